@@ -1,0 +1,42 @@
+# frozen_string_literal: true
+
+require 'puppet/resource_api'
+
+module PuppetX
+  # The bridge between Puppet and the tautline executable. It carries values and knows no API.
+  # Puppet Server loads it under JRuby, so it keeps to Ruby 2.6.
+  module Tautline
+    # Connects a type that was just registered with the Resource API to the executable.
+    #
+    # @param name [Symbol]
+    # @param refreshable [Boolean] whether a notification does something
+    # @return [void]
+    def self.extend_type(name, refreshable: false)
+      type = Puppet::Type.type(name)
+      type.prepend(Resource)
+      type.include(Resource::Refresh) if refreshable
+      type.singleton_class.prepend(Resource::Listing)
+      # Two resources may share a name across namespaces or targets. The executable finds real duplicates.
+      type.instance_variable_set(:@isomorphic, false)
+
+      type.type_definition.attributes.each_key do |attribute|
+        attribute_class = type.attrclass(attribute)
+        attribute_class.prepend(attribute_class < Puppet::Property ? Property : Parameter)
+      end
+
+      type.provide(:swagger) do
+        desc 'Calls the tautline executable.'
+        define_singleton_method(:post_resource_eval) { Run.finish }
+      end
+    end
+  end
+end
+
+require_relative 'tautline/attributes'
+require_relative 'tautline/child'
+require_relative 'tautline/executable'
+require_relative 'tautline/provider'
+require_relative 'tautline/resource'
+require_relative 'tautline/run'
+require_relative 'tautline/values'
+require_relative 'tautline/version'

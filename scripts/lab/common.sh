@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# Shared by the scripts. Sourcing it moves to the project's root and extends PATH.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+cd "$root" || exit 1
+tools=${TAUTLINE_LAB_TOOLS:-$root/.lab/tools}
+# What the user has on PATH comes first.
+export PATH="$PATH:$tools/bin:${CARGO_HOME:-$HOME/.cargo}/bin"
+
+say() { printf '\n==> %s\n' "$*" >&2; }
+die() { printf 'error: %s\n' "$*" >&2; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+# build [--release]: builds the executable, and points TAUTLINE_BIN at it.
+build() {
+  local profile=debug
+  [ "${1:-}" != --release ] || profile=release
+  cargo build --locked "$@"
+  TAUTLINE_BIN=$(realpath "${CARGO_TARGET_DIR:-target}/$profile/tautline")
+  export TAUTLINE_BIN
+}
+
+# free_ports N: prints N loopback ports that nothing listens on. They lie below the range that the
+# kernel hands to outgoing connections, which could take one before its server starts.
+free_ports() {
+  ruby -rsocket -e '
+    free = (20_000..32_000).to_a.shuffle.lazy.select { |port| TCPServer.new("127.0.0.1", port).close.nil? rescue false }
+    puts free.first(Integer(ARGV[0])).join(" ")' "$1"
+}
+
+# start_server DIR NAME COMMAND...: runs it in the background, where scripts/lab/down finds it.
+start_server() {
+  local dir=$1 name=$2
+  shift 2
+  "$@" >"$dir/$name.log" 2>&1 </dev/null &
+  echo "$! $name" >>"$dir/pids"
+}
+
+# await_server DIR COMMAND...: waits until the command succeeds, or shows the logs and gives up.
+await_server() {
+  local dir=$1 deadline=$((SECONDS + 120))
+  shift
+  until "$@"; do
+    sleep 0.2
+    if ((SECONDS > deadline)); then
+      tail -n 5 "$dir"/*.log >&2
+      "$root/scripts/lab/down" "$dir"
+      die "the servers in $dir didn't start"
+    fi
+  done
+}

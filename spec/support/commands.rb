@@ -1,0 +1,120 @@
+# frozen_string_literal: true
+
+require 'open3'
+require 'securerandom'
+
+# Runs Puppet and the executable as a user would: each example has its own home and confdir, and an
+# environment that holds nothing but what it sets.
+module Commands
+  Result = Struct.new(:status, :stdout, :stderr) do
+    def output
+      stdout + stderr
+    end
+
+    def json
+      JSON.parse(stdout)
+    end
+  end
+
+  def self.executable
+    ENV.fetch('TAUTLINE_BIN') { raise 'TAUTLINE_BIN is not set: run the specs through scripts/test' }
+  end
+
+  # The example's folder, which is also Puppet's confdir.
+  def home
+    @home ||= File.realpath(Dir.mktmpdir('tautline')).tap do |folder|
+      system(File.join(Lab::ROOT, 'scripts/lab/puppet-home'), folder, exception: true)
+    end
+  end
+
+  def remove_home
+    FileUtils.rm_rf(@home) if @home
+  end
+
+  # Variables for every command of the example. Add a server's address to it.
+  def environment
+    @environment ||= ENV.slice('PATH', 'RUBYLIB', 'GEM_HOME', 'GEM_PATH').merge(
+      'HOME' => home, 'LANG' => 'C.UTF-8', 'TAUTLINE_BIN' => Commands.executable, 'TAUTLINE_CONFDIR' => home
+    )
+  end
+
+  def unique(prefix = 't')
+    "#{prefix}-#{SecureRandom.hex(4)}"
+  end
+
+  def write_file(name, content, mode: 0o644)
+    File.join(home, name).tap do |path|
+      FileUtils.mkdir_p(File.dirname(path))
+      File.binwrite(path, content, perm: mode)
+    end
+  end
+
+  def write_targets(targets)
+    write_file('tautline.yaml', JSON.generate(targets: targets))
+  end
+
+  def run_command(*command, stdin: '', env: {})
+    options = { stdin_data: stdin, unsetenv_others: true, chdir: home }
+    stdout, stderr, status = Open3.capture3(environment.merge(env).compact, *command, **options)
+    Result.new(status.exitstatus, stdout, stderr)
+  end
+
+  def tautline(*arguments, **options)
+    run_command(Commands.executable, *arguments, **options)
+  end
+
+  # Applies `{type => {title => attributes}}` with the executable, with Puppet's exit codes.
+  def tautline_apply(resources, *arguments, **options)
+    tautline('apply', '-', '--detailed-exitcodes', *arguments, stdin: JSON.generate(resources), **options)
+  end
+
+  def puppet_command(subcommand, *arguments)
+    ['puppet', subcommand, '--confdir', home, '--color=false', '--strict=error', *arguments]
+  end
+
+  def puppet(*arguments, **options)
+    run_command(*puppet_command(*arguments), **options)
+  end
+
+  def puppet_apply(manifest, *arguments, **options)
+    puppet('apply', '--detailed-exitcodes', *arguments, write_file('site.pp', manifest), **options)
+  end
+
+  # Everything that Puppet stored about its runs: reports and state.
+  def puppet_records
+    Dir[File.join(home, 'var/**/*')].select { |path| File.file?(path) }.map { |path| File.read(path) }.join
+  end
+
+  # A manifest for `{type => {title => attributes}}`.
+  def manifest(resources)
+    resources.flat_map do |type, titles|
+      titles.map { |title, attributes| "#{type} { #{puppet_value(title)}: * => #{puppet_value(attributes)} }\n" }
+    end.join
+  end
+
+  def puppet_value(value)
+    case value
+    when Hash then "{#{value.map { |key, entry| "#{puppet_value(key)} => #{puppet_value(entry)}" }.join(', ')}}"
+    when Array then "[#{value.map { |item| puppet_value(item) }.join(', ')}]"
+    when String, Symbol then "'#{value.to_s.gsub(/['\\]/) { |special| "\\#{special}" }}'"
+    when nil then 'undef'
+    else value.to_s
+    end
+  end
+end
+
+# Checks a command's exit status, and that its output holds each text or pattern.
+RSpec::Matchers.define :exit_with do |status, *fragments|
+  match { |result| result.status == status && fragments.all? { |part| result.output.index(part) } }
+  failure_message do |result|
+    "expected status #{status} and #{fragments.inspect}, but got status #{result.status}:\n#{result.output}"
+  end
+end
+
+# A Puppet run that changed nothing and had nothing to say.
+RSpec::Matchers.define :be_quiet do
+  match do |result|
+    result.status.zero? && result.output.lines.grep_v(/\ANotice: (Compiled|Applied) catalog/).empty?
+  end
+  failure_message { |result| "expected a quiet run, but got status #{result.status}:\n#{result.output}" }
+end

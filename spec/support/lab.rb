@@ -1,0 +1,42 @@
+# frozen_string_literal: true
+
+# Throwaway servers on loopback. Each kind starts when a test first needs it, and serves the whole suite.
+module Lab
+  ROOT = File.expand_path('../..', __dir__)
+
+  @folders = []
+
+  class << self
+    # Runs scripts/lab/SCRIPT in a new folder, and returns the folder.
+    def start(script, environment = {})
+      folder = File.realpath(Dir.mktmpdir('tl'))
+      @folders << folder
+      system(environment, File.join(ROOT, 'scripts/lab', script), folder, out: File::NULL, exception: true)
+      folder
+    end
+
+    def stop_all
+      @folders.each do |folder|
+        system(File.join(ROOT, 'scripts/lab/down'), folder)
+        FileUtils.rm_rf(folder)
+      end
+    end
+
+    # Returns the block's first truthy value.
+    def await(what, seconds: 60)
+      deadline = Time.now + seconds
+      until (value = yield)
+        raise "gave up waiting for #{what}" if Time.now > deadline
+
+        sleep 0.05
+      end
+      value
+    end
+
+    # An address that refuses connections. Its socket stays bound, so nothing else can take the port.
+    def dead_address
+      @dead_socket ||= Socket.new(:INET, :STREAM).tap { |socket| socket.bind(Addrinfo.tcp('127.0.0.1', 0)) }
+      "127.0.0.1:#{@dead_socket.local_address.ip_port}"
+    end
+  end
+end

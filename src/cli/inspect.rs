@@ -1,0 +1,90 @@
+//! The commands that need no server.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::args::Format;
+use super::output::{self, BOLD, Output};
+use crate::engine::{Run, Session};
+use crate::generate::{self, data_type};
+use crate::input::Inputs;
+use crate::registry;
+use crate::resource::{Attribute, Error, Result};
+
+pub fn types(output: Output) -> Result<u8> {
+    let rows = registry::all().iter().map(|found| (found.name(), found.descriptor().summary()));
+    let data: Vec<Value> =
+        rows.clone().map(|(name, summary)| json!({ "name": name, "summary": summary })).collect();
+    output.print(&data, || {
+        output::table(
+            &["type", "summary"],
+            rows.map(|(name, summary)| vec![name.into(), summary.into()]),
+        )
+    })?;
+    Ok(0)
+}
+
+pub fn describe(output: Output, type_name: &str, schema: bool) -> Result<u8> {
+    let descriptor = registry::find(type_name)?.descriptor();
+    if schema {
+        let output =
+            if output.format == Format::Table { Output { format: Format::Json } } else { output };
+        output.print(&descriptor.schema(), String::new)?;
+        return Ok(0);
+    }
+    let as_data = |attribute: &Attribute| {
+        json!({
+            "name": attribute.name,
+            "role": attribute.role,
+            "type": data_type(&attribute.schema),
+            "immutable": attribute.immutable,
+            "secret": attribute.secret,
+            "description": attribute.docs(),
+        })
+    };
+    let attributes: Vec<Value> = descriptor.attributes.iter().map(as_data).collect();
+    let data = json!({ "name": type_name, "description": descriptor.docs, "example": descriptor.example, "attributes": attributes });
+    output.print(&data, || {
+        let paragraphs = attributes.iter().map(|attribute| {
+            let [name, role, kind, docs] = ["name", "role", "type", "description"]
+                .map(|key| attribute[key].as_str().unwrap_or_default());
+            format!("\n{BOLD}{name}{BOLD:#} ({}) {kind}\n    {docs}\n", role.replace('_', "-"))
+        });
+        format!("{}\n\n{}\n{}", descriptor.docs, descriptor.example, paragraphs.collect::<String>())
+    })?;
+    Ok(0)
+}
+
+pub fn validate(session: &Session, output: Output, files: &[PathBuf]) -> Result<u8> {
+    let inputs = Inputs::read(files)?;
+    let resources = inputs.declarations.len();
+    let errors = report_problems(session, &inputs);
+    let data = json!({ "valid": errors.is_empty(), "resources": resources, "errors": errors });
+    output.print(&data, || {
+        format!("{} valid, {} invalid\n", resources - errors.len(), errors.len())
+    })?;
+    Ok((!errors.is_empty()).into())
+}
+
+/// Prints what is wrong with the declarations, and returns it as data.
+fn report_problems(session: &Session, inputs: &Inputs) -> Vec<Value> {
+    let problems = Run::new(session, inputs.declarations.clone()).problems().into_iter().filter_map(|(index, error)| {
+        let (declaration, error) = (inputs.declarations.get(index)?, inputs.locate(index, error));
+        output::error(&format_args!("{}[{}]: {error}", declaration.type_name, declaration.title));
+        Some(json!({ "type": declaration.type_name, "title": declaration.title, "error": error }))
+    });
+    problems.collect()
+}
+
+pub fn generate(module: &Path) -> Result<u8> {
+    for (path, text) in generate::module_files() {
+        let path = module.join(path);
+        std::fs::create_dir_all(path.parent().unwrap_or(module))
+            .and_then(|()| std::fs::write(&path, text))
+            .map_err(|error| {
+                Error::invalid(format!("can't be written: {error}")).during(path.display())
+            })?;
+    }
+    Ok(0)
+}

@@ -1,0 +1,80 @@
+//! The command line.
+
+mod args;
+mod change;
+mod inspect;
+mod output;
+mod read;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use self::args::{Arguments, Command};
+use self::output::Output;
+use crate::engine::Session;
+use crate::protocol;
+use crate::resource::{Error, Result};
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(usage) => {
+            let _ = usage.print();
+            // clap's own status for wrong usage is 2, which to Puppet users means "changed".
+            return ExitCode::from(u8::from(usage.use_stderr()));
+        }
+    };
+    if arguments.debug {
+        // Only our own events: those of libraries may hold headers and bodies.
+        let ours = Targets::new().with_target("tautline", LevelFilter::DEBUG);
+        let lines =
+            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let _ = tracing_subscriber::registry().with(lines.with_filter(ours)).try_init();
+    }
+    #[expect(deprecated, reason = "ring lacks post-quantum ciphers, but builds without CMake")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+
+    // Spare workers keep deadlines running while a credential plugin blocks one.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build();
+    let status = runtime
+        .map_err(|error| Error::settings(format!("can't start: {error}")))
+        .and_then(|runtime| {
+            let status = runtime.block_on(run(arguments));
+            // Dropping it would wait for a blocked read of stdin, or for a plugin that hangs.
+            runtime.shutdown_background();
+            status
+        });
+    ExitCode::from(status.unwrap_or_else(|error| {
+        output::error(&error);
+        1
+    }))
+}
+
+async fn run(arguments: Arguments) -> Result<u8> {
+    let session = Session::new(arguments.settings());
+    let output = Output::new(arguments.output);
+    match arguments.command {
+        Command::Types => inspect::types(output),
+        Command::Describe { type_name, schema } => inspect::describe(output, &type_name, schema),
+        Command::Get { type_name, names, query } => {
+            read::get(&session, output, &type_name, &names, query.into_attributes()).await
+        }
+        Command::Set { type_name, options } => {
+            change::converge(&session, output, change::read_set(&type_name)?, options).await
+        }
+        Command::Apply { files, options } => {
+            change::converge(&session, output, crate::input::Inputs::read(&files)?, options).await
+        }
+        Command::Validate { files } => inspect::validate(&session, output, &files),
+        Command::Generate { module } => inspect::generate(&module),
+        Command::Serve => {
+            let input = tokio::io::BufReader::with_capacity(1 << 16, tokio::io::stdin());
+            Ok(u8::from(protocol::serve(&session, input, std::io::stdout()).await.is_err()))
+        }
+    }
+}

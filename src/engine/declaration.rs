@@ -1,0 +1,178 @@
+//! A resource as the user wrote it, and the checks that all types share.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::redact::Secrets;
+use crate::input::{Checker, secret_texts};
+use crate::resource::{Attributes, Descriptor, Ensure, Error, Result, Role};
+use crate::settings::DEFAULT_TARGET;
+
+/// Separates a target from a name, as in `prod//db`. No back end's names start that way.
+const TARGET_SEPARATOR: &str = "//";
+
+/// One declared resource, not yet checked.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Declaration {
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub title: String,
+    /// A value written `{"__ptype": "Sensitive", "__pvalue": VALUE}`, as Puppet serializes one,
+    /// makes its attribute secret.
+    #[serde(default)]
+    pub attributes: Attributes,
+    /// Whether Puppet's `resources { purge => true }` made this declaration.
+    #[serde(default)]
+    pub purge: bool,
+    /// Whether Deferred values are still missing from it.
+    #[serde(default)]
+    pub partial: bool,
+}
+
+impl Declaration {
+    pub fn new(type_name: &str, title: impl Into<String>, attributes: Attributes) -> Self {
+        Self {
+            type_name: type_name.into(),
+            title: title.into(),
+            attributes,
+            purge: false,
+            partial: false,
+        }
+    }
+}
+
+/// The part of a checked declaration that the engine acts on.
+#[derive(Debug)]
+pub struct Common {
+    pub name: String,
+    pub target: String,
+    pub ensure: Ensure,
+    pub force: bool,
+    pub replace: bool,
+    pub timeout: Duration,
+    /// The type's own attributes.
+    pub own: Attributes,
+    /// The attributes that the manifest marked Sensitive.
+    pub sensitive: Vec<String>,
+    pub secrets: Secrets,
+}
+
+impl Common {
+    /// Validates attributes against the type's schema, and takes out those that every type has.
+    pub fn admit(
+        descriptor: &Descriptor,
+        checker: &Checker,
+        title: &str,
+        mut attributes: Attributes,
+    ) -> Result<Self> {
+        attributes.retain(|name, _| {
+            descriptor.attribute(name).is_none_or(|known| known.role != Role::ReadOnly)
+        });
+        let mut texts = Vec::new();
+        let sensitive: Vec<String> = attributes
+            .iter_mut()
+            .filter_map(|(name, value)| unwrap_sensitive(value, &mut texts).then(|| name.clone()))
+            .collect();
+
+        let mut checked = Value::Object(attributes);
+        checker.check(&mut checked, &|name| {
+            sensitive.iter().any(|marked| marked == name)
+                || descriptor
+                    .attribute(name)
+                    .is_some_and(|known| known.secret || known.sometimes_secret)
+        })?;
+        for attribute in descriptor.attributes.iter().filter(|attribute| attribute.secret) {
+            secret_texts(&attribute.schema, &checked[&attribute.name], false, &mut texts);
+        }
+
+        let mut own = if let Value::Object(own) = checked { own } else { Attributes::new() };
+        let mut take = |name: &str| own.shift_remove(name).unwrap_or_default();
+        let (name, target) =
+            split_target(take("name").as_str().unwrap_or(title), take("target").as_str())?;
+        Ok(Self {
+            name,
+            target,
+            ensure: if take("ensure") == "absent" { Ensure::Absent } else { Ensure::Present },
+            force: take("force") == true,
+            replace: take("replace") == true,
+            timeout: take("timeout")
+                .as_u64()
+                .map_or(descriptor.default_timeout, Duration::from_secs),
+            own,
+            sensitive,
+            secrets: Secrets::new(texts),
+        })
+    }
+
+    /// The type's own attributes as its struct.
+    pub fn spec<Spec: DeserializeOwned>(&self) -> Result<Spec> {
+        serde_path_to_error::deserialize(&self.own)
+            .map_err(|error| Error::at(&error.path().to_string(), error.inner()))
+    }
+
+    /// A name that also holds this resource's target.
+    pub fn qualify(&self, name: &str) -> String {
+        if self.target == DEFAULT_TARGET {
+            name.into()
+        } else {
+            format!("{}{TARGET_SEPARATOR}{name}", self.target)
+        }
+    }
+}
+
+/// Strips Sensitive wrappers, collects the text inside them, and says whether there was any.
+fn unwrap_sensitive(value: &mut Value, texts: &mut Vec<String>) -> bool {
+    if value["__ptype"] == "Sensitive" {
+        *value = value.get_mut("__pvalue").map(Value::take).unwrap_or_default();
+        unwrap_sensitive(value, texts);
+        secret_texts(&Value::Null, value, true, texts);
+        return true;
+    }
+    let mut found = false;
+    match value {
+        Value::Array(items) => {
+            items.iter_mut().for_each(|item| found |= unwrap_sensitive(item, texts))
+        }
+        Value::Object(entries) => {
+            entries.values_mut().for_each(|entry| found |= unwrap_sensitive(entry, texts))
+        }
+        _ => {}
+    }
+    found
+}
+
+fn split_target(name: &str, attribute: Option<&str>) -> Result<(String, String)> {
+    let is_target = |text: &str| {
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    if attribute.is_some_and(|target| !is_target(target)) {
+        return Err(Error::at("target", "may hold only letters, digits, '-', '_' and '.'"));
+    }
+    match (name.split_once(TARGET_SEPARATOR).filter(|(prefix, _)| is_target(prefix)), attribute) {
+        (Some((prefix, _)), Some(target)) if prefix != target => {
+            Err(Error::at("target", format!("is '{target}', but the name says '{prefix}'")))
+        }
+        (Some((prefix, rest)), _) => Ok((rest.into(), prefix.into())),
+        (None, target) => Ok((name.into(), target.unwrap_or(DEFAULT_TARGET).into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_can_hold_its_target() {
+        let split = |name, target| {
+            split_target(name, target).map(|(name, target)| format!("{target} {name}"))
+        };
+        assert_eq!(split("db", None).unwrap(), "default db");
+        assert_eq!(split("prod//ns/db", None).unwrap(), "prod ns/db");
+        assert_eq!(split("prod//db", Some("prod")).unwrap(), "prod db");
+        assert_eq!(split("https://x", Some("prod")).unwrap(), "prod https://x");
+        assert!(split("prod//db", Some("test")).is_err());
+    }
+}

@@ -1,0 +1,139 @@
+//! The bridge from a typed [`ResourceType`] to code that handles all types alike.
+
+use std::any::Any;
+use std::sync::{Mutex, OnceLock};
+
+use async_trait::async_trait;
+
+use super::converge::Managed;
+use super::declaration::Common;
+use super::run::Job;
+use super::{Report, Session, State};
+use crate::input::Checker;
+use crate::resource::{
+    Attributes, Backend, Context, Descriptor, Error, Export, Relations, ResourceType, Result,
+    Warnings,
+};
+
+/// A resource type, whatever its Rust types.
+#[async_trait]
+pub trait AnyType: Send + Sync {
+    fn name(&self) -> &str;
+
+    fn backend(&self) -> &'static str;
+
+    fn descriptor(&self) -> &Descriptor;
+
+    /// Checks a declaration offline.
+    fn admit(&'static self, title: &str, attributes: Attributes) -> Result<Box<dyn AnyResource>>;
+
+    /// Reads every resource, narrowed by the filter attributes in `query`.
+    async fn list(
+        &self,
+        session: &Session,
+        query: Attributes,
+        warnings: &Warnings,
+    ) -> Result<Vec<State>>;
+}
+
+/// A checked declaration, whatever its type.
+#[async_trait]
+pub trait AnyResource: Any + Send + Sync {
+    fn common(&self) -> &Common;
+
+    fn relations(&self) -> Relations;
+
+    /// The live resource, if it exists.
+    async fn read(&self, job: &Job<'_>, warnings: &Warnings) -> Result<Option<Export>>;
+
+    async fn converge(&self, job: &Job<'_>) -> Report;
+
+    /// Drops what was read ahead, because a write may have outdated it.
+    fn forget(&self);
+}
+
+/// Makes a type available to the engine, for the life of the process.
+pub fn register<T: ResourceType>(resource_type: T) -> &'static dyn AnyType {
+    Box::leak(Box::new(Handler {
+        resource_type,
+        descriptor: OnceLock::new(),
+        checker: OnceLock::new(),
+    }))
+}
+
+/// A type with its descriptor and compiled schema, each made on first use.
+pub struct Handler<T> {
+    pub resource_type: T,
+    descriptor: OnceLock<Descriptor>,
+    checker: OnceLock<Result<Checker>>,
+}
+
+impl<T: ResourceType> Handler<T> {
+    fn common(&self, title: &str, attributes: Attributes) -> Result<Common> {
+        let checker = self.checker.get_or_init(|| Checker::new(self.descriptor().schema()));
+        Common::admit(self.descriptor(), checker.as_ref().map_err(Clone::clone)?, title, attributes)
+    }
+}
+
+#[async_trait]
+impl<T: ResourceType> AnyType for Handler<T> {
+    fn name(&self) -> &str {
+        self.resource_type.name()
+    }
+
+    fn backend(&self) -> &'static str {
+        T::Client::NAME
+    }
+
+    fn descriptor(&self) -> &Descriptor {
+        self.descriptor.get_or_init(|| self.resource_type.descriptor())
+    }
+
+    fn admit(&'static self, title: &str, attributes: Attributes) -> Result<Box<dyn AnyResource>> {
+        let mut common = self.common(title, attributes)?;
+        let wanted = common
+            .spec()
+            .and_then(|spec| self.resource_type.resolve(&common.name, common.ensure, spec))
+            .map_err(|error| common.secrets.scrubbed(error))?;
+        common.secrets.extend(self.resource_type.secrets(&wanted));
+        Ok(Box::new(Managed { handler: self, common, wanted, snapshot: Mutex::default() }))
+    }
+
+    async fn list(
+        &self,
+        session: &Session,
+        query: Attributes,
+        warnings: &Warnings,
+    ) -> Result<Vec<State>> {
+        let is_filter =
+            |name: &&String| self.descriptor().attribute(name).is_some_and(|known| known.filter);
+        if let Some(name) = query.keys().find(|name| !is_filter(name)) {
+            return Err(Error::at(name, format!("can't narrow a listing of {}", self.name())));
+        }
+        let common = self.common("", query)?;
+        let connection = session.connect::<T::Client>(&common.target).await?;
+        let context = Context {
+            client: &connection.client,
+            memo: &connection.memo,
+            warnings,
+            noop: true,
+            refresh: false,
+            timeout: common.timeout,
+            declared: &|_| None,
+        };
+        let all = self.resource_type.list(&context, common.spec()?).await?;
+        let exports = all.into_iter().map(|live| self.resource_type.export(&live));
+        exports
+            .map(|export| {
+                export.map(|export| state(common.qualify(&export.name), Some(export.attributes)))
+            })
+            .collect()
+    }
+}
+
+/// A resource as `get` prints it.
+pub fn state(name: String, attributes: Option<Attributes>) -> State {
+    let ensure = if attributes.is_some() { "present" } else { "absent" };
+    let head = [("name".into(), name.into()), ("ensure".into(), ensure.into())];
+    head.into_iter().chain(attributes.into_iter().flatten()).collect()
+}

@@ -1,0 +1,57 @@
+//! What happened to a resource. The JSON form is public: see `docs/command-line.md`.
+
+use serde::Serialize;
+
+use crate::resource::{Attributes, Change, Error, ErrorKind};
+
+/// What was done or, under noop, would be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Created,
+    Updated,
+    Replaced,
+    Deleted,
+    #[default]
+    Unchanged,
+    Failed,
+    Skipped,
+}
+
+impl Outcome {
+    pub fn is_change(self) -> bool {
+        matches!(self, Self::Created | Self::Updated | Self::Replaced | Self::Deleted)
+    }
+
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::Skipped)
+    }
+}
+
+/// The result for one resource. It holds no secret.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub title: String,
+    pub outcome: Outcome,
+    pub noop: bool,
+    pub changes: Vec<Change>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+}
+
+impl From<Error> for Report {
+    fn from(error: Error) -> Self {
+        let outcome =
+            if error.kind == ErrorKind::Skipped { Outcome::Skipped } else { Outcome::Failed };
+        Self { outcome, error: Some(error), ..Self::default() }
+    }
+}
+
+/// A resource as `get` prints it: `name`, `ensure`, then its attributes.
+pub type State = Attributes;

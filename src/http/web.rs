@@ -1,0 +1,72 @@
+//! Sends requests through reqwest.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::HeaderValue;
+use http_body_util::{BodyExt, Limited};
+use reqwest::{ClientBuilder, Url};
+
+use super::{Failure, MAX_REPLY_BYTES, Request, Transport, USER_AGENT};
+use crate::resource::{Error, Result};
+
+/// A connection pool for one base URL.
+pub struct WebTransport {
+    client: reqwest::Client,
+    /// The base URL, without credentials or a final slash.
+    pub base: String,
+}
+
+impl WebTransport {
+    /// `builder` brings the back end's credentials, as default headers, and its TLS settings.
+    pub fn new(address: &str, builder: ClientBuilder) -> Result<Self> {
+        let plain = |url: &Url| {
+            url.username().is_empty() && url.password().is_none() && url.query().is_none()
+        };
+        let url = Url::parse(address.trim())
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https") && plain(url));
+        // The address isn't quoted, as it may hold a password.
+        let url = url.ok_or_else(|| {
+            Error::settings("the address must look like https://HOST:PORT, with no user or query")
+        })?;
+        let client = builder
+            .user_agent(USER_AGENT)
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .build()
+            .map_err(|error| {
+                let cause = std::error::Error::source(&error)
+                    .map_or_else(|| error.to_string(), ToString::to_string);
+                Error::settings(format!("the TLS settings can't be used: {cause}"))
+            })?;
+        Ok(Self { client, base: url.as_str().trim_end_matches('/').into() })
+    }
+}
+
+#[async_trait]
+impl Transport for WebTransport {
+    async fn send(&self, request: &Request) -> std::result::Result<http::Response<Bytes>, Failure> {
+        let url = format!("{}{}", self.base, request.path_and_query());
+        let builder =
+            self.client.request(request.method.clone(), url).headers(request.headers.clone());
+        let sent =
+            if request.body.is_empty() { builder } else { builder.body(request.body.clone()) }
+                .send()
+                .await;
+        let response = sent.map_err(|error| Failure::from_error(&error, error.is_connect()))?;
+        let (head, body) = http::Response::from(response).into_parts();
+        let body = Limited::new(body, MAX_REPLY_BYTES)
+            .collect()
+            .await
+            .map_err(|error| Failure::from_error(&*error, false))?;
+        Ok(http::Response::from_parts(head, body.to_bytes()))
+    }
+}
+
+/// A credential as a header's value. `what` names it in the error.
+pub fn secret_header(what: &str, text: &str) -> Result<HeaderValue> {
+    let mut value = HeaderValue::from_str(text.trim())
+        .map_err(|_| Error::settings(format!("{what} holds a line break or control character")))?;
+    value.set_sensitive(true);
+    Ok(value)
+}

@@ -1,0 +1,148 @@
+//! Validation against a JSON Schema, with errors in a manifest's terms.
+
+use jsonschema::error::ValidationErrorKind as Violation;
+use jsonschema::{ValidationError, Validator};
+use serde_json::Value;
+
+use super::coerce::{coerce, entry_schema, matching};
+use crate::resource::{Error, Result, did_you_mean, json_types};
+
+/// A compiled schema.
+pub struct Checker {
+    schema: Value,
+    validator: Validator,
+}
+
+impl Checker {
+    pub fn new(schema: Value) -> Result<Self> {
+        let validator = jsonschema::draft202012::new(&schema)
+            .map_err(|error| Error::invalid(format!("Tautline's own schema is broken: {error}")))?;
+        Ok(Self { schema, validator })
+    }
+
+    /// Respells `value` to fit where its meaning is plain, and validates it. The error quotes no
+    /// value from an attribute that is `secret`.
+    pub fn check(&self, value: &mut Value, secret: &dyn Fn(&str) -> bool) -> Result<()> {
+        coerce(&self.schema, value);
+        if self.validator.is_valid(value) {
+            return Ok(());
+        }
+        // A misspelt key explains a missing one, so it goes first.
+        let violations: Vec<_> = self.validator.iter_errors(value).take(100).collect();
+        let first = violations.iter().map(innermost).min_by_key(|violation| {
+            !matches!(violation.kind(), Violation::AdditionalProperties { .. })
+        });
+        first.map_or(Ok(()), |violation| Err(self.explain(violation, value, secret)))
+    }
+
+    fn explain(
+        &self,
+        violation: &ValidationError<'_>,
+        root: &Value,
+        secret: &dyn Fn(&str) -> bool,
+    ) -> Error {
+        let pointer = violation.instance_path().as_str();
+        let mut path: Vec<String> = pointer
+            .split('/')
+            .skip(1)
+            .map(|key| key.replace("~1", "/").replace("~0", "~"))
+            .collect();
+        let (schema, mut shown) = self.follow(&path, root);
+        let value: &Value = violation.instance();
+        let given = describe(value, secret(path.first().map_or("", String::as_str)));
+
+        let (problem, hint) = match violation.kind() {
+            Violation::AdditionalProperties { unexpected } => {
+                let key = unexpected.first().cloned().unwrap_or_default();
+                let known =
+                    matching(schema, value).and_then(|schema| schema["properties"].as_object());
+                let known: Vec<&str> =
+                    known.into_iter().flatten().map(|(name, _)| name.as_str()).collect();
+                let hint = did_you_mean(&key, known.iter().copied())
+                    .unwrap_or_else(|| format!("The valid ones are {}", known.join(", ")));
+                shown = if shown.is_empty() { key.clone() } else { format!("{shown}.{key}") };
+                path.push(key);
+                ("unknown attribute".into(), Some(hint))
+            }
+            Violation::Required { property } => (format!("needs the key {property}"), None),
+            Violation::Enum { options } => {
+                let words: Vec<&str> =
+                    options.as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+                let hint =
+                    value.as_str().and_then(|word| did_you_mean(word, words.iter().copied()));
+                (format!("must be one of {}, not {given}", words.join(", ")), hint)
+            }
+            Violation::Type { .. } | Violation::AnyOf { .. } => {
+                let types = json_types(schema);
+                let quote = types.contains(&"string") && (value.is_number() || value.is_boolean());
+                let wanted: Vec<_> = types.into_iter().map(type_in_words).collect();
+                (
+                    format!("must be {}, not {given}", wanted.join(" or ")),
+                    quote.then(|| "Put it in quotes".into()),
+                )
+            }
+            Violation::MinLength { limit: 1 } | Violation::MinItems { limit: 1 } => {
+                ("must not be empty".into(), None)
+            }
+            _ => (violation.masked_with(given).to_string(), None),
+        };
+        let message = if shown.is_empty() { problem } else { format!("{shown}: {problem}") };
+        Error { hint, path, ..Error::invalid(message) }
+    }
+
+    /// The schema at `path`, and the path as people write it.
+    fn follow<'a>(&'a self, path: &[String], mut value: &Value) -> (&'a Value, String) {
+        let mut schema = &self.schema;
+        let mut shown = String::new();
+        for key in path {
+            let chosen = matching(schema, value).unwrap_or(schema);
+            if let (true, Ok(index)) = (value.is_array(), key.parse::<usize>()) {
+                (schema, value) = (&chosen["items"], &value[index]);
+                shown += &format!("[{index}]");
+            } else {
+                (schema, value) = (entry_schema(chosen, key), &value[key]);
+                shown += &format!("{}{key}", if shown.is_empty() { "" } else { "." });
+            }
+        }
+        (schema, shown)
+    }
+}
+
+/// Among alternatives, the complaint of the one that has the value's type.
+fn innermost<'a>(violation: &'a ValidationError<'a>) -> &'a ValidationError<'a> {
+    let Violation::AnyOf { context } = violation.kind() else { return violation };
+    let wrong_type = |inner: &ValidationError<'_>| {
+        matches!(inner.kind(), Violation::Type { .. })
+            && inner.instance_path().as_str() == violation.instance_path().as_str()
+    };
+    let fitting = context.iter().find(|complaints| !complaints.iter().any(wrong_type));
+    let complaint = fitting.and_then(|complaints| {
+        complaints
+            .iter()
+            .min_by_key(|inner| !matches!(inner.kind(), Violation::AdditionalProperties { .. }))
+    });
+    complaint.map_or(violation, |inner| innermost(inner))
+}
+
+fn describe(value: &Value, secret: bool) -> String {
+    match value {
+        Value::Null => "undef".into(),
+        Value::Array(_) => "a list".into(),
+        Value::Object(_) => "a hash".into(),
+        Value::String(text) if secret || text.len() > 100 => "this text".into(),
+        Value::Number(_) if secret => "this number".into(),
+        scalar => scalar.to_string(),
+    }
+}
+
+fn type_in_words(name: &str) -> &str {
+    match name {
+        "string" => "text",
+        "boolean" => "true or false",
+        "integer" => "a whole number",
+        "number" => "a number",
+        "array" => "a list",
+        "object" => "a hash",
+        other => other,
+    }
+}

@@ -1,0 +1,159 @@
+//! Files of declarations, shaped `TYPE: {TITLE: {attributes}}` as Hiera holds them.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::Source;
+use crate::engine::Declaration;
+use crate::registry;
+use crate::resource::{Error, ErrorKind, Result};
+
+/// Where a declaration stands.
+#[derive(Debug)]
+struct Origin {
+    source: usize,
+    document: usize,
+    path: Vec<String>,
+}
+
+/// The declarations of some files, and the way back to their lines.
+#[derive(Debug, Default)]
+pub struct Inputs {
+    pub declarations: Vec<Declaration>,
+    origins: Vec<Origin>,
+    sources: Vec<Source>,
+}
+
+impl Inputs {
+    /// Reads files, the YAML and JSON files under folders, and standard input for `-`.
+    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+        let mut inputs = Self::default();
+        for path in paths {
+            let files = if path.is_dir() { files_under(path)? } else { vec![path.clone()] };
+            if files.is_empty() {
+                return Err(
+                    Error::invalid("holds no .yaml, .yml or .json file").during(path.display())
+                );
+            }
+            for file in files {
+                inputs.add(Source::read(&file)?, declarations)?;
+            }
+        }
+        Ok(inputs)
+    }
+
+    /// Reads the changes that the Resource API passes to `set`: `{TITLE: {is: {...}, should: {...}}}`.
+    /// `is` is not trusted, since the server is the truth.
+    pub fn of_changes(type_name: &str, source: Source) -> Result<Self> {
+        registry::find(type_name)?;
+        let mut inputs = Self::default();
+        inputs.add(source, |document| changes(type_name, document))?;
+        Ok(inputs)
+    }
+
+    fn add(&mut self, source: Source, shape: impl Fn(Value) -> Result<Vec<Placed>>) -> Result<()> {
+        for (document, value) in source.documents()? {
+            let found = shape(value)
+                .map_err(|error| error.clone().during(source.place(document, &error.path)))?;
+            for (path, declaration) in found {
+                self.origins.push(Origin { source: self.sources.len(), document, path });
+                self.declarations.push(declaration);
+            }
+        }
+        self.sources.push(source);
+        Ok(())
+    }
+
+    /// Adds the file and line to an error in the declaration with that index.
+    pub fn locate(&self, index: usize, error: Error) -> Error {
+        let origin = self.origins.get(index).filter(|_| error.kind == ErrorKind::Invalid);
+        let Some((origin, source)) =
+            origin.and_then(|origin| Some((origin, self.sources.get(origin.source)?)))
+        else {
+            return error;
+        };
+        let place = source.place(origin.document, &[origin.path.as_slice(), &error.path].concat());
+        error.during(place)
+    }
+}
+
+/// A declaration, and the path that leads to it in its document.
+type Placed = (Vec<String>, Declaration);
+
+fn changes(type_name: &str, document: Value) -> Result<Vec<Placed>> {
+    let misshapen =
+        |path| Error { path, ..Error::invalid(r#"expected {"TITLE": {"should": {attributes}}}"#) };
+    let Value::Object(titles) = document else { return Err(misshapen(Vec::new())) };
+    let changes = titles.into_iter().map(|(title, mut change)| {
+        match change.get_mut("should").map(Value::take) {
+            Some(Value::Object(should)) => Ok((
+                vec![title.clone(), "should".into()],
+                Declaration::new(type_name, title, should),
+            )),
+            _ => Err(misshapen(vec![title])),
+        }
+    });
+    changes.collect()
+}
+
+fn declarations(document: Value) -> Result<Vec<Placed>> {
+    let misshapen = |path: Vec<String>, expected: &str| Error {
+        path,
+        ..Error::invalid(format!("expected {expected}"))
+            .hint("The shape is TYPE: {TITLE: {attributes}}")
+    };
+    let Value::Object(types) = document else {
+        return Err(misshapen(Vec::new(), "a hash of resource types"));
+    };
+    let mut found = Vec::new();
+    for (type_name, resources) in types {
+        registry::find(&type_name)
+            .map_err(|error| Error { path: vec![type_name.clone()], ..error })?;
+        let resources = match resources {
+            Value::Object(resources) => resources,
+            Value::Null => continue,
+            _ => return Err(misshapen(vec![type_name], "a hash of titles")),
+        };
+        for (title, attributes) in resources {
+            let path = vec![type_name.clone(), title.clone()];
+            let attributes = match attributes {
+                Value::Object(attributes) => attributes,
+                Value::Null => serde_json::Map::new(),
+                _ => return Err(misshapen(path, &format!("a hash of attributes under '{title}'"))),
+            };
+            found.push((path, Declaration::new(&type_name, title, attributes)));
+        }
+    }
+    Ok(found)
+}
+
+/// The YAML and JSON files under a folder, in order. Hidden entries and linked folders are passed over.
+fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = folder.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+    let mut entries = entries.map_err(|error| {
+        Error::invalid(format!("can't be read: {error}")).during(folder.display())
+    })?;
+    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    entries.sort_by_key(std::fs::DirEntry::file_name);
+    let mut files = Vec::new();
+    for entry in entries {
+        let path = entry.path();
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            files.extend(files_under(&path)?);
+        } else if path.extension().is_some_and(|found| {
+            ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known))
+        }) {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
+/// The type and title in a reference such as `Kubernetes_secret[ceph]`.
+pub fn parse_reference(reference: &str) -> Option<(String, &str)> {
+    let (type_name, title) = reference.trim().strip_suffix(']')?.split_once('[')?;
+    let unquoted =
+        ['\'', '"'].iter().find_map(|quote| title.strip_prefix(*quote)?.strip_suffix(*quote));
+    Some((type_name.to_lowercase(), unquoted.unwrap_or(title)))
+}

@@ -1,0 +1,12 @@
+//! Reading what users write: text, YAML and JSON, declarations, and checks against a schema.
+
+mod check;
+mod coerce;
+mod files;
+mod lines;
+mod source;
+
+pub use check::Checker;
+pub use coerce::{parse_boolean, secret_texts};
+pub use files::{Inputs, parse_reference};
+pub use source::{Source, read_text};

@@ -1,0 +1,226 @@
+//! A YAML or JSON file, read as people really save it.
+
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+
+use super::lines::Lines;
+use crate::resource::{Attributes, Error, Result};
+
+const MAX_BYTES: u64 = 64 << 20;
+const MAX_DEPTH: usize = 100;
+/// Also bounds what aliases expand to.
+const MAX_NODES: usize = 2_000_000;
+
+/// Reads a file, or standard input for `-`. A byte order mark selects UTF-8 or UTF-16.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = match path == Path::new("-") {
+        true => std::io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes),
+        false => std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)),
+    };
+    let failed = |problem: String| Error::invalid(problem).during(display_name(path));
+    if read.map_err(|error| failed(format!("can't be read: {error}")))? as u64 > MAX_BYTES {
+        return Err(failed(format!("is larger than {} MiB", MAX_BYTES >> 20)).hint("Split it"));
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(failed("is not UTF-8 text, nor UTF-16 with a byte order mark".into())
+            .hint("Save it as UTF-8")),
+    }
+}
+
+fn display_name(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
+}
+
+/// Text that holds YAML or JSON documents.
+#[derive(Debug)]
+pub struct Source {
+    name: String,
+    text: String,
+    /// Worked out only when an error needs a line number.
+    lines: OnceLock<Vec<Lines>>,
+}
+
+impl Source {
+    pub fn new(name: impl Into<String>, text: String) -> Self {
+        Self { name: name.into(), text, lines: OnceLock::new() }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self::new(display_name(path), read_text(path)?))
+    }
+
+    /// The documents that aren't empty, each with its index for [`place`](Self::place).
+    pub fn documents(&self) -> Result<Vec<(usize, Value)>> {
+        let documents = match self.json() {
+            Some(documents) => documents,
+            None => serde_saphyr::from_multiple_with_options(&self.text, yaml_options())
+                .map_err(|error| self.explain(&error))?,
+        };
+        Ok(documents.into_iter().enumerate().filter(|(_, document)| !document.is_null()).collect())
+    }
+
+    /// The text as JSON, which is quicker to read and differs from YAML in its escapes.
+    /// Whatever is wrong with it is left for the YAML parser to report.
+    fn json(&self) -> Option<Vec<Value>> {
+        let stream = serde_json::Deserializer::from_str(&self.text).into_iter::<UniqueKeys>();
+        let documents = stream.map(|document| document.ok().map(|document| document.0));
+        self.text.trim_start().starts_with(['{', '[']).then(|| documents.collect())?
+    }
+
+    fn explain(&self, error: &serde_saphyr::Error) -> Error {
+        let place = match error.location() {
+            Some(location) => format!("{}:{}", self.name, location.line()),
+            None => self.name.clone(),
+        };
+        let problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        Error::invalid(problem).during(place)
+    }
+
+    /// The file and line of the value that `path` leads to, or of its nearest parent.
+    pub fn place(&self, document: usize, path: &[String]) -> String {
+        let parse = || {
+            serde_saphyr::from_multiple_with_options(&self.text, yaml_options()).unwrap_or_default()
+        };
+        match self.lines.get_or_init(parse).get(document).and_then(|lines| lines.find(path)) {
+            Some(line) => format!("{}:{line}", self.name),
+            None => self.name.clone(),
+        }
+    }
+}
+
+fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        // `0644` is 420, as it is to Kubernetes and Hiera.
+        legacy_octal_numbers: true,
+        // `no` and `on` stay text, and become booleans only where the schema wants one.
+        strict_booleans: true,
+        // Snippets would quote lines that may hold secrets.
+        with_snippet: false,
+        reject_unsupported_tags: true,
+        emit_comments: false,
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: MAX_NODES,
+            max_events: 2 * MAX_NODES,
+            max_documents: MAX_NODES,
+            max_aliases: MAX_NODES,
+            max_merge_keys: MAX_NODES,
+            enforce_alias_anchor_ratio: false,
+        },
+    }
+}
+
+/// JSON in which no object repeats a key. `serde_json::Value` would keep the last in silence.
+struct UniqueKeys(Value);
+
+impl<'de> Deserialize<'de> for UniqueKeys {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        deserializer.deserialize_any(UniqueKeysVisitor).map(Self)
+    }
+}
+
+struct UniqueKeysVisitor;
+
+macro_rules! visit_scalars {
+    ($($method:ident($scalar:ty)),*) => {$(
+        fn $method<E>(self, scalar: $scalar) -> std::result::Result<Value, E> {
+            Ok(scalar.into())
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for UniqueKeysVisitor {
+    type Value = Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("JSON")
+    }
+
+    visit_scalars!(
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
+
+    fn visit_unit<E>(self) -> std::result::Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<Value, A::Error> {
+        std::iter::from_fn(|| items.next_element::<UniqueKeys>().transpose())
+            .map(|item| Ok(item?.0))
+            .collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> std::result::Result<Value, A::Error> {
+        let mut object = Attributes::new();
+        while let Some((key, UniqueKeys(value))) = entries.next_entry()? {
+            if object.insert(key, value).is_some() {
+                return Err(de::Error::custom("duplicate key"));
+            }
+        }
+        Ok(object.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parse(text: &str) -> Result<Vec<Value>> {
+        Ok(Source::new("f", text.into()).documents()?.into_iter().map(|(_, value)| value).collect())
+    }
+
+    #[test]
+    fn reads_yaml_as_people_write_it() {
+        let text = "---\r\n---\r\na: &x {mode: 0644, word: no}\r\nb:\r\n  <<: *x\r\n  1: one\r\n---\r\n# nothing\r\n";
+        let expected =
+            json!({"a": {"mode": 420, "word": "no"}, "b": {"mode": 420, "word": "no", "1": "one"}});
+        assert_eq!(parse(text).unwrap(), [expected]);
+    }
+
+    #[test]
+    fn reads_json_escapes_and_tabs() {
+        assert_eq!(parse("{\n\t\"a\": \"\\ud83d\\ude00\\/\"}").unwrap(), [json!({"a": "😀/"})]);
+    }
+
+    #[test]
+    fn refuses_repeated_keys_with_their_line() {
+        for text in ["db: 1\ndb: 2", "{\"db\": 1,\n\"db\": 2}"] {
+            let message = parse(text).unwrap_err().message;
+            assert!(message.starts_with("f:2: ") && message.contains("db"), "{message}");
+        }
+    }
+
+    #[test]
+    fn refuses_deep_nesting_and_alias_bombs() {
+        assert!(parse(&"[".repeat(100_000)).is_err());
+        let levels = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1));
+        assert!(parse(&format!("a0: &a0 x\n{}", levels.collect::<String>())).is_err());
+    }
+
+    #[test]
+    fn finds_the_line_of_a_path() {
+        let source = Source::new(
+            "f",
+            "---\n---\na: 1\n---\nb:\n  c:\n    - x\n    - y: 1\n      z: 2\n".into(),
+        );
+        let (index, _) = source.documents().unwrap().pop().unwrap();
+        let place = |path: &str| {
+            source.place(index, &path.split('.').map(String::from).collect::<Vec<_>>())
+        };
+        assert_eq!([place("b.c"), place("b.c.1.z"), place("b.missing")], ["f:6", "f:9", "f:5"]);
+    }
+}

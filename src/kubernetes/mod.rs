@@ -1,0 +1,22 @@
+//! Kubernetes: the client, and the types that use it.
+
+mod client;
+mod config;
+mod doctor;
+mod names;
+mod object;
+pub mod objects;
+mod plugin;
+mod quantity;
+mod rbd;
+mod transport;
+
+use client::Client;
+use object::{Collection, Metadata, Object};
+
+use crate::engine::{AnyType, register};
+
+/// This back end's types.
+pub fn types() -> Vec<&'static dyn AnyType> {
+    [vec![register(rbd::RbdVolumeSource)], objects::types()].concat()
+}

@@ -1,0 +1,216 @@
+//! The attributes of `kubernetes_rbd_volume_source`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::monitor;
+use crate::kubernetes::{names, quantity};
+use crate::resource::{Error, Result};
+
+/// A Ceph RBD image that pods can mount.
+///
+/// An RBD source is not an object of its own in Kubernetes, so this manages the PersistentVolume
+/// that holds it. Tautline never creates or deletes the image in Ceph.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct Spec {
+    /// The Ceph monitors, each as `HOST`, `HOST:PORT` or `[IPV6]:PORT`, in any order. Needed at creation.
+    #[schemars(length(min = 1))]
+    pub monitors: Option<Vec<String>>,
+    /// The name of the RBD image. Needed at creation.
+    #[schemars(length(min = 1))]
+    pub image: Option<String>,
+    /// The Ceph pool that holds the image; `rbd` at creation.
+    #[schemars(length(min = 1))]
+    pub pool: Option<String>,
+    /// The Ceph user, without `client.`; `admin` at creation.
+    #[schemars(length(min = 1))]
+    pub user: Option<String>,
+    /// The path of the user's keyring on each node; `/etc/ceph/keyring` at creation. `secret_ref` overrides it.
+    #[schemars(length(min = 1))]
+    pub keyring: Option<String>,
+    /// The Secret that holds the user's key: `name`, `namespace/name` or a hash.
+    pub secret_ref: Option<Reference>,
+    /// The filesystem on the image; `ext4` at creation.
+    #[schemars(length(min = 1))]
+    pub fs_type: Option<String>,
+    /// Whether pods may only read the image; `false` at creation.
+    pub read_only: Option<bool>,
+    /// The size that claims see, such as `10Gi`; `1Gi` at creation. It doesn't resize the image.
+    pub capacity: Option<Size>,
+    /// How the volume may be mounted; `ReadWriteOnce` at creation.
+    #[schemars(length(min = 1))]
+    pub access_modes: Option<Vec<AccessMode>>,
+    /// Whether pods get a filesystem or the block device; `Filesystem` at creation.
+    pub volume_mode: Option<VolumeMode>,
+    /// The storage class that a claim must ask for. `''` means none.
+    pub storage_class: Option<String>,
+    /// What the cluster does with the image once its claim is deleted; `Retain` at creation.
+    pub reclaim_policy: Option<ReclaimPolicy>,
+    /// Options for mounting the filesystem, in order.
+    pub mount_options: Option<Vec<String>>,
+    /// Labels of the volume. One dropped from here is removed; those that others added stay.
+    pub labels: Option<BTreeMap<String, String>>,
+    /// The only claim that may bind the volume: `namespace/name`, `name` in `default`, or a hash.
+    /// Without one, any claim that fits can take it. `''` lifts the reservation.
+    pub claim: Option<Reference>,
+}
+
+/// What the server reports about a volume.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Outputs {
+    /// Whether a claim has the volume: `Available`, `Bound`, `Released`, `Pending` or `Failed`.
+    pub phase: Option<String>,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema,
+)]
+#[expect(clippy::enum_variant_names, reason = "they are Kubernetes' names")]
+pub enum AccessMode {
+    ReadWriteOnce,
+    ReadOnlyMany,
+    ReadWriteMany,
+    ReadWriteOncePod,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum VolumeMode {
+    #[default]
+    Filesystem,
+    Block,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum ReclaimPolicy {
+    #[default]
+    Retain,
+    Delete,
+    Recycle,
+}
+
+/// A Kubernetes quantity, or a number of bytes.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Size {
+    Text(String),
+    Bytes(u64),
+}
+
+impl Size {
+    fn value(&self) -> Option<i128> {
+        match self {
+            Self::Text(text) => quantity::parse(text),
+            Self::Bytes(bytes) => quantity::parse(&bytes.to_string()),
+        }
+    }
+}
+
+impl PartialEq for Size {
+    fn eq(&self, other: &Self) -> bool {
+        self.value() == other.value()
+    }
+}
+
+/// An object's name, and perhaps its namespace.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(from = "Spelling")]
+pub struct Reference {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(deny_unknown_fields)]
+enum Spelling {
+    Text(String),
+    Hash { name: String, namespace: Option<String> },
+}
+
+impl From<Spelling> for Reference {
+    fn from(spelling: Spelling) -> Self {
+        match spelling {
+            Spelling::Hash { name, namespace } => Self { namespace, name },
+            Spelling::Text(text) => match text.split_once('/') {
+                Some((namespace, name)) => {
+                    Self { namespace: Some(namespace.into()), name: name.into() }
+                }
+                None => Self { namespace: None, name: text },
+            },
+        }
+    }
+}
+
+impl Reference {
+    fn check(&self, path: &str) -> Result<()> {
+        self.namespace.iter().try_for_each(|namespace| names::check_label(path, namespace))?;
+        names::check_subdomain(path, &self.name)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.name.is_empty() && self.namespace.is_none()
+    }
+
+    /// The same, in `namespace` unless it names one.
+    pub fn or_in(&self, namespace: Option<&str>) -> Self {
+        Self {
+            namespace: self.namespace.as_deref().or(namespace).map(String::from),
+            name: self.name.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.namespace.iter().try_for_each(|namespace| write!(formatter, "{namespace}/"))?;
+        formatter.write_str(&self.name)
+    }
+}
+
+impl Spec {
+    /// Checks what the schema can't, and what the server doesn't.
+    pub fn check(&self) -> Result<()> {
+        monitor::check(self.monitors.as_deref().unwrap_or_default())?;
+        self.secret_ref.iter().try_for_each(|secret| secret.check("secret_ref"))?;
+        self.claim
+            .iter()
+            .filter(|claim| !claim.is_empty())
+            .try_for_each(|claim| claim.check("claim"))?;
+        self.storage_class
+            .iter()
+            .filter(|class| !class.is_empty())
+            .try_for_each(|class| names::check_subdomain("storage_class", class))?;
+        self.labels
+            .iter()
+            .flatten()
+            .try_for_each(|(key, value)| names::check_label_entry("labels", key, value))?;
+        if let Some(size) =
+            self.capacity.as_ref().filter(|size| size.value().is_none_or(|value| value <= 0))
+        {
+            return Err(Error::at(
+                "capacity",
+                format!("{} is not a size above zero", serde_json::json!(size)),
+            )
+            .hint("Write it as Kubernetes does: 10Gi, 500M"));
+        }
+        let modes = self.access_modes.as_deref().unwrap_or_default();
+        if modes.contains(&AccessMode::ReadWriteOncePod)
+            && modes.iter().any(|mode| *mode != AccessMode::ReadWriteOncePod)
+        {
+            return Err(Error::at(
+                "access_modes",
+                "ReadWriteOncePod can't be combined with another mode",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The declared claim: `Some(None)` if there is to be none.
+    pub fn reservation(&self) -> Option<Option<Reference>> {
+        self.claim.as_ref().map(|claim| (!claim.is_empty()).then(|| claim.or_in(Some("default"))))
+    }
+}

@@ -1,0 +1,232 @@
+//! A PersistentVolume's own settings: reading them, comparing them, and writing them.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::source::Source;
+use super::spec::{AccessMode, ReclaimPolicy, Reference, Size, Spec, VolumeMode};
+use crate::kubernetes::object::CREATED_ANNOTATION;
+use crate::kubernetes::{Collection, Metadata, Object};
+use crate::resource::{Attributes, Change, Changes, Error, Result};
+
+pub const VOLUMES: Collection = Collection::new("v1", "PersistentVolume", "persistentvolumes");
+
+/// The keys of the labels that were last declared, so that a dropped one is told from another's.
+const LABELS_ANNOTATION: &str = "tautline/labels";
+
+/// A live PersistentVolume with an RBD source.
+#[derive(Clone)]
+pub struct Volume {
+    pub object: Object,
+    pub source: Source,
+    pub settings: Settings,
+    pub phase: Option<String>,
+}
+
+/// The fields of `spec` beside the source.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Settings {
+    capacity: BTreeMap<String, Size>,
+    pub access_modes: Vec<AccessMode>,
+    pub volume_mode: VolumeMode,
+    storage_class_name: String,
+    pub persistent_volume_reclaim_policy: ReclaimPolicy,
+    mount_options: Vec<String>,
+    pub claim_ref: Option<ClaimRef>,
+}
+
+/// The claim that a volume is reserved for. It has a `uid` once the two were bound.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ClaimRef {
+    pub namespace: String,
+    pub name: String,
+    pub uid: Option<String>,
+}
+
+impl ClaimRef {
+    pub fn reference(&self) -> Reference {
+        Reference { namespace: Some(self.namespace.clone()), name: self.name.clone() }
+    }
+}
+
+#[derive(Deserialize)]
+struct Body {
+    spec: BodySpec,
+    #[serde(default)]
+    status: BodyStatus,
+}
+
+#[derive(Deserialize)]
+struct BodySpec {
+    rbd: Option<Source>,
+    #[serde(flatten)]
+    settings: Settings,
+}
+
+#[derive(Default, Deserialize)]
+struct BodyStatus {
+    phase: Option<String>,
+}
+
+impl Volume {
+    /// The volume, if its source is RBD.
+    pub fn recognise(object: &Object) -> Result<Option<Self>> {
+        let Body { spec, status } = object.parse()?;
+        Ok(spec.rbd.map(|source| Self {
+            object: object.clone(),
+            source,
+            settings: spec.settings,
+            phase: status.phase,
+        }))
+    }
+
+    /// The volume, or an error that keeps anyone from taking over or deleting another kind.
+    pub fn require(object: &Object) -> Result<Self> {
+        Self::recognise(object)?.ok_or_else(|| {
+            Error::refused(format!(
+                "the PersistentVolume '{}' exists, but is not an RBD volume",
+                object.name()
+            ))
+            .hint("Tautline leaves it alone; choose another name")
+        })
+    }
+
+    pub fn metadata(&self) -> &Metadata {
+        self.object.metadata()
+    }
+
+    pub fn attributes(&self) -> Spec {
+        let settings = &self.settings;
+        Spec {
+            capacity: settings.capacity.get("storage").cloned(),
+            access_modes: Some(settings.access_modes.clone()),
+            volume_mode: Some(settings.volume_mode),
+            storage_class: Some(settings.storage_class_name.clone())
+                .filter(|class| !class.is_empty()),
+            reclaim_policy: Some(settings.persistent_volume_reclaim_policy),
+            mount_options: Some(settings.mount_options.clone())
+                .filter(|options| !options.is_empty()),
+            labels: Some(self.metadata().labels.clone()).filter(|labels| !labels.is_empty()),
+            claim: settings.claim_ref.as_ref().map(ClaimRef::reference),
+            ..self.source.attributes()
+        }
+    }
+
+    /// Lists the settings that differ, and returns the merge patch that corrects them.
+    pub fn compare(&self, spec: &Spec, changes: &mut Changes) -> Value {
+        let live = &self.settings;
+        let mut fields = Attributes::new();
+        let mut patch = |differs: bool, field: &str, value: Value| {
+            differs.then(|| fields.insert(field.into(), value))
+        };
+        patch(
+            changes.compare("capacity", live.capacity.get("storage"), spec.capacity.as_ref()),
+            "capacity",
+            json!({ "storage": spec.capacity }),
+        );
+        patch(
+            changes.compare_sets(
+                "access_modes",
+                Some(&live.access_modes),
+                spec.access_modes.as_deref(),
+            ),
+            "accessModes",
+            json!(spec.access_modes),
+        );
+        patch(
+            changes.compare("volume_mode", Some(&live.volume_mode), spec.volume_mode.as_ref()),
+            "volumeMode",
+            json!(spec.volume_mode),
+        );
+        patch(
+            changes.compare(
+                "storage_class",
+                Some(&live.storage_class_name),
+                spec.storage_class.as_ref(),
+            ),
+            "storageClassName",
+            json!(spec.storage_class),
+        );
+        let policy = Some(&live.persistent_volume_reclaim_policy);
+        patch(
+            changes.compare("reclaim_policy", policy, spec.reclaim_policy.as_ref()),
+            "persistentVolumeReclaimPolicy",
+            json!(spec.reclaim_policy),
+        );
+        patch(
+            changes.compare(
+                "mount_options",
+                Some(&live.mount_options),
+                spec.mount_options.as_ref(),
+            ),
+            "mountOptions",
+            json!(spec.mount_options),
+        );
+
+        let (held, reserved) =
+            (live.claim_ref.as_ref().map(ClaimRef::reference), spec.reservation());
+        if let Some(reserved) = reserved.filter(|reserved| *reserved != held) {
+            let shown = |claim: &Option<Reference>| claim.as_ref().map(Reference::to_string);
+            changes.0.push(Change::new("claim", shown(&held), shown(&reserved)));
+            let fresh = reserved.map(|claim| json!({ "namespace": claim.namespace, "name": claim.name, "uid": null, "resourceVersion": null }));
+            fields.insert("claimRef".into(), json!(fresh));
+        }
+        let metadata = spec
+            .labels
+            .as_ref()
+            .map_or_else(|| json!({}), |labels| self.compare_labels(labels, changes));
+        json!({ "metadata": metadata, "spec": fields })
+    }
+
+    fn compare_labels(&self, declared: &BTreeMap<String, String>, changes: &mut Changes) -> Value {
+        let Metadata { labels: live, annotations, .. } = self.metadata();
+        let earlier =
+            annotations.get(LABELS_ANNOTATION).into_iter().flat_map(|keys| keys.split(','));
+        let mut labels: BTreeMap<&str, Option<&String>> = earlier.map(|key| (key, None)).collect();
+        labels.extend(declared.iter().map(|(key, value)| (key.as_str(), Some(value))));
+        labels.retain(|key, value| live.get(*key) != *value);
+        changes.0.extend(
+            labels
+                .iter()
+                .map(|(key, value)| Change::new(format!("labels.{key}"), live.get(*key), value)),
+        );
+        json!({ "labels": labels, "annotations": { LABELS_ANNOTATION: label_keys(declared) } })
+    }
+}
+
+fn label_keys(labels: &BTreeMap<String, String>) -> Option<String> {
+    (!labels.is_empty()).then(|| labels.keys().map(String::as_str).collect::<Vec<_>>().join(","))
+}
+
+/// A new PersistentVolume, without its source.
+pub fn build(name: &str, spec: &Spec) -> Value {
+    let declared = json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": {
+            "name": name,
+            "labels": spec.labels,
+            "annotations": {
+                CREATED_ANNOTATION: VOLUMES.key(None, name),
+                LABELS_ANNOTATION: spec.labels.as_ref().and_then(label_keys),
+            },
+        },
+        "spec": {
+            "capacity": { "storage": spec.capacity.clone().unwrap_or_else(|| Size::Text("1Gi".into())) },
+            "accessModes": spec.access_modes.as_deref().unwrap_or(&[AccessMode::ReadWriteOnce]),
+            "volumeMode": spec.volume_mode,
+            "storageClassName": spec.storage_class,
+            "persistentVolumeReclaimPolicy": spec.reclaim_policy.unwrap_or_default(),
+            "mountOptions": spec.mount_options,
+            "claimRef": spec.reservation(),
+        },
+    });
+    // Merging drops the nulls.
+    let mut volume = Value::Null;
+    json_patch::merge(&mut volume, &declared);
+    volume
+}

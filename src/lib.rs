@@ -1,0 +1,24 @@
+//! Tautline manages volumes and stateful nodes for Puppet, Bolt and the shell.
+//!
+//! `docs/architecture.md` explains how the parts fit and how to add a type.
+
+pub mod cli;
+mod engine;
+mod generate;
+mod http;
+mod input;
+mod kubernetes;
+mod nomad;
+mod protocol;
+mod registry;
+mod resource;
+mod settings;
+mod spot;
+mod wait;
+
+/// Settings for property tests: the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,5 @@
+//! The `tautline` executable.
+
+fn main() -> std::process::ExitCode {
+    tautline::cli::main()
+}

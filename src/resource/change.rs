@@ -1,0 +1,127 @@
+//! Field-by-field differences between a live resource and a declared one.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::REDACTED;
+
+/// One field that differs. A null side means that the field is unset there.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Change {
+    /// The attribute, then any keys inside it: `labels.tier`, `spec.ports[0].port`.
+    pub path: String,
+    pub from: Value,
+    pub to: Value,
+    /// Whether only a replacement can make this change. The engine also sets it for the attributes
+    /// that the descriptor lists as immutable.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub immutable: bool,
+}
+
+impl Change {
+    pub fn new(path: impl Into<String>, from: impl Serialize, to: impl Serialize) -> Self {
+        let (from, to) = (serde_json::to_value(from), serde_json::to_value(to));
+        Self {
+            path: path.into(),
+            from: from.unwrap_or_default(),
+            to: to.unwrap_or_default(),
+            immutable: false,
+        }
+    }
+
+    /// The top-level attribute that this change belongs to.
+    pub fn attribute(&self) -> &str {
+        self.path.split(['.', '[']).next().unwrap_or_default()
+    }
+
+    /// Keeps the path and whether each side is set, and drops the values.
+    pub fn hide(&mut self) {
+        for side in [&mut self.from, &mut self.to] {
+            if !side.is_null() {
+                *side = REDACTED.into();
+            }
+        }
+    }
+
+    /// One side of a change, for people.
+    pub fn show(side: &Value) -> String {
+        match side {
+            Value::Null => "(unset)".into(),
+            Value::String(text) if text == REDACTED => REDACTED.into(),
+            other => other.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            formatter,
+            "{} from {} to {}",
+            self.path,
+            Self::show(&self.from),
+            Self::show(&self.to)
+        )
+    }
+}
+
+/// Collects changes. An attribute that is not declared never differs.
+#[derive(Debug, Default)]
+pub struct Changes(pub Vec<Change>);
+
+impl Changes {
+    /// Compares by equality, and says whether the two differ.
+    pub fn compare<T: PartialEq + Serialize>(
+        &mut self,
+        path: &str,
+        live: Option<&T>,
+        declared: Option<&T>,
+    ) -> bool {
+        self.record(declared.is_some() && declared != live, path, live, declared)
+    }
+
+    /// Compares lists whose order and repeats mean nothing, and says whether the two differ.
+    pub fn compare_sets<T: Ord + Serialize>(
+        &mut self,
+        path: &str,
+        live: Option<&[T]>,
+        declared: Option<&[T]>,
+    ) -> bool {
+        let live_set: BTreeSet<&T> = live.unwrap_or_default().iter().collect();
+        let differs = declared.is_some_and(|declared| live_set != declared.iter().collect());
+        self.record(differs, path, live, declared)
+    }
+
+    fn record(
+        &mut self,
+        differs: bool,
+        path: &str,
+        from: impl Serialize,
+        to: impl Serialize,
+    ) -> bool {
+        if differs {
+            self.0.push(Change::new(path, from, to));
+        }
+        differs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn omitted_is_unmanaged_but_false_and_empty_are_values() {
+        let mut changes = Changes::default();
+        assert!(!changes.compare("a", Some(&true), None));
+        assert!(changes.compare("b", Some(&true), Some(&false)));
+        assert!(changes.compare_sets("c", Some(&[1][..]), Some(&[])));
+        assert!(!changes.compare_sets::<u8>("d", None, Some(&[])));
+        assert!(!changes.compare_sets("e", Some(&[1, 2][..]), Some(&[2, 1, 2])));
+        let shown: Vec<_> = changes.0.iter().map(Change::to_string).collect();
+        assert_eq!(shown, ["b from true to false", "c from [1] to []"]);
+    }
+}

@@ -1,0 +1,52 @@
+//! What the engine tells a type about the run and the resource at hand.
+
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// The surroundings of one call to a type.
+pub struct Context<'a, Client> {
+    pub client: &'a Client,
+    pub memo: &'a Memo,
+    pub warnings: &'a Warnings,
+    /// Whether nothing is written in this run, so that earlier resources may not exist yet.
+    pub noop: bool,
+    /// Whether the resource was notified, so that write-only values are to be pushed.
+    pub refresh: bool,
+    /// How long to wait for the server to reach a state.
+    pub timeout: Duration,
+    /// Whether the run declares the thing with that [`Relations`](super::Relations) key, and how.
+    pub declared: &'a (dyn Fn(&str) -> Option<super::Ensure> + Sync),
+}
+
+/// Messages for the user that don't fail the resource. Each text is shown once per run.
+#[derive(Debug, Default)]
+pub struct Warnings(Mutex<Vec<String>>);
+
+impl Warnings {
+    pub fn add(&self, warning: impl Into<String>) {
+        lock(&self.0).push(warning.into());
+    }
+
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.0))
+    }
+}
+
+/// Values that resources share for as long as a connection lasts, one per Rust type.
+#[derive(Default)]
+pub struct Memo(Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>);
+
+impl Memo {
+    pub fn get<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        let mut values = lock(&self.0);
+        let value = values.entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default()));
+        Arc::clone(value).downcast().unwrap_or_default()
+    }
+}
+
+/// Locks a mutex. Poisoning is ignored: no holder leaves its data half changed.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

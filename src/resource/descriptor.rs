@@ -1,0 +1,208 @@
+//! A type's attributes and documentation: the one source of its JSON Schema and its Puppet type.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Attributes, holds_secret, schema_of};
+
+/// What an attribute is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// Identifies the resource.
+    Name,
+    /// State on the server, which is compared and corrected.
+    Property,
+    /// Steers how the resource is managed, and is never compared.
+    Parameter,
+    /// Reported by the server. It is ignored in input.
+    ReadOnly,
+}
+
+/// One attribute of a type.
+#[derive(Clone, Debug)]
+pub struct Attribute {
+    pub name: String,
+    pub role: Role,
+    pub schema: Value,
+    /// Whether changing it takes a replacement.
+    pub immutable: bool,
+    /// Whether it narrows a listing.
+    pub filter: bool,
+    /// Whether its values are hidden everywhere.
+    pub secret: bool,
+    /// Whether it is secret for some resources, so that Puppet must not store its values.
+    pub sometimes_secret: bool,
+}
+
+impl Attribute {
+    fn new(name: &str, role: Role, schema: Value) -> Self {
+        let secret = holds_secret(&schema);
+        Self {
+            name: name.into(),
+            role,
+            schema,
+            immutable: false,
+            filter: false,
+            secret,
+            sometimes_secret: false,
+        }
+    }
+
+    /// The documentation, with a note on immutability.
+    pub fn docs(&self) -> String {
+        let docs = self.schema["description"].as_str().unwrap_or_default();
+        if self.immutable {
+            format!("{docs} Changing it takes `replace => true`.")
+        } else {
+            docs.into()
+        }
+    }
+}
+
+/// Describes a type. Start with [`Descriptor::new`], then say what its schema can't.
+#[derive(Clone, Debug)]
+pub struct Descriptor {
+    /// One line, then Markdown paragraphs.
+    pub docs: String,
+    /// A manifest that declares one resource.
+    pub example: String,
+    pub attributes: Vec<Attribute>,
+    /// Whether a Puppet refresh does something.
+    pub refreshable: bool,
+    /// Whether the type can only be read.
+    pub read_only: bool,
+    pub default_timeout: Duration,
+}
+
+impl Descriptor {
+    /// A type whose docs and properties are the doc comment and fields of `Spec`.
+    /// `name_docs` says what the title means.
+    pub fn new<Spec: JsonSchema>(name_docs: &str, default_timeout: Duration) -> Self {
+        Self::from_schema(&schema_of::<Spec>(), name_docs, default_timeout)
+    }
+
+    /// As [`new`](Self::new), for a schema that is built at run time.
+    pub fn from_schema(schema: &Value, name_docs: &str, default_timeout: Duration) -> Self {
+        let [name, ensure, steering @ ..] = common_attributes(name_docs, default_timeout);
+        let own = fields(schema, Role::Property);
+        Self {
+            docs: schema["description"].as_str().unwrap_or_default().into(),
+            example: String::new(),
+            attributes: [name, ensure].into_iter().chain(own).chain(steering).collect(),
+            refreshable: false,
+            read_only: false,
+            default_timeout,
+        }
+    }
+
+    pub fn example(self, manifest: &str) -> Self {
+        Self { example: manifest.trim().into(), ..self }
+    }
+
+    /// Adds the fields of `Outputs` as read-only attributes.
+    pub fn outputs<Outputs: JsonSchema>(mut self) -> Self {
+        self.attributes.extend(fields(&schema_of::<Outputs>(), Role::ReadOnly));
+        self
+    }
+
+    pub fn parameters(self, names: &[&str]) -> Self {
+        self.mark(names, |attribute| attribute.role = Role::Parameter)
+    }
+
+    pub fn immutable(self, names: &[&str]) -> Self {
+        self.mark(names, |attribute| attribute.immutable = true)
+    }
+
+    pub fn filters(self, names: &[&str]) -> Self {
+        self.mark(names, |attribute| attribute.filter = true)
+    }
+
+    pub fn sometimes_secret(self, names: &[&str]) -> Self {
+        self.mark(names, |attribute| attribute.sometimes_secret = true)
+    }
+
+    pub fn refreshable(self) -> Self {
+        Self { refreshable: true, ..self }
+    }
+
+    /// Makes a type that is never written: declaring one asserts that it exists, or doesn't.
+    pub fn read_only(mut self) -> Self {
+        self.attributes
+            .retain(|attribute| !["force", "replace", "timeout"].contains(&&*attribute.name));
+        Self { read_only: true, ..self }
+    }
+
+    fn mark(mut self, names: &[&str], mark: impl Fn(&mut Attribute)) -> Self {
+        debug_assert!(names.iter().all(|name| self.attribute(name).is_some()), "{names:?}");
+        self.attributes.iter_mut().filter(|each| names.contains(&&*each.name)).for_each(mark);
+        self
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|attribute| attribute.name == name)
+    }
+
+    pub fn summary(&self) -> &str {
+        self.docs.lines().next().unwrap_or_default()
+    }
+
+    /// The JSON Schema of one resource's attributes.
+    pub fn schema(&self) -> Value {
+        let properties = self.attributes.iter().map(|attribute| {
+            let mut schema = attribute.schema.clone();
+            if let (Role::ReadOnly, Value::Object(schema)) = (attribute.role, &mut schema) {
+                schema.insert("readOnly".into(), true.into());
+            }
+            (attribute.name.clone(), schema)
+        });
+        json!({
+            "$schema": "https://json-schema.org/draft/2020-12/schema",
+            "description": self.docs,
+            "type": "object",
+            "properties": properties.collect::<Attributes>(),
+            "additionalProperties": false,
+        })
+    }
+}
+
+fn fields(schema: &Value, role: Role) -> impl Iterator<Item = Attribute> {
+    let fields = schema["properties"].as_object().into_iter().flatten();
+    fields.map(move |(name, schema)| Attribute::new(name, role, schema.clone()))
+}
+
+/// The attributes that the engine handles for every type.
+fn common_attributes(name_docs: &str, default_timeout: Duration) -> [Attribute; 6] {
+    let text = |docs: &str| json!({ "type": "string", "minLength": 1, "description": docs });
+    let switch = |docs: &str| json!({ "type": "boolean", "description": docs });
+    let ensure = json!({
+        "type": "string",
+        "enum": ["present", "absent"],
+        "default": "present",
+        "description": "Whether the resource should exist.",
+    });
+    let timeout = json!({
+        "type": "integer",
+        "minimum": 0,
+        "maximum": 86_400,
+        "description": format!(
+            "Seconds to wait for the server to finish a change. The default is {}.",
+            default_timeout.as_secs()
+        ),
+    });
+    let target = "The target in `tautline.yaml` that holds the server's address and credentials. \
+                  A name that starts with `TARGET//` says the same.";
+    let force = "Allows removing or replacing a resource that is bound or in use.";
+    let replace = "Allows replacing the resource when an attribute can't be changed in place.";
+    [
+        Attribute::new("name", Role::Name, text(name_docs)),
+        Attribute::new("ensure", Role::Property, ensure),
+        Attribute { filter: true, ..Attribute::new("target", Role::Parameter, text(target)) },
+        Attribute::new("force", Role::Parameter, switch(force)),
+        Attribute::new("replace", Role::Parameter, switch(replace)),
+        Attribute::new("timeout", Role::Parameter, timeout),
+    ]
+}

@@ -1,0 +1,21 @@
+//! What `tautline doctor` finds out about one server.
+
+use serde::Serialize;
+
+use super::Error;
+
+/// The state of one back end in one target. It holds no credential.
+#[derive(Debug, Default, Serialize)]
+pub struct Diagnosis {
+    /// Where the settings came from: a file, or the names of variables.
+    pub origin: String,
+    pub address: String,
+    /// What answered, such as "Kubernetes v1.34.3".
+    pub server: Option<String>,
+    /// Why the server couldn't be examined, or not to the end.
+    pub error: Option<Error>,
+    /// Each with what needs it: "delete persistentvolumes, to remove volumes".
+    pub missing_rights: Vec<String>,
+    /// Anything else that an operator should know.
+    pub findings: Vec<String>,
+}

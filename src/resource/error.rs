@@ -1,0 +1,142 @@
+//! Errors that say what happened and what to do next.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// A result with Tautline's error.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What a caller can do about an error. The names are public: they appear in JSON output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ErrorKind {
+    /// The input is wrong.
+    Invalid,
+    /// The settings or credentials can't be used.
+    Settings,
+    /// Tautline won't do it, or not without `force` or `replace`.
+    Refused,
+    /// The server doesn't accept the credentials, or they lack a right.
+    Denied,
+    /// No usable answer came, and nothing was written.
+    Unreachable,
+    /// The server turned the request down.
+    Rejected,
+    /// The resource changed since it was read. The engine reads and plans again.
+    Conflict,
+    /// A write may or may not have happened. The engine looks it up.
+    Uncertain,
+    /// The resource didn't reach the awaited state in time.
+    Timeout,
+    /// The server accepted a write, but its state doesn't show it.
+    Unverified,
+    /// A resource that this one depends on has failed.
+    Skipped,
+}
+
+/// A failure, with its cause and the next step.
+#[derive(Clone, Debug, Serialize)]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+    /// The next step, as a sentence without its full stop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+    /// The keys that lead to the offending value in a declaration.
+    #[serde(skip)]
+    pub path: Vec<String>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), hint: None, path: Vec::new() }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub fn settings(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Settings, message)
+    }
+
+    pub fn refused(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Refused, message)
+    }
+
+    /// An invalid value at a dotted path, such as `secret_ref.name`.
+    pub fn at(path: &str, problem: impl fmt::Display) -> Self {
+        let keys = path.split('.').map(str::to_owned).collect();
+        Self { path: keys, ..Self::invalid(format!("{path}: {problem}")) }
+    }
+
+    /// An attribute that may be omitted only once the resource exists.
+    pub fn needed_to_create(attribute: &str) -> Self {
+        Self::at(attribute, "is needed to create this resource")
+            .hint("Declare it, or check the name if the resource should exist already")
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Puts the step or place that failed in front of the message.
+    pub fn during(self, step: impl fmt::Display) -> Self {
+        Self { message: format!("{step}: {}", self.message), ..self }
+    }
+
+    pub fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.hint {
+            None => formatter.write_str(&self.message),
+            Some(hint) => {
+                let stop = if hint.ends_with('?') { "" } else { "." };
+                write!(formatter, "{}. {hint}{stop}", self.message.trim_end_matches('.'))
+            }
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A hint naming the candidate nearest to a mistyped word, if any is near.
+pub fn did_you_mean<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> Option<String> {
+    let plain = |text: &str| {
+        text.chars()
+            .take(100)
+            .filter(char::is_ascii_alphanumeric)
+            .collect::<String>()
+            .to_lowercase()
+    };
+    let word = plain(word);
+    candidates
+        .into_iter()
+        .map(|candidate| {
+            (strsim::normalized_damerau_levenshtein(&word, &plain(candidate)), candidate)
+        })
+        .filter(|(likeness, _)| *likeness >= 0.5)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, nearest)| format!("Did you mean '{nearest}'?"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn suggests_only_near_names() {
+        let names = ["monitors", "fs_type", "pool"];
+        assert_eq!(did_you_mean("monitor", names).unwrap(), "Did you mean 'monitors'?");
+        assert_eq!(did_you_mean("fsType", names).unwrap(), "Did you mean 'fs_type'?");
+        assert_eq!(did_you_mean("colour", names), None);
+    }
+}

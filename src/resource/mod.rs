@@ -1,0 +1,205 @@
+//! What a resource type is: the trait, and the values that pass through it. No I/O happens here.
+
+mod change;
+mod context;
+mod descriptor;
+mod diagnosis;
+mod error;
+mod plan;
+mod relations;
+mod schema;
+mod secret;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use change::{Change, Changes};
+pub use context::{Context, Memo, Warnings, lock};
+pub use descriptor::{Attribute, Descriptor, Role};
+pub use diagnosis::Diagnosis;
+pub use error::{Error, ErrorKind, Result, did_you_mean};
+pub use plan::{Plan, Transition};
+pub use relations::Relations;
+pub use schema::{alternatives, holds_secret, is_secret, json_types, schema_of};
+pub use secret::{REDACTED, Secret};
+
+use crate::settings::Target;
+
+/// A resource's attributes by name.
+pub type Attributes = serde_json::Map<String, Value>;
+
+/// Whether a resource should exist.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ensure {
+    #[default]
+    Present,
+    Absent,
+}
+
+/// A live resource, spelled as a manifest would declare it.
+#[derive(Debug)]
+pub struct Export {
+    /// A name that identifies the resource with no other attribute's help.
+    pub name: String,
+    /// Declarable attributes and outputs. A secret is left out or is [`REDACTED`].
+    pub attributes: Attributes,
+}
+
+impl Export {
+    /// Exports a struct's fields, leaving out those that are `None`.
+    pub fn new(name: impl Into<String>, fields: impl Serialize) -> Result<Self> {
+        match serde_json::to_value(fields) {
+            Ok(Value::Object(mut attributes)) => {
+                attributes.retain(|_, value| !value.is_null());
+                Ok(Self { name: name.into(), attributes })
+            }
+            _ => Err(Error::invalid("the resource can't be written as attributes")),
+        }
+    }
+}
+
+/// What a batched read learned about one resource.
+#[derive(Clone, Debug)]
+pub enum Found<Live> {
+    /// It exists.
+    Present(Live),
+    /// It definitely doesn't exist.
+    Absent,
+    /// The batch can't tell, so the engine reads this one alone.
+    Unknown,
+}
+
+impl<Live> From<Option<Live>> for Found<Live> {
+    fn from(live: Option<Live>) -> Self {
+        live.map_or(Self::Absent, Self::Present)
+    }
+}
+
+/// A client for one kind of server.
+#[async_trait]
+pub trait Backend: Sized + Send + Sync + 'static {
+    /// The key of this back end's section in a target.
+    const NAME: &'static str;
+
+    /// Builds a client. Every file that it depends on goes through `target`, so that the engine
+    /// can connect anew when an earlier resource of the run rewrites one.
+    async fn connect(target: &Target) -> Result<Self>;
+
+    /// Whether this machine has any settings for the default target. `doctor` passes over it if not.
+    fn is_configured(target: &Target) -> bool;
+
+    /// Asks the server, without writing, whether it answers and what the credentials may do.
+    async fn diagnose(&self) -> Diagnosis;
+}
+
+/// One type of resource.
+///
+/// A type says how to read, compare and write. The engine decides whether to: it validates input,
+/// enforces `replace` and `force`, hides secrets, retries, and verifies each write.
+#[async_trait]
+pub trait ResourceType: Send + Sync + 'static {
+    /// The client of the server that holds these resources.
+    type Client: Backend;
+    /// The type's own attributes, as declared. An omitted one is `None`, and unmanaged.
+    type Spec: DeserializeOwned + Send;
+    /// A checked declaration, with its identity worked out.
+    type Wanted: Send + Sync;
+    /// A resource as the server holds it.
+    type Live: Clone + Send + Sync;
+    /// What [`plan`](Self::plan) hands to [`apply`](Self::apply).
+    type Write: Send + Sync;
+
+    /// Whether the server turns down a write that was planned on an outdated read, or sent twice.
+    /// If not, the engine reads again just before writing, and never repeats a lost write.
+    const CONDITIONAL_WRITES: bool;
+
+    /// The name used in manifests.
+    fn name(&self) -> &str;
+
+    /// The attributes and documentation. Called once, and only if the type is used.
+    fn descriptor(&self) -> Descriptor;
+
+    /// Checks offline what the schema can't. `spec` is empty when a resource is only looked up, so
+    /// attributes that only creation needs are demanded by [`plan`](Self::plan).
+    fn resolve(&self, name: &str, ensure: Ensure, spec: Self::Spec) -> Result<Self::Wanted>;
+
+    /// Which thing this is, and which others it needs.
+    fn relations(&self, wanted: &Self::Wanted) -> Relations;
+
+    /// Secret text in a declaration that the schema doesn't mark as such.
+    fn secrets(&self, _wanted: &Self::Wanted) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Reads one resource. `None` means that the server definitely has none.
+    async fn read(
+        &self,
+        context: &Context<'_, Self::Client>,
+        wanted: &Self::Wanted,
+    ) -> Result<Option<Self::Live>>;
+
+    /// Reads many in few requests, answering in the same order. After an error or a short answer,
+    /// the engine reads the others one by one.
+    async fn read_many(
+        &self,
+        _context: &Context<'_, Self::Client>,
+        _wanted: &[&Self::Wanted],
+    ) -> Result<Vec<Found<Self::Live>>> {
+        Ok(Vec::new())
+    }
+
+    /// Reads every resource. `query` holds those attributes that the descriptor lists as filters.
+    async fn list(
+        &self,
+        context: &Context<'_, Self::Client>,
+        query: Self::Spec,
+    ) -> Result<Vec<Self::Live>>;
+
+    /// Spells a live resource as a declaration that plans no change.
+    fn export(&self, live: &Self::Live) -> Result<Export>;
+
+    /// Whether purge may remove this resource.
+    fn created_by_tautline(&self, _live: &Self::Live) -> Result<bool> {
+        Err(Error::refused("purge is refused: the server doesn't record who created a resource")
+            .hint("Declare each unwanted one with ensure => absent"))
+    }
+
+    /// Works out a transition, reading more if need be but writing nothing.
+    /// `None` means that there is nothing to do.
+    async fn plan(
+        &self,
+        context: &Context<'_, Self::Client>,
+        wanted: &Self::Wanted,
+        transition: Transition<'_, Self::Live>,
+    ) -> Result<Option<Plan<Self::Write>>>;
+
+    /// Under noop, asks the server whether it would accept the write, where it offers a dry run.
+    async fn rehearse(
+        &self,
+        _context: &Context<'_, Self::Client>,
+        _write: &Self::Write,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    /// Writes, and returns the server's state afterwards, which the engine plans against once more.
+    async fn apply(
+        &self,
+        context: &Context<'_, Self::Client>,
+        wanted: &Self::Wanted,
+        write: Self::Write,
+    ) -> Result<Option<Self::Live>>;
+
+    /// Waits until a resource that is in sync is also fit for use. Not called under noop.
+    async fn await_ready(
+        &self,
+        _context: &Context<'_, Self::Client>,
+        _wanted: &Self::Wanted,
+        _live: &Self::Live,
+    ) -> Result<()> {
+        Ok(())
+    }
+}

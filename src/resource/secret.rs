@@ -1,0 +1,34 @@
+//! Text that must not be shown.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+/// What stands in the place of a secret in all output.
+pub const REDACTED: &str = "[redacted]";
+
+/// A secret attribute value or credential.
+///
+/// Its schema is marked, so the engine hides the changes of any attribute that holds one, and
+/// removes its text from messages.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(SecretString);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        self.0.expose_secret()
+    }
+}
+
+impl JsonSchema for Secret {
+    fn schema_name() -> Cow<'static, str> {
+        "Secret".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "x-secret": true })
+    }
+}

@@ -1,0 +1,196 @@
+//! Where settings come from: Puppet's confdir, `tautline.yaml` and its named targets.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::input::{self, Checker};
+use crate::resource::{Attributes, Error, ErrorKind, Result, did_you_mean, lock, schema_of};
+
+/// The target of a resource that names none.
+pub const DEFAULT_TARGET: &str = "default";
+
+/// Bounds on the requests to each server.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The deadline of one request.
+    pub request_timeout: Duration,
+    /// How many resources and requests are in flight at once.
+    pub concurrency: usize,
+}
+
+/// The settings of one run.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub confdir: PathBuf,
+    /// The file of targets, if it isn't the confdir's. It must then exist.
+    pub config: Option<PathBuf>,
+    pub limits: Limits,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ConfigFile {
+    #[serde(default)]
+    targets: BTreeMap<String, Sections>,
+}
+
+/// One target's settings for each back end.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sections {
+    kubernetes: Option<Attributes>,
+    nomad: Option<Attributes>,
+    spot: Option<Attributes>,
+}
+
+impl Sections {
+    fn of(&self, backend: &str) -> Option<&Attributes> {
+        match backend {
+            "kubernetes" => self.kubernetes.as_ref(),
+            "nomad" => self.nomad.as_ref(),
+            "spot" => self.spot.as_ref(),
+            _ => None,
+        }
+    }
+}
+
+impl Settings {
+    fn config_path(&self) -> PathBuf {
+        self.config.clone().unwrap_or_else(|| self.confdir.join("tautline.yaml"))
+    }
+
+    fn targets(&self) -> Result<BTreeMap<String, Sections>> {
+        let path = self.config_path();
+        if self.config.is_none() && matches!(path.try_exists(), Ok(false)) {
+            return Ok(BTreeMap::new());
+        }
+        let source = input::Source::read(&path)?;
+        let file: ConfigFile = match source.documents()?.as_slice() {
+            [] => ConfigFile::default(),
+            [(index, document)] => parse(document.clone())
+                .map_err(|error| error.clone().during(source.place(*index, &error.path)))?,
+            _ => return Err(Error::invalid("has several YAML documents").during(path.display())),
+        };
+        Ok(file.targets)
+    }
+
+    /// One back end's view of a target.
+    pub fn target(&self, name: &str, backend: &str) -> Result<Target> {
+        let path = self.config_path();
+        let stamp = Stamp::of(&path);
+        let targets = self.targets().map_err(|error| error.with_kind(ErrorKind::Settings))?;
+        let section = targets.get(name).and_then(|sections| sections.of(backend)).cloned();
+        if section.is_none() && name != DEFAULT_TARGET {
+            let nearest = did_you_mean(
+                name,
+                targets.keys().map(String::as_str).filter(|other| *other != name),
+            );
+            return Err(Error::settings(format!(
+                "{} has no {backend} settings for target '{name}'",
+                path.display()
+            ))
+            .hint(nearest.unwrap_or_else(|| format!("Add them under targets.{name}.{backend}"))));
+        }
+        Ok(Target {
+            origin: format!("targets.{name}.{backend} in {}", path.display()),
+            is_default: name == DEFAULT_TARGET,
+            section,
+            folder: path.parent().map(Path::to_owned).unwrap_or_default(),
+            confdir: self.confdir.clone(),
+            limits: self.limits,
+            watched: Mutex::new(vec![(path, stamp)]),
+        })
+    }
+}
+
+/// Checks settings against their schema. Any of their values may be a credential, so none is quoted.
+fn parse<T: DeserializeOwned + JsonSchema>(mut value: Value) -> Result<T> {
+    Checker::new(schema_of::<T>())?.check(&mut value, &|_| true)?;
+    serde_json::from_value(value).map_err(|_| Error::invalid("has a value of the wrong form"))
+}
+
+/// What a back end needs in order to connect.
+#[derive(Debug)]
+pub struct Target {
+    /// Where the section is, for messages.
+    pub origin: String,
+    pub is_default: bool,
+    section: Option<Attributes>,
+    folder: PathBuf,
+    pub confdir: PathBuf,
+    pub limits: Limits,
+    watched: Mutex<Vec<(PathBuf, Option<Stamp>)>>,
+}
+
+impl Target {
+    /// The back end's section. Without one, the back end does as its vendor's own client would.
+    pub fn section<T: DeserializeOwned + JsonSchema>(&self) -> Result<Option<T>> {
+        let section = self.section.clone().map(|section| parse(section.into())).transpose();
+        section.map_err(|error| error.with_kind(ErrorKind::Settings).during(&self.origin))
+    }
+
+    pub fn has_section(&self) -> bool {
+        self.section.is_some()
+    }
+
+    /// A path from the section, which is relative to the file that it stands in. It is watched.
+    pub fn path(&self, path: &Path) -> PathBuf {
+        let path = self.folder.join(path);
+        self.watch(&path);
+        path
+    }
+
+    /// Notes that the connection depends on this file, and says whether it exists.
+    pub fn watch(&self, path: &Path) -> bool {
+        lock(&self.watched).push((path.to_owned(), Stamp::of(path)));
+        // A file that can't be examined counts as there, so that reading it reports why.
+        !matches!(path.try_exists(), Ok(false))
+    }
+
+    /// Whether any watched file was written, created or removed since.
+    pub fn is_outdated(&self) -> bool {
+        lock(&self.watched).iter().any(|(path, stamp)| Stamp::of(path) != *stamp)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    fn of(path: &Path) -> Option<Self> {
+        let file = path.metadata().ok()?;
+        Some(Self {
+            inode: file.ino(),
+            size: file.size(),
+            changed: (file.ctime(), file.ctime_nsec()),
+        })
+    }
+}
+
+/// An environment variable, unless it is empty.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The confdir that Puppet would use for this user.
+pub fn default_confdir() -> PathBuf {
+    if !rustix::process::geteuid().is_root()
+        && let Some(home) = std::env::home_dir()
+    {
+        return home.join(".puppetlabs/etc/puppet");
+    }
+    let (vendor, debian) = (Path::new("/etc/puppetlabs/puppet"), Path::new("/etc/puppet"));
+    if !vendor.is_dir() && debian.is_dir() { debian.into() } else { vendor.into() }
+}
