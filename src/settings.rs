@@ -82,6 +82,12 @@ impl Settings {
         Ok(file.targets)
     }
 
+    /// The default target, then the named ones.
+    pub fn target_names(&self) -> Result<Vec<String>> {
+        let named = self.targets()?.into_keys().filter(|name| name != DEFAULT_TARGET);
+        Ok(std::iter::once(DEFAULT_TARGET.into()).chain(named).collect())
+    }
+
     /// One back end's view of a target.
     pub fn target(&self, name: &str, backend: &str) -> Result<Target> {
         let path = self.config_path();

@@ -11,12 +11,10 @@ say() { printf '\n==> %s\n' "$*" >&2; }
 die() { printf 'error: %s\n' "$*" >&2; exit 1; }
 have() { command -v "$1" >/dev/null; }
 
-# build [--release]: builds the executable, and points TAUTLINE_BIN at it.
+# build debug|release: builds the executable, and points TAUTLINE_BIN at it.
 build() {
-  local profile=debug
-  [ "${1:-}" != --release ] || profile=release
-  cargo build --locked "$@"
-  TAUTLINE_BIN=$(realpath "${CARGO_TARGET_DIR:-target}/$profile/tautline")
+  cargo build --locked --profile "${1/debug/dev}"
+  TAUTLINE_BIN=$(realpath "${CARGO_TARGET_DIR:-target}/$1/tautline")
   export TAUTLINE_BIN
 }
 

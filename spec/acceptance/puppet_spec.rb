@@ -9,7 +9,8 @@ RSpec.describe 'the module under Puppet' do
   end
 
   it 'uses one process and one list for a whole run' do
-    wrapper = write_file('wrapper', "#!/bin/sh\necho >>#{home}/starts\nexec #{Commands.executable} \"$@\"\n", mode: 0o755)
+    wrapper = write_file('wrapper', "#!/bin/sh\necho >>#{home}/starts\nexec #{Commands.executable} \"$@\"\n",
+                         mode: 0o755)
     site = Array.new(12) { volume(unique) }.join
     expect(puppet_apply(site)).to exit_with(2)
     requests = cluster.requests { expect(puppet_apply(site, env: { 'TAUTLINE_BIN' => wrapper })).to be_quiet }
@@ -110,7 +111,8 @@ RSpec.describe 'the module under Puppet' do
     }.each do |fault, (script, message)|
       it "#{fault} fails its resources and no others" do
         write_file('child', "#!/bin/sh\n#{script}\n", mode: 0o755) if script
-        result = puppet_apply("#{volume('a')}#{volume('b')}notify { 'fine': }", env: { 'TAUTLINE_BIN' => "#{home}/child" })
+        result = puppet_apply("#{volume('a')}#{volume('b')}notify { 'fine': }",
+                              env: { 'TAUTLINE_BIN' => "#{home}/child" })
         expect(result).to exit_with(6, /\[a\].*#{Regexp.union(message)}/, /\[b\].*#{Regexp.union(message)}/, 'fine')
       end
     end

@@ -80,8 +80,7 @@ class Cluster
   end
 
   def connection
-    address = URI(url)
-    Thread.current[:cluster] ||= Net::HTTP.start(address.host, address.port, nil, use_ssl: true, ca_file: file('ca.crt'))
+    Thread.current[@folder] ||= Net::HTTP.start('127.0.0.1', URI(url).port, nil, use_ssl: true, ca_file: file('ca.crt'))
   end
 end
 
@@ -89,4 +88,11 @@ RSpec.shared_context 'with a cluster' do
   let(:cluster) { Cluster.instance }
 
   before { environment['KUBECONFIG'] = cluster.file('kubeconfig') }
+
+  # Puts a FaultProxy between the executable and the cluster, for the rest of the example.
+  def proxy_cluster(&plan)
+    FaultProxy.open(cluster.url, ca_file: cluster.file('ca.crt'), &plan).tap do |proxy|
+      write_targets(default: { kubernetes: { server: proxy.url, token: cluster.token } })
+    end
+  end
 end

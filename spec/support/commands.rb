@@ -34,7 +34,7 @@ module Commands
   # Variables for every command of the example. Add a server's address to it.
   def environment
     @environment ||= ENV.slice('PATH', 'RUBYLIB', 'GEM_HOME', 'GEM_PATH').merge(
-      'HOME' => home, 'LANG' => 'C.UTF-8', 'TAUTLINE_BIN' => Commands.executable, 'TAUTLINE_CONFDIR' => home
+      'HOME' => home, 'LANG' => 'C.UTF-8', 'TAUTLINE_BIN' => Commands.executable, 'TAUTLINE_CONFDIR' => home,
     )
   end
 
@@ -57,6 +57,13 @@ module Commands
     options = { stdin_data: stdin, unsetenv_others: true, chdir: home }
     stdout, stderr, status = Open3.capture3(environment.merge(env).compact, *command, **options)
     Result.new(status.exitstatus, stdout, stderr)
+  end
+
+  # Starts a command in its own process group, and returns the process id.
+  def spawn_command(*command)
+    log = [File.join(home, 'spawned.log'), 'a']
+    spawn(environment.compact, *command, unsetenv_others: true, chdir: home, pgroup: true, in: File::NULL,
+                                         %i[out err] => log)
   end
 
   def tautline(*arguments, **options)
@@ -107,7 +114,7 @@ end
 RSpec::Matchers.define :exit_with do |status, *fragments|
   match { |result| result.status == status && fragments.all? { |part| result.output.index(part) } }
   failure_message do |result|
-    "expected status #{status} and #{fragments.inspect}, but got status #{result.status}:\n#{result.output}"
+    "expected status #{status} and #{fragments.inspect}, but got status #{result.status}:\n#{result.output[0, 4000]}"
   end
 end
 

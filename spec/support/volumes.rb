@@ -6,6 +6,11 @@ RSpec.shared_context 'with RBD volumes' do
   let(:type) { 'kubernetes_rbd_volume_source' }
   let(:name) { unique('db') }
 
+  after do
+    %w[pods persistentvolumeclaims].each { |plural| cluster.delete("/api/v1/namespaces/default/#{plural}") }
+    cluster.delete('/api/v1/persistentvolumes')
+  end
+
   def source(image = name)
     { monitors: ['ceph-a:6789', 'ceph-b:6789'], image: image, pool: 'kube', secret_ref: { name: 'ceph' } }
   end
@@ -40,10 +45,39 @@ RSpec.shared_context 'with RBD volumes' do
     await_bound(volume)
   end
 
+  def create_pod(volume)
+    spec = { containers: [{ name: 'app', image: 'app' }], volumes: [volume.merge(name: 'data')] }
+    cluster.create('/api/v1/namespaces/default/pods', metadata: { name: name }, spec: spec)
+  end
+
   def await_bound(volume = name)
     Lab.await('the claim to bind') do
       claim = cluster.get(claim_path(volume))
       claim if claim.dig('status', 'phase') == 'Bound' && live(volume).dig('status', 'phase') == 'Bound'
     end
+  end
+end
+
+# Installs what ceph-csi would: its CSIDriver, its ConfigMap and a Secret named ceph.
+RSpec.shared_context 'with ceph-csi' do
+  let(:installed) { [] }
+
+  after { installed.each { |path| cluster.delete(path) } }
+
+  def install(path, name, **body)
+    cluster.create(path, body.merge(metadata: { name: name }))
+    installed << "#{path}/#{name}"
+  end
+
+  def install_secret(name, data)
+    install('/api/v1/namespaces/default/secrets', name, stringData: data)
+  end
+
+  def install_ceph_csi(clusters = { 'main' => %w[ceph-a:6789 ceph-b:6789], 'other' => ['ceph-z'] }, rook: false)
+    list = JSON.generate(clusters.map { |id, monitors| { clusterID: id, monitors: monitors } })
+    config, key = rook ? %w[rook-ceph-csi-config csi-cluster-config-json] : %w[ceph-csi-config config.json]
+    install('/apis/storage.k8s.io/v1/csidrivers', "#{'default.' if rook}rbd.csi.ceph.com", spec: {})
+    install('/api/v1/namespaces/default/configmaps', config, data: { key => list })
+    install_secret('ceph', userID: 'admin', userKey: 'k')
   end
 end

@@ -104,6 +104,12 @@ pub enum Command {
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
+    /// For each target: where its settings came from, whether it answers, which rights are missing
+    Doctor {
+        /// Only this target
+        #[arg(long)]
+        target: Option<String>,
+    },
     /// Speak the JSON-lines protocol on stdin and stdout, as Puppet does
     Serve,
     /// Write the module's generated files

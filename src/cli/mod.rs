@@ -2,6 +2,7 @@
 
 mod args;
 mod change;
+mod doctor;
 mod inspect;
 mod output;
 mod read;
@@ -71,6 +72,7 @@ async fn run(arguments: Arguments) -> Result<u8> {
             change::converge(&session, output, crate::input::Inputs::read(&files)?, options).await
         }
         Command::Validate { files } => inspect::validate(&session, output, &files),
+        Command::Doctor { target } => doctor::doctor(&session, output, target).await,
         Command::Generate { module } => inspect::generate(&module),
         Command::Serve => {
             let input = tokio::io::BufReader::with_capacity(1 << 16, tokio::io::stdin());

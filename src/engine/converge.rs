@@ -150,7 +150,8 @@ impl<T: ResourceType> Managed<T> {
         // What was read ahead may be outdated, so it justifies no refusal and no unconditional write.
         let unguarded =
             job.mode == Mode::Apply && !T::CONDITIONAL_WRITES && matches!(decision, Ok(Some(_)));
-        if !fresh && (unguarded || decision.is_err()) {
+        let refused = decision.as_ref().is_err_and(|error| error.kind != ErrorKind::Unreachable);
+        if !fresh && (unguarded || refused) {
             live = self.kind().read(&context, &self.wanted).await?;
             decision = self.decide(job, &context, live.as_ref()).await;
         }
@@ -345,7 +346,8 @@ impl<T: ResourceType> Managed<T> {
         }
         for change in &mut plan.changes {
             let attribute = descriptor.attribute(change.attribute());
-            change.immutable |= !creating && attribute.is_some_and(|known| known.immutable);
+            change.immutable |=
+                !creating && !plan.all_in_place && attribute.is_some_and(|known| known.immutable);
             if attribute.is_some_and(|known| known.secret)
                 || self.common.sensitive.iter().any(|name| name == change.attribute())
             {

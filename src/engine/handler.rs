@@ -11,8 +11,8 @@ use super::run::Job;
 use super::{Report, Session, State};
 use crate::input::Checker;
 use crate::resource::{
-    Attributes, Backend, Context, Descriptor, Error, Export, Relations, ResourceType, Result,
-    Warnings,
+    Attributes, Backend, Context, Descriptor, Diagnosis, Error, Export, Relations, ResourceType,
+    Result, Warnings,
 };
 
 /// A resource type, whatever its Rust types.
@@ -34,6 +34,9 @@ pub trait AnyType: Send + Sync {
         query: Attributes,
         warnings: &Warnings,
     ) -> Result<Vec<State>>;
+
+    /// Examines this type's back end in a target. `None` means that the target has no settings for it.
+    async fn diagnose(&self, session: &Session, target: &str) -> Option<Diagnosis>;
 }
 
 /// A checked declaration, whatever its type.
@@ -99,6 +102,22 @@ impl<T: ResourceType> AnyType for Handler<T> {
         Ok(Box::new(Managed { handler: self, common, wanted, snapshot: Mutex::default() }))
     }
 
+    async fn diagnose(&self, session: &Session, target: &str) -> Option<Diagnosis> {
+        let settings = session
+            .settings
+            .target(target, self.backend())
+            .ok()
+            .filter(T::Client::is_configured)?;
+        Some(match session.connect::<T::Client>(target).await {
+            Ok(connection) => connection.client.diagnose().await,
+            Err(error) => {
+                let origin =
+                    if settings.has_section() { settings.origin } else { "the environment".into() };
+                Diagnosis { origin, error: Some(error), ..Diagnosis::default() }
+            }
+        })
+    }
+
     async fn list(
         &self,
         session: &Session,
@@ -112,15 +131,7 @@ impl<T: ResourceType> AnyType for Handler<T> {
         }
         let common = self.common("", query)?;
         let connection = session.connect::<T::Client>(&common.target).await?;
-        let context = Context {
-            client: &connection.client,
-            memo: &connection.memo,
-            warnings,
-            noop: true,
-            refresh: false,
-            timeout: common.timeout,
-            declared: &|_| None,
-        };
+        let context = Context::reading(&connection.client, &connection.memo, warnings);
         let all = self.resource_type.list(&context, common.spec()?).await?;
         let exports = all.into_iter().map(|live| self.resource_type.export(&live));
         exports

@@ -98,11 +98,11 @@ impl Endpoint {
             (health.unanswered_in_a_row >= DOWN_AFTER, health.shunned_until)
         };
         if shunned_until.is_some_and(|until| Instant::now() < until) {
-            return Err(self.failed(
-                request,
-                ErrorKind::Unreachable,
-                "not sent, as earlier requests timed out",
-            ));
+            let cause = format!(
+                "not sent, as earlier requests got no reply within {} s",
+                self.request_timeout.as_secs()
+            );
+            return Err(self.failed(request, ErrorKind::Unreachable, &cause));
         }
         let mut pauses = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(50))
@@ -179,7 +179,7 @@ impl Endpoint {
         if health.unanswered_in_a_row >= DOWN_AFTER {
             health.shunned_until = Some(Instant::now() + self.request_timeout);
         }
-        let cause = format!("no reply within {} s", self.request_timeout.as_secs_f64());
+        let cause = format!("no reply within {} s", self.request_timeout.as_secs());
         self.failed(request, request.unanswered(), &cause)
     }
 

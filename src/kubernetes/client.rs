@@ -256,13 +256,23 @@ pub fn create(collection: &Collection, namespace: Option<&str>, object: &Value) 
 }
 
 /// Applies a JSON merge patch, and fails if the object changed since it was read.
-pub fn merge_patch(collection: &Collection, object: &Object, mut patch: Value) -> Request {
+pub fn merge_patch(collection: &Collection, object: &Object, patch: Value) -> Request {
+    merge_patch_as(FIELD_MANAGER, collection, object, patch)
+}
+
+/// As [`merge_patch`], crediting the changed fields to another manager.
+pub fn merge_patch_as(
+    manager: &str,
+    collection: &Collection,
+    object: &Object,
+    mut patch: Value,
+) -> Request {
     json_patch::merge(
         &mut patch,
         &json!({ "metadata": { "resourceVersion": object.metadata().resource_version } }),
     );
     Request::new(Method::PATCH, collection.object_path(object.namespace(), object.name()))
-        .query("fieldManager", FIELD_MANAGER)
+        .query("fieldManager", manager)
         .body("application/merge-patch+json", &patch)
 }
 

@@ -3,15 +3,19 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::Client;
+use super::{Client, rbd};
 use crate::http::Request;
-use crate::resource::{Diagnosis, Result};
+use crate::resource::{Context, Diagnosis, ErrorKind, Memo, Result, Warnings};
 
 /// Verbs, API group, resource, and what needs them.
 const RIGHTS: &[(&[&str], &str, &str, &str)] = &[
     (&["get", "list"], "", "persistentvolumes", "to read volumes"),
     (&["create", "patch", "delete"], "", "persistentvolumes", "to change volumes"),
     (&["get"], "", "persistentvolumeclaims", "to tell whether a volume is bound"),
+    (&["list"], "storage.k8s.io", "csidrivers", "to choose a new volume's driver"),
+    (&["list"], "", "configmaps", "to find a ceph-csi cluster by its monitors"),
+    (&["get"], "", "secrets", "to check whom a ceph-csi Secret signs in as"),
+    (&["list"], "", "pods", "to replace a bound volume"),
 ];
 
 pub async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
@@ -26,6 +30,14 @@ pub async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
         if !missing.is_empty() {
             diagnosis.missing_rights.push(format!("{} {resource}, {purpose}", missing.join(", ")));
         }
+    }
+    match rbd::unmountable(&Context::reading(client, &Memo::default(), &Warnings::default())).await
+    {
+        Ok(findings) => diagnosis.findings = findings,
+        Err(error) if error.kind == ErrorKind::Denied => {
+            diagnosis.missing_rights.push(format!("to list every volume: {}", error.message))
+        }
+        Err(error) => return Err(error),
     }
     Ok(())
 }

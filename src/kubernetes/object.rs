@@ -17,6 +17,9 @@ pub const FIELD_MANAGER: &str = "tautline";
 /// of the annotation, such as a ReplicaSet gets from its Deployment, marks nothing.
 pub const CREATED_ANNOTATION: &str = "tautline/created";
 
+/// Stands for the namespace in the alias by which a ConfigMap can be named wherever it is.
+pub const ANY_NAMESPACE: &str = "*";
+
 /// An object's key in [`Relations`](crate::resource::Relations): `Deployment.apps default/web`.
 pub fn key(api_version: &str, kind: &str, namespace: Option<&str>, name: &str) -> String {
     let group =

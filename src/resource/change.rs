@@ -95,6 +95,14 @@ impl Changes {
         self.record(differs, path, live, declared)
     }
 
+    /// The first of these attributes that differs.
+    pub fn first_of<'a>(&self, attributes: &[&'a str]) -> Option<&'a str> {
+        attributes
+            .iter()
+            .copied()
+            .find(|name| self.0.iter().any(|change| change.attribute() == *name))
+    }
+
     fn record(
         &mut self,
         differs: bool,

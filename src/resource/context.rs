@@ -20,6 +20,21 @@ pub struct Context<'a, Client> {
     pub declared: &'a (dyn Fn(&str) -> Option<super::Ensure> + Sync),
 }
 
+impl<'a, Client> Context<'a, Client> {
+    /// For reading outside any run.
+    pub fn reading(client: &'a Client, memo: &'a Memo, warnings: &'a Warnings) -> Self {
+        Self {
+            client,
+            memo,
+            warnings,
+            noop: true,
+            refresh: false,
+            timeout: Duration::ZERO,
+            declared: &|_| None,
+        }
+    }
+}
+
 /// Messages for the user that don't fail the resource. Each text is shown once per run.
 #[derive(Debug, Default)]
 pub struct Warnings(Mutex<Vec<String>>);

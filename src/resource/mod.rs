@@ -72,6 +72,16 @@ pub enum Found<Live> {
     Unknown,
 }
 
+impl<Live> Found<Live> {
+    pub fn map<Other>(self, convert: impl FnOnce(Live) -> Other) -> Found<Other> {
+        match self {
+            Self::Present(live) => Found::Present(convert(live)),
+            Self::Absent => Found::Absent,
+            Self::Unknown => Found::Unknown,
+        }
+    }
+}
+
 impl<Live> From<Option<Live>> for Found<Live> {
     fn from(live: Option<Live>) -> Self {
         live.map_or(Self::Absent, Self::Present)

@@ -9,7 +9,7 @@ Puppet::ResourceApi.register_type(
   docs: <<~'DOCS',
     @summary A Ceph RBD image that pods can mount.
 
-    An RBD source is not an object of its own in Kubernetes, so this manages the PersistentVolume that holds it. Tautline never creates or deletes the image in Ceph.
+    An RBD source is not an object of its own in Kubernetes, so this manages the PersistentVolume that holds it, under the in-tree driver or ceph-csi. With a title of the form `namespace/kind/workload/volume`, it manages one inline volume in a workload's pod template instead, and any attribute can then change in place. Tautline never creates or deletes the image in Ceph.
 
     @example
       kubernetes_rbd_volume_source { 'db':
@@ -24,7 +24,7 @@ Puppet::ResourceApi.register_type(
   attributes: {
     name: {
       type: 'String[1]',
-      desc: 'The name of the PersistentVolume.',
+      desc: 'The name of the PersistentVolume, or `namespace/kind/workload/volume` for an inline volume.',
       behaviour: :namevar,
     },
     ensure: {
@@ -96,6 +96,22 @@ Puppet::ResourceApi.register_type(
       type: 'Optional[Variant[String, Struct[{name => String, Optional[namespace] => String}]]]',
       desc: 'The only claim that may bind the volume: `namespace/name`, `name` in `default`, or a hash. Without one, any claim that fits can take it. `\'\'` lifts the reservation.',
     },
+    driver: {
+      type: 'Optional[Enum[auto, "in-tree", csi]]',
+      desc: 'What mounts the volume. `auto`, the default, leaves an existing volume as it is. For a new one it picks `csi` if the cluster is 1.31 or later and has ceph-csi, and `in-tree` otherwise. Changing it takes `replace => true`.',
+    },
+    cluster_id: {
+      type: 'Optional[String[1]]',
+      desc: 'The Ceph cluster\'s ID in ceph-csi\'s configuration. Without it, `monitors` are looked up there. Changing it takes `replace => true`.',
+    },
+    mount_path: {
+      type: 'Optional[String]',
+      desc: 'For an inline volume: where a container mounts it.',
+    },
+    container: {
+      type: 'Optional[String]',
+      desc: 'For an inline volume: the container that mounts it, if the pod has several.',
+    },
     target: {
       type: 'Optional[String[1]]',
       desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
@@ -118,7 +134,12 @@ Puppet::ResourceApi.register_type(
     },
     phase: {
       type: 'Optional[String]',
-      desc: 'Whether a claim has the volume: `Available`, `Bound`, `Released`, `Pending` or `Failed`.',
+      desc: 'Whether a claim has the volume: `Available`, `Bound`, `Released`, `Pending` or `Failed`. It is `Replacing` while only the record of an interrupted replacement is left.',
+      behaviour: :read_only,
+    },
+    provisioner: {
+      type: 'Optional[String]',
+      desc: 'What provisioned the volume, if it was made for a claim. Changing such a volume takes `force`.',
       behaviour: :read_only,
     },
   },

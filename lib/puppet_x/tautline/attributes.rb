@@ -35,6 +35,9 @@ module PuppetX
         changes.empty? || resource.write_failed?
       end
 
+      # The Resource API calls this to put its own `insync?` in front of the one above.
+      def def_ensure_insync?; end
+
       # Puppet asks this to tell a corrective change from an intended one.
       def insync_values?(previously_declared, _current)
         previously_declared != @should

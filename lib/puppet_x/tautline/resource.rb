@@ -23,14 +23,9 @@ module PuppetX
 
       # The Resource API would replace the title with the name, and lose tags, file and line.
       def initialize(source)
-        return super unless source.is_a?(Puppet::Resource)
-
-        attributes = source.to_hash
-        @declared_name = attributes[:name]
-        super(attributes.merge(name: source.title, title: source.title, catalog: source.catalog))
-        source.sensitive_parameters.each { |name| parameter(name)&.sensitive = true }
-        merge_tags_from(source)
-        %i[file line exported virtual].each { |field| public_send("#{field}=", source.public_send(field)) }
+        declared = source if source.is_a?(Puppet::Resource)
+        super(declared ? declared.to_hash.merge(name: declared.title, catalog: declared.catalog) : source)
+        adopt(declared) if declared
       end
 
       # @yield as Values.encode
@@ -105,11 +100,22 @@ module PuppetX
         state = @listed || my_provider.get(context, [title], declaration(&:resolve)).first
         shim = to_resource_shim(Puppet::Resource.new(self.class, title, parameters: state))
         shim.define_singleton_method(:to_manifest) { Child.current.call(:render, type: typename, state: state).chomp }
-        shim.define_singleton_method(:to_hiera_hash) { { title => state.transform_keys(&:to_s).tap { |it| it.delete('name') } } }
+        shim.define_singleton_method(:to_hiera_hash) do
+          { title => filtered_keys.to_h do |key|
+                       [key.to_s, values[key]]
+                     end }
+        end
         shim
       end
 
       private
+
+      def adopt(declared)
+        @declared_name = declared[:name]
+        declared.sensitive_parameters.each { |name| parameter(name)&.sensitive = true }
+        merge_tags_from(declared)
+        %i[file line exported virtual].each { |field| public_send("#{field}=", declared.public_send(field)) }
+      end
 
       def accept(report)
         report.fetch('warnings', []).each { |message| warning(message) }

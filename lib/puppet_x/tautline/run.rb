@@ -55,7 +55,7 @@ module PuppetX
         unless @complete.include?(resource)
           Child.current.call(:redeclare, resource: entry(resource, resource.declaration(&:resolve)))
         end
-        Child.current.call(:plan, type: resource.type, title: resource.title, noop: resource.noop? ? true : false)
+        Child.current.call(:plan, type: resource.type, title: resource.title, noop: resource.noop? == true)
       end
 
       private
@@ -91,7 +91,7 @@ module PuppetX
       end
 
       def entry(resource, attributes)
-        { type: resource.type, title: resource.title, attributes: attributes, purge: resource.purging? ? true : false }
+        { type: resource.type, title: resource.title, attributes: attributes, purge: resource.purging? == true }
       end
 
       def waits_for_prerequisite?(resource)

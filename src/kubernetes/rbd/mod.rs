@@ -1,28 +1,51 @@
-//! `kubernetes_rbd_volume_source`.
+//! `kubernetes_rbd_volume_source`: an RBD image, held by a PersistentVolume or inline in a workload.
 
+mod backing;
+mod ceph_csi;
+mod images;
+mod inline;
+mod journal;
 mod monitor;
+mod persistent;
 mod removal;
+mod replace;
 mod source;
 mod spec;
 mod volume;
+mod workload;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::Serialize;
-use serde_json::json;
 
-use self::source::Source;
-use self::spec::{Outputs, ReclaimPolicy, Spec};
+use self::ceph_csi::{Age, CONFIG_MAPS, CONFIGS, DRIVER, DRIVERS, SECRETS};
+use self::inline::{Address, Inline};
+use self::spec::{Outputs, Spec};
 use self::volume::{VOLUMES, Volume};
 use super::{Client, Object, client, names, object};
 use crate::http::Request;
 use crate::resource::{
-    self, Changes, Descriptor, Ensure, Error, Export, Found, Plan, Relations, ResourceType, Result,
-    Transition,
+    self, Descriptor, Ensure, Error, Export, Found, Plan, Relations, ResourceType, Result,
+    Transition, Warnings,
 };
 
 type Context<'a> = resource::Context<'a, Client>;
+
+/// What a PersistentVolume can't change in place.
+const IMMUTABLE: [&str; 11] = [
+    "monitors",
+    "image",
+    "pool",
+    "user",
+    "keyring",
+    "secret_ref",
+    "fs_type",
+    "read_only",
+    "volume_mode",
+    "driver",
+    "cluster_id",
+];
 
 const EXAMPLE: &str = "
 kubernetes_rbd_volume_source { 'db':
@@ -36,17 +59,21 @@ kubernetes_rbd_volume_source { 'db':
 /// The type.
 pub struct RbdVolumeSource;
 
+/// One thing for a PersistentVolume, another for an inline volume.
+#[derive(Clone)]
+pub enum Held<P, I> {
+    Persistent(P),
+    Inline(I),
+}
+
 /// A checked declaration.
 pub struct Wanted {
-    name: String,
+    place: Held<String, Address>,
     spec: Spec,
 }
 
-/// A planned write.
-pub enum Write {
-    Send(Request),
-    Remove(Object),
-}
+type Live = Held<Volume, Inline>;
+type Write = Held<persistent::Write, Option<Request>>;
 
 #[derive(Serialize)]
 struct State {
@@ -61,7 +88,7 @@ impl ResourceType for RbdVolumeSource {
     type Client = Client;
     type Spec = Spec;
     type Wanted = Wanted;
-    type Live = Volume;
+    type Live = Live;
     type Write = Write;
 
     const CONDITIONAL_WRITES: bool = true;
@@ -71,169 +98,209 @@ impl ResourceType for RbdVolumeSource {
     }
 
     fn descriptor(&self) -> Descriptor {
-        Descriptor::new::<Spec>("The name of the PersistentVolume.", Duration::from_secs(60))
+        let name = "The name of the PersistentVolume, or `namespace/kind/workload/volume` for an inline volume.";
+        Descriptor::new::<Spec>(name, Duration::from_secs(60))
             .outputs::<Outputs>()
-            .immutable(&[
-                "monitors",
-                "image",
-                "pool",
-                "user",
-                "keyring",
-                "secret_ref",
-                "fs_type",
-                "read_only",
-                "volume_mode",
-            ])
+            .immutable(&IMMUTABLE)
             .example(EXAMPLE)
     }
 
-    fn resolve(&self, name: &str, _: Ensure, spec: Spec) -> Result<Wanted> {
-        names::check_subdomain("name", name)?;
+    fn resolve(&self, name: &str, _: Ensure, mut spec: Spec) -> Result<Wanted> {
         spec.check()?;
-        Ok(Wanted { name: name.into(), spec })
+        if name.contains('/') {
+            let address = Address::parse(name)?;
+            inline::check(&address, &spec)?;
+            spec.secret_ref.iter_mut().for_each(|secret| secret.namespace = None);
+            return Ok(Wanted { place: Held::Inline(address), spec });
+        }
+        names::check_subdomain("name", name)?;
+        if let Some(attribute) = spec.first_of(&["mount_path", "container"]) {
+            return Err(Error::at(attribute, "belongs to an inline volume")
+                .hint("Its title is namespace/kind/workload/volume"));
+        }
+        Ok(Wanted { place: Held::Persistent(name.into()), spec })
     }
 
-    fn relations(&self, Wanted { name, spec }: &Wanted) -> Relations {
-        let claims_namespace = spec.reservation().flatten().and_then(|claim| claim.namespace);
-        let secret = spec
-            .secret_ref
-            .iter()
-            .map(|secret| secret.or_in(claims_namespace.as_deref()).or_in(Some("default")));
-        let uses = secret
-            .map(|secret| object::key("v1", "Secret", secret.namespace.as_deref(), &secret.name))
-            .collect();
-        Relations { uses, ..Relations::of(VOLUMES.key(None, name)) }
+    fn relations(&self, Wanted { place, spec }: &Wanted) -> Relations {
+        let secret_in = |namespace: Option<&str>| {
+            let secret = spec.secret_ref.as_ref()?.or_in(namespace).or_in(Some("default"));
+            Some(SECRETS.key(secret.namespace.as_deref(), &secret.name))
+        };
+        match place {
+            Held::Persistent(name) => {
+                let secret = secret_in(
+                    spec.reservation().flatten().and_then(|claim| claim.namespace).as_deref(),
+                );
+                // The choice of driver must wait for a ceph-csi that the same run installs.
+                let drivers = [DRIVER.into(), format!("rook-ceph.{DRIVER}")]
+                    .map(|driver| DRIVERS.key(None, &driver));
+                let configs =
+                    CONFIGS.map(|(config, _)| CONFIG_MAPS.key(Some(object::ANY_NAMESPACE), config));
+                Relations {
+                    uses: secret.into_iter().chain(drivers).chain(configs).collect(),
+                    ..Relations::of(VOLUMES.key(None, name))
+                }
+            }
+            Held::Inline(address) => Relations {
+                within: vec![
+                    address.workload_key(),
+                    object::key("v1", "Namespace", None, &address.namespace),
+                ],
+                uses: secret_in(Some(&address.namespace)).into_iter().collect(),
+                ..Relations::of(format!("inline volume {address}"))
+            },
+        }
     }
 
-    async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Volume>> {
-        context
-            .client
-            .get(&VOLUMES, None, &wanted.name)
-            .await?
-            .as_ref()
-            .map(Volume::require)
-            .transpose()
+    async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
+        Ok(match &wanted.place {
+            Held::Persistent(name) => persistent::read(context, name).await?.map(Held::Persistent),
+            Held::Inline(address) => inline::read(context, address).await?.map(Held::Inline),
+        })
     }
 
     async fn read_many(
         &self,
         context: &Context<'_>,
         wanted: &[&Wanted],
-    ) -> Result<Vec<Found<Volume>>> {
-        let names: Vec<_> = wanted.iter().map(|wanted| (None, wanted.name.as_str())).collect();
-        let found =
-            context.client.find_many(&VOLUMES, &names).await?.into_iter().map(
-                |found| match found {
-                    Found::Present(object) => {
-                        Volume::require(&object).map_or(Found::Unknown, Found::Present)
-                    }
-                    Found::Absent => Found::Absent,
-                    Found::Unknown => Found::Unknown,
-                },
-            );
+    ) -> Result<Vec<Found<Live>>> {
+        let (mut names, mut addresses) = (Vec::new(), Vec::new());
+        for each in wanted {
+            match &each.place {
+                Held::Persistent(name) => names.push(name.as_str()),
+                Held::Inline(address) => addresses.push(address),
+            }
+        }
+        let mut volumes = persistent::read_many(context, &names).await?.into_iter();
+        let mut entries = inline::read_many(context, &addresses).await?.into_iter();
+        let found = wanted.iter().map_while(|each| match each.place {
+            Held::Persistent(_) => Some(volumes.next()?.map(Held::Persistent)),
+            Held::Inline(_) => Some(entries.next()?.map(Held::Inline)),
+        });
         Ok(found.collect())
     }
 
-    async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Vec<Volume>> {
-        context
-            .client
-            .list(&VOLUMES, None)
-            .await?
-            .iter()
-            .filter_map(|object| Volume::recognise(object).transpose())
-            .collect()
+    async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Vec<Live>> {
+        let volumes = persistent::list(context).await?.into_iter().map(Held::Persistent);
+        Ok(volumes.chain(inline::list(context).await?.into_iter().map(Held::Inline)).collect())
     }
 
-    fn export(&self, live: &Volume) -> Result<Export> {
-        Export::new(
-            live.object.name(),
-            State { spec: live.attributes(), outputs: Outputs { phase: live.phase.clone() } },
-        )
+    fn export(&self, live: &Live) -> Result<Export> {
+        match live {
+            Held::Persistent(volume) => {
+                let outputs =
+                    Outputs { phase: volume.phase.clone(), provisioner: volume.provisioner() };
+                Export::new(volume.object.name(), State { spec: volume.attributes(), outputs })
+            }
+            Held::Inline(entry) => Export::new(entry.address.to_string(), entry.attributes()),
+        }
     }
 
-    fn created_by_tautline(&self, live: &Volume) -> Result<bool> {
-        Ok(live.object.created_by_tautline(&VOLUMES))
+    fn created_by_tautline(&self, live: &Live) -> Result<bool> {
+        Ok(match live {
+            Held::Persistent(volume) => volume.object.created_by_tautline(&VOLUMES),
+            Held::Inline(entry) => entry.created_by_tautline(),
+        })
     }
 
     async fn plan(
         &self,
         context: &Context<'_>,
         wanted: &Wanted,
-        transition: Transition<'_, Volume>,
+        transition: Transition<'_, Live>,
     ) -> Result<Option<Plan<Write>>> {
-        let Wanted { name, spec } = wanted;
-        match transition {
-            Transition::Create => {
-                let mut volume = volume::build(name, spec);
-                json_patch::merge(
-                    &mut volume,
-                    &json!({ "spec": { "rbd": Source::declared(spec)? } }),
-                );
-                Ok(Some(Plan::new(Write::Send(client::create(&VOLUMES, None, &volume)))))
-            }
-            Transition::Update(live) => plan_update(spec, live),
-            Transition::Replace(_) => Err(Error::refused("a volume can't be replaced")
-                .hint("Remove it, then declare it anew")),
-            Transition::Delete(live) => {
-                let hazard = removal::bound_claim(context, live)
+        Ok(match &wanted.place {
+            Held::Persistent(name) => {
+                let transition = transition.narrow(|live| {
+                    if let Held::Persistent(volume) = live { Some(volume) } else { None }
+                });
+                persistent::plan(context, name, &wanted.spec, transition)
                     .await?
-                    .map(|claim| format!("it is bound to claim {claim}"));
-                Ok(Some(Plan::new(Write::Remove(live.object.clone())).hazards(hazard)))
+                    .map(|plan| plan.map(Held::Persistent))
             }
-        }
+            Held::Inline(address) => {
+                let transition = transition
+                    .narrow(|live| if let Held::Inline(entry) = live { Some(entry) } else { None });
+                inline::plan(context, address, &wanted.spec, transition)
+                    .await?
+                    .map(|plan| plan.map(Held::Inline))
+            }
+        })
     }
 
-    async fn rehearse(&self, context: &Context<'_>, write: &Write) -> Result<()> {
-        match write {
-            Write::Send(request) => context
-                .client
-                .write(&client::dry_run(request.clone()), context.warnings)
-                .await
-                .map(drop),
-            Write::Remove(volume) => {
-                context.client.remove(&client::dry_delete(&VOLUMES, volume), context.warnings).await
+    async fn rehearse(&self, context: &Context<'_>, planned: &Write) -> Result<()> {
+        match planned {
+            Held::Persistent(planned) => persistent::rehearse(context, planned).await,
+            Held::Inline(Some(request)) => {
+                write(context, &client::dry_run(request.clone())).await.map(drop)
             }
+            Held::Inline(None) => Ok(()),
         }
     }
 
     async fn apply(
         &self,
         context: &Context<'_>,
-        _: &Wanted,
-        write: Write,
-    ) -> Result<Option<Volume>> {
-        match write {
-            Write::Send(request) => {
-                Volume::require(&context.client.write(&request, context.warnings).await?).map(Some)
+        wanted: &Wanted,
+        planned: Write,
+    ) -> Result<Option<Live>> {
+        match (planned, &wanted.place) {
+            (Held::Persistent(planned), Held::Persistent(name)) => {
+                Ok(persistent::apply(context, name, &wanted.spec, planned)
+                    .await?
+                    .map(Held::Persistent))
             }
-            Write::Remove(volume) => removal::remove(context, &volume).await.map(|()| None),
+            (Held::Inline(Some(request)), Held::Inline(address)) => {
+                Ok(Inline::find(address, &write(context, &request).await?)?.map(Held::Inline))
+            }
+            _ => self.read(context, wanted).await,
         }
     }
 }
 
-fn plan_update(spec: &Spec, live: &Volume) -> Result<Option<Plan<Write>>> {
-    if live.metadata().deletion_timestamp.is_some() {
-        return Err(
-            Error::refused("it is being deleted").hint("It is created anew once it is gone")
-        );
+/// Sends a write, and adds the way out to the server's warning about the in-tree driver.
+async fn write(context: &Context<'_>, request: &Request) -> Result<Object> {
+    let from_server = Warnings::default();
+    let written = context.client.write(request, &from_server).await;
+    for warning in from_server.take() {
+        // Without its field's path, the warning is the same for all volumes and is shown once.
+        context.warnings.add(match warning.split_once(".rbd: ") {
+            Some((_, text)) => format!(
+                "in-tree RBD is {text}. To mount it there, install ceph-csi, then use a PersistentVolume with driver => csi and replace => true"
+            ),
+            None => warning,
+        });
     }
-    let mut changes = Changes::default();
-    live.source.compare(spec, &mut changes);
-    let patch = live.compare(spec, &mut changes);
-    let changed = |attribute: &str| changes.0.iter().any(|change| change.attribute() == attribute);
+    written
+}
 
-    let mut hazards = Vec::new();
-    if let Some(claim) =
-        live.settings.claim_ref.as_ref().filter(|claim| claim.uid.is_some() && changed("claim"))
-    {
-        hazards.push(format!("it holds the data of claim {}", claim.reference()));
+/// For `doctor`: the volumes that this cluster can't mount, or won't once it is upgraded.
+pub async fn unmountable(context: &Context<'_>) -> Result<Vec<String>> {
+    let verdict = match ceph_csi::lacks_in_tree(context).await? {
+        true => "can't be mounted: it is in-tree, and Kubernetes 1.31 removed that driver",
+        false => "is in-tree, and can't be mounted after an upgrade to Kubernetes 1.31",
+    };
+    let mut findings = Vec::new();
+    for volume in persistent::recognise_all(&context.client.list(&VOLUMES, None).await?)? {
+        let name = volume.object.name();
+        match &volume.backing.csi {
+            _ if volume.journal.is_some() => findings
+                .push(format!("volume {name} has an unfinished replacement: apply it again")),
+            None => findings.push(format!("volume {name} {verdict}")),
+            Some(csi) if !ceph_csi::drivers(context, Age::Any).await?.contains(&csi.driver) => {
+                findings.push(format!(
+                    "volume {name} can't be mounted: the CSIDriver {} is not installed",
+                    csi.driver
+                ));
+            }
+            Some(_) => {}
+        }
     }
-    if changed("reclaim_policy")
-        && spec.reclaim_policy != Some(ReclaimPolicy::Retain)
-        && live.phase.as_deref() == Some("Released")
-    {
-        hazards.push("it is Released, so that policy would destroy its data at once".into());
-    }
-    let write = Write::Send(client::merge_patch(&VOLUMES, &live.object, patch));
-    Ok(Plan::update(changes.0, write).map(|plan| plan.hazards(hazards)))
+    findings.extend(
+        inline::list(context)
+            .await?
+            .iter()
+            .map(|entry| format!("inline volume {} {verdict}", entry.address)),
+    );
+    Ok(findings)
 }

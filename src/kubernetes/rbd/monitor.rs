@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use crate::resource::{Error, Result};
 
 const DEFAULT_PORT: u16 = 6789;
+const NEWER_PORT: u16 = 3300;
 
 /// The host in one spelling, and the port.
 fn parse(address: &str) -> Option<(String, u16)> {
@@ -54,6 +55,18 @@ pub fn check(addresses: &[String]) -> Result<()> {
 /// Addresses as a set, however each is spelled.
 pub fn set(addresses: &[String]) -> BTreeSet<(String, u16)> {
     addresses.iter().map(|address| parse(address).unwrap_or_else(|| (address.clone(), 0))).collect()
+}
+
+/// Whether two lists share a monitor, and so name one Ceph cluster. A monitor listens on two ports,
+/// so ports tell nothing apart unless one of them is unusual.
+pub fn overlap(these: &[String], those: &[String]) -> bool {
+    let hosts = |addresses| {
+        set(addresses)
+            .into_iter()
+            .map(|(host, port)| (host, if port == NEWER_PORT { DEFAULT_PORT } else { port }))
+            .collect::<BTreeSet<_>>()
+    };
+    !hosts(these).is_disjoint(&hosts(those))
 }
 
 #[cfg(test)]

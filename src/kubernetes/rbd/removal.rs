@@ -29,10 +29,9 @@ pub async fn bound_claim(context: &Context<'_>, volume: &Volume) -> Result<Optio
     Ok(bound.then(|| claim.reference().to_string()))
 }
 
-/// Deletes a volume that is unbound, or that the user forces out, and waits until it is gone.
-pub async fn remove(context: &Context<'_>, volume: &Object) -> Result<()> {
-    context.client.remove(&client::delete(&VOLUMES, volume), context.warnings).await?;
-    // Only now: before the deletion, the controller would put the finalizer back.
+/// Lifts a deleted volume's protection, and waits until it is gone. Lifted before the deletion, the
+/// controller would put it back.
+pub async fn await_removal(context: &Context<'_>, volume: &Object) -> Result<()> {
     wait::until("the deletion", context.timeout, || unprotect(context, volume)).await
 }
 

@@ -41,6 +41,10 @@ impl Source {
         }
     }
 
+    pub fn pool(&self) -> &str {
+        self.pool.as_deref().unwrap_or(DEFAULT_POOL)
+    }
+
     /// This source with the declared attributes in place of its own.
     pub fn with(&self, spec: &Spec) -> Self {
         let pick = |declared: &Option<String>, live: &Option<String>| {
@@ -72,7 +76,7 @@ impl Source {
         Spec {
             monitors: Some(self.monitors.clone()),
             image: Some(self.image.clone()),
-            pool: or(&self.pool, DEFAULT_POOL),
+            pool: Some(self.pool().into()),
             user: or(&self.user, DEFAULT_USER),
             keyring: or(&self.keyring, DEFAULT_KEYRING),
             secret_ref: self.secret_ref.clone(),

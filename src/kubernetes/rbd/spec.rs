@@ -13,7 +13,9 @@ use crate::resource::{Error, Result};
 /// A Ceph RBD image that pods can mount.
 ///
 /// An RBD source is not an object of its own in Kubernetes, so this manages the PersistentVolume
-/// that holds it. Tautline never creates or deletes the image in Ceph.
+/// that holds it, under the in-tree driver or ceph-csi. With a title of the form
+/// `namespace/kind/workload/volume`, it manages one inline volume in a workload's pod template
+/// instead, and any attribute can then change in place. Tautline never creates or deletes the image in Ceph.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Spec {
     /// The Ceph monitors, each as `HOST`, `HOST:PORT` or `[IPV6]:PORT`, in any order. Needed at creation.
@@ -56,13 +58,34 @@ pub struct Spec {
     /// The only claim that may bind the volume: `namespace/name`, `name` in `default`, or a hash.
     /// Without one, any claim that fits can take it. `''` lifts the reservation.
     pub claim: Option<Reference>,
+    /// What mounts the volume. `auto`, the default, leaves an existing volume as it is. For a new one
+    /// it picks `csi` if the cluster is 1.31 or later and has ceph-csi, and `in-tree` otherwise.
+    pub driver: Option<Driver>,
+    /// The Ceph cluster's ID in ceph-csi's configuration. Without it, `monitors` are looked up there.
+    #[schemars(length(min = 1))]
+    pub cluster_id: Option<String>,
+    /// For an inline volume: where a container mounts it.
+    pub mount_path: Option<String>,
+    /// For an inline volume: the container that mounts it, if the pod has several.
+    pub container: Option<String>,
 }
 
 /// What the server reports about a volume.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Outputs {
     /// Whether a claim has the volume: `Available`, `Bound`, `Released`, `Pending` or `Failed`.
+    /// It is `Replacing` while only the record of an interrupted replacement is left.
     pub phase: Option<String>,
+    /// What provisioned the volume, if it was made for a claim. Changing such a volume takes `force`.
+    pub provisioner: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Driver {
+    Auto,
+    InTree,
+    Csi,
 }
 
 #[derive(
@@ -197,6 +220,9 @@ impl Spec {
             )
             .hint("Write it as Kubernetes does: 10Gi, 500M"));
         }
+        if self.driver == Some(Driver::InTree) && self.cluster_id.is_some() {
+            return Err(Error::at("cluster_id", "belongs to ceph-csi, but the driver is in-tree"));
+        }
         let modes = self.access_modes.as_deref().unwrap_or_default();
         if modes.contains(&AccessMode::ReadWriteOncePod)
             && modes.iter().any(|mode| *mode != AccessMode::ReadWriteOncePod)
@@ -207,6 +233,17 @@ impl Spec {
             ));
         }
         Ok(())
+    }
+
+    /// The first of these attributes that is declared.
+    pub fn first_of(&self, attributes: &[&'static str]) -> Option<&'static str> {
+        let declared = serde_json::json!(self);
+        attributes.iter().copied().find(|name| !declared[name].is_null())
+    }
+
+    /// The declared driver, unless the choice is left to Tautline.
+    pub fn chosen_driver(&self) -> Option<Driver> {
+        self.driver.filter(|driver| *driver != Driver::Auto)
     }
 
     /// The declared claim: `Some(None)` if there is to be none.

@@ -1,10 +1,13 @@
 //! A PersistentVolume's own settings: reading them, comparing them, and writing them.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::backing::{Backing, CsiField};
+use super::journal::Journal;
 use super::source::Source;
 use super::spec::{AccessMode, ReclaimPolicy, Reference, Size, Spec, VolumeMode};
 use crate::kubernetes::object::CREATED_ANNOTATION;
@@ -20,9 +23,11 @@ const LABELS_ANNOTATION: &str = "tautline/labels";
 #[derive(Clone)]
 pub struct Volume {
     pub object: Object,
-    pub source: Source,
+    pub backing: Backing,
     pub settings: Settings,
     pub phase: Option<String>,
+    /// The record of a replacement that is under way, or was cut short.
+    pub journal: Option<Journal>,
 }
 
 /// The fields of `spec` beside the source.
@@ -33,7 +38,7 @@ pub struct Settings {
     pub access_modes: Vec<AccessMode>,
     pub volume_mode: VolumeMode,
     storage_class_name: String,
-    pub persistent_volume_reclaim_policy: ReclaimPolicy,
+    persistent_volume_reclaim_policy: ReclaimPolicy,
     mount_options: Vec<String>,
     pub claim_ref: Option<ClaimRef>,
 }
@@ -63,6 +68,7 @@ struct Body {
 #[derive(Deserialize)]
 struct BodySpec {
     rbd: Option<Source>,
+    csi: Option<CsiField>,
     #[serde(flatten)]
     settings: Settings,
 }
@@ -76,12 +82,23 @@ impl Volume {
     /// The volume, if its source is RBD.
     pub fn recognise(object: &Object) -> Result<Option<Self>> {
         let Body { spec, status } = object.parse()?;
-        Ok(spec.rbd.map(|source| Self {
+        let (settings, phase) = (spec.settings, status.phase);
+        Ok(Backing::recognise(spec.rbd, spec.csi).map(|backing| Self {
             object: object.clone(),
-            source,
-            settings: spec.settings,
-            phase: status.phase,
+            backing,
+            settings,
+            phase,
+            journal: None,
         }))
+    }
+
+    /// A volume that the server doesn't have yet.
+    pub fn unsaved(volume: &Value) -> Result<Self> {
+        let object = serde_json::from_str(&volume.to_string());
+        Self::require(
+            &object
+                .map_err(|error| Error::invalid(format!("the new volume is malformed: {error}")))?,
+        )
     }
 
     /// The volume, or an error that keeps anyone from taking over or deleting another kind.
@@ -99,6 +116,62 @@ impl Volume {
         self.object.metadata()
     }
 
+    pub fn is_saved(&self) -> bool {
+        !self.metadata().uid.is_empty()
+    }
+
+    pub fn policy(&self) -> ReclaimPolicy {
+        self.settings.persistent_volume_reclaim_policy
+    }
+
+    pub fn claim(&self) -> Option<Reference> {
+        self.settings.claim_ref.as_ref().map(ClaimRef::reference)
+    }
+
+    pub fn is_writable(&self) -> bool {
+        !self.backing.source.read_only
+            && self.settings.access_modes.iter().any(|mode| *mode != AccessMode::ReadOnlyMany)
+    }
+
+    /// What made the volume for a claim. A static ceph-csi volume may still carry the annotation from before it moved.
+    pub fn provisioner(&self) -> Option<String> {
+        let annotated = self.metadata().annotations.get("pv.kubernetes.io/provisioned-by").cloned();
+        match &self.backing.csi {
+            Some(csi) => (!csi.is_static).then(|| annotated.unwrap_or_else(|| csi.driver.clone())),
+            None => annotated,
+        }
+    }
+
+    /// The hazard of touching a dynamically provisioned volume.
+    pub fn provisioned(&self) -> Option<String> {
+        self.provisioner()
+            .map(|provisioner| format!("it was provisioned dynamically, by {provisioner}"))
+    }
+
+    /// The volume with the reclaim policy that it had before a replacement set it to Retain.
+    pub fn as_before_replacement(&self) -> Cow<'_, Self> {
+        let Some(journal) = &self.journal else { return Cow::Borrowed(self) };
+        let settings = Settings {
+            persistent_volume_reclaim_policy: journal.entry.old_policy,
+            ..self.settings.clone()
+        };
+        Cow::Owned(Self { settings, ..self.clone() })
+    }
+
+    /// The whole object, less what the server made, so that it can be created again.
+    pub fn template(&self) -> Result<Value> {
+        let whole: Value = self.object.parse()?;
+        let kept = ["name", "labels", "annotations", "ownerReferences"]
+            .into_iter()
+            .filter_map(|key| Some((key.into(), whole["metadata"].get(key)?.clone())));
+        let mut template = json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": kept.collect::<Attributes>(), "spec": whole["spec"] });
+        json_patch::merge(
+            &mut template,
+            &json!({ "spec": { "persistentVolumeReclaimPolicy": self.policy() } }),
+        );
+        Ok(template)
+    }
+
     pub fn attributes(&self) -> Spec {
         let settings = &self.settings;
         Spec {
@@ -107,12 +180,12 @@ impl Volume {
             volume_mode: Some(settings.volume_mode),
             storage_class: Some(settings.storage_class_name.clone())
                 .filter(|class| !class.is_empty()),
-            reclaim_policy: Some(settings.persistent_volume_reclaim_policy),
+            reclaim_policy: Some(self.policy()),
             mount_options: Some(settings.mount_options.clone())
                 .filter(|options| !options.is_empty()),
             labels: Some(self.metadata().labels.clone()).filter(|labels| !labels.is_empty()),
-            claim: settings.claim_ref.as_ref().map(ClaimRef::reference),
-            ..self.source.attributes()
+            claim: self.claim(),
+            ..self.backing.attributes()
         }
     }
 
@@ -167,8 +240,7 @@ impl Volume {
             json!(spec.mount_options),
         );
 
-        let (held, reserved) =
-            (live.claim_ref.as_ref().map(ClaimRef::reference), spec.reservation());
+        let (held, reserved) = (self.claim(), spec.reservation());
         if let Some(reserved) = reserved.filter(|reserved| *reserved != held) {
             let shown = |claim: &Option<Reference>| claim.as_ref().map(Reference::to_string);
             changes.0.push(Change::new("claim", shown(&held), shown(&reserved)));

@@ -1,0 +1,88 @@
+# frozen_string_literal: true
+
+RSpec.describe 'an RBD volume under ceph-csi' do
+  include_context 'with RBD volumes'
+  include_context 'with ceph-csi'
+
+  it 'is written in-tree while there is no driver, with the way out' do
+    expect(tautline_apply(declare)).to exit_with(2, /non-functional in v1.31.*driver => csi and replace => true/)
+    install_ceph_csi
+    expect(cluster.writes { expect(tautline_apply(declare(driver: 'auto'))).to exit_with(0) }).to be_empty
+  end
+
+  it 'is written in-tree on a cluster that can still mount that' do
+    install_ceph_csi
+    proxy_cluster { |request| [200, {}, '{"gitVersion": "v1.30.9-eks-1"}'] if request.path == '/version' }
+    expect(tautline_apply(declare)).to exit_with(2)
+    expect(live['spec']).to include('rbd')
+  end
+
+  it 'is static, and reads back as the same attributes' do
+    install_ceph_csi
+    expect(tautline_apply(declare(fs_type: 'xfs'))).to exit_with(2)
+    expect(live['spec']['csi']).to eq(
+      'driver' => 'rbd.csi.ceph.com', 'volumeHandle' => name, 'fsType' => 'xfs',
+      'nodeStageSecretRef' => { 'name' => 'ceph', 'namespace' => 'default' },
+      'volumeAttributes' => { 'clusterID' => 'main', 'pool' => 'kube', 'staticVolume' => 'true',
+                              'imageFeatures' => 'layering' }
+    )
+    state = tautline('get', type).json.find { |found| found['name'] == name }
+    expect(state).to include('monitors' => source[:monitors], 'image' => name, 'pool' => 'kube', 'user' => 'admin',
+                             'driver' => 'csi', 'cluster_id' => 'main')
+    writes = cluster.writes do
+      expect(tautline_apply({ type => { name => state } })).to exit_with(0)
+      expect(tautline_apply(declare(monitors: %w[ceph-b ceph-new], keyring: '/k'))).to exit_with(0)
+      expect(tautline_apply(declare(monitors: ['ceph-z']))).to exit_with(4, 'cluster_id from "main" to "other"')
+    end
+    expect(writes).to be_empty
+  end
+
+  it "uses Rook's driver and ConfigMap" do
+    install_ceph_csi({ 'rook' => source[:monitors] }, rook: true)
+    tautline_apply(declare)
+    expect(live['spec']['csi']).to include('driver' => 'default.rbd.csi.ceph.com',
+                                           'volumeAttributes' => include('clusterID' => 'rook'))
+  end
+
+  it 'lists the candidates when no cluster matches, or several' do
+    install_ceph_csi({ 'one' => %w[a b], 'two' => %w[b c] })
+    expect(tautline_apply(declare(monitors: ['z']))).to exit_with(4, /no Ceph cluster.*'one' \(a b.*'two'/)
+    expect(tautline_apply(declare(monitors: ['b']))).to exit_with(4, /several.*'one'.*'two'/)
+    expect(tautline_apply(declare(monitors: nil, cluster_id: 'two'))).to exit_with(2)
+  end
+
+  it "refuses what can't mount or would corrupt data, also when forced" do
+    expect(tautline_apply(declare(driver: 'csi'))).to exit_with(4, 'no CSIDriver')
+    install_ceph_csi
+    install_secret('old', key: 'k')
+    create_volume({ rbd: { monitors: ['CEPH-A'], pool: 'kube', image: 'taken' } }, volume: "#{name}-first")
+    {
+      { secret_ref: nil, keyring: '/etc/k' } => "can't use a keyring",
+      { secret_ref: 'old', user: 'kube' } => "as admin, not as 'kube'",
+      { access_modes: ['ReadWriteMany'] } => 'corrupt the filesystem',
+      { reclaim_policy: 'Delete' } => "can't reclaim",
+      { image: 'taken' } => "'#{name}-first' already writes to the image kube/taken",
+    }.each do |attributes, message|
+      expect(tautline_apply(declare(attributes.merge(force: true)))).to exit_with(4, message)
+    end
+    expect(live).to be_nil
+    expect(tautline_apply(declare(image: 'taken', read_only: true))).to exit_with(2)
+  end
+
+  it 'lets only one of two volumes in a run have an image, under noop too' do
+    both = { type => { name => source, "#{name}-2" => source } }
+    [['--noop'], []].each do |options|
+      expect(tautline_apply(both, *options).json.map { |report| report['outcome'] }).to match_array(%w[created failed])
+    end
+  end
+
+  it 'changes a dynamically provisioned volume only when forced' do
+    attributes = { clusterID: 'main', pool: 'kube', imageName: 'csi-vol-1' }
+    create_volume({ csi: { driver: 'rbd.csi.ceph.com', volumeHandle: '0001-0004', volumeAttributes: attributes } })
+    expect(tautline('get', type, name).json.first).to include('image' => 'csi-vol-1')
+    [{ capacity: '2Gi' }, { ensure: 'absent' }].each do |change|
+      expect(tautline_apply({ type => { name => change } })).to exit_with(4, 'provisioned dynamically')
+    end
+    expect(tautline_apply({ type => { name => { capacity: '2Gi', force: true } } })).to exit_with(2)
+  end
+end

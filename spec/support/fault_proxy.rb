@@ -1,0 +1,119 @@
+# frozen_string_literal: true
+
+require 'net/http'
+require 'socket'
+
+# A plain HTTP proxy on loopback that passes requests to a real server, and spoils the ones it is told to.
+class FaultProxy
+  Request = Struct.new(:verb, :path, :headers, :body) do
+    def write?
+      verb != 'GET' && !path.include?('dryRun=')
+    end
+  end
+
+  PAGE = '<html><body>Bad things</body></html>'
+
+  # Answers that the server never sees a request for: status, headers and body.
+  ANSWERS = {
+    too_many: [429, { 'Retry-After' => '0' }, 'Too many requests'],
+    internal: [500, {}, 'internal error'],
+    unavailable: [503, {}, PAGE],
+    html: [200, { 'Content-Type' => 'text/html' }, PAGE],
+    html_not_found: [404, { 'Content-Type' => 'text/html' }, PAGE],
+    empty_object: [200, {}, '{}'],
+    unauthorized: [401, {}, '{"kind": "Status", "message": "Unauthorized", "code": 401}'],
+    expired_page: [410, {}, '{"kind": "Status", "reason": "Expired", "code": 410}'],
+  }.freeze
+
+  # Faults of the connection. All but the first let the request take effect.
+  BREAKS = %i[reset_before reset_after truncate bad_gateway_after stall_after].freeze
+
+  # Every request so far.
+  attr_reader :requests
+
+  # The block gets each request and its number. It returns nil, a key of ANSWERS, an answer of its
+  # own, one of BREAKS, or a proc to call between the server's answer and ours.
+  def self.open(upstream, ca_file: nil, &plan)
+    new(URI(upstream), ca_file, plan).tap { |proxy| (@open ||= []) << proxy }
+  end
+
+  def self.close_all
+    @open&.each(&:close)&.clear
+  end
+
+  def initialize(upstream, ca_file, plan)
+    @upstream = upstream
+    @ca_file = ca_file
+    @plan = plan
+    @requests = []
+    @lock = Mutex.new
+    @server = TCPServer.new('127.0.0.1', 0)
+    @threads = [Thread.new { loop { @threads << Thread.new(@server.accept) { |socket| serve(socket) } } }]
+  end
+
+  def url
+    "http://127.0.0.1:#{@server.addr[1]}"
+  end
+
+  def close
+    @threads.each(&:kill).each(&:join)
+    @server.close
+  end
+
+  private
+
+  def serve(socket)
+    socket.setsockopt(:TCP, :NODELAY, true)
+    Net::HTTP.start(@upstream.host, @upstream.port, nil, use_ssl: !@ca_file.nil?, ca_file: @ca_file) do |upstream|
+      while (request = read(socket))
+        fault = @lock.synchronize { @plan&.call(request, (@requests << request).size) }
+        break if handle(socket, upstream, request, fault) == :hang_up
+      end
+    end
+  rescue SystemCallError, IOError
+    nil # The client went away, as a killed one does.
+  ensure
+    socket.close
+  end
+
+  def read(socket)
+    head = socket.gets("\r\n\r\n") or return
+    first, *lines = head.split("\r\n")
+    headers = lines.to_h { |line| line.split(': ', 2).then { |key, value| [key.downcase, value] } }
+    Request.new(*first.split.first(2), headers, socket.read(headers['content-length'].to_i))
+  end
+
+  def handle(socket, upstream, request, fault)
+    return reset(socket) if fault == :reset_before
+    return socket.write(format_answer(*ANSWERS.fetch(fault, fault))) if fault.is_a?(Array) || ANSWERS.key?(fault)
+
+    answer = forward(upstream, request)
+    case fault
+    when :reset_after then return reset(socket)
+    when :stall_after then return socket.read && :hang_up
+    when :truncate then return socket.write(answer[0...-2]) && :hang_up
+    when :bad_gateway_after then answer = format_answer(502, {}, PAGE)
+    when Proc then fault.call
+    end
+    socket.write(answer)
+  end
+
+  def forward(upstream, request)
+    headers = request.headers.reject { |key, _| %w[host content-length].include?(key) }
+    reply = upstream.send_request(request.verb, request.path, request.body.empty? ? nil : request.body, headers)
+    kept = reply.each_header.to_h.reject { |key, _| %w[content-length transfer-encoding connection].include?(key) }
+    format_answer(reply.code, kept, reply.body || '')
+  end
+
+  def format_answer(status, headers, body)
+    lines = headers.merge('Content-Length' => body.bytesize).map { |key, value| "#{key}: #{value}\r\n" }
+    "HTTP/1.1 #{status} -\r\n#{lines.join}\r\n".b + body.b
+  end
+
+  def reset(socket)
+    socket.setsockopt(Socket::Option.linger(true, 0))
+    :hang_up
+  end
+end
+
+RSpec.configure { |config| config.after { FaultProxy.close_all } }

@@ -1,0 +1,69 @@
+//! `tautline doctor`.
+
+use futures::future::join_all;
+use serde::Serialize;
+
+use super::output::{BOLD, GREEN, Output, RED, YELLOW, printable};
+use crate::engine::Session;
+use crate::registry;
+use crate::resource::{Diagnosis, Error, Result, did_you_mean};
+
+#[derive(Serialize)]
+struct Checkup {
+    target: String,
+    backend: &'static str,
+    ok: bool,
+    #[serde(flatten)]
+    diagnosis: Diagnosis,
+}
+
+pub async fn doctor(session: &Session, output: Output, only: Option<String>) -> Result<u8> {
+    output.refuse_puppet()?;
+    let mut targets = session.settings.target_names()?;
+    if let Some(only) = only {
+        if !targets.contains(&only) {
+            let hint = did_you_mean(&only, targets.iter().map(String::as_str));
+            return Err(Error { hint, ..Error::settings(format!("there is no target '{only}'")) });
+        }
+        targets = vec![only];
+    }
+    let mut backends = registry::all().to_vec();
+    backends.dedup_by_key(|resource_type| resource_type.backend());
+
+    let pairs =
+        targets.iter().flat_map(|target| backends.iter().map(move |backend| (target, backend)));
+    let examinations = pairs.map(async |(target, backend)| {
+        let diagnosis = backend.diagnose(session, target).await?;
+        let ok = diagnosis.error.is_none() && diagnosis.missing_rights.is_empty();
+        Some(Checkup { target: target.clone(), backend: backend.backend(), ok, diagnosis })
+    });
+    let checkups: Vec<Checkup> = join_all(examinations).await.into_iter().flatten().collect();
+    if checkups.is_empty() {
+        let confdir = session.settings.confdir.display();
+        return Err(Error::settings("no settings were found for Kubernetes, Nomad or Spot")
+            .hint(format!("Set KUBECONFIG, NOMAD_ADDR or SPOTINST_TOKEN, or name targets in {confdir}/tautline.yaml")));
+    }
+    output.print(&checkups, || checkups.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
+    Ok(checkups.iter().any(|checkup| !checkup.ok).into())
+}
+
+fn describe(Checkup { target, backend, ok, diagnosis }: &Checkup) -> String {
+    let (colour, verdict) = if *ok { (GREEN, "ok") } else { (RED, "not ok") };
+    let plain = anstyle::Style::new();
+    let facts = [
+        ("settings", Some(diagnosis.origin.clone())),
+        ("address", Some(diagnosis.address.clone())),
+        ("server", diagnosis.server.clone()),
+    ];
+    let lines = facts
+        .into_iter()
+        .filter_map(|(label, text)| Some((plain, label, text.filter(|text| !text.is_empty())?)))
+        .chain(diagnosis.error.iter().map(|error| (RED, "error", error.to_string())))
+        .chain(diagnosis.missing_rights.iter().map(|right| (RED, "missing", right.clone())))
+        .chain(diagnosis.findings.iter().map(|finding| (YELLOW, "note", finding.clone())))
+        .map(|(style, label, text)| format!("  {style}{label:8}{style:#}  {}\n", printable(&text)));
+    format!(
+        "{BOLD}{target}: {backend}{BOLD:#} is {colour}{verdict}{colour:#}\n{}",
+        lines.collect::<String>()
+    )
+}
