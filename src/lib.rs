@@ -14,6 +14,7 @@ mod registry;
 mod resource;
 mod settings;
 mod spot;
+mod task;
 mod wait;
 
 /// Settings for property tests: the same cases on every run.

@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::input::{self, Checker};
-use crate::resource::{Attributes, Error, ErrorKind, Result, did_you_mean, lock, schema_of};
+use crate::input::{self, parse};
+use crate::resource::{Attributes, Error, ErrorKind, Result, did_you_mean, lock};
 
 /// The target of a resource that names none.
 pub const DEFAULT_TARGET: &str = "default";
@@ -33,6 +33,8 @@ pub struct Settings {
     /// The file of targets, if it isn't the confdir's. It must then exist.
     pub config: Option<PathBuf>,
     pub limits: Limits,
+    /// A Bolt remote target, which stands in for the default target.
+    pub remote: Option<Attributes>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -90,6 +92,17 @@ impl Settings {
 
     /// One back end's view of a target.
     pub fn target(&self, name: &str, backend: &str) -> Result<Target> {
+        if let Some(remote) = self.remote.as_ref().filter(|_| name == DEFAULT_TARGET) {
+            return Ok(Target {
+                origin: "the Bolt target".into(),
+                is_default: false,
+                section: Some(remote_section(remote, backend)),
+                folder: PathBuf::new(),
+                confdir: self.confdir.clone(),
+                limits: self.limits,
+                watched: Mutex::default(),
+            });
+        }
         let path = self.config_path();
         let stamp = Stamp::of(&path);
         let targets = self.targets().map_err(|error| error.with_kind(ErrorKind::Settings))?;
@@ -117,10 +130,29 @@ impl Settings {
     }
 }
 
-/// Checks settings against their schema. Any of their values may be a credential, so none is quoted.
-fn parse<T: DeserializeOwned + JsonSchema>(mut value: Value) -> Result<T> {
-    Checker::new(schema_of::<T>())?.check(&mut value, &|_| true)?;
-    serde_json::from_value(value).map_err(|_| Error::invalid("has a value of the wrong form"))
+/// A remote target's settings: under the back end's key, or else beside Bolt's own, with the
+/// server's address as `endpoint` or as the target's URI.
+fn remote_section(remote: &Attributes, backend: &str) -> Attributes {
+    const BOLTS_OWN: [&str; 7] = ["name", "uri", "protocol", "user", "password", "host", "port"];
+    if let Some(Value::Object(section)) = remote.get(backend) {
+        return section.clone();
+    }
+    let mut section = remote.clone();
+    section.retain(|key, value| {
+        !BOLTS_OWN.contains(&key.as_str()) && !key.contains('-') && !value.is_object()
+    });
+    let uri = remote.get("uri").filter(|uri| {
+        uri.as_str().is_some_and(|uri| uri.starts_with("http") && uri.contains("://"))
+    });
+    if let Some(address) = section.shift_remove("endpoint").or_else(|| uri.cloned()) {
+        let key = match backend {
+            "kubernetes" => "server",
+            "nomad" => "address",
+            _ => "url",
+        };
+        section.entry(key).or_insert(address);
+    }
+    section
 }
 
 /// What a back end needs in order to connect.

@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 cd "$root" || exit 1
 tools=${TAUTLINE_LAB_TOOLS:-$root/.lab/tools}
 # What the user has on PATH comes first.
-export PATH="$PATH:$tools/bin:${CARGO_HOME:-$HOME/.cargo}/bin"
+export PATH="$PATH:$tools/bin:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin"
 
 say() { printf '\n==> %s\n' "$*" >&2; }
 die() { printf 'error: %s\n' "$*" >&2; exit 1; }

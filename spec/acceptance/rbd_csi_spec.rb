@@ -13,7 +13,7 @@ RSpec.describe 'an RBD volume under ceph-csi' do
   it 'is written in-tree on a cluster that can still mount that' do
     install_ceph_csi
     proxy_cluster { |request| [200, {}, '{"gitVersion": "v1.30.9-eks-1"}'] if request.path == '/version' }
-    expect(tautline_apply(declare)).to exit_with(2)
+    expect(tautline_apply(declare)).to exit_with(2, 'Secret default/ceph has several entries')
     expect(live['spec']).to include('rbd')
   end
 

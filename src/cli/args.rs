@@ -54,6 +54,7 @@ impl Arguments {
         Settings {
             confdir: path(&self.confdir).unwrap_or_else(settings::default_confdir),
             config: path(&self.config),
+            remote: None,
             limits: Limits {
                 request_timeout: Duration::from_secs(self.request_timeout),
                 concurrency: self.concurrency.into(),
@@ -112,6 +113,18 @@ pub enum Command {
     },
     /// Speak the JSON-lines protocol on stdin and stdout, as Puppet does
     Serve,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Run a Bolt task on the parameters on stdin
+    #[command(hide = true)]
+    Task {
+        name: String,
+        #[arg(long)]
+        module_version: Option<String>,
+    },
+    /// Write the manual pages
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
     /// Write the module's generated files
     #[command(hide = true)]
     Generate { module: PathBuf },

@@ -9,7 +9,7 @@ mod read;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
@@ -73,6 +73,23 @@ async fn run(arguments: Arguments) -> Result<u8> {
         }
         Command::Validate { files } => inspect::validate(&session, output, &files),
         Command::Doctor { target } => doctor::doctor(&session, output, target).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "tautline", &mut script);
+            output::plain(&String::from_utf8_lossy(&script)).map(|()| 0)
+        }
+        Command::Manual { folder } => {
+            clap_mangen::generate_to(Arguments::command(), &folder).map(|()| 0).map_err(|error| {
+                Error::invalid(format!("can't be written: {error}")).during(folder.display())
+            })
+        }
+        Command::Task { name, module_version } => {
+            let input = crate::input::Source::read("-".as_ref());
+            let result =
+                crate::task::run(session.settings.clone(), &name, input, module_version.as_deref())
+                    .await;
+            output::plain(&format!("{result}\n")).map(|()| result.get("_error").is_some().into())
+        }
         Command::Generate { module } => inspect::generate(&module),
         Command::Serve => {
             let input = tokio::io::BufReader::with_capacity(1 << 16, tokio::io::stdin());

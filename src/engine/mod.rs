@@ -15,6 +15,7 @@ pub use converge::Mode;
 pub use declaration::Declaration;
 pub use handler::{AnyType, register};
 pub use links::{LINK_NAMES, references};
+pub use redact::Secrets;
 pub use report::{Outcome, Report, State};
 pub use run::Run;
 pub use session::Session;

@@ -278,6 +278,20 @@ impl<'s> Run<'s> {
         Job { session: self.session, run: self, entry, mode, refresh }
     }
 
+    /// Reads the named resources, or all if none is named. Any failure fails the whole.
+    pub async fn get_or_list(
+        session: &Session,
+        type_name: &str,
+        names: &[String],
+        query: Attributes,
+        warnings: &Warnings,
+    ) -> Result<Vec<State>> {
+        match names {
+            [] => registry::find(type_name)?.list(session, query, warnings).await,
+            _ => Run::get(session, type_name, names, &query, warnings).await.into_iter().collect(),
+        }
+    }
+
     /// Reads resources by name, in the order given. `query` holds attributes that narrow each name.
     pub async fn get(
         session: &Session,

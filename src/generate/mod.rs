@@ -1,14 +1,16 @@
-//! Text that is generated from the types: the module's Ruby files, and Puppet manifests.
+//! Text that is generated from the types: the module's Ruby files and tasks, and Puppet manifests.
 
 mod data_type;
 pub mod manifest;
 mod ruby;
+mod task;
 
 use std::path::PathBuf;
 
 pub use data_type::data_type;
 
 use crate::registry;
+use crate::task::TASKS;
 
 /// Every generated file of the Puppet module, by its path from the module's root.
 pub fn module_files() -> Vec<(PathBuf, String)> {
@@ -19,5 +21,14 @@ pub fn module_files() -> Vec<(PathBuf, String)> {
             (format!("lib/puppet/provider/{name}/{name}.rb").into(), ruby::provider_file(name)),
         ]
     });
-    files.chain([("lib/puppet_x/tautline/version.rb".into(), ruby::version_file())]).collect()
+    let tasks = TASKS.iter().flat_map(|task| {
+        [
+            (format!("tasks/{}.json", task.name).into(), task::metadata(task)),
+            (format!("tasks/{}.sh", task.name).into(), task::script(task)),
+        ]
+    });
+    files
+        .chain(tasks)
+        .chain([("lib/puppet_x/tautline/version.rb".into(), ruby::version_file())])
+        .collect()
 }

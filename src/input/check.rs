@@ -2,10 +2,20 @@
 
 use jsonschema::error::ValidationErrorKind as Violation;
 use jsonschema::{ValidationError, Validator};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::coerce::{coerce, entry_schema, matching};
-use crate::resource::{Error, Result, did_you_mean, json_types};
+use crate::resource::{Error, Result, did_you_mean, json_types, schema_of};
+
+/// Reads settings or parameters. Any of their values may be a credential, so errors quote none.
+pub fn parse<T: DeserializeOwned + JsonSchema>(mut value: Value) -> Result<T> {
+    Checker::new(schema_of::<T>())?.check(&mut value, &|_| true)?;
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        Error::at(&error.path().to_string(), "is out of range, or of the wrong form")
+    })
+}
 
 /// A compiled schema.
 pub struct Checker {

@@ -43,6 +43,13 @@ impl Inputs {
         Ok(inputs)
     }
 
+    /// Reads declarations that come from no file.
+    pub fn of_source(source: Source) -> Result<Self> {
+        let mut inputs = Self::default();
+        inputs.add(source, declarations)?;
+        Ok(inputs)
+    }
+
     /// Reads the changes that the Resource API passes to `set`: `{TITLE: {is: {...}, should: {...}}}`.
     /// `is` is not trusted, since the server is the truth.
     pub fn of_changes(type_name: &str, source: Source) -> Result<Self> {

@@ -140,18 +140,26 @@ impl Client {
         collection: &Collection,
         namespace: Option<&str>,
     ) -> Result<Vec<Object>> {
-        Ok(self.list_up_to(collection, namespace, usize::MAX).await?.unwrap_or_default())
+        Ok(self
+            .list_up_to(Request::get(collection.path(namespace)), usize::MAX)
+            .await?
+            .unwrap_or_default())
+    }
+
+    /// The objects in all namespaces that a `labelSelector` or `fieldSelector` picks.
+    pub async fn list_selected(
+        &self,
+        collection: &Collection,
+        by: &'static str,
+        selector: &str,
+    ) -> Result<Vec<Object>> {
+        let request = Request::get(collection.path(None)).query(by, selector);
+        Ok(self.list_up_to(request, usize::MAX).await?.unwrap_or_default())
     }
 
     /// As [`list`](Self::list), or `None` as soon as more than `most` objects are still to come.
-    async fn list_up_to(
-        &self,
-        collection: &Collection,
-        namespace: Option<&str>,
-        most: usize,
-    ) -> Result<Option<Vec<Object>>> {
-        let first_page =
-            Request::get(collection.path(namespace)).query("limit", PAGE_SIZE.to_string());
+    async fn list_up_to(&self, list: Request, most: usize) -> Result<Option<Vec<Object>>> {
+        let first_page = list.query("limit", PAGE_SIZE.to_string());
         let (mut objects, mut tokens, mut restarts) = (Vec::new(), BTreeSet::new(), 0);
         let mut request = first_page.clone();
         loop {
@@ -187,7 +195,11 @@ impl Client {
         if count <= FEW {
             return Ok(None);
         }
-        self.list_up_to(collection, namespace, count.saturating_mul(LISTED_PER_WANTED)).await
+        self.list_up_to(
+            Request::get(collection.path(namespace)),
+            count.saturating_mul(LISTED_PER_WANTED),
+        )
+        .await
     }
 
     /// Finds objects by namespace and name, in one list where that pays.

@@ -3,6 +3,7 @@
 mod client;
 mod config;
 mod doctor;
+mod inventory;
 mod names;
 mod object;
 pub mod objects;
@@ -12,6 +13,7 @@ mod rbd;
 mod transport;
 
 use client::Client;
+pub use inventory::nodes;
 use object::{Collection, Metadata, Object};
 
 use crate::engine::{AnyType, register};

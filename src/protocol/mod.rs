@@ -127,13 +127,7 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
         }
         Request::Get { type_name, names, query } => {
             let warnings = Warnings::default();
-            let states = match names.is_empty() {
-                true => registry::find(&type_name)?.list(session, query, &warnings).await?,
-                false => Run::get(session, &type_name, &names, &query, &warnings)
-                    .await
-                    .into_iter()
-                    .collect::<Result<_>>()?,
-            };
+            let states = Run::get_or_list(session, &type_name, &names, query, &warnings).await?;
             json!({ "resources": states, "warnings": session.unseen(warnings.take()) })
         }
         Request::Render { type_name, state } => {

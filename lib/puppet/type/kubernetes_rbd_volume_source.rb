@@ -134,7 +134,7 @@ Puppet::ResourceApi.register_type(
     },
     phase: {
       type: 'Optional[String]',
-      desc: 'Whether a claim has the volume: `Available`, `Bound`, `Released`, `Pending` or `Failed`. It is `Replacing` while only the record of an interrupted replacement is left.',
+      desc: 'Whether a claim has the volume: `Available`, `Bound`, `Released`, `Pending` or `Failed`. It is `Replacing` while a replacement is unfinished.',
       behaviour: :read_only,
     },
     provisioner: {

@@ -170,7 +170,13 @@ impl Backing {
         {
             return Err(Error::needed_to_create("monitors"));
         }
+        let placed = |secret: &Reference| {
+            secret.or_in(claim.and_then(|claim| claim.namespace.as_deref())).or_in(Some("default"))
+        };
         if driver == Driver::InTree {
+            if let Some(secret) = source.secret_ref.as_ref().map(placed) {
+                warn_of_csi_secret(context, &secret).await?;
+            }
             return Ok(Self { source, csi: None });
         }
 
@@ -178,8 +184,7 @@ impl Backing {
             Error::refused("ceph-csi can't use a keyring on the nodes, and no Secret is named")
                 .hint("Set secret_ref to a Secret with userID and userKey")
         })?;
-        let secret =
-            secret.or_in(claim.and_then(|claim| claim.namespace.as_deref())).or_in(Some("default"));
+        let secret = placed(secret);
         // An in-tree volume names its user, and must not become another by moving.
         let user = spec.user.as_ref().or(source.user.as_ref().filter(|_| old_csi.is_none()));
         let key = SECRETS.key(secret.namespace.as_deref(), &secret.name);
@@ -259,6 +264,20 @@ async fn automatic_driver(context: &Context<'_>) -> Result<Driver> {
     Ok(if csi { Driver::Csi } else { Driver::InTree })
 }
 
+/// The in-tree driver takes whichever entry of a Secret it meets last for the key.
+async fn warn_of_csi_secret(context: &Context<'_>, secret: &Reference) -> Result<()> {
+    if !ceph_csi::lacks_in_tree(context).await?
+        && let Some(found) = unless_denied(
+            context.client.get(&SECRETS, secret.namespace.as_deref(), &secret.name).await,
+        )?
+        .flatten()
+        && found.parse::<Value>()?["data"].as_object().is_some_and(|entries| entries.len() > 1)
+    {
+        context.warnings.add(format!("Secret {secret} has several entries, but the in-tree driver needs it to hold only the key"));
+    }
+    Ok(())
+}
+
 async fn locate(
     context: &Context<'_>,
     id: Option<&str>,
@@ -312,7 +331,7 @@ async fn check_login(
                     // Any other name is one of the Secret's values, which are never shown.
                     let other = if actual == "admin" { "admin" } else { "another user" };
                     Err(Error::refused(format!("ceph-csi would sign in with Secret {secret} as {other}, not as '{user}'"))
-                    .hint("Give the Secret userID and userKey, or put adminId beside its in-tree `key`"))
+                    .hint("Point secret_ref at a Secret with that userID and its userKey, and no `key`"))
                 }
             }
         }

@@ -10,7 +10,6 @@ use serde::Deserialize;
 
 use super::spec::Reference;
 use super::{Context, monitor};
-use crate::http::Request;
 use crate::kubernetes::{Collection, Object};
 use crate::resource::{Error, ErrorKind, Result, lock};
 
@@ -147,18 +146,15 @@ struct Data {
     data: BTreeMap<String, String>,
 }
 
-#[derive(Deserialize)]
-struct Items {
-    items: Vec<Object>,
-}
-
 pub async fn clusters(context: &Context<'_>, age: Age) -> Result<Arc<Vec<CephCluster>>> {
     let fetch = async {
         let mut clusters = Vec::new();
         for (name, key) in CONFIGS {
-            let request = Request::get(CONFIG_MAPS.path(None))
-                .query("fieldSelector", format!("metadata.name={name}"));
-            for config in context.client.fetch::<Items>(&request).await?.items {
+            for config in context
+                .client
+                .list_selected(&CONFIG_MAPS, "fieldSelector", &format!("metadata.name={name}"))
+                .await?
+            {
                 let namespace = config.namespace().unwrap_or_default();
                 let Some(text) = config.parse::<Data>()?.data.remove(key) else { continue };
                 match serde_json::from_str::<Vec<CephCluster>>(&text) {

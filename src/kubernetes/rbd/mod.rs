@@ -188,8 +188,9 @@ impl ResourceType for RbdVolumeSource {
     fn export(&self, live: &Live) -> Result<Export> {
         match live {
             Held::Persistent(volume) => {
-                let outputs =
-                    Outputs { phase: volume.phase.clone(), provisioner: volume.provisioner() };
+                let phase =
+                    volume.journal.as_ref().map(|_| "Replacing".into()).or(volume.phase.clone());
+                let outputs = Outputs { phase, provisioner: volume.provisioner() };
                 Export::new(volume.object.name(), State { spec: volume.attributes(), outputs })
             }
             Held::Inline(entry) => Export::new(entry.address.to_string(), entry.attributes()),

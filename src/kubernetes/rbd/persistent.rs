@@ -80,9 +80,7 @@ fn assemble(object: Option<&Object>, holder: Option<&Object>) -> Result<Option<V
         .transpose()?;
     let volume = match (object, &journal) {
         (Some(object), _) => Volume::require(object)?,
-        (None, Some(journal)) => {
-            Volume { phase: Some("Replacing".into()), ..Volume::unsaved(&journal.entry.volume)? }
-        }
+        (None, Some(journal)) => Volume::unsaved(&journal.entry.volume)?,
         (None, None) => return Ok(None),
     };
     Ok(Some(Volume { journal, ..volume }))

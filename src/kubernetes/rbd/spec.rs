@@ -74,7 +74,7 @@ pub struct Spec {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Outputs {
     /// Whether a claim has the volume: `Available`, `Bound`, `Released`, `Pending` or `Failed`.
-    /// It is `Replacing` while only the record of an interrupted replacement is left.
+    /// It is `Replacing` while a replacement is unfinished.
     pub phase: Option<String>,
     /// What provisioned the volume, if it was made for a claim. Changing such a volume takes `force`.
     pub provisioner: Option<String>,

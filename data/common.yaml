@@ -1,0 +1,4 @@
+---
+lookup_options:
+  tautline::resources: { merge: deep }
+  tautline::targets: { merge: deep }

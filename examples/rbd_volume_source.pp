@@ -1,0 +1,8 @@
+# A PersistentVolume for the RBD image kube/db.
+kubernetes_rbd_volume_source { 'db':
+  ensure     => present,
+  monitors   => ['ceph-a:6789', 'ceph-b:6789'],
+  image      => 'db',
+  pool       => 'kube',
+  secret_ref => { 'name' => 'ceph' },
+}

@@ -1,0 +1,101 @@
+# @summary An RBD image that is ready for a pod: its Secret, its volume, and a claim that the volume is reserved for.
+#
+# The title names the volume, and the claim and the image unless they are given.
+# Removal deletes those three objects, and never the image.
+#
+# @example
+#   tautline::rbd_volume { 'db':
+#     monitors => ['ceph-a:6789', 'ceph-b:6789'],
+#     pool     => 'kube',
+#     user     => 'kube',
+#     key      => Sensitive(lookup('ceph_key')),
+#     capacity => '10Gi',
+#   }
+#
+# @param ensure Whether the three should exist.
+# @param monitors The Ceph monitors.
+# @param image The RBD image.
+# @param pool The pool that holds it.
+# @param user The Ceph user, without `client.`.
+# @param key That user's key. Without it, the Secret is someone else's to manage.
+# @param namespace The namespace of the claim and the Secret.
+# @param claim The claim's name.
+# @param secret The Secret's name.
+# @param capacity The volume's size. A claim can't change, so it asks for the least that there is.
+# @param access_modes How the volume may be mounted.
+# @param volume_mode Whether pods get a filesystem or the block device.
+# @param fs_type The filesystem on the image.
+# @param read_only Whether pods may only read the image.
+# @param storage_class The class of both the volume and the claim.
+# @param driver What mounts the volume. Before Kubernetes 1.31, say `in-tree`: that driver needs another form of Secret.
+# @param cluster_id The Ceph cluster's ID in ceph-csi, if the monitors don't tell.
+# @param replace Whether the volume may be replaced when it can't change in place.
+# @param force Whether it may be replaced or removed while a pod uses it.
+# @param target A target from `tautline.yaml`.
+define tautline::rbd_volume (
+  Enum['present', 'absent']                                 $ensure        = 'present',
+  Optional[Array[String[1], 1]]                             $monitors      = undef,
+  String[1]                                                 $image         = $title,
+  Optional[String[1]]                                       $pool          = undef,
+  String[1]                                                 $user          = 'admin',
+  Optional[Variant[String[1], Sensitive[String], Deferred]] $key           = undef,
+  String[1]                                                 $namespace     = 'default',
+  String[1]                                                 $claim         = $title,
+  String[1]                                                 $secret        = "${title}-ceph",
+  Optional[Variant[String[1], Integer[1]]]                  $capacity      = undef,
+  Array[String[1], 1]                                       $access_modes  = ['ReadWriteOnce'],
+  Enum['Filesystem', 'Block']                               $volume_mode   = 'Filesystem',
+  Optional[String[1]]                                       $fs_type       = undef,
+  Optional[Boolean]                                         $read_only     = undef,
+  String                                                    $storage_class = '', # lint:ignore:params_empty_string_assignment
+  Enum['auto', 'in-tree', 'csi']                            $driver        = 'auto',
+  Optional[String[1]]                                       $cluster_id    = undef,
+  Boolean                                                   $replace       = false,
+  Boolean                                                   $force         = false,
+  Optional[String[1]]                                       $target        = undef,
+) {
+  $common = { 'ensure' => $ensure, 'force' => $force, 'target' => $target }
+  $prefix = $target.then |String $name| { "${name}//" }
+
+  if $key {
+    # The in-tree driver takes any one entry of a Secret for the key, so there it may have no other.
+    $entries = $driver ? {
+      'in-tree' => { 'key' => $key },
+      default   => { 'userID' => $user, 'userKey' => $key },
+    }
+    kubernetes_secret { "${prefix}${namespace}/${secret}":
+      string_data => $entries,
+      *           => $common,
+    }
+  }
+
+  kubernetes_rbd_volume_source { $title:
+    monitors      => $monitors,
+    image         => $image,
+    pool          => $pool,
+    user          => $user,
+    secret_ref    => { 'namespace' => $namespace, 'name' => $secret },
+    fs_type       => $fs_type,
+    read_only     => $read_only,
+    capacity      => $capacity,
+    access_modes  => $access_modes,
+    volume_mode   => $volume_mode,
+    storage_class => $storage_class,
+    claim         => { 'namespace' => $namespace, 'name' => $claim },
+    driver        => $driver,
+    cluster_id    => $cluster_id,
+    replace       => $replace,
+    *             => $common,
+  }
+
+  kubernetes_persistent_volume_claim { "${prefix}${namespace}/${claim}":
+    spec => {
+      'volumeName'       => $title,
+      'accessModes'      => $access_modes,
+      'volumeMode'       => $volume_mode,
+      'storageClassName' => $storage_class,
+      'resources'        => { 'requests' => { 'storage' => '1' } },
+    },
+    *    => $common,
+  }
+}

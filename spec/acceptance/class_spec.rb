@@ -1,0 +1,34 @@
+# frozen_string_literal: true
+
+RSpec.describe 'the classes under real Puppet' do
+  include_context 'with RBD volumes'
+  include_context 'with ceph-csi'
+
+  it 'merges resources and targets deeply from Hiera' do
+    levels = %w[node common].map { |level| { name: level, path: "#{level}.yaml" } }
+    write_file('hiera.yaml', JSON.generate(version: 5, defaults: { datadir: 'data' }, hierarchy: levels))
+    write_file('data/common.yaml', JSON.generate(
+                                     'tautline::manage_install' => false, 'tautline::resources' => declare(target: 'lab'),
+                                     'tautline::targets' => { lab: { kubernetes: { context: 'lab' } } }
+                                   ))
+    write_file('data/node.yaml', JSON.generate(
+                                   'tautline::resources' => { type => { name => { capacity: '7Gi' } } },
+                                   'tautline::targets' => { lab: { kubernetes: { kubeconfig: cluster.file('kubeconfig') } } }
+                                 ))
+    expect(puppet_apply('include tautline', env: { 'KUBECONFIG' => nil })).to exit_with(2)
+    expect(live['spec']).to include('capacity' => { 'storage' => '7Gi' }, 'rbd' => include('image' => name))
+    expect(File.stat("#{home}/tautline.yaml").mode & 0o777).to eq(0o600)
+  end
+
+  it 'makes a bound ceph-csi volume from one declaration, grows it, and removes all three in one run' do
+    install_ceph_csi
+    site = "tautline::rbd_volume { '#{name}': monitors => ['ceph-a'], user => 'kube', key => Sensitive('k'), %s }"
+    expect(puppet_apply(format(site, "capacity => '1Gi'"), '--noop')).to exit_with(0, /(should be 'present'.*){3}/m)
+    expect(puppet_apply(format(site, "capacity => '1Gi'"))).to exit_with(2)
+    await_bound
+    expect(live.dig('spec', 'csi', 'nodeStageSecretRef', 'name')).to eq("#{name}-ceph")
+    expect(puppet_apply(format(site, "capacity => '2Gi'"))).to exit_with(2)
+    expect(puppet_apply(format(site, 'ensure => absent'))).to exit_with(2)
+    expect([live, cluster.get(claim_path), cluster.get("/api/v1/namespaces/default/secrets/#{name}-ceph")]).to all(be_nil)
+  end
+end

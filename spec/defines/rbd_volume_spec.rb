@@ -1,0 +1,30 @@
+# frozen_string_literal: true
+
+Catalogs.prepare
+
+RSpec.describe 'tautline::rbd_volume', type: :define do
+  let(:title) { 'db' }
+  let(:params) { { monitors: ['ceph-a'], user: 'kube', key: 'k', namespace: 'apps' } }
+
+  it 'reserves the volume and the claim for each other' do
+    expect(catalogue).to contain_kubernetes_rbd_volume_source('db')
+      .with(image: 'db', claim: { 'namespace' => 'apps', 'name' => 'db' },
+            secret_ref: { 'namespace' => 'apps', 'name' => 'db-ceph' })
+    expect(catalogue.resource('Kubernetes_persistent_volume_claim', 'apps/db')[:spec])
+      .to include('volumeName' => 'db', 'storageClassName' => '')
+  end
+
+  it "writes the Secret in ceph-csi's form" do
+    expect(catalogue).to contain_kubernetes_secret('apps/db-ceph').with_string_data('userID' => 'kube', 'userKey' => 'k')
+  end
+
+  it 'writes only the key for the in-tree driver' do
+    params[:driver] = 'in-tree'
+    expect(catalogue).to contain_kubernetes_secret('apps/db-ceph').with_string_data('key' => 'k')
+  end
+
+  it 'leaves the Secret alone without a key' do
+    params.delete(:key)
+    expect(catalogue).to have_kubernetes_secret_resource_count(0)
+  end
+end

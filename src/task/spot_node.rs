@@ -1,0 +1,130 @@
+//! One action on a Spot stateful node, said as a declaration so that it gets every safeguard.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Task, attributes, outcome, read};
+use crate::engine::{Declaration, Mode, Outcome, Run, Session};
+use crate::resource::{Attributes, Error, Result};
+
+pub const TYPE: &str = "spotinst_stateful_node_azure";
+
+/// Acts on a Spot stateful node on Azure, waits for the result, and returns the node under `node`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SpotNode {
+    /// What to do. Only `recycle` does something when it is repeated.
+    action: Action,
+    /// The node's name, or its ID.
+    name: String,
+    /// The node's region, if several nodes have that name.
+    region: Option<String>,
+    /// The node's resource group, if several nodes have that name.
+    resource_group_name: Option<String>,
+    /// For `attach` and `detach`: one entry of the type's `attach_data_disks` or `detach_data_disks`.
+    disk: Option<Attributes>,
+    /// For `import`: the VM, as in the type's `import_vms`.
+    vm: Option<Attributes>,
+    /// For `import`: attributes of the new node, in place of those that Spot proposes.
+    #[schemars(extend("x-secret" = true))]
+    attributes: Option<Attributes>,
+    /// Seconds to wait for the result.
+    timeout: Option<u32>,
+    /// A target from `tautline.yaml` on the host.
+    target: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    Pause,
+    Resume,
+    Recycle,
+    Attach,
+    Detach,
+    Import,
+    Status,
+}
+
+impl SpotNode {
+    /// The attributes that ask for the action.
+    fn request(&self) -> Result<Attributes> {
+        let (moves_disk, imports) =
+            (matches!(self.action, Action::Attach | Action::Detach), self.action == Action::Import);
+        for (parameter, given, wanted) in
+            [("disk", self.disk.is_some(), moves_disk), ("vm", self.vm.is_some(), imports)]
+        {
+            if given != wanted {
+                return Err(Error::at(
+                    parameter,
+                    if wanted {
+                        "is needed for this action"
+                    } else {
+                        "doesn't go with this action"
+                    },
+                ));
+            }
+        }
+        if self.attributes.is_some() && !imports {
+            return Err(Error::at("attributes", "doesn't go with this action"));
+        }
+        Ok(attributes(match self.action {
+            Action::Pause => json!({ "state": "paused" }),
+            Action::Resume => json!({ "state": "running" }),
+            Action::Recycle => json!({ "update_states": [{ "state": "recycle" }] }),
+            Action::Attach => json!({ "attach_data_disks": [self.disk] }),
+            Action::Detach => json!({ "detach_data_disks": [self.disk] }),
+            Action::Import => json!({ "import_vms": self.vm }),
+            Action::Status => Value::Null,
+        }))
+    }
+}
+
+impl Task for SpotNode {
+    const NAME: &'static str = "spot_node";
+    const WRITES: bool = true;
+
+    async fn run(self, session: &Session, mode: Mode) -> Result<Value> {
+        let request = self.request()?;
+        let identity = json!({ "region": self.region, "resource_group_name": self.resource_group_name, "target": self.target });
+        let look = async || {
+            Ok::<_, Error>(
+                read(session, TYPE, std::slice::from_ref(&self.name), identity.clone())
+                    .await?
+                    .pop()
+                    .unwrap_or_default(),
+            )
+        };
+        let node = look().await?;
+        match (self.action, node.get("ensure").is_some_and(|ensure| ensure == "present")) {
+            // An import that is done must not go on to edit the node.
+            (Action::Status, _) | (Action::Import, true) => {
+                return Ok(json!({ "changed": false, "node": node }));
+            }
+            (Action::Import, false) | (_, true) => {}
+            (_, false) => {
+                return Err(Error::refused(format!("there is no stateful node '{}'", self.name)));
+            }
+        }
+
+        let parts = [
+            self.attributes.clone().unwrap_or_default(),
+            attributes(identity.clone()),
+            attributes(json!({ "timeout": self.timeout })),
+            request,
+        ];
+        let run = Run::new(
+            session,
+            vec![Declaration::new(TYPE, &self.name, parts.into_iter().flatten().collect())],
+        );
+        let report = run.converge(0, mode, self.action == Action::Recycle).await;
+        if self.action == Action::Recycle && report.outcome == Outcome::Unchanged {
+            return Err(Error::refused(report.warnings.join("; ")));
+        }
+        let mut result = outcome(&[report]);
+        // The action's result stands even if this look fails.
+        json_patch::merge(&mut result, &json!({ "node": look().await.ok() }));
+        Ok(result)
+    }
+}
