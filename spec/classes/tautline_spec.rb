@@ -6,15 +6,15 @@ RSpec.describe 'tautline', type: :class do
   let(:facts) { { tautline_confdir: '/agent' } }
 
   it 'installs the package, and writes no file of targets' do
-    expect(catalogue).to contain_package('tautline').with_ensure('installed')
-    expect(catalogue).to have_file_resource_count(0)
+    is_expected.to contain_package('tautline').with_ensure('installed')
+    is_expected.to have_file_resource_count(0)
   end
 
   context 'when told to install from the module' do
     let(:params) { { install_from: 'module' } }
 
     it do
-      expect(catalogue).to contain_file('/usr/local/bin/tautline')
+      is_expected.to contain_file('/usr/local/bin/tautline')
         .with(source: 'puppet:///modules/tautline/tautline', mode: '0755')
     end
   end
@@ -25,12 +25,12 @@ RSpec.describe 'tautline', type: :class do
         resources: { 'kubernetes_rbd_volume_source' => { 'db' => { 'image' => 'db' }, 'bare' => :undef } } }
     end
 
-    it { expect(catalogue).to have_package_resource_count(0) }
-    it { expect(catalogue).to contain_kubernetes_rbd_volume_source('db').with_image('db') }
-    it { expect(catalogue).to contain_kubernetes_rbd_volume_source('bare') }
+    it { is_expected.to have_package_resource_count(0) }
+    it { is_expected.to contain_kubernetes_rbd_volume_source('db').with_image('db') }
+    it { is_expected.to contain_kubernetes_rbd_volume_source('bare') }
 
     it "writes a file in the agent's confdir that only root can read" do
-      expect(catalogue).to contain_file('/agent/tautline.yaml').with(owner: 'root', mode: '0600', show_diff: false)
+      is_expected.to contain_file('/agent/tautline.yaml').with(owner: 'root', mode: '0600', show_diff: false)
       file = catalogue.resource('File', '/agent/tautline.yaml')
       expect(file.sensitive_parameters).to eq([:content])
       expect(YAML.safe_load(file[:content])).to eq('targets' => { 'prod' => { 'nomad' => { 'token' => "a\"\nb" } } })

@@ -7,7 +7,7 @@ RSpec.describe 'tautline::rbd_volume', type: :define do
   let(:params) { { monitors: ['ceph-a'], user: 'kube', key: 'k', namespace: 'apps' } }
 
   it 'reserves the volume and the claim for each other' do
-    expect(catalogue).to contain_kubernetes_rbd_volume_source('db')
+    is_expected.to contain_kubernetes_rbd_volume_source('db')
       .with(image: 'db', claim: { 'namespace' => 'apps', 'name' => 'db' },
             secret_ref: { 'namespace' => 'apps', 'name' => 'db-ceph' })
     expect(catalogue.resource('Kubernetes_persistent_volume_claim', 'apps/db')[:spec])
@@ -15,16 +15,16 @@ RSpec.describe 'tautline::rbd_volume', type: :define do
   end
 
   it "writes the Secret in ceph-csi's form" do
-    expect(catalogue).to contain_kubernetes_secret('apps/db-ceph').with_string_data('userID' => 'kube', 'userKey' => 'k')
+    is_expected.to contain_kubernetes_secret('apps/db-ceph').with_string_data('userID' => 'kube', 'userKey' => 'k')
   end
 
   it 'writes only the key for the in-tree driver' do
     params[:driver] = 'in-tree'
-    expect(catalogue).to contain_kubernetes_secret('apps/db-ceph').with_string_data('key' => 'k')
+    is_expected.to contain_kubernetes_secret('apps/db-ceph').with_string_data('key' => 'k')
   end
 
   it 'leaves the Secret alone without a key' do
     params.delete(:key)
-    expect(catalogue).to have_kubernetes_secret_resource_count(0)
+    is_expected.to have_kubernetes_secret_resource_count(0)
   end
 end

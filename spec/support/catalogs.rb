@@ -4,6 +4,9 @@
 module Catalogs
   def self.prepare
     @prepare ||= begin
+      # First, as rspec-puppet's own `require` can't activate the gems that this needs.
+      require 'puppet'
+      require 'puppet/resource_api'
       require 'rspec-puppet'
       modules = Dir.mktmpdir('modules')
       File.symlink(Lab::ROOT, File.join(modules, 'tautline'))
