@@ -1,8 +1,16 @@
 //! Spot: the client, and the type that uses it.
 
-use crate::engine::AnyType;
+mod api;
+mod client;
+mod credentials;
+mod node;
+mod status;
 
-/// The types of this module.
+use client::Client;
+
+use crate::engine::{AnyType, register};
+
+/// This back end's types.
 pub fn types() -> Vec<&'static dyn AnyType> {
-    Vec::new()
+    vec![register(node::StatefulNodeAzure)]
 }

@@ -1,0 +1,68 @@
+//! Making a node, from an image or from a VM.
+
+use serde_json::Value;
+
+use super::blocks::{Configuration, Extent, NODE};
+use super::watch::recover;
+use super::{Context, Wanted, import};
+use crate::resource::{Error, REDACTED, Result};
+use crate::wait::Progress;
+
+/// The whole node to ask for, once it is known to have what a new one needs.
+pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
+    if let Some(id) = &wanted.identity.id {
+        return Err(Error::refused(format!(
+            "a node can't be created with the ID {id}, as Spot chooses IDs"
+        ))
+        .hint("Correct the ID, or declare the node by its name alone"));
+    }
+    let mut node = match &wanted.import {
+        Some(import) => import.node(context, wanted).await?,
+        None => NODE.overlay(&wanted.declared, &Value::Null),
+    };
+    node["name"] = wanted.identity.name.as_str().into();
+    NODE.require(&Value::Null, &node, "")?;
+    if wanted.import.is_none() {
+        require_launch(&wanted.configuration)?;
+        Configuration::from_wire(&node).iter().try_for_each(|whole| whole.check(Extent::Whole))?;
+    }
+    wanted.power.warn_of_schedule(context, &wanted.identity.name, &node);
+    Ok(node)
+}
+
+/// Demands what an import would take from its VM.
+fn require_launch(Configuration { launch, .. }: &Configuration) -> Result<()> {
+    let image = launch.image.as_ref().ok_or_else(|| Error::needed_to_create("image"))?;
+    launch.network.as_ref().ok_or_else(|| Error::needed_to_create("network"))?;
+    match &launch.login {
+        None if image.needs_login() => Err(Error::needed_to_create("login")),
+        Some(login) if login.has_placeholder() => Err(Error::at(
+            "login.password",
+            format!("is the placeholder {REDACTED} from an export"),
+        )
+        .hint("Declare the real password")),
+        _ => Ok(()),
+    }
+}
+
+/// Asks for the node once, and returns its ID.
+pub async fn apply(context: &Context<'_>, wanted: &Wanted, node: &Value) -> Result<String> {
+    let error = match &wanted.import {
+        None => match context.client.create(node).await {
+            Ok(id) => return Ok(id),
+            Err(error) => error,
+        },
+        Some(vm) => match vm.start(context.client, node).await {
+            Ok(started) => return import::follow(context, &started).await,
+            Err(error) => error,
+        },
+    };
+    recover(error, context.timeout, || async {
+        let candidates = wanted.identity.candidates(context.client).await?;
+        let found = candidates.into_iter().find(|live| wanted.identity.encloses(&live.node));
+        Ok(found.map_or(Progress::Waiting("no node has that name".into()), |live| {
+            Progress::Done(live.node.id)
+        }))
+    })
+    .await
+}

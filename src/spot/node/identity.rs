@@ -1,0 +1,132 @@
+//! Which of Spot's nodes a declaration means. Spot lets any number of them have one name.
+
+use futures::future::try_join_all;
+
+use super::blocks::Name;
+use super::{Context, Live};
+use crate::resource::{Error, Result};
+use crate::spot::Client;
+use crate::spot::api::Node;
+
+pub struct Identity {
+    pub name: String,
+    pub id: Option<String>,
+    pub region: Option<Name>,
+    pub resource_group: Option<Name>,
+    /// Whether the only node of this name counts even in another region or resource group, so that
+    /// editing either is reported as a change and doesn't quietly create a twin.
+    pub adopts_namesake: bool,
+}
+
+impl Identity {
+    pub fn new(
+        name: &str,
+        id: Option<String>,
+        region: Option<Name>,
+        resource_group: Option<Name>,
+    ) -> Self {
+        let is_id = name.strip_prefix("ssn-").is_some_and(|digits| {
+            digits.len() >= 8 && digits.chars().all(|c| c.is_ascii_hexdigit())
+        });
+        let id = id.or_else(|| is_id.then(|| name.into()));
+        Self { name: name.into(), id, region, resource_group, adopts_namesake: false }
+    }
+
+    /// The key by which the engine knows the declaration.
+    pub fn key(&self) -> String {
+        let [region, group] =
+            [&self.region, &self.resource_group].map(|name| name.as_ref().map(|name| &*name.0));
+        match &self.id {
+            Some(id) => key(id, None, None),
+            None => key(&self.name, region, group),
+        }
+    }
+
+    /// Whether the node is in the declared region and resource group.
+    pub fn encloses(&self, node: &Node) -> bool {
+        self.region.iter().all(|region| region.is(node.region()))
+            && self.resource_group.iter().all(|group| group.is(node.resource_group()))
+    }
+
+    /// Whether [`choose`](Self::choose) needs to see this node.
+    pub fn concerns(&self, node: &Node) -> bool {
+        self.id.as_ref().map_or(node.name == self.name, |id| node.id == *id)
+    }
+
+    /// Reads the nodes that it concerns.
+    pub async fn candidates(&self, client: &Client) -> Result<Vec<Live>> {
+        let nodes = match &self.id {
+            Some(id) => Vec::from_iter(client.node(id).await?),
+            None => client.nodes(Some(&self.name)).await?,
+        };
+        let nodes = nodes.into_iter().filter(|node| self.concerns(node));
+        let read = try_join_all(nodes.map(|node| Live::complete(client, node))).await?;
+        Ok(read.into_iter().flatten().collect())
+    }
+
+    pub fn choose(&self, context: &Context<'_>, mut candidates: Vec<Live>) -> Result<Option<Live>> {
+        if self.id.is_some() {
+            return match candidates.pop() {
+                Some(Live { node, .. }) if ![&node.name, &node.id].contains(&&self.name) => {
+                    Err(Error::at(
+                        "id",
+                        format!("{} belongs to the node named '{}'", node.id, node.name),
+                    )
+                    .hint("Correct the ID or the title"))
+                }
+                found => Ok(found),
+            };
+        }
+        let (mut matches, mut elsewhere): (Vec<_>, Vec<_>) =
+            candidates.into_iter().partition(|live| self.encloses(&live.node));
+        if matches.len() > 1 {
+            return Err(Error::refused(format!(
+                "several nodes have this name: {}",
+                list(&matches)
+            ))
+            .hint("Pick one with id, region or resource_group_name"));
+        }
+        elsewhere.retain(|live| !is_declared(context, &live.node));
+        let adopts = self.adopts_namesake && elsewhere.len() == 1;
+        Ok(matches.pop().or(elsewhere.pop().filter(|_| adopts)))
+    }
+
+    /// Why creating the node might be a mistake: others have its name, and nothing declares them.
+    pub async fn twins(&self, context: &Context<'_>) -> Result<Option<String>> {
+        let mut twins = self.candidates(context.client).await?;
+        twins.retain(|live| !self.encloses(&live.node) && !is_declared(context, &live.node));
+        Ok((!twins.is_empty()).then(|| {
+            format!("its name is in use by {}, and a node's region and resource_group_name can't change", list(&twins))
+        }))
+    }
+}
+
+fn key(name: &str, region: Option<&str>, resource_group: Option<&str>) -> String {
+    let clause = |word: &str, value: Option<&str>| {
+        value.map(|value| format!(" in {word} {}", value.to_lowercase())).unwrap_or_default()
+    };
+    format!(
+        "stateful node {name}{}{}",
+        clause("region", region),
+        clause("resource group", resource_group)
+    )
+}
+
+/// Whether some declaration of the run singles this node out.
+fn is_declared(context: &Context<'_>, node: &Node) -> bool {
+    let (region, group) = (Some(node.region()), Some(node.resource_group()));
+    let keys = [
+        key(&node.id, None, None),
+        key(&node.name, region, group),
+        key(&node.name, region, None),
+        key(&node.name, None, group),
+    ];
+    keys.iter().any(|key| (context.declared)(key).is_some())
+}
+
+fn list(nodes: &[Live]) -> String {
+    let describe = |Live { node, .. }: &Live| {
+        format!("{} ({}, {})", node.id, node.region(), node.resource_group())
+    };
+    nodes.iter().map(describe).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,116 @@
+//! Making a node from a VM that exists in Azure.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::blocks::{LOCKS, NODE, Name};
+use super::watch::stuck;
+use super::{Context, Wanted};
+use crate::resource::{Error, ErrorKind, Result};
+use crate::spot::Client;
+use crate::spot::api::Import;
+use crate::spot::status::Phase;
+use crate::wait::{self, Progress};
+
+/// `import_vms`, which serializes as the request without its node.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all(serialize = "camelCase"))]
+pub struct ImportVm {
+    original_vm_name: Name,
+    resource_group_name: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 1800))]
+    draining_timeout: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 731))]
+    resources_retention_time: Option<u64>,
+}
+
+impl ImportVm {
+    pub fn check(&self) -> Result<()> {
+        for (key, name) in [
+            ("original_vm_name", &self.original_vm_name),
+            ("resource_group_name", &self.resource_group_name),
+        ] {
+            // Azure forbids it too, and `..` would leave the route that these names are part of.
+            if name.0.ends_with('.') {
+                return Err(Error::at(&format!("import_vms.{key}"), "can't end in a period"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn step(&self) -> String {
+        format!(
+            "import the VM {}/{}, which stops it",
+            self.resource_group_name, self.original_vm_name
+        )
+    }
+
+    /// The node to ask for: the declaration laid over what Spot proposes for the VM.
+    pub async fn node(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
+        let mut proposal = context
+            .client
+            .propose_import(&self.resource_group_name.0, &self.original_vm_name.0)
+            .await?;
+        proposal.retain(|key, _| !["id", "createdAt", "updatedAt"].contains(&key.as_str()));
+        let mut node = NODE.overlay(&wanted.declared, &proposal.into());
+        for lock in &LOCKS {
+            if !lock.holds(&wanted.declared, &node) {
+                continue;
+            }
+            for field in NODE.named(lock.attributes) {
+                field.remove(&mut node);
+                if !wanted.declared[&field.name].is_null() {
+                    context.warnings.add(format!(
+                        "the import of {} leaves out {}, because {} keeps what the VM has",
+                        self.original_vm_name, field.name, lock.switch
+                    ));
+                }
+            }
+        }
+        Ok(node)
+    }
+
+    pub async fn start(&self, client: &Client, node: &Value) -> Result<Import> {
+        let mut request = json!(self);
+        request["node"] = node.clone();
+        client.import(&request).await
+    }
+}
+
+/// Waits until the import is under way no more and its node has settled, and returns the node's ID.
+pub async fn follow(context: &Context<'_>, started: &Import) -> Result<String> {
+    let (client, import_id) = (context.client, &started.stateful_import_id);
+    wait::until(&format!("import {import_id}"), context.timeout, || async {
+        let current = client.import_status(import_id).await?;
+        let current = current.as_ref().unwrap_or(started);
+        // Spot documents only the first state, so the others are known by their words.
+        let state = current.state.as_deref().unwrap_or_default();
+        let says = |words: &[&str]| words.iter().any(|word| state.to_lowercase().contains(word));
+        if says(&["fail", "error", "rollback", "cancel"]) {
+            return Err(Error::new(
+                ErrorKind::Rejected,
+                format!("import {import_id} ended as {state}"),
+            )
+            .hint("See Spot's console, and check that the original VM is running"));
+        }
+        let node_id = current.stateful_node_id.as_deref().or(started.node["id"].as_str());
+        if let Some(id) = node_id
+            && let Some(status) = client.status(id).await?
+        {
+            match status.phase() {
+                Phase::Settled(_) if !says(&["start", "progress"]) => {
+                    return Ok(Progress::Done(id.to_owned()));
+                }
+                Phase::Stuck | Phase::Deallocated => {
+                    return Err(stuck(&status).during(format!("import {import_id}")));
+                }
+                _ => {}
+            }
+        }
+        Ok(Progress::Waiting(format!("its state is '{state}'")))
+    })
+    .await
+}

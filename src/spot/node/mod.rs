@@ -1,0 +1,199 @@
+//! `spotinst_stateful_node_azure`.
+
+mod blocks;
+mod creation;
+mod diff;
+mod disks;
+mod edit;
+mod identity;
+mod import;
+mod live;
+mod power;
+mod removal;
+mod shape;
+mod spec;
+mod update;
+mod watch;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use self::import::ImportVm;
+use self::live::Live;
+use self::spec::{Spec, Wanted};
+use self::update::Update;
+use self::watch::Watch;
+use super::Client;
+use super::status::Status;
+use crate::resource::{
+    self, Descriptor, Ensure, Error, Export, Found, Plan, Relations, ResourceType, Result,
+    Transition,
+};
+
+type Context<'a> = resource::Context<'a, Client>;
+
+const TITLE: &str = "The node's name in Spot, or the ID of one that exists.";
+const EXAMPLE: &str = "
+spotinst_stateful_node_azure { 'db':
+  state             => running,
+  region            => 'eastus',
+  vm_sizes          => { 'spot_sizes' => ['standard_d4s_v5', 'standard_d4as_v5'] },
+  attach_data_disks => [{
+    'data_disk_name'                => 'db-archive',
+    'data_disk_resource_group_name' => 'databases',
+    'storage_account_type'          => 'Premium_LRS',
+    'size_gb'                       => 512,
+  }],
+}";
+
+/// The type.
+pub struct StatefulNodeAzure;
+
+/// A planned write. A `node` is a whole `statefulNode`, and an `id` that of the existing one.
+pub enum Write {
+    Create { node: Value },
+    Update { id: String, update: Update },
+    Replace { id: String, node: Value },
+    Delete { id: String },
+}
+
+#[async_trait]
+impl ResourceType for StatefulNodeAzure {
+    type Client = Client;
+    type Spec = Spec;
+    type Wanted = Wanted;
+    type Live = Live;
+    type Write = Write;
+
+    const CONDITIONAL_WRITES: bool = false;
+
+    fn name(&self) -> &str {
+        "spotinst_stateful_node_azure"
+    }
+
+    fn descriptor(&self) -> Descriptor {
+        Descriptor::new::<Spec>(TITLE, Duration::from_secs(900))
+            .outputs::<Status>()
+            .parameters(&["id", "should_persist_vm", "import_vms", "deletes"])
+            .immutable(&edit::IMMUTABLE)
+            .filters(&["region", "resource_group_name"])
+            .refreshable()
+            .example(EXAMPLE)
+    }
+
+    fn resolve(&self, name: &str, ensure: Ensure, spec: Spec) -> Result<Wanted> {
+        if name.trim().is_empty() {
+            return Err(Error::at("name", "must not be empty"));
+        }
+        spec.resolve(name, ensure)
+    }
+
+    fn relations(&self, wanted: &Wanted) -> Relations {
+        Relations::of(wanted.identity.key())
+    }
+
+    async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
+        wanted.identity.choose(context, wanted.identity.candidates(context.client).await?)
+    }
+
+    async fn read_many(
+        &self,
+        context: &Context<'_>,
+        wanted: &[&Wanted],
+    ) -> Result<Vec<Found<Live>>> {
+        // One node costs two requests either way, and alone its replies are small.
+        if wanted.len() < 2 {
+            return Ok(Vec::new());
+        }
+        let all = Live::all(context.client, |node| {
+            wanted.iter().any(|each| each.identity.concerns(node))
+        })
+        .await?;
+        let found = wanted.iter().map(|Wanted { identity, .. }| {
+            let candidates = all.iter().filter(|live| identity.concerns(&live.node)).cloned();
+            identity.choose(context, candidates.collect()).map_or(Found::Unknown, Found::from)
+        });
+        Ok(found.collect())
+    }
+
+    async fn list(&self, context: &Context<'_>, query: Spec) -> Result<Vec<Live>> {
+        let place = query.identity("");
+        Live::all(context.client, |node| place.encloses(node)).await
+    }
+
+    fn export(&self, live: &Live) -> Result<Export> {
+        live.export()
+    }
+
+    async fn plan(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        transition: Transition<'_, Live>,
+    ) -> Result<Option<Plan<Write>>> {
+        if wanted.names_removed_setting {
+            context.warnings.add("should_persist_vm is ignored, because Spot has removed it");
+        }
+        Ok(match transition {
+            Transition::Create => {
+                let node = creation::plan(context, wanted).await?;
+                let steps = wanted.import.iter().map(ImportVm::step).collect();
+                let plan = Plan { steps, ..Plan::new(Write::Create { node }) };
+                Some(plan.hazards(wanted.identity.twins(context).await?))
+            }
+            Transition::Update(live) => {
+                let (changes, update) = Update::plan(context, wanted, live).await?;
+                Plan::update(changes, Write::Update { id: live.node.id.clone(), update })
+            }
+            Transition::Replace(_) if wanted.import.is_some() => {
+                return Err(Error::refused("a node can't be replaced by importing its VM again")
+                    .hint("Remove import_vms, and declare the new node in full"));
+            }
+            Transition::Replace(live) => {
+                let node = creation::plan(context, wanted).await?;
+                let steps =
+                    [wanted.deletes.steps(), vec!["create a node with new disks".into()]].concat();
+                Some(Plan { steps, ..Plan::new(Write::Replace { id: live.node.id.clone(), node }) })
+            }
+            Transition::Delete(live) => {
+                let write = Write::Delete { id: live.node.id.clone() };
+                Some(Plan { steps: wanted.deletes.steps(), ..Plan::new(write) })
+            }
+        })
+    }
+
+    async fn apply(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        write: Write,
+    ) -> Result<Option<Live>> {
+        let (id, update) = match write {
+            Write::Create { node } => {
+                (creation::apply(context, wanted, &node).await?, Update::default())
+            }
+            Write::Update { id, update } => (id, update),
+            Write::Replace { id, node } => {
+                wanted.deletes.apply(Watch::new(context, &id)).await?;
+                (creation::apply(context, wanted, &node).await?, Update::default())
+            }
+            Write::Delete { id } => {
+                return wanted.deletes.apply(Watch::new(context, &id)).await.map(|()| None);
+            }
+        };
+        let watch = Watch::new(context, &id);
+        update.apply(watch, wanted).await?;
+        watch.read().await
+    }
+
+    async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
+        match wanted.power.state {
+            Some(goal) if live.status.state() != Some(goal) => {
+                power::await_state(Watch::new(context, &live.node.id), goal).await
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Waiting for a node. Spot answers a write at once, and carries it out later.
+
+use std::time::Duration;
+
+use super::{Context, Live};
+use crate::resource::{Error, ErrorKind, Result};
+use crate::spot::Client;
+use crate::spot::status::{Phase, Status};
+use crate::wait::{self, Progress};
+
+/// How long to look for the effect of a write whose reply was lost. It is short, as there may be none.
+const PATIENCE_AFTER_LOSS: Duration = Duration::from_secs(5);
+
+/// One node that is being changed.
+#[derive(Clone, Copy)]
+pub struct Watch<'a> {
+    pub client: &'a Client,
+    pub id: &'a str,
+    timeout: Duration,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(context: &Context<'a>, id: &'a str) -> Self {
+        Self { client: context.client, id, timeout: context.timeout }
+    }
+
+    /// The status of a node that must exist. One that is new may be missing for a moment.
+    pub async fn status(self) -> Result<Status> {
+        let missing = || {
+            Error::new(ErrorKind::Unreachable, format!("Spot has no status for node {}", self.id))
+        };
+        self.client.status(self.id).await?.ok_or_else(missing)
+    }
+
+    /// Waits until the node is running or paused, which is when Spot takes changes.
+    pub async fn settled(self) -> Result<Status> {
+        wait::until("the node to be running or paused", self.timeout, || async {
+            let status = self.status().await?;
+            match status.phase() {
+                Phase::Settled(_) => Ok(Progress::Done(status)),
+                Phase::Becoming(_) | Phase::Unknown => Ok(Progress::Waiting(status.to_string())),
+                Phase::Stuck | Phase::Deallocated => Err(stuck(&status)),
+            }
+        })
+        .await
+    }
+
+    /// Waits until `look` shows the effect of a write. The write is never sent again.
+    pub async fn confirm<Look>(
+        self,
+        effect: &str,
+        sent: Result<()>,
+        look: impl FnMut() -> Look,
+    ) -> Result<()>
+    where
+        Look: Future<Output = Result<Progress<()>>>,
+    {
+        match sent {
+            Ok(()) => wait::until(effect, self.timeout, look).await,
+            Err(error) => recover(error, self.timeout, look).await,
+        }
+    }
+
+    pub async fn read(self) -> Result<Option<Live>> {
+        let Some(node) = self.client.node(self.id).await? else { return Ok(None) };
+        Live::complete(self.client, node).await
+    }
+}
+
+/// Turns the error of a write into success if its outcome is unknown and `look` soon finds its effect.
+pub async fn recover<T, Look>(
+    error: Error,
+    timeout: Duration,
+    look: impl FnMut() -> Look,
+) -> Result<T>
+where
+    Look: Future<Output = Result<Progress<T>>>,
+{
+    if error.kind != ErrorKind::Uncertain {
+        return Err(error);
+    }
+    wait::until("the write to show", timeout.min(PATIENCE_AFTER_LOSS), look)
+        .await
+        .map_err(|_| error)
+}
+
+/// The error for a node that only a person can help.
+pub fn stuck(status: &Status) -> Error {
+    Error::new(ErrorKind::Rejected, status.to_string()).hint("See the node's log in Spot's console")
+}
