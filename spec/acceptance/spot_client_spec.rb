@@ -1,0 +1,110 @@
+# frozen_string_literal: true
+
+RSpec.describe 'the Spot client' do
+  include_context 'with a fake Spot'
+
+  let(:token) { FakeSpot::TOKEN }
+
+  def account_used(*arguments, **options)
+    calls = spot.during { expect(tautline('get', type, *arguments, 'db', **options)).to exit_with(0) }
+    calls.first.query['accountId']
+  end
+
+  describe 'credentials' do
+    let(:no_variables) { { 'SPOTINST_TOKEN' => nil, 'SPOTINST_ACCOUNT' => nil } }
+    let(:profiles) { "[default]\r\ntoken = \"#{token}\" # ours\r\naccount = act-1\r\n[prod]\r\naccount = act-2\r\n" }
+
+    it 'takes the variables first, then the file and its profiles' do
+      write_file('.spotinst/credentials', "\uFEFF#{profiles}".encode('UTF-16LE'))
+      expect(account_used).to eq(FakeSpot::ACCOUNT)
+      expect(account_used(env: no_variables)).to eq('act-1')
+      expect(account_used(env: no_variables.merge('SPOTINST_CREDENTIALS_PROFILE' => 'prod'))).to eq('act-2')
+      json = write_file('other.json', JSON.generate(token: token, account: 'act-3'))
+      expect(account_used(env: no_variables.merge('SPOTINST_CREDENTIALS_FILE' => json))).to eq('act-3')
+    end
+
+    it 'mixes the variables with the file only when asked to' do
+      write_file('.spotinst/credentials', profiles)
+      merging = { 'SPOTINST_FEATURE_FLAGS' => 'MergeCredentialsChain=true' }
+      expect(account_used(env: { 'SPOTINST_ACCOUNT' => nil })).to be_nil
+      expect(account_used(env: merging.merge('SPOTINST_ACCOUNT' => nil))).to eq('act-1')
+      expect(account_used(env: merging.merge('SPOTINST_TOKEN' => nil))).to eq(FakeSpot::ACCOUNT)
+      expect(tautline('get', type, env: { 'SPOTINST_TOKEN' => nil })).to exit_with(1, 'SPOTINST_ACCOUNT is not the')
+    end
+
+    it 'reads each kind of target, none of which borrows from the environment' do
+      write_file('token', "#{token}\n")
+      write_file('profiles', profiles)
+      write_targets(inline: { spot: { token: token } }, filed: { spot: { token_file: 'token', account: 'act-4' } },
+                    profiled: { spot: { credentials_file: 'profiles', profile: 'prod' } },
+                    bare: { spot: { account: 'act-5' } }, both: { spot: { token: token, token_file: 'token' } })
+      expect(%w[inline filed profiled].map { |name| account_used('--target', name) }).to eq([nil, 'act-4', 'act-2'])
+      expect(tautline('get', type, '--target', 'bare')).to exit_with(1, 'has no token')
+      expect(tautline('get', type, '--target', 'both')).to exit_with(1, 'several sources of a token')
+    end
+
+    it "prefers a target's url to TAUTLINE_SPOT_URL" do
+      write_targets(default: { spot: { url: spot.url } })
+      expect(account_used(env: { 'TAUTLINE_SPOT_URL' => "http://#{Lab.dead_address}" })).to eq(FakeSpot::ACCOUNT)
+    end
+
+    it 'says what is missing or wrong, and shows no token' do
+      expect(tautline('get', type, env: no_variables)).to exit_with(1, 'found no credentials', 'SPOTINST_TOKEN')
+      refused = tautline('get', type, env: { 'SPOTINST_TOKEN' => 'marker-token' })
+      expect(refused).to exit_with(1, '401', 'the token from SPOTINST_TOKEN')
+      expect(refused.output).not_to include('marker')
+    end
+  end
+
+  describe 'replies' do
+    let!(:node) { add_node }
+
+    it "carries Spot's code, message and request ID" do
+      spot.intercept('PUT /ID', status: 400, body: spot.refusal(400, 'VALIDATION_ERROR', 'Too long'))
+      expect(apply_node(description: 'x')).to exit_with(4, 'VALIDATION_ERROR: Too long (request req-0)')
+    end
+
+    it 'takes only the not-found codes and an empty answer for absence' do
+      gone = %w[STATEFUL_NODE_DOES_NOT_EXIST GROUP_DOESNT_EXIST].map { |code| [400, spot.refusal(400, code, '')] }
+      [*gone, [200, { response: { items: [] } }]].each do |status, body|
+        spot.intercept('GET /ID', status: status, body: body)
+        expect(tautline('get', type, node.id).json.first).to include('ensure' => 'absent')
+      end
+    end
+
+    ['GET /', 'GET /ID/status'].each do |route|
+      it "creates nothing when #{route} fails in any other way" do
+        [[400, spot.refusal(400, 'ACCOUNT_DOES_NOT_EXIST', '')], [403, ''], [404, '<html>'], [200, '<html>'],
+         [500, spot.refusal(500, 'GROUP_DOESNT_EXIST', '')], [200, { response: {} }],
+         [200, { response: { items: [{}] } }]].each do |status, body|
+          spot.intercept(route, status: status, body: body)
+          expect(apply_node(essentials)).to exit_with(4, 'GET /azure/compute/statefulNode')
+        end
+        expect(sent).to be_empty
+      end
+    end
+
+    it 'sends a write again after 429, unless the limit lasts too long' do
+      limited = { status: 429, body: { response: { data: 'Too many requests' } } }
+      spot.intercept('PUT /ID', headers: { 'X-RateLimit-Reset' => '0' }, times: 2, **limited)
+      converge_node(description: 'x')
+      expect(sent.size).to eq(3)
+      spot.intercept('PUT /ID', headers: { 'X-RateLimit-Reset' => '3600' }, **limited)
+      expect(apply_node(description: 'y')).to exit_with(4, 'Too many requests')
+      expect(sent.size).to eq(4)
+    end
+  end
+
+  describe 'tautline doctor' do
+    it 'names the source of the token and the account' do
+      result = tautline('doctor')
+      expect(result).to exit_with(0, 'SPOTINST_TOKEN', spot.url, FakeSpot::ACCOUNT)
+      expect(result.output).not_to include(token)
+    end
+
+    it 'names a missing right, and a missing account' do
+      spot.intercept('GET /status', status: 403)
+      expect(tautline('doctor', env: { 'SPOTINST_ACCOUNT' => nil })).to exit_with(1, 'read the status', 'no account')
+    end
+  end
+end
