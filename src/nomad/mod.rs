@@ -1,8 +1,50 @@
 //! Nomad: the client, and the types that use it.
 
-use crate::engine::AnyType;
+mod capability;
+mod client;
+mod config;
+mod csi;
+mod doctor;
+mod errors;
+mod filter;
+mod host;
+mod namespace;
+mod node;
+mod size;
+mod transport;
+mod wire;
 
-/// The types of this module.
+use client::Client;
+use serde::Serialize;
+
+use crate::engine::{AnyType, register};
+use crate::resource::{Export, Result};
+
+type Context<'a> = crate::resource::Context<'a, Client>;
+
+/// This back end's types.
 pub fn types() -> Vec<&'static dyn AnyType> {
-    Vec::new()
+    vec![
+        register(csi::CsiVolume::<csi::Creation>::TYPE),
+        register(csi::CsiVolume::<csi::Registration>::TYPE),
+        register(host::HostVolume::<host::Creation>::TYPE),
+        register(host::HostVolume::<host::Registration>::TYPE),
+        register(node::NomadNode),
+    ]
+}
+
+/// Nomad's two ways of getting a volume. Each has a type of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Workflow {
+    /// A plugin makes the storage, and destroys it when the volume is removed.
+    Create,
+    /// The storage exists already, and outlives the volume.
+    Register,
+}
+
+/// A live resource's declarable attributes, then its outputs.
+fn export(title: &str, spec: impl Serialize, outputs: impl Serialize) -> Result<Export> {
+    let mut export = Export::new(title, spec)?;
+    export.attributes.extend(Export::new(title, outputs)?.attributes);
+    Ok(export)
 }

@@ -1,0 +1,57 @@
+//! The ways in which jobs may use a volume.
+
+use schemars::{Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// One way. The modes are text, because Nomad stores a CSI volume's without checking them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub struct Capability {
+    #[serde(alias = "AccessMode")]
+    access_mode: String,
+    #[serde(alias = "AttachmentMode")]
+    attachment_mode: String,
+}
+
+/// Capabilities as Nomad's API takes them.
+pub fn body(capabilities: &[Capability]) -> Value {
+    let one = |each: &Capability| json!({ "AccessMode": each.access_mode, "AttachmentMode": each.attachment_mode });
+    capabilities.iter().map(one).collect()
+}
+
+/// The schema of a host volume's capabilities.
+pub fn of_host_volumes(_: &mut SchemaGenerator) -> Schema {
+    schema(&[
+        "single-node-writer",
+        "single-node-reader-only",
+        "single-node-single-writer",
+        "single-node-multi-writer",
+    ])
+}
+
+/// The schema of a CSI volume's capabilities.
+pub fn of_csi_volumes(_: &mut SchemaGenerator) -> Schema {
+    schema(&[
+        "single-node-writer",
+        "single-node-reader-only",
+        "multi-node-reader-only",
+        "multi-node-single-writer",
+        "multi-node-multi-writer",
+    ])
+}
+
+fn schema(access_modes: &[&str]) -> Schema {
+    json_schema!({
+        "type": "array",
+        "minItems": 1,
+        "items": {
+            "type": "object",
+            "properties": {
+                "access_mode": { "type": "string", "enum": access_modes },
+                "attachment_mode": { "type": "string", "enum": ["file-system", "block-device"] },
+            },
+            "required": ["access_mode", "attachment_mode"],
+            "additionalProperties": false,
+        },
+    })
+}

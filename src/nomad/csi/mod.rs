@@ -1,0 +1,155 @@
+//! `nomad_csi_volume` and `nomad_csi_volume_registration`.
+
+mod guards;
+mod plan;
+mod plugin;
+mod spec;
+mod topology;
+mod volume;
+mod wanted;
+mod write;
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+pub use self::spec::{Creation, Registration};
+use self::spec::{CsiSpec, Declared};
+use self::volume::Volume;
+use self::wanted::Wanted;
+use self::write::Write;
+use super::client::concurrently;
+use super::{Client, Context, namespace};
+use crate::resource::{
+    Descriptor, Ensure, Export, Found, Plan, Relations, ResourceType, Result, Transition,
+};
+
+const TITLE: &str = "The volume's ID, or `NAMESPACE/ID`. \
+                     With a `volume_id` that differs, it is the display name, as in Terraform.";
+
+/// Either type, by its attributes.
+pub struct CsiVolume<Spec>(PhantomData<fn() -> Spec>);
+
+impl<Spec> CsiVolume<Spec> {
+    pub const TYPE: Self = Self(PhantomData);
+}
+
+/// A volume, and the title that means only it.
+#[derive(Clone)]
+pub struct Live {
+    title: String,
+    volume: Volume,
+}
+
+impl Live {
+    fn new(client: &Client, volume: Volume) -> Self {
+        Self { title: namespace::title(client, &volume.namespace, &volume.id), volume }
+    }
+}
+
+#[async_trait]
+impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
+    type Client = Client;
+    type Spec = Spec;
+    type Wanted = Wanted;
+    type Live = Live;
+    type Write = Write;
+
+    const CONDITIONAL_WRITES: bool = false;
+
+    fn name(&self) -> &str {
+        Spec::NAME
+    }
+
+    fn descriptor(&self) -> Descriptor {
+        let descriptor = Descriptor::new::<Spec>(TITLE, Duration::from_secs(120));
+        let immutable: Vec<&str> = plan::IMMUTABLE
+            .into_iter()
+            .filter(|name| descriptor.attribute(name).is_some())
+            .collect();
+        descriptor
+            .outputs::<Spec::Outputs>()
+            .immutable(&immutable)
+            .parameters(&["volume_id", "namespace", "secrets"])
+            .filters(&["namespace"])
+            .refreshable()
+            .example(Spec::EXAMPLE)
+    }
+
+    fn resolve(&self, name: &str, _: Ensure, spec: Spec) -> Result<Wanted> {
+        Wanted::new(Spec::WORKFLOW, name, spec.declared())
+    }
+
+    fn relations(&self, wanted: &Wanted) -> Relations {
+        wanted.relations()
+    }
+
+    async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
+        let client = context.client;
+        let volume = volume::get(client, wanted.namespace(client), &wanted.id).await?;
+        Ok(volume.map(|volume| Live::new(client, volume)))
+    }
+
+    /// A list has too little of each volume, so this only spares Puppet reading them in turn.
+    async fn read_many(
+        &self,
+        context: &Context<'_>,
+        wanted: &[&Wanted],
+    ) -> Result<Vec<Found<Live>>> {
+        let reads =
+            concurrently(wanted.iter().map(|each| self.read(context, each)).collect()).await;
+        Ok(reads.into_iter().map(|read| read.map_or(Found::Unknown, Found::from)).collect())
+    }
+
+    async fn list(&self, context: &Context<'_>, query: Spec) -> Result<Vec<Live>> {
+        let (client, Declared { common, .. }) = (context.client, query.declared());
+        let listed = namespace::to_list(client, common.namespace.as_deref());
+        let stubs = volume::stubs(client, listed, None).await?;
+        let reads = stubs.iter().map(|stub| async {
+            if wanted::check_id(&stub.id).is_err() {
+                context.warnings.add(format!("Nomad can't read volume '{}', by its ID", stub.id));
+                return Ok(None);
+            }
+            let read = volume::get(client, &stub.namespace, &stub.id).await;
+            let volume = namespace::if_readable(context, &stub.namespace, read, listed)?;
+            Ok(volume.map(|volume| Live::new(client, volume)))
+        });
+        concurrently(reads.collect()).await.into_iter().filter_map(Result::transpose).collect()
+    }
+
+    fn export(&self, live: &Live) -> Result<Export> {
+        let (spec, outputs) = Spec::of(&live.volume);
+        super::export(&live.title, spec, outputs)
+    }
+
+    async fn plan(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        transition: Transition<'_, Live>,
+    ) -> Result<Option<Plan<Write>>> {
+        match transition {
+            Transition::Create => plan::create(context, wanted).await.map(Some),
+            Transition::Update(live) => plan::update(context, wanted, &live.volume),
+            Transition::Replace(live) => {
+                plan::replace(context, wanted, &live.volume).await.map(Some)
+            }
+            Transition::Delete(live) => plan::delete(context, wanted, &live.volume).await.map(Some),
+        }
+    }
+
+    async fn rehearse(&self, context: &Context<'_>, write: &Write) -> Result<()> {
+        write.rehearse(context, Spec::WORKFLOW).await
+    }
+
+    async fn apply(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        write: Write,
+    ) -> Result<Option<Live>> {
+        write.apply(context, wanted).await?;
+        self.read(context, wanted).await
+    }
+}

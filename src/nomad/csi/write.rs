@@ -1,0 +1,137 @@
+//! Writes CSI volumes.
+
+use std::collections::BTreeMap;
+
+use http::{HeaderName, Method};
+use serde_json::{Value, json};
+
+use super::plugin;
+use super::volume::{self, Volume};
+use super::wanted::Wanted;
+use crate::http::{Request, secret_header};
+use crate::nomad::{Context, Workflow, capability, namespace};
+use crate::resource::{Error, ErrorKind, Result, Secret};
+use crate::wait::{self, Progress};
+
+/// A planned write. A replacement has both parts.
+#[derive(Default)]
+pub struct Write {
+    pub remove: Option<Volume>,
+    /// A volume to make, or to update if its ID exists.
+    pub put: Option<Volume>,
+}
+
+impl Write {
+    pub fn put(volume: Volume) -> Self {
+        Self { remove: None, put: Some(volume) }
+    }
+
+    /// Under noop a plugin that isn't ready is no error: the real run would wait for it.
+    pub async fn rehearse(&self, context: &Context<'_>, workflow: Workflow) -> Result<()> {
+        if let Some(obstacle) = self.obstacle(context, workflow).await? {
+            context.warnings.add(format!("{obstacle}, so a real run would wait for it"));
+        }
+        Ok(())
+    }
+
+    pub async fn apply(self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {
+        if self.obstacle(context, wanted.workflow).await?.is_some() {
+            wait::until("the plugin", context.timeout, || async {
+                let obstacle = self.obstacle(context, wanted.workflow).await?;
+                Ok(obstacle.map_or(Progress::Done(()), Progress::Waiting))
+            })
+            .await?;
+            // A job may have claimed the volume meanwhile. A conflict has the engine plan again.
+            return Err(Error::new(ErrorKind::Conflict, "the plugin keeps losing its health"));
+        }
+        if let Some(volume) = &self.remove {
+            send(context, removal(context, wanted, volume)?, volume).await?;
+        }
+        let Some(volume) = &self.put else { return Ok(()) };
+        let verb = if wanted.workflow == Workflow::Create { "/create" } else { "" };
+        let request = Request::new(Method::PUT, volume::path(&volume.id) + verb);
+        let sent = send(context, request.json(&body(wanted, volume)), volume).await;
+        sent.map_err(|error| match self.remove {
+            Some(_) => error.during("the old volume is gone, but"),
+            None => error,
+        })
+    }
+
+    /// Why a plugin that this write needs isn't ready. Deregistering needs none.
+    async fn obstacle(&self, context: &Context<'_>, workflow: Workflow) -> Result<Option<String>> {
+        let destroyed = self.remove.iter().filter(|_| workflow == Workflow::Create);
+        for volume in destroyed.chain(&self.put) {
+            let obstacle = plugin::obstacle(context.client, &volume.plugin_id, workflow).await?;
+            if obstacle.is_some() {
+                return Ok(obstacle);
+            }
+        }
+        Ok(None)
+    }
+}
+
+async fn send(context: &Context<'_>, request: Request, volume: &Volume) -> Result<()> {
+    let right = namespace::right("csi-write-volume", &volume.namespace);
+    let reply = context.client.call(request.query("namespace", &volume.namespace), &right).await?;
+    // Only a creation or registration has a body. The read that follows checks the outcome.
+    let answer: Value = reply.json().unwrap_or_default();
+    if let Some(warnings) = answer["Warnings"].as_str().filter(|text| !text.is_empty()) {
+        context.warnings.add(warnings);
+    }
+    Ok(())
+}
+
+/// Every field that can be written, and no other: a claim sent back can crash the server.
+fn body(wanted: &Wanted, volume: &Volume) -> Value {
+    let flags: Vec<&str> =
+        wanted.mount_flags().unwrap_or_default().iter().map(Secret::expose).collect();
+    json!({ "Volumes": [{
+        "ID": volume.id,
+        "Name": volume.name,
+        "Namespace": volume.namespace,
+        "PluginID": volume.plugin_id,
+        "ExternalID": volume.external_id,
+        "SnapshotID": volume.snapshot_id,
+        "CloneID": volume.clone_id,
+        "RequestedCapacityMin": volume.requested_capacity_min,
+        "RequestedCapacityMax": volume.requested_capacity_max,
+        "RequestedCapabilities": capability::body(&volume.requested_capabilities),
+        "RequestedTopologies": volume.requested_topologies,
+        "MountOptions": { "FSType": volume.mount_options.fs_type, "MountFlags": flags },
+        "Parameters": volume.parameters,
+        "Context": volume.context,
+        "Secrets": secrets(wanted),
+    }]})
+}
+
+fn secrets(wanted: &Wanted) -> BTreeMap<&str, &str> {
+    let declared = wanted.declared.common.secrets.iter().flatten();
+    declared.map(|(key, secret)| (key.as_str(), secret.expose())).collect()
+}
+
+fn removal(context: &Context<'_>, wanted: &Wanted, volume: &Volume) -> Result<Request> {
+    let path = volume::path(&volume.id);
+    if wanted.workflow == Workflow::Register {
+        // A plan with claims gets here only with `force`. Nomad then drops those of ended allocations.
+        let force = volume.claims().is_some();
+        return Ok(Request::new(Method::DELETE, path).query("force", force.to_string()));
+    }
+    // Nomad adds these to the secrets that it stored. The header has no way to escape anything.
+    let mut pairs = Vec::new();
+    for (key, secret) in secrets(wanted) {
+        let pair = format!("{key}={secret}");
+        if key.contains('=')
+            || pair.trim() != pair
+            || pair.contains(|c: char| c == ',' || c.is_control())
+        {
+            context.warnings.add(format!(
+                "secret '{key}' can't be sent with a removal, so the plugin gets the stored one"
+            ));
+        } else {
+            pairs.push(pair);
+        }
+    }
+    let header = secret_header("secrets", &pairs.join(","))?;
+    Ok(Request::new(Method::DELETE, path + "/delete")
+        .header(HeaderName::from_static("x-nomad-csi-secrets"), header))
+}

@@ -1,0 +1,224 @@
+//! Finds host volumes. Nomad reads one only by the ID that it chose, so each search starts with a list.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::Live;
+use super::volume::{Stub, Volume, workflow_of};
+use super::wanted::{Declared, Wanted};
+use crate::http::{Request, segment};
+use crate::nomad::client::concurrently;
+use crate::nomad::node::lookup as nodes;
+use crate::nomad::{Client, Context, Workflow, namespace};
+use crate::resource::{Error, Found, Result};
+
+/// An ID that nothing has.
+pub const NO_VOLUME: &str = "00000000-0000-0000-0000-000000000000";
+/// Up to this many volumes are searched one by one, so that a few never cost a list of thousands.
+const FEW: usize = 4;
+const READ: &str = "host-volume-read";
+
+pub fn path(id: &str) -> String {
+    format!("/v1/volume/host/{}", segment(id))
+}
+
+pub async fn get(client: &Client, namespace: &str, id: &str) -> Result<Option<Volume>> {
+    let request = Request::get(path(id)).query("namespace", namespace);
+    client.get("volume", request, &namespace::right(READ, namespace)).await
+}
+
+/// The volumes whose name or ID starts with `prefix`, on one node or on all.
+pub async fn stubs(
+    client: &Client,
+    namespace: &str,
+    node_id: Option<&str>,
+    prefix: &str,
+) -> Result<Vec<Stub>> {
+    let request = Request::get("/v1/volumes")
+        .query("type", "host")
+        .query("namespace", namespace)
+        .query("node_id", node_id.unwrap_or_default())
+        .query("prefix", prefix);
+    let stubs = client.list(request, &namespace::right(READ, namespace)).await?;
+    if stubs.is_empty() {
+        // The list is also empty for a token that may not see it. A read is refused instead.
+        get(client, namespace, NO_VOLUME).await?;
+    }
+    Ok(stubs)
+}
+
+/// The nodes on which a declaration's volume is looked for.
+#[derive(Clone, PartialEq, Eq)]
+enum Scope {
+    Node(String),
+    Anywhere,
+    /// The declared node doesn't exist.
+    Nowhere,
+}
+
+impl Scope {
+    async fn of(context: &Context<'_>, wanted: &Wanted) -> Result<Self> {
+        if let Some(node) = &wanted.declared.node {
+            return Ok(nodes::id_of(context, node).await?.map_or(Self::Nowhere, Self::Node));
+        }
+        if wanted.workflow == Workflow::Create {
+            return Ok(Self::Anywhere);
+        }
+        match nodes::local_id(context).await? {
+            Some(id) => Ok(Self::Node(id)),
+            None if wanted.only_looks => Ok(Self::Anywhere),
+            None => Err(no_local_node()),
+        }
+    }
+
+    fn node_id(&self) -> Option<&str> {
+        if let Self::Node(id) = self { Some(id) } else { None }
+    }
+
+    fn holds(&self, stub: &Stub) -> bool {
+        *self == Self::Anywhere || self.node_id() == Some(&stub.node_id)
+    }
+}
+
+pub fn no_local_node() -> Error {
+    Error::at("node_id", "is needed, as the agent that Tautline talks to runs no client")
+        .hint("Declare it, or use the address of the agent on the volume's node")
+}
+
+pub async fn read(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Volume>> {
+    let scope = Scope::of(context, wanted).await?;
+    let namespace = wanted.namespace(context.client);
+    let stubs = stubs(context.client, namespace, scope.node_id(), &wanted.name).await?;
+    let namesakes: Vec<&Stub> = stubs.iter().filter(|stub| stub.name == wanted.name).collect();
+    read_among(context, wanted, &scope, &namesakes).await
+}
+
+/// Lists each namespace once, then reads the volumes side by side.
+pub async fn read_many(context: &Context<'_>, wanted: &[&Wanted]) -> Vec<Found<Live>> {
+    if wanted.len() <= FEW {
+        return Vec::new();
+    }
+    let client = context.client;
+    let mut scopes = Vec::new();
+    for each in wanted {
+        let Ok(scope) = Scope::of(context, each).await else { return Vec::new() };
+        scopes.push(scope);
+    }
+    let only_node = scopes.first().filter(|first| scopes.iter().all(|scope| scope == *first));
+    let mut listed = HashMap::new();
+    for namespace in wanted.iter().map(|each| each.namespace(client)).collect::<BTreeSet<_>>() {
+        if let Ok(stubs) = stubs(client, namespace, only_node.and_then(Scope::node_id), "").await {
+            listed.insert(namespace, stubs);
+        }
+    }
+    let by_name = by_name(listed.values().flatten());
+    let reads = wanted.iter().zip(&scopes).map(|(each, scope)| async {
+        let namespace = each.namespace(client);
+        if !listed.contains_key(namespace) {
+            return Found::Unknown;
+        }
+        let namesakes =
+            by_name.get(&(namespace, each.name.as_str())).map_or(&[][..], Vec::as_slice);
+        let volume = read_among(context, each, scope, namesakes).await;
+        volume.map_or(Found::Unknown, |volume| volume.map(|volume| each.found(volume)).into())
+    });
+    concurrently(reads.collect()).await
+}
+
+fn by_name<'a>(
+    stubs: impl Iterator<Item = &'a Stub>,
+) -> HashMap<(&'a str, &'a str), Vec<&'a Stub>> {
+    let mut groups: HashMap<_, Vec<_>> = HashMap::new();
+    for stub in stubs {
+        groups.entry((stub.namespace.as_str(), stub.name.as_str())).or_default().push(stub);
+    }
+    groups
+}
+
+async fn read_among(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    scope: &Scope,
+    namesakes: &[&Stub],
+) -> Result<Option<Volume>> {
+    let mut matches: Vec<&Stub> =
+        namesakes.iter().copied().filter(|stub| scope.holds(stub)).collect();
+    if matches.len() > 1 && *scope == Scope::Anywhere && !wanted.is_placed() {
+        let local = nodes::local_id(context).await?;
+        let is_local = |stub: &&Stub| Some(&stub.node_id) == local.as_ref();
+        if matches.iter().any(is_local) {
+            matches.retain(is_local);
+        }
+    }
+    match matches.as_slice() {
+        [] => Ok(None),
+        [stub] if workflow_of(&stub.plugin_id) != wanted.workflow => Err(other_workflow(stub)),
+        [stub] => get(context.client, &stub.namespace, &stub.id).await,
+        several => {
+            let places: Vec<String> = several
+                .iter()
+                .map(|stub| format!("{} on node {}", stub.id, stub.node_id))
+                .collect();
+            Err(Error::refused(format!("several volumes have this name: {}", places.join(", ")))
+                .hint(
+                    "Say which with node_id. If they share a node, remove the extra one with \
+                 `nomad volume delete -type host ID`",
+                ))
+        }
+    }
+}
+
+/// A registration over a created volume would keep its plugin, and removing it destroy the data.
+fn other_workflow(stub: &Stub) -> Error {
+    match workflow_of(&stub.plugin_id) {
+        Workflow::Create => Error::refused(format!(
+            "plugin '{}' created this volume, so removing it would destroy its data",
+            stub.plugin_id
+        ))
+        .hint("Declare it as a nomad_dynamic_host_volume"),
+        Workflow::Register => {
+            Error::refused("this volume was registered, and no plugin created it")
+                .hint("Declare it as a nomad_dynamic_host_volume_registration")
+        }
+    }
+}
+
+/// Every volume of one workflow. A title names the node unless the name alone finds the volume.
+pub async fn list(
+    context: &Context<'_>,
+    workflow: Workflow,
+    query: &Declared,
+) -> Result<Vec<Live>> {
+    let client = context.client;
+    let listed = namespace::to_list(client, query.namespace.as_deref());
+    let mut stubs = stubs(client, listed, None, "").await?;
+    stubs.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+    let scope = match &query.node {
+        Some(node) => nodes::id_of(context, node).await?.map_or(Scope::Nowhere, Scope::Node),
+        None => Scope::Anywhere,
+    };
+    // Without the right to ask for the local node, naming each node is still correct.
+    let local = nodes::local_id(context).await;
+    let by_name = by_name(stubs.iter());
+    let needs_no_node = |stub: &Stub| {
+        let is_unique =
+            by_name.get(&(&stub.namespace, &stub.name)).is_some_and(|all| all.len() == 1);
+        match &local {
+            _ if stub.name.contains('@') => false,
+            Ok(Some(id)) if *id == stub.node_id => true,
+            Ok(None) => is_unique,
+            _ => is_unique && workflow == Workflow::Create,
+        }
+    };
+    let chosen =
+        stubs.iter().filter(|stub| workflow_of(&stub.plugin_id) == workflow && scope.holds(stub));
+    let reads = chosen.map(|stub| async {
+        let mut title = namespace::title(client, &stub.namespace, &stub.name);
+        if !needs_no_node(stub) {
+            title += &format!("@{}", stub.node_id);
+        }
+        let read = get(client, &stub.namespace, &stub.id).await;
+        let volume = namespace::if_readable(context, &stub.namespace, read, listed)?;
+        Ok(volume.map(|volume| Live { title, volume }))
+    });
+    concurrently(reads.collect()).await.into_iter().filter_map(Result::transpose).collect()
+}

@@ -1,0 +1,115 @@
+//! Plans each transition of a host volume.
+
+use super::volume::Volume;
+use super::wanted::Wanted;
+use super::write::{Removal, Write};
+use super::{guards, lookup};
+use crate::nomad::node::lookup as nodes;
+use crate::nomad::{Context, Workflow};
+use crate::resource::{Error, Plan, Result};
+
+/// What only a replacement can change. Nomad would accept new constraints, and ignore them.
+pub const IMMUTABLE: [&str; 3] = ["plugin_id", "node_pool", "constraints"];
+const DEFAULT_PLUGIN: &str = "mkdir";
+
+pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
+    let plugin_id = match wanted.workflow {
+        Workflow::Create => DEFAULT_PLUGIN,
+        Workflow::Register if wanted.declared.host_path.is_some() => "",
+        Workflow::Register => return Err(Error::needed_to_create("host_path")),
+    };
+    let new = wanted.declared.over(Volume {
+        name: wanted.name.clone(),
+        namespace: wanted.namespace(context.client).into(),
+        node_id: destination(context, wanted).await?.unwrap_or_default(),
+        plugin_id: plugin_id.into(),
+        ..Volume::default()
+    })?;
+    guards::check_destination(context.client, &new).await?;
+    Ok(Plan::new(Write::Put(new)))
+}
+
+/// The ID of a new volume's node, unless Nomad is to choose it.
+async fn destination(context: &Context<'_>, wanted: &Wanted) -> Result<Option<String>> {
+    match (&wanted.declared.node, wanted.workflow) {
+        (Some(node), _) => {
+            nodes::id_of(context, node).await?.map(Some).ok_or_else(|| guards::no_such_node(node))
+        }
+        (None, Workflow::Create) if wanted.is_placed() => Ok(None),
+        (None, Workflow::Create) => nodes::local_id(context).await,
+        (None, Workflow::Register) => {
+            nodes::local_id(context).await?.map(Some).ok_or_else(lookup::no_local_node)
+        }
+    }
+}
+
+pub async fn update(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: &Volume,
+) -> Result<Option<Plan<Write>>> {
+    if is_elsewhere(context, wanted, live).await? {
+        context.warnings.add(format!(
+            "host volume '{}' is on node {}, so none is made on this one. Declare node_id to choose",
+            live.name, live.node_id
+        ));
+    }
+    let changes = wanted.declared.changes(live);
+    if changes.is_empty() {
+        return Ok(None);
+    }
+    if changes.iter().any(|change| IMMUTABLE.contains(&change.attribute())) {
+        // The engine refuses this, or asks for a replacement; it never writes it.
+        return Ok(Plan::update(changes, Write::Put(live.clone())));
+    }
+    wanted.declared.range.refuse_shrinking(live.range(), live.capacity_bytes)?;
+    let updated = wanted.declared.over(live.clone())?;
+    let hazards = guards::claims(context.client, live).await?;
+    guards::reachable_node(context.client, &live.node_id).await?;
+    Ok(Plan::update(changes, Write::Put(updated)).map(|plan| plan.hazards(hazards)))
+}
+
+pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
+    let (removal, hazards) = removal(context, wanted, live).await?;
+    let node_id = if wanted.is_placed() { String::new() } else { live.node_id.clone() };
+    let kept = Volume { id: String::new(), node_id, capacity_bytes: 0, ..live.clone() };
+    let new = wanted.declared.over(kept)?;
+    guards::check_destination(context.client, &new).await?;
+    let steps =
+        vec![format!("destroy volume {} and its data", live.id), "create an empty one".into()];
+    Ok(Plan { steps, ..Plan::new(Write::Replace(removal, new)) }.hazards(hazards))
+}
+
+pub async fn delete(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
+    let (removal, hazards) = removal(context, wanted, live).await?;
+    Ok(Plan::new(Write::Remove(removal)).hazards(hazards))
+}
+
+async fn removal(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: &Volume,
+) -> Result<(Removal, Vec<String>)> {
+    if is_elsewhere(context, wanted, live).await? {
+        return Err(Error::refused(format!("it is on node {}, not on this one", live.node_id))
+            .hint("To destroy it there, declare node_id"));
+    }
+    let mut hazards = guards::claims(context.client, live).await?;
+    let node = nodes::get(context.client, &live.node_id).await?;
+    let without_node = !node.is_some_and(|node| node.is_reachable());
+    if without_node {
+        hazards.push(format!(
+            "node {} is down, so it would keep the data, and the name if it returns",
+            live.node_id
+        ));
+    }
+    Ok((Removal::of(live, without_node), hazards))
+}
+
+/// Whether a declaration that says nothing of nodes found its volume away from the agent's own.
+async fn is_elsewhere(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<bool> {
+    if wanted.declared.node.is_some() || wanted.is_placed() {
+        return Ok(false);
+    }
+    Ok(nodes::local_id(context).await?.is_some_and(|local| local != live.node_id))
+}

@@ -1,0 +1,130 @@
+//! Finds nodes: by ID, by name, or the agent's own.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Deserialize;
+use tokio::sync::{Mutex, OnceCell};
+
+use crate::http::{Request, segment};
+use crate::nomad::wire::{Map, or_empty};
+use crate::nomad::{Client, Context, filter};
+use crate::resource::{Error, Result};
+
+pub const RIGHT: &str = "node { policy = \"read\" }";
+/// The length of the IDs that Nomad's CLI prints.
+const SHORT_ID: usize = 8;
+
+/// A node, as far as volumes depend on it.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Node {
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub name: String,
+    pub status: String,
+    pub node_pool: String,
+    /// Empty in a list.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub attributes: Map,
+    /// By name. It follows the node's dynamic volumes some seconds late.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub host_volumes: BTreeMap<String, Mount>,
+}
+
+/// A volume that a node offers.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Mount {
+    /// Empty for a static volume, from the node's configuration.
+    #[serde(default, rename = "ID")]
+    pub id: String,
+}
+
+impl Node {
+    pub fn is_reachable(&self) -> bool {
+        !matches!(self.status.as_str(), "down" | "disconnected")
+    }
+}
+
+pub async fn get(client: &Client, id: &str) -> Result<Option<Node>> {
+    client.get("node", Request::get(format!("/v1/node/{}", segment(id))), RIGHT).await
+}
+
+pub fn list_request() -> Request {
+    Request::get("/v1/nodes")
+}
+
+/// The ID of the node that `text` means: an ID, a name or a short ID.
+pub async fn find(client: &Client, text: &str) -> Result<Option<String>> {
+    if is_uuid(text) {
+        return Ok(Some(text.to_ascii_lowercase()));
+    }
+    let mut nodes: Vec<Node> =
+        client.list(filter::equal(list_request(), "Name", text), RIGHT).await?;
+    nodes.retain(|node| node.name == text);
+    if nodes.is_empty() && text.len() == SHORT_ID && text.chars().all(|c| c.is_ascii_hexdigit()) {
+        nodes = client.list(list_request().query("prefix", text), RIGHT).await?;
+    }
+    // A rebuilt machine shares its name with its former self, until Nomad collects that one.
+    if nodes.iter().any(|node| node.status != "down") {
+        nodes.retain(|node| node.status != "down");
+    }
+    let mut ids: Vec<String> = nodes.into_iter().map(|node| node.id).collect();
+    if ids.len() > 1 {
+        return Err(Error::refused(format!("'{text}' means several nodes: {}", ids.join(", ")))
+            .hint("Give the node's ID instead"));
+    }
+    Ok(ids.pop())
+}
+
+fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
+}
+
+/// The node IDs that a run has looked up.
+#[derive(Default)]
+struct Known {
+    /// Holds no misses: an earlier resource of the run may yet start that node.
+    by_text: Mutex<HashMap<String, String>>,
+    local: OnceCell<Option<String>>,
+}
+
+/// As [`find`], asking once per run.
+pub async fn id_of(context: &Context<'_>, text: &str) -> Result<Option<String>> {
+    let known = context.memo.get::<Known>();
+    let mut by_text = known.by_text.lock().await;
+    if !by_text.contains_key(text)
+        && let Some(id) = find(context.client, text).await?
+    {
+        by_text.insert(text.into(), id);
+    }
+    Ok(by_text.get(text).cloned())
+}
+
+/// The ID of the agent's own node. An agent that is only a server has none.
+pub async fn local_id(context: &Context<'_>) -> Result<Option<String>> {
+    let read = async || Ok(Agent::read(context.client).await?.node_id().map(String::from));
+    context.memo.get::<Known>().local.get_or_try_init(read).await.cloned()
+}
+
+/// The agent that the client talks to.
+#[derive(Deserialize)]
+pub struct Agent {
+    stats: BTreeMap<String, Map>,
+    config: serde_json::Value,
+}
+
+impl Agent {
+    pub async fn read(client: &Client) -> Result<Self> {
+        let right = "agent { policy = \"read\" }, or declare node_id";
+        client.call(Request::get("/v1/agent/self"), right).await?.json()
+    }
+
+    pub fn node_id(&self) -> Option<&str> {
+        self.stats.get("client")?.get("node_id").map(String::as_str)
+    }
+
+    pub fn version(&self) -> &str {
+        self.config["Version"]["Version"].as_str().unwrap_or("of an unknown version")
+    }
+}

@@ -1,0 +1,161 @@
+//! `nomad_node`.
+
+pub mod lookup;
+mod outputs;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::outputs::Outputs;
+use super::{Client, Context};
+use crate::resource::{
+    Descriptor, Ensure, Error, Export, Plan, Relations, ResourceType, Result, Transition,
+};
+
+const EXAMPLE: &str = r#"
+nomad_node { 'worker-1':
+  filter => 'Status == "ready"',
+}"#;
+
+const QUERY: [&str; 4] = ["filter", "prefix", "os", "resources"];
+
+/// The type.
+pub struct NomadNode;
+
+/// A Nomad client node, which can only be read.
+///
+/// List nodes with `puppet resource nomad_node`, `tautline get nomad_node` or the function
+/// `tautline::nomad_nodes`. Declaring one asserts that it exists and matches `filter`.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct Query {
+    /// A filter expression that nodes must match, such as `Meta.rack == "r1"`. It sees the fields
+    /// of `nomad node status -json ID`.
+    filter: Option<String>,
+    /// The start of the nodes' IDs: an even number of hexadecimal digits.
+    prefix: Option<String>,
+    /// Whether to report the operating system, in `attributes`.
+    os: Option<bool>,
+    /// Whether to report `node_resources` and `reserved_resources`.
+    resources: Option<bool>,
+}
+
+/// A checked declaration.
+pub struct Wanted {
+    name: String,
+    query: Query,
+}
+
+/// A node, and the title that means only it.
+#[derive(Clone)]
+pub struct Live {
+    title: String,
+    outputs: Outputs,
+}
+
+impl Query {
+    /// The prefix without the dashes of an ID.
+    fn digits(&self) -> Result<String> {
+        let digits = digits(self.prefix.as_deref().unwrap_or_default());
+        let is_hex = digits.chars().all(|c| c.is_ascii_hexdigit());
+        if !is_hex || !digits.len().is_multiple_of(2) || digits.len() > 32 {
+            return Err(Error::at("prefix", "must be an even number of hexadecimal digits")
+                .hint("It is the start of a node's ID; `filter` can match names"));
+        }
+        Ok(digits)
+    }
+
+    async fn run(&self, client: &Client, prefix: &str) -> Result<Vec<Outputs>> {
+        let request = lookup::list_request()
+            .query("prefix", prefix)
+            .query("filter", self.filter.as_deref().unwrap_or_default())
+            .query("os", self.os.unwrap_or_default().to_string())
+            .query("resources", self.resources.unwrap_or_default().to_string());
+        client.list(request, lookup::RIGHT).await
+    }
+}
+
+fn digits(id: &str) -> String {
+    id.replace('-', "").to_ascii_lowercase()
+}
+
+#[async_trait]
+impl ResourceType for NomadNode {
+    type Client = Client;
+    type Spec = Query;
+    type Wanted = Wanted;
+    type Live = Live;
+    type Write = std::convert::Infallible;
+
+    const CONDITIONAL_WRITES: bool = false;
+
+    fn name(&self) -> &str {
+        "nomad_node"
+    }
+
+    fn descriptor(&self) -> Descriptor {
+        Descriptor::new::<Query>("The node's name or ID.", Duration::ZERO)
+            .outputs::<Outputs>()
+            .parameters(&QUERY)
+            .filters(&QUERY)
+            .read_only()
+            .example(EXAMPLE)
+    }
+
+    fn resolve(&self, name: &str, _: Ensure, query: Query) -> Result<Wanted> {
+        query.digits()?;
+        Ok(Wanted { name: name.into(), query })
+    }
+
+    fn relations(&self, wanted: &Wanted) -> Relations {
+        Relations::of(key(&wanted.name))
+    }
+
+    async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
+        let Wanted { name, query } = wanted;
+        let Some(id) = lookup::find(context.client, name).await? else { return Ok(None) };
+        if !digits(&id).starts_with(&query.digits()?) {
+            return Ok(None);
+        }
+        let found = query.run(context.client, &digits(&id)).await?;
+        let found = found.into_iter().find(|node| node.id == id);
+        Ok(found.map(|outputs| Live { title: name.clone(), outputs }))
+    }
+
+    async fn list(&self, context: &Context<'_>, query: Query) -> Result<Vec<Live>> {
+        let mut nodes = query.run(context.client, &query.digits()?).await?;
+        nodes.sort_by(|a, b| a.node_name.cmp(&b.node_name));
+        let namesakes = nodes.chunk_by(|a, b| a.node_name == b.node_name);
+        let titled = namesakes.flat_map(|group| {
+            group.iter().map(|node| Live {
+                title: if group.len() == 1 { node.node_name.clone() } else { node.id.clone() },
+                outputs: node.clone(),
+            })
+        });
+        Ok(titled.collect())
+    }
+
+    fn export(&self, live: &Live) -> Result<Export> {
+        Export::new(&live.title, &live.outputs)
+    }
+
+    async fn plan(
+        &self,
+        _: &Context<'_>,
+        _: &Wanted,
+        _: Transition<'_, Live>,
+    ) -> Result<Option<Plan<Self::Write>>> {
+        Ok(None)
+    }
+
+    async fn apply(&self, _: &Context<'_>, _: &Wanted, write: Self::Write) -> Result<Option<Live>> {
+        match write {}
+    }
+}
+
+/// How other resources refer to a node.
+pub fn key(name_or_id: &str) -> String {
+    format!("node {name_or_id}")
+}

@@ -1,0 +1,36 @@
+//! The habits of Nomad's JSON.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer};
+
+/// Text by key, as in parameters and topology segments.
+pub type Map = BTreeMap<String, String>;
+
+/// Reads Go's `null`, which stands for an empty list or map.
+pub fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    reader: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(reader).map(Option::unwrap_or_default)
+}
+
+/// A value, unless it is the empty one that Go writes for "unset".
+pub fn if_set<T: Clone + Default + PartialEq>(value: &T) -> Option<T> {
+    (*value != T::default()).then(|| value.clone())
+}
+
+/// An allocation, as far as it takes to name it.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Allocation {
+    #[serde(rename = "ID")]
+    pub id: String,
+    /// `JOB.GROUP[INDEX]`.
+    #[serde(rename = "Name")]
+    pub name: String,
+}
+
+impl std::fmt::Display for Allocation {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "allocation {} ({})", self.id, self.name)
+    }
+}
