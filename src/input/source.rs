@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
+use serde_saphyr::Error::{AliasReplayLimitExceeded, Budget};
+use serde_saphyr::budget::BudgetBreach;
 
 use super::lines::Lines;
 use crate::resource::{Attributes, Error, Result};
@@ -81,6 +83,17 @@ impl Source {
             None => self.name.clone(),
         };
         let problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let problem = match error {
+            Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+                format!("is nested more than {MAX_DEPTH} deep")
+            }
+            _ if error.to_string().contains("budget")
+                || matches!(error, AliasReplayLimitExceeded { .. }) =>
+            {
+                format!("is too large: over {MAX_NODES} values, counting what aliases expand to")
+            }
+            _ => problem,
+        };
         Error::invalid(problem).during(place)
     }
 

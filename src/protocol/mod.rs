@@ -135,3 +135,95 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
         }
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::settings::{Limits, Settings};
+
+    /// The replies to some lines. The file of targets is missing, so no server is ever asked.
+    fn replies(input: &[u8]) -> Vec<Value> {
+        let limits = Limits { request_timeout: Duration::from_secs(1), concurrency: 2 };
+        let config = Some("/nonexistent/tautline.yaml".into());
+        let session =
+            Session::new(Settings { confdir: "/nonexistent".into(), config, limits, remote: None });
+        let mut output = Vec::new();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        runtime.block_on(serve(&session, input, &mut output)).unwrap();
+        let all = serde_json::Deserializer::from_slice(&output)
+            .into_iter::<Value>()
+            .map(|reply| reply.unwrap());
+        all.filter(|reply| reply.get("working").is_none()).collect()
+    }
+
+    fn any_text() -> impl Strategy<Value = String> {
+        prop_oneof![
+            ".{0,12}",
+            "[a-z0-9/.:@-]{0,12}",
+            "(v1|apps/v1|Secret|absent|Sensitive|1Gi|1e99|a/pod/b/c|t//n)"
+        ]
+    }
+
+    fn any_json() -> impl Strategy<Value = Value> {
+        let leaf = prop_oneof![
+            Just(Value::Null),
+            any::<bool>().prop_map(Value::from),
+            any::<i64>().prop_map(Value::from),
+            any::<f64>().prop_map(Value::from),
+            any_text().prop_map(Value::from)
+        ];
+        leaf.prop_recursive(4, 24, 4, |inner| {
+            let key = prop_oneof![
+                any_text(),
+                "(name|namespace|kind|apiVersion|metadata|spec|template|data|__ptype|__pvalue)"
+            ];
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                prop::collection::vec((key, inner), 0..4).prop_map(Value::from_iter)
+            ]
+        })
+    }
+
+    /// A real type with some of its real attributes, so that the values get past the first checks.
+    fn any_declaration() -> impl Strategy<Value = Value> {
+        select((0..registry::all().len()).collect::<Vec<_>>()).prop_flat_map(|index| {
+            let found = registry::all()[index];
+            let names: Vec<_> = found.descriptor().attributes.iter().map(|attribute| attribute.name.clone()).collect();
+            (any_text(), prop::collection::vec((select(names), any_json()), 0..3)).prop_map(move |(title, attributes)| {
+                json!({ "type": found.name(), "title": title, "attributes": Value::from_iter(attributes) })
+            })
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_bytes_get_an_error_for_each_line(lines in prop::collection::vec(prop::collection::vec(14..=u8::MAX, 2..40), 1..4)) {
+            let replies = replies(&lines.join(&b'\n'));
+            prop_assert_eq!(replies.len(), lines.len());
+            prop_assert!(replies.iter().all(|reply| reply["error"]["kind"] == "invalid"));
+        }
+
+        #[test]
+        fn any_request_gets_one_reply(resources in prop::collection::vec(any_declaration(), 1..8), stray in any_json()) {
+            let mut requests = vec![json!({ "op": "declare", "resources": resources }), json!({ "op": "get", "type": stray }), stray];
+            for resource in &resources {
+                let (type_name, title) = (&resource["type"], &resource["title"]);
+                requests.extend([
+                    json!({ "op": "plan", "type": type_name, "title": title }),
+                    json!({ "op": "redeclare", "resource": resource }),
+                    json!({ "op": "get", "type": type_name, "names": [title], "query": resource["attributes"] }),
+                    json!({ "op": "render", "type": type_name, "state": resource["attributes"] }),
+                ]);
+            }
+            let input: String = requests.iter().map(|request| format!("{request}\n")).collect();
+            let replies = replies(input.as_bytes());
+            prop_assert_eq!(replies.len(), requests.len());
+            prop_assert!(replies[0].get("result").is_some() && replies[3]["result"]["outcome"] == "failed");
+        }
+    }
+}

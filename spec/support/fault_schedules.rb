@@ -1,0 +1,94 @@
+# frozen_string_literal: true
+
+# Runs a mix of changes through a FaultProxy that spoils requests at random, then again without it.
+# The including group defines:
+#
+#   seeds          which schedules to run
+#   with_server    yields a scratch server: its `url`, `ca_file`, the target section for a URL, and a lookup
+#   kinds          names for the sorts of resource to mix
+#   declaration    a type and attributes for a kind, a title and a version, 1 or 2
+#   patience       the `timeout` of the runs without faults
+#
+# The lookup gives the versions that the server holds for a title, found without Tautline.
+RSpec.shared_examples 'a back end under faults' do
+  # Each resource's version before and after. nil is absent.
+  moves = { create: [nil, 2], update: [1, 2], keep: [1, 1], delete: [1, nil], gone: [nil, nil] }
+  faults = FaultProxy::BREAKS + (FaultProxy::ANSWERS.keys - [:expired_page])
+
+  define_method(:resources_at) do |prefix, side|
+    kinds.product(moves.to_a).each_with_object({}) do |(kind, (move, versions)), resources|
+      title = "#{prefix}-#{kind}-#{move}"
+      type, attributes = declaration(kind, title, versions[side] || 1)
+      (resources[type] ||= {})[title] = versions[side] ? attributes : { ensure: 'absent' }
+    end
+  end
+
+  # Small pages make lists long enough to have tokens that expire.
+  define_method(:schedule) do |seed|
+    random = Random.new(seed)
+    left = random.rand(1..4)
+    lambda do |request, _number|
+      request.path = request.path.sub('limit=500', 'limit=7')
+      next unless left.positive? && random.rand < 0.25
+
+      left -= 1
+      request.path.include?('continue=') && random.rand < 0.5 ? :expired_page : faults.sample(random: random)
+    end
+  end
+
+  def apply_through(server, url, resources, *arguments)
+    config = write_file("#{unique}.json", JSON.generate(targets: { default: server[:section].call(url) }))
+    tautline_apply(resources, '--config', config, *arguments)
+  end
+
+  def with_timeout(resources, seconds)
+    resources.transform_values { |named| named.transform_values { |attributes| attributes.merge(timeout: seconds) } }
+  end
+
+  define_method(:check) do |server, report|
+    before, after = moves.fetch(report['title'].split('-').last.to_sym).map { |version| [version].compact }
+    allowed = report['error'] ? [before, after] : [after]
+    expect(allowed).to include(server[:lookup].call(report['title'])), "wrong state after #{report}"
+    expect(report['outcome']).to match(/unchanged|failed/) if before == after
+  end
+
+  def run_schedule(seed, server)
+    prefix = unique("f#{seed}")
+    wanted = resources_at(prefix, 1)
+    expect(apply_through(server, server[:url], with_timeout(resources_at(prefix, 0), patience))).to exit_with(2)
+
+    proxy = FaultProxy.open(server[:url], ca_file: server[:ca_file], &schedule(seed))
+    faulty = apply_through(server, proxy.url, with_timeout(wanted, [patience, 2].min), '--request-timeout', '2', '--concurrency', '1')
+    faulty.json.each { |report| check(server, report) }
+
+    clean = apply_through(server, server[:url], with_timeout(wanted, patience))
+    expect(clean.json.select { |report| report['error'] }).to be_empty
+    clean.json.each { |report| check(server, report) }
+    apply_through(server, server[:url], wanted.transform_values { |named| named.transform_values { { ensure: 'absent' } } })
+    faulty.json.count { |report| report['error'] }
+  end
+
+  it 'loses, doubles and misreports nothing, and converges afterwards' do
+    environment
+    queue = Queue.new.tap { |all| seeds.each { |seed| all << seed } }.close
+    workers = Array.new(6) do
+      Thread.new do
+        Thread.current.report_on_exception = false
+        failures = 0
+        while (seed = queue.pop)
+          begin
+            failures += with_server { |server| run_schedule(seed, server) }
+          rescue RSpec::Expectations::ExpectationNotMetError => e
+            queue.clear
+            raise e.exception("seed #{seed}: #{e.message}")
+          end
+        end
+        failures
+      end
+    end
+    # Faults that never failed anything would prove nothing.
+    expect(workers.sum(&:value)).to be_positive
+  ensure
+    workers&.each(&:kill)
+  end
+end
