@@ -11,7 +11,7 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
   describe 'state' do
     it 'pauses and resumes, and waits for each' do
       node = add_node
-      converge_node(state: 'paused')
+      converge_node({ state: 'paused' }, 'end the VM, and lose its OS disk and addresses')
       expect(node.status).to eq('PAUSED')
       expect(tautline('get', type, 'db').json.first).to include('state' => 'paused', 'status' => 'PAUSED')
       converge_node(update_states: [{ state: 'resume' }])
@@ -91,7 +91,7 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
       add_node(status: 'PAUSED').disks << old_disk
       disks = [attachment, attachment.merge(data_disk_name: 'old', size_gb: 8)]
       expect(apply_node(attach_data_disks: disks)).to exit_with(0, 'only once it runs')
-      converge_node(attach_data_disks: disks, state: 'running')
+      converge_node({ attach_data_disks: disks, state: 'running' }, 'attach disks/data unless the running node has it')
       expect(sent_routes).to eq(['PUT /ID/state', 'PUT /ID/dataDisk/attach'])
     end
 
@@ -109,7 +109,8 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
       expect(apply_node(declared, '--noop')).to exit_with(2, 'import the VM rg/legacy')
       converge_node(declared)
       request = { originalVmName: 'legacy', resourceGroupName: 'rg', drainingTimeout: 0, resourcesRetentionTime: 24 }
-      expect(sent).to eq([['POST /import', { statefulNodeImport: { node: stored.merge(description: 'x'), **request } }]])
+      request[:node] = stored.merge(description: 'x')
+      expect(sent).to eq([['POST /import', { statefulNodeImport: request }]])
       expect(spot.calls.map(&:route).count('GET /import/ID/status')).to eq(4)
     end
 
@@ -152,6 +153,13 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
       config = { shouldTerminateVm: false, shouldDeregisterFromLb: false, shouldRevertToOd: true }
       expect(sent.dig(0, 1, :deallocationConfig))
         .to eq(config.merge(deallocation([true, 0], [false, 1], [true, 2], [true, 3])))
+    end
+
+    it 'is done when the node has just gone' do
+      add_node.then_becomes('ACTIVE', 'ACTIVE', 'DEALLOCATED')
+      spot.intercept('DELETE /ID', status: 400, body: spot.refusal(400, 'STATEFUL_NODE_DOES_NOT_EXIST', ''))
+      converge_node(ensure: 'absent')
+      expect(sent_routes).to eq(['DELETE /ID'])
     end
 
     it 'keeps deallocated disks for 96 hours unless told otherwise' do

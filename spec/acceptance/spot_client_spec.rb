@@ -76,7 +76,8 @@ RSpec.describe 'the Spot client' do
       it "creates nothing when #{route} fails in any other way" do
         [[400, spot.refusal(400, 'ACCOUNT_DOES_NOT_EXIST', '')], [403, ''], [404, '<html>'], [200, '<html>'],
          [500, spot.refusal(500, 'GROUP_DOESNT_EXIST', '')], [200, { response: {} }],
-         [200, { response: { items: [{}] } }]].each do |status, body|
+         [200, { response: { items: [{}] } }],
+         [200, { response: { items: [], errors: [{ code: 'X' }] } }]].each do |status, body|
           spot.intercept(route, status: status, body: body)
           expect(apply_node(essentials)).to exit_with(4, 'GET /azure/compute/statefulNode')
         end

@@ -66,6 +66,16 @@ RSpec.describe 'spotinst_stateful_node_azure: configuration' do
     expect(sent).to be_empty
   end
 
+  it 'leaves out of an export what it would not accept back' do
+    disks = [{ lun: 0, sizeGB: 8, type: 'Premium_LRS' }, { lun: 1, sizeGB: 8, type: 'Future_LRS' }]
+    add_node(health: { unhealthyDuration: 0, gracePeriod: '60' },
+             launch: { dataDisks: disks, osDisk: { type: 'PREMIUM_LRS' }, vmName: 'a_b', licenseType: '' })
+    exported = tautline('get', type, 'db').json.first
+    expect(exported).to include('health' => include('grace_period' => 60), 'os_disk' => { 'type' => 'Premium_LRS' })
+    expect(exported).not_to include('data_disks')
+    expect(apply_node(exported)).to exit_with(0)
+  end
+
   it 'sends only what changed, with false, 0 and [] as they are' do
     add_node(description: 'same', launch: { tags: [{ tagKey: 'a' }] })
     strategy = { fallback_to_on_demand: false, availability_vs_cost: 0, draining_timeout: 120, vm_admins: [] }

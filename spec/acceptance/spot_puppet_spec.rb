@@ -28,6 +28,14 @@ RSpec.describe 'spotinst_stateful_node_azure under Puppet' do
     expect(sent_routes).to eq(['POST /', 'PUT /ID/dataDisk/attach'])
   end
 
+  it 'lists nodes as a manifest that changes nothing, with every attribute and with shared names' do
+    spot.account.add(YAML.safe_load(File.read(File.join(Lab::ROOT, 'spec/fixtures/spot_every_attribute.yaml')))['wire'])
+    add_node
+    listing = puppet('resource', type)
+    expect(listing).to exit_with(0, "'ssn-00000001':", "'ssn-00000002':", 'crg_name')
+    expect(puppet_apply(listing.stdout)).to be_quiet
+  end
+
   describe 'a refresh' do
     let(:login) { { user_name: 'admin', password: 'marker-password' } }
     let(:recycle) { { update_states: [{ state: 'recycle' }] } }

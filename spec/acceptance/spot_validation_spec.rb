@@ -31,7 +31,8 @@ RSpec.describe 'spotinst_stateful_node_azure: validation' do
     'RHEL_BYOS is for another os' => { os: 'Windows', license_type: 'RHEL_BYOS' },
     "can't be set when type is managed" => { boot_diagnostics: { type: 'managed', storage_url: 'https://a.example' } },
     'needs the security_type' => { security: { security_type: 'Standard', confidential_os_disk_encryption: true } },
-    'needs backend_pool_names' => { load_balancers: { type: 'applicationGateway', backend_pool_names: [], **reference } },
+    'needs backend_pool_names' =>
+      { load_balancers: { type: 'applicationGateway', backend_pool_names: [], **reference } },
     "certificate_store can't be set on Linux" => {
       os: 'Linux',
       secrets: { source_vaults: reference, vault_certificates: { certificate_url: 'u', certificate_store: 'My' } },

@@ -125,7 +125,7 @@ impl Client {
 
     pub async fn delete(&self, id: &str, deallocation: &Value) -> Result<()> {
         let body = json!({ "deallocationConfig": deallocation });
-        self.command(to_node(Method::DELETE, id, "").json(&body)).await
+        self.remove(to_node(Method::DELETE, id, "").json(&body)).await
     }
 
     /// The configuration that Spot would give a node made from that VM.

@@ -92,6 +92,7 @@ struct Envelope<Item> {
 #[derive(Deserialize)]
 struct Response<Item> {
     items: Option<Vec<Item>>,
+    errors: Option<Vec<IgnoredAny>>,
 }
 
 impl Client {
@@ -121,13 +122,15 @@ impl Client {
         Ok(self.unpack(&reply)?.into_iter().next())
     }
 
-    /// Sends a write to one node. If the node has just gone, the engine plans anew.
+    /// Sends a write whose reply holds nothing of use.
     pub(super) async fn command(&self, request: Request) -> Result<()> {
+        self.open::<IgnoredAny>(&self.send(request).await?).map(drop)
+    }
+
+    /// As [`command`](Self::command), for a write that has its wish if the node is gone.
+    pub(super) async fn remove(&self, request: Request) -> Result<()> {
         let reply = self.send(request).await?;
-        if says_not_found(&reply) {
-            return Err(self.failure(&reply).with_kind(ErrorKind::Conflict));
-        }
-        self.open::<IgnoredAny>(&reply).map(drop)
+        if says_not_found(&reply) { Ok(()) } else { self.open::<IgnoredAny>(&reply).map(drop) }
     }
 
     async fn send(&self, request: Request) -> Result<Reply> {
@@ -146,7 +149,11 @@ impl Client {
         if !reply.status.is_success() {
             return Err(self.failure(reply));
         }
-        reply.json().map(|envelope: Envelope<Item>| envelope.response)
+        let Envelope::<Item> { response } = reply.json()?;
+        match response.errors.as_deref() {
+            Some([_, ..]) => Err(self.failure(reply)),
+            _ => Ok(response),
+        }
     }
 
     fn failure(&self, reply: &Reply) -> Error {

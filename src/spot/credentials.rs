@@ -32,9 +32,11 @@ pub struct Credentials {
 }
 
 /// What one source holds.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 struct Keys {
+    #[serde(alias = "Token", alias = "TOKEN")]
     token: Option<String>,
+    #[serde(alias = "Account", alias = "ACCOUNT")]
     account: Option<String>,
 }
 
@@ -169,6 +171,9 @@ fn parse(text: &str, profile: &str) -> Result<Keys> {
                 .hint(r#"Write {"token": "...", "account": "act-..."}"#)
         });
     }
+    if text.lines().any(|line| line.trim_start().starts_with('{')) {
+        return Err(Error::settings("has other text before its JSON").hint("Remove that text"));
+    }
     let lines = text.replace("\r\n", "\n").replace('\r', "\n");
     let profiles = Ini::new_cs().read(lines).map_err(|_| {
         Error::settings("has an unclosed [profile] or a value without a key")
@@ -214,6 +219,7 @@ mod tests {
             ("= hunter2", "default"),
             ("[default]\ntoken = hunter2", "prod"),
             (r#"{"token": hunter2}"#, "default"),
+            ("// mine\n{\"token\": \"hunter2\"}", "default"),
             (r#"{"token": "hunter2"}"#, "prod"),
         ] {
             let error = parse(text, profile).err().unwrap().to_string();

@@ -82,6 +82,10 @@ impl Status {
         if let Phase::Settled(state) = self.phase() { Some(state) } else { None }
     }
 
+    pub fn is_paused_or_pausing(&self) -> bool {
+        matches!(self.phase(), Phase::Settled(State::Paused) | Phase::Becoming(State::Paused))
+    }
+
     pub fn exists(&self) -> bool {
         self.phase() != Phase::Deallocated
     }

@@ -136,7 +136,9 @@ impl Shape {
         match (self, declared) {
             (Self::Block(block), _) => block.disagreeing(declared, live).next().is_none(),
             (Self::List(list), Value::Array(declared)) => list.agrees(declared, elements(live)),
-            (Self::Word(_) | Self::Caseless, _) | (_, Value::Bool(_)) => same_word(declared, live),
+            (Self::Word(_) | Self::Caseless, _) | (_, Value::Bool(_) | Value::Number(_)) => {
+                same_word(declared, live)
+            }
             // Text that was read from a file, such as a key, ends in a line break that Spot may drop.
             (_, Value::String(text)) => {
                 text.trim_end() == live.as_str().unwrap_or_default().trim_end()

@@ -151,6 +151,19 @@ impl Disks {
             && self.to_attach(&present).count() + self.to_detach(&present).count() == 0)
     }
 
+    /// What may be due on a node whose disks can't be seen yet.
+    pub fn possible_steps(&self) -> impl Iterator<Item = String> {
+        let detach = self
+            .detach
+            .iter()
+            .map(|disk| format!("detach {} if the running node has it", disk.fate()));
+        let attach = self
+            .attach
+            .iter()
+            .map(|disk| format!("attach {} unless the running node has it", disk.key()));
+        detach.chain(attach)
+    }
+
     /// Detaches, then attaches, whatever a fresh look shows to be due.
     pub async fn apply(&self, watch: Watch<'_>) -> Result<()> {
         let present = look(watch.client, watch.id).await?;

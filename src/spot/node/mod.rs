@@ -5,6 +5,7 @@ mod creation;
 mod diff;
 mod disks;
 mod edit;
+mod export;
 mod identity;
 mod import;
 mod live;
@@ -124,7 +125,7 @@ impl ResourceType for StatefulNodeAzure {
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
-        live.export()
+        export::export(live)
     }
 
     async fn plan(
@@ -143,10 +144,9 @@ impl ResourceType for StatefulNodeAzure {
                 let plan = Plan { steps, ..Plan::new(Write::Create { node }) };
                 Some(plan.hazards(wanted.identity.twins(context).await?))
             }
-            Transition::Update(live) => {
-                let (changes, update) = Update::plan(context, wanted, live).await?;
-                Plan::update(changes, Write::Update { id: live.node.id.clone(), update })
-            }
+            Transition::Update(live) => Update::plan(context, wanted, live)
+                .await?
+                .map(|plan| plan.map(|update| Write::Update { id: live.node.id.clone(), update })),
             Transition::Replace(_) if wanted.import.is_some() => {
                 return Err(Error::refused("a node can't be replaced by importing its VM again")
                     .hint("Remove import_vms, and declare the new node in full"));

@@ -57,11 +57,7 @@ impl Power {
         if !(context.refresh && self.recycles_on_refresh) {
             return None;
         }
-        let is_paused = matches!(
-            live.status.phase(),
-            Phase::Settled(State::Paused) | Phase::Becoming(State::Paused)
-        );
-        if is_paused || self.state == Some(State::Paused) {
+        if live.status.is_paused_or_pausing() || self.state == Some(State::Paused) {
             let name = &live.node.name;
             context.warnings.add(format!(
                 "node {name} is not recycled while paused; resuming gives it a new VM"
@@ -89,10 +85,27 @@ pub fn is_scheduled(node: &Value) -> bool {
     tasks(node).iter().any(|task| task.fights(State::Running) || task.fights(State::Paused))
 }
 
+/// The step of ending the VM of `node`, with what that loses.
+pub fn loss(node: &Value) -> String {
+    let parts = [
+        ("should_persist_os_disk", "OS disk"),
+        ("should_persist_data_disks", "data disks"),
+        ("should_persist_network", "addresses"),
+    ];
+    let lost: Vec<_> = parts
+        .into_iter()
+        .filter(|(switch, _)| NODE.get(switch, node) != true)
+        .map(|(_, part)| part)
+        .collect();
+    match lost.as_slice() {
+        [] => "end the VM, and keep its disks and addresses".into(),
+        lost => format!("end the VM, and lose its {}", lost.join(" and ")),
+    }
+}
+
 fn tasks(node: &Value) -> Vec<Task> {
-    let mut lists =
-        NODE.named(&["scheduling_tasks"]).map(|field| field.shape.read(field.get(node)));
-    lists.find_map(|tasks| serde_json::from_value(tasks).ok()).unwrap_or_default()
+    let tasks = NODE.read(node).shift_remove("scheduling_tasks");
+    tasks.and_then(|tasks| serde_json::from_value(tasks).ok()).unwrap_or_default()
 }
 
 /// Brings the node to a state, and waits until it is there.

@@ -105,6 +105,14 @@ impl Block {
         self.fields.iter().filter(|field| names.iter().any(|name| name.as_ref() == field.name))
     }
 
+    /// The wire value of the field of that name.
+    pub fn get<'a>(&self, name: &str, wire: &'a Value) -> &'a Value {
+        self.fields
+            .iter()
+            .find(|field| field.name == name)
+            .map_or(&Value::Null, |field| field.get(wire))
+    }
+
     /// As [`Shape::read`].
     pub fn read(&self, wire: &Value) -> Attributes {
         let shown = self.fields.iter().filter(|field| !field.secret);

@@ -5,8 +5,8 @@ use serde_json::Value;
 use super::blocks::NODE;
 use super::watch::{Watch, stuck};
 use super::{Context, Live, Wanted, edit, power};
-use crate::resource::{Change, Result};
-use crate::spot::status::{Phase, State};
+use crate::resource::{Plan, Result};
+use crate::spot::status::{Phase, State, Status};
 
 /// The steps that are decided at planning. State and disks are looked at afresh at their turn.
 #[derive(Default)]
@@ -20,25 +20,37 @@ impl Update {
         context: &Context<'_>,
         wanted: &Wanted,
         live: &Live,
-    ) -> Result<(Vec<Change>, Self)> {
+    ) -> Result<Option<Plan<Self>>> {
         let Live { node, status, .. } = live;
         let mut changes = Vec::new();
         let patch = edit::plan(context, wanted, node, &mut changes)?;
         if edit::needs_replacement(wanted, node) {
-            return Ok((changes, Self::default()));
+            return Ok(Plan::update(changes, Self::default()));
         }
-        if wanted.power.state.is_some() {
-            wanted.power.warn_of_schedule(
-                context,
-                &node.name,
-                &NODE.overlay(&wanted.declared, &node.wire),
-            );
-        }
-        changes.extend(wanted.power.change(status));
-        changes.extend(plan_disks(context, wanted, live).await?);
+        let outcome = NODE.overlay(&wanted.declared, &node.wire);
+        wanted.power.warn_of_schedule(context, &node.name, &outcome);
+        let moves = wanted.power.change(status);
         let recycle = wanted.power.recycle(context, live);
         let recycles = recycle.is_some();
-        changes.extend(recycle);
+        let ends_vm = recycles || (moves.is_some() && wanted.power.state == Some(State::Paused));
+        changes.extend(moves.into_iter().chain(recycle));
+
+        let mut steps = Vec::new();
+        if status.state() == Some(State::Running) {
+            changes.extend(wanted.disks.plan(context, &node.id).await?);
+        } else if !wanted.disks.are_seen_in_place(context.client, &node.id).await? {
+            if !changes.is_empty() && will_run(wanted, status) {
+                steps.extend(wanted.disks.possible_steps());
+            } else {
+                context.warnings.add(format!(
+                    "the disks of node {} are attached and detached only once it runs; it is {}",
+                    node.name, status.status
+                ));
+            }
+        }
+        if ends_vm {
+            steps.push(power::loss(&outcome));
+        }
 
         match status.phase() {
             Phase::Stuck if changes.is_empty() => context.warnings.add(status.to_string()),
@@ -47,7 +59,7 @@ impl Update {
             }
             _ => {}
         }
-        Ok((changes, Self { patch, recycles }))
+        Ok(Plan::update(changes, Self { patch, recycles }).map(|plan| Plan { steps, ..plan }))
     }
 
     /// The configuration goes first, so that a VM that is launched afterwards has it.
@@ -75,16 +87,7 @@ impl Update {
     }
 }
 
-async fn plan_disks(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Vec<Change>> {
-    let Live { node, status, .. } = live;
-    if status.state() == Some(State::Running) {
-        return wanted.disks.plan(context, &node.id).await;
-    }
-    if !wanted.disks.are_seen_in_place(context.client, &node.id).await? {
-        context.warnings.add(format!(
-            "the disks of node {} are attached and detached only once it runs; it is {}",
-            node.name, status.status
-        ));
-    }
-    Ok(Vec::new())
+/// Whether a node that isn't running will be, in the course of an update.
+fn will_run(wanted: &Wanted, status: &Status) -> bool {
+    !status.is_paused_or_pausing() || wanted.power.state == Some(State::Running)
 }

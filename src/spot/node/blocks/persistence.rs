@@ -50,12 +50,11 @@ pub const LOCKS: [Lock; 2] = [
 impl Lock {
     /// Whether the switch is on once the declaration is applied to `node`.
     pub fn holds(&self, declared: &Value, node: &Value) -> bool {
-        let live = || NODE.named(&[self.switch]).any(|switch| switch.get(node) == true);
-        declared[self.switch].as_bool().unwrap_or_else(live)
+        declared[self.switch].as_bool().unwrap_or_else(|| NODE.get(self.switch, node) == true)
     }
 
     /// Whether Spot leaves these attributes out of `node`, so that they can't be compared.
     pub fn hides(&self, node: &Value) -> bool {
-        NODE.named(&[self.essential]).any(|essential| essential.get(node).is_null())
+        NODE.get(self.essential, node).is_null()
     }
 }
