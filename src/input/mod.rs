@@ -7,6 +7,6 @@ mod lines;
 mod source;
 
 pub use check::{Checker, parse};
-pub use coerce::{parse_boolean, secret_texts};
+pub use coerce::{parse_boolean, parse_integer, secret_texts};
 pub use files::{Inputs, parse_reference};
 pub use source::{Source, read_text};

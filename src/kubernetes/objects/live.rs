@@ -1,0 +1,148 @@
+//! An object as the server holds it, and the parts of it that nobody declares.
+
+use serde_json::Value;
+
+use super::identity::{Identity, KindName};
+use super::owners::{Owner, Owners};
+use super::{merge, secret, tree};
+use crate::kubernetes::object::CREATED_ANNOTATION;
+use crate::kubernetes::{Collection, Object};
+use crate::resource::Result;
+
+pub const CREATED_MARK: tree::Path<'static> = &["metadata", "annotations", CREATED_ANNOTATION];
+
+/// What is ignored in a declaration, so that `kubectl get -o yaml` can be applied as it is.
+pub const BOOKKEEPING: [tree::Path<'static>; 13] = [
+    &["status"],
+    &["metadata", "uid"],
+    &["metadata", "resourceVersion"],
+    &["metadata", "generation"],
+    &["metadata", "selfLink"],
+    &["metadata", "creationTimestamp"],
+    &["metadata", "deletionTimestamp"],
+    &["metadata", "deletionGracePeriodSeconds"],
+    &["metadata", "managedFields"],
+    &["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"],
+    &["metadata", "annotations", "deployment.kubernetes.io/revision"],
+    &["metadata", "annotations", "deprecated.daemonset.template.generation"],
+    CREATED_MARK,
+];
+
+/// What the cluster fills in on any kind, unless a manifest declares it.
+pub const SERVER_MADE: [tree::Path<'static>; 7] = [
+    &["metadata", "generateName"],
+    &["metadata", "ownerReferences"],
+    &["metadata", "finalizers"],
+    &["metadata", "labels", "kubernetes.io/metadata.name"],
+    &["metadata", "annotations", "pv.kubernetes.io/bind-completed"],
+    &["metadata", "annotations", "pv.kubernetes.io/bound-by-controller"],
+    &["metadata", "annotations", "batch.kubernetes.io/job-tracking"],
+];
+
+const JOB_LABELS: [&str; 4] = [
+    "controller-uid",
+    "job-name",
+    "batch.kubernetes.io/controller-uid",
+    "batch.kubernetes.io/job-name",
+];
+
+/// A live object, and where it is kept.
+#[derive(Clone)]
+pub struct Live {
+    pub collection: Collection,
+    pub object: Object,
+}
+
+impl Live {
+    pub fn identity(&self) -> Identity {
+        Identity::of(&self.collection, &self.object)
+    }
+
+    /// As [`KindName::built_in`].
+    pub fn built_in(&self) -> &'static str {
+        KindName::of(&self.collection).built_in()
+    }
+
+    /// The object's fields as a manifest would declare them, a Secret's values included.
+    pub fn declarable(&self) -> Result<Value> {
+        let mut fields: Value = self.object.parse()?;
+        let owners = Owners::of(&fields);
+        // An inline volume is a resource of its own.
+        let volumes = owners.only(&[Owner::Volume]);
+        merge::prune(&mut fields, &Value::Null, &volumes, &owners.except(&[Owner::Volume]));
+
+        let ours = owners.only(&[Owner::Us]);
+        for path in server_made(self.built_in(), &fields) {
+            if ours.at(&path).is_none() {
+                tree::take(&mut fields, &path);
+            }
+        }
+        let mut fields = comparable(fields);
+        tree::drop_nulls(&mut fields);
+        tree::drop_if_empty(&mut fields, &["metadata", "labels"]);
+        Ok(fields)
+    }
+
+    /// As [`declarable`](Self::declarable), and fit to be shown.
+    pub fn exported(&self) -> Result<Value> {
+        let mut fields = self.declarable()?;
+        if self.built_in() == "Secret" {
+            secret::redact(&mut fields);
+        }
+        Ok(fields)
+    }
+}
+
+fn server_made(kind: &str, object: &Value) -> Vec<Vec<&'static str>> {
+    let spec = &object["spec"];
+    let own = match kind {
+        "Namespace" => vec![vec!["spec", "finalizers"]],
+        "Service" if spec["clusterIP"] != "None" => {
+            vec![vec!["spec", "clusterIP"], vec!["spec", "clusterIPs"]]
+        }
+        "PersistentVolume" => {
+            vec![vec!["spec", "claimRef", "uid"], vec!["spec", "claimRef", "resourceVersion"]]
+        }
+        "Job" if spec["manualSelector"] != true => {
+            let labels = JOB_LABELS.into_iter().flat_map(|label| {
+                [
+                    vec!["metadata", "labels", label],
+                    vec!["spec", "template", "metadata", "labels", label],
+                ]
+            });
+            labels.chain([vec!["spec", "selector"]]).collect()
+        }
+        _ => Vec::new(),
+    };
+    SERVER_MADE.iter().map(|path| path.to_vec()).chain(own).collect()
+}
+
+pub fn drop_bookkeeping(object: &mut Value) {
+    for path in BOOKKEEPING {
+        if tree::take(object, path).is_some() {
+            tree::drop_if_empty(object, &["metadata", "annotations"]);
+        }
+    }
+}
+
+/// An object without its identity and the server's bookkeeping.
+pub fn comparable(mut object: Value) -> Value {
+    drop_bookkeeping(&mut object);
+    for path in [&["apiVersion"][..], &["kind"], &["metadata", "name"], &["metadata", "namespace"]]
+    {
+        tree::take(&mut object, path);
+    }
+    object
+}
+
+/// A whole object, from its identity and its other fields.
+pub fn assemble(kind: &KindName, namespace: Option<&str>, name: &str, fields: &Value) -> Value {
+    let mut object = serde_json::json!({
+        "apiVersion": kind.api_version,
+        "kind": kind.kind,
+        "metadata": { "name": name, "namespace": namespace },
+    });
+    tree::drop_nulls(&mut object);
+    merge::overlay(&mut object, fields, None);
+    object
+}

@@ -1,0 +1,65 @@
+//! The values of a Secret: one spelling for comparing them, and none for showing them.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+
+use super::tree;
+use crate::resource::{Attributes, Error, REDACTED, Result};
+
+/// Moves `stringData` into `data`. The server would too, but it then can't tell when a key is dropped.
+pub fn normalize(fields: &mut Value) -> Result<()> {
+    let mut data: Option<Attributes> = None;
+    for field in ["data", "stringData"] {
+        let Some(values) = tree::take(fields, &[field]) else { continue };
+        let Value::Object(values) = values else { return Err(Error::at(field, "must be a hash")) };
+        let data = data.get_or_insert_default();
+        for (key, value) in values {
+            let invalid = |problem| Error::at(&format!("{field}.{key}"), problem);
+            let text =
+                value.as_str().ok_or_else(|| invalid("must be text").hint("Put it in quotes"))?;
+            let encoded = match field {
+                _ if text == REDACTED => REDACTED.into(),
+                "data" => BASE64_STANDARD.encode(decode(text).ok_or_else(|| {
+                    invalid("is not base64")
+                        .hint("Encode it, or put plain text in string_data (stringData in content)")
+                })?),
+                _ => BASE64_STANDARD.encode(text),
+            };
+            data.insert(key, encoded.into());
+        }
+    }
+    data.into_iter().for_each(|data| tree::set(fields, &["data"], data.into()));
+    Ok(())
+}
+
+/// Base64, which tools wrap into lines.
+fn decode(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text.split_ascii_whitespace().collect::<String>()).ok()
+}
+
+/// Each value of a Secret, in base64 and as the text that it stands for.
+pub fn texts(secret: &Value) -> Vec<String> {
+    let encoded = tree::entries(&secret["data"]).filter_map(|(_, value)| value.as_str());
+    let plain = |text| Some(String::from_utf8_lossy(&decode(text)?).into_owned());
+    encoded.flat_map(|text| plain(text).into_iter().chain([text.to_owned()])).collect()
+}
+
+pub fn redact(secret: &mut Value) {
+    values_mut(secret).for_each(|(_, value)| *value = REDACTED.into());
+}
+
+/// Puts the live value in the place of each redaction.
+pub fn restore(fields: &mut Value, live: &Value) -> Result<()> {
+    for (key, value) in values_mut(fields).filter(|(_, value)| **value == REDACTED) {
+        *value = live["data"].get(key).cloned().ok_or_else(|| {
+            Error::at(&format!("data.{key}"), "is redacted, and the server has no value to keep")
+                .hint("Declare the real value")
+        })?;
+    }
+    Ok(())
+}
+
+fn values_mut(secret: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+    secret.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten()
+}
