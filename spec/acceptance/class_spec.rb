@@ -6,7 +6,7 @@ RSpec.describe 'the classes under real Puppet' do
 
   it 'merges resources and targets deeply from Hiera' do
     levels = %w[node common].map { |level| { name: level, path: "#{level}.yaml" } }
-    write_file('hiera.yaml', JSON.generate(version: 5, defaults: { datadir: 'data' }, hierarchy: levels))
+    write_file('hiera.yaml', JSON.generate(version: 5, defaults: { datadir: 'data', data_hash: 'yaml_data' }, hierarchy: levels))
     write_file('data/common.yaml', JSON.generate(
                                      'tautline::manage_install' => false, 'tautline::resources' => declare(target: 'lab'),
                                      'tautline::targets' => { lab: { kubernetes: { context: 'lab' } } }

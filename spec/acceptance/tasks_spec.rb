@@ -79,6 +79,8 @@ RSpec.describe 'the Bolt tasks' do
       expect(act('pause')).to include('changed' => true, 'node' => include('state' => 'paused'))
       expect(act('pause')).to include('changed' => false)
       expect(act('recycle')).to error('refused', 'paused')
+      disk = { data_disk_name: 'd', data_disk_resource_group_name: 'rg', should_deallocate: false }
+      expect(act('detach', disk: disk)).to error('refused', 'db')
       expect([act('resume'), act('recycle')]).to all(include('changed' => true))
       expect(sent.map { |_, body| body[:state] }).to eq(%w[pause resume recycle])
       expect(act('status')['node']).to include('status' => 'ACTIVE')

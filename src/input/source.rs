@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::Error::{AliasReplayLimitExceeded, Budget};
+use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, Budget};
 use serde_saphyr::budget::BudgetBreach;
 
 use super::lines::Lines;
@@ -82,17 +82,18 @@ impl Source {
             Some(location) => format!("{}:{}", self.name, location.line()),
             None => self.name.clone(),
         };
-        let problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-        let problem = match error {
+        let mut cause = error;
+        while let AliasError { error, .. } = cause {
+            cause = error;
+        }
+        let problem = match cause {
             Budget { breach: BudgetBreach::Depth { .. }, .. } => {
                 format!("is nested more than {MAX_DEPTH} deep")
             }
-            _ if error.to_string().contains("budget")
-                || matches!(error, AliasReplayLimitExceeded { .. }) =>
-            {
-                format!("is too large: over {MAX_NODES} values, counting what aliases expand to")
+            Budget { .. } | AliasReplayLimitExceeded { .. } => {
+                "is too large, counting what its aliases expand to".into()
             }
-            _ => problem,
+            _ => cause.render_with_formatter(&serde_saphyr::UserMessageFormatter),
         };
         Error::invalid(problem).during(place)
     }

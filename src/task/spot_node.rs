@@ -119,7 +119,10 @@ impl Task for SpotNode {
             vec![Declaration::new(TYPE, &self.name, parts.into_iter().flatten().collect())],
         );
         let report = run.converge(0, mode, self.action == Action::Recycle).await;
-        if self.action == Action::Recycle && report.outcome == Outcome::Unchanged {
+        // A manifest puts these off, with a warning, until the node runs. A task has no later run.
+        let put_off = matches!(self.action, Action::Recycle | Action::Attach | Action::Detach)
+            && !report.warnings.is_empty();
+        if put_off && report.outcome == Outcome::Unchanged {
             return Err(Error::refused(report.warnings.join("; ")));
         }
         let mut result = outcome(&[report]);
