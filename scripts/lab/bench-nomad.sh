@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# The Nomad part of scripts/bench. It needs common.sh and TAUTLINE_BIN.
+
+# bench_nomad DIR: starts Nomad in DIR, registers 500 host volumes, and compares a quiet `tautline apply`
+# with curl reading the same 500 over one connection. The caller runs `scripts/lab/down DIR`.
+bench_nomad() (
+  dir=$1 count=500 rounds=9
+  scripts/lab/nomad-up "$dir"
+  unset "${!NOMAD_@}" TAUTLINE_CONFIG
+  # shellcheck source=/dev/null
+  . "$dir/env"
+  export TAUTLINE_CONFDIR=$dir
+
+  mkdir "$dir/data"
+  {
+    echo nomad_dynamic_host_volume_registration:
+    for index in $(seq "$count"); do
+      echo "  volume-$index: {host_path: '$dir/data', capacity: 1GiB, timeout: 0}"
+    done
+  } >"$dir/volumes.yaml"
+  "$TAUTLINE_BIN" apply "$dir/volumes.yaml" >/dev/null
+
+  ask() { curl -sf --fail-early --noproxy '*' -H "X-Nomad-Token: $NOMAD_TOKEN" "$@"; }
+  all_ready() { [[ $(ask "$NOMAD_ADDR/v1/volumes?type=host") != *'"pending"'* ]]; }
+  await_server "$dir" all_ready
+  ask "$NOMAD_ADDR/v1/volumes?type=host" |
+    ruby -rjson -e 'JSON.parse($stdin.read).each { |it| puts "url = #{ARGV[0]}/v1/volume/host/#{it["ID"]}" }' \
+      "$NOMAD_ADDR" >"$dir/urls"
+  [ "$(wc -l <"$dir/urls")" = "$count" ] || die "Nomad doesn't hold $count volumes"
+
+  record() { # NAME COMMAND...: adds the command's microseconds to DIR/NAME.times
+    local start=${EPOCHREALTIME/[.,]/}
+    "${@:2}" >/dev/null || die "$1 failed, or changed something"
+    echo $((${EPOCHREALTIME/[.,]/} - start)) >>"$dir/$1.times"
+  }
+  median() { sort -n "$dir/$1.times" | sed -n "$((rounds / 2 + 1))p"; }
+  for _ in $(seq "$rounds"); do
+    record tautline "$TAUTLINE_BIN" apply "$dir/volumes.yaml" --detailed-exitcodes
+    record curl ask --config "$dir/urls"
+  done
+  awk -v count="$count" -v ours="$(median tautline)" -v theirs="$(median curl)" 'BEGIN {
+    printf "Quiet run, %d Nomad host volumes: tautline %.3f s, curl %.3f s, ratio %.2f\n",
+      count, ours / 1e6, theirs / 1e6, ours / theirs }'
+)
