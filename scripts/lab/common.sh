@@ -34,13 +34,21 @@ start_server() {
   echo "$! $name" >>"$dir/pids"
 }
 
+any_exited() {
+  local pid
+  while read -r pid _; do
+    kill -0 "$pid" 2>/dev/null || return 0
+  done <"$1/pids"
+  return 1
+}
+
 # await_server DIR COMMAND...: waits until the command succeeds, or shows the logs and gives up.
 await_server() {
   local dir=$1 deadline=$((SECONDS + 120))
   shift
   until "$@"; do
     sleep 0.2
-    if ((SECONDS > deadline)); then
+    if ((SECONDS > deadline)) || any_exited "$dir"; then
       tail -n 5 "$dir"/*.log >&2
       "$root/scripts/lab/down" "$dir"
       die "the servers in $dir didn't start"
