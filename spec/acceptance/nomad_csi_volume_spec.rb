@@ -13,7 +13,7 @@ RSpec.describe 'nomad_csi_volume' do
   it 'waits for a plugin that is still starting', :starting_plugin do
     expect(tautline_apply(declare(plugin_id: 'late'), '--noop')).to exit_with(2, 'a real run would wait')
     expect(tautline_apply(declare(plugin_id: 'late', timeout: 0))).to exit_with(4, "Nomad has no CSI plugin 'late'")
-    proxy = proxy_nomad
+    proxy = proxy_nomad { nil }
     starter = Thread.new do
       Lab.await('a second look at the plugin') { proxy.requests.count { |it| it.path.include?('/plugin/') } > 1 }
       nomad.start_plugin('late')

@@ -91,7 +91,7 @@ class NomadLab
 
   def await_plugin(id = 'lab')
     start_plugin(id)
-    Lab.await("plugin #{id}", seconds: 120) { get("plugin/csi/#{id}")&.fetch('ControllersHealthy')&.positive? }
+    Lab.await("plugin #{id}", seconds: 90) { get("plugin/csi/#{id}")&.fetch('ControllersHealthy')&.positive? }
   end
 
   # The file that stands for a CSI volume's storage.
@@ -133,7 +133,7 @@ RSpec.shared_context 'with Nomad' do
   # What Nomad was asked during the block.
   def requests
     address = environment['NOMAD_ADDR']
-    proxy = FaultProxy.open(address)
+    proxy = FaultProxy.open(address) { nil }
     environment['NOMAD_ADDR'] = proxy.url
     yield
     proxy.requests
