@@ -91,7 +91,7 @@ pub enum Command {
         #[command(flatten)]
         options: ChangeOptions,
     },
-    /// Converge the resources in YAML or JSON files, shaped TYPE: {TITLE: {attributes}}
+    /// Converge the resources in YAML or JSON files: TYPE: {TITLE: {attributes}}, or Kubernetes objects
     Apply {
         /// Files, folders, or - for stdin
         #[arg(value_name = "FILE", required = true)]
@@ -104,6 +104,21 @@ pub enum Command {
         /// Files, folders, or - for stdin
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
+    },
+    /// Print the files that apply takes as a Puppet manifest
+    Convert {
+        /// Files, folders, or - for stdin
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// Print the Kubernetes objects that such files declare, as YAML for kubectl
+    Compile {
+        /// Files, folders, or - for stdin
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+        /// Print the values of Secrets and Sensitive values, which are otherwise redacted
+        #[arg(long)]
+        show_secrets: bool,
     },
     /// For each target: where its settings came from, whether it answers, which rights are missing
     Doctor {

@@ -68,7 +68,7 @@ pub fn validate(session: &Session, output: Output, files: &[PathBuf]) -> Result<
 }
 
 /// Prints what is wrong with the declarations, and returns it as data.
-fn report_problems(session: &Session, inputs: &Inputs) -> Vec<Value> {
+pub fn report_problems(session: &Session, inputs: &Inputs) -> Vec<Value> {
     let problems = Run::new(session, inputs.declarations.clone()).problems().into_iter().filter_map(|(index, error)| {
         let (declaration, error) = (inputs.declarations.get(index)?, inputs.locate(index, error));
         output::error(&format_args!("{}[{}]: {error}", declaration.type_name, declaration.title));

@@ -2,6 +2,7 @@
 
 mod args;
 mod change;
+mod convert;
 mod doctor;
 mod inspect;
 mod output;
@@ -72,6 +73,10 @@ async fn run(arguments: Arguments) -> Result<u8> {
             change::converge(&session, output, crate::input::Inputs::read(&files)?, options).await
         }
         Command::Validate { files } => inspect::validate(&session, output, &files),
+        Command::Convert { files } => convert::convert(&session, &files),
+        Command::Compile { files, show_secrets } => {
+            convert::compile(&session, arguments.output, &files, show_secrets).await
+        }
         Command::Doctor { target } => doctor::doctor(&session, output, target).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -5,7 +5,9 @@ use serde_json::Value;
 use crate::engine::{AnyType, LINK_NAMES, State, references};
 use crate::resource::{Attributes, Role};
 
-/// puppet-lint allows lines of 140 characters. Longer strings are split, leaving room for their keys.
+/// The longest line that puppet-lint allows.
+const LINT_LINE: usize = 140;
+/// Longer strings are split, leaving room for their keys.
 const LONGEST_LITERAL: usize = 70;
 const LONGEST_LINE: usize = 130;
 
@@ -33,7 +35,27 @@ pub fn resource(resource_type: &dyn AnyType, title: &str, attributes: &Attribute
         .lines()
         .map(|line| format!("  # {}\n", line.strip_prefix("  ").unwrap_or(line)))
         .collect();
-    format!("{} {{ {}:\n{}{comments}}}\n", resource_type.name(), literal(title), block(settable))
+    let (name, title) = (resource_type.name(), literal(title));
+    excused(format!("{name} {{ {title}:\n{}{comments}}}\n", block(settable)))
+}
+
+/// Switches off the checks that a resource can't pass, because no other spelling has its text.
+fn excused(resource: String) -> String {
+    let checks = [
+        ("140chars", resource.lines().any(|line| line.chars().count() > LINT_LINE)),
+        // puppet-lint doesn't know that these escapes need double quotes.
+        ("double_quoted_strings", resource.contains("\\u{") || resource.contains("\\r")),
+        (
+            "puppet_url_without_modules",
+            ["'puppet://", "\"puppet://"].iter().any(|it| resource.contains(it)),
+        ),
+    ];
+    let ignored: String = checks
+        .iter()
+        .filter(|(_, fails)| *fails)
+        .map(|(name, _)| format!(" lint:ignore:{name}"))
+        .collect();
+    if ignored.is_empty() { resource } else { format!("#{ignored}\n{resource}# lint:endignore\n") }
 }
 
 /// Lines of `key => value,` with aligned arrows. The middle item names a top-level attribute.

@@ -1,4 +1,5 @@
-//! Files of declarations, shaped `TYPE: {TITLE: {attributes}}` as Hiera holds them.
+//! Files of declarations, shaped `TYPE: {TITLE: {attributes}}` as Hiera holds them, or plain
+//! Kubernetes objects.
 
 use std::path::{Path, PathBuf};
 
@@ -6,6 +7,7 @@ use serde_json::Value;
 
 use super::Source;
 use crate::engine::Declaration;
+use crate::kubernetes::objects::documents;
 use crate::registry;
 use crate::resource::{Error, ErrorKind, Result};
 
@@ -15,6 +17,8 @@ struct Origin {
     source: usize,
     document: usize,
     path: Vec<String>,
+    /// Whether it is a Kubernetes object, and so stands for the attribute `content`.
+    is_plain_object: bool,
 }
 
 /// The declarations of some files, and the way back to their lines.
@@ -61,10 +65,16 @@ impl Inputs {
 
     fn add(&mut self, source: Source, shape: impl Fn(Value) -> Result<Vec<Placed>>) -> Result<()> {
         for (document, value) in source.documents()? {
+            let is_plain_object = documents::is_object(&value);
             let found = shape(value)
                 .map_err(|error| error.clone().during(source.place(document, &error.path)))?;
             for (path, declaration) in found {
-                self.origins.push(Origin { source: self.sources.len(), document, path });
+                self.origins.push(Origin {
+                    source: self.sources.len(),
+                    document,
+                    path,
+                    is_plain_object,
+                });
                 self.declarations.push(declaration);
             }
         }
@@ -80,8 +90,14 @@ impl Inputs {
         else {
             return error;
         };
-        let place = source.place(origin.document, &[origin.path.as_slice(), &error.path].concat());
-        error.during(place)
+        let inside = error.path.iter().skip(origin.is_plain_object.into());
+        let path: Vec<String> = origin.path.iter().chain(inside).cloned().collect();
+        error.during(source.place(origin.document, &path))
+    }
+
+    /// Whether the declaration with that index was written as a Kubernetes object.
+    pub fn is_plain_object(&self, index: usize) -> bool {
+        self.origins.get(index).is_some_and(|origin| origin.is_plain_object)
     }
 }
 
@@ -105,10 +121,13 @@ fn changes(type_name: &str, document: Value) -> Result<Vec<Placed>> {
 }
 
 fn declarations(document: Value) -> Result<Vec<Placed>> {
+    if documents::is_object(&document) {
+        return Ok(documents::declarations(document));
+    }
     let misshapen = |path: Vec<String>, expected: &str| Error {
         path,
         ..Error::invalid(format!("expected {expected}"))
-            .hint("The shape is TYPE: {TITLE: {attributes}}")
+            .hint("The shape is TYPE: {TITLE: {attributes}}, or a Kubernetes object")
     };
     let Value::Object(types) = document else {
         return Err(misshapen(Vec::new(), "a hash of resource types"));

@@ -3,6 +3,7 @@
 mod compare;
 mod descriptor;
 mod discovery;
+pub mod documents;
 mod fields;
 mod hazards;
 mod identity;
@@ -80,10 +81,7 @@ impl ResourceType for ObjectType {
     }
 
     fn resolve(&self, name: &str, _: Ensure, attributes: Attributes) -> Result<Wanted> {
-        match self.alias {
-            Some(kind) => Wanted::of_alias(kind, name, attributes),
-            None => Wanted::of_object(name, attributes),
-        }
+        Wanted::resolve(self.alias, name, attributes)
     }
 
     fn relations(&self, wanted: &Wanted) -> Relations {

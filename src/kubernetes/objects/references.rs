@@ -136,9 +136,7 @@ mod tests {
         });
         let attributes = json!({"spec": {"jobTemplate": {"spec": {"template": {"spec": pod}}}}});
         let attributes = attributes.as_object().unwrap().clone();
-        let found = relations(
-            &Wanted::of_alias(Kind::named("CronJob").unwrap(), "a/b", attributes).unwrap(),
-        );
+        let found = relations(&Wanted::resolve(Kind::named("CronJob"), "a/b", attributes).unwrap());
         assert_eq!(found.identity, "CronJob.batch a/b");
         assert_eq!(found.within, ["Namespace a"]);
         assert_eq!(

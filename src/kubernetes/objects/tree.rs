@@ -63,3 +63,13 @@ pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
 pub fn items_mut<'a>(value: &'a mut Value, pointer: &str) -> &'a mut [Value] {
     value.pointer_mut(pointer).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
 }
+
+/// Changes every string value.
+pub fn each_text(value: &mut Value, change: &dyn Fn(&mut String)) {
+    match value {
+        Value::String(text) => change(text),
+        Value::Object(entries) => entries.values_mut().for_each(|entry| each_text(entry, change)),
+        Value::Array(items) => items.iter_mut().for_each(|item| each_text(item, change)),
+        _ => {}
+    }
+}

@@ -31,7 +31,15 @@ pub enum Spelling {
 }
 
 impl Wanted {
-    pub fn of_alias(kind: &Kind, title: &str, mut attributes: Attributes) -> Result<Self> {
+    /// Checks the attributes of an alias or, without one, of `kubernetes_object`.
+    pub fn resolve(alias: Option<&Kind>, title: &str, attributes: Attributes) -> Result<Self> {
+        match alias {
+            Some(kind) => Self::of_alias(kind, title, attributes),
+            None => Self::of_object(title, attributes),
+        }
+    }
+
+    fn of_alias(kind: &Kind, title: &str, mut attributes: Attributes) -> Result<Self> {
         let mut fields: Value = kind
             .attributes()
             .filter_map(|(name, _)| Some((name, attributes.shift_remove(&snake_case(name))?)))
@@ -52,7 +60,7 @@ impl Wanted {
         Self::new(identity, fields, Spelling::Attributes { plain_keys }, &attributes)
     }
 
-    pub fn of_object(title: &str, mut attributes: Attributes) -> Result<Self> {
+    fn of_object(title: &str, mut attributes: Attributes) -> Result<Self> {
         let content = attributes.shift_remove("content");
         let namespace = text(&attributes, "namespace");
         let Some(content) = content else {

@@ -1,0 +1,178 @@
+# frozen_string_literal: true
+
+RSpec.describe 'what Kubernetes objects are kept from' do
+  include_context 'with Kubernetes objects'
+
+  let(:volume_path) { "/api/v1/persistentvolumes/#{name}" }
+
+  def bind(volume = {})
+    expect(apply(:persistent_volume, as: name, spec: volume_spec(volume))).to exit_with(2)
+    claim = claim_spec(storageClassName: name, volumeName: name)
+    expect(apply(:persistent_volume_claim, spec: claim, wait: true)).to exit_with(2)
+  end
+
+  def mounting
+    { volumes: [{ name: 'data', persistentVolumeClaim: { claimName: name } }] }
+  end
+
+  def owned_by(owner)
+    { ownerReferences: [owner.slice('apiVersion', 'kind').merge(owner['metadata'].slice('name', 'uid'))] }
+  end
+
+  def expect_refusal(kind, reason, **attributes)
+    writes = cluster.writes do
+      [[], ['--noop']].each { |mode| expect(apply(kind, *mode, **attributes)).to exit_with(4, reason) }
+    end
+    expect(writes).to be_empty
+  end
+
+  describe 'removal' do
+    after { cluster.delete(volume_path) }
+
+    it 'needs force for a bound volume, its namespace, and a claim that a pod uses' do
+      bind
+      create_as('someone', :pods, spec: pod_spec({}, mounting))
+      expect_refusal(:persistent_volume, "bound to claim #{title}", as: name, ensure: 'absent')
+      expect_refusal(:object, "bound to claim #{title}", as: "PersistentVolume/#{name}", ensure: 'absent')
+      expect_refusal(:namespace, "holds the bound claim #{title}", as: namespace, ensure: 'absent')
+      expect_refusal(:persistent_volume_claim, "used by the pod #{title}", ensure: 'absent')
+      expect(apply(:persistent_volume, as: name, ensure: 'absent', force: true)).to exit_with(2)
+      expect(apply(:persistent_volume_claim, ensure: 'absent', force: true)).to exit_with(2)
+      expect([cluster.get(volume_path), live(:persistentvolumeclaims)]).to all(be_nil)
+    end
+
+    it 'needs force for a claim whose data would be reclaimed' do
+      bind(persistentVolumeReclaimPolicy: 'Delete')
+      expect_refusal(:persistent_volume_claim, 'reclaim policy Delete destroys', ensure: 'absent')
+    end
+
+    it 'takes a workload, its claim and their volume by title alone, in reverse order' do
+      bind
+      apply(:replica_set, spec: workload({}, mounting))
+      create_as('controller', :pods, metadata: owned_by(live(:replicasets)), spec: pod_spec({}, mounting))
+      gone = { ensure: 'absent' }
+      removals = { kubernetes_persistent_volume: { name => gone }, kubernetes_replica_set: { title => gone },
+                   kubernetes_persistent_volume_claim: { title => gone } }
+      expect(tautline_apply(removals, '--noop')).to exit_with(2)
+      expect(cluster.writes { expect(tautline_apply(removals)).to exit_with(2) })
+        .to match([/replicasets/, /persistentvolumeclaims/, /persistentvolumes/])
+    end
+
+    it 'needs force for a definition that has objects' do
+      define_widgets
+      apply(:object, content: widget({ size: 1 }))
+      removal = { as: "widgets.#{group}", ensure: 'absent' }
+      expect_refusal(:custom_resource_definition, "the object #{title}", **removal)
+      expect(apply(:custom_resource_definition, force: true, **removal)).to exit_with(2)
+      Lab.await('the kind to go') { cluster.get('/apis')['groups'].none? { |served| served['name'] == group } }
+      expect_quiet { apply(:object, content: widget({}), ensure: 'absent') }
+    end
+
+    it 'orphans no pods' do
+      apply(:replication_controller, spec: { template: template })
+      create_as('controller', :pods, metadata: owned_by(live(:replicationcontrollers)), spec: pod_spec)
+      expect(apply(:replication_controller, ensure: 'absent')).to exit_with(2)
+      expect(Lab.await('the pod to go') { live(:pods).nil? }).to be(true)
+    end
+
+    it 'names the finalizer that blocks it, and takes no terminating object for present' do
+      apply(:config_map, metadata: { finalizers: ['example.com/hold'] })
+      expect(apply(:config_map, ensure: 'absent', timeout: 0, force: true)).to exit_with(4, 'example.com/hold')
+      expect(apply(:config_map)).to exit_with(4, 'being deleted', 'example.com/hold')
+    end
+  end
+
+  describe 'a bound volume' do
+    after do
+      cluster.delete(path(:persistentvolumeclaims))
+      cluster.delete(volume_path)
+    end
+
+    it 'keeps a dropped claimRef, and needs force for another' do
+      bind(claimRef: { namespace: namespace, name: name })
+      bound = cluster.get(volume_path)['spec']['claimRef']
+      expect(apply(:persistent_volume, as: name, spec: volume_spec(capacity: { storage: '2Gi' }))).to exit_with(2)
+      expect(cluster.get(volume_path)['spec']['claimRef']).to eq(bound)
+      other = volume_spec(claimRef: { namespace: namespace, name: 'other' })
+      expect_refusal(:persistent_volume, "holds the data of claim #{title}", as: name, spec: other)
+    end
+
+    it 'needs force beside replace, as does its claim' do
+      bind
+      moved = volume_spec(csi: { driver: 'disk.example.com', volumeHandle: 'other' })
+      expect_refusal(:persistent_volume, "can't change spec.csi.volumeHandle", as: name, spec: moved)
+      expect_refusal(:persistent_volume, 'bound to claim', as: name, spec: moved, replace: true)
+      shared = claim_spec(storageClassName: name, accessModes: ['ReadWriteMany'])
+      expect_refusal(:persistent_volume_claim, "bound to volume #{name}", spec: shared, replace: true)
+    end
+  end
+
+  describe 'an immutable field' do
+    it 'fails by name, and is replaced only on request' do
+      job = ->(image) { { template: template({ image: image }, restartPolicy: 'Never') } }
+      apply(:job, spec: job.call('app:1'))
+      expect_refusal(:job, "can't change spec.template.spec.containers[app].image", spec: job.call('app:2'))
+      expect { expect(apply(:job, spec: job.call('app:2'), replace: true)).to exit_with(2, 'replaced') }
+        .to(change { live(:jobs)['metadata']['uid'] })
+    end
+
+    it 'keeps omitted attributes through a replacement' do
+      apply(:secret, metadata: { labels: { a: '1' } }, string_data: { a: 'a' })
+      expect(apply(:secret, type: 'example.com/other', replace: true)).to exit_with(2, 'replaced')
+      expect(live(:secrets)).to include('data' => { 'a' => 'YQ==' }, 'metadata' => include('labels' => { 'a' => '1' }))
+    end
+
+    it 'is not replaced by an object that the server would refuse' do
+      apply(:secret, string_data: { a: 'a' })
+      expect_refusal(:secret, 'tls.crt', type: 'kubernetes.io/tls', replace: true)
+      apply(:config_map, data: { a: '1' }, immutable: true)
+      expect_refusal(:config_map, "can't change data.a", data: { a: '2' })
+      expect_refusal(:config_map, 'Invalid value', metadata: { labels: { a: 'field is immutable' } }, replace: true)
+    end
+  end
+
+  it "doesn't mark an object that someone else creates at the same moment" do
+    namespace
+    raced = false
+    proxy_cluster do |request|
+      next if raced || !request.path.include?("/configmaps/#{name}")
+
+      raced = true
+      -> { create_as('helm', :configmaps, data: { theirs: '1' }) }
+    end
+    expect(apply(:config_map, data: { ours: '2' })).to exit_with(2, 'updated')
+    expect(live(:configmaps)['metadata']).not_to include('annotations')
+  end
+
+  it 'purges only what Tautline created and nothing declares' do
+    %w[declared stale].each do |each|
+      apply(:pod_template, as: "#{namespace}/#{each}", template: template)
+    end
+    create_as('kubectl-create', :podtemplates, template: template)
+    expect(apply(:pod_template, metadata: { labels: { adopted: 'yes' } })).to exit_with(2)
+    listed = tautline('get', 'kubernetes_object', '-n', namespace).json.map { |state| state['name'] }
+    expect(listed).to eq(%w[declared stale].map { |each| "PodTemplate/#{namespace}/#{each}" })
+
+    declared = { apiVersion: 'v1', kind: 'PodTemplate', metadata: { name: 'declared', namespace: namespace },
+                 template: template }
+    purge = "resources { 'kubernetes_pod_template': purge => true }"
+    expect(puppet_apply(manifest(kubernetes_object: { 'any title' => { content: declared } }) + purge)).to exit_with(2)
+    expect(live(:podtemplates, nil)['items'].map { |it| it['metadata']['name'] }).to contain_exactly('declared', name)
+  end
+
+  it 'refuses one object under two types' do
+    resources = { kubernetes_secret: { name => { metadata: { namespace: 'a' } } },
+                  kubernetes_object: { "Secret/a/#{name}" => {} },
+                  kubernetes_persistent_volume: { name => {} }, kubernetes_rbd_volume_source: { name => {} } }
+    expect(tautline('validate', '-', stdin: resources.to_json))
+      .to exit_with(1, "Secret a/#{name} is declared twice", "PersistentVolume #{name} is declared twice")
+  end
+
+  it 'takes no forbidden read, wrong version or unknown kind for absence' do
+    limited = { 'KUBECONFIG' => cluster.file('kubeconfig.limited') }
+    expect(tautline('get', 'kubernetes_secret', title, env: limited)).to exit_with(1, '403')
+    content = { apiVersion: 'apps/v7', kind: 'Deployment', metadata: { name: name } }
+    expect(apply(:object, content: content, ensure: 'absent')).to exit_with(4, 'the apiVersion apps/v1')
+    expect(apply(:object, as: "Secrt/#{title}", ensure: 'absent')).to exit_with(4, "Did you mean 'Secret'?")
+  end
+end

@@ -1,0 +1,73 @@
+//! `tautline convert` and `tautline compile`: from files to a manifest, and to Kubernetes objects.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::args::Format;
+use super::inspect::report_problems;
+use super::output::{self, Output};
+use crate::engine::Session;
+use crate::generate::manifest;
+use crate::input::Inputs;
+use crate::kubernetes::objects::documents;
+use crate::registry;
+use crate::resource::{Result, Warnings};
+
+pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
+    let inputs = Inputs::read(files)?;
+    if !report_problems(session, &inputs).is_empty() {
+        return Ok(1);
+    }
+    let mut resources = Vec::new();
+    for (index, declaration) in inputs.declarations.iter().cloned().enumerate() {
+        let mut declaration = match inputs.is_plain_object(index) {
+            true => documents::for_manifest(declaration)?,
+            false => declaration,
+        };
+        let resource_type = registry::find(&declaration.type_name)?;
+        let attributes = &mut declaration.attributes;
+        attributes.retain(|_, value| !value.is_null());
+        attributes.entry("ensure").or_insert_with(|| "present".into());
+        for (name, value) in attributes.iter_mut() {
+            let is_secret = resource_type.descriptor().attribute(name).is_some_and(|it| it.secret);
+            if is_secret && value["__ptype"] != "Sensitive" {
+                *value = json!({ "__ptype": "Sensitive", "__pvalue": value.take() });
+            }
+        }
+        resources.push(manifest::resource(resource_type, &declaration.title, attributes));
+    }
+    output::plain(&resources.join("\n"))?;
+    Ok(0)
+}
+
+pub async fn compile(
+    session: &Session,
+    format: Option<Format>,
+    files: &[PathBuf],
+    show_secrets: bool,
+) -> Result<u8> {
+    let output = Output { format: format.unwrap_or(Format::Yaml) };
+    output.refuse_puppet()?;
+    let inputs = Inputs::read(files)?;
+    if !report_problems(session, &inputs).is_empty() {
+        return Ok(1);
+    }
+    let warnings = Warnings::default();
+    let mut objects = Vec::<Value>::new();
+    for declaration in inputs.declarations {
+        objects.extend(documents::compile(session, declaration, show_secrets, &warnings).await?);
+    }
+    session.unseen(warnings.take()).iter().for_each(|warning| output::warning(warning));
+
+    if output.format == Format::Json {
+        output
+            .print(&json!({ "apiVersion": "v1", "kind": "List", "items": objects }), String::new)?;
+        return Ok(0);
+    }
+    for object in &objects {
+        output::plain("---\n")?;
+        Output { format: Format::Yaml }.print(object, String::new)?;
+    }
+    Ok(0)
+}
