@@ -64,8 +64,9 @@ RSpec.describe 'plain Kubernetes YAML' do
   describe 'with any strings' do
     let(:strings) do
       random = Random.new(1)
-      pieces = ["'", '"', '\\', '$', '${', '}', '{', '$x', "\n", "\r", "\t", ' ', "\0", "\e", "\u0085", "\u00a0", "\u2028",
-                "\ufeff", 'é', '😀', 'u', 'n', '#', '/*', '@(END)', '=>', '%{a}', '<%=', 'puppet://', ':', '- ', 'x' * 69]
+      pieces = ["'", '"', '\\', '$', '${', '}', '{', '$x', "\n", "\r", "\t", ' ', "\0", "\e", "\x7f", "\u0085",
+                "\u00a0", "\u2028", "\ufeff", "\uffff", 'é', '😀', 'u', 'n', '#', '/*', '@(END)', '=>', '%', '<%=',
+                'puppet://', ':', '- ', 'x' * 69]
       ['', 'true', 'no', 'y', 'null', '~', 'undef', '0644', '1e3', '1_000', '0x1f', '1:30', '2020-01-01', '=', '<<'] +
         pieces + Array.new(300) { Array.new(random.rand(1..8)) { pieces.sample(random: random) }.join }
     end
@@ -80,7 +81,8 @@ RSpec.describe 'plain Kubernetes YAML' do
       expect(tautline('get', 'kubernetes_object', "Widget.#{group}/#{title}").json.first['content']['spec']).to eq(spec)
 
       compiled = tautline('compile', '-', stdin: widget(spec).to_json).stdout
-      expect(JSON.parse(cluster.kubectl('create', '--dry-run=client', '-o', 'json', '-f', '-', stdin: compiled))['spec'])
+      expect(JSON.parse(cluster.kubectl('create', '--dry-run=client', '-o', 'json', '-f', '-',
+                                        stdin: compiled))['spec'])
         .to eq(spec)
     end
   end

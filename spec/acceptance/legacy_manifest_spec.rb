@@ -78,7 +78,8 @@ RSpec.describe 'manifests written for garethr/kubernetes' do
 
   it 'have their autoscalers translated' do
     target = { kind: 'Deployment', name: 'web', apiVersion: 'extensions/v1beta1', subresource: 'scale' }
-    apply(:horizontal_pod_autoscaler, spec: { scaleRef: target, maxReplicas: 5, cpuUtilization: { targetPercentage: '70' } })
+    apply(:horizontal_pod_autoscaler,
+          spec: { scaleRef: target, maxReplicas: 5, cpuUtilization: { targetPercentage: '70' } })
     expect(live(:horizontalpodautoscalers)['spec']).to include(YAML.safe_load(<<~YAML))
       scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}
       metrics: [{type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: 70}}}]

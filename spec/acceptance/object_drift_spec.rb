@@ -54,6 +54,8 @@ RSpec.describe 'drift of Kubernetes objects' do
       export = tautline('get', 'kubernetes_deployment', title).json.first
       expect(export.to_json).not_to include('volume')
       expect_quiet { apply(:deployment, spec: export['spec']) }
+    ensure
+      cluster.delete(path(:deployments))
     end
   end
 
@@ -62,7 +64,8 @@ RSpec.describe 'drift of Kubernetes objects' do
       'a changed value' => { image: 'other' },
       'a removed variable' => { env: [] },
       'an equal quantity where text is wanted' => { env: [{ name: 'A', value: '1000m' }] },
-      'a value turned into a reference' => { env: [{ name: 'A', valueFrom: { secretKeyRef: { name: 's', key: 'k' } } }] },
+      'a value turned into a reference' => { env: [{ name: 'A',
+                                                     valueFrom: { secretKeyRef: { name: 's', key: 'k' } } }] },
       'another kind of probe' => { livenessProbe: { exec: { command: ['true'] } } },
       'an added argument' => { args: %w[a b c] },
       'reordered arguments' => { args: %w[b a] },

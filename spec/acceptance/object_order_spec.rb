@@ -66,7 +66,9 @@ RSpec.describe 'ordering and waiting for Kubernetes objects' do
     it 'stops at once for a Job that failed' do
       spec = { template: template({}, restartPolicy: 'Never') }
       expect(apply(:job, spec: spec, wait: true, timeout: 0)).to exit_with(4, 'no Complete condition')
-      conditions = %w[FailureTarget Failed].map { |type| { type: type, status: 'True', reason: 'BackoffLimitExceeded' } }
+      conditions = %w[FailureTarget Failed].map do |type|
+        { type: type, status: 'True', reason: 'BackoffLimitExceeded' }
+      end
       report_status(:jobs, startTime: '2020-01-01T00:00:00Z', conditions: conditions)
       expect(apply(:job, spec: spec, wait: true)).to exit_with(4, 'the Job failed: BackoffLimitExceeded')
     end

@@ -54,8 +54,30 @@ RSpec.describe 'what Kubernetes objects are kept from' do
       removals = { kubernetes_persistent_volume: { name => gone }, kubernetes_replica_set: { title => gone },
                    kubernetes_persistent_volume_claim: { title => gone } }
       expect(tautline_apply(removals, '--noop')).to exit_with(2)
-      expect(cluster.writes { expect(tautline_apply(removals)).to exit_with(2) })
+      expect(cluster.writes { expect(tautline_apply(removals)).to exit_with(2) }.uniq)
         .to match([/replicasets/, /persistentvolumeclaims/, /persistentvolumes/])
+    end
+
+    it 'needs force to have a Released volume reclaimed' do
+      bind
+      expect(apply(:persistent_volume_claim, ensure: 'absent')).to exit_with(2)
+      Lab.await('the release') { cluster.get(volume_path)['status']['phase'] == 'Released' }
+      reclaimed = volume_spec(persistentVolumeReclaimPolicy: 'Delete')
+      expect_refusal(:persistent_volume, 'destroy its data at once', as: name, spec: reclaimed)
+    end
+
+    it 'needs force for a StatefulSet that takes its claims with it' do
+      claims = { volumeClaimTemplates: [{ metadata: { name: 'data' }, spec: claim_spec }],
+                 persistentVolumeClaimRetentionPolicy: { whenDeleted: 'Delete' } }
+      apply(:stateful_set, spec: workload.merge(claims))
+      expect_refusal(:stateful_set, 'its claims would be deleted', ensure: 'absent')
+    end
+
+    it "needs force when a claim's users can't be seen" do
+      apply(:persistent_volume_claim, spec: claim_spec(storageClassName: name))
+      proxy_cluster { |request| [403, {}, '{"message": "pods is forbidden"}'] if request.path.include?('/pods') }
+      expect(apply(:persistent_volume_claim, ensure: 'absent')).to exit_with(4, 'pods is forbidden', 'force')
+      expect(apply(:persistent_volume_claim, ensure: 'absent', force: true)).to exit_with(2)
     end
 
     it 'needs force for a definition that has objects' do
@@ -120,6 +142,16 @@ RSpec.describe 'what Kubernetes objects are kept from' do
       apply(:secret, metadata: { labels: { a: '1' } }, string_data: { a: 'a' })
       expect(apply(:secret, type: 'example.com/other', replace: true)).to exit_with(2, 'replaced')
       expect(live(:secrets)).to include('data' => { 'a' => 'YQ==' }, 'metadata' => include('labels' => { 'a' => '1' }))
+    end
+
+    %i[reset_before reset_after].product(%w[DELETE PATCH]).each do |fault, verb|
+      it "keeps them too when a #{verb} meets #{fault}" do
+        apply(:secret, string_data: { a: 'a' })
+        faults = [fault]
+        proxy_cluster { |request| faults.pop if request.write? && request.verb == verb }
+        expect(apply(:secret, type: 'example.com/other', replace: true)).to exit_with(2, 'replaced')
+        expect(live(:secrets)).to include('data' => { 'a' => 'YQ==' }, 'type' => 'example.com/other')
+      end
     end
 
     it 'is not replaced by an object that the server would refuse' do

@@ -27,7 +27,8 @@ RSpec.describe 'the values of a Secret' do
       cluster.kubectl('apply', '-f', '-', stdin: content({ stringData: { key: old_value } }, each).to_json)
     end
     declared = manifest(kubernetes_secret: { title => { string_data: { key: new_value } } },
-                        kubernetes_object: { whole: { content: content({ data: { key: encode(new_value) } }, 'whole') } })
+                        kubernetes_object: { whole: { content: content({ data: { key: encode(new_value) } },
+                                                                       'whole') } })
     runs = [puppet_apply(declared, '--noop', '--debug'), puppet_apply(declared, '--debug')]
     expect(runs.last).to exit_with(2, '{key => [redacted]}', '{data.key => [redacted]}')
     expect(runs.map(&:output).join + puppet_records).not_to match(any_value)

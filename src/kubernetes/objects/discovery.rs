@@ -138,22 +138,19 @@ pub async fn find(context: &Context<'_>, name: &KindName) -> Result<Option<Serve
 
 /// As [`find`], for a kind that has to be there. One that the run has just defined is waited for.
 pub async fn require(context: &Context<'_>, name: &KindName) -> Result<Served> {
-    let patience = if is_defined_by_run(context, name) { PUBLICATION } else { Duration::ZERO };
-    wait::until(&format!("the kind {name}"), patience, || async {
-        match look_up(context, name).await? {
-            Ok(served) => Ok(Progress::Done(served)),
-            Err(_) if is_defined_by_run(context, name) => {
-                Ok(Progress::Waiting(not_served(name).message))
-            }
-            Err(group) => {
-                let hint = did_you_mean(&name.kind, group.iter().map(|it| &*it.collection.kind));
-                Err(not_served(name).hint(hint.unwrap_or_else(|| {
-                    "Check the kind and its group, or declare its CustomResourceDefinition".into()
-                })))
-            }
-        }
+    if is_defined_by_run(context, name) {
+        return wait::until(&format!("the kind {name}"), PUBLICATION, || async {
+            let served = look_up(context, name).await?;
+            Ok(served.map_or_else(|_| Progress::Waiting(not_served(name).message), Progress::Done))
+        })
+        .await;
+    }
+    look_up(context, name).await?.map_err(|group| {
+        let hint = did_you_mean(&name.kind, group.iter().map(|it| &*it.collection.kind));
+        not_served(name).hint(hint.unwrap_or_else(|| {
+            "Check the kind and its group, or declare its CustomResourceDefinition".into()
+        }))
     })
-    .await
 }
 
 /// Where a kind is served right now, if that can be told.

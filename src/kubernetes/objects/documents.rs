@@ -106,7 +106,9 @@ pub async fn compile(
         if kind == "Secret" {
             secret::redact(&mut wanted.fields);
         }
-        tree::each_text(&mut wanted.fields, &|text| common.secrets.scrub(text));
+        if common.sensitive.iter().any(|name| kind != "Secret" || name == "metadata") {
+            tree::each_text(&mut wanted.fields, &|text| common.secrets.scrub(text));
+        }
     }
     Ok(Some(whole(&wanted.identity, &wanted.fields)))
 }

@@ -6,7 +6,7 @@ use super::identity::KindName;
 use super::live::Live;
 use super::{Context, discovery, tree};
 use crate::kubernetes::{Collection, Object};
-use crate::resource::{Ensure, Result};
+use crate::resource::{Ensure, ErrorKind, Result};
 
 const CLAIMS: Collection = Collection::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 const VOLUMES: Collection = Collection::new("v1", "PersistentVolume", "persistentvolumes");
@@ -18,6 +18,16 @@ const NAMED: usize = 3;
 const OWNER_LEVELS: usize = 2;
 
 pub async fn of_removal(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
+    match dependents(context, live).await {
+        // A hazard and not an error, so that `force` works with the right to delete alone.
+        Err(error) if error.kind == ErrorKind::Denied => {
+            Ok(vec![format!("what depends on it can't be seen: {}", error.message)])
+        }
+        found => found,
+    }
+}
+
+async fn dependents(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
     let object: Value = live.object.parse()?;
     let hazards = match live.built_in() {
         "Namespace" => vec![bound_claims(context, live.object.name()).await?],
@@ -120,13 +130,7 @@ async fn reclaimed_volume(context: &Context<'_>, claim: &Value) -> Result<Option
     if name.is_empty() {
         return Ok(None);
     }
-    let Some(volume) =
-        context.client.get(&VOLUMES, None, name).await.map_err(|error| {
-            error.during("can't tell whether its volume's data would outlive it")
-        })?
-    else {
-        return Ok(None);
-    };
+    let Some(volume) = context.client.get(&VOLUMES, None, name).await? else { return Ok(None) };
     let volume: Value = volume.parse()?;
     let policy = reclaim_policy(&volume);
     let destroys =

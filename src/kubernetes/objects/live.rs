@@ -28,8 +28,9 @@ pub const BOOKKEEPING: [tree::Path<'static>; 13] = [
     CREATED_MARK,
 ];
 
-/// What the cluster fills in on any kind, unless a manifest declares it.
-pub const SERVER_MADE: [tree::Path<'static>; 7] = [
+/// What the cluster or another of our types fills in, unless a manifest declares it.
+pub const SERVER_MADE: [tree::Path<'static>; 8] = [
+    &["metadata", "annotations", "tautline/labels"],
     &["metadata", "generateName"],
     &["metadata", "ownerReferences"],
     &["metadata", "finalizers"],

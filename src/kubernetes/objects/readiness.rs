@@ -162,3 +162,59 @@ fn explanation(report: &Value) -> String {
 fn failed(message: String) -> Error {
     Error::new(ErrorKind::Unverified, message).hint("`kubectl describe` shows its events")
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn verdict(kind: &str, spec: Value, status: Value) -> String {
+        let object = json!({"metadata": {"generation": 2}, "spec": spec, "status": status});
+        match judge(&KindName::parse(kind), &object) {
+            Ok(Progress::Done(())) => "ready".into(),
+            Ok(Progress::Waiting(reason)) => reason,
+            Err(error) => error.message,
+        }
+    }
+
+    #[test]
+    fn a_rollout_counts_only_the_pods_that_are_due() {
+        let status = json!({"observedGeneration": 2, "updatedReplicas": 1, "readyReplicas": 3});
+        let under = |strategy| {
+            verdict(
+                "StatefulSet",
+                json!({"replicas": 3, "updateStrategy": strategy}),
+                status.clone(),
+            )
+        };
+        assert_eq!(under(json!({})), "1 of 3 pods are updated");
+        assert_eq!(under(json!({"rollingUpdate": {"partition": 2}})), "ready");
+        assert_eq!(under(json!({"type": "OnDelete"})), "ready");
+
+        let status = json!({"observedGeneration": 2, "desiredNumberScheduled": 2, "updatedNumberScheduled": 2});
+        assert_eq!(verdict("DaemonSet", json!({}), status), "0 of 2 pods are available");
+    }
+
+    #[test]
+    fn a_condition_counts_only_for_the_current_generation() {
+        let ready = |seen| json!({"conditions": [{"type": "Ready", "status": "True", "observedGeneration": seen}]});
+        assert_eq!(
+            verdict("Widget.example.com", json!({}), ready(1)),
+            "it has no Ready condition yet"
+        );
+        assert_eq!(verdict("Widget.example.com", json!({}), ready(2)), "ready");
+        assert_eq!(verdict("ConfigMap", json!({}), Value::Null), "ready");
+    }
+
+    #[test]
+    fn a_failure_ends_the_wait() {
+        let stalled = json!({"type": "Progressing", "reason": "ProgressDeadlineExceeded"});
+        let status = json!({"observedGeneration": 2, "conditions": [stalled]});
+        assert!(verdict("Deployment", json!({}), status).starts_with("the rollout stalled"));
+        assert_eq!(
+            verdict("Pod", json!({}), json!({"phase": "Failed", "reason": "Evicted"})),
+            "the pod failed: Evicted"
+        );
+    }
+}

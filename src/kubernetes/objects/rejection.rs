@@ -124,11 +124,11 @@ fn clear(value: &mut Value, place: Place<'_>, path: &[&str]) {
     };
     match value {
         Value::Object(entries) if rest.is_empty() => {
-            // Of two alternatives, the server may blame the declared one. Near the top of an object,
-            // the other fields are no alternatives.
-            let blames_others = declared.get(step).is_some() && depth > 1;
-            entries.retain(|key, _| {
-                let blamed = depth > 0 && (key == step || blames_others);
+            // Of two alternatives, such as a probe's handlers, the server may blame the declared one.
+            let blames_rivals = declared[step].is_object() && depth > 1;
+            entries.retain(|key, entry| {
+                let is_rival = blames_rivals && (entry.is_object() || key == "value");
+                let blamed = depth > 0 && (key == step || is_rival);
                 !blamed || declared.get(key).is_some() || protected.key(key).is_some()
             });
         }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::live::Live;
 use super::{Context, tree};
-use crate::kubernetes::client;
+use crate::kubernetes::{Object, client};
 use crate::resource::{Error, ErrorKind, Result};
 use crate::wait::{self, Progress};
 
@@ -16,6 +16,24 @@ pub async fn remove(context: &Context<'_>, live: &Live, forced: bool) -> Result<
     if object.metadata().deletion_timestamp.is_none() {
         context.client.remove(&client::delete(collection, object), context.warnings).await?;
     }
+    finish(context, live, forced).await
+}
+
+/// Whether an object is still there, and no deletion has reached it.
+pub async fn is_untouched(
+    context: &Context<'_>,
+    Live { collection, object }: &Live,
+) -> Result<bool> {
+    let now = context.client.get(collection, object.namespace(), object.name()).await?;
+    Ok(now
+        .as_ref()
+        .map(Object::metadata)
+        .is_some_and(|now| now.uid == object.metadata().uid && now.deletion_timestamp.is_none()))
+}
+
+/// Waits until a deleted object is gone.
+pub async fn finish(context: &Context<'_>, live: &Live, forced: bool) -> Result<()> {
+    let Live { collection, object } = live;
     if forced {
         // Only now: before the deletion, the controller would put the finalizer back.
         wait::until("the deletion", context.timeout, || unprotect(context, live)).await?;

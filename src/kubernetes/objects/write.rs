@@ -72,7 +72,10 @@ impl Destination {
     fn apply(&self, fields: &Value, metadata: Value) -> Request {
         let mut object = self.object(fields);
         json_patch::merge(&mut object, &json!({ "metadata": metadata }));
-        self.patch().query("force", "true").body("application/apply-patch+yaml", &object)
+        let mut request =
+            self.patch().query("force", "true").body("application/apply-patch+yaml", &Value::Null);
+        request.body = as_yaml(&object).into();
+        request
     }
 
     fn create(&self, fields: &Value) -> Request {
@@ -83,6 +86,26 @@ impl Destination {
         let object = rejection::submit(context, request).await?.map_err(|it| it.error)?;
         Ok(Live { collection: self.collection.clone(), object })
     }
+}
+
+/// JSON that is also YAML, as which the server reads an apply. YAML forbids some characters that
+/// JSON allows unescaped, and takes others for line breaks.
+fn as_yaml(object: &Value) -> String {
+    let mut text = String::new();
+    for character in object.to_string().chars() {
+        match character {
+            '\u{7f}'..='\u{9f}'
+            | '\u{2028}'
+            | '\u{2029}'
+            | '\u{feff}'
+            | '\u{fffe}'
+            | '\u{ffff}' => {
+                text += &format!("\\u{:04x}", u32::from(character));
+            }
+            _ => text.push(character),
+        }
+    }
+    text
 }
 
 /// Applies fields to an object, and fails if it changed since it was read.
@@ -162,11 +185,12 @@ impl Action {
             }
             Self::Replace { old, fields, forced } => {
                 match removal::remove(context, old, *forced).await {
-                    Err(error) if error.kind == ErrorKind::Uncertain => {
-                        context
-                            .client
-                            .await_gone(&old.collection, &old.object, context.timeout)
-                            .await?;
+                    // If the deletion did arrive, a new plan would lack what only the old object held.
+                    Err(error)
+                        if error.kind == ErrorKind::Uncertain
+                            && !removal::is_untouched(context, old).await? =>
+                    {
+                        removal::finish(context, old, *forced).await?;
                     }
                     removed => removed?,
                 }
@@ -179,7 +203,7 @@ impl Action {
     }
 }
 
-/// Creates a replacement, and persists: a new plan would lack what the old object alone held.
+/// Creates a replacement, trying again after a lost reply.
 async fn recreate(
     context: &Context<'_>,
     destination: &Destination,
@@ -189,6 +213,10 @@ async fn recreate(
         match destination.send(context, &destination.create(fields)).await {
             Err(error) if error.kind == ErrorKind::Uncertain => {
                 Ok(Progress::Waiting(error.message))
+            }
+            // An earlier try may have made it, which the engine looks up.
+            Err(error) if error.kind == ErrorKind::Conflict => {
+                Err(error.with_kind(ErrorKind::Uncertain))
             }
             created => created.map(Progress::Done),
         }
