@@ -110,6 +110,16 @@ RSpec.describe 'drift of Kubernetes objects' do
       expect(changed_paths(apply(:object, content: JSON.parse(content.to_json).to_yaml))).to eq(['content.data.a'])
     end
 
+    it 'empties a hash in a custom resource' do
+      define_widgets
+      apply(:object, content: widget({ size: 1, limits: { a: 1 } }))
+      [{ 'limits' => {} }, {}].each do |spec|
+        expect(apply(:object, content: widget(spec))).to exit_with(2)
+        expect(live(:widgets)['spec']).to eq(spec)
+        expect_quiet { apply(:object, content: widget(spec)) }
+      end
+    end
+
     it "doesn't scale a workload whose replicas are dropped" do
       apply(:deployment, spec: workload.merge(replicas: 5))
       expect_quiet { apply(:deployment, spec: workload) }

@@ -33,6 +33,13 @@ RSpec.describe 'ordering and waiting for Kubernetes objects' do
     end
   end
 
+  it 'applies the examples, and finds them in sync' do
+    examples = %w[application custom_resource].map { |each| File.read("#{Lab::ROOT}/examples/kubernetes_#{each}.pp") }
+    declared = examples.join.gsub('shop', unique('shop')).gsub('example.com', group)
+    expect(puppet_apply(declared)).to exit_with(2)
+    expect(puppet_apply(declared)).to be_quiet
+  end
+
   it 'creates what an object names before the object' do
     volumes = [{ name: 'data', persistentVolumeClaim: { claimName: name } }]
     resources = {

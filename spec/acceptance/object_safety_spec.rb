@@ -138,6 +138,17 @@ RSpec.describe 'what Kubernetes objects are kept from' do
         .to(change { live(:jobs)['metadata']['uid'] })
     end
 
+    it 'is told from the mutable ones beside it' do
+      apply(:stateful_set, spec: workload.merge(serviceName: 'a'))
+      expect_refusal(:stateful_set, %(can't change spec.serviceName from "a" to "b" in place),
+                     spec: workload.merge(serviceName: 'b', replicas: 2))
+      apply(:pod, spec: pod_spec)
+      expect_refusal(:pod, "can't change spec.containers[app].tty from", spec: pod_spec(image: 'app:2', tty: true))
+      apply(:service, spec: { ports: [{ port: 80 }] })
+      expect_refusal(:service, /spec.clusterIP from "[\d.]+" to "None"/,
+                     spec: { ports: [{ port: 80 }], clusterIP: 'None' })
+    end
+
     it 'keeps omitted attributes through a replacement' do
       apply(:secret, metadata: { labels: { a: '1' } }, string_data: { a: 'a' })
       expect(apply(:secret, type: 'example.com/other', replace: true)).to exit_with(2, 'replaced')
@@ -190,6 +201,15 @@ RSpec.describe 'what Kubernetes objects are kept from' do
     purge = "resources { 'kubernetes_pod_template': purge => true }"
     expect(puppet_apply(manifest(kubernetes_object: { 'any title' => { content: declared } }) + purge)).to exit_with(2)
     expect(live(:podtemplates, nil)['items'].map { |it| it['metadata']['name'] }).to contain_exactly('declared', name)
+  end
+
+  it 'spares a cluster-wide custom resource that is declared with a namespace' do
+    define_widgets(scope: 'Cluster')
+    apply(:object, content: widget({}))
+    apply(:object, content: widget({}).merge(metadata: { name: 'stale' }))
+    purge = "resources { 'kubernetes_object': purge => true }"
+    preview = puppet_apply(manifest(kubernetes_object: { kept: { content: widget({}) } }) + purge, '--noop')
+    expect(preview.stdout.scan(%r{\[Widget.#{group}/([^\]]+)\]/ensure})).to eq([['stale']])
   end
 
   it 'refuses one object under two types' do

@@ -99,6 +99,15 @@ impl Fields {
         tree::items(list).iter().find(|other| self.same_item(other, item))
     }
 
+    /// Whether a declaration has an empty hash or list where this set has something inside.
+    pub fn is_emptied_by(&self, declared: &Value) -> bool {
+        (tree::is_empty(declared) && !self.is_leaf())
+            || self.keys.iter().any(|(key, children)| children.is_emptied_by(&declared[key]))
+            || self.items.iter().any(|(key, children)| {
+                self.find(declared, key).is_some_and(|item| children.is_emptied_by(item))
+            })
+    }
+
     /// The part of a value that is in this set.
     pub fn extract(&self, value: &Value) -> Value {
         match value {

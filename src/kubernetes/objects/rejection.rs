@@ -72,6 +72,21 @@ pub async fn submit(context: &Context<'_>, request: &Request) -> Result<Verdict>
     }
 }
 
+impl Cause {
+    /// Whether this complaint about an immutable field covers the change at `path`.
+    pub fn forbids(&self, path: &str) -> bool {
+        let field = self.field.split('[').next().unwrap_or_default();
+        // The server's names for a volume's source and a Service's address are not the declared ones.
+        let field =
+            field.trim_end_matches(".persistentvolumesource").replace("clusterIPs", "clusterIP");
+        // For a StatefulSet or Pod it blames all of `spec`, and lists what may change.
+        let inner = path.split(['.', '[']).nth(1).unwrap_or_default();
+        let is_excepted = self.message.contains(&format!("'{inner}'"))
+            || (path.ends_with("].image") && self.message.contains("[*].image`"));
+        path.starts_with(&field) && !(field == "spec" && is_excepted)
+    }
+}
+
 impl Rejection {
     /// Whether nothing is wrong but that fields can't change.
     pub fn is_about_immutable_fields(&self) -> bool {

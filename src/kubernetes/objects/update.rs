@@ -135,11 +135,13 @@ impl Update<'_> {
 
     async fn ask_server(&self) -> Result<Option<Plan<Action>>> {
         let Self { owners, fields, .. } = self;
-        let applied = self.merged(&owners.only(&[Owner::Us]), &owners.except(&[Owner::Us]));
+        let ours = owners.only(&[Owner::Us]);
+        let applied = self.merged(&ours, &owners.except(&[Owner::Us]));
         let adopted = self
             .merged(&owners.removable(fields), &owners.except(&[Owner::Us, Owner::Predecessor]));
-        // If the object can't do without its predecessor's fields, the declaration is a partial one.
-        if adopted != applied
+        // An apply can't remove a predecessor's fields, and turns what it empties in a custom resource
+        // into null. If the object can't do without those fields, the declaration is a partial one.
+        if (adopted != applied || ours.is_emptied_by(fields))
             && let Ok(after) = self.try_rewrite(&adopted).await?
         {
             return self.conclude(&after, Some(adopted));
@@ -207,15 +209,12 @@ impl Update<'_> {
     fn immutable(&self, rejection: &Rejection, merged: Value) -> Plan<Action> {
         let mut changes = self.differences(merged);
         for cause in &rejection.causes {
-            let field = cause.field.split('[').next().unwrap_or_default();
-            // The server calls a volume's source by a name that no field has.
-            let field = field.strip_suffix(".persistentvolumesource").unwrap_or(field);
-            let mut inside = changes.iter_mut().filter(|it| it.path.starts_with(field)).peekable();
+            let mut inside = changes.iter_mut().filter(|it| cause.forbids(&it.path)).peekable();
             match inside.peek() {
                 Some(_) => inside.for_each(|change| change.immutable = true),
                 None => changes.push(Change {
                     immutable: true,
-                    ..Change::new(field, "its live value", "the declared one")
+                    ..Change::new(&cause.field, "its live value", "the declared one")
                 }),
             }
         }
