@@ -54,6 +54,8 @@ RSpec.describe 'drift of Kubernetes objects' do
       export = tautline('get', 'kubernetes_deployment', title).json.first
       expect(export.to_json).not_to include('volume')
       expect_quiet { apply(:deployment, spec: export['spec']) }
+    ensure
+      cluster.delete(path(:deployments))
     end
   end
 
@@ -62,7 +64,8 @@ RSpec.describe 'drift of Kubernetes objects' do
       'a changed value' => { image: 'other' },
       'a removed variable' => { env: [] },
       'an equal quantity where text is wanted' => { env: [{ name: 'A', value: '1000m' }] },
-      'a value turned into a reference' => { env: [{ name: 'A', valueFrom: { secretKeyRef: { name: 's', key: 'k' } } }] },
+      'a value turned into a reference' => { env: [{ name: 'A',
+                                                     valueFrom: { secretKeyRef: { name: 's', key: 'k' } } }] },
       'another kind of probe' => { livenessProbe: { exec: { command: ['true'] } } },
       'an added argument' => { args: %w[a b c] },
       'reordered arguments' => { args: %w[b a] },
@@ -105,6 +108,16 @@ RSpec.describe 'drift of Kubernetes objects' do
       content = { apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: name, namespace: namespace } }
       apply(:object, content: content.merge(data: { a: '1' }))
       expect(changed_paths(apply(:object, content: JSON.parse(content.to_json).to_yaml))).to eq(['content.data.a'])
+    end
+
+    it 'empties a hash in a custom resource' do
+      define_widgets
+      apply(:object, content: widget({ size: 1, limits: { a: 1 } }))
+      [{ 'limits' => {} }, {}].each do |spec|
+        expect(apply(:object, content: widget(spec))).to exit_with(2)
+        expect(live(:widgets)['spec']).to eq(spec)
+        expect_quiet { apply(:object, content: widget(spec)) }
+      end
     end
 
     it "doesn't scale a workload whose replicas are dropped" do

@@ -33,6 +33,13 @@ RSpec.describe 'ordering and waiting for Kubernetes objects' do
     end
   end
 
+  it 'applies the examples, and finds them in sync' do
+    examples = %w[application custom_resource].map { |each| File.read("#{Lab::ROOT}/examples/kubernetes_#{each}.pp") }
+    declared = examples.join.gsub('shop', unique('shop')).gsub('example.com', group)
+    expect(puppet_apply(declared)).to exit_with(2)
+    expect(puppet_apply(declared)).to be_quiet
+  end
+
   it 'creates what an object names before the object' do
     volumes = [{ name: 'data', persistentVolumeClaim: { claimName: name } }]
     resources = {
@@ -66,7 +73,9 @@ RSpec.describe 'ordering and waiting for Kubernetes objects' do
     it 'stops at once for a Job that failed' do
       spec = { template: template({}, restartPolicy: 'Never') }
       expect(apply(:job, spec: spec, wait: true, timeout: 0)).to exit_with(4, 'no Complete condition')
-      conditions = %w[FailureTarget Failed].map { |type| { type: type, status: 'True', reason: 'BackoffLimitExceeded' } }
+      conditions = %w[FailureTarget Failed].map do |type|
+        { type: type, status: 'True', reason: 'BackoffLimitExceeded' }
+      end
       report_status(:jobs, startTime: '2020-01-01T00:00:00Z', conditions: conditions)
       expect(apply(:job, spec: spec, wait: true)).to exit_with(4, 'the Job failed: BackoffLimitExceeded')
     end

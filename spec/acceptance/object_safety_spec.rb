@@ -54,8 +54,30 @@ RSpec.describe 'what Kubernetes objects are kept from' do
       removals = { kubernetes_persistent_volume: { name => gone }, kubernetes_replica_set: { title => gone },
                    kubernetes_persistent_volume_claim: { title => gone } }
       expect(tautline_apply(removals, '--noop')).to exit_with(2)
-      expect(cluster.writes { expect(tautline_apply(removals)).to exit_with(2) })
+      expect(cluster.writes { expect(tautline_apply(removals)).to exit_with(2) }.uniq)
         .to match([/replicasets/, /persistentvolumeclaims/, /persistentvolumes/])
+    end
+
+    it 'needs force to have a Released volume reclaimed' do
+      bind
+      expect(apply(:persistent_volume_claim, ensure: 'absent')).to exit_with(2)
+      Lab.await('the release') { cluster.get(volume_path)['status']['phase'] == 'Released' }
+      reclaimed = volume_spec(persistentVolumeReclaimPolicy: 'Delete')
+      expect_refusal(:persistent_volume, 'destroy its data at once', as: name, spec: reclaimed)
+    end
+
+    it 'needs force for a StatefulSet that takes its claims with it' do
+      claims = { volumeClaimTemplates: [{ metadata: { name: 'data' }, spec: claim_spec }],
+                 persistentVolumeClaimRetentionPolicy: { whenDeleted: 'Delete' } }
+      apply(:stateful_set, spec: workload.merge(claims))
+      expect_refusal(:stateful_set, 'its claims would be deleted', ensure: 'absent')
+    end
+
+    it "needs force when a claim's users can't be seen" do
+      apply(:persistent_volume_claim, spec: claim_spec(storageClassName: name))
+      proxy_cluster { |request| [403, {}, '{"message": "pods is forbidden"}'] if request.path.include?('/pods') }
+      expect(apply(:persistent_volume_claim, ensure: 'absent')).to exit_with(4, 'pods is forbidden', 'force')
+      expect(apply(:persistent_volume_claim, ensure: 'absent', force: true)).to exit_with(2)
     end
 
     it 'needs force for a definition that has objects' do
@@ -116,10 +138,31 @@ RSpec.describe 'what Kubernetes objects are kept from' do
         .to(change { live(:jobs)['metadata']['uid'] })
     end
 
+    it 'is told from the mutable ones beside it' do
+      apply(:stateful_set, spec: workload.merge(serviceName: 'a'))
+      expect_refusal(:stateful_set, %(can't change spec.serviceName from "a" to "b" in place),
+                     spec: workload.merge(serviceName: 'b', replicas: 2))
+      apply(:pod, spec: pod_spec)
+      expect_refusal(:pod, "can't change spec.containers[app].tty from", spec: pod_spec(image: 'app:2', tty: true))
+      apply(:service, spec: { ports: [{ port: 80 }] })
+      expect_refusal(:service, /spec.clusterIP from "[\d.]+" to "None"/,
+                     spec: { ports: [{ port: 80 }], clusterIP: 'None' })
+    end
+
     it 'keeps omitted attributes through a replacement' do
       apply(:secret, metadata: { labels: { a: '1' } }, string_data: { a: 'a' })
       expect(apply(:secret, type: 'example.com/other', replace: true)).to exit_with(2, 'replaced')
       expect(live(:secrets)).to include('data' => { 'a' => 'YQ==' }, 'metadata' => include('labels' => { 'a' => '1' }))
+    end
+
+    %i[reset_before reset_after].product(%w[DELETE PATCH]).each do |fault, verb|
+      it "keeps them too when a #{verb} meets #{fault}" do
+        apply(:secret, string_data: { a: 'a' })
+        faults = [fault]
+        proxy_cluster { |request| faults.pop if request.write? && request.verb == verb }
+        expect(apply(:secret, type: 'example.com/other', replace: true)).to exit_with(2, 'replaced')
+        expect(live(:secrets)).to include('data' => { 'a' => 'YQ==' }, 'type' => 'example.com/other')
+      end
     end
 
     it 'is not replaced by an object that the server would refuse' do
@@ -158,6 +201,15 @@ RSpec.describe 'what Kubernetes objects are kept from' do
     purge = "resources { 'kubernetes_pod_template': purge => true }"
     expect(puppet_apply(manifest(kubernetes_object: { 'any title' => { content: declared } }) + purge)).to exit_with(2)
     expect(live(:podtemplates, nil)['items'].map { |it| it['metadata']['name'] }).to contain_exactly('declared', name)
+  end
+
+  it 'spares a cluster-wide custom resource that is declared with a namespace' do
+    define_widgets(scope: 'Cluster')
+    apply(:object, content: widget({}))
+    apply(:object, content: widget({}).merge(metadata: { name: 'stale' }))
+    purge = "resources { 'kubernetes_object': purge => true }"
+    preview = puppet_apply(manifest(kubernetes_object: { kept: { content: widget({}) } }) + purge, '--noop')
+    expect(preview.stdout.scan(%r{\[Widget.#{group}/([^\]]+)\]/ensure})).to eq([['stale']])
   end
 
   it 'refuses one object under two types' do

@@ -72,6 +72,21 @@ pub async fn submit(context: &Context<'_>, request: &Request) -> Result<Verdict>
     }
 }
 
+impl Cause {
+    /// Whether this complaint about an immutable field covers the change at `path`.
+    pub fn forbids(&self, path: &str) -> bool {
+        let field = self.field.split('[').next().unwrap_or_default();
+        // The server's names for a volume's source and a Service's address are not the declared ones.
+        let field =
+            field.trim_end_matches(".persistentvolumesource").replace("clusterIPs", "clusterIP");
+        // For a StatefulSet or Pod it blames all of `spec`, and lists what may change.
+        let inner = path.split(['.', '[']).nth(1).unwrap_or_default();
+        let is_excepted = self.message.contains(&format!("'{inner}'"))
+            || (path.ends_with("].image") && self.message.contains("[*].image`"));
+        path.starts_with(&field) && !(field == "spec" && is_excepted)
+    }
+}
+
 impl Rejection {
     /// Whether nothing is wrong but that fields can't change.
     pub fn is_about_immutable_fields(&self) -> bool {
@@ -124,11 +139,11 @@ fn clear(value: &mut Value, place: Place<'_>, path: &[&str]) {
     };
     match value {
         Value::Object(entries) if rest.is_empty() => {
-            // Of two alternatives, the server may blame the declared one. Near the top of an object,
-            // the other fields are no alternatives.
-            let blames_others = declared.get(step).is_some() && depth > 1;
-            entries.retain(|key, _| {
-                let blamed = depth > 0 && (key == step || blames_others);
+            // Of two alternatives, such as a probe's handlers, the server may blame the declared one.
+            let blames_rivals = declared[step].is_object() && depth > 1;
+            entries.retain(|key, entry| {
+                let is_rival = blames_rivals && (entry.is_object() || key == "value");
+                let blamed = depth > 0 && (key == step || is_rival);
                 !blamed || declared.get(key).is_some() || protected.key(key).is_some()
             });
         }
