@@ -19,13 +19,13 @@ bench_nomad() (
     done
   } >"$dir/volumes.yaml"
   "$TAUTLINE_BIN" apply "$dir/volumes.yaml" >/dev/null
+  # All are registered first, and only then waited for.
+  sed -i 's/, timeout: 0//' "$dir/volumes.yaml"
+  "$TAUTLINE_BIN" apply "$dir/volumes.yaml" >/dev/null
 
   ask() { curl -sf --fail-early --noproxy '*' -H "X-Nomad-Token: $NOMAD_TOKEN" "$@"; }
-  all_ready() { [[ $(ask "$NOMAD_ADDR/v1/volumes?type=host") != *'"pending"'* ]]; }
-  await_server "$dir" all_ready
-  ask "$NOMAD_ADDR/v1/volumes?type=host" |
-    ruby -rjson -e 'JSON.parse($stdin.read).each { |it| puts "url = #{ARGV[0]}/v1/volume/host/#{it["ID"]}" }' \
-      "$NOMAD_ADDR" >"$dir/urls"
+  ask "$NOMAD_ADDR/v1/volumes?type=host" | grep -o '"ID":"[^"]*' |
+    sed "s|.*\"|url = $NOMAD_ADDR/v1/volume/host/|" >"$dir/urls"
   [ "$(wc -l <"$dir/urls")" = "$count" ] || die "Nomad doesn't hold $count volumes"
 
   record() { # NAME COMMAND...: adds the command's microseconds to DIR/NAME.times

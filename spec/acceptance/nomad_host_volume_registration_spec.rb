@@ -137,7 +137,7 @@ RSpec.describe 'nomad_dynamic_host_volume_registration' do
 
   it 'reads many volumes with one list and one read each' do
     volumes = { type => Array.new(20) { |index| ["#{name}-#{index}", { host_path: directory, timeout: 0 }] }.to_h }
-    expect(tautline_apply(volumes)).to exit_with(2)
+    expect(writes { expect(tautline_apply(volumes)).to exit_with(2) }.size).to eq(20)
     paths = requests { expect(tautline_apply(volumes)).to exit_with(0) }.map(&:path)
     expect(paths.grep_v(%r{\A/v1/volume/host/})).to match(['/v1/agent/self', start_with('/v1/volumes?')])
     expect(paths.size).to eq(22)

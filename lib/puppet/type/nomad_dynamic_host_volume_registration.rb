@@ -83,7 +83,7 @@ Puppet::ResourceApi.register_type(
     },
     state: {
       type: 'Optional[String]',
-      desc: '`pending`, `ready`, or `unavailable` while its node is down.',
+      desc: '`pending` until its node reports it, then `ready` or `unavailable`.',
       behaviour: :read_only,
     },
     capacity_bytes: {

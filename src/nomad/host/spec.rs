@@ -90,7 +90,7 @@ struct Common {
 struct Outputs {
     /// The ID that Nomad gave the volume.
     id: String,
-    /// `pending`, `ready`, or `unavailable` while its node is down.
+    /// `pending` until its node reports it, then `ready` or `unavailable`.
     state: String,
     /// The volume's size.
     capacity_bytes: i64,
