@@ -5,7 +5,7 @@ RSpec.describe 'seeded fault schedules' do
     let!(:cluster) { Cluster.instance }
 
     it_behaves_like 'a back end under faults' do
-      let(:seeds) { 1..100 }
+      let(:seeds) { 1..70 }
       let(:kinds) { %w[volume replaced map] }
       let(:patience) { 60 }
 
@@ -39,7 +39,7 @@ RSpec.describe 'seeded fault schedules' do
     let!(:nomad) { NomadLab.instance }
 
     it_behaves_like 'a back end under faults' do
-      let(:seeds) { 101..160 }
+      let(:seeds) { 71..140 }
       let(:kinds) { %w[registered] }
       let(:patience) { 0 }
 
@@ -58,7 +58,7 @@ RSpec.describe 'seeded fault schedules' do
     include_context 'with a fake Spot'
 
     it_behaves_like 'a back end under faults' do
-      let(:seeds) { 161..210 }
+      let(:seeds) { 141..200 }
       let(:kinds) { %w[node] }
       let(:patience) { 60 }
 

@@ -135,6 +135,18 @@ RSpec.describe 'nomad_dynamic_host_volume_registration' do
     expect(proxy.requests.select(&:write?).map(&:path)).to match([end_with('force=true')])
   end
 
+  it 'goes on to other volumes while one is pending' do
+    titles = [name, "#{name}-2"]
+    pending = nil
+    proxy = proxy_nomad do |request|
+      first_only = proxy.requests.one?(&:write?) && request.path.match?(%r{/volume/host/(?!0{8}-|register)})
+      pending ||= JSON.generate(live.merge('State' => 'pending')) if first_only
+      [200, {}, pending] if first_only
+    end
+    volumes = { type => titles.zip([20, 0]).to_h { |title, wait| [title, { host_path: directory, timeout: wait }] } }
+    expect(tautline_apply(volumes, '--concurrency', '1')).to exit_with(2)
+  end
+
   it 'reads many volumes with one list and one read each' do
     volumes = { type => Array.new(20) { |index| ["#{name}-#{index}", { host_path: directory, timeout: 0 }] }.to_h }
     expect(writes { expect(tautline_apply(volumes)).to exit_with(2) }.size).to eq(20)

@@ -28,7 +28,7 @@ RSpec.describe 'secrets, on all three back ends' do
     object = { apiVersion: 'v1', kind: 'Secret', metadata: { name: "#{name}-object" }, stringData: { a: secret } }
     {
       'kubernetes_secret' => { name => { data: { a: encoded }, string_data: { b: secret } } },
-      'kubernetes_object' => { "v1/Secret/default/#{name}-object" => { content: object } },
+      'kubernetes_object' => { "Secret/default/#{name}-object" => { content: object } },
       'nomad_csi_volume' => { name => { plugin_id: 'lab', capabilities: [NomadLab::WRITER], secrets: { a: secret },
                                         mount_options: { fs_type: 'ext4', mount_flags: [secret] } } },
       type => { name => essentials.merge(login: { user_name: 'admin', password: secret }, custom_data: encoded,

@@ -44,7 +44,7 @@ class FaultProxy
   def initialize(upstream, ca_file, plan)
     @upstream = upstream
     @ca_file = ca_file
-    @plan = plan
+    @plan = plan || proc {}
     @requests = []
     @lock = Mutex.new
     @server = TCPServer.new('127.0.0.1', 0)
@@ -66,7 +66,7 @@ class FaultProxy
     socket.setsockopt(:TCP, :NODELAY, true)
     Net::HTTP.start(@upstream.host, @upstream.port, nil, use_ssl: !@ca_file.nil?, ca_file: @ca_file) do |upstream|
       while (request = read(socket))
-        fault = @lock.synchronize { @plan&.call(request, (@requests << request).size) }
+        fault = @lock.synchronize { @plan.call(request, (@requests << request).size) }
         break if handle(socket, upstream, request, fault) == :hang_up
       end
     end
@@ -90,8 +90,8 @@ class FaultProxy
     answer = forward(upstream, request)
     case fault
     when :reset_after then return reset(socket)
-    when :stall_after then return socket.read && :hang_up
-    when :truncate then return socket.write(answer[0...-2]) && :hang_up
+    when :stall_after then return :hang_up.tap { socket.read }
+    when :truncate then return :hang_up.tap { socket.write(answer[0...-2]) }
     when :bad_gateway_after then answer = format_answer(502, {}, PAGE)
     when Proc then fault.call
     end

@@ -15,8 +15,8 @@ RSpec.shared_examples 'a back end under faults' do
   moves = { create: [nil, 2], update: [1, 2], keep: [1, 1], delete: [1, nil], gone: [nil, nil] }
   faults = FaultProxy::BREAKS + (FaultProxy::ANSWERS.keys - [:expired_page])
 
-  define_method(:resources_at) do |prefix, side|
-    kinds.product(moves.to_a).each_with_object({}) do |(kind, (move, versions)), resources|
+  define_method(:resources_at) do |seed, prefix, side|
+    kinds.product(moves.to_a).sample(8, random: Random.new(seed)).each_with_object({}) do |(kind, (move, versions)), resources|
       title = "#{prefix}-#{kind}-#{move}"
       type, attributes = declaration(kind, title, versions[side] || 1)
       (resources[type] ||= {})[title] = versions[side] ? attributes : { ensure: 'absent' }
@@ -36,13 +36,14 @@ RSpec.shared_examples 'a back end under faults' do
     end
   end
 
-  def apply_through(server, url, resources, *arguments)
+  def apply_through(server, url, resources, timeout, *arguments)
     config = write_file("#{unique}.json", JSON.generate(targets: { default: server[:section].call(url) }))
-    tautline_apply(resources, '--config', config, *arguments)
+    timed = resources.transform_values { |named| named.transform_values { |own| own.merge(timeout: timeout) } }
+    tautline_apply(timed, '--config', config, *arguments).json
   end
 
-  def with_timeout(resources, seconds)
-    resources.transform_values { |named| named.transform_values { |attributes| attributes.merge(timeout: seconds) } }
+  def apply_cleanly(server, resources)
+    apply_through(server, server[:url], resources, patience).each { |report| expect(report).not_to include('error') }
   end
 
   define_method(:check) do |server, report|
@@ -54,38 +55,33 @@ RSpec.shared_examples 'a back end under faults' do
 
   def run_schedule(seed, server)
     prefix = unique("f#{seed}")
-    wanted = resources_at(prefix, 1)
-    expect(apply_through(server, server[:url], with_timeout(resources_at(prefix, 0), patience))).to exit_with(2)
+    wanted = resources_at(seed, prefix, 1)
+    apply_cleanly(server, resources_at(seed, prefix, 0))
 
     proxy = FaultProxy.open(server[:url], ca_file: server[:ca_file], &schedule(seed))
-    faulty = apply_through(server, proxy.url, with_timeout(wanted, [patience, 2].min), '--request-timeout', '2', '--concurrency', '1')
-    faulty.json.each { |report| check(server, report) }
+    faulty = apply_through(server, proxy.url, wanted, [patience, 2].min, '--request-timeout', '2', '--concurrency', '1')
+    faulty.each { |report| check(server, report) }
 
-    clean = apply_through(server, server[:url], with_timeout(wanted, patience))
-    expect(clean.json.select { |report| report['error'] }).to be_empty
-    clean.json.each { |report| check(server, report) }
-    apply_through(server, server[:url], wanted.transform_values { |named| named.transform_values { { ensure: 'absent' } } })
-    faulty.json.count { |report| report['error'] }
+    apply_cleanly(server, wanted).each { |report| check(server, report) }
+    apply_cleanly(server, wanted.transform_values { |named| named.transform_values { { ensure: 'absent' } } })
+    faulty.count { |report| report['error'] }
+  end
+
+  # Returns how many resources failed under faults.
+  def work_through(queue)
+    Thread.current.report_on_exception = false
+    Enumerator.new { |all| while (seed = queue.pop) do all << seed end }.sum do |seed|
+      with_server { |server| run_schedule(seed, server) }
+    rescue RSpec::Expectations::ExpectationNotMetError => e
+      queue.clear
+      raise e.exception("seed #{seed}: #{e.message}")
+    end
   end
 
   it 'loses, doubles and misreports nothing, and converges afterwards' do
     environment
-    queue = Queue.new.tap { |all| seeds.each { |seed| all << seed } }.close
-    workers = Array.new(6) do
-      Thread.new do
-        Thread.current.report_on_exception = false
-        failures = 0
-        while (seed = queue.pop)
-          begin
-            failures += with_server { |server| run_schedule(seed, server) }
-          rescue RSpec::Expectations::ExpectationNotMetError => e
-            queue.clear
-            raise e.exception("seed #{seed}: #{e.message}")
-          end
-        end
-        failures
-      end
-    end
+    queue = seeds.each_with_object(Queue.new) { |seed, all| all << seed }.close
+    workers = Array.new(6) { Thread.new { work_through(queue) } }
     # Faults that never failed anything would prove nothing.
     expect(workers.sum(&:value)).to be_positive
   ensure

@@ -141,6 +141,7 @@ impl<T: ResourceType> Managed<T> {
     }
 
     async fn try_converge(&self, job: &Job<'_>, warnings: &Warnings) -> Result<Report> {
+        let turn = job.session.turns.acquire().await;
         let connection = job.session.connect(&self.common.target).await?;
         let declared = |key: &str| job.declared(key);
         let context = self.context(job, &connection, warnings, &declared);
@@ -170,6 +171,8 @@ impl<T: ResourceType> Managed<T> {
                 return Ok(describe(outcome, plan).0);
             }
         };
+        // Waiting holds up only what depends on this resource.
+        drop(turn);
         if let (Some(live), Ensure::Present, false) = (&live, self.common.ensure, context.noop) {
             self.kind().await_ready(&context, &self.wanted, live).await?;
         }

@@ -6,9 +6,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::redact::Secrets;
 use crate::input::{Checker, secret_texts};
-use crate::resource::{Attributes, Descriptor, Ensure, Error, Result, Role};
+use crate::resource::{Attributes, Descriptor, Ensure, Error, Result, Role, Secrets};
 use crate::settings::DEFAULT_TARGET;
 
 /// Separates a target from a name, as in `prod//db`. No back end's names start that way.

@@ -9,6 +9,9 @@ use super::run::Entry;
 use super::{Mode, Report, Run};
 use crate::resource::{Error, ErrorKind, Result};
 
+/// Resources that only wait to be ready take no turn, so more are started than may work at once.
+const STARTED_PER_TURN: usize = 16;
+
 /// Pairs of indexes, first before second, and whether a change to the first refreshes the second.
 type Edges = BTreeMap<(usize, usize), bool>;
 
@@ -48,7 +51,7 @@ impl Run<'_> {
         let mut reports = BTreeMap::new();
         let mut running = FuturesUnordered::new();
         loop {
-            while running.len() < self.session.settings.limits.concurrency
+            while running.len() < self.session.settings.limits.concurrency * STARTED_PER_TURN
                 && let Some(index) = ready.pop_first()
             {
                 running.push(self.take_turn(

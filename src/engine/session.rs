@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::resource::{Backend, Error, Memo, Result, lock};
@@ -36,6 +37,8 @@ impl<Client> Default for Slots<Client> {
 /// Connects to each target when it is first needed.
 pub struct Session {
     pub settings: Settings,
+    /// One for each resource that may be read or written at once.
+    pub(super) turns: Semaphore,
     slots: Memo,
     connections_made: AtomicU64,
     warned: Mutex<HashSet<String>>,
@@ -44,6 +47,7 @@ pub struct Session {
 impl Session {
     pub fn new(settings: Settings) -> Self {
         Self {
+            turns: Semaphore::new(settings.limits.concurrency),
             settings,
             slots: Memo::default(),
             connections_made: AtomicU64::new(0),

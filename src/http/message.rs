@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::resource::{Error, ErrorKind, Result};
+use crate::resource::{Error, ErrorKind, Result, Secrets};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -85,6 +85,21 @@ impl fmt::Display for Request {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} {}", self.method, self.path)
     }
+}
+
+/// Cuts credentials from an error's body, which a server or proxy may fill with the request's headers.
+pub fn without_echoes<'a>(
+    response: http::Response<Bytes>,
+    credentials: impl IntoIterator<Item = &'a str>,
+) -> http::Response<Bytes> {
+    if response.status().is_success() {
+        return response;
+    }
+    response.map(|body| {
+        let mut text = String::from_utf8_lossy(&body).into_owned();
+        Secrets::new(credentials.into_iter().map(String::from).collect()).scrub(&mut text);
+        text.into()
+    })
 }
 
 /// A complete reply, of any status.

@@ -5,7 +5,7 @@ mod message;
 mod web;
 
 pub use endpoint::{Endpoint, Failure, MAX_REPLY_BYTES, Transport};
-pub use message::{Reply, Request, segment};
+pub use message::{Reply, Request, segment, without_echoes};
 pub use web::{WebTransport, secret_header};
 
 /// How Tautline names itself to servers.

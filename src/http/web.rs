@@ -4,11 +4,11 @@ use std::net::IpAddr;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{ClientBuilder, Url};
 
-use super::{Failure, MAX_REPLY_BYTES, Request, Transport, USER_AGENT};
+use super::{Failure, MAX_REPLY_BYTES, Request, Transport, USER_AGENT, without_echoes};
 use crate::resource::{Error, ErrorKind, Result};
 
 /// A connection pool for one base URL.
@@ -16,10 +16,11 @@ pub struct WebTransport {
     client: reqwest::Client,
     /// The base URL, without credentials or a final slash.
     pub base: String,
+    credentials: HeaderMap,
 }
 
 impl WebTransport {
-    /// `builder` brings the back end's credentials, as default headers, and its TLS settings.
+    /// `builder` brings the back end's TLS settings.
     pub fn new(address: &str, builder: ClientBuilder) -> Result<Self> {
         Self::at(&parse(address)?, builder)
     }
@@ -66,7 +67,16 @@ impl WebTransport {
                     .map_or_else(|| error.to_string(), ToString::to_string);
                 Error::settings(format!("the TLS settings can't be used: {cause}"))
             })?;
-        Ok(Self { client, base: url.as_str().trim_end_matches('/').into() })
+        Ok(Self {
+            client,
+            base: url.as_str().trim_end_matches('/').into(),
+            credentials: HeaderMap::new(),
+        })
+    }
+
+    /// Sends these headers with every request.
+    pub fn signed_with(self, credentials: HeaderMap) -> Self {
+        Self { credentials, ..self }
     }
 }
 
@@ -91,8 +101,11 @@ fn is_loopback(url: &Url) -> bool {
 impl Transport for WebTransport {
     async fn send(&self, request: &Request) -> std::result::Result<http::Response<Bytes>, Failure> {
         let url = format!("{}{}", self.base, request.path_and_query());
-        let builder =
-            self.client.request(request.method.clone(), url).headers(request.headers.clone());
+        let builder = self
+            .client
+            .request(request.method.clone(), url)
+            .headers(request.headers.clone())
+            .headers(self.credentials.clone());
         let sent =
             if request.body.is_empty() { builder } else { builder.body(request.body.clone()) }
                 .send()
@@ -103,7 +116,10 @@ impl Transport for WebTransport {
             .collect()
             .await
             .map_err(|error| Failure::from_error(&*error, false))?;
-        Ok(http::Response::from_parts(head, body.to_bytes()))
+        // The last word, since a scheme such as `Bearer` may come first.
+        let tokens =
+            self.credentials.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
+        Ok(without_echoes(http::Response::from_parts(head, body.to_bytes()), tokens))
     }
 }
 

@@ -7,14 +7,15 @@ use super::{Client, rbd};
 use crate::http::Request;
 use crate::resource::{Context, Diagnosis, ErrorKind, Memo, Result, Warnings};
 
-/// Verbs, API group, resource, and what needs them.
+/// Verbs, API group, resource with perhaps a name after `/`, and what needs them. The right to read
+/// a volume's Secret is not here, as it is best granted by name.
 const RIGHTS: &[(&[&str], &str, &str, &str)] = &[
     (&["get", "list"], "", "persistentvolumes", "to read volumes"),
     (&["create", "patch", "delete"], "", "persistentvolumes", "to change volumes"),
-    (&["get"], "", "persistentvolumeclaims", "to tell whether a volume is bound"),
     (&["list"], "storage.k8s.io", "csidrivers", "to choose a new volume's driver"),
-    (&["list"], "", "configmaps", "to find a ceph-csi cluster by its monitors"),
-    (&["get"], "", "secrets", "to check whom a ceph-csi Secret signs in as"),
+    (&["list"], "", "configmaps/ceph-csi-config", "to find a Ceph cluster by its monitors"),
+    (&["list"], "", "configmaps/rook-ceph-csi-config", "to find a Ceph cluster by its monitors"),
+    (&["get"], "", "persistentvolumeclaims", "to replace a bound volume"),
     (&["list"], "", "pods", "to replace a bound volume"),
 ];
 
@@ -43,7 +44,9 @@ pub async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
 }
 
 async fn is_allowed(client: &Client, verb: &str, group: &str, resource: &str) -> Result<bool> {
-    let question = json!({ "spec": { "resourceAttributes": { "verb": verb, "group": group, "resource": resource } } });
+    let (resource, name) = resource.split_once('/').unwrap_or((resource, ""));
+    let attributes = json!({ "verb": verb, "group": group, "resource": resource, "name": name });
+    let question = json!({ "spec": { "resourceAttributes": attributes } });
     let request =
         Request::new(Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
     let review: Value = client.fetch(&request.json(&question).harmless()).await?;

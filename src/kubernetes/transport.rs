@@ -6,10 +6,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use kube::Config;
+use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
 
 use super::plugin;
-use crate::http::{Failure, MAX_REPLY_BYTES, Request, Transport};
+use crate::http::{Failure, MAX_REPLY_BYTES, Request, Transport, without_echoes};
 use crate::input::read_text;
 use crate::resource::{Error, Result};
 
@@ -23,6 +24,7 @@ pub struct KubeTransport {
 #[derive(Clone)]
 struct SignedIn {
     client: kube::Client,
+    token: Option<SecretString>,
     generation: u64,
     /// Whether the server ever accepted these credentials. If not, new ones would be no better.
     worked: bool,
@@ -32,12 +34,8 @@ impl KubeTransport {
     pub async fn new(mut config: Config, deadline: Duration) -> Result<Self> {
         // Its retries would repeat writes.
         config.default_retry = false;
-        let client = sign_in(config.clone(), deadline).await?;
-        Ok(Self {
-            config,
-            deadline,
-            signed_in: Mutex::new(SignedIn { client, generation: 0, worked: false }),
-        })
+        let signed_in = Mutex::new(sign_in(config.clone(), deadline, 0).await?);
+        Ok(Self { config, deadline, signed_in })
     }
 
     /// The client to try again with after `used` got 401, if there is any point.
@@ -49,8 +47,7 @@ impl KubeTransport {
                 return Ok(None);
             }
             current.worked = false;
-            current.client = sign_in(self.config.clone(), self.deadline).await?;
-            current.generation += 1;
+            *current = sign_in(self.config.clone(), self.deadline, used.generation + 1).await?;
         }
         Ok(Some(current.clone()))
     }
@@ -60,12 +57,12 @@ impl KubeTransport {
 impl Transport for KubeTransport {
     async fn send(&self, request: &Request) -> std::result::Result<http::Response<Bytes>, Failure> {
         let mut used = self.signed_in.lock().await.clone();
-        let mut response = send(&used.client, request).await?;
+        let mut response = send(&used, request).await?;
         if response.status() == 401
             && let Some(renewed) = self.renew(&used).await.map_err(Failure::Fatal)?
         {
             used = renewed;
-            response = send(&used.client, request).await?;
+            response = send(&used, request).await?;
         }
         if !used.worked && response.status() != 401 {
             self.signed_in.lock().await.worked = true;
@@ -74,7 +71,7 @@ impl Transport for KubeTransport {
     }
 }
 
-async fn sign_in(mut config: Config, deadline: Duration) -> Result<kube::Client> {
+async fn sign_in(mut config: Config, deadline: Duration, generation: u64) -> Result<SignedIn> {
     let user = &mut config.auth_info;
     if let Some(path) = user.token_file.take().filter(|_| user.token.is_none()) {
         let token = read_text(path.as_ref()).map_err(|error| Error::settings(error.message))?;
@@ -83,15 +80,17 @@ async fn sign_in(mut config: Config, deadline: Duration) -> Result<kube::Client>
     if let Some(exec) = user.exec.take().filter(|_| user.token.is_none()) {
         plugin::sign_in(&exec, user, deadline).await?;
     }
-    kube::Client::try_from(config).map_err(|error| match error {
+    let token = user.token.clone();
+    let client = kube::Client::try_from(config).map_err(|error| match error {
         // These may quote what a helper program printed.
         kube::Error::Auth(_) => Error::settings("the token or auth provider can't be used"),
         other => Error::settings(format!("the settings can't be used: {other}")),
-    })
+    })?;
+    Ok(SignedIn { client, token, generation, worked: false })
 }
 
 async fn send(
-    client: &kube::Client,
+    SignedIn { client, token, .. }: &SignedIn,
     request: &Request,
 ) -> std::result::Result<http::Response<Bytes>, Failure> {
     let built = http::Request::builder()
@@ -107,7 +106,10 @@ async fn send(
         .collect()
         .await
         .map_err(|error| Failure::from_error(&*error, false))?;
-    Ok(http::Response::from_parts(head, body.to_bytes()))
+    Ok(without_echoes(
+        http::Response::from_parts(head, body.to_bytes()),
+        token.as_ref().map(ExposeSecret::expose_secret),
+    ))
 }
 
 fn classify(error: kube::Error) -> Failure {

@@ -14,18 +14,18 @@ use crate::resource::{Error, ErrorKind, Result};
 
 /// The pool, and its address as messages show it.
 pub async fn open(config: &Config) -> Result<(WebTransport, String)> {
-    let builder = ClientBuilder::new().default_headers(credentials(config)?);
+    let (builder, credentials) = (ClientBuilder::new(), credentials(config)?);
     let address = config.address();
     if let Some(socket) = address.strip_prefix("unix://") {
         let transport = WebTransport::new("http://localhost", builder.unix_socket(socket))?;
-        return Ok((transport, address.into()));
+        return Ok((transport.signed_with(credentials), address.into()));
     }
     let builder = with_tls(builder, config)?;
     let transport = match config.tls_server_name.as_deref().filter(|name| !name.is_empty()) {
         Some(name) => WebTransport::with_server_name(address, name, builder).await?,
         None => WebTransport::new(address, builder)?,
     };
-    Ok((transport, address.trim_end_matches('/').into()))
+    Ok((transport.signed_with(credentials), address.trim_end_matches('/').into()))
 }
 
 fn credentials(config: &Config) -> Result<HeaderMap> {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::credentials::{self, Credentials, Section};
 use crate::http::{Endpoint, Reply, Request, WebTransport, secret_header};
-use crate::resource::{Backend, Diagnosis, Error, ErrorKind, REDACTED, Result};
+use crate::resource::{Backend, Diagnosis, Error, ErrorKind, Result};
 use crate::settings::{Target, variable};
 
 const PUBLIC_URL: &str = "https://api.spotinst.io";
@@ -31,15 +31,14 @@ impl Backend for Client {
         let credentials = Credentials::find(target, &section)?;
         let bearer = secret_header("the token", &format!("Bearer {}", credentials.token))
             .map_err(|error| error.during(&credentials.origin))?;
-        let builder = reqwest::Client::builder()
-            .default_headers(HeaderMap::from_iter([(header::AUTHORIZATION, bearer)]));
         let (url, url_origin) = match (section.url, variable(URL_VARIABLE)) {
             (Some(url), _) => (url, target.origin.as_str()),
             (None, Some(url)) => (url, URL_VARIABLE),
             (None, None) => (PUBLIC_URL.into(), PUBLIC_URL),
         };
-        let transport =
-            WebTransport::new(&url, builder).map_err(|error| error.during(url_origin))?;
+        let transport = WebTransport::new(&url, reqwest::Client::builder())
+            .map_err(|error| error.during(url_origin))?
+            .signed_with(HeaderMap::from_iter([(header::AUTHORIZATION, bearer)]));
         Ok(Self {
             endpoint: Endpoint::new(transport.base.clone(), transport, target.limits),
             credentials,
@@ -157,7 +156,7 @@ impl Client {
     }
 
     fn failure(&self, reply: &Reply) -> Error {
-        let error = reply.error(explanation(reply).replace(&self.credentials.token, REDACTED));
+        let error = reply.error(explanation(reply));
         match error.kind {
             // The engine would repeat a write after a conflict, and Spot documents none as harmless.
             ErrorKind::Conflict => error.with_kind(ErrorKind::Rejected),

@@ -34,10 +34,10 @@ use self::live::Live;
 use self::wanted::Wanted;
 use self::write::{Action, Destination};
 use super::Client;
-use crate::engine::{AnyType, Secrets, register};
+use crate::engine::{AnyType, register};
 use crate::resource::{
     self, Attributes, Descriptor, Ensure, Export, Found, Plan, Relations, ResourceType, Result,
-    Transition, Warnings,
+    Secrets, Transition, Warnings,
 };
 
 type Context<'a> = resource::Context<'a, Client>;

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::resource::{Error, REDACTED};
+use super::{Error, REDACTED};
 
 /// Shorter secrets are removed only as whole words, or they would shred every message.
 const DISTINCTIVE_LENGTH: usize = 6;
