@@ -78,7 +78,8 @@ end
 # The same attributes and data types under a plain Resource API provider that does no work.
 def install_floor
   type = File.read("lib/puppet/type/#{TYPE}.rb").gsub(TYPE, 'floor').gsub(/^PuppetX.*/, '')
-  file('puppet/code/modules/floor/lib/puppet/type/floor.rb', type.sub(/^require_relative.*/, "require 'puppet/resource_api'"))
+  file('puppet/code/modules/floor/lib/puppet/type/floor.rb',
+       type.sub(/^require_relative.*/, "require 'puppet/resource_api'"))
   file('puppet/code/modules/floor/lib/puppet/provider/floor/floor.rb', <<~RUBY)
     class Puppet::Provider::Floor::Floor
       def get(_context, names)
@@ -128,7 +129,8 @@ comparison 'quiet' do
   settled_phases
   WATCH.compare('Quiet run, 1,000 volumes', { 'kubectl' => theirs, 'tautline' => ours })
   install_floor
-  WATCH.compare('Quiet puppet apply, the same', { 'tautline' => puppet(TYPE, thousand), 'floor' => puppet('floor', thousand) })
+  WATCH.compare('Quiet puppet apply, the same',
+                { 'tautline' => puppet(TYPE, thousand), 'floor' => puppet('floor', thousand) })
   remove_volumes
 end
 

@@ -6,14 +6,15 @@ RSpec.describe 'the classes under real Puppet' do
 
   it 'merges resources and targets deeply from Hiera' do
     levels = %w[node common].map { |level| { name: level, path: "#{level}.yaml" } }
-    write_file('hiera.yaml', JSON.generate(version: 5, defaults: { datadir: 'data', data_hash: 'yaml_data' }, hierarchy: levels))
+    write_file('hiera.yaml',
+               JSON.generate(version: 5, defaults: { datadir: 'data', data_hash: 'yaml_data' }, hierarchy: levels))
     write_file('data/common.yaml', JSON.generate(
                                      'tautline::manage_install' => false, 'tautline::resources' => declare(target: 'lab'),
                                      'tautline::targets' => { lab: { kubernetes: { context: 'lab' } } }
                                    ))
     write_file('data/node.yaml', JSON.generate(
                                    'tautline::resources' => { type => { name => { capacity: '7Gi' } } },
-                                   'tautline::targets' => { lab: { kubernetes: { kubeconfig: cluster.file('kubeconfig') } } }
+                                   'tautline::targets' => { lab: { kubernetes: { kubeconfig: cluster.file('kubeconfig') } } },
                                  ))
     expect(puppet_apply('include tautline', env: { 'KUBECONFIG' => nil })).to exit_with(2)
     expect(live['spec']).to include('capacity' => { 'storage' => '7Gi' }, 'rbd' => include('image' => name))
@@ -29,6 +30,7 @@ RSpec.describe 'the classes under real Puppet' do
     expect(live.dig('spec', 'csi', 'nodeStageSecretRef', 'name')).to eq("#{name}-ceph")
     expect(puppet_apply(format(site, "capacity => '2Gi'"))).to exit_with(2)
     expect(puppet_apply(format(site, 'ensure => absent'))).to exit_with(2)
-    expect([live, cluster.get(claim_path), cluster.get("/api/v1/namespaces/default/secrets/#{name}-ceph")]).to all(be_nil)
+    expect([live, cluster.get(claim_path),
+            cluster.get("/api/v1/namespaces/default/secrets/#{name}-ceph")]).to all(be_nil)
   end
 end

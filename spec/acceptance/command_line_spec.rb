@@ -19,7 +19,8 @@ RSpec.describe 'the command line' do
     set = ->(should, *options) { tautline('set', type, *options, stdin: JSON.generate(name => { should: should })) }
     expect(set.call(source).json).to match([include('title' => name, 'outcome' => 'created', 'noop' => false)])
     state = tautline('get', type, name).json.first
-    expect(YAML.safe_load(tautline('get', type, name, '-o', 'yaml').stdout).first).to include(state.slice(*state.keys - ['phase']))
+    expect(YAML.safe_load(tautline('get', type, name, '-o',
+                                   'yaml').stdout).first).to include(state.slice(*state.keys - ['phase']))
     expect(set.call(state).json).to match([include('outcome' => 'unchanged', 'changes' => [])])
     expect(set.call(state.merge('capacity' => '2Gi'), '--noop', '-o', 'table').stdout).to eq(<<~DIFF)
       ~ #{type}[#{name}] would be updated

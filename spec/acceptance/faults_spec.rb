@@ -24,7 +24,10 @@ RSpec.describe 'seeded fault schedules' do
         record = cluster.get("/api/v1/persistentvolumes/tautline-replacing-#{title}")
         saved = record && JSON.parse(record.dig('metadata', 'annotations', 'tautline/replacement'))['volume']
         [cluster.get("/api/v1/persistentvolumes/#{title}") || saved].compact
-                                                                    .map { |it| it.dig('spec', 'capacity', 'storage').to_i }
+                                                                    .map do |it|
+          it.dig('spec', 'capacity',
+                 'storage').to_i
+        end
       end
 
       def with_server

@@ -70,7 +70,10 @@ RSpec.describe 'secrets, on all three back ends' do
   it 'are cut from an error that echoes the request' do
     through_proxies do |request|
       echo = "#{request.headers.values.join(' ')} #{request.body}".force_encoding('UTF-8')
-      [400, {}, JSON.generate(message: echo, response: { errors: [{ code: 'ECHO', message: echo }] })] if request.verb != 'GET'
+      if request.verb != 'GET'
+        [400, {},
+         JSON.generate(message: echo, response: { errors: [{ code: 'ECHO', message: echo }] })]
+      end
     end
     result = tautline_apply(planted(1), '--debug')
     FileUtils.rm(File.join(home, 'tautline.yaml'))

@@ -4,7 +4,9 @@
 RSpec.describe 'the Bolt tasks' do
   def task(task_name, env: {}, **parameters)
     metadata = JSON.parse(File.read(File.join(Lab::ROOT, "tasks/#{task_name}.json")))
-    expect(metadata['parameters'].keys).to include(*parameters.keys.map(&:to_s).grep_v(/\A_|unknown/)) if parameters.any?
+    if parameters.any?
+      expect(metadata['parameters'].keys).to include(*parameters.keys.map(&:to_s).grep_v(/\A_|unknown/))
+    end
     script = File.join(Lab::ROOT, 'tasks', metadata['implementations'].first['name'])
     result = run_command(script, stdin: JSON.generate(parameters.merge(_task: "tautline::#{task_name}")), env: env)
     result.json.tap { |answer| expect(result.status).to eq(answer.key?('_error') ? 1 : 0) }
@@ -20,15 +22,18 @@ RSpec.describe 'the Bolt tasks' do
     it 'apply, under noop too, and get' do
       expect(task('apply', resources: declare, _noop: true)).to include('changed' => true)
       expect(task('get', type: type, names: [name])).to eq('resources' => [{ 'name' => name, 'ensure' => 'absent' }])
-      expect(task('apply', resources: declare)).to include('changed' => true, 'resources' => [include('outcome' => 'created')])
+      expect(task('apply',
+                  resources: declare)).to include('changed' => true, 'resources' => [include('outcome' => 'created')])
       expect(task('apply', resources: declare)).to include('changed' => false)
       expect(task('get', type: type)['resources']).to include(include('name' => name, 'pool' => 'kube'))
-      expect(task('apply', resources: declare(pool: 'x'))).to error('refused', "can't change pool").and include('resources')
+      expect(task('apply',
+                  resources: declare(pool: 'x'))).to error('refused', "can't change pool").and include('resources')
     end
 
     it "use a remote target's endpoint and token, and never the host's own settings" do
       remote = { name: 'k8s', uri: cluster.url, host: '127.0.0.1', protocol: 'https', 'run-on': 'localhost' }
-      expect(task('get', type: type, names: [name], _target: remote.merge(token: cluster.token, ca_file: cluster.file('ca.crt'))))
+      expect(task('get', type: type, names: [name],
+                         _target: remote.merge(token: cluster.token, ca_file: cluster.file('ca.crt'))))
         .to include('resources')
       limited = { kubernetes: { kubeconfig: cluster.file('kubeconfig.limited') } }
       expect(task('get', type: type, _target: limited)).to error('denied', '403')
@@ -48,7 +53,8 @@ RSpec.describe 'the Bolt tasks' do
     it 'say what is wrong with their input, or that the executable is missing or older' do
       expect(task('get', type: type, unknown: 1)).to error('invalid', 'unknown attribute')
       expect(task('get', type: type, env: { 'TAUTLINE_BIN' => '/none' })).to error('not-installed', 'not found')
-      expect(tautline('task', 'later', '--module-version', '99.0.0', stdin: '{}')).to exit_with(1, 'upgrade the executable')
+      expect(tautline('task', 'later', '--module-version', '99.0.0',
+                      stdin: '{}')).to exit_with(1, 'upgrade the executable')
     end
   end
 
@@ -59,7 +65,8 @@ RSpec.describe 'the Bolt tasks' do
       nodes = task('nomad_nodes', filter: 'Name == "n1"', os: true)['nodes']
       expect(nodes).to match([include('id' => nomad.node_id, 'attributes' => include('os.name'))])
       remote = { endpoint: nomad.url, token: nomad.token }
-      expect(task('nomad_nodes', prefix: nomad.node_id[0, 8], _target: remote, env: { 'NOMAD_TOKEN' => nil })['nodes'].size).to eq(1)
+      expect(task('nomad_nodes', prefix: nomad.node_id[0, 8], _target: remote,
+                                 env: { 'NOMAD_TOKEN' => nil })['nodes'].size).to eq(1)
       expect(task('resolve_reference', source: 'nomad', filter: 'Name == "n1"')['value'])
         .to match([include('name' => 'n1', 'uri' => '127.0.0.1')])
     end
@@ -104,7 +111,8 @@ RSpec.describe 'the Bolt tasks' do
     it 'turn nodes into targets' do
       add_node
       add_node(name: 'web')
-      expect(task('resolve_reference', source: 'spot', filter: '^d')['value']).to match([include('name' => 'db', 'uri' => /\A10\./)])
+      expect(task('resolve_reference', source: 'spot',
+                                       filter: '^d')['value']).to match([include('name' => 'db', 'uri' => /\A10\./)])
     end
   end
 end

@@ -8,7 +8,9 @@ RSpec.describe 'an agent of Puppet Server' do
   # The module as its tarball has it, on the server alone.
   def deploy(site)
     root = FileUtils.mkdir_p(File.join(server, 'code/modules/tautline')).first
-    FileUtils.cp_r(%w[lib manifests files data hiera.yaml metadata.json].map { |part| File.join(Lab::ROOT, part) }, root)
+    FileUtils.cp_r(%w[lib manifests files data hiera.yaml metadata.json].map do |part|
+                     File.join(Lab::ROOT, part)
+                   end, root)
     FileUtils.cp(Commands.executable, File.join(root, 'files/tautline'))
     File.write(File.join(server, 'code/environments/production/manifests/site.pp'), site)
     FileUtils.rm(File.join(home, 'code/modules/tautline'))
@@ -38,7 +40,8 @@ RSpec.describe 'an agent of Puppet Server' do
     expect(first).to exit_with(2, "#{type.capitalize}[#{name}]/ensure: created")
     Lab.await('the claim to bind') { live.dig('status', 'phase') == 'Bound' }
     expect(cluster.writes { expect(agent).to be_quiet }).to be_empty
-    expect(first.output + File.read("#{home}/var/state/last_run_report.yaml")).not_to include('marker-key', cluster.token)
+    expect(first.output + File.read("#{home}/var/state/last_run_report.yaml")).not_to include('marker-key',
+                                                                                              cluster.token)
     cluster.delete("/api/v1/namespaces/#{name}")
   end
 end
