@@ -1,6 +1,7 @@
 //! The writes, and their dry runs.
 
-use http::Method;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method};
 use serde_json::{Value, json};
 
 use super::identity::KindName;
@@ -72,8 +73,10 @@ impl Destination {
     fn apply(&self, fields: &Value, metadata: Value) -> Request {
         let mut object = self.object(fields);
         json_patch::merge(&mut object, &json!({ "metadata": metadata }));
-        let mut request =
-            self.patch().query("force", "true").body("application/apply-patch+yaml", &Value::Null);
+        let mut request = self
+            .patch()
+            .query("force", "true")
+            .header(CONTENT_TYPE, HeaderValue::from_static("application/apply-patch+yaml"));
         request.body = as_yaml(&object).into();
         request
     }
