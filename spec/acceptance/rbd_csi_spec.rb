@@ -37,6 +37,17 @@ RSpec.describe 'an RBD volume under ceph-csi' do
     expect(writes).to be_empty
   end
 
+  it 'waits for a ceph-csi that the same run installs, in any order' do
+    clusters = JSON.generate([{ clusterID: 'main', monitors: source[:monitors] }])
+    csi = { kubernetes_config_map: { 'ceph-csi-config' => { data: { 'config.json' => clusters } } },
+            kubernetes_csi_driver: { 'rbd.csi.ceph.com' => { spec: { attachRequired: true } } },
+            kubernetes_secret: { 'ceph' => { string_data: { userID: 'admin', userKey: 'k' } } } }
+    installed.push('/apis/storage.k8s.io/v1/csidrivers/rbd.csi.ceph.com', '/api/v1/namespaces/default/secrets/ceph',
+                   '/api/v1/namespaces/default/configmaps/ceph-csi-config')
+    expect(puppet_apply(manifest(declare.merge(csi)))).to exit_with(2)
+    expect(live['spec']).to include('csi')
+  end
+
   it "uses Rook's driver and ConfigMap" do
     install_ceph_csi({ 'rook' => source[:monitors] }, rook: true)
     tautline_apply(declare)

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::identity::{DEFAULT_NAMESPACE, Identity, KindName};
 use super::tree;
 use super::wanted::Wanted;
+use crate::kubernetes::object::ANY_NAMESPACE;
 use crate::resource::Relations;
 
 pub fn relations(Wanted { identity, fields, .. }: &Wanted) -> Relations {
@@ -22,7 +23,10 @@ pub fn relations(Wanted { identity, fields, .. }: &Wanted) -> Relations {
     let mut finder = Finder { namespace: namespace.unwrap_or(DEFAULT_NAMESPACE), keys: Vec::new() };
     let spec = &fields["spec"];
     match identity.kind.built_in() {
-        "ConfigMap" | "Event" => {}
+        "ConfigMap" => {
+            relations.aliases.push(key("ConfigMap", Some(ANY_NAMESPACE), &identity.name))
+        }
+        "Event" => {}
         "CustomResourceDefinition" => {
             if let (Some(group), Some(kind)) =
                 (spec["group"].as_str(), spec["names"]["kind"].as_str())
