@@ -5,17 +5,17 @@ RSpec.describe 'the classes under real Puppet' do
   include_context 'with ceph-csi'
 
   it 'merges resources and targets deeply from Hiera' do
-    levels = %w[node common].map { |level| { name: level, path: "#{level}.yaml" } }
-    write_file('hiera.yaml',
-               JSON.generate(version: 5, defaults: { datadir: 'data', data_hash: 'yaml_data' }, hierarchy: levels))
-    write_file('data/common.yaml', JSON.generate(
-                                     'tautline::manage_install' => false, 'tautline::resources' => declare(target: 'lab'),
-                                     'tautline::targets' => { lab: { kubernetes: { context: 'lab' } } }
-                                   ))
-    write_file('data/node.yaml', JSON.generate(
-                                   'tautline::resources' => { type => { name => { capacity: '7Gi' } } },
-                                   'tautline::targets' => { lab: { kubernetes: { kubeconfig: cluster.file('kubeconfig') } } },
-                                 ))
+    data = {
+      node: { resources: { type => { name => { capacity: '7Gi' } } },
+              targets: { lab: { kubernetes: { kubeconfig: cluster.file('kubeconfig') } } } },
+      common: { resources: declare(target: 'lab'), targets: { lab: { kubernetes: { context: 'lab' } } },
+                manage_install: false },
+    }
+    levels = data.map do |level, values|
+      write_file("data/#{level}.yaml", JSON.generate(values.transform_keys { |key| "tautline::#{key}" }))
+      { name: level, path: "#{level}.yaml", data_hash: 'yaml_data' }
+    end
+    write_file('hiera.yaml', JSON.generate(version: 5, hierarchy: levels))
     expect(puppet_apply('include tautline', env: { 'KUBECONFIG' => nil })).to exit_with(2)
     expect(live['spec']).to include('capacity' => { 'storage' => '7Gi' }, 'rbd' => include('image' => name))
     expect(File.stat("#{home}/tautline.yaml").mode & 0o777).to eq(0o600)
@@ -29,6 +29,7 @@ RSpec.describe 'the classes under real Puppet' do
     await_bound
     expect(live.dig('spec', 'csi', 'nodeStageSecretRef', 'name')).to eq("#{name}-ceph")
     expect(puppet_apply(format(site, "capacity => '2Gi'"))).to exit_with(2)
+    expect(puppet_apply(format(site, 'ensure => absent'), '--noop')).to exit_with(0, /(should be 'absent'.*){3}/m)
     expect(puppet_apply(format(site, 'ensure => absent'))).to exit_with(2)
     expect([live, cluster.get(claim_path),
             cluster.get("/api/v1/namespaces/default/secrets/#{name}-ceph")]).to all(be_nil)

@@ -50,11 +50,12 @@ RSpec.describe 'the command line' do
     maybe = ->(*choices) { [nil, *choices].sample(random: random) }
     volumes = Array.new(60) do |index|
       rbd = { monitors: ['b:1', 'A', '[::1]:2'].sample(random.rand(1..3), random: random), image: "i'#{index}\\ $é",
-              pool: maybe['p'], user: maybe['u'], keyring: maybe['/k'], fsType: maybe['xfs', ''], readOnly: maybe[true, false],
-              secretRef: maybe[{ name: 's' }, { name: 's', namespace: 'n' }] }
+              pool: maybe['p'], user: maybe['u'], keyring: maybe['/k'], fsType: maybe['xfs', ''],
+              readOnly: maybe[true, false], secretRef: maybe[{ name: 's' }, { name: 's', namespace: 'n' }] }
       spec = { rbd: rbd.compact, capacity: maybe[{ storage: '1500m' }, { storage: '1e9' }, { storage: '0.5Ti' }],
-               accessModes: maybe[%w[ReadWriteMany ReadOnlyMany]], volumeMode: maybe['Block'], mountOptions: maybe[%w[b a]],
-               storageClassName: maybe['c', ''], claimRef: maybe[{ namespace: 'n', name: 'c' }] }
+               accessModes: maybe[%w[ReadWriteMany ReadOnlyMany]], volumeMode: maybe['Block'],
+               mountOptions: maybe[%w[b a]], storageClassName: maybe['c', ''],
+               claimRef: maybe[{ namespace: 'n', name: 'c' }] }
       create_volume(spec.compact, volume: "#{name}-#{index}", labels: maybe[{ 'a/b': '' }]).dig('metadata', 'name')
     end
     writes = cluster.writes do
@@ -74,8 +75,9 @@ RSpec.describe 'the command line' do
 
     it 'reads a file the same however it was saved' do
       expected = tautline('convert', write_file('clean.yaml', clean)).stdout
-      ["\uFEFF#{clean}", clean.gsub("\n", "\r\n"), "\uFEFF#{clean}".encode('UTF-16LE'), "\uFEFF#{clean}".encode('UTF-16BE'),
-       "---\n---\n#{clean}---\n# nothing\n", JSON.pretty_generate(YAML.safe_load(clean), indent: "\t")].each do |content|
+      marked = %w[UTF-8 UTF-16LE UTF-16BE].map { |encoding| "\uFEFF#{clean}".encode(encoding) }
+      json = JSON.pretty_generate(YAML.safe_load(clean), indent: "\t")
+      [*marked, json, clean.gsub("\n", "\r\n"), "---\n---\n#{clean}---\n# nothing\n"].each do |content|
         expect(tautline('convert', write_file('saved.yaml', content)).stdout).to eq(expected)
       end
       expect([validate(clean.sub('true', '"true"')), validate(clean.sub('true', 'yes'))]).to all(exit_with(0))

@@ -79,8 +79,7 @@ RSpec.describe 'an inline RBD volume' do
   it 'moves its mount between paths and containers' do
     pod[:containers] << { name: 'side', image: 'side' }
     apply_workload
-    expect(tautline_apply(inline({ mount_path: '/a' }))).to exit_with(4,
-                                                                      'container: is needed; the workload has app, side')
+    expect(tautline_apply(inline({ mount_path: '/a' }))).to exit_with(4, /container: is needed.* app, side/)
     [{ mount_path: '/a', container: 'app' }, { mount_path: '/b' },
      { mount_path: '/b', container: 'side' }].each do |mount|
       expect(tautline_apply(inline(mount))).to exit_with(2)

@@ -57,7 +57,8 @@ RSpec.describe 'secrets, on all three back ends' do
       arguments << `ps -ww -o args= --ppid #{Process.pid} -C tautline` if request.write?
       nil
     end
-    results = [tautline_apply(planted(1), '--debug', '-o', 'table'), puppet_apply(manifest(planted(2)), '--debug', '--noop'),
+    results = [tautline_apply(planted(1), '--debug', '-o', 'table'),
+               puppet_apply(manifest(planted(2)), '--debug', '--noop'),
                puppet_apply(manifest(planted(2)), '--debug', '--trace', '--show_diff')]
     expect(results.map(&:status)).to eq([2, 0, 2]), results.map(&:stderr).join[-3000..]
     results += planted(2).map { |kind, named| tautline('get', kind, named.keys.first, '--debug') }

@@ -16,8 +16,8 @@ RSpec.shared_examples 'a back end under faults' do
   faults = FaultProxy::BREAKS + (FaultProxy::ANSWERS.keys - [:expired_page])
 
   define_method(:resources_at) do |seed, prefix, side|
-    kinds.product(moves.to_a).sample(8,
-                                     random: Random.new(seed)).each_with_object({}) do |(kind, (move, versions)), resources|
+    picked = kinds.product(moves.to_a).sample(8, random: Random.new(seed))
+    picked.each_with_object({}) do |(kind, (move, versions)), resources|
       title = "#{prefix}-#{kind}-#{move}"
       type, attributes = declaration(kind, title, versions[side] || 1)
       (resources[type] ||= {})[title] = versions[side] ? attributes : { ensure: 'absent' }

@@ -10,6 +10,7 @@ pub mod objects;
 mod plugin;
 mod quantity;
 mod rbd;
+mod storage;
 mod transport;
 
 use client::Client;
@@ -17,6 +18,8 @@ pub use inventory::nodes;
 use object::{Collection, Metadata, Object};
 
 use crate::engine::{AnyType, register};
+
+type Context<'a> = crate::resource::Context<'a, Client>;
 
 /// This back end's types.
 pub fn types() -> Vec<&'static dyn AnyType> {

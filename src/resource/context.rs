@@ -33,6 +33,16 @@ impl<'a, Client> Context<'a, Client> {
             declared: &|_| None,
         }
     }
+
+    /// Under noop, whether a real run would have written the thing with that key by now.
+    pub fn would_have_written(&self, key: &str) -> bool {
+        self.noop && (self.declared)(key) == Some(super::Ensure::Present)
+    }
+
+    /// Under noop, whether a real run would have removed it by now.
+    pub fn would_have_removed(&self, key: &str) -> bool {
+        self.noop && (self.declared)(key) == Some(super::Ensure::Absent)
+    }
 }
 
 /// Messages for the user that don't fail the resource. Each text is shown once per run.

@@ -5,12 +5,9 @@ use serde_json::Value;
 use super::identity::KindName;
 use super::live::Live;
 use super::{Context, discovery, tree};
+use crate::kubernetes::storage::{self, CLAIMS, PODS, VOLUMES};
 use crate::kubernetes::{Collection, Object};
-use crate::resource::{Ensure, ErrorKind, Result};
-
-const CLAIMS: Collection = Collection::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
-const VOLUMES: Collection = Collection::new("v1", "PersistentVolume", "persistentvolumes");
-const PODS: Collection = Collection::new("v1", "Pod", "pods");
+use crate::resource::{ErrorKind, Result};
 
 /// How many objects a message names.
 const NAMED: usize = 3;
@@ -109,19 +106,9 @@ async fn custom_objects(context: &Context<'_>, definition: &Value) -> Result<Opt
     Ok(naming("it would take with it the object", &remaining(context, &collection, None).await?))
 }
 
-/// A volume's phase lags behind its claim's creation and deletion, so the claim itself is asked for.
 async fn bound_claim(context: &Context<'_>, reference: &Value) -> Result<Option<String>> {
-    if !reference["uid"].is_string() {
-        return Ok(None);
-    }
-    let claim = context
-        .client
-        .get(&CLAIMS, reference["namespace"].as_str(), text(&reference["name"]))
-        .await?;
-    let bound = claim.is_some_and(|object| {
-        reference["uid"] == object.metadata().uid
-            && !goes_first(context, &Live { collection: CLAIMS, object })
-    });
+    let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| text(&reference[key]));
+    let bound = !uid.is_empty() && storage::claim_remains(context, namespace, name, uid).await?;
     Ok(bound.then(|| format!("it is bound to claim {}", claim_name(reference))))
 }
 
@@ -143,14 +130,9 @@ async fn reclaimed_volume(context: &Context<'_>, claim: &Value) -> Result<Option
 async fn pods_using(context: &Context<'_>, claim: &Object) -> Result<Option<String>> {
     let mut users = Vec::new();
     for pod in remaining(context, &PODS, claim.namespace()).await? {
-        let fields: Value = pod.object.parse()?;
-        let mounts = tree::items(&fields["spec"]["volumes"]).iter().any(|volume| {
-            volume["persistentVolumeClaim"]["claimName"] == claim.name()
-                || (volume.get("ephemeral").is_some()
-                    && format!("{}-{}", pod.object.name(), text(&volume["name"])) == claim.name())
-        });
-        let ended = matches!(text(&fields["status"]["phase"]), "Succeeded" | "Failed");
-        if mounts && !ended && !is_on_its_way_out(context, &pod).await? {
+        if storage::uses_claim(&pod.object, claim.name())?
+            && !is_on_its_way_out(context, &pod).await?
+        {
             users.push(pod);
         }
     }
@@ -191,7 +173,7 @@ async fn remaining(
 
 /// Under noop, whether a real run would have removed it by now.
 fn goes_first(context: &Context<'_>, live: &Live) -> bool {
-    context.noop && (context.declared)(&live.identity().key()) == Some(Ensure::Absent)
+    context.would_have_removed(&live.identity().key())
 }
 
 /// "it holds the bound claims a/x, a/y, a/z and 2 more".

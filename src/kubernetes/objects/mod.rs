@@ -34,13 +34,12 @@ use self::live::Live;
 use self::wanted::Wanted;
 use self::write::{Action, Destination};
 use super::Client;
+use super::Context;
 use crate::engine::{AnyType, register};
 use crate::resource::{
-    self, Attributes, Descriptor, Ensure, Export, Found, Plan, Relations, ResourceType, Result,
-    Secrets, Transition, Warnings,
+    Attributes, Descriptor, Ensure, Export, Found, Plan, Relations, ResourceType, Result, Secrets,
+    Transition, Warnings,
 };
-
-type Context<'a> = resource::Context<'a, Client>;
 
 const OBJECT_TYPE: &str = "kubernetes_object";
 

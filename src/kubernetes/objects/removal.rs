@@ -1,15 +1,11 @@
 //! Deleting an object, and seeing it gone.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::live::Live;
 use super::{Context, tree};
-use crate::kubernetes::{Object, client};
+use crate::kubernetes::{Object, client, storage};
 use crate::resource::{Error, ErrorKind, Result};
-use crate::wait::{self, Progress};
-
-/// The finalizers that keep a bound volume and a claim in use, which is what `force` overrides.
-const PROTECTIONS: [&str; 2] = ["kubernetes.io/pv-protection", "kubernetes.io/pvc-protection"];
 
 pub async fn remove(context: &Context<'_>, live: &Live, forced: bool) -> Result<()> {
     let Live { collection, object } = live;
@@ -35,8 +31,7 @@ pub async fn is_untouched(
 pub async fn finish(context: &Context<'_>, live: &Live, forced: bool) -> Result<()> {
     let Live { collection, object } = live;
     if forced {
-        // Only now: before the deletion, the controller would put the finalizer back.
-        wait::until("the deletion", context.timeout, || unprotect(context, live)).await?;
+        storage::unprotect(context, collection, object).await?;
     }
     let gone = context.client.await_gone(collection, object, context.timeout).await;
     match gone {
@@ -47,29 +42,6 @@ pub async fn finish(context: &Context<'_>, live: &Live, forced: bool) -> Result<
             })
         }
         gone => gone,
-    }
-}
-
-async fn unprotect(
-    context: &Context<'_>,
-    Live { collection, object }: &Live,
-) -> Result<Progress<()>> {
-    let now = context.client.get(collection, object.namespace(), object.name()).await?;
-    let Some(now) = now.filter(|now| now.metadata().uid == object.metadata().uid) else {
-        return Ok(Progress::Done(()));
-    };
-    let (protections, others): (Vec<_>, Vec<_>) =
-        now.metadata().finalizers.iter().partition(|name| PROTECTIONS.contains(&name.as_str()));
-    if protections.is_empty() {
-        return Ok(Progress::Done(()));
-    }
-    let patch =
-        client::merge_patch(collection, &now, json!({ "metadata": { "finalizers": others } }));
-    match context.client.write(&patch, context.warnings).await {
-        Err(error) if matches!(error.kind, ErrorKind::Conflict | ErrorKind::Uncertain) => {
-            Ok(Progress::Waiting(error.message))
-        }
-        written => written.map(|_| Progress::Done(())),
     }
 }
 

@@ -9,7 +9,7 @@ use super::ceph_csi::{self, Age, Login, SECRETS, confirmed};
 use super::source::Source;
 use super::spec::{Driver, Reference, Spec};
 use super::{Context, monitor};
-use crate::resource::{Change, Changes, Ensure, Error, ErrorKind, Result};
+use crate::resource::{Change, Changes, Error, ErrorKind, Result};
 
 /// A source under either driver. Under ceph-csi, the monitors are in a ConfigMap and the user is in
 /// the Secret, so `source` has them only after [`Backing::complete`].
@@ -188,7 +188,7 @@ impl Backing {
         // An in-tree volume names its user, and must not become another by moving.
         let user = spec.user.as_ref().or(source.user.as_ref().filter(|_| old_csi.is_none()));
         let key = SECRETS.key(secret.namespace.as_deref(), &secret.name);
-        let to_be_written = context.noop && (context.declared)(&key) == Some(Ensure::Present);
+        let to_be_written = context.would_have_written(&key);
         if !to_be_written
             && !confirmed(Age::Recent, |age| check_login(context, &secret, user, age)).await?
         {

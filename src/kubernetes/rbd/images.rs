@@ -6,9 +6,10 @@ use std::sync::Mutex;
 use tokio::sync::OnceCell;
 
 use super::backing::Backing;
-use super::volume::{VOLUMES, Volume};
+use super::volume::Volume;
 use super::{Context, monitor, persistent};
-use crate::resource::{Ensure, Error, Result, lock};
+use crate::kubernetes::storage::VOLUMES;
+use crate::resource::{Error, Result, lock};
 
 /// A pool, and an image in it.
 type Image = (String, String);
@@ -93,7 +94,7 @@ pub async fn reserve(context: &Context<'_>, name: Option<&str>, backing: &Backin
 
 /// The survey may predate a removal in this run.
 async fn still_writes(context: &Context<'_>, name: &str, image: &Image) -> Result<bool> {
-    if context.noop && (context.declared)(&VOLUMES.key(None, name)) == Some(Ensure::Absent) {
+    if context.would_have_removed(&VOLUMES.key(None, name)) {
         return Ok(false);
     }
     let now = persistent::read(context, name).await?;

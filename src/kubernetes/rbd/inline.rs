@@ -12,7 +12,7 @@ use super::workload::{KINDS, Kind, Mount, Workload};
 use super::{Context, images};
 use crate::http::Request;
 use crate::kubernetes::{Object, client, names};
-use crate::resource::{Change, Changes, Ensure, Error, Found, Plan, Result, Transition};
+use crate::resource::{Change, Changes, Error, Found, Plan, Result, Transition};
 
 /// Where an inline volume is: `namespace/kind/workload/volume`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -232,9 +232,7 @@ pub async fn plan(
         Transition::Create => {
             let source = Source::declared(spec)?;
             let Some(object) = address.workload(context).await? else {
-                if context.noop
-                    && (context.declared)(&address.workload_key()) == Some(Ensure::Present)
-                {
+                if context.would_have_written(&address.workload_key()) {
                     return Ok(Some(Plan::new(None)));
                 }
                 return Err(Error::refused(format!("{} doesn't exist", address.workload_key()))

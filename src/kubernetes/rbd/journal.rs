@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::spec::ReclaimPolicy;
-use super::volume::VOLUMES;
 use super::{Context, removal};
+use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Object, client};
 use crate::resource::{Error, Result};
 

@@ -22,15 +22,15 @@ use serde::Serialize;
 use self::ceph_csi::{Age, CONFIG_MAPS, CONFIGS, DRIVER, DRIVERS, SECRETS};
 use self::inline::{Address, Inline};
 use self::spec::{Outputs, Spec};
-use self::volume::{VOLUMES, Volume};
+use self::volume::Volume;
+use super::Context;
 use super::{Client, Object, client, names, object};
 use crate::http::Request;
+use crate::kubernetes::storage::VOLUMES;
 use crate::resource::{
-    self, Descriptor, Ensure, Error, Export, Found, Plan, Relations, ResourceType, Result,
-    Transition, Warnings,
+    Descriptor, Ensure, Error, Export, Found, Plan, Relations, ResourceType, Result, Transition,
+    Warnings,
 };
-
-type Context<'a> = resource::Context<'a, Client>;
 
 /// What a PersistentVolume can't change in place.
 const IMMUTABLE: [&str; 11] = [

@@ -8,9 +8,10 @@ use super::backing::Backing;
 use super::journal::{self, Journal};
 use super::replace::{self, Replacement};
 use super::spec::{AccessMode, ReclaimPolicy, Spec, VolumeMode};
-use super::volume::{self, VOLUMES, Volume};
+use super::volume::{self, Volume};
 use super::{Context, images, removal, write};
 use crate::http::Request;
+use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Object, client};
 use crate::resource::{Change, Changes, Error, ErrorKind, Found, Plan, Result, Transition};
 

@@ -3,20 +3,18 @@
 //! Until the old volume is deleted, a replacement can be called off. From then on it can only be
 //! finished, which any later run does from the [journal](super::journal).
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::backing::Backing;
 use super::journal::{Entry, Journal};
-use super::removal::{self, CLAIMS};
+use super::removal;
 use super::spec::{ReclaimPolicy, Spec};
-use super::volume::{VOLUMES, Volume};
+use super::volume::Volume;
 use super::{Context, persistent, write};
-use crate::kubernetes::{Collection, Object, client};
+use crate::kubernetes::storage::{self, CLAIMS, PODS, VOLUMES};
+use crate::kubernetes::{Object, client};
 use crate::resource::{Change, Changes, Error, ErrorKind, Plan, Result};
 use crate::wait::{self, Progress};
-
-const PODS: Collection = Collection::new("v1", "Pod", "pods");
 
 /// Finalizers that Kubernetes' own controllers lift from a retained, unused volume.
 const PASSING_FINALIZERS: [&str; 3] =
@@ -224,29 +222,11 @@ async fn set_policy(
 }
 
 async fn pods_using(context: &Context<'_>, volume: &Volume) -> Result<Vec<String>> {
-    #[derive(Deserialize)]
-    struct Pod {
-        spec: Value,
-        #[serde(default)]
-        status: Value,
-    }
     let Some(claim) = &volume.settings.claim_ref else { return Ok(Vec::new()) };
     let mut users = Vec::new();
-    for object in context.client.list(&PODS, Some(&claim.namespace)).await? {
-        let pod: Pod = object.parse()?;
-        let is_claim = |entry: &Value| {
-            let ephemeral = entry
-                .get("ephemeral")
-                .and(entry["name"].as_str())
-                .map(|name| format!("{}-{name}", object.name()));
-            entry["persistentVolumeClaim"]["claimName"] == claim.name
-                || ephemeral.as_ref() == Some(&claim.name)
-        };
-        let ended = pod.status["phase"] == "Succeeded" || pod.status["phase"] == "Failed";
-        if !ended
-            && pod.spec["volumes"].as_array().is_some_and(|volumes| volumes.iter().any(is_claim))
-        {
-            users.push(object.name().to_owned());
+    for pod in context.client.list(&PODS, Some(&claim.namespace)).await? {
+        if storage::uses_claim(&pod, &claim.name)? {
+            users.push(pod.name().to_owned());
         }
     }
     Ok(users)

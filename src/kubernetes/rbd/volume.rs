@@ -11,10 +11,9 @@ use super::journal::Journal;
 use super::source::Source;
 use super::spec::{AccessMode, ReclaimPolicy, Reference, Size, Spec, VolumeMode};
 use crate::kubernetes::object::CREATED_ANNOTATION;
-use crate::kubernetes::{Collection, Metadata, Object};
+use crate::kubernetes::storage::VOLUMES;
+use crate::kubernetes::{Metadata, Object};
 use crate::resource::{Attributes, Change, Changes, Error, Result};
-
-pub const VOLUMES: Collection = Collection::new("v1", "PersistentVolume", "persistentvolumes");
 
 /// The keys of the labels that were last declared, so that a dropped one is told from another's.
 const LABELS_ANNOTATION: &str = "tautline/labels";
