@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use super::declaration::Common;
 use super::handler::{AnyResource, Handler};
-use super::run::Job;
+use super::job::Job;
 use super::session::Connection;
 use super::{AnyType, Outcome, Report};
 use crate::resource::{
@@ -56,13 +56,11 @@ impl<T: ResourceType> AnyResource for Managed<T> {
     }
 
     async fn read(&self, job: &Job<'_>, warnings: &Warnings) -> Result<Option<Export>> {
-        let connection = job.session.connect(&self.common.target).await?;
-        let declared = |key: &str| job.declared(key);
-        let context = self.context(job, &connection, warnings, &declared);
-        let (live, _) = self.current(job, connection.id, &context).await?;
-        let export = live.as_ref().map(|live| self.kind().export(live)).transpose();
-        self.remember(connection.id, live);
-        export
+        self.peek(job, warnings).await?.map(|live| self.kind().export(&live)).transpose()
+    }
+
+    async fn server_id(&self, job: &Job<'_>) -> Option<String> {
+        self.kind().server_id(&self.peek(job, &Warnings::default()).await.ok()??)
     }
 
     async fn converge(&self, job: &Job<'_>) -> Report {
@@ -107,6 +105,16 @@ impl<T: ResourceType> Managed<T> {
 
     fn remember(&self, connection: u64, live: Option<T::Live>) {
         *lock(&self.snapshot) = Some(Snapshot { connection, live });
+    }
+
+    /// The live resource, which stays remembered for its own turn.
+    async fn peek(&self, job: &Job<'_>, warnings: &Warnings) -> Result<Option<T::Live>> {
+        let connection = job.session.connect(&self.common.target).await?;
+        let declared = |key: &str| job.declared(key);
+        let context = self.context(job, &connection, warnings, &declared);
+        let (live, _) = self.current(job, connection.id, &context).await?;
+        self.remember(connection.id, live.clone());
+        Ok(live)
     }
 
     /// The live resource, and whether it was read just now. The first resource of a type and target
@@ -275,10 +283,12 @@ impl<T: ResourceType> Managed<T> {
                     self.handler.name()
                 )));
             }
-            (Ensure::Absent, Some(live)) => self
-                .plan(context, Transition::Delete(live))
-                .await?
-                .map(|plan| (Outcome::Deleted, plan)),
+            (Ensure::Absent, Some(live)) => {
+                job.check_removal(self.kind().server_id(live)).await?;
+                self.plan(context, Transition::Delete(live))
+                    .await?
+                    .map(|plan| (Outcome::Deleted, plan))
+            }
             (Ensure::Present, None) => {
                 self.plan(context, Transition::Create).await?.map(|plan| (Outcome::Created, plan))
             }

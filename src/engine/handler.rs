@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::converge::Managed;
 use super::declaration::Common;
-use super::run::Job;
+use super::job::Job;
 use super::{Report, Session, State};
 use crate::input::Checker;
 use crate::resource::{
@@ -48,6 +48,9 @@ pub trait AnyResource: Any + Send + Sync {
 
     /// The live resource, if it exists.
     async fn read(&self, job: &Job<'_>, warnings: &Warnings) -> Result<Option<Export>>;
+
+    /// [`ResourceType::server_id`] of the live resource, if it can be read.
+    async fn server_id(&self, job: &Job<'_>) -> Option<String>;
 
     async fn converge(&self, job: &Job<'_>) -> Report;
 

@@ -3,6 +3,7 @@
 mod converge;
 mod declaration;
 mod handler;
+mod job;
 mod links;
 mod order;
 mod report;

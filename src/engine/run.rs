@@ -8,10 +8,11 @@ use futures::{StreamExt, stream};
 use tokio::sync::OnceCell;
 
 use super::handler::{AnyResource, state};
+use super::job::Job;
 use super::links::Metaparameters;
 use super::{AnyType, Declaration, Mode, Outcome, Report, Session, State};
 use crate::registry;
-use crate::resource::{Attributes, Ensure, Error, Relations, Result, Warnings, lock};
+use crate::resource::{Attributes, Ensure, Error, Relations, Result, Warnings};
 
 /// One declaration, valid or not.
 pub(super) struct Entry {
@@ -25,7 +26,7 @@ pub(super) struct Entry {
     pub relations: Relations,
     /// Whether this run made it, so that a refresh has nothing left to push.
     created: AtomicBool,
-    finished: AtomicBool,
+    pub finished: AtomicBool,
 }
 
 impl Entry {
@@ -66,14 +67,14 @@ impl Entry {
         self.resource_type.map(AnyType::backend)
     }
 
-    fn shares_server_with(&self, other: &Self) -> bool {
+    pub fn shares_server_with(&self, other: &Self) -> bool {
         let (Ok(this), Ok(that)) = (&self.resource, &other.resource) else { return false };
         self.backend() == other.backend() && this.common().target == that.common().target
     }
 }
 
 /// Set once a type has been read ahead through a connection.
-type Batch = Arc<OnceCell<()>>;
+pub(super) type Batch = Arc<OnceCell<()>>;
 
 /// Entries by a key of their [`Relations`].
 #[derive(Default)]
@@ -105,7 +106,7 @@ pub struct Run<'s> {
     by_need: Index,
     /// Entries whose identity isn't known for sure: the invalid and the partial ones.
     pub(super) unidentified: BTreeSet<usize>,
-    batches: Mutex<HashMap<(String, u64), Batch>>,
+    pub(super) batches: Mutex<HashMap<(String, u64), Batch>>,
 }
 
 impl<'s> Run<'s> {
@@ -218,13 +219,19 @@ impl<'s> Run<'s> {
         }
         let identity = &entry.relations.identity;
         let declared = self.among(self.by_key.get(identity)).any(|(_, other)| rival(other));
-        let holds_declared = entry.relations.keys().any(|key| {
-            let inside = |other: &Entry| {
-                other.ensure() == Some(Ensure::Present) && other.relations.within.contains(key)
-            };
-            self.among(self.by_need.get(key)).any(|(_, other)| rival(other) && inside(other))
-        });
+        let holds_declared = self
+            .contents(entry)
+            .any(|other| rival(other) && other.ensure() == Some(Ensure::Present));
         Ok(declared || holds_declared)
+    }
+
+    /// The entries, on any target, that would go if `entry` were removed.
+    pub(super) fn contents<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
+        entry.relations.keys().flat_map(|key| {
+            self.among(self.by_need.get(key))
+                .map(|(_, other)| other)
+                .filter(|other| other.relations.within.contains(key))
+        })
     }
 
     /// Plans or applies one declaration. `refresh` says that it was notified.
@@ -319,46 +326,5 @@ impl<'s> Run<'s> {
             read(entry).await.map_err(|error: Error| error.during(entry.reference()))
         });
         stream::iter(reads).buffered(session.settings.limits.concurrency).collect().await
-    }
-}
-
-/// One turn of one resource.
-pub struct Job<'a> {
-    pub session: &'a Session,
-    run: &'a Run<'a>,
-    entry: &'a Entry,
-    pub mode: Mode,
-    pub refresh: bool,
-}
-
-impl Job<'_> {
-    pub fn purge(&self) -> bool {
-        self.entry.purge
-    }
-
-    pub fn declared(&self, key: &str) -> Option<Ensure> {
-        self.run.providers(self.entry, key).find(|(_, other)| !other.purge)?.1.ensure()
-    }
-
-    pub fn batch(&self, connection: u64) -> Batch {
-        Arc::clone(
-            lock(&self.run.batches).entry((self.entry.type_name.clone(), connection)).or_default(),
-        )
-    }
-
-    /// The resources of this type and target whose turn is still to come, this one included.
-    pub fn peers(&self) -> Vec<&dyn AnyResource> {
-        let is_peer = |other: &&Entry| {
-            other.type_name == self.entry.type_name
-                && other.shares_server_with(self.entry)
-                && !other.partial
-                && !other.finished.load(Ordering::Relaxed)
-        };
-        self.run
-            .entries
-            .iter()
-            .filter(is_peer)
-            .filter_map(|peer| peer.resource.as_deref().ok())
-            .collect()
     }
 }

@@ -173,6 +173,12 @@ pub trait ResourceType: Send + Sync + 'static {
     /// Spells a live resource as a declaration that plans no change.
     fn export(&self, live: &Self::Live) -> Result<Export>;
 
+    /// The server's own ID for a resource that titles can spell in ways that only the server tells
+    /// apart. The engine removes none that another declaration wants present.
+    fn server_id(&self, _live: &Self::Live) -> Option<String> {
+        None
+    }
+
     /// Whether purge may remove this resource.
     fn created_by_tautline(&self, _live: &Self::Live) -> Result<bool> {
         Err(Error::refused("purge is refused: the server doesn't record who created a resource")
