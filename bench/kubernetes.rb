@@ -54,6 +54,11 @@ def kubectl(*arguments)
   -> { WATCH.run('kubectl', '--cache-dir', "#{LAB}/cache", *arguments) }
 end
 
+# Its check of each object against the schema would take it several times longer still.
+def kubectl_apply(names)
+  kubectl('apply', '--server-side', '--force-conflicts', '--validate=false', '-f', objects(names))
+end
+
 def puppet(type, names)
   declared = "monitors => ['ceph-a:6789', 'ceph-b:6789'], pool => 'kube', secret_ref => { 'name' => 'ceph' }"
   site = file("#{type}.pp", names.map { |name| "#{type} { '#{name}': image => '#{name}', #{declared} }\n" }.join)
@@ -115,7 +120,7 @@ comparison 'startup' do
 end
 
 comparison 'create' do
-  contenders = { 'kubectl' => kubectl('apply', '--server-side', '-f', objects(thousand)),
+  contenders = { 'kubectl' => kubectl_apply(thousand),
                  'tautline' => tautline(declarations(thousand), 2) }
   cleaning = contenders.transform_values { |create| -> { create.call.tap { remove_volumes } } }
   WATCH.compare('Creating 1,000 volumes', cleaning, rounds: 3)
@@ -123,7 +128,7 @@ end
 
 comparison 'quiet' do
   ours = tautline(declarations(thousand))
-  theirs = kubectl('apply', '--server-side', '--force-conflicts', '-f', objects(thousand))
+  theirs = kubectl_apply(thousand)
   tautline(declarations(thousand), 2).call
   theirs.call
   settled_phases

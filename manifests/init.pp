@@ -16,18 +16,18 @@
 # @param package_ensure Its version, or `installed` or `latest`.
 # @param package_source The path of a .deb on the node, if no repository has the package.
 # @param executable_path Where the module's executable is put. Tautline must be able to find it there.
-# @param targets Servers and their credentials, by name. Any part may be Sensitive or Deferred. Hiera merges it deeply.
-# @param config_path The file that holds them. Without it, `tautline.yaml` in the agent's confdir.
+# @param targets
+#   Servers and their credentials, by name, for `tautline.yaml` in the agent's confdir. Any part may be Sensitive
+#   or Deferred. Hiera merges it deeply. Without it the file is left alone, and `{}` empties it.
 # @param resources Resources to declare, as `TYPE => {TITLE => {attributes}}`. Hiera merges it deeply.
 class tautline (
-  Boolean                                                   $manage_install  = true,
-  Optional[Enum['package', 'module']]                       $install_from    = undef,
-  String[1]                                                 $package_name    = 'tautline',
-  String[1]                                                 $package_ensure  = 'installed',
-  Optional[Pattern[/\A\//]]                                 $package_source  = undef,
-  Pattern[/\A\//]                                           $executable_path = '/usr/local/bin/tautline',
-  Variant[Hash[String[1], Any], Sensitive[Hash]]            $targets         = {},
-  Optional[Pattern[/\A\//]]                                 $config_path     = undef,
+  Boolean                                                    $manage_install  = true,
+  Optional[Enum['package', 'module']]                        $install_from    = undef,
+  String[1]                                                  $package_name    = 'tautline',
+  String[1]                                                  $package_ensure  = 'installed',
+  Optional[Pattern[/\A\//]]                                  $package_source  = undef,
+  Pattern[/\A\//]                                            $executable_path = '/usr/local/bin/tautline',
+  Optional[Variant[Hash[String[1], Any], Sensitive[Hash]]]   $targets         = undef,
   Hash[String[1], Optional[Hash[String[1], Optional[Hash]]]] $resources       = {},
 ) {
   # Root, unless Puppet runs as someone else.
@@ -49,8 +49,8 @@ class tautline (
     }
   }
 
-  if $targets != {} {
-    file { $config_path.lest || { "${facts.get('tautline_confdir', $settings::confdir)}/tautline.yaml" }:
+  if $targets {
+    file { "${facts.get('tautline_confdir', $settings::confdir)}/tautline.yaml":
       ensure    => file,
       content   => tautline::config($targets),
       owner     => $owner,

@@ -60,10 +60,13 @@ RSpec.describe 'what Kubernetes objects are kept from' do
 
     it 'needs force to have a Released volume reclaimed' do
       bind
-      expect(apply(:persistent_volume_claim, ensure: 'absent')).to exit_with(2)
+      expect_refusal(:persistent_volume_claim, "bound to volume #{name}", ensure: 'absent')
+      expect(apply(:persistent_volume_claim, ensure: 'absent', force: true)).to exit_with(2)
       Lab.await('the release') { cluster.get(volume_path)['status']['phase'] == 'Released' }
       reclaimed = volume_spec(persistentVolumeReclaimPolicy: 'Delete')
-      expect_refusal(:persistent_volume, 'destroy its data at once', as: name, spec: reclaimed)
+      expect_refusal(:persistent_volume, 'would destroy its data', as: name, spec: reclaimed)
+      moved = volume_spec(csi: { driver: 'disk.example.com', volumeHandle: 'other' })
+      expect_refusal(:persistent_volume, 'another claim could get the data', as: name, spec: moved, replace: true)
     end
 
     it 'needs force for a StatefulSet that takes its claims with it' do
@@ -210,6 +213,45 @@ RSpec.describe 'what Kubernetes objects are kept from' do
     purge = "resources { 'kubernetes_object': purge => true }"
     preview = puppet_apply(manifest(kubernetes_object: { kept: { content: widget({}) } }) + purge, '--noop')
     expect(preview.stdout.scan(%r{\[Widget.#{group}/([^\]]+)\]/ensure})).to eq([['stale']])
+  end
+
+  it 'replaces no object that would lose what others added, unless forced' do
+    apply(:secret, string_data: { a: 'b' })
+    edit(:secrets, { stringData: { theirs: 'c' } })
+    retyped = { string_data: { a: 'b' }, type: 'example.com/other', replace: true }
+    expect(apply(:secret, **retyped)).to exit_with(4, 'would lose what others added: data.theirs')
+    expect(apply(:secret, **retyped, force: true)).to exit_with(2)
+  end
+
+  it "purges no namespace that holds someone else's object" do
+    apply(:namespace, as: name)
+    cluster.create("/api/v1/namespaces/#{name}/secrets", metadata: { name: 'theirs' })
+    declared = JSON.generate(op: 'declare', resources: [{ type: 'kubernetes_namespace', title: name, purge: true,
+                                                          attributes: { ensure: 'absent' } }])
+    removal = JSON.generate(op: 'set', type: 'kubernetes_namespace', title: name)
+    expect(tautline('serve', stdin: "#{declared}\n#{removal}\n")).to exit_with(0, "else's object #{name}/theirs")
+    expect(cluster.get("/api/v1/namespaces/#{name}")['metadata']).not_to include('deletionTimestamp')
+  end
+
+  it 'removes no namespace that holds something declared present' do
+    result = tautline_apply({ kubernetes_namespace: { namespace => { ensure: 'absent' } },
+                              kubernetes_config_map: { title => {} } })
+    expect(result).to exit_with(6, "holds kubernetes_config_map[#{title}], which is declared present")
+  end
+
+  it 'takes no misspelt built-in kind for absence' do
+    ['Deploymnet.apps', 'Deployment.app'].each do |kind|
+      expect(apply(:object, as: "#{kind}/#{title}", ensure: 'absent')).to exit_with(4, 'Deploym')
+    end
+  end
+
+  it "hides a Secret's value that a tool copied into an annotation" do
+    copy = '{"stringData": {"pw": "marker"}}'
+    create_as('kapp', :secrets, metadata: { annotations: { original: copy } }, stringData: { pw: 'marker' })
+    state = tautline('get', 'kubernetes_secret', title).json.first
+    expect(tautline_apply({ kubernetes_secret: { title => state } })).to exit_with(0)
+    changed = apply(:secret, '--noop', metadata: { annotations: { original: 'x' } })
+    expect(state.to_json + changed.output).to include('original').and(satisfy { |text| !text.include?('marker') })
   end
 
   it 'refuses one object under two types' do

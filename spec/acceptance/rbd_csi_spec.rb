@@ -17,6 +17,12 @@ RSpec.describe 'an RBD volume under ceph-csi' do
     expect(live['spec']).to include('rbd')
   end
 
+  it 'counts an inline volume as a writer on a cluster that can mount it' do
+    create_pod(rbd: source.slice(:monitors, :image, :pool))
+    proxy_cluster { |request| [200, {}, '{"gitVersion": "v1.30.9"}'] if request.path == '/version' }
+    expect(tautline_apply(declare)).to exit_with(4, "'default/pod/#{name}/data' already writes")
+  end
+
   it 'is static, and reads back as the same attributes' do
     install_ceph_csi
     expect(tautline_apply(declare(fs_type: 'xfs'))).to exit_with(2)
@@ -44,6 +50,7 @@ RSpec.describe 'an RBD volume under ceph-csi' do
             kubernetes_secret: { 'ceph' => { string_data: { userID: 'admin', userKey: 'k' } } } }
     installed.push('/apis/storage.k8s.io/v1/csidrivers/rbd.csi.ceph.com', '/api/v1/namespaces/default/secrets/ceph',
                    '/api/v1/namespaces/default/configmaps/ceph-csi-config')
+    expect(tautline_apply(declare(driver: 'csi').merge(csi), '--noop')).to exit_with(2, 'can be looked up only once')
     expect(puppet_apply(manifest(declare.merge(csi)))).to exit_with(2)
     expect(live['spec']).to include('csi')
   end

@@ -111,6 +111,12 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
       expect(tautline_apply(declare(reclaim_policy: 'Delete'))).to exit_with(4, 'would destroy its data')
     end
 
+    it 'is not set to be reclaimed by a run that removes the claim, in either order' do
+      both = declare(reclaim_policy: 'Delete').merge(kubernetes_persistent_volume_claim: { name => { ensure: 'absent' } })
+      expect(tautline_apply(both)).to exit_with(4, 'is being removed, so that policy', "it is bound to volume #{name}")
+      expect(live['spec']).to include('persistentVolumeReclaimPolicy' => 'Retain')
+    end
+
     it 'does not report a terminating volume as present' do
       cluster.delete(volume_path)
       expect(tautline_apply(declare)).to exit_with(4, 'being deleted')
@@ -130,7 +136,7 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
       { secret_ref: 'Not_A_Name' } => "secret_ref: 'Not_A_Name' is not a valid name",
       { secret_ref: { nmae: 'x' } } => "secret_ref.nmae: unknown attribute. Did you mean 'name'?",
       { capacity: '10GB' } => 'is not a size',
-      { name: '../secrets' } => 'is not a valid name',
+      { name: '..' } => 'is not a valid name',
     }.each do |attributes, message|
       expect(cluster.requests { expect(tautline_apply(declare(attributes))).to exit_with(4, message) }).to be_empty
     end

@@ -87,10 +87,9 @@ impl<T: ResourceType> Managed<T> {
 
     fn context<'a>(
         &self,
-        job: &Job<'_>,
+        job: &'a Job<'_>,
         connection: &'a Connection<T::Client>,
         warnings: &'a Warnings,
-        declared: &'a (dyn Fn(&str) -> Option<Ensure> + Sync),
     ) -> Context<'a, T::Client> {
         Context {
             client: &connection.client,
@@ -99,7 +98,8 @@ impl<T: ResourceType> Managed<T> {
             noop: job.mode == Mode::Noop,
             refresh: job.refresh,
             timeout: self.common.timeout,
-            declared,
+            purge: job.entry.purge,
+            run: job,
         }
     }
 
@@ -110,8 +110,7 @@ impl<T: ResourceType> Managed<T> {
     /// The live resource, which stays remembered for its own turn.
     async fn peek(&self, job: &Job<'_>, warnings: &Warnings) -> Result<Option<T::Live>> {
         let connection = job.session.connect(&self.common.target).await?;
-        let declared = |key: &str| job.declared(key);
-        let context = self.context(job, &connection, warnings, &declared);
+        let context = self.context(job, &connection, warnings);
         let (live, _) = self.current(job, connection.id, &context).await?;
         self.remember(connection.id, live.clone());
         Ok(live)
@@ -151,8 +150,7 @@ impl<T: ResourceType> Managed<T> {
     async fn try_converge(&self, job: &Job<'_>, warnings: &Warnings) -> Result<Report> {
         let turn = job.session.turns.acquire().await;
         let connection = job.session.connect(&self.common.target).await?;
-        let declared = |key: &str| job.declared(key);
-        let context = self.context(job, &connection, warnings, &declared);
+        let context = self.context(job, &connection, warnings);
         let (mut live, fresh) = self.current(job, connection.id, &context).await?;
         let mut decision = self.decide(job, &context, live.as_ref()).await;
 
@@ -270,7 +268,7 @@ impl<T: ResourceType> Managed<T> {
         let decision = match (self.common.ensure, live) {
             (Ensure::Absent, None) => None,
             (Ensure::Absent, Some(live))
-                if job.purge() && !self.kind().created_by_tautline(live)? =>
+                if context.purge && !self.kind().created_by_tautline(live)? =>
             {
                 None
             }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use super::handler::AnyResource;
 use super::run::{Batch, Entry};
 use super::{Mode, Run, Session};
-use crate::resource::{Ensure, Error, Result, lock};
+use crate::resource::{Declarations, Ensure, Error, Result, lock};
 
 /// One turn of one resource.
 pub struct Job<'a> {
@@ -17,15 +17,17 @@ pub struct Job<'a> {
     pub refresh: bool,
 }
 
-impl Job<'_> {
-    pub fn purge(&self) -> bool {
-        self.entry.purge
-    }
-
-    pub fn declared(&self, key: &str) -> Option<Ensure> {
+impl Declarations for Job<'_> {
+    fn ensure(&self, key: &str) -> Option<Ensure> {
         self.run.providers(self.entry, key).find(|(_, other)| !other.purge)?.1.ensure()
     }
 
+    fn is_unmade(&self, key: &str) -> bool {
+        self.run.providers(self.entry, key).any(|(_, other)| other.unmade.load(Ordering::Relaxed))
+    }
+}
+
+impl Job<'_> {
     /// Refuses to remove what the run declares present: inside this resource, or by another name.
     pub async fn check_removal(&self, server_id: Option<String>) -> Result<()> {
         let is_kept = |other: &&Entry| {

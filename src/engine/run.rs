@@ -26,6 +26,8 @@ pub(super) struct Entry {
     pub relations: Relations,
     /// Whether this run made it, so that a refresh has nothing left to push.
     created: AtomicBool,
+    /// Whether noop found a change to make.
+    pub unmade: AtomicBool,
     pub finished: AtomicBool,
 }
 
@@ -40,7 +42,8 @@ impl Entry {
             Err(error) => (Metaparameters::default(), Err(error)),
         };
         let relations = resource.as_ref().map(|resource| resource.relations()).unwrap_or_default();
-        let (resource_type, created, finished) = (resource_type.ok(), false.into(), false.into());
+        let resource_type = resource_type.ok();
+        let [created, unmade, finished] = Default::default();
         Self {
             type_name,
             title,
@@ -51,6 +54,7 @@ impl Entry {
             resource,
             relations,
             created,
+            unmade,
             finished,
         }
     }
@@ -252,6 +256,7 @@ impl<'s> Run<'s> {
             Err(error) => error.into(),
         };
         entry.finished.store(true, Ordering::Relaxed);
+        entry.unmade.store(mode == Mode::Noop && report.outcome.is_change(), Ordering::Relaxed);
         if mode == Mode::Apply {
             self.note_write(entry, report.outcome);
         }

@@ -7,7 +7,8 @@ use std::sync::OnceLock;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, Budget};
+use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, Budget, DuplicateMappingKey};
+use serde_saphyr::UserMessageFormatter;
 use serde_saphyr::budget::BudgetBreach;
 
 use super::lines::Lines;
@@ -93,7 +94,18 @@ impl Source {
             Budget { .. } | AliasReplayLimitExceeded { .. } => {
                 "is too large, counting what its aliases expand to".into()
             }
-            _ => cause.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+            DuplicateMappingKey { .. } => cause.render_with_formatter(&UserMessageFormatter),
+            // What the parser quotes may be a password that starts with `!` or `*`.
+            _ => {
+                let message = cause.render_with_formatter(&UserMessageFormatter);
+                match message.split_once('`') {
+                    Some((start, _)) => format!(
+                        "{}; if it is text, put it in quotes",
+                        start.trim_end_matches([' ', ':'])
+                    ),
+                    None => message,
+                }
+            }
         };
         Error::invalid(problem).during(place)
     }
@@ -215,6 +227,23 @@ mod tests {
         for text in ["db: 1\ndb: 2", "{\"db\": 1,\n\"db\": 2}"] {
             let message = parse(text).unwrap_err().message;
             assert!(message.starts_with("f:2: ") && message.contains("db"), "{message}");
+        }
+    }
+
+    #[test]
+    fn quotes_no_value_in_an_error() {
+        for value in [
+            "!marker",
+            "*marker",
+            "!!int marker",
+            "!!binary marker!",
+            "@marker",
+            "\"marker\\q\"",
+            "marker: x: y",
+            "&a &marker x",
+        ] {
+            let message = parse(&format!("key: {value}")).unwrap_err().message;
+            assert!(!message.contains("marker"), "{message}");
         }
     }
 

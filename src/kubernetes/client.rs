@@ -339,7 +339,13 @@ pub fn error_of(reply: &Reply) -> Error {
     let Status { message, .. } = Status::of(reply);
     let error = if message.is_empty() { reply.error(reply.text()) } else { reply.error(&message) };
     // The server reports input that doesn't fit a schema as its own failure.
-    if message.contains("failed to create typed patch object") {
+    let misfit = message.contains("failed to create typed patch object");
+    // A 403 from an admission rule or a quota is no matter of rights.
+    let has_reason = message.contains("is forbidden: ") || message.contains("admission webhook");
+    let by_admission = reply.status == 403 && has_reason && !message.contains("User \"");
+    if by_admission {
+        Error { hint: None, ..error.with_kind(ErrorKind::Rejected) }
+    } else if misfit {
         error.with_kind(ErrorKind::Rejected)
     } else {
         error

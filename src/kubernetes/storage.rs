@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Collection, Context, Object, client};
-use crate::resource::{ErrorKind, Result, Warnings};
+use crate::resource::{Ensure, ErrorKind, Result, Warnings};
 use crate::wait::{self, Progress};
 
 pub const VOLUMES: Collection = Collection::new("v1", "PersistentVolume", "persistentvolumes");
@@ -25,6 +25,28 @@ pub async fn claim_remains(
     let claim = context.client.get(&CLAIMS, Some(namespace), name).await?;
     Ok(claim.is_some_and(|claim| claim.metadata().uid == uid)
         && !context.would_have_removed(&CLAIMS.key(Some(namespace), name)))
+}
+
+/// Why a policy other than Retain would destroy the data of a volume that was bound to this claim.
+pub async fn reclaim_hazard(
+    context: &Context<'_>,
+    namespace: &str,
+    name: &str,
+    uid: &str,
+) -> Result<Option<String>> {
+    // In any order: the claim's removal may be under way at this moment.
+    let leaves = context.declared(&CLAIMS.key(Some(namespace), name)) == Some(Ensure::Absent);
+    let fate = match context.client.get(&CLAIMS, Some(namespace), name).await {
+        Err(error) if error.kind == ErrorKind::Denied => "can't be read",
+        claim => match claim?.filter(|claim| claim.metadata().uid == uid) {
+            Some(claim) if claim.metadata().deletion_timestamp.is_none() && !leaves => {
+                return Ok(None);
+            }
+            Some(_) => "is being removed",
+            None => "is gone",
+        },
+    };
+    Ok(Some(format!("claim {namespace}/{name} {fate}, so that policy would destroy its data")))
 }
 
 /// Whether a pod that hasn't ended has the claim among its volumes.

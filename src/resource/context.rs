@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use super::Ensure;
+
 /// The surroundings of one call to a type.
 pub struct Context<'a, Client> {
     pub client: &'a Client,
@@ -14,10 +16,31 @@ pub struct Context<'a, Client> {
     pub noop: bool,
     /// Whether the resource was notified, so that write-only values are to be pushed.
     pub refresh: bool,
+    /// Whether a removal is purge's, which may take nothing that Tautline didn't create.
+    pub purge: bool,
     /// How long to wait for the server to reach a state.
     pub timeout: Duration,
-    /// Whether the run declares the thing with that [`Relations`](super::Relations) key, and how.
-    pub declared: &'a (dyn Fn(&str) -> Option<super::Ensure> + Sync),
+    pub run: &'a dyn Declarations,
+}
+
+/// The other resources of a run, by their [`Relations`](super::Relations) keys.
+pub trait Declarations: Sync {
+    /// Whether the run declares the thing, and how.
+    fn ensure(&self, key: &str) -> Option<Ensure>;
+
+    /// Whether its turn has passed, with a change that noop left unmade.
+    fn is_unmade(&self, key: &str) -> bool;
+}
+
+/// Outside any run, nothing is declared.
+impl Declarations for () {
+    fn ensure(&self, _: &str) -> Option<Ensure> {
+        None
+    }
+
+    fn is_unmade(&self, _: &str) -> bool {
+        false
+    }
 }
 
 impl<'a, Client> Context<'a, Client> {
@@ -30,18 +53,23 @@ impl<'a, Client> Context<'a, Client> {
             noop: true,
             refresh: false,
             timeout: Duration::ZERO,
-            declared: &|_| None,
+            purge: false,
+            run: &(),
         }
+    }
+
+    pub fn declared(&self, key: &str) -> Option<Ensure> {
+        self.run.ensure(key)
     }
 
     /// Under noop, whether a real run would have written the thing with that key by now.
     pub fn would_have_written(&self, key: &str) -> bool {
-        self.noop && (self.declared)(key) == Some(super::Ensure::Present)
+        self.noop && self.declared(key) == Some(Ensure::Present) && self.run.is_unmade(key)
     }
 
     /// Under noop, whether a real run would have removed it by now.
     pub fn would_have_removed(&self, key: &str) -> bool {
-        self.noop && (self.declared)(key) == Some(super::Ensure::Absent)
+        self.noop && self.declared(key) == Some(Ensure::Absent)
     }
 }
 

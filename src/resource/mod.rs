@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use change::{Change, Changes};
-pub use context::{Context, Memo, Warnings, lock};
+pub use context::{Context, Declarations, Memo, Warnings, lock};
 pub use descriptor::{Attribute, Descriptor, Role};
 pub use diagnosis::Diagnosis;
 pub use error::{Error, ErrorKind, Result, did_you_mean};

@@ -48,6 +48,10 @@ impl Secrets {
         }
     }
 
+    pub fn appear_in(&self, text: &str) -> bool {
+        self.0.iter().any(|secret| without(text, secret) != text)
+    }
+
     pub fn scrubbed(&self, mut error: Error) -> Error {
         std::iter::once(&mut error.message)
             .chain(&mut error.hint)

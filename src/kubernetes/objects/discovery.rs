@@ -130,8 +130,8 @@ pub async fn find(context: &Context<'_>, name: &KindName) -> Result<Option<Serve
             "Write the kind {} and the apiVersion {}",
             collection.kind, collection.api_version
         ))),
-        // No definition can add to the core group, so this is a mistake and not an absence.
-        None if name.group.is_empty() => require(context, name).await.map(Some),
+        // A definition's group has a dot in it, so this is a mistake and not an absence.
+        None if !name.group.contains('.') => require(context, name).await.map(Some),
         None => Ok(None),
     }
 }
@@ -159,7 +159,7 @@ pub async fn served(context: &Context<'_>, name: &KindName) -> Option<Served> {
 }
 
 pub fn is_defined_by_run(context: &Context<'_>, name: &KindName) -> bool {
-    (context.declared)(&name.definition_key()) == Some(Ensure::Present)
+    context.declared(&name.definition_key()) == Some(Ensure::Present)
 }
 
 /// The kind, or else all that its group has.

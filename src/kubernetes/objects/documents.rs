@@ -131,15 +131,7 @@ async fn coerce(
     warnings: &Warnings,
 ) -> Result<()> {
     let connection = session.connect::<Client>(target).await?;
-    let context = Context {
-        client: &connection.client,
-        memo: &connection.memo,
-        warnings,
-        noop: true,
-        refresh: false,
-        timeout: session.settings.limits.request_timeout,
-        declared: &|_| None,
-    };
+    let context = Context::reading(&connection.client, &connection.memo, warnings);
     let collection = discovery::require(&context, &wanted.identity.kind).await?.collection;
     schema::load(&context, &collection).await?.of(&collection).coerce(&mut wanted.fields)
 }

@@ -3,16 +3,22 @@
 use serde_json::Value;
 
 use super::identity::KindName;
-use super::live::Live;
-use super::{Context, discovery, tree};
+use super::live::{self, Live};
+use super::owners::{Owner, Owners};
+use super::{Context, compare, discovery, tree};
 use crate::kubernetes::storage::{self, CLAIMS, PODS, VOLUMES};
 use crate::kubernetes::{Collection, Object};
-use crate::resource::{ErrorKind, Result};
+use crate::resource::{Ensure, ErrorKind, Result};
 
 /// How many objects a message names.
 const NAMED: usize = 3;
 /// From a pod to its CronJob or Deployment.
 const OWNER_LEVELS: usize = 2;
+
+/// What the cluster makes in a namespace by itself, and gives no owner.
+const DERIVED_KINDS: [&str; 3] = ["Event", "Endpoints", "PodMetrics"];
+const STANDARD_OBJECTS: [(&str, &str); 2] =
+    [("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")];
 
 pub async fn of_removal(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
     match dependents(context, live).await {
@@ -27,14 +33,14 @@ pub async fn of_removal(context: &Context<'_>, live: &Live) -> Result<Vec<String
 async fn dependents(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
     let object: Value = live.object.parse()?;
     let hazards = match live.built_in() {
-        "Namespace" => vec![bound_claims(context, live.object.name()).await?],
+        "Namespace" => vec![
+            bound_claims(context, live.object.name()).await?,
+            strangers(context, live.object.name()).await?,
+        ],
         "CustomResourceDefinition" => vec![custom_objects(context, &object).await?],
         "PersistentVolume" => vec![bound_claim(context, &object["spec"]["claimRef"]).await?],
         "PersistentVolumeClaim" => {
-            vec![
-                pods_using(context, &live.object).await?,
-                reclaimed_volume(context, &object).await?,
-            ]
+            vec![pods_using(context, &live.object).await?, bound_volume(context, &object).await?]
         }
         "StatefulSet" => {
             let policy = &object["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"];
@@ -49,34 +55,68 @@ async fn dependents(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
     Ok(hazards.into_iter().flatten().collect())
 }
 
-pub async fn of_replacement(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
+/// `new` holds the fields of the object that takes its place.
+pub async fn of_replacement(
+    context: &Context<'_>,
+    live: &Live,
+    new: &Value,
+) -> Result<Vec<String>> {
     let mut hazards = of_removal(context, live).await?;
     let object: Value = live.object.parse()?;
-    if live.built_in() == "PersistentVolumeClaim" && is_bound(&object) {
-        let volume = text(&object["spec"]["volumeName"]);
-        hazards.push(format!("it is bound to volume {volume}, which a new claim won't get"));
+    let claim = &object["spec"]["claimRef"];
+    match live.built_in() {
+        "PersistentVolumeClaim" if is_bound(&object) => {
+            let volume = text(&object["spec"]["volumeName"]);
+            hazards.push(format!("a new claim won't get its volume {volume}"));
+        }
+        "PersistentVolume" if claim["uid"].is_string() => {
+            hazards
+                .push(format!("another claim could get the data of claim {}", claim_name(claim)));
+        }
+        _ => {}
     }
+    let lost = lost_fields(&object, new);
+    hazards.extend(
+        (!lost.is_empty()).then(|| format!("it would lose what others added: {}", lost.join(", "))),
+    );
     Ok(hazards)
 }
 
-pub fn of_update(kind: &str, before: &Value, after: &Value) -> Vec<String> {
-    let mut hazards = Vec::new();
-    if kind != "PersistentVolume" {
-        return hazards;
+/// The paths of the fields that others added to `object`, and that `new` lacks.
+fn lost_fields(object: &Value, new: &Value) -> Vec<String> {
+    let owners = Owners::of(object);
+    let others = owners.only(&[Owner::Applier, Owner::Editor, Owner::Volume]);
+    if others.is_leaf() {
+        return Vec::new();
     }
+    let mut theirs = live::comparable(others.extract(object));
+    live::SERVER_MADE.iter().for_each(|path| drop(tree::take(&mut theirs, path)));
+    let differences = compare::differences(&theirs, new, &owners.except(&[])).into_iter();
+    differences
+        .filter(|it| it.to.is_null() && !tree::is_empty(&it.from))
+        .map(|it| it.path)
+        .collect()
+}
+
+pub async fn of_update(
+    context: &Context<'_>,
+    kind: &str,
+    before: &Value,
+    after: &Value,
+) -> Result<Vec<String>> {
     let (claim, new_claim) = (&before["spec"]["claimRef"], &after["spec"]["claimRef"]);
-    if claim["uid"].is_string()
-        && ["namespace", "name", "uid"].iter().any(|key| claim[key] != new_claim[key])
-    {
+    let [namespace, name, uid] = ["namespace", "name", "uid"].map(|key| text(&claim[key]));
+    let mut hazards = Vec::new();
+    if kind != "PersistentVolume" || uid.is_empty() {
+        return Ok(hazards);
+    }
+    if ["namespace", "name", "uid"].iter().any(|key| claim[key] != new_claim[key]) {
         hazards.push(format!("it holds the data of claim {}", claim_name(claim)));
     }
-    if before["status"]["phase"] == "Released"
-        && reclaim_policy(before) == "Retain"
-        && reclaim_policy(after) != "Retain"
-    {
-        hazards.push("it is Released, so that policy would destroy its data at once".into());
+    if reclaim_policy(before) == "Retain" && reclaim_policy(after) != "Retain" {
+        hazards.extend(storage::reclaim_hazard(context, namespace, name, uid).await?);
     }
-    hazards
+    Ok(hazards)
 }
 
 async fn bound_claims(context: &Context<'_>, namespace: &str) -> Result<Option<String>> {
@@ -87,6 +127,25 @@ async fn bound_claims(context: &Context<'_>, namespace: &str) -> Result<Option<S
         }
     }
     Ok(naming("it holds the bound claim", &bound))
+}
+
+/// What purging a namespace would take with it, although Tautline didn't create it.
+async fn strangers(context: &Context<'_>, namespace: &str) -> Result<Option<String>> {
+    let mut found = Vec::new();
+    let kinds = if context.purge { discovery::all(context).await? } else { Vec::new() };
+    for served in
+        kinds.iter().filter(|it| it.namespaced && !DERIVED_KINDS.contains(&&*it.collection.kind))
+    {
+        for live in remaining(context, &served.collection, Some(namespace)).await? {
+            let is_owned =
+                live.object.parse::<Value>()?["metadata"].get("ownerReferences").is_some();
+            let is_standard = STANDARD_OBJECTS.contains(&(live.built_in(), live.object.name()));
+            if !is_owned && !is_standard && !live.object.created_by_tautline(&live.collection) {
+                found.push(live);
+            }
+        }
+    }
+    Ok(naming("purge would take with it someone else's object", &found))
 }
 
 async fn custom_objects(context: &Context<'_>, definition: &Value) -> Result<Option<String>> {
@@ -112,7 +171,7 @@ async fn bound_claim(context: &Context<'_>, reference: &Value) -> Result<Option<
     Ok(bound.then(|| format!("it is bound to claim {}", claim_name(reference))))
 }
 
-async fn reclaimed_volume(context: &Context<'_>, claim: &Value) -> Result<Option<String>> {
+async fn bound_volume(context: &Context<'_>, claim: &Value) -> Result<Option<String>> {
     let name = text(&claim["spec"]["volumeName"]);
     if name.is_empty() {
         return Ok(None);
@@ -120,11 +179,14 @@ async fn reclaimed_volume(context: &Context<'_>, claim: &Value) -> Result<Option
     let Some(volume) = context.client.get(&VOLUMES, None, name).await? else { return Ok(None) };
     let volume: Value = volume.parse()?;
     let policy = reclaim_policy(&volume);
-    let destroys =
-        policy != "Retain" && volume["spec"]["claimRef"]["uid"] == claim["metadata"]["uid"];
-    Ok(destroys.then(|| {
-        format!("it is bound to volume {name}, whose reclaim policy {policy} destroys the data")
-    }))
+    let leaves_too = context.declared(&VOLUMES.key(None, name)) == Some(Ensure::Absent);
+    Ok(match volume["spec"]["claimRef"]["uid"] == claim["metadata"]["uid"] {
+        true if policy != "Retain" => Some(format!(
+            "it is bound to volume {name}, whose reclaim policy {policy} destroys the data"
+        )),
+        true if !leaves_too => Some(format!("it is bound to volume {name}")),
+        _ => None,
+    })
 }
 
 async fn pods_using(context: &Context<'_>, claim: &Object) -> Result<Option<String>> {

@@ -30,7 +30,9 @@ pub fn presented(wanted: &Wanted, mut changes: Vec<Change>) -> Vec<Change> {
     for change in &mut changes {
         let field = change.attribute().to_owned();
         if wanted.identity.kind.built_in() == "Secret"
-            && !["metadata", "type", "immutable"].contains(&field.as_str())
+            && (!["metadata", "type", "immutable"].contains(&field.as_str())
+                || change.path.starts_with("metadata.annotations")
+                || change.path == "metadata")
         {
             change.hide();
         }
@@ -94,7 +96,7 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Resu
         }
         _ => {}
     }
-    let hazards = hazards::of_replacement(context, old).await?;
+    let hazards = hazards::of_replacement(context, old, &fields).await?;
     let steps = vec!["delete it, and wait until it is gone".into(), "create it anew".into()];
     let action = Action::Replace { forced: !hazards.is_empty(), old: old.clone(), fields };
     Ok(Plan { steps, hazards, ..Plan::new(action) })

@@ -5,7 +5,10 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
 use super::tree;
-use crate::resource::{Attributes, Error, REDACTED, Result};
+use crate::resource::{Attributes, Error, REDACTED, Result, Secrets};
+
+const DATA: &str = "/data";
+const ANNOTATIONS: &str = "/metadata/annotations";
 
 /// Moves `stringData` into `data`. The server would too, but it then can't tell when a key is dropped.
 pub fn normalize(fields: &mut Value) -> Result<()> {
@@ -45,21 +48,39 @@ pub fn texts(secret: &Value) -> Vec<String> {
     encoded.flat_map(|text| plain(text).into_iter().chain([text.to_owned()])).collect()
 }
 
+/// Also redacts the annotations in which a tool has kept a copy of the object.
 pub fn redact(secret: &mut Value) {
-    values_mut(secret).for_each(|(_, value)| *value = REDACTED.into());
+    let values = Secrets::new(texts(secret));
+    let is_copy = |text: &str| {
+        values.appear_in(text)
+            || ["\"data\"", "data:", "stringData"].iter().any(|key| text.contains(key))
+    };
+    let copies =
+        values_mut(secret, ANNOTATIONS).filter(|(_, value)| value.as_str().is_some_and(is_copy));
+    copies.for_each(|(_, value)| *value = REDACTED.into());
+    values_mut(secret, DATA).for_each(|(_, value)| *value = REDACTED.into());
 }
 
 /// Puts the live value in the place of each redaction.
 pub fn restore(fields: &mut Value, live: &Value) -> Result<()> {
-    for (key, value) in values_mut(fields).filter(|(_, value)| **value == REDACTED) {
-        *value = live["data"].get(key).cloned().ok_or_else(|| {
-            Error::at(&format!("data.{key}"), "is redacted, and the server has no value to keep")
-                .hint("Declare the real value")
-        })?;
+    for pointer in [DATA, ANNOTATIONS] {
+        for (key, value) in values_mut(fields, pointer).filter(|(_, value)| **value == REDACTED) {
+            *value = live.pointer(pointer).and_then(|values| values.get(key)).cloned().ok_or_else(
+                || {
+                    let path =
+                        format!("{}.{key}", pointer.trim_start_matches('/').replace('/', "."));
+                    Error::at(&path, "is redacted, and the server has no value to keep")
+                        .hint("Declare the real value")
+                },
+            )?;
+        }
     }
     Ok(())
 }
 
-fn values_mut(secret: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
-    secret.get_mut("data").and_then(Value::as_object_mut).into_iter().flatten()
+fn values_mut<'a>(
+    secret: &'a mut Value,
+    pointer: &str,
+) -> impl Iterator<Item = (&'a String, &'a mut Value)> + use<'a> {
+    secret.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten()
 }

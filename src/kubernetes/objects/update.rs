@@ -144,11 +144,11 @@ impl Update<'_> {
         if (adopted != applied || ours.is_emptied_by(fields))
             && let Ok(after) = self.try_rewrite(&adopted).await?
         {
-            return self.conclude(&after, Some(adopted));
+            return self.conclude(&after, Some(adopted)).await;
         }
         let request = client::dry_run(write::apply_to(self.live, fields));
         let rejection = match rejection::submit(self.context, &request).await? {
-            Ok(after) => return self.conclude(&after, None),
+            Ok(after) => return self.conclude(&after, None).await,
             Err(rejection) => rejection,
         };
         if rejection.is_about_immutable_fields() {
@@ -161,7 +161,7 @@ impl Update<'_> {
             if cleared != applied
                 && let Ok(after) = self.try_rewrite(&cleared).await?
             {
-                return self.conclude(&after, Some(cleared));
+                return self.conclude(&after, Some(cleared)).await;
             }
         }
         Err(rejection.error)
@@ -197,9 +197,14 @@ impl Update<'_> {
         )
     }
 
-    fn conclude(&self, after: &Object, rewritten: Option<Value>) -> Result<Option<Plan<Action>>> {
+    async fn conclude(
+        &self,
+        after: &Object,
+        rewritten: Option<Value>,
+    ) -> Result<Option<Plan<Action>>> {
         let after: Value = after.parse()?;
-        let hazards = hazards::of_update(self.live.built_in(), &self.current, &after);
+        let hazards =
+            hazards::of_update(self.context, self.live.built_in(), &self.current, &after).await?;
         let changes = plan::presented(self.wanted, self.differences(after));
         let rewrite = rewritten.map(|object| write::rewrite(self.live, &self.current, &object));
         Ok(Plan::update(changes, self.action(rewrite)).map(|plan| plan.hazards(hazards)))

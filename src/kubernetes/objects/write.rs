@@ -231,7 +231,7 @@ async fn recreate(
 fn misses_what_run_creates(context: &Context<'_>, error: &Error, needs: &[String]) -> bool {
     needs.iter().any(|key| {
         let name = key.rsplit([' ', '/']).next().unwrap_or_default();
-        (context.declared)(key) == Some(Ensure::Present)
+        context.declared(key) == Some(Ensure::Present)
             && [format!("\"{name}\" not found"), format!("with name {name} was found")]
                 .iter()
                 .any(|complaint| error.message.contains(complaint))

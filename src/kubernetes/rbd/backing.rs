@@ -187,11 +187,7 @@ impl Backing {
         let secret = placed(secret);
         // An in-tree volume names its user, and must not become another by moving.
         let user = spec.user.as_ref().or(source.user.as_ref().filter(|_| old_csi.is_none()));
-        let key = SECRETS.key(secret.namespace.as_deref(), &secret.name);
-        let to_be_written = context.would_have_written(&key);
-        if !to_be_written
-            && !confirmed(Age::Recent, |age| check_login(context, &secret, user, age)).await?
-        {
+        if !confirmed(Age::Recent, |age| check_login(context, &secret, user, age)).await? {
             let missing =
                 format!("Secret {secret} doesn't exist, so the volume can't be mounted yet");
             match old {
@@ -251,7 +247,7 @@ impl Backing {
     }
 }
 
-fn unless_denied<T>(result: Result<T>) -> Result<Option<T>> {
+pub fn unless_denied<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.kind == ErrorKind::Denied => Ok(None),
         result => result.map(Some),
@@ -260,7 +256,8 @@ fn unless_denied<T>(result: Result<T>) -> Result<Option<T>> {
 
 async fn automatic_driver(context: &Context<'_>) -> Result<Driver> {
     let csi = ceph_csi::lacks_in_tree(context).await?
-        && !ceph_csi::drivers(context, Age::Recent).await?.is_empty();
+        && (ceph_csi::is_unfinished(context)
+            || !ceph_csi::drivers(context, Age::Recent).await?.is_empty());
     Ok(if csi { Driver::Csi } else { Driver::InTree })
 }
 
@@ -284,6 +281,16 @@ async fn locate(
     monitors: &[String],
     age: Age,
 ) -> Result<Csi> {
+    if ceph_csi::is_unfinished(context) {
+        context.warnings.add(
+            "a volume's Ceph cluster can be looked up only once ceph-csi's settings are written",
+        );
+        return Ok(Csi {
+            driver: ceph_csi::DRIVER.into(),
+            cluster_id: id.unwrap_or("unknown").into(),
+            is_static: true,
+        });
+    }
     let drivers = ceph_csi::drivers(context, age).await?;
     // With an ID and one driver there is nothing to look up, and no right to read ConfigMaps is needed.
     let clusters = if id.is_some() && drivers.len() <= 1 {
@@ -303,9 +310,11 @@ async fn cluster_with(
     age: Age,
 ) -> Result<String> {
     let clusters = ceph_csi::clusters(context, age).await?;
-    if clusters.iter().any(|cluster| {
-        cluster.id == csi.cluster_id && monitor::overlap(cluster.monitors(), monitors)
-    }) {
+    if ceph_csi::is_unfinished(context)
+        || clusters.iter().any(|cluster| {
+            cluster.id == csi.cluster_id && monitor::overlap(cluster.monitors(), monitors)
+        })
+    {
         return Ok(csi.cluster_id.clone());
     }
     Ok(ceph_csi::choose(std::slice::from_ref(&csi.driver), &clusters, None, monitors)?.1)
@@ -318,6 +327,12 @@ async fn check_login(
     user: Option<&String>,
     age: Age,
 ) -> Result<bool> {
+    if context.would_have_written(&SECRETS.key(secret.namespace.as_deref(), &secret.name)) {
+        context.warnings.add(format!(
+            "whom Secret {secret} signs in as can be checked only once it is written"
+        ));
+        return Ok(true);
+    }
     match ceph_csi::login(context, secret, age).await {
         Ok(Login::NoSecret) => Ok(false),
         Ok(Login::NoKey) => {

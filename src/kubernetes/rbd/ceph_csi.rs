@@ -10,17 +10,18 @@ use serde::Deserialize;
 
 use super::spec::Reference;
 use super::{Context, monitor};
+use crate::kubernetes::object::ANY_NAMESPACE;
 use crate::kubernetes::{Collection, Object};
 use crate::resource::{Error, ErrorKind, Result, lock};
 
 /// The driver's name. Rook puts its namespace and a dot in front.
 pub const DRIVER: &str = "rbd.csi.ceph.com";
-pub const DRIVERS: Collection = Collection::new("storage.k8s.io/v1", "CSIDriver", "csidrivers");
-pub const CONFIG_MAPS: Collection = Collection::new("v1", "ConfigMap", "configmaps");
+const DRIVERS: Collection = Collection::new("storage.k8s.io/v1", "CSIDriver", "csidrivers");
+const CONFIG_MAPS: Collection = Collection::new("v1", "ConfigMap", "configmaps");
 pub const SECRETS: Collection = Collection::new("v1", "Secret", "secrets");
 
 /// The ConfigMaps that list Ceph clusters, and the key in each.
-pub const CONFIGS: [(&str, &str); 2] =
+const CONFIGS: [(&str, &str); 2] =
     [("ceph-csi-config", "config.json"), ("rook-ceph-csi-config", "csi-cluster-config-json")];
 
 /// The first Kubernetes version without the in-tree driver.
@@ -83,6 +84,18 @@ struct Answers {
 
 pub fn is_rbd_driver(name: &str) -> bool {
     name.strip_suffix(DRIVER).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('.'))
+}
+
+/// The keys of the objects that tell how ceph-csi is installed, should a run declare them.
+pub fn settings_keys() -> impl Iterator<Item = String> {
+    let drivers =
+        [DRIVER.into(), format!("rook-ceph.{DRIVER}")].map(|name| DRIVERS.key(None, &name));
+    drivers.into_iter().chain(CONFIGS.map(|(name, _)| CONFIG_MAPS.key(Some(ANY_NAMESPACE), name)))
+}
+
+/// Under noop, whether a real run would have changed those objects by now.
+pub fn is_unfinished(context: &Context<'_>) -> bool {
+    context.noop && settings_keys().any(|key| context.would_have_written(&key))
 }
 
 /// Whether this cluster is too new to mount in-tree volumes.

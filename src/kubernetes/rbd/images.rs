@@ -5,9 +5,10 @@ use std::sync::Mutex;
 
 use tokio::sync::OnceCell;
 
-use super::backing::Backing;
+use super::backing::{Backing, unless_denied};
+use super::inline::{self, Address};
 use super::volume::Volume;
-use super::{Context, monitor, persistent};
+use super::{Context, ceph_csi, monitor, persistent};
 use crate::kubernetes::storage::VOLUMES;
 use crate::resource::{Error, Result, lock};
 
@@ -51,11 +52,24 @@ async fn survey(context: &Context<'_>) -> Result<Mutex<HashMap<Image, Vec<Writer
             planned: false,
         });
     }
+    // Only a cluster that still has the in-tree driver can mount inline volumes.
+    if !ceph_csi::lacks_in_tree(context).await? {
+        let inline = unless_denied(inline::list(context).await)?.into_iter().flatten();
+        for entry in inline.filter(|entry| !entry.source.read_only) {
+            let (name, backing) =
+                (entry.address.to_string(), Backing { source: entry.source, csi: None });
+            writers.entry(image_of(&backing)).or_default().push(Writer {
+                name,
+                backing,
+                planned: false,
+            });
+        }
+    }
     Ok(writers.into())
 }
 
-/// Fails if another volume writes to the image. With a `name`, that volume now counts as its writer.
-pub async fn reserve(context: &Context<'_>, name: Option<&str>, backing: &Backing) -> Result<()> {
+/// Fails if another volume writes to the image. If not, the named one now counts as its writer.
+pub async fn reserve(context: &Context<'_>, name: &str, backing: &Backing) -> Result<()> {
     let memo = context.memo.get::<Writers>();
     let writers = memo
         .0
@@ -63,20 +77,24 @@ pub async fn reserve(context: &Context<'_>, name: Option<&str>, backing: &Backin
         .await
         .map_err(|error| error.during("looking for other volumes on the image"))?;
     let image = image_of(backing);
+    let inline_mounts = !ceph_csi::lacks_in_tree(context).await?;
     loop {
         let rival = {
             let mut writers = lock(writers);
             let others = writers.entry(image.clone()).or_default();
-            match others.iter().find(|other| {
-                Some(other.name.as_str()) != name && may_share_cluster(&other.backing, backing)
-            }) {
+            match others
+                .iter()
+                .find(|other| other.name != name && may_share_cluster(&other.backing, backing))
+            {
                 Some(rival) => rival.clone(),
                 None => {
-                    others.extend(name.map(|name| Writer {
-                        name: name.into(),
-                        backing: backing.clone(),
-                        planned: true,
-                    }));
+                    if !name.contains('/') || inline_mounts {
+                        others.push(Writer {
+                            name: name.into(),
+                            backing: backing.clone(),
+                            planned: true,
+                        });
+                    }
                     return Ok(());
                 }
             }
@@ -94,6 +112,10 @@ pub async fn reserve(context: &Context<'_>, name: Option<&str>, backing: &Backin
 
 /// The survey may predate a removal in this run.
 async fn still_writes(context: &Context<'_>, name: &str, image: &Image) -> Result<bool> {
+    if let Ok(address) = Address::parse(name) {
+        return Ok(!context.would_have_removed(&address.key())
+            && inline::read(context, &address).await?.is_some());
+    }
     if context.would_have_removed(&VOLUMES.key(None, name)) {
         return Ok(false);
     }

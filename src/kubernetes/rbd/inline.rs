@@ -42,6 +42,10 @@ impl Address {
         })
     }
 
+    pub fn key(&self) -> String {
+        format!("inline volume {self}")
+    }
+
     pub fn workload_key(&self) -> String {
         self.kind.collection.key(Some(&self.namespace), &self.workload)
     }
@@ -75,7 +79,7 @@ impl fmt::Display for Address {
 pub struct Inline {
     pub address: Address,
     workload: Workload,
-    source: Source,
+    pub source: Source,
 }
 
 impl Inline {
@@ -300,7 +304,7 @@ async fn edit(
     let mut workload = live.workload.clone();
     let rbd: Value = json!(source);
     if new_image && !source.read_only {
-        images::reserve(context, None, &Backing { source, csi: None }).await?;
+        images::reserve(context, &live.address.to_string(), &Backing { source, csi: None }).await?;
     }
     workload.set_volume(&live.address.volume, Some(rbd));
     let Some(path) = &spec.mount_path else { return Ok(workload) };

@@ -19,7 +19,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::Serialize;
 
-use self::ceph_csi::{Age, CONFIG_MAPS, CONFIGS, DRIVER, DRIVERS, SECRETS};
+use self::ceph_csi::{Age, SECRETS};
 use self::inline::{Address, Inline};
 use self::spec::{Outputs, Spec};
 use self::volume::Volume;
@@ -132,12 +132,8 @@ impl ResourceType for RbdVolumeSource {
                     spec.reservation().flatten().and_then(|claim| claim.namespace).as_deref(),
                 );
                 // The choice of driver must wait for a ceph-csi that the same run installs.
-                let drivers = [DRIVER.into(), format!("rook-ceph.{DRIVER}")]
-                    .map(|driver| DRIVERS.key(None, &driver));
-                let configs =
-                    CONFIGS.map(|(config, _)| CONFIG_MAPS.key(Some(object::ANY_NAMESPACE), config));
                 Relations {
-                    uses: secret.into_iter().chain(drivers).chain(configs).collect(),
+                    uses: secret.into_iter().chain(ceph_csi::settings_keys()).collect(),
                     ..Relations::of(VOLUMES.key(None, name))
                 }
             }
@@ -147,7 +143,7 @@ impl ResourceType for RbdVolumeSource {
                     object::key("v1", "Namespace", None, &address.namespace),
                 ],
                 uses: secret_in(Some(&address.namespace)).into_iter().collect(),
-                ..Relations::of(format!("inline volume {address}"))
+                ..Relations::of(address.key())
             },
         }
     }

@@ -8,10 +8,10 @@ use super::backing::Backing;
 use super::journal::{self, Journal};
 use super::replace::{self, Replacement};
 use super::spec::{AccessMode, ReclaimPolicy, Spec, VolumeMode};
-use super::volume::{self, Volume};
+use super::volume::{self, ClaimRef, Volume};
 use super::{Context, images, removal, write};
 use crate::http::Request;
-use crate::kubernetes::storage::VOLUMES;
+use crate::kubernetes::storage::{self, VOLUMES};
 use crate::kubernetes::{Object, client};
 use crate::resource::{Change, Changes, Error, ErrorKind, Found, Plan, Result, Transition};
 
@@ -169,29 +169,34 @@ async fn plan_update(
         let changed = Volume::unsaved(&volume)?;
         check_mountable(&changed)?;
         if changed.is_writable() && !live.is_writable() {
-            images::reserve(context, Some(live.object.name()), &live.backing).await?;
+            images::reserve(context, live.object.name(), &live.backing).await?;
         }
     }
-    let hazards = hazards(live, spec, &changes);
+    let hazards = hazards(context, live, spec, &changes).await?;
     let write =
         || Write::Send(client::merge_patch(&VOLUMES, &live.object, patch), live.journal.clone());
     Ok((!changes.0.is_empty()).then(|| Plan { changes: changes.0, hazards, ..Plan::new(write()) }))
 }
 
 /// What makes changing a volume's settings dangerous.
-pub fn hazards(live: &Volume, spec: &Spec, changes: &Changes) -> Vec<String> {
+pub async fn hazards(
+    context: &Context<'_>,
+    live: &Volume,
+    spec: &Spec,
+    changes: &Changes,
+) -> Result<Vec<String>> {
     let changed = |attribute| changes.first_of(&[attribute]).is_some();
-    let held =
-        live.settings.claim_ref.as_ref().filter(|claim| claim.uid.is_some() && changed("claim"));
-    let reclaimed = changed("reclaim_policy")
-        && spec.reclaim_policy != Some(ReclaimPolicy::Retain)
-        && live.phase.as_deref() == Some("Released");
-    let hazards = [
-        held.map(|claim| format!("it holds the data of claim {}", claim.reference())),
-        reclaimed.then(|| "it is Released, so that policy would destroy its data at once".into()),
-        live.provisioned(),
-    ];
-    hazards.into_iter().flatten().collect()
+    let mut hazards = Vec::from_iter(live.provisioned());
+    let Some(claim @ ClaimRef { uid: Some(uid), .. }) = &live.settings.claim_ref else {
+        return Ok(hazards);
+    };
+    if changed("claim") {
+        hazards.push(format!("it holds the data of claim {}", claim.reference()));
+    }
+    if changed("reclaim_policy") && spec.reclaim_policy != Some(ReclaimPolicy::Retain) {
+        hazards.extend(storage::reclaim_hazard(context, &claim.namespace, &claim.name, uid).await?);
+    }
+    Ok(hazards)
 }
 
 /// Refuses a volume that can't mount or would corrupt data. The server accepts them all.
@@ -204,7 +209,7 @@ pub async fn check_new(context: &Context<'_>, volume: &Value, mut backing: Backi
     if backing.source.monitors.is_empty() {
         backing.complete_monitors(context).await?;
     }
-    images::reserve(context, Some(volume.object.name()), &backing).await
+    images::reserve(context, volume.object.name(), &backing).await
 }
 
 fn check_mountable(volume: &Volume) -> Result<()> {

@@ -60,7 +60,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, old: &Volume) -> Result<Pl
     json_patch::merge(&mut volume, &backing.patch(Some(&old.backing)));
     persistent::check_new(context, &volume, backing).await?;
 
-    let mut hazards = persistent::hazards(old, spec, &changes);
+    let mut hazards = persistent::hazards(context, old, spec, &changes).await?;
     let bound = removal::bound_claim(context, old).await?;
     if let Some(claim) = &bound {
         let pods = pods_using(context, old).await?;

@@ -121,7 +121,7 @@ fn is_declared(context: &Context<'_>, node: &Node) -> bool {
         key(&node.name, region, None),
         key(&node.name, None, group),
     ];
-    keys.iter().any(|key| (context.declared)(key).is_some())
+    keys.iter().any(|key| context.declared(key).is_some())
 }
 
 fn list(nodes: &[Live]) -> String {
