@@ -95,6 +95,17 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
       expect(sent_routes).to eq(['PUT /ID/state', 'PUT /ID/dataDisk/attach'])
     end
 
+    it 'waits for a node that is resuming, and then changes only what is due' do
+      node = add_node(status: 'RESUMING')
+      declared = { state: 'running', attach_data_disks: attachment }
+      expect(apply_node(declared, '--noop')).to exit_with(2, 'disks/data unless attached')
+      [2, 0].each do |status|
+        node.then_becomes('RESUMING', 'RESUMING', 'ACTIVE')
+        expect(apply_node(declared)).to exit_with(status)
+      end
+      expect(sent_routes).to eq(['PUT /ID/dataDisk/attach'])
+    end
+
     it 'creates, attaches and pauses in one run' do
       converge_node(essentials.merge(attach_data_disks: attachment, state: 'paused'))
       expect(sent_routes).to eq(['POST /', 'PUT /ID/dataDisk/attach', 'PUT /ID/state'])
@@ -125,6 +136,28 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
       expect(apply_node(import_vms: import)).to exit_with(4, 'ended as ImportFailed')
     end
 
+    it 'warns that it cannot follow an import whose reply was lost' do
+      spot.account.import_states = %w[ImportStart ImportFailed]
+      spot.lose_reply('POST /import')
+      expect(apply_node(import_vms: import)).to exit_with(2, 'the import of legacy may have failed')
+    end
+
+    it 'warns of an import whose state Spot does not show' do
+      spot.intercept('GET /import/ID/status', status: 200, body: { response: { items: [] } }, times: 9)
+      expect(apply_node(import_vms: import)).to exit_with(2, 'the import of legacy may have failed')
+    end
+
+    it 'waits for an import that an earlier run began' do
+      node = add_node(status: 'IMPORTING')
+      expect(apply_node({ import_vms: import }, '--noop')).to exit_with(0, 'is IMPORTING')
+      expect(apply_node(timeout: 0)).to exit_with(4, 'gave up waiting', 'is IMPORTING')
+      { 'ERROR' => 4, 'ACTIVE' => 0 }.each do |ending, status|
+        node.then_becomes('IMPORTING', 'IMPORTING', ending)
+        expect(apply_node(import_vms: import)).to exit_with(status)
+        expect([node.status, sent]).to eq([ending, []])
+      end
+    end
+
     it 'refuses a VM that Spot does not find' do
       expect_refusal({ import_vms: import.merge(original_vm_name: 'a/b?c') }, 'VM_NOT_FOUND: No VM a%2Fb%3Fc')
     end
@@ -153,6 +186,18 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
       config = { shouldTerminateVm: false, shouldDeregisterFromLb: false, shouldRevertToOd: true }
       expect(sent.dig(0, 1, :deallocationConfig))
         .to eq(config.merge(deallocation([true, 0], [false, 1], [true, 2], [true, 3])))
+    end
+
+    it 'refuses to remove or replace a stopped node' do
+      add_node(status: 'STOPPED')
+      [{ ensure: 'absent' }, essentials.merge(region: 'westus', replace: true)].each do |declared|
+        expect_refusal(declared, "Spot doesn't remove a stopped node")
+      end
+    end
+
+    it 'waits for a busy node, and removes it even if it fails' do
+      add_node(status: 'IMPORTING').then_becomes('IMPORTING', 'IMPORTING', 'IMPORTING', 'ERROR')
+      converge_node(ensure: 'absent')
     end
 
     it 'is done when the node has just gone' do

@@ -96,6 +96,35 @@ RSpec.describe 'the Spot client' do
     end
   end
 
+  describe 'a secret that only Spot holds' do
+    let(:launch) { { customData: ['marker-live'].pack('m0') } }
+    let(:quote) { "bad #{launch[:customData]} or marker-live" }
+    let(:scrubbed) { 'bad [redacted] or [redacted]' }
+
+    { 'PUT /ID' => { description: 'x' }, 'PUT /ID/state' => { state: 'paused' }, 'GET /ID/status' => {},
+      'DELETE /ID' => { ensure: 'absent' } }.each do |route, declared|
+      it "stays out of the error of #{route}" do
+        add_node(launch: launch)
+        spot.intercept(route, status: 400, body: spot.refusal(400, 'BAD', quote))
+        expect(apply_node(declared)).to exit_with(4, scrubbed)
+      end
+    end
+
+    it 'stays out of the error of an import, whether or not it is sent back' do
+      spot.account.vms['old'] = add_node(name: 'other', launch: launch).configuration
+      spot.intercept('POST /import', status: 400, body: spot.refusal(400, 'BAD', quote), times: 2)
+      import = { original_vm_name: 'old', resource_group_name: 'rg' }
+      [false, true].each do |persists|
+        expect(apply_node(import_vms: import, should_persist_os_disk: persists)).to exit_with(4, scrubbed)
+      end
+    end
+
+    it "stays out of a node's reasons" do
+      add_node(status: 'ERROR', launch: launch).reasons = { errorReason: quote }
+      expect([apply_node({}), tautline('get', type)]).to all(exit_with(0, scrubbed))
+    end
+  end
+
   describe 'tautline doctor' do
     it 'names the source of the token and the account' do
       result = tautline('doctor')

@@ -17,6 +17,38 @@ RSpec.describe 'spotinst_stateful_node_azure: identity' do
     converge_node(essentials, 'created')
   end
 
+  it 'never removes by its ID a node that is declared present by its name, nor the reverse' do
+    ['db', add_node.id].permutation.each do |kept, removed|
+      both = { type => { kept => {}, removed => { ensure: 'absent' } } }
+      expect([tautline_apply(both, '--noop'), tautline_apply(both), puppet_apply(manifest(both))])
+        .to all(exit_with(4, 'it is declared present'))
+    end
+    expect(sent).to be_empty
+  end
+
+  context 'when a status is missing' do
+    let(:nothing) { { status: 200, body: { response: { items: [] } } } }
+
+    before { add_node }
+
+    it 'does not count the node as absent' do
+      spot.intercept('GET /ID/status', times: 9, **nothing)
+      [essentials, { ensure: 'absent' }].each { |declared| expect_refusal(declared, 'Spot has no status for it') }
+    end
+
+    it 'does not count the node as removed' do
+      spot.intercept('GET /ID/status', status: 200, body: { response: { items: [{ status: 'ACTIVE' }] } })
+      spot.intercept('GET /ID/status', **nothing)
+      converge_node(ensure: 'absent')
+      expect(sent_routes).to eq(['DELETE /ID'])
+    end
+
+    it 'counts it as absent once its configuration is gone too' do
+      ['GET /ID/status', 'GET /ID'].each { |route| spot.intercept(route, **nothing) }
+      expect(apply_node(ensure: 'absent')).to exit_with(0)
+    end
+  end
+
   it 'never removes the node of another region' do
     add_node
     expect(apply_node(essentials.merge(ensure: 'absent', region: 'westus'))).to exit_with(0)

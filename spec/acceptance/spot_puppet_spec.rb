@@ -36,6 +36,14 @@ RSpec.describe 'spotinst_stateful_node_azure under Puppet' do
     expect(puppet_apply(listing.stdout)).to be_quiet
   end
 
+  it 'logs the deletion of a disk that a paused node hides' do
+    add_node(status: 'PAUSED').disks << { 'name' => 'old', 'resourceGroupName' => 'rg' }
+    disk = { data_disk_name: 'old', data_disk_resource_group_name: 'rg', should_deallocate: true }
+    expect(puppet_apply(manifest(type => { 'db' => { state: 'running', detach_data_disks: [disk] } })))
+      .to exit_with(2, 'rg/old (deleted at once)')
+    expect(sent_routes).to eq(['PUT /ID/state', 'PUT /ID/dataDisk/detach'])
+  end
+
   describe 'a refresh' do
     let(:login) { { user_name: 'admin', password: 'marker-password' } }
     let(:recycle) { { update_states: [{ state: 'recycle' }] } }

@@ -108,6 +108,15 @@ RSpec.describe 'the Bolt tasks' do
       expect(results).to match([include('changed' => true), include('changed' => false)])
     end
 
+    it 'follow an import that has begun, fail if it did, and never edit its node' do
+      import = { vm: { original_vm_name: 'old', resource_group_name: 'rg' }, attributes: { description: 'x' } }
+      node = add_node(status: 'ERROR')
+      expect(act('import', **import)).to error('refused', 'is ERROR')
+      node.then_becomes(*['IMPORTING'] * 4, 'ACTIVE')
+      expect(act('import', **import)).to include('changed' => false, 'node' => include('status' => 'ACTIVE'))
+      expect(sent).to be_empty
+    end
+
     it 'turn nodes into targets' do
       add_node
       add_node(name: 'web')

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Client;
 use super::status::Status;
 use crate::http::{Request, segment};
-use crate::resource::{Attributes, Result};
+use crate::resource::{Attributes, Error, ErrorKind, Result};
 
 const NODES: &str = "/azure/compute/statefulNode";
 
@@ -91,6 +91,18 @@ impl Client {
 
     pub async fn status(&self, id: &str) -> Result<Option<Status>> {
         self.find(to_node(Method::GET, id, "/status")).await
+    }
+
+    /// The status, or `None` only if the node's configuration is gone too.
+    pub async fn status_unless_gone(&self, id: &str) -> Result<Option<Status>> {
+        let status = self.status(id).await?;
+        if status.is_none() && self.node(id).await?.is_some() {
+            let problem = format!("node {id} exists, but Spot has no status for it");
+            return Err(
+                Error::new(ErrorKind::Unreachable, problem).hint("The next run looks again")
+            );
+        }
+        Ok(status)
     }
 
     /// The node's data disks, or `None` if Spot doesn't show its storage.

@@ -7,6 +7,7 @@ mod node;
 mod status;
 
 use client::Client;
+pub use status::Phase;
 
 use crate::engine::{AnyType, register};
 

@@ -33,6 +33,20 @@ pub enum Phase {
     Unknown,
 }
 
+impl Phase {
+    pub fn of(status: &str) -> Self {
+        match status.to_ascii_uppercase().as_str() {
+            "ACTIVE" => Self::Settled(State::Running),
+            "PAUSED" => Self::Settled(State::Paused),
+            "PAUSE" | "PAUSING" => Self::Becoming(State::Paused),
+            "RESUME" | "RESUMING" | "RECYCLE" | "RECYCLING" => Self::Becoming(State::Running),
+            "ERROR" | "STOPPED" => Self::Stuck,
+            "DEALLOCATE" | "DEALLOCATING" | "DEALLOCATED" => Self::Deallocated,
+            _ => Self::Unknown,
+        }
+    }
+}
+
 /// Spot's report on a node. Its fields are the type's read-only attributes.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all(deserialize = "camelCase"))]
@@ -59,22 +73,14 @@ pub struct Status {
     #[serde(alias = "publicIP")]
     public_ip: Option<String>,
     /// Why the node failed.
-    error_reason: Option<String>,
+    pub error_reason: Option<String>,
     /// Why Spot undid the node's last action.
     pub rollback_reason: Option<String>,
 }
 
 impl Status {
     pub fn phase(&self) -> Phase {
-        match self.status.to_ascii_uppercase().as_str() {
-            "ACTIVE" => Phase::Settled(State::Running),
-            "PAUSED" => Phase::Settled(State::Paused),
-            "PAUSE" | "PAUSING" => Phase::Becoming(State::Paused),
-            "RESUME" | "RESUMING" | "RECYCLE" | "RECYCLING" => Phase::Becoming(State::Running),
-            "ERROR" | "STOPPED" => Phase::Stuck,
-            "DEALLOCATE" | "DEALLOCATING" | "DEALLOCATED" => Phase::Deallocated,
-            _ => Phase::Unknown,
-        }
+        Phase::of(&self.status)
     }
 
     /// The state that the node rests in, unless it is busy or stuck.
@@ -84,6 +90,15 @@ impl Status {
 
     pub fn is_paused_or_pausing(&self) -> bool {
         matches!(self.phase(), Phase::Settled(State::Paused) | Phase::Becoming(State::Paused))
+    }
+
+    /// Whether waiting may bring the node to rest.
+    pub fn is_busy(&self) -> bool {
+        matches!(self.phase(), Phase::Becoming(_) | Phase::Unknown)
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.status.eq_ignore_ascii_case("STOPPED")
     }
 
     pub fn exists(&self) -> bool {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{Task, attributes, outcome, read};
 use crate::engine::{Declaration, Mode, Outcome, Run, Session};
 use crate::resource::{Attributes, Error, Result};
+use crate::spot::Phase;
 
 pub const TYPE: &str = "spotinst_stateful_node_azure";
 
@@ -97,19 +98,18 @@ impl Task for SpotNode {
             )
         };
         let node = look().await?;
-        match (self.action, node.get("ensure").is_some_and(|ensure| ensure == "present")) {
-            // An import that is done must not go on to edit the node.
-            (Action::Status, _) | (Action::Import, true) => {
-                return Ok(json!({ "changed": false, "node": node }));
-            }
-            (Action::Import, false) | (_, true) => {}
+        let exists = node.get("ensure").is_some_and(|ensure| ensure == "present");
+        match (self.action, exists) {
+            (Action::Status, _) => return Ok(json!({ "changed": false, "node": node })),
+            (Action::Import, _) | (_, true) => {}
             (_, false) => {
                 return Err(Error::refused(format!("there is no stateful node '{}'", self.name)));
             }
         }
 
         let parts = [
-            self.attributes.clone().unwrap_or_default(),
+            // An import that has begun is only waited for, and must not go on to edit the node.
+            self.attributes.clone().filter(|_| !exists).unwrap_or_default(),
             attributes(identity.clone()),
             attributes(json!({ "timeout": self.timeout })),
             request,
@@ -122,7 +122,12 @@ impl Task for SpotNode {
         // A manifest puts these off, with a warning, until the node runs. A task has no later run.
         let put_off = matches!(self.action, Action::Recycle | Action::Attach | Action::Detach)
             && !report.warnings.is_empty();
-        if put_off && report.outcome == Outcome::Unchanged {
+        let status = node.get("status").and_then(Value::as_str);
+        // A manifest also only warns of a failed node, which is no successful import.
+        let failed = self.action == Action::Import
+            && status.map(Phase::of) == Some(Phase::Stuck)
+            && !report.warnings.is_empty();
+        if (put_off || failed) && report.outcome == Outcome::Unchanged {
             return Err(Error::refused(report.warnings.join("; ")));
         }
         let mut result = outcome(&[report]);

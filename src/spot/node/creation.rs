@@ -4,12 +4,16 @@ use serde_json::Value;
 
 use super::blocks::{Configuration, Extent, NODE};
 use super::watch::recover;
-use super::{Context, Wanted, import};
-use crate::resource::{Error, REDACTED, Result};
+use super::{Context, Wanted};
+use crate::resource::{Error, ErrorKind, REDACTED, Result};
 use crate::wait::Progress;
 
 /// The whole node to ask for, once it is known to have what a new one needs.
-pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
+pub async fn plan(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    secrets: &mut Vec<String>,
+) -> Result<Value> {
     if let Some(id) = &wanted.identity.id {
         return Err(Error::refused(format!(
             "a node can't be created with the ID {id}, as Spot chooses IDs"
@@ -17,7 +21,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
         .hint("Correct the ID, or declare the node by its name alone"));
     }
     let mut node = match &wanted.import {
-        Some(import) => import.node(context, wanted).await?,
+        Some(import) => import.node(context, wanted, secrets).await?,
         None => NODE.overlay(&wanted.declared, &Value::Null),
     };
     node["name"] = wanted.identity.name.as_str().into();
@@ -53,8 +57,14 @@ pub async fn apply(context: &Context<'_>, wanted: &Wanted, node: &Value) -> Resu
             Err(error) => error,
         },
         Some(vm) => match vm.start(context.client, node).await {
-            Ok(started) => return import::follow(context, &started).await,
-            Err(error) => error,
+            Ok(started) => return vm.follow(context, &started).await,
+            Err(error) => {
+                // Only the reply has the import's ID, and imports can't be listed.
+                if error.kind == ErrorKind::Uncertain {
+                    vm.warn_unconfirmed(context, "its reply was lost");
+                }
+                error
+            }
         },
     };
     recover(error, context.timeout, || async {

@@ -134,11 +134,7 @@ impl Disks {
         let detached: Vec<_> = self.to_detach(&present).map(Detach::fate).collect();
         let attached: Vec<_> =
             self.to_attach(&present).map(|disk| disk.key().to_string()).collect();
-        let due = [("detach_data_disks", detached), ("attach_data_disks", attached)].into_iter();
-        Ok(due
-            .filter(|(_, disks)| !disks.is_empty())
-            .map(|(path, disks)| Change::new(path, (), disks))
-            .collect())
+        Ok(changes(detached, attached))
     }
 
     /// Whether a node that isn't running is seen to need nothing. Spot may hide its disks meanwhile.
@@ -151,7 +147,14 @@ impl Disks {
             && self.to_attach(&present).count() + self.to_detach(&present).count() == 0)
     }
 
-    /// What may be due on a node whose disks can't be seen yet.
+    /// What may be due on a node whose disks can't be seen yet. A real Puppet run logs no steps.
+    pub fn possible_changes(&self) -> Vec<Change> {
+        let detached = self.detach.iter().map(|disk| format!("{} if attached", disk.fate()));
+        let attached = self.attach.iter().map(|disk| format!("{} unless attached", disk.key()));
+        changes(detached.collect(), attached.collect())
+    }
+
+    /// The same, as steps.
     pub fn possible_steps(&self) -> impl Iterator<Item = String> {
         let detach = self
             .detach
@@ -204,6 +207,13 @@ impl Disks {
         }
         Ok(())
     }
+}
+
+fn changes(detached: Vec<String>, attached: Vec<String>) -> Vec<Change> {
+    let due = [("detach_data_disks", detached), ("attach_data_disks", attached)].into_iter();
+    due.filter(|(_, disks)| !disks.is_empty())
+        .map(|(path, disks)| Change::new(path, (), disks))
+        .collect()
 }
 
 async fn look(client: &Client, id: &str) -> Result<Vec<Disk>> {

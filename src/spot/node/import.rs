@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::blocks::{LOCKS, NODE, Name};
 use super::watch::stuck;
-use super::{Context, Wanted};
+use super::{Context, Wanted, secrets};
 use crate::resource::{Error, ErrorKind, Result};
 use crate::spot::Client;
 use crate::spot::api::Import;
-use crate::spot::status::Phase;
+use crate::spot::status::{Phase, Status};
 use crate::wait::{self, Progress};
 
 /// `import_vms`, which serializes as the request without its node.
@@ -48,14 +48,22 @@ impl ImportVm {
         )
     }
 
-    /// The node to ask for: the declaration laid over what Spot proposes for the VM.
-    pub async fn node(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
+    /// The node to ask for: the declaration laid over what Spot proposes for the VM. All of the
+    /// proposal's secrets go into `found`, since Spot also knows those that aren't sent back.
+    pub async fn node(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        found: &mut Vec<String>,
+    ) -> Result<Value> {
         let mut proposal = context
             .client
             .propose_import(&self.resource_group_name.0, &self.original_vm_name.0)
             .await?;
         proposal.retain(|key, _| !["id", "createdAt", "updatedAt"].contains(&key.as_str()));
-        let mut node = NODE.overlay(&wanted.declared, &proposal.into());
+        let proposal = Value::from(proposal);
+        found.extend(secrets::of(&proposal));
+        let mut node = NODE.overlay(&wanted.declared, &proposal);
         for lock in &LOCKS {
             if !lock.holds(&wanted.declared, &node) {
                 continue;
@@ -78,39 +86,57 @@ impl ImportVm {
         request["node"] = node.clone();
         client.import(&request).await
     }
+
+    /// Waits until the import is under way no more and its node has settled, and returns the node's ID.
+    pub async fn follow(&self, context: &Context<'_>, started: &Import) -> Result<String> {
+        let (client, import_id) = (context.client, &started.stateful_import_id);
+        wait::until(&format!("import {import_id}"), context.timeout, || async {
+            let current = client.import_status(import_id).await?;
+            let current = current.as_ref().unwrap_or(started);
+            // Spot documents only the first state, so the others are known by their words.
+            let state = current.state.as_deref().unwrap_or_default();
+            let says =
+                |words: &[&str]| words.iter().any(|word| state.to_lowercase().contains(word));
+            if says(&["fail", "error", "rollback", "cancel"]) {
+                return Err(Error::new(
+                    ErrorKind::Rejected,
+                    format!("import {import_id} ended as {state}"),
+                )
+                .hint("See Spot's console, and check that the original VM is running"));
+            }
+            let node_id = current.stateful_node_id.as_deref().or(started.node["id"].as_str());
+            if let Some(id) = node_id
+                && let Some(status) = client.status(id).await?
+            {
+                match status.phase() {
+                    Phase::Settled(_) if !says(&["start", "progress"]) => {
+                        if state.is_empty() {
+                            self.warn_unconfirmed(context, "Spot doesn't show its state");
+                        }
+                        return Ok(Progress::Done(id.to_owned()));
+                    }
+                    Phase::Stuck | Phase::Deallocated => {
+                        return Err(stuck(&status).during(format!("import {import_id}")));
+                    }
+                    _ => {}
+                }
+            }
+            Ok(Progress::Waiting(format!("its state is '{state}'")))
+        })
+        .await
+    }
+
+    /// Says that only the node could be watched, which may come to rest although the import failed.
+    pub fn warn_unconfirmed(&self, context: &Context<'_>, reason: &str) {
+        context.warnings.add(format!(
+            "the import of {} may have failed: it can't be followed, because {reason}; \
+                 check its outcome in Spot's console",
+            self.original_vm_name
+        ));
+    }
 }
 
-/// Waits until the import is under way no more and its node has settled, and returns the node's ID.
-pub async fn follow(context: &Context<'_>, started: &Import) -> Result<String> {
-    let (client, import_id) = (context.client, &started.stateful_import_id);
-    wait::until(&format!("import {import_id}"), context.timeout, || async {
-        let current = client.import_status(import_id).await?;
-        let current = current.as_ref().unwrap_or(started);
-        // Spot documents only the first state, so the others are known by their words.
-        let state = current.state.as_deref().unwrap_or_default();
-        let says = |words: &[&str]| words.iter().any(|word| state.to_lowercase().contains(word));
-        if says(&["fail", "error", "rollback", "cancel"]) {
-            return Err(Error::new(
-                ErrorKind::Rejected,
-                format!("import {import_id} ended as {state}"),
-            )
-            .hint("See Spot's console, and check that the original VM is running"));
-        }
-        let node_id = current.stateful_node_id.as_deref().or(started.node["id"].as_str());
-        if let Some(id) = node_id
-            && let Some(status) = client.status(id).await?
-        {
-            match status.phase() {
-                Phase::Settled(_) if !says(&["start", "progress"]) => {
-                    return Ok(Progress::Done(id.to_owned()));
-                }
-                Phase::Stuck | Phase::Deallocated => {
-                    return Err(stuck(&status).during(format!("import {import_id}")));
-                }
-                _ => {}
-            }
-        }
-        Ok(Progress::Waiting(format!("its state is '{state}'")))
-    })
-    .await
+/// Whether the node may be busy with an import that an earlier run began.
+pub fn may_be_under_way(wanted: &Wanted, status: &Status) -> bool {
+    status.is_busy() && (wanted.import.is_some() || status.status.to_lowercase().contains("import"))
 }

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::resource::Result;
+use super::secrets;
+use crate::resource::{Result, Secrets};
 use crate::spot::Client;
 use crate::spot::api::Node;
 use crate::spot::status::Status;
@@ -17,13 +18,20 @@ pub struct Live {
 }
 
 impl Live {
-    fn new(node: Node, status: Status) -> Option<Self> {
+    fn new(node: Node, mut status: Status) -> Option<Self> {
+        for reason in [&mut status.error_reason, &mut status.rollback_reason].into_iter().flatten()
+        {
+            Secrets::new(secrets::of(&node.wire)).scrub(reason);
+        }
         status.exists().then_some(Self { node, status, has_namesake: false })
     }
 
     /// Reads the status that goes with a configuration.
     pub async fn complete(client: &Client, node: Node) -> Result<Option<Self>> {
-        Ok(client.status(&node.id).await?.and_then(|status| Self::new(node, status)))
+        let status = client.status_unless_gone(&node.id).await;
+        let status =
+            status.map_err(|error| Secrets::new(secrets::of(&node.wire)).scrubbed(error))?;
+        Ok(status.and_then(|status| Self::new(node, status)))
     }
 
     /// Reads the account's nodes that `wanted` accepts, in two requests.

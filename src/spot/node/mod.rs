@@ -11,6 +11,7 @@ mod import;
 mod live;
 mod power;
 mod removal;
+mod secrets;
 mod shape;
 mod spec;
 mod update;
@@ -52,8 +53,15 @@ spotinst_stateful_node_azure { 'db':
 /// The type.
 pub struct StatefulNodeAzure;
 
-/// A planned write. A `node` is a whole `statefulNode`, and an `id` that of the existing one.
-pub enum Write {
+/// A planned write.
+pub struct Write {
+    operation: Operation,
+    /// Those of the live node, or of the VM to import.
+    secrets: Vec<String>,
+}
+
+/// A `node` is a whole `statefulNode`, and an `id` that of the existing one.
+enum Operation {
     Create { node: Value },
     Update { id: String, update: Update },
     Replace { id: String, node: Value },
@@ -128,40 +136,25 @@ impl ResourceType for StatefulNodeAzure {
         export::export(live)
     }
 
+    fn server_id(&self, live: &Live) -> Option<String> {
+        Some(live.node.id.clone())
+    }
+
     async fn plan(
         &self,
         context: &Context<'_>,
         wanted: &Wanted,
         transition: Transition<'_, Live>,
     ) -> Result<Option<Plan<Write>>> {
-        if wanted.names_removed_setting {
-            context.warnings.add("should_persist_vm is ignored, because Spot has removed it");
-        }
-        Ok(match transition {
-            Transition::Create => {
-                let node = creation::plan(context, wanted).await?;
-                let steps = wanted.import.iter().map(ImportVm::step).collect();
-                let plan = Plan { steps, ..Plan::new(Write::Create { node }) };
-                Some(plan.hazards(wanted.identity.twins(context).await?))
+        let mut secrets = match transition {
+            Transition::Create => Vec::new(),
+            Transition::Update(live) | Transition::Replace(live) | Transition::Delete(live) => {
+                secrets::of(&live.node.wire)
             }
-            Transition::Update(live) => Update::plan(context, wanted, live)
-                .await?
-                .map(|plan| plan.map(|update| Write::Update { id: live.node.id.clone(), update })),
-            Transition::Replace(_) if wanted.import.is_some() => {
-                return Err(Error::refused("a node can't be replaced by importing its VM again")
-                    .hint("Remove import_vms, and declare the new node in full"));
-            }
-            Transition::Replace(live) => {
-                let node = creation::plan(context, wanted).await?;
-                let steps =
-                    [wanted.deletes.steps(), vec!["create a node with new disks".into()]].concat();
-                Some(Plan { steps, ..Plan::new(Write::Replace { id: live.node.id.clone(), node }) })
-            }
-            Transition::Delete(live) => {
-                let write = Write::Delete { id: live.node.id.clone() };
-                Some(Plan { steps: wanted.deletes.steps(), ..Plan::new(write) })
-            }
-        })
+        };
+        let planned = plan(context, wanted, transition, &mut secrets).await;
+        let planned = secrets::scrubbed(context, secrets.clone(), planned)?;
+        Ok(planned.map(|plan| plan.map(|operation| Write { operation, secrets })))
     }
 
     async fn apply(
@@ -170,30 +163,83 @@ impl ResourceType for StatefulNodeAzure {
         wanted: &Wanted,
         write: Write,
     ) -> Result<Option<Live>> {
-        let (id, update) = match write {
-            Write::Create { node } => {
-                (creation::apply(context, wanted, &node).await?, Update::default())
-            }
-            Write::Update { id, update } => (id, update),
-            Write::Replace { id, node } => {
-                wanted.deletes.apply(Watch::new(context, &id)).await?;
-                (creation::apply(context, wanted, &node).await?, Update::default())
-            }
-            Write::Delete { id } => {
-                return wanted.deletes.apply(Watch::new(context, &id)).await.map(|()| None);
-            }
-        };
-        let watch = Watch::new(context, &id);
-        update.apply(watch, wanted).await?;
-        watch.read().await
+        let applied = apply(context, wanted, write.operation).await;
+        secrets::scrubbed(context, write.secrets, applied)
     }
 
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
-        match wanted.power.state {
+        let watch = Watch::new(context, &live.node.id);
+        let ready = match wanted.power.state {
             Some(goal) if live.status.state() != Some(goal) => {
-                power::await_state(Watch::new(context, &live.node.id), goal).await
+                power::await_state(watch, goal).await
             }
-            _ => Ok(()),
-        }
+            None if import::may_be_under_way(wanted, &live.status) => {
+                watch.settled().await.map(drop)
+            }
+            _ => return Ok(()),
+        };
+        secrets::scrubbed(context, secrets::of(&live.node.wire), ready)
     }
+}
+
+/// Plans a transition, and adds to `secrets` those that it comes across.
+async fn plan(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    transition: Transition<'_, Live>,
+    secrets: &mut Vec<String>,
+) -> Result<Option<Plan<Operation>>> {
+    if wanted.names_removed_setting {
+        context.warnings.add("should_persist_vm is ignored, because Spot has removed it");
+    }
+    Ok(match transition {
+        Transition::Create => {
+            let node = creation::plan(context, wanted, secrets).await?;
+            let steps = wanted.import.iter().map(ImportVm::step).collect();
+            let plan = Plan { steps, ..Plan::new(Operation::Create { node }) };
+            Some(plan.hazards(wanted.identity.twins(context).await?))
+        }
+        Transition::Update(live) => Update::plan(context, wanted, live)
+            .await?
+            .map(|plan| plan.map(|update| Operation::Update { id: live.node.id.clone(), update })),
+        Transition::Replace(_) if wanted.import.is_some() => {
+            return Err(Error::refused("a node can't be replaced by importing its VM again")
+                .hint("Remove import_vms, and declare the new node in full"));
+        }
+        Transition::Replace(live) => {
+            removal::check(&live.status)?;
+            let node = creation::plan(context, wanted, secrets).await?;
+            let steps =
+                [wanted.deletes.steps(), vec!["create a node with new disks".into()]].concat();
+            Some(Plan { steps, ..Plan::new(Operation::Replace { id: live.node.id.clone(), node }) })
+        }
+        Transition::Delete(live) => {
+            removal::check(&live.status)?;
+            let write = Operation::Delete { id: live.node.id.clone() };
+            Some(Plan { steps: wanted.deletes.steps(), ..Plan::new(write) })
+        }
+    })
+}
+
+async fn apply(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    operation: Operation,
+) -> Result<Option<Live>> {
+    let (id, update) = match operation {
+        Operation::Create { node } => {
+            (creation::apply(context, wanted, &node).await?, Update::default())
+        }
+        Operation::Update { id, update } => (id, update),
+        Operation::Replace { id, node } => {
+            wanted.deletes.apply(Watch::new(context, &id)).await?;
+            (creation::apply(context, wanted, &node).await?, Update::default())
+        }
+        Operation::Delete { id } => {
+            return wanted.deletes.apply(Watch::new(context, &id)).await.map(|()| None);
+        }
+    };
+    let watch = Watch::new(context, &id);
+    update.apply(watch, wanted).await?;
+    watch.read().await
 }

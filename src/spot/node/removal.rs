@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::watch::Watch;
 use crate::resource::{Error, Result};
-use crate::spot::status::{Phase, Status};
-use crate::wait::Progress;
+use crate::spot::status::Status;
+use crate::wait::{self, Progress};
 
 /// Spot's documented default. It is always sent, because 0 would mean at once.
 const DEFAULT_HOURS: u64 = 96;
@@ -39,6 +39,15 @@ struct Fate {
     hours: u64,
 }
 
+/// Refuses a node that Spot won't delete.
+pub fn check(status: &Status) -> Result<()> {
+    if status.is_stopped() {
+        return Err(Error::refused(format!("{status}, and Spot doesn't remove a stopped node"))
+            .hint("Start it in Spot's console first"));
+    }
+    Ok(())
+}
+
 impl Deletes {
     pub fn check(&self) -> Result<()> {
         let (path, value) = match (self.should_deregister_from_lb, self.should_revert_to_od) {
@@ -61,15 +70,22 @@ impl Deletes {
 
     /// Deletes the node, and waits until Spot is deallocating it.
     pub async fn apply(&self, watch: Watch<'_>) -> Result<()> {
-        let Some(status) = watch.client.status(watch.id).await?.filter(Status::exists) else {
-            return Ok(());
+        let look = || async {
+            let status = watch.client.status_unless_gone(watch.id).await?;
+            Ok::<_, Error>(status.filter(Status::exists))
         };
-        if matches!(status.phase(), Phase::Becoming(_)) {
-            watch.settled().await?;
-        }
+        // Not `settled`: a node that ends up failed can still be removed.
+        let at_rest = wait::until("the node to come to rest", watch.timeout, || async {
+            Ok(match look().await? {
+                Some(status) if status.is_busy() => Progress::Waiting(status.to_string()),
+                status => Progress::Done(status),
+            })
+        });
+        let Some(status) = at_rest.await? else { return Ok(()) };
+        check(&status)?;
         let sent = watch.client.delete(watch.id, &self.request()).await;
         let gone = || async {
-            let status = watch.client.status(watch.id).await?.filter(Status::exists);
+            let status = look().await?;
             Ok(status.map_or(Progress::Done(()), |status| Progress::Waiting(status.to_string())))
         };
         watch.confirm("the node's removal", sent, gone).await

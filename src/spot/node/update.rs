@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::blocks::NODE;
 use super::watch::{Watch, stuck};
-use super::{Context, Live, Wanted, edit, power};
+use super::{Context, Live, Wanted, edit, import, power};
 use crate::resource::{Plan, Result};
 use crate::spot::status::{Phase, State, Status};
 
@@ -21,12 +21,26 @@ impl Update {
         wanted: &Wanted,
         live: &Live,
     ) -> Result<Option<Plan<Self>>> {
-        let Live { node, status, .. } = live;
+        let node = &live.node;
         let mut changes = Vec::new();
         let patch = edit::plan(context, wanted, node, &mut changes)?;
         if edit::needs_replacement(wanted, node) {
             return Ok(Plan::update(changes, Self::default()));
         }
+        // Only a running node shows which disks are due, so one that is about to run is waited for.
+        let settled;
+        let live = if !context.noop
+            && !wanted.disks.is_empty()
+            && live.status.is_busy()
+            && !live.status.is_paused_or_pausing()
+        {
+            let status = Watch::new(context, &node.id).settled().await?;
+            settled = Live { status, ..live.clone() };
+            &settled
+        } else {
+            live
+        };
+        let status = &live.status;
         let outcome = NODE.overlay(&wanted.declared, &node.wire);
         wanted.power.warn_of_schedule(context, &node.name, &outcome);
         let moves = wanted.power.change(status);
@@ -38,10 +52,13 @@ impl Update {
         let mut steps = Vec::new();
         if status.state() == Some(State::Running) {
             changes.extend(wanted.disks.plan(context, &node.id).await?);
-        } else if !wanted.disks.are_seen_in_place(context.client, &node.id).await? {
-            if !changes.is_empty() && will_run(wanted, status) {
+        } else {
+            let in_place = wanted.disks.are_seen_in_place(context.client, &node.id).await?;
+            // An update looks at the disks afresh, and may find one that was hidden until then.
+            if will_run(wanted, status) && !(in_place && changes.is_empty()) {
+                changes.extend(wanted.disks.possible_changes());
                 steps.extend(wanted.disks.possible_steps());
-            } else {
+            } else if !in_place {
                 context.warnings.add(format!(
                     "the disks of node {} are attached and detached only once it runs; it is {}",
                     node.name, status.status
@@ -56,6 +73,13 @@ impl Update {
             Phase::Stuck if changes.is_empty() => context.warnings.add(status.to_string()),
             Phase::Stuck => {
                 return Err(stuck(status).during("Spot changes only a running or paused node"));
+            }
+            // A real run waits for an import instead.
+            Phase::Unknown
+                if changes.is_empty()
+                    && (context.noop || !import::may_be_under_way(wanted, status)) =>
+            {
+                context.warnings.add(status.to_string());
             }
             _ => {}
         }
@@ -89,5 +113,6 @@ impl Update {
 
 /// Whether a node that isn't running will be, in the course of an update.
 fn will_run(wanted: &Wanted, status: &Status) -> bool {
-    !status.is_paused_or_pausing() || wanted.power.state == Some(State::Running)
+    status.phase() != Phase::Stuck
+        && (!status.is_paused_or_pausing() || wanted.power.state == Some(State::Running))
 }

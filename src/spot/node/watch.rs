@@ -16,7 +16,7 @@ const PATIENCE_AFTER_LOSS: Duration = Duration::from_secs(5);
 pub struct Watch<'a> {
     pub client: &'a Client,
     pub id: &'a str,
-    timeout: Duration,
+    pub timeout: Duration,
 }
 
 impl<'a> Watch<'a> {

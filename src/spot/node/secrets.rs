@@ -1,0 +1,57 @@
+//! The secrets that Spot holds, and may quote. The engine removes only the declared ones.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+
+use super::Context;
+use super::blocks::NODE;
+use super::shape::{Block, Shape};
+use crate::resource::{Result, Secrets};
+
+/// The secret texts of a node in its wire form.
+pub fn of(node: &Value) -> Vec<String> {
+    in_block(&NODE, node)
+}
+
+/// Passes on a result, and the warnings so far, without these texts.
+pub fn scrubbed<T>(context: &Context<'_>, texts: Vec<String>, result: Result<T>) -> Result<T> {
+    let secrets = Secrets::new(texts);
+    for mut warning in context.warnings.take() {
+        secrets.scrub(&mut warning);
+        context.warnings.add(warning);
+    }
+    result.map_err(|error| secrets.scrubbed(error))
+}
+
+fn in_block(block: &Block, wire: &Value) -> Vec<String> {
+    let found = block.fields.iter().flat_map(|field| match field.secret {
+        true => texts(field.get(wire)),
+        false => in_shape(&field.shape, field.get(wire)),
+    });
+    found.collect()
+}
+
+fn in_shape(shape: &Shape, wire: &Value) -> Vec<String> {
+    match (shape, wire) {
+        (Shape::Block(block), _) => in_block(block, wire),
+        (Shape::List(list), Value::Array(elements)) => {
+            elements.iter().flat_map(|element| in_shape(&list.element, element)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn texts(secret: &Value) -> Vec<String> {
+    match secret {
+        // Scripts travel as base64, and may be quoted decoded.
+        Value::String(text) => {
+            let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok();
+            let decoded = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+            decoded.into_iter().chain([text.clone()]).collect()
+        }
+        Value::Array(elements) => elements.iter().flat_map(texts).collect(),
+        Value::Object(fields) => fields.values().flat_map(texts).collect(),
+        _ => Vec::new(),
+    }
+}
