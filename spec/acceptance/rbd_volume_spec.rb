@@ -112,7 +112,8 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
     end
 
     it 'is not set to be reclaimed by a run that removes the claim, in either order' do
-      both = declare(reclaim_policy: 'Delete').merge(kubernetes_persistent_volume_claim: { name => { ensure: 'absent' } })
+      both = declare(reclaim_policy: 'Delete')
+      both[:kubernetes_persistent_volume_claim] = { name => { ensure: 'absent' } }
       expect(tautline_apply(both)).to exit_with(4, 'is being removed, so that policy', "it is bound to volume #{name}")
       expect(live['spec']).to include('persistentVolumeReclaimPolicy' => 'Retain')
     end

@@ -48,7 +48,8 @@ class FaultProxy
     @requests = []
     @lock = Mutex.new
     @server = TCPServer.new('127.0.0.1', 0)
-    @threads = [Thread.new { loop { @threads << Thread.new(@server.accept) { |socket| serve(socket) } } }]
+    @threads = []
+    @threads << Thread.new { loop { @threads << Thread.new(@server.accept) { |socket| serve(socket) } } }
   end
 
   def url
