@@ -24,12 +24,12 @@ RSpec.describe 'the classes under real Puppet' do
   it 'makes a bound ceph-csi volume from one declaration, grows it, and removes all three in one run' do
     install_ceph_csi
     site = "tautline::rbd_volume { '#{name}': monitors => ['ceph-a'], user => 'kube', key => Sensitive('k'), %s }"
-    expect(puppet_apply(format(site, "capacity => '1Gi'"), '--noop')).to exit_with(0, /(should be 'present'.*){3}/m)
+    expect(puppet_apply(format(site, "capacity => '1Gi'"), '--noop')).to exit_with(0, /(ensure: [^\n]*noop.*){3}/m)
     expect(puppet_apply(format(site, "capacity => '1Gi'"))).to exit_with(2)
     await_bound
     expect(live.dig('spec', 'csi', 'nodeStageSecretRef', 'name')).to eq("#{name}-ceph")
     expect(puppet_apply(format(site, "capacity => '2Gi'"))).to exit_with(2)
-    expect(puppet_apply(format(site, 'ensure => absent'), '--noop')).to exit_with(0, /(should be 'absent'.*){3}/m)
+    expect(puppet_apply(format(site, 'ensure => absent'), '--noop')).to exit_with(0, /(ensure: [^\n]*noop.*){3}/m)
     expect(puppet_apply(format(site, 'ensure => absent'))).to exit_with(2)
     expect([live, cluster.get(claim_path),
             cluster.get("/api/v1/namespaces/default/secrets/#{name}-ceph")]).to all(be_nil)

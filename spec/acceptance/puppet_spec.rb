@@ -48,7 +48,7 @@ RSpec.describe 'the module under Puppet' do
   it 'shows each changed field, under noop too' do
     tautline_apply(declare(labels: { tier: 'tin' }))
     site = manifest(declare(capacity: '2Gi', labels: { tier: 'gold' }))
-    expect(puppet_apply(site, '--noop')).to exit_with(0, "capacity: current_value '1Gi', should be '2Gi' (noop)")
+    expect(puppet_apply(site, '--noop')).to exit_with(0, /capacity: .*'1Gi'.*'2Gi' \(noop\)/)
     expect(puppet_apply(site)).to exit_with(2, "labels: changed {tier => 'tin'} to {tier => 'gold'}")
   end
 

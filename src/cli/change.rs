@@ -24,6 +24,9 @@ pub async fn converge(
     options: ChangeOptions,
 ) -> Result<u8> {
     output.refuse_puppet()?;
+    if inputs.declarations.is_empty() {
+        output::warning(&"the input declares no resources");
+    }
     let progress = progress_bar(inputs.declarations.len());
     let mode = if options.noop { Mode::Noop } else { Mode::Apply };
     let mut run = Run::new(session, std::mem::take(&mut inputs.declarations));

@@ -59,8 +59,11 @@ impl<T: ResourceType> AnyResource for Managed<T> {
         self.peek(job, warnings).await?.map(|live| self.kind().export(&live)).transpose()
     }
 
-    async fn server_id(&self, job: &Job<'_>) -> Option<String> {
-        self.kind().server_id(&self.peek(job, &Warnings::default()).await.ok()??)
+    async fn server_id(&self, job: &Job<'_>) -> Result<Option<String>> {
+        Ok(self
+            .peek(job, &Warnings::default())
+            .await?
+            .and_then(|live| self.kind().server_id(&live)))
     }
 
     async fn converge(&self, job: &Job<'_>) -> Report {

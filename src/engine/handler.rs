@@ -49,8 +49,8 @@ pub trait AnyResource: Any + Send + Sync {
     /// The live resource, if it exists.
     async fn read(&self, job: &Job<'_>, warnings: &Warnings) -> Result<Option<Export>>;
 
-    /// [`ResourceType::server_id`] of the live resource, if it can be read.
-    async fn server_id(&self, job: &Job<'_>) -> Option<String>;
+    /// [`ResourceType::server_id`] of the live resource.
+    async fn server_id(&self, job: &Job<'_>) -> Result<Option<String>>;
 
     async fn converge(&self, job: &Job<'_>) -> Report;
 

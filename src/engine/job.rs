@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use super::handler::AnyResource;
 use super::run::{Batch, Entry};
 use super::{Mode, Run, Session};
-use crate::resource::{Declarations, Ensure, Error, Result, lock};
+use crate::resource::{Declarations, Ensure, Error, ErrorKind, Result, lock};
 
 /// One turn of one resource.
 pub struct Job<'a> {
@@ -41,10 +41,14 @@ impl Job<'_> {
             return refuse(format!("it holds {}, which is declared present", inside.reference()));
         }
         for other in self.run.entries.iter().filter(|other| server_id.is_some() && is_kept(other)) {
-            if let Ok(resource) = &other.resource
-                && resource.server_id(&self.run.job(other, Mode::Noop, false)).await == server_id
-            {
-                return refuse(format!("it is declared present, as {}", other.reference()));
+            let Ok(resource) = &other.resource else { continue };
+            match resource.server_id(&self.run.job(other, Mode::Noop, false)).await {
+                Ok(id) if id == server_id => {
+                    return refuse(format!("it is declared present, as {}", other.reference()));
+                }
+                Err(error) if error.kind == ErrorKind::Unreachable => return Err(error),
+                // Any other error is that declaration's own, and fails it alone.
+                _ => {}
             }
         }
         Ok(())

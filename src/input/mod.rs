@@ -3,6 +3,7 @@
 mod check;
 mod coerce;
 mod files;
+mod json;
 mod lines;
 mod source;
 

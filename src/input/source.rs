@@ -1,23 +1,23 @@
 //! A YAML or JSON file, read as people really save it.
 
-use std::fmt;
 use std::io::Read;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, Budget, DuplicateMappingKey};
 use serde_saphyr::UserMessageFormatter;
 use serde_saphyr::budget::BudgetBreach;
 
+use super::json::{self, Problem};
 use super::lines::Lines;
-use crate::resource::{Attributes, Error, Result};
+use crate::resource::{Error, Result};
 
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_DEPTH: usize = 100;
 /// Also bounds what aliases expand to.
 const MAX_NODES: usize = 2_000_000;
+const TOO_LARGE: &str = "has too many values, counting what any aliases expand to";
 
 /// Reads a file, or standard input for `-`. A byte order mark selects UTF-8 or UTF-16.
 pub fn read_text(path: &Path) -> Result<String> {
@@ -62,20 +62,24 @@ impl Source {
 
     /// The documents that aren't empty, each with its index for [`place`](Self::place).
     pub fn documents(&self) -> Result<Vec<(usize, Value)>> {
-        let documents = match self.json() {
-            Some(documents) => documents,
-            None => serde_saphyr::from_multiple_with_options(&self.text, yaml_options())
-                .map_err(|error| self.explain(&error))?,
+        // JSON is quicker to read as such, and differs from YAML in its escapes. What is wrong with it
+        // is left for the YAML parser to report.
+        let documents = match self
+            .text
+            .trim_start()
+            .starts_with(['{', '['])
+            .then(|| json::documents(&self.text, MAX_NODES))
+        {
+            Some(Ok(documents)) => documents,
+            Some(Err(Problem::TooManyValues)) => {
+                return Err(Error::invalid(TOO_LARGE).during(&self.name));
+            }
+            Some(Err(Problem::Malformed)) | None => {
+                serde_saphyr::from_multiple_with_options(&self.text, yaml_options())
+                    .map_err(|error| self.explain(&error))?
+            }
         };
         Ok(documents.into_iter().enumerate().filter(|(_, document)| !document.is_null()).collect())
-    }
-
-    /// The text as JSON, which is quicker to read and differs from YAML in its escapes.
-    /// Whatever is wrong with it is left for the YAML parser to report.
-    fn json(&self) -> Option<Vec<Value>> {
-        let stream = serde_json::Deserializer::from_str(&self.text).into_iter::<UniqueKeys>();
-        let documents = stream.map(|document| document.ok().map(|document| document.0));
-        self.text.trim_start().starts_with(['{', '[']).then(|| documents.collect())?
     }
 
     fn explain(&self, error: &serde_saphyr::Error) -> Error {
@@ -91,9 +95,7 @@ impl Source {
             Budget { breach: BudgetBreach::Depth { .. }, .. } => {
                 format!("is nested more than {MAX_DEPTH} deep")
             }
-            Budget { .. } | AliasReplayLimitExceeded { .. } => {
-                "is too large, counting what its aliases expand to".into()
-            }
+            Budget { .. } | AliasReplayLimitExceeded { .. } => TOO_LARGE.into(),
             DuplicateMappingKey { .. } => cause.render_with_formatter(&UserMessageFormatter),
             // What the parser quotes may be a password that starts with `!` or `*`.
             _ => {
@@ -141,61 +143,6 @@ fn yaml_options() -> serde_saphyr::Options {
             max_merge_keys: MAX_NODES,
             enforce_alias_anchor_ratio: false,
         },
-    }
-}
-
-/// JSON in which no object repeats a key. `serde_json::Value` would keep the last in silence.
-struct UniqueKeys(Value);
-
-impl<'de> Deserialize<'de> for UniqueKeys {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-        deserializer.deserialize_any(UniqueKeysVisitor).map(Self)
-    }
-}
-
-struct UniqueKeysVisitor;
-
-macro_rules! visit_scalars {
-    ($($method:ident($scalar:ty)),*) => {$(
-        fn $method<E>(self, scalar: $scalar) -> std::result::Result<Value, E> {
-            Ok(scalar.into())
-        }
-    )*};
-}
-
-impl<'de> Visitor<'de> for UniqueKeysVisitor {
-    type Value = Value;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("JSON")
-    }
-
-    visit_scalars!(
-        visit_bool(bool),
-        visit_i64(i64),
-        visit_u64(u64),
-        visit_f64(f64),
-        visit_str(&str)
-    );
-
-    fn visit_unit<E>(self) -> std::result::Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<Value, A::Error> {
-        std::iter::from_fn(|| items.next_element::<UniqueKeys>().transpose())
-            .map(|item| Ok(item?.0))
-            .collect()
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> std::result::Result<Value, A::Error> {
-        let mut object = Attributes::new();
-        while let Some((key, UniqueKeys(value))) = entries.next_entry()? {
-            if object.insert(key, value).is_some() {
-                return Err(de::Error::custom("duplicate key"));
-            }
-        }
-        Ok(object.into())
     }
 }
 
@@ -248,10 +195,15 @@ mod tests {
     }
 
     #[test]
-    fn refuses_deep_nesting_and_alias_bombs() {
+    fn refuses_deep_nesting_and_too_many_values() {
         assert!(parse(&"[".repeat(100_000)).is_err());
-        let levels = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1));
-        assert!(parse(&format!("a0: &a0 x\n{}", levels.collect::<String>())).is_err());
+        assert!(
+            parse(&format!("[{}1]", "1,".repeat(MAX_NODES)))
+                .unwrap_err()
+                .message
+                .contains(TOO_LARGE)
+        );
+        assert_eq!(parse("{} [1]\n").unwrap(), [json!({}), json!([1])]);
     }
 
     #[test]
