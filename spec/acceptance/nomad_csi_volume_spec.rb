@@ -108,6 +108,24 @@ RSpec.describe 'nomad_csi_volume' do
     expect(File).to exist(nomad.disk(name))
   end
 
+  it 'destroys a volume that contradicts the declaration only with force' do
+    tautline_apply(declare)
+    expect_refusal(declare(ensure: 'absent', plugin_id: 'other', display_name: 'zzz'),
+                   'as its plugin_id is', 'as its display_name is', 'force => true')
+    expect_refusal(declare({ ensure: 'absent', volume_id: name }, 'zzz'), 'as its display_name is')
+    expect(tautline_apply(declare(ensure: 'absent', capacity_min: '9GiB'), '--noop')).to exit_with(2)
+    expect(tautline_apply(declare(ensure: 'absent', plugin_id: 'other', force: true))).to exit_with(2)
+  end
+
+  it 'never destroys a volume that another title declares present, in either type' do
+    environment['NOMAD_NAMESPACE'] = nomad.create_namespace('prod')
+    tautline_apply(declare)
+    removal = { "prod/#{name}" => { ensure: 'absent', force: true } }
+    expect_refusal({ type => removal.merge(name => {}) }, 'it is declared present')
+    expect_refusal({ type => removal, "#{type}_registration" => { name => {} } }, 'it is declared present')
+    expect(File).to exist(nomad.disk(name))
+  end
+
   it 'destroys storage that another volume shares only with force' do
     tautline_apply(declare)
     nomad.put('volume/csi/twin', Volumes: [volume_body(ID: "#{name}-twin", Name: 'twin')])

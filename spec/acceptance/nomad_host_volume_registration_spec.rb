@@ -83,6 +83,20 @@ RSpec.describe 'nomad_dynamic_host_volume_registration' do
     expect(tautline_apply(declare(host_path: "#{home}/missing"))).to exit_with(4, 'Make host_path on that node first')
   end
 
+  it "refuses a file as host_path, where the node is known to be this machine's" do
+    file = File.join(directory, 'keep')
+    expect_refusal(declare(host_path: file), 'is not a directory')
+    expect(tautline_apply(declare(host_path: file, node_id: 'n2'), '--noop')).to exit_with(2)
+    put_volume('register', HostPath: directory)
+    expect_refusal(declare(host_path: file, node_id: 'n1'), 'is not a directory')
+  end
+
+  it 'removes the registration of another directory only with force' do
+    put_volume('register', HostPath: directory)
+    expect_refusal(declare(ensure: 'absent', host_path: home), 'as its host_path is', 'force => true')
+    expect(tautline_apply(declare(ensure: 'absent', host_path: "#{directory}/"))).to exit_with(2)
+  end
+
   it 'names the namespace that holds the name on that node' do
     put_volume('register', HostPath: directory, Namespace: nomad.create_namespace('other'))
     expect_refusal(declare(host_path: directory), "node n1 has a volume of this name in namespace 'other'")

@@ -18,7 +18,7 @@ use client::Client;
 use serde::Serialize;
 
 use crate::engine::{AnyType, register};
-use crate::resource::{Export, Result};
+use crate::resource::{Change, Export, Result};
 
 type Context<'a> = crate::resource::Context<'a, Client>;
 
@@ -47,4 +47,10 @@ fn export(title: &str, spec: impl Serialize, outputs: impl Serialize) -> Result<
     let mut export = Export::new(title, spec)?;
     export.attributes.extend(Export::new(title, outputs)?.attributes);
     Ok(export)
+}
+
+/// The hazard of removing a volume that differs from its declaration in what tells volumes apart.
+fn contradiction(change: &Change) -> String {
+    let (live, declared) = (Change::show(&change.from), Change::show(&change.to));
+    format!("it may be another volume, as its {} is {live}, not {declared}", change.path)
 }

@@ -123,6 +123,10 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
         super::export(&live.title, spec, outputs)
     }
 
+    fn server_id(&self, live: &Live) -> Option<String> {
+        Some(format!("CSI volume {}/{}", live.volume.namespace, live.volume.id))
+    }
+
     async fn plan(
         &self,
         context: &Context<'_>,

@@ -5,8 +5,8 @@ use super::volume::Volume;
 use super::wanted::Wanted;
 use super::write::Write;
 use crate::nomad::wire::Map;
-use crate::nomad::{Context, Workflow, namespace};
-use crate::resource::{Change, Error, Plan, Result};
+use crate::nomad::{Context, Workflow, contradiction, namespace};
+use crate::resource::{Error, Plan, Result};
 
 /// What only a replacement can change.
 pub const IMMUTABLE: [&str; 7] = [
@@ -47,8 +47,7 @@ pub fn update(
     live: &Volume,
 ) -> Result<Option<Plan<Write>>> {
     // The name may be just the title, and retitling a resource must never replace its disk.
-    if let Some(name) = wanted.implied_name.as_ref().filter(|name| **name != live.name) {
-        let change = Change::new("display_name", &live.name, name);
+    if let Some(change) = wanted.implied_change(live) {
         return Err(Error::refused(format!("can't change {change} in place")).hint(
             "Beside volume_id, the name or title is the display name. Declare display_name",
         ));
@@ -78,7 +77,7 @@ pub fn update(
 }
 
 pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
-    let mut plan = delete(context, wanted, live).await?;
+    let mut plan = removal(context, wanted, live).await?;
     guards::check_hidden_values(context, wanted, live)?;
     let mut new = wanted.build(live.clone())?;
     plan.steps = match wanted.workflow {
@@ -104,6 +103,13 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> R
 }
 
 pub async fn delete(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
+    let mut changes = wanted.changes(live);
+    changes.retain(|change| IMMUTABLE.contains(&change.attribute()));
+    changes.extend(wanted.implied_change(live));
+    Ok(removal(context, wanted, live).await?.hazards(changes.iter().map(contradiction)))
+}
+
+async fn removal(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
     let hazards = match wanted.workflow {
         Workflow::Create => guards::check_destruction(context.client, live).await?,
         Workflow::Register => Vec::from_iter(live.claims()),

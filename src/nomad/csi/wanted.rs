@@ -93,6 +93,12 @@ impl Wanted {
         changes.0
     }
 
+    /// How the display name that the title implies differs from the live one.
+    pub fn implied_change(&self, live: &Volume) -> Option<Change> {
+        let name = self.implied_name.as_ref().filter(|name| **name != live.name)?;
+        Some(Change::new("display_name", &live.name, name))
+    }
+
     /// The values that Nomad never shows, as the changes that a refresh reports.
     pub fn pushes(&self) -> impl Iterator<Item = Change> {
         let secrets = self.declared.common.secrets.as_ref().map(|_| "secrets");

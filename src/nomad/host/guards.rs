@@ -1,17 +1,20 @@
 //! What must be true before a host volume is written or removed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::Mutex;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::lookup;
 use super::volume::Volume;
+use super::wanted::Wanted;
 use crate::http::{Request, segment};
-use crate::nomad::node::lookup::{self as nodes, Node};
+use crate::nomad::node::lookup::{self as nodes, Agent, Node};
 use crate::nomad::wire::{Allocation, or_empty};
-use crate::nomad::{Client, filter, namespace};
-use crate::resource::{Error, Result};
+use crate::nomad::{Client, Context, filter, namespace};
+use crate::resource::{Error, Result, lock};
 
 /// Checks that a new volume has somewhere to go.
 pub async fn check_destination(client: &Client, new: &Volume) -> Result<()> {
@@ -41,6 +44,50 @@ pub async fn check_destination(client: &Client, new: &Volume) -> Result<()> {
         }
         None => Ok(()),
     }
+}
+
+/// The declarations that this run means to make a volume for, by node and name. Two of them may be
+/// planned before either volume exists.
+#[derive(Default)]
+struct Reserved(Mutex<HashMap<(String, String), Holder>>);
+
+struct Holder {
+    identity: String,
+    namespace: String,
+}
+
+/// Takes a name on a node for the rest of the run. Where Nomad chooses the node, it finds a free one.
+pub fn reserve_name(context: &Context<'_>, wanted: &Wanted, new: &Volume) -> Result<()> {
+    if new.node_id.is_empty() {
+        return Ok(());
+    }
+    let identity = wanted.relations().identity;
+    let reserved = context.memo.get::<Reserved>();
+    let mut holders = lock(&reserved.0);
+    let holder = holders
+        .entry((new.node_id.clone(), new.name.clone()))
+        .or_insert_with(|| Holder { identity: identity.clone(), namespace: new.namespace.clone() });
+    if holder.identity == identity {
+        return Ok(());
+    }
+    Err(Error::refused(format!(
+        "this run also gives node {} a volume of this name in namespace '{}'",
+        new.node_id, holder.namespace
+    ))
+    .hint("A name is unique on its node. Choose another, or keep one declaration"))
+}
+
+/// Nomad checks only that the path exists. What it is can be seen only from the node itself.
+pub async fn check_host_path(client: &Client, volume: &Volume) -> Result<()> {
+    let path = Path::new(&volume.host_path);
+    // A token that may not ask about the agent leaves the question open.
+    if path.metadata().is_ok_and(|found| !found.is_dir())
+        && Agent::read(client).await.is_ok_and(|agent| agent.runs_here_as(&volume.node_id))
+    {
+        return Err(Error::at("host_path", format!("'{}' is not a directory", path.display()))
+            .hint("Declare the directory that holds it"));
+    }
+    Ok(())
 }
 
 /// Checks that some node has the plugin and is in the pool. Only Nomad can judge the constraints.

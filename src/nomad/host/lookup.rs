@@ -9,7 +9,7 @@ use crate::http::{Request, segment};
 use crate::nomad::client::concurrently;
 use crate::nomad::node::lookup as nodes;
 use crate::nomad::{Client, Context, Workflow, namespace};
-use crate::resource::{Error, Found, Result};
+use crate::resource::{Ensure, Error, Found, Result};
 
 /// An ID that nothing has.
 pub const NO_VOLUME: &str = "00000000-0000-0000-0000-000000000000";
@@ -92,6 +92,40 @@ pub async fn read(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Volum
     read_among(context, wanted, &scope, &namesakes).await
 }
 
+/// The node that a removal names, if Nomad definitely has none such: it is gone, or mistyped.
+async fn unknown_node<'a>(context: &Context<'_>, wanted: &'a Wanted) -> Option<&'a str> {
+    let node = wanted.declared.node.as_deref().filter(|_| wanted.ensure == Ensure::Absent)?;
+    matches!(nodes::exists(context, node).await, Ok(false)).then_some(node)
+}
+
+/// For a removal from an unknown node, the volume of that name on the node spelled most like it.
+pub async fn near_miss(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
+    let Some(unknown) = unknown_node(context, wanted).await else { return Ok(None) };
+    let (client, name) = (context.client, &wanted.name);
+    let mut stubs = stubs(client, wanted.namespace(client), None, name).await?;
+    stubs.retain(|stub| stub.name == *name);
+    if stubs.is_empty() {
+        return Ok(None);
+    }
+    let all: Vec<nodes::Node> = client.list(nodes::list_request(), nodes::RIGHT).await?;
+    let likeness = |node: &nodes::Node| {
+        let id: String = node.id.chars().take(unknown.len()).collect();
+        strsim::jaro(unknown, &node.name).max(strsim::normalized_levenshtein(unknown, &id))
+    };
+    let nearest = all
+        .iter()
+        .filter_map(|node| Some((node, stubs.iter().find(|stub| stub.node_id == node.id)?)))
+        .max_by(|a, b| likeness(a.0).total_cmp(&likeness(b.0)));
+    let Some((node, stub)) = nearest else { return Ok(None) };
+    let warning = format!(
+        "no node has the name or ID '{unknown}', so host volume '{name}' stays on node {}. \
+         If you meant that node, correct node_id",
+        node.name
+    );
+    let volume = get(client, &stub.namespace, &stub.id).await?;
+    Ok(volume.map(|volume| Live { near_miss: Some(warning), ..wanted.found(volume) }))
+}
+
 /// Lists each namespace once, then reads the volumes side by side.
 pub async fn read_many(context: &Context<'_>, wanted: &[&Wanted]) -> Vec<Found<Live>> {
     if wanted.len() <= FEW {
@@ -119,6 +153,10 @@ pub async fn read_many(context: &Context<'_>, wanted: &[&Wanted]) -> Vec<Found<L
         let namesakes =
             by_name.get(&(namespace, each.name.as_str())).map_or(&[][..], Vec::as_slice);
         let volume = read_among(context, each, scope, namesakes).await;
+        if matches!(volume, Ok(None)) && unknown_node(context, each).await.is_some() {
+            // A near miss may be on a node that this list leaves out.
+            return Found::Unknown;
+        }
         volume.map_or(Found::Unknown, |volume| volume.map(|volume| each.found(volume)).into())
     });
     concurrently(reads.collect()).await
@@ -218,7 +256,7 @@ pub async fn list(
         }
         let read = get(client, &stub.namespace, &stub.id).await;
         let volume = namespace::if_readable(context, &stub.namespace, read, listed)?;
-        Ok(volume.map(|volume| Live { title, volume }))
+        Ok(volume.map(|volume| Live { title, volume, near_miss: None }))
     });
     concurrently(reads.collect()).await.into_iter().filter_map(Result::transpose).collect()
 }

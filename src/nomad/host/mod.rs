@@ -4,6 +4,7 @@ mod guards;
 mod lookup;
 mod plan;
 mod spec;
+mod syntax;
 mod volume;
 mod wanted;
 mod write;
@@ -35,6 +36,9 @@ impl<Spec> HostVolume<Spec> {
 pub struct Live {
     title: String,
     volume: Volume,
+    /// Set if a removal names an unknown node, and this volume only shares the name. It is left
+    /// alone. The plan gives this warning, as one from a read ahead would be dropped.
+    near_miss: Option<String>,
 }
 
 #[async_trait]
@@ -64,7 +68,10 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
-        Ok(lookup::read(context, wanted).await?.map(|volume| wanted.found(volume)))
+        match lookup::read(context, wanted).await? {
+            Some(volume) => Ok(Some(wanted.found(volume))),
+            None => lookup::near_miss(context, wanted).await,
+        }
     }
 
     async fn read_many(
@@ -83,6 +90,11 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
         Spec::export(&live.title, &live.volume)
     }
 
+    fn server_id(&self, live: &Live) -> Option<String> {
+        let Volume { namespace, id, .. } = &live.volume;
+        live.near_miss.is_none().then(|| format!("host volume {namespace}/{id}"))
+    }
+
     async fn plan(
         &self,
         context: &Context<'_>,
@@ -94,6 +106,10 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
             Transition::Update(live) => plan::update(context, wanted, &live.volume).await,
             Transition::Replace(live) => {
                 plan::replace(context, wanted, &live.volume).await.map(Some)
+            }
+            Transition::Delete(Live { near_miss: Some(warning), .. }) => {
+                context.warnings.add(warning);
+                Ok(None)
             }
             Transition::Delete(live) => plan::delete(context, wanted, &live.volume).await.map(Some),
         }

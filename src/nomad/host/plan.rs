@@ -5,7 +5,7 @@ use super::wanted::Wanted;
 use super::write::{Removal, Write};
 use super::{guards, lookup};
 use crate::nomad::node::lookup as nodes;
-use crate::nomad::{Context, Workflow};
+use crate::nomad::{Context, Workflow, contradiction};
 use crate::resource::{Error, Plan, Result};
 
 /// What only a replacement can change. Nomad would accept new constraints, and ignore them.
@@ -26,6 +26,8 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
         ..Volume::default()
     })?;
     guards::check_destination(context.client, &new).await?;
+    guards::check_host_path(context.client, &new).await?;
+    guards::reserve_name(context, wanted, &new)?;
     Ok(Plan::new(Write::Put(new)))
 }
 
@@ -64,6 +66,9 @@ pub async fn update(
     }
     wanted.declared.range.refuse_shrinking(live.range(), live.capacity_bytes)?;
     let updated = wanted.declared.over(live.clone())?;
+    if wanted.declared.host_path.is_some() {
+        guards::check_host_path(context.client, &updated).await?;
+    }
     let hazards = guards::claims(context.client, live).await?;
     guards::reachable_node(context.client, &live.node_id).await?;
     Ok(Plan::update(changes, Write::Put(updated)).map(|plan| plan.hazards(hazards)))
@@ -75,6 +80,7 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> R
     let kept = Volume { id: String::new(), node_id, capacity_bytes: 0, ..live.clone() };
     let new = wanted.declared.over(kept)?;
     guards::check_destination(context.client, &new).await?;
+    guards::reserve_name(context, wanted, &new)?;
     let steps =
         vec![format!("destroy volume {} and its data", live.id), "create an empty one".into()];
     Ok(Plan { steps, ..Plan::new(Write::Replace(removal, new)) }.hazards(hazards))
@@ -82,7 +88,11 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> R
 
 pub async fn delete(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
     let (removal, hazards) = removal(context, wanted, live).await?;
-    Ok(Plan::new(Write::Remove(removal)).hazards(hazards))
+    let mut changes = wanted.declared.changes(live);
+    changes.retain(|change| IMMUTABLE.contains(&change.attribute()) || change.path == "host_path");
+    Ok(Plan::new(Write::Remove(removal))
+        .hazards(hazards)
+        .hazards(changes.iter().map(contradiction)))
 }
 
 async fn removal(

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::syntax;
 use crate::nomad::Workflow;
 use crate::nomad::capability::{self, Capability};
 use crate::nomad::size::Range;
@@ -82,8 +83,18 @@ impl Constraint {
     pub fn problem(&self) -> Option<String> {
         let takes_value = !matches!(self.operator.as_str(), "is_set" | "is_not_set");
         let verb = if takes_value { "needs a" } else { "takes no" };
-        (takes_value == self.value.is_empty())
-            .then(|| format!("operator '{}' {verb} value", self.operator))
+        let Self { operator, value, .. } = self;
+        if takes_value == value.is_empty() {
+            return Some(format!("operator '{operator}' {verb} value"));
+        }
+        let expected = match operator.as_str() {
+            "regexp" if !syntax::is_regexp(value) => "a regular expression in Go's syntax",
+            "version" | "semver" if !syntax::is_version_range(value, operator == "semver") => {
+                "a range such as '>= 1.2.0, < 2.0.0'"
+            }
+            _ => return None,
+        };
+        Some(format!("operator '{operator}' needs {expected}, which '{value}' is not"))
     }
 }
 

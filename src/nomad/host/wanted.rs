@@ -34,6 +34,7 @@ pub struct Wanted {
     pub name: String,
     /// Whether it declares nothing but existence, as `get` does.
     pub only_looks: bool,
+    pub ensure: Ensure,
     pub declared: Declared,
 }
 
@@ -68,7 +69,7 @@ impl Wanted {
             return Err(Error::at("host_path", format!("'{}' is not absolute", path.display()))
                 .hint("Nomad would look for it in its own working directory"));
         }
-        Ok(Self { workflow, title: title.into(), name: name.into(), only_looks, declared })
+        Ok(Self { workflow, title: title.into(), name: name.into(), only_looks, ensure, declared })
     }
 
     pub fn namespace<'a>(&'a self, client: &'a Client) -> &'a str {
@@ -82,7 +83,7 @@ impl Wanted {
     }
 
     pub fn found(&self, volume: Volume) -> Live {
-        Live { title: self.title.clone(), volume }
+        Live { title: self.title.clone(), volume, near_miss: None }
     }
 
     pub fn relations(&self) -> Relations {

@@ -1,6 +1,8 @@
 //! Finds nodes: by ID, by name, or the agent's own.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use tokio::sync::{Mutex, OnceCell};
@@ -86,6 +88,8 @@ fn is_uuid(text: &str) -> bool {
 struct Known {
     /// Holds no misses: an earlier resource of the run may yet start that node.
     by_text: Mutex<HashMap<String, String>>,
+    /// The full IDs that a node is known to have.
+    confirmed: Mutex<HashSet<String>>,
     local: OnceCell<Option<String>>,
 }
 
@@ -99,6 +103,18 @@ pub async fn id_of(context: &Context<'_>, text: &str) -> Result<Option<String>> 
         by_text.insert(text.into(), id);
     }
     Ok(by_text.get(text).cloned())
+}
+
+/// Whether `text` means a node. Unlike [`id_of`], this takes no full ID on trust.
+pub async fn exists(context: &Context<'_>, text: &str) -> Result<bool> {
+    let Some(id) = id_of(context, text).await? else { return Ok(false) };
+    let known = context.memo.get::<Known>();
+    let mut confirmed = known.confirmed.lock().await;
+    if is_uuid(text) && !confirmed.contains(&id) && get(context.client, &id).await?.is_none() {
+        return Ok(false);
+    }
+    confirmed.insert(id);
+    Ok(true)
 }
 
 /// The ID of the agent's own node. An agent that is only a server has none.
@@ -122,6 +138,19 @@ impl Agent {
 
     pub fn node_id(&self) -> Option<&str> {
         self.stats.get("client")?.get("node_id").map(String::as_str)
+    }
+
+    /// Whether it is that node, and keeps its state on this machine. A loopback address would prove
+    /// nothing: it may lead into a tunnel or a container.
+    pub fn runs_here_as(&self, node_id: &str) -> bool {
+        let state = match self.config["Client"]["StateDir"].as_str() {
+            Some(folder) if !folder.is_empty() => PathBuf::from(folder),
+            _ => Path::new(self.config["DataDir"].as_str().unwrap_or_default()).join("client"),
+        };
+        let file = state.join("client-id");
+        self.node_id() == Some(node_id)
+            && file.is_file()
+            && fs::read_to_string(file).is_ok_and(|id| id.trim() == node_id)
     }
 
     pub fn version(&self) -> &str {
