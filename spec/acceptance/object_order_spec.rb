@@ -15,7 +15,7 @@ RSpec.describe 'ordering and waiting for Kubernetes objects' do
                           kubernetes_config_map: { title => {} },
                           kubernetes_custom_resource_definition: { "widgets.#{group}" => { spec: definition_spec } },
                           kubernetes_namespace: { namespace => {} })
-      expect(puppet_apply(declared, '--noop').stdout.scan(/Kubernetes_\w+\[.*should be 'present'/).size).to eq(4)
+      expect(puppet_apply(declared, '--noop').stdout.scan(/Kubernetes_\w+\[.*ensure: .*noop/).size).to eq(4)
       expect(puppet_apply(declared)).to exit_with(2)
       expect(live(:widgets)['spec']).to eq('size' => 3, 'note' => '3')
       expect(puppet_apply(declared)).to be_quiet
