@@ -6,6 +6,12 @@ RSpec.shared_context 'with RBD volumes' do
   let(:type) { 'kubernetes_rbd_volume_source' }
   let(:name) { unique('db') }
 
+  # A claim that another example left Pending would bind any unreserved volume.
+  before do
+    namespaces = cluster.get('/api/v1/persistentvolumeclaims')['items'].map { |claim| claim['metadata']['namespace'] }
+    namespaces.uniq.each { |namespace| cluster.delete("/api/v1/namespaces/#{namespace}/persistentvolumeclaims") }
+  end
+
   after do
     %w[pods persistentvolumeclaims].each { |plural| cluster.delete("/api/v1/namespaces/default/#{plural}") }
     cluster.delete('/api/v1/persistentvolumes')
