@@ -11,7 +11,7 @@ Puppet::ResourceApi.register_type(
 
     An alias of `kubernetes_object`, whose attributes are the object's top-level fields. Keys inside them are spelled as in Kubernetes. A key dropped from an attribute is removed; an omitted attribute stays as it is.
 
-    @example
+    @example Declaring one
       # Labels one that exists.
       kubernetes_network_policy { 'shop/web':
         metadata => { 'labels' => { 'team' => 'shop' } },

@@ -11,7 +11,7 @@ Puppet::ResourceApi.register_type(
 
     A declared field that someone edits is put back, and a key dropped from `content` is removed. Fields that others own are left alone. Without `kind`, a listing holds the objects that Tautline created.
 
-    @example
+    @example Declaring one
       kubernetes_object { 'the budget of web':
         content => {
           'apiVersion' => 'policy/v1',

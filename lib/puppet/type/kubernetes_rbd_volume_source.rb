@@ -11,7 +11,7 @@ Puppet::ResourceApi.register_type(
 
     An RBD source is not an object of its own in Kubernetes, so this manages the PersistentVolume that holds it, under the in-tree driver or ceph-csi. With a title of the form `namespace/kind/workload/volume`, it manages one inline volume in a workload's pod template instead, and any attribute can then change in place. Tautline never creates or deletes the image in Ceph.
 
-    @example
+    @example Declaring one
       kubernetes_rbd_volume_source { 'db':
         ensure     => present,
         monitors   => ['ceph-a:6789', 'ceph-b:6789'],

@@ -11,7 +11,7 @@ Puppet::ResourceApi.register_type(
 
     Removing or replacing it has the plugin destroy its storage. A refresh pushes `secrets` and mount flags, which Nomad never shows again.
 
-    @example
+    @example Declaring one
       nomad_csi_volume { 'db':
         ensure       => present,
         plugin_id    => 'ceph',

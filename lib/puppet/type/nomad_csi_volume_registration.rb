@@ -11,7 +11,7 @@ Puppet::ResourceApi.register_type(
 
     Removing it only deregisters: the storage stays. A refresh pushes `secrets` and mount flags, which Nomad never shows again.
 
-    @example
+    @example Declaring one
       nomad_csi_volume_registration { 'archive':
         ensure       => present,
         plugin_id    => 'nfs',

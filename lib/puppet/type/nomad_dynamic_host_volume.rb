@@ -11,7 +11,7 @@ Puppet::ResourceApi.register_type(
 
     Removing or replacing it has the plugin destroy its data.
 
-    @example
+    @example Declaring one
       nomad_dynamic_host_volume { 'scratch':
         ensure     => present,
         plugin_id  => 'mkdir',

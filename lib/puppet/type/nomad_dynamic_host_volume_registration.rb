@@ -11,7 +11,7 @@ Puppet::ResourceApi.register_type(
 
     Removing the registration never touches the directory. It autorequires the `File` for `host_path`.
 
-    @example
+    @example Declaring one
       nomad_dynamic_host_volume_registration { 'uploads':
         ensure    => present,
         host_path => '/srv/uploads',

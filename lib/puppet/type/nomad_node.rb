@@ -11,7 +11,7 @@ Puppet::ResourceApi.register_type(
 
     List nodes with `puppet resource nomad_node`, `tautline get nomad_node` or the function `tautline::nomad_nodes`. Declaring one asserts that it exists and matches `filter`.
 
-    @example
+    @example Declaring one
       nomad_node { 'worker-1':
         filter => 'Status == "ready"',
       }

@@ -11,7 +11,7 @@ Puppet::ResourceApi.register_type(
 
     This type follows Spot's published API and has never run against the live service. A refresh sends the values that can't be read back, and recycles the node if `update_states` says so.
 
-    @example
+    @example Declaring one
       spotinst_stateful_node_azure { 'db':
         state             => running,
         region            => 'eastus',
