@@ -11,6 +11,7 @@ module Catalogs
       modules = Dir.mktmpdir('modules')
       File.symlink(Lab::ROOT, File.join(modules, 'tautline'))
       RSpec.configure do |config|
+        config.setup_fixtures = false
         config.module_path = modules
         config.environmentpath = modules
         config.facter_implementation = :rspec if config.respond_to?(:facter_implementation=)
