@@ -34,6 +34,22 @@ start_server() {
   echo "$! $name" >>"$dir/pids"
 }
 
+# new_lab: makes the scratch folder $lab. At exit, the servers in its subfolders stop and it is removed.
+new_lab() {
+  lab=$(mktemp -d)
+  trap remove_lab EXIT
+  trap 'exit 130' INT TERM
+}
+
+remove_lab() {
+  trap '' INT TERM
+  local servers
+  for servers in "$lab"/*/; do
+    [ ! -d "$servers" ] || "$root/scripts/lab/down" "$servers"
+  done
+  rm -rf "$lab"
+}
+
 any_exited() {
   local pid
   while read -r pid _; do
