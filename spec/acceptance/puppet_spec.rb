@@ -9,7 +9,7 @@ RSpec.describe 'the module under Puppet' do
   end
 
   it 'uses one process and one list for a whole run' do
-    wrapper = write_file('wrapper', "#!/bin/sh\necho >>#{home}/starts\nexec #{Commands.executable} \"$@\"\n",
+    wrapper = write_file('wrapper', "#!/bin/sh\necho >>#{home}/starts\nexec '#{Commands.executable}' \"$@\"\n",
                          mode: 0o755)
     site = Array.new(12) { volume(unique) }.join
     expect(puppet_apply(site)).to exit_with(2)

@@ -8,8 +8,8 @@ RSpec.describe 'the Bolt tasks' do
       expect(metadata['parameters'].keys).to include(*parameters.keys.map(&:to_s).grep_v(/\A_|unknown/))
     end
     script = File.join(Lab::ROOT, 'tasks', metadata['implementations'].first['name'])
-    result = run_command([script, script], stdin: JSON.generate(parameters.merge(_task: "tautline::#{task_name}")),
-                                           env: env)
+    result = run_command(script, stdin: JSON.generate(parameters.merge(_task: "tautline::#{task_name}")),
+                                 env: env)
     result.json.tap { |answer| expect(result.status).to eq(answer.key?('_error') ? 1 : 0) }
   end
 

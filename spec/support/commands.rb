@@ -53,9 +53,10 @@ module Commands
     write_file('tautline.yaml', JSON.generate(targets: targets))
   end
 
-  def run_command(*command, stdin: '', env: {})
+  def run_command(program, *arguments, stdin: '', env: {})
     options = { stdin_data: stdin, unsetenv_others: true, chdir: home }
-    stdout, stderr, status = Open3.capture3(environment.merge(env).compact, *command, **options)
+    # Given alone, a path would be split at its spaces.
+    stdout, stderr, status = Open3.capture3(environment.merge(env).compact, [program, program], *arguments, **options)
     Result.new(status.exitstatus, stdout, stderr)
   end
 
