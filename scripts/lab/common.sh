@@ -4,8 +4,11 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 cd "$root" || exit 1
 tools=${TAUTLINE_LAB_TOOLS:-$root/.lab/tools}
+unpacked=$root/.lab/debian
+# shellcheck disable=SC2034 # For the scripts that source this.
+old_kubernetes=$root/.lab/kubernetes-1.30
 # What the user has on PATH comes first.
-export PATH="$PATH:$tools/bin:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin"
+export PATH="$PATH:$tools/bin:$unpacked/wrappers:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin"
 
 say() { printf '\n==> %s\n' "$*" >&2; }
 die() { printf 'error: %s\n' "$*" >&2; exit 1; }
@@ -58,9 +61,10 @@ any_exited() {
   return 1
 }
 
-# await_server DIR COMMAND...: waits until the command succeeds, or shows the logs and gives up.
+# await_server DIR COMMAND...: waits until the command succeeds, or shows the logs and gives up after
+# $patience seconds.
 await_server() {
-  local dir=$1 deadline=$((SECONDS + 120))
+  local dir=$1 deadline=$((SECONDS + ${patience:-120}))
   shift
   until "$@"; do
     sleep 0.2
