@@ -1,7 +1,8 @@
 # @summary An RBD image that is ready for a pod: its Secret, its volume, and a claim that the volume is reserved for.
 #
 # The title names the volume, and the claim and the image unless they are given.
-# Removal deletes those three objects, and never the image.
+# Removal deletes those three objects, and never the image. Volumes under one driver may share a Secret,
+# which stays until all of them are absent.
 #
 # @example
 #   tautline::rbd_volume { 'db':
@@ -25,67 +26,84 @@
 # @param access_modes How the volume may be mounted.
 # @param volume_mode Whether pods get a filesystem or the block device.
 # @param fs_type The filesystem on the image.
-# @param read_only Whether pods may only read the image.
+# @param read_only Whether nothing may write to the image. A Block volume then needs ceph-csi.
 # @param storage_class The class of both the volume and the claim.
-# @param driver What mounts the volume. Before Kubernetes 1.31, say `in-tree`: that driver needs another form of Secret.
+# @param driver What mounts the volume. The Secret gets the form that this driver needs.
 # @param cluster_id The Ceph cluster's ID in ceph-csi, if the monitors don't tell.
+# @param csi_driver The name of ceph-csi's CSIDriver, where there are several.
+# @param mounter Under ceph-csi: what maps the image on a node.
+# @param map_options Under ceph-csi: options for mapping the image.
+# @param image_features Under ceph-csi: the image's features.
 # @param replace Whether the volume may be replaced when it can't change in place.
 # @param force Whether it may be replaced or removed while a pod uses it.
 # @param target A target from `tautline.yaml`.
 define tautline::rbd_volume (
-  Enum['present', 'absent']                                 $ensure        = 'present',
-  Optional[Array[String[1], 1]]                             $monitors      = undef,
-  String[1]                                                 $image         = $title,
-  Optional[String[1]]                                       $pool          = undef,
-  String[1]                                                 $user          = 'admin',
-  Optional[Variant[String[1], Sensitive[String], Deferred]] $key           = undef,
-  String[1]                                                 $namespace     = 'default',
-  String[1]                                                 $claim         = $title,
-  String[1]                                                 $secret        = "${title}-ceph",
-  Optional[Variant[String[1], Integer[1]]]                  $capacity      = undef,
-  Array[String[1], 1]                                       $access_modes  = ['ReadWriteOnce'],
-  Enum['Filesystem', 'Block']                               $volume_mode   = 'Filesystem',
-  Optional[String[1]]                                       $fs_type       = undef,
-  Optional[Boolean]                                         $read_only     = undef,
-  String                                                    $storage_class = '', # lint:ignore:params_empty_string_assignment
-  Enum['auto', 'in-tree', 'csi']                            $driver        = 'auto',
-  Optional[String[1]]                                       $cluster_id    = undef,
-  Boolean                                                   $replace       = false,
-  Boolean                                                   $force         = false,
-  Optional[String[1]]                                       $target        = undef,
+  Enum['present', 'absent']                                 $ensure         = 'present',
+  Optional[Array[String[1], 1]]                             $monitors       = undef,
+  String[1]                                                 $image          = $title,
+  Optional[String[1]]                                       $pool           = undef,
+  String[1]                                                 $user           = 'admin',
+  Optional[Variant[String[1], Sensitive[String], Deferred]] $key            = undef,
+  String[1]                                                 $namespace      = 'default',
+  String[1]                                                 $claim          = $title,
+  String[1]                                                 $secret         = "${title}-ceph",
+  Optional[Variant[String[1], Integer[1]]]                  $capacity       = undef,
+  Array[String[1], 1]                                       $access_modes   = ['ReadWriteOnce'],
+  Enum['Filesystem', 'Block']                               $volume_mode    = 'Filesystem',
+  Optional[String[1]]                                       $fs_type        = undef,
+  Optional[Boolean]                                         $read_only      = undef,
+  String                                                    $storage_class  = '', # lint:ignore:params_empty_string_assignment
+  Enum['auto', 'in-tree', 'csi']                            $driver         = 'auto',
+  Optional[String[1]]                                       $cluster_id     = undef,
+  Optional[String[1]]                                       $csi_driver     = undef,
+  Optional[Enum['rbd', 'rbd-nbd']]                          $mounter        = undef,
+  Optional[Array[String[1]]]                                $map_options    = undef,
+  Optional[Array[String[1]]]                                $image_features = undef,
+  Boolean                                                   $replace        = false,
+  Boolean                                                   $force          = false,
+  Optional[String[1]]                                       $target         = undef,
 ) {
   $common = { 'ensure' => $ensure, 'force' => $force, 'target' => $target }
   $prefix = $target.then |String $name| { "${name}//" }
 
   if $key {
-    # The in-tree driver takes any one entry of a Secret for the key, so there it may have no other.
-    $entries = $driver ? {
-      'in-tree' => { 'key' => $key },
-      default   => { 'userID' => $user, 'userKey' => $key },
+    # The volume writes the Secret's entries, as only it knows which driver they must suit.
+    $secret_title = "${prefix}${namespace}/${secret}"
+    unless defined(Kubernetes_secret[$secret_title]) {
+      kubernetes_secret { $secret_title:
+        * => $common,
+      }
     }
-    kubernetes_secret { "${prefix}${namespace}/${secret}":
-      string_data => $entries,
-      *           => $common,
+    if $ensure == 'present' {
+      Kubernetes_secret <| title == $secret_title |> { ensure => 'present' }
     }
   }
 
+  # Only this mode keeps a device read-only. The claim binds all the same, as each names the other.
+  $volume_modes = if $read_only and $volume_mode == 'Block' { ['ReadOnlyMany'] } else { $access_modes }
+
   kubernetes_rbd_volume_source { $title:
-    monitors      => $monitors,
-    image         => $image,
-    pool          => $pool,
-    user          => $user,
-    secret_ref    => { 'namespace' => $namespace, 'name' => $secret },
-    fs_type       => $fs_type,
-    read_only     => $read_only,
-    capacity      => $capacity,
-    access_modes  => $access_modes,
-    volume_mode   => $volume_mode,
-    storage_class => $storage_class,
-    claim         => { 'namespace' => $namespace, 'name' => $claim },
-    driver        => $driver,
-    cluster_id    => $cluster_id,
-    replace       => $replace,
-    *             => $common,
+    monitors       => $monitors,
+    image          => $image,
+    pool           => $pool,
+    user           => $user,
+    secret_ref     => { 'namespace' => $namespace, 'name' => $secret },
+    key            => $key,
+    fs_type        => $fs_type,
+    read_only      => $read_only,
+    capacity       => $capacity,
+    access_modes   => $volume_modes,
+    volume_mode    => $volume_mode,
+    storage_class  => $storage_class,
+    claim          => { 'namespace' => $namespace, 'name' => $claim },
+    driver         => $driver,
+    cluster_id     => $cluster_id,
+    csi_driver     => $csi_driver,
+    mounter        => $mounter,
+    map_options    => $map_options,
+    image_features => $image_features,
+    replace        => $replace,
+    *              => $common,
   }
 
   kubernetes_persistent_volume_claim { "${prefix}${namespace}/${claim}":

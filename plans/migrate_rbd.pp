@@ -10,6 +10,7 @@
 # @param preview Whether to only show what would be done.
 # @param names Only these volumes. Without it, every in-tree PersistentVolume.
 # @param cluster_id The Ceph cluster's ID in ceph-csi, if the volumes' monitors don't tell.
+# @param csi_driver The name of ceph-csi's CSIDriver, where there are several.
 # @param secret_ref The Secret that ceph-csi is to use, as `namespace/name`, in place of each volume's own.
 # @param force Whether to also move volumes that a pod uses, or that were provisioned dynamically.
 # @param tautline_target A target from `tautline.yaml` on that host.
@@ -19,6 +20,7 @@ plan tautline::migrate_rbd (
   Boolean                    $preview         = true,
   Optional[Array[String[1]]] $names           = undef,
   Optional[String[1]]        $cluster_id      = undef,
+  Optional[String[1]]        $csi_driver      = undef,
   Optional[String[1]]        $secret_ref      = undef,
   Boolean                    $force           = false,
   Optional[String[1]]        $tautline_target = undef,
@@ -37,7 +39,14 @@ plan tautline::migrate_rbd (
   $inline = $found.filter |Hash $volume| { !$volume['driver'] }.map |Hash $volume| { $volume['name'] }
   $due = $found.filter |Hash $volume| { $volume['driver'] == 'in-tree' or $volume['phase'] == 'Replacing' }
 
-  $change = { 'driver' => 'csi', 'replace' => true, 'force' => $force, 'cluster_id' => $cluster_id, 'secret_ref' => $secret_ref }
+  $change = {
+    'driver'     => 'csi',
+    'replace'    => true,
+    'force'      => $force,
+    'cluster_id' => $cluster_id,
+    'csi_driver' => $csi_driver,
+    'secret_ref' => $secret_ref,
+  }
   $reports = $due.reduce([]) |Array $done, Hash $volume| {
     $result = run_task('tautline::apply', $host, $volume['name'],
       'resources' => { $type => { $volume['name'] => $change } }, '_noop' => $preview, '_catch_errors' => true,
@@ -51,7 +60,10 @@ plan tautline::migrate_rbd (
   $summary = { 'preview' => $preview, 'volumes' => $reports, 'inline' => $inline }
   $refused = $reports.filter |Hash $report| { $report['error'] }
   unless $refused.empty {
-    fail_plan("${refused.length} of ${reports.length} volumes can't be moved", 'tautline/refused', $summary)
+    $reasons = $refused.map |Hash $report| {
+      "${report['title']}: ${[$report['error']['message'], $report['error']['hint']].filter |$part| { $part }.join('. ')}"
+    }
+    fail_plan("${refused.length} of ${reports.length} volumes can't be moved:\n${reasons.join("\n")}", 'tautline/refused', $summary)
   }
   return $summary
 }

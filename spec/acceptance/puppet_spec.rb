@@ -101,13 +101,13 @@ RSpec.describe 'the module under Puppet' do
   end
 
   describe 'a child process that' do
-    hello = %(read -r line; echo '{"result": {"protocol": 1, "version": "0.1.0"}}')
+    hello = %(read -r line; echo '{"result": {"protocol": 2, "version": "0.2.0"}}')
     {
       'is missing' => [nil, 'not an executable file'],
       'dies' => ["#{hello}; read -r line; echo 'out of luck' >&2; exit 3", /ended unexpectedly.*exit 3.*out of luck/],
       'hangs' => ["#{hello}; exec sleep 600", 'no sign of life'],
       'talks nonsense' => ['read -r line; echo hello', "doesn't speak Tautline's protocol"],
-      'is newer' => [hello.sub('1, "version": "0.1.0"', '2, "version": "9.0.0"'), /protocol 2.*upgrade the module/],
+      'is newer' => [hello.sub('2, "version": "0.2.0"', '3, "version": "9.0.0"'), /protocol 3.*upgrade the module/],
     }.each do |fault, (script, message)|
       it "#{fault} fails its resources and no others" do
         write_file('child', "#!/bin/sh\n#{script}\n", mode: 0o755) if script

@@ -12,14 +12,14 @@ RSpec.describe 'an RBD volume under ceph-csi' do
 
   it 'is written in-tree on a cluster that can still mount that' do
     install_ceph_csi
-    proxy_cluster { |request| [200, {}, '{"gitVersion": "v1.30.9-eks-1"}'] if request.path == '/version' }
+    pretend_in_tree_works
     expect(tautline_apply(declare)).to exit_with(2, 'Secret default/ceph has several entries')
     expect(live['spec']).to include('rbd')
   end
 
   it 'counts an inline volume as a writer on a cluster that can mount it' do
     create_pod(rbd: source.slice(:monitors, :image, :pool))
-    proxy_cluster { |request| [200, {}, '{"gitVersion": "v1.30.9"}'] if request.path == '/version' }
+    pretend_in_tree_works
     expect(tautline_apply(declare)).to exit_with(4, "'default/pod/#{name}/data' already writes")
   end
 

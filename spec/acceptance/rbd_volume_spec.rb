@@ -31,8 +31,8 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
       {"rbd": {"monitors": ["[fd00::1]:6789"], "image": "#{name}", "pool": "kube", "user": "kube", "keyring": "/etc/k",
                "secretRef": {"namespace": "ceph", "name": "key"}, "fsType": "xfs", "readOnly": true},
        "capacity": {"storage": "5Gi"}, "accessModes": ["ReadOnlyMany"], "volumeMode": "Filesystem",
-       "storageClassName": "slow", "persistentVolumeReclaimPolicy": "Retain", "mountOptions": ["noatime"],
-       "claimRef": {"namespace": "apps", "name": "data"}}
+       "storageClassName": "slow", "persistentVolumeReclaimPolicy": "Retain",
+       "mountOptions": ["noatime", "ro", "norecovery"], "claimRef": {"namespace": "apps", "name": "data"}}
     JSON
     expect(tautline('get', type, name).json.first).to include(JSON.parse(source.merge(attributes).to_json))
   end
@@ -47,6 +47,13 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
     respelled = declare(monitors: ['CEPH-B', 'ceph-a:6789'], capacity: '1024Mi', fs_type: 'ext4', read_only: 'false',
                         user: 'admin', secret_ref: 'key', mount_options: [], storage_class: '', labels: {}, claim: '')
     expect(cluster.writes { expect(tautline_apply(respelled)).to exit_with(0) }).to be_empty
+  end
+
+  it 'compares a size as the server stores it' do
+    ['1.0001', '9Ei'].each do |capacity|
+      expect(tautline_apply(declare(capacity: capacity))).to exit_with(2)
+      expect(tautline_apply(declare(capacity: capacity))).to exit_with(0)
+    end
   end
 
   it 'leaves omitted attributes, the claim and the labels of others alone' do
@@ -96,6 +103,11 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
     it 'refuses deletion, and leaves nothing terminating' do
       expect(tautline_apply(declare(ensure: 'absent'))).to exit_with(4, "bound to claim default/#{name}", 'force')
       expect(live['metadata']).not_to include('deletionTimestamp')
+    end
+
+    it 'warns when its capacity is lowered, and not when it is raised' do
+      expect(tautline_apply(declare(capacity: '5Gi')).output).not_to include('lowering')
+      expect(tautline_apply(declare(capacity: '2Gi'))).to exit_with(2, /lowering .* "5Gi" to "2Gi" shrinks neither/)
     end
 
     it 'deletes when forced' do

@@ -14,13 +14,9 @@ RSpec.describe 'tautline::rbd_volume', type: :define do
       .to include('volumeName' => 'db', 'storageClassName' => '')
   end
 
-  it "writes the Secret in ceph-csi's form" do
-    is_expected.to contain_kubernetes_secret('apps/db-ceph').with_string_data('userID' => 'kube', 'userKey' => 'k')
-  end
-
-  it 'writes only the key for the in-tree driver' do
-    params[:driver] = 'in-tree'
-    is_expected.to contain_kubernetes_secret('apps/db-ceph').with_string_data('key' => 'k')
+  it 'declares the Secret, and leaves its entries to the volume' do
+    is_expected.to contain_kubernetes_secret('apps/db-ceph').with_ensure('present').without_string_data
+    is_expected.to contain_kubernetes_rbd_volume_source('db').with(user: 'kube', key: 'k')
   end
 
   it 'leaves the Secret alone without a key' do

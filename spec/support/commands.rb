@@ -126,3 +126,5 @@ RSpec::Matchers.define :be_quiet do
   end
   failure_message { |result| "expected a quiet run, but got status #{result.status}:\n#{result.output}" }
 end
+
+RSpec::Matchers.define_negated_matcher :not_include, :include

@@ -79,11 +79,33 @@ RSpec.shared_context 'with ceph-csi' do
     install('/api/v1/namespaces/default/secrets', name, stringData: data)
   end
 
-  def install_ceph_csi(clusters = { 'main' => %w[ceph-a:6789 ceph-b:6789], 'other' => ['ceph-z'] }, rook: false)
-    list = JSON.generate(clusters.map { |id, monitors| { clusterID: id, monitors: monitors } })
+  # Each cluster is its monitors, or a hash of its entry's fields.
+  def install_csi_config(clusters, rook: false, namespace: 'default')
+    list = clusters.map { |id, entry| (entry.is_a?(Hash) ? entry : { monitors: entry }).merge(clusterID: id) }
     config, key = rook ? %w[rook-ceph-csi-config csi-cluster-config-json] : %w[ceph-csi-config config.json]
-    install('/apis/storage.k8s.io/v1/csidrivers', "#{'default.' if rook}rbd.csi.ceph.com", spec: {})
-    install('/api/v1/namespaces/default/configmaps', config, data: { key => list })
+    install("/api/v1/namespaces/#{namespace}/configmaps", config, data: { key => JSON.generate(list) })
+  end
+
+  def install_driver(name, **metadata)
+    cluster.create('/apis/storage.k8s.io/v1/csidrivers', metadata: metadata.merge(name: name), spec: {})
+    installed << "/apis/storage.k8s.io/v1/csidrivers/#{name}"
+  end
+
+  def install_ceph_csi(clusters = { 'main' => %w[ceph-a:6789 ceph-b:6789], 'other' => ['ceph-z'] }, rook: false)
+    install_driver("#{'default.' if rook}rbd.csi.ceph.com")
+    install_csi_config(clusters, rook: rook)
     install_secret('ceph', userID: 'admin', userKey: 'k')
+  end
+
+  # The `csi` field of a static volume whose handle is its image's name.
+  def static_csi(handle, driver: 'rbd.csi.ceph.com', **attributes)
+    { driver: driver, volumeHandle: handle, nodeStageSecretRef: { name: 'ceph', namespace: 'default' },
+      volumeAttributes: { clusterID: 'main', pool: 'kube', staticVolume: 'true', imageFeatures: 'layering' }
+        .merge(attributes) }
+  end
+
+  # Has the server report a version that still has the in-tree driver.
+  def pretend_in_tree_works
+    proxy_cluster { |request| [200, {}, '{"gitVersion": "v1.30.9-eks-1"}'] if request.path == '/version' }
   end
 end

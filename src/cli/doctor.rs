@@ -34,7 +34,9 @@ pub async fn doctor(session: &Session, output: Output, only: Option<String>) -> 
         targets.iter().flat_map(|target| backends.iter().map(move |backend| (target, backend)));
     let examinations = pairs.map(async |(target, backend)| {
         let diagnosis = backend.diagnose(session, target).await?;
-        let ok = diagnosis.error.is_none() && diagnosis.missing_rights.is_empty();
+        let ok = diagnosis.error.is_none()
+            && diagnosis.missing_rights.is_empty()
+            && diagnosis.problems.is_empty();
         Some(Checkup { target: target.clone(), backend: backend.backend(), ok, diagnosis })
     });
     let checkups: Vec<Checkup> = join_all(examinations).await.into_iter().flatten().collect();
@@ -60,6 +62,7 @@ fn describe(Checkup { target, backend, ok, diagnosis }: &Checkup) -> String {
         .filter_map(|(label, text)| Some((plain, label, text.filter(|text| !text.is_empty())?)))
         .chain(diagnosis.error.iter().map(|error| (RED, "error", error.to_string())))
         .chain(diagnosis.missing_rights.iter().map(|right| (RED, "missing", right.clone())))
+        .chain(diagnosis.problems.iter().map(|problem| (RED, "problem", problem.clone())))
         .chain(diagnosis.findings.iter().map(|finding| (YELLOW, "note", finding.clone())))
         .map(|(style, label, text)| format!("  {style}{label:8}{style:#}  {}\n", printable(&text)));
     format!(

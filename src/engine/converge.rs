@@ -102,6 +102,7 @@ impl<T: ResourceType> Managed<T> {
             refresh: job.refresh,
             timeout: self.common.timeout,
             purge: job.entry.purge,
+            replace: self.common.replace,
             run: job,
         }
     }

@@ -192,6 +192,28 @@ impl<'s> Run<'s> {
         if self.find(&entry.type_name, &entry.title) != Some(index) {
             return Err(Error::invalid("this title is declared twice").hint("Keep one declaration"));
         }
+        for (key, value) in
+            entry.relations.shares.iter().filter(|_| entry.ensure() == Some(Ensure::Present))
+        {
+            let disagrees = |other: &Entry| {
+                other.ensure() == Some(Ensure::Present)
+                    && other.shares_server_with(entry)
+                    && other
+                        .relations
+                        .shares
+                        .iter()
+                        .any(|(it, theirs)| it == key && theirs != value)
+            };
+            if let Some((_, other)) =
+                self.among(self.by_need.get(key)).find(|(_, it)| disagrees(it))
+            {
+                return Err(Error::invalid(format!(
+                    "{} gives {key} another value",
+                    other.reference()
+                ))
+                .hint("Make the two agree, or give each its own"));
+            }
+        }
         let identity = &entry.relations.identity;
         let is_twin =
             |other: &Entry| other.relations.identity == *identity && !other.purge && !other.partial;
@@ -261,6 +283,15 @@ impl<'s> Run<'s> {
             self.note_write(entry, report.outcome);
         }
         self.label(entry, mode, report)
+    }
+
+    /// Drops all that was read ahead, because something else may have changed the servers.
+    pub fn invalidate(&mut self) {
+        self.batches = Mutex::default();
+        self.entries
+            .iter()
+            .flat_map(|entry| &entry.resource)
+            .for_each(|resource| resource.forget());
     }
 
     fn note_write(&self, entry: &Entry, outcome: Outcome) {

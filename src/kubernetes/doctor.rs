@@ -32,9 +32,9 @@ pub async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
             diagnosis.missing_rights.push(format!("{} {resource}, {purpose}", missing.join(", ")));
         }
     }
-    match rbd::unmountable(&Context::reading(client, &Memo::default(), &Warnings::default())).await
-    {
-        Ok(findings) => diagnosis.findings = findings,
+    let (memo, warnings) = (Memo::default(), Warnings::default());
+    match rbd::doctor::examine(&Context::reading(client, &memo, &warnings), diagnosis).await {
+        Ok(()) => {}
         Err(error) if error.kind == ErrorKind::Denied => {
             diagnosis.missing_rights.push(format!("to list every volume: {}", error.message))
         }

@@ -32,6 +32,8 @@ pub fn parse(text: &str) -> Option<i128> {
         scaled.checked_mul(factor)?
     })
     .ok()?;
+    // The server caps what has a binary suffix.
+    let value = if binary > 0 { value.min(i128::from(i64::MAX) * 1_000_000_000) } else { value };
     Some(if text.starts_with('-') { -value } else { value })
 }
 
@@ -50,6 +52,7 @@ mod tests {
             (".5", "500m"),
             ("1E", "1000P"),
             ("0.1n", "1n"),
+            ("9Ei", "9223372036854775807"),
         ] {
             assert_eq!(parse(a).unwrap(), parse(b).unwrap(), "{a} and {b}");
         }

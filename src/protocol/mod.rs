@@ -12,8 +12,8 @@ use crate::generate::manifest;
 use crate::registry;
 use crate::resource::{Attributes, Error, Result, Warnings};
 
-/// Raised when a released module and a released executable can no longer work together.
-pub const VERSION: u32 = 1;
+/// The newest version. Each earlier one is served too.
+pub const VERSION: u32 = 2;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -21,7 +21,10 @@ const MAX_LINE_BYTES: u64 = 256 << 20;
 #[derive(Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 enum Request {
-    Hello,
+    Hello {
+        /// The module's version of the protocol. The first one names none.
+        protocol: Option<u32>,
+    },
     Declare {
         resources: Vec<Declaration>,
     },
@@ -29,16 +32,17 @@ enum Request {
         resource: Declaration,
     },
     Plan {
-        #[serde(rename = "type")]
-        type_name: String,
-        title: String,
+        #[serde(flatten)]
+        resource: Address,
         #[serde(default)]
         noop: bool,
+        /// Whether something else may have changed the servers since the last request.
+        #[serde(default)]
+        stale: bool,
     },
     Set {
-        #[serde(rename = "type")]
-        type_name: String,
-        title: String,
+        #[serde(flatten)]
+        resource: Address,
         #[serde(default)]
         refresh: bool,
     },
@@ -57,6 +61,32 @@ enum Request {
     },
 }
 
+/// How a request names a declared resource.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Address {
+    Id {
+        id: usize,
+    },
+    /// As protocol 1 does.
+    Title {
+        #[serde(rename = "type")]
+        type_name: String,
+        title: String,
+    },
+}
+
+impl Address {
+    fn id(self, run: &Run<'_>) -> Result<usize> {
+        match self {
+            Self::Id { id } => Ok(id),
+            Self::Title { type_name, title } => run
+                .find(&type_name, &title)
+                .ok_or_else(|| Error::invalid(format!("{type_name}[{title}] was not declared"))),
+        }
+    }
+}
+
 /// Answers each line of `input` with one line, until the input ends or nobody listens.
 pub async fn serve(
     session: &Session,
@@ -64,6 +94,7 @@ pub async fn serve(
     mut output: impl Write,
 ) -> std::io::Result<()> {
     let mut run = Run::new(session, Vec::new());
+    let mut version = 1;
     let mut send = |message: Value| {
         output.write_all(format!("{message}\n").as_bytes()).and_then(|()| output.flush())
     };
@@ -79,7 +110,7 @@ pub async fn serve(
             _ if line.trim_ascii().is_empty() => continue,
             _ => {}
         }
-        let mut answering = std::pin::pin!(answer(session, &mut run, line));
+        let mut answering = std::pin::pin!(answer(session, &mut run, &mut version, line));
         let answer = loop {
             match tokio::time::timeout(HEARTBEAT, &mut answering).await {
                 Ok(answer) => break answer,
@@ -96,7 +127,12 @@ pub async fn serve(
     }
 }
 
-async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> Result<Value> {
+async fn answer<'s>(
+    session: &'s Session,
+    run: &mut Run<'s>,
+    version: &mut u32,
+    line: Vec<u8>,
+) -> Result<Value> {
     // The parser's own message may quote a value, which may be a secret.
     let request = serde_json::from_slice(&line).map_err(|error| {
         Error::invalid(format!(
@@ -106,28 +142,38 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
         .hint("If Puppet sent it, install the same version of the module and the executable")
     })?;
     drop(line);
-    let index = |run: &Run<'_>, type_name: &str, title: &str| {
-        run.find(type_name, title)
-            .ok_or_else(|| Error::invalid(format!("{type_name}[{title}] was not declared")))
-    };
+    // Since protocol 2, a resource may stand for several.
+    let is_first = *version == 1;
+    let reports = |report| if is_first { json!(report) } else { json!([report]) };
     Ok(match request {
-        Request::Hello => json!({ "protocol": VERSION, "version": env!("CARGO_PKG_VERSION") }),
+        Request::Hello { protocol } => {
+            *version = protocol.unwrap_or(1).clamp(1, VERSION);
+            json!({ "protocol": version, "version": env!("CARGO_PKG_VERSION") })
+        }
         Request::Declare { resources } => {
             *run = Run::new(session, resources);
             let order = run.autorequires().await;
             json!({ "order": order, "files": run.files().collect::<Vec<_>>() })
         }
         Request::Redeclare { resource } => json!(run.redeclare(resource)),
-        Request::Plan { type_name, title, noop } => {
+        Request::Plan { resource, noop, stale } => {
+            if stale {
+                run.invalidate();
+            }
             let mode = if noop { Mode::Noop } else { Mode::Preview };
-            json!(run.converge(index(run, &type_name, &title)?, mode, false).await)
+            reports(run.converge(resource.id(run)?, mode, false).await)
         }
-        Request::Set { type_name, title, refresh } => {
-            json!(run.converge(index(run, &type_name, &title)?, Mode::Apply, refresh).await)
+        Request::Set { resource, refresh } => {
+            reports(run.converge(resource.id(run)?, Mode::Apply, refresh).await)
         }
         Request::Get { type_name, names, query } => {
             let warnings = Warnings::default();
-            let states = Run::get_or_list(session, &type_name, &names, query, &warnings).await?;
+            let mut states =
+                Run::get_or_list(session, &type_name, &names, query, &warnings).await?;
+            let attributes = &registry::find(&type_name)?.descriptor().attributes;
+            for unknown in attributes.iter().filter(|it| it.since_protocol_2 && *version == 1) {
+                states.iter_mut().for_each(|state| drop(state.shift_remove(&unknown.name)));
+            }
             json!({ "resources": states, "warnings": session.unseen(warnings.take()) })
         }
         Request::Render { type_name, state } => {

@@ -18,6 +18,8 @@ pub struct Context<'a, Client> {
     pub refresh: bool,
     /// Whether a removal is purge's, which may take nothing that Tautline didn't create.
     pub purge: bool,
+    /// Whether the declaration allows a replacement.
+    pub replace: bool,
     /// How long to wait for the server to reach a state.
     pub timeout: Duration,
     pub run: &'a dyn Declarations,
@@ -54,6 +56,7 @@ impl<'a, Client> Context<'a, Client> {
             refresh: false,
             timeout: Duration::ZERO,
             purge: false,
+            replace: false,
             run: &(),
         }
     }

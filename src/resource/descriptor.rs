@@ -36,6 +36,8 @@ pub struct Attribute {
     pub secret: bool,
     /// Whether it is secret for some resources, so that Puppet must not store its values.
     pub sometimes_secret: bool,
+    /// Whether the module that speaks protocol 1 lacks it, and would fail on reading it.
+    pub since_protocol_2: bool,
 }
 
 impl Attribute {
@@ -49,6 +51,7 @@ impl Attribute {
             filter: false,
             secret,
             sometimes_secret: false,
+            since_protocol_2: false,
         }
     }
 
@@ -123,6 +126,10 @@ impl Descriptor {
 
     pub fn sometimes_secret(self, names: &[&str]) -> Self {
         self.mark(names, |attribute| attribute.sometimes_secret = true)
+    }
+
+    pub fn since_protocol_2(self, names: &[&str]) -> Self {
+        self.mark(names, |attribute| attribute.since_protocol_2 = true)
     }
 
     pub fn refreshable(self) -> Self {

@@ -16,6 +16,8 @@ pub struct Diagnosis {
     pub error: Option<Error>,
     /// Each with what needs it: "delete persistentvolumes, to remove volumes".
     pub missing_rights: Vec<String>,
+    /// What endangers data, and so fails the examination.
+    pub problems: Vec<String>,
     /// Anything else that an operator should know.
     pub findings: Vec<String>,
 }

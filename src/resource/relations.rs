@@ -2,7 +2,7 @@
 
 /// Keys are readable text, such as `Secret default/ceph`. They are shared by the types of one back
 /// end, and the engine keeps each target's apart.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Relations {
     /// The thing that this resource manages. Declaring one twice is an error.
     pub identity: String,
@@ -12,6 +12,8 @@ pub struct Relations {
     pub within: Vec<String>,
     /// Things that are created before this resource and removed after it.
     pub uses: Vec<String>,
+    /// Things that other resources may write too, each with the value on which they must agree.
+    pub shares: Vec<(String, String)>,
     /// Paths whose Puppet `File` resources this one autorequires.
     pub files: Vec<String>,
 }

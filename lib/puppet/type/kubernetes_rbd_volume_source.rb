@@ -56,13 +56,18 @@ Puppet::ResourceApi.register_type(
       type: 'Optional[Variant[String, Struct[{name => String, Optional[namespace] => String}]]]',
       desc: 'The Secret that holds the user\'s key: `name`, `namespace/name` or a hash. Changing it takes `replace => true`.',
     },
+    key: {
+      type: 'Optional[String]',
+      desc: 'The user\'s key. With it, Tautline keeps the Secret in `secret_ref` in the form that the volume\'s driver needs, also while the volume moves to the other driver.',
+      sensitive: true,
+    },
     fs_type: {
       type: 'Optional[String[1]]',
       desc: 'The filesystem on the image; `ext4` at creation. Changing it takes `replace => true`.',
     },
     read_only: {
       type: 'Optional[Boolean]',
-      desc: 'Whether pods may only read the image; `false` at creation. Changing it takes `replace => true`.',
+      desc: 'Whether nothing may write to the image through this volume; `false` at creation. A Block volume can be read-only only under ceph-csi, as `ReadOnlyMany`. Changing it takes `replace => true`.',
     },
     capacity: {
       type: 'Optional[Variant[String, Integer[0]]]',
@@ -70,7 +75,7 @@ Puppet::ResourceApi.register_type(
     },
     access_modes: {
       type: 'Optional[Array[Enum["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"], 1]]',
-      desc: 'How the volume may be mounted; `ReadWriteOnce` at creation.',
+      desc: 'How the volume may be mounted; `ReadWriteOnce` at creation. ceph-csi acts on the first.',
     },
     volume_mode: {
       type: 'Optional[Enum["Filesystem", "Block"]]',
@@ -103,6 +108,22 @@ Puppet::ResourceApi.register_type(
     cluster_id: {
       type: 'Optional[String[1]]',
       desc: 'The Ceph cluster\'s ID in ceph-csi\'s configuration. Without it, `monitors` are looked up there. Changing it takes `replace => true`.',
+    },
+    csi_driver: {
+      type: 'Optional[String[1]]',
+      desc: 'The name of ceph-csi\'s CSIDriver, where there are several or it was renamed. Changing it takes `replace => true`.',
+    },
+    mounter: {
+      type: 'Optional[Enum[rbd, "rbd-nbd"]]',
+      desc: 'Under ceph-csi: what maps the image on a node; `rbd`, the kernel\'s client, at creation. Changing it takes `replace => true`.',
+    },
+    map_options: {
+      type: 'Optional[Array[String]]',
+      desc: 'Under ceph-csi: options for mapping the image, such as `queue_depth=1024`. Those for `rbd-nbd` start with `nbd:`. Changing it takes `replace => true`.',
+    },
+    image_features: {
+      type: 'Optional[Array[String]]',
+      desc: 'Under ceph-csi: the image\'s features, which the mounter must support; `layering` at creation. Changing it takes `replace => true`.',
     },
     mount_path: {
       type: 'Optional[String]',
@@ -140,6 +161,16 @@ Puppet::ResourceApi.register_type(
     provisioner: {
       type: 'Optional[String]',
       desc: 'What provisioned the volume, if it was made for a claim. Changing such a volume takes `force`.',
+      behaviour: :read_only,
+    },
+    volume_handle: {
+      type: 'Optional[String]',
+      desc: 'Under ceph-csi: what nodes know the volume by. It is the image\'s name, unless that was taken.',
+      behaviour: :read_only,
+    },
+    rados_namespace: {
+      type: 'Optional[String]',
+      desc: 'Under ceph-csi: the RADOS namespace that `cluster_id` stands for, unless it is the default one.',
       behaviour: :read_only,
     },
   },

@@ -78,7 +78,7 @@ module PuppetX
         environment = { 'TAUTLINE_CONFDIR' => Puppet[:confdir] }
         environment['TAUTLINE_DEBUG'] = 'true' if Puppet::Util::Log.level == :debug
         @stdin, @stdout, @stderr, @process = Open3.popen3(environment, [@path, 'tautline'], 'serve')
-        hello = call(:hello)
+        hello = call(:hello, protocol: PROTOCOL)
         abandon('is not the tautline executable') unless hello.is_a?(Hash)
         @version = hello['version']
         return if hello['protocol'] == PROTOCOL

@@ -10,7 +10,8 @@ module PuppetX
       def get(context, names = nil, query = {})
         result = Child.current.call(:get, type: context.type.name, names: Values.encode(names || []), query: query)
         result['warnings'].each { |warning| context.warning(warning) }
-        result['resources'].map { |state| state.transform_keys(&:to_sym) }
+        # A newer executable may know attributes that this module doesn't.
+        result['resources'].map { |state| state.transform_keys(&:to_sym).slice(*context.type.attributes.keys) }
       end
 
       # Applies resources of the current run, whose declarations the executable already holds.
@@ -18,7 +19,7 @@ module PuppetX
       # @param changes [Hash{String => Hash}] by title
       # @return [Array<Hash>] the executable's reports
       def set(context, changes)
-        changes.map do |title, change|
+        changes.flat_map do |title, change|
           Child.current.call(:set, type: context.type.name, title: title, refresh: change.fetch(:refresh, false))
         end
       end

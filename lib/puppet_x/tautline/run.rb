@@ -55,7 +55,7 @@ module PuppetX
         unless @complete.include?(resource)
           Child.current.call(:redeclare, resource: entry(resource, resource.declaration(&:resolve)))
         end
-        Child.current.call(:plan, type: resource.type, title: resource.title, noop: resource.noop? == true)
+        Child.current.call(:plan, type: resource.type, title: resource.title, noop: resource.noop? == true).first
       end
 
       private

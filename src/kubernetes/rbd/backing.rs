@@ -1,15 +1,16 @@
 //! What stands behind a PersistentVolume: an image, and the driver that mounts it.
 
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::ceph_csi::{self, Age, Login, SECRETS, confirmed};
+use super::cache::{Age, confirmed, unless_denied};
+use super::credentials::{self, Login};
+use super::csi::{Csi, CsiField};
+use super::csi_config::{self, Choice, Installation, Query};
+use super::image::Image;
 use super::source::Source;
-use super::spec::{Driver, Reference, Spec};
+use super::spec::{CSI_ONLY, Driver, Reference, Spec};
 use super::{Context, monitor};
-use crate::resource::{Change, Changes, Error, ErrorKind, Result};
+use crate::resource::{Change, Changes, Error, Result, did_you_mean};
 
 /// A source under either driver. Under ceph-csi, the monitors are in a ConfigMap and the user is in
 /// the Secret, so `source` has them only after [`Backing::complete`].
@@ -19,79 +20,41 @@ pub struct Backing {
     pub csi: Option<Csi>,
 }
 
-#[derive(Clone, Debug)]
-pub struct Csi {
-    pub driver: String,
-    pub cluster_id: String,
-    /// Whether the image is named by the volume. If not, the driver made it and keeps its own records.
-    pub is_static: bool,
-}
-
-/// The `csi` field of a volume.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct CsiField {
-    driver: String,
-    volume_handle: String,
-    fs_type: Option<String>,
-    read_only: bool,
-    node_stage_secret_ref: Option<Reference>,
-    volume_attributes: BTreeMap<String, String>,
-}
-
 impl Backing {
     pub fn recognise(rbd: Option<Source>, csi: Option<CsiField>) -> Option<Self> {
-        let Some(mut field) = csi.filter(|field| ceph_csi::is_rbd_driver(&field.driver)) else {
-            return rbd.map(|source| Self { source, csi: None });
-        };
-        let mut attribute = |name: &str| field.volume_attributes.remove(name);
-        let is_static =
-            attribute("staticVolume").is_some_and(|text| text.eq_ignore_ascii_case("true"));
-        let (pool, cluster_id, image) =
-            (attribute("pool"), attribute("clusterID"), attribute("imageName"));
-        let source = Source {
-            image: image.filter(|_| !is_static).unwrap_or(field.volume_handle),
-            pool,
-            secret_ref: field.node_stage_secret_ref,
-            fs_type: field.fs_type,
-            read_only: field.read_only,
-            ..Source::default()
-        };
-        Some(Self {
-            source,
-            csi: Some(Csi {
-                driver: field.driver,
-                cluster_id: cluster_id.unwrap_or_default(),
-                is_static,
-            }),
-        })
+        match csi.and_then(CsiField::read) {
+            Some((source, csi)) => Some(Self { source, csi: Some(csi) }),
+            None => rbd.map(|source| Self { source, csi: None }),
+        }
     }
 
     pub fn driver(&self) -> Driver {
         if self.csi.is_some() { Driver::Csi } else { Driver::InTree }
     }
 
-    pub fn cluster_id(&self) -> Option<&str> {
-        self.csi.as_ref().map(|csi| csi.cluster_id.as_str())
+    pub fn image(&self) -> Image {
+        let Some(csi) = &self.csi else { return self.source.image() };
+        let (pool, namespace) = (self.source.pool.clone(), csi.rados_namespace.clone());
+        Image { pool, namespace, ..self.source.image() }
     }
 
-    /// Looks up a ceph-csi volume's monitors, if the credentials may read them.
-    pub async fn complete_monitors(&mut self, context: &Context<'_>) -> Result<()> {
-        let Some(csi) = &self.csi else { return Ok(()) };
-        let clusters =
-            unless_denied(ceph_csi::clusters(context, Age::Any).await)?.unwrap_or_default();
-        let cluster = clusters.iter().find(|cluster| cluster.id == csi.cluster_id);
-        self.source.monitors =
-            cluster.map(|cluster| cluster.monitors().to_vec()).unwrap_or_default();
+    /// Looks up where a ceph-csi volume's image is, if the credentials may read that.
+    pub async fn complete_image(&mut self, context: &Context<'_>) -> Result<()> {
+        if let Some(csi) = &mut self.csi
+            && let Some(entry) = csi_config::entry_of(context, &csi.driver, &csi.cluster_id).await?
+        {
+            self.source.monitors = entry.monitors;
+            csi.rados_namespace = Some(entry.rados_namespace);
+        }
         Ok(())
     }
 
-    /// Looks up a ceph-csi volume's monitors and user, as far as the credentials may read them.
+    /// As [`complete_image`](Self::complete_image), and the user too.
     pub async fn complete(&mut self, context: &Context<'_>) -> Result<()> {
-        self.complete_monitors(context).await?;
+        self.complete_image(context).await?;
         if let (Some(_), Some(secret)) = (&self.csi, &self.source.secret_ref)
             && let Some(Login::As(user)) =
-                unless_denied(ceph_csi::login(context, secret, Age::Any).await)?
+                unless_denied(credentials::login(context, secret, Age::Any).await)?
         {
             self.source.user = Some(user);
         }
@@ -101,14 +64,17 @@ impl Backing {
     pub fn attributes(&self) -> Spec {
         let all = Spec { driver: Some(self.driver()), ..self.source.attributes() };
         let Some(csi) = &self.csi else { return all };
+        let Spec { mounter, map_options, image_features, .. } = csi.mapping.attributes();
         Spec {
-            monitors: all
-                .monitors
-                .clone()
+            monitors: (all.monitors.clone())
                 .filter(|monitors| !monitors.is_empty() && monitor::check(monitors).is_ok()),
             user: self.source.user.clone(),
             keyring: None,
             cluster_id: Some(csi.cluster_id.clone()).filter(|id| !id.is_empty()),
+            csi_driver: Some(csi.driver.clone()),
+            mounter,
+            map_options,
+            image_features,
             ..all
         }
     }
@@ -127,27 +93,48 @@ impl Backing {
         };
         self.source
             .compare(&Spec { monitors: None, user: None, keyring: None, ..spec.clone() }, changes);
+        csi.mapping.compare(spec, changes);
+        let rehomed = changes.compare("csi_driver", Some(&csi.driver), spec.csi_driver.as_ref());
         let cluster_id = match (&spec.cluster_id, &spec.monitors) {
-            (None, Some(monitors)) => {
+            (None, Some(monitors)) if !rehomed => {
                 Some(confirmed(Age::Any, |age| cluster_with(context, csi, monitors, age)).await?)
             }
             (declared, _) => declared.clone(),
         };
-        if let Some(id) = cluster_id.filter(|id| *id != csi.cluster_id) {
-            changes.0.push(Change::new("cluster_id", &csi.cluster_id, id));
+        changes.compare("cluster_id", Some(&csi.cluster_id), cluster_id.as_ref());
+        if let (Some(secret), Some(user), None) =
+            (self.source.with(spec).secret_ref, &spec.user, &spec.key)
+        {
+            confirmed(Age::Any, |age| credentials::check_login(context, &secret, Some(user), age))
+                .await?;
         }
-        match (self.source.with(spec).secret_ref, &spec.user) {
-            (Some(secret), Some(user)) => {
-                confirmed(Age::Any, |age| check_login(context, &secret, Some(user), age))
-                    .await
-                    .map(drop)
-            }
-            _ => Ok(()),
+        Ok(())
+    }
+
+    /// Warns of what a declaration says that this backing doesn't act on.
+    pub fn warn_of_unused(&self, context: &Context<'_>, name: &str, spec: &Spec) {
+        let (unused, driver) = match &self.csi {
+            Some(_) => (spec.first_of(&["keyring"]), "ceph-csi"),
+            None => (spec.first_of(&CSI_ONLY), "the in-tree driver"),
+        };
+        if let Some(attribute) = unused {
+            context.warnings.add(format!("{attribute} has no effect under {driver}"));
+        }
+        if let Some(Csi { rados_namespace: Some(namespace), cluster_id, .. }) = &self.csi
+            && !namespace.is_empty()
+            && spec.monitors.is_some()
+            && spec.cluster_id.is_none()
+        {
+            context.warnings.add(format!(
+                "volume '{name}' mounts {}, in a RADOS namespace that its monitors don't name. \
+                 If that is the right image, declare cluster_id => '{cluster_id}'",
+                self.image()
+            ));
         }
     }
 
     /// The backing of a new volume, or of the one that replaces `old`. `claim` says where a Secret
-    /// with no namespace is.
+    /// with no namespace is. A new ceph-csi volume has its image's name for a handle.
     pub async fn declared(
         context: &Context<'_>,
         spec: &Spec,
@@ -160,7 +147,7 @@ impl Backing {
         }
         let driver = match spec.chosen_driver().or(old.map(Self::driver)) {
             Some(driver) => driver,
-            None => automatic_driver(context)
+            None => automatic_driver(context, spec)
                 .await
                 .map_err(|error| error.during("choosing a driver"))?,
         };
@@ -170,136 +157,173 @@ impl Backing {
         {
             return Err(Error::needed_to_create("monitors"));
         }
-        let placed = |secret: &Reference| {
-            secret.or_in(claim.and_then(|claim| claim.namespace.as_deref())).or_in(Some("default"))
-        };
+        let secret = source.secret_ref.as_ref().map(|secret| secret.beside(claim));
         if driver == Driver::InTree {
-            if let Some(secret) = source.secret_ref.as_ref().map(placed) {
-                warn_of_csi_secret(context, &secret).await?;
+            if let Some(secret) = secret.filter(|_| spec.key.is_none()) {
+                credentials::warn_of_several_entries(context, &secret).await?;
             }
             return Ok(Self { source, csi: None });
         }
 
-        let secret = source.secret_ref.as_ref().ok_or_else(|| {
+        let secret = secret.ok_or_else(|| {
             Error::refused("ceph-csi can't use a keyring on the nodes, and no Secret is named")
                 .hint("Set secret_ref to a Secret with userID and userKey")
         })?;
-        let secret = placed(secret);
         // An in-tree volume names its user, and must not become another by moving.
         let user = spec.user.as_ref().or(source.user.as_ref().filter(|_| old_csi.is_none()));
-        if !confirmed(Age::Recent, |age| check_login(context, &secret, user, age)).await? {
+        let check = |age| credentials::check_login(context, &secret, user, age);
+        if spec.key.is_none() && !confirmed(Age::Recent, check).await? {
             let missing =
                 format!("Secret {secret} doesn't exist, so the volume can't be mounted yet");
-            match old {
-                Some(_) => {
-                    return Err(
-                        Error::refused(missing).hint("Create it before replacing the volume")
-                    );
-                }
-                None => context.warnings.add(missing),
+            if old.is_some() {
+                return Err(Error::refused(missing).hint("Create it before replacing the volume"));
             }
+            context.warnings.add(missing);
         }
         source.secret_ref = Some(secret);
-
-        let id = match (&spec.cluster_id, &spec.monitors, old_csi) {
-            (None, Some(monitors), Some(old)) => {
-                Some(cluster_with(context, old, monitors, Age::Now).await?)
-            }
-            (declared, _, old) => declared.clone().or(old.map(|old| old.cluster_id.clone())),
-        };
-        let csi = match old_csi.filter(|old| id.as_ref() == Some(&old.cluster_id)) {
-            Some(same) => same.clone(),
-            None => {
-                confirmed(Age::Recent, |age| locate(context, id.as_deref(), &source.monitors, age))
-                    .await?
-            }
-        };
+        if old_csi.is_none_or(|old| old.is_static) {
+            source.pool = Some(source.pool().into());
+        }
+        let csi = declared_csi(context, spec, old, &mut source).await?;
         Ok(Self { source, csi: Some(csi) })
     }
 
-    /// A merge patch that puts this backing into a volume that had `old`, or none.
-    pub fn patch(&self, old: Option<&Self>) -> Value {
-        let Some(csi) = &self.csi else {
-            return json!({ "spec": { "rbd": self.source, "csi": null } });
-        };
-        let shown = self.source.attributes();
-        let mut field = json!({
-            "driver": csi.driver,
-            "fsType": shown.fs_type,
-            "readOnly": self.source.read_only,
-            "nodeStageSecretRef": self.source.secret_ref,
-        });
-        if csi.is_static {
-            let attributes =
-                json!({ "clusterID": csi.cluster_id, "pool": shown.pool, "staticVolume": "true" });
-            json_patch::merge(
-                &mut field,
-                &json!({ "volumeHandle": self.source.image, "volumeAttributes": attributes }),
-            );
+    /// What a replacement by `new` changes that the declaration may leave to be looked up.
+    pub fn looked_up_changes(&self, new: &Self, changes: &mut Changes) {
+        let (old, new) = (self.attributes(), new.attributes());
+        for (name, from, to) in [
+            ("csi_driver", old.csi_driver, new.csi_driver),
+            ("cluster_id", old.cluster_id, new.cluster_id),
+        ] {
+            if from != to && changes.first_of(&[name]).is_none() {
+                changes.0.push(Change::new(name, from, to));
+            }
         }
-        if old.is_none_or(|old| old.csi.is_none()) {
-            json_patch::merge(
-                &mut field,
-                &json!({ "volumeAttributes": { "imageFeatures": "layering" } }),
-            );
+    }
+
+    /// A move from one driver to the other is meant to keep the image. Refuses one that can't, and
+    /// returns the doubt about one that may not.
+    pub fn check_move(&self, new: &Self) -> Result<Option<String>> {
+        let Some(csi) = self.csi.as_ref().xor(new.csi.as_ref()) else { return Ok(None) };
+        let (from, to) = (self.image(), new.image());
+        match csi.rados_namespace.as_deref() {
+            Some("") if from.is_in_another_cluster_than(&to) => Ok(Some(format!(
+                "cluster '{}' may be another Ceph cluster, as the monitors {} and {} have none in common",
+                csi.cluster_id,
+                from.monitors.join(" "),
+                to.monitors.join(" ")
+            ))),
+            Some("") => Ok(None),
+            Some(namespace) => Err(Error::refused(format!(
+                "pods would get the image {to} in place of {from}: cluster '{}' has the RADOS namespace \
+                 {namespace}, and an in-tree image is in the default one",
+                csi.cluster_id
+            ))
+            .hint("A volume can move only to or from an entry without rbd.radosNamespace")),
+            None => Ok(Some(format!(
+                "no ConfigMap of ceph-csi that can be read says where cluster '{}' is",
+                csi.cluster_id
+            ))),
         }
-        json!({ "spec": { "rbd": null, "csi": field } })
+    }
+
+    /// A merge patch that puts this backing into a volume.
+    pub fn patch(&self) -> Value {
+        match &self.csi {
+            None => json!({ "spec": { "rbd": self.source, "csi": null } }),
+            Some(csi) => json!({ "spec": { "rbd": null, "csi": csi.patch(&self.source) } }),
+        }
     }
 }
 
-pub fn unless_denied<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind == ErrorKind::Denied => Ok(None),
-        result => result.map(Some),
-    }
-}
-
-async fn automatic_driver(context: &Context<'_>) -> Result<Driver> {
-    let csi = ceph_csi::lacks_in_tree(context).await?
-        && (ceph_csi::is_unfinished(context)
-            || !ceph_csi::drivers(context, Age::Recent).await?.is_empty());
+async fn automatic_driver(context: &Context<'_>, spec: &Spec) -> Result<Driver> {
+    let csi = spec.first_of(&["csi_driver", "mounter", "map_options", "image_features"]).is_some()
+        || (csi_config::lacks_in_tree(context).await?
+            && (csi_config::is_unfinished(context, None)
+                || csi_config::drivers(context, Age::Recent).await?.iter().any(|it| it.is_rbd)));
     Ok(if csi { Driver::Csi } else { Driver::InTree })
 }
 
-/// The in-tree driver takes whichever entry of a Secret it meets last for the key.
-async fn warn_of_csi_secret(context: &Context<'_>, secret: &Reference) -> Result<()> {
-    if !ceph_csi::lacks_in_tree(context).await?
-        && let Some(found) = unless_denied(
-            context.client.get(&SECRETS, secret.namespace.as_deref(), &secret.name).await,
-        )?
-        .flatten()
-        && found.parse::<Value>()?["data"].as_object().is_some_and(|entries| entries.len() > 1)
-    {
-        context.warnings.add(format!("Secret {secret} has several entries, but the in-tree driver needs it to hold only the key"));
+/// Finds the driver and cluster of a ceph-csi volume, and gives `source` that cluster's monitors.
+async fn declared_csi(
+    context: &Context<'_>,
+    spec: &Spec,
+    old: Option<&Backing>,
+    source: &mut Source,
+) -> Result<Csi> {
+    let old_csi = old.and_then(|old| old.csi.as_ref());
+    let staying = old_csi.filter(|old| spec.csi_driver.as_ref().is_none_or(|it| *it == old.driver));
+    let id = match (&spec.cluster_id, &spec.monitors, staying) {
+        (None, Some(monitors), Some(old)) => {
+            Some(cluster_with(context, old, monitors, Age::Now).await?)
+        }
+        (None, Some(_), None) => None,
+        (declared, ..) => declared.clone().or(old_csi.map(|old| old.cluster_id.clone())),
+    };
+    let mapping = old_csi.map(|old| old.mapping.clone()).unwrap_or_default().with(spec);
+    mapping.check()?;
+    let kept = old.zip(staying).filter(|(_, csi)| id.as_ref() == Some(&csi.cluster_id));
+    if let Some((old, csi)) = kept {
+        if !old.source.monitors.is_empty() {
+            source.monitors.clone_from(&old.source.monitors);
+        }
+        let is_same_image = (&old.source.image, &old.source.pool) == (&source.image, &source.pool);
+        let handle = if is_same_image { &csi.handle } else { &source.image }.clone();
+        return Ok(Csi { handle, mapping, ..csi.clone() });
     }
-    Ok(())
+
+    let (driver, cluster_id) = (spec.csi_driver.as_deref(), id.as_deref());
+    let query = Query { driver, cluster_id, monitors: &source.monitors };
+    let Choice { driver, cluster_id, entry } =
+        confirmed(Age::Recent, |age| locate(context, query, old.is_some(), age)).await?;
+    let rados_namespace = entry.map(|entry| {
+        source.monitors = entry.monitors;
+        entry.rados_namespace
+    });
+    let handle = source.image.clone();
+    Ok(Csi { driver, cluster_id, handle, is_static: true, rados_namespace, mapping })
 }
 
+/// A new volume may be ahead of its ConfigMap entry, but one that replaces another has to work.
 async fn locate(
     context: &Context<'_>,
-    id: Option<&str>,
-    monitors: &[String],
+    query: Query<'_>,
+    is_replacement: bool,
     age: Age,
-) -> Result<Csi> {
-    if ceph_csi::is_unfinished(context) {
+) -> Result<Choice> {
+    if csi_config::is_unfinished(context, query.driver) {
         context.warnings.add(
             "a volume's Ceph cluster can be looked up only once ceph-csi's settings are written",
         );
-        return Ok(Csi {
-            driver: ceph_csi::DRIVER.into(),
-            cluster_id: id.unwrap_or("unknown").into(),
-            is_static: true,
+        return Ok(Choice {
+            driver: query.driver.unwrap_or(csi_config::DRIVER).into(),
+            cluster_id: query.cluster_id.unwrap_or("unknown").into(),
+            entry: Some(csi_config::Entry::default()),
         });
     }
-    let drivers = ceph_csi::drivers(context, age).await?;
-    // With an ID and one driver there is nothing to look up, and no right to read ConfigMaps is needed.
-    let clusters = if id.is_some() && drivers.len() <= 1 {
-        Default::default()
-    } else {
-        ceph_csi::clusters(context, age).await?
+    let drivers = csi_config::drivers(context, age).await?;
+    let entries = match (csi_config::entries(context, age).await, query.cluster_id) {
+        // With an ID, no right to read ConfigMaps is needed.
+        (entries, Some(_)) => unless_denied(entries)?.unwrap_or_default(),
+        (entries, None) => entries?,
     };
-    let (driver, cluster_id) = ceph_csi::choose(&drivers, &clusters, id, monitors)?;
-    Ok(Csi { driver, cluster_id, is_static: true })
+    let installation = Installation::new(&drivers, &entries, query.driver);
+    let choice = installation.choose(query)?;
+    let known = installation.ids_of(&choice.driver);
+    if choice.entry.is_none() && !known.is_empty() {
+        let problem = format!(
+            "the driver {} has no cluster '{}', only {}",
+            choice.driver,
+            choice.cluster_id,
+            known.join(", ")
+        );
+        if is_replacement {
+            let hint = did_you_mean(&choice.cluster_id, known);
+            return Err(Error::refused(problem).hint(hint.unwrap_or("Correct cluster_id".into())));
+        }
+        context.warnings.add(problem);
+    }
+    Ok(choice)
 }
 
 /// The ID of the cluster with these monitors: the volume's own, for as long as it shares one.
@@ -309,48 +333,14 @@ async fn cluster_with(
     monitors: &[String],
     age: Age,
 ) -> Result<String> {
-    let clusters = ceph_csi::clusters(context, age).await?;
-    if ceph_csi::is_unfinished(context)
-        || clusters.iter().any(|cluster| {
-            cluster.id == csi.cluster_id && monitor::overlap(cluster.monitors(), monitors)
-        })
-    {
+    let entries = csi_config::entries(context, age).await?;
+    let is_own = |entry: &csi_config::Entry| {
+        entry.id == csi.cluster_id && monitor::overlap(&entry.monitors, monitors)
+    };
+    if csi_config::is_unfinished(context, Some(&csi.driver)) || entries.iter().any(is_own) {
         return Ok(csi.cluster_id.clone());
     }
-    Ok(ceph_csi::choose(std::slice::from_ref(&csi.driver), &clusters, None, monitors)?.1)
-}
-
-/// Refuses a Secret that can't sign in, or would as someone else. `false` means that it doesn't exist.
-async fn check_login(
-    context: &Context<'_>,
-    secret: &Reference,
-    user: Option<&String>,
-    age: Age,
-) -> Result<bool> {
-    if context.would_have_written(&SECRETS.key(secret.namespace.as_deref(), &secret.name)) {
-        context.warnings.add(format!(
-            "whom Secret {secret} signs in as can be checked only once it is written"
-        ));
-        return Ok(true);
-    }
-    match ceph_csi::login(context, secret, age).await {
-        Ok(Login::NoSecret) => Ok(false),
-        Ok(Login::NoKey) => {
-            Err(Error::refused(format!("Secret {secret} has no credentials that ceph-csi can use"))
-                .hint("Give it userID and userKey"))
-        }
-        Ok(Login::As(actual)) => {
-            match user.filter(|user| **user != actual) {
-                None => Ok(true),
-                Some(user) => {
-                    // Any other name is one of the Secret's values, which are never shown.
-                    let other = if actual == "admin" { "admin" } else { "another user" };
-                    Err(Error::refused(format!("ceph-csi would sign in with Secret {secret} as {other}, not as '{user}'"))
-                    .hint("Point secret_ref at a Secret with that userID and its userKey, and no `key`"))
-                }
-            }
-        }
-        Err(error) if error.kind == ErrorKind::Denied && user.is_none() => Ok(true),
-        Err(error) => Err(error.during("checking whom the Secret signs in as")),
-    }
+    let (drivers, driver) = (csi_config::drivers(context, age).await?, Some(csi.driver.as_str()));
+    let query = Query { driver, cluster_id: None, monitors };
+    Ok(Installation::new(&drivers, &entries, driver).choose(query)?.cluster_id)
 }

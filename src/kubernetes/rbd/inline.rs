@@ -5,11 +5,10 @@ use std::fmt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::backing::Backing;
 use super::source::Source;
-use super::spec::{Driver, Spec};
+use super::spec::{CSI_ONLY, Driver, Spec};
 use super::workload::{KINDS, Kind, Mount, Workload};
-use super::{Context, images};
+use super::{Context, census};
 use crate::http::Request;
 use crate::kubernetes::{Object, client, names};
 use crate::resource::{Change, Changes, Error, Found, Plan, Result, Transition};
@@ -183,7 +182,7 @@ pub async fn list(context: &Context<'_>) -> Result<Vec<Inline>> {
 
 /// Checks what an inline volume can't have.
 pub fn check(address: &Address, spec: &Spec) -> Result<()> {
-    if let Some(attribute) = spec.first_of(&[
+    let persistent = [
         "capacity",
         "access_modes",
         "volume_mode",
@@ -192,8 +191,9 @@ pub fn check(address: &Address, spec: &Spec) -> Result<()> {
         "mount_options",
         "labels",
         "claim",
-        "cluster_id",
-    ]) {
+        "key",
+    ];
+    if let Some(attribute) = spec.first_of(&[&persistent[..], &CSI_ONLY].concat()) {
         return Err(Error::at(attribute, "belongs to a PersistentVolume, not to an inline volume"));
     }
     if spec.driver == Some(Driver::Csi) {
@@ -251,7 +251,7 @@ pub async fn plan(
         }
         Transition::Update(live) | Transition::Replace(live) => {
             live.source.compare(spec, &mut changes);
-            let moved = changes.first_of(&["image", "pool", "read_only"]).is_some();
+            let moved = changes.first_of(&["monitors", "image", "pool", "read_only"]).is_some();
             let edited = edit(context, live, spec, moved, &mut changes).await?;
             if changes.0.is_empty() {
                 return Ok(None);
@@ -304,7 +304,7 @@ async fn edit(
     let mut workload = live.workload.clone();
     let rbd: Value = json!(source);
     if new_image && !source.read_only {
-        images::reserve(context, &live.address.to_string(), &Backing { source, csi: None }).await?;
+        census::reserve_image(context, &live.address.to_string(), &source.image()).await?;
     }
     workload.set_volume(&live.address.volume, Some(rbd));
     let Some(path) = &spec.mount_path else { return Ok(workload) };

@@ -1,12 +1,18 @@
 //! `kubernetes_rbd_volume_source`: an RBD image, held by a PersistentVolume or inline in a workload.
 
 mod backing;
-mod ceph_csi;
-mod images;
+mod cache;
+mod census;
+mod credentials;
+mod csi;
+mod csi_config;
+pub mod doctor;
+mod image;
 mod inline;
 mod journal;
 mod monitor;
 mod persistent;
+mod read_only;
 mod removal;
 mod replace;
 mod source;
@@ -19,7 +25,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::Serialize;
 
-use self::ceph_csi::{Age, SECRETS};
 use self::inline::{Address, Inline};
 use self::spec::{Outputs, Spec};
 use self::volume::Volume;
@@ -33,7 +38,7 @@ use crate::resource::{
 };
 
 /// What a PersistentVolume can't change in place.
-const IMMUTABLE: [&str; 11] = [
+const IMMUTABLE: [&str; 15] = [
     "monitors",
     "image",
     "pool",
@@ -45,6 +50,10 @@ const IMMUTABLE: [&str; 11] = [
     "volume_mode",
     "driver",
     "cluster_id",
+    "csi_driver",
+    "mounter",
+    "map_options",
+    "image_features",
 ];
 
 const EXAMPLE: &str = "
@@ -102,6 +111,15 @@ impl ResourceType for RbdVolumeSource {
         Descriptor::new::<Spec>(name, Duration::from_secs(60))
             .outputs::<Outputs>()
             .immutable(&IMMUTABLE)
+            .since_protocol_2(&[
+                "key",
+                "csi_driver",
+                "mounter",
+                "map_options",
+                "image_features",
+                "volume_handle",
+                "rados_namespace",
+            ])
             .example(EXAMPLE)
     }
 
@@ -122,18 +140,17 @@ impl ResourceType for RbdVolumeSource {
     }
 
     fn relations(&self, Wanted { place, spec }: &Wanted) -> Relations {
-        let secret_in = |namespace: Option<&str>| {
-            let secret = spec.secret_ref.as_ref()?.or_in(namespace).or_in(Some("default"));
-            Some(SECRETS.key(secret.namespace.as_deref(), &secret.name))
-        };
         match place {
             Held::Persistent(name) => {
-                let secret = secret_in(
-                    spec.reservation().flatten().and_then(|claim| claim.namespace).as_deref(),
-                );
+                let claim = spec.reservation().flatten();
+                let secret = (spec.secret_ref.as_ref())
+                    .map(|secret| credentials::key_of(&secret.beside(claim.as_ref())));
+                let login = spec.key.as_ref().map(|key| key.expose().to_owned());
                 // The choice of driver must wait for a ceph-csi that the same run installs.
+                let settings = csi_config::settings_keys(spec.csi_driver.as_deref());
                 Relations {
-                    uses: secret.into_iter().chain(ceph_csi::settings_keys()).collect(),
+                    shares: secret.clone().zip(login).into_iter().collect(),
+                    uses: secret.into_iter().chain(settings).collect(),
                     ..Relations::of(VOLUMES.key(None, name))
                 }
             }
@@ -142,7 +159,9 @@ impl ResourceType for RbdVolumeSource {
                     address.workload_key(),
                     object::key("v1", "Namespace", None, &address.namespace),
                 ],
-                uses: secret_in(Some(&address.namespace)).into_iter().collect(),
+                uses: (spec.secret_ref.iter())
+                    .map(|secret| credentials::key_of(&secret.or_in(Some(&address.namespace))))
+                    .collect(),
                 ..Relations::of(address.key())
             },
         }
@@ -186,7 +205,12 @@ impl ResourceType for RbdVolumeSource {
             Held::Persistent(volume) => {
                 let phase =
                     volume.journal.as_ref().map(|_| "Replacing".into()).or(volume.phase.clone());
-                let outputs = Outputs { phase, provisioner: volume.provisioner() };
+                let outputs = Outputs {
+                    phase,
+                    provisioner: volume.provisioner(),
+                    volume_handle: volume.backing.csi.as_ref().map(|csi| csi.handle.clone()),
+                    rados_namespace: volume.backing.image().namespace.filter(|it| !it.is_empty()),
+                };
                 Export::new(volume.object.name(), State { spec: volume.attributes(), outputs })
             }
             Held::Inline(entry) => Export::new(entry.address.to_string(), entry.attributes()),
@@ -269,35 +293,4 @@ async fn write(context: &Context<'_>, request: &Request) -> Result<Object> {
         });
     }
     written
-}
-
-/// For `doctor`: the volumes that this cluster can't mount, or won't once it is upgraded.
-pub async fn unmountable(context: &Context<'_>) -> Result<Vec<String>> {
-    let verdict = match ceph_csi::lacks_in_tree(context).await? {
-        true => "can't be mounted: it is in-tree, and Kubernetes 1.31 removed that driver",
-        false => "is in-tree, and can't be mounted after an upgrade to Kubernetes 1.31",
-    };
-    let mut findings = Vec::new();
-    for volume in persistent::recognise_all(&context.client.list(&VOLUMES, None).await?)? {
-        let name = volume.object.name();
-        match &volume.backing.csi {
-            _ if volume.journal.is_some() => findings
-                .push(format!("volume {name} has an unfinished replacement: apply it again")),
-            None => findings.push(format!("volume {name} {verdict}")),
-            Some(csi) if !ceph_csi::drivers(context, Age::Any).await?.contains(&csi.driver) => {
-                findings.push(format!(
-                    "volume {name} can't be mounted: the CSIDriver {} is not installed",
-                    csi.driver
-                ));
-            }
-            Some(_) => {}
-        }
-    }
-    findings.extend(
-        inline::list(context)
-            .await?
-            .iter()
-            .map(|entry| format!("inline volume {} {verdict}", entry.address)),
-    );
-    Ok(findings)
 }

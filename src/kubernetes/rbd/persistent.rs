@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::backing::Backing;
+use super::cache::unless_denied;
+use super::credentials::KeyWrite;
 use super::journal::{self, Journal};
 use super::replace::{self, Replacement};
 use super::spec::{AccessMode, ReclaimPolicy, Spec, VolumeMode};
 use super::volume::{self, ClaimRef, Volume};
-use super::{Context, images, removal, write};
+use super::{Context, census, read_only, removal, write};
 use crate::http::Request;
 use crate::kubernetes::storage::{self, VOLUMES};
 use crate::kubernetes::{Object, client};
@@ -17,8 +19,8 @@ use crate::resource::{Change, Changes, Error, ErrorKind, Found, Plan, Result, Tr
 
 /// A planned write.
 pub enum Write {
-    /// A creation or a patch. A journal beside it is of a replacement that is called off.
-    Send(Request, Option<Journal>),
+    /// The key, then a creation or a patch. A journal is of a replacement that is called off.
+    Send(Option<Box<KeyWrite>>, Request, Option<Journal>),
     Replace(Box<Replacement>),
     Finish(Journal),
     Remove(Box<Volume>),
@@ -38,6 +40,7 @@ pub async fn read_many(context: &Context<'_>, names: &[&str]) -> Result<Vec<Foun
     let Some(all) = context.client.list_for(&VOLUMES, None, names.len()).await? else {
         return Ok(vec![Found::Unknown; names.len()]);
     };
+    census::offer(context, &all);
     let by_name: HashMap<&str, &Object> =
         all.iter().map(|object| (object.name(), object)).collect();
     let mut found = Vec::with_capacity(names.len());
@@ -105,10 +108,10 @@ pub async fn plan(
             let backing =
                 Backing::declared(context, spec, None, spec.reservation().flatten().as_ref())
                     .await?;
-            let mut volume = volume::build(name, spec);
-            json_patch::merge(&mut volume, &backing.patch(None));
-            check_new(context, &volume, backing).await?;
-            Plan::new(Write::Send(client::create(&VOLUMES, None, &volume), None))
+            let (volume, new) =
+                complete_new(context, spec, volume::build(name, spec), backing).await?;
+            let key = KeyWrite::plan(context, spec, &new).await?.map(Box::new);
+            Plan::new(Write::Send(key, client::create(&VOLUMES, None, &volume), None))
         }
         Transition::Update(live) => return plan_update(context, spec, live).await,
         Transition::Replace(live) => replace::plan(context, spec, &live.as_before_replacement())
@@ -142,17 +145,19 @@ async fn plan_update(
     }
     let live = &live.as_before_replacement();
     let mut changes = Changes::default();
-    live.backing.compare(context, spec, &mut changes).await?;
+    compare_backing(context, spec, live, &mut changes).await?;
     let mut patch = live.compare(spec, &mut changes);
-    if spec.claim.is_some()
-        && changes.first_of(&["claim"]).is_none()
-        && live.phase.as_deref() == Some("Released")
-    {
-        context.warnings.add(format!(
-            "volume '{}' is Released, so a new claim of the same name can't bind it. To allow that, remove spec.claimRef.uid from it",
-            live.object.name()
-        ));
+    if changes.first_of(&super::IMMUTABLE).is_some() {
+        // The engine refuses this, or asks for a replacement, which is checked as a whole.
+        let request = client::merge_patch(&VOLUMES, &live.object, patch);
+        return Ok(Plan::update(changes.0, Write::Send(None, request, None)));
     }
+    if let Some(change) = shared_handle(context, live).await? {
+        let request = client::merge_patch(&VOLUMES, &live.object, patch);
+        changes.0.push(change);
+        return Ok(Plan::update(changes.0, Write::Send(None, request, None)));
+    }
+    warn(context, spec, live);
     if live.journal.is_some() {
         changes.0.push(Change::new("replacement", "interrupted", "called off"));
         json_patch::merge(
@@ -160,22 +165,103 @@ async fn plan_update(
             &replace::policy_patch(spec.reclaim_policy.unwrap_or(live.policy())),
         );
     }
-    // A replacement is checked as a whole, and what was wrong before is left to its owner.
-    if changes.first_of(&["access_modes", "reclaim_policy"]).is_some()
-        && changes.first_of(&super::IMMUTABLE).is_none()
-    {
-        let mut volume = live.template()?;
-        json_patch::merge(&mut volume, &patch);
-        let changed = Volume::unsaved(&volume)?;
-        check_mountable(&changed)?;
+    let mends = spec.read_only == Some(true) && live.is_writable();
+    // What was wrong before is left to its owner.
+    if mends || !changes.0.is_empty() {
+        let patched = |patch: &Value| {
+            let mut volume = live.template()?;
+            json_patch::merge(&mut volume, patch);
+            Volume::unsaved(&volume)
+        };
+        if mends || live.is_read_only() {
+            let enforcement = read_only::enforce(&patched(&patch)?, spec)?;
+            json_patch::merge(&mut patch, &enforcement);
+        }
+        let changed = patched(&patch)?;
+        if changes.first_of(&["access_modes", "reclaim_policy"]).is_some() {
+            check_mountable(&changed)?;
+        }
         if changed.is_writable() && !live.is_writable() {
-            images::reserve(context, live.object.name(), &live.backing).await?;
+            census::reserve_image(context, live.object.name(), &live.backing.image()).await?;
         }
     }
+    if mends {
+        changes.0.push(Change::new("read_only", false, true));
+        context.warnings.add(format!(
+            "pods that have volume '{}' mounted can write to it until they have all stopped",
+            live.object.name()
+        ));
+    }
+    let key = KeyWrite::plan(context, spec, live).await?.map(Box::new);
+    changes.0.extend(key.iter().map(|key| key.change.clone()));
+    if changes.0.is_empty() {
+        return Ok(None);
+    }
     let hazards = hazards(context, live, spec, &changes).await?;
-    let write =
-        || Write::Send(client::merge_patch(&VOLUMES, &live.object, patch), live.journal.clone());
-    Ok((!changes.0.is_empty()).then(|| Plan { changes: changes.0, hazards, ..Plan::new(write()) }))
+    let request = client::merge_patch(&VOLUMES, &live.object, patch);
+    let plan = Plan::new(Write::Send(key, request, live.journal.clone()));
+    Ok(Some(Plan { changes: changes.0, hazards, all_in_place: true, ..plan }))
+}
+
+/// Lists what differs in the source. Where `readOnly` is set but has no effect, that is mended in place.
+pub async fn compare_backing(
+    context: &Context<'_>,
+    spec: &Spec,
+    live: &Volume,
+    changes: &mut Changes,
+) -> Result<()> {
+    let is_unenforced = live.backing.source.read_only && live.is_writable();
+    let spec = Spec { read_only: spec.read_only.filter(|_| !is_unenforced), ..spec.clone() };
+    live.backing.compare(context, &spec, changes).await
+}
+
+/// Warns of a handle that another volume has too. With `replace`, it is a change instead.
+async fn shared_handle(context: &Context<'_>, live: &Volume) -> Result<Option<Change>> {
+    let (name, Some(csi)) = (live.object.name(), &live.backing.csi) else { return Ok(None) };
+    let others = unless_denied(census::sharing_handle(context, name, &live.backing).await)?;
+    let Some(mut names) = others.filter(|others| !others.is_empty()) else { return Ok(None) };
+    if context.replace && csi.is_static {
+        let change = Change::new("volume_handle", &csi.handle, "one of its own");
+        return Ok(Some(Change { immutable: true, ..change }));
+    }
+    names.push(name.into());
+    names.sort();
+    context.warnings.add(census::shared_handle_warning(&names, &csi.handle));
+    Ok(None)
+}
+
+/// Warns of what may surprise about a volume that stays.
+fn warn(context: &Context<'_>, spec: &Spec, live: &Volume) {
+    let name = live.object.name();
+    live.backing.warn_of_unused(context, name, spec);
+    if spec.reservation().is_some_and(|claim| claim == live.claim())
+        && live.phase.as_deref() == Some("Released")
+    {
+        context.warnings.add(format!(
+            "volume '{name}' is Released, so a new claim of the same name can't bind it. To allow that, remove spec.claimRef.uid from it"
+        ));
+    }
+    if spec.read_only.is_none() && live.backing.source.read_only && live.is_writable() {
+        context.warnings.add(format!(
+            "volume '{name}' is marked readOnly, but pods can write to it. Declare read_only"
+        ));
+    }
+    warn_of_lower_capacity(context, spec, live);
+}
+
+pub fn warn_of_lower_capacity(context: &Context<'_>, spec: &Spec, live: &Volume) {
+    if let (Some(from), Some(to), Some(claim @ ClaimRef { uid: Some(_), .. })) =
+        (live.capacity(), &spec.capacity, &live.settings.claim_ref)
+        && to.value() < from.value()
+    {
+        context.warnings.add(format!(
+            "lowering the capacity of volume '{}' from {} to {} shrinks neither its image nor what claim {} shows",
+            live.object.name(),
+            json!(from),
+            json!(to),
+            claim.reference()
+        ));
+    }
 }
 
 /// What makes changing a volume's settings dangerous.
@@ -199,17 +285,30 @@ pub async fn hazards(
     Ok(hazards)
 }
 
-/// Refuses a volume that can't mount or would corrupt data. The server accepts them all.
-pub async fn check_new(context: &Context<'_>, volume: &Value, mut backing: Backing) -> Result<()> {
-    let volume = Volume::unsaved(volume)?;
-    check_mountable(&volume)?;
-    if !volume.is_writable() {
-        return Ok(());
+/// Puts a backing into a volume that is to be created. Refuses one that can't mount or would corrupt
+/// data: the server accepts them all.
+pub async fn complete_new(
+    context: &Context<'_>,
+    spec: &Spec,
+    mut volume: Value,
+    mut backing: Backing,
+) -> Result<(Value, Volume)> {
+    let name = volume["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+    census::choose_handle(context, &name, &mut backing).await?;
+    json_patch::merge(&mut volume, &backing.patch());
+    if backing.source.read_only {
+        let enforcement = read_only::enforce(&Volume::unsaved(&volume)?, spec)?;
+        json_patch::merge(&mut volume, &enforcement);
     }
-    if backing.source.monitors.is_empty() {
-        backing.complete_monitors(context).await?;
+    let new = Volume { backing, ..Volume::unsaved(&volume)? };
+    check_mountable(&new)?;
+    new.backing.warn_of_unused(context, &name, spec);
+    let image = new.backing.image();
+    if new.is_writable() {
+        census::reserve_image(context, &name, &image).await?;
     }
-    images::reserve(context, volume.object.name(), &backing).await
+    census::warn_of_namesakes(context, &name, &image).await?;
+    Ok((volume, new))
 }
 
 fn check_mountable(volume: &Volume) -> Result<()> {
@@ -231,7 +330,10 @@ fn check_mountable(volume: &Volume) -> Result<()> {
 
 pub async fn rehearse(context: &Context<'_>, planned: &Write) -> Result<()> {
     match planned {
-        Write::Send(request, _) => {
+        Write::Send(key, request, _) => {
+            if let Some(key) = key {
+                key.dry_run(context).await?;
+            }
             write(context, &client::dry_run(request.clone())).await.map(drop)
         }
         Write::Replace(replacement) => replacement.rehearse(context).await,
@@ -253,9 +355,16 @@ pub async fn apply(
 ) -> Result<Option<Volume>> {
     let resuming = matches!(planned, Write::Finish(_));
     let (object, obsolete) = match planned {
-        Write::Send(request, journal) => (Some(write(context, &request).await?), journal),
-        Write::Replace(replacement) => (Some(replacement.apply(context).await?), None),
-        Write::Finish(journal) => (Some(replace::finish(context, name, &journal).await?), None),
+        Write::Send(key, request, journal) => {
+            if let Some(key) = key {
+                key.apply(context).await?;
+            }
+            (Some(write(context, &request).await?), journal)
+        }
+        Write::Replace(replacement) => (Some(replacement.apply(context, spec).await?), None),
+        Write::Finish(journal) => {
+            (Some(replace::finish(context, spec, name, &journal).await?), None)
+        }
         Write::Remove(volume) => {
             if volume.is_saved() {
                 context

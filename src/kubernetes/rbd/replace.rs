@@ -6,6 +6,7 @@
 use serde_json::{Value, json};
 
 use super::backing::Backing;
+use super::credentials::KeyWrite;
 use super::journal::{Entry, Journal};
 use super::removal;
 use super::spec::{ReclaimPolicy, Spec};
@@ -24,6 +25,7 @@ const PASSING_FINALIZERS: [&str; 3] =
 pub struct Replacement {
     old: Volume,
     entry: Entry,
+    key: Option<KeyWrite>,
 }
 
 pub async fn plan(context: &Context<'_>, spec: &Spec, old: &Volume) -> Result<Plan<Replacement>> {
@@ -39,16 +41,18 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, old: &Volume) -> Result<Pl
         .hint("Have its owner lift it first"));
     }
     let mut changes = Changes::default();
-    old.backing.compare(context, spec, &mut changes).await?;
+    persistent::compare_backing(context, spec, old, &mut changes).await?;
     if old.backing.csi.as_ref().is_some_and(|csi| !csi.is_static)
-        && let Some(fixed) = changes.first_of(&["image", "pool", "cluster_id"])
+        && let Some(fixed) = changes.first_of(&["image", "pool", "cluster_id", "csi_driver"])
     {
         return Err(Error::refused(format!(
             "ceph-csi provisioned it, and finds its {fixed} by its own records"
         )));
     }
     let claim = spec.reservation().unwrap_or_else(|| old.claim());
+    let spec = &Spec { read_only: spec.read_only.or(Some(old.is_read_only())), ..spec.clone() };
     let backing = Backing::declared(context, spec, Some(&old.backing), claim.as_ref()).await?;
+    let doubt = old.backing.check_move(&backing)?;
     let becomes_static = backing.csi.is_some() && old.backing.csi.is_none();
     let spec = &Spec {
         reclaim_policy: spec.reclaim_policy.or(becomes_static.then_some(ReclaimPolicy::Retain)),
@@ -57,8 +61,22 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, old: &Volume) -> Result<Pl
 
     let mut volume = old.template()?;
     json_patch::merge(&mut volume, &old.compare(spec, &mut changes));
-    json_patch::merge(&mut volume, &backing.patch(Some(&old.backing)));
-    persistent::check_new(context, &volume, backing).await?;
+    let (volume, new) = persistent::complete_new(context, spec, volume, backing).await?;
+    persistent::warn_of_lower_capacity(context, spec, old);
+    let attribute = changes.first_of(&["image", "pool", "cluster_id", "fs_type", "volume_mode"]);
+    let attribute = attribute.or((old.backing.driver() == new.backing.driver()
+        && old.backing.csi.is_some()
+        && !old.backing.image().may_be(&new.backing.image()))
+    .then_some("csi_driver"));
+    old.backing.looked_up_changes(&new.backing, &mut changes);
+    if let (Some(old), Some(new)) = (&old.backing.csi, &new.backing.csi) {
+        changes.compare("volume_handle", Some(&old.handle), Some(&new.handle));
+    }
+    if changes.first_of(&["read_only"]).is_none() {
+        changes.compare("read_only", Some(&old.is_read_only()), Some(&new.is_read_only()));
+    }
+    let key = KeyWrite::plan(context, spec, &new).await?;
+    changes.0.extend(key.iter().map(|key| key.change.clone()));
 
     let mut hazards = persistent::hazards(context, old, spec, &changes).await?;
     let bound = removal::bound_claim(context, old).await?;
@@ -67,8 +85,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, old: &Volume) -> Result<Pl
         hazards.extend(
             (!pods.is_empty()).then(|| format!("claim {claim} is used by pod {}", pods.join(", "))),
         );
-        let attribute =
-            changes.first_of(&["image", "pool", "cluster_id", "fs_type", "volume_mode"]);
+        hazards.extend(doubt);
         hazards.extend(attribute.map(|attribute| {
             format!("another {attribute} would change the data that claim {claim} sees")
         }));
@@ -84,9 +101,15 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, old: &Volume) -> Result<Pl
         )),
         (old.policy() != ReclaimPolicy::Retain).then(|| "set the old volume to Retain".into()),
         Some("delete the old volume, then lift its protection".into()),
-        Some(bound.as_ref().map_or("create the new volume".into(), |claim| {
-            format!("create the new volume, bound to claim {claim}")
-        })),
+        key.as_ref().map(|_| "write the key to its Secret".into()),
+        Some(format!(
+            "create the new volume on the image {}{}{}",
+            new.backing.image(),
+            (new.backing.csi.iter())
+                .map(|csi| format!(" of cluster '{}', under {}", csi.cluster_id, csi.driver))
+                .collect::<String>(),
+            bound.iter().map(|claim| format!(", bound to claim {claim}")).collect::<String>(),
+        )),
         bound.map(|claim| format!("wait until claim {claim} is Bound again")),
         Some("restore the reclaim policy, and delete the placeholder".into()),
     ];
@@ -95,7 +118,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, old: &Volume) -> Result<Pl
         changes: changes.0,
         hazards,
         steps,
-        ..Plan::new(Replacement { old: old.clone(), entry })
+        ..Plan::new(Replacement { old: old.clone(), entry, key })
     })
 }
 
@@ -119,32 +142,40 @@ impl Replacement {
             }
             _ => {}
         }
+        if let Some(key) = &self.key {
+            key.dry_run(context).await?;
+        }
         context
             .client
             .remove(&client::dry_delete(&VOLUMES, &self.old.object), context.warnings)
             .await
     }
 
-    pub async fn apply(self, context: &Context<'_>) -> Result<Object> {
+    pub async fn apply(self, context: &Context<'_>, spec: &Spec) -> Result<Object> {
         self.rehearse(context).await?;
         let journal =
             Journal::save(context, self.old.object.name(), self.entry, self.old.journal.as_ref())
                 .await?;
         let retained = set_policy(context, self.old.object, ReclaimPolicy::Retain).await?;
         context.client.remove(&client::delete(&VOLUMES, &retained), context.warnings).await?;
-        finish(context, retained.name(), &journal).await
+        finish(context, spec, retained.name(), &journal).await
     }
 }
 
 /// Takes a replacement from the old volume's deletion to its end, from whichever step it is at.
-pub async fn finish(context: &Context<'_>, name: &str, journal: &Journal) -> Result<Object> {
+pub async fn finish(
+    context: &Context<'_>,
+    spec: &Spec,
+    name: &str,
+    journal: &Journal,
+) -> Result<Object> {
     let resumable = |error: Error| match error.kind {
         ErrorKind::Timeout | ErrorKind::Unreachable => {
             error.hint("The data is safe, and the next run finishes the replacement")
         }
         _ => error,
     };
-    let volume = recreate(context, name, &journal.entry).await.map_err(resumable)?;
+    let volume = recreate(context, spec, name, &journal.entry).await.map_err(resumable)?;
     let released = !await_claim(context, &Volume::require(&volume)?).await.map_err(resumable)?;
 
     let policy = Volume::unsaved(&journal.entry.volume)?.policy();
@@ -160,7 +191,7 @@ pub async fn finish(context: &Context<'_>, name: &str, journal: &Journal) -> Res
     Ok(volume)
 }
 
-async fn recreate(context: &Context<'_>, name: &str, entry: &Entry) -> Result<Object> {
+async fn recreate(context: &Context<'_>, spec: &Spec, name: &str, entry: &Entry) -> Result<Object> {
     match context.client.get(&VOLUMES, None, name).await? {
         Some(old) if old.metadata().uid == entry.old_uid => {
             removal::await_removal(context, &old).await?
@@ -176,6 +207,10 @@ async fn recreate(context: &Context<'_>, name: &str, entry: &Entry) -> Result<Ob
                 .hint("Remove that one"));
         }
         None => {}
+    }
+    // Only now that no volume is there can the Secret change its form for the other driver.
+    if let Some(key) = KeyWrite::plan(context, spec, &Volume::unsaved(&entry.volume)?).await? {
+        key.apply(context).await?;
     }
     let mut retained = entry.volume.clone();
     json_patch::merge(&mut retained, &policy_patch(ReclaimPolicy::Retain));

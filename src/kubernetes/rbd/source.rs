@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::image::Image;
 use super::monitor;
 use super::spec::{Reference, Spec};
 use crate::resource::{Change, Changes, Error, Result};
@@ -43,6 +44,16 @@ impl Source {
 
     pub fn pool(&self) -> &str {
         self.pool.as_deref().unwrap_or(DEFAULT_POOL)
+    }
+
+    /// The image as the in-tree driver finds it, which is always in the default RADOS namespace.
+    pub fn image(&self) -> Image {
+        Image {
+            monitors: self.monitors.clone(),
+            pool: Some(self.pool().into()),
+            namespace: Some(String::new()),
+            name: self.image.clone(),
+        }
     }
 
     /// This source with the declared attributes in place of its own.

@@ -6,9 +6,13 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::monitor;
+use super::{csi, monitor};
 use crate::kubernetes::{names, quantity};
-use crate::resource::{Error, Result};
+use crate::resource::{Error, Result, Secret};
+
+/// The attributes that only ceph-csi acts on.
+pub const CSI_ONLY: [&str; 5] =
+    ["cluster_id", "csi_driver", "mounter", "map_options", "image_features"];
 
 /// A Ceph RBD image that pods can mount.
 ///
@@ -35,14 +39,19 @@ pub struct Spec {
     pub keyring: Option<String>,
     /// The Secret that holds the user's key: `name`, `namespace/name` or a hash.
     pub secret_ref: Option<Reference>,
+    /// The user's key. With it, Tautline keeps the Secret in `secret_ref` in the form that the
+    /// volume's driver needs, also while the volume moves to the other driver.
+    #[serde(serialize_with = "redacted")]
+    pub key: Option<Secret>,
     /// The filesystem on the image; `ext4` at creation.
     #[schemars(length(min = 1))]
     pub fs_type: Option<String>,
-    /// Whether pods may only read the image; `false` at creation.
+    /// Whether nothing may write to the image through this volume; `false` at creation. A Block
+    /// volume can be read-only only under ceph-csi, as `ReadOnlyMany`.
     pub read_only: Option<bool>,
     /// The size that claims see, such as `10Gi`; `1Gi` at creation. It doesn't resize the image.
     pub capacity: Option<Size>,
-    /// How the volume may be mounted; `ReadWriteOnce` at creation.
+    /// How the volume may be mounted; `ReadWriteOnce` at creation. ceph-csi acts on the first.
     #[schemars(length(min = 1))]
     pub access_modes: Option<Vec<AccessMode>>,
     /// Whether pods get a filesystem or the block device; `Filesystem` at creation.
@@ -64,6 +73,16 @@ pub struct Spec {
     /// The Ceph cluster's ID in ceph-csi's configuration. Without it, `monitors` are looked up there.
     #[schemars(length(min = 1))]
     pub cluster_id: Option<String>,
+    /// The name of ceph-csi's CSIDriver, where there are several or it was renamed.
+    #[schemars(length(min = 1))]
+    pub csi_driver: Option<String>,
+    /// Under ceph-csi: what maps the image on a node; `rbd`, the kernel's client, at creation.
+    pub mounter: Option<Mounter>,
+    /// Under ceph-csi: options for mapping the image, such as `queue_depth=1024`. Those for
+    /// `rbd-nbd` start with `nbd:`.
+    pub map_options: Option<Vec<String>>,
+    /// Under ceph-csi: the image's features, which the mounter must support; `layering` at creation.
+    pub image_features: Option<Vec<String>>,
     /// For an inline volume: where a container mounts it.
     pub mount_path: Option<String>,
     /// For an inline volume: the container that mounts it, if the pod has several.
@@ -78,6 +97,33 @@ pub struct Outputs {
     pub phase: Option<String>,
     /// What provisioned the volume, if it was made for a claim. Changing such a volume takes `force`.
     pub provisioner: Option<String>,
+    /// Under ceph-csi: what nodes know the volume by. It is the image's name, unless that was taken.
+    pub volume_handle: Option<String>,
+    /// Under ceph-csi: the RADOS namespace that `cluster_id` stands for, unless it is the default one.
+    pub rados_namespace: Option<String>,
+}
+
+fn redacted<S: serde::Serializer>(
+    secret: &Option<Secret>,
+    serializer: S,
+) -> std::result::Result<S::Ok, S::Error> {
+    secret.as_ref().map(|_| crate::resource::REDACTED).serialize(serializer)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mounter {
+    Rbd,
+    RbdNbd,
+}
+
+impl Mounter {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rbd => "rbd",
+            Self::RbdNbd => "rbd-nbd",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -123,11 +169,13 @@ pub enum Size {
 }
 
 impl Size {
-    fn value(&self) -> Option<i128> {
-        match self {
+    /// In thousandths of a byte, to which the server rounds a capacity up.
+    pub fn value(&self) -> Option<u128> {
+        let billionths = match self {
             Self::Text(text) => quantity::parse(text),
             Self::Bytes(bytes) => quantity::parse(&bytes.to_string()),
-        }
+        };
+        Some(u128::try_from(billionths?).ok()?.div_ceil(1_000_000))
     }
 }
 
@@ -178,6 +226,11 @@ impl Reference {
         self.name.is_empty() && self.namespace.is_none()
     }
 
+    /// A Secret's place: with no namespace of its own, it is in the claim's, or in `default`.
+    pub fn beside(&self, claim: Option<&Self>) -> Self {
+        self.or_in(claim.and_then(|claim| claim.namespace.as_deref())).or_in(Some("default"))
+    }
+
     /// The same, in `namespace` unless it names one.
     pub fn or_in(&self, namespace: Option<&str>) -> Self {
         Self {
@@ -212,7 +265,7 @@ impl Spec {
             .flatten()
             .try_for_each(|(key, value)| names::check_label_entry("labels", key, value))?;
         if let Some(size) =
-            self.capacity.as_ref().filter(|size| size.value().is_none_or(|value| value <= 0))
+            self.capacity.as_ref().filter(|size| size.value().is_none_or(|value| value == 0))
         {
             return Err(Error::at(
                 "capacity",
@@ -220,8 +273,15 @@ impl Spec {
             )
             .hint("Write it as Kubernetes does: 10Gi, 500M"));
         }
-        if self.driver == Some(Driver::InTree) && self.cluster_id.is_some() {
-            return Err(Error::at("cluster_id", "belongs to ceph-csi, but the driver is in-tree"));
+        if self.driver == Some(Driver::InTree)
+            && let Some(attribute) = self.first_of(&CSI_ONLY)
+        {
+            return Err(Error::at(attribute, "belongs to ceph-csi, but the driver is in-tree"));
+        }
+        self.map_options.iter().try_for_each(|options| csi::check_options(options))?;
+        self.image_features.iter().try_for_each(|features| csi::check_features(features))?;
+        if self.key.as_ref().is_some_and(|key| key.expose().is_empty()) {
+            return Err(Error::at("key", "is empty"));
         }
         let modes = self.access_modes.as_deref().unwrap_or_default();
         if modes.contains(&AccessMode::ReadWriteOncePod)

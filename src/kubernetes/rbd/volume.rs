@@ -6,10 +6,12 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::backing::{Backing, CsiField};
+use super::backing::Backing;
+use super::csi::CsiField;
 use super::journal::Journal;
+use super::read_only;
 use super::source::Source;
-use super::spec::{AccessMode, ReclaimPolicy, Reference, Size, Spec, VolumeMode};
+use super::spec::{AccessMode, Driver, ReclaimPolicy, Reference, Size, Spec, VolumeMode};
 use crate::kubernetes::object::CREATED_ANNOTATION;
 use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Metadata, Object};
@@ -38,7 +40,7 @@ pub struct Settings {
     pub volume_mode: VolumeMode,
     storage_class_name: String,
     persistent_volume_reclaim_policy: ReclaimPolicy,
-    mount_options: Vec<String>,
+    pub mount_options: Vec<String>,
     pub claim_ref: Option<ClaimRef>,
 }
 
@@ -127,9 +129,27 @@ impl Volume {
         self.settings.claim_ref.as_ref().map(ClaimRef::reference)
     }
 
+    pub fn secret(&self) -> Option<Reference> {
+        self.backing.source.secret_ref.as_ref().map(|secret| secret.beside(self.claim().as_ref()))
+    }
+
+    pub fn capacity(&self) -> Option<&Size> {
+        self.settings.capacity.get("storage")
+    }
+
     pub fn is_writable(&self) -> bool {
-        !self.backing.source.read_only
-            && self.settings.access_modes.iter().any(|mode| *mode != AccessMode::ReadOnlyMany)
+        !read_only::is_enforced(self)
+    }
+
+    /// The value of `read_only`: the volume is marked so, and it is enforced.
+    pub fn is_read_only(&self) -> bool {
+        self.backing.source.read_only && !self.is_writable()
+    }
+
+    /// Mount options without those that `read_only` stands for.
+    pub fn beyond_read_only(&self, options: &[String]) -> Vec<String> {
+        let implied = if self.is_read_only() { read_only::options_for(self) } else { &[] };
+        options.iter().filter(|option| !implied.contains(&option.as_str())).cloned().collect()
     }
 
     /// What made the volume for a claim. A static ceph-csi volume may still carry the annotation from before it moved.
@@ -174,16 +194,17 @@ impl Volume {
     pub fn attributes(&self) -> Spec {
         let settings = &self.settings;
         Spec {
-            capacity: settings.capacity.get("storage").cloned(),
+            capacity: self.capacity().cloned(),
             access_modes: Some(settings.access_modes.clone()),
             volume_mode: Some(settings.volume_mode),
             storage_class: Some(settings.storage_class_name.clone())
                 .filter(|class| !class.is_empty()),
             reclaim_policy: Some(self.policy()),
-            mount_options: Some(settings.mount_options.clone())
+            mount_options: Some(self.beyond_read_only(&settings.mount_options))
                 .filter(|options| !options.is_empty()),
             labels: Some(self.metadata().labels.clone()).filter(|labels| !labels.is_empty()),
             claim: self.claim(),
+            read_only: Some(self.is_read_only()),
             ..self.backing.attributes()
         }
     }
@@ -196,19 +217,24 @@ impl Volume {
             differs.then(|| fields.insert(field.into(), value))
         };
         patch(
-            changes.compare("capacity", live.capacity.get("storage"), spec.capacity.as_ref()),
+            changes.compare("capacity", self.capacity(), spec.capacity.as_ref()),
             "capacity",
             json!({ "storage": spec.capacity }),
         );
-        patch(
-            changes.compare_sets(
+        // A kubelet passes only the first mode to ceph-csi.
+        let modes = (Some(&live.access_modes), spec.access_modes.as_ref());
+        let is_csi = spec.chosen_driver().unwrap_or(self.backing.driver()) == Driver::Csi;
+        let differs = match modes.1 {
+            Some(declared) if is_csi && declared.first() != live.access_modes.first() => {
+                changes.compare("access_modes", modes.0, modes.1)
+            }
+            _ => changes.compare_sets(
                 "access_modes",
                 Some(&live.access_modes),
                 spec.access_modes.as_deref(),
             ),
-            "accessModes",
-            json!(spec.access_modes),
-        );
+        };
+        patch(differs, "accessModes", json!(spec.access_modes));
         patch(
             changes.compare("volume_mode", Some(&live.volume_mode), spec.volume_mode.as_ref()),
             "volumeMode",
@@ -229,15 +255,12 @@ impl Volume {
             "persistentVolumeReclaimPolicy",
             json!(spec.reclaim_policy),
         );
-        patch(
-            changes.compare(
-                "mount_options",
-                Some(&live.mount_options),
-                spec.mount_options.as_ref(),
-            ),
-            "mountOptions",
-            json!(spec.mount_options),
-        );
+        let own = self.beyond_read_only(&live.mount_options);
+        let declared = spec.mount_options.as_ref().map(|options| self.beyond_read_only(options));
+        changes.compare("mount_options", Some(&own), declared.as_ref());
+        // What `read_only` stands for is added again, if the volume is to stay so.
+        let options = spec.mount_options.as_ref().unwrap_or(&own);
+        patch(*options != live.mount_options, "mountOptions", json!(options));
 
         let (held, reserved) = (self.claim(), spec.reservation());
         if let Some(reserved) = reserved.filter(|reserved| *reserved != held) {

@@ -1,0 +1,82 @@
+# frozen_string_literal: true
+
+RSpec.describe 'tautline::rbd_volume' do
+  include_context 'with RBD volumes'
+  include_context 'with ceph-csi'
+
+  let(:secret_path) { "/api/v1/namespaces/default/secrets/#{name}" }
+  let(:other) { "#{name}-2" }
+
+  before do
+    install_ceph_csi
+    installed << secret_path
+  end
+
+  def volume(title = name, **attributes)
+    defaults = { monitors: source[:monitors], pool: 'kube', user: 'kube', key: 'the-marker', secret: name }
+    manifest('tautline::rbd_volume' => { title => defaults.merge(attributes) })
+  end
+
+  def entries
+    cluster.get(secret_path)['data'].transform_values { |value| value.unpack1('m') }
+  end
+
+  it "gives ceph-csi's Secret a user and a key, and rotates it unseen" do
+    expect(puppet_apply(volume, '--noop')).to exit_with(0, /Kubernetes_rbd_volume_source.*noop/)
+    expect(puppet_apply(volume)).to exit_with(2)
+    expect(entries).to eq('userID' => 'kube', 'userKey' => 'the-marker')
+    expect(cluster.writes { expect(puppet_apply(volume)).to be_quiet }).to be_empty
+
+    rotation = puppet_apply(volume(key: 'new-marker'), '--debug')
+    expect(rotation).to exit_with(2, 'key: changed [redacted] to [redacted]')
+    expect(rotation.output + puppet_records).not_to include('-marker')
+    expect(entries).to include('userKey' => 'new-marker')
+  end
+
+  context 'on a cluster that has the in-tree driver' do
+    before { pretend_in_tree_works }
+
+    it 'cuts a Secret of two entries down to the key' do
+      tautline_apply({ kubernetes_secret: { name => { string_data: { userID: 'kube', userKey: 'the-marker' } } } })
+      expect(puppet_apply(volume)).to exit_with(2)
+      expect(entries).to eq('key' => 'the-marker')
+      expect(puppet_apply(volume)).to be_quiet
+    end
+
+    it 'changes the Secret only once a move has deleted the old volume' do
+      puppet_apply(volume)
+      await_bound
+      expect(puppet_apply(volume(driver: 'csi'))).to exit_with(4, "can't change driver")
+      expect(entries).to eq('key' => 'the-marker')
+
+      writes = cluster.writes { expect(puppet_apply(volume(driver: 'csi', replace: true))).to exit_with(2) }
+      expect(writes.join("\n")).to match(%r{^delete \S*volumes/#{name}$.*^patch #{secret_path}.*^create \S*volumes}m)
+      expect(entries).to eq('userID' => 'kube', 'userKey' => 'the-marker')
+      expect(puppet_apply(volume)).to be_quiet
+    end
+
+    it 'moves no volume whose Secret another in-tree volume needs' do
+      puppet_apply(volume + volume(other))
+      moved = volume(driver: 'csi', replace: true) + volume(other)
+      expect(puppet_apply(moved)).to exit_with(4, "volume '#{other}' uses Secret default/#{name} under the other")
+      expect(entries).to eq('key' => 'the-marker')
+    end
+  end
+
+  it 'shares a Secret until the last volume is absent' do
+    expect(puppet_apply(volume + volume(other))).to exit_with(2)
+    expect(puppet_apply(volume + volume(other))).to be_quiet
+    expect(puppet_apply(volume + volume(other, key: 'else'))).to exit_with(4, "gives Secret default/#{name} another")
+
+    expect(puppet_apply(volume(ensure: 'absent') + volume(other))).to exit_with(2)
+    expect([live, entries]).to match([nil, include('userKey')])
+    expect(puppet_apply(volume(ensure: 'absent') + volume(other, ensure: 'absent'))).to exit_with(2)
+    expect(cluster.get(secret_path)).to be_nil
+  end
+
+  it 'binds a read-only device to its claim' do
+    expect(puppet_apply(volume(read_only: true, volume_mode: 'Block'))).to exit_with(2)
+    await_bound
+    expect(live['spec']['accessModes']).to eq(['ReadOnlyMany'])
+  end
+end

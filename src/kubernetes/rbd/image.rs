@@ -1,0 +1,76 @@
+//! Which RBD image a volume mounts, whatever its driver.
+
+use std::fmt;
+
+use super::monitor;
+
+/// An image in a Ceph cluster. Under ceph-csi, parts of it are in a ConfigMap that may be unreadable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Image {
+    /// They stand for the cluster. Empty if unknown.
+    pub monitors: Vec<String>,
+    pub pool: Option<String>,
+    /// Empty for the pool's default RADOS namespace, and `None` if unknown.
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Image {
+    /// Two images are the same unless they are known to differ.
+    pub fn may_be(&self, other: &Self) -> bool {
+        self.is_namesake_of(other) && !self.is_in_another_cluster_than(other)
+    }
+
+    /// Whether the two would be one image if they were in one cluster.
+    pub fn is_namesake_of(&self, other: &Self) -> bool {
+        let agree = |a: &Option<String>, b: &Option<String>| a.is_none() || b.is_none() || a == b;
+        self.name == other.name
+            && agree(&self.pool, &other.pool)
+            && agree(&self.namespace, &other.namespace)
+    }
+
+    pub fn is_in_another_cluster_than(&self, other: &Self) -> bool {
+        !self.monitors.is_empty()
+            && !other.monitors.is_empty()
+            && !monitor::overlap(&self.monitors, &other.monitors)
+    }
+}
+
+/// As `rbd` spells it: `pool/namespace/name`.
+impl fmt::Display for Image {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut parents = self.pool.iter().chain(&self.namespace).filter(|part| !part.is_empty());
+        parents.try_for_each(|part| write!(formatter, "{part}/"))?;
+        formatter.write_str(&self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn image(monitors: &[&str], pool: &str, namespace: Option<&str>) -> Image {
+        Image {
+            monitors: monitors.iter().map(ToString::to_string).collect(),
+            pool: Some(pool.into()),
+            namespace: namespace.map(Into::into),
+            name: "db".into(),
+        }
+    }
+
+    #[test]
+    fn images_differ_only_in_what_is_known() {
+        let plain = image(&["a", "b"], "ssd", Some(""));
+        assert!(plain.may_be(&image(&["B:3300", "c"], "ssd", Some(""))));
+        assert!(plain.may_be(&image(&[], "ssd", None)));
+        assert!(!plain.may_be(&image(&["a"], "hdd", Some(""))));
+        assert!(!plain.may_be(&image(&["a"], "ssd", Some("tenant"))));
+        assert!(!plain.may_be(&image(&["z"], "ssd", Some(""))));
+    }
+
+    #[test]
+    fn shows_a_namespace_only_if_there_is_one() {
+        assert_eq!(image(&[], "ssd", Some("")).to_string(), "ssd/db");
+        assert_eq!(image(&[], "ssd", Some("tenant")).to_string(), "ssd/tenant/db");
+    }
+}
