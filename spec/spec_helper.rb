@@ -11,7 +11,7 @@ Dir[File.join(__dir__, 'support', '*.rb')].sort.each { |file| require file }
 RSpec.configure do |config|
   config.disable_monkey_patching!
   config.fail_if_no_examples = true
-  config.include Commands, file_path: %r{spec/(acceptance|server)}
-  config.after(file_path: %r{spec/(acceptance|server)}) { remove_home }
+  config.include Commands, file_path: %r{spec/(acceptance|mount|server)}
+  config.after(file_path: %r{spec/(acceptance|mount|server)}) { remove_home }
   config.after(:suite) { Lab.stop_all }
 end

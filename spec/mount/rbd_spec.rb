@@ -1,0 +1,178 @@
+# frozen_string_literal: true
+
+require 'digest'
+
+# What a pod says is never the only proof: each example also reads the image out of Ceph.
+RSpec.describe 'an RBD volume in a pod' do
+  let(:node) { Kubelet.instance }
+  let(:ceph) { node.ceph }
+  let(:cluster) { node.cluster }
+  let(:name) { unique('db') }
+  let(:text) { unique('text') }
+  let(:key) { ceph.create_user('kube', pool: 'kube') }
+  let(:size) { 16 << 20 }
+  let(:blank) { "\0" * size }
+  let(:filled) { Ext4.build({ 'old' => text }, size: size) }
+  let(:write) { "printf #{text} >/data/new && sync && echo written" }
+  let(:read_and_write) { "cat /data/old; echo; #{write}" }
+  let(:refusal) { /\A#{text}\n.*Read-only file system\n\z/ }
+  let(:write_device) { "printf #{text} | dd of=/dev/data conv=fsync status=none && echo written" }
+
+  before(:context) { Kubelet.instance.ceph.create_pool('kube') }
+
+  before { environment['KUBECONFIG'] = cluster.file('kubeconfig') }
+
+  after { |example| warn node.report if example.exception }
+
+  def create_image(bytes, image = name)
+    ceph.import("kube/#{image}", bytes)
+  end
+
+  def image(image = name)
+    node.settled("kube/#{image}")
+  end
+
+  def expect_image(bytes, image = name)
+    expect(Digest::SHA256.hexdigest(image(image))).to eq(Digest::SHA256.hexdigest(bytes)), "#{image} was written to"
+  end
+
+  def volume(title = name, **attributes)
+    defaults = { monitors: [ceph.monitor], pool: 'kube', user: 'kube', key: key, capacity: '16Mi' }
+    manifest('tautline::rbd_volume' => { title => defaults.merge(attributes) })
+  end
+
+  def live(volume = name)
+    cluster.get("/api/v1/persistentvolumes/#{volume}")
+  end
+
+  def create_secret
+    cluster.create('/api/v1/namespaces/default/secrets', metadata: { name: "#{name}-ceph" }, stringData: { key: key })
+  end
+
+  # Makes a volume with `readOnly` in its source, its Secret and its claim, without Tautline.
+  def create_read_only_by_hand(mode: 'Filesystem', access: 'ReadWriteOnce', **spec)
+    create_secret
+    source = { monitors: [ceph.monitor], pool: 'kube', image: name, user: 'kube', readOnly: true,
+               secretRef: { namespace: 'default', name: "#{name}-ceph" } }
+    shared = { accessModes: [access], volumeMode: mode, storageClassName: '' }
+    spec = { rbd: source, capacity: { storage: '16Mi' }, claimRef: { namespace: 'default', name: name }, **spec }
+    cluster.create('/api/v1/persistentvolumes', metadata: { name: name }, spec: shared.merge(spec))
+    cluster.create('/api/v1/namespaces/default/persistentvolumeclaims',
+                   metadata: { name: name },
+                   spec: shared.merge(volumeName: name, resources: { requests: { storage: '1' } }))
+  end
+
+  def bound_claim(claim)
+    Lab.await("#{claim} to bind") do
+      cluster.get("/api/v1/namespaces/default/persistentvolumeclaims/#{claim}").dig('status', 'phase') == 'Bound'
+    end
+    { name: 'data', persistentVolumeClaim: { claimName: claim } }
+  end
+
+  # Neither kind of pod asks for read-only itself.
+  def pod(script, claim = name)
+    node.pod_spec(script, volumes: [bound_claim(claim)], volumeMounts: [{ name: 'data', mountPath: '/data' }])
+  end
+
+  def block_pod(script, claim = name)
+    node.pod_spec(script, volumes: [bound_claim(claim)], volumeDevices: [{ name: 'data', devicePath: '/dev/data' }])
+  end
+
+  it 'writes to the declared image, and reads that back after its monitors are replaced' do
+    create_image(blank)
+    expect(puppet_apply(volume)).to exit_with(2)
+    expect(node.run(pod(write))).to eq(["written\n"])
+    expect(Ext4.read(image, 'new')).to eq(text)
+    expect(cluster.get("/api/v1/namespaces/default/secrets/#{name}-ceph")['data'].keys).to eq(['key'])
+
+    monitors = [ceph.monitor.sub(/.*:/, 'ceph.invalid:')]
+    expect { expect(puppet_apply(volume(monitors: monitors, replace: true))).to exit_with(2, 'replaced') }
+      .to(change { live.dig('metadata', 'uid') })
+    expect(live.dig('spec', 'rbd', 'monitors')).to eq(monitors)
+    expect(node.run(pod('cp /data/new /data/copy && cat /data/copy'))).to eq([text])
+    expect(Ext4.read(image, 'copy')).to eq(text)
+  end
+
+  context 'when read-only' do
+    it 'takes no write, and as ReadOnlyMany not even a replay of its journal' do
+      shared = unique('shared')
+      crashed = Ext4.build({ 'old' => text }, size: size, crashed: true)
+      create_image(filled)
+      create_image(crashed, shared)
+      site = volume(read_only: true) + volume(shared, read_only: true, access_modes: ['ReadOnlyMany'])
+      expect(puppet_apply(site)).to exit_with(2)
+      outputs = node.run(pod(read_and_write), pod(read_and_write, shared))
+      aggregate_failures do
+        expect(outputs).to all(match(refusal))
+        expect_image(filled)
+        expect_image(crashed, shared)
+      end
+    end
+
+    it 'is mended in place if only its source said so' do
+      create_image(filled)
+      create_read_only_by_hand
+      bound_claim(name)
+      site = manifest('kubernetes_rbd_volume_source' => { name => { read_only: true } })
+      aggregate_failures do
+        expect { expect(puppet_apply(site)).to exit_with(2) }.not_to(change { live.dig('metadata', 'uid') })
+        expect(node.run(pod(read_and_write))).to all(match(refusal))
+        expect_image(filled)
+      end
+    end
+  end
+
+  context 'when Block' do
+    it 'takes a write' do
+      create_image(blank)
+      expect(puppet_apply(volume(volume_mode: 'Block'))).to exit_with(2)
+      expect(node.run(block_pod(write_device))).to eq(["written\n"])
+      expect(image[0, text.size]).to eq(text)
+    end
+
+    it 'is refused as read-only' do
+      create_image(filled)
+      create_secret
+      expect(puppet_apply(volume(volume_mode: 'Block', read_only: true, key: nil))).to exit_with(4, 'read-only')
+      expect(live).to be_nil
+      expect_image(filled)
+    end
+
+    # The reason for that refusal.
+    it 'takes a write in spite of all that a volume can say against it' do
+      create_image(blank)
+      create_read_only_by_hand(mode: 'Block', access: 'ReadOnlyMany', mountOptions: ['ro'])
+      expect(node.run(block_pod(write_device))).to eq(["written\n"])
+      expect(image[0, text.size]).to eq(text)
+    end
+  end
+
+  context 'when inline' do
+    let(:deployments) { '/apis/apps/v1/namespaces/default/deployments' }
+
+    def inline(workload, script, **attributes)
+      template = { metadata: { labels: { app: workload } }, spec: node.pod_spec(script) }
+      spec = { selector: { matchLabels: { app: workload } }, template: template }
+      cluster.create(deployments, metadata: { name: workload }, spec: spec)
+      source = { monitors: [ceph.monitor], pool: 'kube', image: workload, user: 'kube', secret_ref: "#{name}-ceph",
+                 mount_path: '/data', **attributes }
+      manifest('kubernetes_rbd_volume_source' => { "default/deployment/#{workload}/data" => source })
+    end
+
+    # No controller makes a deployment's pods here.
+    def pod_of(workload)
+      cluster.get("#{deployments}/#{workload}").dig('spec', 'template', 'spec')
+    end
+
+    it 'takes a write, unless it is read-only' do
+      reader = unique('reader')
+      create_secret
+      create_image(blank)
+      create_image(filled, reader)
+      expect(puppet_apply(inline(name, write) + inline(reader, read_and_write, read_only: true))).to exit_with(2)
+      expect(node.run(pod_of(name), pod_of(reader))).to match(["written\n", refusal])
+      expect(Ext4.read(image, 'new')).to eq(text)
+      expect_image(filled, reader)
+    end
+  end
+end

@@ -1,0 +1,92 @@
+# frozen_string_literal: true
+
+# The suite's real node, with the Kubernetes 1.30 and the Ceph that scripts/lab/node-up starts for it.
+class Kubelet
+  PODS = '/api/v1/namespaces/default/pods'
+  # Seconds. A pod needs about ten on an idle machine.
+  PATIENCE = 420
+
+  # A node that failed to start isn't tried again for every example.
+  def self.instance
+    raise 'the node did not start: see the first failure' if @tried && !@instance
+
+    @tried = true
+    @instance ||= new(Lab.start('node-up'))
+  end
+
+  attr_reader :ceph, :cluster
+
+  def initialize(folder)
+    @folder = folder
+    @ceph = Ceph.new(File.join(folder, 'ceph'))
+    @cluster = Cluster.new(File.join(folder, 'kube'))
+  end
+
+  # The spec of a pod that runs a shell script on this node, and reports its output.
+  def pod_spec(script, volumes: [], **container)
+    command = ['sh', '-c', "{ #{script}; } >/dev/termination-log 2>&1"]
+    { nodeName: 'node', hostNetwork: true, enableServiceLinks: false, volumes: volumes,
+      containers: [{ name: 'app', image: 'lab.invalid/busybox:1', imagePullPolicy: 'Never', command: command,
+                     **container }] }
+  end
+
+  # Runs pods side by side, once each, and returns their outputs when all have ended.
+  def run(*specs)
+    names = specs.map do |spec|
+      pod = { metadata: { generateName: 'pod-' }, spec: spec.transform_keys(&:to_sym).merge(restartPolicy: 'Never') }
+      cluster.create(PODS, pod).dig('metadata', 'name')
+    end
+    names.map { |name| await("#{name} to finish") { ending(name) }.fetch('message', '') }
+  ensure
+    names&.each { |name| cluster.delete("#{PODS}/#{name}") }
+  end
+
+  # An image's bytes, once the node has let go of it and so has nothing left to write.
+  def settled(image)
+    await("the node to unmap #{image}") { !ceph.mapped?(image) }
+    ceph.export(image)
+  end
+
+  # What explains a failure: the latest events, and the ends of the logs.
+  def report
+    logs = Dir.glob('{guest,kubelet,containerd,ceph/mon,ceph/osd}.log', base: @folder).map do |log|
+      "==> #{log}\n#{File.read(File.join(@folder, log)).scrub.lines.last(25).join}"
+    end
+    ["==> events\n#{events.last(25).join("\n")}", *logs].join("\n")
+  end
+
+  private
+
+  def events
+    cluster.get('/api/v1/events')['items'].sort_by { |event| event['lastTimestamp'].to_s }.map do |event|
+      [event['lastTimestamp'], event.dig('involvedObject', 'name'), event['reason'], event['message']].join(' ')
+    end
+  rescue StandardError => e
+    [e.message]
+  end
+
+  def ending(name)
+    status = cluster.get("#{PODS}/#{name}")['status']
+    return unless %w[Succeeded Failed].include?(status['phase'])
+
+    status.dig('containerStatuses', 0, 'state', 'terminated') || raise("#{name} never ran: #{status}")
+  end
+
+  # Asks seldom, to leave the processor to the guest.
+  def await(what)
+    Lab.await(what, seconds: PATIENCE) do
+      raise "the guest stopped while waiting for #{what}" unless running?
+
+      sleep 0.5
+      yield
+    end
+  end
+
+  # An ended process that nobody has collected yet has no command line.
+  def running?
+    pid = File.read(File.join(@folder, 'pids'))[/^(\d+) guest$/, 1]
+    !File.read("/proc/#{pid}/cmdline").empty?
+  rescue Errno::ENOENT, Errno::ESRCH
+    false
+  end
+end
