@@ -5,11 +5,19 @@ require 'socket'
 
 # A plain HTTP proxy on loopback that passes requests to a real server, and spoils the ones it is told to.
 class FaultProxy
-  Request = Struct.new(:verb, :path, :headers, :body) do
+  # `status` is the server's, once it has answered.
+  Request = Struct.new(:verb, :path, :headers, :body, :status) do
     def write?
       verb != 'GET' && !path.include?('dryRun=')
     end
+
+    def accepted?
+      status&.between?(200, 299)
+    end
   end
+
+  # Picks the fault once the server has answered: its `choice` returns nil, one of BREAKS, or a proc.
+  Afterwards = Struct.new(:choice)
 
   PAGE = '<html><body>Bad things</body></html>'
 
@@ -22,6 +30,8 @@ class FaultProxy
     html_not_found: [404, { 'Content-Type' => 'text/html' }, PAGE],
     empty_object: [200, {}, '{}'],
     unauthorized: [401, {}, '{"kind": "Status", "message": "Unauthorized", "code": 401}'],
+    forbidden: [403, {}, '{"kind": "Status", "message": "denied by policy", "reason": "Forbidden", "code": 403}'],
+    invalid: [422, {}, '{"kind": "Status", "message": "denied by policy", "reason": "Invalid", "code": 422}'],
     expired_page: [410, {}, '{"kind": "Status", "reason": "Expired", "code": 410}'],
   }.freeze
 
@@ -32,7 +42,7 @@ class FaultProxy
   attr_reader :requests
 
   # The block gets each request and its number. It returns nil, a key of ANSWERS, an answer of its
-  # own, one of BREAKS, or a proc to call between the server's answer and ours.
+  # own, one of BREAKS, an Afterwards, or a proc to call between the server's answer and ours.
   def self.open(upstream, ca_file: nil, &plan)
     new(URI(upstream), ca_file, plan).tap { |proxy| (@open ||= []) << proxy }
   end
@@ -49,7 +59,7 @@ class FaultProxy
     @lock = Mutex.new
     @server = TCPServer.new('127.0.0.1', 0)
     @threads = []
-    @threads << Thread.new { loop { @threads << Thread.new(@server.accept) { |socket| serve(socket) } } }
+    @listener = Thread.new { loop { @threads << Thread.new(@server.accept) { |socket| serve(socket) } } }
   end
 
   def url
@@ -57,6 +67,7 @@ class FaultProxy
   end
 
   def close
+    @listener.kill.join
     @threads.each(&:kill).each(&:join)
     @server.close
   end
@@ -89,6 +100,10 @@ class FaultProxy
     return socket.write(format_answer(*ANSWERS.fetch(fault, fault))) if fault.is_a?(Array) || ANSWERS.key?(fault)
 
     answer = forward(upstream, request)
+    deliver(socket, answer, fault.is_a?(Afterwards) ? fault.choice.call : fault)
+  end
+
+  def deliver(socket, answer, fault)
     case fault
     when :reset_after then return reset(socket)
     when :stall_after then return :hang_up.tap { socket.read }
@@ -102,6 +117,7 @@ class FaultProxy
   def forward(upstream, request)
     headers = request.headers.reject { |key, _| %w[host content-length].include?(key) }
     reply = upstream.send_request(request.verb, request.path, request.body.empty? ? nil : request.body, headers)
+    request.status = reply.code.to_i
     kept = reply.each_header.to_h.reject { |key, _| %w[content-length transfer-encoding connection].include?(key) }
     format_answer(reply.code, kept, reply.body || '')
   end

@@ -1,0 +1,109 @@
+# frozen_string_literal: true
+
+module FaultSweep
+  # Spoils one place in a run, as the plan of a FaultProxy. A place is found by the number of writes
+  # that the server has accepted, because conflicts and polling make the number of requests vary.
+  class Injection
+    # The server never sees the write. The lasting ones meet each retry too.
+    PASSING = %i[reset_before internal too_many].freeze
+    LASTING = %i[unavailable forbidden invalid].freeze
+    # The write lands and its reply is lost.
+    LOST = %i[reset_after truncate bad_gateway_after stall_after].freeze
+    # The write lands. Then come what happens to its reply, and to each later request.
+    OUTAGES = { outage: [nil, :unavailable], lost_in_outage: %i[reset_after reset_before] }.freeze
+
+    ON_WRITES = [*PASSING, *LASTING, *LOST, *OUTAGES.keys, :kill].freeze
+    ON_READS = %i[html html_not_found empty_object unauthorized].freeze
+
+    attr_reader :fault, :after_writes, :requests, :spoiled
+
+    # With `read`, it spoils the read of that index among those that follow the writes; else the next write.
+    def initialize(fault = nil, after_writes: 0, read: nil)
+      @fault = fault
+      @after_writes = after_writes
+      @read = read
+      @requests = []
+    end
+
+    # `on_landing` gets each accepted write before the client hears of it. The block is called as
+    # the fault strikes.
+    def plan(on_landing, &on_strike)
+      @on_landing = on_landing
+      @on_strike = on_strike
+      lambda do |request, _number|
+        requests << request
+        next aftermath(request) if spoiled
+
+        due?(request) ? attempt(request) : forward(request)
+      end
+    end
+
+    def landed
+      requests.select { |request| request.write? && request.accepted? }
+    end
+
+    # The places for a fault on a read that every such run has: all before the first write, and the
+    # first after each write.
+    def read_places
+      stretches.each_with_index.flat_map do |stretch, writes|
+        reads = stretch.count { |request| request.verb == 'GET' }
+        Array.new(writes.zero? ? reads : [reads, 1].min) { |read| { after_writes: writes, read: read } }
+      end
+    end
+
+    def to_s
+      return 'no fault' unless fault
+
+      @read ? "#{fault} at read #{@read + 1} after #{after_writes} writes" : "#{fault} at write #{after_writes + 1}"
+    end
+
+    # The requests, with repeats folded.
+    def transcript
+      lines = requests.map { |it| "#{it.verb} #{it.path} #{it.status || '-'}#{" <= #{fault}" if it.equal?(spoiled)}" }
+      lines.chunk(&:itself).map { |line, repeats| repeats.one? ? line : "#{line} (#{repeats.size} times)" }
+    end
+
+    private
+
+    def stretches
+      requests.slice_after { |request| request.write? && request.accepted? }.to_a
+    end
+
+    def due?(request)
+      return false unless fault && landed.size == after_writes
+      return request.write? unless @read
+
+      request.verb == 'GET' && stretches.last.count { |it| it.verb == 'GET' } == @read + 1
+    end
+
+    def attempt(request)
+      return strike(request, fault) if @read || (PASSING + LASTING).include?(fault)
+
+      reply = LOST.include?(fault) ? fault : OUTAGES[fault]&.first
+      forward(request) { strike(request, reply) }
+    end
+
+    # The block gives the fault for a write that is accepted.
+    def forward(request)
+      choice = lambda do
+        next unless request.write? && request.accepted?
+
+        @on_landing.call(request)
+        yield if block_given?
+      end
+      FaultProxy::Afterwards.new(choice)
+    end
+
+    def strike(request, effect)
+      @spoiled = request
+      @on_strike.call
+      effect
+    end
+
+    def aftermath(request)
+      return OUTAGES[fault].last if OUTAGES.key?(fault)
+
+      fault if LASTING.include?(fault) && [request.verb, request.path] == [spoiled.verb, spoiled.path]
+    end
+  end
+end
