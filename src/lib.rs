@@ -3,11 +3,13 @@
 //! `docs/architecture.md` explains how the parts fit and how to add a type.
 
 pub mod cli;
+mod declarations;
 mod engine;
 mod generate;
 mod http;
 mod input;
 mod kubernetes;
+mod manifest;
 mod nomad;
 mod protocol;
 mod registry;
@@ -15,6 +17,7 @@ mod resource;
 mod settings;
 mod spot;
 mod task;
+mod transport;
 mod wait;
 
 /// Settings for property tests: the same cases on every run.

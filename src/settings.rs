@@ -44,32 +44,15 @@ struct ConfigFile {
     targets: BTreeMap<String, Sections>,
 }
 
-/// One target's settings for each back end.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Sections {
-    kubernetes: Option<Attributes>,
-    nomad: Option<Attributes>,
-    spot: Option<Attributes>,
-}
-
-impl Sections {
-    fn of(&self, backend: &str) -> Option<&Attributes> {
-        match backend {
-            "kubernetes" => self.kubernetes.as_ref(),
-            "nomad" => self.nomad.as_ref(),
-            "spot" => self.spot.as_ref(),
-            _ => None,
-        }
-    }
-}
+/// One target's settings, by back end.
+type Sections = BTreeMap<String, Option<Attributes>>;
 
 impl Settings {
     fn config_path(&self) -> PathBuf {
         self.config.clone().unwrap_or_else(|| self.confdir.join("tautline.yaml"))
     }
 
-    fn targets(&self) -> Result<BTreeMap<String, Sections>> {
+    fn targets(&self, backends: &[&str]) -> Result<BTreeMap<String, Sections>> {
         let path = self.config_path();
         if self.config.is_none() && matches!(path.try_exists(), Ok(false)) {
             return Ok(BTreeMap::new());
@@ -78,6 +61,7 @@ impl Settings {
         let file: ConfigFile = match source.documents()?.as_slice() {
             [] => ConfigFile::default(),
             [(index, document)] => parse(document.clone())
+                .and_then(|file| check_backends(file, backends))
                 .map_err(|error| error.clone().during(source.place(*index, &error.path)))?,
             _ => return Err(Error::invalid("has several YAML documents").during(path.display())),
         };
@@ -85,28 +69,33 @@ impl Settings {
     }
 
     /// The default target, then the named ones.
-    pub fn target_names(&self) -> Result<Vec<String>> {
-        let named = self.targets()?.into_keys().filter(|name| name != DEFAULT_TARGET);
+    pub fn target_names(&self, backends: &[&str]) -> Result<Vec<String>> {
+        let named = self.targets(backends)?.into_keys().filter(|name| name != DEFAULT_TARGET);
         Ok(std::iter::once(DEFAULT_TARGET.into()).chain(named).collect())
     }
 
-    /// One back end's view of a target.
-    pub fn target(&self, name: &str, backend: &str) -> Result<Target> {
-        if let Some(remote) = self.remote.as_ref().filter(|_| name == DEFAULT_TARGET) {
-            return Ok(Target {
-                origin: "the Bolt target".into(),
-                is_default: false,
-                section: Some(remote_section(remote, backend)),
-                folder: PathBuf::new(),
-                confdir: self.confdir.clone(),
-                limits: self.limits,
-                watched: Mutex::default(),
-            });
-        }
+    /// One back end's view of the Bolt target, if that stands in for the named one.
+    pub fn remote_target(&self, name: &str, backend: &str, address_key: &str) -> Option<Target> {
+        let remote = self.remote.as_ref().filter(|_| name == DEFAULT_TARGET)?;
+        Some(Target {
+            origin: "the Bolt target".into(),
+            is_default: false,
+            section: Some(remote_section(remote, backend, address_key)),
+            folder: PathBuf::new(),
+            confdir: self.confdir.clone(),
+            limits: self.limits,
+            watched: Mutex::default(),
+        })
+    }
+
+    /// One back end's view of a target. `backends` are all those that the file may name.
+    pub fn target(&self, name: &str, backend: &str, backends: &[&str]) -> Result<Target> {
         let path = self.config_path();
         let stamp = Stamp::of(&path);
-        let targets = self.targets().map_err(|error| error.with_kind(ErrorKind::Settings))?;
-        let section = targets.get(name).and_then(|sections| sections.of(backend)).cloned();
+        let targets =
+            self.targets(backends).map_err(|error| error.with_kind(ErrorKind::Settings))?;
+        let section =
+            targets.get(name).and_then(|sections| sections.get(backend)).cloned().flatten();
         if section.is_none() && name != DEFAULT_TARGET {
             let nearest = did_you_mean(
                 name,
@@ -130,9 +119,20 @@ impl Settings {
     }
 }
 
+fn check_backends(file: ConfigFile, backends: &[&str]) -> Result<ConfigFile> {
+    for (target, sections) in &file.targets {
+        if let Some(name) = sections.keys().find(|name| !backends.contains(&name.as_str())) {
+            let hint = did_you_mean(name, backends.iter().copied());
+            let error = Error::at(&format!("targets.{target}.{name}"), "unknown attribute");
+            return Err(error.hint(hint.unwrap_or_else(|| format!("Use {}", backends.join(", ")))));
+        }
+    }
+    Ok(file)
+}
+
 /// A remote target's settings: under the back end's key, or else beside Bolt's own, with the
 /// server's address as `endpoint` or as the target's URI.
-fn remote_section(remote: &Attributes, backend: &str) -> Attributes {
+fn remote_section(remote: &Attributes, backend: &str, address_key: &str) -> Attributes {
     const BOLTS_OWN: [&str; 7] = ["name", "uri", "protocol", "user", "password", "host", "port"];
     if let Some(Value::Object(section)) = remote.get(backend) {
         return section.clone();
@@ -145,12 +145,7 @@ fn remote_section(remote: &Attributes, backend: &str) -> Attributes {
         uri.as_str().is_some_and(|uri| uri.starts_with("http") && uri.contains("://"))
     });
     if let Some(address) = section.shift_remove("endpoint").or_else(|| uri.cloned()) {
-        let key = match backend {
-            "kubernetes" => "server",
-            "nomad" => "address",
-            _ => "url",
-        };
-        section.entry(key).or_insert(address);
+        section.entry(address_key).or_insert(address);
     }
     section
 }

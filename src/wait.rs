@@ -7,6 +7,9 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::resource::{Error, ErrorKind, Result};
 
+/// How long to look for the effect of a write whose reply was lost. It is short, as there may be none.
+const PATIENCE_AFTER_LOSS: Duration = Duration::from_secs(5);
+
 /// What one look at the server showed.
 pub enum Progress<T> {
     Done(T),
@@ -46,4 +49,22 @@ where
         }
         sleep_until(deadline.min(Instant::now() + pauses.next().unwrap_or_default())).await;
     }
+}
+
+/// Turns the error of a write into success if its outcome is unknown and `look` soon finds its effect.
+///
+/// The engine does this for a whole write. A type needs it only between the steps of one, where it
+/// knows what the next step must not lose.
+pub async fn recover<T, Look>(
+    error: Error,
+    timeout: Duration,
+    look: impl FnMut() -> Look,
+) -> Result<T>
+where
+    Look: Future<Output = Result<Progress<T>>>,
+{
+    if error.kind != ErrorKind::Uncertain {
+        return Err(error);
+    }
+    until("the write to show", timeout.min(PATIENCE_AFTER_LOSS), look).await.map_err(|_| error)
 }

@@ -1,7 +1,8 @@
 //! `tautline apply` and `tautline set`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
+use std::sync::Mutex;
 
 use anstyle::Style;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -9,12 +10,13 @@ use serde_json::json;
 
 use super::args::{ChangeOptions, Format};
 use super::output::{self, BOLD, GREEN, Output, RED, YELLOW, printable};
-use crate::engine::{Mode, Outcome, Report, Run, Session};
-use crate::input::{Inputs, Source};
-use crate::resource::{Change, Result};
+use crate::declarations::Inputs;
+use crate::engine::{Mode, Outcome, Registry, Report, Run, Session};
+use crate::input::Source;
+use crate::resource::{Change, Result, lock};
 
-pub fn read_set(type_name: &str) -> Result<Inputs> {
-    Inputs::of_changes(type_name, Source::read(Path::new("-"))?)
+pub fn read_set(registry: &Registry, type_name: &str) -> Result<Inputs> {
+    Inputs::of_changes(registry, type_name, Source::read(Path::new("-"))?)
 }
 
 pub async fn converge(
@@ -29,20 +31,28 @@ pub async fn converge(
     }
     let progress = progress_bar(inputs.declarations.len());
     let mode = if options.noop { Mode::Noop } else { Mode::Apply };
-    let mut run = Run::new(session, std::mem::take(&mut inputs.declarations));
+    let shown = Mutex::new(HashSet::new());
+    let warn = |reference: &str, warning: &str| {
+        if lock(&shown).insert(warning.to_owned()) {
+            progress.suspend(|| output::warning(&format_args!("{reference}: {warning}")));
+        }
+    };
+    let mut run = Run::new(session, std::mem::take(&mut inputs.declarations)).alerting(&warn);
     let reports = run.converge_all(mode, |index, report| {
         report.error = report.error.take().map(|error| inputs.locate(index, error));
-        if report.outcome != Outcome::Unchanged || !report.warnings.is_empty() {
-            progress.suspend(|| announce(output, report));
+        let reference = format!("{}[{}]", report.type_name, report.title);
+        report.warnings.iter().for_each(|warning| warn(&reference, warning));
+        if report.outcome != Outcome::Unchanged {
+            progress.suspend(|| announce(output, &reference, report));
         }
         progress.inc(1);
     });
     let reports = reports.await;
     progress.finish_and_clear();
-    output.print(&reports, || summary(&reports, options.noop))?;
+    output.print(&reports, || summary(&reports))?;
 
     let failed = reports.iter().any(|report| report.outcome.is_failure());
-    let changed = reports.iter().any(|report| report.outcome.is_change());
+    let changed = reports.iter().any(Report::has_changed);
     Ok(if options.detailed_exitcodes {
         4 * u8::from(failed) + 2 * u8::from(changed)
     } else {
@@ -63,16 +73,11 @@ fn progress_bar(resources: usize) -> ProgressBar {
 }
 
 /// Shows a resource's result as soon as it is known.
-fn announce(output: Output, report: &Report) {
-    let reference = format!("{}[{}]", report.type_name, report.title);
-    if output.format == Format::Table && report.outcome.is_change() {
+fn announce(output: Output, reference: &str, report: &Report) {
+    if output.format == Format::Table && !report.changes.is_empty() {
         // A closed stdout must not stop a run halfway; the summary reports it.
-        let _ = output::styled(&diff(&reference, report));
+        let _ = output::styled(&diff(reference, report));
     }
-    report
-        .warnings
-        .iter()
-        .for_each(|warning| output::warning(&format_args!("{reference}: {warning}")));
     report.error.iter().for_each(|error| output::error(&format_args!("{reference}: {error}")));
 }
 
@@ -83,7 +88,11 @@ fn diff(reference: &str, report: &Report) -> String {
         Outcome::Replaced => ("!", RED),
         _ => ("~", YELLOW),
     };
-    let tense = if report.noop { "would be " } else { "" };
+    let tense = match report.outcome {
+        Outcome::Failed => "changed, then ",
+        _ if report.noop => "would be ",
+        _ => "",
+    };
     let heading = format!(
         "{style}{sign}{style:#} {BOLD}{}{BOLD:#} {tense}{}\n",
         printable(reference),
@@ -109,15 +118,13 @@ fn diff(reference: &str, report: &Report) -> String {
     std::iter::once(heading).chain(changes).chain(steps).collect()
 }
 
-fn summary(reports: &[Report], noop: bool) -> String {
-    let mut counts = BTreeMap::<Outcome, usize>::new();
-    reports.iter().for_each(|report| *counts.entry(report.outcome).or_default() += 1);
-    let counts = counts.into_iter().map(|(outcome, count)| {
-        format!(
-            "{count} {}{}",
-            if noop && outcome.is_change() { "to be " } else { "" },
-            word(outcome)
-        )
+fn summary(reports: &[Report]) -> String {
+    let mut counts = BTreeMap::<(Outcome, bool), usize>::new();
+    for Report { outcome, noop, .. } in reports {
+        *counts.entry((*outcome, *noop && outcome.is_change())).or_default() += 1;
+    }
+    let counts = counts.into_iter().map(|((outcome, pending), count)| {
+        format!("{count} {}{}", if pending { "to be " } else { "" }, word(outcome))
     });
     if reports.is_empty() {
         "no resources\n".into()

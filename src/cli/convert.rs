@@ -7,15 +7,14 @@ use serde_json::{Value, json};
 use super::args::Format;
 use super::inspect::report_problems;
 use super::output::{self, Output};
+use crate::declarations::Inputs;
 use crate::engine::Session;
-use crate::generate::manifest;
-use crate::input::Inputs;
 use crate::kubernetes::objects::documents;
-use crate::registry;
+use crate::manifest;
 use crate::resource::{Result, Warnings};
 
 pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
-    let inputs = Inputs::read(files)?;
+    let inputs = Inputs::read(&session.registry, files)?;
     if !report_problems(session, &inputs).is_empty() {
         return Ok(1);
     }
@@ -25,7 +24,7 @@ pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
             true => documents::for_manifest(declaration)?,
             false => declaration,
         };
-        let resource_type = registry::find(&declaration.type_name)?;
+        let resource_type = session.registry.find(&declaration.type_name)?.as_ref();
         let attributes = &mut declaration.attributes;
         attributes.retain(|_, value| !value.is_null());
         attributes.entry("ensure").or_insert_with(|| "present".into());
@@ -49,7 +48,7 @@ pub async fn compile(
 ) -> Result<u8> {
     let output = Output { format: format.unwrap_or(Format::Yaml) };
     output.refuse_puppet()?;
-    let inputs = Inputs::read(files)?;
+    let inputs = Inputs::read(&session.registry, files)?;
     if !report_problems(session, &inputs).is_empty() {
         return Ok(1);
     }

@@ -5,7 +5,6 @@ use serde::Serialize;
 
 use super::output::{BOLD, GREEN, Output, RED, YELLOW, printable};
 use crate::engine::Session;
-use crate::registry;
 use crate::resource::{Diagnosis, Error, Result, did_you_mean};
 
 #[derive(Serialize)]
@@ -19,7 +18,7 @@ struct Checkup {
 
 pub async fn doctor(session: &Session, output: Output, only: Option<String>) -> Result<u8> {
     output.refuse_puppet()?;
-    let mut targets = session.settings.target_names()?;
+    let mut targets = session.target_names()?;
     if let Some(only) = only {
         if !targets.contains(&only) {
             let hint = did_you_mean(&only, targets.iter().map(String::as_str));
@@ -27,8 +26,7 @@ pub async fn doctor(session: &Session, output: Output, only: Option<String>) -> 
         }
         targets = vec![only];
     }
-    let mut backends = registry::all().to_vec();
-    backends.dedup_by_key(|resource_type| resource_type.backend());
+    let backends = session.registry.backends();
 
     let pairs =
         targets.iter().flat_map(|target| backends.iter().map(move |backend| (target, backend)));
@@ -42,8 +40,13 @@ pub async fn doctor(session: &Session, output: Output, only: Option<String>) -> 
     let checkups: Vec<Checkup> = join_all(examinations).await.into_iter().flatten().collect();
     if checkups.is_empty() {
         let confdir = session.settings.confdir.display();
-        return Err(Error::settings("no settings were found for Kubernetes, Nomad or Spot")
-            .hint(format!("Set KUBECONFIG, NOMAD_ADDR or SPOTINST_TOKEN, or name targets in {confdir}/tautline.yaml")));
+        let (names, variables): (Vec<_>, Vec<_>) =
+            backends.iter().map(|it| (it.backend(), it.backend_variable())).unzip();
+        return Err(Error::settings(format!("no settings were found for {}", names.join(", ")))
+            .hint(format!(
+                "Set one of {}, or name targets in {confdir}/tautline.yaml",
+                variables.join(", ")
+            )));
     }
     output.print(&checkups, || checkups.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
     Ok(checkups.iter().any(|checkup| !checkup.ok).into())

@@ -6,14 +6,13 @@ use serde_json::{Value, json};
 
 use super::args::Format;
 use super::output::{self, BOLD, Output};
-use crate::engine::{Run, Session};
+use crate::declarations::Inputs;
+use crate::engine::{Registry, Run, Session};
 use crate::generate::{self, data_type};
-use crate::input::Inputs;
-use crate::registry;
 use crate::resource::{Attribute, Error, Result};
 
-pub fn types(output: Output) -> Result<u8> {
-    let rows = registry::all().iter().map(|found| (found.name(), found.descriptor().summary()));
+pub fn types(registry: &Registry, output: Output) -> Result<u8> {
+    let rows = registry.types().iter().map(|found| (found.name(), found.descriptor().summary()));
     let data: Vec<Value> =
         rows.clone().map(|(name, summary)| json!({ "name": name, "summary": summary })).collect();
     output.print(&data, || {
@@ -25,8 +24,8 @@ pub fn types(output: Output) -> Result<u8> {
     Ok(0)
 }
 
-pub fn describe(output: Output, type_name: &str, schema: bool) -> Result<u8> {
-    let descriptor = registry::find(type_name)?.descriptor();
+pub fn describe(registry: &Registry, output: Output, type_name: &str, schema: bool) -> Result<u8> {
+    let descriptor = registry.find(type_name)?.descriptor();
     if schema {
         let output =
             if output.format == Format::Table { Output { format: Format::Json } } else { output };
@@ -57,7 +56,7 @@ pub fn describe(output: Output, type_name: &str, schema: bool) -> Result<u8> {
 }
 
 pub fn validate(session: &Session, output: Output, files: &[PathBuf]) -> Result<u8> {
-    let inputs = Inputs::read(files)?;
+    let inputs = Inputs::read(&session.registry, files)?;
     let resources = inputs.declarations.len();
     let errors = report_problems(session, &inputs);
     let data = json!({ "valid": errors.is_empty(), "resources": resources, "errors": errors });
@@ -77,8 +76,8 @@ pub fn report_problems(session: &Session, inputs: &Inputs) -> Vec<Value> {
     problems.collect()
 }
 
-pub fn generate(module: &Path) -> Result<u8> {
-    for (path, text) in generate::module_files() {
+pub fn generate(registry: &Registry, module: &Path) -> Result<u8> {
+    for (path, text) in generate::module_files(registry) {
         let path = module.join(path);
         std::fs::create_dir_all(path.parent().unwrap_or(module))
             .and_then(|()| std::fs::write(&path, text))

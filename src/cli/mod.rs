@@ -16,9 +16,10 @@ use tracing_subscriber::prelude::*;
 
 use self::args::{Arguments, Command};
 use self::output::Output;
+use crate::declarations::Inputs;
 use crate::engine::Session;
-use crate::protocol;
 use crate::resource::{Error, Result};
+use crate::{protocol, registry};
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
@@ -58,19 +59,23 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(arguments: Arguments) -> Result<u8> {
-    let session = Session::new(arguments.settings());
+    let session = Session::new(arguments.settings(), registry::all());
+    let registry = &session.registry;
     let output = Output::new(arguments.output);
     match arguments.command {
-        Command::Types => inspect::types(output),
-        Command::Describe { type_name, schema } => inspect::describe(output, &type_name, schema),
+        Command::Types => inspect::types(registry, output),
+        Command::Describe { type_name, schema } => {
+            inspect::describe(registry, output, &type_name, schema)
+        }
         Command::Get { type_name, names, query } => {
             read::get(&session, output, &type_name, &names, query.into_attributes()).await
         }
         Command::Set { type_name, options } => {
-            change::converge(&session, output, change::read_set(&type_name)?, options).await
+            change::converge(&session, output, change::read_set(registry, &type_name)?, options)
+                .await
         }
         Command::Apply { files, options } => {
-            change::converge(&session, output, crate::input::Inputs::read(&files)?, options).await
+            change::converge(&session, output, Inputs::read(registry, &files)?, options).await
         }
         Command::Validate { files } => inspect::validate(&session, output, &files),
         Command::Convert { files } => convert::convert(&session, &files),
@@ -90,12 +95,17 @@ async fn run(arguments: Arguments) -> Result<u8> {
         }
         Command::Task { name, module_version } => {
             let input = crate::input::Source::read("-".as_ref());
-            let result =
-                crate::task::run(session.settings.clone(), &name, input, module_version.as_deref())
-                    .await;
+            let result = crate::task::run(
+                session.settings.clone(),
+                registry.clone(),
+                &name,
+                input,
+                module_version.as_deref(),
+            )
+            .await;
             output::plain(&format!("{result}\n")).map(|()| result.get("_error").is_some().into())
         }
-        Command::Generate { module } => inspect::generate(&module),
+        Command::Generate { module } => inspect::generate(registry, &module),
         Command::Serve => {
             let input = tokio::io::BufReader::with_capacity(1 << 16, tokio::io::stdin());
             Ok(u8::from(protocol::serve(&session, input, std::io::stdout()).await.is_err()))

@@ -4,9 +4,8 @@ use serde_json::Value;
 
 use super::args::Format;
 use super::output::{self, Output};
-use crate::engine::{AnyType, Run, Session, State};
-use crate::generate::manifest;
-use crate::registry;
+use crate::engine::{AnyType, Session, State};
+use crate::manifest;
 use crate::resource::{Attributes, Result, Warnings};
 
 const TABLE_WIDTH: usize = 140;
@@ -19,13 +18,15 @@ pub async fn get(
     names: &[String],
     query: Attributes,
 ) -> Result<u8> {
-    let resource_type = registry::find(type_name)?;
+    let resource_type = session.registry.find(type_name)?.as_ref();
     let warnings = Warnings::default();
     let mut failed = false;
     let states = if names.is_empty() {
-        resource_type.list(session, query, &warnings).await?
+        let listing = resource_type.list(session, query, &warnings).await?;
+        listing.gaps.into_iter().for_each(|gap| warnings.add(gap));
+        listing.items
     } else {
-        let results = Run::get(session, type_name, names, &query, &warnings).await;
+        let results = session.get(type_name, names, &query, &warnings).await;
         failed = results.iter().any(Result::is_err);
         results
             .into_iter()

@@ -1,37 +1,27 @@
-//! Brings one resource to its declared state.
+//! Reads one resource, and decides what to do with it.
 
-use std::any::Any;
-use std::sync::Mutex;
-use std::time::Duration;
+use std::any::{Any, TypeId};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
+use super::catalog::declared_twice;
 use super::declaration::Common;
 use super::handler::{AnyResource, Handler};
-use super::job::Job;
+use super::run::{Mode, Scope};
 use super::session::Connection;
-use super::{AnyType, Outcome, Report};
+use super::{AnyType, Backend, Outcome, Report};
 use crate::resource::{
-    Change, Context, Ensure, Error, ErrorKind, Export, Found, Plan, Relations, ResourceType,
-    Result, Role, Transition, Warnings, lock,
+    Change, Context, Dependent, Effect, Ensure, Error, ErrorKind, Export, Found, Key, Plan,
+    Relations, ResourceType, Result, Role, Transition, Verdict, Warnings, lock,
 };
 
-/// How often a write is planned anew after a conflict or a lost reply.
-const MAX_WRITES: u32 = 6;
+/// How many of the things that a write takes along are named one by one.
+const NAMED_DEPENDENTS: usize = 20;
 
-/// How far to go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// Plan, and let the server try the write where it has a dry run.
-    Noop,
-    /// Plan only, as Puppet must before it asks for the write.
-    Preview,
-    Apply,
-}
-
-/// A checked declaration of type `T`.
+/// A valid declaration of type `T`.
 pub struct Managed<T: ResourceType> {
-    pub handler: &'static Handler<T>,
+    pub handler: Arc<Handler<T>>,
     pub common: Common,
     pub wanted: T::Wanted,
     pub snapshot: Mutex<Option<Snapshot<T::Live>>>,
@@ -43,38 +33,57 @@ pub struct Snapshot<Live> {
     live: Option<Live>,
 }
 
-type Decision<T> = Option<(Outcome, Plan<<T as ResourceType>::Write>)>;
+/// A plan that has passed every guard.
+pub struct Decision<Write> {
+    pub outcome: Outcome,
+    pub plan: Plan<Write>,
+}
 
 #[async_trait]
-impl<T: ResourceType> AnyResource for Managed<T> {
+impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
     fn common(&self) -> &Common {
         &self.common
     }
 
     fn relations(&self) -> Relations {
-        self.kind().relations(&self.wanted)
+        self.resource_type().relations(&self.wanted)
     }
 
-    async fn read(&self, job: &Job<'_>, warnings: &Warnings) -> Result<Option<Export>> {
-        self.peek(job, warnings).await?.map(|live| self.kind().export(&live)).transpose()
+    async fn read(&self, scope: &Scope<'_>, warnings: &Warnings) -> Result<Option<Export>> {
+        let live = self.peek(scope, warnings).await.map_err(|error| warnings.scrubbed(error))?;
+        live.map(|live| self.resource_type().export(&live)).transpose()
     }
 
-    async fn server_id(&self, job: &Job<'_>) -> Result<Option<String>> {
-        Ok(self
-            .peek(job, &Warnings::default())
-            .await?
-            .and_then(|live| self.kind().server_id(&live)))
+    async fn live_relations(&self, scope: &Scope<'_>) -> Option<Relations> {
+        let live = self.peek(scope, &Warnings::default()).await.ok()??;
+        let export = self.resource_type().export(&live).ok()?;
+        let declared = Arc::clone(&self.handler).validate(&export.name, export.attributes);
+        let mut relations = declared.map_or_else(|_| self.relations(), |it| it.relations());
+        if T::AMBIGUOUS_TITLES {
+            relations.aliases.extend(self.server_key(scope).await.ok().flatten());
+        }
+        Some(Relations { owners: self.resource_type().owners(&live), ..relations })
     }
 
-    async fn converge(&self, job: &Job<'_>) -> Report {
+    async fn server_key(&self, scope: &Scope<'_>) -> Result<Option<Key>> {
         let warnings = Warnings::default();
-        let secrets = &self.common.secrets;
-        let mut report = self
-            .try_converge(job, &warnings)
-            .await
-            .unwrap_or_else(|error| secrets.scrubbed(error).into());
+        let live = self.peek(scope, &warnings).await.map_err(|error| warnings.scrubbed(error))?;
+        let connection = scope.run.session.connect(&self.common.target).await?;
+        let context = self.context(scope, &connection, &warnings);
+        self.resource_type().server_key(&context, &self.wanted, live.as_ref()).await
+    }
+
+    async fn converge(&self, scope: &Scope<'_>) -> Report {
+        let warnings = Warnings::default();
+        let mut report = self.try_converge(scope, &warnings).await.unwrap_or_else(Report::from);
+        // The only place where a report is made fit to be shown.
+        let declared = &self.common.secrets;
+        report.error = report.error.map(|error| declared.scrubbed(warnings.scrubbed(error)));
         report.warnings = warnings.take();
-        report.warnings.iter_mut().chain(&mut report.steps).for_each(|text| secrets.scrub(text));
+        for text in report.warnings.iter_mut().chain(&mut report.steps) {
+            warnings.scrub(text);
+            declared.scrub(text);
+        }
         report
     }
 
@@ -83,14 +92,14 @@ impl<T: ResourceType> AnyResource for Managed<T> {
     }
 }
 
-impl<T: ResourceType> Managed<T> {
-    fn kind(&self) -> &T {
+impl<T: ResourceType<Client: Backend>> Managed<T> {
+    pub(super) fn resource_type(&self) -> &T {
         &self.handler.resource_type
     }
 
     fn context<'a>(
         &self,
-        job: &'a Job<'_>,
+        scope: &'a Scope<'_>,
         connection: &'a Connection<T::Client>,
         warnings: &'a Warnings,
     ) -> Context<'a, T::Client> {
@@ -98,12 +107,11 @@ impl<T: ResourceType> Managed<T> {
             client: &connection.client,
             memo: &connection.memo,
             warnings,
-            noop: job.mode == Mode::Noop,
-            refresh: job.refresh,
-            timeout: self.common.timeout,
-            purge: job.entry.purge,
+            ledger: scope,
+            noop: scope.mode == Mode::Noop,
+            refresh: scope.refresh,
             replace: self.common.replace,
-            run: job,
+            timeout: self.common.timeout,
         }
     }
 
@@ -112,10 +120,10 @@ impl<T: ResourceType> Managed<T> {
     }
 
     /// The live resource, which stays remembered for its own turn.
-    async fn peek(&self, job: &Job<'_>, warnings: &Warnings) -> Result<Option<T::Live>> {
-        let connection = job.session.connect(&self.common.target).await?;
-        let context = self.context(job, &connection, warnings);
-        let (live, _) = self.current(job, connection.id, &context).await?;
+    async fn peek(&self, scope: &Scope<'_>, warnings: &Warnings) -> Result<Option<T::Live>> {
+        let connection = scope.run.session.connect(&self.common.target).await?;
+        let context = self.context(scope, &connection, warnings);
+        let (live, _) = self.current(scope, connection.id, &context).await?;
         self.remember(connection.id, live.clone());
         Ok(live)
     }
@@ -124,24 +132,35 @@ impl<T: ResourceType> Managed<T> {
     /// reads ahead for the others.
     async fn current(
         &self,
-        job: &Job<'_>,
+        scope: &Scope<'_>,
         connection: u64,
         context: &Context<'_, T::Client>,
     ) -> Result<(Option<T::Live>, bool)> {
-        job.batch(connection).get_or_init(|| self.read_ahead(job, connection, context)).await;
+        scope
+            .batch(TypeId::of::<T>(), connection)
+            .get_or_init(|| self.read_ahead(scope, connection, context))
+            .await;
         let snapshot = lock(&self.snapshot).take();
         match snapshot.filter(|snapshot| snapshot.connection == connection) {
             Some(snapshot) => Ok((snapshot.live, false)),
-            None => Ok((self.kind().read(context, &self.wanted).await?, true)),
+            None => Ok((self.resource_type().read(context, &self.wanted).await?, true)),
         }
     }
 
-    async fn read_ahead(&self, job: &Job<'_>, connection: u64, context: &Context<'_, T::Client>) {
-        let peers: Vec<&Self> =
-            job.peers().into_iter().filter_map(|peer| (peer as &dyn Any).downcast_ref()).collect();
+    async fn read_ahead(
+        &self,
+        scope: &Scope<'_>,
+        connection: u64,
+        context: &Context<'_, T::Client>,
+    ) {
+        let peers: Vec<&Self> = scope
+            .peers()
+            .into_iter()
+            .filter_map(|peer| (peer as &dyn Any).downcast_ref())
+            .collect();
         let wanted: Vec<&T::Wanted> = peers.iter().map(|peer| &peer.wanted).collect();
         // An error isn't kept: each resource then reads alone, and meets its own error or none.
-        let found = self.kind().read_many(context, &wanted).await.unwrap_or_default();
+        let found = self.resource_type().read_many(context, &wanted).await.unwrap_or_default();
         for (peer, found) in peers.iter().zip(found) {
             match found {
                 Found::Present(live) => peer.remember(connection, Some(live)),
@@ -151,234 +170,264 @@ impl<T: ResourceType> Managed<T> {
         }
     }
 
-    async fn try_converge(&self, job: &Job<'_>, warnings: &Warnings) -> Result<Report> {
-        let turn = job.session.turns.acquire().await;
-        let connection = job.session.connect(&self.common.target).await?;
-        let context = self.context(job, &connection, warnings);
-        let (mut live, fresh) = self.current(job, connection.id, &context).await?;
-        let mut decision = self.decide(job, &context, live.as_ref()).await;
+    async fn try_converge(&self, scope: &Scope<'_>, warnings: &Warnings) -> Result<Report> {
+        if self.common.ensure == Ensure::Absent && scope.was_taken_along() {
+            return Ok(Report::default());
+        }
+        let session = scope.run.session;
+        let slot = session.slots.acquire().await;
+        let connection = session.connect(&self.common.target).await?;
+        let context = self.context(scope, &connection, warnings);
+        let (mut live, fresh) = self.current(scope, connection.id, &context).await?;
+        let mut decision = self.decide(scope, &context, live.as_ref()).await;
 
         // What was read ahead may be outdated, so it justifies no refusal and no unconditional write.
         let unguarded =
-            job.mode == Mode::Apply && !T::CONDITIONAL_WRITES && matches!(decision, Ok(Some(_)));
+            scope.mode == Mode::Apply && !T::CONDITIONAL_WRITES && matches!(decision, Ok(Some(_)));
         let refused = decision.as_ref().is_err_and(|error| error.kind != ErrorKind::Unreachable);
         if !fresh && (unguarded || refused) {
-            live = self.kind().read(&context, &self.wanted).await?;
-            decision = self.decide(job, &context, live.as_ref()).await;
+            scope.release();
+            live = self.resource_type().read(&context, &self.wanted).await?;
+            decision = self.decide(scope, &context, live.as_ref()).await;
         }
 
-        let (report, live) = match (decision?, job.mode) {
+        let (mut report, live) = match (decision?, scope.mode) {
             (None, _) => (Report::default(), live),
-            (Some((outcome, plan)), Mode::Apply) => {
-                self.write(job, &context, outcome, plan).await?
+            (Some(decision), Mode::Apply) => {
+                self.alert(scope, warnings);
+                self.write(scope, &context, decision).await
             }
-            (Some((outcome, plan)), Mode::Noop) => {
-                self.kind().rehearse(&context, &plan.write).await?;
-                return Ok(describe(outcome, plan).0);
+            (Some(Decision { outcome, plan }), Mode::Noop) => {
+                let tried = self.resource_type().dry_run(&context, &plan.write).await;
+                tried.inspect_err(|_| scope.release())?;
+                scope.record(effect(outcome, &plan), &plan.takes_along.items);
+                return Ok(Report::of(outcome, &plan));
             }
-            (Some((outcome, plan)), Mode::Preview) => {
+            (Some(Decision { outcome, plan }), Mode::Preview) => {
                 self.remember(connection.id, live);
-                return Ok(describe(outcome, plan).0);
+                return Ok(Report::of(outcome, &plan));
             }
         };
         // Waiting holds up only what depends on this resource.
-        drop(turn);
-        if let (Some(live), Ensure::Present, false) = (&live, self.common.ensure, context.noop) {
-            self.kind().await_ready(&context, &self.wanted, live).await?;
+        drop(slot);
+        if let (Some(live), None, Ensure::Present, false) =
+            (&live, &report.error, self.common.ensure, context.noop)
+            && let Err(error) = self.resource_type().await_ready(&context, &self.wanted, live).await
+        {
+            report = report.failed(error);
         }
         Ok(report)
     }
 
-    /// Carries out a plan, and returns the verified state.
-    async fn write(
-        &self,
-        job: &Job<'_>,
-        context: &Context<'_, T::Client>,
-        outcome: Outcome,
-        plan: Plan<T::Write>,
-    ) -> Result<(Report, Option<T::Live>)> {
-        let (mut report, mut write) = describe(outcome, plan);
-        let mut perhaps_written = false;
-        let mut writes: u32 = 0;
-        loop {
-            writes += 1;
-            let error = match self.kind().apply(context, &self.wanted, write).await {
-                Ok(after) => {
-                    return self.verify(context, after.as_ref()).await.map(|()| (report, after));
-                }
-                Err(error) if error.kind == ErrorKind::Conflict => error,
-                // A pushed write-only value leaves nothing to look up.
-                Err(error) if error.kind == ErrorKind::Uncertain && !job.refresh => error,
-                Err(error) => return Err(error),
-            };
-            let lost = error.kind == ErrorKind::Uncertain;
-            perhaps_written |= lost;
-            let give_up = || match lost {
-                true => {
-                    error.clone().hint("The write may yet take effect; the next run looks again")
-                }
-                false => error
-                    .clone()
-                    .hint("Something else keeps changing this resource; the next run tries again"),
-            };
-
-            tokio::time::sleep(Duration::from_millis(20) * (writes - 1).pow(2)).await;
-            let live = self.kind().read(context, &self.wanted).await.map_err(|_| give_up())?;
-            let Some((outcome, plan)) = self.decide(job, context, live.as_ref()).await? else {
-                return Ok((if perhaps_written { report } else { Report::default() }, live));
-            };
-            if writes == MAX_WRITES || (lost && !T::CONDITIONAL_WRITES) {
-                return Err(give_up());
-            }
-            let replanned = describe(outcome, plan);
-            write = replanned.1;
-            if !perhaps_written && report.outcome != Outcome::Replaced {
-                report = replanned.0;
-            }
-        }
+    /// Shows the plan's warnings before the write that they warn of.
+    fn alert(&self, scope: &Scope<'_>, warnings: &Warnings) {
+        let mut texts = warnings.take();
+        texts.iter_mut().for_each(|text| self.common.secrets.scrub(text));
+        scope.alert(&texts);
+        texts.into_iter().for_each(|text| warnings.add(text));
     }
 
-    async fn verify(
+    /// The plan, once it has passed every guard and holds its leases.
+    pub(super) async fn decide(
         &self,
-        context: &Context<'_, T::Client>,
-        after: Option<&T::Live>,
-    ) -> Result<()> {
-        let context = Context { refresh: false, ..*context };
-        let remaining = match (self.common.ensure, after) {
-            (Ensure::Absent, None) => return Ok(()),
-            (Ensure::Absent, Some(_)) => "it still exists".into(),
-            (Ensure::Present, None) => "it doesn't exist".into(),
-            (Ensure::Present, Some(live)) => {
-                match self.plan(&context, Transition::Update(live)).await? {
-                    None => return Ok(()),
-                    Some(plan) => format!("it would still have to change {}", list(&plan.changes)),
-                }
-            }
-        };
-        Err(Error::new(
-            ErrorKind::Unverified,
-            format!("the server accepted the write, but {remaining}"),
-        )
-        .hint("Look for a policy or another tool that overrides it"))
-    }
-
-    /// The plan, once it has passed every guard.
-    async fn decide(
-        &self,
-        job: &Job<'_>,
+        scope: &Scope<'_>,
         context: &Context<'_, T::Client>,
         live: Option<&T::Live>,
-    ) -> Result<Decision<T>> {
-        let decision = match (self.common.ensure, live) {
-            (Ensure::Absent, None) => None,
-            (Ensure::Absent, Some(live))
-                if context.purge && !self.kind().created_by_tautline(live)? =>
-            {
-                None
+    ) -> Result<Option<Decision<T::Write>>> {
+        let mut is_first = true;
+        loop {
+            let Some(decision) = self.guarded(scope, context, live).await? else { return Ok(None) };
+            match scope.reserve(&decision.plan.leases) {
+                Ok(()) => return Ok(Some(decision)),
+                // Another plan may have taken it meanwhile, and the type may know an alternative.
+                Err(_) if std::mem::take(&mut is_first) => {}
+                Err(refusal) => return Err(refusal),
             }
-            (Ensure::Absent, Some(_)) | (Ensure::Present, None)
-                if self.handler.descriptor().read_only =>
-            {
-                let fact = if live.is_some() { "exists" } else { "doesn't exist" };
-                return Err(Error::refused(format!(
-                    "it {fact}, and {} is read-only",
-                    self.handler.name()
-                )));
-            }
-            (Ensure::Absent, Some(live)) => {
-                job.check_removal(self.kind().server_id(live)).await?;
-                self.plan(context, Transition::Delete(live))
-                    .await?
-                    .map(|plan| (Outcome::Deleted, plan))
-            }
-            (Ensure::Present, None) => {
-                self.plan(context, Transition::Create).await?.map(|plan| (Outcome::Created, plan))
-            }
-            (Ensure::Present, Some(live)) => self.update_or_replace(context, live).await?,
-        };
-        match decision {
-            Some((outcome, plan)) if !plan.hazards.is_empty() && !self.common.force => {
-                let verb = match outcome {
-                    Outcome::Deleted => "remove",
-                    Outcome::Replaced => "replace",
-                    Outcome::Created => "create",
-                    _ => "change",
-                };
-                Err(Error::refused(format!("refusing to {verb} it: {}", plan.hazards.join("; ")))
-                    .hint("Resolve that first, or set force => true"))
-            }
-            decision => Ok(decision),
         }
     }
 
-    async fn update_or_replace(
+    async fn guarded(
+        &self,
+        scope: &Scope<'_>,
+        context: &Context<'_, T::Client>,
+        live: Option<&T::Live>,
+    ) -> Result<Option<Decision<T::Write>>> {
+        let Some(Decision { outcome, mut plan }) = self.choose(scope, context, live).await? else {
+            return Ok(None);
+        };
+        let verb = match outcome {
+            Outcome::Deleted => "remove",
+            Outcome::Replaced => "replace",
+            Outcome::Created => "create",
+            _ => "change",
+        };
+        let dependents = &plan.takes_along.items;
+        match scope.check_dependents(verb, dependents) {
+            Err(_) if scope.entry.purge => return Ok(None),
+            checked => checked?,
+        }
+        plan.hazards.extend(scope.purge_hazards(&plan.takes_along));
+        if !plan.hazards.is_empty() && !self.common.force {
+            return Err(Error::refused(format!(
+                "refusing to {verb} it: {}",
+                plan.hazards.join("; ")
+            ))
+            .hint("Resolve that first, or set force => true"));
+        }
+        let named = dependents.iter().take(NAMED_DEPENDENTS).map(|it| it.key.to_string());
+        let rest = dependents.len().saturating_sub(NAMED_DEPENDENTS);
+        let named: Vec<_> = named.chain((rest > 0).then(|| format!("and {rest} more"))).collect();
+        plan.steps.extend((!named.is_empty()).then(|| format!("take along {}", named.join(", "))));
+        for gap in &plan.takes_along.gaps {
+            context.warnings.add(Dependent::unseen(gap));
+        }
+        Ok(Some(Decision { outcome, plan }))
+    }
+
+    /// Picks the transition that is due, and has it planned.
+    async fn choose(
+        &self,
+        scope: &Scope<'_>,
+        context: &Context<'_, T::Client>,
+        live: Option<&T::Live>,
+    ) -> Result<Option<Decision<T::Write>>> {
+        let (resource_type, ensure) = (self.resource_type(), self.common.ensure);
+        let Some(transition) = transition(ensure, live) else {
+            resource_type.explain_absence(context, &self.wanted).await?;
+            return Ok(None);
+        };
+        let outcome = match transition {
+            Transition::Delete(live)
+                if scope.entry.purge && !resource_type.created_by_tautline(live)? =>
+            {
+                return Ok(None);
+            }
+            Transition::Create | Transition::Delete(_) if self.handler.descriptor().read_only => {
+                let fact = if live.is_some() { "exists" } else { "doesn't exist" };
+                let name = self.handler.name();
+                return Err(Error::refused(format!("it {fact}, and {name} is read-only")));
+            }
+            Transition::Create => Outcome::Created,
+            Transition::Delete(_) => Outcome::Deleted,
+            Transition::Update(_) | Transition::Replace(_) => Outcome::Updated,
+        };
+        let key = match T::AMBIGUOUS_TITLES && !scope.lookalikes().is_empty() {
+            true => resource_type.server_key(context, &self.wanted, live).await?,
+            false => None,
+        };
+        let twins = match &key {
+            Some(key) => scope.twins(key).await?,
+            None => Vec::new(),
+        };
+        if ensure == Ensure::Absent {
+            scope.check_contents()?;
+            scope.check_kept(&twins)?;
+        }
+
+        let verdict = self.plan(context, transition).await?;
+        let twin = twins.iter().find(|twin| twin.entry.ensure == ensure);
+        if let Some((key, twin)) = key.as_ref().zip(twin) {
+            if ensure == Ensure::Present && !matches!(verdict, Verdict::InSync) {
+                scope.check_agreement(key, &twins)?;
+            }
+            context.warnings.add(declared_twice(key, twin.entry).to_string());
+            // The thing is made or removed once, by the first to declare it.
+            if outcome != Outcome::Updated && twin.id < scope.id {
+                return Ok(None);
+            }
+        }
+        match (verdict, live) {
+            (Verdict::Write(plan), _) => Ok(Some(Decision { outcome, plan })),
+            (Verdict::NeedsReplacement(changes), Some(live)) => {
+                self.replacement(context, live, changes).await
+            }
+            (Verdict::Blocked(_, error), _) => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    async fn replacement(
         &self,
         context: &Context<'_, T::Client>,
         live: &T::Live,
-    ) -> Result<Decision<T>> {
-        let Some(update) = self.plan(context, Transition::Update(live)).await? else {
-            return Ok(None);
-        };
-        if !update.changes.iter().any(|change| change.immutable) {
-            return Ok(Some((Outcome::Updated, update)));
-        }
+        changes: Vec<Change>,
+    ) -> Result<Option<Decision<T::Write>>> {
         if !self.common.replace {
-            let immutable = update.changes.iter().filter(|change| change.immutable);
-            return Err(Error::refused(format!("can't change {} in place", list(immutable)))
+            let immutable = list(changes.iter().filter(|change| change.immutable));
+            return Err(Error::refused(format!("can't change {immutable} in place"))
                 .hint("Declare the live value, or set replace => true to replace the resource"));
         }
-        let mut replacement = self.plan(context, Transition::Replace(live)).await?;
-        if let Some(plan) = replacement.as_mut().filter(|plan| plan.changes.is_empty()) {
-            plan.changes = update.changes;
+        let Verdict::Write(mut plan) = self.plan(context, Transition::Replace(live)).await? else {
+            return Ok(None);
+        };
+        if plan.changes.is_empty() {
+            plan.changes = changes;
         }
-        Ok(replacement.map(|plan| (Outcome::Replaced, plan)))
+        Ok(Some(Decision { outcome: Outcome::Replaced, plan }))
     }
 
-    /// The type's plan, with its changes completed, marked immutable and made safe to show.
-    async fn plan(
+    /// The type's verdict, with its changes completed, marked immutable and made safe to show.
+    pub(super) async fn plan(
         &self,
         context: &Context<'_, T::Client>,
         transition: Transition<'_, T::Live>,
-    ) -> Result<Option<Plan<T::Write>>> {
-        let existence = match transition {
-            Transition::Create => Some(Change::new("ensure", Ensure::Absent, Ensure::Present)),
-            Transition::Delete(_) => Some(Change::new("ensure", Ensure::Present, Ensure::Absent)),
-            Transition::Update(_) | Transition::Replace(_) => None,
+    ) -> Result<Verdict<T::Write>> {
+        let (live, existence) = match transition {
+            Transition::Create => (None, Some(Change::existence(Ensure::Present))),
+            Transition::Delete(live) => (Some(live), Some(Change::existence(Ensure::Absent))),
+            Transition::Update(live) | Transition::Replace(live) => (Some(live), None),
         };
-        let creating = matches!(transition, Transition::Create);
-        let Some(mut plan) = self.kind().plan(context, &self.wanted, transition).await? else {
-            return Ok(None);
+        let replacing = matches!(transition, Transition::Replace(_));
+        context
+            .warnings
+            .conceal(live.map_or_else(Vec::new, |it| self.resource_type().live_secrets(it)));
+
+        let mut verdict = self.resource_type().plan(context, &self.wanted, transition).await?;
+        let (changes, replacing) = match &mut verdict {
+            Verdict::InSync | Verdict::Blocked(..) => return Ok(verdict),
+            Verdict::Write(plan) => (&mut plan.changes, replacing),
+            Verdict::NeedsReplacement(changes) => (changes, true),
         };
         let descriptor = self.handler.descriptor();
-        if creating && plan.changes.is_empty() {
+        if live.is_none() && changes.is_empty() {
             let is_property = |name: &str| {
                 descriptor
                     .attribute(name)
                     .is_some_and(|known| known.role == Role::Property && !known.sometimes_secret)
             };
             let declared = self.common.own.iter().filter(|(name, _)| is_property(name));
-            plan.changes = declared.map(|(name, value)| Change::new(name, (), value)).collect();
+            *changes = declared.map(|(name, value)| Change::new(name, (), value)).collect();
         }
-        for change in &mut plan.changes {
+        for change in changes.iter_mut() {
             let attribute = descriptor.attribute(change.attribute());
-            change.immutable |=
-                !creating && !plan.all_in_place && attribute.is_some_and(|known| known.immutable);
+            change.immutable |= replacing && attribute.is_some_and(|known| known.immutable);
             if attribute.is_some_and(|known| known.secret)
                 || self.common.sensitive.iter().any(|name| name == change.attribute())
             {
                 change.hide();
             }
         }
-        plan.changes.splice(..0, existence);
-        Ok(Some(plan))
+        changes.splice(..0, existence);
+        Ok(verdict)
     }
 }
 
-/// Parts a plan into what is shown and what is done.
-fn describe<Write>(outcome: Outcome, plan: Plan<Write>) -> (Report, Write) {
-    (Report { outcome, changes: plan.changes, steps: plan.steps, ..Report::default() }, plan.write)
+/// `None` if the resource is absent, as it should be.
+pub fn transition<Live>(ensure: Ensure, live: Option<&Live>) -> Option<Transition<'_, Live>> {
+    match (ensure, live) {
+        (Ensure::Present, None) => Some(Transition::Create),
+        (Ensure::Present, Some(live)) => Some(Transition::Update(live)),
+        (Ensure::Absent, live) => live.map(Transition::Delete),
+    }
 }
 
-fn list<'a>(changes: impl IntoIterator<Item = &'a Change>) -> String {
+pub fn effect<Write>(outcome: Outcome, plan: &Plan<Write>) -> Effect {
+    match outcome {
+        Outcome::Deleted => Effect::Removed,
+        _ => Effect::Written(plan.projection.clone()),
+    }
+}
+
+pub fn list<'a>(changes: impl IntoIterator<Item = &'a Change>) -> String {
     changes.into_iter().map(Change::to_string).collect::<Vec<_>>().join(", and ")
 }

@@ -61,7 +61,7 @@ pub struct Common {
 
 impl Common {
     /// Validates attributes against the type's schema, and takes out those that every type has.
-    pub fn admit(
+    pub fn validate(
         descriptor: &Descriptor,
         checker: &Checker,
         title: &str,
@@ -143,7 +143,8 @@ fn unwrap_sensitive(value: &mut Value, texts: &mut Vec<String>) -> bool {
     found
 }
 
-fn split_target(name: &str, attribute: Option<&str>) -> Result<(String, String)> {
+/// A name without its target, and that target. `attribute` is the one that is declared beside it.
+pub fn split_target(name: &str, attribute: Option<&str>) -> Result<(String, String)> {
     let is_target = |text: &str| {
         !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };

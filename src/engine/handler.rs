@@ -1,18 +1,18 @@
 //! The bridge from a typed [`ResourceType`] to code that handles all types alike.
 
 use std::any::Any;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use async_trait::async_trait;
 
 use super::converge::Managed;
 use super::declaration::Common;
-use super::job::Job;
-use super::{Report, Session, State};
+use super::run::Scope;
+use super::{Backend, Report, Session, State};
 use crate::input::Checker;
 use crate::resource::{
-    Attributes, Backend, Context, Descriptor, Diagnosis, Error, Export, Relations, ResourceType,
-    Result, Warnings,
+    Attributes, Context, Descriptor, Diagnosis, Error, Export, Key, Listing, Relations,
+    ResourceType, Result, Warnings,
 };
 
 /// A resource type, whatever its Rust types.
@@ -22,10 +22,17 @@ pub trait AnyType: Send + Sync {
 
     fn backend(&self) -> &'static str;
 
+    /// [`Backend::VARIABLE`].
+    fn backend_variable(&self) -> &'static str;
+
     fn descriptor(&self) -> &Descriptor;
 
     /// Checks a declaration offline.
-    fn admit(&'static self, title: &str, attributes: Attributes) -> Result<Box<dyn AnyResource>>;
+    fn validate(
+        self: Arc<Self>,
+        title: &str,
+        attributes: Attributes,
+    ) -> Result<Box<dyn AnyResource>>;
 
     /// Reads every resource, narrowed by the filter attributes in `query`.
     async fn list(
@@ -33,7 +40,7 @@ pub trait AnyType: Send + Sync {
         session: &Session,
         query: Attributes,
         warnings: &Warnings,
-    ) -> Result<Vec<State>>;
+    ) -> Result<Listing<State>>;
 
     /// Examines this type's back end in a target. `None` means that the target has no settings for it.
     async fn diagnose(&self, session: &Session, target: &str) -> Option<Diagnosis>;
@@ -47,24 +54,23 @@ pub trait AnyResource: Any + Send + Sync {
     fn relations(&self) -> Relations;
 
     /// The live resource, if it exists.
-    async fn read(&self, job: &Job<'_>, warnings: &Warnings) -> Result<Option<Export>>;
+    async fn read(&self, scope: &Scope<'_>, warnings: &Warnings) -> Result<Option<Export>>;
 
-    /// [`ResourceType::server_id`] of the live resource.
-    async fn server_id(&self, job: &Job<'_>) -> Result<Option<String>>;
+    /// The relations of the live resource, if it can be read.
+    async fn live_relations(&self, scope: &Scope<'_>) -> Option<Relations>;
 
-    async fn converge(&self, job: &Job<'_>) -> Report;
+    /// [`ResourceType::server_key`].
+    async fn server_key(&self, scope: &Scope<'_>) -> Result<Option<Key>>;
+
+    async fn converge(&self, scope: &Scope<'_>) -> Report;
 
     /// Drops what was read ahead, because a write may have outdated it.
     fn forget(&self);
 }
 
-/// Makes a type available to the engine, for the life of the process.
-pub fn register<T: ResourceType>(resource_type: T) -> &'static dyn AnyType {
-    Box::leak(Box::new(Handler {
-        resource_type,
-        descriptor: OnceLock::new(),
-        checker: OnceLock::new(),
-    }))
+/// Makes a type available to the engine.
+pub fn register<T: ResourceType<Client: Backend>>(resource_type: T) -> Arc<dyn AnyType> {
+    Handler::new(resource_type)
 }
 
 /// A type with its descriptor and compiled schema, each made on first use.
@@ -74,29 +80,13 @@ pub struct Handler<T> {
     checker: OnceLock<Result<Checker>>,
 }
 
-impl<T: ResourceType> Handler<T> {
-    fn common(&self, title: &str, attributes: Attributes) -> Result<Common> {
-        let checker = self.checker.get_or_init(|| Checker::new(self.descriptor().schema()));
-        Common::admit(self.descriptor(), checker.as_ref().map_err(Clone::clone)?, title, attributes)
-    }
-}
-
-#[async_trait]
-impl<T: ResourceType> AnyType for Handler<T> {
-    fn name(&self) -> &str {
-        self.resource_type.name()
+impl<T: ResourceType<Client: Backend>> Handler<T> {
+    pub fn new(resource_type: T) -> Arc<Self> {
+        Arc::new(Self { resource_type, descriptor: OnceLock::new(), checker: OnceLock::new() })
     }
 
-    fn backend(&self) -> &'static str {
-        T::Client::NAME
-    }
-
-    fn descriptor(&self) -> &Descriptor {
-        self.descriptor.get_or_init(|| self.resource_type.descriptor())
-    }
-
-    fn admit(&'static self, title: &str, attributes: Attributes) -> Result<Box<dyn AnyResource>> {
-        let mut common = self.common(title, attributes)?;
+    /// Has the type check a declaration that fits its schema.
+    pub fn resolve(self: Arc<Self>, mut common: Common) -> Result<Box<dyn AnyResource>> {
         let wanted = common
             .spec()
             .and_then(|spec| self.resource_type.resolve(&common.name, common.ensure, spec))
@@ -105,12 +95,46 @@ impl<T: ResourceType> AnyType for Handler<T> {
         Ok(Box::new(Managed { handler: self, common, wanted, snapshot: Mutex::default() }))
     }
 
+    pub fn common(&self, title: &str, attributes: Attributes) -> Result<Common> {
+        let checker = self.checker.get_or_init(|| Checker::new(self.descriptor().schema()));
+        Common::validate(
+            self.descriptor(),
+            checker.as_ref().map_err(Clone::clone)?,
+            title,
+            attributes,
+        )
+    }
+}
+
+#[async_trait]
+impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
+    fn name(&self) -> &str {
+        self.resource_type.name()
+    }
+
+    fn backend(&self) -> &'static str {
+        T::Client::NAME
+    }
+
+    fn backend_variable(&self) -> &'static str {
+        T::Client::VARIABLE
+    }
+
+    fn descriptor(&self) -> &Descriptor {
+        self.descriptor.get_or_init(|| self.resource_type.descriptor())
+    }
+
+    fn validate(
+        self: Arc<Self>,
+        title: &str,
+        attributes: Attributes,
+    ) -> Result<Box<dyn AnyResource>> {
+        let common = self.common(title, attributes)?;
+        self.resolve(common)
+    }
+
     async fn diagnose(&self, session: &Session, target: &str) -> Option<Diagnosis> {
-        let settings = session
-            .settings
-            .target(target, self.backend())
-            .ok()
-            .filter(T::Client::is_configured)?;
+        let settings = session.target::<T::Client>(target).ok().filter(T::Client::is_configured)?;
         Some(match session.connect::<T::Client>(target).await {
             Ok(connection) => connection.client.diagnose().await,
             Err(error) => {
@@ -126,7 +150,7 @@ impl<T: ResourceType> AnyType for Handler<T> {
         session: &Session,
         query: Attributes,
         warnings: &Warnings,
-    ) -> Result<Vec<State>> {
+    ) -> Result<Listing<State>> {
         let is_filter =
             |name: &&String| self.descriptor().attribute(name).is_some_and(|known| known.filter);
         if let Some(name) = query.keys().find(|name| !is_filter(name)) {
@@ -135,13 +159,13 @@ impl<T: ResourceType> AnyType for Handler<T> {
         let common = self.common("", query)?;
         let connection = session.connect::<T::Client>(&common.target).await?;
         let context = Context::reading(&connection.client, &connection.memo, warnings);
-        let all = self.resource_type.list(&context, common.spec()?).await?;
-        let exports = all.into_iter().map(|live| self.resource_type.export(&live));
-        exports
-            .map(|export| {
-                export.map(|export| state(common.qualify(&export.name), Some(export.attributes)))
-            })
-            .collect()
+        let listed = self.resource_type.list(&context, common.spec()?).await;
+        let Listing { items, gaps } = listed.map_err(|error| warnings.scrubbed(error))?;
+        let states = items.into_iter().map(|live| {
+            let export = self.resource_type.export(&live)?;
+            Ok(state(common.qualify(&export.name), Some(export.attributes)))
+        });
+        Ok(Listing { items: states.collect::<Result<_>>()?, gaps })
     }
 }
 

@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use crate::input::parse_reference;
 use crate::resource::{Attributes, Error, Result};
 
 /// The metaparameters whose values are references to other resources.
@@ -76,4 +75,12 @@ pub fn references(name: &str, value: &Value) -> Result<Vec<(String, String)>> {
     parsed
         .collect::<Option<_>>()
         .ok_or_else(|| Error::at(name, "must hold references such as Kubernetes_secret[ceph]"))
+}
+
+/// The type and title in a reference such as `Kubernetes_secret[ceph]`.
+fn parse_reference(reference: &str) -> Option<(String, &str)> {
+    let (type_name, title) = reference.trim().strip_suffix(']')?.split_once('[')?;
+    let unquoted =
+        ['\'', '"'].iter().find_map(|quote| title.strip_prefix(*quote)?.strip_suffix(*quote));
+    Some((type_name.to_lowercase(), unquoted.unwrap_or(title)))
 }

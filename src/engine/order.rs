@@ -1,81 +1,222 @@
 //! Which resource goes before which.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use futures::{StreamExt, stream};
+use petgraph::algo::{DfsSpace, has_path_connecting, tarjan_scc};
+use petgraph::graphmap::DiGraphMap;
 
-use super::run::Entry;
+use super::catalog::{Entry, Id};
 use super::{Mode, Run};
-use crate::resource::{Ensure, Relations, Warnings};
+use crate::resource::{Ensure, Error, Key, Relations, Result};
+
+/// Two resources, the first before the second.
+pub type Pair = (Id, Id);
+
+/// Why one resource goes before another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Edge {
+    /// The second goes on whatever becomes of the first.
+    Precedes,
+    /// The second is skipped if the first fails.
+    Required,
+    /// As `Required`, and a change to the first refreshes the second.
+    Refreshes,
+}
+
+pub type Graph = DiGraphMap<Id, Edge>;
+
+/// The order that follows from what resources name.
+#[derive(Default)]
+pub struct Autorequires {
+    /// A thing is created before its users and removed after them.
+    pub required: BTreeSet<Pair>,
+    /// Better kept, but never at the price of a cycle.
+    pub preferred: BTreeSet<Pair>,
+}
 
 impl Run<'_> {
-    /// Autorequires, as pairs of indexes: the first goes before the second. A thing is created
-    /// before its users and removed after them.
-    pub async fn autorequires(&mut self) -> BTreeSet<(usize, usize)> {
-        self.learn_relations_of_removals().await;
+    /// The automatic order. What a removal needs and holds is read from the server, as it is often
+    /// declared by its title alone.
+    pub async fn autorequires(&mut self) -> Autorequires {
+        let vacated = self.learn_live_relations().await;
+        let mut order = Autorequires { required: self.required(), ..Autorequires::default() };
+        let mut wanting = HashMap::<&Key, Vec<(Id, &Entry)>>::new();
+        for (id, entry) in self.catalog.entries() {
+            let Some(relations) = entry.valid_relations() else { continue };
+            if entry.ensure == Ensure::Present {
+                relations
+                    .leases
+                    .iter()
+                    .for_each(|key| wanting.entry(key).or_default().push((id, entry)));
+            }
+            let owners = relations.owners.iter().flat_map(|key| self.catalog.naming(key));
+            let leaving =
+                owners.filter(|(_, it)| it.ensure == Ensure::Absent && it.is_beside(entry));
+            order.preferred.extend(leaving.map(|(owner, _)| (id, owner)));
+        }
+        for (id, key) in &vacated {
+            let successors = wanting.get(key).into_iter().flatten().filter(|(other_id, other)| {
+                other_id != id && self.catalog.get(*id).is_some_and(|entry| entry.is_beside(other))
+            });
+            order.preferred.extend(successors.map(|(other_id, _)| (*id, *other_id)));
+        }
+        order
+    }
+
+    fn required(&self) -> BTreeSet<Pair> {
         let mut pairs = BTreeSet::new();
-        for (index, entry) in self.entries.iter().enumerate() {
-            for (needed_index, needed) in
-                entry.relations.needs().flat_map(|key| self.providers(entry, key))
-            {
-                match (entry.ensure(), needed.ensure()) {
-                    _ if needed_index == index => {}
-                    (_, Some(Ensure::Absent)) => drop(pairs.insert((index, needed_index))),
-                    (Some(Ensure::Present), _) => drop(pairs.insert((needed_index, index))),
+        for (id, entry) in self.catalog.entries() {
+            let needs = entry.valid_relations().into_iter().flat_map(Relations::needs);
+            for (needed_id, needed) in needs.flat_map(|key| self.catalog.naming(key)) {
+                match (entry.ensure, needed.ensure) {
+                    _ if needed_id == id || !needed.is_beside(entry) => {}
+                    (_, Ensure::Absent) => drop(pairs.insert((id, needed_id))),
+                    (Ensure::Present, _) => drop(pairs.insert((needed_id, id))),
                     _ => {}
                 }
             }
             if entry.purge {
                 // Purge can tell what is declared only once Deferred values are known.
-                let partial = self
-                    .among(self.unidentified.iter().copied())
-                    .filter(|(_, other)| other.partial && other.backend() == entry.backend());
-                pairs.extend(partial.map(|(other, _)| (other, index)));
+                let unidentified = self.catalog.unidentified();
+                let partial =
+                    unidentified.filter(|(_, it)| it.partial && it.backend() == entry.backend());
+                pairs.extend(partial.map(|(other, _)| (other, id)));
             }
         }
         pairs
     }
 
-    /// The paths whose Puppet `File` resources a declaration autorequires, by index.
-    pub fn files(&self) -> impl Iterator<Item = (usize, &String)> {
-        let present = self
-            .entries
-            .iter()
-            .enumerate()
-            .filter(|(_, entry)| entry.ensure() == Some(Ensure::Present));
-        present
-            .flat_map(|(index, entry)| entry.relations.files.iter().map(move |path| (index, path)))
+    /// The paths whose Puppet `File` resources a declaration autorequires.
+    pub fn files(&self) -> impl Iterator<Item = (Id, &String)> {
+        let present = self.catalog.entries().filter(|(_, entry)| entry.ensure == Ensure::Present);
+        present.flat_map(|(id, entry)| {
+            entry.valid_relations().into_iter().flat_map(|it| &it.files).map(move |path| (id, path))
+        })
     }
 
-    /// A removal is often declared by its title alone, so what it needs is read from the server.
-    async fn learn_relations_of_removals(&mut self) {
-        let is_removal =
-            |(_, entry): &(usize, &Entry)| entry.ensure() == Some(Ensure::Absent) && !entry.partial;
-        let removals: Vec<_> = self.entries.iter().enumerate().filter(is_removal).collect();
-        if removals.len() < 2 && !removals.iter().any(|(_, entry)| entry.purge) {
-            return;
+    /// Completes the relations of removals, and returns the leases that they and replacements give up.
+    async fn learn_live_relations(&mut self) -> Vec<(Id, Key)> {
+        let wants_lease = |(_, entry): (Id, &Entry)| {
+            entry.ensure == Ensure::Present
+                && entry.relations.iter().any(|it| !it.leases.is_empty())
+        };
+        let wanting = self.catalog.entries().filter(|it| wants_lease(*it)).count();
+        let readable = self.catalog.entries().filter(|(_, entry)| !entry.partial);
+        let (mut leaving, mut staying): (Vec<_>, Vec<_>) =
+            readable.partition(|(_, entry)| entry.ensure == Ensure::Absent);
+        if leaving.len() < 2 && wanting == 0 && !leaving.iter().any(|(_, entry)| entry.purge) {
+            leaving.clear();
         }
-        let reads = removals
-            .into_iter()
-            .map(async |(index, entry)| Some((index, self.live_relations(entry).await?)));
+        staying.retain(|(id, entry)| {
+            let may_replace = entry.resource.as_ref().is_ok_and(|it| it.common().replace);
+            may_replace && wanting > 1 && wants_lease((*id, entry))
+        });
+        // An error is passed over here: the resource meets it again in its own turn.
+        let reads = leaving.into_iter().chain(staying).map(async |(id, entry)| {
+            let scope = self.scope(id, entry, Mode::Preview);
+            Some((id, entry.resource.as_ref().ok()?.live_relations(&scope).await?))
+        });
         let learned: Vec<_> =
             stream::iter(reads).buffered(self.session.settings.limits.concurrency).collect().await;
-        for (index, live) in learned.into_iter().flatten() {
-            self.edit(index, |entry| {
-                entry.relations.aliases.extend(live.aliases);
-                entry.relations.within.extend(live.within);
-                entry.relations.uses.extend(live.uses);
+
+        let mut vacated = Vec::new();
+        for (id, mut live) in learned.into_iter().flatten() {
+            self.catalog.edit(id, |entry| {
+                let Some(relations) = &mut entry.relations else { return };
+                if entry.ensure == Ensure::Present {
+                    live.leases.retain(|key| !relations.leases.contains(key));
+                } else {
+                    relations.aliases.extend(live.aliases);
+                    relations.within.extend(live.within);
+                    relations.uses.extend(live.uses);
+                    relations.owners = live.owners;
+                }
+                vacated.extend(live.leases.into_iter().map(|key| (id, key)));
             });
         }
+        vacated
     }
 
-    /// An error is passed over here: the resource meets it again in its own turn.
-    async fn live_relations(&self, entry: &Entry) -> Option<Relations> {
-        let resource = entry.resource.as_ref().ok()?;
-        let export = resource
-            .read(&self.job(entry, Mode::Noop, false), &Warnings::default())
-            .await
-            .ok()??;
-        Some(entry.resource_type?.admit(&export.name, export.attributes).ok()?.relations())
+    /// The whole order, and the errors that keep resources out of it.
+    pub(super) fn graph(&self, automatic: Autorequires) -> (Graph, HashMap<Id, Error>) {
+        let (mut graph, mut errors) = (Graph::new(), HashMap::new());
+        for (id, entry) in self.catalog.entries() {
+            graph.add_node(id);
+            match self.links(id, entry) {
+                Ok(links) => links.into_iter().for_each(|((first, second), edge)| {
+                    let strongest =
+                        graph.edge_weight(first, second).map_or(edge, |it| edge.max(*it));
+                    graph.add_edge(first, second, strongest);
+                }),
+                Err(error) => drop(errors.insert(id, error)),
+            }
+        }
+        for (first, second) in automatic.required {
+            // As in Puppet, an explicit relationship overrides an automatic one.
+            if !graph.contains_edge(second, first) && !graph.contains_edge(first, second) {
+                graph.add_edge(first, second, Edge::Required);
+            }
+        }
+        let mut space = DfsSpace::new(&graph);
+        for (first, second) in automatic.preferred.into_iter().chain(self.contenders()) {
+            if !graph.contains_edge(first, second)
+                && !has_path_connecting(&graph, second, first, Some(&mut space))
+            {
+                graph.add_edge(first, second, Edge::Precedes);
+            }
+        }
+        for mut cycle in tarjan_scc(&graph) {
+            cycle.sort_unstable();
+            if cycle.len() > 1 || cycle.iter().any(|id| graph.contains_edge(*id, *id)) {
+                let error = self.cycle_error(&cycle);
+                errors.extend(cycle.into_iter().map(|id| (id, error.clone())));
+            }
+        }
+        (graph, errors)
+    }
+
+    /// Resources that may want one lease take turns, so that noop and the run agree on who gets it.
+    fn contenders(&self) -> Vec<Pair> {
+        let (mut last, mut pairs) = (HashMap::new(), Vec::new());
+        for (id, entry) in self.catalog.entries().filter(|(_, it)| it.ensure == Ensure::Present) {
+            for key in entry.valid_relations().into_iter().flat_map(|relations| &relations.leases) {
+                pairs.extend(last.insert((entry.target(), key), id).map(|before| (before, id)));
+            }
+        }
+        pairs
+    }
+
+    fn cycle_error(&self, cycle: &[Id]) -> Error {
+        const NAMED: usize = 8;
+        let members = cycle.iter().take(NAMED).filter_map(|id| self.catalog.get(*id));
+        let members: Vec<_> = members.map(Entry::reference).collect();
+        let more = if cycle.len() > NAMED { " and more" } else { "" };
+        Error::invalid(format!("it is part of a dependency cycle: {}{more}", members.join(", ")))
+            .hint("Check require, before, subscribe and notify")
+    }
+
+    fn links(&self, id: Id, entry: &Entry) -> Result<Vec<(Pair, Edge)>> {
+        let edges = entry.meta.links.iter().map(|link| {
+            let other = self.find(&link.type_name, &link.title).ok_or_else(|| {
+                Error::at(
+                    link.name,
+                    format!("{}[{}] is not declared in these files", link.type_name, link.title),
+                )
+            })?;
+            let pair = if link.other_goes_first() { (other, id) } else { (id, other) };
+            Ok((pair, if link.refreshes() { Edge::Refreshes } else { Edge::Required }))
+        });
+        edges.collect()
+    }
+
+    /// Every error that can be found without a server.
+    pub fn problems(&self) -> Vec<(Id, Error)> {
+        let automatic = Autorequires { required: self.required(), ..Autorequires::default() };
+        let (_, mut errors) = self.graph(automatic);
+        let problems = self.catalog.entries().filter_map(|(id, entry)| {
+            Some((id, self.catalog.validated(id, entry).err().or_else(|| errors.remove(&id))?))
+        });
+        problems.collect()
     }
 }

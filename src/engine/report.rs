@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::resource::{Attributes, Change, Error, ErrorKind};
+use crate::resource::{Attributes, Change, Error, ErrorKind, Plan};
 
 /// What was done or, under noop, would be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -36,6 +36,10 @@ pub struct Report {
     pub title: String,
     pub outcome: Outcome,
     pub noop: bool,
+    /// Whether its own `noop` keeps its change out of a run that makes the others.
+    #[serde(skip)]
+    pub is_held_back: bool,
+    /// What was or would be changed. Beside an error, what had been changed by then.
     pub changes: Vec<Change>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<String>,
@@ -43,6 +47,32 @@ pub struct Report {
     pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
+}
+
+impl Report {
+    pub(super) fn of<Write>(outcome: Outcome, plan: &Plan<Write>) -> Self {
+        Self {
+            outcome,
+            changes: plan.changes.clone(),
+            steps: plan.steps.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// The same changes, followed by a failure.
+    pub(super) fn failed(self, error: Error) -> Self {
+        Self { changes: self.changes, ..error.into() }
+    }
+
+    /// Whether the resource is a new one.
+    pub(super) fn made_anew(&self) -> bool {
+        matches!(self.outcome, Outcome::Created | Outcome::Replaced) && !self.changes.is_empty()
+    }
+
+    /// Whether the run changed the resource or, if it is a noop run, would.
+    pub fn has_changed(&self) -> bool {
+        !self.changes.is_empty() && !self.is_held_back
+    }
 }
 
 impl From<Error> for Report {

@@ -1,366 +1,252 @@
-//! The resources that are declared together, and the rules that span several of them.
+//! The resources that are declared together, and each one's view of the others.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::any::TypeId;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use futures::{StreamExt, stream};
 use tokio::sync::OnceCell;
 
-use super::handler::{AnyResource, state};
-use super::job::Job;
-use super::links::Metaparameters;
-use super::{AnyType, Declaration, Mode, Outcome, Report, Session, State};
-use crate::registry;
-use crate::resource::{Attributes, Ensure, Error, Relations, Result, Warnings};
+use super::catalog::{Catalog, Entry, Id};
+use super::handler::AnyResource;
+use super::ledger::{Book, Books, Party};
+use super::{Declaration, Outcome, Report, Session};
+use crate::resource::{
+    Dependent, Effect, Error, Intent, Key, Lease, Ledger, Relations, Result, Step, lock,
+};
 
-/// One declaration, valid or not.
-pub(super) struct Entry {
-    pub type_name: String,
-    pub title: String,
-    pub purge: bool,
-    pub partial: bool,
-    pub meta: Metaparameters,
-    pub resource_type: Option<&'static dyn AnyType>,
-    pub resource: Result<Box<dyn AnyResource>>,
-    pub relations: Relations,
-    /// Whether this run made it, so that a refresh has nothing left to push.
-    created: AtomicBool,
-    /// Whether noop found a change to make.
-    pub unmade: AtomicBool,
-    pub finished: AtomicBool,
+/// How often a run reads a type ahead anew. After that, resources that are interleaved with other
+/// changes are read one by one, and not all of them each time.
+const MAX_INVALIDATIONS: usize = 3;
+
+/// How far to go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Plan, and let the server try the write where it has a dry run.
+    Noop,
+    /// Plan only, as Puppet must before it asks for the write.
+    Preview,
+    Apply,
 }
 
-impl Entry {
-    fn new(declaration: Declaration) -> Self {
-        let Declaration { type_name, title, mut attributes, purge, partial } = declaration;
-        let resource_type = registry::find(&type_name);
-        let (meta, resource) = match Metaparameters::take(&mut attributes) {
-            Ok(meta) => {
-                (meta, resource_type.clone().and_then(|found| found.admit(&title, attributes)))
-            }
-            Err(error) => (Metaparameters::default(), Err(error)),
-        };
-        let relations = resource.as_ref().map(|resource| resource.relations()).unwrap_or_default();
-        let resource_type = resource_type.ok();
-        let [created, unmade, finished] = Default::default();
-        Self {
-            type_name,
-            title,
-            purge,
-            partial,
-            meta,
-            resource_type,
-            resource,
-            relations,
-            created,
-            unmade,
-            finished,
-        }
-    }
+/// Shows a warning at once: the resource's reference, and the text.
+pub type Alert<'a> = &'a (dyn Fn(&str, &str) + Sync);
 
-    pub fn reference(&self) -> String {
-        format!("{}[{}]", self.type_name, self.title)
-    }
-
-    pub fn ensure(&self) -> Option<Ensure> {
-        Some(self.resource.as_ref().ok()?.common().ensure)
-    }
-
-    pub fn backend(&self) -> Option<&'static str> {
-        self.resource_type.map(AnyType::backend)
-    }
-
-    pub fn shares_server_with(&self, other: &Self) -> bool {
-        let (Ok(this), Ok(that)) = (&self.resource, &other.resource) else { return false };
-        self.backend() == other.backend() && this.common().target == that.common().target
-    }
-}
-
-/// Set once a type has been read ahead through a connection.
-pub(super) type Batch = Arc<OnceCell<()>>;
-
-/// Entries by a key of their [`Relations`].
-#[derive(Default)]
-struct Index(HashMap<String, BTreeSet<usize>>);
-
-impl Index {
-    fn get(&self, key: &str) -> impl Iterator<Item = usize> + use<'_> {
-        self.0.get(key).into_iter().flatten().copied()
-    }
-
-    fn set<'a>(&mut self, keys: impl Iterator<Item = &'a String>, index: usize, listed: bool) {
-        for key in keys {
-            let indexes = self.0.entry(key.clone()).or_default();
-            if listed {
-                indexes.insert(index)
-            } else {
-                indexes.remove(&index)
-            };
-        }
-    }
-}
-
-/// A set of declarations. Each is known by its index, in the order given.
+/// A set of declarations, and what has become of them.
 pub struct Run<'s> {
     pub(super) session: &'s Session,
-    pub(super) entries: Vec<Entry>,
-    by_title: HashMap<(String, String), usize>,
-    by_key: Index,
-    by_need: Index,
-    /// Entries whose identity isn't known for sure: the invalid and the partial ones.
-    pub(super) unidentified: BTreeSet<usize>,
-    pub(super) batches: Mutex<HashMap<(String, u64), Batch>>,
+    pub(super) catalog: Catalog,
+    books: Mutex<Books>,
+    /// By type and connection: set once it has been read ahead.
+    batches: Mutex<HashMap<(String, TypeId, u64), Arc<OnceCell<()>>>>,
+    invalidations: usize,
+    finished: Mutex<HashSet<Id>>,
+    /// What this run made, so that a refresh has nothing left to push.
+    created: Mutex<HashSet<Id>>,
+    alert: Option<Alert<'s>>,
 }
 
 impl<'s> Run<'s> {
     /// Checks every declaration offline. An invalid one fails alone, when its turn comes.
     pub fn new(session: &'s Session, declarations: Vec<Declaration>) -> Self {
-        let mut run = Self {
+        let mut catalog = Catalog::default();
+        for declaration in declarations {
+            catalog.push(&session.registry, declaration);
+        }
+        Self {
             session,
-            entries: Vec::with_capacity(declarations.len()),
-            by_title: HashMap::new(),
-            by_key: Index::default(),
-            by_need: Index::default(),
-            unidentified: BTreeSet::new(),
+            catalog,
+            books: Mutex::default(),
             batches: Mutex::default(),
-        };
-        declarations.into_iter().for_each(|declaration| run.push(Entry::new(declaration)));
-        run
+            invalidations: 0,
+            finished: Mutex::default(),
+            created: Mutex::default(),
+            alert: None,
+        }
+    }
+
+    /// Has a plan's warnings shown before its write is made. They are in its report too.
+    pub fn alerting(self, alert: Alert<'s>) -> Self {
+        Self { alert: Some(alert), ..self }
     }
 
     /// Adds a declaration, in place of any with the same type and title.
-    pub fn redeclare(&mut self, declaration: Declaration) -> usize {
-        let Some(index) = self.find(&declaration.type_name, &declaration.title) else {
-            self.push(Entry::new(declaration));
-            return self.entries.len() - 1;
-        };
-        self.edit(index, |entry| *entry = Entry::new(declaration));
-        index
+    pub fn redeclare(&mut self, declaration: Declaration) -> Id {
+        self.catalog.redeclare(&self.session.registry, declaration)
     }
 
-    fn push(&mut self, entry: Entry) {
-        let index = self.entries.len();
-        self.by_title.entry((entry.type_name.clone(), entry.title.clone())).or_insert(index);
-        self.entries.push(entry);
-        self.list(index, true);
+    pub fn find(&self, type_name: &str, title: &str) -> Option<Id> {
+        self.catalog.find(type_name, title)
     }
 
-    pub(super) fn edit(&mut self, index: usize, change: impl FnOnce(&mut Entry)) {
-        self.list(index, false);
-        self.entries.get_mut(index).map(change);
-        self.list(index, true);
-    }
-
-    fn list(&mut self, index: usize, listed: bool) {
-        let Some(entry) = self.entries.get(index) else { return };
-        self.by_key.set(entry.relations.keys(), index, listed);
-        self.by_need.set(entry.relations.needs(), index, listed);
-        match listed && !entry.purge && (entry.partial || entry.resource.is_err()) {
-            true => self.unidentified.insert(index),
-            false => self.unidentified.remove(&index),
-        };
-    }
-
-    pub fn find(&self, type_name: &str, title: &str) -> Option<usize> {
-        self.by_title.get(&(type_name.into(), title.into())).copied()
-    }
-
-    pub(super) fn among(
-        &self,
-        indexes: impl Iterator<Item = usize>,
-    ) -> impl Iterator<Item = (usize, &Entry)> {
-        indexes.filter_map(|index| Some((index, self.entries.get(index)?)))
-    }
-
-    /// The entries on the same server as `entry` that answer to `key`.
-    pub(super) fn providers<'a>(
-        &'a self,
-        entry: &'a Entry,
-        key: &str,
-    ) -> impl Iterator<Item = (usize, &'a Entry)> + use<'a, 's> {
-        self.among(self.by_key.get(key)).filter(|(_, other)| other.shares_server_with(entry))
-    }
-
-    /// What is wrong with a declaration, alone or beside the others.
-    pub(super) fn admitted<'a>(
-        &'a self,
-        index: usize,
-        entry: &'a Entry,
-    ) -> Result<&'a dyn AnyResource> {
-        let resource = entry.resource.as_deref().map_err(Clone::clone)?;
-        if self.find(&entry.type_name, &entry.title) != Some(index) {
-            return Err(Error::invalid("this title is declared twice").hint("Keep one declaration"));
+    /// Drops all that was read, because something else may have changed the servers.
+    pub fn invalidate(&mut self) {
+        let mut batches = lock(&self.batches);
+        self.invalidations += usize::from(!batches.is_empty());
+        if self.invalidations <= MAX_INVALIDATIONS {
+            batches.clear();
         }
-        for (key, value) in
-            entry.relations.shares.iter().filter(|_| entry.ensure() == Some(Ensure::Present))
-        {
-            let disagrees = |other: &Entry| {
-                other.ensure() == Some(Ensure::Present)
-                    && other.shares_server_with(entry)
-                    && other
-                        .relations
-                        .shares
-                        .iter()
-                        .any(|(it, theirs)| it == key && theirs != value)
-            };
-            if let Some((_, other)) =
-                self.among(self.by_need.get(key)).find(|(_, it)| disagrees(it))
-            {
-                return Err(Error::invalid(format!(
-                    "{} gives {key} another value",
-                    other.reference()
-                ))
-                .hint("Make the two agree, or give each its own"));
-            }
-        }
-        let identity = &entry.relations.identity;
-        let is_twin =
-            |other: &Entry| other.relations.identity == *identity && !other.purge && !other.partial;
-        match self
-            .providers(entry, identity)
-            .find(|(other_index, other)| *other_index != index && is_twin(other))
-        {
-            Some((_, twin)) if !entry.purge => Err(Error::invalid(format!(
-                "{identity} is declared twice, also as {}",
-                twin.reference()
-            ))
-            .hint("Keep one declaration")),
-            _ => Ok(resource),
-        }
-    }
-
-    /// Whether purge must leave a resource because it, or something inside it, is declared.
-    /// Targets are not told apart here: two of them may well be one server.
-    fn is_spared(&self, entry: &Entry) -> Result<bool> {
-        let rival = |other: &Entry| !other.purge && other.backend() == entry.backend();
-        if let Some((_, unknown)) =
-            self.among(self.unidentified.iter().copied()).find(|(_, other)| rival(other))
-        {
-            return Err(Error::refused(format!(
-                "not purged, as it may be the one that {} declares",
-                unknown.reference()
-            ))
-            .hint("Fix that resource first"));
-        }
-        let identity = &entry.relations.identity;
-        let declared = self.among(self.by_key.get(identity)).any(|(_, other)| rival(other));
-        let holds_declared = self
-            .contents(entry)
-            .any(|other| rival(other) && other.ensure() == Some(Ensure::Present));
-        Ok(declared || holds_declared)
-    }
-
-    /// The entries, on any target, that would go if `entry` were removed.
-    pub(super) fn contents<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
-        entry.relations.keys().flat_map(|key| {
-            self.among(self.by_need.get(key))
-                .map(|(_, other)| other)
-                .filter(|other| other.relations.within.contains(key))
-        })
+        self.catalog.entries().for_each(|(_, entry)| forget(entry));
+        self.session.forget();
     }
 
     /// Plans or applies one declaration. `refresh` says that it was notified.
-    pub async fn converge(&self, index: usize, mode: Mode, refresh: bool) -> Report {
-        let Some(entry) = self.entries.get(index) else {
+    pub async fn converge(&self, id: Id, mode: Mode, refresh: bool) -> Report {
+        let Some(entry) = self.catalog.get(id) else {
             return Error::invalid("it is not declared").into();
         };
-        let mode = if entry.meta.noop { Mode::Noop } else { mode };
-        let refreshable = entry.resource_type.is_some_and(|found| found.descriptor().refreshable);
-        let job =
-            self.job(entry, mode, refresh && refreshable && !entry.created.load(Ordering::Relaxed));
-        let admitted = self.admitted(index, entry);
-        let report = match admitted
-            .and_then(|resource| Ok((resource, entry.purge && self.is_spared(entry)?)))
-        {
-            Ok((resource, false)) => resource.converge(&job).await,
+        let refresh = refresh
+            && entry.resource_type.as_ref().is_some_and(|found| found.descriptor().refreshable)
+            && !lock(&self.created).contains(&id);
+        let scope = Scope { refresh, ..self.scope(id, entry, mode) };
+        let resource = self.catalog.validated(id, entry);
+        let report = match resource.and_then(|resource| Ok((resource, scope.is_spared()?))) {
+            Ok((resource, false)) => resource.converge(&scope).await,
             Ok((_, true)) => Report::default(),
             Err(error) => error.into(),
         };
-        entry.finished.store(true, Ordering::Relaxed);
-        entry.unmade.store(mode == Mode::Noop && report.outcome.is_change(), Ordering::Relaxed);
-        if mode == Mode::Apply {
-            self.note_write(entry, report.outcome);
+        lock(&self.finished).insert(id);
+        if scope.mode != Mode::Preview && scope.leaves_traces() && report.made_anew() {
+            lock(&self.created).insert(id);
+        }
+        if scope.mode == Mode::Apply && report.outcome != Outcome::Unchanged {
+            // Its users may have gone with it, also if it then failed.
+            let is_gone = !matches!(report.outcome, Outcome::Created | Outcome::Updated);
+            let keys = entry.relations.iter().flat_map(Relations::keys).filter(|_| is_gone);
+            keys.flat_map(|key| self.catalog.needing(key)).for_each(|(_, user)| forget(user));
         }
         self.label(entry, mode, report)
-    }
-
-    /// Drops all that was read ahead, because something else may have changed the servers.
-    pub fn invalidate(&mut self) {
-        self.batches = Mutex::default();
-        self.entries
-            .iter()
-            .flat_map(|entry| &entry.resource)
-            .for_each(|resource| resource.forget());
-    }
-
-    fn note_write(&self, entry: &Entry, outcome: Outcome) {
-        if matches!(outcome, Outcome::Created | Outcome::Replaced) {
-            entry.created.store(true, Ordering::Relaxed);
-        }
-        // A removal takes what is inside with it, also when it then times out.
-        if matches!(outcome, Outcome::Deleted | Outcome::Replaced | Outcome::Failed) {
-            let dependents = entry.relations.keys().flat_map(|key| self.by_need.get(key));
-            self.among(dependents)
-                .flat_map(|(_, other)| &other.resource)
-                .for_each(|resource| resource.forget());
-        }
     }
 
     pub(super) fn label(&self, entry: &Entry, mode: Mode, report: Report) -> Report {
         Report {
             type_name: entry.type_name.clone(),
             title: entry.title.clone(),
-            noop: mode == Mode::Noop,
+            noop: mode == Mode::Noop || entry.meta.noop,
+            is_held_back: entry.meta.noop && mode != Mode::Noop,
             warnings: self.session.unseen(report.warnings),
             ..report
         }
     }
 
-    pub(super) fn job<'a>(&'a self, entry: &'a Entry, mode: Mode, refresh: bool) -> Job<'a> {
-        Job { session: self.session, run: self, entry, mode, refresh }
+    pub(super) fn scope<'a>(&'a self, id: Id, entry: &'a Entry, mode: Mode) -> Scope<'a> {
+        let mode = if entry.meta.noop { Mode::Noop } else { mode };
+        Scope { run: self, id, entry, mode, refresh: false }
+    }
+}
+
+fn forget(entry: &Entry) {
+    entry.resource.iter().for_each(|resource| resource.forget());
+}
+
+/// One resource's place in its run, while it is being worked on.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub run: &'a Run<'a>,
+    pub id: Id,
+    pub entry: &'a Entry,
+    pub mode: Mode,
+    pub refresh: bool,
+}
+
+impl Scope<'_> {
+    fn party(&self) -> Party {
+        Party { id: self.id, simulates: self.mode == Mode::Noop }
     }
 
-    /// Reads the named resources, or all if none is named. Any failure fails the whole.
-    pub async fn get_or_list(
-        session: &Session,
-        type_name: &str,
-        names: &[String],
-        query: Attributes,
-        warnings: &Warnings,
-    ) -> Result<Vec<State>> {
-        match names {
-            [] => registry::find(type_name)?.list(session, query, warnings).await,
-            _ => Run::get(session, type_name, names, &query, warnings).await.into_iter().collect(),
+    fn book<T>(&self, action: impl FnOnce(&mut Book) -> T) -> T {
+        action(lock(&self.run.books).of(self.entry.target().unwrap_or_default()))
+    }
+
+    /// False for a resource with `noop: true`. No run makes its change, so no other may count on it.
+    fn leaves_traces(&self) -> bool {
+        !self.entry.meta.noop
+    }
+
+    /// Takes a plan's leases, all or none.
+    pub fn reserve(&self, leases: &[Lease]) -> Result<()> {
+        if leases.is_empty() {
+            return Ok(());
+        }
+        self.book(|book| {
+            if let Some(refusal) = leases.iter().find_map(|it| book.conflict(self.party(), it)) {
+                return Err(refusal);
+            }
+            if self.mode != Mode::Preview && self.leaves_traces() {
+                book.reserve(self.party(), leases);
+            }
+            Ok(())
+        })
+    }
+
+    /// Frees the leases of a write that wasn't made.
+    pub fn release(&self) {
+        self.book(|book| book.release(self.id));
+    }
+
+    /// Enters a finished write in the ledger, with what it took along.
+    pub fn record(&self, effect: Effect, taken_along: &[Dependent]) {
+        let Some(relations) = self.entry.relations.as_ref().filter(|_| self.leaves_traces()) else {
+            return;
+        };
+        self.book(|book| {
+            relations.keys().for_each(|key| book.record(self.party(), key.clone(), effect.clone()));
+            taken_along.iter().for_each(|it| book.record_taken_along(self.party(), &it.key));
+        });
+        let declared = taken_along.iter().flat_map(|it| self.run.catalog.naming(&it.key));
+        declared.for_each(|(_, entry)| forget(entry));
+    }
+
+    /// Whether an earlier resource has taken this one along, though the server may still show it:
+    /// noop only planned that, or the server removes it in the background.
+    pub fn was_taken_along(&self) -> bool {
+        let mut own = self.entry.relations.iter().map(|relations| &relations.identity);
+        own.any(|key| self.book(|book| book.was_taken_along(self.party(), key)))
+    }
+
+    pub fn alert(&self, warnings: &[String]) {
+        if let Some(alert) = self.run.alert {
+            warnings.iter().for_each(|warning| alert(&self.entry.reference(), warning));
         }
     }
 
-    /// Reads resources by name, in the order given. `query` holds attributes that narrow each name.
-    pub async fn get(
-        session: &Session,
-        type_name: &str,
-        names: &[String],
-        query: &Attributes,
-        warnings: &Warnings,
-    ) -> Vec<Result<State>> {
-        let run = Run::new(
-            session,
-            names.iter().map(|name| Declaration::new(type_name, name, query.clone())).collect(),
-        );
-        let read = async |entry: &Entry| {
-            let resource = entry.resource.as_ref().map_err(Clone::clone)?;
-            let export = resource.read(&run.job(entry, Mode::Noop, false), warnings).await?;
-            let common = resource.common();
-            let name = if query.contains_key("target") {
-                common.qualify(&common.name)
-            } else {
-                entry.title.clone()
-            };
-            Ok(state(name, export.map(|export| export.attributes)))
-        };
-        let reads = run.entries.iter().map(async |entry| {
-            read(entry).await.map_err(|error: Error| error.during(entry.reference()))
+    pub fn batch(&self, implementation: TypeId, connection: u64) -> Arc<OnceCell<()>> {
+        let key = (self.entry.type_name.clone(), implementation, connection);
+        Arc::clone(lock(&self.run.batches).entry(key).or_default())
+    }
+
+    /// The resources of this type and target that are still to come, this one included.
+    pub fn peers(&self) -> Vec<&dyn AnyResource> {
+        let finished = lock(&self.run.finished);
+        let peers = self.run.catalog.entries().filter(|(id, other)| {
+            other.type_name == self.entry.type_name
+                && other.is_beside(self.entry)
+                && !other.partial
+                && !finished.contains(id)
         });
-        stream::iter(reads).buffered(session.settings.limits.concurrency).collect().await
+        peers.filter_map(|(_, peer)| peer.resource.as_deref().ok()).collect()
+    }
+}
+
+impl Ledger for Scope<'_> {
+    fn intent(&self, key: &Key) -> Option<Intent> {
+        let declared =
+            self.run.catalog.naming(key).filter(|(_, other)| other.is_beside(self.entry));
+        declared.filter_map(|(_, other)| other.intent()).min()
+    }
+
+    fn step(&self, key: &Key) -> Option<Step> {
+        self.book(|book| book.step(self.party(), key))
+    }
+
+    fn simulated_steps(&self, backend: &str, kind: &str) -> Vec<(Key, Effect)> {
+        self.book(|book| book.simulated_steps(self.party(), backend, kind))
+    }
+
+    fn revision(&self, backend: &str, kind: &str) -> usize {
+        self.book(|book| book.revision(backend, kind))
+    }
+
+    fn is_leased(&self, lease: &Lease) -> bool {
+        self.book(|book| book.conflict(self.party(), lease)).is_some()
     }
 }

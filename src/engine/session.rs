@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use crate::resource::{Backend, Error, Memo, Result, lock};
+use super::{Backend, Registry};
+use crate::resource::{Error, Memo, Result, lock};
 use crate::settings::{Settings, Target};
 
 /// A client, and what is remembered for as long as its settings stay the same.
@@ -15,20 +16,20 @@ pub struct Connection<Client> {
     /// Tells what was read through this connection from what was read through an earlier one.
     pub id: u64,
     pub client: Client,
-    pub memo: Memo,
+    pub memo: Arc<Memo>,
     target: Target,
 }
 
-enum Slot<Client> {
+enum State<Client> {
     Empty,
     Connected(Arc<Connection<Client>>),
     Failed { error: Error, target: Box<Target>, retry_at: Instant },
 }
 
-/// One back end's slots, by target.
-struct Slots<Client>(Mutex<HashMap<String, Arc<tokio::sync::Mutex<Slot<Client>>>>>);
+/// One back end's connections, by target.
+struct Pool<Client>(Mutex<HashMap<String, Arc<tokio::sync::Mutex<State<Client>>>>>);
 
-impl<Client> Default for Slots<Client> {
+impl<Client> Default for Pool<Client> {
     fn default() -> Self {
         Self(Mutex::default())
     }
@@ -37,57 +38,83 @@ impl<Client> Default for Slots<Client> {
 /// Connects to each target when it is first needed.
 pub struct Session {
     pub settings: Settings,
+    pub registry: Registry,
     /// One for each resource that may be read or written at once.
-    pub(super) turns: Semaphore,
-    slots: Memo,
+    pub(super) slots: Semaphore,
+    pools: Memo,
+    memos: Mutex<Vec<Weak<Memo>>>,
     connections_made: AtomicU64,
     warned: Mutex<HashSet<String>>,
 }
 
 impl Session {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: Settings, registry: Registry) -> Self {
         Self {
-            turns: Semaphore::new(settings.limits.concurrency),
+            slots: Semaphore::new(settings.limits.concurrency),
             settings,
-            slots: Memo::default(),
+            registry,
+            pools: Memo::default(),
+            memos: Mutex::default(),
             connections_made: AtomicU64::new(0),
             warned: Mutex::default(),
         }
     }
 
+    fn backend_names(&self) -> Vec<&'static str> {
+        self.registry.backends().iter().map(|resource_type| resource_type.backend()).collect()
+    }
+
+    /// The default target, then the named ones.
+    pub fn target_names(&self) -> Result<Vec<String>> {
+        self.settings.target_names(&self.backend_names())
+    }
+
+    pub(super) fn target<Client: Backend>(&self, name: &str) -> Result<Target> {
+        match self.settings.remote_target(name, Client::NAME, Client::ADDRESS_KEY) {
+            Some(remote) => Ok(remote),
+            None => self.settings.target(name, Client::NAME, &self.backend_names()),
+        }
+    }
+
+    /// Drops what the connections remember.
+    pub(super) fn forget(&self) {
+        lock(&self.memos).iter().filter_map(Weak::upgrade).for_each(|memo| memo.clear());
+    }
+
     /// The connection to a target, made anew if a file that it came from has changed.
     pub async fn connect<Client: Backend>(&self, name: &str) -> Result<Arc<Connection<Client>>> {
-        let slot = {
-            let slots = self.slots.get::<Slots<Client>>();
+        let state = {
+            let pool = self.pools.get::<Pool<Client>>();
             Arc::clone(
-                lock(&slots.0).entry(name.into()).or_insert_with(|| Arc::new(Slot::Empty.into())),
+                lock(&pool.0).entry(name.into()).or_insert_with(|| Arc::new(State::Empty.into())),
             )
         };
-        let mut slot = slot.lock().await;
-        match &*slot {
-            Slot::Connected(connection) if !connection.target.is_outdated() => {
+        let mut state = state.lock().await;
+        match &*state {
+            State::Connected(connection) if !connection.target.is_outdated() => {
                 return Ok(Arc::clone(connection));
             }
-            Slot::Failed { error, target, retry_at }
+            State::Failed { error, target, retry_at }
                 if Instant::now() < *retry_at && !target.is_outdated() =>
             {
                 return Err(error.clone());
             }
             _ => {}
         }
-        let target = self.settings.target(name, Client::NAME)?;
+        let target = self.target::<Client>(name)?;
         let started = Instant::now();
         match Client::connect(&target).await {
             Ok(client) => {
                 let id = self.connections_made.fetch_add(1, Ordering::Relaxed);
-                let connection = Arc::new(Connection { id, client, memo: Memo::default(), target });
-                *slot = Slot::Connected(Arc::clone(&connection));
+                let connection = Arc::new(Connection { id, client, memo: Arc::default(), target });
+                lock(&self.memos).push(Arc::downgrade(&connection.memo));
+                *state = State::Connected(Arc::clone(&connection));
                 Ok(connection)
             }
             Err(error) => {
                 // A slow failure, such as a credential plugin that hangs, isn't repeated for each resource.
                 let retry_at = Instant::now() + started.elapsed() * 2;
-                *slot = Slot::Failed { error: error.clone(), target: Box::new(target), retry_at };
+                *state = State::Failed { error: error.clone(), target: Box::new(target), retry_at };
                 Err(error)
             }
         }

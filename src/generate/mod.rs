@@ -1,7 +1,6 @@
-//! Text that is generated from the types: the module's Ruby files and tasks, and Puppet manifests.
+//! Text that is generated from the types: the module's Ruby files and tasks.
 
 mod data_type;
-pub mod manifest;
 mod ruby;
 mod task;
 
@@ -9,15 +8,15 @@ use std::path::PathBuf;
 
 pub use data_type::data_type;
 
-use crate::registry;
+use crate::engine::Registry;
 use crate::task::TASKS;
 
 /// Every generated file of the Puppet module, by its path from the module's root.
-pub fn module_files() -> Vec<(PathBuf, String)> {
-    let files = registry::all().iter().flat_map(|resource_type| {
+pub fn module_files(registry: &Registry) -> Vec<(PathBuf, String)> {
+    let files = registry.types().iter().flat_map(|resource_type| {
         let name = resource_type.name();
         [
-            (format!("lib/puppet/type/{name}.rb").into(), ruby::type_file(*resource_type)),
+            (format!("lib/puppet/type/{name}.rb").into(), ruby::type_file(resource_type.as_ref())),
             (format!("lib/puppet/provider/{name}/{name}.rb").into(), ruby::provider_file(name)),
         ]
     });

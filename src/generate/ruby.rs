@@ -1,5 +1,7 @@
 //! The Resource API type and provider files. They are fully literal, as puppet-strings requires.
 
+use heck::ToUpperCamelCase;
+
 use super::data_type;
 use crate::engine::AnyType;
 use crate::resource::{Attribute, Role};
@@ -55,7 +57,7 @@ fn attribute(attribute: &Attribute) -> String {
 }
 
 pub fn provider_file(name: &str) -> String {
-    let class: String = name.split('_').map(super::manifest::capitalize).collect();
+    let class = name.to_upper_camel_case();
     format!(
         "{HEADER}require_relative '../../../puppet_x/tautline'
 

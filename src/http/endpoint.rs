@@ -1,25 +1,23 @@
-//! One server, and the rules for talking to it.
+//! One HTTP server, and when a request to it is tried again.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until, timeout};
+use http::StatusCode;
+use tokio::time::sleep;
 
 use super::{Reply, Request};
-use crate::resource::{Error, ErrorKind, Result, lock};
+use crate::resource::{Error, ErrorKind, Result};
 use crate::settings::Limits;
+use crate::transport::{Gate, Tally};
 
 /// The most that is read of one reply.
 pub const MAX_REPLY_BYTES: usize = 512 << 20;
 
 const RETRIES: usize = 3;
 const LONGEST_RATE_LIMIT_PAUSE: Duration = Duration::from_secs(65);
-/// After this many requests in a row went unanswered, the server counts as down.
-const DOWN_AFTER: u32 = 3;
 
 /// Why a request got no reply.
 #[derive(Debug)]
@@ -35,10 +33,19 @@ pub enum Failure {
 impl Failure {
     /// Classifies a transport's error. `connecting` says that no connection was made.
     pub fn from_error(error: &(dyn std::error::Error + 'static), connecting: bool) -> Self {
-        let root = std::iter::successors(Some(error), |error| error.source()).last();
-        let cause = root.map(ToString::to_string).unwrap_or_default();
-        // rustls's error is buried in I/O errors that don't expose it as their source.
-        if cause.contains("certificate") || cause.contains("fatal alert") {
+        // An I/O error names the source of what it wraps, and so would hide rustls's own error.
+        let causes = std::iter::successors(Some(error), |error| {
+            match error.downcast_ref().and_then(std::io::Error::get_ref) {
+                Some(wrapped) => Some(wrapped),
+                None => error.source(),
+            }
+        });
+        let cause = causes.clone().last().map(ToString::to_string).unwrap_or_default();
+        let is_distrust = |cause: &rustls::Error| {
+            use rustls::Error::{AlertReceived, InvalidCertificate, NoCertificatesPresented};
+            matches!(cause, InvalidCertificate(_) | AlertReceived(_) | NoCertificatesPresented)
+        };
+        if let Some(cause) = causes.filter_map(|it| it.downcast_ref()).find(|it| is_distrust(it)) {
             let hint = "Check the CA certificate, the server's name and any client certificate";
             Self::Fatal(Error::settings(format!("TLS failed: {cause}")).hint(hint))
         } else if connecting {
@@ -55,23 +62,12 @@ pub trait Transport: Send + Sync {
     async fn send(&self, request: &Request) -> std::result::Result<http::Response<Bytes>, Failure>;
 }
 
-#[derive(Default)]
-struct Health {
-    unanswered_in_a_row: u32,
-    /// Until when a server that keeps stalling is not asked, lest every resource wait for it in turn.
-    shunned_until: Option<Instant>,
-    /// Until when the server asked to be left alone. Early requests can prolong a rate limit.
-    limited_until: Option<Instant>,
-}
-
 /// A server.
 pub struct Endpoint {
     /// The address, without credentials.
     pub address: String,
     transport: Box<dyn Transport>,
-    request_timeout: Duration,
-    slots: Semaphore,
-    health: Mutex<Health>,
+    gate: Gate,
 }
 
 impl Endpoint {
@@ -80,44 +76,26 @@ impl Endpoint {
         transport: impl Transport + 'static,
         limits: Limits,
     ) -> Self {
-        Self {
-            address: address.into(),
-            transport: Box::new(transport),
-            request_timeout: limits.request_timeout,
-            slots: Semaphore::new(limits.concurrency),
-            health: Mutex::default(),
-        }
+        Self { address: address.into(), transport: Box::new(transport), gate: Gate::new(limits) }
     }
 
     /// Sends a request. A write is sent again only if it surely had no effect: it never left, or
     /// got 429. A 500 is never retried, because servers also use it for invalid input.
     pub async fn send(&self, request: &Request) -> Result<Reply> {
-        let _slot = self.slots.acquire().await;
-        let (down, shunned_until) = {
-            let health = lock(&self.health);
-            (health.unanswered_in_a_row >= DOWN_AFTER, health.shunned_until)
-        };
-        if shunned_until.is_some_and(|until| Instant::now() < until) {
-            let cause = format!(
-                "not sent, as earlier requests got no reply within {} s",
-                self.request_timeout.as_secs()
-            );
+        let deadline = self.gate.deadline.as_secs();
+        let Some(_slot) = self.gate.enter().await else {
+            let cause = format!("not sent, as earlier requests got no reply within {deadline} s");
             return Err(self.failed(request, ErrorKind::Unreachable, &cause));
-        }
+        };
         let mut pauses = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(50))
             .with_factor(3.0)
             .with_jitter()
-            .with_max_times(if down { 0 } else { RETRIES })
+            .with_max_times(if self.gate.is_down() { 0 } else { RETRIES })
             .build();
         loop {
-            let limited_until = lock(&self.health).limited_until;
-            if let Some(until) = limited_until {
-                sleep_until(until).await;
-            }
-            let Ok(attempt) = timeout(self.request_timeout, self.transport.send(request)).await
-            else {
-                return Err(self.timed_out(request));
+            let Some(attempt) = self.gate.attempt(self.transport.send(request)).await else {
+                return Err(self.unanswered(request, &format!("no reply within {deadline} s")));
             };
             let outcome = attempt.map(|response| Reply::new(request, response));
             match &outcome {
@@ -125,7 +103,7 @@ impl Endpoint {
                 Err(_) => tracing::debug!("{request}: no reply"),
             }
             match pauses.next().filter(|_| self.may_retry(request, &outcome)) {
-                Some(pause) => sleep_until(Instant::now() + pause).await,
+                Some(pause) => sleep(pause).await,
                 None => return self.conclude(request, outcome),
             }
         }
@@ -140,8 +118,7 @@ impl Endpoint {
                 let pause = Duration::from_secs(seconds.unwrap_or_default());
                 let bearable = pause <= LONGEST_RATE_LIMIT_PAUSE;
                 if bearable {
-                    let mut health = lock(&self.health);
-                    health.limited_until = health.limited_until.max(Some(Instant::now() + pause));
+                    self.gate.throttle(pause);
                 }
                 bearable
             }
@@ -157,30 +134,30 @@ impl Endpoint {
         request: &Request,
         outcome: std::result::Result<Reply, Failure>,
     ) -> Result<Reply> {
-        let mut health = lock(&self.health);
-        let answered =
-            outcome.as_ref().is_ok_and(|reply| !matches!(reply.status.as_u16(), 502..=504));
-        health.unanswered_in_a_row =
-            if answered { 0 } else { health.unanswered_in_a_row.saturating_add(1) };
+        let status = outcome.as_ref().ok().map(|reply| reply.status);
+        self.gate.record(status.is_some_and(|status| !matches!(status.as_u16(), 502..=504)));
+        // A server's own failure may have come after the write took effect.
+        let may_have_landed =
+            |status: &StatusCode| status.is_success() || status.is_server_error() || *status == 408;
+        if let Some(status) = status.filter(|status| request.writes && may_have_landed(status)) {
+            Tally::count(status.is_success());
+        }
         outcome.map_err(|failure| match failure {
             Failure::NotSent(cause) => {
                 self.failed(request, ErrorKind::Unreachable, &format!("can't connect: {cause}"))
             }
             Failure::Lost(cause) => {
-                self.failed(request, request.unanswered(), &format!("the reply was lost: {cause}"))
+                self.unanswered(request, &format!("the reply was lost: {cause}"))
             }
             Failure::Fatal(error) => error.during(format!("{request} at {}", self.address)),
         })
     }
 
-    fn timed_out(&self, request: &Request) -> Error {
-        let mut health = lock(&self.health);
-        health.unanswered_in_a_row = health.unanswered_in_a_row.saturating_add(1);
-        if health.unanswered_in_a_row >= DOWN_AFTER {
-            health.shunned_until = Some(Instant::now() + self.request_timeout);
+    fn unanswered(&self, request: &Request, cause: &str) -> Error {
+        if request.writes {
+            Tally::count(false);
         }
-        let cause = format!("no reply within {} s", self.request_timeout.as_secs());
-        self.failed(request, request.unanswered(), &cause)
+        self.failed(request, request.unanswered(), cause)
     }
 
     fn failed(&self, request: &Request, kind: ErrorKind, cause: &str) -> Error {

@@ -1,21 +1,23 @@
 //! The API server's verbs, on objects of any kind.
 
-use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use async_trait::async_trait;
-use http::Method;
+use http::header::ACCEPT;
+use http::{HeaderValue, Method};
+use kube::core::Status;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::object::FIELD_MANAGER;
+use super::api::FIELD_MANAGER;
+use super::dependents::Propagation;
 use super::transport::KubeTransport;
-use super::{Collection, Object, config, doctor};
+use super::{Collection, Object, config, doctor, tree};
+use crate::engine::Backend;
 use crate::http::{Endpoint, Reply, Request};
-use crate::resource::{Backend, Diagnosis, Error, ErrorKind, Found, Result, Warnings};
+use crate::resource::{Diagnosis, Error, ErrorKind, Result, Warnings};
 use crate::settings::Target;
-use crate::wait::{self, Progress};
 
 const PAGE_SIZE: usize = 500;
 /// Up to this many objects are read one by one, so that a few never cost a list of thousands.
@@ -34,6 +36,8 @@ pub struct Client {
 #[async_trait]
 impl Backend for Client {
     const NAME: &'static str = "kubernetes";
+    const ADDRESS_KEY: &'static str = "server";
+    const VARIABLE: &'static str = "KUBECONFIG";
 
     async fn connect(target: &Target) -> Result<Self> {
         let (config, origin) = config::find(target).await?;
@@ -49,11 +53,7 @@ impl Backend for Client {
     }
 
     async fn diagnose(&self) -> Diagnosis {
-        let mut diagnosis = Diagnosis {
-            origin: self.origin.clone(),
-            address: self.endpoint.address.clone(),
-            ..Diagnosis::default()
-        };
+        let mut diagnosis = Diagnosis::new(&self.origin, &self.endpoint.address);
         diagnosis.error = doctor::examine(self, &mut diagnosis).await.err();
         diagnosis
     }
@@ -62,7 +62,9 @@ impl Backend for Client {
 #[derive(Deserialize)]
 struct Page {
     metadata: PageMetadata,
-    items: Vec<Object>,
+    /// An empty list of metadata has null here.
+    #[serde(deserialize_with = "Option::deserialize")]
+    items: Option<Vec<Object>>,
 }
 
 #[derive(Deserialize)]
@@ -111,7 +113,7 @@ impl Client {
         let reply = self.send(request, warnings).await?;
         match reply.status.as_u16() {
             200..300 => reply.json(),
-            404 if request.method != Method::POST && Status::of(&reply).names_missing_object() => {
+            404 if request.method != Method::POST && names_missing_object(&reply) => {
                 Err(error_of(&reply).with_kind(ErrorKind::Conflict))
             }
             _ => Err(error_of(&reply)),
@@ -129,7 +131,7 @@ impl Client {
             self.endpoint.send(&Request::get(collection.object_path(namespace, name))).await?;
         match reply.status.as_u16() {
             200 => reply.json().map(Some),
-            404 if Status::of(&reply).names_missing_object() => Ok(None),
+            404 if names_missing_object(&reply) => Ok(None),
             _ => Err(error_of(&reply)),
         }
     }
@@ -140,10 +142,24 @@ impl Client {
         collection: &Collection,
         namespace: Option<&str>,
     ) -> Result<Vec<Object>> {
-        Ok(self
-            .list_up_to(Request::get(collection.path(namespace)), usize::MAX)
-            .await?
-            .unwrap_or_default())
+        self.list_all(Request::get(collection.path(namespace))).await
+    }
+
+    /// As [`list`](Self::list), with only each object's metadata.
+    pub async fn list_metadata(
+        &self,
+        collection: &Collection,
+        namespace: Option<&str>,
+    ) -> Result<Vec<Object>> {
+        let accept =
+            "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+        let request = Request::get(collection.path(namespace));
+        self.list_all(request.header(ACCEPT, HeaderValue::from_static(accept))).await
+    }
+
+    /// Every page of a list.
+    pub async fn list_all(&self, list: Request) -> Result<Vec<Object>> {
+        Ok(self.list_up_to(list, usize::MAX).await?.unwrap_or_default())
     }
 
     /// The objects in all namespaces that a `labelSelector` or `fieldSelector` picks.
@@ -153,8 +169,7 @@ impl Client {
         by: &'static str,
         selector: &str,
     ) -> Result<Vec<Object>> {
-        let request = Request::get(collection.path(None)).query(by, selector);
-        Ok(self.list_up_to(request, usize::MAX).await?.unwrap_or_default())
+        self.list_all(Request::get(collection.path(None)).query(by, selector)).await
     }
 
     /// As [`list`](Self::list), or `None` as soon as more than `most` objects are still to come.
@@ -171,7 +186,7 @@ impl Client {
             }
             let page: Page =
                 if reply.status == 200 { reply.json()? } else { return Err(error_of(&reply)) };
-            objects.extend(page.items);
+            objects.extend(page.items.into_iter().flatten());
             if page.metadata.next.is_empty() {
                 return Ok(Some(objects));
             }
@@ -202,61 +217,27 @@ impl Client {
         .await
     }
 
-    /// Finds objects by namespace and name, in one list where that pays.
-    pub async fn find_many(
+    /// As [`list_for`](Self::list_for), for objects that are given by namespace and name.
+    pub async fn list_for_names(
         &self,
         collection: &Collection,
         wanted: &[(Option<&str>, &str)],
-    ) -> Result<Vec<Found<Object>>> {
+    ) -> Result<Option<Vec<Object>>> {
         let shared = wanted
             .first()
             .and_then(|first| first.0)
             .filter(|first| wanted.iter().all(|other| other.0 == Some(first)));
-        let Some(all) = self.list_for(collection, shared, wanted.len()).await? else {
-            return Ok(vec![Found::Unknown; wanted.len()]);
-        };
-        let by_name: HashMap<_, _> =
-            all.iter().map(|object| ((object.namespace(), object.name()), object)).collect();
-        Ok(wanted.iter().map(|name| by_name.get(name).copied().cloned().into()).collect())
+        self.list_for(collection, shared, wanted.len()).await
     }
 
-    /// Sends a request from [`delete`]. The object may linger afterwards: see [`Self::await_gone`].
+    /// Sends a request from [`delete`]. The object may linger afterwards.
     pub async fn remove(&self, request: &Request, warnings: &Warnings) -> Result<()> {
         let reply = self.send(request, warnings).await?;
         match reply.status.as_u16() {
             200..300 => Ok(()),
-            404 if Status::of(&reply).names_missing_object() => Ok(()),
+            404 if names_missing_object(&reply) => Ok(()),
             _ => Err(error_of(&reply)),
         }
-    }
-
-    /// Waits until a deleted object is gone. The error names the finalizers that hold it.
-    pub async fn await_gone(
-        &self,
-        collection: &Collection,
-        object: &Object,
-        timeout: Duration,
-    ) -> Result<()> {
-        wait::until("the deletion", timeout, || async {
-            let now = self.get(collection, object.namespace(), object.name()).await?;
-            Ok(
-                match now
-                    .as_ref()
-                    .map(Object::metadata)
-                    .filter(|now| now.uid == object.metadata().uid)
-                {
-                    None => Progress::Done(()),
-                    Some(now) if now.finalizers.is_empty() => {
-                        Progress::Waiting("it is still terminating".into())
-                    }
-                    Some(now) => Progress::Waiting(format!(
-                        "it is held by the finalizer {}",
-                        now.finalizers.join(", ")
-                    )),
-                },
-            )
-        })
-        .await
     }
 }
 
@@ -279,32 +260,48 @@ pub fn merge_patch_as(
     object: &Object,
     mut patch: Value,
 ) -> Request {
-    json_patch::merge(
+    tree::set(
         &mut patch,
-        &json!({ "metadata": { "resourceVersion": object.metadata().resource_version } }),
+        &["metadata", "resourceVersion"],
+        json!(object.metadata().resource_version),
     );
-    Request::new(Method::PATCH, collection.object_path(object.namespace(), object.name()))
-        .query("fieldManager", manager)
-        .body("application/merge-patch+json", &patch)
+    patch_request(manager, collection, object, &patch)
 }
 
-/// Deletes an object and its dependents, and fails if it changed since it was read.
-pub fn delete(collection: &Collection, object: &Object) -> Request {
+/// Applies a JSON merge patch that suits an object whatever a controller has just done to it.
+pub fn amend(collection: &Collection, object: &Object, mut patch: Value) -> Request {
+    tree::set(&mut patch, &["metadata", "uid"], json!(object.metadata().uid));
+    patch_request(FIELD_MANAGER, collection, object, &patch)
+}
+
+fn patch_request(
+    manager: &str,
+    collection: &Collection,
+    object: &Object,
+    patch: &Value,
+) -> Request {
+    Request::new(Method::PATCH, collection.object_path(object.namespace(), object.name()))
+        .query("fieldManager", manager)
+        .body("application/merge-patch+json", patch)
+}
+
+/// Deletes an object, and fails if it changed since it was read.
+pub fn delete(collection: &Collection, object: &Object, propagation: Propagation) -> Request {
     Request::new(Method::DELETE, collection.object_path(object.namespace(), object.name()))
-        .json(&delete_options(object))
+        .json(&delete_options(object, propagation))
 }
 
 /// As [`delete`], as a dry run. The server reads a deletion's options from its body alone.
-pub fn dry_delete(collection: &Collection, object: &Object) -> Request {
-    let mut options = delete_options(object);
+pub fn dry_delete(collection: &Collection, object: &Object, propagation: Propagation) -> Request {
+    let mut options = delete_options(object, propagation);
     json_patch::merge(&mut options, &json!({ "dryRun": ["All"] }));
-    dry_run(delete(collection, object)).json(&options)
+    dry_run(delete(collection, object, propagation)).json(&options)
 }
 
-fn delete_options(object: &Object) -> Value {
+fn delete_options(object: &Object, propagation: Propagation) -> Value {
     let metadata = object.metadata();
     json!({
-        "propagationPolicy": "Background",
+        "propagationPolicy": propagation,
         "preconditions": { "uid": metadata.uid, "resourceVersion": metadata.resource_version },
     })
 }
@@ -314,29 +311,20 @@ pub fn dry_run(request: Request) -> Request {
     request.query("dryRun", "All").harmless()
 }
 
-/// The body of an unsuccessful reply.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    reason: String,
-    message: String,
-    details: Value,
+/// The body of an unsuccessful reply. It is empty if that is no Status.
+pub fn status_of(reply: &Reply) -> Status {
+    reply.json().unwrap_or_default()
 }
 
-impl Status {
-    fn of(reply: &Reply) -> Self {
-        reply.json().unwrap_or_default()
-    }
-
-    /// A 404 for a missing kind, or from a proxy, names no object.
-    fn names_missing_object(&self) -> bool {
-        self.reason == "NotFound" && self.details["name"].is_string()
-    }
+/// A 404 for a missing kind, or from a proxy, names no object.
+fn names_missing_object(reply: &Reply) -> bool {
+    let status = status_of(reply);
+    status.reason == "NotFound" && status.details.is_some_and(|details| !details.name.is_empty())
 }
 
 /// The error that an unsuccessful reply stands for.
 pub fn error_of(reply: &Reply) -> Error {
-    let Status { message, .. } = Status::of(reply);
+    let Status { message, .. } = status_of(reply);
     let error = if message.is_empty() { reply.error(reply.text()) } else { reply.error(&message) };
     // The server reports input that doesn't fit a schema as its own failure.
     let misfit = message.contains("failed to create typed patch object");

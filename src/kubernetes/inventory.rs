@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Client, Collection};
 use crate::resource::{Attributes, Result};
 
-const NODES: Collection = Collection::new("v1", "Node", "nodes");
+static NODES: Collection = Collection::new("v1", "Node", "nodes");
 
 /// Each node's `name`, `ready`, `labels`, and its first address of each type, such as `InternalIP`.
 pub async fn nodes(client: &Client, label_selector: Option<String>) -> Result<Vec<Attributes>> {

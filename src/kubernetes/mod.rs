@@ -1,27 +1,38 @@
 //! Kubernetes: the client, and the types that use it.
 
+mod api;
+mod cache;
 mod client;
 mod config;
+mod dependents;
+mod discovery;
 mod doctor;
 mod inventory;
+mod kinds;
 mod names;
-mod object;
 pub mod objects;
 mod plugin;
 mod quantity;
 mod rbd;
+mod rejection;
+mod removal;
+mod replacement;
 mod storage;
 mod transport;
+mod tree;
+mod view;
 
+use std::sync::Arc;
+
+use api::{Collection, Metadata, Object};
 use client::Client;
 pub use inventory::nodes;
-use object::{Collection, Metadata, Object};
 
-use crate::engine::{AnyType, register};
+use crate::engine::AnyType;
 
 type Context<'a> = crate::resource::Context<'a, Client>;
 
 /// This back end's types.
-pub fn types() -> Vec<&'static dyn AnyType> {
-    [vec![register(rbd::RbdVolumeSource)], objects::types()].concat()
+pub fn types() -> Vec<Arc<dyn AnyType>> {
+    [vec![rbd::resource_type()], objects::types()].concat()
 }

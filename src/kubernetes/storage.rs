@@ -1,91 +1,216 @@
-//! Volumes and claims: what both the RBD type and the object types know of them.
+//! When a write to a volume or a claim needs `force`. Every type that writes one asks here.
 
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
-use super::{Collection, Context, Object, client};
-use crate::resource::{Ensure, ErrorKind, Result, Warnings};
-use crate::wait::{self, Progress};
+use k8s_openapi::api::core::v1::{
+    ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec, Pod,
+};
 
-pub const VOLUMES: Collection = Collection::new("v1", "PersistentVolume", "persistentvolumes");
-pub const CLAIMS: Collection =
+use super::kinds::KindName;
+use super::{Collection, Context, Object, discovery, view};
+use crate::resource::{Intent, Result, enumerate, unless_denied};
+
+pub static VOLUMES: Collection = Collection::new("v1", "PersistentVolume", "persistentvolumes");
+pub static CLAIMS: Collection =
     Collection::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
-pub const PODS: Collection = Collection::new("v1", "Pod", "pods");
+pub static PODS: Collection = Collection::new("v1", "Pod", "pods");
 
-/// The finalizers that keep a bound volume and a claim in use, which is what `force` overrides.
-const PROTECTIONS: [&str; 2] = ["kubernetes.io/pv-protection", "kubernetes.io/pvc-protection"];
+pub const RETAIN: &str = "Retain";
+/// From a pod to its CronJob or Deployment.
+const OWNER_LEVELS: usize = 2;
 
-/// Whether the claim that a volume was bound to is still there when its turn comes. The volume's
-/// phase lags behind its claim's creation and deletion, so the claim itself is asked for.
-pub async fn claim_remains(
-    context: &Context<'_>,
-    namespace: &str,
-    name: &str,
-    uid: &str,
-) -> Result<bool> {
-    let claim = context.client.get(&CLAIMS, Some(namespace), name).await?;
-    Ok(claim.is_some_and(|claim| claim.metadata().uid == uid)
-        && !context.would_have_removed(&CLAIMS.key(Some(namespace), name)))
+/// The claim that a volume was bound to. One that is only reserved has no `uid`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Binding {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
 }
 
-/// Why a policy other than Retain would destroy the data of a volume that was bound to this claim.
-pub async fn reclaim_hazard(
-    context: &Context<'_>,
-    namespace: &str,
-    name: &str,
-    uid: &str,
-) -> Result<Option<String>> {
-    // In any order: the claim's removal may be under way at this moment.
-    let leaves = context.declared(&CLAIMS.key(Some(namespace), name)) == Some(Ensure::Absent);
-    let fate = match context.client.get(&CLAIMS, Some(namespace), name).await {
-        Err(error) if error.kind == ErrorKind::Denied => "can't be read",
-        claim => match claim?.filter(|claim| claim.metadata().uid == uid) {
-            Some(claim) if claim.metadata().deletion_timestamp.is_none() && !leaves => {
-                return Ok(None);
-            }
-            Some(_) => "is being removed",
-            None => "is gone",
-        },
-    };
-    Ok(Some(format!("claim {namespace}/{name} {fate}, so that policy would destroy its data")))
+impl Binding {
+    pub fn of(volume: &Object) -> Result<Option<Self>> {
+        let ObjectReference { namespace, name, uid, .. } =
+            spec_of(volume)?.claim_ref.unwrap_or_default();
+        let (namespace, name) = (namespace.unwrap_or_default(), name.unwrap_or_default());
+        Ok(uid.filter(|uid| !uid.is_empty()).map(|uid| Self { namespace, name, uid }))
+    }
+
+    /// The claim, if it is still there. A volume's phase lags behind its claim's creation and deletion.
+    async fn claim(&self, context: &Context<'_>) -> Result<Option<Object>> {
+        let claim = view::get(context, &CLAIMS, Some(&self.namespace), &self.name).await?;
+        Ok(claim.filter(|claim| claim.metadata().uid == self.uid))
+    }
 }
 
-/// Whether a pod that hasn't ended has the claim among its volumes.
-pub fn uses_claim(pod: &Object, claim: &str) -> Result<bool> {
-    let fields: Value = pod.parse()?;
-    let is_claim = |volume: &Value| match (volume.get("ephemeral"), volume["name"].as_str()) {
-        (Some(_), Some(name)) => format!("{}-{name}", pod.name()) == claim,
-        _ => volume["persistentVolumeClaim"]["claimName"] == claim,
-    };
-    let ended = matches!(fields["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
-    Ok(!ended
-        && fields["spec"]["volumes"].as_array().is_some_and(|volumes| volumes.iter().any(is_claim)))
+impl std::fmt::Display for Binding {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}/{}", self.namespace, self.name)
+    }
 }
 
-/// Lifts the protection of a deleted volume or claim. Before the deletion, the controller would put it back.
-pub async fn unprotect(
-    context: &Context<'_>,
-    collection: &Collection,
-    deleted: &Object,
-) -> Result<()> {
-    wait::until("the deletion", context.timeout, || async {
-        let now = context.client.get(collection, deleted.namespace(), deleted.name()).await?;
-        let Some(now) = now.filter(|now| now.metadata().uid == deleted.metadata().uid) else {
-            return Ok(Progress::Done(()));
-        };
-        let (protections, others): (Vec<_>, Vec<_>) =
-            now.metadata().finalizers.iter().partition(|name| PROTECTIONS.contains(&name.as_str()));
-        if protections.is_empty() || now.metadata().deletion_timestamp.is_none() {
-            return Ok(Progress::Done(()));
-        }
-        let patch =
-            client::merge_patch(collection, &now, json!({ "metadata": { "finalizers": others } }));
-        // Warnings about an object that is going away are of no use.
-        match context.client.write(&patch, &Warnings::default()).await {
-            Err(error) if matches!(error.kind, ErrorKind::Conflict | ErrorKind::Uncertain) => {
-                Ok(Progress::Waiting(error.message))
-            }
-            written => written.map(|_| Progress::Done(())),
-        }
+fn spec_of(volume: &Object) -> Result<PersistentVolumeSpec> {
+    Ok(volume.parse::<PersistentVolume>()?.spec.unwrap_or_default())
+}
+
+pub fn reclaim_policy(volume: &Object) -> Result<String> {
+    Ok(spec_of(volume)?.persistent_volume_reclaim_policy.unwrap_or_else(|| RETAIN.into()))
+}
+
+/// Whether ceph-csi takes these attributes for a static volume's. It reads the flag as Go does.
+pub fn is_static(attributes: &BTreeMap<String, String>) -> bool {
+    let spellings = ["1", "t", "T", "true", "True", "TRUE"];
+    attributes.get("staticVolume").is_some_and(|flag| spellings.contains(&flag.as_str()))
+}
+
+/// What made the volume for a claim. A static ceph-csi volume may still carry the annotation from
+/// before it moved, and a provisioned one may lack it.
+pub fn provisioner(volume: &Object) -> Result<Option<String>> {
+    let annotated = volume.metadata().annotations.get("pv.kubernetes.io/provisioned-by").cloned();
+    let csi = spec_of(volume)?.csi.unwrap_or_default();
+    Ok(match csi.volume_attributes.unwrap_or_default() {
+        attributes if is_static(&attributes) => None,
+        attributes if attributes.contains_key("clusterID") => annotated.or(Some(csi.driver)),
+        _ => annotated,
     })
-    .await
+}
+
+/// The hazard of touching a dynamically provisioned volume.
+pub fn provisioned(volume: &Object) -> Result<Option<String>> {
+    Ok(provisioner(volume)?.map(|name| format!("it was provisioned dynamically, by {name}")))
+}
+
+/// The claim that is bound to the volume.
+pub async fn bound_claim(context: &Context<'_>, volume: &Object) -> Result<Option<Binding>> {
+    let Some(binding) = Binding::of(volume)? else { return Ok(None) };
+    let is_bound = match unless_denied(binding.claim(context).await)? {
+        Some(claim) => claim.is_some(),
+        None => {
+            let phase = volume.parse::<PersistentVolume>()?.status.and_then(|it| it.phase);
+            !matches!(phase.as_deref(), Some("Released" | "Failed"))
+        }
+    };
+    Ok(is_bound.then_some(binding))
+}
+
+pub async fn of_volume_removal(context: &Context<'_>, volume: &Object) -> Result<Vec<String>> {
+    let bound = bound_claim(context, volume).await?.map(|it| format!("it is bound to claim {it}"));
+    Ok(bound.into_iter().chain(provisioned(volume)?).collect())
+}
+
+/// `before` is the volume that `after` changes or replaces, if there is one.
+pub async fn of_volume_write(
+    context: &Context<'_>,
+    before: Option<&Object>,
+    after: &Object,
+) -> Result<Vec<String>> {
+    let (old, new) = (before.map(Binding::of).transpose()?.flatten(), Binding::of(after)?);
+    let mut hazards = Vec::new();
+    if let Some(old) = old.as_ref().filter(|_| old != new) {
+        hazards.push(format!("it holds the data of claim {old}"));
+    }
+    let policy = reclaim_policy(after)?;
+    let is_as_before =
+        old == new && before.map(reclaim_policy).transpose()? == Some(policy.clone());
+    let Some(binding) = new.filter(|_| policy != RETAIN && !is_as_before) else {
+        return Ok(hazards);
+    };
+    // In any order: the claim's removal may be under way at this moment.
+    let leaves = |claim: &Object| {
+        claim.metadata().deletion_timestamp.is_some() || CLAIMS.is_leaving(context, claim)
+    };
+    let fate = match unless_denied(binding.claim(context).await)? {
+        Some(Some(claim)) if !leaves(&claim) => return Ok(hazards),
+        Some(Some(_)) => "is being removed",
+        Some(None) if old.is_none() => "doesn't exist with the uid that spec.claimRef names",
+        Some(None) => "is gone",
+        None => "can't be read",
+    };
+    hazards.push(format!("claim {binding} {fate}, so that policy would destroy its data"));
+    Ok(hazards)
+}
+
+/// The phase lags behind the binding, and is Lost while a volume is being replaced.
+pub fn is_bound(claim: &Object) -> Result<bool> {
+    let phase = claim.parse::<PersistentVolumeClaim>()?.status.and_then(|status| status.phase);
+    Ok(claim.metadata().annotations.contains_key("pv.kubernetes.io/bind-completed")
+        || phase.as_deref() == Some("Bound"))
+}
+
+/// The name of the volume that a claim has, or asks for.
+pub fn volume_name(claim: &Object) -> Result<Option<String>> {
+    let spec = claim.parse::<PersistentVolumeClaim>()?.spec;
+    Ok(spec.and_then(|spec| spec.volume_name).filter(|name| !name.is_empty()))
+}
+
+pub async fn of_claim_removal(context: &Context<'_>, claim: &Object) -> Result<Vec<String>> {
+    let namespace = claim.namespace().unwrap_or_default();
+    let mut users = Vec::new();
+    for pod in pods_using(context, namespace, claim.name()).await? {
+        if !is_on_its_way_out(context, &pod).await? {
+            users.push(format!("{namespace}/{}", pod.name()));
+        }
+    }
+    let mut hazards =
+        Vec::from_iter(enumerate("it is used by the pod", users.iter().map(|it| &**it)));
+
+    let Some(name) = volume_name(claim)? else { return Ok(hazards) };
+    let Some(volume) = view::get(context, &VOLUMES, None, &name).await? else { return Ok(hazards) };
+    if Binding::of(&volume)?.is_some_and(|binding| binding.uid == claim.metadata().uid) {
+        let policy = reclaim_policy(&volume)?;
+        if policy != RETAIN {
+            hazards.push(format!(
+                "it is bound to volume {name}, whose reclaim policy {policy} destroys the data"
+            ));
+        } else if context.ledger.intent(&VOLUMES.identity(None, &name)) != Some(Intent::Remove) {
+            hazards.push(format!("it is bound to volume {name}"));
+        }
+    }
+    Ok(hazards)
+}
+
+/// The pods that have the claim among their volumes, and haven't ended.
+pub async fn pods_using(
+    context: &Context<'_>,
+    namespace: &str,
+    claim: &str,
+) -> Result<Vec<Object>> {
+    let mut users = Vec::new();
+    for object in view::list(context, &PODS, Some(namespace)).await? {
+        let pod: Pod = object.parse()?;
+        let phase = pod.status.and_then(|status| status.phase);
+        let volumes = pod.spec.and_then(|spec| spec.volumes).unwrap_or_default();
+        let mut named = volumes.iter().flat_map(|volume| &volume.persistent_volume_claim);
+        if !matches!(phase.as_deref(), Some("Succeeded" | "Failed"))
+            && (named.any(|it| it.claim_name == claim) || is_scratch_space_of(&object, claim)?)
+        {
+            users.push(object);
+        }
+    }
+    Ok(users)
+}
+
+/// Whether the claim is one of the pod's ephemeral volumes, which are meant to end with it.
+pub fn is_scratch_space_of(pod: &Object, claim: &str) -> Result<bool> {
+    let Some(name) = claim.strip_prefix(pod.name()).and_then(|rest| rest.strip_prefix('-')) else {
+        return Ok(false);
+    };
+    let volumes = pod.parse::<Pod>()?.spec.and_then(|spec| spec.volumes).unwrap_or_default();
+    Ok(volumes.iter().any(|volume| volume.name == name && volume.ephemeral.is_some()))
+}
+
+/// Whether a pod is being deleted, or soon will be because its workload is gone.
+async fn is_on_its_way_out(context: &Context<'_>, pod: &Object) -> Result<bool> {
+    let mut dependent = pod.clone();
+    for _ in 0..OWNER_LEVELS {
+        let [owner] = dependent.metadata().owner_references.as_slice() else { break };
+        let kind = KindName::new(&owner.api_version, &owner.kind);
+        let Some(served) = discovery::find(context, &kind).await? else { break };
+        let namespace = pod.namespace().filter(|_| served.namespaced);
+        let found = view::get(context, &served.collection, namespace, &owner.name).await?;
+        match found.filter(|found| found.metadata().uid == owner.uid) {
+            Some(found) => dependent = found,
+            None => return Ok(true),
+        }
+    }
+    Ok(pod.metadata().deletion_timestamp.is_some())
 }

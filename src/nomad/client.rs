@@ -9,8 +9,9 @@ use serde::de::DeserializeOwned;
 use super::config::{self, Config};
 use super::errors::error_of;
 use super::{doctor, transport};
+use crate::engine::Backend;
 use crate::http::{Endpoint, Reply, Request};
-use crate::resource::{Backend, Diagnosis, Result};
+use crate::resource::{Diagnosis, Result};
 use crate::settings::{Limits, Target};
 
 const PAGE_SIZE: usize = 500;
@@ -30,6 +31,8 @@ pub struct Client {
 #[async_trait]
 impl Backend for Client {
     const NAME: &'static str = "nomad";
+    const ADDRESS_KEY: &'static str = "address";
+    const VARIABLE: &'static str = "NOMAD_ADDR";
 
     async fn connect(target: &Target) -> Result<Self> {
         let (config, origin) = Config::find(target)?;
@@ -50,11 +53,7 @@ impl Backend for Client {
     }
 
     async fn diagnose(&self) -> Diagnosis {
-        let mut diagnosis = Diagnosis {
-            origin: self.origin.clone(),
-            address: self.endpoint.address.clone(),
-            ..Diagnosis::default()
-        };
+        let mut diagnosis = Diagnosis::new(&self.origin, &self.endpoint.address);
         diagnosis.error = doctor::examine(self, &mut diagnosis).await.err();
         diagnosis
     }

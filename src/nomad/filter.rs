@@ -15,6 +15,12 @@ pub fn having(request: Request, field: &str, key: &str) -> Request {
     narrow(request, key, || format!("\"{key}\" in {field}"))
 }
 
+/// Asks for the items whose `field` matches a regular expression, which is sent wholly escaped.
+pub fn matching(request: Request, field: &str, pattern: &str) -> Request {
+    let escaped: String = pattern.chars().map(|c| format!("\\U{:08x}", u32::from(c))).collect();
+    request.query("filter", format!("{field} matches \"{escaped}\""))
+}
+
 fn narrow(request: Request, text: &str, expression: impl Fn() -> String) -> Request {
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.[] ".contains(c));
     if is_plain { request.query("filter", expression()) } else { request }

@@ -14,16 +14,18 @@ mod size;
 mod transport;
 mod wire;
 
+use std::sync::Arc;
+
 use client::Client;
 use serde::Serialize;
 
-use crate::engine::{AnyType, register};
-use crate::resource::{Change, Export, Result};
+use crate::engine::{AnyType, Backend, register};
+use crate::resource::{Change, Export, Key, Result};
 
 type Context<'a> = crate::resource::Context<'a, Client>;
 
 /// This back end's types.
-pub fn types() -> Vec<&'static dyn AnyType> {
+pub fn types() -> Vec<Arc<dyn AnyType>> {
     vec![
         register(csi::CsiVolume::<csi::Creation>::TYPE),
         register(csi::CsiVolume::<csi::Registration>::TYPE),
@@ -31,6 +33,10 @@ pub fn types() -> Vec<&'static dyn AnyType> {
         register(host::HostVolume::<host::Registration>::TYPE),
         register(node::NomadNode),
     ]
+}
+
+fn key(kind: &str, name: &str) -> Key {
+    Key::new(Client::NAME, kind, name)
 }
 
 /// Nomad's two ways of getting a volume. Each has a type of its own.

@@ -2,9 +2,9 @@
 
 use serde::de::IgnoredAny;
 
-use super::{Client, Context};
+use super::Client;
 use crate::http::{Request, segment};
-use crate::resource::{Error, ErrorKind, Result};
+use crate::resource::{Error, ErrorKind, Listing, Result};
 
 pub const DEFAULT: &str = "default";
 /// Stands for every namespace in a list.
@@ -66,23 +66,20 @@ pub async fn require(client: &Client, name: &str) -> Result<()> {
     })
 }
 
-/// What a listing shows of one volume's read. A list of all namespaces names more volumes than the
-/// token may read; those are left out, with a warning.
-pub fn if_readable<T>(
-    context: &Context<'_>,
-    namespace: &str,
-    read: Result<Option<T>>,
-    listed: &str,
-) -> Result<Option<T>> {
-    match read {
-        Err(error) if error.kind == ErrorKind::Denied && listed == ALL => {
-            context.warnings.add(format!(
+/// A listing from each volume's namespace and read. A list of all namespaces names more volumes
+/// than the token may read.
+pub fn listing<T>(listed: &str, reads: Vec<(&str, Result<Option<T>>)>) -> Result<Listing<T>> {
+    let mut listing = Listing::default();
+    for (namespace, read) in reads {
+        match read {
+            Err(error) if error.kind == ErrorKind::Denied && listed == ALL => listing.gaps.push(format!(
                 "the volumes in namespace '{namespace}' are left out: the token may not read them"
-            ));
-            Ok(None)
+            )),
+            read => listing.items.extend(read?),
         }
-        read => read,
     }
+    listing.gaps.dedup();
+    Ok(listing)
 }
 
 #[cfg(test)]

@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
 use crate::engine::{Declaration, Mode, Run, Session, State};
-use crate::generate::manifest;
-use crate::registry;
-use crate::resource::{Attributes, Error, Result, Warnings};
+use crate::manifest;
+use crate::resource::{Attributes, Error, Listing, Result, Warnings};
 
 /// The newest version. Each earlier one is served too.
 pub const VERSION: u32 = 2;
@@ -153,7 +152,8 @@ async fn answer<'s>(
         Request::Declare { resources } => {
             *run = Run::new(session, resources);
             let order = run.autorequires().await;
-            json!({ "order": order, "files": run.files().collect::<Vec<_>>() })
+            let files: Vec<_> = run.files().collect();
+            json!({ "order": order.required, "preferred": order.preferred, "files": files })
         }
         Request::Redeclare { resource } => json!(run.redeclare(resource)),
         Request::Plan { resource, noop, stale } => {
@@ -168,16 +168,16 @@ async fn answer<'s>(
         }
         Request::Get { type_name, names, query } => {
             let warnings = Warnings::default();
-            let mut states =
-                Run::get_or_list(session, &type_name, &names, query, &warnings).await?;
-            let attributes = &registry::find(&type_name)?.descriptor().attributes;
+            let Listing { items: mut states, gaps } =
+                session.get_or_list(&type_name, &names, query, &warnings).await?;
+            let attributes = &session.registry.find(&type_name)?.descriptor().attributes;
             for unknown in attributes.iter().filter(|it| it.since_protocol_2 && *version == 1) {
                 states.iter_mut().for_each(|state| drop(state.shift_remove(&unknown.name)));
             }
-            json!({ "resources": states, "warnings": session.unseen(warnings.take()) })
+            json!({ "resources": states, "warnings": session.unseen([warnings.take(), gaps].concat()) })
         }
         Request::Render { type_name, state } => {
-            manifest::of_state(registry::find(&type_name)?, state).into()
+            manifest::of_state(session.registry.find(&type_name)?.as_ref(), state).into()
         }
     })
 }
@@ -188,14 +188,17 @@ mod tests {
     use proptest::sample::select;
 
     use super::*;
+    use crate::registry;
     use crate::settings::{Limits, Settings};
 
     /// The replies to some lines. The file of targets is missing, so no server is ever asked.
     fn replies(input: &[u8]) -> Vec<Value> {
         let limits = Limits { request_timeout: Duration::from_secs(1), concurrency: 2 };
         let config = Some("/nonexistent/tautline.yaml".into());
-        let session =
-            Session::new(Settings { confdir: "/nonexistent".into(), config, limits, remote: None });
+        let session = Session::new(
+            Settings { confdir: "/nonexistent".into(), config, limits, remote: None },
+            registry::all(),
+        );
         let mut output = Vec::new();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         runtime.block_on(serve(&session, input, &mut output)).unwrap();
@@ -235,8 +238,9 @@ mod tests {
 
     /// A real type with some of its real attributes, so that the values get past the first checks.
     fn any_declaration() -> impl Strategy<Value = Value> {
-        select((0..registry::all().len()).collect::<Vec<_>>()).prop_flat_map(|index| {
-            let found = registry::all()[index];
+        let registry = registry::all();
+        select((0..registry.types().len()).collect::<Vec<_>>()).prop_flat_map(move |index| {
+            let found = registry.types()[index].clone();
             let names: Vec<_> = found.descriptor().attributes.iter().map(|attribute| attribute.name.clone()).collect();
             (any_text(), prop::collection::vec((select(names), any_json()), 0..3)).prop_map(move |(title, attributes)| {
                 json!({ "type": found.name(), "title": title, "attributes": Value::from_iter(attributes) })

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::REDACTED;
+use super::{Ensure, REDACTED};
 
 /// One field that differs. A null side means that the field is unset there.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -19,6 +19,9 @@ pub struct Change {
     /// that the descriptor lists as immutable.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub immutable: bool,
+    /// Whether it takes up an operation that is half done. `from` then says how that stands.
+    #[serde(skip)]
+    pub resumes: bool,
 }
 
 impl Change {
@@ -29,7 +32,19 @@ impl Change {
             from: from.unwrap_or_default(),
             to: to.unwrap_or_default(),
             immutable: false,
+            resumes: false,
         }
+    }
+
+    /// A creation or a removal.
+    pub fn existence(to: Ensure) -> Self {
+        let from = if to == Ensure::Present { Ensure::Absent } else { Ensure::Present };
+        Self::new("ensure", from, to)
+    }
+
+    /// What is to become of a half-done `operation`, such as a "replacement".
+    pub fn resumption(operation: &str, from: &str, to: &str) -> Self {
+        Self { resumes: true, ..Self::new(operation, from, to) }
     }
 
     /// The top-level attribute that this change belongs to.

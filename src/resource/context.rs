@@ -5,42 +5,91 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::Ensure;
+use super::{Error, Key, Lease, Projection, Secrets};
 
 /// The surroundings of one call to a type.
 pub struct Context<'a, Client> {
     pub client: &'a Client,
     pub memo: &'a Memo,
     pub warnings: &'a Warnings,
-    /// Whether nothing is written in this run, so that earlier resources may not exist yet.
+    pub ledger: &'a dyn Ledger,
+    /// Whether nothing will be written, so that a plan has no reason to wait for the server.
     pub noop: bool,
     /// Whether the resource was notified, so that write-only values are to be pushed.
     pub refresh: bool,
-    /// Whether a removal is purge's, which may take nothing that Tautline didn't create.
-    pub purge: bool,
     /// Whether the declaration allows a replacement.
     pub replace: bool,
     /// How long to wait for the server to reach a state.
     pub timeout: Duration,
-    pub run: &'a dyn Declarations,
 }
 
-/// The other resources of a run, by their [`Relations`](super::Relations) keys.
-pub trait Declarations: Sync {
-    /// Whether the run declares the thing, and how.
-    fn ensure(&self, key: &str) -> Option<Ensure>;
+/// The rest of the run in this resource's target: what it declares, and what it has done so far.
+pub trait Ledger: Sync {
+    /// What the run means to do with a thing, whether or not that has happened.
+    fn intent(&self, key: &Key) -> Option<Intent>;
 
-    /// Whether its turn has passed, with a change that noop left unmade.
-    fn is_unmade(&self, key: &str) -> bool;
+    /// What an earlier resource did to a thing.
+    fn step(&self, key: &Key) -> Option<Step>;
+
+    /// The simulated steps on all things of one kind.
+    fn simulated_steps(&self, backend: &str, kind: &str) -> Vec<(Key, Effect)>;
+
+    /// Counts the real steps on things of one kind, so that a cache can tell when it is outdated.
+    fn revision(&self, backend: &str, kind: &str) -> usize;
+
+    /// Whether another resource of the run holds this.
+    fn is_leased(&self, lease: &Lease) -> bool;
 }
 
-/// Outside any run, nothing is declared.
-impl Declarations for () {
-    fn ensure(&self, _: &str) -> Option<Ensure> {
+/// What a run means to do with a thing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Intent {
+    Keep,
+    Remove,
+    /// To remove it if Tautline created it.
+    Purge,
+}
+
+/// A change that an earlier resource made.
+#[derive(Clone)]
+pub struct Step {
+    pub effect: Effect,
+    /// Whether noop only planned it, so that the server doesn't show it.
+    pub is_simulated: bool,
+}
+
+#[derive(Clone)]
+pub enum Effect {
+    Written(Option<Projection>),
+    Removed,
+}
+
+impl dyn Ledger + '_ {
+    /// A change that the server doesn't show, but that a real run would have made by now.
+    pub fn simulated(&self, key: &Key) -> Option<Effect> {
+        self.step(key).filter(|step| step.is_simulated).map(|step| step.effect)
+    }
+}
+
+/// Outside any run, nothing is declared and nothing has happened.
+impl Ledger for () {
+    fn intent(&self, _: &Key) -> Option<Intent> {
         None
     }
 
-    fn is_unmade(&self, _: &str) -> bool {
+    fn step(&self, _: &Key) -> Option<Step> {
+        None
+    }
+
+    fn simulated_steps(&self, _: &str, _: &str) -> Vec<(Key, Effect)> {
+        Vec::new()
+    }
+
+    fn revision(&self, _: &str, _: &str) -> usize {
+        0
+    }
+
+    fn is_leased(&self, _: &Lease) -> bool {
         false
     }
 }
@@ -52,41 +101,48 @@ impl<'a, Client> Context<'a, Client> {
             client,
             memo,
             warnings,
+            ledger: &(),
             noop: true,
             refresh: false,
-            timeout: Duration::ZERO,
-            purge: false,
             replace: false,
-            run: &(),
+            timeout: Duration::ZERO,
         }
-    }
-
-    pub fn declared(&self, key: &str) -> Option<Ensure> {
-        self.run.ensure(key)
-    }
-
-    /// Under noop, whether a real run would have written the thing with that key by now.
-    pub fn would_have_written(&self, key: &str) -> bool {
-        self.noop && self.declared(key) == Some(Ensure::Present) && self.run.is_unmade(key)
-    }
-
-    /// Under noop, whether a real run would have removed it by now.
-    pub fn would_have_removed(&self, key: &str) -> bool {
-        self.noop && self.declared(key) == Some(Ensure::Absent)
     }
 }
 
-/// Messages for the user that don't fail the resource. Each text is shown once per run.
+/// Messages for the user that don't fail the resource, and the secrets that no message may quote.
 #[derive(Debug, Default)]
-pub struct Warnings(Mutex<Vec<String>>);
+pub struct Warnings {
+    texts: Mutex<Vec<String>>,
+    secrets: Mutex<Secrets>,
+}
 
 impl Warnings {
+    /// Each text is shown once per run.
     pub fn add(&self, warning: impl Into<String>) {
-        lock(&self.0).push(warning.into());
+        lock(&self.texts).push(warning.into());
     }
 
+    /// Notes secrets that came from the server, which may echo them in any message.
+    pub fn conceal(&self, secrets: Vec<String>) {
+        if !secrets.is_empty() {
+            lock(&self.secrets).extend(secrets);
+        }
+    }
+
+    /// The warnings so far, without the concealed secrets.
     pub fn take(&self) -> Vec<String> {
-        std::mem::take(&mut lock(&self.0))
+        let mut texts = std::mem::take(&mut *lock(&self.texts));
+        texts.iter_mut().for_each(|text| self.scrub(text));
+        texts
+    }
+
+    pub fn scrub(&self, text: &mut String) {
+        lock(&self.secrets).scrub(text);
+    }
+
+    pub fn scrubbed(&self, error: Error) -> Error {
+        lock(&self.secrets).scrubbed(error)
     }
 }
 
@@ -99,6 +155,15 @@ impl Memo {
         let mut values = lock(&self.0);
         let value = values.entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default()));
         Arc::clone(value).downcast().unwrap_or_default()
+    }
+
+    /// Drops the value of one type, which starts afresh when it is next asked for.
+    pub fn forget<T: 'static>(&self) {
+        lock(&self.0).remove(&TypeId::of::<T>());
+    }
+
+    pub fn clear(&self) {
+        lock(&self.0).clear();
     }
 }
 

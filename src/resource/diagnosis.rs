@@ -21,3 +21,9 @@ pub struct Diagnosis {
     /// Anything else that an operator should know.
     pub findings: Vec<String>,
 }
+
+impl Diagnosis {
+    pub fn new(origin: &str, address: &str) -> Self {
+        Self { origin: origin.into(), address: address.into(), ..Self::default() }
+    }
+}

@@ -91,6 +91,14 @@ impl Error {
     }
 }
 
+/// `None` if the credentials may not ask.
+pub fn unless_denied<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind == ErrorKind::Denied => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.hint {
@@ -104,6 +112,19 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// "it holds the bound claims a/x, a/y, a/z and 2 more", or `None` if there are no names.
+pub fn enumerate<'a>(clause: &str, names: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    const NAMED: usize = 3;
+    let names: Vec<_> = names.into_iter().collect();
+    let first = names.iter().take(NAMED).copied().collect::<Vec<_>>().join(", ");
+    match names.len() {
+        0 => None,
+        1 => Some(format!("{clause} {first}")),
+        2..=NAMED => Some(format!("{clause}s {first}")),
+        count => Some(format!("{clause}s {first} and {} more", count - NAMED)),
+    }
+}
 
 /// A hint naming the candidate nearest to a mistyped word, if any is near.
 pub fn did_you_mean<'a>(

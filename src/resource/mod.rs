@@ -5,6 +5,7 @@ mod context;
 mod descriptor;
 mod diagnosis;
 mod error;
+mod key;
 mod plan;
 mod redact;
 mod relations;
@@ -17,17 +18,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use change::{Change, Changes};
-pub use context::{Context, Declarations, Memo, Warnings, lock};
+pub use context::{Context, Effect, Intent, Ledger, Memo, Step, Warnings, lock};
 pub use descriptor::{Attribute, Descriptor, Role};
 pub use diagnosis::Diagnosis;
-pub use error::{Error, ErrorKind, Result, did_you_mean};
-pub use plan::{Plan, Transition};
+pub use error::{Error, ErrorKind, Result, did_you_mean, enumerate, unless_denied};
+pub use key::Key;
+pub use plan::{Dependent, Lease, Plan, Projection, Transition, Verdict};
 pub use redact::Secrets;
 pub use relations::Relations;
 pub use schema::{alternatives, holds_secret, is_secret, json_types, schema_of};
 pub use secret::{REDACTED, Secret};
-
-use crate::settings::Target;
 
 /// A resource's attributes by name.
 pub type Attributes = serde_json::Map<String, Value>;
@@ -63,25 +63,15 @@ impl Export {
     }
 }
 
-/// What a batched read learned about one resource.
+/// What a batched read, or the reply to a write, shows of one resource.
 #[derive(Clone, Debug)]
 pub enum Found<Live> {
     /// It exists.
     Present(Live),
     /// It definitely doesn't exist.
     Absent,
-    /// The batch can't tell, so the engine reads this one alone.
+    /// It can't tell, so the engine reads this one alone.
     Unknown,
-}
-
-impl<Live> Found<Live> {
-    pub fn map<Other>(self, convert: impl FnOnce(Live) -> Other) -> Found<Other> {
-        match self {
-            Self::Present(live) => Found::Present(convert(live)),
-            Self::Absent => Found::Absent,
-            Self::Unknown => Found::Unknown,
-        }
-    }
 }
 
 impl<Live> From<Option<Live>> for Found<Live> {
@@ -90,31 +80,34 @@ impl<Live> From<Option<Live>> for Found<Live> {
     }
 }
 
-/// A client for one kind of server.
-#[async_trait]
-pub trait Backend: Sized + Send + Sync + 'static {
-    /// The key of this back end's section in a target.
-    const NAME: &'static str;
+/// A list that may be incomplete.
+#[derive(Clone, Debug)]
+pub struct Listing<Item> {
+    pub items: Vec<Item>,
+    /// What couldn't be read and why, each as a clause.
+    pub gaps: Vec<String>,
+}
 
-    /// Builds a client. Every file that it depends on goes through `target`, so that the engine
-    /// can connect anew when an earlier resource of the run rewrites one.
-    async fn connect(target: &Target) -> Result<Self>;
+impl<Item> Default for Listing<Item> {
+    fn default() -> Self {
+        Vec::new().into()
+    }
+}
 
-    /// Whether this machine has any settings for the default target. `doctor` passes over it if not.
-    fn is_configured(target: &Target) -> bool;
-
-    /// Asks the server, without writing, whether it answers and what the credentials may do.
-    async fn diagnose(&self) -> Diagnosis;
+impl<Item> From<Vec<Item>> for Listing<Item> {
+    fn from(items: Vec<Item>) -> Self {
+        Self { items, gaps: Vec::new() }
+    }
 }
 
 /// One type of resource.
 ///
 /// A type says how to read, compare and write. The engine decides whether to: it validates input,
-/// enforces `replace` and `force`, hides secrets, retries, and verifies each write.
+/// enforces `replace` and `force`, hides secrets, reserves, retries, and reads back each write.
 #[async_trait]
 pub trait ResourceType: Send + Sync + 'static {
     /// The client of the server that holds these resources.
-    type Client: Backend;
+    type Client: Sync;
     /// The type's own attributes, as declared. An omitted one is `None`, and unmanaged.
     type Spec: DeserializeOwned + Send;
     /// A checked declaration, with its identity worked out.
@@ -127,6 +120,10 @@ pub trait ResourceType: Send + Sync + 'static {
     /// Whether the server turns down a write that was planned on an outdated read, or sent twice.
     /// If not, the engine reads again just before writing, and never repeats a lost write.
     const CONDITIONAL_WRITES: bool;
+
+    /// Whether titles can spell one thing in ways that only the server tells apart. Such a type has
+    /// a [`server_key`](Self::server_key).
+    const AMBIGUOUS_TITLES: bool = false;
 
     /// The name used in manifests.
     fn name(&self) -> &str;
@@ -143,6 +140,11 @@ pub trait ResourceType: Send + Sync + 'static {
 
     /// Secret text in a declaration that the schema doesn't mark as such.
     fn secrets(&self, _wanted: &Self::Wanted) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Secret text in a live resource, which the server may echo.
+    fn live_secrets(&self, _live: &Self::Live) -> Vec<String> {
         Vec::new()
     }
 
@@ -168,15 +170,34 @@ pub trait ResourceType: Send + Sync + 'static {
         &self,
         context: &Context<'_, Self::Client>,
         query: Self::Spec,
-    ) -> Result<Vec<Self::Live>>;
+    ) -> Result<Listing<Self::Live>>;
 
     /// Spells a live resource as a declaration that plans no change.
     fn export(&self, live: &Self::Live) -> Result<Export>;
 
-    /// The server's own ID for a resource that titles can spell in ways that only the server tells
-    /// apart. The engine removes none that another declaration wants present.
-    fn server_id(&self, _live: &Self::Live) -> Option<String> {
-        None
+    /// The one key of the thing that a declaration means, however its title is spelled. `None` if
+    /// that is decided only when the thing is made.
+    async fn server_key(
+        &self,
+        _context: &Context<'_, Self::Client>,
+        _wanted: &Self::Wanted,
+        _live: Option<&Self::Live>,
+    ) -> Result<Option<Key>> {
+        Ok(None)
+    }
+
+    /// The things that the server would remove this resource along with.
+    fn owners(&self, _live: &Self::Live) -> Vec<Key> {
+        Vec::new()
+    }
+
+    /// Warns if a removal has found nothing only because its declaration is mistaken.
+    async fn explain_absence(
+        &self,
+        _context: &Context<'_, Self::Client>,
+        _wanted: &Self::Wanted,
+    ) -> Result<()> {
+        Ok(())
     }
 
     /// Whether purge may remove this resource.
@@ -186,16 +207,15 @@ pub trait ResourceType: Send + Sync + 'static {
     }
 
     /// Works out a transition, reading more if need be but writing nothing.
-    /// `None` means that there is nothing to do.
     async fn plan(
         &self,
         context: &Context<'_, Self::Client>,
         wanted: &Self::Wanted,
         transition: Transition<'_, Self::Live>,
-    ) -> Result<Option<Plan<Self::Write>>>;
+    ) -> Result<Verdict<Self::Write>>;
 
     /// Under noop, asks the server whether it would accept the write, where it offers a dry run.
-    async fn rehearse(
+    async fn dry_run(
         &self,
         _context: &Context<'_, Self::Client>,
         _write: &Self::Write,
@@ -203,13 +223,14 @@ pub trait ResourceType: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Writes, and returns the server's state afterwards, which the engine plans against once more.
+    /// Writes, and returns the resource if the server's replies show it. Otherwise the engine reads
+    /// it. Either way it is planned against once more.
     async fn apply(
         &self,
         context: &Context<'_, Self::Client>,
         wanted: &Self::Wanted,
         write: Self::Write,
-    ) -> Result<Option<Self::Live>>;
+    ) -> Result<Found<Self::Live>>;
 
     /// Waits until a resource that is in sync is also fit for use. Not called under noop.
     async fn await_ready(

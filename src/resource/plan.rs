@@ -1,33 +1,47 @@
 //! What a type is asked to plan, and its answer.
 
-use super::Change;
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::{Change, Error, Key, Listing};
 
 /// The move from what is live to what is declared.
 #[derive(Debug)]
 pub enum Transition<'a, Live> {
     Create,
-    /// The plan lists every difference, immutable ones too.
     Update(&'a Live),
-    /// Asked for only after an update showed an immutable change and `replace` is set.
+    /// Asked for only after an update needed a replacement, and `replace` is set.
     Replace(&'a Live),
     Delete(&'a Live),
 }
 
-impl<'a, Live> Transition<'a, Live> {
-    /// The same transition for one variant of `Live`.
-    pub fn narrow<Part>(self, part: impl Fn(&'a Live) -> Option<&'a Part>) -> Transition<'a, Part> {
-        let narrowed = match self {
-            Self::Create => None,
-            Self::Update(live) => part(live).map(Transition::Update),
-            Self::Replace(live) => part(live).map(Transition::Replace),
-            Self::Delete(live) => part(live).map(Transition::Delete),
-        };
-        narrowed.unwrap_or(Transition::Create)
+/// A type's answer to a [`Transition`].
+pub enum Verdict<Write> {
+    InSync,
+    Write(Plan<Write>),
+    /// Every difference, of which at least one can't be made in place. The engine marks those that
+    /// the descriptor lists as immutable.
+    NeedsReplacement(Vec<Change>),
+    /// It is in the middle of an operation that has to end by itself first.
+    Blocked(Change, Error),
+}
+
+impl<Write> Verdict<Write> {
+    pub fn map<Other>(self, wrap: impl FnOnce(Write) -> Other) -> Verdict<Other> {
+        match self {
+            Self::InSync => Verdict::InSync,
+            Self::Write(plan) => Verdict::Write(plan.map(wrap)),
+            Self::NeedsReplacement(changes) => Verdict::NeedsReplacement(changes),
+            Self::Blocked(operation, error) => Verdict::Blocked(operation, error),
+        }
     }
 }
 
-/// A write, with what the user should know about it.
-#[derive(Debug)]
+/// A thing as a write leaves it, in a form that its back end chooses.
+pub type Projection = Arc<dyn Any + Send + Sync>;
+
+/// A write, with what the user and the rest of the run should know about it.
 pub struct Plan<Write> {
     /// The differences. The engine fills them in for a creation or replacement that lists none.
     pub changes: Vec<Change>,
@@ -35,8 +49,12 @@ pub struct Plan<Write> {
     pub hazards: Vec<String>,
     /// The steps of a write that takes several.
     pub steps: Vec<String>,
-    /// Whether this resource can also change what the descriptor lists as immutable.
-    pub all_in_place: bool,
+    /// What the resource comes to hold exclusively.
+    pub leases: Vec<Lease>,
+    /// What goes along with the resource, at any depth.
+    pub takes_along: Listing<Dependent>,
+    /// What later resources see of this one under noop.
+    pub projection: Option<Projection>,
     pub write: Write,
 }
 
@@ -46,23 +64,76 @@ impl<Write> Plan<Write> {
             changes: Vec::new(),
             hazards: Vec::new(),
             steps: Vec::new(),
-            all_in_place: false,
+            leases: Vec::new(),
+            takes_along: Listing::default(),
+            projection: None,
             write,
         }
     }
 
-    /// An update, or `None` if nothing differs.
-    pub fn update(changes: Vec<Change>, write: Write) -> Option<Self> {
-        (!changes.is_empty()).then(|| Self { changes, ..Self::new(write) })
-    }
-
     pub fn map<Other>(self, wrap: impl FnOnce(Write) -> Other) -> Plan<Other> {
-        let Self { changes, hazards, steps, all_in_place, write } = self;
-        Plan { changes, hazards, steps, all_in_place, write: wrap(write) }
+        let Self { changes, hazards, steps, leases, takes_along, projection, write } = self;
+        Plan { changes, hazards, steps, leases, takes_along, projection, write: wrap(write) }
     }
 
     pub fn hazards(mut self, hazards: impl IntoIterator<Item = String>) -> Self {
         self.hazards.extend(hazards);
         self
+    }
+
+    /// This plan as an update, which is no write if nothing differs.
+    pub fn changing(self, changes: Vec<Change>) -> Verdict<Write> {
+        if changes.is_empty() { Verdict::InSync } else { Verdict::Write(Self { changes, ..self }) }
+    }
+}
+
+impl<Write> From<Plan<Write>> for Verdict<Write> {
+    fn from(plan: Plan<Write>) -> Self {
+        Self::Write(plan)
+    }
+}
+
+/// Something that is removed along with a resource.
+#[derive(Clone, Debug)]
+pub struct Dependent {
+    pub key: Key,
+    /// Whether someone else made it for its own sake, so that purge may not take it.
+    pub is_foreign: bool,
+}
+
+impl Dependent {
+    /// The warning for a gap in a list of these.
+    pub fn unseen(gap: &str) -> String {
+        format!("a removal may take along more than its plan names: {gap}")
+    }
+}
+
+/// A hold on something that only one resource may have, such as the right to write to an image.
+///
+/// A type checks the server for other holders. The engine checks the other plans of the run.
+#[derive(Clone, Debug)]
+pub struct Lease {
+    pub key: Key,
+    /// What else tells two things with this key apart, each as the values that it may go by. Two
+    /// things differ if they share no value in one of these. An empty set is an unknown.
+    pub facets: Vec<BTreeSet<String>>,
+    /// Who holds it, for the message to another that wants it: "the volume 'db'".
+    pub holder: String,
+    /// What follows the holder in that message: "already writes to the image kube/db".
+    pub conflict: String,
+    pub hint: &'static str,
+}
+
+impl Lease {
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let may_agree = |(ours, theirs): (&BTreeSet<_>, &BTreeSet<_>)| {
+            ours.is_empty() || theirs.is_empty() || !ours.is_disjoint(theirs)
+        };
+        self.key == other.key && self.facets.iter().zip(&other.facets).all(may_agree)
+    }
+
+    /// The error for when `holder` has it already.
+    pub fn refusal(&self, holder: &str) -> Error {
+        Error::refused(format!("{holder} {}", self.conflict)).hint(self.hint)
     }
 }

@@ -1,35 +1,53 @@
 //! How a resource relates to others: the source of duplicate detection and of autorequires.
 
-/// Keys are readable text, such as `Secret default/ceph`. They are shared by the types of one back
-/// end, and the engine keeps each target's apart.
-#[derive(Clone, Default)]
+use super::Key;
+
+/// What a declaration says about itself and its neighbours, without asking a server.
+#[derive(Clone)]
 pub struct Relations {
     /// The thing that this resource manages. Declaring one twice is an error.
-    pub identity: String,
+    pub identity: Key,
+    /// Whether the identity is a server's ID, so that a declaration by any name may mean the same thing.
+    pub is_opaque: bool,
     /// Further keys that others may name this resource by. They need not be unique.
-    pub aliases: Vec<String>,
+    pub aliases: Vec<Key>,
     /// Things whose removal takes this resource with them, such as its namespace.
-    pub within: Vec<String>,
+    pub within: Vec<Key>,
     /// Things that are created before this resource and removed after it.
-    pub uses: Vec<String>,
+    pub uses: Vec<Key>,
+    /// Things that may take this resource with them. Where the order allows, it is removed first.
+    pub owners: Vec<Key>,
+    /// The keys of the [leases](super::Lease) that it is likely to hold. Where the order allows, a
+    /// resource that gives one up goes before the resource that wants it.
+    pub leases: Vec<Key>,
     /// Things that other resources may write too, each with the value on which they must agree.
-    pub shares: Vec<(String, String)>,
+    pub shares: Vec<(Key, String)>,
     /// Paths whose Puppet `File` resources this one autorequires.
     pub files: Vec<String>,
 }
 
 impl Relations {
-    pub fn of(identity: impl Into<String>) -> Self {
-        Self { identity: identity.into(), ..Self::default() }
+    pub fn of(identity: Key) -> Self {
+        Self {
+            identity,
+            is_opaque: false,
+            aliases: Vec::new(),
+            within: Vec::new(),
+            uses: Vec::new(),
+            owners: Vec::new(),
+            leases: Vec::new(),
+            shares: Vec::new(),
+            files: Vec::new(),
+        }
     }
 
     /// Every key that this resource answers to.
-    pub fn keys(&self) -> impl Iterator<Item = &String> {
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
         std::iter::once(&self.identity).chain(&self.aliases)
     }
 
     /// Every key that this resource needs.
-    pub fn needs(&self) -> impl Iterator<Item = &String> {
+    pub fn needs(&self) -> impl Iterator<Item = &Key> {
         self.within.iter().chain(&self.uses)
     }
 }

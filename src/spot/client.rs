@@ -7,8 +7,9 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::credentials::{self, Credentials, Section};
+use crate::engine::Backend;
 use crate::http::{Endpoint, Reply, Request, WebTransport, secret_header};
-use crate::resource::{Backend, Diagnosis, Error, ErrorKind, Result};
+use crate::resource::{Diagnosis, Error, ErrorKind, Result};
 use crate::settings::{Target, variable};
 
 const PUBLIC_URL: &str = "https://api.spotinst.io";
@@ -25,6 +26,8 @@ pub struct Client {
 #[async_trait]
 impl Backend for Client {
     const NAME: &'static str = "spot";
+    const ADDRESS_KEY: &'static str = "url";
+    const VARIABLE: &'static str = "SPOTINST_TOKEN";
 
     async fn connect(target: &Target) -> Result<Self> {
         let section: Section = target.section()?.unwrap_or_default();
@@ -50,11 +53,7 @@ impl Backend for Client {
     }
 
     async fn diagnose(&self) -> Diagnosis {
-        let mut diagnosis = Diagnosis {
-            origin: self.credentials.origin.clone(),
-            address: self.endpoint.address.clone(),
-            ..Diagnosis::default()
-        };
+        let mut diagnosis = Diagnosis::new(&self.credentials.origin, &self.endpoint.address);
         let account = self.credentials.account.as_deref();
         if account.is_none() {
             diagnosis

@@ -6,12 +6,14 @@ mod credentials;
 mod node;
 mod status;
 
+use std::sync::Arc;
+
 use client::Client;
 pub use status::Phase;
 
 use crate::engine::{AnyType, register};
 
 /// This back end's types.
-pub fn types() -> Vec<&'static dyn AnyType> {
+pub fn types() -> Vec<Arc<dyn AnyType>> {
     vec![register(node::StatefulNodeAzure)]
 }

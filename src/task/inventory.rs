@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Task, read, spot_node};
-use crate::engine::{Mode, Session, State};
+use crate::engine::{Mode, Session, State, split_target};
 use crate::kubernetes;
 use crate::resource::{Error, Result};
 use crate::settings::DEFAULT_TARGET;
@@ -40,7 +40,8 @@ impl Task for ResolveReference {
             Source::Nomad => {
                 let nodes =
                     read(session, "nomad_node", &[], json!({ "filter": filter, "target": target }))
-                        .await?;
+                        .await?
+                        .items;
                 (nodes, &["address"], &["id", "status", "datacenter", "node_pool", "node_class"])
             }
             Source::Kubernetes => {
@@ -56,8 +57,8 @@ impl Task for ResolveReference {
                 let pattern = regex::Regex::new(&filter.unwrap_or_default())
                     .map_err(|error| Error::at("filter", error))?;
                 let mut nodes =
-                    read(session, spot_node::TYPE, &[], json!({ "target": target })).await?;
-                nodes.retain(|node| pattern.is_match(name_of(node)));
+                    read(session, spot_node::TYPE, &[], json!({ "target": target })).await?.items;
+                nodes.retain(|node| pattern.is_match(&name_of(node)));
                 (
                     nodes,
                     &["private_ip", "public_ip"],
@@ -82,7 +83,7 @@ impl Task for ResolveReference {
 }
 
 /// The name without its target.
-fn name_of(node: &State) -> &str {
+fn name_of(node: &State) -> String {
     let name = node.get("name").and_then(Value::as_str).unwrap_or_default();
-    name.split_once("//").map_or(name, |(_, plain)| plain)
+    split_target(name, None).map_or_else(|_| name.into(), |(plain, _)| plain)
 }

@@ -10,9 +10,9 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::engine::{Mode, Report, Run, Session, State};
+use crate::engine::{Mode, Registry, Report, Session, State};
 use crate::input::{self, Source};
-use crate::resource::{Attributes, Error, ErrorKind, Result, Warnings, schema_of};
+use crate::resource::{Attributes, Error, ErrorKind, Listing, Result, Warnings, schema_of};
 use crate::settings::Settings;
 
 /// A task's parameters, whose doc comments are its documentation, and what it does.
@@ -58,11 +58,12 @@ pub static TASKS: [Definition; 5] = [
 /// Runs a task on its input. The result has `_error` if it failed.
 pub async fn run(
     settings: Settings,
+    registry: Registry,
     name: &str,
     input: Result<Source>,
     module_version: Option<&str>,
 ) -> Value {
-    attempt(settings, name, input).await.unwrap_or_else(|mut error| {
+    attempt(settings, registry, name, input).await.unwrap_or_else(|mut error| {
         let own_version = env!("CARGO_PKG_VERSION");
         if let Some(version) = module_version.filter(|version| *version != own_version && error.kind == ErrorKind::Invalid) {
             let numbers = |text: &str| text.split('.').map(|part| part.parse::<u64>().ok()).collect::<Vec<_>>();
@@ -73,7 +74,12 @@ pub async fn run(
     })
 }
 
-async fn attempt(mut settings: Settings, name: &str, input: Result<Source>) -> Result<Value> {
+async fn attempt(
+    mut settings: Settings,
+    registry: Registry,
+    name: &str,
+    input: Result<Source>,
+) -> Result<Value> {
     let task = TASKS
         .iter()
         .find(|task| task.name == name)
@@ -89,7 +95,7 @@ async fn attempt(mut settings: Settings, name: &str, input: Result<Source>) -> R
         bolts["_boltdir"].as_str().map(|folder| std::path::Path::new(folder).join("tautline.yaml"));
     settings.config = settings.config.or(in_project.filter(|path| path.is_file()));
     let mode = if bolts["_noop"] == true { Mode::Noop } else { Mode::Apply };
-    (task.run)(&Session::new(settings), parameters.into(), mode).await
+    (task.run)(&Session::new(settings, registry), parameters.into(), mode).await
 }
 
 fn failure(error: &Error) -> Value {
@@ -104,19 +110,23 @@ fn attributes(parameters: Value) -> Attributes {
     attributes
 }
 
+/// Reads resources. Any warning counts among the gaps.
 async fn read(
     session: &Session,
     type_name: &str,
     names: &[String],
     query: Value,
-) -> Result<Vec<State>> {
-    Run::get_or_list(session, type_name, names, attributes(query), &Warnings::default()).await
+) -> Result<Listing<State>> {
+    let warnings = Warnings::default();
+    let mut listing = session.get_or_list(type_name, names, attributes(query), &warnings).await?;
+    listing.gaps.extend(warnings.take());
+    Ok(listing)
 }
 
 /// The result of a task that writes. It keeps every report when some have failed.
 fn outcome(reports: &[Report]) -> Value {
     let mut result = attributes(json!({
-        "changed": reports.iter().any(|report| report.outcome.is_change()),
+        "changed": reports.iter().any(Report::has_changed),
         "resources": reports,
     }));
     let failed = || reports.iter().filter_map(|report| Some((report, report.error.as_ref()?)));

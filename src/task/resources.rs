@@ -5,11 +5,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Task, outcome, read};
+use crate::declarations::Inputs;
 use crate::engine::{Mode, Run, Session};
-use crate::input::{Inputs, Source};
+use crate::input::Source;
 use crate::resource::{Attributes, Result};
 
-/// Reads resources, and returns them under `resources`.
+/// Reads resources, and returns them under `resources`. `warnings` says what a listing had to leave out.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Get {
@@ -32,9 +33,9 @@ impl Task for Get {
     async fn run(self, session: &Session, _: Mode) -> Result<Value> {
         let query =
             json!({ "namespace": self.namespace, "kind": self.kind, "target": self.target });
-        Ok(
-            json!({ "resources": read(session, &self.type_name, &self.names.unwrap_or_default(), query).await? }),
-        )
+        let names = self.names.unwrap_or_default();
+        let listing = read(session, &self.type_name, &names, query).await?;
+        Ok(json!({ "resources": listing.items, "warnings": session.unseen(listing.gaps) }))
     }
 }
 
@@ -52,8 +53,10 @@ impl Task for Apply {
     const WRITES: bool = true;
 
     async fn run(self, session: &Session, mode: Mode) -> Result<Value> {
-        let inputs =
-            Inputs::of_source(Source::new("resources", Value::from(self.resources).to_string()))?;
+        let inputs = Inputs::of_source(
+            &session.registry,
+            Source::new("resources", Value::from(self.resources).to_string()),
+        )?;
         let mut run = Run::new(session, inputs.declarations);
         Ok(outcome(&run.converge_all(mode, |_, _| {}).await))
     }
@@ -81,6 +84,6 @@ impl Task for NomadNodes {
     async fn run(self, session: &Session, _: Mode) -> Result<Value> {
         let Self { filter, prefix, os, resources, target } = self;
         let query = json!({ "filter": filter, "prefix": prefix, "os": os, "resources": resources, "target": target });
-        Ok(json!({ "nodes": read(session, "nomad_node", &[], query).await? }))
+        Ok(json!({ "nodes": read(session, "nomad_node", &[], query).await?.items }))
     }
 }

@@ -93,6 +93,7 @@ impl Task for SpotNode {
             Ok::<_, Error>(
                 read(session, TYPE, std::slice::from_ref(&self.name), identity.clone())
                     .await?
+                    .items
                     .pop()
                     .unwrap_or_default(),
             )

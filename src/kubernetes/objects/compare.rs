@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use super::fields::{Fields, NONE};
 use super::schema::Schema;
-use super::tree;
-use crate::kubernetes::quantity;
+use crate::kubernetes::{quantity, tree};
 use crate::resource::Change;
 
 /// Whether applying would surely change nothing: `ours` are exactly the declared fields, and they

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
-use super::kinds::{Kind, Shape, snake_case};
+use crate::kubernetes::kinds::{Kind, Shape};
 use crate::resource::{Attributes, Descriptor};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -50,7 +51,7 @@ pub fn of_object() -> Descriptor {
 
 pub fn of_alias(kind: &Kind) -> Descriptor {
     let mut properties: Attributes =
-        kind.attributes().map(|(name, shape)| (snake_case(name), field(name, shape))).collect();
+        kind.attributes().map(|(name, shape)| (name.to_snake_case(), field(name, shape))).collect();
     let mut parameters = vec!["wait"];
     if properties.contains_key("spec") {
         let docs =

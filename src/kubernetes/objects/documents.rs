@@ -1,14 +1,14 @@
 //! Between declarations and the documents that kubectl reads.
 
+use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
 use super::identity::Identity;
-use super::kinds::{Kind, snake_case};
 use super::wanted::{Spelling, Wanted, take_identity};
-use super::{Context, OBJECT_TYPE, discovery, legacy, live, schema, secret, tree};
+use super::{Context, OBJECT_TYPE, legacy, live, schema, secret};
 use crate::engine::{Declaration, Session};
-use crate::kubernetes::Client;
-use crate::registry;
+use crate::kubernetes::kinds::{BuiltIn, Kind};
+use crate::kubernetes::{Client, discovery, tree};
 use crate::resource::{Attributes, Ensure, Result, Warnings};
 
 /// Whether a document is a Kubernetes object or a list of them, however incomplete.
@@ -51,7 +51,7 @@ pub fn for_manifest(mut declaration: Declaration) -> Result<Declaration> {
     let identity = take_identity(&mut fields, "", None)?;
     tree::drop_nulls(&mut fields);
     live::drop_bookkeeping(&mut fields);
-    if identity.kind.built_in() == "Secret" {
+    if identity.kind.built_in() == BuiltIn::Secret {
         for field in ["data", "stringData"] {
             if let Some(values) = fields.get_mut(field) {
                 *values = json!({ "__ptype": "Sensitive", "__pvalue": values.take() });
@@ -68,7 +68,7 @@ pub fn for_manifest(mut declaration: Declaration) -> Result<Declaration> {
     };
     tree::drop_if_empty(&mut fields, &["metadata"]);
     let attributes =
-        tree::entries(&fields).map(|(field, value)| (snake_case(field), value.clone()));
+        tree::entries(&fields).map(|(field, value)| (field.to_snake_case(), value.clone()));
     Ok(Declaration::new(&kind.type_name(), identity.short_title(), attributes.collect()))
 }
 
@@ -85,16 +85,16 @@ pub async fn compile(
     if alias.is_none() && type_name != OBJECT_TYPE {
         return Ok(None);
     }
-    let resource_type = registry::find(&type_name)?;
+    let resource_type = session.registry.find(&type_name)?.clone();
     attributes.retain(|name, _| resource_type.descriptor().attribute(name).is_some());
-    let resource = resource_type.admit(&title, attributes)?;
+    let resource = resource_type.validate(&title, attributes)?;
     let common = resource.common();
     let mut wanted = Wanted::resolve(alias, &common.name, common.own.clone())?;
     if common.ensure == Ensure::Absent || wanted.spelling == Spelling::Title {
         return Ok(None);
     }
     let kind = wanted.identity.kind.built_in();
-    if !matches!(kind, "ConfigMap" | "Secret")
+    if !matches!(kind, BuiltIn::ConfigMap | BuiltIn::Secret)
         && holds_quoted_scalar(&wanted.fields)
         && let Err(error) = coerce(session, &common.target, &mut wanted, warnings).await
     {
@@ -103,10 +103,10 @@ pub async fn compile(
     }
     legacy::add_selector(kind, &mut wanted.fields);
     if !show_secrets {
-        if kind == "Secret" {
+        if kind == BuiltIn::Secret {
             secret::redact(&mut wanted.fields);
         }
-        if common.sensitive.iter().any(|name| kind != "Secret" || name == "metadata") {
+        if common.sensitive.iter().any(|name| kind != BuiltIn::Secret || name == "metadata") {
             tree::each_text(&mut wanted.fields, &|text| common.secrets.scrub(text));
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::tree;
+use crate::kubernetes::tree;
 
 /// A set of fields beneath one value. One with no children stands for the value as a whole.
 #[derive(Clone, Debug, Default)]

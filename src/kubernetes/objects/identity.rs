@@ -1,73 +1,8 @@
 //! Which object a declaration means, worked out without a server.
 
-use std::fmt;
-
-use super::kinds::{Kind, group_of};
-use crate::kubernetes::{Collection, Object, names, object};
-use crate::resource::{Error, Result};
-
-pub const DEFAULT_NAMESPACE: &str = "default";
-
-/// A kind as users name it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct KindName {
-    pub group: String,
-    pub kind: String,
-    /// Without one, the version that the server prefers.
-    pub api_version: Option<String>,
-}
-
-impl KindName {
-    pub fn new(api_version: &str, kind: &str) -> Self {
-        let api_version = api_version.to_owned();
-        Self {
-            group: group_of(&api_version).into(),
-            kind: kind.into(),
-            api_version: Some(api_version),
-        }
-    }
-
-    pub fn of(collection: &Collection) -> Self {
-        Self::new(&collection.api_version, &collection.kind)
-    }
-
-    /// Reads `Kind.group`. The kinds that have an alias need no group.
-    pub fn parse(text: &str) -> Self {
-        let (kind, group) = text.split_once('.').unwrap_or((text, ""));
-        match Kind::named(kind).filter(|known| group.is_empty() || known.group() == group) {
-            Some(known) => Self::of(&known.collection),
-            None => Self { group: group.into(), kind: kind.into(), api_version: None },
-        }
-    }
-
-    /// Its row in the table of aliases.
-    pub fn known(&self) -> Option<&'static Kind> {
-        Kind::find(&self.group, &self.kind).filter(|known| known.name() == self.kind)
-    }
-
-    /// As [`known`](Self::known), if the version is the alias's too.
-    pub fn alias(&self) -> Option<&'static Kind> {
-        self.known()
-            .filter(|known| self.api_version.as_deref() == Some(&known.collection.api_version))
-    }
-
-    /// The name of a kind that has an alias, and so isn't a custom one of the same name.
-    pub fn built_in(&self) -> &'static str {
-        self.known().map_or("", Kind::name)
-    }
-
-    /// The key that its CustomResourceDefinition answers to.
-    pub fn definition_key(&self) -> String {
-        format!("kind {self}")
-    }
-}
-
-impl fmt::Display for KindName {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dot = if self.group.is_empty() { "" } else { "." };
-        write!(formatter, "{}{dot}{}", self.kind, self.group)
-    }
-}
+use crate::kubernetes::kinds::{DEFAULT_NAMESPACE, KindName};
+use crate::kubernetes::{Collection, Object, names};
+use crate::resource::{Error, Key, Result};
 
 /// One object.
 #[derive(Clone, Debug)]
@@ -109,14 +44,8 @@ impl Identity {
         namespaced.then(|| self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE))
     }
 
-    /// Its key in relations. A kind without an alias counts as having namespaces.
-    pub fn key(&self) -> String {
-        let namespace = self.namespace_if(self.kind.known().is_none_or(|known| known.namespaced));
-        let api_version = match self.kind.group.as_str() {
-            "" => String::new(),
-            group => format!("{group}/"),
-        };
-        object::key(&api_version, &self.kind.kind, namespace, &self.name)
+    pub fn key(&self) -> Key {
+        self.kind.key(self.namespace.as_deref(), &self.name)
     }
 
     /// `namespace/name`, or the name: the title under an alias.

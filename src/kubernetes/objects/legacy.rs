@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::kinds::Kind;
-use super::tree;
 use crate::input::parse_integer;
+use crate::kubernetes::kinds::{BuiltIn, KINDS, Kind, SELECTOR};
+use crate::kubernetes::tree;
 use crate::resource::{Error, Result};
 
 /// Versions that no cluster serves any more, and whose objects [`modernize`] can translate.
@@ -16,8 +16,6 @@ const RETIRED: [&str; 5] = [
     "networking.k8s.io/v1beta1",
 ];
 
-pub const SELECTOR: tree::Path<'static> = &["spec", "selector"];
-
 /// The version to use in place of a declared one.
 pub fn current_version<'a>(api_version: &'a str, kind: &str) -> &'a str {
     match Kind::named(kind) {
@@ -27,16 +25,16 @@ pub fn current_version<'a>(api_version: &'a str, kind: &str) -> &'a str {
 }
 
 /// Respells the fields of a kind in the version that its alias uses.
-pub fn modernize(kind: &str, fields: &mut Value) -> Result<()> {
+pub fn modernize(kind: BuiltIn, fields: &mut Value) -> Result<()> {
     let Some(spec) = fields.get_mut("spec") else { return Ok(()) };
     match kind {
-        "Ingress" => ingress(spec),
-        "HorizontalPodAutoscaler" => autoscaler(spec),
-        "DaemonSet" => {
+        BuiltIn::Ingress => ingress(spec),
+        BuiltIn::HorizontalPodAutoscaler => autoscaler(spec),
+        BuiltIn::DaemonSet => {
             tree::take(spec, &["templateGeneration"]);
             Ok(())
         }
-        "Deployment" if spec.get("rollbackTo").is_some() => {
+        BuiltIn::Deployment if spec.get("rollbackTo").is_some() => {
             Err(Error::at("spec.rollbackTo", "no longer exists")
                 .hint("Declare the template that you want to go back to"))
         }
@@ -45,14 +43,14 @@ pub fn modernize(kind: &str, fields: &mut Value) -> Result<()> {
 }
 
 /// The selector that old servers gave a workload that declared none: its template's labels.
-pub fn derived_selector(kind: &str, fields: &Value) -> Option<Value> {
+pub fn derived_selector(kind: BuiltIn, fields: &Value) -> Option<Value> {
     let labels = fields.pointer("/spec/template/metadata/labels")?;
-    let derives = matches!(kind, "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet");
+    let derives = KINDS.iter().any(|known| known.built_in == kind && known.rules.derives_selector);
     (derives && tree::get(fields, SELECTOR).is_none()).then(|| json!({ "matchLabels": labels }))
 }
 
 /// Gives a new workload its selector.
-pub fn add_selector(kind: &str, fields: &mut Value) {
+pub fn add_selector(kind: BuiltIn, fields: &mut Value) {
     if let Some(selector) = derived_selector(kind, fields) {
         tree::set(fields, SELECTOR, selector);
     }

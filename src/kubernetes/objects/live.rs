@@ -2,17 +2,19 @@
 
 use serde_json::Value;
 
-use super::identity::{Identity, KindName};
+use super::identity::Identity;
 use super::owners::{Owner, Owners};
-use super::{merge, secret, tree};
-use crate::kubernetes::object::CREATED_ANNOTATION;
-use crate::kubernetes::{Collection, Object};
+use super::{merge, secret};
+use crate::kubernetes::api::CREATED_ANNOTATION;
+use crate::kubernetes::kinds::{BuiltIn, KindName};
+use crate::kubernetes::replacement::{Journal, journal};
+use crate::kubernetes::{Collection, Object, storage, tree};
 use crate::resource::Result;
 
 pub const CREATED_MARK: tree::Path<'static> = &["metadata", "annotations", CREATED_ANNOTATION];
 
 /// What is ignored in a declaration, so that `kubectl get -o yaml` can be applied as it is.
-pub const BOOKKEEPING: [tree::Path<'static>; 13] = [
+pub const BOOKKEEPING: [tree::Path<'static>; 14] = [
     &["status"],
     &["metadata", "uid"],
     &["metadata", "resourceVersion"],
@@ -25,6 +27,7 @@ pub const BOOKKEEPING: [tree::Path<'static>; 13] = [
     &["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"],
     &["metadata", "annotations", "deployment.kubernetes.io/revision"],
     &["metadata", "annotations", "deprecated.daemonset.template.generation"],
+    &["metadata", "annotations", journal::MARK],
     CREATED_MARK,
 ];
 
@@ -51,17 +54,33 @@ const JOB_LABELS: [&str; 4] = [
 #[derive(Clone)]
 pub struct Live {
     pub collection: Collection,
+    /// Between a replacement's deletion and creation, it is the one in the journal.
     pub object: Object,
+    pub journal: Option<Journal>,
 }
 
 impl Live {
+    pub fn new(collection: Collection, object: Object) -> Self {
+        Self { collection, object, journal: None }
+    }
+
+    /// Whether a replacement of it was cut short.
+    pub fn is_unfinished(&self) -> bool {
+        self.journal.is_some() || journal::is_marked(&self.collection, &self.object)
+    }
+
+    /// A volume's reclaim policy before a replacement set it to Retain.
+    pub fn policy_before_replacement(&self) -> Result<String> {
+        let saved = self.journal.as_ref().and_then(|journal| journal.record.old_policy.clone());
+        saved.map_or_else(|| storage::reclaim_policy(&self.object), Ok)
+    }
+
     pub fn identity(&self) -> Identity {
         Identity::of(&self.collection, &self.object)
     }
 
-    /// As [`KindName::built_in`].
-    pub fn built_in(&self) -> &'static str {
-        KindName::of(&self.collection).built_in()
+    pub fn built_in(&self) -> BuiltIn {
+        self.collection.built_in()
     }
 
     /// The object's fields as a manifest would declare them, a Secret's values included.
@@ -87,24 +106,41 @@ impl Live {
     /// As [`declarable`](Self::declarable), and fit to be shown.
     pub fn exported(&self) -> Result<Value> {
         let mut fields = self.declarable()?;
-        if self.built_in() == "Secret" {
+        if self.built_in() == BuiltIn::Secret {
             secret::redact(&mut fields);
         }
         Ok(fields)
     }
 }
 
-fn server_made(kind: &str, object: &Value) -> Vec<Vec<&'static str>> {
+/// The fields that belong to one object, and that its replacement gets anew unless they are declared.
+pub fn made_for_instance(kind: BuiltIn, object: &Value) -> Vec<Vec<&'static str>> {
+    let mut paths = server_made(kind, object);
+    let is_kept = |path: &Vec<&str>| {
+        path.contains(&"ownerReferences")
+            || path.contains(&"tautline/labels")
+            || path.contains(&"claimRef")
+    };
+    paths.retain(|path| !is_kept(path));
+    match kind {
+        BuiltIn::Service => paths.extend([vec!["spec", "clusterIP"], vec!["spec", "clusterIPs"]]),
+        BuiltIn::PersistentVolumeClaim => paths.push(vec!["spec", "volumeName"]),
+        _ => {}
+    }
+    paths
+}
+
+fn server_made(kind: BuiltIn, object: &Value) -> Vec<Vec<&'static str>> {
     let spec = &object["spec"];
     let own = match kind {
-        "Namespace" => vec![vec!["spec", "finalizers"]],
-        "Service" if spec["clusterIP"] != "None" => {
+        BuiltIn::Namespace => vec![vec!["spec", "finalizers"]],
+        BuiltIn::Service if spec["clusterIP"] != "None" => {
             vec![vec!["spec", "clusterIP"], vec!["spec", "clusterIPs"]]
         }
-        "PersistentVolume" => {
+        BuiltIn::PersistentVolume => {
             vec![vec!["spec", "claimRef", "uid"], vec!["spec", "claimRef", "resourceVersion"]]
         }
-        "Job" if spec["manualSelector"] != true => {
+        BuiltIn::Job if spec["manualSelector"] != true => {
             let labels = JOB_LABELS.into_iter().flat_map(|label| {
                 [
                     vec!["metadata", "labels", label],

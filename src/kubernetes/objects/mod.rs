@@ -2,49 +2,49 @@
 
 mod compare;
 mod descriptor;
-mod discovery;
 pub mod documents;
 mod fields;
 mod hazards;
 mod identity;
-mod kinds;
+mod immutable;
 mod legacy;
 mod live;
 mod merge;
+mod obstacles;
 mod owners;
 mod plan;
 mod read;
 mod readiness;
 mod references;
-mod rejection;
-mod removal;
+mod replace;
 mod schema;
 mod secret;
-mod tree;
 mod update;
 mod wanted;
 mod write;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
+use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
-use self::identity::KindName;
-use self::kinds::{KINDS, Kind, snake_case};
 use self::live::Live;
 use self::wanted::Wanted;
-use self::write::{Action, Destination};
-use super::Client;
-use super::Context;
+use self::write::{Destination, Write};
+use super::kinds::{BuiltIn, KINDS, Kind, KindName};
+use super::removal::Removal;
+use super::{Client, Context, tree};
 use crate::engine::{AnyType, register};
 use crate::resource::{
-    Attributes, Descriptor, Ensure, Export, Found, Plan, Relations, ResourceType, Result, Secrets,
-    Transition, Warnings,
+    Attributes, Descriptor, Ensure, Export, Found, Key, Listing, Relations, ResourceType, Result,
+    Transition, Verdict,
 };
 
 const OBJECT_TYPE: &str = "kubernetes_object";
 
 /// The types of this module.
-pub fn types() -> Vec<&'static dyn AnyType> {
+pub fn types() -> Vec<Arc<dyn AnyType>> {
     let aliases = KINDS.iter().map(|kind| ObjectType { name: kind.type_name(), alias: Some(kind) });
     aliases.chain([ObjectType { name: OBJECT_TYPE.into(), alias: None }]).map(register).collect()
 }
@@ -53,12 +53,6 @@ pub fn types() -> Vec<&'static dyn AnyType> {
 struct ObjectType {
     name: String,
     alias: Option<&'static Kind>,
-}
-
-/// A planned write, and the keys of what its object needs.
-struct Write {
-    action: Action,
-    needs: Vec<String>,
 }
 
 #[async_trait]
@@ -89,9 +83,20 @@ impl ResourceType for ObjectType {
 
     fn secrets(&self, wanted: &Wanted) -> Vec<String> {
         match wanted.identity.kind.built_in() {
-            "Secret" => secret::texts(&wanted.fields),
+            BuiltIn::Secret => secret::texts(&wanted.fields),
             _ => Vec::new(),
         }
+    }
+
+    fn live_secrets(&self, live: &Live) -> Vec<String> {
+        match live.built_in() {
+            BuiltIn::Secret => secret::texts(&live.object.parse().unwrap_or_default()),
+            _ => Vec::new(),
+        }
+    }
+
+    fn owners(&self, live: &Live) -> Vec<Key> {
+        live.object.owner_keys()
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
@@ -107,7 +112,7 @@ impl ResourceType for ObjectType {
         Ok(read::many(context, &identities).await)
     }
 
-    async fn list(&self, context: &Context<'_>, query: Attributes) -> Result<Vec<Live>> {
+    async fn list(&self, context: &Context<'_>, query: Attributes) -> Result<Listing<Live>> {
         let filter = |name: &str| query.get(name).and_then(Value::as_str);
         let kind = self.alias.map(|kind| KindName::of(&kind.collection));
         read::list(context, kind.or(filter("kind").map(KindName::parse)), filter("namespace")).await
@@ -124,7 +129,7 @@ impl ResourceType for ObjectType {
         }
         let attributes = kind.attributes().filter_map(|(field, _)| {
             let value = tree::take(&mut fields, &[field]).filter(|value| !tree::is_empty(value))?;
-            Some((snake_case(field), value))
+            Some((field.to_snake_case(), value))
         });
         Ok(Export { name: live.identity().short_title(), attributes: attributes.collect() })
     }
@@ -138,64 +143,39 @@ impl ResourceType for ObjectType {
         context: &Context<'_>,
         wanted: &Wanted,
         transition: Transition<'_, Live>,
-    ) -> Result<Option<Plan<Write>>> {
-        let warnings = Warnings::default();
-        let quiet = Context { warnings: &warnings, ..*context };
-        let (live, planned) = match transition {
-            Transition::Create => (None, plan::create(&quiet, wanted).await.map(Some)),
-            Transition::Update(live) => (Some(live), update::plan(&quiet, wanted, live).await),
+    ) -> Result<Verdict<Write>> {
+        Ok(match transition {
+            Transition::Create => plan::create(context, wanted).await?.into(),
+            Transition::Update(live) => update::plan(context, wanted, live).await?,
             Transition::Replace(live) => {
-                (Some(live), plan::replace(&quiet, wanted, live).await.map(Some))
+                let plan = replace::plan(context, wanted, live).await?;
+                plan.map(|replace| Write::Replace(live.clone(), replace.into())).into()
             }
-            Transition::Delete(live) => (Some(live), plan::remove(&quiet, live).await.map(Some)),
-        };
-        // The warnings of a dry run that finds nothing to do would be repeated on every run.
-        if matches!(planned, Ok(None)) {
-            return Ok(None);
-        }
-        let plan = scrubbed(context, live, &warnings, planned)?;
-        Ok(plan.map(|Plan { changes, hazards, steps, write: action, .. }| {
-            let needs = references::relations(wanted).needs().cloned().collect();
-            Plan { changes, hazards, steps, ..Plan::new(Write { action, needs }) }
-        }))
+            Transition::Delete(Live { collection, object, journal }) => {
+                let plan = Removal::plan(context, collection, object, journal.as_ref()).await?;
+                plan.map(Write::Remove).into()
+            }
+        })
     }
 
-    async fn rehearse(&self, context: &Context<'_>, Write { action, needs }: &Write) -> Result<()> {
-        let warnings = Warnings::default();
-        let result = action.rehearse(&Context { warnings: &warnings, ..*context }, needs).await;
-        scrubbed(context, action.live(), &warnings, result)
+    async fn dry_run(&self, context: &Context<'_>, write: &Write) -> Result<()> {
+        write.dry_run(context).await
     }
 
-    async fn apply(&self, context: &Context<'_>, _: &Wanted, write: Write) -> Result<Option<Live>> {
-        let warnings = Warnings::default();
-        let result = write.action.carry_out(&Context { warnings: &warnings, ..*context }).await;
-        scrubbed(context, write.action.live(), &warnings, result)
+    async fn apply(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        write: Write,
+    ) -> Result<Found<Live>> {
+        write.apply(context, wanted).await
     }
 
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
         // A definition is of no use to the rest of the run until it is established.
-        match wanted.wait.unwrap_or(live.built_in() == "CustomResourceDefinition") {
+        match wanted.wait.unwrap_or(live.built_in() == BuiltIn::CustomResourceDefinition) {
             true => readiness::wait(context, live).await,
             false => Ok(()),
         }
     }
-}
-
-/// Passes on a result and its warnings without a live Secret's values, which the server may echo.
-/// The engine removes the declared ones.
-fn scrubbed<T>(
-    context: &Context<'_>,
-    live: Option<&Live>,
-    warnings: &Warnings,
-    result: Result<T>,
-) -> Result<T> {
-    let secrets = match live.filter(|live| live.built_in() == "Secret") {
-        Some(live) => Secrets::new(secret::texts(&live.object.parse()?)),
-        None => Secrets::default(),
-    };
-    for mut warning in warnings.take() {
-        secrets.scrub(&mut warning);
-        context.warnings.add(warning);
-    }
-    result.map_err(|error| secrets.scrubbed(error))
 }

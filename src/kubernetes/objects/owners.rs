@@ -3,24 +3,28 @@
 use serde_json::Value;
 
 use super::fields::Fields;
-use super::{live, tree};
-use crate::kubernetes::object::FIELD_MANAGER;
+use super::live;
+use crate::kubernetes::api::FIELD_MANAGER;
+use crate::kubernetes::tree;
 
-/// The managers whose objects a manifest takes over: kubectl's ways of making one, the HTTP
-/// libraries of garethr/kubernetes, the server's stand-in for an unrecorded author, and our own
-/// writes other than apply. Hand edits such as `kubectl label` have other names.
-const PREDECESSORS: [&str; 10] = [
-    "kubectl",
-    "kubectl-client-side-apply",
+/// The managers that kept an object as some file declared it, so that a manifest takes their place:
+/// both forms of `kubectl apply`, and the HTTP libraries of garethr/kubernetes.
+const PREDECESSORS: [&str; 4] = ["kubectl", "kubectl-client-side-apply", "rest-client", "Ruby"];
+
+/// The managers that only made an object: kubectl's other ways, the server's stand-in for an
+/// unrecorded author, and our own writes other than apply. Hand edits have other names.
+const CREATORS: [&str; 6] = [
     "kubectl-create",
     "kubectl-expose",
     "kubectl-replace",
     "kubectl-run",
-    "rest-client",
-    "Ruby",
     "before-first-apply",
     FIELD_MANAGER,
 ];
+
+/// With `--save-config`, a creation counts as the first `kubectl apply`.
+const SAVED_CONFIG: tree::Path<'static> =
+    &["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"];
 
 /// How the managers of inline RBD volumes start.
 const VOLUME_MANAGERS: &str = "tautline-volume-";
@@ -30,6 +34,7 @@ pub enum Owner {
     /// Our own server-side apply.
     Us,
     Predecessor,
+    Creator,
     /// `kubernetes_rbd_volume_source`, for an inline volume.
     Volume,
     /// Someone else who applies, and so has declared their fields.
@@ -47,15 +52,20 @@ impl Owners {
         let entries = tree::items(&object["metadata"]["managedFields"]).iter().map(|entry| {
             let manager = entry["manager"].as_str().unwrap_or_default();
             let applies = entry["operation"] == "Apply";
+            let fields = Fields::parse(&entry["fieldsV1"]);
             let owner = match manager {
                 _ if entry.get("subresource").is_some() => Owner::Editor,
                 FIELD_MANAGER if applies => Owner::Us,
                 _ if PREDECESSORS.contains(&manager) => Owner::Predecessor,
+                _ if CREATORS.contains(&manager) => match fields.at(SAVED_CONFIG) {
+                    Some(_) => Owner::Predecessor,
+                    None => Owner::Creator,
+                },
                 _ if manager.starts_with(VOLUME_MANAGERS) => Owner::Volume,
                 _ if applies => Owner::Applier,
                 _ => Owner::Editor,
             };
-            (owner, Fields::parse(&entry["fieldsV1"]))
+            (owner, fields)
         });
         Self(entries.collect())
     }
@@ -71,12 +81,12 @@ impl Owners {
     }
 
     /// The fields that go when a declaration doesn't hold them: ours and, until our first apply,
-    /// those that a predecessor put into the declared parts of the object.
-    pub fn removable(&self, declared: &Value) -> Fields {
+    /// those that `formers` put into the declared parts of the object.
+    pub fn removable(&self, declared: &Value, formers: &[Owner]) -> Fields {
         if self.0.iter().any(|(owner, _)| *owner == Owner::Us) {
             return self.only(&[Owner::Us]);
         }
-        let mut inherited = self.only(&[Owner::Predecessor]);
+        let mut inherited = self.only(formers);
         inherited.keys.retain(|key, _| declared.get(key).is_some());
         if let Some(metadata) = inherited.keys.get_mut("metadata") {
             metadata.keys.retain(|key, _| declared["metadata"].get(key).is_some());

@@ -1,15 +1,17 @@
-//! Planning a creation, replacement or removal, and what all plans share.
+//! Planning a creation, and what all plans share.
 
 use serde_json::{Value, json};
 
 use super::fields::NONE;
-use super::live::{CREATED_MARK, Live};
+use super::live::CREATED_MARK;
 use super::schema::Schema;
 use super::wanted::{Spelling, Wanted};
-use super::write::{Action, Destination};
-use super::{Context, compare, discovery, hazards, legacy, rejection, schema, secret, tree};
-use crate::kubernetes::{Collection, client};
-use crate::resource::{Change, Error, ErrorKind, Plan, Result};
+use super::write::{Destination, Write};
+use super::{Context, compare, hazards, legacy, schema, secret};
+use crate::kubernetes::discovery::{self, Served};
+use crate::kubernetes::kinds::{BuiltIn, KindName};
+use crate::kubernetes::{Collection, Object, tree, view};
+use crate::resource::{Change, Error, Plan, Result};
 
 /// The declared fields, spelled as the server wants them.
 pub fn respelled(wanted: &Wanted, schema: Schema<'_>, live: &Value) -> Result<Value> {
@@ -19,7 +21,7 @@ pub fn respelled(wanted: &Wanted, schema: Schema<'_>, live: &Value) -> Result<Va
         let path = [&[wanted.attribute(field, "")], inside].concat().join(".");
         Error { hint: error.hint.clone(), ..Error::at(&path, &error.message) }
     })?;
-    if wanted.identity.kind.built_in() == "Secret" {
+    if wanted.identity.kind.built_in() == BuiltIn::Secret {
         secret::restore(&mut fields, live)?;
     }
     Ok(fields)
@@ -29,7 +31,7 @@ pub fn respelled(wanted: &Wanted, schema: Schema<'_>, live: &Value) -> Result<Va
 pub fn presented(wanted: &Wanted, mut changes: Vec<Change>) -> Vec<Change> {
     for change in &mut changes {
         let field = change.attribute().to_owned();
-        if wanted.identity.kind.built_in() == "Secret"
+        if wanted.identity.kind.built_in() == BuiltIn::Secret
             && (!["metadata", "type", "immutable"].contains(&field.as_str())
                 || change.path.starts_with("metadata.annotations")
                 || change.path == "metadata")
@@ -42,80 +44,59 @@ pub fn presented(wanted: &Wanted, mut changes: Vec<Change>) -> Vec<Change> {
     changes
 }
 
-pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Action>> {
+/// The definition of a kind as noop has left it, which the server knows nothing of.
+pub fn pending_definition(context: &Context<'_>, kind: &KindName) -> Option<Object> {
+    view::written(&context.ledger.simulated(&kind.definition_key())?).cloned()
+}
+
+/// Does for a pending definition what the server would: refuses a field that it lacks.
+pub fn check_against_definition(wanted: &Wanted, schema: Schema<'_>, fields: &Value) -> Result<()> {
+    match schema.unknown_field(fields) {
+        Some(path) => {
+            Err(Error::at(&wanted.attribute(&path, ""), "is not in its definition's schema"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Where the objects of a pending definition will be.
+fn served_by(definition: &Object, kind: &KindName) -> Result<Served> {
+    let spec = &definition.parse::<Value>()?["spec"];
+    let plural = spec["names"]["plural"].as_str().unwrap_or_default().to_owned().into();
+    let api_version = kind.api_version.clone().unwrap_or_default().into();
+    let collection = Collection { api_version, kind: kind.kind.clone().into(), plural };
+    Ok(Served { collection, namespaced: spec["scope"] != "Cluster" })
+}
+
+pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
     let Wanted { identity, spelling, .. } = wanted;
     if *spelling == Spelling::Title {
         return Err(Error::needed_to_create("content"));
     }
-    let is_undefined = context.noop
-        && discovery::is_defined_by_run(context, &identity.kind)
-        && discovery::find(context, &identity.kind).await?.is_none();
-    let (mut fields, action) = if is_undefined {
-        (wanted.fields.clone(), Action::AwaitDefinition)
-    } else {
-        let served = discovery::require(context, &identity.kind).await?;
-        let fields = new_fields(context, wanted, &served.collection, &Value::Null).await?;
-        let destination = Destination {
-            namespace: identity.namespace_if(served.namespaced).map(Into::into),
-            name: identity.name.clone(),
-            collection: served.collection,
-        };
-        let mut marked = fields.clone();
-        tree::set(&mut marked, CREATED_MARK, destination.key().into());
-        (fields, Action::Create(destination, marked))
+    let pending = pending_definition(context, &identity.kind);
+    let Served { collection, namespaced } = match &pending {
+        Some(definition) => served_by(definition, &identity.kind)?,
+        None => discovery::require(context, &identity.kind).await?,
     };
+    let document = schema::load(context, &collection).await?;
+    let mut fields = respelled(wanted, document.of(&collection), &Value::Null)?;
+    if pending.is_some() {
+        check_against_definition(wanted, document.of(&collection), &fields)?;
+    }
+    legacy::add_selector(identity.kind.built_in(), &mut fields);
+
+    let namespace = identity.namespace_if(namespaced).map(Into::into);
+    let destination = Destination { namespace, name: identity.name.clone(), collection };
+    let mut marked = fields.clone();
+    tree::set(&mut marked, CREATED_MARK, destination.key().to_string().into());
+    let (collection, new) =
+        (destination.collection.clone(), Object::new(&destination.object(&marked))?);
+    let needs = super::references::relations(wanted).needs().cloned().collect();
+
     tree::drop_if_empty(&mut fields, &["metadata"]);
-    let changes = compare::differences(&json!({}), &fields, &NONE);
-    Ok(Plan { changes: presented(wanted, changes), ..Plan::new(action) })
-}
-
-/// Plans to delete an object and make it anew, once the server has found the new one valid.
-pub async fn replace(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<Plan<Action>> {
-    let current = old.declarable()?;
-    let mut fields = new_fields(context, wanted, &old.collection, &current).await?;
-    for (field, value) in tree::entries(&current).filter(|(field, _)| wanted.omits(field)) {
-        tree::set(&mut fields, &[field], value.clone());
-    }
-    if let (None, Some(replicas)) =
-        (fields.pointer("/spec/replicas"), current.pointer("/spec/replicas"))
-    {
-        tree::set(&mut fields, &["spec", "replicas"], replicas.clone());
-    }
-    let destination = Destination::of(old);
-    if old.object.created_by_tautline(&old.collection) {
-        tree::set(&mut fields, CREATED_MARK, destination.key().into());
-    }
-
-    // The server validates before it finds the name taken.
-    let trial =
-        client::create(&old.collection, old.object.namespace(), &destination.object(&fields));
-    let trial = client::dry_run(trial.query("fieldValidation", "Strict"));
-    match rejection::submit(context, &trial).await.and_then(|it| it.map_err(|it| it.error)) {
-        Err(error) if error.kind != ErrorKind::Conflict => {
-            return Err(error.during("its replacement would fail"));
-        }
-        _ => {}
-    }
-    let hazards = hazards::of_replacement(context, old, &fields).await?;
-    let steps = vec!["delete it, and wait until it is gone".into(), "create it anew".into()];
-    let action = Action::Replace { forced: !hazards.is_empty(), old: old.clone(), fields };
-    Ok(Plan { steps, hazards, ..Plan::new(action) })
-}
-
-pub async fn remove(context: &Context<'_>, live: &Live) -> Result<Plan<Action>> {
-    let hazards = hazards::of_removal(context, live).await?;
-    Ok(Plan::new(Action::Remove { live: live.clone(), forced: !hazards.is_empty() })
-        .hazards(hazards))
-}
-
-async fn new_fields(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    collection: &Collection,
-    old: &Value,
-) -> Result<Value> {
-    let mut fields =
-        respelled(wanted, schema::load(context, collection).await?.of(collection), old)?;
-    legacy::add_selector(wanted.identity.kind.built_in(), &mut fields);
-    Ok(fields)
+    let changes = presented(wanted, compare::differences(&json!({}), &fields, &NONE));
+    let mut plan =
+        Plan { changes, ..Plan::new(Write::Create { destination, fields: marked, needs }) };
+    hazards::guard(context, &collection, None, &new, &mut plan).await?;
+    Ok(plan)
 }

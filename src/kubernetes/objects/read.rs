@@ -5,11 +5,14 @@ use std::collections::HashMap;
 use futures::future::try_join_all;
 
 use super::Context;
-use super::discovery::{self, Served};
-use super::identity::{Identity, KindName};
+use super::identity::Identity;
 use super::live::Live;
-use crate::kubernetes::names;
-use crate::resource::{ErrorKind, Found, Result};
+use crate::kubernetes::discovery::{self, Served};
+use crate::kubernetes::kinds::KindName;
+use crate::kubernetes::replacement::{Journal, journal};
+use crate::kubernetes::storage::VOLUMES;
+use crate::kubernetes::{Collection, Object, names};
+use crate::resource::{ErrorKind, Found, Listing, Result};
 
 pub async fn one(context: &Context<'_>, identity: &Identity) -> Result<Option<Live>> {
     let get = async || {
@@ -18,21 +21,32 @@ pub async fn one(context: &Context<'_>, identity: &Identity) -> Result<Option<Li
         else {
             return Ok(None);
         };
-        let object = context
-            .client
-            .get(&collection, identity.namespace_if(namespaced), &identity.name)
-            .await?;
-        Ok(object.map(|object| Live { collection, object }))
+        let (namespace, name) = (identity.namespace_if(namespaced), identity.name.as_str());
+        let object = context.client.get(&collection, namespace, name).await?;
+        let journal =
+            Journal::find(context, &collection, (namespace, name), object.as_ref()).await?;
+        assemble(&collection, object, journal)
     };
     let found: Result<_> = get().await;
     match found {
         // Its definition may have been removed since the kind was looked up.
         Err(error) if error.kind == ErrorKind::Rejected && identity.kind.alias().is_none() => {
-            discovery::forget(context).await;
+            discovery::forget(context);
             get().await
         }
         found => found,
     }
+}
+
+/// An object or, while there is none, the one that a replacement has saved.
+fn assemble(
+    collection: &Collection,
+    object: Option<Object>,
+    journal: Option<Journal>,
+) -> Result<Option<Live>> {
+    let saved = || journal.as_ref().map(|journal| Object::new(&journal.record.object));
+    let object = object.map(Ok).or_else(saved).transpose()?;
+    Ok(object.map(|object| Live { collection: collection.clone(), object, journal }))
 }
 
 /// One list for each kind, where that pays. What it can't tell is left to [`one`].
@@ -48,18 +62,38 @@ pub async fn many(context: &Context<'_>, identities: &[&Identity]) -> Vec<Found<
         };
         let names: Vec<_> =
             members.iter().map(|(_, it)| (it.namespace_if(namespaced), it.name.as_str())).collect();
-        let found = context.client.find_many(&collection, &names).await.unwrap_or_default();
+        let found = find_many(context, &collection, &names).await.unwrap_or_default();
         for ((index, _), found) in members.iter().zip(found) {
-            all[*index] = match found {
-                Found::Present(object) => {
-                    Found::Present(Live { collection: collection.clone(), object })
-                }
-                Found::Absent => Found::Absent,
-                Found::Unknown => Found::Unknown,
-            };
+            all[*index] = found;
         }
     }
     all
+}
+
+async fn find_many(
+    context: &Context<'_>,
+    collection: &Collection,
+    names: &[(Option<&str>, &str)],
+) -> Result<Vec<Found<Live>>> {
+    let Some(listed) = context.client.list_for_names(collection, names).await? else {
+        return Ok(Vec::new());
+    };
+    let by_name: HashMap<_, _> =
+        listed.iter().map(|it| ((it.namespace(), it.name()), it)).collect();
+    let mut found = Vec::new();
+    for place in names {
+        let object = by_name.get(place).copied();
+        let journal = match *collection == VOLUMES {
+            true => (journal::placeholder_name(place.1))
+                .and_then(|name| by_name.get(&(None, name.as_str())).copied())
+                .map(Journal::of_volume)
+                .transpose(),
+            false => Journal::find(context, collection, *place, object).await,
+        };
+        let live = journal.and_then(|journal| assemble(collection, object.cloned(), journal));
+        found.push(live.map_or(Found::Unknown, Found::from));
+    }
+    Ok(found)
 }
 
 /// The objects of one kind or, without one, those of any kind that Tautline created.
@@ -67,29 +101,27 @@ pub async fn list(
     context: &Context<'_>,
     kind: Option<KindName>,
     namespace: Option<&str>,
-) -> Result<Vec<Live>> {
+) -> Result<Listing<Live>> {
     namespace.map(|name| names::check_label("namespace", name)).transpose()?;
-    let kinds = match &kind {
-        Some(kind) => vec![listed_kind(context, kind).await?],
-        None => {
-            let all = discovery::all(context).await?.into_iter();
-            all.filter(|served| served.namespaced || namespace.is_none()).collect()
-        }
+    let Listing { items: mut kinds, gaps } = match &kind {
+        Some(kind) => vec![listed_kind(context, kind).await?].into(),
+        None => discovery::all(context).await?,
     };
+    kinds.retain(|served| kind.is_some() || served.namespaced || namespace.is_none());
     let only_ours = kind.is_none();
     let lists = kinds.iter().map(|Served { collection, namespaced }| async move {
         let objects = context.client.list(collection, namespace.filter(|_| *namespaced)).await?;
         let listed =
             objects.into_iter().filter(|it| !only_ours || it.created_by_tautline(collection));
-        Ok(listed.map(|object| Live { collection: collection.clone(), object }).collect::<Vec<_>>())
+        Ok(listed.map(|object| Live::new(collection.clone(), object)).collect::<Vec<_>>())
     });
-    try_join_all(lists).await.map(|lists| lists.concat())
+    try_join_all(lists).await.map(|lists| Listing { items: lists.concat(), gaps })
 }
 
 /// For a listing, the group may be left out as long as only one has such a kind.
 async fn listed_kind(context: &Context<'_>, name: &KindName) -> Result<Served> {
     if name.group.is_empty() && name.alias().is_none() {
-        let mut all = discovery::all(context).await?;
+        let mut all = discovery::all(context).await?.items;
         all.retain(|served| served.collection.kind.eq_ignore_ascii_case(&name.kind));
         if let [only] = all.as_slice() {
             return Ok(only.clone());

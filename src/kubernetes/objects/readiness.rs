@@ -2,13 +2,14 @@
 
 use serde_json::Value;
 
-use super::identity::KindName;
+use super::Context;
 use super::live::Live;
-use super::{Context, tree};
+use crate::kubernetes::kinds::{BuiltIn, KindName};
+use crate::kubernetes::tree;
 use crate::resource::{Error, ErrorKind, Result};
 use crate::wait::{self, Progress};
 
-pub async fn wait(context: &Context<'_>, Live { collection, object }: &Live) -> Result<()> {
+pub async fn wait(context: &Context<'_>, Live { collection, object, .. }: &Live) -> Result<()> {
     let kind = KindName::of(collection);
     if let Ok(Progress::Done(())) = judge(&kind, &object.parse()?) {
         return Ok(());
@@ -27,17 +28,13 @@ fn judge(kind: &KindName, object: &Value) -> Result<Progress<()>> {
     let (spec, status) = (&object["spec"], &object["status"]);
     let state = State { object, status };
     let replicas = spec["replicas"].as_i64().unwrap_or(1);
-    let is_workload = matches!(
-        kind.built_in(),
-        "DaemonSet" | "Deployment" | "ReplicaSet" | "ReplicationController" | "StatefulSet"
-    );
     let obstacle = match kind.built_in() {
         _ if state.is_outdated(status)
-            || (is_workload && status.get("observedGeneration").is_none()) =>
+            || (kind.rules().is_observed && status.get("observedGeneration").is_none()) =>
         {
             Some("its controller hasn't seen the latest change".into())
         }
-        "Deployment" => {
+        BuiltIn::Deployment => {
             if let Some(stalled) = state
                 .condition("Progressing")
                 .filter(|it| it["reason"] == "ProgressDeadlineExceeded")
@@ -50,34 +47,34 @@ fn judge(kind: &KindName, object: &Value) -> Result<Progress<()>> {
                 .or_else(|| (old > 0).then(|| format!("{old} old pods are still running")))
                 .or_else(|| state.short_of("availableReplicas", replicas, "available"))
         }
-        "StatefulSet" => {
+        BuiltIn::StatefulSet => {
             let held_back = spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64();
             let due = state.due_for_update(replicas.saturating_sub(held_back.unwrap_or(0)));
             state
                 .short_of("updatedReplicas", due, "updated")
                 .or_else(|| state.short_of("readyReplicas", replicas, "ready"))
         }
-        "DaemonSet" => {
+        BuiltIn::DaemonSet => {
             let nodes = state.count("desiredNumberScheduled");
             state
                 .short_of("updatedNumberScheduled", state.due_for_update(nodes), "updated")
                 .or_else(|| state.short_of("numberAvailable", nodes, "available"))
         }
-        "ReplicaSet" | "ReplicationController" => {
+        BuiltIn::ReplicaSet | BuiltIn::ReplicationController => {
             state.short_of("readyReplicas", replicas, "ready")
         }
-        "Job" => match state.condition("Failed").filter(|it| it["status"] == "True") {
+        BuiltIn::Job => match state.condition("Failed").filter(|it| it["status"] == "True") {
             Some(failure) => return Err(failed(format!("the Job failed{}", explanation(failure)))),
             None => state.unmet("Complete"),
         },
-        "Pod" => match status["phase"].as_str() {
+        BuiltIn::Pod => match status["phase"].as_str() {
             Some("Failed") => return Err(failed(format!("the pod failed{}", explanation(status)))),
             Some("Succeeded") => None,
             _ => state.unmet("Ready"),
         },
-        "PersistentVolumeClaim" => state.phase_outside(&["Bound"]),
-        "PersistentVolume" => state.phase_outside(&["Available", "Bound"]),
-        "CustomResourceDefinition" => {
+        BuiltIn::PersistentVolumeClaim => state.phase_outside(&["Bound"]),
+        BuiltIn::PersistentVolume => state.phase_outside(&["Available", "Bound"]),
+        BuiltIn::CustomResourceDefinition => {
             match state.condition("NamesAccepted").filter(|it| it["status"] == "False") {
                 Some(clash) => {
                     return Err(failed(format!(
@@ -88,12 +85,12 @@ fn judge(kind: &KindName, object: &Value) -> Result<Progress<()>> {
                 None => state.unmet("Established"),
             }
         }
-        "Service" if spec["type"] == "LoadBalancer" => {
+        BuiltIn::Service if spec["type"] == "LoadBalancer" => {
             tree::items(&status["loadBalancer"]["ingress"])
                 .is_empty()
                 .then(|| "its load balancer has no address".into())
         }
-        "Node" => state.unmet("Ready"),
+        BuiltIn::Node => state.unmet("Ready"),
         // A custom resource has no status at all until its controller has seen it.
         _ if is_custom(kind) || state.condition("Ready").is_some() => state.unmet("Ready"),
         _ => None,

@@ -2,11 +2,13 @@
 
 use serde_json::Value;
 
-use super::identity::{DEFAULT_NAMESPACE, Identity, KindName};
-use super::tree;
+use super::identity::Identity;
 use super::wanted::Wanted;
-use crate::kubernetes::object::ANY_NAMESPACE;
-use crate::resource::Relations;
+use crate::kubernetes::api::ANY_NAMESPACE;
+use crate::kubernetes::kinds::{BuiltIn, DEFAULT_NAMESPACE, KindName};
+use crate::kubernetes::rbd::embedded;
+use crate::kubernetes::tree;
+use crate::resource::{Key, Relations};
 
 pub fn relations(Wanted { identity, fields, .. }: &Wanted) -> Relations {
     let mut relations = Relations::of(identity.key());
@@ -23,11 +25,11 @@ pub fn relations(Wanted { identity, fields, .. }: &Wanted) -> Relations {
     let mut finder = Finder { namespace: namespace.unwrap_or(DEFAULT_NAMESPACE), keys: Vec::new() };
     let spec = &fields["spec"];
     match identity.kind.built_in() {
-        "ConfigMap" => {
+        BuiltIn::ConfigMap => {
             relations.aliases.push(key("ConfigMap", Some(ANY_NAMESPACE), &identity.name))
         }
-        "Event" => {}
-        "CustomResourceDefinition" => {
+        BuiltIn::Event => {}
+        BuiltIn::CustomResourceDefinition => {
             if let (Some(group), Some(kind)) =
                 (spec["group"].as_str(), spec["names"]["kind"].as_str())
             {
@@ -37,15 +39,16 @@ pub fn relations(Wanted { identity, fields, .. }: &Wanted) -> Relations {
             }
         }
         // The cluster deletes a token whose account doesn't exist.
-        "Secret" => finder.named(
+        BuiltIn::Secret => finder.named(
             "ServiceAccount",
             &fields["metadata"]["annotations"]["kubernetes.io/service-account.name"],
         ),
-        "PersistentVolume" => {
+        BuiltIn::PersistentVolume => {
             finder.namespace = spec["claimRef"]["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE);
             finder.search(spec);
+            relations.leases = embedded::lease_keys(spec);
         }
-        "StorageClass" => {
+        BuiltIn::StorageClass => {
             let parameters = &fields["parameters"];
             for (parameter, name) in
                 tree::entries(parameters).filter(|(it, _)| it.ends_with("-secret-name"))
@@ -58,19 +61,14 @@ pub fn relations(Wanted { identity, fields, .. }: &Wanted) -> Relations {
     Relations { uses: finder.keys, ..relations }
 }
 
-fn key(kind: &str, namespace: Option<&str>, name: &str) -> String {
-    Identity {
-        kind: KindName::parse(kind),
-        namespace: namespace.map(Into::into),
-        name: name.into(),
-    }
-    .key()
+fn key(kind: &str, namespace: Option<&str>, name: &str) -> Key {
+    KindName::parse(kind).key(namespace, name)
 }
 
 /// Finds references by the names of their fields, which custom kinds share with the built-in ones.
 struct Finder<'a> {
     namespace: &'a str,
-    keys: Vec<String>,
+    keys: Vec<Key>,
 }
 
 impl Finder<'_> {
@@ -119,8 +117,8 @@ impl Finder<'_> {
 mod tests {
     use serde_json::json;
 
-    use super::super::kinds::Kind;
     use super::*;
+    use crate::kubernetes::kinds::Kind;
 
     #[test]
     fn finds_what_a_pod_template_names() {
@@ -141,10 +139,11 @@ mod tests {
         let attributes = json!({"spec": {"jobTemplate": {"spec": {"template": {"spec": pod}}}}});
         let attributes = attributes.as_object().unwrap().clone();
         let found = relations(&Wanted::resolve(Kind::named("CronJob"), "a/b", attributes).unwrap());
-        assert_eq!(found.identity, "CronJob.batch a/b");
-        assert_eq!(found.within, ["Namespace a"]);
+        let shown = |keys: &[Key]| keys.iter().map(Key::to_string).collect::<Vec<_>>().join(", ");
+        assert_eq!(found.identity.to_string(), "CronJob.batch a/b");
+        assert_eq!(shown(&found.within), "Namespace a");
         assert_eq!(
-            found.uses.join(", "),
+            shown(&found.uses),
             "ServiceAccount a/runner, Secret a/registry, Secret a/password, ConfigMap a/settings, \
              PersistentVolumeClaim a/data, Secret a/tls, ConfigMap a/ca, Secret a/ceph"
         );

@@ -2,23 +2,19 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::identity::KindName;
-use super::{Context, discovery};
+use super::Context;
 use crate::http::Request;
 use crate::input::{parse_boolean, parse_integer};
-use crate::kubernetes::{Collection, client};
-use crate::resource::{Error, ErrorKind, Result};
-use crate::wait::{self, Progress};
-
-/// How long the schema of a kind that this run defines is waited for.
-const PUBLICATION: Duration = Duration::from_secs(5);
+use crate::kubernetes::kinds::KindName;
+use crate::kubernetes::{Collection, client, discovery, tree, view};
+use crate::resource::{Error, Result};
 
 /// The schemas of one API version.
 #[derive(Default, Deserialize)]
@@ -45,6 +41,10 @@ struct Definition {
     items: Option<Nested>,
     #[serde(rename = "x-kubernetes-group-version-kind")]
     kinds: Vec<Value>,
+    #[serde(rename = "x-kubernetes-validations")]
+    rules: Vec<ValidationRule>,
+    #[serde(rename = "x-kubernetes-preserve-unknown-fields")]
+    is_open: bool,
 }
 
 #[derive(Deserialize)]
@@ -57,27 +57,35 @@ enum Nested {
 /// The document that describes a collection. It is empty if the server shows none: values then go
 /// as they are written.
 pub async fn load(context: &Context<'_>, collection: &Collection) -> Result<Arc<Document>> {
+    if let Some(document) = from_definition(context, collection)? {
+        return Ok(document.into());
+    }
     let documents = context.memo.get::<Mutex<HashMap<String, Arc<Document>>>>();
     let mut documents = documents.lock().await;
-    let is_new = !context.noop && discovery::is_defined_by_run(context, &KindName::of(collection));
-    let suffices = |document: &Document| !is_new || document.of(collection).definition.is_some();
-    if let Some(document) = documents.get(&*collection.api_version).filter(|it| suffices(it)) {
+    if let Some(document) = documents.get(&*collection.api_version) {
         return Ok(Arc::clone(document));
     }
-    let mut document = fetch(context, collection).await?;
-    if !suffices(&document) {
-        let published = wait::until("the schema", PUBLICATION, || async {
-            let document = Some(fetch(context, collection).await?).filter(|it| suffices(it));
-            Ok(document.map_or(Progress::Waiting(String::new()), Progress::Done))
-        });
-        document = match published.await {
-            Err(error) if error.kind == ErrorKind::Timeout => document,
-            published => published?,
-        };
-    }
-    let document = Arc::new(document);
+    let document = Arc::new(fetch(context, collection).await?);
     documents.insert(collection.api_version.to_string(), Arc::clone(&document));
     Ok(document)
+}
+
+/// The schema in a definition that this run has written, which the server shows late or, under noop, never.
+fn from_definition(context: &Context<'_>, collection: &Collection) -> Result<Option<Document>> {
+    let step = context.ledger.step(&KindName::of(collection).definition_key());
+    let Some(definition) = step.as_ref().and_then(|step| view::written(&step.effect)) else {
+        return Ok(None);
+    };
+    let definition: Value = definition.parse()?;
+    let name = collection.api_version.rsplit('/').next().unwrap_or_default();
+    let version = tree::items(&definition["spec"]["versions"]).iter().find(|it| it["name"] == name);
+    let root =
+        version.and_then(|it| Definition::deserialize(&it["schema"]["openAPIV3Schema"]).ok());
+    Ok(root.map(|root| {
+        let root =
+            Definition { kinds: vec![serde_json::json!({ "kind": collection.kind })], ..root };
+        Document { components: Components { schemas: HashMap::from([(String::new(), root)]) } }
+    }))
 }
 
 async fn fetch(context: &Context<'_>, collection: &Collection) -> Result<Document> {
@@ -114,6 +122,25 @@ impl<'a> Schema<'a> {
 
     pub fn item(self) -> Self {
         self.step(|parent| nested(&parent.items))
+    }
+
+    pub fn rules(self) -> &'a [ValidationRule] {
+        self.definition.map_or(&[], |definition| &definition.rules)
+    }
+
+    /// The path of a field that a definition's schema has no place for.
+    pub fn unknown_field(self, value: &Value) -> Option<String> {
+        let definition = self.definition?;
+        let is_closed = !definition.is_open && definition.additional_properties.is_none();
+        let fields = tree::entries(value)
+            .filter(|(key, _)| !["apiVersion", "kind", "metadata"].contains(&key.as_str()));
+        let mut unknown = fields.filter_map(|(key, entry)| match self.key(key).definition {
+            None => is_closed.then(|| key.clone()),
+            Some(_) => Some(format!("{key}.{}", self.key(key).unknown_field(entry)?)),
+        });
+        unknown
+            .next()
+            .or_else(|| tree::items(value).iter().find_map(|it| self.item().unknown_field(it)))
     }
 
     pub fn is_quantity(self) -> bool {

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
-use super::tree;
+use crate::kubernetes::tree;
 use crate::resource::{Attributes, Error, REDACTED, Result, Secrets};
 
 const DATA: &str = "/data";

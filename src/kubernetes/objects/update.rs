@@ -6,26 +6,51 @@ use serde_json::Value;
 use super::fields::Fields;
 use super::live::{self, CREATED_MARK, Live};
 use super::owners::{Owner, Owners};
-use super::rejection::{self, Rejection, Verdict};
 use super::schema::Schema;
 use super::wanted::Wanted;
-use super::write::{self, Action};
-use super::{Context, compare, hazards, legacy, merge, plan, schema, tree};
-use crate::http::Request;
-use crate::kubernetes::{Object, client};
-use crate::resource::{Change, Error, ErrorKind, Plan, Result};
+use super::write::{self, Write};
+use super::{Context, compare, hazards, immutable, legacy, merge, obstacles, plan, schema};
+use crate::kubernetes::kinds::{BuiltIn, SELECTOR};
+use crate::kubernetes::rejection::{self, Rejection, Validated};
+use crate::kubernetes::replacement::Journal;
+use crate::kubernetes::{Object, client, removal, tree};
+use crate::resource::{Change, Error, ErrorKind, Plan, Result, Verdict};
 
 /// How often an object that changes while it is being compared is read anew.
 const REREADS: usize = 5;
 
-pub async fn plan(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    live: &Live,
-) -> Result<Option<Plan<Action>>> {
+/// A Secret's or ConfigMap's own entries, which are never given up to make a declaration fit.
+const DATA: [&str; 2] = ["data", "binaryData"];
+
+pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
+    if let Some(journal) = live.journal.as_ref().filter(|it| it.is_committed(&live.object)) {
+        let write = Write::Finish(live.clone(), journal.clone());
+        return Ok(Plan::new(write).changing(vec![Journal::change("finished")]));
+    }
+    let metadata = live.object.metadata();
+    if metadata.deletion_timestamp.is_some() {
+        let holders =
+            metadata.finalizers.iter().map(|name| format!(", held by the finalizer {name}"));
+        let error = Error::refused(format!("it is being deleted{}", holders.collect::<String>()));
+        let error = error.hint("It is created anew once it is gone");
+        return Ok(Verdict::Blocked(removal::deletion_under_way(), error));
+    }
+    Ok(match (drift(context, wanted, live).await?, live.is_unfinished()) {
+        (verdict, false) => verdict,
+        (Verdict::NeedsReplacement(changes), true) => {
+            Verdict::NeedsReplacement([changes, vec![Journal::change("begun anew")]].concat())
+        }
+        (_, true) => {
+            let outcome = if live.journal.is_some() { "called off" } else { "cleared away" };
+            Plan::new(Write::CallOff(live.clone())).changing(vec![Journal::change(outcome)])
+        }
+    })
+}
+
+async fn drift(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
     let mut live = live.clone();
     for _ in 0..REREADS {
-        match plan_once(context, wanted, &live).await {
+        match compare_once(context, wanted, &live).await {
             Err(error) if error.kind == ErrorKind::Conflict => {
                 let now = context.client.get(
                     &live.collection,
@@ -37,53 +62,79 @@ pub async fn plan(
             planned => return planned,
         }
     }
-    plan_once(context, wanted, &live).await
+    compare_once(context, wanted, &live).await
 }
 
-async fn plan_once(
+async fn compare_once(
     context: &Context<'_>,
     wanted: &Wanted,
     live: &Live,
-) -> Result<Option<Plan<Action>>> {
-    let metadata = live.object.metadata();
-    if metadata.deletion_timestamp.is_some() {
-        let holders =
-            metadata.finalizers.iter().map(|name| format!(", held by the finalizer {name}"));
-        return Err(Error::refused(format!("it is being deleted{}", holders.collect::<String>()))
-            .hint("It is created anew once it is gone"));
-    }
-    let current: Value = live.object.parse()?;
-    let owners = Owners::of(&current);
-    let mut update = Update { context, wanted, live, current, owners, fields: Value::Null };
+) -> Result<Verdict<Write>> {
     // Most declarations are spelled as the server would, and need no schema.
-    if update.declare(Schema::default())? {
-        return Ok(None);
+    if Comparison::new(context, wanted, live, Schema::default())?.is_settled {
+        return Ok(Verdict::InSync);
     }
-    if update.declare(schema::load(context, &live.collection).await?.of(&live.collection))? {
-        return Ok(None);
+    let document = schema::load(context, &live.collection).await?;
+    let schema = document.of(&live.collection);
+    let comparison = Comparison::new(context, wanted, live, schema)?;
+    if comparison.is_settled {
+        return Ok(Verdict::InSync);
     }
-    update.ask_server().await
+    // The warnings of a dry run that finds nothing to do would be repeated on every run.
+    let earlier = context.warnings.take();
+    let verdict =
+        match write::patiently(context, &wanted.identity.kind, || comparison.ask_server(schema))
+            .await
+        {
+            Err(error)
+                if error.kind == ErrorKind::Rejected
+                    && plan::pending_definition(context, &wanted.identity.kind).is_some() =>
+            {
+                plan::check_against_definition(wanted, schema, &comparison.fields)?;
+                comparison.conclude(&Object::new(&comparison.adopted())?, None).await
+            }
+            verdict => verdict,
+        };
+    let new = Some(context.warnings.take()).filter(|_| !matches!(verdict, Ok(Verdict::InSync)));
+    earlier.into_iter().chain(new.into_iter().flatten()).for_each(|it| context.warnings.add(it));
+    verdict
 }
 
 /// One comparison of a declaration with a live object.
-struct Update<'a> {
+pub struct Comparison<'a> {
     context: &'a Context<'a>,
     wanted: &'a Wanted,
     live: &'a Live,
     current: Value,
     owners: Owners,
     /// What to apply: the declared fields, and those of ours that are to stay as they are.
-    fields: Value,
+    pub fields: Value,
+    /// Whether the object plainly has them already.
+    is_settled: bool,
 }
 
-impl Update<'_> {
+impl<'a> Comparison<'a> {
+    pub fn new(
+        context: &'a Context<'a>,
+        wanted: &'a Wanted,
+        live: &'a Live,
+        schema: Schema<'_>,
+    ) -> Result<Self> {
+        let current: Value = live.object.parse()?;
+        let owners = Owners::of(&current);
+        let mut new =
+            Self { context, wanted, live, current, owners, fields: Value::Null, is_settled: false };
+        new.is_settled = new.declare(schema)?;
+        Ok(new)
+    }
+
     /// Works out `fields`, and says whether the object plainly has them already.
     fn declare(&mut self, schema: Schema<'_>) -> Result<bool> {
         let mut fields = plan::respelled(self.wanted, schema, &self.current)?;
-        let removable = self.owners.removable(&fields);
+        let removable = self.owners.removable(&fields, &[Owner::Predecessor, Owner::Creator]);
         let kind = self.live.built_in();
         if legacy::derived_selector(kind, &fields).is_some()
-            && removable.at(legacy::SELECTOR).is_some()
+            && removable.at(SELECTOR).is_some()
             && !self.selects_template(&fields)
         {
             legacy::add_selector(kind, &mut fields);
@@ -107,21 +158,18 @@ impl Update<'_> {
         Ok(settled)
     }
 
-    /// The fields that keep their live value when a declaration drops them. Removing them would
-    /// scale a workload to one pod, orphan its pods, or free a bound volume for any claim.
+    /// The fields that keep their live value when a declaration drops them. Without its `claimRef`,
+    /// a bound volume would be free for any claim.
     fn never_dropped(&self) -> Vec<tree::Path<'static>> {
-        let own: &[tree::Path<'static>] = match self.live.built_in() {
-            "Deployment" | "ReplicaSet" | "ReplicationController" | "StatefulSet" => {
-                &[&["spec", "replicas"], legacy::SELECTOR]
-            }
-            "DaemonSet" | "Job" => &[legacy::SELECTOR],
-            "PersistentVolumeClaim" => &[&["spec", "volumeName"]],
-            "PersistentVolume" if self.current.pointer("/spec/claimRef/uid").is_some() => &[
+        let is_bound = self.live.built_in() == BuiltIn::PersistentVolume
+            && self.current.pointer("/spec/claimRef/uid").is_some();
+        let own: &[tree::Path<'static>] = match is_bound {
+            true => &[
                 &["spec", "claimRef"],
                 &["spec", "claimRef", "uid"],
                 &["spec", "claimRef", "resourceVersion"],
             ],
-            _ => &[],
+            false => self.wanted.identity.kind.rules().never_dropped,
         };
         [own, &[CREATED_MARK]].concat()
     }
@@ -133,12 +181,10 @@ impl Update<'_> {
             .all(|(key, value)| labels[key] == *value)
     }
 
-    async fn ask_server(&self) -> Result<Option<Plan<Action>>> {
+    async fn ask_server(&self, schema: Schema<'_>) -> Result<Verdict<Write>> {
         let Self { owners, fields, .. } = self;
         let ours = owners.only(&[Owner::Us]);
-        let applied = self.merged(&ours, &owners.except(&[Owner::Us]));
-        let adopted = self
-            .merged(&owners.removable(fields), &owners.except(&[Owner::Us, Owner::Predecessor]));
+        let (applied, adopted) = (self.merged(&ours, &owners.except(&[Owner::Us])), self.adopted());
         // An apply can't remove a predecessor's fields, and turns what it empties in a custom resource
         // into null. If the object can't do without those fields, the declaration is a partial one.
         if (adopted != applied || ours.is_emptied_by(fields))
@@ -151,17 +197,22 @@ impl Update<'_> {
             Ok(after) => return self.conclude(&after, None).await,
             Err(rejection) => rejection,
         };
-        if rejection.is_about_immutable_fields() {
-            return Ok(Some(self.immutable(&rejection, applied)));
+        if immutable::is_the_only_fault(&rejection, schema) {
+            return Ok(Verdict::NeedsReplacement(self.immutable(&rejection, applied)));
         }
         if let Err(verdict) = self.try_rewrite(&applied).await? {
             let mut cleared = applied.clone();
             let protected = owners.only(&[Owner::Applier, Owner::Volume]);
-            verdict.clear_obstacles(&mut cleared, fields, &self.layout(), &protected);
-            if cleared != applied
-                && let Ok(after) = self.try_rewrite(&cleared).await?
-            {
-                return self.conclude(&after, Some(cleared)).await;
+            obstacles::clear(&verdict, &mut cleared, fields, &self.layout(), &protected);
+            // Failing that, what its creator wrote makes way, such as a Service's old port.
+            let mut replaceable = owners.removable(fields, &[Owner::Predecessor, Owner::Creator]);
+            DATA.iter().for_each(|field| replaceable.remove(&[field]));
+            for candidate in [cleared, self.merged(&replaceable, &self.protected())] {
+                if candidate != applied
+                    && let Ok(after) = self.try_rewrite(&candidate).await?
+                {
+                    return self.conclude(&after, Some(candidate)).await;
+                }
             }
         }
         Err(rejection.error)
@@ -171,19 +222,34 @@ impl Update<'_> {
         self.owners.except(&[])
     }
 
+    /// Everyone's fields, as the guide for laying a declaration over an object.
+    pub fn layout_of(owners: &Owners) -> Fields {
+        let mut layout = owners.except(&[]);
+        layout.keys.entry("metadata".into()).or_default().keys.entry("name".into()).or_default();
+        layout
+    }
+
+    /// The fields that stay even if a declaration drops them.
+    fn protected(&self) -> Fields {
+        self.owners.except(&[Owner::Us, Owner::Predecessor, Owner::Creator])
+    }
+
+    /// The object as it should be: without what the declaration, or the one before it, has dropped.
+    pub fn adopted(&self) -> Value {
+        self.merged(&self.owners.removable(&self.fields, &[Owner::Predecessor]), &self.protected())
+    }
+
     /// The live object with the declared values, and without the removable fields that were dropped.
     fn merged(&self, removable: &Fields, protected: &Fields) -> Value {
         let mut object = self.current.clone();
         // `metadata` itself is never dropped.
         let declared = write::Destination::of(self.live).object(&self.fields);
         merge::prune(&mut object, &declared, removable, protected);
-        let mut layout = self.layout();
-        layout.keys.entry("metadata".into()).or_default().keys.entry("name".into()).or_default();
-        merge::overlay(&mut object, &self.fields, Some(&layout));
+        merge::overlay(&mut object, &self.fields, Some(&Self::layout_of(&self.owners)));
         object
     }
 
-    async fn try_rewrite(&self, object: &Value) -> Result<Verdict> {
+    async fn try_rewrite(&self, object: &Value) -> Result<Validated> {
         let request = client::dry_run(write::rewrite(self.live, &self.current, object));
         rejection::submit(self.context, &request).await
     }
@@ -197,24 +263,25 @@ impl Update<'_> {
         )
     }
 
-    async fn conclude(
-        &self,
-        after: &Object,
-        rewritten: Option<Value>,
-    ) -> Result<Option<Plan<Action>>> {
-        let after: Value = after.parse()?;
-        let hazards =
-            hazards::of_update(self.context, self.live.built_in(), &self.current, &after).await?;
-        let changes = plan::presented(self.wanted, self.differences(after));
-        let rewrite = rewritten.map(|object| write::rewrite(self.live, &self.current, &object));
-        Ok(Plan::update(changes, self.action(rewrite)).map(|plan| plan.hazards(hazards)))
+    async fn conclude(&self, after: &Object, rewritten: Option<Value>) -> Result<Verdict<Write>> {
+        let Self { context, live, .. } = self;
+        let changes = plan::presented(self.wanted, self.differences(after.parse()?));
+        if changes.is_empty() {
+            return Ok(Verdict::InSync);
+        }
+        let rewrite = rewritten.map(|object| write::rewrite(live, &self.current, &object));
+        let write = Write::Update { live: Live::clone(live), rewrite, fields: self.fields.clone() };
+        let mut plan = Plan::new(write);
+        hazards::guard(context, &live.collection, Some(&live.object), after, &mut plan).await?;
+        Ok(plan.changing(changes))
     }
 
-    /// A plan that the engine refuses, or turns into a replacement.
-    fn immutable(&self, rejection: &Rejection, merged: Value) -> Plan<Action> {
+    /// Every difference, with those marked that the server won't make.
+    fn immutable(&self, rejection: &Rejection, merged: Value) -> Vec<Change> {
         let mut changes = self.differences(merged);
         for cause in &rejection.causes {
-            let mut inside = changes.iter_mut().filter(|it| cause.forbids(&it.path)).peekable();
+            let mut inside =
+                changes.iter_mut().filter(|it| immutable::forbids(cause, &it.path)).peekable();
             match inside.peek() {
                 Some(_) => inside.for_each(|change| change.immutable = true),
                 None => changes.push(Change {
@@ -223,10 +290,6 @@ impl Update<'_> {
                 }),
             }
         }
-        Plan { changes: plan::presented(self.wanted, changes), ..Plan::new(self.action(None)) }
-    }
-
-    fn action(&self, rewrite: Option<Request>) -> Action {
-        Action::Update { live: self.live.clone(), rewrite, fields: self.fields.clone() }
+        plan::presented(self.wanted, changes)
     }
 }

@@ -1,12 +1,13 @@
 //! A declaration, from either spelling, as one checked object.
 
+use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
-use super::identity::{Identity, KindName, split_title};
-use super::kinds::{Kind, snake_case};
-use super::{legacy, live, secret, tree};
+use super::identity::{Identity, split_title};
+use super::{legacy, live, secret};
 use crate::input::Source;
-use crate::kubernetes::names;
+use crate::kubernetes::kinds::{BuiltIn, Kind, KindName};
+use crate::kubernetes::{names, tree};
 use crate::resource::{Attributes, Error, Result};
 
 /// A checked declaration.
@@ -42,7 +43,7 @@ impl Wanted {
     fn of_alias(kind: &Kind, title: &str, mut attributes: Attributes) -> Result<Self> {
         let mut fields: Value = kind
             .attributes()
-            .filter_map(|(name, _)| Some((name, attributes.shift_remove(&snake_case(name))?)))
+            .filter_map(|(name, _)| Some((name, attributes.shift_remove(&name.to_snake_case())?)))
             .collect();
         let (in_title, name) = if kind.namespaced { split_title(title) } else { (None, title) };
         if let Some(other) = take_text(&mut fields, &["metadata", "name"])?.filter(|it| it != name)
@@ -81,9 +82,9 @@ impl Wanted {
         tree::drop_nulls(&mut fields);
         live::drop_bookkeeping(&mut fields);
         if let Some(kind) = identity.kind.alias() {
-            legacy::modernize(kind.name(), &mut fields)?;
+            legacy::modernize(kind.built_in, &mut fields)?;
         }
-        if identity.kind.built_in() == "Secret" {
+        if identity.kind.built_in() == BuiltIn::Secret {
             secret::normalize(&mut fields)?;
         }
         let wait = attributes.get("wait").and_then(Value::as_bool);
@@ -99,7 +100,7 @@ impl Wanted {
             {
                 "string_data".into()
             }
-            Spelling::Attributes { .. } => snake_case(field),
+            Spelling::Attributes { .. } => field.to_snake_case(),
         }
     }
 

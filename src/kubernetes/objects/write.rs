@@ -1,41 +1,50 @@
 //! The writes, and their dry runs.
 
+use std::time::Duration;
+
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method};
+use json_patch::jsonptr::PointerBuf;
 use serde_json::{Value, json};
 
-use super::identity::KindName;
+use super::Context;
 use super::live::{self, Live};
-use super::{Context, rejection, removal, tree};
+use super::replace::{self, Replace};
+use super::wanted::Wanted;
 use crate::http::Request;
-use crate::kubernetes::object::FIELD_MANAGER;
-use crate::kubernetes::{Collection, client};
-use crate::resource::{Ensure, Error, ErrorKind, Result};
+use crate::kubernetes::api::FIELD_MANAGER;
+use crate::kubernetes::kinds::{BuiltIn, KindName};
+use crate::kubernetes::removal::Removal;
+use crate::kubernetes::replacement::{self, Journal};
+use crate::kubernetes::{Collection, Object, client, discovery, rejection, storage, tree};
+use crate::resource::{Effect, Error, ErrorKind, Found, Key, Result};
 use crate::wait::{self, Progress};
+
+/// How long the server may go on checking objects against a definition that has just changed.
+const PROPAGATION: Duration = Duration::from_secs(5);
 
 /// No stored object has this version, so an apply that names it can only create.
 const NO_VERSION: &str = "1";
 
-/// A planned write. `forced` says that it overrides a hazard.
-pub enum Action {
-    Create(Destination, Value),
-    /// Under noop, a creation whose kind the run is yet to define.
-    AwaitDefinition,
+/// A planned write.
+pub enum Write {
+    /// `needs` are the keys of what the object names.
+    Create {
+        destination: Destination,
+        fields: Value,
+        needs: Vec<Key>,
+    },
     /// `rewrite` goes first, and removes what an apply can't.
     Update {
         live: Live,
         rewrite: Option<Request>,
         fields: Value,
     },
-    Replace {
-        old: Live,
-        fields: Value,
-        forced: bool,
-    },
-    Remove {
-        live: Live,
-        forced: bool,
-    },
+    Replace(Live, Box<Replace>),
+    Finish(Live, Journal),
+    /// Clears away a replacement that never got as far as the deletion, or is over but for its mark.
+    CallOff(Live),
+    Remove(Removal),
 }
 
 /// Where an object is, or will be.
@@ -46,12 +55,12 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn of(Live { collection, object }: &Live) -> Self {
+    pub fn of(Live { collection, object, .. }: &Live) -> Self {
         let namespace = object.namespace().map(Into::into);
         Self { collection: collection.clone(), namespace, name: object.name().into() }
     }
 
-    pub fn key(&self) -> String {
+    pub fn key(&self) -> Key {
         self.collection.key(self.namespace.as_deref(), &self.name)
     }
 
@@ -81,13 +90,8 @@ impl Destination {
         request
     }
 
-    fn create(&self, fields: &Value) -> Request {
+    pub fn create(&self, fields: &Value) -> Request {
         self.apply(fields, json!({ "resourceVersion": NO_VERSION }))
-    }
-
-    async fn send(&self, context: &Context<'_>, request: &Request) -> Result<Live> {
-        let object = rejection::submit(context, request).await?.map_err(|it| it.error)?;
-        Ok(Live { collection: self.collection.clone(), object })
     }
 }
 
@@ -118,10 +122,15 @@ pub fn apply_to(live: &Live, fields: &Value) -> Request {
     Destination::of(live).apply(fields, unchanged)
 }
 
+/// Records fields that an object already has as ours, whatever a controller did meanwhile.
+pub fn take_over(live: &Live, fields: &Value) -> Request {
+    Destination::of(live).apply(fields, json!({ "uid": live.object.metadata().uid }))
+}
+
 /// Turns `current` into `object`, and fails if it changed since it was read. It is a patch, so that
 /// it needs no right that an apply doesn't.
 pub fn rewrite(live: &Live, current: &Value, object: &Value) -> Request {
-    let pointer = |field: &str| format!("/{}", field.replace('~', "~0").replace('/', "~1"));
+    let pointer = |field: &str| PointerBuf::from_tokens([field]);
     let dropped = tree::entries(current)
         .filter(|(field, _)| object.get(field).is_none())
         .map(|(field, _)| json!({ "op": "remove", "path": pointer(field) }));
@@ -134,106 +143,116 @@ pub fn rewrite(live: &Live, current: &Value, object: &Value) -> Request {
         .body("application/json-patch+json", &dropped.chain(written).collect())
 }
 
-impl Action {
-    /// The object that is there before the write.
-    pub fn live(&self) -> Option<&Live> {
+impl Write {
+    /// Has the server try what planning hasn't.
+    pub async fn dry_run(&self, context: &Context<'_>) -> Result<()> {
         match self {
-            Self::Create(..) | Self::AwaitDefinition => None,
-            Self::Update { live, .. }
-            | Self::Replace { old: live, .. }
-            | Self::Remove { live, .. } => Some(live),
-        }
-    }
-
-    /// Has the server try what planning hasn't. `needs` are the keys of what the object needs.
-    pub async fn rehearse(&self, context: &Context<'_>, needs: &[String]) -> Result<()> {
-        match self {
-            Self::Create(destination, fields) => {
-                match destination.send(context, &client::dry_run(destination.create(fields))).await
-                {
-                    Err(error) if !misses_what_run_creates(context, &error, needs) => Err(error),
+            Self::Create { destination, fields, needs } => {
+                let request = client::dry_run(destination.create(fields));
+                match rejection::send(context, &request).await {
+                    Err(error) if !misses_what_run_makes(context, &error, destination, needs) => {
+                        Err(error)
+                    }
                     _ => Ok(()),
                 }
             }
-            Self::Replace { old: live, .. } | Self::Remove { live, .. } => {
-                let request = client::dry_delete(&live.collection, &live.object);
-                match context.client.remove(&request, context.warnings).await {
-                    // A real run would read it again and go on.
-                    Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
-                    result => result,
-                }
-            }
-            Self::AwaitDefinition | Self::Update { .. } => Ok(()),
+            Self::Remove(removal) => removal.dry_run(context).await,
+            Self::Update { .. } | Self::Replace(..) | Self::Finish(..) | Self::CallOff(_) => Ok(()),
         }
     }
 
     /// Writes, and returns the object as the server then has it.
-    pub async fn carry_out(&self, context: &Context<'_>) -> Result<Option<Live>> {
-        match self {
-            Self::Create(destination, fields) => {
-                destination.send(context, &destination.create(fields)).await.map(Some)
+    pub async fn apply(self, context: &Context<'_>, wanted: &Wanted) -> Result<Found<Live>> {
+        let (collection, object) = match self {
+            Self::Create { destination, fields, .. } => {
+                let request = destination.create(&fields);
+                let send = || rejection::send(context, &request);
+                (
+                    destination.collection.clone(),
+                    patiently(context, &wanted.identity.kind, send).await?,
+                )
             }
-            Self::AwaitDefinition => Ok(None),
             Self::Update { live, rewrite, fields } => {
-                let destination = Destination::of(live);
                 let request = match rewrite {
-                    None => apply_to(live, fields),
+                    None => apply_to(&live, &fields),
                     Some(rewrite) => {
-                        destination.send(context, rewrite).await?;
-                        // This only records the fields as ours, whatever a controller did meanwhile.
-                        destination.apply(fields, json!({ "uid": live.object.metadata().uid }))
+                        rejection::send(context, &rewrite).await?;
+                        take_over(&live, &fields)
                     }
                 };
-                destination.send(context, &request).await.map(Some)
+                (live.collection, rejection::send(context, &request).await?)
             }
-            Self::Replace { old, fields, forced } => {
-                match removal::remove(context, old, *forced).await {
-                    // If the deletion did arrive, a new plan would lack what only the old object held.
-                    Err(error)
-                        if error.kind == ErrorKind::Uncertain
-                            && !removal::is_untouched(context, old).await? =>
-                    {
-                        removal::finish(context, old, *forced).await?;
-                    }
-                    removed => removed?,
-                }
-                recreate(context, &Destination::of(old), fields).await.map(Some)
+            Self::Replace(old, replace) => {
+                (old.collection.clone(), replace.apply(context, wanted, &old).await?)
             }
-            Self::Remove { live, forced } => {
-                removal::remove(context, live, *forced).await.map(|()| None)
+            Self::Finish(live, journal) => {
+                (live.collection.clone(), replace::resume(context, wanted, &live, &journal).await?)
             }
-        }
+            Self::CallOff(live) => (live.collection.clone(), call_off(context, live).await?),
+            Self::Remove(removal) => return removal.apply(context).await.map(|()| Found::Absent),
+        };
+        Ok(Found::Present(Live::new(collection, object)))
     }
 }
 
-/// Creates a replacement, trying again after a lost reply.
-async fn recreate(
-    context: &Context<'_>,
-    destination: &Destination,
-    fields: &Value,
-) -> Result<Live> {
-    wait::until("the replacement", context.timeout, || async {
-        match destination.send(context, &destination.create(fields)).await {
-            Err(error) if error.kind == ErrorKind::Uncertain => {
-                Ok(Progress::Waiting(error.message))
+async fn call_off(context: &Context<'_>, live: Live) -> Result<Object> {
+    let mut object = live.object.clone();
+    if let Some(journal) = &live.journal {
+        if live.built_in() == BuiltIn::PersistentVolume {
+            let patch = replacement::policy_patch(&live.policy_before_replacement()?);
+            let restored = Object::new(&{
+                let mut whole = object.parse()?;
+                json_patch::merge(&mut whole, &patch);
+                whole
+            })?;
+            // Its claim may have gone meanwhile, and then only Retain keeps its data.
+            if storage::of_volume_write(context, Some(&object), &restored).await?.is_empty() {
+                object = rejection::send(
+                    context,
+                    &client::merge_patch(&live.collection, &object, patch),
+                )
+                .await?;
             }
-            // An earlier try may have made it, which the engine looks up.
-            Err(error) if error.kind == ErrorKind::Conflict => {
-                Err(error.with_kind(ErrorKind::Uncertain))
-            }
-            created => created.map(Progress::Done),
         }
-    })
-    .await
+        journal.remove(context).await?;
+    }
+    replacement::unmark(context, &live.collection, object).await
+}
+
+/// Repeats a request that the server rejects for a moment after this run changed the kind's definition.
+pub async fn patiently<T, Send: Future<Output = Result<T>>>(
+    context: &Context<'_>,
+    kind: &KindName,
+    send: impl Fn() -> Send,
+) -> Result<T> {
+    if !discovery::is_newly_defined(context, kind) {
+        return send().await;
+    }
+    let settled = wait::until("its definition", PROPAGATION, || async {
+        Ok(match send().await {
+            Err(error) if error.kind == ErrorKind::Rejected => Progress::Waiting(error.message),
+            outcome => Progress::Done(outcome),
+        })
+    });
+    match settled.await {
+        Ok(outcome) => outcome,
+        Err(_) => send().await,
+    }
 }
 
 /// Whether a dry run failed for want of something, such as a namespace, that a real run makes first.
-fn misses_what_run_creates(context: &Context<'_>, error: &Error, needs: &[String]) -> bool {
-    needs.iter().any(|key| {
-        let name = key.rsplit([' ', '/']).next().unwrap_or_default();
-        context.declared(key) == Some(Ensure::Present)
-            && [format!("\"{name}\" not found"), format!("with name {name} was found")]
-                .iter()
-                .any(|complaint| error.message.contains(complaint))
-    })
+fn misses_what_run_makes(
+    context: &Context<'_>,
+    error: &Error,
+    destination: &Destination,
+    needs: &[Key],
+) -> bool {
+    let is_pending = |key: &Key| matches!(context.ledger.simulated(key), Some(Effect::Written(_)));
+    let is_missed = |Key { name, .. }: &Key| {
+        let complaints = [format!("\"{name}\" not found"), format!("with name {name} was found")];
+        complaints.iter().any(|complaint| error.message.contains(complaint))
+    };
+    let definition = KindName::of(&destination.collection).definition_key();
+    (error.kind == ErrorKind::Rejected && is_pending(&definition))
+        || needs.iter().any(|key| is_pending(key) && is_missed(key))
 }

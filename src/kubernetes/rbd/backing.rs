@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use super::cache::{Age, confirmed, unless_denied};
 use super::credentials::{self, Login};
 use super::csi::{Csi, CsiField};
 use super::csi_config::{self, Choice, Installation, Query};
@@ -10,7 +9,8 @@ use super::image::Image;
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Reference, Spec};
 use super::{Context, monitor};
-use crate::resource::{Change, Changes, Error, Result, did_you_mean};
+use crate::kubernetes::cache::{Age, confirmed};
+use crate::resource::{Change, Changes, Error, Result, did_you_mean, unless_denied};
 
 /// A source under either driver. Under ceph-csi, the monitors are in a ConfigMap and the user is in
 /// the Secret, so `source` has them only after [`Backing::complete`].
@@ -239,8 +239,7 @@ impl Backing {
 async fn automatic_driver(context: &Context<'_>, spec: &Spec) -> Result<Driver> {
     let csi = spec.first_of(&["csi_driver", "mounter", "map_options", "image_features"]).is_some()
         || (csi_config::lacks_in_tree(context).await?
-            && (csi_config::is_unfinished(context, None)
-                || csi_config::drivers(context, Age::Recent).await?.iter().any(|it| it.is_rbd)));
+            && csi_config::drivers(context, Age::Recent).await?.iter().any(|it| it.is_rbd));
     Ok(if csi { Driver::Csi } else { Driver::InTree })
 }
 
@@ -291,16 +290,6 @@ async fn locate(
     is_replacement: bool,
     age: Age,
 ) -> Result<Choice> {
-    if csi_config::is_unfinished(context, query.driver) {
-        context.warnings.add(
-            "a volume's Ceph cluster can be looked up only once ceph-csi's settings are written",
-        );
-        return Ok(Choice {
-            driver: query.driver.unwrap_or(csi_config::DRIVER).into(),
-            cluster_id: query.cluster_id.unwrap_or("unknown").into(),
-            entry: Some(csi_config::Entry::default()),
-        });
-    }
     let drivers = csi_config::drivers(context, age).await?;
     let entries = match (csi_config::entries(context, age).await, query.cluster_id) {
         // With an ID, no right to read ConfigMaps is needed.
@@ -337,7 +326,7 @@ async fn cluster_with(
     let is_own = |entry: &csi_config::Entry| {
         entry.id == csi.cluster_id && monitor::overlap(&entry.monitors, monitors)
     };
-    if csi_config::is_unfinished(context, Some(&csi.driver)) || entries.iter().any(is_own) {
+    if entries.iter().any(is_own) {
         return Ok(csi.cluster_id.clone());
     }
     let (drivers, driver) = (csi_config::drivers(context, age).await?, Some(csi.driver.as_str()));

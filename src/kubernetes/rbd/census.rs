@@ -4,44 +4,35 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use ring::digest::{SHA256, digest};
 use tokio::sync::OnceCell;
 
 use super::backing::Backing;
-use super::cache::unless_denied;
 use super::image::Image;
 use super::inline::{self, Address};
 use super::spec::Reference;
 use super::volume::Volume;
-use super::{Context, csi_config, persistent};
-use crate::kubernetes::Object;
+use super::{Context, csi_config, read};
+use crate::engine::Backend;
+use crate::kubernetes::api::short_hash;
 use crate::kubernetes::storage::VOLUMES;
-use crate::resource::{Error, Result, lock};
+use crate::kubernetes::{Client, Object, view};
+use crate::resource::{Error, ErrorKind, Key, Lease, Plan, Result, lock};
 
-/// A driver's name, and a handle.
-type Handle = (String, String);
-
+/// The volumes as the run first saw them. What it has written since holds a lease.
 #[derive(Default)]
 struct Census {
     /// The PersistentVolumes, if a batched read has listed them already.
     listed: Mutex<Option<Vec<Object>>>,
     volumes: OnceCell<Index>,
-    inline_writers: OnceCell<Vec<(Address, Image)>>,
-    planned: Mutex<Planned>,
+    /// An error if the credentials may not list workloads.
+    inline_writers: OnceCell<Result<Vec<(Address, Image)>>>,
 }
 
 #[derive(Default)]
 struct Index {
     volumes: Vec<Volume>,
     by_image_name: HashMap<String, Vec<usize>>,
-    by_handle: HashMap<Handle, Vec<usize>>,
-}
-
-/// What the volumes that this run plans will hold, each with its volume's name.
-#[derive(Default)]
-struct Planned {
-    writers: HashMap<String, Vec<(String, Image)>>,
-    handles: HashMap<Handle, String>,
+    by_handle: HashMap<Key, Vec<usize>>,
 }
 
 impl Index {
@@ -50,8 +41,23 @@ impl Index {
     }
 }
 
-fn handle_of(backing: &Backing) -> Option<Handle> {
-    backing.csi.as_ref().map(|csi| (csi.driver.clone(), csi.handle.clone()))
+/// What a write comes to hold, and the doubts about that.
+#[derive(Default)]
+pub struct Holdings {
+    leases: Vec<Lease>,
+    hazards: Vec<String>,
+}
+
+impl Holdings {
+    pub fn add_to<Write>(self, plan: &mut Plan<Write>) {
+        plan.leases.extend(self.leases);
+        plan.hazards.extend(self.hazards);
+    }
+}
+
+fn handle_of(backing: &Backing) -> Option<Key> {
+    let csi = backing.csi.as_ref()?;
+    Some(Key::new(Client::NAME, "volume handle", &csi.handle).within(Some(&csi.driver)))
 }
 
 /// Spares the census a list of its own.
@@ -67,7 +73,7 @@ impl Census {
                 Some(all) => all,
                 None => context.client.list(&VOLUMES, None).await?,
             };
-            let mut index = Index { volumes: persistent::recognise_all(&all)?, ..Index::default() };
+            let mut index = Index { volumes: read::recognise_all(&all)?, ..Index::default() };
             for (position, volume) in index.volumes.iter_mut().enumerate() {
                 volume.backing.complete_image(context).await?;
                 let name = volume.backing.source.image.clone();
@@ -82,33 +88,49 @@ impl Census {
     }
 
     /// Only a cluster that still has the in-tree driver can mount inline volumes.
-    async fn inline_writers(&self, context: &Context<'_>) -> Result<&[(Address, Image)]> {
+    async fn inline_writers(
+        &self,
+        context: &Context<'_>,
+    ) -> Result<&Result<Vec<(Address, Image)>>> {
         let writers = self.inline_writers.get_or_try_init(async || {
             if csi_config::lacks_in_tree(context).await? {
-                return Ok(Vec::new());
+                return Ok(Ok(Vec::new()));
             }
-            let all = unless_denied(inline::list(context).await)?.into_iter().flatten();
-            let writers = all.filter(|entry| !entry.source.read_only);
-            Ok::<_, Error>(writers.map(|entry| (entry.address, entry.source.image())).collect())
+            match inline::list(context).await {
+                Err(error) if error.kind != ErrorKind::Denied => Err(error),
+                all => Ok(all.map(|all| {
+                    let writers = all.into_iter().filter(|entry| !entry.source.read_only);
+                    writers.map(|entry| (entry.address, entry.source.image())).collect()
+                })),
+            }
         });
-        Ok(writers.await?)
+        writers.await
     }
 }
 
-/// A volume as it is now, as the census may predate a change in this run.
+/// A volume as it is by now.
 async fn reread(context: &Context<'_>, volume: &Volume) -> Result<Option<Volume>> {
-    match context.would_have_removed(&VOLUMES.key(None, volume.object.name())) {
-        true => Ok(None),
-        false => persistent::read(context, volume.object.name()).await,
-    }
+    let name = volume.object.name();
+    let now = match view::get(context, &VOLUMES, None, name).await? {
+        Some(object) => Volume::recognise(&object)?,
+        None if context.ledger.step(&VOLUMES.identity(None, name)).is_some() => None,
+        // It may be in the middle of a replacement.
+        None => read::one(context, name).await?,
+    };
+    let Some(mut now) = now else { return Ok(None) };
+    now.backing.complete_image(context).await?;
+    Ok(Some(now))
 }
 
-/// Fails if another volume writes to the image. If not, the named one now counts as its writer.
-pub async fn reserve_image(context: &Context<'_>, name: &str, image: &Image) -> Result<()> {
-    let refusal = |other: &str| {
-        Error::refused(format!("the volume '{other}' already writes to the image {image}"))
-            .hint("Two writers would corrupt it: remove that volume, or set read_only => true")
-    };
+/// Makes the named volume the image's only writer, or refuses. `name` is a title of the RBD type.
+pub async fn claim_image(
+    context: &Context<'_>,
+    name: &str,
+    image: &Image,
+    holdings: &mut Holdings,
+) -> Result<()> {
+    let holder = |name: &str| format!("the volume '{name}'");
+    let lease = image.lease(holder(name));
     let census = context.memo.get::<Census>();
     let index = census.index(context).await?;
     let writes_it = |other: &Volume| other.is_writable() && other.backing.image().may_be(image);
@@ -117,25 +139,24 @@ pub async fn reserve_image(context: &Context<'_>, name: &str, image: &Image) -> 
             && writes_it(other)
             && reread(context, other).await?.is_some_and(|now| writes_it(&now))
         {
-            return Err(refusal(other.object.name()));
+            return Err(lease.refusal(&holder(other.object.name())));
         }
     }
-    for (address, other) in census.inline_writers(context).await? {
-        if address.to_string() != name
-            && other.may_be(image)
-            && !context.would_have_removed(&address.key())
-            && inline::read(context, address).await?.is_some()
-        {
-            return Err(refusal(&address.to_string()));
+    match census.inline_writers(context).await? {
+        Err(error) => holdings
+            .hazards
+            .push(format!("an inline volume may write to the image {image}: {}", error.message)),
+        Ok(writers) => {
+            for (address, _) in writers.iter().filter(|(_, other)| other.may_be(image)) {
+                if address.to_string() != name && inline::writes_to(context, address, image).await?
+                {
+                    return Err(lease.refusal(&holder(&address.to_string())));
+                }
+            }
         }
     }
-    let mounts = !name.contains('/') || !csi_config::lacks_in_tree(context).await?;
-    let mut planned = lock(&census.planned);
-    let writers = planned.writers.entry(image.name.clone()).or_default();
-    if let Some((other, _)) = writers.iter().find(|(other, it)| other != name && it.may_be(image)) {
-        return Err(refusal(other));
-    }
-    writers.extend(mounts.then(|| (name.into(), image.clone())));
+    let is_mountable = Address::parse(name).is_err() || !csi_config::lacks_in_tree(context).await?;
+    holdings.leases.extend(is_mountable.then_some(lease));
     Ok(())
 }
 
@@ -144,10 +165,11 @@ pub async fn warn_of_namesakes(context: &Context<'_>, name: &str, image: &Image)
     let census = context.memo.get::<Census>();
     let index = census.index(context).await?;
     for other in index.among(index.by_image_name.get(&image.name)) {
-        if other.object.name() != name {
-            let warning =
-                namesake_warning((name, image), (other.object.name(), &other.backing.image()));
-            warning.into_iter().for_each(|warning| context.warnings.add(warning));
+        let (other_name, other_image) = (other.object.name(), other.backing.image());
+        if other_name != name
+            && let Some(warning) = namesake_warning((name, image), (other_name, &other_image))
+        {
+            context.warnings.add(warning);
         }
     }
     Ok(())
@@ -190,28 +212,49 @@ pub fn shared_handle_warning(names: &[String], handle: &str) -> String {
     )
 }
 
-/// Gives a static ceph-csi volume another handle if its own is taken.
-pub async fn choose_handle(context: &Context<'_>, name: &str, backing: &mut Backing) -> Result<()> {
-    let (census, image) = (context.memo.get::<Census>(), backing.image());
-    while let Some(handle) = handle_of(backing) {
-        let is_free = sharing_handle(context, name, backing).await?.is_empty()
-            && lock(&census.planned).handles.entry(handle).or_insert_with(|| name.into()) == name;
-        match &mut backing.csi {
-            Some(csi) if csi.is_static && !is_free => {
-                csi.handle =
-                    unique_handle(name, &format!("{} {image} {}", csi.cluster_id, csi.handle));
-            }
-            _ => break,
-        }
+/// Makes a ceph-csi volume's handle its own, or refuses.
+pub async fn claim_handle(
+    context: &Context<'_>,
+    name: &str,
+    backing: &Backing,
+    holdings: &mut Holdings,
+) -> Result<()> {
+    let Some(key) = handle_of(backing) else { return Ok(()) };
+    let holder = |name: &str| format!("the volume '{name}'");
+    let lease = Lease {
+        conflict: format!("has the handle '{}' too, so a pod could get the wrong image", key.name),
+        hint: "Declare it as a kubernetes_rbd_volume_source, which gives it a handle of its own",
+        holder: holder(name),
+        facets: Vec::new(),
+        key,
+    };
+    if let Some(other) = sharing_handle(context, name, backing).await?.first() {
+        return Err(lease.refusal(&holder(other)));
     }
+    if context.ledger.is_leased(&lease) {
+        return Err(lease.refusal("another volume of this run"));
+    }
+    holdings.leases.push(lease);
     Ok(())
 }
 
-/// Short enough for CSI's limit of 128 bytes.
-fn unique_handle(volume: &str, seed: &str) -> String {
-    let hash = digest(&SHA256, format!("{volume} {seed}").as_bytes());
-    let digits: String = hash.as_ref().iter().take(6).map(|byte| format!("{byte:02x}")).collect();
-    format!("tautline-{volume:.64}-{digits}")
+/// As [`claim_handle`], but a static volume whose handle is taken gets another.
+pub async fn choose_handle(
+    context: &Context<'_>,
+    name: &str,
+    backing: &mut Backing,
+    holdings: &mut Holdings,
+) -> Result<()> {
+    let (claimed, image) = (claim_handle(context, name, backing, holdings).await, backing.image());
+    match (claimed, &mut backing.csi) {
+        (Err(error), Some(csi)) if error.kind == ErrorKind::Refused && csi.is_static => {
+            // Short enough for CSI's limit of 128 bytes.
+            let hash = short_hash(&format!("{name} {} {image} {}", csi.cluster_id, csi.handle), 6);
+            csi.handle = format!("tautline-{name:.64}-{hash}");
+            claim_handle(context, name, backing, holdings).await
+        }
+        (claimed, _) => claimed,
+    }
 }
 
 /// A volume that uses this Secret, and not under the driver of `volume`.

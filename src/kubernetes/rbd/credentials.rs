@@ -8,15 +8,14 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::cache::{Age, Cached, unless_denied};
 use super::spec::{Driver, Reference, Spec};
 use super::volume::Volume;
 use super::{Context, census, csi_config};
 use crate::http::Request;
-use crate::kubernetes::{Collection, Object, client, object};
-use crate::resource::{Change, Error, ErrorKind, REDACTED, Result, lock};
-
-pub const SECRETS: Collection = Collection::new("v1", "Secret", "secrets");
+use crate::kubernetes::api::{NAMESPACES, SECRETS};
+use crate::kubernetes::cache::{Age, Cached};
+use crate::kubernetes::{Object, client, view};
+use crate::resource::{Change, Error, ErrorKind, Key, REDACTED, Result, lock, unless_denied};
 
 /// A Secret's values, in base64.
 type Data = BTreeMap<String, String>;
@@ -24,14 +23,18 @@ type Data = BTreeMap<String, String>;
 #[derive(Default)]
 struct Secrets(Mutex<HashMap<String, Arc<Cached<Option<Object>>>>>);
 
-pub fn key_of(secret: &Reference) -> String {
+pub fn key_of(secret: &Reference) -> Key {
     SECRETS.key(secret.namespace.as_deref(), &secret.name)
 }
 
 async fn read(context: &Context<'_>, secret: &Reference, age: Age) -> Result<Option<Object>> {
+    let (namespace, name) = (secret.namespace.as_deref(), &secret.name);
+    if context.ledger.simulated(&key_of(secret)).is_some() {
+        return view::get(context, &SECRETS, namespace, name).await;
+    }
     let slot =
         Arc::clone(lock(&context.memo.get::<Secrets>().0).entry(secret.to_string()).or_default());
-    slot.get(age, context.client.get(&SECRETS, secret.namespace.as_deref(), &secret.name)).await
+    slot.of_kind(context, &SECRETS, age, context.client.get(&SECRETS, namespace, name)).await
 }
 
 fn data_of(secret: &Object) -> Result<Data> {
@@ -73,12 +76,6 @@ pub async fn check_login(
     user: Option<&String>,
     age: Age,
 ) -> Result<bool> {
-    if context.would_have_written(&key_of(secret)) {
-        context.warnings.add(format!(
-            "whom Secret {secret} signs in as can be checked only once it is written"
-        ));
-        return Ok(true);
-    }
     match (login(context, secret, age).await, user) {
         (Ok(Login::NoSecret), _) => Ok(false),
         (Ok(Login::NoKey), _) => {
@@ -171,8 +168,8 @@ impl KeyWrite {
 
     pub async fn dry_run(&self, context: &Context<'_>) -> Result<()> {
         let namespace = self.secret.namespace.as_deref().unwrap_or_default();
-        let pending = [key_of(&self.secret), object::key("v1", "Namespace", None, namespace)];
-        if pending.iter().any(|key| context.would_have_written(key)) {
+        let pending = [key_of(&self.secret), NAMESPACES.key(None, namespace)];
+        if pending.iter().any(|key| context.ledger.simulated(key).is_some()) {
             return Ok(());
         }
         let request = client::dry_run(self.request.clone());

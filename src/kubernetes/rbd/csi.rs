@@ -8,10 +8,9 @@ use serde_json::{Value, json};
 use super::csi_config;
 use super::source::Source;
 use super::spec::{Mounter, Reference, Spec};
+use crate::kubernetes::storage;
 use crate::resource::{Change, Changes, Error, Result};
 
-/// What Go's `ParseBool` takes for true.
-const TRUE: [&str; 6] = ["1", "t", "T", "true", "True", "TRUE"];
 /// What ceph-csi's other drivers put in a volume, beside a cluster ID and a pool.
 const FOREIGN_ATTRIBUTES: [&str; 4] = ["fsName", "rootPath", "subvolumeName", "subsystemNQN"];
 const UUID_LENGTH: usize = 36;
@@ -81,9 +80,9 @@ impl CsiField {
         if !self.is_rbd() {
             return None;
         }
+        let is_static = storage::is_static(&self.volume_attributes);
         let mut attribute = |name: &str| self.volume_attributes.remove(name);
         let handle = self.volume_handle;
-        let is_static = attribute("staticVolume").is_some_and(|text| TRUE.contains(&&*text));
         let image = match (is_static, attribute("migration").as_deref()) {
             (true, Some("true")) => attribute("imageName").unwrap_or_default(),
             (true, _) => handle.clone(),
@@ -271,7 +270,7 @@ mod tests {
     #[test]
     fn finds_the_image_that_the_driver_would_map() {
         let read = |attributes| image(csi_config::DRIVER, "handle", attributes).unwrap();
-        for spelling in TRUE {
+        for spelling in ["1", "t", "T", "true", "True", "TRUE"] {
             assert_eq!(read(json!({"staticVolume": spelling, "imageName": "named"})), "handle");
         }
         assert_eq!(read(json!({"staticVolume": "tRuE", "imageName": "named"})), "named");

@@ -1,21 +1,20 @@
 //! How ceph-csi is installed: its drivers, and the Ceph clusters that their ConfigMaps list.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
-use serde::Deserialize;
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
-use super::cache::{Age, Cached, unless_denied};
 use super::{Context, monitor};
-use crate::kubernetes::object::ANY_NAMESPACE;
-use crate::kubernetes::{Collection, Object};
-use crate::resource::{Error, ErrorKind, Result};
+use crate::kubernetes::api::ANY_NAMESPACE;
+use crate::kubernetes::cache::{Age, Cached};
+use crate::kubernetes::{Collection, Object, view};
+use crate::resource::{Error, ErrorKind, Key, Result, unless_denied};
 
 /// The driver's usual name. Rook puts a prefix and a dot in front: its namespace, by default.
 pub const DRIVER: &str = "rbd.csi.ceph.com";
-const DRIVERS: Collection = Collection::new("storage.k8s.io/v1", "CSIDriver", "csidrivers");
-const CONFIG_MAPS: Collection = Collection::new("v1", "ConfigMap", "configmaps");
+static DRIVERS: Collection = Collection::new("storage.k8s.io/v1", "CSIDriver", "csidrivers");
+static CONFIG_MAPS: Collection = Collection::new("v1", "ConfigMap", "configmaps");
 
 const ROOK_CONFIG: &str = "rook-ceph-csi-config";
 /// The ConfigMaps that list Ceph clusters, and the key in each.
@@ -28,8 +27,8 @@ const IN_TREE_REMOVED: (u32, u32) = (1, 31);
 #[derive(Default)]
 struct Answers {
     version: Cached<String>,
-    drivers: Cached<Arc<[CsiDriver]>>,
-    entries: Cached<Arc<[Entry]>>,
+    drivers: Cached<Vec<Object>>,
+    configs: Cached<Vec<Object>>,
 }
 
 /// An installed CSIDriver.
@@ -43,7 +42,7 @@ pub struct CsiDriver {
 }
 
 /// One entry of a driver's ConfigMap: a Ceph cluster, or one RADOS namespace in it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Entry {
     pub id: String,
     pub monitors: Vec<String>,
@@ -76,16 +75,11 @@ pub fn has_rbd_name(driver: &str) -> bool {
 }
 
 /// The keys of the objects that tell how ceph-csi is installed, should a run declare them.
-pub fn settings_keys(driver: Option<&str>) -> impl Iterator<Item = String> {
+pub fn settings_keys(driver: Option<&str>) -> impl Iterator<Item = Key> {
     let usual = [DRIVER.into(), format!("rook-ceph.{DRIVER}")];
     let drivers = usual.into_iter().chain(driver.map(String::from));
     let configs = CONFIGS.map(|(name, _)| CONFIG_MAPS.key(Some(ANY_NAMESPACE), name));
     drivers.map(|name| DRIVERS.key(None, &name)).chain(configs)
-}
-
-/// Under noop, whether a real run would have changed those objects by now.
-pub fn is_unfinished(context: &Context<'_>, driver: Option<&str>) -> bool {
-    context.noop && settings_keys(driver).any(|key| context.would_have_written(&key))
 }
 
 /// Whether this cluster is too new to mount in-tree volumes.
@@ -105,11 +99,14 @@ pub async fn lacks_in_tree(context: &Context<'_>) -> Result<bool> {
 }
 
 /// Every installed CSIDriver.
-pub async fn drivers(context: &Context<'_>, age: Age) -> Result<Arc<[CsiDriver]>> {
-    let fetch = async {
-        Ok(context.client.list(&DRIVERS, None).await?.iter().map(CsiDriver::of).collect())
-    };
-    context.memo.get::<Answers>().drivers.get(age, fetch).await
+pub async fn drivers(context: &Context<'_>, age: Age) -> Result<Vec<CsiDriver>> {
+    let answers = context.memo.get::<Answers>();
+    let listed =
+        answers.drivers.of_kind(context, &DRIVERS, age, context.client.list(&DRIVERS, None));
+    Ok(view::overlay(context, &DRIVERS, listed.await?, |_| true)
+        .iter()
+        .map(CsiDriver::of)
+        .collect())
 }
 
 impl CsiDriver {
@@ -134,32 +131,36 @@ impl CsiDriver {
 }
 
 /// The entries of every driver's ConfigMap.
-pub async fn entries(context: &Context<'_>, age: Age) -> Result<Arc<[Entry]>> {
-    #[derive(Deserialize)]
-    struct ConfigMap {
-        #[serde(default)]
-        data: BTreeMap<String, String>,
-    }
+pub async fn entries(context: &Context<'_>, age: Age) -> Result<Vec<Entry>> {
     let fetch = async {
-        let mut entries = Vec::new();
-        for (name, key) in CONFIGS {
+        let mut configs = Vec::new();
+        for (name, _) in CONFIGS {
             let selector = format!("metadata.name={name}");
-            for config in
-                context.client.list_selected(&CONFIG_MAPS, "fieldSelector", &selector).await?
-            {
-                let namespace = config.namespace().unwrap_or_default();
-                let Some(text) = config.parse::<ConfigMap>()?.data.remove(key) else { continue };
-                match parse_entries(&text, (namespace.into(), name)) {
-                    Some(listed) => entries.extend(listed),
-                    None => context.warnings.add(format!(
-                        "{key} in ConfigMap {namespace}/{name} is not a list of Ceph clusters"
-                    )),
-                }
-            }
+            configs.extend(
+                context.client.list_selected(&CONFIG_MAPS, "fieldSelector", &selector).await?,
+            );
         }
-        Ok(entries.into())
+        Ok(configs)
     };
-    context.memo.get::<Answers>().entries.get(age, fetch).await
+    let listed =
+        context.memo.get::<Answers>().configs.of_kind(context, &CONFIG_MAPS, age, fetch).await?;
+    let known = |config: &Object| CONFIGS.into_iter().find(|(name, _)| *name == config.name());
+    let mut entries = Vec::new();
+    for config in view::overlay(context, &CONFIG_MAPS, listed, |config| known(config).is_some()) {
+        let (Some((name, key)), Some(namespace)) = (known(&config), config.namespace()) else {
+            continue;
+        };
+        let Some(text) = config.parse::<ConfigMap>()?.data.unwrap_or_default().remove(key) else {
+            continue;
+        };
+        match parse_entries(&text, (namespace.into(), name)) {
+            Some(listed) => entries.extend(listed),
+            None => context.warnings.add(format!(
+                "{key} in ConfigMap {namespace}/{name} is not a list of Ceph clusters"
+            )),
+        }
+    }
+    Ok(entries)
 }
 
 /// Reads the list as ceph-csi does: keys in any case, and the first entry of each ID.
@@ -409,7 +410,8 @@ mod tests {
             rook("rook", json!([entry("rook", &["r"])])),
         ]
         .concat();
-        let with = |drivers, monitor| pick(drivers, &entries, Query::default(), &[monitor]);
+        let with =
+            |drivers: &[&str], monitor| pick(drivers, &entries, Query::default(), &[monitor]);
         let (usual, prefixed) = ("rook.rbd.csi.ceph.com", "acme.rbd.csi.ceph.com");
         assert_eq!(with(&[DRIVER, usual], "r"), format!("rook by {usual}"));
         let two = [DRIVER, prefixed];

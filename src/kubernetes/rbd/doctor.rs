@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::cache::{Age, unless_denied};
 use super::csi::Csi;
 use super::csi_config::{self, Installation};
 use super::image::Image;
-use super::{Context, census, inline, persistent};
+use super::{Context, census, inline, read};
+use crate::kubernetes::cache::Age;
 use crate::kubernetes::storage::VOLUMES;
-use crate::resource::{Diagnosis, Result};
+use crate::resource::{Diagnosis, Result, unless_denied};
 
 /// A volume that pods can mount.
 struct Mountable {
@@ -25,7 +25,7 @@ pub async fn examine(context: &Context<'_>, diagnosis: &mut Diagnosis) -> Result
     };
     let mut by_handle = BTreeMap::<_, Vec<String>>::new();
     let mut mountable = Vec::new();
-    for mut volume in persistent::recognise_all(&context.client.list(&VOLUMES, None).await?)? {
+    for mut volume in read::recognise_all(&context.client.list(&VOLUMES, None).await?)? {
         volume.backing.complete_image(context).await?;
         let name = volume.object.name().to_owned();
         let obstacle = match &volume.backing.csi {

@@ -3,6 +3,12 @@
 use std::fmt;
 
 use super::monitor;
+use crate::resource::{Key, Lease};
+
+/// The key that all images of a name have, in any cluster and pool.
+pub fn key(name: &str) -> Key {
+    Key::new("ceph", "RBD image", name)
+}
 
 /// An image in a Ceph cluster. Under ceph-csi, parts of it are in a ConfigMap that may be unreadable.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +22,18 @@ pub struct Image {
 }
 
 impl Image {
+    /// The right to write to it.
+    pub fn lease(&self, holder: String) -> Lease {
+        let known = |part: &Option<String>| part.iter().cloned().collect();
+        Lease {
+            key: key(&self.name),
+            facets: vec![monitor::hosts(&self.monitors), known(&self.pool), known(&self.namespace)],
+            holder,
+            conflict: format!("already writes to the image {self}"),
+            hint: "Two writers would corrupt it: remove that volume, or set read_only => true",
+        }
+    }
+
     /// Two images are the same unless they are known to differ.
     pub fn may_be(&self, other: &Self) -> bool {
         self.is_namesake_of(other) && !self.is_in_another_cluster_than(other)

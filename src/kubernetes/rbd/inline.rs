@@ -1,17 +1,138 @@
-//! Reads, plans and writes a source that is one entry in a workload's pod template.
+//! The RBD type, for a source that is one entry in a workload's pod template.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 
+use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::census::{self, Holdings};
+use super::image::{self, Image};
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Spec};
-use super::workload::{KINDS, Kind, Mount, Workload};
-use super::{Context, census};
+use super::workload::{self, Mount, Workload};
+use super::{Context, advise, credentials};
+use crate::engine::Backend;
 use crate::http::Request;
-use crate::kubernetes::{Object, client, names};
-use crate::resource::{Change, Changes, Error, Found, Plan, Result, Transition};
+use crate::kubernetes::api::NAMESPACES;
+use crate::kubernetes::kinds::Kind;
+use crate::kubernetes::{Client, Object, client, names, view};
+use crate::resource::{
+    Change, Changes, Descriptor, Effect, Ensure, Error, Export, Found, Key, Listing, Plan,
+    Projection, Relations, ResourceType, Result, Transition, Verdict,
+};
+
+pub struct InlineSource;
+
+/// A checked declaration.
+pub struct Wanted {
+    address: Address,
+    spec: Spec,
+}
+
+/// A patch to the workload.
+pub struct Write {
+    request: Request,
+    /// False under noop for a workload that is itself still to be written.
+    can_be_tried: bool,
+}
+
+#[async_trait]
+impl ResourceType for InlineSource {
+    type Client = Client;
+    type Spec = Spec;
+    type Wanted = Wanted;
+    type Live = Inline;
+    type Write = Write;
+
+    const CONDITIONAL_WRITES: bool = true;
+
+    fn name(&self) -> &str {
+        super::NAME
+    }
+
+    fn descriptor(&self) -> Descriptor {
+        super::descriptor()
+    }
+
+    fn resolve(&self, name: &str, _: Ensure, mut spec: Spec) -> Result<Wanted> {
+        spec.check()?;
+        let address = Address::parse(name)?;
+        check(&address, &spec)?;
+        spec.secret_ref.iter_mut().for_each(|secret| secret.namespace = None);
+        Ok(Wanted { address, spec })
+    }
+
+    fn relations(&self, Wanted { address, spec }: &Wanted) -> Relations {
+        let secret = spec.secret_ref.iter().map(|secret| secret.or_in(Some(&address.namespace)));
+        Relations {
+            within: vec![address.workload_key(), NAMESPACES.key(None, &address.namespace)],
+            uses: secret.map(|secret| credentials::key_of(&secret)).collect(),
+            leases: spec.image.as_deref().map(image::key).into_iter().collect(),
+            ..Relations::of(address.key())
+        }
+    }
+
+    async fn read(
+        &self,
+        context: &Context<'_>,
+        Wanted { address, .. }: &Wanted,
+    ) -> Result<Option<Inline>> {
+        let (collection, namespace) = (&address.kind.collection, Some(address.namespace.as_str()));
+        let workload = context.client.get(collection, namespace, &address.workload).await?;
+        workload.map_or(Ok(None), |object| Inline::find(address, &object))
+    }
+
+    async fn read_many(
+        &self,
+        context: &Context<'_>,
+        wanted: &[&Wanted],
+    ) -> Result<Vec<Found<Inline>>> {
+        read_many(context, &wanted.iter().map(|it| &it.address).collect::<Vec<_>>()).await
+    }
+
+    async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Inline>> {
+        list(context).await.map(Listing::from)
+    }
+
+    fn export(&self, live: &Inline) -> Result<Export> {
+        Export::new(live.address.to_string(), live.attributes())
+    }
+
+    fn created_by_tautline(&self, live: &Inline) -> Result<bool> {
+        Ok(live.workload.volume_added_by(&live.address.manager(), &live.address.volume))
+    }
+
+    async fn plan(
+        &self,
+        context: &Context<'_>,
+        Wanted { address, spec }: &Wanted,
+        transition: Transition<'_, Inline>,
+    ) -> Result<Verdict<Write>> {
+        plan(context, address, spec, transition).await
+    }
+
+    async fn dry_run(&self, context: &Context<'_>, write: &Write) -> Result<()> {
+        if !write.can_be_tried {
+            return Ok(());
+        }
+        let request = client::dry_run(write.request.clone());
+        advise(context, context.client.write(&request, context.warnings).await).map(drop)
+    }
+
+    async fn apply(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        write: Write,
+    ) -> Result<Found<Inline>> {
+        let workload =
+            advise(context, context.client.write(&write.request, context.warnings).await)?;
+        Inline::find(&wanted.address, &workload).map(Found::from)
+    }
+}
 
 /// Where an inline volume is: `namespace/kind/workload/volume`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,17 +156,19 @@ impl Address {
         names::check_label("name", volume)?;
         Ok(Self {
             namespace: namespace.into(),
-            kind: Kind::find(kind)?,
+            kind: workload::find_kind(kind)?,
             workload: workload.into(),
             volume: volume.into(),
         })
     }
 
-    pub fn key(&self) -> String {
-        format!("inline volume {self}")
+    fn key(&self) -> Key {
+        let workload =
+            format!("{}/{}/{}", self.namespace, workload::word(self.kind), self.workload);
+        Key::new(Client::NAME, "inline volume", &self.volume).within(Some(&workload))
     }
 
-    pub fn workload_key(&self) -> String {
+    fn workload_key(&self) -> Key {
         self.kind.collection.key(Some(&self.namespace), &self.workload)
     }
 
@@ -56,20 +179,13 @@ impl Address {
     }
 
     async fn workload(&self, context: &Context<'_>) -> Result<Option<Object>> {
-        context.client.get(&self.kind.collection, Some(&self.namespace), &self.workload).await
+        view::get(context, &self.kind.collection, Some(&self.namespace), &self.workload).await
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            formatter,
-            "{}/{}/{}/{}",
-            self.namespace,
-            self.kind.word(),
-            self.workload,
-            self.volume
-        )
+        formatter.write_str(self.key().path())
     }
 }
 
@@ -118,31 +234,55 @@ impl Inline {
         Spec { container, mount_path, ..self.source.attributes() }
     }
 
-    pub fn created_by_tautline(&self) -> bool {
-        self.workload.volume_added_by(&self.address.manager(), &self.address.volume)
+    /// The inline volumes of a workload, unless it is a copy of another's template.
+    pub fn all_in(kind: &'static Kind, object: &Object) -> Result<Vec<Self>> {
+        let workload = Workload::parse(kind, object)?;
+        let entries = workload
+            .volumes()
+            .filter(|it| it.get("rbd").is_some() && workload.controller().is_none());
+        let found = entries.filter_map(|entry| entry["name"].as_str()).map(|volume| {
+            let (namespace, workload) = (object.namespace().unwrap_or_default(), object.name());
+            let address = Address {
+                namespace: namespace.into(),
+                kind,
+                workload: workload.into(),
+                volume: volume.into(),
+            };
+            Self::find(&address, object)
+        });
+        found.filter_map(Result::transpose).collect()
     }
 }
 
-pub async fn read(context: &Context<'_>, address: &Address) -> Result<Option<Inline>> {
-    address.workload(context).await?.map_or(Ok(None), |object| Inline::find(address, &object))
+/// Whether the volume at `address` would still write to an image by now.
+pub async fn writes_to(context: &Context<'_>, address: &Address, image: &Image) -> Result<bool> {
+    let source = match context.ledger.simulated(&address.key()) {
+        Some(Effect::Removed) => None,
+        Some(Effect::Written(Some(source))) => source.downcast_ref::<Source>().cloned(),
+        _ => match address.workload(context).await? {
+            Some(workload) => Inline::find(address, &workload)?.map(|inline| inline.source),
+            None => None,
+        },
+    };
+    Ok(source.is_some_and(|source| !source.read_only && source.image().may_be(image)))
 }
 
-pub async fn read_many(
-    context: &Context<'_>,
-    addresses: &[&Address],
-) -> Result<Vec<Found<Inline>>> {
+async fn read_many(context: &Context<'_>, addresses: &[&Address]) -> Result<Vec<Found<Inline>>> {
     let mut found = vec![Found::Unknown; addresses.len()];
-    for kind in &KINDS {
+    for kind in Workload::kinds() {
         let (slots, of_kind): (Vec<_>, Vec<&Address>) =
             found.iter_mut().zip(addresses).filter(|(_, address)| address.kind == kind).unzip();
         let names: Vec<_> = of_kind
             .iter()
             .map(|address| (Some(address.namespace.as_str()), address.workload.as_str()))
             .collect();
-        let workloads = context.client.find_many(&kind.collection, &names).await?;
-        for ((slot, address), workload) in slots.into_iter().zip(of_kind).zip(workloads) {
-            if let Found::Present(object) = workload {
-                *slot = Inline::find(address, &object).map_or(Found::Unknown, Found::from);
+        let listed =
+            context.client.list_for_names(&kind.collection, &names).await?.unwrap_or_default();
+        let by_name: HashMap<_, _> =
+            listed.iter().map(|it| ((it.namespace(), it.name()), it)).collect();
+        for ((slot, address), name) in slots.into_iter().zip(of_kind).zip(&names) {
+            if let Some(object) = by_name.get(name) {
+                *slot = Inline::find(address, object).map_or(Found::Unknown, Found::from);
             }
         }
     }
@@ -152,36 +292,21 @@ pub async fn read_many(
 /// Every inline volume, but for the copies in what a listed workload controls.
 pub async fn list(context: &Context<'_>) -> Result<Vec<Inline>> {
     let mut volumes = Vec::new();
-    for kind in &KINDS {
+    for kind in Workload::kinds() {
         let objects = context
             .client
             .list(&kind.collection, None)
             .await
             .map_err(|error| error.during("looking for inline volumes"))?;
         for object in objects {
-            let workload = Workload::parse(kind, &object)?;
-            let entries = workload
-                .volumes()
-                .filter(|entry| entry.get("rbd").is_some() && workload.controller().is_none());
-            for volume in entries.filter_map(|entry| entry["name"].as_str()) {
-                let namespace = object.namespace().unwrap_or_default().into();
-                volumes.extend(Inline::find(
-                    &Address {
-                        namespace,
-                        kind,
-                        workload: object.name().into(),
-                        volume: volume.into(),
-                    },
-                    &object,
-                )?);
-            }
+            volumes.extend(Inline::all_in(kind, &object)?);
         }
     }
     Ok(volumes)
 }
 
 /// Checks what an inline volume can't have.
-pub fn check(address: &Address, spec: &Spec) -> Result<()> {
+fn check(address: &Address, spec: &Spec) -> Result<()> {
     let persistent = [
         "capacity",
         "access_modes",
@@ -223,22 +348,20 @@ pub fn check(address: &Address, spec: &Spec) -> Result<()> {
     }
 }
 
-/// The write is `None` only under noop, for a workload that is itself still to be created.
-pub async fn plan(
+async fn plan(
     context: &Context<'_>,
     address: &Address,
     spec: &Spec,
     transition: Transition<'_, Inline>,
-) -> Result<Option<Plan<Option<Request>>>> {
+) -> Result<Verdict<Write>> {
+    let mut holdings = Holdings::default();
+    let mut projection = None;
     let mut changes = Changes::default();
     let mut hazards = Vec::new();
     let edited = match transition {
         Transition::Create => {
             let source = Source::declared(spec)?;
             let Some(object) = address.workload(context).await? else {
-                if context.would_have_written(&address.workload_key()) {
-                    return Ok(Some(Plan::new(None)));
-                }
                 return Err(Error::refused(format!("{} doesn't exist", address.workload_key()))
                     .hint("Create the workload first"));
             };
@@ -247,14 +370,19 @@ pub async fn plan(
                 workload: Workload::parse(address.kind, &object)?,
                 source,
             };
-            edit(context, &new, spec, true, &mut Changes::default()).await?
+            claim_image(context, address, &new.source, &mut holdings).await?;
+            edit(&new, spec, &mut Changes::default())?
         }
         Transition::Update(live) | Transition::Replace(live) => {
             live.source.compare(spec, &mut changes);
-            let moved = changes.first_of(&["monitors", "image", "pool", "read_only"]).is_some();
-            let edited = edit(context, live, spec, moved, &mut changes).await?;
+            let source = live.source.with(spec);
+            if live.source.read_only || !live.source.image().may_be(&source.image()) {
+                claim_image(context, address, &source, &mut holdings).await?;
+            }
+            projection = Some(Arc::new(source) as Projection);
+            let edited = edit(live, spec, &mut changes)?;
             if changes.0.is_empty() {
-                return Ok(None);
+                return Ok(Verdict::InSync);
             }
             edited
         }
@@ -273,7 +401,7 @@ pub async fn plan(
             workload
         }
     };
-    if let Some(reason) = address.kind.fixed {
+    if let Some(reason) = address.kind.rules.fixed_volumes {
         return Err(Error::refused(reason).hint(format!(
             "Recreate the {} with the volumes it should have",
             address.kind.collection.kind
@@ -289,23 +417,36 @@ pub async fn plan(
         &edited.object,
         edited.patch(),
     );
-    Ok(Some(Plan { changes: changes.0, hazards, all_in_place: true, ..Plan::new(Some(request)) }))
+    let can_be_tried = context.ledger.simulated(&address.workload_key()).is_none();
+    let mut plan = Plan {
+        changes: changes.0,
+        hazards,
+        projection,
+        ..Plan::new(Write { request, can_be_tried })
+    };
+    holdings.add_to(&mut plan);
+    Ok(plan.into())
 }
 
-/// The workload with the declared source and mount. `new_image` has the image checked for other writers.
-async fn edit(
+async fn claim_image(
     context: &Context<'_>,
-    live: &Inline,
-    spec: &Spec,
-    new_image: bool,
-    changes: &mut Changes,
-) -> Result<Workload> {
+    address: &Address,
+    source: &Source,
+    holdings: &mut Holdings,
+) -> Result<()> {
+    match source.read_only {
+        true => Ok(()),
+        false => {
+            census::claim_image(context, &address.to_string(), &source.image(), holdings).await
+        }
+    }
+}
+
+/// The workload with the declared source and mount.
+fn edit(live: &Inline, spec: &Spec, changes: &mut Changes) -> Result<Workload> {
     let source = live.source.with(spec);
     let mut workload = live.workload.clone();
     let rbd: Value = json!(source);
-    if new_image && !source.read_only {
-        census::reserve_image(context, &live.address.to_string(), &source.image()).await?;
-    }
     workload.set_volume(&live.address.volume, Some(rbd));
     let Some(path) = &spec.mount_path else { return Ok(workload) };
 

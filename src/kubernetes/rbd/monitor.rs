@@ -57,15 +57,14 @@ pub fn set(addresses: &[String]) -> BTreeSet<(String, u16)> {
     addresses.iter().map(|address| parse(address).unwrap_or_else(|| (address.clone(), 0))).collect()
 }
 
-/// Whether two lists share a monitor, and so name one Ceph cluster. A monitor listens on two ports,
-/// so ports tell nothing apart unless one of them is unusual.
+/// Each monitor in one spelling. It listens on two ports, so a port tells nothing apart unless it is unusual.
+pub fn hosts(addresses: &[String]) -> BTreeSet<String> {
+    let usual = |port| if port == NEWER_PORT { DEFAULT_PORT } else { port };
+    set(addresses).into_iter().map(|(host, port)| format!("{host}:{}", usual(port))).collect()
+}
+
+/// Whether two lists share a monitor, and so name one Ceph cluster.
 pub fn overlap(these: &[String], those: &[String]) -> bool {
-    let hosts = |addresses| {
-        set(addresses)
-            .into_iter()
-            .map(|(host, port)| (host, if port == NEWER_PORT { DEFAULT_PORT } else { port }))
-            .collect::<BTreeSet<_>>()
-    };
     !hosts(these).is_disjoint(&hosts(those))
 }
 

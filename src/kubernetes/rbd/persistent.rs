@@ -1,317 +1,256 @@
-//! Reads, plans and writes a source that is held by a PersistentVolume.
+//! The RBD type, for a source that is held by a PersistentVolume.
 
-use std::collections::HashMap;
-
-use serde_json::{Value, json};
+use async_trait::async_trait;
+use serde::Serialize;
+use serde_json::Value;
 
 use super::backing::Backing;
-use super::cache::unless_denied;
-use super::credentials::KeyWrite;
-use super::journal::{self, Journal};
-use super::replace::{self, Replacement};
-use super::spec::{AccessMode, ReclaimPolicy, Spec, VolumeMode};
-use super::volume::{self, ClaimRef, Volume};
-use super::{Context, census, read_only, removal, write};
+use super::census::{self, Holdings};
+use super::credentials::{self, KeyWrite};
+use super::spec::{AccessMode, Outputs, ReclaimPolicy, Spec, VolumeMode};
+use super::volume::{self, Volume};
+use super::{Context, advise, csi_config, image, read, read_only, replace, update};
 use crate::http::Request;
+use crate::kubernetes::removal::Removal;
+use crate::kubernetes::replacement::{Committed, Journal, Replacement};
 use crate::kubernetes::storage::{self, VOLUMES};
-use crate::kubernetes::{Object, client};
-use crate::resource::{Change, Changes, Error, ErrorKind, Found, Plan, Result, Transition};
+use crate::kubernetes::{Client, Object, client, names, view};
+use crate::resource::{
+    Descriptor, Ensure, Error, Export, Found, Key, Listing, Plan, Relations, ResourceType, Result,
+    Transition, Verdict,
+};
+
+pub struct PersistentSource;
+
+/// A checked declaration.
+pub struct Wanted {
+    name: String,
+    spec: Spec,
+}
 
 /// A planned write.
 pub enum Write {
-    /// The key, then a creation or a patch. A journal is of a replacement that is called off.
-    Send(Option<Box<KeyWrite>>, Request, Option<Journal>),
+    /// A creation or a patch, then the key. `obsolete` is of a replacement that is called off.
+    Send {
+        request: Option<Request>,
+        key: Option<Box<KeyWrite>>,
+        obsolete: Option<Journal>,
+    },
     Replace(Box<Replacement>),
-    Finish(Journal),
-    Remove(Box<Volume>),
+    Finish(Box<Committed>),
+    Remove(Box<Removal>),
 }
 
-pub async fn read(context: &Context<'_>, name: &str) -> Result<Option<Volume>> {
-    // In this order: a journal is written before its volume goes, and removed after it is back.
-    let object = context.client.get(&VOLUMES, None, name).await?;
-    let holder = match journal::name(name) {
-        Some(name) => context.client.get(&VOLUMES, None, &name).await?,
-        None => None,
-    };
-    completed(context, assemble(object.as_ref(), holder.as_ref())?).await
-}
+#[async_trait]
+impl ResourceType for PersistentSource {
+    type Client = Client;
+    type Spec = Spec;
+    type Wanted = Wanted;
+    type Live = Volume;
+    type Write = Write;
 
-pub async fn read_many(context: &Context<'_>, names: &[&str]) -> Result<Vec<Found<Volume>>> {
-    let Some(all) = context.client.list_for(&VOLUMES, None, names.len()).await? else {
-        return Ok(vec![Found::Unknown; names.len()]);
-    };
-    census::offer(context, &all);
-    let by_name: HashMap<&str, &Object> =
-        all.iter().map(|object| (object.name(), object)).collect();
-    let mut found = Vec::with_capacity(names.len());
-    for name in names {
-        let holder = journal::name(name).and_then(|name| by_name.get(name.as_str()).copied());
-        found.push(match assemble(by_name.get(name).copied(), holder) {
-            Ok(volume) => completed(context, volume).await?.into(),
-            Err(_) => Found::Unknown,
-        });
+    const CONDITIONAL_WRITES: bool = true;
+
+    fn name(&self) -> &str {
+        super::NAME
     }
-    Ok(found)
-}
 
-pub async fn list(context: &Context<'_>) -> Result<Vec<Volume>> {
-    let mut volumes = recognise_all(&context.client.list(&VOLUMES, None).await?)?;
-    for volume in &mut volumes {
-        volume.backing.complete(context).await?;
+    fn descriptor(&self) -> Descriptor {
+        super::descriptor()
     }
-    Ok(volumes)
-}
 
-/// The RBD volumes in a list, with those that are between deletion and recreation.
-pub fn recognise_all(all: &[Object]) -> Result<Vec<Volume>> {
-    let mut holders: HashMap<&str, &Object> =
-        all.iter().filter_map(|object| Some((journal::subject(object)?, object))).collect();
-    let mut volumes = Vec::new();
-    for object in all {
-        let journal = holders.remove(object.name()).map(Journal::parse).transpose()?;
-        volumes.extend(Volume::recognise(object)?.map(|volume| Volume { journal, ..volume }));
-    }
-    for holder in holders.into_values() {
-        volumes.extend(assemble(None, Some(holder))?);
-    }
-    Ok(volumes)
-}
-
-fn assemble(object: Option<&Object>, holder: Option<&Object>) -> Result<Option<Volume>> {
-    let journal = holder
-        .filter(|holder| journal::subject(holder).is_some())
-        .map(Journal::parse)
-        .transpose()?;
-    let volume = match (object, &journal) {
-        (Some(object), _) => Volume::require(object)?,
-        (None, Some(journal)) => Volume::unsaved(&journal.entry.volume)?,
-        (None, None) => return Ok(None),
-    };
-    Ok(Some(Volume { journal, ..volume }))
-}
-
-async fn completed(context: &Context<'_>, mut volume: Option<Volume>) -> Result<Option<Volume>> {
-    if let Some(volume) = &mut volume {
-        volume.backing.complete(context).await?;
-    }
-    Ok(volume)
-}
-
-pub async fn plan(
-    context: &Context<'_>,
-    name: &str,
-    spec: &Spec,
-    transition: Transition<'_, Volume>,
-) -> Result<Option<Plan<Write>>> {
-    Ok(Some(match transition {
-        Transition::Create => {
-            let backing =
-                Backing::declared(context, spec, None, spec.reservation().flatten().as_ref())
-                    .await?;
-            let (volume, new) =
-                complete_new(context, spec, volume::build(name, spec), backing).await?;
-            let key = KeyWrite::plan(context, spec, &new).await?.map(Box::new);
-            Plan::new(Write::Send(key, client::create(&VOLUMES, None, &volume), None))
+    fn resolve(&self, name: &str, _: Ensure, spec: Spec) -> Result<Wanted> {
+        spec.check()?;
+        names::check_subdomain("name", name)?;
+        if let Some(attribute) = spec.first_of(&["mount_path", "container"]) {
+            return Err(Error::at(attribute, "belongs to an inline volume")
+                .hint("Its title is namespace/kind/workload/volume"));
         }
-        Transition::Update(live) => return plan_update(context, spec, live).await,
-        Transition::Replace(live) => replace::plan(context, spec, &live.as_before_replacement())
-            .await?
-            .map(|planned| Write::Replace(planned.into())),
-        Transition::Delete(live) => {
-            let bound = removal::bound_claim(context, live)
-                .await?
-                .map(|claim| format!("it is bound to claim {claim}"));
-            Plan::new(Write::Remove(live.clone().into())).hazards(bound).hazards(live.provisioned())
-        }
-    }))
-}
+        Ok(Wanted { name: name.into(), spec })
+    }
 
-async fn plan_update(
-    context: &Context<'_>,
-    spec: &Spec,
-    live: &Volume,
-) -> Result<Option<Plan<Write>>> {
-    let terminating = live.metadata().deletion_timestamp.is_some();
-    match &live.journal {
-        Some(journal) if terminating || live.metadata().uid != journal.entry.old_uid => {
-            return Ok(Some(replace::plan_to_finish(journal).map(Write::Finish)));
+    fn relations(&self, Wanted { name, spec }: &Wanted) -> Relations {
+        let claim = spec.reservation().flatten();
+        let secret =
+            spec.secret_ref.as_ref().map(|it| credentials::key_of(&it.beside(claim.as_ref())));
+        let key = spec.key.as_ref().map(|key| key.expose().to_owned());
+        // The choice of driver must wait for a ceph-csi that the same run installs.
+        let settings = csi_config::settings_keys(spec.csi_driver.as_deref());
+        Relations {
+            shares: secret.clone().zip(key).into_iter().collect(),
+            uses: secret.into_iter().chain(settings).collect(),
+            leases: spec.image.as_deref().map(image::key).into_iter().collect(),
+            ..Relations::of(VOLUMES.identity(None, name))
         }
-        None if terminating => {
-            return Err(
-                Error::refused("it is being deleted").hint("It is created anew once it is gone")
-            );
+    }
+
+    async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Volume>> {
+        read::one(context, &wanted.name).await
+    }
+
+    async fn read_many(
+        &self,
+        context: &Context<'_>,
+        wanted: &[&Wanted],
+    ) -> Result<Vec<Found<Volume>>> {
+        read::many(context, &wanted.iter().map(|it| it.name.as_str()).collect::<Vec<_>>()).await
+    }
+
+    async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Volume>> {
+        read::all(context).await.map(Listing::from)
+    }
+
+    fn export(&self, volume: &Volume) -> Result<Export> {
+        #[derive(Serialize)]
+        struct State {
+            #[serde(flatten)]
+            spec: Spec,
+            #[serde(flatten)]
+            outputs: Outputs,
         }
-        _ => {}
-    }
-    let live = &live.as_before_replacement();
-    let mut changes = Changes::default();
-    compare_backing(context, spec, live, &mut changes).await?;
-    let mut patch = live.compare(spec, &mut changes);
-    if changes.first_of(&super::IMMUTABLE).is_some() {
-        // The engine refuses this, or asks for a replacement, which is checked as a whole.
-        let request = client::merge_patch(&VOLUMES, &live.object, patch);
-        return Ok(Plan::update(changes.0, Write::Send(None, request, None)));
-    }
-    if let Some(change) = shared_handle(context, live).await? {
-        let request = client::merge_patch(&VOLUMES, &live.object, patch);
-        changes.0.push(change);
-        return Ok(Plan::update(changes.0, Write::Send(None, request, None)));
-    }
-    warn(context, spec, live);
-    if live.journal.is_some() {
-        changes.0.push(Change::new("replacement", "interrupted", "called off"));
-        json_patch::merge(
-            &mut patch,
-            &replace::policy_patch(spec.reclaim_policy.unwrap_or(live.policy())),
-        );
-    }
-    let mends = spec.read_only == Some(true) && live.is_writable();
-    // What was wrong before is left to its owner.
-    if mends || !changes.0.is_empty() {
-        let patched = |patch: &Value| {
-            let mut volume = live.template()?;
-            json_patch::merge(&mut volume, patch);
-            Volume::unsaved(&volume)
+        let outputs = Outputs {
+            phase: volume.journal.as_ref().map(|_| "Replacing".into()).or(volume.phase.clone()),
+            provisioner: storage::provisioner(&volume.object)?,
+            volume_handle: volume.backing.csi.as_ref().map(|csi| csi.handle.clone()),
+            rados_namespace: volume.backing.image().namespace.filter(|it| !it.is_empty()),
         };
-        if mends || live.is_read_only() {
-            let enforcement = read_only::enforce(&patched(&patch)?, spec)?;
-            json_patch::merge(&mut patch, &enforcement);
+        Export::new(volume.object.name(), State { spec: volume.attributes(), outputs })
+    }
+
+    fn owners(&self, volume: &Volume) -> Vec<Key> {
+        volume.object.owner_keys()
+    }
+
+    fn created_by_tautline(&self, volume: &Volume) -> Result<bool> {
+        Ok(volume.object.created_by_tautline(&VOLUMES))
+    }
+
+    async fn plan(
+        &self,
+        context: &Context<'_>,
+        Wanted { name, spec }: &Wanted,
+        transition: Transition<'_, Volume>,
+    ) -> Result<Verdict<Write>> {
+        Ok(match transition {
+            Transition::Create => create(context, name, spec).await?.into(),
+            Transition::Update(live) => update::plan(context, spec, live).await?,
+            Transition::Replace(live) => {
+                let plan = advise(context, replace::plan(context, spec, live).await)?;
+                plan.map(|replacement| Write::Replace(replacement.into())).into()
+            }
+            Transition::Delete(live) => {
+                let plan = Removal::plan(context, &VOLUMES, &live.object, live.journal.as_ref());
+                plan.await?.map(|removal| Write::Remove(removal.into())).into()
+            }
+        })
+    }
+
+    async fn dry_run(&self, context: &Context<'_>, write: &Write) -> Result<()> {
+        match write {
+            Write::Send { request, key, .. } => {
+                if let Some(request) = request.clone().map(client::dry_run) {
+                    advise(context, context.client.write(&request, context.warnings).await)?;
+                }
+                match key {
+                    Some(key) => key.dry_run(context).await,
+                    None => Ok(()),
+                }
+            }
+            Write::Remove(removal) => removal.dry_run(context).await,
+            Write::Replace(_) | Write::Finish(_) => Ok(()),
         }
-        let changed = patched(&patch)?;
-        if changes.first_of(&["access_modes", "reclaim_policy"]).is_some() {
-            check_mountable(&changed)?;
+    }
+
+    async fn apply(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        write: Write,
+    ) -> Result<Found<Volume>> {
+        let written = match write {
+            Write::Send { request, key, obsolete } => send(context, request, key, obsolete).await,
+            Write::Replace(replacement) => {
+                let committed = replacement.begin(context).await?;
+                replace::finish(context, &wanted.spec, &committed).await.map(Some)
+            }
+            Write::Finish(committed) => {
+                replace::finish(context, &wanted.spec, &committed).await.map(Some)
+            }
+            Write::Remove(removal) => return removal.apply(context).await.map(|()| Found::Absent),
+        };
+        let Some(object) = advise(context, written)? else { return Ok(Found::Unknown) };
+        Ok(read::assemble(context, Some(object), None).await.map_or(Found::Unknown, Found::from))
+    }
+}
+
+async fn send(
+    context: &Context<'_>,
+    request: Option<Request>,
+    key: Option<Box<KeyWrite>>,
+    obsolete: Option<Journal>,
+) -> Result<Option<Object>> {
+    let mut written = None;
+    if let Some(request) = request {
+        written = Some(context.client.write(&request, context.warnings).await?);
+    }
+    if let Some(key) = key {
+        key.apply(context).await?;
+    }
+    if let Some(journal) = obsolete {
+        journal.remove(context).await?;
+    }
+    Ok(written)
+}
+
+async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<Write>> {
+    let claim = spec.reservation().flatten();
+    let backing = Backing::declared(context, spec, None, claim.as_ref()).await?;
+    let New { body, volume, holdings } =
+        New::plan(context, spec, volume::build(name, spec), backing).await?;
+    let key = KeyWrite::plan(context, spec, &volume).await?.map(Box::new);
+    let request = Some(client::create(&VOLUMES, None, &body));
+    let mut plan = Plan::new(Write::Send { request, key, obsolete: None });
+    holdings.add_to(&mut plan);
+    Ok(Plan { projection: view::projection(&volume.object), ..plan })
+}
+
+/// A volume that is to be created.
+pub struct New {
+    pub body: Value,
+    pub volume: Volume,
+    pub holdings: Holdings,
+}
+
+impl New {
+    /// Puts a backing into a volume. Refuses one that can't mount or would corrupt data: the server
+    /// accepts them all.
+    pub async fn plan(
+        context: &Context<'_>,
+        spec: &Spec,
+        mut body: Value,
+        mut backing: Backing,
+    ) -> Result<Self> {
+        let name = body["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let mut holdings = Holdings::default();
+        census::choose_handle(context, &name, &mut backing, &mut holdings).await?;
+        json_patch::merge(&mut body, &backing.patch());
+        if backing.source.read_only {
+            let enforcement = read_only::enforce(&Volume::unsaved(&body)?, spec)?;
+            json_patch::merge(&mut body, &enforcement);
         }
-        if changed.is_writable() && !live.is_writable() {
-            census::reserve_image(context, live.object.name(), &live.backing.image()).await?;
+        let volume = Volume { backing, ..Volume::unsaved(&body)? };
+        check_mountable(&volume)?;
+        volume.backing.warn_of_unused(context, &name, spec);
+        let image = volume.backing.image();
+        if volume.is_writable() {
+            census::claim_image(context, &name, &image, &mut holdings).await?;
         }
-    }
-    if mends {
-        changes.0.push(Change::new("read_only", false, true));
-        context.warnings.add(format!(
-            "pods that have volume '{}' mounted can write to it until they have all stopped",
-            live.object.name()
-        ));
-    }
-    let key = KeyWrite::plan(context, spec, live).await?.map(Box::new);
-    changes.0.extend(key.iter().map(|key| key.change.clone()));
-    if changes.0.is_empty() {
-        return Ok(None);
-    }
-    let hazards = hazards(context, live, spec, &changes).await?;
-    let request = client::merge_patch(&VOLUMES, &live.object, patch);
-    let plan = Plan::new(Write::Send(key, request, live.journal.clone()));
-    Ok(Some(Plan { changes: changes.0, hazards, all_in_place: true, ..plan }))
-}
-
-/// Lists what differs in the source. Where `readOnly` is set but has no effect, that is mended in place.
-pub async fn compare_backing(
-    context: &Context<'_>,
-    spec: &Spec,
-    live: &Volume,
-    changes: &mut Changes,
-) -> Result<()> {
-    let is_unenforced = live.backing.source.read_only && live.is_writable();
-    let spec = Spec { read_only: spec.read_only.filter(|_| !is_unenforced), ..spec.clone() };
-    live.backing.compare(context, &spec, changes).await
-}
-
-/// Warns of a handle that another volume has too. With `replace`, it is a change instead.
-async fn shared_handle(context: &Context<'_>, live: &Volume) -> Result<Option<Change>> {
-    let (name, Some(csi)) = (live.object.name(), &live.backing.csi) else { return Ok(None) };
-    let others = unless_denied(census::sharing_handle(context, name, &live.backing).await)?;
-    let Some(mut names) = others.filter(|others| !others.is_empty()) else { return Ok(None) };
-    if context.replace && csi.is_static {
-        let change = Change::new("volume_handle", &csi.handle, "one of its own");
-        return Ok(Some(Change { immutable: true, ..change }));
-    }
-    names.push(name.into());
-    names.sort();
-    context.warnings.add(census::shared_handle_warning(&names, &csi.handle));
-    Ok(None)
-}
-
-/// Warns of what may surprise about a volume that stays.
-fn warn(context: &Context<'_>, spec: &Spec, live: &Volume) {
-    let name = live.object.name();
-    live.backing.warn_of_unused(context, name, spec);
-    if spec.reservation().is_some_and(|claim| claim == live.claim())
-        && live.phase.as_deref() == Some("Released")
-    {
-        context.warnings.add(format!(
-            "volume '{name}' is Released, so a new claim of the same name can't bind it. To allow that, remove spec.claimRef.uid from it"
-        ));
-    }
-    if spec.read_only.is_none() && live.backing.source.read_only && live.is_writable() {
-        context.warnings.add(format!(
-            "volume '{name}' is marked readOnly, but pods can write to it. Declare read_only"
-        ));
-    }
-    warn_of_lower_capacity(context, spec, live);
-}
-
-pub fn warn_of_lower_capacity(context: &Context<'_>, spec: &Spec, live: &Volume) {
-    if let (Some(from), Some(to), Some(claim @ ClaimRef { uid: Some(_), .. })) =
-        (live.capacity(), &spec.capacity, &live.settings.claim_ref)
-        && to.value() < from.value()
-    {
-        context.warnings.add(format!(
-            "lowering the capacity of volume '{}' from {} to {} shrinks neither its image nor what claim {} shows",
-            live.object.name(),
-            json!(from),
-            json!(to),
-            claim.reference()
-        ));
+        census::warn_of_namesakes(context, &name, &image).await?;
+        Ok(Self { body, volume, holdings })
     }
 }
 
-/// What makes changing a volume's settings dangerous.
-pub async fn hazards(
-    context: &Context<'_>,
-    live: &Volume,
-    spec: &Spec,
-    changes: &Changes,
-) -> Result<Vec<String>> {
-    let changed = |attribute| changes.first_of(&[attribute]).is_some();
-    let mut hazards = Vec::from_iter(live.provisioned());
-    let Some(claim @ ClaimRef { uid: Some(uid), .. }) = &live.settings.claim_ref else {
-        return Ok(hazards);
-    };
-    if changed("claim") {
-        hazards.push(format!("it holds the data of claim {}", claim.reference()));
-    }
-    if changed("reclaim_policy") && spec.reclaim_policy != Some(ReclaimPolicy::Retain) {
-        hazards.extend(storage::reclaim_hazard(context, &claim.namespace, &claim.name, uid).await?);
-    }
-    Ok(hazards)
-}
-
-/// Puts a backing into a volume that is to be created. Refuses one that can't mount or would corrupt
-/// data: the server accepts them all.
-pub async fn complete_new(
-    context: &Context<'_>,
-    spec: &Spec,
-    mut volume: Value,
-    mut backing: Backing,
-) -> Result<(Value, Volume)> {
-    let name = volume["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-    census::choose_handle(context, &name, &mut backing).await?;
-    json_patch::merge(&mut volume, &backing.patch());
-    if backing.source.read_only {
-        let enforcement = read_only::enforce(&Volume::unsaved(&volume)?, spec)?;
-        json_patch::merge(&mut volume, &enforcement);
-    }
-    let new = Volume { backing, ..Volume::unsaved(&volume)? };
-    check_mountable(&new)?;
-    new.backing.warn_of_unused(context, &name, spec);
-    let image = new.backing.image();
-    if new.is_writable() {
-        census::reserve_image(context, &name, &image).await?;
-    }
-    census::warn_of_namesakes(context, &name, &image).await?;
-    Ok((volume, new))
-}
-
-fn check_mountable(volume: &Volume) -> Result<()> {
+pub fn check_mountable(volume: &Volume) -> Result<()> {
     let settings = &volume.settings;
     if settings.access_modes.contains(&AccessMode::ReadWriteMany)
         && settings.volume_mode == VolumeMode::Filesystem
@@ -326,67 +265,4 @@ fn check_mountable(volume: &Volume) -> Result<()> {
             .hint("Use reclaim_policy => 'Retain'"));
     }
     Ok(())
-}
-
-pub async fn rehearse(context: &Context<'_>, planned: &Write) -> Result<()> {
-    match planned {
-        Write::Send(key, request, _) => {
-            if let Some(key) = key {
-                key.dry_run(context).await?;
-            }
-            write(context, &client::dry_run(request.clone())).await.map(drop)
-        }
-        Write::Replace(replacement) => replacement.rehearse(context).await,
-        Write::Remove(volume) if volume.is_saved() => {
-            context
-                .client
-                .remove(&client::dry_delete(&VOLUMES, &volume.object), context.warnings)
-                .await
-        }
-        Write::Remove(_) | Write::Finish(_) => Ok(()),
-    }
-}
-
-pub async fn apply(
-    context: &Context<'_>,
-    name: &str,
-    spec: &Spec,
-    planned: Write,
-) -> Result<Option<Volume>> {
-    let resuming = matches!(planned, Write::Finish(_));
-    let (object, obsolete) = match planned {
-        Write::Send(key, request, journal) => {
-            if let Some(key) = key {
-                key.apply(context).await?;
-            }
-            (Some(write(context, &request).await?), journal)
-        }
-        Write::Replace(replacement) => (Some(replacement.apply(context, spec).await?), None),
-        Write::Finish(journal) => {
-            (Some(replace::finish(context, spec, name, &journal).await?), None)
-        }
-        Write::Remove(volume) => {
-            if volume.is_saved() {
-                context
-                    .client
-                    .remove(&client::delete(&VOLUMES, &volume.object), context.warnings)
-                    .await?;
-                removal::await_removal(context, &volume.object).await?;
-            }
-            (None, volume.journal)
-        }
-    };
-    if let Some(journal) = obsolete {
-        journal.remove(context).await?;
-    }
-    let volume = completed(context, assemble(object.as_ref(), None)?).await?;
-    if let Some(volume) = volume.as_ref().filter(|_| resuming)
-        && plan_update(context, spec, volume).await?.is_some()
-    {
-        return Err(Error::new(
-            ErrorKind::Conflict,
-            "the declaration changed while its replacement was interrupted",
-        ));
-    }
-    Ok(volume)
 }

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::backing::Backing;
 use super::csi::CsiField;
-use super::journal::Journal;
 use super::read_only;
 use super::source::Source;
 use super::spec::{AccessMode, Driver, ReclaimPolicy, Reference, Size, Spec, VolumeMode};
-use crate::kubernetes::object::CREATED_ANNOTATION;
+use crate::kubernetes::api::CREATED_ANNOTATION;
+use crate::kubernetes::replacement::Journal;
 use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Metadata, Object};
 use crate::resource::{Attributes, Change, Changes, Error, Result};
@@ -95,11 +95,7 @@ impl Volume {
 
     /// A volume that the server doesn't have yet.
     pub fn unsaved(volume: &Value) -> Result<Self> {
-        let object = serde_json::from_str(&volume.to_string());
-        Self::require(
-            &object
-                .map_err(|error| Error::invalid(format!("the new volume is malformed: {error}")))?,
-        )
+        Self::require(&Object::new(volume)?)
     }
 
     /// The volume, or an error that keeps anyone from taking over or deleting another kind.
@@ -115,10 +111,6 @@ impl Volume {
 
     pub fn metadata(&self) -> &Metadata {
         self.object.metadata()
-    }
-
-    pub fn is_saved(&self) -> bool {
-        !self.metadata().uid.is_empty()
     }
 
     pub fn policy(&self) -> ReclaimPolicy {
@@ -152,29 +144,18 @@ impl Volume {
         options.iter().filter(|option| !implied.contains(&option.as_str())).cloned().collect()
     }
 
-    /// What made the volume for a claim. A static ceph-csi volume may still carry the annotation from before it moved.
-    pub fn provisioner(&self) -> Option<String> {
-        let annotated = self.metadata().annotations.get("pv.kubernetes.io/provisioned-by").cloned();
-        match &self.backing.csi {
-            Some(csi) => (!csi.is_static).then(|| annotated.unwrap_or_else(|| csi.driver.clone())),
-            None => annotated,
-        }
-    }
-
-    /// The hazard of touching a dynamically provisioned volume.
-    pub fn provisioned(&self) -> Option<String> {
-        self.provisioner()
-            .map(|provisioner| format!("it was provisioned dynamically, by {provisioner}"))
-    }
-
     /// The volume with the reclaim policy that it had before a replacement set it to Retain.
-    pub fn as_before_replacement(&self) -> Cow<'_, Self> {
-        let Some(journal) = &self.journal else { return Cow::Borrowed(self) };
-        let settings = Settings {
-            persistent_volume_reclaim_policy: journal.entry.old_policy,
-            ..self.settings.clone()
+    pub fn as_before_replacement(&self) -> Result<Cow<'_, Self>> {
+        let Some(policy) = self.journal.as_ref().and_then(|it| it.record.old_policy.as_deref())
+        else {
+            return Ok(Cow::Borrowed(self));
         };
-        Cow::Owned(Self { settings, ..self.clone() })
+        let persistent_volume_reclaim_policy =
+            serde_json::from_value(policy.into()).map_err(|_| {
+                Error::refused(format!("its replacement's record has the policy '{policy}'"))
+            })?;
+        let settings = Settings { persistent_volume_reclaim_policy, ..self.settings.clone() };
+        Ok(Cow::Owned(Self { settings, ..self.clone() }))
     }
 
     /// The whole object, less what the server made, so that it can be created again.
@@ -305,7 +286,7 @@ pub fn build(name: &str, spec: &Spec) -> Value {
             "name": name,
             "labels": spec.labels,
             "annotations": {
-                CREATED_ANNOTATION: VOLUMES.key(None, name),
+                CREATED_ANNOTATION: VOLUMES.key(None, name).to_string(),
                 LABELS_ANNOTATION: spec.labels.as_ref().and_then(label_keys),
             },
         },

@@ -2,75 +2,29 @@
 
 use serde_json::{Value, json};
 
-use crate::kubernetes::{Collection, Object};
+use crate::kubernetes::Object;
+use crate::kubernetes::kinds::{KINDS, Kind};
+use crate::kubernetes::tree::{self, Path};
 use crate::resource::{Error, Result, did_you_mean};
-
-/// A kind of workload.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Kind {
-    pub collection: Collection,
-    /// The keys that lead to the pod spec.
-    pod_spec: &'static [&'static str],
-    /// Why its volumes can't be changed, if they can't.
-    pub fixed: Option<&'static str>,
-}
-
-const TEMPLATE: &[&str] = &["spec", "template", "spec"];
-
-const fn kind(
-    api_version: &'static str,
-    kind: &'static str,
-    plural: &'static str,
-    pod_spec: &'static [&'static str],
-    fixed: Option<&'static str>,
-) -> Kind {
-    Kind { collection: Collection::new(api_version, kind, plural), pod_spec, fixed }
-}
-
-pub static KINDS: [Kind; 8] = [
-    kind("apps/v1", "Deployment", "deployments", TEMPLATE, None),
-    kind("apps/v1", "StatefulSet", "statefulsets", TEMPLATE, None),
-    kind("apps/v1", "DaemonSet", "daemonsets", TEMPLATE, None),
-    kind("apps/v1", "ReplicaSet", "replicasets", TEMPLATE, None),
-    kind("v1", "ReplicationController", "replicationcontrollers", TEMPLATE, None),
-    kind(
-        "batch/v1",
-        "CronJob",
-        "cronjobs",
-        &["spec", "jobTemplate", "spec", "template", "spec"],
-        None,
-    ),
-    kind(
-        "batch/v1",
-        "Job",
-        "jobs",
-        TEMPLATE,
-        Some("a Job's pod template is fixed once the Job exists"),
-    ),
-    kind("v1", "Pod", "pods", &["spec"], Some("a Pod's volumes are fixed once the Pod exists")),
-];
 
 const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 
-impl Kind {
-    /// The kind as a title spells it.
-    pub fn word(&self) -> String {
-        self.collection.kind.to_lowercase()
-    }
+/// A kind as a title spells it.
+pub fn word(kind: &Kind) -> String {
+    kind.name().to_lowercase()
+}
 
-    /// The kind in any usual spelling: `StatefulSet`, `stateful_set`, `statefulsets`.
-    pub fn find(text: &str) -> Result<&'static Self> {
-        let plain = text.to_lowercase().replace(['_', '-'], "");
-        KINDS
-            .iter()
-            .find(|kind| kind.word() == plain || kind.collection.plural == plain)
-            .ok_or_else(|| {
-                let words = KINDS.each_ref().map(Self::word);
-                let hint = did_you_mean(text, words.iter().map(String::as_str))
-                    .unwrap_or_else(|| format!("Use one of {}", words.join(", ")));
-                Error::at("name", format!("'{text}' is not a kind of workload")).hint(hint)
-            })
-    }
+/// The kind of workload in any usual spelling: `StatefulSet`, `stateful_set`, `statefulsets`.
+pub fn find_kind(text: &str) -> Result<&'static Kind> {
+    let plain = text.to_lowercase().replace(['_', '-'], "");
+    let found =
+        Workload::kinds().find(|kind| word(kind) == plain || kind.collection.plural == plain);
+    found.ok_or_else(|| {
+        let words: Vec<_> = Workload::kinds().map(word).collect();
+        let hint = did_you_mean(text, words.iter().map(String::as_str))
+            .unwrap_or_else(|| format!("Use one of {}", words.join(", ")));
+        Error::at("name", format!("'{text}' is not a kind of workload")).hint(hint)
+    })
 }
 
 /// One container's use of a volume.
@@ -83,14 +37,15 @@ pub struct Mount {
 /// A workload, with a pod spec that can be edited and sent back.
 #[derive(Clone)]
 pub struct Workload {
-    pub kind: &'static Kind,
+    /// The keys that lead to the pod spec.
+    path: Path<'static>,
     pub object: Object,
     pod_spec: Value,
     metadata: Value,
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+    tree::items(list).iter()
 }
 
 fn text(value: &Value) -> String {
@@ -103,24 +58,24 @@ fn list_mut<'a>(parent: &'a mut Value, key: &str) -> Option<&'a mut Vec<Value>> 
 }
 
 impl Workload {
-    pub fn parse(kind: &'static Kind, object: &Object) -> Result<Self> {
-        let whole: Value = object.parse()?;
-        let pod_spec = kind.pod_spec.iter().fold(&whole, |parent, key| &parent[key]).clone();
-        Ok(Self { kind, object: object.clone(), pod_spec, metadata: whole["metadata"].clone() })
+    pub fn kinds() -> impl Iterator<Item = &'static Kind> {
+        KINDS.iter().filter(|kind| kind.rules.pod_spec.is_some())
+    }
+
+    pub fn parse(kind: &Kind, object: &Object) -> Result<Self> {
+        let (whole, path) = (object.parse::<Value>()?, kind.rules.pod_spec.unwrap_or_default());
+        let pod_spec = tree::get(&whole, path).cloned().unwrap_or_default();
+        Ok(Self { path, object: object.clone(), pod_spec, metadata: whole["metadata"].clone() })
     }
 
     /// The workload whose template this one is a copy of, as `Deployment web`.
     pub fn controller(&self) -> Option<String> {
-        let is_workload = |owner: &&Value| {
-            KINDS.iter().any(|kind| {
-                owner["kind"] == *kind.collection.kind
-                    && owner["apiVersion"] == *kind.collection.api_version
-            })
-        };
-        let owner = items(&self.metadata["ownerReferences"])
-            .filter(is_workload)
-            .find(|owner| owner["controller"] == true)?;
-        Some(format!("{} {}", text(&owner["kind"]), text(&owner["name"])))
+        let owners = &self.object.metadata().owner_references;
+        let owner = owners.iter().find(|owner| owner.controller == Some(true))?;
+        let mut kinds = Self::kinds().map(|kind| &kind.collection);
+        let is_workload =
+            kinds.any(|it| owner.kind == it.kind && owner.api_version == it.api_version);
+        is_workload.then(|| format!("{} {}", owner.kind, owner.name))
     }
 
     pub fn volumes(&self) -> impl Iterator<Item = &Value> {
@@ -148,13 +103,8 @@ impl Workload {
 
     /// Whether `manager` added the list item that these `managedFields` keys lead to from the pod spec.
     fn added_by(&self, manager: &str, keys: &[String]) -> bool {
-        let path: Vec<String> = self
-            .kind
-            .pod_spec
-            .iter()
-            .map(|key| format!("f:{key}"))
-            .chain(keys.iter().cloned())
-            .collect();
+        let path: Vec<String> =
+            self.path.iter().map(|key| format!("f:{key}")).chain(keys.iter().cloned()).collect();
         let mut entries =
             items(&self.metadata["managedFields"]).filter(|entry| entry["manager"] == manager);
         entries.any(|entry| {
@@ -233,8 +183,7 @@ impl Workload {
         let lists = ["volumes", "containers", "initContainers"]
             .into_iter()
             .filter_map(|key| Some((key.to_owned(), self.pod_spec.get(key)?.clone())));
-        self.kind
-            .pod_spec
+        self.path
             .iter()
             .rev()
             .fold(Value::Object(lists.collect()), |inner, key| json!({ *key: inner }))

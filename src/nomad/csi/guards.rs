@@ -1,61 +1,58 @@
 //! What must be true before a CSI volume is written or removed.
 
-use std::collections::HashMap;
-use std::sync::Mutex;
+use std::collections::BTreeSet;
 
 use super::volume::{self, Stub, Volume};
 use super::wanted::Wanted;
-use crate::nomad::{Client, Context, namespace};
-use crate::resource::{Error, Result, lock};
+use crate::nomad::{Context, key, namespace};
+use crate::resource::{Effect, Error, Key, Lease, Result};
 
-/// The volumes that this run means to create, by plugin and display name. Two of them may be
-/// planned before either exists.
-#[derive(Default)]
-struct Reserved(Mutex<HashMap<(String, String), String>>);
+pub fn name_key(display_name: &str) -> Key {
+    key("CSI display name", display_name)
+}
 
 /// The display name is the storage system's key: asked for one that it has, it hands out that disk.
-pub async fn reserve_name(context: &Context<'_>, new: &Volume) -> Result<()> {
-    let namesakes = others(context.client, new, "Name", &new.name, |stub| &stub.name).await?;
-    let own = format!("{}/{}", new.namespace, new.id);
-    let holder = namesakes.into_iter().next().unwrap_or_else(|| {
-        let reserved = context.memo.get::<Reserved>();
-        let key = (new.plugin_id.clone(), new.name.clone());
-        lock(&reserved.0).entry(key).or_insert_with(|| own.clone()).clone()
-    });
-    if holder == own {
-        return Ok(());
+pub async fn name_lease(context: &Context<'_>, new: &Volume) -> Result<Lease> {
+    let holder = |volume: &str| format!("display_name: volume {volume}");
+    let lease = Lease {
+        key: name_key(&new.name),
+        facets: vec![BTreeSet::from([new.plugin_id.clone()])],
+        holder: holder(&format!("{}/{}", new.namespace, new.id)),
+        conflict: format!("is also called '{}', so the two would share one disk", new.name),
+        hint: "Declare another display_name",
+    };
+    match others(context, new, "Name", &new.name, |stub| &stub.name).await?.first() {
+        Some(namesake) => Err(lease.refusal(&holder(namesake))),
+        None => Ok(lease),
     }
-    Err(Error::refused(format!(
-        "display_name: volume {holder} is also called '{}', so the two would share one disk",
-        new.name
-    ))
-    .hint("Declare another display_name"))
 }
 
 /// The hazards of destroying a volume's storage. A claim is no mere hazard: Nomad would destroy
 /// the storage first, and then refuse to remove the volume.
-pub async fn check_destruction(client: &Client, live: &Volume) -> Result<Vec<String>> {
+pub async fn check_destruction(context: &Context<'_>, live: &Volume) -> Result<Vec<String>> {
     if let Some(claims) = live.claims() {
         return Err(Error::refused(format!("refusing to destroy it: {claims}")).hint(
             "Stop that job first, or release a stale claim with `nomad volume detach`. \
              force can't help: Nomad would destroy the storage and keep the volume",
         ));
     }
-    let sharers = others(client, live, "ExternalID", &live.external_id, |stub| &stub.external_id);
+    let sharers = others(context, live, "ExternalID", &live.external_id, |stub| &stub.external_id);
     Ok(sharers.await?.iter().map(|other| format!("volume {other} has the same storage")).collect())
 }
 
 /// The same plugin's other volumes, in any namespace, whose `field` is `text`.
 async fn others(
-    client: &Client,
+    context: &Context<'_>,
     volume: &Volume,
     field: &str,
     text: &str,
     value: fn(&Stub) -> &String,
 ) -> Result<Vec<String>> {
-    let stubs = volume::stubs(client, namespace::ALL, Some((field, text))).await?;
+    let stubs = volume::stubs(context.client, namespace::ALL, Some((field, text))).await?;
     let others = stubs.iter().filter(|stub| {
+        let step = context.ledger.simulated(&volume::key(&stub.namespace, &stub.id));
         value(stub) == text
+            && !matches!(step, Some(Effect::Removed))
             && stub.plugin_id == volume.plugin_id
             && (&stub.namespace, &stub.id) != (&volume.namespace, &volume.id)
     });
@@ -63,18 +60,24 @@ async fn others(
 }
 
 /// A write erases the mount flags and secrets that it omits. Nomad shows whether a volume has
-/// flags, but not even whether it has secrets.
-pub fn check_hidden_values(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<()> {
+/// flags, but not even whether it has secrets. Returns the step that may erase those.
+pub fn check_hidden_values(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: &Volume,
+) -> Result<Option<String>> {
     if !live.mount_options.hidden_flags.is_empty() && wanted.mount_flags().is_none() {
         return Err(Error::refused(
             "this change would erase its mount flags, which Nomad doesn't show",
         )
         .hint("Declare them as mount_flags in mount_options, or [] to drop them"));
     }
-    if wanted.declared.common.secrets.is_none() {
-        context.warnings.add(
-            "changing a CSI volume erases any secrets that it has. Declare them, or secrets => {}",
-        );
+    if wanted.declared.common.secrets.is_some() {
+        return Ok(None);
     }
-    Ok(())
+    context.warnings.add(format!(
+        "changing CSI volume '{}' erases any secrets that it has. Declare them, or secrets => {{}}",
+        live.id
+    ));
+    Ok(Some("erase any secrets that it has, as none are declared".into()))
 }

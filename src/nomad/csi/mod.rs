@@ -22,7 +22,8 @@ use self::write::Write;
 use super::client::concurrently;
 use super::{Client, Context, namespace};
 use crate::resource::{
-    Descriptor, Ensure, Export, Found, Plan, Relations, ResourceType, Result, Transition,
+    Descriptor, Ensure, Export, Found, Key, Listing, Relations, ResourceType, Result, Transition,
+    Verdict,
 };
 
 const TITLE: &str = "The volume's ID, or `NAMESPACE/ID`. \
@@ -57,6 +58,7 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
     type Write = Write;
 
     const CONDITIONAL_WRITES: bool = false;
+    const AMBIGUOUS_TITLES: bool = true;
 
     fn name(&self) -> &str {
         Spec::NAME
@@ -102,20 +104,21 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
         Ok(reads.into_iter().map(|read| read.map_or(Found::Unknown, Found::from)).collect())
     }
 
-    async fn list(&self, context: &Context<'_>, query: Spec) -> Result<Vec<Live>> {
+    async fn list(&self, context: &Context<'_>, query: Spec) -> Result<Listing<Live>> {
         let (client, Declared { common, .. }) = (context.client, query.declared());
         let listed = namespace::to_list(client, common.namespace.as_deref());
         let stubs = volume::stubs(client, listed, None).await?;
-        let reads = stubs.iter().map(|stub| async {
-            if wanted::check_id(&stub.id).is_err() {
-                context.warnings.add(format!("Nomad can't read volume '{}', by its ID", stub.id));
-                return Ok(None);
-            }
+        let (readable, unreadable): (Vec<_>, Vec<_>) =
+            stubs.iter().partition(|stub| wanted::check_id(&stub.id).is_ok());
+        let reads = readable.into_iter().map(|stub| async {
             let read = volume::get(client, &stub.namespace, &stub.id).await;
-            let volume = namespace::if_readable(context, &stub.namespace, read, listed)?;
-            Ok(volume.map(|volume| Live::new(client, volume)))
+            (stub.namespace.as_str(), read.map(|found| found.map(|it| Live::new(client, it))))
         });
-        concurrently(reads.collect()).await.into_iter().filter_map(Result::transpose).collect()
+        let mut listing = namespace::listing(listed, concurrently(reads.collect()).await)?;
+        let gaps =
+            unreadable.iter().map(|it| format!("Nomad can't read volume '{}', by its ID", it.id));
+        listing.gaps.extend(gaps);
+        Ok(listing)
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
@@ -123,8 +126,13 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
         super::export(&live.title, spec, outputs)
     }
 
-    fn server_id(&self, live: &Live) -> Option<String> {
-        Some(format!("CSI volume {}/{}", live.volume.namespace, live.volume.id))
+    async fn server_key(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        _: Option<&Live>,
+    ) -> Result<Option<Key>> {
+        Ok(Some(volume::key(wanted.namespace(context.client), &wanted.id)))
     }
 
     async fn plan(
@@ -132,19 +140,17 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
         context: &Context<'_>,
         wanted: &Wanted,
         transition: Transition<'_, Live>,
-    ) -> Result<Option<Plan<Write>>> {
-        match transition {
-            Transition::Create => plan::create(context, wanted).await.map(Some),
-            Transition::Update(live) => plan::update(context, wanted, &live.volume),
-            Transition::Replace(live) => {
-                plan::replace(context, wanted, &live.volume).await.map(Some)
-            }
-            Transition::Delete(live) => plan::delete(context, wanted, &live.volume).await.map(Some),
-        }
+    ) -> Result<Verdict<Write>> {
+        Ok(match transition {
+            Transition::Create => plan::create(context, wanted).await?.into(),
+            Transition::Update(live) => plan::update(context, wanted, &live.volume)?,
+            Transition::Replace(live) => plan::replace(context, wanted, &live.volume).await?.into(),
+            Transition::Delete(live) => plan::delete(context, wanted, &live.volume).await?.into(),
+        })
     }
 
-    async fn rehearse(&self, context: &Context<'_>, write: &Write) -> Result<()> {
-        write.rehearse(context, Spec::WORKFLOW).await
+    async fn dry_run(&self, context: &Context<'_>, write: &Write) -> Result<()> {
+        write.dry_run(context, Spec::WORKFLOW).await
     }
 
     async fn apply(
@@ -152,8 +158,7 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
         context: &Context<'_>,
         wanted: &Wanted,
         write: Write,
-    ) -> Result<Option<Live>> {
-        write.apply(context, wanted).await?;
-        self.read(context, wanted).await
+    ) -> Result<Found<Live>> {
+        write.apply(context, wanted).await.map(|()| Found::Unknown)
     }
 }

@@ -6,7 +6,7 @@ use super::wanted::Wanted;
 use super::write::Write;
 use crate::nomad::wire::Map;
 use crate::nomad::{Context, Workflow, contradiction, namespace};
-use crate::resource::{Error, Plan, Result};
+use crate::resource::{Error, Plan, Result, Verdict};
 
 /// What only a replacement can change.
 pub const IMMUTABLE: [&str; 7] = [
@@ -35,17 +35,14 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
         return Err(Error::needed_to_create(attribute));
     }
     namespace::require(context.client, &new.namespace).await?;
-    if wanted.workflow == Workflow::Create {
-        guards::reserve_name(context, &new).await?;
-    }
-    Ok(Plan::new(Write::put(new)))
+    let leases = match wanted.workflow {
+        Workflow::Create => vec![guards::name_lease(context, &new).await?],
+        Workflow::Register => Vec::new(),
+    };
+    Ok(Plan { leases, ..Plan::new(Write::put(new)) })
 }
 
-pub fn update(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    live: &Volume,
-) -> Result<Option<Plan<Write>>> {
+pub fn update(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Verdict<Write>> {
     // The name may be just the title, and retitling a resource must never replace its disk.
     if let Some(change) = wanted.implied_change(live) {
         return Err(Error::refused(format!("can't change {change} in place")).hint(
@@ -56,9 +53,11 @@ pub fn update(
     if context.refresh {
         changes.extend(wanted.pushes());
     }
-    if changes.is_empty() || changes.iter().any(|change| IMMUTABLE.contains(&change.attribute())) {
-        // The engine refuses an immutable change, or asks for a replacement; it never writes this.
-        return Ok(Plan::update(changes, Write::default()));
+    if changes.is_empty() {
+        return Ok(Verdict::InSync);
+    }
+    if changes.iter().any(|change| IMMUTABLE.contains(&change.attribute())) {
+        return Ok(Verdict::NeedsReplacement(changes));
     }
     wanted.range.refuse_shrinking(live.range(), live.capacity)?;
     let updated = wanted.update(live.clone())?;
@@ -72,16 +71,16 @@ pub fn update(
         return Err(Error::refused(format!("mount_options can't change while {claims}"))
             .hint("Stop that job first"));
     }
-    guards::check_hidden_values(context, wanted, live)?;
-    Ok(Plan::update(changes, Write::put(updated)))
+    let steps = Vec::from_iter(guards::check_hidden_values(context, wanted, live)?);
+    Ok(Plan { steps, ..Plan::new(Write::put(updated)) }.changing(changes))
 }
 
 pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
     let mut plan = removal(context, wanted, live).await?;
-    guards::check_hidden_values(context, wanted, live)?;
+    let erasure = guards::check_hidden_values(context, wanted, live)?;
     let mut new = wanted.build(live.clone())?;
-    plan.steps = match wanted.workflow {
-        Workflow::Register => vec!["deregister it".into(), "register it anew".into()],
+    match wanted.workflow {
+        Workflow::Register => plan.steps = vec!["deregister it".into(), "register it anew".into()],
         Workflow::Create => {
             if new.clone_id == live.external_id && !new.clone_id.is_empty() {
                 return Err(Error::refused(
@@ -91,13 +90,11 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> R
             }
             // The plugin says these anew.
             (new.external_id, new.context) = Default::default();
-            guards::reserve_name(context, &new).await?;
-            vec![
-                format!("destroy storage {} and its data", live.external_id),
-                "create it anew".into(),
-            ]
+            plan.leases.push(guards::name_lease(context, &new).await?);
+            plan.steps.push("create it anew".into());
         }
-    };
+    }
+    plan.steps.extend(erasure);
     plan.write.put = Some(new);
     Ok(plan)
 }
@@ -110,9 +107,17 @@ pub async fn delete(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Re
 }
 
 async fn removal(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
-    let hazards = match wanted.workflow {
-        Workflow::Create => guards::check_destruction(context.client, live).await?,
-        Workflow::Register => Vec::from_iter(live.claims()),
-    };
-    Ok(Plan::new(Write { remove: Some(live.clone()), put: None }).hazards(hazards))
+    let plan = Plan::new(Write { remove: Some(live.clone()), put: None });
+    if wanted.workflow == Workflow::Register {
+        return Ok(plan.hazards(live.claims()));
+    }
+    let hazards = guards::check_destruction(context, live).await?;
+    // Nomad doesn't record whether it created a volume, so this can't be told from a mistake.
+    let destruction = format!("storage {} and its data", live.external_id);
+    context.warnings.add(format!(
+        "removing CSI volume '{}' destroys {destruction}, even if it was only registered. \
+         nomad_csi_volume_registration removes a volume and keeps its storage",
+        live.id
+    ));
+    Ok(Plan { steps: vec![format!("destroy {destruction}")], ..plan }.hazards(hazards))
 }

@@ -11,7 +11,7 @@ use crate::nomad::capability::Capability;
 use crate::nomad::size::Range;
 use crate::nomad::wire::{Allocation, Map, or_empty};
 use crate::nomad::{Client, filter, namespace};
-use crate::resource::Result;
+use crate::resource::{Key, Result};
 
 const READ: &str = "csi-read-volume";
 
@@ -100,6 +100,10 @@ impl Volume {
             self.read_allocs.keys().chain(self.write_allocs.keys()).map(user).collect();
         (!users.is_empty()).then(|| format!("it is in use by {}", users.join(", ")))
     }
+}
+
+pub fn key(namespace: &str, id: &str) -> Key {
+    crate::nomad::key("CSI volume", id).within(Some(namespace))
 }
 
 pub fn path(id: &str) -> String {

@@ -1,7 +1,8 @@
 //! A checked declaration of either type, and how it differs from a live volume.
 
+use super::guards;
 use super::spec::{Common, Declared};
-use super::volume::{MountOptions, Volume};
+use super::volume::{self, MountOptions, Volume};
 use crate::nomad::size::DeclaredRange;
 use crate::nomad::{Client, Workflow, namespace};
 use crate::resource::{Change, Changes, Error, REDACTED, Relations, Result, Secret};
@@ -62,7 +63,11 @@ impl Wanted {
 
     pub fn relations(&self) -> Relations {
         let namespace = self.namespace.as_deref().unwrap_or(namespace::DEFAULT);
-        Relations::of(format!("CSI volume {namespace}/{}", self.id))
+        let name = self.declared.common.display_name.as_ref().or(self.implied_name.as_ref());
+        Relations {
+            leases: vec![guards::name_key(name.unwrap_or(&self.id))],
+            ..Relations::of(volume::key(namespace, &self.id))
+        }
     }
 
     pub fn mount_flags(&self) -> Option<&[Secret]> {
@@ -165,7 +170,7 @@ mod tests {
             let common = Common { volume_id: volume_id.map(Into::into), ..Common::default() };
             let wanted =
                 Wanted::new(Workflow::Create, name, Declared { common, ..Declared::default() });
-            wanted.ok().map(|wanted| (wanted.relations().identity, wanted.implied_name))
+            wanted.ok().map(|wanted| (wanted.relations().identity.to_string(), wanted.implied_name))
         };
         let volume =
             |id: &str, name: Option<&str>| Some((format!("CSI volume {id}"), name.map(Into::into)));

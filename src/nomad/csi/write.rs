@@ -14,7 +14,6 @@ use crate::resource::{Error, ErrorKind, Result, Secret};
 use crate::wait::{self, Progress};
 
 /// A planned write. A replacement has both parts.
-#[derive(Default)]
 pub struct Write {
     pub remove: Option<Volume>,
     /// A volume to make, or to update if its ID exists.
@@ -27,7 +26,7 @@ impl Write {
     }
 
     /// Under noop a plugin that isn't ready is no error: the real run would wait for it.
-    pub async fn rehearse(&self, context: &Context<'_>, workflow: Workflow) -> Result<()> {
+    pub async fn dry_run(&self, context: &Context<'_>, workflow: Workflow) -> Result<()> {
         if let Some(obstacle) = self.obstacle(context, workflow).await? {
             context.warnings.add(format!("{obstacle}, so a real run would wait for it"));
         }
@@ -45,7 +44,23 @@ impl Write {
             return Err(Error::new(ErrorKind::Conflict, "the plugin keeps losing its health"));
         }
         if let Some(volume) = &self.remove {
-            send(context, removal(context, wanted, volume)?, volume).await?;
+            let sent = send(context, removal(context, wanted, volume)?, volume).await;
+            // Only this plan knows what a new volume keeps of the old one.
+            match sent {
+                Err(error) if self.put.is_some() => {
+                    wait::recover(error, context.timeout, || async {
+                        Ok(
+                            match volume::get(context.client, &volume.namespace, &volume.id).await?
+                            {
+                                Some(_) => Progress::Waiting("it is still there".into()),
+                                None => Progress::Done(()),
+                            },
+                        )
+                    })
+                    .await?;
+                }
+                sent => sent?,
+            }
         }
         let Some(volume) = &self.put else { return Ok(()) };
         let verb = if wanted.workflow == Workflow::Create { "/create" } else { "" };

@@ -1,24 +1,28 @@
 //! What must be true before a host volume is written or removed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Mutex;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::lookup;
-use super::volume::Volume;
-use super::wanted::Wanted;
+use super::volume::{Constraint, Stub, Volume};
+use super::wanted::name_key;
 use crate::http::{Request, segment};
+use crate::nomad::errors::error_of;
 use crate::nomad::node::lookup::{self as nodes, Agent, Node};
 use crate::nomad::wire::{Allocation, or_empty};
-use crate::nomad::{Client, Context, filter, namespace};
-use crate::resource::{Error, Result, lock};
+use crate::nomad::{Client, Context, filter, key, namespace};
+use crate::resource::{Effect, Error, Lease, Result};
 
 /// Checks that a new volume has somewhere to go.
-pub async fn check_destination(client: &Client, new: &Volume) -> Result<()> {
+pub async fn check_destination(context: &Context<'_>, new: &Volume) -> Result<()> {
+    let client = context.client;
     namespace::require(client, &new.namespace).await?;
+    for pattern in new.constraints.iter().filter_map(Constraint::pattern) {
+        check_pattern(client, pattern).await?;
+    }
     if new.node_id.is_empty() {
         return check_candidates(client, new).await;
     }
@@ -37,44 +41,43 @@ pub async fn check_destination(client: &Client, new: &Volume) -> Result<()> {
         return Err(refusal("has a static host volume of this name".into()).hint(rename));
     }
     let stubs = lookup::stubs(client, namespace::ALL, Some(&node.id), &new.name).await?;
-    match stubs.iter().find(|stub| stub.name == new.name && stub.namespace != new.namespace) {
-        Some(rival) => {
-            Err(refusal(format!("has a volume of this name in namespace '{}'", rival.namespace))
+    let is_taken_by = |stub: &&Stub| {
+        let key = key("host volume", &stub.name).within(Some(&stub.namespace));
+        let step = context.ledger.simulated(&key.qualified(format_args!("@{}", stub.node_id)));
+        stub.name == new.name
+            && stub.namespace != new.namespace
+            && !matches!(step, Some(Effect::Removed))
+    };
+    match stubs.iter().find(is_taken_by) {
+        Some(other) => {
+            Err(refusal(format!("has a volume of this name in namespace '{}'", other.namespace))
                 .hint(rename))
         }
         None => Ok(()),
     }
 }
 
-/// The declarations that this run means to make a volume for, by node and name. Two of them may be
-/// planned before either volume exists.
-#[derive(Default)]
-struct Reserved(Mutex<HashMap<(String, String), Holder>>);
-
-struct Holder {
-    identity: String,
-    namespace: String,
+/// A volume's name on its node. Where Nomad chooses the node, it finds one on which the name is free.
+pub fn name_lease(new: &Volume) -> Option<Lease> {
+    (!new.node_id.is_empty()).then(|| Lease {
+        key: name_key(&new.name),
+        facets: vec![BTreeSet::from([new.node_id.clone()])],
+        holder: format!("a volume that this run makes in namespace '{}'", new.namespace),
+        conflict: format!("has this name on node {}", new.node_id),
+        hint: "A name is unique on its node. Choose another, or keep one declaration",
+    })
 }
 
-/// Takes a name on a node for the rest of the run. Where Nomad chooses the node, it finds a free one.
-pub fn reserve_name(context: &Context<'_>, wanted: &Wanted, new: &Volume) -> Result<()> {
-    if new.node_id.is_empty() {
-        return Ok(());
+/// Has Nomad compile a regular expression, as Go's syntax differs from any that Rust has.
+async fn check_pattern(client: &Client, pattern: &str) -> Result<()> {
+    let request = filter::matching(nodes::list_request().query("per_page", "1"), "Name", pattern);
+    let reply = client.send(request).await?;
+    if reply.text().contains("compile regular expression") {
+        let expected = "a regular expression in Go's syntax";
+        let problem = format!("operator 'regexp' needs {expected}, which '{pattern}' is not");
+        return Err(Error::at("constraints", problem));
     }
-    let identity = wanted.relations().identity;
-    let reserved = context.memo.get::<Reserved>();
-    let mut holders = lock(&reserved.0);
-    let holder = holders
-        .entry((new.node_id.clone(), new.name.clone()))
-        .or_insert_with(|| Holder { identity: identity.clone(), namespace: new.namespace.clone() });
-    if holder.identity == identity {
-        return Ok(());
-    }
-    Err(Error::refused(format!(
-        "this run also gives node {} a volume of this name in namespace '{}'",
-        new.node_id, holder.namespace
-    ))
-    .hint("A name is unique on its node. Choose another, or keep one declaration"))
+    if reply.status.is_success() { Ok(()) } else { Err(error_of(&reply, nodes::RIGHT)) }
 }
 
 /// Nomad checks only that the path exists. What it is can be seen only from the node itself.

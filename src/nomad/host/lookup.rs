@@ -9,7 +9,7 @@ use crate::http::{Request, segment};
 use crate::nomad::client::concurrently;
 use crate::nomad::node::lookup as nodes;
 use crate::nomad::{Client, Context, Workflow, namespace};
-use crate::resource::{Ensure, Error, Found, Result};
+use crate::resource::{Ensure, Error, Found, Listing, Result};
 
 /// An ID that nothing has.
 pub const NO_VOLUME: &str = "00000000-0000-0000-0000-000000000000";
@@ -98,14 +98,14 @@ async fn unknown_node<'a>(context: &Context<'_>, wanted: &'a Wanted) -> Option<&
     matches!(nodes::exists(context, node).await, Ok(false)).then_some(node)
 }
 
-/// For a removal from an unknown node, the volume of that name on the node spelled most like it.
-pub async fn near_miss(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
-    let Some(unknown) = unknown_node(context, wanted).await else { return Ok(None) };
+/// For a removal from an unknown node, warns of the volume of that name on the node spelled most like it.
+pub async fn warn_of_unknown_node(context: &Context<'_>, wanted: &Wanted) -> Result<()> {
+    let Some(unknown) = unknown_node(context, wanted).await else { return Ok(()) };
     let (client, name) = (context.client, &wanted.name);
     let mut stubs = stubs(client, wanted.namespace(client), None, name).await?;
     stubs.retain(|stub| stub.name == *name);
     if stubs.is_empty() {
-        return Ok(None);
+        return Ok(());
     }
     let all: Vec<nodes::Node> = client.list(nodes::list_request(), nodes::RIGHT).await?;
     let likeness = |node: &nodes::Node| {
@@ -114,16 +114,16 @@ pub async fn near_miss(context: &Context<'_>, wanted: &Wanted) -> Result<Option<
     };
     let nearest = all
         .iter()
-        .filter_map(|node| Some((node, stubs.iter().find(|stub| stub.node_id == node.id)?)))
-        .max_by(|a, b| likeness(a.0).total_cmp(&likeness(b.0)));
-    let Some((node, stub)) = nearest else { return Ok(None) };
-    let warning = format!(
-        "no node has the name or ID '{unknown}', so host volume '{name}' stays on node {}. \
-         If you meant that node, correct node_id",
-        node.name
-    );
-    let volume = get(client, &stub.namespace, &stub.id).await?;
-    Ok(volume.map(|volume| Live { near_miss: Some(warning), ..wanted.found(volume) }))
+        .filter(|node| stubs.iter().any(|stub| stub.node_id == node.id))
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    if let Some(node) = nearest {
+        context.warnings.add(format!(
+            "no node has the name or ID '{unknown}', so host volume '{name}' stays on node {}. \
+             If you meant that node, correct node_id",
+            node.name
+        ));
+    }
+    Ok(())
 }
 
 /// Lists each namespace once, then reads the volumes side by side.
@@ -153,10 +153,6 @@ pub async fn read_many(context: &Context<'_>, wanted: &[&Wanted]) -> Vec<Found<L
         let namesakes =
             by_name.get(&(namespace, each.name.as_str())).map_or(&[][..], Vec::as_slice);
         let volume = read_among(context, each, scope, namesakes).await;
-        if matches!(volume, Ok(None)) && unknown_node(context, each).await.is_some() {
-            // A near miss may be on a node that this list leaves out.
-            return Found::Unknown;
-        }
         volume.map_or(Found::Unknown, |volume| volume.map(|volume| each.found(volume)).into())
     });
     concurrently(reads.collect()).await
@@ -225,7 +221,7 @@ pub async fn list(
     context: &Context<'_>,
     workflow: Workflow,
     query: &Declared,
-) -> Result<Vec<Live>> {
+) -> Result<Listing<Live>> {
     let client = context.client;
     let listed = namespace::to_list(client, query.namespace.as_deref());
     let mut stubs = stubs(client, listed, None, "").await?;
@@ -255,8 +251,7 @@ pub async fn list(
             title += &format!("@{}", stub.node_id);
         }
         let read = get(client, &stub.namespace, &stub.id).await;
-        let volume = namespace::if_readable(context, &stub.namespace, read, listed)?;
-        Ok(volume.map(|volume| Live { title, volume, near_miss: None }))
+        (stub.namespace.as_str(), read.map(|volume| volume.map(|volume| Live { title, volume })))
     });
-    concurrently(reads.collect()).await.into_iter().filter_map(Result::transpose).collect()
+    namespace::listing(listed, concurrently(reads.collect()).await)
 }

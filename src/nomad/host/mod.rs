@@ -21,7 +21,8 @@ use self::wanted::Wanted;
 use self::write::Write;
 use super::{Client, Context};
 use crate::resource::{
-    Descriptor, Ensure, Export, Found, Plan, Relations, ResourceType, Result, Transition,
+    Descriptor, Ensure, Export, Found, Key, Listing, Relations, ResourceType, Result, Transition,
+    Verdict,
 };
 
 /// Either type, by its attributes.
@@ -36,9 +37,6 @@ impl<Spec> HostVolume<Spec> {
 pub struct Live {
     title: String,
     volume: Volume,
-    /// Set if a removal names an unknown node, and this volume only shares the name. It is left
-    /// alone. The plan gives this warning, as one from a read ahead would be dropped.
-    near_miss: Option<String>,
 }
 
 #[async_trait]
@@ -50,6 +48,7 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
     type Write = Write;
 
     const CONDITIONAL_WRITES: bool = false;
+    const AMBIGUOUS_TITLES: bool = true;
 
     fn name(&self) -> &str {
         Spec::NAME
@@ -68,10 +67,7 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
-        match lookup::read(context, wanted).await? {
-            Some(volume) => Ok(Some(wanted.found(volume))),
-            None => lookup::near_miss(context, wanted).await,
-        }
+        Ok(lookup::read(context, wanted).await?.map(|volume| wanted.found(volume)))
     }
 
     async fn read_many(
@@ -82,7 +78,7 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
         Ok(lookup::read_many(context, wanted).await)
     }
 
-    async fn list(&self, context: &Context<'_>, query: Spec) -> Result<Vec<Live>> {
+    async fn list(&self, context: &Context<'_>, query: Spec) -> Result<Listing<Live>> {
         lookup::list(context, Spec::WORKFLOW, &query.declared()?).await
     }
 
@@ -90,9 +86,21 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
         Spec::export(&live.title, &live.volume)
     }
 
-    fn server_id(&self, live: &Live) -> Option<String> {
-        let Volume { namespace, id, .. } = &live.volume;
-        live.near_miss.is_none().then(|| format!("host volume {namespace}/{id}"))
+    async fn server_key(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        live: Option<&Live>,
+    ) -> Result<Option<Key>> {
+        let node_id = match live {
+            Some(live) => Some(live.volume.node_id.clone()),
+            None => plan::known_destination(context, wanted).await?,
+        };
+        Ok(node_id.map(|id| wanted.key(wanted.namespace(context.client), Some(&id))))
+    }
+
+    async fn explain_absence(&self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {
+        lookup::warn_of_unknown_node(context, wanted).await
     }
 
     async fn plan(
@@ -100,28 +108,17 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
         context: &Context<'_>,
         wanted: &Wanted,
         transition: Transition<'_, Live>,
-    ) -> Result<Option<Plan<Write>>> {
-        match transition {
-            Transition::Create => plan::create(context, wanted).await.map(Some),
-            Transition::Update(live) => plan::update(context, wanted, &live.volume).await,
-            Transition::Replace(live) => {
-                plan::replace(context, wanted, &live.volume).await.map(Some)
-            }
-            Transition::Delete(Live { near_miss: Some(warning), .. }) => {
-                context.warnings.add(warning);
-                Ok(None)
-            }
-            Transition::Delete(live) => plan::delete(context, wanted, &live.volume).await.map(Some),
-        }
+    ) -> Result<Verdict<Write>> {
+        Ok(match transition {
+            Transition::Create => plan::create(context, wanted).await?.into(),
+            Transition::Update(live) => plan::update(context, wanted, &live.volume).await?,
+            Transition::Replace(live) => plan::replace(context, wanted, &live.volume).await?.into(),
+            Transition::Delete(live) => plan::delete(context, wanted, &live.volume).await?.into(),
+        })
     }
 
-    async fn apply(
-        &self,
-        context: &Context<'_>,
-        wanted: &Wanted,
-        write: Write,
-    ) -> Result<Option<Live>> {
-        Ok(write.apply(context, Spec::WORKFLOW).await?.map(|volume| wanted.found(volume)))
+    async fn apply(&self, context: &Context<'_>, _: &Wanted, write: Write) -> Result<Found<Live>> {
+        write.apply(context, Spec::WORKFLOW).await.map(|()| Found::Unknown)
     }
 
     async fn await_ready(&self, context: &Context<'_>, _: &Wanted, live: &Live) -> Result<()> {

@@ -6,7 +6,7 @@ use super::write::{Removal, Write};
 use super::{guards, lookup};
 use crate::nomad::node::lookup as nodes;
 use crate::nomad::{Context, Workflow, contradiction};
-use crate::resource::{Error, Plan, Result};
+use crate::resource::{Error, ErrorKind, Plan, Result, Verdict};
 
 /// What only a replacement can change. Nomad would accept new constraints, and ignore them.
 pub const IMMUTABLE: [&str; 3] = ["plugin_id", "node_pool", "constraints"];
@@ -25,10 +25,17 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
         plugin_id: plugin_id.into(),
         ..Volume::default()
     })?;
-    guards::check_destination(context.client, &new).await?;
+    guards::check_destination(context, &new).await?;
     guards::check_host_path(context.client, &new).await?;
-    guards::reserve_name(context, wanted, &new)?;
-    Ok(Plan::new(Write::Put(new)))
+    Ok(Plan { leases: Vec::from_iter(guards::name_lease(&new)), ..Plan::new(Write::Put(new)) })
+}
+
+/// As [`destination`], and `None` too if the declaration names no node that exists.
+pub async fn known_destination(context: &Context<'_>, wanted: &Wanted) -> Result<Option<String>> {
+    match destination(context, wanted).await {
+        Err(error) if error.kind == ErrorKind::Invalid => Ok(None),
+        found => found,
+    }
 }
 
 /// The ID of a new volume's node, unless Nomad is to choose it.
@@ -49,7 +56,7 @@ pub async fn update(
     context: &Context<'_>,
     wanted: &Wanted,
     live: &Volume,
-) -> Result<Option<Plan<Write>>> {
+) -> Result<Verdict<Write>> {
     if is_elsewhere(context, wanted, live).await? {
         context.warnings.add(format!(
             "host volume '{}' is on node {}, so none is made on this one. Declare node_id to choose",
@@ -58,11 +65,10 @@ pub async fn update(
     }
     let changes = wanted.declared.changes(live);
     if changes.is_empty() {
-        return Ok(None);
+        return Ok(Verdict::InSync);
     }
     if changes.iter().any(|change| IMMUTABLE.contains(&change.attribute())) {
-        // The engine refuses this, or asks for a replacement; it never writes it.
-        return Ok(Plan::update(changes, Write::Put(live.clone())));
+        return Ok(Verdict::NeedsReplacement(changes));
     }
     wanted.declared.range.refuse_shrinking(live.range(), live.capacity_bytes)?;
     let updated = wanted.declared.over(live.clone())?;
@@ -71,7 +77,7 @@ pub async fn update(
     }
     let hazards = guards::claims(context.client, live).await?;
     guards::reachable_node(context.client, &live.node_id).await?;
-    Ok(Plan::update(changes, Write::Put(updated)).map(|plan| plan.hazards(hazards)))
+    Ok(Plan::new(Write::Put(updated)).hazards(hazards).changing(changes))
 }
 
 pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
@@ -79,18 +85,21 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> R
     let node_id = if wanted.is_placed() { String::new() } else { live.node_id.clone() };
     let kept = Volume { id: String::new(), node_id, capacity_bytes: 0, ..live.clone() };
     let new = wanted.declared.over(kept)?;
-    guards::check_destination(context.client, &new).await?;
-    guards::reserve_name(context, wanted, &new)?;
+    guards::check_destination(context, &new).await?;
+    let leases = Vec::from_iter(guards::name_lease(&new));
     let steps =
         vec![format!("destroy volume {} and its data", live.id), "create an empty one".into()];
-    Ok(Plan { steps, ..Plan::new(Write::Replace(removal, new)) }.hazards(hazards))
+    Ok(Plan { steps, leases, ..Plan::new(Write::Replace(removal, new)) }.hazards(hazards))
 }
 
 pub async fn delete(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
     let (removal, hazards) = removal(context, wanted, live).await?;
     let mut changes = wanted.declared.changes(live);
     changes.retain(|change| IMMUTABLE.contains(&change.attribute()) || change.path == "host_path");
-    Ok(Plan::new(Write::Remove(removal))
+    let destroys = wanted.workflow == Workflow::Create;
+    let steps =
+        Vec::from_iter(destroys.then(|| format!("destroy {} and its data", live.host_path)));
+    Ok(Plan { steps, ..Plan::new(Write::Remove(removal)) }
         .hazards(hazards)
         .hazards(changes.iter().map(contradiction)))
 }

@@ -87,14 +87,15 @@ impl Constraint {
         if takes_value == value.is_empty() {
             return Some(format!("operator '{operator}' {verb} value"));
         }
-        let expected = match operator.as_str() {
-            "regexp" if !syntax::is_regexp(value) => "a regular expression in Go's syntax",
-            "version" | "semver" if !syntax::is_version_range(value, operator == "semver") => {
-                "a range such as '>= 1.2.0, < 2.0.0'"
-            }
-            _ => return None,
-        };
-        Some(format!("operator '{operator}' needs {expected}, which '{value}' is not"))
+        let is_version = matches!(operator.as_str(), "version" | "semver");
+        (is_version && !syntax::is_version_range(value, operator == "semver")).then(|| {
+            format!("operator '{operator}' needs a range such as '>= 1.2.0, < 2.0.0', which '{value}' is not")
+        })
+    }
+
+    /// The regular expression that it matches by, if any.
+    pub fn pattern(&self) -> Option<&str> {
+        (self.operator == "regexp").then_some(&self.value)
     }
 }
 

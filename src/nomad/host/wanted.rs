@@ -7,8 +7,8 @@ use super::volume::{Constraint, Volume};
 use crate::nomad::capability::Capability;
 use crate::nomad::size::{self, DeclaredRange, Range};
 use crate::nomad::wire::Map;
-use crate::nomad::{Client, Workflow, namespace, node};
-use crate::resource::{Change, Changes, Ensure, Error, Relations, Result};
+use crate::nomad::{Client, Workflow, key, namespace, node};
+use crate::resource::{Change, Changes, Ensure, Error, Key, Relations, Result};
 
 /// The attributes of both types. Those that a type lacks are `None`.
 #[derive(Debug, Default, PartialEq)]
@@ -83,21 +83,31 @@ impl Wanted {
     }
 
     pub fn found(&self, volume: Volume) -> Live {
-        Live { title: self.title.clone(), volume, near_miss: None }
+        Live { title: self.title.clone(), volume }
+    }
+
+    pub fn key(&self, namespace: &str, node: Option<&str>) -> Key {
+        let on_node = node.map(|node| format!("@{node}")).unwrap_or_default();
+        key("host volume", &self.name).within(Some(namespace)).qualified(on_node)
     }
 
     pub fn relations(&self) -> Relations {
         let Declared { namespace, node, host_path, .. } = &self.declared;
         let namespace = namespace.as_deref().unwrap_or(namespace::DEFAULT);
-        let on_node = node.as_ref().map(|node| format!("@{node}")).unwrap_or_default();
         // Puppet knows a File by its path without the final slash.
         let file = |path: &PathBuf| path.components().collect::<PathBuf>().display().to_string();
         Relations {
             uses: node.as_deref().map(node::key).into_iter().collect(),
             files: host_path.iter().map(file).collect(),
-            ..Relations::of(format!("host volume {namespace}/{}{on_node}", self.name))
+            leases: vec![name_key(&self.name)],
+            ..Relations::of(self.key(namespace, node.as_deref()))
         }
     }
+}
+
+/// The key of a name on a node, which volumes of all namespaces compete for.
+pub fn name_key(name: &str) -> Key {
+    key("host volume name", name)
 }
 
 /// Whether a path is absolute on its node, which may run Windows.
@@ -171,7 +181,9 @@ mod tests {
 
     #[test]
     fn a_title_can_hold_namespace_and_node() {
-        let identity = |title| wanted(title, Declared::default()).map(|it| it.relations().identity);
+        let identity = |title| {
+            wanted(title, Declared::default()).map(|it| it.relations().identity.to_string())
+        };
         assert_eq!(identity("db[0]").unwrap(), "host volume default/db[0]");
         assert_eq!(identity("apps/db@n1").unwrap(), "host volume apps/db@n1");
         assert_eq!(wanted("apps/a/b@c@n1", Declared::default()).unwrap().name, "a/b@c");

@@ -29,14 +29,15 @@ pub struct Removal {
 }
 
 impl Write {
-    /// Returns the volume as Nomad holds it afterwards.
-    pub async fn apply(self, context: &Context<'_>, workflow: Workflow) -> Result<Option<Volume>> {
+    pub async fn apply(self, context: &Context<'_>, workflow: Workflow) -> Result<()> {
         match self {
             Self::Put(volume) => put(context, workflow, &volume).await,
             Self::Remove(removal) => removal.apply(context.client).await,
             Self::Replace(removal, new) => {
-                if let Some(survivor) = removal.apply(context.client).await? {
-                    return Ok(Some(survivor));
+                // Only this plan knows what the new volume keeps of the old one.
+                if let Err(error) = removal.apply(context.client).await {
+                    wait::recover(error, context.timeout, || removal.progress(context.client))
+                        .await?;
                 }
                 let created = async {
                     if new.node_id.is_empty() && !removal.without_node {
@@ -50,11 +51,10 @@ impl Write {
     }
 }
 
-async fn put(context: &Context<'_>, workflow: Workflow, volume: &Volume) -> Result<Option<Volume>> {
+async fn put(context: &Context<'_>, workflow: Workflow, volume: &Volume) -> Result<()> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Answer {
-        volume: Volume,
         #[serde(default)]
         warnings: String,
     }
@@ -67,7 +67,7 @@ async fn put(context: &Context<'_>, workflow: Workflow, volume: &Volume) -> Resu
     if !answer.warnings.is_empty() {
         context.warnings.add(answer.warnings);
     }
-    lookup::get(context.client, &volume.namespace, &answer.volume.id).await
+    Ok(())
 }
 
 impl Removal {
@@ -76,12 +76,19 @@ impl Removal {
         Self { id, namespace, node_id, without_node }
     }
 
-    async fn apply(&self, client: &Client) -> Result<Option<Volume>> {
+    async fn apply(&self, client: &Client) -> Result<()> {
         let request = Request::new(Method::DELETE, lookup::path(&self.id))
             .query("namespace", &self.namespace)
             .query("force", self.without_node.to_string());
         client.call(request, &namespace::right("host-volume-delete", &self.namespace)).await?;
-        lookup::get(client, &self.namespace, &self.id).await
+        Ok(())
+    }
+
+    async fn progress(&self, client: &Client) -> Result<Progress<()>> {
+        Ok(match lookup::get(client, &self.namespace, &self.id).await? {
+            Some(_) => Progress::Waiting("it is still there".into()),
+            None => Progress::Done(()),
+        })
     }
 
     /// Nomad places no volume on a node that still reports one of that name.

@@ -12,7 +12,8 @@ use serde::Deserialize;
 use self::outputs::Outputs;
 use super::{Client, Context};
 use crate::resource::{
-    Descriptor, Ensure, Error, Export, Plan, Relations, ResourceType, Result, Transition,
+    Descriptor, Ensure, Error, Export, Found, Key, Listing, Relations, ResourceType, Result,
+    Transition, Verdict,
 };
 
 const EXAMPLE: &str = r#"
@@ -124,7 +125,7 @@ impl ResourceType for NomadNode {
         Ok(found.map(|outputs| Live { title: name.clone(), outputs }))
     }
 
-    async fn list(&self, context: &Context<'_>, query: Query) -> Result<Vec<Live>> {
+    async fn list(&self, context: &Context<'_>, query: Query) -> Result<Listing<Live>> {
         let mut nodes = query.run(context.client, &query.digits()?).await?;
         nodes.sort_by(|a, b| a.node_name.cmp(&b.node_name));
         let namesakes = nodes.chunk_by(|a, b| a.node_name == b.node_name);
@@ -134,7 +135,7 @@ impl ResourceType for NomadNode {
                 outputs: node.clone(),
             })
         });
-        Ok(titled.collect())
+        Ok(Vec::from_iter(titled).into())
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
@@ -146,16 +147,16 @@ impl ResourceType for NomadNode {
         _: &Context<'_>,
         _: &Wanted,
         _: Transition<'_, Live>,
-    ) -> Result<Option<Plan<Self::Write>>> {
-        Ok(None)
+    ) -> Result<Verdict<Self::Write>> {
+        Ok(Verdict::InSync)
     }
 
-    async fn apply(&self, _: &Context<'_>, _: &Wanted, write: Self::Write) -> Result<Option<Live>> {
+    async fn apply(&self, _: &Context<'_>, _: &Wanted, write: Self::Write) -> Result<Found<Live>> {
         match write {}
     }
 }
 
 /// How other resources refer to a node.
-pub fn key(name_or_id: &str) -> String {
-    format!("node {name_or_id}")
+pub fn key(name_or_id: &str) -> Key {
+    super::key("node", name_or_id)
 }

@@ -3,17 +3,12 @@
 use serde_json::Value;
 
 use super::blocks::{Configuration, Extent, NODE};
-use super::watch::recover;
 use super::{Context, Wanted};
 use crate::resource::{Error, ErrorKind, REDACTED, Result};
-use crate::wait::Progress;
+use crate::wait::{self, Progress};
 
 /// The whole node to ask for, once it is known to have what a new one needs.
-pub async fn plan(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    secrets: &mut Vec<String>,
-) -> Result<Value> {
+pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
     if let Some(id) = &wanted.identity.id {
         return Err(Error::refused(format!(
             "a node can't be created with the ID {id}, as Spot chooses IDs"
@@ -21,7 +16,7 @@ pub async fn plan(
         .hint("Correct the ID, or declare the node by its name alone"));
     }
     let mut node = match &wanted.import {
-        Some(import) => import.node(context, wanted, secrets).await?,
+        Some(import) => import.node(context, wanted).await?,
         None => NODE.overlay(&wanted.declared, &Value::Null),
     };
     node["name"] = wanted.identity.name.as_str().into();
@@ -67,7 +62,7 @@ pub async fn apply(context: &Context<'_>, wanted: &Wanted, node: &Value) -> Resu
             }
         },
     };
-    recover(error, context.timeout, || async {
+    wait::recover(error, context.timeout, || async {
         let candidates = wanted.identity.candidates(context.client).await?;
         let found = candidates.into_iter().find(|live| wanted.identity.encloses(&live.node));
         Ok(found.map_or(Progress::Waiting("no node has that name".into()), |live| {

@@ -4,7 +4,8 @@ use futures::future::try_join_all;
 
 use super::blocks::Name;
 use super::{Context, Live};
-use crate::resource::{Error, Result};
+use crate::engine::Backend;
+use crate::resource::{Error, Key, Result};
 use crate::spot::Client;
 use crate::spot::api::Node;
 
@@ -33,7 +34,7 @@ impl Identity {
     }
 
     /// The key by which the engine knows the declaration.
-    pub fn key(&self) -> String {
+    pub fn key(&self) -> Key {
         let [region, group] =
             [&self.region, &self.resource_group].map(|name| name.as_ref().map(|name| &*name.0));
         match &self.id {
@@ -101,15 +102,13 @@ impl Identity {
     }
 }
 
-fn key(name: &str, region: Option<&str>, resource_group: Option<&str>) -> String {
+pub fn key(name: &str, region: Option<&str>, resource_group: Option<&str>) -> Key {
     let clause = |word: &str, value: Option<&str>| {
         value.map(|value| format!(" in {word} {}", value.to_lowercase())).unwrap_or_default()
     };
-    format!(
-        "stateful node {name}{}{}",
-        clause("region", region),
-        clause("resource group", resource_group)
-    )
+    Key::new(Client::NAME, "stateful node", name)
+        .qualified(clause("region", region))
+        .qualified(clause("resource group", resource_group))
 }
 
 /// Whether some declaration of the run singles this node out.
@@ -121,7 +120,7 @@ fn is_declared(context: &Context<'_>, node: &Node) -> bool {
         key(&node.name, region, None),
         key(&node.name, None, group),
     ];
-    keys.iter().any(|key| context.declared(key).is_some())
+    keys.iter().any(|key| context.ledger.intent(key).is_some())
 }
 
 fn list(nodes: &[Live]) -> String {

@@ -48,21 +48,16 @@ impl ImportVm {
         )
     }
 
-    /// The node to ask for: the declaration laid over what Spot proposes for the VM. All of the
-    /// proposal's secrets go into `found`, since Spot also knows those that aren't sent back.
-    pub async fn node(
-        &self,
-        context: &Context<'_>,
-        wanted: &Wanted,
-        found: &mut Vec<String>,
-    ) -> Result<Value> {
+    /// The node to ask for: the declaration laid over what Spot proposes for the VM.
+    pub async fn node(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
         let mut proposal = context
             .client
             .propose_import(&self.resource_group_name.0, &self.original_vm_name.0)
             .await?;
         proposal.retain(|key, _| !["id", "createdAt", "updatedAt"].contains(&key.as_str()));
         let proposal = Value::from(proposal);
-        found.extend(secrets::of(&proposal));
+        // All of them, since Spot also knows those that aren't sent back.
+        context.warnings.conceal(secrets::of(&proposal));
         let mut node = NODE.overlay(&wanted.declared, &proposal);
         for lock in &LOCKS {
             if !lock.holds(&wanted.declared, &node) {

@@ -30,8 +30,8 @@ use self::watch::Watch;
 use super::Client;
 use super::status::Status;
 use crate::resource::{
-    self, Descriptor, Ensure, Error, Export, Found, Plan, Relations, ResourceType, Result,
-    Transition,
+    self, Descriptor, Ensure, Error, Export, Found, Key, Listing, Plan, Relations, ResourceType,
+    Result, Transition, Verdict,
 };
 
 type Context<'a> = resource::Context<'a, Client>;
@@ -53,15 +53,8 @@ spotinst_stateful_node_azure { 'db':
 /// The type.
 pub struct StatefulNodeAzure;
 
-/// A planned write.
-pub struct Write {
-    operation: Operation,
-    /// Those of the live node, or of the VM to import.
-    secrets: Vec<String>,
-}
-
-/// A `node` is a whole `statefulNode`, and an `id` that of the existing one.
-enum Operation {
+/// A planned write. A `node` is a whole `statefulNode`, and an `id` that of the existing one.
+pub enum Write {
     Create { node: Value },
     Update { id: String, update: Update },
     Replace { id: String, node: Value },
@@ -77,6 +70,7 @@ impl ResourceType for StatefulNodeAzure {
     type Write = Write;
 
     const CONDITIONAL_WRITES: bool = false;
+    const AMBIGUOUS_TITLES: bool = true;
 
     fn name(&self) -> &str {
         "spotinst_stateful_node_azure"
@@ -100,7 +94,14 @@ impl ResourceType for StatefulNodeAzure {
     }
 
     fn relations(&self, wanted: &Wanted) -> Relations {
-        Relations::of(wanted.identity.key())
+        Relations {
+            is_opaque: wanted.identity.id.is_some(),
+            ..Relations::of(wanted.identity.key())
+        }
+    }
+
+    fn live_secrets(&self, live: &Live) -> Vec<String> {
+        secrets::of(&live.node.wire)
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
@@ -127,17 +128,22 @@ impl ResourceType for StatefulNodeAzure {
         Ok(found.collect())
     }
 
-    async fn list(&self, context: &Context<'_>, query: Spec) -> Result<Vec<Live>> {
+    async fn list(&self, context: &Context<'_>, query: Spec) -> Result<Listing<Live>> {
         let place = query.identity("");
-        Live::all(context.client, |node| place.encloses(node)).await
+        Live::all(context.client, |node| place.encloses(node)).await.map(Listing::from)
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
         export::export(live)
     }
 
-    fn server_id(&self, live: &Live) -> Option<String> {
-        Some(live.node.id.clone())
+    async fn server_key(
+        &self,
+        _: &Context<'_>,
+        _: &Wanted,
+        live: Option<&Live>,
+    ) -> Result<Option<Key>> {
+        Ok(live.map(|live| identity::key(&live.node.id, None, None)))
     }
 
     async fn plan(
@@ -145,16 +151,8 @@ impl ResourceType for StatefulNodeAzure {
         context: &Context<'_>,
         wanted: &Wanted,
         transition: Transition<'_, Live>,
-    ) -> Result<Option<Plan<Write>>> {
-        let mut secrets = match transition {
-            Transition::Create => Vec::new(),
-            Transition::Update(live) | Transition::Replace(live) | Transition::Delete(live) => {
-                secrets::of(&live.node.wire)
-            }
-        };
-        let planned = plan(context, wanted, transition, &mut secrets).await;
-        let planned = secrets::scrubbed(context, secrets.clone(), planned)?;
-        Ok(planned.map(|plan| plan.map(|operation| Write { operation, secrets })))
+    ) -> Result<Verdict<Write>> {
+        plan(context, wanted, transition).await
     }
 
     async fn apply(
@@ -162,84 +160,74 @@ impl ResourceType for StatefulNodeAzure {
         context: &Context<'_>,
         wanted: &Wanted,
         write: Write,
-    ) -> Result<Option<Live>> {
-        let applied = apply(context, wanted, write.operation).await;
-        secrets::scrubbed(context, write.secrets, applied)
+    ) -> Result<Found<Live>> {
+        apply(context, wanted, write).await.map(|()| Found::Unknown)
     }
 
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
         let watch = Watch::new(context, &live.node.id);
-        let ready = match wanted.power.state {
+        match wanted.power.state {
             Some(goal) if live.status.state() != Some(goal) => {
                 power::await_state(watch, goal).await
             }
             None if import::may_be_under_way(wanted, &live.status) => {
                 watch.settled().await.map(drop)
             }
-            _ => return Ok(()),
-        };
-        secrets::scrubbed(context, secrets::of(&live.node.wire), ready)
+            _ => Ok(()),
+        }
     }
 }
 
-/// Plans a transition, and adds to `secrets` those that it comes across.
 async fn plan(
     context: &Context<'_>,
     wanted: &Wanted,
     transition: Transition<'_, Live>,
-    secrets: &mut Vec<String>,
-) -> Result<Option<Plan<Operation>>> {
+) -> Result<Verdict<Write>> {
     if wanted.names_removed_setting {
         context.warnings.add("should_persist_vm is ignored, because Spot has removed it");
     }
     Ok(match transition {
         Transition::Create => {
-            let node = creation::plan(context, wanted, secrets).await?;
+            let node = creation::plan(context, wanted).await?;
             let steps = wanted.import.iter().map(ImportVm::step).collect();
-            let plan = Plan { steps, ..Plan::new(Operation::Create { node }) };
-            Some(plan.hazards(wanted.identity.twins(context).await?))
+            let plan = Plan { steps, ..Plan::new(Write::Create { node }) };
+            plan.hazards(wanted.identity.twins(context).await?).into()
         }
         Transition::Update(live) => Update::plan(context, wanted, live)
             .await?
-            .map(|plan| plan.map(|update| Operation::Update { id: live.node.id.clone(), update })),
+            .map(|update| Write::Update { id: live.node.id.clone(), update }),
         Transition::Replace(_) if wanted.import.is_some() => {
             return Err(Error::refused("a node can't be replaced by importing its VM again")
                 .hint("Remove import_vms, and declare the new node in full"));
         }
         Transition::Replace(live) => {
             removal::check(&live.status)?;
-            let node = creation::plan(context, wanted, secrets).await?;
+            let node = creation::plan(context, wanted).await?;
             let steps =
                 [wanted.deletes.steps(), vec!["create a node with new disks".into()]].concat();
-            Some(Plan { steps, ..Plan::new(Operation::Replace { id: live.node.id.clone(), node }) })
+            Plan { steps, ..Plan::new(Write::Replace { id: live.node.id.clone(), node }) }.into()
         }
         Transition::Delete(live) => {
             removal::check(&live.status)?;
-            let write = Operation::Delete { id: live.node.id.clone() };
-            Some(Plan { steps: wanted.deletes.steps(), ..Plan::new(write) })
+            let write = Write::Delete { id: live.node.id.clone() };
+            Plan { steps: wanted.deletes.steps(), ..Plan::new(write) }.into()
         }
     })
 }
 
-async fn apply(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    operation: Operation,
-) -> Result<Option<Live>> {
-    let (id, update) = match operation {
-        Operation::Create { node } => {
+async fn apply(context: &Context<'_>, wanted: &Wanted, write: Write) -> Result<()> {
+    let (id, update) = match write {
+        Write::Create { node } => {
             (creation::apply(context, wanted, &node).await?, Update::default())
         }
-        Operation::Update { id, update } => (id, update),
-        Operation::Replace { id, node } => {
+        Write::Update { id, update } => (id, update),
+        Write::Replace { id, node } => {
             wanted.deletes.apply(Watch::new(context, &id)).await?;
             (creation::apply(context, wanted, &node).await?, Update::default())
         }
-        Operation::Delete { id } => {
-            return wanted.deletes.apply(Watch::new(context, &id)).await.map(|()| None);
+        Write::Delete { id } => {
+            return wanted.deletes.apply(Watch::new(context, &id)).await;
         }
     };
-    let watch = Watch::new(context, &id);
-    update.apply(watch, wanted).await?;
-    watch.read().await
+    update.apply(Watch::new(context, &id), wanted).await
 }

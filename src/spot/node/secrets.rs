@@ -1,27 +1,15 @@
-//! The secrets that Spot holds, and may quote. The engine removes only the declared ones.
+//! The secrets that Spot holds, and may quote.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
-use super::Context;
 use super::blocks::NODE;
 use super::shape::{Block, Shape};
-use crate::resource::{Result, Secrets};
 
 /// The secret texts of a node in its wire form.
 pub fn of(node: &Value) -> Vec<String> {
     in_block(&NODE, node)
-}
-
-/// Passes on a result, and the warnings so far, without these texts.
-pub fn scrubbed<T>(context: &Context<'_>, texts: Vec<String>, result: Result<T>) -> Result<T> {
-    let secrets = Secrets::new(texts);
-    for mut warning in context.warnings.take() {
-        secrets.scrub(&mut warning);
-        context.warnings.add(warning);
-    }
-    result.map_err(|error| secrets.scrubbed(error))
 }
 
 fn in_block(block: &Block, wire: &Value) -> Vec<String> {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::blocks::NODE;
 use super::watch::{Watch, stuck};
 use super::{Context, Live, Wanted, edit, import, power};
-use crate::resource::{Plan, Result};
+use crate::resource::{Plan, Result, Verdict};
 use crate::spot::status::{Phase, State, Status};
 
 /// The steps that are decided at planning. State and disks are looked at afresh at their turn.
@@ -20,12 +20,12 @@ impl Update {
         context: &Context<'_>,
         wanted: &Wanted,
         live: &Live,
-    ) -> Result<Option<Plan<Self>>> {
+    ) -> Result<Verdict<Self>> {
         let node = &live.node;
         let mut changes = Vec::new();
         let patch = edit::plan(context, wanted, node, &mut changes)?;
         if edit::needs_replacement(wanted, node) {
-            return Ok(Plan::update(changes, Self::default()));
+            return Ok(Verdict::NeedsReplacement(changes));
         }
         // Only a running node shows which disks are due, so one that is about to run is waited for.
         let settled;
@@ -83,7 +83,7 @@ impl Update {
             }
             _ => {}
         }
-        Ok(Plan::update(changes, Self { patch, recycles }).map(|plan| Plan { steps, ..plan }))
+        Ok(Plan { steps, ..Plan::new(Self { patch, recycles }) }.changing(changes))
     }
 
     /// The configuration goes first, so that a VM that is launched afterwards has it.

@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Context, Live};
+use super::Context;
 use crate::resource::{Error, ErrorKind, Result};
 use crate::spot::Client;
 use crate::spot::status::{Phase, Status};
 use crate::wait::{self, Progress};
-
-/// How long to look for the effect of a write whose reply was lost. It is short, as there may be none.
-const PATIENCE_AFTER_LOSS: Duration = Duration::from_secs(5);
 
 /// One node that is being changed.
 #[derive(Clone, Copy)]
@@ -57,31 +54,9 @@ impl<'a> Watch<'a> {
     {
         match sent {
             Ok(()) => wait::until(effect, self.timeout, look).await,
-            Err(error) => recover(error, self.timeout, look).await,
+            Err(error) => wait::recover(error, self.timeout, look).await,
         }
     }
-
-    pub async fn read(self) -> Result<Option<Live>> {
-        let Some(node) = self.client.node(self.id).await? else { return Ok(None) };
-        Live::complete(self.client, node).await
-    }
-}
-
-/// Turns the error of a write into success if its outcome is unknown and `look` soon finds its effect.
-pub async fn recover<T, Look>(
-    error: Error,
-    timeout: Duration,
-    look: impl FnMut() -> Look,
-) -> Result<T>
-where
-    Look: Future<Output = Result<Progress<T>>>,
-{
-    if error.kind != ErrorKind::Uncertain {
-        return Err(error);
-    }
-    wait::until("the write to show", timeout.min(PATIENCE_AFTER_LOSS), look)
-        .await
-        .map_err(|_| error)
 }
 
 /// The error for a node that only a person can help.

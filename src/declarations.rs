@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::Source;
-use crate::engine::Declaration;
+use crate::engine::{Declaration, Registry};
+use crate::input::Source;
 use crate::kubernetes::objects::documents;
-use crate::registry;
 use crate::resource::{Error, ErrorKind, Result};
 
 /// Where a declaration stands.
@@ -31,7 +30,7 @@ pub struct Inputs {
 
 impl Inputs {
     /// Reads files, the YAML and JSON files under folders, and standard input for `-`.
-    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+    pub fn read(registry: &Registry, paths: &[PathBuf]) -> Result<Self> {
         let mut inputs = Self::default();
         for path in paths {
             let files = if path.is_dir() { files_under(path)? } else { vec![path.clone()] };
@@ -41,23 +40,23 @@ impl Inputs {
                 );
             }
             for file in files {
-                inputs.add(Source::read(&file)?, declarations)?;
+                inputs.add(Source::read(&file)?, |document| declarations(registry, document))?;
             }
         }
         Ok(inputs)
     }
 
     /// Reads declarations that come from no file.
-    pub fn of_source(source: Source) -> Result<Self> {
+    pub fn of_source(registry: &Registry, source: Source) -> Result<Self> {
         let mut inputs = Self::default();
-        inputs.add(source, declarations)?;
+        inputs.add(source, |document| declarations(registry, document))?;
         Ok(inputs)
     }
 
     /// Reads the changes that the Resource API passes to `set`: `{TITLE: {is: {...}, should: {...}}}`.
     /// `is` is not trusted, since the server is the truth.
-    pub fn of_changes(type_name: &str, source: Source) -> Result<Self> {
-        registry::find(type_name)?;
+    pub fn of_changes(registry: &Registry, type_name: &str, source: Source) -> Result<Self> {
+        registry.find(type_name)?;
         let mut inputs = Self::default();
         inputs.add(source, |document| changes(type_name, document))?;
         Ok(inputs)
@@ -120,7 +119,7 @@ fn changes(type_name: &str, document: Value) -> Result<Vec<Placed>> {
     changes.collect()
 }
 
-fn declarations(document: Value) -> Result<Vec<Placed>> {
+fn declarations(registry: &Registry, document: Value) -> Result<Vec<Placed>> {
     if documents::is_object(&document) {
         return Ok(documents::declarations(document));
     }
@@ -134,7 +133,8 @@ fn declarations(document: Value) -> Result<Vec<Placed>> {
     };
     let mut found = Vec::new();
     for (type_name, resources) in types {
-        registry::find(&type_name)
+        registry
+            .find(&type_name)
             .map_err(|error| Error { path: vec![type_name.clone()], ..error })?;
         let resources = match resources {
             Value::Object(resources) => resources,
@@ -174,12 +174,4 @@ fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
         }
     }
     Ok(files)
-}
-
-/// The type and title in a reference such as `Kubernetes_secret[ceph]`.
-pub fn parse_reference(reference: &str) -> Option<(String, &str)> {
-    let (type_name, title) = reference.trim().strip_suffix(']')?.split_once('[')?;
-    let unquoted =
-        ['\'', '"'].iter().find_map(|quote| title.strip_prefix(*quote)?.strip_suffix(*quote));
-    Some((type_name.to_lowercase(), unquoted.unwrap_or(title)))
 }

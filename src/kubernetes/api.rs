@@ -4,28 +4,35 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use ring::digest::{SHA256, digest};
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::kinds::{BuiltIn, KindName};
+use super::{Client, Context};
+use crate::engine::Backend;
 use crate::http::segment;
-use crate::resource::{Error, ErrorKind, Result};
+use crate::resource::{Error, ErrorKind, Intent, Key, Result};
 
 /// The field manager of our writes. It is stored on users' servers, so it never changes.
 pub const FIELD_MANAGER: &str = "tautline";
 
-/// Marks the objects that purge may remove. Its value is the object's own [`key`], so that a copy
+/// Marks the objects that purge may remove. Its value is the object's own [`Collection::key`], so that a copy
 /// of the annotation, such as a ReplicaSet gets from its Deployment, marks nothing.
 pub const CREATED_ANNOTATION: &str = "tautline/created";
 
 /// Stands for the namespace in the alias by which a ConfigMap can be named wherever it is.
 pub const ANY_NAMESPACE: &str = "*";
 
-/// An object's key in [`Relations`](crate::resource::Relations): `Deployment.apps default/web`.
-pub fn key(api_version: &str, kind: &str, namespace: Option<&str>, name: &str) -> String {
-    let group =
-        api_version.split_once('/').map(|(group, _)| format!(".{group}")).unwrap_or_default();
-    let namespace = namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
-    format!("{kind}{group} {namespace}{name}")
+pub static SECRETS: Collection = Collection::new("v1", "Secret", "secrets");
+pub static NAMESPACES: Collection = Collection::new("v1", "Namespace", "namespaces");
+
+/// Hexadecimal digits for a name that has to be short, and the same on every run.
+pub fn short_hash(text: &str, bytes: usize) -> String {
+    let hash = digest(&SHA256, text.as_bytes());
+    hash.as_ref().iter().take(bytes).map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The objects of one kind, in one API version.
@@ -57,8 +64,27 @@ impl Collection {
         format!("{}/{}", self.path(namespace), segment(name))
     }
 
-    pub fn key(&self, namespace: Option<&str>, name: &str) -> String {
-        key(&self.api_version, &self.kind, namespace, name)
+    pub fn built_in(&self) -> BuiltIn {
+        KindName::of(self).built_in()
+    }
+
+    /// An object as messages and marks name it: `Deployment.apps default/web`.
+    pub fn key(&self, namespace: Option<&str>, name: &str) -> Key {
+        Key::new(Client::NAME, KindName::of(self).to_string(), name).within(namespace)
+    }
+
+    /// An object as the run knows it: see [`KindName::key`].
+    pub fn identity(&self, namespace: Option<&str>, name: &str) -> Key {
+        KindName::of(self).key(namespace, name)
+    }
+
+    /// Whether the run means to remove an object.
+    pub fn is_leaving(&self, context: &Context<'_>, object: &Object) -> bool {
+        match context.ledger.intent(&self.identity(object.namespace(), object.name())) {
+            Some(Intent::Remove) => true,
+            Some(Intent::Purge) => object.created_by_tautline(self),
+            _ => false,
+        }
     }
 }
 
@@ -79,6 +105,8 @@ pub struct Metadata {
     pub labels: BTreeMap<String, String>,
     #[serde(default)]
     pub annotations: BTreeMap<String, String>,
+    #[serde(default)]
+    pub owner_references: Vec<OwnerReference>,
 }
 
 /// An object as the server sent it. It stays text until needed, as parsed JSON takes ten times the memory.
@@ -86,6 +114,27 @@ pub struct Metadata {
 pub struct Object(Arc<(Metadata, Box<RawValue>)>);
 
 impl Object {
+    /// An object that the server may not have yet.
+    pub fn new(object: &Value) -> Result<Self> {
+        // The parser's own message may quote a value.
+        serde_json::from_str(&object.to_string()).map_err(|_| {
+            Error::at("metadata", "has a value of the wrong type")
+                .hint("Put each label and annotation in quotes")
+        })
+    }
+
+    pub fn is_saved(&self) -> bool {
+        !self.metadata().uid.is_empty()
+    }
+
+    /// The keys of the objects that own it.
+    pub fn owner_keys(&self) -> Vec<Key> {
+        let owners = self.metadata().owner_references.iter();
+        owners
+            .map(|it| KindName::new(&it.api_version, &it.kind).key(self.namespace(), &it.name))
+            .collect()
+    }
+
     pub fn metadata(&self) -> &Metadata {
         &self.0.0
     }
@@ -101,6 +150,9 @@ impl Object {
     /// The object as `T`. Items of a list lack `apiVersion` and `kind`.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         serde_json::from_str(self.0.1.get()).map_err(|_| {
+            if !self.is_saved() {
+                return Error::invalid(format!("'{}' has a field of the wrong type", self.name()));
+            }
             Error::new(
                 ErrorKind::Unreachable,
                 format!("the server sent '{}' in an unexpected shape", self.name()),
@@ -109,8 +161,8 @@ impl Object {
     }
 
     pub fn created_by_tautline(&self, collection: &Collection) -> bool {
-        self.metadata().annotations.get(CREATED_ANNOTATION)
-            == Some(&collection.key(self.namespace(), self.name()))
+        let mark = self.metadata().annotations.get(CREATED_ANNOTATION);
+        mark.is_some_and(|mark| *mark == collection.key(self.namespace(), self.name()).to_string())
     }
 }
 

@@ -1,0 +1,172 @@
+//! The refusals that take more than one declaration to see. A guard that can't see refuses.
+
+use std::collections::BTreeMap;
+
+use super::catalog::{Entry, Id, declared_twice};
+use super::run::Scope;
+use crate::resource::{Dependent, Ensure, Error, ErrorKind, Key, Listing, Result, Role, enumerate};
+
+/// Another declaration that the server finds to mean the same thing.
+pub struct Twin<'a> {
+    pub id: Id,
+    pub entry: &'a Entry,
+}
+
+impl<'a> Scope<'a> {
+    /// Whether purge must leave this resource because it, or something inside it, is declared.
+    /// Targets are not told apart here: two of them may well be one server.
+    pub fn is_spared(&self) -> Result<bool> {
+        let (catalog, entry) = (&self.run.catalog, self.entry);
+        let Some(relations) = entry.relations.as_ref().filter(|_| entry.purge) else {
+            return Ok(false);
+        };
+        if let Some((_, unknown)) =
+            catalog.unidentified().find(|(_, it)| it.backend() == entry.backend())
+        {
+            return Err(Error::refused(format!(
+                "not purged, as it may be the one that {} declares",
+                unknown.reference()
+            ))
+            .hint("Fix that resource first"));
+        }
+        Ok(catalog.naming(&relations.identity).any(|(_, other)| !other.purge)
+            || catalog.contents(entry).any(|other| other.ensure == Ensure::Present))
+    }
+
+    /// Refuses to remove a resource inside which something is declared present, made yet or not.
+    pub fn check_contents(&self) -> Result<()> {
+        match self.run.catalog.contents(self.entry).find(|other| self.may_keep(other)) {
+            Some(inside) => Err(refusal("remove", "it holds", inside)),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses to remove what another declaration may want present, under whatever title.
+    pub fn check_kept(&self, twins: &[Twin<'_>]) -> Result<()> {
+        let twin = twins.iter().map(|twin| twin.entry).find(|twin| twin.ensure == Ensure::Present);
+        if let Some(twin) = twin {
+            return Err(Error::refused(format!(
+                "refusing to remove it: it is declared present, as {}",
+                twin.reference()
+            ))
+            .hint("Make the two agree"));
+        }
+        let own = self.entry.relations.iter().map(|relations| &relations.identity);
+        let unreadable = self.run.catalog.unidentified().map(|(_, other)| other).filter(|other| {
+            other.relations.is_none() && !other.partial && other.backend() == self.entry.backend()
+        });
+        let mut suspects = own.flat_map(|key| self.invalid_namesakes(key)).chain(unreadable);
+        match suspects.find(|other| other.ensure == Ensure::Present) {
+            Some(invalid) => Err(Error::refused(format!(
+                "refusing to remove it: {} is invalid, and may declare it or something in it present",
+                invalid.reference()
+            ))
+            .hint("Fix that resource first")),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a write that takes along what is declared present. `force` doesn't lift this.
+    pub fn check_dependents(&self, verb: &str, dependents: &[Dependent]) -> Result<()> {
+        for Dependent { key, .. } in dependents {
+            let named = self.run.catalog.naming(key).map(|(_, other)| other);
+            let mut declared = named.chain(self.invalid_namesakes(key));
+            if let Some(kept) = declared.find(|other| self.may_keep(other)) {
+                return Err(refusal(verb, "it would take along", kept));
+            }
+        }
+        Ok(())
+    }
+
+    /// The hazards of purging a resource along with these.
+    pub fn purge_hazards(&self, dependents: &Listing<Dependent>) -> Vec<String> {
+        if !self.entry.purge {
+            return Vec::new();
+        }
+        let foreign = dependents.items.iter().filter(|it| it.is_foreign).map(|it| it.key.path());
+        let foreign = enumerate("purge would take with it someone else's object", foreign);
+        let unseen =
+            dependents.gaps.iter().map(|gap| format!("purge can't see all that it holds: {gap}"));
+        foreign.into_iter().chain(unseen).collect()
+    }
+
+    /// Whether `other` wants its thing present, and is or may be in this resource's target.
+    fn may_keep(&self, other: &Entry) -> bool {
+        other.ensure == Ensure::Present && (other.resource.is_err() || other.is_beside(self.entry))
+    }
+
+    /// The fault in an invalid declaration may lie in its namespace or target, so its name must do.
+    fn invalid_namesakes(&self, key: &Key) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        let namesakes = self.run.catalog.namesakes(key).map(|(_, other)| other);
+        namesakes.filter(|other| other.resource.is_err())
+    }
+
+    /// The other declarations that only the server could tell from this one.
+    pub fn lookalikes(&self) -> BTreeMap<Id, &'a Entry> {
+        let (catalog, Some(own)) = (&self.run.catalog, &self.entry.relations) else {
+            return BTreeMap::new();
+        };
+        let mut found: BTreeMap<_, _> = match own.is_opaque {
+            true => catalog.entries().collect(),
+            false => catalog.namesakes(&own.identity).chain(catalog.opaque()).collect(),
+        };
+        found.retain(|id, other| {
+            let kind = other.relations.as_ref().map(|it| (it.identity.backend, &it.identity.kind));
+            *id != self.id
+                && !other.purge
+                && other.is_beside(self.entry)
+                && kind == Some((own.identity.backend, &own.identity.kind))
+        });
+        found
+    }
+
+    /// Those of the [`lookalikes`](Self::lookalikes) that mean the thing with this key.
+    pub async fn twins(&self, key: &Key) -> Result<Vec<Twin<'a>>> {
+        let mut twins = Vec::new();
+        for (id, entry) in self.lookalikes() {
+            let Ok(resource) = &entry.resource else { continue };
+            match resource.server_key(&Scope { id, entry, refresh: false, ..*self }).await {
+                Ok(theirs) if theirs.as_ref() == Some(key) => twins.push(Twin { id, entry }),
+                // Only what would remove something must see for sure.
+                Err(error)
+                    if self.entry.ensure == Ensure::Absent
+                        && entry.ensure == Ensure::Present
+                        && error.kind != ErrorKind::Refused =>
+                {
+                    let step =
+                        format!("checking that it isn't what {} declares", entry.reference());
+                    return Err(error.during(step));
+                }
+                _ => {}
+            }
+        }
+        Ok(twins)
+    }
+
+    /// Refuses a write that a twin would undo.
+    pub fn check_agreement(&self, key: &Key, twins: &[Twin<'_>]) -> Result<()> {
+        let (Ok(own), Some(resource_type)) = (&self.entry.resource, &self.entry.resource_type)
+        else {
+            return Ok(());
+        };
+        let is_property = |name: &str| {
+            resource_type.descriptor().attribute(name).is_some_and(|it| it.role == Role::Property)
+        };
+        let disagrees = |twin: &&Twin<'_>| {
+            let theirs = twin.entry.resource.iter().flat_map(|resource| &resource.common().own);
+            twin.entry.ensure == Ensure::Present
+                && theirs.filter(|(name, _)| is_property(name)).any(|(name, value)| {
+                    own.common().own.get(name).is_some_and(|ours| ours != value)
+                })
+        };
+        twins.iter().find(disagrees).map_or(Ok(()), |twin| Err(declared_twice(key, twin.entry)))
+    }
+}
+
+fn refusal(verb: &str, relation: &str, kept: &Entry) -> Error {
+    Error::refused(format!(
+        "refusing to {verb} it: {relation} {}, which is declared present",
+        kept.reference()
+    ))
+    .hint("Make the two agree")
+}

@@ -1,0 +1,90 @@
+//! Tells a change that only a replacement can make from one that is simply invalid.
+
+use kube::core::response::StatusCause;
+
+use super::schema::Schema;
+use crate::kubernetes::rejection::Rejection;
+
+/// The server's ways of saying that a field can't change. It has no code for that, and any wider
+/// test would let a typo lead to a replacement.
+const PHRASES: [&str; 7] = [
+    "field is immutable",
+    "is immutable after creation",
+    "may not change once set",
+    "cannot change roleRef",
+    "pod updates may not change fields",
+    "pod updates may not add or remove containers",
+    "Forbidden: updates to ",
+];
+
+/// Whether nothing is wrong but that fields can't change.
+pub fn is_the_only_fault(rejection: &Rejection, schema: Schema<'_>) -> bool {
+    let is_immutable = |cause: &StatusCause| {
+        // The message quotes the offending value first, which may say anything.
+        let (_, verdict) = cause.message.rsplit_once("\": ").unwrap_or(("", &cause.message));
+        let said = if cause.reason == "FieldValueForbidden" { &cause.message } else { verdict };
+        PHRASES.iter().any(|phrase| said.contains(phrase)) || breaks_constancy_rule(cause, schema)
+    };
+    !rejection.causes.is_empty() && rejection.causes.iter().all(is_immutable)
+}
+
+/// A definition makes a field immutable by a rule, whose message is its author's to choose.
+fn breaks_constancy_rule(cause: &StatusCause, schema: Schema<'_>) -> bool {
+    let steps = cause.field.split(['.', '[', ']']).filter(|step| !["", "<nil>"].contains(step));
+    // A rule may blame a field beneath the one that it stands on.
+    let schemas = steps.scan(schema, |schema, step| {
+        *schema = if step.parse::<usize>().is_ok() { schema.item() } else { schema.key(step) };
+        Some(*schema)
+    });
+    std::iter::once(schema).chain(schemas).flat_map(Schema::rules).any(|rule| {
+        let said = rule.message.clone().unwrap_or_else(|| format!("failed rule: {}", rule.rule));
+        demands_constancy(&rule.rule)
+            && (cause.message.trim_end().ends_with(said.trim())
+                || rule.message_expression.is_some())
+    })
+}
+
+/// Whether a rule is `self == oldSelf`, or the same for one field, perhaps where that is set.
+fn demands_constancy(rule: &str) -> bool {
+    let rule: String = rule.split_whitespace().collect();
+    let is_equality = |part: &str| {
+        let Some((left, right)) = part.trim_matches(['(', ')']).split_once("==") else {
+            return false;
+        };
+        left != right && left.replace("oldSelf", "self") == right.replace("oldSelf", "self")
+    };
+    let is_guard = |part: &str| part.trim_start_matches(['(', '!']).starts_with("has(");
+    let parts: Vec<_> = rule.split("||").flat_map(|part| part.split("&&")).collect();
+    parts.iter().any(|part| is_equality(part))
+        && parts.iter().all(|it| is_equality(it) || is_guard(it))
+}
+
+/// Whether this complaint about an immutable field covers the change at `path`.
+pub fn forbids(cause: &StatusCause, path: &str) -> bool {
+    let field = cause.field.split('[').next().unwrap_or_default();
+    // The server's names for a volume's source and a Service's address are not the declared ones.
+    let field =
+        field.trim_end_matches(".persistentvolumesource").replace("clusterIPs", "clusterIP");
+    // For a StatefulSet or Pod it blames all of `spec`, and lists what may change.
+    let inner = path.split(['.', '[']).nth(1).unwrap_or_default();
+    let is_excepted = cause.message.contains(&format!("'{inner}'"))
+        || (path.ends_with("].image") && cause.message.contains("[*].image`"));
+    path.starts_with(&field) && !(field == "spec" && is_excepted)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_equality_with_the_old_value_is_immutability() {
+        for rule in ["self == oldSelf", "oldSelf==self", "!has(oldSelf.a) || self.a == oldSelf.a"] {
+            assert!(demands_constancy(rule), "{rule}");
+        }
+        for rule in
+            ["self >= oldSelf", "self == 'a'", "self.a == oldSelf.b", "self == oldSelf || self > 3"]
+        {
+            assert!(!demands_constancy(rule), "{rule}");
+        }
+    }
+}

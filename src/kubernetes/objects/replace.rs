@@ -1,0 +1,209 @@
+//! What is particular to replacing a whole object: that the new one has all that the old one had.
+
+use serde_json::{Value, json};
+
+use super::live::{self, CREATED_MARK, Live};
+use super::owners::{Owner, Owners};
+use super::update::Comparison;
+use super::wanted::Wanted;
+use super::write::{self, Destination};
+use super::{Context, compare, hazards, legacy, merge, obstacles, plan, schema};
+use crate::kubernetes::dependents::Propagation;
+use crate::kubernetes::kinds::BuiltIn;
+use crate::kubernetes::replacement::{self, Committed, Journal, Record, Replacement, trial};
+use crate::kubernetes::storage::{self, Binding};
+use crate::kubernetes::{Object, client, rejection, removal, tree};
+use crate::resource::{Plan, Result, enumerate};
+
+/// A planned replacement. `forced` says that it overrides a hazard.
+pub struct Replace {
+    replacement: Replacement,
+    forced: bool,
+}
+
+pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<Plan<Replace>> {
+    let (collection, kind) = (&old.collection, old.built_in());
+    let before: Value = old.object.parse()?;
+    let (declared, new) = successor(context, wanted, old).await?;
+    let is_volume = kind == BuiltIn::PersistentVolume;
+    let is_saved = is_volume || old.is_unfinished() || has_more_than(&new, &declared);
+    let new = Destination::of(old).object(if is_saved { &new } else { &declared });
+    let after = Object::new(&new)?;
+
+    let mut fallout =
+        removal::fallout(context, collection, &old.object, Propagation::Orphan).await?;
+    let mut claim = None;
+    if is_volume {
+        claim = storage::bound_claim(context, &old.object).await?;
+        let released = Binding::of(&old.object)?.filter(|_| claim.is_none());
+        fallout.hazards.extend(released.map(|claim| format!("it holds the data of claim {claim}")));
+    } else if kind == BuiltIn::PersistentVolumeClaim && storage::is_bound(&old.object)? {
+        let volume = storage::volume_name(&old.object)?.unwrap_or_default();
+        fallout.hazards.push(format!("a new claim won't get its volume {volume}"));
+    }
+    let lost = lost_fields(&before, &new);
+    fallout.hazards.extend(
+        (!lost.is_empty()).then(|| format!("it would lose what others added: {}", lost.join(", "))),
+    );
+
+    let policy = is_volume.then(|| old.policy_before_replacement()).transpose()?;
+    let mut record = Record::new(&old.object, policy, new);
+    record.managed_fields = before["metadata"]["managedFields"].clone();
+    let replacement =
+        Replacement::plan(context, collection, &old.object, record, is_saved, old.journal.as_ref())
+            .await?;
+    let mut steps = replacement.steps(vec!["create it anew".into()], claim.as_ref());
+    let orphans: Vec<_> = fallout.orphans.iter().map(ToString::to_string).collect();
+    steps.extend(enumerate("leave without an owner the object", orphans.iter().map(|it| &**it)));
+
+    let write = Replace { replacement, forced: !fallout.hazards.is_empty() };
+    let mut plan = Plan { steps, takes_along: fallout.takes_along, ..Plan::new(write) }
+        .hazards(fallout.hazards);
+    hazards::guard(context, collection, Some(&old.object), &after, &mut plan).await?;
+    Ok(plan)
+}
+
+/// The fields that a creation from the declaration would give, and those that the new object gets:
+/// the same, with all that anyone wrote into the old one. Defaults are left to the server.
+async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<(Value, Value)> {
+    let (kind, before) = (old.built_in(), old.object.parse::<Value>()?);
+    let document = schema::load(context, &old.collection).await?;
+    let schema = document.of(&old.collection);
+    let mut declared = plan::respelled(wanted, schema, &before)?;
+    legacy::add_selector(kind, &mut declared);
+    if old.object.created_by_tautline(&old.collection) {
+        tree::set(&mut declared, CREATED_MARK, Destination::of(old).key().to_string().into());
+    }
+
+    let owners = Owners::of(&before);
+    let layout = owners.except(&[]);
+    let merged = Comparison::new(context, wanted, old, schema)?.adopted();
+    let mut full = live::comparable(layout.extract(&merged));
+    for path in live::made_for_instance(kind, &before) {
+        tree::take(&mut full, &path);
+    }
+    // The least that will do: what is declared, and the attributes that are left unmanaged.
+    let mut least = declared.clone();
+    let omitted = old.declarable()?;
+    for (field, value) in tree::entries(&omitted).filter(|(field, _)| wanted.omits(field)) {
+        tree::set(&mut least, &[field], value.clone());
+        if full.get(field).is_none() {
+            tree::set(&mut full, &[field], value.clone());
+        }
+    }
+    merge::overlay(&mut full, &declared, Some(&Comparison::layout_of(&owners)));
+    if kind == BuiltIn::PersistentVolume
+        && declared.pointer("/spec/persistentVolumeReclaimPolicy").is_none()
+    {
+        json_patch::merge(&mut full, &replacement::policy_patch(&old.policy_before_replacement()?));
+    }
+
+    // A field of the old object may be unable to stand beside a declared one.
+    let destination = Destination::of(old);
+    let attempt = async |fields: &Value| {
+        trial::creation(context, &old.collection, &old.object, &destination.object(fields)).await
+    };
+    if let Ok(Err(rejection)) = attempt(&full).await {
+        obstacles::clear(&rejection, &mut full, &declared, &layout, &owners.only(&[]));
+        if let Ok(Err(_)) = attempt(&full).await {
+            full = least;
+        }
+    }
+    Ok((declared, full))
+}
+
+fn has_more_than(new: &Value, declared: &Value) -> bool {
+    let differences = compare::differences(declared, new, &super::fields::NONE);
+    differences.iter().any(|change| !tree::is_empty(&change.to))
+}
+
+/// The paths of the fields that others added to `object`, and that `new` lacks.
+fn lost_fields(object: &Value, new: &Value) -> Vec<String> {
+    let owners = Owners::of(object);
+    let others = owners.only(&[Owner::Applier, Owner::Editor, Owner::Volume]);
+    if others.is_leaf() {
+        return Vec::new();
+    }
+    let mut theirs = live::comparable(others.extract(object));
+    live::SERVER_MADE.iter().for_each(|path| drop(tree::take(&mut theirs, path)));
+    let differences = compare::differences(&theirs, new, &owners.except(&[])).into_iter();
+    differences
+        .filter(|it| it.to.is_null() && !tree::is_empty(&it.from))
+        .map(|it| it.path)
+        .collect()
+}
+
+impl Replace {
+    pub async fn apply(self, context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<Object> {
+        finish(context, wanted, old, &self.replacement.begin(context).await?, self.forced).await
+    }
+}
+
+/// The rest of a replacement that an earlier run began. The declaration may have changed since, and
+/// whoever can write the journal must not get to override it.
+pub async fn resume(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: &Live,
+    journal: &Journal,
+) -> Result<Object> {
+    let mut committed = Committed::resume(&live.collection, journal);
+    let saved = &committed.record.object;
+    let document = schema::load(context, &live.collection).await?;
+    let declared = plan::respelled(wanted, document.of(&live.collection), saved)?;
+    let owners =
+        Owners::of(&json!({ "metadata": { "managedFields": committed.record.managed_fields } }));
+    let mut fields = saved.clone();
+    merge::overlay(&mut fields, &declared, Some(&Comparison::layout_of(&owners)));
+    ["apiVersion", "kind"].iter().for_each(|key| drop(tree::take(&mut fields, &[key])));
+    tree::take(&mut fields, &["metadata", "namespace"]);
+    committed.record.object = Destination::of(live).object(&fields);
+    // The deletion passed its guards when it was made.
+    finish(context, wanted, live, &committed, true).await
+}
+
+async fn finish(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    old: &Live,
+    committed: &Committed,
+    forced: bool,
+) -> Result<Object> {
+    let finished = async {
+        let made = committed.await_old(context, forced).await?;
+        if !committed.is_saved() {
+            let fields = &committed.record.object;
+            return committed.create(context, &Destination::of(old).create(fields)).await;
+        }
+        let new = match made {
+            Some(new) => new,
+            None => committed.create(context, &committed.creation()).await?,
+        };
+        let new = restore_owners(context, wanted, old, &committed.record, new).await?;
+        committed.conclude(context, new).await
+    };
+    finished.await.map_err(|error| committed.explain(error))
+}
+
+/// Gives each field back to whoever wrote it, so that a later run removes only what it declared.
+async fn restore_owners(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    old: &Live,
+    record: &Record,
+    mut object: Object,
+) -> Result<Object> {
+    let collection = &old.collection;
+    if !tree::items(&record.managed_fields).is_empty() {
+        let patch = json!({ "metadata": { "managedFields": record.managed_fields } });
+        object = rejection::send(context, &client::amend(collection, &object, patch)).await?;
+    }
+    let new = Live::new(collection.clone(), object);
+    let document = schema::load(context, collection).await?;
+    let mut fields = Comparison::new(context, wanted, &new, document.of(collection))?.fields;
+    if new.built_in() == BuiltIn::PersistentVolume {
+        // It stays Retain until its claim is seen bound again.
+        tree::take(&mut fields, &["spec", "persistentVolumeReclaimPolicy"]);
+    }
+    rejection::send(context, &write::take_over(&new, &fields)).await
+}

@@ -1,0 +1,74 @@
+//! The guards on RBD sources, for the types that write a volume or a workload as a whole object.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Context;
+use super::backing::Backing;
+use super::census::{self, Holdings};
+use super::image::{self, Image};
+use super::inline::Inline;
+use super::volume::Volume;
+use super::workload::Workload;
+use crate::kubernetes::storage::VOLUMES;
+use crate::kubernetes::{Collection, Object};
+use crate::resource::{Key, Result};
+
+/// The keys of the leases that a PersistentVolume with this `spec` is likely to hold.
+pub fn lease_keys(spec: &Value) -> Vec<Key> {
+    let field =
+        |name| spec.get(name).and_then(|field: &Value| field.as_object()).map(|_| &spec[name]);
+    let rbd = field("rbd").and_then(|rbd| Deserialize::deserialize(rbd).ok());
+    let csi = field("csi").and_then(|csi| Deserialize::deserialize(csi).ok());
+    Vec::from_iter(Backing::recognise(rbd, csi).map(|backing| image::key(&backing.source.image)))
+}
+
+/// What `after` holds that `before` didn't. Refuses what another volume has.
+pub async fn holdings(
+    context: &Context<'_>,
+    collection: &Collection,
+    before: Option<&Object>,
+    after: &Object,
+) -> Result<Holdings> {
+    let mut holdings = Holdings::default();
+    if *collection == VOLUMES
+        && let Some(new) = Volume::recognise(after)?
+    {
+        let handle =
+            |volume: &Volume| volume.backing.csi.clone().map(|csi| (csi.driver, csi.handle));
+        let old = before.map(Volume::recognise).transpose()?.flatten();
+        if old.as_ref().and_then(handle) != handle(&new) {
+            census::claim_handle(context, after.name(), &new.backing, &mut holdings).await?;
+        }
+    }
+    let held = match before {
+        Some(before) => written_images(context, collection, before).await?,
+        None => Vec::new(),
+    };
+    for (name, image) in written_images(context, collection, after).await? {
+        if !held.iter().any(|(_, other)| other.may_be(&image)) {
+            census::claim_image(context, &name, &image, &mut holdings).await?;
+        }
+    }
+    Ok(holdings)
+}
+
+/// The images that an object writes to, each with its volume's title.
+async fn written_images(
+    context: &Context<'_>,
+    collection: &Collection,
+    object: &Object,
+) -> Result<Vec<(String, Image)>> {
+    if *collection == VOLUMES {
+        let Some(mut volume) = Volume::recognise(object)?.filter(Volume::is_writable) else {
+            return Ok(Vec::new());
+        };
+        volume.backing.complete_image(context).await?;
+        return Ok(vec![(object.name().into(), volume.backing.image())]);
+    }
+    let Some(kind) = Workload::kinds().find(|kind| kind.collection == *collection) else {
+        return Ok(Vec::new());
+    };
+    let writers = Inline::all_in(kind, object)?.into_iter().filter(|it| !it.source.read_only);
+    Ok(writers.map(|entry| (entry.address.to_string(), entry.source.image())).collect())
+}

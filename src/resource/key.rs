@@ -1,0 +1,50 @@
+//! The name of a thing on a server.
+
+use std::fmt;
+
+/// Names one thing within a target. Any type may name a thing on any back end.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key {
+    pub backend: &'static str,
+    /// What sort of thing it is: `Secret`, `Deployment.apps`, `host volume`.
+    pub kind: String,
+    /// Its bare name, which other things of its kind may have too.
+    pub name: String,
+    /// The name with all that tells it from those: `default/ceph`.
+    path: String,
+}
+
+impl Key {
+    pub fn new(backend: &'static str, kind: impl Into<String>, name: impl Into<String>) -> Self {
+        let name = name.into();
+        Self { backend, kind: kind.into(), path: name.clone(), name }
+    }
+
+    /// The same name inside a namespace.
+    pub fn within(self, namespace: Option<&str>) -> Self {
+        match namespace {
+            Some(namespace) => Self { path: format!("{namespace}/{}", self.path), ..self },
+            None => self,
+        }
+    }
+
+    /// The same name, told from others by what follows it: `@node-1`.
+    pub fn qualified(self, suffix: impl fmt::Display) -> Self {
+        Self { path: format!("{}{suffix}", self.path), ..self }
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The key that it has in common with its namesakes.
+    pub fn bare(&self) -> Self {
+        Self::new(self.backend, &self.kind, &self.name)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.kind, self.path)
+    }
+}
