@@ -15,9 +15,10 @@ module PuppetX
       type = Puppet::Type.type(name)
       type.prepend(Resource)
       type.include(Resource::Refresh) if refreshable
-      type.singleton_class.prepend(Resource::Listing)
       # Two resources may share a name across namespaces or targets. The executable finds real duplicates.
       type.instance_variable_set(:@isomorphic, false)
+      # The block may return resources of any type, whichever one is named here.
+      type.autorequire(:file) { Run.of(catalog).prerequisites(self) }
 
       type.type_definition.attributes.each_key do |attribute|
         attribute_class = type.attrclass(attribute)
@@ -34,9 +35,13 @@ end
 
 require_relative 'tautline/attributes'
 require_relative 'tautline/child'
+require_relative 'tautline/event'
 require_relative 'tautline/executable'
+require_relative 'tautline/export'
 require_relative 'tautline/provider'
+require_relative 'tautline/report'
 require_relative 'tautline/resource'
 require_relative 'tautline/run'
+require_relative 'tautline/session'
 require_relative 'tautline/values'
 require_relative 'tautline/version'

@@ -2,88 +2,64 @@
 
 module PuppetX
   module Tautline
-    # Keeps a parameter's value as given. The executable checks it against the schema that the data
-    # type came from, so that a wrong value fails its own resource and not the whole catalog.
+    # Prepended to each parameter.
     module Parameter
+      # The Resource API would fail the whole catalog for a wrong, Deferred or read-only value. The
+      # executable checks it against the schema that the data type came from, and fails one resource.
       def value=(value)
         @value = value
       end
-
-      # @return [Object] the value, wrapped if the manifest marked it Sensitive
-      def declared
-        @sensitive ? Values::SENSITIVE.new(rs_value) : rs_value
-      end
     end
 
-    # As Parameter, and answers Puppet's questions from the executable's plan.
+    # Prepended to each property. It answers Puppet's questions from the executable's latest report.
     module Property
+      # Leaves validation to the executable, as {Parameter#value=} does.
       def should=(value)
         @should = [value.is_a?(Symbol) ? value.to_s : value]
       end
 
-      # (see Parameter#declared)
-      def declared
-        @sensitive ? Values::SENSITIVE.new(rs_value) : rs_value
-      end
-
-      # Keeps values out of reports and out of Puppet's own state files.
-      def sensitive
-        super || resource.type_definition.attributes.dig(name, :sensitive) || Values.secret?(@should)
-      end
-
+      # Only the executable knows how the server respells, reorders and defaults a value.
       def insync?(_current)
-        changes.empty? || resource.write_failed?
+        changes.nil?
       end
 
-      # The Resource API calls this to put its own `insync?` in front of the one above.
+      # The Resource API calls this to put its own `insync?` in front of the one above. But `ensure`
+      # also stands for the changes that belong to no declared property.
       def def_ensure_insync?; end
 
-      # Puppet asks this to tell a corrective change from an intended one.
+      # Puppet calls a change corrective if this is false. It would ask `insync?` about the last
+      # run's value, which no plan covers, and so call every change corrective.
       def insync_values?(previously_declared, _current)
-        previously_declared != @should
+        changes.nil? || previously_declared != @should
       end
 
-      # Writing here, and not in `flush`, keeps Puppet from reporting a change that then fails.
+      # Puppet would print both whole values, or hide even the keys of a secret one. The executable
+      # names the fields that differ, and has already hidden what is secret.
+      def event(*)
+        return super unless changes
+
+        text = noop ? resource.report.preview(changes, name) : 'the change was interrupted'
+        @event = super.extend(Event).describe(text)
+      end
+
+      # The Resource API writes in `flush`, by when Puppet has logged the planned changes as made.
       def sync
-        resource.write
-      end
+        report = resource.write(name)
+        return @event.changed(report.summary(changes, name), own_change) if changes
 
-      def is_to_s(_current) # rubocop:disable Naming/PredicateName
-        side('from')
-      end
-
-      def should_to_s(_desired)
-        side('to')
-      end
-
-      def change_to_s(current, desired)
-        return { 'present' => 'created', 'absent' => 'removed' }.fetch(rs_value) if resource.existence_changes?
-
-        "#{resource.replaced? ? 'replaced, changing' : 'changed'} #{is_to_s(current)} to #{should_to_s(desired)}"
-      end
-
-      # The executable has already hidden what is secret, and left the keys readable.
-      def format(template, *arguments)
-        template % arguments
+        report.error ? @event.failed(report.error) : @event.unchanged
       end
 
       private
 
+      # @return [Array<Hash>, nil] the changes that this property reports, or nil if it is in sync
       def changes
-        resource.changes_to(name)
+        resource.changes_for(name)
       end
 
-      def side(key)
-        whole = changes.find { |change| change['path'] == name.to_s }
-        return show(whole[key]) if whole
-
-        "{#{changes.map { |change| "#{change['path'].delete_prefix("#{name}.")} => #{show(change[key])}" }.join(', ')}}"
-      end
-
-      def show(value)
-        return 'undef' if value.nil?
-
-        value == '[redacted]' ? value : Puppet::Pops::Types::StringConverter.convert(value, '%p')
+      # @return [Hash, nil] the change to its whole value, if that may be recorded
+      def own_change
+        changes.find { |change| change['path'] == name.to_s } unless sensitive
       end
     end
   end

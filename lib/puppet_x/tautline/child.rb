@@ -17,6 +17,16 @@ module PuppetX
           @current ||= new
         end
 
+        # Starts a process apart from the run's, for the length of the block.
+        #
+        # @yieldparam child [Child]
+        # @return [Object] the block's value
+        def open
+          yield(child = new)
+        ensure
+          child&.stop
+        end
+
         # @return [void]
         def stop
           @current&.stop

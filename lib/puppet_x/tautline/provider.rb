@@ -1,26 +1,85 @@
 # frozen_string_literal: true
 
+require 'tsort'
+
 module PuppetX
   module Tautline
     # The Resource API provider of every type.
     class Provider
+      ACTIVITIES = { 'created' => :creating, 'deleted' => :deleting, 'failed' => :failing }.freeze
+      private_constant :ACTIVITIES
+
+      # @param session [Session, nil] a catalog's. Without one, each call of {#set} stands alone.
+      def initialize(session = nil)
+        @session = session
+      end
+
+      # @param context [Puppet::ResourceApi::BaseContext]
       # @param names [Array<String>, nil] none means all
       # @param query [Hash] attributes that narrow the names or the listing
-      # @return [Array<Hash{Symbol => Object}>]
+      # @return [Array<Hash{Symbol => Object}>] a name that doesn't exist has `ensure: 'absent'`
+      # @raise [Puppet::Error]
       def get(context, names = nil, query = {})
-        result = Child.current.call(:get, type: context.type.name, names: Values.encode(names || []), query: query)
+        arguments = { names: Values.encode(names || []), query: Values.encode(query, &:resolve) }
+        result = Child.current.call(:get, type: context.type.name, **arguments)
         result['warnings'].each { |warning| context.warning(warning) }
         # A newer executable may know attributes that this module doesn't.
         result['resources'].map { |state| state.transform_keys(&:to_sym).slice(*context.type.attributes.keys) }
       end
 
-      # Applies resources of the current run, whose declarations the executable already holds.
+      # Makes each resource what it `should` be, in the order that they need. No `should` means
+      # removal. The executable reads the server again rather than trust `is`.
       #
-      # @param changes [Hash{String => Hash}] by title
-      # @return [Array<Hash>] the executable's reports
+      # Changes and failures are logged through the context, and a failure sets `context.failed?`.
+      # A caller that does its own logging passes a block.
+      #
+      # @param context [Puppet::ResourceApi::BaseContext]
+      # @param changes [Hash{String => Hash}] by title: `is`, `should`, and `refresh: true` if notified
+      # @yieldparam report [Report] each resource's
+      # @return [void]
+      # @raise [Puppet::Error] if the executable can't be used
       def set(context, changes)
-        changes.flat_map do |title, change|
-          Child.current.call(:set, type: context.type.name, title: title, refresh: change.fetch(:refresh, false))
+        requests = changes.map { |title, change| [declaration(context, title, change), change[:refresh] == true] }
+        each_in_order(requests) do |session, declaration, refresh|
+          next yield session.set(declaration, refresh: refresh) if block_given?
+
+          set_and_log(context, session, declaration, refresh)
+        end
+      end
+
+      private
+
+      def declaration(context, title, change)
+        should = change[:should] || (change[:is] || {}).slice(:name).merge(ensure: 'absent')
+        attributes = Values.encode(should, &:resolve).compact.reject { |name, _| name == 'title' }
+        { type: context.type.name, title: title.to_s, attributes: attributes }
+      end
+
+      def each_in_order(requests)
+        return requests.each { |request| yield(@session, *request) } if @session
+
+        # Its own process, or these declarations would displace those of a catalog that is being applied.
+        Child.open do |child|
+          session = Session.new(child, requests.map(&:first))
+          sort(requests.each_index, session.order).each { |id| yield(session, *requests[id]) }
+        end
+      end
+
+      def sort(ids, order)
+        before = order.group_by(&:last)
+        each_prerequisite = ->(id, &block) { before.fetch(id, []).map(&:first).each(&block) }
+        TSort.strongly_connected_components(ids.method(:each), each_prerequisite).flatten
+      end
+
+      # The plan only chooses the heading under which the context logs what happens.
+      def set_and_log(context, session, declaration, refresh)
+        plan = session.plan(declaration)
+        plan.log_problems(context)
+        return unless plan.changed? || plan.error || refresh
+
+        context.public_send(ACTIVITIES.fetch(plan.outcome, :updating), declaration[:title]) do
+          plan.check
+          session.set(declaration, refresh: refresh).log(context).check
         end
       end
     end

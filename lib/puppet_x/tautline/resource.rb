@@ -4,123 +4,150 @@ module PuppetX
   module Tautline
     # Prepended to each type. Puppet knows a resource by its title; what its name and attributes
     # mean is for the executable to say.
+    #
+    # Puppet calls {#retrieve}, which plans. The first property that is out of sync calls {#write},
+    # which makes the whole change. From then on, the properties report what the write did.
     module Resource
-      # Prepended to each type's class.
-      module Listing
-        # `puppet resource TYPE NAME` would list everything just to find one.
-        def instances
-          asker = caller_locations(1, 1).first
-          asker.base_label == 'find' && asker.path.end_with?('resource/ral.rb') ? [] : super
+      # Included in the types that act on a notification.
+      module Refresh
+        # @return [void]
+        def refresh
+          set(refresh: true) { |report| report.log(self).check }
         end
       end
 
-      # Included in the types that act on a notification.
-      module Refresh
-        def refresh
-          accept(my_provider.set(context, title => { refresh: true }).first)
-        end
-      end
+      # @return [Report, nil] the plan, until the write's report takes its place
+      attr_reader :report
 
       # The Resource API would replace the title with the name, and lose tags, file and line.
       def initialize(source)
         declared = source if source.is_a?(Puppet::Resource)
         super(declared ? declared.to_hash.merge(name: declared.title, catalog: declared.catalog) : source)
+        @marked_sensitive = declared ? declared.sensitive_parameters : []
         adopt(declared) if declared
+        properties.each { |property| property.sensitive = true if secret?(property) }
+      end
+
+      # The Resource API would read each resource on its own and by name alone, and log its secrets.
+      #
+      # @return [Puppet::Resource] as much of the live state as the plan shows
+      def retrieve
+        @written = false
+        @desired = nil
+        @report = Run.of(catalog).plan(self)
+        report.log_problems(self)
+        report.check
+        log_plan if noop?
+        @changes = distribute(:ensure, value_properties)
+        Puppet::Resource.new(self.class, title, parameters: state_before)
+      end
+
+      # The Resource API would write a second time. Puppet calls this once it has recorded the
+      # changes, which is the moment to report a failure that came after them.
+      def flush
+        report&.check
+      end
+
+      # The Resource API would ask {#retrieve}, which shows only what differs. And without the
+      # error, `puppet resource` would exit 0 after a failed change.
+      #
+      # @return [Export]
+      def to_resource
+        raise Puppet::Error, "#{ref} failed" if report&.error
+
+        # A listing has left its state here.
+        Export.new(self, @rsapi_current_state || my_provider.get(context, [title], declaration(&:resolve)).first)
       end
 
       # @yield as Values.encode
       # @return [Hash] the declared attributes, as the executable reads them
       def declaration(&resolve)
-        own = parameters.select { |name, _| type_definition.attributes.key?(name) }
-        Values.encode(own.transform_values(&:declared).merge(name: @declared_name), &resolve).compact
+        own = parameters.slice(*type_definition.attributes.keys).transform_values(&:rs_value)
+        own[:name] = @declared_name
+        @marked_sensitive.each { |name| own[name] = Values::SENSITIVE.new(own[name]) unless own[name].nil? }
+        Values.encode(own, &resolve).compact
       end
 
-      def autorequire(rel_catalog = nil)
-        super + Run.of(rel_catalog || catalog).prerequisites(self).map { |other| Puppet::Relationship.new(other, self) }
+      # Adds the resource's own `noop`. Unlike `--noop`, it means that no run will make the change.
+      #
+      # @yield as Values.encode
+      # @return [Hash]
+      def declaration_with_noop(&resolve)
+        declaration(&resolve).merge(Values.encode({ noop: self[:noop] || nil }, &resolve).compact)
       end
 
-      def suitable?
-        !Run.of(catalog).postpone?(self)
-      end
-
-      # Plans, and returns as much of the live state as Puppet's report needs.
-      def retrieve
-        @plan = accept(Run.of(catalog).plan(self))
-        @plan.fetch('steps', []).each.with_index(1) { |step, number| notice("Step #{number}: #{step}") } if noop?
-        changed = @plan['changes'].to_h { |change| [change['path'].to_sym, change['from']] }
-        state = changed.select { |name, _| parameter(name) }.merge(ensure: (changed[:ensure] || self[:ensure]).to_sym)
-        Puppet::Resource.new(self.class, title, parameters: state)
+      # @return [Hash] what to plan and to write, with each Deferred value resolved once for both
+      def desired
+        @desired ||= declaration_with_noop(&:resolve)
       end
 
       # @param name [Symbol] a property
-      # @return [Array<Hash>] its planned changes
-      def changes_to(name)
-        changes = @plan ? @plan['changes'] : []
-        attribute = ->(change) { change['path'][/\A[^.\[]*/].to_sym }
-        return changes.select { |change| attribute.call(change) == name } unless name == :ensure
-
-        # Once `ensure` is out of sync Puppet asks no other property, so it speaks for all.
-        changes.all? { |change| attribute.call(change) != :ensure && property(attribute.call(change)) } ? [] : changes
+      # @return [Array<Hash>, nil] the changes that it reports, or nil if it is in sync
+      def changes_for(name)
+        @changes && @changes[name]
       end
 
-      def existence_changes?
-        %w[created deleted].include?(@plan['outcome'])
-      end
-
-      def replaced?
-        @plan['outcome'] == 'replaced'
-      end
-
-      def write_failed?
-        @written == false
-      end
-
-      # Makes the whole planned change, when the first property asks for its part.
+      # Makes the whole change, unless an earlier property has.
       #
-      # @return [void]
-      def write
-        return if @written
+      # @param asker [Symbol] the property that Puppet is syncing
+      # @return [Report]
+      def write(asker)
+        return report if @written
 
-        @written = false
-        accept(my_provider.set(context, title => {}).first)
         @written = true
-      end
-
-      def flush; end
-
-      def cache_current_state(state)
-        @listed = state
-      end
-
-      # What `puppet resource` prints. The Resource API's own manifest breaks on a read-only hash,
-      # and its YAML is one string.
-      def to_resource
-        raise Puppet::Error, "#{ref} failed" if @failed || write_failed?
-
-        state = @listed || my_provider.get(context, [title], declaration(&:resolve)).first
-        shim = to_resource_shim(Puppet::Resource.new(self.class, title, parameters: state))
-        shim.define_singleton_method(:to_manifest) { Child.current.call(:render, type: typename, state: state).chomp }
-        shim.define_singleton_method(:to_hiera_hash) do
-          { title => filtered_keys.to_h do |key|
-                       [key.to_s, values[key]]
-                     end }
-        end
-        shim
+        set { |result| @report = result }
+        report.log_problems(self)
+        report.log_members(self)
+        # Puppet doesn't go back to a property that it has passed, and asks none after `ensure`.
+        @changes = distribute(asker, value_properties.drop_while { |name| name != asker })
+        report
       end
 
       private
 
       def adopt(declared)
         @declared_name = declared[:name]
-        declared.sensitive_parameters.each { |name| parameter(name)&.sensitive = true }
         merge_tags_from(declared)
         %i[file line exported virtual].each { |field| public_send("#{field}=", declared.public_send(field)) }
       end
 
-      def accept(report)
-        report.fetch('warnings', []).each { |message| warning(message) }
-        @failed = report.key?('error')
-        @failed ? raise(Puppet::Error, Child.current.explain(report['error'])) : report
+      # Puppet keeps the values of a sensitive property out of its reports and state files.
+      def secret?(property)
+        @marked_sensitive.include?(property.name) || type_definition.attributes.dig(property.name, :sensitive) ||
+          Values.secret?(property.rs_value)
+      end
+
+      def set(refresh: false, &block)
+        provider = my_provider.class.new(Run.of(catalog).session)
+        provider.set(context, { title => { is: state_before, should: desired, refresh: refresh } }, &block)
+      end
+
+      def log_plan
+        report.steps.each.with_index(1) { |step, number| notice("Step #{number}: #{step}") }
+        report.log_members(self, noop: true)
+      end
+
+      def state_before
+        before = report.changes.to_h { |change| [change['path'].to_sym, change['from']] }
+        before.select { |name, _| parameter(name) }.merge(ensure: (before[:ensure] || self[:ensure]).to_s.to_sym)
+      end
+
+      # @return [Array<Symbol>] the properties that Puppet asks, in order, if `ensure` is in sync
+      def value_properties
+        deleting? ? [] : properties.select(&:should).map(&:name) - [:ensure]
+      end
+
+      # Gives each change to its own property if all can have one, or else all of them to the fallback.
+      #
+      # @param fallback [Symbol] a property that is certain to get an event
+      # @param candidates [Array<Symbol>] the properties that can still get one
+      # @return [Hash{Symbol => Array<Hash>}]
+      def distribute(fallback, candidates)
+        return {} unless report.changed?
+
+        own = report.changes.group_by { |change| Report.attribute(change) }
+        fits = own.any? && (own.keys - candidates).empty? && (fallback == :ensure || own.key?(fallback))
+        fits ? own : { fallback => report.changes }
       end
     end
   end

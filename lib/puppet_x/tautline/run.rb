@@ -1,17 +1,15 @@
 # frozen_string_literal: true
 
-require 'set'
-
 module PuppetX
   module Tautline
     # One catalog's resources. The executable is told of them all at once, so that it can read them
     # in batches, order them, and keep purge away from them.
     class Run
       class << self
-        # @param catalog [Puppet::Resource::Catalog]
+        # @param catalog [Puppet::Resource::Catalog, nil]
         # @return [Run]
         def of(catalog)
-          @current = new(catalog) unless @current&.catalog.equal?(catalog)
+          @current = new(catalog) unless @current && @current.catalog.equal?(catalog)
           @current
         end
 
@@ -22,81 +20,124 @@ module PuppetX
         end
       end
 
+      # @return [Puppet::Resource::Catalog, nil]
       attr_reader :catalog
 
+      # @param catalog [Puppet::Resource::Catalog, nil]
       def initialize(catalog)
         @catalog = catalog
-        @before = {}.compare_by_identity
-        @complete, @postponed, @started = Array.new(3) { Set.new.compare_by_identity }
-        paths = %w[tautline.yaml kubernetes.conf].map { |name| File.join(Puppet[:confdir], name) }
-        paths += ENV.values_at('TAUTLINE_CONFIG', 'KUBECONFIG').compact
-        @settings = paths.map { |path| catalog.resource(:file, path) }.compact
+        @statuses_seen = 0
       end
 
-      # @return [Array<Puppet::Type>] what the resource autorequires
+      # @param resource [Puppet::Type]
+      # @return [Array<Puppet::Type>] what it autorequires
       def prerequisites(resource)
-        @ordered = declare if @ordered.nil?
-        @settings + @before.fetch(resource, [])
+        @gate ||= (new_gate unless order)
+        settings_files + (@gate ? [@gate] : order.fetch(resource, []))
       end
 
-      # Whether the resource should wait for others. Each waits once for an executable that this run
-      # may install. Its autorequires then come too late for Puppet's graph, so it waits for them here.
-      #
-      # @return [Boolean]
-      def postpone?(resource)
-        waits = declare ? !@ordered && waits_for_prerequisite?(resource) : !@postponed.add?(resource).nil?
-        @started << resource unless waits
-        waits
-      end
-
-      # @return [Hash] the executable's report of what would change
+      # @param resource [Puppet::Type]
+      # @return [Report] what would change
       def plan(resource)
-        declare
-        unless @complete.include?(resource)
-          Child.current.call(:redeclare, resource: entry(resource, resource.declaration(&:resolve)))
-        end
-        Child.current.call(:plan, type: resource.type, title: resource.title, noop: resource.noop? == true).first
+        session.plan(entry(resource, resource.desired), noop: resource.noop? == true, stale: others_acted?)
+      rescue Puppet::Error => e
+        Report.failure(e.message)
+      end
+
+      # @return [Session] one that knows the whole catalog
+      # @raise [Puppet::Error] if the executable can't be used
+      def session
+        child = Child.current
+        return @session if @session&.child.equal?(child)
+
+        @resources = catalog ? catalog.resources.grep(Resource) : []
+        @session = Session.new(child, @resources.map { |resource| early_entry(resource) })
       end
 
       private
 
-      # @return [Boolean] whether the executable knows the catalog. If not, each resource reports why.
-      def declare
-        child = Child.current
-        return !child.failure if child.equal?(@child)
-
-        @child = child
-        resources = catalog.resources.grep(Resource)
-        learn_order(resources, child.call(:declare, resources: resources.map { |resource| early_entry(resource) }))
-        true
-      rescue Puppet::Error
-        @complete.clear
-        false
+      def settings_files
+        @settings_files ||= begin
+          paths = %w[tautline.yaml kubernetes.conf].map { |name| File.join(Puppet[:confdir], name) }
+          paths += ENV.values_at('TAUTLINE_CONFIG', 'KUBECONFIG').compact
+          paths.map { |path| catalog.resource(:file, path) }.compact
+        end
       end
 
-      def learn_order(resources, result)
-        pairs = result['order'].map { |first, second| resources.values_at(first, second) }
-        pairs += result['files'].map { |index, path| [catalog.resource(:file, path), resources[index]] }
-        pairs.each { |first, second| (@before[second] ||= []) << first if first }
+      # @return [Hash{Puppet::Type => Array<Puppet::Type>}, nil] each resource's prerequisites, or nil
+      #   if the executable can't be used. Each resource then reports why.
+      def order
+        @order ||= begin
+          pairs = session.order.map { |ids| @resources.values_at(*ids) }
+          pairs += session.files.map { |id, path| [catalog.resource(:file, path), @resources[id]] }
+          pairs.select(&:first).each_with_object({}.compare_by_identity) do |(first, second), before|
+            (before[second] ||= []) << first
+          end
+        end
+      rescue Puppet::Error
+        nil
+      end
+
+      # Only the executable knows the order, and this run may be the one that installs or upgrades
+      # it. So every resource requires a gate: an empty vertex, like those that Puppet puts around a
+      # class. It joins the graph last, so Puppet reaches it when nothing else can run. Puppet then
+      # calls `eval_generate`, its hook for extending the graph during a run.
+      #
+      # @return [Puppet::Type]
+      def new_gate
+        add_edges = method(:add_late_edges)
+        gate = Puppet::Type.type(:whit).new(name: 'the tautline executable', catalog: catalog)
+        gate.define_singleton_method(:eval_generate) do
+          add_edges.call
+          []
+        end
+        gate
+      end
+
+      # Like an autorequire, an edge gives way to the manifest's own order.
+      def add_late_edges
+        graph = catalog.relationship_graph
+        order&.each do |resource, prerequisites|
+          prerequisites.each do |first|
+            next if graph.edge?(first, resource) || graph.path_between(resource, first)
+
+            graph.add_relationship(first, resource)
+          end
+        end
+        graph.clear_blockers
       end
 
       # A declaration before its turn: a Deferred value may depend on resources that are yet to run.
       def early_entry(resource)
         complete = true
-        attributes = resource.declaration { (complete = nil) }
-        @complete << resource if complete
+        attributes = resource.declaration_with_noop { complete = nil }
         entry(resource, attributes).merge(partial: !complete)
       rescue Puppet::Error
         entry(resource, {}).merge(partial: true)
       end
 
       def entry(resource, attributes)
-        { type: resource.type, title: resource.title, attributes: attributes, purge: resource.purging? == true }
+        { type: resource.type.to_s, title: resource.title, attributes: attributes, purge: resource.purging? == true,
+          partial: false }
       end
 
-      def waits_for_prerequisite?(resource)
-        waiting = @before.fetch(resource, []).grep(Resource).reject { |other| @started.include?(other) }
-        waiting.any? && (waiting - catalog.relationship_graph.dependents(resource)).any?
+      # Puppet gives a resource no view of its transaction. But the transaction's report is a log
+      # destination, and gains each resource's status in the order of evaluation.
+      #
+      # @return [Boolean] whether another module's resource may have changed a server since the last call
+      def others_acted?
+        report = Puppet::Util::Log.destinations.keys.grep(Puppet::Transaction::Report).last
+        return true unless report
+
+        recent = report.resource_statuses.values.drop(@statuses_seen)
+        # The last one is still being evaluated, so it is read again.
+        @statuses_seen += recent.size - 1 if recent.any?
+        recent.any? { |status| (status.changed || status.failed || status.restarted) && foreign?(status) }
+      end
+
+      # A whit only passes events along.
+      def foreign?(status)
+        status.resource_type != 'Whit' && !catalog&.resource(status.resource).is_a?(Resource)
       end
     end
   end

@@ -19,10 +19,7 @@ Puppet::Functions.create_function(:'tautline::nomad_nodes') do
 
   def nomad_nodes(query = {})
     # Not the run's own process, which nothing would stop on a compiler.
-    child = PuppetX::Tautline::Child.new
-    nodes = child.call(:get, type: 'nomad_node', query: query.compact)['resources']
-    nodes.map { |node| node.merge('name' => node['node_name'], 'ensure' => nil).compact }
-  ensure
-    child&.stop
+    result = PuppetX::Tautline::Child.open { |child| child.call(:get, type: 'nomad_node', query: query.compact) }
+    result['resources'].map { |node| node.merge('name' => node['node_name'], 'ensure' => nil).compact }
   end
 end

@@ -1,0 +1,61 @@
+# frozen_string_literal: true
+
+module PuppetX
+  module Tautline
+    # Extends the event of one property's change. Puppet creates an event before the write, from
+    # what it expects to happen, and offers no way to say that something else did.
+    module Event
+      # Keeps the text from {#describe}. Puppet's own holds the planned values, and perhaps secrets.
+      def message=(_text); end
+
+      # Keeps the status of a write that failed or changed nothing. Puppet would call it a success.
+      def status=(status)
+        super unless @concluded
+      end
+
+      # @param text [String]
+      # @return [self]
+      def describe(text)
+        # Puppet may append to it.
+        @message = text.dup
+        self
+      end
+
+      # @param text [String]
+      # @param change [Hash, nil] the property's value before and after, if known
+      # @return [void]
+      def changed(text, change)
+        self.previous_value = change && change['from'] unless redacted
+        self.desired_value = change['to'] if change
+        self.name = :"#{resource[/\A\w+/].downcase}_#{verb_for(change)}" if property == 'ensure'
+        conclude('success', text)
+      end
+
+      # @param error [String]
+      # @return [void]
+      def failed(error)
+        conclude('failure', "change failed: #{error}")
+      end
+
+      # An audit is the one kind of event that counts as neither change, failure nor noop, and no
+      # subscriber hears of an event called NONE.
+      #
+      # @return [void]
+      def unchanged
+        self.name = :NONE
+        conclude('audit', 'nothing was left to change')
+      end
+
+      private
+
+      def verb_for(change)
+        Report::EXISTENCE.fetch(change && change['to'], 'changed')
+      end
+
+      def conclude(status, text)
+        describe(text).status = status
+        @concluded = true
+      end
+    end
+  end
+end
