@@ -81,6 +81,14 @@ RSpec.describe 'the module under Puppet' do
     expect(live).not_to be_nil
   end
 
+  it 'honours autorequires in the run that installs the executable' do
+    space = unique('ns')
+    site = "kubernetes_config_map { '#{space}/a': } kubernetes_namespace { '#{space}': }
+            exec { '/bin/ln -s \"#{Commands.executable}\" #{home}/installed': }"
+    expect(puppet_apply(site, env: { 'TAUTLINE_BIN' => "#{home}/installed" }))
+      .to exit_with(2, /Kubernetes_namespace.*created.*Kubernetes_config_map.*created/m)
+  end
+
   it 'lists, shows and changes with puppet resource' do
     tautline_apply(declare)
     expect(puppet('resource', type)).to exit_with(0, "#{type} { '#{name}':", /pool +=> 'kube'/)

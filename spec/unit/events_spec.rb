@@ -1,0 +1,178 @@
+# frozen_string_literal: true
+
+require_relative 'unit_helper'
+
+RSpec.describe "Puppet's log and report" do
+  include_context 'with a scripted child'
+
+  let(:map) { "kubernetes_config_map { 'a': metadata => {}, data => { k => new }, immutable => true }\n" }
+  let(:subscriber) { "exec { '/bin/true': refreshonly => true, subscribe => Kubernetes_config_map['a'] }\n" }
+  let(:update) { reported('updated', 'data.k' => %w[old new]) }
+
+  def lines
+    log.map { |line| line.sub('Kubernetes_config_map[a]', 'a') }
+  end
+
+  it 'are quiet when the plan is, though Puppet was shown no value' do
+    expect(apply(map).exit_status).to eq(0)
+    expect([log, requests('get', 'set')]).to all(be_empty)
+  end
+
+  it 'have an event for each changed property, from one write' do
+    both = reported('updated', 'data.k' => %w[old new], 'immutable' => [false, true])
+    script(plan: both, set: both)
+    report = apply(map)
+    expect(lines).to eq(["notice: a/data: changed {k => 'old'} to {k => 'new'}",
+                         'notice: a/immutable: changed false to true'])
+    expect(events(report).last).to have_attributes(previous_value: false, desired_value: true, status: 'success')
+    expect(requests('get', 'set').size).to eq(1)
+  end
+
+  it 'put a change that belongs to no declared property under ensure' do
+    mark = reported('updated', 'owner' => [nil, 'web'])
+    script(plan: mark, set: mark)
+    expect(events(apply(map)).map(&:name)).to eq([:kubernetes_config_map_changed])
+    expect(lines).to eq(["notice: a/ensure: changed {owner => undef} to {owner => 'web'}"])
+  end
+
+  it 'show the plan under noop, and nothing is written' do
+    script(plan: reported('replaced', { 'data.k' => %w[old new] }, steps: ['delete it']))
+    expect(events(apply(map, noop: true)).map(&:status)).to eq(['noop'])
+    expect(lines.first(2)).to eq(
+      ['notice: a: Step 1: delete it',
+       "notice: a/data: current_value {k => 'old'}, should be {k => 'new'}, by replacing it (noop)"],
+    )
+    expect(requests('set')).to be_empty
+  end
+
+  it 'call a change corrective only if the declaration is the same as last time' do
+    script(plan: update, set: update)
+    corrective = [map, map, map.sub('new', 'newer')].map { |site| events(apply(site)).first.corrective_change }
+    expect(corrective).to eq([false, true, false])
+  end
+
+  describe 'of a write that fails' do
+    it 'show the changes before the failure, and skip dependents' do
+      script(plan: created, set: failed('not ready', 'ensure' => %w[absent present]))
+      report = apply(map + subscriber)
+      expect(events(report).map(&:status)).to eq(%w[success failure])
+      expect(lines).to match(['notice: a/ensure: created', /\Aerr: a: .*not ready/, /has failures/, /Skipping/])
+      expect(report.exit_status).to eq(6)
+    end
+
+    it 'show no change if there was none' do
+      script(plan: reported('updated', 'data.k' => %w[old new], 'immutable' => [false, true]), set: failed('refused'))
+      expect(apply(map).exit_status).to eq(4)
+      expect(lines).to eq(['err: a/data: change failed: refused'])
+    end
+
+    it 'show a removal when only half of a replacement was made' do
+      script(plan: update, set: failed('refused', 'ensure' => %w[present absent]))
+      expect(apply(map).exit_status).to eq(6)
+      expect(lines).to match(['notice: a/data: removed', /refused/])
+    end
+
+    it 'show an interrupted replacement, and none of the planned values' do
+      script(plan: update, set: failed('refused', 'replacement' => [nil, 'interrupted']))
+      expect(apply(map).exit_status).to eq(6)
+      expect(lines).to match(["notice: a/data: changed {replacement => undef} to {replacement => 'interrupted'}",
+                              /refused/])
+    end
+
+    it 'show that the child died' do
+      script(plan: update, set: 'die')
+      expect(apply(map).exit_status).to eq(4)
+      expect(lines).to match([%r{\Aerr: a/data: change failed: .*ended unexpectedly}])
+    end
+  end
+
+  describe 'of a write that differs from its plan' do
+    it 'say that it was a replacement, also of something secret' do
+      script(plan: update, set: reported('replaced', 'data.k' => ['[redacted]', '[redacted]']))
+      apply(map.sub('new', "Sensitive('new')"))
+      expect(lines).to eq(['notice: a/data: replaced, changing {k => [redacted]} to {k => [redacted]}'])
+    end
+
+    it 'say that it was a creation' do
+      script(plan: update, set: created)
+      apply(map)
+      expect(lines).to eq(['notice: a/data: created'])
+    end
+
+    it 'say that a creation was an update' do
+      script(plan: created, set: update)
+      expect(events(apply(map))).to match([have_attributes(name: :kubernetes_config_map_changed, previous_value: nil)])
+      expect(lines).to eq(["notice: a/ensure: changed {data.k => 'old'} to {data.k => 'new'}"])
+    end
+
+    it 'hold the values that the write found' do
+      script(plan: reported('updated', 'immutable' => [nil, true]),
+             set: reported('updated', 'immutable' => [false, true]))
+      expect(events(apply(map)).map(&:previous_value)).to eq([false])
+    end
+
+    it 'name a property that Puppet had already passed' do
+      script(plan: update, set: reported('updated', 'metadata.labels.x' => %w[1 2], 'data.k' => %w[old new]))
+      apply(map)
+      expect(lines).to match([/changed {metadata.labels.x => '1', data.k => 'old'} to/])
+    end
+
+    it 'leave out a planned change that was not needed' do
+      script(plan: reported('updated', 'data.k' => %w[old new], 'immutable' => [false, true]), set: update)
+      expect(events(apply(map)).map(&:property)).to eq(['data'])
+    end
+
+    it 'count no change and notify nobody when nothing was left to do' do
+      apply(map)
+      script(plan: update)
+      expect(apply(map + subscriber)).to have_attributes(exit_status: 0, corrective_change: false)
+      expect(lines).to eq(['notice: a/data: nothing was left to change'])
+    end
+  end
+
+  describe 'of a resource with members' do
+    let(:members) do
+      created(type: 'kubernetes_secret', title: 'x') + reported('unchanged') +
+        failed('refused', {}, type: 'kubernetes_pod', title: 'y')
+    end
+
+    it 'have a line for each that changed or failed' do
+      script(plan: reported('updated') + members.first(2), set: failed('1 of 3 failed') + members)
+      expect(apply(map).exit_status).to eq(6)
+      expect(lines).to match(['err: a: Kubernetes_pod[y]: refused', 'notice: a: Kubernetes_secret[x]: created',
+                              'notice: a/ensure: changed', /1 of 3 failed/])
+    end
+
+    it 'have the same lines under noop' do
+      script(plan: reported('updated') + members.first(2))
+      apply(map, noop: true)
+      expect(lines.first(2)).to eq(['notice: a: Kubernetes_secret[x]: would be created (noop)',
+                                    'notice: a/ensure: would be changed (noop)'])
+    end
+  end
+
+  it 'show what a failed refresh changed' do
+    script(set: failed('not ready', 'state' => %w[running recycling]))
+    report = apply("notify { 'n': } ~> spotinst_stateful_node_azure { 'a': }")
+    expect(requests('set')).to match([include('refresh' => true)])
+    expect(log).to include(/\[a\]: changed {state => 'running'} to/, /Failed to call refresh: not ready/)
+    expect(report.exit_status).to eq(6)
+  end
+
+  {
+    'marked Sensitive' => "kubernetes_config_map { 'a': data => Sensitive({ k => 'marker' }) }",
+    'Sensitive within' => "kubernetes_config_map { 'a': data => { j => 'marker', k => Sensitive('marker') } }",
+    'Deferred within' => "kubernetes_config_map { 'a': data => { k => Deferred('downcase', ['MARKER']) } }",
+    'secret by its schema' => "kubernetes_secret { 'a': data => { k => 'marker' } }",
+  }.each do |kind, site|
+    it "hold no value that is #{kind}, and neither does Puppet's state" do
+      hidden = reported('updated', 'data.k' => ['[redacted]', '[redacted]'])
+      reports = [hidden, failed('refused')].map do |result|
+        script(plan: hidden, set: result)
+        apply(site).to_yaml + File.read(Puppet[:transactionstorefile])
+      end
+      expect(requests('declare', 'redeclare').to_s).to include('marker')
+      expect(reports.join).to include('{k => [redacted]}').and not_include('marker', 'DeferredValue')
+    end
+  end
+end
