@@ -45,6 +45,12 @@ RSpec.describe 'the module under Puppet' do
     expect(live).to be_nil
   end
 
+  it 'reserves no image for a volume that has noop => true' do
+    site = volume("#{name}-never", 'noop => true').sub("image => '#{name}-never'", "image => '#{name}'") + volume(name)
+    expect(puppet_apply(site, '--noop')).to exit_with(0, %r{\[#{name}\]/ensure: .*\(noop\)})
+    expect(puppet_apply(site)).to exit_with(2, "[#{name}]/ensure: created")
+  end
+
   it 'shows each changed field, under noop too' do
     tautline_apply(declare(labels: { tier: 'tin' }))
     site = manifest(declare(capacity: '2Gi', labels: { tier: 'gold' }))

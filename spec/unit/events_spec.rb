@@ -79,6 +79,12 @@ RSpec.describe "Puppet's log and report" do
                               /refused/])
     end
 
+    it 'show no planned change if the provider raised' do
+      script(plan: reported('updated', 'data.k' => %w[old new], 'immutable' => [false, true]))
+      allow_any_instance_of(type.my_provider.class).to receive(:set).and_raise('a bug')
+      expect(events(apply(map)).map(&:status)).to eq(['failure'])
+    end
+
     it 'show that the child died' do
       script(plan: update, set: 'die')
       expect(apply(map).exit_status).to eq(4)

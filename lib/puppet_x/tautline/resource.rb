@@ -95,6 +95,8 @@ module PuppetX
         return report if @written
 
         @written = true
+        # Should the call raise, no later property may report its planned change as made.
+        @changes = {}
         set { |result| @report = result }
         report.log_problems(self)
         report.log_members(self)
