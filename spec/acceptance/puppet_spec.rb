@@ -45,6 +45,12 @@ RSpec.describe 'the module under Puppet' do
     expect(live).to be_nil
   end
 
+  it 'reserves no image for a volume that has noop => true' do
+    site = volume("#{name}-never", 'noop => true').sub("image => '#{name}-never'", "image => '#{name}'") + volume(name)
+    expect(puppet_apply(site, '--noop')).to exit_with(0, %r{\[#{name}\]/ensure: .*\(noop\)})
+    expect(puppet_apply(site)).to exit_with(2, "[#{name}]/ensure: created")
+  end
+
   it 'shows each changed field, under noop too' do
     tautline_apply(declare(labels: { tier: 'tin' }))
     site = manifest(declare(capacity: '2Gi', labels: { tier: 'gold' }))
@@ -79,6 +85,14 @@ RSpec.describe 'the module under Puppet' do
     site = volume(name) + "file { '#{home}/installed': ensure => link, target => '#{Commands.executable}' }"
     expect(puppet_apply(site, env: { 'TAUTLINE_BIN' => "#{home}/installed" })).to exit_with(2)
     expect(live).not_to be_nil
+  end
+
+  it 'honours autorequires in the run that installs the executable' do
+    space = unique('ns')
+    site = "kubernetes_config_map { '#{space}/a': } kubernetes_namespace { '#{space}': }
+            exec { '/bin/ln -s \"#{Commands.executable}\" #{home}/installed': }"
+    expect(puppet_apply(site, env: { 'TAUTLINE_BIN' => "#{home}/installed" }))
+      .to exit_with(2, /Kubernetes_namespace.*created.*Kubernetes_config_map.*created/m)
   end
 
   it 'lists, shows and changes with puppet resource' do
