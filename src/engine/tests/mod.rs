@@ -1,1 +1,181 @@
+//! The engine's promises, checked on random servers, manifests and faults. No socket or clock is used.
+//!
+//! `TAUTLINE_TEST_SEED` sets the first seed, and `TAUTLINE_TEST_CASES` how many follow it.
 
+mod case;
+mod disk;
+mod server;
+
+use std::collections::{BTreeMap, HashSet};
+
+use self::case::{Case, Trace, says, subject};
+use self::server::{Disk, KEY};
+use super::{Declaration, Mode, Outcome, Report};
+use crate::resource::ErrorKind;
+
+/// A broken promise.
+type Checked = Result<(), String>;
+
+macro_rules! promise {
+    ($holds:expr, $($breach:tt)+) => {
+        if !$holds {
+            return Err(format!($($breach)+));
+        }
+    };
+}
+
+/// Checks seeded cases, and that between them they reach every outcome.
+async fn for_each_case(check: impl AsyncFn(&Case, &mut Vec<Trace>) -> Checked) {
+    const CASES: u64 = 10_000;
+    let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
+    let first = setting("TAUTLINE_TEST_SEED").unwrap_or(1);
+    let count = setting("TAUTLINE_TEST_CASES").unwrap_or(CASES);
+    let mut seen = BTreeMap::new();
+    for seed in (0..count).map(|index| first.wrapping_add(index)) {
+        let (case, mut traces) = (Case::new(seed), Vec::new());
+        if let Err(breach) = check(&case, &mut traces).await {
+            panic!("TAUTLINE_TEST_SEED={seed}: {breach}\n{}", story(&case, &traces));
+        }
+        for report in traces.iter().flat_map(|trace| &trace.reports) {
+            *seen.entry(report.outcome).or_insert(0) += 1;
+        }
+    }
+    println!("{count} cases from TAUTLINE_TEST_SEED={first}: {seen:?}");
+    assert!(count < CASES || seen.len() == 7);
+}
+
+fn story(case: &Case, traces: &[Trace]) -> String {
+    let mut lines: Vec<_> = case.manifest.iter().map(|it| format!("{it:?}")).collect();
+    for Trace { before, reports, writes, .. } in traces {
+        lines.push("A run:".into());
+        lines.extend(before.values().map(|disk| format!("  {disk:?}")));
+        lines.extend(reports.iter().map(|report| format!("  {}", serde_json::json!(report))));
+        lines.extend(writes.iter().map(|write| format!("  {} {}", write.method, write.name)));
+    }
+    lines.join("\n")
+}
+
+#[tokio::test(start_paused = true)]
+async fn noop_is_the_real_plan_and_a_second_run_writes_nothing() {
+    for_each_case(async |case, traces| {
+        for mode in [Mode::Noop, Mode::Apply, Mode::Apply] {
+            traces.push(case.run(mode, 0).await);
+        }
+        let [noop, first, second] = &traces[..] else { unreachable!() };
+        promise!(noop.writes.is_empty(), "noop wrote");
+        for (planned, made) in noop.reports.iter().zip(&first.reports) {
+            let gist = |it: &Report| {
+                let changes = serde_json::json!(it.changes);
+                (it.outcome, changes, it.steps.clone(), it.error.as_ref().map(|error| error.kind))
+            };
+            promise!(gist(planned) == gist(made), "noop and the run differ on {}", made.title);
+        }
+        check_run(case, first)?;
+        check_second_run(first, second)
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_fault_loses_data_or_falsifies_the_report() {
+    for_each_case(async |case, traces| {
+        for fault_interval in [3 + case.manifest.len() as u8 % 3 * 3, 0, 0] {
+            traces.push(case.run(Mode::Apply, fault_interval).await);
+        }
+        traces.iter().try_for_each(|trace| check_run(case, trace))?;
+        check_second_run(&traces[1], &traces[2])
+    })
+    .await;
+}
+
+/// Only what failed in the first run may be left for the second, or what a failure kept in place.
+fn check_second_run(first: &Trace, second: &Trace) -> Checked {
+    let has_failed = |report: &Report| report.outcome.is_failure();
+    let is_unblocked = first
+        .reports
+        .iter()
+        .zip(&second.reports)
+        .any(|(was, is)| has_failed(was) && !has_failed(is));
+    promise!(second.writes.is_empty() || is_unblocked, "a second run wrote");
+    Ok(())
+}
+
+fn check_run(case: &Case, trace: &Trace) -> Checked {
+    check_data(case, trace)?;
+    case.manifest.iter().zip(&trace.reports).try_for_each(|(declaration, report)| {
+        check_report(case, trace, declaration, report)
+            .map_err(|breach| format!("{}: {breach}", report.title))
+    })
+}
+
+fn check_data(case: &Case, trace: &Trace) -> Checked {
+    let declaring =
+        |name: &str| Vec::from_iter(case.manifest.iter().filter(|it| subject(it) == name));
+    for write in &trace.writes {
+        let authors = declaring(&write.name);
+        promise!(authors.iter().any(|it| !says(it, "noop", true)), "{} was written", write.name);
+        let is_forced = authors.iter().any(|it| says(it, "force", true));
+        let is_purge = authors.iter().all(|it| it.purge);
+        for Disk { name, has_data, is_ours, .. } in &write.destroyed {
+            promise!(write.method != "POST", "{name} was created twice");
+            promise!(is_forced || !has_data, "the data of {name} went without force");
+            let is_taken_along = *name != write.name;
+            promise!(*is_ours || !is_purge || (is_forced && is_taken_along), "purge took {name}");
+            let mut keepers =
+                declaring(name).into_iter().filter(|it| !says(it, "ensure", "absent"));
+            let is_replaced = |keeper| !is_taken_along && says(keeper, "replace", true);
+            promise!(
+                keepers.clone().next().is_none() || keepers.any(is_replaced),
+                "{name} went, though declared present"
+            );
+        }
+    }
+    let mut images = HashSet::new();
+    let shared =
+        trace.after.values().find(|disk| disk.image.as_ref().is_some_and(|it| !images.insert(it)));
+    promise!(shared.is_none(), "{shared:?} shares its image");
+    Ok(())
+}
+
+fn check_report(case: &Case, trace: &Trace, declaration: &Declaration, report: &Report) -> Checked {
+    promise!(!serde_json::json!(report).to_string().contains(KEY), "it shows the key");
+    let name = subject(declaration);
+    let (before, after) = (trace.before.get(name), trace.after.get(name));
+    let was_written = trace.writes.iter().any(|write| write.name == name);
+    // Of two declarations of one disk, the write is that of the one that owns up to it.
+    let mut others = case.manifest.iter().zip(&trace.reports);
+    let is_anothers = others.any(|(other, theirs)| {
+        other.title != declaration.title && subject(other) == name && owns_up(theirs)
+    });
+    promise!(!was_written || owns_up(report) || is_anothers, "it hides a write");
+    promise!(was_written || !report.has_changed(), "it claims a write");
+    if report.noop || report.outcome.is_failure() {
+        return Ok(());
+    }
+    let is_as_declared = match after {
+        _ if declaration.purge && report.outcome == Outcome::Unchanged => true,
+        None => says(declaration, "ensure", "absent"),
+        Some(disk) => {
+            let live = serde_json::json!(disk);
+            let agrees = |name| declaration.attributes.get(name).is_none_or(|it| *it == live[name]);
+            !says(declaration, "ensure", "absent")
+                && ["size", "format", "image"].into_iter().all(agrees)
+        }
+    };
+    promise!(is_as_declared, "it is not as declared");
+    let happened = match (before, after) {
+        _ if !was_written || is_anothers => Outcome::Unchanged,
+        (None, _) => Outcome::Created,
+        (_, None) => Outcome::Deleted,
+        (Some(old), Some(new)) if old.uid == new.uid => Outcome::Updated,
+        _ => Outcome::Replaced,
+    };
+    promise!(report.outcome == happened, "it was {happened:?}");
+    Ok(())
+}
+
+/// Whether a report says that something was, or may have been, written.
+fn owns_up(report: &Report) -> bool {
+    let kind = report.error.as_ref().map(|error| error.kind);
+    report.has_changed() || matches!(kind, Some(ErrorKind::Uncertain | ErrorKind::Unverified))
+}
