@@ -36,7 +36,7 @@ RSpec.describe 'the command line' do
                             a: { before: "#{type}['b']" }, b: { before: "#{type}[a]" } } }
     result = tautline_apply(resources)
     expect(result.json.map { |report| report['outcome'] }).to eq(%w[failed skipped created failed failed])
-    expect(result).to exit_with(6, 'dependency cycle')
+    expect(result).to exit_with(4, 'dependency cycle')
     expect(live).to be_nil
   end
 

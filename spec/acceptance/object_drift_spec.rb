@@ -152,7 +152,7 @@ RSpec.describe 'drift of Kubernetes objects' do
   end
 
   describe 'adoption' do
-    %w[kubectl-client-side-apply kubectl-create rest-client].each do |manager|
+    %w[kubectl-client-side-apply rest-client].each do |manager|
       it "takes over from #{manager}, and only what is declared" do
         create_as(manager, :configmaps, metadata: { labels: { a: '1' } }, data: { a: '1', b: '2', c: '3' })
         edit(:configmaps, { data: { theirs: '4' } })

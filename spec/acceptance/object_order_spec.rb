@@ -59,7 +59,7 @@ RSpec.describe 'ordering and waiting for Kubernetes objects' do
   describe 'wait' do
     it 'follows a rollout' do
       deploy = -> { apply(:deployment, spec: workload.merge(replicas: 2), wait: true, timeout: 0) }
-      expect(deploy.call).to exit_with(4, "controller hasn't seen")
+      expect(deploy.call).to exit_with(6, "controller hasn't seen")
       { [2, 1, 1] => '1 of 2 pods are updated', [3, 2, 2] => '1 old pods', [2, 2, 1] => '1 of 2 pods are available' }
         .each do |(all, updated, ready), reason|
           report_status(:deployments, observedGeneration: 1, replicas: all, updatedReplicas: updated,
@@ -72,7 +72,7 @@ RSpec.describe 'ordering and waiting for Kubernetes objects' do
 
     it 'stops at once for a Job that failed' do
       spec = { template: template({}, restartPolicy: 'Never') }
-      expect(apply(:job, spec: spec, wait: true, timeout: 0)).to exit_with(4, 'no Complete condition')
+      expect(apply(:job, spec: spec, wait: true, timeout: 0)).to exit_with(6, 'no Complete condition')
       conditions = %w[FailureTarget Failed].map do |type|
         { type: type, status: 'True', reason: 'BackoffLimitExceeded' }
       end
@@ -82,7 +82,7 @@ RSpec.describe 'ordering and waiting for Kubernetes objects' do
 
     it 'names the phase of a claim that nothing binds' do
       expect(apply(:persistent_volume_claim, spec: claim_spec(storageClassName: name), wait: true, timeout: 0))
-        .to exit_with(4, 'it is Pending')
+        .to exit_with(6, 'it is Pending')
     end
 
     it 'keeps looking until a custom resource is Ready' do

@@ -66,7 +66,7 @@ RSpec.describe 'what Kubernetes objects are kept from' do
       reclaimed = volume_spec(persistentVolumeReclaimPolicy: 'Delete')
       expect_refusal(:persistent_volume, 'would destroy its data', as: name, spec: reclaimed)
       moved = volume_spec(csi: { driver: 'disk.example.com', volumeHandle: 'other' })
-      expect_refusal(:persistent_volume, 'another claim could get the data', as: name, spec: moved, replace: true)
+      expect_refusal(:persistent_volume, 'it holds the data of claim', as: name, spec: moved, replace: true)
     end
 
     it 'needs force for a StatefulSet that takes its claims with it' do
@@ -102,7 +102,7 @@ RSpec.describe 'what Kubernetes objects are kept from' do
 
     it 'names the finalizer that blocks it, and takes no terminating object for present' do
       apply(:config_map, metadata: { finalizers: ['example.com/hold'] })
-      expect(apply(:config_map, ensure: 'absent', timeout: 0, force: true)).to exit_with(4, 'example.com/hold')
+      expect(apply(:config_map, ensure: 'absent', timeout: 0, force: true)).to exit_with(6, 'example.com/hold')
       expect(apply(:config_map)).to exit_with(4, 'being deleted', 'example.com/hold')
     end
   end
@@ -215,12 +215,11 @@ RSpec.describe 'what Kubernetes objects are kept from' do
     expect(preview.stdout.scan(%r{\[Widget.#{group}/([^\]]+)\]/ensure})).to eq([['stale']])
   end
 
-  it 'replaces no object that would lose what others added, unless forced' do
+  it 'carries what others added into a replacement' do
     apply(:secret, string_data: { a: 'b' })
     edit(:secrets, { stringData: { theirs: 'c' } })
-    retyped = { string_data: { a: 'b' }, type: 'example.com/other', replace: true }
-    expect(apply(:secret, **retyped)).to exit_with(4, 'would lose what others added: data.theirs')
-    expect(apply(:secret, **retyped, force: true)).to exit_with(2)
+    expect(apply(:secret, string_data: { a: 'b' }, type: 'example.com/other', replace: true)).to exit_with(2)
+    expect(live(:secrets)).to include('type' => 'example.com/other', 'data' => { 'a' => 'Yg==', 'theirs' => 'Yw==' })
   end
 
   it "purges no namespace that holds someone else's object" do

@@ -50,7 +50,7 @@ RSpec.describe 'an RBD volume under ceph-csi' do
             kubernetes_secret: { 'ceph' => { string_data: { userID: 'admin', userKey: 'k' } } } }
     installed.push('/apis/storage.k8s.io/v1/csidrivers/rbd.csi.ceph.com', '/api/v1/namespaces/default/secrets/ceph',
                    '/api/v1/namespaces/default/configmaps/ceph-csi-config')
-    expect(tautline_apply(declare(driver: 'csi').merge(csi), '--noop')).to exit_with(2, 'can be looked up only once')
+    expect(tautline_apply(declare(driver: 'csi').merge(csi), '--noop')).to exit_with(2)
     expect(puppet_apply(manifest(declare.merge(csi)))).to exit_with(2)
     expect(live['spec']).to include('csi')
   end

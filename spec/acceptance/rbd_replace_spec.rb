@@ -104,7 +104,7 @@ RSpec.describe 'replacing a bound RBD volume' do
 
     it 'has set Retain before the deletion, and can be called off until then' do
       claim = create_bound
-      apply_and_kill(moved) { |request| request.verb == 'PATCH' }
+      apply_and_kill(moved) { |request| request.verb == 'PATCH' && request.write? }
       expect(live['spec']).to include('persistentVolumeReclaimPolicy' => 'Retain')
       expect(tautline_apply(declare)).to exit_with(2, 'called off')
       expect_intact(claim)

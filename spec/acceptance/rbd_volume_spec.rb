@@ -138,7 +138,7 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
 
   it 'names the finalizer that blocks a deletion' do
     create_volume({ rbd: { monitors: ['a'], image: name } }, finalizers: ['example.com/hold'])
-    expect(tautline_apply(declare(ensure: 'absent', timeout: 1))).to exit_with(4, 'example.com/hold')
+    expect(tautline_apply(declare(ensure: 'absent', timeout: 1))).to exit_with(6, 'example.com/hold')
     cluster.patch(volume_path, metadata: { finalizers: [] })
   end
 

@@ -33,7 +33,9 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
 
     it 'gives up at the timeout, and does not ask again on the next run' do
       add_node.detour = %w[PAUSING]
-      2.times { expect(apply_node(state: 'paused', timeout: 0)).to exit_with(4, 'gave up waiting', 'is PAUSING') }
+      [6, 4].each do |status|
+        expect(apply_node(state: 'paused', timeout: 0)).to exit_with(status, 'gave up waiting', 'is PAUSING')
+      end
       expect(sent_routes).to eq(['PUT /ID/state'])
     end
 
@@ -133,7 +135,7 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
 
     it 'reports a failed import' do
       spot.account.import_states = %w[ImportStart ImportFailed]
-      expect(apply_node(import_vms: import)).to exit_with(4, 'ended as ImportFailed')
+      expect(apply_node(import_vms: import)).to exit_with(6, 'ended as ImportFailed')
     end
 
     it 'warns that it cannot follow an import whose reply was lost' do

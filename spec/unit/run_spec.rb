@@ -128,6 +128,13 @@ RSpec.describe 'a Puppet run' do
       expect(planned).to eq(%w[a b c])
     end
 
+    it 'follows a preferred order, unless that would close a cycle' do
+      script(declare: { order: [], preferred: [[1, 0], [3, 2]], files: [] })
+      chain = "Kubernetes_config_map['c'] -> notify { 'between': } -> Kubernetes_config_map['d']"
+      apply("#{maps('a', 'b', 'c', 'd')} #{installer} #{chain}")
+      expect([planned & %w[a b], planned & %w[c d]]).to eq([%w[b a], %w[c d]])
+    end
+
     it 'waits for a file that a resource names' do
       script(declare: { order: [], files: [[0, "#{home}/needed"]] })
       apply("#{maps('a', 'b')} file { '#{home}/needed': require => Kubernetes_config_map['b'] } #{installer}")

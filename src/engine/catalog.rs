@@ -215,10 +215,13 @@ impl Catalog {
 
     /// The entries that are declared inside `entry`.
     pub fn contents<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
-        entry.relations.iter().flat_map(Relations::keys).flat_map(|key| {
-            let needing = self.needing(key).map(|(_, other)| other);
-            needing.filter(|other| other.relations.iter().any(|it| it.within.contains(key)))
-        })
+        entry.relations.iter().flat_map(Relations::keys).flat_map(|key| self.inside(key))
+    }
+
+    /// The entries that are declared inside a thing.
+    pub fn inside<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Entry> {
+        let needing = self.needing(key).map(|(_, other)| other);
+        needing.filter(|other| other.relations.iter().any(|it| it.within.contains(key)))
     }
 
     /// The resource, unless its declaration is wrong, alone or beside the others.

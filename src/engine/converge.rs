@@ -54,15 +54,25 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
         live.map(|live| self.resource_type().export(&live)).transpose()
     }
 
-    async fn live_relations(&self, scope: &Scope<'_>) -> Option<Relations> {
-        let live = self.peek(scope, &Warnings::default()).await.ok()??;
+    async fn live_relations(&self, scope: &Scope<'_>) -> Option<(Relations, Vec<Dependent>)> {
+        let warnings = Warnings::default();
+        let live = self.peek(scope, &warnings).await.ok()??;
         let export = self.resource_type().export(&live).ok()?;
         let declared = Arc::clone(&self.handler).validate(&export.name, export.attributes);
         let mut relations = declared.map_or_else(|_| self.relations(), |it| it.relations());
         if T::AMBIGUOUS_TITLES {
             relations.aliases.extend(self.server_key(scope).await.ok().flatten());
         }
-        Some(Relations { owners: self.resource_type().owners(&live), ..relations })
+        let is_ours = || self.resource_type().created_by_tautline(&live).unwrap_or_default();
+        if self.common.ensure == Ensure::Present || (scope.entry.purge && !is_ours()) {
+            return Some((relations, Vec::new()));
+        }
+        let connection = scope.run.session.connect(&self.common.target).await.ok()?;
+        let context = self.context(scope, &connection, &warnings);
+        Some((
+            relations,
+            self.resource_type().dependents(&context, &live).await.unwrap_or_default(),
+        ))
     }
 
     async fn server_key(&self, scope: &Scope<'_>) -> Result<Option<Key>> {

@@ -70,7 +70,8 @@ impl<'a> Scope<'a> {
     pub fn check_dependents(&self, verb: &str, dependents: &[Dependent]) -> Result<()> {
         for Dependent { key, .. } in dependents {
             let named = self.run.catalog.naming(key).map(|(_, other)| other);
-            let mut declared = named.chain(self.invalid_namesakes(key));
+            let mut declared =
+                named.chain(self.run.catalog.inside(key)).chain(self.invalid_namesakes(key));
             if let Some(kept) = declared.find(|other| self.may_keep(other)) {
                 return Err(refusal(verb, "it would take along", kept));
             }

@@ -11,7 +11,7 @@ use super::run::Scope;
 use super::{Backend, Report, Session, State};
 use crate::input::Checker;
 use crate::resource::{
-    Attributes, Context, Descriptor, Diagnosis, Error, Export, Key, Listing, Relations,
+    Attributes, Context, Dependent, Descriptor, Diagnosis, Error, Export, Key, Listing, Relations,
     ResourceType, Result, Warnings,
 };
 
@@ -56,8 +56,8 @@ pub trait AnyResource: Any + Send + Sync {
     /// The live resource, if it exists.
     async fn read(&self, scope: &Scope<'_>, warnings: &Warnings) -> Result<Option<Export>>;
 
-    /// The relations of the live resource, if it can be read.
-    async fn live_relations(&self, scope: &Scope<'_>) -> Option<Relations>;
+    /// The relations of the live resource, if it can be read, and what its removal would take along.
+    async fn live_relations(&self, scope: &Scope<'_>) -> Option<(Relations, Vec<Dependent>)>;
 
     /// [`ResourceType::server_key`].
     async fn server_key(&self, scope: &Scope<'_>) -> Result<Option<Key>>;

@@ -1,6 +1,6 @@
 //! Which resource goes before which.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures::{StreamExt, stream};
 use petgraph::algo::{DfsSpace, has_path_connecting, tarjan_scc};
@@ -8,7 +8,10 @@ use petgraph::graphmap::DiGraphMap;
 
 use super::catalog::{Entry, Id};
 use super::{Mode, Run};
-use crate::resource::{Ensure, Error, Key, Relations, Result};
+use crate::resource::{Dependent, Ensure, Error, Key, Relations, Result};
+
+/// How many earlier rivals a resource waits for. One would do if no other order got in the way.
+const RIVALS: usize = 8;
 
 /// Two resources, the first before the second.
 pub type Pair = (Id, Id);
@@ -33,35 +36,47 @@ pub struct Autorequires {
     pub required: BTreeSet<Pair>,
     /// Better kept, but never at the price of a cycle.
     pub preferred: BTreeSet<Pair>,
+    /// What each removal takes along, if anything.
+    dependents: BTreeMap<Id, Vec<Dependent>>,
 }
 
 impl Run<'_> {
     /// The automatic order. What a removal needs and holds is read from the server, as it is often
     /// declared by its title alone.
     pub async fn autorequires(&mut self) -> Autorequires {
-        let vacated = self.learn_live_relations().await;
-        let mut order = Autorequires { required: self.required(), ..Autorequires::default() };
+        let (vacated, dependents) = self.learn_live_relations().await;
+        let mut order =
+            Autorequires { required: self.required(), dependents, ..Default::default() };
+        for (id, dependents) in &order.dependents {
+            let declared = dependents.iter().flat_map(|it| self.catalog.naming(&it.key));
+            let declared = declared.filter(|(_, other)| self.is_beside(*id, other));
+            order.preferred.extend(declared.map(|(other_id, _)| (other_id, *id)));
+        }
         let mut wanting = HashMap::<&Key, Vec<(Id, &Entry)>>::new();
-        for (id, entry) in self.catalog.entries() {
-            let Some(relations) = entry.valid_relations() else { continue };
-            if entry.ensure == Ensure::Present {
-                relations
-                    .leases
-                    .iter()
-                    .for_each(|key| wanting.entry(key).or_default().push((id, entry)));
-            }
-            let owners = relations.owners.iter().flat_map(|key| self.catalog.naming(key));
-            let leaving =
-                owners.filter(|(_, it)| it.ensure == Ensure::Absent && it.is_beside(entry));
-            order.preferred.extend(leaving.map(|(owner, _)| (id, owner)));
+        for (id, entry, key) in self.wanted_leases() {
+            wanting.entry(key).or_default().push((id, entry));
         }
         for (id, key) in &vacated {
-            let successors = wanting.get(key).into_iter().flatten().filter(|(other_id, other)| {
-                other_id != id && self.catalog.get(*id).is_some_and(|entry| entry.is_beside(other))
-            });
+            let successors = wanting
+                .get(key)
+                .into_iter()
+                .flatten()
+                .filter(|(other_id, other)| other_id != id && self.is_beside(*id, other));
             order.preferred.extend(successors.map(|(other_id, _)| (*id, *other_id)));
         }
         order
+    }
+
+    fn is_beside(&self, id: Id, other: &Entry) -> bool {
+        self.catalog.get(id).is_some_and(|entry| entry.is_beside(other))
+    }
+
+    fn wanted_leases(&self) -> impl Iterator<Item = (Id, &Entry, &Key)> {
+        let present = self.catalog.entries().filter(|(_, entry)| entry.ensure == Ensure::Present);
+        present.flat_map(|(id, entry)| {
+            let leases = entry.valid_relations().into_iter().flat_map(|it| &it.leases);
+            leases.map(move |key| (id, entry, key))
+        })
     }
 
     fn required(&self) -> BTreeSet<Pair> {
@@ -95,8 +110,9 @@ impl Run<'_> {
         })
     }
 
-    /// Completes the relations of removals, and returns the leases that they and replacements give up.
-    async fn learn_live_relations(&mut self) -> Vec<(Id, Key)> {
+    /// Completes the relations of removals. Returns the leases that they and replacements give up,
+    /// and what they take along.
+    async fn learn_live_relations(&mut self) -> (Vec<(Id, Key)>, BTreeMap<Id, Vec<Dependent>>) {
         let wants_lease = |(_, entry): (Id, &Entry)| {
             entry.ensure == Ensure::Present
                 && entry.relations.iter().any(|it| !it.leases.is_empty())
@@ -105,9 +121,7 @@ impl Run<'_> {
         let readable = self.catalog.entries().filter(|(_, entry)| !entry.partial);
         let (mut leaving, mut staying): (Vec<_>, Vec<_>) =
             readable.partition(|(_, entry)| entry.ensure == Ensure::Absent);
-        if leaving.len() < 2 && wanting == 0 && !leaving.iter().any(|(_, entry)| entry.purge) {
-            leaving.clear();
-        }
+        leaving.retain(|(_, entry)| entry.purge || self.catalog.entries().nth(1).is_some());
         staying.retain(|(id, entry)| {
             let may_replace = entry.resource.as_ref().is_ok_and(|it| it.common().replace);
             may_replace && wanting > 1 && wants_lease((*id, entry))
@@ -120,8 +134,9 @@ impl Run<'_> {
         let learned: Vec<_> =
             stream::iter(reads).buffered(self.session.settings.limits.concurrency).collect().await;
 
-        let mut vacated = Vec::new();
-        for (id, mut live) in learned.into_iter().flatten() {
+        let (mut vacated, mut dependents) = (Vec::new(), BTreeMap::new());
+        for (id, (mut live, along)) in learned.into_iter().flatten() {
+            dependents.extend((!along.is_empty()).then_some((id, along)));
             self.catalog.edit(id, |entry| {
                 let Some(relations) = &mut entry.relations else { return };
                 if entry.ensure == Ensure::Present {
@@ -130,12 +145,11 @@ impl Run<'_> {
                     relations.aliases.extend(live.aliases);
                     relations.within.extend(live.within);
                     relations.uses.extend(live.uses);
-                    relations.owners = live.owners;
                 }
                 vacated.extend(live.leases.into_iter().map(|key| (id, key)));
             });
         }
-        vacated
+        (vacated, dependents)
     }
 
     /// The whole order, and the errors that keep resources out of it.
@@ -159,7 +173,9 @@ impl Run<'_> {
             }
         }
         let mut space = DfsSpace::new(&graph);
-        for (first, second) in automatic.preferred.into_iter().chain(self.contenders()) {
+        for (first, second) in
+            automatic.preferred.into_iter().chain(self.turns(&automatic.dependents))
+        {
             if !graph.contains_edge(first, second)
                 && !has_path_connecting(&graph, second, first, Some(&mut space))
             {
@@ -176,12 +192,28 @@ impl Run<'_> {
         (graph, errors)
     }
 
-    /// Resources that may want one lease take turns, so that noop and the run agree on who gets it.
-    fn contenders(&self) -> Vec<Pair> {
-        let (mut last, mut pairs) = (HashMap::new(), Vec::new());
-        for (id, entry) in self.catalog.entries().filter(|(_, it)| it.ensure == Ensure::Present) {
-            for key in entry.valid_relations().into_iter().flat_map(|relations| &relations.leases) {
-                pairs.extend(last.insert((entry.target(), key), id).map(|before| (before, id)));
+    /// Resources that could affect each other take turns, so that noop and the run agree. Puppet
+    /// needs none of this, as it applies one at a time.
+    fn turns(&self, dependents: &BTreeMap<Id, Vec<Dependent>>) -> Vec<Pair> {
+        let mut contenders = BTreeMap::<_, BTreeSet<Id>>::new();
+        let mut pairs = Vec::new();
+        for (id, entry, key) in self.wanted_leases() {
+            contenders.entry((entry.target(), key)).or_default().insert(id);
+            // What is taken along may hold the lease.
+            let removals = dependents.keys().filter(|removal| self.is_beside(**removal, entry));
+            pairs.extend(removals.map(|removal| (*removal, id)));
+        }
+        for (id, dependents) in dependents {
+            let target = self.catalog.get(*id).and_then(Entry::target);
+            for Dependent { key, .. } in dependents {
+                contenders.entry((target, key)).or_default().insert(*id);
+            }
+        }
+        for ids in contenders.into_values().map(Vec::from_iter) {
+            for (index, second) in ids.iter().enumerate() {
+                pairs.extend(
+                    ids.iter().take(index).rev().take(RIVALS).map(|first| (*first, *second)),
+                );
             }
         }
         pairs

@@ -9,7 +9,7 @@ use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, Budget, Duplicat
 use serde_saphyr::UserMessageFormatter;
 use serde_saphyr::budget::BudgetBreach;
 
-use super::json::{self, Problem};
+use super::json;
 use super::lines::Lines;
 use crate::resource::{Error, Result};
 
@@ -53,7 +53,11 @@ pub struct Source {
 
 impl Source {
     pub fn new(name: impl Into<String>, text: String) -> Self {
-        Self { name: name.into(), text, lines: OnceLock::new() }
+        Self {
+            name: name.into(),
+            text: json::as_yaml(&text).unwrap_or(text),
+            lines: OnceLock::new(),
+        }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -62,23 +66,9 @@ impl Source {
 
     /// The documents that aren't empty, each with its index for [`place`](Self::place).
     pub fn documents(&self) -> Result<Vec<(usize, Value)>> {
-        // JSON is quicker to read as such, and differs from YAML in its escapes. What is wrong with it
-        // is left for the YAML parser to report.
-        let documents = match self
-            .text
-            .trim_start()
-            .starts_with(['{', '['])
-            .then(|| json::documents(&self.text, MAX_NODES))
-        {
-            Some(Ok(documents)) => documents,
-            Some(Err(Problem::TooManyValues)) => {
-                return Err(Error::invalid(TOO_LARGE).during(&self.name));
-            }
-            Some(Err(Problem::Malformed)) | None => {
-                serde_saphyr::from_multiple_with_options(&self.text, yaml_options())
-                    .map_err(|error| self.explain(&error))?
-            }
-        };
+        let documents: Vec<Value> =
+            serde_saphyr::from_multiple_with_options(&self.text, yaml_options())
+                .map_err(|error| self.explain(&error))?;
         Ok(documents.into_iter().enumerate().filter(|(_, document)| !document.is_null()).collect())
     }
 
@@ -170,8 +160,17 @@ mod tests {
     }
 
     #[test]
+    fn reads_json_that_is_not_yaml() {
+        let long = "k".repeat(2000);
+        let documents =
+            [json!({ "a": "\u{7f}\u{90}\u{ffff}\": ", long: [] }), json!([1]), json!({})];
+        let [first, second, third] = &documents;
+        assert_eq!(parse(&format!(" {first:#}\r\n{second}{third}\n")).unwrap(), documents);
+    }
+
+    #[test]
     fn refuses_repeated_keys_with_their_line() {
-        for text in ["db: 1\ndb: 2", "{\"db\": 1,\n\"db\": 2}"] {
+        for text in ["db: 1\ndb: 2", "{\"db\": 1,\n\"db\": 2}", "{}\n{\"db\": 1, \"db\": 2}"] {
             let message = parse(text).unwrap_err().message;
             assert!(message.starts_with("f:2: ") && message.contains("db"), "{message}");
         }
@@ -203,7 +202,6 @@ mod tests {
                 .message
                 .contains(TOO_LARGE)
         );
-        assert_eq!(parse("{} [1]\n").unwrap(), [json!({}), json!([1])]);
     }
 
     #[test]

@@ -127,14 +127,6 @@ impl Object {
         !self.metadata().uid.is_empty()
     }
 
-    /// The keys of the objects that own it.
-    pub fn owner_keys(&self) -> Vec<Key> {
-        let owners = self.metadata().owner_references.iter();
-        owners
-            .map(|it| KindName::new(&it.api_version, &it.kind).key(self.namespace(), &it.name))
-            .collect()
-    }
-
     pub fn metadata(&self) -> &Metadata {
         &self.0.0
     }

@@ -283,6 +283,15 @@ fn was_removed(context: &Context<'_>, key: &Key) -> bool {
     context.ledger.step(key).is_some_and(|step| matches!(step.effect, Effect::Removed))
 }
 
+/// What goes along with an object.
+pub async fn of(
+    context: &Context<'_>,
+    collection: &Collection,
+    object: &Object,
+) -> Result<Vec<Dependent>> {
+    Ok(fallout(context, collection, object, Propagation::Background).await?.takes_along.items)
+}
+
 /// What deleting an object would do to others.
 pub async fn fallout(
     context: &Context<'_>,

@@ -186,9 +186,14 @@ pub trait ResourceType: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// The things that the server would remove this resource along with.
-    fn owners(&self, _live: &Self::Live) -> Vec<Key> {
-        Vec::new()
+    /// What the server would remove along with this resource, for the order of a run. The plan of a
+    /// removal says it again, and is what the guards go by.
+    async fn dependents(
+        &self,
+        _context: &Context<'_, Self::Client>,
+        _live: &Self::Live,
+    ) -> Result<Vec<Dependent>> {
+        Ok(Vec::new())
     }
 
     /// Warns if a removal has found nothing only because its declaration is mistaken.

@@ -15,8 +15,6 @@ pub struct Relations {
     pub within: Vec<Key>,
     /// Things that are created before this resource and removed after it.
     pub uses: Vec<Key>,
-    /// Things that may take this resource with them. Where the order allows, it is removed first.
-    pub owners: Vec<Key>,
     /// The keys of the [leases](super::Lease) that it is likely to hold. Where the order allows, a
     /// resource that gives one up goes before the resource that wants it.
     pub leases: Vec<Key>,
@@ -34,7 +32,6 @@ impl Relations {
             aliases: Vec::new(),
             within: Vec::new(),
             uses: Vec::new(),
-            owners: Vec::new(),
             leases: Vec::new(),
             shares: Vec::new(),
             files: Vec::new(),

@@ -35,7 +35,11 @@ impl Task for Get {
             json!({ "namespace": self.namespace, "kind": self.kind, "target": self.target });
         let names = self.names.unwrap_or_default();
         let listing = read(session, &self.type_name, &names, query).await?;
-        Ok(json!({ "resources": listing.items, "warnings": session.unseen(listing.gaps) }))
+        let mut result = json!({ "resources": listing.items });
+        if !listing.gaps.is_empty() {
+            result["warnings"] = session.unseen(listing.gaps).into();
+        }
+        Ok(result)
     }
 }
 

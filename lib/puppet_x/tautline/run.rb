@@ -32,8 +32,10 @@ module PuppetX
       # @param resource [Puppet::Type]
       # @return [Array<Puppet::Type>] what it autorequires
       def prerequisites(resource)
-        @gate ||= (new_gate unless order)
-        settings_files + (@gate ? [@gate] : order.fetch(resource, []))
+        @unordered ||= order.nil?
+        return settings_files + [gate] if @unordered
+
+        settings_files + order.fetch(resource, []) + (preferred.key?(resource) ? [gate] : [])
       end
 
       # @param resource [Puppet::Type]
@@ -68,36 +70,46 @@ module PuppetX
       #   if the executable can't be used. Each resource then reports why.
       def order
         @order ||= begin
-          pairs = session.order.map { |ids| @resources.values_at(*ids) }
-          pairs += session.files.map { |id, path| [catalog.resource(:file, path), @resources[id]] }
-          pairs.select(&:first).each_with_object({}.compare_by_identity) do |(first, second), before|
-            (before[second] ||= []) << first
-          end
+          files = session.files.map { |id, path| [catalog.resource(:file, path), @resources[id]] }
+          by_second(session.order.map { |ids| @resources.values_at(*ids) } + files)
         end
       rescue Puppet::Error
         nil
       end
 
+      # An autorequire could close a cycle through other modules' resources, so these wait for the gate.
+      #
+      # @return [Hash{Puppet::Type => Array<Puppet::Type>}]
+      def preferred
+        @preferred ||= by_second(session.preferred.map { |ids| @resources.values_at(*ids) })
+      end
+
+      def by_second(pairs)
+        pairs.select(&:first).each_with_object({}.compare_by_identity) do |(first, second), before|
+          (before[second] ||= []) << first
+        end
+      end
+
       # Only the executable knows the order, and this run may be the one that installs or upgrades
-      # it. So every resource requires a gate: an empty vertex, like those that Puppet puts around a
+      # it. Every resource then requires a gate: an empty vertex, like those that Puppet puts around a
       # class. It joins the graph last, so Puppet reaches it when nothing else can run. Puppet then
       # calls `eval_generate`, its hook for extending the graph during a run.
       #
       # @return [Puppet::Type]
-      def new_gate
+      def gate
         add_edges = method(:add_late_edges)
-        gate = Puppet::Type.type(:whit).new(name: 'the tautline executable', catalog: catalog)
-        gate.define_singleton_method(:eval_generate) do
-          add_edges.call
-          []
+        @gate ||= Puppet::Type.type(:whit).new(name: 'the tautline executable', catalog: catalog).tap do |gate|
+          gate.define_singleton_method(:eval_generate) do
+            add_edges.call
+            []
+          end
         end
-        gate
       end
 
       # Like an autorequire, an edge gives way to the manifest's own order.
       def add_late_edges
         graph = catalog.relationship_graph
-        order&.each do |resource, prerequisites|
+        (order ? [*order, *preferred] : []).each do |resource, prerequisites|
           prerequisites.each do |first|
             next if graph.edge?(first, resource) || graph.path_between(resource, first)
 

@@ -10,6 +10,8 @@ module PuppetX
       attr_reader :child
       # @return [Array<Array(Integer, Integer)>] pairs of IDs, the first to be applied before the second
       attr_reader :order
+      # @return [Array<Array(Integer, Integer)>] further such pairs, which give way to any other order
+      attr_reader :preferred
       # @return [Array<Array(Integer, String)>] pairs of an ID and the path of a file that it needs
       attr_reader :files
 
@@ -18,7 +20,8 @@ module PuppetX
       # @raise [Puppet::Error]
       def initialize(child, declarations)
         @child = child
-        @order, @files = child.call(:declare, resources: declarations).values_at('order', 'files')
+        reply = child.call(:declare, resources: declarations)
+        @order, @preferred, @files = %w[order preferred files].map { |name| reply.fetch(name, []) }
         @known = declarations.each_with_index.to_h { |declaration, id| [key(declaration), [id, declaration]] }
       end
 

@@ -75,6 +75,10 @@ fn key(name: &str) -> Key {
     Key::new(Client::NAME, "disk", name)
 }
 
+fn dependent(disk: &Disk) -> Dependent {
+    Dependent { key: key(&disk.name), is_foreign: !disk.is_ours }
+}
+
 fn lease(disk: &Disk) -> Option<Lease> {
     Some(Lease {
         key: Key::new(Client::NAME, "image", disk.image.as_ref()?),
@@ -166,8 +170,12 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
         Export::new(&disk.name, json!({ "parent": disk.parent, "image": disk.image }))
     }
 
-    fn owners(&self, disk: &Disk) -> Vec<Key> {
-        disk.owner.iter().map(|owner| key(owner)).collect()
+    async fn dependents(
+        &self,
+        context: &Context<'_, Client>,
+        disk: &Disk,
+    ) -> Result<Vec<Dependent>> {
+        Ok(dependents(&view(context).await?, &disk.name).into_iter().map(dependent).collect())
     }
 
     fn created_by_tautline(&self, disk: &Disk) -> Result<bool> {
@@ -205,10 +213,7 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
                 let disks = view(context).await?;
                 let along = dependents(&disks, name);
                 let mut plan = Plan::new(vec![request(Method::DELETE, live)]);
-                let named = along
-                    .iter()
-                    .map(|it| Dependent { key: key(&it.name), is_foreign: !it.is_ours });
-                plan.takes_along = Vec::from_iter(named).into();
+                plan.takes_along = Vec::from_iter(along.iter().copied().map(dependent)).into();
                 return Ok(plan.hazards(data(along.into_iter().chain([live]))).into());
             }
         };

@@ -34,11 +34,11 @@ use self::wanted::Wanted;
 use self::write::{Destination, Write};
 use super::kinds::{BuiltIn, KINDS, Kind, KindName};
 use super::removal::Removal;
-use super::{Client, Context, tree};
+use super::{Client, Context, dependents, tree};
 use crate::engine::{AnyType, register};
 use crate::resource::{
-    Attributes, Descriptor, Ensure, Export, Found, Key, Listing, Relations, ResourceType, Result,
-    Transition, Verdict,
+    Attributes, Dependent, Descriptor, Ensure, Export, Found, Listing, Relations, ResourceType,
+    Result, Transition, Verdict,
 };
 
 const OBJECT_TYPE: &str = "kubernetes_object";
@@ -95,8 +95,8 @@ impl ResourceType for ObjectType {
         }
     }
 
-    fn owners(&self, live: &Live) -> Vec<Key> {
-        live.object.owner_keys()
+    async fn dependents(&self, context: &Context<'_>, live: &Live) -> Result<Vec<Dependent>> {
+        dependents::of(context, &live.collection, &live.object).await
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {

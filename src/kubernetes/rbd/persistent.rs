@@ -14,10 +14,10 @@ use crate::http::Request;
 use crate::kubernetes::removal::Removal;
 use crate::kubernetes::replacement::{Committed, Journal, Replacement};
 use crate::kubernetes::storage::{self, VOLUMES};
-use crate::kubernetes::{Client, Object, client, names, view};
+use crate::kubernetes::{Client, Object, client, dependents, names, view};
 use crate::resource::{
-    Descriptor, Ensure, Error, Export, Found, Key, Listing, Plan, Relations, ResourceType, Result,
-    Transition, Verdict,
+    Dependent, Descriptor, Ensure, Error, Export, Found, Listing, Plan, Relations, ResourceType,
+    Result, Transition, Verdict,
 };
 
 pub struct PersistentSource;
@@ -117,8 +117,8 @@ impl ResourceType for PersistentSource {
         Export::new(volume.object.name(), State { spec: volume.attributes(), outputs })
     }
 
-    fn owners(&self, volume: &Volume) -> Vec<Key> {
-        volume.object.owner_keys()
+    async fn dependents(&self, context: &Context<'_>, volume: &Volume) -> Result<Vec<Dependent>> {
+        dependents::of(context, &VOLUMES, &volume.object).await
     }
 
     fn created_by_tautline(&self, volume: &Volume) -> Result<bool> {
