@@ -5,8 +5,9 @@ RSpec.describe 'faults on Kubernetes' do
 
   before(:context) { @server = FaultSweep::Kubernetes.new(cluster) }
 
+  # Removing a volume lists the whole cluster, so that comes while it is small.
   it_behaves_like 'a back end under faults', {
-    FaultSweep::Volume => %i[replace create update remove remove_bound],
+    FaultSweep::Volume => %i[remove remove_bound replace create update],
     FaultSweep::VolumeWithKey => %i[replace create update],
     FaultSweep::InlineVolume => %i[create update remove],
     FaultSweep::Deployment => %i[replace],

@@ -25,8 +25,8 @@ module FaultSweep
       @requests = []
     end
 
-    # `on_landing` gets each accepted write before the client hears of it. The block is called as
-    # the fault strikes.
+    # `on_landing` gets each accepted write, and the run's fault, before the client hears of it.
+    # The block is called as the fault strikes.
     def plan(on_landing, &on_strike)
       @on_landing = on_landing
       @on_strike = on_strike
@@ -88,7 +88,7 @@ module FaultSweep
       choice = lambda do
         next unless request.write? && request.accepted?
 
-        @on_landing.call(request)
+        @on_landing.call(request, fault)
         yield if block_given?
       end
       FaultProxy::Afterwards.new(choice)

@@ -17,6 +17,10 @@ module FaultSweep
       { kubernetes: { server: proxy, token: cluster.token } }
     end
 
+    def batches_at_once
+      8
+    end
+
     def conditional_writes?
       true
     end
@@ -57,9 +61,11 @@ module FaultSweep
       cluster.create(path(plural, name, nil), metadata: { name: name, **metadata }, **fields)
     end
 
-    def record(name)
+    # An object is marked before its record is saved, and until after that is removed.
+    def record(name, object)
       names = cluster.get(path('secrets', name, nil))['items'].map { |secret| secret['metadata']['name'] }
-      names.grep(/\Atautline-replacing-/).first
+      marks = object&.dig('metadata', 'annotations')&.keys || []
+      (names + marks).grep(%r{\Atautline[-/]replac}).first
     end
 
     def state_of(object, attributes, **fields)
@@ -117,7 +123,7 @@ module FaultSweep
 
     # Tautline and a controller race to lift an unbound volume's finalizer. The controller is let
     # win, so that every run makes the same writes. On a bound volume, Tautline always does it.
-    def landed(request)
+    def landed(request, _fault)
       return unless request.verb == 'DELETE'
 
       Lab.await('the controller') do
@@ -256,7 +262,7 @@ module FaultSweep
 
     def state(name)
       map = cluster.get(path('configmaps', name))
-      state_of(map, { 'data' => map&.fetch('data') }, record: record(name))
+      state_of(map, { 'data' => map&.fetch('data') }, record: record(name, map))
     end
   end
 
@@ -286,7 +292,8 @@ module FaultSweep
 
     def state(name)
       secret = cluster.get(path('secrets', name))
-      state_of(secret, { 'type' => secret&.fetch('type') }, kept: secret&.fetch('data', nil), record: record(name))
+      state_of(secret, { 'type' => secret&.fetch('type') },
+               kept: secret&.fetch('data', nil), record: record(name, secret))
     end
   end
 
@@ -311,7 +318,7 @@ module FaultSweep
       deployment = cluster.get(path('deployments', name))
       owned = cluster.get(path('replicasets', name))&.fetch('metadata')&.slice('uid', 'deletionTimestamp')
       state_of(deployment, { 'spec' => deployment&.fetch('spec') },
-               kept: [deployment&.dig('metadata', 'labels'), owned], record: record(name))
+               kept: [deployment&.dig('metadata', 'labels'), owned], record: record(name, deployment))
     end
 
     def discard(name)

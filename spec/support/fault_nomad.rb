@@ -11,6 +11,11 @@ module FaultSweep
       lab.url
     end
 
+    # An agent takes 100 connections from one address.
+    def batches_at_once
+      4
+    end
+
     def target(proxy)
       { nomad: { address: proxy, token: lab.token } }
     end

@@ -11,6 +11,10 @@ module FaultSweep
       fake.url
     end
 
+    def batches_at_once
+      6
+    end
+
     def target(proxy)
       { spot: { url: proxy, token: FakeSpot::TOKEN, account: FakeSpot::ACCOUNT } }
     end
@@ -68,6 +72,15 @@ module FaultSweep
     def surround(name)
       proposal = { name: name, region: 'eastus', resourceGroupName: 'rg', compute: { os: 'Linux' } }
       server.fake.account.vms[name] = proposal
+    end
+
+    # The fake shows a write only after some looks, and a run looks for a lost one for five seconds.
+    # Looking for it here keeps a busy machine from deciding the outcome.
+    def landed(request, fault)
+      return unless Injection::LOST.include?(fault)
+
+      node = server.fake.account.nodes.find { |it| request.path.include?(it.id) }
+      (request.path.include?('/dataDisk/') ? 3 : 1).times { node&.report }
     end
 
     def state(name)

@@ -74,7 +74,7 @@ module FaultSweep
     # Hooks: before the initial attributes are applied, after that, after each write, and at the end.
     def surround(_name); end
     def settle(_name); end
-    def landed(_request); end
+    def landed(_request, _fault); end
     def discard(_name); end
   end
 end

@@ -13,7 +13,8 @@ module FaultSweep
     def through_proxy(server, plan)
       proxy = FaultProxy.new(URI(server.url), server.ca_file, plan)
       config = write_file("#{unique}.yaml", JSON.generate(targets: { default: server.target(proxy.url) }))
-      yield('TAUTLINE_CONFIG' => config)
+      # Each request in flight costs the proxy a connection.
+      yield('TAUTLINE_CONFIG' => config, 'TAUTLINE_CONCURRENCY' => '2')
     ensure
       proxy&.close
     end
@@ -33,15 +34,15 @@ module FaultSweep
   # Sweeps the subjects of one server. The trials of one write share a process for all that isn't
   # under a fault: setting up, converging afterwards, and the quiet run.
   class Runner
-    BATCHES_AT_ONCE = 14
-    # Processes that are yet to meet their fault. From then on, they mostly wait.
-    BUSY_AT_ONCE = 16
+    # Processes that are yet to meet a fault. From then on, they mostly wait.
+    BUSY_AT_ONCE = 6
     UNDER_PUPPET = %i[reset_after forbidden kill].freeze
 
     # `puppet` are those of the subjects that also meet some faults under Puppet.
     def initialize(subjects, puppet)
       @subjects = subjects
       @puppet = puppet
+      @width = subjects.first.server.batches_at_once
       @shell = Shell.new.tap(&:environment)
       @busy = SizedQueue.new(BUSY_AT_ONCE)
     end
@@ -49,9 +50,9 @@ module FaultSweep
     # The trials of each subject.
     def run
       clean = @subjects.map { |subject| Trial.new(subject, Injection.new) }
-      side_by_side(clean, BATCHES_AT_ONCE) { |trial| run_batch([trial]) }
+      side_by_side(clean, @width) { |trial| run_batch([trial]) }
       batches = clean.flat_map { |trial| batches_after(trial) }
-      side_by_side(batches, BATCHES_AT_ONCE) { |batch| run_batch(batch) }
+      side_by_side(batches, @width) { |batch| run_batch(batch) }
       (clean + batches.flatten).group_by(&:subject)
     ensure
       @shell.remove_home
@@ -113,7 +114,7 @@ module FaultSweep
     def apply(subject, attributes, requests = [])
       resources = { subject.type => attributes.transform_keys { |name| subject.title(name) } }
       @shell.through_proxy(subject.server, ->(request, _) { nil.tap { requests << request } }) do |variables|
-        result = @shell.tautline_apply(resources, env: variables)
+        result = while_busy { @shell.tautline_apply(resources, '--concurrency', '7', env: variables) }
         raise "a secret is in the output: #{result.output}" if SECRETS.any? { |it| result.output.include?(it) }
 
         result.stdout.empty? ? raise(result.stderr) : result.json

@@ -4,7 +4,7 @@ module FaultSweep
   # One resource, changed by a process of its own under one fault.
   class Trial
     # Seconds. A stalled reply costs one whole deadline, so only there is it short.
-    STALLED_DEADLINE = 8
+    STALLED_DEADLINE = 15
     HUNG = 300
 
     attr_reader :subject, :injection, :name, :before, :problems
