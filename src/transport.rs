@@ -88,6 +88,8 @@ tokio::task_local! {
 pub struct Tally {
     pub accepted: u32,
     pub unanswered: u32,
+    /// Whether the latest call was a read that the server turned down.
+    ends_in_failed_read: bool,
 }
 
 impl Tally {
@@ -100,11 +102,23 @@ impl Tally {
     pub fn count(accepted: bool) {
         let (accepted, unanswered) = (u32::from(accepted), u32::from(!accepted));
         // Outside any operation there is nothing to count for.
-        let _ = TALLY.try_with(|tally| tally.set(tally.get() + Self { accepted, unanswered }));
+        let _ = TALLY.try_with(|tally| {
+            tally.set(tally.get() + Self { accepted, unanswered, ..Self::default() })
+        });
+    }
+
+    /// Notes whether the latest call was a read that the server turned down.
+    pub fn note_call(ends_in_failed_read: bool) {
+        let _ = TALLY.try_with(|tally| tally.set(Self { ends_in_failed_read, ..tally.get() }));
+    }
+
+    /// Whether a write was accepted, and the look at its effect was turned down.
+    pub fn has_lost_sight(self) -> bool {
+        self.accepted > 0 && self.ends_in_failed_read
     }
 
     pub fn is_empty(self) -> bool {
-        self == Self::default()
+        (self.accepted, self.unanswered) == (0, 0)
     }
 }
 
@@ -115,6 +129,7 @@ impl std::ops::Add for Tally {
         Self {
             accepted: self.accepted.saturating_add(other.accepted),
             unanswered: self.unanswered.saturating_add(other.unanswered),
+            ..other
         }
     }
 }

@@ -92,7 +92,9 @@ module FaultSweep
     end
 
     def check_kind(kind)
-      unanswered = %i[reset_before internal unavailable].include?(fault) && !@subject.server.conditional_writes?
+      # A write that got no answer may land later, unless a repeat of it has landed and so outdated it.
+      unanswered = fault == :unavailable ||
+                   (%i[reset_before internal].include?(fault) && !@subject.server.conditional_writes?)
       blind = @injection.landed.any? && (Injection::OUTAGES.key?(fault) || Injection::ON_READS.include?(fault))
       demand(unanswered || blind, "the kind is 'uncertain', though the outcome was known") if kind == 'uncertain'
       return unless kind == 'unreachable'

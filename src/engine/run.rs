@@ -31,13 +31,16 @@ pub enum Mode {
 /// Shows a warning at once: the resource's reference, and the text.
 pub type Alert<'a> = &'a (dyn Fn(&str, &str) + Sync);
 
+/// The type's name, its implementation, and the connection.
+type BatchKey = (String, TypeId, u64);
+
 /// A set of declarations, and what has become of them.
 pub struct Run<'s> {
     pub(super) session: &'s Session,
     pub(super) catalog: Catalog,
     books: Mutex<Books>,
-    /// By type and connection: set once it has been read ahead.
-    batches: Mutex<HashMap<(String, TypeId, u64), Arc<OnceCell<()>>>>,
+    /// Each is set once it has been read ahead.
+    batches: Mutex<HashMap<BatchKey, Arc<OnceCell<()>>>>,
     invalidations: usize,
     finished: Mutex<HashSet<Id>>,
     /// What this run made, so that a refresh has nothing left to push.

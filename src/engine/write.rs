@@ -129,6 +129,11 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         attempts: u32,
         error: Error,
     ) -> Next<T::Live> {
+        // A server that works in the background may be at it still, whatever kept us from watching.
+        let error = match !T::CONDITIONAL_WRITES && tally.has_lost_sight() {
+            true => error.with_kind(ErrorKind::Uncertain),
+            false => error,
+        };
         let is_lost = error.kind == ErrorKind::Uncertain;
         // A pushed write-only value leaves nothing to look up.
         if is_lost && context.refresh {
@@ -213,17 +218,18 @@ fn revised<Write>(mut report: Report, decision: &Decision<Write>, so_far: Tally)
 /// Those of the planned changes that the server shows, or how far they got.
 fn made<Live>(planned: &Report, observed: &Observed<Live>, tally: Tally) -> Vec<Change> {
     let remains = |change: &&Change| observed.remaining.iter().any(|it| it.path == change.path);
+    let awaits_replacement = observed.remaining.iter().any(|change| change.immutable);
+    let shown = planned.changes.iter().filter(|it| !remains(it) && !awaits_replacement).cloned();
     if let Some(unfinished) = observed.remaining.iter().find(|change| change.resumes) {
         let was_unfinished = planned.changes.iter().any(|change| change.resumes);
         let has_moved = !was_unfinished || tally.accepted > 0;
-        return Vec::from_iter(
-            has_moved.then(|| Change::new(&unfinished.path, (), &unfinished.from)),
-        );
+        let progress = has_moved.then(|| Change::new(&unfinished.path, (), &unfinished.from));
+        return progress.into_iter().chain(shown.filter(|change| change.is_separate)).collect();
     }
     match (planned.outcome, &observed.live) {
         (Outcome::Created, None) => Vec::new(),
         (Outcome::Updated | Outcome::Replaced, None) => vec![Change::existence(Ensure::Absent)],
-        _ => planned.changes.iter().filter(|change| !remains(change)).cloned().collect(),
+        _ => shown.collect(),
     }
 }
 

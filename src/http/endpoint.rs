@@ -142,6 +142,7 @@ impl Endpoint {
         if let Some(status) = status.filter(|status| request.writes && may_have_landed(status)) {
             Tally::count(status.is_success());
         }
+        Tally::note_call(!request.writes && status.is_some_and(|status| status.is_client_error()));
         outcome.map_err(|failure| match failure {
             Failure::NotSent(cause) => {
                 self.failed(request, ErrorKind::Unreachable, &format!("can't connect: {cause}"))

@@ -16,7 +16,7 @@ use crate::resource::{Error, Result};
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_DEPTH: usize = 100;
 /// Also bounds what aliases expand to.
-const MAX_NODES: usize = 2_000_000;
+const MAX_NODES: usize = if cfg!(test) { 20_000 } else { 2_000_000 };
 const TOO_LARGE: &str = "has too many values, counting what any aliases expand to";
 
 /// Reads a file, or standard input for `-`. A byte order mark selects UTF-8 or UTF-16.

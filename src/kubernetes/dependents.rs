@@ -110,8 +110,11 @@ struct Survey {
     unavailable: Vec<String>,
 }
 
+type CachedSurvey = Cached<Arc<Survey>>;
+
+/// By namespace.
 #[derive(Default)]
-struct Surveys(Mutex<HashMap<Option<String>, Arc<Cached<Arc<Survey>>>>>);
+struct Surveys(Mutex<HashMap<Option<String>, Arc<CachedSurvey>>>);
 
 impl Survey {
     async fn of(context: &Context<'_>, namespace: Option<&str>) -> Result<Arc<Self>> {

@@ -38,7 +38,7 @@ impl Removal {
         let has_begun = object.metadata().deletion_timestamp.is_some() || !object.is_saved();
         let (collection, object, journal) = (collection.clone(), object.clone(), journal.cloned());
         let removal = Self { collection, object, journal, is_forced: !hazards.is_empty() };
-        let changes = Vec::from_iter(has_begun.then(|| deletion_under_way()));
+        let changes = Vec::from_iter(has_begun.then(deletion_under_way));
         Ok(Plan { changes, hazards, takes_along, ..Plan::new(removal) })
     }
 

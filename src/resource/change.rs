@@ -22,6 +22,9 @@ pub struct Change {
     /// Whether it takes up an operation that is half done. `from` then says how that stands.
     #[serde(skip)]
     pub resumes: bool,
+    /// Whether it is made to another thing, and so stays made if a replacement is interrupted.
+    #[serde(skip)]
+    pub is_separate: bool,
 }
 
 impl Change {
@@ -33,6 +36,7 @@ impl Change {
             to: to.unwrap_or_default(),
             immutable: false,
             resumes: false,
+            is_separate: false,
         }
     }
 

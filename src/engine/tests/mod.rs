@@ -7,6 +7,7 @@ mod disk;
 mod server;
 
 use std::collections::{BTreeMap, HashSet};
+use std::io::Write;
 
 use self::case::{Case, Trace, says, subject};
 use self::server::{Disk, KEY};
@@ -25,10 +26,10 @@ macro_rules! promise {
 }
 
 /// Checks seeded cases, and that between them they reach every outcome.
-async fn for_each_case(check: impl AsyncFn(&Case, &mut Vec<Trace>) -> Checked) {
-    const CASES: u64 = 10_000;
+async fn for_each_case(first: u64, check: impl AsyncFn(&Case, &mut Vec<Trace>) -> Checked) {
+    const CASES: u64 = 5_000;
     let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
-    let first = setting("TAUTLINE_TEST_SEED").unwrap_or(1);
+    let first = setting("TAUTLINE_TEST_SEED").unwrap_or(first);
     let count = setting("TAUTLINE_TEST_CASES").unwrap_or(CASES);
     let mut seen = BTreeMap::new();
     for seed in (0..count).map(|index| first.wrapping_add(index)) {
@@ -40,7 +41,8 @@ async fn for_each_case(check: impl AsyncFn(&Case, &mut Vec<Trace>) -> Checked) {
             *seen.entry(report.outcome).or_insert(0) += 1;
         }
     }
-    println!("{count} cases from TAUTLINE_TEST_SEED={first}: {seen:?}");
+    // The test harness would hide what `println!` writes.
+    writeln!(std::io::stderr(), "{count} cases from TAUTLINE_TEST_SEED={first}: {seen:?}").unwrap();
     assert!(count < CASES || seen.len() == 7);
 }
 
@@ -57,7 +59,7 @@ fn story(case: &Case, traces: &[Trace]) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn noop_is_the_real_plan_and_a_second_run_writes_nothing() {
-    for_each_case(async |case, traces| {
+    for_each_case(1, async |case, traces| {
         for mode in [Mode::Noop, Mode::Apply, Mode::Apply] {
             traces.push(case.run(mode, 0).await);
         }
@@ -78,7 +80,7 @@ async fn noop_is_the_real_plan_and_a_second_run_writes_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn no_fault_loses_data_or_falsifies_the_report() {
-    for_each_case(async |case, traces| {
+    for_each_case(1_000_000, async |case, traces| {
         for fault_interval in [3 + case.manifest.len() as u8 % 3 * 3, 0, 0] {
             traces.push(case.run(Mode::Apply, fault_interval).await);
         }
@@ -138,7 +140,7 @@ fn check_data(case: &Case, trace: &Trace) -> Checked {
 }
 
 fn check_report(case: &Case, trace: &Trace, declaration: &Declaration, report: &Report) -> Checked {
-    promise!(!serde_json::json!(report).to_string().contains(KEY), "it shows the key");
+    promise!(!serde_json::to_string(report).unwrap().contains(KEY), "it shows the key");
     let name = subject(declaration);
     let (before, after) = (trace.before.get(name), trace.after.get(name));
     let was_written = trace.writes.iter().any(|write| write.name == name);

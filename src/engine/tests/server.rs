@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::to_string;
 
 use crate::http::{Failure, Request, Transport};
 use crate::resource::lock;
@@ -74,8 +74,8 @@ impl Server {
         let live = self.disks.get(name).cloned();
         if !request.writes {
             return match live {
-                _ if name.is_empty() => (200, json!(self.disks).to_string()),
-                Some(disk) => (200, json!(disk).to_string()),
+                _ if name.is_empty() => (200, to_string(&self.disks).unwrap()),
+                Some(disk) => (200, to_string(&disk).unwrap()),
                 None => (404, String::new()),
             };
         }
@@ -102,7 +102,7 @@ impl Server {
             self.disks.insert(name.into(), disk.clone());
         }
         self.log.push(Landed { method: request.method.clone(), name: name.into(), destroyed });
-        (200, json!(disk).to_string())
+        (200, to_string(&disk).unwrap())
     }
 }
 

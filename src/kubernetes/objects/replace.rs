@@ -182,7 +182,8 @@ async fn finish(
         let new = restore_owners(context, wanted, old, &committed.record, new).await?;
         committed.conclude(context, new).await
     };
-    finished.await.map_err(|error| committed.explain(error))
+    let new = finished.await.map_err(|error| committed.explain(error))?;
+    replacement::unmark(context, &old.collection, new).await
 }
 
 /// Gives each field back to whoever wrote it, so that a later run removes only what it declared.

@@ -163,7 +163,7 @@ impl KeyWrite {
             }
         };
         let change = Change::new("key", (!data.is_empty()).then_some(REDACTED), REDACTED);
-        Ok(Some(Self { change, request, secret }))
+        Ok(Some(Self { change: Change { is_separate: true, ..change }, request, secret }))
     }
 
     pub async fn dry_run(&self, context: &Context<'_>) -> Result<()> {

@@ -57,7 +57,7 @@ pub async fn examine(context: &Context<'_>, diagnosis: &mut Diagnosis) -> Result
     for entry in inline::list(context).await? {
         diagnosis.findings.push(format!("inline volume {} {in_tree}", entry.address));
         let (name, image) = (entry.address.to_string(), entry.source.image());
-        mountable.extend((!lacks_in_tree).then(|| Mountable {
+        mountable.extend((!lacks_in_tree).then_some(Mountable {
             name,
             image,
             writes: !entry.source.read_only,

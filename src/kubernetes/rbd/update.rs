@@ -17,7 +17,10 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     match &stored.journal {
         Some(journal) if journal.is_committed(&stored.object) => {
             let write = Write::Finish(Committed::resume(&VOLUMES, journal).into());
-            return Ok(Plan::new(write).changing(vec![Journal::change("finished")]));
+            let key =
+                KeyWrite::plan(context, spec, &Volume::unsaved(&journal.record.object)?).await?;
+            let changes = [Journal::change("finished")].into_iter().chain(key.map(|it| it.change));
+            return Ok(Plan::new(write).changing(changes.collect()));
         }
         None if stored.metadata().deletion_timestamp.is_some() => {
             let error =

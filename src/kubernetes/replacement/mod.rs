@@ -245,7 +245,7 @@ impl Committed {
         if let Some(journal) = &self.journal {
             journal.remove(context).await?;
         }
-        unmark(context, &self.collection, new).await
+        Ok(new)
     }
 
     async fn restore_policy(&self, context: &Context<'_>, volume: Object) -> Result<Object> {
@@ -277,7 +277,10 @@ pub async fn unmark(
         return Ok(object);
     }
     let patch = json!({ "metadata": { "annotations": { MARK: null } } });
-    context.client.write(&client::amend(collection, &object, patch), &Warnings::default()).await
+    let request = client::amend(collection, &object, patch);
+    let unmarked = context.client.write(&request, &Warnings::default()).await;
+    unmarked
+        .map_err(|error| error.during(format!("it is whole, but its annotation {MARK} remains")))
 }
 
 /// The new object as it is first created. A volume is retained until its claim is seen bound again.

@@ -223,7 +223,8 @@ async fn apply(context: &Context<'_>, wanted: &Wanted, write: Write) -> Result<(
         Write::Update { id, update } => (id, update),
         Write::Replace { id, node } => {
             wanted.deletes.apply(Watch::new(context, &id)).await?;
-            (creation::apply(context, wanted, &node).await?, Update::default())
+            let created = creation::apply(context, wanted, &node).await;
+            (created.map_err(|error| error.during("the old node is gone, but"))?, Update::default())
         }
         Write::Delete { id } => {
             return wanted.deletes.apply(Watch::new(context, &id)).await;
