@@ -69,6 +69,19 @@ RSpec.describe 'what Kubernetes objects are kept from' do
       expect_refusal(:persistent_volume, 'it holds the data of claim', as: name, spec: moved, replace: true)
     end
 
+    it 'keeps a volume that is declared present when its claim is removed by force' do
+      bind(persistentVolumeReclaimPolicy: 'Delete')
+      removal = { kubernetes_persistent_volume_claim: { title => { ensure: 'absent', force: true } } }
+      keeping = lambda do |policy|
+        removal.merge(kubernetes_persistent_volume: { name => { spec: volume_spec(persistentVolumeReclaimPolicy: policy) } })
+      end
+      expect(tautline_apply(removal, '--noop')).to exit_with(2, "take along PersistentVolume #{name}")
+      expect(tautline_apply(keeping.call('Delete'))).to exit_with(4, 'which is declared present')
+      writes = cluster.writes { expect(tautline_apply(keeping.call('Retain'))).to exit_with(2) }
+      expect(writes.first.to_s).to include("persistentvolumes/#{name}")
+      expect(live(:persistentvolumeclaims)).to be_nil
+    end
+
     it 'needs force for a StatefulSet that takes its claims with it' do
       claims = { volumeClaimTemplates: [{ metadata: { name: 'data' }, spec: claim_spec }],
                  persistentVolumeClaimRetentionPolicy: { whenDeleted: 'Delete' } }
@@ -220,6 +233,45 @@ RSpec.describe 'what Kubernetes objects are kept from' do
     edit(:secrets, { stringData: { theirs: 'c' } })
     expect(apply(:secret, string_data: { a: 'b' }, type: 'example.com/other', replace: true)).to exit_with(2)
     expect(live(:secrets)).to include('type' => 'example.com/other', 'data' => { 'a' => 'Yg==', 'theirs' => 'Yw==' })
+  end
+
+  it 'carries into a replacement the data that nobody owns' do
+    theirs = { apiVersion: 'v1', kind: 'Secret', metadata: { name: name }, stringData: { password: 'c' } }
+    cluster.kubectl('apply', '--server-side', '--field-manager=helm', '-n', namespace, '-f-', stdin: theirs.to_json)
+    expect(apply(:secret, string_data: { a: 'b' }, type: 'example.com/other', replace: true)).to exit_with(2)
+    expect(live(:secrets)['data']).to eq('a' => 'Yg==', 'password' => 'Yw==')
+  end
+
+  it 'saves a redacted value before it deletes its Secret' do
+    apply(:secret, string_data: { a: 'b' })
+    result = apply(:secret, data: { a: '[redacted]' }, type: 'example.com/other', replace: true)
+    expect(result.json.first['steps']).to include(start_with('save it in Secret'))
+    expect(live(:secrets)).to include('type' => 'example.com/other', 'data' => { 'a' => 'Yg==' })
+  end
+
+  it "keeps a Service's node ports in a replacement" do
+    create_as('kubectl-create', :services, spec: { type: 'NodePort', ports: [{ port: 80 }] })
+    ports = live(:services)['spec']['ports']
+    expect(apply(:service, spec: { clusterIP: '10.96.5.5' }, replace: true)).to exit_with(2, 'replaced')
+    expect(live(:services)['spec']).to include('clusterIP' => '10.96.5.5', 'ports' => ports)
+  end
+
+  it 'needs force to replace an object that is too large to save' do
+    create_as('helm', :secrets, stringData: { large: 'x' * 800_000 })
+    expect_refusal(:secret, 'a crash halfway would lose it', type: 'example.com/other', replace: true)
+    expect(apply(:secret, type: 'example.com/other', replace: true, force: true)).to exit_with(2)
+    expect(live(:secrets)['data']['large'].unpack1('m').size).to eq(800_000)
+    expect_quiet { apply(:secret, type: 'example.com/other') }
+  end
+
+  it 'needs force to give an object only owners that are gone' do
+    apply(:config_map, as: "#{name}-owner")
+    owner = cluster.get("#{path(:configmaps)}-owner")
+    stale = owned_by(owner.merge('metadata' => owner['metadata'].merge('uid' => SecureRandom.uuid)))
+    expect_refusal(:persistent_volume_claim, 'the cluster would delete it', spec: claim_spec, metadata: stale)
+    apply(:secret, string_data: { a: 'b' })
+    expect_refusal(:secret, 'the cluster would delete it', metadata: stale)
+    expect(apply(:secret, metadata: owned_by(owner))).to exit_with(2)
   end
 
   it "purges no namespace that holds someone else's object" do

@@ -33,6 +33,32 @@ RSpec.describe 'tautline::rbd_volume' do
     expect(entries).to include('userKey' => 'new-marker')
   end
 
+  describe "the volumes' key" do
+    def keyed(secret, titles = [name, other], **attributes)
+      { type => titles.to_h { |title| [title, source(title).merge(secret_ref: secret, key: 'abc', **attributes)] } }
+    end
+
+    def outcomes(resources)
+      [['--noop'], []].map { |mode| tautline_apply(resources, *mode).json.map { |report| report['outcome'] } }
+    end
+
+    it 'is written once for two volumes, after its namespace, as noop says' do
+      expect(outcomes(keyed("#{name}/s").merge(kubernetes_namespace: { name => {} }))).to all(eq(['created'] * 3))
+      expect(outcomes(keyed("#{name}/s", key: 'new'))).to all(eq(%w[updated unchanged]))
+    end
+
+    it 'has one user' do
+      differing = keyed(name, [name], user: 'a')[type].merge(keyed(name, [other], user: 'b')[type])
+      expect(tautline_apply({ type => differing })).to exit_with(4, 'another value')
+    end
+
+    it 'displaces no other value' do
+      tautline_apply({ kubernetes_secret: { name => { string_data: { key: 'precious' } } } })
+      expect(tautline_apply(keyed(name, [name]))).to exit_with(4, 'a Secret of its own')
+      expect(entries).to eq('key' => 'precious')
+    end
+  end
+
   context 'on a cluster that has the in-tree driver' do
     before { pretend_in_tree_works }
 

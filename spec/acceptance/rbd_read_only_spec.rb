@@ -81,6 +81,7 @@ RSpec.describe 'a read-only RBD volume' do
       expect(tautline_apply(declare(device))).to exit_with(2)
       expect(live['spec']['accessModes']).to eq(['ReadOnlyMany'])
       expect(tautline_apply(once)).to exit_with(4, 'first access mode')
+      expect(tautline_apply(declare(read_only: false, replace: true))).to exit_with(4, 'Declare access_modes too')
     end
 
     it 'is mended in place under ceph-csi' do

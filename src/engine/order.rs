@@ -203,6 +203,11 @@ impl Run<'_> {
             let removals = dependents.keys().filter(|removal| self.is_beside(**removal, entry));
             pairs.extend(removals.map(|removal| (*removal, id)));
         }
+        for (id, entry) in self.catalog.entries() {
+            for (key, _) in entry.valid_relations().into_iter().flat_map(|it| &it.shares) {
+                contenders.entry((entry.target(), key)).or_default().insert(id);
+            }
+        }
         for (id, dependents) in dependents {
             let target = self.catalog.get(*id).and_then(Entry::target);
             for Dependent { key, .. } in dependents {

@@ -11,7 +11,7 @@ use super::handler::AnyResource;
 use super::ledger::{Book, Books, Party};
 use super::{Declaration, Outcome, Report, Session};
 use crate::resource::{
-    Dependent, Effect, Error, Intent, Key, Lease, Ledger, Relations, Result, Step, lock,
+    Dependent, Effect, Ensure, Error, Intent, Key, Lease, Ledger, Relations, Result, Step, lock,
 };
 
 /// How often a run reads a type ahead anew. After that, resources that are interleaved with other
@@ -193,6 +193,12 @@ impl Scope<'_> {
         };
         self.book(|book| {
             relations.keys().for_each(|key| book.record(self.party(), key.clone(), effect.clone()));
+            for (key, _) in relations.shares.iter().filter(|_| self.entry.ensure == Ensure::Present)
+            {
+                if book.step(self.party(), key).is_none() {
+                    book.record(self.party(), key.clone(), Effect::Written(None));
+                }
+            }
             taken_along.iter().for_each(|it| book.record_taken_along(self.party(), &it.key));
         });
         let declared = taken_along.iter().flat_map(|it| self.run.catalog.naming(&it.key));

@@ -13,10 +13,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use super::cache::{Age, Cached};
 use super::discovery::{self, Served};
 use super::kinds::{BuiltIn, KindName, group_of};
-use super::storage::{self, CLAIMS, PODS};
+use super::storage::{self, CLAIMS, PODS, VOLUMES};
 use super::{Collection, Context, Object, view};
 use crate::resource::{
     Dependent, Effect, Error, ErrorKind, Intent, Key, Listing, Result, enumerate, lock,
+    unless_denied,
 };
 
 /// Removals that follow one another share a survey for this long.
@@ -310,6 +311,11 @@ pub async fn fallout(
     let going = survey.closure(context, &root, propagation);
     let is_container = root.anchors().count() > 1;
     let mut fallout = Fallout::default();
+    let claims = going.iter().copied().chain([&root]);
+    for claim in claims.filter(|it| it.built_in == BuiltIn::PersistentVolumeClaim) {
+        let volume = unless_denied(reclaimed_volume(context, claim).await)?.flatten();
+        fallout.takes_along.items.extend(volume.map(|key| Dependent { key, is_foreign: false }));
+    }
     if propagation == Propagation::Orphan {
         fallout.orphans = survey.hanging_on(&root.uid).map(|item| item.key.clone()).collect();
         if !is_container {
@@ -345,12 +351,23 @@ pub async fn fallout(
 
     let dependents =
         going.iter().map(|it| Dependent { key: it.key.clone(), is_foreign: it.is_foreign() });
-    fallout.takes_along.items = dependents.collect();
+    fallout.takes_along.items.splice(..0, dependents);
     match root.built_in {
         BuiltIn::Namespace => fallout.takes_along.gaps = survey.gaps(),
         _ => survey.gaps().iter().for_each(|gap| context.warnings.add(Dependent::unseen(gap))),
     }
     Ok(fallout)
+}
+
+/// The volume that its reclaim policy deletes once the claim is gone, unless the run removes it anyway.
+async fn reclaimed_volume(context: &Context<'_>, claim: &Item) -> Result<Option<Key>> {
+    let claim = view::get(context, &CLAIMS, claim.namespace.as_deref(), &claim.key.name).await?;
+    let Some(claim) = claim else { return Ok(None) };
+    let Some(name) = storage::volume_name(&claim)? else { return Ok(None) };
+    let Some(volume) = view::get(context, &VOLUMES, None, &name).await? else { return Ok(None) };
+    let is_bound = storage::Binding::of(&volume)?.is_some_and(|it| it.uid == claim.metadata().uid);
+    let goes = is_bound && storage::reclaim_policy(&volume)? == "Delete";
+    Ok((goes && !VOLUMES.is_leaving(context, &volume)).then(|| VOLUMES.identity(None, &name)))
 }
 
 /// Whether a claim is bound to more than a pod's scratch space.

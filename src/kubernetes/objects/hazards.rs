@@ -1,12 +1,14 @@
 //! What a creation, update or replacement holds, and why it needs `force`.
 
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::Context;
-use crate::kubernetes::kinds::BuiltIn;
+use crate::kubernetes::discovery::{self, Served};
+use crate::kubernetes::kinds::{BuiltIn, KindName};
 use crate::kubernetes::rbd::embedded;
 use crate::kubernetes::{Collection, Object, storage, view};
-use crate::resource::{Plan, Result};
+use crate::resource::{ErrorKind, Plan, Result, unless_denied};
 
 /// Adds to a plan what follows from `after` taking the place of `before`.
 pub async fn guard<Write>(
@@ -23,9 +25,60 @@ pub async fn guard<Write>(
         (BuiltIn::StatefulSet, Some(before)) => plan.hazards.extend(scaling_down(before, after)?),
         _ => {}
     }
+    plan.hazards.extend(abandonment(context, collection, before, after).await?);
     embedded::holdings(context, collection, before, after).await?.add_to(plan);
     plan.projection = view::projection(after);
     Ok(())
+}
+
+/// The cluster deletes an object none of whose owners exists, as after a dump is applied elsewhere.
+async fn abandonment(
+    context: &Context<'_>,
+    collection: &Collection,
+    before: Option<&Object>,
+    after: &Object,
+) -> Result<Option<String>> {
+    let owners = &after.metadata().owner_references;
+    if owners.is_empty() || before.is_some_and(|it| it.metadata().owner_references == *owners) {
+        return Ok(None);
+    }
+    let is_storage =
+        matches!(collection.built_in(), BuiltIn::PersistentVolume | BuiltIn::PersistentVolumeClaim);
+    for owner in owners {
+        match stays(context, owner, after.namespace()).await {
+            Ok(false) => {}
+            Err(error) if error.kind == ErrorKind::Denied && is_storage => {
+                return Ok(Some(format!("its owner can't be seen: {}", error.message)));
+            }
+            seen => return unless_denied(seen).map(|_| None),
+        }
+    }
+    let problem = "none of its ownerReferences has the uid of an object that stays, so the cluster would delete it";
+    if before.is_some() || is_storage {
+        return Ok(Some(problem.into()));
+    }
+    context.warnings.add(format!("{}: {problem}", collection.key(after.namespace(), after.name())));
+    Ok(None)
+}
+
+async fn stays(
+    context: &Context<'_>,
+    owner: &OwnerReference,
+    namespace: Option<&str>,
+) -> Result<bool> {
+    let kind = KindName::new(&owner.api_version, &owner.kind);
+    let Some(Served { collection, namespaced }) = discovery::find(context, &kind).await? else {
+        return Ok(false);
+    };
+    // The collector leaves alone a cluster-wide object whose owner is in a namespace.
+    if namespaced && namespace.is_none() {
+        return Ok(true);
+    }
+    let namespace = namespace.filter(|_| namespaced);
+    let live = context.client.get(&collection, namespace, &owner.name).await?;
+    let live = live.filter(|it| it.metadata().deletion_timestamp.is_none());
+    Ok(live
+        .is_some_and(|it| it.metadata().uid == owner.uid && !collection.is_leaving(context, &it)))
 }
 
 /// With `whenScaled: Delete`, the controller deletes the claims of each pod that it gives up.

@@ -26,7 +26,10 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<
     let before: Value = old.object.parse()?;
     let (declared, new) = successor(context, wanted, old).await?;
     let is_volume = kind == BuiltIn::PersistentVolume;
-    let is_saved = is_volume || old.is_unfinished() || has_more_than(&new, &declared);
+    let document = schema::load(context, collection).await?;
+    // A redacted value, for one, can only be had from the old object.
+    let needs_old = plan::respelled(wanted, document.of(collection), &json!({})).is_err();
+    let is_saved = is_volume || old.is_unfinished() || needs_old || has_more_than(&new, &declared);
     let new = Destination::of(old).object(if is_saved { &new } else { &declared });
     let after = Object::new(&new)?;
 
@@ -48,10 +51,13 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<
 
     let policy = is_volume.then(|| old.policy_before_replacement()).transpose()?;
     let mut record = Record::new(&old.object, policy, new);
-    record.managed_fields = before["metadata"]["managedFields"].clone();
+    if is_saved {
+        record.managed_fields = before["metadata"]["managedFields"].clone();
+    }
     let replacement =
         Replacement::plan(context, collection, &old.object, record, is_saved, old.journal.as_ref())
             .await?;
+    fallout.hazards.extend(replacement.hazard.clone());
     let mut steps = replacement.steps(vec!["create it anew".into()], claim.as_ref());
     let orphans: Vec<_> = fallout.orphans.iter().map(ToString::to_string).collect();
     steps.extend(enumerate("leave without an owner the object", orphans.iter().map(|it| &**it)));
@@ -79,6 +85,10 @@ async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result
     let layout = owners.except(&[]);
     let merged = Comparison::new(context, wanted, old, schema)?.adopted();
     let mut full = live::comparable(layout.extract(&merged));
+    // Data that was applied as `stringData` has no owner, and is no default.
+    for field in ["data", "binaryData"] {
+        merged.get(field).into_iter().for_each(|data| tree::set(&mut full, &[field], data.clone()));
+    }
     for path in live::made_for_instance(kind, &before) {
         tree::take(&mut full, &path);
     }
@@ -92,6 +102,9 @@ async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result
         }
     }
     merge::overlay(&mut full, &declared, Some(&Comparison::layout_of(&owners)));
+    if kind == BuiltIn::Service {
+        keep_node_ports(&mut full, &before);
+    }
     if kind == BuiltIn::PersistentVolume
         && declared.pointer("/spec/persistentVolumeReclaimPolicy").is_none()
     {
@@ -110,6 +123,23 @@ async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result
         }
     }
     Ok((declared, full))
+}
+
+/// The server chose these, but firewalls and clients have come to know them.
+fn keep_node_ports(new: &mut Value, old: &Value) {
+    if !["NodePort", "LoadBalancer"].iter().any(|it| new["spec"]["type"] == *it) {
+        return;
+    }
+    let number = |port: &Value| {
+        (port["port"].as_u64(), port["protocol"].as_str().unwrap_or("TCP").to_owned())
+    };
+    for port in tree::items_mut(new, "/spec/ports").iter_mut().filter(|it| it["nodePort"].is_null())
+    {
+        let same = tree::items(&old["spec"]["ports"]).iter().find(|it| number(it) == number(port));
+        if let Some(node_port) = same.and_then(|it| it.get("nodePort")) {
+            tree::set(port, &["nodePort"], node_port.clone());
+        }
+    }
 }
 
 fn has_more_than(new: &Value, declared: &Value) -> bool {
@@ -171,7 +201,7 @@ async fn finish(
 ) -> Result<Object> {
     let finished = async {
         let made = committed.await_old(context, forced).await?;
-        if !committed.is_saved() {
+        if !committed.carries_fields() {
             let fields = &committed.record.object;
             return committed.create(context, &Destination::of(old).create(fields)).await;
         }

@@ -15,7 +15,9 @@ use crate::http::Request;
 use crate::kubernetes::api::{NAMESPACES, SECRETS};
 use crate::kubernetes::cache::{Age, Cached};
 use crate::kubernetes::{Object, client, view};
-use crate::resource::{Change, Error, ErrorKind, Key, REDACTED, Result, lock, unless_denied};
+use crate::resource::{
+    Change, Effect, Error, ErrorKind, Key, REDACTED, Result, lock, unless_denied,
+};
 
 /// A Secret's values, in base64.
 type Data = BTreeMap<String, String>;
@@ -124,6 +126,10 @@ impl KeyWrite {
             Error::at("key", "needs secret_ref beside it")
                 .hint("Name the Secret that is to hold it")
         })?;
+        // Under noop, another volume has stood in for this one: they agree on the key.
+        if let Some(Effect::Written(None)) = context.ledger.simulated(&key_of(&secret)) {
+            return Ok(None);
+        }
         let driver = volume.backing.driver();
         let user = spec.user.clone().or_else(|| volume.backing.source.attributes().user);
         let wanted = entries(driver, &user.unwrap_or_default(), key.expose());
@@ -151,6 +157,15 @@ impl KeyWrite {
         if driver == Driver::InTree && data.keys().any(|name| !wanted.contains_key(name.as_str())) {
             return Err(Error::refused(format!(
                 "Secret {secret} has other entries, any of which the in-tree driver may take for the key"
+            ))
+            .hint("Give this volume a Secret of its own"));
+        }
+        // ceph-csi would use an entry `key` in place of its own. It may only go if it is a mere copy.
+        let copies = [wanted.get("userKey").and_then(Option::as_ref), data.get("userKey")];
+        let is_copy = |value| copies.contains(&Some(value));
+        if driver != Driver::InTree && data.get("key").is_some_and(|value| !is_copy(value)) {
+            return Err(Error::refused(format!(
+                "Secret {secret} has an entry 'key' with another value, which ceph-csi would use instead"
             ))
             .hint("Give this volume a Secret of its own"));
         }

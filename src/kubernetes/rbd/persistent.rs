@@ -11,6 +11,7 @@ use super::spec::{AccessMode, Outputs, ReclaimPolicy, Spec, VolumeMode};
 use super::volume::{self, Volume};
 use super::{Context, advise, csi_config, image, read, read_only, replace, update};
 use crate::http::Request;
+use crate::kubernetes::api::NAMESPACES;
 use crate::kubernetes::removal::Removal;
 use crate::kubernetes::replacement::{Committed, Journal, Replacement};
 use crate::kubernetes::storage::{self, VOLUMES};
@@ -71,14 +72,18 @@ impl ResourceType for PersistentSource {
 
     fn relations(&self, Wanted { name, spec }: &Wanted) -> Relations {
         let claim = spec.reservation().flatten();
-        let secret =
-            spec.secret_ref.as_ref().map(|it| credentials::key_of(&it.beside(claim.as_ref())));
-        let key = spec.key.as_ref().map(|key| key.expose().to_owned());
+        let secret = spec.secret_ref.as_ref().map(|it| it.beside(claim.as_ref()));
+        let home =
+            secret.as_ref().and_then(|it| it.namespace.as_deref()).filter(|_| spec.key.is_some());
+        let home = home.map(|name| NAMESPACES.identity(None, name));
+        let secret = secret.as_ref().map(credentials::key_of);
+        let user = spec.user.as_deref().unwrap_or("admin");
+        let key = spec.key.as_ref().map(|key| format!("{user} {}", key.expose()));
         // The choice of driver must wait for a ceph-csi that the same run installs.
         let settings = csi_config::settings_keys(spec.csi_driver.as_deref());
         Relations {
             shares: secret.clone().zip(key).into_iter().collect(),
-            uses: secret.into_iter().chain(settings).collect(),
+            uses: secret.into_iter().chain(home).chain(settings).collect(),
             leases: spec.image.as_deref().map(image::key).into_iter().collect(),
             ..Relations::of(VOLUMES.identity(None, name))
         }

@@ -3,7 +3,7 @@
 use super::backing::Backing;
 use super::credentials::KeyWrite;
 use super::persistent::New;
-use super::spec::{ReclaimPolicy, Spec};
+use super::spec::{ReclaimPolicy, Spec, VolumeMode};
 use super::volume::Volume;
 use super::{Context, update};
 use crate::kubernetes::replacement::{Committed, Journal, Record, Replacement};
@@ -35,6 +35,12 @@ pub async fn plan(
     let mut body = old.template()?;
     json_patch::merge(&mut body, &old.compare(spec, &mut changes));
     let New { body, volume: new, holdings } = New::plan(context, spec, body, backing).await?;
+    let is_block = new.settings.volume_mode == VolumeMode::Block;
+    let is_freed = old.is_read_only() && spec.read_only == Some(false);
+    if is_block && is_freed && spec.access_modes.is_none() && !new.is_writable() {
+        return Err(Error::refused("its access mode ReadOnlyMany would keep it read-only")
+            .hint("Declare access_modes too"));
+    }
     update::warn_of_lower_capacity(context, spec, old);
 
     let other_data = other_data(old, &new, &changes);

@@ -28,6 +28,8 @@ pub struct Replacement {
     holder: Option<Holder>,
     /// Of an attempt that didn't get as far as the deletion.
     earlier: Option<Journal>,
+    /// Why the record can't be saved, though it should be.
+    pub hazard: Option<String>,
 }
 
 impl Replacement {
@@ -41,7 +43,7 @@ impl Replacement {
         earlier: Option<&Journal>,
     ) -> Result<Self> {
         let (collection, old, earlier) = (collection.clone(), old.clone(), earlier.cloned());
-        let mut planned = Self { collection, old, record, holder: None, earlier };
+        let mut planned = Self { collection, old, record, holder: None, earlier, hazard: None };
         let Self { collection, old, record, .. } = &planned;
         let last = record.object.clone();
         let first = if is_saved { interim(collection, &last) } else { last.clone() };
@@ -53,7 +55,18 @@ impl Replacement {
             })?;
         }
         if is_saved {
-            planned.holder = Some(planned.choose_holder(context).await?);
+            match planned.choose_holder(context).await {
+                Ok(holder) => planned.holder = Some(holder),
+                Err(error)
+                    if is_refusal(&error)
+                        && planned.collection != VOLUMES
+                        && planned.earlier.is_none() =>
+                {
+                    planned.hazard =
+                        Some(format!("a crash halfway would lose it, as {}", error.message));
+                }
+                Err(error) => return Err(error),
+            }
         }
         if let Some(request) = planned.preparation(&planned.old)? {
             let tried = context.client.write(&client::dry_run(request), &Warnings::default()).await;
@@ -77,7 +90,7 @@ impl Replacement {
             };
             match tried.await {
                 Ok(()) => return Ok(holder),
-                Err(error) if matches!(error.kind, ErrorKind::Rejected | ErrorKind::Denied) => {
+                Err(error) if is_refusal(&error) => {
                     let step = format!("it has to be saved in {} first", holder.description());
                     first_error.get_or_insert(error.during(step));
                 }
@@ -167,8 +180,9 @@ impl Committed {
         Self { collection, record, journal: Some(journal.clone()) }
     }
 
-    pub fn is_saved(&self) -> bool {
-        self.journal.is_some()
+    /// Whether the new object has more than its declaration says.
+    pub fn carries_fields(&self) -> bool {
+        self.journal.is_some() || !self.record.managed_fields.is_null()
     }
 
     /// Says where things stand after a step has failed.
@@ -181,7 +195,10 @@ impl Committed {
                 ),
                 "Nothing is lost, and the next run finishes the replacement",
             ),
-            None => ("the old one is deleted".into(), "The next run creates the new one"),
+            None => (
+                "the old one is deleted".into(),
+                "The next run creates the new one, from its declaration",
+            ),
         };
         error.during(format!("{stand}, but")).hint(next)
     }
@@ -301,6 +318,10 @@ pub fn policy_patch(policy: &str) -> Value {
 
 fn mark_patch(collection: &Collection, namespace: Option<&str>, name: &str) -> Value {
     json!({ "metadata": { "annotations": { MARK: journal::secret_name(collection, namespace, name) } } })
+}
+
+fn is_refusal(error: &Error) -> bool {
+    matches!(error.kind, ErrorKind::Rejected | ErrorKind::Denied)
 }
 
 /// In a dry run, a conflict comes after all checks have passed.
