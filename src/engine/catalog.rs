@@ -218,10 +218,13 @@ impl Catalog {
         entry.relations.iter().flat_map(Relations::keys).flat_map(|key| self.inside(key))
     }
 
-    /// The entries that are declared inside a thing.
+    /// The entries that are declared inside a thing, or that keep a value in it.
     pub fn inside<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Entry> {
         let needing = self.needing(key).map(|(_, other)| other);
-        needing.filter(|other| other.relations.iter().any(|it| it.within.contains(key)))
+        needing.filter(move |other| {
+            let shares = |it: &Relations| it.shares.iter().any(|(shared, _)| shared == key);
+            other.relations.iter().any(|it| it.within.contains(key) || shares(it))
+        })
     }
 
     /// The resource, unless its declaration is wrong, alone or beside the others.

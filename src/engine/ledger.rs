@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use super::catalog::Id;
-use crate::resource::{Effect, Error, Key, Lease, Step};
+use crate::resource::{Effect, Error, Key, Lease, Projection, Step};
 
 /// The steps and leases of a run, by target.
 #[derive(Default)]
@@ -76,6 +76,15 @@ impl Book {
         let simulated =
             steps.into_iter().flat_map(|it| &it.latest).filter(|(_, it)| it.is_simulated);
         simulated.map(|(key, step)| (key.clone(), step.effect.clone())).collect()
+    }
+
+    pub fn projections(&self, party: Party) -> Vec<(Key, Projection)> {
+        let steps = self.steps.values().flat_map(|steps| &steps.latest);
+        let projected = steps.filter_map(|(key, step)| match &step.effect {
+            Effect::Written(Some(it)) if party.sees(step.is_simulated) => Some((key.clone(), it.clone())),
+            _ => None,
+        });
+        projected.collect()
     }
 
     pub fn revision(&self, backend: &str, kind: &str) -> usize {

@@ -11,7 +11,7 @@ use super::handler::AnyResource;
 use super::ledger::{Book, Books, Party};
 use super::{Declaration, Outcome, Report, Session};
 use crate::resource::{
-    Dependent, Effect, Ensure, Error, Intent, Key, Lease, Ledger, Relations, Result, Step, lock,
+    Dependent, Effect, Ensure, Error, Intent, Key, Lease, Ledger, Projection, Relations, Result, Step, lock,
 };
 
 /// How often a run reads a type ahead anew. After that, resources that are interleaved with other
@@ -249,6 +249,10 @@ impl Ledger for Scope<'_> {
 
     fn simulated_steps(&self, backend: &str, kind: &str) -> Vec<(Key, Effect)> {
         self.book(|book| book.simulated_steps(self.party(), backend, kind))
+    }
+
+    fn projections(&self) -> Vec<(Key, Projection)> {
+        self.book(|book| book.projections(self.party()))
     }
 
     fn revision(&self, backend: &str, kind: &str) -> usize {

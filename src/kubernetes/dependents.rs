@@ -47,6 +47,7 @@ pub struct Fallout {
 }
 
 /// What is kept of each listed object.
+#[derive(Clone)]
 struct Item {
     key: Key,
     collection: Arc<Collection>,
@@ -102,6 +103,7 @@ impl Item {
 #[derive(Default)]
 struct Survey {
     items: Vec<Item>,
+    by_key: HashMap<Key, usize>,
     by_uid: HashMap<String, usize>,
     by_anchor: HashMap<String, Vec<usize>>,
     /// The kinds that were listed.
@@ -121,7 +123,36 @@ impl Survey {
     async fn of(context: &Context<'_>, namespace: Option<&str>) -> Result<Arc<Self>> {
         let surveys = context.memo.get::<Surveys>();
         let slot = Arc::clone(lock(&surveys.0).entry(namespace.map(Into::into)).or_default());
-        slot.get(SURVEY_AGE, Self::read(context, namespace)).await
+        let survey = slot.get(SURVEY_AGE, Self::read(context, namespace)).await?;
+        Ok(survey.amended(context).map_or(survey, Arc::new))
+    }
+
+    /// The survey with the owners that this run has changed since, if it has changed any.
+    fn amended(&self, context: &Context<'_>) -> Option<Self> {
+        let (mut reowned, mut replaced) = (HashMap::new(), HashSet::new());
+        for (key, projection) in context.ledger.projections() {
+            let item = self.by_key.get(&key).and_then(|index| self.items.get(*index));
+            let Some((item, written)) = item.zip(projection.downcast_ref::<Object>()) else { continue };
+            let metadata = written.metadata();
+            if metadata.uid != item.uid && self.by_anchor.contains_key(&item.uid) {
+                replaced.insert(&item.uid);
+            }
+            if metadata.owner_references != item.owners {
+                reowned.insert(&item.uid, metadata.owner_references.clone());
+            }
+        }
+        if reowned.is_empty() && replaced.is_empty() {
+            return None;
+        }
+        let (seen, unseen) = (self.seen.clone(), self.unseen.clone());
+        let mut survey = Self { seen, unseen, unavailable: self.unavailable.clone(), ..Self::default() };
+        for item in &self.items {
+            let mut owners = reowned.remove(&item.uid).unwrap_or_else(|| item.owners.clone());
+            // A replacement orphans what the old object owned.
+            owners.retain(|owner| !replaced.contains(&owner.uid));
+            survey.push(Item { owners, ..item.clone() });
+        }
+        Some(survey)
     }
 
     async fn read(context: &Context<'_>, namespace: Option<&str>) -> Result<Arc<Self>> {
@@ -154,13 +185,15 @@ impl Survey {
     fn add(&mut self, collection: Collection, objects: &[Object]) {
         self.seen.insert(KindName::of(&collection).to_string());
         let collection = Arc::new(collection);
-        for item in objects.iter().map(|object| Item::new(&collection, object)) {
-            let index = self.items.len();
-            item.hangs_on()
-                .for_each(|anchor| self.by_anchor.entry(anchor).or_default().push(index));
-            self.by_uid.insert(item.uid.clone(), index);
-            self.items.push(item);
-        }
+        objects.iter().for_each(|object| self.push(Item::new(&collection, object)));
+    }
+
+    fn push(&mut self, item: Item) {
+        let index = self.items.len();
+        item.hangs_on().for_each(|anchor| self.by_anchor.entry(anchor).or_default().push(index));
+        self.by_key.insert(item.key.clone(), index);
+        self.by_uid.insert(item.uid.clone(), index);
+        self.items.push(item);
     }
 
     fn find(&self, uid: &str) -> Option<&Item> {
@@ -287,13 +320,18 @@ fn was_removed(context: &Context<'_>, key: &Key) -> bool {
     context.ledger.step(key).is_some_and(|step| matches!(step.effect, Effect::Removed))
 }
 
-/// What goes along with an object.
+/// What goes along with an object, and the other owners of its dependents, which have a say in that.
 pub async fn of(
     context: &Context<'_>,
     collection: &Collection,
     object: &Object,
 ) -> Result<Vec<Dependent>> {
-    Ok(fallout(context, collection, object, Propagation::Background).await?.takes_along.items)
+    let mut found = fallout(context, collection, object, Propagation::Background).await?.takes_along.items;
+    let (survey, uid) = (Survey::of(context, object.namespace()).await?, &object.metadata().uid);
+    let owners = survey.hanging_on(uid).flat_map(|item| &item.owners).filter(|it| it.uid != *uid);
+    let others = owners.filter_map(|owner| survey.find(&owner.uid));
+    found.extend(others.map(|it| Dependent { key: it.key.clone(), is_foreign: it.is_foreign() }));
+    Ok(found)
 }
 
 /// What deleting an object would do to others.

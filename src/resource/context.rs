@@ -34,6 +34,9 @@ pub trait Ledger: Sync {
     /// The simulated steps on all things of one kind.
     fn simulated_steps(&self, backend: &str, kind: &str) -> Vec<(Key, Effect)>;
 
+    /// The things that earlier resources wrote, as their plans projected them.
+    fn projections(&self) -> Vec<(Key, Projection)>;
+
     /// Counts the real steps on things of one kind, so that a cache can tell when it is outdated.
     fn revision(&self, backend: &str, kind: &str) -> usize;
 
@@ -82,6 +85,10 @@ impl Ledger for () {
     }
 
     fn simulated_steps(&self, _: &str, _: &str) -> Vec<(Key, Effect)> {
+        Vec::new()
+    }
+
+    fn projections(&self) -> Vec<(Key, Projection)> {
         Vec::new()
     }
 

@@ -86,6 +86,8 @@ impl Replacement {
                 let request = client::dry_run(holder.creation());
                 let created = context.client.write(&request, &Warnings::default()).await;
                 created.map(drop).or_else(ignore_conflict)?;
+                let saved = Object::new(&holder.body)?;
+                removal::try_deletion(context, holder.collection, &saved, Propagation::Background).await?;
                 journal::check_findable(context, &holder).await
             };
             match tried.await {
@@ -145,7 +147,13 @@ impl Replacement {
             Some(holder) => Some(holder.save(context, &self.record, self.earlier.as_ref()).await?),
             None => None,
         };
-        old = prepare(old).await?;
+        let explain = |error: Error| match &journal {
+            Some(journal) if error.kind != ErrorKind::Uncertain => {
+                error.during(format!("the old one stands, and the new one is saved in {}, but", journal.description()))
+            }
+            _ => error,
+        };
+        old = prepare(old).await.map_err(explain)?;
         let request = client::delete(&self.collection, &old, Propagation::Orphan);
         if let Err(error) = context.client.remove(&request, context.warnings).await {
             // Without a journal, the engine couldn't tell this deletion from anyone else's.
@@ -161,7 +169,7 @@ impl Replacement {
                     Progress::Done(())
                 })
             })
-            .await?;
+            .await.map_err(explain)?;
         }
         Ok(Committed { collection: self.collection, record: self.record, journal })
     }
