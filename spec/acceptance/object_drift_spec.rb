@@ -180,6 +180,14 @@ RSpec.describe 'drift of Kubernetes objects' do
       expect(changed_paths(apply(:deployment, spec: { replicas: 4 }))).to eq(['spec.replicas'])
     end
 
+    it 'leaves the undeclared keys of a Secret from kubectl create' do
+      cluster.kubectl('create', 'secret', 'generic', name, '-n', namespace,
+                      '--from-literal=user=a', '--from-literal=password=b')
+      expect_quiet { apply(:secret, string_data: { user: 'a' }) }
+      %w[c d].each { |user| expect(apply(:secret, string_data: { user: user })).to exit_with(2) }
+      expect(live(:secrets)['data']).to eq('user' => 'ZA==', 'password' => 'Yg==')
+    end
+
     it 'leaves the keys of an object that another tool made' do
       create_as('helm', :configmaps, data: { a: '1', b: '2' })
       expect(changed_paths(apply(:config_map, data: { a: '3' }))).to eq(['data.a'])

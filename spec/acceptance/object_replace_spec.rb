@@ -1,0 +1,141 @@
+# frozen_string_literal: true
+
+RSpec.describe 'replacing a Kubernetes object' do
+  include_context 'with Kubernetes objects'
+
+  let(:retyped) { { kubernetes_secret: { title => { type: 'example.com/other', replace: true, timeout: 1 } } } }
+  let(:password) { ['marker'].pack('m0') }
+
+  # The saved copies of this example's Secret, wherever they are.
+  def records
+    cluster.get('/api/v1/secrets?fieldSelector=type%3Dtautline/replacement')['items']
+           .select { |secret| secret['data']['record'].unpack1('m').include?(name) }
+  end
+
+  def expect_restored
+    expect(live(:secrets)).to include('type' => 'example.com/other', 'data' => { 'password' => password })
+    expect(records).to be_empty
+  end
+
+  def expect_replacement(plural, resources)
+    old = live(plural)['metadata']['uid']
+    expect(cluster.writes { expect(tautline_apply(resources, '--noop')).to exit_with(2, 'replaced') }).to be_empty
+    expect(tautline_apply(resources)).to exit_with(2, 'replaced')
+    expect(live(plural)['metadata']['uid']).not_to eq(old)
+    expect_quiet { tautline_apply(resources) }
+  end
+
+  describe 'a Secret whose data is not declared, cut short after the deletion' do
+    before { create_as('someone', :secrets, data: { password: password }) }
+
+    # Gives the block each write that follows the deletion.
+    def after_deletion
+      deleted = false
+      proxy_cluster do |request|
+        next unless request.write?
+
+        fault = yield if deleted
+        deleted ||= request.verb == 'DELETE'
+        fault
+      end
+    end
+
+    def expect_account(result)
+      expect(result).to exit_with(6, 'the old one is deleted', "saved in Secret #{namespace}/tautline-replacing-")
+      expect(result.output).to not_include(password).and not_include('marker')
+    end
+
+    def expect_next_run_to_finish
+      expect(live(:secrets)).to be_nil
+      expect(records.map { |record| record['data']['record'].unpack1('m') }).to match([include(password)])
+      FileUtils.rm_f(File.join(home, 'tautline.yaml'))
+      expect(tautline_apply(retyped)).to exit_with(2)
+      expect_restored
+      expect_quiet { tautline_apply(retyped) }
+    end
+
+    it 'is restored by the next run when a finalizer outlasts the timeout' do
+      edit(:secrets, { metadata: { finalizers: ['example.com/hold'] } })
+      result = tautline_apply(retyped)
+      expect_account(result)
+      expect(result.output).to include('example.com/hold')
+      edit(:secrets, { metadata: { finalizers: nil } })
+      expect_next_run_to_finish
+    end
+
+    { 'is refused' => :forbidden, 'meets only 429s' => :too_many }.each do |what, fault|
+      it "is restored by the next run when the creation #{what}" do
+        after_deletion { fault }
+        expect_account(tautline_apply(retyped))
+        expect_next_run_to_finish
+      end
+    end
+
+    it 'is restored by the next run after SIGTERM' do
+      process = nil
+      after_deletion { :reset_before.tap { Process.kill('TERM', process) } }
+      process = spawn_command(Commands.executable, 'apply', write_file('resources.json', JSON.generate(retyped)))
+      expect(Process.wait2(process).last).not_to be_success
+      expect_next_run_to_finish
+    end
+  end
+
+  it 'orphans what the old one owned, and says so in the plan' do
+    owner = create_as('someone', :secrets, data: { password: password })
+    reference = { apiVersion: 'v1', kind: 'Secret', name: name, uid: owner['metadata']['uid'] }
+    owned = create_as('operator', :configmaps, metadata: { ownerReferences: [reference] })
+    retyped[:kubernetes_secret][title].delete(:timeout)
+    plan = tautline_apply(retyped, '--noop')
+    expect_replacement(:secrets, retyped)
+    expect_restored
+    expect(live(:configmaps))
+      .to include('metadata' => include(owned['metadata'].slice('uid')).and(not_include('ownerReferences')))
+    expect(plan.json.first['steps']).to include("leave without an owner the object ConfigMap #{title}")
+  end
+
+  describe 'where the new one could not stand beside the old' do
+    def fill_quota(plural)
+      full = { "count/#{plural}" => '1' }
+      create_as('someone', :resourcequotas, spec: { hard: full })
+      Lab.await('the quota to be counted') { live(:resourcequotas).dig('status', 'used') == full }
+    end
+
+    it 'works under a full quota' do
+      apply(:config_map, data: { a: '1' }, immutable: true)
+      fill_quota(:configmaps)
+      expect_replacement(:configmaps,
+                         kubernetes_config_map: { title => { data: { a: '2' }, immutable: true, replace: true } })
+      expect(live(:configmaps)['data']).to eq('a' => '2')
+    end
+
+    it 'works under a quota that has no room for the saved copy either' do
+      create_as('someone', :secrets, data: { password: password })
+      fill_quota(:secrets)
+      expect_replacement(:secrets, kubernetes_secret: { title => { type: 'example.com/other', replace: true } })
+      expect_restored
+    end
+
+    # The server allocates from the low end of each range last.
+    it 'works with a fixed nodePort' do
+      spec = { type: 'NodePort', ports: [{ port: 80, nodePort: 30_007 }] }
+      expect(apply(:service, spec: spec.merge(clusterIP: '10.96.0.71'))).to exit_with(2)
+      moved = { spec: spec.merge(clusterIP: '10.96.0.72'), replace: true }
+      expect_replacement(:services, kubernetes_service: { title => moved })
+      expect(live(:services)['spec']).to include('clusterIP' => '10.96.0.72', 'ports' => [include('nodePort' => 30_007)])
+    ensure
+      cluster.delete(path(:services))
+    end
+  end
+
+  it 'takes a field with the rule self == oldSelf for immutable' do
+    spec = definition_spec
+    size = spec[:versions].first.dig(:schema, :openAPIV3Schema, :properties, :spec, :properties, :size)
+    size[:'x-kubernetes-validations'] = [{ rule: 'self == oldSelf', message: 'is set for good' }]
+    definition = { kubernetes_custom_resource_definition: { "widgets.#{group}" => { spec: spec } } }
+    expect(tautline_apply(definition.merge(kubernetes_object: { title => { content: widget({ size: 1 }) } })))
+      .to exit_with(2)
+    expect(apply(:object, content: widget({ size: 2 }))).to exit_with(4, "can't change", 'spec.size', 'replace')
+    expect_replacement(:widgets, kubernetes_object: { title => { content: widget({ size: 2 }), replace: true } })
+    expect(live(:widgets)['spec']).to eq('size' => 2)
+  end
+end
