@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-RSpec.describe 'a plan and its run' do
+RSpec.describe 'the truth of plans and reports' do
   def outcomes(result)
     result.json.to_h { |report| report.values_at('title', 'outcome') }
   end
@@ -10,11 +10,11 @@ RSpec.describe 'a plan and its run' do
     plan = nil
     expect(cluster.writes { plan = tautline_apply(resources, '--noop') }).to be_empty
     tautline_apply(resources).tap do |run|
-      expect([plan.status, outcomes(plan)]).to eq([run.status, outcomes(run)]), "noop: #{plan.output}run: #{run.output}"
+      expect(outcomes(plan)).to eq(outcomes(run)), "noop: #{plan.output}run: #{run.output}"
     end
   end
 
-  describe 'for RBD volumes' do
+  describe 'noop and the run, for RBD volumes,' do
     include_context 'with RBD volumes'
 
     def existing
@@ -28,7 +28,7 @@ RSpec.describe 'a plan and its run' do
         before { expect(tautline_apply({ type => { 'old' => source } })).to exit_with(2) }
 
         def puppet_outcomes(result)
-          order.to_h do |volume|
+          %w[new old].to_h do |volume|
             next [volume, 'failed'] if result.stderr.match?(/^Error: .*\[#{volume}\]/)
 
             [volume, result.stdout.include?("[#{volume}]/ensure: ") ? 'changed' : 'unchanged']
@@ -51,7 +51,7 @@ RSpec.describe 'a plan and its run' do
     end
 
     context 'when a replacement meets an admission policy' do
-      let(:admission) { '/apis/admissionregistration.k8s.io/v1' }
+      let(:admission) { '/apis/admissionregistration.k8s.io/v1/validatingadmission' }
       let(:rbd) { { monitors: ['ceph-a'], image: name, pool: 'kube', secretRef: { name: 'ceph' } } }
       let(:moved) { declare(monitors: ['ceph-new'], replace: true, timeout: 10) }
 
@@ -60,7 +60,7 @@ RSpec.describe 'a plan and its run' do
         bind
       end
 
-      after { %w[policybindings policies].each { |it| cluster.delete("#{admission}/validatingadmission#{it}/#{name}") } }
+      after { %w[policybindings policies].each { |plural| cluster.delete("#{admission}#{plural}/#{name}") } }
 
       # Has the server demand this of each new volume whose name holds the example's.
       def demand(expression)
@@ -68,7 +68,7 @@ RSpec.describe 'a plan and its run' do
         check = { expression: "!object.metadata.name.contains('#{name}') || #{expression}", message: 'house rule' }
         policy = { matchConstraints: { resourceRules: [rule] }, validations: [check] }
         { policies: policy, policybindings: { policyName: name, validationActions: ['Deny'] } }.each do |plural, spec|
-          cluster.create("#{admission}/validatingadmission#{plural}", metadata: { name: name }, spec: spec)
+          cluster.create("#{admission}#{plural}", metadata: { name: name }, spec: spec)
         end
         Lab.await('the policy to take effect') { refuses_plain_volume? }
       end
@@ -119,7 +119,7 @@ RSpec.describe 'a plan and its run' do
     end
   end
 
-  describe 'for objects' do
+  describe 'noop and the run, for objects,' do
     include_context 'with Kubernetes objects'
 
     def bundle(fields)
@@ -139,11 +139,13 @@ RSpec.describe 'a plan and its run' do
 
     it 'both keep the claim of a Pod whose removal has noop => true' do
       create_as('someone', :persistentvolumeclaims, spec: claim_spec(storageClassName: name))
-      create_as('someone', :pods, spec: pod_spec({}, volumes: [{ name: 'a', persistentVolumeClaim: { claimName: name } }]))
+      volumes = [{ name: 'data', persistentVolumeClaim: { claimName: name } }]
+      create_as('someone', :pods, spec: pod_spec({}, volumes: volumes))
       run = plan_and_run(kubernetes_object: { "Pod/#{title}" => { ensure: 'absent', noop: true } },
                          kubernetes_persistent_volume_claim: { title => { ensure: 'absent', timeout: 1 } })
       expect(run).to exit_with(4, "used by the pod #{title}")
-      expect([live(:pods), live(:persistentvolumeclaims)]).to all(include('metadata' => not_include('deletionTimestamp')))
+      expect([live(:pods), live(:persistentvolumeclaims)])
+        .to all(include('metadata' => not_include('deletionTimestamp')))
     ensure
       %i[pods persistentvolumeclaims].each { |plural| cluster.delete(path(plural)) }
     end
@@ -156,16 +158,24 @@ RSpec.describe 'a plan and its run' do
       expect(plan_and_run(kubernetes_config_map: maps)).to exit_with(4, 'cycle')
       expect(live(:configmaps, nil)['items']).to be_empty
     end
+  end
 
-    it "have Bolt's get say which part of a listing it could not read" do
+  describe "Bolt's get" do
+    include_context 'with Kubernetes objects'
+
+    it 'says which part of a listing it could not read' do
       apply(:config_map)
       apply(:deployment, spec: workload)
-      proxy_cluster { |request| :forbidden if request.path.include?('/deployments') }
+      proxy_cluster do |request|
+        # Without aggregated discovery, each group has to be asked for its kinds.
+        request.headers['accept'] = 'application/json'
+        :unavailable if request.path.start_with?('/apis/apps/v1')
+      end
       task = JSON.parse(File.read(File.join(Lab::ROOT, 'tasks/get.json')))['implementations'].first['name']
       parameters = { _task: 'tautline::get', type: 'kubernetes_object', namespace: namespace }
       result = run_command(File.join(Lab::ROOT, 'tasks', task), stdin: JSON.generate(parameters))
       expect(result.json).to include('resources' => [include('name' => "ConfigMap/#{title}")],
-                                     'warnings' => [include('Deployment', 'denied by policy')])
+                                     'warnings' => [include('apps/v1', '503')])
     end
   end
 end

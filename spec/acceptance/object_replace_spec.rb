@@ -121,7 +121,8 @@ RSpec.describe 'replacing a Kubernetes object' do
       expect(apply(:service, spec: spec.merge(clusterIP: '10.96.0.71'))).to exit_with(2)
       moved = { spec: spec.merge(clusterIP: '10.96.0.72'), replace: true }
       expect_replacement(:services, kubernetes_service: { title => moved })
-      expect(live(:services)['spec']).to include('clusterIP' => '10.96.0.72', 'ports' => [include('nodePort' => 30_007)])
+      expect(live(:services)['spec'])
+        .to include('clusterIP' => '10.96.0.72', 'ports' => [include('nodePort' => 30_007)])
     ensure
       cluster.delete(path(:services))
     end
@@ -134,6 +135,7 @@ RSpec.describe 'replacing a Kubernetes object' do
     definition = { kubernetes_custom_resource_definition: { "widgets.#{group}" => { spec: spec } } }
     expect(tautline_apply(definition.merge(kubernetes_object: { title => { content: widget({ size: 1 }) } })))
       .to exit_with(2)
+    Lab.await('the schema to be published') { cluster.get("/openapi/v3/apis/#{group}/v1") }
     expect(apply(:object, content: widget({ size: 2 }))).to exit_with(4, "can't change", 'spec.size', 'replace')
     expect_replacement(:widgets, kubernetes_object: { title => { content: widget({ size: 2 }), replace: true } })
     expect(live(:widgets)['spec']).to eq('size' => 2)
