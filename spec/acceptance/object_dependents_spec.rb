@@ -167,13 +167,21 @@ RSpec.describe 'what a write to a Kubernetes object would take along' do
       apply(:namespace, as: name)
       deployments = "/apis/apps/v1/namespaces/#{name}/deployments"
       cluster.create(deployments, metadata: { name: 'theirs' }, spec: workload)
-      proxy = proxy_cluster { |request| :unavailable if request.path.start_with?('/apis/apps/v1') }
-      expect(purge('kubernetes_namespace')).to exit_with(4, "can't see all that it holds", '503')
-      expect(proxy.requests.select(&:write?)).to be_empty
+      # With aggregated discovery the lists fail. Without it, the group's kinds are unknown.
+      [{}, { 'accept' => 'application/json' }].each do |headers|
+        proxy = proxy_cluster do |request|
+          request.headers.merge!(headers)
+          :unavailable if request.path.start_with?('/apis/apps/v1')
+        end
+        expect(purge('kubernetes_namespace')).to exit_with(4, "can't see all that it holds", '503')
+        expect(proxy.requests.select(&:write?)).to be_empty
+      end
       expect([cluster.get("/api/v1/namespaces/#{name}"), cluster.get("#{deployments}/theirs")])
         .to all(satisfy { |it| standing?(it) })
     ensure
-      cluster.patch("/api/v1/namespaces/#{name}", metadata: { annotations: nil })
+      # Without its mark, no other example's purge takes it.
+      left = "/api/v1/namespaces/#{name}"
+      cluster.patch(left, metadata: { annotations: nil }) if cluster.get(left)
     end
   end
 end
