@@ -55,6 +55,28 @@ RSpec.describe 'what a write to a Kubernetes object would take along' do
       expect_chain_to_stand
     end
 
+    it 'is removed once the same run has freed the claim, as noop says' do
+      resources = { kubernetes_config_map: { title => { ensure: 'absent' } },
+                    kubernetes_secret: { title => { metadata: { ownerReferences: [] } } } }
+      cluster.kubectl('apply', '--server-side', '--field-manager=tautline', '-n', namespace, '-f-',
+                      stdin: { apiVersion: 'v1', kind: 'Secret',
+                               metadata: { name: name, **owned_by(live(:configmaps)) } }.to_json)
+      edit(:secrets, { metadata: { managedFields: live(:secrets)['metadata']['managedFields'].take(1) } })
+      [['--noop'], []].each { |mode| expect(tautline_apply(resources, *mode)).to exit_with(2) }
+      expect(standing?(live(:persistentvolumeclaims))).to be(true)
+    end
+
+    it 'needs force where the run replaces the only other owner' do
+      apply(:config_map, as: "#{title}-2", data: { a: '1' })
+      owners = [name, "#{name}-2"].flat_map { |owner| owned_by(live(:configmaps, owner))[:ownerReferences] }
+      edit(:secrets, { metadata: { ownerReferences: owners } })
+      maps = { "#{title}-2" => { ensure: 'absent' }, title => { data: { a: '2' }, replace: true } }
+      [['--noop'], []].each do |mode|
+        expect(tautline_apply({ kubernetes_config_map: maps }, *mode)).to exit_with(6, "the bound claim #{title}")
+      end
+      expect_chain_to_stand
+    end
+
     it 'names in its steps what a forced removal takes' do
       steps = [include('take along', "Secret #{title}", "PersistentVolumeClaim #{title}")]
       expect(apply(:config_map, '--noop', ensure: 'absent', force: true).json.first['steps']).to match(steps)

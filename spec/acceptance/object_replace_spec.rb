@@ -25,6 +25,12 @@ RSpec.describe 'replacing a Kubernetes object' do
     expect_quiet { tautline_apply(resources) }
   end
 
+  it 'needs force if the saved copy could not be deleted' do
+    create_as('someone', :secrets, data: { password: password })
+    proxy_cluster { |request| :forbidden if request.verb == 'DELETE' && request.path.include?('tautline-replacing') }
+    expect(tautline_apply(retyped, '--noop')).to exit_with(4, 'it has to be saved in Secret')
+  end
+
   describe 'a Secret whose data is not declared, cut short after the deletion' do
     before { create_as('someone', :secrets, data: { password: password }) }
 
@@ -61,6 +67,15 @@ RSpec.describe 'replacing a Kubernetes object' do
       expect(result.output).to include('example.com/hold')
       edit(:secrets, { metadata: { finalizers: nil } })
       expect_next_run_to_finish
+    end
+
+    it 'is finished with what is declared by then, and says so' do
+      after_deletion { :forbidden }
+      tautline_apply(retyped)
+      FileUtils.rm_f(File.join(home, 'tautline.yaml'))
+      result = apply(:secret, type: 'example.com/third')
+      expect(changed_paths(result)).to eq(%w[replacement type])
+      expect(live(:secrets)).to include('type' => 'example.com/third', 'data' => { 'password' => password })
     end
 
     { 'is refused' => :forbidden, 'meets only 429s' => :too_many }.each do |what, fault|

@@ -47,6 +47,15 @@ RSpec.describe 'tautline::rbd_volume' do
       expect(outcomes(keyed("#{name}/s", key: 'new'))).to all(eq(%w[updated unchanged]))
     end
 
+    it 'keeps its Secret from purge and removal' do
+      tautline_apply({ kubernetes_secret: { name => { string_data: { userID: 'admin', userKey: 'abc' } } } })
+      purge = "resources { 'kubernetes_secret': purge => true }"
+      expect(puppet_apply(manifest(keyed(name, [name])) + purge, '--noop').output).not_to include("default/#{name}]")
+      removal = keyed(name, [name]).merge(kubernetes_secret: { name => { ensure: 'absent' } })
+      expect(tautline_apply(removal)).to exit_with(6, 'which is declared present')
+      expect(entries).to include('userKey' => 'abc')
+    end
+
     it 'has one user' do
       differing = keyed(name, [name], user: 'a')[type].merge(keyed(name, [other], user: 'b')[type])
       expect(tautline_apply({ type => differing })).to exit_with(4, 'another value')

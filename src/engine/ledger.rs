@@ -81,7 +81,9 @@ impl Book {
     pub fn projections(&self, party: Party) -> Vec<(Key, Projection)> {
         let steps = self.steps.values().flat_map(|steps| &steps.latest);
         let projected = steps.filter_map(|(key, step)| match &step.effect {
-            Effect::Written(Some(it)) if party.sees(step.is_simulated) => Some((key.clone(), it.clone())),
+            Effect::Written(Some(it)) if party.sees(step.is_simulated) => {
+                Some((key.clone(), it.clone()))
+            }
             _ => None,
         });
         projected.collect()

@@ -11,7 +11,8 @@ use super::handler::AnyResource;
 use super::ledger::{Book, Books, Party};
 use super::{Declaration, Outcome, Report, Session};
 use crate::resource::{
-    Dependent, Effect, Ensure, Error, Intent, Key, Lease, Ledger, Projection, Relations, Result, Step, lock,
+    Dependent, Effect, Ensure, Error, Intent, Key, Lease, Ledger, Projection, Relations, Result,
+    Step, lock,
 };
 
 /// How often a run reads a type ahead anew. After that, resources that are interleaved with other

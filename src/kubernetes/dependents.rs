@@ -132,7 +132,9 @@ impl Survey {
         let (mut reowned, mut replaced) = (HashMap::new(), HashSet::new());
         for (key, projection) in context.ledger.projections() {
             let item = self.by_key.get(&key).and_then(|index| self.items.get(*index));
-            let Some((item, written)) = item.zip(projection.downcast_ref::<Object>()) else { continue };
+            let Some((item, written)) = item.zip(projection.downcast_ref::<Object>()) else {
+                continue;
+            };
             let metadata = written.metadata();
             if metadata.uid != item.uid && self.by_anchor.contains_key(&item.uid) {
                 replaced.insert(&item.uid);
@@ -145,7 +147,8 @@ impl Survey {
             return None;
         }
         let (seen, unseen) = (self.seen.clone(), self.unseen.clone());
-        let mut survey = Self { seen, unseen, unavailable: self.unavailable.clone(), ..Self::default() };
+        let mut survey =
+            Self { seen, unseen, unavailable: self.unavailable.clone(), ..Self::default() };
         for item in &self.items {
             let mut owners = reowned.remove(&item.uid).unwrap_or_else(|| item.owners.clone());
             // A replacement orphans what the old object owned.
@@ -326,7 +329,8 @@ pub async fn of(
     collection: &Collection,
     object: &Object,
 ) -> Result<Vec<Dependent>> {
-    let mut found = fallout(context, collection, object, Propagation::Background).await?.takes_along.items;
+    let mut found =
+        fallout(context, collection, object, Propagation::Background).await?.takes_along.items;
     let (survey, uid) = (Survey::of(context, object.namespace()).await?, &object.metadata().uid);
     let owners = survey.hanging_on(uid).flat_map(|item| &item.owners).filter(|it| it.uid != *uid);
     let others = owners.filter_map(|owner| survey.find(&owner.uid));

@@ -44,7 +44,9 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<
         let volume = storage::volume_name(&old.object)?.unwrap_or_default();
         fallout.hazards.push(format!("a new claim won't get its volume {volume}"));
     }
-    if let Some(finalizer) = old.object.metadata().finalizers.iter().find(|it| !it.contains("kubernetes")) {
+    if let Some(finalizer) =
+        old.object.metadata().finalizers.iter().find(|it| !it.contains("kubernetes"))
+    {
         context.warnings.add(format!(
             "replacing {} runs its finalizer {finalizer}, whose operator may destroy what it manages",
             Destination::of(old).key()
@@ -176,7 +178,12 @@ impl Replace {
 }
 
 /// Takes up a replacement that an earlier run began.
-pub async fn resume(context: &Context<'_>, wanted: &Wanted, live: &Live, journal: &Journal) -> Result<Object> {
+pub async fn resume(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: &Live,
+    journal: &Journal,
+) -> Result<Object> {
     let mut committed = Committed::resume(&live.collection, journal);
     committed.record.object = resumed(context, wanted, live, &journal.record).await?;
     // The deletion passed its guards when it was made.
@@ -185,12 +192,16 @@ pub async fn resume(context: &Context<'_>, wanted: &Wanted, live: &Live, journal
 
 /// The object that a resumed replacement ends with. The declaration may have changed since, and
 /// whoever can write the journal must not get to override it.
-pub async fn resumed(context: &Context<'_>, wanted: &Wanted, live: &Live, record: &Record) -> Result<Value> {
+pub async fn resumed(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: &Live,
+    record: &Record,
+) -> Result<Value> {
     let saved = &record.object;
     let document = schema::load(context, &live.collection).await?;
     let declared = plan::respelled(wanted, document.of(&live.collection), saved)?;
-    let owners =
-        Owners::of(&json!({ "metadata": { "managedFields": record.managed_fields } }));
+    let owners = Owners::of(&json!({ "metadata": { "managedFields": record.managed_fields } }));
     let mut fields = saved.clone();
     merge::overlay(&mut fields, &declared, Some(&Comparison::layout_of(&owners)));
     ["apiVersion", "kind"].iter().for_each(|key| drop(tree::take(&mut fields, &[key])));

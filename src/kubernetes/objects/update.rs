@@ -24,8 +24,15 @@ const DATA: [&str; 2] = ["data", "binaryData"];
 
 pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
     if let Some(journal) = live.journal.as_ref().filter(|it| it.is_committed(&live.object)) {
-        let write = Write::Finish(live.clone(), journal.clone());
-        return Ok(Plan::new(write).changing(vec![Journal::change("finished")]));
+        let mut plan = Plan::new(Write::Finish(live.clone(), journal.clone()));
+        let saved = &journal.record.object;
+        let resumed = super::replace::resumed(context, wanted, live, &journal.record).await?;
+        let (before, after) = (Object::new(saved)?, Object::new(&resumed)?);
+        hazards::guard(context, &live.collection, Some(&before), &after, &mut plan).await?;
+        let mut changes =
+            plan::presented(wanted, compare::differences(saved, &resumed, &super::fields::NONE));
+        changes.insert(0, Journal::change("finished"));
+        return Ok(plan.changing(changes));
     }
     let metadata = live.object.metadata();
     if metadata.deletion_timestamp.is_some() {

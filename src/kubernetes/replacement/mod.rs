@@ -87,7 +87,8 @@ impl Replacement {
                 let created = context.client.write(&request, &Warnings::default()).await;
                 created.map(drop).or_else(ignore_conflict)?;
                 let saved = Object::new(&holder.body)?;
-                removal::try_deletion(context, holder.collection, &saved, Propagation::Background).await?;
+                removal::try_deletion(context, holder.collection, &saved, Propagation::Background)
+                    .await?;
                 journal::check_findable(context, &holder).await
             };
             match tried.await {
@@ -148,9 +149,10 @@ impl Replacement {
             None => None,
         };
         let explain = |error: Error| match &journal {
-            Some(journal) if error.kind != ErrorKind::Uncertain => {
-                error.during(format!("the old one stands, and the new one is saved in {}, but", journal.description()))
-            }
+            Some(journal) if error.kind != ErrorKind::Uncertain => error.during(format!(
+                "the old one stands, and the new one is saved in {}, but",
+                journal.description()
+            )),
             _ => error,
         };
         old = prepare(old).await.map_err(explain)?;
@@ -169,7 +171,8 @@ impl Replacement {
                     Progress::Done(())
                 })
             })
-            .await.map_err(explain)?;
+            .await
+            .map_err(explain)?;
         }
         Ok(Committed { collection: self.collection, record: self.record, journal })
     }
