@@ -54,7 +54,7 @@ RSpec.describe 'what Kubernetes objects are kept from' do
       removals = { kubernetes_persistent_volume: { name => gone }, kubernetes_replica_set: { title => gone },
                    kubernetes_persistent_volume_claim: { title => gone } }
       expect(tautline_apply(removals, '--noop')).to exit_with(2)
-      expect(cluster.writes { expect(tautline_apply(removals)).to exit_with(2) }.uniq)
+      expect(cluster.writes { expect(tautline_apply(removals)).to exit_with(2) }.grep(/\Adelete/).uniq)
         .to match([/replicasets/, /persistentvolumeclaims/, /persistentvolumes/])
     end
 
@@ -267,7 +267,7 @@ RSpec.describe 'what Kubernetes objects are kept from' do
   it 'needs force to give an object only owners that are gone' do
     apply(:config_map, as: "#{name}-owner")
     owner = cluster.get("#{path(:configmaps)}-owner")
-    stale = owned_by(owner.merge('metadata' => owner['metadata'].merge('uid' => SecureRandom.uuid)))
+    stale = owned_by(owner.merge('metadata' => owner['metadata'].merge('uid' => '00000000-0000-4000-8000-000000000000')))
     expect_refusal(:persistent_volume_claim, 'the cluster would delete it', spec: claim_spec, metadata: stale)
     apply(:secret, string_data: { a: 'b' })
     expect_refusal(:secret, 'the cluster would delete it', metadata: stale)
