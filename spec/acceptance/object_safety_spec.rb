@@ -73,7 +73,8 @@ RSpec.describe 'what Kubernetes objects are kept from' do
       bind(persistentVolumeReclaimPolicy: 'Delete')
       removal = { kubernetes_persistent_volume_claim: { title => { ensure: 'absent', force: true } } }
       keeping = lambda do |policy|
-        removal.merge(kubernetes_persistent_volume: { name => { spec: volume_spec(persistentVolumeReclaimPolicy: policy) } })
+        spec = volume_spec(persistentVolumeReclaimPolicy: policy)
+        removal.merge(kubernetes_persistent_volume: { name => { spec: spec } })
       end
       expect(tautline_apply(removal, '--noop')).to exit_with(2, "take along PersistentVolume #{name}")
       expect(tautline_apply(keeping.call('Delete'))).to exit_with(4, 'which is declared present')
@@ -265,9 +266,9 @@ RSpec.describe 'what Kubernetes objects are kept from' do
   end
 
   it 'needs force to give an object only owners that are gone' do
-    apply(:config_map, as: "#{name}-owner")
+    apply(:config_map, as: "#{title}-owner")
     owner = cluster.get("#{path(:configmaps)}-owner")
-    stale = owned_by(owner.merge('metadata' => owner['metadata'].merge('uid' => '00000000-0000-4000-8000-000000000000')))
+    stale = owned_by(owner.merge('metadata' => owner['metadata'].merge('uid' => 'of-another-cluster')))
     expect_refusal(:persistent_volume_claim, 'the cluster would delete it', spec: claim_spec, metadata: stale)
     apply(:secret, string_data: { a: 'b' })
     expect_refusal(:secret, 'the cluster would delete it', metadata: stale)

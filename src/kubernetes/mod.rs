@@ -18,6 +18,7 @@ mod rejection;
 mod removal;
 mod replacement;
 mod storage;
+mod survey;
 mod transport;
 mod tree;
 mod view;
