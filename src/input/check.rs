@@ -1,5 +1,6 @@
 //! Validation against a JSON Schema, with errors in a manifest's terms.
 
+use json_patch::jsonptr::Pointer;
 use jsonschema::error::ValidationErrorKind as Violation;
 use jsonschema::{ValidationError, Validator};
 use schemars::JsonSchema;
@@ -51,12 +52,8 @@ impl Checker {
         root: &Value,
         secret: &dyn Fn(&str) -> bool,
     ) -> Error {
-        let pointer = violation.instance_path().as_str();
-        let mut path: Vec<String> = pointer
-            .split('/')
-            .skip(1)
-            .map(|key| key.replace("~1", "/").replace("~0", "~"))
-            .collect();
+        let pointer = Pointer::parse(violation.instance_path().as_str()).unwrap_or(Pointer::root());
+        let mut path: Vec<String> = pointer.tokens().map(|key| key.decoded().into()).collect();
         let (schema, mut shown) = self.follow(&path, root);
         let value: &Value = violation.instance();
         let given = describe(value, secret(path.first().map_or("", String::as_str)));

@@ -131,6 +131,8 @@ fn manifest(rng: &mut Rng, disks: &Disks) -> Vec<Declaration> {
 
 impl Case {
     pub fn new(seed: u64) -> Self {
+        // The pauses between retries are jittered from this one.
+        fastrand::seed(seed);
         let mut rng = Rng::with_seed(seed);
         let disks = disks(&mut rng);
         let manifest = manifest(&mut rng, &disks);

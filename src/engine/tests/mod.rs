@@ -150,6 +150,11 @@ fn check_report(case: &Case, trace: &Trace, declaration: &Declaration, report: &
         other.title != declaration.title && subject(other) == name && owns_up(theirs)
     });
     promise!(!was_written || owns_up(report) || is_anothers, "it hides a write");
+    // Nobody can tell whose deletion it was if one got no reply and another took the disk along.
+    if !report.noop && report.outcome == Outcome::Deleted && before.is_some() && after.is_none() {
+        promise!(says(declaration, "ensure", "absent"), "it is not as declared");
+        return Ok(());
+    }
     promise!(was_written || !report.has_changed(), "it claims a write");
     if report.noop || report.outcome.is_failure() {
         return Ok(());
