@@ -1,14 +1,13 @@
 //! The RBD type, for a source that is one entry in a workload's pod template.
 
+mod plan;
+
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::census::{self, Holdings};
 use super::image::{self, Image};
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Spec};
@@ -20,8 +19,8 @@ use crate::kubernetes::api::NAMESPACES;
 use crate::kubernetes::kinds::Kind;
 use crate::kubernetes::{Client, Object, client, names, view};
 use crate::resource::{
-    Change, Changes, Descriptor, Effect, Ensure, Error, Export, Found, Key, Listing, Plan,
-    Projection, Relations, ResourceType, Result, Transition, Verdict,
+    Descriptor, Effect, Ensure, Error, Export, Found, Key, Listing, Relations, ResourceType,
+    Result, Transition, Verdict,
 };
 
 pub struct InlineSource;
@@ -111,7 +110,7 @@ impl ResourceType for InlineSource {
         Wanted { address, spec }: &Wanted,
         transition: Transition<'_, Inline>,
     ) -> Result<Verdict<Write>> {
-        plan(context, address, spec, transition).await
+        plan::plan(context, address, spec, transition).await
     }
 
     async fn dry_run(&self, context: &Context<'_>, write: &Write) -> Result<()> {
@@ -346,151 +345,6 @@ fn check(address: &Address, spec: &Spec) -> Result<()> {
             .iter()
             .try_for_each(|container| names::check_label("container", container)),
     }
-}
-
-async fn plan(
-    context: &Context<'_>,
-    address: &Address,
-    spec: &Spec,
-    transition: Transition<'_, Inline>,
-) -> Result<Verdict<Write>> {
-    let mut holdings = Holdings::default();
-    let mut projection = None;
-    let mut changes = Changes::default();
-    let mut hazards = Vec::new();
-    let edited = match transition {
-        Transition::Create => {
-            let source = Source::declared(spec)?;
-            let Some(object) = address.workload(context).await? else {
-                return Err(Error::refused(format!("{} doesn't exist", address.workload_key()))
-                    .hint("Create the workload first"));
-            };
-            let new = Inline {
-                address: address.clone(),
-                workload: Workload::parse(address.kind, &object)?,
-                source,
-            };
-            claim_image(context, address, &new.source, &mut holdings).await?;
-            edit(&new, spec, &mut Changes::default())?
-        }
-        Transition::Update(live) | Transition::Replace(live) => {
-            live.source.compare(spec, &mut changes);
-            let source = live.source.with(spec);
-            if live.source.read_only || !live.source.image().may_be(&source.image()) {
-                claim_image(context, address, &source, &mut holdings).await?;
-            }
-            projection = Some(Arc::new(source) as Projection);
-            let edited = edit(live, spec, &mut changes)?;
-            if changes.0.is_empty() {
-                return Ok(Verdict::InSync);
-            }
-            edited
-        }
-        Transition::Delete(live) => {
-            let mut workload = live.workload.clone();
-            for mount in [live.uses("volumeMounts"), live.uses("volumeDevices")].concat() {
-                let declared = spec.mount_path.as_ref() == Some(&mount.path)
-                    && spec.container.as_ref().is_none_or(|name| *name == mount.container);
-                if !declared && !workload.mount_added_by(&address.manager(), &mount) {
-                    hazards
-                        .push(format!("container '{}' uses it at {}", mount.container, mount.path));
-                }
-                workload.unmount(&mount);
-            }
-            workload.set_volume(&address.volume, None);
-            workload
-        }
-    };
-    if let Some(reason) = address.kind.rules.fixed_volumes {
-        return Err(Error::refused(reason).hint(format!(
-            "Recreate the {} with the volumes it should have",
-            address.kind.collection.kind
-        )));
-    }
-    if let Some(controller) = edited.controller() {
-        return Err(Error::refused(format!("{controller} controls this workload"))
-            .hint("Declare the volume on that one"));
-    }
-    let request = client::merge_patch_as(
-        &address.manager(),
-        &address.kind.collection,
-        &edited.object,
-        edited.patch(),
-    );
-    let can_be_tried = context.ledger.simulated(&address.workload_key()).is_none();
-    let mut plan = Plan {
-        changes: changes.0,
-        hazards,
-        projection,
-        ..Plan::new(Write { request, can_be_tried })
-    };
-    holdings.add_to(&mut plan);
-    Ok(plan.into())
-}
-
-async fn claim_image(
-    context: &Context<'_>,
-    address: &Address,
-    source: &Source,
-    holdings: &mut Holdings,
-) -> Result<()> {
-    match source.read_only {
-        true => Ok(()),
-        false => {
-            census::claim_image(context, &address.to_string(), &source.image(), holdings).await
-        }
-    }
-}
-
-/// The workload with the declared source and mount.
-fn edit(live: &Inline, spec: &Spec, changes: &mut Changes) -> Result<Workload> {
-    let source = live.source.with(spec);
-    let mut workload = live.workload.clone();
-    let rbd: Value = json!(source);
-    workload.set_volume(&live.address.volume, Some(rbd));
-    let Some(path) = &spec.mount_path else { return Ok(workload) };
-
-    let mounts = live.uses("volumeMounts");
-    if mounts.iter().any(|mount| {
-        mount.path == *path && spec.container.as_ref().is_none_or(|name| *name == mount.container)
-    }) {
-        return Ok(workload);
-    }
-    let containers = workload.main_containers();
-    let unclear = |problem: &str| {
-        Error::at("container", format!("{problem}; the workload has {}", containers.join(", ")))
-    };
-    let container = spec
-        .container
-        .as_ref()
-        .or(mounts.first().map(|mount| &mount.container))
-        .or(containers.first().filter(|_| containers.len() == 1));
-    let wanted = Mount {
-        container: container.ok_or_else(|| unclear("is needed"))?.clone(),
-        path: path.clone(),
-    };
-    if let Some((other, _)) = workload.uses("volumeMounts").find(|(_, mount)| *mount == wanted) {
-        return Err(Error::refused(format!(
-            "container '{}' already has the volume '{other}' at {path}",
-            wanted.container
-        )));
-    }
-
-    let (here, elsewhere): (Vec<&Mount>, Vec<&Mount>) =
-        mounts.iter().partition(|mount| mount.container == wanted.container);
-    let ours = |mount: &&Mount| live.workload.mount_added_by(&live.address.manager(), mount);
-    let moved = here.iter().copied().find(|mount| here.len() == 1 || ours(mount));
-    if !workload.mount(&live.address.volume, &wanted, moved) {
-        return Err(unclear(&format!("there is no '{}'", wanted.container)));
-    }
-    let left: Vec<&Mount> = elsewhere.into_iter().filter(ours).collect();
-    left.iter().for_each(|mount| workload.unmount(mount));
-    let before = moved.or(left.first().copied());
-    changes.compare("container", before.map(|mount| &mount.container), spec.container.as_ref());
-    if before.is_none_or(|mount| mount.path != *path) {
-        changes.0.push(Change::new("mount_path", before.map(|mount| &mount.path), path));
-    }
-    Ok(workload)
 }
 
 #[cfg(test)]
