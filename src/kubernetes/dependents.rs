@@ -106,11 +106,10 @@ pub async fn fallout(
 async fn reclaimed_volume(context: &Context<'_>, claim: &Item) -> Result<Option<Key>> {
     let claim = view::get(context, &CLAIMS, claim.namespace.as_deref(), &claim.key.name).await?;
     let Some(claim) = claim else { return Ok(None) };
-    let Some(name) = storage::volume_name(&claim)? else { return Ok(None) };
-    let Some(volume) = view::get(context, &VOLUMES, None, &name).await? else { return Ok(None) };
-    let is_bound = storage::Binding::of(&volume)?.is_some_and(|it| it.uid == claim.metadata().uid);
-    let goes = is_bound && storage::reclaim_policy(&volume)? == "Delete";
-    Ok((goes && !VOLUMES.is_leaving(context, &volume)).then(|| VOLUMES.identity(None, &name)))
+    let Some(volume) = storage::bound_volume(context, &claim).await? else { return Ok(None) };
+    let goes =
+        storage::reclaim_policy(&volume)? == "Delete" && !VOLUMES.is_leaving(context, &volume);
+    Ok(goes.then(|| VOLUMES.identity(None, volume.name())))
 }
 
 /// Whether a claim is bound to more than a pod's scratch space.

@@ -153,19 +153,24 @@ pub async fn of_claim_removal(context: &Context<'_>, claim: &Object) -> Result<V
     let mut hazards =
         Vec::from_iter(enumerate("it is used by the pod", users.iter().map(|it| &**it)));
 
-    let Some(name) = volume_name(claim)? else { return Ok(hazards) };
-    let Some(volume) = view::get(context, &VOLUMES, None, &name).await? else { return Ok(hazards) };
-    if Binding::of(&volume)?.is_some_and(|binding| binding.uid == claim.metadata().uid) {
-        let policy = reclaim_policy(&volume)?;
-        if policy != RETAIN {
-            hazards.push(format!(
-                "it is bound to volume {name}, whose reclaim policy {policy} destroys the data"
-            ));
-        } else if context.ledger.intent(&VOLUMES.identity(None, &name)) != Some(Intent::Remove) {
-            hazards.push(format!("it is bound to volume {name}"));
-        }
+    let Some(volume) = bound_volume(context, claim).await? else { return Ok(hazards) };
+    let (name, policy) = (volume.name(), reclaim_policy(&volume)?);
+    if policy != RETAIN {
+        hazards.push(format!(
+            "it is bound to volume {name}, whose reclaim policy {policy} destroys the data"
+        ));
+    } else if context.ledger.intent(&VOLUMES.identity(None, name)) != Some(Intent::Remove) {
+        hazards.push(format!("it is bound to volume {name}"));
     }
     Ok(hazards)
+}
+
+/// The volume that the claim is bound to.
+pub async fn bound_volume(context: &Context<'_>, claim: &Object) -> Result<Option<Object>> {
+    let Some(name) = volume_name(claim)? else { return Ok(None) };
+    let Some(volume) = view::get(context, &VOLUMES, None, &name).await? else { return Ok(None) };
+    let is_bound = Binding::of(&volume)?.is_some_and(|binding| binding.uid == claim.metadata().uid);
+    Ok(is_bound.then_some(volume))
 }
 
 /// The pods that have the claim among their volumes, and haven't ended.

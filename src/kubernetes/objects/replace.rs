@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::live::{self, CREATED_MARK, Live};
 use super::owners::{Owner, Owners};
-use super::update::Comparison;
+use super::update::{Comparison, DATA};
 use super::wanted::Wanted;
 use super::write::{self, Destination};
 use super::{Context, compare, hazards, legacy, merge, obstacles, plan, schema};
@@ -94,7 +94,7 @@ async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result
     let merged = Comparison::new(context, wanted, old, schema)?.adopted();
     let mut full = live::comparable(layout.extract(&merged));
     // Data that was applied as `stringData` has no owner, and is no default.
-    for field in ["data", "binaryData"] {
+    for field in DATA {
         merged.get(field).into_iter().for_each(|data| tree::set(&mut full, &[field], data.clone()));
     }
     for path in live::made_for_instance(kind, &before) {

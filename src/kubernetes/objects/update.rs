@@ -20,7 +20,7 @@ use crate::resource::{Change, Error, ErrorKind, Plan, Result, Verdict};
 const REREADS: usize = 5;
 
 /// A Secret's or ConfigMap's own entries, which are never given up to make a declaration fit.
-const DATA: [&str; 2] = ["data", "binaryData"];
+pub const DATA: [&str; 2] = ["data", "binaryData"];
 
 pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
     if let Some(journal) = live.journal.as_ref().filter(|it| it.is_committed(&live.object)) {
