@@ -1,8 +1,8 @@
 # @summary An RBD image that is ready for a pod: its Secret, its volume, and a claim that the volume is reserved for.
 #
 # The title names the volume, and the claim and the image unless they are given.
-# Removal deletes those three objects, and never the image. Volumes under one driver may share a Secret,
-# which stays until all of them are absent.
+# Removal deletes those three objects. It leaves the image, unless `manage_image` moves that to Ceph's trash.
+# Volumes under one driver may share a Secret, which stays until all of them are absent.
 #
 # @example
 #   tautline::rbd_volume { 'db':
@@ -34,37 +34,62 @@
 # @param mounter Under ceph-csi: what maps the image on a node.
 # @param map_options Under ceph-csi: options for mapping the image.
 # @param image_features Under ceph-csi: the image's features.
-# @param replace Whether the volume may be replaced when it can't change in place.
+# @param manage_image Whether to declare the image too, with `capacity` as its size. A new image needs `capacity`.
+# @param rados_namespace With `manage_image`: the RADOS namespace that `cluster_id` stands for in ceph-csi.
+# @param clone_of With `manage_image`: the snapshot that the image starts as a clone of.
+# @param trash_days With `manage_image`: for how many days a removed image can't be purged from the trash.
+# @param restore With `manage_image`: whether to bring back an image of this name from the trash, or make a new one.
+# @param replace Whether the volume may be replaced when it can't change in place. The image never is.
 # @param force Whether it may be replaced or removed while a pod uses it.
 # @param target A target from `tautline.yaml`.
 define tautline::rbd_volume (
-  Enum['present', 'absent']                                 $ensure         = 'present',
-  Optional[Array[String[1], 1]]                             $monitors       = undef,
-  String[1]                                                 $image          = $title,
-  Optional[String[1]]                                       $pool           = undef,
-  String[1]                                                 $user           = 'admin',
-  Optional[Variant[String[1], Sensitive[String], Deferred]] $key            = undef,
-  String[1]                                                 $namespace      = 'default',
-  String[1]                                                 $claim          = $title,
-  String[1]                                                 $secret         = "${title}-ceph",
-  Optional[Variant[String[1], Integer[1]]]                  $capacity       = undef,
-  Array[String[1], 1]                                       $access_modes   = ['ReadWriteOnce'],
-  Enum['Filesystem', 'Block']                               $volume_mode    = 'Filesystem',
-  Optional[String[1]]                                       $fs_type        = undef,
-  Optional[Boolean]                                         $read_only      = undef,
-  String                                                    $storage_class  = '', # lint:ignore:params_empty_string_assignment
-  Enum['auto', 'in-tree', 'csi']                            $driver         = 'auto',
-  Optional[String[1]]                                       $cluster_id     = undef,
-  Optional[String[1]]                                       $csi_driver     = undef,
-  Optional[Enum['rbd', 'rbd-nbd']]                          $mounter        = undef,
-  Optional[Array[String[1]]]                                $map_options    = undef,
-  Optional[Array[String[1]]]                                $image_features = undef,
-  Boolean                                                   $replace        = false,
-  Boolean                                                   $force          = false,
-  Optional[String[1]]                                       $target         = undef,
+  Enum['present', 'absent']                                 $ensure          = 'present',
+  Optional[Array[String[1], 1]]                             $monitors        = undef,
+  String[1]                                                 $image           = $title,
+  Optional[String[1]]                                       $pool            = undef,
+  String[1]                                                 $user            = 'admin',
+  Optional[Variant[String[1], Sensitive[String], Deferred]] $key             = undef,
+  String[1]                                                 $namespace       = 'default',
+  String[1]                                                 $claim           = $title,
+  String[1]                                                 $secret          = "${title}-ceph",
+  Optional[Variant[String[1], Integer[1]]]                  $capacity        = undef,
+  Array[String[1], 1]                                       $access_modes    = ['ReadWriteOnce'],
+  Enum['Filesystem', 'Block']                               $volume_mode     = 'Filesystem',
+  Optional[String[1]]                                       $fs_type         = undef,
+  Optional[Boolean]                                         $read_only       = undef,
+  String                                                    $storage_class   = '', # lint:ignore:params_empty_string_assignment
+  Enum['auto', 'in-tree', 'csi']                            $driver          = 'auto',
+  Optional[String[1]]                                       $cluster_id      = undef,
+  Optional[String[1]]                                       $csi_driver      = undef,
+  Optional[Enum['rbd', 'rbd-nbd']]                          $mounter         = undef,
+  Optional[Array[String[1]]]                                $map_options     = undef,
+  Optional[Array[String[1]]]                                $image_features  = undef,
+  Boolean                                                   $manage_image    = false,
+  Optional[String[1]]                                       $rados_namespace = undef,
+  Optional[String[1]]                                       $clone_of        = undef,
+  Optional[Integer[0]]                                      $trash_days      = undef,
+  Optional[Boolean]                                         $restore         = undef,
+  Boolean                                                   $replace         = false,
+  Boolean                                                   $force           = false,
+  Optional[String[1]]                                       $target          = undef,
 ) {
   $common = { 'ensure' => $ensure, 'force' => $force, 'target' => $target }
   $prefix = $target.then |String $name| { "${name}//" }
+
+  $image_attributes = { 'clone_of' => $clone_of, 'trash_days' => $trash_days, 'restore' => $restore }
+  if $manage_image {
+    $image_path = [$pool.lest || { 'rbd' }, $rados_namespace, $image].filter |Optional[String] $part| { $part }
+    ceph_rbd_image { "${prefix}${image_path.join('/')}":
+      size => $capacity,
+      *    => $image_attributes + $common,
+    }
+  } else {
+    ($image_attributes + { 'rados_namespace' => $rados_namespace }).each |String $parameter, Any $value| {
+      if $value != undef {
+        warning("Tautline::Rbd_volume[${title}]: ${parameter} has no effect without manage_image => true")
+      }
+    }
+  }
 
   if $key {
     # The volume writes the Secret's entries, as only it knows which driver they must suit.

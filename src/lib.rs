@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` explains how the parts fit and how to add a type.
 
+mod ceph;
 pub mod cli;
 mod declarations;
 mod engine;
@@ -11,7 +12,10 @@ mod input;
 mod kubernetes;
 mod manifest;
 mod nomad;
+mod program;
 mod protocol;
+mod quantity;
+mod rbd;
 mod registry;
 mod resource;
 mod settings;

@@ -58,11 +58,16 @@ impl Gate {
         }
         let outcome = timeout(self.deadline, call).await.ok();
         if outcome.is_none() {
-            self.record(false);
-            let open_until = self.is_down().then(|| Instant::now() + self.deadline);
-            lock(&self.breaker).open_until = open_until;
+            self.record_stall();
         }
         outcome
+    }
+
+    /// Notes a call that waited in vain. A few in a row open the breaker.
+    pub fn record_stall(&self) {
+        self.record(false);
+        let open_until = self.is_down().then(|| Instant::now() + self.deadline);
+        lock(&self.breaker).open_until = open_until;
     }
 
     /// Notes whether a call, with its retries, was answered.

@@ -9,12 +9,12 @@ use regex::Regex;
 /// Lowest first. The modules of one layer don't know each other.
 const LAYERS: &[&[&str]] = &[
     &["resource"],
-    &["wait", "input"],
+    &["wait", "input", "quantity", "rbd"],
     &["settings"],
     &["transport"],
-    &["http"],
+    &["http", "program"],
     &["engine"],
-    &["kubernetes", "nomad", "spot"],
+    &["ceph", "kubernetes", "nomad", "spot"],
     &["registry"],
     &["declarations"],
     &["manifest"],

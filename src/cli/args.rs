@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::resource::Attributes;
 use crate::settings::{self, Limits, Settings};
 
-/// Manages volumes and stateful nodes on Kubernetes, Nomad and Spot, for Puppet, Bolt and the shell.
+/// Manages volumes and stateful nodes on Kubernetes, Ceph, Nomad and Spot, for Puppet, Bolt and the shell.
 #[derive(Debug, Parser)]
 #[command(name = "tautline", version, max_term_width = 100)]
 pub struct Arguments {
@@ -39,7 +39,7 @@ pub struct Arguments {
     #[arg(default_value_t = 16, value_parser = value_parser!(u8).range(1..=64))]
     concurrency: u8,
 
-    /// Log each request's method, path and status to stderr
+    /// Log each request or program call, and its status, to stderr
     #[arg(long, global = true, env = "TAUTLINE_DEBUG", value_parser = FalseyValueParser::new(), help_heading = GLOBAL)]
     pub debug: bool,
 }

@@ -30,18 +30,19 @@ pub async fn doctor(session: &Session, output: Output, only: Option<String>) -> 
 
     let pairs =
         targets.iter().flat_map(|target| backends.iter().map(move |backend| (target, backend)));
+    let pairs = pairs.filter(|(target, backend)| backend.is_configured(session, target));
     let examinations = pairs.map(async |(target, backend)| {
-        let diagnosis = backend.diagnose(session, target).await?;
+        let diagnosis = backend.diagnose(session, target).await;
         let ok = diagnosis.error.is_none()
             && diagnosis.missing_rights.is_empty()
             && diagnosis.problems.is_empty();
-        Some(Checkup { target: target.clone(), backend: backend.backend(), ok, diagnosis })
+        Checkup { target: target.clone(), backend: backend.name(), ok, diagnosis }
     });
-    let checkups: Vec<Checkup> = join_all(examinations).await.into_iter().flatten().collect();
+    let checkups: Vec<Checkup> = join_all(examinations).await;
     if checkups.is_empty() {
         let confdir = session.settings.confdir.display();
         let (names, variables): (Vec<_>, Vec<_>) =
-            backends.iter().map(|it| (it.backend(), it.backend_variable())).unzip();
+            backends.iter().map(|it| (it.name(), it.variable())).unzip();
         return Err(Error::settings(format!("no settings were found for {}", names.join(", ")))
             .hint(format!(
                 "Set one of {}, or name targets in {confdir}/tautline.yaml",

@@ -1,9 +1,12 @@
 //! What the engine needs from a client.
 
+use std::marker::PhantomData;
+
 use async_trait::async_trait;
 
-use crate::resource::{Diagnosis, Result};
-use crate::settings::Target;
+use super::Session;
+use crate::resource::{Context, Diagnosis, Ledger, Result, Usage, Warnings};
+use crate::settings::{DEFAULT_TARGET, Target};
 
 /// A client for one kind of server.
 #[async_trait]
@@ -14,6 +17,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
     const ADDRESS_KEY: &'static str;
     /// The environment variable that the vendor's own client is usually set up with.
     const VARIABLE: &'static str;
+    /// The back ends on whose things this one's may depend.
+    const DEPENDS_ON: &'static [&'static str] = &[];
 
     /// Builds a client. Every file that it depends on goes through `target`, so that the engine
     /// can connect anew when an earlier resource of the run rewrites one.
@@ -24,4 +29,98 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// Asks the server, without writing, whether it answers and what the credentials may do.
     async fn diagnose(&self) -> Diagnosis;
+
+    /// Everything on this server that depends on one of [`DEPENDS_ON`](Self::DEPENDS_ON).
+    async fn usages(_context: &Context<'_, Self>) -> Result<Vec<Usage>> {
+        Ok(Vec::new())
+    }
+
+    /// For `doctor`: where this server and what depends on it don't match.
+    async fn examine_usages(&self, _usages: &[Usage]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+/// A back end, whatever its client.
+#[async_trait]
+pub trait AnyBackend: Send + Sync {
+    /// [`Backend::NAME`].
+    fn name(&self) -> &'static str;
+
+    /// [`Backend::VARIABLE`].
+    fn variable(&self) -> &'static str;
+
+    /// [`Backend::DEPENDS_ON`].
+    fn depends_on(&self) -> &'static [&'static str];
+
+    /// Whether a target has settings for it.
+    fn is_configured(&self, session: &Session, target: &str) -> bool;
+
+    /// [`Backend::usages`], as the ledger's run would find them by now.
+    async fn usages(
+        &self,
+        session: &Session,
+        target: &str,
+        ledger: &dyn Ledger,
+    ) -> Result<Vec<Usage>>;
+
+    /// Examines it in a target.
+    async fn diagnose(&self, session: &Session, target: &str) -> Diagnosis;
+}
+
+#[async_trait]
+impl<Client: Backend> AnyBackend for PhantomData<Client> {
+    fn name(&self) -> &'static str {
+        Client::NAME
+    }
+
+    fn variable(&self) -> &'static str {
+        Client::VARIABLE
+    }
+
+    fn depends_on(&self) -> &'static [&'static str] {
+        Client::DEPENDS_ON
+    }
+
+    fn is_configured(&self, session: &Session, target: &str) -> bool {
+        // A Bolt target's loose settings are for the back end of the resource at hand.
+        let remote = session.settings.remote.as_ref().filter(|_| target == DEFAULT_TARGET);
+        remote.is_none_or(|remote| remote.contains_key(Client::NAME))
+            && session.target::<Client>(target).is_ok_and(|it| Client::is_configured(&it))
+    }
+
+    async fn usages(
+        &self,
+        session: &Session,
+        target: &str,
+        ledger: &dyn Ledger,
+    ) -> Result<Vec<Usage>> {
+        let (connection, warnings) = (session.connect(target).await?, Warnings::default());
+        let reading = Context::reading(&connection.client, &connection.memo, &warnings);
+        let usages = Client::usages(&Context { ledger, ..reading }).await;
+        usages.map_err(|error| warnings.scrubbed(error))
+    }
+
+    async fn diagnose(&self, session: &Session, target: &str) -> Diagnosis {
+        let connection = match session.connect::<Client>(target).await {
+            Ok(connection) => connection,
+            Err(error) => {
+                let section = session.target::<Client>(target).ok().filter(Target::has_section);
+                let origin = section.map_or_else(|| "the environment".into(), |it| it.origin);
+                return Diagnosis { origin, error: Some(error), ..Diagnosis::default() };
+            }
+        };
+        let mut diagnosis = connection.client.diagnose().await;
+        for dependent in session.registry.dependents_of(Client::NAME) {
+            if diagnosis.server.is_none() || !dependent.is_configured(session, target) {
+                continue;
+            }
+            let usages = dependent.usages(session, target, &()).await;
+            let findings = async { connection.client.examine_usages(&usages?).await }.await;
+            diagnosis.findings.extend(findings.unwrap_or_else(|error| {
+                vec![format!("it can't be compared with {}: {}", dependent.name(), error.message)]
+            }));
+        }
+        diagnosis
+    }
 }

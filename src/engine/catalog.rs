@@ -49,7 +49,7 @@ impl Entry {
     }
 
     pub fn backend(&self) -> Option<&'static str> {
-        self.resource_type.as_ref().map(|resource_type| resource_type.backend())
+        self.resource_type.as_ref().map(|resource_type| resource_type.backend().name())
     }
 
     /// `None` for an invalid declaration, which might mean any.
@@ -193,6 +193,14 @@ impl Catalog {
     /// The entries that answer to a key.
     pub fn naming(&self, key: &Key) -> impl Iterator<Item = (Id, &Entry)> + use<'_> {
         self.among(self.by_key.0.get(key))
+    }
+
+    /// The valid entries that `entry` means by a key: those in its own target. One Ceph cluster often
+    /// serves several targets, so a thing on another back end may also be declared in any other.
+    pub fn counterparts(&self, entry: &Entry, key: &Key) -> Vec<(Id, &Entry)> {
+        let valid = self.naming(key).filter(|(_, other)| other.resource.is_ok());
+        let (beside, elsewhere): (Vec<_>, Vec<_>) = valid.partition(|it| it.1.is_beside(entry));
+        if beside.is_empty() && entry.backend() != Some(key.backend) { elsewhere } else { beside }
     }
 
     /// The entries that need the thing with that key.

@@ -119,6 +119,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             warnings,
             ledger: scope,
             noop: scope.mode == Mode::Noop,
+            is_lookup: scope.is_lookup,
             refresh: scope.refresh,
             replace: self.common.replace,
             timeout: self.common.timeout,

@@ -75,6 +75,11 @@ impl Common {
             .iter_mut()
             .filter_map(|(name, value)| unwrap_sensitive(value, &mut texts).then(|| name.clone()))
             .collect();
+        let is_exposed =
+            |name: &&String| descriptor.attribute(name).is_some_and(|known| known.never_secret);
+        if let Some(name) = sensitive.iter().find(is_exposed) {
+            return Err(Error::at(name, "can't be Sensitive, as it goes on a command line"));
+        }
 
         let mut checked = Value::Object(attributes);
         checker.check(&mut checked, &|name| {

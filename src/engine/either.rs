@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::handler::{AnyResource, Handler};
-use super::{AnyType, Backend, Session, State};
-use crate::resource::{Attributes, Descriptor, Diagnosis, Listing, ResourceType, Result, Warnings};
+use super::{AnyBackend, AnyType, Backend, Session, State};
+use crate::resource::{Attributes, Descriptor, Listing, ResourceType, Result, Warnings};
 
 /// Makes one type of two that have the same name and attributes. `is_second` picks by a resource's name.
 pub fn register_either<First, Second>(
@@ -37,12 +37,8 @@ where
         self.first.name()
     }
 
-    fn backend(&self) -> &'static str {
+    fn backend(&self) -> &'static dyn AnyBackend {
         self.first.backend()
-    }
-
-    fn backend_variable(&self) -> &'static str {
-        self.first.backend_variable()
     }
 
     fn descriptor(&self) -> &Descriptor {
@@ -72,9 +68,5 @@ where
         listing.items.extend(items);
         listing.gaps.extend(gaps);
         Ok(listing)
-    }
-
-    async fn diagnose(&self, session: &Session, target: &str) -> Option<Diagnosis> {
-        self.first.diagnose(session, target).await
     }
 }

@@ -1,6 +1,7 @@
 //! The bridge from a typed [`ResourceType`] to code that handles all types alike.
 
 use std::any::Any;
+use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use async_trait::async_trait;
@@ -8,10 +9,10 @@ use async_trait::async_trait;
 use super::converge::Managed;
 use super::declaration::Common;
 use super::run::Scope;
-use super::{Backend, Report, Session, State};
+use super::{AnyBackend, Backend, Report, Session, State};
 use crate::input::Checker;
 use crate::resource::{
-    Attributes, Context, Dependent, Descriptor, Diagnosis, Error, Export, Key, Listing, Relations,
+    Attributes, Context, Dependent, Descriptor, Error, Export, Key, Listing, Relations,
     ResourceType, Result, Warnings,
 };
 
@@ -20,10 +21,7 @@ use crate::resource::{
 pub trait AnyType: Send + Sync {
     fn name(&self) -> &str;
 
-    fn backend(&self) -> &'static str;
-
-    /// [`Backend::VARIABLE`].
-    fn backend_variable(&self) -> &'static str;
+    fn backend(&self) -> &'static dyn AnyBackend;
 
     fn descriptor(&self) -> &Descriptor;
 
@@ -41,9 +39,6 @@ pub trait AnyType: Send + Sync {
         query: Attributes,
         warnings: &Warnings,
     ) -> Result<Listing<State>>;
-
-    /// Examines this type's back end in a target. `None` means that the target has no settings for it.
-    async fn diagnose(&self, session: &Session, target: &str) -> Option<Diagnosis>;
 }
 
 /// A checked declaration, whatever its type.
@@ -112,12 +107,8 @@ impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
         self.resource_type.name()
     }
 
-    fn backend(&self) -> &'static str {
-        T::Client::NAME
-    }
-
-    fn backend_variable(&self) -> &'static str {
-        T::Client::VARIABLE
+    fn backend(&self) -> &'static dyn AnyBackend {
+        &PhantomData::<T::Client>
     }
 
     fn descriptor(&self) -> &Descriptor {
@@ -131,18 +122,6 @@ impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
     ) -> Result<Box<dyn AnyResource>> {
         let common = self.common(title, attributes)?;
         self.resolve(common)
-    }
-
-    async fn diagnose(&self, session: &Session, target: &str) -> Option<Diagnosis> {
-        let settings = session.target::<T::Client>(target).ok().filter(T::Client::is_configured)?;
-        Some(match session.connect::<T::Client>(target).await {
-            Ok(connection) => connection.client.diagnose().await,
-            Err(error) => {
-                let origin =
-                    if settings.has_section() { settings.origin } else { "the environment".into() };
-                Diagnosis { origin, error: Some(error), ..Diagnosis::default() }
-            }
-        })
     }
 
     async fn list(

@@ -9,6 +9,7 @@ mod guards;
 mod handler;
 mod ledger;
 mod links;
+mod neighbours;
 mod order;
 mod read;
 mod registry;
@@ -20,7 +21,7 @@ mod session;
 mod tests;
 mod write;
 
-pub use backend::Backend;
+pub use backend::{AnyBackend, Backend};
 pub use declaration::{Declaration, split_target};
 pub use either::register_either;
 pub use handler::{AnyType, register};

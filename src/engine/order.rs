@@ -83,9 +83,9 @@ impl Run<'_> {
         let mut pairs = BTreeSet::new();
         for (id, entry) in self.catalog.entries() {
             let needs = entry.valid_relations().into_iter().flat_map(Relations::needs);
-            for (needed_id, needed) in needs.flat_map(|key| self.catalog.naming(key)) {
+            for (needed_id, needed) in needs.flat_map(|key| self.catalog.counterparts(entry, key)) {
                 match (entry.ensure, needed.ensure) {
-                    _ if needed_id == id || !needed.is_beside(entry) => {}
+                    _ if needed_id == id => {}
                     (_, Ensure::Absent) => drop(pairs.insert((id, needed_id))),
                     (Ensure::Present, _) => drop(pairs.insert((needed_id, id))),
                     _ => {}

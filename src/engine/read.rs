@@ -4,6 +4,7 @@ use futures::{StreamExt, stream};
 
 use super::catalog::{Entry, Id};
 use super::handler::state;
+use super::run::Scope;
 use super::{Declaration, Mode, Run, Session, State};
 use crate::resource::{Attributes, Error, Listing, Result, Warnings};
 
@@ -36,7 +37,9 @@ impl Session {
         let run = Run::new(self, declarations.collect());
         let read = async |id: Id, entry: &Entry| {
             let resource = entry.resource.as_ref().map_err(Clone::clone)?;
-            let export = resource.read(&run.scope(id, entry, Mode::Noop), warnings).await?;
+            let export = resource
+                .read(&Scope { is_lookup: true, ..run.scope(id, entry, Mode::Noop) }, warnings)
+                .await?;
             let common = resource.common();
             let name = match query.contains_key("target") {
                 true => common.qualify(&common.name),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::AnyType;
+use super::{AnyBackend, AnyType};
 use crate::resource::{Error, Result, did_you_mean};
 
 /// The types that a session knows, by name.
@@ -19,12 +19,19 @@ impl Registry {
         &self.0
     }
 
-    /// One type of each back end, to speak for it.
-    pub fn backends(&self) -> Vec<&dyn AnyType> {
-        let mut types: Vec<&dyn AnyType> = self.0.iter().map(Arc::as_ref).collect();
-        types.sort_by_key(|resource_type| resource_type.backend());
-        types.dedup_by_key(|resource_type| resource_type.backend());
-        types
+    /// The back ends of those types, by name.
+    pub fn backends(&self) -> Vec<&'static dyn AnyBackend> {
+        let mut backends: Vec<_> = self.0.iter().map(|it| it.backend()).collect();
+        backends.sort_by_key(|backend| backend.name());
+        backends.dedup_by_key(|backend| backend.name());
+        backends
+    }
+
+    /// The back ends that may depend on the named one.
+    pub fn dependents_of(&self, backend: &str) -> Vec<&'static dyn AnyBackend> {
+        let mut backends = self.backends();
+        backends.retain(|other| other.depends_on().contains(&backend));
+        backends
     }
 
     pub fn find(&self, name: &str) -> Result<&Arc<dyn AnyType>> {

@@ -4,6 +4,7 @@ use std::any::TypeId;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
+use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
 use super::catalog::{Catalog, Entry, Id};
@@ -11,8 +12,8 @@ use super::handler::AnyResource;
 use super::ledger::{Book, Books, Party};
 use super::{Declaration, Outcome, Report, Session};
 use crate::resource::{
-    Dependent, Effect, Ensure, Error, Intent, Key, Lease, Ledger, Projection, Relations, Result,
-    Step, lock,
+    Attributes, Dependent, Effect, Ensure, Error, Intent, Key, Lease, Ledger, Listing, Projection,
+    Relations, Result, Step, Usage, lock,
 };
 
 /// How often a run reads a type ahead anew. After that, resources that are interleaved with other
@@ -134,7 +135,7 @@ impl<'s> Run<'s> {
 
     pub(super) fn scope<'a>(&'a self, id: Id, entry: &'a Entry, mode: Mode) -> Scope<'a> {
         let mode = if entry.meta.noop { Mode::Noop } else { mode };
-        Scope { run: self, id, entry, mode, refresh: false }
+        Scope { run: self, id, entry, mode, refresh: false, is_lookup: false }
     }
 }
 
@@ -150,6 +151,7 @@ pub struct Scope<'a> {
     pub entry: &'a Entry,
     pub mode: Mode,
     pub refresh: bool,
+    pub is_lookup: bool,
 }
 
 impl Scope<'_> {
@@ -237,6 +239,7 @@ impl Scope<'_> {
     }
 }
 
+#[async_trait]
 impl Ledger for Scope<'_> {
     fn intent(&self, key: &Key) -> Option<Intent> {
         let declared =
@@ -262,5 +265,17 @@ impl Ledger for Scope<'_> {
 
     fn is_leased(&self, lease: &Lease) -> bool {
         self.book(|book| book.conflict(self.party(), lease)).is_some()
+    }
+
+    fn declared(&self, key: &Key) -> Option<Attributes> {
+        Some(self.keeper(key)?.1.resource.as_ref().ok()?.common().own.clone())
+    }
+
+    async fn live(&self, key: &Key) -> Result<Option<Attributes>> {
+        self.read_kept(key).await
+    }
+
+    async fn usages(&self) -> Listing<Usage> {
+        self.gather_usages().await
     }
 }

@@ -61,7 +61,7 @@ impl Session {
     }
 
     fn backend_names(&self) -> Vec<&'static str> {
-        self.registry.backends().iter().map(|resource_type| resource_type.backend()).collect()
+        self.registry.backends().iter().map(|backend| backend.name()).collect()
     }
 
     /// The default target, then the named ones.

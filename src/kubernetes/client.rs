@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 use super::api::FIELD_MANAGER;
 use super::dependents::Propagation;
 use super::transport::KubeTransport;
-use super::{Collection, Object, config, doctor, tree};
+use super::{Collection, Context, Object, config, doctor, rbd, tree};
 use crate::engine::Backend;
 use crate::http::{Endpoint, Reply, Request};
-use crate::resource::{Diagnosis, Error, ErrorKind, Result, Warnings};
+use crate::resource::{Diagnosis, Error, ErrorKind, Result, Usage, Warnings};
 use crate::settings::Target;
 
 const PAGE_SIZE: usize = 500;
@@ -38,6 +38,7 @@ impl Backend for Client {
     const NAME: &'static str = "kubernetes";
     const ADDRESS_KEY: &'static str = "server";
     const VARIABLE: &'static str = "KUBECONFIG";
+    const DEPENDS_ON: &'static [&'static str] = &[crate::rbd::CEPH];
 
     async fn connect(target: &Target) -> Result<Self> {
         let (config, origin) = config::find(target).await?;
@@ -56,6 +57,10 @@ impl Backend for Client {
         let mut diagnosis = Diagnosis::new(&self.origin, &self.endpoint.address);
         diagnosis.error = doctor::examine(self, &mut diagnosis).await.err();
         diagnosis
+    }
+
+    async fn usages(context: &Context<'_>) -> Result<Vec<Usage>> {
+        rbd::usage::all(context).await
     }
 }
 

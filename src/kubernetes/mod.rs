@@ -12,7 +12,6 @@ mod kinds;
 mod names;
 pub mod objects;
 mod plugin;
-mod quantity;
 mod rbd;
 mod rejection;
 mod removal;

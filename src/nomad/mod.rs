@@ -17,10 +17,9 @@ mod wire;
 use std::sync::Arc;
 
 use client::Client;
-use serde::Serialize;
 
 use crate::engine::{AnyType, Backend, register};
-use crate::resource::{Change, Export, Key, Result};
+use crate::resource::{Change, Key};
 
 type Context<'a> = crate::resource::Context<'a, Client>;
 
@@ -46,13 +45,6 @@ pub enum Workflow {
     Create,
     /// The storage exists already, and outlives the volume.
     Register,
-}
-
-/// A live resource's declarable attributes, then its outputs.
-fn export(title: &str, spec: impl Serialize, outputs: impl Serialize) -> Result<Export> {
-    let mut export = Export::new(title, spec)?;
-    export.attributes.extend(Export::new(title, outputs)?.attributes);
-    Ok(export)
 }
 
 /// The hazard of removing a volume that differs from its declaration in what tells volumes apart.

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::{Error, Key, Lease, Projection, Secrets};
+use async_trait::async_trait;
+
+use super::{Attributes, Error, Key, Lease, Listing, Projection, Result, Secrets, Usage};
 
 /// The surroundings of one call to a type.
 pub struct Context<'a, Client> {
@@ -15,6 +17,8 @@ pub struct Context<'a, Client> {
     pub ledger: &'a dyn Ledger,
     /// Whether nothing will be written, so that a plan has no reason to wait for the server.
     pub noop: bool,
+    /// Whether the resource is read in order to be shown, so that every attribute is wanted.
+    pub is_lookup: bool,
     /// Whether the resource was notified, so that write-only values are to be pushed.
     pub refresh: bool,
     /// Whether the declaration allows a replacement.
@@ -24,6 +28,7 @@ pub struct Context<'a, Client> {
 }
 
 /// The rest of the run in this resource's target: what it declares, and what it has done so far.
+#[async_trait]
 pub trait Ledger: Sync {
     /// What the run means to do with a thing, whether or not that has happened.
     fn intent(&self, key: &Key) -> Option<Intent>;
@@ -42,6 +47,15 @@ pub trait Ledger: Sync {
 
     /// Whether another resource of the run holds this.
     fn is_leased(&self, lease: &Lease) -> bool;
+
+    /// The attributes with which the run declares a thing present.
+    fn declared(&self, key: &Key) -> Option<Attributes>;
+
+    /// The live attributes of a thing that the run declares present, on any back end.
+    async fn live(&self, key: &Key) -> Result<Option<Attributes>>;
+
+    /// What depends on this resource's back end from other back ends, declared or not.
+    async fn usages(&self) -> Listing<Usage>;
 }
 
 /// What a run means to do with a thing.
@@ -75,6 +89,7 @@ impl dyn Ledger + '_ {
 }
 
 /// Outside any run, nothing is declared and nothing has happened.
+#[async_trait]
 impl Ledger for () {
     fn intent(&self, _: &Key) -> Option<Intent> {
         None
@@ -99,6 +114,18 @@ impl Ledger for () {
     fn is_leased(&self, _: &Lease) -> bool {
         false
     }
+
+    fn declared(&self, _: &Key) -> Option<Attributes> {
+        None
+    }
+
+    async fn live(&self, _: &Key) -> Result<Option<Attributes>> {
+        Ok(None)
+    }
+
+    async fn usages(&self) -> Listing<Usage> {
+        Listing::default()
+    }
 }
 
 impl<'a, Client> Context<'a, Client> {
@@ -110,6 +137,7 @@ impl<'a, Client> Context<'a, Client> {
             warnings,
             ledger: &(),
             noop: true,
+            is_lookup: true,
             refresh: false,
             replace: false,
             timeout: Duration::ZERO,

@@ -36,6 +36,8 @@ pub struct Attribute {
     pub secret: bool,
     /// Whether it is secret for some resources, so that Puppet must not store its values.
     pub sometimes_secret: bool,
+    /// Whether its values go on a command line, where any user of the machine can read them.
+    pub never_secret: bool,
     /// Whether the module that speaks protocol 1 lacks it, and would fail on reading it.
     pub since_protocol_2: bool,
 }
@@ -51,6 +53,7 @@ impl Attribute {
             filter: false,
             secret,
             sometimes_secret: false,
+            never_secret: false,
             since_protocol_2: false,
         }
     }
@@ -126,6 +129,10 @@ impl Descriptor {
 
     pub fn sometimes_secret(self, names: &[&str]) -> Self {
         self.mark(names, |attribute| attribute.sometimes_secret = true)
+    }
+
+    pub fn never_secret(self, names: &[&str]) -> Self {
+        self.mark(names, |attribute| attribute.never_secret = true)
     }
 
     pub fn since_protocol_2(self, names: &[&str]) -> Self {

@@ -11,6 +11,7 @@ mod redact;
 mod relations;
 mod schema;
 mod secret;
+mod usage;
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
@@ -28,6 +29,7 @@ pub use redact::Secrets;
 pub use relations::Relations;
 pub use schema::{alternatives, holds_secret, is_secret, json_types, schema_of};
 pub use secret::{REDACTED, Secret};
+pub use usage::Usage;
 
 /// A resource's attributes by name.
 pub type Attributes = serde_json::Map<String, Value>;
@@ -60,6 +62,17 @@ impl Export {
             }
             _ => Err(Error::invalid("the resource can't be written as attributes")),
         }
+    }
+
+    /// Exports the declarable attributes, then the outputs.
+    pub fn with_outputs(
+        name: impl Into<String>,
+        spec: impl Serialize,
+        outputs: impl Serialize,
+    ) -> Result<Self> {
+        let mut export = Self::new(name, spec)?;
+        export.attributes.extend(Self::new("", outputs)?.attributes);
+        Ok(export)
     }
 }
 

@@ -17,6 +17,12 @@ pub const REDACTED: &str = "[redacted]";
 #[serde(transparent)]
 pub struct Secret(SecretString);
 
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
 impl Secret {
     pub fn expose(&self) -> &str {
         self.0.expose_secret()

@@ -9,7 +9,7 @@ Puppet::ResourceApi.register_type(
   docs: <<~'DOCS',
     @summary A Ceph RBD image that pods can mount.
 
-    An RBD source is not an object of its own in Kubernetes, so this manages the PersistentVolume that holds it, under the in-tree driver or ceph-csi. With a title of the form `namespace/kind/workload/volume`, it manages one inline volume in a workload's pod template instead, and any attribute can then change in place. Tautline never creates or deletes the image in Ceph.
+    An RBD source is not an object of its own in Kubernetes, so this manages the PersistentVolume that holds it, under the in-tree driver or ceph-csi. With a title of the form `namespace/kind/workload/volume`, it manages one inline volume in a workload's pod template instead, and any attribute can then change in place. The image itself is left to `ceph_rbd_image`.
 
     @example Declaring one
       kubernetes_rbd_volume_source { 'db':

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::fields::{Fields, NONE};
 use super::schema::Schema;
-use crate::kubernetes::{quantity, tree};
+use crate::kubernetes::tree;
+use crate::quantity;
 use crate::resource::Change;
 
 /// Whether applying would surely change nothing: `ours` are exactly the declared fields, and they

@@ -73,6 +73,7 @@ struct Finder<'a> {
 
 impl Finder<'_> {
     fn search(&mut self, value: &Value) {
+        self.keys.extend(embedded::needs(value));
         tree::items(value).iter().for_each(|item| self.search(item));
         for (field, inner) in tree::entries(value) {
             match field.as_str() {
@@ -133,7 +134,7 @@ mod tests {
                 {"persistentVolumeClaim": {"claimName": "data"}},
                 {"secret": {"secretName": "tls"}},
                 {"projected": {"sources": [{"configMap": {"name": "ca"}}]}},
-                {"rbd": {"secretRef": {"name": "ceph"}}},
+                {"rbd": {"image": "db", "secretRef": {"name": "ceph"}}},
             ],
         });
         let attributes = json!({"spec": {"jobTemplate": {"spec": {"template": {"spec": pod}}}}});
@@ -145,7 +146,8 @@ mod tests {
         assert_eq!(
             shown(&found.uses),
             "ServiceAccount a/runner, Secret a/registry, Secret a/password, ConfigMap a/settings, \
-             PersistentVolumeClaim a/data, Secret a/tls, ConfigMap a/ca, Secret a/ceph"
+             PersistentVolumeClaim a/data, Secret a/tls, ConfigMap a/ca, RBD image name rbd/db, \
+             Ceph user admin, Secret a/ceph"
         );
     }
 }

@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
+use super::Context;
 use super::credentials::{self, Login};
 use super::csi::{Csi, CsiField};
 use super::csi_config::{self, Choice, Installation, Query};
-use super::image::Image;
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Reference, Spec};
-use super::{Context, monitor};
 use crate::kubernetes::cache::{Age, confirmed};
+use crate::rbd::{Image, monitor};
 use crate::resource::{Change, Changes, Error, Result, did_you_mean, unless_denied};
 
 /// A source under either driver. Under ceph-csi, the monitors are in a ConfigMap and the user is in

@@ -7,7 +7,6 @@ use std::sync::Mutex;
 use tokio::sync::OnceCell;
 
 use super::backing::Backing;
-use super::image::Image;
 use super::inline::{self, Address};
 use super::spec::Reference;
 use super::volume::Volume;
@@ -16,6 +15,7 @@ use crate::engine::Backend;
 use crate::kubernetes::api::short_hash;
 use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Client, Object, view};
+use crate::rbd::Image;
 use crate::resource::{Error, ErrorKind, Key, Lease, Plan, Result, lock};
 
 /// The volumes as the run first saw them. What it has written since holds a lease.

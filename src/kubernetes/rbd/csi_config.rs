@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
-use super::{Context, monitor};
+use super::Context;
 use crate::kubernetes::api::ANY_NAMESPACE;
 use crate::kubernetes::cache::{Age, Cached};
 use crate::kubernetes::{Collection, Object, view};
+use crate::rbd::monitor;
 use crate::resource::{Error, ErrorKind, Key, Result, unless_denied};
 
 /// The driver's usual name. Rook puts a prefix and a dot in front: its namespace, by default.

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::csi::Csi;
 use super::csi_config::{self, Installation};
-use super::image::Image;
 use super::{Context, census, inline, read};
 use crate::kubernetes::cache::Age;
 use crate::kubernetes::storage::VOLUMES;
+use crate::rbd::Image;
 use crate::resource::{Diagnosis, Result, unless_denied};
 
 /// A volume that pods can mount.

@@ -6,21 +6,31 @@ use serde_json::Value;
 use super::Context;
 use super::backing::Backing;
 use super::census::{self, Holdings};
-use super::image::{self, Image};
 use super::inline::Inline;
+use super::usage::{self, Demand};
 use super::volume::Volume;
 use super::workload::Workload;
 use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Collection, Object};
+use crate::rbd::{self, Image};
 use crate::resource::{Key, Result};
+
+/// The backing in a PersistentVolume's `spec`, or in one of a pod's `volumes`.
+fn backing(holder: &Value) -> Option<Backing> {
+    let field = |name| holder.get(name).filter(|field: &&Value| field.is_object());
+    let rbd = field("rbd").and_then(|rbd| Deserialize::deserialize(rbd).ok());
+    let csi = field("csi").and_then(|csi| Deserialize::deserialize(csi).ok());
+    Backing::recognise(rbd, csi)
+}
 
 /// The keys of the leases that a PersistentVolume with this `spec` is likely to hold.
 pub fn lease_keys(spec: &Value) -> Vec<Key> {
-    let field =
-        |name| spec.get(name).and_then(|field: &Value| field.as_object()).map(|_| &spec[name]);
-    let rbd = field("rbd").and_then(|rbd| Deserialize::deserialize(rbd).ok());
-    let csi = field("csi").and_then(|csi| Deserialize::deserialize(csi).ok());
-    Vec::from_iter(Backing::recognise(rbd, csi).map(|backing| image::key(&backing.source.image)))
+    Vec::from_iter(backing(spec).map(|backing| rbd::lease_key(&backing.source.image)))
+}
+
+/// The keys of the image and the user that a PersistentVolume's `spec` or a pod's volume names.
+pub fn needs(holder: &Value) -> Vec<Key> {
+    backing(holder).map_or_else(Vec::new, |backing| usage::needs(&backing.attributes()))
 }
 
 /// What `after` holds that `before` didn't. Refuses what another volume has.
@@ -32,8 +42,10 @@ pub async fn holdings(
 ) -> Result<Holdings> {
     let mut holdings = Holdings::default();
     if *collection == VOLUMES
-        && let Some(new) = Volume::recognise(after)?
+        && let Some(mut new) = Volume::recognise(after)?
     {
+        new.backing.complete_image(context).await?;
+        Demand::of(&new).check_live(context).await?;
         let handle =
             |volume: &Volume| volume.backing.csi.clone().map(|csi| (csi.driver, csi.handle));
         let old = before.map(Volume::recognise).transpose()?.flatten();

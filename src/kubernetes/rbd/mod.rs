@@ -7,9 +7,7 @@ mod csi;
 mod csi_config;
 pub mod doctor;
 pub mod embedded;
-mod image;
 mod inline;
-mod monitor;
 mod persistent;
 mod read;
 mod read_only;
@@ -17,6 +15,7 @@ mod replace;
 mod source;
 mod spec;
 mod update;
+pub mod usage;
 mod volume;
 mod workload;
 

@@ -1,21 +1,22 @@
 //! The RBD type, for a source that is held by a PersistentVolume.
 
 use async_trait::async_trait;
-use serde::Serialize;
 use serde_json::Value;
 
 use super::backing::Backing;
 use super::census::{self, Holdings};
 use super::credentials::{self, KeyWrite};
 use super::spec::{AccessMode, Outputs, ReclaimPolicy, Spec, VolumeMode};
+use super::usage::{self, Demand};
 use super::volume::{self, Volume};
-use super::{Context, advise, csi_config, image, read, read_only, replace, update};
+use super::{Context, advise, csi_config, read, read_only, replace, update};
 use crate::http::Request;
 use crate::kubernetes::api::NAMESPACES;
 use crate::kubernetes::removal::Removal;
 use crate::kubernetes::replacement::{Committed, Journal, Replacement};
 use crate::kubernetes::storage::{self, VOLUMES};
 use crate::kubernetes::{Client, Object, client, dependents, names, view};
+use crate::rbd;
 use crate::resource::{
     Dependent, Descriptor, Ensure, Error, Export, Found, Listing, Plan, Relations, ResourceType,
     Result, Transition, Verdict,
@@ -83,8 +84,13 @@ impl ResourceType for PersistentSource {
         let settings = csi_config::settings_keys(spec.csi_driver.as_deref());
         Relations {
             shares: secret.clone().zip(key).into_iter().collect(),
-            uses: secret.into_iter().chain(home).chain(settings).collect(),
-            leases: spec.image.as_deref().map(image::key).into_iter().collect(),
+            uses: secret
+                .into_iter()
+                .chain(home)
+                .chain(settings)
+                .chain(usage::needs(spec))
+                .collect(),
+            leases: spec.image.as_deref().map(rbd::lease_key).into_iter().collect(),
             ..Relations::of(VOLUMES.identity(None, name))
         }
     }
@@ -106,20 +112,13 @@ impl ResourceType for PersistentSource {
     }
 
     fn export(&self, volume: &Volume) -> Result<Export> {
-        #[derive(Serialize)]
-        struct State {
-            #[serde(flatten)]
-            spec: Spec,
-            #[serde(flatten)]
-            outputs: Outputs,
-        }
         let outputs = Outputs {
             phase: volume.journal.as_ref().map(|_| "Replacing".into()).or(volume.phase.clone()),
             provisioner: storage::provisioner(&volume.object)?,
             volume_handle: volume.backing.csi.as_ref().map(|csi| csi.handle.clone()),
             rados_namespace: volume.backing.image().namespace.filter(|it| !it.is_empty()),
         };
-        Export::new(volume.object.name(), State { spec: volume.attributes(), outputs })
+        Export::with_outputs(volume.object.name(), volume.attributes(), outputs)
     }
 
     async fn dependents(&self, context: &Context<'_>, volume: &Volume) -> Result<Vec<Dependent>> {
@@ -245,6 +244,7 @@ impl New {
         }
         let volume = Volume { backing, ..Volume::unsaved(&body)? };
         check_mountable(&volume)?;
+        Demand::of(&volume).check_live(context).await?;
         volume.backing.warn_of_unused(context, &name, spec);
         let image = volume.backing.image();
         if volume.is_writable() {

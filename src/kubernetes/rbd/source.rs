@@ -2,14 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::image::Image;
-use super::monitor;
 use super::spec::{Reference, Spec};
+use crate::rbd::{Image, monitor};
 use crate::resource::{Change, Changes, Error, Result};
 
 /// What the server and the kubelet assume for a field that is unset.
-const DEFAULT_POOL: &str = "rbd";
-const DEFAULT_USER: &str = "admin";
+pub const DEFAULT_POOL: &str = "rbd";
+pub const DEFAULT_USER: &str = "admin";
 const DEFAULT_KEYRING: &str = "/etc/ceph/keyring";
 const DEFAULT_FS_TYPE: &str = "ext4";
 

@@ -6,8 +6,10 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{csi, monitor};
-use crate::kubernetes::{names, quantity};
+use super::csi;
+use crate::kubernetes::names;
+use crate::quantity::Size;
+use crate::rbd::monitor;
 use crate::resource::{Error, Result, Secret};
 
 /// The attributes that only ceph-csi acts on.
@@ -19,7 +21,7 @@ pub const CSI_ONLY: [&str; 5] =
 /// An RBD source is not an object of its own in Kubernetes, so this manages the PersistentVolume
 /// that holds it, under the in-tree driver or ceph-csi. With a title of the form
 /// `namespace/kind/workload/volume`, it manages one inline volume in a workload's pod template
-/// instead, and any attribute can then change in place. Tautline never creates or deletes the image in Ceph.
+/// instead, and any attribute can then change in place. The image itself is left to `ceph_rbd_image`.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Spec {
     /// The Ceph monitors, each as `HOST`, `HOST:PORT` or `[IPV6]:PORT`, in any order. Needed at creation.
@@ -160,31 +162,6 @@ pub enum ReclaimPolicy {
     Recycle,
 }
 
-/// A Kubernetes quantity, or a number of bytes.
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[serde(untagged)]
-pub enum Size {
-    Text(String),
-    Bytes(u64),
-}
-
-impl Size {
-    /// In thousandths of a byte, to which the server rounds a capacity up.
-    pub fn value(&self) -> Option<u128> {
-        let billionths = match self {
-            Self::Text(text) => quantity::parse(text),
-            Self::Bytes(bytes) => quantity::parse(&bytes.to_string()),
-        };
-        Some(u128::try_from(billionths?).ok()?.div_ceil(1_000_000))
-    }
-}
-
-impl PartialEq for Size {
-    fn eq(&self, other: &Self) -> bool {
-        self.value() == other.value()
-    }
-}
-
 /// An object's name, and perhaps its namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(from = "Spelling")]
@@ -264,15 +241,7 @@ impl Spec {
             .iter()
             .flatten()
             .try_for_each(|(key, value)| names::check_label_entry("labels", key, value))?;
-        if let Some(size) =
-            self.capacity.as_ref().filter(|size| size.value().is_none_or(|value| value == 0))
-        {
-            return Err(Error::at(
-                "capacity",
-                format!("{} is not a size above zero", serde_json::json!(size)),
-            )
-            .hint("Write it as Kubernetes does: 10Gi, 500M"));
-        }
+        self.capacity.iter().try_for_each(|size| size.check("capacity").map(drop))?;
         if self.driver == Some(Driver::InTree)
             && let Some(attribute) = self.first_of(&CSI_ONLY)
         {

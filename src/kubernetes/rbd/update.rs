@@ -6,6 +6,7 @@ use super::census::{self, Holdings};
 use super::credentials::KeyWrite;
 use super::persistent::{Write, check_mountable};
 use super::spec::Spec;
+use super::usage::Demand;
 use super::volume::{ClaimRef, Volume};
 use super::{Context, IMMUTABLE, read_only};
 use crate::kubernetes::replacement::{self, Committed, Journal};
@@ -37,6 +38,11 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     if changes.first_of(&IMMUTABLE).is_some() || changes.0.iter().any(|change| change.immutable) {
         changes.0.extend(live.journal.iter().map(|_| Journal::change("begun anew")));
         return Ok(Verdict::NeedsReplacement(changes.0));
+    }
+    let demand = Demand::new(&live.backing, spec.capacity.as_ref());
+    match changes.first_of(&["capacity"]) {
+        Some(_) => demand.check_live(context).await?,
+        None => demand.check_declared(context)?,
     }
     warn(context, spec, live);
     if live.journal.is_some() {

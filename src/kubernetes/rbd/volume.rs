@@ -10,11 +10,12 @@ use super::backing::Backing;
 use super::csi::CsiField;
 use super::read_only;
 use super::source::Source;
-use super::spec::{AccessMode, Driver, ReclaimPolicy, Reference, Size, Spec, VolumeMode};
+use super::spec::{AccessMode, Driver, ReclaimPolicy, Reference, Spec, VolumeMode};
 use crate::kubernetes::api::CREATED_ANNOTATION;
 use crate::kubernetes::replacement::Journal;
 use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Metadata, Object};
+use crate::quantity::Size;
 use crate::resource::{Attributes, Change, Changes, Error, Result};
 
 /// The keys of the labels that were last declared, so that a dropped one is told from another's.

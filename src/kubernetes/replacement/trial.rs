@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use crate::kubernetes::kinds::BuiltIn;
 use crate::kubernetes::rejection::{self, Validated};
-use crate::kubernetes::{Collection, Context, Object, client, quantity, tree};
+use crate::kubernetes::{Collection, Context, Object, client, tree};
+use crate::quantity;
 use crate::resource::{Error, ErrorKind, Result};
 
 /// The fields by which a quota counts an object.

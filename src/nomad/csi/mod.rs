@@ -123,7 +123,7 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
 
     fn export(&self, live: &Live) -> Result<Export> {
         let (spec, outputs) = Spec::of(&live.volume);
-        super::export(&live.title, spec, outputs)
+        Export::with_outputs(&live.title, spec, outputs)
     }
 
     async fn server_key(

@@ -157,7 +157,7 @@ nomad_dynamic_host_volume_registration { 'uploads':
             plugin_id: volume.plugin_id.clone(),
             constraints: volume.constraints.clone(),
         };
-        crate::nomad::export(title, spec, outputs)
+        Export::with_outputs(title, spec, outputs)
     }
 }
 
@@ -200,7 +200,7 @@ nomad_dynamic_host_volume { 'scratch':
         };
         let outputs =
             CreationOutputs { common: Outputs::of(volume), host_path: volume.host_path.clone() };
-        crate::nomad::export(title, spec, outputs)
+        Export::with_outputs(title, spec, outputs)
     }
 }
 

@@ -8,16 +8,16 @@ use std::fmt;
 use async_trait::async_trait;
 use serde::Deserialize;
 
-use super::image::{self, Image};
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Spec};
 use super::workload::{self, Mount, Workload};
-use super::{Context, advise, credentials};
+use super::{Context, advise, credentials, usage};
 use crate::engine::Backend;
 use crate::http::Request;
 use crate::kubernetes::api::NAMESPACES;
 use crate::kubernetes::kinds::Kind;
 use crate::kubernetes::{Client, Object, client, names, view};
+use crate::rbd::{self, Image};
 use crate::resource::{
     Descriptor, Effect, Ensure, Error, Export, Found, Key, Listing, Relations, ResourceType,
     Result, Transition, Verdict,
@@ -68,8 +68,11 @@ impl ResourceType for InlineSource {
         let secret = spec.secret_ref.iter().map(|secret| secret.or_in(Some(&address.namespace)));
         Relations {
             within: vec![address.workload_key(), NAMESPACES.key(None, &address.namespace)],
-            uses: secret.map(|secret| credentials::key_of(&secret)).collect(),
-            leases: spec.image.as_deref().map(image::key).into_iter().collect(),
+            uses: secret
+                .map(|secret| credentials::key_of(&secret))
+                .chain(usage::needs(spec))
+                .collect(),
+            leases: spec.image.as_deref().map(rbd::lease_key).into_iter().collect(),
             ..Relations::of(address.key())
         }
     }
@@ -161,7 +164,7 @@ impl Address {
         })
     }
 
-    fn key(&self) -> Key {
+    pub fn key(&self) -> Key {
         let workload =
             format!("{}/{}/{}", self.namespace, workload::word(self.kind), self.workload);
         Key::new(Client::NAME, "inline volume", &self.volume).within(Some(&workload))

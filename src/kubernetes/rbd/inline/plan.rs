@@ -7,9 +7,11 @@ use serde_json::{Value, json};
 use super::{Address, Inline, Write};
 use crate::kubernetes::client;
 use crate::kubernetes::rbd::Context;
+use crate::kubernetes::rbd::backing::Backing;
 use crate::kubernetes::rbd::census::{self, Holdings};
 use crate::kubernetes::rbd::source::Source;
 use crate::kubernetes::rbd::spec::Spec;
+use crate::kubernetes::rbd::usage::Demand;
 use crate::kubernetes::rbd::workload::{Mount, Workload};
 use crate::resource::{Change, Changes, Error, Plan, Projection, Result, Transition, Verdict};
 
@@ -35,12 +37,17 @@ pub async fn plan(
                 workload: Workload::parse(address.kind, &object)?,
                 source,
             };
+            demand(&new.source).check_live(context).await?;
             claim_image(context, address, &new.source, &mut holdings).await?;
             edit(&new, spec, &mut Changes::default())?
         }
         Transition::Update(live) | Transition::Replace(live) => {
             live.source.compare(spec, &mut changes);
             let source = live.source.with(spec);
+            match changes.first_of(&["image", "pool"]) {
+                Some(_) => demand(&source).check_live(context).await?,
+                None => demand(&source).check_declared(context)?,
+            }
             if live.source.read_only || !live.source.image().may_be(&source.image()) {
                 claim_image(context, address, &source, &mut holdings).await?;
             }
@@ -91,6 +98,10 @@ pub async fn plan(
     };
     holdings.add_to(&mut plan);
     Ok(plan.into())
+}
+
+fn demand(source: &Source) -> Demand {
+    Demand::new(&Backing { source: source.clone(), csi: None }, None)
 }
 
 async fn claim_image(

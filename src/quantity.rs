@@ -1,5 +1,70 @@
 //! Kubernetes quantities, such as `1.5Gi`, `100m` and `1e9`, by value.
 
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::resource::{Error, Result};
+
+const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+
+/// A Kubernetes quantity, or a number of bytes.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Size {
+    Text(String),
+    Bytes(u64),
+}
+
+impl Size {
+    /// In thousandths of a byte, to which the server rounds a capacity up.
+    pub fn value(&self) -> Option<u128> {
+        let billionths = match self {
+            Self::Text(text) => parse(text),
+            Self::Bytes(bytes) => parse(&bytes.to_string()),
+        };
+        Some(u128::try_from(billionths?).ok()?.div_ceil(1_000_000))
+    }
+
+    /// In whole bytes, rounded up.
+    pub fn bytes(&self) -> Option<u64> {
+        self.value()?.div_ceil(1000).try_into().ok()
+    }
+
+    /// With the largest binary suffix that leaves a whole number.
+    pub fn of(bytes: u64) -> Self {
+        let power = if bytes == 0 { 0 } else { bytes.trailing_zeros() / 10 };
+        match BINARY_SUFFIXES.get(power as usize).filter(|_| power > 0) {
+            Some(suffix) => Self::Text(format!("{}{suffix}", bytes >> (10 * power))),
+            None => Self::Bytes(bytes),
+        }
+    }
+
+    /// The bytes that an attribute declares, which must be above zero.
+    pub fn check(&self, attribute: &str) -> Result<u64> {
+        self.bytes().filter(|bytes| *bytes > 0).ok_or_else(|| {
+            Error::at(attribute, format!("{} is not a size above zero", serde_json::json!(self)))
+                .hint("Write it as Kubernetes does: 10Gi, 500M")
+        })
+    }
+}
+
+impl PartialEq for Size {
+    fn eq(&self, other: &Self) -> bool {
+        self.value() == other.value()
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => formatter.write_str(text),
+            Self::Bytes(bytes) => write!(formatter, "{bytes} bytes"),
+        }
+    }
+}
+
 /// The value in billionths, the server's precision, rounded up as it does. `None` if the text is no
 /// quantity, or too large for one.
 pub fn parse(text: &str) -> Option<i128> {
@@ -16,7 +81,7 @@ pub fn parse(text: &str) -> Option<i128> {
             .position(|known| *known == suffix)
             .and_then(|index| u8::try_from(index).ok())
     };
-    let (binary, decimal): (u8, i32) = match position(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {
+    let (binary, decimal): (u8, i32) = match position(&BINARY_SUFFIXES) {
         Some(power) => (power, 0),
         None => match position(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]) {
             Some(power) => (0, 3 * i32::from(power) - 9),
@@ -74,6 +139,11 @@ mod tests {
             prop_assert_eq!(parse(&format!("{amount}Gi")), parse(&format!("{}Mi", amount * 1024)));
             prop_assert_eq!(parse(&format!("{amount}k")), parse(&format!("{amount}e3")));
             prop_assert_eq!(parse(&format!("{amount}n")), Some(amount.into()));
+        }
+
+        #[test]
+        fn a_size_is_spelled_exactly(amount in 0..1_000_000u64, shift in 0..43u32) {
+            prop_assert_eq!(Size::of(amount << shift).bytes(), Some(amount << shift));
         }
 
         #[test]

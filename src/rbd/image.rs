@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use super::monitor;
+use super::{CEPH, monitor};
 use crate::resource::{Key, Lease};
 
 /// The key that all images of a name have, in any cluster and pool.
-pub fn key(name: &str) -> Key {
-    Key::new("ceph", "RBD image", name)
+pub fn lease_key(name: &str) -> Key {
+    Key::new(CEPH, "RBD image", name)
 }
 
 /// An image in a Ceph cluster. Under ceph-csi, parts of it are in a ConfigMap that may be unreadable.
@@ -26,7 +26,7 @@ impl Image {
     pub fn lease(&self, holder: String) -> Lease {
         let known = |part: &Option<String>| part.iter().cloned().collect();
         Lease {
-            key: key(&self.name),
+            key: lease_key(&self.name),
             facets: vec![monitor::hosts(&self.monitors), known(&self.pool), known(&self.namespace)],
             holder,
             conflict: format!("already writes to the image {self}"),

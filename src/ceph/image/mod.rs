@@ -1,0 +1,235 @@
+//! `ceph_rbd_image`.
+
+mod creation;
+mod features;
+mod live;
+mod metadata;
+mod removal;
+mod spec;
+mod trash;
+mod update;
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+
+use self::creation::{Creation, Site};
+pub use self::features::Feature;
+use self::live::Image;
+pub use self::live::{read, read_whole};
+use self::spec::{Outputs, Spec, Wanted};
+use self::update::Difference;
+use super::names::ImageName;
+use super::{Client, Context, DEFAULT_TIMEOUT, config, pool};
+use crate::rbd;
+use crate::resource::{
+    Descriptor, Ensure, Export, Found, Listing, Plan, Relations, ResourceType, Result, Transition,
+    Verdict,
+};
+
+const EXAMPLE: &str = "
+ceph_rbd_image { 'kube/db':
+  ensure => present,
+  size   => '10Gi',
+}";
+
+/// What Ceph has under an image's name.
+#[derive(Clone)]
+pub enum Live {
+    Image(Box<Image>),
+    /// Only what a killed creation left. It counts for a removal alone.
+    Draft(ImageName),
+}
+
+pub enum Write {
+    Create(Box<Creation>),
+    /// Renames the draft of a replacement that was cut short.
+    Publish,
+    /// The ID of an image in the trash.
+    Restore(String),
+    Update(Difference),
+    Trash,
+    DiscardDraft,
+}
+
+pub struct RbdImage;
+
+#[async_trait]
+impl ResourceType for RbdImage {
+    type Client = Client;
+    type Spec = Spec;
+    type Wanted = Wanted;
+    type Live = Live;
+    type Write = Write;
+
+    const CONDITIONAL_WRITES: bool = false;
+
+    fn name(&self) -> &str {
+        "ceph_rbd_image"
+    }
+
+    fn descriptor(&self) -> Descriptor {
+        let name = "`pool/image`, or `pool/namespace/image` in a RADOS namespace.";
+        Descriptor::new::<Spec>(name, DEFAULT_TIMEOUT)
+            .outputs::<Outputs>()
+            .parameters(&["trash_days", "restore"])
+            .immutable(&["object_size", "data_pool", "clone_of"])
+            .never_secret(&["metadata"])
+            .example(EXAMPLE)
+    }
+
+    fn resolve(&self, name: &str, ensure: Ensure, spec: Spec) -> Result<Wanted> {
+        Wanted::resolve(name, ensure, spec)
+    }
+
+    fn relations(&self, Wanted { name, clone_of, .. }: &Wanted) -> Relations {
+        Relations {
+            aliases: vec![rbd::image_alias(&name.place.pool, &name.name)],
+            uses: clone_of.iter().flat_map(|parent| [parent.key(), parent.image.key()]).collect(),
+            ..config::relations(name.key())
+        }
+    }
+
+    async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
+        let (client, name) = (context.client, &wanted.name);
+        let image = match live::find(client, name).await? {
+            Some(image) if needs_whole(context, wanted) => image.with_metadata(client).await?,
+            Some(image) => image,
+            None => return Ok(leftover(wanted, &pool::confirm_absence(client, name).await?)),
+        };
+        Ok(Some(Live::Image(image.into())))
+    }
+
+    async fn read_many(
+        &self,
+        context: &Context<'_>,
+        wanted: &[&Wanted],
+    ) -> Result<Vec<Found<Live>>> {
+        let is_brief = |it: &Wanted| !needs_whole(context, it) && !it.declares_layout();
+        let names = wanted.iter().map(|it| (&it.name, is_brief(it))).collect();
+        let surveys = pool::survey(context.client, names).await;
+        let find = |wanted: &Wanted| {
+            let (name, survey) = (&wanted.name, surveys.get(&wanted.name.place)?);
+            if !survey.names.contains(&name.name) {
+                return Some(leftover(wanted, &survey.names).into());
+            }
+            let mut entries = survey.entries.get(&name.name).filter(|_| is_brief(wanted))?.iter();
+            let entry = entries.find(|entry| entry.snapshot.is_none())?;
+            Some(Found::Present(Live::Image(Image::listed(name, entry).into())))
+        };
+        Ok(wanted.iter().map(|wanted| find(wanted).unwrap_or(Found::Unknown)).collect())
+    }
+
+    async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Live>> {
+        let client = context.client;
+        let read = |name: ImageName| async move {
+            Ok(Vec::from_iter(read_whole(client, &name).await?.map(|it| Live::Image(it.into()))))
+        };
+        pool::read_all(client, read).await
+    }
+
+    fn export(&self, live: &Live) -> Result<Export> {
+        match live {
+            Live::Image(image) => Export::with_outputs(
+                image.name.to_string(),
+                image.attributes(),
+                Outputs { id: Some(image.id.clone()) },
+            ),
+            Live::Draft(name) => Export::new(name.to_string(), Spec::default()),
+        }
+    }
+
+    fn created_by_tautline(&self, live: &Live) -> Result<bool> {
+        Ok(matches!(live, Live::Image(image) if image.is_ours()))
+    }
+
+    async fn plan(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        transition: Transition<'_, Live>,
+    ) -> Result<Verdict<Write>> {
+        Ok(match transition {
+            Transition::Update(Live::Image(live)) => {
+                update::plan(context, wanted, live).await?.map(Write::Update)
+            }
+            Transition::Replace(Live::Image(old)) => replace(context, wanted, old).await?.into(),
+            Transition::Delete(Live::Image(live)) => {
+                let plan = removal::plan(context, &live.name, wanted.trash_days).await?;
+                plan.map(|()| Write::Trash).into()
+            }
+            Transition::Delete(Live::Draft(_)) => Plan::new(Write::DiscardDraft).into(),
+            _ => create(context, wanted).await?.into(),
+        })
+    }
+
+    async fn apply(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        write: Write,
+    ) -> Result<Found<Live>> {
+        let (client, name) = (context.client, &wanted.name);
+        match write {
+            Write::Create(creation) => creation.apply(client).await?,
+            Write::Publish => {
+                creation::publish(client, name).await?;
+                update::catch_up(client, wanted).await?;
+            }
+            Write::Restore(id) => {
+                trash::restore(client, name, &id).await?;
+                update::catch_up(client, wanted).await?;
+            }
+            Write::Update(difference) => difference.apply(client).await?,
+            Write::Trash => {
+                trash::put(client, name, wanted.trash_days).await?;
+                if leftover(wanted, &pool::confirm_absence(client, name).await?).is_some() {
+                    creation::discard_draft(client, name).await?;
+                }
+            }
+            Write::DiscardDraft => creation::discard_draft(client, name).await?,
+        }
+        Ok(Found::Unknown)
+    }
+}
+
+/// An export shows the metadata, and purge goes by the record in it.
+fn needs_whole(context: &Context<'_>, wanted: &Wanted) -> bool {
+    context.is_lookup || wanted.ensure == Ensure::Absent
+}
+
+/// What there is to remove of a missing image, given the names beside it.
+fn leftover(wanted: &Wanted, names: &BTreeSet<String>) -> Option<Live> {
+    (wanted.ensure == Ensure::Absent && names.contains(&wanted.name.draft().name))
+        .then(|| Live::Draft(wanted.name.clone()))
+}
+
+async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
+    let site = Site::inspect(context.client, &wanted.name).await?;
+    if let Some(draft) = site.replacement(context.client, &wanted.name).await? {
+        let outline = draft.outline(context.client, wanted, Some(Vec::new())).await?;
+        let steps = vec!["finish the replacement that an earlier run began".into()];
+        return Ok(Plan { steps, projection: outline.projection(), ..Plan::new(Write::Publish) });
+    }
+    match (wanted.restore, site.trashed.split_first()) {
+        (None, Some(_)) => return Err(trash::undecided(&site.trashed)),
+        (Some(true), Some((latest, earlier))) => {
+            let plan = trash::plan_restore(context, wanted, latest, earlier).await?;
+            return Ok(plan.map(Write::Restore));
+        }
+        (Some(true), None) => {
+            context.warnings.add(format!("the trash holds no {}, so it is made anew", wanted.name));
+        }
+        _ => {}
+    }
+    let plan = Creation::plan(context, wanted.clone(), &site).await?;
+    Ok(plan.map(|creation| Write::Create(creation.into())))
+}
+
+async fn replace(context: &Context<'_>, wanted: &Wanted, old: &Image) -> Result<Plan<Write>> {
+    let Plan { hazards, mut steps, takes_along, .. } =
+        removal::plan(context, &old.name, wanted.trash_days).await?;
+    steps.push("put a new image in its place, WITHOUT ITS DATA".into());
+    let plan = Creation::plan_in_place_of(context, wanted, old).await?;
+    Ok(Plan { hazards, steps, takes_along, ..plan.map(|it| Write::Create(it.into())) })
+}

@@ -1,0 +1,119 @@
+//! Images and snapshots as a real run would find them at this point. Under noop, that is what Ceph
+//! has, with the changes of earlier resources laid over it.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::Context;
+use super::call::Call;
+use super::image::{self, Feature};
+use super::names::{ImageName, Place, SNAPSHOT_KIND, SnapshotName};
+use super::snapshot::{self, Snapshot};
+use crate::rbd::CEPH;
+use crate::resource::{Effect, Projection, Result};
+
+/// What other resources need to know of an image.
+#[derive(Clone)]
+pub struct Outline {
+    pub name: ImageName,
+    pub size: u64,
+    pub has_layering: bool,
+    pub parent: Option<SnapshotName>,
+    /// The snapshots of an image that Ceph doesn't have under this name yet.
+    pub snapshots: Option<Vec<Snapshot>>,
+}
+
+impl Outline {
+    pub fn projection(self) -> Option<Projection> {
+        Some(Arc::new(self))
+    }
+}
+
+fn projected<T: Clone + 'static>(effect: &Effect) -> Option<T> {
+    match effect {
+        Effect::Written(Some(projection)) => projection.downcast_ref().cloned(),
+        _ => None,
+    }
+}
+
+pub async fn image(context: &Context<'_>, name: &ImageName) -> Result<Option<Outline>> {
+    if let Some(effect) = context.ledger.simulated(&name.key()) {
+        return Ok(projected(&effect));
+    }
+    Ok(image::read(context.client, name).await?.map(|live| Outline {
+        has_layering: live.layout.is_some_and(|it| it.features.contains(Feature::Layering)),
+        name: live.name,
+        size: live.size,
+        parent: live.parent,
+        snapshots: None,
+    }))
+}
+
+/// An image's snapshots. A missing image has none.
+pub async fn snapshots(context: &Context<'_>, image: &ImageName) -> Result<Vec<Snapshot>> {
+    let mut all = match context.ledger.simulated(&image.key()).as_ref().map(projected) {
+        Some(None) => return Ok(Vec::new()),
+        Some(Some(Outline { snapshots: Some(own), .. })) => own,
+        _ => snapshot::of_image(context.client, image).await?,
+    };
+    all.retain(|snapshot| context.ledger.simulated(&snapshot.name.key()).is_none());
+    let simulated = context.ledger.simulated_steps(CEPH, SNAPSHOT_KIND);
+    let simulated = simulated.iter().filter_map(|(_, effect)| projected::<Snapshot>(effect));
+    all.extend(simulated.filter(|snapshot| snapshot.name.image == *image));
+    Ok(all)
+}
+
+/// A clone of a snapshot.
+pub struct Child {
+    pub name: ImageName,
+    /// Its ID, if it is in the trash, where it still needs its parent.
+    pub in_trash: Option<String>,
+}
+
+/// The clones of one snapshot of an image, or of all.
+pub async fn clones(
+    context: &Context<'_>,
+    image: &ImageName,
+    snapshot: Option<&str>,
+) -> Result<Vec<Child>> {
+    #[derive(Deserialize)]
+    struct Listed {
+        pool: String,
+        #[serde(default)]
+        pool_namespace: String,
+        image: String,
+        id: String,
+        trash: bool,
+    }
+    let call = Call::rbd("children").flag("all");
+    let call = match snapshot {
+        Some(snapshot) => call.operand(image.snapshot(snapshot)),
+        None => call.operand(image),
+    };
+    let listed: Vec<Listed> = context.client.fetch(call).await?;
+    let live = listed.into_iter().map(|child| {
+        let name = Place::new(&child.pool, &child.pool_namespace).image(&child.image);
+        let is_removed = matches!(context.ledger.simulated(&name.key()), Some(Effect::Removed));
+        Child { name, in_trash: (child.trash || is_removed).then_some(child.id) }
+    });
+    let mut all: Vec<Child> = live.collect();
+
+    let is_parent = |it: &SnapshotName| it.image == *image && snapshot.is_none_or(|s| s == it.name);
+    for (_, effect) in context.ledger.simulated_steps(CEPH, &image.key().kind) {
+        if let Some(Outline { name, parent: Some(parent), .. }) = projected(&effect)
+            && is_parent(&parent)
+            && !all.iter().any(|child| child.name == name)
+        {
+            all.push(Child { name, in_trash: None });
+        }
+    }
+    Ok(all)
+}
+
+impl std::fmt::Display for Child {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}", self.name)?;
+        self.in_trash.iter().try_for_each(|id| write!(formatter, " (in the trash, with ID {id})"))
+    }
+}

@@ -1,0 +1,61 @@
+//! What a resource may learn of the run's other back ends.
+
+use std::collections::BTreeMap;
+
+use super::AnyBackend;
+use super::catalog::{Entry, Id};
+use super::run::Scope;
+use crate::resource::{Attributes, Ensure, Key, Listing, Result, Usage, Warnings};
+
+impl<'a> Scope<'a> {
+    /// The declaration that wants the thing with this key present.
+    pub fn keeper(&self, key: &Key) -> Option<(Id, &'a Entry)> {
+        let declared = self.run.catalog.counterparts(self.entry, key);
+        declared.into_iter().find(|(_, other)| other.ensure == Ensure::Present && !other.partial)
+    }
+
+    /// What the server has of a thing that the run declares present.
+    pub async fn read_kept(&self, key: &Key) -> Result<Option<Attributes>> {
+        let Some((id, entry @ Entry { resource: Ok(resource), .. })) = self.keeper(key) else {
+            return Ok(None);
+        };
+        let scope = Scope { id, entry, refresh: false, is_lookup: true, ..*self };
+        Ok(resource.read(&scope, &Warnings::default()).await?.map(|export| export.attributes))
+    }
+
+    /// What depends on this resource's back end: in its own target, and in each target for which
+    /// the run declares a resource of a dependent back end.
+    pub async fn gather_usages(&self) -> Listing<Usage> {
+        let (session, mut listing) = (self.run.session, Listing::default());
+        let (Some(backend), Some(own)) = (self.entry.backend(), self.entry.target()) else {
+            return listing;
+        };
+        for dependent in session.registry.dependents_of(backend) {
+            for (target, entry) in self.targets_of(dependent, own) {
+                let ledger = Scope { entry, ..*self };
+                match dependent.usages(session, target, &ledger).await {
+                    Ok(usages) => listing.items.extend(usages.into_iter().map(|usage| Usage {
+                        elsewhere: (target != own).then(|| target.into()),
+                        ..usage
+                    })),
+                    Err(error) => listing.gaps.push(format!(
+                        "{} on target '{target}' can't be asked: {}",
+                        dependent.name(),
+                        error.message
+                    )),
+                }
+            }
+        }
+        listing
+    }
+
+    /// The targets in which to ask a back end, each with an entry that is in it.
+    fn targets_of(&self, backend: &dyn AnyBackend, own: &'a str) -> BTreeMap<&'a str, &'a Entry> {
+        let declared = self.run.catalog.entries().map(|(_, entry)| entry);
+        let declared = declared.filter(|entry| entry.backend() == Some(backend.name()));
+        let is_configured = backend.is_configured(self.run.session, own);
+        (declared.filter_map(|entry| Some((entry.target()?, entry))))
+            .chain(is_configured.then_some((own, self.entry)))
+            .collect()
+    }
+}

@@ -1,0 +1,27 @@
+//! What a thing on one back end needs of another back end.
+
+use super::Projection;
+
+/// A live thing that depends on another back end, whether or not any manifest declares it.
+#[derive(Clone)]
+pub struct Usage {
+    /// Its name in quotes, for messages.
+    pub holder: String,
+    /// The target that it is in, unless that is the target of the one who asks.
+    pub elsewhere: Option<String>,
+    /// What it needs, in a form on which the two back ends agree.
+    pub details: Projection,
+}
+
+impl Usage {
+    pub fn new(holder: String, details: Projection) -> Self {
+        Self { holder, elsewhere: None, details }
+    }
+}
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.holder)?;
+        self.elsewhere.iter().try_for_each(|target| write!(formatter, " on target '{target}'"))
+    }
+}
