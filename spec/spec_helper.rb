@@ -2,6 +2,7 @@
 
 require 'fileutils'
 require 'json'
+require 'shellwords'
 require 'tmpdir'
 require 'yaml'
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The Nomad part of scripts/bench. It needs common.sh and TAUTLINE_BIN.
+# The Nomad part of scripts/bench. It needs common.sh, stopwatch.sh and TAUTLINE_BIN.
 
 # bench_nomad DIR: starts Nomad in DIR, registers 500 host volumes, and compares a quiet `tautline apply`
 # with curl reading the same 500 over one connection. The caller runs `scripts/lab/down DIR`.
@@ -28,17 +28,9 @@ bench_nomad() (
     sed "s|.*\"|url = $NOMAD_ADDR/v1/volume/host/|" >"$dir/urls"
   [ "$(wc -l <"$dir/urls")" = "$count" ] || die "Nomad doesn't hold $count volumes"
 
-  record() { # NAME COMMAND...: adds the command's microseconds to DIR/NAME.times
-    local start=${EPOCHREALTIME/[.,]/}
-    "${@:2}" >/dev/null || die "$1 failed, or changed something"
-    echo $((${EPOCHREALTIME/[.,]/} - start)) >>"$dir/$1.times"
-  }
-  median() { sort -n "$dir/$1.times" | sed -n "$((rounds / 2 + 1))p"; }
   for _ in $(seq "$rounds"); do
-    record tautline "$TAUTLINE_BIN" apply "$dir/volumes.yaml" --detailed-exitcodes
-    record curl ask --config "$dir/urls"
+    record "$dir/tautline" "$TAUTLINE_BIN" apply "$dir/volumes.yaml" --detailed-exitcodes
+    record "$dir/curl" ask --config "$dir/urls"
   done
-  awk -v count="$count" -v ours="$(median tautline)" -v theirs="$(median curl)" 'BEGIN {
-    printf "Quiet run, %d Nomad host volumes: tautline %.3f s, curl %.3f s, ratio %.2f\n",
-      count, ours / 1e6, theirs / 1e6, ours / theirs }'
+  compare "Quiet run, $count Nomad host volumes" "$dir/tautline" "$dir/curl"
 )

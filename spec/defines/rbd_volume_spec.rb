@@ -19,6 +19,18 @@ RSpec.describe 'tautline::rbd_volume', type: :define do
     is_expected.to contain_kubernetes_rbd_volume_source('db').with(user: 'kube', key: 'k')
   end
 
+  it 'declares the image only with manage_image' do
+    is_expected.to have_ceph_rbd_image_resource_count(0)
+  end
+
+  context 'with manage_image' do
+    let(:params) do
+      super().merge(manage_image: true, capacity: '2Gi', rados_namespace: 'a', replace: true, target: 'p')
+    end
+
+    it { is_expected.to contain_ceph_rbd_image('p//rbd/a/db').with(size: '2Gi', target: 'p').without_replace }
+  end
+
   it 'leaves the Secret alone without a key' do
     params.delete(:key)
     is_expected.to have_kubernetes_secret_resource_count(0)

@@ -93,6 +93,32 @@ RSpec.describe 'an RBD volume in a pod' do
     expect(Ext4.read(image, 'copy')).to eq(text)
   end
 
+  context 'when one manifest owns the whole path' do
+    let(:key) { Ceph.new_key }
+
+    def site(title, **attributes)
+      volume(title, pool: 'empty', user: 'app', manage_image: true, **attributes)
+    end
+
+    it 'goes from an empty pool to a pod that writes, and on to a larger filesystem and a clone' do
+      ceph.create_pool('empty')
+      environment['CEPH_CONF'] = ceph.file('ceph.conf')
+      user = manifest(ceph_client: { app: { key: key, caps: { mon: 'profile rbd', osd: 'profile rbd pool=empty' } } })
+      expect(puppet_apply(site(name) + user)).to exit_with(2)
+      expect(node.run(pod(write))).to eq(["written\n"])
+      expect(Ext4.read(node.settled("empty/#{name}"), 'new')).to eq(text)
+
+      trial = manifest(ceph_rbd_snapshot: { "empty/#{name}@s" => {} }) + site('trial', clone_of: "empty/#{name}@s")
+      expect(puppet_apply(site(name) + user + trial)).to exit_with(2)
+      expect(puppet_apply(site(name, capacity: '64Mi') + user + trial)).to exit_with(2)
+      read, megabytes = node.run(pod('cat /data/new && rm /data/new && sync', 'trial'),
+                                 pod("df -m /data | awk 'END { print $(NF - 4) }'"))
+      expect([read, Integer(megabytes)]).to match([text, be > 48])
+      expect(Ext4.read(node.settled("empty/#{name}"), 'new')).to eq(text)
+      expect(puppet_apply(site(name, capacity: '64Mi') + user + trial).status).to eq(0)
+    end
+  end
+
   context 'when read-only' do
     it 'takes no write, and as ReadOnlyMany not even a replay of its journal' do
       shared = unique('shared')

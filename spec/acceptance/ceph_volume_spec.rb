@@ -1,0 +1,160 @@
+# frozen_string_literal: true
+
+RSpec.describe 'Ceph together with Kubernetes' do
+  include_context 'with RBD volumes'
+  include_context 'with ceph-csi'
+  include_context 'with Ceph'
+
+  let(:image) { "#{pool}/#{name}" }
+  let(:user) { unique('kube') }
+  let(:key) { Ceph.new_key }
+
+  def volume(**attributes)
+    declare(monitors: [ceph.monitor], pool: pool, user: user, capacity: '8Mi', **attributes)
+  end
+
+  def client(**attributes)
+    { ceph_client: { user => { caps: { mon: 'profile rbd', osd: "profile rbd pool=#{pool}" }, **attributes } } }
+  end
+
+  def site(**attributes)
+    shared = { monitors: [ceph.monitor], pool: pool, user: user, key: key, capacity: '8Mi', manage_image: true }
+    manifest({ 'tautline::rbd_volume' => { name => shared.merge(attributes) } }
+      .merge(client(key: key, **attributes.slice(:ensure))))
+  end
+
+  def order(run)
+    run.output.scan(/(Ceph_\w+|Kubernetes_rbd\w+)\[\S+ensure: /).flatten
+  end
+
+  it 'makes the user and the image before the volume, grows both, and removes them in reverse' do
+    created = puppet_apply(site)
+    expect(created).to exit_with(2)
+    expect(order(created)).to match([/Ceph/, /Ceph/, /Kubernetes/])
+    await_bound
+    expect(puppet_apply(site)).to be_quiet
+
+    expect(puppet_apply(site(capacity: '16Mi'), '--noop')).to exit_with(0, %r{/size.*noop}, %r{/capacity.*noop})
+    expect(puppet_apply(site(capacity: '16Mi'))).to exit_with(2)
+    expect([info['size'], live.dig('spec', 'capacity', 'storage')]).to eq([16 << 20, '16Mi'])
+    expect(puppet_apply(site(capacity: '8Mi'))).to exit_with(4, 'refusing to shrink', 'Skipping')
+    expect(live.dig('spec', 'capacity', 'storage')).to eq('16Mi')
+
+    expect(puppet_apply(site(ensure: 'absent'), '--noop').output).not_to include('Error: /')
+    removed = puppet_apply(site(ensure: 'absent'))
+    expect(removed).to exit_with(2)
+    expect(order(removed)).to match([/Kubernetes/, /Ceph/, /Ceph/])
+    expect([live, ceph.user(user), trash.map { |entry| entry['name'] }]).to eq([nil, nil, [name]])
+  end
+
+  it 'removes them in reverse when they are declared by title alone' do
+    expect_change(volume.merge(images(size: '8Mi'), client))
+    absent = { ensure: 'absent' }
+    expect_change({ ceph_rbd_image: { image => absent }, ceph_client: { user => absent }, type => { name => absent } })
+  end
+
+  it 'applies the example' do
+    ceph.create_pool('kube')
+    example = File.read(File.join(Lab::ROOT, 'examples/ceph_volume.pp'))
+    expect(puppet_apply(example, env: { 'CEPH_KEY' => key })).to exit_with(2)
+    expect(puppet_apply(example, env: { 'CEPH_KEY' => key })).to be_quiet
+    expect([info('kube/shop@empty')['size'], ceph.user('kube')['key']]).to eq([10 << 30, key])
+  ensure
+    ceph.delete_pool('kube')
+    cluster.delete('/api/v1/namespaces/default/secrets/shop-ceph')
+  end
+
+  it 'never needs Ceph for a manifest that declares nothing of it' do
+    expect(calls { [volume, volume(ensure: 'absent')].each { |it| expect(tautline_apply(it)).to exit_with(2) } })
+      .to be_empty
+  end
+
+  describe 'a volume that its declared image does not fit' do
+    def expect_no_volume(declared, text)
+      expect([tautline_apply(declared, '--noop'), tautline_apply(declared)].map(&:output)).to all(include(text))
+      expect(cluster.get('/api/v1/persistentvolumes')['items']).to be_empty
+    end
+
+    it 'is refused if it is larger, by the declared size or else the live one' do
+      expect_no_volume(volume.merge(images(size: '4Mi')), "8Mi is more than the 4Mi of the image #{image}")
+      expect_no_volume(volume(capacity: nil).merge(images), '1Gi is more than the 4Mi')
+      whole = { capacity: { storage: '8Mi' }, accessModes: ['ReadWriteOnce'],
+                rbd: { monitors: ['a'], pool: pool, image: name } }
+      expect_no_volume({ kubernetes_persistent_volume: { name => { spec: whole } } }.merge(images), 'is more than')
+    end
+
+    it 'does not grow past it' do
+      expect_change(volume.merge(images(size: '8Mi')))
+      expect_refusal(volume(capacity: '9Mi').merge(images), '9Mi is more than the 8Mi')
+    end
+
+    it 'is refused if the kernel could not map the image, unless rbd-nbd does that' do
+      journaled = images(size: '8Mi', features: %w[layering exclusive-lock journaling])
+      expect_no_volume(volume.merge(journaled), "can't map the image #{image}, which has journaling")
+      expect_no_volume(volume.merge(images), 'which has journaling')
+      install_ceph_csi({ 'main' => [ceph.monitor] })
+      expect_change(volume(user: nil, mounter: 'rbd-nbd').merge(journaled))
+    end
+
+    it "is checked in the RADOS namespace of ceph-csi's cluster, and warned of an image in another" do
+      install_ceph_csi({ 'main' => { monitors: [ceph.monitor], rbd: { radosNamespace: 'tenant' } } })
+      csi = volume(user: nil, cluster_id: 'main')
+      expect_no_volume(csi.merge(images("#{pool}/tenant/#{name}", size: '4Mi')), 'is more than')
+      expect_change(csi.merge(images(size: '4Mi')), 'is in another RADOS namespace')
+      expect_change(images(ensure: 'absent'))
+      expect_refusal(images("#{pool}/tenant/#{name}", ensure: 'absent'), 'named by the volume')
+    end
+  end
+
+  describe 'what a volume names' do
+    before { expect(tautline_apply(images(size: '8Mi').merge(client))).to exit_with(2) }
+
+    it "takes force to remove, though the manifest doesn't declare that volume" do
+      create_volume({ rbd: { monitors: ['outdated:6789'], pool: pool, image: name, user: user } })
+      expect_refusal(images(ensure: 'absent'), "it is named by the volume '#{name}'", 'force => true')
+      expect_refusal(client(ensure: 'absent'), "it is named by the volume '#{name}'")
+      expect_change(images(ensure: 'absent', force: true))
+    end
+
+    it 'takes force for an inline volume, and for one that the same run creates' do
+      declared = volume.merge(images(ensure: 'absent'))
+      expect([tautline_apply(declared, '--noop'), tautline_apply(declared)]).to all(exit_with(6, 'named by the volume'))
+      expect(tautline_apply(volume(ensure: 'absent'))).to exit_with(2)
+      pod = { containers: [{ name: 'app', image: 'app' }], restartPolicy: 'Never',
+              volumes: [{ name: 'data', rbd: { monitors: ['a'], pool: pool, image: name } }] }
+      install('/apis/batch/v1/namespaces/default/cronjobs', name,
+              spec: { schedule: '@yearly', jobTemplate: { spec: { template: { spec: pod } } } })
+      expect_refusal(images(ensure: 'absent'), "named by the volume 'default/cronjob/#{name}/data'")
+    end
+
+    it 'takes force for a volume on another target of the run, unless that is in another Ceph' do
+      environment.delete('KUBECONFIG')
+      write_targets(apps: { kubernetes: { kubeconfig: cluster.file('kubeconfig') } })
+      expect(tautline_apply(volume(target: 'apps'))).to exit_with(2)
+      expect_refusal(volume(target: 'apps').merge(images(ensure: 'absent')), "'#{name}' on target 'apps'")
+      expect_change(volume(target: 'apps', monitors: ['192.0.2.1'], replace: true))
+      expect_change(volume(target: 'apps', monitors: ['192.0.2.1']).merge(images(ensure: 'absent')))
+    end
+
+    it "takes force while the cluster can't be asked" do
+      environment['KUBECONFIG'] = cluster.file('kubeconfig.limited')
+      expect_refusal(images(ensure: 'absent'),
+                     "a volume may name it, and kubernetes on target 'default' can't be asked")
+    end
+  end
+
+  it 'has doctor list the volumes whose image is missing or smaller, and the images of ours that none uses' do
+    ours = %w[fits small unused].to_h { |title| ["#{pool}/#{title}", { size: title == 'small' ? '1Mi' : '1Gi' }] }
+    expect(tautline_apply({ ceph_rbd_image: ours })).to exit_with(2)
+    ceph.rbd('create', '--size=1M', "#{pool}/theirs")
+    { 'fits' => ceph.monitor, 'small' => ceph.monitor, 'gone' => 'ceph-a',
+      'far' => '192.0.2.1' }.each do |title, monitor|
+      create_volume({ rbd: { monitors: [monitor], pool: pool, image: title } }, volume: title)
+    end
+    expect(tautline('doctor').json.find { |checkup| checkup['backend'] == 'ceph' }['findings']).to contain_exactly(
+      "the volume 'gone' names the image #{pool}/gone, which is missing",
+      "the volume 'small' offers 1Gi, but its image #{pool}/small is smaller, at 1Mi",
+      "no volume uses the image #{pool}/unused, which Tautline made",
+    )
+  end
+end

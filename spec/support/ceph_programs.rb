@@ -1,0 +1,87 @@
+# frozen_string_literal: true
+
+# Gives each example a pool of its own, and puts a recorder in front of the real `rbd` and `ceph`.
+RSpec.shared_context 'with Ceph' do
+  let(:ceph) { Ceph.instance }
+  let(:pool) { unique('pool') }
+  let(:image) { "#{pool}/db" }
+  let(:data) { SecureRandom.bytes(1 << 20) }
+
+  before do
+    ceph.create_pool(pool)
+    intercept('')
+    %w[rbd ceph].each do |program|
+      write_file("bin/#{program}", <<~SH, mode: 0o755)
+        #!/bin/bash
+        real() { #{Ceph::PROGRAM.shellescape} #{program} "$@"; }
+        echo "#{program} ${*@Q}" >>#{home.shellescape}/calls
+        call="#{program} $*"
+        . #{home.shellescape}/interception
+        exec #{Ceph::PROGRAM.shellescape} #{program} "$@"
+      SH
+    end
+    environment.merge!('CEPH_CONF' => ceph.file('ceph.conf'), 'PATH' => "#{home}/bin:#{environment['PATH']}")
+  end
+
+  after { ceph.delete_pool(pool) }
+
+  # Shell code to run before each call. It has the call's words in $call, and the program as `real`.
+  def intercept(script)
+    write_file('interception', script)
+  end
+
+  # The calls that were made during the block, without their options and quotes.
+  def calls(&block)
+    command_lines(&block).map { |line| line.gsub(/ '--[^']*'/, '').delete("'") }
+  end
+
+  def command_lines
+    log = write_file('calls', '')
+    yield
+    File.readlines(log, chomp: true)
+  end
+
+  def writes(&block)
+    calls(&block).grep_v(/\Arbd (info|status|children|(\S+ )?ls|image-meta list)\b/)
+                 .grep_v(/\Aceph (auth (get|ls)|osd pool ls|mon dump)\b/)
+  end
+
+  def images(title = image, **attributes)
+    { ceph_rbd_image: { title => attributes } }
+  end
+
+  def snapshots(title, **attributes)
+    { ceph_rbd_snapshot: { title => attributes } }
+  end
+
+  def info(title = image)
+    ceph.query('info', '--', title)
+  end
+
+  def trash(place = pool)
+    ceph.query('trash', 'ls', '--long', place)
+  end
+
+  # Expects the same refusal under noop and for real, with no write.
+  def expect_refusal(resources, *fragments)
+    made = writes do
+      expect([tautline_apply(resources, '--noop'), tautline_apply(resources)]).to all(exit_with(4, *fragments))
+    end
+    expect(made).to be_empty
+  end
+
+  # Expects noop to plan what the run then does, and a second run to do nothing. Returns the run.
+  def expect_change(resources, *fragments)
+    preview = nil
+    expect(writes { preview = tautline_apply(resources, '--noop') }).to be_empty
+    run = tautline_apply(resources)
+    expect([preview, run]).to all(exit_with(2, *fragments))
+    expect(preview.json.map { |report| report.except('noop') }).to eq(run.json.map { |report| report.except('noop') })
+    expect_no_change(resources)
+    run
+  end
+
+  def expect_no_change(resources)
+    expect(writes { expect(tautline_apply(resources)).to exit_with(0) }).to be_empty
+  end
+end
