@@ -34,4 +34,5 @@ Metrics/MethodLength:
 Metrics/ClassLength:
   Max: 150
 Metrics/BlockLength:
-  Exclude: ['spec/**/*']
+  # A Puppet function is one block, as a class would be.
+  Exclude: ['spec/**/*', 'lib/puppet/functions/**/*']

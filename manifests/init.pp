@@ -19,6 +19,9 @@
 # @param targets
 #   Servers and their credentials, by name, for `tautline.yaml` in the agent's confdir. Any part may be Sensitive
 #   or Deferred. Hiera merges it deeply. Without it the file is left alone, and `{}` empties it.
+# @param owner
+#   The name of this node's catalog, for `tautline.yaml`, so that it can share a cluster with others. Without
+#   `targets`, the file keeps the targets that it has.
 # @param resources Resources to declare, as `TYPE => {TITLE => {attributes}}`. Hiera merges it deeply.
 class tautline (
   Boolean                                                    $manage_install  = true,
@@ -29,16 +32,17 @@ class tautline (
   Pattern[/\A\//]                                            $executable_path = '/usr/local/bin/tautline',
   Optional[Variant[Hash[String[1], Any], Sensitive[Hash]]]   $targets         = undef,
   Hash[String[1], Optional[Hash[String[1], Optional[Hash]]]] $resources       = {},
+  Optional[String[1]]                                        $owner           = undef,
 ) {
   # Root, unless Puppet runs as someone else.
-  $owner = $facts.get('identity.user', 'root')
+  $user = $facts.get('identity.user', 'root')
 
   if $manage_install {
     if $install_from == 'module' or (!$install_from and !$package_source and find_file("${module_name}/tautline")) {
       file { $executable_path:
         ensure => file,
         source => "puppet:///modules/${module_name}/tautline",
-        owner  => $owner,
+        owner  => $user,
         mode   => '0755',
       }
     } else {
@@ -49,11 +53,16 @@ class tautline (
     }
   }
 
-  if $targets {
-    file { "${facts.get('tautline_confdir', $settings::confdir)}/tautline.yaml":
+  if $targets or $owner {
+    $path = "${facts.get('tautline_confdir', $settings::confdir)}/tautline.yaml"
+    $content = $targets ? {
+      undef   => Deferred('tautline::config_with_owner', [$path, $owner]),
+      default => tautline::config($targets, $owner),
+    }
+    file { $path:
       ensure    => file,
-      content   => tautline::config($targets),
-      owner     => $owner,
+      content   => $content,
+      owner     => $user,
       mode      => '0600',
       show_diff => false,
       backup    => false,

@@ -34,13 +34,15 @@
 # @param mounter Under ceph-csi: what maps the image on a node.
 # @param map_options Under ceph-csi: options for mapping the image.
 # @param image_features Under ceph-csi: the image's features.
-# @param manage_image Whether to declare the image too, with `capacity` as its size. A new image needs `capacity`.
+# @param manage_image Whether to declare the image too, with `capacity` as its size. It needs `pool`.
 # @param rados_namespace With `manage_image`: the RADOS namespace that `cluster_id` stands for in ceph-csi.
 # @param clone_of With `manage_image`: the snapshot that the image starts as a clone of.
 # @param trash_days With `manage_image`: for how many days a removed image can't be purged from the trash.
 # @param restore With `manage_image`: whether to bring back an image of this name from the trash, or make a new one.
 # @param replace Whether the volume may be replaced when it can't change in place. The image never is.
-# @param force Whether it may be replaced or removed while a pod uses it.
+# @param force Whether it may be replaced or removed while a pod uses it. With `manage_image`, a removal then also
+#   moves the image to the trash in spite of its watchers, snapshots, clones and other volumes.
+# @param owner The name of the catalog, if it isn't the node's.
 # @param target A target from `tautline.yaml`.
 define tautline::rbd_volume (
   Enum['present', 'absent']                                 $ensure          = 'present',
@@ -72,13 +74,18 @@ define tautline::rbd_volume (
   Boolean                                                   $replace         = false,
   Boolean                                                   $force           = false,
   Optional[String[1]]                                       $target          = undef,
+  Optional[String[1]]                                       $owner           = undef,
 ) {
-  $common = { 'ensure' => $ensure, 'force' => $force, 'target' => $target }
+  $common = { 'ensure' => $ensure, 'force' => $force, 'target' => $target, 'owner' => $owner }
   $prefix = $target.then |String $name| { "${name}//" }
 
   $image_attributes = { 'clone_of' => $clone_of, 'trash_days' => $trash_days, 'restore' => $restore }
   if $manage_image {
-    $image_path = [$pool.lest || { 'rbd' }, $rados_namespace, $image].filter |Optional[String] $part| { $part }
+    # Without it, the volume would keep whatever pool it has, and the image be another.
+    unless $pool {
+      fail("Tautline::Rbd_volume[${title}]: manage_image needs pool")
+    }
+    $image_path = [$pool, $rados_namespace, $image].filter |Optional[String] $part| { $part }
     ceph_rbd_image { "${prefix}${image_path.join('/')}":
       size => $capacity,
       *    => $image_attributes + $common,

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::engine::{Declaration, Registry};
 use crate::input::Source;
-use crate::kubernetes::objects::documents;
+use crate::kubernetes::objects::{documents, helm};
 use crate::resource::{Error, ErrorKind, Result};
 
 /// Where a declaration stands.
@@ -24,8 +24,16 @@ struct Origin {
 #[derive(Debug, Default)]
 pub struct Inputs {
     pub declarations: Vec<Declaration>,
+    /// What was left out, and why.
+    pub warnings: Vec<String>,
     origins: Vec<Origin>,
     sources: Vec<Source>,
+}
+
+impl From<Declaration> for Inputs {
+    fn from(declaration: Declaration) -> Self {
+        Self { declarations: vec![declaration], ..Self::default() }
+    }
 }
 
 impl Inputs {
@@ -33,24 +41,15 @@ impl Inputs {
     pub fn read(registry: &Registry, paths: &[PathBuf]) -> Result<Self> {
         let mut inputs = Self::default();
         for path in paths {
-            let files = if path.is_dir() { files_under(path)? } else { vec![path.clone()] };
-            if files.is_empty() {
-                return Err(
-                    Error::invalid("holds no .yaml, .yml or .json file").during(path.display())
-                );
-            }
-            for file in files {
-                inputs.add(Source::read(&file)?, |document| declarations(registry, document))?;
-            }
+            read_sources(path)?
+                .into_iter()
+                .try_for_each(|source| inputs.add_source(registry, source))?;
         }
         Ok(inputs)
     }
 
-    /// Reads declarations that come from no file.
-    pub fn of_source(registry: &Registry, source: Source) -> Result<Self> {
-        let mut inputs = Self::default();
-        inputs.add(source, |document| declarations(registry, document))?;
-        Ok(inputs)
+    pub fn add_source(&mut self, registry: &Registry, source: Source) -> Result<()> {
+        self.add(source, |document| declarations(registry, document))
     }
 
     /// Reads the changes that the Resource API passes to `set`: `{TITLE: {is: {...}, should: {...}}}`.
@@ -68,6 +67,11 @@ impl Inputs {
             let found = shape(value)
                 .map_err(|error| error.clone().during(source.place(document, &error.path)))?;
             for (path, declaration) in found {
+                let content = declaration.attributes.get("content").filter(|_| is_plain_object);
+                if let Some(warning) = content.and_then(helm::unfit_hook) {
+                    self.warnings.push(warning);
+                    continue;
+                }
                 self.origins.push(Origin {
                     source: self.sources.len(),
                     document,
@@ -120,6 +124,11 @@ fn changes(type_name: &str, document: Value) -> Result<Vec<Placed>> {
 }
 
 fn declarations(registry: &Registry, document: Value) -> Result<Vec<Placed>> {
+    if document["apiVersion"].as_str().is_some_and(|it| it.starts_with("kustomize.config.k8s.io/"))
+    {
+        return Err(Error::invalid("is a kustomization, which has to be built first")
+            .hint("Run `kubectl kustomize FOLDER | tautline apply -`"));
+    }
     if documents::is_object(&document) {
         return Ok(documents::declarations(document));
     }
@@ -154,8 +163,32 @@ fn declarations(registry: &Registry, document: Value) -> Result<Vec<Placed>> {
     Ok(found)
 }
 
+/// A file, standard input for `-`, or the YAML and JSON files under a folder.
+pub fn read_sources(path: &Path) -> Result<Vec<Source>> {
+    let files = if path.is_dir() { files_under(path)? } else { vec![path.to_owned()] };
+    if files.is_empty() {
+        return Err(Error::invalid("holds no .yaml, .yml or .json file").during(path.display()));
+    }
+    files.iter().map(|file| Source::read(file)).collect()
+}
+
+/// The files that make a folder the input of another tool, and the command that builds it.
+const RECIPES: [(&str, &str); 4] = [
+    ("kustomization.yaml", "kubectl kustomize"),
+    ("kustomization.yml", "kubectl kustomize"),
+    ("Kustomization", "kubectl kustomize"),
+    ("Chart.yaml", "helm template"),
+];
+
 /// The YAML and JSON files under a folder, in order. Hidden entries and linked folders are passed over.
 fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
+    if let Some((file, command)) = RECIPES.iter().find(|(file, _)| folder.join(file).is_file()) {
+        let folder = folder.display();
+        return Err(Error::invalid(format!(
+            "{folder}: holds a {file}, so its files aren't meant to be applied as they are"
+        ))
+        .hint(format!("Run `{command} {folder} | tautline apply -`, or name single files")));
+    }
     let entries = folder.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
     let mut entries = entries.map_err(|error| {
         Error::invalid(format!("can't be read: {error}")).during(folder.display())

@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` explains how the parts fit and how to add a type.
 
+mod bundle;
 mod ceph;
 pub mod cli;
 mod declarations;
@@ -16,7 +17,9 @@ mod program;
 mod protocol;
 mod quantity;
 mod rbd;
+mod readable;
 mod registry;
+mod request;
 mod resource;
 mod settings;
 mod spot;

@@ -1,9 +1,10 @@
 //! Every back end that Tautline offers.
 
 use crate::engine::Registry;
-use crate::{ceph, kubernetes, nomad, spot};
+use crate::{bundle, ceph, kubernetes, nomad, spot};
 
 /// All types.
 pub fn all() -> Registry {
-    Registry::new([ceph::types(), kubernetes::types(), nomad::types(), spot::types()].concat())
+    let backends = [ceph::types(), kubernetes::types(), nomad::types(), spot::types()];
+    Registry::new([backends.concat(), vec![bundle::resource_type()]].concat())
 }

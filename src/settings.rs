@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::input::{self, parse};
-use crate::resource::{Attributes, Error, ErrorKind, Result, did_you_mean, lock};
+use crate::resource::{Attributes, Error, ErrorKind, Result, check_owner, did_you_mean, lock};
 
 /// The target of a resource that names none.
 pub const DEFAULT_TARGET: &str = "default";
@@ -33,6 +33,8 @@ pub struct Settings {
     /// The file of targets, if it isn't the confdir's. It must then exist.
     pub config: Option<PathBuf>,
     pub limits: Limits,
+    /// The owner that goes before the file's.
+    pub owner: Option<String>,
     /// A Bolt remote target, which stands in for the default target.
     pub remote: Option<Attributes>,
 }
@@ -40,6 +42,7 @@ pub struct Settings {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ConfigFile {
+    owner: Option<String>,
     #[serde(default)]
     targets: BTreeMap<String, Sections>,
 }
@@ -52,25 +55,34 @@ impl Settings {
         self.config.clone().unwrap_or_else(|| self.confdir.join("tautline.yaml"))
     }
 
-    fn targets(&self, backends: &[&str]) -> Result<BTreeMap<String, Sections>> {
+    fn file(&self, backends: &[&str]) -> Result<ConfigFile> {
         let path = self.config_path();
         if self.config.is_none() && matches!(path.try_exists(), Ok(false)) {
-            return Ok(BTreeMap::new());
+            return Ok(ConfigFile::default());
         }
         let source = input::Source::read(&path)?;
         let file: ConfigFile = match source.documents()?.as_slice() {
             [] => ConfigFile::default(),
             [(index, document)] => parse(document.clone())
-                .and_then(|file| check_backends(file, backends))
+                .and_then(|file| check_file(file, backends))
                 .map_err(|error| error.clone().during(source.place(*index, &error.path)))?,
             _ => return Err(Error::invalid("has several YAML documents").during(path.display())),
         };
-        Ok(file.targets)
+        Ok(file)
+    }
+
+    /// The owner of the resources that name none.
+    pub fn owner(&self, backends: &[&str]) -> Result<Option<String>> {
+        let owner = match &self.owner {
+            Some(owner) => check_owner(owner).map(|()| Some(owner.clone())),
+            None => self.file(backends).map(|file| file.owner),
+        };
+        owner.map_err(|error| error.with_kind(ErrorKind::Settings))
     }
 
     /// The default target, then the named ones.
     pub fn target_names(&self, backends: &[&str]) -> Result<Vec<String>> {
-        let named = self.targets(backends)?.into_keys().filter(|name| name != DEFAULT_TARGET);
+        let named = self.file(backends)?.targets.into_keys().filter(|name| name != DEFAULT_TARGET);
         Ok(std::iter::once(DEFAULT_TARGET.into()).chain(named).collect())
     }
 
@@ -92,8 +104,8 @@ impl Settings {
     pub fn target(&self, name: &str, backend: &str, backends: &[&str]) -> Result<Target> {
         let path = self.config_path();
         let stamp = Stamp::of(&path);
-        let targets =
-            self.targets(backends).map_err(|error| error.with_kind(ErrorKind::Settings))?;
+        let file = self.file(backends).map_err(|error| error.with_kind(ErrorKind::Settings))?;
+        let targets = file.targets;
         let section =
             targets.get(name).and_then(|sections| sections.get(backend)).cloned().flatten();
         if section.is_none() && name != DEFAULT_TARGET {
@@ -119,7 +131,8 @@ impl Settings {
     }
 }
 
-fn check_backends(file: ConfigFile, backends: &[&str]) -> Result<ConfigFile> {
+fn check_file(file: ConfigFile, backends: &[&str]) -> Result<ConfigFile> {
+    file.owner.as_deref().map(check_owner).transpose()?;
     for (target, sections) in &file.targets {
         if let Some(name) = sections.keys().find(|name| !backends.contains(&name.as_str())) {
             let hint = did_you_mean(name, backends.iter().copied());

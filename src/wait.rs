@@ -1,14 +1,55 @@
 //! Waiting for a server to reach a state.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::{Instant, sleep_until};
 
-use crate::resource::{Error, ErrorKind, Result};
+use crate::resource::{Error, ErrorKind, Result, lock};
 
 /// How long to look for the effect of a write whose reply was lost. It is short, as there may be none.
 const PATIENCE_AFTER_LOSS: Duration = Duration::from_secs(5);
+
+tokio::task_local! {
+    static WAITER: (Waits, String);
+}
+
+/// What each resource that is waiting waits for, so that it can be shown.
+#[derive(Clone, Default)]
+pub struct Waits(Arc<Mutex<BTreeMap<String, String>>>);
+
+impl Waits {
+    /// Runs a resource's work, and notes its waits under its name.
+    pub async fn of<T>(&self, name: String, work: impl Future<Output = T>) -> T {
+        WAITER.scope((self.clone(), name), work).await
+    }
+
+    /// The resources by name, each with its reason.
+    pub fn all(&self) -> BTreeMap<String, String> {
+        lock(&self.0).clone()
+    }
+}
+
+/// An entry in [`Waits`], for as long as the wait lasts.
+struct Noted;
+
+impl Noted {
+    fn set(&self, reason: Option<&str>) {
+        // Outside a resource's work, nobody is watching.
+        let _ = WAITER.try_with(|(Waits(all), name)| match reason {
+            Some(reason) => lock(all).insert(name.clone(), reason.into()),
+            None => lock(all).remove(name),
+        });
+    }
+}
+
+impl Drop for Noted {
+    fn drop(&mut self) {
+        self.set(None);
+    }
+}
 
 /// What one look at the server showed.
 pub enum Progress<T> {
@@ -34,6 +75,7 @@ where
         .with_max_delay((timeout / 100).clamp(Duration::from_millis(500), Duration::from_secs(10)))
         .without_max_times()
         .build();
+    let noted = Noted;
     loop {
         let reason = match look().await {
             Ok(Progress::Done(value)) => return Ok(value),
@@ -41,6 +83,7 @@ where
             Err(error) if error.kind == ErrorKind::Unreachable => error.message,
             Err(error) => return Err(error),
         };
+        noted.set(Some(if reason.is_empty() { goal } else { &reason }));
         if Instant::now() >= deadline {
             let message =
                 format!("gave up waiting for {goal} after {} s: {reason}", timeout.as_secs());

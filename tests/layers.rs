@@ -9,14 +9,15 @@ use regex::Regex;
 /// Lowest first. The modules of one layer don't know each other.
 const LAYERS: &[&[&str]] = &[
     &["resource"],
-    &["wait", "input", "quantity", "rbd"],
+    &["wait", "input", "quantity", "rbd", "readable"],
     &["settings"],
     &["transport"],
     &["http", "program"],
     &["engine"],
     &["ceph", "kubernetes", "nomad", "spot"],
-    &["registry"],
     &["declarations"],
+    &["bundle"],
+    &["registry", "request"],
     &["manifest"],
     &["protocol", "task"],
     &["generate"],

@@ -20,9 +20,13 @@ module PuppetX
       # The block may return resources of any type, whichever one is named here.
       type.autorequire(:file) { Run.of(catalog).prerequisites(self) }
 
+      # The tags are for puppet-strings, and `puppet describe` would print them.
+      type.instance_variable_set(:@doc, type.doc.sub('@summary ', '').sub(/^@example.*/, 'Example:'))
+
       type.type_definition.attributes.each_key do |attribute|
         attribute_class = type.attrclass(attribute)
         attribute_class.prepend(attribute_class < Puppet::Property ? Property : Parameter)
+        attribute_class.value_collection.define_singleton_method(:doc) { nil }
       end
 
       type.provide(:swagger) do
@@ -39,6 +43,7 @@ require_relative 'tautline/event'
 require_relative 'tautline/executable'
 require_relative 'tautline/export'
 require_relative 'tautline/provider'
+require_relative 'tautline/purge'
 require_relative 'tautline/report'
 require_relative 'tautline/resource'
 require_relative 'tautline/run'

@@ -90,6 +90,33 @@ RSpec.describe 'ceph_rbd_image' do
     expect(metadata).to eq('b' => '4', 'c' => '5', 'theirs' => '3')
     expect_change(images(metadata: { theirs: '' }))
     expect(metadata).to eq({})
+
+    expect_change(images(metadata: { a: '1' }))
+    ceph.rbd('image-meta', 'set', image, 'a', 'now theirs')
+    expect_no_change(images(metadata: {}))
+  end
+
+  it 'lists the others beside one whose metadata rbd prints wrongly' do
+    %w[db odd].each { |name| ceph.rbd('create', '--size=1M', "#{pool}/#{name}") }
+    ceph.rbd('image-meta', 'set', "#{pool}/odd", 'a"b', 'c')
+    expect(tautline('get', 'ceph_rbd_image')).to exit_with(0, %("name": "#{image}"), "#{pool}/odd: its output")
+  end
+
+  describe 'with an owner' do
+    let(:declared) { { ceph_rbd_image: (1..6).to_h { |number| ["#{pool}/db#{number}", { size: '1Mi' }] } } }
+    let(:purge) { "resources { 'ceph_rbd_image': purge => true }" }
+
+    it 'takes over what the catalog made before, stays cheap, and is purged by that owner alone' do
+      expect(tautline_apply(declared)).to exit_with(2)
+      environment['TAUTLINE_OWNER'] = 'a'
+      expect_change(declared, '"path": "owner"')
+      expect(calls { expect(tautline_apply(declared)).to exit_with(0) }.size).to eq(3)
+      expect_refusal(images("#{pool}/db1", size: '2Mi', owner: 'b'), "declared by the owner 'a'")
+      expect_refusal(images("#{pool}/db1", ensure: 'absent', owner: 'b'), "declared by the owner 'a'")
+      [nil, 'b'].each { |other| expect(puppet_apply(purge, env: { 'TAUTLINE_OWNER' => other })).to be_quiet }
+      expect(puppet_apply(purge)).to exit_with(2)
+      expect(trash.size).to eq(6)
+    end
   end
 
   describe 'as a clone' do

@@ -89,6 +89,17 @@ RSpec.describe 'a write to Ceph that is cut short' do
       end
       expect(steps).to eq(4)
     end
+
+    it 'is not finished against a declaration that no longer asks for it' do
+      ceph.import(image, data)
+      after_write(3, 'kill -9 $PPID; exit')
+      tautline_apply(declared(image))
+      intercept('')
+      expect_refusal(images(object_size: '1Mi'), 'refusing to create it blank')
+      expect_refusal(images(object_size: '2Mi', replace: true), 'refusing to create it blank')
+      expect_change(images(restore: true, replace: true))
+      expect([ceph.export(image), ceph.query('ls', pool)]).to eq([data, ['db']])
+    end
   end
 
   context 'when it passes its deadline' do
@@ -108,6 +119,11 @@ RSpec.describe 'a write to Ceph that is cut short' do
       expect(run).to exit_with(4, '"kind": "uncertain"', 'no answer within 6 s')
       expect(made.size).to eq(1)
     end
+  end
+
+  it 'leaves no draft of an image that Ceph turns down' do
+    expect(tautline_apply(images(size: '1Mi', metadata: { conf_nothing: '1' }))).to exit_with(4)
+    expect(ceph.query('ls', pool)).to be_empty
   end
 
   it 'reports the changes that were made before one failed' do

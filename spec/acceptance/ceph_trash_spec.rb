@@ -48,7 +48,7 @@ RSpec.describe 'the removal of a ceph_rbd_image' do
     it 'takes force, and keeps the snapshot for a restore' do
       expect_refusal(removal, 'it has the snapshot s')
       expect_change(images(ensure: 'absent', force: true), "take along RBD snapshot #{image}@s")
-      expect_change(images(restore: true).merge(snapshots("#{image}@s", protected: true)))
+      expect_change(images(restore: true).merge(snapshots("#{image}@s", protected: false)), '"path": "protected"')
       expect(ceph.export("#{image}@s")).to eq(data)
     end
 
@@ -84,6 +84,7 @@ RSpec.describe 'the removal of a ceph_rbd_image' do
     it 'leaves it in the trash if it could not become what is declared' do
       expect_refusal(images(size: '4Ki', restore: true), 'refusing to shrink')
       expect_refusal(images(object_size: '4Ki', restore: true), "can't change object_size")
+      expect_refusal(images(clone_of: "#{pool}/other@s", restore: true, replace: true), "can't change clone_of")
     end
 
     it 'makes a new one with restore => false, and then restores the later of the two' do

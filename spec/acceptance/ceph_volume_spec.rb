@@ -116,6 +116,12 @@ RSpec.describe 'Ceph together with Kubernetes' do
       expect_change(images(ensure: 'absent', force: true))
     end
 
+    it 'takes force from a target that has only Ceph, and for a volume on a snapshot of it' do
+      write_targets(storage: { ceph: { conf: ceph.file('ceph.conf') } })
+      create_volume({ rbd: { monitors: [ceph.monitor], pool: pool, image: "#{name}@s" } })
+      expect_refusal(images(ensure: 'absent', target: 'storage'), "'#{name}' on target 'default'")
+    end
+
     it 'takes force for an inline volume, and for one that the same run creates' do
       declared = volume.merge(images(ensure: 'absent'))
       expect([tautline_apply(declared, '--noop'), tautline_apply(declared)]).to all(exit_with(6, 'named by the volume'))

@@ -144,7 +144,7 @@ RSpec.describe 'drift of Kubernetes objects' do
     it 'names a misspelt field and a number that must be text, and writes nothing' do
       apply(:deployment, spec: workload)
       writes = cluster.writes do
-        expect(apply(:deployment, spec: workload(imag: 'x'), replace: true)).to exit_with(4, '.imag', 'not declared')
+        expect(apply(:deployment, spec: workload(imag: 'x'), replace: true)).to exit_with(4, '.imag', 'unknown field')
         expect(apply(:deployment, spec: workload(variables(A: 1)))).to exit_with(4, 'env.0.value: must be text')
       end
       expect(writes).to be_empty

@@ -25,7 +25,12 @@ RSpec.describe 'tautline::rbd_volume', type: :define do
 
   context 'with manage_image' do
     let(:params) do
-      super().merge(manage_image: true, capacity: '2Gi', rados_namespace: 'a', replace: true, target: 'p')
+      super().merge(manage_image: true, pool: 'rbd', capacity: '2Gi', rados_namespace: 'a', replace: true, target: 'p')
+    end
+
+    it 'needs the pool, which an existing volume would otherwise keep' do
+      params.delete(:pool)
+      is_expected.to compile.and_raise_error(/manage_image needs pool/)
     end
 
     it { is_expected.to contain_ceph_rbd_image('p//rbd/a/db').with(size: '2Gi', target: 'p').without_replace }

@@ -16,16 +16,29 @@ pub struct Call {
     subject: Option<String>,
     /// A keyring for the program's stdin.
     pub input: Option<Secret>,
+    pub writes: bool,
 }
 
 impl Call {
     pub fn rbd(command: &'static str) -> Self {
         let (options, operands) = (Vec::new(), Vec::new());
-        Self { program: "rbd", command, options, operands, subject: None, input: None }
+        Self {
+            program: "rbd",
+            command,
+            options,
+            operands,
+            subject: None,
+            input: None,
+            writes: false,
+        }
     }
 
     pub fn ceph(command: &'static str) -> Self {
         Self { program: "ceph", ..Self::rbd(command) }
+    }
+
+    pub fn writing(self) -> Self {
+        Self { writes: true, ..self }
     }
 
     pub fn flag(mut self, name: &'static str) -> Self {

@@ -54,13 +54,13 @@ impl Client {
     /// Reads JSON.
     pub async fn fetch<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
         let call = call.option("format", "json");
-        self.parse(&call, &self.run(&call, false).await?)
+        self.parse(&call, &self.run(&call).await?)
     }
 
     /// Reads JSON. `None` means that something which the call names is missing, but not what.
     pub async fn find<T: DeserializeOwned>(&self, call: Call) -> Result<Option<T>> {
         let call = call.option("format", "json");
-        let output = self.run(&call, false).await?;
+        let output = self.run(&call).await?;
         match Exit::of(&output).is_some_and(|exit| exit.is_missing()) {
             true => Ok(None),
             false => self.parse(&call, &output).map(Some),
@@ -68,7 +68,8 @@ impl Client {
     }
 
     pub async fn write(&self, call: Call) -> Result<()> {
-        let outcome = self.run(&call, true).await.and_then(|it| self.check(&call, &it, true));
+        let call = call.writing();
+        let outcome = self.run(&call).await.and_then(|output| self.check(&call, &output));
         match &outcome {
             Ok(()) => Tally::count(true),
             Err(error) if error.kind == ErrorKind::Uncertain => Tally::count(false),
@@ -77,22 +78,22 @@ impl Client {
         outcome
     }
 
-    fn check(&self, call: &Call, output: &Output, writes: bool) -> Result<()> {
+    fn check(&self, call: &Call, output: &Output) -> Result<()> {
         Exit::of(output)
-            .map_or(Ok(()), |exit| Err(exit.error(&self.config.entity, writes).during(call)))
+            .map_or(Ok(()), |exit| Err(exit.error(&self.config.entity, call.writes).during(call)))
     }
 
     fn parse<T: DeserializeOwned>(&self, call: &Call, output: &Output) -> Result<T> {
-        self.check(call, output, false)?;
+        self.check(call, output)?;
         // An empty list of metadata is printed as nothing at all.
         let json = Some(output.stdout.trim_ascii()).filter(|it| !it.is_empty()).unwrap_or(b"null");
         // The parser's own message may quote a key.
         serde_json::from_slice(json).map_err(|_| {
-            Error::new(ErrorKind::Unreachable, format!("{call}: its output can't be read"))
+            Error::new(ErrorKind::Rejected, format!("{call}: its output can't be read"))
         })
     }
 
-    async fn run(&self, call: &Call, writes: bool) -> Result<Output> {
+    async fn run(&self, call: &Call) -> Result<Output> {
         let mut command = self.command(call.program);
         let unstarted = |error| not_started(call.program, &error);
         let (input, _key_file) = match (&call.input, &self.config.key) {
@@ -119,7 +120,9 @@ impl Client {
                 failed(ErrorKind::Unreachable, "not run, as earlier calls got no answer")
                     .during(call)
             }
-            Failure::Lost(cause) if writes => failed(ErrorKind::Uncertain, &cause).during(call),
+            Failure::Lost(cause) if call.writes => {
+                failed(ErrorKind::Uncertain, &cause).during(call)
+            }
             Failure::Lost(cause) => failed(ErrorKind::Unreachable, &cause).during(call),
         })
     }

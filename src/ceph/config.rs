@@ -1,5 +1,6 @@
 //! Where Ceph is and how to sign in: a target's `ceph` section, or else what `rbd` would find.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -60,7 +61,7 @@ impl Config {
                 "Set CEPH_CONF, provide {DEFAULT_CONF}, or give the target a ceph section"
             ))
         })?;
-        let entity = entity_in(&variable("CEPH_ARGS").unwrap_or_default());
+        let entity = entity_in(&variable("CEPH_ARGS").unwrap_or_default())?;
         Ok(Self { origin, source, entity, options: Vec::new(), key: None })
     }
 
@@ -148,14 +149,19 @@ fn mon_host(monitors: &[String]) -> Result<String> {
 }
 
 /// The entity that the options in `CEPH_ARGS` sign in as.
-fn entity_in(arguments: &str) -> String {
+fn entity_in(arguments: &str) -> Result<String> {
     let words: Vec<&str> = arguments.split_whitespace().flat_map(|it| it.splitn(2, '=')).collect();
-    let named = words.windows(2).rev().find_map(|pair| match pair {
+    let named = words.windows(2).filter_map(|pair| match pair {
         ["--id" | "--user", user] => Some(format!("client.{user}")),
         ["--name" | "-n", entity] => Some((*entity).to_owned()),
         _ => None,
     });
-    named.unwrap_or_else(|| format!("client.{DEFAULT_USER}"))
+    let mut named: BTreeSet<String> = named.collect();
+    match (named.pop_first(), named.is_empty()) {
+        (entity, true) => Ok(entity.unwrap_or_else(|| format!("client.{DEFAULT_USER}"))),
+        // The two programs wouldn't pick the same.
+        _ => Err(Error::settings("CEPH_ARGS names more than one user").hint("Keep one")),
+    }
 }
 
 #[cfg(test)]
@@ -164,8 +170,9 @@ mod tests {
 
     #[test]
     fn finds_whom_the_variable_signs_in_as() {
-        assert_eq!(entity_in("--keyring /k"), "client.admin");
-        assert_eq!(entity_in("--id=a --keyring=/k"), "client.a");
-        assert_eq!(entity_in("--user a  -n client.b"), "client.b");
+        assert_eq!(entity_in("--keyring /k").unwrap(), "client.admin");
+        assert_eq!(entity_in("--id=a --keyring=/k").unwrap(), "client.a");
+        assert_eq!(entity_in("--user b  -n client.b").unwrap(), "client.b");
+        assert!(entity_in("-n client.a --id b").is_err());
     }
 }

@@ -39,7 +39,7 @@ async fn ask(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
     }
     diagnosis.findings.extend(gaps);
     diagnosis.findings.extend(images.iter().filter(|image| image.is_draft()).map(|draft| {
-        format!("{draft} is left from a creation that was cut short: apply its image again")
+        format!("{draft} is left from a creation that was cut short; `rbd rm` discards it")
     }));
     // Whoever may change users can grant anything, so it is no fault to lack that right.
     if unless_denied(client.find::<Value>(Call::ceph("auth get").operand(entity)).await)?.is_none()
@@ -108,8 +108,14 @@ async fn shortfalls(
 }
 
 async fn is_ours(client: &Client, name: &ImageName) -> Result<bool> {
-    match image::read_whole(client, name).await {
-        Err(error) if error.kind == ErrorKind::Unreachable => Err(error),
-        found => Ok(found.ok().flatten().is_some_and(|image| image.is_ours())),
+    let is_ours = async {
+        match image::read(client, name).await? {
+            Some(image) => image.is_ours(client).await,
+            None => Ok(false),
+        }
+    };
+    match is_ours.await {
+        Err(error) if error.kind != ErrorKind::Unreachable => Ok(false),
+        outcome => outcome,
     }
 }

@@ -110,7 +110,8 @@ impl ResourceType for RbdSnapshot {
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Snapshot>> {
-        let all = of_image(context.client, &wanted.name.image).await?;
+        // Under noop, it may be about to come back from the trash with its image.
+        let all = view::snapshots(context, &wanted.name.image).await?;
         Ok(all.into_iter().find(|snapshot| snapshot.name == wanted.name))
     }
 
@@ -124,7 +125,7 @@ impl ResourceType for RbdSnapshot {
         let find = |name: &SnapshotName| {
             let survey = surveys.get(&name.image.place)?;
             if !survey.names.contains(&name.image.name) {
-                return Some(Found::Absent);
+                return (context.is_lookup || !context.noop).then_some(Found::Absent);
             }
             let mut entries = survey.entries.get(&name.image.name)?.iter();
             let entry = entries.find(|entry| entry.snapshot.as_ref() == Some(&name.name));
@@ -191,10 +192,6 @@ type Commands = Vec<&'static str>;
 async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Verdict<Commands>> {
     let (name, is_protected) = (wanted.name.clone(), wanted.protected == Some(true));
     let image = image_of(context, &name, is_protected).await?;
-    // Under noop, it may be about to come back from the trash with its image.
-    if image.snapshots.iter().flatten().any(|snapshot| snapshot.name == name) {
-        return Ok(Verdict::InSync);
-    }
     let commands = ["snap create"].into_iter().chain(is_protected.then_some("snap protect"));
     let projection = Arc::new(Snapshot { name, size: image.size, is_protected });
     Ok(Plan { projection: Some(projection), ..Plan::new(commands.collect()) }.into())
@@ -242,6 +239,6 @@ async fn check_no_clones(context: &Context<'_>, name: &SnapshotName, verb: &str)
     let clones: Vec<String> = clones.iter().map(ToString::to_string).collect();
     enumerate("it has the clone", clones.iter().map(String::as_str)).map_or(Ok(()), |clause| {
         Err(Error::refused(format!("refusing to {verb} it: {clause}"))
-            .hint("Detach each with `rbd flatten`, or delete it for good with `rbd trash rm`"))
+            .hint("Detach each with `rbd flatten`, or delete one in the trash for good with `rbd trash rm --force POOL/ID`"))
     })
 }

@@ -7,6 +7,7 @@ use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use serde_json::Value;
 
+use crate::request::{Defaults, Request};
 use crate::resource::Attributes;
 use crate::settings::{self, Limits, Settings};
 
@@ -28,6 +29,10 @@ pub struct Arguments {
     /// Puppet's confdir [default: the one that Puppet uses for this user]
     #[arg(long, global = true, env = "TAUTLINE_CONFDIR", value_name = "DIR", help_heading = GLOBAL)]
     confdir: Option<std::ffi::OsString>,
+
+    /// The name of this catalog, for resources that give none [default: owner in tautline.yaml]
+    #[arg(long, global = true, env = "TAUTLINE_OWNER", value_name = "NAME", help_heading = GLOBAL)]
+    owner: Option<String>,
 
     /// Deadline of each request
     #[arg(long, global = true, env = "TAUTLINE_REQUEST_TIMEOUT", value_name = "SECONDS", help_heading = GLOBAL)]
@@ -54,6 +59,7 @@ impl Arguments {
         Settings {
             confdir: path(&self.confdir).unwrap_or_else(settings::default_confdir),
             config: path(&self.config),
+            owner: self.owner.clone().filter(|name| !name.is_empty()),
             remote: None,
             limits: Limits {
                 request_timeout: Duration::from_secs(self.request_timeout),
@@ -96,6 +102,24 @@ pub enum Command {
         /// Files, folders, or - for stdin
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
+        /// Remove the bundle's Kubernetes members that the files no longer have
+        #[arg(long, requires = "bundle")]
+        prune: bool,
+        #[command(flatten)]
+        steering: Steering,
+        #[command(flatten)]
+        options: ChangeOptions,
+    },
+    /// Remove what such files declare, or a bundle's members
+    Delete {
+        /// Files, folders, or - for stdin
+        #[arg(value_name = "FILE", required_unless_present = "bundle")]
+        files: Vec<PathBuf>,
+        /// Has no effect: all of a bundle's members are removed
+        #[arg(long, requires = "bundle", hide = true)]
+        prune: bool,
+        #[command(flatten)]
+        steering: Steering,
         #[command(flatten)]
         options: ChangeOptions,
     },
@@ -122,9 +146,15 @@ pub enum Command {
     },
     /// For each target: where its settings came from, whether it answers, which rights are missing
     Doctor {
-        /// Only this target
+        /// Check what the resources in these files need
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Only this target; with files, the target of the resources that name none
         #[arg(long)]
         target: Option<String>,
+        /// The namespace of the resources that name none
+        #[arg(short, long, requires = "files")]
+        namespace: Option<String>,
     },
     /// Speak the JSON-lines protocol on stdin and stdout, as Puppet does
     Serve,
@@ -153,6 +183,42 @@ pub struct ChangeOptions {
     /// Exit as Puppet does: 2 after changes, 4 after failures, 6 after both
     #[arg(long)]
     pub detailed_exitcodes: bool,
+}
+
+/// What `apply` and `delete` make of their files.
+#[derive(Debug, Args)]
+pub struct Steering {
+    /// Treat the files as the tautline_bundle of this name
+    #[arg(long, value_name = "NAME")]
+    bundle: Option<String>,
+    /// A target from tautline.yaml
+    #[arg(long, help_heading = DEFAULTS)]
+    target: Option<String>,
+    /// The namespace
+    #[arg(short, long, help_heading = DEFAULTS)]
+    namespace: Option<String>,
+    /// Wait until Kubernetes objects are ready
+    #[arg(long, help_heading = DEFAULTS)]
+    wait: bool,
+    /// Replace what can't change in place
+    #[arg(long, help_heading = DEFAULTS)]
+    replace: bool,
+    /// Remove or replace what is bound or in use
+    #[arg(long, help_heading = DEFAULTS)]
+    force: bool,
+    /// How long to wait for the server to finish a change
+    #[arg(long, value_name = "SECONDS", help_heading = DEFAULTS)]
+    timeout: Option<u64>,
+}
+
+const DEFAULTS: &str = "Defaults for each resource that has such an attribute";
+
+impl Steering {
+    pub fn request(self, files: Vec<PathBuf>) -> Request {
+        let Self { bundle, target, namespace, wait, replace, force, timeout } = self;
+        let defaults = Defaults { target, namespace, owner: None, wait, replace, force, timeout };
+        Request { files, bundle, defaults, ..Request::default() }
+    }
 }
 
 /// Each option sets the attribute of the same name.

@@ -1,19 +1,24 @@
-//! `tautline apply` and `tautline set`.
+//! `tautline apply`, `delete` and `set`.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::Mutex;
 
 use anstyle::Style;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use serde_json::json;
 
 use super::args::{ChangeOptions, Format};
 use super::output::{self, BOLD, GREEN, Output, RED, YELLOW, printable};
 use crate::declarations::Inputs;
-use crate::engine::{Mode, Outcome, Registry, Report, Run, Session};
+use crate::engine::{Mode, Outcome, Registry, Report, Run, Session, Watcher};
 use crate::input::Source;
+use crate::readable;
 use crate::resource::{Change, Result, lock};
+use crate::wait::Waits;
+
+/// How many changes are shown under one attribute.
+const SHOWN_CHANGES: usize = 25;
 
 pub fn read_set(registry: &Registry, type_name: &str) -> Result<Inputs> {
     Inputs::of_changes(registry, type_name, Source::read(Path::new("-"))?)
@@ -26,29 +31,22 @@ pub async fn converge(
     options: ChangeOptions,
 ) -> Result<u8> {
     output.refuse_puppet()?;
+    inputs.warnings.iter().for_each(|warning| output::warning(warning));
     if inputs.declarations.is_empty() {
         output::warning(&"the input declares no resources");
     }
-    let progress = progress_bar(inputs.declarations.len());
     let mode = if options.noop { Mode::Noop } else { Mode::Apply };
-    let shown = Mutex::new(HashSet::new());
-    let warn = |reference: &str, warning: &str| {
-        if lock(&shown).insert(warning.to_owned()) {
-            progress.suspend(|| output::warning(&format_args!("{reference}: {warning}")));
-        }
-    };
-    let mut run = Run::new(session, std::mem::take(&mut inputs.declarations)).alerting(&warn);
+    let display =
+        Display { output, progress: progress_bar(session.waits.clone()), warned: Mutex::default() };
+    let mut run = Run::new(session, std::mem::take(&mut inputs.declarations)).watched_by(&display);
+    run.prepare().await;
+    display.progress.set_length(run.size() as u64);
     let reports = run.converge_all(mode, |index, report| {
         report.error = report.error.take().map(|error| inputs.locate(index, error));
-        let reference = format!("{}[{}]", report.type_name, report.title);
-        report.warnings.iter().for_each(|warning| warn(&reference, warning));
-        if report.outcome != Outcome::Unchanged {
-            progress.suspend(|| announce(output, &reference, report));
-        }
-        progress.inc(1);
+        display.finished(report);
     });
     let reports = reports.await;
-    progress.finish_and_clear();
+    display.progress.finish_and_clear();
     output.print(&reports, || summary(&reports))?;
 
     let failed = reports.iter().any(|report| report.outcome.is_failure());
@@ -60,25 +58,57 @@ pub async fn converge(
     })
 }
 
+/// Shows each result as soon as it is known.
+struct Display {
+    output: Output,
+    progress: ProgressBar,
+    warned: Mutex<HashSet<String>>,
+}
+
+impl Watcher for Display {
+    fn warn(&self, reference: &str, warning: &str) {
+        if lock(&self.warned).insert(warning.to_owned()) {
+            self.progress.suspend(|| output::warning(&format_args!("{reference}: {warning}")));
+        }
+    }
+
+    fn finished(&self, report: &Report) {
+        let reference = report.reference();
+        report.warnings.iter().for_each(|warning| self.warn(&reference, warning));
+        if self.output.format == Format::Table && !report.changes.is_empty() {
+            // A closed stdout must not stop a run halfway; the summary reports it.
+            let _ = self.progress.suspend(|| output::styled(&diff(&reference, report)));
+        }
+        if let Some(error) = &report.error {
+            self.progress.suspend(|| output::error(&format_args!("{reference}: {error}")));
+        }
+        self.progress.inc(1);
+    }
+}
+
 /// It draws only on a terminal.
-fn progress_bar(resources: usize) -> ProgressBar {
+fn progress_bar(waits: Waits) -> ProgressBar {
+    let waiting = move |_: &ProgressState, line: &mut dyn std::fmt::Write| {
+        let all = waits.all();
+        if let Some((reference, reason)) = all.first_key_value() {
+            let others =
+                if all.len() > 1 { format!(" and {} more", all.len() - 1) } else { String::new() };
+            let _ = write!(
+                line,
+                "\n  waiting for {}{others}: {}",
+                printable(reference),
+                printable(&Change::cut(reason, 150))
+            );
+        }
+    };
     let style =
-        ProgressStyle::with_template("{spinner} {pos}/{len} resources {wide_bar} {elapsed}");
-    let bar = ProgressBar::new(resources as u64)
-        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        ProgressStyle::with_template("{spinner} {pos}/{len} resources {bar:30} {elapsed}{waiting}");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).with_key("waiting", waiting);
+    let bar = ProgressBar::no_length().with_style(style);
     if !bar.is_hidden() {
         bar.enable_steady_tick(std::time::Duration::from_millis(200));
     }
     bar
-}
-
-/// Shows a resource's result as soon as it is known.
-fn announce(output: Output, reference: &str, report: &Report) {
-    if output.format == Format::Table && !report.changes.is_empty() {
-        // A closed stdout must not stop a run halfway; the summary reports it.
-        let _ = output::styled(&diff(reference, report));
-    }
-    report.error.iter().for_each(|error| output::error(&format_args!("{reference}: {error}")));
 }
 
 fn diff(reference: &str, report: &Report) -> String {
@@ -99,17 +129,18 @@ fn diff(reference: &str, report: &Report) -> String {
         word(report.outcome)
     );
     let existence = matches!(report.outcome, Outcome::Created | Outcome::Deleted);
+    let (changes, omitted) = readable::condense(&report.changes, SHOWN_CHANGES);
     let changes =
-        report.changes.iter().filter(|change| !(existence && change.path == "ensure")).map(
-            |change| {
-                let (path, from, to) =
-                    (printable(&change.path), Change::show(&change.from), Change::show(&change.to));
-                match report.outcome {
-                    Outcome::Created => format!("    {path}: {GREEN}{to}{GREEN:#}\n"),
-                    _ => format!("    {path}: {RED}{from}{RED:#} -> {GREEN}{to}{GREEN:#}\n"),
-                }
-            },
-        );
+        changes.iter().filter(|change| !(existence && change.path == "ensure")).map(|change| {
+            let path = printable(&change.path);
+            let [from, to] = [&change.from, &change.to].map(|side| printable(&Change::show(side)));
+            match report.outcome {
+                Outcome::Created => format!("    {path}: {GREEN}{to}{GREEN:#}\n"),
+                _ => format!("    {path}: {RED}{from}{RED:#} -> {GREEN}{to}{GREEN:#}\n"),
+            }
+        });
+    let changes = changes
+        .chain((omitted > 0).then(|| format!("    and {omitted} more; --output json has all\n")));
     let steps = report
         .steps
         .iter()

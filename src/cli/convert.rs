@@ -11,7 +11,7 @@ use crate::declarations::Inputs;
 use crate::engine::Session;
 use crate::kubernetes::objects::documents;
 use crate::manifest;
-use crate::resource::{Result, Warnings};
+use crate::resource::{Result, Warnings, sensitive};
 
 pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
     let inputs = Inputs::read(&session.registry, files)?;
@@ -30,8 +30,8 @@ pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
         attributes.entry("ensure").or_insert_with(|| "present".into());
         for (name, value) in attributes.iter_mut() {
             let is_secret = resource_type.descriptor().attribute(name).is_some_and(|it| it.secret);
-            if is_secret && value["__ptype"] != "Sensitive" {
-                *value = json!({ "__ptype": "Sensitive", "__pvalue": value.take() });
+            if is_secret && !sensitive::is_wrapped(value) {
+                *value = sensitive::wrap(value.take());
             }
         }
         resources.push(manifest::resource(resource_type, &declaration.title, attributes));

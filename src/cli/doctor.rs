@@ -3,8 +3,10 @@
 use futures::future::join_all;
 use serde::Serialize;
 
+use super::inspect::report_problems;
 use super::output::{BOLD, GREEN, Output, RED, YELLOW, printable};
-use crate::engine::Session;
+use crate::declarations::Inputs;
+use crate::engine::{Run, Session};
 use crate::resource::{Diagnosis, Error, Result, did_you_mean};
 
 #[derive(Serialize)]
@@ -16,7 +18,34 @@ struct Checkup {
     diagnosis: Diagnosis,
 }
 
-pub async fn doctor(session: &Session, output: Output, only: Option<String>) -> Result<u8> {
+impl Checkup {
+    fn new(target: &str, backend: &'static str, diagnosis: Diagnosis) -> Self {
+        let ok = diagnosis.error.is_none()
+            && diagnosis.missing_rights.is_empty()
+            && diagnosis.problems.is_empty();
+        Self { target: target.into(), backend, ok, diagnosis }
+    }
+}
+
+/// Examines the servers that some declarations use, for the rights that those need.
+pub async fn of_files(session: &Session, output: Output, inputs: &Inputs) -> Result<u8> {
+    output.refuse_puppet()?;
+    let is_invalid = !report_problems(session, inputs).is_empty();
+    let needs = Run::new(session, inputs.declarations.clone()).needs_by_server().await;
+    let examinations = needs.into_iter().map(async |((target, name), needs)| {
+        let backend = session.registry.backends().into_iter().find(|it| it.name() == name)?;
+        let mut diagnosis = backend.diagnose(session, &target).await;
+        diagnosis.missing_rights.retain(|_| needs.is_general);
+        diagnosis.missing_rights.extend(needs.missing_rights);
+        diagnosis.error = diagnosis.error.or(needs.error);
+        Some(Checkup::new(&target, name, diagnosis))
+    });
+    let checkups: Vec<Checkup> = join_all(examinations).await.into_iter().flatten().collect();
+    Ok(print(output, &checkups)?.max(is_invalid.into()))
+}
+
+/// Examines every back end that has settings, in all targets or only one.
+pub async fn of_targets(session: &Session, output: Output, only: Option<String>) -> Result<u8> {
     output.refuse_puppet()?;
     let mut targets = session.target_names()?;
     if let Some(only) = only {
@@ -32,11 +61,7 @@ pub async fn doctor(session: &Session, output: Output, only: Option<String>) -> 
         targets.iter().flat_map(|target| backends.iter().map(move |backend| (target, backend)));
     let pairs = pairs.filter(|(target, backend)| backend.is_configured(session, target));
     let examinations = pairs.map(async |(target, backend)| {
-        let diagnosis = backend.diagnose(session, target).await;
-        let ok = diagnosis.error.is_none()
-            && diagnosis.missing_rights.is_empty()
-            && diagnosis.problems.is_empty();
-        Checkup { target: target.clone(), backend: backend.name(), ok, diagnosis }
+        Checkup::new(target, backend.name(), backend.diagnose(session, target).await)
     });
     let checkups: Vec<Checkup> = join_all(examinations).await;
     if checkups.is_empty() {
@@ -49,6 +74,10 @@ pub async fn doctor(session: &Session, output: Output, only: Option<String>) -> 
                 variables.join(", ")
             )));
     }
+    print(output, &checkups)
+}
+
+fn print(output: Output, checkups: &[Checkup]) -> Result<u8> {
     output.print(&checkups, || checkups.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
     Ok(checkups.iter().any(|checkup| !checkup.ok).into())
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::args::Format;
 use super::output::{self, BOLD, Output};
 use crate::declarations::Inputs;
-use crate::engine::{Registry, Run, Session};
+use crate::engine::{Problem, Registry, Run, Session};
 use crate::generate::{self, data_type};
 use crate::resource::{Attribute, Error, Result};
 
@@ -61,18 +61,21 @@ pub fn validate(session: &Session, output: Output, files: &[PathBuf]) -> Result<
     let errors = report_problems(session, &inputs);
     let data = json!({ "valid": errors.is_empty(), "resources": resources, "errors": errors });
     output.print(&data, || {
-        format!("{} valid, {} invalid\n", resources - errors.len(), errors.len())
+        format!("{} valid, {} invalid\n", resources.saturating_sub(errors.len()), errors.len())
     })?;
     Ok((!errors.is_empty()).into())
 }
 
 /// Prints what is wrong with the declarations, and returns it as data.
 pub fn report_problems(session: &Session, inputs: &Inputs) -> Vec<Value> {
-    let problems = Run::new(session, inputs.declarations.clone()).problems().into_iter().filter_map(|(index, error)| {
-        let (declaration, error) = (inputs.declarations.get(index)?, inputs.locate(index, error));
-        output::error(&format_args!("{}[{}]: {error}", declaration.type_name, declaration.title));
-        Some(json!({ "type": declaration.type_name, "title": declaration.title, "error": error }))
-    });
+    inputs.warnings.iter().for_each(|warning| output::warning(warning));
+    let problems =
+        Run::new(session, inputs.declarations.clone()).problems().into_iter().map(|problem| {
+            let Problem { index, type_name, title, error } = problem;
+            let error = inputs.locate(index, error);
+            output::error(&format_args!("{type_name}[{title}]: {error}"));
+            json!({ "type": type_name, "title": title, "error": error })
+        });
     problems.collect()
 }
 

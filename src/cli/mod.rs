@@ -16,9 +16,9 @@ use tracing_subscriber::prelude::*;
 
 use self::args::{Arguments, Command};
 use self::output::Output;
-use crate::declarations::Inputs;
 use crate::engine::Session;
-use crate::resource::{Error, Result};
+use crate::request::{Defaults, Request};
+use crate::resource::{Ensure, Error, Result};
 use crate::{protocol, registry};
 
 /// Runs the command that the process's arguments name.
@@ -74,15 +74,28 @@ async fn run(arguments: Arguments) -> Result<u8> {
             change::converge(&session, output, change::read_set(registry, &type_name)?, options)
                 .await
         }
-        Command::Apply { files, options } => {
-            change::converge(&session, output, Inputs::read(registry, &files)?, options).await
+        Command::Apply { files, prune, steering, options } => {
+            let inputs = Request { prune, ..steering.request(files) }.read(registry)?;
+            change::converge(&session, output, inputs, options).await
+        }
+        Command::Delete { files, steering, options, .. } => {
+            let inputs =
+                Request { ensure: Ensure::Absent, ..steering.request(files) }.read(registry)?;
+            change::converge(&session, output, inputs, options).await
         }
         Command::Validate { files } => inspect::validate(&session, output, &files),
         Command::Convert { files } => convert::convert(&session, &files),
         Command::Compile { files, show_secrets } => {
             convert::compile(&session, arguments.output, &files, show_secrets).await
         }
-        Command::Doctor { target } => doctor::doctor(&session, output, target).await,
+        Command::Doctor { files, target, .. } if files.is_empty() => {
+            doctor::of_targets(&session, output, target).await
+        }
+        Command::Doctor { files, target, namespace } => {
+            let defaults = Defaults { target, namespace, ..Defaults::default() };
+            let inputs = Request { files, defaults, ..Request::default() }.read(registry)?;
+            doctor::of_files(&session, output, &inputs).await
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "tautline", &mut script);

@@ -47,9 +47,17 @@ impl Output {
             |error: &dyn Display| Error::invalid(format!("can't format the result: {error}"));
         match self.format {
             Format::Json => {
-                plain(&(serde_json::to_string_pretty(data).map_err(|error| failed(&error))? + "\n"))
+                let json = serde_json::to_string_pretty(data).map_err(|error| failed(&error))?;
+                plain(&(escaped(&json) + "\n"))
             }
-            Format::Yaml => plain(&serde_saphyr::to_string(data).map_err(|error| failed(&error))?),
+            Format::Yaml => {
+                let yaml = serde_saphyr::to_string(data).map_err(|error| failed(&error))?;
+                // Only a quoted string can hold an escape, and JSON is YAML whose strings all are.
+                match yaml.contains(is_treacherous) {
+                    true => Self { format: Format::Json }.print(data, for_people),
+                    false => plain(&yaml),
+                }
+            }
             Format::Table => styled(&for_people()),
             Format::Puppet => self.refuse_puppet(),
         }
@@ -92,22 +100,40 @@ fn note(style: Style, label: &str, message: &dyn Display) {
     );
 }
 
-/// Text from a server or a file, without the control characters that would steer a terminal.
+/// Whether a character could steer a terminal, or make text read as what it isn't.
+fn is_treacherous(character: char) -> bool {
+    let reorders = matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    reorders || (character.is_control() && !matches!(character, '\n' | '\t'))
+}
+
+/// Text with those characters written as JSON's escapes.
+fn escaped(text: &str) -> String {
+    let mut result = String::with_capacity(text.len());
+    for character in text.chars() {
+        match is_treacherous(character) {
+            true => result += &format!("\\u{:04x}", u32::from(character)),
+            false => result.push(character),
+        }
+    }
+    result
+}
+
+/// Text from a server or a file, as one line that is safe to show.
 pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
+    escaped(&text.replace(['\n', '\t'], " "))
 }
 
 /// Columns under a bold heading.
 pub fn table(heading: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let heading = heading.iter().map(|title| title.to_uppercase()).collect();
+    let rows = rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect());
     let rows: Vec<Vec<String>> = std::iter::once(heading).chain(rows).collect();
     let width = |column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max()
     };
     let widths: Vec<usize> = (0..).map_while(width).collect();
     let lines = rows.iter().enumerate().map(|(index, row)| {
-        let cells =
-            row.iter().zip(&widths).map(|(cell, &width)| format!("{:width$}  ", printable(cell)));
+        let cells = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  "));
         let style = if index == 0 { BOLD } else { Style::new() };
         format!("{style}{}{style:#}\n", cells.collect::<String>().trim_end())
     });

@@ -1,15 +1,16 @@
 //! `tautline get`.
 
+use indexmap::IndexSet;
 use serde_json::Value;
 
 use super::args::Format;
 use super::output::{self, Output};
-use crate::engine::{AnyType, Session, State};
+use crate::engine::{AnyType, Row, Session, State};
 use crate::manifest;
 use crate::resource::{Attributes, Result, Warnings};
 
 const TABLE_WIDTH: usize = 140;
-const WIDEST_CELL: usize = 40;
+const WIDEST_CELL: usize = 50;
 
 pub async fn get(
     session: &Session,
@@ -21,8 +22,8 @@ pub async fn get(
     let resource_type = session.registry.find(type_name)?.as_ref();
     let warnings = Warnings::default();
     let mut failed = false;
-    let states = if names.is_empty() {
-        let listing = resource_type.list(session, query, &warnings).await?;
+    let rows = if names.is_empty() {
+        let listing = resource_type.list(session, query, false, &warnings).await?;
         listing.gaps.into_iter().for_each(|gap| warnings.add(gap));
         listing.items
     } else {
@@ -37,39 +38,70 @@ pub async fn get(
 
     if output.format == Format::Puppet {
         let resources: Vec<String> =
-            states.into_iter().map(|state| manifest::of_state(resource_type, state)).collect();
+            rows.into_iter().map(|row| manifest::of_state(resource_type, row.state)).collect();
         output::plain(&resources.join("\n"))?;
-    } else if !(failed && states.is_empty()) {
-        output.print(&states, || table(resource_type, &states))?;
+    } else if !(failed && rows.is_empty()) {
+        let states: Vec<&State> = rows.iter().map(|row| &row.state).collect();
+        output.print(&states, || table(resource_type, &rows))?;
     }
     Ok(failed.into())
 }
 
-/// As many of the short attributes as fit a wide terminal.
-fn table(resource_type: &dyn AnyType, states: &[State]) -> String {
-    let cell = |state: &State, name: &str| state.get(name).map_or(Some(String::new()), short);
-    let mut room = TABLE_WIDTH;
-    let mut columns = Vec::new();
-    for attribute in &resource_type.descriptor().attributes {
-        let name = attribute.name.as_str();
-        let widest = states
-            .iter()
-            .map(|state| cell(state, name).map_or(usize::MAX, |text| text.len()))
-            .max()
-            .unwrap_or(0);
-        let width = widest.max(name.len()).saturating_add(2);
-        if name == "name" || ((1..=WIDEST_CELL).contains(&widest) && width <= room) {
-            room = room.saturating_sub(width);
-            columns.push(name);
+/// The name, the type's choice of attributes or else the short ones, and its own columns.
+fn table(resource_type: &dyn AnyType, rows: &[Row]) -> String {
+    let mut headings: Vec<&str> = vec!["name"];
+    let own = rows.iter().flat_map(|row| &row.columns).map(|(heading, _)| *heading);
+    match (resource_type.descriptor().columns, own.clone().next()) {
+        ([], None) => headings = short_attributes(resource_type, rows),
+        (chosen, _) => {
+            let has_absent =
+                rows.iter().any(|row| row.state.get("ensure").is_some_and(|it| it == "absent"));
+            let all =
+                has_absent.then_some("ensure").into_iter().chain(chosen.iter().copied()).chain(own);
+            headings.extend(all.collect::<IndexSet<_>>());
+            headings.retain(|it| *it == "name" || rows.iter().any(|row| !cell(row, it).is_empty()));
         }
     }
-    let row = |state| columns.iter().map(|name| cell(state, name).unwrap_or_default()).collect();
-    output::table(&columns, states.iter().map(row))
+    let line = |row| {
+        let cells = headings.iter().map(|heading| (heading, cell(row, heading)));
+        let cut = |(heading, text): (&&str, String)| match text.chars().count() > WIDEST_CELL
+            && *heading != "name"
+        {
+            true => format!("{text:.width$}...", width = WIDEST_CELL - 3),
+            false => text,
+        };
+        cells.map(cut).collect()
+    };
+    output::table(&headings, rows.iter().map(line))
+}
+
+fn cell(row: &Row, heading: &str) -> String {
+    let own = row.columns.iter().find(|(own, _)| *own == heading).map(|(_, text)| text.clone());
+    own.or_else(|| short(row.state.get(heading)?)).unwrap_or_default()
+}
+
+/// As many of the short attributes as fit a wide terminal.
+fn short_attributes<'a>(resource_type: &'a dyn AnyType, rows: &[Row]) -> Vec<&'a str> {
+    let mut room = TABLE_WIDTH;
+    let names =
+        resource_type.descriptor().attributes.iter().map(|attribute| attribute.name.as_str());
+    let fitting = names.filter(|name| {
+        let widest = rows.iter().map(|row| cell(row, name).len()).max().unwrap_or(0);
+        let width = widest.max(name.len()).saturating_add(2);
+        let fits = *name == "name" || ((1..=WIDEST_CELL).contains(&widest) && width <= room);
+        room = room.saturating_sub(if fits { width } else { 0 });
+        fits
+    });
+    fitting.collect()
 }
 
 /// A scalar, or a list of them, as one cell.
 fn short(value: &Value) -> Option<String> {
     match value {
+        // A reference, such as a volume's claim.
+        Value::Object(parts) if parts.len() == 2 => {
+            Some(format!("{}/{}", parts.get("namespace")?.as_str()?, parts.get("name")?.as_str()?))
+        }
         Value::Object(_) => None,
         Value::Array(items) => {
             items.iter().map(short).collect::<Option<Vec<_>>>().map(|items| items.join(","))

@@ -96,7 +96,7 @@ impl<Client: Backend> AnyBackend for PhantomData<Client> {
         ledger: &dyn Ledger,
     ) -> Result<Vec<Usage>> {
         let (connection, warnings) = (session.connect(target).await?, Warnings::default());
-        let reading = Context::reading(&connection.client, &connection.memo, &warnings);
+        let reading = connection.reading(None, &warnings);
         let usages = Client::usages(&Context { ledger, ..reading }).await;
         usages.map_err(|error| warnings.scrubbed(error))
     }

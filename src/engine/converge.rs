@@ -5,15 +5,14 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
-use super::catalog::declared_twice;
 use super::declaration::Common;
 use super::handler::{AnyResource, Handler};
 use super::run::{Mode, Scope};
 use super::session::Connection;
-use super::{AnyType, Backend, Outcome, Report};
+use super::{AnyType, Backend, Bundle, Outcome, Report, Row};
 use crate::resource::{
-    Change, Context, Dependent, Effect, Ensure, Error, ErrorKind, Export, Found, Key, Plan,
-    Relations, ResourceType, Result, Role, Transition, Verdict, Warnings, lock,
+    Change, Context, Dependent, Effect, Ensure, Error, ErrorKind, Found, Key, Need, Plan,
+    Relations, ResourceType, Result, Role, Stake, Transition, Verdict, Warnings, lock,
 };
 
 /// How many of the things that a write takes along are named one by one.
@@ -49,9 +48,28 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
         self.resource_type().relations(&self.wanted)
     }
 
-    async fn read(&self, scope: &Scope<'_>, warnings: &Warnings) -> Result<Option<Export>> {
-        let live = self.peek(scope, warnings).await.map_err(|error| warnings.scrubbed(error))?;
-        live.map(|live| self.resource_type().export(&live)).transpose()
+    fn as_bundle(&self) -> Option<&dyn Bundle> {
+        self.handler.as_bundle.map(|as_bundle| as_bundle(&self.wanted))
+    }
+
+    async fn read(&self, scope: &Scope<'_>, name: String, warnings: &Warnings) -> Result<Row> {
+        match self.peek(scope, warnings).await.map_err(|error| warnings.scrubbed(error))? {
+            Some(live) => self.handler.row(&live, |_| name),
+            None => Ok(Row::new(name, None, Vec::new())),
+        }
+    }
+
+    async fn missing_rights(&self, scope: &Scope<'_>) -> Result<Option<Vec<String>>> {
+        let (connection, warnings) =
+            (scope.run.session.connect(&self.common.target).await?, Warnings::default());
+        let context = self.context(scope, &connection, &warnings);
+        let bundle = scope.entry.bundle.and_then(|id| scope.run.catalog.get(id)?.as_bundle());
+        let need = match self.common.ensure {
+            Ensure::Present if bundle.is_some_and(Bundle::prunes) => Need::Prune,
+            Ensure::Present => Need::Apply,
+            Ensure::Absent => Need::Remove,
+        };
+        self.resource_type().missing_rights(&context, &self.wanted, need).await
     }
 
     async fn live_relations(&self, scope: &Scope<'_>) -> Option<(Relations, Vec<Dependent>)> {
@@ -63,12 +81,12 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
         if T::AMBIGUOUS_TITLES {
             relations.aliases.extend(self.server_key(scope).await.ok().flatten());
         }
-        let is_ours = || self.resource_type().created_by_tautline(&live).unwrap_or_default();
+        let connection = scope.run.session.connect(&self.common.target).await.ok()?;
+        let context = self.context(scope, &connection, &warnings);
+        let is_ours = || self.resource_type().stake(&context, &live).ok() == Some(Stake::Sole);
         if self.common.ensure == Ensure::Present || (scope.entry.purge && !is_ours()) {
             return Some((relations, Vec::new()));
         }
-        let connection = scope.run.session.connect(&self.common.target).await.ok()?;
-        let context = self.context(scope, &connection, &warnings);
         Some((
             relations,
             self.resource_type().dependents(&context, &live).await.unwrap_or_default(),
@@ -108,21 +126,21 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
     }
 
     fn context<'a>(
-        &self,
+        &'a self,
         scope: &'a Scope<'_>,
         connection: &'a Connection<T::Client>,
         warnings: &'a Warnings,
     ) -> Context<'a, T::Client> {
         Context {
-            client: &connection.client,
-            memo: &connection.memo,
-            warnings,
             ledger: scope,
             noop: scope.mode == Mode::Noop,
             is_lookup: scope.is_lookup,
             refresh: scope.refresh,
             replace: self.common.replace,
             timeout: self.common.timeout,
+            bundle: scope.membership(),
+            is_purge: scope.entry.purge,
+            ..connection.reading(self.common.owner.as_deref(), warnings)
         }
     }
 
@@ -182,7 +200,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
     }
 
     async fn try_converge(&self, scope: &Scope<'_>, warnings: &Warnings) -> Result<Report> {
-        if self.common.ensure == Ensure::Absent && scope.was_taken_along() {
+        if self.common.ensure == Ensure::Absent && scope.is_gone_already() {
             return Ok(Report::default());
         }
         let session = scope.run.session;
@@ -203,13 +221,18 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         }
 
         let (mut report, live) = match (decision?, scope.mode) {
+            // If another member has a change, this one is planned again.
+            (None, Mode::Preview) if scope.entry.bundle.is_some() => {
+                self.remember(connection.id, live.clone());
+                (Report::default(), live)
+            }
             (None, _) => (Report::default(), live),
             (Some(decision), Mode::Apply) => {
                 self.alert(scope, warnings);
                 self.write(scope, &context, decision).await
             }
             (Some(Decision { outcome, plan }), Mode::Noop) => {
-                let tried = self.resource_type().dry_run(&context, &plan.write).await;
+                let tried = self.resource_type().dry_run(&context, &self.wanted, &plan.write).await;
                 tried.inspect_err(|_| scope.release())?;
                 scope.record(effect(outcome, &plan), &plan.takes_along.items);
                 return Ok(Report::of(outcome, &plan));
@@ -308,11 +331,17 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             return Ok(None);
         };
         let outcome = match transition {
-            Transition::Delete(live)
-                if scope.entry.purge && !resource_type.created_by_tautline(live)? =>
-            {
-                return Ok(None);
+            Transition::Delete(live) if scope.entry.purge => {
+                match resource_type.stake(context, live)? {
+                    Stake::None => return Ok(None),
+                    Stake::Sole => Outcome::Deleted,
+                    Stake::Shared => {
+                        let plan = resource_type.plan_withdrawal(context, live).await?;
+                        return Ok(Some(Decision { outcome: Outcome::Updated, plan }));
+                    }
+                }
             }
+            Transition::Create if scope.has_run() => return Ok(None),
             Transition::Create | Transition::Delete(_) if self.handler.descriptor().read_only => {
                 let fact = if live.is_some() { "exists" } else { "doesn't exist" };
                 let name = self.handler.name();
@@ -341,7 +370,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             if ensure == Ensure::Present && !matches!(verdict, Verdict::InSync) {
                 scope.check_agreement(key, &twins)?;
             }
-            context.warnings.add(declared_twice(key, twin.entry).to_string());
+            context.warnings.add(scope.run.catalog.declared_twice(key, twin.entry).to_string());
             // The thing is made or removed once, by the first to declare it.
             if outcome != Outcome::Updated && twin.id < scope.id {
                 return Ok(None);

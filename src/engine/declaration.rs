@@ -6,12 +6,17 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::LINK_NAMES;
 use crate::input::{Checker, secret_texts};
-use crate::resource::{Attributes, Descriptor, Ensure, Error, Result, Role, Secrets};
+use crate::resource::{
+    Attributes, Descriptor, Ensure, Error, Result, Role, Secrets, check_owner, sensitive,
+};
 use crate::settings::DEFAULT_TARGET;
 
 /// Separates a target from a name, as in `prod//db`. No back end's names start that way.
 const TARGET_SEPARATOR: &str = "//";
+
+const STEERING: [&str; 4] = ["owner", "force", "replace", "timeout"];
 
 /// One declared resource, not yet checked.
 #[derive(Clone, Debug, Deserialize)]
@@ -29,6 +34,9 @@ pub struct Declaration {
     /// Whether Deferred values are still missing from it.
     #[serde(default)]
     pub partial: bool,
+    /// Values for the attributes that its type has, and that it gives in no way itself.
+    #[serde(skip)]
+    pub defaults: Attributes,
 }
 
 impl Declaration {
@@ -39,7 +47,44 @@ impl Declaration {
             attributes,
             purge: false,
             partial: false,
+            defaults: Attributes::new(),
         }
+    }
+
+    /// Takes the entries of a hash that aren't null as [`defaults`](Self::defaults).
+    pub fn set_defaults(&mut self, defaults: Value) {
+        if let Value::Object(defaults) = defaults {
+            self.defaults.extend(defaults.into_iter().filter(|(_, value)| !value.is_null()));
+        }
+    }
+
+    /// The removal of what it declares.
+    pub fn removal(mut self) -> Self {
+        self.attributes.insert("ensure".into(), "absent".into());
+        self.reversed()
+    }
+
+    /// With its relationships the other way round, as the autorequires of removals are.
+    pub fn reversed(mut self) -> Self {
+        let mut take = |names: [&str; 2]| {
+            let values = names.into_iter().filter_map(|name| self.attributes.shift_remove(name));
+            let listed = values.flat_map(|value| match value {
+                Value::Array(references) => references,
+                Value::Null => Vec::new(),
+                one => vec![one],
+            });
+            listed.collect::<Value>()
+        };
+        let (earlier, later) = (take(["require", "subscribe"]), take(["before", "notify"]));
+        let reversed = [("before", earlier), ("require", later)];
+        self.attributes.extend(reversed.map(|(name, value)| (name.into(), value)));
+        self
+    }
+
+    /// As [`removal`](Self::removal), for a run that may lack what it refers to.
+    pub(super) fn unlinked_removal(mut self) -> Self {
+        self.attributes.retain(|name, _| !LINK_NAMES.contains(&name.as_str()));
+        self.removal()
     }
 }
 
@@ -52,6 +97,9 @@ pub struct Common {
     pub force: bool,
     pub replace: bool,
     pub timeout: Duration,
+    pub owner: Option<String>,
+    /// The attributes above as they were declared, for a bundle to hand down.
+    pub steering: Attributes,
     /// The type's own attributes.
     pub own: Attributes,
     /// The attributes that the manifest marked Sensitive.
@@ -70,6 +118,10 @@ impl Common {
         attributes.retain(|name, _| {
             descriptor.attribute(name).is_none_or(|known| known.role != Role::ReadOnly)
         });
+        let marked = descriptor.attributes.iter().filter(|known| known.keeps_marks);
+        let marked =
+            marked.filter_map(|it| Some((it.name.clone(), attributes.get(&it.name)?.clone())));
+        let mut marked: Attributes = marked.collect();
         let mut texts = Vec::new();
         let sensitive: Vec<String> = attributes
             .iter_mut()
@@ -93,10 +145,19 @@ impl Common {
         }
 
         let mut own = if let Value::Object(own) = checked { own } else { Attributes::new() };
+        marked.retain(|name, _| sensitive.contains(name));
+        own.extend(marked);
+        let steering = own.iter().filter(|(name, _)| STEERING.contains(&name.as_str()));
+        let mut steering: Attributes = steering.map(|(a, b)| (a.clone(), b.clone())).collect();
         let mut take = |name: &str| own.shift_remove(name).unwrap_or_default();
         let (name, target) =
             split_target(take("name").as_str().unwrap_or(title), take("target").as_str())?;
+        steering.insert("target".into(), target.as_str().into());
+        let owner = take("owner").as_str().map(String::from);
+        owner.as_deref().map(check_owner).transpose()?;
         Ok(Self {
+            owner,
+            steering,
             name,
             target,
             ensure: if take("ensure") == "absent" { Ensure::Absent } else { Ensure::Present },
@@ -129,7 +190,7 @@ impl Common {
 
 /// Strips Sensitive wrappers, collects the text inside them, and says whether there was any.
 fn unwrap_sensitive(value: &mut Value, texts: &mut Vec<String>) -> bool {
-    if value["__ptype"] == "Sensitive" {
+    if sensitive::is_wrapped(value) {
         *value = value.get_mut("__pvalue").map(Value::take).unwrap_or_default();
         unwrap_sensitive(value, texts);
         secret_texts(&Value::Null, value, true, texts);
@@ -158,7 +219,8 @@ pub fn split_target(name: &str, attribute: Option<&str>) -> Result<(String, Stri
     }
     match (name.split_once(TARGET_SEPARATOR).filter(|(prefix, _)| is_target(prefix)), attribute) {
         (Some((prefix, _)), Some(target)) if prefix != target => {
-            Err(Error::at("target", format!("is '{target}', but the name says '{prefix}'")))
+            Err(Error::at("target", format!("is '{target}', but the name says '{prefix}'"))
+                .contradicting("target"))
         }
         (Some((prefix, rest)), _) => Ok((rest.into(), prefix.into())),
         (None, target) => Ok((name.into(), target.unwrap_or(DEFAULT_TARGET).into())),

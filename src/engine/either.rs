@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::handler::{AnyResource, Handler};
-use super::{AnyBackend, AnyType, Backend, Session, State};
+use super::{AnyBackend, AnyType, Backend, Row, Session};
 use crate::resource::{Attributes, Descriptor, Listing, ResourceType, Result, Warnings};
 
 /// Makes one type of two that have the same name and attributes. `is_second` picks by a resource's name.
@@ -21,7 +21,7 @@ where
     Arc::new(Either { first: Handler::new(first), second: Handler::new(second), is_second })
 }
 
-struct Either<First, Second> {
+struct Either<First: ResourceType, Second: ResourceType> {
     first: Arc<Handler<First>>,
     second: Arc<Handler<Second>>,
     is_second: fn(&str) -> bool,
@@ -45,6 +45,10 @@ where
         self.first.descriptor()
     }
 
+    fn is_bundle(&self) -> bool {
+        false
+    }
+
     fn validate(
         self: Arc<Self>,
         title: &str,
@@ -61,10 +65,11 @@ where
         &self,
         session: &Session,
         query: Attributes,
+        is_purge: bool,
         warnings: &Warnings,
-    ) -> Result<Listing<State>> {
-        let mut listing = self.first.list(session, query.clone(), warnings).await?;
-        let Listing { items, gaps } = self.second.list(session, query, warnings).await?;
+    ) -> Result<Listing<Row>> {
+        let mut listing = self.first.list(session, query.clone(), is_purge, warnings).await?;
+        let Listing { items, gaps } = self.second.list(session, query, is_purge, warnings).await?;
         listing.items.extend(items);
         listing.gaps.extend(gaps);
         Ok(listing)

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::catalog::{Entry, Id, declared_twice};
+use super::Report;
+use super::catalog::{Entry, Id};
 use super::run::Scope;
-use crate::resource::{Dependent, Ensure, Error, ErrorKind, Key, Listing, Result, Role, enumerate};
+use crate::resource::{
+    Dependent, Ensure, Error, ErrorKind, Key, Listing, Relations, Result, Role, enumerate,
+};
 
 /// Another declaration that the server finds to mean the same thing.
 pub struct Twin<'a> {
@@ -13,24 +16,43 @@ pub struct Twin<'a> {
 }
 
 impl<'a> Scope<'a> {
-    /// Whether purge must leave this resource because it, or something inside it, is declared.
-    /// Targets are not told apart here: two of them may well be one server.
-    pub fn is_spared(&self) -> Result<bool> {
+    /// The report of a resource that purge or prune must leave, because it, or something inside it, is
+    /// declared. Targets are not told apart here: two of them may well be one server.
+    pub fn spared(&self) -> Result<Option<Report>> {
         let (catalog, entry) = (&self.run.catalog, self.entry);
-        let Some(relations) = entry.relations.as_ref().filter(|_| entry.purge) else {
-            return Ok(false);
+        let Some(Relations { identity, .. }) = entry.relations.as_ref().filter(|_| entry.purge)
+        else {
+            return Ok(None);
         };
-        if let Some((_, unknown)) =
-            catalog.unidentified().find(|(_, it)| it.backend() == entry.backend())
+        // Purge waits for all Deferred values. A bundle can't, as those resources may need it first.
+        let is_told_apart = |other: &Entry| {
+            let theirs =
+                other.valid_relations().filter(|_| entry.is_stray() && !other.hides_members);
+            theirs.is_some_and(|theirs| theirs.identity.name != identity.name)
+        };
+        let mut unidentified = catalog.unidentified().map(|(_, other)| other);
+        if let Some(unknown) =
+            unidentified.find(|it| it.may_be_on(entry.backend()) && !is_told_apart(it))
         {
+            let verb = if entry.is_stray() { "pruned" } else { "purged" };
+            let unknown = catalog.describe(unknown);
             return Err(Error::refused(format!(
-                "not purged, as it may be the one that {} declares",
-                unknown.reference()
+                "not {verb}, as it may be the one that {unknown} declares"
             ))
             .hint("Fix that resource first"));
         }
-        Ok(catalog.naming(&relations.identity).any(|(_, other)| !other.purge)
-            || catalog.contents(entry).any(|other| other.ensure == Ensure::Present))
+        if catalog.naming(identity).any(|(_, other)| !other.purge) {
+            return Ok(Some(Report::default()));
+        }
+        let inside = catalog.contents(entry).find(|other| other.ensure == Ensure::Present);
+        Ok(inside.map(|inside| {
+            let kept =
+                format!("{identity} is not pruned, as it holds {}", catalog.describe(inside));
+            Report {
+                warnings: Vec::from_iter(entry.is_stray().then_some(kept)),
+                ..Report::default()
+            }
+        }))
     }
 
     /// Refuses to remove a resource inside which something is declared present, made yet or not.
@@ -53,7 +75,9 @@ impl<'a> Scope<'a> {
         }
         let own = self.entry.relations.iter().map(|relations| &relations.identity);
         let unreadable = self.run.catalog.unidentified().map(|(_, other)| other).filter(|other| {
-            other.relations.is_none() && !other.partial && other.backend() == self.entry.backend()
+            (other.relations.is_none() || other.hides_members)
+                && !other.partial
+                && other.may_be_on(self.entry.backend())
         });
         let mut suspects = own.flat_map(|key| self.invalid_namesakes(key)).chain(unreadable);
         match suspects.find(|other| other.ensure == Ensure::Present) {
@@ -85,9 +109,13 @@ impl<'a> Scope<'a> {
             return Vec::new();
         }
         let foreign = dependents.items.iter().filter(|it| it.is_foreign).map(|it| it.key.path());
-        let foreign = enumerate("purge would take with it someone else's object", foreign);
+        let (verb, whose) = match self.entry.is_stray() {
+            true => ("prune", "what is no member, the"),
+            false => ("purge", "someone else's"),
+        };
+        let foreign = enumerate(&format!("{verb} would take with it {whose} object"), foreign);
         let unseen =
-            dependents.gaps.iter().map(|gap| format!("purge can't see all that it holds: {gap}"));
+            dependents.gaps.iter().map(|gap| format!("{verb} can't see all that it holds: {gap}"));
         foreign.into_iter().chain(unseen).collect()
     }
 
@@ -160,7 +188,10 @@ impl<'a> Scope<'a> {
                     own.common().own.get(name).is_some_and(|ours| ours != value)
                 })
         };
-        twins.iter().find(disagrees).map_or(Ok(()), |twin| Err(declared_twice(key, twin.entry)))
+        twins
+            .iter()
+            .find(disagrees)
+            .map_or(Ok(()), |twin| Err(self.run.catalog.declared_twice(key, twin.entry)))
     }
 }
 

@@ -9,11 +9,11 @@ use async_trait::async_trait;
 use super::converge::Managed;
 use super::declaration::Common;
 use super::run::Scope;
-use super::{AnyBackend, Backend, Report, Session, State};
+use super::{AnyBackend, Backend, Bundle, Report, Session, State};
 use crate::input::Checker;
 use crate::resource::{
     Attributes, Context, Dependent, Descriptor, Error, Export, Key, Listing, Relations,
-    ResourceType, Result, Warnings,
+    ResourceType, Result, Stake, Warnings,
 };
 
 /// A resource type, whatever its Rust types.
@@ -25,6 +25,8 @@ pub trait AnyType: Send + Sync {
 
     fn descriptor(&self) -> &Descriptor;
 
+    fn is_bundle(&self) -> bool;
+
     /// Checks a declaration offline.
     fn validate(
         self: Arc<Self>,
@@ -32,13 +34,15 @@ pub trait AnyType: Send + Sync {
         attributes: Attributes,
     ) -> Result<Box<dyn AnyResource>>;
 
-    /// Reads every resource, narrowed by the filter attributes in `query`.
+    /// Reads every resource, narrowed by the filter attributes in `query`. For a purge, it gives
+    /// only the names, and only of those that may be purged.
     async fn list(
         &self,
         session: &Session,
         query: Attributes,
+        is_purge: bool,
         warnings: &Warnings,
-    ) -> Result<Listing<State>>;
+    ) -> Result<Listing<Row>>;
 }
 
 /// A checked declaration, whatever its type.
@@ -48,8 +52,13 @@ pub trait AnyResource: Any + Send + Sync {
 
     fn relations(&self) -> Relations;
 
-    /// The live resource, if it exists.
-    async fn read(&self, scope: &Scope<'_>, warnings: &Warnings) -> Result<Option<Export>>;
+    fn as_bundle(&self) -> Option<&dyn Bundle>;
+
+    /// The live resource under that name.
+    async fn read(&self, scope: &Scope<'_>, name: String, warnings: &Warnings) -> Result<Row>;
+
+    /// [`ResourceType::missing_rights`].
+    async fn missing_rights(&self, scope: &Scope<'_>) -> Result<Option<Vec<String>>>;
 
     /// The relations of the live resource, if it can be read, and what its removal would take along.
     async fn live_relations(&self, scope: &Scope<'_>) -> Option<(Relations, Vec<Dependent>)>;
@@ -68,16 +77,41 @@ pub fn register<T: ResourceType<Client: Backend>>(resource_type: T) -> Arc<dyn A
     Handler::new(resource_type)
 }
 
+/// As [`register`], for a type whose resources stand for many.
+pub fn register_bundle<T>(resource_type: T) -> Arc<dyn AnyType>
+where
+    T: ResourceType<Client: Backend, Wanted: Bundle>,
+{
+    Arc::new(Handler {
+        as_bundle: Some(|wanted: &T::Wanted| wanted),
+        ..Handler::<T>::plain(resource_type)
+    })
+}
+
+type AsBundle<T> = fn(&<T as ResourceType>::Wanted) -> &dyn Bundle;
+
 /// A type with its descriptor and compiled schema, each made on first use.
-pub struct Handler<T> {
+pub struct Handler<T: ResourceType> {
     pub resource_type: T,
+    pub as_bundle: Option<AsBundle<T>>,
     descriptor: OnceLock<Descriptor>,
     checker: OnceLock<Result<Checker>>,
 }
 
 impl<T: ResourceType<Client: Backend>> Handler<T> {
     pub fn new(resource_type: T) -> Arc<Self> {
-        Arc::new(Self { resource_type, descriptor: OnceLock::new(), checker: OnceLock::new() })
+        Self::plain(resource_type).into()
+    }
+
+    fn plain(resource_type: T) -> Self {
+        let (descriptor, checker) = (OnceLock::new(), OnceLock::new());
+        Self { resource_type, as_bundle: None, descriptor, checker }
+    }
+
+    /// A live resource as `get` shows it. `name` may respell the one that its export has.
+    pub fn row(&self, live: &T::Live, name: impl FnOnce(&str) -> String) -> Result<Row> {
+        let Export { name: own, attributes } = self.resource_type.export(live)?;
+        Ok(Row::new(name(&own), Some(attributes), self.resource_type.columns(live)))
     }
 
     /// Has the type check a declaration that fits its schema.
@@ -115,6 +149,10 @@ impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
         self.descriptor.get_or_init(|| self.resource_type.descriptor())
     }
 
+    fn is_bundle(&self) -> bool {
+        self.as_bundle.is_some()
+    }
+
     fn validate(
         self: Arc<Self>,
         title: &str,
@@ -128,8 +166,9 @@ impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
         &self,
         session: &Session,
         query: Attributes,
+        is_purge: bool,
         warnings: &Warnings,
-    ) -> Result<Listing<State>> {
+    ) -> Result<Listing<Row>> {
         let is_filter =
             |name: &&String| self.descriptor().attribute(name).is_some_and(|known| known.filter);
         if let Some(name) = query.keys().find(|name| !is_filter(name)) {
@@ -137,20 +176,38 @@ impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
         }
         let common = self.common("", query)?;
         let connection = session.connect::<T::Client>(&common.target).await?;
-        let context = Context::reading(&connection.client, &connection.memo, warnings);
+        let context = Context { is_purge, ..connection.reading(None, warnings) };
         let listed = self.resource_type.list(&context, common.spec()?).await;
-        let Listing { items, gaps } = listed.map_err(|error| warnings.scrubbed(error))?;
-        let states = items.into_iter().map(|live| {
-            let export = self.resource_type.export(&live)?;
-            Ok(state(common.qualify(&export.name), Some(export.attributes)))
+        let Listing { mut items, gaps } = listed.map_err(|error| warnings.scrubbed(error))?;
+        // Where purge is refused, each resource is to say so.
+        let is_foreign =
+            |live: &T::Live| self.resource_type.stake(&context, live).ok() == Some(Stake::None);
+        items.retain(|live| !(is_purge && is_foreign(live)));
+        let rows = items.into_iter().map(|live| {
+            let mut row = self.row(&live, |name| common.qualify(name))?;
+            row.state.retain(|name, _| !is_purge || name == "name" || name == "ensure");
+            Ok(row)
         });
-        Ok(Listing { items: states.collect::<Result<_>>()?, gaps })
+        Ok(Listing { items: rows.collect::<Result<_>>()?, gaps })
     }
 }
 
-/// A resource as `get` prints it.
-pub fn state(name: String, attributes: Option<Attributes>) -> State {
-    let ensure = if attributes.is_some() { "present" } else { "absent" };
-    let head = [("name".into(), name.into()), ("ensure".into(), ensure.into())];
-    head.into_iter().chain(attributes.into_iter().flatten()).collect()
+/// A resource as `get` shows it.
+pub struct Row {
+    pub state: State,
+    /// [`ResourceType::columns`].
+    pub columns: Vec<(&'static str, String)>,
+}
+
+impl Row {
+    /// Without attributes, the resource is absent.
+    pub fn new(
+        name: String,
+        attributes: Option<Attributes>,
+        columns: Vec<(&'static str, String)>,
+    ) -> Self {
+        let ensure = if attributes.is_some() { "present" } else { "absent" };
+        let head = [("name".into(), name.into()), ("ensure".into(), ensure.into())];
+        Self { state: head.into_iter().chain(attributes.into_iter().flatten()).collect(), columns }
+    }
 }

@@ -1,14 +1,18 @@
 //! Validate, read, plan, guard, write, verify. The rules that every type follows live here, once.
 
 mod backend;
+mod bundle;
 mod catalog;
 mod converge;
 mod declaration;
+mod doctor;
 mod either;
+mod entry;
 mod guards;
 mod handler;
 mod ledger;
 mod links;
+mod members;
 mod neighbours;
 mod order;
 mod read;
@@ -22,11 +26,13 @@ mod tests;
 mod write;
 
 pub use backend::{AnyBackend, Backend};
+pub use bundle::{Bundle, Members, Record, Server, Survey};
 pub use declaration::{Declaration, split_target};
+pub use doctor::Problem;
 pub use either::register_either;
-pub use handler::{AnyType, register};
+pub use handler::{AnyType, Row, register, register_bundle};
 pub use links::{LINK_NAMES, references};
 pub use registry::Registry;
 pub use report::{Outcome, Report, State};
-pub use run::{Mode, Run};
+pub use run::{Mode, Run, Watcher};
 pub use session::Session;

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::AnyBackend;
 use super::catalog::{Entry, Id};
 use super::run::Scope;
+use super::{AnyBackend, Row};
 use crate::resource::{Attributes, Ensure, Key, Listing, Result, Usage, Warnings};
+use crate::settings::DEFAULT_TARGET;
 
 impl<'a> Scope<'a> {
     /// The declaration that wants the thing with this key present.
@@ -20,11 +21,12 @@ impl<'a> Scope<'a> {
             return Ok(None);
         };
         let scope = Scope { id, entry, refresh: false, is_lookup: true, ..*self };
-        Ok(resource.read(&scope, &Warnings::default()).await?.map(|export| export.attributes))
+        let Row { state, .. } = resource.read(&scope, String::new(), &Warnings::default()).await?;
+        Ok(Some(state).filter(|state| state["ensure"] == "present"))
     }
 
-    /// What depends on this resource's back end: in its own target, and in each target for which
-    /// the run declares a resource of a dependent back end.
+    /// What depends on this resource's back end: in each target for which the run declares a resource
+    /// of a dependent back end, and in its own or, if that has no settings for one, the default target.
     pub async fn gather_usages(&self) -> Listing<Usage> {
         let (session, mut listing) = (self.run.session, Listing::default());
         let (Some(backend), Some(own)) = (self.entry.backend(), self.entry.target()) else {
@@ -52,10 +54,11 @@ impl<'a> Scope<'a> {
     /// The targets in which to ask a back end, each with an entry that is in it.
     fn targets_of(&self, backend: &dyn AnyBackend, own: &'a str) -> BTreeMap<&'a str, &'a Entry> {
         let declared = self.run.catalog.entries().map(|(_, entry)| entry);
-        let declared = declared.filter(|entry| entry.backend() == Some(backend.name()));
-        let is_configured = backend.is_configured(self.run.session, own);
-        (declared.filter_map(|entry| Some((entry.target()?, entry))))
-            .chain(is_configured.then_some((own, self.entry)))
-            .collect()
+        let declared = declared
+            .filter(|entry| entry.backend() == Some(backend.name()) && entry.as_bundle().is_none());
+        let mut near = [own, DEFAULT_TARGET].into_iter();
+        let near = near.find(|target| backend.is_configured(self.run.session, target));
+        let declared = declared.filter_map(|entry| Some((entry.target()?, entry)));
+        near.map(|target| (target, self.entry)).into_iter().chain(declared).collect()
     }
 }

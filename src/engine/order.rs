@@ -8,7 +8,7 @@ use petgraph::graphmap::DiGraphMap;
 
 use super::catalog::{Entry, Id};
 use super::{Mode, Run};
-use crate::resource::{Dependent, Ensure, Error, Key, Relations, Result};
+use crate::resource::{Dependent, Ensure, Error, Key, Result};
 
 /// How many earlier rivals a resource waits for. One would do if no other order got in the way.
 const RIVALS: usize = 8;
@@ -36,35 +36,78 @@ pub struct Autorequires {
     pub required: BTreeSet<Pair>,
     /// Better kept, but never at the price of a cycle.
     pub preferred: BTreeSet<Pair>,
+}
+
+/// What the servers have told about the order.
+#[derive(Default)]
+pub struct Learned {
+    /// The entries before this one have been looked at.
+    next: Id,
+    /// The leases that removals and replacements give up.
+    vacated: Vec<(Id, Key)>,
     /// What each removal takes along, if anything.
     dependents: BTreeMap<Id, Vec<Dependent>>,
 }
 
 impl Run<'_> {
-    /// The automatic order. What a removal needs and holds is read from the server, as it is often
-    /// declared by its title alone.
-    pub async fn autorequires(&mut self) -> Autorequires {
-        let (vacated, dependents) = self.learn_live_relations().await;
-        let mut order =
-            Autorequires { required: self.required(), dependents, ..Default::default() };
-        for (id, dependents) in &order.dependents {
+    /// The members of a bundle, or the entries outside all.
+    pub(super) fn level(&self, bundle: Option<Id>) -> Vec<Id> {
+        self.catalog.entries().filter(|(_, it)| it.bundle == bundle).map(|(id, _)| id).collect()
+    }
+
+    /// A pair as it applies in a bundle, or outside all, where a bundle stands for its members.
+    fn lift(&self, bundle: Option<Id>, (first, second): Pair) -> Option<Pair> {
+        let lift = |id: Id| match (self.catalog.get(id)?.bundle, bundle) {
+            (own, None) => Some(own.unwrap_or(id)),
+            (own, _) => (own == bundle).then_some(id),
+        };
+        Some((lift(first)?, lift(second)?)).filter(|(first, second)| first != second)
+    }
+
+    /// The automatic order in a bundle, or outside all.
+    pub fn autorequires(&self, bundle: Option<Id>) -> Autorequires {
+        let mut order = Autorequires::default();
+        let mut containments = BTreeSet::new();
+        for (pair, is_containment) in self.needs() {
+            match self.lift(bundle, pair) {
+                Some(lifted) if lifted == pair => order.required.insert(pair),
+                Some(lifted) if is_containment => containments.insert(lifted),
+                // A bundle often makes the namespace of a Secret that its workloads use.
+                Some(lifted) => order.preferred.insert(lifted),
+                None => false,
+            };
+        }
+        let mut graph = DiGraphMap::<Id, ()>::from_edges(&order.required);
+        for (first, second) in containments {
+            let has_both = graph.contains_node(first) && graph.contains_node(second);
+            if !(has_both && has_path_connecting(&graph, second, first, None)) {
+                graph.add_edge(first, second, ());
+                order.required.insert((first, second));
+            }
+        }
+        order.preferred.extend(self.handovers().into_iter().filter_map(|it| self.lift(bundle, it)));
+        order.preferred.retain(|pair| !order.required.contains(pair));
+        order
+    }
+
+    /// What is taken along goes first, and so does what gives up a lease that another wants.
+    fn handovers(&self) -> Vec<Pair> {
+        let mut pairs = Vec::new();
+        for (id, dependents) in &self.learned.dependents {
             let declared = dependents.iter().flat_map(|it| self.catalog.naming(&it.key));
             let declared = declared.filter(|(_, other)| self.is_beside(*id, other));
-            order.preferred.extend(declared.map(|(other_id, _)| (other_id, *id)));
+            pairs.extend(declared.map(|(other_id, _)| (other_id, *id)));
         }
         let mut wanting = HashMap::<&Key, Vec<(Id, &Entry)>>::new();
         for (id, entry, key) in self.wanted_leases() {
             wanting.entry(key).or_default().push((id, entry));
         }
-        for (id, key) in &vacated {
-            let successors = wanting
-                .get(key)
-                .into_iter()
-                .flatten()
-                .filter(|(other_id, other)| other_id != id && self.is_beside(*id, other));
-            order.preferred.extend(successors.map(|(other_id, _)| (*id, *other_id)));
+        for (id, key) in &self.learned.vacated {
+            let successors = wanting.get(key).into_iter().flatten();
+            let successors = successors.filter(|(_, other)| self.is_beside(*id, other));
+            pairs.extend(successors.map(|(other_id, _)| (*id, *other_id)));
         }
-        order
+        pairs
     }
 
     fn is_beside(&self, id: Id, other: &Entry) -> bool {
@@ -79,46 +122,69 @@ impl Run<'_> {
         })
     }
 
-    fn required(&self) -> BTreeSet<Pair> {
-        let mut pairs = BTreeSet::new();
+    /// Each thing before its users, or after them if it is removed, and whether it holds them.
+    fn needs(&self) -> Vec<(Pair, bool)> {
+        let mut pairs = Vec::new();
         for (id, entry) in self.catalog.entries() {
-            let needs = entry.valid_relations().into_iter().flat_map(Relations::needs);
-            for (needed_id, needed) in needs.flat_map(|key| self.catalog.counterparts(entry, key)) {
-                match (entry.ensure, needed.ensure) {
-                    _ if needed_id == id => {}
-                    (_, Ensure::Absent) => drop(pairs.insert((id, needed_id))),
-                    (Ensure::Present, _) => drop(pairs.insert((needed_id, id))),
-                    _ => {}
+            let Some(relations) = entry.valid_relations() else { continue };
+            for key in relations.needs() {
+                let is_containment = relations.within.contains(key);
+                for (needed_id, needed) in self.catalog.counterparts(entry, key) {
+                    match (entry.ensure, needed.ensure) {
+                        (_, Ensure::Absent) => pairs.push(((id, needed_id), is_containment)),
+                        (Ensure::Present, _) => pairs.push(((needed_id, id), is_containment)),
+                        _ => {}
+                    }
                 }
             }
             if entry.purge {
                 // Purge can tell what is declared only once Deferred values are known.
                 let unidentified = self.catalog.unidentified();
                 let partial =
-                    unidentified.filter(|(_, it)| it.partial && it.backend() == entry.backend());
-                pairs.extend(partial.map(|(other, _)| (other, id)));
+                    unidentified.filter(|(_, it)| it.partial && it.may_be_on(entry.backend()));
+                pairs.extend(partial.map(|(other, _)| ((other, id), !entry.is_stray())));
             }
         }
         pairs
     }
 
     /// The paths whose Puppet `File` resources a declaration autorequires.
-    pub fn files(&self) -> impl Iterator<Item = (Id, &String)> {
+    pub fn files(&self) -> BTreeSet<(Id, &String)> {
         let present = self.catalog.entries().filter(|(_, entry)| entry.ensure == Ensure::Present);
-        present.flat_map(|(id, entry)| {
-            entry.valid_relations().into_iter().flat_map(|it| &it.files).map(move |path| (id, path))
-        })
+        let files = present.flat_map(|(id, entry)| {
+            let paths = entry.valid_relations().into_iter().flat_map(|it| &it.files);
+            paths.map(move |path| (entry.bundle.unwrap_or(id), path))
+        });
+        files.collect()
     }
 
-    /// Completes the relations of removals. Returns the leases that they and replacements give up,
-    /// and what they take along.
-    async fn learn_live_relations(&mut self) -> (Vec<(Id, Key)>, BTreeMap<Id, Vec<Dependent>>) {
+    /// The paths that are better written before a resource that removes something: the sources of
+    /// all bundles, any of which may have come to declare it.
+    pub fn preferred_files(&self) -> BTreeSet<(Id, &String)> {
+        let bundles = self.expansions.keys().filter_map(|id| self.catalog.get(*id));
+        let sources: Vec<_> =
+            bundles.filter_map(Entry::valid_relations).flat_map(|it| &it.files).collect();
+        let removers = self.catalog.entries().filter(|(_, entry)| {
+            entry.bundle.is_none()
+                && (entry.ensure == Ensure::Absent
+                    || entry.as_bundle().is_some_and(|it| it.prunes()))
+        });
+        removers.flat_map(|(id, _)| sources.iter().map(move |path| (id, *path))).collect()
+    }
+
+    /// Completes the relations of the removals that are new to the catalog from the server, as they
+    /// are often declared by their title alone.
+    pub(super) async fn learn_live_relations(&mut self) {
+        let first = std::mem::replace(&mut self.learned.next, self.catalog.next_id());
         let wants_lease = |(_, entry): (Id, &Entry)| {
             entry.ensure == Ensure::Present
                 && entry.relations.iter().any(|it| !it.leases.is_empty())
         };
         let wanting = self.catalog.entries().filter(|it| wants_lease(*it)).count();
-        let readable = self.catalog.entries().filter(|(_, entry)| !entry.partial);
+        let readable = self
+            .catalog
+            .entries()
+            .filter(|(id, entry)| *id >= first && !entry.partial && entry.as_bundle().is_none());
         let (mut leaving, mut staying): (Vec<_>, Vec<_>) =
             readable.partition(|(_, entry)| entry.ensure == Ensure::Absent);
         leaving.retain(|(_, entry)| entry.purge || self.catalog.entries().nth(1).is_some());
@@ -134,7 +200,7 @@ impl Run<'_> {
         let learned: Vec<_> =
             stream::iter(reads).buffered(self.session.settings.limits.concurrency).collect().await;
 
-        let (mut vacated, mut dependents) = (Vec::new(), BTreeMap::new());
+        let Learned { vacated, dependents, .. } = &mut self.learned;
         for (id, (mut live, along)) in learned.into_iter().flatten() {
             dependents.extend((!along.is_empty()).then_some((id, along)));
             self.catalog.edit(id, |entry| {
@@ -149,14 +215,13 @@ impl Run<'_> {
                 vacated.extend(live.leases.into_iter().map(|key| (id, key)));
             });
         }
-        (vacated, dependents)
     }
 
-    /// The whole order, and the errors that keep resources out of it.
-    pub(super) fn graph(&self, automatic: Autorequires) -> (Graph, HashMap<Id, Error>) {
+    /// The order of some entries of a bundle, or of none, and the errors that keep entries out of it.
+    pub(super) fn graph(&self, bundle: Option<Id>, ids: &[Id]) -> (Graph, HashMap<Id, Error>) {
         let (mut graph, mut errors) = (Graph::new(), HashMap::new());
-        for (id, entry) in self.catalog.entries() {
-            graph.add_node(id);
+        ids.iter().for_each(|id| _ = graph.add_node(*id));
+        for (id, entry) in ids.iter().filter_map(|id| Some((*id, self.catalog.get(*id)?))) {
             match self.links(id, entry) {
                 Ok(links) => links.into_iter().for_each(|((first, second), edge)| {
                     let strongest =
@@ -166,16 +231,18 @@ impl Run<'_> {
                 Err(error) => drop(errors.insert(id, error)),
             }
         }
-        for (first, second) in automatic.required {
+        let (automatic, among) = (self.autorequires(bundle), BTreeSet::from_iter(ids));
+        let is_inside = |(first, second): &Pair| among.contains(first) && among.contains(second);
+        for (first, second) in automatic.required.into_iter().filter(is_inside) {
             // As in Puppet, an explicit relationship overrides an automatic one.
             if !graph.contains_edge(second, first) && !graph.contains_edge(first, second) {
                 graph.add_edge(first, second, Edge::Required);
             }
         }
+        let turns = self.turns().into_iter().filter_map(|pair| self.lift(bundle, pair));
+        let preferred = automatic.preferred.into_iter().chain(turns).chain(self.interceptions(ids));
         let mut space = DfsSpace::new(&graph);
-        for (first, second) in
-            automatic.preferred.into_iter().chain(self.turns(&automatic.dependents))
-        {
+        for (first, second) in preferred.filter(is_inside) {
             if !graph.contains_edge(first, second)
                 && !has_path_connecting(&graph, second, first, Some(&mut space))
             {
@@ -194,7 +261,8 @@ impl Run<'_> {
 
     /// Resources that could affect each other take turns, so that noop and the run agree. Puppet
     /// needs none of this, as it applies one at a time.
-    fn turns(&self, dependents: &BTreeMap<Id, Vec<Dependent>>) -> Vec<Pair> {
+    fn turns(&self) -> Vec<Pair> {
+        let dependents = &self.learned.dependents;
         let mut contenders = BTreeMap::<_, BTreeSet<Id>>::new();
         let mut pairs = Vec::new();
         for (id, entry, key) in self.wanted_leases() {
@@ -224,6 +292,22 @@ impl Run<'_> {
         pairs
     }
 
+    /// A webhook whose service isn't there turns other writes away, so it comes last and goes first.
+    fn interceptions(&self, ids: &[Id]) -> Vec<Pair> {
+        let entries = ids.iter().filter_map(|id| Some((*id, self.catalog.get(*id)?)));
+        let (interceptors, others): (Vec<_>, Vec<_>) =
+            entries.partition(|(_, entry)| entry.relations.iter().any(|it| it.intercepts));
+        let pairs = interceptors.iter().flat_map(|(id, entry)| {
+            let alike =
+                others.iter().filter(|(_, it)| it.is_beside(entry) && it.ensure == entry.ensure);
+            alike.map(|(other, _)| match entry.ensure {
+                Ensure::Present => (*other, *id),
+                Ensure::Absent => (*id, *other),
+            })
+        });
+        pairs.collect()
+    }
+
     fn cycle_error(&self, cycle: &[Id]) -> Error {
         const NAMED: usize = 8;
         let members = cycle.iter().take(NAMED).filter_map(|id| self.catalog.get(*id));
@@ -235,25 +319,17 @@ impl Run<'_> {
 
     fn links(&self, id: Id, entry: &Entry) -> Result<Vec<(Pair, Edge)>> {
         let edges = entry.meta.links.iter().map(|link| {
-            let other = self.find(&link.type_name, &link.title).ok_or_else(|| {
-                Error::at(
-                    link.name,
-                    format!("{}[{}] is not declared in these files", link.type_name, link.title),
-                )
-            })?;
+            let other =
+                self.catalog.find(entry.bundle, &link.type_name, &link.title).ok_or_else(|| {
+                    let place = if entry.bundle.is_some() { "this bundle" } else { "these files" };
+                    Error::at(
+                        link.name,
+                        format!("{}[{}] is not declared in {place}", link.type_name, link.title),
+                    )
+                })?;
             let pair = if link.other_goes_first() { (other, id) } else { (id, other) };
             Ok((pair, if link.refreshes() { Edge::Refreshes } else { Edge::Required }))
         });
         edges.collect()
-    }
-
-    /// Every error that can be found without a server.
-    pub fn problems(&self) -> Vec<(Id, Error)> {
-        let automatic = Autorequires { required: self.required(), ..Autorequires::default() };
-        let (_, mut errors) = self.graph(automatic);
-        let problems = self.catalog.entries().filter_map(|(id, entry)| {
-            Some((id, self.catalog.validated(id, entry).err().or_else(|| errors.remove(&id))?))
-        });
-        problems.collect()
     }
 }

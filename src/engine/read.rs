@@ -3,9 +3,8 @@
 use futures::{StreamExt, stream};
 
 use super::catalog::{Entry, Id};
-use super::handler::state;
 use super::run::Scope;
-use super::{Declaration, Mode, Run, Session, State};
+use super::{Declaration, Mode, Row, Run, Session, State};
 use crate::resource::{Attributes, Error, Listing, Result, Warnings};
 
 impl Session {
@@ -18,10 +17,23 @@ impl Session {
         warnings: &Warnings,
     ) -> Result<Listing<State>> {
         if names.is_empty() {
-            return self.registry.find(type_name)?.list(self, query, warnings).await;
+            return self.list(type_name, query, false, warnings).await;
         }
-        let states = self.get(type_name, names, &query, warnings).await;
-        states.into_iter().collect::<Result<Vec<_>>>().map(Listing::from)
+        let rows = self.get(type_name, names, &query, warnings).await.into_iter();
+        rows.map(|row| Ok(row?.state)).collect::<Result<Vec<_>>>().map(Listing::from)
+    }
+
+    /// [`AnyType::list`](super::AnyType::list), without what only a table shows.
+    pub async fn list(
+        &self,
+        type_name: &str,
+        query: Attributes,
+        is_purge: bool,
+        warnings: &Warnings,
+    ) -> Result<Listing<State>> {
+        let listing = self.registry.find(type_name)?.list(self, query, is_purge, warnings).await?;
+        let items = listing.items.into_iter().map(|row| row.state).collect();
+        Ok(Listing { items, gaps: listing.gaps })
     }
 
     /// Reads resources by name, in the order given. `query` holds attributes that narrow each name.
@@ -31,21 +43,19 @@ impl Session {
         names: &[String],
         query: &Attributes,
         warnings: &Warnings,
-    ) -> Vec<Result<State>> {
+    ) -> Vec<Result<Row>> {
         let declarations =
             names.iter().map(|name| Declaration::new(type_name, name, query.clone()));
         let run = Run::new(self, declarations.collect());
         let read = async |id: Id, entry: &Entry| {
             let resource = entry.resource.as_ref().map_err(Clone::clone)?;
-            let export = resource
-                .read(&Scope { is_lookup: true, ..run.scope(id, entry, Mode::Noop) }, warnings)
-                .await?;
             let common = resource.common();
             let name = match query.contains_key("target") {
                 true => common.qualify(&common.name),
                 false => entry.title.clone(),
             };
-            Ok(state(name, export.map(|export| export.attributes)))
+            let scope = Scope { is_lookup: true, ..run.scope(id, entry, Mode::Noop) };
+            resource.read(&scope, name, warnings).await
         };
         let reads = run.catalog.entries().map(async |(id, entry)| {
             read(id, entry).await.map_err(|error: Error| error.during(entry.reference()))

@@ -34,6 +34,9 @@ pub struct Report {
     #[serde(rename = "type")]
     pub type_name: String,
     pub title: String,
+    /// The title of the bundle that it is a member of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<String>,
     pub outcome: Outcome,
     pub noop: bool,
     /// Whether its own `noop` keeps its change out of a run that makes the others.
@@ -47,6 +50,12 @@ pub struct Report {
     pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
+    /// A bundle's.
+    #[serde(skip)]
+    pub members: Vec<Self>,
+    /// [`Plan::covers_refresh`].
+    #[serde(skip)]
+    pub covers_refresh: bool,
 }
 
 impl Report {
@@ -55,6 +64,7 @@ impl Report {
             outcome,
             changes: plan.changes.clone(),
             steps: plan.steps.clone(),
+            covers_refresh: plan.covers_refresh,
             ..Self::default()
         }
     }
@@ -62,6 +72,16 @@ impl Report {
     /// The same changes, followed by a failure.
     pub(super) fn failed(self, error: Error) -> Self {
         Self { changes: self.changes, ..error.into() }
+    }
+
+    /// The report, followed by those of its members.
+    pub fn flattened(mut self) -> Vec<Self> {
+        let members = std::mem::take(&mut self.members);
+        std::iter::once(self).chain(members).collect()
+    }
+
+    pub fn reference(&self) -> String {
+        format!("{}[{}]", self.type_name, self.title)
     }
 
     /// Whether the resource is a new one.

@@ -7,13 +7,16 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
+use super::bundle::Expansions;
 use super::catalog::{Catalog, Entry, Id};
 use super::handler::AnyResource;
 use super::ledger::{Book, Books, Party};
+use super::members::Rollout;
+use super::order::Learned;
 use super::{Declaration, Outcome, Report, Session};
 use crate::resource::{
-    Attributes, Dependent, Effect, Ensure, Error, Intent, Key, Lease, Ledger, Listing, Projection,
-    Relations, Result, Step, Usage, lock,
+    Attributes, Dependent, Effect, Ensure, Error, Intent, Key, Lease, Ledger, Listing, Membership,
+    Projection, Relations, Result, Step, Usage, lock,
 };
 
 /// How often a run reads a type ahead anew. After that, resources that are interleaved with other
@@ -30,8 +33,14 @@ pub enum Mode {
     Apply,
 }
 
-/// Shows a warning at once: the resource's reference, and the text.
-pub type Alert<'a> = &'a (dyn Fn(&str, &str) + Sync);
+/// Shows a run as it goes on.
+pub trait Watcher: Sync {
+    /// A plan's warning, before its write is made. It is in the report too.
+    fn warn(&self, reference: &str, warning: &str);
+
+    /// A resource is done. The run itself says so only of the members of bundles.
+    fn finished(&self, report: &Report);
+}
 
 /// The type's name, its implementation, and the connection.
 type BatchKey = (String, TypeId, u64);
@@ -40,14 +49,18 @@ type BatchKey = (String, TypeId, u64);
 pub struct Run<'s> {
     pub(super) session: &'s Session,
     pub(super) catalog: Catalog,
+    pub(super) expansions: Expansions,
+    pub(super) learned: Learned,
+    /// Whether something else may have rewritten the bundles' files.
+    has_stale_sources: bool,
     books: Mutex<Books>,
     /// Each is set once it has been read ahead.
     batches: Mutex<HashMap<BatchKey, Arc<OnceCell<()>>>>,
     invalidations: usize,
     finished: Mutex<HashSet<Id>>,
-    /// What this run made, so that a refresh has nothing left to push.
-    created: Mutex<HashSet<Id>>,
-    alert: Option<Alert<'s>>,
+    /// What this run made or refreshed, so that a refresh has nothing left to do.
+    refreshed: Mutex<HashSet<Id>>,
+    pub(super) watcher: Option<&'s dyn Watcher>,
 }
 
 impl<'s> Run<'s> {
@@ -55,32 +68,71 @@ impl<'s> Run<'s> {
     pub fn new(session: &'s Session, declarations: Vec<Declaration>) -> Self {
         let mut catalog = Catalog::default();
         for declaration in declarations {
-            catalog.push(&session.registry, declaration);
+            catalog.push(&session.registry, declaration, None);
         }
-        Self {
+        let mut run = Self {
             session,
             catalog,
+            expansions: Expansions::new(),
+            learned: Learned::default(),
+            has_stale_sources: false,
             books: Mutex::default(),
             batches: Mutex::default(),
             invalidations: 0,
             finished: Mutex::default(),
-            created: Mutex::default(),
-            alert: None,
-        }
+            refreshed: Mutex::default(),
+            watcher: None,
+        };
+        (0..run.catalog.next_id()).for_each(|id| run.expand(id));
+        run
     }
 
-    /// Has a plan's warnings shown before its write is made. They are in its report too.
-    pub fn alerting(self, alert: Alert<'s>) -> Self {
-        Self { alert: Some(alert), ..self }
+    pub fn watched_by(self, watcher: &'s dyn Watcher) -> Self {
+        Self { watcher: Some(watcher), ..self }
     }
 
     /// Adds a declaration, in place of any with the same type and title.
     pub fn redeclare(&mut self, declaration: Declaration) -> Id {
-        self.catalog.redeclare(&self.session.registry, declaration)
+        let id = self.catalog.redeclare(&self.session.registry, declaration);
+        self.collapse(id);
+        self.expand(id);
+        id
     }
 
     pub fn find(&self, type_name: &str, title: &str) -> Option<Id> {
-        self.catalog.find(type_name, title)
+        self.catalog.find(None, type_name, title)
+    }
+
+    /// How many resources it has, with the members of bundles.
+    pub fn size(&self) -> usize {
+        self.catalog.entries().count()
+    }
+
+    /// Asks the servers what the order of the whole run depends on.
+    pub async fn prepare(&mut self) {
+        for id in Vec::from_iter(self.expansions.keys().copied()) {
+            self.survey(id).await;
+        }
+        self.learn_live_relations().await;
+    }
+
+    /// As [`converge`](Self::converge), for a caller that goes through the run by itself, and lets
+    /// other things happen in between.
+    pub async fn converge_one(&mut self, id: Id, mode: Mode, refresh: bool) -> Report {
+        if std::mem::take(&mut self.has_stale_sources) {
+            Vec::from_iter(self.expansions.keys().copied())
+                .into_iter()
+                .for_each(|it| self.expand(it));
+        }
+        if self.expansions.contains_key(&id) {
+            self.survey(id).await;
+            self.learn_live_relations().await;
+        }
+        let report = self.converge(id, mode, refresh).await;
+        if let Some(expansion) = self.expansions.get_mut(&id).filter(|_| mode == Mode::Apply) {
+            expansion.is_surveyed = false;
+        }
+        report
     }
 
     /// Drops all that was read, because something else may have changed the servers.
@@ -91,27 +143,34 @@ impl<'s> Run<'s> {
             batches.clear();
         }
         self.catalog.entries().for_each(|(_, entry)| forget(entry));
+        self.expansions.values_mut().for_each(|expansion| expansion.is_surveyed = false);
+        self.has_stale_sources = true;
         self.session.forget();
     }
 
     /// Plans or applies one declaration. `refresh` says that it was notified.
-    pub async fn converge(&self, id: Id, mode: Mode, refresh: bool) -> Report {
+    pub(super) async fn converge(&self, id: Id, mode: Mode, refresh: bool) -> Report {
         let Some(entry) = self.catalog.get(id) else {
             return Error::invalid("it is not declared").into();
         };
         let refresh = refresh
             && entry.resource_type.as_ref().is_some_and(|found| found.descriptor().refreshable)
-            && !lock(&self.created).contains(&id);
+            && !lock(&self.refreshed).contains(&id);
         let scope = Scope { refresh, ..self.scope(id, entry, mode) };
         let resource = self.catalog.validated(id, entry);
-        let report = match resource.and_then(|resource| Ok((resource, scope.is_spared()?))) {
-            Ok((resource, false)) => resource.converge(&scope).await,
-            Ok((_, true)) => Report::default(),
-            Err(error) => error.into(),
+        let bundle = entry.as_bundle().zip(self.expansions.get(&id));
+        let report = match (resource.and_then(|it| Ok((it, scope.spared()?))), bundle) {
+            (Err(error), _) => error.into(),
+            (Ok((_, Some(spared))), _) => spared,
+            (Ok(_), Some((bundle, expansion))) => Rollout::run(scope, bundle, expansion).await,
+            (Ok((resource, None)), None) => {
+                self.session.waits.of(entry.reference(), resource.converge(&scope)).await
+            }
         };
         lock(&self.finished).insert(id);
-        if scope.mode != Mode::Preview && scope.leaves_traces() && report.made_anew() {
-            lock(&self.created).insert(id);
+        let is_fresh = bundle.is_none() && (report.made_anew() || report.covers_refresh);
+        if scope.mode != Mode::Preview && scope.leaves_traces() && is_fresh {
+            lock(&self.refreshed).insert(id);
         }
         if scope.mode == Mode::Apply && report.outcome != Outcome::Unchanged {
             // Its users may have gone with it, also if it then failed.
@@ -208,16 +267,35 @@ impl Scope<'_> {
         declared.for_each(|(_, entry)| forget(entry));
     }
 
-    /// Whether an earlier resource has taken this one along, though the server may still show it:
-    /// noop only planned that, or the server removes it in the background.
-    pub fn was_taken_along(&self) -> bool {
-        let mut own = self.entry.relations.iter().map(|relations| &relations.identity);
-        own.any(|key| self.book(|book| book.was_taken_along(self.party(), key)))
+    /// Whether an earlier resource has taken this one along, or has purged it under another type. The
+    /// server may still show it: noop only planned that, or the server removes it in the background.
+    pub fn is_gone_already(&self) -> bool {
+        let Some(Relations { identity, .. }) = &self.entry.relations else { return false };
+        let is_removed = |step: Step| matches!(step.effect, Effect::Removed);
+        self.book(|book| {
+            book.was_taken_along(self.party(), identity)
+                || (self.entry.purge && book.step(self.party(), identity).is_some_and(is_removed))
+        })
+    }
+
+    /// The bundle of this resource, if that has a record.
+    pub fn membership(&self) -> Option<&Membership> {
+        let survey = self.run.expansions.get(&self.entry.bundle?)?.survey.as_ref()?;
+        Some(&survey.as_ref().ok()?.membership)
+    }
+
+    /// Whether it is a thing that runs once, and its bundle has seen it do so.
+    pub fn has_run(&self) -> bool {
+        let (Some(own), Some(bundle)) = (&self.entry.relations, self.membership()) else {
+            return false;
+        };
+        own.runs_once.is_some()
+            && bundle.has_run.get(&own.identity.to_string()) == own.runs_once.as_ref()
     }
 
     pub fn alert(&self, warnings: &[String]) {
-        if let Some(alert) = self.run.alert {
-            warnings.iter().for_each(|warning| alert(&self.entry.reference(), warning));
+        if let Some(watcher) = self.run.watcher {
+            warnings.iter().for_each(|warning| watcher.warn(&self.entry.reference(), warning));
         }
     }
 

@@ -14,6 +14,8 @@ use crate::resource::{Error, ErrorKind};
 /// Resources that only wait to be ready take no slot, so more are started than may work at once.
 const STARTED_PER_SLOT: usize = 16;
 
+pub type Reports = BTreeMap<Id, Report>;
+
 /// What the resources before one have left for it.
 struct Pending {
     prerequisites: usize,
@@ -22,24 +24,38 @@ struct Pending {
 }
 
 impl Run<'_> {
-    /// Converges everything, and returns the reports in declaration order. `on_report` gets each
-    /// as it is ready, and may amend it.
+    /// Converges everything, and returns the reports in declaration order, each bundle's followed by
+    /// those of its members. `on_report` gets each declaration's as it is ready, and may amend it.
     pub async fn converge_all(
         &mut self,
         mode: Mode,
         mut on_report: impl FnMut(Id, &mut Report),
     ) -> Vec<Report> {
-        let automatic = self.autorequires().await;
-        let (graph, mut errors) = self.graph(automatic);
+        self.prepare().await;
+        let goes_on = |id: Id, report: &mut Report| {
+            on_report(id, report);
+            true
+        };
+        let reports = self.schedule(None, &self.level(None), mode, false, goes_on).await;
+        reports.into_values().flat_map(Report::flattened).collect()
+    }
+
+    /// Converges these entries of a bundle, or of none, until `goes_on` says otherwise.
+    pub(super) async fn schedule(
+        &self,
+        bundle: Option<Id>,
+        ids: &[Id],
+        mode: Mode,
+        refresh: bool,
+        mut goes_on: impl FnMut(Id, &mut Report) -> bool,
+    ) -> Reports {
+        let (graph, mut errors) = self.graph(bundle, ids);
         let mut pending = BTreeMap::new();
         for id in graph.nodes() {
             // One that has failed already waits for nothing, which also breaks every cycle.
             let error = errors.remove(&id);
             let prerequisites = graph.neighbors_directed(id, Incoming).filter(|_| error.is_none());
-            pending.insert(
-                id,
-                Pending { prerequisites: prerequisites.count(), refresh: false, error },
-            );
+            pending.insert(id, Pending { prerequisites: prerequisites.count(), refresh, error });
         }
         let ready = pending.iter().filter(|(_, state)| state.prerequisites == 0);
         let mut ready: BTreeSet<Id> = ready.map(|(id, _)| *id).collect();
@@ -59,8 +75,7 @@ impl Run<'_> {
                 let is_made = self.catalog.get(id).is_some_and(|entry| !entry.meta.noop);
                 state.refresh |= *edge == Edge::Refreshes && report.outcome.is_change() && is_made;
                 if *edge != Edge::Precedes && report.outcome.is_failure() {
-                    let Report { type_name, title, .. } = &report;
-                    let cause = format!("it depends on {type_name}[{title}], which failed");
+                    let cause = format!("it depends on {}, which failed", report.reference());
                     state.error.get_or_insert_with(|| Error::new(ErrorKind::Skipped, cause));
                 }
                 state.prerequisites -= 1;
@@ -68,10 +83,13 @@ impl Run<'_> {
                     ready.insert(next);
                 }
             }
-            on_report(id, &mut report);
+            let is_last = !goes_on(id, &mut report);
             reports.insert(id, report);
+            if is_last {
+                break;
+            }
         }
-        reports.into_values().collect()
+        reports
     }
 
     async fn start(&self, id: Id, mode: Mode, state: Pending) -> (Id, Report) {

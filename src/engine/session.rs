@@ -8,8 +8,9 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::{Backend, Registry};
-use crate::resource::{Error, Memo, Result, lock};
+use crate::resource::{Context, Error, Memo, Result, Warnings, lock};
 use crate::settings::{Settings, Target};
+use crate::wait::Waits;
 
 /// A client, and what is remembered for as long as its settings stay the same.
 pub struct Connection<Client> {
@@ -17,7 +18,21 @@ pub struct Connection<Client> {
     pub id: u64,
     pub client: Client,
     pub memo: Arc<Memo>,
+    /// The owner of the resources that name none.
+    owner: Option<String>,
     target: Target,
+}
+
+impl<Client> Connection<Client> {
+    /// For reading outside any run. `owner` goes before the one in the settings.
+    pub fn reading<'a>(
+        &'a self,
+        owner: Option<&'a str>,
+        warnings: &'a Warnings,
+    ) -> Context<'a, Client> {
+        let owner = owner.or(self.owner.as_deref());
+        Context { owner, ..Context::reading(&self.client, &self.memo, warnings) }
+    }
 }
 
 enum State<Client> {
@@ -41,6 +56,7 @@ pub struct Session {
     pub registry: Registry,
     /// One for each resource that may be read or written at once.
     pub(super) slots: Semaphore,
+    pub waits: Waits,
     pools: Memo,
     memos: Mutex<Vec<Weak<Memo>>>,
     connections_made: AtomicU64,
@@ -53,6 +69,7 @@ impl Session {
             slots: Semaphore::new(settings.limits.concurrency),
             settings,
             registry,
+            waits: Waits::default(),
             pools: Memo::default(),
             memos: Mutex::default(),
             connections_made: AtomicU64::new(0),
@@ -102,11 +119,13 @@ impl Session {
             _ => {}
         }
         let target = self.target::<Client>(name)?;
+        let owner = self.settings.owner(&self.backend_names())?;
         let started = Instant::now();
         match Client::connect(&target).await {
             Ok(client) => {
                 let id = self.connections_made.fetch_add(1, Ordering::Relaxed);
-                let connection = Arc::new(Connection { id, client, memo: Arc::default(), target });
+                let connection =
+                    Arc::new(Connection { id, client, memo: Arc::default(), owner, target });
                 lock(&self.memos).push(Arc::downgrade(&connection.memo));
                 *state = State::Connected(Arc::clone(&connection));
                 Ok(connection)

@@ -7,7 +7,8 @@ use super::converge::{Decision, Managed, effect, list, transition};
 use super::run::Scope;
 use super::{Backend, Outcome, Report};
 use crate::resource::{
-    Change, Context, Effect, Ensure, Error, ErrorKind, Found, ResourceType, Result, Verdict,
+    Change, Context, Effect, Ensure, Error, ErrorKind, Found, ResourceType, Result, Stake,
+    Transition, Verdict,
 };
 use crate::transport::Tally;
 use crate::wait::{self, Progress};
@@ -109,6 +110,12 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         let context = Context { refresh: false, ..*context };
         let remaining = match transition(self.common.ensure, live.as_ref()) {
             None => Vec::new(),
+            Some(Transition::Delete(live))
+                if context.is_purge
+                    && self.resource_type().stake(&context, live)? == Stake::None =>
+            {
+                Vec::new()
+            }
             Some(_) if live.is_none() => vec![Change::existence(Ensure::Present)],
             Some(transition) => match self.plan(&context, transition).await? {
                 Verdict::InSync => Vec::new(),
@@ -218,8 +225,13 @@ fn revised<Write>(mut report: Report, decision: &Decision<Write>, so_far: Tally)
 /// Those of the planned changes that the server shows, or how far they got.
 fn made<Live>(planned: &Report, observed: &Observed<Live>, tally: Tally) -> Vec<Change> {
     let remains = |change: &&Change| observed.remaining.iter().any(|it| it.path == change.path);
-    let awaits_replacement = observed.remaining.iter().any(|change| change.immutable);
-    let shown = planned.changes.iter().filter(|it| !remains(it) && !awaits_replacement).cloned();
+    let awaits_replacement = planned.outcome != Outcome::Created
+        && observed.remaining.iter().any(|change| change.immutable);
+    let shown = planned
+        .changes
+        .iter()
+        .filter(|it| !remains(it) && !it.is_invisible && !awaits_replacement)
+        .cloned();
     if let Some(unfinished) = observed.remaining.iter().find(|change| change.resumes) {
         let was_unfinished = planned.changes.iter().any(|change| change.resumes);
         let has_moved = !was_unfinished || tally.accepted > 0;

@@ -161,7 +161,7 @@ impl Reply {
                 .hint("Redirects are not followed: set the server's final address"),
             401 => error(ErrorKind::Denied).hint("Check the credentials; they may have expired"),
             403 => error(ErrorKind::Denied)
-                .hint("Grant that right; `tautline doctor` lists the missing ones"),
+                .hint("Grant that right; `tautline doctor FILE` lists those that the resources in a file need"),
             409 => error(ErrorKind::Conflict),
             429 => error(ErrorKind::Unreachable)
                 .hint("The server is limiting requests; the next run tries again"),

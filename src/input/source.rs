@@ -51,6 +51,12 @@ pub struct Source {
     lines: OnceLock<Vec<Lines>>,
 }
 
+impl std::hash::Hash for Source {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        (&self.name, &self.text).hash(hasher);
+    }
+}
+
 impl Source {
     pub fn new(name: impl Into<String>, text: String) -> Self {
         Self {
@@ -58,6 +64,14 @@ impl Source {
             text: json::as_yaml(&text).unwrap_or(text),
             lines: OnceLock::new(),
         }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.text.trim().is_empty()
     }
 
     pub fn read(path: &Path) -> Result<Self> {

@@ -5,35 +5,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::kinds::{BuiltIn, KindName};
+use super::marks::Marks;
 use super::{Client, Context};
 use crate::engine::Backend;
 use crate::http::segment;
-use crate::resource::{Error, ErrorKind, Intent, Key, Result};
-
-/// The field manager of our writes. It is stored on users' servers, so it never changes.
-pub const FIELD_MANAGER: &str = "tautline";
-
-/// Marks the objects that purge may remove. Its value is the object's own [`Collection::key`], so that a copy
-/// of the annotation, such as a ReplicaSet gets from its Deployment, marks nothing.
-pub const CREATED_ANNOTATION: &str = "tautline/created";
+use crate::resource::{Error, ErrorKind, Intent, Key, Result, Stake};
 
 /// Stands for the namespace in the alias by which a ConfigMap can be named wherever it is.
 pub const ANY_NAMESPACE: &str = "*";
 
+pub static CONFIG_MAPS: Collection = Collection::new("v1", "ConfigMap", "configmaps");
 pub static SECRETS: Collection = Collection::new("v1", "Secret", "secrets");
 pub static NAMESPACES: Collection = Collection::new("v1", "Namespace", "namespaces");
-
-/// Hexadecimal digits for a name that has to be short, and the same on every run.
-pub fn short_hash(text: &str, bytes: usize) -> String {
-    let hash = digest(&SHA256, text.as_bytes());
-    hash.as_ref().iter().take(bytes).map(|byte| format!("{byte:02x}")).collect()
-}
 
 /// The objects of one kind, in one API version.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +61,12 @@ impl Collection {
         Key::new(Client::NAME, KindName::of(self).to_string(), name).within(namespace)
     }
 
+    /// An object's title under `kubernetes_object`.
+    pub fn title(&self, namespace: Option<&str>, name: &str) -> String {
+        let key = self.key(namespace, name);
+        format!("{}/{}", key.kind, key.path())
+    }
+
     /// An object as the run knows it: see [`KindName::key`].
     pub fn identity(&self, namespace: Option<&str>, name: &str) -> Key {
         KindName::of(self).key(namespace, name)
@@ -82,7 +76,7 @@ impl Collection {
     pub fn is_leaving(&self, context: &Context<'_>, object: &Object) -> bool {
         match context.ledger.intent(&self.identity(object.namespace(), object.name())) {
             Some(Intent::Remove) => true,
-            Some(Intent::Purge) => object.created_by_tautline(self),
+            Some(Intent::Purge) => Marks::of(self, object).stake(context) == Stake::Sole,
             _ => false,
         }
     }
@@ -150,11 +144,6 @@ impl Object {
                 format!("the server sent '{}' in an unexpected shape", self.name()),
             )
         })
-    }
-
-    pub fn created_by_tautline(&self, collection: &Collection) -> bool {
-        let mark = self.metadata().annotations.get(CREATED_ANNOTATION);
-        mark.is_some_and(|mark| *mark == collection.key(self.namespace(), self.name()).to_string())
     }
 }
 

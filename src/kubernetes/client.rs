@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::api::FIELD_MANAGER;
 use super::dependents::Propagation;
+use super::marks::FIELD_MANAGER;
 use super::transport::KubeTransport;
 use super::{Collection, Context, Object, config, doctor, rbd, tree};
 use crate::engine::Backend;
@@ -156,10 +156,29 @@ impl Client {
         collection: &Collection,
         namespace: Option<&str>,
     ) -> Result<Vec<Object>> {
-        let accept =
-            "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-        let request = Request::get(collection.path(namespace));
-        self.list_all(request.header(ACCEPT, HeaderValue::from_static(accept))).await
+        self.list_all(metadata_only(Request::get(collection.path(namespace)))).await
+    }
+
+    /// The objects that a label selector picks.
+    pub async fn select(
+        &self,
+        collection: &Collection,
+        namespace: Option<&str>,
+        selector: &str,
+    ) -> Result<Vec<Object>> {
+        self.list_all(Request::get(collection.path(namespace)).query("labelSelector", selector))
+            .await
+    }
+
+    /// As [`select`](Self::select), with only each object's metadata.
+    pub async fn select_metadata(
+        &self,
+        collection: &Collection,
+        namespace: Option<&str>,
+        selector: &str,
+    ) -> Result<Vec<Object>> {
+        let request = Request::get(collection.path(namespace)).query("labelSelector", selector);
+        self.list_all(metadata_only(request)).await
     }
 
     /// Every page of a list.
@@ -246,6 +265,12 @@ impl Client {
     }
 }
 
+fn metadata_only(list: Request) -> Request {
+    let accept =
+        "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+    list.header(ACCEPT, HeaderValue::from_static(accept))
+}
+
 /// Creates an object, and fails if its name is taken.
 pub fn create(collection: &Collection, namespace: Option<&str>, object: &Value) -> Request {
     Request::new(Method::POST, collection.path(namespace))
@@ -274,9 +299,19 @@ pub fn merge_patch_as(
 }
 
 /// Applies a JSON merge patch that suits an object whatever a controller has just done to it.
-pub fn amend(collection: &Collection, object: &Object, mut patch: Value) -> Request {
+pub fn amend(collection: &Collection, object: &Object, patch: Value) -> Request {
+    amend_as(FIELD_MANAGER, collection, object, patch)
+}
+
+/// As [`amend`], crediting the changed fields to another manager.
+pub fn amend_as(
+    manager: &str,
+    collection: &Collection,
+    object: &Object,
+    mut patch: Value,
+) -> Request {
     tree::set(&mut patch, &["metadata", "uid"], json!(object.metadata().uid));
-    patch_request(FIELD_MANAGER, collection, object, &patch)
+    patch_request(manager, collection, object, &patch)
 }
 
 fn patch_request(

@@ -35,7 +35,9 @@ pub async fn of(
     let (survey, uid) = (Survey::of(context, object.namespace()).await?, &object.metadata().uid);
     let owners = survey.hanging_on(uid).flat_map(|item| &item.owners).filter(|it| it.uid != *uid);
     let others = owners.filter_map(|owner| survey.find(&owner.uid));
-    found.extend(others.map(|it| Dependent { key: it.key.clone(), is_foreign: it.is_foreign() }));
+    found.extend(
+        others.map(|it| Dependent { key: it.key.clone(), is_foreign: it.is_foreign(context) }),
+    );
     Ok(found)
 }
 
@@ -92,12 +94,15 @@ pub async fn fallout(
     let defined = defined.iter().map(|item| item.key.path());
     fallout.hazards.extend(enumerate("it would take along a definition and its object", defined));
 
-    let dependents =
-        going.iter().map(|it| Dependent { key: it.key.clone(), is_foreign: it.is_foreign() });
+    let dependents = going
+        .iter()
+        .map(|it| Dependent { key: it.key.clone(), is_foreign: it.is_foreign(context) });
     fallout.takes_along.items.splice(..0, dependents);
     match root.built_in {
-        BuiltIn::Namespace => fallout.takes_along.gaps = survey.gaps(),
-        _ => survey.gaps().iter().for_each(|gap| context.warnings.add(Dependent::unseen(gap))),
+        BuiltIn::Namespace => fallout.takes_along.gaps = survey.gaps(context),
+        _ => {
+            survey.gaps(context).iter().for_each(|gap| context.warnings.add(Dependent::unseen(gap)))
+        }
     }
     Ok(fallout)
 }

@@ -14,7 +14,7 @@ use super::cache::{Age, Cached};
 use super::kinds::{KindName, group_of};
 use super::{Collection, Context};
 use crate::http::Request;
-use crate::resource::{Effect, Error, ErrorKind, Listing, Result, did_you_mean};
+use crate::resource::{Effect, Error, ErrorKind, Key, Listing, Result, did_you_mean};
 use crate::wait::{self, Progress};
 
 /// How long the server may take to serve what a CustomResourceDefinition of this run defines.
@@ -27,13 +27,44 @@ pub struct Served {
     pub namespaced: bool,
 }
 
+impl Served {
+    /// Where the objects of a definition with this `spec` will be.
+    pub fn by_definition(spec: &serde_json::Value, kind: &KindName) -> Self {
+        let plural = spec["names"]["plural"].as_str().unwrap_or_default().to_owned().into();
+        let api_version = kind.api_version.clone().unwrap_or_default().into();
+        let collection = Collection { api_version, kind: kind.kind.clone().into(), plural };
+        Self { collection, namespaced: spec["scope"] != "Cluster" }
+    }
+}
+
 /// What the server offers.
 #[derive(Default)]
 struct Discovered {
     /// Each group's preferred version comes first.
     kinds: Vec<Served>,
-    /// The API versions whose own server is down, each with why.
-    unavailable: Vec<(String, String)>,
+    unavailable: Vec<Unavailable>,
+}
+
+/// An API version whose own server is down.
+#[derive(Clone)]
+pub struct Unavailable {
+    pub version: String,
+    cause: String,
+}
+
+impl Unavailable {
+    /// The key of the APIService that registers it.
+    pub fn service(&self) -> Key {
+        let (group, version) = self.version.split_once('/').unwrap_or_default();
+        KindName::parse("APIService.apiregistration.k8s.io")
+            .key(None, &format!("{version}.{group}"))
+    }
+}
+
+impl std::fmt::Display for Unavailable {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} is left out: {}", self.version, self.cause)
+    }
 }
 
 #[derive(Default)]
@@ -78,7 +109,8 @@ impl Discovered {
             let api_version = format!("{name}/{}", version.version.unwrap_or_default());
             let api_version = api_version.trim_start_matches('/');
             if version.freshness.as_deref() == Some("Stale") {
-                self.unavailable.push((api_version.into(), "its server doesn't answer".into()));
+                let cause = "its server doesn't answer".into();
+                self.unavailable.push(Unavailable { version: api_version.into(), cause });
                 continue;
             }
             for resource in version.resources {
@@ -97,7 +129,9 @@ impl Discovered {
         });
         for (version, list) in versions.iter().zip(join_all(lists).await) {
             match list {
-                Err(error) => self.unavailable.push((version.clone(), error.message)),
+                Err(error) => self
+                    .unavailable
+                    .push(Unavailable { version: version.clone(), cause: error.message }),
                 Ok(list) => list.resources.into_iter().for_each(|it| {
                     self.add(version, (it.kind, it.name), it.namespaced, &it.verbs);
                 }),
@@ -211,12 +245,12 @@ async fn look_up(
         return Ok(Ok(served));
     }
     let discovered = discover(context, Age::UpTo(asked.elapsed())).await?;
-    let may_have_it = |(version, _): &&(String, String)| {
+    let may_have_it = |Unavailable { version, .. }: &&Unavailable| {
         name.api_version.as_ref().map_or(group_of(version) == name.group, |it| it == version)
     };
     match (discovered.find(name), discovered.unavailable.iter().find(may_have_it)) {
         (Some(served), _) => Ok(Ok(served)),
-        (None, Some((version, cause))) => {
+        (None, Some(Unavailable { version, cause })) => {
             Err(Error::new(ErrorKind::Unreachable, format!("{version} is unavailable: {cause}")))
         }
         (None, None) => Ok(Err(discovered.in_group(&name.group).cloned().collect())),
@@ -225,13 +259,18 @@ async fn look_up(
 
 /// Every kind, in its preferred version.
 pub async fn all(context: &Context<'_>) -> Result<Listing<Served>> {
+    let (items, unavailable) = all_but_unavailable(context).await?;
+    Ok(Listing { items, gaps: unavailable.iter().map(ToString::to_string).collect() })
+}
+
+/// As [`all`], with the versions that it has to leave out.
+pub async fn all_but_unavailable(context: &Context<'_>) -> Result<(Vec<Served>, Vec<Unavailable>)> {
     let discovered = discover(context, Age::Recent).await?;
     let mut all = indexmap::IndexMap::new();
     for served in &discovered.kinds {
         all.entry(KindName::of(&served.collection).to_string()).or_insert(served);
     }
-    let gaps = discovered.unavailable.iter().map(|(it, why)| format!("{it} is left out: {why}"));
-    Ok(Listing { items: all.into_values().cloned().collect(), gaps: gaps.collect() })
+    Ok((all.into_values().cloned().collect(), discovered.unavailable.clone()))
 }
 
 fn not_served(name: &KindName) -> Error {

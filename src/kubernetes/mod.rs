@@ -1,6 +1,7 @@
 //! Kubernetes: the client, and the types that use it.
 
 mod api;
+pub mod applyset;
 mod cache;
 mod client;
 mod config;
@@ -9,6 +10,7 @@ mod discovery;
 mod doctor;
 mod inventory;
 mod kinds;
+mod marks;
 mod names;
 pub mod objects;
 mod plugin;
@@ -25,12 +27,12 @@ mod view;
 use std::sync::Arc;
 
 use api::{Collection, Metadata, Object};
-use client::Client;
+pub use client::Client;
 pub use inventory::nodes;
 
 use crate::engine::AnyType;
 
-type Context<'a> = crate::resource::Context<'a, Client>;
+pub type Context<'a> = crate::resource::Context<'a, Client>;
 
 /// This back end's types.
 pub fn types() -> Vec<Arc<dyn AnyType>> {

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::dependents::{self, Fallout, Propagation};
 use super::kinds::BuiltIn;
+use super::marks::Marks;
 use super::replacement::Journal;
 use super::{Collection, Context, Object, client, storage, view};
 use crate::resource::{Change, Error, ErrorKind, Plan, Result, Warnings, enumerate};
@@ -33,11 +34,14 @@ impl Removal {
         object: &Object,
         journal: Option<&Journal>,
     ) -> Result<Plan<Self>> {
-        let Fallout { takes_along, hazards, .. } =
+        let Fallout { takes_along, mut hazards, .. } =
             fallout(context, collection, object, Propagation::Background).await?;
         let has_begun = object.metadata().deletion_timestamp.is_some() || !object.is_saved();
+        let (is_forced, key) =
+            (!hazards.is_empty(), collection.key(object.namespace(), object.name()));
+        hazards.extend(Marks::of(collection, object).hazards(context, &key));
         let (collection, object, journal) = (collection.clone(), object.clone(), journal.cloned());
-        let removal = Self { collection, object, journal, is_forced: !hazards.is_empty() };
+        let removal = Self { collection, object, journal, is_forced };
         let changes = Vec::from_iter(has_begun.then(deletion_under_way));
         Ok(Plan { changes, hazards, takes_along, ..Plan::new(removal) })
     }

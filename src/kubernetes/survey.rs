@@ -10,11 +10,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::cache::{Age, Cached};
 use super::dependents::Propagation;
-use super::discovery::{self, Served};
+use super::discovery::{self, Served, Unavailable};
 use super::kinds::{BuiltIn, KindName, group_of};
+use super::marks::Marks;
 use super::storage::CLAIMS;
 use super::{Collection, Context, Object};
-use crate::resource::{Effect, Error, ErrorKind, Intent, Key, Listing, Result, enumerate, lock};
+use crate::resource::{Effect, Error, ErrorKind, Intent, Key, Result, Stake, enumerate, lock};
 
 /// Removals that follow one another share a survey for this long.
 const SURVEY_AGE: Age = Age::UpTo(Duration::from_secs(10));
@@ -36,7 +37,7 @@ pub struct Item {
     pub namespace: Option<String>,
     pub uid: String,
     pub owners: Vec<OwnerReference>,
-    is_ours: bool,
+    marks: Marks,
     is_terminating: bool,
 }
 
@@ -50,13 +51,13 @@ impl Item {
             namespace: metadata.namespace.clone(),
             uid: metadata.uid.clone(),
             owners: metadata.owner_references.clone(),
-            is_ours: object.created_by_tautline(collection),
+            marks: Marks::of(collection, object),
             is_terminating: metadata.deletion_timestamp.is_some(),
         }
     }
 
-    pub fn is_foreign(&self) -> bool {
-        !self.is_ours
+    pub fn is_foreign(&self, context: &Context<'_>) -> bool {
+        self.marks.stake(context) != Stake::Sole
             && self.owners.is_empty()
             && self.built_in != BuiltIn::Endpoints
             && !STANDARD_OBJECTS.contains(&(self.built_in, &self.key.name))
@@ -91,7 +92,7 @@ pub struct Survey {
     seen: HashSet<String>,
     pub unseen: Vec<(Collection, Error)>,
     /// The API versions that can't even say what kinds they have.
-    pub unavailable: Vec<String>,
+    pub unavailable: Vec<Unavailable>,
 }
 
 type CachedSurvey = Cached<Arc<Survey>>;
@@ -149,7 +150,7 @@ impl Survey {
             }
             claims => survey.add(CLAIMS.clone(), &claims?),
         }
-        let Listing { items: mut kinds, gaps } = discovery::all(context).await?;
+        let (mut kinds, unavailable) = discovery::all_but_unavailable(context).await?;
         kinds.retain(|Served { collection, namespaced }| {
             (*namespaced || namespace.is_none())
                 && *collection != CLAIMS
@@ -163,7 +164,7 @@ impl Survey {
                 Err(error) => survey.unseen.push((collection.clone(), error)),
             }
         }
-        Ok(Self { unavailable: gaps, ..survey }.into())
+        Ok(Self { unavailable, ..survey }.into())
     }
 
     fn add(&mut self, collection: Collection, objects: &[Object]) {
@@ -236,7 +237,7 @@ impl Survey {
                     || was_removed(context, &owner.key)
                     || match context.ledger.intent(&owner.key) {
                         Some(Intent::Remove) => true,
-                        Some(Intent::Purge) if owner.is_ours => true,
+                        Some(Intent::Purge) if owner.marks.stake(context) == Stake::Sole => true,
                         _ => {
                             depth < MAX_DEPTH && self.is_abandoned(context, owner, going, depth + 1)
                         }
@@ -256,7 +257,7 @@ impl Survey {
             let mut kinds = self.unseen.iter().map(|(collection, _)| KindName::of(collection));
             let mut versions = self.unavailable.iter();
             kinds.any(|kind| kind.kind == owner.kind)
-                || versions.any(|gap| gap.starts_with(&format!("{} ", owner.api_version)))
+                || versions.any(|it| it.version == owner.api_version)
         };
         if let Some((_, error)) = self.unseen.iter().find(|(collection, _)| *collection == CLAIMS) {
             return Some(error.message.clone());
@@ -281,11 +282,12 @@ impl Survey {
         None
     }
 
-    pub fn gaps(&self) -> Vec<String> {
+    pub fn gaps(&self, context: &Context<'_>) -> Vec<String> {
         let kinds = self.unseen.iter().map(|(collection, _)| &*collection.kind);
         let unseen = enumerate("can't list the kind", kinds).zip(self.unseen.first());
         let unseen = unseen.map(|(kinds, (_, error))| format!("{kinds}: {}", error.message));
-        unseen.into_iter().chain(self.unavailable.clone()).collect()
+        let unavailable = self.unavailable.iter().filter(|it| !was_removed(context, &it.service()));
+        unseen.into_iter().chain(unavailable.map(ToString::to_string)).collect()
     }
 }
 

@@ -20,7 +20,8 @@ pub fn split(title: &str, attribute: Option<String>) -> Result<(Option<String>, 
     if !is_valid(prefix) || attribute.is_some_and(|name| name != prefix) {
         let problem =
             format!("'/' may only follow the volume's namespace, which '{prefix}' is not");
-        return Err(Error::at("name", problem).hint("Write NAME or NAMESPACE/NAME"));
+        let error = Error::at("name", problem).hint("Write NAME or NAMESPACE/NAME");
+        return Err(error.contradicting("namespace"));
     }
     Ok((Some(prefix.into()), rest))
 }

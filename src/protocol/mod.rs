@@ -7,12 +7,16 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
-use crate::engine::{Declaration, Mode, Run, Session, State};
-use crate::manifest;
+use crate::engine::{Declaration, Mode, Report, Run, Session, State};
 use crate::resource::{Attributes, Error, Listing, Result, Warnings};
+use crate::{manifest, readable};
 
 /// The newest version. Each earlier one is served too.
 pub const VERSION: u32 = 2;
+
+/// How many changes under one attribute go into Puppet's log.
+const LOGGED: usize = 10;
+const LOGGED_FOR_MEMBER: usize = 3;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -52,6 +56,9 @@ enum Request {
         names: Vec<String>,
         #[serde(default)]
         query: Attributes,
+        /// Whether the listing is for Puppet's purge.
+        #[serde(default)]
+        purge: bool,
     },
     Render {
         #[serde(rename = "type")]
@@ -143,7 +150,7 @@ async fn answer<'s>(
     drop(line);
     // Since protocol 2, a resource may stand for several.
     let is_first = *version == 1;
-    let reports = |report| if is_first { json!(report) } else { json!([report]) };
+    let reports = |report| if is_first { json!(report) } else { for_log(report) };
     Ok(match request {
         Request::Hello { protocol } => {
             *version = protocol.unwrap_or(1).clamp(1, VERSION);
@@ -151,9 +158,14 @@ async fn answer<'s>(
         }
         Request::Declare { resources } => {
             *run = Run::new(session, resources);
-            let order = run.autorequires().await;
-            let files: Vec<_> = run.files().collect();
-            json!({ "order": order.required, "preferred": order.preferred, "files": files })
+            run.prepare().await;
+            let order = run.autorequires(None);
+            json!({
+                "order": order.required,
+                "preferred": order.preferred,
+                "files": run.files(),
+                "preferred_files": run.preferred_files(),
+            })
         }
         Request::Redeclare { resource } => json!(run.redeclare(resource)),
         Request::Plan { resource, noop, stale } => {
@@ -161,15 +173,17 @@ async fn answer<'s>(
                 run.invalidate();
             }
             let mode = if noop { Mode::Noop } else { Mode::Preview };
-            reports(run.converge(resource.id(run)?, mode, false).await)
+            reports(run.converge_one(resource.id(run)?, mode, false).await)
         }
         Request::Set { resource, refresh } => {
-            reports(run.converge(resource.id(run)?, Mode::Apply, refresh).await)
+            reports(run.converge_one(resource.id(run)?, Mode::Apply, refresh).await)
         }
-        Request::Get { type_name, names, query } => {
+        Request::Get { type_name, names, query, purge } => {
             let warnings = Warnings::default();
-            let Listing { items: mut states, gaps } =
-                session.get_or_list(&type_name, &names, query, &warnings).await?;
+            let Listing { items: mut states, gaps } = match purge {
+                true => session.list(&type_name, query, true, &warnings).await?,
+                false => session.get_or_list(&type_name, &names, query, &warnings).await?,
+            };
             let attributes = &session.registry.find(&type_name)?.descriptor().attributes;
             for unknown in attributes.iter().filter(|it| it.since_protocol_2 && *version == 1) {
                 states.iter_mut().for_each(|state| drop(state.shift_remove(&unknown.name)));
@@ -180,6 +194,22 @@ async fn answer<'s>(
             manifest::of_state(session.registry.find(&type_name)?.as_ref(), state).into()
         }
     })
+}
+
+/// A resource's report and those of its members that have something to say, with their changes
+/// condensed to what a log can hold.
+fn for_log(report: Report) -> Value {
+    let is_silent =
+        |it: &Report| it.changes.is_empty() && it.warnings.is_empty() && it.error.is_none();
+    let reports = report.flattened().into_iter().filter(|it| it.bundle.is_none() || !is_silent(it));
+    let condensed = reports.map(|report| {
+        let most = if report.bundle.is_some() { LOGGED_FOR_MEMBER } else { LOGGED };
+        let (changes, omitted) = readable::condense(&report.changes, most);
+        let mut report = json!(Report { changes, ..report });
+        json_patch::merge(&mut report, &json!({ "omitted": (omitted > 0).then_some(omitted) }));
+        report
+    });
+    condensed.collect()
 }
 
 #[cfg(test)]
@@ -196,7 +226,7 @@ mod tests {
         let limits = Limits { request_timeout: Duration::from_secs(1), concurrency: 2 };
         let config = Some("/nonexistent/tautline.yaml".into());
         let session = Session::new(
-            Settings { confdir: "/nonexistent".into(), config, limits, remote: None },
+            Settings { confdir: "/nonexistent".into(), config, limits, owner: None, remote: None },
             registry::all(),
         );
         let mut output = Vec::new();

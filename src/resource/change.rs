@@ -25,6 +25,9 @@ pub struct Change {
     /// Whether it is made to another thing, and so stays made if a replacement is interrupted.
     #[serde(skip)]
     pub is_separate: bool,
+    /// Whether no read can show it, so that it isn't reported for a write that failed.
+    #[serde(skip)]
+    pub is_invisible: bool,
 }
 
 impl Change {
@@ -37,6 +40,7 @@ impl Change {
             immutable: false,
             resumes: false,
             is_separate: false,
+            is_invisible: false,
         }
     }
 
@@ -65,12 +69,20 @@ impl Change {
         }
     }
 
+    /// A text, or its first characters and how many it has.
+    pub fn cut(text: &str, most: usize) -> String {
+        match text.chars().count() {
+            count if count > most => format!("{text:.most$}... ({count} characters)"),
+            _ => text.into(),
+        }
+    }
+
     /// One side of a change, for people.
     pub fn show(side: &Value) -> String {
         match side {
             Value::Null => "(unset)".into(),
             Value::String(text) if text == REDACTED => REDACTED.into(),
-            other => other.to_string(),
+            other => Self::cut(&other.to_string(), 300),
         }
     }
 }

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Attributes, Error, Key, Lease, Listing, Projection, Result, Secrets, Usage};
+use super::{
+    Attributes, Error, Key, Lease, Listing, Membership, Projection, Result, Secrets, Usage,
+};
 
 /// The surroundings of one call to a type.
 pub struct Context<'a, Client> {
@@ -19,6 +21,13 @@ pub struct Context<'a, Client> {
     pub noop: bool,
     /// Whether the resource is read in order to be shown, so that every attribute is wanted.
     pub is_lookup: bool,
+    /// The name of the catalog, if it has one.
+    pub owner: Option<&'a str>,
+    /// The bundle that the resource is a member of.
+    pub bundle: Option<&'a Membership>,
+    /// Whether the resource is at hand only because it is no longer declared: for purge, or with a
+    /// `bundle`, for prune.
+    pub is_purge: bool,
     /// Whether the resource was notified, so that write-only values are to be pushed.
     pub refresh: bool,
     /// Whether the declaration allows a replacement.
@@ -138,6 +147,9 @@ impl<'a, Client> Context<'a, Client> {
             ledger: &(),
             noop: true,
             is_lookup: true,
+            owner: None,
+            bundle: None,
+            is_purge: false,
             refresh: false,
             replace: false,
             timeout: Duration::ZERO,

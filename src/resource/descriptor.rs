@@ -38,6 +38,8 @@ pub struct Attribute {
     pub sometimes_secret: bool,
     /// Whether its values go on a command line, where any user of the machine can read them.
     pub never_secret: bool,
+    /// Whether it holds other declarations, whose Sensitive marks have to reach them.
+    pub keeps_marks: bool,
     /// Whether the module that speaks protocol 1 lacks it, and would fail on reading it.
     pub since_protocol_2: bool,
 }
@@ -54,6 +56,7 @@ impl Attribute {
             secret,
             sometimes_secret: false,
             never_secret: false,
+            keeps_marks: false,
             since_protocol_2: false,
         }
     }
@@ -82,6 +85,8 @@ pub struct Descriptor {
     /// Whether the type can only be read.
     pub read_only: bool,
     pub default_timeout: Duration,
+    /// The attributes that a table shows, if not simply the short ones.
+    pub columns: &'static [&'static str],
 }
 
 impl Descriptor {
@@ -102,6 +107,7 @@ impl Descriptor {
             refreshable: false,
             read_only: false,
             default_timeout,
+            columns: &[],
         }
     }
 
@@ -133,6 +139,23 @@ impl Descriptor {
 
     pub fn never_secret(self, names: &[&str]) -> Self {
         self.mark(names, |attribute| attribute.never_secret = true)
+    }
+
+    pub fn keeps_marks(self, names: &[&str]) -> Self {
+        self.mark(names, |attribute| attribute.keeps_marks = true)
+    }
+
+    /// Adds the attribute `owner`, for a type whose server can record one.
+    pub fn owned(mut self) -> Self {
+        let docs = "The name of the catalog that declares it, so that catalogs can share a server. \
+                    The default is `TAUTLINE_OWNER`, or else `owner` in `tautline.yaml`.";
+        let schema = json!({ "type": "string", "minLength": 1, "description": docs });
+        self.attributes.push(Attribute::new("owner", Role::Parameter, schema));
+        self
+    }
+
+    pub fn columns(self, columns: &'static [&'static str]) -> Self {
+        Self { columns, ..self }
     }
 
     pub fn since_protocol_2(self, names: &[&str]) -> Self {

@@ -27,3 +27,12 @@ impl Diagnosis {
         Self { origin: origin.into(), address: address.into(), ..Self::default() }
     }
 }
+
+/// What the credentials must be able to do with a declared resource.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Apply,
+    /// To apply it, and to find and remove it once its bundle has dropped it.
+    Prune,
+    Remove,
+}

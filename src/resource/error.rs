@@ -46,11 +46,14 @@ pub struct Error {
     /// The keys that lead to the offending value in a declaration.
     #[serde(skip)]
     pub path: Vec<String>,
+    /// The attribute that gives what the declaration also gives otherwise, with another value.
+    #[serde(skip)]
+    pub contradicts: Option<&'static str>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None, path: Vec::new() }
+        Self { kind, message: message.into(), hint: None, path: Vec::new(), contradicts: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -79,6 +82,10 @@ impl Error {
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    pub fn contradicting(self, attribute: &'static str) -> Self {
+        Self { contradicts: Some(attribute), ..self }
     }
 
     /// Puts the step or place that failed in front of the message.

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use ring::digest::{SHA256, digest};
+
 /// Names one thing within a target. Any type may name a thing on any back end.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
@@ -47,4 +49,10 @@ impl fmt::Display for Key {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} {}", self.kind, self.path)
     }
+}
+
+/// Hexadecimal digits for a name that has to be short, and the same on every run.
+pub fn short_hash(text: &str, bytes: usize) -> String {
+    let hash = digest(&SHA256, text.as_bytes());
+    hash.as_ref().iter().take(bytes).map(|byte| format!("{byte:02x}")).collect()
 }

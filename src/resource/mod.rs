@@ -6,11 +6,13 @@ mod descriptor;
 mod diagnosis;
 mod error;
 mod key;
+mod owner;
 mod plan;
 mod redact;
 mod relations;
 mod schema;
 mod secret;
+pub mod sensitive;
 mod usage;
 
 use async_trait::async_trait;
@@ -21,9 +23,10 @@ use serde_json::Value;
 pub use change::{Change, Changes};
 pub use context::{Context, Effect, Intent, Ledger, Memo, Step, Warnings, lock};
 pub use descriptor::{Attribute, Descriptor, Role};
-pub use diagnosis::Diagnosis;
+pub use diagnosis::{Diagnosis, Need};
 pub use error::{Error, ErrorKind, Result, did_you_mean, enumerate, unless_denied};
-pub use key::Key;
+pub use key::{Key, short_hash};
+pub use owner::{Membership, Stake, bundle_key, check_owner, other_owner};
 pub use plan::{Dependent, Lease, Plan, Projection, Transition, Verdict};
 pub use redact::Secrets;
 pub use relations::Relations;
@@ -179,6 +182,7 @@ pub trait ResourceType: Send + Sync + 'static {
     }
 
     /// Reads every resource. `query` holds those attributes that the descriptor lists as filters.
+    /// For a purge, it may leave out those in which there is no stake.
     async fn list(
         &self,
         context: &Context<'_, Self::Client>,
@@ -218,10 +222,35 @@ pub trait ResourceType: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Whether purge may remove this resource.
-    fn created_by_tautline(&self, _live: &Self::Live) -> Result<bool> {
+    /// What the purge or prune at hand may do with this resource.
+    fn stake(&self, _context: &Context<'_, Self::Client>, _live: &Self::Live) -> Result<Stake> {
         Err(Error::refused("purge is refused: the server doesn't record who created a resource")
             .hint("Declare each unwanted one with ensure => absent"))
+    }
+
+    /// Plans to give up a [shared](Stake::Shared) resource, so that no stake in it remains.
+    async fn plan_withdrawal(
+        &self,
+        _context: &Context<'_, Self::Client>,
+        _live: &Self::Live,
+    ) -> Result<Plan<Self::Write>> {
+        Err(Error::refused("it isn't purged, as others declare it too"))
+    }
+
+    /// For `doctor`: the rights that a declaration needs and the credentials lack. `None` leaves it
+    /// to the back end's general examination.
+    async fn missing_rights(
+        &self,
+        _context: &Context<'_, Self::Client>,
+        _wanted: &Self::Wanted,
+        _need: Need,
+    ) -> Result<Option<Vec<String>>> {
+        Ok(None)
+    }
+
+    /// What a table shows of a live resource beside its attributes, by heading.
+    fn columns(&self, _live: &Self::Live) -> Vec<(&'static str, String)> {
+        Vec::new()
     }
 
     /// Works out a transition, reading more if need be but writing nothing.
@@ -236,6 +265,7 @@ pub trait ResourceType: Send + Sync + 'static {
     async fn dry_run(
         &self,
         _context: &Context<'_, Self::Client>,
+        _wanted: &Self::Wanted,
         _write: &Self::Write,
     ) -> Result<()> {
         Ok(())

@@ -55,6 +55,8 @@ pub struct Plan<Write> {
     pub takes_along: Listing<Dependent>,
     /// What later resources see of this one under noop.
     pub projection: Option<Projection>,
+    /// Whether it does what a refresh would, so that none has to follow in this run.
+    pub covers_refresh: bool,
     pub write: Write,
 }
 
@@ -67,13 +69,32 @@ impl<Write> Plan<Write> {
             leases: Vec::new(),
             takes_along: Listing::default(),
             projection: None,
+            covers_refresh: false,
             write,
         }
     }
 
     pub fn map<Other>(self, wrap: impl FnOnce(Write) -> Other) -> Plan<Other> {
-        let Self { changes, hazards, steps, leases, takes_along, projection, write } = self;
-        Plan { changes, hazards, steps, leases, takes_along, projection, write: wrap(write) }
+        let Self {
+            changes,
+            hazards,
+            steps,
+            leases,
+            takes_along,
+            projection,
+            covers_refresh,
+            write,
+        } = self;
+        Plan {
+            changes,
+            hazards,
+            steps,
+            leases,
+            takes_along,
+            projection,
+            covers_refresh,
+            write: wrap(write),
+        }
     }
 
     pub fn hazards(mut self, hazards: impl IntoIterator<Item = String>) -> Self {

@@ -20,8 +20,14 @@ pub struct Relations {
     pub leases: Vec<Key>,
     /// Things that other resources may write too, each with the value on which they must agree.
     pub shares: Vec<(Key, String)>,
-    /// Paths whose Puppet `File` resources this one autorequires.
+    /// Paths whose Puppet `File` resources this one autorequires. One that ends in `/` stands for
+    /// the files under it too.
     pub files: Vec<String>,
+    /// Whether other requests go through it, as through a webhook. It then comes last and goes first.
+    pub intercepts: bool,
+    /// For a thing that runs and then vanishes: a fingerprint of its content. As a member of a bundle,
+    /// it isn't made again until that changes.
+    pub runs_once: Option<String>,
 }
 
 impl Relations {
@@ -35,6 +41,8 @@ impl Relations {
             leases: Vec::new(),
             shares: Vec::new(),
             files: Vec::new(),
+            intercepts: false,
+            runs_once: None,
         }
     }
 

@@ -47,9 +47,10 @@ const fn define<T: Task>() -> Definition {
     }
 }
 
-pub static TASKS: [Definition; 5] = [
+pub static TASKS: [Definition; 6] = [
     define::<resources::Get>(),
     define::<resources::Apply>(),
+    define::<resources::Delete>(),
     define::<resources::NomadNodes>(),
     define::<spot_node::SpotNode>(),
     define::<inventory::ResolveReference>(),

@@ -1,5 +1,7 @@
 //! The tasks that read and converge resources.
 
+use std::path::PathBuf;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -7,8 +9,8 @@ use serde_json::{Value, json};
 use super::{Task, outcome, read};
 use crate::declarations::Inputs;
 use crate::engine::{Mode, Run, Session};
-use crate::input::Source;
-use crate::resource::{Attributes, Result};
+use crate::request::{Defaults, Request};
+use crate::resource::{Attributes, Ensure, Result};
 
 /// Reads resources, and returns them under `resources`. `warnings` says what a listing had to leave out.
 #[derive(Deserialize, JsonSchema)]
@@ -45,11 +47,12 @@ impl Task for Get {
 
 /// Converges resources, and returns `changed` and a report for each under `resources`.
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[schemars(deny_unknown_fields)]
 pub struct Apply {
-    /// What `tautline apply` takes: `TYPE: {TITLE: {attributes}}`, or a Kubernetes object or List.
-    #[schemars(extend("x-secret" = true))]
-    resources: Attributes,
+    #[serde(flatten)]
+    input: Input,
+    /// With `bundle`: whether to remove its Kubernetes members that the input no longer has.
+    prune: Option<bool>,
 }
 
 impl Task for Apply {
@@ -57,13 +60,81 @@ impl Task for Apply {
     const WRITES: bool = true;
 
     async fn run(self, session: &Session, mode: Mode) -> Result<Value> {
-        let inputs = Inputs::of_source(
-            &session.registry,
-            Source::new("resources", Value::from(self.resources).to_string()),
-        )?;
-        let mut run = Run::new(session, inputs.declarations);
-        Ok(outcome(&run.converge_all(mode, |_, _| {}).await))
+        converge(session, mode, Request { prune: self.prune == Some(true), ..self.input.into() })
+            .await
     }
+}
+
+/// Removes what `apply` would make of the same input, or all members of `bundle`.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Delete {
+    #[serde(flatten)]
+    input: Input,
+}
+
+impl Task for Delete {
+    const NAME: &'static str = "delete";
+    const WRITES: bool = true;
+
+    async fn run(self, session: &Session, mode: Mode) -> Result<Value> {
+        converge(session, mode, Request { ensure: Ensure::Absent, ..self.input.into() }).await
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Input {
+    /// What `tautline apply` takes: `TYPE: {TITLE: {attributes}}`, or a Kubernetes object or List.
+    #[schemars(extend("x-secret" = true))]
+    resources: Option<Attributes>,
+    /// The same as YAML or JSON text, which may hold several documents.
+    #[schemars(extend("x-secret" = true))]
+    content: Option<String>,
+    /// Files of such text on the host, or folders of them.
+    source: Option<Vec<PathBuf>>,
+    /// The name of the `tautline_bundle` that the input is.
+    bundle: Option<String>,
+    /// A target from `tautline.yaml` on the host, for the resources that name none.
+    target: Option<String>,
+    /// The namespace of the resources that name none.
+    namespace: Option<String>,
+    /// The name of the catalog, for the resources that give none.
+    owner: Option<String>,
+    /// Whether to wait until Kubernetes objects are ready.
+    wait: Option<bool>,
+    /// Whether to replace what can't change in place.
+    replace: Option<bool>,
+    /// Whether to remove or replace what is bound or in use.
+    force: Option<bool>,
+    /// Seconds to wait for the server to finish a change.
+    timeout: Option<u64>,
+}
+
+impl From<Input> for Request {
+    fn from(input: Input) -> Self {
+        let Input { resources, content, source, bundle, target, namespace, owner, timeout, .. } =
+            input;
+        let [wait, replace, force] =
+            [input.wait, input.replace, input.force].map(Option::unwrap_or_default);
+        let defaults = Defaults { target, namespace, owner, wait, replace, force, timeout };
+        Self {
+            files: source.unwrap_or_default(),
+            content,
+            resources,
+            bundle,
+            defaults,
+            ..Self::default()
+        }
+    }
+}
+
+async fn converge(session: &Session, mode: Mode, request: Request) -> Result<Value> {
+    let Inputs { declarations, warnings, .. } = request.read(&session.registry)?;
+    let mut result = outcome(&Run::new(session, declarations).converge_all(mode, |_, _| {}).await);
+    if !warnings.is_empty() {
+        result["warnings"] = warnings.into();
+    }
+    Ok(result)
 }
 
 /// Lists Nomad's client nodes, and returns them under `nodes`.

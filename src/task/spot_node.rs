@@ -115,11 +115,11 @@ impl Task for SpotNode {
             attributes(json!({ "timeout": self.timeout })),
             request,
         ];
-        let run = Run::new(
+        let mut run = Run::new(
             session,
             vec![Declaration::new(TYPE, &self.name, parts.into_iter().flatten().collect())],
         );
-        let report = run.converge(0, mode, self.action == Action::Recycle).await;
+        let report = run.converge_one(0, mode, self.action == Action::Recycle).await;
         // A manifest puts these off, with a warning, until the node runs. A task has no later run.
         let put_off = matches!(self.action, Action::Recycle | Action::Attach | Action::Detach)
             && !report.warnings.is_empty();

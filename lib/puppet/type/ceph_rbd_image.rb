@@ -51,7 +51,7 @@ Puppet::ResourceApi.register_type(
     },
     metadata: {
       type: 'Optional[Hash[String, String]]',
-      desc: 'Keys and values to store with the image. A key that is dropped from here, or set to `\'\'`, is removed. Those that others added stay.',
+      desc: 'Keys and values to store with the image. A key that Tautline set is removed when it is dropped from here, and any key if its value is `\'\'`. Those that others set stay.',
     },
     trash_days: {
       type: 'Optional[Integer[0, 36500]]',
@@ -87,6 +87,11 @@ Puppet::ResourceApi.register_type(
       type: 'Optional[String]',
       desc: 'Ceph\'s ID of the image, which it keeps in the trash.',
       behaviour: :read_only,
+    },
+    owner: {
+      type: 'Optional[String[1]]',
+      desc: 'The name of the catalog that declares it, so that catalogs can share a server. The default is `TAUTLINE_OWNER`, or else `owner` in `tautline.yaml`.',
+      behaviour: :parameter,
     },
   },
 )

@@ -173,6 +173,11 @@ Puppet::ResourceApi.register_type(
       desc: 'Under ceph-csi: the RADOS namespace that `cluster_id` stands for, unless it is the default one.',
       behaviour: :read_only,
     },
+    owner: {
+      type: 'Optional[String[1]]',
+      desc: 'The name of the catalog that declares it, so that catalogs can share a server. The default is `TAUTLINE_OWNER`, or else `owner` in `tautline.yaml`.',
+      behaviour: :parameter,
+    },
   },
 )
 

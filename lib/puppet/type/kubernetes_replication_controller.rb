@@ -48,8 +48,8 @@ Puppet::ResourceApi.register_type(
       behaviour: :parameter,
     },
     wait: {
-      type: 'Optional[Boolean]',
-      desc: 'Whether to wait up to `timeout` until the object is ready: rolled out, complete, bound, established, or with a true Ready condition.',
+      type: 'Optional[Variant[Boolean, String[1]]]',
+      desc: 'Whether to wait up to `timeout` until the object is ready: rolled out, complete, bound, established, or with a true Ready condition. With `auto`, a custom resource that reports no such condition counts as ready. Any other text names the condition to wait for, such as `Available`.',
       behaviour: :parameter,
     },
     target: {
@@ -70,6 +70,11 @@ Puppet::ResourceApi.register_type(
     timeout: {
       type: 'Optional[Integer[0, 86400]]',
       desc: 'Seconds to wait for the server to finish a change. The default is 120.',
+      behaviour: :parameter,
+    },
+    owner: {
+      type: 'Optional[String[1]]',
+      desc: 'The name of the catalog that declares it, so that catalogs can share a server. The default is `TAUTLINE_OWNER`, or else `owner` in `tautline.yaml`.',
       behaviour: :parameter,
     },
   },

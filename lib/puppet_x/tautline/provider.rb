@@ -21,6 +21,7 @@ module PuppetX
       # @raise [Puppet::Error]
       def get(context, names = nil, query = {})
         arguments = { names: Values.encode(names || []), query: Values.encode(query, &:resolve) }
+        arguments[:purge] = true if Purge.listing?
         result = Child.current.call(:get, type: context.type.name, **arguments)
         result['warnings'].each { |warning| context.warning(warning) }
         # A newer executable may know attributes that this module doesn't.

@@ -7,7 +7,9 @@ module PuppetX
       # The word for a change to `ensure`, by its new value.
       EXISTENCE = { 'present' => 'created', 'absent' => 'removed' }.freeze
       CHANGED = %w[created updated replaced deleted].freeze
-      private_constant :CHANGED
+      # What could steer a terminal, or make text read as what it isn't.
+      TREACHEROUS = /[[:cntrl:]\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/.freeze
+      private_constant :CHANGED, :TREACHEROUS
 
       # @param error [String]
       # @return [Report] of a resource that the executable could not be asked about
@@ -34,7 +36,7 @@ module PuppetX
       # @param members [Array<Hash>] the same for each resource that this one expands into
       def initialize(data, *members)
         @ref = "#{data['type'].to_s.capitalize}[#{data['title']}]"
-        @outcome, @error = data.values_at('outcome', 'error')
+        @outcome, @error, @omitted = data.values_at('outcome', 'error', 'omitted')
         @changes, @steps, @warnings = %w[changes steps warnings].map { |key| data.fetch(key, []) }
         @members = members.map { |member| Report.new(member) }
       end
@@ -79,7 +81,7 @@ module PuppetX
       # @return [void]
       def log_members(logger, noop: false)
         @members.select(&:changed?).each do |member|
-          logger.notice("#{member.ref}: #{noop ? "would be #{member.verb} (noop)" : member.verb}")
+          logger.notice("#{member.ref}: #{'would be ' if noop}#{member.summary}#{' (noop)' if noop}")
         end
       end
 
@@ -130,14 +132,19 @@ module PuppetX
         prefix = "#{attribute}."
         paths.map! { |path| path.delete_prefix(prefix) } if paths.all? { |path| path.start_with?(prefix) }
         %w[from to].map do |side|
-          "{#{paths.zip(selected).map { |path, change| "#{path} => #{show(change[side])}" }.join(', ')}}"
+          pairs = paths.zip(selected).map { |path, change| "#{printable(path)} => #{show(change[side])}" }
+          "{#{[*pairs, *("and #{@omitted} more" if @omitted)].join(', ')}}"
         end
+      end
+
+      def printable(text)
+        text.gsub(TREACHEROUS) { |character| format('\u{%X}', character.ord) }
       end
 
       def show(value)
         return 'undef' if value.nil?
 
-        value == '[redacted]' ? value : Puppet::Pops::Types::StringConverter.convert(value, '%p')
+        value == '[redacted]' ? value : printable(Puppet::Pops::Types::StringConverter.convert(value, '%p'))
       end
     end
   end

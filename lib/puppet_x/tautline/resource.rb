@@ -36,8 +36,8 @@ module PuppetX
         @desired = nil
         @report = Run.of(catalog).plan(self)
         report.log_problems(self)
-        report.check
         log_plan if noop?
+        report.check
         @changes = distribute(:ensure, value_properties)
         Puppet::Resource.new(self.class, title, parameters: state_before)
       end

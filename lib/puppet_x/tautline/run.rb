@@ -69,10 +69,7 @@ module PuppetX
       # @return [Hash{Puppet::Type => Array<Puppet::Type>}, nil] each resource's prerequisites, or nil
       #   if the executable can't be used. Each resource then reports why.
       def order
-        @order ||= begin
-          files = session.files.map { |id, path| [catalog.resource(:file, path), @resources[id]] }
-          by_second(session.order.map { |ids| @resources.values_at(*ids) } + files)
-        end
+        @order ||= by_second(session.order, session.files)
       rescue Puppet::Error
         nil
       end
@@ -81,13 +78,29 @@ module PuppetX
       #
       # @return [Hash{Puppet::Type => Array<Puppet::Type>}]
       def preferred
-        @preferred ||= by_second(session.preferred.map { |ids| @resources.values_at(*ids) })
+        @preferred ||= by_second(session.preferred, session.preferred_files)
       end
 
-      def by_second(pairs)
-        pairs.select(&:first).each_with_object({}.compare_by_identity) do |(first, second), before|
+      def by_second(order, files)
+        pairs = order.map { |ids| @resources.values_at(*ids) } +
+                files.flat_map { |id, path| files_at(path).product([@resources[id]]) }
+        pairs.each_with_object({}.compare_by_identity) do |(first, second), before|
           (before[second] ||= []) << first
         end
+      end
+
+      # @return [Array<Puppet::Type>] the File of a path, one above it that copies a whole tree, and
+      #   if the path ends in a slash, those under it
+      def files_at(path)
+        @files_at ||= {}
+        @files ||= catalog.resources.grep(Puppet::Type.type(:file))
+        @files_at[path] ||= @files.select { |file| writes?(file, path) }
+      end
+
+      def writes?(file, path)
+        own, other = [path, file[:path]].map { |each| File.join(each, '') }
+        other == own || (path == own && other.start_with?(own)) ||
+          (file[:source] && file[:recurse] && own.start_with?(other))
       end
 
       # Only the executable knows the order, and this run may be the one that installs or upgrades

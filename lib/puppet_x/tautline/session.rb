@@ -14,6 +14,8 @@ module PuppetX
       attr_reader :preferred
       # @return [Array<Array(Integer, String)>] pairs of an ID and the path of a file that it needs
       attr_reader :files
+      # @return [Array<Array(Integer, String)>] further such pairs, which give way to any other order
+      attr_reader :preferred_files
 
       # @param child [Child]
       # @param declarations [Array<Hash>] each one's ID is its position
@@ -21,7 +23,8 @@ module PuppetX
       def initialize(child, declarations)
         @child = child
         reply = child.call(:declare, resources: declarations)
-        @order, @preferred, @files = %w[order preferred files].map { |name| reply.fetch(name, []) }
+        @order, @preferred, @files, @preferred_files =
+          %w[order preferred files preferred_files].map { |name| reply.fetch(name, []) }
         @known = declarations.each_with_index.to_h { |declaration, id| [key(declaration), [id, declaration]] }
       end
 

@@ -48,11 +48,18 @@ impl Site {
     }
 
     /// The draft of a replacement that was cut short after the old image had gone to the trash.
-    pub async fn replacement(&self, client: &Client, image: &ImageName) -> Result<Option<Image>> {
+    pub async fn replacement(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+    ) -> Result<Option<Image>> {
+        let (client, image) = (context.client, &wanted.name);
         let Some(latest) = self.trashed.first().filter(|_| self.has_draft) else { return Ok(None) };
         let Some(draft) = live::find(client, &image.draft()).await? else { return Ok(None) };
         let replaces = draft.metadata(client).await?.record.replaces.clone();
-        Ok((replaces.as_ref() == Some(&latest.id)).then_some(draft))
+        let difference = Difference::between(context, wanted, &draft).await;
+        let fits = difference.is_ok_and(|difference| difference.immutable().next().is_none());
+        Ok((fits && replaces.as_ref() == Some(&latest.id)).then_some(draft))
     }
 }
 
@@ -106,7 +113,7 @@ impl Creation {
         let (layout, metadata) = (old.layout(client).await?, old.metadata(client).await?);
         let mut inherited = metadata.entries.clone();
         let declared = wanted.metadata.as_ref();
-        inherited.retain(|key, _| declared.is_none() || !metadata.record.keys.contains(key));
+        inherited.retain(|key, _| declared.is_none() || !metadata.is_ours(key));
         inherited.retain(|key, value| !value.is_empty() && metadata::check(key, value).is_ok());
         let is_reparented = wanted.clone_of.is_some() && wanted.clone_of != old.parent;
         let whole = Wanted {
@@ -123,8 +130,8 @@ impl Creation {
         Ok(plan)
     }
 
-    pub async fn apply(self, client: &Client) -> Result<()> {
-        let (name, draft) = (&self.wanted.name, self.wanted.name.draft());
+    pub async fn apply(self, context: &Context<'_>) -> Result<()> {
+        let (client, name, draft) = (context.client, &self.wanted.name, self.wanted.name.draft());
         if self.needs_namespace {
             create_namespace(client, &name.place).await?;
         }
@@ -132,7 +139,13 @@ impl Creation {
             discard_draft(client, name).await?;
         }
         client.write(self.call(&draft)).await?;
-        self.complete(client, &draft).await?;
+        match self.complete(context, &draft).await {
+            // It would be turned down again.
+            Err(error) if error.kind == ErrorKind::Rejected => {
+                return discard_draft(client, name).await.and(Err(error));
+            }
+            outcome => outcome?,
+        }
         if self.replaces.is_some() {
             trash::put(client, name, self.wanted.trash_days).await?;
         }
@@ -160,7 +173,8 @@ impl Creation {
     }
 
     /// Gives the draft its record, its metadata and, if it is a clone, its size.
-    async fn complete(&self, client: &Client, draft: &ImageName) -> Result<()> {
+    async fn complete(&self, context: &Context<'_>, draft: &ImageName) -> Result<()> {
+        let client = context.client;
         let image = Image::fetch(client, draft).await?;
         let mut entries = image.metadata(client).await?.entries.clone();
         for (key, value) in &self.inherited {
@@ -170,12 +184,13 @@ impl Creation {
         let record = Record {
             id: image.id.clone(),
             created: true,
+            owner: context.owner.map(Into::into),
             clone_of: self.parent.as_ref().map(|parent| parent.name.to_string()),
             replaces: self.replaces.clone(),
-            keys: self.wanted.metadata.iter().flatten().map(|(key, _)| key.clone()).collect(),
+            keys: self.wanted.metadata.as_ref().map(Record::keys_of).unwrap_or_default(),
         };
         let image = Image { metadata: Some(Metadata { entries, record: record.clone() }), ..image };
-        Difference::between(client, &self.wanted, &image).await?.apply(client).await?;
+        Difference::between(context, &self.wanted, &image).await?.apply(client).await?;
         // Last, so that a draft with a record is whole.
         client.write(record.write(draft)).await
     }
@@ -218,5 +233,16 @@ pub async fn discard_draft(client: &Client, image: &ImageName) -> Result<()> {
     match client.write(Call::rbd("rm").operand(image.draft())).await {
         Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
         outcome => outcome,
+    }
+}
+
+/// Discards the draft that a killed run may have left beside an image.
+pub async fn discard_any_draft(client: &Client, image: &ImageName) -> Result<()> {
+    match pool::names(client, &image.place)
+        .await?
+        .is_some_and(|all| all.contains(&image.draft().name))
+    {
+        true => discard_draft(client, image).await,
+        false => Ok(()),
     }
 }

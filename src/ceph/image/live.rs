@@ -27,6 +27,8 @@ pub struct Image {
     pub layout: Option<Layout>,
     /// `None` if that wasn't read.
     pub metadata: Option<Metadata>,
+    /// Whether it is taken to have its owner, so that its metadata needn't be read for that.
+    pub is_claimed: bool,
 }
 
 #[derive(Clone)]
@@ -64,7 +66,15 @@ impl Info {
 
     pub fn of(self, name: &ImageName) -> Image {
         let (layout, parent) = (Some(self.layout()), self.parent.as_ref().map(Parent::name));
-        Image { name: name.clone(), id: self.id, size: self.size, parent, layout, metadata: None }
+        Image {
+            name: name.clone(),
+            id: self.id,
+            size: self.size,
+            parent,
+            layout,
+            metadata: None,
+            is_claimed: false,
+        }
     }
 }
 
@@ -91,7 +101,15 @@ pub async fn read_whole(client: &Client, name: &ImageName) -> Result<Option<Imag
 impl Image {
     pub fn listed(name: &ImageName, entry: &Entry) -> Self {
         let (id, parent) = (entry.id.clone(), entry.parent.as_ref().map(Parent::name));
-        Self { name: name.clone(), id, size: entry.size, parent, layout: None, metadata: None }
+        Self {
+            name: name.clone(),
+            id,
+            size: entry.size,
+            parent,
+            layout: None,
+            metadata: None,
+            is_claimed: false,
+        }
     }
 
     /// The whole of an image that has to exist.
@@ -134,8 +152,9 @@ impl Image {
         })
     }
 
-    pub fn is_ours(&self) -> bool {
-        self.metadata.as_ref().is_some_and(|metadata| metadata.record.created)
+    /// Whether Tautline made it.
+    pub async fn is_ours(&self, client: &Client) -> Result<bool> {
+        Ok(self.metadata(client).await?.record.created)
     }
 
     /// What was read of it, as far as a manifest could declare that.

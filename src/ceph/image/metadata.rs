@@ -1,6 +1,6 @@
 //! An image's metadata, and the record that Tautline keeps in it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::ceph::Client;
 use crate::ceph::call::Call;
 use crate::ceph::names::ImageName;
-use crate::resource::{Change, Error, Result};
+use crate::resource::{Change, Error, ErrorKind, Result, short_hash};
 
 const OWN_PREFIX: &str = "tautline/";
 /// It is stored on users' servers, so it never changes.
@@ -24,18 +24,30 @@ pub struct Record {
     pub id: String,
     /// Whether Tautline made the image.
     pub created: bool,
+    /// The owner of the catalog that did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
     /// What it was cloned from, which Ceph forgets when a clone is flattened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clone_of: Option<String>,
     /// The ID of the image that it was made to replace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaces: Option<String>,
-    /// The keys that were last declared, so that a dropped one is told from another's.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub keys: BTreeSet<String>,
+    /// The keys that were last declared, each with a hash of its value, so that a dropped one is told
+    /// from another's.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub keys: BTreeMap<String, String>,
+}
+
+fn hash(value: &str) -> String {
+    short_hash(value, 4)
 }
 
 impl Record {
+    pub fn keys_of(declared: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        declared.iter().map(|(key, value)| (key.clone(), hash(value))).collect()
+    }
+
     pub fn write(&self, image: &ImageName) -> Call {
         set(image, RECORD_KEY, &json!(self).to_string())
     }
@@ -50,8 +62,15 @@ pub struct Metadata {
 
 impl Metadata {
     pub async fn read(client: &Client, image: &ImageName, id: &str) -> Result<Self> {
-        let listed: Option<BTreeMap<String, String>> =
-            client.fetch(Call::rbd("image-meta list").operand(image)).await?;
+        let listed: Option<BTreeMap<String, String>> = client
+            .fetch(Call::rbd("image-meta list").operand(image))
+            .await
+            .map_err(|error| match error.kind {
+                ErrorKind::Rejected => {
+                    error.hint("If a key has a quote or backslash, remove that key")
+                }
+                _ => error,
+            })?;
         let mut entries = listed.unwrap_or_default();
         let record = entries.get(RECORD_KEY).and_then(|text| serde_json::from_str(text).ok());
         let record = record.filter(|record: &Record| record.id == id);
@@ -62,16 +81,23 @@ impl Metadata {
         })
     }
 
+    /// Whether a key still has the value that a declaration gave it.
+    pub fn is_ours(&self, key: &str) -> bool {
+        self.entries.get(key).is_some_and(|value| self.record.keys.get(key) == Some(&hash(value)))
+    }
+
     /// What differs from a declaration, and the calls that correct it.
     pub fn compare(
         &self,
         image: &ImageName,
         declared: &BTreeMap<String, String>,
     ) -> (Vec<Change>, Vec<Call>) {
-        let keys: BTreeSet<String> = declared.keys().cloned().collect();
-        let both: BTreeSet<String> = keys.union(&self.record.keys).cloned().collect();
+        let keys = Record::keys_of(declared);
+        let mut both = self.record.keys.clone();
+        both.retain(|key, _| self.is_ours(key));
+        both.extend(keys.clone());
         let (mut changes, mut calls) = (Vec::new(), Vec::new());
-        for key in &both {
+        for key in both.keys() {
             let (old, new) = (self.entries.get(key), declared.get(key).filter(|it| !it.is_empty()));
             if old != new {
                 changes.push(Change::new(format!("metadata.{key}"), old, new));

@@ -4,6 +4,7 @@ mod creation;
 mod features;
 mod live;
 mod metadata;
+mod ownership;
 mod removal;
 mod spec;
 mod trash;
@@ -16,15 +17,15 @@ use async_trait::async_trait;
 use self::creation::{Creation, Site};
 pub use self::features::Feature;
 use self::live::Image;
-pub use self::live::{read, read_whole};
+pub use self::live::read;
 use self::spec::{Outputs, Spec, Wanted};
 use self::update::Difference;
 use super::names::ImageName;
 use super::{Client, Context, DEFAULT_TIMEOUT, config, pool};
 use crate::rbd;
 use crate::resource::{
-    Descriptor, Ensure, Export, Found, Listing, Plan, Relations, ResourceType, Result, Transition,
-    Verdict,
+    Descriptor, Ensure, Export, Found, Listing, Plan, Relations, ResourceType, Result, Stake,
+    Transition, Verdict,
 };
 
 const EXAMPLE: &str = "
@@ -74,6 +75,8 @@ impl ResourceType for RbdImage {
             .outputs::<Outputs>()
             .parameters(&["trash_days", "restore"])
             .immutable(&["object_size", "data_pool", "clone_of"])
+            .owned()
+            .columns(&["size", "clone_of", "data_pool", "features"])
             .never_secret(&["metadata"])
             .example(EXAMPLE)
     }
@@ -108,6 +111,7 @@ impl ResourceType for RbdImage {
         let is_brief = |it: &Wanted| !needs_whole(context, it) && !it.declares_layout();
         let names = wanted.iter().map(|it| (&it.name, is_brief(it))).collect();
         let surveys = pool::survey(context.client, names).await;
+        let is_claimed = ownership::claimed_places(context, wanted, &surveys).await;
         let find = |wanted: &Wanted| {
             let (name, survey) = (&wanted.name, surveys.get(&wanted.name.place)?);
             if !survey.names.contains(&name.name) {
@@ -115,7 +119,10 @@ impl ResourceType for RbdImage {
             }
             let mut entries = survey.entries.get(&name.name).filter(|_| is_brief(wanted))?.iter();
             let entry = entries.find(|entry| entry.snapshot.is_none())?;
-            Some(Found::Present(Live::Image(Image::listed(name, entry).into())))
+            let is_claimed = is_claimed.contains(&name.place);
+            Some(Found::Present(Live::Image(
+                Image { is_claimed, ..Image::listed(name, entry) }.into(),
+            )))
         };
         Ok(wanted.iter().map(|wanted| find(wanted).unwrap_or(Found::Unknown)).collect())
     }
@@ -123,7 +130,9 @@ impl ResourceType for RbdImage {
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Live>> {
         let client = context.client;
         let read = |name: ImageName| async move {
-            Ok(Vec::from_iter(read_whole(client, &name).await?.map(|it| Live::Image(it.into()))))
+            Ok(Vec::from_iter(
+                live::read_whole(client, &name).await?.map(|it| Live::Image(it.into())),
+            ))
         };
         pool::read_all(client, read).await
     }
@@ -139,8 +148,12 @@ impl ResourceType for RbdImage {
         }
     }
 
-    fn created_by_tautline(&self, live: &Live) -> Result<bool> {
-        Ok(matches!(live, Live::Image(image) if image.is_ours()))
+    fn stake(&self, context: &Context<'_>, live: &Live) -> Result<Stake> {
+        let Live::Image(image) = live else { return Ok(Stake::None) };
+        let record = image.metadata.as_ref().map(|metadata| &metadata.record);
+        Ok(Stake::sole_if(
+            record.is_some_and(|it| it.created && it.owner.as_deref() == context.owner),
+        ))
     }
 
     async fn plan(
@@ -155,11 +168,16 @@ impl ResourceType for RbdImage {
             }
             Transition::Replace(Live::Image(old)) => replace(context, wanted, old).await?.into(),
             Transition::Delete(Live::Image(live)) => {
-                let plan = removal::plan(context, &live.name, wanted.trash_days).await?;
+                let plan = removal::plan(context, live, wanted.trash_days).await?;
                 plan.map(|()| Write::Trash).into()
             }
-            Transition::Delete(Live::Draft(_)) => Plan::new(Write::DiscardDraft).into(),
-            _ => create(context, wanted).await?.into(),
+            Transition::Delete(Live::Draft(name)) => {
+                let steps = vec![format!("delete the unfinished image {}", name.draft())];
+                Plan { steps, ..Plan::new(Write::DiscardDraft) }.into()
+            }
+            Transition::Create
+            | Transition::Update(Live::Draft(_))
+            | Transition::Replace(Live::Draft(_)) => create(context, wanted).await?.into(),
         })
     }
 
@@ -171,21 +189,20 @@ impl ResourceType for RbdImage {
     ) -> Result<Found<Live>> {
         let (client, name) = (context.client, &wanted.name);
         match write {
-            Write::Create(creation) => creation.apply(client).await?,
+            Write::Create(creation) => creation.apply(context).await?,
             Write::Publish => {
                 creation::publish(client, name).await?;
-                update::catch_up(client, wanted).await?;
+                update::catch_up(context, wanted).await?;
             }
             Write::Restore(id) => {
                 trash::restore(client, name, &id).await?;
-                update::catch_up(client, wanted).await?;
+                creation::discard_any_draft(client, name).await?;
+                update::catch_up(context, wanted).await?;
             }
             Write::Update(difference) => difference.apply(client).await?,
             Write::Trash => {
                 trash::put(client, name, wanted.trash_days).await?;
-                if leftover(wanted, &pool::confirm_absence(client, name).await?).is_some() {
-                    creation::discard_draft(client, name).await?;
-                }
+                creation::discard_any_draft(client, name).await?;
             }
             Write::DiscardDraft => creation::discard_draft(client, name).await?,
         }
@@ -206,7 +223,10 @@ fn leftover(wanted: &Wanted, names: &BTreeSet<String>) -> Option<Live> {
 
 async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
     let site = Site::inspect(context.client, &wanted.name).await?;
-    if let Some(draft) = site.replacement(context.client, &wanted.name).await? {
+    if context.replace
+        && wanted.restore != Some(true)
+        && let Some(draft) = site.replacement(context, wanted).await?
+    {
         let outline = draft.outline(context.client, wanted, Some(Vec::new())).await?;
         let steps = vec!["finish the replacement that an earlier run began".into()];
         return Ok(Plan { steps, projection: outline.projection(), ..Plan::new(Write::Publish) });
@@ -228,7 +248,7 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
 
 async fn replace(context: &Context<'_>, wanted: &Wanted, old: &Image) -> Result<Plan<Write>> {
     let Plan { hazards, mut steps, takes_along, .. } =
-        removal::plan(context, &old.name, wanted.trash_days).await?;
+        removal::plan(context, old, wanted.trash_days).await?;
     steps.push("put a new image in its place, WITHOUT ITS DATA".into());
     let plan = Creation::plan_in_place_of(context, wanted, old).await?;
     Ok(Plan { hazards, steps, takes_along, ..plan.map(|it| Write::Create(it.into())) })

@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use super::trash;
+use super::live::Image;
+use super::{ownership, trash};
 use crate::ceph::call::Call;
 use crate::ceph::names::ImageName;
 use crate::ceph::{Context, view, volumes};
@@ -25,7 +26,8 @@ pub async fn users(context: &Context<'_>, image: &ImageName) -> Result<Vec<Strin
     Ok(watched.into_iter().chain(named).collect())
 }
 
-pub async fn plan(context: &Context<'_>, image: &ImageName, trash_days: u32) -> Result<Plan<()>> {
+pub async fn plan(context: &Context<'_>, live: &Image, trash_days: u32) -> Result<Plan<()>> {
+    let image = &live.name;
     let snapshots = view::snapshots(context, image).await?;
     let clones = view::clones(context, image, None).await?;
     let clones: Vec<String> = clones.iter().map(ToString::to_string).collect();
@@ -36,6 +38,7 @@ pub async fn plan(context: &Context<'_>, image: &ImageName, trash_days: u32) -> 
         ..Plan::new(())
     };
     Ok(plan
+        .hazards(ownership::hazard(context, live).await?)
         .hazards(users(context, image).await?)
         .hazards(enumerate("it has the snapshot", snapshots.iter().map(|it| it.name.name.as_str())))
         .hazards(enumerate("it has the clone", clones.iter().map(String::as_str))))

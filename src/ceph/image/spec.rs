@@ -30,8 +30,8 @@ pub struct Spec {
     pub data_pool: Option<String>,
     /// The snapshot that it starts as a clone of: `pool/image@snapshot`.
     pub clone_of: Option<String>,
-    /// Keys and values to store with the image. A key that is dropped from here, or set to `''`, is
-    /// removed. Those that others added stay.
+    /// Keys and values to store with the image. A key that Tautline set is removed when it is dropped
+    /// from here, and any key if its value is `''`. Those that others set stay.
     pub metadata: Option<BTreeMap<String, String>>,
     /// For how many days a removed image can't be purged from the trash. The default is 7.
     #[schemars(range(max = 36_500))]

@@ -85,15 +85,13 @@ pub async fn plan_restore(
 
     let by_id = |command| Call::rbd(command).within(&name.place).option("image-id", id);
     let image = client.fetch::<Info>(by_id("info")).await?.of(name);
-    // Metadata can't be read in the trash. It alone could tell what a flattened clone came from.
+    // Metadata can't be read in the trash.
     let image = Image { metadata: Some(Metadata::default()), ..image };
-    let clone_of = wanted.clone_of.clone().filter(|_| image.parent.is_some());
     let during = |error: Error| error.during(format!("the image in the trash, with ID {id}"));
-    let known = Wanted { clone_of, ..wanted.clone() };
-    let difference = Difference::between(client, &known, &image).await.map_err(during)?;
+    let difference = Difference::between(context, wanted, &image).await.map_err(during)?;
     if let Some(change) = difference.immutable().next() {
         return Err(during(Error::refused(format!("can't change {change}")))
-            .hint("Declare the value that it has, or set restore => false"));
+            .hint("Declare the value that it has, or none, or set restore => false"));
     }
 
     let snapshots: Vec<snapshot::Listed> = client.fetch(by_id("snap ls")).await?;

@@ -2,8 +2,8 @@
 
 use super::features::{Feature, Features};
 use super::live::{Image, Layout};
-use super::removal;
 use super::spec::Wanted;
+use super::{ownership, removal};
 use crate::ceph::call::Call;
 use crate::ceph::{Client, Context};
 use crate::quantity::Size;
@@ -17,8 +17,8 @@ pub struct Difference {
 }
 
 impl Difference {
-    pub async fn between(client: &Client, wanted: &Wanted, live: &Image) -> Result<Self> {
-        let mut difference = Self::default();
+    pub async fn between(context: &Context<'_>, wanted: &Wanted, live: &Image) -> Result<Self> {
+        let (client, mut difference) = (context.client, Self::default());
         difference.size(wanted, live)?;
         if wanted.declares_layout() {
             difference.layout(wanted, live, &live.layout(client).await?);
@@ -29,10 +29,18 @@ impl Difference {
             let from = live.parent.as_ref().map(ToString::to_string);
             difference.fixed(Change::new("clone_of", from, parent.to_string()));
         }
-        if let Some(declared) = &wanted.metadata {
-            let (changes, calls) = live.metadata(client).await?.compare(&live.name, declared);
-            difference.changes.0.extend(changes);
-            difference.calls.extend(calls);
+        if wanted.metadata.is_some() || (context.owner.is_some() && !live.is_claimed) {
+            let mut metadata = live.metadata(client).await?.into_owned();
+            if let Some(record) = ownership::taken_over(context, &metadata.record) {
+                difference.changes.0.push(Change::new("owner", (), &record.owner));
+                difference.calls.push(record.write(&live.name));
+                metadata.record = record;
+            }
+            if let Some(declared) = &wanted.metadata {
+                let (changes, calls) = metadata.compare(&live.name, declared);
+                difference.changes.0.extend(changes);
+                difference.calls.extend(calls);
+            }
         }
         Ok(difference)
     }
@@ -106,7 +114,11 @@ pub async fn plan(
     wanted: &Wanted,
     live: &Image,
 ) -> Result<Verdict<Difference>> {
-    let difference = Difference::between(context.client, wanted, live).await?;
+    let mut difference = Difference::between(context, wanted, live).await?;
+    if live.is_claimed && !difference.changes.0.is_empty() {
+        let unclaimed = Image { is_claimed: false, ..live.clone() };
+        difference = Difference::between(context, wanted, &unclaimed).await?;
+    }
     if difference.immutable().next().is_some() {
         return Ok(Verdict::NeedsReplacement(difference.changes.0));
     }
@@ -120,7 +132,7 @@ pub async fn plan(
         }
         return Ok(Verdict::InSync);
     }
-    let mut hazards = Vec::new();
+    let mut hazards = Vec::from_iter(ownership::hazard(context, live).await?);
     if difference.adds_journaling {
         let users = removal::users(context, &live.name).await?.into_iter();
         hazards
@@ -132,7 +144,7 @@ pub async fn plan(
 }
 
 /// Brings an image that has just got its name in line with its declaration.
-pub async fn catch_up(client: &Client, wanted: &Wanted) -> Result<()> {
-    let image = Image::fetch(client, &wanted.name).await?;
-    Difference::between(client, wanted, &image).await?.apply(client).await
+pub async fn catch_up(context: &Context<'_>, wanted: &Wanted) -> Result<()> {
+    let image = Image::fetch(context.client, &wanted.name).await?;
+    Difference::between(context, wanted, &image).await?.apply(context.client).await
 }

@@ -143,6 +143,12 @@ impl ResourceType for CephClient {
         Export::new(name, json!({ "caps": granted(live.caps.clone()) }))
     }
 
+    fn columns(&self, live: &User) -> Vec<(&'static str, String)> {
+        ["mon", "osd", "mgr", "mds"]
+            .map(|it| (it, live.caps.get(it).cloned().unwrap_or_default()))
+            .into()
+    }
+
     async fn plan(
         &self,
         context: &Context<'_>,
@@ -212,14 +218,14 @@ fn create(context: &Context<'_>, wanted: &Wanted) -> Plan<Vec<Call>> {
 }
 
 fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict<Vec<Call>>> {
-    let (mut changes, mut caps) = (Vec::new(), live.caps.clone());
+    let (mut changes, mut caps, mut hazards) = (Vec::new(), live.caps.clone(), None);
     for (daemon, new) in &wanted.caps {
         let old = live.caps.get(daemon).map_or("", String::as_str);
         if caps::mean_the_same(old, new) {
             continue;
         }
         if !caps::covers(new, old) {
-            check_not_self(context, wanted, &format!("take caps for {daemon} from"))?;
+            hazards = check_loss(context, wanted, &format!("take caps for {daemon} from"))?;
         }
         caps::doubts(new).into_iter().for_each(|doubt| context.warnings.add(doubt));
         let set = |text| Some(text).filter(|text: &&str| !text.is_empty());
@@ -237,28 +243,28 @@ fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict
         calls.push(Call::ceph("auth import").keyring(keyring));
     }
     if new_key.is_some() {
-        check_not_self(context, wanted, "change the key of")?;
+        hazards = check_loss(context, wanted, "change the key of")?;
         changes.push(Change::new("key", REDACTED, REDACTED));
     }
-    Ok(Plan::new(calls).changing(changes))
+    Ok(Plan::new(calls).hazards(hazards).changing(changes))
 }
 
 async fn remove(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Vec<Call>>> {
-    check_not_self(context, wanted, "remove")?;
+    let is_admin = check_loss(context, wanted, "remove")?;
     let volumes = volumes::hazards(context, |mount| mount.user.as_ref() == Some(&wanted.name));
-    let is_admin = (wanted.name == "admin").then(|| "it is the cluster's administrator".into());
     let plan = Plan::new(vec![Call::ceph("auth rm").operand(&wanted.entity)]);
     Ok(plan.hazards(is_admin).hazards(volumes.await?))
 }
 
-/// `force` doesn't lift this: no later run could undo the change.
-fn check_not_self(context: &Context<'_>, wanted: &Wanted, action: &str) -> Result<()> {
+/// The hazard of a change that can lock a user out. For Tautline's own user, `force` doesn't help:
+/// no later run could undo the change.
+fn check_loss(context: &Context<'_>, wanted: &Wanted, action: &str) -> Result<Option<String>> {
     match context.client.config.entity == wanted.entity {
         true => Err(Error::refused(format!(
             "refusing to {action} {}, as Tautline signs in as that user",
             wanted.entity
         ))
         .hint("Manage it through a target that signs in as another")),
-        false => Ok(()),
+        false => Ok((wanted.name == "admin").then(|| "it is the cluster's administrator".into())),
     }
 }

@@ -154,8 +154,13 @@ impl Case {
         WIRE.set(Some(self.wire.clone()));
         let limits =
             Limits { request_timeout: Duration::from_secs(30), concurrency: self.concurrency };
-        let settings =
-            Settings { confdir: "/".into(), config: None, limits, remote: Some(Attributes::new()) };
+        let settings = Settings {
+            confdir: "/".into(),
+            config: None,
+            limits,
+            owner: None,
+            remote: Some(Attributes::new()),
+        };
         let session = Session::new(settings, Registry::clone(registry));
         let reports = Run::new(&session, self.manifest.clone()).converge_all(mode, |_, _| {}).await;
         let mut server = lock(&self.wire.0);

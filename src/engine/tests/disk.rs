@@ -16,7 +16,7 @@ use crate::engine::Backend;
 use crate::http::{Endpoint, Request};
 use crate::resource::{
     Changes, Context, Dependent, Descriptor, Diagnosis, Effect, Ensure, Error, Export, Found, Key,
-    Lease, Listing, Plan, Relations, ResourceType, Result, Secret, Transition, Verdict,
+    Lease, Listing, Plan, Relations, ResourceType, Result, Secret, Stake, Transition, Verdict,
 };
 use crate::settings::Target;
 
@@ -178,8 +178,8 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
         Ok(dependents(&view(context).await?, &disk.name).into_iter().map(dependent).collect())
     }
 
-    fn created_by_tautline(&self, disk: &Disk) -> Result<bool> {
-        Ok(disk.is_ours)
+    fn stake(&self, _: &Context<'_, Self::Client>, disk: &Disk) -> Result<Stake> {
+        Ok(Stake::sole_if(disk.is_ours))
     }
 
     async fn plan(

@@ -36,7 +36,7 @@ pub fn is_settled(declared: &Value, live: &Value, ours: &Fields, schema: Schema<
     }
 }
 
-fn is_equal(declared: &Value, live: &Value, schema: Schema<'_>) -> bool {
+pub fn is_equal(declared: &Value, live: &Value, schema: Schema<'_>) -> bool {
     match (declared, live) {
         (Value::Object(declared), Value::Object(entries)) => {
             declared.len() == entries.len()
@@ -53,7 +53,7 @@ fn is_equal(declared: &Value, live: &Value, schema: Schema<'_>) -> bool {
     }
 }
 
-fn is_zero(value: &Value) -> bool {
+pub fn is_zero(value: &Value) -> bool {
     tree::is_empty(value) || *value == false || *value == 0 || *value == ""
 }
 
@@ -95,11 +95,7 @@ fn collect(path: &str, from: &Value, to: &Value, layout: &Fields, changes: &mut 
     } else if is_keyed(from, layout) && is_keyed(to, layout) {
         let dropped = tree::items(from).iter().filter(|item| layout.find(to, item).is_none());
         for item in tree::items(to).iter().chain(dropped) {
-            let words = layout.item_key(item).into_iter().map(|part| match part {
-                Value::String(text) => text.clone(),
-                other => other.to_string(),
-            });
-            let path = format!("{path}[{}]", words.collect::<Vec<_>>().join("/"));
+            let path = format!("{path}{}", layout.item_name(item));
             match (layout.find(from, item), layout.find(to, item)) {
                 (Some(from), Some(to)) => {
                     collect(&path, from, to, layout.item(item).unwrap_or(&NONE), changes);

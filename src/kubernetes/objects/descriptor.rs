@@ -5,6 +5,7 @@ use std::time::Duration;
 use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
+use super::restart;
 use crate::kubernetes::kinds::{Kind, Shape};
 use crate::resource::{Attributes, Descriptor};
 
@@ -46,6 +47,8 @@ pub fn of_object() -> Descriptor {
     .parameters(&["kind", "namespace", "wait"])
     .filters(&["kind", "namespace"])
     .sometimes_secret(&["content"])
+    .owned()
+    .refreshable()
     .example(OBJECT_EXAMPLE)
 }
 
@@ -78,14 +81,16 @@ pub fn of_alias(kind: &Kind) -> Descriptor {
         "# Labels one that exists.\n{} {{ '{title}':\n  metadata => {{ 'labels' => {{ 'team' => 'shop' }} }},\n}}",
         kind.type_name()
     );
-    Descriptor::from_schema(
+    let descriptor = Descriptor::from_schema(
         &json!({ "description": docs, "properties": properties }),
         name,
         TIMEOUT,
     )
     .parameters(&[&parameters, filters].concat())
     .filters(filters)
-    .example(&example)
+    .owned()
+    .example(&example);
+    if restart::can_restart(kind.built_in) { descriptor.refreshable() } else { descriptor }
 }
 
 fn field(name: &str, shape: Shape) -> Value {
@@ -123,8 +128,11 @@ fn namespace() -> Value {
 
 fn wait() -> Value {
     json!({
-        "type": "boolean",
+        "type": ["boolean", "string"],
+        "minLength": 1,
         "description": "Whether to wait up to `timeout` until the object is ready: rolled out, \
-                        complete, bound, established, or with a true Ready condition.",
+                        complete, bound, established, or with a true Ready condition. With `auto`, a \
+                        custom resource that reports no such condition counts as ready. Any other \
+                        text names the condition to wait for, such as `Available`.",
     })
 }

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 
 use super::identity::Identity;
 use super::wanted::{Spelling, Wanted, take_identity};
-use super::{Context, OBJECT_TYPE, legacy, live, schema, secret};
+use super::{OBJECT_TYPE, legacy, live, schema, secret};
 use crate::engine::{Declaration, Session};
 use crate::kubernetes::kinds::{BuiltIn, Kind};
 use crate::kubernetes::{Client, discovery, tree};
-use crate::resource::{Attributes, Ensure, Result, Warnings};
+use crate::resource::{Attributes, Ensure, Result, Warnings, sensitive};
 
 /// Whether a document is a Kubernetes object or a list of them, however incomplete.
 pub fn is_object(document: &Value) -> bool {
@@ -22,7 +22,8 @@ pub fn declarations(mut document: Value) -> Vec<(Vec<String>, Declaration)> {
     // A custom kind may be called AllowList. Unlike a list, it has a name.
     let Some(item_kind) = item_kind.filter(|_| document["metadata"]["name"].is_null()) else {
         // Whatever keeps it from having a title is reported when the resource is checked.
-        let title = take_identity(&mut document.clone(), "", None).map(|found| found.title());
+        let mut head = json!({ "apiVersion": document["apiVersion"], "kind": document["kind"], "metadata": document["metadata"] });
+        let title = take_identity(&mut head, "", None).map(|found| found.title());
         let title = title
             .unwrap_or_else(|_| document["metadata"]["name"].as_str().unwrap_or_default().into());
         let attributes = Attributes::from_iter([("content".into(), document)]);
@@ -54,7 +55,7 @@ pub fn for_manifest(mut declaration: Declaration) -> Result<Declaration> {
     if identity.kind.built_in() == BuiltIn::Secret {
         for field in ["data", "stringData"] {
             if let Some(values) = fields.get_mut(field) {
-                *values = json!({ "__ptype": "Sensitive", "__pvalue": values.take() });
+                *values = sensitive::wrap(values.take());
             }
         }
     }
@@ -131,7 +132,7 @@ async fn coerce(
     warnings: &Warnings,
 ) -> Result<()> {
     let connection = session.connect::<Client>(target).await?;
-    let context = Context::reading(&connection.client, &connection.memo, warnings);
+    let context = connection.reading(None, warnings);
     let collection = discovery::require(&context, &wanted.identity.kind).await?.collection;
     schema::load(&context, &collection).await?.of(&collection).coerce(&mut wanted.fields)
 }

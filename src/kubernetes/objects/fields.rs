@@ -62,6 +62,95 @@ impl Fields {
         }
     }
 
+    /// Keeps only those labels and annotations whose key `keep` picks.
+    pub fn retain_metadata(&mut self, keep: impl Fn(&str) -> bool) {
+        self.retain_keys(|key, metadata| {
+            key != "metadata"
+                || metadata.retain_keys(|part, entries| {
+                    !["labels", "annotations"].contains(&part)
+                        || entries.retain_keys(|key, _| keep(key))
+                })
+        });
+    }
+
+    /// Removes the fields of that name at any depth, and what held only those.
+    pub fn remove_everywhere(&mut self, name: &str) -> bool {
+        let had_items = !self.items.is_empty();
+        self.items.retain_mut(|(key_fields, item)| {
+            let before = item.keys.len();
+            item.remove_everywhere(name);
+            item.keys.len() == before || item.keys.keys().any(|key| key_fields.get(key).is_none())
+        });
+        self.retain_keys(|key, inner| key != name && inner.remove_everywhere(name))
+            && !(had_items && self.items.is_empty())
+    }
+
+    /// Returns false if that has left it empty.
+    fn retain_keys(&mut self, mut keep: impl FnMut(&str, &mut Self) -> bool) -> bool {
+        let was_leaf = self.keys.is_empty();
+        self.keys.retain(|key, inner| keep(key, inner));
+        was_leaf || !self.keys.is_empty()
+    }
+
+    /// Those of these fields that `other` lacks.
+    pub fn without(&self, other: &Self) -> Self {
+        let rest = |own: &Self, theirs: Option<&Self>| match theirs {
+            None => Some(own.clone()),
+            Some(theirs) => Some(own.without(theirs)).filter(|rest| !rest.is_leaf()),
+        };
+        let keys = self
+            .keys
+            .iter()
+            .filter_map(|(key, own)| Some((key.clone(), rest(own, other.key(key))?)));
+        let items = self
+            .items
+            .iter()
+            .filter_map(|(key, own)| Some((key.clone(), rest(own, other.item(key))?)));
+        Self { keys: keys.collect(), items: items.collect() }
+    }
+
+    /// Each field by a path such as `spec.containers[web].image`.
+    pub fn paths(&self) -> Vec<String> {
+        let keys = self.keys.iter().map(|(key, inner)| (format!(".{key}"), inner));
+        let items = self.items.iter().map(|(key, inner)| (self.item_name(key), inner));
+        let paths = keys.chain(items).flat_map(|(step, inner)| match inner.is_leaf() {
+            true => vec![step],
+            false => inner
+                .paths()
+                .iter()
+                .map(|rest| format!("{step}{}{rest}", if rest.starts_with('[') { "" } else { "." }))
+                .collect(),
+        });
+        paths.map(|path| path.strip_prefix('.').map(Into::into).unwrap_or(path)).collect()
+    }
+
+    /// An item of this list in a path: `[web]`.
+    pub fn item_name(&self, item: &Value) -> String {
+        let words = self.item_key(item).into_iter().map(|part| match part {
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        });
+        format!("[{}]", words.collect::<Vec<_>>().join("/"))
+    }
+
+    /// Whether a value has each of these fields.
+    pub fn is_within(&self, value: &Value) -> bool {
+        self.keys.iter().all(|(key, inner)| value.get(key).is_some_and(|it| inner.is_within(it)))
+            && self.items.iter().all(|(key, inner)| {
+                // A key field may be left to its default.
+                let rest = Self {
+                    keys: inner
+                        .keys
+                        .iter()
+                        .filter(|(name, _)| key.get(name).is_none())
+                        .map(|(a, b)| (a.clone(), b.clone()))
+                        .collect(),
+                    items: Vec::new(),
+                };
+                self.find(value, key).is_some_and(|item| rest.is_within(item))
+            })
+    }
+
     pub fn is_leaf(&self) -> bool {
         self.keys.is_empty() && self.items.is_empty()
     }

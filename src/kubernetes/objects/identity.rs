@@ -28,7 +28,8 @@ impl Identity {
             names::check_label("namespace", namespace)?;
             if let Some(other) = named.find(|other| **other != namespace) {
                 return Err(Error::at("namespace", format!("is both '{namespace}' and '{other}'"))
-                    .hint("Name it in one place"));
+                    .hint("Name it in one place")
+                    .contradicting("namespace"));
             }
         }
         Ok(Self { kind, namespace: namespace.map(Into::into), name: name.into() })

@@ -23,9 +23,16 @@ pub fn is_the_only_fault(rejection: &Rejection, schema: Schema<'_>) -> bool {
         // The message quotes the offending value first, which may say anything.
         let (_, verdict) = cause.message.rsplit_once("\": ").unwrap_or(("", &cause.message));
         let said = if cause.reason == "FieldValueForbidden" { &cause.message } else { verdict };
-        PHRASES.iter().any(|phrase| said.contains(phrase)) || breaks_constancy_rule(cause, schema)
+        PHRASES.iter().any(|phrase| said.contains(phrase))
+            || drops_stored_version(cause)
+            || breaks_constancy_rule(cause, schema)
     };
     !rejection.causes.is_empty() && rejection.causes.iter().all(is_immutable)
+}
+
+/// A definition can't lose a version in which objects may ever have been stored.
+fn drops_stored_version(cause: &StatusCause) -> bool {
+    cause.field.starts_with("status.storedVersions[")
 }
 
 /// A definition makes a field immutable by a rule, whose message is its author's to choose.
@@ -61,6 +68,9 @@ fn demands_constancy(rule: &str) -> bool {
 
 /// Whether this complaint about an immutable field covers the change at `path`.
 pub fn forbids(cause: &StatusCause, path: &str) -> bool {
+    if drops_stored_version(cause) {
+        return path == "spec.versions";
+    }
     let field = cause.field.split('[').next().unwrap_or_default();
     // The server's names for a volume's source and a Service's address are not the declared ones.
     let field =

@@ -3,18 +3,15 @@
 use serde_json::Value;
 
 use super::identity::Identity;
-use super::owners::{Owner, Owners};
-use super::{merge, secret};
-use crate::kubernetes::api::CREATED_ANNOTATION;
+use super::managers::{Manager, Managers};
+use super::{merge, restart, secret};
 use crate::kubernetes::kinds::{BuiltIn, KindName};
 use crate::kubernetes::replacement::{Journal, journal};
-use crate::kubernetes::{Collection, Object, storage, tree};
+use crate::kubernetes::{Collection, Object, marks, storage, tree};
 use crate::resource::Result;
 
-pub const CREATED_MARK: tree::Path<'static> = &["metadata", "annotations", CREATED_ANNOTATION];
-
 /// What is ignored in a declaration, so that `kubectl get -o yaml` can be applied as it is.
-pub const BOOKKEEPING: [tree::Path<'static>; 14] = [
+pub const BOOKKEEPING: [tree::Path<'static>; 13] = [
     &["status"],
     &["metadata", "uid"],
     &["metadata", "resourceVersion"],
@@ -28,7 +25,6 @@ pub const BOOKKEEPING: [tree::Path<'static>; 14] = [
     &["metadata", "annotations", "deployment.kubernetes.io/revision"],
     &["metadata", "annotations", "deprecated.daemonset.template.generation"],
     &["metadata", "annotations", journal::MARK],
-    CREATED_MARK,
 ];
 
 /// What the cluster or another of our types fills in, unless a manifest declares it.
@@ -86,12 +82,12 @@ impl Live {
     /// The object's fields as a manifest would declare them, a Secret's values included.
     pub fn declarable(&self) -> Result<Value> {
         let mut fields: Value = self.object.parse()?;
-        let owners = Owners::of(&fields);
+        let managers = Managers::of(&fields, None);
         // An inline volume is a resource of its own.
-        let volumes = owners.only(&[Owner::Volume]);
-        merge::prune(&mut fields, &Value::Null, &volumes, &owners.except(&[Owner::Volume]));
+        let volumes = managers.only(&[Manager::Volume]);
+        merge::prune(&mut fields, &Value::Null, &volumes, &managers.except(&[Manager::Volume]));
 
-        let ours = owners.only(&[Owner::Us]);
+        let ours = managers.only(&[Manager::Us, Manager::Peer]);
         for path in server_made(self.built_in(), &fields) {
             if ours.at(&path).is_none() {
                 tree::take(&mut fields, &path);
@@ -155,6 +151,10 @@ fn server_made(kind: BuiltIn, object: &Value) -> Vec<Vec<&'static str>> {
 }
 
 pub fn drop_bookkeeping(object: &mut Value) {
+    marks::strip(object);
+    if tree::take(object, restart::MARK).is_some() {
+        tree::drop_if_empty(object, &["spec", "template", "metadata", "annotations"]);
+    }
     for path in BOOKKEEPING {
         if tree::take(object, path).is_some() {
             tree::drop_if_empty(object, &["metadata", "annotations"]);

@@ -1,22 +1,29 @@
 //! Objects of any kind: `kubernetes_object`, and the aliases that are generated from [`kinds`].
 
+mod columns;
 mod compare;
 mod descriptor;
 pub mod documents;
 mod fields;
 mod hazards;
+pub mod helm;
 mod identity;
 mod immutable;
 mod legacy;
 mod live;
+mod managers;
 mod merge;
+mod misfit;
 mod obstacles;
-mod owners;
+mod placeholders;
 mod plan;
+mod pruning;
 mod read;
 mod readiness;
 mod references;
 mod replace;
+mod restart;
+mod rights;
 mod schema;
 mod secret;
 mod update;
@@ -30,6 +37,7 @@ use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
 use self::live::Live;
+use self::readiness::Wait;
 use self::wanted::Wanted;
 use self::write::{Destination, Write};
 use super::kinds::{BuiltIn, KINDS, Kind, KindName};
@@ -37,11 +45,11 @@ use super::removal::Removal;
 use super::{Client, Context, dependents, tree};
 use crate::engine::{AnyType, register};
 use crate::resource::{
-    Attributes, Dependent, Descriptor, Ensure, Export, Found, Listing, Relations, ResourceType,
-    Result, Transition, Verdict,
+    Attributes, Dependent, Descriptor, Ensure, Export, Found, Listing, Need, Plan, Relations,
+    ResourceType, Result, Stake, Transition, Verdict,
 };
 
-const OBJECT_TYPE: &str = "kubernetes_object";
+pub const OBJECT_TYPE: &str = "kubernetes_object";
 
 /// The types of this module.
 pub fn types() -> Vec<Arc<dyn AnyType>> {
@@ -134,8 +142,25 @@ impl ResourceType for ObjectType {
         Ok(Export { name: live.identity().short_title(), attributes: attributes.collect() })
     }
 
-    fn created_by_tautline(&self, live: &Live) -> Result<bool> {
-        Ok(live.object.created_by_tautline(&live.collection))
+    fn columns(&self, live: &Live) -> Vec<(&'static str, String)> {
+        columns::of(live)
+    }
+
+    fn stake(&self, context: &Context<'_>, live: &Live) -> Result<Stake> {
+        pruning::stake(context, live)
+    }
+
+    async fn plan_withdrawal(&self, context: &Context<'_>, live: &Live) -> Result<Plan<Write>> {
+        pruning::withdrawal(context, live).await
+    }
+
+    async fn missing_rights(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        need: Need,
+    ) -> Result<Option<Vec<String>>> {
+        rights::missing(context, &wanted.identity, need).await.map(Some)
     }
 
     async fn plan(
@@ -146,20 +171,22 @@ impl ResourceType for ObjectType {
     ) -> Result<Verdict<Write>> {
         Ok(match transition {
             Transition::Create => plan::create(context, wanted).await?.into(),
-            Transition::Update(live) => update::plan(context, wanted, live).await?,
+            Transition::Update(live) => {
+                explained(context, wanted, update::plan(context, wanted, live)).await?
+            }
             Transition::Replace(live) => {
                 let plan = replace::plan(context, wanted, live).await?;
                 plan.map(|replace| Write::Replace(live.clone(), replace.into())).into()
             }
-            Transition::Delete(Live { collection, object, journal }) => {
+            Transition::Delete(live @ Live { collection, object, journal }) => {
                 let plan = Removal::plan(context, collection, object, journal.as_ref()).await?;
-                plan.map(Write::Remove).into()
+                plan.hazards(pruning::hazards(context, live)?).map(Write::Remove).into()
             }
         })
     }
 
-    async fn dry_run(&self, context: &Context<'_>, write: &Write) -> Result<()> {
-        write.dry_run(context).await
+    async fn dry_run(&self, context: &Context<'_>, wanted: &Wanted, write: &Write) -> Result<()> {
+        explained(context, wanted, write.dry_run(context)).await
     }
 
     async fn apply(
@@ -168,14 +195,23 @@ impl ResourceType for ObjectType {
         wanted: &Wanted,
         write: Write,
     ) -> Result<Found<Live>> {
-        write.apply(context, wanted).await
+        explained(context, wanted, write.apply(context, wanted)).await
     }
 
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
         // A definition is of no use to the rest of the run until it is established.
-        match wanted.wait.unwrap_or(live.built_in() == BuiltIn::CustomResourceDefinition) {
-            true => readiness::wait(context, live).await,
-            false => Ok(()),
-        }
+        let default = Wait::from(live.built_in() == BuiltIn::CustomResourceDefinition);
+        readiness::wait(context, wanted.wait.as_ref().unwrap_or(&default), live).await
+    }
+}
+
+async fn explained<T>(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    match work.await {
+        Err(error) => Err(misfit::explain(context, wanted, error).await),
+        done => done,
     }
 }

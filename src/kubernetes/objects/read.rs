@@ -9,6 +9,7 @@ use super::identity::Identity;
 use super::live::Live;
 use crate::kubernetes::discovery::{self, Served};
 use crate::kubernetes::kinds::KindName;
+use crate::kubernetes::marks::{self, Marks};
 use crate::kubernetes::replacement::{Journal, journal};
 use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Collection, Object, names};
@@ -110,9 +111,17 @@ pub async fn list(
     kinds.retain(|served| kind.is_some() || served.namespaced || namespace.is_none());
     let only_ours = kind.is_none();
     let lists = kinds.iter().map(|Served { collection, namespaced }| async move {
-        let objects = context.client.list(collection, namespace.filter(|_| *namespaced)).await?;
-        let listed =
-            objects.into_iter().filter(|it| !only_ours || it.created_by_tautline(collection));
+        let namespace = namespace.filter(|_| *namespaced);
+        let objects = match (context.is_purge, context.owner.map(marks::owner_label)) {
+            (true, Some(label)) => {
+                context.client.select_metadata(collection, namespace, &label).await?
+            }
+            (true, None) => context.client.list_metadata(collection, namespace).await?,
+            (false, _) => context.client.list(collection, namespace).await?,
+        };
+        let is_ours =
+            |object: &Object| context.is_purge || Marks::of(collection, object).is_created();
+        let listed = objects.into_iter().filter(|it| !only_ours || is_ours(it));
         Ok(listed.map(|object| Live::new(collection.clone(), object)).collect::<Vec<_>>())
     });
     try_join_all(lists).await.map(|lists| Listing { items: lists.concat(), gaps })

@@ -8,7 +8,14 @@ use crate::kubernetes::api::ANY_NAMESPACE;
 use crate::kubernetes::kinds::{BuiltIn, DEFAULT_NAMESPACE, KindName};
 use crate::kubernetes::rbd::embedded;
 use crate::kubernetes::tree;
-use crate::resource::{Key, Relations};
+use crate::resource::{Key, Relations, short_hash};
+
+const INTERCEPTORS: [&str; 4] = [
+    "APIService.apiregistration.k8s.io",
+    "MutatingWebhookConfiguration.admissionregistration.k8s.io",
+    "ValidatingWebhookConfiguration.admissionregistration.k8s.io",
+    "ValidatingAdmissionPolicyBinding.admissionregistration.k8s.io",
+];
 
 pub fn relations(Wanted { identity, fields, .. }: &Wanted) -> Relations {
     let mut relations = Relations::of(identity.key());
@@ -22,6 +29,8 @@ pub fn relations(Wanted { identity, fields, .. }: &Wanted) -> Relations {
             .extend(namespace.map(|_| Identity { namespace: None, ..identity.clone() }.key()));
     }
 
+    relations.intercepts = INTERCEPTORS.contains(&identity.kind.to_string().as_str());
+
     let mut finder = Finder { namespace: namespace.unwrap_or(DEFAULT_NAMESPACE), keys: Vec::new() };
     let spec = &fields["spec"];
     match identity.kind.built_in() {
@@ -29,6 +38,12 @@ pub fn relations(Wanted { identity, fields, .. }: &Wanted) -> Relations {
             relations.aliases.push(key("ConfigMap", Some(ANY_NAMESPACE), &identity.name))
         }
         BuiltIn::Event => {}
+        BuiltIn::Job if spec.get("ttlSecondsAfterFinished").is_some() => {
+            let mut content = fields.clone();
+            content.sort_all_objects();
+            relations.runs_once = Some(short_hash(&content.to_string(), 8));
+            finder.search(fields);
+        }
         BuiltIn::CustomResourceDefinition => {
             if let (Some(group), Some(kind)) =
                 (spec["group"].as_str(), spec["names"]["kind"].as_str())

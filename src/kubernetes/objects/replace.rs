@@ -2,14 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::live::{self, CREATED_MARK, Live};
-use super::owners::{Owner, Owners};
+use super::live::{self, Live};
+use super::managers::{Manager, Managers};
 use super::update::{Comparison, DATA};
 use super::wanted::Wanted;
 use super::write::{self, Destination};
 use super::{Context, compare, hazards, legacy, merge, obstacles, plan, schema};
 use crate::kubernetes::dependents::Propagation;
 use crate::kubernetes::kinds::BuiltIn;
+use crate::kubernetes::marks::{self, Marks};
 use crate::kubernetes::replacement::{self, Committed, Journal, Record, Replacement, trial};
 use crate::kubernetes::storage::{self, Binding};
 use crate::kubernetes::{Object, client, rejection, removal, tree};
@@ -28,7 +29,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<
     let is_volume = kind == BuiltIn::PersistentVolume;
     let document = schema::load(context, collection).await?;
     // A redacted value, for one, can only be had from the old object.
-    let needs_old = plan::respelled(wanted, document.of(collection), &json!({})).is_err();
+    let needs_old = plan::respelled(context, wanted, document.of(collection), &json!({})).is_err();
     let is_saved = is_volume || old.is_unfinished() || needs_old || has_more_than(&new, &declared);
     let new = Destination::of(old).object(if is_saved { &new } else { &declared });
     let after = Object::new(&new)?;
@@ -52,7 +53,8 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<
             Destination::of(old).key()
         ));
     }
-    let lost = lost_fields(&before, &new);
+    let others = Marks::of(collection, &old.object).hazards(context, &Destination::of(old).key());
+    let lost = lost_fields(context, &before, &new);
     fallout.hazards.extend(
         (!lost.is_empty()).then(|| format!("it would lose what others added: {}", lost.join(", "))),
     );
@@ -72,7 +74,8 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<
 
     let write = Replace { replacement, forced: !fallout.hazards.is_empty() };
     let mut plan = Plan { steps, takes_along: fallout.takes_along, ..Plan::new(write) }
-        .hazards(fallout.hazards);
+        .hazards(fallout.hazards)
+        .hazards(others);
     hazards::guard(context, collection, Some(&old.object), &after, &mut plan).await?;
     Ok(plan)
 }
@@ -83,15 +86,14 @@ async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result
     let (kind, before) = (old.built_in(), old.object.parse::<Value>()?);
     let document = schema::load(context, &old.collection).await?;
     let schema = document.of(&old.collection);
-    let mut declared = plan::respelled(wanted, schema, &before)?;
+    let mut declared = plan::respelled(context, wanted, schema, &before)?;
     legacy::add_selector(kind, &mut declared);
-    if old.object.created_by_tautline(&old.collection) {
-        tree::set(&mut declared, CREATED_MARK, Destination::of(old).key().to_string().into());
-    }
+    let comparison = Comparison::new(context, wanted, old, schema)?;
+    comparison.stamp.put(&mut declared);
 
-    let owners = Owners::of(&before);
-    let layout = owners.except(&[]);
-    let merged = Comparison::new(context, wanted, old, schema)?.adopted();
+    let managers = Managers::of(&before, context.owner);
+    let layout = managers.except(&[]);
+    let merged = comparison.adopted();
     let mut full = live::comparable(layout.extract(&merged));
     // Data that was applied as `stringData` has no owner, and is no default.
     for field in DATA {
@@ -100,6 +102,7 @@ async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result
     for path in live::made_for_instance(kind, &before) {
         tree::take(&mut full, &path);
     }
+    marks::carry(&old.collection, &old.object, &merged, &mut full);
     // The least that will do: what is declared, and the attributes that are left unmanaged.
     let mut least = declared.clone();
     let omitted = old.declarable()?;
@@ -109,7 +112,7 @@ async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result
             tree::set(&mut full, &[field], value.clone());
         }
     }
-    merge::overlay(&mut full, &declared, Some(&Comparison::layout_of(&owners)));
+    merge::overlay(&mut full, &declared, Some(&Comparison::layout_of(&managers)));
     if kind == BuiltIn::Service {
         keep_node_ports(&mut full, &before);
     }
@@ -125,7 +128,7 @@ async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result
         trial::creation(context, &old.collection, &old.object, &destination.object(fields)).await
     };
     if let Ok(Err(rejection)) = attempt(&full).await {
-        obstacles::clear(&rejection, &mut full, &declared, &layout, &owners.only(&[]));
+        obstacles::clear(&rejection, &mut full, &declared, &layout, &managers.only(&[]));
         if let Ok(Err(_)) = attempt(&full).await {
             full = least;
         }
@@ -156,15 +159,16 @@ fn has_more_than(new: &Value, declared: &Value) -> bool {
 }
 
 /// The paths of the fields that others added to `object`, and that `new` lacks.
-fn lost_fields(object: &Value, new: &Value) -> Vec<String> {
-    let owners = Owners::of(object);
-    let others = owners.only(&[Owner::Applier, Owner::Editor, Owner::Volume]);
+fn lost_fields(context: &Context<'_>, object: &Value, new: &Value) -> Vec<String> {
+    let managers = Managers::of(object, context.owner);
+    let others =
+        managers.only(&[Manager::Applier, Manager::Editor, Manager::Peer, Manager::Volume]);
     if others.is_leaf() {
         return Vec::new();
     }
     let mut theirs = live::comparable(others.extract(object));
     live::SERVER_MADE.iter().for_each(|path| drop(tree::take(&mut theirs, path)));
-    let differences = compare::differences(&theirs, new, &owners.except(&[])).into_iter();
+    let differences = compare::differences(&theirs, new, &managers.except(&[])).into_iter();
     differences
         .filter(|it| it.to.is_null() && !tree::is_empty(&it.from))
         .map(|it| it.path)
@@ -200,10 +204,13 @@ pub async fn resumed(
 ) -> Result<Value> {
     let saved = &record.object;
     let document = schema::load(context, &live.collection).await?;
-    let declared = plan::respelled(wanted, document.of(&live.collection), saved)?;
-    let owners = Owners::of(&json!({ "metadata": { "managedFields": record.managed_fields } }));
+    let declared = plan::respelled(context, wanted, document.of(&live.collection), saved)?;
+    let managers = Managers::of(
+        &json!({ "metadata": { "managedFields": record.managed_fields } }),
+        context.owner,
+    );
     let mut fields = saved.clone();
-    merge::overlay(&mut fields, &declared, Some(&Comparison::layout_of(&owners)));
+    merge::overlay(&mut fields, &declared, Some(&Comparison::layout_of(&managers)));
     ["apiVersion", "kind"].iter().for_each(|key| drop(tree::take(&mut fields, &[key])));
     tree::take(&mut fields, &["metadata", "namespace"]);
     Ok(Destination::of(live).object(&fields))
@@ -220,7 +227,7 @@ async fn finish(
         let made = committed.await_old(context, forced).await?;
         if !committed.carries_fields() {
             let fields = &committed.record.object;
-            return committed.create(context, &Destination::of(old).create(fields)).await;
+            return committed.create(context, &Destination::of(old).create(context, fields)).await;
         }
         let new = match made {
             Some(new) => new,
@@ -253,5 +260,5 @@ async fn restore_owners(
         // It stays Retain until its claim is seen bound again.
         tree::take(&mut fields, &["spec", "persistentVolumeReclaimPolicy"]);
     }
-    rejection::send(context, &write::take_over(&new, &fields)).await
+    rejection::send(context, &write::take_over(context, &new, &fields)).await
 }

@@ -128,19 +128,28 @@ impl<'a> Schema<'a> {
         self.definition.map_or(&[], |definition| &definition.rules)
     }
 
-    /// The path of a field that a definition's schema has no place for.
-    pub fn unknown_field(self, value: &Value) -> Option<String> {
+    /// The path of a field that the schema has no place for, and the names that it has there.
+    pub fn unknown_field(self, value: &Value) -> Option<(Vec<String>, Vec<&'a str>)> {
         let definition = self.definition?;
         let is_closed = !definition.is_open && definition.additional_properties.is_none();
-        let fields = tree::entries(value)
-            .filter(|(key, _)| !["apiVersion", "kind", "metadata"].contains(&key.as_str()));
-        let mut unknown = fields.filter_map(|(key, entry)| match self.key(key).definition {
-            None => is_closed.then(|| key.clone()),
-            Some(_) => Some(format!("{key}.{}", self.key(key).unknown_field(entry)?)),
-        });
+        let inside = |step: String, schema: Self, value| {
+            let (path, known) = schema.unknown_field(value)?;
+            Some(([vec![step], path].concat(), known))
+        };
+        // A definition's schema leaves these to the server.
+        let is_implied = |key: &str| ["apiVersion", "kind", "metadata"].contains(&key);
+        let mut unknown =
+            tree::entries(value).filter_map(|(key, entry)| match self.key(key).definition {
+                Some(own) if is_implied(key) && own.properties.len() < 3 => None,
+                Some(_) => inside(key.clone(), self.key(key), entry),
+                None => (is_closed && !is_implied(key)).then(|| {
+                    (vec![key.clone()], definition.properties.keys().map(String::as_str).collect())
+                }),
+            });
+        let mut items = tree::items(value).iter().enumerate();
         unknown
             .next()
-            .or_else(|| tree::items(value).iter().find_map(|it| self.item().unknown_field(it)))
+            .or_else(|| items.find_map(|(index, it)| inside(index.to_string(), self.item(), it)))
     }
 
     pub fn is_quantity(self) -> bool {

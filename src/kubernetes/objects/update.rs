@@ -4,17 +4,21 @@
 use serde_json::Value;
 
 use super::fields::Fields;
-use super::live::{self, CREATED_MARK, Live};
-use super::owners::{Owner, Owners};
+use super::live::{self, Live};
+use super::managers::{Manager, Managers, Takeover};
 use super::schema::Schema;
-use super::wanted::Wanted;
+use super::wanted::{Spelling, Wanted};
 use super::write::{self, Write};
-use super::{Context, compare, hazards, immutable, legacy, merge, obstacles, plan, schema};
+use super::{
+    Context, compare, hazards, immutable, legacy, merge, misfit, obstacles, placeholders, plan,
+    restart, schema,
+};
 use crate::kubernetes::kinds::{BuiltIn, SELECTOR};
+use crate::kubernetes::marks::{self, Marks, Stamp, Standing};
 use crate::kubernetes::rejection::{self, Rejection, Validated};
 use crate::kubernetes::replacement::Journal;
 use crate::kubernetes::{Object, client, removal, tree};
-use crate::resource::{Change, Error, ErrorKind, Plan, Result, Verdict};
+use crate::resource::{Change, Error, ErrorKind, Plan, Result, Verdict, enumerate};
 
 /// How often an object that changes while it is being compared is read anew.
 const REREADS: usize = 5;
@@ -43,7 +47,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
         return Ok(Verdict::Blocked(removal::deletion_under_way(), error));
     }
     Ok(match (drift(context, wanted, live).await?, live.is_unfinished()) {
-        (verdict, false) => verdict,
+        (verdict, false) => restart::plan(context, live, verdict)?,
         (Verdict::NeedsReplacement(changes), true) => {
             Verdict::NeedsReplacement([changes, vec![Journal::change("begun anew")]].concat())
         }
@@ -93,6 +97,10 @@ async fn compare_once(
         match write::patiently(context, &wanted.identity.kind, || comparison.ask_server(schema))
             .await
         {
+            Err(error) if misfit::is_repeat(&error) => {
+                let is_met = misfit::holds(&comparison.current, &comparison.fields, schema);
+                if is_met { Ok(Verdict::InSync) } else { Err(error) }
+            }
             Err(error)
                 if error.kind == ErrorKind::Rejected
                     && plan::pending_definition(context, &wanted.identity.kind).is_some() =>
@@ -113,9 +121,11 @@ pub struct Comparison<'a> {
     wanted: &'a Wanted,
     live: &'a Live,
     current: Value,
-    owners: Owners,
+    managers: Managers,
     /// What to apply: the declared fields, and those of ours that are to stay as they are.
     pub fields: Value,
+    /// The marks among them.
+    pub stamp: Stamp,
     /// Whether the object plainly has them already.
     is_settled: bool,
 }
@@ -128,17 +138,25 @@ impl<'a> Comparison<'a> {
         schema: Schema<'_>,
     ) -> Result<Self> {
         let current: Value = live.object.parse()?;
-        let owners = Owners::of(&current);
-        let mut new =
-            Self { context, wanted, live, current, owners, fields: Value::Null, is_settled: false };
+        let managers = Managers::of(&current, context.owner);
+        let mut new = Self {
+            context,
+            wanted,
+            live,
+            current,
+            managers,
+            fields: Value::Null,
+            stamp: Stamp::default(),
+            is_settled: false,
+        };
         new.is_settled = new.declare(schema)?;
         Ok(new)
     }
 
     /// Works out `fields`, and says whether the object plainly has them already.
     fn declare(&mut self, schema: Schema<'_>) -> Result<bool> {
-        let mut fields = plan::respelled(self.wanted, schema, &self.current)?;
-        let removable = self.owners.removable(&fields, &[Owner::Predecessor, Owner::Creator]);
+        let mut fields = plan::respelled(self.context, self.wanted, schema, &self.current)?;
+        let removable = self.managers.removable(&fields, &[Manager::Predecessor, Manager::Creator]);
         let kind = self.live.built_in();
         if legacy::derived_selector(kind, &fields).is_some()
             && removable.at(SELECTOR).is_some()
@@ -148,15 +166,19 @@ impl<'a> Comparison<'a> {
         }
         let omitted = removable.keys.keys().filter(|field| self.wanted.omits(field));
         let omitted: Vec<[&str; 1]> = omitted.map(|field| [field.as_str()]).collect();
-        for path in omitted.iter().map(|path| &path[..]).chain(self.never_dropped()) {
+        for path in omitted.iter().map(|path| &path[..]).chain(self.never_dropped().iter().copied())
+        {
             if let (None, Some(ours), Some(value)) =
                 (tree::get(&fields, path), removable.at(path), tree::get(&self.current, path))
             {
                 tree::set(&mut fields, path, ours.extract(value));
             }
         }
+        marks::strip(&mut fields);
+        let ours = self.managers.only(&[Manager::Us]);
+        self.stamp = self.due_marks(&fields, &ours);
+        self.stamp.put(&mut fields);
         tree::drop_if_empty(&mut fields, &["metadata"]);
-        let ours = self.owners.only(&[Owner::Us]);
         let settled = match ours.is_leaf() {
             true => tree::is_empty(&fields),
             false => compare::is_settled(&fields, &self.current, &ours, schema),
@@ -165,20 +187,34 @@ impl<'a> Comparison<'a> {
         Ok(settled)
     }
 
+    fn due_marks(&self, fields: &Value, ours: &Fields) -> Stamp {
+        let Self { context, live, .. } = self;
+        let standing = Standing {
+            is_new: false,
+            is_whole: self.wanted.spelling == Spelling::Content,
+            covers_unowned: self.managers.unowned().is_within(fields),
+        };
+        let key = write::Destination::of(live).key();
+        let mut stamp = Marks::of(&live.collection, &live.object).due(context, &key, standing);
+        // An apply can remove only the marks that it set, and needn't hold those that are there anyway.
+        let claims = context.owner.is_some() || context.bundle.is_some();
+        stamp.retain(|path, value| ours.at(path).is_some() || (claims && value.is_some()));
+        stamp
+    }
+
     /// The fields that keep their live value when a declaration drops them. Without its `claimRef`,
     /// a bound volume would be free for any claim.
-    fn never_dropped(&self) -> Vec<tree::Path<'static>> {
+    fn never_dropped(&self) -> &'static [tree::Path<'static>] {
         let is_bound = self.live.built_in() == BuiltIn::PersistentVolume
             && self.current.pointer("/spec/claimRef/uid").is_some();
-        let own: &[tree::Path<'static>] = match is_bound {
+        match is_bound {
             true => &[
                 &["spec", "claimRef"],
                 &["spec", "claimRef", "uid"],
                 &["spec", "claimRef", "resourceVersion"],
             ],
             false => self.wanted.identity.kind.rules().never_dropped,
-        };
-        [own, &[CREATED_MARK]].concat()
+        }
     }
 
     /// Whether the live selector still matches the declared template.
@@ -189,9 +225,10 @@ impl<'a> Comparison<'a> {
     }
 
     async fn ask_server(&self, schema: Schema<'_>) -> Result<Verdict<Write>> {
-        let Self { owners, fields, .. } = self;
-        let ours = owners.only(&[Owner::Us]);
-        let (applied, adopted) = (self.merged(&ours, &owners.except(&[Owner::Us])), self.adopted());
+        let Self { managers, fields, .. } = self;
+        let ours = managers.only(&[Manager::Us]);
+        let (applied, adopted) =
+            (self.merged(&ours, &managers.except(&[Manager::Us])), self.adopted());
         // An apply can't remove a predecessor's fields, and turns what it empties in a custom resource
         // into null. If the object can't do without those fields, the declaration is a partial one.
         if (adopted != applied || ours.is_emptied_by(fields))
@@ -199,7 +236,7 @@ impl<'a> Comparison<'a> {
         {
             return self.conclude(&after, Some(adopted)).await;
         }
-        let request = client::dry_run(write::apply_to(self.live, fields));
+        let request = client::dry_run(write::apply_to(self.context, self.live, fields));
         let rejection = match rejection::submit(self.context, &request).await? {
             Ok(after) => return self.conclude(&after, None).await,
             Err(rejection) => rejection,
@@ -209,10 +246,11 @@ impl<'a> Comparison<'a> {
         }
         if let Err(verdict) = self.try_rewrite(&applied).await? {
             let mut cleared = applied.clone();
-            let protected = owners.only(&[Owner::Applier, Owner::Volume]);
+            let protected = managers.only(&[Manager::Applier, Manager::Peer, Manager::Volume]);
             obstacles::clear(&verdict, &mut cleared, fields, &self.layout(), &protected);
             // Failing that, what its creator wrote makes way, such as a Service's old port.
-            let mut replaceable = owners.removable(fields, &[Owner::Predecessor, Owner::Creator]);
+            let mut replaceable =
+                managers.removable(fields, &[Manager::Predecessor, Manager::Creator]);
             DATA.iter().for_each(|field| replaceable.remove(&[field]));
             for candidate in [cleared, self.merged(&replaceable, &self.protected())] {
                 if candidate != applied
@@ -226,24 +264,29 @@ impl<'a> Comparison<'a> {
     }
 
     fn layout(&self) -> Fields {
-        self.owners.except(&[])
+        self.managers.except(&[])
     }
 
     /// Everyone's fields, as the guide for laying a declaration over an object.
-    pub fn layout_of(owners: &Owners) -> Fields {
-        let mut layout = owners.except(&[]);
+    pub fn layout_of(managers: &Managers) -> Fields {
+        let mut layout = managers.except(&[]);
         layout.keys.entry("metadata".into()).or_default().keys.entry("name".into()).or_default();
         layout
     }
 
     /// The fields that stay even if a declaration drops them.
     fn protected(&self) -> Fields {
-        self.owners.except(&[Owner::Us, Owner::Predecessor, Owner::Creator])
+        let formers = [Manager::Us, Manager::Unowned, Manager::Predecessor, Manager::Creator];
+        let others = Fields::union([&self.managers.except(&formers), &self.managers.unowned()]);
+        placeholders::without_injected(&self.wanted.identity.kind, others)
     }
 
     /// The object as it should be: without what the declaration, or the one before it, has dropped.
     pub fn adopted(&self) -> Value {
-        self.merged(&self.owners.removable(&self.fields, &[Owner::Predecessor]), &self.protected())
+        self.merged(
+            &self.managers.removable(&self.fields, &[Manager::Predecessor]),
+            &self.protected(),
+        )
     }
 
     /// The live object with the declared values, and without the removable fields that were dropped.
@@ -252,7 +295,7 @@ impl<'a> Comparison<'a> {
         // `metadata` itself is never dropped.
         let declared = write::Destination::of(self.live).object(&self.fields);
         merge::prune(&mut object, &declared, removable, protected);
-        merge::overlay(&mut object, &self.fields, Some(&Self::layout_of(&self.owners)));
+        merge::overlay(&mut object, &self.fields, Some(&Self::layout_of(&self.managers)));
         object
     }
 
@@ -262,7 +305,7 @@ impl<'a> Comparison<'a> {
     }
 
     fn differences(&self, after: Value) -> Vec<Change> {
-        let layout = Fields::union([&self.layout(), &Owners::of(&after).except(&[])]);
+        let layout = Fields::union([&self.layout(), &Managers::of(&after, None).except(&[])]);
         compare::differences(
             &live::comparable(self.current.clone()),
             &live::comparable(after),
@@ -272,15 +315,40 @@ impl<'a> Comparison<'a> {
 
     async fn conclude(&self, after: &Object, rewritten: Option<Value>) -> Result<Verdict<Write>> {
         let Self { context, live, .. } = self;
-        let changes = plan::presented(self.wanted, self.differences(after.parse()?));
+        let result: Value = after.parse()?;
+        let managers = Managers::of(&result, context.owner);
+        let changes = self.differences(result);
+        let rolls_pods = changes.iter().any(|change| change.path.starts_with("spec.template"));
+        let mut changes = plan::presented(self.wanted, changes);
+        changes.extend(self.stamp.changes(context, &live.object));
         if changes.is_empty() {
-            return Ok(Verdict::InSync);
+            match context.owner.filter(|_| self.managers.is_newly_shared(&managers)) {
+                Some(owner) => changes.push(Change::new("owner", (), owner)),
+                None => return Ok(Verdict::InSync),
+            }
         }
         let rewrite = rewritten.map(|object| write::rewrite(live, &self.current, &object));
         let write = Write::Update { live: Live::clone(live), rewrite, fields: self.fields.clone() };
-        let mut plan = Plan::new(write);
+        let mut plan = Plan { covers_refresh: rolls_pods, ..Plan::new(write) };
+        plan.hazards.extend(self.conflicts(&managers));
         hazards::guard(context, &live.collection, Some(&live.object), after, &mut plan).await?;
         Ok(plan.changing(changes))
+    }
+
+    /// The hazards of taking fields from other owners. Taking them from other tools is a warning.
+    fn conflicts(&self, after: &Managers) -> Vec<String> {
+        let mut hazards = Vec::new();
+        for Takeover { owner, manager, paths } in self.managers.takeovers(after) {
+            let fields = enumerate("field", paths.iter().map(String::as_str)).unwrap_or_default();
+            match owner.filter(|_| self.context.owner.is_some()) {
+                Some(owner) => hazards.push(format!("the owner '{owner}' wants another value in the {fields}")),
+                None => self.context.warnings.add(format!(
+                    "{}: the field manager {manager} has declared the {fields}, and may change it back",
+                    self.wanted.identity.key()
+                )),
+            }
+        }
+        hazards
     }
 
     /// Every difference, with those marked that the server won't make.

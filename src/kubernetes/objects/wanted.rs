@@ -4,6 +4,7 @@ use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
 use super::identity::{Identity, split_title};
+use super::readiness::Wait;
 use super::{legacy, live, secret};
 use crate::input::Source;
 use crate::kubernetes::kinds::{BuiltIn, Kind, KindName};
@@ -17,7 +18,7 @@ pub struct Wanted {
     /// The declared top-level fields, without what `identity` says.
     pub fields: Value,
     pub spelling: Spelling,
-    pub wait: Option<bool>,
+    pub wait: Option<Wait>,
 }
 
 /// How the fields were declared.
@@ -87,7 +88,7 @@ impl Wanted {
         if identity.kind.built_in() == BuiltIn::Secret {
             secret::normalize(&mut fields)?;
         }
-        let wait = attributes.get("wait").and_then(Value::as_bool);
+        let wait = attributes.get("wait").map(Wait::of);
         Ok(Self { identity, fields, spelling, wait })
     }
 

@@ -7,13 +7,13 @@ use http::{HeaderValue, Method};
 use json_patch::jsonptr::PointerBuf;
 use serde_json::{Value, json};
 
-use super::Context;
 use super::live::{self, Live};
 use super::replace::{self, Replace};
 use super::wanted::Wanted;
+use super::{Context, restart};
 use crate::http::Request;
-use crate::kubernetes::api::FIELD_MANAGER;
 use crate::kubernetes::kinds::{BuiltIn, KindName};
+use crate::kubernetes::marks::{self, FIELD_MANAGER};
 use crate::kubernetes::removal::Removal;
 use crate::kubernetes::replacement::{self, Journal};
 use crate::kubernetes::{Collection, Object, client, discovery, rejection, storage, tree};
@@ -44,7 +44,10 @@ pub enum Write {
     Finish(Live, Journal),
     /// Clears away a replacement that never got as far as the deletion, or is over but for its mark.
     CallOff(Live),
+    /// Any update, and then the restart of the pods.
+    Restart(Live, Option<Box<Write>>),
     Remove(Removal),
+    Withdraw(Live, Vec<Request>),
 }
 
 /// Where an object is, or will be.
@@ -73,25 +76,25 @@ impl Destination {
         )
     }
 
-    fn patch(&self) -> Request {
+    fn patch(&self, manager: &str) -> Request {
         let path = self.collection.object_path(self.namespace.as_deref(), &self.name);
-        Request::new(Method::PATCH, path).query("fieldManager", FIELD_MANAGER)
+        Request::new(Method::PATCH, path).query("fieldManager", manager)
     }
 
     /// A server-side apply that takes over any field it names, if `metadata` is as given.
-    fn apply(&self, fields: &Value, metadata: Value) -> Request {
+    fn apply(&self, context: &Context<'_>, fields: &Value, metadata: Value) -> Request {
         let mut object = self.object(fields);
         json_patch::merge(&mut object, &json!({ "metadata": metadata }));
         let mut request = self
-            .patch()
+            .patch(&marks::field_manager(context.owner))
             .query("force", "true")
             .header(CONTENT_TYPE, HeaderValue::from_static("application/apply-patch+yaml"));
         request.body = as_yaml(&object).into();
         request
     }
 
-    pub fn create(&self, fields: &Value) -> Request {
-        self.apply(fields, json!({ "resourceVersion": NO_VERSION }))
+    pub fn create(&self, context: &Context<'_>, fields: &Value) -> Request {
+        self.apply(context, fields, json!({ "resourceVersion": NO_VERSION }))
     }
 }
 
@@ -116,15 +119,15 @@ fn as_yaml(object: &Value) -> String {
 }
 
 /// Applies fields to an object, and fails if it changed since it was read.
-pub fn apply_to(live: &Live, fields: &Value) -> Request {
+pub fn apply_to(context: &Context<'_>, live: &Live, fields: &Value) -> Request {
     let metadata = live.object.metadata();
     let unchanged = json!({ "uid": metadata.uid, "resourceVersion": metadata.resource_version });
-    Destination::of(live).apply(fields, unchanged)
+    Destination::of(live).apply(context, fields, unchanged)
 }
 
 /// Records fields that an object already has as ours, whatever a controller did meanwhile.
-pub fn take_over(live: &Live, fields: &Value) -> Request {
-    Destination::of(live).apply(fields, json!({ "uid": live.object.metadata().uid }))
+pub fn take_over(context: &Context<'_>, live: &Live, fields: &Value) -> Request {
+    Destination::of(live).apply(context, fields, json!({ "uid": live.object.metadata().uid }))
 }
 
 /// Turns `current` into `object`, and fails if it changed since it was read. It is a patch, so that
@@ -138,7 +141,7 @@ pub fn rewrite(live: &Live, current: &Value, object: &Value) -> Request {
         .filter(|(field, value)| *field == "metadata" || current[field] != **value)
         .map(|(field, value)| json!({ "op": "add", "path": pointer(field), "value": value }));
     Destination::of(live)
-        .patch()
+        .patch(FIELD_MANAGER)
         .query("fieldValidation", "Strict")
         .body("application/json-patch+json", &dropped.chain(written).collect())
 }
@@ -148,7 +151,7 @@ impl Write {
     pub async fn dry_run(&self, context: &Context<'_>) -> Result<()> {
         match self {
             Self::Create { destination, fields, needs } => {
-                let request = client::dry_run(destination.create(fields));
+                let request = client::dry_run(destination.create(context, fields));
                 match rejection::send(context, &request).await {
                     Err(error) if !misses_what_run_makes(context, &error, destination, needs) => {
                         Err(error)
@@ -157,7 +160,14 @@ impl Write {
                 }
             }
             Self::Remove(removal) => removal.dry_run(context).await,
-            Self::Update { .. } | Self::Replace(..) | Self::Finish(..) | Self::CallOff(_) => Ok(()),
+            Self::Restart(live, _) => {
+                rejection::send(context, &client::dry_run(restart::request(live))).await.map(drop)
+            }
+            Self::Update { .. }
+            | Self::Replace(..)
+            | Self::Finish(..)
+            | Self::CallOff(_)
+            | Self::Withdraw(..) => Ok(()),
         }
     }
 
@@ -165,7 +175,7 @@ impl Write {
     pub async fn apply(self, context: &Context<'_>, wanted: &Wanted) -> Result<Found<Live>> {
         let (collection, object) = match self {
             Self::Create { destination, fields, .. } => {
-                let request = destination.create(&fields);
+                let request = destination.create(context, &fields);
                 let send = || rejection::send(context, &request);
                 (
                     destination.collection.clone(),
@@ -174,10 +184,10 @@ impl Write {
             }
             Self::Update { live, rewrite, fields } => {
                 let request = match rewrite {
-                    None => apply_to(&live, &fields),
+                    None => apply_to(context, &live, &fields),
                     Some(rewrite) => {
                         rejection::send(context, &rewrite).await?;
-                        take_over(&live, &fields)
+                        take_over(context, &live, &fields)
                     }
                 };
                 (live.collection, rejection::send(context, &request).await?)
@@ -189,6 +199,19 @@ impl Write {
                 (live.collection.clone(), replace::resume(context, wanted, &live, &journal).await?)
             }
             Self::CallOff(live) => (live.collection.clone(), call_off(context, live).await?),
+            Self::Restart(live, update) => {
+                if let Some(update) = update {
+                    Box::pin(update.apply(context, wanted)).await?;
+                }
+                let restarted = rejection::send(context, &restart::request(&live)).await?;
+                (live.collection, restarted)
+            }
+            Self::Withdraw(Live { collection, mut object, .. }, requests) => {
+                for request in requests {
+                    object = rejection::send(context, &request).await?;
+                }
+                (collection, object)
+            }
             Self::Remove(removal) => return removal.apply(context).await.map(|()| Found::Absent),
         };
         Ok(Found::Present(Live::new(collection, object)))

@@ -12,11 +12,10 @@ use super::spec::Reference;
 use super::volume::Volume;
 use super::{Context, csi_config, read};
 use crate::engine::Backend;
-use crate::kubernetes::api::short_hash;
 use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Client, Object, view};
 use crate::rbd::Image;
-use crate::resource::{Error, ErrorKind, Key, Lease, Plan, Result, lock};
+use crate::resource::{Error, ErrorKind, Key, Lease, Plan, Result, lock, short_hash};
 
 /// The volumes as the run first saw them. What it has written since holds a lease.
 #[derive(Default)]

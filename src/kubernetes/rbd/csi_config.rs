@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::Context;
 use crate::kubernetes::api::ANY_NAMESPACE;
+use crate::kubernetes::api::CONFIG_MAPS;
 use crate::kubernetes::cache::{Age, Cached};
 use crate::kubernetes::{Collection, Object, view};
 use crate::rbd::monitor;
@@ -15,7 +16,6 @@ use crate::resource::{Error, ErrorKind, Key, Result, unless_denied};
 /// The driver's usual name. Rook puts a prefix and a dot in front: its namespace, by default.
 pub const DRIVER: &str = "rbd.csi.ceph.com";
 static DRIVERS: Collection = Collection::new("storage.k8s.io/v1", "CSIDriver", "csidrivers");
-static CONFIG_MAPS: Collection = Collection::new("v1", "ConfigMap", "configmaps");
 
 const ROOK_CONFIG: &str = "rook-ceph-csi-config";
 /// The ConfigMaps that list Ceph clusters, and the key in each.

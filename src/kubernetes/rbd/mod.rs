@@ -76,6 +76,17 @@ fn descriptor() -> Descriptor {
             "volume_handle",
             "rados_namespace",
         ])
+        .owned()
+        .columns(&[
+            "phase",
+            "claim",
+            "capacity",
+            "pool",
+            "image",
+            "driver",
+            "read_only",
+            "mount_path",
+        ])
         .example(EXAMPLE)
 }
 

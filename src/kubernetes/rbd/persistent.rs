@@ -1,7 +1,7 @@
 //! The RBD type, for a source that is held by a PersistentVolume.
 
 use async_trait::async_trait;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::backing::Backing;
 use super::census::{self, Holdings};
@@ -19,7 +19,7 @@ use crate::kubernetes::{Client, Object, client, dependents, names, view};
 use crate::rbd;
 use crate::resource::{
     Dependent, Descriptor, Ensure, Error, Export, Found, Listing, Plan, Relations, ResourceType,
-    Result, Transition, Verdict,
+    Result, Stake, Transition, Verdict,
 };
 
 pub struct PersistentSource;
@@ -125,8 +125,16 @@ impl ResourceType for PersistentSource {
         dependents::of(context, &VOLUMES, &volume.object).await
     }
 
-    fn created_by_tautline(&self, volume: &Volume) -> Result<bool> {
-        Ok(volume.object.created_by_tautline(&VOLUMES))
+    fn stake(&self, context: &Context<'_>, volume: &Volume) -> Result<Stake> {
+        Ok(volume.marks().stake(context))
+    }
+
+    async fn plan_withdrawal(&self, context: &Context<'_>, volume: &Volume) -> Result<Plan<Write>> {
+        let (stamp, mut patch) = (volume.marks().withdrawal(context), json!({}));
+        stamp.add_to_patch(&mut patch);
+        let request = Some(client::merge_patch(&VOLUMES, &volume.object, patch));
+        let write = Write::Send { request, key: None, obsolete: None };
+        Ok(Plan { changes: stamp.changes(context, &volume.object), ..Plan::new(write) })
     }
 
     async fn plan(
@@ -149,7 +157,7 @@ impl ResourceType for PersistentSource {
         })
     }
 
-    async fn dry_run(&self, context: &Context<'_>, write: &Write) -> Result<()> {
+    async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {
         match write {
             Write::Send { request, key, .. } => {
                 if let Some(request) = request.clone().map(client::dry_run) {
@@ -210,7 +218,7 @@ async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<W
     let claim = spec.reservation().flatten();
     let backing = Backing::declared(context, spec, None, claim.as_ref()).await?;
     let New { body, volume, holdings } =
-        New::plan(context, spec, volume::build(name, spec), backing).await?;
+        New::plan(context, spec, volume::build(context, name, spec), backing).await?;
     let key = KeyWrite::plan(context, spec, &volume).await?.map(Box::new);
     let request = Some(client::create(&VOLUMES, None, &body));
     let mut plan = Plan::new(Write::Send { request, key, obsolete: None });

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use super::volume::Volume;
 use super::{Context, census};
-use crate::kubernetes::Object;
 use crate::kubernetes::replacement::{Journal, journal};
 use crate::kubernetes::storage::VOLUMES;
+use crate::kubernetes::{Object, marks};
 use crate::resource::{Found, Result};
 
 pub async fn one(context: &Context<'_>, name: &str) -> Result<Option<Volume>> {
@@ -35,7 +35,11 @@ pub async fn many(context: &Context<'_>, names: &[&str]) -> Result<Vec<Found<Vol
 }
 
 pub async fn all(context: &Context<'_>) -> Result<Vec<Volume>> {
-    let mut volumes = recognise_all(&context.client.list(&VOLUMES, None).await?)?;
+    let listed = match context.owner.filter(|_| context.is_purge) {
+        Some(owner) => context.client.select(&VOLUMES, None, &marks::owner_label(owner)).await?,
+        None => context.client.list(&VOLUMES, None).await?,
+    };
+    let mut volumes = recognise_all(&listed)?;
     for volume in &mut volumes {
         volume.backing.complete(context).await?;
     }

@@ -33,7 +33,7 @@ pub async fn plan(
     let reclaim_policy = spec.reclaim_policy.or(becomes_static.then_some(ReclaimPolicy::Retain));
     let spec = &Spec { reclaim_policy, ..spec };
     let mut body = old.template()?;
-    json_patch::merge(&mut body, &old.compare(spec, &mut changes));
+    json_patch::merge(&mut body, &old.compare(context, spec, &mut changes));
     let New { body, volume: new, holdings } = New::plan(context, spec, body, backing).await?;
     let is_block = new.settings.volume_mode == VolumeMode::Block;
     let is_freed = old.is_read_only() && spec.read_only == Some(false);
@@ -49,6 +49,7 @@ pub async fn plan(
     changes.0.extend(key.iter().map(|key| key.change.clone()));
 
     let mut hazards = Vec::from_iter(storage::provisioned(&old.object)?);
+    hazards.extend(old.conflicts(context, &changes));
     let before = Object::new(&old.template()?)?;
     hazards.extend(storage::of_volume_write(context, Some(&before), &new.object).await?);
     let bound = storage::bound_claim(context, &old.object).await?;

@@ -33,7 +33,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     let live = &stored.as_before_replacement()?;
     let mut changes = Changes::default();
     compare_backing(context, spec, live, &mut changes).await?;
-    let mut patch = live.compare(spec, &mut changes);
+    let mut patch = live.compare(context, spec, &mut changes);
     changes.0.extend(shared_handle(context, live).await?);
     if changes.first_of(&IMMUTABLE).is_some() || changes.0.iter().any(|change| change.immutable) {
         changes.0.extend(live.journal.iter().map(|_| Journal::change("begun anew")));
@@ -90,6 +90,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     let request = Some(client::merge_patch(&VOLUMES, &live.object, patch));
     let mut plan = Plan::new(Write::Send { request, key, obsolete: live.journal.clone() })
         .hazards(storage::provisioned(&live.object)?)
+        .hazards(live.conflicts(context, &changes))
         .hazards(storage::of_volume_write(context, Some(&stored.object), &changed.object).await?);
     holdings.add_to(&mut plan);
     plan.projection = view::projection(&changed.object);

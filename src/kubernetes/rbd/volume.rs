@@ -6,20 +6,26 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::Context;
 use super::backing::Backing;
 use super::csi::CsiField;
 use super::read_only;
 use super::source::Source;
 use super::spec::{AccessMode, Driver, ReclaimPolicy, Reference, Spec, VolumeMode};
-use crate::kubernetes::api::CREATED_ANNOTATION;
+use crate::kubernetes::marks::{self, Marks, Standing};
 use crate::kubernetes::replacement::Journal;
 use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Metadata, Object};
 use crate::quantity::Size;
 use crate::resource::{Attributes, Change, Changes, Error, Result};
 
-/// The keys of the labels that were last declared, so that a dropped one is told from another's.
+/// The keys of the labels that were last declared, so that a dropped one is told from another's. Each
+/// owner has an annotation of its own, with a dot and its name after this.
 const LABELS_ANNOTATION: &str = "tautline/labels";
+
+fn labels_annotation(owner: Option<&str>) -> String {
+    owner.map_or_else(|| LABELS_ANNOTATION.into(), |owner| format!("{LABELS_ANNOTATION}.{owner}"))
+}
 
 /// A live PersistentVolume with an RBD source.
 #[derive(Clone)]
@@ -166,6 +172,8 @@ impl Volume {
             .into_iter()
             .filter_map(|key| Some((key.into(), whole["metadata"].get(key)?.clone())));
         let mut template = json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": kept.collect::<Attributes>(), "spec": whole["spec"] });
+        marks::strip(&mut template);
+        marks::carry(&VOLUMES, &self.object, &whole, &mut template);
         json_patch::merge(
             &mut template,
             &json!({ "spec": { "persistentVolumeReclaimPolicy": self.policy() } }),
@@ -174,7 +182,8 @@ impl Volume {
     }
 
     pub fn attributes(&self) -> Spec {
-        let settings = &self.settings;
+        let (settings, mut labels) = (&self.settings, self.metadata().labels.clone());
+        labels.retain(|key, _| !marks::is_mark(key));
         Spec {
             capacity: self.capacity().cloned(),
             access_modes: Some(settings.access_modes.clone()),
@@ -184,7 +193,7 @@ impl Volume {
             reclaim_policy: Some(self.policy()),
             mount_options: Some(self.beyond_read_only(&settings.mount_options))
                 .filter(|options| !options.is_empty()),
-            labels: Some(self.metadata().labels.clone()).filter(|labels| !labels.is_empty()),
+            labels: Some(labels).filter(|labels| !labels.is_empty()),
             claim: self.claim(),
             read_only: Some(self.is_read_only()),
             ..self.backing.attributes()
@@ -192,7 +201,7 @@ impl Volume {
     }
 
     /// Lists the settings that differ, and returns the merge patch that corrects them.
-    pub fn compare(&self, spec: &Spec, changes: &mut Changes) -> Value {
+    pub fn compare(&self, context: &Context<'_>, spec: &Spec, changes: &mut Changes) -> Value {
         let live = &self.settings;
         let mut fields = Attributes::new();
         let mut patch = |differs: bool, field: &str, value: Value| {
@@ -254,15 +263,29 @@ impl Volume {
         let metadata = spec
             .labels
             .as_ref()
-            .map_or_else(|| json!({}), |labels| self.compare_labels(labels, changes));
-        json!({ "metadata": metadata, "spec": fields })
+            .map_or_else(|| json!({}), |labels| self.compare_labels(context, labels, changes));
+        let mut patch = json!({ "metadata": metadata, "spec": fields });
+        let standing = Standing { covers_unowned: true, ..Standing::default() };
+        let stamp = self.marks().due(context, &VOLUMES.key(None, self.object.name()), standing);
+        let marking = stamp.changes(context, &self.object);
+        if !marking.is_empty() {
+            stamp.add_to_patch(&mut patch);
+            changes.0.extend(marking);
+        }
+        patch
     }
 
-    fn compare_labels(&self, declared: &BTreeMap<String, String>, changes: &mut Changes) -> Value {
-        let Metadata { labels: live, annotations, .. } = self.metadata();
-        let earlier =
-            annotations.get(LABELS_ANNOTATION).into_iter().flat_map(|keys| keys.split(','));
-        let mut labels: BTreeMap<&str, Option<&String>> = earlier.map(|key| (key, None)).collect();
+    fn compare_labels(
+        &self,
+        context: &Context<'_>,
+        declared: &BTreeMap<String, String>,
+        changes: &mut Changes,
+    ) -> Value {
+        let live = &self.metadata().labels;
+        let mut earlier = self.labels_of(context.owner);
+        earlier.retain(|key| self.other_with_label(context, key).is_none());
+        let mut labels: BTreeMap<&str, Option<&String>> =
+            earlier.into_iter().map(|key| (key, None)).collect();
         labels.extend(declared.iter().map(|(key, value)| (key.as_str(), Some(value))));
         labels.retain(|key, value| live.get(*key) != *value);
         changes.0.extend(
@@ -270,7 +293,47 @@ impl Volume {
                 .iter()
                 .map(|(key, value)| Change::new(format!("labels.{key}"), live.get(*key), value)),
         );
-        json!({ "labels": labels, "annotations": { LABELS_ANNOTATION: label_keys(declared) } })
+        json!({ "labels": labels, "annotations": { labels_annotation(context.owner): label_keys(declared) } })
+    }
+
+    pub fn marks(&self) -> Marks {
+        Marks::of(&VOLUMES, &self.object)
+    }
+
+    /// The keys of the labels that an owner last declared.
+    fn labels_of(&self, owner: Option<&str>) -> Vec<&str> {
+        let keys = self.metadata().annotations.get(&labels_annotation(owner));
+        keys.into_iter().flat_map(|keys| keys.split(',')).collect()
+    }
+
+    fn other_with_label(&self, context: &Context<'_>, key: &str) -> Option<&str> {
+        let annotations = self.metadata().annotations.keys();
+        let mut owners =
+            annotations.filter_map(|it| it.strip_prefix(LABELS_ANNOTATION)?.strip_prefix('.'));
+        owners.find(|owner| {
+            Some(*owner) != context.owner && self.labels_of(Some(owner)).contains(&key)
+        })
+    }
+
+    /// The hazards of these changes to what other owners declare. Only labels are recorded one by one.
+    pub fn conflicts(&self, context: &Context<'_>, changes: &Changes) -> Vec<String> {
+        let labels = changes.0.iter().filter_map(|change| change.path.strip_prefix("labels."));
+        let mut hazards: Vec<String> = (labels.filter(|_| context.owner.is_some()))
+            .filter_map(|key| {
+                Some(format!(
+                    "the owner '{}' wants another value in the label {key}",
+                    self.other_with_label(context, key)?
+                ))
+            })
+            .collect();
+        if changes
+            .0
+            .iter()
+            .any(|change| !["labels", "owner", "bundle"].contains(&change.attribute()))
+        {
+            hazards.extend(self.marks().hazards(context, &VOLUMES.key(None, self.object.name())));
+        }
+        hazards
     }
 }
 
@@ -279,7 +342,7 @@ fn label_keys(labels: &BTreeMap<String, String>) -> Option<String> {
 }
 
 /// A new PersistentVolume, without its source.
-pub fn build(name: &str, spec: &Spec) -> Value {
+pub fn build(context: &Context<'_>, name: &str, spec: &Spec) -> Value {
     let declared = json!({
         "apiVersion": "v1",
         "kind": "PersistentVolume",
@@ -287,8 +350,7 @@ pub fn build(name: &str, spec: &Spec) -> Value {
             "name": name,
             "labels": spec.labels,
             "annotations": {
-                CREATED_ANNOTATION: VOLUMES.key(None, name).to_string(),
-                LABELS_ANNOTATION: spec.labels.as_ref().and_then(label_keys),
+                labels_annotation(context.owner): spec.labels.as_ref().and_then(label_keys),
             },
         },
         "spec": {
@@ -304,5 +366,7 @@ pub fn build(name: &str, spec: &Spec) -> Value {
     // Merging drops the nulls.
     let mut volume = Value::Null;
     json_patch::merge(&mut volume, &declared);
+    let standing = Standing { is_new: true, ..Standing::default() };
+    Marks::default().due(context, &VOLUMES.key(None, name), standing).put(&mut volume);
     volume
 }

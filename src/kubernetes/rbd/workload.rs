@@ -42,6 +42,8 @@ pub struct Workload {
     pub object: Object,
     pod_spec: Value,
     metadata: Value,
+    /// `managedFields`, if they are to be rewritten.
+    renamed: Option<Value>,
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -65,7 +67,13 @@ impl Workload {
     pub fn parse(kind: &Kind, object: &Object) -> Result<Self> {
         let (whole, path) = (object.parse::<Value>()?, kind.rules.pod_spec.unwrap_or_default());
         let pod_spec = tree::get(&whole, path).cloned().unwrap_or_default();
-        Ok(Self { path, object: object.clone(), pod_spec, metadata: whole["metadata"].clone() })
+        Ok(Self {
+            path,
+            object: object.clone(),
+            pod_spec,
+            metadata: whole["metadata"].clone(),
+            renamed: None,
+        })
     }
 
     /// The workload whose template this one is a copy of, as `Deployment web`.
@@ -99,6 +107,18 @@ impl Workload {
                 (text(&entry["name"]), Mount { container: text(&container["name"]), path })
             })
         })
+    }
+
+    pub fn managers(&self) -> impl Iterator<Item = &str> {
+        items(&self.metadata["managedFields"]).filter_map(|entry| entry["manager"].as_str())
+    }
+
+    /// Credits a manager's fields to another, once the [`patch`](Self::patch) is sent.
+    pub fn rename_manager(&mut self, old: &str, new: &str) {
+        let mut entries = self.metadata["managedFields"].clone();
+        let own = tree::items_mut(&mut entries, "").iter_mut().filter(|it| it["manager"] == old);
+        own.for_each(|entry| tree::set(entry, &["manager"], new.into()));
+        self.renamed = Some(entries);
     }
 
     /// Whether `manager` added the list item that these `managedFields` keys lead to from the pod spec.
@@ -183,9 +203,11 @@ impl Workload {
         let lists = ["volumes", "containers", "initContainers"]
             .into_iter()
             .filter_map(|key| Some((key.to_owned(), self.pod_spec.get(key)?.clone())));
-        self.path
-            .iter()
-            .rev()
-            .fold(Value::Object(lists.collect()), |inner, key| json!({ *key: inner }))
+        let mut patch = json!({});
+        tree::set(&mut patch, self.path, Value::Object(lists.collect()));
+        if let Some(entries) = &self.renamed {
+            tree::set(&mut patch, &["metadata", "managedFields"], entries.clone());
+        }
+        patch
     }
 }

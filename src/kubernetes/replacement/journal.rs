@@ -14,12 +14,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::http::Request;
-use crate::kubernetes::api::{SECRETS, short_hash};
+use crate::kubernetes::api::SECRETS;
 use crate::kubernetes::cache::{Age, Cached};
 use crate::kubernetes::dependents::Propagation;
 use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Collection, Context, Object, client, removal};
-use crate::resource::{Change, Error, Result, lock, unless_denied};
+use crate::resource::{Change, Error, Result, lock, short_hash, unless_denied};
 
 const PREFIX: &str = "tautline-replacing-";
 /// The placeholder volume's annotation, and the Secret's type.

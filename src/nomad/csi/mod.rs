@@ -149,7 +149,7 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
         })
     }
 
-    async fn dry_run(&self, context: &Context<'_>, write: &Write) -> Result<()> {
+    async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {
         write.dry_run(context, Spec::WORKFLOW).await
     }
 

@@ -7,18 +7,21 @@ require 'json'
 # @api private
 Puppet::Functions.create_function(:'tautline::config') do
   # @param targets Any part may be Sensitive or Deferred.
+  # @param owner The name of the node's catalog.
   # @return Deferred if any part is.
   dispatch :config do
     param 'Variant[Hash, Sensitive[Hash]]', :targets
+    optional_param 'Optional[String]', :owner
     return_type 'Variant[Sensitive[String], Deferred]'
   end
 
-  def config(targets)
+  def config(targets, owner = nil)
     deferred = Puppet::Pops::Types::TypeFactory.deferred
     plain = catch(:deferred) { unwrap(targets, deferred) }
-    return deferred.create('tautline::config', [targets]) unless plain
+    return deferred.create('tautline::config', [targets, *owner]) unless plain
 
-    Puppet::Pops::Types::PSensitiveType::Sensitive.new("#{JSON.pretty_generate(targets: plain)}\n")
+    Puppet::Pops::Types::PSensitiveType::Sensitive.new("#{JSON.pretty_generate({ owner: owner,
+                                                                                 targets: plain }.compact)}\n")
   end
 
   def unwrap(value, deferred)

@@ -20,7 +20,7 @@ use crate::kubernetes::{Client, Object, client, names, view};
 use crate::rbd::{self, Image};
 use crate::resource::{
     Descriptor, Effect, Ensure, Error, Export, Found, Key, Listing, Relations, ResourceType,
-    Result, Transition, Verdict,
+    Result, Stake, Transition, Verdict,
 };
 
 pub struct InlineSource;
@@ -103,8 +103,8 @@ impl ResourceType for InlineSource {
         Export::new(live.address.to_string(), live.attributes())
     }
 
-    fn created_by_tautline(&self, live: &Inline) -> Result<bool> {
-        Ok(live.workload.volume_added_by(&live.address.manager(), &live.address.volume))
+    fn stake(&self, context: &Context<'_>, live: &Inline) -> Result<Stake> {
+        Ok(Stake::sole_if(live.is_added_by(context.owner)))
     }
 
     async fn plan(
@@ -116,7 +116,7 @@ impl ResourceType for InlineSource {
         plan::plan(context, address, spec, transition).await
     }
 
-    async fn dry_run(&self, context: &Context<'_>, write: &Write) -> Result<()> {
+    async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {
         if !write.can_be_tried {
             return Ok(());
         }
@@ -176,8 +176,9 @@ impl Address {
 
     /// Each volume has its own field manager, so that the workload's owner never applies it away.
     /// The name is stored on users' servers, so it never changes.
-    fn manager(&self) -> String {
-        format!("tautline-volume-{}", self.volume)
+    fn manager(&self, owner: Option<&str>) -> String {
+        let owner = owner.map(|name| format!(":{name}")).unwrap_or_default();
+        format!("tautline-volume-{}{owner}", self.volume)
     }
 
     async fn workload(&self, context: &Context<'_>) -> Result<Option<Object>> {
@@ -216,6 +217,25 @@ impl Inline {
                 .hint("Tautline leaves it alone; choose another name")
             })?;
         Ok(Some(Self { address: address.clone(), workload, source }))
+    }
+
+    fn is_added_by(&self, owner: Option<&str>) -> bool {
+        self.workload.volume_added_by(&self.address.manager(owner), &self.address.volume)
+    }
+
+    /// The owner of the catalog that added it, if that had one.
+    fn owner(&self) -> Option<&str> {
+        let prefix = self.address.manager(Some(""));
+        let mut owners =
+            self.workload.managers().filter_map(|manager| manager.strip_prefix(&prefix));
+        owners.find(|owner| self.is_added_by(Some(owner)))
+    }
+
+    /// Whether Tautline added a mount, for any owner.
+    fn has_added(&self, mount: &Mount) -> bool {
+        let manager = self.address.manager(None);
+        let mut ours = self.workload.managers().filter(|it| it.split(':').next() == Some(&manager));
+        ours.any(|manager| self.workload.mount_added_by(manager, mount))
     }
 
     fn uses(&self, list: &'static str) -> Vec<Mount> {

@@ -13,7 +13,9 @@ use crate::kubernetes::rbd::source::Source;
 use crate::kubernetes::rbd::spec::Spec;
 use crate::kubernetes::rbd::usage::Demand;
 use crate::kubernetes::rbd::workload::{Mount, Workload};
-use crate::resource::{Change, Changes, Error, Plan, Projection, Result, Transition, Verdict};
+use crate::resource::{
+    Change, Changes, Error, Plan, Projection, Result, Transition, Verdict, other_owner,
+};
 
 pub async fn plan(
     context: &Context<'_>,
@@ -52,7 +54,12 @@ pub async fn plan(
                 claim_image(context, address, &source, &mut holdings).await?;
             }
             projection = Some(Arc::new(source) as Projection);
-            let edited = edit(live, spec, &mut changes)?;
+            let mut edited = edit(live, spec, &mut changes)?;
+            if let Some(owner) = context.owner.filter(|_| live.is_added_by(None)) {
+                edited.rename_manager(&address.manager(None), &address.manager(Some(owner)));
+                changes.0.push(Change::new("owner", (), owner));
+            }
+            hazards.extend(conflict(context, live));
             if changes.0.is_empty() {
                 return Ok(Verdict::InSync);
             }
@@ -60,10 +67,11 @@ pub async fn plan(
         }
         Transition::Delete(live) => {
             let mut workload = live.workload.clone();
+            hazards.extend(conflict(context, live));
             for mount in [live.uses("volumeMounts"), live.uses("volumeDevices")].concat() {
                 let declared = spec.mount_path.as_ref() == Some(&mount.path)
                     && spec.container.as_ref().is_none_or(|name| *name == mount.container);
-                if !declared && !workload.mount_added_by(&address.manager(), &mount) {
+                if !declared && !live.has_added(&mount) {
                     hazards
                         .push(format!("container '{}' uses it at {}", mount.container, mount.path));
                 }
@@ -84,7 +92,7 @@ pub async fn plan(
             .hint("Declare the volume on that one"));
     }
     let request = client::merge_patch_as(
-        &address.manager(),
+        &address.manager(context.owner),
         &address.kind.collection,
         &edited.object,
         edited.patch(),
@@ -98,6 +106,11 @@ pub async fn plan(
     };
     holdings.add_to(&mut plan);
     Ok(plan.into())
+}
+
+fn conflict(context: &Context<'_>, live: &Inline) -> Option<String> {
+    let own = context.owner?;
+    live.owner().filter(|owner| *owner != own).map(other_owner)
 }
 
 fn demand(source: &Source) -> Demand {
@@ -154,7 +167,7 @@ fn edit(live: &Inline, spec: &Spec, changes: &mut Changes) -> Result<Workload> {
 
     let (here, elsewhere): (Vec<&Mount>, Vec<&Mount>) =
         mounts.iter().partition(|mount| mount.container == wanted.container);
-    let ours = |mount: &&Mount| live.workload.mount_added_by(&live.address.manager(), mount);
+    let ours = |mount: &&Mount| live.has_added(mount);
     let moved = here.iter().copied().find(|mount| here.len() == 1 || ours(mount));
     if !workload.mount(&live.address.volume, &wanted, moved) {
         return Err(unclear(&format!("there is no '{}'", wanted.container)));

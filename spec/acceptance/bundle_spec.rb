@@ -1,0 +1,235 @@
+# frozen_string_literal: true
+
+require 'digest'
+
+RSpec.describe 'a bundle from the shell' do
+  include_context 'with bundles'
+
+  before { namespace }
+
+  it 'installs, upgrades and removes a vendor\'s files, whole kinds included, and leaves nothing behind' do
+    own = unique('vendor')
+    role = document('ClusterRole', own, api: 'rbac.authorization.k8s.io/v1')
+    first = [widget({ size: 1 }, within: own), document('Service', 'web', spec: { ports: [{ port: 80 }] }), config('a'),
+             role, definition, document('Namespace', own)]
+    expect_rollout(first)
+    expect(outcomes(expect_rollout([config('a', { key: 'new' }), config('b')])).values.tally)
+      .to eq('updated' => 2, 'created' => 1, 'deleted' => 5)
+    expect([names(:services), cluster.get("/apis/#{group}/v1/widgets"), cluster.get("/api/v1/namespaces/#{own}")])
+      .to eq([[], nil, nil])
+    expect(records.first['metadata']['annotations'])
+      .to include('applyset.kubernetes.io/contains-group-kinds' => 'ConfigMap')
+
+    expect([delete_bundle('--noop'), delete_bundle]).to all(exit_with(2))
+    expect([names(:configmaps), records]).to all(be_empty)
+    expect_quiet { delete_bundle }
+  end
+
+  it 'is an ApplySet, whose members the server can select' do
+    expect_rollout([config('a')])
+    record = records.first['metadata']
+    hash = [Digest::SHA256.digest("#{record['name']}.kube-system.ConfigMap.")].pack('m0').tr('+/', '-_').delete('=')
+    expect(record['labels']).to eq('applyset.kubernetes.io/id' => "applyset-#{hash}-v1")
+    expect(live(:configmaps,
+                'a')['metadata']['labels']).to eq('applyset.kubernetes.io/part-of' => "applyset-#{hash}-v1")
+    expect(tautline('get', 'tautline_bundle').json).to include(include('name' => bundle, 'kinds' => ['ConfigMap']))
+  end
+
+  it 'prunes only when asked, and only after all else has succeeded' do
+    expect_rollout([config('a'), config('b')])
+    expect(tautline('apply', '-', '--bundle', bundle, '-n', namespace, stdin: yaml(config('a')))).to exit_with(0)
+    broken = [config('a'), config('c', { key: 7 })]
+    expect(roll_out(broken)).to exit_with(4, 'content:', 'must be text',
+                                          '1 of its members failed, so nothing was pruned')
+    expect(names(:configmaps)).to eq(%w[a b])
+    expect(outcomes(expect_rollout([config('a')]))).to include("ConfigMap/#{namespace}/b" => 'deleted')
+  end
+
+  it 'takes an empty or unreadable source for an error, and prunes nothing' do
+    expect_rollout([config('a'), config('b')])
+    write_file('half/a.yaml', yaml(config('a')))
+    write_file('half/b.yaml', "\n")
+    FileUtils.mkdir("#{home}/none")
+    sources = ['-', write_file('comments.yaml', "# none\n---\n"), write_file('cut.yaml', "#{yaml(config('a'))}---\n{a"),
+               write_file('list.yaml', yaml(apiVersion: 'v1', kind: 'List', items: [])), 'half', 'none', 'missing']
+    made = cluster.writes do
+      expect(sources.map do |it|
+               tautline('apply', it, '--bundle', bundle, '--prune', '-n', namespace)
+             end).to all(exit_with(1))
+    end
+    expect(made).to be_empty
+  end
+
+  it "spares a controller's copy of a member's marks, and a dump of one" do
+    expect_rollout([config('a'), config('b')])
+    marks = live(:configmaps, 'b')['metadata'].slice('labels', 'annotations')
+    cluster.create("#{path(:configmaps, nil)}?fieldManager=a-controller", metadata: marks.merge(name: 'copy'))
+    cluster.delete(path(:configmaps, 'b'))
+    cluster.create("#{path(:configmaps, nil)}?fieldManager=kubectl-create", metadata: marks.merge(name: 'b'))
+    expect_quiet { roll_out([config('a')]) }
+    expect(names(:configmaps)).to eq(%w[a b copy])
+  end
+
+  it 'lets a member move to another bundle without being deleted' do
+    expect_rollout([config('a'), config('b')])
+    uid = live(:configmaps, 'b')['metadata']['uid']
+    expect(changed_paths(expect_rollout([config('b')], as: "#{bundle}-2"))).to include('bundle')
+    expect_quiet { roll_out([config('a')]) }
+    expect(delete_bundle).to exit_with(2)
+    expect(live(:configmaps, 'b')['metadata']['uid']).to eq(uid)
+  end
+
+  it 'adopts what kubectl installed, but never prunes an object that it only amended' do
+    cluster.kubectl('apply', '-n', namespace, '-f', '-',
+                    stdin: yaml(config('whole'), config('amended'), config('mixed')))
+    cluster.patch("#{path(:configmaps, 'mixed')}?fieldManager=kubectl-edit", data: { theirs: 'x' })
+    amendment = { kubernetes_config_map: { amended: { metadata: { labels: { a: 'b' } } } } }
+    expect_rollout([config('a'), config('whole'), config('mixed'), amendment])
+    expect(roll_out([config('a')])).to exit_with(6, "holds someone else's key theirs")
+    expect(names(:configmaps)).to eq(%w[a amended mixed])
+  end
+
+  describe 'and data' do
+    let(:claim) do
+      document('PersistentVolumeClaim', 'data', spec: claim_spec(storageClassName: name, volumeName: name))
+    end
+
+    it 'prunes a bound claim only with force, even along with its retained volume' do
+      expect(roll_out([config('a'), claim, document('PersistentVolume', name, spec: volume_spec)])).to exit_with(2)
+      Lab.await('the claim to bind') { live(:persistentvolumeclaims, 'data').dig('status', 'phase') == 'Bound' }
+      expect([roll_out([config('a')], '--noop'), roll_out([config('a')]), delete_bundle('--noop')])
+        .to all(satisfy { |run| run.output.include?('it is a bound claim, which holds data') })
+      expect(names(:persistentvolumeclaims)).to eq(['data'])
+      expect(roll_out([config('a')], '--force')).to exit_with(2)
+      expect(names(:persistentvolumeclaims)).to be_empty
+    end
+
+    it "takes force for a definition or a namespace with others' objects, and for an operator's resource" do
+      own = unique('vendor')
+      mine = widget({}).tap { |it| it[:metadata].merge!(name: 'mine', finalizers: ['example.com/wipe']) }
+      expect_rollout([config('a'), definition, mine, document('Namespace', own)])
+      cluster.create("/apis/#{group}/v1/namespaces/#{own}/widgets", widget({}, within: own))
+      expect(roll_out([config('a')])).to exit_with(4, 'what is no member', 'by the finalizer example.com/wipe')
+      expect(roll_out([config('a'), mine, document('Namespace', own)])).to exit_with(0, 'is not pruned, as it holds')
+      expect(cluster.get("/apis/#{group}/v1/widgets")['items'].size).to eq(2)
+    end
+
+    it 'replaces a definition that drops a stored version only if asked, and with objects only by force' do
+      newer = definition.tap { |it| it[:spec][:versions][0][:name] = 'v2' }
+      expect_rollout([definition])
+      expect(roll_out([newer])).to exit_with(4, "can't change content.spec.versions", 'replace => true')
+      Lab.await('the kind to be served') { cluster.get("/apis/#{group}/v1") }
+      cluster.create(path(:widgets, nil), widget({}))
+      expect(roll_out([newer], '--replace')).to exit_with(4, 'it would take with it the object')
+      cluster.delete(path(:widgets))
+      expect_rollout([newer], '--replace')
+    end
+  end
+
+  it 'leaks no object, wherever a run is killed' do
+    upgrade = [config('a'), document('Secret', 'new'), document('ServiceAccount', 'new')]
+    command = [Commands.executable, 'apply', '--bundle', bundle, '--prune', '-n', namespace, '--concurrency=1',
+               write_file('upgrade.yaml', yaml(upgrade))]
+    killed = (1..).take_while do |step|
+      expect(roll_out([config('a'), document('LimitRange', 'old')]).status).to eq(2)
+      pid = nil
+      proxy = proxy_cluster do |request|
+        -> { Process.kill('KILL', pid) } if request.write? && proxy.requests.count(&:write?) == step
+      end
+      was_killed = Process.wait2(pid = spawn_command(*command)).last.signaled?
+      File.delete("#{home}/tautline.yaml")
+      expect(roll_out([config('a')]).status).to eq(0).or eq(2)
+      expect(%i[secrets serviceaccounts limitranges].flat_map { |plural| names(plural) }).to be_empty
+      was_killed
+    end
+    expect(killed.size).to eq(5)
+  end
+
+  it 'runs a Job that deletes itself once for each content, and warns of one alone' do
+    job = lambda do |image|
+      pod = pod_spec({ image: image }, restartPolicy: 'Never')
+      document('Job', name, api: 'batch/v1', spec: { ttlSecondsAfterFinished: 0, template: { spec: pod } })
+    end
+    vanish = -> { cluster.delete("#{path(:jobs)}?propagationPolicy=Background") }
+    %w[app:1 app:2].each do |image|
+      expect_rollout([job.call(image)])
+      vanish.call
+      expect_quiet { roll_out([job.call(image)]) }
+    end
+    expect(tautline('apply', '-', '-n', namespace, stdin: yaml(job.call('app:1')))).to exit_with(0, 'starts it again')
+  end
+
+  it "leaves out Helm's hooks for tests and deletion, and doesn't prune what a chart keeps" do
+    hook = lambda { |events|
+      document('ConfigMap', events.tr(',', '.'), metadata: { annotations: { 'helm.sh/hook': events } })
+    }
+    kept = document('Secret', 'kept', metadata: { annotations: { 'helm.sh/resource-policy': 'keep' } })
+    chart = [config('a'), kept, *%w[test pre-delete post-install,post-upgrade].map(&hook)]
+    expect(expect_rollout(chart).output).to include("pre-delete is left out, as it is Helm's hook for pre-delete")
+    expect(names(:configmaps)).to eq(%w[a post-install.post-upgrade])
+    expect(delete_bundle).to exit_with(2)
+    expect([names(:configmaps), names(:secrets), records]).to eq([[], ['kept'], []])
+  end
+
+  it 'writes a webhook last, and removes it first' do
+    rule = { apiGroups: [''], apiVersions: ['v1'], operations: ['*'], resources: ['configmaps'] }
+    webhook = { name: 'down.example.com', admissionReviewVersions: ['v1'], sideEffects: 'None', rules: [rule],
+                namespaceSelector: { matchLabels: { 'kubernetes.io/metadata.name': namespace } },
+                clientConfig: { url: "https://#{Lab.dead_address}" } }
+    guard = document('ValidatingWebhookConfiguration', name, api: 'admissionregistration.k8s.io/v1',
+                                                             webhooks: [webhook])
+    made = cluster.writes { expect(roll_out([guard, *(1..5).map { |it| config("c#{it}") }])).to exit_with(2) }
+    expect(made.last).to include('validatingwebhook')
+    expect(cluster.writes { delete_bundle }.first).to include('validatingwebhook')
+  end
+
+  it "keeps its record in its own namespace if the credentials can't reach kube-system" do
+    rbac = "/apis/rbac.authorization.k8s.io/v1/namespaces/#{namespace}"
+    cluster.create("#{rbac}/roles", metadata: { name: name },
+                                    rules: [{ apiGroups: ['*'], resources: ['*'], verbs: ['*'] }])
+    cluster.create("#{rbac}/rolebindings", metadata: { name: name }, roleRef: { kind: 'Role', name: name },
+                                           subjects: [{ kind: 'User', name: 'limited' }])
+    environment['KUBECONFIG'] = cluster.file('kubeconfig.limited')
+    Lab.await('the role to take effect') { tautline('get', 'kubernetes_secret', '-n', namespace).status.zero? }
+    expect_rollout([config('a'), document('Secret', 'b')])
+    expect_rollout([config('a')])
+    expect([names(:secrets), names(:configmaps)]).to match([[], ['a', /\Atautline-bundle-/]])
+    expect(delete_bundle('-n', namespace)).to exit_with(2)
+    expect(names(:configmaps)).to be_empty
+  end
+
+  it 'works the same as Bolt tasks' do
+    task = ->(which, **input) { tautline('task', which, stdin: JSON.generate(bundle: bundle, **input)) }
+    expect(task.call('apply', content: yaml(config('a'), config('b')), namespace: namespace)).to exit_with(0)
+    expect(task.call('apply', resources: config('a'), namespace: namespace,
+                              prune: true).json).to include('changed' => true)
+    expect(task.call('delete', _noop: true).json).to include('changed' => true)
+    expect(names(:configmaps)).to eq(['a'])
+    expect([task.call('delete').status, names(:configmaps)]).to eq([0, []])
+    expect(task.call('apply', contnet: 'x')).to exit_with(1, "Did you mean 'content'?")
+  end
+
+  describe 'without one' do
+    it 'has defaults that give way to what a resource says, and a delete that keeps the guards' do
+      other = unique('ns')
+      files = [config('a'), document('Namespace', other), document('ConfigMap', 'b', metadata: { namespace: other }),
+               { kubernetes_secret: { 'c' => { require: 'Kubernetes_object[ConfigMap/a]' }, "#{other}/d" => {} } }]
+      command = ['-n', namespace, '--wait', write_file('all.yaml', yaml(files))]
+      expect(tautline('apply', *command)).to exit_with(0)
+      expect([names(:configmaps), names(:secrets)]).to eq([['a'], ['c']])
+      expect(tautline('apply', '-n', 'Not Valid', command.last, '--noop')).to exit_with(1, 'is not a valid name')
+      deletions = cluster.writes { expect(tautline('delete', *command)).to exit_with(0) }.map { |it| it[%r{[^/]*\z}] }
+      expect(deletions).to match_array(['a', 'b', 'c', 'd', other])
+      expect(deletions.index('c')).to be < deletions.index('a')
+    end
+
+    it 'refuses a folder that is meant for kustomize, before any write' do
+      write_file('app/a.yaml', yaml(config('a')))
+      write_file('app/kustomization.yaml', "namespace: shop\nresources: [a.yaml]\n")
+      expect(cluster.requests do
+               expect(tautline('apply', 'app')).to exit_with(1, 'kubectl kustomize app | tautline apply -')
+             end)
+        .to be_empty
+    end
+  end
+end

@@ -1,0 +1,197 @@
+//! Applies a bundle: its record, then its members, then the removals of those that it no longer has.
+//! The record is widened before any member is written and narrowed after the last is pruned, so a
+//! run that is killed at any step leaves nothing that a later one can't find.
+
+use std::collections::BTreeMap;
+
+use super::bundle::{Bundle, Expansion, Record, Survey};
+use super::catalog::Id;
+use super::run::Scope;
+use super::schedule::Reports;
+use super::{Mode, Outcome, Report};
+use crate::resource::{Change, Ensure, Error, ErrorKind, Key, Membership, Result};
+
+/// One application of a bundle.
+pub struct Rollout<'a> {
+    scope: Scope<'a>,
+    bundle: &'a dyn Bundle,
+    expansion: &'a Expansion,
+    survey: Option<&'a Survey>,
+    own: Report,
+    members: Reports,
+}
+
+impl<'a> Rollout<'a> {
+    pub async fn run(scope: Scope<'a>, bundle: &'a dyn Bundle, expansion: &'a Expansion) -> Report {
+        let mut own = Report::default();
+        match &expansion.read {
+            Some(Ok(members)) => own.warnings.clone_from(&members.warnings),
+            Some(Err(error)) if scope.entry.hides_members => return error.clone().into(),
+            Some(Err(error)) => {
+                own.warnings.push(format!("it is removed by its name alone: {error}"))
+            }
+            None => {}
+        }
+        let survey = match expansion.survey.as_ref().map(Result::as_ref).transpose() {
+            Ok(survey) => survey,
+            Err(error) => return error.clone().during("reading the bundle's record").into(),
+        };
+        let mut rollout = Self { scope, bundle, expansion, survey, own, members: Reports::new() };
+        let outcome = match scope.entry.ensure {
+            Ensure::Present => rollout.apply().await,
+            Ensure::Absent => rollout.remove().await,
+        };
+        rollout.report(outcome)
+    }
+
+    async fn apply(&mut self) -> Result<()> {
+        let Expansion { members, strays, .. } = self.expansion;
+        let declared = self.keys(members);
+        if let Some(survey) = self.survey.filter(|it| !it.is_complete && !declared.is_empty()) {
+            self.record(Record::Widen(&survey.membership, declared.clone())).await?;
+            self.own.changes.push(match survey.exists {
+                true => Change::new("record", "outdated", "current"),
+                false => Change::existence(Ensure::Present),
+            });
+        }
+        self.converge(members).await;
+        let is_sound = self.failures() == 0;
+        if is_sound {
+            self.converge(strays).await;
+        }
+        let Some(survey) = self.survey else { return Ok(()) };
+
+        let membership = Membership { has_run: self.has_run(survey), ..survey.membership.clone() };
+        let has_pruned = is_sound && self.bundle.prunes() && survey.strays.gaps.is_empty();
+        if has_pruned && self.failures() == 0 && self.has_changed() && self.is_real() {
+            let kept: Vec<Id> = strays.iter().copied().filter(|id| !self.is_changed(*id)).collect();
+            let former_id = membership.former_id.clone().filter(|_| !kept.is_empty());
+            let membership = Membership { former_id, ..membership };
+            self.record(Record::Narrow(&membership, [declared, self.keys(&kept)].concat())).await?;
+        } else if membership.has_run != survey.membership.has_run {
+            if self.is_real() {
+                self.record(Record::Widen(&membership, declared)).await?;
+            }
+            if !self.has_changed() {
+                self.own.changes.push(Change::new("record", "outdated", "current"));
+            }
+        }
+        unseen_strays(survey)
+    }
+
+    async fn remove(&mut self) -> Result<()> {
+        let survey = self.survey.filter(|survey| survey.exists);
+        if survey.is_none() || self.scope.mode != Mode::Preview {
+            let Expansion { members, strays, .. } = self.expansion;
+            self.converge(&[&members[..], strays].concat()).await;
+        }
+        if let Some(survey) = survey.filter(|_| self.failures() == 0) {
+            unseen_strays(survey)?;
+            self.record(Record::Remove(&survey.membership)).await?;
+            self.own.changes.push(Change::existence(Ensure::Absent));
+        }
+        Ok(())
+    }
+
+    /// A preview only has to tell Puppet whether there is anything to do, so it ends at the first change.
+    async fn converge(&mut self, ids: &[Id]) {
+        let Scope { run, id, mode, refresh, .. } = self.scope;
+        let is_preview = mode == Mode::Preview;
+        if is_preview && self.has_changed() {
+            return;
+        }
+        let on_report = |member: Id, report: &mut Report| {
+            report.error = report.error.take().map(|error| self.expansion.locate(member, error));
+            report.bundle = Some(self.scope.entry.title.clone());
+            run.watcher.iter().for_each(|watcher| watcher.finished(report));
+            !(is_preview && report.has_changed())
+        };
+        let reports = Box::pin(run.schedule(Some(id), ids, mode, refresh, on_report)).await;
+        self.members.extend(reports);
+    }
+
+    async fn record(&self, record: Record<'_>) -> Result<()> {
+        let Scope { run, entry, mode, .. } = self.scope;
+        if mode == Mode::Preview {
+            return Ok(());
+        }
+        let written = self.bundle.record(entry.server(run.session), record, mode).await;
+        written.map_err(|error| error.during("writing the bundle's record"))
+    }
+
+    fn keys(&self, ids: &'a [Id]) -> Vec<&'a Key> {
+        self.scope.run.recorded(self.scope.entry, ids).map(|(_, it)| &it.identity).collect()
+    }
+
+    /// The members that run once, each as it last did. One that failed is to run again.
+    fn has_run(&self, survey: &Survey) -> BTreeMap<String, String> {
+        let members = self.scope.run.recorded(self.scope.entry, &self.expansion.members);
+        let runs = members.filter_map(|(id, relations)| {
+            let key = relations.identity.to_string();
+            let has_succeeded =
+                self.members.get(&id).is_some_and(|it| it.error.is_none() && !it.is_held_back);
+            let latest = relations.runs_once.as_ref().filter(|_| has_succeeded);
+            let fingerprint = latest.or(survey.membership.has_run.get(&key))?.clone();
+            Some((key, fingerprint))
+        });
+        runs.collect()
+    }
+
+    fn is_real(&self) -> bool {
+        self.scope.mode == Mode::Apply
+    }
+
+    fn is_changed(&self, id: Id) -> bool {
+        self.members.get(&id).is_some_and(Report::has_changed)
+    }
+
+    fn has_changed(&self) -> bool {
+        !self.own.changes.is_empty() || self.members.values().any(Report::has_changed)
+    }
+
+    fn failures(&self) -> usize {
+        self.members.values().filter(|report| report.outcome.is_failure()).count()
+    }
+
+    fn report(self, outcome: Result<()>) -> Report {
+        let (has_changed, failures) = (self.has_changed(), self.failures());
+        let is_pending = self.scope.mode == Mode::Preview && has_changed;
+        let is_unpruned = self.expansion.strays.iter().any(|id| !self.members.contains_key(id));
+        let Self { mut own, members, scope, .. } = self;
+        own.members = members.into_values().collect();
+        if own.members.iter().any(Report::has_changed) {
+            own.changes.retain(|change| change.path == "ensure");
+        }
+        own.outcome = match (own.changes.iter().any(|it| it.path == "ensure"), scope.entry.ensure) {
+            (true, Ensure::Present) => Outcome::Created,
+            (true, Ensure::Absent) => Outcome::Deleted,
+            _ if has_changed => Outcome::Updated,
+            _ => Outcome::Unchanged,
+        };
+        if is_pending {
+            // What failed in a preview may only lack the changes that are to come.
+            own.members.iter_mut().for_each(|member| member.error = None);
+            return own;
+        }
+        let failed = (failures > 0).then(|| {
+            let unpruned = if is_unpruned { ", so nothing was pruned" } else { "" };
+            let causes = own.members.iter().filter_map(|member| member.error.as_ref());
+            let kind = causes.map(|error| error.kind).find(|kind| *kind != ErrorKind::Skipped);
+            let message = format!("{failures} of its members failed{unpruned}");
+            Error::new(kind.unwrap_or(ErrorKind::Rejected), message)
+        });
+        own.error = outcome.err().or(failed);
+        if own.error.is_some() {
+            own.outcome = Outcome::Failed;
+        }
+        own
+    }
+}
+
+fn unseen_strays(survey: &Survey) -> Result<()> {
+    if survey.strays.gaps.is_empty() {
+        return Ok(());
+    }
+    let gaps = survey.strays.gaps.join("; ");
+    Err(Error::refused(format!("it may have members that can't be seen: {gaps}")))
+}

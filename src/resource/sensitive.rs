@@ -1,0 +1,19 @@
+//! Puppet's Sensitive values, as it serializes them.
+
+use serde_json::{Value, json};
+
+pub fn wrap(value: Value) -> Value {
+    json!({ "__ptype": "Sensitive", "__pvalue": value })
+}
+
+pub fn is_wrapped(value: &Value) -> bool {
+    value["__ptype"] == "Sensitive"
+}
+
+/// The value inside any wrappers around it.
+pub fn unwrapped(mut value: &Value) -> &Value {
+    while is_wrapped(value) {
+        value = &value["__pvalue"];
+    }
+    value
+}
