@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::engine::{AnyType, LINK_NAMES, State, references};
+use crate::readable::is_treacherous;
 use crate::resource::{Attributes, Role};
 
 /// The longest line that puppet-lint allows.
@@ -163,7 +164,7 @@ fn literal(text: &str) -> String {
 }
 
 fn is_invisible(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}')
+    is_treacherous(character) || matches!(character, '\n' | '\t' | '\u{feff}')
 }
 
 fn escape(character: char) -> String {

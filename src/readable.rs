@@ -10,6 +10,17 @@ const LONGEST: usize = 100;
 /// How much of what two long texts have in common is shown before their difference.
 const LEAD: usize = 20;
 
+/// Whether a character could steer a terminal, or make text read as what it isn't.
+pub fn is_treacherous(character: char) -> bool {
+    match character {
+        '\n' | '\t' => false,
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+            true
+        }
+        _ => character.is_control(),
+    }
+}
+
 /// The first `most` of the leaves and lines that differ under each attribute, and how many more do.
 pub fn condense(changes: &[Change], most: usize) -> (Vec<Change>, usize) {
     let mut all = Vec::new();

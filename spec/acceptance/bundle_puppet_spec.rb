@@ -24,6 +24,12 @@ RSpec.describe 'tautline_bundle under Puppet' do
     end
   end
 
+  it 'applies the example, and finds it in sync' do
+    example = File.read("#{Lab::ROOT}/examples/bundle.pp").gsub('guestbook', bundle)
+    expect(puppet_apply(example)).to exit_with(2, 'ConfigMap/settings]: created')
+    expect(puppet_apply(example)).to be_quiet
+  end
+
   it 'logs a short line for each member that changes or fails, and fails as a whole' do
     text = (1..3000).map { |number| "line #{number}\n" }.join
     expect(puppet_apply(declare_bundle(content: yaml(config('a', { text: text }), config('b'))))).to exit_with(2)

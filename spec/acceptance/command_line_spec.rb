@@ -27,7 +27,7 @@ RSpec.describe 'the command line' do
           capacity: "1Gi" -> "2Gi"
       1 to be updated
     DIFF
-    expect(tautline('get', type, name, '-o', 'table').stdout).to match(/\ANAME +ENSURE +MONITORS.*\n#{name} +present/)
+    expect(tautline('get', type, name, '-o', 'table').stdout).to match(/\ANAME +.*CAPACITY.*\n#{name} .* 1Gi/)
   end
 
   it 'obeys the metaparameters that Hiera may hold' do

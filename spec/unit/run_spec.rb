@@ -57,6 +57,13 @@ RSpec.describe 'a Puppet run' do
     expect(requests('redeclare', 'set').map { |request| request['op'] }).to eq(['redeclare'])
   end
 
+  it 'tells a listing for purge from any other' do
+    script(get: { resources: [], warnings: [] })
+    apply("resources { 'kubernetes_config_map': purge => true }")
+    type.instances
+    expect(requests('get').map { |request| request['purge'] }).to match([true, be_falsey])
+  end
+
   describe 'with noop' do
     let(:site) { <<~PUPPET }
       kubernetes_config_map { 'own': noop => true; 'forced': noop => false; 'plain': }
@@ -139,6 +146,12 @@ RSpec.describe 'a Puppet run' do
       script(declare: { order: [], files: [[0, "#{home}/needed"]] })
       apply("#{maps('a', 'b')} file { '#{home}/needed': require => Kubernetes_config_map['b'] } #{installer}")
       expect(planned).to eq(%w[b a])
+    end
+
+    it 'waits for the files in a folder that a resource names, but not for one whose name only starts alike' do
+      script(declare: { order: [], files: [[0, "#{home}/code/"], [1, "#{home}/co/"]] })
+      apply("#{maps('a', 'b', 'c')} file { '#{home}/code/one': require => Kubernetes_config_map['c'] } #{installer}")
+      expect(planned).to eq(%w[b c a])
     end
   end
 

@@ -91,7 +91,10 @@ pub async fn clones(
         Some(snapshot) => call.operand(image.snapshot(snapshot)),
         None => call.operand(image),
     };
-    let listed: Vec<Listed> = context.client.fetch(call).await?;
+    let listed: Vec<Listed> = match context.ledger.simulated(&image.key()).as_ref().map(projected) {
+        Some(Some(Outline { snapshots: Some(_), .. })) => Vec::new(),
+        _ => context.client.fetch(call).await?,
+    };
     let live = listed.into_iter().map(|child| {
         let name = Place::new(&child.pool, &child.pool_namespace).image(&child.image);
         let is_removed = matches!(context.ledger.simulated(&name.key()), Some(Effect::Removed));

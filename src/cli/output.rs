@@ -7,6 +7,7 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
 use super::args::Format;
+use crate::readable::is_treacherous;
 use crate::resource::{Error, Result};
 
 pub const RED: Style = AnsiColor::Red.on_default();
@@ -100,13 +101,7 @@ fn note(style: Style, label: &str, message: &dyn Display) {
     );
 }
 
-/// Whether a character could steer a terminal, or make text read as what it isn't.
-fn is_treacherous(character: char) -> bool {
-    let reorders = matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    reorders || (character.is_control() && !matches!(character, '\n' | '\t'))
-}
-
-/// Text with those characters written as JSON's escapes.
+/// Text with its treacherous characters written as JSON's escapes.
 fn escaped(text: &str) -> String {
     let mut result = String::with_capacity(text.len());
     for character in text.chars() {

@@ -229,6 +229,12 @@ impl<'a> Comparison<'a> {
         let ours = managers.only(&[Manager::Us]);
         let (applied, adopted) =
             (self.merged(&ours, &managers.except(&[Manager::Us])), self.adopted());
+        // It is tried even before a rewrite, as it follows that and must not fail then.
+        let request = client::dry_run(write::apply_to(self.context, self.live, fields));
+        let tried = match rejection::submit(self.context, &request).await {
+            Err(error) if misfit::is_misfit(&error) => return Err(error),
+            tried => tried,
+        };
         // An apply can't remove a predecessor's fields, and turns what it empties in a custom resource
         // into null. If the object can't do without those fields, the declaration is a partial one.
         if (adopted != applied || ours.is_emptied_by(fields))
@@ -236,8 +242,7 @@ impl<'a> Comparison<'a> {
         {
             return self.conclude(&after, Some(adopted)).await;
         }
-        let request = client::dry_run(write::apply_to(self.context, self.live, fields));
-        let rejection = match rejection::submit(self.context, &request).await? {
+        let rejection = match tried? {
             Ok(after) => return self.conclude(&after, None).await,
             Err(rejection) => rejection,
         };
