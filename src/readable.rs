@@ -9,6 +9,9 @@ use crate::resource::Change;
 const LONGEST: usize = 100;
 /// How much of what two long texts have in common is shown before their difference.
 const LEAD: usize = 20;
+/// The room for changes in a line of a log, and for the path of one.
+const LINE: usize = 240;
+const LONGEST_PATH: usize = 70;
 
 /// Whether a character could steer a terminal, or make text read as what it isn't.
 pub fn is_treacherous(character: char) -> bool {
@@ -35,6 +38,25 @@ pub fn condense(changes: &[Change], most: usize) -> (Vec<Change>, usize) {
     });
     let omitted = total - all.len();
     (all, omitted)
+}
+
+/// Keeps the changes that fit one line of a log, at least one, and returns how many it has dropped.
+pub fn fit_line(changes: &mut Vec<Change>) -> usize {
+    let (total, mut width) = (changes.len(), 0);
+    changes.retain_mut(|change| {
+        let excess = change.path.chars().count().saturating_sub(LONGEST_PATH);
+        if excess > 0 {
+            let end: String = change.path.chars().skip(excess).collect();
+            let end = end.split_once('.').map_or(end.as_str(), |(_, whole_keys)| whole_keys);
+            change.path = format!("{}...{end}", change.attribute());
+        }
+        let is_first = width == 0;
+        // The path is shown before each value.
+        width +=
+            2 * change.path.len() + change.from.to_string().len() + change.to.to_string().len();
+        is_first || width <= LINE || change.path == "ensure"
+    });
+    total - changes.len()
 }
 
 struct Splitter<'a> {
@@ -200,5 +222,14 @@ mod tests {
             (changes.iter().map(Change::attribute).collect::<String>().as_str(), omitted),
             ("aabb", 194)
         );
+    }
+
+    #[test]
+    fn a_line_of_a_log_has_the_end_of_a_long_path_and_as_many_changes_as_fit() {
+        let path = format!("content.{}size", "properties.".repeat(12));
+        let mut changes = vec![Change::new(&path, 1, 2); 3];
+        assert_eq!(fit_line(&mut changes), 2);
+        assert_eq!(changes[0].path, format!("content...{}size", "properties.".repeat(5)));
+        assert_eq!(fit_line(&mut vec![Change::new("data.key", 1, 2); 5]), 0);
     }
 }

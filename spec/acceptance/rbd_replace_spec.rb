@@ -69,7 +69,7 @@ RSpec.describe 'replacing a bound RBD volume' do
     # Returns whether it was killed, which it isn't once it has fewer requests to make than that.
     def apply_and_kill(resources)
       process = nil
-      proxy_cluster { |request, number| -> { Process.kill('KILL', process) } if yield(request, number) }
+      proxy_cluster { |request, number| -> { Process.kill('KILL', process) if yield(request, number) } }
       process = spawn_command(Commands.executable, 'apply', write_file('resources.json', JSON.generate(resources)))
       Process.wait2(process).last.signaled?
     ensure
@@ -113,10 +113,7 @@ RSpec.describe 'replacing a bound RBD volume' do
 
     it 'never counts as absent in the gap, and keeps the data if the claim goes meanwhile' do
       create_bound
-      deleted = false
-      apply_and_kill(moved) do |request|
-        (deleted ||= request.verb == 'DELETE' && request.write?) && request.verb == 'PATCH'
-      end
+      apply_and_kill(moved) { live.nil? }
       expect(live).to be_nil
       expect(tautline('get', type, name).json.first).to include('ensure' => 'present', 'phase' => 'Replacing')
       cluster.delete(claim_path)

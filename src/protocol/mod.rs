@@ -16,7 +16,6 @@ pub const VERSION: u32 = 2;
 
 /// How many changes under one attribute go into Puppet's log.
 const LOGGED: usize = 10;
-const LOGGED_FOR_MEMBER: usize = 3;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -203,8 +202,10 @@ fn for_log(report: Report) -> Value {
         |it: &Report| it.changes.is_empty() && it.warnings.is_empty() && it.error.is_none();
     let reports = report.flattened().into_iter().filter(|it| it.bundle.is_none() || !is_silent(it));
     let condensed = reports.map(|report| {
-        let most = if report.bundle.is_some() { LOGGED_FOR_MEMBER } else { LOGGED };
-        let (changes, omitted) = readable::condense(&report.changes, most);
+        let (mut changes, mut omitted) = readable::condense(&report.changes, LOGGED);
+        if report.bundle.is_some() {
+            omitted += readable::fit_line(&mut changes);
+        }
         let mut report = json!(Report { changes, ..report });
         json_patch::merge(&mut report, &json!({ "omitted": (omitted > 0).then_some(omitted) }));
         report
