@@ -38,7 +38,8 @@ tautline_bundle { 'ceph-csi':
 ///
 /// Its members are ordered among themselves and written concurrently, under all the guards that they
 /// would have alone. They get its `target`, `owner`, `namespace`, `wait`, `force`, `replace` and
-/// `timeout`, unless they give their own. `ensure => absent` removes its Kubernetes members, also
+/// `timeout`. A Kubernetes member can't have another `target` or `owner`, but may give its own of the
+/// others. `ensure => absent` removes its Kubernetes members, also
 /// when only the title is given.
 #[derive(Deserialize, JsonSchema)]
 pub struct Spec {
@@ -189,11 +190,7 @@ impl Wanted {
         for path in self.spec.source.iter().flatten() {
             // `-` would be the standard input, which carries Puppet's requests.
             let path = if path == Path::new("-") { "./-".into() } else { path.clone() };
-            let sources = declarations::read_sources(&path)?;
-            if let Some(blank) = sources.iter().find(|source| source.is_blank()) {
-                return Err(empty(blank.name()));
-            }
-            groups.push((path.display().to_string(), sources, false));
+            groups.push((path.display().to_string(), declarations::read_sources(&path)?, false));
         }
         Ok(groups)
     }
@@ -201,7 +198,7 @@ impl Wanted {
 
 fn empty(name: &str) -> Error {
     Error::invalid(format!("{name}: declares nothing"))
-        .hint("Check what wrote it. To remove all members, set ensure => absent")
+        .hint("Check what wrote it. To remove all members, remove the bundle")
 }
 
 /// Makes the values of a declaration Sensitive, as the text was that it came from.
@@ -236,7 +233,14 @@ impl Bundle for Wanted {
         let mut inputs = Inputs::default();
         for (name, sources, is_sensitive) in groups {
             let before = inputs.declarations.len();
-            sources.into_iter().try_for_each(|source| inputs.add_source(registry, source))?;
+            for source in sources {
+                let found = |inputs: &Inputs| inputs.declarations.len() + inputs.warnings.len();
+                let (file, earlier) = (source.name().to_owned(), found(&inputs));
+                inputs.add_source(registry, source)?;
+                if found(&inputs) == earlier {
+                    return Err(empty(&file));
+                }
+            }
             if inputs.declarations.len() == before {
                 return Err(empty(&name));
             }

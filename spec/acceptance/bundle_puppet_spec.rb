@@ -64,6 +64,17 @@ RSpec.describe 'tautline_bundle under Puppet' do
     expect(names(:configmaps)).to eq(['a'])
   end
 
+  it 'leaves purge no member that it has dropped, or has let go of' do
+    environment['TAUTLINE_OWNER'] = unique
+    kept = document('ConfigMap', 'kept', metadata: { annotations: { 'helm.sh/resource-policy' => 'keep' } })
+    expect(puppet_apply(declare_bundle(content: yaml(config('a'), config('b'), kept)))).to exit_with(2)
+    purge = "resources { 'kubernetes_config_map': purge => true }"
+    expect(puppet_apply(declare_bundle(content: yaml(config('a')), prune: false) + purge)).to be_quiet
+    site = declare_bundle(content: yaml(config('a'))) + purge
+    expect([puppet_apply(site), puppet_apply(site)]).to match([exit_with(2), be_quiet])
+    expect(names(:configmaps)).to eq(%w[a kept])
+  end
+
   context 'with sources that the same run writes' do
     def site(first, second)
       bundles = declare_bundle(source: "#{home}/one.yaml") + declare_bundle("#{bundle}-2", source: "#{home}/two")

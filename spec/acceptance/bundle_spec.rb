@@ -23,6 +23,7 @@ RSpec.describe 'a bundle from the shell' do
     expect([delete_bundle('--noop'), delete_bundle]).to all(exit_with(2))
     expect([names(:configmaps), records]).to all(be_empty)
     expect_quiet { delete_bundle }
+    expect(delete_bundle).to exit_with(0, 'there is no such bundle')
   end
 
   it 'is an ApplySet, whose members the server can select' do
@@ -48,7 +49,7 @@ RSpec.describe 'a bundle from the shell' do
   it 'takes an empty or unreadable source for an error, and prunes nothing' do
     expect_rollout([config('a'), config('b')])
     write_file('half/a.yaml', yaml(config('a')))
-    write_file('half/b.yaml', "\n")
+    write_file('half/b.yaml', "# Made from a template\n---\n")
     FileUtils.mkdir("#{home}/none")
     sources = ['-', write_file('comments.yaml', "# none\n---\n"), write_file('cut.yaml', "#{yaml(config('a'))}---\n{a"),
                write_file('list.yaml', yaml(apiVersion: 'v1', kind: 'List', items: [])), 'half', 'none', 'missing']
@@ -85,7 +86,8 @@ RSpec.describe 'a bundle from the shell' do
     cluster.patch("#{path(:configmaps, 'mixed')}?fieldManager=kubectl-edit", data: { theirs: 'x' })
     amendment = { kubernetes_config_map: { amended: { metadata: { labels: { a: 'b' } } } } }
     expect_rollout([config('a'), config('whole'), config('mixed'), amendment])
-    expect(roll_out([config('a')])).to exit_with(6, "holds someone else's key theirs")
+    expect(roll_out([config('a')])).to exit_with(4, "holds someone else's key theirs")
+    expect_rollout([config('a'), config('mixed')])
     expect(names(:configmaps)).to eq(%w[a amended mixed])
   end
 
@@ -104,6 +106,13 @@ RSpec.describe 'a bundle from the shell' do
       expect(names(:persistentvolumeclaims)).to be_empty
     end
 
+    it 'keeps the volume of a claim that it only lets go of' do
+      claim[:metadata][:annotations] = { 'helm.sh/resource-policy' => 'keep' }
+      expect(roll_out([claim, document('PersistentVolume', name, spec: volume_spec)])).to exit_with(2)
+      Lab.await('the claim to bind') { live(:persistentvolumeclaims, 'data').dig('status', 'phase') == 'Bound' }
+      expect([delete_bundle('--noop'), delete_bundle]).to all(exit_with(6, "it is bound to claim #{namespace}/data"))
+    end
+
     it "takes force for a definition or a namespace with others' objects, and for an operator's resource" do
       own = unique('vendor')
       mine = widget({}).tap { |it| it[:metadata].merge!(name: 'mine', finalizers: ['example.com/wipe']) }
@@ -112,6 +121,37 @@ RSpec.describe 'a bundle from the shell' do
       expect(roll_out([config('a')])).to exit_with(4, 'what is no member', 'by the finalizer example.com/wipe')
       expect(roll_out([config('a'), mine, document('Namespace', own)])).to exit_with(0, 'is not pruned, as it holds')
       expect(cluster.get("/apis/#{group}/v1/widgets")['items'].size).to eq(2)
+    end
+
+    it "keeps the operator and the keys too, while another's object holds back the removal" do
+      expect_rollout([config('a'), document('Secret', 'keys'), definition])
+      Lab.await('the kind to be served') { cluster.get("/apis/#{group}/v1") }
+      cluster.create(path(:widgets, nil), widget({}))
+      made = cluster.writes do
+        expect([delete_bundle('--noop'), delete_bundle]).to all(exit_with(4, 'so nothing was pruned'))
+      end
+      expect(made).to be_empty
+    end
+
+    it 'takes force for a finalizer of any spelling, and for a Secret that someone has filled' do
+      finalizers = %w[delete-pvc kubernetes.example.com/wipe]
+      mine = widget({}).tap { |it| it[:metadata].merge!(finalizers: finalizers) }
+      expect_rollout([definition, mine, document('Secret', 'keys')])
+      cluster.patch("#{path(:secrets, 'keys')}?fieldManager=an-operator", data: { generated: 'eA==' })
+      expect(roll_out([definition])).to exit_with(4, *finalizers, "someone else's key generated")
+    end
+
+    it "doesn't take along with its namespace what it has just let go of" do
+      own = unique('vendor')
+      kept = document('Secret', 'kept', metadata: { namespace: own,
+                                                    annotations: { 'helm.sh/resource-policy' => 'keep' } })
+      shared = ->(data) { document('ConfigMap', 'shared', metadata: { namespace: own }, data: data) }
+      expect_rollout([document('Namespace', own), kept, shared.call(a: '1')], '--owner=a')
+      expect(tautline('apply', '-', stdin: yaml(shared.call(b: '2')))).to exit_with(0)
+      expect(delete_bundle('--owner=a')).to exit_with(4, "what is no member, the object #{own}/kept")
+      cluster.delete("/api/v1/namespaces/#{own}/secrets/kept")
+      expect([delete_bundle('--owner=a', '--noop'), delete_bundle('--owner=a')])
+        .to all(exit_with(6, "what is no member, the object #{own}/shared"))
     end
 
     it 'replaces a definition that drops a stored version only if asked, and with objects only by force' do

@@ -66,6 +66,28 @@ RSpec.describe 'owners' do
     expect([names(:configmaps), records]).to all(be_empty)
   end
 
+  it 'can be renamed, however the values are spelled' do
+    pod = workload({ env: [{ name: 'A', value: '' }], resources: { limits: { cpu: 0.5, memory: '1024Mi' } } },
+                   hostNetwork: false)
+    members = lambda { |size|
+      [document('Deployment', 'web', api: 'apps/v1', spec: pod), definition, widget({ size: size })]
+    }
+    expect([a, b].map { |owner| roll_out(members.call(1), '--owner', owner) }).to all(exit_with(2))
+    [a, b].each { |owner| expect_quiet { roll_out(members.call(1), '--owner', owner) } }
+    expect(delete_bundle('--owner', a)).to exit_with(2)
+    expect_rollout(members.call(2), '--owner', b)
+    expect(live(:deployments, 'web')['spec']['template']['spec']['containers'].first['resources'])
+      .to eq('limits' => { 'cpu' => '500m', 'memory' => '1Gi' })
+  end
+
+  it "don't prune what another has amended before it became a member" do
+    create_as('kubeadm', :configmaps, data: { theirs: 'x' })
+    expect(apply(:config_map, owner: b, metadata: { labels: { team: 'b' } })).to exit_with(2)
+    expect_rollout([config(name, { theirs: 'x' })], '--owner', a)
+    expect(delete_bundle('--owner', a)).to exit_with(2, 'withdraw from it')
+    expect(live(:configmaps)['metadata']['labels']).to eq('team' => 'b')
+  end
+
   describe 'given to a catalog that had none' do
     it 'take over its fields and its objects' do
       expect(data(nil, { one: '1', two: '2' })).to exit_with(2)
@@ -83,12 +105,16 @@ RSpec.describe 'owners' do
       expect(live(:configmaps)['data']).to eq('theirs' => '1')
     end
 
-    it "take over its bundle, with the members that it drops at once, but no one else's of that name" do
-      expect_rollout([config('a'), config('b'), document('Secret', 'c')])
-      expect_rollout([config('x')], '--owner', b)
-      expect_rollout([config('a')], '--owner', a)
-      expect([names(:configmaps), names(:secrets)]).to eq([%w[a x], []])
+    it "take over its bundle, but not another catalog's of that name, with which they share a member" do
+      expect_rollout([config('a'), config('b'), config('shared')])
+      expect_rollout([config('x'), config('shared')], '--owner', b)
+      expect(names(:configmaps)).to eq(%w[a b shared x])
+      expect(tautline('apply', '-', '--bundle', bundle, '-n', namespace, '--owner', a,
+                      stdin: yaml(config('a'), config('b')))).to exit_with(0)
       expect(records.map { |record| record['data']['owner'] }).to contain_exactly(a, b)
+      expect_rollout([config('later')])
+      expect_rollout([config('a')], '--owner', a)
+      expect(names(:configmaps)).to eq(%w[a later shared x])
     end
 
     it 'take over its RBD volumes, inline ones too' do

@@ -15,7 +15,7 @@ RSpec.describe 'the documentation of RBD volumes' do
   end
 
   it "leaves no example that isn't applied here, or by the specs of its back end" do
-    applied = /\A(rbd_\w+|ceph_volume|nomad_\w+|spot_stateful_node|bundle|kubernetes_(application|custom_resource))\.pp\z/
+    applied = /\A((rbd|nomad)_\w+|ceph_volume|spot_stateful_node|bundle|kubernetes_(application|custom_resource))\.pp\z/
     expect(examples.map { |path| File.basename(path) }).to all(match(applied))
   end
 

@@ -13,9 +13,9 @@ use super::output::{self, BOLD, GREEN, Output, RED, YELLOW, printable};
 use crate::declarations::Inputs;
 use crate::engine::{Mode, Outcome, Registry, Report, Run, Session, Watcher};
 use crate::input::Source;
-use crate::readable;
 use crate::resource::{Change, Result, lock};
 use crate::wait::Waits;
+use crate::{bundle, readable};
 
 /// How many changes are shown under one attribute.
 const SHOWN_CHANGES: usize = 25;
@@ -38,6 +38,7 @@ pub async fn converge(
     let mode = if options.noop { Mode::Noop } else { Mode::Apply };
     let display =
         Display { output, progress: progress_bar(session.waits.clone()), warned: Mutex::default() };
+    let removes_bundle = matches!(&inputs.declarations[..], [it] if it.type_name == bundle::TYPE && it.attributes.get("ensure").is_some_and(|it| it == "absent"));
     let mut run = Run::new(session, std::mem::take(&mut inputs.declarations)).watched_by(&display);
     run.prepare().await;
     display.progress.set_length(run.size() as u64);
@@ -47,6 +48,11 @@ pub async fn converge(
     });
     let reports = reports.await;
     display.progress.finish_and_clear();
+    if removes_bundle && reports.iter().all(|it| it.outcome == Outcome::Unchanged) {
+        output::warning(
+            &"there is no such bundle. If you expected one, check its owner and its target",
+        );
+    }
     output.print(&reports, || summary(&reports))?;
 
     let failed = reports.iter().any(|report| report.outcome.is_failure());
@@ -119,6 +125,7 @@ fn diff(reference: &str, report: &Report) -> String {
         _ => ("~", YELLOW),
     };
     let tense = match report.outcome {
+        Outcome::Failed if report.noop => "would be changed, but ",
         Outcome::Failed => "changed, then ",
         _ if report.noop => "would be ",
         _ => "",
@@ -151,7 +158,12 @@ fn diff(reference: &str, report: &Report) -> String {
 
 fn summary(reports: &[Report]) -> String {
     let mut counts = BTreeMap::<(Outcome, bool), usize>::new();
-    for Report { outcome, noop, .. } in reports {
+    // A bundle's outcome repeats those of its members.
+    let has_members =
+        |it: &Report| reports.iter().any(|member| member.bundle.as_ref() == Some(&it.title));
+    let is_repeat =
+        |it: &Report| it.type_name == bundle::TYPE && it.changes.is_empty() && has_members(it);
+    for Report { outcome, noop, .. } in reports.iter().filter(|it| !is_repeat(it)) {
         *counts.entry((*outcome, *noop && outcome.is_change())).or_default() += 1;
     }
     let counts = counts.into_iter().map(|((outcome, pending), count)| {

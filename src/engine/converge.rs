@@ -93,6 +93,18 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
         ))
     }
 
+    async fn resists_pruning(&self, scope: &Scope<'_>) -> Result<bool> {
+        let (resource_type, warnings) = (self.resource_type(), Warnings::default());
+        let Some(live) = self.peek(scope, &warnings).await? else { return Ok(false) };
+        let connection = scope.run.session.connect(&self.common.target).await?;
+        let context = self.context(scope, &connection, &warnings);
+        if self.common.force || resource_type.stake(&context, &live)? != Stake::Sole {
+            return Ok(false);
+        }
+        Ok(!resource_type.prune_hazards(&context, &live)?.is_empty()
+            || resource_type.dependents(&context, &live).await?.iter().any(|it| it.is_foreign))
+    }
+
     async fn server_key(&self, scope: &Scope<'_>) -> Result<Option<Key>> {
         let warnings = Warnings::default();
         let live = self.peek(scope, &warnings).await.map_err(|error| warnings.scrubbed(error))?;
@@ -299,6 +311,9 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         match scope.check_dependents(verb, dependents) {
             Err(_) if scope.entry.purge => return Ok(None),
             checked => checked?,
+        }
+        if let Some(live) = live.filter(|_| scope.entry.is_stray() && outcome == Outcome::Deleted) {
+            plan.hazards.extend(self.resource_type().prune_hazards(context, live)?);
         }
         plan.hazards.extend(scope.purge_hazards(&plan.takes_along));
         if !plan.hazards.is_empty() && !self.common.force {

@@ -79,7 +79,7 @@ impl Entry {
         } else {
             return Ok(());
         };
-        Err(Error::at(differing, "must be that of its bundle, whose record is kept for one")
+        Err(Error::at(differing, "must be the same as its bundle's")
             .hint("Put this resource into a bundle of its own"))
     }
 

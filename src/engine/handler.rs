@@ -63,6 +63,9 @@ pub trait AnyResource: Any + Send + Sync {
     /// The relations of the live resource, if it can be read, and what its removal would take along.
     async fn live_relations(&self, scope: &Scope<'_>) -> Option<(Relations, Vec<Dependent>)>;
 
+    /// Whether pruning it needs a `force` that it lacks, whatever else is pruned.
+    async fn resists_pruning(&self, scope: &Scope<'_>) -> Result<bool>;
+
     /// [`ResourceType::server_key`].
     async fn server_key(&self, scope: &Scope<'_>) -> Result<Option<Key>>;
 

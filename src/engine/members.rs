@@ -4,6 +4,8 @@
 
 use std::collections::BTreeMap;
 
+use futures::future::join_all;
+
 use super::bundle::{Bundle, Expansion, Record, Survey};
 use super::catalog::Id;
 use super::run::Scope;
@@ -57,18 +59,19 @@ impl<'a> Rollout<'a> {
         self.converge(members).await;
         let is_sound = self.failures() == 0;
         if is_sound {
-            self.converge(strays).await;
+            self.prune(strays).await;
         }
         let Some(survey) = self.survey else { return Ok(()) };
 
-        let membership = Membership { has_run: self.has_run(survey), ..survey.membership.clone() };
+        // By now, all members of a record that it has succeeded carry the new mark.
+        let former_id = survey.membership.former_id.clone().filter(|_| !is_sound);
+        let membership =
+            Membership { has_run: self.has_run(survey), former_id, ..survey.membership.clone() };
         let has_pruned = is_sound && self.bundle.prunes() && survey.strays.gaps.is_empty();
         if has_pruned && self.failures() == 0 && self.has_changed() && self.is_real() {
             let kept: Vec<Id> = strays.iter().copied().filter(|id| !self.is_changed(*id)).collect();
-            let former_id = membership.former_id.clone().filter(|_| !kept.is_empty());
-            let membership = Membership { former_id, ..membership };
             self.record(Record::Narrow(&membership, [declared, self.keys(&kept)].concat())).await?;
-        } else if membership.has_run != survey.membership.has_run {
+        } else if membership != survey.membership {
             if self.is_real() {
                 self.record(Record::Widen(&membership, declared)).await?;
             }
@@ -83,7 +86,7 @@ impl<'a> Rollout<'a> {
         let survey = self.survey.filter(|survey| survey.exists);
         if survey.is_none() || self.scope.mode != Mode::Preview {
             let Expansion { members, strays, .. } = self.expansion;
-            self.converge(&[&members[..], strays].concat()).await;
+            self.prune(&[&members[..], strays].concat()).await;
         }
         if let Some(survey) = survey.filter(|_| self.failures() == 0) {
             unseen_strays(survey)?;
@@ -91,6 +94,24 @@ impl<'a> Rollout<'a> {
             self.own.changes.push(Change::existence(Ensure::Absent));
         }
         Ok(())
+    }
+
+    /// If a guard holds one back, all stay: they may be the operator and the keys of what it protects.
+    async fn prune(&mut self, ids: &[Id]) {
+        let Scope { run, mode, .. } = self.scope;
+        let resists = async |id: &Id| {
+            let entry = run.catalog.get(*id).filter(|entry| entry.is_stray())?;
+            let scope = run.scope(*id, entry, mode);
+            scope.spared().ok()?.is_none().then_some(())?;
+            // One that can't be looked at says why when its turn comes.
+            entry.resource.as_ref().ok()?.resists_pruning(&scope).await.ok()?.then_some(*id)
+        };
+        let held: Vec<Id> = join_all(ids.iter().map(resists)).await.into_iter().flatten().collect();
+        self.converge(&held).await;
+        if self.failures() == 0 {
+            self.converge(&Vec::from_iter(ids.iter().copied().filter(|id| !held.contains(id))))
+                .await;
+        }
     }
 
     /// A preview only has to tell Puppet whether there is anything to do, so it ends at the first change.

@@ -70,10 +70,6 @@ impl Source {
         &self.name
     }
 
-    pub fn is_blank(&self) -> bool {
-        self.text.trim().is_empty()
-    }
-
     pub fn read(path: &Path) -> Result<Self> {
         Ok(Self::new(display_name(path), read_text(path)?))
     }

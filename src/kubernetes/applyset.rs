@@ -163,8 +163,8 @@ impl Parent {
     }
 
     /// A new record of an owner's, as the successor of one that the bundle had before it got that
-    /// owner. That is so only if the older one has a member which is `declared`: another catalog may
-    /// have a bundle of the same name.
+    /// owner. That is so only if all members of the older one are `declared`: another catalog may
+    /// have a bundle of the same name, with which it shares some.
     pub async fn inherit(
         &mut self,
         context: &Context<'_>,
@@ -175,10 +175,12 @@ impl Parent {
             return Ok(());
         }
         let former = Self::read(context, None, bundle).await?;
-        if former.members(context).await?.items.iter().any(|it| declared.contains(&it.key)) {
-            self.data.former = Some(former.id());
-            (self.data.jobs, self.reach) = (former.data.jobs, former.reach);
+        let Listing { items, gaps } = former.members(context).await?;
+        if !items.is_empty() && gaps.is_empty() && items.iter().all(|it| declared.contains(&it.key))
+        {
+            (self.data.former, self.reach) = (Some(former.id()), former.reach.clone());
         }
+        self.data.jobs = former.data.jobs;
         Ok(())
     }
 

@@ -23,6 +23,8 @@ const OWNER: &str = "tautline/owner.";
 pub const BUNDLE: &str = "tautline/bundle";
 /// The label by which the members of an ApplySet are selected.
 pub const PART_OF: &str = "applyset.kubernetes.io/part-of";
+/// With the value `keep`, an object asks to outlive its bundle, as it would its Helm release.
+const HELM_POLICY: &str = "helm.sh/resource-policy";
 
 pub fn field_manager(owner: Option<&str>) -> String {
     owner.map_or_else(|| FIELD_MANAGER.into(), |owner| format!("{FIELD_MANAGER}:{owner}"))
@@ -59,7 +61,7 @@ pub fn strip(object: &mut Value) {
 /// Copies the marks of `from`, a version of `object`, into the fields of its replacement. Those that
 /// count for nothing stay behind, as they would count once Tautline has written them.
 pub fn carry(collection: &Collection, object: &Object, from: &Value, fields: &mut Value) {
-    let Marks { creation, bundle, owners } = Marks::of(collection, object);
+    let Marks { creation, bundle, owners, .. } = Marks::of(collection, object);
     let counts = |key: &str| match key.strip_prefix(OWNER) {
         Some(owner) => owners.contains(owner),
         None if key == CREATED => creation.is_some(),
@@ -78,6 +80,7 @@ pub struct Marks {
     creation: Option<Creation>,
     owners: BTreeSet<String>,
     bundle: Option<Member>,
+    asks_to_be_kept: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -125,7 +128,8 @@ impl Marks {
         });
         let owners = labels.keys().filter_map(|label| label.strip_prefix(OWNER));
         let owners = owners.filter(|_| creation.is_some() || bundle.is_some());
-        Self { creation, owners: owners.map(Into::into).collect(), bundle }
+        let asks_to_be_kept = annotations.get(HELM_POLICY).is_some_and(|policy| policy == "keep");
+        Self { creation, owners: owners.map(Into::into).collect(), bundle, asks_to_be_kept }
     }
 
     pub fn is_created(&self) -> bool {
@@ -138,6 +142,11 @@ impl Marks {
 
     pub fn bundle(&self) -> Option<&str> {
         self.bundle.as_ref().map(|member| member.name.as_str())
+    }
+
+    /// Whether the prune at hand is to let go of it as it is.
+    pub fn is_to_be_kept(&self, context: &Context<'_>) -> bool {
+        self.asks_to_be_kept && context.bundle.is_some()
     }
 
     fn others<'a>(&'a self, context: &'a Context<'_>) -> impl Iterator<Item = &'a str> {
@@ -158,10 +167,12 @@ impl Marks {
     pub fn stake(&self, context: &Context<'_>) -> Stake {
         let is_shared = self.others(context).next().is_some();
         let (has_stake, is_shared) = match (context.bundle, context.owner) {
-            (Some(bundle), _) => {
-                (self.bundle.iter().any(|it| bundle.ids().any(|id| *id == it.id)), is_shared)
-            }
-            _ if self.is_in_bundle_of_another_run(context) => (false, false),
+            (Some(bundle), _) => (
+                self.bundle.iter().any(|it| bundle.ids().any(|id| *id == it.id)),
+                is_shared || self.asks_to_be_kept,
+            ),
+            // Only its bundle knows whether, and under which guards, a member may go.
+            _ if self.own_bundle(context).is_some() => (false, false),
             (None, None) => (self.creation == Some(Creation::Unowned) && !is_shared, false),
             (None, Some(owner)) => {
                 (self.owners.contains(owner), is_shared || self.creation != Some(Creation::Owned))
@@ -176,12 +187,6 @@ impl Marks {
     /// The bundle, if it is this owner's.
     fn own_bundle(&self, context: &Context<'_>) -> Option<&Member> {
         self.bundle.as_ref().filter(|it| it.owner.is_none() || it.owner.as_deref() == context.owner)
-    }
-
-    /// A listing doesn't know the run yet.
-    fn is_in_bundle_of_another_run(&self, context: &Context<'_>) -> bool {
-        let is_undeclared = |it: &Member| context.ledger.intent(&bundle_key(&it.name)).is_none();
-        !context.is_lookup && self.own_bundle(context).is_some_and(is_undeclared)
     }
 
     /// The marks that the declaration at hand is to hold on the object with that key.
@@ -202,22 +207,22 @@ impl Marks {
         }
         let is_marked = standing.is_new || self.is_created() || self.bundle.is_some();
         let is_free = self.bundle.is_none() || self.own_bundle(context).is_some();
-        let member = match (context.bundle, self.own_bundle(context)) {
+        let mut is_recorded = is_marked;
+        match (context.bundle, self.own_bundle(context)) {
             (Some(bundle), _) if is_free && (is_marked || standing.is_whole) => {
                 let (owner, name) = (context.owner.map(Into::into), bundle.name.clone());
-                Some(Some(Member { owner, name, id: bundle.id.clone() }))
+                stamp.set_bundle(Some(Member { owner, name, id: bundle.id.clone() }));
+                is_recorded = true;
             }
             // It leaves a bundle of this run. Of any other, a plain declaration knows nothing.
             (None, Some(member)) => {
-                Some(self.is_in_bundle_of_another_run(context).then(|| member.clone()))
+                let stays = context.ledger.intent(&bundle_key(&member.name)).is_none();
+                stamp.set_bundle(stays.then(|| member.clone()));
             }
-            _ => None,
-        };
-        if let Some(owner) = context.owner.filter(|_| is_marked || matches!(member, Some(Some(_))))
-        {
-            stamp.labels.insert(owner_label(owner), Some("true".into()));
+            _ => {}
         }
-        member.into_iter().for_each(|member| stamp.set_bundle(member));
+        let owner = context.owner.filter(|_| is_recorded);
+        stamp.labels.extend(owner.map(|owner| (owner_label(owner), Some("true".into()))));
         stamp
     }
 
@@ -228,7 +233,8 @@ impl Marks {
         if self.own_bundle(context).is_some() {
             stamp.set_bundle(None);
         }
-        if self.others(context).next().is_none() && self.creation == Some(Creation::Owned) {
+        let is_disowned = self.creation == Some(Creation::Owned) || self.is_to_be_kept(context);
+        if is_disowned && self.others(context).next().is_none() {
             stamp.annotations.insert(CREATED.into(), None);
         }
         stamp

@@ -27,7 +27,9 @@ pub async fn submit(context: &Context<'_>, request: &Request) -> Result<Validate
     let (kind, causes) = details.map(|it| (it.kind, it.causes)).unwrap_or_default();
     match (reply.status.as_u16(), kind.as_str()) {
         (422, _) => Ok(Err(Rejection { error, causes })),
-        (404, "namespaces") => Err(error.hint("Declare the namespace with kubernetes_namespace")),
+        (404, "namespaces") => {
+            Err(error.hint("Declare the namespace with kubernetes_namespace, or create it first"))
+        }
         (404, kind) if !kind.is_empty() && request.to_string().contains(&format!("/{kind}/")) => {
             Err(error.with_kind(ErrorKind::Conflict))
         }

@@ -57,7 +57,13 @@ impl Item {
     }
 
     pub fn is_foreign(&self, context: &Context<'_>) -> bool {
-        self.marks.stake(context) != Stake::Sole
+        // A survey may be older than the withdrawal from a shared object.
+        let is_given_up = context.ledger.intent(&self.key) > Some(Intent::Keep)
+            && context
+                .ledger
+                .step(&self.key)
+                .is_some_and(|it| matches!(it.effect, Effect::Written(_)));
+        (is_given_up || self.marks.stake(context) != Stake::Sole)
             && self.owners.is_empty()
             && self.built_in != BuiltIn::Endpoints
             && !STANDARD_OBJECTS.contains(&(self.built_in, &self.key.name))

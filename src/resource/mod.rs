@@ -228,6 +228,16 @@ pub trait ResourceType: Send + Sync + 'static {
             .hint("Declare each unwanted one with ensure => absent"))
     }
 
+    /// Why pruning it needs `force`, beyond what any removal would. It must not depend on what else
+    /// the run removes.
+    fn prune_hazards(
+        &self,
+        _context: &Context<'_, Self::Client>,
+        _live: &Self::Live,
+    ) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Plans to give up a [shared](Stake::Shared) resource, so that no stake in it remains.
     async fn plan_withdrawal(
         &self,

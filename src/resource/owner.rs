@@ -43,7 +43,7 @@ impl Stake {
 }
 
 /// A bundle, as its members know it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Membership {
     pub name: String,
     /// What its members are marked with.

@@ -9,7 +9,7 @@ Puppet::ResourceApi.register_type(
   docs: <<~'DOCS',
     @summary Many resources under one, such as the YAML that a vendor ships.
 
-    Its members are ordered among themselves and written concurrently, under all the guards that they would have alone. They get its `target`, `owner`, `namespace`, `wait`, `force`, `replace` and `timeout`, unless they give their own. `ensure => absent` removes its Kubernetes members, also when only the title is given.
+    Its members are ordered among themselves and written concurrently, under all the guards that they would have alone. They get its `target`, `owner`, `namespace`, `wait`, `force`, `replace` and `timeout`. A Kubernetes member can't have another `target` or `owner`, but may give its own of the others. `ensure => absent` removes its Kubernetes members, also when only the title is given.
 
     @example Declaring one
       tautline_bundle { 'ceph-csi':

@@ -109,6 +109,24 @@ impl Fields {
         Self { keys: keys.collect(), items: items.collect() }
     }
 
+    /// Those of these fields in which two versions of a value differ.
+    pub fn differing(&self, one: &Value, other: &Value) -> Self {
+        let rest = |own: &Self, one: &Value, other: &Value| match own.is_leaf() {
+            true => (one != other).then(Self::default),
+            false => Some(own.differing(one, other)).filter(|rest| !rest.is_leaf()),
+        };
+        let keys = self
+            .keys
+            .iter()
+            .filter_map(|(key, own)| Some((key.clone(), rest(own, &one[key], &other[key])?)));
+        let items = self.items.iter().filter_map(|(key, own)| {
+            let [one, other] =
+                [one, other].map(|list| self.find(list, key).unwrap_or(&Value::Null));
+            Some((key.clone(), rest(own, one, other)?))
+        });
+        Self { keys: keys.collect(), items: items.collect() }
+    }
+
     /// Each field by a path such as `spec.containers[web].image`.
     pub fn paths(&self) -> Vec<String> {
         let keys = self.keys.iter().map(|(key, inner)| (format!(".{key}"), inner));

@@ -140,8 +140,10 @@ impl Managers {
         inherited
     }
 
-    /// What the catalogs and tools that declare fields no longer have `after` a write.
-    pub fn takeovers(&self, after: &Self) -> Vec<Takeover<'_>> {
+    /// What the catalogs and tools that declare fields lose when the `old` object becomes the `new`.
+    /// The server also takes a field from them if it is only spelled otherwise, which costs them nothing.
+    pub fn takeovers(&self, old: &Value, new: &Value, owner: Option<&str>) -> Vec<Takeover<'_>> {
+        let after = Self::of(new, owner);
         let declaring = self.0.iter().filter(|entry| {
             matches!(entry.manager, Manager::Peer | Manager::Applier)
                 || DEPLOYERS.contains(&&*entry.name)
@@ -150,7 +152,8 @@ impl Managers {
             let kept = after.0.iter().filter(|it| it.name == *name && it.manager == *manager);
             let mut lost = fields.without(&Fields::union(kept.map(|it| &it.fields)));
             lost.retain_metadata(|key| !marks::is_mark(key));
-            Takeover { owner: marks::owner_behind(name), manager: name, paths: lost.paths() }
+            let paths = lost.differing(old, new).paths();
+            Takeover { owner: marks::owner_behind(name), manager: name, paths }
         });
         takeovers.filter(|takeover| !takeover.paths.is_empty()).collect()
     }

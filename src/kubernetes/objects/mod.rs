@@ -150,6 +150,10 @@ impl ResourceType for ObjectType {
         pruning::stake(context, live)
     }
 
+    fn prune_hazards(&self, context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
+        pruning::hazards(context, live)
+    }
+
     async fn plan_withdrawal(&self, context: &Context<'_>, live: &Live) -> Result<Plan<Write>> {
         pruning::withdrawal(context, live).await
     }
@@ -178,9 +182,9 @@ impl ResourceType for ObjectType {
                 let plan = replace::plan(context, wanted, live).await?;
                 plan.map(|replace| Write::Replace(live.clone(), replace.into())).into()
             }
-            Transition::Delete(live @ Live { collection, object, journal }) => {
+            Transition::Delete(Live { collection, object, journal }) => {
                 let plan = Removal::plan(context, collection, object, journal.as_ref()).await?;
-                plan.hazards(pruning::hazards(context, live)?).map(Write::Remove).into()
+                plan.map(Write::Remove).into()
             }
         })
     }

@@ -8,17 +8,14 @@ use super::managers::{Manager, Managers};
 use super::update::DATA;
 use super::write::{self, Write};
 use crate::kubernetes::kinds::BuiltIn;
-use crate::kubernetes::marks::Marks;
+use crate::kubernetes::marks::{self, Marks};
 use crate::kubernetes::{client, rejection, storage, tree};
 use crate::resource::{Plan, Result, Stake, enumerate};
 
-/// With the value `keep`, a chart asks that an object outlive it.
-const HELM_POLICY: &str = "helm.sh/resource-policy";
-
-fn is_to_be_kept(context: &Context<'_>, live: &Live) -> bool {
-    let policy = live.object.metadata().annotations.get(HELM_POLICY);
-    context.bundle.is_some() && policy.is_some_and(|policy| policy == "keep")
-}
+/// The finalizers of the garbage collector. Any other is some controller's.
+const COLLECTORS: [&str; 2] = ["foregroundDeletion", "orphan"];
+/// The cluster fills such a Secret, and can do so again.
+const TOKEN: &str = "kubernetes.io/service-account-token";
 
 pub fn stake(context: &Context<'_>, live: &Live) -> Result<Stake> {
     let stake = Marks::of(&live.collection, &live.object).stake(context);
@@ -28,63 +25,78 @@ pub fn stake(context: &Context<'_>, live: &Live) -> Result<Stake> {
     let managers = Managers::of(&live.object.parse()?, context.owner);
     // A member that isn't ours yet is from before the catalog had an owner.
     let is_taken_over = !managers.only(&[Manager::Us]).is_leaf();
-    let is_shared = is_taken_over && !managers.unowned().is_leaf();
-    Ok(if is_shared || is_to_be_kept(context, live) { Stake::Shared } else { Stake::Sole })
+    let is_shared = (is_taken_over && !managers.unowned().is_leaf())
+        // It may have been there before the bundle, when an owner left no label on it.
+        || (context.bundle.is_some() && !managers.only(&[Manager::Peer]).is_leaf());
+    Ok(if is_shared { Stake::Shared } else { Stake::Sole })
 }
 
 /// Gives up the marks, and the declared fields too where the object can do without them.
 pub async fn withdrawal(context: &Context<'_>, live: &Live) -> Result<Plan<Write>> {
-    let stamp = Marks::of(&live.collection, &live.object).withdrawal(context);
-    let mut changes = stamp.changes(context, &live.object);
-    let mut patch = json!({});
+    let Live { collection, object, .. } = live;
+    let marks = Marks::of(collection, object);
+    let (stamp, is_kept) = (marks.withdrawal(context), marks.is_to_be_kept(context));
+    let (mut changes, mut patch) = (stamp.changes(context, object), json!({}));
     stamp.add_to_patch(&mut patch);
-    let mut requests = vec![client::amend(&live.collection, &live.object, patch)];
 
-    let is_storage =
-        matches!(live.built_in(), BuiltIn::PersistentVolume | BuiltIn::PersistentVolumeClaim);
     // Without its fields, a workload or a definition could lose claims or objects.
-    let holds_data = is_storage
-        || matches!(
-            live.built_in(),
-            BuiltIn::StatefulSet | BuiltIn::CustomResourceDefinition | BuiltIn::Other
-        );
+    let holds_data = matches!(
+        live.built_in(),
+        BuiltIn::PersistentVolume
+            | BuiltIn::PersistentVolumeClaim
+            | BuiltIn::StatefulSet
+            | BuiltIn::CustomResourceDefinition
+            | BuiltIn::Other
+    );
     let release = write::apply_to(context, live, &json!({}));
-    if !holds_data
-        && !is_to_be_kept(context, live)
+    let requests = if !holds_data
+        && !is_kept
         && let Ok(after) = rejection::submit(context, &client::dry_run(release.clone())).await?
     {
         changes.extend(super::plan::plain_differences(live, &after)?);
-        requests.insert(0, release);
-    }
-    let steps = vec!["withdraw from it, and leave it to the others who need it".into()];
-    Ok(Plan { changes, steps, ..Plan::new(Write::Withdraw(live.clone(), requests)) })
+        vec![release, client::amend(collection, object, patch)]
+    } else {
+        // The values stay, but not the claim on them, or those who remain could never change them.
+        let managers = other_managers(&object.parse()?, context.owner);
+        tree::set(&mut patch, &["metadata", "managedFields"], managers);
+        vec![client::merge_patch(collection, object, patch)]
+    };
+    let step = match is_kept {
+        true => "let go of it, as its resource-policy is keep",
+        false => "withdraw from it, and leave it to the others who need it",
+    };
+    let write = Write::Withdraw(live.clone(), requests);
+    Ok(Plan { changes, steps: vec![step.into()], ..Plan::new(write) })
+}
+
+/// An object's `managedFields` without the entry of that owner. A catalog without one shares its entry.
+fn other_managers(object: &Value, owner: Option<&str>) -> Value {
+    let ours = owner.map(|_| marks::field_manager(owner));
+    let mut entries = tree::items(&object["metadata"]["managedFields"]).to_vec();
+    entries.retain(|entry| entry["manager"].as_str() != ours.as_deref());
+    // The server takes an empty list for "no change".
+    if entries.is_empty() { json!([{}]) } else { entries.into() }
 }
 
 /// Why a prune needs `force`, beyond what any removal would: nobody has named this object for removal.
 pub fn hazards(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
-    if !context.is_purge || context.bundle.is_none() {
-        return Ok(Vec::new());
-    }
-    let Live { collection, object, .. } = live;
+    let object = &live.object;
     let hazard = match live.built_in() {
         BuiltIn::PersistentVolumeClaim => {
             storage::is_bound(object)?.then(|| "it is a bound claim, which holds data".into())
         }
-        BuiltIn::ConfigMap | BuiltIn::Secret if !Marks::of(collection, object).is_created() => {
+        BuiltIn::ConfigMap | BuiltIn::Secret => {
             let whole: Value = object.parse()?;
             let ours = Managers::of(&whole, context.owner).only(&[Manager::Us, Manager::Unowned]);
             let entries = DATA.iter().flat_map(|field| {
                 tree::entries(&whole[field]).filter(|(key, _)| ours.at(&[field, key]).is_none())
             });
-            enumerate(
-                "it was there before the bundle, and holds someone else's key",
-                entries.map(|it| it.0.as_str()),
-            )
+            let keys = entries.map(|(key, _)| key.as_str()).filter(|_| whole["type"] != TOKEN);
+            enumerate("it holds someone else's key", keys)
         }
         BuiltIn::Other => {
             let finalizers = object.metadata().finalizers.iter().map(String::as_str);
-            let theirs =
-                finalizers.filter(|it| !it.contains("kubernetes") && it.contains(['.', '/']));
+            let theirs = finalizers.filter(|it| !COLLECTORS.contains(it));
             enumerate("its operator may destroy what it manages, by the finalizer", theirs)
         }
         BuiltIn::Node => Some("it is a node".into()),

@@ -322,7 +322,7 @@ impl<'a> Comparison<'a> {
         let Self { context, live, .. } = self;
         let result: Value = after.parse()?;
         let managers = Managers::of(&result, context.owner);
-        let changes = self.differences(result);
+        let changes = self.differences(result.clone());
         let rolls_pods = changes.iter().any(|change| change.path.starts_with("spec.template"));
         let mut changes = plan::presented(self.wanted, changes);
         changes.extend(self.stamp.changes(context, &live.object));
@@ -335,15 +335,17 @@ impl<'a> Comparison<'a> {
         let rewrite = rewritten.map(|object| write::rewrite(live, &self.current, &object));
         let write = Write::Update { live: Live::clone(live), rewrite, fields: self.fields.clone() };
         let mut plan = Plan { covers_refresh: rolls_pods, ..Plan::new(write) };
-        plan.hazards.extend(self.conflicts(&managers));
+        plan.hazards.extend(self.conflicts(&result));
         hazards::guard(context, &live.collection, Some(&live.object), after, &mut plan).await?;
         Ok(plan.changing(changes))
     }
 
     /// The hazards of taking fields from other owners. Taking them from other tools is a warning.
-    fn conflicts(&self, after: &Managers) -> Vec<String> {
+    fn conflicts(&self, after: &Value) -> Vec<String> {
         let mut hazards = Vec::new();
-        for Takeover { owner, manager, paths } in self.managers.takeovers(after) {
+        for Takeover { owner, manager, paths } in
+            self.managers.takeovers(&self.current, after, self.context.owner)
+        {
             let fields = enumerate("field", paths.iter().map(String::as_str)).unwrap_or_default();
             match owner.filter(|_| self.context.owner.is_some()) {
                 Some(owner) => hazards.push(format!("the owner '{owner}' wants another value in the {fields}")),

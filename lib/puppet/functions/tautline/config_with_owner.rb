@@ -21,7 +21,7 @@ Puppet::Functions.create_function(:'tautline::config_with_owner') do
     Puppet::Pops::Types::PSensitiveType::Sensitive.new(with_owner(text, owner))
   rescue Psych::Exception
     # The parser's own message may quote a credential.
-    raise Puppet::Error, "#{path} is not valid YAML, so its owner can't be set"
+    raise Puppet::Error, "#{path} is not a YAML hash, so its owner can't be set"
   end
 
   # One line is added or changed where that works, which keeps comments.
@@ -41,6 +41,7 @@ Puppet::Functions.create_function(:'tautline::config_with_owner') do
   end
 
   def parse(text)
-    YAML.safe_load(text, aliases: true) || {}
+    settings = YAML.safe_load(text, aliases: true) || {}
+    settings.is_a?(Hash) ? settings : raise(Psych::Exception)
   end
 end
