@@ -106,6 +106,21 @@ RSpec.describe 'a bundle from the shell' do
       expect(names(:persistentvolumeclaims)).to be_empty
     end
 
+    it "keeps the driver too while another's claim holds a volume" do
+      expect(roll_out([config('driver'), document('PersistentVolume', name, spec: volume_spec)])).to exit_with(2)
+      cluster.create(path(:persistentvolumeclaims, nil), claim)
+      Lab.await('the claim to bind') { live(:persistentvolumeclaims, 'data').dig('status', 'phase') == 'Bound' }
+      expect(delete_bundle).to exit_with(4, "it is bound to claim #{namespace}/data")
+    end
+
+    it "doesn't take along with its owner what asks to be kept" do
+      expect_rollout([config('parent'),
+                      document('Secret', 'kept', metadata: { annotations: { 'helm.sh/resource-policy' => 'keep' } })])
+      owner = { apiVersion: 'v1', kind: 'ConfigMap', **live(:configmaps, 'parent')['metadata'].slice('name', 'uid') }
+      cluster.patch("#{path(:secrets, 'kept')}?fieldManager=an-operator", metadata: { ownerReferences: [owner] })
+      expect(delete_bundle).to exit_with(4, "the object #{namespace}/kept")
+    end
+
     it 'keeps the volume of a claim that it only lets go of' do
       claim[:metadata][:annotations] = { 'helm.sh/resource-policy' => 'keep' }
       expect(roll_out([claim, document('PersistentVolume', name, spec: volume_spec)])).to exit_with(2)

@@ -80,6 +80,28 @@ RSpec.describe 'owners' do
       .to eq('limits' => { 'cpu' => '500m', 'memory' => '1Gi' })
   end
 
+  it 'share a value that the server respells, so that one can withdraw without it' do
+    pod = workload({ resources: { limits: { memory: '1024Mi' } } })
+    expect([a, b].map { |owner| apply(:deployment, owner: owner, spec: pod) }).to all(exit_with(2))
+    expect(purge(b, 'kubernetes_deployment')).to exit_with(2)
+    expect_quiet { apply(:deployment, owner: a, spec: pod) }
+  end
+
+  it "give up their claim on a volume's labels when they withdraw" do
+    volume = lambda do |owner, team|
+      source = { monitors: ['ceph-a'], image: name, labels: { team: team } }
+      tautline_apply({ kubernetes_rbd_volume_source: { name => source } }, '--owner', owner)
+    end
+    expect([volume.call(a, 'x'), volume.call(b, 'x'), purge(a, 'kubernetes_object'), volume.call(b, 'y')])
+      .to all(exit_with(2))
+  end
+
+  it "don't purge what asks to be kept" do
+    expect(apply(:secret, owner: a, metadata: { annotations: { 'helm.sh/resource-policy' => 'keep' } })).to exit_with(2)
+    expect([purge(a, 'kubernetes_secret'), purge(a, 'kubernetes_secret')]).to match([exit_with(2), be_quiet])
+    expect(names(:secrets)).to eq([name])
+  end
+
   it "don't prune what another has amended before it became a member" do
     create_as('kubeadm', :configmaps, data: { theirs: 'x' })
     expect(apply(:config_map, owner: b, metadata: { labels: { team: 'b' } })).to exit_with(2)

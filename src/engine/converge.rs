@@ -313,7 +313,9 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             checked => checked?,
         }
         if let Some(live) = live.filter(|_| scope.entry.is_stray() && outcome == Outcome::Deleted) {
-            plan.hazards.extend(self.resource_type().prune_hazards(context, live)?);
+            let mut more = self.resource_type().prune_hazards(context, live)?;
+            more.retain(|hazard| !plan.hazards.contains(hazard));
+            plan.hazards.extend(more);
         }
         plan.hazards.extend(scope.purge_hazards(&plan.takes_along));
         if !plan.hazards.is_empty() && !self.common.force {

@@ -25,6 +25,13 @@ pub const BUNDLE: &str = "tautline/bundle";
 pub const PART_OF: &str = "applyset.kubernetes.io/part-of";
 /// With the value `keep`, an object asks to outlive its bundle, as it would its Helm release.
 const HELM_POLICY: &str = "helm.sh/resource-policy";
+/// On an RBD volume, the keys of its declared labels, so that a dropped one is told from another's.
+/// Each owner has an annotation of its own, with a dot and its name after this.
+pub const LABELS_ANNOTATION: &str = "tautline/labels";
+
+pub fn labels_annotation(owner: Option<&str>) -> String {
+    owner.map_or_else(|| LABELS_ANNOTATION.into(), |owner| format!("{LABELS_ANNOTATION}.{owner}"))
+}
 
 pub fn field_manager(owner: Option<&str>) -> String {
     owner.map_or_else(|| FIELD_MANAGER.into(), |owner| format!("{FIELD_MANAGER}:{owner}"))
@@ -109,8 +116,9 @@ pub struct Standing {
 impl Marks {
     pub fn of(collection: &Collection, object: &Object) -> Self {
         let Metadata { labels, annotations, .. } = object.metadata();
+        let asks_to_be_kept = annotations.get(HELM_POLICY).is_some_and(|policy| policy == "keep");
         if !annotations.contains_key(CREATED) && !annotations.contains_key(BUNDLE) {
-            return Self::default();
+            return Self { asks_to_be_kept, ..Self::default() };
         }
         let ours = annotations_by_tautline(object);
         let mark =
@@ -128,7 +136,6 @@ impl Marks {
         });
         let owners = labels.keys().filter_map(|label| label.strip_prefix(OWNER));
         let owners = owners.filter(|_| creation.is_some() || bundle.is_some());
-        let asks_to_be_kept = annotations.get(HELM_POLICY).is_some_and(|policy| policy == "keep");
         Self { creation, owners: owners.map(Into::into).collect(), bundle, asks_to_be_kept }
     }
 
@@ -144,9 +151,9 @@ impl Marks {
         self.bundle.as_ref().map(|member| member.name.as_str())
     }
 
-    /// Whether the prune at hand is to let go of it as it is.
+    /// Whether the prune, or the owner's purge, is to let go of it as it is.
     pub fn is_to_be_kept(&self, context: &Context<'_>) -> bool {
-        self.asks_to_be_kept && context.bundle.is_some()
+        self.asks_to_be_kept && (context.bundle.is_some() || context.owner.is_some())
     }
 
     fn others<'a>(&'a self, context: &'a Context<'_>) -> impl Iterator<Item = &'a str> {
@@ -165,12 +172,11 @@ impl Marks {
 
     /// What the purge or prune at hand may do.
     pub fn stake(&self, context: &Context<'_>) -> Stake {
-        let is_shared = self.others(context).next().is_some();
+        let is_shared = self.others(context).next().is_some() || self.is_to_be_kept(context);
         let (has_stake, is_shared) = match (context.bundle, context.owner) {
-            (Some(bundle), _) => (
-                self.bundle.iter().any(|it| bundle.ids().any(|id| *id == it.id)),
-                is_shared || self.asks_to_be_kept,
-            ),
+            (Some(bundle), _) => {
+                (self.bundle.iter().any(|it| bundle.ids().any(|id| *id == it.id)), is_shared)
+            }
             // Only its bundle knows whether, and under which guards, a member may go.
             _ if self.own_bundle(context).is_some() => (false, false),
             (None, None) => (self.creation == Some(Creation::Unowned) && !is_shared, false),
@@ -229,7 +235,10 @@ impl Marks {
     /// Takes away the marks that give the purge or prune at hand its stake.
     pub fn withdrawal(&self, context: &Context<'_>) -> Stamp {
         let mut stamp = Stamp::default();
-        stamp.labels.extend(context.owner.map(|owner| (owner_label(owner), None)));
+        if let Some(owner) = context.owner {
+            stamp.labels.insert(owner_label(owner), None);
+            stamp.annotations.insert(labels_annotation(Some(owner)), None);
+        }
         if self.own_bundle(context).is_some() {
             stamp.set_bundle(None);
         }

@@ -63,10 +63,14 @@ impl Item {
                 .ledger
                 .step(&self.key)
                 .is_some_and(|it| matches!(it.effect, Effect::Written(_)));
-        (is_given_up || self.marks.stake(context) != Stake::Sole)
-            && self.owners.is_empty()
-            && self.built_in != BuiltIn::Endpoints
-            && !STANDARD_OBJECTS.contains(&(self.built_in, &self.key.name))
+        let stake = self.marks.stake(context);
+        let is_the_clusters = !self.owners.is_empty()
+            || self.built_in == BuiltIn::Endpoints
+            || STANDARD_OBJECTS.contains(&(self.built_in, &self.key.name));
+        is_given_up
+            || stake == Stake::Shared
+            || self.marks.is_to_be_kept(context)
+            || (stake == Stake::None && !is_the_clusters)
     }
 
     /// The names by which other objects hang on this one: its uid, and what it holds or defines.

@@ -141,7 +141,6 @@ impl Managers {
     }
 
     /// What the catalogs and tools that declare fields lose when the `old` object becomes the `new`.
-    /// The server also takes a field from them if it is only spelled otherwise, which costs them nothing.
     pub fn takeovers(&self, old: &Value, new: &Value, owner: Option<&str>) -> Vec<Takeover<'_>> {
         let after = Self::of(new, owner);
         let declaring = self.0.iter().filter(|entry| {
@@ -156,6 +155,13 @@ impl Managers {
             Takeover { owner: marks::owner_behind(name), manager: name, paths }
         });
         takeovers.filter(|takeover| !takeover.paths.is_empty()).collect()
+    }
+
+    /// The fields that the server takes from other owners only because they are spelled otherwise.
+    pub fn respelled(&self, old: &Value, new: &Value, owner: Option<&str>) -> Fields {
+        let lost =
+            self.only(&[Manager::Peer]).without(&Self::of(new, owner).only(&[Manager::Peer]));
+        lost.without(&lost.differing(old, new))
     }
 
     /// Whether we have come to share a field with another catalog, which could otherwise remove it.

@@ -10,7 +10,7 @@ use super::write::{self, Write};
 use crate::kubernetes::kinds::BuiltIn;
 use crate::kubernetes::marks::{self, Marks};
 use crate::kubernetes::{client, rejection, storage, tree};
-use crate::resource::{Plan, Result, Stake, enumerate};
+use crate::resource::{Intent, Plan, Result, Stake, enumerate};
 
 /// The finalizers of the garbage collector. Any other is some controller's.
 const COLLECTORS: [&str; 2] = ["foregroundDeletion", "orphan"];
@@ -84,6 +84,17 @@ pub fn hazards(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
     let hazard = match live.built_in() {
         BuiltIn::PersistentVolumeClaim => {
             storage::is_bound(object)?.then(|| "it is a bound claim, which holds data".into())
+        }
+        BuiltIn::PersistentVolume => {
+            let stays = |claim: &storage::Binding| {
+                context
+                    .ledger
+                    .intent(&storage::CLAIMS.identity(Some(&claim.namespace), &claim.name))
+                    <= Some(Intent::Keep)
+            };
+            let is_bound = object.parse::<Value>()?["status"]["phase"] == "Bound";
+            let claim = storage::Binding::of(object)?.filter(|claim| is_bound && stays(claim));
+            claim.map(|claim| format!("it is bound to claim {claim}"))
         }
         BuiltIn::ConfigMap | BuiltIn::Secret => {
             let whole: Value = object.parse()?;

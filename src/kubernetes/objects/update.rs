@@ -333,7 +333,17 @@ impl<'a> Comparison<'a> {
             }
         }
         let rewrite = rewritten.map(|object| write::rewrite(live, &self.current, &object));
-        let write = Write::Update { live: Live::clone(live), rewrite, fields: self.fields.clone() };
+        // In the server's spelling, a value is shared with the other owner and not taken.
+        let (mut fields, shared) =
+            (self.fields.clone(), self.managers.respelled(&self.current, &result, context.owner));
+        if !shared.is_leaf() {
+            merge::overlay(
+                &mut fields,
+                &shared.extract(&self.current),
+                Some(&Self::layout_of(&self.managers)),
+            );
+        }
+        let write = Write::Update { live: Live::clone(live), rewrite, fields };
         let mut plan = Plan { covers_refresh: rolls_pods, ..Plan::new(write) };
         plan.hazards.extend(self.conflicts(&result));
         hazards::guard(context, &live.collection, Some(&live.object), after, &mut plan).await?;

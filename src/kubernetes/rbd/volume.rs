@@ -12,20 +12,12 @@ use super::csi::CsiField;
 use super::read_only;
 use super::source::Source;
 use super::spec::{AccessMode, Driver, ReclaimPolicy, Reference, Spec, VolumeMode};
-use crate::kubernetes::marks::{self, Marks, Standing};
+use crate::kubernetes::marks::{self, LABELS_ANNOTATION, Marks, Standing, labels_annotation};
 use crate::kubernetes::replacement::Journal;
 use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Metadata, Object};
 use crate::quantity::Size;
 use crate::resource::{Attributes, Change, Changes, Error, Result};
-
-/// The keys of the labels that were last declared, so that a dropped one is told from another's. Each
-/// owner has an annotation of its own, with a dot and its name after this.
-const LABELS_ANNOTATION: &str = "tautline/labels";
-
-fn labels_annotation(owner: Option<&str>) -> String {
-    owner.map_or_else(|| LABELS_ANNOTATION.into(), |owner| format!("{LABELS_ANNOTATION}.{owner}"))
-}
 
 /// A live PersistentVolume with an RBD source.
 #[derive(Clone)]
