@@ -87,8 +87,7 @@ impl ResourceType for RbdSnapshot {
     type Spec = Spec;
     type Wanted = Wanted;
     type Live = Snapshot;
-    /// The subcommands of `rbd` to run on it.
-    type Write = Vec<&'static str>;
+    type Write = Commands;
 
     const CONDITIONAL_WRITES: bool = false;
 
@@ -187,6 +186,7 @@ impl ResourceType for RbdSnapshot {
     }
 }
 
+/// The subcommands of `rbd` to run on a snapshot.
 type Commands = Vec<&'static str>;
 
 async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Verdict<Commands>> {

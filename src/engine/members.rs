@@ -63,7 +63,7 @@ impl<'a> Rollout<'a> {
         }
         let Some(survey) = self.survey else { return Ok(()) };
 
-        // By now, all members of a record that it has succeeded carry the new mark.
+        // Once every member is written, none carries the mark from before the bundle had its owner.
         let former_id = survey.membership.former_id.clone().filter(|_| !is_sound);
         let membership =
             Membership { has_run: self.has_run(survey), former_id, ..survey.membership.clone() };
@@ -109,8 +109,8 @@ impl<'a> Rollout<'a> {
         let held: Vec<Id> = join_all(ids.iter().map(resists)).await.into_iter().flatten().collect();
         self.converge(&held).await;
         if self.failures() == 0 {
-            self.converge(&Vec::from_iter(ids.iter().copied().filter(|id| !held.contains(id))))
-                .await;
+            let rest = ids.iter().copied().filter(|id| !self.members.contains_key(id));
+            self.converge(&Vec::from_iter(rest)).await;
         }
     }
 
@@ -118,7 +118,7 @@ impl<'a> Rollout<'a> {
     async fn converge(&mut self, ids: &[Id]) {
         let Scope { run, id, mode, refresh, .. } = self.scope;
         let is_preview = mode == Mode::Preview;
-        if is_preview && self.has_changed() {
+        if ids.is_empty() || (is_preview && self.has_changed()) {
             return;
         }
         let on_report = |member: Id, report: &mut Report| {

@@ -228,8 +228,8 @@ pub trait ResourceType: Send + Sync + 'static {
             .hint("Declare each unwanted one with ensure => absent"))
     }
 
-    /// Why pruning it needs `force`, beyond what any removal would. It must not depend on what else
-    /// the run removes.
+    /// Why pruning it needs `force`, beyond what any removal would. It is asked before anything is
+    /// pruned, so it must not depend on the order of the removals.
     fn prune_hazards(
         &self,
         _context: &Context<'_, Self::Client>,

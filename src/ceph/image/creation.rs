@@ -111,10 +111,9 @@ impl Creation {
     ) -> Result<Plan<Self>> {
         let client = context.client;
         let (layout, metadata) = (old.layout(client).await?, old.metadata(client).await?);
-        let mut inherited = metadata.entries.clone();
+        let mut inherited = metadata.declarable();
         let declared = wanted.metadata.as_ref();
         inherited.retain(|key, _| declared.is_none() || !metadata.is_ours(key));
-        inherited.retain(|key, value| !value.is_empty() && metadata::check(key, value).is_ok());
         let is_reparented = wanted.clone_of.is_some() && wanted.clone_of != old.parent;
         let whole = Wanted {
             size: wanted.size.or((!is_reparented).then_some(old.size)),

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::features::{Feature, Features};
-use super::metadata::{self, Metadata};
+use super::metadata::Metadata;
 use super::spec::{Spec, Wanted};
 use crate::ceph::Client;
 use crate::ceph::call::Call;
@@ -159,8 +159,7 @@ impl Image {
 
     /// What was read of it, as far as a manifest could declare that.
     pub fn attributes(&self) -> Spec {
-        let mut entries = self.metadata.as_ref().map(|it| it.entries.clone()).unwrap_or_default();
-        entries.retain(|key, value| !value.is_empty() && metadata::check(key, value).is_ok());
+        let entries = self.metadata.as_ref().map(Metadata::declarable).unwrap_or_default();
         let layout = self.layout.as_ref();
         Spec {
             size: (self.size > 0).then(|| Size::of(self.size)),

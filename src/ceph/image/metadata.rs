@@ -81,6 +81,13 @@ impl Metadata {
         })
     }
 
+    /// The entries that a manifest could declare, and that `rbd` could therefore set again.
+    pub fn declarable(&self) -> BTreeMap<String, String> {
+        let mut entries = self.entries.clone();
+        entries.retain(|key, value| !value.is_empty() && check(key, value).is_ok());
+        entries
+    }
+
     /// Whether a key still has the value that a declaration gave it.
     pub fn is_ours(&self, key: &str) -> bool {
         self.entries.get(key).is_some_and(|value| self.record.keys.get(key) == Some(&hash(value)))

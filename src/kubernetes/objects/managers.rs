@@ -140,9 +140,9 @@ impl Managers {
         inherited
     }
 
-    /// What the catalogs and tools that declare fields lose when the `old` object becomes the `new`.
-    pub fn takeovers(&self, old: &Value, new: &Value, owner: Option<&str>) -> Vec<Takeover<'_>> {
-        let after = Self::of(new, owner);
+    /// What the catalogs and tools that declare fields lose when the `old` object becomes the `new`,
+    /// whose managers are `after`.
+    pub fn takeovers(&self, after: &Self, old: &Value, new: &Value) -> Vec<Takeover<'_>> {
         let declaring = self.0.iter().filter(|entry| {
             matches!(entry.manager, Manager::Peer | Manager::Applier)
                 || DEPLOYERS.contains(&&*entry.name)
@@ -158,9 +158,8 @@ impl Managers {
     }
 
     /// The fields that the server takes from other owners only because they are spelled otherwise.
-    pub fn respelled(&self, old: &Value, new: &Value, owner: Option<&str>) -> Fields {
-        let lost =
-            self.only(&[Manager::Peer]).without(&Self::of(new, owner).only(&[Manager::Peer]));
+    pub fn respelled(&self, after: &Self, old: &Value, new: &Value) -> Fields {
+        let lost = self.only(&[Manager::Peer]).without(&after.only(&[Manager::Peer]));
         lost.without(&lost.differing(old, new))
     }
 

@@ -335,7 +335,7 @@ impl<'a> Comparison<'a> {
         let rewrite = rewritten.map(|object| write::rewrite(live, &self.current, &object));
         // In the server's spelling, a value is shared with the other owner and not taken.
         let (mut fields, shared) =
-            (self.fields.clone(), self.managers.respelled(&self.current, &result, context.owner));
+            (self.fields.clone(), self.managers.respelled(&managers, &self.current, &result));
         if !shared.is_leaf() {
             merge::overlay(
                 &mut fields,
@@ -345,16 +345,16 @@ impl<'a> Comparison<'a> {
         }
         let write = Write::Update { live: Live::clone(live), rewrite, fields };
         let mut plan = Plan { covers_refresh: rolls_pods, ..Plan::new(write) };
-        plan.hazards.extend(self.conflicts(&result));
+        plan.hazards.extend(self.conflicts(&managers, &result));
         hazards::guard(context, &live.collection, Some(&live.object), after, &mut plan).await?;
         Ok(plan.changing(changes))
     }
 
     /// The hazards of taking fields from other owners. Taking them from other tools is a warning.
-    fn conflicts(&self, after: &Value) -> Vec<String> {
+    fn conflicts(&self, managers: &Managers, after: &Value) -> Vec<String> {
         let mut hazards = Vec::new();
         for Takeover { owner, manager, paths } in
-            self.managers.takeovers(&self.current, after, self.context.owner)
+            self.managers.takeovers(managers, &self.current, after)
         {
             let fields = enumerate("field", paths.iter().map(String::as_str)).unwrap_or_default();
             match owner.filter(|_| self.context.owner.is_some()) {
