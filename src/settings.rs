@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::input::{self, parse};
+use crate::input::{self, parse, unknown_key};
 use crate::resource::{Attributes, Error, ErrorKind, Result, check_owner, did_you_mean, lock};
 
 /// The target of a resource that names none.
@@ -134,10 +134,14 @@ impl Settings {
 fn check_file(file: ConfigFile, backends: &[&str]) -> Result<ConfigFile> {
     file.owner.as_deref().map(check_owner).transpose()?;
     for (target, sections) in &file.targets {
-        if let Some(name) = sections.keys().find(|name| !backends.contains(&name.as_str())) {
-            let hint = did_you_mean(name, backends.iter().copied());
-            let error = Error::at(&format!("targets.{target}.{name}"), "unknown attribute");
-            return Err(error.hint(hint.unwrap_or_else(|| format!("Use {}", backends.join(", ")))));
+        let unknown = sections.iter().find(|(name, _)| !backends.contains(&name.as_str()));
+        if let Some((name, section)) = unknown {
+            let error =
+                unknown_key(&format!("targets.{target}"), name, section.is_none(), backends);
+            return Err(Error {
+                path: vec!["targets".into(), target.into(), name.into()],
+                ..error
+            });
         }
     }
     Ok(file)
@@ -223,6 +227,22 @@ impl Stamp {
             changed: (file.ctime(), file.ctime_nsec()),
         })
     }
+}
+
+/// The text of a file that settings name. Under Puppet, standard input is the protocol's pipe, so
+/// `-` is a name like any other.
+pub fn read_file(path: &Path) -> Result<String> {
+    let path = if path == Path::new("-") { Path::new("./-") } else { path };
+    input::read_text(path).map_err(|error| error.with_kind(ErrorKind::Settings))
+}
+
+/// As [`read_file`], for a token, key or certificate.
+pub fn read_filled(path: &Path) -> Result<String> {
+    let text = read_file(path)?;
+    if text.trim().is_empty() {
+        return Err(Error::settings(format!("{} is empty", path.display())));
+    }
+    Ok(text)
 }
 
 /// An environment variable, unless it is empty.

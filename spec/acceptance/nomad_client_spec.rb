@@ -40,38 +40,63 @@ RSpec.describe 'the Nomad client' do
         { token_file: 'x' } => 'token and token_file are both set',
         { token: "a\nb" } => 'the token holds a line break',
         { ca_file: 'tautline.yaml' } => 'holds no PEM certificate',
-        { client_cert: 'x' } => 'a client certificate and its key go together',
+        { client_cert: 'tautline.yaml' } => 'a client certificate and its key go together',
         { address: "http://#{Lab.dead_address}" } => "can't connect",
       }.each { |section, message| expect(nodes_at({ address: nomad.url }.merge(section))).to exit_with(1, message) }
     end
 
-    it 'speaks mutual TLS, and verifies the server unless told not to' do
-      authority = NomadRelay.certify('lab')
-      key, certificate = NomadRelay.certify('cli.global.nomad', authority)
-      listener = NomadRelay.tls_listener('client.global.nomad', authority)
-      tls = { address: "https://127.0.0.1:#{listener.addr[1]}", tls_server_name: 'client.global.nomad',
-              ca_file: write_file('ca/lab.pem', authority.last.to_pem),
-              client_cert: write_file('cli.pem', certificate.to_pem), client_key: write_file('cli.key', key.to_pem) }
-      stranger = write_file('stranger.pem', NomadRelay.certify('stranger').last.to_pem)
-      NomadRelay.open(listener, nomad.url) do
-        expect(nodes_at(tls)).to exit_with(0, 'n1')
-        variables = %w[NOMAD_ADDR NOMAD_TLS_SERVER_NAME NOMAD_CACERT NOMAD_CLIENT_CERT NOMAD_CLIENT_KEY].zip(tls.values)
-        expect(nodes(variables.to_h)).to exit_with(0, 'n1')
-        expect(nodes_at(tls.merge(ca_file: nil, ca_path: 'ca'))).to exit_with(0, 'n1')
-        expect(nodes_at(tls.merge(tls_server_name: nil))).to exit_with(1, 'TLS failed')
-        expect(nodes_at(tls.merge(ca_file: stranger))).to exit_with(1, 'TLS failed')
-        expect(nodes_at(tls.merge(client_cert: nil, client_key: nil))).to exit_with(1)
-        expect(nodes(variables.to_h.merge('NOMAD_CACERT' => stranger, 'NOMAD_SKIP_VERIFY' => '1'))).to exit_with(0)
-      end
-    end
-
     it 'reaches a Unix socket, and reuses few connections' do
       environment['NOMAD_ADDR'] = "unix://#{home}/nomad.sock"
-      NomadRelay.open(UNIXServer.new("#{home}/nomad.sock"), nomad.url) do |relay|
-        names = Array.new(300) { |index| "#{name}-#{index}" }
-        expect(tautline('get', 'nomad_csi_volume', *names, '--concurrency', '64')).to exit_with(0, 'absent')
-        expect(relay.connections).to be_between(1, 99)
-      end
+      relay = Relay.open(UNIXServer.new("#{home}/nomad.sock"), nomad.url)
+      names = Array.new(300) { |index| "#{name}-#{index}" }
+      expect(tautline('get', 'nomad_csi_volume', *names, '--concurrency', '64')).to exit_with(0, 'absent')
+      expect(relay.connections).to be_between(1, 99)
+    end
+
+    it 'takes neither an empty token file nor standard input for a token' do
+      write_file('empty', " \n")
+      expect(nodes_at(address: nomad.url, token: nil, token_file: 'empty')).to exit_with(1, 'empty is empty')
+      write_targets(default: { nomad: { address: nomad.url, token_file: '-' } })
+      expect(tautline('get', 'nomad_node', stdin: nomad.token)).to exit_with(1, "#{home}/-", 'No such file')
+    end
+  end
+
+  describe 'mutual TLS' do
+    let(:authority) { Certificate.issue('lab') }
+    let(:relay) do
+      Relay.open(Certificate.issue('client.global.nomad', by: authority).listener(clients_of: authority), nomad.url)
+    end
+    let(:tls) do
+      { address: "https://127.0.0.1:#{relay.port}", tls_server_name: 'client.global.nomad',
+        ca_file: write_file('ca/more/lab.pem', authority.pem), **client }
+    end
+
+    def client(**options)
+      issued = Certificate.issue('cli.global.nomad', by: authority, **options)
+      { client_cert: write_file(unique, issued.pem), client_key: write_file(unique, issued.key.to_pem) }
+    end
+
+    it 'verifies the server unless told not to' do
+      stranger = write_file('stranger.pem', Certificate.issue('stranger').pem)
+      expect(nodes_at(tls)).to exit_with(0, 'n1')
+      variables = %w[NOMAD_ADDR NOMAD_TLS_SERVER_NAME NOMAD_CACERT NOMAD_CLIENT_CERT NOMAD_CLIENT_KEY].zip(tls.values)
+      expect(nodes(variables.to_h)).to exit_with(0, 'n1')
+      expect(nodes_at(tls.merge(tls_server_name: nil))).to exit_with(1, 'TLS failed')
+      expect(nodes_at(tls.merge(ca_file: stranger))).to exit_with(1, 'TLS failed')
+      expect(nodes_at(tls.merge(client_cert: nil, client_key: nil))).to exit_with(1)
+      expect(nodes(variables.to_h.merge('NOMAD_CACERT' => stranger, 'NOMAD_SKIP_VERIFY' => '1'))).to exit_with(0)
+    end
+
+    it 'finds a CA in a subfolder, and takes a version 1 certificate' do
+      expect(nodes_at(tls.merge(ca_file: nil, ca_path: 'ca'))).to exit_with(0, 'n1')
+      expect(nodes_at(tls.merge(client(version: 1)))).to exit_with(0, 'n1')
+    end
+
+    it 'names a type of key that it does not support' do
+      expect(nodes_at(tls.merge(client(key: OpenSSL::PKey::EC.generate('secp521r1')))))
+        .to exit_with(1, 'not supported: ECDSA with P-521', 'P-256 or P-384')
+      expect(nodes_at(tls.merge(client(key: OpenSSL::PKey::RSA.new(1024))))).to exit_with(1, 'RSA of 1024 bits')
+      expect(nodes_at(tls.merge(client_key: client[:client_key]))).to exit_with(1, 'not a certificate and its key')
     end
   end
 

@@ -3,7 +3,7 @@
 require 'base64'
 
 # A marker is planted in every secret attribute, and each credential is its own marker.
-RSpec.describe 'secrets, on all three back ends' do
+RSpec.describe 'secrets, on the back ends that speak HTTP' do
   include_context 'with a cluster'
   include_context 'with Nomad'
   include_context 'with a fake Spot'
@@ -89,6 +89,39 @@ RSpec.describe 'secrets, on all three back ends' do
     result = tautline_apply(broken)
     expect(result.json.map { |report| report['outcome'] }).to all(eq('failed'))
     expect_hidden(result.output)
+  end
+
+  it 'are cut from an error that echoes them with escapes, as a webhook in Go or Python does' do
+    secret = "<é&😀>#{marker(1)}"
+    spellings = [JSON.generate(secret, ascii_only: true), secret.gsub(/[<&>]/) { |it| format('\\u%04x', it.ord) }]
+    through_proxies do |request|
+      [400, {}, JSON.generate(kind: 'Status', message: "denied: #{spellings.join(' ')}")] if request.verb != 'GET'
+    end
+    result = puppet_apply("kubernetes_config_map { '#{name}': data => { a => Sensitive('#{secret}') } }")
+    FileUtils.rm(File.join(home, 'tautline.yaml'))
+    expect(result).to exit_with(4, 'denied')
+    expect_hidden(result.output, puppet_records)
+  end
+
+  it 'are not shown of a Secret with a slip' do
+    right = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: #{name}\nstringData:\n  a: #{marker(1)}\n"
+    slips = [%w[stringData stringdata], %w[Secret secret], %w[Secret Secrets], %w[v1 V1], ['  a:', 'a:'],
+             ["\nstringData:\n", "\n  stringData:\n  "], ['  a: ', '  a:']]
+    slips.each do |slip|
+      file = write_file('secret.yaml', right.sub(*slip))
+      results = [tautline('compile', file), tautline('validate', file), tautline('apply', '--noop', file)]
+      expect_hidden(*results.map(&:output))
+    end
+  end
+
+  it 'are not quoted from a target with a slip' do
+    ["{token:#{marker(1)}}", "{token=#{marker(1)}}", "{tokn:#{marker(1)}}", "{#{marker(1)}}"].each do |section|
+      write_file('tautline.yaml', "targets:\n  default:\n    nomad: #{section}\n")
+      result = tautline('get', 'nomad_node')
+      expect(result).to exit_with(1, 'unknown attribute')
+      expect_hidden(result.output)
+    end
+    FileUtils.rm(File.join(home, 'tautline.yaml'))
   end
 
   it 'never follow a redirect' do

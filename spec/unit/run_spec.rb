@@ -148,6 +148,12 @@ RSpec.describe 'a Puppet run' do
       expect(planned).to eq(%w[b a])
     end
 
+    it 'waits for each kubeconfig of a list' do
+      ENV['KUBECONFIG'] = "#{home}/first:#{home}/second"
+      report = apply("#{maps('a', 'b', 'c')} file { '#{home}/second': source => '#{home}/none' } #{installer}")
+      expect(report.resource_statuses['Kubernetes_config_map[a]']).to have_attributes(skipped: true)
+    end
+
     it 'waits for the files in a folder that a resource names, but not for one whose name only starts alike' do
       script(declare: { order: [], files: [[0, "#{home}/code/"], [1, "#{home}/co/"]] })
       apply("#{maps('a', 'b', 'c')} file { '#{home}/code/one': require => Kubernetes_config_map['c'] } #{installer}")

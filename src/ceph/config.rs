@@ -8,9 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{key, user};
-use crate::input::read_text;
 use crate::resource::{Error, ErrorKind, Key, Relations, Result, Secret};
-use crate::settings::{Target, variable};
+use crate::settings::{Target, read_filled, variable};
 
 pub const VARIABLES: [&str; 3] = ["CEPH_CONF", "CEPH_ARGS", "CEPH_KEYRING"];
 const DEFAULT_CONF: &str = "/etc/ceph/ceph.conf";
@@ -80,7 +79,7 @@ impl Config {
         let key = match (key, key_file) {
             (Some(key), _) => Some(key::check("key", &key)?),
             (_, Some(path)) => {
-                Some(key::check("key_file", &read_text(&target.path(&path))?.into())?)
+                Some(key::check("key_file", &read_filled(&target.path(&path))?.into())?)
             }
             _ => None,
         };

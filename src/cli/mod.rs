@@ -8,6 +8,8 @@ mod inspect;
 mod output;
 mod read;
 
+use std::fs::File;
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -38,9 +40,6 @@ pub fn main() -> ExitCode {
             tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
         let _ = tracing_subscriber::registry().with(lines.with_filter(ours)).try_init();
     }
-    #[expect(deprecated, reason = "ring lacks post-quantum ciphers, but builds without CMake")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-
     // Spare workers keep deadlines running while a credential plugin blocks one.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build();
@@ -120,8 +119,17 @@ async fn run(arguments: Arguments) -> Result<u8> {
         }
         Command::Generate { module } => inspect::generate(registry, &module),
         Command::Serve => {
-            let input = tokio::io::BufReader::with_capacity(1 << 16, tokio::io::stdin());
+            let pipe =
+                take_stdin().map_err(|error| Error::settings(format!("can't start: {error}")));
+            let input = tokio::io::BufReader::with_capacity(1 << 16, tokio::fs::File::from(pipe?));
             Ok(u8::from(protocol::serve(&session, input, std::io::stdout()).await.is_err()))
         }
     }
+}
+
+/// Leaves nothing on standard input, so that a setting such as `/dev/stdin` can't eat a request.
+fn take_stdin() -> std::io::Result<File> {
+    let pipe = std::io::stdin().as_fd().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    Ok(pipe.into())
 }

@@ -6,9 +6,12 @@ use async_trait::async_trait;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use http::StatusCode;
+use rustls::AlertDescription;
+use rustls::Error::{AlertReceived, InvalidCertificate, NoCertificatesPresented};
 use tokio::time::sleep;
 
-use super::{Reply, Request};
+use super::pem::KEY_TYPES;
+use super::{Proxy, Reply, Request};
 use crate::resource::{Error, ErrorKind, Result};
 use crate::settings::Limits;
 use crate::transport::{Gate, Tally};
@@ -42,11 +45,19 @@ impl Failure {
         });
         let cause = causes.clone().last().map(ToString::to_string).unwrap_or_default();
         let is_distrust = |cause: &rustls::Error| {
-            use rustls::Error::{AlertReceived, InvalidCertificate, NoCertificatesPresented};
             matches!(cause, InvalidCertificate(_) | AlertReceived(_) | NoCertificatesPresented)
         };
         if let Some(cause) = causes.filter_map(|it| it.downcast_ref()).find(|it| is_distrust(it)) {
-            let hint = "Check the CA certificate, the server's name and any client certificate";
+            let hint = match cause {
+                AlertReceived(AlertDescription::HandshakeFailure) => {
+                    format!(
+                        "Check any client certificate, and that the server's key is {KEY_TYPES}"
+                    )
+                }
+                _ => {
+                    "Check the CA certificate, the server's name and any client certificate".into()
+                }
+            };
             Self::Fatal(Error::settings(format!("TLS failed: {cause}")).hint(hint))
         } else if connecting {
             Self::NotSent(cause)
@@ -60,6 +71,11 @@ impl Failure {
 #[async_trait]
 pub trait Transport: Send + Sync {
     async fn send(&self, request: &Request) -> std::result::Result<http::Response<Bytes>, Failure>;
+
+    /// The proxy that requests go through, for errors to name.
+    fn proxy(&self) -> Option<&Proxy> {
+        None
+    }
 }
 
 /// A server.
@@ -150,7 +166,7 @@ impl Endpoint {
             Failure::Lost(cause) => {
                 self.unanswered(request, &format!("the reply was lost: {cause}"))
             }
-            Failure::Fatal(error) => error.during(format!("{request} at {}", self.address)),
+            Failure::Fatal(error) => error.during(self.place(request)),
         })
     }
 
@@ -162,7 +178,12 @@ impl Endpoint {
     }
 
     fn failed(&self, request: &Request, kind: ErrorKind, cause: &str) -> Error {
-        Error::new(kind, format!("{request} at {}: {cause}", self.address))
+        Error::new(kind, format!("{}: {cause}", self.place(request)))
             .hint("Check the address, and that the server is running")
+    }
+
+    fn place(&self, request: &Request) -> String {
+        let proxy = self.transport.proxy().map(|proxy| format!(", through the proxy {proxy}"));
+        format!("{request} at {}{}", self.address, proxy.unwrap_or_default())
     }
 }

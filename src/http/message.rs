@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::resource::{Error, ErrorKind, Result, Secrets};
+use crate::resource::{Error, ErrorKind, Result};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -61,6 +61,12 @@ impl Request {
             .header(header::CONTENT_TYPE, HeaderValue::from_static(content_type))
     }
 
+    pub fn form(self, fields: &[(&str, &str)]) -> Self {
+        let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        let content_type = HeaderValue::from_static("application/x-www-form-urlencoded");
+        Self { body: body.into(), ..self }.header(header::CONTENT_TYPE, content_type)
+    }
+
     /// Marks a request that changes nothing despite its method.
     pub fn harmless(self) -> Self {
         Self { writes: false, ..self }
@@ -85,21 +91,6 @@ impl fmt::Display for Request {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} {}", self.method, self.path)
     }
-}
-
-/// Cuts credentials from an error's body, which a server or proxy may fill with the request's headers.
-pub fn without_echoes<'a>(
-    response: http::Response<Bytes>,
-    credentials: impl IntoIterator<Item = &'a str>,
-) -> http::Response<Bytes> {
-    if response.status().is_success() {
-        return response;
-    }
-    response.map(|body| {
-        let mut text = String::from_utf8_lossy(&body).into_owned();
-        Secrets::new(credentials.into_iter().map(String::from).collect()).scrub(&mut text);
-        text.into()
-    })
 }
 
 /// A complete reply, of any status.

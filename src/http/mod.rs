@@ -1,13 +1,19 @@
-//! HTTP as all back ends do it: deadlines, bounded concurrency, and retries only where they are safe.
+//! HTTP as all back ends do it: TLS, proxies, deadlines, bounded concurrency, and retries only
+//! where they are safe.
 
+mod address;
 mod endpoint;
 mod message;
+mod pem;
+mod pool;
+mod proxy;
+mod tls;
 mod web;
 
+pub use address::{basic, bearer, secret_header};
 pub use endpoint::{Endpoint, Failure, MAX_REPLY_BYTES, Transport};
-pub use message::{Reply, Request, segment, without_echoes};
-pub use web::{WebTransport, secret_header};
-
-/// How Tautline names itself to servers.
-pub const USER_AGENT: http::HeaderValue =
-    http::HeaderValue::from_static(concat!("tautline/", env!("CARGO_PKG_VERSION")));
+pub use message::{Reply, Request, segment};
+pub use pem::{Identity, Pem};
+pub use proxy::Proxy;
+pub use tls::Tls;
+pub use web::WebTransport;

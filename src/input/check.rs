@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::coerce::{coerce, entry_schema, matching};
-use crate::resource::{Error, Result, did_you_mean, json_types, schema_of};
+use crate::resource::{Error, REDACTED, Result, did_you_mean, json_types, schema_of};
 
 /// Reads settings or parameters. Any of their values may be a credential, so errors quote none.
 pub fn parse<T: DeserializeOwned + JsonSchema>(mut value: Value) -> Result<T> {
@@ -16,6 +16,25 @@ pub fn parse<T: DeserializeOwned + JsonSchema>(mut value: Value) -> Result<T> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         Error::at(&error.path().to_string(), "is out of range, or of the wrong form")
     })
+}
+
+/// The error for a key at `parent` that is none of the `known`. A slip can make a secret part of a
+/// key, as in `{token:SECRET}`, or all of one that `is_bare` of a value. Neither is quoted.
+pub fn unknown_key(parent: &str, key: &str, is_bare: bool, known: &[&str]) -> Error {
+    let (start, is_joined) = match key.split_once([':', '=', ' ']) {
+        Some((start, _)) => (start, true),
+        None => (key, false),
+    };
+    let nearest = did_you_mean(start, known.iter().copied());
+    let valid = format!("The valid ones are {}", known.join(", "));
+    let (shown, hint) = match (known.contains(&start), nearest) {
+        (true, _) => (format!("{start}…"), "Put a colon and a space before its value".into()),
+        (false, Some(hint)) if is_joined => (format!("{start}…"), hint),
+        (false, None) if is_joined || is_bare => (REDACTED.into(), valid),
+        (false, hint) => (key.into(), hint.unwrap_or(valid)),
+    };
+    let dot = if parent.is_empty() { "" } else { "." };
+    Error::invalid(format!("{parent}{dot}{shown}: unknown attribute")).hint(hint)
 }
 
 /// A compiled schema.
@@ -54,7 +73,7 @@ impl Checker {
     ) -> Error {
         let pointer = Pointer::parse(violation.instance_path().as_str()).unwrap_or(Pointer::root());
         let mut path: Vec<String> = pointer.tokens().map(|key| key.decoded().into()).collect();
-        let (schema, mut shown) = self.follow(&path, root);
+        let (schema, shown) = self.follow(&path, root);
         let value: &Value = violation.instance();
         let given = describe(value, secret(path.first().map_or("", String::as_str)));
 
@@ -65,11 +84,10 @@ impl Checker {
                     matching(schema, value).and_then(|schema| schema["properties"].as_object());
                 let known: Vec<&str> =
                     known.into_iter().flatten().map(|(name, _)| name.as_str()).collect();
-                let hint = did_you_mean(&key, known.iter().copied())
-                    .unwrap_or_else(|| format!("The valid ones are {}", known.join(", ")));
-                shown = if shown.is_empty() { key.clone() } else { format!("{shown}.{key}") };
+                let is_bare = value[&key].is_null() && secret(path.first().unwrap_or(&key));
+                let error = unknown_key(&shown, &key, is_bare, &known);
                 path.push(key);
-                ("unknown attribute".into(), Some(hint))
+                return Error { path, ..error };
             }
             Violation::Required { property } => (format!("needs the key {property}"), None),
             Violation::Enum { options } => {

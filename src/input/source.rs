@@ -70,6 +70,10 @@ impl Source {
         &self.name
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         Ok(Self::new(display_name(path), read_text(path)?))
     }

@@ -10,10 +10,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::access::{self, KubeTransport};
 use super::dependents::Propagation;
 use super::marks::FIELD_MANAGER;
-use super::transport::KubeTransport;
-use super::{Collection, Context, Object, config, doctor, rbd, tree};
+use super::{Collection, Context, Object, doctor, rbd, tree};
 use crate::engine::Backend;
 use crate::http::{Endpoint, Reply, Request};
 use crate::resource::{Diagnosis, Error, ErrorKind, Result, Usage, Warnings};
@@ -41,16 +41,16 @@ impl Backend for Client {
     const DEPENDS_ON: &'static [&'static str] = &[crate::rbd::CEPH];
 
     async fn connect(target: &Target) -> Result<Self> {
-        let (config, origin) = config::find(target).await?;
-        let address = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let transport = KubeTransport::new(config, target.limits.request_timeout)
+        let (cluster, user, origin) = access::find(target)?;
+        let transport = KubeTransport::new(cluster, user, target.limits.request_timeout)
             .await
             .map_err(|error| error.during(&origin))?;
+        let address = transport.address.clone();
         Ok(Self { endpoint: Endpoint::new(address, transport, target.limits), origin })
     }
 
     fn is_configured(target: &Target) -> bool {
-        target.has_section() || config::has_defaults(target)
+        target.has_section() || access::has_defaults(target)
     }
 
     async fn diagnose(&self) -> Diagnosis {

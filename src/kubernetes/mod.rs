@@ -1,10 +1,10 @@
 //! Kubernetes: the client, and the types that use it.
 
+mod access;
 mod api;
 pub mod applyset;
 mod cache;
 mod client;
-mod config;
 mod dependents;
 mod discovery;
 mod doctor;
@@ -13,14 +13,12 @@ mod kinds;
 mod marks;
 mod names;
 pub mod objects;
-mod plugin;
 mod rbd;
 mod rejection;
 mod removal;
 mod replacement;
 mod storage;
 mod survey;
-mod transport;
 mod tree;
 mod view;
 

@@ -37,7 +37,7 @@ impl Backend for Client {
     async fn connect(target: &Target) -> Result<Self> {
         let (config, origin) = Config::find(target)?;
         let (transport, address) =
-            transport::open(&config).await.map_err(|error| error.during(&origin))?;
+            transport::open(&config).map_err(|error| error.during(&origin))?;
         let concurrency = target.limits.concurrency.min(MAX_CONNECTIONS);
         Ok(Self {
             endpoint: Endpoint::new(address, transport, Limits { concurrency, ..target.limits }),

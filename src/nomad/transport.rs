@@ -2,30 +2,25 @@
 
 use std::path::Path;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use http::{HeaderMap, header};
-use reqwest::{Certificate, ClientBuilder, Identity};
+use rustls::pki_types::CertificateDer;
+use walkdir::WalkDir;
 
 use super::config::Config;
-use crate::http::{WebTransport, secret_header};
-use crate::input::read_text;
-use crate::resource::{Error, ErrorKind, Result};
+use crate::http::{Pem, Tls, WebTransport, basic, secret_header};
+use crate::resource::{Error, Result};
+use crate::settings::read_filled;
 
 /// The pool, and its address as messages show it.
-pub async fn open(config: &Config) -> Result<(WebTransport, String)> {
-    let (builder, credentials) = (ClientBuilder::new(), credentials(config)?);
-    let address = config.address();
+pub fn open(config: &Config) -> Result<(WebTransport, String)> {
+    let (address, credentials) = (config.address(), credentials(config)?);
     if let Some(socket) = address.strip_prefix("unix://") {
-        let transport = WebTransport::new("http://localhost", builder.unix_socket(socket))?;
+        let transport = WebTransport::at_socket(socket.as_ref())?;
         return Ok((transport.signed_with(credentials), address.into()));
     }
-    let builder = with_tls(builder, config)?;
-    let transport = match config.tls_server_name.as_deref().filter(|name| !name.is_empty()) {
-        Some(name) => WebTransport::with_server_name(address, name, builder).await?,
-        None => WebTransport::new(address, builder)?,
-    };
-    Ok((transport.signed_with(credentials), address.trim_end_matches('/').into()))
+    let transport = WebTransport::new(address, &tls(config)?, None)?;
+    let address = transport.base.clone();
+    Ok((transport.signed_with(credentials), address))
 }
 
 fn credentials(config: &Config) -> Result<HeaderMap> {
@@ -35,72 +30,46 @@ fn credentials(config: &Config) -> Result<HeaderMap> {
             return Err(Error::settings("token and token_file are both set").hint("Keep one"));
         }
         (Some(token), None) => Some(secret_header("the token", token.expose())?),
-        (None, Some(path)) => Some(secret_header("the token", &read(path)?)?),
+        (None, Some(path)) => Some(secret_header("the token", &read_filled(path)?)?),
         (None, None) => None,
     };
     if let Some(token) = token {
         headers.insert("x-nomad-token", token);
     }
     if let Some(login) = config.http_auth.as_ref().map(|login| login.expose()) {
-        let colon = if login.contains(':') { "" } else { ":" };
-        let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{login}{colon}")));
-        headers.insert(header::AUTHORIZATION, secret_header("http_auth", &basic)?);
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        headers.insert(header::AUTHORIZATION, basic(user, password)?);
     }
     Ok(headers)
 }
 
-fn with_tls(mut builder: ClientBuilder, config: &Config) -> Result<ClientBuilder> {
-    // As in Nomad's CLI, the file wins over the folder, and either replaces the system's roots.
-    if let Some(file) = &config.ca_file {
-        builder = builder.tls_certs_only(certificates(file)?);
-    } else if let Some(folder) = &config.ca_path {
-        builder = builder.tls_certs_only(certificates_in(folder)?);
-    }
-    match (&config.client_cert, &config.client_key) {
-        (Some(certificate), Some(key)) => builder = builder.identity(identity(certificate, key)?),
-        (None, None) => {}
-        _ => {
-            return Err(Error::settings("a client certificate and its key go together")
-                .hint("Set both, or neither"));
-        }
-    }
-    Ok(builder.tls_danger_accept_invalid_certs(config.skip_verify))
-}
-
-fn certificates(file: &Path) -> Result<Vec<Certificate>> {
-    let found = Certificate::from_pem_bundle(read(file)?.as_bytes()).unwrap_or_default();
-    if found.is_empty() {
-        return Err(Error::settings(format!("{} holds no PEM certificate", file.display())));
-    }
-    Ok(found)
-}
-
-fn certificates_in(folder: &Path) -> Result<Vec<Certificate>> {
-    let unreadable =
-        |error| Error::settings(format!("{} can't be read: {error}", folder.display()));
-    let mut found = Vec::new();
-    for entry in folder.read_dir().map_err(unreadable)? {
-        let path = entry.map_err(unreadable)?.path();
-        if path.is_file() {
-            found.extend(certificates(&path)?);
-        }
-    }
-    Ok(found)
-}
-
-fn identity(certificate: &Path, key: &Path) -> Result<Identity> {
-    Identity::from_pem(format!("{}\n{}", read(certificate)?, read(key)?).as_bytes()).map_err(|_| {
-        let (certificate, key) = (certificate.display(), key.display());
-        Error::settings(format!("{certificate} and {key} are not a certificate and its key"))
-            .hint("Both must be PEM, and the key unencrypted")
+fn tls(config: &Config) -> Result<Tls> {
+    // As in Nomad's CLI, the file wins over the folder.
+    let trusted = match (&config.ca_file, &config.ca_path) {
+        (Some(file), _) => Some(Pem::read(file)?.certificates()?),
+        (None, folder) => folder.as_deref().map(certificates_under).transpose()?,
+    };
+    let [certificate, key] = [&config.client_cert, &config.client_key]
+        .map(|path| path.as_deref().map(Pem::read).transpose());
+    Ok(Tls {
+        trusted,
+        identity: Pem::identity(certificate?, key?)?,
+        server_name: config.tls_server_name.clone().filter(|name| !name.is_empty()),
+        skip_verify: config.skip_verify,
     })
 }
 
-/// A file's text, whatever its encoding.
-fn read(path: &Path) -> Result<String> {
-    let text = read_text(path).map_err(|error| error.with_kind(ErrorKind::Settings))?;
-    if text.trim().is_empty() {
-        return Err(Error::settings(format!("{} is empty", path.display())));
+/// The certificates in a folder and its subfolders. Other files, such as keys, are passed over.
+fn certificates_under(folder: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let mut found = Vec::new();
+    for entry in WalkDir::new(folder) {
+        let path = entry.map_err(|error| Error::settings(error.to_string()))?.into_path();
+        if path.is_file() {
+            found.extend(Pem::read(&path).and_then(|pem| pem.certificates()).unwrap_or_default());
+        }
     }
-    Ok(text)
+    if found.is_empty() {
+        return Err(Error::settings(format!("{} holds no PEM certificate", folder.display())));
+    }
+    Ok(found)
 }

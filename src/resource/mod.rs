@@ -5,6 +5,7 @@ mod context;
 mod descriptor;
 mod diagnosis;
 mod error;
+mod escapes;
 mod key;
 mod owner;
 mod plan;

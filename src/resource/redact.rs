@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use super::escapes::Unescaped;
 use super::{Error, REDACTED};
 
 /// Shorter secrets are removed only as whole words, or they would shred every message.
@@ -46,6 +47,24 @@ impl Secrets {
                 *message = without(message, secret);
             }
         }
+        if !self.0.is_empty() && message.contains(['\\', '%', '&']) {
+            *message = self.without_escaped(message);
+        }
+    }
+
+    fn without_escaped(&self, message: &str) -> String {
+        let plain = Unescaped::new(message);
+        let secrets = self.0.iter().map(|secret| Unescaped::new(secret));
+        let secrets = secrets.filter(|secret| secret.len() >= DISTINCTIVE_LENGTH);
+        let mut found: Vec<_> = secrets.flat_map(|secret| plain.find(&secret)).collect();
+        found.sort_by_key(|range| range.start);
+        let (mut result, mut end) = (String::new(), 0);
+        for range in found {
+            // There is nothing between two that overlap.
+            result.extend(message.get(end..range.start).into_iter().flat_map(|it| [it, REDACTED]));
+            end = end.max(range.end);
+        }
+        result + message.get(end..).unwrap_or_default()
     }
 
     pub fn appear_in(&self, text: &str) -> bool {
@@ -83,5 +102,21 @@ mod tests {
             r#"bad value "pass\"word\n", cGFzcyJ3b3JkCg==, pass"word or "a""#.to_owned();
         secrets.scrub(&mut message);
         assert_eq!(message, r#"bad value "[redacted]", [redacted], [redacted] or "[redacted]""#);
+    }
+
+    #[test]
+    fn removes_a_secret_however_it_is_escaped() {
+        let secrets = Secrets::new(vec!["pä<s>&\\w😀\nd".into()]);
+        for echo in [
+            r"p\u00e4\u003cs\u003e\u0026\\w\ud83d\ude00\nd",
+            r"p\\u00E4<s>&\\\\w\\uD83D\\uDE00\\nd",
+            r"p\xc3\xa4<s>&\\w\U0001f600\nd",
+            "p%C3%A4%3Cs%3E%26%5Cw%F0%9F%98%80%0Ad",
+            "p&#228;&lt;s&gt;&amp;\\w&#x1F600;\nd",
+        ] {
+            let mut message = format!(r"100%: \u00e4 '{echo}' and {echo}");
+            secrets.scrub(&mut message);
+            assert_eq!(message, r"100%: \u00e4 '[redacted]' and [redacted]");
+        }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::credentials::{self, Credentials, Section};
 use crate::engine::Backend;
-use crate::http::{Endpoint, Reply, Request, WebTransport, secret_header};
+use crate::http::{Endpoint, Reply, Request, Tls, WebTransport, bearer};
 use crate::resource::{Diagnosis, Error, ErrorKind, Result};
 use crate::settings::{Target, variable};
 
@@ -32,14 +32,14 @@ impl Backend for Client {
     async fn connect(target: &Target) -> Result<Self> {
         let section: Section = target.section()?.unwrap_or_default();
         let credentials = Credentials::find(target, &section)?;
-        let bearer = secret_header("the token", &format!("Bearer {}", credentials.token))
-            .map_err(|error| error.during(&credentials.origin))?;
+        let bearer =
+            bearer(&credentials.token).map_err(|error| error.during(&credentials.origin))?;
         let (url, url_origin) = match (section.url, variable(URL_VARIABLE)) {
             (Some(url), _) => (url, target.origin.as_str()),
             (None, Some(url)) => (url, URL_VARIABLE),
             (None, None) => (PUBLIC_URL.into(), PUBLIC_URL),
         };
-        let transport = WebTransport::new(&url, reqwest::Client::builder())
+        let transport = WebTransport::new(&url, &Tls::default(), None)
             .map_err(|error| error.during(url_origin))?
             .signed_with(HeaderMap::from_iter([(header::AUTHORIZATION, bearer)]));
         Ok(Self {

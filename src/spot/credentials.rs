@@ -6,9 +6,8 @@ use configparser::ini::Ini;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::input::read_text;
-use crate::resource::{Error, ErrorKind, Result, did_you_mean};
-use crate::settings::{Target, variable};
+use crate::resource::{Error, Result, did_you_mean};
+use crate::settings::{Target, read_file, read_filled, variable};
 
 const DEFAULT_PROFILE: &str = "default";
 
@@ -64,7 +63,7 @@ impl Credentials {
                 (Some(token), None, false) => (token.clone(), target.origin.clone()),
                 (None, Some(file), false) => {
                     let path = target.path(file);
-                    (read(&path)?, path.display().to_string())
+                    (read_filled(&path)?, path.display().to_string())
                 }
                 (None, None, true) => {
                     let path = match credentials_file {
@@ -151,12 +150,8 @@ fn filled(text: Option<&str>) -> Option<String> {
     text.map(str::trim).filter(|text| !text.is_empty()).map(String::from)
 }
 
-fn read(path: &Path) -> Result<String> {
-    read_text(path).map_err(|error| error.with_kind(ErrorKind::Settings))
-}
-
 fn read_keys(path: &Path, profile: &str) -> Result<Keys> {
-    parse(&read(path)?, profile).map_err(|error| error.during(path.display()))
+    parse(&read_file(path)?, profile).map_err(|error| error.during(path.display()))
 }
 
 /// Reads INI with profiles, or flat JSON. No error quotes the text.

@@ -61,7 +61,7 @@ module PuppetX
       def settings_files
         @settings_files ||= begin
           paths = %w[tautline.yaml kubernetes.conf].map { |name| File.join(Puppet[:confdir], name) }
-          paths += ENV.values_at('TAUTLINE_CONFIG', 'KUBECONFIG').compact
+          paths += [*ENV.fetch('TAUTLINE_CONFIG', nil), *ENV.fetch('KUBECONFIG', '').split(File::PATH_SEPARATOR)]
           paths.map { |path| catalog.resource(:file, path) }.compact
         end
       end

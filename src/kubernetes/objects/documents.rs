@@ -104,9 +104,7 @@ pub async fn compile(
     }
     legacy::add_selector(kind, &mut wanted.fields);
     if !show_secrets {
-        if kind == BuiltIn::Secret {
-            secret::redact(&mut wanted.fields);
-        }
+        secret::redact_declared(&wanted.identity.kind.kind, &mut wanted.fields);
         if common.sensitive.iter().any(|name| kind != BuiltIn::Secret || name == "metadata") {
             tree::each_text(&mut wanted.fields, &|text| common.secrets.scrub(text));
         }

@@ -61,6 +61,43 @@ pub fn redact(secret: &mut Value) {
     values_mut(secret, DATA).for_each(|(_, value)| *value = REDACTED.into());
 }
 
+/// As [`redact`], for a declaration that may have a misspelt kind, version or field, or a wrong
+/// indent. In whatever resembles a Secret, only the fields that never hold a value are spared.
+pub fn redact_declared(kind: &str, fields: &mut Value) {
+    const OPEN: [&str; 2] = ["type", "immutable"];
+    const OPEN_METADATA: [&str; 3] = ["finalizers", "ownerReferences", "generateName"];
+    let resembles =
+        |word: &str, right| strsim::damerau_levenshtein(&word.to_lowercase(), right) < 2;
+    let is_secret = resembles(kind, "secret");
+    if is_secret {
+        redact(fields);
+    }
+    for (field, value) in values_mut(fields, "") {
+        if !is_secret && !resembles(field, "stringdata") {
+            continue;
+        }
+        if field != "metadata" {
+            redact_unless(OPEN.contains(&field.as_str()) && !value.is_object(), value);
+            continue;
+        }
+        for (field, value) in values_mut(value, "") {
+            match field.as_str() {
+                "labels" | "annotations" => values_mut(value, "")
+                    .for_each(|(_, value)| redact_unless(!value.is_object(), value)),
+                field => redact_unless(OPEN_METADATA.contains(&field), value),
+            }
+        }
+    }
+}
+
+fn redact_unless(is_open: bool, value: &mut Value) {
+    match value {
+        _ if is_open => {}
+        Value::Object(entries) => entries.values_mut().for_each(|it| redact_unless(false, it)),
+        _ => *value = REDACTED.into(),
+    }
+}
+
 /// Puts the live value in the place of each redaction.
 pub fn restore(fields: &mut Value, live: &Value) -> Result<()> {
     for pointer in [DATA, ANNOTATIONS] {
