@@ -105,7 +105,7 @@ impl Inputs {
 }
 
 /// A declaration, and the path that leads to it in its document.
-type Placed = (Vec<String>, Declaration);
+pub type Placed = (Vec<String>, Declaration);
 
 fn changes(type_name: &str, document: Value) -> Result<Vec<Placed>> {
     let misshapen =
@@ -132,6 +132,15 @@ fn declarations(registry: &Registry, document: Value) -> Result<Vec<Placed>> {
     if documents::is_object(&document) {
         return Ok(documents::declarations(document));
     }
+    by_type(document, |type_name| match type_name.contains("::") {
+        true => Err(Error::invalid(format!("unknown resource type '{type_name}'"))
+            .hint("Hiera data is for Puppet to apply. Only `tautline validate` reads it")),
+        false => registry.find(type_name).map(drop),
+    })
+}
+
+/// The declarations in `TYPE: {TITLE: {attributes}}`.
+pub fn by_type(document: Value, check_type: impl Fn(&str) -> Result<()>) -> Result<Vec<Placed>> {
     let misshapen = |path: Vec<String>, expected: &str| Error {
         path,
         ..Error::invalid(format!("expected {expected}"))
@@ -142,9 +151,7 @@ fn declarations(registry: &Registry, document: Value) -> Result<Vec<Placed>> {
     };
     let mut found = Vec::new();
     for (type_name, resources) in types {
-        registry
-            .find(&type_name)
-            .map_err(|error| Error { path: vec![type_name.clone()], ..error })?;
+        check_type(&type_name).map_err(|error| Error { path: vec![type_name.clone()], ..error })?;
         let resources = match resources {
             Value::Object(resources) => resources,
             Value::Null => continue,

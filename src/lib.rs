@@ -25,6 +25,7 @@ mod settings;
 mod spot;
 mod task;
 mod transport;
+mod validation;
 mod wait;
 
 /// Settings for property tests: the same cases on every run.

@@ -18,7 +18,7 @@ const LAYERS: &[&[&str]] = &[
     &["declarations"],
     &["bundle"],
     &["registry", "request"],
-    &["manifest"],
+    &["manifest", "validation"],
     &["protocol", "task"],
     &["generate"],
     &["cli"],

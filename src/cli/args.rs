@@ -123,7 +123,7 @@ pub enum Command {
         #[command(flatten)]
         options: ChangeOptions,
     },
-    /// Check the files that apply takes, without a server
+    /// Check the files that apply takes, Hiera data and compiled catalogs, without a server
     Validate {
         /// Files, folders, or - for stdin
         #[arg(value_name = "FILE", required = true)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::args::Format;
-use super::inspect::report_problems;
+use super::inspect;
 use super::output::{self, Output};
 use crate::declarations::Inputs;
 use crate::engine::Session;
@@ -15,7 +15,7 @@ use crate::resource::{Result, Warnings, sensitive};
 
 pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
     let inputs = Inputs::read(&session.registry, files)?;
-    if !report_problems(session, &inputs).is_empty() {
+    if !inspect::check(session, &inputs) {
         return Ok(1);
     }
     let mut resources = Vec::new();
@@ -49,7 +49,7 @@ pub async fn compile(
     let output = Output { format: format.unwrap_or(Format::Yaml) };
     output.refuse_puppet()?;
     let inputs = Inputs::read(&session.registry, files)?;
-    if !report_problems(session, &inputs).is_empty() {
+    if !inspect::check(session, &inputs) {
         return Ok(1);
     }
     let warnings = Warnings::default();

@@ -3,7 +3,7 @@
 use futures::future::join_all;
 use serde::Serialize;
 
-use super::inspect::report_problems;
+use super::inspect;
 use super::output::{BOLD, GREEN, Output, RED, YELLOW, printable};
 use crate::declarations::Inputs;
 use crate::engine::{Run, Session};
@@ -30,7 +30,7 @@ impl Checkup {
 /// Examines the servers that some declarations use, for the rights that those need.
 pub async fn of_files(session: &Session, output: Output, inputs: &Inputs) -> Result<u8> {
     output.refuse_puppet()?;
-    let is_invalid = !report_problems(session, inputs).is_empty();
+    let is_invalid = !inspect::check(session, inputs);
     let needs = Run::new(session, inputs.declarations.clone()).needs_by_server().await;
     let examinations = needs.into_iter().map(async |((target, name), needs)| {
         let backend = session.registry.backends().into_iter().find(|it| it.name() == name)?;

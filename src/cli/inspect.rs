@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 
 use super::args::Format;
 use super::output::{self, BOLD, Output};
-use crate::declarations::Inputs;
-use crate::engine::{Problem, Registry, Run, Session};
+use crate::declarations::{Inputs, read_sources};
+use crate::engine::{Registry, Session};
 use crate::generate::{self, data_type};
 use crate::resource::{Attribute, Error, Result};
+use crate::validation::{Finding, Findings};
 
 pub fn types(registry: &Registry, output: Output) -> Result<u8> {
     let rows = registry.types().iter().map(|found| (found.name(), found.descriptor().summary()));
@@ -56,27 +57,27 @@ pub fn describe(registry: &Registry, output: Output, type_name: &str, schema: bo
 }
 
 pub fn validate(session: &Session, output: Output, files: &[PathBuf]) -> Result<u8> {
-    let inputs = Inputs::read(&session.registry, files)?;
-    let resources = inputs.declarations.len();
-    let errors = report_problems(session, &inputs);
-    let data = json!({ "valid": errors.is_empty(), "resources": resources, "errors": errors });
+    let sources = files.iter().map(|path| read_sources(path)).collect::<Result<Vec<_>>>()?;
+    let findings = Findings::of_sources(session, sources.into_iter().flatten().collect())?;
+    let (is_valid, Findings { resources, errors, .. }) = (report(&findings), &findings);
+    let data = json!({ "valid": is_valid, "resources": resources, "errors": errors });
     output.print(&data, || {
         format!("{} valid, {} invalid\n", resources.saturating_sub(errors.len()), errors.len())
     })?;
-    Ok((!errors.is_empty()).into())
+    Ok((!is_valid).into())
 }
 
-/// Prints what is wrong with the declarations, and returns it as data.
-pub fn report_problems(session: &Session, inputs: &Inputs) -> Vec<Value> {
-    inputs.warnings.iter().for_each(|warning| output::warning(warning));
-    let problems =
-        Run::new(session, inputs.declarations.clone()).problems().into_iter().map(|problem| {
-            let Problem { index, type_name, title, error } = problem;
-            let error = inputs.locate(index, error);
-            output::error(&format_args!("{type_name}[{title}]: {error}"));
-            json!({ "type": type_name, "title": title, "error": error })
-        });
-    problems.collect()
+/// Prints what is wrong with the declarations, and returns whether they are valid.
+pub fn check(session: &Session, inputs: &Inputs) -> bool {
+    report(&Findings::of_inputs(session, inputs))
+}
+
+fn report(findings: &Findings) -> bool {
+    findings.warnings.iter().for_each(|warning| output::warning(warning));
+    for Finding { type_name, title, error } in &findings.errors {
+        output::error(&format_args!("{type_name}[{title}]: {error}"));
+    }
+    findings.errors.is_empty()
 }
 
 pub fn generate(registry: &Registry, module: &Path) -> Result<u8> {

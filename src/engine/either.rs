@@ -61,6 +61,10 @@ where
         }
     }
 
+    fn check_schema(&self, title: &str, attributes: Attributes) -> Result<()> {
+        self.first.check_schema(title, attributes)
+    }
+
     async fn list(
         &self,
         session: &Session,

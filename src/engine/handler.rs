@@ -34,6 +34,9 @@ pub trait AnyType: Send + Sync {
         attributes: Attributes,
     ) -> Result<Box<dyn AnyResource>>;
 
+    /// The part of [`validate`](Self::validate) that looks at each attribute by itself.
+    fn check_schema(&self, title: &str, attributes: Attributes) -> Result<()>;
+
     /// Reads every resource, narrowed by the filter attributes in `query`. For a purge, it gives
     /// only the names, and only of those that may be purged.
     async fn list(
@@ -163,6 +166,10 @@ impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
     ) -> Result<Box<dyn AnyResource>> {
         let common = self.common(title, attributes)?;
         self.resolve(common)
+    }
+
+    fn check_schema(&self, title: &str, attributes: Attributes) -> Result<()> {
+        self.common(title, attributes).map(drop)
     }
 
     async fn list(

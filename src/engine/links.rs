@@ -7,6 +7,9 @@ use crate::resource::{Attributes, Error, Result};
 /// The metaparameters whose values are references to other resources.
 pub const LINK_NAMES: [&str; 4] = ["require", "before", "subscribe", "notify"];
 
+/// The others that [`Metaparameters::take`] takes.
+pub const PLAIN_METAPARAMETERS: [&str; 4] = ["tag", "loglevel", "provider", "noop"];
+
 /// An explicit relationship with another resource.
 #[derive(Debug)]
 pub struct Link {
@@ -37,11 +40,11 @@ impl Metaparameters {
     /// Takes them out of `attributes`. Those that only mean something to Puppet are dropped.
     pub fn take(attributes: &mut Attributes) -> Result<Self> {
         let mut take = |name: &str| attributes.shift_remove(name).unwrap_or_default();
-        let (_, _, provider) = (take("tag"), take("loglevel"), take("provider"));
+        let [_, _, provider, noop] = PLAIN_METAPARAMETERS.map(&mut take);
         if !provider.is_null() && provider != "swagger" {
             return Err(Error::at("provider", "the only provider is 'swagger'"));
         }
-        let noop = match take("noop") {
+        let noop = match noop {
             Value::Null => false,
             Value::Bool(noop) => noop,
             other => other

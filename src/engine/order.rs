@@ -252,7 +252,8 @@ impl Run<'_> {
         for mut cycle in tarjan_scc(&graph) {
             cycle.sort_unstable();
             if cycle.len() > 1 || cycle.iter().any(|id| graph.contains_edge(*id, *id)) {
-                let error = self.cycle_error(&cycle);
+                let members = cycle.iter().filter_map(|id| self.catalog.get(*id));
+                let error = cycle_error(members.map(Entry::reference));
                 errors.extend(cycle.into_iter().map(|id| (id, error.clone())));
             }
         }
@@ -308,15 +309,6 @@ impl Run<'_> {
         pairs.collect()
     }
 
-    fn cycle_error(&self, cycle: &[Id]) -> Error {
-        const NAMED: usize = 8;
-        let members = cycle.iter().take(NAMED).filter_map(|id| self.catalog.get(*id));
-        let members: Vec<_> = members.map(Entry::reference).collect();
-        let more = if cycle.len() > NAMED { " and more" } else { "" };
-        Error::invalid(format!("it is part of a dependency cycle: {}{more}", members.join(", ")))
-            .hint("Check require, before, subscribe and notify")
-    }
-
     fn links(&self, id: Id, entry: &Entry) -> Result<Vec<(Pair, Edge)>> {
         let edges = entry.meta.links.iter().map(|link| {
             let other =
@@ -332,4 +324,13 @@ impl Run<'_> {
         });
         edges.collect()
     }
+}
+
+/// The error of each resource in a cycle, given references to them all.
+pub fn cycle_error(mut members: impl Iterator<Item = String>) -> Error {
+    const NAMED: usize = 8;
+    let named: Vec<_> = members.by_ref().take(NAMED).collect();
+    let more = if members.next().is_some() { " and more" } else { "" };
+    Error::invalid(format!("it is part of a dependency cycle: {}{more}", named.join(", ")))
+        .hint("Check require, before, subscribe and notify")
 }

@@ -1,0 +1,116 @@
+//! Dependency cycles as Puppet would find them: through classes, other modules' resources, and the
+//! autorequires of ours.
+
+use std::collections::{BTreeSet, HashMap};
+
+use indexmap::IndexSet;
+use petgraph::algo::{astar, tarjan_scc};
+use petgraph::graphmap::DiGraphMap;
+
+use super::site::Site;
+use crate::engine::{LINK_NAMES, Run, cycle_error, references};
+use crate::resource::Error;
+
+/// A resource's type, in lower case, and its title.
+pub type Reference = (String, String);
+
+/// Each resource is two vertices, so that what it contains can lie between them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Vertex {
+    Start(usize),
+    End(usize),
+}
+
+impl Vertex {
+    fn resource(self) -> usize {
+        let (Self::Start(index) | Self::End(index)) = self;
+        index
+    }
+}
+
+/// Numbers references. The site's own resources come first, in their order.
+struct Numbers(IndexSet<Reference>);
+
+impl Numbers {
+    fn of(&mut self, (type_name, title): Reference) -> usize {
+        let title = match type_name.as_str() {
+            "class" => title.trim_start_matches("::").to_lowercase(),
+            _ => title,
+        };
+        self.0.insert_full((type_name, title)).0
+    }
+}
+
+/// Each cycle, with the index of a resource in it. `run` holds the resources at the indices `own`.
+pub fn find(site: &Site, run: &Run<'_>, own: &[usize]) -> Vec<(usize, Error)> {
+    let mut numbers = Numbers(IndexSet::new());
+    let declared: Vec<usize> = (site.resources.iter())
+        .map(|resource| numbers.of((resource.type_name.clone(), resource.title.clone())))
+        .collect();
+    let mut order = explicit(site, &declared, &mut numbers);
+    for (first, second) in automatic(site, run, own) {
+        let Some((first, second)) = declared.get(first).zip(declared.get(second)) else { continue };
+        // An explicit relationship overrides an automatic one.
+        if !order.contains(&(*second, *first)) {
+            order.insert((*first, *second));
+        }
+    }
+
+    let mut graph = DiGraphMap::<Vertex, ()>::new();
+    for (outer, inner) in site.containment.iter().cloned() {
+        let (outer, inner) = (numbers.of(outer), numbers.of(inner));
+        graph.add_edge(Vertex::Start(outer), Vertex::Start(inner), ());
+        graph.add_edge(Vertex::End(inner), Vertex::End(outer), ());
+    }
+    graph.extend((0..numbers.0.len()).map(|it| (Vertex::Start(it), Vertex::End(it))));
+    graph.extend(order.into_iter().map(|(a, b)| (Vertex::End(a), Vertex::Start(b))));
+
+    let indices: HashMap<usize, usize> = declared.into_iter().zip(0..).collect();
+    let tangles = tarjan_scc(&graph).into_iter().filter(|tangle| tangle.len() > 1);
+    let cycles = tangles.filter_map(|tangle| {
+        let index = |vertex: &Vertex| indices.get(&vertex.resource()).copied();
+        let candidates = tangle.iter().filter_map(|vertex| Some((index(vertex)?, *vertex)));
+        let (index, from) = candidates.min_by_key(|it| (own.binary_search(&it.0).is_err(), *it))?;
+        let closes = |vertex| graph.contains_edge(vertex, from);
+        let (_, path) = astar(&graph, from, closes, |_| 1, |_| 0)?;
+        let path: IndexSet<usize> = path.into_iter().map(Vertex::resource).collect();
+        let named = path.into_iter().filter_map(|number| numbers.0.get_index(number));
+        Some((index, cycle_error(named.map(|(type_name, title)| format!("{type_name}[{title}]")))))
+    });
+    cycles.collect()
+}
+
+fn explicit(site: &Site, declared: &[usize], numbers: &mut Numbers) -> BTreeSet<(usize, usize)> {
+    let mut order = BTreeSet::new();
+    for (resource, own) in site.resources.iter().zip(declared.iter().copied()) {
+        for name in LINK_NAMES {
+            let value = resource.attributes.get(name).unwrap_or_default();
+            for other in references(name, value).unwrap_or_default() {
+                let other = numbers.of(other);
+                let follows = matches!(name, "require" | "subscribe");
+                order.insert(if follows { (other, own) } else { (own, other) });
+            }
+        }
+    }
+    order
+}
+
+/// What the bridge autorequires, as pairs of the site's indices.
+fn automatic(site: &Site, run: &Run<'_>, own: &[usize]) -> Vec<(usize, usize)> {
+    let files = site.resources.iter().enumerate().filter(|(_, it)| it.type_name == "file");
+    let files: HashMap<&str, usize> = files
+        .map(|(index, file)| {
+            (file.attributes.get("path").and_then(|it| it.as_str()).unwrap_or(&file.title), index)
+        })
+        .collect();
+    let index = |id: usize| own.get(id).copied();
+    let required = run.autorequires(None).required.into_iter();
+    let required = required.filter_map(|(first, second)| index(first).zip(index(second)));
+    let read = run
+        .files()
+        .into_iter()
+        .filter_map(|(id, path)| files.get(path.trim_end_matches('/')).copied().zip(index(id)));
+    let settings = files.iter().filter(|(path, _)| path.ends_with("/tautline.yaml"));
+    let settings = settings.flat_map(|(_, file)| own.iter().map(|resource| (*file, *resource)));
+    required.chain(read).chain(settings).collect()
+}

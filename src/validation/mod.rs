@@ -1,0 +1,82 @@
+//! Finds mistakes without a server: in the files that `apply` takes, in Hiera data, and in compiled
+//! catalogs.
+
+mod catalog;
+mod cycles;
+mod hiera;
+mod site;
+#[cfg(test)]
+mod tests;
+
+use serde::Serialize;
+
+use crate::declarations::Inputs;
+use crate::engine::{Run, Session};
+use crate::input::Source;
+use crate::kubernetes::objects::documents;
+use crate::resource::{Error, Result};
+
+/// What is wrong with one resource.
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub title: String,
+    pub error: Error,
+}
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// How many resources were checked.
+    pub resources: usize,
+    pub errors: Vec<Finding>,
+    pub warnings: Vec<String>,
+}
+
+impl Findings {
+    /// Checks declarations that make one run.
+    pub fn of_inputs(session: &Session, inputs: &Inputs) -> Self {
+        let problems = Run::new(session, inputs.declarations.clone()).problems().into_iter();
+        let errors = problems.map(|problem| Finding {
+            type_name: problem.type_name,
+            title: problem.title,
+            error: inputs.locate(problem.index, problem.error),
+        });
+        let (resources, warnings) = (inputs.declarations.len(), inputs.warnings.clone());
+        Self { resources, errors: errors.collect(), warnings }
+    }
+
+    /// Checks each catalog alone, the Hiera data as its levels, and all other files as one run.
+    pub fn of_sources(session: &Session, sources: Vec<Source>) -> Result<Self> {
+        let (mut findings, mut levels, mut others) = (Self::default(), Vec::new(), Vec::new());
+        for source in sources.into_iter().map(catalog::without_log) {
+            // Hiera too reads only a file's first document.
+            let (index, first) = source.documents()?.into_iter().next().unwrap_or_default();
+            if catalog::is_catalog(&first) {
+                findings.add(catalog::check(session, source.name(), first)?);
+            } else if hiera::is_data(&first) {
+                levels.push(hiera::Level::read(source, index, first)?);
+            } else {
+                let names_type = |key: &String| site::is_own(&session.registry, key);
+                let declares = documents::is_object(&first)
+                    || first.as_object().is_some_and(|keys| keys.keys().any(names_type));
+                others.push((source, declares));
+            }
+        }
+        let mut inputs = Inputs::default();
+        // Beside Hiera data, a file that declares nothing of ours is taken for more of it.
+        for (source, _) in others.into_iter().filter(|(_, declares)| *declares || levels.is_empty())
+        {
+            inputs.add_source(&session.registry, source)?;
+        }
+        findings.add(hiera::check(session, &levels));
+        findings.add(Self::of_inputs(session, &inputs));
+        Ok(findings)
+    }
+
+    fn add(&mut self, other: Self) {
+        self.resources += other.resources;
+        self.errors.extend(other.errors);
+        self.warnings.extend(other.warnings);
+    }
+}
