@@ -17,7 +17,8 @@ RSpec.describe 'the oidc auth provider, beside real kubectl' do
     front = { 'server' => "https://localhost:#{Relay.open(issuer.certificate.listener, plain.url).port}",
               'certificate-authority' => write_file('ca.pem', issuer.certificate.pem) }
     config = { 'idp-issuer-url' => issuer.url, 'idp-certificate-authority' => "#{home}/ca.pem", 'client-id' => '0123',
-               'client-secret' => 'yes', 'refresh-token' => issuer.refresh_token, 'id-token' => OidcIssuer.id_token(-1) }
+               'client-secret' => 'yes', 'refresh-token' => issuer.refresh_token,
+               'id-token' => OidcIssuer.id_token(-1) }
     use(kubeconfig(cluster: front, users: nil),
         kubeconfig(user: { 'auth-provider' => { 'name' => 'oidc', 'config' => config } }, later: %w[no 1.0 ~]))
   end

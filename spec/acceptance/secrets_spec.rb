@@ -92,7 +92,7 @@ RSpec.describe 'secrets, on the back ends that speak HTTP' do
   end
 
   it 'are cut from an error that echoes them with escapes, as a webhook in Go or Python does' do
-    secret = "<é&😀>#{marker(1)}"
+    secret = 'hunter<é>horse&😀battery'
     spellings = [JSON.generate(secret, ascii_only: true), secret.gsub(/[<&>]/) { |it| format('\\u%04x', it.ord) }]
     through_proxies do |request|
       [400, {}, JSON.generate(kind: 'Status', message: "denied: #{spellings.join(' ')}")] if request.verb != 'GET'
@@ -100,7 +100,7 @@ RSpec.describe 'secrets, on the back ends that speak HTTP' do
     result = puppet_apply("kubernetes_config_map { '#{name}': data => { a => Sensitive('#{secret}') } }")
     FileUtils.rm(File.join(home, 'tautline.yaml'))
     expect(result).to exit_with(4, 'denied')
-    expect_hidden(result.output, puppet_records)
+    expect(result.output + puppet_records).not_to match(/hunter|horse|battery/)
   end
 
   it 'are not shown of a Secret with a slip' do
