@@ -68,7 +68,7 @@ pub fn check(session: &Session, name: &str, document: Value) -> Result<Findings>
     let site = Site {
         containment: containment.collect(),
         resources: resources.into_iter().map(Resource::into_declaration).collect(),
-        is_unknown: |text| text == UNKNOWN,
+        is_unknown,
     };
     Ok(site.check(session, |index, error| Some(error.during(places.get(index)?))))
 }
@@ -85,6 +85,11 @@ impl Resource {
         }
         Declaration::new(&self.r#type.to_lowercase(), self.title, self.parameters)
     }
+}
+
+/// Puppet 7's `catalog compile` describes such a value in words.
+fn is_unknown(text: &str) -> bool {
+    text == UNKNOWN || text == "Sensitive [value redacted]" || text.starts_with("Deferred({")
 }
 
 fn mark_unknown(value: &mut Value) {
