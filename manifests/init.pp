@@ -11,11 +11,14 @@
 #       db: { monitors: [ceph-a, ceph-b], image: db, target: prod }
 #
 # @param manage_install Whether to install the executable.
-# @param install_from Where it comes from. Without it, `module` if the module holds one, as its tarball does.
+# @param install_from
+#   Where it comes from. Without it, `url` if `downloads` is set, `package` if `package_source` is, and then `module`
+#   if the module holds an executable, as its tarball does. Otherwise `package`.
 # @param package_name The package to install.
 # @param package_ensure Its version, or `installed` or `latest`.
-# @param package_source The path of a .deb on the node, if no repository has the package.
-# @param executable_path Where the module's executable is put. Tautline must be able to find it there.
+# @param package_source The path of a .deb or an RPM on the node, if no repository has the package.
+# @param executable_path Where the module's or a downloaded executable is put. Tautline must be able to find it there.
+# @param downloads For each architecture, as `uname -m` names it, the executable's `url` and `sha256`.
 # @param targets
 #   Servers and their credentials, by name, for `tautline.yaml` in the agent's confdir. Any part may be Sensitive
 #   or Deferred. Hiera merges it deeply. Without it the file is left alone, and `{}` empties it.
@@ -25,7 +28,7 @@
 # @param resources Resources to declare, as `TYPE => {TITLE => {attributes}}`. Hiera merges it deeply.
 class tautline (
   Boolean                                                    $manage_install  = true,
-  Optional[Enum['package', 'module']]                        $install_from    = undef,
+  Optional[Enum['package', 'module', 'url']]                 $install_from    = undef,
   String[1]                                                  $package_name    = 'tautline',
   String[1]                                                  $package_ensure  = 'installed',
   Optional[Pattern[/\A\//]]                                  $package_source  = undef,
@@ -33,22 +36,29 @@ class tautline (
   Optional[Variant[Hash[String[1], Any], Sensitive[Hash]]]   $targets         = undef,
   Hash[String[1], Optional[Hash[String[1], Optional[Hash]]]] $resources       = {},
   Optional[String[1]]                                        $owner           = undef,
+  Hash[String[1], Tautline::Download]                        $downloads       = {},
 ) {
   # Root, unless Puppet runs as someone else.
   $user = $facts.get('identity.user', 'root')
 
   if $manage_install {
-    if $install_from == 'module' or (!$install_from and !$package_source and find_file("${module_name}/tautline")) {
-      file { $executable_path:
-        ensure => file,
-        source => "puppet:///modules/${module_name}/tautline",
-        owner  => $user,
-        mode   => '0755',
-      }
-    } else {
+    $in_module = ['tautline', 'tautline-x86_64', 'tautline-aarch64'].filter |String $file| {
+      find_file("${module_name}/${file}")
+    }
+    $route = $install_from.lest || {
+      if !$downloads.empty { 'url' } elsif $package_source or $in_module.empty { 'package' } else { 'module' }
+    }
+    if $route == 'package' {
       package { $package_name:
         ensure => $package_ensure,
         source => $package_source,
+      }
+    } else {
+      file { $executable_path:
+        ensure => file,
+        owner  => $user,
+        mode   => '0755',
+        *      => tautline::executable_source($route, $in_module, $downloads),
       }
     }
   }

@@ -21,6 +21,12 @@ build() {
   export TAUTLINE_BIN
 }
 
+# debian_mirror: prints where this machine gets Debian's packages.
+debian_mirror() {
+  # shellcheck disable=SC2016 # Apt expands it.
+  apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1 | grep . || die "apt knows no mirror of Debian"
+}
+
 # free_ports N: prints N loopback ports that nothing listens on. They lie below the range that the
 # kernel hands to outgoing connections, which could take one before its server starts.
 free_ports() {

@@ -7,7 +7,7 @@ RSpec.describe 'ceph_rbd_image' do
     ceph.query('image-meta', 'list', '--', title).except('tautline/record')
   end
 
-  it_behaves_like 'a managed resource' do
+  it_behaves_like 'a managed resource', puppet8: true do
     let(:resources) do
       attributes = { size: '8Mi', features: %w[layering exclusive-lock], object_size: '1Mi',
                      metadata: { tier: 'gold' } }

@@ -23,7 +23,7 @@ RSpec.describe 'nomad_csi_volume' do
     expect(proxy.requests.count(&:write?)).to eq(1)
   end
 
-  it_behaves_like 'a managed resource' do
+  it_behaves_like 'a managed resource', puppet8: true do
     let(:resources) { declare(capacity_min: '1GiB', secrets: { key: 'k' }, mount_options: { fs_type: 'xfs' }) }
   end
 

@@ -76,6 +76,15 @@ RSpec.describe 'the module under Puppet' do
     end
   end
 
+  it "waits for a file of the same run, as Puppet 8's Deferred values are lazy", :puppet8 do
+    expect(puppet('apply', '--version').stdout).to start_with('8.')
+    site = volume(name, "pool => Deferred('file', ['#{home}/pool']), require => File['#{home}/pool']") +
+           "file { '#{home}/pool': content => 'late' } class { 'tautline': manage_install => false, owner => 'a' }"
+    expect(puppet_apply(site)).to exit_with(2)
+    expect(live.dig('spec', 'rbd', 'pool')).to eq('late')
+    expect(puppet_apply(site)).to be_quiet
+  end
+
   it 'uses a kubeconfig that the same run writes' do
     site = volume(name) + "file { '#{home}/kubernetes.conf': source => '#{cluster.file('kubeconfig')}' }"
     expect(puppet_apply(site, env: { 'KUBECONFIG' => nil })).to exit_with(2, 'ensure: created')

@@ -3,7 +3,7 @@
 RSpec.describe 'kubernetes_rbd_volume_source' do
   include_context 'with RBD volumes'
 
-  it_behaves_like 'a managed resource' do
+  it_behaves_like 'a managed resource', puppet8: true do
     let(:resources) { declare(capacity: '10Gi', labels: { tier: 'gold' }, provider: 'swagger') }
 
     def drift

@@ -3,7 +3,7 @@
 RSpec.describe 'spotinst_stateful_node_azure under Puppet' do
   include_context 'with a fake Spot'
 
-  it_behaves_like 'a managed resource' do
+  it_behaves_like 'a managed resource', puppet8: true do
     let(:resources) { { type => { 'db' => essentials.merge(state: 'running', tags: [{ tag_key: 'team' }]) } } }
 
     def drift

@@ -1,5 +1,7 @@
 # frozen_string_literal: true
 
+require 'etc'
+
 RSpec.describe 'an agent of Puppet Server' do
   include_context 'with RBD volumes'
 
@@ -8,10 +10,9 @@ RSpec.describe 'an agent of Puppet Server' do
   # The module as its tarball has it, on the server alone.
   def deploy(site)
     root = FileUtils.mkdir_p(File.join(server, 'code/modules/tautline')).first
-    FileUtils.cp_r(%w[lib manifests files data hiera.yaml metadata.json].map do |part|
-                     File.join(Lab::ROOT, part)
-                   end, root)
-    FileUtils.cp(Commands.executable, File.join(root, 'files/tautline'))
+    parts = %w[lib manifests functions types files data hiera.yaml metadata.json]
+    FileUtils.cp_r(parts.map { |part| File.join(Lab::ROOT, part) }, root)
+    FileUtils.cp(Commands.executable, File.join(root, "files/tautline-#{Etc.uname[:machine]}"))
     File.write(File.join(server, 'code/environments/production/manifests/site.pp'), site)
     FileUtils.rm(File.join(home, 'code/modules/tautline'))
   end

@@ -76,8 +76,13 @@ module Commands
     tautline('apply', '-', '--detailed-exitcodes', *arguments, stdin: JSON.generate(resources), **options)
   end
 
+  # An example that is tagged `:puppet8` gets Debian 13's.
+  def puppet_program
+    [(File.join(Lab::ROOT, 'scripts/lab/puppet8') if @puppet8), 'puppet'].compact
+  end
+
   def puppet_command(subcommand, *arguments)
-    ['puppet', subcommand, '--confdir', home, '--color=false', '--strict=error', *arguments]
+    [*puppet_program, subcommand, '--confdir', home, '--color=false', '--strict=error', *arguments]
   end
 
   def puppet(*arguments, **options)

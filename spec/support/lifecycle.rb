@@ -8,7 +8,7 @@
 #   writes     runs a block, and returns the writes that the server got meanwhile
 #
 # It may override `removals`, the same resources with `ensure => absent`.
-RSpec.shared_examples 'a managed resource' do
+RSpec.shared_examples 'a managed resource' do |puppet8: false|
   let(:titles) { resources.values.flat_map(&:keys) }
   let(:references) { resources.flat_map { |type, named| named.keys.map { |title| "#{type.capitalize}[#{title}]" } } }
   let(:removals) { resources.transform_values { |named| named.transform_values { { ensure: 'absent' } } } }
@@ -38,7 +38,8 @@ RSpec.shared_examples 'a managed resource' do
     exports.map(&:stdout).join
   end
 
-  it 'goes through noop, create, rerun, drift, repair, export, delete and rerun' do
+  it "goes through noop, create, rerun, drift, repair, export, delete and rerun#{' under Puppet 8' if puppet8}",
+     puppet8: puppet8 do
     declared = manifest(resources)
     expect_preview(declared)
     expect(existing).to be_empty

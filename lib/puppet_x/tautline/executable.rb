@@ -1,11 +1,15 @@
 # frozen_string_literal: true
 
+require 'etc'
+
 module PuppetX
   module Tautline
     # Finds the tautline executable.
     module Executable
       INSTALLED = ['/usr/bin/tautline', '/usr/local/bin/tautline'].freeze
       BUNDLED = File.expand_path('../../../files/tautline', __dir__)
+      # Those that a release has an executable for, as `uname -m` names them.
+      ARCHITECTURES = %w[x86_64 aarch64].freeze
 
       module_function
 
@@ -24,8 +28,25 @@ module PuppetX
       def missing
         return "TAUTLINE_BIN names #{chosen}, which is not an executable file" if chosen
 
-        "The tautline executable is not installed: it is not #{INSTALLED.join(' or ')}, on PATH, or #{BUNDLED}. " \
-          'Include the tautline class, or set TAUTLINE_BIN.'
+        "The tautline executable is not installed: it is not #{INSTALLED.join(' or ')}, on PATH, or " \
+          "#{bundled.first}. #{advice}"
+      end
+
+      def advice
+        return 'Include the tautline class, or set TAUTLINE_BIN.' if ARCHITECTURES.include?(platform)
+
+        "Releases are built for Linux on #{ARCHITECTURES.join(' and ')}, and this is #{platform}: " \
+          'build it with `cargo install`.'
+      end
+
+      # @return [String] on Linux, the architecture alone
+      def platform
+        Etc.uname.values_at(:sysname, :machine).join('-').delete_prefix('Linux-')
+      end
+
+      # The one without an architecture is the user's own build.
+      def bundled
+        ["#{BUNDLED}-#{platform}", BUNDLED]
       end
 
       def chosen
@@ -36,7 +57,7 @@ module PuppetX
         return [chosen] if chosen
 
         folders = ENV.fetch('PATH', '').split(File::PATH_SEPARATOR).select { |folder| folder.start_with?('/') }
-        INSTALLED + folders.map { |folder| File.join(folder, 'tautline') } + [BUNDLED]
+        INSTALLED + folders.map { |folder| File.join(folder, 'tautline') } + bundled
       end
     end
   end

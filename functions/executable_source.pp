@@ -1,0 +1,35 @@
+# @summary The attributes of the File that installs the executable for this node's architecture.
+#
+# @api private
+#
+# @param route Where it comes from.
+# @param in_module The executables in the module's `files`.
+# @param downloads As the class takes them.
+# @return [Hash]
+function tautline::executable_source(
+  Enum['module', 'url']               $route,
+  Array[String]                       $in_module,
+  Hash[String[1], Tautline::Download] $downloads,
+) >> Hash {
+  $hardware = $facts.get('os.hardware', $facts.get('os.architecture', 'x86_64'))
+  $architecture = { 'amd64' => 'x86_64', 'arm64' => 'aarch64' }[$hardware].lest || { $hardware }
+  $platform = "${facts.get('kernel', 'Linux')}-${architecture}".regsubst(/\ALinux-/, '')
+
+  if $route == 'url' {
+    $download = $downloads[$platform].lest || {
+      fail("tautline::downloads has no executable for ${platform}, which this node is. It has ${downloads.keys}")
+    }
+    $source = { 'source' => $download['url'], 'checksum' => 'sha256', 'checksum_value' => $download['sha256'].downcase }
+  } elsif "tautline-${platform}" in $in_module {
+    $source = { 'source' => "puppet:///modules/tautline/tautline-${platform}" }
+  } elsif 'tautline' in $in_module or $in_module.empty {
+    # The user's own build, which the file server may also get from elsewhere.
+    $source = { 'source' => 'puppet:///modules/tautline/tautline' }
+  } else {
+    fail(@("END"/L))
+      The tautline module has no executable for ${platform}, which this node is. It has ${in_module}. \
+      Build one with `cargo install`, and set tautline::manage_install to false
+      |- END
+  }
+  $source
+}
