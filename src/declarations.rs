@@ -1,11 +1,12 @@
-//! Files of declarations, shaped `TYPE: {TITLE: {attributes}}` as Hiera holds them, or plain
-//! Kubernetes objects.
+//! Files of declarations, shaped `TYPE: {TITLE: {attributes}}` as Hiera holds them, plain
+//! Kubernetes objects, or Nomad's volume specifications.
 
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use crate::engine::{Declaration, Registry};
+use crate::foreign::{self, Translation};
 use crate::input::Source;
 use crate::kubernetes::objects::{documents, helm};
 use crate::resource::{Error, ErrorKind, Result};
@@ -26,6 +27,8 @@ pub struct Inputs {
     pub declarations: Vec<Declaration>,
     /// What was left out, and why.
     pub warnings: Vec<String>,
+    /// Whether a file may be Terraform's or Pulumi's state.
+    takes_states: bool,
     origins: Vec<Origin>,
     sources: Vec<Source>,
 }
@@ -39,17 +42,70 @@ impl From<Declaration> for Inputs {
 impl Inputs {
     /// Reads files, the YAML and JSON files under folders, and standard input for `-`.
     pub fn read(registry: &Registry, paths: &[PathBuf]) -> Result<Self> {
-        let mut inputs = Self::default();
+        Self::default().with_files(registry, paths)
+    }
+
+    /// As [`read`](Self::read), and other tools' states too. A state is a record of the past, so it
+    /// is only ever converted.
+    pub fn read_to_convert(registry: &Registry, paths: &[PathBuf]) -> Result<Self> {
+        Self { takes_states: true, ..Self::default() }.with_files(registry, paths)
+    }
+
+    fn with_files(mut self, registry: &Registry, paths: &[PathBuf]) -> Result<Self> {
         for path in paths {
             read_sources(path)?
                 .into_iter()
-                .try_for_each(|source| inputs.add_source(registry, source))?;
+                .try_for_each(|source| self.add_source(registry, source))?;
         }
-        Ok(inputs)
+        Ok(self)
     }
 
     pub fn add_source(&mut self, registry: &Registry, source: Source) -> Result<()> {
-        self.add(source, |document| declarations(registry, document))
+        if source.is_hcl() {
+            let hint = "HCL is read only as a Nomad volume specification. For Terraform, convert the output of `terraform show -json`";
+            let translation =
+                foreign::volume_spec(registry, source.hcl().map_err(|it| it.hint(hint))?);
+            self.add_translation(&source, 0, translation)?;
+        } else {
+            for (document, value) in source.documents()? {
+                if foreign::is_volume_spec(&value) {
+                    self.add_translation(&source, document, foreign::volume_spec(registry, value))?;
+                } else if foreign::is_state(&value) {
+                    self.add_translation(&source, document, self.state(registry, value))?;
+                } else {
+                    let is_plain_object = documents::is_object(&value);
+                    self.add(&source, document, is_plain_object, declarations(registry, value))?;
+                }
+            }
+        }
+        self.sources.push(source);
+        Ok(())
+    }
+
+    fn state(&self, registry: &Registry, document: Value) -> Result<Translation> {
+        if !self.takes_states {
+            return Err(Error::invalid("is Terraform's or Pulumi's state")
+                .hint("Make a manifest of it with `tautline convert`"));
+        }
+        foreign::state(registry, document)
+    }
+
+    fn add_translation(
+        &mut self,
+        source: &Source,
+        document: usize,
+        translation: Result<Translation>,
+    ) -> Result<()> {
+        let Translation { declarations, omissions } =
+            translation.map_err(|it| it.during(source.name()))?;
+        self.warnings
+            .extend(omissions.iter().map(|omission| format!("{}: {omission}", source.name())));
+        self.add(
+            source,
+            document,
+            false,
+            Ok(declarations.into_iter().map(|it| (Vec::new(), it)).collect()),
+        )
     }
 
     /// Reads the changes that the Resource API passes to `set`: `{TITLE: {is: {...}, should: {...}}}`.
@@ -57,31 +113,37 @@ impl Inputs {
     pub fn of_changes(registry: &Registry, type_name: &str, source: Source) -> Result<Self> {
         registry.find(type_name)?;
         let mut inputs = Self::default();
-        inputs.add(source, |document| changes(type_name, document))?;
+        for (document, value) in source.documents()? {
+            inputs.add(&source, document, false, changes(type_name, value))?;
+        }
+        inputs.sources.push(source);
         Ok(inputs)
     }
 
-    fn add(&mut self, source: Source, shape: impl Fn(Value) -> Result<Vec<Placed>>) -> Result<()> {
-        for (document, value) in source.documents()? {
-            let is_plain_object = documents::is_object(&value);
-            let found = shape(value)
-                .map_err(|error| error.clone().during(source.place(document, &error.path)))?;
-            for (path, declaration) in found {
-                let content = declaration.attributes.get("content").filter(|_| is_plain_object);
-                if let Some(warning) = content.and_then(helm::unfit_hook) {
-                    self.warnings.push(warning);
-                    continue;
-                }
-                self.origins.push(Origin {
-                    source: self.sources.len(),
-                    document,
-                    path,
-                    is_plain_object,
-                });
-                self.declarations.push(declaration);
+    /// Adds what one document of the next source declares.
+    fn add(
+        &mut self,
+        source: &Source,
+        document: usize,
+        is_plain_object: bool,
+        found: Result<Vec<Placed>>,
+    ) -> Result<()> {
+        let found =
+            found.map_err(|error| error.clone().during(source.place(document, &error.path)))?;
+        for (path, declaration) in found {
+            let content = declaration.attributes.get("content").filter(|_| is_plain_object);
+            if let Some(warning) = content.and_then(helm::unfit_hook) {
+                self.warnings.push(warning);
+                continue;
             }
+            self.origins.push(Origin {
+                source: self.sources.len(),
+                document,
+                path,
+                is_plain_object,
+            });
+            self.declarations.push(declaration);
         }
-        self.sources.push(source);
         Ok(())
     }
 

@@ -7,6 +7,7 @@ mod ceph;
 pub mod cli;
 mod declarations;
 mod engine;
+mod foreign;
 mod generate;
 mod http;
 mod input;

@@ -51,7 +51,7 @@ impl Runner {
         };
         let running = async { tokio::join!(feeding, child.wait_with_output()).1 };
         let late = || Failure::Lost(format!("no answer within {} s", self.deadline().as_secs()));
-        let output = self.0.attempt(running).await.ok_or_else(late)?;
+        let output = self.0.attempt(self.0.deadline, running).await.ok_or_else(late)?;
         let output = output.map_err(|error| Failure::Lost(error.to_string()))?;
         match has_stalled(&output) {
             true => self.0.record_stall(),

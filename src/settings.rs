@@ -86,18 +86,22 @@ impl Settings {
         Ok(std::iter::once(DEFAULT_TARGET.into()).chain(named).collect())
     }
 
-    /// One back end's view of the Bolt target, if that stands in for the named one.
-    pub fn remote_target(&self, name: &str, backend: &str, address_key: &str) -> Option<Target> {
-        let remote = self.remote.as_ref().filter(|_| name == DEFAULT_TARGET)?;
-        Some(Target {
+    /// The Bolt target, if that stands in for the named one.
+    pub fn remote(&self, name: &str) -> Option<Remote<'_>> {
+        self.remote.as_ref().filter(|_| name == DEFAULT_TARGET).map(Remote)
+    }
+
+    /// A target whose section comes from Bolt.
+    pub fn remote_target(&self, section: Attributes) -> Target {
+        Target {
             origin: "the Bolt target".into(),
             is_default: false,
-            section: Some(remote_section(remote, backend, address_key)),
+            section: Some(section),
             folder: PathBuf::new(),
             confdir: self.confdir.clone(),
             limits: self.limits,
             watched: Mutex::default(),
-        })
+        }
     }
 
     /// One back end's view of a target. `backends` are all those that the file may name.
@@ -147,24 +151,44 @@ fn check_file(file: ConfigFile, backends: &[&str]) -> Result<ConfigFile> {
     Ok(file)
 }
 
-/// A remote target's settings: under the back end's key, or else beside Bolt's own, with the
-/// server's address as `endpoint` or as the target's URI.
-fn remote_section(remote: &Attributes, backend: &str, address_key: &str) -> Attributes {
-    const BOLTS_OWN: [&str; 7] = ["name", "uri", "protocol", "user", "password", "host", "port"];
-    if let Some(Value::Object(section)) = remote.get(backend) {
-        return section.clone();
+/// A Bolt remote target. Its settings stand under a back end's name, or else loose beside Bolt's own.
+#[derive(Clone, Copy)]
+pub struct Remote<'a>(&'a Attributes);
+
+impl<'a> Remote<'a> {
+    pub fn section(self, backend: &str) -> Option<&'a Attributes> {
+        self.0.get(backend)?.as_object()
     }
-    let mut section = remote.clone();
-    section.retain(|key, value| {
-        !BOLTS_OWN.contains(&key.as_str()) && !key.contains('-') && !value.is_object()
-    });
-    let uri = remote.get("uri").filter(|uri| {
-        uri.as_str().is_some_and(|uri| uri.starts_with("http") && uri.contains("://"))
-    });
-    if let Some(address) = section.shift_remove("endpoint").or_else(|| uri.cloned()) {
-        section.entry(address_key).or_insert(address);
+
+    /// The name by which Puppet's own modules tell their remote targets apart.
+    pub fn transport(self) -> Option<&'a str> {
+        self.0.get("remote-transport")?.as_str()
     }
-    section
+
+    /// The loose settings, with `endpoint` or the target's URI under `address_key`.
+    pub fn loose(self, address_key: &str) -> Attributes {
+        let mut section: Attributes =
+            self.loose_entries().map(|(key, value)| (key.clone(), value.clone())).collect();
+        let uri = self.0.get("uri").filter(|uri| {
+            uri.as_str().is_some_and(|uri| uri.starts_with("http") && uri.contains("://"))
+        });
+        if let Some(address) = section.shift_remove("endpoint").or_else(|| uri.cloned()) {
+            section.entry(address_key).or_insert(address);
+        }
+        section
+    }
+
+    pub fn has_loose_settings(self) -> bool {
+        self.loose_entries().next().is_some()
+    }
+
+    fn loose_entries(self) -> impl Iterator<Item = (&'a String, &'a Value)> {
+        const BOLTS_OWN: [&str; 7] =
+            ["name", "uri", "protocol", "user", "password", "host", "port"];
+        self.0.iter().filter(|(key, value)| {
+            !BOLTS_OWN.contains(&key.as_str()) && !key.contains('-') && !value.is_object()
+        })
+    }
 }
 
 /// What a back end needs in order to connect.

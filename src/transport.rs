@@ -51,12 +51,12 @@ impl Gate {
     }
 
     /// Makes one attempt at a call. `None` means that the deadline passed.
-    pub async fn attempt<T>(&self, call: impl Future<Output = T>) -> Option<T> {
+    pub async fn attempt<T>(&self, deadline: Duration, call: impl Future<Output = T>) -> Option<T> {
         let throttled_until = lock(&self.breaker).throttled_until;
         if let Some(until) = throttled_until {
             sleep_until(until).await;
         }
-        let outcome = timeout(self.deadline, call).await.ok();
+        let outcome = timeout(deadline, call).await.ok();
         if outcome.is_none() {
             self.record_stall();
         }

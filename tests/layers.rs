@@ -15,6 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["http", "program"],
     &["engine"],
     &["ceph", "kubernetes", "nomad", "spot"],
+    &["foreign"],
     &["declarations"],
     &["bundle"],
     &["registry", "request"],

@@ -4,7 +4,6 @@ RSpec.describe 'the Nomad client' do
   include_context 'with a Nomad host volume'
 
   let(:type) { 'nomad_dynamic_host_volume_registration' }
-  let(:documented_policy) { File.read(File.join(Lab::ROOT, 'docs/nomad.md'))[/^```hcl\n(.*?)^```/m, 1] }
 
   def nodes(env = {})
     tautline('get', 'nomad_node', env: env)
@@ -159,7 +158,7 @@ RSpec.describe 'the Nomad client' do
     it 'has doctor name each missing right, and change nothing' do
       environment['NOMAD_TOKEN'] = nomad.token_with('namespace "default" { policy = "write" }')
       missing = tautline('doctor').json.first['missing_rights'].map { |right| right[/\A\S+/] }
-      expect(missing).to eq(%w[agent node plugin host-volume-register host-volume-delete csi-write-volume])
+      expect(missing).to eq(%w[agent node plugin host-volume-register host-volume-write csi-write-volume])
 
       volumes = -> { %w[host csi].map { |kind| nomad.get('volumes', type: kind, namespace: '*').size } }
       expect { tautline('doctor', env: { 'NOMAD_TOKEN' => nomad.token }) }.not_to change(&volumes)

@@ -46,7 +46,7 @@ RSpec.describe 'nomad_dynamic_host_volume_registration' do
     both = { type => %w[n1 n2].to_h { |node| ["#{name}@#{node}", { host_path: directory, timeout: 0 }] } }
     expect(tautline_apply(both)).to exit_with(2)
     titles = tautline('get', type).json.map { |state| state['name'] }
-    expect(titles).to include(name, "#{name}@#{nomad.node_id('n2')}")
+    expect(titles).to include(name, "#{name}@n2")
     expect(tautline_apply(declare(ensure: 'absent', node_id: nomad.node_id('n2')[0, 8]))).to exit_with(2)
     expect(live['NodeID']).to eq(nomad.node_id('n1'))
     expect(Dir.children(directory)).to eq(['keep'])

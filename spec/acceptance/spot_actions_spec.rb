@@ -133,6 +133,12 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
       expect(sent.dig(0, 1, :statefulNodeImport, :node, :compute, :launchSpecification)).to eq({})
     end
 
+    it 'succeeds for a VM that is stopped, unless the node is to run' do
+      spot.account.imported_status = 'STOPPED'
+      converge_node({ import_vms: import }, 'is STOPPED, as its VM was')
+      expect(apply_node(import_vms: import, state: 'running')).to exit_with(4, 'is STOPPED')
+    end
+
     it 'reports a failed import' do
       spot.account.import_states = %w[ImportStart ImportFailed]
       expect(apply_node(import_vms: import)).to exit_with(6, 'ended as ImportFailed')
@@ -178,16 +184,33 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
       expect(sent).to eq([['DELETE /ID', { deallocationConfig: config }]])
     end
 
-    it 'sends every setting of deletes' do
+    it "refuses what Spot's console forbids, and warns of it beforehand" do
       add_node
-      deletes = { should_terminate_vm: false, should_deregister_from_lb: false, should_revert_to_od: true,
-                  disk_should_deallocate: true, disk_ttl_in_hours: 0, snapshot_should_deallocate: false,
+      { 'still hold the address' => { public_ip_should_deallocate: true },
+        'deletes.disk_should_deallocate: a VM that' => { should_terminate_vm: false, disk_should_deallocate: true } }
+        .each do |reason, deletes|
+        expect(apply_node(deletes: deletes)).to exit_with(0, 'would be refused', reason)
+        expect_refusal({ ensure: 'absent', force: true, deletes: deletes }, reason)
+        expect_refusal(essentials.merge(region: 'westus', replace: true, deletes: deletes), reason)
+      end
+    end
+
+    it 'leaves the VM running' do
+      add_node
+      deletes = { should_terminate_vm: false, should_deregister_from_lb: false, should_revert_to_od: true }
+      converge_node(ensure: 'absent', deletes: deletes)
+      expect(sent.dig(0, 1, :deallocationConfig))
+        .to include(shouldTerminateVm: false, shouldDeregisterFromLb: false, shouldRevertToOd: true)
+    end
+
+    it 'sends what is to be deallocated, and when' do
+      add_node
+      deletes = { disk_should_deallocate: true, disk_ttl_in_hours: 0, snapshot_should_deallocate: false,
                   snapshot_ttl_in_hours: 1, network_should_deallocate: true, network_ttl_in_hours: 2,
                   public_ip_should_deallocate: true, public_ip_ttl_in_hours: 3 }
       converge_node(ensure: 'absent', deletes: [deletes])
-      config = { shouldTerminateVm: false, shouldDeregisterFromLb: false, shouldRevertToOd: true }
       expect(sent.dig(0, 1, :deallocationConfig))
-        .to eq(config.merge(deallocation([true, 0], [false, 1], [true, 2], [true, 3])))
+        .to eq(shouldTerminateVm: true, **deallocation([true, 0], [false, 1], [true, 2], [true, 3]))
     end
 
     it 'refuses to remove or replace a stopped node' do

@@ -23,6 +23,26 @@ RSpec.describe 'the Spot client' do
       expect(account_used(env: no_variables.merge('SPOTINST_CREDENTIALS_FILE' => json))).to eq('act-3')
     end
 
+    it "reads the YAML and the variables of Spot's Python client" do
+      yaml = ->(default, prod) { YAML.dump('default' => default, 'prod' => prod) }
+      ours = { 'token' => token, 'account' => 'act-1' }
+      theirs = { 'token' => 'other', 'account' => 'act-2' }
+      write_file('.spotinst/credentials', yaml.call(ours, theirs))
+      expect(account_used(env: no_variables)).to eq('act-1')
+      file = write_file('shared', yaml.call(theirs, ours.merge('account' => 'act-3')))
+      python = no_variables.merge('SPOTINST_SHARED_CREDENTIALS_FILE' => file, 'SPOTINST_PROFILE' => 'prod')
+      expect(account_used(env: python)).to eq('act-3')
+      expect(tautline('get', type, env: python.merge('SPOTINST_CREDENTIALS_PROFILE' => 'default')))
+        .to exit_with(1, 'SPOTINST_CREDENTIALS_PROFILE and SPOTINST_PROFILE differ')
+      expect(spot.calls.map(&:token)).to all(eq(token))
+    end
+
+    it 'says that no account was sent, when Spot refuses' do
+      spot.intercept('GET /', status: 400, body: spot.refusal(400, 'VALIDATION_ERROR', 'Bad request'), times: 2)
+      expect(tautline('get', type, 'db', env: { 'SPOTINST_ACCOUNT' => nil })).to exit_with(1, 'set SPOTINST_ACCOUNT')
+      expect(tautline('get', type, 'db').output).to include('Bad request').and not_include('SPOTINST_ACCOUNT')
+    end
+
     it 'mixes the variables with the file only when asked to' do
       write_file('.spotinst/credentials', profiles)
       merging = { 'SPOTINST_FEATURE_FLAGS' => 'MergeCredentialsChain=true' }

@@ -76,20 +76,68 @@ RSpec.describe 'spotinst_stateful_node_azure: configuration' do
     expect(apply_node(exported)).to exit_with(0)
   end
 
-  it 'sends only what changed, with false, 0 and [] as they are' do
+  it 'sends only the blocks that changed, with false, 0 and [] as they are' do
     add_node(description: 'same', launch: { tags: [{ tagKey: 'a' }] })
     strategy = { fallback_to_on_demand: false, availability_vs_cost: 0, draining_timeout: 120, vm_admins: [] }
     converge_node(essentials.merge(description: 'same', strategy: strategy, tags: []))
-    expect(sent).to eq([update(strategy: { fallbackToOd: false, availabilityVsCost: 0, vmAdmins: [] },
+    kept = { drainingTimeout: 120, preferredLifecycle: 'spot' }
+    expect(sent).to eq([update(strategy: { fallbackToOd: false, availabilityVsCost: 0, vmAdmins: [], **kept },
                                compute: { launchSpecification: { tags: [] } })])
   end
 
   it 'clears what a manifest has a word for' do
     diagnostics = { isEnabled: true, type: 'unmanaged', storageUri: 'https://logs.example/' }
-    add_node(strategy: { vmAdmins: [] }, launch: { bootDiagnostics: diagnostics })
+    add_node(strategy: { fallbackToOd: true, vmAdmins: [] }, launch: { bootDiagnostics: diagnostics })
     converge_node(strategy: { vm_admins: 'everyone' }, boot_diagnostics: { type: 'managed', storage_url: '' })
-    cleared = { bootDiagnostics: { type: 'managed', storageUri: nil } }
-    expect(sent).to eq([update(strategy: { vmAdmins: nil }, compute: { launchSpecification: cleared })])
+    cleared = { bootDiagnostics: { isEnabled: true, type: 'managed', storageUri: nil } }
+    expect(sent).to match([update(strategy: include(vmAdmins: nil), compute: { launchSpecification: cleared })])
+  end
+
+  it 'sends a block whole when one of its fields changes' do
+    add_node(launch: { osDisk: { type: 'Premium_LRS', sizeGB: 32, caching: 'None' } })
+    live = stored.dig(:compute, :launchSpecification)
+    converge_node(os_disk: { size_gb: 64 }, network: { virtual_network_name: 'other' },
+                  login: { user_name: 'root', password: 'secret' },
+                  image: { marketplace_images: { publisher: 'Debian', offer: 'debian-12', sku: '13' } })
+    expect(sent).to eq([launch_update(
+      osDisk: { type: 'Premium_LRS', sizeGB: 64, caching: 'None' },
+      network: live[:network].merge(virtualNetworkName: 'other'),
+      login: live[:login].merge(userName: 'root', password: 'secret'),
+      image: { marketplace: live.dig(:image, :marketplace).merge(sku: '13') },
+    )])
+  end
+
+  it 'reads the other spellings of a reply' do
+    node = add_node(launch: { bootDiagnostics: { isEnabled: true, type: 'unmanaged', storageUrl: 'https://a.example' },
+                              OSDisk: { type: 'Premium_LRS', sizeGb: 32 } })
+    node.configuration.dig('compute', 'vmSizes')['spotSizeAttributes'] = { 'MaxStorage' => 64 }
+    declared = { boot_diagnostics: { storage_url: 'https://a.example' }, os_disk: { size_gb: 32 },
+                 vm_sizes: { spot_size_attributes: { max_storage: 64 } } }
+    expect(apply_node(declared)).to exit_with(0)
+    expect(tautline('get', type, 'db')).to exit_with(0, '"max_storage": 64', 'https://a.example')
+  end
+
+  it 'sends no empty script at creation, and null to clear one' do
+    converge_node(essentials.merge(custom_data: '', user_data: 'x'))
+    converge_node(user_data: '')
+    expect(sent.dig(0, 1, :statefulNode, :compute, :launchSpecification)).not_to include(:customData)
+    expect(sent.last).to eq(launch_update(userData: nil))
+  end
+
+  it 'names all that is wrong with a node at once' do
+    wrong = { zones: [1], preferred_zone: 2, vm_name: 'a_b', strategy: { od_windows: ['never'] },
+              vm_sizes: { spot_size_attributes: { min_cpu: 4, max_cpu: 2, min_memory: 4, max_memory: 2 } },
+              state: 'paused', update_states: [{ state: 'resume' }] }
+    expect_refusal(wrong, 'not among zones', 'vm_name: ', "'never' is not", 'min_cpu', 'min_memory', 'both paused')
+    expect_refusal({ region: 'eastus' }, *(essentials.keys - %i[region login]).map { |key| "#{key}: is needed" })
+    add_node
+    expect_refusal({ preferred_zone: 2, strategy: { interruption_toleration: { is_enabled: true } } },
+                   'not among zones', 'needs threshold')
+  end
+
+  it 'warns of a read-only attribute that differs' do
+    add_node
+    expect(apply_node(status: 'PAUSED')).to exit_with(0, 'status is read-only', 'declare state')
   end
 
   it 'keeps the fields of a list element that it does not know' do

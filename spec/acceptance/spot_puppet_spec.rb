@@ -58,7 +58,7 @@ RSpec.describe 'spotinst_stateful_node_azure under Puppet' do
       expect(result.output + puppet_records).not_to match(/marker-|bWFya2Vy/)
       expect(sent_routes).to eq(['PUT /ID'] * 2)
       expect(sent.dig(1, 1, :statefulNode, :compute, :launchSpecification)).to match(
-        login: { password: 'marker-password' }, shutdownScript: ['marker-script'].pack('m0'),
+        login: include(password: 'marker-password'), shutdownScript: ['marker-script'].pack('m0'),
         extensions: [include(protectedSettings: { key: 'marker-setting' })]
       )
     end

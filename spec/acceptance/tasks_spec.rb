@@ -1,21 +1,7 @@
 # frozen_string_literal: true
 
-# Bolt's side of the contract: a JSON object on stdin, and one on stdout.
 RSpec.describe 'the Bolt tasks' do
-  def task(task_name, env: {}, **parameters)
-    metadata = JSON.parse(File.read(File.join(Lab::ROOT, "tasks/#{task_name}.json")))
-    if parameters.any?
-      expect(metadata['parameters'].keys).to include(*parameters.keys.map(&:to_s).grep_v(/\A_|unknown/))
-    end
-    script = File.join(Lab::ROOT, 'tasks', metadata['implementations'].first['name'])
-    result = run_command(script, stdin: JSON.generate(parameters.merge(_task: "tautline::#{task_name}")),
-                                 env: env)
-    result.json.tap { |answer| expect(result.status).to eq(answer.key?('_error') ? 1 : 0) }
-  end
-
-  def error(kind, message)
-    include('_error' => include('kind' => "tautline/#{kind}", 'msg' => include(message)))
-  end
+  include Tasks
 
   describe 'for Kubernetes' do
     include_context 'with RBD volumes'
@@ -73,6 +59,31 @@ RSpec.describe 'the Bolt tasks' do
     end
   end
 
+  describe "for a remote target that is another back end's" do
+    include_context 'with Nomad'
+    include_context 'with a cluster'
+
+    def read(type, remote)
+      task('get', type: type, names: ['db'], _target: remote)
+    end
+
+    it 'send nothing where its settings tell' do
+      proxy = FaultProxy.open(nomad.url) { nil }
+      loose = { endpoint: proxy.url, token: nomad.token }
+      remotes = [loose, { uri: proxy.url, nomad: loose }, { endpoint: proxy.url, 'remote-transport' => 'nomad' }]
+      %w[kubernetes_secret kubernetes_rbd_volume_source spotinst_stateful_node_azure].product(remotes) do |type, remote|
+        expect(read(type, remote)).to error('settings', 'the Bolt target is for nomad')
+      end
+      expect(proxy.requests).to be_empty
+    end
+
+    it 'ask the server where they do not' do
+      expect(read('kubernetes_secret', endpoint: nomad.url)).to error('settings', 'not for kubernetes')
+      kubernetes = { endpoint: cluster.url, token: cluster.token, ca_file: cluster.file('ca.crt') }
+      expect(read('nomad_csi_volume', kubernetes)).to error('settings', 'not for nomad')
+    end
+  end
+
   describe 'for Spot' do
     include_context 'with a fake Spot'
 
@@ -116,6 +127,13 @@ RSpec.describe 'the Bolt tasks' do
       node.then_becomes(*['IMPORTING'] * 4, 'ACTIVE')
       expect(act('import', **import)).to include('changed' => false, 'node' => include('status' => 'ACTIVE'))
       expect(sent).to be_empty
+    end
+
+    it 'import a VM that is stopped' do
+      spot.account.vms['old'] = stored.merge(name: 'old')
+      spot.account.imported_status = 'STOPPED'
+      results = Array.new(2) { act('import', vm: { original_vm_name: 'old', resource_group_name: 'rg' }) }
+      expect(results).to all(include('node' => include('status' => 'STOPPED')).and(not_include('_error')))
     end
 
     it 'turn nodes into targets' do

@@ -14,11 +14,14 @@ class FakeSpot
     attr_reader :nodes, :vms
     # The states that an import goes through, one for each look.
     attr_writer :import_states
+    # The status that an imported node ends in.
+    attr_writer :imported_status
 
     def initialize
       @nodes = []
       @vms = {}
       @imports = {}
+      @imported_status = 'ACTIVE'
       @import_states = %w[ImportStart ImportInProgress ImportInProgress ImportFinished]
     end
 
@@ -97,7 +100,7 @@ class FakeSpot
     def import(call)
       request = call.body.fetch('statefulNodeImport')
       Node.check_locks(request.fetch('node'), request.dig('node', 'persistence'))
-      node = add(request['node'], status: 'IMPORTING').then_becomes('IMPORTING', 'ACTIVE')
+      node = add(request['node'], status: 'IMPORTING').then_becomes('IMPORTING', @imported_status)
       id = node.id.sub('ssn', 'sin')
       @imports[id] = @import_states.map { |state| { statefulImportId: id, statefulNodeId: node.id, state: state } }
       [request.merge('statefulImportId' => id, 'node' => node.shown)]

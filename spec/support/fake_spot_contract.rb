@@ -11,9 +11,13 @@ class FakeSpot
       'PUT /ID/dataDisk/detach' => 'detachDataDiskFromStatefulNode'
     }.freeze
     # Spot's SDK sends these, though the document lacks them.
-    UNDOCUMENTED = { 'fallbackToOd' => 'vmAdmins', 'minStorage' => 'maxStorage' }.freeze
+    UNDOCUMENTED = [%w[fallbackToOd vmAdmins], %w[fallbackToOd interruptionToleration], %w[minStorage maxStorage],
+                    %w[resourceGroupName subscriptionId]].freeze
     # The document requires these, though its own descriptions forbid them on Linux and on import.
     OPTIONAL = Hash.new(%w[certificateStore]).merge('POST /import' => %w[certificateStore image network]).freeze
+
+    # An update holds only some of the blocks that these require.
+    CONTAINERS = [%w[os vmSizes launchSpecification], %w[image network]].freeze
 
     class << self
       def violations(call)
@@ -31,7 +35,6 @@ class FakeSpot
         @schemas ||= JSON.parse(File.read(ENV.fetch('SPOT_OPENAPI'))).dig('components', 'schemas')
       end
 
-      # A partial update needs no key, except inside the elements of a list.
       def adapt(schema, optional, partial)
         schema = schemas.fetch(File.basename(schema['$ref'])) while schema.key?('$ref')
         return schema.merge('items' => adapt(schema['items'], optional, false)) if schema.key?('items')
@@ -39,7 +42,7 @@ class FakeSpot
 
         properties = schema['properties'].transform_values { |inner| adapt(inner, optional, partial) }
         UNDOCUMENTED.each { |neighbour, key| properties[key] = {} if properties.key?(neighbour) }
-        required = partial ? [] : Array(schema['required']) - optional
+        required = partial && CONTAINERS.include?(schema['required']) ? [] : Array(schema['required']) - optional
         schema.merge('properties' => properties, 'required' => required, 'additionalProperties' => false)
       end
 

@@ -40,7 +40,7 @@ module FaultSweep
     end
 
     def update(name)
-      [volume(name), volume(name).merge(parameters: { mode: '0700' })]
+      [volume(name), volume(name).merge(capabilities: [NomadLab::READER])]
     end
 
     # The node has to report two changes.
@@ -60,8 +60,9 @@ module FaultSweep
       volumes = server.lab.host_volumes(name)
       live = volumes.first || {}
       constraints = live['Constraints']&.map { |it| { 'attribute' => it['LTarget'], 'value' => it['RTarget'] } }
-      State.new(id: live['ID'], attributes: { 'parameters' => live['Parameters'], 'constraints' => constraints },
-                kept: data(name, live), copies: volumes.size,
+      attributes = { 'parameters' => live['Parameters'], 'constraints' => constraints,
+                     'capabilities' => live['RequestedCapabilities']&.map { |it| capability(it) } }
+      State.new(id: live['ID'], attributes: attributes, kept: data(name, live), copies: volumes.size,
                 whole: live.reject { |key| %w[State ModifyIndex ModifyTime].include?(key) })
     end
 
@@ -72,8 +73,13 @@ module FaultSweep
 
     private
 
+    def capability(live)
+      { 'access_mode' => live['AccessMode'], 'attachment_mode' => live['AttachmentMode'] }
+    end
+
     def volume(_name)
-      { plugin_id: 'mkdir', parameters: { mode: '0750' }, constraints: ON_N1, timeout: 0 }
+      { plugin_id: 'mkdir', parameters: { mode: '0750' }, capabilities: [NomadLab::WRITER], constraints: ON_N1,
+        timeout: 0 }
     end
 
     def data(name, live)
@@ -95,7 +101,7 @@ module FaultSweep
     private
 
     def volume(name)
-      { host_path: server.lab.disk(name), parameters: { mode: '0750' }, timeout: 0 }
+      { host_path: server.lab.disk(name), parameters: { mode: '0750' }, capabilities: [NomadLab::WRITER], timeout: 0 }
     end
 
     def data(name, _live)

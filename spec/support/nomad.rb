@@ -36,6 +36,10 @@ class NomadLab
     request('PUT', path, {}, body)
   end
 
+  def post(path, body)
+    request('POST', path, {}, body)
+  end
+
   def delete(path, **query)
     request('DELETE', path, query)
   end
@@ -66,12 +70,12 @@ class NomadLab
     get("volume/csi/#{URI.encode_www_form_component(id)}", namespace: namespace)
   end
 
-  # Runs a job of one raw_exec task on n1, and returns its running allocation.
-  def run_job(name, group: {}, task: {})
+  # Runs a job of one raw_exec task, and returns its running allocation.
+  def run_job(name, node: 'n1', job: {}, group: {}, task: {})
     task = { Name: 'task', Driver: 'raw_exec', Config: { command: '/bin/sleep', args: ['600'] },
              Resources: { CPU: 20, MemoryMB: 256 }, LogConfig: { Disabled: true } }.merge(task)
-    put('jobs', Job: { ID: name, Constraints: [{ LTarget: '${node.unique.name}', Operand: '=', RTarget: 'n1' }],
-                       TaskGroups: [{ Name: 'app', Tasks: [task] }.merge(group)] })
+    put('jobs', Job: { ID: name, Constraints: [{ LTarget: '${node.unique.name}', Operand: '=', RTarget: node }],
+                       TaskGroups: [{ Name: 'app', Tasks: [task] }.merge(group)], **job })
     Lab.await("job #{name}") { get("job/#{name}/allocations").find { |it| it['ClientStatus'] == 'running' } }
   end
 
@@ -139,6 +143,11 @@ RSpec.shared_context 'with Nomad' do
     proxy.requests
   ensure
     environment['NOMAD_ADDR'] = address
+  end
+
+  # The policy that the manual recommends.
+  def documented_policy
+    File.read(File.join(Lab::ROOT, 'docs/nomad.md'))[/^## ACL policy.*?^```hcl\n(.*?)^```/m, 1]
   end
 
   def writes(&block)

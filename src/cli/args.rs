@@ -129,7 +129,7 @@ pub enum Command {
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
-    /// Print the files that apply takes as a Puppet manifest
+    /// Print a Puppet manifest for the files that apply takes, Terraform's state or Pulumi's export
     Convert {
         /// Files, folders, or - for stdin
         #[arg(value_name = "FILE", required = true)]

@@ -14,7 +14,7 @@ use crate::manifest;
 use crate::resource::{Result, Warnings, sensitive};
 
 pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
-    let inputs = Inputs::read(&session.registry, files)?;
+    let inputs = Inputs::read_to_convert(&session.registry, files)?;
     if !inspect::check(session, &inputs) {
         return Ok(1);
     }

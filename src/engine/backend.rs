@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use async_trait::async_trait;
 
 use super::Session;
-use crate::resource::{Context, Diagnosis, Ledger, Result, Usage, Warnings};
-use crate::settings::{DEFAULT_TARGET, Target};
+use crate::resource::{Attributes, Context, Diagnosis, Ledger, Result, Usage, Warnings};
+use crate::settings::{Remote, Target};
 
 /// A client for one kind of server.
 #[async_trait]
@@ -26,6 +26,16 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// Whether this machine has any settings for the default target. `doctor` passes over it if not.
     fn is_configured(target: &Target) -> bool;
+
+    /// Whether a Bolt target's loose settings are plainly for this back end.
+    fn recognizes(_settings: &Attributes) -> bool {
+        false
+    }
+
+    /// Whether the server definitely answers as one of another kind does.
+    async fn reaches_other_server(&self) -> bool {
+        false
+    }
 
     /// Asks the server, without writing, whether it answers and what the credentials may do.
     async fn diagnose(&self) -> Diagnosis;
@@ -52,6 +62,9 @@ pub trait AnyBackend: Send + Sync {
 
     /// [`Backend::DEPENDS_ON`].
     fn depends_on(&self) -> &'static [&'static str];
+
+    /// [`Backend::recognizes`].
+    fn recognizes(&self, remote: Remote<'_>) -> bool;
 
     /// Whether a target has settings for it.
     fn is_configured(&self, session: &Session, target: &str) -> bool;
@@ -82,10 +95,13 @@ impl<Client: Backend> AnyBackend for PhantomData<Client> {
         Client::DEPENDS_ON
     }
 
+    fn recognizes(&self, remote: Remote<'_>) -> bool {
+        Client::recognizes(&remote.loose(Client::ADDRESS_KEY))
+    }
+
     fn is_configured(&self, session: &Session, target: &str) -> bool {
         // A Bolt target's loose settings are for the back end of the resource at hand.
-        let remote = session.settings.remote.as_ref().filter(|_| target == DEFAULT_TARGET);
-        remote.is_none_or(|remote| remote.contains_key(Client::NAME))
+        session.settings.remote(target).is_none_or(|remote| remote.section(Client::NAME).is_some())
             && session.target::<Client>(target).is_ok_and(|it| Client::is_configured(&it))
     }
 

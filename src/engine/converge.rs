@@ -127,6 +127,19 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
         report
     }
 
+    async fn output_warnings(&self, scope: &Scope<'_>) -> Result<Vec<String>> {
+        let warnings = Warnings::default();
+        if !self.common.outputs.is_empty() {
+            let connection = scope.run.session.connect(&self.common.target).await?;
+            let context = self.context(scope, &connection, &warnings);
+            let live = self.resource_type().read(&context, &self.wanted).await?;
+            if let Some(transition) = transition(self.common.ensure, live.as_ref()) {
+                self.check_outputs(&context, transition).await?;
+            }
+        }
+        Ok(warnings.take())
+    }
+
     fn forget(&self) {
         *lock(&self.snapshot) = None;
     }
@@ -381,6 +394,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             scope.check_kept(&twins)?;
         }
 
+        let doubts = self.check_outputs(context, transition).await?;
         let verdict = self.plan(context, transition).await?;
         let twin = twins.iter().find(|twin| twin.entry.ensure == ensure);
         if let Some((key, twin)) = key.as_ref().zip(twin) {
@@ -394,7 +408,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             }
         }
         match (verdict, live) {
-            (Verdict::Write(plan), _) => Ok(Some(Decision { outcome, plan })),
+            (Verdict::Write(plan), _) => Ok(Some(Decision { outcome, plan: plan.hazards(doubts) })),
             (Verdict::NeedsReplacement(changes), Some(live)) => {
                 self.replacement(context, live, changes).await
             }
@@ -414,6 +428,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             return Err(Error::refused(format!("can't change {immutable} in place"))
                 .hint("Declare the live value, or set replace => true to replace the resource"));
         }
+        self.check_outputs(context, Transition::Replace(live)).await?;
         let Verdict::Write(mut plan) = self.plan(context, Transition::Replace(live)).await? else {
             return Ok(None);
         };
@@ -429,10 +444,11 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         context: &Context<'_, T::Client>,
         transition: Transition<'_, T::Live>,
     ) -> Result<Verdict<T::Write>> {
-        let (live, existence) = match transition {
-            Transition::Create => (None, Some(Change::existence(Ensure::Present))),
-            Transition::Delete(live) => (Some(live), Some(Change::existence(Ensure::Absent))),
-            Transition::Update(live) | Transition::Replace(live) => (Some(live), None),
+        let live = transition.live();
+        let existence = match transition {
+            Transition::Create => Some(Change::existence(Ensure::Present)),
+            Transition::Delete(_) => Some(Change::existence(Ensure::Absent)),
+            Transition::Update(_) | Transition::Replace(_) => None,
         };
         let replacing = matches!(transition, Transition::Replace(_));
         context

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::LINK_NAMES;
-use crate::input::{Checker, secret_texts};
+use crate::input::{Checker, coerce, secret_texts};
 use crate::resource::{
     Attributes, Descriptor, Ensure, Error, Result, Role, Secrets, check_owner, sensitive,
 };
@@ -102,6 +102,8 @@ pub struct Common {
     pub steering: Attributes,
     /// The type's own attributes.
     pub own: Attributes,
+    /// The read-only attributes that it declares.
+    pub outputs: Attributes,
     /// The attributes that the manifest marked Sensitive.
     pub sensitive: Vec<String>,
     pub secrets: Secrets,
@@ -115,9 +117,6 @@ impl Common {
         title: &str,
         mut attributes: Attributes,
     ) -> Result<Self> {
-        attributes.retain(|name, _| {
-            descriptor.attribute(name).is_none_or(|known| known.role != Role::ReadOnly)
-        });
         let marked = descriptor.attributes.iter().filter(|known| known.keeps_marks);
         let marked =
             marked.filter_map(|it| Some((it.name.clone(), attributes.get(&it.name)?.clone())));
@@ -132,6 +131,15 @@ impl Common {
         if let Some(name) = sensitive.iter().find(is_exposed) {
             return Err(Error::at(name, "can't be Sensitive, as it goes on a command line"));
         }
+
+        // One of the wrong type is no error: it only differs from the live value.
+        let outputs = descriptor.attributes.iter().filter(|known| known.role == Role::ReadOnly);
+        let outputs = outputs.filter_map(|known| {
+            let mut value = attributes.shift_remove(&known.name).filter(|it| !it.is_null())?;
+            coerce(&known.schema, &mut value);
+            Some((known.name.clone(), value))
+        });
+        let outputs = outputs.collect();
 
         let mut checked = Value::Object(attributes);
         checker.check(&mut checked, &|name| {
@@ -167,6 +175,7 @@ impl Common {
                 .as_u64()
                 .map_or(descriptor.default_timeout, Duration::from_secs),
             own,
+            outputs,
             sensitive,
             secrets: Secrets::new(texts),
         })

@@ -74,6 +74,10 @@ pub trait AnyResource: Any + Send + Sync {
 
     async fn converge(&self, scope: &Scope<'_>) -> Report;
 
+    /// How its declared read-only attributes differ, for a bundle. Any other resource says so
+    /// when it converges.
+    async fn output_warnings(&self, scope: &Scope<'_>) -> Result<Vec<String>>;
+
     /// Drops what was read ahead, because a write may have outdated it.
     fn forget(&self);
 }

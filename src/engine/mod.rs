@@ -15,6 +15,7 @@ mod links;
 mod members;
 mod neighbours;
 mod order;
+mod outputs;
 mod read;
 mod registry;
 mod report;

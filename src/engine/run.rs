@@ -162,7 +162,12 @@ impl<'s> Run<'s> {
         let report = match (resource.and_then(|it| Ok((it, scope.spared()?))), bundle) {
             (Err(error), _) => error.into(),
             (Ok((_, Some(spared))), _) => spared,
-            (Ok(_), Some((bundle, expansion))) => Rollout::run(scope, bundle, expansion).await,
+            (Ok((resource, None)), Some((bundle, expansion))) => {
+                let mut report = Rollout::run(scope, bundle, expansion).await;
+                let warnings = resource.output_warnings(&scope).await;
+                report.warnings.extend(warnings.unwrap_or_else(|error| vec![error.to_string()]));
+                report
+            }
             (Ok((resource, None)), None) => {
                 self.session.waits.of(entry.reference(), resource.converge(&scope)).await
             }

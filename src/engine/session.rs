@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::{Backend, Registry};
+use super::{AnyBackend, Backend, Registry};
 use crate::resource::{Context, Error, Memo, Result, Warnings, lock};
 use crate::settings::{Settings, Target};
 use crate::wait::Waits;
@@ -87,10 +87,32 @@ impl Session {
     }
 
     pub(super) fn target<Client: Backend>(&self, name: &str) -> Result<Target> {
-        match self.settings.remote_target(name, Client::NAME, Client::ADDRESS_KEY) {
-            Some(remote) => Ok(remote),
-            None => self.settings.target(name, Client::NAME, &self.backend_names()),
+        let Some(remote) = self.settings.remote(name) else {
+            return self.settings.target(name, Client::NAME, &self.backend_names());
+        };
+        if let Some(section) = remote.section(Client::NAME) {
+            return Ok(self.settings.remote_target(section.clone()));
         }
+        let is_meant = |other: &&dyn AnyBackend| {
+            remote.transport() == Some(other.name())
+                || (remote.section(other.name()).is_some() && !remote.has_loose_settings())
+                || other.recognizes(remote)
+        };
+        let others = self.registry.backends().into_iter().filter(|it| it.name() != Client::NAME);
+        match others.filter(|_| remote.transport() != Some(Client::NAME)).find(is_meant) {
+            Some(other) => Err(wrong_remote::<Client>(&format!("for {}, and ", other.name()))),
+            None => Ok(self.settings.remote_target(remote.loose(Client::ADDRESS_KEY))),
+        }
+    }
+
+    async fn open<Client: Backend>(&self, name: &str, target: &Target) -> Result<Client> {
+        let client = Client::connect(target).await?;
+        let is_loose =
+            self.settings.remote(name).is_some_and(|it| it.section(Client::NAME).is_none());
+        if is_loose && client.reaches_other_server().await {
+            return Err(wrong_remote::<Client>("another kind of server, and "));
+        }
+        Ok(client)
     }
 
     /// Drops what the connections remember.
@@ -121,7 +143,7 @@ impl Session {
         let target = self.target::<Client>(name)?;
         let owner = self.settings.owner(&self.backend_names())?;
         let started = Instant::now();
-        match Client::connect(&target).await {
+        match self.open(name, &target).await {
             Ok(client) => {
                 let id = self.connections_made.fetch_add(1, Ordering::Relaxed);
                 let connection =
@@ -144,4 +166,10 @@ impl Session {
         warnings.retain(|warning| lock(&self.warned).insert(warning.clone()));
         warnings
     }
+}
+
+fn wrong_remote<Client: Backend>(what_it_is: &str) -> Error {
+    let name = Client::NAME;
+    Error::settings(format!("the Bolt target is {what_it_is}not for {name}"))
+        .hint(format!("Choose another target, or give this one settings under remote.{name}"))
 }

@@ -29,6 +29,7 @@ fn single(schema: &Value, json_type: &str) -> String {
         "integer" => bounded("Integer", None, &schema["minimum"], &schema["maximum"]),
         "number" => "Numeric".into(),
         "boolean" => "Boolean".into(),
+        "null" => "Undef".into(),
         "array" => bounded(
             "Array",
             Some(data_type(&schema["items"])),

@@ -98,9 +98,9 @@ impl Endpoint {
     /// Sends a request. A write is sent again only if it surely had no effect: it never left, or
     /// got 429. A 500 is never retried, because servers also use it for invalid input.
     pub async fn send(&self, request: &Request) -> Result<Reply> {
-        let deadline = self.gate.deadline.as_secs();
         let Some(_slot) = self.gate.enter().await else {
-            let cause = format!("not sent, as earlier requests got no reply within {deadline} s");
+            let seconds = self.gate.deadline.as_secs();
+            let cause = format!("not sent, as earlier requests got no reply within {seconds} s");
             return Err(self.failed(request, ErrorKind::Unreachable, &cause));
         };
         let mut pauses = ExponentialBuilder::new()
@@ -109,9 +109,12 @@ impl Endpoint {
             .with_jitter()
             .with_max_times(if self.gate.is_down() { 0 } else { RETRIES })
             .build();
+        let deadline = self.gate.deadline.max(request.patience);
         loop {
-            let Some(attempt) = self.gate.attempt(self.transport.send(request)).await else {
-                return Err(self.unanswered(request, &format!("no reply within {deadline} s")));
+            let Some(attempt) = self.gate.attempt(deadline, self.transport.send(request)).await
+            else {
+                let cause = format!("no reply within {} s", deadline.as_secs());
+                return Err(self.unanswered(request, &cause));
             };
             let outcome = attempt.map(|response| Reply::new(request, response));
             match &outcome {

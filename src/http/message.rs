@@ -1,6 +1,7 @@
 //! Requests and replies as plain values.
 
 use std::fmt;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
@@ -27,6 +28,8 @@ pub struct Request {
     pub body: Bytes,
     /// Whether it may change something, so that it is never sent twice.
     pub writes: bool,
+    /// How long its reply may take, if that is longer than any request's may.
+    pub(super) patience: Duration,
 }
 
 impl Request {
@@ -35,7 +38,8 @@ impl Request {
         let writes = method != Method::GET;
         let headers =
             HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static("application/json"))]);
-        Self { method, path: path.into(), query: Vec::new(), headers, body: Bytes::new(), writes }
+        let (query, body, patience) = Default::default();
+        Self { method, path: path.into(), query, headers, body, writes, patience }
     }
 
     pub fn get(path: impl Into<String>) -> Self {
@@ -70,6 +74,11 @@ impl Request {
     /// Marks a request that changes nothing despite its method.
     pub fn harmless(self) -> Self {
         Self { writes: false, ..self }
+    }
+
+    /// Marks a request that the server answers only when the work is done.
+    pub fn patient(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
     pub fn path_and_query(&self) -> String {

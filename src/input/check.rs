@@ -8,7 +8,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::coerce::{coerce, entry_schema, matching};
-use crate::resource::{Error, REDACTED, Result, did_you_mean, json_types, schema_of};
+use crate::resource::{
+    Attributes, Error, REDACTED, Result, did_you_mean, json_types, schema_of, sensitive,
+};
 
 /// Reads settings or parameters. Any of their values may be a credential, so errors quote none.
 pub fn parse<T: DeserializeOwned + JsonSchema>(mut value: Value) -> Result<T> {
@@ -35,6 +37,18 @@ pub fn unknown_key(parent: &str, key: &str, is_bare: bool, known: &[&str]) -> Er
     };
     let dot = if parent.is_empty() { "" } else { "." };
     Error::invalid(format!("{parent}{dot}{shown}: unknown attribute")).hint(hint)
+}
+
+/// Removes the value at an error's path, or the whole list that it is in, since a shorter list would
+/// be a change. Says whether there was one.
+pub fn remove_at(block: &mut Attributes, path: &[String]) -> bool {
+    let [key, rest @ ..] = path else { return false };
+    let mut inner = block.get_mut(key);
+    if inner.as_deref().is_some_and(sensitive::is_wrapped) {
+        inner = inner.and_then(|wrapper| wrapper.get_mut("__pvalue"));
+    }
+    inner.and_then(Value::as_object_mut).is_some_and(|inner| remove_at(inner, rest))
+        || block.shift_remove(key).is_some()
 }
 
 /// A compiled schema.
@@ -168,6 +182,7 @@ fn type_in_words(name: &str) -> &str {
         "number" => "a number",
         "array" => "a list",
         "object" => "a hash",
+        "null" => "undef",
         other => other,
     }
 }

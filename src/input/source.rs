@@ -118,6 +118,9 @@ impl Source {
 
     /// The file and line of the value that `path` leads to, or of its nearest parent.
     pub fn place(&self, document: usize, path: &[String]) -> String {
+        if self.is_hcl() {
+            return self.name.clone();
+        }
         let parse = || {
             serde_saphyr::from_multiple_with_options(&self.text, yaml_options()).unwrap_or_default()
         };

@@ -53,6 +53,14 @@ impl Backend for Client {
         target.has_section() || access::has_defaults(target)
     }
 
+    async fn reaches_other_server(&self) -> bool {
+        let reply = self.endpoint.send(&Request::get("/api")).await;
+        reply.is_ok_and(|reply| match reply.status.as_u16() {
+            200 => reply.json::<serde::de::IgnoredAny>().is_err(),
+            status => status == 404,
+        })
+    }
+
     async fn diagnose(&self) -> Diagnosis {
         let mut diagnosis = Diagnosis::new(&self.origin, &self.endpoint.address);
         diagnosis.error = doctor::examine(self, &mut diagnosis).await.err();

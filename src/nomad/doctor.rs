@@ -4,9 +4,9 @@ use http::Method;
 use serde_json::json;
 
 use super::errors::{error_of, is_denial};
-use super::host::NO_VOLUME;
 use super::node::lookup::Agent;
-use super::{Client, namespace};
+use super::wire::NO_ID;
+use super::{Client, host, namespace};
 use crate::http::Request;
 use crate::resource::{Diagnosis, ErrorKind, Result};
 
@@ -36,9 +36,16 @@ pub async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
         Err(error) => return Err(error),
     }
     for (right, purpose, request) in probes(namespace::or_default(client, None)) {
+        if right.starts_with("host-volume")
+            && diagnosis.findings.iter().any(|it| it == host::OLDEST_NOMAD)
+        {
+            continue;
+        }
         let reply = client.send(request.harmless()).await?;
         if is_denial(&reply) {
             diagnosis.missing_rights.push(format!("{right}, {purpose}"));
+        } else if right.starts_with("host-volume-read") && host::predates_host_volumes(&reply) {
+            diagnosis.findings.push(host::OLDEST_NOMAD.into());
         } else if !matches!(reply.status.as_u16(), 200 | 400 | 404 | 500) {
             return Err(error_of(&reply, &right));
         }
@@ -54,9 +61,9 @@ fn probes(name: &str) -> [(String, &'static str, Request); 9] {
     let get = |path: &str| request(Method::GET, path);
     let nameless = json!({ "Volume": { "Namespace": name }, "Volumes": [{ "Namespace": name }] });
     let put = |path| request(Method::PUT, path).json(&nameless);
-    let host_volume = format!("/v1/volume/host/{NO_VOLUME}");
+    let host_volume = format!("/v1/volume/host/{NO_ID}");
     [
-        ("node read".into(), "to find nodes", get(&format!("/v1/node/{NO_VOLUME}"))),
+        ("node read".into(), "to find nodes", get(&format!("/v1/node/{NO_ID}"))),
         ("plugin read".into(), "to change CSI volumes", get("/v1/plugin/csi/-")),
         (right("host-volume-read"), "to read host volumes", get(&host_volume)),
         (right("host-volume-create"), "to create host volumes", put("/v1/volume/host/create")),
@@ -66,7 +73,7 @@ fn probes(name: &str) -> [(String, &'static str, Request); 9] {
             put("/v1/volume/host/register"),
         ),
         (
-            right("host-volume-delete"),
+            right(host::REMOVAL_RIGHT),
             "to remove host volumes",
             request(Method::DELETE, &host_volume),
         ),

@@ -7,7 +7,8 @@ use crate::resource::ErrorKind::{self, Conflict, Denied, Rejected, Settings, Unr
 const TOKEN: &str = "Check the ACL token: Nomad doesn't know it, or it has expired";
 const PLUGIN: &str = "Check the plugin with `nomad plugin status`";
 const IN_USE: &str = "Stop the jobs that use the volume first";
-const NODE: &str = "Start the node. Once Nomad marks it down, force => true removes the volume";
+const NODE: &str = "Start the node. Once Nomad marks it down, force => true removes the volume, \
+                    from Nomad 1.10.2 on";
 const VANISHED: &str = "It was removed meanwhile";
 
 /// Text in a reply, what it amounts to, and the next step. The first match counts. Each of these
@@ -27,6 +28,7 @@ const KNOWN: &[(&str, ErrorKind, &str)] = &[
     ),
     ("code = OutOfRange", Rejected, "Choose a capacity that the plugin supports"),
     ("code = ResourceExhausted", Rejected, "Free some space in the storage system"),
+    ("code = AlreadyExists", Rejected, "Choose another name: the storage system has that one"),
     ("code = NotFound", Rejected, "Check external_id, snapshot_id and clone_id"),
     ("code = Unauthenticated", Rejected, "Check the volume's secrets"),
     ("code = PermissionDenied", Rejected, "Check the volume's secrets"),
@@ -42,6 +44,7 @@ const KNOWN: &[(&str, ErrorKind, &str)] = &[
     ("in use", Rejected, IN_USE),
     ("without force=true", Rejected, NODE),
     ("No path to node", Rejected, "Start the node, or choose another"),
+    ("while it is draining", Conflict, "A drain has started meanwhile"),
     ("could not place volume", Rejected, "Check plugin_id, node_pool and constraints"),
     ("no CSI plugin named", Rejected, PLUGIN),
     ("no healthy controllers", Rejected, PLUGIN),

@@ -16,7 +16,9 @@ mod wire;
 
 use std::sync::Arc;
 
-use client::Client;
+pub use client::Client;
+pub use csi::snapshot;
+pub use size::Size;
 
 use crate::engine::{AnyType, Backend, register};
 use crate::resource::{Change, Key};
@@ -31,6 +33,7 @@ pub fn types() -> Vec<Arc<dyn AnyType>> {
         register(host::HostVolume::<host::Creation>::TYPE),
         register(host::HostVolume::<host::Registration>::TYPE),
         register(node::NomadNode),
+        register(node::state::NodeState),
     ]
 }
 

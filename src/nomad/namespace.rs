@@ -6,7 +6,7 @@ use super::Client;
 use crate::http::{Request, segment};
 use crate::resource::{Error, ErrorKind, Listing, Result};
 
-pub const DEFAULT: &str = "default";
+const DEFAULT: &str = "default";
 /// Stands for every namespace in a list.
 pub const ALL: &str = "*";
 

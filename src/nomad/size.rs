@@ -4,7 +4,9 @@ use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::resource::{Changes, Error, Result};
+use crate::resource::{Changes, Error, Misuse, Result};
+
+pub const ASK_FOR_SIZE: Misuse = Misuse::Setting("To ask for a size, declare capacity_min");
 
 /// A size with a unit, or a number of bytes.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer};
 
+/// An ID that nothing has.
+pub const NO_ID: &str = "00000000-0000-0000-0000-000000000000";
+
 /// Text by key, as in parameters and topology segments.
 pub type Map = BTreeMap<String, String>;
 
@@ -17,6 +20,12 @@ pub fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
 /// A value, unless it is the empty one that Go writes for "unset".
 pub fn if_set<T: Clone + Default + PartialEq>(value: &T) -> Option<T> {
     (*value != T::default()).then(|| value.clone())
+}
+
+/// Whether it has the form of Nomad's IDs and tokens.
+pub fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
 }
 
 /// An allocation, as far as it takes to name it.

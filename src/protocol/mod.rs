@@ -183,9 +183,9 @@ async fn answer<'s>(
                 true => session.list(&type_name, query, true, &warnings).await?,
                 false => session.get_or_list(&type_name, &names, query, &warnings).await?,
             };
-            let attributes = &session.registry.find(&type_name)?.descriptor().attributes;
-            for unknown in attributes.iter().filter(|it| it.since_protocol_2 && *version == 1) {
-                states.iter_mut().for_each(|state| drop(state.shift_remove(&unknown.name)));
+            if *version == 1 {
+                let schema = session.registry.find(&type_name)?.descriptor().schema();
+                states.iter_mut().for_each(|state| keep_protocol_1(&schema, state));
             }
             json!({ "resources": states, "warnings": session.unseen([warnings.take(), gaps].concat()) })
         }
@@ -193,6 +193,22 @@ async fn answer<'s>(
             manifest::of_state(session.registry.find(&type_name)?.as_ref(), state).into()
         }
     })
+}
+
+/// Drops the keys that the module of protocol 1 doesn't know.
+fn keep_protocol_1(schema: &Value, block: &mut Attributes) {
+    block.retain(|key, value| {
+        let field = &schema["properties"][key];
+        match value {
+            Value::Object(inner) => keep_protocol_1(field, inner),
+            Value::Array(items) => items
+                .iter_mut()
+                .filter_map(Value::as_object_mut)
+                .for_each(|inner| keep_protocol_1(&field["items"], inner)),
+            _ => {}
+        }
+        field["x-since-protocol-2"] != true
+    });
 }
 
 /// A resource's report and those of its members that have something to say, with their changes

@@ -18,8 +18,19 @@ pub enum Role {
     Property,
     /// Steers how the resource is managed, and is never compared.
     Parameter,
-    /// Reported by the server. It is ignored in input.
+    /// Reported by the server. If it is declared, it is compared and never corrected.
     ReadOnly,
+}
+
+/// What someone who declares a read-only attribute plainly means, with a hint at how to say that.
+#[derive(Clone, Copy, Debug)]
+pub enum Misuse {
+    /// To set something. A difference is a warning.
+    Setting(&'static str),
+    /// That something is done, on which later resources may count. A difference is an error.
+    Action(&'static str),
+    /// To adopt data that exists. Making a new, empty resource is an error.
+    ExistingData(&'static str),
 }
 
 /// One attribute of a type.
@@ -40,8 +51,7 @@ pub struct Attribute {
     pub never_secret: bool,
     /// Whether it holds other declarations, whose Sensitive marks have to reach them.
     pub keeps_marks: bool,
-    /// Whether the module that speaks protocol 1 lacks it, and would fail on reading it.
-    pub since_protocol_2: bool,
+    pub misuse: Option<Misuse>,
 }
 
 impl Attribute {
@@ -57,7 +67,7 @@ impl Attribute {
             sometimes_secret: false,
             never_secret: false,
             keeps_marks: false,
-            since_protocol_2: false,
+            misuse: None,
         }
     }
 
@@ -121,6 +131,15 @@ impl Descriptor {
         self
     }
 
+    /// Makes attributes of the spec read-only.
+    pub fn reported(self, names: &[&str]) -> Self {
+        self.mark(names, |attribute| attribute.role = Role::ReadOnly)
+    }
+
+    pub fn misused(self, names: &[&str], misuse: Misuse) -> Self {
+        self.mark(names, |attribute| attribute.misuse = Some(misuse))
+    }
+
     pub fn parameters(self, names: &[&str]) -> Self {
         self.mark(names, |attribute| attribute.role = Role::Parameter)
     }
@@ -158,8 +177,10 @@ impl Descriptor {
         Self { columns, ..self }
     }
 
+    /// Marks attributes that the module of protocol 1 lacks, and would fail on reading. A key inside
+    /// an attribute has the same mark in its schema.
     pub fn since_protocol_2(self, names: &[&str]) -> Self {
-        self.mark(names, |attribute| attribute.since_protocol_2 = true)
+        self.mark(names, |attribute| attribute.schema["x-since-protocol-2"] = true.into())
     }
 
     pub fn refreshable(self) -> Self {

@@ -80,6 +80,17 @@ impl Error {
             .hint("Declare it, or check the name if the resource should exist already")
     }
 
+    /// Fails with all the errors among some checks at once. The first gives its kind and path.
+    pub fn all(checks: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+        let joined = checks.into_iter().filter_map(Result::err).reduce(|first, next| {
+            let said =
+                if first.hint == next.hint { first.message.clone() } else { first.to_string() };
+            let message = format!("{}. Also, {}", said.trim_end_matches('.'), next.message);
+            Self { message: message.replace("?. Also", "? Also"), hint: next.hint, ..first }
+        });
+        joined.map_or(Ok(()), Err)
+    }
+
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }

@@ -23,7 +23,7 @@ use serde_json::Value;
 
 pub use change::{Change, Changes};
 pub use context::{Context, Effect, Intent, Ledger, Memo, Step, Warnings, lock};
-pub use descriptor::{Attribute, Descriptor, Role};
+pub use descriptor::{Attribute, Descriptor, Misuse, Role};
 pub use diagnosis::{Diagnosis, Need};
 pub use error::{Error, ErrorKind, Result, did_you_mean, enumerate, unless_denied};
 pub use key::{Key, short_hash};
@@ -192,6 +192,11 @@ pub trait ResourceType: Send + Sync + 'static {
 
     /// Spells a live resource as a declaration that plans no change.
     fn export(&self, live: &Self::Live) -> Result<Export>;
+
+    /// The live values that declared read-only attributes are compared with.
+    fn outputs(&self, live: &Self::Live) -> Result<Attributes> {
+        Ok(self.export(live)?.attributes)
+    }
 
     /// The one key of the thing that a declaration means, however its title is spelled. `None` if
     /// that is decided only when the thing is made.

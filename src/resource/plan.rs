@@ -16,6 +16,23 @@ pub enum Transition<'a, Live> {
     Delete(&'a Live),
 }
 
+impl<Live> Clone for Transition<'_, Live> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<Live> Copy for Transition<'_, Live> {}
+
+impl<'a, Live> Transition<'a, Live> {
+    pub fn live(self) -> Option<&'a Live> {
+        match self {
+            Self::Create => None,
+            Self::Update(live) | Self::Replace(live) | Self::Delete(live) => Some(live),
+        }
+    }
+}
+
 /// A type's answer to a [`Transition`].
 pub enum Verdict<Write> {
     InSync,

@@ -1,5 +1,5 @@
 //! JSON Schemas in the one plain form that validation, coercion and generation all read:
-//! no references, no nulls, and enumerations as `enum`.
+//! no references, no nulls but where `x-nullable` gives one a meaning, and enumerations as `enum`.
 
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -37,7 +37,9 @@ fn simplify(schema: &mut Schema) {
     if let Some(Value::Array(words)) = schema.get_mut("enum") {
         words.retain(|word| !word.is_null());
     }
-    if let Some(Value::Array(mut types)) = schema.get("type").cloned() {
+    if let Some(Value::Array(mut types)) = schema.get("type").cloned()
+        && !schema.contains_key("x-nullable")
+    {
         types.retain(|name| name != "null");
         let plain = if types.len() == 1 { types.swap_remove(0) } else { types.into() };
         schema.insert("type".into(), plain);

@@ -56,9 +56,9 @@ impl Backend for Client {
         let mut diagnosis = Diagnosis::new(&self.credentials.origin, &self.endpoint.address);
         let account = self.credentials.account.as_deref();
         if account.is_none() {
-            diagnosis
-                .findings
-                .push("no account is set, so Spot uses the organization's oldest".into());
+            diagnosis.findings.push(
+                "no account is set, so Spot may refuse, or use the organization's oldest".into(),
+            );
         }
         let (nodes, statuses) = tokio::join!(self.nodes(None), self.statuses());
         for (outcome, right) in [
@@ -155,7 +155,10 @@ impl Client {
     }
 
     fn failure(&self, reply: &Reply) -> Error {
-        let error = reply.error(explanation(reply));
+        let mut error = reply.error(explanation(reply));
+        if self.credentials.account.is_none() && matches!(reply.status.as_u16(), 400 | 401 | 403) {
+            error.message += "; no account was sent, and Spot may need one: set SPOTINST_ACCOUNT, or account beside the token";
+        }
         match error.kind {
             // The engine would repeat a write after a conflict, and Spot documents none as harmless.
             ErrorKind::Conflict => error.with_kind(ErrorKind::Rejected),

@@ -5,11 +5,17 @@ use std::path::{Path, PathBuf};
 use configparser::ini::Ini;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 
+use crate::input::Source;
 use crate::resource::{Error, Result, did_you_mean};
 use crate::settings::{Target, read_file, read_filled, variable};
 
 const DEFAULT_PROFILE: &str = "default";
+
+/// The names in Spot's Go clients, and in its Python one.
+const FILE_VARIABLES: [&str; 2] = ["SPOTINST_CREDENTIALS_FILE", "SPOTINST_SHARED_CREDENTIALS_FILE"];
+const PROFILE_VARIABLES: [&str; 2] = ["SPOTINST_CREDENTIALS_PROFILE", "SPOTINST_PROFILE"];
 
 /// A target's `spot` section.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -68,7 +74,7 @@ impl Credentials {
                 (None, None, true) => {
                     let path = match credentials_file {
                         Some(file) => target.path(file),
-                        None if target.is_default => default_file(),
+                        None if target.is_default => default_file()?,
                         None => home_file(),
                     };
                     target.watch(&path);
@@ -88,19 +94,19 @@ impl Credentials {
 
     fn in_environment(target: &Target, account_is_known: bool) -> Result<Self> {
         let (token, account) = (variable("SPOTINST_TOKEN"), variable("SPOTINST_ACCOUNT"));
-        let path = default_file();
-        let has_file = target.watch(&path) || variable("SPOTINST_CREDENTIALS_FILE").is_some();
-        let profile = variable("SPOTINST_CREDENTIALS_PROFILE").unwrap_or(DEFAULT_PROFILE.into());
         let merges = variable("SPOTINST_FEATURE_FLAGS").is_some_and(|flags| {
             flags.split(',').any(|flag| {
                 matches!(flag.trim(), "MergeCredentialsChain" | "MergeCredentialsChain=true")
             })
         });
+        if token.is_some() && (account.is_some() || !merges) {
+            return Self::new(Keys { token, account }, "SPOTINST_TOKEN".into());
+        }
+        let path = default_file()?;
+        let has_file = target.watch(&path) || either(FILE_VARIABLES)?.is_some();
+        let profile = either(PROFILE_VARIABLES)?.unwrap_or(DEFAULT_PROFILE.into());
         if token.is_some() {
-            let account = match account {
-                None if merges && has_file => read_keys(&path, &profile)?.account,
-                account => account,
-            };
+            let account = if has_file { read_keys(&path, &profile)?.account } else { None };
             return Self::new(Keys { token, account }, "SPOTINST_TOKEN".into());
         }
         if !has_file {
@@ -134,12 +140,22 @@ impl Credentials {
 
 /// Whether the environment offers the default target any credentials.
 pub fn has_defaults(target: &Target) -> bool {
-    ["SPOTINST_TOKEN", "SPOTINST_CREDENTIALS_FILE"].iter().any(|name| variable(name).is_some())
+    FILE_VARIABLES.iter().chain(&["SPOTINST_TOKEN"]).any(|name| variable(name).is_some())
         || target.watch(&home_file())
 }
 
-fn default_file() -> PathBuf {
-    variable("SPOTINST_CREDENTIALS_FILE").map_or_else(home_file, PathBuf::from)
+/// The value of two variables that mean the same. Guessing between two could pick production.
+fn either([first, second]: [&str; 2]) -> Result<Option<String>> {
+    match (variable(first), variable(second)) {
+        (Some(one), Some(other)) if one != other => {
+            Err(Error::settings(format!("{first} and {second} differ")).hint("Unset one"))
+        }
+        (one, other) => Ok(one.or(other)),
+    }
+}
+
+fn default_file() -> Result<PathBuf> {
+    Ok(either(FILE_VARIABLES)?.map_or_else(home_file, PathBuf::from))
 }
 
 fn home_file() -> PathBuf {
@@ -154,31 +170,71 @@ fn read_keys(path: &Path, profile: &str) -> Result<Keys> {
     parse(&read_file(path)?, profile).map_err(|error| error.during(path.display()))
 }
 
-/// Reads INI with profiles, or flat JSON. No error quotes the text.
+/// Reads INI, YAML or JSON. No error quotes the text.
 fn parse(text: &str, profile: &str) -> Result<Keys> {
-    let no_profile = || Error::settings(format!("has no profile '{profile}'"));
-    if text.trim_start().starts_with('{') {
-        if profile != DEFAULT_PROFILE {
-            return Err(no_profile().hint("Only the INI form has profiles"));
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let lines = || text.lines().map(|line| line.split(" #").next().unwrap_or_default().trim());
+    let has_sections = lines().any(|line| line.starts_with('['));
+    // Read as INI, the keys of all of YAML's profiles would overwrite each other.
+    let opens_mapping = |line: &str| {
+        let value = line.split_once(':').filter(|(key, _)| !key.contains(['#', ';', '=']));
+        value.is_some_and(|(_, it)| {
+            it.is_empty() || it.trim_start().starts_with(['{', '&', '*', '!'])
+        })
+    };
+    let is_json = lines().any(|line| line.starts_with('{'));
+    if is_json || (!has_sections && lines().any(opens_mapping)) {
+        parse_yaml(text, profile)
+    } else {
+        parse_ini(text, profile)
+    }
+}
+
+fn no_profile<'a>(profile: &str, known: impl IntoIterator<Item = &'a String>) -> Error {
+    let nearest = did_you_mean(profile, known.into_iter().map(String::as_str));
+    Error::settings(format!("has no profile '{profile}'")).hint(nearest.unwrap_or("Add it".into()))
+}
+
+/// A profile inherits nothing here, as in Spot's Python client.
+fn parse_yaml(text: String, profile: &str) -> Result<Keys> {
+    let invalid = |problem: String| {
+        Error::settings(problem)
+            .hint("Write default:, and indented below it token: ... and account: act-...")
+    };
+    let documents = Source::new("line", text).documents();
+    let documents = documents.map_err(|error| {
+        let line = error.message.split(": ").next().unwrap_or_default().replace(':', " ");
+        invalid(format!("is not valid YAML or JSON, at {line}"))
+    })?;
+    let [(_, Value::Object(all))] = documents.as_slice() else {
+        return Err(invalid("is not one hash of profiles".into()));
+    };
+    let is_flat = all.iter().any(|(key, it)| key.eq_ignore_ascii_case("token") && !it.is_object());
+    let keys = match all.get(profile) {
+        Some(keys @ Value::Object(_)) => keys.clone(),
+        _ if is_flat
+            && profile == DEFAULT_PROFILE
+            && !all.values().any(|it| it.get("token").is_some()) =>
+        {
+            all.clone().into()
         }
-        return serde_json::from_str(text).map_err(|error| {
-            Error::settings(format!("line {} is not valid", error.line()))
-                .hint(r#"Write {"token": "...", "account": "act-..."}"#)
-        });
-    }
-    if text.lines().any(|line| line.trim_start().starts_with('{')) {
-        return Err(Error::settings("has other text before its JSON").hint("Remove that text"));
-    }
-    let lines = text.replace("\r\n", "\n").replace('\r', "\n");
-    let profiles = Ini::new_cs().read(lines).map_err(|_| {
+        _ => {
+            return Err(no_profile(
+                profile,
+                all.iter().filter(|(_, it)| it.is_object()).map(|(name, _)| name),
+            ));
+        }
+    };
+    serde_json::from_value(keys).map_err(|_| invalid("its token and account must be text".into()))
+}
+
+fn parse_ini(text: String, profile: &str) -> Result<Keys> {
+    let profiles = Ini::new_cs().read(text).map_err(|_| {
         Error::settings("has an unclosed [profile] or a value without a key")
             .hint("Write [default], then the lines token = ... and account = act-...")
     })?;
     if !profiles.contains_key(profile) {
-        let nearest = did_you_mean(profile, profiles.keys().map(String::as_str));
-        return Err(
-            no_profile().hint(nearest.unwrap_or_else(|| format!("Add a [{profile}] section")))
-        );
+        return Err(no_profile(profile, profiles.keys()));
     }
     let own = |profile: &str, key: &str| {
         let (_, value) =
@@ -201,6 +257,15 @@ mod tests {
             ("Token = t\raccount = a", "default"),
             ("[default]\ntoken = t\naccount = b\n[prod]\naccount = a", "prod"),
             (r#" {"token": "t", "account": "a"}"#, "default"),
+            ("token: t\naccount: a", "default"),
+            ("default:\n  token: t\n  account: a\nprod:\n  token: p\n  account: q\n", "default"),
+            (
+                "---\r\n# mine\r\nprod: # live\r\n  token: 't'\r\n  account: a\r\ndefault:\r\n  token: d",
+                "prod",
+            ),
+            ("default: {token: t, account: a}\nprod: {token: p, account: q}", "default"),
+            ("default: &ours\n  token: t\n  account: a\nprod: &theirs\n  token: p", "default"),
+            (r#"{"default": {"token": "t", "account": "a"}, "prod": {"token": "p"}}"#, "default"),
         ] {
             let Keys { token, account } = parse(text, profile).unwrap();
             assert_eq!((token.as_deref(), account.as_deref()), (Some("t"), Some("a")), "{text:?}");
@@ -213,7 +278,11 @@ mod tests {
             ("[hunter2\n", "default"),
             ("= hunter2", "default"),
             ("[default]\ntoken = hunter2", "prod"),
-            (r#"{"token": hunter2}"#, "default"),
+            (r#"{"token": "hunter2" "account": "a"}"#, "default"),
+            ("prod:\n  token: hunter2", "default"),
+            ("default:\ntoken: t\nprod:\ntoken: hunter2", "default"),
+            ("default:\n\ttoken: t\nprod:\n\ttoken: hunter2", "default"),
+            ("default:\n  token: t\ndefault:\n  token: hunter2", "default"),
             ("// mine\n{\"token\": \"hunter2\"}", "default"),
             (r#"{"token": "hunter2"}"#, "prod"),
         ] {

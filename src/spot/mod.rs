@@ -9,7 +9,6 @@ mod status;
 use std::sync::Arc;
 
 use client::Client;
-pub use status::Phase;
 
 use crate::engine::{AnyType, register};
 

@@ -1,6 +1,7 @@
 //! The Bolt tasks. Each reads one JSON object and answers with one, as Bolt's task contract has it.
 
 mod inventory;
+mod nomad_snapshot;
 mod resources;
 mod spot_node;
 
@@ -47,11 +48,12 @@ const fn define<T: Task>() -> Definition {
     }
 }
 
-pub static TASKS: [Definition; 6] = [
+pub static TASKS: [Definition; 7] = [
     define::<resources::Get>(),
     define::<resources::Apply>(),
     define::<resources::Delete>(),
     define::<resources::NomadNodes>(),
+    define::<nomad_snapshot::NomadSnapshot>(),
     define::<spot_node::SpotNode>(),
     define::<inventory::ResolveReference>(),
 ];
@@ -102,6 +104,15 @@ async fn attempt(
 fn failure(error: &Error) -> Value {
     let kind = json!(error.kind);
     json!({ "kind": format!("tautline/{}", kind.as_str().unwrap_or_default()), "msg": error.to_string(), "details": {} })
+}
+
+/// Checks that a parameter is given exactly if the action takes it.
+fn check_pairing(parameter: &str, is_given: bool, is_taken: bool) -> Result<()> {
+    match (is_given, is_taken) {
+        (false, true) => Err(Error::at(parameter, "is needed for this action")),
+        (true, false) => Err(Error::at(parameter, "doesn't go with this action")),
+        _ => Ok(()),
+    }
 }
 
 /// Parameters as attributes, without the omitted ones.

@@ -4,10 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Task, attributes, outcome, read};
+use super::{Task, attributes, check_pairing, outcome, read};
 use crate::engine::{Declaration, Mode, Outcome, Run, Session};
 use crate::resource::{Attributes, Error, Result};
-use crate::spot::Phase;
 
 pub const TYPE: &str = "spotinst_stateful_node_azure";
 
@@ -53,23 +52,9 @@ impl SpotNode {
     fn request(&self) -> Result<Attributes> {
         let (moves_disk, imports) =
             (matches!(self.action, Action::Attach | Action::Detach), self.action == Action::Import);
-        for (parameter, given, wanted) in
-            [("disk", self.disk.is_some(), moves_disk), ("vm", self.vm.is_some(), imports)]
-        {
-            if given != wanted {
-                return Err(Error::at(
-                    parameter,
-                    if wanted {
-                        "is needed for this action"
-                    } else {
-                        "doesn't go with this action"
-                    },
-                ));
-            }
-        }
-        if self.attributes.is_some() && !imports {
-            return Err(Error::at("attributes", "doesn't go with this action"));
-        }
+        check_pairing("disk", self.disk.is_some(), moves_disk)?;
+        check_pairing("vm", self.vm.is_some(), imports)?;
+        check_pairing("attributes", self.attributes.is_some() && !imports, false)?;
         Ok(attributes(match self.action {
             Action::Pause => json!({ "state": "paused" }),
             Action::Resume => json!({ "state": "running" }),
@@ -126,7 +111,7 @@ impl Task for SpotNode {
         let status = node.get("status").and_then(Value::as_str);
         // A manifest also only warns of a failed node, which is no successful import.
         let failed = self.action == Action::Import
-            && status.map(Phase::of) == Some(Phase::Stuck)
+            && status.is_some_and(|status| status.eq_ignore_ascii_case("ERROR"))
             && !report.warnings.is_empty();
         if (put_off || failed) && report.outcome == Outcome::Unchanged {
             return Err(Error::refused(report.warnings.join("; ")));

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use crate::declarations::Inputs;
 use crate::engine::{Run, Session};
+use crate::foreign;
 use crate::input::Source;
 use crate::kubernetes::objects::documents;
 use crate::resource::{Error, Result};
@@ -50,6 +51,10 @@ impl Findings {
     pub fn of_sources(session: &Session, sources: Vec<Source>) -> Result<Self> {
         let (mut findings, mut levels, mut others) = (Self::default(), Vec::new(), Vec::new());
         for source in sources.into_iter().map(catalog::without_log) {
+            if source.is_hcl() {
+                others.push((source, true));
+                continue;
+            }
             // Hiera too reads only a file's first document.
             let (index, first) = source.documents()?.into_iter().next().unwrap_or_default();
             if catalog::is_catalog(&first) {
@@ -59,6 +64,7 @@ impl Findings {
             } else {
                 let names_type = |key: &String| site::is_own(&session.registry, key);
                 let declares = documents::is_object(&first)
+                    || foreign::is_volume_spec(&first)
                     || first.as_object().is_some_and(|keys| keys.keys().any(names_type));
                 others.push((source, declares));
             }

@@ -39,8 +39,8 @@ Puppet::ResourceApi.register_type(
     },
     status: {
       type: 'Optional[Hash[String, Data]]',
-      desc: 'Ignored, as the server writes it. Manifests for garethr/kubernetes may hold it.',
-      behaviour: :parameter,
+      desc: 'What the server reports. Manifests for garethr/kubernetes may hold it.',
+      behaviour: :read_only,
     },
     namespace: {
       type: 'Optional[String[1]]',

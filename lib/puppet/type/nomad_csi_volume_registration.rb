@@ -89,6 +89,11 @@ Puppet::ResourceApi.register_type(
       type: 'Optional[Hash[String, String]]',
       desc: 'All that the plugin must be told in order to mount the volume.',
     },
+    deregister_on_destroy: {
+      type: 'Optional[Boolean]',
+      desc: '`false` keeps the volume registered: removing or replacing it is then refused.',
+      behaviour: :parameter,
+    },
     target: {
       type: 'Optional[String[1]]',
       desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',

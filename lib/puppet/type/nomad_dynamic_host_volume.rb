@@ -67,7 +67,7 @@ Puppet::ResourceApi.register_type(
     },
     parameters: {
       type: 'Optional[Hash[String, String]]',
-      desc: 'All of the volume\'s parameters, which Nomad hands to its plugin.',
+      desc: 'All of the volume\'s parameters, which Nomad hands to its plugin. Those of `mkdir` can\'t change.',
     },
     target: {
       type: 'Optional[String[1]]',
@@ -88,6 +88,11 @@ Puppet::ResourceApi.register_type(
       type: 'Optional[Integer[0, 86400]]',
       desc: 'Seconds to wait for the server to finish a change. The default is 60.',
       behaviour: :parameter,
+    },
+    node_name: {
+      type: 'Optional[String]',
+      desc: 'The name of the volume\'s node.',
+      behaviour: :read_only,
     },
     id: {
       type: 'Optional[String]',
@@ -117,6 +122,11 @@ Puppet::ResourceApi.register_type(
     host_path: {
       type: 'Optional[String]',
       desc: 'Where the plugin put the volume on its node.',
+      behaviour: :read_only,
+    },
+    capacity: {
+      type: 'Optional[Variant[String, Integer[0]]]',
+      desc: 'The size that the plugin reported, such as `10GiB`.',
       behaviour: :read_only,
     },
   },

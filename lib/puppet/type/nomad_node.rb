@@ -9,7 +9,7 @@ Puppet::ResourceApi.register_type(
   docs: <<~'DOCS',
     @summary A Nomad client node, which can only be read.
 
-    List nodes with `puppet resource nomad_node`, `tautline get nomad_node` or the function `tautline::nomad_nodes`. Declaring one asserts that it exists and matches `filter`.
+    List nodes with `puppet resource nomad_node`, `tautline get nomad_node` or the function `tautline::nomad_nodes`. Declaring one asserts that it exists and matches `filter`. `nomad_node_state` drains a node.
 
     @example Declaring one
       nomad_node { 'worker-1':

@@ -58,8 +58,8 @@ Puppet::ResourceApi.register_type(
       desc: 'A note for people.',
     },
     strategy: {
-      type: 'Optional[Struct[{Optional[fallback_to_on_demand] => Boolean, Optional[preferred_life_cycle] => Enum[spot, od], Optional[availability_vs_cost] => Integer[0, 100], Optional[draining_timeout] => Integer[1], Optional[revert_to_spot] => Struct[{perform_at => Enum[always, never, timeWindow]}], Optional[optimization_windows] => Array[String[1]], Optional[od_windows] => Array[String[1]], Optional[capacity_reservations] => Struct[{Optional[should_utilize] => Boolean, Optional[utilization_strategy] => Enum[utilizeOverSpot, utilizeOverOD], Optional[capacity_reservation_groups] => Array[Struct[{crg_name => String[1], crg_resource_group_name => String[1], Optional[crg_should_prioritize] => Boolean}]]}], Optional[vm_admins] => Variant[Array[String], Enum[everyone]]}]]',
-      desc: 'When the node uses Spot VMs and when on-demand ones. Needed at creation, with `fallback_to_on_demand`. Windows are written `Mon:03:00-Mon:05:30`. `vm_admins` is a list, `[]` for nobody, or `everyone`.',
+      type: 'Optional[Struct[{Optional[fallback_to_on_demand] => Boolean, Optional[preferred_life_cycle] => Enum[spot, od], Optional[availability_vs_cost] => Integer[0, 100], Optional[draining_timeout] => Integer[1], Optional[revert_to_spot] => Struct[{perform_at => Enum[always, never, timeWindow]}], Optional[interruption_toleration] => Struct[{Optional[is_enabled] => Boolean, Optional[threshold] => Integer[3], Optional[evaluation_period] => Integer[30, 1440], Optional[cooldown] => Integer[120, 10080]}], Optional[optimization_windows] => Array[String[1]], Optional[od_windows] => Array[String[1]], Optional[capacity_reservations] => Struct[{Optional[should_utilize] => Boolean, Optional[utilization_strategy] => Enum[utilizeOverSpot, utilizeOverOD], Optional[capacity_reservation_groups] => Array[Struct[{crg_name => String[1], crg_resource_group_name => String[1], Optional[crg_should_prioritize] => Boolean}]]}], Optional[vm_admins] => Variant[Array[String], Enum[everyone]]}]]',
+      desc: 'When the node uses Spot VMs and when on-demand ones. Needed at creation, with `fallback_to_on_demand`. Windows are written `Mon:03:00-Mon:05:30`. `vm_admins` is a list, `[]` for nobody, or `everyone`. `interruption_toleration` moves the node to on demand for `cooldown` minutes, after `threshold` interruptions within `evaluation_period` minutes.',
     },
     signals: {
       type: 'Optional[Array[Struct[{"type" => Enum[vmReady, vmReadyToShutdown], Optional[timeout] => Integer[1]}]]]',
@@ -139,8 +139,8 @@ Puppet::ResourceApi.register_type(
       desc: 'The load balancers and application gateways that the VM joins.',
     },
     managed_service_identities: {
-      type: 'Optional[Array[Struct[{name => String[1], resource_group_name => String[1]}]]]',
-      desc: 'The user-assigned identities that the VM acts as.',
+      type: 'Optional[Array[Struct[{name => String[1], resource_group_name => String[1], Optional[subscription_id] => String[1]}]]]',
+      desc: 'The user-assigned identities that the VM acts as. One in another subscription needs `subscription_id`.',
     },
     proximity_placement_groups: {
       type: 'Optional[Array[Struct[{name => String[1], resource_group_name => String[1]}]]]',

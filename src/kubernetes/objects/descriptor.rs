@@ -55,12 +55,10 @@ pub fn of_object() -> Descriptor {
 pub fn of_alias(kind: &Kind) -> Descriptor {
     let mut properties: Attributes =
         kind.attributes().map(|(name, shape)| (name.to_snake_case(), field(name, shape))).collect();
-    let mut parameters = vec!["wait"];
-    if properties.contains_key("spec") {
-        let docs =
-            "Ignored, as the server writes it. Manifests for garethr/kubernetes may hold it.";
-        properties.insert("status".into(), json!({ "type": "object", "description": docs }));
-        parameters.push("status");
+    let outputs: &[&str] = if properties.contains_key("spec") { &["status"] } else { &[] };
+    for name in outputs {
+        let docs = "What the server reports. Manifests for garethr/kubernetes may hold it.";
+        properties.insert((*name).into(), json!({ "type": "object", "description": docs }));
     }
     let (name, title, filters): (_, _, &[&str]) = if kind.namespaced {
         properties.insert("namespace".into(), namespace());
@@ -86,7 +84,8 @@ pub fn of_alias(kind: &Kind) -> Descriptor {
         name,
         TIMEOUT,
     )
-    .parameters(&[&parameters, filters].concat())
+    .parameters(&[&["wait"], filters].concat())
+    .reported(outputs)
     .filters(filters)
     .owned()
     .example(&example);

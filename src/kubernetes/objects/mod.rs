@@ -126,6 +126,11 @@ impl ResourceType for ObjectType {
         read::list(context, kind.or(filter("kind").map(KindName::parse)), filter("namespace")).await
     }
 
+    fn outputs(&self, live: &Live) -> Result<Attributes> {
+        let status = live.object.parse::<Value>()?.get_mut("status").map(Value::take);
+        Ok(status.map(|status| ("status".into(), status)).into_iter().collect())
+    }
+
     fn export(&self, live: &Live) -> Result<Export> {
         let mut fields = live.exported()?;
         let Some(kind) = self.alias else {

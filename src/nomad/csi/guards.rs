@@ -50,7 +50,7 @@ async fn others(
 ) -> Result<Vec<String>> {
     let stubs = volume::stubs(context.client, namespace::ALL, Some((field, text))).await?;
     let others = stubs.iter().filter(|stub| {
-        let step = context.ledger.simulated(&volume::key(&stub.namespace, &stub.id));
+        let step = context.ledger.simulated(&volume::key(Some(&stub.namespace), &stub.id));
         value(stub) == text
             && !matches!(step, Some(Effect::Removed))
             && stub.plugin_id == volume.plugin_id

@@ -3,6 +3,8 @@
 mod guards;
 mod plan;
 mod plugin;
+mod secrets;
+pub mod snapshot;
 mod spec;
 mod topology;
 mod volume;
@@ -20,7 +22,7 @@ use self::volume::Volume;
 use self::wanted::Wanted;
 use self::write::Write;
 use super::client::concurrently;
-use super::{Client, Context, namespace};
+use super::{Client, Context, namespace, size};
 use crate::resource::{
     Descriptor, Ensure, Export, Found, Key, Listing, Relations, ResourceType, Result, Transition,
     Verdict,
@@ -70,8 +72,8 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
             .into_iter()
             .filter(|name| descriptor.attribute(name).is_some())
             .collect();
-        descriptor
-            .outputs::<Spec::Outputs>()
+        Spec::describe(descriptor.outputs::<Spec::Outputs>())
+            .misused(&["capacity"], size::ASK_FOR_SIZE)
             .immutable(&immutable)
             .parameters(&["volume_id", "namespace", "secrets"])
             .filters(&["namespace"])
@@ -132,7 +134,7 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
         wanted: &Wanted,
         _: Option<&Live>,
     ) -> Result<Option<Key>> {
-        Ok(Some(volume::key(wanted.namespace(context.client), &wanted.id)))
+        Ok(Some(volume::key(Some(wanted.namespace(context.client)), &wanted.id)))
     }
 
     async fn plan(

@@ -108,6 +108,12 @@ pub async fn delete(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Re
 
 async fn removal(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
     let plan = Plan::new(Write { remove: Some(live.clone()), put: None });
+    if wanted.declared.deregister_on_destroy == Some(false) {
+        return Err(Error::refused("refusing to deregister it, as deregister_on_destroy is false")
+            .hint(
+                "Remove that attribute. To leave the volume as it is, remove the whole resource",
+            ));
+    }
     if wanted.workflow == Workflow::Register {
         return Ok(plan.hazards(live.claims()));
     }

@@ -12,7 +12,7 @@ use crate::nomad::Workflow;
 use crate::nomad::capability::{self, Capability};
 use crate::nomad::size::Size;
 use crate::nomad::wire::{Map, if_set};
-use crate::resource::Secret;
+use crate::resource::{Descriptor, Misuse, Secret};
 
 /// What sets the two types apart.
 pub trait CsiSpec: DeserializeOwned + Serialize + JsonSchema + Send + 'static {
@@ -21,6 +21,9 @@ pub trait CsiSpec: DeserializeOwned + Serialize + JsonSchema + Send + 'static {
     const NAME: &str;
     const WORKFLOW: Workflow;
     const EXAMPLE: &str;
+
+    /// Says what the schema can't of the attributes that only this type has.
+    fn describe(descriptor: Descriptor) -> Descriptor;
 
     fn declared(self) -> Declared;
 
@@ -35,6 +38,7 @@ pub struct Declared {
     pub clone_id: Option<String>,
     pub external_id: Option<String>,
     pub context: Option<Map>,
+    pub deregister_on_destroy: Option<bool>,
 }
 
 /// A volume that a CSI plugin creates for Nomad.
@@ -64,6 +68,8 @@ pub struct Registration {
     external_id: Option<String>,
     /// All that the plugin must be told in order to mount the volume.
     context: Option<Map>,
+    /// `false` keeps the volume registered: removing or replacing it is then refused.
+    deregister_on_destroy: Option<bool>,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -159,6 +165,13 @@ nomad_csi_volume { 'db':
   capabilities => [{ 'access_mode' => 'single-node-writer', 'attachment_mode' => 'file-system' }],
 }";
 
+    fn describe(descriptor: Descriptor) -> Descriptor {
+        let register = "To use storage that exists, declare a nomad_csi_volume_registration";
+        descriptor
+            .misused(&["external_id"], Misuse::ExistingData(register))
+            .misused(&["context"], Misuse::Setting(register))
+    }
+
     fn declared(self) -> Declared {
         let Self { common, snapshot_id, clone_id } = self;
         Declared { common, snapshot_id, clone_id, ..Declared::default() }
@@ -193,9 +206,13 @@ nomad_csi_volume_registration { 'archive':
   capabilities => [{ 'access_mode' => 'multi-node-reader-only', 'attachment_mode' => 'file-system' }],
 }";
 
+    fn describe(descriptor: Descriptor) -> Descriptor {
+        descriptor.parameters(&["deregister_on_destroy"])
+    }
+
     fn declared(self) -> Declared {
-        let Self { common, external_id, context } = self;
-        Declared { common, external_id, context, ..Declared::default() }
+        let Self { common, external_id, context, deregister_on_destroy } = self;
+        Declared { common, external_id, context, deregister_on_destroy, ..Declared::default() }
     }
 
     fn of(volume: &Volume) -> (Self, Outputs) {
@@ -203,6 +220,7 @@ nomad_csi_volume_registration { 'archive':
             common: Common::of(volume),
             external_id: if_set(&volume.external_id),
             context: if_set(&volume.context),
+            deregister_on_destroy: None,
         };
         (spec, Outputs::of(volume))
     }

@@ -102,8 +102,8 @@ impl Volume {
     }
 }
 
-pub fn key(namespace: &str, id: &str) -> Key {
-    crate::nomad::key("CSI volume", id).within(Some(namespace))
+pub fn key(namespace: Option<&str>, id: &str) -> Key {
+    crate::nomad::key("CSI volume", id).within(namespace)
 }
 
 pub fn path(id: &str) -> String {

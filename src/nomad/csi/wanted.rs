@@ -62,11 +62,10 @@ impl Wanted {
     }
 
     pub fn relations(&self) -> Relations {
-        let namespace = self.namespace.as_deref().unwrap_or(namespace::DEFAULT);
         let name = self.declared.common.display_name.as_ref().or(self.implied_name.as_ref());
         Relations {
             leases: vec![guards::name_key(name.unwrap_or(&self.id))],
-            ..Relations::of(volume::key(namespace, &self.id))
+            ..Relations::of(volume::key(self.namespace.as_deref(), &self.id))
         }
     }
 
@@ -79,7 +78,7 @@ impl Wanted {
     }
 
     pub fn changes(&self, live: &Volume) -> Vec<Change> {
-        let Declared { common, snapshot_id, clone_id, external_id, context } = &self.declared;
+        let Declared { common, snapshot_id, clone_id, external_id, context, .. } = &self.declared;
         let mut changes = Changes::default();
         changes.compare("display_name", Some(&live.name), common.display_name.as_ref());
         changes.compare("plugin_id", Some(&live.plugin_id), common.plugin_id.as_ref());
@@ -174,9 +173,9 @@ mod tests {
         };
         let volume =
             |id: &str, name: Option<&str>| Some((format!("CSI volume {id}"), name.map(Into::into)));
-        assert_eq!(read("db[0]", None), volume("default/db[0]", None));
+        assert_eq!(read("db[0]", None), volume("db[0]", None));
         assert_eq!(read("apps/db", Some("db")), volume("apps/db", None));
-        assert_eq!(read("Orders / EU", Some("db")), volume("default/db", Some("Orders / EU")));
+        assert_eq!(read("Orders / EU", Some("db")), volume("db", Some("Orders / EU")));
         assert_eq!(read("db", Some("a/b")), None);
         assert_eq!(read("a/b", Some("a/b")), None);
         assert_eq!(read("apps/a/b", None), None);

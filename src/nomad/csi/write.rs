@@ -1,14 +1,12 @@
 //! Writes CSI volumes.
 
-use std::collections::BTreeMap;
-
-use http::{HeaderName, Method};
+use http::Method;
 use serde_json::{Value, json};
 
-use super::plugin;
 use super::volume::{self, Volume};
 use super::wanted::Wanted;
-use crate::http::{Request, secret_header};
+use super::{plugin, secrets};
+use crate::http::Request;
 use crate::nomad::{Context, Workflow, capability, namespace};
 use crate::resource::{Error, ErrorKind, Result, Secret};
 use crate::wait::{self, Progress};
@@ -87,7 +85,8 @@ impl Write {
 
 async fn send(context: &Context<'_>, request: Request, volume: &Volume) -> Result<()> {
     let right = namespace::right("csi-write-volume", &volume.namespace);
-    let reply = context.client.call(request.query("namespace", &volume.namespace), &right).await?;
+    let request = request.query("namespace", &volume.namespace).patient(context.timeout);
+    let reply = context.client.call(request, &right).await?;
     // Only a creation or registration has a body. The read that follows checks the outcome.
     let answer: Value = reply.json().unwrap_or_default();
     if let Some(warnings) = answer["Warnings"].as_str().filter(|text| !text.is_empty()) {
@@ -115,13 +114,8 @@ fn body(wanted: &Wanted, volume: &Volume) -> Value {
         "MountOptions": { "FSType": volume.mount_options.fs_type, "MountFlags": flags },
         "Parameters": volume.parameters,
         "Context": volume.context,
-        "Secrets": secrets(wanted),
+        "Secrets": secrets::exposed(wanted.declared.common.secrets.as_ref()),
     }]})
-}
-
-fn secrets(wanted: &Wanted) -> BTreeMap<&str, &str> {
-    let declared = wanted.declared.common.secrets.iter().flatten();
-    declared.map(|(key, secret)| (key.as_str(), secret.expose())).collect()
 }
 
 fn removal(context: &Context<'_>, wanted: &Wanted, volume: &Volume) -> Result<Request> {
@@ -131,22 +125,16 @@ fn removal(context: &Context<'_>, wanted: &Wanted, volume: &Volume) -> Result<Re
         let force = volume.claims().is_some();
         return Ok(Request::new(Method::DELETE, path).query("force", force.to_string()));
     }
-    // Nomad adds these to the secrets that it stored. The header has no way to escape anything.
-    let mut pairs = Vec::new();
-    for (key, secret) in secrets(wanted) {
-        let pair = format!("{key}={secret}");
-        if key.contains('=')
-            || pair.trim() != pair
-            || pair.contains(|c: char| c == ',' || c.is_control())
-        {
+    // Nomad adds these to the secrets that it stored.
+    let mut sendable = secrets::exposed(wanted.declared.common.secrets.as_ref());
+    sendable.retain(|key, secret| {
+        let fits = secrets::fits_header(key, secret);
+        if !fits {
             context.warnings.add(format!(
                 "secret '{key}' can't be sent with a removal, so the plugin gets the stored one"
             ));
-        } else {
-            pairs.push(pair);
         }
-    }
-    let header = secret_header("secrets", &pairs.join(","))?;
-    Ok(Request::new(Method::DELETE, path + "/delete")
-        .header(HeaderName::from_static("x-nomad-csi-secrets"), header))
+        fits
+    });
+    secrets::in_header(Request::new(Method::DELETE, path + "/delete"), &sendable)
 }

@@ -1,30 +1,32 @@
 //! What must be true before a host volume is written or removed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-
+use super::constraint::Constraint;
 use super::lookup;
-use super::volume::{Constraint, Stub, Volume};
+use super::volume::{Stub, Volume};
 use super::wanted::name_key;
-use crate::http::{Request, segment};
 use crate::nomad::errors::error_of;
+use crate::nomad::node::allocations;
 use crate::nomad::node::lookup::{self as nodes, Agent, Node};
-use crate::nomad::wire::{Allocation, or_empty};
+use crate::nomad::wire::{Allocation, Map};
 use crate::nomad::{Client, Context, filter, key, namespace};
 use crate::resource::{Effect, Error, Lease, Result};
 
-/// Checks that a new volume has somewhere to go.
-pub async fn check_destination(context: &Context<'_>, new: &Volume) -> Result<()> {
+pub const MKDIR: &str = "mkdir";
+
+/// Checks that a new volume has somewhere to go. Returns the constraint that its node fails to meet,
+/// as a clause, since only some versions of Nomad refuse that.
+pub async fn check_destination(context: &Context<'_>, new: &Volume) -> Result<Option<String>> {
     let client = context.client;
     namespace::require(client, &new.namespace).await?;
     for pattern in new.constraints.iter().filter_map(Constraint::pattern) {
         check_pattern(client, pattern).await?;
     }
     if new.node_id.is_empty() {
-        return check_candidates(client, new).await;
+        return check_candidates(client, new).await.map(|()| None);
     }
     let node = reachable_node(client, &new.node_id).await?;
     let refusal = |problem: String| Error::refused(format!("node {} {problem}", node.name));
@@ -40,21 +42,87 @@ pub async fn check_destination(context: &Context<'_>, new: &Volume) -> Result<()
     if node.host_volumes.get(&new.name).is_some_and(|mount| mount.id.is_empty()) {
         return Err(refusal("has a static host volume of this name".into()).hint(rename));
     }
-    let stubs = lookup::stubs(client, namespace::ALL, Some(&node.id), &new.name).await?;
+    let mut stubs = lookup::stubs(client, namespace::ALL, None, &new.name).await?;
+    stubs.retain(|stub| stub.name == new.name);
     let is_taken_by = |stub: &&Stub| {
         let key = key("host volume", &stub.name).within(Some(&stub.namespace));
         let step = context.ledger.simulated(&key.qualified(format_args!("@{}", stub.node_id)));
-        stub.name == new.name
+        stub.node_id == node.id
             && stub.namespace != new.namespace
             && !matches!(step, Some(Effect::Removed))
     };
-    match stubs.iter().find(is_taken_by) {
-        Some(other) => {
-            Err(refusal(format!("has a volume of this name in namespace '{}'", other.namespace))
-                .hint(rename))
-        }
-        None => Ok(()),
+    if let Some(other) = stubs.iter().find(is_taken_by) {
+        let problem = format!("has a volume of this name in namespace '{}'", other.namespace);
+        return Err(refusal(problem).hint(rename));
     }
+    stubs.retain(|stub| stub.namespace == new.namespace && stub.node_id != node.id);
+    warn_of_predecessors(context, &node, &stubs).await?;
+    let unmet = new.constraints.iter().find(|each| each.is_met_by(&node) == Some(false));
+    Ok(unmet
+        .map(|constraint| format!("node {} doesn't meet the constraint {constraint}", node.name)))
+}
+
+/// A rebuilt machine keeps its name and gets a new ID, and its volumes stay with the old one.
+async fn warn_of_predecessors(
+    context: &Context<'_>,
+    node: &Node,
+    namesakes: &[Stub],
+) -> Result<()> {
+    if namesakes.is_empty() {
+        return Ok(());
+    }
+    let all = nodes::all(context).await?;
+    for Stub { id, name, node_id, .. } in namesakes {
+        let place = match all.iter().find(|other| other.id == *node_id) {
+            Some(other) if other.name != node.name => continue,
+            Some(_) => "which has the same name",
+            None => "which Nomad no longer knows",
+        };
+        context.warnings.add(format!(
+            "host volume '{name}' is made anew on node {}. Volume {id} of that name stays on \
+             node {node_id}, {place}. If the node was rebuilt, bring back the data yourself",
+            node.name
+        ));
+    }
+    Ok(())
+}
+
+/// Nomad's own plugin leaves a directory that exists as it is, though Nomad records the new values.
+/// So they may change only to what the directory is seen to have.
+pub async fn check_mkdir(client: &Client, live: &Volume, updated: &Volume) -> Result<()> {
+    let value = |parameters: &Map, name: &str| match (name, parameters.get(name)) {
+        ("mode", mode) => mode.map_or(Some(0o700), |text| u32::from_str_radix(text, 8).ok()),
+        (_, id) => id.and_then(|text| text.parse().ok()),
+    };
+    let mut changed = vec!["mode", "uid", "gid"];
+    changed.retain(|name| {
+        live.plugin_id == MKDIR && value(&live.parameters, name) != value(&updated.parameters, name)
+    });
+    if let Ok(found) = Path::new(&live.host_path).metadata()
+        && !changed.is_empty()
+        && is_here(client, live).await
+    {
+        let actual = BTreeMap::from([
+            ("mode", found.mode() & 0o7777),
+            ("uid", found.uid()),
+            ("gid", found.gid()),
+        ]);
+        changed.retain(|name| value(&updated.parameters, name).as_ref() != actual.get(name));
+    }
+    changed.first().map_or(Ok(()), |name| {
+        Err(Error::refused(format!(
+            "parameters.{name} can't change: Nomad's mkdir plugin sets it only on a new directory"
+        ))
+        .hint(format!(
+            "Declare the live parameters, or first change {} itself, in a run on its node",
+            live.host_path
+        )))
+    })
+}
+
+/// Whether a volume's node is this machine. A token that may not ask leaves the question open.
+async fn is_here(client: &Client, volume: &Volume) -> bool {
+    Agent::read(client).await.is_ok_and(|agent| agent.runs_here_as(&volume.node_id))
 }
 
 /// A volume's name on its node. Where Nomad chooses the node, it finds one on which the name is free.
@@ -83,10 +151,7 @@ async fn check_pattern(client: &Client, pattern: &str) -> Result<()> {
 /// Nomad checks only that the path exists. What it is can be seen only from the node itself.
 pub async fn check_host_path(client: &Client, volume: &Volume) -> Result<()> {
     let path = Path::new(&volume.host_path);
-    // A token that may not ask about the agent leaves the question open.
-    if path.metadata().is_ok_and(|found| !found.is_dir())
-        && Agent::read(client).await.is_ok_and(|agent| agent.runs_here_as(&volume.node_id))
-    {
+    if path.metadata().is_ok_and(|found| !found.is_dir()) && is_here(client, volume).await {
         return Err(Error::at("host_path", format!("'{}' is not a directory", path.display()))
             .hint("Declare the directory that holds it"));
     }
@@ -142,56 +207,14 @@ pub async fn claims(client: &Client, volume: &Volume) -> Result<Vec<String>> {
     Ok(users.iter().map(|user| format!("it is in use by {user}")).collect())
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Placement {
-    #[serde(flatten)]
-    allocation: Allocation,
-    client_status: String,
-    task_group: String,
-    job: Job,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Job {
-    task_groups: Vec<Group>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Group {
-    name: String,
-    #[serde(default, deserialize_with = "or_empty")]
-    volumes: BTreeMap<String, VolumeRequest>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct VolumeRequest {
-    r#type: String,
-    source: String,
-    per_alloc: bool,
-}
-
 /// With `per_alloc`, allocation `web.app[2]` takes `SOURCE[2]`. Nomad doesn't count that as a claim,
 /// and would delete the volume under the running job.
 async fn per_alloc_users(client: &Client, volume: &Volume) -> Result<Vec<Allocation>> {
-    let Some((source, index)) = volume.name.rsplit_once('[') else { return Ok(Vec::new()) };
-    // A node's list silently omits the jobs that the token may not read. Reading one is refused.
-    let any_job = Request::get("/v1/job/-").query("namespace", &volume.namespace);
-    let right = namespace::right("read-job", &volume.namespace);
-    client.get::<IgnoredAny>("job", any_job, &format!("{right}, to see per_alloc claims")).await?;
-
-    let request = Request::get(format!("/v1/node/{}/allocations", segment(&volume.node_id)));
-    let placements: Vec<Placement> = client.call(request, nodes::RIGHT).await?.json()?;
-    let suffix = format!("[{index}");
-    let users = placements.into_iter().filter(|each| {
-        let groups = each.job.task_groups.iter().filter(|group| group.name == each.task_group);
-        let mut requests = groups.flat_map(|group| group.volumes.values());
-        !matches!(each.client_status.as_str(), "complete" | "failed" | "lost")
-            && each.allocation.name.ends_with(&suffix)
-            && requests.any(|it| it.r#type == "host" && it.per_alloc && it.source == source)
-    });
+    if !volume.name.contains('[') {
+        return Ok(Vec::new());
+    }
+    allocations::check_visible(client, &volume.namespace, "to see per_alloc claims").await?;
+    let running = allocations::running(client, &volume.node_id).await?.into_iter();
+    let users = running.filter(|each| each.host_volumes().contains(&volume.name));
     Ok(users.map(|each| each.allocation).collect())
 }

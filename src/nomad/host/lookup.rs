@@ -1,20 +1,21 @@
 //! Finds host volumes. Nomad reads one only by the ID that it chose, so each search starts with a list.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use super::Live;
 use super::volume::{Stub, Volume, workflow_of};
-use super::wanted::{Declared, Wanted};
-use crate::http::{Request, segment};
-use crate::nomad::client::concurrently;
+use super::wanted::{Declared, Wanted, two_nodes};
+use crate::http::{Reply, Request, segment};
+use crate::nomad::client::{self, concurrently};
 use crate::nomad::node::lookup as nodes;
+use crate::nomad::wire::NO_ID;
 use crate::nomad::{Client, Context, Workflow, namespace};
-use crate::resource::{Ensure, Error, Found, Listing, Result};
+use crate::resource::{Ensure, Error, ErrorKind, Found, Listing, Result, unless_denied};
 
-/// An ID that nothing has.
-pub const NO_VOLUME: &str = "00000000-0000-0000-0000-000000000000";
 /// Up to this many volumes are searched one by one, so that a few never cost a list of thousands.
 const FEW: usize = 4;
+pub const OLDEST_NOMAD: &str = "dynamic host volumes need Nomad 1.10 or later";
 const READ: &str = "host-volume-read";
 
 pub fn path(id: &str) -> String {
@@ -23,7 +24,20 @@ pub fn path(id: &str) -> String {
 
 pub async fn get(client: &Client, namespace: &str, id: &str) -> Result<Option<Volume>> {
     let request = Request::get(path(id)).query("namespace", namespace);
-    client.get("volume", request, &namespace::right(READ, namespace)).await
+    let reply = client.send(request).await?;
+    if predates_host_volumes(&reply) {
+        return Err(Error::new(
+            ErrorKind::Rejected,
+            format!("this Nomad is too old: {OLDEST_NOMAD}"),
+        )
+        .hint("Upgrade Nomad's servers and clients"));
+    }
+    client::found("volume", &reply, &namespace::right(READ, namespace))
+}
+
+/// Whether the reply to a read is that of a Nomad that lacks the route.
+pub fn predates_host_volumes(reply: &Reply) -> bool {
+    reply.status == 404 && reply.body.is_empty()
 }
 
 /// The volumes whose name or ID starts with `prefix`, on one node or on all.
@@ -38,12 +52,14 @@ pub async fn stubs(
         .query("namespace", namespace)
         .query("node_id", node_id.unwrap_or_default())
         .query("prefix", prefix);
-    let stubs = client.list(request, &namespace::right(READ, namespace)).await?;
-    if stubs.is_empty() {
-        // The list is also empty for a token that may not see it. A read is refused instead.
-        get(client, namespace, NO_VOLUME).await?;
+    let right = namespace::right(READ, namespace);
+    let stubs = client::items(&client.pages(request, &right, client::token_in_header).await?);
+    if !stubs.as_ref().is_ok_and(|stubs| !stubs.is_empty()) {
+        // The list is also empty for a token that may not see it, and blank on an old Nomad. A read
+        // fails with the reason.
+        get(client, namespace, NO_ID).await?;
     }
-    Ok(stubs)
+    stubs
 }
 
 /// The nodes on which a declaration's volume is looked for.
@@ -58,6 +74,13 @@ enum Scope {
 impl Scope {
     async fn of(context: &Context<'_>, wanted: &Wanted) -> Result<Self> {
         if let Some(node) = &wanted.declared.node {
+            // A node that is gone leaves nothing for its name to contradict.
+            if let Some(name) = &wanted.node_name
+                && nodes::id_of(context, name).await? != Some(node.to_ascii_lowercase())
+                && nodes::get(context.client, node).await?.is_some_and(|it| it.name != *name)
+            {
+                return Err(two_nodes(node, name));
+            }
             return Ok(nodes::id_of(context, node).await?.map_or(Self::Nowhere, Self::Node));
         }
         if wanted.workflow == Workflow::Create {
@@ -84,7 +107,7 @@ pub fn no_local_node() -> Error {
         .hint("Declare it, or use the address of the agent on the volume's node")
 }
 
-pub async fn read(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Volume>> {
+pub async fn read(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
     let scope = Scope::of(context, wanted).await?;
     let namespace = wanted.namespace(context.client);
     let stubs = stubs(context.client, namespace, scope.node_id(), &wanted.name).await?;
@@ -107,7 +130,7 @@ pub async fn warn_of_unknown_node(context: &Context<'_>, wanted: &Wanted) -> Res
     if stubs.is_empty() {
         return Ok(());
     }
-    let all: Vec<nodes::Node> = client.list(nodes::list_request(), nodes::RIGHT).await?;
+    let all = nodes::all(context).await?;
     let likeness = |node: &nodes::Node| {
         let id: String = node.id.chars().take(unknown.len()).collect();
         strsim::jaro(unknown, &node.name).max(strsim::normalized_levenshtein(unknown, &id))
@@ -152,8 +175,7 @@ pub async fn read_many(context: &Context<'_>, wanted: &[&Wanted]) -> Vec<Found<L
         }
         let namesakes =
             by_name.get(&(namespace, each.name.as_str())).map_or(&[][..], Vec::as_slice);
-        let volume = read_among(context, each, scope, namesakes).await;
-        volume.map_or(Found::Unknown, |volume| volume.map(|volume| each.found(volume)).into())
+        read_among(context, each, scope, namesakes).await.map_or(Found::Unknown, Found::from)
     });
     concurrently(reads.collect()).await
 }
@@ -173,7 +195,7 @@ async fn read_among(
     wanted: &Wanted,
     scope: &Scope,
     namesakes: &[&Stub],
-) -> Result<Option<Volume>> {
+) -> Result<Option<Live>> {
     let mut matches: Vec<&Stub> =
         namesakes.iter().copied().filter(|stub| scope.holds(stub)).collect();
     if matches.len() > 1 && *scope == Scope::Anywhere && !wanted.is_placed() {
@@ -186,7 +208,7 @@ async fn read_among(
     match matches.as_slice() {
         [] => Ok(None),
         [stub] if workflow_of(&stub.plugin_id) != wanted.workflow => Err(other_workflow(stub)),
-        [stub] => get(context.client, &stub.namespace, &stub.id).await,
+        [stub] => live(context, stub, wanted.title.clone()).await,
         several => {
             let places: Vec<String> = several
                 .iter()
@@ -199,6 +221,21 @@ async fn read_among(
                 ))
         }
     }
+}
+
+async fn live(context: &Context<'_>, stub: &Stub, title: String) -> Result<Option<Live>> {
+    let volume = get(context.client, &stub.namespace, &stub.id).await?;
+    let nodes = match context.is_lookup {
+        true => nodes_to_name(context).await?,
+        false => Arc::default(),
+    };
+    let node_name = nodes.iter().find(|node| node.id == stub.node_id).map(|node| node.name.clone());
+    Ok(volume.map(|volume| Live { title, volume, node_name }))
+}
+
+/// Without the right to list them, nodes go by their IDs.
+async fn nodes_to_name(context: &Context<'_>) -> Result<Arc<[nodes::Node]>> {
+    unless_denied(nodes::all(context).await).map(Option::unwrap_or_default)
 }
 
 /// A registration over a created volume would keep its plugin, and removing it destroy the data.
@@ -232,6 +269,7 @@ pub async fn list(
     };
     // Without the right to ask for the local node, naming each node is still correct.
     let local = nodes::local_id(context).await;
+    let nodes = nodes_to_name(context).await?;
     let by_name = by_name(stubs.iter());
     let needs_no_node = |stub: &Stub| {
         let is_unique =
@@ -248,10 +286,10 @@ pub async fn list(
     let reads = chosen.map(|stub| async {
         let mut title = namespace::title(client, &stub.namespace, &stub.name);
         if !needs_no_node(stub) {
-            title += &format!("@{}", stub.node_id);
+            let node = nodes.iter().find(|node| node.id == stub.node_id);
+            title += &format!("@{}", node.map_or(&*stub.node_id, |node| node.title(&nodes)));
         }
-        let read = get(client, &stub.namespace, &stub.id).await;
-        (stub.namespace.as_str(), read.map(|volume| volume.map(|volume| Live { title, volume })))
+        (stub.namespace.as_str(), live(context, stub, title).await)
     });
     namespace::listing(listed, concurrently(reads.collect()).await)
 }

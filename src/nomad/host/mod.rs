@@ -1,10 +1,10 @@
 //! `nomad_dynamic_host_volume` and `nomad_dynamic_host_volume_registration`.
 
+mod constraint;
 mod guards;
 mod lookup;
 mod plan;
 mod spec;
-mod syntax;
 mod volume;
 mod wanted;
 mod write;
@@ -13,16 +13,18 @@ use std::marker::PhantomData;
 
 use async_trait::async_trait;
 
-pub use self::lookup::NO_VOLUME;
+pub use self::lookup::{OLDEST_NOMAD, predates_host_volumes};
 use self::spec::HostSpec;
 pub use self::spec::{Creation, Registration};
 use self::volume::Volume;
 use self::wanted::Wanted;
+pub use self::write::REMOVAL_RIGHT;
 use self::write::Write;
+use super::wire::NO_ID;
 use super::{Client, Context};
 use crate::resource::{
-    Descriptor, Ensure, Export, Found, Key, Listing, Relations, ResourceType, Result, Transition,
-    Verdict,
+    Descriptor, Ensure, Export, Found, Key, Listing, Need, Relations, ResourceType, Result,
+    Transition, Verdict, unless_denied,
 };
 
 /// Either type, by its attributes.
@@ -37,6 +39,8 @@ impl<Spec> HostVolume<Spec> {
 pub struct Live {
     title: String,
     volume: Volume,
+    /// Known only where it is to be shown.
+    node_name: Option<String>,
 }
 
 #[async_trait]
@@ -67,7 +71,7 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
-        Ok(lookup::read(context, wanted).await?.map(|volume| wanted.found(volume)))
+        lookup::read(context, wanted).await
     }
 
     async fn read_many(
@@ -83,7 +87,22 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
-        Spec::export(&live.title, &live.volume)
+        Spec::export(live)
+    }
+
+    fn columns(&self, live: &Live) -> Vec<(&'static str, String)> {
+        vec![("node", live.node_name.as_ref().unwrap_or(&live.volume.node_id).clone())]
+    }
+
+    async fn missing_rights(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        _: Need,
+    ) -> Result<Option<Vec<String>>> {
+        // The general examination has the rights. It only notes a Nomad that has no host volumes.
+        let namespace = wanted.namespace(context.client);
+        unless_denied(lookup::get(context.client, namespace, NO_ID).await).map(|_| None)
     }
 
     async fn server_key(
@@ -96,7 +115,7 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
             Some(live) => Some(live.volume.node_id.clone()),
             None => plan::known_destination(context, wanted).await?,
         };
-        Ok(node_id.map(|id| wanted.key(wanted.namespace(context.client), Some(&id))))
+        Ok(node_id.map(|id| wanted.key(Some(wanted.namespace(context.client)), Some(&id))))
     }
 
     async fn explain_absence(&self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {

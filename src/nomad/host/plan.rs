@@ -10,11 +10,10 @@ use crate::resource::{Error, ErrorKind, Plan, Result, Verdict};
 
 /// What only a replacement can change. Nomad would accept new constraints, and ignore them.
 pub const IMMUTABLE: [&str; 3] = ["plugin_id", "node_pool", "constraints"];
-const DEFAULT_PLUGIN: &str = "mkdir";
 
 pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
     let plugin_id = match wanted.workflow {
-        Workflow::Create => DEFAULT_PLUGIN,
+        Workflow::Create => guards::MKDIR,
         Workflow::Register if wanted.declared.host_path.is_some() => "",
         Workflow::Register => return Err(Error::needed_to_create("host_path")),
     };
@@ -25,7 +24,10 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
         plugin_id: plugin_id.into(),
         ..Volume::default()
     })?;
-    guards::check_destination(context, &new).await?;
+    if let Some(unmet) = guards::check_destination(context, &new).await? {
+        let name = &new.name;
+        context.warnings.add(format!("host volume '{name}': {unmet}. Newer Nomads refuse that"));
+    }
     guards::check_host_path(context.client, &new).await?;
     Ok(Plan { leases: Vec::from_iter(guards::name_lease(&new)), ..Plan::new(Write::Put(new)) })
 }
@@ -72,6 +74,7 @@ pub async fn update(
     }
     wanted.declared.range.refuse_shrinking(live.range(), live.capacity_bytes)?;
     let updated = wanted.declared.over(live.clone())?;
+    guards::check_mkdir(context.client, live, &updated).await?;
     if wanted.declared.host_path.is_some() {
         guards::check_host_path(context.client, &updated).await?;
     }
@@ -85,7 +88,10 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> R
     let node_id = if wanted.is_placed() { String::new() } else { live.node_id.clone() };
     let kept = Volume { id: String::new(), node_id, capacity_bytes: 0, ..live.clone() };
     let new = wanted.declared.over(kept)?;
-    guards::check_destination(context, &new).await?;
+    if let Some(unmet) = guards::check_destination(context, &new).await? {
+        return Err(Error::refused(format!("refusing to replace it: {unmet}"))
+            .hint("Correct constraints or node_id"));
+    }
     let leases = Vec::from_iter(guards::name_lease(&new));
     let steps =
         vec![format!("destroy volume {} and its data", live.id), "create an empty one".into()];

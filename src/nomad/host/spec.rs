@@ -6,13 +6,15 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::volume::{Constraint, Volume};
+use super::Live;
+use super::constraint::Constraint;
+use super::volume::Volume;
 use super::wanted::Declared;
 use crate::nomad::Workflow;
 use crate::nomad::capability::{self, Capability};
 use crate::nomad::size::{self, DeclaredRange, Size};
 use crate::nomad::wire::{Map, if_set};
-use crate::resource::{Descriptor, Export, Result};
+use crate::resource::{Descriptor, Export, Misuse, Result};
 
 const TITLE: &str = "The volume's name, which jobs give as `source`. \
                      `NAMESPACE/NAME@NODE` also gives its namespace and node; either may be left out.";
@@ -28,7 +30,7 @@ pub trait HostSpec: DeserializeOwned + Send + 'static {
 
     fn declared(self) -> Result<Declared>;
 
-    fn export(title: &str, volume: &Volume) -> Result<Export>;
+    fn export(live: &Live) -> Result<Export>;
 }
 
 /// An existing directory on a Nomad node, offered to jobs as a dynamic host volume.
@@ -82,12 +84,15 @@ struct Common {
     #[serde(default)]
     #[schemars(schema_with = "capability::of_host_volumes")]
     capabilities: Option<Vec<Capability>>,
-    /// All of the volume's parameters, which Nomad hands to its plugin.
+    /// All of the volume's parameters, which Nomad hands to its plugin. `mkdir` applies its own only
+    /// to a new directory.
     parameters: Option<Map>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Outputs {
+    /// The name of the volume's node.
+    node_name: Option<String>,
     /// The ID that Nomad gave the volume.
     id: String,
     /// `pending` until its node reports it, then `ready` or `unavailable`.
@@ -118,6 +123,8 @@ struct CreationOutputs {
     common: Outputs,
     /// Where the plugin put the volume on its node.
     host_path: String,
+    /// The size that the plugin reported, such as `10GiB`.
+    capacity: Option<Size>,
 }
 
 impl HostSpec for Registration {
@@ -125,14 +132,21 @@ impl HostSpec for Registration {
     const WORKFLOW: Workflow = Workflow::Register;
 
     fn descriptor() -> Descriptor {
-        describe::<Self>().outputs::<RegistrationOutputs>().example(
-            "
+        describe::<Self, RegistrationOutputs>()
+            .misused(
+                &["plugin_id"],
+                Misuse::Setting(
+                    "To have a plugin make the volume, declare a nomad_dynamic_host_volume",
+                ),
+            )
+            .example(
+                "
 nomad_dynamic_host_volume_registration { 'uploads':
   ensure    => present,
   host_path => '/srv/uploads',
   capacity  => '100GiB',
 }",
-        )
+            )
     }
 
     fn declared(self) -> Result<Declared> {
@@ -144,7 +158,7 @@ nomad_dynamic_host_volume_registration { 'uploads':
         })
     }
 
-    fn export(title: &str, volume: &Volume) -> Result<Export> {
+    fn export(live @ Live { title, volume, .. }: &Live) -> Result<Export> {
         let spec = Self {
             node_id: Some(volume.node_id.clone()),
             host_path: Some(volume.host_path.clone()),
@@ -152,7 +166,7 @@ nomad_dynamic_host_volume_registration { 'uploads':
             common: Common::of(volume),
         };
         let outputs = RegistrationOutputs {
-            common: Outputs::of(volume),
+            common: Outputs::of(live),
             node_pool: volume.node_pool.clone(),
             plugin_id: volume.plugin_id.clone(),
             constraints: volume.constraints.clone(),
@@ -166,15 +180,22 @@ impl HostSpec for Creation {
     const WORKFLOW: Workflow = Workflow::Create;
 
     fn descriptor() -> Descriptor {
-        describe::<Self>().outputs::<CreationOutputs>().immutable(&super::plan::IMMUTABLE).example(
-            "
+        let register =
+            "To offer a directory that exists, declare a nomad_dynamic_host_volume_registration";
+        describe::<Self, CreationOutputs>()
+            .immutable(&super::plan::IMMUTABLE)
+            .misused(&["host_path"], Misuse::ExistingData(register))
+            .misused(&["capacity"], size::ASK_FOR_SIZE)
+            .since_protocol_2(&["capacity"])
+            .example(
+                "
 nomad_dynamic_host_volume { 'scratch':
   ensure     => present,
   plugin_id  => 'mkdir',
   node_pool  => 'default',
   parameters => { 'mode' => '0770' },
 }",
-        )
+            )
     }
 
     fn declared(self) -> Result<Declared> {
@@ -188,7 +209,7 @@ nomad_dynamic_host_volume { 'scratch':
         })
     }
 
-    fn export(title: &str, volume: &Volume) -> Result<Export> {
+    fn export(live @ Live { title, volume, .. }: &Live) -> Result<Export> {
         let spec = Self {
             node_id: Some(volume.node_id.clone()),
             plugin_id: Some(volume.plugin_id.clone()),
@@ -198,14 +219,22 @@ nomad_dynamic_host_volume { 'scratch':
             capacity_max: Size::of(volume.requested_capacity_max_bytes),
             common: Common::of(volume),
         };
-        let outputs =
-            CreationOutputs { common: Outputs::of(volume), host_path: volume.host_path.clone() };
+        let outputs = CreationOutputs {
+            common: Outputs::of(live),
+            host_path: volume.host_path.clone(),
+            capacity: Size::of(volume.capacity_bytes),
+        };
         Export::with_outputs(title, spec, outputs)
     }
 }
 
-fn describe<Spec: JsonSchema>() -> Descriptor {
-    Descriptor::new::<Spec>(TITLE, TIMEOUT).parameters(&IDENTITY).filters(&IDENTITY)
+fn describe<Spec: JsonSchema, Outputs: JsonSchema>() -> Descriptor {
+    Descriptor::new::<Spec>(TITLE, TIMEOUT)
+        .outputs::<Outputs>()
+        .parameters(&IDENTITY)
+        .filters(&IDENTITY)
+        .since_protocol_2(&["node_name"])
+        .columns(&["namespace", "plugin_id", "state", "capacity", "host_path"])
 }
 
 impl Common {
@@ -224,8 +253,9 @@ impl Common {
 }
 
 impl Outputs {
-    fn of(volume: &Volume) -> Self {
+    fn of(Live { volume, node_name, .. }: &Live) -> Self {
         Self {
+            node_name: node_name.clone(),
             id: volume.id.clone(),
             state: volume.state.clone(),
             capacity_bytes: volume.capacity_bytes,

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::Live;
-use super::volume::{Constraint, Volume};
+use super::constraint::Constraint;
+use super::volume::Volume;
 use crate::nomad::capability::Capability;
 use crate::nomad::size::{self, DeclaredRange, Range};
-use crate::nomad::wire::Map;
+use crate::nomad::wire::{Map, is_uuid};
 use crate::nomad::{Client, Workflow, key, namespace, node};
 use crate::resource::{Change, Changes, Ensure, Error, Key, Relations, Result};
 
@@ -30,8 +30,10 @@ pub struct Declared {
 #[derive(Debug)]
 pub struct Wanted {
     pub workflow: Workflow,
-    title: String,
+    pub title: String,
     pub name: String,
+    /// The name that the title gives a node which `node_id` gives by its ID, as in an export.
+    pub node_name: Option<String>,
     /// Whether it declares nothing but existence, as `get` does.
     pub only_looks: bool,
     pub ensure: Ensure,
@@ -49,15 +51,14 @@ impl Wanted {
         let (namespace, mut name) = namespace::split(title, declared.namespace.take())?;
         let only_looks = ensure == Ensure::Present && declared == Declared::default();
         declared.namespace = namespace;
+        let mut node_name = None;
         if let Some((volume, node)) = name.rsplit_once('@') {
-            if let Some(other) = declared.node.as_ref().filter(|other| *other != node) {
-                return Err(Error::at(
-                    "node_id",
-                    format!("is '{other}', but the name says '{node}'"),
-                )
-                .hint("Give the node once. If '@' is part of the name, end the title in @NODE"));
+            name = volume;
+            match declared.node.get_or_insert_with(|| node.into()) {
+                same if same == node => {}
+                id if is_uuid(id) && !is_uuid(node) => node_name = Some(node.into()),
+                other => return Err(two_nodes(other, node)),
             }
-            (name, declared.node) = (volume, Some(node.into()));
         }
         if name.is_empty() || declared.node.as_deref() == Some("") {
             return Err(Error::at("name", "must look like [NAMESPACE/]NAME[@NODE]"));
@@ -69,7 +70,8 @@ impl Wanted {
             return Err(Error::at("host_path", format!("'{}' is not absolute", path.display()))
                 .hint("Nomad would look for it in its own working directory"));
         }
-        Ok(Self { workflow, title: title.into(), name: name.into(), only_looks, ensure, declared })
+        let (title, name) = (title.into(), name.into());
+        Ok(Self { workflow, title, name, node_name, only_looks, ensure, declared })
     }
 
     pub fn namespace<'a>(&'a self, client: &'a Client) -> &'a str {
@@ -82,27 +84,27 @@ impl Wanted {
         node.is_none() && (node_pool.is_some() || constraints.is_some())
     }
 
-    pub fn found(&self, volume: Volume) -> Live {
-        Live { title: self.title.clone(), volume }
-    }
-
-    pub fn key(&self, namespace: &str, node: Option<&str>) -> Key {
+    pub fn key(&self, namespace: Option<&str>, node: Option<&str>) -> Key {
         let on_node = node.map(|node| format!("@{node}")).unwrap_or_default();
-        key("host volume", &self.name).within(Some(namespace)).qualified(on_node)
+        key("host volume", &self.name).within(namespace).qualified(on_node)
     }
 
     pub fn relations(&self) -> Relations {
         let Declared { namespace, node, host_path, .. } = &self.declared;
-        let namespace = namespace.as_deref().unwrap_or(namespace::DEFAULT);
         // Puppet knows a File by its path without the final slash.
         let file = |path: &PathBuf| path.components().collect::<PathBuf>().display().to_string();
         Relations {
             uses: node.as_deref().map(node::key).into_iter().collect(),
             files: host_path.iter().map(file).collect(),
             leases: vec![name_key(&self.name)],
-            ..Relations::of(self.key(namespace, node.as_deref()))
+            ..Relations::of(self.key(namespace.as_deref(), node.as_deref()))
         }
     }
+}
+
+pub fn two_nodes(attribute: &str, title: &str) -> Error {
+    Error::at("node_id", format!("is '{attribute}', but the name says '{title}'"))
+        .hint("Give the node once. If '@' is part of the name, end the title in @NODE")
 }
 
 /// The key of a name on a node, which volumes of all namespaces compete for.
@@ -184,7 +186,7 @@ mod tests {
         let identity = |title| {
             wanted(title, Declared::default()).map(|it| it.relations().identity.to_string())
         };
-        assert_eq!(identity("db[0]").unwrap(), "host volume default/db[0]");
+        assert_eq!(identity("db[0]").unwrap(), "host volume db[0]");
         assert_eq!(identity("apps/db@n1").unwrap(), "host volume apps/db@n1");
         assert_eq!(wanted("apps/a/b@c@n1", Declared::default()).unwrap().name, "a/b@c");
         for title in ["", "apps/", "db@", "@n1"] {

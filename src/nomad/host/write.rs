@@ -11,6 +11,9 @@ use crate::nomad::{Client, Context, Workflow, namespace};
 use crate::resource::{Error, ErrorKind, Result};
 use crate::wait::{self, Progress};
 
+/// Before Nomad 1.11.2, a policy can't name the narrower `host-volume-delete`.
+pub const REMOVAL_RIGHT: &str = "host-volume-write";
+
 /// A planned write.
 pub enum Write {
     /// Makes a volume, or updates the one with its ID.
@@ -32,10 +35,10 @@ impl Write {
     pub async fn apply(self, context: &Context<'_>, workflow: Workflow) -> Result<()> {
         match self {
             Self::Put(volume) => put(context, workflow, &volume).await,
-            Self::Remove(removal) => removal.apply(context.client).await,
+            Self::Remove(removal) => removal.apply(context).await,
             Self::Replace(removal, new) => {
                 // Only this plan knows what the new volume keeps of the old one.
-                if let Err(error) = removal.apply(context.client).await {
+                if let Err(error) = removal.apply(context).await {
                     wait::recover(error, context.timeout, || removal.progress(context.client))
                         .await?;
                 }
@@ -61,7 +64,8 @@ async fn put(context: &Context<'_>, workflow: Workflow, volume: &Volume) -> Resu
     let verb = if workflow == Workflow::Create { "create" } else { "register" };
     let request = Request::new(Method::PUT, format!("/v1/volume/host/{verb}"))
         .query("namespace", &volume.namespace)
-        .json(&volume.body());
+        .json(&volume.body())
+        .patient(context.timeout);
     let right = namespace::right(&format!("host-volume-{verb}"), &volume.namespace);
     let answer: Answer = context.client.call(request, &right).await?.json()?;
     if !answer.warnings.is_empty() {
@@ -76,11 +80,13 @@ impl Removal {
         Self { id, namespace, node_id, without_node }
     }
 
-    async fn apply(&self, client: &Client) -> Result<()> {
+    async fn apply(&self, context: &Context<'_>) -> Result<()> {
         let request = Request::new(Method::DELETE, lookup::path(&self.id))
             .query("namespace", &self.namespace)
-            .query("force", self.without_node.to_string());
-        client.call(request, &namespace::right("host-volume-delete", &self.namespace)).await?;
+            .query("force", self.without_node.to_string())
+            .patient(context.timeout);
+        let right = namespace::right(REMOVAL_RIGHT, &self.namespace);
+        context.client.call(request, &right).await?;
         Ok(())
     }
 

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::http::{Request, segment};
-use crate::nomad::wire::{Map, or_empty};
+use crate::nomad::wire::{Map, is_uuid, or_empty};
 use crate::nomad::{Client, Context, filter};
 use crate::resource::{Error, Result};
 
@@ -16,7 +17,7 @@ pub const RIGHT: &str = "node { policy = \"read\" }";
 /// The length of the IDs that Nomad's CLI prints.
 const SHORT_ID: usize = 8;
 
-/// A node, as far as volumes depend on it.
+/// A node, as far as volumes and drains depend on it.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Node {
@@ -25,9 +26,18 @@ pub struct Node {
     pub name: String,
     pub status: String,
     pub node_pool: String,
+    #[serde(default)]
+    pub datacenter: String,
+    #[serde(default)]
+    pub node_class: String,
+    #[serde(default)]
+    scheduling_eligibility: String,
     /// Empty in a list.
     #[serde(default, deserialize_with = "or_empty")]
     pub attributes: Map,
+    /// Empty in a list. It follows the node's own copy some seconds late.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub meta: Map,
     /// By name. It follows the node's dynamic volumes some seconds late.
     #[serde(default, deserialize_with = "or_empty")]
     pub host_volumes: BTreeMap<String, Mount>,
@@ -45,10 +55,33 @@ impl Node {
     pub fn is_reachable(&self) -> bool {
         !matches!(self.status.as_str(), "down" | "disconnected")
     }
+
+    pub fn is_eligible(&self) -> bool {
+        self.scheduling_eligibility == "eligible"
+    }
+
+    /// Its name if [`find`] would take that to mean this one of `all` nodes, or else its ID.
+    pub fn title<'a>(&'a self, all: &[Self]) -> &'a str {
+        let is_rival = |other: &Self| {
+            other.id != self.id
+                && other.name == self.name
+                && (other.status != "down" || self.status == "down")
+        };
+        let is_plain = !self.name.is_empty() && !self.name.contains(['@', '/']);
+        if is_plain && !is_uuid(&self.name) && !all.iter().any(is_rival) {
+            &self.name
+        } else {
+            &self.id
+        }
+    }
+}
+
+pub fn path(id: &str) -> String {
+    format!("/v1/node/{}", segment(id))
 }
 
 pub async fn get(client: &Client, id: &str) -> Result<Option<Node>> {
-    client.get("node", Request::get(format!("/v1/node/{}", segment(id))), RIGHT).await
+    client.get("node", Request::get(path(id)), RIGHT).await
 }
 
 pub fn list_request() -> Request {
@@ -78,11 +111,6 @@ pub async fn find(client: &Client, text: &str) -> Result<Option<String>> {
     Ok(ids.pop())
 }
 
-fn is_uuid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
-}
-
 /// The node IDs that a run has looked up.
 #[derive(Default)]
 struct Known {
@@ -91,6 +119,13 @@ struct Known {
     /// The full IDs that a node is known to have.
     confirmed: Mutex<HashSet<String>>,
     local: OnceCell<Option<String>>,
+    all: OnceCell<Arc<[Node]>>,
+}
+
+/// Every node, as first listed in this run.
+pub async fn all(context: &Context<'_>) -> Result<Arc<[Node]>> {
+    let list = async || context.client.list(list_request(), RIGHT).await.map(Arc::from);
+    context.memo.get::<Known>().all.get_or_try_init(list).await.cloned()
 }
 
 /// As [`find`], asking once per run.

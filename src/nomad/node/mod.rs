@@ -1,19 +1,22 @@
 //! `nomad_node`.
 
+pub mod allocations;
 pub mod lookup;
 mod outputs;
+pub mod state;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use self::outputs::Outputs;
 use super::{Client, Context};
 use crate::resource::{
-    Descriptor, Ensure, Error, Export, Found, Key, Listing, Relations, ResourceType, Result,
-    Transition, Verdict,
+    Descriptor, Ensure, Error, Export, Found, Key, Listing, Misuse, Relations, ResourceType,
+    Result, Transition, Verdict,
 };
 
 const EXAMPLE: &str = r#"
@@ -30,6 +33,7 @@ pub struct NomadNode;
 ///
 /// List nodes with `puppet resource nomad_node`, `tautline get nomad_node` or the function
 /// `tautline::nomad_nodes`. Declaring one asserts that it exists and matches `filter`.
+/// `nomad_node_state` drains a node.
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct Query {
     /// A filter expression that nodes must match, such as `Meta.rack == "r1"`. It sees the fields
@@ -54,6 +58,8 @@ pub struct Wanted {
 pub struct Live {
     title: String,
     outputs: Outputs,
+    /// What it was read with, without which its export would differ from the next read.
+    options: Value,
 }
 
 impl Query {
@@ -66,6 +72,10 @@ impl Query {
                 .hint("It is the start of a node's ID; `filter` can match names"));
         }
         Ok(digits)
+    }
+
+    fn options(&self) -> Value {
+        json!({ "os": self.os, "resources": self.resources })
     }
 
     async fn run(&self, client: &Client, prefix: &str) -> Result<Vec<Outputs>> {
@@ -101,6 +111,11 @@ impl ResourceType for NomadNode {
             .outputs::<Outputs>()
             .parameters(&QUERY)
             .filters(&QUERY)
+            .misused(&["drain"], Misuse::Action("To drain a node, declare a nomad_node_state"))
+            .misused(
+                &["scheduling_eligibility"],
+                Misuse::Action("To change it, declare a nomad_node_state with eligible"),
+            )
             .read_only()
             .example(EXAMPLE)
     }
@@ -122,7 +137,7 @@ impl ResourceType for NomadNode {
         }
         let found = query.run(context.client, &digits(&id)).await?;
         let found = found.into_iter().find(|node| node.id == id);
-        Ok(found.map(|outputs| Live { title: name.clone(), outputs }))
+        Ok(found.map(|outputs| Live { title: name.clone(), outputs, options: query.options() }))
     }
 
     async fn list(&self, context: &Context<'_>, query: Query) -> Result<Listing<Live>> {
@@ -133,13 +148,14 @@ impl ResourceType for NomadNode {
             group.iter().map(|node| Live {
                 title: if group.len() == 1 { node.node_name.clone() } else { node.id.clone() },
                 outputs: node.clone(),
+                options: query.options(),
             })
         });
         Ok(Vec::from_iter(titled).into())
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
-        Export::new(&live.title, &live.outputs)
+        Export::with_outputs(&live.title, &live.options, &live.outputs)
     }
 
     async fn plan(

@@ -20,28 +20,36 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
         None => NODE.overlay(&wanted.declared, &Value::Null),
     };
     node["name"] = wanted.identity.name.as_str().into();
-    NODE.require(&Value::Null, &node, "")?;
+    let mut checks = vec![NODE.require(&Value::Null, &node, "")];
     if wanted.import.is_none() {
-        require_launch(&wanted.configuration)?;
-        Configuration::from_wire(&node).iter().try_for_each(|whole| whole.check(Extent::Whole))?;
+        checks.push(require_launch(&wanted.configuration));
+        checks.extend(Configuration::from_wire(&node).map(|whole| whole.check(Extent::Whole)));
     }
+    Error::all(checks)?;
     wanted.power.warn_of_schedule(context, &wanted.identity.name, &node);
     Ok(node)
 }
 
 /// Demands what an import would take from its VM.
 fn require_launch(Configuration { launch, .. }: &Configuration) -> Result<()> {
-    let image = launch.image.as_ref().ok_or_else(|| Error::needed_to_create("image"))?;
-    launch.network.as_ref().ok_or_else(|| Error::needed_to_create("network"))?;
-    match &launch.login {
-        None if image.needs_login() => Err(Error::needed_to_create("login")),
+    let need =
+        |name, is_there: bool| is_there.then_some(()).ok_or_else(|| Error::needed_to_create(name));
+    let login = match &launch.login {
+        None if launch.image.as_ref().is_some_and(|image| image.needs_login()) => {
+            Err(Error::needed_to_create("login"))
+        }
         Some(login) if login.has_placeholder() => Err(Error::at(
             "login.password",
             format!("is the placeholder {REDACTED} from an export"),
         )
         .hint("Declare the real password")),
         _ => Ok(()),
-    }
+    };
+    Error::all([
+        need("image", launch.image.is_some()),
+        need("network", launch.network.is_some()),
+        login,
+    ])
 }
 
 /// Asks for the node once, and returns its ID.

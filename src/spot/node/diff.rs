@@ -11,7 +11,7 @@ use super::shape::{Block, Field, List, Shape, same_word};
 use crate::resource::{Change, Error, REDACTED, Result};
 
 impl Block {
-    /// A partial update that holds only what differs, or null. `push` adds the write-only values.
+    /// A partial update that holds only the blocks that differ, or null. `push` adds the write-only values.
     pub fn patch(
         &self,
         declared: &Value,
@@ -28,7 +28,11 @@ impl Block {
             }
             let value = match &field.shape {
                 Shape::Block(block) if current.is_object() => {
-                    block.patch(declared, current, push, &path, changes)
+                    let part = block.patch(declared, current, push, &path, changes);
+                    match field.whole {
+                        true => with_nulls(block.overlay(declared, current), &part),
+                        false => part,
+                    }
                 }
                 _ => {
                     let value = field.overlay(declared, current);
@@ -68,7 +72,7 @@ impl Block {
 
     /// Demands the needed fields of each block that is in `after` and not in `before`.
     pub fn require(&self, before: &Value, after: &Value, path: &str) -> Result<()> {
-        self.fields.iter().try_for_each(|field| {
+        Error::all(self.fields.iter().map(|field| {
             let path = join(path, &field.name);
             match (field.get(after), &field.shape) {
                 (Value::Null, _) if field.needed && before.is_null() => {
@@ -79,7 +83,7 @@ impl Block {
                 }
                 _ => Ok(()),
             }
-        })
+        }))
     }
 
     fn declared<'a>(&'a self, block: &'a Value) -> impl Iterator<Item = (&'a Field, &'a Value)> {
@@ -217,6 +221,17 @@ impl List {
     }
 }
 
+/// A whole block has to clear what the `part` of it that differs clears.
+fn with_nulls(mut whole: Value, part: &Value) -> Value {
+    if let (Value::Object(fields), Value::Object(changed)) = (&mut whole, part) {
+        for (key, change) in changed {
+            let field = fields.entry(key).or_insert(Value::Null);
+            *field = with_nulls(field.take(), change);
+        }
+    }
+    whole
+}
+
 fn elements(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
@@ -259,7 +274,7 @@ mod tests {
         assert_eq!(patch(same, live.clone()), Value::Null);
         assert_eq!(
             patch(json!({"vm_sizes": {"preferred_spot_sizes": ["a", "b"]}}), live),
-            json!({"compute": {"vmSizes": {"preferredSpotSizes": ["a", "b"]}}})
+            json!({"compute": {"vmSizes": {"odSizes": ["b", "a"], "preferredSpotSizes": ["a", "b"]}}})
         );
     }
 

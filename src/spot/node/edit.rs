@@ -71,11 +71,11 @@ fn without_locked(context: &Context<'_>, wanted: &Wanted, node: &Node) -> Result
 fn check_outcome(before: &Value, patch: &Value) -> Result<()> {
     let mut after = before.clone();
     json_patch::merge(&mut after, patch);
-    NODE.require(before, &after, "")?;
     let check =
         |node| Configuration::from_wire(node).map_or(Ok(()), |whole| whole.check(Extent::Whole));
     // What Spot has already accepted is not Tautline's to refuse.
-    if check(before).is_ok() { check(&after) } else { Ok(()) }
+    let rules = if check(before).is_ok() { check(&after) } else { Ok(()) };
+    Error::all([NODE.require(before, &after, ""), rules])
 }
 
 /// Spot replaces the list whole, and what it never returned can't be sent back.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::blocks::{Configuration, Extent, NODE};
 use super::{Live, power};
-use crate::input::Checker;
+use crate::input::{Checker, remove_at};
 use crate::resource::{Attributes, Error, Export, REDACTED, Result, schema_of};
 use crate::spot::api::Node;
 
@@ -38,7 +38,7 @@ fn with_placeholder(mut configuration: Attributes) -> Attributes {
 fn declarable(configuration: Attributes) -> Attributes {
     let mut configuration = Value::Object(configuration);
     while let Err(error) = admit(&mut configuration)
-        && remove(&mut configuration, &error.path)
+        && configuration.as_object_mut().is_some_and(|it| remove_at(it, &error.path))
     {}
     configuration.as_object_mut().map(std::mem::take).unwrap_or_default()
 }
@@ -50,11 +50,4 @@ fn admit(configuration: &mut Value) -> Result<()> {
     let typed: Configuration = serde_json::from_value(configuration.clone())
         .map_err(|error| Error::invalid(error.to_string()))?;
     typed.check(Extent::Declared)
-}
-
-/// Removes the value at a path, or the whole list that it is in, since a shorter list would be a change.
-fn remove(block: &mut Value, path: &[String]) -> bool {
-    let (Value::Object(fields), [key, rest @ ..]) = (block, path) else { return false };
-    fields.get_mut(key).is_some_and(|inner| remove(inner, rest))
-        || fields.shift_remove(key).is_some()
 }

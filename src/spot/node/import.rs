@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::blocks::{LOCKS, NODE, Name};
-use super::watch::stuck;
+use super::watch::{Watch, stuck};
 use super::{Context, Wanted, secrets};
 use crate::resource::{Error, ErrorKind, Result};
 use crate::spot::Client;
@@ -55,7 +55,8 @@ impl ImportVm {
             .propose_import(&self.resource_group_name.0, &self.original_vm_name.0)
             .await?;
         proposal.retain(|key, _| !["id", "createdAt", "updatedAt"].contains(&key.as_str()));
-        let proposal = Value::from(proposal);
+        let mut proposal = Value::from(proposal);
+        NODE.respell(&mut proposal);
         // All of them, since Spot also knows those that aren't sent back.
         context.warnings.conceal(secrets::of(&proposal));
         let mut node = NODE.overlay(&wanted.declared, &proposal);
@@ -97,14 +98,15 @@ impl ImportVm {
                     ErrorKind::Rejected,
                     format!("import {import_id} ended as {state}"),
                 )
-                .hint("See Spot's console, and check that the original VM is running"));
+                .hint("See Spot's console"));
             }
             let node_id = current.stateful_node_id.as_deref().or(started.node["id"].as_str());
             if let Some(id) = node_id
                 && let Some(status) = client.status(id).await?
             {
                 match status.phase() {
-                    Phase::Settled(_) if !says(&["start", "progress"]) => {
+                    _ if is_at_rest(&status) && says(&["start", "progress"]) => {}
+                    _ if is_at_rest(&status) => {
                         if state.is_empty() {
                             self.warn_unconfirmed(context, "Spot doesn't show its state");
                         }
@@ -129,6 +131,20 @@ impl ImportVm {
             self.original_vm_name
         ));
     }
+}
+
+/// The node of a VM that was stopped ends stopped too.
+fn is_at_rest(status: &Status) -> bool {
+    status.state().is_some() || status.is_stopped()
+}
+
+/// Waits until a node that was imported has come to rest.
+pub async fn await_end(context: &Context<'_>, id: &str) -> Result<()> {
+    let status = Watch::new(context, id).at_rest().await?;
+    if status.is_stopped() {
+        context.warnings.add(format!("{status}, as its VM was. Start it in Spot's console"));
+    }
+    if is_at_rest(&status) { Ok(()) } else { Err(stuck(&status)) }
 }
 
 /// Whether the node may be busy with an import that an earlier run began.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::blocks::NODE;
 use super::secrets;
 use crate::resource::{Result, Secrets};
 use crate::spot::Client;
@@ -18,7 +19,8 @@ pub struct Live {
 }
 
 impl Live {
-    fn new(node: Node, mut status: Status) -> Option<Self> {
+    fn new(mut node: Node, mut status: Status) -> Option<Self> {
+        NODE.respell(&mut node.wire);
         for reason in [&mut status.error_reason, &mut status.rollback_reason].into_iter().flatten()
         {
             Secrets::new(secrets::of(&node.wire)).scrub(reason);

@@ -30,8 +30,8 @@ use self::watch::Watch;
 use super::Client;
 use super::status::Status;
 use crate::resource::{
-    self, Descriptor, Ensure, Error, Export, Found, Key, Listing, Plan, Relations, ResourceType,
-    Result, Transition, Verdict,
+    self, Descriptor, Ensure, Error, Export, Found, Key, Listing, Misuse, Plan, Relations,
+    ResourceType, Result, Transition, Verdict,
 };
 
 type Context<'a> = resource::Context<'a, Client>;
@@ -79,6 +79,9 @@ impl ResourceType for StatefulNodeAzure {
     fn descriptor(&self) -> Descriptor {
         Descriptor::new::<Spec>(TITLE, Duration::from_secs(900))
             .outputs::<Status>()
+            .misused(&["status"], Misuse::Setting("To pause or resume the node, declare state"))
+            .misused(&["vm_size"], Misuse::Setting("To choose sizes, declare vm_sizes"))
+            .misused(&["life_cycle"], Misuse::Setting("Declare preferred_life_cycle in strategy"))
             .parameters(&["id", "should_persist_vm", "import_vms", "deletes"])
             .immutable(&edit::IMMUTABLE)
             .filters(&["region", "resource_group_name"])
@@ -171,7 +174,7 @@ impl ResourceType for StatefulNodeAzure {
                 power::await_state(watch, goal).await
             }
             None if import::may_be_under_way(wanted, &live.status) => {
-                watch.settled().await.map(drop)
+                import::await_end(context, &live.node.id).await
             }
             _ => Ok(()),
         }
@@ -185,6 +188,13 @@ async fn plan(
 ) -> Result<Verdict<Write>> {
     if wanted.names_removed_setting {
         context.warnings.add("should_persist_vm is ignored, because Spot has removed it");
+    }
+    match (wanted.deletes.check_consistent(), transition) {
+        (Err(error), Transition::Create | Transition::Update(_)) => {
+            let name = &wanted.identity.name;
+            context.warnings.add(format!("removing node {name} would be refused: {error}"));
+        }
+        (checked, _) => checked?,
     }
     Ok(match transition {
         Transition::Create => {
@@ -218,7 +228,12 @@ async fn plan(
 async fn apply(context: &Context<'_>, wanted: &Wanted, write: Write) -> Result<()> {
     let (id, update) = match write {
         Write::Create { node } => {
-            (creation::apply(context, wanted, &node).await?, Update::default())
+            let id = creation::apply(context, wanted, &node).await?;
+            // An imported node may be stopped, which is a failure only if there is more to do.
+            if wanted.import.is_some() && wanted.power.state.is_none() && wanted.disks.is_empty() {
+                return import::await_end(context, &id).await;
+            }
+            (id, Update::default())
         }
         Write::Update { id, update } => (id, update),
         Write::Replace { id, node } => {

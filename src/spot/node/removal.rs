@@ -58,6 +58,24 @@ impl Deletes {
         Err(Error::at(path, format!("can be {value} only when should_terminate_vm is false")))
     }
 
+    /// Refuses what Spot's console forbids, and its API may carry out.
+    pub fn check_consistent(&self) -> Result<()> {
+        let [disks, _, network, address] = self.fates().map(|fate| fate.deallocated);
+        let refusal = |key: &str, problem: &str, remedy: &str| {
+            Err(Error::refused(format!("deletes.{key}_should_deallocate: {problem}"))
+                .hint(format!("Set it to false, or {remedy} to true")))
+        };
+        let in_use = [("disk", disks), ("network", network), ("public_ip", address)].into_iter();
+        let in_use = in_use.filter(|(_, goes)| *goes && !self.ends_vm()).map(|(key, _)| {
+            refusal(key, "a VM that is left running still needs that", "should_terminate_vm")
+        });
+        let attached = (address && !network && self.ends_vm()).then(|| {
+            let problem = "the network interfaces that stay still hold the address";
+            refusal("public_ip", problem, "network_should_deallocate")
+        });
+        Error::all(in_use.chain(attached))
+    }
+
     /// What removal does, for the plan.
     pub fn steps(&self) -> Vec<String> {
         let vm = if self.ends_vm() { "end the VM" } else { "leave the VM running" };

@@ -6,6 +6,8 @@
 //! | Keyword | Meaning |
 //! |---|---|
 //! | `x-wire` | The dotted path on the wire, from the enclosing block. |
+//! | `x-alias` | Another name that it may have in a reply. The case of a name never matters there. |
+//! | `x-whole` | An update of any part sends all of the block, as Spot's schema needs its siblings. |
 //! | `x-needed` | A new block must have it. An existing one keeps its value. |
 //! | `default` | What a new block gets without it. |
 //! | `writeOnly` | Spot never returns it. |
@@ -44,6 +46,8 @@ pub struct List {
 pub struct Field {
     pub name: String,
     wire: Vec<String>,
+    alias: Option<String>,
+    pub whole: bool,
     pub shape: Shape,
     pub needed: bool,
     pub default: Option<Value>,
@@ -70,6 +74,16 @@ impl Shape {
             Self::Caseless
         } else {
             Self::Plain
+        }
+    }
+
+    fn respell(&self, wire: &mut Value) {
+        match (self, wire) {
+            (Self::Block(block), wire) => block.respell(wire),
+            (Self::List(list), Value::Array(elements)) => {
+                elements.iter_mut().for_each(|element| list.element.respell(element));
+            }
+            _ => {}
         }
     }
 
@@ -113,6 +127,26 @@ impl Block {
             .map_or(&Value::Null, |field| field.get(wire))
     }
 
+    /// Gives the fields of a reply the names that requests use.
+    pub fn respell(&self, wire: &mut Value) {
+        for field in &self.fields {
+            let found = field.wire.iter().try_fold(&mut *wire, |parent, name| {
+                let keys = parent.as_object_mut()?;
+                let alias = field.alias.as_ref().filter(|_| field.wire.last() == Some(name));
+                let is_other = |key: &&String| {
+                    *key != name && (key.eq_ignore_ascii_case(name) || Some(*key) == alias)
+                };
+                let other =
+                    keys.keys().find(is_other).cloned().and_then(|key| keys.shift_remove(&key));
+                if let Some(value) = other.filter(|_| keys.get(name).is_none_or(Value::is_null)) {
+                    keys.insert(name.clone(), value);
+                }
+                keys.get_mut(name)
+            });
+            found.into_iter().for_each(|value| field.shape.respell(value));
+        }
+    }
+
     /// As [`Shape::read`].
     pub fn read(&self, wire: &Value) -> Attributes {
         let shown = self.fields.iter().filter(|field| !field.secret);
@@ -130,6 +164,8 @@ impl Field {
         Self {
             name: name.into(),
             wire: parent.split_terminator('.').chain(own.split('.')).map(String::from).collect(),
+            alias: schema["x-alias"].as_str().map(String::from),
+            whole: schema["x-whole"] == true,
             shape: Shape::of(schema),
             needed: schema["x-needed"] == true,
             default: schema.get("default").cloned(),

@@ -10,7 +10,7 @@ use super::identity::Identity;
 use super::import::ImportVm;
 use super::power::{Power, UpdateState};
 use super::removal::Deletes;
-use crate::resource::{Ensure, Result};
+use crate::resource::{Ensure, Error, Result};
 use crate::spot::status::State;
 
 /// A Spot stateful node on Azure: a VM whose disks and network outlive its Spot instances.
@@ -68,21 +68,27 @@ impl Spec {
         )
     }
 
-    pub fn resolve(self, name: &str, ensure: Ensure) -> Result<Wanted> {
-        self.configuration.check(Extent::Declared)?;
-        self.import_vms.iter().try_for_each(ImportVm::check)?;
-        self.deletes.iter().try_for_each(Deletes::check)?;
+    pub fn resolve(mut self, name: &str, ensure: Ensure) -> Result<Wanted> {
+        let power = Power::new(self.state, self.update_states.as_deref().unwrap_or_default());
+        let disks = Disks::new(
+            self.attach_data_disks.take().unwrap_or_default(),
+            self.detach_data_disks.take().unwrap_or_default(),
+        );
+        Error::all([
+            self.configuration.check(Extent::Declared),
+            self.import_vms.iter().try_for_each(ImportVm::check),
+            self.deletes.iter().try_for_each(Deletes::check),
+            power.as_ref().map(drop).map_err(Clone::clone),
+            disks.as_ref().map(drop).map_err(Clone::clone),
+        ])?;
         let declared = self.configuration.to_declared();
         // A mere lookup names no OS, and means the region and resource group strictly.
         let creates =
             ensure == Ensure::Present && (!declared["os"].is_null() || self.import_vms.is_some());
         Ok(Wanted {
             identity: Identity { adopts_namesake: creates, ..self.identity(name) },
-            power: Power::new(self.state, &self.update_states.unwrap_or_default())?,
-            disks: Disks::new(
-                self.attach_data_disks.unwrap_or_default(),
-                self.detach_data_disks.unwrap_or_default(),
-            )?,
+            power: power?,
+            disks: disks?,
             configuration: self.configuration,
             declared,
             import: self.import_vms,

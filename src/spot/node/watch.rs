@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Context;
 use crate::resource::{Error, ErrorKind, Result};
 use crate::spot::Client;
-use crate::spot::status::{Phase, Status};
+use crate::spot::status::Status;
 use crate::wait::{self, Progress};
 
 /// One node that is being changed.
@@ -31,13 +31,19 @@ impl<'a> Watch<'a> {
 
     /// Waits until the node is running or paused, which is when Spot takes changes.
     pub async fn settled(self) -> Result<Status> {
+        let status = self.at_rest().await?;
+        if status.state().is_some() { Ok(status) } else { Err(stuck(&status)) }
+    }
+
+    /// Waits for as long as waiting may help.
+    pub async fn at_rest(self) -> Result<Status> {
         wait::until("the node to be running or paused", self.timeout, || async {
             let status = self.status().await?;
-            match status.phase() {
-                Phase::Settled(_) => Ok(Progress::Done(status)),
-                Phase::Becoming(_) | Phase::Unknown => Ok(Progress::Waiting(status.to_string())),
-                Phase::Stuck | Phase::Deallocated => Err(stuck(&status)),
-            }
+            Ok(if status.is_busy() {
+                Progress::Waiting(status.to_string())
+            } else {
+                Progress::Done(status)
+            })
         })
         .await
     }

@@ -13,7 +13,7 @@ pub struct Compute {
     pub os: Option<Os>,
     /// The sizes that the VM may have. Needed at creation, with `od_sizes` and either `spot_sizes` or
     /// `spot_size_attributes`, where memory and storage are in GiB. Only `preferred_spot_sizes` has an order.
-    #[schemars(extend("x-needed" = true))]
+    #[schemars(extend("x-needed" = true, "x-whole" = true))]
     vm_sizes: Option<VmSizes>,
     /// The availability zones that the VM may start in. With none, it is anywhere in the region.
     zones: Option<Vec<Zone>>,
@@ -52,35 +52,38 @@ struct SizeAttributes {
 
 impl Compute {
     pub(super) fn check(&self, extent: Extent) -> Result<()> {
-        if let (Some(preferred), Some(zones)) = (&self.preferred_zone, extent.elements(&self.zones))
-            && !zones.contains(preferred)
-        {
-            return Err(Error::at("preferred_zone", format!("{} is not among zones", preferred.0))
-                .hint("Add it to zones, or prefer another"));
-        }
-        self.vm_sizes.iter().try_for_each(|sizes| sizes.check(extent))
+        let zone = match (&self.preferred_zone, extent.elements(&self.zones)) {
+            (Some(preferred), Some(zones)) if !zones.contains(preferred) => {
+                Err(Error::at("preferred_zone", format!("{} is not among zones", preferred.0))
+                    .hint("Add it to zones, or prefer another"))
+            }
+            _ => Ok(()),
+        };
+        Error::all([zone].into_iter().chain(self.vm_sizes.iter().map(|sizes| sizes.check(extent))))
     }
 }
 
 impl VmSizes {
     fn check(&self, extent: Extent) -> Result<()> {
-        match extent.elements(&self.spot_sizes) {
+        let spot = match extent.elements(&self.spot_sizes) {
             Some([]) if extent.lacks(&self.spot_size_attributes) => {
-                return Err(Error::at("vm_sizes", "needs spot_sizes or spot_size_attributes"));
+                Err(Error::at("vm_sizes", "needs spot_sizes or spot_size_attributes"))
             }
             Some(allowed @ [_, ..]) => {
-                let mut preferred = self.preferred_spot_sizes.iter().flatten();
-                if let Some(size) = preferred.find(|size| !allowed.contains(size)) {
-                    return Err(Error::at(
+                let preferred = self.preferred_spot_sizes.iter().flatten();
+                Error::all(preferred.filter(|size| !allowed.contains(size)).map(|size| {
+                    Err(Error::at(
                         "vm_sizes.preferred_spot_sizes",
                         format!("{size} is not among spot_sizes"),
                     )
-                    .hint("Add it to spot_sizes, or prefer another"));
-                }
+                    .hint("Add it to spot_sizes, or prefer another"))
+                }))
             }
-            _ => {}
-        }
-        self.spot_size_attributes.iter().try_for_each(SizeAttributes::check)
+            _ => Ok(()),
+        };
+        Error::all(
+            [spot].into_iter().chain(self.spot_size_attributes.iter().map(SizeAttributes::check)),
+        )
     }
 }
 
@@ -91,12 +94,10 @@ impl SizeAttributes {
             ("memory", self.min_memory.zip(self.max_memory)),
             ("storage", self.min_storage.zip(self.max_storage)),
         ];
-        match ranges.iter().find(|(_, range)| range.is_some_and(|(min, max)| min > max)) {
-            Some((name, _)) => Err(Error::at(
-                &format!("vm_sizes.spot_size_attributes.min_{name}"),
-                format!("is above max_{name}"),
-            )),
-            None => Ok(()),
-        }
+        let inverted = ranges.iter().filter(|(_, range)| range.is_some_and(|(min, max)| min > max));
+        Error::all(inverted.map(|(name, _)| {
+            let path = format!("vm_sizes.spot_size_attributes.min_{name}");
+            Err(Error::at(&path, format!("is above max_{name}")))
+        }))
     }
 }

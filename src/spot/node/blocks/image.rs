@@ -9,11 +9,11 @@ use crate::resource::{Error, Result};
 #[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Image {
-    #[schemars(extend("x-wire" = "marketplace", "x-displaces" = ["galleries", "custom_images"]))]
+    #[schemars(extend("x-wire" = "marketplace", "x-whole" = true, "x-displaces" = ["galleries", "custom_images"]))]
     marketplace_images: Option<Marketplace>,
-    #[schemars(extend("x-wire" = "gallery", "x-displaces" = ["marketplace_images", "custom_images"]))]
+    #[schemars(extend("x-wire" = "gallery", "x-whole" = true, "x-displaces" = ["marketplace_images", "custom_images"]))]
     galleries: Option<Gallery>,
-    #[schemars(extend("x-wire" = "custom", "x-displaces" = ["marketplace_images", "galleries"]))]
+    #[schemars(extend("x-wire" = "custom", "x-whole" = true, "x-displaces" = ["marketplace_images", "galleries"]))]
     custom_images: Option<Custom>,
 }
 

@@ -24,23 +24,29 @@ pub struct Launch {
     pub image: Option<Image>,
     /// The virtual network and the VM's interfaces, of which one is primary. Needed at creation. It is
     /// fixed while `should_persist_network` is true.
+    #[schemars(extend("x-whole" = true))]
     pub network: Option<Network>,
     /// The administrator's account. Windows needs `password`, and Linux that or `ssh_public_key`. The
     /// password can't be read back; a refresh sends it. It is fixed while `should_persist_os_disk` is true.
+    #[schemars(extend("x-whole" = true))]
     pub login: Option<Login>,
     /// The disk that the VM boots from. A new block needs `type`.
+    #[schemars(extend("x-whole" = true))]
     os_disk: Option<OsDisk>,
     /// The disks that a VM is launched with, each known by its `lun`. For a running VM, see `attach_data_disks`.
     data_disks: Option<Vec<DataDisk>>,
     /// Whether and where Azure keeps the boot log. `unmanaged` needs `storage_url`, and `managed` takes none.
+    #[schemars(extend("x-whole" = true))]
     boot_diagnostics: Option<BootDiagnostics>,
     /// Provisioning data such as cloud-init's, as text or base64. It is fixed while `should_persist_os_disk` is true.
+    #[schemars(extend("x-null" = ""))]
     custom_data: Option<Script>,
     /// Data that the VM can fetch from Azure's metadata service, as text or base64.
+    #[schemars(extend("x-null" = ""))]
     user_data: Option<Script>,
     /// A script that runs before a VM is ended, as text or base64. It can't be read back; a refresh
     /// sends it. It is fixed while `should_persist_os_disk` is true.
-    #[schemars(extend("writeOnly" = true))]
+    #[schemars(extend("writeOnly" = true, "x-null" = ""))]
     shutdown_script: Option<Script>,
     /// Azure VM extensions, each known by its `name`. `protected_settings` can't be read back; a refresh
     /// or any change to the list sends them.
@@ -48,8 +54,8 @@ pub struct Launch {
     /// The load balancers and application gateways that the VM joins.
     #[schemars(extend("x-wire" = "loadBalancersConfig.loadBalancers"))]
     load_balancers: Option<Vec<LoadBalancer>>,
-    /// The user-assigned identities that the VM acts as.
-    managed_service_identities: Option<Vec<Reference>>,
+    /// The user-assigned identities that the VM acts as. One in another subscription needs `subscription_id`.
+    managed_service_identities: Option<Vec<Identity>>,
     /// The groups that keep the VM physically near others.
     proximity_placement_groups: Option<Vec<Reference>>,
     /// Certificates to install from key vaults. `certificate_store` is for Windows, which needs it.
@@ -70,6 +76,15 @@ pub struct Launch {
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+struct Identity {
+    name: Name,
+    resource_group_name: Name,
+    #[schemars(extend("x-since-protocol-2" = true))]
+    subscription_id: Option<Name>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Tag {
     #[schemars(length(min = 1, max = 512))]
     tag_key: String,
@@ -79,20 +94,27 @@ struct Tag {
 
 impl Launch {
     pub(super) fn check(&self, os: Option<Os>, extent: Extent) -> Result<()> {
-        self.image.iter().try_for_each(Image::check)?;
-        self.network.iter().try_for_each(|network| network.check(extent))?;
-        self.boot_diagnostics.iter().try_for_each(|diagnostics| diagnostics.check(extent))?;
-        self.security.iter().try_for_each(|security| security.check(extent))?;
-        self.load_balancers.iter().flatten().try_for_each(|balancer| balancer.check(extent))?;
-        self.secrets.iter().flatten().try_for_each(|secret| secret.check(os, extent))?;
+        let mut checks = Vec::from_iter(self.image.iter().map(Image::check));
+        checks.extend(self.network.iter().map(|network| network.check(extent)));
+        checks.extend(self.boot_diagnostics.iter().map(|diagnostics| diagnostics.check(extent)));
+        checks.extend(self.security.iter().map(|security| security.check(extent)));
+        checks.extend(self.load_balancers.iter().flatten().map(|balancer| balancer.check(extent)));
+        checks.extend(self.secrets.iter().flatten().map(|secret| secret.check(os, extent)));
         // A whole node shows no password, so only a declaration can be judged.
-        if extent == Extent::Declared {
-            self.login.iter().try_for_each(|login| login.check(os))?;
-        }
-        distinct("data_disks", "lun", self.data_disks.iter().flatten().map(|disk| disk.lun))?;
-        distinct("extensions", "name", self.extensions.iter().flatten().map(|each| &each.name))?;
-        distinct("tags", "tag_key", self.tags.iter().flatten().map(|tag| &tag.tag_key))?;
-        self.check_license(os)?;
+        checks.extend(
+            self.login.iter().filter(|_| extent == Extent::Declared).map(|it| it.check(os)),
+        );
+        checks.extend([
+            distinct("data_disks", "lun", self.data_disks.iter().flatten().map(|disk| disk.lun)),
+            distinct("extensions", "name", self.extensions.iter().flatten().map(|each| &each.name)),
+            distinct("tags", "tag_key", self.tags.iter().flatten().map(|tag| &tag.tag_key)),
+            self.check_license(os),
+            self.check_vm_names(),
+        ]);
+        Error::all(checks)
+    }
+
+    fn check_vm_names(&self) -> Result<()> {
         match (&self.vm_name, &self.vm_name_prefix) {
             (Some(_), Some(_)) => {
                 Err(Error::at("vm_name", "can't be set with vm_name_prefix").hint("Keep one"))

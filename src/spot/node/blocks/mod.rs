@@ -29,7 +29,7 @@ pub use self::schedule::{Action, Task};
 pub use self::storage::DataDiskType;
 pub use self::values::{Name, Zone, first_repeat};
 use super::shape::Block;
-use crate::resource::{Result, schema_of};
+use crate::resource::{Error, Result, schema_of};
 
 /// Where every attribute of [`Configuration`] is in Spot's `statefulNode`.
 pub static NODE: LazyLock<Block> = LazyLock::new(|| {
@@ -66,7 +66,9 @@ pub struct General {
     description: Option<String>,
     /// When the node uses Spot VMs and when on-demand ones. Needed at creation, with `fallback_to_on_demand`.
     /// Windows are written `Mon:03:00-Mon:05:30`. `vm_admins` is a list, `[]` for nobody, or `everyone`.
-    #[schemars(extend("x-needed" = true))]
+    /// `interruption_toleration` moves the node to on demand for `cooldown` minutes, after `threshold`
+    /// interruptions within `evaluation_period` minutes.
+    #[schemars(extend("x-needed" = true, "x-whole" = true))]
     strategy: Option<strategy::Strategy>,
     /// The signals that Spot awaits from the VM, each for `timeout` seconds; 1800 for a new one.
     #[schemars(extend("x-wire" = "strategy.signals"))]
@@ -110,12 +112,12 @@ impl Configuration {
         json!(self)
     }
 
-    /// Checks the rules that span several fields.
+    /// Checks the rules that span several fields, and names every one that is broken.
     pub fn check(&self, extent: Extent) -> Result<()> {
         let General { strategy, scheduling_tasks, .. } = &self.general;
-        strategy.iter().try_for_each(|strategy| strategy.check(extent))?;
-        scheduling_tasks.iter().flatten().try_for_each(schedule::Task::check)?;
-        self.compute.check(extent)?;
-        self.launch.check(self.compute.os, extent)
+        let strategy = strategy.iter().map(|strategy| strategy.check(extent));
+        let tasks = scheduling_tasks.iter().flatten().map(schedule::Task::check);
+        let machine = [self.compute.check(extent), self.launch.check(self.compute.os, extent)];
+        Error::all(strategy.chain(tasks).chain(machine))
     }
 }

@@ -69,29 +69,31 @@ enum IpVersion {
 impl Network {
     pub(super) fn check(&self, extent: Extent) -> Result<()> {
         let Some(interfaces) = &self.network_interfaces else { return Ok(()) };
-        if interfaces.iter().filter(|interface| interface.is_primary).count() != 1 {
-            return Err(Error::at(
-                INTERFACES,
-                "needs exactly one interface whose is_primary is true",
-            ));
-        }
-        interfaces.iter().try_for_each(|interface| interface.check(extent))
+        let primary = match interfaces.iter().filter(|interface| interface.is_primary).count() {
+            1 => Ok(()),
+            _ => Err(Error::at(INTERFACES, "needs exactly one interface whose is_primary is true")),
+        };
+        Error::all([primary].into_iter().chain(interfaces.iter().map(|it| it.check(extent))))
     }
 }
 
 impl Interface {
     fn check(&self, extent: Extent) -> Result<()> {
-        let mut addresses = self.private_ip_addresses.iter().flatten();
-        let configurations = self.additional_ip_configurations.iter().flatten();
-        let problem = if self.assign_public_ip == Some(true) && extent.lacks(&self.public_ip_sku) {
-            "assign_public_ip needs public_ip_sku".into()
-        } else if let Some(text) = addresses.find(|text| text.0.parse::<IpAddr>().is_err()) {
-            format!("'{text}' in private_ip_addresses is not an IP address")
-        } else if let Some(name) = first_repeat(configurations.map(|each| &each.name)) {
-            format!("additional_ip_configurations has the name {name} twice")
-        } else {
-            return Ok(());
-        };
-        Err(Error::at(INTERFACES, format!("in subnet {}, {problem}", self.subnet_name)))
+        let lacks_sku = self.assign_public_ip == Some(true) && extent.lacks(&self.public_ip_sku);
+        let mut problems =
+            Vec::from_iter(lacks_sku.then(|| "assign_public_ip needs public_ip_sku".into()));
+        let addresses = self.private_ip_addresses.iter().flatten();
+        let malformed = addresses.filter(|text| text.0.parse::<IpAddr>().is_err());
+        problems.extend(
+            malformed.map(|text| format!("'{text}' in private_ip_addresses is not an IP address")),
+        );
+        let names = self.additional_ip_configurations.iter().flatten().map(|each| &each.name);
+        problems.extend(
+            first_repeat(names)
+                .map(|name| format!("additional_ip_configurations has the name {name} twice")),
+        );
+        let error =
+            |problem| Error::at(INTERFACES, format!("in subnet {}, {problem}", self.subnet_name));
+        Error::all(problems.into_iter().map(error).map(Err))
     }
 }

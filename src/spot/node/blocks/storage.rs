@@ -62,7 +62,7 @@ pub struct BootDiagnostics {
     is_enabled: Option<bool>,
     #[schemars(extend("x-needed" = true))]
     r#type: Option<LogStorage>,
-    #[schemars(extend("x-wire" = "storageUri", "x-null" = ""))]
+    #[schemars(extend("x-wire" = "storageUri", "x-alias" = "storageUrl", "x-null" = ""))]
     storage_url: Option<String>,
 }
 

@@ -21,6 +21,8 @@ pub struct Strategy {
     #[schemars(range(min = 1))]
     draining_timeout: Option<u64>,
     revert_to_spot: Option<RevertToSpot>,
+    #[schemars(extend("x-since-protocol-2" = true))]
+    interruption_toleration: Option<Toleration>,
     optimization_windows: Option<Vec<Name>>,
     od_windows: Option<Vec<Name>>,
     #[schemars(extend("x-wire" = "capacityReservation"))]
@@ -48,6 +50,18 @@ enum PerformAt {
     Always,
     Never,
     TimeWindow,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Toleration {
+    is_enabled: Option<bool>,
+    #[schemars(range(min = 3))]
+    threshold: Option<u64>,
+    #[schemars(range(min = 30, max = 1440))]
+    evaluation_period: Option<u64>,
+    #[schemars(range(min = 120, max = 10_080))]
+    cooldown: Option<u64>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -95,21 +109,36 @@ enum Everyone {
 impl Strategy {
     pub(super) fn check(&self, extent: Extent) -> Result<()> {
         let optimization = "strategy.optimization_windows";
+        let mut checks =
+            Vec::from_iter(self.interruption_toleration.iter().map(|it| it.check(extent)));
         for (path, windows) in
             [(optimization, &self.optimization_windows), ("strategy.od_windows", &self.od_windows)]
         {
-            if let Some(text) = windows.iter().flatten().find(|text| !is_window(&text.0)) {
-                return Err(Error::at(path, format!("'{text}' is not a time window"))
-                    .hint("Write ddd:hh:mm-ddd:hh:mm, such as 'Mon:03:00-Mon:05:30'"));
-            }
+            checks.extend(windows.iter().flatten().filter(|text| !is_window(&text.0)).map(
+                |text| {
+                    Err(Error::at(path, format!("'{text}' is not a time window"))
+                        .hint("Write ddd:hh:mm-ddd:hh:mm, such as 'Mon:03:00-Mon:05:30'"))
+                },
+            ));
         }
-        match (&self.revert_to_spot, extent.elements(&self.optimization_windows)) {
-            (Some(RevertToSpot { perform_at: PerformAt::TimeWindow }), Some([])) => Err(Error::at(
-                optimization,
-                "needs a window when revert_to_spot.perform_at is timeWindow",
-            )),
-            _ => Ok(()),
+        if let (Some(RevertToSpot { perform_at: PerformAt::TimeWindow }), Some([])) =
+            (&self.revert_to_spot, extent.elements(&self.optimization_windows))
+        {
+            let problem = "needs a window when revert_to_spot.perform_at is timeWindow";
+            checks.push(Err(Error::at(optimization, problem)));
         }
+        Error::all(checks)
+    }
+}
+
+impl Toleration {
+    fn check(&self, extent: Extent) -> Result<()> {
+        let numbers = [&self.threshold, &self.evaluation_period, &self.cooldown];
+        if self.is_enabled == Some(true) && numbers.into_iter().any(|it| extent.lacks(it)) {
+            let problem = "needs threshold, evaluation_period and cooldown when it is enabled";
+            return Err(Error::at("strategy.interruption_toleration", problem));
+        }
+        Ok(())
     }
 }
 

@@ -1,0 +1,90 @@
+# @summary Takes Nomad nodes through drain, a task and undrain, one at a time, and stops at the first failure.
+#
+# The node that failed stays drained, so that it gets no work before someone has looked at it. A node that
+# was ineligible to begin with stays so.
+#
+# @example
+#   bolt plan run tautline::nomad_maintenance --targets workers task=package \
+#     task_parameters='{"action": "upgrade", "name": "docker.io"}'
+#
+# @param targets The hosts, each of which runs a Nomad client.
+# @param task The task to run on each host once it is empty.
+# @param task_parameters The parameters of that task.
+# @param via
+#   The one host or remote target through which to reach Nomad. Without it, each host asks its own agent.
+#   With it, a host's node is the one that the inventory plugin found, or else the one with the host's name.
+# @param drain_deadline When a drain stops the allocations that are left, as for `nomad_node_state`.
+# @param timeout Seconds to wait for each drain.
+# @param ready_timeout Seconds to wait after the task for the host to answer, and again for its node to be ready.
+# @param force Whether to also drain the last eligible node of a pool.
+# @param preview Whether to only show what each drain would move.
+# @param tautline_target A target from `tautline.yaml` on the host that reaches Nomad.
+# @return [Hash] `preview`, and under `nodes` each host's name, its `drain` report and its task's `result`.
+plan tautline::nomad_maintenance (
+  TargetSpec                               $targets,
+  String[1]                                $task,
+  Hash[String, Any]                        $task_parameters = {},
+  Optional[TargetSpec]                     $via             = undef,
+  Optional[Variant[String[1], Integer[0]]] $drain_deadline  = undef,
+  Optional[Integer[0]]                     $timeout         = undef,
+  Integer[1]                               $ready_timeout   = 600,
+  Boolean                                  $force           = false,
+  Boolean                                  $preview         = false,
+  Optional[String[1]]                      $tautline_target = undef,
+) {
+  if $via and get_targets($via).length != 1 {
+    fail_plan("Give one target as via, not ${get_targets($via).length}", 'tautline/invalid')
+  }
+  $type = 'nomad_node_state'
+
+  # Every node is found before the first is drained.
+  $stops = get_targets($targets).map |Target $host| {
+    $door = $via.lest || { $host }
+    $name = $via ? {
+      undef   => 'local',
+      default => $host.vars.dig('tautline', 'id').lest || { $host.name },
+    }
+    $node = run_task('tautline::get', $door, 'type' => $type, 'names' => [$name], 'target' => $tautline_target).first['resources'][0]
+    if $node['ensure'] == 'absent' {
+      fail_plan("Nomad has no node for ${host.name}", 'tautline/invalid')
+    }
+    ({ 'host' => $host, 'door' => $door, 'id' => $node['id'], 'eligible' => $node['eligible'] })
+  }
+  $ids = $stops.map |Hash $stop| { $stop['id'] }
+  if $ids.unique != $ids {
+    fail_plan('Several hosts lead to one node. Each must talk to its own agent, or else give via', 'tautline/invalid')
+  }
+
+  $nodes = $stops.reduce([]) |Array $done, Hash $stop| {
+    [$host, $door, $id] = [$stop['host'], $stop['door'], $stop['id']]
+    $drain = { 'drain' => true, 'drain_deadline' => $drain_deadline, 'timeout' => $timeout, 'force' => $force }
+    $outcome = catch_errors() || {
+      $report = run_task('tautline::apply', $door, "drain ${host.name}",
+        'resources' => { $type => { $id => $drain } }, 'target' => $tautline_target, '_noop' => $preview,
+      ).first['resources'][0]
+      $report['warnings'].lest || { [] }.each |String $warning| { log::warn($warning) }
+      $result = unless $preview {
+        $value = run_task($task, $host, $task_parameters).first.value
+        wait_until_available($host, 'wait_time' => $ready_timeout)
+        $is_ready = ctrl::do_until('limit' => $ready_timeout / 2 + 1, 'interval' => 2) || {
+          $look = run_task('tautline::get', $door, 'type' => $type, 'names' => [$id], 'target' => $tautline_target, '_catch_errors' => true)
+          $look.first.value.dig('resources', 0, 'status') == 'ready'
+        }
+        unless $is_ready {
+          fail_plan("its node isn't ready after ${ready_timeout} s", 'tautline/timeout')
+        }
+        run_task('tautline::apply', $door, "undrain ${host.name}",
+          'resources' => { $type => { $id => { 'drain' => false, 'eligible' => $stop['eligible'] } } }, 'target' => $tautline_target,
+        )
+        $value
+      }
+      ({ 'name' => $host.name, 'drain' => $report, 'result' => $result })
+    }
+    if $outcome =~ Error {
+      $cause = $outcome.details['result_set'].then |ResultSet $results| { $results.first.error }.lest || { $outcome }
+      fail_plan("Stopped at ${host.name}: ${cause.msg}", $cause.kind, { 'failed' => $host.name, 'nodes' => $done })
+    }
+    $done + [$outcome]
+  }
+  return({ 'preview' => $preview, 'nodes' => $nodes })
+}

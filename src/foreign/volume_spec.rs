@@ -1,0 +1,112 @@
+//! The files that `nomad volume create` and `nomad volume register` take.
+
+use serde_json::{Value, json};
+
+use super::Translation;
+use super::fit::{self, blocks, take, take_text};
+use crate::engine::{Declaration, Registry};
+use crate::resource::{Attributes, Error, Result, Role};
+
+/// The keys that stand for a constraint's operator and value together.
+const SHORTHANDS: [&str; 4] = ["version", "semver", "regexp", "set_contains"];
+
+pub fn is_volume_spec(document: &Value) -> bool {
+    let is_kind = |kind: &str| ["csi", "host"].contains(&kind.to_lowercase().as_str());
+    document["type"].as_str().is_some_and(is_kind) && document.get("kind").is_none()
+}
+
+/// A file doesn't say whether it is to create or to register. One that points at storage registers,
+/// which can't destroy anything.
+pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> {
+    if !is_volume_spec(&document) {
+        return Err(Error::invalid(
+            "is no Nomad volume specification, whose type is \"csi\" or \"host\"",
+        ));
+    }
+    let mut spec: Attributes = blocks(Some(document)).into_iter().flatten().collect();
+    let is_csi = take_text(&mut spec, "type").is_some_and(|it| it.eq_ignore_ascii_case("csi"));
+    let mut unused = Vec::new();
+    let (base, storage, name) = match is_csi {
+        true => ("nomad_csi_volume", "external_id", csi(&mut spec, &mut unused)?),
+        false => ("nomad_dynamic_host_volume", "host_path", host(&mut spec, &mut unused)?),
+    };
+    let storage = take(&mut spec, storage).map(|value| (storage.to_owned(), value));
+    let (type_name, verb) = match storage {
+        Some(_) => (format!("{base}_registration"), "register"),
+        None => (base.to_owned(), "create"),
+    };
+    spec.extend(storage);
+
+    let descriptor = registry.find(&type_name)?.descriptor();
+    // Nomad ignores these, and Tautline's own, such as `force`, mustn't get in by that.
+    let unusable = descriptor.attributes.iter().filter(|it| {
+        it.role == Role::ReadOnly
+            || ["ensure", "target", "force", "replace", "timeout"].contains(&&*it.name)
+    });
+    unused.extend(unusable.filter_map(|it| take(&mut spec, &it.name).map(|_| it.name.clone())));
+    let (attributes, unknown) = fit::attributes(descriptor, spec);
+    unused.extend(unknown);
+    let title = title(&name, &attributes, is_csi)?;
+    let omission = (!unused.is_empty())
+        .then(|| format!("left out {}, of no use to {verb} volume '{name}'", unused.join(", ")));
+    let declarations = vec![Declaration::new(&type_name, title, attributes)];
+    Ok(Translation { declarations, omissions: Vec::from_iter(omission) })
+}
+
+/// A title that no other volume has.
+pub fn title(name: &str, attributes: &Attributes, is_csi: bool) -> Result<String> {
+    let text = |key| attributes.get(key).and_then(Value::as_str);
+    let has_slash = name.contains('/');
+    let namespace = text("namespace").or(has_slash.then_some("default"));
+    let namespace = namespace.filter(|it| *it != "default" || has_slash).map(|it| format!("{it}/"));
+    let node = text("node_id").map(|node| format!("@{node}"));
+    if !is_csi && node.is_none() && name.contains('@') {
+        return Err(Error::at("node_id", "is needed for a name that holds '@'"));
+    }
+    Ok(format!("{}{name}{}", namespace.unwrap_or_default(), node.unwrap_or_default()))
+}
+
+/// Returns the volume's ID.
+fn csi(spec: &mut Attributes, unused: &mut Vec<String>) -> Result<String> {
+    let id = take_text(spec, "id").ok_or_else(|| Error::at("id", "is needed"))?;
+    let name = take(spec, "name");
+    spec.extend(name.map(|name| ("display_name".into(), name)));
+    let mut request = Attributes::new();
+    for mut block in blocks(take(spec, "topology_request")) {
+        for side in ["required", "preferred"] {
+            let mut lists = blocks(take(&mut block, side)).into_iter().map(topologies);
+            request.extend(lists.next().map(|first| (side.into(), json!({ "topologies": first }))));
+            // Nomad reads only the first.
+            unused.extend(lists.next().map(|_| format!("topology_request.{side} after the first")));
+        }
+        unused.extend(block.keys().map(|key| format!("topology_request.{key}")));
+    }
+    spec.insert("topology_request".into(), request.into());
+    Ok(id)
+}
+
+fn topologies(mut side: Attributes) -> Vec<Value> {
+    let listed = blocks(take(&mut side, "topology")).into_iter();
+    let segments = listed.flat_map(|mut topology| blocks(take(&mut topology, "segments")));
+    segments.map(|segments| json!({ "segments": segments })).collect()
+}
+
+/// Returns the volume's name.
+fn host(spec: &mut Attributes, unused: &mut Vec<String>) -> Result<String> {
+    let name = take_text(spec, "name").ok_or_else(|| Error::at("name", "is needed"))?;
+    unused.extend(take(spec, "id").map(|_| "id".into()));
+    let constraints = blocks(take(spec, "constraint")).into_iter().map(|mut constraint| {
+        for operator in SHORTHANDS {
+            if let Some(value) = constraint.shift_remove(operator) {
+                constraint.extend([("operator".into(), operator.into()), ("value".into(), value)]);
+            }
+        }
+        // A comparison with 0 is no unset value.
+        let value = constraint.get_mut("value").filter(|it| it.is_number());
+        value.into_iter().for_each(|value| *value = value.to_string().into());
+        Value::from(constraint)
+    });
+    let constraints = constraints.collect();
+    spec.insert("constraint".into(), constraints);
+    Ok(name)
+}

@@ -1,0 +1,168 @@
+//! Plans a change to a node's state.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::live::Live;
+use super::spec::{Meta, Wanted};
+use super::write::{Scheduling, Write, may_see_all_jobs};
+use crate::nomad::node::lookup::{self, Node};
+use crate::nomad::{Context, key};
+use crate::resource::{Change, Changes, Error, Lease, Plan, Result, Verdict};
+
+/// Whether a node takes work, as Nomad has it or as an earlier resource of the run leaves it.
+#[derive(Clone)]
+struct Standing {
+    node_id: String,
+    is_eligible: bool,
+    is_draining: bool,
+    is_drained: bool,
+    /// Orders the projections of one node.
+    as_of: Instant,
+}
+
+impl Standing {
+    fn of(context: &Context<'_>, live: &Live) -> Self {
+        Self::projected(context, &live.node.id).filter(|_| context.noop).unwrap_or_else(|| Self {
+            node_id: live.node.id.clone(),
+            is_eligible: live.node.is_eligible(),
+            is_draining: live.is_draining(),
+            is_drained: live.is_drained(),
+            as_of: Instant::now(),
+        })
+    }
+
+    fn projected(context: &Context<'_>, node_id: &str) -> Option<Self> {
+        let all = context.ledger.projections().into_iter();
+        let all = all.filter_map(|(_, projection)| projection.downcast::<Self>().ok());
+        all.filter(|it| it.node_id == node_id).max_by_key(|it| it.as_of).map(Arc::unwrap_or_clone)
+    }
+
+    fn after(self, scheduling: Scheduling) -> Self {
+        let (is_eligible, is_drained) = match scheduling {
+            Scheduling::Drain(_) => (false, true),
+            Scheduling::Cancel { is_eligible } | Scheduling::Mark { is_eligible } => {
+                (is_eligible, false)
+            }
+        };
+        Self { is_eligible, is_drained, is_draining: false, as_of: Instant::now(), ..self }
+    }
+}
+
+pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
+    let (now, node, mut changes) = (Standing::of(context, live), &live.node, Changes::default());
+    let scheduling = scheduling(wanted, &now)?;
+    changes.compare("eligible", Some(&now.is_eligible), wanted.eligible.as_ref());
+    match scheduling {
+        Some(Scheduling::Drain(_)) => changes.0.push(Change::new("drain", false, true)),
+        Some(Scheduling::Cancel { .. }) => changes.0.push(Change::new("drain", true, false)),
+        _ => {}
+    }
+    let meta = differing_meta(wanted, live, &mut changes)?;
+
+    if (wanted.drain, wanted.eligible) == (Some(false), None) && !now.is_eligible {
+        let warning =
+            format!("node {} stays ineligible: declare eligible, as true or false", node.name);
+        context.warnings.add(warning);
+    }
+    if context.noop && wanted.drain == Some(true) && now.is_draining {
+        context.warnings.add(format!("node {} is draining, so a real run would wait", node.name));
+    }
+    let mut plan = Plan::new(Write { node_id: node.id.clone(), scheduling, meta });
+    plan.projection = scheduling.map(|scheduling| Arc::new(now.clone().after(scheduling)) as _);
+    if scheduling.is_some_and(|scheduling| !now.clone().after(scheduling).is_eligible) {
+        plan.leases.push(withdrawal(node, [wanted.title.clone()].into()));
+    }
+    if let Some(Scheduling::Drain(_)) = scheduling {
+        plan.steps = moves(context, live).await?;
+        // Nothing is awaited after this, so of two drains in one run, one sees the other's lease.
+        if is_last(context, node).await? && (now.is_eligible || !live.running.is_empty()) {
+            plan.hazards.push(format!(
+                "no other node of pool '{}' is eligible, so its jobs would have nowhere to run",
+                node.node_pool
+            ));
+        }
+    }
+    Ok(plan.changing(changes.0))
+}
+
+/// The one call that brings `drain` and `eligible` to what is declared.
+fn scheduling(wanted: &Wanted, now: &Standing) -> Result<Option<Scheduling>> {
+    Ok(match (wanted.drain, wanted.eligible) {
+        // Asking again would move a running drain's deadline.
+        (Some(true), _) if now.is_draining || now.is_drained => None,
+        (Some(true), _) => Some(Scheduling::Drain(wanted.deadline)),
+        (Some(false), eligible) if now.is_draining => {
+            Some(Scheduling::Cancel { is_eligible: eligible == Some(true) })
+        }
+        (None, Some(true)) if now.is_draining => {
+            return Err(Error::refused("it can't be eligible while it is draining")
+                .hint("Wait for the drain to end, or declare drain => false to cancel it"));
+        }
+        (_, eligible) => {
+            let differing = eligible.filter(|eligible| *eligible != now.is_eligible);
+            differing.map(|is_eligible| Scheduling::Mark { is_eligible })
+        }
+    })
+}
+
+fn differing_meta(wanted: &Wanted, live: &Live, changes: &mut Changes) -> Result<Meta> {
+    let mut differing = Meta::new();
+    for (key, value) in &wanted.meta {
+        let metadata = live.meta.as_ref().ok_or_else(|| {
+            Error::refused(format!("node {} is {}", live.node.name, live.node.status))
+                .hint("Start it: a node keeps its own meta")
+        })?;
+        if metadata.meta.get(key) != value.as_ref() {
+            changes.0.push(Change::new(format!("meta.{key}"), metadata.meta.get(key), value));
+            differing.insert(key.clone(), value.clone());
+        }
+    }
+    Ok(differing)
+}
+
+/// What a drain does to each allocation.
+async fn moves(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
+    let name = &live.node.name;
+    if !may_see_all_jobs(context.client).await? {
+        context.warnings.add(format!(
+            "node {name} may run more than the plan lists: the token lacks read-job in namespace \"*\""
+        ));
+    }
+    let steps = live.running.iter().filter(|each| !each.is_leaving()).map(|each| {
+        let allocation = &each.allocation;
+        for volume in each.host_volumes().iter().filter(|_| !each.is_system()) {
+            context.warnings.add(format!(
+                "{allocation} uses host volume '{volume}', whose data stays on node {name}. It \
+                 will wait, or start on another node's volume of that name"
+            ));
+        }
+        format!("{} {allocation}", if each.is_system() { "stop" } else { "move" })
+    });
+    Ok(steps.collect())
+}
+
+/// Whether no other node of its pool takes work, counting what this run has planned.
+async fn is_last(context: &Context<'_>, node: &Node) -> Result<bool> {
+    let all: Vec<Node> = context.client.list(lookup::list_request(), lookup::RIGHT).await?;
+    let takes_work = |other: &Node| match Standing::projected(context, &other.id) {
+        Some(standing) => standing.is_eligible && (context.noop || other.is_eligible()),
+        None => {
+            other.is_eligible() && !context.ledger.is_leased(&withdrawal(other, BTreeSet::new()))
+        }
+    };
+    let mut others = all.iter().filter(|it| it.id != node.id && it.node_pool == node.node_pool);
+    Ok(!others.any(|other| other.status == "ready" && takes_work(other)))
+}
+
+/// Tells the other plans that a node is about to stop taking work. Two titles don't compete for it.
+fn withdrawal(node: &Node, titles: BTreeSet<String>) -> Lease {
+    Lease {
+        key: key("withdrawal of node", &node.id),
+        facets: vec![titles],
+        holder: "another resource".into(),
+        conflict: format!("takes node {} out of service", node.name),
+        hint: "Keep one declaration",
+    }
+}
