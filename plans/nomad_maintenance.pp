@@ -4,18 +4,18 @@
 # was ineligible to begin with stays so.
 #
 # @example
-#   bolt plan run tautline::nomad_maintenance --targets workers task=package \
-#     task_parameters='{"action": "upgrade", "name": "docker.io"}'
+#   bolt plan run tautline::nomad_maintenance --targets workers task=reboot reboots=true
 #
 # @param targets The hosts, each of which runs a Nomad client.
-# @param task The task to run on each host once it is empty.
+# @param task The task to run on each host once it is empty. It must return only when its work is done, unless it reboots.
 # @param task_parameters The parameters of that task.
+# @param reboots Whether the task reboots the host, so that the plan waits until it has.
 # @param via
 #   The one host or remote target through which to reach Nomad. Without it, each host asks its own agent.
 #   With it, a host's node is the one that the inventory plugin found, or else the one with the host's name.
 # @param drain_deadline When a drain stops the allocations that are left, as for `nomad_node_state`.
 # @param timeout Seconds to wait for each drain.
-# @param ready_timeout Seconds to wait after the task for the host to answer, and again for its node to be ready.
+# @param ready_timeout Seconds to wait after the task for the reboot, and again for its node to be ready.
 # @param force Whether to also drain the last eligible node of a pool.
 # @param preview Whether to only show what each drain would move.
 # @param tautline_target A target from `tautline.yaml` on the host that reaches Nomad.
@@ -24,6 +24,7 @@ plan tautline::nomad_maintenance (
   TargetSpec                               $targets,
   String[1]                                $task,
   Hash[String, Any]                        $task_parameters = {},
+  Boolean                                  $reboots         = false,
   Optional[TargetSpec]                     $via             = undef,
   Optional[Variant[String[1], Integer[0]]] $drain_deadline  = undef,
   Optional[Integer[0]]                     $timeout         = undef,
@@ -36,6 +37,8 @@ plan tautline::nomad_maintenance (
     fail_plan("Give one target as via, not ${get_targets($via).length}", 'tautline/invalid')
   }
   $type = 'nomad_node_state'
+  $boot_id = 'cat /proc/sys/kernel/random/boot_id'
+  $patience = { 'limit' => $ready_timeout / 2 + 1, 'interval' => 2 }
 
   # Every node is found before the first is drained.
   $stops = get_targets($targets).map |Target $host| {
@@ -64,9 +67,16 @@ plan tautline::nomad_maintenance (
       ).first['resources'][0]
       $report['warnings'].lest || { [] }.each |String $warning| { log::warn($warning) }
       $result = unless $preview {
+        $old_boot = if $reboots { run_command($boot_id, $host).first['stdout'] }
         $value = run_task($task, $host, $task_parameters).first.value
-        wait_until_available($host, 'wait_time' => $ready_timeout)
-        $is_ready = ctrl::do_until('limit' => $ready_timeout / 2 + 1, 'interval' => 2) || {
+        $is_back = !$reboots or ctrl::do_until($patience) || {
+          $boot = run_command($boot_id, $host, '_catch_errors' => true).first
+          $boot.ok and $boot['stdout'] != $old_boot
+        }
+        unless $is_back {
+          fail_plan("it hasn't rebooted after ${ready_timeout} s", 'tautline/timeout')
+        }
+        $is_ready = ctrl::do_until($patience) || {
           $look = run_task('tautline::get', $door, 'type' => $type, 'names' => [$id], 'target' => $tautline_target, '_catch_errors' => true)
           $look.first.value.dig('resources', 0, 'status') == 'ready'
         }

@@ -74,7 +74,8 @@ RSpec.describe "Terraform's and Pulumi's states" do
     let(:values) do
       { id: 'ssn-00000001', name: 'db', **essentials.slice(:region, :resource_group_name, :os), description: '',
         strategy: [{ fallback_to_on_demand: true, draining_timeout: 0, availability_vs_cost: -1, vm_admins: [] }],
-        vm_sizes: [essentials[:vm_sizes]], image: [{ marketplace_image: [essentials.dig(:image, :marketplace_images)] }],
+        vm_sizes: [essentials[:vm_sizes]],
+        image: [{ marketplace_image: [essentials.dig(:image, :marketplace_images)] }],
         login: [{ user_name: 'admin', password: 'marker', ssh_public_key: '' }], custom_data: '', zones: [],
         network: [{ virtual_network_name: 'net', network_interface: [{ is_primary: true, subnet_name: 'a' }] }],
         data_disk: [{ lun: 0, size_gb: 8, type: 'Premium_LRS' }], tag: [{ tag_key: 'a', tag_value: 'b' }],
@@ -86,7 +87,8 @@ RSpec.describe "Terraform's and Pulumi's states" do
     end
 
     it 'become a manifest that repeats no past action' do
-      add_node(launch: { dataDisks: [{ lun: 0, sizeGB: 8, type: 'Premium_LRS' }], tags: [{ tagKey: 'a', tagValue: 'b' }] })
+      add_node(launch: { dataDisks: [{ lun: 0, sizeGB: 8, type: 'Premium_LRS' }],
+                         tags: [{ tagKey: 'a', tagValue: 'b' }] })
       declared = manifest_of([{ type: type, values: values }], 'left out update_state, a past action',
                              'left out attach_data_disk', 'left out future', 'health.unhealthy_duration')
       expect(declared).to match(/login +=> Sensitive\(/).and match(/'vm_admins' +=> 'everyone'/)
@@ -108,7 +110,7 @@ RSpec.describe "Terraform's and Pulumi's states" do
       expect([shown, stored]).to all(exit_with(0, 'is a data source', 'tautline get kubernetes_service default/web'))
       expect(stored.stdout.sub("  target => 'dr',\n", '')).to eq(shown.stdout)
       expect(shown.stdout.scan(/Sensitive\(\{\s+'(\w+)'/).flatten).to contain_exactly('api_token', 'key', 'raw_bytes')
-      declared = shown.stdout.gsub(/'(default\/|db-|rbd' *:)/) { |it| it.sub(/default|db|rbd/, name) }
+      declared = shown.stdout.gsub(%r{'(default/|db-|rbd' *:)}) { |it| it.sub(/default|db|rbd/, name) }
       expect(puppet_apply(declared.gsub(%r{policy/default|'default'}) { |it| it.sub('default', name) })).to exit_with(2)
       expect(cluster.get("/api/v1/namespaces/#{name}/secrets/ceph")['data'])
         .to eq('key' => ['marker-key'].pack('m0'), 'raw_bytes' => 'AAEC')

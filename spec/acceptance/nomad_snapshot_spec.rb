@@ -54,7 +54,8 @@ RSpec.describe 'the task tautline::nomad_snapshot' do
   end
 
   it 'waits until a snapshot is ready' do
-    expect(snapshot('a', parameters: { seconds: '600' }, timeout: 0)).to include('snapshot' => include('ready' => false))
+    expect(snapshot('a', parameters: { seconds: '600' },
+                         timeout: 0)).to include('snapshot' => include('ready' => false))
     expect(snapshot('a', timeout: 1)).to error('timeout', "isn't ready")
     expect(snapshot('b', parameters: { seconds: '1' })).to include('snapshot' => include('ready' => true))
   end

@@ -67,7 +67,7 @@ Puppet::ResourceApi.register_type(
     },
     parameters: {
       type: 'Optional[Hash[String, String]]',
-      desc: 'All of the volume\'s parameters, which Nomad hands to its plugin. Those of `mkdir` can\'t change.',
+      desc: 'All of the volume\'s parameters, which Nomad hands to its plugin. `mkdir` applies its own only to a new directory.',
     },
     target: {
       type: 'Optional[String[1]]',
