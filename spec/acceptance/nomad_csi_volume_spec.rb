@@ -30,6 +30,8 @@ RSpec.describe 'nomad_csi_volume' do
   it 'writes every attribute, and reads back all but the hidden ones' do
     shown = { display_name: "#{name} disk", capacity_min: '1GiB', capacity_max: '5GB', snapshot_id: 'snap-1',
               parameters: { pool: 'fast' }, topology_request: { required: zones('a', 'b'), preferred: zones('a') } }
+    FileUtils.mkdir_p(nomad.disk('snapshots/snap-1'))
+    FileUtils.touch(nomad.disk('snapshots/snap-1/source'))
     expect(tautline_apply(declare(shown.merge(hidden)))).to exit_with(2)
     expect(nomad.secrets_seen("#{name} disk")).to eq('key' => 'marker-key')
     outputs = { id: name, volume_id: name, namespace: 'default', external_id: "#{name} disk", capacity: 1 << 30,

@@ -13,7 +13,7 @@ RSpec.describe "Nomad's volume specifications" do
   # What `nomad volume init` writes, for this example's volume and the lab's plugins.
   def example_file(kind, *flags)
     path = File.join(home, "#{kind}#{flags.join}.spec")
-    cli('init', '-type', kind, *flags, path)
+    cli('init', *(%w[-type host] if kind == 'host'), *flags, path)
     text = File.read(path).gsub(/ebs_prod_db1|database/, "#{name}#{flags.join}")
     text = text.gsub(/(= |: )"plugin_id"/, "\\1\"#{kind == 'csi' ? 'lab' : 'mkdir'}\"")
     path.tap { File.write(path, block_given? ? yield(text) : text) }

@@ -161,7 +161,7 @@ pub async fn local_id(context: &Context<'_>) -> Result<Option<String>> {
 /// The agent that the client talks to.
 #[derive(Deserialize)]
 pub struct Agent {
-    stats: BTreeMap<String, Map>,
+    stats: serde_json::Map<String, serde_json::Value>,
     config: serde_json::Value,
 }
 
@@ -172,7 +172,7 @@ impl Agent {
     }
 
     pub fn node_id(&self) -> Option<&str> {
-        self.stats.get("client")?.get("node_id").map(String::as_str)
+        self.stats.get("client")?["node_id"].as_str()
     }
 
     /// Whether it is that node, and keeps its state on this machine. A loopback address would prove
