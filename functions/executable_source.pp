@@ -19,6 +19,9 @@ function tautline::executable_source(
     $download = $downloads[$platform].lest || {
       fail("tautline::downloads has no executable for ${platform}, which this node is. It has ${downloads.keys}")
     }
+    if '@' in $download['url'] {
+      fail("tautline::downloads: Puppet would log a login in the URL for ${platform}. Remove it, or write '@' in a path as %40")
+    }
     $source = { 'source' => $download['url'], 'checksum' => 'sha256', 'checksum_value' => $download['sha256'].downcase }
   } elsif "tautline-${platform}" in $in_module {
     $source = { 'source' => "puppet:///modules/tautline/tautline-${platform}" }
@@ -28,7 +31,7 @@ function tautline::executable_source(
   } else {
     fail(@("END"/L))
       The tautline module has no executable for ${platform}, which this node is. It has ${in_module}. \
-      Build one with `cargo install`, and set tautline::manage_install to false
+      Build one with `cargo install --root /usr/local`, and set tautline::manage_install to false
       |- END
   }
   $source

@@ -234,7 +234,12 @@ pub fn by_type(document: Value, check_type: impl Fn(&str) -> Result<()>) -> Resu
 
 /// A file, standard input for `-`, or the YAML and JSON files under a folder.
 pub fn read_sources(path: &Path) -> Result<Vec<Source>> {
-    let files = if path.is_dir() { files_under(path)? } else { vec![path.to_owned()] };
+    read_sources_among(path, &["yaml", "yml", "json"])
+}
+
+/// As [`read_sources`], for the files with those extensions.
+pub fn read_sources_among(path: &Path, extensions: &[&str]) -> Result<Vec<Source>> {
+    let files = if path.is_dir() { files_under(path, extensions)? } else { vec![path.to_owned()] };
     if files.is_empty() {
         return Err(Error::invalid("holds no .yaml, .yml or .json file").during(path.display()));
     }
@@ -249,8 +254,8 @@ const RECIPES: [(&str, &str); 4] = [
     ("Chart.yaml", "helm template"),
 ];
 
-/// The YAML and JSON files under a folder, in order. Hidden entries and linked folders are passed over.
-fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
+/// The files under a folder, in order. Hidden entries and linked folders are passed over.
+fn files_under(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
     if let Some((file, command)) = RECIPES.iter().find(|(file, _)| folder.join(file).is_file()) {
         let folder = folder.display();
         return Err(Error::invalid(format!(
@@ -268,10 +273,11 @@ fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
     for entry in entries {
         let path = entry.path();
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            files.extend(files_under(&path)?);
-        } else if path.extension().is_some_and(|found| {
-            ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known))
-        }) {
+            files.extend(files_under(&path, extensions)?);
+        } else if path
+            .extension()
+            .is_some_and(|found| extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
+        {
             files.push(path);
         }
     }

@@ -53,6 +53,13 @@ RSpec.describe 'the oidc auth provider, beside real kubectl' do
     expect(issuer.spent).to eq(0)
   end
 
+  it 'spends none, and keeps the file whole, if there is no room for the next' do
+    text = File.read(path)
+    result = run_command('sh', '-c', 'trap "" XFSZ; ulimit -f 1; exec "$@"', 'sh', Commands.executable, 'doctor')
+    expect(result).to exit_with(1, "new tokens can't be saved")
+    expect([issuer.spent, File.read(path)]).to eq([0, text])
+  end
+
   it 'leaves the file alone when the issuer refuses, and quotes no token' do
     File.write(path, text = File.read(path).sub('marker-0', 'marker-stale'))
     result = ask_tautline

@@ -49,12 +49,12 @@ RSpec.describe 'a proxy, beside real kubectl' do
   # A TLS name of its own takes another kind of connection.
   %w[http socks5].product([nil, 'localhost']).each do |scheme, name|
     it "is given its login and the server's name over #{scheme}#{', with tls-server-name' if name}" do
-      proxy.login = 'ann:p@ss/marker'
+      proxy.login = 'ann:p@ss/%41marker'
       through = lambda do |password|
         remote('server' => "https://localhost:#{port}", 'tls-server-name' => name,
                'proxy-url' => "#{scheme}://ann:#{password}@#{address}")
       end
-      expect(proxied(through.call('p%40ss%2Fmarker'))).to eq([true, true])
+      expect(proxied(through.call('p%40ss%2F%2541marker'))).to eq([true, true])
       expect(proxy.asked).to all(eq("localhost:#{port}"))
       refused = expect_both(nil, through.call('wrong-marker'))
       expect(refused).to exit_with(1, "#{scheme}://#{address}")

@@ -47,10 +47,18 @@ RSpec.describe 'a kubeconfig, beside real kubectl' do
         ['admin', -> { plugin(admin.merge(clientCertificateData: '', clientKeyData: '')) }],
       "a plugin's version 1 certificate" => ['ann', -> { plugin(pems(certified('ann', version: 1)).merge(token: '')) }],
       'a plugin that prints nothing of use' => [nil, -> { plugin({}) }],
+      'a token beside a key without a certificate' => ['admin', -> { admin.merge('client-key' => 'none') }],
+      'a name that is not ASCII' => ['jörg', -> { admin.merge('as' => 'jörg') }],
       'someone else' => ['bob', -> { admin.merge('as' => 'bob', 'as-user-extra' => { 'a/b c' => ['d'] }) }],
       'someone else, with a group' => ['admin', -> { admin.merge('as' => 'bob', 'as-groups' => ['system:masters']) }],
     }.each do |what, (user, credentials)|
       it("as #{user || 'nobody'} with #{what}") { expect_both(user, kubeconfig(user: instance_exec(&credentials))) }
+    end
+
+    it 'with a plugin that prints YAML' do
+      user = plugin(admin)
+      File.write("#{home}/kube/plugin", File.read("#{home}/kube/plugin").sub(/^\{.*/) { |it| JSON.parse(it).to_yaml })
+      expect_both('admin', kubeconfig(user: user))
     end
 
     it 'names an empty token file, and takes `-` for a name' do
@@ -78,6 +86,8 @@ RSpec.describe 'a kubeconfig, beside real kubectl' do
                                                    only(it)
                                                  end
                                                }],
+      "before an earlier file's second document" =>
+        ['admin', -> { [YAML.dump_stream({ 'kind' => 'Config' }, kubeconfig(user: limited)), kubeconfig] }],
       'as JSON, with tabs' => ['admin', -> { [JSON.pretty_generate(kubeconfig, indent: "\t")] }],
       'with a byte order mark and CRLF' => ['admin', -> { ["\uFEFF#{YAML.dump(kubeconfig).gsub("\n", "\r\n")}"] }],
       'with the last of two equal keys' => ['admin', -> { [YAML.dump(kubeconfig).sub('---', 'current-context: old')] }],
@@ -134,6 +144,10 @@ RSpec.describe 'a kubeconfig, beside real kubectl' do
       'a renewal of the pinned certificate' => lambda {
                                                  [Certificate.issue('lab.test', by: authority, key: leaf.key), leaf]
                                                },
+      'what an expired CA signed' =>
+        -> { Certificate.issue('old', valid: [-120, -60]).then { |old| [Certificate.issue('lab.test', by: old), old] } },
+      'what a CA for clients signed' =>
+        -> { Certificate.issue('ca', usage: 'clientAuth').then { |ca| [Certificate.issue('lab.test', by: ca), ca] } },
       'what a pinned certificate signed' => -> { [Certificate.issue('lab.test', by: leaf), leaf] },
       'a CA that a pinned certificate signed' => -> { [Certificate.issue('lab.test', by: leaf, ca: true), leaf] },
       "a CA that its CA's twin signed" =>

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::args::Format;
 use super::output::{self, BOLD, Output};
-use crate::declarations::{Inputs, read_sources};
+use crate::declarations::{Inputs, read_sources_among};
 use crate::engine::{Registry, Session};
 use crate::generate::{self, data_type};
 use crate::resource::{Attribute, Error, Result};
@@ -57,7 +57,10 @@ pub fn describe(registry: &Registry, output: Output, type_name: &str, schema: bo
 }
 
 pub fn validate(session: &Session, output: Output, files: &[PathBuf]) -> Result<u8> {
-    let sources = files.iter().map(|path| read_sources(path)).collect::<Result<Vec<_>>>()?;
+    let sources = files
+        .iter()
+        .map(|path| read_sources_among(path, &["yaml", "yml", "json", "eyaml"]))
+        .collect::<Result<Vec<_>>>()?;
     let findings = Findings::of_sources(session, sources.into_iter().flatten().collect())?;
     let (is_valid, Findings { resources, errors, .. }) = (report(&findings), &findings);
     let data = json!({ "valid": is_valid, "resources": resources, "errors": errors });

@@ -55,7 +55,7 @@ impl Failure {
                     )
                 }
                 _ => {
-                    "Check the CA certificate, the server's name and any client certificate".into()
+                    "Check the CA certificate and its dates, the server's name and any client certificate".into()
                 }
             };
             Self::Fatal(Error::settings(format!("TLS failed: {cause}")).hint(hint))

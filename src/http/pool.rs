@@ -15,7 +15,7 @@ use hyper_util::rt::TokioExecutor;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 
-use super::{Failure, MAX_REPLY_BYTES, Proxy};
+use super::{Failure, MAX_REPLY_BYTES, Proxy, segment};
 use crate::resource::{Error, Result};
 
 type Sent = std::result::Result<http::Response<Bytes>, Failure>;
@@ -30,7 +30,9 @@ pub fn open(tls: ClientConfig, proxy: Option<&Proxy>) -> Result<Pool> {
     let url = if proxy.is_socks() { proxy.url_as("socks5h") } else { proxy.to_string() };
     let mut through = reqwest::Proxy::all(url).map_err(unusable)?;
     if let Some((user, password)) = &proxy.0.login {
-        through = through.basic_auth(user, password.expose());
+        // reqwest puts these into a URL as they are, and later decodes them.
+        let [user, password] = [user, password.expose()].map(|text| segment(text).to_string());
+        through = through.basic_auth(&user, &password);
     }
     of_reqwest(builder.proxy(through), tls)
 }

@@ -88,18 +88,23 @@ impl Verifier {
 }
 
 /// A server's own certificate vouches for no other. Version 1 has no way to say which it is.
+/// As in Go, and unlike on the web, an authority's own dates and purposes count too.
 fn may_issue(certificate: &X509Certificate<'_>) -> bool {
-    certificate.is_ca() || certificate.version() == X509Version::V1
+    let signs =
+        certificate.key_usage().is_ok_and(|it| it.is_none_or(|it| it.value.key_cert_sign()));
+    (certificate.is_ca() || certificate.version() == X509Version::V1)
+        && signs
+        && check_dates_and_purpose(certificate, UnixTime::now()).is_ok()
 }
 
-fn check_dates_and_purpose(leaf: &X509Certificate<'_>, now: UnixTime) -> Verdict<()> {
+fn check_dates_and_purpose(certificate: &X509Certificate<'_>, now: UnixTime) -> Verdict<()> {
     let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
-    let is_for_servers = leaf
+    let is_for_servers = certificate
         .extended_key_usage()
         .is_ok_and(|usage| usage.is_none_or(|usage| usage.value.any || usage.value.server_auth));
-    if now < leaf.validity().not_before.timestamp() {
+    if now < certificate.validity().not_before.timestamp() {
         Err(CertificateError::NotValidYet.into())
-    } else if now > leaf.validity().not_after.timestamp() {
+    } else if now > certificate.validity().not_after.timestamp() {
         Err(CertificateError::Expired.into())
     } else if !is_for_servers {
         Err(CertificateError::InvalidPurpose.into())

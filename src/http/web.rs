@@ -51,7 +51,7 @@ impl WebTransport {
         Ok(Self { pool, base: "http://localhost".into(), proxy: None, headers: HeaderMap::new() })
     }
 
-    /// Sends these headers with every request. They go before a login in the address.
+    /// Sends these headers with every request. They override a login in the address.
     pub fn signed_with(mut self, credentials: HeaderMap) -> Self {
         self.headers.extend(credentials);
         self

@@ -17,6 +17,7 @@ const MAX_BYTES: u64 = 64 << 20;
 const MAX_DEPTH: usize = 100;
 /// Also bounds what aliases expand to.
 const MAX_NODES: usize = if cfg!(test) { 20_000 } else { 2_000_000 };
+const STANDARD_INPUT: &str = "standard input";
 const TOO_LARGE: &str = "has too many values, counting what any aliases expand to";
 
 /// Reads a file, or standard input for `-`. A byte order mark selects UTF-8 or UTF-16.
@@ -39,7 +40,7 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 fn display_name(path: &Path) -> String {
-    if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }
+    if path == Path::new("-") { STANDARD_INPUT.into() } else { path.display().to_string() }
 }
 
 /// Text that holds YAML or JSON documents.
@@ -70,6 +71,10 @@ impl Source {
         &self.name
     }
 
+    pub fn is_standard_input(&self) -> bool {
+        self.name == STANDARD_INPUT
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -84,6 +89,17 @@ impl Source {
             serde_saphyr::from_multiple_with_options(&self.text, yaml_options())
                 .map_err(|error| self.explain(&error))?;
         Ok(documents.into_iter().enumerate().filter(|(_, document)| !document.is_null()).collect())
+    }
+
+    /// One of the [`documents`](Self::documents) as Hiera reads it, to which `no` and `on` without
+    /// quotes are booleans.
+    pub fn as_hiera_reads(&self, index: usize, mut document: Value) -> Value {
+        let mut options = yaml_options();
+        options.strict_booleans = false;
+        let lax: Vec<Value> =
+            serde_saphyr::from_multiple_with_options(&self.text, options).unwrap_or_default();
+        lax.get(index).into_iter().for_each(|lax| adopt_booleans(&mut document, lax));
+        document
     }
 
     fn explain(&self, error: &serde_saphyr::Error) -> Error {
@@ -128,6 +144,20 @@ impl Source {
             Some(line) => format!("{}:{line}", self.name),
             None => self.name.clone(),
         }
+    }
+}
+
+fn adopt_booleans(value: &mut Value, lax: &Value) {
+    match value {
+        // To Ruby, `y` and `n` stay text.
+        Value::String(text) if text.len() > 1 && lax.is_boolean() => *value = lax.clone(),
+        Value::Array(items) => {
+            items.iter_mut().enumerate().for_each(|(index, item)| adopt_booleans(item, &lax[index]))
+        }
+        Value::Object(entries) => {
+            entries.iter_mut().for_each(|(key, entry)| adopt_booleans(entry, &lax[key]))
+        }
+        _ => {}
     }
 }
 

@@ -43,13 +43,10 @@ pub fn is_catalog(document: &Value) -> bool {
 
 /// `puppet catalog compile` prints its log before the catalog.
 pub fn without_log(source: Source) -> Source {
-    match source.text().split_once("\n{") {
-        Some((log, rest))
-            if log.contains("Notice: Compiled catalog for ") && !log.contains('{') =>
-        {
-            Source::new(source.name(), format!("{{{rest}"))
-        }
-        _ => source,
+    let after_log = source.text().split_once("Notice: Compiled catalog for ");
+    match after_log.and_then(|(_, rest)| rest.split_once("\n{")) {
+        Some((_, rest)) => Source::new(source.name(), format!("{{{rest}")),
+        None => source,
     }
 }
 

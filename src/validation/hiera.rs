@@ -32,7 +32,8 @@ fn is_unknown(text: &str) -> bool {
 }
 
 impl Level {
-    pub fn read(source: Source, document: usize, mut data: Value) -> Result<Self> {
+    pub fn read(source: Source, document: usize, data: Value) -> Result<Self> {
+        let mut data = source.as_hiera_reads(document, data);
         let under_key = |path: &[String]| [&[KEY.into()], path].concat();
         let mut types = data.get_mut(KEY).map(Value::take).unwrap_or_default();
         without_aliases(&mut types, 2);
@@ -43,7 +44,11 @@ impl Level {
             })?,
         };
         let (paths, resources) = (found.into_iter())
-            .map(|(path, it)| {
+            .map(|(path, mut it)| {
+                // `pool:kube` without a space is a key, which Puppet refuses though it has no value.
+                let joined =
+                    it.attributes.iter_mut().filter(|(key, _)| key.contains([':', '=', ' ']));
+                joined.for_each(|(_, value)| *value = "".into());
                 (under_key(&path), Declaration { type_name: it.type_name.to_lowercase(), ..it })
             })
             .unzip();

@@ -30,6 +30,12 @@ pub fn is_own(registry: &Registry, type_name: &str) -> bool {
     registry.types().iter().any(|own| distance(own.name()) <= 1)
 }
 
+/// Whether a name starts as one of our types does.
+pub fn resembles_type(registry: &Registry, name: &str) -> bool {
+    let family = |name: &str| name.split('_').next().map(String::from);
+    registry.types().iter().any(|own| family(own.name()) == family(name))
+}
+
 impl Site {
     /// `judge` gets each error with the index of its resource, and places it or drops it.
     pub fn check(

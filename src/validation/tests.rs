@@ -34,6 +34,25 @@ fn volume(attributes: &[&str]) -> String {
 }
 
 #[test]
+fn reads_hiera_data_as_hiera_does() {
+    assert_errors(&[&volume(&["image: no"])], &["db: f1:4: image: must be text"]);
+    assert_errors(&[&volume(&["image: 'no'", "pool: n", "read_only: yes"])], &[]);
+    let joined = "tautline::resources: {kubernetes_rbd_volume_source: {db: {pool:marker}}}";
+    assert_errors(&[joined], &["db: f1:1: pool…: unknown"]);
+}
+
+#[test]
+fn says_what_it_passes_over() {
+    let beside_hiera = findings(&[&volume(&[]), "kubernetes_rbd_volume: {db: {}}", "ntp: {a: 1}"]);
+    assert_eq!(
+        beside_hiera.unwrap().warnings,
+        ["f2: kubernetes_rbd_volume isn't checked, as it is no type"]
+    );
+    let log = "Notice: Scope(Class[main]): {x}\nNotice: Compiled catalog for a\n";
+    assert_errors(&[&format!("{log}{}", json!({"resources": [], "edges": []}))], &[]);
+}
+
+#[test]
 fn names_the_line_of_a_mistake_in_hiera() {
     assert_errors(&[&volume(&["image: db", "ensure: presnet"])], &["db: f1:5: ensure"]);
     assert_errors(&[&volume(&["imgae: db"])], &["db: f1:4: imgae: unknown"]);

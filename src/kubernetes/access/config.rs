@@ -67,7 +67,8 @@ pub fn find(target: &Target) -> Result<(Cluster, User, String)> {
         .map_err(|error| error.during(&origin))?;
     // To kubectl, a bare HOST:PORT is plain HTTP, which gets no credentials.
     if let Some(host) = cluster.server.get().filter(|server| !server.contains("://")) {
-        (cluster.server, user) = (Some(format!("http://{host}")).into(), User::default());
+        (cluster.server, user) =
+            (Some(format!("http://{host}")).into(), user.without_credentials());
     }
     Ok((cluster, user, origin))
 }
@@ -142,7 +143,7 @@ impl Section {
         };
         let user = User {
             token: self.token.as_ref().map(Secret::expose).into(),
-            // Here, unlike in a kubeconfig, the token goes before the file.
+            // Here, unlike in a kubeconfig, the token overrides the file.
             token_file: file(self.token_file.filter(|_| self.token.is_none())),
             client_certificate: file(self.client_cert),
             client_key: file(self.client_key),

@@ -19,10 +19,15 @@ pub struct Credentials {
 impl Credentials {
     /// A certificate goes along with any header. A plugin runs only if there is nothing else.
     pub async fn of(user: &User, cluster: &Cluster, deadline: Duration) -> Result<Self> {
-        let mut identity = Pem::identity(
-            pem("client-certificate", &user.client_certificate_data, &user.client_certificate)?,
-            pem("client-key", &user.client_key_data, &user.client_key)?,
-        )?;
+        let key = || pem("client-key", &user.client_key_data, &user.client_key);
+        let mut identity = match pem(
+            "client-certificate",
+            &user.client_certificate_data,
+            &user.client_certificate,
+        )? {
+            None => None,
+            certificate => Pem::identity(certificate, key()?)?,
+        };
         let authorization = match (stored(user)?, &user.exec, &user.auth_provider) {
             (Some(header), ..) => Some(header),
             (None, Some(exec), _) if identity.is_none() => {
@@ -73,7 +78,7 @@ fn impersonation(user: &User) -> Result<HeaderMap> {
     });
     let header = |(name, value): (String, &str)| {
         let name = HeaderName::try_from(format!("impersonate-{name}")).ok();
-        name.zip(HeaderValue::from_str(value).ok())
+        name.zip(HeaderValue::from_bytes(value.as_bytes()).ok())
             .ok_or_else(|| Error::settings("a name to impersonate holds a control character"))
     };
     own.chain(groups).chain(extras).map(header).collect()

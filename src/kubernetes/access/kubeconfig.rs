@@ -79,6 +79,13 @@ pub struct User {
     pub exec: Option<Exec>,
 }
 
+impl User {
+    pub fn without_credentials(self) -> Self {
+        let Self { r#as, as_uid, as_groups, as_user_extra, .. } = self;
+        Self { r#as, as_uid, as_groups, as_user_extra, ..Self::default() }
+    }
+}
+
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct AuthProvider {
@@ -142,11 +149,14 @@ pub struct Kubeconfigs(Vec<(PathBuf, Document)>);
 
 impl Kubeconfigs {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
-        let mut all = Vec::new();
+        let (mut firsts, mut others) = (Vec::new(), Vec::new());
         for path in paths {
-            all.extend(documents(path)?.into_iter().map(|document| (path.clone(), document)));
+            let mut found = documents(path)?.into_iter().map(|document| (path.clone(), document));
+            firsts.extend(found.next());
+            others.extend(found);
         }
-        Ok(Self(all))
+        // kubectl reads only each file's first document, so the others may only fill its gaps.
+        Ok(Self(firsts.into_iter().chain(others).collect()))
     }
 
     /// The cluster and the user of a context, or of the current one. `watch` hears of each file

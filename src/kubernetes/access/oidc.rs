@@ -20,6 +20,7 @@ use crate::settings::Limits;
 
 /// A token that expires sooner than this many seconds from now counts as expired.
 const MARGIN: f64 = 10.0;
+const ROOM_FOR_TOKENS: usize = 32 << 10;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -57,9 +58,18 @@ async fn renew(path: &Path, user: &str, deadline: Duration) -> Result<String> {
     }
     let file = file?;
     // Whatever could keep the new tokens from being saved has to show before the old one is spent.
-    rewritten(path, user, &Tokens::default())?;
-    let tokens = Issuer::of(&provider, path, deadline)?.refresh().await?;
-    let text = rewritten(path, user, &tokens)?;
+    let needed = rewritten(path, user, &Tokens::default())?.len() + ROOM_FOR_TOKENS;
+    let issuer = Issuer::of(&provider, path, deadline)?;
+    let length = file.metadata().map_err(unsaved)?.len();
+    let refreshed = async {
+        // Blank lines take up the room now, so that a full disk can't cut the file short later.
+        file.write_all_at(&vec![b'\n'; needed], length)
+            .and_then(|()| file.sync_all())
+            .map_err(unsaved)?;
+        let tokens = issuer.refresh().await?;
+        Ok((rewritten(path, user, &tokens)?, tokens))
+    };
+    let (text, tokens) = refreshed.await.inspect_err(|_: &Error| _ = file.set_len(length))?;
     // In place, so that the file keeps its owner, its mode and any link to it.
     file.write_all_at(text.as_bytes(), 0)
         .and_then(|()| file.set_len(text.len() as u64))
@@ -71,7 +81,7 @@ async fn renew(path: &Path, user: &str, deadline: Duration) -> Result<String> {
 
 fn unsaved(error: impl std::fmt::Display) -> Error {
     Error::settings(format!("new tokens can't be saved to the kubeconfig: {error}"))
-        .hint("Let this user write it, as the issuer may take a refresh token only once")
+        .hint("Let this user write it and free some space, as the issuer may take a refresh token only once")
 }
 
 async fn lock(path: &Path, deadline: Duration) -> Result<File> {

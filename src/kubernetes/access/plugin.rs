@@ -12,6 +12,7 @@ use tokio::process::Command;
 
 use super::kubeconfig::{AuthProvider, Cluster, Exec, Text, entry};
 use crate::http::{Identity, Pem};
+use crate::input::Source;
 use crate::resource::{Error, Result};
 
 #[derive(Deserialize)]
@@ -52,7 +53,8 @@ pub async fn run_exec(exec: &Exec, cluster: &Cluster, deadline: Duration) -> Res
 
     let printed = async {
         let output = run(&mut command, exec.install_hint.get(), deadline).await?;
-        let credential = serde_json::from_slice::<ExecCredential>(&output);
+        let output = Source::new("", String::from_utf8_lossy(&output).into());
+        let credential = serde_saphyr::from_str::<ExecCredential>(output.text());
         let status = credential.map(|it| it.status).unwrap_or_default();
         let pem = |name, text: &Text| text.get().map(|text| Pem::new(name, text.into()));
         let identity = Pem::identity(
