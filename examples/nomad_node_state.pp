@@ -1,15 +1,17 @@
-# Drains this machine's node when it needs a reboot. The first run after the reboot returns it to service.
-$needs_reboot = $facts['reboot_required'] == true
+# Hiera says for each machine whether its node is to be drained or returned to service. Without the key, both are
+# left alone, so that a run never undoes a drain that someone started by hand or with Bolt.
+$maintenance = lookup('profile::nomad::maintenance', Optional[Boolean], 'first', undef)
 
 nomad_node_state { 'local':
-  drain          => $needs_reboot,
-  eligible       => !$needs_reboot,
+  drain          => $maintenance,
+  eligible       => $maintenance.then |Boolean $drains| { !$drains },
   drain_deadline => '30m',
   meta           => { 'managed_by' => 'puppet' },
 }
 
-if $needs_reboot {
-  exec { '/sbin/shutdown --reboot +1':
+if $maintenance {
+  exec { '/usr/local/sbin/upgrade-kernel':
+    creates => '/boot/vmlinuz-new',
     require => Nomad_node_state['local'],
   }
 }

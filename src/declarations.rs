@@ -11,6 +11,8 @@ use crate::input::Source;
 use crate::kubernetes::objects::{documents, helm};
 use crate::resource::{Error, ErrorKind, Result};
 
+const TERRAFORM_BLOCKS: [&str; 4] = ["resource \"", "module \"", "provider \"", "terraform {"];
+
 /// Where a declaration stands.
 #[derive(Debug)]
 struct Origin {
@@ -62,9 +64,16 @@ impl Inputs {
 
     pub fn add_source(&mut self, registry: &Registry, source: Source) -> Result<()> {
         if source.is_hcl() {
-            let hint = "HCL is read only as a Nomad volume specification. For Terraform, convert the output of `terraform show -json`";
-            let translation =
-                foreign::volume_spec(registry, source.hcl().map_err(|it| it.hint(hint))?);
+            if source
+                .text()
+                .lines()
+                .any(|line| TERRAFORM_BLOCKS.iter().any(|it| line.starts_with(it)))
+            {
+                return Err(Error::invalid("is Terraform's code")
+                    .during(source.name())
+                    .hint("Convert its state, or the output of `terraform show -json`"));
+            }
+            let translation = foreign::volume_spec(registry, source.hcl()?);
             self.add_translation(&source, 0, translation)?;
         } else {
             for (document, value) in source.documents()? {

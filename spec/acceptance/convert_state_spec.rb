@@ -122,14 +122,27 @@ RSpec.describe "Terraform's and Pulumi's states" do
 
     it "take an object from Pulumi's inputs, with the name that it was given" do
       inputs = { apiVersion: 'v1', kind: 'ConfigMap', data: { key: States.secret('marker', false) },
-                 metadata: { namespace: 'shop', annotations: { 'pulumi.com/autonamed': 'true' } } }
+                 metadata: { annotations: { 'pulumi.com/autonamed': 'true' } } }
       made = { urn: 'a', custom: true, type: 'kubernetes:core/v1:ConfigMap', inputs: inputs,
-               outputs: { metadata: { name: 'app-1f2e', uid: 'u' } } }
+               outputs: { metadata: { name: 'app-1f2e', namespace: 'shop', uid: 'u' } } }
       patch = made.merge(urn: 'b', type: 'kubernetes:core/v1:ConfigMapPatch')
       converted = convert({ version: 3, deployment: { resources: [made, patch] } })
       expect(converted).to exit_with(0, "kubernetes_config_map { 'shop/app-1f2e':", /data +=> Sensitive/, 'left out b:')
       expect(converted.stdout).not_to include('pulumi', 'uid')
     end
+  end
+
+  it 'keep every value that is marked inside Sensitive' do
+    secret = { apiVersion: 'v1', kind: 'Secret', metadata: { name: 'a', annotations: { a: 'marker' } } }
+    resources = [secret, secret.merge(apiVersion: 'example.com/v1', spec: { a: 'marker' })]
+                .map { |object| { type: 'kubernetes_manifest', values: { manifest: object }, sensitive: [:manifest] } }
+    resources << { type: 'nomad_csi_volume', values: { volume_id: 'db', name: 'marker' }, sensitive: [:name] }
+    declared = convert(States.state_file(resources)).stdout
+    expect([declared.scan('marker').size, declared.gsub(/Sensitive\(.*?\)/m, '')]).to match([4, not_include('marker')])
+  end
+
+  it 'say so if they hold nothing' do
+    expect([convert(States.show([])), tautline('convert', '-')]).to all(exit_with(0, 'found nothing to convert'))
   end
 
   it 'are refused where they are no record of what exists, and by every command but convert' do

@@ -145,7 +145,11 @@ RSpec.describe 'a kubeconfig, beside real kubectl' do
                                                  [Certificate.issue('lab.test', by: authority, key: leaf.key), leaf]
                                                },
       'what an expired CA signed' =>
-        -> { Certificate.issue('old', valid: [-120, -60]).then { |old| [Certificate.issue('lab.test', by: old), old] } },
+        lambda {
+          Certificate.issue('old', valid: [-120, -60]).then do |old|
+            [Certificate.issue('lab.test', by: old), old]
+          end
+        },
       'what a CA for clients signed' =>
         -> { Certificate.issue('ca', usage: 'clientAuth').then { |ca| [Certificate.issue('lab.test', by: ca), ca] } },
       'what a pinned certificate signed' => -> { [Certificate.issue('lab.test', by: leaf), leaf] },

@@ -86,9 +86,23 @@ RSpec.describe 'nomad_node_state' do
     canceller.join
   end
 
+  it 'does not take a node for empty while it is disconnected' do
+    allocation = nomad.run_job(job, node: 'n2')
+    # A real disconnection takes half a minute to show.
+    proxy_nomad do |request|
+      stale = [allocation.merge('ClientStatus' => 'unknown', 'DesiredTransition' => { Migrate: true },
+                                'Job' => nomad.get("job/#{job}"))]
+      next [200, {}, JSON.generate(stale)] if request.path.end_with?('/allocations')
+
+      [200, {}, JSON.generate(node.merge('Status' => 'disconnected'))] if request.path.end_with?(allocation['NodeID'])
+    end
+    expect(tautline_apply(state('n2', drain: true, timeout: 3))).to exit_with(6, 'is disconnected', 'still runs')
+  end
+
   it 'drains again a node that has taken work since, also work that the token may not see' do
     environment['NOMAD_TOKEN'] = nomad.token_with("node { policy = \"write\" }\n")
-    expect(tautline_apply(state('n2', drain: true))).to exit_with(2, 'may run more than the plan lists')
+    expect(tautline_apply(state('n2', drain: true))).to exit_with(2, 'neither listed nor waited for')
+    expect(tautline_apply(state('n2', drain: true))).to exit_with(0, 'neither listed nor waited for')
     mark('n2', 'eligible')
     nomad.run_job(job, node: 'n2')
     mark('n2', 'ineligible')

@@ -49,6 +49,23 @@ RSpec.describe "Nomad's volume specifications" do
       .to include("nomad_csi_volume { '#{name}':").and match(/secrets +=> Sensitive\(/)
   end
 
+  it 'keep the values that Nomad makes of what is not text' do
+    nomad.await_plugin
+    segments = write_file('segments.hcl', <<~HCL)
+      type = "csi"
+      id = "#{name}"
+      name = "#{name}"
+      volume_id = "ignored"
+      plugin_id = "lab"
+      #{capability}
+      topology_request { required { topology { segments { ssd = true, rack = 1 } } } }
+    HCL
+    json = { Type: 'csi', ID: "#{name}-2", name: "#{name}-2", plugin_id: 'lab', capability: [NomadLab::WRITER],
+             parameters: { a: 1.0, z: nil } }
+    files = [segments, write_file('volume.json', JSON.generate(json))].each { |file| cli('create', file) }
+    expect(expect_nothing_to_change(*files)).to exit_with(0, 'left out volume_id')
+  end
+
   it 'convert to host volumes that are as the CLI made them' do
     placed = write_file('placed.hcl', <<~HCL)
       type = "host"

@@ -18,6 +18,9 @@ pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
     if !inspect::check(session, &inputs) {
         return Ok(1);
     }
+    if inputs.declarations.is_empty() {
+        output::warning(&"found nothing to convert, so the manifest is empty");
+    }
     let mut resources = Vec::new();
     for (index, declaration) in inputs.declarations.iter().cloned().enumerate() {
         let mut declaration = match inputs.is_plain_object(index) {

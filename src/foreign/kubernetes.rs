@@ -60,29 +60,25 @@ pub fn declare(registry: &Registry, stored: &Stored) -> Result<Declaration> {
         Some(manifest) if stored.type_name == "kubernetes_manifest" => manifest.clone(),
         _ => translated(registry, stored)?,
     };
-    if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
-        annotations.retain(|key, _| !key.starts_with("pulumi.com/"));
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+            annotations.retain(|key, _| !key.starts_with("pulumi.com/"));
+        }
+        metadata.retain(|_, value| !is_unset(value));
     }
-    let is_secret = object["kind"] == "Secret";
     let Some((_, declaration)) =
         documents::declarations(object).pop().filter(|(path, _)| path.is_empty())
     else {
         return Err(Error::invalid("it is a list of objects"));
     };
     let mut declaration = documents::for_manifest(declaration)?;
-    // A Secret's values are marked already.
-    let is_marked = !is_secret && !stored.sensitive.is_empty();
-    for (_, value) in
-        declaration.attributes.iter_mut().filter(|(name, _)| is_marked && *name != "metadata")
-    {
-        *value = sensitive::wrap(value.take());
-    }
-    let marks_metadata = stored
-        .sensitive
-        .iter()
-        .any(|name| name == "metadata" || (name == "manifest" && !is_secret));
-    if let Some(metadata) = declaration.attributes.get_mut("metadata").filter(|_| marks_metadata) {
-        *metadata = sensitive::wrap(metadata.take());
+    for (name, value) in &mut declaration.attributes {
+        let covers = |marked: &String| {
+            marked == "manifest" || name == "content" || fit::is_same_name(marked, name)
+        };
+        if stored.sensitive.iter().any(covers) && !sensitive::is_wrapped(value) {
+            *value = sensitive::wrap(value.take());
+        }
     }
     Ok(declaration)
 }

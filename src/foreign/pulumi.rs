@@ -78,14 +78,12 @@ impl Resource {
         // An object's outputs hold all that the server added. Anything else's are what Terraform stores.
         let mut values = self.inputs;
         if is_object {
-            let name = self.outputs.get("metadata").map(|metadata| metadata["name"].clone());
-            if let Some((metadata, name)) = values
-                .entry("metadata")
-                .or_insert(Attributes::new().into())
-                .as_object_mut()
-                .zip(name)
-            {
-                metadata.entry("name").or_insert(name);
+            let metadata = values.entry("metadata").or_insert(Attributes::new().into());
+            for key in ["name", "namespace"] {
+                let given = self.outputs.get("metadata").and_then(|all| all.get(key));
+                if let Some((metadata, given)) = metadata.as_object_mut().zip(given) {
+                    metadata.entry(key).or_insert(given.clone());
+                }
             }
             values = Attributes::from_iter([("manifest".into(), values.into())]);
         } else {

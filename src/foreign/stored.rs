@@ -123,6 +123,11 @@ fn of_shared_type(
     let mut name = take_text(values, "name").ok_or_else(|| Error::invalid("it has no name"))?;
     if has("volume_id") {
         values.insert("display_name".into(), name.into());
+        stored
+            .sensitive
+            .iter_mut()
+            .filter(|it| *it == "name")
+            .for_each(|it| *it = "display_name".into());
         name =
             take_text(values, "volume_id").ok_or_else(|| Error::invalid("it has no volume_id"))?;
     }
@@ -193,7 +198,7 @@ fn prepare_spot(values: &mut Attributes, notes: &mut Vec<String>) {
     values.insert("strategy".into(), strategy.into());
 }
 
-/// Drops the values that Tautline wouldn't take, so that they stay as they are. Returns what tells
+/// Drops the values that Tautline wouldn't take, as if they weren't declared. Returns what tells
 /// the declared thing from all others.
 fn settle(
     registry: &Registry,

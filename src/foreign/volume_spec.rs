@@ -10,9 +10,33 @@ use crate::resource::{Attributes, Error, Result, Role};
 /// The keys that stand for a constraint's operator and value together.
 const SHORTHANDS: [&str; 4] = ["version", "semver", "regexp", "set_contains"];
 
+/// The keys that Nomad reads: for any volume, for a CSI volume, and for a host volume.
+const KEYS: [&str; 8] = [
+    "id",
+    "name",
+    "namespace",
+    "plugin_id",
+    "capability",
+    "capacity_min",
+    "capacity_max",
+    "parameters",
+];
+const CSI_KEYS: [&str; 7] = [
+    "external_id",
+    "snapshot_id",
+    "clone_id",
+    "secrets",
+    "context",
+    "mount_options",
+    "topology_request",
+];
+const HOST_KEYS: [&str; 5] = ["host_path", "node_id", "node_pool", "capacity", "constraint"];
+
 pub fn is_volume_spec(document: &Value) -> bool {
     let is_kind = |kind: &str| ["csi", "host"].contains(&kind.to_lowercase().as_str());
-    document["type"].as_str().is_some_and(is_kind) && document.get("kind").is_none()
+    let mut entries = document.as_object().into_iter().flatten();
+    entries.any(|(key, it)| key.eq_ignore_ascii_case("type") && it.as_str().is_some_and(is_kind))
+        && document.get("kind").is_none()
 }
 
 /// A file doesn't say whether it is to create or to register. One that points at storage registers,
@@ -25,7 +49,15 @@ pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> 
     }
     let mut spec: Attributes = blocks(Some(document)).into_iter().flatten().collect();
     let is_csi = take_text(&mut spec, "type").is_some_and(|it| it.eq_ignore_ascii_case("csi"));
-    let mut unused = Vec::new();
+    let own: &[&str] = if is_csi { &CSI_KEYS } else { &HOST_KEYS };
+    let is_read = |key: &str| KEYS.iter().chain(own).any(|it| it.eq_ignore_ascii_case(key));
+    let mut unused = Vec::from_iter(spec.keys().filter(|key| !is_read(key)).cloned());
+    spec.retain(|key, _| is_read(key));
+    for name in ["parameters", "secrets", "context"] {
+        let entries = blocks(take(&mut spec, name)).into_iter().flatten();
+        let filled = entries.map(|(key, it)| (key, if it.is_null() { "".into() } else { it }));
+        spec.insert(name.into(), filled.collect::<Attributes>().into());
+    }
     let (base, storage, name) = match is_csi {
         true => ("nomad_csi_volume", "external_id", csi(&mut spec, &mut unused)?),
         false => ("nomad_dynamic_host_volume", "host_path", host(&mut spec, &mut unused)?),
@@ -38,12 +70,8 @@ pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> 
     spec.extend(storage);
 
     let descriptor = registry.find(&type_name)?.descriptor();
-    // Nomad ignores these, and Tautline's own, such as `force`, mustn't get in by that.
-    let unusable = descriptor.attributes.iter().filter(|it| {
-        it.role == Role::ReadOnly
-            || ["ensure", "target", "force", "replace", "timeout"].contains(&&*it.name)
-    });
-    unused.extend(unusable.filter_map(|it| take(&mut spec, &it.name).map(|_| it.name.clone())));
+    let outputs = descriptor.attributes.iter().filter(|it| it.role == Role::ReadOnly);
+    unused.extend(outputs.filter_map(|it| take(&mut spec, &it.name).map(|_| it.name.clone())));
     let (attributes, unknown) = fit::attributes(descriptor, spec);
     unused.extend(unknown);
     let title = title(&name, &attributes, is_csi)?;
@@ -88,7 +116,13 @@ fn csi(spec: &mut Attributes, unused: &mut Vec<String>) -> Result<String> {
 fn topologies(mut side: Attributes) -> Vec<Value> {
     let listed = blocks(take(&mut side, "topology")).into_iter();
     let segments = listed.flat_map(|mut topology| blocks(take(&mut topology, "segments")));
-    segments.map(|segments| json!({ "segments": segments })).collect()
+    // Only here does Nomad keep `true` as a word.
+    let spell = |(key, it): (String, Value)| {
+        (key, if it.is_boolean() { it.to_string().into() } else { it })
+    };
+    segments
+        .map(|all| json!({ "segments": all.into_iter().map(spell).collect::<Attributes>() }))
+        .collect()
 }
 
 /// Returns the volume's name.

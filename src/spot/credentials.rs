@@ -1,5 +1,6 @@
 //! Finds the token and account: in the target's section, or where Spot's own clients look.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use configparser::ini::Ini;
@@ -173,7 +174,11 @@ fn read_keys(path: &Path, profile: &str) -> Result<Keys> {
 /// Reads INI, YAML or JSON. No error quotes the text.
 fn parse(text: &str, profile: &str) -> Result<Keys> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let lines = || text.lines().map(|line| line.split(" #").next().unwrap_or_default().trim());
+    let lines = || {
+        text.lines().map(|line| {
+            line.split(" #").flat_map(|it| it.split("\t#")).next().unwrap_or_default().trim()
+        })
+    };
     let has_sections = lines().any(|line| line.starts_with('['));
     // Read as INI, the keys of all of YAML's profiles would overwrite each other.
     let opens_mapping = |line: &str| {
@@ -228,7 +233,26 @@ fn parse_yaml(text: String, profile: &str) -> Result<Keys> {
     serde_json::from_value(keys).map_err(|_| invalid("its token and account must be text".into()))
 }
 
+/// Whether a section has two tokens or accounts. The parser would take the last, which may well be
+/// that of a profile whose heading is damaged.
+fn has_rivals(text: &str) -> bool {
+    let (mut section, mut seen) = ("", HashMap::new());
+    text.lines().map(str::trim).any(|line| {
+        if line.starts_with('[') {
+            section = line;
+        }
+        let Some((key, value)) = line.split_once(['=', ':']) else { return false };
+        let (key, value) = (key.trim().to_lowercase(), value.trim());
+        ["token", "account"].contains(&key.as_str())
+            && seen.insert((section, key), value).is_some_and(|earlier| earlier != value)
+    })
+}
+
 fn parse_ini(text: String, profile: &str) -> Result<Keys> {
+    if has_rivals(&text) {
+        return Err(Error::settings("has two tokens or accounts in one profile")
+            .hint("Remove one, or give it a [profile] of its own"));
+    }
     let profiles = Ini::new_cs().read(text).map_err(|_| {
         Error::settings("has an unclosed [profile] or a value without a key")
             .hint("Write [default], then the lines token = ... and account = act-...")
@@ -258,6 +282,7 @@ mod tests {
             ("[default]\ntoken = t\naccount = b\n[prod]\naccount = a", "prod"),
             (r#" {"token": "t", "account": "a"}"#, "default"),
             ("token: t\naccount: a", "default"),
+            ("default:\t# mine\n  token: t\n  account: a\nprod:\t# live\n  token: p", "default"),
             ("default:\n  token: t\n  account: a\nprod:\n  token: p\n  account: q\n", "default"),
             (
                 "---\r\n# mine\r\nprod: # live\r\n  token: 't'\r\n  account: a\r\ndefault:\r\n  token: d",
@@ -280,6 +305,8 @@ mod tests {
             ("[default]\ntoken = hunter2", "prod"),
             (r#"{"token": "hunter2" "account": "a"}"#, "default"),
             ("prod:\n  token: hunter2", "default"),
+            ("token: t\n---\ntoken: hunter2", "default"),
+            ("[default]\ntoken = t\n#[prod]\nToken = hunter2", "default"),
             ("default:\ntoken: t\nprod:\ntoken: hunter2", "default"),
             ("default:\n\ttoken: t\nprod:\n\ttoken: hunter2", "default"),
             ("default:\n  token: t\ndefault:\n  token: hunter2", "default"),

@@ -113,10 +113,11 @@ impl Live {
             && self.running.iter().all(Placement::is_leaving)
     }
 
-    /// What a drain still waits for. Nomad calls one complete while its last tasks are stopping.
+    /// What a drain still waits for. Nomad calls one complete while its last tasks are stopping,
+    /// or may still run on a node that is disconnected.
     pub fn pending(&self) -> Option<String> {
         let names = self.running.iter().map(|each| each.allocation.name.as_str());
-        enumerate("it still runs the allocation", names.filter(|_| self.node.is_reachable()))
+        enumerate("it still runs the allocation", names)
             .or_else(|| self.is_draining().then(|| "it is still draining".into()))
     }
 }

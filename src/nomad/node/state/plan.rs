@@ -66,8 +66,8 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
             format!("node {} stays ineligible: declare eligible, as true or false", node.name);
         context.warnings.add(warning);
     }
-    if context.noop && wanted.drain == Some(true) && now.is_draining {
-        context.warnings.add(format!("node {} is draining, so a real run would wait", node.name));
+    if wanted.drain == Some(true) {
+        warn_of_unseen_work(context, node, &now).await?;
     }
     let mut plan = Plan::new(Write { node_id: node.id.clone(), scheduling, meta });
     plan.projection = scheduling.map(|scheduling| Arc::new(now.clone().after(scheduling)) as _);
@@ -75,7 +75,7 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
         plan.leases.push(withdrawal(node, [wanted.title.clone()].into()));
     }
     if let Some(Scheduling::Drain(_)) = scheduling {
-        plan.steps = moves(context, live).await?;
+        plan.steps = moves(context, live);
         // Nothing is awaited after this, so of two drains in one run, one sees the other's lease.
         if is_last(context, node).await? && (now.is_eligible || !live.running.is_empty()) {
             plan.hazards.push(format!(
@@ -122,14 +122,26 @@ fn differing_meta(wanted: &Wanted, live: &Live, changes: &mut Changes) -> Result
     Ok(differing)
 }
 
-/// What a drain does to each allocation.
-async fn moves(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
-    let name = &live.node.name;
-    if !may_see_all_jobs(context.client).await? {
-        context.warnings.add(format!(
-            "node {name} may run more than the plan lists: the token lacks read-job in namespace \"*\""
-        ));
+/// Says why the node may not be empty when the resource is done.
+async fn warn_of_unseen_work(context: &Context<'_>, node: &Node, now: &Standing) -> Result<()> {
+    let warn = |reason: &str| context.warnings.add(format!("node {} {reason}", node.name));
+    if context.noop && now.is_draining {
+        warn("is draining, so a real run would wait");
     }
+    if !node.is_reachable() {
+        warn(&format!("is {}, so Nomad can't stop what may still run there", node.status));
+    }
+    if !may_see_all_jobs(context.client).await? {
+        warn(
+            "may have tasks that are neither listed nor waited for: the token lacks read-job in namespace \"*\"",
+        );
+    }
+    Ok(())
+}
+
+/// What a drain does to each allocation.
+fn moves(context: &Context<'_>, live: &Live) -> Vec<String> {
+    let name = &live.node.name;
     let steps = live.running.iter().filter(|each| !each.is_leaving()).map(|each| {
         let allocation = &each.allocation;
         for volume in each.host_volumes().iter().filter(|_| !each.is_system()) {
@@ -140,7 +152,7 @@ async fn moves(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
         }
         format!("{} {allocation}", if each.is_system() { "stop" } else { "move" })
     });
-    Ok(steps.collect())
+    steps.collect()
 }
 
 /// Whether no other node of its pool takes work, counting what this run has planned.

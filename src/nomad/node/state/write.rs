@@ -84,11 +84,14 @@ pub async fn await_drain(context: &Context<'_>, wanted: &Wanted, live: &Live) ->
             Some(now) if now.is_draining() || now.is_drained() => {
                 Ok(now.pending().map_or(Progress::Done(()), Progress::Waiting))
             }
-            _ => Err(Error::new(
-                ErrorKind::Unverified,
-                "the drain was cancelled before the node was empty",
-            )
-            .hint("Look for another tool or person that manages the node")),
+            now => {
+                let left = now
+                    .and_then(|now| now.pending())
+                    .map(|it| format!(": {it}"))
+                    .unwrap_or_default();
+                let problem = format!("the drain was cancelled, or spared some jobs{left}");
+                Err(Error::new(ErrorKind::Unverified, problem).hint("The next run starts another"))
+            }
         }
     })
     .await
