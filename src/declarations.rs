@@ -77,7 +77,8 @@ impl Inputs {
             self.add_translation(&source, 0, translation)?;
         } else {
             for (document, value) in source.documents()? {
-                if foreign::is_volume_spec(&value) {
+                let is_mistyped = value["type"].is_string() && !documents::is_object(&value);
+                if foreign::is_volume_spec(&value) || is_mistyped {
                     self.add_translation(&source, document, foreign::volume_spec(registry, value))?;
                 } else if foreign::is_state(&value) {
                     self.add_translation(&source, document, self.state(registry, value))?;

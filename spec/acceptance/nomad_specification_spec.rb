@@ -105,6 +105,7 @@ RSpec.describe "Nomad's volume specifications" do
   it 'are told from other HCL, and from mistakes' do
     { "type = \"csi\"\nid = \"a\"\nsecrets { key = marker }" => 'volume.hcl:3: is not valid HCL',
       "resource \"nomad_csi_volume\" \"db\" {\n}" => 'terraform show -json',
+      '{"type": "cis", "id": "db"}' => 'no Nomad volume specification',
       'name = "db"' => 'no Nomad volume specification',
       "type = \"csi\"\nid = \"a\"\ncapacity_min = \"big\"" => 'is not a size' }.each do |text, message|
       result = tautline('validate', write_file('volume.hcl', text))
