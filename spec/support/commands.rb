@@ -85,8 +85,11 @@ module Commands
     [*puppet_program, subcommand, '--confdir', home, '--color=false', '--strict=error', *arguments]
   end
 
-  def puppet(*arguments, **options)
-    run_command(*puppet_command(*arguments), **options)
+  def puppet(*arguments, stdin: '', env: {})
+    return run_command(*puppet_command(*arguments), stdin: stdin, env: env) if @puppet8
+
+    options = { env: environment.merge(env).compact, chdir: home, stdin: stdin }
+    Result.new(*PuppetForker.run(puppet_command(*arguments).drop(1), **options))
   end
 
   def puppet_apply(manifest, *arguments, **options)
