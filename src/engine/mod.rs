@@ -4,6 +4,7 @@ mod backend;
 mod bundle;
 mod catalog;
 mod converge;
+mod decide;
 mod declaration;
 mod doctor;
 mod either;

@@ -53,6 +53,8 @@ pub struct Run<'s> {
     pub(super) learned: Learned,
     /// Whether something else may have rewritten the bundles' files.
     has_stale_sources: bool,
+    /// The resource that the latest call previewed, if nothing has happened since.
+    pub(super) previewed: Option<Id>,
     books: Mutex<Books>,
     /// Each is set once it has been read ahead.
     batches: Mutex<HashMap<BatchKey, Arc<OnceCell<()>>>>,
@@ -76,6 +78,7 @@ impl<'s> Run<'s> {
             expansions: Expansions::new(),
             learned: Learned::default(),
             has_stale_sources: false,
+            previewed: None,
             books: Mutex::default(),
             batches: Mutex::default(),
             invalidations: 0,
@@ -94,6 +97,7 @@ impl<'s> Run<'s> {
     /// Adds a declaration, in place of any with the same type and title.
     pub fn redeclare(&mut self, declaration: Declaration) -> Id {
         let id = self.catalog.redeclare(&self.session.registry, declaration);
+        self.previewed = None;
         self.collapse(id);
         self.expand(id);
         id
@@ -129,6 +133,7 @@ impl<'s> Run<'s> {
             self.learn_live_relations().await;
         }
         let report = self.converge(id, mode, refresh).await;
+        self.previewed = Some(id).filter(|_| mode == Mode::Preview);
         if let Some(expansion) = self.expansions.get_mut(&id).filter(|_| mode == Mode::Apply) {
             expansion.is_surveyed = false;
         }

@@ -3,7 +3,8 @@
 
 use std::time::Duration;
 
-use super::converge::{Decision, Managed, effect, list, transition};
+use super::converge::Managed;
+use super::decide::{Decision, effect, list, transition};
 use super::run::Scope;
 use super::{Backend, Outcome, Report};
 use crate::resource::{

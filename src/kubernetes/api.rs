@@ -56,6 +56,11 @@ impl Collection {
         KindName::of(self).built_in()
     }
 
+    /// Whether its objects often take up a megabyte.
+    pub fn is_bulky(&self) -> bool {
+        *self == SECRETS || *self == CONFIG_MAPS
+    }
+
     /// An object as messages and marks name it: `Deployment.apps default/web`.
     pub fn key(&self, namespace: Option<&str>, name: &str) -> Key {
         Key::new(Client::NAME, KindName::of(self).to_string(), name).within(namespace)

@@ -285,6 +285,7 @@ impl Parent {
             .client
             .remove(&deletion(&CONFIG_MAPS, object, Propagation::Background), context.warnings)
             .await
+            .map(drop)
     }
 
     /// The rights that keeping it takes, as far as they are missing.

@@ -1,6 +1,6 @@
 //! The API server's verbs, on objects of any kind.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use async_trait::async_trait;
 use http::header::ACCEPT;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::access::{self, KubeTransport};
 use super::dependents::Propagation;
 use super::marks::FIELD_MANAGER;
-use super::{Collection, Context, Object, doctor, rbd, tree};
+use super::{Collection, Context, Metadata, Object, doctor, rbd, tree};
 use crate::engine::Backend;
 use crate::http::{Endpoint, Reply, Request};
 use crate::resource::{Diagnosis, Error, ErrorKind, Result, Usage, Warnings};
@@ -21,7 +21,7 @@ use crate::settings::Target;
 
 const PAGE_SIZE: usize = 500;
 /// Up to this many objects are read one by one, so that a few never cost a list of thousands.
-const FEW: usize = 4;
+pub const FEW: usize = 4;
 /// A list is worth finishing while it has at most this many objects left for each one wanted.
 const LISTED_PER_WANTED: usize = 50;
 /// How often a list starts over after its page token expired.
@@ -69,6 +69,26 @@ impl Backend for Client {
 
     async fn usages(context: &Context<'_>) -> Result<Vec<Usage>> {
         rbd::usage::all(context).await
+    }
+}
+
+/// How a list is read.
+#[derive(Clone, Copy)]
+struct Paging {
+    size: usize,
+    /// With more objects than this still to come, it is given up.
+    most: usize,
+}
+
+impl Paging {
+    const WHOLE: Self = Self { size: PAGE_SIZE, most: usize::MAX };
+
+    /// For finding that many objects, unless single reads are cheaper anyway.
+    fn to_find(collection: &Collection, count: usize) -> Option<Self> {
+        // A page is in memory whole, so it holds few more large objects than are wanted.
+        let size = if collection.is_bulky() { PAGE_SIZE.min(count + 2) } else { PAGE_SIZE };
+        let most = count.saturating_mul(LISTED_PER_WANTED.min(size / FEW));
+        (count > FEW).then_some(Self { size, most })
     }
 }
 
@@ -133,6 +153,24 @@ impl Client {
         }
     }
 
+    /// Takes the last finalizers off an object that is being deleted, and says whether it is gone. It
+    /// holds however a controller has changed the object, unless that was to its finalizers.
+    pub async fn finalize(&self, collection: &Collection, object: &Object) -> Result<bool> {
+        let Metadata { uid, finalizers, .. } = object.metadata();
+        let patch = json!([
+            { "op": "test", "path": "/metadata/uid", "value": uid },
+            { "op": "test", "path": "/metadata/finalizers", "value": finalizers },
+            { "op": "remove", "path": "/metadata/finalizers" },
+        ]);
+        let request = patch_request(FIELD_MANAGER, collection, object, &Value::Null);
+        let reply =
+            self.endpoint.send(&request.body("application/json-patch+json", &patch)).await?;
+        Ok(match reply.status.as_u16() {
+            200 => reply.json::<Object>().is_ok_and(|it| it.metadata().uid == *uid),
+            status => status == 404 && names_missing_object(&reply),
+        })
+    }
+
     /// One object. `None` means that the API server itself said it has none of that name.
     pub async fn get(
         &self,
@@ -191,7 +229,7 @@ impl Client {
 
     /// Every page of a list.
     pub async fn list_all(&self, list: Request) -> Result<Vec<Object>> {
-        Ok(self.list_up_to(list, usize::MAX).await?.unwrap_or_default())
+        Ok(self.list_up_to(list, Paging::WHOLE, |_| true).await?.unwrap_or_default())
     }
 
     /// The objects in all namespaces that a `labelSelector` or `fieldSelector` picks.
@@ -204,9 +242,14 @@ impl Client {
         self.list_all(Request::get(collection.path(None)).query(by, selector)).await
     }
 
-    /// As [`list`](Self::list), or `None` as soon as more than `most` objects are still to come.
-    async fn list_up_to(&self, list: Request, most: usize) -> Result<Option<Vec<Object>>> {
-        let first_page = list.query("limit", PAGE_SIZE.to_string());
+    /// The objects of a list that it `keeps`, or `None` as soon as too many are still to come.
+    async fn list_up_to(
+        &self,
+        list: Request,
+        Paging { size, most }: Paging,
+        keeps: impl Fn(&Object) -> bool,
+    ) -> Result<Option<Vec<Object>>> {
+        let first_page = list.query("limit", size.to_string());
         let (mut objects, mut tokens, mut restarts) = (Vec::new(), BTreeSet::new(), 0);
         let mut request = first_page.clone();
         loop {
@@ -218,11 +261,11 @@ impl Client {
             }
             let page: Page =
                 if reply.status == 200 { reply.json()? } else { return Err(error_of(&reply)) };
-            objects.extend(page.items.into_iter().flatten());
+            objects.extend(page.items.into_iter().flatten().filter(&keeps));
             if page.metadata.next.is_empty() {
                 return Ok(Some(objects));
             }
-            if page.metadata.remaining_item_count.unwrap_or(objects.len()) > most {
+            if page.metadata.remaining_item_count.unwrap_or(size * (tokens.len() + 1)) > most {
                 return Ok(None);
             }
             if !tokens.insert(page.metadata.next.clone()) {
@@ -239,14 +282,8 @@ impl Client {
         namespace: Option<&str>,
         count: usize,
     ) -> Result<Option<Vec<Object>>> {
-        if count <= FEW {
-            return Ok(None);
-        }
-        self.list_up_to(
-            Request::get(collection.path(namespace)),
-            count.saturating_mul(LISTED_PER_WANTED),
-        )
-        .await
+        let Some(paging) = Paging::to_find(collection, count) else { return Ok(None) };
+        self.list_up_to(Request::get(collection.path(namespace)), paging, |_| true).await
     }
 
     /// As [`list_for`](Self::list_for), for objects that are given by namespace and name.
@@ -255,19 +292,22 @@ impl Client {
         collection: &Collection,
         wanted: &[(Option<&str>, &str)],
     ) -> Result<Option<Vec<Object>>> {
+        let Some(paging) = Paging::to_find(collection, wanted.len()) else { return Ok(None) };
         let shared = wanted
             .first()
             .and_then(|first| first.0)
             .filter(|first| wanted.iter().all(|other| other.0 == Some(first)));
-        self.list_for(collection, shared, wanted.len()).await
+        let names: HashSet<_> = wanted.iter().map(|(_, name)| *name).collect();
+        let keeps = |object: &Object| !collection.is_bulky() || names.contains(object.name());
+        self.list_up_to(Request::get(collection.path(shared)), paging, keeps).await
     }
 
-    /// Sends a request from [`delete`]. The object may linger afterwards.
-    pub async fn remove(&self, request: &Request, warnings: &Warnings) -> Result<()> {
+    /// Sends a request from [`delete`]. The object may linger afterwards, and the reply may show it.
+    pub async fn remove(&self, request: &Request, warnings: &Warnings) -> Result<Option<Object>> {
         let reply = self.send(request, warnings).await?;
         match reply.status.as_u16() {
-            200..300 => Ok(()),
-            404 if names_missing_object(&reply) => Ok(()),
+            200..300 => Ok(reply.json().ok()),
+            404 if names_missing_object(&reply) => Ok(None),
             _ => Err(error_of(&reply)),
         }
     }

@@ -13,6 +13,7 @@ mod kinds;
 mod marks;
 mod names;
 pub mod objects;
+mod pods;
 mod rbd;
 mod rejection;
 mod removal;

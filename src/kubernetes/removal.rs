@@ -56,19 +56,34 @@ impl Removal {
     pub async fn apply(&self, context: &Context<'_>) -> Result<()> {
         let Self { collection, object, .. } = self;
         if object.is_saved() {
+            let mut lingering = None;
             if object.metadata().deletion_timestamp.is_none() {
                 let request = client::delete(collection, object, Propagation::Background);
-                context.client.remove(&request, context.warnings).await?;
+                lingering = context.client.remove(&request, context.warnings).await?;
             }
             // A volume's protection lags behind its claim's removal.
             let unprotects = self.is_forced || *collection == storage::VOLUMES;
-            await_gone(context, collection, object, unprotects).await?;
+            // If that fails, the wait finds out why.
+            let is_gone = match lingering.filter(|it| unprotects && is_only_protected(it)) {
+                Some(held) => context.client.finalize(collection, &held).await.unwrap_or(false),
+                None => false,
+            };
+            if !is_gone {
+                await_gone(context, collection, object, unprotects).await?;
+            }
         }
         match &self.journal {
             Some(journal) => journal.remove(context).await,
             None => Ok(()),
         }
     }
+}
+
+/// Whether it is being deleted, and nothing but its protection keeps it.
+fn is_only_protected(object: &Object) -> bool {
+    let metadata = object.metadata();
+    metadata.deletion_timestamp.is_some()
+        && matches!(metadata.finalizers.as_slice(), [only] if PROTECTIONS.contains(&only.as_str()))
 }
 
 pub fn deletion_under_way() -> Change {
@@ -86,7 +101,7 @@ pub async fn try_deletion(
     match context.client.remove(&request, context.warnings).await {
         // A real run would read it again and go on.
         Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
-        result => result,
+        result => result.map(drop),
     }
 }
 

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{
 };
 
 use super::kinds::KindName;
-use super::{Collection, Context, Object, discovery, view};
+use super::{Collection, Context, Object, discovery, pods, view};
 use crate::resource::{Intent, Result, enumerate, unless_denied};
 
 pub static VOLUMES: Collection = Collection::new("v1", "PersistentVolume", "persistentvolumes");
@@ -145,7 +145,7 @@ pub fn volume_name(claim: &Object) -> Result<Option<String>> {
 pub async fn of_claim_removal(context: &Context<'_>, claim: &Object) -> Result<Vec<String>> {
     let namespace = claim.namespace().unwrap_or_default();
     let mut users = Vec::new();
-    for pod in pods_using(context, namespace, claim.name()).await? {
+    for pod in pods::using(context, namespace, claim.name(), pods::SHARED).await? {
         if !is_on_its_way_out(context, &pod).await? {
             users.push(format!("{namespace}/{}", pod.name()));
         }
@@ -171,27 +171,6 @@ pub async fn bound_volume(context: &Context<'_>, claim: &Object) -> Result<Optio
     let Some(volume) = view::get(context, &VOLUMES, None, &name).await? else { return Ok(None) };
     let is_bound = Binding::of(&volume)?.is_some_and(|binding| binding.uid == claim.metadata().uid);
     Ok(is_bound.then_some(volume))
-}
-
-/// The pods that have the claim among their volumes, and haven't ended.
-pub async fn pods_using(
-    context: &Context<'_>,
-    namespace: &str,
-    claim: &str,
-) -> Result<Vec<Object>> {
-    let mut users = Vec::new();
-    for object in view::list(context, &PODS, Some(namespace)).await? {
-        let pod: Pod = object.parse()?;
-        let phase = pod.status.and_then(|status| status.phase);
-        let volumes = pod.spec.and_then(|spec| spec.volumes).unwrap_or_default();
-        let mut named = volumes.iter().flat_map(|volume| &volume.persistent_volume_claim);
-        if !matches!(phase.as_deref(), Some("Succeeded" | "Failed"))
-            && (named.any(|it| it.claim_name == claim) || is_scratch_space_of(&object, claim)?)
-        {
-            users.push(object);
-        }
-    }
-    Ok(users)
 }
 
 /// Whether the claim is one of the pod's ephemeral volumes, which are meant to end with it.

@@ -12,7 +12,7 @@ use crate::kubernetes::kinds::KindName;
 use crate::kubernetes::marks::{self, Marks};
 use crate::kubernetes::replacement::{Journal, journal};
 use crate::kubernetes::storage::VOLUMES;
-use crate::kubernetes::{Collection, Object, names};
+use crate::kubernetes::{Collection, Object, client, names};
 use crate::resource::{ErrorKind, Found, Listing, Result};
 
 pub async fn one(context: &Context<'_>, identity: &Identity) -> Result<Option<Live>> {
@@ -50,7 +50,8 @@ fn assemble(
     Ok(object.map(|object| Live { collection: collection.clone(), object, journal }))
 }
 
-/// One list for each kind, where that pays. What it can't tell is left to [`one`].
+/// One list for each kind, or for each of a bulky kind's few namespaces, where that pays. What it
+/// can't tell is left to [`one`].
 pub async fn many(context: &Context<'_>, identities: &[&Identity]) -> Vec<Found<Live>> {
     let mut by_kind = HashMap::<_, Vec<_>>::new();
     for (index, identity) in identities.iter().enumerate() {
@@ -61,11 +62,20 @@ pub async fn many(context: &Context<'_>, identities: &[&Identity]) -> Vec<Found<
         let Some(Served { collection, namespaced }) = discovery::served(context, kind).await else {
             continue;
         };
-        let names: Vec<_> =
-            members.iter().map(|(_, it)| (it.namespace_if(namespaced), it.name.as_str())).collect();
-        let found = find_many(context, &collection, &names).await.unwrap_or_default();
-        for ((index, _), found) in members.iter().zip(found) {
-            all[*index] = found;
+        let mut groups = HashMap::<_, Vec<_>>::new();
+        for (index, identity) in &members {
+            groups.entry(identity.namespace_if(namespaced)).or_default().push((*index, *identity));
+        }
+        let is_split = collection.is_bulky() && groups.len() <= client::FEW;
+        for group in if is_split { groups.into_values().collect() } else { vec![members] } {
+            let names: Vec<_> = group
+                .iter()
+                .map(|(_, it)| (it.namespace_if(namespaced), it.name.as_str()))
+                .collect();
+            let found = find_many(context, &collection, &names).await.unwrap_or_default();
+            for ((index, _), found) in group.iter().zip(found) {
+                all[*index] = found;
+            }
         }
     }
     all

@@ -6,6 +6,8 @@ use super::persistent::New;
 use super::spec::{ReclaimPolicy, Spec, VolumeMode};
 use super::volume::Volume;
 use super::{Context, update};
+use crate::kubernetes::cache::Age;
+use crate::kubernetes::pods;
 use crate::kubernetes::replacement::{Committed, Journal, Record, Replacement};
 use crate::kubernetes::storage::{self, VOLUMES};
 use crate::kubernetes::{Object, view};
@@ -54,7 +56,7 @@ pub async fn plan(
     hazards.extend(storage::of_volume_write(context, Some(&before), &new.object).await?);
     let bound = storage::bound_claim(context, &old.object).await?;
     if let Some(claim) = &bound {
-        let pods = storage::pods_using(context, &claim.namespace, &claim.name).await?;
+        let pods = pods::using(context, &claim.namespace, &claim.name, Age::Now).await?;
         let pods = pods.iter().map(Object::name).collect::<Vec<_>>().join(", ");
         hazards.extend((!pods.is_empty()).then(|| format!("claim {claim} is used by pod {pods}")));
         hazards.extend(doubt);
