@@ -1,0 +1,6 @@
+lookup_options:
+  profile::storage::key: { convert_to: Sensitive }
+
+tautline::targets:
+  default:
+    kubernetes: { kubeconfig: /etc/tautline/kubeconfig }

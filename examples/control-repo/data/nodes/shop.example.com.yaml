@@ -1,0 +1,1 @@
+tautline::owner: shop

@@ -1,0 +1,4 @@
+# @summary The node that deploys the shop.
+class role::shop {
+  include profile::shop
+}
