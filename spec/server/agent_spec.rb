@@ -20,8 +20,9 @@ RSpec.describe 'an agent of Puppet Server' do
   def agent
     address = ['--server', 'localhost', '--serverport', File.read(File.join(server, 'port')).strip]
     env = { 'TAUTLINE_BIN' => nil, 'KUBECONFIG' => nil, 'PATH' => "#{home}:#{environment['PATH']}" }
-    puppet('agent', '--onetime', '--no-daemonize', '--no-usecacheonfailure', '--detailed-exitcodes', *address,
-           '--logdest', 'console', '--facts_terminus', 'facter', '--keylength', '2048', env: env)
+    options = %w[--onetime --no-daemonize --no-usecacheonfailure --detailed-exitcodes --logdest console
+                 --facts_terminus facter --keylength 2048]
+    run_command(*puppet_command('agent', *options, *address), env: env)
   end
 
   it 'gets the types by pluginsync, installs the executable, converges in one run, and is then quiet' do
