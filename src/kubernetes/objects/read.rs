@@ -62,12 +62,7 @@ pub async fn many(context: &Context<'_>, identities: &[&Identity]) -> Vec<Found<
         let Some(Served { collection, namespaced }) = discovery::served(context, kind).await else {
             continue;
         };
-        let mut groups = HashMap::<_, Vec<_>>::new();
-        for (index, identity) in &members {
-            groups.entry(identity.namespace_if(namespaced)).or_default().push((*index, *identity));
-        }
-        let is_split = collection.is_bulky() && groups.len() <= client::FEW;
-        for group in if is_split { groups.into_values().collect() } else { vec![members] } {
+        for group in batches(&collection, namespaced, members) {
             let names: Vec<_> = group
                 .iter()
                 .map(|(_, it)| (it.namespace_if(namespaced), it.name.as_str()))
@@ -79,6 +74,27 @@ pub async fn many(context: &Context<'_>, identities: &[&Identity]) -> Vec<Found<
         }
     }
     all
+}
+
+/// The objects that one list is to find.
+fn batches<'a>(
+    collection: &Collection,
+    namespaced: bool,
+    members: Vec<(usize, &'a Identity)>,
+) -> Vec<Vec<(usize, &'a Identity)>> {
+    if collection.is_bulky() {
+        let mut by_namespace = HashMap::<_, Vec<_>>::new();
+        for &(index, identity) in &members {
+            by_namespace
+                .entry(identity.namespace_if(namespaced))
+                .or_default()
+                .push((index, identity));
+        }
+        if by_namespace.len() <= client::FEW {
+            return by_namespace.into_values().collect();
+        }
+    }
+    vec![members]
 }
 
 async fn find_many(

@@ -70,9 +70,11 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
         warn_of_unseen_work(context, node, &now).await?;
     }
     let mut plan = Plan::new(Write { node_id: node.id.clone(), scheduling, meta });
-    plan.projection = scheduling.map(|scheduling| Arc::new(now.clone().after(scheduling)) as _);
-    if scheduling.is_some_and(|scheduling| !now.clone().after(scheduling).is_eligible) {
-        plan.leases.push(withdrawal(node, [wanted.title.clone()].into()));
+    if let Some(after) = scheduling.map(|scheduling| now.clone().after(scheduling)) {
+        if !after.is_eligible {
+            plan.leases.push(withdrawal(node, [wanted.title.clone()].into()));
+        }
+        plan.projection = Some(Arc::new(after));
     }
     if let Some(Scheduling::Drain(_)) = scheduling {
         plan.steps = moves(context, live);
