@@ -173,4 +173,11 @@ RSpec.describe 'the Nomad client' do
     expect(puppet_apply("Nomad_dynamic_host_volume { timeout => 0 }\n#{declared}")).to exit_with(2)
     expect(writes { expect(puppet_apply(declared)).to exit_with(0) }).to be_empty
   end
+
+  it "applies the manual's first example" do
+    name = unique('scratch')
+    example = File.read(File.join(Lab::ROOT, 'docs/nomad.md'))[/^```puppet\n(.*?)^```/m, 1].sub('scratch', name)
+    expect(puppet_apply("Nomad_dynamic_host_volume { timeout => 0 }\n#{example}")).to exit_with(2)
+    expect(File).to be_directory(nomad.host_volumes(name).first.fetch('HostPath'))
+  end
 end
