@@ -1,0 +1,12 @@
+# frozen_string_literal: true
+
+# run.rb FOLDER PATTERN: runs the comparisons whose names match, with their files in the folder.
+
+require_relative 'volumes'
+require_relative 'objects'
+require_relative 'nomad'
+require_relative 'ceph'
+
+$stdout.sync = true
+folder, pattern = ARGV
+Lab.comparisons.each { |name, comparison| comparison.call(folder) if name.match?(pattern) }
