@@ -13,9 +13,9 @@ use crate::transport::Gate;
 #[derive(Debug)]
 pub enum Failure {
     NotStarted(std::io::Error),
-    /// It wasn't started, since the calls before it stalled.
+    /// Not started, because earlier calls timed out and opened the circuit breaker.
     Skipped,
-    /// It was started, so it may have done its work.
+    /// Started, so the program may have done its work.
     Lost(String),
 }
 

@@ -24,9 +24,10 @@ pub struct Gate {
 #[derive(Default)]
 struct Breaker {
     unanswered_in_a_row: u32,
-    /// Until when a server that keeps stalling is not called, lest every resource wait for it in turn.
+    /// A server that keeps stalling gets no calls before this time, so that resources fail at once
+    /// instead of each waiting out the deadline.
     open_until: Option<Instant>,
-    /// Until when the server asked to be left alone. Early calls can prolong a rate limit.
+    /// The end of the pause that the server asked for. Calling earlier can prolong a rate limit.
     throttled_until: Option<Instant>,
 }
 
@@ -63,7 +64,7 @@ impl Gate {
         outcome
     }
 
-    /// Notes a call that waited in vain. A few in a row open the breaker.
+    /// Notes a call that timed out. A few in a row open the breaker.
     pub fn record_stall(&self) {
         self.record(false);
         let open_until = self.is_down().then(|| Instant::now() + self.deadline);
@@ -87,8 +88,8 @@ tokio::task_local! {
     static TALLY: Cell<Tally>;
 }
 
-/// The writes of one operation that weren't turned down. From these the engine knows whether a
-/// failure left the server untouched, with no help from the resource type.
+/// Counts an operation's writes that were accepted or went unanswered. From the counts the engine knows
+/// whether a failure left the server untouched, with no help from the resource type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub accepted: u32,
@@ -117,7 +118,8 @@ impl Tally {
         let _ = TALLY.try_with(|tally| tally.set(Self { ends_in_failed_read, ..tally.get() }));
     }
 
-    /// Whether a write was accepted, and the look at its effect was turned down.
+    /// Whether the server accepted a write but rejected the latest read, so that the write's effect is
+    /// unknown.
     pub fn has_lost_sight(self) -> bool {
         self.accepted > 0 && self.ends_in_failed_read
     }

@@ -87,7 +87,7 @@ impl Call {
         let operands = self.operands.iter().map(String::as_str);
         match self.program {
             "rbd" => words.chain(options).chain(["--"]).chain(operands).collect(),
-            // It appends CEPH_ARGS to its arguments, so `--` would turn those into operands. Its
+            // `ceph` appends CEPH_ARGS to its arguments, so `--` would turn those into operands. Its
             // operands here are entities, daemons and caps, none of which can start with `-`.
             _ => options.chain(words).chain(operands).collect(),
         }

@@ -57,7 +57,8 @@ impl Client {
         self.parse(&call, &self.run(&call).await?)
     }
 
-    /// Reads JSON. `None` means that something which the call names is missing, but not what.
+    /// Reads JSON. `None` means that something named in the call is missing: it may be the image, or
+    /// its pool.
     pub async fn find<T: DeserializeOwned>(&self, call: Call) -> Result<Option<T>> {
         let call = call.option("format", "json");
         let output = self.run(&call).await?;
@@ -134,7 +135,7 @@ impl Client {
                 command.env_remove(name);
             }
         }
-        // Times and error texts are read back.
+        // The output's times and error texts are parsed, so they must not depend on the locale.
         command.env("TZ", "UTC").env("LC_ALL", "C").args(&self.config.options);
         // Left alone, the programs wait for minutes or for ever. Giving up on the monitors well
         // before the deadline proves that nothing was written. The other limits end a program
@@ -146,8 +147,8 @@ impl Client {
     }
 }
 
-/// Hands over the key through a file in memory, for a call whose stdin is taken. The program can
-/// read it for as long as the result is kept.
+/// Passes the key through a file in memory, for a call whose stdin carries a keyring. The returned file
+/// must stay open while the program runs.
 fn offer_key(command: &mut Command, key: &Secret) -> std::io::Result<File> {
     let mut file = File::from(memfd_create("key", MemfdFlags::CLOEXEC)?);
     file.write_all(key.expose().as_bytes())?;

@@ -42,7 +42,8 @@ pub struct Config {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
-    /// It inherits no variable, so that one cluster's key never goes to another.
+    /// A target's section. The `CEPH_*` variables are then unset, so that one cluster's key never goes
+    /// to another.
     Section,
     Variables,
     /// A ceph.conf in its usual place, which may well be there for other programs.
@@ -85,7 +86,8 @@ impl Config {
         };
 
         let mut options = vec![format!("--name={entity}").into()];
-        // Without a file of its own, neither option may fall back on the machine's.
+        // Where the section names no file, /dev/null keeps Ceph from reading the machine's own. Only a
+        // `conf` that comes without a key may still find its keyring.
         for (name, path, is_disabled) in
             [("conf", conf, true), ("keyring", keyring, key.is_some() || monitors.is_some())]
         {
@@ -130,7 +132,7 @@ fn readable(name: &str, path: PathBuf) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// Ceph takes both options for lists of paths with variables in them.
+/// Ceph reads `--conf` and `--keyring` as lists of paths, and expands variables in them.
 fn is_list_to_ceph(path: &Path) -> bool {
     path.to_string_lossy().contains([',', ';', '=', '$', ' ', '\t'])
 }
@@ -158,7 +160,7 @@ fn entity_in(arguments: &str) -> Result<String> {
     let mut named: BTreeSet<String> = named.collect();
     match (named.pop_first(), named.is_empty()) {
         (entity, true) => Ok(entity.unwrap_or_else(|| format!("client.{DEFAULT_USER}"))),
-        // The two programs wouldn't pick the same.
+        // `rbd` and `ceph` would each pick a different one.
         _ => Err(Error::settings("CEPH_ARGS names more than one user").hint("Keep one")),
     }
 }

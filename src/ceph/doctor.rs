@@ -41,7 +41,7 @@ async fn ask(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
     diagnosis.findings.extend(images.iter().filter(|image| image.is_draft()).map(|draft| {
         format!("{draft} is left from a creation that was cut short; `rbd rm` discards it")
     }));
-    // Whoever may change users can grant anything, so it is no fault to lack that right.
+    // The right to change users amounts to every right, so lacking it is only a finding.
     if unless_denied(client.find::<Value>(Call::ceph("auth get").operand(entity)).await)?.is_none()
     {
         diagnosis.findings.push("ceph_client resources would fail, without mon 'allow *'".into());

@@ -20,7 +20,7 @@ const NOT_CONNECTED: [&str; 4] = [
     "Error initializing cluster client",
 ];
 
-/// How the lines start that may be shown. Others can quote a key or a keyring.
+/// Only lines of stderr that start like this are shown. Others can quote a key or a keyring.
 const QUOTABLE: [&str; 6] =
     ["rbd: ", "Error E", "[errno ", "global_init: ", "server name not found", "Error initializing"];
 
@@ -54,7 +54,7 @@ impl Exit {
         self.status == Some(ETIMEDOUT) || self.says("[errno 110]")
     }
 
-    /// The error of a call, which signed in as `entity`. It is uncertain if a write may have landed.
+    /// The error for a call that signed in as `entity`. Its kind is `Uncertain` if a write may have landed.
     pub fn error(&self, entity: &str, writes: bool) -> Error {
         let cause = self.cause();
         if !self.has_connected() {
@@ -89,7 +89,8 @@ impl Exit {
             failed(ErrorKind::Denied, "can't sign in")
                 .hint("Check the user's name and key, and that it has caps for mon")
         } else if self.has_timed_out() {
-            // With an unusual port, Ceph tries both protocols, and waits on for the wrong one.
+            // On an unusual port Ceph tries both protocols. With a wrong key, it keeps waiting for an
+            // answer in the protocol that the monitor doesn't speak there.
             Error::new(ErrorKind::Unreachable, "no monitor answered").hint(
                 "Check their addresses. On a port other than 6789 or 3300, a wrong key looks the \
                  same unless the address starts with v1: or v2:",
@@ -99,7 +100,7 @@ impl Exit {
         }
     }
 
-    /// The program's own last words, and the library's reason for them.
+    /// The program's own error lines, and the first reason that librbd logged.
     fn cause(&self) -> String {
         let is_own = |line: &&str| QUOTABLE.iter().any(|start| line.starts_with(start));
         // A progress message leaves its line open.

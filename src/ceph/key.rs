@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 
 use crate::resource::{Error, Result, Secret};
 
-/// Checks a key before a program sees it, since Ceph prints one that it can't decode.
+/// Checks a key before Ceph's programs see it, since they print any key that they can't decode.
 /// Whitespace around it, such as a file's last newline, is dropped.
 pub fn check(attribute: &str, key: &Secret) -> Result<Secret> {
     let text = key.expose().trim();

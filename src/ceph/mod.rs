@@ -23,7 +23,7 @@ use crate::engine::{AnyType, register};
 
 type Context<'a> = crate::resource::Context<'a, Client>;
 
-/// Ceph finishes a change before it answers, so this only bounds the look for a lost write.
+/// Ceph finishes a change before it answers, so this only limits the wait for a write whose reply was lost.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// This back end's types.

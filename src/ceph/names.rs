@@ -6,7 +6,7 @@ use std::fmt;
 use crate::rbd::{self, CEPH};
 use crate::resource::{Error, Key, Result};
 
-/// Starts the name that an image has until it is complete.
+/// A new image has this prefix until it is complete.
 const DRAFT_PREFIX: &str = "tautline-draft.";
 
 pub const SNAPSHOT_KIND: &str = "RBD snapshot";
@@ -47,7 +47,7 @@ impl Place {
 }
 
 impl ImageName {
-    /// Reads `pool/image` or `pool/namespace/image`, the value of an attribute.
+    /// Parses `pool/image` or `pool/namespace/image`. Errors name `attribute`.
     pub fn parse(attribute: &str, text: &str) -> Result<Self> {
         let parts: Vec<&str> = text.split('/').collect();
         let image = match parts[..] {
@@ -85,7 +85,7 @@ impl ImageName {
 }
 
 impl SnapshotName {
-    /// Reads an image's name, `@` and a name, the value of an attribute.
+    /// Parses an image's name followed by `@snapshot`. Errors name `attribute`.
     pub fn parse(attribute: &str, text: &str) -> Result<Self> {
         match text.split_once('@').filter(|(_, name)| is_plain(name)) {
             Some((image, name)) => Ok(ImageName::parse(attribute, image)?.snapshot(name)),

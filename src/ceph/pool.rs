@@ -58,7 +58,8 @@ pub async fn names(client: &Client, place: &Place) -> Result<Option<BTreeSet<Str
     }
 }
 
-/// The names beside an image that a call didn't find, once it is sure to be absent.
+/// Confirms that an image which `rbd` failed to open is absent and not just damaged. Returns the names
+/// of the images in its pool or namespace.
 pub async fn confirm_absence(client: &Client, image: &ImageName) -> Result<BTreeSet<String>> {
     let names = names(client, &image.place).await?.unwrap_or_default();
     if names.contains(&image.name) {
@@ -80,7 +81,8 @@ async fn namespaces(client: &Client, pool: &str) -> Result<Vec<String>> {
     Ok(found.into_iter().map(|namespace| namespace.name).collect())
 }
 
-/// Any pool, also one that can't hold an image's header.
+/// Fails unless the pool exists. It asks `ceph` and not `rbd`, since a data pool may be unable to hold
+/// images' headers.
 pub async fn check_exists(client: &Client, pool: &str) -> Result<()> {
     let pools: Vec<String> = client.fetch(Call::ceph("osd pool ls")).await?;
     pools.iter().find(|name| *name == pool).map(drop).ok_or_else(|| missing(pool))
@@ -95,15 +97,16 @@ pub async fn entries(client: &Client, place: &Place) -> Result<Vec<Entry>> {
     client.fetch(Call::rbd("ls").flag("long").within(place)).await
 }
 
-/// What two calls show of a place.
+/// What `rbd ls` and `rbd ls -l` show of a pool or namespace.
 pub struct Survey {
     pub names: BTreeSet<String>,
     /// By image. Empty if the long listing failed or doesn't pay.
     pub entries: BTreeMap<String, Vec<Entry>>,
 }
 
-/// Surveys each place that holds enough of these images, each given with whether its entries would
-/// be of use. Any error is left to their own reads.
+/// Lists each pool or namespace that holds more than a few of `images`. An image's flag says whether
+/// the long listing would spare reading that image alone. Errors are dropped, since reading each image
+/// alone reports them.
 pub async fn survey(client: &Client, images: Vec<(&ImageName, bool)>) -> BTreeMap<Place, Survey> {
     let mut wanted = BTreeMap::<&Place, Vec<Option<&String>>>::new();
     for (image, wants_entries) in images {
@@ -175,7 +178,7 @@ pub async fn images(client: &Client) -> Result<Listing<ImageName>> {
     Ok(Listing { items, gaps })
 }
 
-/// Reads something of every finished image. One that can't be read is a gap.
+/// Calls `read` for every image that is no draft. An image that can't be read is a gap in the listing.
 pub async fn read_all<T, Reading: Future<Output = Result<Vec<T>>>>(
     client: &Client,
     read: impl Fn(ImageName) -> Reading,

@@ -109,7 +109,7 @@ impl ResourceType for RbdSnapshot {
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Snapshot>> {
-        // Under noop, it may be about to come back from the trash with its image.
+        // Under noop, the snapshot may be on an image that an earlier resource would restore from the trash.
         let all = view::snapshots(context, &wanted.name.image).await?;
         Ok(all.into_iter().find(|snapshot| snapshot.name == wanted.name))
     }
@@ -217,7 +217,7 @@ async fn update(
     Ok(Plan { projection: Some(projection), ..Plan::new(vec![command]) }.changing(changes.0))
 }
 
-/// The snapshot's image, if it can take the snapshot.
+/// The snapshot's image. Fails if that is missing, or lacks the layering that protection needs.
 async fn image_of(
     context: &Context<'_>,
     SnapshotName { image, .. }: &SnapshotName,
@@ -233,7 +233,8 @@ async fn image_of(
     }
 }
 
-/// `force` doesn't lift this: a clone reads from its snapshot all that it hasn't overwritten.
+/// Refuses a snapshot that has clones, even with `force`: a clone still reads from its snapshot every
+/// block that it hasn't overwritten.
 async fn check_no_clones(context: &Context<'_>, name: &SnapshotName, verb: &str) -> Result<()> {
     let clones = view::clones(context, &name.image, Some(&name.name)).await?;
     let clones: Vec<String> = clones.iter().map(ToString::to_string).collect();

@@ -20,7 +20,7 @@ pub struct Outline {
     pub size: u64,
     pub has_layering: bool,
     pub parent: Option<SnapshotName>,
-    /// The snapshots of an image that Ceph doesn't have under this name yet.
+    /// Set for an image that is yet to be created or restored, whose snapshots can't be read by its name.
     pub snapshots: Option<Vec<Snapshot>>,
 }
 
@@ -71,7 +71,7 @@ pub struct Child {
     pub in_trash: Option<String>,
 }
 
-/// The clones of one snapshot of an image, or of all.
+/// The clones of one snapshot of an image, or of all its snapshots if `snapshot` is `None`.
 pub async fn clones(
     context: &Context<'_>,
     image: &ImageName,

@@ -60,14 +60,15 @@ pub fn names(mount: &Mount, ImageName { place, name }: &ImageName) -> bool {
     })
 }
 
-/// The hazards of taking something away from the volumes that `needs_it` picks.
+/// The hazards of removing an image or user that volumes depend on. `needs_it` picks those volumes.
 pub async fn hazards(
     context: &Context<'_>,
     needs_it: impl Fn(&Mount) -> bool,
 ) -> Result<Vec<String>> {
     let mut listing = context.ledger.usages().await;
     listing.items.retain(|usage| mount(usage).is_some_and(&needs_it));
-    // A volume of this target counts whatever its monitors are, as those may only be outdated.
+    // A volume in this target counts whatever monitors it names, as they may just be outdated. One in
+    // another target counts only if they may be this cluster's.
     if listing.items.iter().any(|usage| usage.elsewhere.is_some()) {
         let monitors = Monitors::read(context.client).await?;
         listing.items.retain(|usage| {

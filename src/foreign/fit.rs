@@ -1,4 +1,4 @@
-//! Respells another tool's attributes after a type's schema.
+//! Renames and reshapes another tool's attributes to fit a type's schema.
 //!
 //! The attributes are the same everywhere, but Terraform and Nomad name a block in the singular,
 //! Pulumi writes camelCase, and all three may wrap one block in a list.
@@ -52,7 +52,7 @@ pub fn is_unset(value: &Value) -> bool {
     }
 }
 
-/// What the spellings of one name have in common.
+/// A name without case, underscores and plural ending, so that every tool's spelling compares equal.
 fn stem(name: &str) -> String {
     let name = name.replace('_', "").to_lowercase();
     match name.strip_suffix("ies") {
@@ -79,7 +79,7 @@ fn block(schema: &Value, foreign: Attributes, path: &str, unknown: &mut Vec<Stri
         if entry.is_null() || (is_unset(&entry) && !is_required) {
             continue;
         }
-        // What an output holds is of no interest.
+        // Unknown fields inside an output aren't worth reporting.
         let unknown = if field["readOnly"] == true { &mut Vec::new() } else { &mut *unknown };
         let value = fit(field, entry, &format!("{path}{key}."), unknown);
         if is_required || !is_unset(&value) {

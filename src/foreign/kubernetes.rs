@@ -32,7 +32,7 @@ const RENAMED: [(&str, &str); 6] = [
     ("node_selector_term", "nodeSelectorTerms"),
 ];
 
-/// The fields whose keys are the user's.
+/// The maps whose keys the user chose, and which must not be renamed.
 const MAPS: [&str; 10] = [
     "labels",
     "annotations",

@@ -32,7 +32,7 @@ struct Resource {
     /// Such as `nomad:index/csiVolume:CsiVolume`.
     r#type: String,
     id: Option<String>,
-    /// False for one that only groups others.
+    /// False for a component, which only groups other resources.
     custom: bool,
     inputs: Attributes,
     outputs: Attributes,
@@ -75,7 +75,8 @@ impl Resource {
             .find_map(|(applies, reason)| applies.then_some(reason)),
             ..Stored::default()
         };
-        // An object's outputs hold all that the server added. Anything else's are what Terraform stores.
+        // A Kubernetes object's outputs include all that the server added, so its inputs are used. Any
+        // other resource's outputs are what Terraform would store.
         let mut values = self.inputs;
         if is_object {
             let metadata = values.entry("metadata").or_insert(Attributes::new().into());
@@ -95,7 +96,8 @@ impl Resource {
             let mut found = Secrets::default();
             found.reveal(&mut value);
             stored.sensitive.extend(found.any.then(|| name.clone()));
-            // Part of a list or hash would be a change to it.
+            // One encrypted secret drops the whole attribute, since declaring the rest of it would be a
+            // change.
             match found.are_encrypted {
                 true => stored.encrypted.push(name),
                 false => drop(stored.values.insert(name, value)),

@@ -12,7 +12,7 @@ use crate::input::remove_at;
 use crate::nomad::Size;
 use crate::resource::{Attributes, Error, Result, Role, sensitive};
 
-/// What Spot did once, and would do again if it were declared.
+/// Attributes that record a past action, which Spot would repeat if they were declared.
 const ACTIONS: [&str; 4] = ["update_state", "attach_data_disk", "detach_data_disk", "import_vm"];
 
 /// One resource of a state.
@@ -135,7 +135,7 @@ fn of_shared_type(
         "spot" => prepare_spot(values, notes),
         _ => prepare_nomad(values, notes),
     }
-    // These are the other tool's own, and one would be taken for `timeout`.
+    // `timeouts` configures the other tool itself, and would be mistaken for our `timeout`.
     notes.extend(take(values, "timeouts").map(|_| "left out timeouts".into()));
 
     let (mut attributes, unknown) = fit::attributes(descriptor, std::mem::take(values));
@@ -157,7 +157,7 @@ fn of_shared_type(
 }
 
 fn prepare_nomad(values: &mut Attributes, notes: &mut Vec<String>) {
-    // The sizes with units are rounded.
+    // The state rounds the sizes that have units, so the exact byte counts take their place.
     for name in ["capacity", "capacity_min", "capacity_max"] {
         let bytes = take(values, &format!("{name}_bytes")).and_then(|bytes| bytes.as_f64());
         if let Some(size) = bytes.and_then(|bytes| Size::of(bytes as i64)) {
@@ -165,7 +165,7 @@ fn prepare_nomad(values: &mut Attributes, notes: &mut Vec<String>) {
             values.insert(name.into(), serde_json::json!(size));
         }
     }
-    // The older types have these, the modes in place of one capability.
+    // The provider's older types have a `type`, and the two modes in place of a capability.
     take(values, "type");
     if let (Some(access), Some(attachment)) =
         (take(values, "access_mode"), take(values, "attachment_mode"))
@@ -198,8 +198,8 @@ fn prepare_spot(values: &mut Attributes, notes: &mut Vec<String>) {
     values.insert("strategy".into(), strategy.into());
 }
 
-/// Drops the values that Tautline wouldn't take, as if they weren't declared. Returns what tells
-/// the declared thing from all others.
+/// Drops invalid values until the declaration validates. Returns its target and identity, by which
+/// duplicates are found.
 fn settle(
     registry: &Registry,
     declaration: &mut Declaration,
@@ -218,7 +218,7 @@ fn settle(
             }
             Err(error) => error,
         };
-        // Without one that says which thing is meant, it would declare another.
+        // An attribute that identifies the resource is never dropped, or the declaration would mean another.
         let attribute =
             error.path.first().and_then(|name| resource_type.descriptor().attribute(name));
         let is_spare = attribute.is_some_and(|it| {

@@ -127,7 +127,7 @@ impl Resource {
         let alias = provider.rsplit_once("\"].").map(|(_, alias)| alias.to_owned());
         let alias = alias.filter(|it| !it.contains("provider["));
         instances.into_iter().map(move |mut instance| {
-            // A value of no fixed type is stored beside its type.
+            // Terraform wraps a dynamically typed value as `{value, type}`.
             if let Some(manifest) = instance.attributes.get_mut("manifest")
                 && let Some(value) = manifest.get_mut("value").map(Value::take)
             {

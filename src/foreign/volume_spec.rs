@@ -39,8 +39,8 @@ pub fn is_volume_spec(document: &Value) -> bool {
         && document.get("kind").is_none()
 }
 
-/// A file doesn't say whether it is to create or to register. One that points at storage registers,
-/// which can't destroy anything.
+/// Translates a volume specification. The file doesn't say whether to create or to register, so one
+/// that points at existing storage becomes a registration, which can't destroy anything.
 pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> {
     if !is_volume_spec(&document) {
         return Err(Error::invalid(
@@ -116,7 +116,7 @@ fn csi(spec: &mut Attributes, unused: &mut Vec<String>) -> Result<String> {
 fn topologies(mut side: Attributes) -> Vec<Value> {
     let listed = blocks(take(&mut side, "topology")).into_iter();
     let segments = listed.flat_map(|mut topology| blocks(take(&mut topology, "segments")));
-    // Only here does Nomad keep `true` as a word.
+    // In segments Nomad reads a boolean as "true" or "false". Elsewhere it reads "1" or "0".
     let spell = |(key, it): (String, Value)| {
         (key, if it.is_boolean() { it.to_string().into() } else { it })
     };
@@ -135,7 +135,7 @@ fn host(spec: &mut Attributes, unused: &mut Vec<String>) -> Result<String> {
                 constraint.extend([("operator".into(), operator.into()), ("value".into(), value)]);
             }
         }
-        // A comparison with 0 is no unset value.
+        // Numbers become text here, so that a constraint's value of 0 isn't dropped as unset.
         let value = constraint.get_mut("value").filter(|it| it.is_number());
         value.into_iter().for_each(|value| *value = value.to_string().into());
         Value::from(constraint)

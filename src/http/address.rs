@@ -21,7 +21,8 @@ pub(super) struct Address {
 impl Address {
     pub fn parse(text: &str, schemes: &[&str]) -> Option<Self> {
         let mut url = Url::parse(text.trim()).ok()?;
-        // After an unescaped `/`, `?` or `#`, the start of a password would pass for a port.
+        // If a password has an unescaped `/`, `?` or `#`, its start is parsed as a port, and the `@`
+        // lands in one of these parts.
         let rest = [Some(url.path()), url.query(), url.fragment()];
         if !schemes.contains(&url.scheme()) || rest.iter().flatten().any(|it| it.contains('@')) {
             return None;

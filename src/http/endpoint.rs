@@ -36,7 +36,7 @@ pub enum Failure {
 impl Failure {
     /// Classifies a transport's error. `connecting` says that no connection was made.
     pub fn from_error(error: &(dyn std::error::Error + 'static), connecting: bool) -> Self {
-        // An I/O error names the source of what it wraps, and so would hide rustls's own error.
+        // `io::Error::source` skips the error that it wraps, which would hide rustls's error.
         let causes = std::iter::successors(Some(error), |error| {
             match error.downcast_ref().and_then(std::io::Error::get_ref) {
                 Some(wrapped) => Some(wrapped),
@@ -78,7 +78,7 @@ pub trait Transport: Send + Sync {
     }
 }
 
-/// A server.
+/// One server, with the deadline, retries and circuit breaker that every request to it goes through.
 pub struct Endpoint {
     /// The address, without credentials.
     pub address: String,
@@ -155,7 +155,7 @@ impl Endpoint {
     ) -> Result<Reply> {
         let status = outcome.as_ref().ok().map(|reply| reply.status);
         self.gate.record(status.is_some_and(|status| !matches!(status.as_u16(), 502..=504)));
-        // A server's own failure may have come after the write took effect.
+        // A 5xx or 408 may have come after the write took effect.
         let may_have_landed =
             |status: &StatusCode| status.is_success() || status.is_server_error() || *status == 408;
         if let Some(status) = status.filter(|status| request.writes && may_have_landed(status)) {

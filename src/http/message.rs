@@ -26,9 +26,9 @@ pub struct Request {
     query: Vec<(&'static str, String)>,
     pub headers: HeaderMap,
     pub body: Bytes,
-    /// Whether it may change something, so that it is never sent twice.
+    /// Whether the request may change something. If so, it is retried only when it surely had no effect.
     pub writes: bool,
-    /// How long its reply may take, if that is longer than any request's may.
+    /// A longer deadline for this request. The endpoint's own deadline applies if that is longer still.
     pub(super) patience: Duration,
 }
 
@@ -107,7 +107,7 @@ pub struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Bytes,
-    /// The method and path that it answers.
+    /// The request's method and path, for errors.
     call: String,
     unanswered: ErrorKind,
 }
@@ -141,7 +141,7 @@ impl Reply {
             .hint("Check the address, and any proxy in between")
     }
 
-    /// The start of a plain-text body, on one line.
+    /// The body on one line, for messages. HTML and long text are only described.
     pub fn text(&self) -> String {
         let text = String::from_utf8_lossy(&self.body);
         if text.trim_start().starts_with('<') {

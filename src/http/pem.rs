@@ -61,7 +61,8 @@ impl Pem {
         }
     }
 
-    /// rustls's own pairing refuses version 1 certificates, which servers accept.
+    /// Pairs the certificate with its key by hand, because rustls would refuse a version 1 certificate,
+    /// which servers accept.
     fn with_key(&self, key: &Self) -> Result<Identity> {
         let chain = self.certificates()?;
         let leaf = chain.first().and_then(fields);
@@ -96,7 +97,7 @@ pub(super) fn fields<'a>(certificate: &'a CertificateDer<'_>) -> Option<X509Cert
 fn key_type(certificate: &X509Certificate<'_>) -> Option<String> {
     match certificate.public_key().parsed().ok()? {
         PublicKey::RSA(key) => Some(format!("RSA of {} bits", key.key_size())),
-        // The size is that of whole bytes.
+        // The parser rounds up to whole bytes, so P-521 shows as 528 bits.
         PublicKey::EC(key) if key.key_size() == 528 => Some("ECDSA with P-521".into()),
         PublicKey::EC(key) => Some(format!("ECDSA with a curve of {} bits", key.key_size())),
         _ => None,

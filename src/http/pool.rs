@@ -30,7 +30,7 @@ pub fn open(tls: ClientConfig, proxy: Option<&Proxy>) -> Result<Pool> {
     let url = if proxy.is_socks() { proxy.url_as("socks5h") } else { proxy.to_string() };
     let mut through = reqwest::Proxy::all(url).map_err(unusable)?;
     if let Some((user, password)) = &proxy.0.login {
-        // reqwest puts these into a URL as they are, and later decodes them.
+        // reqwest puts the login into a URL without encoding it, but later decodes it.
         let [user, password] = [user, password.expose()].map(|text| segment(text).to_string());
         through = through.basic_auth(&user, &password);
     }
@@ -41,8 +41,8 @@ pub fn open_socket(tls: ClientConfig, socket: &Path) -> Result<Pool> {
     of_reqwest(reqwest::Client::builder().no_proxy().unix_socket(socket), tls)
 }
 
-/// For a server whose TLS name is not its host. reqwest can't tell the two apart, so this joins the
-/// parts that it is made of.
+/// A pool for a server whose TLS name differs from its host. reqwest has no setting for that, so this
+/// uses hyper and rustls directly.
 pub fn open_named(tls: ClientConfig, proxy: Option<&Proxy>, name: &str) -> Result<Pool> {
     let name = ServerName::try_from(name.to_owned())
         .map_err(|_| Error::settings("the TLS server name must be a DNS name or an IP address"))?;

@@ -13,7 +13,7 @@ use crate::resource::{Error, Result};
 pub struct Proxy(pub(super) Address);
 
 impl Proxy {
-    /// `setting` names the text in the error, which can't quote it.
+    /// The error names `setting` and doesn't quote the text, which may hold a password.
     pub fn parse(setting: &str, text: &str) -> Result<Self> {
         let text = if text.contains("://") { text.into() } else { format!("http://{text}") };
         Address::parse(&text, &["http", "https", "socks5", "socks5h"]).map(Self).ok_or_else(|| {
@@ -30,7 +30,7 @@ impl Proxy {
         let either = |name: &str| variable(name).or_else(|| variable(&name.to_lowercase()));
         let name = if server.url.scheme() == "https" { "HTTPS_PROXY" } else { "HTTP_PROXY" };
         let exceptions = either("NO_PROXY").unwrap_or_default().to_lowercase();
-        // A proxy's loopback is not this machine's.
+        // Loopback is always direct: through a proxy, it would mean the proxy's own machine.
         let is_direct = server.host() == "localhost"
             || ip(server.host()).is_some_and(|address| address.is_loopback())
             || exceptions.split(',').any(|entry| covers(entry.trim(), server));

@@ -31,7 +31,8 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// Loading the system's roots takes longer than most runs, so only a config `in_use` gets them.
+    /// Builds rustls's configuration. Loading the system's root certificates takes longer than most
+    /// runs, so it is skipped unless `in_use` says that the connection uses TLS.
     pub(super) fn config(&self, in_use: bool) -> Result<ClientConfig> {
         let trusted = match &self.trusted {
             Some(trusted) => trusted.clone(),
@@ -59,8 +60,8 @@ impl Tls {
     }
 }
 
-/// The web's rules, and two cases that Go's clients add: a server's certificate may be trusted as
-/// itself, and it may be marked as an authority, as `openssl req -x509` marks it.
+/// Verifies as browsers do, and accepts two more cases as Go's clients do: a server certificate that is
+/// itself in the trusted list, and one that is marked as a CA, as `openssl req -x509` marks it.
 #[derive(Debug)]
 struct Verifier {
     trusted: Vec<CertificateDer<'static>>,
@@ -70,7 +71,7 @@ struct Verifier {
 }
 
 impl Verifier {
-    /// Whether a trusted authority signed it directly. One with name constraints doesn't count, as
+    /// Whether a trusted CA signed `leaf` directly. A CA with name constraints doesn't count, as
     /// nothing here would enforce them.
     fn issued(&self, leaf: &X509Certificate<'_>) -> bool {
         let signed_by = |issuer: &X509Certificate<'_>| {
@@ -87,8 +88,8 @@ impl Verifier {
     }
 }
 
-/// A server's own certificate vouches for no other. Version 1 has no way to say which it is.
-/// As in Go, and unlike on the web, an authority's own dates and purposes count too.
+/// Whether a trusted certificate may act as a CA. It must be marked as one, unless it is of version 1,
+/// which has no such mark. As in Go, and unlike in browsers, its own dates and purposes count too.
 fn may_issue(certificate: &X509Certificate<'_>) -> bool {
     let signs =
         certificate.key_usage().is_ok_and(|it| it.is_none_or(|it| it.value.key_cert_sign()));

@@ -26,7 +26,7 @@ pub struct WebTransport {
 }
 
 impl WebTransport {
-    /// Without a `proxy` of the server's own, the environment decides.
+    /// If `proxy` is `None`, the environment's proxy variables decide.
     pub fn new(address: &str, tls: &Tls, proxy: Option<Proxy>) -> Result<Self> {
         // The address isn't quoted, as it may hold a password.
         let address = Address::parse(address, &["http", "https"])
@@ -57,7 +57,7 @@ impl WebTransport {
         self
     }
 
-    /// Cuts credentials from an error's body, which a server or proxy may fill with the request's.
+    /// Removes our credentials from an error's body, in case a server or proxy has echoed the request.
     fn without_echoes(&self, body: &Bytes) -> Bytes {
         let login = self.proxy.as_ref().and_then(|proxy| proxy.0.basic().ok()?);
         let sent = self.headers.values().chain(&login).filter(|value| value.is_sensitive());

@@ -4,7 +4,8 @@ use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// One way. The modes are text, because Nomad stores a CSI volume's without checking them.
+/// An access mode and an attachment mode. They are strings, because Nomad stores a CSI volume's modes
+/// without checking them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct Capability {
     #[serde(alias = "AccessMode")]

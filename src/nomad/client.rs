@@ -17,7 +17,7 @@ use crate::resource::{Attributes, Diagnosis, Result};
 use crate::settings::{Limits, Target};
 
 const PAGE_SIZE: usize = 500;
-/// An agent takes 100 connections from one address, which other programs there need too.
+/// An agent accepts 100 connections from one address, and other programs on this machine need some.
 const MAX_CONNECTIONS: usize = 32;
 
 /// One Nomad agent, and the region behind it.
@@ -63,7 +63,7 @@ impl Backend for Client {
 
     async fn reaches_other_server(&self) -> bool {
         let reply = self.send(Request::get("/v1/status/leader")).await;
-        // Nomad answers with text, and Kubernetes with a Status.
+        // Nomad answers with a JSON string, and Kubernetes with a `Status` object.
         reply.and_then(|reply| reply.json::<Value>()).is_ok_and(|body| body["kind"] == "Status")
     }
 

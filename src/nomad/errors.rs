@@ -20,7 +20,7 @@ const KNOWN: &[(&str, ErrorKind, &str)] = &[
     ("No cluster leader", Unreachable, "Check Nomad's servers; the next run tries again"),
     ("HTTP request to an HTTPS server", Settings, "Start the address with https://"),
     ("to use dynamic host volumes", Rejected, "Upgrade Nomad's servers to 1.10 or later"),
-    // A plugin's own words may be any of those further down.
+    // gRPC codes come first, because a plugin's message may also contain any of the phrases below.
     (
         "code = InvalidArgument",
         Rejected,

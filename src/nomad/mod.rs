@@ -50,7 +50,8 @@ pub enum Workflow {
     Register,
 }
 
-/// The hazard of removing a volume that differs from its declaration in what tells volumes apart.
+/// The hazard of removing a volume whose identifying attribute differs from the declared one: it may be
+/// the wrong volume.
 fn contradiction(change: &Change) -> String {
     let (live, declared) = (Change::show(&change.from), Change::show(&change.to));
     format!("it may be another volume, as its {} is {live}, not {declared}", change.path)

@@ -54,7 +54,8 @@ pub fn right(capability: &str, namespace: &str) -> String {
     format!("{capability} in namespace \"{namespace}\"")
 }
 
-/// Nomad would provision a CSI volume's storage before it notices a missing namespace, and leak it.
+/// Fails unless the namespace exists. Nomad would provision a CSI volume's storage before it notices a
+/// missing namespace, and leak that storage.
 pub async fn require(client: &Client, name: &str) -> Result<()> {
     let request = Request::get(format!("/v1/namespace/{}", segment(name)));
     let found =
@@ -67,8 +68,8 @@ pub async fn require(client: &Client, name: &str) -> Result<()> {
     })
 }
 
-/// A listing from each volume's namespace and read. A list of all namespaces names more volumes
-/// than the token may read.
+/// Collects the reads of listed volumes, each given with its namespace. A list of all namespaces may
+/// name volumes that the token can't read, and those become gaps.
 pub fn listing<T>(listed: &str, reads: Vec<(&str, Result<Option<T>>)>) -> Result<Listing<T>> {
     let mut listing = Listing::default();
     for (namespace, read) in reads {

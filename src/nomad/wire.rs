@@ -1,4 +1,4 @@
-//! The habits of Nomad's JSON.
+//! The conventions of Nomad's JSON.
 
 use std::collections::BTreeMap;
 

@@ -13,7 +13,7 @@ pub fn lease_key(name: &str) -> Key {
 /// An image in a Ceph cluster. Under ceph-csi, parts of it are in a ConfigMap that may be unreadable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
-    /// They stand for the cluster. Empty if unknown.
+    /// The monitors identify the cluster. Empty if unknown.
     pub monitors: Vec<String>,
     pub pool: Option<String>,
     /// Empty for the pool's default RADOS namespace, and `None` if unknown.
@@ -22,7 +22,7 @@ pub struct Image {
 }
 
 impl Image {
-    /// The right to write to it.
+    /// The exclusive right to write to the image.
     pub fn lease(&self, holder: String) -> Lease {
         let known = |part: &Option<String>| part.iter().cloned().collect();
         Lease {

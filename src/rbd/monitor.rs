@@ -8,7 +8,7 @@ use crate::resource::{Error, Result};
 const DEFAULT_PORT: u16 = 6789;
 const NEWER_PORT: u16 = 3300;
 
-/// The host in one spelling, and the port.
+/// Splits an address into its normalized host and its port.
 fn parse(address: &str) -> Option<(String, u16)> {
     let (host, port) = match address.strip_prefix('[') {
         Some(bracketed) => {
@@ -57,7 +57,8 @@ pub fn set(addresses: &[String]) -> BTreeSet<(String, u16)> {
     addresses.iter().map(|address| parse(address).unwrap_or_else(|| (address.clone(), 0))).collect()
 }
 
-/// Each monitor in one spelling. It listens on two ports, so a port tells nothing apart unless it is unusual.
+/// Each monitor as a normalized `host:port`. A monitor listens on both 6789 and 3300, so those two
+/// ports count as the same.
 pub fn hosts(addresses: &[String]) -> BTreeSet<String> {
     let usual = |port| if port == NEWER_PORT { DEFAULT_PORT } else { port };
     set(addresses).into_iter().map(|(host, port)| format!("{host}:{}", usual(port))).collect()

@@ -17,7 +17,7 @@ const NODES: &str = "/azure/compute/statefulNode";
 pub struct Node {
     pub id: String,
     pub name: String,
-    /// All of it, with the fields that Tautline doesn't know.
+    /// The node's whole JSON, including the fields that Tautline doesn't know.
     pub wire: Value,
 }
 

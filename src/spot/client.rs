@@ -17,7 +17,6 @@ const URL_VARIABLE: &str = "TAUTLINE_SPOT_URL";
 /// Spot's own clients disagree on the code for a missing node, so both count.
 const NOT_FOUND_CODES: [&str; 2] = ["STATEFUL_NODE_DOES_NOT_EXIST", "GROUP_DOESNT_EXIST"];
 
-/// One account.
 pub struct Client {
     endpoint: Endpoint,
     credentials: Credentials,
@@ -125,7 +124,7 @@ impl Client {
         self.open::<IgnoredAny>(&self.send(request).await?).map(drop)
     }
 
-    /// As [`command`](Self::command), for a write that has its wish if the node is gone.
+    /// As [`command`](Self::command), but a node that is already gone counts as success.
     pub(super) async fn remove(&self, request: Request) -> Result<()> {
         let reply = self.send(request).await?;
         if says_not_found(&reply) { Ok(()) } else { self.open::<IgnoredAny>(&reply).map(drop) }

@@ -14,7 +14,7 @@ use crate::settings::{Target, read_file, read_filled, variable};
 
 const DEFAULT_PROFILE: &str = "default";
 
-/// The names in Spot's Go clients, and in its Python one.
+/// Each pair has the name that Spot's Go clients read, then the one that its Python client reads.
 const FILE_VARIABLES: [&str; 2] = ["SPOTINST_CREDENTIALS_FILE", "SPOTINST_SHARED_CREDENTIALS_FILE"];
 const PROFILE_VARIABLES: [&str; 2] = ["SPOTINST_CREDENTIALS_PROFILE", "SPOTINST_PROFILE"];
 
@@ -37,7 +37,7 @@ pub struct Credentials {
     pub origin: String,
 }
 
-/// What one source holds.
+/// The token and account from one source, such as a profile.
 #[derive(Deserialize)]
 struct Keys {
     #[serde(alias = "Token", alias = "TOKEN")]
@@ -145,7 +145,8 @@ pub fn has_defaults(target: &Target) -> bool {
         || target.watch(&home_file())
 }
 
-/// The value of two variables that mean the same. Guessing between two could pick production.
+/// The value of whichever of two equivalent variables is set. If they differ it is an error, since a
+/// guess could pick the production account.
 fn either([first, second]: [&str; 2]) -> Result<Option<String>> {
     match (variable(first), variable(second)) {
         (Some(one), Some(other)) if one != other => {
@@ -200,7 +201,7 @@ fn no_profile<'a>(profile: &str, known: impl IntoIterator<Item = &'a String>) ->
     Error::settings(format!("has no profile '{profile}'")).hint(nearest.unwrap_or("Add it".into()))
 }
 
-/// A profile inherits nothing here, as in Spot's Python client.
+/// Unlike in INI, a profile inherits nothing from `default`. Spot's Python client does the same.
 fn parse_yaml(text: String, profile: &str) -> Result<Keys> {
     let invalid = |problem: String| {
         Error::settings(problem)

@@ -122,7 +122,7 @@ fn attributes(parameters: Value) -> Attributes {
     attributes
 }
 
-/// Reads resources. Any warning counts among the gaps.
+/// Reads resources. Warnings are returned among the listing's gaps.
 async fn read(
     session: &Session,
     type_name: &str,

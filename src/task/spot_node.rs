@@ -1,4 +1,4 @@
-//! One action on a Spot stateful node, said as a declaration so that it gets every safeguard.
+//! One action on a Spot stateful node. It runs as a declaration, so that all the type's safeguards apply.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -105,11 +105,12 @@ impl Task for SpotNode {
             vec![Declaration::new(TYPE, &self.name, parts.into_iter().flatten().collect())],
         );
         let report = run.converge_one(0, mode, self.action == Action::Recycle).await;
-        // A manifest puts these off, with a warning, until the node runs. A task has no later run.
+        // A manifest only warns, and defers these actions until the node runs. A task has no later run,
+        // so it fails.
         let put_off = matches!(self.action, Action::Recycle | Action::Attach | Action::Detach)
             && !report.warnings.is_empty();
         let status = node.get("status").and_then(Value::as_str);
-        // A manifest also only warns of a failed node, which is no successful import.
+        // Likewise, a manifest only warns of a node in ERROR, but an import task must fail on one.
         let failed = self.action == Action::Import
             && status.is_some_and(|status| status.eq_ignore_ascii_case("ERROR"))
             && !report.warnings.is_empty();

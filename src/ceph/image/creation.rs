@@ -22,13 +22,13 @@ pub struct Creation {
     parent: Option<Snapshot>,
     needs_namespace: bool,
     has_draft: bool,
-    /// The ID of the image whose place it takes.
+    /// The ID of the image that the new one replaces.
     replaces: Option<String>,
-    /// That image's metadata, as far as the declaration leaves it alone.
+    /// The replaced image's metadata that the new one keeps.
     inherited: BTreeMap<String, String>,
 }
 
-/// What stands where an image is missing.
+/// What Ceph has around a missing image: its namespace, a leftover draft, and namesakes in the trash.
 pub struct Site {
     needs_namespace: bool,
     has_draft: bool,
@@ -103,7 +103,7 @@ impl Creation {
         Ok(Plan { projection: outline.projection(), ..Plan::new(creation) })
     }
 
-    /// Plans a blank image in place of `old`, which keeps what the declaration leaves out.
+    /// Plans a new image to replace `old`. Attributes that aren't declared keep the values of `old`.
     pub async fn plan_in_place_of(
         context: &Context<'_>,
         wanted: &Wanted,
@@ -139,7 +139,7 @@ impl Creation {
         }
         client.write(self.call(&draft)).await?;
         match self.complete(context, &draft).await {
-            // It would be turned down again.
+            // A retry would be rejected too, so the draft is of no use.
             Err(error) if error.kind == ErrorKind::Rejected => {
                 return discard_draft(client, name).await.and(Err(error));
             }
@@ -190,7 +190,7 @@ impl Creation {
         };
         let image = Image { metadata: Some(Metadata { entries, record: record.clone() }), ..image };
         Difference::between(context, &self.wanted, &image).await?.apply(client).await?;
-        // Last, so that a draft with a record is whole.
+        // The record is written last, so a draft that has one is complete.
         client.write(record.write(draft)).await
     }
 }
@@ -212,7 +212,7 @@ async fn find_parent(context: &Context<'_>, name: &SnapshotName) -> Result<Snaps
 
 async fn create_namespace(client: &Client, place: &Place) -> Result<()> {
     match client.write(Call::rbd("namespace create").within(place)).await {
-        // Another image of the run may have needed it too.
+        // Another image of this run may have just created it.
         Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
         outcome => outcome,
     }

@@ -66,12 +66,13 @@ impl Features {
         self.0.iter().copied().collect()
     }
 
-    /// Those of these that `other` lacks.
+    /// The features in this set that `other` lacks.
     pub fn beyond(&self, other: &Self) -> Vec<Feature> {
         self.0.difference(&other.0).copied().collect()
     }
 
-    /// Whether an image can get these in place of `old`: layering is fixed, and deep-flatten can only go.
+    /// Whether an image can change from `old` to these features in place. Layering can't change, and
+    /// deep-flatten can only be disabled.
     pub fn can_follow(&self, old: &Self) -> bool {
         self.contains(Feature::Layering) == old.contains(Feature::Layering)
             && !self.beyond(old).contains(&Feature::DeepFlatten)

@@ -1,4 +1,5 @@
-//! An image as Ceph holds it. Each further part of it costs a call, so it is read only as needed.
+//! An image as Ceph holds it. Its layout and its metadata each cost a call, so they are read only when
+//! needed.
 
 use std::borrow::Cow;
 
@@ -25,9 +26,9 @@ pub struct Image {
     pub parent: Option<SnapshotName>,
     /// `None` if it came from a pool's listing.
     pub layout: Option<Layout>,
-    /// `None` if that wasn't read.
+    /// `None` if it hasn't been read.
     pub metadata: Option<Metadata>,
-    /// Whether it is taken to have its owner, so that its metadata needn't be read for that.
+    /// True if the image is assumed to carry the catalog's owner already, which spares reading its metadata.
     pub is_claimed: bool,
 }
 
@@ -112,7 +113,7 @@ impl Image {
         }
     }
 
-    /// The whole of an image that has to exist.
+    /// Reads an image with its metadata, and fails if it is missing.
     pub async fn fetch(client: &Client, name: &ImageName) -> Result<Self> {
         let info: Info = client.fetch(Call::rbd("info").operand(name)).await?;
         info.of(name).with_metadata(client).await
@@ -136,7 +137,7 @@ impl Image {
         }
     }
 
-    /// The image as it will be once it is as declared.
+    /// What other resources will see of the image once the declaration is applied.
     pub async fn outline(
         &self,
         client: &Client,
@@ -157,7 +158,7 @@ impl Image {
         Ok(self.metadata(client).await?.record.created)
     }
 
-    /// What was read of it, as far as a manifest could declare that.
+    /// The attributes to export, leaving out any that weren't read or that a manifest couldn't declare.
     pub fn attributes(&self) -> Spec {
         let entries = self.metadata.as_ref().map(Metadata::declarable).unwrap_or_default();
         let layout = self.layout.as_ref();

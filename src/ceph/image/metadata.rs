@@ -11,7 +11,7 @@ use crate::ceph::names::ImageName;
 use crate::resource::{Change, Error, ErrorKind, Result, short_hash};
 
 const OWN_PREFIX: &str = "tautline/";
-/// It is stored on users' servers, so it never changes.
+/// This key is stored on users' clusters, so it must never change.
 const RECORD_KEY: &str = "tautline/record";
 /// Linux takes no argument over 128 KiB.
 const MAX_BYTES: usize = 64 << 10;
@@ -24,7 +24,7 @@ pub struct Record {
     pub id: String,
     /// Whether Tautline made the image.
     pub created: bool,
-    /// The owner of the catalog that did.
+    /// The owner of the catalog that created the image, or later took it over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
     /// What it was cloned from, which Ceph forgets when a clone is flattened.
@@ -33,8 +33,8 @@ pub struct Record {
     /// The ID of the image that it was made to replace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaces: Option<String>,
-    /// The keys that were last declared, each with a hash of its value, so that a dropped one is told
-    /// from another's.
+    /// The keys that were last declared, each with a hash of its value. A key that is dropped from the
+    /// declaration is removed only if nobody else has changed its value.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub keys: BTreeMap<String, String>,
 }
@@ -55,7 +55,7 @@ impl Record {
 
 #[derive(Clone, Default)]
 pub struct Metadata {
-    /// Without Tautline's own.
+    /// Every key but those under `tautline/`.
     pub entries: BTreeMap<String, String>,
     pub record: Record,
 }
@@ -117,7 +117,8 @@ impl Metadata {
         if changes.is_empty() {
             return (changes, calls);
         }
-        // Wherever a run is cut short, the record covers every key that may be ours.
+        // New keys are recorded before they are set, and dropped keys are forgotten only after they are
+        // removed. So a killed run leaves no key of ours unrecorded.
         let record = |keys| Record { keys, ..self.record.clone() }.write(image);
         let before = (both != self.record.keys).then(|| record(both.clone()));
         let after = (both != keys).then(|| record(keys));

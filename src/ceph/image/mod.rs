@@ -38,7 +38,7 @@ ceph_rbd_image { 'kube/db':
 #[derive(Clone)]
 pub enum Live {
     Image(Box<Image>),
-    /// Only what a killed creation left. It counts for a removal alone.
+    /// No image, only the draft that a killed creation left. It is reported only for `ensure => absent`.
     Draft(ImageName),
 }
 
@@ -210,12 +210,13 @@ impl ResourceType for RbdImage {
     }
 }
 
-/// An export shows the metadata, and purge goes by the record in it.
+/// Whether a read must include the metadata: an export shows it, and purge goes by the record in it.
 fn needs_whole(context: &Context<'_>, wanted: &Wanted) -> bool {
     context.is_lookup || wanted.ensure == Ensure::Absent
 }
 
-/// What there is to remove of a missing image, given the names beside it.
+/// The leftover draft of a missing image that is declared absent. `names` lists the images in its pool
+/// or namespace.
 fn leftover(wanted: &Wanted, names: &BTreeSet<String>) -> Option<Live> {
     (wanted.ensure == Ensure::Absent && names.contains(&wanted.name.draft().name))
         .then(|| Live::Draft(wanted.name.clone()))

@@ -1,4 +1,4 @@
-//! Whose an image is. The owner is in its record, which takes a call for each image to read.
+//! Who owns an image. The owner is in the image's record, and reading that costs one call per image.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,8 +10,9 @@ use crate::ceph::names::Place;
 use crate::ceph::pool::Survey;
 use crate::resource::{Result, other_owner};
 
-/// The places in which the catalog's owner has taken over its images. It takes them over in the order
-/// in which they are declared, so one call for the last tells that, and keeps a quiet run cheap.
+/// The pools and namespaces whose declared images already carry this catalog's owner. Images are taken
+/// over in the order of their declarations, so only the last of each is read, which keeps a quiet run
+/// cheap.
 pub async fn claimed_places(
     context: &Context<'_>,
     wanted: &[&Wanted],
@@ -37,7 +38,7 @@ pub fn taken_over(context: &Context<'_>, record: &Record) -> Option<Record> {
     Some(Record { owner: Some(owner.into()), ..record.clone() })
 }
 
-/// The hazard of changing or removing another owner's image. Without an owner, it is a warning.
+/// The hazard of changing or removing another owner's image. A catalog that has no owner only gets a warning.
 pub async fn hazard(context: &Context<'_>, image: &Image) -> Result<Option<String>> {
     let metadata = image.metadata(context.client).await?;
     let other = metadata.record.owner.as_deref().filter(|owner| Some(*owner) != context.owner);

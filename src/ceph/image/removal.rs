@@ -1,4 +1,4 @@
-//! What stands against moving an image to the trash. Ceph itself would do it under a running pod.
+//! The hazards of moving an image to the trash. Ceph itself would allow it while a pod uses the image.
 
 use serde::Deserialize;
 

@@ -80,7 +80,7 @@ impl Wanted {
     }
 
     fn check(&self) -> Result<()> {
-        // Ceph would silently round another up.
+        // Ceph would silently round any other size up.
         let is_object_size = |it: u64| it.is_power_of_two() && (4 << 10..=32 << 20).contains(&it);
         if self.object_size.is_some_and(|size| !is_object_size(size)) {
             return Err(Error::at("object_size", "must be a power of two from 4Ki to 32Mi"));
@@ -99,7 +99,7 @@ impl Wanted {
         self.metadata.iter().flatten().try_for_each(|(key, value)| metadata::check(key, value))
     }
 
-    /// Ceph's default features include it.
+    /// True too if no features are declared, since Ceph's defaults include layering.
     pub fn has_layering(&self) -> bool {
         self.features.as_ref().is_none_or(|features| features.contains(Feature::Layering))
     }

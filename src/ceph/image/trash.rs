@@ -18,7 +18,7 @@ use crate::resource::{Error, Plan, Result};
 pub struct Trashed {
     pub id: String,
     name: String,
-    /// As prose, in UTC because the program is run that way.
+    /// A date in words. It is in UTC, because `rbd` runs with `TZ=UTC`.
     deleted_at: String,
 }
 
@@ -55,7 +55,8 @@ pub fn step(days: u32) -> String {
     format!("move the image to the trash, where it can't be purged for {days} days")
 }
 
-/// Without a time, any `rbd trash purge` could take the image at once.
+/// Moves an image to the trash for at least `days`. Without an expiry, any `rbd trash purge` could
+/// destroy it at once.
 pub async fn put(client: &Client, image: &ImageName, days: u32) -> Result<()> {
     let expiry = Timestamp::now().checked_add(SignedDuration::from_hours(24 * i64::from(days)));
     let expiry = expiry.map_err(|error| Error::at("trash_days", error))?;
@@ -63,7 +64,7 @@ pub async fn put(client: &Client, image: &ImageName, days: u32) -> Result<()> {
     client.write(Call::rbd("trash mv").options("expires-at", expiry).operand(image)).await
 }
 
-/// Plans to bring back the latest of these, and gives its ID.
+/// Plans to restore `latest` from the trash. The plan's write is that image's ID.
 pub async fn plan_restore(
     context: &Context<'_>,
     wanted: &Wanted,

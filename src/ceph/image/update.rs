@@ -101,7 +101,7 @@ impl Difference {
             let call = features.iter().fold(Call::rbd(command).operand(&live.name), Call::operand);
             self.calls.extend((!features.is_empty()).then_some(call));
         }
-        // A map that is added later starts out invalid, and so unused.
+        // An object map that is enabled after creation is invalid, and goes unused until it is rebuilt.
         if added.contains(&Feature::ObjectMap) {
             self.calls.push(Call::rbd("object-map rebuild").operand(&live.name));
         }
@@ -143,7 +143,7 @@ pub async fn plan(
     Ok(plan.hazards(hazards).changing(changes))
 }
 
-/// Brings an image that has just got its name in line with its declaration.
+/// Updates an image that was just restored, or renamed from its draft, to match its declaration.
 pub async fn catch_up(context: &Context<'_>, wanted: &Wanted) -> Result<()> {
     let image = Image::fetch(context.client, &wanted.name).await?;
     Difference::between(context, wanted, &image).await?.apply(context.client).await

@@ -1,4 +1,4 @@
-//! A user's caps, by what they mean. Ceph stores the text as it was given.
+//! Compares a user's caps by meaning, since Ceph stores the text exactly as it was given.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -60,7 +60,7 @@ impl Declared {
     }
 }
 
-/// The text as Ceph can take it, whose parser is strict about the lines of a heredoc.
+/// Checks one daemon's caps, and joins their lines, since Ceph's parser is strict about line breaks.
 fn check(daemon: &str, text: &str) -> Result<String> {
     let text = text.lines().map(str::trim).collect::<Vec<_>>().join(" ").trim().to_owned();
     let is_grant = |words: &Vec<String>| matches!(&words[..], [verb, _, ..] if verb == "allow" || verb == "profile");
@@ -92,12 +92,12 @@ fn split(text: &str) -> Vec<Vec<String>> {
             _ => word.get_or_insert_default().push(c),
         }
     }
-    // What an open quote has swallowed is no grant.
+    // An unclosed quote adds an empty grant, so that the text fails validation.
     grants.extend(quote.map(|_| Vec::new()));
     grants
 }
 
-/// The grants in one spelling. Their order means nothing.
+/// The grants, normalized, as a set: their order means nothing.
 fn grants(text: &str) -> BTreeSet<Vec<String>> {
     let respell = |mut words: Vec<String>| {
         match &mut words[..] {

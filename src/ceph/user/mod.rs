@@ -60,7 +60,7 @@ pub fn entity(attribute: &str, name: &str) -> Result<String> {
             Error::at(attribute, format!("must not start with '{PREFIX}'")).hint("Leave that out")
         );
     }
-    // The name heads a section of a keyring.
+    // The name becomes a `[section]` heading in a keyring, so it must hold none of that file's syntax.
     let is_plain = |c: char| c.is_ascii_graphic() && !"[]#;\\\"'*".contains(c);
     match !name.is_empty() && name.chars().all(is_plain) {
         true => Ok(format!("{PREFIX}{name}")),
@@ -194,7 +194,7 @@ fn with_caps(command: &'static str, entity: &str, caps: &Caps) -> Call {
 }
 
 fn keyring(entity: &str, key: &Secret, caps: &Caps) -> Secret {
-    // In quotes, Ceph's parser would still end a value at `;` or `#`.
+    // Escaped and not quoted, because Ceph's parser ends a value at `;` or `#` even inside quotes.
     let escape = |c: char| c.is_ascii_punctuation().then_some('\\').into_iter().chain([c]);
     let lines = caps.iter().map(|(daemon, text)| {
         let text: String = text.replace('\n', " ").chars().flat_map(escape).collect();
@@ -234,7 +234,8 @@ fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict
     }
     let new_key = wanted.key.as_ref().filter(|key| key.expose() != live.key.expose());
     let (caps, mut calls) = (granted(caps), Vec::new());
-    // Each of the two calls replaces all caps. Only the first checks them, but it can't leave none.
+    // `auth caps` and `auth import` both replace all caps. Only `auth caps` validates them, and only
+    // `auth import` can leave a user with none.
     if !changes.is_empty() && !caps.is_empty() {
         calls.push(with_caps("auth caps", &wanted.entity, &caps));
     }
@@ -256,8 +257,8 @@ async fn remove(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Vec<Call>
     Ok(plan.hazards(is_admin).hazards(volumes.await?))
 }
 
-/// The hazard of a change that can lock a user out. For Tautline's own user, `force` doesn't help:
-/// no later run could undo the change.
+/// Judges a change that can lock a user out. For `client.admin` it needs `force`. For the user that
+/// Tautline signs in as it is refused, because no later run could undo it.
 fn check_loss(context: &Context<'_>, wanted: &Wanted, action: &str) -> Result<Option<String>> {
     match context.client.config.entity == wanted.entity {
         true => Err(Error::refused(format!(

@@ -11,7 +11,8 @@ pub fn name_key(display_name: &str) -> Key {
     key("CSI display name", display_name)
 }
 
-/// The display name is the storage system's key: asked for one that it has, it hands out that disk.
+/// Reserves a new volume's display name. The storage system identifies disks by that name, so a second
+/// volume with the same name would get the first one's disk.
 pub async fn name_lease(context: &Context<'_>, new: &Volume) -> Result<Lease> {
     let holder = |volume: &str| format!("display_name: volume {volume}");
     let lease = Lease {
@@ -27,8 +28,8 @@ pub async fn name_lease(context: &Context<'_>, new: &Volume) -> Result<Lease> {
     }
 }
 
-/// The hazards of destroying a volume's storage. A claim is no mere hazard: Nomad would destroy
-/// the storage first, and then refuse to remove the volume.
+/// The hazards of destroying a volume's storage. A claimed volume is refused even with `force`: Nomad
+/// would destroy the storage first, and then refuse to remove the volume.
 pub async fn check_destruction(context: &Context<'_>, live: &Volume) -> Result<Vec<String>> {
     if let Some(claims) = live.claims() {
         return Err(Error::refused(format!("refusing to destroy it: {claims}")).hint(
@@ -59,8 +60,9 @@ async fn others(
     Ok(others.map(|stub| format!("{}/{}", stub.namespace, stub.id)).collect())
 }
 
-/// A write erases the mount flags and secrets that it omits. Nomad shows whether a volume has
-/// flags, but not even whether it has secrets. Returns the step that may erase those.
+/// A write erases the mount flags and secrets that it omits. Nomad shows whether a volume has flags, so
+/// losing them is refused. It doesn't show whether there are secrets, so that only gets a warning, and
+/// the step that is returned.
 pub fn check_hidden_values(
     context: &Context<'_>,
     wanted: &Wanted,

@@ -31,7 +31,7 @@ use crate::resource::{
 const TITLE: &str = "The volume's ID, or `NAMESPACE/ID`. \
                      With a `volume_id` that differs, it is the display name, as in Terraform.";
 
-/// Either type, by its attributes.
+/// Implements both CSI volume types. `Spec` says which.
 pub struct CsiVolume<Spec>(PhantomData<fn() -> Spec>);
 
 impl<Spec> CsiVolume<Spec> {
@@ -95,7 +95,7 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
         Ok(volume.map(|volume| Live::new(client, volume)))
     }
 
-    /// A list has too little of each volume, so this only spares Puppet reading them in turn.
+    /// Nomad's list lacks most attributes, so each volume is still read alone, but concurrently.
     async fn read_many(
         &self,
         context: &Context<'_>,

@@ -88,7 +88,7 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> R
                 )
                 .hint("Declare the clone under another ID"));
             }
-            // The plugin says these anew.
+            // The plugin assigns these when it creates the new storage.
             (new.external_id, new.context) = Default::default();
             plan.leases.push(guards::name_lease(context, &new).await?);
             plan.steps.push("create it anew".into());
@@ -118,7 +118,7 @@ async fn removal(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Resul
         return Ok(plan.hazards(live.claims()));
     }
     let hazards = guards::check_destruction(context, live).await?;
-    // Nomad doesn't record whether it created a volume, so this can't be told from a mistake.
+    // Nomad doesn't record whether a volume was created or only registered, so every removal warns.
     let destruction = format!("storage {} and its data", live.external_id);
     context.warnings.add(format!(
         "removing CSI volume '{}' destroys {destruction}, even if it was only registered. \

@@ -52,13 +52,14 @@ pub async fn snapshotting(client: &Client, id: &str) -> Result<Snapshotting> {
     })
 }
 
-/// Why the plugin can't yet, if so. One takes some seconds to become healthy after its job starts.
+/// Why the plugin can't serve a write yet, or `None` if it can. A plugin takes some seconds to become
+/// healthy after its job starts.
 pub async fn obstacle(client: &Client, id: &str, workflow: Workflow) -> Result<Option<String>> {
     let Some(plugin) = get(client, id).await? else {
         return Ok(Some(format!("Nomad has no CSI plugin '{id}'")));
     };
     let needs_controller = workflow == Workflow::Create || plugin.controller_required;
-    // Until a part of it has reported, Nomad doesn't know whether the plugin needs a controller.
+    // Until a controller or node has reported, Nomad doesn't know whether the plugin needs a controller.
     let is_unknown = plugin.controllers_expected > 0 && plugin.nodes_healthy == 0;
     let lacks_controller = plugin.controllers_healthy == 0 && (needs_controller || is_unknown);
     Ok(lacks_controller.then(|| format!("CSI plugin '{id}' has no healthy controller")))

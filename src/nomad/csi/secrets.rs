@@ -11,7 +11,7 @@ pub fn exposed(secrets: Option<&BTreeMap<String, Secret>>) -> BTreeMap<&str, &st
     secrets.into_iter().flatten().map(|(key, secret)| (key.as_str(), secret.expose())).collect()
 }
 
-/// The header has no way to escape anything.
+/// Whether a secret can be sent in `X-Nomad-CSI-Secrets`, a list of `key=value` pairs with no escaping.
 pub fn fits_header(key: &str, secret: &str) -> bool {
     let pair = format!("{key}={secret}");
     !key.contains('=')
@@ -19,7 +19,7 @@ pub fn fits_header(key: &str, secret: &str) -> bool {
         && !pair.contains(|c: char| c == ',' || c.is_control())
 }
 
-/// Adds them to a request that has no body.
+/// Adds the secrets as a header, for a request that has no body.
 pub fn in_header(request: Request, secrets: &BTreeMap<&str, &str>) -> Result<Request> {
     if let Some((key, _)) = secrets.iter().find(|(key, secret)| !fits_header(key, secret)) {
         let problem = "can't be sent: Nomad takes no comma, line break or space at either end here";

@@ -50,7 +50,7 @@ struct Page {
     next_token: String,
 }
 
-/// Whose snapshots are meant. It takes a volume or a plugin.
+/// Selects the snapshots of a volume or of a plugin. One of the two must be given.
 pub struct Selection<'a> {
     /// `[NAMESPACE/]ID`.
     pub volume: Option<&'a str>,
@@ -117,14 +117,15 @@ impl<'a> Snapshots<'a> {
         Ok(all)
     }
 
-    /// Takes a snapshot, and waits until it is ready. To a plugin, a name that it has seen means the
-    /// snapshot that it made then.
+    /// Takes a snapshot, and waits until it is ready. If the name was used before, the plugin returns
+    /// the snapshot that it made then.
     pub async fn create(&self, name: &str, parameters: &Map) -> Result<Done> {
         let volume =
             self.volume.as_ref().ok_or_else(|| Error::at("volume", "is needed for this action"))?;
         self.require(self.supports.makes, "make")?;
         let before = match self.all().await {
-            // Only a creation gets the volume's stored secrets.
+            // Listing may fail where creating works, since Nomad adds the volume's stored secrets only
+            // to a creation.
             Err(error) if error.kind != ErrorKind::Unreachable => None,
             listed => listed?,
         };
@@ -160,7 +161,7 @@ impl<'a> Snapshots<'a> {
             .hint("Choose another"));
         }
         if !snapshot.ready && !self.context.timeout.is_zero() {
-            // Asking again is how CSI has a caller follow a snapshot.
+            // In CSI, a caller polls a snapshot by repeating the request that creates it.
             let look = || async {
                 let now = ask().await?;
                 Ok(if now.ready {

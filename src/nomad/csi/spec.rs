@@ -22,7 +22,7 @@ pub trait CsiSpec: DeserializeOwned + Serialize + JsonSchema + Send + 'static {
     const WORKFLOW: Workflow;
     const EXAMPLE: &str;
 
-    /// Says what the schema can't of the attributes that only this type has.
+    /// Adds to the descriptor what applies only to this type's attributes.
     fn describe(descriptor: Descriptor) -> Descriptor;
 
     fn declared(self) -> Declared;

@@ -57,7 +57,7 @@ pub struct Volume {
     pub read_allocs: BTreeMap<String, IgnoredAny>,
     #[serde(deserialize_with = "or_empty")]
     pub write_allocs: BTreeMap<String, IgnoredAny>,
-    /// Those of the claiming allocations that Nomad still knows.
+    /// The allocations behind the claims, as far as Nomad still knows them.
     #[serde(default, deserialize_with = "or_empty")]
     pub allocations: Vec<Allocation>,
 }
@@ -115,8 +115,8 @@ pub async fn get(client: &Client, namespace: &str, id: &str) -> Result<Option<Vo
     client.get("volume", request, &namespace::right(READ, namespace)).await
 }
 
-/// Lists volumes. `likely` is a field and its value, which may shorten the list. It is never
-/// narrowed by `plugin_id`: across namespaces, Nomad then wrongly lists nothing.
+/// Lists volumes. `likely` is a field and a value to filter by, but callers must still check each item.
+/// The `plugin_id` parameter is never sent: across namespaces, Nomad then wrongly lists nothing.
 pub async fn stubs(
     client: &Client,
     namespace: &str,

@@ -13,7 +13,7 @@ pub struct Wanted {
     pub workflow: Workflow,
     pub id: String,
     namespace: Option<String>,
-    /// The resource's name, where `volume_id` makes that the display name.
+    /// The resource's name, if it serves as the display name because `volume_id` gives the ID.
     pub implied_name: Option<String>,
     pub range: DeclaredRange,
     pub declared: Declared,
@@ -103,14 +103,14 @@ impl Wanted {
         Some(Change::new("display_name", &live.name, name))
     }
 
-    /// The values that Nomad never shows, as the changes that a refresh reports.
+    /// The changes that a refresh reports for secrets and mount flags, which Nomad never shows.
     pub fn pushes(&self) -> impl Iterator<Item = Change> {
         let secrets = self.declared.common.secrets.as_ref().map(|_| "secrets");
         let flags = self.mount_flags().map(|_| "mount_options.mount_flags");
         secrets.into_iter().chain(flags).map(|path| Change::new(path, REDACTED, REDACTED))
     }
 
-    /// `base`, with what can change in place as declared.
+    /// `base`, with the declared values of those attributes that can change in place.
     pub fn update(&self, base: Volume) -> Result<Volume> {
         let range = self.range.over(base.range())?;
         let fs_type = self.fs_type().cloned().unwrap_or(base.mount_options.fs_type);
@@ -128,7 +128,7 @@ impl Wanted {
     /// A new volume: `base`, with every declared attribute in place of its own.
     pub fn build(&self, base: Volume) -> Result<Volume> {
         let Declared { common, snapshot_id, clone_id, external_id, .. } = &self.declared;
-        // A declared origin displaces the other kind too.
+        // Declaring either `snapshot_id` or `clone_id` clears the other.
         let (snapshot_id, clone_id) = match (snapshot_id.clone(), clone_id.clone()) {
             (None, None) => (base.snapshot_id, base.clone_id),
             (snapshot, clone) => (snapshot.unwrap_or_default(), clone.unwrap_or_default()),
@@ -150,7 +150,8 @@ impl Wanted {
     }
 }
 
-/// Nomad would make a volume with such an ID, and could then neither read nor remove it.
+/// Refuses an ID that can't be a segment of a URL's path. Nomad would create such a volume, and could
+/// then neither read nor remove it.
 pub fn check_id(id: &str) -> Result<()> {
     if id.contains('/') || matches!(id, "" | "." | "..") {
         return Err(Error::at("volume_id", format!("'{id}' can't be part of a URL's path"))

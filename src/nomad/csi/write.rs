@@ -43,7 +43,8 @@ impl Write {
         }
         if let Some(volume) = &self.remove {
             let sent = send(context, removal(context, wanted, volume)?, volume).await;
-            // Only this plan knows what a new volume keeps of the old one.
+            // If the removal's reply is lost, look for its effect and go on. A fresh plan would no
+            // longer know the attributes that the new volume keeps from the old one.
             match sent {
                 Err(error) if self.put.is_some() => {
                     wait::recover(error, context.timeout, || async {
@@ -95,7 +96,7 @@ async fn send(context: &Context<'_>, request: Request, volume: &Volume) -> Resul
     Ok(())
 }
 
-/// Every field that can be written, and no other: a claim sent back can crash the server.
+/// Every field that can be written, and no other: sending a volume's claims back can crash the server.
 fn body(wanted: &Wanted, volume: &Volume) -> Value {
     let flags: Vec<&str> =
         wanted.mount_flags().unwrap_or_default().iter().map(Secret::expose).collect();

@@ -35,7 +35,7 @@ fn equals() -> String {
 }
 
 impl Constraint {
-    /// Why Nomad would turn it down, which a replacement must know before it destroys anything.
+    /// Why Nomad would reject the constraint. A replacement must know that before it destroys the old volume.
     pub fn problem(&self) -> Option<String> {
         let takes_value = !matches!(self.operator.as_str(), "is_set" | "is_not_set");
         let verb = if takes_value { "needs a" } else { "takes no" };

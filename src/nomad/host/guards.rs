@@ -62,7 +62,8 @@ pub async fn check_destination(context: &Context<'_>, new: &Volume) -> Result<Op
         .map(|constraint| format!("node {} doesn't meet the constraint {constraint}", node.name)))
 }
 
-/// A rebuilt machine keeps its name and gets a new ID, and its volumes stay with the old one.
+/// Warns if a volume of this name may be left on the node's former self: a rebuilt machine keeps its
+/// name but gets a new ID, and its volumes stay with the old ID.
 async fn warn_of_predecessors(
     context: &Context<'_>,
     node: &Node,
@@ -87,8 +88,9 @@ async fn warn_of_predecessors(
     Ok(())
 }
 
-/// Nomad's own plugin leaves a directory that exists as it is, though Nomad records the new values.
-/// So they may change only to what the directory is seen to have.
+/// Nomad's `mkdir` plugin applies mode, uid and gid only to a new directory, though Nomad records any
+/// change. So a change is refused unless the directory is on this machine and has the new value
+/// already.
 pub async fn check_mkdir(client: &Client, live: &Volume, updated: &Volume) -> Result<()> {
     let value = |parameters: &Map, name: &str| match (name, parameters.get(name)) {
         ("mode", mode) => mode.map_or(Some(0o700), |text| u32::from_str_radix(text, 8).ok()),
@@ -120,12 +122,12 @@ pub async fn check_mkdir(client: &Client, live: &Volume, updated: &Volume) -> Re
     })
 }
 
-/// Whether a volume's node is this machine. A token that may not ask leaves the question open.
+/// Whether a volume's node is this machine. False too if the agent can't be asked.
 async fn is_here(client: &Client, volume: &Volume) -> bool {
     Agent::read(client).await.is_ok_and(|agent| agent.runs_here_as(&volume.node_id))
 }
 
-/// A volume's name on its node. Where Nomad chooses the node, it finds one on which the name is free.
+/// Reserves a volume's name on its node. If Nomad chooses the node, it picks one on which the name is free.
 pub fn name_lease(new: &Volume) -> Option<Lease> {
     (!new.node_id.is_empty()).then(|| Lease {
         key: name_key(&new.name),
@@ -148,7 +150,8 @@ async fn check_pattern(client: &Client, pattern: &str) -> Result<()> {
     if reply.status.is_success() { Ok(()) } else { Err(error_of(&reply, nodes::RIGHT)) }
 }
 
-/// Nomad checks only that the path exists. What it is can be seen only from the node itself.
+/// Refuses a path that is no directory, since Nomad only checks that it exists. This works only on the
+/// volume's own node.
 pub async fn check_host_path(client: &Client, volume: &Volume) -> Result<()> {
     let path = Path::new(&volume.host_path);
     if path.metadata().is_ok_and(|found| !found.is_dir()) && is_here(client, volume).await {
@@ -196,7 +199,8 @@ pub fn no_such_node(text: &str) -> Error {
         .hint("`tautline get nomad_node` lists them")
 }
 
-/// Refuses a volume with claims that Nomad knows of, since it won't be forced. Returns the others.
+/// Refuses a volume that Nomad knows to be claimed, since Nomad can't be forced to change it. Returns
+/// the hazards for `per_alloc` users, which Nomad overlooks.
 pub async fn claims(client: &Client, volume: &Volume) -> Result<Vec<String>> {
     if !volume.allocations.is_empty() {
         let users: Vec<String> = volume.allocations.iter().map(ToString::to_string).collect();

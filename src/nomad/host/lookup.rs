@@ -74,7 +74,7 @@ enum Scope {
 impl Scope {
     async fn of(context: &Context<'_>, wanted: &Wanted) -> Result<Self> {
         if let Some(node) = &wanted.declared.node {
-            // A node that is gone leaves nothing for its name to contradict.
+            // The title's node name must match `node_id`, unless that node is gone and so has no name.
             if let Some(name) = &wanted.node_name
                 && nodes::id_of(context, name).await? != Some(node.to_ascii_lowercase())
                 && nodes::get(context.client, node).await?.is_some_and(|it| it.name != *name)
@@ -115,13 +115,14 @@ pub async fn read(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>
     read_among(context, wanted, &scope, &namesakes).await
 }
 
-/// The node that a removal names, if Nomad definitely has none such: it is gone, or mistyped.
+/// The node that a removal names, if Nomad definitely has no such node: it is gone, or mistyped.
 async fn unknown_node<'a>(context: &Context<'_>, wanted: &'a Wanted) -> Option<&'a str> {
     let node = wanted.declared.node.as_deref().filter(|_| wanted.ensure == Ensure::Absent)?;
     matches!(nodes::exists(context, node).await, Ok(false)).then_some(node)
 }
 
-/// For a removal from an unknown node, warns of the volume of that name on the node spelled most like it.
+/// If a removal names an unknown node, warns that a volume of that name stays on another. Of several
+/// such nodes, it names the one whose spelling is closest.
 pub async fn warn_of_unknown_node(context: &Context<'_>, wanted: &Wanted) -> Result<()> {
     let Some(unknown) = unknown_node(context, wanted).await else { return Ok(()) };
     let (client, name) = (context.client, &wanted.name);
@@ -238,7 +239,8 @@ async fn nodes_to_name(context: &Context<'_>) -> Result<Arc<[nodes::Node]>> {
     unless_denied(nodes::all(context).await).map(Option::unwrap_or_default)
 }
 
-/// A registration over a created volume would keep its plugin, and removing it destroy the data.
+/// The error for a volume that is declared as the wrong type. A created volume keeps its plugin even if
+/// it is registered anew, so removing that registration would destroy its data.
 fn other_workflow(stub: &Stub) -> Error {
     match workflow_of(&stub.plugin_id) {
         Workflow::Create => Error::refused(format!(

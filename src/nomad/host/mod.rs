@@ -27,7 +27,7 @@ use crate::resource::{
     Transition, Verdict, unless_denied,
 };
 
-/// Either type, by its attributes.
+/// Implements both host volume types. `Spec` says which.
 pub struct HostVolume<Spec>(PhantomData<fn() -> Spec>);
 
 impl<Spec> HostVolume<Spec> {
@@ -39,7 +39,7 @@ impl<Spec> HostVolume<Spec> {
 pub struct Live {
     title: String,
     volume: Volume,
-    /// Known only where it is to be shown.
+    /// Looked up only when the volume is read to be shown.
     node_name: Option<String>,
 }
 
@@ -100,7 +100,8 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
         wanted: &Wanted,
         _: Need,
     ) -> Result<Option<Vec<String>>> {
-        // The general examination has the rights. It only notes a Nomad that has no host volumes.
+        // `doctor` checks the rights in its general examination. This read only fails the resource if
+        // Nomad is too old for host volumes, which that examination merely notes.
         let namespace = wanted.namespace(context.client);
         unless_denied(lookup::get(context.client, namespace, NO_ID).await).map(|_| None)
     }

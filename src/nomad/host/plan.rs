@@ -131,7 +131,8 @@ async fn removal(
     Ok((Removal::of(live, without_node), hazards))
 }
 
-/// Whether a declaration that says nothing of nodes found its volume away from the agent's own.
+/// True if the declaration neither names nor constrains a node, and its volume was found on a node
+/// other than the agent's.
 async fn is_elsewhere(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<bool> {
     if wanted.declared.node.is_some() || wanted.is_placed() {
         return Ok(false);

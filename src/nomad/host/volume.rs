@@ -9,7 +9,7 @@ use crate::nomad::capability::{self, Capability};
 use crate::nomad::size::Range;
 use crate::nomad::wire::{Allocation, Map, or_empty};
 
-/// A whole volume.
+/// A volume with all its fields, as a read by ID returns it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Volume {
@@ -34,7 +34,7 @@ pub struct Volume {
     pub constraints: Vec<Constraint>,
     #[serde(default, deserialize_with = "or_empty")]
     pub parameters: Map,
-    /// Those that claim it, except through `per_alloc`.
+    /// The allocations that claim the volume. Nomad omits those that use it through `per_alloc`.
     #[serde(default, deserialize_with = "or_empty")]
     pub allocations: Vec<Allocation>,
 }
@@ -53,7 +53,7 @@ pub struct Stub {
     pub plugin_id: String,
 }
 
-/// Only its plugin tells a created volume from a registered one.
+/// A created volume has a plugin and a registered one has none. Nothing else tells them apart.
 pub fn workflow_of(plugin_id: &str) -> Workflow {
     if plugin_id.is_empty() { Workflow::Register } else { Workflow::Create }
 }

@@ -32,7 +32,7 @@ pub struct Wanted {
     pub workflow: Workflow,
     pub title: String,
     pub name: String,
-    /// The name that the title gives a node which `node_id` gives by its ID, as in an export.
+    /// The node's name from the title, if `node_id` also gives its ID, as in an export. The two must agree.
     pub node_name: Option<String>,
     /// Whether it declares nothing but existence, as `get` does.
     pub only_looks: bool,
@@ -158,8 +158,9 @@ impl Declared {
         })
     }
 
-    /// Nomad takes no minimum without a maximum, nor a maximum below the actual size. So one that
-    /// nobody chose follows both.
+    /// The capacity range to send. Nomad takes no minimum without a maximum, nor a maximum below the
+    /// actual size. So an undeclared maximum rises to cover both, unless the live one was set above
+    /// them.
     fn range_over(&self, base: &Volume) -> Result<Range> {
         let live = base.range();
         let min = self.range.min.unwrap_or(live.min);

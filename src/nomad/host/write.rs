@@ -37,7 +37,8 @@ impl Write {
             Self::Put(volume) => put(context, workflow, &volume).await,
             Self::Remove(removal) => removal.apply(context).await,
             Self::Replace(removal, new) => {
-                // Only this plan knows what the new volume keeps of the old one.
+                // If the removal's reply is lost, look for its effect and go on. A fresh plan would no
+                // longer know the attributes that the new volume keeps from the old one.
                 if let Err(error) = removal.apply(context).await {
                     wait::recover(error, context.timeout, || removal.progress(context.client))
                         .await?;
@@ -111,7 +112,7 @@ impl Removal {
     }
 }
 
-/// Waits until the node reports a new volume, which takes it some seconds. A timeout of 0 doesn't.
+/// Waits until the node reports a new volume, which takes some seconds. A timeout of 0 skips the wait.
 pub async fn await_ready(context: &Context<'_>, volume: &Volume) -> Result<()> {
     if volume.state == "unavailable" {
         let Volume { name, node_id, .. } = volume;

@@ -78,7 +78,7 @@ impl Placement {
     }
 }
 
-/// Those that haven't ended. The list silently omits the jobs that the token may not read.
+/// The node's allocations that haven't ended. Nomad silently omits the jobs that the token may not read.
 pub async fn running(client: &Client, node_id: &str) -> Result<Vec<Placement>> {
     let request = Request::get(lookup::path(node_id) + "/allocations");
     let mut all: Vec<Placement> = client.call(request, lookup::RIGHT).await?.json()?;

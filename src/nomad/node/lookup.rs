@@ -35,10 +35,10 @@ pub struct Node {
     /// Empty in a list.
     #[serde(default, deserialize_with = "or_empty")]
     pub attributes: Map,
-    /// Empty in a list. It follows the node's own copy some seconds late.
+    /// Empty in a list. This is the servers' copy, which lags some seconds behind the node's own.
     #[serde(default, deserialize_with = "or_empty")]
     pub meta: Map,
-    /// By name. It follows the node's dynamic volumes some seconds late.
+    /// By name. A change to the node's dynamic volumes takes some seconds to show here.
     #[serde(default, deserialize_with = "or_empty")]
     pub host_volumes: BTreeMap<String, Mount>,
 }
@@ -60,7 +60,7 @@ impl Node {
         self.scheduling_eligibility == "eligible"
     }
 
-    /// Its name if [`find`] would take that to mean this one of `all` nodes, or else its ID.
+    /// The node's name if [`find`] would resolve that name to this node among `all`, or else its ID.
     pub fn title<'a>(&'a self, all: &[Self]) -> &'a str {
         let is_rival = |other: &Self| {
             other.id != self.id
@@ -99,7 +99,7 @@ pub async fn find(client: &Client, text: &str) -> Result<Option<String>> {
     if nodes.is_empty() && text.len() == SHORT_ID && text.chars().all(|c| c.is_ascii_hexdigit()) {
         nodes = client.list(list_request().query("prefix", text), RIGHT).await?;
     }
-    // A rebuilt machine shares its name with its former self, until Nomad collects that one.
+    // A rebuilt machine leaves a down node of the same name, until Nomad garbage-collects it.
     if nodes.iter().any(|node| node.status != "down") {
         nodes.retain(|node| node.status != "down");
     }
@@ -114,9 +114,9 @@ pub async fn find(client: &Client, text: &str) -> Result<Option<String>> {
 /// The node IDs that a run has looked up.
 #[derive(Default)]
 struct Known {
-    /// Holds no misses: an earlier resource of the run may yet start that node.
+    /// Misses aren't cached, since another resource of the run may yet start that node.
     by_text: Mutex<HashMap<String, String>>,
-    /// The full IDs that a node is known to have.
+    /// The IDs of nodes that are known to exist.
     confirmed: Mutex<HashSet<String>>,
     local: OnceCell<Option<String>>,
     all: OnceCell<Arc<[Node]>>,
@@ -140,7 +140,7 @@ pub async fn id_of(context: &Context<'_>, text: &str) -> Result<Option<String>> 
     Ok(by_text.get(text).cloned())
 }
 
-/// Whether `text` means a node. Unlike [`id_of`], this takes no full ID on trust.
+/// Whether a node has this name or ID. Unlike [`id_of`], this asks Nomad about a full ID too.
 pub async fn exists(context: &Context<'_>, text: &str) -> Result<bool> {
     let Some(id) = id_of(context, text).await? else { return Ok(false) };
     let known = context.memo.get::<Known>();
@@ -175,8 +175,8 @@ impl Agent {
         self.stats.get("client")?["node_id"].as_str()
     }
 
-    /// Whether it is that node, and keeps its state on this machine. A loopback address would prove
-    /// nothing: it may lead into a tunnel or a container.
+    /// Whether the agent is that node and runs on this machine, judging by the `client-id` file in its
+    /// state folder. A loopback address would prove nothing: it may lead into a tunnel or a container.
     pub fn runs_here_as(&self, node_id: &str) -> bool {
         let state = match self.config["Client"]["StateDir"].as_str() {
             Some(folder) if !folder.is_empty() => PathBuf::from(folder),

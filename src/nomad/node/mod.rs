@@ -26,7 +26,6 @@ nomad_node { 'worker-1':
 
 const QUERY: [&str; 4] = ["filter", "prefix", "os", "resources"];
 
-/// The type.
 pub struct NomadNode;
 
 /// A Nomad client node, which can only be read.
@@ -58,7 +57,8 @@ pub struct Wanted {
 pub struct Live {
     title: String,
     outputs: Outputs,
-    /// What it was read with, without which its export would differ from the next read.
+    /// The `os` and `resources` options of the read. The export repeats them, so that reading it again
+    /// gives the same outputs.
     options: Value,
 }
 

@@ -7,7 +7,7 @@ use super::{Context, Wanted};
 use crate::resource::{Error, ErrorKind, REDACTED, Result};
 use crate::wait::{self, Progress};
 
-/// The whole node to ask for, once it is known to have what a new one needs.
+/// Builds the `statefulNode` to create, and checks that it has all that a new node needs.
 pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
     if let Some(id) = &wanted.identity.id {
         return Err(Error::refused(format!(
@@ -30,7 +30,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
     Ok(node)
 }
 
-/// Demands what an import would take from its VM.
+/// Requires the image, network and login of a new node. An import takes these from its VM instead.
 fn require_launch(Configuration { launch, .. }: &Configuration) -> Result<()> {
     let need =
         |name, is_there: bool| is_there.then_some(()).ok_or_else(|| Error::needed_to_create(name));

@@ -70,7 +70,7 @@ impl Block {
         block
     }
 
-    /// Demands the needed fields of each block that is in `after` and not in `before`.
+    /// Checks that each block which is new in `after` has its `x-needed` fields.
     pub fn require(&self, before: &Value, after: &Value, path: &str) -> Result<()> {
         Error::all(self.fields.iter().map(|field| {
             let path = join(path, &field.name);
@@ -194,7 +194,7 @@ impl List {
             && self.pair(declared, live).into_iter().all(|(a, b)| b.is_some_and(|b| same(a, b)))
     }
 
-    /// Each declared block with the live one that it stands for: the most alike that has its key.
+    /// Pairs each declared element with the most similar live one that has the same key.
     fn pair<'a>(
         &self,
         declared: &'a [Value],
@@ -203,7 +203,7 @@ impl List {
         let mut pairs: Vec<_> = declared.iter().map(|element| (element, None)).collect();
         let Shape::Block(block) = &*self.element else { return pairs };
         let mut free: Vec<&Value> = live.iter().collect();
-        // A block that says little fits many, so those that say more choose first.
+        // An element with few fields matches many live ones, so the more detailed elements choose first.
         let mut by_detail: Vec<_> = pairs.iter_mut().collect();
         by_detail.sort_by_key(|(element, _)| Reverse(block.declared(element).count()));
         for tolerated in [0, usize::MAX] {
@@ -221,7 +221,8 @@ impl List {
     }
 }
 
-/// A whole block has to clear what the `part` of it that differs clears.
+/// Copies the nulls of the patch `part` into `whole`, so that sending the whole block still clears
+/// those fields.
 fn with_nulls(mut whole: Value, part: &Value) -> Value {
     if let (Value::Object(fields), Value::Object(changed)) = (&mut whole, part) {
         for (key, change) in changed {

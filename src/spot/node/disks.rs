@@ -137,7 +137,8 @@ impl Disks {
         Ok(changes(detached, attached))
     }
 
-    /// Whether a node that isn't running is seen to need nothing. Spot may hide its disks meanwhile.
+    /// Whether a node that isn't running visibly has the declared disks. An empty list proves nothing,
+    /// since Spot may hide the disks of such a node.
     pub async fn are_seen_in_place(&self, client: &Client, id: &str) -> Result<bool> {
         if self.is_empty() {
             return Ok(true);
@@ -147,14 +148,15 @@ impl Disks {
             && self.to_attach(&present).count() + self.to_detach(&present).count() == 0)
     }
 
-    /// What may be due on a node whose disks can't be seen yet. A real Puppet run logs no steps.
+    /// The changes that may be needed on a node whose disks can't be seen yet. They are reported as
+    /// changes as well as steps, because Puppet logs no steps in a real run.
     pub fn possible_changes(&self) -> Vec<Change> {
         let detached = self.detach.iter().map(|disk| format!("{} if attached", disk.fate()));
         let attached = self.attach.iter().map(|disk| format!("{} unless attached", disk.key()));
         changes(detached.collect(), attached.collect())
     }
 
-    /// The same, as steps.
+    /// [`possible_changes`](Self::possible_changes), as steps of a plan.
     pub fn possible_steps(&self) -> impl Iterator<Item = String> {
         let detach = self
             .detach
@@ -167,7 +169,7 @@ impl Disks {
         detach.chain(attach)
     }
 
-    /// Detaches, then attaches, whatever a fresh look shows to be due.
+    /// Reads the node's disks again, then detaches and attaches as needed, in that order.
     pub async fn apply(&self, watch: Watch<'_>) -> Result<()> {
         let present = look(watch.client, watch.id).await?;
         self.check_luns(&present)?;

@@ -36,10 +36,11 @@ pub fn needs_replacement(wanted: &Wanted, node: &Node) -> bool {
     })
 }
 
-/// The declared attributes that Spot would take. One that persistence fixes must be in sync already.
+/// The declaration without the attributes that a `should_persist_*` switch locks. Fails if one of those
+/// differs from its live value.
 fn without_locked(context: &Context<'_>, wanted: &Wanted, node: &Node) -> Result<Value> {
     let mut declared = wanted.declared.clone();
-    // A replacement starts afresh, so nothing is fixed for it.
+    // A replacement creates a new node, so no attribute is locked.
     if needs_replacement(wanted, node) {
         return Ok(declared);
     }
@@ -73,12 +74,13 @@ fn check_outcome(before: &Value, patch: &Value) -> Result<()> {
     json_patch::merge(&mut after, patch);
     let check =
         |node| Configuration::from_wire(node).map_or(Ok(()), |whole| whole.check(Extent::Whole));
-    // What Spot has already accepted is not Tautline's to refuse.
+    // If the live node breaks a rule already, Spot has accepted that, so the rules aren't enforced.
     let rules = if check(before).is_ok() { check(&after) } else { Ok(()) };
     Error::all([NODE.require(before, &after, ""), rules])
 }
 
-/// Spot replaces the list whole, and what it never returned can't be sent back.
+/// Spot replaces the list of extensions whole, and never returns their `protected_settings`. So an
+/// update may drop any that aren't declared.
 fn warn_of_protected_settings(context: &Context<'_>, wanted: &Wanted, node: &Node) {
     let live = Configuration::from_wire(&node.wire)
         .and_then(|live| live.launch.extensions)

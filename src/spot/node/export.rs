@@ -22,7 +22,7 @@ pub fn export(live: &Live) -> Result<Export> {
     Ok(export)
 }
 
-/// Marks the password of a login that must have one, although Spot doesn't return it.
+/// Adds a placeholder password to a login that must have one, since Spot never returns it.
 fn with_placeholder(mut configuration: Attributes) -> Attributes {
     let on_windows = configuration.get("os").is_some_and(|os| os == "Windows");
     if let Some(Value::Object(login)) = configuration.get_mut("login")
@@ -33,8 +33,9 @@ fn with_placeholder(mut configuration: Attributes) -> Attributes {
     configuration
 }
 
-/// Leaves out, and so unmanaged, what Spot holds but its published rules don't allow: other tools
-/// store 0 for "unset", and Azure gains disk types.
+/// Drops the live values that Spot's published rules don't allow, so that the export is valid and
+/// leaves them unmanaged. They occur because other tools store 0 for "unset", and Azure gains disk
+/// types.
 fn declarable(configuration: Attributes) -> Attributes {
     let mut configuration = Value::Object(configuration);
     while let Err(error) = admit(&mut configuration)

@@ -14,8 +14,8 @@ pub struct Identity {
     pub id: Option<String>,
     pub region: Option<Name>,
     pub resource_group: Option<Name>,
-    /// Whether the only node of this name counts even in another region or resource group, so that
-    /// editing either is reported as a change and doesn't quietly create a twin.
+    /// Whether a lone node of this name matches even in another region or resource group. Editing
+    /// either is then reported as a change, and doesn't quietly create a second node.
     pub adopts_namesake: bool,
 }
 
@@ -54,7 +54,7 @@ impl Identity {
         self.id.as_ref().map_or(node.name == self.name, |id| node.id == *id)
     }
 
-    /// Reads the nodes that it concerns.
+    /// Reads the node with the declared ID, or else all nodes with the declared name.
     pub async fn candidates(&self, client: &Client) -> Result<Vec<Live>> {
         let nodes = match &self.id {
             Some(id) => Vec::from_iter(client.node(id).await?),

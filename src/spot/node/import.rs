@@ -57,7 +57,7 @@ impl ImportVm {
         proposal.retain(|key, _| !["id", "createdAt", "updatedAt"].contains(&key.as_str()));
         let mut proposal = Value::from(proposal);
         NODE.respell(&mut proposal);
-        // All of them, since Spot also knows those that aren't sent back.
+        // Spot may quote any secret of the proposal, even one that isn't sent back to it.
         context.warnings.conceal(secrets::of(&proposal));
         let mut node = NODE.overlay(&wanted.declared, &proposal);
         for lock in &LOCKS {
@@ -83,13 +83,13 @@ impl ImportVm {
         client.import(&request).await
     }
 
-    /// Waits until the import is under way no more and its node has settled, and returns the node's ID.
+    /// Waits until the import has ended and its node has settled, and returns the node's ID.
     pub async fn follow(&self, context: &Context<'_>, started: &Import) -> Result<String> {
         let (client, import_id) = (context.client, &started.stateful_import_id);
         wait::until(&format!("import {import_id}"), context.timeout, || async {
             let current = client.import_status(import_id).await?;
             let current = current.as_ref().unwrap_or(started);
-            // Spot documents only the first state, so the others are known by their words.
+            // Spot documents only an import's first state, so the others are recognized by keywords.
             let state = current.state.as_deref().unwrap_or_default();
             let says =
                 |words: &[&str]| words.iter().any(|word| state.to_lowercase().contains(word));
@@ -123,7 +123,7 @@ impl ImportVm {
         .await
     }
 
-    /// Says that only the node could be watched, which may come to rest although the import failed.
+    /// Warns that the import's own state is unknown. Its node may settle even though the import failed.
     pub fn warn_unconfirmed(&self, context: &Context<'_>, reason: &str) {
         context.warnings.add(format!(
             "the import of {} may have failed: it can't be followed, because {reason}; \
@@ -133,7 +133,7 @@ impl ImportVm {
     }
 }
 
-/// The node of a VM that was stopped ends stopped too.
+/// A stopped node counts too, since importing a stopped VM gives one.
 fn is_at_rest(status: &Status) -> bool {
     status.state().is_some() || status.is_stopped()
 }

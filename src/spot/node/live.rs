@@ -9,7 +9,7 @@ use crate::spot::Client;
 use crate::spot::api::Node;
 use crate::spot::status::Status;
 
-/// A node that exists: one that is being deallocated doesn't.
+/// An existing node. One that is being deallocated counts as absent.
 #[derive(Clone)]
 pub struct Live {
     pub node: Node,
@@ -45,7 +45,7 @@ impl Live {
         for node in nodes.into_iter().filter(wanted) {
             all.extend(match statuses.remove(&node.id) {
                 Some(status) => Self::new(node, status),
-                // It came or went between the two replies.
+                // The node was created or removed between the two replies.
                 None => Self::complete(client, node).await?,
             });
         }

@@ -50,10 +50,9 @@ spotinst_stateful_node_azure { 'db':
   }],
 }";
 
-/// The type.
 pub struct StatefulNodeAzure;
 
-/// A planned write. A `node` is a whole `statefulNode`, and an `id` that of the existing one.
+/// A planned write. `node` is a whole `statefulNode`, and `id` is the existing node's ID.
 pub enum Write {
     Create { node: Value },
     Update { id: String, update: Update },
@@ -116,7 +115,7 @@ impl ResourceType for StatefulNodeAzure {
         context: &Context<'_>,
         wanted: &[&Wanted],
     ) -> Result<Vec<Found<Live>>> {
-        // One node costs two requests either way, and alone its replies are small.
+        // A single node takes two requests either way, and reading it alone gives smaller replies.
         if wanted.len() < 2 {
             return Ok(Vec::new());
         }

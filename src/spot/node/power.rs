@@ -20,7 +20,7 @@ pub struct UpdateState {
 /// What `state` and `update_states` ask for together.
 pub struct Power {
     pub state: Option<State>,
-    /// The one of the two that gave the state.
+    /// Which attribute gave the state: `state` or `update_states`.
     attribute: &'static str,
     recycles_on_refresh: bool,
 }
@@ -41,7 +41,7 @@ impl Power {
         })
     }
 
-    /// The change of state that is due. A node that is on its way needs only waiting for.
+    /// The change of state to make. `None` too if the node is already on its way there.
     pub fn change(&self, status: &Status) -> Option<Change> {
         let goal = self.state?;
         let from = match status.phase() {
@@ -52,7 +52,7 @@ impl Power {
         Some(Change::new(self.attribute, from, goal))
     }
 
-    /// The recycle that is due.
+    /// The recycle that a refresh asks for, unless the node is paused or is to be paused.
     pub fn recycle(&self, context: &Context<'_>, live: &Live) -> Option<Change> {
         if !(context.refresh && self.recycles_on_refresh) {
             return None;
@@ -85,7 +85,7 @@ pub fn is_scheduled(node: &Value) -> bool {
     tasks(node).iter().any(|task| task.fights(State::Running) || task.fights(State::Paused))
 }
 
-/// The step of ending the VM of `node`, with what that loses.
+/// Describes ending the node's VM as a step of a plan, naming whatever doesn't persist.
 pub fn loss(node: &Value) -> String {
     let parts = [
         ("should_persist_os_disk", "OS disk"),
@@ -139,7 +139,8 @@ async fn act(watch: Watch<'_>, action: Action, before: &Status) -> Result<()> {
         now.rollback_reason.as_ref().is_some_and(|reason| !reason.is_empty())
             && now.rollback_reason != before.rollback_reason
     };
-    // Spot answers before it acts, so the status from before proves nothing about the outcome.
+    // Spot answers before it acts, so the status must first be seen to change. Otherwise the old status
+    // would pass for the outcome.
     let has_begun = |now: &Status| {
         now.phase() != before.phase()
             || now.current_vm_name != before.current_vm_name

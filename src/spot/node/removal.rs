@@ -58,7 +58,8 @@ impl Deletes {
         Err(Error::at(path, format!("can be {value} only when should_terminate_vm is false")))
     }
 
-    /// Refuses what Spot's console forbids, and its API may carry out.
+    /// Refuses to deallocate what a remaining VM or interface still uses. Spot's console forbids that,
+    /// but its API might carry it out.
     pub fn check_consistent(&self) -> Result<()> {
         let [disks, _, network, address] = self.fates().map(|fate| fate.deallocated);
         let refusal = |key: &str, problem: &str, remedy: &str| {
@@ -92,7 +93,7 @@ impl Deletes {
             let status = watch.client.status_unless_gone(watch.id).await?;
             Ok::<_, Error>(status.filter(Status::exists))
         };
-        // Not `settled`: a node that ends up failed can still be removed.
+        // `Watch::settled` would refuse a failed node, which can still be removed.
         let at_rest = wait::until("the node to come to rest", watch.timeout, || async {
             Ok(match look().await? {
                 Some(status) if status.is_busy() => Progress::Waiting(status.to_string()),
@@ -143,7 +144,8 @@ impl Deletes {
         ]
     }
 
-    /// It names all four kinds, since Spot doesn't say what leaving one out does.
+    /// The deallocation settings to send. They name all four kinds of resource, since Spot doesn't
+    /// document what omitting one does.
     fn request(&self) -> Value {
         let mut request = json!({ "shouldTerminateVm": self.ends_vm() });
         for Fate { wire, deallocated, hours, .. } in self.fates() {

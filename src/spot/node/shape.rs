@@ -1,7 +1,7 @@
 //! How attributes correspond to Spot's JSON, read from the schemas of the blocks.
 //!
-//! A field travels under its name in camelCase, and a list is a set. These keywords, given with
-//! `#[schemars(extend(...))]`, say where that isn't all:
+//! By default a field is sent under its name in camelCase, and a list is compared as a set. These
+//! keywords, given with `#[schemars(extend(...))]`, declare the exceptions:
 //!
 //! | Keyword | Meaning |
 //! |---|---|

@@ -82,7 +82,8 @@ impl Spec {
             disks.as_ref().map(drop).map_err(Clone::clone),
         ])?;
         let declared = self.configuration.to_declared();
-        // A mere lookup names no OS, and means the region and resource group strictly.
+        // Only a declaration that could create a node adopts a namesake. Any other, such as a lookup,
+        // must match the region and resource group exactly.
         let creates =
             ensure == Ensure::Present && (!declared["os"].is_null() || self.import_vms.is_some());
         Ok(Wanted {

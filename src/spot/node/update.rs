@@ -8,7 +8,8 @@ use super::{Context, Live, Wanted, edit, import, power};
 use crate::resource::{Plan, Result, Verdict};
 use crate::spot::status::{Phase, State, Status};
 
-/// The steps that are decided at planning. State and disks are looked at afresh at their turn.
+/// The parts of an update that the plan decides. The power state and the disks are read again just
+/// before they are changed.
 #[derive(Default)]
 pub struct Update {
     patch: Option<Value>,
@@ -54,7 +55,7 @@ impl Update {
             changes.extend(wanted.disks.plan(context, &node.id).await?);
         } else {
             let in_place = wanted.disks.are_seen_in_place(context.client, &node.id).await?;
-            // An update looks at the disks afresh, and may find one that was hidden until then.
+            // Any update reads the disks again once the node runs, and may then find one that was hidden.
             if will_run(wanted, status) && !(in_place && changes.is_empty()) {
                 changes.extend(wanted.disks.possible_changes());
                 steps.extend(wanted.disks.possible_steps());

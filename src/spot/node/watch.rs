@@ -35,7 +35,7 @@ impl<'a> Watch<'a> {
         if status.state().is_some() { Ok(status) } else { Err(stuck(&status)) }
     }
 
-    /// Waits for as long as waiting may help.
+    /// Waits until the node is no longer busy. It may then be failed or stopped too.
     pub async fn at_rest(self) -> Result<Status> {
         wait::until("the node to be running or paused", self.timeout, || async {
             let status = self.status().await?;

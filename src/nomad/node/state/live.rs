@@ -16,9 +16,9 @@ pub struct Live {
     pub title: String,
     pub node: Node,
     drains: Drains,
-    /// Read only where a drain is of interest.
+    /// Empty unless a drain is declared, or an ineligible node is read to be shown.
     pub running: Vec<Placement>,
-    /// Read only where it is of interest, and the node can be reached.
+    /// Read only from a reachable node, and only if `meta` is declared or the node is to be shown.
     pub meta: Option<Metadata>,
 }
 
@@ -45,7 +45,7 @@ struct Event {
     message: String,
 }
 
-/// The node's own copy, which the servers' follows late.
+/// Metadata as the node itself reports it. The servers' copy lags behind.
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Metadata {
@@ -86,7 +86,7 @@ impl Live {
             let request = metadata_request(http::Method::GET, id);
             match client.call(request, lookup::RIGHT).await.and_then(|reply| reply.json()) {
                 Ok(meta) => live.meta = Some(meta),
-                // A node that has just gone off still counts as ready, and can be shown all the same.
+                // A node that has just gone offline is still `ready`, and must not fail a listing.
                 Err(error) if wanted.is_none() => context.warnings.add(format!(
                     "the meta of node {} is left out: {}",
                     live.node.name, error.message
@@ -104,7 +104,7 @@ impl Live {
     /// Whether a drain has ended, and the node has taken no work since.
     pub fn is_drained(&self) -> bool {
         let Drains { last_drain, events, .. } = &self.drains;
-        // The events also tell of work that the token may not see.
+        // A node that was eligible since the drain may run jobs that the token can't see.
         let mut since = events.iter().rev().take_while(|event| event.subsystem != "Drain");
         !self.is_draining()
             && !self.node.is_eligible()

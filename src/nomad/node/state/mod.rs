@@ -33,7 +33,6 @@ nomad_node_state { 'local':
   meta           => { 'maintenance' => 'kernel' },
 }";
 
-/// The type.
 pub struct NodeState;
 
 #[async_trait]
@@ -67,7 +66,7 @@ impl ResourceType for NodeState {
         spec.resolve(name)
     }
 
-    /// It goes by its title, so that one run can drain a node and later undrain it.
+    /// The identity is the title and not the node, so that one run can drain a node and later undrain it.
     fn relations(&self, wanted: &Wanted) -> Relations {
         let uses = vec![super::key(&wanted.node)];
         Relations { uses, ..Relations::of(key("node state", &wanted.title)) }

@@ -18,7 +18,7 @@ struct Standing {
     is_eligible: bool,
     is_draining: bool,
     is_drained: bool,
-    /// Orders the projections of one node.
+    /// Tells which is the latest, if several resources of the run change one node.
     as_of: Instant,
 }
 
@@ -78,7 +78,8 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     }
     if let Some(Scheduling::Drain(_)) = scheduling {
         plan.steps = moves(context, live);
-        // Nothing is awaited after this, so of two drains in one run, one sees the other's lease.
+        // Nothing may be awaited after this check. Then, of two drains that are planned at once, the
+        // later one sees the other's lease.
         if is_last(context, node).await? && (now.is_eligible || !live.running.is_empty()) {
             plan.hazards.push(format!(
                 "no other node of pool '{}' is eligible, so its jobs would have nowhere to run",
@@ -124,7 +125,7 @@ fn differing_meta(wanted: &Wanted, live: &Live, changes: &mut Changes) -> Result
     Ok(differing)
 }
 
-/// Says why the node may not be empty when the resource is done.
+/// Warns of each reason why the node may still run tasks when the resource is done.
 async fn warn_of_unseen_work(context: &Context<'_>, node: &Node, now: &Standing) -> Result<()> {
     let warn = |reason: &str| context.warnings.add(format!("node {} {reason}", node.name));
     if context.noop && now.is_draining {
@@ -170,7 +171,8 @@ async fn is_last(context: &Context<'_>, node: &Node) -> Result<bool> {
     Ok(!others.any(|other| other.status == "ready" && takes_work(other)))
 }
 
-/// Tells the other plans that a node is about to stop taking work. Two titles don't compete for it.
+/// A lease that tells other plans that a node is about to stop taking work. Leases with different
+/// `titles` don't conflict, and an empty set matches any of them.
 fn withdrawal(node: &Node, titles: BTreeSet<String>) -> Lease {
     Lease {
         key: key("withdrawal of node", &node.id),

@@ -77,7 +77,8 @@ fn nanoseconds(deadline: Option<Duration>) -> Value {
     }
 }
 
-/// Whatever `timeout` is, it fails unless the node is empty: what comes next may be a reboot.
+/// Waits until the node is empty. Even with a timeout of 0, a node that isn't empty is a failure,
+/// because the next resource may reboot it.
 pub async fn await_drain(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
     wait::until(&format!("node {} to drain", live.node.name), context.timeout, || async {
         match Live::read(context, &live.node.id, &live.title, Some(wanted)).await? {
@@ -97,12 +98,14 @@ pub async fn await_drain(context: &Context<'_>, wanted: &Wanted, live: &Live) ->
     .await
 }
 
-/// Only a rule for every namespace covers one that doesn't exist.
+/// Whether the token may read jobs in every namespace. It asks about a namespace that doesn't exist,
+/// which only a wildcard rule can cover.
 pub async fn may_see_all_jobs(client: &Client) -> Result<bool> {
     Ok(unless_denied(allocations::check_visible(client, NO_ID, "").await)?.is_some())
 }
 
-/// Nomad checks rights before it looks for the node, so a write to none can only fail.
+/// The rights that the declaration needs and the token lacks. Nomad checks rights before it looks for
+/// the node, so a write to an ID that no node has is a harmless probe.
 pub async fn missing_rights(context: &Context<'_>, wanted: &Wanted) -> Result<Vec<String>> {
     let (client, mut missing) = (context.client, Vec::new());
     let probe = Scheduling::Mark { is_eligible: true }.request(NO_ID).harmless();

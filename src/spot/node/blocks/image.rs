@@ -47,7 +47,7 @@ struct Custom {
 }
 
 impl Image {
-    /// Whether the image surely has no account. One of your own may bring its own, and take no login.
+    /// A marketplace image has no account, so it needs a login. A gallery or custom image may bring its own.
     pub fn needs_login(&self) -> bool {
         self.marketplace_images.is_some()
     }

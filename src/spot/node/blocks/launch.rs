@@ -100,7 +100,7 @@ impl Launch {
         checks.extend(self.security.iter().map(|security| security.check(extent)));
         checks.extend(self.load_balancers.iter().flatten().map(|balancer| balancer.check(extent)));
         checks.extend(self.secrets.iter().flatten().map(|secret| secret.check(os, extent)));
-        // A whole node shows no password, so only a declaration can be judged.
+        // Spot never returns the password, so only a declared login can be checked.
         checks.extend(
             self.login.iter().filter(|_| extent == Extent::Declared).map(|it| it.check(os)),
         );

@@ -1,4 +1,4 @@
-//! What a node keeps from one VM to the next, and which attributes that fixes.
+//! What a node keeps from one VM to the next, and which attributes can't change as a result.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -30,11 +30,12 @@ enum Mode {
     OnLaunch,
 }
 
-/// Attributes that Spot takes only at creation while a switch is on, since what they built is kept.
+/// Attributes that can't change while a `should_persist_*` switch is on, because the next VM reuses the
+/// disk or network that they built.
 pub struct Lock {
     pub switch: &'static str,
     pub attributes: &'static [&'static str],
-    /// The one of them that every node has.
+    /// The locked attribute that every node has. If a reply lacks it, Spot is hiding all of them.
     pub essential: &'static str,
 }
 

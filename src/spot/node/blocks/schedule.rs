@@ -44,7 +44,7 @@ impl Action {
 }
 
 impl Task {
-    /// Whether it takes the node out of that state.
+    /// Whether the task is enabled and would move the node out of `state`.
     pub fn fights(&self, state: State) -> bool {
         self.is_enabled && self.r#type.goal().is_some_and(|goal| goal != state)
     }
