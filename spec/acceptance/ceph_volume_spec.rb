@@ -153,6 +153,11 @@ RSpec.describe 'Ceph together with Kubernetes' do
     ours = %w[fits small unused].to_h { |title| ["#{pool}/#{title}", { size: title == 'small' ? '1Mi' : '1Gi' }] }
     expect(tautline_apply({ ceph_rbd_image: ours })).to exit_with(2)
     ceph.rbd('create', '--size=1M', "#{pool}/theirs")
+    ceph.rbd('namespace', 'create', "#{pool}/tenant")
+    ceph.rbd('create', '--size=1G', "#{pool}/tenant/inner")
+    { 'nested' => 'tenant/inner', 'frozen' => 'fits@monday' }.each do |title, image|
+      create_volume({ rbd: { monitors: [ceph.monitor], pool: pool, image: image } }, volume: title)
+    end
     { 'fits' => ceph.monitor, 'small' => ceph.monitor, 'gone' => 'ceph-a',
       'far' => '192.0.2.1' }.each do |title, monitor|
       create_volume({ rbd: { monitors: [monitor], pool: pool, image: title } }, volume: title)

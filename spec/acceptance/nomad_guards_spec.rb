@@ -83,6 +83,11 @@ RSpec.describe 'what Nomad volumes are kept from' do
       expect(tautline_apply(declare(host_path: directory))).to exit_with(2, 'has the same name', *old)
       expect(tautline('get', type).json.map { |it| it['name'] }).to contain_exactly(name, "#{name}@#{old.last}")
     end
+
+    it 'is listed by its ID, also when a query leaves the other out' do
+      id = tautline('get', 'nomad_node').json.first['id']
+      expect(tautline('get', 'nomad_node', '--prefix', id[0, 8]).json).to match([include('name' => id)])
+    end
   end
 
   describe 'a CSI volume' do

@@ -116,6 +116,7 @@ RSpec.describe 'nomad_dynamic_host_volume' do
     old = live
     expect_refusal(declare(constraints: on('n2')), "can't change constraints")
     expect_refusal(declare(plugin_id: 'mkdri', replace: true), "has no host volume plugin 'mkdri'")
+    expect_refusal(declare(plugin_id: 'mkdir/', constraints: on('n2'), replace: true), "host volume plugin 'mkdir/'")
     expect_refusal(declare(node_pool: 'nowhere', replace: true), "no running node in pool 'nowhere'")
     expect_refusal(declare(constraints: { attribute: '${meta.a}' }, replace: true), "operator '=' needs a value")
     { regexp: '(', version: 'abc' }.each do |operator, value|

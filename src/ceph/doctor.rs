@@ -11,7 +11,7 @@ use super::names::{ImageName, Place};
 use super::volumes::{self, Monitors};
 use super::{Client, image, pool};
 use crate::quantity::Size;
-use crate::rbd::Mount;
+use crate::rbd::{Image, Mount};
 use crate::resource::{Diagnosis, ErrorKind, Listing, Result, Usage, unless_denied};
 
 pub async fn examine(client: &Client) -> Diagnosis {
@@ -55,8 +55,9 @@ pub async fn compare(client: &Client, usages: &[Usage]) -> Result<Vec<String>> {
     let mounts = usages.iter().filter_map(|usage| Some((usage, volumes::mount(usage)?)));
     let mut by_place = BTreeMap::<Place, Vec<(&Usage, &Mount)>>::new();
     for (usage, mount) in mounts.clone().filter(|(_, mount)| monitors.may_serve(mount)) {
-        if let (Some(pool), Some(namespace)) = (&mount.image.pool, &mount.image.namespace) {
-            by_place.entry(Place::new(pool, namespace)).or_default().push((usage, mount));
+        if let Image { pool: Some(pool), namespace: Some(namespace), .. } = mount.image.as_opened()
+        {
+            by_place.entry(Place::new(&pool, &namespace)).or_default().push((usage, mount));
         }
     }
     let mut findings = Vec::new();
@@ -69,8 +70,13 @@ pub async fn compare(client: &Client, usages: &[Usage]) -> Result<Vec<String>> {
         }
     }
 
+    let mut by_name = BTreeMap::<String, Vec<&Mount>>::new();
+    mounts.for_each(|(_, it)| by_name.entry(it.image.as_opened().name).or_default().push(it));
+    let is_used = |image: &ImageName| {
+        by_name.get(&image.name).into_iter().flatten().any(|mount| volumes::names(mount, image))
+    };
     let mut unused = pool::images(client).await?.items;
-    unused.retain(|it| !it.is_draft() && !mounts.clone().any(|(_, by)| volumes::names(by, it)));
+    unused.retain(|image| !image.is_draft() && !is_used(image));
     let ours = try_join_all(unused.iter().map(|name| is_ours(client, name))).await?;
     let unused = unused.iter().zip(ours).filter(|(_, is_ours)| *is_ours);
     findings.extend(
@@ -92,7 +98,7 @@ async fn shortfalls(
         .map(|entry| (entry.image.as_str(), entry.size))
         .collect();
     let findings = mounts.iter().filter_map(|(usage, Mount { image, capacity, .. })| {
-        match (sizes.get(image.name.as_str()), *capacity) {
+        match (sizes.get(image.as_opened().name.as_str()), *capacity) {
             (None, _) => {
                 Some(format!("the volume {usage} names the image {image}, which is missing"))
             }

@@ -44,15 +44,7 @@ pub fn mount(usage: &Usage) -> Option<&Mount> {
 
 /// Whether a volume's image may be this one, if the two are in one cluster.
 pub fn names(mount: &Mount, ImageName { place, name }: &ImageName) -> bool {
-    // The in-tree driver hands the name to `rbd` as it is, with any namespace or snapshot in it.
-    let path = mount.image.name.split('@').next().unwrap_or_default();
-    let named = match path.split_once('/') {
-        Some((namespace, name)) => {
-            Image { namespace: Some(namespace.into()), name: name.into(), ..mount.image.clone() }
-        }
-        None => Image { name: path.into(), ..mount.image.clone() },
-    };
-    named.is_namesake_of(&Image {
+    mount.image.as_opened().is_namesake_of(&Image {
         monitors: Vec::new(),
         pool: Some(place.pool.clone()),
         namespace: Some(place.namespace.clone()),

@@ -4,6 +4,7 @@
 mod fit;
 mod kubernetes;
 mod pulumi;
+mod same_type;
 mod stored;
 mod terraform;
 mod volume_spec;

@@ -3,8 +3,8 @@
 use http::Method;
 use serde_json::json;
 
+use super::agent::Agent;
 use super::errors::{error_of, is_denial};
-use super::node::lookup::Agent;
 use super::wire::NO_ID;
 use super::{Client, host, namespace};
 use crate::http::Request;

@@ -1,29 +1,29 @@
-//! Filter expressions that only shorten a list.
-//!
-//! Nomad's filter language can't quote every text, so anything unusual goes unfiltered, and callers
-//! check each item themselves.
+//! Nomad's filter expressions, in which a user's text is always a string literal.
 
 use crate::http::Request;
 
 /// Asks for the items whose `field` is `text`.
 pub fn equal(request: Request, field: &str, text: &str) -> Request {
-    narrow(request, text, || format!("{field} == \"{text}\""))
+    request.query("filter", format!("{field} == {}", literal(text)))
 }
 
 /// Asks for the items whose map `field` has `key`.
 pub fn having(request: Request, field: &str, key: &str) -> Request {
-    narrow(request, key, || format!("\"{key}\" in {field}"))
+    request.query("filter", format!("{} in {field}", literal(key)))
 }
 
-/// Asks for the items whose `field` matches a regular expression, which is sent wholly escaped.
+/// Asks for the items whose `field` matches a regular expression.
 pub fn matching(request: Request, field: &str, pattern: &str) -> Request {
-    let escaped: String = pattern.chars().map(|c| format!("\\U{:08x}", u32::from(c))).collect();
-    request.query("filter", format!("{field} matches \"{escaped}\""))
+    request.query("filter", format!("{field} matches {}", literal(pattern)))
 }
 
-fn narrow(request: Request, text: &str, expression: impl Fn() -> String) -> Request {
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.[] ".contains(c));
-    if is_plain { request.query("filter", expression()) } else { request }
+/// Escapes by code point, since Nomad ends a string at `\"` and reads `"/a"` as a path to a field.
+fn literal(text: &str) -> String {
+    let escape = |c: char| match c.is_ascii_alphanumeric() || "-_.[] ".contains(c) {
+        true => c.to_string(),
+        false => format!("\\U{:08x}", u32::from(c)),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }
 
 #[cfg(test)]
@@ -32,9 +32,8 @@ mod tests {
 
     #[test]
     fn text_never_becomes_syntax() {
-        let url = |text| equal(Request::get("/"), "Name", text).path_and_query();
-        assert_eq!(url("db"), "/?filter=Name+%3D%3D+%22db%22");
-        assert_eq!(url("a\" or Name != \"b"), "/");
-        assert_eq!(url("/pointer"), "/");
+        assert_eq!(literal("db[0]"), r#""db[0]""#);
+        assert_eq!(literal(r#"a" or "b"#), r#""a\U00000022 or \U00000022b""#);
+        assert_eq!(literal("/é"), r#""\U0000002f\U000000e9""#);
     }
 }

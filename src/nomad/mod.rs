@@ -1,5 +1,6 @@
 //! Nomad: the client, and the types that use it.
 
+mod agent;
 mod capability;
 mod client;
 mod config;

@@ -34,6 +34,18 @@ impl Image {
         }
     }
 
+    /// The image that `rbd` opens. The in-tree driver hands it the name as it is, so that may hold a
+    /// namespace and a snapshot too.
+    pub fn as_opened(&self) -> Self {
+        let path = self.name.split('@').next().unwrap_or_default();
+        match path.split_once('/') {
+            Some((namespace, name)) => {
+                Self { namespace: Some(namespace.into()), name: name.into(), ..self.clone() }
+            }
+            None => Self { name: path.into(), ..self.clone() },
+        }
+    }
+
     /// Two images are the same unless they are known to differ.
     pub fn may_be(&self, other: &Self) -> bool {
         self.is_namesake_of(other) && !self.is_in_another_cluster_than(other)

@@ -31,8 +31,8 @@ impl Backend for Client {
     async fn connect(target: &Target) -> Result<Self> {
         let section: Section = target.section()?.unwrap_or_default();
         let credentials = Credentials::find(target, &section)?;
-        let bearer =
-            bearer(&credentials.token).map_err(|error| error.during(&credentials.origin))?;
+        let bearer = bearer(credentials.token.expose())
+            .map_err(|error| error.during(&credentials.origin))?;
         let (url, url_origin) = match (section.url, variable(URL_VARIABLE)) {
             (Some(url), _) => (url, target.origin.as_str()),
             (None, Some(url)) => (url, URL_VARIABLE),

@@ -4,6 +4,7 @@ mod api;
 mod client;
 mod credentials;
 mod node;
+mod profiles;
 mod status;
 
 use std::sync::Arc;

@@ -122,8 +122,9 @@ impl ResourceType for CephClient {
             return Ok(Vec::new());
         }
         let all = all(context.client).await?;
-        let find = |entity: &String| all.iter().find(|user| user.entity == *entity).cloned();
-        Ok(wanted.iter().map(|wanted| find(&wanted.entity).into()).collect())
+        let by_entity: BTreeMap<&str, &User> = all.iter().map(|it| (&*it.entity, it)).collect();
+        let found = wanted.iter().map(|wanted| by_entity.get(&*wanted.entity).copied().cloned());
+        Ok(found.map(Found::from).collect())
     }
 
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<User>> {

@@ -7,12 +7,13 @@ use std::path::Path;
 use super::constraint::Constraint;
 use super::lookup;
 use super::volume::{Stub, Volume};
-use super::wanted::name_key;
+use super::wanted::{name_key, volume_key};
+use crate::nomad::agent::Agent;
 use crate::nomad::errors::error_of;
 use crate::nomad::node::allocations;
-use crate::nomad::node::lookup::{self as nodes, Agent, Node};
+use crate::nomad::node::lookup::{self as nodes, Node};
 use crate::nomad::wire::{Allocation, Map};
-use crate::nomad::{Client, Context, filter, key, namespace};
+use crate::nomad::{Client, Context, filter, namespace};
 use crate::resource::{Effect, Error, Lease, Result};
 
 pub const MKDIR: &str = "mkdir";
@@ -45,8 +46,8 @@ pub async fn check_destination(context: &Context<'_>, new: &Volume) -> Result<Op
     let mut stubs = lookup::stubs(client, namespace::ALL, None, &new.name).await?;
     stubs.retain(|stub| stub.name == new.name);
     let is_taken_by = |stub: &&Stub| {
-        let key = key("host volume", &stub.name).within(Some(&stub.namespace));
-        let step = context.ledger.simulated(&key.qualified(format_args!("@{}", stub.node_id)));
+        let key = volume_key(&stub.name, Some(&stub.namespace), Some(&stub.node_id));
+        let step = context.ledger.simulated(&key);
         stub.node_id == node.id
             && stub.namespace != new.namespace
             && !matches!(step, Some(Effect::Removed))

@@ -272,6 +272,7 @@ pub async fn list(
     // Without the right to ask for the local node, naming each node is still correct.
     let local = nodes::local_id(context).await;
     let nodes = nodes_to_name(context).await?;
+    let node_titles = nodes::titles(&nodes);
     let by_name = by_name(stubs.iter());
     let needs_no_node = |stub: &Stub| {
         let is_unique =
@@ -288,8 +289,7 @@ pub async fn list(
     let reads = chosen.map(|stub| async {
         let mut title = namespace::title(client, &stub.namespace, &stub.name);
         if !needs_no_node(stub) {
-            let node = nodes.iter().find(|node| node.id == stub.node_id);
-            title += &format!("@{}", node.map_or(&*stub.node_id, |node| node.title(&nodes)));
+            title += &format!("@{}", node_titles.get(&*stub.node_id).unwrap_or(&&*stub.node_id));
         }
         (stub.namespace.as_str(), live(context, stub, title).await)
     });

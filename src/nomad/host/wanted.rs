@@ -85,8 +85,7 @@ impl Wanted {
     }
 
     pub fn key(&self, namespace: Option<&str>, node: Option<&str>) -> Key {
-        let on_node = node.map(|node| format!("@{node}")).unwrap_or_default();
-        key("host volume", &self.name).within(namespace).qualified(on_node)
+        volume_key(&self.name, namespace, node)
     }
 
     pub fn relations(&self) -> Relations {
@@ -105,6 +104,11 @@ impl Wanted {
 pub fn two_nodes(attribute: &str, title: &str) -> Error {
     Error::at("node_id", format!("is '{attribute}', but the name says '{title}'"))
         .hint("Give the node once. If '@' is part of the name, end the title in @NODE")
+}
+
+pub fn volume_key(name: &str, namespace: Option<&str>, node: Option<&str>) -> Key {
+    let on_node = node.map(|node| format!("@{node}")).unwrap_or_default();
+    key("host volume", name).within(namespace).qualified(on_node)
 }
 
 /// The key of a name on a node, which volumes of all namespaces compete for.

@@ -1,14 +1,14 @@
 //! Finds nodes: by ID, by name, or the agent's own.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Deserialize;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::http::{Request, segment};
+use crate::nomad::agent::Agent;
 use crate::nomad::wire::{Map, is_uuid, or_empty};
 use crate::nomad::{Client, Context, filter};
 use crate::resource::{Error, Result};
@@ -59,20 +59,27 @@ impl Node {
     pub fn is_eligible(&self) -> bool {
         self.scheduling_eligibility == "eligible"
     }
+}
 
-    /// The node's name if [`find`] would resolve that name to this node among `all`, or else its ID.
-    pub fn title<'a>(&'a self, all: &[Self]) -> &'a str {
-        let is_rival = |other: &Self| {
-            other.id != self.id
-                && other.name == self.name
-                && (other.status != "down" || self.status == "down")
-        };
-        let is_plain = !self.name.is_empty() && !self.name.contains(['@', '/']);
-        if is_plain && !is_uuid(&self.name) && !all.iter().any(is_rival) {
-            &self.name
-        } else {
-            &self.id
+/// Each node's title, by its ID: its name if [`find`] would resolve that name to it, or else the ID.
+pub fn titles(all: &[Node]) -> HashMap<&str, &str> {
+    let mut namesakes = HashMap::<&str, Vec<&Node>>::new();
+    all.iter().for_each(|node| namesakes.entry(&node.name).or_default().push(node));
+    let mut titles: HashMap<&str, &str> = all.iter().map(|it| (&*it.id, &*it.id)).collect();
+    for (name, mut nodes) in namesakes {
+        drop_predecessors(&mut nodes);
+        let is_plain = !name.is_empty() && !name.contains(['@', '/']) && !is_uuid(name);
+        if let ([node], true) = (nodes.as_slice(), is_plain) {
+            titles.insert(&node.id, name);
         }
+    }
+    titles
+}
+
+/// A rebuilt machine leaves a down node of the same name, until Nomad garbage-collects it.
+fn drop_predecessors(namesakes: &mut Vec<impl Borrow<Node>>) {
+    if namesakes.iter().any(|node| node.borrow().status != "down") {
+        namesakes.retain(|node| node.borrow().status != "down");
     }
 }
 
@@ -99,10 +106,7 @@ pub async fn find(client: &Client, text: &str) -> Result<Option<String>> {
     if nodes.is_empty() && text.len() == SHORT_ID && text.chars().all(|c| c.is_ascii_hexdigit()) {
         nodes = client.list(list_request().query("prefix", text), RIGHT).await?;
     }
-    // A rebuilt machine leaves a down node of the same name, until Nomad garbage-collects it.
-    if nodes.iter().any(|node| node.status != "down") {
-        nodes.retain(|node| node.status != "down");
-    }
+    drop_predecessors(&mut nodes);
     let mut ids: Vec<String> = nodes.into_iter().map(|node| node.id).collect();
     if ids.len() > 1 {
         return Err(Error::refused(format!("'{text}' means several nodes: {}", ids.join(", ")))
@@ -156,39 +160,4 @@ pub async fn exists(context: &Context<'_>, text: &str) -> Result<bool> {
 pub async fn local_id(context: &Context<'_>) -> Result<Option<String>> {
     let read = async || Ok(Agent::read(context.client).await?.node_id().map(String::from));
     context.memo.get::<Known>().local.get_or_try_init(read).await.cloned()
-}
-
-/// The agent that the client talks to.
-#[derive(Deserialize)]
-pub struct Agent {
-    stats: serde_json::Map<String, serde_json::Value>,
-    config: serde_json::Value,
-}
-
-impl Agent {
-    pub async fn read(client: &Client) -> Result<Self> {
-        let right = "agent { policy = \"read\" }, or declare node_id";
-        client.call(Request::get("/v1/agent/self"), right).await?.json()
-    }
-
-    pub fn node_id(&self) -> Option<&str> {
-        self.stats.get("client")?["node_id"].as_str()
-    }
-
-    /// Whether the agent is that node and runs on this machine, judging by the `client-id` file in its
-    /// state folder. A loopback address would prove nothing: it may lead into a tunnel or a container.
-    pub fn runs_here_as(&self, node_id: &str) -> bool {
-        let state = match self.config["Client"]["StateDir"].as_str() {
-            Some(folder) if !folder.is_empty() => PathBuf::from(folder),
-            _ => Path::new(self.config["DataDir"].as_str().unwrap_or_default()).join("client"),
-        };
-        let file = state.join("client-id");
-        self.node_id() == Some(node_id)
-            && file.is_file()
-            && fs::read_to_string(file).is_ok_and(|id| id.trim() == node_id)
-    }
-
-    pub fn version(&self) -> &str {
-        self.config["Version"]["Version"].as_str().unwrap_or("of an unknown version")
-    }
 }

@@ -5,6 +5,7 @@ pub mod lookup;
 mod outputs;
 pub mod state;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -143,13 +144,15 @@ impl ResourceType for NomadNode {
     async fn list(&self, context: &Context<'_>, query: Query) -> Result<Listing<Live>> {
         let mut nodes = query.run(context.client, &query.digits()?).await?;
         nodes.sort_by(|a, b| a.node_name.cmp(&b.node_name));
-        let namesakes = nodes.chunk_by(|a, b| a.node_name == b.node_name);
-        let titled = namesakes.flat_map(|group| {
-            group.iter().map(|node| Live {
-                title: if group.len() == 1 { node.node_name.clone() } else { node.id.clone() },
-                outputs: node.clone(),
-                options: query.options(),
-            })
+        // A node that the query leaves out can still make a name ambiguous.
+        let all = lookup::all(context).await?;
+        let mut seen = HashSet::new();
+        let shared: HashSet<_> =
+            all.iter().map(|it| &it.name).filter(|it| !seen.insert(*it)).collect();
+        let titled = nodes.into_iter().map(|outputs| {
+            let Outputs { id, node_name, .. } = &outputs;
+            let title = if shared.contains(node_name) { id } else { node_name }.clone();
+            Live { title, outputs, options: query.options() }
         });
         Ok(Vec::from_iter(titled).into())
     }

@@ -41,8 +41,8 @@ impl Block {
                 }
             };
             field.set(&mut patch, value);
-            for rival in self.named(&field.displaces).filter(|rival| !rival.get(live).is_null()) {
-                rival.set(&mut patch, Value::Null);
+            for other in self.named(&field.displaces).filter(|other| !other.get(live).is_null()) {
+                other.set(&mut patch, Value::Null);
             }
         }
         patch
@@ -63,7 +63,7 @@ impl Block {
                         Value::Null => field.remove(&mut block),
                         value => field.set(&mut block, value),
                     }
-                    self.named(&field.displaces).for_each(|rival| rival.remove(&mut block));
+                    self.named(&field.displaces).for_each(|other| other.remove(&mut block));
                 }
             }
         }

@@ -38,13 +38,13 @@ fn with_placeholder(mut configuration: Attributes) -> Attributes {
 /// types.
 fn declarable(configuration: Attributes) -> Attributes {
     let mut configuration = Value::Object(configuration);
-    while let Err(error) = admit(&mut configuration)
+    while let Err(error) = validate(&mut configuration)
         && configuration.as_object_mut().is_some_and(|it| remove_at(it, &error.path))
     {}
     configuration.as_object_mut().map(std::mem::take).unwrap_or_default()
 }
 
-fn admit(configuration: &mut Value) -> Result<()> {
+fn validate(configuration: &mut Value) -> Result<()> {
     static CHECKER: LazyLock<Result<Checker>> =
         LazyLock::new(|| Checker::new(schema_of::<Configuration>()));
     CHECKER.as_ref().map_err(Clone::clone)?.check(configuration, &|_| false)?;

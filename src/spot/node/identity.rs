@@ -49,6 +49,10 @@ impl Identity {
             && self.resource_group.iter().all(|group| group.is(node.resource_group()))
     }
 
+    pub fn id_or_name(&self) -> &str {
+        self.id.as_deref().unwrap_or(&self.name)
+    }
+
     /// Whether [`choose`](Self::choose) needs to see this node.
     pub fn concerns(&self, node: &Node) -> bool {
         self.id.as_ref().map_or(node.name == self.name, |id| node.id == *id)

@@ -56,7 +56,7 @@ impl ImportVm {
             .await?;
         proposal.retain(|key, _| !["id", "createdAt", "updatedAt"].contains(&key.as_str()));
         let mut proposal = Value::from(proposal);
-        NODE.respell(&mut proposal);
+        NODE.normalize_keys(&mut proposal);
         // Spot may quote any secret of the proposal, even one that isn't sent back to it.
         context.warnings.conceal(secrets::of(&proposal));
         let mut node = NODE.overlay(&wanted.declared, &proposal);

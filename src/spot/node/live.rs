@@ -20,7 +20,7 @@ pub struct Live {
 
 impl Live {
     fn new(mut node: Node, mut status: Status) -> Option<Self> {
-        NODE.respell(&mut node.wire);
+        NODE.normalize_keys(&mut node.wire);
         for reason in [&mut status.error_reason, &mut status.rollback_reason].into_iter().flatten()
         {
             Secrets::new(secrets::of(&node.wire)).scrub(reason);

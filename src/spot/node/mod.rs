@@ -17,6 +17,7 @@ mod spec;
 mod update;
 mod watch;
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -28,6 +29,7 @@ use self::spec::{Spec, Wanted};
 use self::update::Update;
 use self::watch::Watch;
 use super::Client;
+use super::api::Node;
 use super::status::Status;
 use crate::resource::{
     self, Descriptor, Ensure, Error, Export, Found, Key, Listing, Misuse, Plan, Relations,
@@ -119,12 +121,18 @@ impl ResourceType for StatefulNodeAzure {
         if wanted.len() < 2 {
             return Ok(Vec::new());
         }
-        let all = Live::all(context.client, |node| {
-            wanted.iter().any(|each| each.identity.concerns(node))
-        })
-        .await?;
+        let sought: HashSet<&str> = wanted.iter().map(|it| it.identity.id_or_name()).collect();
+        let is_sought = |node: &Node| sought.contains(&*node.id) || sought.contains(&*node.name);
+        let all = Live::all(context.client, is_sought).await?;
+        let mut by_id_or_name = HashMap::<&str, Vec<&Live>>::new();
+        for live in &all {
+            for text in HashSet::from([&live.node.id, &live.node.name]) {
+                by_id_or_name.entry(text).or_default().push(live);
+            }
+        }
         let found = wanted.iter().map(|Wanted { identity, .. }| {
-            let candidates = all.iter().filter(|live| identity.concerns(&live.node)).cloned();
+            let near = by_id_or_name.get(identity.id_or_name()).into_iter().flatten().copied();
+            let candidates = near.filter(|live| identity.concerns(&live.node)).cloned();
             identity.choose(context, candidates.collect()).map_or(Found::Unknown, Found::from)
         });
         Ok(found.collect())

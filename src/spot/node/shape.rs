@@ -77,11 +77,11 @@ impl Shape {
         }
     }
 
-    fn respell(&self, wire: &mut Value) {
+    fn normalize_keys(&self, wire: &mut Value) {
         match (self, wire) {
-            (Self::Block(block), wire) => block.respell(wire),
+            (Self::Block(block), wire) => block.normalize_keys(wire),
             (Self::List(list), Value::Array(elements)) => {
-                elements.iter_mut().for_each(|element| list.element.respell(element));
+                elements.iter_mut().for_each(|element| list.element.normalize_keys(element));
             }
             _ => {}
         }
@@ -128,7 +128,7 @@ impl Block {
     }
 
     /// Gives the fields of a reply the names that requests use.
-    pub fn respell(&self, wire: &mut Value) {
+    pub fn normalize_keys(&self, wire: &mut Value) {
         for field in &self.fields {
             let found = field.wire.iter().try_fold(&mut *wire, |parent, name| {
                 let keys = parent.as_object_mut()?;
@@ -143,7 +143,7 @@ impl Block {
                 }
                 keys.get_mut(name)
             });
-            found.into_iter().for_each(|value| field.shape.respell(value));
+            found.into_iter().for_each(|value| field.shape.normalize_keys(value));
         }
     }
 

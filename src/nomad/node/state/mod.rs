@@ -83,9 +83,8 @@ impl ResourceType for NodeState {
 
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Live>> {
         let all = lookup::all(context).await?;
-        let reads = all.iter().map(|node| {
-            let title = Some(node.title(&all)).filter(|title| *title != spec::LOCAL);
-            Live::read(context, &node.id, title.unwrap_or(&node.id), None)
+        let reads = lookup::titles(&all).into_iter().map(|(id, title)| {
+            Live::read(context, id, if title == spec::LOCAL { id } else { title }, None)
         });
         let found = concurrently(reads.collect()).await.into_iter().filter_map(Result::transpose);
         let mut items = found.collect::<Result<Vec<_>>>()?;

@@ -1,6 +1,6 @@
 //! Plans a change to a node's state.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -24,7 +24,8 @@ struct Standing {
 
 impl Standing {
     fn of(context: &Context<'_>, live: &Live) -> Self {
-        Self::projected(context, &live.node.id).filter(|_| context.noop).unwrap_or_else(|| Self {
+        let projected = context.noop.then(|| Self::projected(context).remove(&live.node.id));
+        projected.flatten().unwrap_or_else(|| Self {
             node_id: live.node.id.clone(),
             is_eligible: live.node.is_eligible(),
             is_draining: live.is_draining(),
@@ -33,10 +34,12 @@ impl Standing {
         })
     }
 
-    fn projected(context: &Context<'_>, node_id: &str) -> Option<Self> {
+    /// The latest standing that the run has given each node, by the node's ID.
+    fn projected(context: &Context<'_>) -> HashMap<String, Self> {
         let all = context.ledger.projections().into_iter();
-        let all = all.filter_map(|(_, projection)| projection.downcast::<Self>().ok());
-        all.filter(|it| it.node_id == node_id).max_by_key(|it| it.as_of).map(Arc::unwrap_or_clone)
+        let mut all: Vec<Arc<Self>> = all.filter_map(|(_, it)| it.downcast().ok()).collect();
+        all.sort_by_key(|it| it.as_of);
+        all.into_iter().map(|it| (it.node_id.clone(), Arc::unwrap_or_clone(it))).collect()
     }
 
     fn after(self, scheduling: Scheduling) -> Self {
@@ -72,7 +75,7 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     let mut plan = Plan::new(Write { node_id: node.id.clone(), scheduling, meta });
     if let Some(after) = scheduling.map(|scheduling| now.clone().after(scheduling)) {
         if !after.is_eligible {
-            plan.leases.push(withdrawal(node, [wanted.title.clone()].into()));
+            plan.leases.push(out_of_service_lease(node, [wanted.title.clone()].into()));
         }
         plan.projection = Some(Arc::new(after));
     }
@@ -161,10 +164,12 @@ fn moves(context: &Context<'_>, live: &Live) -> Vec<String> {
 /// Whether no other node of its pool takes work, counting what this run has planned.
 async fn is_last(context: &Context<'_>, node: &Node) -> Result<bool> {
     let all: Vec<Node> = context.client.list(lookup::list_request(), lookup::RIGHT).await?;
-    let takes_work = |other: &Node| match Standing::projected(context, &other.id) {
+    let projected = Standing::projected(context);
+    let takes_work = |other: &Node| match projected.get(&other.id) {
         Some(standing) => standing.is_eligible && (context.noop || other.is_eligible()),
         None => {
-            other.is_eligible() && !context.ledger.is_leased(&withdrawal(other, BTreeSet::new()))
+            other.is_eligible()
+                && !context.ledger.is_leased(&out_of_service_lease(other, BTreeSet::new()))
         }
     };
     let mut others = all.iter().filter(|it| it.id != node.id && it.node_pool == node.node_pool);
@@ -173,9 +178,9 @@ async fn is_last(context: &Context<'_>, node: &Node) -> Result<bool> {
 
 /// A lease that tells other plans that a node is about to stop taking work. Leases with different
 /// `titles` don't conflict, and an empty set matches any of them.
-fn withdrawal(node: &Node, titles: BTreeSet<String>) -> Lease {
+fn out_of_service_lease(node: &Node, titles: BTreeSet<String>) -> Lease {
     Lease {
-        key: key("withdrawal of node", &node.id),
+        key: key("node out of service", &node.id),
         facets: vec![titles],
         holder: "another resource".into(),
         conflict: format!("takes node {} out of service", node.name),
