@@ -16,7 +16,7 @@ use crate::engine::Backend;
 use crate::http::segment;
 use crate::resource::{Error, ErrorKind, Intent, Key, Result, Stake};
 
-/// Stands for the namespace in the alias by which a ConfigMap can be named wherever it is.
+/// A wildcard namespace. Every ConfigMap has an alias key in it, so that one can be depended on by name alone.
 pub const ANY_NAMESPACE: &str = "*";
 
 pub static CONFIG_MAPS: Collection = Collection::new("v1", "ConfigMap", "configmaps");
@@ -72,7 +72,7 @@ impl Collection {
         format!("{}/{}", key.kind, key.path())
     }
 
-    /// An object as the run knows it: see [`KindName::key`].
+    /// The key under which the catalog and the ledger hold an object: see [`KindName::key`].
     pub fn identity(&self, namespace: Option<&str>, name: &str) -> Key {
         KindName::of(self).key(namespace, name)
     }

@@ -18,7 +18,7 @@ use super::marks::{Marks, PART_OF};
 use super::{Context, Object, client, doctor};
 use crate::resource::{Error, ErrorKind, Key, Listing, Membership, Result, short_hash};
 
-/// It outlasts any namespace that the bundle makes, and can be found by the bundle's name alone.
+/// The namespace for records. It outlasts any that a bundle creates, and needs only the bundle's name to find.
 const HOME: &str = "kube-system";
 const ID: &str = "applyset.kubernetes.io/id";
 const TOOLING: &str = "applyset.kubernetes.io/tooling";
@@ -36,7 +36,7 @@ pub struct Name<'a> {
     pub namespace: Option<&'a str>,
 }
 
-/// Where members may be.
+/// The kinds and namespaces in which a bundle may have members.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Reach {
     pub kinds: BTreeSet<String>,
@@ -46,7 +46,7 @@ pub struct Reach {
 impl Reach {
     pub fn of<'a>(keys: impl IntoIterator<Item = &'a Key>) -> Self {
         let mut reach = Self::default();
-        // The others are parts of objects, such as an inline volume.
+        // A key with a lowercase kind names only part of an object, such as an inline volume.
         for key in keys.into_iter().filter(|key| key.kind.starts_with(char::is_uppercase)) {
             reach.kinds.insert(key.kind.clone());
             reach.namespaces.extend(key.path().split_once('/').map(|(it, _)| it.to_owned()));
@@ -162,9 +162,9 @@ impl Parent {
         }
     }
 
-    /// A new record of an owner's, as the successor of one that the bundle had before it got that
-    /// owner. That is so only if all members of the older one are `declared`: another catalog may
-    /// have a bundle of the same name, with which it shares some.
+    /// When a bundle first gets an owner, lets its new record take over the members of its ownerless one.
+    /// All of those must still be `declared`: otherwise the old record may belong to another catalog, whose
+    /// bundle has the same name and some of the same members.
     pub async fn inherit(
         &mut self,
         context: &Context<'_>,
@@ -184,7 +184,7 @@ impl Parent {
         Ok(())
     }
 
-    /// The objects that carry its label.
+    /// The objects that carry this bundle's label.
     pub async fn members(&self, context: &Context<'_>) -> Result<Listing<Member>> {
         let mut members = Listing::default();
         if self.reach.kinds.is_empty() {
@@ -288,7 +288,7 @@ impl Parent {
             .map(drop)
     }
 
-    /// The rights that keeping it takes, as far as they are missing.
+    /// The rights that are needed to maintain the record, and that the credentials lack.
     pub async fn missing_rights(&self, context: &Context<'_>) -> Result<Vec<String>> {
         let (verbs, purpose) = (["create", "patch", "delete"], "to keep a bundle's record");
         doctor::lacking(context, &verbs, &CONFIG_MAPS, Some(&self.namespace), purpose).await
@@ -298,11 +298,12 @@ impl Parent {
 /// A live member.
 pub struct Member {
     pub key: Key,
-    /// As `kubernetes_object` takes it.
+    /// Its title as a `kubernetes_object`.
     pub title: String,
 }
 
-/// Gives a bundle's record what `reach` makes of its present reach. `None` removes the record.
+/// Updates a bundle's record. `reach` maps the recorded kinds and namespaces to the new ones, or to `None`
+/// to remove the record.
 pub async fn update(
     context: &Context<'_>,
     bundle: Name<'_>,
@@ -317,7 +318,7 @@ pub async fn update(
         };
         let inherited = former.as_ref().filter(|_| !parent.exists()).map(|it| it.reach.clone());
         let reach = reach(parent.reach.clone().with(&inherited.unwrap_or_default()));
-        // It goes first, as nothing would lead to it afterwards.
+        // The ownerless record is removed first, as nothing will refer to it after the next write.
         if let Some(former) = former.filter(|_| reach.is_none() || membership.former_id.is_none()) {
             former.remove(context).await?;
         }
@@ -336,7 +337,7 @@ pub async fn update(
     attempt().await
 }
 
-/// Readable, and unique by its hash.
+/// The name of a record's ConfigMap: a readable slug, and a hash that makes it unique.
 fn object_name(owner: Option<&str>, name: &str) -> String {
     let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let slug: String = words.map(|word| word.to_ascii_lowercase() + "-").collect();

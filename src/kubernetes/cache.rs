@@ -13,14 +13,14 @@ use crate::resource::{ErrorKind, Result};
 pub enum Age {
     /// From any time in this run: enough to show a resource, or to find it in sync.
     Any,
-    /// Recent enough to write by, yet shared by the resources that are written together.
+    /// Recent enough to base a write on, yet old enough for concurrent writes to share.
     Recent,
     /// For what takes many requests to find out.
     UpTo(Duration),
     Now,
 }
 
-/// Runs a check on cached answers, and again on fresh ones before it may fail.
+/// Runs a check on cached answers. If it refuses, it runs again on fresh ones, as the cache may be stale.
 pub async fn confirmed<T, Check: Future<Output = Result<T>>>(
     age: Age,
     check: impl Fn(Age) -> Check,
@@ -31,7 +31,7 @@ pub async fn confirmed<T, Check: Future<Output = Result<T>>>(
     }
 }
 
-/// One answer, when it was given, and the run's revision of its kind at that time.
+/// One cached answer, with its time and the number of writes that the run had made to its kind by then.
 pub struct Cached<T>(Mutex<Option<(Instant, usize, Result<T>)>>);
 
 impl<T> Default for Cached<T> {

@@ -76,16 +76,16 @@ impl Backend for Client {
 #[derive(Clone, Copy)]
 struct Paging {
     size: usize,
-    /// With more objects than this still to come, it is given up.
+    /// The list is abandoned if more objects than this remain after a page.
     most: usize,
 }
 
 impl Paging {
     const WHOLE: Self = Self { size: PAGE_SIZE, most: usize::MAX };
 
-    /// For finding that many objects, unless single reads are cheaper anyway.
+    /// The paging for a list that is to find `count` objects. `None` if single reads are cheaper.
     fn to_find(collection: &Collection, count: usize) -> Option<Self> {
-        // A page is in memory whole, so it holds few more large objects than are wanted.
+        // A whole page is held in memory, so pages of large objects are kept close to the number wanted.
         let size = if collection.is_bulky() { PAGE_SIZE.min(count + 2) } else { PAGE_SIZE };
         let most = count.saturating_mul(LISTED_PER_WANTED.min(size / FEW));
         (count > FEW).then_some(Self { size, most })
@@ -153,8 +153,8 @@ impl Client {
         }
     }
 
-    /// Takes the last finalizers off an object that is being deleted, and says whether it is gone. It
-    /// holds however a controller has changed the object, unless that was to its finalizers.
+    /// Removes the finalizers of an object that is being deleted, and returns whether it is gone. The patch
+    /// tests only the uid and the finalizers, so a controller's other updates don't make it fail.
     pub async fn finalize(&self, collection: &Collection, object: &Object) -> Result<bool> {
         let Metadata { uid, finalizers, .. } = object.metadata();
         let patch = json!([
@@ -242,7 +242,7 @@ impl Client {
         self.list_all(Request::get(collection.path(None)).query(by, selector)).await
     }
 
-    /// The objects of a list that it `keeps`, or `None` as soon as too many are still to come.
+    /// The listed objects that pass `keeps`, or `None` as soon as too many remain to be read.
     async fn list_up_to(
         &self,
         list: Request,
@@ -346,7 +346,8 @@ pub fn merge_patch_as(
     patch_request(manager, collection, object, &patch)
 }
 
-/// Applies a JSON merge patch that suits an object whatever a controller has just done to it.
+/// Applies a JSON merge patch that is conditional only on the uid, so that a controller's updates cause no
+/// conflict.
 pub fn amend(collection: &Collection, object: &Object, patch: Value) -> Request {
     amend_as(FIELD_MANAGER, collection, object, patch)
 }
@@ -399,7 +400,7 @@ pub fn dry_run(request: Request) -> Request {
     request.query("dryRun", "All").harmless()
 }
 
-/// The body of an unsuccessful reply. It is empty if that is no Status.
+/// The Status in an unsuccessful reply, or an empty one if the body is something else.
 pub fn status_of(reply: &Reply) -> Status {
     reply.json().unwrap_or_default()
 }
@@ -416,7 +417,7 @@ pub fn error_of(reply: &Reply) -> Error {
     let error = if message.is_empty() { reply.error(reply.text()) } else { reply.error(&message) };
     // The server reports input that doesn't fit a schema as its own failure.
     let misfit = message.contains("failed to create typed patch object");
-    // A 403 from an admission rule or a quota is no matter of rights.
+    // A 403 from admission control or a quota doesn't mean that RBAC rights are missing.
     let has_reason = message.contains("is forbidden: ") || message.contains("admission webhook");
     let by_admission = reply.status == 403 && has_reason && !message.contains("User \"");
     if by_admission {

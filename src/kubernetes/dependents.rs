@@ -1,5 +1,5 @@
-//! What the cluster deletes along with an object: what it owns, what is in it if it is a namespace,
-//! its objects if it is a definition, and so on down.
+//! What the cluster deletes along with an object, recursively: the objects that it owns, a namespace's
+//! contents, and a CustomResourceDefinition's custom resources.
 
 use std::sync::Arc;
 
@@ -24,7 +24,8 @@ pub struct Fallout {
     pub hazards: Vec<String>,
 }
 
-/// What goes along with an object, and the other owners of its dependents, which have a say in that.
+/// What is deleted along with an object, and the other owners of its dependents, since a dependent stays
+/// for as long as any owner does.
 pub async fn of(
     context: &Context<'_>,
     collection: &Collection,
@@ -68,8 +69,9 @@ pub async fn fallout(
         }
     }
 
-    // No controller makes a ConfigMap or a Service the owner of a claim. So for those, credentials
-    // that may manage little else get a warning, and are not locked out.
+    // No controller makes a ConfigMap or a Service the owner of a claim. So when deleting such a kind, a
+    // lack of rights to list dependents is only a warning. Otherwise narrow credentials would always need
+    // `force`.
     let may_hold_data = is_container
         || KindName::of(collection).known().is_none_or(|it| it.rules.pod_spec.is_some());
     let is_denied = survey.unseen.iter().all(|(_, error)| error.kind == ErrorKind::Denied);
@@ -107,7 +109,7 @@ pub async fn fallout(
     Ok(fallout)
 }
 
-/// The volume that its reclaim policy deletes once the claim is gone, unless the run removes it anyway.
+/// The claim's volume, if its reclaim policy deletes it with the claim and the run doesn't remove it anyway.
 async fn reclaimed_volume(context: &Context<'_>, claim: &Item) -> Result<Option<Key>> {
     let claim = view::get(context, &CLAIMS, claim.namespace.as_deref(), &claim.key.name).await?;
     let Some(claim) = claim else { return Ok(None) };
@@ -117,7 +119,7 @@ async fn reclaimed_volume(context: &Context<'_>, claim: &Item) -> Result<Option<
     Ok(goes.then(|| VOLUMES.identity(None, volume.name())))
 }
 
-/// Whether a claim is bound to more than a pod's scratch space.
+/// Whether a claim is bound. A pod's ephemeral volume doesn't count, unless a whole namespace or definition goes.
 async fn holds_data(context: &Context<'_>, claim: &Item, is_contained: bool) -> Result<bool> {
     let (namespace, name) = (claim.namespace.as_deref(), &claim.key.name);
     let Some(object) = view::get(context, &CLAIMS, namespace, name).await? else {

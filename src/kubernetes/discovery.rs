@@ -28,7 +28,7 @@ pub struct Served {
 }
 
 impl Served {
-    /// Where the objects of a definition with this `spec` will be.
+    /// Where a CustomResourceDefinition with this `spec` will serve its objects.
     pub fn by_definition(spec: &serde_json::Value, kind: &KindName) -> Self {
         let plural = spec["names"]["plural"].as_str().unwrap_or_default().to_owned().into();
         let api_version = kind.api_version.clone().unwrap_or_default().into();
@@ -45,7 +45,7 @@ struct Discovered {
     unavailable: Vec<Unavailable>,
 }
 
-/// An API version whose own server is down.
+/// An API version whose aggregated API server is down.
 #[derive(Clone)]
 pub struct Unavailable {
     pub version: String,
@@ -197,7 +197,8 @@ pub async fn find(context: &Context<'_>, name: &KindName) -> Result<Option<Serve
             "Write the kind {} and the apiVersion {}",
             collection.kind, collection.api_version
         ))),
-        // A definition's group has a dot in it, so this is a mistake and not an absence.
+        // A custom kind's group always has a dot, so this is a typo and not a definition that is yet to be
+        // installed.
         (None, _) if !name.group.contains('.') => require(context, name).await.map(Some),
         (None, _) => Ok(None),
     }
@@ -231,7 +232,8 @@ pub fn is_newly_defined(context: &Context<'_>, name: &KindName) -> bool {
     step.is_some_and(|step| !step.is_simulated && matches!(step.effect, Effect::Written(_)))
 }
 
-/// The kind, or else all that its group has. A miss is looked up anew, as a run may define the kind.
+/// The kind or, if it isn't served, all the kinds in its group. A miss refreshes the cache, as the run may
+/// have defined the kind since.
 async fn look_up(
     context: &Context<'_>,
     name: &KindName,

@@ -12,8 +12,8 @@ use super::{Client, Collection, rbd};
 use crate::http::Request;
 use crate::resource::{Context, Diagnosis, ErrorKind, Memo, Result, Warnings};
 
-/// Verbs, API group, resource with perhaps a name after `/`, and what needs them. The right to read
-/// a volume's Secret is not here, as it is best granted by name.
+/// The rights to check: verbs, API group, `resource` or `resource/name`, and purpose. The right to read a
+/// volume's Secret is not here, as it is best granted by name.
 const RIGHTS: &[(&[&str], &str, &str, &str)] = &[
     (&["get", "list"], "", "persistentvolumes", "to read volumes"),
     (&["create", "patch", "delete"], "", "persistentvolumes", "to change volumes"),
@@ -52,7 +52,7 @@ pub async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
 #[derive(Default)]
 struct Answers(Mutex<HashMap<String, bool>>);
 
-/// Those of the verbs that the credentials lack on a collection, as one line or none.
+/// A line that names the `verbs` which the credentials lack on a collection, or no line if they have all.
 pub async fn lacking(
     context: &super::Context<'_>,
     verbs: &[&str],

@@ -45,7 +45,7 @@ pub enum BuiltIn {
     ServiceAccount,
     StatefulSet,
     StorageClass,
-    /// Any other kind, and a custom one of the same name.
+    /// Any other kind, including a custom one that shares its name with a row.
     Other,
 }
 
@@ -54,7 +54,7 @@ pub enum BuiltIn {
 pub struct Rules {
     /// Where its pod spec is, if it is a workload.
     pub pod_spec: Option<Path<'static>>,
-    /// Why its pods' volumes can't be changed, if they can't.
+    /// The reason why the volumes in its pod spec are immutable, if they are.
     pub fixed_volumes: Option<&'static str>,
     /// The fields that keep their live value when a declaration drops them. Removing them would
     /// scale a workload to one pod, orphan its pods, or unbind a claim.
@@ -311,12 +311,12 @@ impl KindName {
         }
     }
 
-    /// Its row in the table of aliases.
+    /// Its row in [`KINDS`].
     pub fn known(&self) -> Option<&'static Kind> {
         Kind::find(&self.group, &self.kind).filter(|known| known.name() == self.kind)
     }
 
-    /// As [`known`](Self::known), if the version is the alias's too.
+    /// As [`known`](Self::known), if the API version also matches that row's.
     pub fn alias(&self) -> Option<&'static Kind> {
         self.known()
             .filter(|known| self.api_version.as_deref() == Some(&known.collection.api_version))
@@ -330,15 +330,15 @@ impl KindName {
         self.known().map_or(&PLAIN, |known| known.rules)
     }
 
-    /// The key that the run knows an object by. Only the server can tell whether a kind without an
-    /// alias has namespaces, so it counts as having them.
+    /// The key under which the catalog and the ledger hold an object. Only the server can tell whether a
+    /// kind outside [`KINDS`] is namespaced, so it is assumed to be.
     pub fn key(&self, namespace: Option<&str>, name: &str) -> Key {
         let namespaced = self.known().is_none_or(|known| known.namespaced);
         let namespace = namespaced.then(|| namespace.unwrap_or(DEFAULT_NAMESPACE));
         Key::new(Client::NAME, self.to_string(), name).within(namespace)
     }
 
-    /// The key that its CustomResourceDefinition answers to.
+    /// The alias key under which the run finds this kind's CustomResourceDefinition.
     pub fn definition_key(&self) -> Key {
         Key::new(Client::NAME, "kind", self.to_string())
     }

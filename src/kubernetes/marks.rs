@@ -1,5 +1,6 @@
-//! The labels, annotations and field managers that say whose an object is. They are stored on users'
-//! servers, so they never change: see `docs/owners.md`.
+//! Marks are the labels and annotations that say who created an object, and which owners and bundle it has.
+//! They and the field managers' names are stored on users' servers, so they never change: see
+//! `docs/owners.md`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,23 +11,24 @@ use serde_json::{Value, json};
 use super::{Collection, Context, Metadata, Object, tree};
 use crate::resource::{Change, Key, Stake, bundle_key, other_owner};
 
-/// The field manager of our writes, but for an owner's applies.
+/// The field manager of our writes. A catalog with an owner applies under [`field_manager`] instead.
 pub const FIELD_MANAGER: &str = "tautline";
 
 /// On the objects that purge may remove. Its value is the object's own [`Collection::key`].
 pub const CREATED: &str = "tautline/created";
-/// Follows that key once the object has owners, so that no release from before owners purges it.
+/// Appended to the value of [`CREATED`] once the object has owners, so that a release that predates owners
+/// won't purge it.
 const OWNED: &str = ", owned";
-/// Starts a label for each owner that declares an object which Tautline made.
+/// The prefix of the label that each declaring owner puts on an object that Tautline created.
 const OWNER: &str = "tautline/owner.";
-/// On a bundle's members: its name, after its owner's and a `/` if it has one.
+/// The annotation on a bundle's members. Its value is `bundle` or `owner/bundle`.
 pub const BUNDLE: &str = "tautline/bundle";
 /// The label by which the members of an ApplySet are selected.
 pub const PART_OF: &str = "applyset.kubernetes.io/part-of";
 /// With the value `keep`, an object asks to outlive its bundle, as it would its Helm release.
 const HELM_POLICY: &str = "helm.sh/resource-policy";
-/// On an RBD volume, the keys of its declared labels, so that a dropped one is told from another's.
-/// Each owner has an annotation of its own, with a dot and its name after this.
+/// The annotation that lists an RBD volume's declared label keys, so that a label dropped from the manifest
+/// can be told from someone else's. A catalog with an owner uses `tautline/labels.OWNER`.
 pub const LABELS_ANNOTATION: &str = "tautline/labels";
 
 pub fn labels_annotation(owner: Option<&str>) -> String {
@@ -50,7 +52,7 @@ pub fn is_mark(key: &str) -> bool {
     [CREATED, BUNDLE, PART_OF].contains(&key) || key.starts_with(OWNER)
 }
 
-/// Removes the marks from an object. The label of an ApplySet that is no bundle stays.
+/// Removes the marks from an object. Its ApplySet label stays unless that ApplySet is a Tautline bundle.
 pub fn strip(object: &mut Value) {
     let is_member = object["metadata"]["annotations"].get(BUNDLE).is_some();
     for part in ["labels", "annotations"] {
@@ -65,8 +67,8 @@ pub fn strip(object: &mut Value) {
     }
 }
 
-/// Copies the marks of `from`, a version of `object`, into the fields of its replacement. Those that
-/// count for nothing stay behind, as they would count once Tautline has written them.
+/// Copies the marks of `from`, a version of `object`, into the `fields` of its replacement. Marks that
+/// [`Marks::of`] ignores are left out: written by Tautline's field manager, they would become valid.
 pub fn carry(collection: &Collection, object: &Object, from: &Value, fields: &mut Value) {
     let Marks { creation, bundle, owners, .. } = Marks::of(collection, object);
     let counts = |key: &str| match key.strip_prefix(OWNER) {
@@ -81,7 +83,7 @@ pub fn carry(collection: &Collection, object: &Object, from: &Value, fields: &mu
     }
 }
 
-/// An object's marks. A controller's copy of them, or one in a dump that was applied, marks nothing.
+/// An object's valid marks. Those that a controller copied, or that came from an applied dump, are ignored.
 #[derive(Clone, Default)]
 pub struct Marks {
     creation: Option<Creation>,
@@ -103,13 +105,13 @@ struct Member {
     id: String,
 }
 
-/// How a declaration stands to its object.
+/// The facts about a declaration that decide which marks its object gets.
 #[derive(Clone, Copy, Default)]
 pub struct Standing {
     pub is_new: bool,
     /// Whether it declares the whole object, and doesn't just amend it.
     pub is_whole: bool,
-    /// Whether it declares all that a catalog without an owner did, and so may well be that catalog.
+    /// Whether it declares every field that an ownerless catalog applied, and so is probably that same catalog.
     pub covers_unowned: bool,
 }
 
@@ -151,7 +153,7 @@ impl Marks {
         self.bundle.as_ref().map(|member| member.name.as_str())
     }
 
-    /// Whether the prune, or the owner's purge, is to let go of it as it is.
+    /// Whether Helm's `keep` policy applies: a prune, or an owner's purge, then only removes the marks.
     pub fn is_to_be_kept(&self, context: &Context<'_>) -> bool {
         self.asks_to_be_kept && (context.bundle.is_some() || context.owner.is_some())
     }
@@ -160,7 +162,7 @@ impl Marks {
         self.owners().filter(|owner| Some(*owner) != context.owner)
     }
 
-    /// The hazards of overriding the other owners. Without an owner, they are only warnings.
+    /// The hazards of overriding the object's other owners. A catalog without an owner only gets warnings.
     pub fn hazards(&self, context: &Context<'_>, key: &Key) -> Vec<String> {
         let hazards = self.others(context).map(other_owner);
         if context.owner.is_some() {
@@ -170,7 +172,7 @@ impl Marks {
         Vec::new()
     }
 
-    /// What the purge or prune at hand may do.
+    /// What the current purge or prune may do with the object.
     pub fn stake(&self, context: &Context<'_>) -> Stake {
         let is_shared = self.others(context).next().is_some() || self.is_to_be_kept(context);
         let (has_stake, is_shared) = match (context.bundle, context.owner) {
@@ -190,12 +192,12 @@ impl Marks {
         }
     }
 
-    /// The bundle, if it is this owner's.
+    /// The object's bundle, unless that belongs to another owner.
     fn own_bundle(&self, context: &Context<'_>) -> Option<&Member> {
         self.bundle.as_ref().filter(|it| it.owner.is_none() || it.owner.as_deref() == context.owner)
     }
 
-    /// The marks that the declaration at hand is to hold on the object with that key.
+    /// The marks that the current declaration should put on the object, or take off it.
     pub fn due(&self, context: &Context<'_>, key: &Key, standing: Standing) -> Stamp {
         let mut stamp = Stamp::default();
         let creation = match (self.creation, context.owner) {
@@ -220,7 +222,8 @@ impl Marks {
                 stamp.set_bundle(Some(Member { owner, name, id: bundle.id.clone() }));
                 is_recorded = true;
             }
-            // It leaves a bundle of this run. Of any other, a plain declaration knows nothing.
+            // The object is declared outside any bundle. It leaves its bundle only if this run declares
+            // that bundle too.
             (None, Some(member)) => {
                 let stays = context.ledger.intent(&bundle_key(&member.name)).is_none();
                 stamp.set_bundle(stays.then(|| member.clone()));
@@ -232,7 +235,7 @@ impl Marks {
         stamp
     }
 
-    /// Takes away the marks that give the purge or prune at hand its stake.
+    /// The marks to remove when the current owner or bundle gives up the object.
     pub fn withdrawal(&self, context: &Context<'_>) -> Stamp {
         let mut stamp = Stamp::default();
         if let Some(owner) = context.owner {
@@ -327,7 +330,7 @@ impl Stamp {
         }
     }
 
-    /// What it changes about an object, in the manifest's terms.
+    /// The changes to `owner` and `bundle` that these marks would make to an object.
     pub fn changes(&self, context: &Context<'_>, object: &Object) -> Vec<Change> {
         let Metadata { labels, annotations, .. } = object.metadata();
         let differs = |marks: &BTreeMap<_, Option<String>>, live: &BTreeMap<_, _>, key: &str| {

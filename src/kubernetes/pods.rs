@@ -11,18 +11,19 @@ use super::storage::PODS;
 use super::{Context, Object};
 use crate::resource::{Effect, Result, Step, lock};
 
-/// For removing claims. A pod that is newer than the list still holds its claim, by the claim's protection.
+/// How old the list of pods may be when a claim is removed. If a newer pod uses the claim, the
+/// `pvc-protection` finalizer still blocks an unforced removal.
 pub const SHARED: Age = Age::UpTo(Duration::from_secs(10));
 
 /// A namespace's pods, by the claims that they use.
 type Users = HashMap<String, Vec<Object>>;
 
-/// By namespace.
+/// The cached pods of each namespace.
 #[derive(Default)]
 struct Lists(Mutex<HashMap<String, Arc<Cached<Arc<Users>>>>>);
 
-/// The pods that have the claim among their volumes, and haven't ended. `age` says how old the list
-/// may be in which they are looked for. What the run has done to pods is laid over it.
+/// The pods that use the claim and haven't ended. They come from a list that is at most `age` old,
+/// corrected for the pods that this run has written or removed.
 pub async fn using(
     context: &Context<'_>,
     namespace: &str,
@@ -34,7 +35,7 @@ pub async fn using(
     let listed = slot.get(age, index(context, namespace)).await?;
     let mut users = listed.get(claim).cloned().unwrap_or_default();
     let key = |pod: &Object| PODS.identity(Some(namespace), pod.name());
-    // A pod that the run really removed may have been made anew since.
+    // A pod that the run removed counts only if a fresh list shows it, as it may have been recreated.
     users.retain(|pod| match context.ledger.step(&key(pod)) {
         None | Some(Step { effect: Effect::Written(None), .. }) => true,
         Some(Step { effect: Effect::Removed, is_simulated }) => {
@@ -63,7 +64,7 @@ async fn index(context: &Context<'_>, namespace: &str) -> Result<Arc<Users>> {
     Ok(users.into())
 }
 
-/// A pod that has ended uses none. The claim of an ephemeral volume is named after both.
+/// The claims that a pod uses, which are none once it has ended. An ephemeral volume's claim is named `POD-VOLUME`.
 fn claims_of(object: &Object) -> Result<BTreeSet<String>> {
     let Pod { spec, status, .. } = object.parse()?;
     let phase = status.and_then(|status| status.phase);

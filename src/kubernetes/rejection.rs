@@ -13,7 +13,7 @@ pub struct Rejection {
     pub causes: Vec<StatusCause>,
 }
 
-/// The object that a write makes, unless it is invalid.
+/// The result of a write, or the server's reasons for finding it invalid.
 pub type Validated<T = Object> = std::result::Result<T, Rejection>;
 
 /// Sends a write or its dry run.

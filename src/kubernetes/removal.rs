@@ -1,4 +1,4 @@
-//! Removing an object of any kind: what that needs `force` for, and seeing it gone.
+//! Removing an object of any kind: deciding whether that needs `force`, and waiting until the object is gone.
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Namespace;
@@ -13,21 +13,21 @@ use super::{Collection, Context, Object, client, storage, view};
 use crate::resource::{Change, Error, ErrorKind, Plan, Result, Warnings, enumerate};
 use crate::wait::{self, Progress};
 
-/// The finalizers that keep a bound volume and a claim in use, which is what `force` overrides.
+/// The finalizers that block the deletion of a bound volume or of a claim in use. `force` removes them.
 const PROTECTIONS: [&str; 2] = ["kubernetes.io/pv-protection", "kubernetes.io/pvc-protection"];
 
 /// A planned removal.
 pub struct Removal {
     collection: Collection,
     object: Object,
-    /// Of a replacement that is called off by this.
+    /// The journal of an unfinished replacement, which the removal cancels.
     journal: Option<Journal>,
     /// Whether it overrides a hazard.
     is_forced: bool,
 }
 
 impl Removal {
-    /// `object` may be one that only its `journal` holds.
+    /// If a replacement was interrupted, `object` may exist only as the copy in `journal`.
     pub async fn plan(
         context: &Context<'_>,
         collection: &Collection,
@@ -61,9 +61,10 @@ impl Removal {
                 let request = client::delete(collection, object, Propagation::Background);
                 lingering = context.client.remove(&request, context.warnings).await?;
             }
-            // A volume's protection lags behind its claim's removal.
+            // The controller is slow to remove a volume's finalizer after its claim has gone, so it is
+            // removed here.
             let unprotects = self.is_forced || *collection == storage::VOLUMES;
-            // If that fails, the wait finds out why.
+            // If removing the finalizer fails, `await_gone` tries again and reports the cause.
             let is_gone = match lingering.filter(|it| unprotects && is_only_protected(it)) {
                 Some(held) => context.client.finalize(collection, &held).await.unwrap_or(false),
                 None => false,
@@ -79,7 +80,7 @@ impl Removal {
     }
 }
 
-/// Whether it is being deleted, and nothing but its protection keeps it.
+/// Whether the object is being deleted, and its only finalizer is one of [`PROTECTIONS`].
 fn is_only_protected(object: &Object) -> bool {
     let metadata = object.metadata();
     metadata.deletion_timestamp.is_some()
@@ -90,7 +91,7 @@ pub fn deletion_under_way() -> Change {
     Change::resumption("deletion", "begun", "finished")
 }
 
-/// Has the server try a deletion.
+/// Sends a deletion as a dry run.
 pub async fn try_deletion(
     context: &Context<'_>,
     collection: &Collection,
@@ -165,8 +166,9 @@ async fn custom_objects(context: &Context<'_>, definition: &Object) -> Result<Op
     Ok(enumerate("it would take with it the object", keys.iter().map(|key| key.path())))
 }
 
-/// Waits until a deleted object is gone. The error names the finalizers that hold it. `unprotects`
-/// lifts those of a volume or claim; before the deletion, the controller would put them back.
+/// Waits until a deleted object is gone. On a timeout, the error names its finalizers. With `unprotects`,
+/// those in [`PROTECTIONS`] are removed. That can't be done before the deletion, as the controller would
+/// put them back.
 pub async fn await_gone(
     context: &Context<'_>,
     collection: &Collection,
@@ -199,7 +201,7 @@ pub async fn await_gone(
     .await
 }
 
-/// What keeps a deleted object.
+/// Why a deleted object is still there.
 fn holdup(collection: &Collection, object: &Object) -> Result<String> {
     let own = match object.metadata().finalizers.as_slice() {
         [] => "it is still terminating".into(),

@@ -16,10 +16,10 @@ pub static CLAIMS: Collection =
 pub static PODS: Collection = Collection::new("v1", "Pod", "pods");
 
 pub const RETAIN: &str = "Retain";
-/// From a pod to its CronJob or Deployment.
+/// How many owner references lead from a pod to its CronJob or Deployment.
 const OWNER_LEVELS: usize = 2;
 
-/// The claim that a volume was bound to. One that is only reserved has no `uid`.
+/// The claim that a volume was bound to. A `claimRef` without a `uid` is only a reservation, and doesn't count.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Binding {
     pub namespace: String,
@@ -56,14 +56,14 @@ pub fn reclaim_policy(volume: &Object) -> Result<String> {
     Ok(spec_of(volume)?.persistent_volume_reclaim_policy.unwrap_or_else(|| RETAIN.into()))
 }
 
-/// Whether ceph-csi takes these attributes for a static volume's. It reads the flag as Go does.
+/// Whether these attributes mark a static ceph-csi volume. The spellings are those of Go's `ParseBool`.
 pub fn is_static(attributes: &BTreeMap<String, String>) -> bool {
     let spellings = ["1", "t", "T", "true", "True", "TRUE"];
     attributes.get("staticVolume").is_some_and(|flag| spellings.contains(&flag.as_str()))
 }
 
-/// What made the volume for a claim. A static ceph-csi volume may still carry the annotation from
-/// before it moved, and a provisioned one may lack it.
+/// The provisioner of a dynamically provisioned volume. The annotation alone can't tell: a volume that
+/// moved to ceph-csi is static but may still carry it, and a provisioned one may lack it.
 pub fn provisioner(volume: &Object) -> Result<Option<String>> {
     let annotated = volume.metadata().annotations.get("pv.kubernetes.io/provisioned-by").cloned();
     let csi = spec_of(volume)?.csi.unwrap_or_default();
@@ -97,7 +97,7 @@ pub async fn of_volume_removal(context: &Context<'_>, volume: &Object) -> Result
     Ok(bound.into_iter().chain(provisioned(volume)?).collect())
 }
 
-/// `before` is the volume that `after` changes or replaces, if there is one.
+/// The hazards of writing the volume `after`. `before` is the one that it changes or replaces, if any.
 pub async fn of_volume_write(
     context: &Context<'_>,
     before: Option<&Object>,
@@ -114,7 +114,7 @@ pub async fn of_volume_write(
     let Some(binding) = new.filter(|_| policy != RETAIN && !is_as_before) else {
         return Ok(hazards);
     };
-    // In any order: the claim's removal may be under way at this moment.
+    // The run's intent counts too, not just its finished steps: the claim's removal may run concurrently or later.
     let leaves = |claim: &Object| {
         claim.metadata().deletion_timestamp.is_some() || CLAIMS.is_leaving(context, claim)
     };
@@ -129,7 +129,7 @@ pub async fn of_volume_write(
     Ok(hazards)
 }
 
-/// The phase lags behind the binding, and is Lost while a volume is being replaced.
+/// Whether a claim is bound. Its phase alone can't tell: that lags, and is Lost while the volume is being replaced.
 pub fn is_bound(claim: &Object) -> Result<bool> {
     let phase = claim.parse::<PersistentVolumeClaim>()?.status.and_then(|status| status.phase);
     Ok(claim.metadata().annotations.contains_key("pv.kubernetes.io/bind-completed")

@@ -1,5 +1,5 @@
-//! Who owns, holds and defines what. The API has no way to ask for that, so the metadata of all
-//! objects in reach is listed.
+//! A graph of what depends on what: by owner reference, namespace, or CustomResourceDefinition. The API has
+//! no query for that, so the metadata of every object in a namespace or the cluster is listed.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -19,10 +19,10 @@ use crate::resource::{Effect, Error, ErrorKind, Intent, Key, Result, Stake, enum
 
 /// Removals that follow one another share a survey for this long.
 const SURVEY_AGE: Age = Age::UpTo(Duration::from_secs(10));
-/// Owners can form a circle.
+/// Limits how far owner references are followed, as they can form a cycle.
 const MAX_DEPTH: usize = 32;
 
-/// Reports on other things, which hold nothing of their own.
+/// Kinds that only report on other objects, and so aren't listed.
 const REPORTS: [&str; 4] = ["Event", "ComponentStatus", "NodeMetrics", "PodMetrics"];
 /// What the cluster makes in a namespace by itself, and gives no owner.
 const STANDARD_OBJECTS: [(BuiltIn, &str); 2] =
@@ -57,7 +57,7 @@ impl Item {
     }
 
     pub fn is_foreign(&self, context: &Context<'_>) -> bool {
-        // A survey may be older than the withdrawal from a shared object.
+        // The run may have withdrawn from a shared object since the survey, whose marks would then be stale.
         let is_given_up = context.ledger.intent(&self.key) > Some(Intent::Keep)
             && context
                 .ledger
@@ -73,7 +73,8 @@ impl Item {
             || (stake == Stake::None && !is_the_clusters)
     }
 
-    /// The names by which other objects hang on this one: its uid, and what it holds or defines.
+    /// The keys under which this object's dependents are indexed: its uid, and also `in NAME` for a
+    /// namespace or `a NAME` for a CustomResourceDefinition.
     pub fn anchors(&self) -> impl Iterator<Item = String> {
         let container = match self.built_in {
             BuiltIn::Namespace => Some(format!("in {}", self.key.name)),
@@ -101,13 +102,13 @@ pub struct Survey {
     /// The kinds that were listed.
     seen: HashSet<String>,
     pub unseen: Vec<(Collection, Error)>,
-    /// The API versions that can't even say what kinds they have.
+    /// The API versions whose discovery failed.
     pub unavailable: Vec<Unavailable>,
 }
 
 type CachedSurvey = Cached<Arc<Survey>>;
 
-/// By namespace.
+/// The cached survey of each namespace, and under `None` that of the cluster.
 #[derive(Default)]
 struct Surveys(Mutex<HashMap<Option<String>, Arc<CachedSurvey>>>);
 
@@ -119,7 +120,7 @@ impl Survey {
         Ok(survey.amended(context).map_or(survey, Arc::new))
     }
 
-    /// The survey with the owners that this run has changed since, if it has changed any.
+    /// A copy with the owner references that this run has changed since the listing. `None` if it changed none.
     fn amended(&self, context: &Context<'_>) -> Option<Self> {
         let (mut reowned, mut replaced) = (HashMap::new(), HashSet::new());
         for (key, projection) in context.ledger.projections() {
@@ -152,7 +153,8 @@ impl Survey {
 
     async fn read(context: &Context<'_>, namespace: Option<&str>) -> Result<Arc<Self>> {
         let mut survey = Self::default();
-        // Credentials that can't see the data would only be turned away from all else too.
+        // Claims are listed first. Credentials that may not list them would most likely be denied the other
+        // kinds too.
         match context.client.list_metadata(&CLAIMS, namespace).await {
             Err(error) if error.kind == ErrorKind::Denied => {
                 survey.unseen.push((CLAIMS.clone(), error));
@@ -203,7 +205,7 @@ impl Survey {
         self.seen.contains(&KindName::new(&owner.api_version, &owner.kind).to_string())
     }
 
-    /// What goes with `root`, nearest first.
+    /// The objects that are deleted along with `root`, nearest first.
     pub fn closure<'a>(
         &'a self,
         context: &Context<'_>,
@@ -219,7 +221,7 @@ impl Survey {
                     continue;
                 }
                 for item in self.hanging_on(&anchor).filter(|it| !was_removed(context, &it.key)) {
-                    // The collector spares an object for as long as any owner remains.
+                    // The garbage collector spares an object for as long as any owner remains.
                     let goes = !is_ownership || self.is_abandoned(context, item, &uids, 0);
                     if goes && uids.insert(&item.uid) {
                         going.push(item);
@@ -231,8 +233,8 @@ impl Survey {
         going.split_off(1)
     }
 
-    /// Whether all of an object's owners go. Those that the run removes at any time count, as two
-    /// removals would otherwise each rely on the other to stay.
+    /// Whether all of an object's owners are being deleted. One that the run removes later counts too.
+    /// Otherwise, when two owners are removed, each removal would assume that the other owner stays.
     fn is_abandoned(
         &self,
         context: &Context<'_>,
@@ -261,7 +263,7 @@ impl Survey {
         !item.owners.is_empty() && item.owners.iter().all(goes)
     }
 
-    /// Why it can't be told which claims go.
+    /// Why the survey can't tell which claims a deletion would take along, if it can't.
     pub fn doubt(&self) -> Option<String> {
         let is_hidden = |owner: &OwnerReference| {
             let mut kinds = self.unseen.iter().map(|(collection, _)| KindName::of(collection));

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::{Collection, Context, Object};
 use crate::resource::{Effect, Projection, Result};
 
-/// An object as what a plan projects.
+/// Wraps an object as a plan's projection, which later resources find in the ledger.
 pub fn projection(object: &Object) -> Option<Projection> {
     Some(Arc::new(object.clone()))
 }
 
-/// The object that a step left, if it said.
+/// The object that a step wrote, if its plan had a projection.
 pub fn written(effect: &Effect) -> Option<&Object> {
     match effect {
         Effect::Written(Some(projection)) => projection.downcast_ref(),
@@ -57,7 +57,7 @@ pub fn overlay(
     });
     let kind = collection.identity(None, "");
     for (key, step) in context.ledger.simulated_steps(kind.backend, &kind.kind) {
-        // A step also stands under the object's aliases.
+        // A step is recorded under the object's aliases too, so only its own key counts.
         listed.extend(written(&step).filter(|it| identity(it) == key && is_selected(it)).cloned());
     }
     listed
