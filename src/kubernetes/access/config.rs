@@ -78,7 +78,7 @@ pub fn has_defaults(target: &Target) -> bool {
     variable("KUBECONFIG").is_some() || default_paths(target).is_ok()
 }
 
-/// The kubeconfig files that kubectl would read, after Puppet's own. None means in-cluster.
+/// Puppet's `kubernetes.conf`, or else the files that kubectl would read. An empty list means in-cluster.
 fn default_paths(target: &Target) -> Result<Vec<PathBuf>> {
     let puppets = target.confdir.join("kubernetes.conf");
     if target.watch(&puppets) {

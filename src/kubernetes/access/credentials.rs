@@ -10,7 +10,7 @@ use crate::http::{Identity, Pem, basic, bearer, segment};
 use crate::resource::{Error, Result};
 use crate::settings::read_filled;
 
-/// What is sent to prove who asks.
+/// The headers and the client certificate that authenticate a request.
 pub struct Credentials {
     pub headers: HeaderMap,
     pub identity: Option<Identity>,
@@ -43,7 +43,7 @@ impl Credentials {
         Ok(Self { headers, identity })
     }
 
-    /// Whether asking again might give others.
+    /// Whether loading the credentials again might give new ones.
     pub fn may_change(user: &User) -> bool {
         user.exec.is_some() || user.auth_provider.is_some() || user.token_file.get().is_some()
     }

@@ -91,7 +91,7 @@ impl User {
 pub struct AuthProvider {
     pub name: Text,
     config: Option<BTreeMap<String, Text>>,
-    /// The kubeconfig and the user that it stands in, where renewed tokens are saved.
+    /// The kubeconfig file and the user entry that it came from. Renewed tokens are saved there.
     #[serde(skip)]
     pub home: (PathBuf, String),
 }
@@ -159,8 +159,8 @@ impl Kubeconfigs {
         Ok(Self(firsts.into_iter().chain(others).collect()))
     }
 
-    /// The cluster and the user of a context, or of the current one. `watch` hears of each file
-    /// that they name.
+    /// The cluster and the user of a context, or of the current one. `watch` is called with each file that
+    /// they name.
     pub fn select(&self, name: Option<&str>, watch: impl Fn(&Path)) -> Result<(Cluster, User)> {
         let current = || self.0.iter().find_map(|(_, file)| file.current_context.get());
         let name =
@@ -210,7 +210,7 @@ impl Kubeconfigs {
     }
 }
 
-/// A path that a kubeconfig names.
+/// Resolves a path from a kubeconfig against that file's directory.
 pub fn beside(kubeconfig: &Path, path: &Path) -> PathBuf {
     kubeconfig.parent().unwrap_or(kubeconfig).join(path)
 }

@@ -35,7 +35,8 @@ pub async fn token(provider: &AuthProvider, deadline: Duration) -> Result<String
     if let Some(token) = unexpired(provider) {
         return Ok(token.into());
     }
-    // A caller that gives up must not stop this between spending a token and saving the next.
+    // A task of its own, so that a cancelled caller can't stop it between using a refresh token and saving
+    // the next.
     let (path, user) = provider.home.clone();
     let renewed = tokio::spawn(async move { renew(&path, &user, deadline).await }).await;
     let renewed = renewed.unwrap_or_else(|error| Err(Error::settings(error.to_string())));
@@ -57,12 +58,12 @@ async fn renew(path: &Path, user: &str, deadline: Duration) -> Result<String> {
         return Ok(token.into());
     }
     let file = file?;
-    // Whatever could keep the new tokens from being saved has to show before the old one is spent.
+    // Any reason why the new tokens can't be saved must come to light before the refresh token is used up.
     let needed = rewritten(path, user, &Tokens::default())?.len() + ROOM_FOR_TOKENS;
     let issuer = Issuer::of(&provider, path, deadline)?;
     let length = file.metadata().map_err(unsaved)?.len();
     let refreshed = async {
-        // Blank lines take up the room now, so that a full disk can't cut the file short later.
+        // Blank lines reserve the disk space now, so that a full disk can't truncate the file later.
         file.write_all_at(&vec![b'\n'; needed], length)
             .and_then(|()| file.sync_all())
             .map_err(unsaved)?;

@@ -108,7 +108,7 @@ pub async fn gcp_token(provider: &AuthProvider, deadline: Duration) -> Result<St
     let Some(key) = provider.get("token-key") else {
         return Ok(String::from_utf8_lossy(&output).into());
     };
-    // It looks like `{.credential.access_token}`.
+    // `token-key` is a JSONPath such as `{.credential.access_token}`.
     let pointer = format!("/{}", key.trim_matches(['"', '{', '}', '$', '.']).replace('.', "/"));
     let printed: Value = serde_json::from_slice(&output).unwrap_or_default();
     let token = printed.pointer(&pointer).and_then(Value::as_str);

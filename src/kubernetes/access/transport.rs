@@ -38,7 +38,7 @@ impl KubeTransport {
         Ok(Self { address, proxy, cluster, user, deadline, signed_in })
     }
 
-    /// The pool to try again with after `used` got 401, if there is any point.
+    /// The connection pool to retry with after `used` got a 401. `None` if signing in again wouldn't help.
     async fn renew(&self, used: &SignedIn) -> Result<Option<SignedIn>> {
         let mut current = self.signed_in.lock().await;
         if current.generation == used.generation {

@@ -15,7 +15,8 @@ pub fn is_settled(declared: &Value, live: &Value, ours: &Fields, schema: Schema<
         Value::Object(entries) if !ours.is_leaf() => {
             ours.keys.keys().all(|key| entries.contains_key(key))
                 && entries.iter().all(|(key, entry)| match ours.key(key) {
-                    // The server omits empty values. Had someone removed it, it wouldn't be ours.
+                    // The server omits empty values. If someone else had removed the field, we would no
+                    // longer manage it.
                     Some(ours) if live.get(key).is_none() => ours.is_leaf() && is_zero(entry),
                     Some(ours) => {
                         is_settled(entry, &live[key], ours, schema.key(key))

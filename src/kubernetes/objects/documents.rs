@@ -1,4 +1,4 @@
-//! Between declarations and the documents that kubectl reads.
+//! Converts between declarations and the documents that kubectl reads.
 
 use heck::ToSnakeCase;
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ pub fn declarations(mut document: Value) -> Vec<(Vec<String>, Declaration)> {
     let item_kind = document["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
     // A custom kind may be called AllowList. Unlike a list, it has a name.
     let Some(item_kind) = item_kind.filter(|_| document["metadata"]["name"].is_null()) else {
-        // Whatever keeps it from having a title is reported when the resource is checked.
+        // If no title can be derived, the reason is reported later, when the resource is validated.
         let mut head = json!({ "apiVersion": document["apiVersion"], "kind": document["kind"], "metadata": document["metadata"] });
         let title = take_identity(&mut head, "", None).map(|found| found.title());
         let title = title
@@ -45,8 +45,8 @@ pub fn declarations(mut document: Value) -> Vec<(Vec<String>, Declaration)> {
     found
 }
 
-/// One of [`declarations`] as a manifest would have it: under its kind's alias where that can
-/// hold it, and with a Secret's values marked Sensitive.
+/// Rewrites one of [`declarations`] for a manifest: as its kind's own type if that has all the attributes,
+/// and with a Secret's values marked Sensitive.
 pub fn for_manifest(mut declaration: Declaration) -> Result<Declaration> {
     let mut fields = declaration.attributes.shift_remove("content").unwrap_or_default();
     let identity = take_identity(&mut fields, "", None)?;

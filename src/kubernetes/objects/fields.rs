@@ -85,7 +85,7 @@ impl Fields {
             && !(had_items && self.items.is_empty())
     }
 
-    /// Returns false if that has left it empty.
+    /// Keeps the keys that pass `keep`. Returns false if that removed the last one.
     fn retain_keys(&mut self, mut keep: impl FnMut(&str, &mut Self) -> bool) -> bool {
         let was_leaf = self.keys.is_empty();
         self.keys.retain(|key, inner| keep(key, inner));

@@ -1,4 +1,4 @@
-//! What a creation, update or replacement holds, and why it needs `force`.
+//! The leases that a creation, update or replacement takes, and the hazards for which it needs `force`.
 
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -10,7 +10,7 @@ use crate::kubernetes::rbd::embedded;
 use crate::kubernetes::{Collection, Object, storage, view};
 use crate::resource::{ErrorKind, Plan, Result, unless_denied};
 
-/// Adds to a plan what follows from `after` taking the place of `before`.
+/// Adds to a plan the hazards, leases and projection of writing `after` over `before`.
 pub async fn guard<Write>(
     context: &Context<'_>,
     collection: &Collection,
@@ -31,7 +31,8 @@ pub async fn guard<Write>(
     Ok(())
 }
 
-/// The cluster deletes an object none of whose owners exists, as after a dump is applied elsewhere.
+/// The hazard of writing an object whose owners are all missing, so that the garbage collector would delete
+/// it. That happens when one cluster's dump is applied to another.
 async fn abandonment(
     context: &Context<'_>,
     collection: &Collection,
@@ -70,7 +71,7 @@ async fn stays(
     let Some(Served { collection, namespaced }) = discovery::find(context, &kind).await? else {
         return Ok(false);
     };
-    // The collector leaves alone a cluster-wide object whose owner is in a namespace.
+    // The garbage collector never deletes a cluster-scoped object that names a namespaced owner.
     if namespaced && namespace.is_none() {
         return Ok(true);
     }
@@ -81,7 +82,7 @@ async fn stays(
         .is_some_and(|it| it.metadata().uid == owner.uid && !collection.is_leaving(context, &it)))
 }
 
-/// With `whenScaled: Delete`, the controller deletes the claims of each pod that it gives up.
+/// With `whenScaled: Delete`, scaling down deletes the claims of the pods that are removed.
 fn scaling_down(before: &Object, after: &Object) -> Result<Option<String>> {
     let spec = |object: &Object| object.parse().map(|it: StatefulSet| it.spec.unwrap_or_default());
     let ordinals = |spec: &StatefulSetSpec| {

@@ -1,5 +1,5 @@
-//! The hooks in what `helm template` prints. Helm runs each at a moment of its own, which Tautline
-//! doesn't have.
+//! The hooks in what `helm template` prints. Helm runs each at a certain point of a release's life, but
+//! Tautline would apply them all at once.
 
 use serde_json::Value;
 

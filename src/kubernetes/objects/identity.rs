@@ -14,7 +14,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// `namespaces` are the places where a declaration may name one. They have to agree.
+    /// `namespaces` holds what the title, `metadata` and the attribute each say. Those that are set have to agree.
     pub fn new(kind: KindName, namespaces: &[Option<&str>], name: &str) -> Result<Self> {
         // Kinds have rules of their own for names. These hold for all, as a name is part of a URL.
         if ["", ".", ".."].contains(&name) || name.contains(['/', '%']) {

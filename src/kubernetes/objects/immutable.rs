@@ -17,7 +17,7 @@ const PHRASES: [&str; 7] = [
     "Forbidden: updates to ",
 ];
 
-/// Whether nothing is wrong but that fields can't change.
+/// Whether every cause of a rejection is a change to an immutable field.
 pub fn is_the_only_fault(rejection: &Rejection, schema: Schema<'_>) -> bool {
     let is_immutable = |cause: &StatusCause| {
         // The message quotes the offending value first, which may say anything.
@@ -35,10 +35,11 @@ fn drops_stored_version(cause: &StatusCause) -> bool {
     cause.field.starts_with("status.storedVersions[")
 }
 
-/// A definition makes a field immutable by a rule, whose message is its author's to choose.
+/// Whether the cause is a CustomResourceDefinition's CEL rule for an immutable field. Its author can word
+/// the message freely, so the rule itself is looked up in the schema.
 fn breaks_constancy_rule(cause: &StatusCause, schema: Schema<'_>) -> bool {
     let steps = cause.field.split(['.', '[', ']']).filter(|step| !["", "<nil>"].contains(step));
-    // A rule may blame a field beneath the one that it stands on.
+    // A rule may report a field beneath the one that it is attached to, so the parents' rules count too.
     let schemas = steps.scan(schema, |schema, step| {
         *schema = if step.parse::<usize>().is_ok() { schema.item() } else { schema.key(step) };
         Some(*schema)
@@ -51,7 +52,7 @@ fn breaks_constancy_rule(cause: &StatusCause, schema: Schema<'_>) -> bool {
     })
 }
 
-/// Whether a rule is `self == oldSelf`, or the same for one field, perhaps where that is set.
+/// Whether a rule is `self == oldSelf`, or the same for one field, perhaps guarded by `has()`.
 fn demands_constancy(rule: &str) -> bool {
     let rule: String = rule.split_whitespace().collect();
     let is_equality = |part: &str| {
@@ -75,7 +76,7 @@ pub fn forbids(cause: &StatusCause, path: &str) -> bool {
     // The server's names for a volume's source and a Service's address are not the declared ones.
     let field =
         field.trim_end_matches(".persistentvolumesource").replace("clusterIPs", "clusterIP");
-    // For a StatefulSet or Pod it blames all of `spec`, and lists what may change.
+    // For a StatefulSet or Pod, the server reports all of `spec`, and its message lists the fields that may change.
     let inner = path.split(['.', '[']).nth(1).unwrap_or_default();
     let is_excepted = cause.message.contains(&format!("'{inner}'"))
         || (path.ends_with("].image") && cause.message.contains("[*].image`"));

@@ -50,7 +50,7 @@ const JOB_LABELS: [&str; 4] = [
 #[derive(Clone)]
 pub struct Live {
     pub collection: Collection,
-    /// Between a replacement's deletion and creation, it is the one in the journal.
+    /// Between a replacement's deletion and creation, this is the copy saved in the journal.
     pub object: Object,
     pub journal: Option<Journal>,
 }
@@ -109,7 +109,7 @@ impl Live {
     }
 }
 
-/// The fields that belong to one object, and that its replacement gets anew unless they are declared.
+/// The fields that the server generates for each object. A replacement gets new ones, unless they are declared.
 pub fn made_for_instance(kind: BuiltIn, object: &Value) -> Vec<Vec<&'static str>> {
     let mut paths = server_made(kind, object);
     let is_kept = |path: &Vec<&str>| {

@@ -7,11 +7,11 @@ use super::live;
 use crate::kubernetes::marks::{self, FIELD_MANAGER};
 use crate::kubernetes::tree;
 
-/// The managers that kept an object as some file declared it, so that a manifest takes their place:
-/// both forms of `kubectl apply`, and the HTTP libraries of garethr/kubernetes.
+/// The managers whose fields a manifest adopts, because they too applied a file: both forms of `kubectl
+/// apply`, and the HTTP libraries of garethr/kubernetes.
 const PREDECESSORS: [&str; 4] = ["kubectl", "kubectl-client-side-apply", "rest-client", "Ruby"];
 
-/// The managers that only made an object: kubectl's other ways, the server's stand-in for an
+/// The managers that only created an object: kubectl's imperative commands, the server's name for an
 /// unrecorded author, and our own writes other than apply. Hand edits have other names.
 const CREATORS: [&str; 6] = [
     "kubectl-create",
@@ -30,14 +30,14 @@ const DEPLOYERS: [&str; 4] =
 const SAVED_CONFIG: tree::Path<'static> =
     &["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"];
 
-/// How the managers of inline RBD volumes start.
+/// The prefix of the field managers of inline RBD volumes.
 const VOLUME_MANAGERS: &str = "tautline-volume-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Manager {
     /// This catalog's server-side apply.
     Us,
-    /// A catalog without an owner, seen from one that has one. It may be this one, from before.
+    /// A catalog without an owner, when this one has one. It may be this same catalog, before it got its owner.
     Unowned,
     /// Another owner's catalog.
     Peer,
@@ -62,7 +62,7 @@ struct Entry {
 #[derive(Debug)]
 pub struct Managers(Vec<Entry>);
 
-/// Fields that a write takes from another who has declared them.
+/// Fields that a write takes from another manager that has declared them.
 pub struct Takeover<'a> {
     /// The owner, if it is another catalog.
     pub owner: Option<&'a str>,
@@ -116,8 +116,8 @@ impl Managers {
         fields.without(&self.only(&[Manager::Us]))
     }
 
-    /// The fields that go when a declaration doesn't hold them: ours and, until Tautline's first
-    /// apply, those that `formers` put into the declared parts of the object.
+    /// The fields to remove if they aren't declared. Those are ours or, before Tautline's first apply, the
+    /// ones that `formers` wrote in the declared parts of the object.
     pub fn removable(&self, declared: &Value, formers: &[Manager]) -> Fields {
         let is_tautline =
             |it: &Entry| matches!(it.manager, Manager::Us | Manager::Unowned | Manager::Peer);
@@ -157,13 +157,13 @@ impl Managers {
         takeovers.filter(|takeover| !takeover.paths.is_empty()).collect()
     }
 
-    /// The fields that the server takes from other owners only because they are spelled otherwise.
+    /// The fields that an apply would take from other owners only because it spells the same value differently.
     pub fn respelled(&self, after: &Self, old: &Value, new: &Value) -> Fields {
         let lost = self.only(&[Manager::Peer]).without(&after.only(&[Manager::Peer]));
         lost.without(&lost.differing(old, new))
     }
 
-    /// Whether we have come to share a field with another catalog, which could otherwise remove it.
+    /// Whether the apply makes us a co-owner of another catalog's field. Until then, that catalog could remove it.
     pub fn is_newly_shared(&self, after: &Self) -> bool {
         let gained = after.only(&[Manager::Us]).without(&self.only(&[Manager::Us]));
         let theirs = after.only(&[Manager::Peer, Manager::Unowned]);

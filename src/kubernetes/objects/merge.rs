@@ -1,5 +1,5 @@
-//! What server-side apply does, done here, for the changes that it can't make: it never removes
-//! a field that another manager wrote too.
+//! A local version of server-side apply's merge, for changes that the server won't make: it never removes a
+//! field that another manager also owns.
 
 use serde_json::Value;
 
@@ -18,7 +18,7 @@ pub fn prune(live: &mut Value, declared: &Value, removable: &Fields, protected: 
             keep(entry, declared.get(key), removable.key(key), protected.key(key))
         }),
         Value::Array(items) => items.retain_mut(|item| {
-            // An item that stays for someone else's sake keeps its key fields.
+            // An item that is kept for another manager keeps its key fields.
             let theirs = protected.items.iter().find(|(key, _)| protected.same_item(key, item));
             let declared = removable.find(declared, item).or(theirs.map(|(key, _)| key));
             let removable = removable.item(item);
@@ -28,8 +28,8 @@ pub fn prune(live: &mut Value, declared: &Value, removable: &Fields, protected: 
     }
 }
 
-/// Writes the declared values over the live ones. `layout`, everyone's fields, tells which hashes
-/// and lists are merged and which are one value.
+/// Writes the declared values over the live ones. `layout` is the union of all managed fields, and tells
+/// which hashes and lists are merged and which are atomic.
 pub fn overlay(live: &mut Value, declared: &Value, layout: Option<&Fields>) {
     match (live, declared, layout) {
         (Value::Object(entries), Value::Object(declared), _)

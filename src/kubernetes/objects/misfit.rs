@@ -1,4 +1,4 @@
-//! Declarations that server-side apply can't even read. The server calls that its own failure.
+//! Declarations that don't fit their kind's schema. Server-side apply reports them as an internal error (500).
 
 use serde_json::Value;
 
@@ -35,7 +35,7 @@ pub fn holds(live: &Value, declared: &Value, schema: schema::Schema<'_>) -> bool
     }
 }
 
-/// Turns such an error into one about the declaration, and leaves any other as it is.
+/// Rewords a schema mismatch as an error in the declaration. Any other error is returned as it is.
 pub async fn explain(context: &Context<'_>, wanted: &Wanted, error: Error) -> Error {
     let complaint = error.message.split_once(MISFIT).and_then(|(_, rest)| rest.split_once("): "));
     let Some((_, complaint)) = complaint.filter(|_| error.kind == ErrorKind::Rejected) else {

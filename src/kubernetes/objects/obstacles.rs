@@ -1,12 +1,12 @@
-//! Undeclared fields that can't stand beside the declared ones: a port that someone renumbered, or
-//! the default `rollingUpdate` of a strategy that is now Recreate.
+//! Undeclared fields that clash with the declared ones, so that the server rejects the object: a port that
+//! someone renumbered, or the default `rollingUpdate` of a strategy that is now Recreate.
 
 use serde_json::Value;
 
 use super::fields::{Fields, NONE};
 use crate::kubernetes::rejection::Rejection;
 
-/// Removes from `object` those that the server blames. `protected` ones stay.
+/// Removes from `object` the undeclared fields that the rejection names, unless they are `protected`.
 pub fn clear(
     rejection: &Rejection,
     object: &mut Value,
@@ -15,17 +15,17 @@ pub fn clear(
     protected: &Fields,
 ) {
     let before = object.clone();
-    // What refers to something that is gone is no obstacle: it is that thing's user.
+    // A dangling reference is not removed: it shows that something still uses what the declaration dropped.
     for cause in rejection.causes.iter().filter(|cause| cause.reason != "FieldValueNotFound") {
         let path: Vec<_> = cause.field.split(['.', '[', ']']).filter(|it| !it.is_empty()).collect();
         clear_at(object, Place { before: &before, declared, layout, protected, depth: 0 }, &path);
     }
 }
 
-/// One place in an object, as each party sees it.
+/// The same position in the rejected object, in the declaration, and in the sets of managed fields.
 #[derive(Clone, Copy)]
 struct Place<'a> {
-    /// The object that the server judged, to which its indexes refer.
+    /// The rejected object, to which the indexes in the server's paths refer.
     before: &'a Value,
     declared: &'a Value,
     layout: &'a Fields,
@@ -42,7 +42,7 @@ fn clear_at(value: &mut Value, place: Place<'_>, path: &[&str]) {
     };
     match value {
         Value::Object(entries) if rest.is_empty() => {
-            // Of two alternatives, such as a probe's handlers, the server may blame the declared one.
+            // Of two mutually exclusive fields, such as a probe's handlers, the server may name the declared one.
             let blames_alternatives = declared[step].is_object() && depth > 1;
             entries.retain(|key, entry| {
                 let is_alternative = blames_alternatives && (entry.is_object() || key == "value");

@@ -1,4 +1,4 @@
-//! Fields that vendors' files hold only to keep a place, and that a controller fills in.
+//! Fields that vendors' files leave blank for a controller to fill in.
 
 use serde_json::Value;
 
@@ -6,7 +6,7 @@ use super::fields::Fields;
 use crate::kubernetes::kinds::{BuiltIn, KindName};
 use crate::kubernetes::tree;
 
-/// Nothing, and a newline in base64.
+/// The values that count as blank: the empty string, and a newline in base64.
 const BLANKS: [&str; 2] = ["", "Cg=="];
 const CA_BUNDLE: &str = "caBundle";
 const API_GROUPS: [&str; 3] =
@@ -50,7 +50,7 @@ fn drop_blank(config: &mut Value) {
     }
 }
 
-/// Leaves out the CA certificates that an injector wrote, which are to go with their webhook.
+/// Leaves out the `caBundle` fields that an injector wrote, so that they don't keep a dropped webhook alive.
 pub fn without_injected(kind: &KindName, mut fields: Fields) -> Fields {
     if API_GROUPS.contains(&kind.group.as_str()) {
         fields.remove_everywhere(CA_BUNDLE);

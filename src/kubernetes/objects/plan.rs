@@ -50,7 +50,7 @@ fn conceal(kind: BuiltIn, change: &mut Change) {
     }
 }
 
-/// How a write that no declaration stands behind changes an object.
+/// The changes that a write makes to an undeclared object, such as one that is being pruned.
 pub fn plain_differences(live: &Live, after: &Object) -> Result<Vec<Change>> {
     let (from, to) = (live::comparable(live.object.parse()?), live::comparable(after.parse()?));
     let mut changes = compare::differences(&from, &to, &NONE);
@@ -69,12 +69,12 @@ pub fn presented(wanted: &Wanted, mut changes: Vec<Change>) -> Vec<Change> {
     changes
 }
 
-/// The definition of a kind as noop has left it, which the server knows nothing of.
+/// The kind's CustomResourceDefinition, if noop has planned to write it. The server doesn't know that version.
 pub fn pending_definition(context: &Context<'_>, kind: &KindName) -> Option<Object> {
     view::written(&context.ledger.simulated(&kind.definition_key())?).cloned()
 }
 
-/// Does for a pending definition what the server would: refuses a field that it lacks.
+/// Refuses a field that a pending definition lacks, as the server would in a real run.
 pub fn check_against_definition(wanted: &Wanted, schema: Schema<'_>, fields: &Value) -> Result<()> {
     misfit::unknown_field(wanted, schema, fields).map_or(Ok(()), Err)
 }

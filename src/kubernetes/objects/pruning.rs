@@ -23,10 +23,10 @@ pub fn stake(context: &Context<'_>, live: &Live) -> Result<Stake> {
         return Ok(stake);
     }
     let managers = Managers::of(&live.object.parse()?, context.owner);
-    // A member that isn't ours yet is from before the catalog had an owner.
+    // If this owner has applied no field yet, the ownerless fields are its own, from before it had a name.
     let is_taken_over = !managers.only(&[Manager::Us]).is_leaf();
     let is_shared = (is_taken_over && !managers.unowned().is_leaf())
-        // It may have been there before the bundle, when an owner left no label on it.
+        // Another owner may have declared the object before the bundle did, and then left no label on it.
         || (context.bundle.is_some() && !managers.only(&[Manager::Peer]).is_leaf());
     Ok(if is_shared { Stake::Shared } else { Stake::Sole })
 }
@@ -56,7 +56,7 @@ pub async fn withdrawal(context: &Context<'_>, live: &Live) -> Result<Plan<Write
         changes.extend(super::plan::plain_differences(live, &after)?);
         vec![release, client::amend(collection, object, patch)]
     } else {
-        // The values stay, but not the claim on them, or those who remain could never change them.
+        // The values stay, but our managedFields entry goes. Otherwise the remaining owners couldn't change them.
         let managers = other_managers(&object.parse()?, context.owner);
         tree::set(&mut patch, &["metadata", "managedFields"], managers);
         vec![client::merge_patch(collection, object, patch)]
@@ -69,7 +69,7 @@ pub async fn withdrawal(context: &Context<'_>, live: &Live) -> Result<Plan<Write
     Ok(Plan { changes, steps: vec![step.into()], ..Plan::new(write) })
 }
 
-/// An object's `managedFields` without the entry of that owner. A catalog without one shares its entry.
+/// An object's `managedFields` without that owner's entry. Ownerless catalogs share one entry, so that one stays.
 fn other_managers(object: &Value, owner: Option<&str>) -> Value {
     let ours = owner.map(|_| marks::field_manager(owner));
     let mut entries = tree::items(&object["metadata"]["managedFields"]).to_vec();

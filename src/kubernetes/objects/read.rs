@@ -50,8 +50,8 @@ fn assemble(
     Ok(object.map(|object| Live { collection: collection.clone(), object, journal }))
 }
 
-/// One list for each kind, or for each of a bulky kind's few namespaces, where that pays. What it
-/// can't tell is left to [`one`].
+/// Reads with one list per kind, where that is cheaper than single reads. Secrets and ConfigMaps get one
+/// per namespace, if those are few. What stays unknown is left to [`one`].
 pub async fn many(context: &Context<'_>, identities: &[&Identity]) -> Vec<Found<Live>> {
     let mut by_kind = HashMap::<_, Vec<_>>::new();
     for (index, identity) in identities.iter().enumerate() {
@@ -76,7 +76,7 @@ pub async fn many(context: &Context<'_>, identities: &[&Identity]) -> Vec<Found<
     all
 }
 
-/// The objects that one list is to find.
+/// Splits the objects of one kind into groups, each of which is read with one list.
 fn batches<'a>(
     collection: &Collection,
     namespaced: bool,

@@ -14,7 +14,7 @@ use crate::kubernetes::tree;
 use crate::resource::{Error, ErrorKind, Result};
 use crate::wait::{self, Progress};
 
-/// How long a controller gets to first report on a custom resource that may well have none.
+/// How long to wait for a custom resource's first status. It may have no controller, and never get one.
 const FIRST_REPORT: Duration = Duration::from_secs(10);
 
 const GATEWAY_API: &str = "gateway.networking.k8s.io";
@@ -81,7 +81,7 @@ pub async fn wait(context: &Context<'_>, wait: &Wait, live: &Live) -> Result<()>
     .await
 }
 
-/// How an object stands, for a table. It is empty for one that reports nothing.
+/// An object's status, for a table. It is empty for one that reports nothing.
 pub fn summary(kind: &KindName, object: &Value) -> String {
     match judge(kind, &Wait::Auto, object) {
         Ok(Progress::Done(())) if tree::entries(&object["status"]).next().is_none() => {

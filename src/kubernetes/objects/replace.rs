@@ -1,4 +1,4 @@
-//! What is particular to replacing a whole object: that the new one has all that the old one had.
+//! Replacing a whole object, so that the new one keeps all that the old one had.
 
 use serde_json::{Value, json};
 
@@ -80,8 +80,8 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<
     Ok(plan)
 }
 
-/// The fields that a creation from the declaration would give, and those that the new object gets:
-/// the same, with all that anyone wrote into the old one. Defaults are left to the server.
+/// Returns the declared fields, and the fields of the new object: the declared ones plus all that anyone
+/// wrote into the old object. Defaults are left to the server.
 async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<(Value, Value)> {
     let (kind, before) = (old.built_in(), old.object.parse::<Value>()?);
     let document = schema::load(context, &old.collection).await?;
@@ -103,7 +103,7 @@ async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result
         tree::take(&mut full, &path);
     }
     marks::carry(&old.collection, &old.object, &merged, &mut full);
-    // The least that will do: what is declared, and the attributes that are left unmanaged.
+    // The fallback, should the server reject `full`: what is declared, and the attributes that are unmanaged.
     let mut least = declared.clone();
     let omitted = old.declarable()?;
     for (field, value) in tree::entries(&omitted).filter(|(field, _)| wanted.omits(field)) {
@@ -122,7 +122,7 @@ async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result
         json_patch::merge(&mut full, &replacement::policy_patch(&old.policy_before_replacement()?));
     }
 
-    // A field of the old object may be unable to stand beside a declared one.
+    // A field carried over from the old object may clash with a declared one.
     let destination = Destination::of(old);
     let attempt = async |fields: &Value| {
         trial::creation(context, &old.collection, &old.object, &destination.object(fields)).await
@@ -136,7 +136,7 @@ async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result
     Ok((declared, full))
 }
 
-/// The server chose these, but firewalls and clients have come to know them.
+/// Keeps a Service's node ports. The server chose them, but firewalls and clients may rely on them.
 fn keep_node_ports(new: &mut Value, old: &Value) {
     if !["NodePort", "LoadBalancer"].iter().any(|it| new["spec"]["type"] == *it) {
         return;
@@ -181,7 +181,7 @@ impl Replace {
     }
 }
 
-/// Takes up a replacement that an earlier run began.
+/// Finishes a replacement that an earlier run began.
 pub async fn resume(
     context: &Context<'_>,
     wanted: &Wanted,
@@ -257,7 +257,7 @@ async fn restore_owners(
     let document = schema::load(context, collection).await?;
     let mut fields = Comparison::new(context, wanted, &new, document.of(collection))?.fields;
     if new.built_in() == BuiltIn::PersistentVolume {
-        // It stays Retain until its claim is seen bound again.
+        // The policy stays Retain until the volume's claim is seen bound again.
         tree::take(&mut fields, &["spec", "persistentVolumeReclaimPolicy"]);
     }
     rejection::send(context, &write::take_over(context, &new, &fields)).await

@@ -10,7 +10,7 @@ use crate::kubernetes::kinds::BuiltIn;
 use crate::kubernetes::{client, tree};
 use crate::resource::{Change, Plan, Result, Verdict};
 
-/// No declaration holds it, so it is never drift.
+/// The annotation whose change restarts the pods. It is stripped before comparing, so it is never drift.
 pub const MARK: tree::Path<'static> =
     &["spec", "template", "metadata", "annotations", "tautline/restarted-at"];
 const MANAGER: &str = "tautline-refresh";
@@ -19,7 +19,7 @@ pub fn can_restart(kind: BuiltIn) -> bool {
     matches!(kind, BuiltIn::Deployment | BuiltIn::StatefulSet | BuiltIn::DaemonSet)
 }
 
-/// Adds the restart to what an update comes to, unless that rolls the pods anyway.
+/// Adds a restart to an update's verdict, unless the update rolls the pods anyway.
 pub fn plan(context: &Context<'_>, live: &Live, verdict: Verdict<Write>) -> Result<Verdict<Write>> {
     if !context.refresh || !can_restart(live.built_in()) {
         return Ok(verdict);

@@ -70,7 +70,8 @@ pub async fn load(context: &Context<'_>, collection: &Collection) -> Result<Arc<
     Ok(document)
 }
 
-/// The schema in a definition that this run has written, which the server shows late or, under noop, never.
+/// The schema from a CustomResourceDefinition that this run has written. The server publishes it only after
+/// a delay, and under noop not at all.
 fn from_definition(context: &Context<'_>, collection: &Collection) -> Result<Option<Document>> {
     let step = context.ledger.step(&KindName::of(collection).definition_key());
     let Some(definition) = step.as_ref().and_then(|step| view::written(&step.effect)) else {
@@ -128,7 +129,7 @@ impl<'a> Schema<'a> {
         self.definition.map_or(&[], |definition| &definition.rules)
     }
 
-    /// The path of a field that the schema has no place for, and the names that it has there.
+    /// The path of the first field that the schema doesn't allow, and the names that it does allow there.
     pub fn unknown_field(self, value: &Value) -> Option<(Vec<String>, Vec<&'a str>)> {
         let definition = self.definition?;
         let is_closed = !definition.is_open && definition.additional_properties.is_none();

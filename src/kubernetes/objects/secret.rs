@@ -1,4 +1,4 @@
-//! The values of a Secret: one spelling for comparing them, and none for showing them.
+//! A Secret's values: normalizing them for comparison, and redacting them for display.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -36,7 +36,7 @@ pub fn normalize(fields: &mut Value) -> Result<()> {
     Ok(())
 }
 
-/// Base64, which tools wrap into lines.
+/// Decodes base64, ignoring the line breaks that tools put in.
 fn decode(text: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(text.split_ascii_whitespace().collect::<String>()).ok()
 }

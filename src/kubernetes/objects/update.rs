@@ -1,5 +1,5 @@
-//! Finding drift. The server decides what a write would change, so that its defaults and spellings
-//! never look like differences; it is asked only when the answer isn't plain.
+//! Finding drift. A dry run shows what a write would change, so that the server's defaults and spellings
+//! never look like differences. It is skipped when our managed fields already match the declaration.
 
 use serde_json::Value;
 
@@ -23,7 +23,7 @@ use crate::resource::{Change, Error, ErrorKind, Plan, Result, Verdict, enumerate
 /// How often an object that changes while it is being compared is read anew.
 const REREADS: usize = 5;
 
-/// A Secret's or ConfigMap's own entries, which are never given up to make a declaration fit.
+/// The fields that hold a Secret's or ConfigMap's entries. Those are never removed to resolve a clash.
 pub const DATA: [&str; 2] = ["data", "binaryData"];
 
 pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
@@ -124,9 +124,9 @@ pub struct Comparison<'a> {
     managers: Managers,
     /// What to apply: the declared fields, and those of ours that are to stay as they are.
     pub fields: Value,
-    /// The marks among them.
+    /// The marks that `fields` includes.
     pub stamp: Stamp,
-    /// Whether the object plainly has them already.
+    /// True if the object is known to match `fields`, without a dry run.
     is_settled: bool,
 }
 
@@ -153,7 +153,7 @@ impl<'a> Comparison<'a> {
         Ok(new)
     }
 
-    /// Works out `fields`, and says whether the object plainly has them already.
+    /// Works out `fields` and `stamp`, and returns the value for `is_settled`.
     fn declare(&mut self, schema: Schema<'_>) -> Result<bool> {
         let mut fields = plan::respelled(self.context, self.wanted, schema, &self.current)?;
         let removable = self.managers.removable(&fields, &[Manager::Predecessor, Manager::Creator]);
@@ -196,7 +196,7 @@ impl<'a> Comparison<'a> {
         };
         let key = write::Destination::of(live).key();
         let mut stamp = Marks::of(&live.collection, &live.object).due(context, &key, standing);
-        // An apply can remove only the marks that it set, and needn't hold those that are there anyway.
+        // An apply can remove only the marks that it set. It takes on others only for an owner or a bundle.
         let claims = context.owner.is_some() || context.bundle.is_some();
         stamp.retain(|path, value| ours.at(path).is_some() || (claims && value.is_some()));
         stamp
@@ -229,14 +229,15 @@ impl<'a> Comparison<'a> {
         let ours = managers.only(&[Manager::Us]);
         let (applied, adopted) =
             (self.merged(&ours, &managers.except(&[Manager::Us])), self.adopted());
-        // It is tried even before a rewrite, as it follows that and must not fail then.
+        // The apply is tried even if a rewrite is needed, because it follows the rewrite and must not fail then.
         let request = client::dry_run(write::apply_to(self.context, self.live, fields));
         let tried = match rejection::submit(self.context, &request).await {
             Err(error) if misfit::is_misfit(&error) => return Err(error),
             tried => tried,
         };
-        // An apply can't remove a predecessor's fields, and turns what it empties in a custom resource
-        // into null. If the object can't do without those fields, the declaration is a partial one.
+        // A rewrite is needed in two cases: an apply can't remove a predecessor's fields, and in a custom
+        // resource it turns an emptied hash or list into null. If the server rejects the rewrite, the
+        // declaration is taken to be partial, and those fields stay.
         if (adopted != applied || ours.is_emptied_by(fields))
             && let Ok(after) = self.try_rewrite(&adopted).await?
         {
@@ -253,7 +254,8 @@ impl<'a> Comparison<'a> {
             let mut cleared = applied.clone();
             let protected = managers.only(&[Manager::Applier, Manager::Peer, Manager::Volume]);
             obstacles::clear(&verdict, &mut cleared, fields, &self.layout(), &protected);
-            // Failing that, what its creator wrote makes way, such as a Service's old port.
+            // The second candidate drops the undeclared fields that the object's creator wrote, such as a
+            // Service's old port.
             let mut replaceable =
                 managers.removable(fields, &[Manager::Predecessor, Manager::Creator]);
             DATA.iter().for_each(|field| replaceable.remove(&[field]));
@@ -272,7 +274,7 @@ impl<'a> Comparison<'a> {
         self.managers.except(&[])
     }
 
-    /// Everyone's fields, as the guide for laying a declaration over an object.
+    /// The union of all managed fields, which tells [`merge::overlay`] what is merged and what is atomic.
     pub fn layout_of(managers: &Managers) -> Fields {
         let mut layout = managers.except(&[]);
         layout.keys.entry("metadata".into()).or_default().keys.entry("name".into()).or_default();
@@ -286,7 +288,8 @@ impl<'a> Comparison<'a> {
         placeholders::without_injected(&self.wanted.identity.kind, others)
     }
 
-    /// The object as it should be: without what the declaration, or the one before it, has dropped.
+    /// The object as it should be: with the declared values, and without the undeclared fields that we or a
+    /// predecessor such as `kubectl apply` once applied.
     pub fn adopted(&self) -> Value {
         self.merged(
             &self.managers.removable(&self.fields, &[Manager::Predecessor]),
@@ -333,7 +336,8 @@ impl<'a> Comparison<'a> {
             }
         }
         let rewrite = rewritten.map(|object| write::rewrite(live, &self.current, &object));
-        // In the server's spelling, a value is shared with the other owner and not taken.
+        // Where another owner has the same value, the live spelling is applied, so that the field is shared
+        // and not taken.
         let (mut fields, shared) =
             (self.fields.clone(), self.managers.respelled(&managers, &self.current, &result));
         if !shared.is_leaf() {
@@ -368,7 +372,7 @@ impl<'a> Comparison<'a> {
         hazards
     }
 
-    /// Every difference, with those marked that the server won't make.
+    /// Every difference. Those that the server refuses to make in place are marked immutable.
     fn immutable(&self, rejection: &Rejection, merged: Value) -> Vec<Change> {
         let mut changes = self.differences(merged);
         for cause in &rejection.causes {

@@ -1,4 +1,4 @@
-//! A declaration, from either spelling, as one checked object.
+//! Checks a declaration of `kubernetes_object` or of an alias, and turns both into the same form.
 
 use heck::ToSnakeCase;
 use serde_json::{Value, json};
@@ -24,11 +24,11 @@ pub struct Wanted {
 /// How the fields were declared.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Spelling {
-    /// Only the object's name was.
+    /// No fields: the title only names the object.
     Title,
-    /// As a whole, so that a top-level field that is left out is removed.
+    /// The whole object in `content`. A top-level field that is left out is removed.
     Content,
-    /// One attribute each, and one that is left out stays. These keys came from `string_data`.
+    /// An attribute per top-level field, and one that is left out stays. `plain_keys` came from `string_data`.
     Attributes { plain_keys: Vec<String> },
 }
 

@@ -42,7 +42,7 @@ pub enum Write {
     },
     Replace(Live, Box<Replace>),
     Finish(Live, Journal),
-    /// Clears away a replacement that never got as far as the deletion, or is over but for its mark.
+    /// Cleans up after a replacement that stopped before the deletion, or that left only its annotation behind.
     CallOff(Live),
     /// Any update, and then the restart of the pods.
     Restart(Live, Option<Box<Write>>),
@@ -81,7 +81,7 @@ impl Destination {
         Request::new(Method::PATCH, path).query("fieldManager", manager)
     }
 
-    /// A server-side apply that takes over any field it names, if `metadata` is as given.
+    /// A forced server-side apply. `metadata` holds its preconditions: `uid`, `resourceVersion` or both.
     fn apply(&self, context: &Context<'_>, fields: &Value, metadata: Value) -> Request {
         let mut object = self.object(fields);
         json_patch::merge(&mut object, &json!({ "metadata": metadata }));
@@ -98,8 +98,8 @@ impl Destination {
     }
 }
 
-/// JSON that is also YAML, as which the server reads an apply. YAML forbids some characters that
-/// JSON allows unescaped, and takes others for line breaks.
+/// JSON that is also valid YAML, since the server parses an apply as YAML. YAML forbids some characters
+/// that JSON allows unescaped, and takes others for line breaks.
 fn as_yaml(object: &Value) -> String {
     let mut text = String::new();
     for character in object.to_string().chars() {
@@ -125,7 +125,8 @@ pub fn apply_to(context: &Context<'_>, live: &Live, fields: &Value) -> Request {
     Destination::of(live).apply(context, fields, unchanged)
 }
 
-/// Records fields that an object already has as ours, whatever a controller did meanwhile.
+/// Applies fields that the object already has, to become their manager. Only the uid is a precondition, as
+/// a controller may have updated the object meanwhile.
 pub fn take_over(context: &Context<'_>, live: &Live, fields: &Value) -> Request {
     Destination::of(live).apply(context, fields, json!({ "uid": live.object.metadata().uid }))
 }
@@ -147,7 +148,7 @@ pub fn rewrite(live: &Live, current: &Value, object: &Value) -> Request {
 }
 
 impl Write {
-    /// Has the server try what planning hasn't.
+    /// Sends the dry runs that planning hasn't sent already.
     pub async fn dry_run(&self, context: &Context<'_>) -> Result<()> {
         match self {
             Self::Create { destination, fields, needs } => {
