@@ -19,13 +19,14 @@ pub struct Change {
     /// that the descriptor lists as immutable.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub immutable: bool,
-    /// Whether it takes up an operation that is half done. `from` then says how that stands.
+    /// Whether it resumes a half-done operation. `from` then holds that operation's state.
     #[serde(skip)]
     pub resumes: bool,
-    /// Whether it is made to another thing, and so stays made if a replacement is interrupted.
+    /// Whether it changes another object, such as a volume's Secret, and so stays in effect if the
+    /// replacement is interrupted.
     #[serde(skip)]
     pub is_separate: bool,
-    /// Whether no read can show it, so that it isn't reported for a write that failed.
+    /// Whether no read can confirm it, as with a restart. It is then not reported after a failed write.
     #[serde(skip)]
     pub is_invisible: bool,
 }
@@ -50,7 +51,7 @@ impl Change {
         Self::new("ensure", from, to)
     }
 
-    /// What is to become of a half-done `operation`, such as a "replacement".
+    /// The change that resumes a half-done `operation`, such as a "replacement".
     pub fn resumption(operation: &str, from: &str, to: &str) -> Self {
         Self { resumes: true, ..Self::new(operation, from, to) }
     }
@@ -69,7 +70,7 @@ impl Change {
         }
     }
 
-    /// A text, or its first characters and how many it has.
+    /// Truncates a text to `most` characters, and then appends its full length.
     pub fn cut(text: &str, most: usize) -> String {
         match text.chars().count() {
             count if count > most => format!("{text:.most$}... ({count} characters)"),

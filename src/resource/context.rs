@@ -11,7 +11,7 @@ use super::{
     Attributes, Error, Key, Lease, Listing, Membership, Projection, Result, Secrets, Usage,
 };
 
-/// The surroundings of one call to a type.
+/// What the engine passes to each method of a type.
 pub struct Context<'a, Client> {
     pub client: &'a Client,
     pub memo: &'a Memo,
@@ -25,8 +25,7 @@ pub struct Context<'a, Client> {
     pub owner: Option<&'a str>,
     /// The bundle that the resource is a member of.
     pub bundle: Option<&'a Membership>,
-    /// Whether the resource is at hand only because it is no longer declared: for purge, or with a
-    /// `bundle`, for prune.
+    /// Whether the resource is being purged or, if it has a `bundle`, pruned.
     pub is_purge: bool,
     /// Whether the resource was notified, so that write-only values are to be pushed.
     pub refresh: bool,
@@ -45,16 +44,16 @@ pub trait Ledger: Sync {
     /// What an earlier resource did to a thing.
     fn step(&self, key: &Key) -> Option<Step>;
 
-    /// The simulated steps on all things of one kind.
+    /// The changes that noop has planned so far to things of one kind.
     fn simulated_steps(&self, backend: &str, kind: &str) -> Vec<(Key, Effect)>;
 
-    /// The things that earlier resources wrote, as their plans projected them.
+    /// What earlier resources wrote, each in the state that its plan predicted.
     fn projections(&self) -> Vec<(Key, Projection)>;
 
-    /// Counts the real steps on things of one kind, so that a cache can tell when it is outdated.
+    /// Counts the real writes to things of one kind, so that a cache can tell when it is outdated.
     fn revision(&self, backend: &str, kind: &str) -> usize;
 
-    /// Whether another resource of the run holds this.
+    /// Whether another resource of the run holds an overlapping lease.
     fn is_leased(&self, lease: &Lease) -> bool;
 
     /// The attributes with which the run declares a thing present.
@@ -170,7 +169,7 @@ impl Warnings {
         lock(&self.texts).push(warning.into());
     }
 
-    /// Notes secrets that came from the server, which may echo them in any message.
+    /// Registers secrets that came from the server, so that they are redacted if it echoes them.
     pub fn conceal(&self, secrets: Vec<String>) {
         if !secrets.is_empty() {
             lock(&self.secrets).extend(secrets);

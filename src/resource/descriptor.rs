@@ -22,12 +22,12 @@ pub enum Role {
     ReadOnly,
 }
 
-/// What someone who declares a read-only attribute plainly means, with a hint at how to say that.
+/// What a user who declares a read-only attribute probably meant, with a hint at the right way to say it.
 #[derive(Clone, Copy, Debug)]
 pub enum Misuse {
     /// To set something. A difference is a warning.
     Setting(&'static str),
-    /// That something is done, on which later resources may count. A difference is an error.
+    /// To trigger an action, on which later resources may rely. A difference is an error.
     Action(&'static str),
     /// To adopt data that exists. Making a new, empty resource is an error.
     ExistingData(&'static str),
@@ -49,7 +49,8 @@ pub struct Attribute {
     pub sometimes_secret: bool,
     /// Whether its values go on a command line, where any user of the machine can read them.
     pub never_secret: bool,
-    /// Whether it holds other declarations, whose Sensitive marks have to reach them.
+    /// Whether it holds other declarations, as a bundle's `resources` does. Its Sensitive wrappers are
+    /// then kept, so that they reach those declarations.
     pub keeps_marks: bool,
     pub misuse: Option<Misuse>,
 }
@@ -177,8 +178,8 @@ impl Descriptor {
         Self { columns, ..self }
     }
 
-    /// Marks attributes that the module of protocol 1 lacks, and would fail on reading. A key inside
-    /// an attribute has the same mark in its schema.
+    /// Marks attributes to hide from a Puppet module that speaks protocol 1, which would fail on
+    /// reading them. For a nested key, put `x-since-protocol-2` in its schema.
     pub fn since_protocol_2(self, names: &[&str]) -> Self {
         self.mark(names, |attribute| attribute.schema["x-since-protocol-2"] = true.into())
     }

@@ -14,9 +14,9 @@ pub struct Diagnosis {
     pub server: Option<String>,
     /// Why the server couldn't be examined, or not to the end.
     pub error: Option<Error>,
-    /// Each with what needs it: "delete persistentvolumes, to remove volumes".
+    /// Each right, with what it is needed for: "delete persistentvolumes, to remove volumes".
     pub missing_rights: Vec<String>,
-    /// What endangers data, and so fails the examination.
+    /// Findings that endanger data, and so make `doctor` fail.
     pub problems: Vec<String>,
     /// Anything else that an operator should know.
     pub findings: Vec<String>,

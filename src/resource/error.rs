@@ -46,7 +46,8 @@ pub struct Error {
     /// The keys that lead to the offending value in a declaration.
     #[serde(skip)]
     pub path: Vec<String>,
-    /// The attribute that gives what the declaration also gives otherwise, with another value.
+    /// The attribute that contradicts another part of the declaration, such as a `namespace` that
+    /// differs from the one in the title. If its value is only a default, the engine drops it.
     #[serde(skip)]
     pub contradicts: Option<&'static str>,
 }
@@ -80,7 +81,7 @@ impl Error {
             .hint("Declare it, or check the name if the resource should exist already")
     }
 
-    /// Fails with all the errors among some checks at once. The first gives its kind and path.
+    /// Joins the errors of several checks into one, which has the kind and path of the first.
     pub fn all(checks: impl IntoIterator<Item = Result<()>>) -> Result<()> {
         let joined = checks.into_iter().filter_map(Result::err).reduce(|first, next| {
             let said =
@@ -109,7 +110,7 @@ impl Error {
     }
 }
 
-/// `None` if the credentials may not ask.
+/// Turns a "permission denied" error into `None`.
 pub fn unless_denied<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.kind == ErrorKind::Denied => Ok(None),

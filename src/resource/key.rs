@@ -12,7 +12,7 @@ pub struct Key {
     pub kind: String,
     /// Its bare name, which other things of its kind may have too.
     pub name: String,
-    /// The name with all that tells it from those: `default/ceph`.
+    /// The fully qualified name: `default/ceph`.
     path: String,
 }
 
@@ -30,7 +30,7 @@ impl Key {
         }
     }
 
-    /// The same name, told from others by what follows it: `@node-1`.
+    /// The same name, qualified by a suffix such as `@node-1`.
     pub fn qualified(self, suffix: impl fmt::Display) -> Self {
         Self { path: format!("{}{suffix}", self.path), ..self }
     }
@@ -39,7 +39,7 @@ impl Key {
         &self.path
     }
 
-    /// The key that it has in common with its namesakes.
+    /// The key without its namespace and suffix.
     pub fn bare(&self) -> Self {
         Self::new(self.backend, &self.kind, &self.name)
     }

@@ -119,8 +119,8 @@ impl<Item> From<Vec<Item>> for Listing<Item> {
 
 /// One type of resource.
 ///
-/// A type says how to read, compare and write. The engine decides whether to: it validates input,
-/// enforces `replace` and `force`, hides secrets, reserves, retries, and reads back each write.
+/// A type says how to read, compare and write. The engine does the rest: it validates input, enforces
+/// `replace` and `force`, hides secrets, reserves leases, retries, and reads back each write.
 #[async_trait]
 pub trait ResourceType: Send + Sync + 'static {
     /// The client of the server that holds these resources.
@@ -138,8 +138,8 @@ pub trait ResourceType: Send + Sync + 'static {
     /// If not, the engine reads again just before writing, and never repeats a lost write.
     const CONDITIONAL_WRITES: bool;
 
-    /// Whether titles can spell one thing in ways that only the server tells apart. Such a type has
-    /// a [`server_key`](Self::server_key).
+    /// Whether two different titles can mean one thing, in a way that only the server can tell. Such a
+    /// type implements [`server_key`](Self::server_key).
     const AMBIGUOUS_TITLES: bool = false;
 
     /// The name used in manifests.
@@ -182,8 +182,8 @@ pub trait ResourceType: Send + Sync + 'static {
         Ok(Vec::new())
     }
 
-    /// Reads every resource. `query` holds those attributes that the descriptor lists as filters.
-    /// For a purge, it may leave out those in which there is no stake.
+    /// Reads every resource. `query` holds those attributes that the descriptor lists as filters. For a
+    /// purge, it may leave out those that belong to someone else.
     async fn list(
         &self,
         context: &Context<'_, Self::Client>,
@@ -198,8 +198,8 @@ pub trait ResourceType: Send + Sync + 'static {
         Ok(self.export(live)?.attributes)
     }
 
-    /// The one key of the thing that a declaration means, however its title is spelled. `None` if
-    /// that is decided only when the thing is made.
+    /// The canonical key of the thing that a declaration means, however its title is spelled. `None` if
+    /// the server decides that only when it creates the thing.
     async fn server_key(
         &self,
         _context: &Context<'_, Self::Client>,
@@ -209,8 +209,8 @@ pub trait ResourceType: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// What the server would remove along with this resource, for the order of a run. The plan of a
-    /// removal says it again, and is what the guards go by.
+    /// What the server would remove along with this resource. It is used to order the run, and to check
+    /// a prune beforehand. The other guards use the list in the removal's plan.
     async fn dependents(
         &self,
         _context: &Context<'_, Self::Client>,
@@ -228,7 +228,7 @@ pub trait ResourceType: Send + Sync + 'static {
         Ok(())
     }
 
-    /// What the purge or prune at hand may do with this resource.
+    /// What the current purge or prune may do with this resource.
     fn stake(&self, _context: &Context<'_, Self::Client>, _live: &Self::Live) -> Result<Stake> {
         Err(Error::refused("purge is refused: the server doesn't record who created a resource")
             .hint("Declare each unwanted one with ensure => absent"))
@@ -244,7 +244,7 @@ pub trait ResourceType: Send + Sync + 'static {
         Ok(Vec::new())
     }
 
-    /// Plans to give up a [shared](Stake::Shared) resource, so that no stake in it remains.
+    /// Plans to withdraw this owner from a [shared](Stake::Shared) resource, and leave it to the others.
     async fn plan_withdrawal(
         &self,
         _context: &Context<'_, Self::Client>,
@@ -253,8 +253,8 @@ pub trait ResourceType: Send + Sync + 'static {
         Err(Error::refused("it isn't purged, as others declare it too"))
     }
 
-    /// For `doctor`: the rights that a declaration needs and the credentials lack. `None` leaves it
-    /// to the back end's general examination.
+    /// For `doctor`: the rights that a declaration needs and the credentials lack. With `None`, the
+    /// back end's general check of rights applies instead.
     async fn missing_rights(
         &self,
         _context: &Context<'_, Self::Client>,
@@ -287,8 +287,8 @@ pub trait ResourceType: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Writes, and returns the resource if the server's replies show it. Otherwise the engine reads
-    /// it. Either way it is planned against once more.
+    /// Writes, and returns the resource if the server's replies show it. Otherwise the engine reads it
+    /// back. Either way the engine then plans again, to verify that nothing is left to change.
     async fn apply(
         &self,
         context: &Context<'_, Self::Client>,

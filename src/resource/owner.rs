@@ -1,10 +1,10 @@
-//! Whose a resource is: a catalog's, by its owner's name, and perhaps a bundle's.
+//! Who owns a resource: a catalog, known by its owner's name, and perhaps a bundle.
 
 use std::collections::BTreeMap;
 
 use super::{Error, Key, Result};
 
-/// Short enough to end a label's key, after `tautline/owner.`.
+/// Short enough to fit into a Kubernetes label's key, after `tautline/owner.`.
 const LONGEST_OWNER: usize = 50;
 
 /// Checks the name of a catalog's owner.
@@ -20,7 +20,7 @@ pub fn check_owner(name: &str) -> Result<()> {
     })
 }
 
-/// The hazard of changing or removing what another owner has a say in.
+/// The hazard of changing or removing what another owner also declares.
 pub fn other_owner(name: &str) -> String {
     format!("it is also declared by the owner '{name}'")
 }
@@ -48,7 +48,7 @@ pub struct Membership {
     pub name: String,
     /// What its members are marked with.
     pub id: String,
-    /// The mark that it had before its catalog got an owner, while members may still carry that.
+    /// The bundle's ID from before its catalog got an owner, for as long as members may still carry it.
     pub former_id: Option<String>,
     /// The [`runs_once`](super::Relations::runs_once) of the members that have run, by their keys.
     pub has_run: BTreeMap<String, String>,

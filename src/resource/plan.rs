@@ -40,7 +40,7 @@ pub enum Verdict<Write> {
     /// Every difference, of which at least one can't be made in place. The engine marks those that
     /// the descriptor lists as immutable.
     NeedsReplacement(Vec<Change>),
-    /// It is in the middle of an operation that has to end by itself first.
+    /// The server is in the middle of an operation on the resource, which has to finish first.
     Blocked(Change, Error),
 }
 
@@ -55,7 +55,7 @@ impl<Write> Verdict<Write> {
     }
 }
 
-/// A thing as a write leaves it, in a form that its back end chooses.
+/// The predicted state of a thing after a write, in a form that its back end chooses.
 pub type Projection = Arc<dyn Any + Send + Sync>;
 
 /// A write, with what the user and the rest of the run should know about it.
@@ -68,11 +68,11 @@ pub struct Plan<Write> {
     pub steps: Vec<String>,
     /// What the resource comes to hold exclusively.
     pub leases: Vec<Lease>,
-    /// What goes along with the resource, at any depth.
+    /// What the server would remove along with the resource, at any depth.
     pub takes_along: Listing<Dependent>,
     /// What later resources see of this one under noop.
     pub projection: Option<Projection>,
-    /// Whether it does what a refresh would, so that none has to follow in this run.
+    /// Whether the write has the effect of a refresh, so that a later notification in this run is ignored.
     pub covers_refresh: bool,
     pub write: Write,
 }
@@ -135,12 +135,12 @@ impl<Write> From<Plan<Write>> for Verdict<Write> {
 #[derive(Clone, Debug)]
 pub struct Dependent {
     pub key: Key,
-    /// Whether someone else made it for its own sake, so that purge may not take it.
+    /// Whether someone else created it as an object in its own right, so that purging it needs `force`.
     pub is_foreign: bool,
 }
 
 impl Dependent {
-    /// The warning for a gap in a list of these.
+    /// The warning for a list of dependents that is incomplete.
     pub fn unseen(gap: &str) -> String {
         format!("a removal may take along more than its plan names: {gap}")
     }
@@ -152,8 +152,9 @@ impl Dependent {
 #[derive(Clone, Debug)]
 pub struct Lease {
     pub key: Key,
-    /// What else tells two things with this key apart, each as the values that it may go by. Two
-    /// things differ if they share no value in one of these. An empty set is an unknown.
+    /// Further properties that tell two things with this key apart, each as a set of equivalent values.
+    /// Two things differ if one property's sets are disjoint. An empty set means unknown, and matches
+    /// anything.
     pub facets: Vec<BTreeSet<String>>,
     /// Who holds it, for the message to another that wants it: "the volume 'db'".
     pub holder: String,

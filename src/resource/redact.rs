@@ -60,7 +60,7 @@ impl Secrets {
         found.sort_by_key(|range| range.start);
         let (mut result, mut end) = (String::new(), 0);
         for range in found {
-            // There is nothing between two that overlap.
+            // A match that overlaps the previous one gives `None` here, so the two share one marker.
             result.extend(message.get(end..range.start).into_iter().flat_map(|it| [it, REDACTED]));
             end = end.max(range.end);
         }

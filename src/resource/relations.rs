@@ -23,10 +23,11 @@ pub struct Relations {
     /// Paths whose Puppet `File` resources this one autorequires. One that ends in `/` stands for
     /// the files under it too.
     pub files: Vec<String>,
-    /// Whether other requests go through it, as through a webhook. It then comes last and goes first.
+    /// Whether other requests go through it, as through a webhook. It is then created last and removed
+    /// first.
     pub intercepts: bool,
-    /// For a thing that runs and then vanishes: a fingerprint of its content. As a member of a bundle,
-    /// it isn't made again until that changes.
+    /// For a thing that runs and then vanishes, such as a Job: a fingerprint of its content. A bundle
+    /// doesn't create it again until the fingerprint changes.
     pub runs_once: Option<String>,
 }
 

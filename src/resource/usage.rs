@@ -5,9 +5,9 @@ use super::Projection;
 /// A live thing that depends on another back end, whether or not any manifest declares it.
 #[derive(Clone)]
 pub struct Usage {
-    /// Its name in quotes, for messages.
+    /// The dependent thing's name in quotes, for messages.
     pub holder: String,
-    /// The target that it is in, unless that is the target of the one who asks.
+    /// Its target, if that differs from the target of the resource that asks.
     pub elsewhere: Option<String>,
     /// What it needs, in a form on which the two back ends agree.
     pub details: Projection,
