@@ -17,7 +17,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
     const ADDRESS_KEY: &'static str;
     /// The environment variable that the vendor's own client is usually set up with.
     const VARIABLE: &'static str;
-    /// The back ends on whose things this one's may depend.
+    /// The back ends that this one's resources may depend on, as a Kubernetes volume does on Ceph.
     const DEPENDS_ON: &'static [&'static str] = &[];
 
     /// Builds a client. Every file that it depends on goes through `target`, so that the engine
@@ -27,12 +27,12 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Whether this machine has any settings for the default target. `doctor` passes over it if not.
     fn is_configured(target: &Target) -> bool;
 
-    /// Whether a Bolt target's loose settings are plainly for this back end.
+    /// Whether the settings that a Bolt target has outside any section are plainly for this back end.
     fn recognizes(_settings: &Attributes) -> bool {
         false
     }
 
-    /// Whether the server definitely answers as one of another kind does.
+    /// Whether the address definitely leads to another kind of server.
     async fn reaches_other_server(&self) -> bool {
         false
     }
@@ -69,7 +69,7 @@ pub trait AnyBackend: Send + Sync {
     /// Whether a target has settings for it.
     fn is_configured(&self, session: &Session, target: &str) -> bool;
 
-    /// [`Backend::usages`], as the ledger's run would find them by now.
+    /// [`Backend::usages`], including the changes in the ledger.
     async fn usages(
         &self,
         session: &Session,
@@ -77,7 +77,7 @@ pub trait AnyBackend: Send + Sync {
         ledger: &dyn Ledger,
     ) -> Result<Vec<Usage>>;
 
-    /// Examines it in a target.
+    /// Runs `doctor`'s checks of this back end in one target.
     async fn diagnose(&self, session: &Session, target: &str) -> Diagnosis;
 }
 
@@ -100,7 +100,7 @@ impl<Client: Backend> AnyBackend for PhantomData<Client> {
     }
 
     fn is_configured(&self, session: &Session, target: &str) -> bool {
-        // A Bolt target's loose settings are for the back end of the resource at hand.
+        // A Bolt target's settings outside any section count only for the back end of the resource itself.
         session.settings.remote(target).is_none_or(|remote| remote.section(Client::NAME).is_some())
             && session.target::<Client>(target).is_ok_and(|it| Client::is_configured(&it))
     }

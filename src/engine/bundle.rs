@@ -20,7 +20,7 @@ pub trait Bundle: Send + Sync {
     /// Reads its members. `None` means that their text still has the `known` fingerprint.
     fn read(&self, registry: &Registry, known: Option<u64>) -> Result<Option<Members>>;
 
-    /// Reads its record. With `finds_strays`, also the members that aren't among `declared`.
+    /// Reads its record. With `finds_strays`, also finds the live members that aren't among `declared`.
     async fn survey(
         &self,
         server: Server<'_>,
@@ -28,7 +28,7 @@ pub trait Bundle: Send + Sync {
         finds_strays: bool,
     ) -> Result<Survey>;
 
-    /// Writes its record or, unless `mode` is to apply, has the server try that.
+    /// Writes its record. Unless `mode` is `Apply`, this is a dry run on the server.
     async fn record(&self, server: Server<'_>, record: Record<'_>, mode: Mode) -> Result<()>;
 }
 
@@ -54,7 +54,7 @@ pub struct Members {
 pub struct Survey {
     pub membership: Membership,
     pub exists: bool,
-    /// Whether the record would lead a later run to every declared member.
+    /// Whether the record covers every declared member, so that a later run can find them all.
     pub is_complete: bool,
     /// The removals of the members that it no longer declares.
     pub strays: Listing<Declaration>,
@@ -62,9 +62,9 @@ pub struct Survey {
 
 /// A change to a bundle's record.
 pub enum Record<'a> {
-    /// Makes it lead to these things too.
+    /// Makes the record cover these things too.
     Widen(&'a Membership, Vec<&'a Key>),
-    /// Makes it lead to these things alone.
+    /// Makes the record cover only these things.
     Narrow(&'a Membership, Vec<&'a Key>),
     Remove(&'a Membership),
 }
@@ -75,9 +75,9 @@ pub struct Expansion {
     /// In the order of the declarations.
     pub members: Vec<Id>,
     pub strays: Vec<Id>,
-    /// Without its declarations, which have moved to the catalog.
+    /// The result of reading the bundle's files. Its declarations have moved to the catalog.
     pub read: Option<Result<Members>>,
-    /// `None` if it needs no record.
+    /// `None` if the bundle needs no record.
     pub survey: Option<Result<Survey>>,
     /// Whether the survey can still be relied on.
     pub is_surveyed: bool,
@@ -120,7 +120,8 @@ impl Run<'_> {
         let declarations = read.as_mut().map(|it| std::mem::take(&mut it.declarations));
         let mut declarations = declarations.unwrap_or_default();
         if is_absent {
-            // The server says which of its own things are members.
+            // Members on the bundle's own back end are found through its record. Only those on other
+            // back ends are removed as the files declare them.
             let types = &self.session.registry;
             declarations.retain(|it| {
                 types.find(&it.type_name).is_ok_and(|found| {
@@ -148,7 +149,8 @@ impl Run<'_> {
         self.catalog.push(&self.session.registry, declaration, Some(bundle))
     }
 
-    /// Asks the server about a bundle, and puts the removals of its strays into the catalog.
+    /// Reads a bundle's record, and adds a removal to the catalog for each member that it no longer
+    /// declares.
     pub(super) async fn survey(&mut self, id: Id) {
         if self.expansions.get(&id).is_none_or(|expansion| expansion.is_surveyed) {
             return;
@@ -172,7 +174,7 @@ impl Run<'_> {
         let (bundle, server) = (entry.as_bundle()?, entry.server(self.session));
         let finds_strays = bundle.prunes() || entry.ensure == Ensure::Absent;
         let declared: Vec<_> = self.recorded(entry, &expansion.members).map(|it| it.1).collect();
-        // A bundle of other back ends' resources works without this one.
+        // A bundle whose members are all on other back ends needs no settings for its own.
         let is_configured = || {
             let backend = entry.resource_type.as_ref().map(|it| it.backend());
             backend.is_some_and(|backend| backend.is_configured(self.session, server.target))
@@ -185,7 +187,7 @@ impl Run<'_> {
         }
     }
 
-    /// Those of these members that the bundle's record has to lead to.
+    /// The members that the bundle's record has to cover: those on the bundle's own back end.
     pub(super) fn recorded<'a>(
         &'a self,
         bundle: &'a Entry,

@@ -40,8 +40,8 @@ pub struct Catalog {
     by_need: Index,
     /// The entries whose identity is a server's ID.
     opaque: BTreeSet<Id>,
-    /// The entries whose identity isn't known for sure: the invalid and the partial ones, and bundles
-    /// that hide their members.
+    /// The entries whose identity isn't known for sure: the invalid ones, those with unresolved
+    /// Deferred values, and bundles whose members can't be read.
     unidentified: BTreeSet<Id>,
 }
 
@@ -109,7 +109,7 @@ impl Catalog {
         self.entries.get(id)?.as_ref()
     }
 
-    /// The entry with that title in a bundle, or outside all.
+    /// The entry with that title in a bundle or, for `None`, at the top level.
     pub fn find(&self, bundle: Option<Id>, type_name: &str, title: &str) -> Option<Id> {
         self.by_title.get(&(bundle, type_name.into(), title.into())).copied()
     }
@@ -137,7 +137,7 @@ impl Catalog {
         ids.into_iter().flatten().filter_map(|id| Some((*id, self.get(*id)?)))
     }
 
-    /// The entries that answer to a key.
+    /// The entries that have this key as their identity or as an alias.
     pub fn naming(&self, key: &Key) -> impl Iterator<Item = (Id, &Entry)> + use<'_> {
         self.among(self.by_key.0.get(key))
     }
@@ -182,7 +182,7 @@ impl Catalog {
         })
     }
 
-    /// The resource, unless its declaration is wrong, alone or beside the others.
+    /// The resource, unless its declaration is invalid or conflicts with another.
     pub fn validated<'a>(&'a self, id: Id, entry: &'a Entry) -> Result<&'a dyn AnyResource> {
         let resource = entry.resource.as_deref().map_err(Clone::clone)?;
         if !entry.is_stray() && self.by_title.get(&entry.address()) != Some(&id) {

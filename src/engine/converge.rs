@@ -1,4 +1,4 @@
-//! Takes one resource through its turn: reading, deciding, writing and waiting.
+//! Converges one resource: reads, decides, writes and waits.
 
 use std::any::{Any, TypeId};
 use std::sync::{Arc, Mutex};
@@ -24,11 +24,11 @@ pub struct Managed<T: ResourceType> {
     pub snapshot: Mutex<Option<Snapshot<T>>>,
 }
 
-/// A resource as it was read ahead of its turn.
+/// A resource's live state, prefetched before it is applied.
 pub struct Snapshot<T: ResourceType> {
     connection: u64,
     live: Option<T::Live>,
-    /// What a preview decided on it.
+    /// What a preview decided from this state.
     decision: Option<Decision<T::Write>>,
 }
 
@@ -110,7 +110,7 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
     async fn converge(&self, scope: &Scope<'_>) -> Report {
         let warnings = Warnings::default();
         let mut report = self.try_converge(scope, &warnings).await.unwrap_or_else(Report::from);
-        // The only place where a report is made fit to be shown.
+        // Every report passes through here, so this is where its secrets are redacted.
         let declared = &self.common.secrets;
         report.error = report.error.map(|error| declared.scrubbed(warnings.scrubbed(error)));
         report.warnings = warnings.take();
@@ -167,8 +167,8 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         *lock(&self.snapshot) = Some(Snapshot { connection, live, decision: None });
     }
 
-    /// The decision of a preview that came just before, as under Puppet. It can be carried out as it
-    /// is if the server would turn it down once it is outdated.
+    /// The decision of the preview that came just before, as under Puppet. It is kept only for types
+    /// with conditional writes, whose server rejects the write if the decision is outdated.
     fn previewed(&self, scope: &Scope<'_>, connection: u64) -> Option<Decision<T::Write>> {
         let mut snapshot = lock(&self.snapshot);
         let decision =
@@ -178,7 +178,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             .then_some(decision)
     }
 
-    /// The live resource, which stays remembered for its own turn.
+    /// Reads the live resource, and caches it for when the resource is applied.
     async fn peek(&self, scope: &Scope<'_>, warnings: &Warnings) -> Result<Option<T::Live>> {
         let connection = scope.run.session.connect(&self.common.target).await?;
         let context = self.context(scope, &connection, warnings);
@@ -247,7 +247,8 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             None => self.decide(scope, &context, live.as_ref()).await,
         };
 
-        // What was read ahead may be outdated, so it justifies no refusal and no unconditional write.
+        // Prefetched state may be outdated, so read again before refusing, or before an unconditional
+        // write.
         let unguarded =
             scope.mode == Mode::Apply && !T::CONDITIONAL_WRITES && matches!(decision, Ok(Some(_)));
         let refused = decision.as_ref().is_err_and(|error| error.kind != ErrorKind::Unreachable);
@@ -258,7 +259,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         }
 
         let (mut report, live) = match (decision?, scope.mode) {
-            // If another member has a change, this one is planned again.
+            // Keep the state: if another member has a change, the whole bundle is planned again.
             (None, Mode::Preview) if scope.entry.bundle.is_some() => {
                 self.remember(connection.id, live.clone());
                 (Report::default(), live)
@@ -283,7 +284,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
                 return Ok(report);
             }
         };
-        // Waiting holds up only what depends on this resource.
+        // Free the slot, so that waiting holds up only what depends on this resource.
         drop(slot);
         if let (Some(live), None, Ensure::Present, false) =
             (&live, &report.error, self.common.ensure, context.noop)

@@ -1,4 +1,4 @@
-//! Decides what to do with one resource: has its type plan, and holds the plan against the guards.
+//! Decides what to do with one resource: asks its type for a plan, and checks that against the guards.
 
 use super::converge::Managed;
 use super::run::Scope;
@@ -8,7 +8,7 @@ use crate::resource::{
     Transition, Verdict,
 };
 
-/// How many of the things that a write takes along are named one by one.
+/// How many dependents a plan lists by name.
 const NAMED_DEPENDENTS: usize = 20;
 
 /// A plan that has passed every guard.
@@ -30,7 +30,8 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             let Some(decision) = self.guarded(scope, context, live).await? else { return Ok(None) };
             match scope.reserve(&decision.plan.leases) {
                 Ok(()) => return Ok(Some(decision)),
-                // Another plan may have taken it meanwhile, and the type may know an alternative.
+                // Another resource may have taken the lease meanwhile. Plan once more, as the type may
+                // have an alternative.
                 Err(_) if std::mem::take(&mut is_first) => {}
                 Err(refusal) => return Err(refusal),
             }
@@ -170,7 +171,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         Ok(Some(Decision { outcome: Outcome::Replaced, plan }))
     }
 
-    /// Keeps the live resource's secrets out of what is said about it.
+    /// Registers the live resource's secrets, so that they are redacted from messages.
     pub(super) fn conceal(&self, context: &Context<'_, T::Client>, live: Option<&T::Live>) {
         context
             .warnings

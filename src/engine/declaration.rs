@@ -34,7 +34,8 @@ pub struct Declaration {
     /// Whether Deferred values are still missing from it.
     #[serde(default)]
     pub partial: bool,
-    /// Values for the attributes that its type has, and that it gives in no way itself.
+    /// Default values. Each applies only if the type has that attribute, and the declaration neither
+    /// sets nor contradicts it.
     #[serde(skip)]
     pub defaults: Attributes,
 }
@@ -64,7 +65,7 @@ impl Declaration {
         self.reversed()
     }
 
-    /// With its relationships the other way round, as the autorequires of removals are.
+    /// Reverses its explicit relationships, since things are removed in the opposite order.
     pub fn reversed(mut self) -> Self {
         let mut take = |names: [&str; 2]| {
             let values = names.into_iter().filter_map(|name| self.attributes.shift_remove(name));
@@ -81,7 +82,8 @@ impl Declaration {
         self
     }
 
-    /// As [`removal`](Self::removal), for a run that may lack what it refers to.
+    /// As [`removal`](Self::removal), without its relationships, which may refer to resources that
+    /// aren't in the run.
     pub(super) fn unlinked_removal(mut self) -> Self {
         self.attributes.retain(|name, _| !LINK_NAMES.contains(&name.as_str()));
         self.removal()
@@ -98,7 +100,7 @@ pub struct Common {
     pub replace: bool,
     pub timeout: Duration,
     pub owner: Option<String>,
-    /// The attributes above as they were declared, for a bundle to hand down.
+    /// `target`, `owner`, `force`, `replace` and `timeout` as declared, which a bundle's members inherit.
     pub steering: Attributes,
     /// The type's own attributes.
     pub own: Attributes,
@@ -132,7 +134,8 @@ impl Common {
             return Err(Error::at(name, "can't be Sensitive, as it goes on a command line"));
         }
 
-        // One of the wrong type is no error: it only differs from the live value.
+        // Read-only attributes aren't validated: a value of the wrong type merely differs from the live
+        // one.
         let outputs = descriptor.attributes.iter().filter(|known| known.role == Role::ReadOnly);
         let outputs = outputs.filter_map(|known| {
             let mut value = attributes.shift_remove(&known.name).filter(|it| !it.is_null())?;
@@ -218,7 +221,7 @@ fn unwrap_sensitive(value: &mut Value, texts: &mut Vec<String>) -> bool {
     found
 }
 
-/// A name without its target, and that target. `attribute` is the one that is declared beside it.
+/// Splits `TARGET//NAME` into the name and the target. `attribute` is the declared `target`, if any.
 pub fn split_target(name: &str, attribute: Option<&str>) -> Result<(String, String)> {
     let is_target = |text: &str| {
         !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))

@@ -21,7 +21,7 @@ pub struct Problem {
 #[derive(Default)]
 pub struct Needs {
     pub missing_rights: BTreeSet<String>,
-    /// Whether it also needs the rights that the back end's general examination asks for.
+    /// Whether the back end's general check of rights applies too, because a type can't name its own.
     pub is_general: bool,
     pub error: Option<Error>,
 }

@@ -1,4 +1,4 @@
-//! One declaration of a run, and what can be told of it even if it is invalid.
+//! One declaration of a run, and what is known about it even if it is invalid.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ pub struct Entry {
     pub resource_type: Option<Arc<dyn AnyType>>,
     pub resource: Result<Box<dyn AnyResource>>,
     pub ensure: Ensure,
-    /// Of an invalid declaration, those of its valid part. `None` if no part of it names a thing.
+    /// For an invalid declaration, the relations of its valid attributes. `None` if those name nothing.
     pub relations: Option<Relations>,
 }
 
@@ -83,7 +83,7 @@ impl Entry {
             .hint("Put this resource into a bundle of its own"))
     }
 
-    /// Whether it may declare a thing of this back end, if it isn't known what it declares.
+    /// For an entry whose identity is unknown: whether it might declare something on this back end.
     pub fn may_be_on(&self, backend: Option<&str>) -> bool {
         self.hides_members || self.backend() == backend
     }
@@ -110,7 +110,7 @@ impl Entry {
         Some(&self.resource.as_ref().ok()?.common().target)
     }
 
-    /// Whether both are valid, and have one target.
+    /// Whether both are valid, and in the same target.
     pub fn is_beside(&self, other: &Self) -> bool {
         self.target().is_some() && self.target() == other.target()
     }
@@ -170,7 +170,7 @@ fn salvage(
             return None;
         }
         if attributes.shift_remove(faulty).is_none() {
-            // The fault lies between attributes, so only those of every type can be trusted.
+            // No single attribute is at fault, so only the name can be trusted.
             let count = attributes.len();
             attributes.retain(|name, _| name == "name");
             if attributes.len() == count {

@@ -1,4 +1,4 @@
-//! The refusals that take more than one declaration to see. A guard that can't see refuses.
+//! Guards that check one resource against the other declarations. In doubt, a guard refuses.
 
 use std::collections::BTreeMap;
 
@@ -9,22 +9,23 @@ use crate::resource::{
     Dependent, Ensure, Error, ErrorKind, Key, Listing, Relations, Result, Role, enumerate,
 };
 
-/// Another declaration that the server finds to mean the same thing.
+/// Another declaration that, according to the server, means the same thing.
 pub struct Twin<'a> {
     pub id: Id,
     pub entry: &'a Entry,
 }
 
 impl<'a> Scope<'a> {
-    /// The report of a resource that purge or prune must leave, because it, or something inside it, is
-    /// declared. Targets are not told apart here: two of them may well be one server.
+    /// If purge or prune must leave this resource alone, its report. That is so if the resource, or
+    /// something inside it, is declared in any target: two targets may well be one server.
     pub fn spared(&self) -> Result<Option<Report>> {
         let (catalog, entry) = (&self.run.catalog, self.entry);
         let Some(Relations { identity, .. }) = entry.relations.as_ref().filter(|_| entry.purge)
         else {
             return Ok(None);
         };
-        // Purge waits for all Deferred values. A bundle can't, as those resources may need it first.
+        // A purge is ordered after all resources with Deferred values. A prune can't be, as they may
+        // require the bundle, so it goes ahead if their names differ from this one's.
         let is_told_apart = |other: &Entry| {
             let theirs =
                 other.valid_relations().filter(|_| entry.is_stray() && !other.hides_members);
@@ -90,7 +91,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// Refuses a write that takes along what is declared present. `force` doesn't lift this.
+    /// Refuses a write that would also remove something declared present. `force` doesn't override this.
     pub fn check_dependents(&self, verb: &str, dependents: &[Dependent]) -> Result<()> {
         for Dependent { key, .. } in dependents {
             let named = self.run.catalog.naming(key).map(|(_, other)| other);
@@ -103,7 +104,8 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    /// The hazards of purging a resource along with these.
+    /// Why a purge or prune needs `force`: it would also remove others' objects, or can't list all that
+    /// it would remove.
     pub fn purge_hazards(&self, dependents: &Listing<Dependent>) -> Vec<String> {
         if !self.entry.purge {
             return Vec::new();
@@ -124,13 +126,14 @@ impl<'a> Scope<'a> {
         other.ensure == Ensure::Present && (other.resource.is_err() || other.is_beside(self.entry))
     }
 
-    /// The fault in an invalid declaration may lie in its namespace or target, so its name must do.
+    /// The invalid declarations with the same kind and bare name. Their namespace or target may be the
+    /// very mistake, so neither is compared.
     fn invalid_namesakes(&self, key: &Key) -> impl Iterator<Item = &'a Entry> + use<'a> {
         let namesakes = self.run.catalog.namesakes(key).map(|(_, other)| other);
         namesakes.filter(|other| other.resource.is_err())
     }
 
-    /// The other declarations that only the server could tell from this one.
+    /// The other declarations that may mean the same thing as this one. Only the server can tell.
     pub fn lookalikes(&self) -> BTreeMap<Id, &'a Entry> {
         let (catalog, Some(own)) = (&self.run.catalog, &self.entry.relations) else {
             return BTreeMap::new();
@@ -156,7 +159,7 @@ impl<'a> Scope<'a> {
             let Ok(resource) = &entry.resource else { continue };
             match resource.server_key(&Scope { id, entry, refresh: false, ..*self }).await {
                 Ok(theirs) if theirs.as_ref() == Some(key) => twins.push(Twin { id, entry }),
-                // Only what would remove something must see for sure.
+                // A failed lookup is fatal only to a removal, which might destroy what the other declares.
                 Err(error)
                     if self.entry.ensure == Ensure::Absent
                         && entry.ensure == Ensure::Present
@@ -172,7 +175,7 @@ impl<'a> Scope<'a> {
         Ok(twins)
     }
 
-    /// Refuses a write that a twin would undo.
+    /// Refuses a write that another declaration of the same thing would undo.
     pub fn check_agreement(&self, key: &Key, twins: &[Twin<'_>]) -> Result<()> {
         let (Ok(own), Some(resource_type)) = (&self.entry.resource, &self.entry.resource_type)
         else {

@@ -63,7 +63,7 @@ pub trait AnyResource: Any + Send + Sync {
     /// [`ResourceType::missing_rights`].
     async fn missing_rights(&self, scope: &Scope<'_>) -> Result<Option<Vec<String>>>;
 
-    /// The relations of the live resource, if it can be read, and what its removal would take along.
+    /// The relations of the live resource, if it can be read, and what would be removed along with it.
     async fn live_relations(&self, scope: &Scope<'_>) -> Option<(Relations, Vec<Dependent>)>;
 
     /// Whether pruning it needs a `force` that it lacks, whatever else is pruned.
@@ -74,8 +74,8 @@ pub trait AnyResource: Any + Send + Sync {
 
     async fn converge(&self, scope: &Scope<'_>) -> Report;
 
-    /// How its declared read-only attributes differ, for a bundle. Any other resource says so
-    /// when it converges.
+    /// For a bundle: the warnings about its declared read-only attributes. Other resources give theirs
+    /// when they converge.
     async fn output_warnings(&self, scope: &Scope<'_>) -> Result<Vec<String>>;
 
     /// Drops what was read ahead, because a write may have outdated it.
@@ -193,7 +193,7 @@ impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
         let context = Context { is_purge, ..connection.reading(None, warnings) };
         let listed = self.resource_type.list(&context, common.spec()?).await;
         let Listing { mut items, gaps } = listed.map_err(|error| warnings.scrubbed(error))?;
-        // Where purge is refused, each resource is to say so.
+        // If `stake` fails, the resource stays in the list, so that it reports why it can't be purged.
         let is_foreign =
             |live: &T::Live| self.resource_type.stake(&context, live).ok() == Some(Stake::None);
         items.retain(|live| !(is_purge && is_foreign(live)));

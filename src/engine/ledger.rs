@@ -1,5 +1,5 @@
-//! What a run has done and reserved so far. Under noop, that is all that later resources have to
-//! tell them how the servers would look.
+//! What a run has written and reserved so far. Under noop, later resources learn from it how the
+//! servers would look by now.
 
 use std::collections::HashMap;
 
@@ -16,7 +16,7 @@ impl Books {
     }
 }
 
-/// Who reads or writes a book. What is simulated is hidden from those who really write.
+/// The resource that reads or writes a book. One that really writes doesn't see what noop only planned.
 #[derive(Clone, Copy)]
 pub struct Party {
     pub id: Id,
@@ -34,7 +34,7 @@ impl Party {
 pub struct Book {
     /// By back end and kind.
     steps: HashMap<(String, String), Steps>,
-    /// What went along with something else, and whether that was only simulated.
+    /// What was removed along with something else, and whether noop only planned that.
     taken_along: HashMap<Key, bool>,
     leases: HashMap<Key, Vec<(Party, Lease)>>,
     leased_by: HashMap<Id, Vec<Key>>,

@@ -7,7 +7,7 @@ use crate::resource::{Attributes, Error, Result};
 /// The metaparameters whose values are references to other resources.
 pub const LINK_NAMES: [&str; 4] = ["require", "before", "subscribe", "notify"];
 
-/// The others that [`Metaparameters::take`] takes.
+/// The other metaparameters that [`Metaparameters::take`] removes.
 pub const PLAIN_METAPARAMETERS: [&str; 4] = ["tag", "loglevel", "provider", "noop"];
 
 /// An explicit relationship with another resource.

@@ -1,6 +1,6 @@
-//! Applies a bundle: its record, then its members, then the removals of those that it no longer has.
-//! The record is widened before any member is written and narrowed after the last is pruned, so a
-//! run that is killed at any step leaves nothing that a later one can't find.
+//! Applies a bundle: writes its record, applies its members, and prunes the former ones. The record
+//! says where to look for members. It is widened before any member is written and narrowed after the
+//! last is pruned, so a killed run leaves nothing that a later one can't find.
 
 use std::collections::BTreeMap;
 
@@ -63,7 +63,7 @@ impl<'a> Rollout<'a> {
         }
         let Some(survey) = self.survey else { return Ok(()) };
 
-        // Once every member is written, none carries the mark from before the bundle had its owner.
+        // Once every member has succeeded, none still carries the bundle's former ID.
         let former_id = survey.membership.former_id.clone().filter(|_| !is_sound);
         let membership =
             Membership { has_run: self.has_run(survey), former_id, ..survey.membership.clone() };
@@ -96,14 +96,15 @@ impl<'a> Rollout<'a> {
         Ok(())
     }
 
-    /// If a guard holds one back, all stay: they may be the operator and the keys of what it protects.
+    /// Removes these members. If one needs a `force` that it lacks, none is removed: the others may be
+    /// the operator and the Secrets that it depends on.
     async fn prune(&mut self, ids: &[Id]) {
         let Scope { run, mode, .. } = self.scope;
         let resists = async |id: &Id| {
             let entry = run.catalog.get(*id).filter(|entry| entry.is_stray())?;
             let scope = run.scope(*id, entry, mode);
             scope.spared().ok()?.is_none().then_some(())?;
-            // One that can't be looked at says why when its turn comes.
+            // A read error is ignored here. It comes up again when that member is removed.
             entry.resource.as_ref().ok()?.resists_pruning(&scope).await.ok()?.then_some(*id)
         };
         let held: Vec<Id> = join_all(ids.iter().map(resists)).await.into_iter().flatten().collect();
@@ -144,7 +145,8 @@ impl<'a> Rollout<'a> {
         self.scope.run.recorded(self.scope.entry, ids).map(|(_, it)| &it.identity).collect()
     }
 
-    /// The members that run once, each as it last did. One that failed is to run again.
+    /// The fingerprint with which each run-once member last succeeded. A failed one keeps its old
+    /// fingerprint, so that it runs again.
     fn has_run(&self, survey: &Survey) -> BTreeMap<String, String> {
         let members = self.scope.run.recorded(self.scope.entry, &self.expansion.members);
         let runs = members.filter_map(|(id, relations)| {
@@ -190,7 +192,7 @@ impl<'a> Rollout<'a> {
             _ => Outcome::Unchanged,
         };
         if is_pending {
-            // What failed in a preview may only lack the changes that are to come.
+            // A member may fail in a preview only because the changes before it aren't made yet.
             own.members.iter_mut().for_each(|member| member.error = None);
             return own;
         }

@@ -25,8 +25,9 @@ impl<'a> Scope<'a> {
         Ok(Some(state).filter(|state| state["ensure"] == "present"))
     }
 
-    /// What depends on this resource's back end: in each target for which the run declares a resource
-    /// of a dependent back end, and in its own or, if that has no settings for one, the default target.
+    /// What other back ends have that depends on this resource's back end. Each is asked in every
+    /// target in which the run uses it, and in this resource's target. If that has no settings for the
+    /// back end, the default target is asked instead.
     pub async fn gather_usages(&self) -> Listing<Usage> {
         let (session, mut listing) = (self.run.session, Listing::default());
         let (Some(backend), Some(own)) = (self.entry.backend(), self.entry.target()) else {
@@ -51,7 +52,7 @@ impl<'a> Scope<'a> {
         listing
     }
 
-    /// The targets in which to ask a back end, each with an entry that is in it.
+    /// The targets in which to ask a back end, each with an entry through which to read the ledger.
     fn targets_of(&self, backend: &dyn AnyBackend, own: &'a str) -> BTreeMap<&'a str, &'a Entry> {
         let declared = self.run.catalog.entries().map(|(_, entry)| entry);
         let declared = declared

@@ -10,7 +10,8 @@ use super::catalog::{Entry, Id};
 use super::{Mode, Run};
 use crate::resource::{Dependent, Ensure, Error, Key, Result};
 
-/// How many earlier rivals a resource waits for. One would do if no other order got in the way.
+/// Among resources that contend for one thing, how many earlier ones each waits for. One would be
+/// enough, but an edge is dropped where it would close a cycle.
 const RIVALS: usize = 8;
 
 /// Two resources, the first before the second.
@@ -19,7 +20,7 @@ pub type Pair = (Id, Id);
 /// Why one resource goes before another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Edge {
-    /// The second goes on whatever becomes of the first.
+    /// Order only: the second runs even if the first fails.
     Precedes,
     /// The second is skipped if the first fails.
     Required,
@@ -34,28 +35,28 @@ pub type Graph = DiGraphMap<Id, Edge>;
 pub struct Autorequires {
     /// A thing is created before its users and removed after them.
     pub required: BTreeSet<Pair>,
-    /// Better kept, but never at the price of a cycle.
+    /// Pairs that are dropped where they would close a cycle.
     pub preferred: BTreeSet<Pair>,
 }
 
-/// What the servers have told about the order.
+/// What was read from the servers to order the run.
 #[derive(Default)]
 pub struct Learned {
-    /// The entries before this one have been looked at.
+    /// The first ID that has not been looked up yet.
     next: Id,
     /// The leases that removals and replacements give up.
     vacated: Vec<(Id, Key)>,
-    /// What each removal takes along, if anything.
+    /// What the server would remove along with each removed resource.
     dependents: BTreeMap<Id, Vec<Dependent>>,
 }
 
 impl Run<'_> {
-    /// The members of a bundle, or the entries outside all.
+    /// The members of a bundle or, for `None`, the top-level entries.
     pub(super) fn level(&self, bundle: Option<Id>) -> Vec<Id> {
         self.catalog.entries().filter(|(_, it)| it.bundle == bundle).map(|(id, _)| id).collect()
     }
 
-    /// A pair as it applies in a bundle, or outside all, where a bundle stands for its members.
+    /// Maps a pair to one level: a bundle, or the top level, where a bundle stands for its members.
     fn lift(&self, bundle: Option<Id>, (first, second): Pair) -> Option<Pair> {
         let lift = |id: Id| match (self.catalog.get(id)?.bundle, bundle) {
             (own, None) => Some(own.unwrap_or(id)),
@@ -64,7 +65,7 @@ impl Run<'_> {
         Some((lift(first)?, lift(second)?)).filter(|(first, second)| first != second)
     }
 
-    /// The automatic order in a bundle, or outside all.
+    /// The automatic order within a bundle or, for `None`, at the top level.
     pub fn autorequires(&self, bundle: Option<Id>) -> Autorequires {
         let mut order = Autorequires::default();
         let mut containments = BTreeSet::new();
@@ -72,7 +73,8 @@ impl Run<'_> {
             match self.lift(bundle, pair) {
                 Some(lifted) if lifted == pair => order.required.insert(pair),
                 Some(lifted) if is_containment => containments.insert(lifted),
-                // A bundle often makes the namespace of a Secret that its workloads use.
+                // Requiring this could close a cycle: a bundle often creates the namespace of a Secret
+                // that its own workloads use.
                 Some(lifted) => order.preferred.insert(lifted),
                 None => false,
             };
@@ -90,7 +92,8 @@ impl Run<'_> {
         order
     }
 
-    /// What is taken along goes first, and so does what gives up a lease that another wants.
+    /// A dependent goes before the removal that would cascade to it. A resource that gives up a lease
+    /// goes before one that wants it.
     fn handovers(&self) -> Vec<Pair> {
         let mut pairs = Vec::new();
         for (id, dependents) in &self.learned.dependents {
@@ -122,7 +125,8 @@ impl Run<'_> {
         })
     }
 
-    /// Each thing before its users, or after them if it is removed, and whether it holds them.
+    /// Orders each thing before its users, or after them if it is removed. The flag is true if the
+    /// thing contains the user, as a namespace does.
     fn needs(&self) -> Vec<(Pair, bool)> {
         let mut pairs = Vec::new();
         for (id, entry) in self.catalog.entries() {
@@ -158,8 +162,8 @@ impl Run<'_> {
         files.collect()
     }
 
-    /// The paths that are better written before a resource that removes something: the sources of
-    /// all bundles, any of which may have come to declare it.
+    /// The files that should preferably be written before any removal or prune: the sources of all
+    /// bundles. A new version of one may declare the thing that would be removed.
     pub fn preferred_files(&self) -> BTreeSet<(Id, &String)> {
         let bundles = self.expansions.keys().filter_map(|id| self.catalog.get(*id));
         let sources: Vec<_> =
@@ -172,8 +176,8 @@ impl Run<'_> {
         removers.flat_map(|(id, _)| sources.iter().map(move |path| (id, *path))).collect()
     }
 
-    /// Completes the relations of the removals that are new to the catalog from the server, as they
-    /// are often declared by their title alone.
+    /// Reads the relations of newly added removals from the server, since a removal is often declared
+    /// by its title alone. Also finds the leases that removals and replacements give up.
     pub(super) async fn learn_live_relations(&mut self) {
         let first = std::mem::replace(&mut self.learned.next, self.catalog.next_id());
         let wants_lease = |(_, entry): (Id, &Entry)| {
@@ -192,7 +196,7 @@ impl Run<'_> {
             let may_replace = entry.resource.as_ref().is_ok_and(|it| it.common().replace);
             may_replace && wanting > 1 && wants_lease((*id, entry))
         });
-        // An error is passed over here: the resource meets it again in its own turn.
+        // Errors are ignored here. Each comes up again when its resource is applied.
         let reads = leaving.into_iter().chain(staying).map(async |(id, entry)| {
             let scope = self.scope(id, entry, Mode::Preview);
             Some((id, entry.resource.as_ref().ok()?.live_relations(&scope).await?))
@@ -217,7 +221,8 @@ impl Run<'_> {
         }
     }
 
-    /// The order of some entries of a bundle, or of none, and the errors that keep entries out of it.
+    /// The dependency graph of some entries of a bundle, or of the top level, and the errors of those
+    /// that have a bad reference or are in a cycle.
     pub(super) fn graph(&self, bundle: Option<Id>, ids: &[Id]) -> (Graph, HashMap<Id, Error>) {
         let (mut graph, mut errors) = (Graph::new(), HashMap::new());
         ids.iter().for_each(|id| _ = graph.add_node(*id));
@@ -260,15 +265,15 @@ impl Run<'_> {
         (graph, errors)
     }
 
-    /// Resources that could affect each other take turns, so that noop and the run agree. Puppet
-    /// needs none of this, as it applies one at a time.
+    /// Serializes resources that could affect each other, so that noop and the real run agree. Puppet
+    /// needs none of this, as it applies one resource at a time.
     fn turns(&self) -> Vec<Pair> {
         let dependents = &self.learned.dependents;
         let mut contenders = BTreeMap::<_, BTreeSet<Id>>::new();
         let mut pairs = Vec::new();
         for (id, entry, key) in self.wanted_leases() {
             contenders.entry((entry.target(), key)).or_default().insert(id);
-            // What is taken along may hold the lease.
+            // A removal may cascade to the lease's current holder, so it goes first.
             let removals = dependents.keys().filter(|removal| self.is_beside(**removal, entry));
             pairs.extend(removals.map(|removal| (*removal, id)));
         }
@@ -293,7 +298,7 @@ impl Run<'_> {
         pairs
     }
 
-    /// A webhook whose service isn't there turns other writes away, so it comes last and goes first.
+    /// A webhook whose service is missing rejects other writes, so it is created last and removed first.
     fn interceptions(&self, ids: &[Id]) -> Vec<Pair> {
         let entries = ids.iter().filter_map(|id| Some((*id, self.catalog.get(*id)?)));
         let (interceptors, others): (Vec<_>, Vec<_>) =

@@ -9,7 +9,7 @@ use crate::resource::{
     Attributes, Change, Context, Error, Misuse, REDACTED, ResourceType, Result, Transition,
 };
 
-/// A declared read-only attribute that the server doesn't bear out.
+/// A declared read-only attribute that differs from the live value.
 struct Mismatch {
     misuse: Option<Misuse>,
     /// "state is read-only, and is "pending", not "ready"".
@@ -17,8 +17,9 @@ struct Mismatch {
 }
 
 impl<T: ResourceType<Client: Backend>> Managed<T> {
-    /// Refuses a declaration that asks through a read-only attribute for an action or for existing
-    /// data, and warns of any other difference. Returns the hazards of a removal.
+    /// Checks the declared read-only attributes. A difference is an error if the user meant to trigger
+    /// an action, or to adopt data that the plan would create afresh. Other differences are warnings,
+    /// or the hazards of a removal, which are returned.
     pub(super) async fn check_outputs(
         &self,
         context: &Context<'_, T::Client>,

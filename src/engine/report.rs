@@ -39,7 +39,7 @@ pub struct Report {
     pub bundle: Option<String>,
     pub outcome: Outcome,
     pub noop: bool,
-    /// Whether its own `noop` keeps its change out of a run that makes the others.
+    /// Whether its own `noop => true` kept it from being changed in a real run.
     #[serde(skip)]
     pub is_held_back: bool,
     /// What was or would be changed. Beside an error, what had been changed by then.
@@ -50,7 +50,7 @@ pub struct Report {
     pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
-    /// A bundle's.
+    /// For a bundle, the reports of its members.
     #[serde(skip)]
     pub members: Vec<Self>,
     /// [`Plan::covers_refresh`].
@@ -84,7 +84,7 @@ impl Report {
         format!("{}[{}]", self.type_name, self.title)
     }
 
-    /// Whether the resource is a new one.
+    /// Whether the resource was created or replaced.
     pub(super) fn made_anew(&self) -> bool {
         matches!(self.outcome, Outcome::Created | Outcome::Replaced) && !self.changes.is_empty()
     }

@@ -19,8 +19,8 @@ use crate::resource::{
     Projection, Relations, Result, Step, Usage, lock,
 };
 
-/// How often a run reads a type ahead anew. After that, resources that are interleaved with other
-/// changes are read one by one, and not all of them each time.
+/// How often a run prefetches again after an invalidation. Beyond that, resources are read one by one,
+/// since a catalog that interleaves them with other changes would otherwise refetch all each time.
 const MAX_INVALIDATIONS: usize = 3;
 
 /// How far to go.
@@ -38,7 +38,7 @@ pub trait Watcher: Sync {
     /// A plan's warning, before its write is made. It is in the report too.
     fn warn(&self, reference: &str, warning: &str);
 
-    /// A resource is done. The run itself says so only of the members of bundles.
+    /// A resource is done. The run calls this only for the members of bundles.
     fn finished(&self, report: &Report);
 }
 
@@ -56,7 +56,7 @@ pub struct Run<'s> {
     /// The resource that the latest call previewed, if nothing has happened since.
     pub(super) previewed: Option<Id>,
     books: Mutex<Books>,
-    /// Each is set once it has been read ahead.
+    /// Each cell is set once its batch has been prefetched.
     batches: Mutex<HashMap<BatchKey, Arc<OnceCell<()>>>>,
     invalidations: usize,
     finished: Mutex<HashSet<Id>>,
@@ -112,7 +112,7 @@ impl<'s> Run<'s> {
         self.catalog.entries().count()
     }
 
-    /// Asks the servers what the order of the whole run depends on.
+    /// Reads what ordering the run needs from the servers: the records of bundles, and live relations.
     pub async fn prepare(&mut self) {
         for id in Vec::from_iter(self.expansions.keys().copied()) {
             self.survey(id).await;
@@ -120,8 +120,8 @@ impl<'s> Run<'s> {
         self.learn_live_relations().await;
     }
 
-    /// As [`converge`](Self::converge), for a caller that goes through the run by itself, and lets
-    /// other things happen in between.
+    /// As [`converge`](Self::converge), for a caller such as Puppet, which picks the order itself and
+    /// applies other resources in between.
     pub async fn converge_one(&mut self, id: Id, mode: Mode, refresh: bool) -> Report {
         if std::mem::take(&mut self.has_stale_sources) {
             Vec::from_iter(self.expansions.keys().copied())
@@ -183,7 +183,8 @@ impl<'s> Run<'s> {
             lock(&self.refreshed).insert(id);
         }
         if scope.mode == Mode::Apply && report.outcome != Outcome::Unchanged {
-            // Its users may have gone with it, also if it then failed.
+            // A removal or replacement, even a failed one, may have removed its users too. Drop their
+            // cached state.
             let is_gone = !matches!(report.outcome, Outcome::Created | Outcome::Updated);
             let keys = entry.relations.iter().flat_map(Relations::keys).filter(|_| is_gone);
             keys.flat_map(|key| self.catalog.needing(key)).for_each(|(_, user)| forget(user));
@@ -258,7 +259,7 @@ impl Scope<'_> {
         self.book(|book| book.release(self.id));
     }
 
-    /// Enters a finished write in the ledger, with what it took along.
+    /// Records a finished write in the ledger, with the dependents that it removed.
     pub fn record(&self, effect: Effect, taken_along: &[Dependent]) {
         let Some(relations) = self.entry.relations.as_ref().filter(|_| self.leaves_traces()) else {
             return;
@@ -277,8 +278,9 @@ impl Scope<'_> {
         declared.for_each(|(_, entry)| forget(entry));
     }
 
-    /// Whether an earlier resource has taken this one along, or has purged it under another type. The
-    /// server may still show it: noop only planned that, or the server removes it in the background.
+    /// Whether an earlier removal has cascaded to this resource, or has purged it under another type.
+    /// The server may still show it, if noop only planned that or if the removal runs in the
+    /// background.
     pub fn is_gone_already(&self) -> bool {
         let Some(Relations { identity, .. }) = &self.entry.relations else { return false };
         let is_removed = |step: Step| matches!(step.effect, Effect::Removed);
@@ -288,13 +290,13 @@ impl Scope<'_> {
         })
     }
 
-    /// The bundle of this resource, if that has a record.
+    /// This resource's bundle, if that keeps a record on the server.
     pub fn membership(&self) -> Option<&Membership> {
         let survey = self.run.expansions.get(&self.entry.bundle?)?.survey.as_ref()?;
         Some(&survey.as_ref().ok()?.membership)
     }
 
-    /// Whether it is a thing that runs once, and its bundle has seen it do so.
+    /// Whether it runs only once, and its bundle's record says that it has run with this content.
     pub fn has_run(&self) -> bool {
         let (Some(own), Some(bundle)) = (&self.entry.relations, self.membership()) else {
             return false;

@@ -16,7 +16,7 @@ const STARTED_PER_SLOT: usize = 16;
 
 pub type Reports = BTreeMap<Id, Report>;
 
-/// What the resources before one have left for it.
+/// The state of a resource that has not started, as its prerequisites have left it.
 struct Pending {
     prerequisites: usize,
     refresh: bool,
@@ -40,7 +40,7 @@ impl Run<'_> {
         reports.into_values().flat_map(Report::flattened).collect()
     }
 
-    /// Converges these entries of a bundle, or of none, until `goes_on` says otherwise.
+    /// Converges these entries of a bundle, or of the top level, until `goes_on` returns false.
     pub(super) async fn schedule(
         &self,
         bundle: Option<Id>,

@@ -24,7 +24,7 @@ pub struct Connection<Client> {
 }
 
 impl<Client> Connection<Client> {
-    /// For reading outside any run. `owner` goes before the one in the settings.
+    /// A context for reading outside any run. `owner` overrides the one in the settings.
     pub fn reading<'a>(
         &'a self,
         owner: Option<&'a str>,

@@ -1,5 +1,5 @@
-//! Makes a write, and owns all that follows it: reading back, verifying, looking up a write whose
-//! reply was lost, and reporting how far a failed one got.
+//! Makes a write, and does all that follows it: reading back, verifying, looking up a write whose reply
+//! was lost, and reporting how far a failed one got.
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ struct Observed<Live> {
 /// What to do after an attempt.
 enum Next<Live> {
     Done(Option<Live>),
-    /// Plan anew from this state. The error stands if that can't go on.
+    /// Plan again from this state. The error is reported if no further attempt can be made.
     Retry(Observed<Live>, Error),
     /// With the state, if it could be read.
     Fail(Option<Observed<Live>>, Error),
@@ -107,7 +107,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             Found::Absent => None,
             Found::Unknown => self.resource_type().read(context, &self.wanted).await?,
         };
-        // What a refresh pushes can't be seen, and so never remains.
+        // No read shows the write-only values that a refresh pushes, so verify without `refresh`.
         let context = Context { refresh: false, ..*context };
         let remaining = match transition(self.common.ensure, live.as_ref()) {
             None => Vec::new(),
@@ -137,19 +137,20 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         attempts: u32,
         error: Error,
     ) -> Next<T::Live> {
-        // A server that works in the background may be at it still, whatever kept us from watching.
+        // The write was accepted, but polling for its effect was refused. The server may still be at work.
         let error = match !T::CONDITIONAL_WRITES && tally.has_lost_sight() {
             true => error.with_kind(ErrorKind::Uncertain),
             false => error,
         };
         let is_lost = error.kind == ErrorKind::Uncertain;
-        // A pushed write-only value leaves nothing to look up.
+        // No read can tell whether a refresh's write-only value arrived.
         if is_lost && context.refresh {
             return Next::Fail(None, error);
         }
         tokio::time::sleep(Duration::from_millis(20) * (attempts - 1).pow(2)).await;
-        // Where a repeat could double something, the lost write has to show before anything goes on.
-        // If earlier writes landed, only the finished whole proves that it did.
+        // Without conditional writes, a repeat could create a duplicate, so the lost write must show
+        // before any retry. If earlier writes of this attempt were accepted, a partial change proves
+        // nothing: the resource must be in sync.
         let has_landed = |observed: &Observed<T::Live>| {
             observed.remaining.is_empty()
                 || (tally.accepted == 0 && !made(attempt, observed, tally).is_empty())
@@ -197,7 +198,8 @@ fn verify<Live>(attempt: &Report, observed: Observed<Live>) -> Next<Live> {
         format!("the server accepted the write, but {shortfall}"),
     )
     .hint("Look for a policy or another tool that overrides it");
-    // What an earlier run left half done is finished as it was begun, and only then brought up to date.
+    // An operation that an earlier run left half done is finished with its original values. A second
+    // attempt then applies the current declaration.
     let has_resumed = attempt.outcome == Outcome::Updated
         && attempt.changes.iter().any(|change| change.resumes)
         && !observed.remaining.iter().any(|change| change.resumes);

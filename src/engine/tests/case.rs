@@ -1,4 +1,4 @@
-//! A random server and manifest, and runs of the one on the other.
+//! A random server and a random manifest, and runs of that manifest against that server.
 
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
@@ -131,7 +131,7 @@ fn manifest(rng: &mut Rng, disks: &Disks) -> Vec<Declaration> {
 
 impl Case {
     pub fn new(seed: u64) -> Self {
-        // The pauses between retries are jittered from this one.
+        // The pauses between retries take their jitter from the thread's generator.
         fastrand::seed(seed);
         let mut rng = Rng::with_seed(seed);
         let disks = disks(&mut rng);

@@ -89,7 +89,7 @@ fn lease(disk: &Disk) -> Option<Lease> {
     })
 }
 
-/// The disks as a real run would find them by now.
+/// The server's disks, with the changes that noop has planned so far.
 async fn view(context: &Context<'_, Client>) -> Result<Disks> {
     let mut disks = context.client.all().await?;
     for (key, effect) in context.ledger.simulated_steps(Client::NAME, "disk") {

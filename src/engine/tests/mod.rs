@@ -14,7 +14,7 @@ use self::server::{Disk, KEY};
 use super::{Declaration, Mode, Outcome, Report};
 use crate::resource::ErrorKind;
 
-/// A broken promise.
+/// The error describes a broken promise.
 type Checked = Result<(), String>;
 
 macro_rules! promise {
@@ -90,7 +90,7 @@ async fn no_fault_loses_data_or_falsifies_the_report() {
     .await;
 }
 
-/// Only what failed in the first run may be left for the second, or what a failure kept in place.
+/// A second run may write only if a resource that failed in the first now succeeds.
 fn check_second_run(first: &Trace, second: &Trace) -> Checked {
     let has_failed = |report: &Report| report.outcome.is_failure();
     let is_unblocked = first
@@ -144,13 +144,13 @@ fn check_report(case: &Case, trace: &Trace, declaration: &Declaration, report: &
     let name = subject(declaration);
     let (before, after) = (trace.before.get(name), trace.after.get(name));
     let was_written = trace.writes.iter().any(|write| write.name == name);
-    // Of two declarations of one disk, the write is that of the one that owns up to it.
+    // If two declarations mean one disk, it is enough that either reports the write.
     let mut others = case.manifest.iter().zip(&trace.reports);
     let is_anothers = others.any(|(other, theirs)| {
         other.title != declaration.title && subject(other) == name && owns_up(theirs)
     });
     promise!(!was_written || owns_up(report) || is_anothers, "it hides a write");
-    // Nobody can tell whose deletion it was if one got no reply and another took the disk along.
+    // If a deletion got no reply and another one cascaded to the disk, nobody can tell which removed it.
     if !report.noop && report.outcome == Outcome::Deleted && before.is_some() && after.is_none() {
         promise!(says(declaration, "ensure", "absent"), "it is not as declared");
         return Ok(());

@@ -13,7 +13,7 @@ use serde_json::to_string;
 use crate::http::{Failure, Request, Transport};
 use crate::resource::lock;
 
-/// What the server quotes in its errors, and no report may.
+/// A secret that the server quotes in its errors, and that no report may show.
 pub const KEY: &str = "hunter2-hunter2";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -25,7 +25,7 @@ pub struct Disk {
     pub parent: Option<String>,
     /// A disk that it is removed with, which no declaration shows.
     pub owner: Option<String>,
-    /// No two disks should have one, but the server doesn't check.
+    /// No two disks should share an image, but the server doesn't check.
     pub image: Option<String>,
     pub has_data: bool,
     pub is_ours: bool,
@@ -35,7 +35,7 @@ pub struct Disk {
 
 pub type Disks = BTreeMap<String, Disk>;
 
-/// The disks that go along with one, at any depth.
+/// The disks that are removed along with the named one, at any depth.
 pub fn dependents<'a>(disks: &'a Disks, name: &str) -> Vec<&'a Disk> {
     let mut found: Vec<&Disk> = Vec::new();
     // Parents and owners sort before what they hold.
