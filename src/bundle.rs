@@ -177,7 +177,8 @@ impl Wanted {
         Name { name: &self.name, namespace: self.spec.namespace.as_deref() }
     }
 
-    /// Its texts, in groups of which each must declare something, and whether that is Sensitive.
+    /// The bundle's texts, grouped by attribute or path: each group's name, its files, and whether it
+    /// is Sensitive. Each group must declare something.
     fn sources(&self) -> Result<Vec<(String, Vec<Source>, bool)>> {
         let mut groups = Vec::new();
         for (name, value) in [("content", &self.spec.content), ("resources", &self.spec.resources)]
@@ -201,7 +202,7 @@ fn empty(name: &str) -> Error {
         .hint("Check what wrote it. To remove all members, remove the bundle")
 }
 
-/// Makes the values of a declaration Sensitive, as the text was that it came from.
+/// Marks a declaration's properties Sensitive, because they came from a Sensitive text.
 fn conceal(registry: &Registry, declaration: &mut Declaration) {
     let Ok(resource_type) = registry.find(&declaration.type_name) else { return };
     for (name, value) in declaration.attributes.iter_mut().filter(|(name, _)| *name != "ensure") {

@@ -13,7 +13,7 @@ use crate::resource::{Error, ErrorKind, Result};
 
 const TERRAFORM_BLOCKS: [&str; 4] = ["resource \"", "module \"", "provider \"", "terraform {"];
 
-/// Where a declaration stands.
+/// Where a declaration was written.
 #[derive(Debug)]
 struct Origin {
     source: usize,
@@ -23,7 +23,7 @@ struct Origin {
     is_plain_object: bool,
 }
 
-/// The declarations of some files, and the way back to their lines.
+/// The declarations of some files, and their locations for error messages.
 #[derive(Debug, Default)]
 pub struct Inputs {
     pub declarations: Vec<Declaration>,

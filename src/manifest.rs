@@ -40,7 +40,7 @@ pub fn resource(resource_type: &dyn AnyType, title: &str, attributes: &Attribute
     excused(format!("{name} {{ {title}:\n{}{comments}}}\n", block(settable)))
 }
 
-/// Switches off the checks that a resource can't pass, because no other spelling has its text.
+/// Adds `lint:ignore` comments for the puppet-lint checks that no spelling of these values can pass.
 fn excused(resource: String) -> String {
     let checks = [
         ("140chars", resource.lines().any(|line| line.chars().count() > LINT_LINE)),

@@ -1,4 +1,4 @@
-//! Changes as people can take them in: by leaf and by line, and with long values cut.
+//! Short diffs: splits changes into the fields and lines that differ, and truncates long values.
 
 use serde_json::Value;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
@@ -9,11 +9,11 @@ use crate::resource::Change;
 const LONGEST: usize = 100;
 /// How much of what two long texts have in common is shown before their difference.
 const LEAD: usize = 20;
-/// The room for changes in a line of a log, and for the path of one.
+/// The characters available for changes in one log line, and for a single change's path.
 const LINE: usize = 240;
 const LONGEST_PATH: usize = 70;
 
-/// Whether a character could steer a terminal, or make text read as what it isn't.
+/// Whether a character is a control or bidirectional one, which could drive a terminal or disguise text.
 pub fn is_treacherous(character: char) -> bool {
     match character {
         '\n' | '\t' => false,
@@ -24,7 +24,8 @@ pub fn is_treacherous(character: char) -> bool {
     }
 }
 
-/// The first `most` of the leaves and lines that differ under each attribute, and how many more do.
+/// Splits changes into the fields and lines that differ. Returns the first `most` under each attribute,
+/// and how many were left out.
 pub fn condense(changes: &[Change], most: usize) -> (Vec<Change>, usize) {
     let mut all = Vec::new();
     for change in changes {

@@ -25,7 +25,7 @@ pub struct Request {
     pub defaults: Defaults,
 }
 
-/// For each resource that has such an attribute, and doesn't give it.
+/// Each applies to the resources whose type has that attribute, and that don't set it.
 #[derive(Default)]
 pub struct Defaults {
     pub target: Option<String>,
@@ -38,7 +38,7 @@ pub struct Defaults {
 }
 
 impl Defaults {
-    /// `wait` is the value that means waiting to the type at hand.
+    /// `wait` is the value that turns waiting on: `true` for a bundle, and `auto` for other types.
     fn attributes(&self, wait: Value) -> Value {
         json!({
             "target": self.target,
@@ -83,7 +83,7 @@ impl Request {
             text.map(|text| inputs.add_source(registry, Source::new(name, text))).transpose()?;
         }
         if self.ensure == Ensure::Absent {
-            // A read-only resource only asserts something, and stays for the relationships with it.
+            // A read-only resource can't be removed. It stays in the run, as others may refer to it.
             let is_read_only =
                 |name: &str| registry.find(name).is_ok_and(|it| it.descriptor().read_only);
             let reversed = |it: Declaration| {

@@ -33,7 +33,7 @@ pub struct Settings {
     /// The file of targets, if it isn't the confdir's. It must then exist.
     pub config: Option<PathBuf>,
     pub limits: Limits,
-    /// The owner that goes before the file's.
+    /// Overrides the owner in the file.
     pub owner: Option<String>,
     /// A Bolt remote target, which stands in for the default target.
     pub remote: Option<Attributes>,
@@ -151,7 +151,8 @@ fn check_file(file: ConfigFile, backends: &[&str]) -> Result<ConfigFile> {
     Ok(file)
 }
 
-/// A Bolt remote target. Its settings stand under a back end's name, or else loose beside Bolt's own.
+/// A Bolt remote target. Its settings are in a section named after the back end, or else "loose": at
+/// the top level, beside Bolt's own.
 #[derive(Clone, Copy)]
 pub struct Remote<'a>(&'a Attributes);
 
@@ -215,7 +216,7 @@ impl Target {
         self.section.is_some()
     }
 
-    /// A path from the section, which is relative to the file that it stands in. It is watched.
+    /// Resolves a path from the section against the settings file's folder, and watches it for changes.
     pub fn path(&self, path: &Path) -> PathBuf {
         let path = self.folder.join(path);
         self.watch(&path);
@@ -260,7 +261,7 @@ pub fn read_file(path: &Path) -> Result<String> {
     input::read_text(path).map_err(|error| error.with_kind(ErrorKind::Settings))
 }
 
-/// As [`read_file`], for a token, key or certificate.
+/// As [`read_file`], but refuses an empty file. For a token, key or certificate.
 pub fn read_filled(path: &Path) -> Result<String> {
     let text = read_file(path)?;
     if text.trim().is_empty() {

@@ -107,7 +107,7 @@ impl Tally {
     /// Counts a write that was sent. `accepted` is false if it is unknown whether it landed.
     pub fn count(accepted: bool) {
         let (accepted, unanswered) = (u32::from(accepted), u32::from(!accepted));
-        // Outside any operation there is nothing to count for.
+        // Outside `Tally::of`, nothing is counted.
         let _ = TALLY.try_with(|tally| {
             tally.set(tally.get() + Self { accepted, unanswered, ..Self::default() })
         });

@@ -16,7 +16,7 @@ tokio::task_local! {
     static WAITER: (Waits, String);
 }
 
-/// What each resource that is waiting waits for, so that it can be shown.
+/// What each waiting resource is waiting for, to show beside the progress bar.
 #[derive(Clone, Default)]
 pub struct Waits(Arc<Mutex<BTreeMap<String, String>>>);
 
@@ -58,8 +58,8 @@ pub enum Progress<T> {
     Waiting(String),
 }
 
-/// Looks until `goal` ("the rollout") is done, at least once. A server that doesn't answer for a
-/// moment is waited for too.
+/// Polls `look`, at least once, until it is done. `goal` names the wait in messages: "the rollout". An
+/// unreachable server is retried until the timeout too.
 pub async fn until<T, Look>(
     goal: &str,
     timeout: Duration,
@@ -96,8 +96,8 @@ where
 
 /// Turns the error of a write into success if its outcome is unknown and `look` soon finds its effect.
 ///
-/// The engine does this for a whole write. A type needs it only between the steps of one, where it
-/// knows what the next step must not lose.
+/// The engine does this for a whole write. A type needs it only between the steps of a write that has
+/// several.
 pub async fn recover<T, Look>(
     error: Error,
     timeout: Duration,

@@ -92,7 +92,7 @@ impl Watcher for Display {
     }
 }
 
-/// It draws only on a terminal.
+/// The bar is drawn only on a terminal.
 fn progress_bar(waits: Waits) -> ProgressBar {
     let waiting = move |_: &ProgressState, line: &mut dyn std::fmt::Write| {
         let all = waits.all();

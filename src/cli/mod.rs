@@ -47,7 +47,7 @@ pub fn main() -> ExitCode {
         .map_err(|error| Error::settings(format!("can't start: {error}")))
         .and_then(|runtime| {
             let status = runtime.block_on(run(arguments));
-            // Dropping it would wait for a blocked read of stdin, or for a plugin that hangs.
+            // Dropping the runtime would wait for a blocked read of stdin, or for a plugin that hangs.
             runtime.shutdown_background();
             status
         });
@@ -127,7 +127,8 @@ async fn run(arguments: Arguments) -> Result<u8> {
     }
 }
 
-/// Leaves nothing on standard input, so that a setting such as `/dev/stdin` can't eat a request.
+/// Takes the pipe, and points stdin at /dev/null, so that a setting such as `/dev/stdin` can't consume
+/// a request.
 fn take_stdin() -> std::io::Result<File> {
     let pipe = std::io::stdin().as_fd().try_clone_to_owned()?;
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;

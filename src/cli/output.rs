@@ -32,7 +32,7 @@ impl Output {
         }
     }
 
-    /// Fails for the format that only resources have. Call it before doing any work.
+    /// Rejects `--output puppet`, which only `get` supports. Call it before doing any work.
     pub fn refuse_puppet(self) -> Result<()> {
         match self.format {
             Format::Puppet => {
@@ -53,7 +53,8 @@ impl Output {
             }
             Format::Yaml => {
                 let yaml = serde_saphyr::to_string(data).map_err(|error| failed(&error))?;
-                // Only a quoted string can hold an escape, and JSON is YAML whose strings all are.
+                // Control characters must be escaped, which takes quoted strings. JSON is valid YAML,
+                // and quotes every string.
                 match yaml.contains(is_treacherous) {
                     true => Self { format: Format::Json }.print(data, for_people),
                     false => plain(&yaml),
@@ -101,7 +102,7 @@ fn note(style: Style, label: &str, message: &dyn Display) {
     );
 }
 
-/// Text with its treacherous characters written as JSON's escapes.
+/// Writes control and bidirectional characters as JSON escapes.
 fn escaped(text: &str) -> String {
     let mut result = String::with_capacity(text.len());
     for character in text.chars() {

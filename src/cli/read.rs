@@ -47,7 +47,8 @@ pub async fn get(
     Ok(failed.into())
 }
 
-/// The name, the type's choice of attributes or else the short ones, and its own columns.
+/// The columns are the name, the attributes that the type picks, and its computed columns. If it has
+/// neither, they are the attributes with short values.
 fn table(resource_type: &dyn AnyType, rows: &[Row]) -> String {
     let mut headings: Vec<&str> = vec!["name"];
     let own = rows.iter().flat_map(|row| &row.columns).map(|(heading, _)| *heading);

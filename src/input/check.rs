@@ -20,8 +20,9 @@ pub fn parse<T: DeserializeOwned + JsonSchema>(mut value: Value) -> Result<T> {
     })
 }
 
-/// The error for a key at `parent` that is none of the `known`. A slip can make a secret part of a
-/// key, as in `{token:SECRET}`, or all of one that `is_bare` of a value. Neither is quoted.
+/// The error for a key under `parent` that is not among `known`. A typo can put a secret into a key, as
+/// in `{token:SECRET}`, and a key without a value (`is_bare`) may be a secret itself. The error quotes
+/// neither.
 pub fn unknown_key(parent: &str, key: &str, is_bare: bool, known: &[&str]) -> Error {
     let (start, is_joined) = match key.split_once([':', '=', ' ']) {
         Some((start, _)) => (start, true),
@@ -64,8 +65,8 @@ impl Checker {
         Ok(Self { schema, validator })
     }
 
-    /// Respells `value` to fit where its meaning is plain, and validates it. The error quotes no
-    /// value from an attribute that is `secret`.
+    /// Coerces `value` to the schema, and validates it. The error quotes no value from an attribute
+    /// that is `secret`.
     pub fn check(&self, value: &mut Value, secret: &dyn Fn(&str) -> bool) -> Result<()> {
         coerce(&self.schema, value);
         if self.validator.is_valid(value) {
@@ -147,7 +148,7 @@ impl Checker {
     }
 }
 
-/// Among alternatives, the complaint of the one that has the value's type.
+/// For a failed `anyOf`, the violation of the alternative that has the value's JSON type.
 fn innermost<'a>(violation: &'a ValidationError<'a>) -> &'a ValidationError<'a> {
     let Violation::AnyOf { context } = violation.kind() else { return violation };
     let wrong_type = |inner: &ValidationError<'_>| {

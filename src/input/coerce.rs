@@ -1,4 +1,4 @@
-//! Respells values whose meaning is plain, so that they fit their schema.
+//! Coerces values to their schema's type, where the meaning is unambiguous.
 //!
 //! Numbers never become text: by now `0755` and `1.10` have lost their spelling.
 
@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::resource::{alternatives, is_secret, json_types};
 
-/// Reads quoted numbers and booleans, takes one item for a list and a list of one for a hash,
-/// and drops nulls, which mean "omitted".
+/// Parses quoted numbers and booleans, wraps a single item where a list is wanted, unwraps a list of
+/// one where a hash is wanted, and drops nulls, which mean "omitted".
 pub fn coerce(schema: &Value, value: &mut Value) {
     let types = json_types(schema);
     if !types.is_empty()

@@ -1,7 +1,8 @@
 //! HCL 1, in which Nomad's volume specifications are written.
 //!
-//! Crates parse only HCL 2, whose blocks can't hold quoted keys or commas, nor nest on one line. Its
-//! object expressions can, so the text is first respelled as one of those, line for line.
+//! The available crates parse only HCL 2, whose blocks can't hold quoted keys or commas, nor nest on
+//! one line. Its object expressions can, so the text is first rewritten as one of those, keeping the
+//! line numbers.
 
 use std::sync::LazyLock;
 
@@ -57,7 +58,7 @@ impl Source {
     }
 }
 
-/// The same in HCL 2, or the line that is no HCL.
+/// Rewrites HCL 1 as an HCL 2 object expression. The error is the number of the first invalid line.
 fn respell(source: &str) -> std::result::Result<String, usize> {
     let (mut rest, mut output) = (source, String::from("{"));
     let (mut depth, mut follows_value) = (0_usize, false);
@@ -70,7 +71,7 @@ fn respell(source: &str) -> std::result::Result<String, usize> {
         let mut spelled = if part("skip").is_some() {
             String::new()
         } else if let Some(key) = part("key") {
-            // The crate would keep only the last of several equal keys.
+            // The crate would keep only the last of several equal keys, so each gets a unique prefix.
             let key = quoted(
                 patterns,
                 key.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(key),
@@ -99,7 +100,8 @@ fn respell(source: &str) -> std::result::Result<String, usize> {
         if let Some(last) = spelled.chars().next_back() {
             follows_value = !"={[,".contains(last);
         }
-        // To HCL 2 a line break ends an item, but not inside a comment.
+        // Line breaks keep the line numbers right. They go inside comments, or HCL 2 would end the item
+        // there.
         spelled += &"/*\n*/".repeat(token.matches('\n').count());
         output += &spelled;
         rest = rest.get(token.len()..).unwrap_or_default();
@@ -107,7 +109,7 @@ fn respell(source: &str) -> std::result::Result<String, usize> {
     Ok(output + "}")
 }
 
-/// The inside of a string, in which nothing starts a template.
+/// Escapes the inside of a string, so that HCL 2 takes neither `$` nor `%` for a template.
 fn quoted(patterns: &Patterns, text: &str) -> String {
     let escaped = patterns.special.replace_all(text, |found: &Captures<'_>| match &found[0] {
         escape if escape.starts_with('\\') => escape.to_owned(),

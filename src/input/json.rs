@@ -1,11 +1,11 @@
-//! JSON, respelled where it isn't also YAML, so that one parser holds both to the same rules.
+//! Rewrites the little JSON that isn't valid YAML, so that one parser applies the same rules to both.
 
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 use serde::de::IgnoredAny;
 
-/// YAML wants a `?` before a key that is longer than 1024 characters.
+/// YAML needs a `?` before a key of over 1024 characters. It does no harm before a shorter one.
 const LONG_KEY: usize = 100;
 
 static STRING: LazyLock<Option<Regex>> =

@@ -91,8 +91,7 @@ impl Source {
         Ok(documents.into_iter().enumerate().filter(|(_, document)| !document.is_null()).collect())
     }
 
-    /// One of the [`documents`](Self::documents) as Hiera reads it, to which `no` and `on` without
-    /// quotes are booleans.
+    /// One of the [`documents`](Self::documents) as Hiera reads it: unquoted `no` and `on` are booleans.
     pub fn as_hiera_reads(&self, index: usize, mut document: Value) -> Value {
         let mut options = yaml_options();
         options.strict_booleans = false;

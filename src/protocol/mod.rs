@@ -1,4 +1,4 @@
-//! The JSON-lines protocol that Puppet's shim speaks to `tautline serve`. See `docs/protocol.md`.
+//! The JSON-lines protocol that the Ruby bridge speaks to `tautline serve`. See `docs/protocol.md`.
 
 use std::io::Write;
 use std::time::Duration;
@@ -24,7 +24,7 @@ const MAX_LINE_BYTES: u64 = 256 << 20;
 #[serde(tag = "op", rename_all = "snake_case")]
 enum Request {
     Hello {
-        /// The module's version of the protocol. The first one names none.
+        /// The module's version of the protocol. A module of protocol 1 sends none.
         protocol: Option<u32>,
     },
     Declare {
@@ -73,7 +73,7 @@ enum Address {
     Id {
         id: usize,
     },
-    /// As protocol 1 does.
+    /// Protocol 1 has no IDs.
     Title {
         #[serde(rename = "type")]
         type_name: String,
@@ -147,7 +147,7 @@ async fn answer<'s>(
         .hint("If Puppet sent it, install the same version of the module and the executable")
     })?;
     drop(line);
-    // Since protocol 2, a resource may stand for several.
+    // Protocol 1 gets one report. Later ones get a list, since a bundle also reports on its members.
     let is_first = *version == 1;
     let reports = |report| if is_first { json!(report) } else { for_log(report) };
     Ok(match request {

@@ -84,7 +84,7 @@ impl Resource {
     }
 }
 
-/// Puppet 7's `catalog compile` describes such a value in words.
+/// Puppet 7's `catalog compile` prints Sensitive and Deferred values as plain strings.
 fn is_unknown(text: &str) -> bool {
     text == UNKNOWN || text == "Sensitive [value redacted]" || text.starts_with("Deferred({")
 }

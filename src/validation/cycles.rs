@@ -28,7 +28,7 @@ impl Vertex {
     }
 }
 
-/// Numbers references. The site's own resources come first, in their order.
+/// Gives each reference a number. The site's resources come first, in their order.
 struct Numbers(IndexSet<Reference>);
 
 impl Numbers {

@@ -20,10 +20,10 @@ pub fn is_data(document: &Value) -> bool {
 pub struct Level {
     source: Source,
     document: usize,
-    /// What leads to each of the site's resources.
+    /// The path of keys to each of the site's resources.
     paths: Vec<Vec<String>>,
     site: Site,
-    /// Keys that Hiera would pass over in silence.
+    /// Misspellings of `tautline::resources`, which Hiera would silently ignore.
     slips: Vec<String>,
 }
 
@@ -45,7 +45,8 @@ impl Level {
         };
         let (paths, resources) = (found.into_iter())
             .map(|(path, mut it)| {
-                // `pool:kube` without a space is a key, which Puppet refuses though it has no value.
+                // `pool:kube` without a space is a key with a null value. Puppet refuses it, so give it
+                // a value, or it would count as omitted.
                 let joined =
                     it.attributes.iter_mut().filter(|(key, _)| key.contains([':', '=', ' ']));
                 joined.for_each(|(_, value)| *value = "".into());
@@ -75,7 +76,7 @@ impl Level {
         slips.chain(foreign).collect()
     }
 
-    /// Whether a resource that is invalid alone is valid with what the levels add to it.
+    /// Whether a resource is invalid alone, but valid once merged with its parts on the other levels.
     fn is_completed(&self, registry: &Registry, own: &Declaration, levels: &[Level]) -> bool {
         if self.site.check_alone(registry, &self.site.unlinked(own)).is_ok() {
             return false;
@@ -92,7 +93,7 @@ impl Level {
     }
 }
 
-/// Empties the hashes, down to that depth, that an interpolation stands for.
+/// Replaces each interpolation with null, down to that depth, since the hash behind it is unknown.
 fn without_aliases(value: &mut Value, depth: usize) {
     match value {
         Value::String(text) if is_unknown(text) => *value = Value::Null,

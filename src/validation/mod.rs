@@ -84,7 +84,8 @@ impl Findings {
             }
         }
         let mut inputs = Inputs::default();
-        // Beside Hiera data, a file that declares nothing of ours is taken for more of it.
+        // If there is Hiera data, a file that declares none of our types is taken for Hiera data too,
+        // and skipped.
         for (source, _) in others.into_iter().filter(|(_, declares)| *declares || levels.is_empty())
         {
             inputs.add_source(&session.registry, source)?;

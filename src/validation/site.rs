@@ -24,7 +24,7 @@ pub struct Site {
     pub is_unknown: fn(&str) -> bool,
 }
 
-/// Whether a type is one of ours, or a slip for one.
+/// Whether a type is one of ours, or one typo away from one.
 pub fn is_own(registry: &Registry, type_name: &str) -> bool {
     let distance = |own: &str| strsim::damerau_levenshtein(own, type_name);
     registry.types().iter().any(|own| distance(own.name()) <= 1)
@@ -37,7 +37,7 @@ pub fn resembles_type(registry: &Registry, name: &str) -> bool {
 }
 
 impl Site {
-    /// `judge` gets each error with the index of its resource, and places it or drops it.
+    /// `judge` gets each error with the index of its resource, and adds the file and line or drops it.
     pub fn check(
         &self,
         session: &Session,
@@ -75,7 +75,8 @@ impl Site {
         Findings { resources: own.len(), errors: errors.collect(), warnings: Vec::new() }
     }
 
-    /// The engine couldn't follow relationships to other modules' resources, nor read a node's files.
+    /// The resource without its relationships, which may lead to other modules' resources. It is marked
+    /// partial if it has unknown values, or names files that only the node has.
     pub fn unlinked(&self, resource: &Declaration) -> Declaration {
         let mut resource = resource.clone();
         let attributes = &mut resource.attributes;

@@ -175,7 +175,7 @@ fn finds_cycles_as_puppet_does() {
         cycle(json!({ "require": "Class[B]" }), none.clone(), (namespace, none.clone())),
         ""
     );
-    // It overrides the autorequire.
+    // An explicit `before` overrides the autorequire.
     assert_eq!(cycle(none.clone(), json!({ "before": namespace }), (namespace, none.clone())), "");
     assert_eq!(cycle(before.clone(), none.clone(), ("File[/a]", none.clone())), "");
     assert!(
