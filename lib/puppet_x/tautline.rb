@@ -20,7 +20,7 @@ module PuppetX
       # The block may return resources of any type, whichever one is named here.
       type.autorequire(:file) { Run.of(catalog).prerequisites(self) }
 
-      # The tags are for puppet-strings, and `puppet describe` would print them.
+      # Strip the YARD tags, which puppet-strings needs but `puppet describe` would print.
       type.instance_variable_set(:@doc, type.doc.sub('@summary ', '').sub(/^@example.*/, 'Example:'))
 
       type.type_definition.attributes.each_key do |attribute|

@@ -23,12 +23,12 @@ module PuppetX
         changes.nil?
       end
 
-      # The Resource API calls this to put its own `insync?` in front of the one above. But `ensure`
-      # also stands for the changes that belong to no declared property.
+      # The Resource API calls this to override `insync?` for `ensure`. Ours must stay, because `ensure`
+      # also reports the changes that belong to no declared property.
       def def_ensure_insync?; end
 
-      # Puppet calls a change corrective if this is false. It would ask `insync?` about the last
-      # run's value, which no plan covers, and so call every change corrective.
+      # Puppet reports a change as corrective if this is false. Its own version asks `insync?` about the
+      # last run's value, but ours ignores its argument, so every change would count as corrective.
       def insync_values?(previously_declared, _current)
         changes.nil? || previously_declared != @should
       end
@@ -42,7 +42,7 @@ module PuppetX
         @event = super.extend(Event).describe(text)
       end
 
-      # The Resource API writes in `flush`, by when Puppet has logged the planned changes as made.
+      # Writes here, because the Resource API's `flush` comes after Puppet has logged the changes as made.
       def sync
         report = resource.write(name)
         return @event.changed(report.summary(changes, name), own_change) if changes

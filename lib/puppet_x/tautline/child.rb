@@ -7,11 +7,11 @@ module PuppetX
   module Tautline
     # The `tautline serve` process of this run. Once it has failed, every call fails the same way.
     class Child
-      # Seconds of silence that mean a hang. At work, the executable says so every second.
+      # Seconds of silence that mean a hang. A busy executable sends a heartbeat every second.
       PATIENCE = 20
 
       class << self
-        # @return [Child] the running one; a failed one is replaced only by another executable
+        # @return [Child] the shared process. A failed one is replaced only once the executable has changed.
         def current
           @current = nil if @current&.failure && @current.stamp != Executable.stamp
           @current ||= new

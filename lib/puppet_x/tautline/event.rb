@@ -5,7 +5,7 @@ module PuppetX
     # Extends the event of one property's change. Puppet creates an event before the write, from
     # what it expects to happen, and offers no way to say that something else did.
     module Event
-      # Keeps the text from {#describe}. Puppet's own holds the planned values, and perhaps secrets.
+      # Ignores Puppet's message, which holds the planned values and perhaps secrets. {#describe} sets ours.
       def message=(_text); end
 
       # Keeps the status of a write that failed or changed nothing. Puppet would call it a success.
@@ -37,8 +37,8 @@ module PuppetX
         conclude('failure', "change failed: #{error}")
       end
 
-      # An audit is the one kind of event that counts as neither change, failure nor noop, and no
-      # subscriber hears of an event called NONE.
+      # Marks a write that changed nothing. An audit is the only event that Puppet counts as neither
+      # change, failure nor noop, and an event named NONE notifies no subscriber.
       #
       # @return [void]
       def unchanged

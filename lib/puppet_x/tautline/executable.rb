@@ -8,7 +8,7 @@ module PuppetX
     module Executable
       INSTALLED = ['/usr/bin/tautline', '/usr/local/bin/tautline'].freeze
       BUNDLED = File.expand_path('../../../files/tautline', __dir__)
-      # Those that a release has an executable for, as `uname -m` names them.
+      # The architectures that releases are built for, as `uname -m` names them.
       ARCHITECTURES = %w[x86_64 aarch64].freeze
 
       module_function
@@ -44,7 +44,7 @@ module PuppetX
         Etc.uname.values_at(:sysname, :machine).join('-').delete_prefix('Linux-')
       end
 
-      # The one without an architecture is the user's own build.
+      # The executables inside the module. The one without an architecture is the user's own build.
       def bundled
         ["#{BUNDLED}-#{platform}", BUNDLED]
       end

@@ -9,7 +9,7 @@ module PuppetX
       ACTIVITIES = { 'created' => :creating, 'deleted' => :deleting, 'failed' => :failing }.freeze
       private_constant :ACTIVITIES
 
-      # @param session [Session, nil] a catalog's. Without one, each call of {#set} stands alone.
+      # @param session [Session, nil] a catalog's session. Without one, each call of {#set} starts its own.
       def initialize(session = nil)
         @session = session
       end
@@ -36,7 +36,7 @@ module PuppetX
       #
       # @param context [Puppet::ResourceApi::BaseContext]
       # @param changes [Hash{String => Hash}] by title: `is`, `should`, and `refresh: true` if notified
-      # @yieldparam report [Report] each resource's
+      # @yieldparam report [Report] once for each resource
       # @return [void]
       # @raise [Puppet::Error] if the executable can't be used
       def set(context, changes)
@@ -59,7 +59,8 @@ module PuppetX
       def each_in_order(requests)
         return requests.each { |request| yield(@session, *request) } if @session
 
-        # Its own process, or these declarations would displace those of a catalog that is being applied.
+        # Use a separate process, or these declarations would replace those of a catalog that is being
+        # applied.
         Child.open do |child|
           session = Session.new(child, requests.map(&:first))
           sort(requests.each_index, session.order).each { |id| yield(session, *requests[id]) }

@@ -2,8 +2,8 @@
 
 module PuppetX
   module Tautline
-    # Prepended to Puppet's `resources` type. Puppet lists a type in the same way for purge as for
-    # `puppet resource`, and would make a resource of every object that anyone has.
+    # Prepended to Puppet's `resources` type, to tell a purge's listing from that of `puppet resource`.
+    # Otherwise a purge would generate a resource for every object on the server, whoever owns it.
     module Purge
       # @return [Boolean] whether the listing at hand is for a purge
       def self.listing?

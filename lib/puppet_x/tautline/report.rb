@@ -7,7 +7,7 @@ module PuppetX
       # The word for a change to `ensure`, by its new value.
       EXISTENCE = { 'present' => 'created', 'absent' => 'removed' }.freeze
       CHANGED = %w[created updated replaced deleted].freeze
-      # What could steer a terminal, or make text read as what it isn't.
+      # Control and bidirectional characters, which could drive a terminal or disguise text.
       TREACHEROUS = /[[:cntrl:]\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/.freeze
       private_constant :CHANGED, :TREACHEROUS
 

@@ -48,14 +48,14 @@ module PuppetX
         report&.check
       end
 
-      # The Resource API would ask {#retrieve}, which shows only what differs. And without the
-      # error, `puppet resource` would exit 0 after a failed change.
+      # Reads the whole resource, where the Resource API would use {#retrieve}, which shows only what
+      # differs. Raises after a failed change, or `puppet resource` would exit 0.
       #
       # @return [Export]
       def to_resource
         raise Puppet::Error, "#{ref} failed" if report&.error
 
-        # A listing has left its state here.
+        # If the resource came from a listing, the Resource API has cached its state.
         Export.new(self, @rsapi_current_state || my_provider.get(context, [title], declaration(&:resolve)).first)
       end
 
@@ -139,7 +139,8 @@ module PuppetX
         deleting? ? [] : properties.select(&:should).map(&:name) - [:ensure]
       end
 
-      # Gives each change to its own property if all can have one, or else all of them to the fallback.
+      # Assigns each change to the property that it belongs to. If any of those can't get an event, the
+      # fallback reports all the changes.
       #
       # @param fallback [Symbol] a property that is certain to get an event
       # @param candidates [Array<Symbol>] the properties that can still get one

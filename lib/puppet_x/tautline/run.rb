@@ -74,7 +74,8 @@ module PuppetX
         nil
       end
 
-      # An autorequire could close a cycle through other modules' resources, so these wait for the gate.
+      # The preferred order. As autorequires, these edges could close a cycle through other modules'
+      # resources, so the gate adds them later, where they close none.
       #
       # @return [Hash{Puppet::Type => Array<Puppet::Type>}]
       def preferred
@@ -132,7 +133,8 @@ module PuppetX
         graph.clear_blockers
       end
 
-      # A declaration before its turn: a Deferred value may depend on resources that are yet to run.
+      # The declaration at the start of the run. Its Deferred values are left out, since they may depend
+      # on resources that are yet to be applied.
       def early_entry(resource)
         complete = true
         attributes = resource.declaration_with_noop { complete = nil }
@@ -160,7 +162,7 @@ module PuppetX
         recent.any? { |status| (status.changed || status.failed || status.restarted) && foreign?(status) }
       end
 
-      # A whit only passes events along.
+      # A whit, Puppet's marker at the start or end of a container, only passes events along.
       def foreign?(status)
         status.resource_type != 'Whit' && !catalog&.resource(status.resource).is_a?(Resource)
       end
