@@ -188,7 +188,8 @@ impl Backing {
         Ok(Self { source, csi: Some(csi) })
     }
 
-    /// What a replacement by `new` changes that the declaration may leave to be looked up.
+    /// Adds the changes of `csi_driver` and `cluster_id` that a replacement by `new` makes, where those
+    /// were looked up and not declared.
     pub fn looked_up_changes(&self, new: &Self, changes: &mut Changes) {
         let (old, new) = (self.attributes(), new.attributes());
         for (name, from, to) in [
@@ -201,8 +202,8 @@ impl Backing {
         }
     }
 
-    /// A move from one driver to the other is meant to keep the image. Refuses one that can't, and
-    /// returns the doubt about one that may not.
+    /// Checks that a move between the in-tree driver and ceph-csi keeps the same image. It is refused if it
+    /// surely doesn't, and a hazard is returned if that can't be told.
     pub fn check_move(&self, new: &Self) -> Result<Option<String>> {
         let Some(csi) = self.csi.as_ref().xor(new.csi.as_ref()) else { return Ok(None) };
         let (from, to) = (self.image(), new.image());
@@ -283,7 +284,8 @@ async fn declared_csi(
     Ok(Csi { driver, cluster_id, handle, is_static: true, rados_namespace, mapping })
 }
 
-/// A new volume may be ahead of its ConfigMap entry, but one that replaces another has to work.
+/// Chooses the driver and the cluster ID. An ID that no ConfigMap lists yet is only a warning for a new
+/// volume, but an error for a replacement, which has to mount at once.
 async fn locate(
     context: &Context<'_>,
     query: Query<'_>,
@@ -315,7 +317,7 @@ async fn locate(
     Ok(choice)
 }
 
-/// The ID of the cluster with these monitors: the volume's own, for as long as it shares one.
+/// The ID of the cluster with these monitors. The volume keeps its own ID if that cluster has any of them.
 async fn cluster_with(
     context: &Context<'_>,
     csi: &Csi,

@@ -1,5 +1,5 @@
-//! What the cluster's other volumes hold. The server lets two volumes write to one image, which
-//! corrupts it, and lets them have one handle, which gives a pod the other's image.
+//! The images and CSI handles that the cluster's other volumes use. The server lets two volumes write to
+//! one image, which corrupts it. It also lets them share a handle, which can give a pod the wrong image.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -17,7 +17,7 @@ use crate::kubernetes::{Client, Object, view};
 use crate::rbd::Image;
 use crate::resource::{Error, ErrorKind, Key, Lease, Plan, Result, lock, short_hash};
 
-/// The volumes as the run first saw them. What it has written since holds a lease.
+/// The volumes as the run first saw them. Those that it writes later are guarded by their leases instead.
 #[derive(Default)]
 struct Census {
     /// The PersistentVolumes, if a batched read has listed them already.
@@ -40,7 +40,7 @@ impl Index {
     }
 }
 
-/// What a write comes to hold, and the doubts about that.
+/// The leases that a write needs, and the hazards where a conflict couldn't be ruled out.
 #[derive(Default)]
 pub struct Holdings {
     leases: Vec<Lease>,
@@ -59,7 +59,7 @@ fn handle_of(backing: &Backing) -> Option<Key> {
     Some(Key::new(Client::NAME, "volume handle", &csi.handle).within(Some(&csi.driver)))
 }
 
-/// Spares the census a list of its own.
+/// Hands the census a list of all PersistentVolumes, so that it needn't fetch one.
 pub fn offer(context: &Context<'_>, all: &[Object]) {
     *lock(&context.memo.get::<Census>().listed) = Some(all.to_vec());
 }
@@ -107,7 +107,7 @@ impl Census {
     }
 }
 
-/// A volume as it is by now.
+/// Reads a volume again, as the census may be stale.
 async fn reread(context: &Context<'_>, volume: &Volume) -> Result<Option<Volume>> {
     let name = volume.object.name();
     let now = match view::get(context, &VOLUMES, None, name).await? {
@@ -159,7 +159,8 @@ pub async fn claim_image(
     Ok(())
 }
 
-/// A node knows a mapped image by its pool and name alone, so it can't have both of these.
+/// Warns of an image with the same pool and name in another Ceph cluster. A node knows a mapped image by
+/// those two alone, so it would confuse them.
 pub async fn warn_of_namesakes(context: &Context<'_>, name: &str, image: &Image) -> Result<()> {
     let census = context.memo.get::<Census>();
     let index = census.index(context).await?;
@@ -211,7 +212,7 @@ pub fn shared_handle_warning(names: &[String], handle: &str) -> String {
     )
 }
 
-/// Makes a ceph-csi volume's handle its own, or refuses.
+/// Takes the lease on a ceph-csi volume's handle, or refuses if another volume has that handle.
 pub async fn claim_handle(
     context: &Context<'_>,
     name: &str,
@@ -256,7 +257,7 @@ pub async fn choose_handle(
     }
 }
 
-/// A volume that uses this Secret, and not under the driver of `volume`.
+/// The name of a volume that uses this Secret under a different driver than `volume` does.
 pub async fn under_other_driver(
     context: &Context<'_>,
     volume: &Volume,

@@ -48,7 +48,7 @@ fn data_of(secret: &Object) -> Result<Data> {
     secret.parse().map(|fields: Fields| fields.data)
 }
 
-/// What ceph-csi makes of a Secret.
+/// The Ceph user that ceph-csi would sign in as with a Secret, or why it can't.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Login {
     NoSecret,
@@ -98,7 +98,7 @@ pub async fn check_login(
     }
 }
 
-/// The in-tree driver takes whichever entry of a Secret it meets last for the key.
+/// The in-tree driver uses the last entry that it meets in a Secret as the key, whatever its name.
 pub async fn warn_of_several_entries(context: &Context<'_>, secret: &Reference) -> Result<()> {
     if !csi_config::lacks_in_tree(context).await?
         && let Some(found) = unless_denied(read(context, secret, Age::Recent).await)?.flatten()
@@ -126,7 +126,8 @@ impl KeyWrite {
             Error::at("key", "needs secret_ref beside it")
                 .hint("Name the Secret that is to hold it")
         })?;
-        // Under noop, another volume has stood in for this one: they agree on the key.
+        // Under noop, an earlier volume has already planned this Secret. Volumes that share one declare the
+        // same key.
         if let Some(Effect::Written(None)) = context.ledger.simulated(&key_of(&secret)) {
             return Ok(None);
         }
@@ -160,7 +161,7 @@ impl KeyWrite {
             ))
             .hint("Give this volume a Secret of its own"));
         }
-        // ceph-csi would use an entry `key` in place of its own. It may only go if it is a mere copy.
+        // ceph-csi prefers an entry `key` to `userKey`, so that entry has to go. That is safe only if it is a copy.
         let copies = [wanted.get("userKey").and_then(Option::as_ref), data.get("userKey")];
         let is_copy = |value| copies.contains(&Some(value));
         if driver != Driver::InTree && data.get("key").is_some_and(|value| !is_copy(value)) {

@@ -42,9 +42,9 @@ pub struct CsiField {
 pub struct Csi {
     pub driver: String,
     pub cluster_id: String,
-    /// With the driver, it is all that a node knows the volume by.
+    /// The `volumeHandle`. A node identifies the volume by this and the driver alone.
     pub handle: String,
-    /// Whether the image is named by the volume. If not, the driver made it and keeps its own records.
+    /// Whether the volume names an existing image. If not, ceph-csi provisioned it and finds it by its own records.
     pub is_static: bool,
     /// From the ConfigMap's entry. `None` if that is unknown.
     pub rados_namespace: Option<String>,
@@ -103,7 +103,7 @@ impl CsiField {
             cluster_id: attribute("clusterID").unwrap_or_default(),
             handle,
             is_static,
-            // The driver notes this on what it provisions, but goes by the ConfigMap.
+            // ceph-csi records this on the volumes that it provisions, but mounts by what the ConfigMap says.
             rados_namespace: attribute("radosNamespace").filter(|_| !is_static),
             mapping: Mapping {
                 mounter: attribute("mounter"),
@@ -134,7 +134,8 @@ impl Csi {
             "volumeAttributes": { "mounter": mounter, "mapOptions": options, "imageFeatures": features },
         });
         if self.is_static {
-            // Kubernetes' own migration uses these two to name an image apart from the handle.
+            // `migration` and `imageName` let the image's name differ from the handle, as in Kubernetes'
+            // own CSI migration.
             let image_name = (self.handle != source.image).then_some(&source.image);
             let attributes = json!({
                 "clusterID": self.cluster_id,
@@ -174,7 +175,7 @@ impl Mapping {
         }
     }
 
-    /// As attributes, but for those that ceph-csi itself would turn down.
+    /// The mapping as attributes, leaving out values that ceph-csi would reject.
     pub fn attributes(&self) -> Spec {
         let (options, features) = (split(&self.options), split(&self.features));
         Spec {
@@ -196,7 +197,7 @@ impl Mapping {
         changes.compare_sets("image_features", Some(&split(&self.features)), features.as_deref());
     }
 
-    /// Refuses what ceph-csi would, but only once a pod waits for the volume.
+    /// Refuses a mapping now that ceph-csi would reject only when a pod tries to mount the volume.
     pub fn check(&self) -> Result<()> {
         if split(&self.features).iter().any(|it| it == "journaling")
             && self.mounter() != Mounter::RbdNbd

@@ -187,7 +187,7 @@ fn parse_entries(text: &str, config: (String, &'static str)) -> Option<Vec<Entry
     Some(entries.filter(|entry| !entry.id.is_empty() && seen.insert(entry.id.clone())).collect())
 }
 
-/// The entry that a live volume mounts by, if that can be told.
+/// The ConfigMap entry that ceph-csi uses to mount a live volume, if that can be told.
 pub async fn entry_of(context: &Context<'_>, driver: &str, id: &str) -> Result<Option<Entry>> {
     let entries = unless_denied(entries(context, Age::Any).await)?.unwrap_or_default();
     let mut listed: Vec<&Entry> = entries.iter().filter(|entry| entry.id == id).collect();
@@ -216,7 +216,7 @@ pub struct Installation<'a> {
 }
 
 impl<'a> Installation<'a> {
-    /// The driver that a volume `named` counts as an RBD driver, whatever it is called.
+    /// `named` is the driver that the volume names. It counts as an RBD driver, whatever it is called.
     pub fn new(drivers: &'a [CsiDriver], entries: &'a [Entry], named: Option<&str>) -> Self {
         let drivers = drivers.iter().filter(|it| it.is_rbd || named == Some(&it.name));
         Self { drivers: drivers.collect(), entries }
@@ -294,8 +294,8 @@ impl<'a> Installation<'a> {
     }
 }
 
-/// The best entries for these monitors, of which there is at least one. Monitors come and go, so
-/// sharing one is enough. They name a cluster and no more, so they never pick a RADOS namespace.
+/// The entries that match these monitors best, or an error if none does. Monitors come and go, so one in
+/// common is enough. They identify only a cluster, so an entry with a RADOS namespace is never picked.
 fn by_monitors<'a>(entries: &[&'a Entry], monitors: &[String]) -> Result<Vec<&'a Entry>> {
     let (scoped, mut plain): (Vec<&Entry>, Vec<&Entry>) = entries
         .iter()

@@ -85,7 +85,7 @@ fn clashes(mut volumes: Vec<Mountable>) -> Vec<String> {
     let mut findings = Vec::new();
     for mut rest in volumes.chunk_by(|a, b| a.image.name == b.image.name) {
         while let [one, others @ ..] = rest {
-            // One partner each is enough to name them all.
+            // Only each volume's first clash is reported, and not every pair.
             findings.extend(others.iter().find_map(|other| {
                 match one.writes && other.writes && one.image.may_be(&other.image) {
                     true => Some(format!(

@@ -33,7 +33,8 @@ pub fn needs(holder: &Value) -> Vec<Key> {
     backing(holder).map_or_else(Vec::new, |backing| usage::needs(&backing.attributes()))
 }
 
-/// What `after` holds that `before` didn't. Refuses what another volume has.
+/// The leases on the images and the handle that `after` uses and `before` didn't. Refuses any that another
+/// volume has.
 pub async fn holdings(
     context: &Context<'_>,
     collection: &Collection,

@@ -57,7 +57,7 @@ kubernetes_rbd_volume_source { 'db':
   secret_ref => { 'name' => 'ceph' },
 }";
 
-/// The type. Its title tells which of the two a resource is.
+/// The type. A title with a `/` means an inline volume, and any other a PersistentVolume.
 pub fn resource_type() -> Arc<dyn AnyType> {
     register_either(persistent::PersistentSource, inline::InlineSource, |name| name.contains('/'))
 }
@@ -90,7 +90,7 @@ fn descriptor() -> Descriptor {
         .example(EXAMPLE)
 }
 
-/// Adds the way out to the server's warning about the in-tree driver.
+/// Adds advice on moving to ceph-csi to the server's warning about the in-tree driver.
 fn advise<T>(context: &Context<'_>, outcome: T) -> T {
     for warning in context.warnings.take() {
         // Without its field's path, the warning is the same for all volumes and is shown once.

@@ -32,7 +32,7 @@ pub struct Wanted {
 
 /// A planned write.
 pub enum Write {
-    /// A creation or a patch, then the key. `obsolete` is of a replacement that is called off.
+    /// Creates or patches the volume, then writes its Secret. `obsolete` is the journal of a cancelled replacement.
     Send {
         request: Option<Request>,
         key: Option<Box<KeyWrite>>,

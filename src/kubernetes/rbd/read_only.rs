@@ -1,5 +1,5 @@
-//! Makes a PersistentVolume read-only. Both drivers ignore `readOnly` in its source, so that field
-//! only records the wish.
+//! Makes a PersistentVolume read-only. Both drivers ignore `readOnly` in its source, so it takes a mount
+//! option or an access mode to enforce that.
 
 use serde_json::{Value, json};
 
@@ -36,8 +36,8 @@ fn effective_options(volume: &Volume) -> impl Iterator<Item = &str> {
 /// The mount options that [`enforce`] gives a volume.
 pub fn options_for(volume: &Volume) -> &'static [&'static str] {
     let fs_type = volume.backing.source.attributes().fs_type.unwrap_or_default();
-    // The in-tree driver maps such a volume for writing, even while another node has the image.
-    // A plain `ro` mount would then replay that node's journal.
+    // The in-tree driver maps a ReadOnlyMany volume read-write, even while another node has the image. A
+    // plain `ro` mount would then replay that node's filesystem journal.
     let may_meet_writer = volume.backing.csi.is_none()
         && volume.settings.access_modes == [AccessMode::ReadOnlyMany]
         && ["ext3", "ext4", "xfs"].contains(&fs_type.as_str());

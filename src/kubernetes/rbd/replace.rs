@@ -1,4 +1,4 @@
-//! What is particular to replacing an RBD volume: that its claim goes on seeing the same image.
+//! Replacing an RBD volume, so that its claim goes on seeing the same image.
 
 use super::backing::Backing;
 use super::credentials::KeyWrite;

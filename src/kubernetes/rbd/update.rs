@@ -78,7 +78,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
         ));
     }
     let changed = patched(&patch)?;
-    // What was wrong before is left to its owner.
+    // Checked only if these change, so that an existing fault doesn't block other updates.
     if changes.first_of(&["access_modes", "reclaim_policy"]).is_some() {
         check_mountable(&changed)?;
     }

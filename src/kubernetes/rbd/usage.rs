@@ -108,8 +108,8 @@ impl Demand {
         self.check(&Offer::of(self.key().and_then(|key| context.ledger.declared(&key))))
     }
 
-    /// Before a write: as [`check_declared`](Self::check_declared), and Ceph is asked for what the
-    /// declaration leaves out. An image that the run doesn't declare is never looked at.
+    /// As [`check_declared`](Self::check_declared), but asks Ceph for what the image's declaration leaves
+    /// out. It runs before a write. An image that the run doesn't declare is never read.
     pub async fn check_live(&self, context: &Context<'_>) -> Result<()> {
         let Some(key) = self.key() else { return Ok(()) };
         let Some(declared) = context.ledger.declared(&key) else {

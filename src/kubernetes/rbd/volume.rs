@@ -137,7 +137,7 @@ impl Volume {
         self.backing.source.read_only && !self.is_writable()
     }
 
-    /// Mount options without those that `read_only` stands for.
+    /// Mount options without those that `read_only` implies.
     pub fn beyond_read_only(&self, options: &[String]) -> Vec<String> {
         let implied = if self.is_read_only() { read_only::options_for(self) } else { &[] };
         options.iter().filter(|option| !implied.contains(&option.as_str())).cloned().collect()
@@ -241,7 +241,7 @@ impl Volume {
         let own = self.beyond_read_only(&live.mount_options);
         let declared = spec.mount_options.as_ref().map(|options| self.beyond_read_only(options));
         changes.compare("mount_options", Some(&own), declared.as_ref());
-        // What `read_only` stands for is added again, if the volume is to stay so.
+        // If the volume stays read-only, `read_only::enforce` adds the implied options back later.
         let options = spec.mount_options.as_ref().unwrap_or(&own);
         patch(*options != live.mount_options, "mountOptions", json!(options));
 

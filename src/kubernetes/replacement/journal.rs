@@ -1,8 +1,9 @@
 //! The record that lets the next run finish a replacement that was cut short.
 //!
-//! A volume's is a PersistentVolume that nothing can bind: that needs no further rights, is in every
-//! list of volumes, and can't be edited by a namespace's tenants. Any other object's is a Secret,
-//! since the object may be one. The formats are stored on users' servers: see `docs/replacing.md`.
+//! A volume's record is kept in a placeholder PersistentVolume that nothing can bind. That needs no further
+//! rights, shows in every list of volumes, and can't be edited by a namespace's tenants. Any other object's
+//! record is kept in a Secret, since the object may itself be one. The formats are stored on users'
+//! servers: see `docs/replacing.md`.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -24,14 +25,14 @@ use crate::resource::{Change, Error, Result, lock, short_hash, unless_denied};
 const PREFIX: &str = "tautline-replacing-";
 /// The placeholder volume's annotation, and the Secret's type.
 const RECORD: &str = "tautline/replacement";
-/// On an object whose record is a Secret, so that a quiet run need not look for one.
+/// The annotation on an object whose record is in a Secret. For a live object without it, no record is looked for.
 pub const MARK: &str = "tautline/replacing";
 /// Where the Secret goes if the object has no namespace, or its own has no room.
 const FALLBACK_NAMESPACE: &str = "kube-system";
 const FORMAT: u32 = 1;
 const LONGEST_NAME: usize = 253;
 
-/// What a replacement is to end with.
+/// The saved object that a replacement is to create.
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
@@ -43,7 +44,7 @@ pub struct Record {
     pub old_policy: Option<String>,
     #[serde(alias = "volume")]
     pub object: Value,
-    /// Who wrote which of its fields. A creation credits all to one manager.
+    /// The old object's `managedFields`. They are restored afterwards, as a creation credits all to one manager.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub managed_fields: Value,
 }
@@ -60,8 +61,8 @@ impl Record {
         Self { format: FORMAT, old_uid, old_policy, object, managed_fields: Value::Null }
     }
 
-    /// The objects that could hold this record, best first. A policy may demand labels, but others
-    /// may select by them, so a holder has the object's only if it must.
+    /// The objects that could hold this record, best first. Each is tried without the object's labels,
+    /// which selectors might match, and then with them, as an admission policy may demand labels.
     pub fn holders(&self, collection: &Collection, old: &Object) -> Result<Vec<Holder>> {
         let plain = match *collection == VOLUMES {
             true => vec![self.placeholder(old.name())?],
@@ -210,15 +211,15 @@ async fn find_secret(context: &Context<'_>, namespace: &str, name: &str) -> Resu
     }
 }
 
-/// Whether the next run could find a record in this holder.
+/// Fails if the credentials may not list the holder, as the next run then couldn't find the record.
 pub async fn check_findable(context: &Context<'_>, holder: &Holder) -> Result<()> {
     let Some(namespace) = holder.namespace() else { return Ok(()) };
     list_secrets(context, namespace).await.map(drop)
 }
 
 impl Journal {
-    /// The journal of an object, which is `live` unless it is missing. Call it after reading the
-    /// object: a journal is written before the old one goes, and removed after the new one is there.
+    /// Finds an object's journal. `live` is the object, if it exists. Read the object first: a journal is
+    /// written before the old object is deleted, and removed after the new one is created.
     pub async fn find(
         context: &Context<'_>,
         collection: &Collection,

@@ -19,21 +19,21 @@ use crate::http::Request;
 use crate::resource::{Error, ErrorKind, Result, Warnings};
 use crate::wait::{self, Progress};
 
-/// A replacement whose writes the server has tried.
+/// A replacement whose writes have passed their dry runs.
 pub struct Replacement {
     collection: Collection,
     old: Object,
     record: Record,
     /// `None` if the declaration says all that the new object has, so that nothing needs saving.
     holder: Option<Holder>,
-    /// Of an attempt that didn't get as far as the deletion.
+    /// The journal of an earlier attempt that stopped before the deletion.
     earlier: Option<Journal>,
     /// Why the record can't be saved, though it should be.
     pub hazard: Option<String>,
 }
 
 impl Replacement {
-    /// Has the server try each write, before anything is touched. `record` holds the new object.
+    /// Sends each write as a dry run, before anything is touched. `record` holds the new object.
     pub async fn plan(
         context: &Context<'_>,
         collection: &Collection,
@@ -114,7 +114,7 @@ impl Replacement {
         Ok(patch.map(|patch| client::merge_patch(&self.collection, old, patch)))
     }
 
-    /// The steps, with `creation` as the words for making the new object.
+    /// The steps to show the user. `creation` describes how the new object is made.
     pub fn steps(&self, creation: Vec<String>, claim: Option<&Binding>) -> Vec<String> {
         let save = self.holder.iter().map(|holder| format!("save it in {}", holder.description()));
         if self.collection != VOLUMES {
@@ -141,7 +141,9 @@ impl Replacement {
             Some(request) => context.client.write(&request, &Warnings::default()).await,
             None => Ok(old),
         };
-        // The mark must lead to a record from its first moment. The old policy must be in one.
+        // An object is marked before its record is saved, so that no record is left without a mark that
+        // leads to it. A volume's record is saved first, so that it has the old reclaim policy before that
+        // is set to Retain.
         let is_volume = self.collection == VOLUMES;
         let mut old = if is_volume { self.old.clone() } else { prepare(self.old.clone()).await? };
         let journal = match &self.holder {
@@ -254,7 +256,7 @@ impl Committed {
         client::create(&self.collection, self.place().0, &object)
     }
 
-    /// Sends a creation, for as long as the server is busy or still counts the old object.
+    /// Sends a creation, and retries while the old object's quota, address or node port hasn't been released.
     pub async fn create(&self, context: &Context<'_>, request: &Request) -> Result<Object> {
         wait::until("room for the new one", context.timeout, || async {
             match rejection::send(context, request).await {

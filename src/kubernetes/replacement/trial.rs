@@ -1,4 +1,4 @@
-//! Has the server try a creation while the object that it replaces is still there.
+//! A dry run of a replacement's creation, while the old object is still there.
 
 use serde_json::Value;
 
@@ -17,8 +17,8 @@ const METERED: [&str; 5] = [
     "/spec/overhead",
 ];
 
-/// Whether the server would create `new` once `old` is gone. It looks at the name last, so a
-/// conflict means that all else is in order.
+/// Whether the server would create `new` once `old` is gone. The server checks the name last, so a conflict
+/// means that all else is in order.
 pub async fn creation(
     context: &Context<'_>,
     collection: &Collection,
@@ -59,7 +59,7 @@ fn omit_allocations(old: &Value, new: &mut Value) {
     }
 }
 
-/// Whether a quota is the only obstacle, and is not exceeded as things are. The message ends in
+/// Whether the error is an exceeded quota, and the current usage is within its limits. The message ends in
 /// `used: a=1,b=2, limited: a=1,b=3`.
 fn has_room_without_old(error: &Error) -> bool {
     let amounts = |list: &str| -> Option<Vec<i128>> {

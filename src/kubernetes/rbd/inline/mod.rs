@@ -276,7 +276,7 @@ impl Inline {
     }
 }
 
-/// Whether the volume at `address` would still write to an image by now.
+/// Whether the volume at `address` still writes to the image, after the run's changes so far.
 pub async fn writes_to(context: &Context<'_>, address: &Address, image: &Image) -> Result<bool> {
     let source = match context.ledger.simulated(&address.key()) {
         Some(Effect::Removed) => None,
@@ -311,7 +311,7 @@ async fn read_many(context: &Context<'_>, addresses: &[&Address]) -> Result<Vec<
     Ok(found)
 }
 
-/// Every inline volume, but for the copies in what a listed workload controls.
+/// Every inline volume, except for the copies in controlled workloads, such as a Deployment's pods.
 pub async fn list(context: &Context<'_>) -> Result<Vec<Inline>> {
     let mut volumes = Vec::new();
     for kind in Workload::kinds() {
