@@ -263,7 +263,7 @@ impl Bundle for Wanted {
         &self,
         server: Server<'_>,
         declared: &[&Relations],
-        finds_strays: bool,
+        finds_former_members: bool,
     ) -> Result<Survey> {
         let (connection, warnings) =
             (server.session.connect(server.target).await?, Warnings::default());
@@ -271,12 +271,13 @@ impl Bundle for Wanted {
         let keys: BTreeSet<_> = declared.iter().flat_map(|relations| relations.keys()).collect();
         let mut parent = Parent::read(&context, context.owner, self.place()).await?;
         parent.inherit(&context, self.place(), &keys).await?;
-        let mut strays = Listing::default();
-        if finds_strays {
+        let mut former_members = Listing::default();
+        if finds_former_members {
             let Listing { items, gaps } = parent.members(&context).await?;
             let removal = |title| Declaration::new(OBJECT_TYPE, title, Attributes::new()).removal();
             let undeclared = items.into_iter().filter(|member| !keys.contains(&member.key));
-            strays = Listing { items: undeclared.map(|it| removal(it.title)).collect(), gaps };
+            former_members =
+                Listing { items: undeclared.map(|it| removal(it.title)).collect(), gaps };
         }
         let needed = Reach::of(declared.iter().map(|relations| &relations.identity));
         let (exists, is_covered) = (parent.exists(), needed.with(&parent.reach) == parent.reach);
@@ -284,7 +285,7 @@ impl Bundle for Wanted {
             membership: parent.membership(),
             exists,
             is_complete: exists && is_covered,
-            strays,
+            former_members,
         })
     }
 

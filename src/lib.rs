@@ -3,6 +3,7 @@
 //! `docs/architecture.md` explains how the parts fit and how to add a type.
 
 mod bundle;
+mod cache;
 mod ceph;
 pub mod cli;
 mod declarations;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::engine::{AnyType, LINK_NAMES, State, references};
-use crate::readable::is_treacherous;
+use crate::readable::is_control_or_bidi;
 use crate::resource::{Attributes, Role};
 
 /// The longest line that puppet-lint allows.
@@ -164,7 +164,7 @@ fn literal(text: &str) -> String {
 }
 
 fn is_invisible(character: char) -> bool {
-    is_treacherous(character) || matches!(character, '\n' | '\t' | '\u{feff}')
+    is_control_or_bidi(character) || matches!(character, '\n' | '\t' | '\u{feff}')
 }
 
 fn escape(character: char) -> String {

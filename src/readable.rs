@@ -14,7 +14,7 @@ const LINE: usize = 240;
 const LONGEST_PATH: usize = 70;
 
 /// Whether a character is a control or bidirectional one, which could drive a terminal or disguise text.
-pub fn is_treacherous(character: char) -> bool {
+pub fn is_control_or_bidi(character: char) -> bool {
     match character {
         '\n' | '\t' => false,
         '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {

@@ -262,7 +262,7 @@ pub fn read_file(path: &Path) -> Result<String> {
 }
 
 /// As [`read_file`], but refuses an empty file. For a token, key or certificate.
-pub fn read_filled(path: &Path) -> Result<String> {
+pub fn read_non_empty(path: &Path) -> Result<String> {
     let text = read_file(path)?;
     if text.trim().is_empty() {
         return Err(Error::settings(format!("{} is empty", path.display())));

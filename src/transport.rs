@@ -120,7 +120,7 @@ impl Tally {
 
     /// Whether the server accepted a write but rejected the latest read, so that the write's effect is
     /// unknown.
-    pub fn has_lost_sight(self) -> bool {
+    pub fn is_unverified(self) -> bool {
         self.accepted > 0 && self.ends_in_failed_read
     }
 

@@ -9,7 +9,7 @@ use regex::Regex;
 /// Lowest first. The modules of one layer don't know each other.
 const LAYERS: &[&[&str]] = &[
     &["resource"],
-    &["wait", "input", "quantity", "rbd", "readable"],
+    &["wait", "cache", "input", "quantity", "rbd", "readable"],
     &["settings"],
     &["transport"],
     &["http", "program"],

@@ -148,6 +148,15 @@ RSpec.describe 'a bundle from the shell' do
       expect(made).to be_empty
     end
 
+    { 'a list' => /secrets\?.*labelSelector/, 'a read' => %r{secrets/keys} }.each do |what, pattern|
+      it "prunes nothing while #{what} fails that could show a member to need force" do
+        expect_rollout([config('a'), config('operator'), document('Secret', 'keys')])
+        proxy_cluster { |request| :forbidden if request.verb == 'GET' && request.path.match?(pattern) }
+        expect([roll_out([config('a')]), delete_bundle]).to all(exit_with(4, 'denied by policy'))
+        expect(names(:configmaps)).to eq(%w[a operator])
+      end
+    end
+
     it 'takes force for a finalizer of any spelling, and for a Secret that someone has filled' do
       finalizers = %w[delete-pvc kubernetes.example.com/wipe]
       mine = widget({}).tap { |it| it[:metadata].merge!(finalizers: finalizers) }

@@ -55,6 +55,12 @@ RSpec.describe 'what a write to a Kubernetes object would take along' do
       expect_chain_to_stand
     end
 
+    it 'is not removed with force either if the claim can be listed but not read' do
+      proxy_cluster { |request| :forbidden if request.path.include?("persistentvolumeclaims/#{name}") }
+      expect_refusal({ kubernetes_config_map: { title => { ensure: 'absent', force: true } },
+                       kubernetes_secret: { title => {} } }, 'which is declared present')
+    end
+
     it 'is removed once the same run has freed the claim, as noop says' do
       resources = { kubernetes_config_map: { title => { ensure: 'absent' } },
                     kubernetes_secret: { title => { metadata: { ownerReferences: [] } } } }
@@ -92,6 +98,19 @@ RSpec.describe 'what a write to a Kubernetes object would take along' do
       expect(live(:secrets)).to include('metadata' => not_include('ownerReferences'))
       expect_chain_to_stand
     end
+  end
+
+  it 'sees that an object which the run created has since been given an owner' do
+    owner = create_as('someone', :configmaps)
+    proxy_cluster do |request|
+      next unless request.write? && request.path.include?('/secrets/')
+
+      -> { edit(:secrets, { metadata: owned_by(owner) }) }
+    end
+    # The Exec outdates what was read before it.
+    site = manifest(kubernetes_secret: { title => {} }, kubernetes_config_map: { title => { ensure: 'absent' } })
+    order = "Kubernetes_secret['#{title}'] -> exec { '/bin/true': } -> Kubernetes_config_map['#{title}']"
+    expect(puppet_apply(site + order)).to exit_with(6, "it would take along kubernetes_secret[#{title}]")
   end
 
   it 'removes no namespace whose Secret is declared with a typo' do

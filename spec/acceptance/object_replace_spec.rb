@@ -95,6 +95,36 @@ RSpec.describe 'replacing a Kubernetes object' do
     end
   end
 
+  describe 'cut short before the deletion' do
+    def stop_before_deletion(resources)
+      proxy_cluster { |request| :forbidden if request.verb == 'DELETE' && !request.path.include?('dryRun') }
+      expect(tautline_apply(resources).output).to include('the old one stands')
+      FileUtils.rm_f(File.join(home, 'tautline.yaml'))
+    end
+
+    it 'is not called off once another run has deleted the old one, as the record is then its only copy' do
+      create_as('someone', :secrets, data: { password: password })
+      stop_before_deletion(retyped)
+      listed = 0
+      proxy_cluster do |request|
+        -> { cluster.delete(path(:secrets)) } if request.path.include?('fieldSelector') && (listed += 1) == 1
+      end
+      expect(apply(:secret)).to exit_with(2)
+      expect(live(:secrets)).to include('data' => { 'password' => password })
+    end
+
+    it "doesn't lift the protection of a claim that someone else has deleted since" do
+      create_as('someone', :persistentvolumeclaims, metadata: { labels: { a: 'b' } }, spec: claim_spec)
+      spec = claim_spec(accessModes: ['ReadOnlyMany'])
+      resources = { kubernetes_persistent_volume_claim: { title => { spec: spec, replace: true, timeout: 1 } } }
+      stop_before_deletion(resources)
+      volumes = [{ name: 'data', persistentVolumeClaim: { claimName: name } }]
+      create_as('someone', :pods, spec: pod_spec({}, { nodeName: 'a-node', volumes: volumes }))
+      cluster.delete(path(:persistentvolumeclaims))
+      expect(tautline_apply(resources).output).to include('held by the finalizer kubernetes.io/pvc-protection')
+    end
+  end
+
   it 'orphans what the old one owned, and says so in the plan' do
     owner = create_as('someone', :secrets, data: { password: password })
     reference = { apiVersion: 'v1', kind: 'Secret', name: name, uid: owner['metadata']['uid'] }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::{key, user};
 use crate::resource::{Error, ErrorKind, Key, Relations, Result, Secret};
-use crate::settings::{Target, read_filled, variable};
+use crate::settings::{Target, read_non_empty, variable};
 
 pub const VARIABLES: [&str; 3] = ["CEPH_CONF", "CEPH_ARGS", "CEPH_KEYRING"];
 const DEFAULT_CONF: &str = "/etc/ceph/ceph.conf";
@@ -80,7 +80,7 @@ impl Config {
         let key = match (key, key_file) {
             (Some(key), _) => Some(key::check("key", &key)?),
             (_, Some(path)) => {
-                Some(key::check("key_file", &read_filled(&target.path(&path))?.into())?)
+                Some(key::check("key_file", &read_non_empty(&target.path(&path))?.into())?)
             }
             _ => None,
         };

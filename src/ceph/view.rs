@@ -30,16 +30,9 @@ impl Outline {
     }
 }
 
-fn projected<T: Clone + 'static>(effect: &Effect) -> Option<T> {
-    match effect {
-        Effect::Written(Some(projection)) => projection.downcast_ref().cloned(),
-        _ => None,
-    }
-}
-
 pub async fn image(context: &Context<'_>, name: &ImageName) -> Result<Option<Outline>> {
     if let Some(effect) = context.ledger.simulated(&name.key()) {
-        return Ok(projected(&effect));
+        return Ok(effect.projection().cloned());
     }
     Ok(image::read(context.client, name).await?.map(|live| Outline {
         has_layering: live.layout.is_some_and(|it| it.features.contains(Feature::Layering)),
@@ -52,15 +45,15 @@ pub async fn image(context: &Context<'_>, name: &ImageName) -> Result<Option<Out
 
 /// An image's snapshots. A missing image has none.
 pub async fn snapshots(context: &Context<'_>, image: &ImageName) -> Result<Vec<Snapshot>> {
-    let mut all = match context.ledger.simulated(&image.key()).as_ref().map(projected) {
+    let mut all = match context.ledger.simulated(&image.key()).map(|it| it.projection().cloned()) {
         Some(None) => return Ok(Vec::new()),
         Some(Some(Outline { snapshots: Some(own), .. })) => own,
         _ => snapshot::of_image(context.client, image).await?,
     };
     all.retain(|snapshot| context.ledger.simulated(&snapshot.name.key()).is_none());
     let simulated = context.ledger.simulated_steps(CEPH, SNAPSHOT_KIND);
-    let simulated = simulated.iter().filter_map(|(_, effect)| projected::<Snapshot>(effect));
-    all.extend(simulated.filter(|snapshot| snapshot.name.image == *image));
+    let simulated = simulated.iter().filter_map(|(_, effect)| effect.projection::<Snapshot>());
+    all.extend(simulated.filter(|snapshot| snapshot.name.image == *image).cloned());
     Ok(all)
 }
 
@@ -91,10 +84,11 @@ pub async fn clones(
         Some(snapshot) => call.operand(image.snapshot(snapshot)),
         None => call.operand(image),
     };
-    let listed: Vec<Listed> = match context.ledger.simulated(&image.key()).as_ref().map(projected) {
-        Some(Some(Outline { snapshots: Some(_), .. })) => Vec::new(),
-        _ => context.client.fetch(call).await?,
-    };
+    let listed: Vec<Listed> =
+        match context.ledger.simulated(&image.key()).map(|it| it.projection().cloned()) {
+            Some(Some(Outline { snapshots: Some(_), .. })) => Vec::new(),
+            _ => context.client.fetch(call).await?,
+        };
     let live = listed.into_iter().map(|child| {
         let name = Place::new(&child.pool, &child.pool_namespace).image(&child.image);
         let is_removed = matches!(context.ledger.simulated(&name.key()), Some(Effect::Removed));
@@ -104,11 +98,11 @@ pub async fn clones(
 
     let is_parent = |it: &SnapshotName| it.image == *image && snapshot.is_none_or(|s| s == it.name);
     for (_, effect) in context.ledger.simulated_steps(CEPH, &image.key().kind) {
-        if let Some(Outline { name, parent: Some(parent), .. }) = projected(&effect)
-            && is_parent(&parent)
-            && !all.iter().any(|child| child.name == name)
+        if let Some(Outline { name, parent: Some(parent), .. }) = effect.projection()
+            && is_parent(parent)
+            && !all.iter().any(|child| child.name == *name)
         {
-            all.push(Child { name, in_trash: None });
+            all.push(Child { name: name.clone(), in_trash: None });
         }
     }
     Ok(all)

@@ -106,7 +106,7 @@ pub enum Command {
         #[arg(long, requires = "bundle")]
         prune: bool,
         #[command(flatten)]
-        steering: Steering,
+        shared: SharedOptions,
         #[command(flatten)]
         options: ChangeOptions,
     },
@@ -119,7 +119,7 @@ pub enum Command {
         #[arg(long, requires = "bundle", hide = true)]
         prune: bool,
         #[command(flatten)]
-        steering: Steering,
+        shared: SharedOptions,
         #[command(flatten)]
         options: ChangeOptions,
     },
@@ -187,7 +187,7 @@ pub struct ChangeOptions {
 
 /// What `apply` and `delete` make of their files.
 #[derive(Debug, Args)]
-pub struct Steering {
+pub struct SharedOptions {
     /// Treat the files as the tautline_bundle of this name
     #[arg(long, value_name = "NAME")]
     bundle: Option<String>,
@@ -213,7 +213,7 @@ pub struct Steering {
 
 const DEFAULTS: &str = "Defaults for each resource that has such an attribute";
 
-impl Steering {
+impl SharedOptions {
     pub fn request(self, files: Vec<PathBuf>) -> Request {
         let Self { bundle, target, namespace, wait, replace, force, timeout } = self;
         let defaults = Defaults { target, namespace, owner: None, wait, replace, force, timeout };

@@ -73,13 +73,13 @@ async fn run(arguments: Arguments) -> Result<u8> {
             change::converge(&session, output, change::read_set(registry, &type_name)?, options)
                 .await
         }
-        Command::Apply { files, prune, steering, options } => {
-            let inputs = Request { prune, ..steering.request(files) }.read(registry)?;
+        Command::Apply { files, prune, shared, options } => {
+            let inputs = Request { prune, ..shared.request(files) }.read(registry)?;
             change::converge(&session, output, inputs, options).await
         }
-        Command::Delete { files, steering, options, .. } => {
+        Command::Delete { files, shared, options, .. } => {
             let inputs =
-                Request { ensure: Ensure::Absent, ..steering.request(files) }.read(registry)?;
+                Request { ensure: Ensure::Absent, ..shared.request(files) }.read(registry)?;
             change::converge(&session, output, inputs, options).await
         }
         Command::Validate { files } => inspect::validate(&session, output, &files),

@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
 use super::args::Format;
-use crate::readable::is_treacherous;
+use crate::readable::is_control_or_bidi;
 use crate::resource::{Error, Result};
 
 pub const RED: Style = AnsiColor::Red.on_default();
@@ -55,7 +55,7 @@ impl Output {
                 let yaml = serde_saphyr::to_string(data).map_err(|error| failed(&error))?;
                 // Control characters must be escaped, which takes quoted strings. JSON is valid YAML,
                 // and quotes every string.
-                match yaml.contains(is_treacherous) {
+                match yaml.contains(is_control_or_bidi) {
                     true => Self { format: Format::Json }.print(data, for_people),
                     false => plain(&yaml),
                 }
@@ -106,7 +106,7 @@ fn note(style: Style, label: &str, message: &dyn Display) {
 fn escaped(text: &str) -> String {
     let mut result = String::with_capacity(text.len());
     for character in text.chars() {
-        match is_treacherous(character) {
+        match is_control_or_bidi(character) {
             true => result += &format!("\\u{:04x}", u32::from(character)),
             false => result.push(character),
         }

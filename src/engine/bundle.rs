@@ -20,12 +20,12 @@ pub trait Bundle: Send + Sync {
     /// Reads its members. `None` means that their text still has the `known` fingerprint.
     fn read(&self, registry: &Registry, known: Option<u64>) -> Result<Option<Members>>;
 
-    /// Reads its record. With `finds_strays`, also finds the live members that aren't among `declared`.
+    /// Reads its record. With `finds_former_members`, also finds the live members that aren't among `declared`.
     async fn survey(
         &self,
         server: Server<'_>,
         declared: &[&Relations],
-        finds_strays: bool,
+        finds_former_members: bool,
     ) -> Result<Survey>;
 
     /// Writes its record. Unless `mode` is `Apply`, this is a dry run on the server.
@@ -57,7 +57,7 @@ pub struct Survey {
     /// Whether the record covers every declared member, so that a later run can find them all.
     pub is_complete: bool,
     /// The removals of the members that it no longer declares.
-    pub strays: Listing<Declaration>,
+    pub former_members: Listing<Declaration>,
 }
 
 /// A change to a bundle's record.
@@ -74,7 +74,7 @@ pub enum Record<'a> {
 pub struct Expansion {
     /// In the order of the declarations.
     pub members: Vec<Id>,
-    pub strays: Vec<Id>,
+    pub former_members: Vec<Id>,
     /// The result of reading the bundle's files. Its declarations have moved to the catalog.
     pub read: Option<Result<Members>>,
     /// `None` if the bundle needs no record.
@@ -139,13 +139,14 @@ impl Run<'_> {
 
     /// Takes a bundle's members out of the catalog.
     pub(super) fn collapse(&mut self, id: Id) {
-        let Expansion { members, strays, .. } = self.expansions.remove(&id).unwrap_or_default();
-        members.into_iter().chain(strays).for_each(|member| self.catalog.retire(member));
+        let Expansion { members, former_members, .. } =
+            self.expansions.remove(&id).unwrap_or_default();
+        members.into_iter().chain(former_members).for_each(|member| self.catalog.retire(member));
     }
 
     fn adopt(&mut self, bundle: Id, mut declaration: Declaration) -> Id {
         let whole = self.catalog.get(bundle).and_then(|entry| entry.resource.as_ref().ok());
-        declaration.defaults.extend(whole.into_iter().flat_map(|it| it.common().steering.clone()));
+        declaration.defaults.extend(whole.into_iter().flat_map(|it| it.common().inherited.clone()));
         self.catalog.push(&self.session.registry, declaration, Some(bundle))
     }
 
@@ -156,23 +157,24 @@ impl Run<'_> {
             return;
         }
         let mut survey = self.read_record(id).await;
-        let strays =
-            survey.iter_mut().flatten().flat_map(|it| std::mem::take(&mut it.strays.items));
-        let strays: Vec<Declaration> = strays.collect();
-        let earlier = self.expansions.get_mut(&id).map(|it| std::mem::take(&mut it.strays));
-        earlier.into_iter().flatten().for_each(|stray| self.catalog.retire(stray));
-        let strays = strays.into_iter().map(|it| self.adopt(id, Declaration { purge: true, ..it }));
-        let strays = strays.collect();
+        let former_members =
+            survey.iter_mut().flatten().flat_map(|it| std::mem::take(&mut it.former_members.items));
+        let former_members: Vec<Declaration> = former_members.collect();
+        let earlier = self.expansions.get_mut(&id).map(|it| std::mem::take(&mut it.former_members));
+        earlier.into_iter().flatten().for_each(|former| self.catalog.retire(former));
+        let former_members =
+            former_members.into_iter().map(|it| self.adopt(id, Declaration { purge: true, ..it }));
+        let former_members = former_members.collect();
         if let Some(expansion) = self.expansions.get_mut(&id) {
             expansion.is_surveyed = !matches!(survey, Some(Err(_)));
-            (expansion.strays, expansion.survey) = (strays, survey);
+            (expansion.former_members, expansion.survey) = (former_members, survey);
         }
     }
 
     async fn read_record(&self, id: Id) -> Option<Result<Survey>> {
         let (entry, expansion) = (self.catalog.get(id)?, self.expansions.get(&id)?);
         let (bundle, server) = (entry.as_bundle()?, entry.server(self.session));
-        let finds_strays = bundle.prunes() || entry.ensure == Ensure::Absent;
+        let finds_former_members = bundle.prunes() || entry.ensure == Ensure::Absent;
         let declared: Vec<_> = self.recorded(entry, &expansion.members).map(|it| it.1).collect();
         // A bundle whose members are all on other back ends needs no settings for its own.
         let is_configured = || {
@@ -180,9 +182,9 @@ impl Run<'_> {
             backend.is_some_and(|backend| backend.is_configured(self.session, server.target))
         };
         let is_due = !declared.is_empty()
-            || (finds_strays && (expansion.members.is_empty() || is_configured()));
+            || (finds_former_members && (expansion.members.is_empty() || is_configured()));
         match is_due && !entry.hides_members {
-            true => Some(bundle.survey(server, &declared, finds_strays).await),
+            true => Some(bundle.survey(server, &declared, finds_former_members).await),
             false => None,
         }
     }

@@ -1,6 +1,6 @@
 //! The declarations of a run, and what is wrong with them before any server is asked.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub use super::entry::Entry;
 use super::handler::AnyResource;
@@ -38,6 +38,8 @@ pub struct Catalog {
     by_key: Index,
     by_bare_name: Index,
     by_need: Index,
+    /// The entries that keep a value in a thing, by its key and that value.
+    by_share: HashMap<Key, BTreeMap<String, BTreeSet<Id>>>,
     /// The entries whose identity is a server's ID.
     opaque: BTreeSet<Id>,
     /// The entries whose identity isn't known for sure: the invalid ones, those with unresolved
@@ -59,7 +61,7 @@ impl Catalog {
                 entry.resource = Err(error);
             }
         }
-        if !entry.is_stray() {
+        if !entry.is_pruned() {
             self.by_title.entry(entry.address()).or_insert(id);
         }
         self.entries.push(Some(entry));
@@ -80,7 +82,7 @@ impl Catalog {
     pub fn retire(&mut self, id: Id) {
         self.index(id, false);
         if let Some(entry) =
-            self.entries.get_mut(id).and_then(Option::take).filter(|it| !it.is_stray())
+            self.entries.get_mut(id).and_then(Option::take).filter(|it| !it.is_pruned())
         {
             self.by_title.remove(&entry.address());
         }
@@ -98,6 +100,11 @@ impl Catalog {
             self.by_key.set(relations.keys(), id, listed);
             self.by_bare_name.set([&relations.identity.bare()], id, listed);
             self.by_need.set(relations.needs(), id, listed);
+            for (key, value) in relations.shares.iter().filter(|_| entry.ensure == Ensure::Present)
+            {
+                let values = self.by_share.entry(key.clone()).or_default();
+                set(values.entry(value.clone()).or_default(), id, listed);
+            }
             set(&mut self.opaque, id, listed && relations.is_opaque);
         }
         let is_unidentified =
@@ -146,7 +153,8 @@ impl Catalog {
     /// serves several targets, so a thing on another back end may also be declared in any other.
     pub fn counterparts(&self, entry: &Entry, key: &Key) -> Vec<(Id, &Entry)> {
         let valid = self.naming(key).filter(|(_, other)| other.resource.is_ok());
-        let (beside, elsewhere): (Vec<_>, Vec<_>) = valid.partition(|it| it.1.is_beside(entry));
+        let (beside, elsewhere): (Vec<_>, Vec<_>) =
+            valid.partition(|it| it.1.has_same_target(entry));
         if beside.is_empty() && entry.backend() != Some(key.backend) { elsewhere } else { beside }
     }
 
@@ -185,7 +193,7 @@ impl Catalog {
     /// The resource, unless its declaration is invalid or conflicts with another.
     pub fn validated<'a>(&'a self, id: Id, entry: &'a Entry) -> Result<&'a dyn AnyResource> {
         let resource = entry.resource.as_deref().map_err(Clone::clone)?;
-        if !entry.is_stray() && self.by_title.get(&entry.address()) != Some(&id) {
+        if !entry.is_pruned() && self.by_title.get(&entry.address()) != Some(&id) {
             return Err(Error::invalid("this title is declared twice").hint("Keep one declaration"));
         }
         let Some(Relations { identity, shares, .. }) =
@@ -194,23 +202,21 @@ impl Catalog {
             return Ok(resource);
         };
         let is_other = |(other_id, other): &(Id, &Entry)| {
-            *other_id != id && other.is_beside(entry) && !other.purge && !other.partial
+            *other_id != id && other.has_same_target(entry) && !other.purge && !other.partial
         };
         let has_identity =
             |other: &Entry| other.relations.iter().any(|it| it.identity == *identity);
-        if let Some((_, twin)) =
+        if let Some((_, duplicate)) =
             self.naming(identity).filter(is_other).find(|it| has_identity(it.1))
         {
-            return Err(self.declared_twice(identity, twin));
+            return Err(self.declared_twice(identity, duplicate));
         }
         for (key, value) in shares.iter().filter(|_| entry.ensure == Ensure::Present) {
-            let disagrees = |other: &Entry| {
-                let mut theirs = other.relations.iter().flat_map(|relations| &relations.shares);
-                other.ensure == Ensure::Present
-                    && theirs.any(|(shared, theirs)| shared == key && theirs != value)
-            };
-            if let Some((_, other)) = self.needing(key).filter(is_other).find(|it| disagrees(it.1))
-            {
+            let values = self.by_share.get(key).into_iter().flatten();
+            let mut disagreeing = values
+                .filter(|(other, _)| *other != value)
+                .flat_map(|(_, ids)| self.among(Some(ids)));
+            if let Some((_, other)) = disagreeing.find(is_other) {
                 let problem = format!("{} gives {key} another value", other.reference());
                 return Err(
                     Error::invalid(problem).hint("Make the two agree, or give each its own")
@@ -220,8 +226,8 @@ impl Catalog {
         Ok(resource)
     }
 
-    pub fn declared_twice(&self, thing: &Key, twin: &Entry) -> Error {
-        Error::invalid(format!("{thing} is declared twice, also as {}", self.describe(twin)))
+    pub fn declared_twice(&self, thing: &Key, duplicate: &Entry) -> Error {
+        Error::invalid(format!("{thing} is declared twice, also as {}", self.describe(duplicate)))
             .hint("Keep one declaration")
     }
 }

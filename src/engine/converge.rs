@@ -8,7 +8,8 @@ use async_trait::async_trait;
 use super::decide::{Decision, effect, transition};
 use super::declaration::Common;
 use super::handler::{AnyResource, Handler};
-use super::run::{Mode, Scope};
+use super::run::Mode;
+use super::scope::Scope;
 use super::session::Connection;
 use super::{AnyType, Backend, Bundle, Report, Row};
 use crate::resource::{
@@ -22,6 +23,8 @@ pub struct Managed<T: ResourceType> {
     pub common: Common,
     pub wanted: T::Wanted,
     pub snapshot: Mutex<Option<Snapshot<T>>>,
+    /// Kept once it is known, since each resource of the same name asks for it.
+    pub server_key: Mutex<Option<Option<Key>>>,
 }
 
 /// A resource's live state, prefetched before it is applied.
@@ -87,9 +90,10 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
         ))
     }
 
-    async fn resists_pruning(&self, scope: &Scope<'_>) -> Result<bool> {
+    async fn prune_needs_force(&self, scope: &Scope<'_>) -> Result<bool> {
         let (resource_type, warnings) = (self.resource_type(), Warnings::default());
-        let Some(live) = self.peek(scope, &warnings).await? else { return Ok(false) };
+        let live = self.peek(scope, &warnings).await.map_err(|error| warnings.scrubbed(error))?;
+        let Some(live) = live else { return Ok(false) };
         let connection = scope.run.session.connect(&self.common.target).await?;
         let context = self.context(scope, &connection, &warnings);
         if self.common.force || resource_type.stake(&context, &live)? != Stake::Sole {
@@ -100,11 +104,16 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
     }
 
     async fn server_key(&self, scope: &Scope<'_>) -> Result<Option<Key>> {
+        if let Some(known) = lock(&self.server_key).clone() {
+            return Ok(known);
+        }
         let warnings = Warnings::default();
         let live = self.peek(scope, &warnings).await.map_err(|error| warnings.scrubbed(error))?;
         let connection = scope.run.session.connect(&self.common.target).await?;
         let context = self.context(scope, &connection, &warnings);
-        self.resource_type().server_key(&context, &self.wanted, live.as_ref()).await
+        let key = self.resource_type().server_key(&context, &self.wanted, live.as_ref()).await?;
+        *lock(&self.server_key) = Some(key.clone());
+        Ok(key)
     }
 
     async fn converge(&self, scope: &Scope<'_>) -> Report {
@@ -136,6 +145,7 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
 
     fn forget(&self) {
         *lock(&self.snapshot) = None;
+        *lock(&self.server_key) = None;
     }
 }
 
@@ -267,12 +277,14 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             (None, _) => (Report::default(), live),
             (Some(decision), Mode::Apply) => {
                 self.alert(scope, warnings);
-                self.write(scope, &context, decision).await
+                let written = self.write(scope, &context, decision).await;
+                *lock(&self.server_key) = None;
+                written
             }
             (Some(Decision { outcome, plan }), Mode::Noop) => {
                 let tried = self.resource_type().dry_run(&context, &self.wanted, &plan.write).await;
                 tried.inspect_err(|_| scope.release())?;
-                scope.record(effect(outcome, &plan), &plan.takes_along.items);
+                scope.record(effect(outcome, &plan), &plan.cascade.items);
                 return Ok(Report::of(outcome, &plan));
             }
             (Some(decision), Mode::Preview) => {

@@ -1,7 +1,7 @@
 //! Decides what to do with one resource: asks its type for a plan, and checks that against the guards.
 
 use super::converge::Managed;
-use super::run::Scope;
+use super::scope::Scope;
 use super::{AnyType, Backend, Outcome};
 use crate::resource::{
     Change, Context, Dependent, Effect, Ensure, Error, Plan, ResourceType, Result, Role, Stake,
@@ -53,17 +53,18 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             Outcome::Created => "create",
             _ => "change",
         };
-        let dependents = &plan.takes_along.items;
+        let dependents = &plan.cascade.items;
         match scope.check_dependents(verb, dependents) {
             Err(_) if scope.entry.purge => return Ok(None),
             checked => checked?,
         }
-        if let Some(live) = live.filter(|_| scope.entry.is_stray() && outcome == Outcome::Deleted) {
+        if let Some(live) = live.filter(|_| scope.entry.is_pruned() && outcome == Outcome::Deleted)
+        {
             let mut more = self.resource_type().prune_hazards(context, live)?;
             more.retain(|hazard| !plan.hazards.contains(hazard));
             plan.hazards.extend(more);
         }
-        plan.hazards.extend(scope.purge_hazards(&plan.takes_along));
+        plan.hazards.extend(scope.purge_hazards(&plan.cascade));
         if !plan.hazards.is_empty() && !self.common.force {
             return Err(Error::refused(format!(
                 "refusing to {verb} it: {}",
@@ -75,7 +76,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         let rest = dependents.len().saturating_sub(NAMED_DEPENDENTS);
         let named: Vec<_> = named.chain((rest > 0).then(|| format!("and {rest} more"))).collect();
         plan.steps.extend((!named.is_empty()).then(|| format!("take along {}", named.join(", "))));
-        for gap in &plan.takes_along.gaps {
+        for gap in &plan.cascade.gaps {
             context.warnings.add(Dependent::unseen(gap));
         }
         Ok(Some(Decision { outcome, plan }))
@@ -114,29 +115,31 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             Transition::Delete(_) => Outcome::Deleted,
             Transition::Update(_) | Transition::Replace(_) => Outcome::Updated,
         };
-        let key = match T::AMBIGUOUS_TITLES && !scope.lookalikes().is_empty() {
+        let key = match T::AMBIGUOUS_TITLES && !scope.possible_duplicates().is_empty() {
             true => resource_type.server_key(context, &self.wanted, live).await?,
             false => None,
         };
-        let twins = match &key {
-            Some(key) => scope.twins(key).await?,
+        let duplicates = match &key {
+            Some(key) => scope.duplicates(key).await?,
             None => Vec::new(),
         };
         if ensure == Ensure::Absent {
             scope.check_contents()?;
-            scope.check_kept(&twins)?;
+            scope.check_kept(&duplicates)?;
         }
 
         let doubts = self.check_outputs(context, transition).await?;
         let verdict = self.plan(context, transition).await?;
-        let twin = twins.iter().find(|twin| twin.entry.ensure == ensure);
-        if let Some((key, twin)) = key.as_ref().zip(twin) {
+        let duplicate = duplicates.iter().find(|duplicate| duplicate.entry.ensure == ensure);
+        if let Some((key, duplicate)) = key.as_ref().zip(duplicate) {
             if ensure == Ensure::Present && !matches!(verdict, Verdict::InSync) {
-                scope.check_agreement(key, &twins)?;
+                scope.check_agreement(key, &duplicates)?;
             }
-            context.warnings.add(scope.run.catalog.declared_twice(key, twin.entry).to_string());
+            context
+                .warnings
+                .add(scope.run.catalog.declared_twice(key, duplicate.entry).to_string());
             // The thing is made or removed once, by the first to declare it.
-            if outcome != Outcome::Updated && twin.id < scope.id {
+            if outcome != Outcome::Updated && duplicate.id < scope.id {
                 return Ok(None);
             }
         }

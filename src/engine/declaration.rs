@@ -16,7 +16,7 @@ use crate::settings::DEFAULT_TARGET;
 /// Separates a target from a name, as in `prod//db`. No back end's names start that way.
 const TARGET_SEPARATOR: &str = "//";
 
-const STEERING: [&str; 4] = ["owner", "force", "replace", "timeout"];
+const INHERITED: [&str; 4] = ["owner", "force", "replace", "timeout"];
 
 /// One declared resource, not yet checked.
 #[derive(Clone, Debug, Deserialize)]
@@ -101,7 +101,7 @@ pub struct Common {
     pub timeout: Duration,
     pub owner: Option<String>,
     /// `target`, `owner`, `force`, `replace` and `timeout` as declared, which a bundle's members inherit.
-    pub steering: Attributes,
+    pub inherited: Attributes,
     /// The type's own attributes.
     pub own: Attributes,
     /// The read-only attributes that it declares.
@@ -158,17 +158,17 @@ impl Common {
         let mut own = if let Value::Object(own) = checked { own } else { Attributes::new() };
         marked.retain(|name, _| sensitive.contains(name));
         own.extend(marked);
-        let steering = own.iter().filter(|(name, _)| STEERING.contains(&name.as_str()));
-        let mut steering: Attributes = steering.map(|(a, b)| (a.clone(), b.clone())).collect();
+        let inherited = own.iter().filter(|(name, _)| INHERITED.contains(&name.as_str()));
+        let mut inherited: Attributes = inherited.map(|(a, b)| (a.clone(), b.clone())).collect();
         let mut take = |name: &str| own.shift_remove(name).unwrap_or_default();
         let (name, target) =
             split_target(take("name").as_str().unwrap_or(title), take("target").as_str())?;
-        steering.insert("target".into(), target.as_str().into());
+        inherited.insert("target".into(), target.as_str().into());
         let owner = take("owner").as_str().map(String::from);
         owner.as_deref().map(check_owner).transpose()?;
         Ok(Self {
             owner,
-            steering,
+            inherited,
             name,
             target,
             ensure: if take("ensure") == "absent" { Ensure::Absent } else { Ensure::Present },

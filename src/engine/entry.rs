@@ -93,8 +93,13 @@ impl Entry {
     }
 
     /// Whether it is the removal of a member that its bundle no longer declares.
-    pub fn is_stray(&self) -> bool {
+    pub fn is_pruned(&self) -> bool {
         self.purge && self.bundle.is_some()
+    }
+
+    /// Drops what was read of it, because a write may have outdated that.
+    pub fn forget(&self) {
+        self.resource.iter().for_each(|resource| resource.forget());
     }
 
     pub fn reference(&self) -> String {
@@ -111,7 +116,7 @@ impl Entry {
     }
 
     /// Whether both are valid, and in the same target.
-    pub fn is_beside(&self, other: &Self) -> bool {
+    pub fn has_same_target(&self, other: &Self) -> bool {
         self.target().is_some() && self.target() == other.target()
     }
 

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use super::Report;
 use super::catalog::{Entry, Id};
-use super::run::Scope;
+use super::scope::Scope;
 use crate::resource::{
     Dependent, Ensure, Error, ErrorKind, Key, Listing, Relations, Result, Role, enumerate,
 };
 
 /// Another declaration that, according to the server, means the same thing.
-pub struct Twin<'a> {
+pub struct Duplicate<'a> {
     pub id: Id,
     pub entry: &'a Entry,
 }
@@ -28,14 +28,14 @@ impl<'a> Scope<'a> {
         // require the bundle, so it goes ahead if their names differ from this one's.
         let is_told_apart = |other: &Entry| {
             let theirs =
-                other.valid_relations().filter(|_| entry.is_stray() && !other.hides_members);
+                other.valid_relations().filter(|_| entry.is_pruned() && !other.hides_members);
             theirs.is_some_and(|theirs| theirs.identity.name != identity.name)
         };
         let mut unidentified = catalog.unidentified().map(|(_, other)| other);
         if let Some(unknown) =
             unidentified.find(|it| it.may_be_on(entry.backend()) && !is_told_apart(it))
         {
-            let verb = if entry.is_stray() { "pruned" } else { "purged" };
+            let verb = if entry.is_pruned() { "pruned" } else { "purged" };
             let unknown = catalog.describe(unknown);
             return Err(Error::refused(format!(
                 "not {verb}, as it may be the one that {unknown} declares"
@@ -50,7 +50,7 @@ impl<'a> Scope<'a> {
             let kept =
                 format!("{identity} is not pruned, as it holds {}", catalog.describe(inside));
             Report {
-                warnings: Vec::from_iter(entry.is_stray().then_some(kept)),
+                warnings: Vec::from_iter(entry.is_pruned().then_some(kept)),
                 ..Report::default()
             }
         }))
@@ -65,12 +65,15 @@ impl<'a> Scope<'a> {
     }
 
     /// Refuses to remove what another declaration may want present, under whatever title.
-    pub fn check_kept(&self, twins: &[Twin<'_>]) -> Result<()> {
-        let twin = twins.iter().map(|twin| twin.entry).find(|twin| twin.ensure == Ensure::Present);
-        if let Some(twin) = twin {
+    pub fn check_kept(&self, duplicates: &[Duplicate<'_>]) -> Result<()> {
+        let duplicate = duplicates
+            .iter()
+            .map(|duplicate| duplicate.entry)
+            .find(|duplicate| duplicate.ensure == Ensure::Present);
+        if let Some(duplicate) = duplicate {
             return Err(Error::refused(format!(
                 "refusing to remove it: it is declared present, as {}",
-                twin.reference()
+                duplicate.reference()
             ))
             .hint("Make the two agree"));
         }
@@ -111,7 +114,7 @@ impl<'a> Scope<'a> {
             return Vec::new();
         }
         let foreign = dependents.items.iter().filter(|it| it.is_foreign).map(|it| it.key.path());
-        let (verb, whose) = match self.entry.is_stray() {
+        let (verb, whose) = match self.entry.is_pruned() {
             true => ("prune", "what is no member, the"),
             false => ("purge", "someone else's"),
         };
@@ -123,7 +126,8 @@ impl<'a> Scope<'a> {
 
     /// Whether `other` wants its thing present, and is or may be in this resource's target.
     fn may_keep(&self, other: &Entry) -> bool {
-        other.ensure == Ensure::Present && (other.resource.is_err() || other.is_beside(self.entry))
+        other.ensure == Ensure::Present
+            && (other.resource.is_err() || other.has_same_target(self.entry))
     }
 
     /// The invalid declarations with the same kind and bare name. Their namespace or target may be the
@@ -134,7 +138,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The other declarations that may mean the same thing as this one. Only the server can tell.
-    pub fn lookalikes(&self) -> BTreeMap<Id, &'a Entry> {
+    pub fn possible_duplicates(&self) -> BTreeMap<Id, &'a Entry> {
         let (catalog, Some(own)) = (&self.run.catalog, &self.entry.relations) else {
             return BTreeMap::new();
         };
@@ -146,19 +150,21 @@ impl<'a> Scope<'a> {
             let kind = other.relations.as_ref().map(|it| (it.identity.backend, &it.identity.kind));
             *id != self.id
                 && !other.purge
-                && other.is_beside(self.entry)
+                && other.has_same_target(self.entry)
                 && kind == Some((own.identity.backend, &own.identity.kind))
         });
         found
     }
 
-    /// Those of the [`lookalikes`](Self::lookalikes) that mean the thing with this key.
-    pub async fn twins(&self, key: &Key) -> Result<Vec<Twin<'a>>> {
-        let mut twins = Vec::new();
-        for (id, entry) in self.lookalikes() {
+    /// Those of the [`possible_duplicates`](Self::possible_duplicates) that mean the thing with this key.
+    pub async fn duplicates(&self, key: &Key) -> Result<Vec<Duplicate<'a>>> {
+        let mut duplicates = Vec::new();
+        for (id, entry) in self.possible_duplicates() {
             let Ok(resource) = &entry.resource else { continue };
             match resource.server_key(&Scope { id, entry, refresh: false, ..*self }).await {
-                Ok(theirs) if theirs.as_ref() == Some(key) => twins.push(Twin { id, entry }),
+                Ok(theirs) if theirs.as_ref() == Some(key) => {
+                    duplicates.push(Duplicate { id, entry })
+                }
                 // A failed lookup is fatal only to a removal, which might destroy what the other declares.
                 Err(error)
                     if self.entry.ensure == Ensure::Absent
@@ -172,11 +178,11 @@ impl<'a> Scope<'a> {
                 _ => {}
             }
         }
-        Ok(twins)
+        Ok(duplicates)
     }
 
     /// Refuses a write that another declaration of the same thing would undo.
-    pub fn check_agreement(&self, key: &Key, twins: &[Twin<'_>]) -> Result<()> {
+    pub fn check_agreement(&self, key: &Key, duplicates: &[Duplicate<'_>]) -> Result<()> {
         let (Ok(own), Some(resource_type)) = (&self.entry.resource, &self.entry.resource_type)
         else {
             return Ok(());
@@ -184,17 +190,18 @@ impl<'a> Scope<'a> {
         let is_property = |name: &str| {
             resource_type.descriptor().attribute(name).is_some_and(|it| it.role == Role::Property)
         };
-        let disagrees = |twin: &&Twin<'_>| {
-            let theirs = twin.entry.resource.iter().flat_map(|resource| &resource.common().own);
-            twin.entry.ensure == Ensure::Present
+        let disagrees = |duplicate: &&Duplicate<'_>| {
+            let theirs =
+                duplicate.entry.resource.iter().flat_map(|resource| &resource.common().own);
+            duplicate.entry.ensure == Ensure::Present
                 && theirs.filter(|(name, _)| is_property(name)).any(|(name, value)| {
                     own.common().own.get(name).is_some_and(|ours| ours != value)
                 })
         };
-        twins
+        duplicates
             .iter()
             .find(disagrees)
-            .map_or(Ok(()), |twin| Err(self.run.catalog.declared_twice(key, twin.entry)))
+            .map_or(Ok(()), |duplicate| Err(self.run.catalog.declared_twice(key, duplicate.entry)))
     }
 }
 

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use super::converge::Managed;
 use super::declaration::Common;
-use super::run::Scope;
+use super::scope::Scope;
 use super::{AnyBackend, Backend, Bundle, Report, Session, State};
 use crate::input::Checker;
 use crate::resource::{
@@ -67,7 +67,7 @@ pub trait AnyResource: Any + Send + Sync {
     async fn live_relations(&self, scope: &Scope<'_>) -> Option<(Relations, Vec<Dependent>)>;
 
     /// Whether pruning it needs a `force` that it lacks, whatever else is pruned.
-    async fn resists_pruning(&self, scope: &Scope<'_>) -> Result<bool>;
+    async fn prune_needs_force(&self, scope: &Scope<'_>) -> Result<bool>;
 
     /// [`ResourceType::server_key`].
     async fn server_key(&self, scope: &Scope<'_>) -> Result<Option<Key>>;
@@ -131,7 +131,8 @@ impl<T: ResourceType<Client: Backend>> Handler<T> {
             .and_then(|spec| self.resource_type.resolve(&common.name, common.ensure, spec))
             .map_err(|error| common.secrets.scrubbed(error))?;
         common.secrets.extend(self.resource_type.secrets(&wanted));
-        Ok(Box::new(Managed { handler: self, common, wanted, snapshot: Mutex::default() }))
+        let (snapshot, server_key) = (Mutex::default(), Mutex::default());
+        Ok(Box::new(Managed { handler: self, common, wanted, snapshot, server_key }))
     }
 
     pub fn common(&self, title: &str, attributes: Attributes) -> Result<Common> {

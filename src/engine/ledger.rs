@@ -2,9 +2,10 @@
 //! servers would look by now.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use super::catalog::Id;
-use crate::resource::{Effect, Error, Key, Lease, Projection, Step};
+use crate::resource::{Effect, Error, Key, Lease, Step};
 
 /// The steps and leases of a run, by target.
 #[derive(Default)]
@@ -18,12 +19,12 @@ impl Books {
 
 /// The resource that reads or writes a book. One that really writes doesn't see what noop only planned.
 #[derive(Clone, Copy)]
-pub struct Party {
+pub struct Actor {
     pub id: Id,
     pub simulates: bool,
 }
 
-impl Party {
+impl Actor {
     fn sees(self, is_simulated: bool) -> bool {
         self.simulates || !is_simulated
     }
@@ -34,9 +35,11 @@ impl Party {
 pub struct Book {
     /// By back end and kind.
     steps: HashMap<(String, String), Steps>,
+    /// Oldest first.
+    projected_writes: Vec<(Key, Step)>,
     /// What was removed along with something else, and whether noop only planned that.
     taken_along: HashMap<Key, bool>,
-    leases: HashMap<Key, Vec<(Party, Lease)>>,
+    leases: HashMap<Key, Vec<(Actor, Lease)>>,
     leased_by: HashMap<Id, Vec<Key>>,
 }
 
@@ -51,42 +54,47 @@ impl Book {
         self.steps.get(&(backend.into(), kind.into()))
     }
 
-    pub fn record(&mut self, party: Party, key: Key, effect: Effect) {
+    pub fn record(&mut self, actor: Actor, key: Key, effect: Effect) {
         let steps = self.steps.entry((key.backend.into(), key.kind.clone())).or_default();
-        steps.latest.insert(key, Step { effect, is_simulated: party.simulates });
-        steps.real += usize::from(!party.simulates);
+        let step = Step { effect, is_simulated: actor.simulates, finished_at: Instant::now() };
+        if let Effect::Written(Some(_)) = step.effect {
+            self.projected_writes.push((key.clone(), step.clone()));
+        }
+        steps.latest.insert(key, step);
+        steps.real += usize::from(!actor.simulates);
     }
 
-    pub fn record_taken_along(&mut self, party: Party, key: &Key) {
-        self.taken_along.insert(key.clone(), party.simulates);
-        self.record(party, key.clone(), Effect::Removed);
+    pub fn record_taken_along(&mut self, actor: Actor, key: &Key) {
+        self.taken_along.insert(key.clone(), actor.simulates);
+        self.record(actor, key.clone(), Effect::Removed);
     }
 
-    pub fn was_taken_along(&self, party: Party, key: &Key) -> bool {
-        self.taken_along.get(key).is_some_and(|is_simulated| party.sees(*is_simulated))
+    pub fn was_taken_along(&self, actor: Actor, key: &Key) -> bool {
+        self.taken_along.get(key).is_some_and(|is_simulated| actor.sees(*is_simulated))
     }
 
-    pub fn step(&self, party: Party, key: &Key) -> Option<Step> {
+    pub fn step(&self, actor: Actor, key: &Key) -> Option<Step> {
         let step = self.steps_of(key.backend, &key.kind)?.latest.get(key)?;
-        party.sees(step.is_simulated).then(|| step.clone())
+        actor.sees(step.is_simulated).then(|| step.clone())
     }
 
-    pub fn simulated_steps(&self, party: Party, backend: &str, kind: &str) -> Vec<(Key, Effect)> {
-        let steps = self.steps_of(backend, kind).filter(|_| party.simulates);
+    pub fn simulated_steps(&self, actor: Actor, backend: &str, kind: &str) -> Vec<(Key, Effect)> {
+        let steps = self.steps_of(backend, kind).filter(|_| actor.simulates);
         let simulated =
             steps.into_iter().flat_map(|it| &it.latest).filter(|(_, it)| it.is_simulated);
         simulated.map(|(key, step)| (key.clone(), step.effect.clone())).collect()
     }
 
-    pub fn projections(&self, party: Party) -> Vec<(Key, Projection)> {
-        let steps = self.steps.values().flat_map(|steps| &steps.latest);
-        let projected = steps.filter_map(|(key, step)| match &step.effect {
-            Effect::Written(Some(it)) if party.sees(step.is_simulated) => {
-                Some((key.clone(), it.clone()))
-            }
-            _ => None,
-        });
-        projected.collect()
+    pub fn steps(&self, actor: Actor, backend: &str, kind: &str) -> Vec<(Key, Step)> {
+        let latest = self.steps_of(backend, kind).into_iter().flat_map(|it| &it.latest);
+        let seen = latest.filter(|(_, step)| actor.sees(step.is_simulated));
+        seen.map(|(key, step)| (key.clone(), step.clone())).collect()
+    }
+
+    pub fn projected_writes(&self, actor: Actor, since: Option<Instant>) -> Vec<(Key, Step)> {
+        let older = self.projected_writes.partition_point(|(_, it)| Some(it.finished_at) < since);
+        let newer = self.projected_writes.iter().skip(older);
+        newer.filter(|(_, step)| actor.sees(step.is_simulated)).cloned().collect()
     }
 
     pub fn revision(&self, backend: &str, kind: &str) -> usize {
@@ -94,17 +102,17 @@ impl Book {
     }
 
     /// The refusal for a lease that another resource holds.
-    pub fn conflict(&self, party: Party, wanted: &Lease) -> Option<Error> {
+    pub fn conflict(&self, actor: Actor, wanted: &Lease) -> Option<Error> {
         let (_, held) = self.leases.get(&wanted.key)?.iter().find(|(holder, held)| {
-            holder.id != party.id && party.sees(holder.simulates) && held.overlaps(wanted)
+            holder.id != actor.id && actor.sees(holder.simulates) && held.overlaps(wanted)
         })?;
         Some(wanted.refusal(&held.holder))
     }
 
-    pub fn reserve(&mut self, party: Party, leases: &[Lease]) {
+    pub fn reserve(&mut self, actor: Actor, leases: &[Lease]) {
         for lease in leases {
-            self.leases.entry(lease.key.clone()).or_default().push((party, lease.clone()));
-            self.leased_by.entry(party.id).or_default().push(lease.key.clone());
+            self.leases.entry(lease.key.clone()).or_default().push((actor, lease.clone()));
+            self.leased_by.entry(actor.id).or_default().push(lease.key.clone());
         }
     }
 

@@ -4,12 +4,12 @@
 
 use std::collections::BTreeMap;
 
-use futures::future::join_all;
+use futures::future::try_join_all;
 
 use super::bundle::{Bundle, Expansion, Record, Survey};
 use super::catalog::Id;
-use super::run::Scope;
 use super::schedule::Reports;
+use super::scope::Scope;
 use super::{Mode, Outcome, Report};
 use crate::resource::{Change, Ensure, Error, ErrorKind, Key, Membership, Result};
 
@@ -47,7 +47,7 @@ impl<'a> Rollout<'a> {
     }
 
     async fn apply(&mut self) -> Result<()> {
-        let Expansion { members, strays, .. } = self.expansion;
+        let Expansion { members, former_members, .. } = self.expansion;
         let declared = self.keys(members);
         if let Some(survey) = self.survey.filter(|it| !it.is_complete && !declared.is_empty()) {
             self.record(Record::Widen(&survey.membership, declared.clone())).await?;
@@ -58,18 +58,20 @@ impl<'a> Rollout<'a> {
         }
         self.converge(members).await;
         let is_sound = self.failures() == 0;
-        if is_sound {
-            self.prune(strays).await;
-        }
-        let Some(survey) = self.survey else { return Ok(()) };
+        let pruned = if is_sound { self.prune(former_members).await } else { Ok(()) };
+        let Some(survey) = self.survey else { return pruned };
 
         // Once every member has succeeded, none still carries the bundle's former ID.
         let former_id = survey.membership.former_id.clone().filter(|_| !is_sound);
         let membership =
             Membership { has_run: self.has_run(survey), former_id, ..survey.membership.clone() };
-        let has_pruned = is_sound && self.bundle.prunes() && survey.strays.gaps.is_empty();
+        let has_pruned = is_sound
+            && pruned.is_ok()
+            && self.bundle.prunes()
+            && survey.former_members.gaps.is_empty();
         if has_pruned && self.failures() == 0 && self.has_changed() && self.is_real() {
-            let kept: Vec<Id> = strays.iter().copied().filter(|id| !self.is_changed(*id)).collect();
+            let kept: Vec<Id> =
+                former_members.iter().copied().filter(|id| !self.is_changed(*id)).collect();
             self.record(Record::Narrow(&membership, [declared, self.keys(&kept)].concat())).await?;
         } else if membership != survey.membership {
             if self.is_real() {
@@ -79,40 +81,57 @@ impl<'a> Rollout<'a> {
                 self.own.changes.push(Change::new("record", "outdated", "current"));
             }
         }
-        unseen_strays(survey)
+        pruned.and(check_former_members_seen(survey))
     }
 
     async fn remove(&mut self) -> Result<()> {
         let survey = self.survey.filter(|survey| survey.exists);
         if survey.is_none() || self.scope.mode != Mode::Preview {
-            let Expansion { members, strays, .. } = self.expansion;
-            self.prune(&[&members[..], strays].concat()).await;
+            let Expansion { members, former_members, .. } = self.expansion;
+            self.prune(&[&members[..], former_members].concat()).await?;
         }
         if let Some(survey) = survey.filter(|_| self.failures() == 0) {
-            unseen_strays(survey)?;
+            check_former_members_seen(survey)?;
             self.record(Record::Remove(&survey.membership)).await?;
             self.own.changes.push(Change::existence(Ensure::Absent));
         }
         Ok(())
     }
 
-    /// Removes these members. If one needs a `force` that it lacks, none is removed: the others may be
-    /// the operator and the Secrets that it depends on.
-    async fn prune(&mut self, ids: &[Id]) {
-        let Scope { run, mode, .. } = self.scope;
-        let resists = async |id: &Id| {
-            let entry = run.catalog.get(*id).filter(|entry| entry.is_stray())?;
+    /// Removes these members. If one needs a `force` that it lacks, or that can't be ruled out, none is
+    /// removed: the others may be the operator and the Secrets that it depends on.
+    async fn prune(&mut self, ids: &[Id]) -> Result<()> {
+        let Scope { run, mode, entry: bundle, .. } = self.scope;
+        if !bundle.resource.as_ref().is_ok_and(|it| it.common().force) {
+            self.survey.map_or(Ok(()), check_former_members_seen)?;
+        }
+        let if_refused = async |id: &Id| {
+            let Some(entry) = run.catalog.get(*id).filter(|it| it.is_pruned()) else {
+                return Ok(None);
+            };
             let scope = run.scope(*id, entry, mode);
-            scope.spared().ok()?.is_none().then_some(())?;
-            // A read error is ignored here. It comes up again when that member is removed.
-            entry.resource.as_ref().ok()?.resists_pruning(&scope).await.ok()?.then_some(*id)
+            let is_refused = match (scope.spared(), &entry.resource) {
+                (Ok(Some(_)), _) => false,
+                (Ok(None), Ok(resource)) => {
+                    resource.prune_needs_force(&scope).await.map_err(|error| {
+                        error.during(format!(
+                            "nothing was pruned, as {} can't be checked",
+                            entry.reference()
+                        ))
+                    })?
+                }
+                _ => true,
+            };
+            Ok::<_, Error>(is_refused.then_some(*id))
         };
-        let held: Vec<Id> = join_all(ids.iter().map(resists)).await.into_iter().flatten().collect();
-        self.converge(&held).await;
+        let refused = try_join_all(ids.iter().map(if_refused)).await?;
+        let refused: Vec<Id> = refused.into_iter().flatten().collect();
+        self.converge(&refused).await;
         if self.failures() == 0 {
             let rest = ids.iter().copied().filter(|id| !self.members.contains_key(id));
             self.converge(&Vec::from_iter(rest)).await;
         }
+        Ok(())
     }
 
     /// A preview only has to tell Puppet whether there is anything to do, so it ends at the first change.
@@ -179,7 +198,8 @@ impl<'a> Rollout<'a> {
     fn report(self, outcome: Result<()>) -> Report {
         let (has_changed, failures) = (self.has_changed(), self.failures());
         let is_pending = self.scope.mode == Mode::Preview && has_changed;
-        let is_unpruned = self.expansion.strays.iter().any(|id| !self.members.contains_key(id));
+        let is_unpruned =
+            self.expansion.former_members.iter().any(|id| !self.members.contains_key(id));
         let Self { mut own, members, scope, .. } = self;
         own.members = members.into_values().collect();
         if own.members.iter().any(Report::has_changed) {
@@ -211,10 +231,10 @@ impl<'a> Rollout<'a> {
     }
 }
 
-fn unseen_strays(survey: &Survey) -> Result<()> {
-    if survey.strays.gaps.is_empty() {
+fn check_former_members_seen(survey: &Survey) -> Result<()> {
+    if survey.former_members.gaps.is_empty() {
         return Ok(());
     }
-    let gaps = survey.strays.gaps.join("; ");
+    let gaps = survey.former_members.gaps.join("; ");
     Err(Error::refused(format!("it may have members that can't be seen: {gaps}")))
 }

@@ -11,6 +11,7 @@ mod either;
 mod entry;
 mod guards;
 mod handler;
+mod learned;
 mod ledger;
 mod links;
 mod members;
@@ -22,6 +23,7 @@ mod registry;
 mod report;
 mod run;
 mod schedule;
+mod scope;
 mod session;
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::catalog::{Entry, Id};
-use super::run::Scope;
+use super::scope::Scope;
 use super::{AnyBackend, Row};
 use crate::resource::{Attributes, Ensure, Key, Listing, Result, Usage, Warnings};
 use crate::settings::DEFAULT_TARGET;

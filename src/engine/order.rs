@@ -2,17 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use futures::{StreamExt, stream};
 use petgraph::algo::{DfsSpace, has_path_connecting, tarjan_scc};
 use petgraph::graphmap::DiGraphMap;
 
+use super::Run;
 use super::catalog::{Entry, Id};
-use super::{Mode, Run};
 use crate::resource::{Dependent, Ensure, Error, Key, Result};
 
 /// Among resources that contend for one thing, how many earlier ones each waits for. One would be
 /// enough, but an edge is dropped where it would close a cycle.
-const RIVALS: usize = 8;
+const MAX_PREDECESSORS: usize = 8;
 
 /// Two resources, the first before the second.
 pub type Pair = (Id, Id);
@@ -37,17 +36,6 @@ pub struct Autorequires {
     pub required: BTreeSet<Pair>,
     /// Pairs that are dropped where they would close a cycle.
     pub preferred: BTreeSet<Pair>,
-}
-
-/// What was read from the servers to order the run.
-#[derive(Default)]
-pub struct Learned {
-    /// The first ID that has not been looked up yet.
-    next: Id,
-    /// The leases that removals and replacements give up.
-    vacated: Vec<(Id, Key)>,
-    /// What the server would remove along with each removed resource.
-    dependents: BTreeMap<Id, Vec<Dependent>>,
 }
 
 impl Run<'_> {
@@ -98,7 +86,7 @@ impl Run<'_> {
         let mut pairs = Vec::new();
         for (id, dependents) in &self.learned.dependents {
             let declared = dependents.iter().flat_map(|it| self.catalog.naming(&it.key));
-            let declared = declared.filter(|(_, other)| self.is_beside(*id, other));
+            let declared = declared.filter(|(_, other)| self.has_same_target(*id, other));
             pairs.extend(declared.map(|(other_id, _)| (other_id, *id)));
         }
         let mut wanting = HashMap::<&Key, Vec<(Id, &Entry)>>::new();
@@ -107,14 +95,14 @@ impl Run<'_> {
         }
         for (id, key) in &self.learned.vacated {
             let successors = wanting.get(key).into_iter().flatten();
-            let successors = successors.filter(|(_, other)| self.is_beside(*id, other));
+            let successors = successors.filter(|(_, other)| self.has_same_target(*id, other));
             pairs.extend(successors.map(|(other_id, _)| (*id, *other_id)));
         }
         pairs
     }
 
-    fn is_beside(&self, id: Id, other: &Entry) -> bool {
-        self.catalog.get(id).is_some_and(|entry| entry.is_beside(other))
+    fn has_same_target(&self, id: Id, other: &Entry) -> bool {
+        self.catalog.get(id).is_some_and(|entry| entry.has_same_target(other))
     }
 
     fn wanted_leases(&self) -> impl Iterator<Item = (Id, &Entry, &Key)> {
@@ -146,7 +134,7 @@ impl Run<'_> {
                 let unidentified = self.catalog.unidentified();
                 let partial =
                     unidentified.filter(|(_, it)| it.partial && it.may_be_on(entry.backend()));
-                pairs.extend(partial.map(|(other, _)| ((other, id), !entry.is_stray())));
+                pairs.extend(partial.map(|(other, _)| ((other, id), !entry.is_pruned())));
             }
         }
         pairs
@@ -176,51 +164,6 @@ impl Run<'_> {
         removers.flat_map(|(id, _)| sources.iter().map(move |path| (id, *path))).collect()
     }
 
-    /// Reads the relations of newly added removals from the server, since a removal is often declared
-    /// by its title alone. Also finds the leases that removals and replacements give up.
-    pub(super) async fn learn_live_relations(&mut self) {
-        let first = std::mem::replace(&mut self.learned.next, self.catalog.next_id());
-        let wants_lease = |(_, entry): (Id, &Entry)| {
-            entry.ensure == Ensure::Present
-                && entry.relations.iter().any(|it| !it.leases.is_empty())
-        };
-        let wanting = self.catalog.entries().filter(|it| wants_lease(*it)).count();
-        let readable = self
-            .catalog
-            .entries()
-            .filter(|(id, entry)| *id >= first && !entry.partial && entry.as_bundle().is_none());
-        let (mut leaving, mut staying): (Vec<_>, Vec<_>) =
-            readable.partition(|(_, entry)| entry.ensure == Ensure::Absent);
-        leaving.retain(|(_, entry)| entry.purge || self.catalog.entries().nth(1).is_some());
-        staying.retain(|(id, entry)| {
-            let may_replace = entry.resource.as_ref().is_ok_and(|it| it.common().replace);
-            may_replace && wanting > 1 && wants_lease((*id, entry))
-        });
-        // Errors are ignored here. Each comes up again when its resource is applied.
-        let reads = leaving.into_iter().chain(staying).map(async |(id, entry)| {
-            let scope = self.scope(id, entry, Mode::Preview);
-            Some((id, entry.resource.as_ref().ok()?.live_relations(&scope).await?))
-        });
-        let learned: Vec<_> =
-            stream::iter(reads).buffered(self.session.settings.limits.concurrency).collect().await;
-
-        let Learned { vacated, dependents, .. } = &mut self.learned;
-        for (id, (mut live, along)) in learned.into_iter().flatten() {
-            dependents.extend((!along.is_empty()).then_some((id, along)));
-            self.catalog.edit(id, |entry| {
-                let Some(relations) = &mut entry.relations else { return };
-                if entry.ensure == Ensure::Present {
-                    live.leases.retain(|key| !relations.leases.contains(key));
-                } else {
-                    relations.aliases.extend(live.aliases);
-                    relations.within.extend(live.within);
-                    relations.uses.extend(live.uses);
-                }
-                vacated.extend(live.leases.into_iter().map(|key| (id, key)));
-            });
-        }
-    }
-
     /// The dependency graph of some entries of a bundle, or of the top level, and the errors of those
     /// that have a bad reference or are in a cycle.
     pub(super) fn graph(&self, bundle: Option<Id>, ids: &[Id]) -> (Graph, HashMap<Id, Error>) {
@@ -244,8 +187,9 @@ impl Run<'_> {
                 graph.add_edge(first, second, Edge::Required);
             }
         }
-        let turns = self.turns().into_iter().filter_map(|pair| self.lift(bundle, pair));
-        let preferred = automatic.preferred.into_iter().chain(turns).chain(self.interceptions(ids));
+        let contentions = self.contentions().into_iter().filter_map(|pair| self.lift(bundle, pair));
+        let preferred =
+            automatic.preferred.into_iter().chain(contentions).chain(self.interceptions(ids));
         let mut space = DfsSpace::new(&graph);
         for (first, second) in preferred.filter(is_inside) {
             if !graph.contains_edge(first, second)
@@ -267,14 +211,15 @@ impl Run<'_> {
 
     /// Serializes resources that could affect each other, so that noop and the real run agree. Puppet
     /// needs none of this, as it applies one resource at a time.
-    fn turns(&self) -> Vec<Pair> {
+    fn contentions(&self) -> Vec<Pair> {
         let dependents = &self.learned.dependents;
         let mut contenders = BTreeMap::<_, BTreeSet<Id>>::new();
         let mut pairs = Vec::new();
         for (id, entry, key) in self.wanted_leases() {
             contenders.entry((entry.target(), key)).or_default().insert(id);
             // A removal may cascade to the lease's current holder, so it goes first.
-            let removals = dependents.keys().filter(|removal| self.is_beside(**removal, entry));
+            let removals =
+                dependents.keys().filter(|removal| self.has_same_target(**removal, entry));
             pairs.extend(removals.map(|removal| (*removal, id)));
         }
         for (id, entry) in self.catalog.entries() {
@@ -291,7 +236,11 @@ impl Run<'_> {
         for ids in contenders.into_values().map(Vec::from_iter) {
             for (index, second) in ids.iter().enumerate() {
                 pairs.extend(
-                    ids.iter().take(index).rev().take(RIVALS).map(|first| (*first, *second)),
+                    ids.iter()
+                        .take(index)
+                        .rev()
+                        .take(MAX_PREDECESSORS)
+                        .map(|first| (*first, *second)),
                 );
             }
         }
@@ -304,8 +253,9 @@ impl Run<'_> {
         let (interceptors, others): (Vec<_>, Vec<_>) =
             entries.partition(|(_, entry)| entry.relations.iter().any(|it| it.intercepts));
         let pairs = interceptors.iter().flat_map(|(id, entry)| {
-            let alike =
-                others.iter().filter(|(_, it)| it.is_beside(entry) && it.ensure == entry.ensure);
+            let alike = others
+                .iter()
+                .filter(|(_, it)| it.has_same_target(entry) && it.ensure == entry.ensure);
             alike.map(|(other, _)| match entry.ensure {
                 Ensure::Present => (*other, *id),
                 Ensure::Absent => (*id, *other),

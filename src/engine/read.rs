@@ -3,7 +3,7 @@
 use futures::{StreamExt, stream};
 
 use super::catalog::{Entry, Id};
-use super::run::Scope;
+use super::scope::Scope;
 use super::{Declaration, Mode, Row, Run, Session, State};
 use crate::resource::{Attributes, Error, Listing, Result, Warnings};
 

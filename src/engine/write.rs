@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::converge::Managed;
 use super::decide::{Decision, effect, list, transition};
-use super::run::Scope;
+use super::scope::Scope;
 use super::{Backend, Outcome, Report};
 use crate::resource::{
     Change, Context, Effect, Ensure, Error, ErrorKind, Found, ResourceType, Result, Stake,
@@ -53,7 +53,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
                 Ok(found) => match self.read_back(context, found).await {
                     Ok(observed) => verify(&attempt, observed),
                     Err(error) => {
-                        scope.record(effect, &plan.takes_along.items);
+                        scope.record(effect, &plan.cascade.items);
                         return (report.failed(unverifiable(error)), None);
                     }
                 },
@@ -62,7 +62,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             };
             let (observed, error) = match next {
                 Next::Done(live) => {
-                    scope.record(effect, &plan.takes_along.items);
+                    scope.record(effect, &plan.cascade.items);
                     return (report, live);
                 }
                 Next::Retry(observed, error) if attempts < MAX_ATTEMPTS => (observed, error),
@@ -138,7 +138,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         error: Error,
     ) -> Next<T::Live> {
         // The write was accepted, but polling for its effect was refused. The server may still be at work.
-        let error = match !T::CONDITIONAL_WRITES && tally.has_lost_sight() {
+        let error = match !T::CONDITIONAL_WRITES && tally.is_unverified() {
             true => error.with_kind(ErrorKind::Uncertain),
             false => error,
         };

@@ -109,7 +109,7 @@ impl Endpoint {
             .with_jitter()
             .with_max_times(if self.gate.is_down() { 0 } else { RETRIES })
             .build();
-        let deadline = self.gate.deadline.max(request.patience);
+        let deadline = self.gate.deadline.max(request.timeout);
         loop {
             let Some(attempt) = self.gate.attempt(deadline, self.transport.send(request)).await
             else {

@@ -29,7 +29,7 @@ pub struct Request {
     /// Whether the request may change something. If so, it is retried only when it surely had no effect.
     pub writes: bool,
     /// A longer deadline for this request. The endpoint's own deadline applies if that is longer still.
-    pub(super) patience: Duration,
+    pub(super) timeout: Duration,
 }
 
 impl Request {
@@ -38,8 +38,8 @@ impl Request {
         let writes = method != Method::GET;
         let headers =
             HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static("application/json"))]);
-        let (query, body, patience) = Default::default();
-        Self { method, path: path.into(), query, headers, body, writes, patience }
+        let (query, body, timeout) = Default::default();
+        Self { method, path: path.into(), query, headers, body, writes, timeout }
     }
 
     pub fn get(path: impl Into<String>) -> Self {
@@ -72,13 +72,13 @@ impl Request {
     }
 
     /// Marks a request that changes nothing despite its method.
-    pub fn harmless(self) -> Self {
+    pub fn read_only(self) -> Self {
         Self { writes: false, ..self }
     }
 
     /// Marks a request that the server answers only when the work is done.
-    pub fn patient(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     pub fn path_and_query(&self) -> String {

@@ -11,7 +11,7 @@ use x509_parser::certificate::X509Certificate;
 use x509_parser::public_key::PublicKey;
 
 use crate::resource::{Error, Result, Secret};
-use crate::settings::read_filled;
+use crate::settings::read_non_empty;
 
 /// The keys that TLS works with here.
 pub const KEY_TYPES: &str = "RSA of 2048 to 4096 bits, ECDSA with P-256 or P-384, or Ed25519";
@@ -32,7 +32,7 @@ impl Pem {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        Ok(Self::new(path.display().to_string(), read_filled(path)?))
+        Ok(Self::new(path.display().to_string(), read_non_empty(path)?))
     }
 
     pub fn text(&self) -> &str {

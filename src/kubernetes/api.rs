@@ -77,6 +77,11 @@ impl Collection {
         KindName::of(self).key(namespace, name)
     }
 
+    /// How many objects of this kind the run has really written or removed.
+    pub fn revision(&self, context: &Context<'_>) -> usize {
+        context.ledger.revision(Client::NAME, &self.identity(None, "").kind)
+    }
+
     /// Whether the run means to remove an object.
     pub fn is_leaving(&self, context: &Context<'_>, object: &Object) -> bool {
         match context.ledger.intent(&self.identity(object.namespace(), object.name())) {

@@ -397,7 +397,7 @@ fn delete_options(object: &Object, propagation: Propagation) -> Value {
 
 /// A create or patch that the server checks and answers, but doesn't store. For a deletion, use [`dry_delete`].
 pub fn dry_run(request: Request) -> Request {
-    request.query("dryRun", "All").harmless()
+    request.query("dryRun", "All").read_only()
 }
 
 /// The Status in an unsuccessful reply, or an empty one if the body is something else.
@@ -416,13 +416,13 @@ pub fn error_of(reply: &Reply) -> Error {
     let Status { message, .. } = status_of(reply);
     let error = if message.is_empty() { reply.error(reply.text()) } else { reply.error(&message) };
     // The server reports input that doesn't fit a schema as its own failure.
-    let misfit = message.contains("failed to create typed patch object");
+    let is_mismatch = message.contains("failed to create typed patch object");
     // A 403 from admission control or a quota doesn't mean that RBAC rights are missing.
     let has_reason = message.contains("is forbidden: ") || message.contains("admission webhook");
     let by_admission = reply.status == 403 && has_reason && !message.contains("User \"");
     if by_admission {
         Error { hint: None, ..error.with_kind(ErrorKind::Rejected) }
-    } else if misfit {
+    } else if is_mismatch {
         error.with_kind(ErrorKind::Rejected)
     } else {
         error

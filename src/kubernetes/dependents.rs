@@ -4,10 +4,12 @@
 use std::sync::Arc;
 
 use super::kinds::{BuiltIn, KindName};
+use super::owner_graph::{Item, OwnerGraph};
 use super::storage::{self, CLAIMS, PODS, VOLUMES};
-use super::survey::{Item, Survey};
 use super::{Collection, Context, Object, view};
-use crate::resource::{Dependent, ErrorKind, Key, Listing, Result, enumerate, unless_denied};
+use crate::resource::{
+    Dependent, Error, ErrorKind, Key, Listing, Result, enumerate, unless_denied,
+};
 
 /// What becomes of the objects that a deleted one owns.
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -18,8 +20,8 @@ pub enum Propagation {
 
 /// The consequences of deleting an object.
 #[derive(Default)]
-pub struct Fallout {
-    pub takes_along: Listing<Dependent>,
+pub struct Impact {
+    pub cascade: Listing<Dependent>,
     pub orphans: Vec<Key>,
     pub hazards: Vec<String>,
 }
@@ -32,10 +34,10 @@ pub async fn of(
     object: &Object,
 ) -> Result<Vec<Dependent>> {
     let mut found =
-        fallout(context, collection, object, Propagation::Background).await?.takes_along.items;
-    let (survey, uid) = (Survey::of(context, object.namespace()).await?, &object.metadata().uid);
-    let owners = survey.hanging_on(uid).flat_map(|item| &item.owners).filter(|it| it.uid != *uid);
-    let others = owners.filter_map(|owner| survey.find(&owner.uid));
+        impact(context, collection, object, Propagation::Background).await?.cascade.items;
+    let (graph, uid) = (OwnerGraph::of(context, object.namespace()).await?, &object.metadata().uid);
+    let owners = graph.children_of(uid).flat_map(|item| &item.owners).filter(|it| it.uid != *uid);
+    let others = owners.filter_map(|owner| graph.find(&owner.uid));
     found.extend(
         others.map(|it| Dependent { key: it.key.clone(), is_foreign: it.is_foreign(context) }),
     );
@@ -43,29 +45,34 @@ pub async fn of(
 }
 
 /// What deleting an object would do to others.
-pub async fn fallout(
+pub async fn impact(
     context: &Context<'_>,
     collection: &Collection,
     object: &Object,
     propagation: Propagation,
-) -> Result<Fallout> {
+) -> Result<Impact> {
     let root = Item::new(&Arc::new(collection.clone()), object);
-    let mut survey = Survey::of(context, object.namespace()).await?;
-    if root.built_in == BuiltIn::Namespace && survey.doubt().is_some() {
-        survey = Survey::of(context, Some(object.name())).await?;
+    let mut graph = match OwnerGraph::of(context, object.namespace()).await {
+        Ok(graph) => graph,
+        Err(error) => {
+            return Ok(Impact { hazards: vec![hazard_of_denial(error)?], ..Impact::default() });
+        }
+    };
+    if root.built_in == BuiltIn::Namespace && graph.blind_spot().is_some() {
+        graph = OwnerGraph::of(context, Some(object.name())).await?;
     }
-    let going = survey.closure(context, &root, propagation);
-    let is_container = root.anchors().count() > 1;
-    let mut fallout = Fallout::default();
+    let going = graph.closure(context, &root, propagation);
+    let is_container = root.parent_keys().count() > 1;
+    let mut impact = Impact::default();
     let claims = going.iter().copied().chain([&root]);
     for claim in claims.filter(|it| it.built_in == BuiltIn::PersistentVolumeClaim) {
         let volume = unless_denied(reclaimed_volume(context, claim).await)?.flatten();
-        fallout.takes_along.items.extend(volume.map(|key| Dependent { key, is_foreign: false }));
+        impact.cascade.items.extend(volume.map(|key| Dependent { key, is_foreign: false }));
     }
     if propagation == Propagation::Orphan {
-        fallout.orphans = survey.hanging_on(&root.uid).map(|item| item.key.clone()).collect();
+        impact.orphans = graph.children_of(&root.uid).map(|item| item.key.clone()).collect();
         if !is_container {
-            return Ok(fallout);
+            return Ok(impact);
         }
     }
 
@@ -74,39 +81,52 @@ pub async fn fallout(
     // `force`.
     let may_hold_data = is_container
         || KindName::of(collection).known().is_none_or(|it| it.rules.pod_spec.is_some());
-    let is_denied = survey.unseen.iter().all(|(_, error)| error.kind == ErrorKind::Denied);
-    if let Some(doubt) =
-        survey.doubt().filter(|_| may_hold_data || !is_denied || !survey.unavailable.is_empty())
+    let is_denied = graph.unseen.iter().all(|(_, error)| error.kind == ErrorKind::Denied);
+    if let Some(blind_spot) =
+        graph.blind_spot().filter(|_| may_hold_data || !is_denied || !graph.unavailable.is_empty())
     {
-        fallout.hazards.push(format!("what depends on it can't be seen: {doubt}"));
+        impact.hazards.push(format!("what depends on it can't be seen: {blind_spot}"));
     }
-    let mut bound = Vec::new();
+    let (mut bound, mut denial) = (Vec::new(), None);
     for claim in going.iter().filter(|it| it.built_in == BuiltIn::PersistentVolumeClaim) {
-        if holds_data(context, claim, is_container).await? {
-            bound.push(claim.key.path());
+        match holds_data(context, claim, is_container).await {
+            Ok(holds) => bound.extend(holds.then(|| claim.key.path())),
+            Err(error) => denial = denial.or(Some(hazard_of_denial(error)?)),
         }
     }
+    impact.hazards.extend(denial);
     let relation = if is_container { "it holds" } else { "it would take along" };
-    fallout.hazards.extend(enumerate(&format!("{relation} the bound claim"), bound));
+    impact.hazards.extend(enumerate(&format!("{relation} the bound claim"), bound));
     let of_kind = |kind| going.iter().filter(move |it| it.built_in == kind);
     let volumes = of_kind(BuiltIn::PersistentVolume).map(|item| item.key.path());
-    fallout.hazards.extend(enumerate("it would take along the volume", volumes));
-    let anchors = of_kind(BuiltIn::CustomResourceDefinition).flat_map(|it| it.anchors().skip(1));
-    let defined: Vec<_> = anchors.flat_map(|anchor| survey.hanging_on(&anchor)).collect();
+    impact.hazards.extend(enumerate("it would take along the volume", volumes));
+    let parent_keys =
+        of_kind(BuiltIn::CustomResourceDefinition).flat_map(|it| it.parent_keys().skip(1));
+    let defined: Vec<_> =
+        parent_keys.flat_map(|parent_key| graph.children_of(&parent_key)).collect();
     let defined = defined.iter().map(|item| item.key.path());
-    fallout.hazards.extend(enumerate("it would take along a definition and its object", defined));
+    impact.hazards.extend(enumerate("it would take along a definition and its object", defined));
 
     let dependents = going
         .iter()
         .map(|it| Dependent { key: it.key.clone(), is_foreign: it.is_foreign(context) });
-    fallout.takes_along.items.splice(..0, dependents);
+    impact.cascade.items.splice(..0, dependents);
     match root.built_in {
-        BuiltIn::Namespace => fallout.takes_along.gaps = survey.gaps(context),
+        BuiltIn::Namespace => impact.cascade.gaps = graph.gaps(context),
         _ => {
-            survey.gaps(context).iter().for_each(|gap| context.warnings.add(Dependent::unseen(gap)))
+            graph.gaps(context).iter().for_each(|gap| context.warnings.add(Dependent::unseen(gap)))
         }
     }
-    Ok(fallout)
+    Ok(impact)
+}
+
+/// A lack of rights to look is a hazard and not an error, so that `force` works with the right to delete
+/// alone.
+pub fn hazard_of_denial(error: Error) -> Result<String> {
+    match error.kind {
+        ErrorKind::Denied => Ok(format!("what depends on it can't be seen: {}", error.message)),
+        _ => Err(error),
+    }
 }
 
 /// The claim's volume, if its reclaim policy deletes it with the claim and the run doesn't remove it anyway.

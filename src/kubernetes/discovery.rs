@@ -10,9 +10,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscovery};
 use serde::Deserialize;
 
-use super::cache::{Age, Cached};
 use super::kinds::{KindName, group_of};
 use super::{Collection, Context};
+use crate::cache::{Age, Cached};
 use crate::http::Request;
 use crate::resource::{Effect, Error, ErrorKind, Key, Listing, Result, did_you_mean};
 use crate::wait::{self, Progress};

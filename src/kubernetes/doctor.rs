@@ -90,6 +90,6 @@ async fn is_allowed(
     let question = json!({ "spec": { "resourceAttributes": attributes } });
     let request =
         Request::new(Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
-    let review: Value = client.fetch(&request.json(&question).harmless()).await?;
+    let review: Value = client.fetch(&request.json(&question).read_only()).await?;
     Ok(review["status"]["allowed"] == true)
 }

@@ -3,7 +3,6 @@
 mod access;
 mod api;
 pub mod applyset;
-mod cache;
 mod client;
 mod dependents;
 mod discovery;
@@ -13,13 +12,13 @@ mod kinds;
 mod marks;
 mod names;
 pub mod objects;
+mod owner_graph;
 mod pods;
 mod rbd;
 mod rejection;
 mod removal;
 mod replacement;
 mod storage;
-mod survey;
 mod tree;
 mod view;
 

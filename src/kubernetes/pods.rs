@@ -1,26 +1,29 @@
 //! Which pods use a claim.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Pod;
 
-use super::cache::{Age, Cached};
 use super::storage::PODS;
 use super::{Context, Object};
-use crate::resource::{Effect, Result, Step, lock};
+use crate::cache::{Age, CachedBy};
+use crate::resource::{Effect, Result, Step};
 
 /// How old the list of pods may be when a claim is removed. If a newer pod uses the claim, the
 /// `pvc-protection` finalizer still blocks an unforced removal.
 pub const SHARED: Age = Age::UpTo(Duration::from_secs(10));
 
 /// A namespace's pods, by the claims that they use.
-type Users = HashMap<String, Vec<Object>>;
+struct Users {
+    by_claim: HashMap<String, Vec<Object>>,
+    requested_at: Instant,
+}
 
 /// The cached pods of each namespace.
 #[derive(Default)]
-struct Lists(Mutex<HashMap<String, Arc<Cached<Arc<Users>>>>>);
+struct Lists(CachedBy<String, Arc<Users>>);
 
 /// The pods that use the claim and haven't ended. They come from a list that is at most `age` old,
 /// corrected for the pods that this run has written or removed.
@@ -30,21 +33,18 @@ pub async fn using(
     claim: &str,
     age: Age,
 ) -> Result<Vec<Object>> {
-    let slot =
-        Arc::clone(lock(&context.memo.get::<Lists>().0).entry(namespace.into()).or_default());
+    let slot = context.memo.get::<Lists>().0.of(namespace);
     let listed = slot.get(age, index(context, namespace)).await?;
-    let mut users = listed.get(claim).cloned().unwrap_or_default();
+    let mut users = listed.by_claim.get(claim).cloned().unwrap_or_default();
     let key = |pod: &Object| PODS.identity(Some(namespace), pod.name());
-    // A pod that the run removed counts only if a fresh list shows it, as it may have been recreated.
-    users.retain(|pod| match context.ledger.step(&key(pod)) {
-        None | Some(Step { effect: Effect::Written(None), .. }) => true,
-        Some(Step { effect: Effect::Removed, is_simulated }) => {
-            !is_simulated && matches!(age, Age::Now)
-        }
-        Some(_) => false,
+    let is_news = |step: &Step| step.is_missing_from_list(listed.requested_at);
+    users.retain(|pod| {
+        let step = context.ledger.step(&key(pod)).filter(is_news);
+        step.is_none_or(|step| matches!(step.effect, Effect::Written(None)))
     });
-    for (written, projection) in context.ledger.projections() {
-        if let Some(pod) = projection.downcast_ref::<Object>()
+    let kind = PODS.identity(None, "");
+    for (written, step) in context.ledger.steps(kind.backend, &kind.kind) {
+        if let Some(pod) = step.effect.projection().filter(|_| is_news(&step))
             && written == key(pod)
             && claims_of(pod)?.contains(claim)
         {
@@ -55,10 +55,10 @@ pub async fn using(
 }
 
 async fn index(context: &Context<'_>, namespace: &str) -> Result<Arc<Users>> {
-    let mut users = Users::new();
+    let mut users = Users { by_claim: HashMap::new(), requested_at: Instant::now() };
     for pod in context.client.list(&PODS, Some(namespace)).await? {
         for claim in claims_of(&pod)? {
-            users.entry(claim).or_default().push(pod.clone());
+            users.by_claim.entry(claim).or_default().push(pod.clone());
         }
     }
     Ok(users.into())

@@ -5,12 +5,12 @@ use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::json;
 
-use super::dependents::{self, Fallout, Propagation};
+use super::dependents::{self, Impact, Propagation, hazard_of_denial};
 use super::kinds::BuiltIn;
 use super::marks::Marks;
 use super::replacement::Journal;
 use super::{Collection, Context, Object, client, storage, view};
-use crate::resource::{Change, Error, ErrorKind, Plan, Result, Warnings, enumerate};
+use crate::resource::{Change, ErrorKind, Plan, Result, Warnings, enumerate};
 use crate::wait::{self, Progress};
 
 /// The finalizers that block the deletion of a bound volume or of a claim in use. `force` removes them.
@@ -34,8 +34,8 @@ impl Removal {
         object: &Object,
         journal: Option<&Journal>,
     ) -> Result<Plan<Self>> {
-        let Fallout { takes_along, mut hazards, .. } =
-            fallout(context, collection, object, Propagation::Background).await?;
+        let Impact { cascade, mut hazards, .. } =
+            impact(context, collection, object, Propagation::Background).await?;
         let has_begun = object.metadata().deletion_timestamp.is_some() || !object.is_saved();
         let (is_forced, key) =
             (!hazards.is_empty(), collection.key(object.namespace(), object.name()));
@@ -43,7 +43,7 @@ impl Removal {
         let (collection, object, journal) = (collection.clone(), object.clone(), journal.cloned());
         let removal = Self { collection, object, journal, is_forced };
         let changes = Vec::from_iter(has_begun.then(deletion_under_way));
-        Ok(Plan { changes, hazards, takes_along, ..Plan::new(removal) })
+        Ok(Plan { changes, hazards, cascade, ..Plan::new(removal) })
     }
 
     pub async fn dry_run(&self, context: &Context<'_>) -> Result<()> {
@@ -107,26 +107,18 @@ pub async fn try_deletion(
 }
 
 /// What deleting an object would take along, and why that needs `force`.
-pub async fn fallout(
+pub async fn impact(
     context: &Context<'_>,
     collection: &Collection,
     object: &Object,
     propagation: Propagation,
-) -> Result<Fallout> {
-    let all = async {
-        let own = own_hazards(context, collection, object, propagation).await?;
-        let mut fallout = dependents::fallout(context, collection, object, propagation).await?;
-        fallout.hazards.splice(..0, own);
-        Ok::<_, Error>(fallout)
-    };
-    match all.await {
-        // A hazard and not an error, so that `force` works with the right to delete alone.
-        Err(error) if error.kind == ErrorKind::Denied => {
-            let hazards = vec![format!("what depends on it can't be seen: {}", error.message)];
-            Ok(Fallout { hazards, ..Fallout::default() })
-        }
-        found => found,
-    }
+) -> Result<Impact> {
+    let own = own_hazards(context, collection, object, propagation).await;
+    let own = own.or_else(|error| hazard_of_denial(error).map(|hazard| vec![hazard]))?;
+    let mut impact = dependents::impact(context, collection, object, propagation).await?;
+    impact.hazards.splice(..0, own);
+    impact.hazards.dedup();
+    Ok(impact)
 }
 
 async fn own_hazards(

@@ -84,12 +84,15 @@ pub async fn bound_claim(context: &Context<'_>, volume: &Object) -> Result<Optio
     let Some(binding) = Binding::of(volume)? else { return Ok(None) };
     let is_bound = match unless_denied(binding.claim(context).await)? {
         Some(claim) => claim.is_some(),
-        None => {
-            let phase = volume.parse::<PersistentVolume>()?.status.and_then(|it| it.phase);
-            !matches!(phase.as_deref(), Some("Released" | "Failed"))
-        }
+        None => !is_released(volume)?,
     };
     Ok(is_bound.then_some(binding))
+}
+
+/// Whether a volume's phase says that its claim is gone.
+pub fn is_released(volume: &Object) -> Result<bool> {
+    let phase = volume.parse::<PersistentVolume>()?.status.and_then(|it| it.phase);
+    Ok(matches!(phase.as_deref(), Some("Released" | "Failed")))
 }
 
 pub async fn of_volume_removal(context: &Context<'_>, volume: &Object) -> Result<Vec<String>> {

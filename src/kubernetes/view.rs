@@ -11,14 +11,6 @@ pub fn projection(object: &Object) -> Option<Projection> {
     Some(Arc::new(object.clone()))
 }
 
-/// The object that a step wrote, if its plan had a projection.
-pub fn written(effect: &Effect) -> Option<&Object> {
-    match effect {
-        Effect::Written(Some(projection)) => projection.downcast_ref(),
-        _ => None,
-    }
-}
-
 pub async fn get(
     context: &Context<'_>,
     collection: &Collection,
@@ -27,7 +19,7 @@ pub async fn get(
 ) -> Result<Option<Object>> {
     match context.ledger.simulated(&collection.identity(namespace, name)) {
         Some(Effect::Removed) => Ok(None),
-        Some(effect) if written(&effect).is_some() => Ok(written(&effect).cloned()),
+        Some(effect) if effect.projection::<Object>().is_some() => Ok(effect.projection().cloned()),
         _ => context.client.get(collection, namespace, name).await,
     }
 }
@@ -58,7 +50,8 @@ pub fn overlay(
     let kind = collection.identity(None, "");
     for (key, step) in context.ledger.simulated_steps(kind.backend, &kind.kind) {
         // A step is recorded under the object's aliases too, so only its own key counts.
-        listed.extend(written(&step).filter(|it| identity(it) == key && is_selected(it)).cloned());
+        listed
+            .extend(step.projection().filter(|it| identity(it) == key && is_selected(it)).cloned());
     }
     listed
 }

@@ -41,7 +41,7 @@ pub async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
         {
             continue;
         }
-        let reply = client.send(request.harmless()).await?;
+        let reply = client.send(request.read_only()).await?;
         if is_denial(&reply) {
             diagnosis.missing_rights.push(format!("{right}, {purpose}"));
         } else if right.starts_with("host-volume-read") && host::predates_host_volumes(&reply) {

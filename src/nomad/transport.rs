@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 use super::config::Config;
 use crate::http::{Pem, Tls, WebTransport, basic, secret_header};
 use crate::resource::{Error, Result};
-use crate::settings::read_filled;
+use crate::settings::read_non_empty;
 
 /// The pool, and its address as messages show it.
 pub fn open(config: &Config) -> Result<(WebTransport, String)> {
@@ -30,7 +30,7 @@ fn credentials(config: &Config) -> Result<HeaderMap> {
             return Err(Error::settings("token and token_file are both set").hint("Keep one"));
         }
         (Some(token), None) => Some(secret_header("the token", token.expose())?),
-        (None, Some(path)) => Some(secret_header("the token", &read_filled(path)?)?),
+        (None, Some(path)) => Some(secret_header("the token", &read_non_empty(path)?)?),
         (None, None) => None,
     };
     if let Some(token) = token {

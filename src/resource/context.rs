@@ -3,7 +3,7 @@
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
@@ -47,8 +47,11 @@ pub trait Ledger: Sync {
     /// The changes that noop has planned so far to things of one kind.
     fn simulated_steps(&self, backend: &str, kind: &str) -> Vec<(Key, Effect)>;
 
-    /// What earlier resources wrote, each in the state that its plan predicted.
-    fn projections(&self) -> Vec<(Key, Projection)>;
+    /// The latest step on each thing of one kind.
+    fn steps(&self, backend: &str, kind: &str) -> Vec<(Key, Step)>;
+
+    /// The writes with a projection, oldest first: all of them, or those from that moment on.
+    fn projected_writes(&self, since: Option<Instant>) -> Vec<(Key, Step)>;
 
     /// Counts the real writes to things of one kind, so that a cache can tell when it is outdated.
     fn revision(&self, backend: &str, kind: &str) -> usize;
@@ -81,12 +84,30 @@ pub struct Step {
     pub effect: Effect,
     /// Whether noop only planned it, so that the server doesn't show it.
     pub is_simulated: bool,
+    pub finished_at: Instant,
+}
+
+impl Step {
+    /// Whether a list that was requested at that moment may fail to show it.
+    pub fn is_missing_from_list(&self, requested_at: Instant) -> bool {
+        self.is_simulated || self.finished_at > requested_at
+    }
 }
 
 #[derive(Clone)]
 pub enum Effect {
     Written(Option<Projection>),
     Removed,
+}
+
+impl Effect {
+    /// What a write left, if its plan projected a `T`.
+    pub fn projection<T: 'static>(&self) -> Option<&T> {
+        match self {
+            Self::Written(Some(projection)) => projection.downcast_ref(),
+            _ => None,
+        }
+    }
 }
 
 impl dyn Ledger + '_ {
@@ -111,7 +132,11 @@ impl Ledger for () {
         Vec::new()
     }
 
-    fn projections(&self) -> Vec<(Key, Projection)> {
+    fn steps(&self, _: &str, _: &str) -> Vec<(Key, Step)> {
+        Vec::new()
+    }
+
+    fn projected_writes(&self, _: Option<Instant>) -> Vec<(Key, Step)> {
         Vec::new()
     }
 

@@ -109,12 +109,12 @@ impl Descriptor {
 
     /// As [`new`](Self::new), for a schema that is built at run time.
     pub fn from_schema(schema: &Value, name_docs: &str, default_timeout: Duration) -> Self {
-        let [name, ensure, steering @ ..] = common_attributes(name_docs, default_timeout);
+        let [name, ensure, shared @ ..] = common_attributes(name_docs, default_timeout);
         let own = fields(schema, Role::Property);
         Self {
             docs: schema["description"].as_str().unwrap_or_default().into(),
             example: String::new(),
-            attributes: [name, ensure].into_iter().chain(own).chain(steering).collect(),
+            attributes: [name, ensure].into_iter().chain(own).chain(shared).collect(),
             refreshable: false,
             read_only: false,
             default_timeout,

@@ -69,7 +69,7 @@ pub struct Plan<Write> {
     /// What the resource comes to hold exclusively.
     pub leases: Vec<Lease>,
     /// What the server would remove along with the resource, at any depth.
-    pub takes_along: Listing<Dependent>,
+    pub cascade: Listing<Dependent>,
     /// What later resources see of this one under noop.
     pub projection: Option<Projection>,
     /// Whether the write has the effect of a refresh, so that a later notification in this run is ignored.
@@ -84,7 +84,7 @@ impl<Write> Plan<Write> {
             hazards: Vec::new(),
             steps: Vec::new(),
             leases: Vec::new(),
-            takes_along: Listing::default(),
+            cascade: Listing::default(),
             projection: None,
             covers_refresh: false,
             write,
@@ -92,22 +92,14 @@ impl<Write> Plan<Write> {
     }
 
     pub fn map<Other>(self, wrap: impl FnOnce(Write) -> Other) -> Plan<Other> {
-        let Self {
-            changes,
-            hazards,
-            steps,
-            leases,
-            takes_along,
-            projection,
-            covers_refresh,
-            write,
-        } = self;
+        let Self { changes, hazards, steps, leases, cascade, projection, covers_refresh, write } =
+            self;
         Plan {
             changes,
             hazards,
             steps,
             leases,
-            takes_along,
+            cascade,
             projection,
             covers_refresh,
             write: wrap(write),

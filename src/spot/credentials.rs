@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::profiles::{DEFAULT_PROFILE, Keys, filled, read_keys};
 use crate::resource::{Error, Result, Secret};
-use crate::settings::{Target, read_filled, variable};
+use crate::settings::{Target, read_non_empty, variable};
 
 /// Each pair has the name that Spot's Go clients read, then the one that its Python client reads.
 const FILE_VARIABLES: [&str; 2] = ["SPOTINST_CREDENTIALS_FILE", "SPOTINST_SHARED_CREDENTIALS_FILE"];
@@ -56,7 +56,7 @@ impl Credentials {
                 (Some(token), None, false) => (token.clone(), target.origin.clone()),
                 (None, Some(file), false) => {
                     let path = target.path(file);
-                    (read_filled(&path)?, path.display().to_string())
+                    (read_non_empty(&path)?, path.display().to_string())
                 }
                 (None, None, true) => {
                     let path = match credentials_file {

@@ -2,14 +2,18 @@
 //! autorequires of ours.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 
 use indexmap::IndexSet;
 use petgraph::algo::{astar, tarjan_scc};
 use petgraph::graphmap::DiGraphMap;
 
 use super::site::Site;
-use crate::engine::{LINK_NAMES, Run, cycle_error, references};
+use crate::engine::{Declaration, LINK_NAMES, Run, cycle_error, references};
 use crate::resource::Error;
+
+/// The files in Puppet's confdir that every resource autorequires.
+const SETTINGS: [&str; 2] = ["tautline.yaml", "kubernetes.conf"];
 
 /// A resource's type, in lower case, and its title.
 pub type Reference = (String, String);
@@ -98,19 +102,42 @@ fn explicit(site: &Site, declared: &[usize], numbers: &mut Numbers) -> BTreeSet<
 /// What the bridge autorequires, as pairs of the site's indices.
 fn automatic(site: &Site, run: &Run<'_>, own: &[usize]) -> Vec<(usize, usize)> {
     let files = site.resources.iter().enumerate().filter(|(_, it)| it.type_name == "file");
-    let files: HashMap<&str, usize> = files
-        .map(|(index, file)| {
-            (file.attributes.get("path").and_then(|it| it.as_str()).unwrap_or(&file.title), index)
-        })
-        .collect();
+    let files: Vec<File<'_>> = files.map(File::new).collect();
     let index = |id: usize| own.get(id).copied();
     let required = run.autorequires(None).required.into_iter();
     let required = required.filter_map(|(first, second)| index(first).zip(index(second)));
-    let read = run
-        .files()
-        .into_iter()
-        .filter_map(|(id, path)| files.get(path.trim_end_matches('/')).copied().zip(index(id)));
-    let settings = files.iter().filter(|(path, _)| path.ends_with("/tautline.yaml"));
-    let settings = settings.flat_map(|(_, file)| own.iter().map(|resource| (*file, *resource)));
+    let read = run.files().into_iter().filter_map(|(id, path)| Some((index(id)?, path)));
+    let read = read.flat_map(|(resource, path)| {
+        files.iter().filter(|file| file.writes(path)).map(move |file| (file.index, resource))
+    });
+    let settings = files.iter().filter(|file| SETTINGS.iter().any(|it| file.path.ends_with(it)));
+    let settings = settings.flat_map(|file| own.iter().map(|resource| (file.index, *resource)));
     required.chain(read).chain(settings).collect()
+}
+
+/// One of Puppet's `File` resources.
+struct File<'a> {
+    index: usize,
+    path: &'a Path,
+    copies_tree: bool,
+}
+
+impl<'a> File<'a> {
+    fn new((index, resource): (usize, &'a Declaration)) -> Self {
+        let given =
+            |name| resource.attributes.get(name).filter(|it| !it.is_null() && **it != false);
+        let path = given("path").and_then(|it| it.as_str()).unwrap_or(&resource.title);
+        Self {
+            index,
+            path: Path::new(path),
+            copies_tree: given("source").and(given("recurse")).is_some(),
+        }
+    }
+
+    /// A path that ends in a slash stands for all that is under it, too.
+    fn writes(&self, path: &str) -> bool {
+        self.path == Path::new(path)
+            || (path.ends_with('/') && self.path.starts_with(path))
+            || (self.copies_tree && Path::new(path).starts_with(self.path))
+    }
 }

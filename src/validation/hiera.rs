@@ -24,7 +24,7 @@ pub struct Level {
     paths: Vec<Vec<String>>,
     site: Site,
     /// Misspellings of `tautline::resources`, which Hiera would silently ignore.
-    slips: Vec<String>,
+    typos: Vec<String>,
 }
 
 fn is_unknown(text: &str) -> bool {
@@ -54,9 +54,9 @@ impl Level {
             })
             .unzip();
         let keys = data.as_object().into_iter().flat_map(|entries| entries.keys());
-        let slips = keys.filter(|key| (1..=2).contains(&strsim::damerau_levenshtein(key, KEY)));
+        let typos = keys.filter(|key| (1..=2).contains(&strsim::damerau_levenshtein(key, KEY)));
         let site = Site { resources, containment: Vec::new(), is_unknown };
-        Ok(Self { source, document, paths, site, slips: slips.cloned().collect() })
+        Ok(Self { source, document, paths, site, typos: typos.cloned().collect() })
     }
 
     fn place(&self, path: &[String]) -> String {
@@ -64,7 +64,7 @@ impl Level {
     }
 
     fn warnings(&self, registry: &Registry) -> Vec<String> {
-        let slips = self.slips.iter().map(|key| {
+        let typos = self.typos.iter().map(|key| {
             let place = self.place(std::slice::from_ref(key));
             format!("{place}: nothing reads {key}. Did you mean '{KEY}'?")
         });
@@ -73,7 +73,7 @@ impl Level {
             let (place, type_name, title) = (self.place(path), &it.type_name, &it.title);
             format!("{place}: {type_name}[{title}] isn't checked, as it is of no type in `tautline types`")
         });
-        slips.chain(foreign).collect()
+        typos.chain(foreign).collect()
     }
 
     /// Whether a resource is invalid alone, but valid once merged with its parts on the other levels.

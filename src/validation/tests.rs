@@ -178,9 +178,22 @@ fn finds_cycles_as_puppet_does() {
     // An explicit `before` overrides the autorequire.
     assert_eq!(cycle(none.clone(), json!({ "before": namespace }), (namespace, none.clone())), "");
     assert_eq!(cycle(before.clone(), none.clone(), ("File[/a]", none.clone())), "");
+    for settings in ["File[/etc/tautline.yaml]", "File[/etc/kubernetes.conf]"] {
+        assert!(cycle(before.clone(), none.clone(), (settings, none.clone())).contains("cycle"));
+    }
+    let with_bundle = |file: &str, attributes: Value| {
+        errors(&[&catalog(&[
+            ("Tautline_bundle[b]", "Class[A]", json!({ "source": "/srv/rook" })),
+            ("Exec[x]", "Class[A]", json!({ "require": "Tautline_bundle[b]", "before": file })),
+            (file, "Class[A]", attributes),
+        ])])
+        .concat()
+    };
+    assert!(with_bundle("File[/srv/rook/a.yaml]", none.clone()).contains("cycle"));
     assert!(
-        cycle(before, none.clone(), ("File[/etc/tautline.yaml]", none.clone())).contains("cycle")
+        with_bundle("File[/srv]", json!({ "source": "/a", "recurse": true })).contains("cycle")
     );
+    assert_eq!(with_bundle("File[/srv]", none.clone()), "");
     let back = ("Exec[x]", json!({ "subscribe": "Class[Profile::A]" }));
     assert!(cycle(none, json!({ "require": "Exec[x]" }), back).contains("exec[x]"));
 

@@ -248,9 +248,9 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
 }
 
 async fn replace(context: &Context<'_>, wanted: &Wanted, old: &Image) -> Result<Plan<Write>> {
-    let Plan { hazards, mut steps, takes_along, .. } =
+    let Plan { hazards, mut steps, cascade, .. } =
         removal::plan(context, old, wanted.trash_days).await?;
     steps.push("put a new image in its place, WITHOUT ITS DATA".into());
     let plan = Creation::plan_in_place_of(context, wanted, old).await?;
-    Ok(Plan { hazards, steps, takes_along, ..plan.map(|it| Write::Create(it.into())) })
+    Ok(Plan { hazards, steps, cascade, ..plan.map(|it| Write::Create(it.into())) })
 }

@@ -34,7 +34,7 @@ pub async fn plan(context: &Context<'_>, live: &Image, trash_days: u32) -> Resul
     let along = snapshots.iter().map(|it| Dependent { key: it.name.key(), is_foreign: false });
     let plan = Plan {
         steps: vec![trash::step(trash_days)],
-        takes_along: along.collect::<Vec<_>>().into(),
+        cascade: along.collect::<Vec<_>>().into(),
         ..Plan::new(())
     };
     Ok(plan

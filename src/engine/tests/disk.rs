@@ -213,7 +213,7 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
                 let disks = view(context).await?;
                 let along = dependents(&disks, name);
                 let mut plan = Plan::new(vec![request(Method::DELETE, live)]);
-                plan.takes_along = Vec::from_iter(along.iter().copied().map(dependent)).into();
+                plan.cascade = Vec::from_iter(along.iter().copied().map(dependent)).into();
                 return Ok(plan.hazards(data(along.into_iter().chain([live]))).into());
             }
         };

@@ -31,21 +31,21 @@ struct Section {
 /// A cluster, a user, and where they came from.
 pub fn find(target: &Target) -> Result<(Cluster, User, String)> {
     let section: Section = target.section()?.unwrap_or_default();
-    let misfit = |problem: &str| Err(Error::settings(problem).during(&target.origin));
+    let invalid = |problem: &str| Err(Error::settings(problem).during(&target.origin));
     if [section.kubeconfig.is_some(), section.server.is_some(), section.in_cluster]
         .iter()
         .filter(|given| **given)
         .count()
         > 1
     {
-        return misfit("give only one of kubeconfig, server and in_cluster");
+        return invalid("give only one of kubeconfig, server and in_cluster");
     }
     if section.server.is_some() {
         let (cluster, user) = section.into_entries(target);
         return Ok((cluster, user, target.origin.clone()));
     }
     if section.has_connection_details() {
-        return misfit("tokens and TLS settings need `server` beside them");
+        return invalid("tokens and TLS settings need `server` beside them");
     }
     if section.in_cluster {
         return in_cluster();
@@ -54,7 +54,7 @@ pub fn find(target: &Target) -> Result<(Cluster, User, String)> {
         Some(path) => vec![target.path(path)],
         // A named target that says nothing must not quietly become the default cluster.
         None if section.context.is_none() && !target.is_default => {
-            return misfit("give kubeconfig, context, server or in_cluster");
+            return invalid("give kubeconfig, context, server or in_cluster");
         }
         None => default_paths(target)?,
     };

@@ -8,7 +8,7 @@ use super::kubeconfig::{AuthProvider, Cluster, User, pem};
 use super::{oidc, plugin};
 use crate::http::{Identity, Pem, basic, bearer, segment};
 use crate::resource::{Error, Result};
-use crate::settings::read_filled;
+use crate::settings::read_non_empty;
 
 /// The headers and the client certificate that authenticate a request.
 pub struct Credentials {
@@ -53,7 +53,7 @@ fn stored(user: &User) -> Result<Option<HeaderValue>> {
     if let Some(name) = user.username.get() {
         return basic(name, user.password.get().unwrap_or_default()).map(Some);
     }
-    match (user.token_file.path().map(read_filled), user.token.get()) {
+    match (user.token_file.path().map(read_non_empty), user.token.get()) {
         (Some(Ok(token)), _) => bearer(&token).map(Some),
         (Some(Err(error)), None) => Err(error),
         (_, token) => token.map(bearer).transpose(),

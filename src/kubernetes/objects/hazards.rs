@@ -26,7 +26,7 @@ pub async fn guard<Write>(
         _ => {}
     }
     plan.hazards.extend(abandonment(context, collection, before, after).await?);
-    embedded::holdings(context, collection, before, after).await?.add_to(plan);
+    embedded::reservations(context, collection, before, after).await?.add_to(plan);
     plan.projection = view::projection(after);
     Ok(())
 }

@@ -13,7 +13,7 @@ mod legacy;
 mod live;
 mod managers;
 mod merge;
-mod misfit;
+mod mismatch;
 mod obstacles;
 mod placeholders;
 mod plan;
@@ -220,7 +220,7 @@ async fn explained<T>(
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     match work.await {
-        Err(error) => Err(misfit::explain(context, wanted, error).await),
+        Err(error) => Err(mismatch::explain(context, wanted, error).await),
         done => done,
     }
 }

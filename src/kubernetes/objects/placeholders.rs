@@ -14,7 +14,7 @@ const API_GROUPS: [&str; 3] =
 
 /// Takes the placeholders out of a declaration, or every run would undo the controller's work.
 /// `live` is null for a new object. Returns a warning if what is taken out had a value.
-pub fn give_way(kind: &KindName, fields: &mut Value, live: &Value) -> Option<String> {
+pub fn drop_placeholders(kind: &KindName, fields: &mut Value, live: &Value) -> Option<String> {
     match kind.built_in() {
         BuiltIn::ClusterRole if fields.get("aggregationRule").is_some() => {
             let rules = tree::take(fields, &["rules"])

@@ -7,11 +7,11 @@ use super::live::{self, Live};
 use super::schema::Schema;
 use super::wanted::{Spelling, Wanted};
 use super::write::{Destination, Write};
-use super::{Context, compare, hazards, legacy, misfit, placeholders, schema, secret};
+use super::{Context, compare, hazards, legacy, mismatch, placeholders, schema, secret};
 use crate::kubernetes::discovery::{self, Served};
 use crate::kubernetes::kinds::{BuiltIn, KindName};
 use crate::kubernetes::marks::{Marks, Standing};
-use crate::kubernetes::{Object, tree, view};
+use crate::kubernetes::{Object, tree};
 use crate::resource::{Change, Error, Plan, Result};
 
 /// The declared fields, spelled as the server wants them.
@@ -26,7 +26,8 @@ pub fn respelled(
     if wanted.identity.kind.built_in() == BuiltIn::Secret {
         secret::restore(&mut fields, live)?;
     }
-    if let Some(warning) = placeholders::give_way(&wanted.identity.kind, &mut fields, live) {
+    if let Some(warning) = placeholders::drop_placeholders(&wanted.identity.kind, &mut fields, live)
+    {
         context.warnings.add(format!("{}: {warning}", wanted.identity.key()));
     }
     Ok(fields)
@@ -71,12 +72,12 @@ pub fn presented(wanted: &Wanted, mut changes: Vec<Change>) -> Vec<Change> {
 
 /// The kind's CustomResourceDefinition, if noop has planned to write it. The server doesn't know that version.
 pub fn pending_definition(context: &Context<'_>, kind: &KindName) -> Option<Object> {
-    view::written(&context.ledger.simulated(&kind.definition_key())?).cloned()
+    context.ledger.simulated(&kind.definition_key())?.projection().cloned()
 }
 
 /// Refuses a field that a pending definition lacks, as the server would in a real run.
 pub fn check_against_definition(wanted: &Wanted, schema: Schema<'_>, fields: &Value) -> Result<()> {
-    misfit::unknown_field(wanted, schema, fields).map_or(Ok(()), Err)
+    mismatch::unknown_field(wanted, schema, fields).map_or(Ok(()), Err)
 }
 
 /// Stops or warns of a creation that is unlikely to be meant.

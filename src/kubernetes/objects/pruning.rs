@@ -92,7 +92,7 @@ pub fn hazards(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
                     .intent(&storage::CLAIMS.identity(Some(&claim.namespace), &claim.name))
                     <= Some(Intent::Keep)
             };
-            let is_bound = object.parse::<Value>()?["status"]["phase"] == "Bound";
+            let is_bound = !storage::is_released(object)?;
             let claim = storage::Binding::of(object)?.filter(|claim| is_bound && stays(claim));
             claim.map(|claim| format!("it is bound to claim {claim}"))
         }

@@ -1,6 +1,7 @@
 //! Reading one object, many, or all.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use futures::future::try_join_all;
 
@@ -25,7 +26,8 @@ pub async fn one(context: &Context<'_>, identity: &Identity) -> Result<Option<Li
         let (namespace, name) = (identity.namespace_if(namespaced), identity.name.as_str());
         let object = context.client.get(&collection, namespace, name).await?;
         let journal =
-            Journal::find(context, &collection, (namespace, name), object.as_ref()).await?;
+            Journal::find(context, &collection, (namespace, name), object.as_ref(), Instant::now())
+                .await?;
         assemble(&collection, object, journal)
     };
     let found: Result<_> = get().await;
@@ -107,7 +109,7 @@ async fn find_many(
     };
     let by_name: HashMap<_, _> =
         listed.iter().map(|it| ((it.namespace(), it.name()), it)).collect();
-    let mut found = Vec::new();
+    let (mut found, read_at) = (Vec::new(), Instant::now());
     for place in names {
         let object = by_name.get(place).copied();
         let journal = match *collection == VOLUMES {
@@ -115,7 +117,7 @@ async fn find_many(
                 .and_then(|name| by_name.get(&(None, name.as_str())).copied())
                 .map(Journal::of_volume)
                 .transpose(),
-            false => Journal::find(context, collection, *place, object).await,
+            false => Journal::find(context, collection, *place, object, read_at).await,
         };
         let live = journal.and_then(|journal| assemble(collection, object.cloned(), journal));
         found.push(live.map_or(Found::Unknown, Found::from));

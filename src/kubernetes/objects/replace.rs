@@ -16,13 +16,7 @@ use crate::kubernetes::storage::{self, Binding};
 use crate::kubernetes::{Object, client, rejection, removal, tree};
 use crate::resource::{Plan, Result, enumerate};
 
-/// A planned replacement. `forced` says that it overrides a hazard.
-pub struct Replace {
-    replacement: Replacement,
-    forced: bool,
-}
-
-pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<Plan<Replace>> {
+pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<Plan<Replacement>> {
     let (collection, kind) = (&old.collection, old.built_in());
     let before: Value = old.object.parse()?;
     let (declared, new) = successor(context, wanted, old).await?;
@@ -34,16 +28,15 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<
     let new = Destination::of(old).object(if is_saved { &new } else { &declared });
     let after = Object::new(&new)?;
 
-    let mut fallout =
-        removal::fallout(context, collection, &old.object, Propagation::Orphan).await?;
+    let mut impact = removal::impact(context, collection, &old.object, Propagation::Orphan).await?;
     let mut claim = None;
     if is_volume {
         claim = storage::bound_claim(context, &old.object).await?;
         let released = Binding::of(&old.object)?.filter(|_| claim.is_none());
-        fallout.hazards.extend(released.map(|claim| format!("it holds the data of claim {claim}")));
+        impact.hazards.extend(released.map(|claim| format!("it holds the data of claim {claim}")));
     } else if kind == BuiltIn::PersistentVolumeClaim && storage::is_bound(&old.object)? {
         let volume = storage::volume_name(&old.object)?.unwrap_or_default();
-        fallout.hazards.push(format!("a new claim won't get its volume {volume}"));
+        impact.hazards.push(format!("a new claim won't get its volume {volume}"));
     }
     if let Some(finalizer) =
         old.object.metadata().finalizers.iter().find(|it| !it.contains("kubernetes"))
@@ -55,26 +48,26 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<
     }
     let others = Marks::of(collection, &old.object).hazards(context, &Destination::of(old).key());
     let lost = lost_fields(context, &before, &new);
-    fallout.hazards.extend(
+    impact.hazards.extend(
         (!lost.is_empty()).then(|| format!("it would lose what others added: {}", lost.join(", "))),
     );
 
     let policy = is_volume.then(|| old.policy_before_replacement()).transpose()?;
     let mut record = Record::new(&old.object, policy, new);
+    record.is_forced = !is_volume && !impact.hazards.is_empty();
     if is_saved {
         record.managed_fields = before["metadata"]["managedFields"].clone();
     }
     let replacement =
         Replacement::plan(context, collection, &old.object, record, is_saved, old.journal.as_ref())
             .await?;
-    fallout.hazards.extend(replacement.hazard.clone());
+    impact.hazards.extend(replacement.hazard.clone());
     let mut steps = replacement.steps(vec!["create it anew".into()], claim.as_ref());
-    let orphans: Vec<_> = fallout.orphans.iter().map(ToString::to_string).collect();
+    let orphans: Vec<_> = impact.orphans.iter().map(ToString::to_string).collect();
     steps.extend(enumerate("leave without an owner the object", orphans.iter().map(|it| &**it)));
 
-    let write = Replace { replacement, forced: !fallout.hazards.is_empty() };
-    let mut plan = Plan { steps, takes_along: fallout.takes_along, ..Plan::new(write) }
-        .hazards(fallout.hazards)
+    let mut plan = Plan { steps, cascade: impact.cascade, ..Plan::new(replacement) }
+        .hazards(impact.hazards)
         .hazards(others);
     hazards::guard(context, collection, Some(&old.object), &after, &mut plan).await?;
     Ok(plan)
@@ -175,10 +168,13 @@ fn lost_fields(context: &Context<'_>, object: &Value, new: &Value) -> Vec<String
         .collect()
 }
 
-impl Replace {
-    pub async fn apply(self, context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<Object> {
-        finish(context, wanted, old, &self.replacement.begin(context).await?, self.forced).await
-    }
+pub async fn apply(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    old: &Live,
+    replacement: Replacement,
+) -> Result<Object> {
+    finish(context, wanted, old, &replacement.begin(context).await?).await
 }
 
 /// Finishes a replacement that an earlier run began.
@@ -190,8 +186,7 @@ pub async fn resume(
 ) -> Result<Object> {
     let mut committed = Committed::resume(&live.collection, journal);
     committed.record.object = resumed(context, wanted, live, &journal.record).await?;
-    // The deletion passed its guards when it was made.
-    finish(context, wanted, live, &committed, true).await
+    finish(context, wanted, live, &committed).await
 }
 
 /// The object that a resumed replacement ends with. The declaration may have changed since, and
@@ -221,10 +216,9 @@ async fn finish(
     wanted: &Wanted,
     old: &Live,
     committed: &Committed,
-    forced: bool,
 ) -> Result<Object> {
     let finished = async {
-        let made = committed.await_old(context, forced).await?;
+        let made = committed.await_old(context).await?;
         if !committed.carries_fields() {
             let fields = &committed.record.object;
             return committed.create(context, &Destination::of(old).create(context, fields)).await;

@@ -13,7 +13,7 @@ use super::Context;
 use crate::http::Request;
 use crate::input::{parse_boolean, parse_integer};
 use crate::kubernetes::kinds::KindName;
-use crate::kubernetes::{Collection, client, discovery, tree, view};
+use crate::kubernetes::{Collection, Object, client, discovery, tree};
 use crate::resource::{Error, Result};
 
 /// The schemas of one API version.
@@ -74,7 +74,7 @@ pub async fn load(context: &Context<'_>, collection: &Collection) -> Result<Arc<
 /// a delay, and under noop not at all.
 fn from_definition(context: &Context<'_>, collection: &Collection) -> Result<Option<Document>> {
     let step = context.ledger.step(&KindName::of(collection).definition_key());
-    let Some(definition) = step.as_ref().and_then(|step| view::written(&step.effect)) else {
+    let Some(definition) = step.as_ref().and_then(|step| step.effect.projection::<Object>()) else {
         return Ok(None);
     };
     let definition: Value = definition.parse()?;

@@ -10,7 +10,7 @@ use super::schema::Schema;
 use super::wanted::{Spelling, Wanted};
 use super::write::{self, Write};
 use super::{
-    Context, compare, hazards, immutable, legacy, merge, misfit, obstacles, placeholders, plan,
+    Context, compare, hazards, immutable, legacy, merge, mismatch, obstacles, placeholders, plan,
     restart, schema,
 };
 use crate::kubernetes::kinds::{BuiltIn, SELECTOR};
@@ -93,23 +93,24 @@ async fn compare_once(
     }
     // The warnings of a dry run that finds nothing to do would be repeated on every run.
     let earlier = context.warnings.take();
-    let verdict =
-        match write::patiently(context, &wanted.identity.kind, || comparison.ask_server(schema))
-            .await
+    let verdict = match write::retry_after_definition_change(context, &wanted.identity.kind, || {
+        comparison.ask_server(schema)
+    })
+    .await
+    {
+        Err(error) if mismatch::is_repeat(&error) => {
+            let is_met = mismatch::holds(&comparison.current, &comparison.fields, schema);
+            if is_met { Ok(Verdict::InSync) } else { Err(error) }
+        }
+        Err(error)
+            if error.kind == ErrorKind::Rejected
+                && plan::pending_definition(context, &wanted.identity.kind).is_some() =>
         {
-            Err(error) if misfit::is_repeat(&error) => {
-                let is_met = misfit::holds(&comparison.current, &comparison.fields, schema);
-                if is_met { Ok(Verdict::InSync) } else { Err(error) }
-            }
-            Err(error)
-                if error.kind == ErrorKind::Rejected
-                    && plan::pending_definition(context, &wanted.identity.kind).is_some() =>
-            {
-                plan::check_against_definition(wanted, schema, &comparison.fields)?;
-                comparison.conclude(&Object::new(&comparison.adopted())?, None).await
-            }
-            verdict => verdict,
-        };
+            plan::check_against_definition(wanted, schema, &comparison.fields)?;
+            comparison.conclude(&Object::new(&comparison.adopted())?, None).await
+        }
+        verdict => verdict,
+    };
     let new = Some(context.warnings.take()).filter(|_| !matches!(verdict, Ok(Verdict::InSync)));
     earlier.into_iter().chain(new.into_iter().flatten()).for_each(|it| context.warnings.add(it));
     verdict
@@ -232,7 +233,7 @@ impl<'a> Comparison<'a> {
         // The apply is tried even if a rewrite is needed, because it follows the rewrite and must not fail then.
         let request = client::dry_run(write::apply_to(self.context, self.live, fields));
         let tried = match rejection::submit(self.context, &request).await {
-            Err(error) if misfit::is_misfit(&error) => return Err(error),
+            Err(error) if mismatch::is_mismatch(&error) => return Err(error),
             tried => tried,
         };
         // A rewrite is needed in two cases: an apply can't remove a predecessor's fields, and in a custom

@@ -8,14 +8,14 @@ use json_patch::jsonptr::PointerBuf;
 use serde_json::{Value, json};
 
 use super::live::{self, Live};
-use super::replace::{self, Replace};
+use super::replace;
 use super::wanted::Wanted;
 use super::{Context, restart};
 use crate::http::Request;
 use crate::kubernetes::kinds::{BuiltIn, KindName};
 use crate::kubernetes::marks::{self, FIELD_MANAGER};
 use crate::kubernetes::removal::Removal;
-use crate::kubernetes::replacement::{self, Journal};
+use crate::kubernetes::replacement::{self, Journal, Replacement};
 use crate::kubernetes::{Collection, Object, client, discovery, rejection, storage, tree};
 use crate::resource::{Effect, Error, ErrorKind, Found, Key, Result};
 use crate::wait::{self, Progress};
@@ -40,7 +40,7 @@ pub enum Write {
         rewrite: Option<Request>,
         fields: Value,
     },
-    Replace(Live, Box<Replace>),
+    Replace(Live, Box<Replacement>),
     Finish(Live, Journal),
     /// Cleans up after a replacement that stopped before the deletion, or that left only its annotation behind.
     CallOff(Live),
@@ -180,7 +180,7 @@ impl Write {
                 let send = || rejection::send(context, &request);
                 (
                     destination.collection.clone(),
-                    patiently(context, &wanted.identity.kind, send).await?,
+                    retry_after_definition_change(context, &wanted.identity.kind, send).await?,
                 )
             }
             Self::Update { live, rewrite, fields } => {
@@ -193,8 +193,8 @@ impl Write {
                 };
                 (live.collection, rejection::send(context, &request).await?)
             }
-            Self::Replace(old, replace) => {
-                (old.collection.clone(), replace.apply(context, wanted, &old).await?)
+            Self::Replace(old, replacement) => {
+                (old.collection.clone(), replace::apply(context, wanted, &old, *replacement).await?)
             }
             Self::Finish(live, journal) => {
                 (live.collection.clone(), replace::resume(context, wanted, &live, &journal).await?)
@@ -238,13 +238,16 @@ async fn call_off(context: &Context<'_>, live: Live) -> Result<Object> {
                 .await?;
             }
         }
+        // Another run may have deleted the object since it was read, which makes the journal its only copy.
+        rejection::send(context, &client::merge_patch(&live.collection, &object, json!({})))
+            .await?;
         journal.remove(context).await?;
     }
     replacement::unmark(context, &live.collection, object).await
 }
 
 /// Repeats a request that the server rejects for a moment after this run changed the kind's definition.
-pub async fn patiently<T, Send: Future<Output = Result<T>>>(
+pub async fn retry_after_definition_change<T, Send: Future<Output = Result<T>>>(
     context: &Context<'_>,
     kind: &KindName,
     send: impl Fn() -> Send,

@@ -8,7 +8,7 @@ use super::csi::{Csi, CsiField};
 use super::csi_config::{self, Choice, Installation, Query};
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Reference, Spec};
-use crate::kubernetes::cache::{Age, confirmed};
+use crate::cache::{Age, confirmed};
 use crate::rbd::{Image, monitor};
 use crate::resource::{Change, Changes, Error, Result, did_you_mean, unless_denied};
 

@@ -42,12 +42,12 @@ impl Index {
 
 /// The leases that a write needs, and the hazards where a conflict couldn't be ruled out.
 #[derive(Default)]
-pub struct Holdings {
+pub struct Reservations {
     leases: Vec<Lease>,
     hazards: Vec<String>,
 }
 
-impl Holdings {
+impl Reservations {
     pub fn add_to<Write>(self, plan: &mut Plan<Write>) {
         plan.leases.extend(self.leases);
         plan.hazards.extend(self.hazards);
@@ -126,7 +126,7 @@ pub async fn claim_image(
     context: &Context<'_>,
     name: &str,
     image: &Image,
-    holdings: &mut Holdings,
+    reservations: &mut Reservations,
 ) -> Result<()> {
     let holder = |name: &str| format!("the volume '{name}'");
     let lease = image.lease(holder(name));
@@ -142,7 +142,7 @@ pub async fn claim_image(
         }
     }
     match census.inline_writers(context).await? {
-        Err(error) => holdings
+        Err(error) => reservations
             .hazards
             .push(format!("an inline volume may write to the image {image}: {}", error.message)),
         Ok(writers) => {
@@ -155,7 +155,7 @@ pub async fn claim_image(
         }
     }
     let is_mountable = Address::parse(name).is_err() || !csi_config::lacks_in_tree(context).await?;
-    holdings.leases.extend(is_mountable.then_some(lease));
+    reservations.leases.extend(is_mountable.then_some(lease));
     Ok(())
 }
 
@@ -217,7 +217,7 @@ pub async fn claim_handle(
     context: &Context<'_>,
     name: &str,
     backing: &Backing,
-    holdings: &mut Holdings,
+    reservations: &mut Reservations,
 ) -> Result<()> {
     let Some(key) = handle_of(backing) else { return Ok(()) };
     let holder = |name: &str| format!("the volume '{name}'");
@@ -234,7 +234,7 @@ pub async fn claim_handle(
     if context.ledger.is_leased(&lease) {
         return Err(lease.refusal("another volume of this run"));
     }
-    holdings.leases.push(lease);
+    reservations.leases.push(lease);
     Ok(())
 }
 
@@ -243,15 +243,16 @@ pub async fn choose_handle(
     context: &Context<'_>,
     name: &str,
     backing: &mut Backing,
-    holdings: &mut Holdings,
+    reservations: &mut Reservations,
 ) -> Result<()> {
-    let (claimed, image) = (claim_handle(context, name, backing, holdings).await, backing.image());
+    let (claimed, image) =
+        (claim_handle(context, name, backing, reservations).await, backing.image());
     match (claimed, &mut backing.csi) {
         (Err(error), Some(csi)) if error.kind == ErrorKind::Refused && csi.is_static => {
             // Short enough for CSI's limit of 128 bytes.
             let hash = short_hash(&format!("{name} {} {image} {}", csi.cluster_id, csi.handle), 6);
             csi.handle = format!("tautline-{name:.64}-{hash}");
-            claim_handle(context, name, backing, holdings).await
+            claim_handle(context, name, backing, reservations).await
         }
         (claimed, _) => claimed,
     }

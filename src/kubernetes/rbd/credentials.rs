@@ -1,7 +1,6 @@
 //! The Secret that a volume signs in to Ceph with. Each driver needs it in a form of its own.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -11,19 +10,17 @@ use serde_json::json;
 use super::spec::{Driver, Reference, Spec};
 use super::volume::Volume;
 use super::{Context, census, csi_config};
+use crate::cache::{Age, CachedBy};
 use crate::http::Request;
 use crate::kubernetes::api::{NAMESPACES, SECRETS};
-use crate::kubernetes::cache::{Age, Cached};
 use crate::kubernetes::{Object, client, view};
-use crate::resource::{
-    Change, Effect, Error, ErrorKind, Key, REDACTED, Result, lock, unless_denied,
-};
+use crate::resource::{Change, Effect, Error, ErrorKind, Key, REDACTED, Result, unless_denied};
 
 /// A Secret's values, in base64.
 type Data = BTreeMap<String, String>;
 
 #[derive(Default)]
-struct Secrets(Mutex<HashMap<String, Arc<Cached<Option<Object>>>>>);
+struct Secrets(CachedBy<String, Option<Object>>);
 
 pub fn key_of(secret: &Reference) -> Key {
     SECRETS.key(secret.namespace.as_deref(), &secret.name)
@@ -34,9 +31,9 @@ async fn read(context: &Context<'_>, secret: &Reference, age: Age) -> Result<Opt
     if context.ledger.simulated(&key_of(secret)).is_some() {
         return view::get(context, &SECRETS, namespace, name).await;
     }
-    let slot =
-        Arc::clone(lock(&context.memo.get::<Secrets>().0).entry(secret.to_string()).or_default());
-    slot.of_kind(context, &SECRETS, age, context.client.get(&SECRETS, namespace, name)).await
+    let slot = context.memo.get::<Secrets>().0.of(secret.to_string());
+    slot.at_revision(SECRETS.revision(context), age, context.client.get(&SECRETS, namespace, name))
+        .await
 }
 
 fn data_of(secret: &Object) -> Result<Data> {

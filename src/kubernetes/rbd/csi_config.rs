@@ -6,9 +6,9 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
 use super::Context;
+use crate::cache::{Age, Cached};
 use crate::kubernetes::api::ANY_NAMESPACE;
 use crate::kubernetes::api::CONFIG_MAPS;
-use crate::kubernetes::cache::{Age, Cached};
 use crate::kubernetes::{Collection, Object, view};
 use crate::rbd::monitor;
 use crate::resource::{Error, ErrorKind, Key, Result, unless_denied};
@@ -102,8 +102,11 @@ pub async fn lacks_in_tree(context: &Context<'_>) -> Result<bool> {
 /// Every installed CSIDriver.
 pub async fn drivers(context: &Context<'_>, age: Age) -> Result<Vec<CsiDriver>> {
     let answers = context.memo.get::<Answers>();
-    let listed =
-        answers.drivers.of_kind(context, &DRIVERS, age, context.client.list(&DRIVERS, None));
+    let listed = answers.drivers.at_revision(
+        DRIVERS.revision(context),
+        age,
+        context.client.list(&DRIVERS, None),
+    );
     Ok(view::overlay(context, &DRIVERS, listed.await?, |_| true)
         .iter()
         .map(CsiDriver::of)
@@ -143,8 +146,12 @@ pub async fn entries(context: &Context<'_>, age: Age) -> Result<Vec<Entry>> {
         }
         Ok(configs)
     };
-    let listed =
-        context.memo.get::<Answers>().configs.of_kind(context, &CONFIG_MAPS, age, fetch).await?;
+    let listed = context
+        .memo
+        .get::<Answers>()
+        .configs
+        .at_revision(CONFIG_MAPS.revision(context), age, fetch)
+        .await?;
     let known = |config: &Object| CONFIGS.into_iter().find(|(name, _)| *name == config.name());
     let mut entries = Vec::new();
     for config in view::overlay(context, &CONFIG_MAPS, listed, |config| known(config).is_some()) {

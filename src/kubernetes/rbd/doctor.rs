@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::csi::Csi;
 use super::csi_config::{self, Installation};
 use super::{Context, census, inline, read};
-use crate::kubernetes::cache::Age;
+use crate::cache::Age;
 use crate::kubernetes::storage::VOLUMES;
 use crate::rbd::Image;
 use crate::resource::{Diagnosis, Result, unless_denied};

@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use super::Context;
 use super::backing::Backing;
-use super::census::{self, Holdings};
+use super::census::{self, Reservations};
 use super::inline::Inline;
-use super::usage::{self, Demand};
+use super::usage::{self, ImageRequirements};
 use super::volume::Volume;
 use super::workload::Workload;
 use crate::kubernetes::storage::VOLUMES;
@@ -35,23 +35,23 @@ pub fn needs(holder: &Value) -> Vec<Key> {
 
 /// The leases on the images and the handle that `after` uses and `before` didn't. Refuses any that another
 /// volume has.
-pub async fn holdings(
+pub async fn reservations(
     context: &Context<'_>,
     collection: &Collection,
     before: Option<&Object>,
     after: &Object,
-) -> Result<Holdings> {
-    let mut holdings = Holdings::default();
+) -> Result<Reservations> {
+    let mut reservations = Reservations::default();
     if *collection == VOLUMES
         && let Some(mut new) = Volume::recognise(after)?
     {
         new.backing.complete_image(context).await?;
-        Demand::of(&new).check_live(context).await?;
+        ImageRequirements::of(&new).check_live(context).await?;
         let handle =
             |volume: &Volume| volume.backing.csi.clone().map(|csi| (csi.driver, csi.handle));
         let old = before.map(Volume::recognise).transpose()?.flatten();
         if old.as_ref().and_then(handle) != handle(&new) {
-            census::claim_handle(context, after.name(), &new.backing, &mut holdings).await?;
+            census::claim_handle(context, after.name(), &new.backing, &mut reservations).await?;
         }
     }
     let held = match before {
@@ -60,10 +60,10 @@ pub async fn holdings(
     };
     for (name, image) in written_images(context, collection, after).await? {
         if !held.iter().any(|(_, other)| other.may_be(&image)) {
-            census::claim_image(context, &name, &image, &mut holdings).await?;
+            census::claim_image(context, &name, &image, &mut reservations).await?;
         }
     }
-    Ok(holdings)
+    Ok(reservations)
 }
 
 /// The images that an object writes to, each with its volume's title.

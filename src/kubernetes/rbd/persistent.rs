@@ -4,10 +4,10 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::backing::Backing;
-use super::census::{self, Holdings};
+use super::census::{self, Reservations};
 use super::credentials::{self, KeyWrite};
 use super::spec::{AccessMode, Outputs, ReclaimPolicy, Spec, VolumeMode};
-use super::usage::{self, Demand};
+use super::usage::{self, ImageRequirements};
 use super::volume::{self, Volume};
 use super::{Context, advise, csi_config, read, read_only, replace, update};
 use crate::http::Request;
@@ -217,12 +217,12 @@ async fn send(
 async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<Write>> {
     let claim = spec.reservation().flatten();
     let backing = Backing::declared(context, spec, None, claim.as_ref()).await?;
-    let New { body, volume, holdings } =
+    let New { body, volume, reservations } =
         New::plan(context, spec, volume::build(context, name, spec), backing).await?;
     let key = KeyWrite::plan(context, spec, &volume).await?.map(Box::new);
     let request = Some(client::create(&VOLUMES, None, &body));
     let mut plan = Plan::new(Write::Send { request, key, obsolete: None });
-    holdings.add_to(&mut plan);
+    reservations.add_to(&mut plan);
     Ok(Plan { projection: view::projection(&volume.object), ..plan })
 }
 
@@ -230,7 +230,7 @@ async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<W
 pub struct New {
     pub body: Value,
     pub volume: Volume,
-    pub holdings: Holdings,
+    pub reservations: Reservations,
 }
 
 impl New {
@@ -243,8 +243,8 @@ impl New {
         mut backing: Backing,
     ) -> Result<Self> {
         let name = body["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-        let mut holdings = Holdings::default();
-        census::choose_handle(context, &name, &mut backing, &mut holdings).await?;
+        let mut reservations = Reservations::default();
+        census::choose_handle(context, &name, &mut backing, &mut reservations).await?;
         json_patch::merge(&mut body, &backing.patch());
         if backing.source.read_only {
             let enforcement = read_only::enforce(&Volume::unsaved(&body)?, spec)?;
@@ -252,14 +252,14 @@ impl New {
         }
         let volume = Volume { backing, ..Volume::unsaved(&body)? };
         check_mountable(&volume)?;
-        Demand::of(&volume).check_live(context).await?;
+        ImageRequirements::of(&volume).check_live(context).await?;
         volume.backing.warn_of_unused(context, &name, spec);
         let image = volume.backing.image();
         if volume.is_writable() {
-            census::claim_image(context, &name, &image, &mut holdings).await?;
+            census::claim_image(context, &name, &image, &mut reservations).await?;
         }
         census::warn_of_namesakes(context, &name, &image).await?;
-        Ok(Self { body, volume, holdings })
+        Ok(Self { body, volume, reservations })
     }
 }
 

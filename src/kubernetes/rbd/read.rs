@@ -1,6 +1,7 @@
 //! Reads the PersistentVolumes that hold an RBD source, with any replacement that is under way.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use super::volume::Volume;
 use super::{Context, census};
@@ -11,7 +12,8 @@ use crate::resource::{Found, Result};
 
 pub async fn one(context: &Context<'_>, name: &str) -> Result<Option<Volume>> {
     let object = context.client.get(&VOLUMES, None, name).await?;
-    let journal = Journal::find(context, &VOLUMES, (None, name), object.as_ref()).await?;
+    let journal =
+        Journal::find(context, &VOLUMES, (None, name), object.as_ref(), Instant::now()).await?;
     assemble(context, object, journal).await
 }
 

@@ -6,7 +6,7 @@ use super::persistent::New;
 use super::spec::{ReclaimPolicy, Spec, VolumeMode};
 use super::volume::Volume;
 use super::{Context, update};
-use crate::kubernetes::cache::Age;
+use crate::cache::Age;
 use crate::kubernetes::pods;
 use crate::kubernetes::replacement::{Committed, Journal, Record, Replacement};
 use crate::kubernetes::storage::{self, VOLUMES};
@@ -36,7 +36,7 @@ pub async fn plan(
     let spec = &Spec { reclaim_policy, ..spec };
     let mut body = old.template()?;
     json_patch::merge(&mut body, &old.compare(context, spec, &mut changes));
-    let New { body, volume: new, holdings } = New::plan(context, spec, body, backing).await?;
+    let New { body, volume: new, reservations } = New::plan(context, spec, body, backing).await?;
     let is_block = new.settings.volume_mode == VolumeMode::Block;
     let is_freed = old.is_read_only() && spec.read_only == Some(false);
     if is_block && is_freed && spec.access_modes.is_none() && !new.is_writable() {
@@ -86,7 +86,7 @@ pub async fn plan(
     let projection = view::projection(&new.object);
     let mut plan =
         Plan { changes: changes.0, hazards, steps, projection, ..Plan::new(replacement) };
-    holdings.add_to(&mut plan);
+    reservations.add_to(&mut plan);
     Ok(plan)
 }
 
@@ -132,7 +132,7 @@ fn add_implied_changes(old: &Volume, new: &Volume, changes: &mut Changes) {
 /// Takes a replacement from the old volume's deletion to its end, from whichever step it is at.
 pub async fn finish(context: &Context<'_>, spec: &Spec, committed: &Committed) -> Result<Object> {
     let finished = async {
-        let made = committed.await_old(context, true).await?;
+        let made = committed.await_old(context).await?;
         // Only now that the old volume is gone can the Secret change its form for the other driver.
         let saved = Volume::unsaved(&committed.record.object)?;
         if let Some(key) = KeyWrite::plan(context, spec, &saved).await? {

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::census::{self, Holdings};
+use super::census::{self, Reservations};
 use super::credentials::KeyWrite;
 use super::persistent::{Write, check_mountable};
 use super::spec::Spec;
-use super::usage::Demand;
+use super::usage::ImageRequirements;
 use super::volume::{ClaimRef, Volume};
 use super::{Context, IMMUTABLE, read_only};
 use crate::kubernetes::replacement::{self, Committed, Journal};
@@ -39,10 +39,10 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
         changes.0.extend(live.journal.iter().map(|_| Journal::change("begun anew")));
         return Ok(Verdict::NeedsReplacement(changes.0));
     }
-    let demand = Demand::new(&live.backing, spec.capacity.as_ref());
+    let requirements = ImageRequirements::new(&live.backing, spec.capacity.as_ref());
     match changes.first_of(&["capacity"]) {
-        Some(_) => demand.check_live(context).await?,
-        None => demand.check_declared(context)?,
+        Some(_) => requirements.check_live(context).await?,
+        None => requirements.check_declared(context)?,
     }
     warn(context, spec, live);
     if live.journal.is_some() {
@@ -82,9 +82,9 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     if changes.first_of(&["access_modes", "reclaim_policy"]).is_some() {
         check_mountable(&changed)?;
     }
-    let mut holdings = Holdings::default();
+    let mut reservations = Reservations::default();
     if changed.is_writable() && !live.is_writable() {
-        census::claim_image(context, live.object.name(), &live.backing.image(), &mut holdings)
+        census::claim_image(context, live.object.name(), &live.backing.image(), &mut reservations)
             .await?;
     }
     let request = Some(client::merge_patch(&VOLUMES, &live.object, patch));
@@ -92,7 +92,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
         .hazards(storage::provisioned(&live.object)?)
         .hazards(live.conflicts(context, &changes))
         .hazards(storage::of_volume_write(context, Some(&stored.object), &changed.object).await?);
-    holdings.add_to(&mut plan);
+    reservations.add_to(&mut plan);
     plan.projection = view::projection(&changed.object);
     changes.0.extend(key_change);
     Ok(plan.changing(changes.0))

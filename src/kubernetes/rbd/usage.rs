@@ -9,7 +9,7 @@ use super::spec::{Mounter, Spec};
 use super::volume::Volume;
 use super::workload::Workload;
 use super::{Context, inline, read};
-use crate::kubernetes::cache::{Age, Cached};
+use crate::cache::{Age, Cached};
 use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Collection, Object, view};
 use crate::quantity::Size;
@@ -41,7 +41,7 @@ pub async fn all(context: &Context<'_>) -> Result<Vec<Usage>> {
     let mut inlines = Vec::new();
     for (collection, cached) in &context.memo.get::<Lists>().0 {
         let listing = context.client.list(collection, None);
-        let listed = cached.of_kind(context, collection, Age::Recent, listing).await?;
+        let listed = cached.at_revision(collection.revision(context), Age::Recent, listing).await?;
         let objects = view::overlay(context, collection, listed, |_| true);
         if let Some(kind) = Workload::kinds().find(|kind| kind.collection == **collection) {
             for object in &objects {
@@ -70,25 +70,25 @@ pub async fn all(context: &Context<'_>) -> Result<Vec<Usage>> {
 
 /// The attributes of a `ceph_rbd_image` that a volume depends on.
 #[derive(Default, Deserialize)]
-struct Offer {
+struct ImageAttributes {
     size: Option<Size>,
     features: Option<Vec<String>>,
 }
 
-impl Offer {
+impl ImageAttributes {
     fn of(attributes: Option<Attributes>) -> Self {
         attributes.and_then(|it| Self::deserialize(&it).ok()).unwrap_or_default()
     }
 }
 
 /// What a volume asks of its image.
-pub struct Demand {
+pub struct ImageRequirements {
     image: Image,
     capacity: Option<Size>,
     maps_journaling: bool,
 }
 
-impl Demand {
+impl ImageRequirements {
     pub fn new(backing: &Backing, capacity: Option<&Size>) -> Self {
         let maps_journaling = backing.attributes().mounter == Some(Mounter::RbdNbd);
         Self { image: backing.image(), capacity: capacity.cloned(), maps_journaling }
@@ -105,7 +105,7 @@ impl Demand {
 
     /// Refuses a volume that its image's declaration contradicts. It asks no server.
     pub fn check_declared(&self, context: &Context<'_>) -> Result<()> {
-        self.check(&Offer::of(self.key().and_then(|key| context.ledger.declared(&key))))
+        self.check(&ImageAttributes::of(self.key().and_then(|key| context.ledger.declared(&key))))
     }
 
     /// As [`check_declared`](Self::check_declared), but asks Ceph for what the image's declaration leaves
@@ -116,16 +116,16 @@ impl Demand {
             self.warn_of_other_namespace(context);
             return Ok(());
         };
-        let mut offer = Offer::of(Some(declared));
-        if offer.size.is_none() || offer.features.is_none() {
-            let live = Offer::of(context.ledger.live(&key).await?);
-            offer.size = offer.size.or(live.size);
-            offer.features = offer.features.or(live.features);
+        let mut attributes = ImageAttributes::of(Some(declared));
+        if attributes.size.is_none() || attributes.features.is_none() {
+            let live = ImageAttributes::of(context.ledger.live(&key).await?);
+            attributes.size = attributes.size.or(live.size);
+            attributes.features = attributes.features.or(live.features);
         }
-        self.check(&offer)
+        self.check(&attributes)
     }
 
-    fn check(&self, Offer { size, features }: &Offer) -> Result<()> {
+    fn check(&self, ImageAttributes { size, features }: &ImageAttributes) -> Result<()> {
         let image = &self.image;
         if let (Some(capacity), Some(size)) = (&self.capacity, size)
             && capacity.bytes() > size.bytes()

@@ -5,8 +5,8 @@
 //! record is kept in a Secret, since the object may itself be one. The formats are stored on users'
 //! servers: see `docs/replacing.md`.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::time::Instant;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -14,13 +14,13 @@ use k8s_openapi::api::core::v1::Secret;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::cache::{Age, CachedBy};
 use crate::http::Request;
 use crate::kubernetes::api::SECRETS;
-use crate::kubernetes::cache::{Age, Cached};
 use crate::kubernetes::dependents::Propagation;
 use crate::kubernetes::storage::VOLUMES;
 use crate::kubernetes::{Collection, Context, Object, client, removal};
-use crate::resource::{Change, Error, Result, lock, short_hash, unless_denied};
+use crate::resource::{Change, Error, Result, short_hash, unless_denied};
 
 const PREFIX: &str = "tautline-replacing-";
 /// The placeholder volume's annotation, and the Secret's type.
@@ -47,6 +47,9 @@ pub struct Record {
     /// The old object's `managedFields`. They are restored afterwards, as a creation credits all to one manager.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub managed_fields: Value,
+    /// Whether `force` allowed the deletion, so that a claim's protection may be lifted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_forced: bool,
 }
 
 /// An object that would hold a record.
@@ -58,7 +61,14 @@ pub struct Holder {
 impl Record {
     pub fn new(old: &Object, old_policy: Option<String>, object: Value) -> Self {
         let old_uid = old.metadata().uid.clone();
-        Self { format: FORMAT, old_uid, old_policy, object, managed_fields: Value::Null }
+        Self {
+            format: FORMAT,
+            old_uid,
+            old_policy,
+            object,
+            managed_fields: Value::Null,
+            is_forced: false,
+        }
     }
 
     /// The objects that could hold this record, best first. Each is tried without the object's labels,
@@ -193,7 +203,7 @@ fn describe(collection: &Collection, namespace: Option<&str>, name: &str) -> Str
 
 /// The Secrets that hold records, by namespace.
 #[derive(Default)]
-struct Secrets(Mutex<HashMap<String, Arc<Cached<Vec<Object>>>>>);
+struct Secrets(CachedBy<String, Vec<Object>>);
 
 async fn list_secrets(context: &Context<'_>, namespace: &str) -> Result<Vec<Object>> {
     let request = Request::get(SECRETS.path(Some(namespace)));
@@ -201,10 +211,14 @@ async fn list_secrets(context: &Context<'_>, namespace: &str) -> Result<Vec<Obje
 }
 
 /// One list serves all the objects that are missing from a namespace.
-async fn find_secret(context: &Context<'_>, namespace: &str, name: &str) -> Result<Option<Object>> {
-    let slot =
-        Arc::clone(lock(&context.memo.get::<Secrets>().0).entry(namespace.into()).or_default());
-    match unless_denied(slot.get(Age::Any, list_secrets(context, namespace)).await)? {
+async fn find_secret(
+    context: &Context<'_>,
+    namespace: &str,
+    name: &str,
+    age: Age,
+) -> Result<Option<Object>> {
+    let slot = context.memo.get::<Secrets>().0.of(namespace);
+    match unless_denied(slot.get(age, list_secrets(context, namespace)).await)? {
         Some(all) => Ok(all.into_iter().find(|secret| secret.name() == name)),
         // Credentials that may not list here are never used to save a record here.
         None => Ok(None),
@@ -218,13 +232,14 @@ pub async fn check_findable(context: &Context<'_>, holder: &Holder) -> Result<()
 }
 
 impl Journal {
-    /// Finds an object's journal. `live` is the object, if it exists. Read the object first: a journal is
-    /// written before the old object is deleted, and removed after the new one is created.
+    /// The journal of an object that was found `live`, or missing, by `read_at`. Only a later look is sure to
+    /// find it: a journal is written before the old object goes, and removed after the new one is there.
     pub async fn find(
         context: &Context<'_>,
         collection: &Collection,
         (namespace, name): (Option<&str>, &str),
         live: Option<&Object>,
+        read_at: Instant,
     ) -> Result<Option<Self>> {
         if *collection == VOLUMES {
             let Some(name) = placeholder_name(name) else { return Ok(None) };
@@ -240,7 +255,7 @@ impl Journal {
         }
         for place in places(namespace) {
             let secret = secret_name(collection, namespace, name);
-            if let Some(holder) = find_secret(context, place, &secret).await? {
+            if let Some(holder) = find_secret(context, place, &secret, Age::Since(read_at)).await? {
                 let data = holder.parse::<Secret>()?.data.unwrap_or_default();
                 let text = data.get("record").map(|bytes| bytes.0.as_slice());
                 return Self::parse(&SECRETS, &holder, text, name).map(Some);

@@ -222,15 +222,11 @@ impl Committed {
     }
 
     /// Waits until the old object is gone. Returns the new one if an earlier run has made it.
-    pub async fn await_old(
-        &self,
-        context: &Context<'_>,
-        unprotects: bool,
-    ) -> Result<Option<Object>> {
+    pub async fn await_old(&self, context: &Context<'_>) -> Result<Option<Object>> {
         let (namespace, name) = self.place();
         match context.client.get(&self.collection, namespace, name).await? {
             Some(old) if old.metadata().uid == self.record.old_uid => {
-                let unprotects = unprotects || self.collection == VOLUMES;
+                let unprotects = self.record.is_forced || self.collection == VOLUMES;
                 removal::await_gone(context, &self.collection, &old, unprotects)
                     .await
                     .map(|()| None)

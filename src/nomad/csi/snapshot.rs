@@ -244,7 +244,7 @@ impl<'a> Snapshots<'a> {
     }
 
     fn request(&self, method: Method) -> Request {
-        let request = Request::new(method, PATH).patient(self.context.timeout);
+        let request = Request::new(method, PATH).with_timeout(self.context.timeout);
         request.query("namespace", &self.namespace).query("plugin_id", &self.plugin_id)
     }
 

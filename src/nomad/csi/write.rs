@@ -86,7 +86,7 @@ impl Write {
 
 async fn send(context: &Context<'_>, request: Request, volume: &Volume) -> Result<()> {
     let right = namespace::right("csi-write-volume", &volume.namespace);
-    let request = request.query("namespace", &volume.namespace).patient(context.timeout);
+    let request = request.query("namespace", &volume.namespace).with_timeout(context.timeout);
     let reply = context.client.call(request, &right).await?;
     // Only a creation or registration has a body. The read that follows checks the outcome.
     let answer: Value = reply.json().unwrap_or_default();

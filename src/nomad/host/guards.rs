@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::constraint::Constraint;
 use super::lookup;
@@ -29,7 +30,7 @@ pub async fn check_destination(context: &Context<'_>, new: &Volume) -> Result<Op
     if new.node_id.is_empty() {
         return check_candidates(client, new).await.map(|()| None);
     }
-    let node = reachable_node(client, &new.node_id).await?;
+    let node = reachable_node(context, &new.node_id).await?;
     let refusal = |problem: String| Error::refused(format!("node {} {problem}", node.name));
     if !new.node_pool.is_empty() && new.node_pool != node.node_pool {
         return Err(refusal(format!("is not in pool '{}'", new.node_pool))
@@ -186,8 +187,8 @@ fn plugin_attribute(volume: &Volume) -> String {
     format!("plugins.host_volume.{}.version", volume.plugin_id)
 }
 
-pub async fn reachable_node(client: &Client, id: &str) -> Result<Node> {
-    let node = nodes::get(client, id).await?.ok_or_else(|| no_such_node(id))?;
+pub async fn reachable_node(context: &Context<'_>, id: &str) -> Result<Arc<Node>> {
+    let node = nodes::recent(context, id).await?.ok_or_else(|| no_such_node(id))?;
     if !node.is_reachable() {
         return Err(Error::refused(format!("node {} is {}", node.name, node.status))
             .hint("Start it: Nomad writes a host volume through its node"));

@@ -77,7 +77,7 @@ impl Scope {
             // The title's node name must match `node_id`, unless that node is gone and so has no name.
             if let Some(name) = &wanted.node_name
                 && nodes::id_of(context, name).await? != Some(node.to_ascii_lowercase())
-                && nodes::get(context.client, node).await?.is_some_and(|it| it.name != *name)
+                && nodes::recent(context, node).await?.is_some_and(|it| it.name != *name)
             {
                 return Err(two_nodes(node, name));
             }

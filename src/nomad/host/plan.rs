@@ -79,7 +79,7 @@ pub async fn update(
         guards::check_host_path(context.client, &updated).await?;
     }
     let hazards = guards::claims(context.client, live).await?;
-    guards::reachable_node(context.client, &live.node_id).await?;
+    guards::reachable_node(context, &live.node_id).await?;
     Ok(Plan::new(Write::Put(updated)).hazards(hazards).changing(changes))
 }
 
@@ -120,7 +120,7 @@ async fn removal(
             .hint("To destroy it there, declare node_id"));
     }
     let mut hazards = guards::claims(context.client, live).await?;
-    let node = nodes::get(context.client, &live.node_id).await?;
+    let node = nodes::recent(context, &live.node_id).await?;
     let without_node = !node.is_some_and(|node| node.is_reachable());
     if without_node {
         hazards.push(format!(

@@ -66,7 +66,7 @@ async fn put(context: &Context<'_>, workflow: Workflow, volume: &Volume) -> Resu
     let request = Request::new(Method::PUT, format!("/v1/volume/host/{verb}"))
         .query("namespace", &volume.namespace)
         .json(&volume.body())
-        .patient(context.timeout);
+        .with_timeout(context.timeout);
     let right = namespace::right(&format!("host-volume-{verb}"), &volume.namespace);
     let answer: Answer = context.client.call(request, &right).await?.json()?;
     if !answer.warnings.is_empty() {
@@ -85,7 +85,7 @@ impl Removal {
         let request = Request::new(Method::DELETE, lookup::path(&self.id))
             .query("namespace", &self.namespace)
             .query("force", self.without_node.to_string())
-            .patient(context.timeout);
+            .with_timeout(context.timeout);
         let right = namespace::right(REMOVAL_RIGHT, &self.namespace);
         context.client.call(request, &right).await?;
         Ok(())

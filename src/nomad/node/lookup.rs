@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use tokio::sync::{Mutex, OnceCell};
 
+use crate::cache::{Age, CachedBy};
 use crate::http::{Request, segment};
 use crate::nomad::agent::Agent;
 use crate::nomad::wire::{Map, is_uuid, or_empty};
@@ -122,8 +123,16 @@ struct Known {
     by_text: Mutex<HashMap<String, String>>,
     /// The IDs of nodes that are known to exist.
     confirmed: Mutex<HashSet<String>>,
+    by_id: CachedBy<String, Option<Arc<Node>>>,
     local: OnceCell<Option<String>>,
     all: OnceCell<Arc<[Node]>>,
+}
+
+/// As [`get`], shared by the volumes that are planned together. The reply holds all of the node's volumes,
+/// so a read for each would take quadratic time.
+pub async fn recent(context: &Context<'_>, id: &str) -> Result<Option<Arc<Node>>> {
+    let read = async { Ok(get(context.client, id).await?.map(Arc::new)) };
+    context.memo.get::<Known>().by_id.of(id).get(Age::Recent, read).await
 }
 
 /// Every node, as first listed in this run.

@@ -97,11 +97,11 @@ impl Identity {
     }
 
     /// Why creating the node might be a mistake: others have its name, and nothing declares them.
-    pub async fn twins(&self, context: &Context<'_>) -> Result<Option<String>> {
-        let mut twins = self.candidates(context.client).await?;
-        twins.retain(|live| !self.encloses(&live.node) && !is_declared(context, &live.node));
-        Ok((!twins.is_empty()).then(|| {
-            format!("its name is in use by {}, and a node's region and resource_group_name can't change", list(&twins))
+    pub async fn namesakes(&self, context: &Context<'_>) -> Result<Option<String>> {
+        let mut namesakes = self.candidates(context.client).await?;
+        namesakes.retain(|live| !self.encloses(&live.node) && !is_declared(context, &live.node));
+        Ok((!namesakes.is_empty()).then(|| {
+            format!("its name is in use by {}, and a node's region and resource_group_name can't change", list(&namesakes))
         }))
     }
 }

@@ -208,7 +208,7 @@ async fn plan(
             let node = creation::plan(context, wanted).await?;
             let steps = wanted.import.iter().map(ImportVm::step).collect();
             let plan = Plan { steps, ..Plan::new(Write::Create { node }) };
-            plan.hazards(wanted.identity.twins(context).await?).into()
+            plan.hazards(wanted.identity.namesakes(context).await?).into()
         }
         Transition::Update(live) => Update::plan(context, wanted, live)
             .await?

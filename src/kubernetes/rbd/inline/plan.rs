@@ -8,10 +8,10 @@ use super::{Address, Inline, Write};
 use crate::kubernetes::client;
 use crate::kubernetes::rbd::Context;
 use crate::kubernetes::rbd::backing::Backing;
-use crate::kubernetes::rbd::census::{self, Holdings};
+use crate::kubernetes::rbd::census::{self, Reservations};
 use crate::kubernetes::rbd::source::Source;
 use crate::kubernetes::rbd::spec::Spec;
-use crate::kubernetes::rbd::usage::Demand;
+use crate::kubernetes::rbd::usage::ImageRequirements;
 use crate::kubernetes::rbd::workload::{Mount, Workload};
 use crate::resource::{
     Change, Changes, Error, Plan, Projection, Result, Transition, Verdict, other_owner,
@@ -23,7 +23,7 @@ pub async fn plan(
     spec: &Spec,
     transition: Transition<'_, Inline>,
 ) -> Result<Verdict<Write>> {
-    let mut holdings = Holdings::default();
+    let mut reservations = Reservations::default();
     let mut projection = None;
     let mut changes = Changes::default();
     let mut hazards = Vec::new();
@@ -40,7 +40,7 @@ pub async fn plan(
                 source,
             };
             demand(&new.source).check_live(context).await?;
-            claim_image(context, address, &new.source, &mut holdings).await?;
+            claim_image(context, address, &new.source, &mut reservations).await?;
             edit(&new, spec, &mut Changes::default())?
         }
         Transition::Update(live) | Transition::Replace(live) => {
@@ -51,7 +51,7 @@ pub async fn plan(
                 None => demand(&source).check_declared(context)?,
             }
             if live.source.read_only || !live.source.image().may_be(&source.image()) {
-                claim_image(context, address, &source, &mut holdings).await?;
+                claim_image(context, address, &source, &mut reservations).await?;
             }
             projection = Some(Arc::new(source) as Projection);
             let mut edited = edit(live, spec, &mut changes)?;
@@ -104,7 +104,7 @@ pub async fn plan(
         projection,
         ..Plan::new(Write { request, can_be_tried })
     };
-    holdings.add_to(&mut plan);
+    reservations.add_to(&mut plan);
     Ok(plan.into())
 }
 
@@ -113,20 +113,20 @@ fn conflict(context: &Context<'_>, live: &Inline) -> Option<String> {
     live.owner().filter(|owner| *owner != own).map(other_owner)
 }
 
-fn demand(source: &Source) -> Demand {
-    Demand::new(&Backing { source: source.clone(), csi: None }, None)
+fn demand(source: &Source) -> ImageRequirements {
+    ImageRequirements::new(&Backing { source: source.clone(), csi: None }, None)
 }
 
 async fn claim_image(
     context: &Context<'_>,
     address: &Address,
     source: &Source,
-    holdings: &mut Holdings,
+    reservations: &mut Reservations,
 ) -> Result<()> {
     match source.read_only {
         true => Ok(()),
         false => {
-            census::claim_image(context, &address.to_string(), &source.image(), holdings).await
+            census::claim_image(context, &address.to_string(), &source.image(), reservations).await
         }
     }
 }

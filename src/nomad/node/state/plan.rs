@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::live::Live;
 use super::spec::{Meta, Wanted};
@@ -18,8 +17,6 @@ struct Standing {
     is_eligible: bool,
     is_draining: bool,
     is_drained: bool,
-    /// Tells which is the latest, if several resources of the run change one node.
-    as_of: Instant,
 }
 
 impl Standing {
@@ -30,16 +27,14 @@ impl Standing {
             is_eligible: live.node.is_eligible(),
             is_draining: live.is_draining(),
             is_drained: live.is_drained(),
-            as_of: Instant::now(),
         })
     }
 
     /// The latest standing that the run has given each node, by the node's ID.
     fn projected(context: &Context<'_>) -> HashMap<String, Self> {
-        let all = context.ledger.projections().into_iter();
-        let mut all: Vec<Arc<Self>> = all.filter_map(|(_, it)| it.downcast().ok()).collect();
-        all.sort_by_key(|it| it.as_of);
-        all.into_iter().map(|it| (it.node_id.clone(), Arc::unwrap_or_clone(it))).collect()
+        let writes = context.ledger.projected_writes(None).into_iter();
+        let standings = writes.filter_map(|(_, step)| step.effect.projection::<Self>().cloned());
+        standings.map(|it| (it.node_id.clone(), it)).collect()
     }
 
     fn after(self, scheduling: Scheduling) -> Self {
@@ -49,7 +44,7 @@ impl Standing {
                 (is_eligible, false)
             }
         };
-        Self { is_eligible, is_drained, is_draining: false, as_of: Instant::now(), ..self }
+        Self { is_eligible, is_drained, is_draining: false, ..self }
     }
 }
 

@@ -108,7 +108,7 @@ pub async fn may_see_all_jobs(client: &Client) -> Result<bool> {
 /// the node, so a write to an ID that no node has is a harmless probe.
 pub async fn missing_rights(context: &Context<'_>, wanted: &Wanted) -> Result<Vec<String>> {
     let (client, mut missing) = (context.client, Vec::new());
-    let probe = Scheduling::Mark { is_eligible: true }.request(NO_ID).harmless();
+    let probe = Scheduling::Mark { is_eligible: true }.request(NO_ID).read_only();
     if is_denial(&client.send(probe).await?) {
         missing.push("node write, to change a node's state".into());
     }

@@ -1,29 +1,35 @@
 //! A graph of what depends on what: by owner reference, namespace, or CustomResourceDefinition. The API has
 //! no query for that, so the metadata of every object in a namespace or the cluster is listed.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use super::cache::{Age, Cached};
 use super::dependents::Propagation;
 use super::discovery::{self, Served, Unavailable};
 use super::kinds::{BuiltIn, KindName, group_of};
 use super::marks::Marks;
 use super::storage::CLAIMS;
 use super::{Collection, Context, Object};
+use crate::cache::{Age, CachedBy};
 use crate::resource::{Effect, Error, ErrorKind, Intent, Key, Result, Stake, enumerate, lock};
 
-/// Removals that follow one another share a survey for this long.
-const SURVEY_AGE: Age = Age::UpTo(Duration::from_secs(10));
+/// Removals that follow one another share a graph for this long.
+const MAX_AGE: Age = Age::UpTo(Duration::from_secs(10));
 /// Limits how far owner references are followed, as they can form a cycle.
 const MAX_DEPTH: usize = 32;
 
 /// Kinds that only report on other objects, and so aren't listed.
-const REPORTS: [&str; 4] = ["Event", "ComponentStatus", "NodeMetrics", "PodMetrics"];
+const REPORTS: [&str; 5] = [
+    "Event",
+    "Event.events.k8s.io",
+    "ComponentStatus",
+    "NodeMetrics.metrics.k8s.io",
+    "PodMetrics.metrics.k8s.io",
+];
 /// What the cluster makes in a namespace by itself, and gives no owner.
 const STANDARD_OBJECTS: [(BuiltIn, &str); 2] =
     [(BuiltIn::ServiceAccount, "default"), (BuiltIn::ConfigMap, "kube-root-ca.crt")];
@@ -57,7 +63,7 @@ impl Item {
     }
 
     pub fn is_foreign(&self, context: &Context<'_>) -> bool {
-        // The run may have withdrawn from a shared object since the survey, whose marks would then be stale.
+        // The run may have withdrawn from a shared object since it was listed, so its marks may be stale.
         let is_given_up = context.ledger.intent(&self.key) > Some(Intent::Keep)
             && context
                 .ledger
@@ -75,7 +81,7 @@ impl Item {
 
     /// The keys under which this object's dependents are indexed: its uid, and also `in NAME` for a
     /// namespace or `a NAME` for a CustomResourceDefinition.
-    pub fn anchors(&self) -> impl Iterator<Item = String> {
+    pub fn parent_keys(&self) -> impl Iterator<Item = String> {
         let container = match self.built_in {
             BuiltIn::Namespace => Some(format!("in {}", self.key.name)),
             BuiltIn::CustomResourceDefinition => Some(format!("a {}", self.key.name)),
@@ -84,7 +90,7 @@ impl Item {
         std::iter::once(self.uid.clone()).chain(container)
     }
 
-    fn hangs_on(&self) -> impl Iterator<Item = String> {
+    fn parents(&self) -> impl Iterator<Item = String> {
         let Collection { api_version, plural, .. } = &*self.collection;
         let owners = self.owners.iter().map(|owner| owner.uid.clone());
         let namespace = self.namespace.iter().map(|name| format!("in {name}"));
@@ -93,12 +99,12 @@ impl Item {
 }
 
 /// The objects of one namespace, or of the whole cluster.
-#[derive(Default)]
-pub struct Survey {
+#[derive(Clone, Default)]
+pub struct OwnerGraph {
     items: Vec<Item>,
     by_key: HashMap<Key, usize>,
     by_uid: HashMap<String, usize>,
-    by_anchor: HashMap<String, Vec<usize>>,
+    by_parent: HashMap<String, BTreeSet<usize>>,
     /// The kinds that were listed.
     seen: HashSet<String>,
     pub unseen: Vec<(Collection, Error)>,
@@ -106,77 +112,91 @@ pub struct Survey {
     pub unavailable: Vec<Unavailable>,
 }
 
-type CachedSurvey = Cached<Arc<Survey>>;
+/// A graph, kept up to date with the owners that the run changes.
+struct Amended {
+    graph: Arc<OwnerGraph>,
+    requested_at: Instant,
+    /// When the ledger was last consulted.
+    amended_at: Option<Instant>,
+}
 
-/// The cached survey of each namespace, and under `None` that of the cluster.
+/// By namespace, and whether it is for noop, which sees other steps than a real run does.
 #[derive(Default)]
-struct Surveys(Mutex<HashMap<Option<String>, Arc<CachedSurvey>>>);
+struct Graphs(CachedBy<(Option<String>, bool), Arc<Mutex<Amended>>>);
 
-impl Survey {
+impl OwnerGraph {
     pub async fn of(context: &Context<'_>, namespace: Option<&str>) -> Result<Arc<Self>> {
-        let surveys = context.memo.get::<Surveys>();
-        let slot = Arc::clone(lock(&surveys.0).entry(namespace.map(Into::into)).or_default());
-        let survey = slot.get(SURVEY_AGE, Self::read(context, namespace)).await?;
-        Ok(survey.amended(context).map_or(survey, Arc::new))
+        let slot = context.memo.get::<Graphs>().0.of((namespace.map(String::from), context.noop));
+        let read = async {
+            let requested_at = Instant::now();
+            let graph = Self::read(context, namespace).await?;
+            Ok(Arc::new(Mutex::new(Amended { graph, requested_at, amended_at: None })))
+        };
+        let amended = slot.get(MAX_AGE, read).await?;
+        let Amended { graph, requested_at, amended_at } = &mut *lock(&amended);
+        for (key, step) in context.ledger.projected_writes(amended_at.replace(Instant::now())) {
+            if let Some(written) =
+                step.effect.projection().filter(|_| step.is_missing_from_list(*requested_at))
+            {
+                Self::amend(graph, &key, written);
+            }
+        }
+        Ok(Arc::clone(graph))
     }
 
-    /// A copy with the owner references that this run has changed since the listing. `None` if it changed none.
-    fn amended(&self, context: &Context<'_>) -> Option<Self> {
-        let (mut reowned, mut replaced) = (HashMap::new(), HashSet::new());
-        for (key, projection) in context.ledger.projections() {
-            let item = self.by_key.get(&key).and_then(|index| self.items.get(*index));
-            let Some((item, written)) = item.zip(projection.downcast_ref::<Object>()) else {
-                continue;
-            };
-            let metadata = written.metadata();
-            if metadata.uid != item.uid && self.by_anchor.contains_key(&item.uid) {
-                replaced.insert(&item.uid);
-            }
-            if metadata.owner_references != item.owners {
-                reowned.insert(&item.uid, metadata.owner_references.clone());
-            }
+    /// Enters what a write did to the owners of an object, and of those that it owns.
+    fn amend(graph: &mut Arc<Self>, key: &Key, written: &Object) {
+        let Some(&index) = graph.by_key.get(key) else { return };
+        let Some(Item { uid, owners, .. }) = graph.items.get(index).cloned() else { return };
+        let metadata = written.metadata();
+        // A replacement orphans what the old object owned.
+        let orphans = graph.by_parent.get(&uid).filter(|_| metadata.uid != uid).cloned();
+        for orphan in orphans.into_iter().flatten() {
+            Arc::make_mut(graph).edit_owners(orphan, |owners| owners.retain(|it| it.uid != uid));
         }
-        if reowned.is_empty() && replaced.is_empty() {
-            return None;
+        if metadata.owner_references != owners {
+            let replace = |owners: &mut Vec<_>| owners.clone_from(&metadata.owner_references);
+            Arc::make_mut(graph).edit_owners(index, replace);
         }
-        let (seen, unseen) = (self.seen.clone(), self.unseen.clone());
-        let mut survey =
-            Self { seen, unseen, unavailable: self.unavailable.clone(), ..Self::default() };
-        for item in &self.items {
-            let mut owners = reowned.remove(&item.uid).unwrap_or_else(|| item.owners.clone());
-            // A replacement orphans what the old object owned.
-            owners.retain(|owner| !replaced.contains(&owner.uid));
-            survey.push(Item { owners, ..item.clone() });
+    }
+
+    fn edit_owners(&mut self, index: usize, edit: impl FnOnce(&mut Vec<OwnerReference>)) {
+        let Some(Item { owners, .. }) = self.items.get_mut(index) else { return };
+        for owner in &*owners {
+            self.by_parent.entry(owner.uid.clone()).or_default().remove(&index);
         }
-        Some(survey)
+        edit(owners);
+        for owner in &*owners {
+            self.by_parent.entry(owner.uid.clone()).or_default().insert(index);
+        }
     }
 
     async fn read(context: &Context<'_>, namespace: Option<&str>) -> Result<Arc<Self>> {
-        let mut survey = Self::default();
+        let mut graph = Self::default();
         // Claims are listed first. Credentials that may not list them would most likely be denied the other
         // kinds too.
         match context.client.list_metadata(&CLAIMS, namespace).await {
             Err(error) if error.kind == ErrorKind::Denied => {
-                survey.unseen.push((CLAIMS.clone(), error));
-                return Ok(survey.into());
+                graph.unseen.push((CLAIMS.clone(), error));
+                return Ok(graph.into());
             }
-            claims => survey.add(CLAIMS.clone(), &claims?),
+            claims => graph.add(CLAIMS.clone(), &claims?),
         }
         let (mut kinds, unavailable) = discovery::all_but_unavailable(context).await?;
         kinds.retain(|Served { collection, namespaced }| {
             (*namespaced || namespace.is_none())
                 && *collection != CLAIMS
-                && !REPORTS.contains(&&*collection.kind)
+                && !REPORTS.contains(&&*KindName::of(collection).to_string())
         });
         let lists = kinds.iter().map(|it| context.client.list_metadata(&it.collection, namespace));
         for (list, Served { collection, .. }) in join_all(lists).await.into_iter().zip(&kinds) {
             match list {
-                Ok(objects) => survey.add(collection.clone(), &objects),
+                Ok(objects) => graph.add(collection.clone(), &objects),
                 Err(_) if has_vanished(context, collection).await => {}
-                Err(error) => survey.unseen.push((collection.clone(), error)),
+                Err(error) => graph.unseen.push((collection.clone(), error)),
             }
         }
-        Ok(Self { unavailable, ..survey }.into())
+        Ok(Self { unavailable, ..graph }.into())
     }
 
     fn add(&mut self, collection: Collection, objects: &[Object]) {
@@ -187,7 +207,9 @@ impl Survey {
 
     fn push(&mut self, item: Item) {
         let index = self.items.len();
-        item.hangs_on().for_each(|anchor| self.by_anchor.entry(anchor).or_default().push(index));
+        for parent_key in item.parents() {
+            self.by_parent.entry(parent_key).or_default().insert(index);
+        }
         self.by_key.insert(item.key.clone(), index);
         self.by_uid.insert(item.uid.clone(), index);
         self.items.push(item);
@@ -197,8 +219,12 @@ impl Survey {
         self.items.get(*self.by_uid.get(uid)?)
     }
 
-    pub fn hanging_on(&self, anchor: &str) -> impl Iterator<Item = &Item> + use<'_> {
-        self.by_anchor.get(anchor).into_iter().flatten().filter_map(|index| self.items.get(*index))
+    pub fn children_of(&self, parent_key: &str) -> impl Iterator<Item = &Item> + use<'_> {
+        self.by_parent
+            .get(parent_key)
+            .into_iter()
+            .flatten()
+            .filter_map(|index| self.items.get(*index))
     }
 
     fn sees(&self, owner: &OwnerReference) -> bool {
@@ -215,12 +241,14 @@ impl Survey {
         let (mut going, mut uids) = (vec![root], HashSet::from([root.uid.as_str()]));
         let mut next = 0;
         while let Some(parent) = going.get(next).copied() {
-            for anchor in parent.anchors() {
-                let is_ownership = anchor == parent.uid;
+            for parent_key in parent.parent_keys() {
+                let is_ownership = parent_key == parent.uid;
                 if is_ownership && next == 0 && propagation == Propagation::Orphan {
                     continue;
                 }
-                for item in self.hanging_on(&anchor).filter(|it| !was_removed(context, &it.key)) {
+                for item in
+                    self.children_of(&parent_key).filter(|it| !was_removed(context, &it.key))
+                {
                     // The garbage collector spares an object for as long as any owner remains.
                     let goes = !is_ownership || self.is_abandoned(context, item, &uids, 0);
                     if goes && uids.insert(&item.uid) {
@@ -263,8 +291,8 @@ impl Survey {
         !item.owners.is_empty() && item.owners.iter().all(goes)
     }
 
-    /// Why the survey can't tell which claims a deletion would take along, if it can't.
-    pub fn doubt(&self) -> Option<String> {
+    /// Why the graph can't tell which claims a deletion would take along, if it can't.
+    pub fn blind_spot(&self) -> Option<String> {
         let is_hidden = |owner: &OwnerReference| {
             let mut kinds = self.unseen.iter().map(|(collection, _)| KindName::of(collection));
             let mut versions = self.unavailable.iter();
@@ -274,21 +302,21 @@ impl Survey {
         if let Some((_, error)) = self.unseen.iter().find(|(collection, _)| *collection == CLAIMS) {
             return Some(error.message.clone());
         }
+        if self.unseen.is_empty() && self.unavailable.is_empty() {
+            return None;
+        }
+        let mut visited = HashSet::new();
         for claim in self.items.iter().filter(|it| it.built_in == BuiltIn::PersistentVolumeClaim) {
             let mut owners: Vec<_> = claim.owners.iter().collect();
-            for _ in 0..MAX_DEPTH {
-                if let Some(owner) = owners.iter().find(|owner| is_hidden(owner)) {
-                    let claim = claim.key.path();
+            while let Some(owner) = owners.pop() {
+                if is_hidden(owner) {
+                    let (claim, kind) = (claim.key.path(), &owner.kind);
                     return Some(format!(
-                        "claim {claim} belongs to a {}, which can't be listed",
-                        owner.kind
+                        "claim {claim} belongs to a {kind}, which can't be listed"
                     ));
                 }
-                owners = owners
-                    .iter()
-                    .filter_map(|it| self.find(&it.uid))
-                    .flat_map(|it| &it.owners)
-                    .collect();
+                let found = self.find(&owner.uid).filter(|it| visited.insert(&it.uid));
+                owners.extend(found.into_iter().flat_map(|it| &it.owners));
             }
         }
         None

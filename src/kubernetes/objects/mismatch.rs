@@ -10,13 +10,13 @@ use crate::resource::{Error, ErrorKind, did_you_mean};
 const MISFIT: &str = "failed to create typed patch object";
 const REPEAT: &str = "duplicate entries for key";
 
-pub fn is_misfit(error: &Error) -> bool {
+pub fn is_mismatch(error: &Error) -> bool {
     error.message.contains(MISFIT)
 }
 
 /// Whether a list that merges by key, such as `env`, has one key twice.
 pub fn is_repeat(error: &Error) -> bool {
-    is_misfit(error) && error.message.contains(REPEAT)
+    is_mismatch(error) && error.message.contains(REPEAT)
 }
 
 /// Whether a live value has all that is declared, with lists compared item by item.
