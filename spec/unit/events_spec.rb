@@ -149,6 +149,14 @@ RSpec.describe "Puppet's log and report" do
                               'notice: a/ensure: changed', /1 of 3 failed/])
     end
 
+    it 'put the lines of very many into one notice' do
+      many = (1..201).flat_map { |number| created(type: 'kubernetes_secret', title: "x#{number}") }
+      script(plan: reported('updated') + many.first(1), set: reported('updated') + many)
+      apply(map)
+      expect(lines.first.split("\n")).to eq(['notice: a: 201 members:',
+                                             *(1..201).map { |number| "Kubernetes_secret[x#{number}]: created" }])
+    end
+
     it 'have the same lines under noop' do
       script(plan: reported('updated') + members.first(2))
       apply(map, noop: true)

@@ -9,7 +9,9 @@ module PuppetX
       CHANGED = %w[created updated replaced deleted].freeze
       # Control and bidirectional characters, which could drive a terminal or disguise text.
       TREACHEROUS = /[[:cntrl:]\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/.freeze
-      private_constant :CHANGED, :TREACHEROUS
+      # Puppet takes a millisecond to log and store a notice, which is as long as a member's write.
+      MOST_NOTICES = 200
+      private_constant :CHANGED, :TREACHEROUS, :MOST_NOTICES
 
       # @param error [String]
       # @return [Report] of a resource that the executable could not be asked about
@@ -80,9 +82,11 @@ module PuppetX
       # @param logger [#notice]
       # @return [void]
       def log_members(logger, noop: false)
-        @members.select(&:changed?).each do |member|
-          logger.notice("#{member.ref}: #{'would be ' if noop}#{member.summary}#{' (noop)' if noop}")
-        end
+        form = noop ? '%s: would be %s (noop)' : '%s: %s'
+        lines = @members.select(&:changed?).map { |member| format(form, member.ref, member.summary) }
+        return lines.each { |line| logger.notice(line) } if lines.size <= MOST_NOTICES
+
+        logger.notice(["#{lines.size} members:", *lines].join("\n"))
       end
 
       # @param selected [Array<Hash>] some of the changes
