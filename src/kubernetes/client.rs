@@ -275,19 +275,9 @@ impl Client {
         }
     }
 
-    /// A list that holds whichever of `count` wanted objects exist, unless single reads are cheaper.
+    /// A list that holds whichever of the wanted objects exist, unless single reads are cheaper. Each is
+    /// given by its namespace and name.
     pub async fn list_for(
-        &self,
-        collection: &Collection,
-        namespace: Option<&str>,
-        count: usize,
-    ) -> Result<Option<Vec<Object>>> {
-        let Some(paging) = Paging::to_find(collection, count) else { return Ok(None) };
-        self.list_up_to(Request::get(collection.path(namespace)), paging, |_| true).await
-    }
-
-    /// As [`list_for`](Self::list_for), for objects that are given by namespace and name.
-    pub async fn list_for_names(
         &self,
         collection: &Collection,
         wanted: &[(Option<&str>, &str)],

@@ -104,7 +104,7 @@ async fn find_many(
     collection: &Collection,
     names: &[(Option<&str>, &str)],
 ) -> Result<Vec<Found<Live>>> {
-    let Some(listed) = context.client.list_for_names(collection, names).await? else {
+    let Some(listed) = context.client.list_for(collection, names).await? else {
         return Ok(Vec::new());
     };
     let by_name: HashMap<_, _> =

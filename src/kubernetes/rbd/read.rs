@@ -18,7 +18,8 @@ pub async fn one(context: &Context<'_>, name: &str) -> Result<Option<Volume>> {
 }
 
 pub async fn many(context: &Context<'_>, names: &[&str]) -> Result<Vec<Found<Volume>>> {
-    let Some(all) = context.client.list_for(&VOLUMES, None, names.len()).await? else {
+    let wanted: Vec<_> = names.iter().map(|name| (None, *name)).collect();
+    let Some(all) = context.client.list_for(&VOLUMES, &wanted).await? else {
         return Ok(Vec::new());
     };
     census::offer(context, &all);

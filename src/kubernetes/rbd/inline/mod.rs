@@ -298,8 +298,7 @@ async fn read_many(context: &Context<'_>, addresses: &[&Address]) -> Result<Vec<
             .iter()
             .map(|address| (Some(address.namespace.as_str()), address.workload.as_str()))
             .collect();
-        let listed =
-            context.client.list_for_names(&kind.collection, &names).await?.unwrap_or_default();
+        let listed = context.client.list_for(&kind.collection, &names).await?.unwrap_or_default();
         let by_name: HashMap<_, _> =
             listed.iter().map(|it| ((it.namespace(), it.name()), it)).collect();
         for ((slot, address), name) in slots.into_iter().zip(of_kind).zip(&names) {
