@@ -47,6 +47,8 @@ pub async fn converge(
         display.finished(report);
     });
     let reports = reports.await;
+    // The process is about to end, and freeing each resource would take a twentieth of a quiet run.
+    std::mem::forget(run);
     display.progress.finish_and_clear();
     if removes_bundle && reports.iter().all(|it| it.outcome == Outcome::Unchanged) {
         output::warning(

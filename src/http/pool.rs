@@ -14,6 +14,7 @@ use hyper_util::client::legacy::connect::{Connect, HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Failure, MAX_REPLY_BYTES, Proxy, segment};
 use crate::resource::{Error, Result};
@@ -101,10 +102,13 @@ fn of_hyper(connector: impl Connect + Clone + Send + Sync + 'static) -> Pool {
 
 async fn read<B>(response: http::Response<B>) -> Sent
 where
-    B: BodyExt<Error: std::error::Error + Send + Sync + 'static>,
+    B: BodyExt<Data: Send, Error: std::error::Error + Send + Sync + 'static> + Send + 'static,
 {
     let (head, body) = response.into_parts();
-    let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
+    // As a task, it runs on the connection's thread, which saves waking this one for every chunk.
+    let reading =
+        AbortOnDropHandle::new(tokio::spawn(Limited::new(body, MAX_REPLY_BYTES).collect()));
+    let body = reading.await.map_err(|error| Failure::from_error(&error, false))?;
     let body = body.map_err(|error| Failure::from_error(&*error, false))?;
     Ok(http::Response::from_parts(head, body.to_bytes()))
 }

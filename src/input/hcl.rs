@@ -19,8 +19,12 @@ const WORD: &str = r"[\p{L}_][\w.-]*";
 /// Inside `${...}`, a quote doesn't end the text.
 const TEXT: &str = r#""(?:\$\{[^}\n]*\}|\\.|[^"\\\n])*""#;
 
+static START: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let comments = r"(?:\s|(?:#|//).*\n|/\*(?s:.*?)\*/)*";
+    Regex::new(&format!(r"^{comments}(?:{WORD}|{TEXT})(?:[ \t]+{TEXT})*[ \t]*[={{]")).ok()
+});
+
 struct Patterns {
-    start: Regex,
     token: Regex,
     special: Regex,
 }
@@ -30,10 +34,6 @@ static PATTERNS: LazyLock<Option<Patterns>> = LazyLock::new(|| {
         r"^(?:(?<skip>{SKIPPED})|(?<key>{WORD}|{TEXT})[ \t]*(?:=|(?<block>\s*\{{))|(?<text>{TEXT})|<<-?(?<heredoc>\w+)\r?\n|(?<number>-?[0-9][\w.+-]*)|true|false|[\[\]{{}},])"
     );
     Some(Patterns {
-        start: Regex::new(&format!(
-            r#"^(?:\s|(?:#|//).*\n|/\*(?s:.*?)\*/)*(?:{WORD}|{TEXT})(?:[ \t]+{TEXT})*[ \t]*[={{]"#
-        ))
-        .ok()?,
         token: Regex::new(&token).ok()?,
         special: Regex::new(r"\$\{[^}\n]*\}|\\.|[$%]").ok()?,
     })
@@ -42,7 +42,7 @@ static PATTERNS: LazyLock<Option<Patterns>> = LazyLock::new(|| {
 impl Source {
     /// Whether it starts with `KEY =` or `KEY {`, as no file of YAML declarations does.
     pub fn is_hcl(&self) -> bool {
-        PATTERNS.as_ref().is_some_and(|patterns| patterns.start.is_match(self.text()))
+        START.as_ref().is_some_and(|start| start.is_match(self.text()))
     }
 
     /// Its keys and values. Blocks of one name make a list. No error quotes a value.
