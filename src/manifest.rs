@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::engine::{AnyType, LINK_NAMES, State, references};
 use crate::readable::is_control_or_bidi;
-use crate::resource::{Attributes, Role};
+use crate::resource::{Attributes, Role, sensitive};
 
 /// The longest line that puppet-lint allows.
 const LINT_LINE: usize = 140;
@@ -100,8 +100,8 @@ fn value(item: &Value, depth: usize, column: usize) -> String {
         // The Puppet language has no plus sign in exponents.
         Value::Number(number) => number.to_string().replace("e+", "e"),
         Value::Bool(truth) => truth.to_string(),
-        Value::Object(_) if item["__ptype"] == "Sensitive" => {
-            format!("Sensitive({})", value(&item["__pvalue"], depth, column + 10))
+        Value::Object(_) if sensitive::is_wrapped(item) => {
+            format!("Sensitive({})", value(sensitive::unwrapped(item), depth, column + 10))
         }
         Value::Object(entries) if entries.is_empty() => "{}".into(),
         Value::Object(entries) => {

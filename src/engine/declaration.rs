@@ -203,7 +203,7 @@ impl Common {
 /// Strips Sensitive wrappers, collects the text inside them, and says whether there was any.
 fn unwrap_sensitive(value: &mut Value, texts: &mut Vec<String>) -> bool {
     if sensitive::is_wrapped(value) {
-        *value = value.get_mut("__pvalue").map(Value::take).unwrap_or_default();
+        *value = sensitive::unwrapped_mut(value).take();
         unwrap_sensitive(value, texts);
         secret_texts(&Value::Null, value, true, texts);
         return true;

@@ -44,10 +44,7 @@ pub fn unknown_key(parent: &str, key: &str, is_bare: bool, known: &[&str]) -> Er
 /// be a change. Says whether there was one.
 pub fn remove_at(block: &mut Attributes, path: &[String]) -> bool {
     let [key, rest @ ..] = path else { return false };
-    let mut inner = block.get_mut(key);
-    if inner.as_deref().is_some_and(sensitive::is_wrapped) {
-        inner = inner.and_then(|wrapper| wrapper.get_mut("__pvalue"));
-    }
+    let inner = block.get_mut(key).map(sensitive::unwrapped_mut);
     inner.and_then(Value::as_object_mut).is_some_and(|inner| remove_at(inner, rest))
         || block.shift_remove(key).is_some()
 }

@@ -17,3 +17,8 @@ pub fn unwrapped(mut value: &Value) -> &Value {
     }
     value
 }
+
+/// As [`unwrapped`], to change it.
+pub fn unwrapped_mut(value: &mut Value) -> &mut Value {
+    if is_wrapped(value) { unwrapped_mut(&mut value["__pvalue"]) } else { value }
+}
