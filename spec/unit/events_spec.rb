@@ -136,6 +136,12 @@ RSpec.describe "Puppet's log and report" do
     end
   end
 
+  it 'call a creation no more than that, though the resource then fails' do
+    script(plan: created, set: failed('not ready', 'ensure' => %w[absent present], 'data.k' => [nil, 'new']))
+    apply(map)
+    expect(lines).to match(['notice: a/ensure: created', /not ready/])
+  end
+
   describe 'of a resource with members' do
     let(:members) do
       created(type: 'kubernetes_secret', title: 'x') + reported('unchanged') +
@@ -153,8 +159,16 @@ RSpec.describe "Puppet's log and report" do
       many = (1..201).flat_map { |number| created(type: 'kubernetes_secret', title: "x#{number}") }
       script(plan: reported('updated') + many.first(1), set: reported('updated') + many)
       apply(map)
-      expect(lines.first.split("\n")).to eq(['notice: a: 201 members:',
-                                             *(1..201).map { |number| "Kubernetes_secret[x#{number}]: created" }])
+      expect(lines.first).to eq("notice: a: #{(1..201).map { |it| "Kubernetes_secret[x#{it}]: created" }.join("\n")}")
+    end
+
+    it "show a member's steps under noop" do
+      removal = reported('deleted', { 'ensure' => %w[present absent] },
+                         { type: 'kubernetes_namespace', title: 'x', steps: ['take along its claim'] })
+      script(plan: reported('updated') + removal)
+      apply(map, noop: true)
+      expect(lines.first(2)).to eq(['notice: a: Kubernetes_namespace[x]: Step 1: take along its claim',
+                                    'notice: a: Kubernetes_namespace[x]: would be removed (noop)'])
     end
 
     it 'have the same lines under noop' do

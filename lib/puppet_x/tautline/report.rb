@@ -29,8 +29,6 @@ module PuppetX
       attr_reader :outcome
       # @return [Array<Hash>] `path`, `from` and `to` of each. A failed write may have made some.
       attr_reader :changes
-      # @return [Array<String>]
-      attr_reader :steps
       # @return [String, nil]
       attr_reader :error
 
@@ -81,12 +79,19 @@ module PuppetX
       #
       # @param logger [#notice]
       # @return [void]
-      def log_members(logger, noop: false)
-        form = noop ? '%s: would be %s (noop)' : '%s: %s'
-        lines = @members.select(&:changed?).map { |member| format(form, member.ref, member.summary) }
-        return lines.each { |line| logger.notice(line) } if lines.size <= MOST_NOTICES
+      def log_members(logger)
+        log_lines(logger, @members.select(&:changed?).map { |member| "#{member.ref}: #{member.summary}" })
+      end
 
-        logger.notice(["#{lines.size} members:", *lines].join("\n"))
+      # Logs what the events of a noop run leave out: the steps, and each member that would change.
+      #
+      # @param logger [#notice]
+      # @return [void]
+      def log_plan(logger)
+        members = @members.select(&:changed?).flat_map do |member|
+          [*member.numbered_steps, "would be #{member.summary} (noop)"].map { |line| "#{member.ref}: #{line}" }
+        end
+        log_lines(logger, numbered_steps + members)
       end
 
       # @param selected [Array<Hash>] some of the changes
@@ -112,6 +117,10 @@ module PuppetX
 
       attr_reader :ref, :warnings
 
+      def numbered_steps
+        @steps.map.with_index(1) { |step, number| "Step #{number}: #{step}" }
+      end
+
       def verb
         return 'replaced' if outcome == 'replaced'
 
@@ -120,12 +129,16 @@ module PuppetX
 
       private
 
+      def log_lines(logger, lines)
+        (lines.size > MOST_NOTICES ? [lines.join("\n")] : lines).each { |text| logger.notice(text) }
+      end
+
       def existence
         changes.find { |change| change['path'] == 'ensure' }
       end
 
       def existence_only?
-        existence && %w[created deleted].include?(outcome)
+        existence && %w[created deleted failed].include?(outcome)
       end
 
       # @return [Array(String, String)] the values before and after

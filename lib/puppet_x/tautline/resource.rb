@@ -36,7 +36,7 @@ module PuppetX
         @desired = nil
         @report = Run.of(catalog).plan(self)
         report.log_problems(self)
-        log_plan if noop?
+        report.log_plan(self) if noop?
         report.check
         @changes = distribute(:ensure, value_properties)
         Puppet::Resource.new(self.class, title, parameters: state_before)
@@ -122,11 +122,6 @@ module PuppetX
       def set(refresh: false, &block)
         provider = my_provider.class.new(Run.of(catalog).session)
         provider.set(context, { title => { is: state_before, should: desired, refresh: refresh } }, &block)
-      end
-
-      def log_plan
-        report.steps.each.with_index(1) { |step, number| notice("Step #{number}: #{step}") }
-        report.log_members(self, noop: true)
       end
 
       def state_before
