@@ -148,6 +148,45 @@ RSpec.describe 'a bundle from the shell' do
       expect(made).to be_empty
     end
 
+    describe 'that a member would take along' do
+      let(:members) { [config('a'), config('operator'), document('Secret', 'parent')] }
+
+      def adopt(plural, object)
+        owner = { apiVersion: 'v1', kind: 'Secret', **live(:secrets, 'parent')['metadata'].slice('name', 'uid') }
+        cluster.patch("#{path(plural, object)}?fieldManager=an-operator", metadata: { ownerReferences: [owner] })
+      end
+
+      def expect_nothing_pruned(reason)
+        made = cluster.writes do
+          expect([roll_out([config('a')], '--noop'), roll_out([config('a')])])
+            .to all(exit_with(4, reason, 'so nothing was pruned'))
+        end
+        expect(made).to be_empty
+      end
+
+      it 'keeps the operator too, if that is a bound claim' do
+        expect_rollout(members)
+        cluster.create('/api/v1/persistentvolumes', metadata: { name: name }, spec: volume_spec)
+        cluster.create(path(:persistentvolumeclaims, nil), claim)
+        adopt(:persistentvolumeclaims, 'data')
+        Lab.await('the claim to bind') { live(:persistentvolumeclaims, 'data').dig('status', 'phase') == 'Bound' }
+        expect_nothing_pruned("the bound claim #{namespace}/data")
+      end
+
+      it 'keeps the operator too, if that is still declared' do
+        expect_rollout(members)
+        adopt(:configmaps, 'a')
+        expect_nothing_pruned('which is declared present')
+      end
+
+      it "keeps the operator too, if those are a StatefulSet's claims" do
+        spec = workload.merge(volumeClaimTemplates: [{ metadata: { name: 'data' }, spec: claim_spec }],
+                              persistentVolumeClaimRetentionPolicy: { whenDeleted: 'Delete' })
+        expect_rollout([*members, document('StatefulSet', 'db', api: 'apps/v1', spec: spec)])
+        expect_nothing_pruned('its claims would be deleted with it')
+      end
+    end
+
     { 'a list' => /secrets\?.*labelSelector/, 'a read' => %r{secrets/keys} }.each do |what, pattern|
       it "prunes nothing while #{what} fails that could show a member to need force" do
         expect_rollout([config('a'), config('operator'), document('Secret', 'keys')])

@@ -13,9 +13,12 @@ RSpec.describe 'what a write to a Kubernetes object would take along' do
   # Makes a ConfigMap that owns a Secret that owns a bound claim, all of one name.
   def create_chain
     expect(apply(:config_map, data: { a: '1' }, immutable: true)).to exit_with(2)
-    middle = create_as('operator', :secrets, metadata: owned_by(live(:configmaps)))
+    create_bound_claim(owned_by(create_as('operator', :secrets, metadata: owned_by(live(:configmaps)))))
+  end
+
+  def create_bound_claim(metadata = {})
     cluster.create(volumes, metadata: { name: name }, spec: volume_spec(persistentVolumeReclaimPolicy: 'Delete'))
-    create_as('operator', :persistentvolumeclaims, metadata: owned_by(middle),
+    create_as('operator', :persistentvolumeclaims, metadata: metadata,
                                                    spec: claim_spec(storageClassName: name, volumeName: name))
     Lab.await('the claim to bind') { live(:persistentvolumeclaims).dig('status', 'phase') == 'Bound' }
   end
@@ -111,6 +114,26 @@ RSpec.describe 'what a write to a Kubernetes object would take along' do
     site = manifest(kubernetes_secret: { title => {} }, kubernetes_config_map: { title => { ensure: 'absent' } })
     order = "Kubernetes_secret['#{title}'] -> exec { '/bin/true': } -> Kubernetes_config_map['#{title}']"
     expect(puppet_apply(site + order)).to exit_with(6, "it would take along kubernetes_secret[#{title}]")
+  end
+
+  it 'sees an object that the run has just created with an owner' do
+    parent = create_as('someone', :configmaps)
+    middle = create_as('someone', :secrets, metadata: owned_by(parent))
+    claim = { title => { metadata: owned_by(middle), spec: claim_spec } }
+    removal = { title => { ensure: 'absent', require: "Kubernetes_persistent_volume_claim[#{title}]" } }
+    [['--noop'], []].each do |mode|
+      expect(tautline_apply({ kubernetes_persistent_volume_claim: claim, kubernetes_config_map: removal }, *mode))
+        .to exit_with(6, "it would take along kubernetes_persistent_volume_claim[#{title}]")
+    end
+    expect_chain_to_stand
+  end
+
+  it 'sees a claim that was bound in a namespace since the run began' do
+    proxy_cluster { |request| -> { create_bound_claim } if request.write? }
+    removal = { namespace => { ensure: 'absent', require: "Kubernetes_config_map[default/#{name}]" } }
+    expect(tautline_apply({ kubernetes_config_map: { "default/#{name}" => {} }, kubernetes_namespace: removal }))
+      .to exit_with(6, "it holds the bound claim #{title}")
+    expect(standing?(live(:persistentvolumeclaims))).to be(true)
   end
 
   it 'removes no namespace whose Secret is declared with a typo' do

@@ -13,8 +13,8 @@ use super::scope::Scope;
 use super::session::Connection;
 use super::{AnyType, Backend, Bundle, Report, Row};
 use crate::resource::{
-    Context, Dependent, Ensure, ErrorKind, Found, Key, Need, Relations, ResourceType, Result,
-    Stake, Warnings, lock,
+    Context, Dependent, Ensure, ErrorKind, Found, Key, Need, Plan, Relations, ResourceType, Result,
+    Stake, Transition, Verdict, Warnings, lock,
 };
 
 /// A valid declaration of type `T`.
@@ -90,7 +90,7 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
         ))
     }
 
-    async fn prune_needs_force(&self, scope: &Scope<'_>) -> Result<bool> {
+    async fn is_prune_refused(&self, scope: &Scope<'_>) -> Result<bool> {
         let (resource_type, warnings) = (self.resource_type(), Warnings::default());
         let live = self.peek(scope, &warnings).await.map_err(|error| warnings.scrubbed(error))?;
         let Some(live) = live else { return Ok(false) };
@@ -99,8 +99,14 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
         if self.common.force || resource_type.stake(&context, &live)? != Stake::Sole {
             return Ok(false);
         }
-        Ok(!resource_type.prune_hazards(&context, &live)?.is_empty()
-            || resource_type.dependents(&context, &live).await?.iter().any(|it| it.is_foreign))
+        let is_refused = async {
+            let verdict = self.plan(&context, Transition::Delete(&live)).await?;
+            let Verdict::Write(Plan { cascade, .. }) = verdict else { return Ok(false) };
+            Ok(cascade.items.iter().any(|it| it.is_foreign)
+                || scope.check_dependents("remove", &cascade.items).is_err()
+                || !resource_type.prune_hazards(&context, &live).await?.is_empty())
+        };
+        is_refused.await.map_err(|error| warnings.scrubbed(error))
     }
 
     async fn server_key(&self, scope: &Scope<'_>) -> Result<Option<Key>> {

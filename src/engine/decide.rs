@@ -55,12 +55,12 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         };
         let dependents = &plan.cascade.items;
         match scope.check_dependents(verb, dependents) {
-            Err(_) if scope.entry.purge => return Ok(None),
+            Err(_) if scope.entry.purge && !scope.entry.is_pruned() => return Ok(None),
             checked => checked?,
         }
         if let Some(live) = live.filter(|_| scope.entry.is_pruned() && outcome == Outcome::Deleted)
         {
-            let mut more = self.resource_type().prune_hazards(context, live)?;
+            let mut more = self.resource_type().prune_hazards(context, live).await?;
             more.retain(|hazard| !plan.hazards.contains(hazard));
             plan.hazards.extend(more);
         }

@@ -66,8 +66,8 @@ pub trait AnyResource: Any + Send + Sync {
     /// The relations of the live resource, if it can be read, and what would be removed along with it.
     async fn live_relations(&self, scope: &Scope<'_>) -> Option<(Relations, Vec<Dependent>)>;
 
-    /// Whether pruning it needs a `force` that it lacks, whatever else is pruned.
-    async fn prune_needs_force(&self, scope: &Scope<'_>) -> Result<bool>;
+    /// Whether pruning it without `force` will be refused, whatever else is pruned.
+    async fn is_prune_refused(&self, scope: &Scope<'_>) -> Result<bool>;
 
     /// [`ResourceType::server_key`].
     async fn server_key(&self, scope: &Scope<'_>) -> Result<Option<Key>>;

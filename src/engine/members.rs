@@ -98,7 +98,7 @@ impl<'a> Rollout<'a> {
         Ok(())
     }
 
-    /// Removes these members. If one needs a `force` that it lacks, or that can't be ruled out, none is
+    /// Removes these members. If one is refused, or that can't be ruled out, none is
     /// removed: the others may be the operator and the Secrets that it depends on.
     async fn prune(&mut self, ids: &[Id]) -> Result<()> {
         let Scope { run, mode, entry: bundle, .. } = self.scope;
@@ -113,7 +113,7 @@ impl<'a> Rollout<'a> {
             let is_refused = match (scope.spared(), &entry.resource) {
                 (Ok(Some(_)), _) => false,
                 (Ok(None), Ok(resource)) => {
-                    resource.prune_needs_force(&scope).await.map_err(|error| {
+                    resource.is_prune_refused(&scope).await.map_err(|error| {
                         error.during(format!(
                             "nothing was pruned, as {} can't be checked",
                             entry.reference()

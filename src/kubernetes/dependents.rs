@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use super::kinds::{BuiltIn, KindName};
-use super::owner_graph::{Item, OwnerGraph};
+use super::owner_graph::{Item, OwnerGraph, SHARED};
 use super::storage::{self, CLAIMS, PODS, VOLUMES};
 use super::{Collection, Context, Object, view};
+use crate::cache::Age;
 use crate::resource::{
     Dependent, Error, ErrorKind, Key, Listing, Result, enumerate, unless_denied,
 };
@@ -35,7 +36,8 @@ pub async fn of(
 ) -> Result<Vec<Dependent>> {
     let mut found =
         impact(context, collection, object, Propagation::Background).await?.cascade.items;
-    let (graph, uid) = (OwnerGraph::of(context, object.namespace()).await?, &object.metadata().uid);
+    let graph = OwnerGraph::of(context, object.namespace(), SHARED).await?;
+    let uid = &object.metadata().uid;
     let owners = graph.children_of(uid).flat_map(|item| &item.owners).filter(|it| it.uid != *uid);
     let others = owners.filter_map(|owner| graph.find(&owner.uid));
     found.extend(
@@ -52,15 +54,12 @@ pub async fn impact(
     propagation: Propagation,
 ) -> Result<Impact> {
     let root = Item::new(&Arc::new(collection.clone()), object);
-    let mut graph = match OwnerGraph::of(context, object.namespace()).await {
+    let graph = match graph_around(context, &root).await {
         Ok(graph) => graph,
         Err(error) => {
             return Ok(Impact { hazards: vec![hazard_of_denial(error)?], ..Impact::default() });
         }
     };
-    if root.built_in == BuiltIn::Namespace && graph.blind_spot().is_some() {
-        graph = OwnerGraph::of(context, Some(object.name())).await?;
-    }
     let going = graph.closure(context, &root, propagation);
     let is_container = root.parent_keys().count() > 1;
     let mut impact = Impact::default();
@@ -87,9 +86,11 @@ pub async fn impact(
     {
         impact.hazards.push(format!("what depends on it can't be seen: {blind_spot}"));
     }
+    // A prune removes its own workloads before their namespace, and is refused if that holds others'.
+    let is_pruned = context.is_purge && context.bundle.is_some();
     let (mut bound, mut denial) = (Vec::new(), None);
     for claim in going.iter().filter(|it| it.built_in == BuiltIn::PersistentVolumeClaim) {
-        match holds_data(context, claim, is_container).await {
+        match holds_data(context, claim, is_container && !is_pruned).await {
             Ok(holds) => bound.extend(holds.then(|| claim.key.path())),
             Err(error) => denial = denial.or(Some(hazard_of_denial(error)?)),
         }
@@ -118,6 +119,22 @@ pub async fn impact(
         }
     }
     Ok(impact)
+}
+
+/// The graph that holds an object's dependents.
+async fn graph_around(context: &Context<'_>, root: &Item) -> Result<Arc<OwnerGraph>> {
+    let graph = OwnerGraph::of(context, root.namespace.as_deref(), SHARED).await?;
+    if root.built_in != BuiltIn::Namespace {
+        return Ok(graph);
+    }
+    // A namespace takes along even a claim that was made a moment ago.
+    let namespace = Some(root.key.name.as_str());
+    let claims = unless_denied(context.client.list_metadata(&CLAIMS, namespace).await)?;
+    let is_new = |claim: &Object| graph.find(&claim.metadata().uid).is_none();
+    if graph.blind_spot().is_none() && !claims.iter().flatten().any(is_new) {
+        return Ok(graph);
+    }
+    OwnerGraph::of(context, namespace, Age::Now).await
 }
 
 /// A lack of rights to look is a hazard and not an error, so that `force` works with the right to delete

@@ -18,7 +18,7 @@ use crate::cache::{Age, CachedBy};
 use crate::resource::{Effect, Error, ErrorKind, Intent, Key, Result, Stake, enumerate, lock};
 
 /// Removals that follow one another share a graph for this long.
-const MAX_AGE: Age = Age::UpTo(Duration::from_secs(10));
+pub const SHARED: Age = Age::UpTo(Duration::from_secs(10));
 /// Limits how far owner references are followed, as they can form a cycle.
 const MAX_DEPTH: usize = 32;
 
@@ -105,8 +105,8 @@ pub struct OwnerGraph {
     by_key: HashMap<Key, usize>,
     by_uid: HashMap<String, usize>,
     by_parent: HashMap<String, BTreeSet<usize>>,
-    /// The kinds that were listed.
-    seen: HashSet<String>,
+    /// The kinds that were listed, by name.
+    seen: HashMap<String, Arc<Collection>>,
     pub unseen: Vec<(Collection, Error)>,
     /// The API versions whose discovery failed.
     pub unavailable: Vec<Unavailable>,
@@ -125,14 +125,14 @@ struct Amended {
 struct Graphs(CachedBy<(Option<String>, bool), Arc<Mutex<Amended>>>);
 
 impl OwnerGraph {
-    pub async fn of(context: &Context<'_>, namespace: Option<&str>) -> Result<Arc<Self>> {
+    pub async fn of(context: &Context<'_>, namespace: Option<&str>, age: Age) -> Result<Arc<Self>> {
         let slot = context.memo.get::<Graphs>().0.of((namespace.map(String::from), context.noop));
         let read = async {
             let requested_at = Instant::now();
             let graph = Self::read(context, namespace).await?;
             Ok(Arc::new(Mutex::new(Amended { graph, requested_at, amended_at: None })))
         };
-        let amended = slot.get(MAX_AGE, read).await?;
+        let amended = slot.get(age, read).await?;
         let Amended { graph, requested_at, amended_at } = &mut *lock(&amended);
         for (key, step) in context.ledger.projected_writes(amended_at.replace(Instant::now())) {
             if let Some(written) =
@@ -146,7 +146,7 @@ impl OwnerGraph {
 
     /// Enters what a write did to the owners of an object, and of those that it owns.
     fn amend(graph: &mut Arc<Self>, key: &Key, written: &Object) {
-        let Some(&index) = graph.by_key.get(key) else { return };
+        let Some(&index) = graph.by_key.get(key) else { return Self::enter(graph, key, written) };
         let Some(Item { uid, owners, .. }) = graph.items.get(index).cloned() else { return };
         let metadata = written.metadata();
         // A replacement orphans what the old object owned.
@@ -157,6 +157,20 @@ impl OwnerGraph {
         if metadata.owner_references != owners {
             let replace = |owners: &mut Vec<_>| owners.clone_from(&metadata.owner_references);
             Arc::make_mut(graph).edit_owners(index, replace);
+        }
+    }
+
+    /// Enters an object that the run has created, if it has an owner that could take it along.
+    fn enter(graph: &mut Arc<Self>, key: &Key, created: &Object) {
+        if created.metadata().owner_references.is_empty() {
+            return;
+        }
+        let is_its_kind =
+            |it: &&Arc<Collection>| it.identity(created.namespace(), created.name()) == *key;
+        if let Some(collection) = graph.seen.values().find(is_its_kind) {
+            // A projection doesn't have the uid that the server gives the object.
+            let item = Item { uid: key.to_string(), ..Item::new(collection, created) };
+            Arc::make_mut(graph).push(item);
         }
     }
 
@@ -200,8 +214,8 @@ impl OwnerGraph {
     }
 
     fn add(&mut self, collection: Collection, objects: &[Object]) {
-        self.seen.insert(KindName::of(&collection).to_string());
         let collection = Arc::new(collection);
+        self.seen.insert(KindName::of(&collection).to_string(), Arc::clone(&collection));
         objects.iter().for_each(|object| self.push(Item::new(&collection, object)));
     }
 
@@ -228,7 +242,7 @@ impl OwnerGraph {
     }
 
     fn sees(&self, owner: &OwnerReference) -> bool {
-        self.seen.contains(&KindName::new(&owner.api_version, &owner.kind).to_string())
+        self.seen.contains_key(&KindName::new(&owner.api_version, &owner.kind).to_string())
     }
 
     /// The objects that are deleted along with `root`, nearest first.

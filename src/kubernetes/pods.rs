@@ -11,8 +11,8 @@ use super::{Context, Object};
 use crate::cache::{Age, CachedBy};
 use crate::resource::{Effect, Result, Step};
 
-/// How old the list of pods may be when a claim is removed. If a newer pod uses the claim, the
-/// `pvc-protection` finalizer still blocks an unforced removal.
+/// How old the list of pods may be when a claim is removed. A newer pod keeps the claim until it ends,
+/// through the `pvc-protection` finalizer.
 pub const SHARED: Age = Age::UpTo(Duration::from_secs(10));
 
 /// A namespace's pods, by the claims that they use.

@@ -121,6 +121,22 @@ pub async fn impact(
     Ok(impact)
 }
 
+/// The hazards of a removal, without those that go away when the object's users are removed first.
+pub async fn lasting_hazards(
+    context: &Context<'_>,
+    collection: &Collection,
+    object: &Object,
+) -> Result<Vec<String>> {
+    let mut hazards = match collection.built_in() {
+        BuiltIn::PersistentVolume => Vec::from_iter(storage::provisioned(object)?),
+        BuiltIn::PersistentVolumeClaim | BuiltIn::CustomResourceDefinition => Vec::new(),
+        _ => own_hazards(context, collection, object, Propagation::Background).await?,
+    };
+    let impact = dependents::impact(context, collection, object, Propagation::Background).await?;
+    hazards.extend(impact.hazards);
+    Ok(hazards)
+}
+
 async fn own_hazards(
     context: &Context<'_>,
     collection: &Collection,

@@ -234,9 +234,9 @@ pub trait ResourceType: Send + Sync + 'static {
             .hint("Declare each unwanted one with ensure => absent"))
     }
 
-    /// Why pruning it needs `force`, beyond what any removal would. It is asked before anything is
-    /// pruned, so it must not depend on the order of the removals.
-    fn prune_hazards(
+    /// Why pruning it needs `force`. It is asked before anything is pruned, so it must leave out what
+    /// the removal of another member may resolve.
+    async fn prune_hazards(
         &self,
         _context: &Context<'_, Self::Client>,
         _live: &Self::Live,

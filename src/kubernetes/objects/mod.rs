@@ -155,8 +155,8 @@ impl ResourceType for ObjectType {
         pruning::stake(context, live)
     }
 
-    fn prune_hazards(&self, context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
-        pruning::hazards(context, live)
+    async fn prune_hazards(&self, context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
+        pruning::hazards(context, live).await
     }
 
     async fn plan_withdrawal(&self, context: &Context<'_>, live: &Live) -> Result<Plan<Write>> {

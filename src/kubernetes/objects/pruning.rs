@@ -9,7 +9,7 @@ use super::update::DATA;
 use super::write::{self, Write};
 use crate::kubernetes::kinds::BuiltIn;
 use crate::kubernetes::marks::{self, Marks};
-use crate::kubernetes::{client, rejection, storage, tree};
+use crate::kubernetes::{client, rejection, removal, storage, tree};
 use crate::resource::{Intent, Plan, Result, Stake, enumerate};
 
 /// The finalizers of the garbage collector. Any other is some controller's.
@@ -78,10 +78,17 @@ fn other_managers(object: &Value, owner: Option<&str>) -> Value {
     if entries.is_empty() { json!([{}]) } else { entries.into() }
 }
 
-/// Why a prune needs `force`, beyond what any removal would: nobody has named this object for removal.
-pub fn hazards(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
+/// Why a prune needs `force`, whatever else is pruned first.
+pub async fn hazards(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
+    let mut hazards = removal::lasting_hazards(context, &live.collection, &live.object).await?;
+    hazards.extend(hazard_of_unnamed_removal(context, live)?);
+    Ok(hazards)
+}
+
+/// A prune is held to more than other removals, as nobody has named the object for it.
+fn hazard_of_unnamed_removal(context: &Context<'_>, live: &Live) -> Result<Option<String>> {
     let object = &live.object;
-    let hazard = match live.built_in() {
+    Ok(match live.built_in() {
         BuiltIn::PersistentVolumeClaim => {
             storage::is_bound(object)?.then(|| "it is a bound claim, which holds data".into())
         }
@@ -112,6 +119,5 @@ pub fn hazards(context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
         }
         BuiltIn::Node => Some("it is a node".into()),
         _ => None,
-    };
-    Ok(Vec::from_iter(hazard))
+    })
 }
