@@ -280,7 +280,7 @@ RSpec.describe 'what Kubernetes objects are kept from' do
     cluster.create("/api/v1/namespaces/#{name}/secrets", metadata: { name: 'theirs' })
     declared = JSON.generate(op: 'declare', resources: [{ type: 'kubernetes_namespace', title: name, purge: true,
                                                           attributes: { ensure: 'absent' } }])
-    removal = JSON.generate(op: 'set', type: 'kubernetes_namespace', title: name)
+    removal = JSON.generate(op: 'set', id: 0)
     expect(tautline('serve', stdin: "#{declared}\n#{removal}\n")).to exit_with(0, "else's object #{name}/theirs")
     expect(cluster.get("/api/v1/namespaces/#{name}")['metadata']).not_to include('deletionTimestamp')
   end

@@ -1,24 +1,9 @@
 # frozen_string_literal: true
 
 RSpec.describe 'upgrading from 0.1.0' do
-  # Puppet fails on a state with an attribute that its type lacks, so the released module would too.
-  def expect_released_attributes(type, states)
-    expect(states).not_to be_empty
-    expect(states.flat_map(&:keys).uniq - Release.json('attributes.json').fetch(type)).to be_empty
-  end
-
-  # The replies of one `tautline serve` process.
-  def serve(requests)
-    result = tautline('serve', stdin: requests.map { |request| "#{JSON.generate(request)}\n" }.join)
-    replies = result.stdout.lines.map { |line| JSON.parse(line) }.reject { |reply| reply['working'] }
-    expect(replies.map(&:keys)).to eq([['result']] * requests.size), result.output
-    replies.map { |reply| reply['result'] }
-  end
-
-  def expect_readable(type, *names)
-    states = serve([{ op: 'hello' }, { op: 'get', type: type, names: names, query: {} }]).last['resources']
-    expect(states).to all(include('ensure' => 'present'))
-    expect_released_attributes(type, states)
+  it 'tells its module to upgrade' do
+    expect(tautline('serve', stdin: %({"op": "hello"}\n)).json['error'])
+      .to include('message' => /module is too old/, 'hint' => /Upgrade the module/)
   end
 
   describe 'on Kubernetes' do
@@ -36,25 +21,6 @@ RSpec.describe 'upgrading from 0.1.0' do
 
       before { Release.restore(cluster, 'objects.json') }
 
-      # A reply may gain keys and reword its messages.
-      def expect_same_reply(request, recorded, reply)
-        case request['op']
-        when 'hello' then expect(reply).to include('protocol' => 1, 'version' => be_a(String))
-        when 'declare' then expect(reply).to include('order' => include(*recorded['order']), 'files' => [])
-        when 'plan', 'set' then expect_same_report(recorded, reply)
-        when 'get'
-          expect(reply).to include('resources' => recorded['resources'].map { |it| include(it) }, 'warnings' => [])
-          expect_released_attributes(request['type'], reply['resources'])
-        else expect(reply).to eq(recorded)
-        end
-      end
-
-      def expect_same_report(recorded, reply)
-        expect(reply).to include(recorded.slice('type', 'title', 'outcome', 'noop', 'changes'))
-        expect(reply['error']).to match(recorded['error'] && include(recorded['error'].merge('message' => String)))
-        expect(reply.values_at('steps', 'warnings').compact).to all(all(be_a(String)))
-      end
-
       it 'changes nothing and writes nothing' do
         expect(cluster.writes { expect(puppet_apply(Release.read('site.pp'))).to be_quiet }).to be_empty
       end
@@ -68,21 +34,6 @@ RSpec.describe 'upgrading from 0.1.0' do
                                   include('path' => 'data.motd', 'to' => nil)])
       ensure
         cluster.patch('/api/v1/persistentvolumes/in-tree', metadata: { labels: { theirs: nil } })
-      end
-
-      it "answers the released module's requests as it did" do
-        operations = Release.conversations.flat_map do |exchanges|
-          requests = exchanges.map { |exchange| exchange['request'] }
-          recorded = exchanges.map { |exchange| exchange['reply']['result'] }
-          requests.zip(recorded, serve(requests)) { |exchange| expect_same_reply(*exchange) }
-          requests.map { |request| request['op'] }
-        end
-        expect(operations.uniq).to match_array(%w[hello declare redeclare plan set get render])
-      end
-
-      it 'shows the released module only attributes that its types have' do
-        %w[namespace config_map secret deployment service custom_resource_definition persistent_volume
-           persistent_volume_claim csi_driver object].each { |kind| expect_readable("kubernetes_#{kind}") }
       end
 
       it 'purges what it created, and not what it adopted' do
@@ -136,7 +87,7 @@ RSpec.describe 'upgrading from 0.1.0' do
         context "at the stage '#{name}'" do
           let(:stage) { name }
 
-          before { expect_readable(type, stage) }
+          before { expect(tautline('get', type, stage).json).to match([include('ensure' => 'present')]) }
 
           it('finishes it') { expect_to_end_on('ceph-new', monitors: ['ceph-new'], replace: true) }
 
@@ -147,32 +98,6 @@ RSpec.describe 'upgrading from 0.1.0' do
           end
         end
       end
-    end
-  end
-
-  describe 'on Nomad' do
-    include_context 'with a Nomad CSI volume'
-
-    it 'shows the released module only attributes that its types have' do
-      declared = { 'nomad_dynamic_host_volume' => { plugin_id: 'mkdir', timeout: 0 },
-                   'nomad_dynamic_host_volume_registration' => { host_path: home, timeout: 0 },
-                   'nomad_csi_volume' => required,
-                   'nomad_csi_volume_registration' => { external_id: name, **required } }
-      declared.each do |type, attributes|
-        title = unique
-        expect(tautline_apply({ type => { title => attributes } })).to exit_with(2)
-        expect_readable(type, title)
-      end
-      expect_readable('nomad_node')
-    end
-  end
-
-  describe 'on Spot' do
-    include_context 'with a fake Spot'
-
-    it 'shows the released module only attributes that its type has' do
-      add_node
-      expect_readable(type, 'db')
     end
   end
 end

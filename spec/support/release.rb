@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-# What version 0.1.0 stored and said, as recorded in spec/fixtures/release.
+# What version 0.1.0 stored, as recorded in spec/fixtures/release.
 module Release
   FOLDER = File.expand_path('../fixtures/release', __dir__)
   SERVER_MADE = %w[uid resourceVersion creationTimestamp generation deletionTimestamp deletionGracePeriodSeconds].freeze
@@ -12,12 +12,6 @@ module Release
 
     def json(name)
       JSON.parse(read(name))
-    end
-
-    # The requests and replies of each `tautline serve` process.
-    def conversations
-      exchanges = read('protocol.jsonl').lines.map { |line| JSON.parse(line) }
-      exchanges.slice_before { |exchange| exchange.dig('request', 'op') == 'hello' }.to_a
     end
 
     # Puts those of a file's objects on the server that it lacks. The server picks new uids, so each

@@ -99,10 +99,6 @@ impl<'s> Run<'s> {
         id
     }
 
-    pub fn find(&self, type_name: &str, title: &str) -> Option<Id> {
-        self.catalog.find(None, type_name, title)
-    }
-
     /// How many resources it has, with the members of bundles.
     pub fn size(&self) -> usize {
         self.catalog.entries().count()

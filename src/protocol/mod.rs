@@ -11,7 +11,7 @@ use crate::engine::{Declaration, Mode, Report, Run, Session, State};
 use crate::resource::{Attributes, Error, Listing, Result, Warnings};
 use crate::{manifest, readable};
 
-/// The newest version. Each earlier one is served too.
+/// The one version that is served.
 pub const VERSION: u32 = 2;
 
 /// How many changes under one attribute go into Puppet's log.
@@ -24,8 +24,9 @@ const MAX_LINE_BYTES: u64 = 256 << 20;
 #[serde(tag = "op", rename_all = "snake_case")]
 enum Request {
     Hello {
-        /// The module's version of the protocol. A module of protocol 1 sends none.
-        protocol: Option<u32>,
+        /// The module's version of the protocol.
+        #[serde(default)]
+        protocol: u32,
     },
     Declare {
         resources: Vec<Declaration>,
@@ -34,8 +35,7 @@ enum Request {
         resource: Declaration,
     },
     Plan {
-        #[serde(flatten)]
-        resource: Address,
+        id: usize,
         #[serde(default)]
         noop: bool,
         /// Whether something else may have changed the servers since the last request.
@@ -43,8 +43,7 @@ enum Request {
         stale: bool,
     },
     Set {
-        #[serde(flatten)]
-        resource: Address,
+        id: usize,
         #[serde(default)]
         refresh: bool,
     },
@@ -66,32 +65,6 @@ enum Request {
     },
 }
 
-/// How a request names a declared resource.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Address {
-    Id {
-        id: usize,
-    },
-    /// Protocol 1 has no IDs.
-    Title {
-        #[serde(rename = "type")]
-        type_name: String,
-        title: String,
-    },
-}
-
-impl Address {
-    fn id(self, run: &Run<'_>) -> Result<usize> {
-        match self {
-            Self::Id { id } => Ok(id),
-            Self::Title { type_name, title } => run
-                .find(&type_name, &title)
-                .ok_or_else(|| Error::invalid(format!("{type_name}[{title}] was not declared"))),
-        }
-    }
-}
-
 /// Answers each line of `input` with one line, until the input ends or nobody listens.
 pub async fn serve(
     session: &Session,
@@ -99,7 +72,6 @@ pub async fn serve(
     mut output: impl Write,
 ) -> std::io::Result<()> {
     let mut run = Run::new(session, Vec::new());
-    let mut version = 1;
     let mut send = |message: Value| {
         output.write_all(format!("{message}\n").as_bytes()).and_then(|()| output.flush())
     };
@@ -115,7 +87,7 @@ pub async fn serve(
             _ if line.trim_ascii().is_empty() => continue,
             _ => {}
         }
-        let mut answering = std::pin::pin!(answer(session, &mut run, &mut version, line));
+        let mut answering = std::pin::pin!(answer(session, &mut run, line));
         let answer = loop {
             match tokio::time::timeout(HEARTBEAT, &mut answering).await {
                 Ok(answer) => break answer,
@@ -132,12 +104,7 @@ pub async fn serve(
     }
 }
 
-async fn answer<'s>(
-    session: &'s Session,
-    run: &mut Run<'s>,
-    version: &mut u32,
-    line: Vec<u8>,
-) -> Result<Value> {
+async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> Result<Value> {
     // The parser's own message may quote a value, which may be a secret.
     let request = serde_json::from_slice(&line).map_err(|error| {
         Error::invalid(format!(
@@ -147,13 +114,14 @@ async fn answer<'s>(
         .hint("If Puppet sent it, install the same version of the module and the executable")
     })?;
     drop(line);
-    // Protocol 1 gets one report. Later ones get a list, since a bundle also reports on its members.
-    let is_first = *version == 1;
-    let reports = |report| if is_first { json!(report) } else { for_log(report) };
     Ok(match request {
-        Request::Hello { protocol } => {
-            *version = protocol.unwrap_or(1).clamp(1, VERSION);
-            json!({ "protocol": version, "version": env!("CARGO_PKG_VERSION") })
+        Request::Hello { protocol: ..VERSION } => {
+            let version = env!("CARGO_PKG_VERSION");
+            let problem = format!("the Puppet module is too old for tautline {version}");
+            return Err(Error::settings(problem).hint("Upgrade the module to that version"));
+        }
+        Request::Hello { .. } => {
+            json!({ "protocol": VERSION, "version": env!("CARGO_PKG_VERSION") })
         }
         Request::Declare { resources } => {
             *run = Run::new(session, resources);
@@ -167,48 +135,26 @@ async fn answer<'s>(
             })
         }
         Request::Redeclare { resource } => json!(run.redeclare(resource)),
-        Request::Plan { resource, noop, stale } => {
+        Request::Plan { id, noop, stale } => {
             if stale {
                 run.invalidate();
             }
             let mode = if noop { Mode::Noop } else { Mode::Preview };
-            reports(run.converge_one(resource.id(run)?, mode, false).await)
+            for_log(run.converge_one(id, mode, false).await)
         }
-        Request::Set { resource, refresh } => {
-            reports(run.converge_one(resource.id(run)?, Mode::Apply, refresh).await)
-        }
+        Request::Set { id, refresh } => for_log(run.converge_one(id, Mode::Apply, refresh).await),
         Request::Get { type_name, names, query, purge } => {
             let warnings = Warnings::default();
-            let Listing { items: mut states, gaps } = match purge {
+            let Listing { items: states, gaps } = match purge {
                 true => session.list(&type_name, query, true, &warnings).await?,
                 false => session.get_or_list(&type_name, &names, query, &warnings).await?,
             };
-            if *version == 1 {
-                let schema = session.registry.find(&type_name)?.descriptor().schema();
-                states.iter_mut().for_each(|state| keep_protocol_1(&schema, state));
-            }
             json!({ "resources": states, "warnings": session.unseen([warnings.take(), gaps].concat()) })
         }
         Request::Render { type_name, state } => {
             manifest::of_state(session.registry.find(&type_name)?.as_ref(), state).into()
         }
     })
-}
-
-/// Drops the keys that the module of protocol 1 doesn't know.
-fn keep_protocol_1(schema: &Value, block: &mut Attributes) {
-    block.retain(|key, value| {
-        let field = &schema["properties"][key];
-        match value {
-            Value::Object(inner) => keep_protocol_1(field, inner),
-            Value::Array(items) => items
-                .iter_mut()
-                .filter_map(Value::as_object_mut)
-                .for_each(|inner| keep_protocol_1(&field["items"], inner)),
-            _ => {}
-        }
-        field["x-since-protocol-2"] != true
-    });
 }
 
 /// A resource's report and those of its members that have something to say, with their changes
@@ -308,10 +254,10 @@ mod tests {
         #[test]
         fn any_request_gets_one_reply(resources in prop::collection::vec(any_declaration(), 1..8), stray in any_json()) {
             let mut requests = vec![json!({ "op": "declare", "resources": resources }), json!({ "op": "get", "type": stray }), stray];
-            for resource in &resources {
+            for (id, resource) in resources.iter().enumerate() {
                 let (type_name, title) = (&resource["type"], &resource["title"]);
                 requests.extend([
-                    json!({ "op": "plan", "type": type_name, "title": title }),
+                    json!({ "op": "plan", "id": id }),
                     json!({ "op": "redeclare", "resource": resource }),
                     json!({ "op": "get", "type": type_name, "names": [title], "query": resource["attributes"] }),
                     json!({ "op": "render", "type": type_name, "state": resource["attributes"] }),
@@ -320,7 +266,7 @@ mod tests {
             let input: String = requests.iter().map(|request| format!("{request}\n")).collect();
             let replies = replies(input.as_bytes());
             prop_assert_eq!(replies.len(), requests.len());
-            prop_assert!(replies[0].get("result").is_some() && replies[3]["result"]["outcome"] == "failed");
+            prop_assert!(replies[0].get("result").is_some() && replies[3]["result"][0]["outcome"] == "failed");
         }
     }
 }

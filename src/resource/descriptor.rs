@@ -178,12 +178,6 @@ impl Descriptor {
         Self { columns, ..self }
     }
 
-    /// Marks attributes to hide from a Puppet module that speaks protocol 1, which would fail on
-    /// reading them. For a nested key, put `x-since-protocol-2` in its schema.
-    pub fn since_protocol_2(self, names: &[&str]) -> Self {
-        self.mark(names, |attribute| attribute.schema["x-since-protocol-2"] = true.into())
-    }
-
     pub fn refreshable(self) -> Self {
         Self { refreshable: true, ..self }
     }

@@ -67,15 +67,6 @@ fn descriptor() -> Descriptor {
     Descriptor::new::<Spec>(name, Duration::from_secs(60))
         .outputs::<Outputs>()
         .immutable(&IMMUTABLE)
-        .since_protocol_2(&[
-            "key",
-            "csi_driver",
-            "mounter",
-            "map_options",
-            "image_features",
-            "volume_handle",
-            "rados_namespace",
-        ])
         .owned()
         .columns(&[
             "phase",

@@ -186,7 +186,6 @@ impl HostSpec for Creation {
             .immutable(&super::plan::IMMUTABLE)
             .misused(&["host_path"], Misuse::ExistingData(register))
             .misused(&["capacity"], size::ASK_FOR_SIZE)
-            .since_protocol_2(&["capacity"])
             .example(
                 "
 nomad_dynamic_host_volume { 'scratch':
@@ -233,7 +232,6 @@ fn describe<Spec: JsonSchema, Outputs: JsonSchema>() -> Descriptor {
         .outputs::<Outputs>()
         .parameters(&IDENTITY)
         .filters(&IDENTITY)
-        .since_protocol_2(&["node_name"])
         .columns(&["namespace", "plugin_id", "state", "capacity", "host_path"])
 }
 

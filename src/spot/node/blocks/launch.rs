@@ -79,7 +79,6 @@ pub struct Launch {
 struct Identity {
     name: Name,
     resource_group_name: Name,
-    #[schemars(extend("x-since-protocol-2" = true))]
     subscription_id: Option<Name>,
 }
 

@@ -21,7 +21,6 @@ pub struct Strategy {
     #[schemars(range(min = 1))]
     draining_timeout: Option<u64>,
     revert_to_spot: Option<RevertToSpot>,
-    #[schemars(extend("x-since-protocol-2" = true))]
     interruption_toleration: Option<Toleration>,
     optimization_windows: Option<Vec<Name>>,
     od_windows: Option<Vec<Name>>,
