@@ -2,33 +2,16 @@
 //!
 //! `docs/architecture.md` explains how the parts fit and how to add a type.
 
-mod bundle;
-mod cache;
-mod ceph;
-pub mod cli;
-mod declarations;
+mod backends;
+mod documents;
 mod engine;
-mod foreign;
-mod generate;
-mod http;
-mod input;
-mod kubernetes;
-mod manifest;
-mod nomad;
-mod program;
-mod protocol;
-mod quantity;
-mod rbd;
-mod readable;
-mod registry;
-mod request;
-mod resource;
+mod frontends;
+mod model;
 mod settings;
-mod spot;
-mod task;
+mod support;
 mod transport;
-mod validation;
-mod wait;
+
+pub use frontends::cli;
 
 /// Settings for property tests: the same cases on every run.
 #[cfg(test)]

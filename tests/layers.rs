@@ -1,4 +1,4 @@
-//! Imports point one way: a top-level module may use only those in the layers below its own.
+//! Imports point one way: within a folder, a module may use only those in the layers below its own.
 
 #![cfg(test)]
 
@@ -7,28 +7,24 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 
 /// Lowest first. The modules of one layer don't know each other.
-const LAYERS: &[&[&str]] = &[
-    &["resource"],
-    &["wait", "cache", "input", "quantity", "rbd", "readable"],
-    &["settings"],
-    &["transport"],
-    &["http", "program"],
-    &["engine"],
-    &["ceph", "kubernetes", "nomad", "spot"],
-    &["foreign"],
-    &["declarations"],
-    &["bundle"],
-    &["registry", "request"],
-    &["manifest", "validation"],
-    &["protocol", "task"],
-    &["generate"],
-    &["cli"],
-];
+type Layers = &'static [&'static [&'static str]];
 
-fn layer(module: &str) -> usize {
-    let found = LAYERS.iter().position(|layer| layer.contains(&module));
-    found.unwrap_or_else(|| panic!("give the module {module} a layer"))
-}
+const FOLDERS: &[(&str, Layers)] = &[
+    (
+        "",
+        &[
+            &["model"],
+            &["support"],
+            &["settings"],
+            &["transport"],
+            &["engine"],
+            &["backends"],
+            &["documents"],
+            &["frontends"],
+        ],
+    ),
+    ("backends", &[&["ceph", "kubernetes", "nomad", "spot"]]),
+];
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {
     match path.read_dir() {
@@ -37,22 +33,31 @@ fn sources(path: PathBuf) -> Vec<PathBuf> {
     }
 }
 
-/// The top-level modules that code names, in a path or in a group such as `crate::{a, b::C}`.
-fn imports(code: &str) -> Vec<String> {
-    let path = Regex::new(r"\bcrate::(\w+|\{[^;]*)").unwrap();
-    let member = Regex::new(r"(?:^|[{,]\s*)(\w+)").unwrap();
-    let inner = Regex::new(r"::\{[^{}]*\}").unwrap();
-    let names = |text: &str| {
-        let outer = inner.replace_all(text, "");
-        member.captures_iter(&outer).map(|it| it[1].to_owned()).collect::<Vec<_>>()
-    };
-    path.captures_iter(code).flat_map(|it| names(&it[1])).collect()
+/// The paths from the crate's root that a module's code names, such as `engine::run::Run`.
+fn imports(module: &[&str], code: &str) -> Vec<Vec<String>> {
+    let path = Regex::new(r"\b((?:crate|super)(?:::\w+)*)(?:::\{([^}]*)\})?").unwrap();
+    let mut found = Vec::new();
+    for named in path.captures_iter(code) {
+        for leaf in named.get(2).map_or("", |it| it.as_str()).split(',') {
+            let mut steps = module.to_vec();
+            for step in named[1].split("::").chain([leaf.trim()]) {
+                match step {
+                    "crate" => steps.clear(),
+                    "super" => drop(steps.pop()),
+                    "" | "self" => {}
+                    step => steps.push(step),
+                }
+            }
+            found.push(steps.into_iter().map(String::from).collect());
+        }
+    }
+    found
 }
 
 #[test]
-fn finds_imports_however_they_are_grouped() {
-    let code = "use crate::{cli, http::{Reply, Request}};\nlet a = crate::wait::until();";
-    assert_eq!(imports(code), ["cli", "http", "wait"]);
+fn finds_imports_however_they_are_written() {
+    let found = imports(&["a", "b"], "use crate::x::{self, Y};\nlet c = super::super::z::w();");
+    assert_eq!(Vec::from_iter(found.iter().map(|it| it.join("::"))), ["x", "x::Y", "z::w"]);
 }
 
 #[test]
@@ -61,19 +66,26 @@ fn modules_use_only_lower_layers() {
     let mut upward = Vec::new();
     for file in sources(root.clone()) {
         let relative = file.strip_prefix(&root).unwrap().with_extension("");
-        let module = relative.iter().next().unwrap().to_str().unwrap();
-        if ["lib", "main"].contains(&module) || file.extension().is_none_or(|it| it != "rs") {
+        let module = Vec::from_iter(relative.iter().map(|it| it.to_str().unwrap()));
+        let module = module.strip_suffix(&["mod"]).unwrap_or(&module);
+        if ["lib", "main"].contains(&module[0]) || module.contains(&"tests") {
             continue;
         }
         let code = std::fs::read_to_string(&file).unwrap();
-        // `super` from a module's top file would be a way round this check.
-        let depth = relative.iter().count() - usize::from(relative.ends_with("mod"));
-        let escape = format!("\nuse {}", "super::".repeat(depth));
-        upward.extend(code.contains(&escape).then(|| format!("{relative:?} leaves by super")));
-        for used in imports(&code).iter().filter(|used| *used != module && *used != "seeded") {
-            upward.extend(
-                (layer(used) >= layer(module)).then(|| format!("{relative:?} uses {used}")),
-            );
+        let code = code.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        for used in imports(module, code) {
+            let shared = module.iter().zip(&used).take_while(|(a, b)| a == b).count();
+            let folder = FOLDERS.iter().find(|(name, _)| *name == module[..shared].join("/"));
+            let (Some((_, layers)), Some(own), Some(other)) =
+                (folder, module.get(shared), used.get(shared))
+            else {
+                continue;
+            };
+            let layer = |name: &str| layers.iter().position(|layer| layer.contains(&name));
+            let own = layer(own).unwrap_or_else(|| panic!("give the module {own} a layer"));
+            if layer(other).is_some_and(|other| other >= own) {
+                upward.push(format!("{} uses {}", relative.display(), used.join("::")));
+            }
         }
     }
     assert_eq!(upward, [""; 0]);

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use async_trait::async_trait;
 
 use super::Session;
-use crate::resource::{Attributes, Context, Diagnosis, Ledger, Result, Usage, Warnings};
+use crate::model::{Attributes, Context, Diagnosis, Ledger, Result, Usage, Warnings};
 use crate::settings::{Remote, Target};
 
 /// A client for one kind of server.

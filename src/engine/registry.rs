@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{AnyBackend, AnyType};
-use crate::resource::{Error, Result, did_you_mean};
+use crate::model::{Error, Result, did_you_mean};
 
 /// The types that a session knows, by name.
 #[derive(Clone)]

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::resource::{Attributes, Change, Error, ErrorKind, Plan};
+use crate::model::{Attributes, Change, Error, ErrorKind, Plan};
 
 /// What was done or, under noop, would be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -59,7 +59,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn of<Write>(outcome: Outcome, plan: &Plan<Write>) -> Self {
+    pub fn of<Write>(outcome: Outcome, plan: &Plan<Write>) -> Self {
         Self {
             outcome,
             changes: plan.changes.clone(),
@@ -70,7 +70,7 @@ impl Report {
     }
 
     /// The same changes, followed by a failure.
-    pub(super) fn failed(self, error: Error) -> Self {
+    pub fn failed(self, error: Error) -> Self {
         Self { changes: self.changes, ..error.into() }
     }
 
@@ -85,7 +85,7 @@ impl Report {
     }
 
     /// Whether the resource was created or replaced.
-    pub(super) fn made_anew(&self) -> bool {
+    pub fn made_anew(&self) -> bool {
         matches!(self.outcome, Outcome::Created | Outcome::Replaced) && !self.changes.is_empty()
     }
 

@@ -8,9 +8,9 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::{AnyBackend, Backend, Registry};
-use crate::resource::{Context, Error, Memo, Result, Warnings, lock};
+use crate::model::{Context, Error, Memo, Result, Warnings, lock};
 use crate::settings::{Settings, Target};
-use crate::wait::Waits;
+use crate::support::wait::Waits;
 
 /// A client, and what is remembered for as long as its settings stay the same.
 pub struct Connection<Client> {
@@ -55,7 +55,7 @@ pub struct Session {
     pub settings: Settings,
     pub registry: Registry,
     /// One for each resource that may be read or written at once.
-    pub(super) slots: Semaphore,
+    pub slots: Semaphore,
     pub waits: Waits,
     pools: Memo,
     memos: Mutex<Vec<Weak<Memo>>>,
@@ -86,7 +86,7 @@ impl Session {
         self.settings.target_names(&self.backend_names())
     }
 
-    pub(super) fn target<Client: Backend>(&self, name: &str) -> Result<Target> {
+    pub fn target<Client: Backend>(&self, name: &str) -> Result<Target> {
         let Some(remote) = self.settings.remote(name) else {
             return self.settings.target(name, Client::NAME, &self.backend_names());
         };
@@ -116,7 +116,7 @@ impl Session {
     }
 
     /// Drops what the connections remember.
-    pub(super) fn forget(&self) {
+    pub fn forget(&self) {
         lock(&self.memos).iter().filter_map(Weak::upgrade).for_each(|memo| memo.clear());
     }
 

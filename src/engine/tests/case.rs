@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::disk::{DiskType, WIRE};
 use super::server::{Disk, Disks, KEY, Landed, Server, Wire};
 use crate::engine::{Declaration, Mode, Registry, Report, Run, Session, register};
-use crate::resource::{Attributes, lock};
+use crate::model::{Attributes, lock};
 use crate::settings::{Limits, Settings};
 
 const NAMES: [&str; 6] = ["a", "b", "c", "d", "e", "f"];

@@ -13,12 +13,12 @@ use serde_json::json;
 
 use super::server::{Disk, Disks, Wire, dependents};
 use crate::engine::Backend;
-use crate::http::{Endpoint, Request};
-use crate::resource::{
+use crate::model::{
     Changes, Context, Dependent, Descriptor, Diagnosis, Effect, Ensure, Error, Export, Found, Key,
     Lease, Listing, Plan, Relations, ResourceType, Result, Secret, Stake, Transition, Verdict,
 };
 use crate::settings::Target;
+use crate::transport::http::{Endpoint, Request};
 
 thread_local! {
     /// The server of the case that this thread runs.

@@ -12,7 +12,7 @@ use std::io::Write;
 use self::case::{Case, Trace, says, subject};
 use self::server::{Disk, KEY};
 use super::{Declaration, Mode, Outcome, Report};
-use crate::resource::ErrorKind;
+use crate::model::ErrorKind;
 
 /// The error describes a broken promise.
 type Checked = Result<(), String>;

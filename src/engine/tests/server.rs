@@ -10,8 +10,8 @@ use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
-use crate::http::{Failure, Request, Transport};
-use crate::resource::lock;
+use crate::model::lock;
+use crate::transport::http::{Failure, Request, Transport};
 
 /// A secret that the server quotes in its errors, and that no report may show.
 pub const KEY: &str = "hunter2-hunter2";

@@ -1,0 +1,102 @@
+//! One call of `rbd` or `ceph`, as a value. Users' text goes only into an option's value, after its
+//! `=`, or into an operand, after `--`.
+
+use std::fmt::{self, Display};
+
+use super::names::Place;
+use crate::model::Secret;
+
+pub struct Call {
+    pub program: &'static str,
+    /// The words of the subcommand: `snap ls`.
+    command: &'static str,
+    options: Vec<String>,
+    operands: Vec<String>,
+    /// What the call is about, for messages.
+    subject: Option<String>,
+    /// A keyring for the program's stdin.
+    pub input: Option<Secret>,
+    pub writes: bool,
+}
+
+impl Call {
+    pub fn rbd(command: &'static str) -> Self {
+        let (options, operands) = (Vec::new(), Vec::new());
+        Self {
+            program: "rbd",
+            command,
+            options,
+            operands,
+            subject: None,
+            input: None,
+            writes: false,
+        }
+    }
+
+    pub fn ceph(command: &'static str) -> Self {
+        Self { program: "ceph", ..Self::rbd(command) }
+    }
+
+    pub fn writing(self) -> Self {
+        Self { writes: true, ..self }
+    }
+
+    pub fn flag(mut self, name: &'static str) -> Self {
+        self.options.push(format!("--{name}"));
+        self
+    }
+
+    pub fn option(self, name: &'static str, value: impl Display) -> Self {
+        self.options(name, [value])
+    }
+
+    /// The option once for each value, and so not at all for `None`.
+    pub fn options(
+        mut self,
+        name: &'static str,
+        values: impl IntoIterator<Item = impl Display>,
+    ) -> Self {
+        self.options.extend(values.into_iter().map(|value| format!("--{name}={value}")));
+        self
+    }
+
+    /// A size. A bare number would be taken for MiB.
+    pub fn bytes(self, name: &'static str, bytes: Option<u64>) -> Self {
+        self.options(name, bytes.map(|bytes| format!("{bytes}B")))
+    }
+
+    pub fn within(self, place: &Place) -> Self {
+        let namespace = Some(&place.namespace).filter(|it| !it.is_empty());
+        let call = self.option("pool", &place.pool).options("namespace", namespace);
+        Self { subject: Some(place.to_string()), ..call }
+    }
+
+    pub fn operand(mut self, operand: impl Display) -> Self {
+        self.subject.get_or_insert_with(|| operand.to_string());
+        self.operands.push(operand.to_string());
+        self
+    }
+
+    pub fn keyring(self, keyring: Secret) -> Self {
+        Self { input: Some(keyring), ..self.option("in-file", "-") }
+    }
+
+    pub fn arguments(&self) -> Vec<&str> {
+        let words = self.command.split(' ');
+        let options = self.options.iter().map(String::as_str);
+        let operands = self.operands.iter().map(String::as_str);
+        match self.program {
+            "rbd" => words.chain(options).chain(["--"]).chain(operands).collect(),
+            // `ceph` appends CEPH_ARGS to its arguments, so `--` would turn those into operands. Its
+            // operands here are entities, daemons and caps, none of which can start with `-`.
+            _ => options.chain(words).chain(operands).collect(),
+        }
+    }
+}
+
+impl Display for Call {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.program, self.command)?;
+        self.subject.iter().try_for_each(|subject| write!(formatter, " {subject}"))
+    }
+}

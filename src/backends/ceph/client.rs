@@ -1,0 +1,167 @@
+//! One Ceph cluster, reached by running `rbd` and `ceph`. Linking their library instead would keep
+//! the executable from starting on a machine that lacks it.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::process::Output;
+
+use async_trait::async_trait;
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde::de::DeserializeOwned;
+use tokio::process::Command;
+
+use super::call::Call;
+use super::config::{self, Config, Source};
+use super::doctor;
+use super::exit::Exit;
+use crate::engine::Backend;
+use crate::model::{Diagnosis, Error, ErrorKind, Result, Secret, Usage};
+use crate::settings::Target;
+use crate::support::rbd::CEPH;
+use crate::transport::Tally;
+use crate::transport::program::{Failure, Runner};
+
+pub struct Client {
+    pub config: Config,
+    runner: Runner,
+}
+
+#[async_trait]
+impl Backend for Client {
+    const NAME: &'static str = CEPH;
+    const ADDRESS_KEY: &'static str = "monitors";
+    const VARIABLE: &'static str = "CEPH_CONF";
+
+    async fn connect(target: &Target) -> Result<Self> {
+        Ok(Self { config: Config::find(target)?, runner: Runner::new(target.limits) })
+    }
+
+    fn is_configured(target: &Target) -> bool {
+        target.has_section() || config::ambient_origin(target).is_some()
+    }
+
+    async fn diagnose(&self) -> Diagnosis {
+        doctor::examine(self).await
+    }
+
+    async fn examine_usages(&self, usages: &[Usage]) -> Result<Vec<String>> {
+        doctor::compare(self, usages).await
+    }
+}
+
+impl Client {
+    /// Reads JSON.
+    pub async fn fetch<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
+        let call = call.option("format", "json");
+        self.parse(&call, &self.run(&call).await?)
+    }
+
+    /// Reads JSON. `None` means that something named in the call is missing: it may be the image, or
+    /// its pool.
+    pub async fn find<T: DeserializeOwned>(&self, call: Call) -> Result<Option<T>> {
+        let call = call.option("format", "json");
+        let output = self.run(&call).await?;
+        match Exit::of(&output).is_some_and(|exit| exit.is_missing()) {
+            true => Ok(None),
+            false => self.parse(&call, &output).map(Some),
+        }
+    }
+
+    pub async fn write(&self, call: Call) -> Result<()> {
+        let call = call.writing();
+        let outcome = self.run(&call).await.and_then(|output| self.check(&call, &output));
+        match &outcome {
+            Ok(()) => Tally::count(true),
+            Err(error) if error.kind == ErrorKind::Uncertain => Tally::count(false),
+            Err(_) => {}
+        }
+        outcome
+    }
+
+    fn check(&self, call: &Call, output: &Output) -> Result<()> {
+        Exit::of(output)
+            .map_or(Ok(()), |exit| Err(exit.error(&self.config.entity, call.writes).during(call)))
+    }
+
+    fn parse<T: DeserializeOwned>(&self, call: &Call, output: &Output) -> Result<T> {
+        self.check(call, output)?;
+        // An empty list of metadata is printed as nothing at all.
+        let json = Some(output.stdout.trim_ascii()).filter(|it| !it.is_empty()).unwrap_or(b"null");
+        // The parser's own message may quote a key.
+        serde_json::from_slice(json).map_err(|_| {
+            Error::new(ErrorKind::Rejected, format!("{call}: its output can't be read"))
+        })
+    }
+
+    async fn run(&self, call: &Call) -> Result<Output> {
+        let mut command = self.command(call.program);
+        let unstarted = |error| not_started(call.program, &error);
+        let (input, _key_file) = match (&call.input, &self.config.key) {
+            (None, Some(key)) => {
+                command.arg("--keyfile=-");
+                (Some(key), None)
+            }
+            (Some(keyring), Some(key)) => {
+                (Some(keyring), Some(offer_key(&mut command, key).map_err(unstarted)?))
+            }
+            (keyring, None) => (keyring.as_ref(), None),
+        };
+        command.args(call.arguments());
+        let has_stalled = |output: &Output| Exit::of(output).is_some_and(|it| it.has_timed_out());
+        let outcome = self.runner.run(command, input.map_or("", Secret::expose), has_stalled).await;
+        match &outcome {
+            Ok(output) => tracing::debug!("{call}: {}", output.status),
+            Err(_) => tracing::debug!("{call}: no answer"),
+        }
+        let failed = |kind, cause: &str| Error::new(kind, cause).hint("Check `ceph status`");
+        outcome.map_err(|failure| match failure {
+            Failure::NotStarted(error) => unstarted(error),
+            Failure::Skipped => {
+                failed(ErrorKind::Unreachable, "not run, as earlier calls got no answer")
+                    .during(call)
+            }
+            Failure::Lost(cause) if call.writes => {
+                failed(ErrorKind::Uncertain, &cause).during(call)
+            }
+            Failure::Lost(cause) => failed(ErrorKind::Unreachable, &cause).during(call),
+        })
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        if self.config.source == Source::Section {
+            for name in config::VARIABLES {
+                command.env_remove(name);
+            }
+        }
+        // The output's times and error texts are parsed, so they must not depend on the locale.
+        command.env("TZ", "UTC").env("LC_ALL", "C").args(&self.config.options);
+        // Left alone, the programs wait for minutes or for ever. Giving up on the monitors well
+        // before the deadline proves that nothing was written. The other limits end a program
+        // that has outlived this process.
+        let seconds = self.runner.deadline().as_secs();
+        command.arg(format!("--client-mount-timeout={}", (seconds / 3).max(1)));
+        command.args(["osd", "mon"].map(|it| format!("--rados-{it}-op-timeout={seconds}")));
+        command
+    }
+}
+
+/// Passes the key through a file in memory, for a call whose stdin carries a keyring. The returned file
+/// must stay open while the program runs.
+fn offer_key(command: &mut Command, key: &Secret) -> std::io::Result<File> {
+    let mut file = File::from(memfd_create("key", MemfdFlags::CLOEXEC)?);
+    file.write_all(key.expose().as_bytes())?;
+    command.arg(format!("--keyfile=/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()));
+    Ok(file)
+}
+
+fn not_started(program: &str, error: &std::io::Error) -> Error {
+    match error.kind() {
+        std::io::ErrorKind::NotFound => {
+            Error::settings(format!("the program {program} is missing"))
+                .hint("Install the package ceph-common, or put its programs on PATH")
+        }
+        _ => Error::settings(format!("the program {program} can't be started: {error}")),
+    }
+}

@@ -1,0 +1,127 @@
+//! What `tautline doctor` asks a Ceph cluster.
+
+use std::collections::BTreeMap;
+
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use super::call::Call;
+use super::config::Source;
+use super::names::{ImageName, Place};
+use super::volumes::{self, Monitors};
+use super::{Client, image, pool};
+use crate::model::{Diagnosis, ErrorKind, Listing, Result, Usage, unless_denied};
+use crate::support::quantity::Size;
+use crate::support::rbd::{Image, Mount};
+
+pub async fn examine(client: &Client) -> Diagnosis {
+    let mut diagnosis = Diagnosis::new(&client.config.origin, "");
+    diagnosis.error = ask(client, &mut diagnosis).await.err();
+    // Many Kubernetes nodes have a ceph.conf that was never meant for Tautline.
+    if client.config.source == Source::DefaultFile {
+        let error = diagnosis.error.take().map(|error| error.to_string());
+        let faults = error.into_iter().chain(std::mem::take(&mut diagnosis.missing_rights));
+        diagnosis.findings.extend(faults.map(|it| format!("Ceph resources would fail: {it}")));
+    }
+    diagnosis
+}
+
+async fn ask(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
+    let entity = &client.config.entity;
+    let about: Value = client.fetch(Call::ceph("version")).await?;
+    let version = about["version"].as_str().and_then(|text| text.split(' ').nth(2));
+    diagnosis.server = Some(format!("Ceph {}, as {entity}", version.unwrap_or_default()));
+    diagnosis.address = Monitors::read(client).await?.0.join(" ");
+
+    let Listing { items: images, gaps } = pool::images(client).await?;
+    if !gaps.is_empty() && pool::places(client).await?.items.is_empty() {
+        diagnosis.missing_rights.push("osd 'profile rbd' on any pool, to manage images".into());
+    }
+    diagnosis.findings.extend(gaps);
+    diagnosis.findings.extend(images.iter().filter(|image| image.is_draft()).map(|draft| {
+        format!("{draft} is left from a creation that was cut short; `rbd rm` discards it")
+    }));
+    // The right to change users amounts to every right, so lacking it is only a finding.
+    if unless_denied(client.find::<Value>(Call::ceph("auth get").operand(entity)).await)?.is_none()
+    {
+        diagnosis.findings.push("ceph_client resources would fail, without mon 'allow *'".into());
+    }
+    Ok(())
+}
+
+/// The volumes whose image is missing or too small, and the images of ours that no volume names.
+pub async fn compare(client: &Client, usages: &[Usage]) -> Result<Vec<String>> {
+    let monitors = Monitors::read(client).await?;
+    let mounts = usages.iter().filter_map(|usage| Some((usage, volumes::mount(usage)?)));
+    let mut by_place = BTreeMap::<Place, Vec<(&Usage, &Mount)>>::new();
+    for (usage, mount) in mounts.clone().filter(|(_, mount)| monitors.may_serve(mount)) {
+        if let Image { pool: Some(pool), namespace: Some(namespace), .. } = mount.image.as_opened()
+        {
+            by_place.entry(Place::new(&pool, &namespace)).or_default().push((usage, mount));
+        }
+    }
+    let mut findings = Vec::new();
+    for (place, mounts) in by_place {
+        match shortfalls(client, &place, &mounts).await {
+            Err(error) if error.kind != ErrorKind::Unreachable => findings.extend(
+                mounts.iter().map(|(usage, _)| format!("the volume {usage}: {}", error.message)),
+            ),
+            found => findings.extend(found?),
+        }
+    }
+
+    let mut by_name = BTreeMap::<String, Vec<&Mount>>::new();
+    mounts.for_each(|(_, it)| by_name.entry(it.image.as_opened().name).or_default().push(it));
+    let is_used = |image: &ImageName| {
+        by_name.get(&image.name).into_iter().flatten().any(|mount| volumes::names(mount, image))
+    };
+    let mut unused = pool::images(client).await?.items;
+    unused.retain(|image| !image.is_draft() && !is_used(image));
+    let ours = try_join_all(unused.iter().map(|name| is_ours(client, name))).await?;
+    let unused = unused.iter().zip(ours).filter(|(_, is_ours)| *is_ours);
+    findings.extend(
+        unused.map(|(it, _)| format!("no volume uses the image {it}, which Tautline made")),
+    );
+    Ok(findings)
+}
+
+async fn shortfalls(
+    client: &Client,
+    place: &Place,
+    mounts: &[(&Usage, &Mount)],
+) -> Result<Vec<String>> {
+    let entries = match pool::names(client, place).await? {
+        Some(_) => pool::entries(client, place).await?,
+        None => Vec::new(),
+    };
+    let sizes: BTreeMap<&str, u64> = (entries.iter().filter(|entry| entry.snapshot.is_none()))
+        .map(|entry| (entry.image.as_str(), entry.size))
+        .collect();
+    let findings = mounts.iter().filter_map(|(usage, Mount { image, capacity, .. })| {
+        match (sizes.get(image.as_opened().name.as_str()), *capacity) {
+            (None, _) => {
+                Some(format!("the volume {usage} names the image {image}, which is missing"))
+            }
+            (Some(size), Some(capacity)) if *size < capacity => Some(format!(
+                "the volume {usage} offers {}, but its image {image} is smaller, at {}",
+                Size::of(capacity),
+                Size::of(*size)
+            )),
+            _ => None,
+        }
+    });
+    Ok(findings.collect())
+}
+
+async fn is_ours(client: &Client, name: &ImageName) -> Result<bool> {
+    let is_ours = async {
+        match image::read(client, name).await? {
+            Some(image) => image.is_ours(client).await,
+            None => Ok(false),
+        }
+    };
+    match is_ours.await {
+        Err(error) if error.kind != ErrorKind::Unreachable => Ok(false),
+        outcome => outcome,
+    }
+}

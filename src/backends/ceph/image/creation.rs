@@ -1,0 +1,247 @@
+//! Makes a new image. Ceph can't create one together with its metadata, so it is built as a draft
+//! under another name, and renamed once it is whole. A run that is killed leaves at most a blank
+//! draft, which the next one discards.
+
+use std::collections::BTreeMap;
+
+use super::live::{self, Image};
+use super::metadata::{self, Metadata, Record};
+use super::spec::Wanted;
+use super::trash::{self, Trashed};
+use super::update::Difference;
+use crate::backends::ceph::call::Call;
+use crate::backends::ceph::names::{ImageName, Place, SnapshotName};
+use crate::backends::ceph::snapshot::Snapshot;
+use crate::backends::ceph::view::{self, Outline};
+use crate::backends::ceph::{Client, Context, pool};
+use crate::model::{Error, ErrorKind, Plan, Result};
+use crate::support::quantity::Size;
+
+pub struct Creation {
+    wanted: Wanted,
+    parent: Option<Snapshot>,
+    needs_namespace: bool,
+    has_draft: bool,
+    /// The ID of the image that the new one replaces.
+    replaces: Option<String>,
+    /// The replaced image's metadata that the new one keeps.
+    inherited: BTreeMap<String, String>,
+}
+
+/// What Ceph has around a missing image: its namespace, a leftover draft, and namesakes in the trash.
+pub struct Site {
+    needs_namespace: bool,
+    has_draft: bool,
+    pub trashed: Vec<Trashed>,
+}
+
+impl Site {
+    pub async fn inspect(client: &Client, image: &ImageName) -> Result<Self> {
+        Ok(match pool::names(client, &image.place).await? {
+            None => Self { needs_namespace: true, has_draft: false, trashed: Vec::new() },
+            Some(names) => Self {
+                needs_namespace: false,
+                has_draft: names.contains(&image.draft().name),
+                trashed: trash::namesakes(client, image).await?,
+            },
+        })
+    }
+
+    /// The draft of a replacement that was cut short after the old image had gone to the trash.
+    pub async fn replacement(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+    ) -> Result<Option<Image>> {
+        let (client, image) = (context.client, &wanted.name);
+        let Some(latest) = self.trashed.first().filter(|_| self.has_draft) else { return Ok(None) };
+        let Some(draft) = live::find(client, &image.draft()).await? else { return Ok(None) };
+        let replaces = draft.metadata(client).await?.record.replaces.clone();
+        let difference = Difference::between(context, wanted, &draft).await;
+        let fits = difference.is_ok_and(|difference| difference.immutable().next().is_none());
+        Ok((fits && replaces.as_ref() == Some(&latest.id)).then_some(draft))
+    }
+}
+
+impl Creation {
+    pub async fn plan(context: &Context<'_>, wanted: Wanted, site: &Site) -> Result<Plan<Self>> {
+        let parent = match &wanted.clone_of {
+            Some(name) => Some(find_parent(context, name).await?),
+            None => None,
+        };
+        let least = parent.as_ref().map(|parent| parent.size);
+        let size = wanted.size.or(least).ok_or_else(|| Error::needed_to_create("size"))?;
+        if let Some(least) = least.filter(|least| size < *least) {
+            let (size, least) = (Size::of(size), Size::of(least));
+            return Err(Error::refused(format!(
+                "a size of {size} would cut off its parent's {least}"
+            ))
+            .hint("Declare that or more, or leave the size out"));
+        }
+        if size < 1 << 20 {
+            context.warnings.add(format!("{} gets a size of only {size} bytes", wanted.name));
+        }
+        if let Some(pool) = &wanted.data_pool {
+            pool::check_exists(context.client, pool).await?;
+        }
+        let outline = Outline {
+            name: wanted.name.clone(),
+            size,
+            has_layering: wanted.has_layering(),
+            parent: wanted.clone_of.clone(),
+            snapshots: Some(Vec::new()),
+        };
+        let Site { needs_namespace, has_draft, .. } = *site;
+        let creation = Self {
+            wanted,
+            parent,
+            needs_namespace,
+            has_draft,
+            replaces: None,
+            inherited: BTreeMap::new(),
+        };
+        Ok(Plan { projection: outline.projection(), ..Plan::new(creation) })
+    }
+
+    /// Plans a new image to replace `old`. Attributes that aren't declared keep the values of `old`.
+    pub async fn plan_in_place_of(
+        context: &Context<'_>,
+        wanted: &Wanted,
+        old: &Image,
+    ) -> Result<Plan<Self>> {
+        let client = context.client;
+        let (layout, metadata) = (old.layout(client).await?, old.metadata(client).await?);
+        let mut inherited = metadata.declarable();
+        let declared = wanted.metadata.as_ref();
+        inherited.retain(|key, _| declared.is_none() || !metadata.is_ours(key));
+        let is_reparented = wanted.clone_of.is_some() && wanted.clone_of != old.parent;
+        let whole = Wanted {
+            size: wanted.size.or((!is_reparented).then_some(old.size)),
+            features: wanted.features.clone().or(Some(layout.features)),
+            object_size: wanted.object_size.or(Some(layout.object_size)),
+            data_pool: wanted.data_pool.clone().or(layout.data_pool),
+            clone_of: wanted.clone_of.clone().or(old.parent.clone()),
+            ..wanted.clone()
+        };
+        let site = Site::inspect(client, &wanted.name).await?;
+        let mut plan = Self::plan(context, whole, &site).await?;
+        (plan.write.replaces, plan.write.inherited) = (Some(old.id.clone()), inherited);
+        Ok(plan)
+    }
+
+    pub async fn apply(self, context: &Context<'_>) -> Result<()> {
+        let (client, name, draft) = (context.client, &self.wanted.name, self.wanted.name.draft());
+        if self.needs_namespace {
+            create_namespace(client, &name.place).await?;
+        }
+        if self.has_draft {
+            discard_draft(client, name).await?;
+        }
+        client.write(self.call(&draft)).await?;
+        match self.complete(context, &draft).await {
+            // A retry would be rejected too, so the draft is of no use.
+            Err(error) if error.kind == ErrorKind::Rejected => {
+                return discard_draft(client, name).await.and(Err(error));
+            }
+            outcome => outcome?,
+        }
+        if self.replaces.is_some() {
+            trash::put(client, name, self.wanted.trash_days).await?;
+        }
+        publish(client, name).await
+    }
+
+    fn call(&self, draft: &ImageName) -> Call {
+        let Wanted { size, features, object_size, data_pool, .. } = &self.wanted;
+        let call = match &self.parent {
+            Some(Snapshot { name, is_protected, .. }) => {
+                // The older format needs a protected snapshot in the same namespace.
+                let fits_older =
+                    *is_protected && name.image.place.namespace == draft.place.namespace;
+                let format = (!fits_older).then_some(2);
+                Call::rbd("clone").options("rbd-default-clone-format", format).operand(name)
+            }
+            None => Call::rbd("create").bytes("size", *size),
+        };
+        let features = features.as_ref().map(|features| features.list());
+        call.options("rbd-default-features", features.iter().filter(|it| it.is_empty()).map(|_| 0))
+            .options("image-feature", features.iter().flatten())
+            .bytes("object-size", *object_size)
+            .options("data-pool", data_pool)
+            .operand(draft)
+    }
+
+    /// Gives the draft its record, its metadata and, if it is a clone, its size.
+    async fn complete(&self, context: &Context<'_>, draft: &ImageName) -> Result<()> {
+        let client = context.client;
+        let image = Image::fetch(client, draft).await?;
+        let mut entries = image.metadata(client).await?.entries.clone();
+        for (key, value) in &self.inherited {
+            client.write(metadata::set(draft, key, value)).await?;
+            entries.insert(key.clone(), value.clone());
+        }
+        let record = Record {
+            id: image.id.clone(),
+            created: true,
+            owner: context.owner.map(Into::into),
+            clone_of: self.parent.as_ref().map(|parent| parent.name.to_string()),
+            replaces: self.replaces.clone(),
+            keys: self.wanted.metadata.as_ref().map(Record::keys_of).unwrap_or_default(),
+        };
+        let image = Image { metadata: Some(Metadata { entries, record: record.clone() }), ..image };
+        Difference::between(context, &self.wanted, &image).await?.apply(client).await?;
+        // The record is written last, so a draft that has one is complete.
+        client.write(record.write(draft)).await
+    }
+}
+
+async fn find_parent(context: &Context<'_>, name: &SnapshotName) -> Result<Snapshot> {
+    let snapshots = view::snapshots(context, &name.image).await?;
+    let Some(snapshot) = snapshots.into_iter().find(|snapshot| snapshot.name == *name) else {
+        return Err(Error::refused(format!("the snapshot {name} doesn't exist"))
+            .hint("Declare it as a ceph_rbd_snapshot, or check its name"));
+    };
+    match view::image(context, &name.image).await?.is_some_and(|image| image.has_layering) {
+        true => Ok(snapshot),
+        false => Err(Error::refused(format!(
+            "the image {} lacks the feature layering, so it can't be cloned",
+            name.image
+        ))),
+    }
+}
+
+async fn create_namespace(client: &Client, place: &Place) -> Result<()> {
+    match client.write(Call::rbd("namespace create").within(place)).await {
+        // Another image of this run may have just created it.
+        Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Gives the draft its image's name. Ceph turns that down if the name was taken meanwhile.
+pub async fn publish(client: &Client, image: &ImageName) -> Result<()> {
+    let renamed = client.write(Call::rbd("rename").operand(image.draft()).operand(image)).await;
+    if renamed.as_ref().is_err_and(|error| error.kind == ErrorKind::Conflict) {
+        discard_draft(client, image).await?;
+    }
+    renamed
+}
+
+/// No volume has ever seen a draft, so it needn't go to the trash.
+pub async fn discard_draft(client: &Client, image: &ImageName) -> Result<()> {
+    match client.write(Call::rbd("rm").operand(image.draft())).await {
+        Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Discards the draft that a killed run may have left beside an image.
+pub async fn discard_any_draft(client: &Client, image: &ImageName) -> Result<()> {
+    match pool::names(client, &image.place)
+        .await?
+        .is_some_and(|all| all.contains(&image.draft().name))
+    {
+        true => discard_draft(client, image).await,
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,149 @@
+//! An image's metadata, and the record that Tautline keeps in it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::backends::ceph::Client;
+use crate::backends::ceph::call::Call;
+use crate::backends::ceph::names::ImageName;
+use crate::model::{Change, Error, ErrorKind, Result, short_hash};
+
+const OWN_PREFIX: &str = "tautline/";
+/// This key is stored on users' clusters, so it must never change.
+const RECORD_KEY: &str = "tautline/record";
+/// Linux takes no argument over 128 KiB.
+const MAX_BYTES: usize = 64 << 10;
+
+/// What Tautline knows about an image.
+#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Record {
+    /// Clones and copies inherit metadata, so a record counts only on the image with this ID.
+    pub id: String,
+    /// Whether Tautline made the image.
+    pub created: bool,
+    /// The owner of the catalog that created the image, or later took it over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    /// What it was cloned from, which Ceph forgets when a clone is flattened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clone_of: Option<String>,
+    /// The ID of the image that it was made to replace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<String>,
+    /// The keys that were last declared, each with a hash of its value. A key that is dropped from the
+    /// declaration is removed only if nobody else has changed its value.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub keys: BTreeMap<String, String>,
+}
+
+fn hash(value: &str) -> String {
+    short_hash(value, 4)
+}
+
+impl Record {
+    pub fn keys_of(declared: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        declared.iter().map(|(key, value)| (key.clone(), hash(value))).collect()
+    }
+
+    pub fn write(&self, image: &ImageName) -> Call {
+        set(image, RECORD_KEY, &json!(self).to_string())
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Metadata {
+    /// Every key but those under `tautline/`.
+    pub entries: BTreeMap<String, String>,
+    pub record: Record,
+}
+
+impl Metadata {
+    pub async fn read(client: &Client, image: &ImageName, id: &str) -> Result<Self> {
+        let listed: Option<BTreeMap<String, String>> = client
+            .fetch(Call::rbd("image-meta list").operand(image))
+            .await
+            .map_err(|error| match error.kind {
+                ErrorKind::Rejected => {
+                    error.hint("If a key has a quote or backslash, remove that key")
+                }
+                _ => error,
+            })?;
+        let mut entries = listed.unwrap_or_default();
+        let record = entries.get(RECORD_KEY).and_then(|text| serde_json::from_str(text).ok());
+        let record = record.filter(|record: &Record| record.id == id);
+        entries.retain(|key, _| !key.starts_with(OWN_PREFIX));
+        Ok(Self {
+            entries,
+            record: record.unwrap_or(Record { id: id.into(), ..Record::default() }),
+        })
+    }
+
+    /// The entries that a manifest could declare, and that `rbd` could therefore set again.
+    pub fn declarable(&self) -> BTreeMap<String, String> {
+        let mut entries = self.entries.clone();
+        entries.retain(|key, value| !value.is_empty() && check(key, value).is_ok());
+        entries
+    }
+
+    /// Whether a key still has the value that a declaration gave it.
+    pub fn is_ours(&self, key: &str) -> bool {
+        self.entries.get(key).is_some_and(|value| self.record.keys.get(key) == Some(&hash(value)))
+    }
+
+    /// What differs from a declaration, and the calls that correct it.
+    pub fn compare(
+        &self,
+        image: &ImageName,
+        declared: &BTreeMap<String, String>,
+    ) -> (Vec<Change>, Vec<Call>) {
+        let keys = Record::keys_of(declared);
+        let mut both = self.record.keys.clone();
+        both.retain(|key, _| self.is_ours(key));
+        both.extend(keys.clone());
+        let (mut changes, mut calls) = (Vec::new(), Vec::new());
+        for key in both.keys() {
+            let (old, new) = (self.entries.get(key), declared.get(key).filter(|it| !it.is_empty()));
+            if old != new {
+                changes.push(Change::new(format!("metadata.{key}"), old, new));
+                calls.push(match new {
+                    Some(value) => set(image, key, value),
+                    None => Call::rbd("image-meta remove").operand(image).operand(key),
+                });
+            }
+        }
+        if changes.is_empty() {
+            return (changes, calls);
+        }
+        // New keys are recorded before they are set, and dropped keys are forgotten only after they are
+        // removed. So a killed run leaves no key of ours unrecorded.
+        let record = |keys| Record { keys, ..self.record.clone() }.write(image);
+        let before = (both != self.record.keys).then(|| record(both.clone()));
+        let after = (both != keys).then(|| record(keys));
+        (changes, before.into_iter().chain(calls).chain(after).collect())
+    }
+}
+
+pub fn set(image: &ImageName, key: &str, value: &str) -> Call {
+    Call::rbd("image-meta set").operand(image).operand(key).operand(value)
+}
+
+pub fn check(key: &str, value: &str) -> Result<()> {
+    let problem = if key.is_empty() {
+        "a key is empty".into()
+    } else if key.contains(|c: char| c == '"' || c == '\\' || c.is_control()) {
+        // `rbd` prints keys in its JSON without escaping them.
+        format!(
+            "the key {key:?} has a quote, backslash or control character, so rbd couldn't list it"
+        )
+    } else if key.starts_with(OWN_PREFIX) {
+        format!("keys that start with {OWN_PREFIX} are Tautline's own")
+    } else if [key, value].iter().any(|text| text.contains('\0') || text.len() > MAX_BYTES) {
+        format!("a key or value has a NUL character, or is over {} KiB", MAX_BYTES >> 10)
+    } else {
+        return Ok(());
+    };
+    Err(Error::at("metadata", problem))
+}

@@ -1,0 +1,111 @@
+//! The attributes of `ceph_rbd_image`.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::features::{Feature, Features};
+use super::metadata;
+use crate::backends::ceph::names::{self, ImageName, SnapshotName};
+use crate::model::{Ensure, Error, Result};
+use crate::support::quantity::Size;
+
+const DEFAULT_TRASH_DAYS: u32 = 7;
+
+/// An RBD image in a Ceph pool.
+///
+/// It grows but never shrinks. Removing it moves it to Ceph's trash, which Tautline never empties.
+/// A missing RADOS namespace is created, but the pool has to exist.
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+pub struct Spec {
+    /// The size, such as `10Gi`, or a number of bytes. Needed at creation, unless the image is a clone.
+    pub size: Option<Size>,
+    /// All of its features; the cluster's defaults at creation. `object-map` and `fast-diff` come
+    /// together. Changing `layering`, or adding `deep-flatten`, takes `replace => true`.
+    pub features: Option<Vec<Feature>>,
+    /// The size of the objects that it is stored in: a power of two from `4Ki` to `32Mi`.
+    pub object_size: Option<Size>,
+    /// Another pool to hold its data, such as an erasure-coded one.
+    pub data_pool: Option<String>,
+    /// The snapshot that it starts as a clone of: `pool/image@snapshot`.
+    pub clone_of: Option<String>,
+    /// Keys and values to store with the image. A key that Tautline set is removed when it is dropped
+    /// from here, and any key if its value is `''`. Those that others set stay.
+    pub metadata: Option<BTreeMap<String, String>>,
+    /// For how many days a removed image can't be purged from the trash. The default is 7.
+    #[schemars(range(max = 36_500))]
+    pub trash_days: Option<u32>,
+    /// What to do if the image is missing, and the trash holds one of its name. `true` brings that
+    /// one back, and `false` makes a new one. Without it, the resource fails.
+    pub restore: Option<bool>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Outputs {
+    /// Ceph's ID of the image, which it keeps in the trash.
+    pub id: Option<String>,
+}
+
+/// A checked declaration. Sizes are in bytes.
+#[derive(Clone)]
+pub struct Wanted {
+    pub name: ImageName,
+    pub ensure: Ensure,
+    pub size: Option<u64>,
+    pub features: Option<Features>,
+    pub object_size: Option<u64>,
+    pub data_pool: Option<String>,
+    pub clone_of: Option<SnapshotName>,
+    pub metadata: Option<BTreeMap<String, String>>,
+    pub trash_days: u32,
+    pub restore: Option<bool>,
+}
+
+impl Wanted {
+    pub fn resolve(name: &str, ensure: Ensure, spec: Spec) -> Result<Self> {
+        let wanted = Self {
+            name: ImageName::parse("name", name)?,
+            ensure,
+            size: spec.size.map(|size| size.check("size")).transpose()?,
+            features: spec.features.map(Features::declared).transpose()?,
+            object_size: spec.object_size.map(|size| size.check("object_size")).transpose()?,
+            data_pool: spec.data_pool,
+            clone_of: spec.clone_of.map(|it| SnapshotName::parse("clone_of", &it)).transpose()?,
+            metadata: spec.metadata,
+            trash_days: spec.trash_days.unwrap_or(DEFAULT_TRASH_DAYS),
+            restore: spec.restore,
+        };
+        wanted.check().map(|()| wanted)
+    }
+
+    fn check(&self) -> Result<()> {
+        // Ceph would silently round any other size up.
+        let is_object_size = |it: u64| it.is_power_of_two() && (4 << 10..=32 << 20).contains(&it);
+        if self.object_size.is_some_and(|size| !is_object_size(size)) {
+            return Err(Error::at("object_size", "must be a power of two from 4Ki to 32Mi"));
+        }
+        if let Some(pool) = self.data_pool.as_ref().filter(|pool| !names::is_plain(pool)) {
+            return Err(Error::at("data_pool", format!("{pool:?} is not a pool's name")));
+        }
+        if let Some(parent) = &self.clone_of {
+            if parent.image == self.name {
+                return Err(Error::at("clone_of", "is a snapshot of this image itself"));
+            }
+            if !self.has_layering() {
+                return Err(Error::at("features", "a clone needs layering"));
+            }
+        }
+        self.metadata.iter().flatten().try_for_each(|(key, value)| metadata::check(key, value))
+    }
+
+    /// True too if no features are declared, since Ceph's defaults include layering.
+    pub fn has_layering(&self) -> bool {
+        self.features.as_ref().is_none_or(|features| features.contains(Feature::Layering))
+    }
+
+    /// Whether it declares something that a pool's listing doesn't show.
+    pub fn declares_layout(&self) -> bool {
+        self.features.is_some() || self.object_size.is_some() || self.data_pool.is_some()
+    }
+}

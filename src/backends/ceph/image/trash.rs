@@ -1,0 +1,107 @@
+//! A pool's trash, which may hold several images of one name.
+
+use jiff::civil::DateTime;
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use super::live::{Image, Info};
+use super::metadata::Metadata;
+use super::spec::Wanted;
+use super::update::Difference;
+use crate::backends::ceph::call::Call;
+use crate::backends::ceph::names::ImageName;
+use crate::backends::ceph::{Client, Context, snapshot};
+use crate::model::{Error, Plan, Result};
+
+/// A line of `rbd trash ls -l`.
+#[derive(Deserialize)]
+pub struct Trashed {
+    pub id: String,
+    name: String,
+    /// A date in words. It is in UTC, because `rbd` runs with `TZ=UTC`.
+    deleted_at: String,
+}
+
+impl Trashed {
+    fn time(&self) -> Option<DateTime> {
+        DateTime::strptime("%a %b %e %H:%M:%S %Y", &self.deleted_at).ok()
+    }
+}
+
+/// The images of this name in the trash, the latest to be removed first.
+pub async fn namesakes(client: &Client, image: &ImageName) -> Result<Vec<Trashed>> {
+    let mut all: Vec<Trashed> =
+        client.fetch(Call::rbd("trash ls").flag("long").within(&image.place)).await?;
+    all.retain(|trashed| trashed.name == image.name);
+    all.sort_by_key(|trashed| std::cmp::Reverse(trashed.time()));
+    Ok(all)
+}
+
+fn describe(all: &[Trashed]) -> String {
+    let each = all.iter().map(|it| format!("ID {}, removed {} UTC", it.id, it.deleted_at));
+    each.collect::<Vec<_>>().join("; ")
+}
+
+pub fn undecided(all: &[Trashed]) -> Error {
+    let problem = format!(
+        "refusing to create it blank: the trash holds an image of this name ({})",
+        describe(all)
+    );
+    Error::refused(problem)
+        .hint("Set restore => true to bring that back, or restore => false for a new one")
+}
+
+pub fn step(days: u32) -> String {
+    format!("move the image to the trash, where it can't be purged for {days} days")
+}
+
+/// Moves an image to the trash for at least `days`. Without an expiry, any `rbd trash purge` could
+/// destroy it at once.
+pub async fn put(client: &Client, image: &ImageName, days: u32) -> Result<()> {
+    let expiry = Timestamp::now().checked_add(SignedDuration::from_hours(24 * i64::from(days)));
+    let expiry = expiry.map_err(|error| Error::at("trash_days", error))?;
+    let expiry = (days > 0).then(|| expiry.strftime("%Y-%m-%dT%H:%M:%SZ").to_string());
+    client.write(Call::rbd("trash mv").options("expires-at", expiry).operand(image)).await
+}
+
+/// Plans to restore `latest` from the trash. The plan's write is that image's ID.
+pub async fn plan_restore(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    latest: &Trashed,
+    earlier: &[Trashed],
+) -> Result<Plan<String>> {
+    let (client, name, id) = (context.client, &wanted.name, &latest.id);
+    if earlier.iter().any(|other| other.time().is_none() || other.time() == latest.time()) {
+        let problem = format!(
+            "can't tell which image of this name was removed last: ID {id}, or {}",
+            describe(earlier)
+        );
+        return Err(Error::refused(problem).hint("Bring one back with `rbd trash restore`"));
+    }
+    if !earlier.is_empty() {
+        let others = describe(earlier);
+        context.warnings.add(format!("earlier images named {name} stay in the trash: {others}"));
+    }
+
+    let by_id = |command| Call::rbd(command).within(&name.place).option("image-id", id);
+    let image = client.fetch::<Info>(by_id("info")).await?.of(name);
+    // Metadata can't be read in the trash.
+    let image = Image { metadata: Some(Metadata::default()), ..image };
+    let during = |error: Error| error.during(format!("the image in the trash, with ID {id}"));
+    let difference = Difference::between(context, wanted, &image).await.map_err(during)?;
+    if let Some(change) = difference.immutable().next() {
+        return Err(during(Error::refused(format!("can't change {change}")))
+            .hint("Declare the value that it has, or none, or set restore => false"));
+    }
+
+    let snapshots: Vec<snapshot::Listed> = client.fetch(by_id("snap ls")).await?;
+    let snapshots = snapshots.into_iter().map(|snapshot| snapshot.of(name)).collect();
+    let outline = image.outline(client, wanted, Some(snapshots)).await?;
+    let steps = vec![format!("restore the image with ID {id} from the trash")];
+    Ok(Plan { steps, projection: outline.projection(), ..Plan::new(id.clone()) })
+}
+
+pub async fn restore(client: &Client, image: &ImageName, id: &str) -> Result<()> {
+    client.write(Call::rbd("trash restore").within(&image.place).option("image-id", id)).await
+}

@@ -1,0 +1,147 @@
+//! The names of images and snapshots. `rbd` takes `/` and `@` for separators wherever they stand,
+//! so no part of a name may hold one.
+
+use std::fmt;
+
+use crate::model::{Error, Key, Result};
+use crate::support::rbd::{self, CEPH};
+
+/// A new image has this prefix until it is complete.
+const DRAFT_PREFIX: &str = "tautline-draft.";
+
+pub const SNAPSHOT_KIND: &str = "RBD snapshot";
+
+/// A pool, or a RADOS namespace in one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub pool: String,
+    /// Empty for the pool's default namespace.
+    pub namespace: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ImageName {
+    pub place: Place,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SnapshotName {
+    pub image: ImageName,
+    pub name: String,
+}
+
+/// Whether `rbd` takes this as one part of a name.
+pub fn is_plain(part: &str) -> bool {
+    !part.is_empty() && !part.contains(|c: char| c == '/' || c == '@' || c.is_control())
+}
+
+impl Place {
+    pub fn new(pool: &str, namespace: &str) -> Self {
+        Self { pool: pool.into(), namespace: namespace.into() }
+    }
+
+    pub fn image(&self, name: &str) -> ImageName {
+        ImageName { place: self.clone(), name: name.into() }
+    }
+}
+
+impl ImageName {
+    /// Parses `pool/image` or `pool/namespace/image`. Errors name `attribute`.
+    pub fn parse(attribute: &str, text: &str) -> Result<Self> {
+        let parts: Vec<&str> = text.split('/').collect();
+        let image = match parts[..] {
+            _ if !parts.iter().all(|part| is_plain(part)) => None,
+            [pool, name] => Some(Place::new(pool, "").image(name)),
+            [pool, namespace, name] => Some(Place::new(pool, namespace).image(name)),
+            _ => None,
+        };
+        match image {
+            Some(image) if image.is_draft() => Err(Error::at(
+                attribute,
+                format!("a name that starts with '{DRAFT_PREFIX}' is for an unfinished image"),
+            )),
+            Some(image) => Ok(image),
+            None => Err(Error::at(attribute, format!("{text:?} is not an image's name"))
+                .hint("Write pool/image or pool/namespace/image, with no @ in any part")),
+        }
+    }
+
+    pub fn key(&self) -> Key {
+        rbd::image_key(&self.place.pool, &self.place.namespace, &self.name)
+    }
+
+    pub fn snapshot(&self, name: &str) -> SnapshotName {
+        SnapshotName { image: self.clone(), name: name.into() }
+    }
+
+    pub fn draft(&self) -> Self {
+        self.place.image(&format!("{DRAFT_PREFIX}{}", self.name))
+    }
+
+    pub fn is_draft(&self) -> bool {
+        self.name.starts_with(DRAFT_PREFIX)
+    }
+}
+
+impl SnapshotName {
+    /// Parses an image's name followed by `@snapshot`. Errors name `attribute`.
+    pub fn parse(attribute: &str, text: &str) -> Result<Self> {
+        match text.split_once('@').filter(|(_, name)| is_plain(name)) {
+            Some((image, name)) => Ok(ImageName::parse(attribute, image)?.snapshot(name)),
+            None => Err(Error::at(attribute, format!("{text:?} is not a snapshot's name"))
+                .hint("Write pool/image@snapshot or pool/namespace/image@snapshot")),
+        }
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(CEPH, SNAPSHOT_KIND, self.to_string())
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.namespace.is_empty() { "" } else { "/" };
+        write!(formatter, "{}{separator}{}", self.pool, self.namespace)
+    }
+}
+
+impl fmt::Display for ImageName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.place, self.name)
+    }
+}
+
+impl fmt::Display for SnapshotName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}@{}", self.image, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn refuses_what_rbd_would_take_for_something_else() {
+        for title in ["db", "/db", "p/", "p//db", "p/a/b/c", "p/db@s", "p@q/db", "p/d\nb", "p/\0"] {
+            assert!(ImageName::parse("name", title).is_err(), "{title}");
+        }
+        for title in ["p/db", "p/db@", "db@s", "p/db@a@b", "p/db@a/b", "p/tautline-draft.db@s"] {
+            assert!(SnapshotName::parse("name", title).is_err(), "{title}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_title_that_parses_prints_as_itself(title in "[a/@ -]{0,3}/[a/@é]{0,4}@[a/@-]{0,2}") {
+            if let Ok(name) = SnapshotName::parse("name", &title) {
+                prop_assert_eq!(name.to_string(), title);
+            }
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! What the pools hold.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::join_all;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Client;
+use super::call::Call;
+use super::names::{self, ImageName, Place, SnapshotName};
+use crate::model::{Error, ErrorKind, Listing, Result};
+
+/// Up to this many images of a pool are read one by one.
+const FEW: usize = 4;
+/// `rbd ls -l` opens every image, so it pays only while there are at most this many for each one wanted.
+const LISTED_PER_WANTED: usize = 50;
+
+/// A line of `rbd ls -l`: an image, or one of its snapshots.
+#[derive(Clone, Deserialize)]
+pub struct Entry {
+    pub image: String,
+    #[serde(default)]
+    pub id: String,
+    pub size: u64,
+    pub parent: Option<Parent>,
+    pub snapshot: Option<String>,
+    pub protected: Option<String>,
+}
+
+/// The snapshot that a clone was made from.
+#[derive(Clone, Deserialize)]
+pub struct Parent {
+    pool: String,
+    #[serde(default)]
+    pool_namespace: String,
+    image: String,
+    snapshot: String,
+}
+
+impl Parent {
+    pub fn name(&self) -> SnapshotName {
+        Place::new(&self.pool, &self.pool_namespace).image(&self.image).snapshot(&self.snapshot)
+    }
+}
+
+/// The names of the images in a place. `None` if it is a namespace that its pool lacks.
+/// A missing pool is an error, though `rbd` reports it like a missing image.
+pub async fn names(client: &Client, place: &Place) -> Result<Option<BTreeSet<String>>> {
+    if let Some(names) = client.find(Call::rbd("ls").within(place)).await? {
+        return Ok(Some(names));
+    }
+    match namespaces(client, &place.pool).await? {
+        all if place.namespace.is_empty() || all.contains(&place.namespace) => {
+            client.fetch(Call::rbd("ls").within(place)).await.map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Confirms that an image which `rbd` failed to open is absent and not just damaged. Returns the names
+/// of the images in its pool or namespace.
+pub async fn confirm_absence(client: &Client, image: &ImageName) -> Result<BTreeSet<String>> {
+    let names = names(client, &image.place).await?.unwrap_or_default();
+    if names.contains(&image.name) {
+        let problem = format!("the image {image} is listed, but can't be opened");
+        return Err(Error::new(ErrorKind::Rejected, problem).hint(
+            "Its header may be lost, or it is just being made or removed; look at `rbd info`",
+        ));
+    }
+    Ok(names)
+}
+
+async fn namespaces(client: &Client, pool: &str) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Namespace {
+        name: String,
+    }
+    let call = Call::rbd("namespace ls").within(&Place::new(pool, ""));
+    let found: Vec<Namespace> = client.find(call).await?.ok_or_else(|| missing(pool))?;
+    Ok(found.into_iter().map(|namespace| namespace.name).collect())
+}
+
+/// Fails unless the pool exists. It asks `ceph` and not `rbd`, since a data pool may be unable to hold
+/// images' headers.
+pub async fn check_exists(client: &Client, pool: &str) -> Result<()> {
+    let pools: Vec<String> = client.fetch(Call::ceph("osd pool ls")).await?;
+    pools.iter().find(|name| *name == pool).map(drop).ok_or_else(|| missing(pool))
+}
+
+fn missing(pool: &str) -> Error {
+    Error::refused(format!("the pool '{pool}' doesn't exist"))
+        .hint("Check its name, or create it with `ceph osd pool create` and `rbd pool init`")
+}
+
+pub async fn entries(client: &Client, place: &Place) -> Result<Vec<Entry>> {
+    client.fetch(Call::rbd("ls").flag("long").within(place)).await
+}
+
+/// What `rbd ls` and `rbd ls -l` show of a pool or namespace.
+pub struct Survey {
+    pub names: BTreeSet<String>,
+    /// By image. Empty if the long listing failed or doesn't pay.
+    pub entries: BTreeMap<String, Vec<Entry>>,
+}
+
+/// Lists each pool or namespace that holds more than a few of `images`. An image's flag says whether
+/// the long listing would spare reading that image alone. Errors are dropped, since reading each image
+/// alone reports them.
+pub async fn survey(client: &Client, images: Vec<(&ImageName, bool)>) -> BTreeMap<Place, Survey> {
+    let mut wanted = BTreeMap::<&Place, Vec<Option<&String>>>::new();
+    for (image, wants_entries) in images {
+        wanted.entry(&image.place).or_default().push(wants_entries.then_some(&image.name));
+    }
+    wanted.retain(|_, names| names.len() > FEW);
+    let surveys = wanted.into_iter().map(async |(place, wanted)| {
+        let names = names(client, place).await.ok()?.unwrap_or_default();
+        let present = wanted.into_iter().flatten().filter(|name| names.contains(*name)).count();
+        let mut survey = Survey { names, entries: BTreeMap::new() };
+        if present > FEW && survey.names.len() <= present * LISTED_PER_WANTED {
+            for entry in entries(client, place).await.unwrap_or_default() {
+                survey.entries.entry(entry.image.clone()).or_default().push(entry);
+            }
+        }
+        Some((place.clone(), survey))
+    });
+    join_all(surveys).await.into_iter().flatten().collect()
+}
+
+/// Every place that may hold images. A pool that the credentials can't read is a gap.
+pub async fn places(client: &Client) -> Result<Listing<Place>> {
+    #[derive(Deserialize)]
+    struct Pool {
+        pool_name: String,
+        application_metadata: BTreeMap<String, Value>,
+    }
+    let pools: Vec<Pool> = client.fetch(Call::ceph("osd pool ls detail")).await?;
+    let mut listing = Listing::default();
+    for Pool { pool_name: pool, application_metadata: applications } in pools {
+        // `rbd` works in a pool that was never initialised, too.
+        if !applications.is_empty() && !applications.contains_key("rbd") {
+            continue;
+        }
+        if !names::is_plain(&pool) {
+            listing.gaps.push(format!("the pool {pool:?} has a name that rbd can't take"));
+            continue;
+        }
+        match namespaces(client, &pool).await {
+            Ok(found) => {
+                let all = std::iter::once("").chain(found.iter().map(String::as_str));
+                listing.items.extend(all.map(|namespace| Place::new(&pool, namespace)));
+            }
+            Err(error) if error.kind == ErrorKind::Unreachable => return Err(error),
+            Err(error) => listing.gaps.push(error.message),
+        }
+    }
+    Ok(listing)
+}
+
+/// Every image that can be seen, drafts too.
+pub async fn images(client: &Client) -> Result<Listing<ImageName>> {
+    let Listing { items: places, mut gaps } = places(client).await?;
+    let mut items = Vec::new();
+    for place in places {
+        match names(client, &place).await {
+            Ok(found) => {
+                let (plain, odd): (Vec<_>, Vec<_>) =
+                    found.into_iter().flatten().partition(|name| names::is_plain(name));
+                items.extend(plain.iter().map(|name| place.image(name)));
+                gaps.extend(
+                    odd.iter().map(|it| format!("rbd can't take the name {it:?} in {place}")),
+                );
+            }
+            Err(error) if error.kind == ErrorKind::Denied => gaps.push(error.message),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(Listing { items, gaps })
+}
+
+/// Calls `read` for every image that is no draft. An image that can't be read is a gap in the listing.
+pub async fn read_all<T, Reading: Future<Output = Result<Vec<T>>>>(
+    client: &Client,
+    read: impl Fn(ImageName) -> Reading,
+) -> Result<Listing<T>> {
+    let Listing { items: images, mut gaps } = images(client).await?;
+    let mut items = Vec::new();
+    for found in join_all(images.into_iter().filter(|it| !it.is_draft()).map(read)).await {
+        match found {
+            Ok(found) => items.extend(found),
+            Err(error) if error.kind == ErrorKind::Unreachable => return Err(error),
+            Err(error) => gaps.push(error.message),
+        }
+    }
+    Ok(Listing { items, gaps })
+}

@@ -1,0 +1,245 @@
+//! `ceph_rbd_snapshot`.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::call::Call;
+use super::names::{self, ImageName, SnapshotName};
+use super::{Client, Context, DEFAULT_TIMEOUT, config, pool, view};
+use crate::model::{
+    Changes, Descriptor, Ensure, Error, Export, Found, Listing, Plan, Relations, ResourceType,
+    Result, Transition, Verdict, enumerate,
+};
+use crate::support::quantity::Size;
+
+const EXAMPLE: &str = "
+ceph_rbd_snapshot { 'kube/db@before-upgrade':
+  ensure    => present,
+  protected => true,
+}";
+
+/// A snapshot of an RBD image.
+///
+/// It is taken once, when it is found missing, and holds what a power cut would have left of the
+/// image at that moment. Snapshots have no trash, so a removal is final. One with clones is never removed.
+#[derive(Deserialize, Serialize, JsonSchema)]
+pub struct Spec {
+    /// Whether `rbd snap rm` is refused, and clients older than Ceph 13 can use its clones; `false`
+    /// at creation. `ensure => absent` lifts the protection first.
+    protected: Option<bool>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Outputs {
+    /// The image's size when the snapshot was taken.
+    size: Option<Size>,
+}
+
+pub struct Wanted {
+    name: SnapshotName,
+    protected: Option<bool>,
+}
+
+#[derive(Clone)]
+pub struct Snapshot {
+    pub name: SnapshotName,
+    pub size: u64,
+    pub is_protected: bool,
+}
+
+impl Snapshot {
+    fn new(name: SnapshotName, size: u64, protected: Option<&str>) -> Self {
+        Self { name, size, is_protected: protected == Some("true") }
+    }
+}
+
+/// A line of `rbd snap ls`.
+#[derive(Deserialize)]
+pub struct Listed {
+    name: String,
+    size: u64,
+    protected: Option<String>,
+}
+
+impl Listed {
+    pub fn of(self, image: &ImageName) -> Snapshot {
+        Snapshot::new(image.snapshot(&self.name), self.size, self.protected.as_deref())
+    }
+}
+
+/// An image's snapshots. A missing image has none.
+pub async fn of_image(client: &Client, image: &ImageName) -> Result<Vec<Snapshot>> {
+    match client.find::<Vec<Listed>>(Call::rbd("snap ls").operand(image)).await? {
+        Some(listed) => Ok(listed.into_iter().map(|it| it.of(image)).collect()),
+        None => pool::confirm_absence(client, image).await.map(|_| Vec::new()),
+    }
+}
+
+pub struct RbdSnapshot;
+
+#[async_trait]
+impl ResourceType for RbdSnapshot {
+    type Client = Client;
+    type Spec = Spec;
+    type Wanted = Wanted;
+    type Live = Snapshot;
+    type Write = Commands;
+
+    const CONDITIONAL_WRITES: bool = false;
+
+    fn name(&self) -> &str {
+        "ceph_rbd_snapshot"
+    }
+
+    fn descriptor(&self) -> Descriptor {
+        let name = "The image's title, `@`, and the snapshot's name: `pool/image@snapshot`.";
+        Descriptor::new::<Spec>(name, DEFAULT_TIMEOUT).outputs::<Outputs>().example(EXAMPLE)
+    }
+
+    fn resolve(&self, name: &str, _: Ensure, Spec { protected }: Spec) -> Result<Wanted> {
+        Ok(Wanted { name: SnapshotName::parse("name", name)?, protected })
+    }
+
+    fn relations(&self, Wanted { name, .. }: &Wanted) -> Relations {
+        Relations { within: vec![name.image.key()], ..config::relations(name.key()) }
+    }
+
+    async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Snapshot>> {
+        // Under noop, the snapshot may be on an image that an earlier resource would restore from the trash.
+        let all = view::snapshots(context, &wanted.name.image).await?;
+        Ok(all.into_iter().find(|snapshot| snapshot.name == wanted.name))
+    }
+
+    async fn read_many(
+        &self,
+        context: &Context<'_>,
+        wanted: &[&Wanted],
+    ) -> Result<Vec<Found<Snapshot>>> {
+        let images = wanted.iter().map(|wanted| (&wanted.name.image, true)).collect();
+        let surveys = pool::survey(context.client, images).await;
+        let find = |name: &SnapshotName| {
+            let survey = surveys.get(&name.image.place)?;
+            if !survey.names.contains(&name.image.name) {
+                return (context.is_lookup || !context.noop).then_some(Found::Absent);
+            }
+            let mut entries = survey.entries.get(&name.image.name)?.iter();
+            let entry = entries.find(|entry| entry.snapshot.as_ref() == Some(&name.name));
+            Some(
+                entry
+                    .map(|it| Snapshot::new(name.clone(), it.size, it.protected.as_deref()))
+                    .into(),
+            )
+        };
+        Ok(wanted.iter().map(|wanted| find(&wanted.name).unwrap_or(Found::Unknown)).collect())
+    }
+
+    async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Snapshot>> {
+        let client = context.client;
+        let read = |image: ImageName| async move { of_image(client, &image).await };
+        let Listing { items, mut gaps } = pool::read_all(client, read).await?;
+        let (items, odd): (Vec<_>, Vec<_>) =
+            items.into_iter().partition(|it| names::is_plain(&it.name.name));
+        gaps.extend(
+            odd.iter().map(|it| format!("rbd can't take the name {:?}", it.name.to_string())),
+        );
+        Ok(Listing { items, gaps })
+    }
+
+    fn export(&self, live: &Snapshot) -> Result<Export> {
+        let state = json!({ "protected": live.is_protected, "size": Size::of(live.size) });
+        Export::new(live.name.to_string(), state)
+    }
+
+    async fn plan(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        transition: Transition<'_, Snapshot>,
+    ) -> Result<Verdict<Self::Write>> {
+        match transition {
+            Transition::Create => create(context, wanted).await,
+            Transition::Update(live) | Transition::Replace(live) => {
+                update(context, wanted.protected, live).await
+            }
+            Transition::Delete(live) => {
+                check_no_clones(context, &live.name, "remove").await?;
+                let unprotect = live.is_protected.then_some("snap unprotect");
+                Ok(Plan::new(unprotect.into_iter().chain(["snap rm"]).collect()).into())
+            }
+        }
+    }
+
+    async fn apply(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        commands: Self::Write,
+    ) -> Result<Found<Snapshot>> {
+        for command in commands {
+            context.client.write(Call::rbd(command).operand(&wanted.name)).await?;
+        }
+        Ok(Found::Unknown)
+    }
+}
+
+/// The subcommands of `rbd` to run on a snapshot.
+type Commands = Vec<&'static str>;
+
+async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Verdict<Commands>> {
+    let (name, is_protected) = (wanted.name.clone(), wanted.protected == Some(true));
+    let image = image_of(context, &name, is_protected).await?;
+    let commands = ["snap create"].into_iter().chain(is_protected.then_some("snap protect"));
+    let projection = Arc::new(Snapshot { name, size: image.size, is_protected });
+    Ok(Plan { projection: Some(projection), ..Plan::new(commands.collect()) }.into())
+}
+
+async fn update(
+    context: &Context<'_>,
+    protected: Option<bool>,
+    live: &Snapshot,
+) -> Result<Verdict<Commands>> {
+    let mut changes = Changes::default();
+    if !changes.compare("protected", Some(&live.is_protected), protected.as_ref()) {
+        return Ok(Verdict::InSync);
+    }
+    let command = if live.is_protected {
+        check_no_clones(context, &live.name, "unprotect").await?;
+        "snap unprotect"
+    } else {
+        image_of(context, &live.name, true).await?;
+        "snap protect"
+    };
+    let projection = Arc::new(Snapshot { is_protected: !live.is_protected, ..live.clone() });
+    Ok(Plan { projection: Some(projection), ..Plan::new(vec![command]) }.changing(changes.0))
+}
+
+/// The snapshot's image. Fails if that is missing, or lacks the layering that protection needs.
+async fn image_of(
+    context: &Context<'_>,
+    SnapshotName { image, .. }: &SnapshotName,
+    is_protected: bool,
+) -> Result<view::Outline> {
+    match view::image(context, image).await? {
+        None => Err(Error::refused(format!("the image {image} doesn't exist"))
+            .hint("Declare it as a ceph_rbd_image, or check its name")),
+        Some(found) if is_protected && !found.has_layering => Err(Error::refused(format!(
+            "the image {image} lacks the feature layering, so its snapshots can't be protected"
+        ))),
+        Some(found) => Ok(found),
+    }
+}
+
+/// Refuses a snapshot that has clones, even with `force`: a clone still reads from its snapshot every
+/// block that it hasn't overwritten.
+async fn check_no_clones(context: &Context<'_>, name: &SnapshotName, verb: &str) -> Result<()> {
+    let clones = view::clones(context, &name.image, Some(&name.name)).await?;
+    let clones: Vec<String> = clones.iter().map(ToString::to_string).collect();
+    enumerate("it has the clone", clones.iter().map(String::as_str)).map_or(Ok(()), |clause| {
+        Err(Error::refused(format!("refusing to {verb} it: {clause}"))
+            .hint("Detach each with `rbd flatten`, or delete one in the trash for good with `rbd trash rm --force POOL/ID`"))
+    })
+}

@@ -1,0 +1,189 @@
+//! Compares a user's caps by meaning, since Ceph stores the text exactly as it was given.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Error, Result, did_you_mean};
+
+/// The profiles of Ceph 16 to 19. Ceph takes any name, and then grants nothing.
+const PROFILES: [&str; 23] = [
+    "rbd",
+    "rbd-read-only",
+    "rbd-mirror",
+    "rbd-mirror-peer",
+    "read-only",
+    "read-write",
+    "role-definer",
+    "simple-rados-client",
+    "simple-rados-client-with-blocklist",
+    "fs-client",
+    "crash",
+    "cephfs-mirror",
+    "ceph-exporter",
+    "osd",
+    "mds",
+    "mgr",
+    "mon",
+    "bootstrap-osd",
+    "bootstrap-mds",
+    "bootstrap-mgr",
+    "bootstrap-rgw",
+    "bootstrap-rbd",
+    "bootstrap-rbd-mirror",
+];
+
+/// The text of each daemon's caps.
+pub type Caps = BTreeMap<String, String>;
+
+/// The caps that a manifest declares.
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Declared {
+    /// What the user may ask of the monitors.
+    mon: Option<String>,
+    /// What it may read and write.
+    osd: Option<String>,
+    /// What it may ask of the manager.
+    mgr: Option<String>,
+    /// What it may do in CephFS.
+    mds: Option<String>,
+}
+
+impl Declared {
+    /// By daemon. An empty text takes that daemon's caps away.
+    pub fn check(self) -> Result<Caps> {
+        let all = [("mon", self.mon), ("osd", self.osd), ("mgr", self.mgr), ("mds", self.mds)];
+        let declared = all.into_iter().filter_map(|(daemon, text)| Some((daemon, text?)));
+        declared.map(|(daemon, text)| Ok((daemon.into(), check(daemon, &text)?))).collect()
+    }
+}
+
+/// Checks one daemon's caps, and joins their lines, since Ceph's parser is strict about line breaks.
+fn check(daemon: &str, text: &str) -> Result<String> {
+    let text = text.lines().map(str::trim).collect::<Vec<_>>().join(" ").trim().to_owned();
+    let is_grant = |words: &Vec<String>| matches!(&words[..], [verb, _, ..] if verb == "allow" || verb == "profile");
+    let is_valid = (text.starts_with("allow") || text.starts_with("profile"))
+        && !text.contains(|c: char| c.is_control() && c != '\t')
+        && split(&text).iter().all(is_grant);
+    match text.is_empty() || is_valid {
+        true => Ok(text),
+        false => {
+            Err(Error::at(&format!("caps.{daemon}"), format!("{text:?} is not a list of grants"))
+                .hint("Each starts with allow or profile, such as 'profile rbd pool=kube'"))
+        }
+    }
+}
+
+/// The words of each grant. Quotes keep a word together, and `=` is as good as a space.
+fn split(text: &str) -> Vec<Vec<String>> {
+    let (mut grants, mut words, mut word) = (Vec::new(), Vec::new(), None::<String>);
+    let mut quote = None;
+    for c in text.chars().chain([',']) {
+        match (quote, c) {
+            (None, '"' | '\'') => (quote, word) = (Some(c), word.or(Some(String::new()))),
+            (Some(open), _) if c == open => quote = None,
+            (None, ',' | ';') => {
+                words.extend(word.take());
+                grants.push(std::mem::take(&mut words));
+            }
+            (None, ' ' | '\t' | '\n' | '=') => words.extend(word.take()),
+            _ => word.get_or_insert_default().push(c),
+        }
+    }
+    // An unclosed quote adds an empty grant, so that the text fails validation.
+    grants.extend(quote.map(|_| Vec::new()));
+    grants
+}
+
+/// The grants, normalized, as a set: their order means nothing.
+fn grants(text: &str) -> BTreeSet<Vec<String>> {
+    let respell = |mut words: Vec<String>| {
+        match &mut words[..] {
+            [_, profile, ..] if profile == "profile" => drop(words.remove(0)),
+            [verb, all, ..] if verb == "allow" && all == "all" => *all = "*".into(),
+            [verb, rights, ..] if verb == "allow" && rights.chars().all(|c| "rwx".contains(c)) => {
+                *rights = "rwx".chars().filter(|c| rights.contains(*c)).collect();
+            }
+            _ => {}
+        }
+        words
+    };
+    split(text).into_iter().filter(|words| !words.is_empty()).map(respell).collect()
+}
+
+pub fn mean_the_same(these: &str, those: &str) -> bool {
+    grants(these) == grants(those)
+}
+
+/// Whether `new` surely allows all that `old` does.
+pub fn covers(new: &str, old: &str) -> bool {
+    let new = grants(new);
+    new.iter().any(|grant| grant == &["allow", "*"]) || new.is_superset(&grants(old))
+}
+
+/// A warning for each profile that Ceph isn't known to have.
+pub fn doubts(text: &str) -> Vec<String> {
+    let unknown = grants(text).into_iter().filter_map(|words| match &words[..] {
+        [verb, name, ..] if verb == "profile" && !PROFILES.contains(&name.as_str()) => {
+            let hint = did_you_mean(name, PROFILES).map(|it| format!(". {it}")).unwrap_or_default();
+            Some(format!(
+                "Ceph isn't known to have the profile '{name}', which would grant nothing{hint}"
+            ))
+        }
+        _ => None,
+    });
+    unknown.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spelling_and_order_are_no_difference() {
+        for (a, b) in [
+            (
+                "profile rbd pool=a, profile rbd pool=b",
+                "profile  rbd pool b;profile rbd pool=\"a\"",
+            ),
+            ("allow profile rbd", "profile rbd"),
+            ("allow all", "allow *"),
+            ("allow xwr pool='a'", "allow rwx pool=a"),
+        ] {
+            assert!(mean_the_same(a, b), "{a} and {b}");
+        }
+        for (a, b) in [
+            ("profile rbd pool=a", "profile rbd pool=A"),
+            ("allow r pool=\"a b\"", "allow r pool=\"a  b\""),
+            ("allow r pool=a, allow w", "allow r, allow w pool=a"),
+            ("allow r", ""),
+        ] {
+            assert!(!mean_the_same(a, b), "{a} and {b}");
+        }
+    }
+
+    #[test]
+    fn only_more_grants_cover() {
+        assert!(covers("allow r, allow w", "allow w") && covers("allow *", "profile rbd"));
+        assert!(!covers("allow * pool=a", "allow r") && !covers("", "allow r"));
+    }
+
+    #[test]
+    fn refuses_what_is_no_grant() {
+        for text in [
+            "-v",
+            "--id=x",
+            "rbd",
+            "allow",
+            "allow r,",
+            "allow r pool=\"a",
+            "allow \0",
+            "'allow' r",
+        ] {
+            assert!(check("osd", text).is_err(), "{text}");
+        }
+        assert_eq!(check("osd", " allow r,\n  allow w\n").unwrap(), "allow r, allow w");
+    }
+}

@@ -1,0 +1,74 @@
+//! The Kubernetes volumes that depend on this cluster.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+
+use serde_json::Value;
+
+use super::call::Call;
+use super::names::ImageName;
+use super::{Client, Context};
+use crate::model::{Result, Usage, enumerate};
+use crate::support::rbd::{Image, Mount, monitor};
+
+/// The addresses of this cluster's monitors.
+pub struct Monitors(pub Vec<String>);
+
+impl Monitors {
+    pub async fn read(client: &Client) -> Result<Self> {
+        let map: Value = client.fetch(Call::ceph("mon dump")).await?;
+        let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+        let addresses = items(&map["mons"]).into_iter();
+        let addresses = addresses.flat_map(|monitor| items(&monitor["public_addrs"]["addrvec"]));
+        Ok(Self(addresses.filter_map(|it| it["addr"].as_str().map(String::from)).collect()))
+    }
+
+    /// False only if the volume names other monitors by address. A host's name proves nothing.
+    pub fn may_serve(&self, Mount { image, .. }: &Mount) -> bool {
+        let theirs: BTreeSet<String> = monitor::set(&image.monitors)
+            .into_iter()
+            .map(|(host, port)| match host.contains(':') {
+                true => format!("[{host}]:{port}"),
+                false => format!("{host}:{port}"),
+            })
+            .collect();
+        theirs.is_empty()
+            || theirs.iter().any(|address| address.parse::<SocketAddr>().is_err())
+            || monitor::overlap(&self.0, &image.monitors)
+    }
+}
+
+pub fn mount(usage: &Usage) -> Option<&Mount> {
+    usage.details.downcast_ref()
+}
+
+/// Whether a volume's image may be this one, if the two are in one cluster.
+pub fn names(mount: &Mount, ImageName { place, name }: &ImageName) -> bool {
+    mount.image.as_opened().is_namesake_of(&Image {
+        monitors: Vec::new(),
+        pool: Some(place.pool.clone()),
+        namespace: Some(place.namespace.clone()),
+        name: name.clone(),
+    })
+}
+
+/// The hazards of removing an image or user that volumes depend on. `needs_it` picks those volumes.
+pub async fn hazards(
+    context: &Context<'_>,
+    needs_it: impl Fn(&Mount) -> bool,
+) -> Result<Vec<String>> {
+    let mut listing = context.ledger.usages().await;
+    listing.items.retain(|usage| mount(usage).is_some_and(&needs_it));
+    // A volume in this target counts whatever monitors it names, as they may just be outdated. One in
+    // another target counts only if they may be this cluster's.
+    if listing.items.iter().any(|usage| usage.elsewhere.is_some()) {
+        let monitors = Monitors::read(context.client).await?;
+        listing.items.retain(|usage| {
+            usage.elsewhere.is_none() || mount(usage).is_some_and(|it| monitors.may_serve(it))
+        });
+    }
+    let holders: Vec<String> = listing.items.iter().map(Usage::to_string).collect();
+    let named = enumerate("it is named by the volume", holders.iter().map(String::as_str));
+    let unseen = listing.gaps.iter().map(|gap| format!("a volume may name it, and {gap}"));
+    Ok(named.into_iter().chain(unseen).collect())
+}

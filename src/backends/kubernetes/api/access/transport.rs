@@ -1,0 +1,91 @@
+//! Sends requests to the API server, and renews credentials that expire during a run.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::sync::Mutex;
+
+use super::credentials::Credentials;
+use super::kubeconfig::{Cluster, User};
+use crate::model::{Error, Result};
+use crate::transport::http::{Failure, Proxy, Request, Tls, Transport, WebTransport};
+
+/// A connection pool, with what it takes to sign in again.
+pub struct KubeTransport {
+    /// The server's URL, without credentials.
+    pub address: String,
+    proxy: Option<Proxy>,
+    cluster: Cluster,
+    user: User,
+    deadline: Duration,
+    signed_in: Mutex<SignedIn>,
+}
+
+#[derive(Clone)]
+struct SignedIn {
+    web: WebTransport,
+    generation: u64,
+    /// Whether the server ever accepted these credentials. If not, new ones would be no better.
+    worked: bool,
+}
+
+impl KubeTransport {
+    pub async fn new(cluster: Cluster, user: User, deadline: Duration) -> Result<Self> {
+        let web = sign_in(&cluster, &user, deadline).await?;
+        let (address, proxy) = (web.base.clone(), web.proxy.clone());
+        let signed_in = Mutex::new(SignedIn { web, generation: 0, worked: false });
+        Ok(Self { address, proxy, cluster, user, deadline, signed_in })
+    }
+
+    /// The connection pool to retry with after `used` got a 401. `None` if signing in again wouldn't help.
+    async fn renew(&self, used: &SignedIn) -> Result<Option<SignedIn>> {
+        let mut current = self.signed_in.lock().await;
+        if current.generation == used.generation {
+            if !current.worked || !Credentials::may_change(&self.user) {
+                return Ok(None);
+            }
+            current.worked = false;
+            current.web = sign_in(&self.cluster, &self.user, self.deadline).await?;
+            current.generation += 1;
+        }
+        Ok(Some(current.clone()))
+    }
+}
+
+#[async_trait]
+impl Transport for KubeTransport {
+    async fn send(&self, request: &Request) -> std::result::Result<http::Response<Bytes>, Failure> {
+        let mut used = self.signed_in.lock().await.clone();
+        let mut response = used.web.send(request).await?;
+        if response.status() == 401
+            && let Some(renewed) = self.renew(&used).await.map_err(Failure::Fatal)?
+        {
+            used = renewed;
+            response = used.web.send(request).await?;
+        }
+        if !used.worked && response.status() != 401 {
+            self.signed_in.lock().await.worked = true;
+        }
+        Ok(response)
+    }
+
+    fn proxy(&self) -> Option<&Proxy> {
+        self.proxy.as_ref()
+    }
+}
+
+async fn sign_in(cluster: &Cluster, user: &User, deadline: Duration) -> Result<WebTransport> {
+    let server =
+        cluster.server.get().ok_or_else(|| Error::settings("the cluster has no server"))?;
+    let proxy = cluster.proxy_url.get().map(|url| Proxy::parse("proxy-url", url)).transpose()?;
+    let trusted = cluster.authority()?.map(|pem| pem.certificates()).transpose()?;
+    let Credentials { headers, identity } = Credentials::of(user, cluster, deadline).await?;
+    let tls = Tls {
+        trusted,
+        identity,
+        server_name: cluster.tls_server_name.get().map(String::from),
+        skip_verify: cluster.insecure_skip_tls_verify.unwrap_or_default(),
+    };
+    Ok(WebTransport::new(server, &tls, proxy)?.signed_with(headers))
+}

@@ -1,0 +1,281 @@
+//! Which kinds the server has, and where.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use http::HeaderValue;
+use http::header::ACCEPT;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
+use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscovery};
+use serde::Deserialize;
+
+use crate::backends::kubernetes::api::kinds::{KindName, group_of};
+use crate::backends::kubernetes::{Collection, Context};
+use crate::model::{Effect, Error, ErrorKind, Key, Listing, Result, did_you_mean};
+use crate::support::cache::{Age, Cached};
+use crate::support::wait::{self, Progress};
+use crate::transport::http::Request;
+
+/// How long the server may take to serve what a CustomResourceDefinition of this run defines.
+const PUBLICATION: Duration = Duration::from_secs(30);
+
+/// A kind that the server has.
+#[derive(Clone, Debug)]
+pub struct Served {
+    pub collection: Collection,
+    pub namespaced: bool,
+}
+
+impl Served {
+    /// Where a CustomResourceDefinition with this `spec` will serve its objects.
+    pub fn by_definition(spec: &serde_json::Value, kind: &KindName) -> Self {
+        let plural = spec["names"]["plural"].as_str().unwrap_or_default().to_owned().into();
+        let api_version = kind.api_version.clone().unwrap_or_default().into();
+        let collection = Collection { api_version, kind: kind.kind.clone().into(), plural };
+        Self { collection, namespaced: spec["scope"] != "Cluster" }
+    }
+}
+
+/// What the server offers.
+#[derive(Default)]
+struct Discovered {
+    /// Each group's preferred version comes first.
+    kinds: Vec<Served>,
+    unavailable: Vec<Unavailable>,
+}
+
+/// An API version whose aggregated API server is down.
+#[derive(Clone)]
+pub struct Unavailable {
+    pub version: String,
+    cause: String,
+}
+
+impl Unavailable {
+    /// The key of the APIService that registers it.
+    pub fn service(&self) -> Key {
+        let (group, version) = self.version.split_once('/').unwrap_or_default();
+        KindName::parse("APIService.apiregistration.k8s.io")
+            .key(None, &format!("{version}.{group}"))
+    }
+}
+
+impl std::fmt::Display for Unavailable {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} is left out: {}", self.version, self.cause)
+    }
+}
+
+#[derive(Default)]
+struct Cache(Cached<Arc<Discovered>>);
+
+/// The answer at `/api` or `/apis`. Servers before 1.27 only name their versions.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Root {
+    Aggregated { items: Vec<APIGroupDiscovery> },
+    Groups { groups: Vec<APIGroup> },
+    Core { versions: Vec<String> },
+}
+
+impl Discovered {
+    async fn read(context: &Context<'_>) -> Result<Arc<Self>> {
+        let root = async |path| {
+            let accept = HeaderValue::from_static(ACCEPT_AGGREGATED_DISCOVERY_V2);
+            context.client.fetch::<Root>(&Request::get(path).header(ACCEPT, accept)).await
+        };
+        let mut discovered = Self::default();
+        for root in <[Root; 2]>::from(tokio::try_join!(root("/api"), root("/apis"))?) {
+            match root {
+                Root::Aggregated { items } => {
+                    items.into_iter().for_each(|it| discovered.add_group(it))
+                }
+                Root::Core { versions } => discovered.add_versions(context, versions).await,
+                Root::Groups { groups } => {
+                    let versions = groups.into_iter().flat_map(|group| group.versions);
+                    discovered
+                        .add_versions(context, versions.map(|it| it.group_version).collect())
+                        .await;
+                }
+            }
+        }
+        Ok(discovered.into())
+    }
+
+    fn add_group(&mut self, group: APIGroupDiscovery) {
+        let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+        for version in group.versions {
+            let api_version = format!("{name}/{}", version.version.unwrap_or_default());
+            let api_version = api_version.trim_start_matches('/');
+            if version.freshness.as_deref() == Some("Stale") {
+                let cause = "its server doesn't answer".into();
+                self.unavailable.push(Unavailable { version: api_version.into(), cause });
+                continue;
+            }
+            for resource in version.resources {
+                let kind = resource.response_kind.and_then(|it| it.kind).unwrap_or_default();
+                let names = (kind, resource.resource.unwrap_or_default());
+                let namespaced = resource.scope.as_deref() == Some("Namespaced");
+                self.add(api_version, names, namespaced, &resource.verbs);
+            }
+        }
+    }
+
+    async fn add_versions(&mut self, context: &Context<'_>, versions: Vec<String>) {
+        let lists = versions.iter().map(async |version| {
+            let request = Request::get(format!("/{}", version_path(version)));
+            context.client.fetch::<APIResourceList>(&request).await
+        });
+        for (version, list) in versions.iter().zip(join_all(lists).await) {
+            match list {
+                Err(error) => self
+                    .unavailable
+                    .push(Unavailable { version: version.clone(), cause: error.message }),
+                Ok(list) => list.resources.into_iter().for_each(|it| {
+                    self.add(version, (it.kind, it.name), it.namespaced, &it.verbs);
+                }),
+            }
+        }
+    }
+
+    /// Leaves out subresources and reviews, which store nothing.
+    fn add(&mut self, version: &str, names: (String, String), namespaced: bool, verbs: &[String]) {
+        let (kind, plural) = (names.0.into(), names.1);
+        if !plural.contains('/') && verbs.iter().any(|verb| verb == "list") {
+            let collection =
+                Collection { api_version: version.to_owned().into(), kind, plural: plural.into() };
+            self.kinds.push(Served { collection, namespaced });
+        }
+    }
+
+    fn in_group(&self, group: &str) -> impl Iterator<Item = &Served> {
+        self.kinds.iter().filter(move |served| group_of(&served.collection.api_version) == group)
+    }
+
+    fn find(&self, name: &KindName) -> Option<Served> {
+        let fits = |Served { collection, .. }: &&Served| {
+            collection.kind == name.kind
+                && name.api_version.as_ref().is_none_or(|it| *it == collection.api_version)
+        };
+        self.in_group(&name.group).find(fits).cloned()
+    }
+}
+
+async fn discover(context: &Context<'_>, age: Age) -> Result<Arc<Discovered>> {
+    context.memo.get::<Cache>().0.get(age, Discovered::read(context)).await
+}
+
+/// `api/v1`, or `apis/apps/v1`.
+pub fn version_path(api_version: &str) -> String {
+    format!("{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
+}
+
+/// Drops what was read, because a kind may have gone.
+pub fn forget(context: &Context<'_>) {
+    context.memo.forget::<Cache>();
+}
+
+/// Where a kind is served. `None` means that the server has no objects of it, in any version.
+pub async fn find(context: &Context<'_>, name: &KindName) -> Result<Option<Served>> {
+    let group = match look_up(context, name).await? {
+        Ok(served) => return Ok(Some(served)),
+        Err(group) => group,
+    };
+    let namesake = |served: &&Served| {
+        [&served.collection.kind, &served.collection.plural]
+            .iter()
+            .any(|word| word.eq_ignore_ascii_case(&name.kind))
+    };
+    let step = context.ledger.step(&name.definition_key());
+    match (group.iter().find(namesake), step) {
+        (Some(_), Some(step)) if step.is_simulated => Ok(None),
+        (Some(_), Some(_)) if is_newly_defined(context, name) => {
+            require(context, name).await.map(Some)
+        }
+        (Some(Served { collection, .. }), _) => Err(not_served(name).hint(format!(
+            "Write the kind {} and the apiVersion {}",
+            collection.kind, collection.api_version
+        ))),
+        // A custom kind's group always has a dot, so this is a typo and not a definition that is yet to be
+        // installed.
+        (None, _) if !name.group.contains('.') => require(context, name).await.map(Some),
+        (None, _) => Ok(None),
+    }
+}
+
+/// As [`find`], for a kind that has to be there. One that the run has just defined is waited for.
+pub async fn require(context: &Context<'_>, name: &KindName) -> Result<Served> {
+    if is_newly_defined(context, name) {
+        return wait::until(&format!("the kind {name}"), PUBLICATION, || async {
+            let served = look_up(context, name).await?;
+            Ok(served.map_or_else(|_| Progress::Waiting(not_served(name).message), Progress::Done))
+        })
+        .await;
+    }
+    look_up(context, name).await?.map_err(|group| {
+        let hint = did_you_mean(&name.kind, group.iter().map(|it| &*it.collection.kind));
+        not_served(name).hint(hint.unwrap_or_else(|| {
+            "Check the kind and its group, or declare its CustomResourceDefinition".into()
+        }))
+    })
+}
+
+/// Where a kind is served right now, if that can be told.
+pub async fn served(context: &Context<'_>, name: &KindName) -> Option<Served> {
+    look_up(context, name).await.ok()?.ok()
+}
+
+/// Whether this run has really written the kind's definition.
+pub fn is_newly_defined(context: &Context<'_>, name: &KindName) -> bool {
+    let step = context.ledger.step(&name.definition_key());
+    step.is_some_and(|step| !step.is_simulated && matches!(step.effect, Effect::Written(_)))
+}
+
+/// The kind or, if it isn't served, all the kinds in its group. A miss refreshes the cache, as the run may
+/// have defined the kind since.
+async fn look_up(
+    context: &Context<'_>,
+    name: &KindName,
+) -> Result<std::result::Result<Served, Vec<Served>>> {
+    if let Some(alias) = name.alias() {
+        let (collection, namespaced) = (alias.collection.clone(), alias.namespaced);
+        return Ok(Ok(Served { collection, namespaced }));
+    }
+    let asked = tokio::time::Instant::now();
+    if let Some(served) = discover(context, Age::Any).await?.find(name) {
+        return Ok(Ok(served));
+    }
+    let discovered = discover(context, Age::UpTo(asked.elapsed())).await?;
+    let may_have_it = |Unavailable { version, .. }: &&Unavailable| {
+        name.api_version.as_ref().map_or(group_of(version) == name.group, |it| it == version)
+    };
+    match (discovered.find(name), discovered.unavailable.iter().find(may_have_it)) {
+        (Some(served), _) => Ok(Ok(served)),
+        (None, Some(Unavailable { version, cause })) => {
+            Err(Error::new(ErrorKind::Unreachable, format!("{version} is unavailable: {cause}")))
+        }
+        (None, None) => Ok(Err(discovered.in_group(&name.group).cloned().collect())),
+    }
+}
+
+/// Every kind, in its preferred version.
+pub async fn all(context: &Context<'_>) -> Result<Listing<Served>> {
+    let (items, unavailable) = all_but_unavailable(context).await?;
+    Ok(Listing { items, gaps: unavailable.iter().map(ToString::to_string).collect() })
+}
+
+/// As [`all`], with the versions that it has to leave out.
+pub async fn all_but_unavailable(context: &Context<'_>) -> Result<(Vec<Served>, Vec<Unavailable>)> {
+    let discovered = discover(context, Age::Recent).await?;
+    let mut all = indexmap::IndexMap::new();
+    for served in &discovered.kinds {
+        all.entry(KindName::of(&served.collection).to_string()).or_insert(served);
+    }
+    Ok((all.into_values().cloned().collect(), discovered.unavailable.clone()))
+}
+
+fn not_served(name: &KindName) -> Error {
+    let place = name.api_version.as_ref().map(|it| format!(" in {it}")).unwrap_or_default();
+    Error::invalid(format!("the server has no kind {name}{place}"))
+}

@@ -1,0 +1,30 @@
+//! A cluster's nodes, for Bolt's inventory.
+
+use serde_json::Value;
+
+use crate::backends::kubernetes::{Client, Collection};
+use crate::model::{Attributes, Result};
+
+static NODES: Collection = Collection::new("v1", "Node", "nodes");
+
+/// Each node's `name`, `ready`, `labels`, and its first address of each type, such as `InternalIP`.
+pub async fn nodes(client: &Client, label_selector: Option<String>) -> Result<Vec<Attributes>> {
+    let nodes =
+        client.list_selected(&NODES, "labelSelector", &label_selector.unwrap_or_default()).await?;
+    let summaries = nodes.iter().map(|node| {
+        let whole: Value = node.parse()?;
+        let entries = |list: &str| whole["status"][list].as_array().into_iter().flatten();
+        let ready = entries("conditions")
+            .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+        let addresses = entries("addresses")
+            .rev()
+            .filter_map(|entry| Some((entry["type"].as_str()?, entry["address"].clone())));
+        let facts = [
+            ("name", node.name().into()),
+            ("ready", ready.into()),
+            ("labels", serde_json::json!(node.metadata().labels)),
+        ];
+        Ok(addresses.chain(facts).map(|(key, value)| (key.to_owned(), value)).collect())
+    });
+    summaries.collect()
+}

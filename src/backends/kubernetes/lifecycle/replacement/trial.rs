@@ -1,0 +1,124 @@
+//! A dry run of a replacement's creation, while the old object is still there.
+
+use serde_json::Value;
+
+use crate::backends::kubernetes::api::kinds::BuiltIn;
+use crate::backends::kubernetes::api::rejection::{self, Validated};
+use crate::backends::kubernetes::api::{client, tree};
+use crate::backends::kubernetes::{Collection, Context, Object};
+use crate::model::{Error, ErrorKind, Result};
+use crate::support::quantity;
+
+/// The fields by which a quota counts an object.
+const METERED: [&str; 5] = [
+    "/spec/resources",
+    "/spec/storageClassName",
+    "/spec/type",
+    "/spec/priorityClassName",
+    "/spec/overhead",
+];
+
+/// Whether the server would create `new` once `old` is gone. The server checks the name last, so a conflict
+/// means that all else is in order.
+pub async fn creation(
+    context: &Context<'_>,
+    collection: &Collection,
+    old: &Object,
+    new: &Value,
+) -> Result<Validated<()>> {
+    let (before, mut trial) = (old.parse()?, new.clone());
+    if collection.built_in() == BuiltIn::Service {
+        omit_allocations(&before, &mut trial);
+    }
+    let request =
+        client::create(collection, old.namespace(), &trial).query("fieldValidation", "Strict");
+    match rejection::submit(context, &client::dry_run(request)).await {
+        Err(error) if error.kind == ErrorKind::Conflict => Ok(Ok(())),
+        Err(error) if has_room_without_old(&error) && is_metered_alike(&before, new) => Ok(Ok(())),
+        tried => tried.map(|validated| validated.map(drop)),
+    }
+}
+
+/// Whether a creation failed on what the deleted object still holds, and soon won't.
+pub fn awaits_release(error: &Error) -> bool {
+    ["exceeded quota", "already allocated"].iter().any(|words| error.message.contains(words))
+}
+
+/// Leaves out the ports and addresses that the old Service has, and will free.
+fn omit_allocations(old: &Value, new: &mut Value) {
+    let ports = tree::items(&old["spec"]["ports"]).iter().map(|port| &port["nodePort"]);
+    let held: Vec<_> = ports.chain([&old["spec"]["healthCheckNodePort"]]).collect();
+    let free = |parent: &mut Value, key: &str| {
+        if held.contains(&&parent[key]) {
+            tree::take(parent, &[key]);
+        }
+    };
+    tree::items_mut(new, "/spec/ports").iter_mut().for_each(|port| free(port, "nodePort"));
+    new.get_mut("spec").into_iter().for_each(|spec| free(spec, "healthCheckNodePort"));
+    if new["spec"]["clusterIP"] == old["spec"]["clusterIP"] && old["spec"]["clusterIP"] != "None" {
+        ["clusterIP", "clusterIPs"].iter().for_each(|key| drop(tree::take(new, &["spec", key])));
+    }
+}
+
+/// Whether the error is an exceeded quota, and the current usage is within its limits. The message ends in
+/// `used: a=1,b=2, limited: a=1,b=3`.
+fn has_room_without_old(error: &Error) -> bool {
+    let amounts = |list: &str| -> Option<Vec<i128>> {
+        list.split(',').map(|entry| quantity::parse(entry.split_once('=')?.1.trim())).collect()
+    };
+    let usage = || {
+        let (_, figures) =
+            error.message.split_once("exceeded quota: ")?.1.split_once(", used: ")?;
+        let (used, limited) = figures.split_once(", limited: ")?;
+        Some((amounts(used)?, amounts(limited)?))
+    };
+    usage()
+        .is_some_and(|(used, limits)| used.iter().zip(&limits).all(|(used, limit)| used <= limit))
+}
+
+/// Whether the new object asks for nothing that the old one doesn't have.
+fn is_metered_alike(old: &Value, new: &Value) -> bool {
+    fn within(new: &Value, old: &Value) -> bool {
+        match (new, old) {
+            (Value::Object(entries), _) => entries.iter().all(|(key, it)| within(it, &old[key])),
+            (Value::String(new), Value::String(old)) => {
+                new == old
+                    || quantity::parse(new).zip(quantity::parse(old)).is_some_and(|(a, b)| a <= b)
+            }
+            _ => new.is_null() || new == old,
+        }
+    }
+    let at = |value: &'_ Value, pointer| value.pointer(pointer).cloned().unwrap_or_default();
+    let lists = ["/spec/containers", "/spec/initContainers", "/spec/ports"].iter().all(|pointer| {
+        let (new, old) = (at(new, pointer), at(old, pointer));
+        let mut items = tree::items(&new).iter().enumerate();
+        items.all(|(index, item)| {
+            old.get(index).is_some_and(|it| within(&item["resources"], &it["resources"]))
+        })
+    });
+    lists && METERED.iter().all(|pointer| within(&at(new, pointer), &at(old, pointer)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_full_quota_has_room_only_for_as_much_as_is_freed() {
+        let quota = |used| {
+            let figures =
+                format!("requested: pods=1, used: cpu=500m,pods={used}, limited: cpu=1,pods=2");
+            has_room_without_old(&Error::invalid(format!(
+                "forbidden: exceeded quota: q, {figures}"
+            )))
+        };
+        assert!(quota(2));
+        assert!(!quota(3));
+        let pod =
+            |cpu| json!({"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}});
+        assert!(is_metered_alike(&pod("1"), &pod("1000m")));
+        assert!(!is_metered_alike(&pod("1"), &pod("2")));
+    }
+}

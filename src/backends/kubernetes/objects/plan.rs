@@ -1,0 +1,143 @@
+//! Planning a creation, and what all plans share.
+
+use serde_json::{Value, json};
+
+use super::live::{self, Live};
+use super::schema::{self, Schema};
+use super::wanted::{Spelling, Wanted};
+use super::write::{Destination, Write};
+use super::{Context, compare, hazards, legacy, mismatch, placeholders, secret};
+use crate::backends::kubernetes::Object;
+use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
+use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::cluster::discovery::{self, Served};
+use crate::backends::kubernetes::ownership::fields::NONE;
+use crate::backends::kubernetes::ownership::marks::{Marks, Standing};
+use crate::model::{Change, Error, Plan, Result};
+
+/// The declared fields, spelled as the server wants them.
+pub fn respelled(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    schema: Schema<'_>,
+    live: &Value,
+) -> Result<Value> {
+    let mut fields = wanted.fields.clone();
+    schema.coerce(&mut fields).map_err(|error| in_declaration(wanted, error))?;
+    if wanted.identity.kind.built_in() == BuiltIn::Secret {
+        secret::restore(&mut fields, live)?;
+    }
+    if let Some(warning) = placeholders::drop_placeholders(&wanted.identity.kind, &mut fields, live)
+    {
+        context.warnings.add(format!("{}: {warning}", wanted.identity.key()));
+    }
+    Ok(fields)
+}
+
+/// Puts an error about a field into the declaration's terms.
+pub fn in_declaration(wanted: &Wanted, error: Error) -> Error {
+    let (field, inside) = error.path.split_first().map_or(("", &[][..]), |(a, b)| (a, b));
+    let path = [&[wanted.attribute(field, "")], inside].concat().join(".");
+    Error { hint: error.hint.clone(), ..Error::at(&path, &error.message) }
+}
+
+/// Hides a change to a Secret's values, or to what may be a copy of them.
+fn conceal(kind: BuiltIn, change: &mut Change) {
+    if kind == BuiltIn::Secret
+        && (!["metadata", "type", "immutable"].contains(&change.attribute())
+            || change.path.starts_with("metadata.annotations")
+            || change.path == "metadata")
+    {
+        change.hide();
+    }
+}
+
+/// The changes that a write makes to an undeclared object, such as one that is being pruned.
+pub fn plain_differences(live: &Live, after: &Object) -> Result<Vec<Change>> {
+    let (from, to) = (live::comparable(live.object.parse()?), live::comparable(after.parse()?));
+    let mut changes = compare::differences(&from, &to, &NONE);
+    changes.iter_mut().for_each(|change| conceal(live.built_in(), change));
+    Ok(changes)
+}
+
+/// Puts changes into the declaration's terms, and hides a Secret's values.
+pub fn presented(wanted: &Wanted, mut changes: Vec<Change>) -> Vec<Change> {
+    for change in &mut changes {
+        let field = change.attribute().to_owned();
+        conceal(wanted.identity.kind.built_in(), change);
+        let inside = change.path.strip_prefix(&field).unwrap_or_default();
+        change.path = wanted.attribute(&field, inside.strip_prefix('.').unwrap_or(inside)) + inside;
+    }
+    changes
+}
+
+/// The kind's CustomResourceDefinition, if noop has planned to write it. The server doesn't know that version.
+pub fn pending_definition(context: &Context<'_>, kind: &KindName) -> Option<Object> {
+    context.ledger.simulated(&kind.definition_key())?.projection().cloned()
+}
+
+/// Refuses a field that a pending definition lacks, as the server would in a real run.
+pub fn check_against_definition(wanted: &Wanted, schema: Schema<'_>, fields: &Value) -> Result<()> {
+    mismatch::unknown_field(wanted, schema, fields).map_or(Ok(()), Err)
+}
+
+/// Stops or warns of a creation that is unlikely to be meant.
+fn check_creatable(context: &Context<'_>, wanted: &Wanted) -> Result<()> {
+    let (key, spec) = (wanted.identity.key(), &wanted.fields["spec"]);
+    match wanted.identity.kind.built_in() {
+        BuiltIn::Node if tree::entries(spec).next().is_none() => {
+            return Err(Error::refused(format!("there is no node '{}'", key.name)).hint(
+                "Check its name. A kubelet registers its node, and only then can it be labelled",
+            ));
+        }
+        BuiltIn::Node => {
+            context.warnings.add(format!("{key} is made here, and no kubelet has registered it"))
+        }
+        BuiltIn::Job
+            if context.bundle.is_none() && spec.get("ttlSecondsAfterFinished").is_some() =>
+        {
+            context.warnings.add(format!(
+                "{key} deletes itself when it has finished, so a later run starts it again. In a tautline_bundle, it runs once"
+            ));
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
+    let Wanted { identity, spelling, .. } = wanted;
+    if *spelling == Spelling::Title {
+        return Err(Error::needed_to_create("content"));
+    }
+    check_creatable(context, wanted)?;
+    let pending = pending_definition(context, &identity.kind);
+    let Served { collection, namespaced } = match &pending {
+        Some(definition) => {
+            Served::by_definition(&definition.parse::<Value>()?["spec"], &identity.kind)
+        }
+        None => discovery::require(context, &identity.kind).await?,
+    };
+    let document = schema::load(context, &collection).await?;
+    let mut fields = respelled(context, wanted, document.of(&collection), &Value::Null)?;
+    if pending.is_some() {
+        check_against_definition(wanted, document.of(&collection), &fields)?;
+    }
+    legacy::add_selector(identity.kind.built_in(), &mut fields);
+
+    let namespace = identity.namespace_if(namespaced).map(Into::into);
+    let destination = Destination { namespace, name: identity.name.clone(), collection };
+    let mut marked = fields.clone();
+    let standing = Standing { is_new: true, ..Standing::default() };
+    Marks::default().due(context, &destination.key(), standing).put(&mut marked);
+    let (collection, new) =
+        (destination.collection.clone(), Object::new(&destination.object(&marked))?);
+    let needs = super::references::relations(wanted).needs().cloned().collect();
+
+    tree::drop_if_empty(&mut fields, &["metadata"]);
+    let changes = presented(wanted, compare::differences(&json!({}), &fields, &NONE));
+    let mut plan =
+        Plan { changes, ..Plan::new(Write::Create { destination, fields: marked, needs }) };
+    hazards::guard(context, &collection, None, &new, &mut plan).await?;
+    Ok(plan)
+}

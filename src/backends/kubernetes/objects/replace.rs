@@ -1,0 +1,263 @@
+//! Replacing a whole object, so that the new one keeps all that the old one had.
+
+use serde_json::{Value, json};
+
+use super::live::{self, Live};
+use super::update::{Comparison, DATA};
+use super::wanted::Wanted;
+use super::write::{self, Destination};
+use super::{Context, compare, hazards, legacy, merge, obstacles, plan, schema};
+use crate::backends::kubernetes::Object;
+use crate::backends::kubernetes::api::kinds::BuiltIn;
+use crate::backends::kubernetes::api::{client, rejection, tree};
+use crate::backends::kubernetes::cluster::dependents::Propagation;
+use crate::backends::kubernetes::cluster::storage::{self, Binding};
+use crate::backends::kubernetes::lifecycle::removal;
+use crate::backends::kubernetes::lifecycle::replacement::{
+    self, Committed, Journal, Record, Replacement, trial,
+};
+use crate::backends::kubernetes::ownership::managers::{Manager, Managers};
+use crate::backends::kubernetes::ownership::marks::{self, Marks};
+use crate::model::{Plan, Result, enumerate};
+
+pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<Plan<Replacement>> {
+    let (collection, kind) = (&old.collection, old.built_in());
+    let before: Value = old.object.parse()?;
+    let (declared, new) = successor(context, wanted, old).await?;
+    let is_volume = kind == BuiltIn::PersistentVolume;
+    let document = schema::load(context, collection).await?;
+    // A redacted value, for one, can only be had from the old object.
+    let needs_old = plan::respelled(context, wanted, document.of(collection), &json!({})).is_err();
+    let is_saved = is_volume || old.is_unfinished() || needs_old || has_more_than(&new, &declared);
+    let new = Destination::of(old).object(if is_saved { &new } else { &declared });
+    let after = Object::new(&new)?;
+
+    let mut impact = removal::impact(context, collection, &old.object, Propagation::Orphan).await?;
+    let mut claim = None;
+    if is_volume {
+        claim = storage::bound_claim(context, &old.object).await?;
+        let released = Binding::of(&old.object)?.filter(|_| claim.is_none());
+        impact.hazards.extend(released.map(|claim| format!("it holds the data of claim {claim}")));
+    } else if kind == BuiltIn::PersistentVolumeClaim && storage::is_bound(&old.object)? {
+        let volume = storage::volume_name(&old.object)?.unwrap_or_default();
+        impact.hazards.push(format!("a new claim won't get its volume {volume}"));
+    }
+    if let Some(finalizer) =
+        old.object.metadata().finalizers.iter().find(|it| !it.contains("kubernetes"))
+    {
+        context.warnings.add(format!(
+            "replacing {} runs its finalizer {finalizer}, whose operator may destroy what it manages",
+            Destination::of(old).key()
+        ));
+    }
+    let others = Marks::of(collection, &old.object).hazards(context, &Destination::of(old).key());
+    let lost = lost_fields(context, &before, &new);
+    impact.hazards.extend(
+        (!lost.is_empty()).then(|| format!("it would lose what others added: {}", lost.join(", "))),
+    );
+
+    let policy = is_volume.then(|| old.policy_before_replacement()).transpose()?;
+    let mut record = Record::new(&old.object, policy, new);
+    record.is_forced = !is_volume && !impact.hazards.is_empty();
+    if is_saved {
+        record.managed_fields = before["metadata"]["managedFields"].clone();
+    }
+    let replacement =
+        Replacement::plan(context, collection, &old.object, record, is_saved, old.journal.as_ref())
+            .await?;
+    impact.hazards.extend(replacement.hazard.clone());
+    let mut steps = replacement.steps(vec!["create it anew".into()], claim.as_ref());
+    let orphans: Vec<_> = impact.orphans.iter().map(ToString::to_string).collect();
+    steps.extend(enumerate("leave without an owner the object", orphans.iter().map(|it| &**it)));
+
+    let mut plan = Plan { steps, cascade: impact.cascade, ..Plan::new(replacement) }
+        .hazards(impact.hazards)
+        .hazards(others);
+    hazards::guard(context, collection, Some(&old.object), &after, &mut plan).await?;
+    Ok(plan)
+}
+
+/// Returns the declared fields, and the fields of the new object: the declared ones plus all that anyone
+/// wrote into the old object. Defaults are left to the server.
+async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<(Value, Value)> {
+    let (kind, before) = (old.built_in(), old.object.parse::<Value>()?);
+    let document = schema::load(context, &old.collection).await?;
+    let schema = document.of(&old.collection);
+    let mut declared = plan::respelled(context, wanted, schema, &before)?;
+    legacy::add_selector(kind, &mut declared);
+    let comparison = Comparison::new(context, wanted, old, schema)?;
+    comparison.stamp.put(&mut declared);
+
+    let managers = Managers::of(&before, context.owner);
+    let layout = managers.except(&[]);
+    let merged = comparison.adopted();
+    let mut full = live::comparable(layout.extract(&merged));
+    // Data that was applied as `stringData` has no owner, and is no default.
+    for field in DATA {
+        merged.get(field).into_iter().for_each(|data| tree::set(&mut full, &[field], data.clone()));
+    }
+    for path in live::made_for_instance(kind, &before) {
+        tree::take(&mut full, &path);
+    }
+    marks::carry(&old.collection, &old.object, &merged, &mut full);
+    // The fallback, should the server reject `full`: what is declared, and the attributes that are unmanaged.
+    let mut least = declared.clone();
+    let omitted = old.declarable()?;
+    for (field, value) in tree::entries(&omitted).filter(|(field, _)| wanted.omits(field)) {
+        tree::set(&mut least, &[field], value.clone());
+        if full.get(field).is_none() {
+            tree::set(&mut full, &[field], value.clone());
+        }
+    }
+    merge::overlay(&mut full, &declared, Some(&Comparison::layout_of(&managers)));
+    if kind == BuiltIn::Service {
+        keep_node_ports(&mut full, &before);
+    }
+    if kind == BuiltIn::PersistentVolume
+        && declared.pointer("/spec/persistentVolumeReclaimPolicy").is_none()
+    {
+        json_patch::merge(&mut full, &replacement::policy_patch(&old.policy_before_replacement()?));
+    }
+
+    // A field carried over from the old object may clash with a declared one.
+    let destination = Destination::of(old);
+    let attempt = async |fields: &Value| {
+        trial::creation(context, &old.collection, &old.object, &destination.object(fields)).await
+    };
+    if let Ok(Err(rejection)) = attempt(&full).await {
+        obstacles::clear(&rejection, &mut full, &declared, &layout, &managers.only(&[]));
+        if let Ok(Err(_)) = attempt(&full).await {
+            full = least;
+        }
+    }
+    Ok((declared, full))
+}
+
+/// Keeps a Service's node ports. The server chose them, but firewalls and clients may rely on them.
+fn keep_node_ports(new: &mut Value, old: &Value) {
+    if !["NodePort", "LoadBalancer"].iter().any(|it| new["spec"]["type"] == *it) {
+        return;
+    }
+    let number = |port: &Value| {
+        (port["port"].as_u64(), port["protocol"].as_str().unwrap_or("TCP").to_owned())
+    };
+    for port in tree::items_mut(new, "/spec/ports").iter_mut().filter(|it| it["nodePort"].is_null())
+    {
+        let same = tree::items(&old["spec"]["ports"]).iter().find(|it| number(it) == number(port));
+        if let Some(node_port) = same.and_then(|it| it.get("nodePort")) {
+            tree::set(port, &["nodePort"], node_port.clone());
+        }
+    }
+}
+
+fn has_more_than(new: &Value, declared: &Value) -> bool {
+    let differences =
+        compare::differences(declared, new, &crate::backends::kubernetes::ownership::fields::NONE);
+    differences.iter().any(|change| !tree::is_empty(&change.to))
+}
+
+/// The paths of the fields that others added to `object`, and that `new` lacks.
+fn lost_fields(context: &Context<'_>, object: &Value, new: &Value) -> Vec<String> {
+    let managers = Managers::of(object, context.owner);
+    let others =
+        managers.only(&[Manager::Applier, Manager::Editor, Manager::Peer, Manager::Volume]);
+    if others.is_leaf() {
+        return Vec::new();
+    }
+    let mut theirs = live::comparable(others.extract(object));
+    live::SERVER_MADE.iter().for_each(|path| drop(tree::take(&mut theirs, path)));
+    let differences = compare::differences(&theirs, new, &managers.except(&[])).into_iter();
+    differences
+        .filter(|it| it.to.is_null() && !tree::is_empty(&it.from))
+        .map(|it| it.path)
+        .collect()
+}
+
+pub async fn apply(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    old: &Live,
+    replacement: Replacement,
+) -> Result<Object> {
+    finish(context, wanted, old, &replacement.begin(context).await?).await
+}
+
+/// Finishes a replacement that an earlier run began.
+pub async fn resume(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: &Live,
+    journal: &Journal,
+) -> Result<Object> {
+    let mut committed = Committed::resume(&live.collection, journal);
+    committed.record.object = resumed(context, wanted, live, &journal.record).await?;
+    finish(context, wanted, live, &committed).await
+}
+
+/// The object that a resumed replacement ends with. The declaration may have changed since, and
+/// whoever can write the journal must not get to override it.
+pub async fn resumed(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: &Live,
+    record: &Record,
+) -> Result<Value> {
+    let saved = &record.object;
+    let document = schema::load(context, &live.collection).await?;
+    let declared = plan::respelled(context, wanted, document.of(&live.collection), saved)?;
+    let managers = Managers::of(
+        &json!({ "metadata": { "managedFields": record.managed_fields } }),
+        context.owner,
+    );
+    let mut fields = saved.clone();
+    merge::overlay(&mut fields, &declared, Some(&Comparison::layout_of(&managers)));
+    ["apiVersion", "kind"].iter().for_each(|key| drop(tree::take(&mut fields, &[key])));
+    tree::take(&mut fields, &["metadata", "namespace"]);
+    Ok(Destination::of(live).object(&fields))
+}
+
+async fn finish(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    old: &Live,
+    committed: &Committed,
+) -> Result<Object> {
+    let finished = async {
+        let made = committed.await_old(context).await?;
+        if !committed.carries_fields() {
+            let fields = &committed.record.object;
+            return committed.create(context, &Destination::of(old).create(context, fields)).await;
+        }
+        let new = match made {
+            Some(new) => new,
+            None => committed.create(context, &committed.creation()).await?,
+        };
+        let new = restore_owners(context, wanted, old, &committed.record, new).await?;
+        committed.conclude(context, new).await
+    };
+    let new = finished.await.map_err(|error| committed.explain(error))?;
+    replacement::unmark(context, &old.collection, new).await
+}
+
+/// Gives each field back to whoever wrote it, so that a later run removes only what it declared.
+async fn restore_owners(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    old: &Live,
+    record: &Record,
+    mut object: Object,
+) -> Result<Object> {
+    let collection = &old.collection;
+    if !tree::items(&record.managed_fields).is_empty() {
+        let patch = json!({ "metadata": { "managedFields": record.managed_fields } });
+        object = rejection::send(context, &client::amend(collection, &object, patch)).await?;
+    }
+    let new = Live::new(collection.clone(), object);
+    let document = schema::load(context, collection).await?;
+    let mut fields = Comparison::new(context, wanted, &new, document.of(collection))?.fields;
+    if new.built_in() == BuiltIn::PersistentVolume {
+        // The policy stays Retain until the volume's claim is seen bound again.
+        tree::take(&mut fields, &["spec", "persistentVolumeReclaimPolicy"]);
+    }
+    rejection::send(context, &write::take_over(context, &new, &fields)).await
+}

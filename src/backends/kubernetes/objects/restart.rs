@@ -1,0 +1,48 @@
+//! Rolls a workload's pods when it is notified, as `kubectl rollout restart` does.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::Context;
+use super::live::Live;
+use super::write::Write;
+use crate::backends::kubernetes::api::kinds::BuiltIn;
+use crate::backends::kubernetes::api::{client, tree};
+use crate::model::{Change, Plan, Result, Verdict};
+
+/// The annotation whose change restarts the pods. It is stripped before comparing, so it is never drift.
+pub const MARK: tree::Path<'static> =
+    &["spec", "template", "metadata", "annotations", "tautline/restarted-at"];
+const MANAGER: &str = "tautline-refresh";
+
+pub fn can_restart(kind: BuiltIn) -> bool {
+    matches!(kind, BuiltIn::Deployment | BuiltIn::StatefulSet | BuiltIn::DaemonSet)
+}
+
+/// Adds a restart to an update's verdict, unless the update rolls the pods anyway.
+pub fn plan(context: &Context<'_>, live: &Live, verdict: Verdict<Write>) -> Result<Verdict<Write>> {
+    if !context.refresh || !can_restart(live.built_in()) {
+        return Ok(verdict);
+    }
+    let mut plan = match verdict {
+        Verdict::InSync => Plan::new(None),
+        Verdict::Write(plan) if !plan.covers_refresh => plan.map(|write| Some(Box::new(write))),
+        verdict => return Ok(verdict),
+    };
+    let spec = &live.object.parse::<Value>()?["spec"];
+    if spec["paused"] == true || spec["updateStrategy"]["type"] == "OnDelete" {
+        let key = live.identity().key();
+        context
+            .warnings
+            .add(format!("{key} is paused, or updates OnDelete, so its pods don't restart yet"));
+    }
+    plan.changes.push(Change { is_invisible: true, ..Change::new("pods", "running", "restarted") });
+    plan.covers_refresh = true;
+    Ok(plan.map(|update| Write::Restart(live.clone(), update)).into())
+}
+
+pub fn request(live: &Live) -> crate::transport::http::Request {
+    let mut patch = json!({});
+    tree::set(&mut patch, MARK, Timestamp::now().to_string().into());
+    client::amend_as(MANAGER, &live.collection, &live.object, patch)
+}

@@ -1,0 +1,37 @@
+//! The rights that a declared object needs, for `doctor`.
+
+use serde_json::Value;
+
+use super::Context;
+use super::identity::Identity;
+use crate::backends::kubernetes::cluster::discovery::{self, Served};
+use crate::backends::kubernetes::doctor;
+use crate::model::{Need, Result};
+
+pub async fn missing(
+    context: &Context<'_>,
+    identity: &Identity,
+    need: Need,
+) -> Result<Vec<String>> {
+    // The same files may define the kind.
+    let definition = context.ledger.declared(&identity.kind.definition_key()).map(Value::from);
+    let spec = definition.as_ref().and_then(|it| it.get("spec").or(it["content"].get("spec")));
+    let Served { collection, namespaced } =
+        match (discovery::served(context, &identity.kind).await, spec) {
+            (Some(served), _) => served,
+            (None, Some(spec)) => Served::by_definition(spec, &identity.kind),
+            (None, None) if need == Need::Remove => return Ok(Vec::new()),
+            (None, None) => discovery::require(context, &identity.kind).await?,
+        };
+    let (verbs, purpose): (&[&str], _) = match need {
+        Need::Apply | Need::Prune => (&["get", "create", "patch"], "to apply what is declared"),
+        Need::Remove => (&["get", "delete"], "to remove what is declared absent"),
+    };
+    let namespace = identity.namespace_if(namespaced);
+    let mut missing = doctor::lacking(context, verbs, &collection, namespace, purpose).await?;
+    if need == Need::Prune {
+        let verbs = ["list", "delete"];
+        missing.extend(doctor::lacking(context, &verbs, &collection, namespace, "to prune").await?);
+    }
+    Ok(missing)
+}

@@ -1,0 +1,221 @@
+//! The server's OpenAPI schemas, which say where `'2'` means a number and where it is text.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::Context;
+use crate::backends::kubernetes::api::kinds::KindName;
+use crate::backends::kubernetes::api::{client, tree};
+use crate::backends::kubernetes::cluster::discovery;
+use crate::backends::kubernetes::{Collection, Object};
+use crate::model::{Error, Result};
+use crate::support::input::{parse_boolean, parse_integer};
+use crate::transport::http::Request;
+
+/// The schemas of one API version.
+#[derive(Default, Deserialize)]
+pub struct Document {
+    components: Components,
+}
+
+#[derive(Default, Deserialize)]
+struct Components {
+    #[serde(default)]
+    schemas: HashMap<String, Definition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Definition {
+    #[serde(rename = "type")]
+    json_type: String,
+    #[serde(rename = "$ref")]
+    reference: String,
+    all_of: Vec<Definition>,
+    properties: HashMap<String, Definition>,
+    additional_properties: Option<Nested>,
+    items: Option<Nested>,
+    #[serde(rename = "x-kubernetes-group-version-kind")]
+    kinds: Vec<Value>,
+    #[serde(rename = "x-kubernetes-validations")]
+    rules: Vec<ValidationRule>,
+    #[serde(rename = "x-kubernetes-preserve-unknown-fields")]
+    is_open: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Nested {
+    Schema(Box<Definition>),
+    Anything(IgnoredAny),
+}
+
+/// The document that describes a collection. It is empty if the server shows none: values then go
+/// as they are written.
+pub async fn load(context: &Context<'_>, collection: &Collection) -> Result<Arc<Document>> {
+    if let Some(document) = from_definition(context, collection)? {
+        return Ok(document.into());
+    }
+    let documents = context.memo.get::<Mutex<HashMap<String, Arc<Document>>>>();
+    let mut documents = documents.lock().await;
+    if let Some(document) = documents.get(&*collection.api_version) {
+        return Ok(Arc::clone(document));
+    }
+    let document = Arc::new(fetch(context, collection).await?);
+    documents.insert(collection.api_version.to_string(), Arc::clone(&document));
+    Ok(document)
+}
+
+/// The schema from a CustomResourceDefinition that this run has written. The server publishes it only after
+/// a delay, and under noop not at all.
+fn from_definition(context: &Context<'_>, collection: &Collection) -> Result<Option<Document>> {
+    let step = context.ledger.step(&KindName::of(collection).definition_key());
+    let Some(definition) = step.as_ref().and_then(|step| step.effect.projection::<Object>()) else {
+        return Ok(None);
+    };
+    let definition: Value = definition.parse()?;
+    let name = collection.api_version.rsplit('/').next().unwrap_or_default();
+    let version = tree::items(&definition["spec"]["versions"]).iter().find(|it| it["name"] == name);
+    let root =
+        version.and_then(|it| Definition::deserialize(&it["schema"]["openAPIV3Schema"]).ok());
+    Ok(root.map(|root| {
+        let root =
+            Definition { kinds: vec![serde_json::json!({ "kind": collection.kind })], ..root };
+        Document { components: Components { schemas: HashMap::from([(String::new(), root)]) } }
+    }))
+}
+
+async fn fetch(context: &Context<'_>, collection: &Collection) -> Result<Document> {
+    let path = format!("/openapi/v3/{}", discovery::version_path(&collection.api_version));
+    let reply = context.client.send(&Request::get(path), context.warnings).await?;
+    match reply.status.as_u16() {
+        200 => reply.json(),
+        403 | 404 => Ok(Document::default()),
+        _ => Err(client::error_of(&reply)),
+    }
+}
+
+impl Document {
+    pub fn of(&self, collection: &Collection) -> Schema<'_> {
+        let describes = |it: &&Definition| it.kinds.iter().any(|it| it["kind"] == *collection.kind);
+        let definition = self.components.schemas.values().find(describes);
+        Schema { document: Some(self), definition, name: "" }
+    }
+}
+
+/// The schema of one value. The default one knows nothing.
+#[derive(Clone, Copy, Default)]
+pub struct Schema<'a> {
+    document: Option<&'a Document>,
+    definition: Option<&'a Definition>,
+    /// The last word of the definition's name, if it has one.
+    name: &'a str,
+}
+
+impl<'a> Schema<'a> {
+    pub fn key(self, key: &str) -> Self {
+        self.step(|parent| parent.properties.get(key).or(nested(&parent.additional_properties)))
+    }
+
+    pub fn item(self) -> Self {
+        self.step(|parent| nested(&parent.items))
+    }
+
+    pub fn rules(self) -> &'a [ValidationRule] {
+        self.definition.map_or(&[], |definition| &definition.rules)
+    }
+
+    /// The path of the first field that the schema doesn't allow, and the names that it does allow there.
+    pub fn unknown_field(self, value: &Value) -> Option<(Vec<String>, Vec<&'a str>)> {
+        let definition = self.definition?;
+        let is_closed = !definition.is_open && definition.additional_properties.is_none();
+        let inside = |step: String, schema: Self, value| {
+            let (path, known) = schema.unknown_field(value)?;
+            Some(([vec![step], path].concat(), known))
+        };
+        // A definition's schema leaves these to the server.
+        let is_implied = |key: &str| ["apiVersion", "kind", "metadata"].contains(&key);
+        let mut unknown =
+            tree::entries(value).filter_map(|(key, entry)| match self.key(key).definition {
+                Some(own) if is_implied(key) && own.properties.len() < 3 => None,
+                Some(_) => inside(key.clone(), self.key(key), entry),
+                None => (is_closed && !is_implied(key)).then(|| {
+                    (vec![key.clone()], definition.properties.keys().map(String::as_str).collect())
+                }),
+            });
+        let mut items = tree::items(value).iter().enumerate();
+        unknown
+            .next()
+            .or_else(|| items.find_map(|(index, it)| inside(index.to_string(), self.item(), it)))
+    }
+
+    pub fn is_quantity(self) -> bool {
+        self.name == "Quantity"
+    }
+
+    fn step(self, child: impl Fn(&'a Definition) -> Option<&'a Definition>) -> Self {
+        let Some((document, child)) = self.document.zip(self.definition.and_then(child)) else {
+            return Self::default();
+        };
+        let reference = &child.all_of.first().unwrap_or(child).reference;
+        match reference.strip_prefix("#/components/schemas/") {
+            Some(name) => Self {
+                definition: document.components.schemas.get(name),
+                name: name.rsplit('.').next().unwrap_or_default(),
+                ..self
+            },
+            None => Self { definition: Some(child), name: "", ..self },
+        }
+    }
+
+    /// Respells quoted numbers and booleans as the server wants them. Text stays text.
+    pub fn coerce(self, value: &mut Value) -> Result<()> {
+        let Some(definition) = self.definition else { return Ok(()) };
+        let within = |step: String| {
+            move |mut error: Error| {
+                error.path.insert(0, step);
+                error
+            }
+        };
+        let respelled = match (&mut *value, definition.json_type.as_str()) {
+            (Value::Object(entries), _) => {
+                return entries.iter_mut().try_for_each(|(key, entry)| {
+                    self.key(key).coerce(entry).map_err(within(key.clone()))
+                });
+            }
+            (Value::Array(items), _) => {
+                return items.iter_mut().enumerate().try_for_each(|(index, item)| {
+                    self.item().coerce(item).map_err(within(index.to_string()))
+                });
+            }
+            (Value::Number(number), _) if self.is_quantity() => Some(number.to_string().into()),
+            (Value::String(text), json_type)
+                if json_type == "integer" || self.name == "IntOrString" =>
+            {
+                parse_integer(text).map(Value::from)
+            }
+            (Value::String(text), "number") => text.parse().ok().map(Value::Number),
+            (Value::String(text), "boolean") => parse_boolean(text).map(Value::from),
+            // By now `0755` and `1.10` have lost their spelling, so they can't become text.
+            (Value::Number(_) | Value::Bool(_), "string") => {
+                return Err(Error::invalid("must be text").hint("Put it in quotes"));
+            }
+            _ => None,
+        };
+        respelled.into_iter().for_each(|respelled| *value = respelled);
+        Ok(())
+    }
+}
+
+fn nested(schema: &Option<Nested>) -> Option<&Definition> {
+    match schema {
+        Some(Nested::Schema(definition)) => Some(definition),
+        _ => None,
+    }
+}

@@ -1,0 +1,400 @@
+//! Finding drift. A dry run shows what a write would change, so that the server's defaults and spellings
+//! never look like differences. It is skipped when our managed fields already match the declaration.
+
+use serde_json::Value;
+
+use super::live::{self, Live};
+use super::schema::{self, Schema};
+use super::wanted::{Spelling, Wanted};
+use super::write::{self, Write};
+use super::{
+    Context, compare, hazards, immutable, legacy, merge, mismatch, obstacles, placeholders, plan,
+    restart,
+};
+use crate::backends::kubernetes::Object;
+use crate::backends::kubernetes::api::kinds::{BuiltIn, SELECTOR};
+use crate::backends::kubernetes::api::rejection::{self, Rejection, Validated};
+use crate::backends::kubernetes::api::{client, tree};
+use crate::backends::kubernetes::lifecycle::removal;
+use crate::backends::kubernetes::lifecycle::replacement::Journal;
+use crate::backends::kubernetes::ownership::fields::Fields;
+use crate::backends::kubernetes::ownership::managers::{Manager, Managers, Takeover};
+use crate::backends::kubernetes::ownership::marks::{self, Marks, Stamp, Standing};
+use crate::model::{Change, Error, ErrorKind, Plan, Result, Verdict, enumerate};
+
+/// How often an object that changes while it is being compared is read anew.
+const REREADS: usize = 5;
+
+/// The fields that hold a Secret's or ConfigMap's entries. Those are never removed to resolve a clash.
+pub const DATA: [&str; 2] = ["data", "binaryData"];
+
+pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
+    if let Some(journal) = live.journal.as_ref().filter(|it| it.is_committed(&live.object)) {
+        let mut plan = Plan::new(Write::Finish(live.clone(), journal.clone()));
+        let saved = &journal.record.object;
+        let resumed = super::replace::resumed(context, wanted, live, &journal.record).await?;
+        let (before, after) = (Object::new(saved)?, Object::new(&resumed)?);
+        hazards::guard(context, &live.collection, Some(&before), &after, &mut plan).await?;
+        let mut changes = plan::presented(
+            wanted,
+            compare::differences(
+                saved,
+                &resumed,
+                &crate::backends::kubernetes::ownership::fields::NONE,
+            ),
+        );
+        changes.insert(0, Journal::change("finished"));
+        return Ok(plan.changing(changes));
+    }
+    let metadata = live.object.metadata();
+    if metadata.deletion_timestamp.is_some() {
+        let holders =
+            metadata.finalizers.iter().map(|name| format!(", held by the finalizer {name}"));
+        let error = Error::refused(format!("it is being deleted{}", holders.collect::<String>()));
+        let error = error.hint("It is created anew once it is gone");
+        return Ok(Verdict::Blocked(removal::deletion_under_way(), error));
+    }
+    Ok(match (drift(context, wanted, live).await?, live.is_unfinished()) {
+        (verdict, false) => restart::plan(context, live, verdict)?,
+        (Verdict::NeedsReplacement(changes), true) => {
+            Verdict::NeedsReplacement([changes, vec![Journal::change("begun anew")]].concat())
+        }
+        (_, true) => {
+            let outcome = if live.journal.is_some() { "called off" } else { "cleared away" };
+            Plan::new(Write::CallOff(live.clone())).changing(vec![Journal::change(outcome)])
+        }
+    })
+}
+
+async fn drift(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
+    let mut live = live.clone();
+    for _ in 0..REREADS {
+        match compare_once(context, wanted, &live).await {
+            Err(error) if error.kind == ErrorKind::Conflict => {
+                let now = context.client.get(
+                    &live.collection,
+                    live.object.namespace(),
+                    live.object.name(),
+                );
+                live.object = now.await?.ok_or(error)?;
+            }
+            planned => return planned,
+        }
+    }
+    compare_once(context, wanted, &live).await
+}
+
+async fn compare_once(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: &Live,
+) -> Result<Verdict<Write>> {
+    // Most declarations are spelled as the server would, and need no schema.
+    if Comparison::new(context, wanted, live, Schema::default())?.is_settled {
+        return Ok(Verdict::InSync);
+    }
+    let document = schema::load(context, &live.collection).await?;
+    let schema = document.of(&live.collection);
+    let comparison = Comparison::new(context, wanted, live, schema)?;
+    if comparison.is_settled {
+        return Ok(Verdict::InSync);
+    }
+    // The warnings of a dry run that finds nothing to do would be repeated on every run.
+    let earlier = context.warnings.take();
+    let verdict = match write::retry_after_definition_change(context, &wanted.identity.kind, || {
+        comparison.ask_server(schema)
+    })
+    .await
+    {
+        Err(error) if mismatch::is_repeat(&error) => {
+            let is_met = mismatch::holds(&comparison.current, &comparison.fields, schema);
+            if is_met { Ok(Verdict::InSync) } else { Err(error) }
+        }
+        Err(error)
+            if error.kind == ErrorKind::Rejected
+                && plan::pending_definition(context, &wanted.identity.kind).is_some() =>
+        {
+            plan::check_against_definition(wanted, schema, &comparison.fields)?;
+            comparison.conclude(&Object::new(&comparison.adopted())?, None).await
+        }
+        verdict => verdict,
+    };
+    let new = Some(context.warnings.take()).filter(|_| !matches!(verdict, Ok(Verdict::InSync)));
+    earlier.into_iter().chain(new.into_iter().flatten()).for_each(|it| context.warnings.add(it));
+    verdict
+}
+
+/// One comparison of a declaration with a live object.
+pub struct Comparison<'a> {
+    context: &'a Context<'a>,
+    wanted: &'a Wanted,
+    live: &'a Live,
+    current: Value,
+    managers: Managers,
+    /// What to apply: the declared fields, and those of ours that are to stay as they are.
+    pub fields: Value,
+    /// The marks that `fields` includes.
+    pub stamp: Stamp,
+    /// True if the object is known to match `fields`, without a dry run.
+    is_settled: bool,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(
+        context: &'a Context<'a>,
+        wanted: &'a Wanted,
+        live: &'a Live,
+        schema: Schema<'_>,
+    ) -> Result<Self> {
+        let current: Value = live.object.parse()?;
+        let managers = Managers::of(&current, context.owner);
+        let mut new = Self {
+            context,
+            wanted,
+            live,
+            current,
+            managers,
+            fields: Value::Null,
+            stamp: Stamp::default(),
+            is_settled: false,
+        };
+        new.is_settled = new.declare(schema)?;
+        Ok(new)
+    }
+
+    /// Works out `fields` and `stamp`, and returns the value for `is_settled`.
+    fn declare(&mut self, schema: Schema<'_>) -> Result<bool> {
+        let mut fields = plan::respelled(self.context, self.wanted, schema, &self.current)?;
+        let removable = self.managers.removable(&fields, &[Manager::Predecessor, Manager::Creator]);
+        let kind = self.live.built_in();
+        if legacy::derived_selector(kind, &fields).is_some()
+            && removable.at(SELECTOR).is_some()
+            && !self.selects_template(&fields)
+        {
+            legacy::add_selector(kind, &mut fields);
+        }
+        let omitted = removable.keys.keys().filter(|field| self.wanted.omits(field));
+        let omitted: Vec<[&str; 1]> = omitted.map(|field| [field.as_str()]).collect();
+        for path in omitted.iter().map(|path| &path[..]).chain(self.never_dropped().iter().copied())
+        {
+            if let (None, Some(ours), Some(value)) =
+                (tree::get(&fields, path), removable.at(path), tree::get(&self.current, path))
+            {
+                tree::set(&mut fields, path, ours.extract(value));
+            }
+        }
+        marks::strip(&mut fields);
+        let ours = self.managers.only(&[Manager::Us]);
+        self.stamp = self.due_marks(&fields, &ours);
+        self.stamp.put(&mut fields);
+        tree::drop_if_empty(&mut fields, &["metadata"]);
+        let settled = match ours.is_leaf() {
+            true => tree::is_empty(&fields),
+            false => compare::is_settled(&fields, &self.current, &ours, schema),
+        };
+        self.fields = fields;
+        Ok(settled)
+    }
+
+    fn due_marks(&self, fields: &Value, ours: &Fields) -> Stamp {
+        let Self { context, live, .. } = self;
+        let standing = Standing {
+            is_new: false,
+            is_whole: self.wanted.spelling == Spelling::Content,
+            covers_unowned: self.managers.unowned().is_within(fields),
+        };
+        let key = write::Destination::of(live).key();
+        let mut stamp = Marks::of(&live.collection, &live.object).due(context, &key, standing);
+        // An apply can remove only the marks that it set. It takes on others only for an owner or a bundle.
+        let claims = context.owner.is_some() || context.bundle.is_some();
+        stamp.retain(|path, value| ours.at(path).is_some() || (claims && value.is_some()));
+        stamp
+    }
+
+    /// The fields that keep their live value when a declaration drops them. Without its `claimRef`,
+    /// a bound volume would be free for any claim.
+    fn never_dropped(&self) -> &'static [tree::Path<'static>] {
+        let is_bound = self.live.built_in() == BuiltIn::PersistentVolume
+            && self.current.pointer("/spec/claimRef/uid").is_some();
+        match is_bound {
+            true => &[
+                &["spec", "claimRef"],
+                &["spec", "claimRef", "uid"],
+                &["spec", "claimRef", "resourceVersion"],
+            ],
+            false => self.wanted.identity.kind.rules().never_dropped,
+        }
+    }
+
+    /// Whether the live selector still matches the declared template.
+    fn selects_template(&self, fields: &Value) -> bool {
+        let labels = &fields["spec"]["template"]["metadata"]["labels"];
+        tree::entries(&self.current["spec"]["selector"]["matchLabels"])
+            .all(|(key, value)| labels[key] == *value)
+    }
+
+    async fn ask_server(&self, schema: Schema<'_>) -> Result<Verdict<Write>> {
+        let Self { managers, fields, .. } = self;
+        let ours = managers.only(&[Manager::Us]);
+        let (applied, adopted) =
+            (self.merged(&ours, &managers.except(&[Manager::Us])), self.adopted());
+        // The apply is tried even if a rewrite is needed, because it follows the rewrite and must not fail then.
+        let request = client::dry_run(write::apply_to(self.context, self.live, fields));
+        let tried = match rejection::submit(self.context, &request).await {
+            Err(error) if mismatch::is_mismatch(&error) => return Err(error),
+            tried => tried,
+        };
+        // A rewrite is needed in two cases: an apply can't remove a predecessor's fields, and in a custom
+        // resource it turns an emptied hash or list into null. If the server rejects the rewrite, the
+        // declaration is taken to be partial, and those fields stay.
+        if (adopted != applied || ours.is_emptied_by(fields))
+            && let Ok(after) = self.try_rewrite(&adopted).await?
+        {
+            return self.conclude(&after, Some(adopted)).await;
+        }
+        let rejection = match tried? {
+            Ok(after) => return self.conclude(&after, None).await,
+            Err(rejection) => rejection,
+        };
+        if immutable::is_the_only_fault(&rejection, schema) {
+            return Ok(Verdict::NeedsReplacement(self.immutable(&rejection, applied)));
+        }
+        if let Err(verdict) = self.try_rewrite(&applied).await? {
+            let mut cleared = applied.clone();
+            let protected = managers.only(&[Manager::Applier, Manager::Peer, Manager::Volume]);
+            obstacles::clear(&verdict, &mut cleared, fields, &self.layout(), &protected);
+            // The second candidate drops the undeclared fields that the object's creator wrote, such as a
+            // Service's old port.
+            let mut replaceable =
+                managers.removable(fields, &[Manager::Predecessor, Manager::Creator]);
+            DATA.iter().for_each(|field| replaceable.remove(&[field]));
+            for candidate in [cleared, self.merged(&replaceable, &self.protected())] {
+                if candidate != applied
+                    && let Ok(after) = self.try_rewrite(&candidate).await?
+                {
+                    return self.conclude(&after, Some(candidate)).await;
+                }
+            }
+        }
+        Err(rejection.error)
+    }
+
+    fn layout(&self) -> Fields {
+        self.managers.except(&[])
+    }
+
+    /// The union of all managed fields, which tells [`merge::overlay`] what is merged and what is atomic.
+    pub fn layout_of(managers: &Managers) -> Fields {
+        let mut layout = managers.except(&[]);
+        layout.keys.entry("metadata".into()).or_default().keys.entry("name".into()).or_default();
+        layout
+    }
+
+    /// The fields that stay even if a declaration drops them.
+    fn protected(&self) -> Fields {
+        let formers = [Manager::Us, Manager::Unowned, Manager::Predecessor, Manager::Creator];
+        let others = Fields::union([&self.managers.except(&formers), &self.managers.unowned()]);
+        placeholders::without_injected(&self.wanted.identity.kind, others)
+    }
+
+    /// The object as it should be: with the declared values, and without the undeclared fields that we or a
+    /// predecessor such as `kubectl apply` once applied.
+    pub fn adopted(&self) -> Value {
+        self.merged(
+            &self.managers.removable(&self.fields, &[Manager::Predecessor]),
+            &self.protected(),
+        )
+    }
+
+    /// The live object with the declared values, and without the removable fields that were dropped.
+    fn merged(&self, removable: &Fields, protected: &Fields) -> Value {
+        let mut object = self.current.clone();
+        // `metadata` itself is never dropped.
+        let declared = write::Destination::of(self.live).object(&self.fields);
+        merge::prune(&mut object, &declared, removable, protected);
+        merge::overlay(&mut object, &self.fields, Some(&Self::layout_of(&self.managers)));
+        object
+    }
+
+    async fn try_rewrite(&self, object: &Value) -> Result<Validated> {
+        let request = client::dry_run(write::rewrite(self.live, &self.current, object));
+        rejection::submit(self.context, &request).await
+    }
+
+    fn differences(&self, after: Value) -> Vec<Change> {
+        let layout = Fields::union([&self.layout(), &Managers::of(&after, None).except(&[])]);
+        compare::differences(
+            &live::comparable(self.current.clone()),
+            &live::comparable(after),
+            &layout,
+        )
+    }
+
+    async fn conclude(&self, after: &Object, rewritten: Option<Value>) -> Result<Verdict<Write>> {
+        let Self { context, live, .. } = self;
+        let result: Value = after.parse()?;
+        let managers = Managers::of(&result, context.owner);
+        let changes = self.differences(result.clone());
+        let rolls_pods = changes.iter().any(|change| change.path.starts_with("spec.template"));
+        let mut changes = plan::presented(self.wanted, changes);
+        changes.extend(self.stamp.changes(context, &live.object));
+        if changes.is_empty() {
+            match context.owner.filter(|_| self.managers.is_newly_shared(&managers)) {
+                Some(owner) => changes.push(Change::new("owner", (), owner)),
+                None => return Ok(Verdict::InSync),
+            }
+        }
+        let rewrite = rewritten.map(|object| write::rewrite(live, &self.current, &object));
+        // Where another owner has the same value, the live spelling is applied, so that the field is shared
+        // and not taken.
+        let (mut fields, shared) =
+            (self.fields.clone(), self.managers.respelled(&managers, &self.current, &result));
+        if !shared.is_leaf() {
+            merge::overlay(
+                &mut fields,
+                &shared.extract(&self.current),
+                Some(&Self::layout_of(&self.managers)),
+            );
+        }
+        let write = Write::Update { live: Live::clone(live), rewrite, fields };
+        let mut plan = Plan { covers_refresh: rolls_pods, ..Plan::new(write) };
+        plan.hazards.extend(self.conflicts(&managers, &result));
+        hazards::guard(context, &live.collection, Some(&live.object), after, &mut plan).await?;
+        Ok(plan.changing(changes))
+    }
+
+    /// The hazards of taking fields from other owners. Taking them from other tools is a warning.
+    fn conflicts(&self, managers: &Managers, after: &Value) -> Vec<String> {
+        let mut hazards = Vec::new();
+        for Takeover { owner, manager, paths } in
+            self.managers.takeovers(managers, &self.current, after)
+        {
+            let fields = enumerate("field", paths.iter().map(String::as_str)).unwrap_or_default();
+            match owner.filter(|_| self.context.owner.is_some()) {
+                Some(owner) => hazards.push(format!("the owner '{owner}' wants another value in the {fields}")),
+                None => self.context.warnings.add(format!(
+                    "{}: the field manager {manager} has declared the {fields}, and may change it back",
+                    self.wanted.identity.key()
+                )),
+            }
+        }
+        hazards
+    }
+
+    /// Every difference. Those that the server refuses to make in place are marked immutable.
+    fn immutable(&self, rejection: &Rejection, merged: Value) -> Vec<Change> {
+        let mut changes = self.differences(merged);
+        for cause in &rejection.causes {
+            let mut inside =
+                changes.iter_mut().filter(|it| immutable::forbids(cause, &it.path)).peekable();
+            match inside.peek() {
+                Some(_) => inside.for_each(|change| change.immutable = true),
+                None => changes.push(Change {
+                    immutable: true,
+                    ..Change::new(&cause.field, "its live value", "the declared one")
+                }),
+            }
+        }
+        plan::presented(self.wanted, changes)
+    }
+}

@@ -1,0 +1,176 @@
+//! Checks a declaration of `kubernetes_object` or of an alias, and turns both into the same form.
+
+use heck::ToSnakeCase;
+use serde_json::{Value, json};
+
+use super::identity::{Identity, split_title};
+use super::readiness::Wait;
+use super::{legacy, live, secret};
+use crate::backends::kubernetes::api::kinds::{BuiltIn, Kind, KindName};
+use crate::backends::kubernetes::api::{names, tree};
+use crate::model::{Attributes, Error, Result};
+use crate::support::input::Source;
+
+/// A checked declaration.
+#[derive(Debug)]
+pub struct Wanted {
+    pub identity: Identity,
+    /// The declared top-level fields, without what `identity` says.
+    pub fields: Value,
+    pub spelling: Spelling,
+    pub wait: Option<Wait>,
+}
+
+/// How the fields were declared.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Spelling {
+    /// No fields: the title only names the object.
+    Title,
+    /// The whole object in `content`. A top-level field that is left out is removed.
+    Content,
+    /// An attribute per top-level field, and one that is left out stays. `plain_keys` came from `string_data`.
+    Attributes { plain_keys: Vec<String> },
+}
+
+impl Wanted {
+    /// Checks the attributes of an alias or, without one, of `kubernetes_object`.
+    pub fn resolve(alias: Option<&Kind>, title: &str, attributes: Attributes) -> Result<Self> {
+        match alias {
+            Some(kind) => Self::of_alias(kind, title, attributes),
+            None => Self::of_object(title, attributes),
+        }
+    }
+
+    fn of_alias(kind: &Kind, title: &str, mut attributes: Attributes) -> Result<Self> {
+        let mut fields: Value = kind
+            .attributes()
+            .filter_map(|(name, _)| Some((name, attributes.shift_remove(&name.to_snake_case())?)))
+            .collect();
+        let (in_title, name) = if kind.namespaced { split_title(title) } else { (None, title) };
+        if let Some(other) = take_text(&mut fields, &["metadata", "name"])?.filter(|it| it != name)
+        {
+            return Err(Error::at(
+                "metadata.name",
+                format!("is '{other}', but the title says '{name}'"),
+            )
+            .hint("Remove it, or set `name` if the title is only a description"));
+        }
+        let in_metadata = take_text(&mut fields, &["metadata", "namespace"])?;
+        let namespaces = [in_title, in_metadata.as_deref(), text(&attributes, "namespace")];
+        let identity = Identity::new(KindName::of(&kind.collection), &namespaces, name)?;
+        let plain_keys = tree::entries(&fields["stringData"]).map(|(key, _)| key.clone()).collect();
+        Self::new(identity, fields, Spelling::Attributes { plain_keys }, &attributes)
+    }
+
+    fn of_object(title: &str, mut attributes: Attributes) -> Result<Self> {
+        let content = attributes.shift_remove("content");
+        let namespace = text(&attributes, "namespace");
+        let Some(content) = content else {
+            let identity = identity_in_title(title, text(&attributes, "kind"), namespace)?;
+            return Self::new(identity, json!({}), Spelling::Title, &attributes);
+        };
+        let mut fields = parse(content)?;
+        let identity = take_identity(&mut fields, title, namespace).map_err(in_content)?;
+        Self::new(identity, fields, Spelling::Content, &attributes).map_err(in_content)
+    }
+
+    fn new(
+        identity: Identity,
+        mut fields: Value,
+        spelling: Spelling,
+        attributes: &Attributes,
+    ) -> Result<Self> {
+        tree::drop_nulls(&mut fields);
+        live::drop_bookkeeping(&mut fields);
+        if let Some(kind) = identity.kind.alias() {
+            legacy::modernize(kind.built_in, &mut fields)?;
+        }
+        if identity.kind.built_in() == BuiltIn::Secret {
+            secret::normalize(&mut fields)?;
+        }
+        let wait = attributes.get("wait").map(Wait::of);
+        Ok(Self { identity, fields, spelling, wait })
+    }
+
+    /// The name of a top-level field in this declaration. `key` is the first key inside it.
+    pub fn attribute(&self, field: &str, key: &str) -> String {
+        match &self.spelling {
+            Spelling::Title | Spelling::Content => format!("content.{field}"),
+            Spelling::Attributes { plain_keys }
+                if field == "data" && plain_keys.iter().any(|plain| plain == key) =>
+            {
+                "string_data".into()
+            }
+            Spelling::Attributes { .. } => field.to_snake_case(),
+        }
+    }
+
+    /// Whether a top-level field is left as it is.
+    pub fn omits(&self, field: &str) -> bool {
+        self.spelling != Spelling::Content && self.fields.get(field).is_none()
+    }
+}
+
+/// Takes the kind, namespace and name out of a whole object. `title` stands in for a missing name.
+pub fn take_identity(object: &mut Value, title: &str, namespace: Option<&str>) -> Result<Identity> {
+    let mut required = |key: &str| {
+        take_text(object, &[key])?.filter(|text| !text.is_empty()).ok_or_else(|| {
+            Error::at(key, "is missing").hint("An object needs apiVersion, kind and metadata.name")
+        })
+    };
+    let (api_version, kind) = (required("apiVersion")?, required("kind")?);
+    for part in api_version.splitn(2, '/') {
+        names::check_subdomain("apiVersion", part)?;
+    }
+    let name = take_text(object, &["metadata", "name"])?;
+    if name.is_none() && (title.is_empty() || object["metadata"].get("generateName").is_some()) {
+        return Err(Error::at("metadata.name", "is missing")
+            .hint("Name the object: a generated name would make a new one on every run"));
+    }
+    let (in_title, name) = name.as_deref().map_or_else(|| split_title(title), |name| (None, name));
+    let in_metadata = take_text(object, &["metadata", "namespace"])?;
+    let kind = KindName::new(legacy::current_version(&api_version, &kind), &kind);
+    Identity::new(kind, &[in_title, in_metadata.as_deref(), namespace], name)
+}
+
+fn identity_in_title(title: &str, kind: Option<&str>, namespace: Option<&str>) -> Result<Identity> {
+    let in_title = title.split_once('/').filter(|(kind, _)| kind.starts_with(char::is_uppercase));
+    let Some((kind, rest)) = in_title.or(kind.map(|kind| (kind, title))) else {
+        return Err(Error::at("content", "is needed, as the title names no kind")
+            .hint("Declare it, or use a title such as Deployment.apps/default/web"));
+    };
+    let (in_title, name) = split_title(rest);
+    Identity::new(KindName::parse(kind), &[in_title, namespace], name)
+}
+
+fn parse(content: Value) -> Result<Value> {
+    let Value::String(yaml) = content else { return Ok(content) };
+    let mut documents = Source::new("content", yaml).documents()?;
+    match (documents.pop(), documents.len()) {
+        (Some((_, object)), 0) if object.is_object() => Ok(object),
+        (_, 0) => Err(Error::at("content", "is not an object in YAML")
+            .hint("Give the text itself, such as file('web/service.yaml'), and not a path")),
+        (_, others) => Err(Error::at("content", format!("holds {} documents", others + 1))
+            .hint("Declare one resource for each; `tautline convert` writes them")),
+    }
+}
+
+fn in_content(error: Error) -> Error {
+    let path = std::iter::once("content".into()).chain(error.path).collect();
+    Error { message: format!("content.{}", error.message), path, ..error }
+}
+
+fn text<'a>(attributes: &'a Attributes, name: &str) -> Option<&'a str> {
+    attributes.get(name)?.as_str()
+}
+
+fn take_text(object: &mut Value, path: tree::Path<'_>) -> Result<Option<String>> {
+    if object.get("metadata").is_some_and(|metadata| !metadata.is_object() && !metadata.is_null()) {
+        return Err(Error::at("metadata", "must be a hash"));
+    }
+    match tree::take(object, path) {
+        None | Some(Value::Null) => Ok(None),
+        Some(Value::String(text)) => Ok(Some(text)),
+        Some(_) => Err(Error::at(&path.join("."), "must be text").hint("Put it in quotes")),
+    }
+}

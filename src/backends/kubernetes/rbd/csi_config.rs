@@ -1,0 +1,444 @@
+//! How ceph-csi is installed: its drivers, and the Ceph clusters that their ConfigMaps list.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::Value;
+
+use super::Context;
+use crate::backends::kubernetes::api::object::{ANY_NAMESPACE, CONFIG_MAPS};
+use crate::backends::kubernetes::cluster::view;
+use crate::backends::kubernetes::{Collection, Object};
+use crate::model::{Error, ErrorKind, Key, Result, unless_denied};
+use crate::support::cache::{Age, Cached};
+use crate::support::rbd::monitor;
+
+/// The driver's usual name. Rook puts a prefix and a dot in front: its namespace, by default.
+pub const DRIVER: &str = "rbd.csi.ceph.com";
+static DRIVERS: Collection = Collection::new("storage.k8s.io/v1", "CSIDriver", "csidrivers");
+
+const ROOK_CONFIG: &str = "rook-ceph-csi-config";
+/// The ConfigMaps that list Ceph clusters, and the key in each.
+const CONFIGS: [(&str, &str); 2] =
+    [("ceph-csi-config", "config.json"), (ROOK_CONFIG, "csi-cluster-config-json")];
+
+/// The first Kubernetes version without the in-tree driver.
+const IN_TREE_REMOVED: (u32, u32) = (1, 31);
+
+#[derive(Default)]
+struct Answers {
+    version: Cached<String>,
+    drivers: Cached<Vec<Object>>,
+    configs: Cached<Vec<Object>>,
+}
+
+/// An installed CSIDriver.
+#[derive(Clone, Debug)]
+pub struct CsiDriver {
+    pub name: String,
+    /// Whether it is known to be ceph-csi's RBD driver.
+    pub is_rbd: bool,
+    /// Where Helm installed it, and so where its ConfigMap is.
+    helm_namespace: Option<String>,
+}
+
+/// One entry of a driver's ConfigMap: a Ceph cluster, or one RADOS namespace in it.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub id: String,
+    pub monitors: Vec<String>,
+    pub rados_namespace: String,
+    /// Rook adds such an entry for each CephFS subvolume group, beside the cluster's own.
+    has_subvolume_group: bool,
+    /// The namespace and name of its ConfigMap.
+    config: (String, &'static str),
+}
+
+/// What a volume asks of ceph-csi.
+#[derive(Clone, Copy, Default)]
+pub struct Query<'a> {
+    pub driver: Option<&'a str>,
+    pub cluster_id: Option<&'a str>,
+    pub monitors: &'a [String],
+}
+
+/// The driver and cluster ID that answer a [`Query`].
+#[derive(Debug)]
+pub struct Choice {
+    pub driver: String,
+    pub cluster_id: String,
+    /// `None` if the ID was declared, and no ConfigMap that can be read lists it.
+    pub entry: Option<Entry>,
+}
+
+pub fn has_rbd_name(driver: &str) -> bool {
+    driver.strip_suffix(DRIVER).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('.'))
+}
+
+/// The keys of the objects that tell how ceph-csi is installed, should a run declare them.
+pub fn settings_keys(driver: Option<&str>) -> impl Iterator<Item = Key> {
+    let usual = [DRIVER.into(), format!("rook-ceph.{DRIVER}")];
+    let drivers = usual.into_iter().chain(driver.map(String::from));
+    let configs = CONFIGS.map(|(name, _)| CONFIG_MAPS.key(Some(ANY_NAMESPACE), name));
+    drivers.map(|name| DRIVERS.key(None, &name)).chain(configs)
+}
+
+/// Whether this cluster is too new to mount in-tree volumes.
+pub async fn lacks_in_tree(context: &Context<'_>) -> Result<bool> {
+    let version =
+        context.memo.get::<Answers>().version.get(Age::Any, context.client.version()).await?;
+    let mut numbers =
+        version.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
+    let parsed = numbers.next().zip(numbers.next());
+    parsed.map(|parsed| parsed >= IN_TREE_REMOVED).ok_or_else(|| {
+        Error::new(
+            ErrorKind::Unreachable,
+            format!("the server's version '{version}' can't be read"),
+        )
+        .hint("Set `driver`")
+    })
+}
+
+/// Every installed CSIDriver.
+pub async fn drivers(context: &Context<'_>, age: Age) -> Result<Vec<CsiDriver>> {
+    let answers = context.memo.get::<Answers>();
+    let listed = answers.drivers.at_revision(
+        DRIVERS.revision(context),
+        age,
+        context.client.list(&DRIVERS, None),
+    );
+    Ok(view::overlay(context, &DRIVERS, listed.await?, |_| true)
+        .iter()
+        .map(CsiDriver::of)
+        .collect())
+}
+
+impl CsiDriver {
+    fn of(object: &Object) -> Self {
+        let metadata = object.metadata();
+        // Helm's `driverName` can be anything, but the chart labels what it makes.
+        let from_chart = ["app", "chart"].iter().any(|label| {
+            metadata.labels.get(*label).is_some_and(|value| value.starts_with("ceph-csi-rbd"))
+        });
+        Self {
+            name: metadata.name.clone(),
+            is_rbd: from_chart || has_rbd_name(&metadata.name),
+            helm_namespace: metadata.annotations.get("meta.helm.sh/release-namespace").cloned(),
+        }
+    }
+
+    /// Whether it is known to read the ConfigMap in that namespace.
+    fn is_installed_in(&self, namespace: &str) -> bool {
+        self.name == format!("{namespace}.{DRIVER}")
+            || self.helm_namespace.as_deref() == Some(namespace)
+    }
+}
+
+/// The entries of every driver's ConfigMap.
+pub async fn entries(context: &Context<'_>, age: Age) -> Result<Vec<Entry>> {
+    let fetch = async {
+        let mut configs = Vec::new();
+        for (name, _) in CONFIGS {
+            let selector = format!("metadata.name={name}");
+            configs.extend(
+                context.client.list_selected(&CONFIG_MAPS, "fieldSelector", &selector).await?,
+            );
+        }
+        Ok(configs)
+    };
+    let listed = context
+        .memo
+        .get::<Answers>()
+        .configs
+        .at_revision(CONFIG_MAPS.revision(context), age, fetch)
+        .await?;
+    let known = |config: &Object| CONFIGS.into_iter().find(|(name, _)| *name == config.name());
+    let mut entries = Vec::new();
+    for config in view::overlay(context, &CONFIG_MAPS, listed, |config| known(config).is_some()) {
+        let (Some((name, key)), Some(namespace)) = (known(&config), config.namespace()) else {
+            continue;
+        };
+        let Some(text) = config.parse::<ConfigMap>()?.data.unwrap_or_default().remove(key) else {
+            continue;
+        };
+        match parse_entries(&text, (namespace.into(), name)) {
+            Some(listed) => entries.extend(listed),
+            None => context.warnings.add(format!(
+                "{key} in ConfigMap {namespace}/{name} is not a list of Ceph clusters"
+            )),
+        }
+    }
+    Ok(entries)
+}
+
+/// Reads the list as ceph-csi does: keys in any case, and the first entry of each ID.
+fn parse_entries(text: &str, config: (String, &'static str)) -> Option<Vec<Entry>> {
+    fn field<'a>(parent: &'a Value, name: &str) -> &'a Value {
+        let mut fields = parent.as_object().into_iter().flatten();
+        fields.rfind(|(key, _)| key.eq_ignore_ascii_case(name)).map_or(&Value::Null, |(_, it)| it)
+    }
+    let text_of = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let mut seen = BTreeSet::new();
+    let listed: Vec<Value> = serde_json::from_str(text).ok()?;
+    let entries = listed.iter().map(|entry| Entry {
+        id: text_of(field(entry, "clusterID")),
+        // ceph-csi joins them with commas, so one item may hold several.
+        monitors: (field(entry, "monitors").as_array().into_iter().flatten())
+            .flat_map(|item| item.as_str().unwrap_or_default().split(','))
+            .map(|address| address.trim().to_owned())
+            .collect(),
+        rados_namespace: text_of(field(field(entry, "rbd"), "radosNamespace")),
+        has_subvolume_group: !text_of(field(field(entry, "cephFS"), "subvolumeGroup")).is_empty(),
+        config: config.clone(),
+    });
+    Some(entries.filter(|entry| !entry.id.is_empty() && seen.insert(entry.id.clone())).collect())
+}
+
+/// The ConfigMap entry that ceph-csi uses to mount a live volume, if that can be told.
+pub async fn entry_of(context: &Context<'_>, driver: &str, id: &str) -> Result<Option<Entry>> {
+    let entries = unless_denied(entries(context, Age::Any).await)?.unwrap_or_default();
+    let mut listed: Vec<&Entry> = entries.iter().filter(|entry| entry.id == id).collect();
+    if listed.len() > 1 {
+        let drivers = unless_denied(drivers(context, Age::Any).await)?.unwrap_or_default();
+        let installation = Installation::new(&drivers, &entries, Some(driver));
+        listed.retain(|entry| installation.readers(entry).contains(&driver));
+    }
+    Ok(agreed(&listed).cloned())
+}
+
+/// One of the entries, provided that they all mean the same.
+fn agreed<'a>(entries: &[&'a Entry]) -> Option<&'a Entry> {
+    entries.first().copied().filter(|first| {
+        entries.iter().all(|other| {
+            other.rados_namespace == first.rados_namespace
+                && monitor::overlap(&other.monitors, &first.monitors)
+        })
+    })
+}
+
+/// The RBD drivers of a cluster, and their entries.
+pub struct Installation<'a> {
+    drivers: Vec<&'a CsiDriver>,
+    entries: &'a [Entry],
+}
+
+impl<'a> Installation<'a> {
+    /// `named` is the driver that the volume names. It counts as an RBD driver, whatever it is called.
+    pub fn new(drivers: &'a [CsiDriver], entries: &'a [Entry], named: Option<&str>) -> Self {
+        let drivers = drivers.iter().filter(|it| it.is_rbd || named == Some(&it.name));
+        Self { drivers: drivers.collect(), entries }
+    }
+
+    /// The drivers that may read an entry. No object ties a driver to its ConfigMap.
+    fn readers(&self, entry: &Entry) -> Vec<&'a str> {
+        let (namespace, name) = &entry.config;
+        let mut readers = self.drivers.clone();
+        if readers.iter().any(|driver| driver.is_installed_in(namespace)) {
+            readers.retain(|driver| driver.is_installed_in(namespace));
+            return readers.iter().map(|driver| driver.name.as_str()).collect();
+        }
+        let mut others = self.entries.iter().map(|it| &it.config).filter(|it| **it != entry.config);
+        readers.retain(|driver| !others.clone().any(|(there, _)| driver.is_installed_in(there)));
+        let has_plain_config = |(there, name): &(String, &str)| {
+            *name != ROOK_CONFIG && !self.drivers.iter().any(|it| it.is_installed_in(there))
+        };
+        // Rook's drivers always have a prefix, and a lone plain ConfigMap is the plain driver's.
+        match (*name == ROOK_CONFIG, others.any(has_plain_config)) {
+            (true, plain) if plain || readers.len() > 1 => readers.retain(|it| it.name != DRIVER),
+            (false, false) if readers.iter().any(|driver| driver.name == DRIVER) => {
+                readers.retain(|driver| driver.name == DRIVER);
+            }
+            _ => {}
+        }
+        readers.iter().map(|driver| driver.name.as_str()).collect()
+    }
+
+    /// The IDs that a driver is known to have.
+    pub fn ids_of(&self, driver: &str) -> Vec<&'a str> {
+        let read = self.entries.iter().filter(|entry| self.readers(entry) == [driver]);
+        read.map(|entry| entry.id.as_str()).collect()
+    }
+
+    /// The driver and cluster ID for a volume: by the ID if there is one, else by its monitors.
+    pub fn choose(&self, query: Query<'_>) -> Result<Choice> {
+        let names: Vec<&str> = self.drivers.iter().map(|driver| driver.name.as_str()).collect();
+        let allowed = |name: &&str| query.driver.is_none_or(|named| named == *name);
+        let candidates: Vec<&str> = names.iter().copied().filter(allowed).collect();
+        if candidates.is_empty() {
+            return Err(Error::refused(format!(
+                "the cluster has no CSIDriver named {}, so nothing could mount the volume",
+                query.driver.unwrap_or(DRIVER)
+            ))
+            .hint("Install ceph-csi first, or set csi_driver to its driver's name"));
+        }
+        let readers = |entry| self.readers(entry).into_iter().filter(allowed);
+        let served: Vec<&Entry> =
+            self.entries.iter().filter(|it| readers(it).next().is_some()).collect();
+        let matching = match query.cluster_id {
+            Some(id) => served.into_iter().filter(|entry| entry.id == id).collect(),
+            None => by_monitors(&served, query.monitors)?,
+        };
+        let ids: BTreeSet<&str> = matching.iter().map(|entry| entry.id.as_str()).collect();
+        let (Some(id), ..=1) = (query.cluster_id.or(ids.first().copied()), ids.len()) else {
+            return Err(mismatch("several Ceph clusters have", query.monitors, &matching));
+        };
+        let drivers: BTreeSet<&str> = match matching.as_slice() {
+            [] => candidates.into_iter().collect(),
+            entries => entries.iter().flat_map(|entry| readers(entry)).collect(),
+        };
+        match Vec::from_iter(drivers).as_slice() {
+            [driver] => Ok(Choice {
+                driver: (*driver).into(),
+                cluster_id: id.into(),
+                entry: agreed(&matching).cloned(),
+            }),
+            several => Err(Error::refused(format!(
+                "can't tell which of the drivers {} serves cluster '{id}'",
+                several.join(", ")
+            ))
+            .hint("Set csi_driver")),
+        }
+    }
+}
+
+/// The entries that match these monitors best, or an error if none does. Monitors come and go, so one in
+/// common is enough. They identify only a cluster, so an entry with a RADOS namespace is never picked.
+fn by_monitors<'a>(entries: &[&'a Entry], monitors: &[String]) -> Result<Vec<&'a Entry>> {
+    let (scoped, mut plain): (Vec<&Entry>, Vec<&Entry>) = entries
+        .iter()
+        .filter(|entry| monitor::overlap(&entry.monitors, monitors))
+        .partition(|entry| !entry.rados_namespace.is_empty());
+    let rank = |entry: &&Entry| {
+        (entry.has_subvolume_group, monitor::set(&entry.monitors) != monitor::set(monitors))
+    };
+    match plain.iter().map(rank).min() {
+        Some(best) => plain.retain(|entry| rank(entry) == best),
+        None if scoped.is_empty() => {
+            return Err(mismatch("no Ceph cluster that ceph-csi knows has", monitors, entries));
+        }
+        None => {
+            return Err(mismatch("only entries with a RADOS namespace have", monitors, &scoped)
+                .hint(
+                    "Add an entry without rbd.radosNamespace to ceph-csi's ConfigMap. \
+                     For an image in that namespace, set cluster_id",
+                ));
+        }
+    }
+    Ok(plain)
+}
+
+fn mismatch(problem: &str, monitors: &[String], candidates: &[&Entry]) -> Error {
+    let describe = |entry: &&Entry| {
+        let Entry { id, monitors, rados_namespace, config: (namespace, _), .. } = entry;
+        let scope = match rados_namespace.as_str() {
+            "" => String::new(),
+            name => format!(", RADOS namespace {name}"),
+        };
+        format!("'{id}' ({}{scope}, in namespace {namespace})", monitors.join(" "))
+    };
+    let listed = match candidates {
+        [] => format!("none, in any ConfigMap named {}", CONFIGS.map(|(it, _)| it).join(" or ")),
+        _ => candidates.iter().map(describe).collect::<Vec<_>>().join(", "),
+    };
+    Error::refused(format!(
+        "{problem} the monitors {}; the candidates are {listed}",
+        monitors.join(" ")
+    ))
+    .hint("Set cluster_id")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn plain(namespace: &str, list: Value) -> Vec<Entry> {
+        parse_entries(&list.to_string(), (namespace.into(), CONFIGS[0].0)).unwrap()
+    }
+
+    fn rook(namespace: &str, list: Value) -> Vec<Entry> {
+        parse_entries(&list.to_string(), (namespace.into(), ROOK_CONFIG)).unwrap()
+    }
+
+    fn entry(id: &str, monitors: &[&str]) -> Value {
+        json!({ "clusterID": id, "monitors": monitors })
+    }
+
+    /// "ID by DRIVER", or the error.
+    fn pick(drivers: &[&str], entries: &[Entry], query: Query<'_>, monitors: &[&str]) -> String {
+        let driver = |name: &&str| CsiDriver {
+            name: name.to_string(),
+            is_rbd: has_rbd_name(name),
+            helm_namespace: None,
+        };
+        let drivers: Vec<_> = drivers.iter().map(driver).collect();
+        let monitors: Vec<_> = monitors.iter().map(ToString::to_string).collect();
+        let installation = Installation::new(&drivers, entries, query.driver);
+        match installation.choose(Query { monitors: &monitors, ..query }) {
+            Ok(choice) => format!("{} by {}", choice.cluster_id, choice.driver),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    fn by_monitors(entries: &[Entry], monitors: &[&str]) -> String {
+        pick(&[DRIVER], entries, Query::default(), monitors)
+    }
+
+    #[test]
+    fn exact_monitors_win_over_shared_ones() {
+        let entries = plain("csi", json!([entry("two", &["a", "b"]), entry("3", &["a,b", "c"])]));
+        assert_eq!(by_monitors(&entries, &["b:6789", "a"]), "two by rbd.csi.ceph.com");
+        assert_eq!(by_monitors(&entries, &["c"]), "3 by rbd.csi.ceph.com");
+        assert!(by_monitors(&entries, &["a"]).starts_with("several"));
+        assert!(by_monitors(&entries, &["z"]).contains("'two' (a b, in namespace csi)"));
+    }
+
+    #[test]
+    fn monitors_never_pick_a_rados_namespace_however_it_is_spelled() {
+        let tenant = json!({"ClusterId": "t", "monitors": ["a"], "RBD": {"radosnamespace": "x"}});
+        let both = plain("csi", json!([tenant, entry("main", &["a", "b"])]));
+        assert_eq!(by_monitors(&both, &["a"]), "main by rbd.csi.ceph.com");
+        assert!(by_monitors(&plain("csi", json!([tenant])), &["a"]).contains("RADOS namespace x"));
+    }
+
+    #[test]
+    fn a_subvolume_group_counts_only_for_want_of_another_entry() {
+        let group =
+            json!({"clusterID": "fs", "monitors": ["a"], "cephFS": {"subvolumeGroup": "csi"}});
+        let both = plain("csi", json!([group, entry("main", &["a", "b"])]));
+        assert_eq!(by_monitors(&both, &["a"]), "main by rbd.csi.ceph.com");
+        assert_eq!(by_monitors(&plain("csi", json!([group])), &["a"]), "fs by rbd.csi.ceph.com");
+    }
+
+    #[test]
+    fn an_entry_goes_with_its_own_driver() {
+        let entries = [
+            plain("csi", json!([entry("plain", &["p"])])),
+            rook("rook", json!([entry("rook", &["r"])])),
+        ]
+        .concat();
+        let with =
+            |drivers: &[&str], monitor| pick(drivers, &entries, Query::default(), &[monitor]);
+        let (usual, prefixed) = ("rook.rbd.csi.ceph.com", "acme.rbd.csi.ceph.com");
+        assert_eq!(with(&[DRIVER, usual], "r"), format!("rook by {usual}"));
+        let two = [DRIVER, prefixed];
+        assert_eq!(with(&two, "r"), format!("rook by {prefixed}"));
+        assert_eq!(with(&two, "p"), format!("plain by {DRIVER}"));
+        assert!(with(&[DRIVER], "r").starts_with("no Ceph cluster"));
+        let three = [DRIVER, prefixed, "other.rbd.csi.ceph.com"];
+        assert!(with(&three, "r").ends_with("Set csi_driver."));
+        let named = Query { driver: Some(prefixed), ..Query::default() };
+        assert_eq!(pick(&three, &entries, named, &["r"]), format!("rook by {prefixed}"));
+    }
+
+    #[test]
+    fn two_plain_config_maps_leave_the_choice_to_the_manifest() {
+        let entries =
+            [plain("a", json!([entry("a", &["a"])])), plain("b", json!([entry("b", &["b"])]))];
+        let (entries, drivers) = (entries.concat(), [DRIVER, "x.rbd.csi.ceph.com", "renamed"]);
+        assert!(pick(&drivers, &entries, Query::default(), &["b"]).ends_with("Set csi_driver."));
+        let named = Query { driver: Some("renamed"), ..Query::default() };
+        assert_eq!(pick(&drivers, &entries, named, &["b"]), "b by renamed");
+    }
+}

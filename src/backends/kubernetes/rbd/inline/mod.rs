@@ -1,0 +1,390 @@
+//! The RBD type, for a source that is one entry in a workload's pod template.
+
+mod plan;
+
+use std::collections::HashMap;
+use std::fmt;
+
+use async_trait::async_trait;
+use serde::Deserialize;
+
+use super::source::Source;
+use super::spec::{CSI_ONLY, Driver, Spec};
+use super::workload::{self, Mount, Workload};
+use super::{Context, advise, credentials, usage};
+use crate::backends::kubernetes::api::kinds::Kind;
+use crate::backends::kubernetes::api::object::NAMESPACES;
+use crate::backends::kubernetes::api::{client, names};
+use crate::backends::kubernetes::cluster::view;
+use crate::backends::kubernetes::{Client, Object};
+use crate::engine::Backend;
+use crate::model::{
+    Descriptor, Effect, Ensure, Error, Export, Found, Key, Listing, Relations, ResourceType,
+    Result, Stake, Transition, Verdict,
+};
+use crate::support::rbd::{self, Image};
+use crate::transport::http::Request;
+
+pub struct InlineSource;
+
+/// A checked declaration.
+pub struct Wanted {
+    address: Address,
+    spec: Spec,
+}
+
+/// A patch to the workload.
+pub struct Write {
+    request: Request,
+    /// False under noop for a workload that is itself still to be written.
+    can_be_tried: bool,
+}
+
+#[async_trait]
+impl ResourceType for InlineSource {
+    type Client = Client;
+    type Spec = Spec;
+    type Wanted = Wanted;
+    type Live = Inline;
+    type Write = Write;
+
+    const CONDITIONAL_WRITES: bool = true;
+
+    fn name(&self) -> &str {
+        super::NAME
+    }
+
+    fn descriptor(&self) -> Descriptor {
+        super::descriptor()
+    }
+
+    fn resolve(&self, name: &str, _: Ensure, mut spec: Spec) -> Result<Wanted> {
+        spec.check()?;
+        let address = Address::parse(name)?;
+        check(&address, &spec)?;
+        spec.secret_ref.iter_mut().for_each(|secret| secret.namespace = None);
+        Ok(Wanted { address, spec })
+    }
+
+    fn relations(&self, Wanted { address, spec }: &Wanted) -> Relations {
+        let secret = spec.secret_ref.iter().map(|secret| secret.or_in(Some(&address.namespace)));
+        Relations {
+            within: vec![address.workload_key(), NAMESPACES.key(None, &address.namespace)],
+            uses: secret
+                .map(|secret| credentials::key_of(&secret))
+                .chain(usage::needs(spec))
+                .collect(),
+            leases: spec.image.as_deref().map(rbd::lease_key).into_iter().collect(),
+            ..Relations::of(address.key())
+        }
+    }
+
+    async fn read(
+        &self,
+        context: &Context<'_>,
+        Wanted { address, .. }: &Wanted,
+    ) -> Result<Option<Inline>> {
+        let (collection, namespace) = (&address.kind.collection, Some(address.namespace.as_str()));
+        let workload = context.client.get(collection, namespace, &address.workload).await?;
+        workload.map_or(Ok(None), |object| Inline::find(address, &object))
+    }
+
+    async fn read_many(
+        &self,
+        context: &Context<'_>,
+        wanted: &[&Wanted],
+    ) -> Result<Vec<Found<Inline>>> {
+        read_many(context, &wanted.iter().map(|it| &it.address).collect::<Vec<_>>()).await
+    }
+
+    async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Inline>> {
+        list(context).await.map(Listing::from)
+    }
+
+    fn export(&self, live: &Inline) -> Result<Export> {
+        Export::new(live.address.to_string(), live.attributes())
+    }
+
+    fn stake(&self, context: &Context<'_>, live: &Inline) -> Result<Stake> {
+        Ok(Stake::sole_if(live.is_added_by(context.owner)))
+    }
+
+    async fn plan(
+        &self,
+        context: &Context<'_>,
+        Wanted { address, spec }: &Wanted,
+        transition: Transition<'_, Inline>,
+    ) -> Result<Verdict<Write>> {
+        plan::plan(context, address, spec, transition).await
+    }
+
+    async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {
+        if !write.can_be_tried {
+            return Ok(());
+        }
+        let request = client::dry_run(write.request.clone());
+        advise(context, context.client.write(&request, context.warnings).await).map(drop)
+    }
+
+    async fn apply(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        write: Write,
+    ) -> Result<Found<Inline>> {
+        let workload =
+            advise(context, context.client.write(&write.request, context.warnings).await)?;
+        Inline::find(&wanted.address, &workload).map(Found::from)
+    }
+}
+
+/// Where an inline volume is: `namespace/kind/workload/volume`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub namespace: String,
+    kind: &'static Kind,
+    workload: String,
+    volume: String,
+}
+
+impl Address {
+    pub fn parse(title: &str) -> Result<Self> {
+        let [namespace, kind, workload, volume] = title.split('/').collect::<Vec<_>>()[..] else {
+            return Err(Error::at(
+                "name",
+                format!("'{title}' is neither a volume's name nor namespace/kind/workload/volume"),
+            ));
+        };
+        names::check_label("name", namespace)?;
+        names::check_subdomain("name", workload)?;
+        names::check_label("name", volume)?;
+        Ok(Self {
+            namespace: namespace.into(),
+            kind: workload::find_kind(kind)?,
+            workload: workload.into(),
+            volume: volume.into(),
+        })
+    }
+
+    pub fn key(&self) -> Key {
+        let workload =
+            format!("{}/{}/{}", self.namespace, workload::word(self.kind), self.workload);
+        Key::new(Client::NAME, "inline volume", &self.volume).within(Some(&workload))
+    }
+
+    fn workload_key(&self) -> Key {
+        self.kind.collection.key(Some(&self.namespace), &self.workload)
+    }
+
+    /// Each volume has its own field manager, so that the workload's owner never applies it away.
+    /// The name is stored on users' servers, so it never changes.
+    fn manager(&self, owner: Option<&str>) -> String {
+        let owner = owner.map(|name| format!(":{name}")).unwrap_or_default();
+        format!("tautline-volume-{}{owner}", self.volume)
+    }
+
+    async fn workload(&self, context: &Context<'_>) -> Result<Option<Object>> {
+        view::get(context, &self.kind.collection, Some(&self.namespace), &self.workload).await
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.key().path())
+    }
+}
+
+/// A live inline volume.
+#[derive(Clone)]
+pub struct Inline {
+    pub address: Address,
+    workload: Workload,
+    pub source: Source,
+}
+
+impl Inline {
+    /// The volume at `address`, given its workload.
+    pub fn find(address: &Address, object: &Object) -> Result<Option<Self>> {
+        let workload = Workload::parse(address.kind, object)?;
+        let Some(entry) = workload.volumes().find(|entry| entry["name"] == address.volume) else {
+            return Ok(None);
+        };
+        let source =
+            entry.get("rbd").and_then(|rbd| Source::deserialize(rbd).ok()).ok_or_else(|| {
+                Error::refused(format!(
+                    "{} has a volume '{}' that is not an RBD volume",
+                    address.workload_key(),
+                    address.volume
+                ))
+                .hint("Tautline leaves it alone; choose another name")
+            })?;
+        Ok(Some(Self { address: address.clone(), workload, source }))
+    }
+
+    fn is_added_by(&self, owner: Option<&str>) -> bool {
+        self.workload.volume_added_by(&self.address.manager(owner), &self.address.volume)
+    }
+
+    /// The owner of the catalog that added it, if that had one.
+    fn owner(&self) -> Option<&str> {
+        let prefix = self.address.manager(Some(""));
+        let mut owners =
+            self.workload.managers().filter_map(|manager| manager.strip_prefix(&prefix));
+        owners.find(|owner| self.is_added_by(Some(owner)))
+    }
+
+    /// Whether Tautline added a mount, for any owner.
+    fn has_added(&self, mount: &Mount) -> bool {
+        let manager = self.address.manager(None);
+        let mut ours = self.workload.managers().filter(|it| it.split(':').next() == Some(&manager));
+        ours.any(|manager| self.workload.mount_added_by(manager, mount))
+    }
+
+    fn uses(&self, list: &'static str) -> Vec<Mount> {
+        self.workload
+            .uses(list)
+            .filter(|(volume, _)| *volume == self.address.volume)
+            .map(|(_, mount)| mount)
+            .collect()
+    }
+
+    pub fn attributes(&self) -> Spec {
+        let (container, mount_path) = self
+            .uses("volumeMounts")
+            .into_iter()
+            .next()
+            .map(|mount| (mount.container, mount.path))
+            .unzip();
+        Spec { container, mount_path, ..self.source.attributes() }
+    }
+
+    /// The inline volumes of a workload, unless it is a copy of another's template.
+    pub fn all_in(kind: &'static Kind, object: &Object) -> Result<Vec<Self>> {
+        let workload = Workload::parse(kind, object)?;
+        let entries = workload
+            .volumes()
+            .filter(|it| it.get("rbd").is_some() && workload.controller().is_none());
+        let found = entries.filter_map(|entry| entry["name"].as_str()).map(|volume| {
+            let (namespace, workload) = (object.namespace().unwrap_or_default(), object.name());
+            let address = Address {
+                namespace: namespace.into(),
+                kind,
+                workload: workload.into(),
+                volume: volume.into(),
+            };
+            Self::find(&address, object)
+        });
+        found.filter_map(Result::transpose).collect()
+    }
+}
+
+/// Whether the volume at `address` still writes to the image, after the run's changes so far.
+pub async fn writes_to(context: &Context<'_>, address: &Address, image: &Image) -> Result<bool> {
+    let source = match context.ledger.simulated(&address.key()) {
+        Some(Effect::Removed) => None,
+        Some(Effect::Written(Some(source))) => source.downcast_ref::<Source>().cloned(),
+        _ => match address.workload(context).await? {
+            Some(workload) => Inline::find(address, &workload)?.map(|inline| inline.source),
+            None => None,
+        },
+    };
+    Ok(source.is_some_and(|source| !source.read_only && source.image().may_be(image)))
+}
+
+async fn read_many(context: &Context<'_>, addresses: &[&Address]) -> Result<Vec<Found<Inline>>> {
+    let mut found = vec![Found::Unknown; addresses.len()];
+    for kind in Workload::kinds() {
+        let (slots, of_kind): (Vec<_>, Vec<&Address>) =
+            found.iter_mut().zip(addresses).filter(|(_, address)| address.kind == kind).unzip();
+        let names: Vec<_> = of_kind
+            .iter()
+            .map(|address| (Some(address.namespace.as_str()), address.workload.as_str()))
+            .collect();
+        let listed = context.client.list_for(&kind.collection, &names).await?.unwrap_or_default();
+        let by_name: HashMap<_, _> =
+            listed.iter().map(|it| ((it.namespace(), it.name()), it)).collect();
+        for ((slot, address), name) in slots.into_iter().zip(of_kind).zip(&names) {
+            if let Some(object) = by_name.get(name) {
+                *slot = Inline::find(address, object).map_or(Found::Unknown, Found::from);
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// Every inline volume, except for the copies in controlled workloads, such as a Deployment's pods.
+pub async fn list(context: &Context<'_>) -> Result<Vec<Inline>> {
+    let mut volumes = Vec::new();
+    for kind in Workload::kinds() {
+        let objects = context
+            .client
+            .list(&kind.collection, None)
+            .await
+            .map_err(|error| error.during("looking for inline volumes"))?;
+        for object in objects {
+            volumes.extend(Inline::all_in(kind, &object)?);
+        }
+    }
+    Ok(volumes)
+}
+
+/// Checks what an inline volume can't have.
+fn check(address: &Address, spec: &Spec) -> Result<()> {
+    let persistent = [
+        "capacity",
+        "access_modes",
+        "volume_mode",
+        "storage_class",
+        "reclaim_policy",
+        "mount_options",
+        "labels",
+        "claim",
+        "key",
+    ];
+    if let Some(attribute) = spec.first_of(&[&persistent[..], &CSI_ONLY].concat()) {
+        return Err(Error::at(attribute, "belongs to a PersistentVolume, not to an inline volume"));
+    }
+    if spec.driver == Some(Driver::Csi) {
+        return Err(Error::at("driver", "ceph-csi has no inline volumes")
+            .hint("Declare a PersistentVolume and a claim instead"));
+    }
+    if spec
+        .secret_ref
+        .iter()
+        .flat_map(|secret| &secret.namespace)
+        .any(|namespace| *namespace != address.namespace)
+    {
+        return Err(Error::at(
+            "secret_ref",
+            format!("must be in the workload's namespace, {}", address.namespace),
+        ));
+    }
+    match (&spec.container, &spec.mount_path) {
+        (Some(_), None) => Err(Error::at("container", "needs mount_path beside it")),
+        (_, Some(path)) if !path.starts_with('/') => {
+            Err(Error::at("mount_path", "must be an absolute path"))
+        }
+        _ => spec
+            .container
+            .iter()
+            .try_for_each(|container| names::check_label("container", container)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_title_that_parses_prints_as_itself(title in "[a-zA-Z0-9.]{0,4}/(Deployment|cron_job|pods|x)/[a-z0-9./-]{0,4}/[a-z0-9]{0,3}") {
+            if let Ok(address) = Address::parse(&title) {
+                prop_assert_eq!(Address::parse(&address.to_string()).unwrap(), address);
+            }
+        }
+    }
+}

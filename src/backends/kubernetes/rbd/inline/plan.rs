@@ -1,0 +1,183 @@
+//! Works out the patch that gives a workload its declared volume and mount.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{Address, Inline, Write};
+use crate::backends::kubernetes::api::client;
+use crate::backends::kubernetes::rbd::Context;
+use crate::backends::kubernetes::rbd::backing::Backing;
+use crate::backends::kubernetes::rbd::census::{self, Reservations};
+use crate::backends::kubernetes::rbd::source::Source;
+use crate::backends::kubernetes::rbd::spec::Spec;
+use crate::backends::kubernetes::rbd::usage::ImageRequirements;
+use crate::backends::kubernetes::rbd::workload::{Mount, Workload};
+use crate::model::{
+    Change, Changes, Error, Plan, Projection, Result, Transition, Verdict, other_owner,
+};
+
+pub async fn plan(
+    context: &Context<'_>,
+    address: &Address,
+    spec: &Spec,
+    transition: Transition<'_, Inline>,
+) -> Result<Verdict<Write>> {
+    let mut reservations = Reservations::default();
+    let mut projection = None;
+    let mut changes = Changes::default();
+    let mut hazards = Vec::new();
+    let edited = match transition {
+        Transition::Create => {
+            let source = Source::declared(spec)?;
+            let Some(object) = address.workload(context).await? else {
+                return Err(Error::refused(format!("{} doesn't exist", address.workload_key()))
+                    .hint("Create the workload first"));
+            };
+            let new = Inline {
+                address: address.clone(),
+                workload: Workload::parse(address.kind, &object)?,
+                source,
+            };
+            demand(&new.source).check_live(context).await?;
+            claim_image(context, address, &new.source, &mut reservations).await?;
+            edit(&new, spec, &mut Changes::default())?
+        }
+        Transition::Update(live) | Transition::Replace(live) => {
+            live.source.compare(spec, &mut changes);
+            let source = live.source.with(spec);
+            match changes.first_of(&["image", "pool"]) {
+                Some(_) => demand(&source).check_live(context).await?,
+                None => demand(&source).check_declared(context)?,
+            }
+            if live.source.read_only || !live.source.image().may_be(&source.image()) {
+                claim_image(context, address, &source, &mut reservations).await?;
+            }
+            projection = Some(Arc::new(source) as Projection);
+            let mut edited = edit(live, spec, &mut changes)?;
+            if let Some(owner) = context.owner.filter(|_| live.is_added_by(None)) {
+                edited.rename_manager(&address.manager(None), &address.manager(Some(owner)));
+                changes.0.push(Change::new("owner", (), owner));
+            }
+            hazards.extend(conflict(context, live));
+            if changes.0.is_empty() {
+                return Ok(Verdict::InSync);
+            }
+            edited
+        }
+        Transition::Delete(live) => {
+            let mut workload = live.workload.clone();
+            hazards.extend(conflict(context, live));
+            for mount in [live.uses("volumeMounts"), live.uses("volumeDevices")].concat() {
+                let declared = spec.mount_path.as_ref() == Some(&mount.path)
+                    && spec.container.as_ref().is_none_or(|name| *name == mount.container);
+                if !declared && !live.has_added(&mount) {
+                    hazards
+                        .push(format!("container '{}' uses it at {}", mount.container, mount.path));
+                }
+                workload.unmount(&mount);
+            }
+            workload.set_volume(&address.volume, None);
+            workload
+        }
+    };
+    if let Some(reason) = address.kind.rules.fixed_volumes {
+        return Err(Error::refused(reason).hint(format!(
+            "Recreate the {} with the volumes it should have",
+            address.kind.collection.kind
+        )));
+    }
+    if let Some(controller) = edited.controller() {
+        return Err(Error::refused(format!("{controller} controls this workload"))
+            .hint("Declare the volume on that one"));
+    }
+    let request = client::merge_patch_as(
+        &address.manager(context.owner),
+        &address.kind.collection,
+        &edited.object,
+        edited.patch(),
+    );
+    let can_be_tried = context.ledger.simulated(&address.workload_key()).is_none();
+    let mut plan = Plan {
+        changes: changes.0,
+        hazards,
+        projection,
+        ..Plan::new(Write { request, can_be_tried })
+    };
+    reservations.add_to(&mut plan);
+    Ok(plan.into())
+}
+
+fn conflict(context: &Context<'_>, live: &Inline) -> Option<String> {
+    let own = context.owner?;
+    live.owner().filter(|owner| *owner != own).map(other_owner)
+}
+
+fn demand(source: &Source) -> ImageRequirements {
+    ImageRequirements::new(&Backing { source: source.clone(), csi: None }, None)
+}
+
+async fn claim_image(
+    context: &Context<'_>,
+    address: &Address,
+    source: &Source,
+    reservations: &mut Reservations,
+) -> Result<()> {
+    match source.read_only {
+        true => Ok(()),
+        false => {
+            census::claim_image(context, &address.to_string(), &source.image(), reservations).await
+        }
+    }
+}
+
+/// The workload with the declared source and mount.
+fn edit(live: &Inline, spec: &Spec, changes: &mut Changes) -> Result<Workload> {
+    let source = live.source.with(spec);
+    let mut workload = live.workload.clone();
+    let rbd: Value = json!(source);
+    workload.set_volume(&live.address.volume, Some(rbd));
+    let Some(path) = &spec.mount_path else { return Ok(workload) };
+
+    let mounts = live.uses("volumeMounts");
+    if mounts.iter().any(|mount| {
+        mount.path == *path && spec.container.as_ref().is_none_or(|name| *name == mount.container)
+    }) {
+        return Ok(workload);
+    }
+    let containers = workload.main_containers();
+    let unclear = |problem: &str| {
+        Error::at("container", format!("{problem}; the workload has {}", containers.join(", ")))
+    };
+    let container = spec
+        .container
+        .as_ref()
+        .or(mounts.first().map(|mount| &mount.container))
+        .or(containers.first().filter(|_| containers.len() == 1));
+    let wanted = Mount {
+        container: container.ok_or_else(|| unclear("is needed"))?.clone(),
+        path: path.clone(),
+    };
+    if let Some((other, _)) = workload.uses("volumeMounts").find(|(_, mount)| *mount == wanted) {
+        return Err(Error::refused(format!(
+            "container '{}' already has the volume '{other}' at {path}",
+            wanted.container
+        )));
+    }
+
+    let (here, elsewhere): (Vec<&Mount>, Vec<&Mount>) =
+        mounts.iter().partition(|mount| mount.container == wanted.container);
+    let ours = |mount: &&Mount| live.has_added(mount);
+    let moved = here.iter().copied().find(|mount| here.len() == 1 || ours(mount));
+    if !workload.mount(&live.address.volume, &wanted, moved) {
+        return Err(unclear(&format!("there is no '{}'", wanted.container)));
+    }
+    let left: Vec<&Mount> = elsewhere.into_iter().filter(ours).collect();
+    left.iter().for_each(|mount| workload.unmount(mount));
+    let before = moved.or(left.first().copied());
+    changes.compare("container", before.map(|mount| &mount.container), spec.container.as_ref());
+    if before.is_none_or(|mount| mount.path != *path) {
+        changes.0.push(Change::new("mount_path", before.map(|mount| &mount.path), path));
+    }
+    Ok(workload)
+}

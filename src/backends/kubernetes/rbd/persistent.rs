@@ -1,0 +1,283 @@
+//! The RBD type, for a source that is held by a PersistentVolume.
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::backing::Backing;
+use super::census::{self, Reservations};
+use super::credentials::{self, KeyWrite};
+use super::spec::{AccessMode, Outputs, ReclaimPolicy, Spec, VolumeMode};
+use super::usage::{self, ImageRequirements};
+use super::volume::{self, Volume};
+use super::{Context, advise, csi_config, read, read_only, replace, update};
+use crate::backends::kubernetes::api::object::NAMESPACES;
+use crate::backends::kubernetes::api::{client, names};
+use crate::backends::kubernetes::cluster::storage::{self, VOLUMES};
+use crate::backends::kubernetes::cluster::{dependents, view};
+use crate::backends::kubernetes::lifecycle::removal::Removal;
+use crate::backends::kubernetes::lifecycle::replacement::{Committed, Journal, Replacement};
+use crate::backends::kubernetes::{Client, Object};
+use crate::model::{
+    Dependent, Descriptor, Ensure, Error, Export, Found, Listing, Plan, Relations, ResourceType,
+    Result, Stake, Transition, Verdict,
+};
+use crate::support::rbd;
+use crate::transport::http::Request;
+
+pub struct PersistentSource;
+
+/// A checked declaration.
+pub struct Wanted {
+    name: String,
+    spec: Spec,
+}
+
+/// A planned write.
+pub enum Write {
+    /// Creates or patches the volume, then writes its Secret. `obsolete` is the journal of a cancelled replacement.
+    Send {
+        request: Option<Request>,
+        key: Option<Box<KeyWrite>>,
+        obsolete: Option<Journal>,
+    },
+    Replace(Box<Replacement>),
+    Finish(Box<Committed>),
+    Remove(Box<Removal>),
+}
+
+#[async_trait]
+impl ResourceType for PersistentSource {
+    type Client = Client;
+    type Spec = Spec;
+    type Wanted = Wanted;
+    type Live = Volume;
+    type Write = Write;
+
+    const CONDITIONAL_WRITES: bool = true;
+
+    fn name(&self) -> &str {
+        super::NAME
+    }
+
+    fn descriptor(&self) -> Descriptor {
+        super::descriptor()
+    }
+
+    fn resolve(&self, name: &str, _: Ensure, spec: Spec) -> Result<Wanted> {
+        spec.check()?;
+        names::check_subdomain("name", name)?;
+        if let Some(attribute) = spec.first_of(&["mount_path", "container"]) {
+            return Err(Error::at(attribute, "belongs to an inline volume")
+                .hint("Its title is namespace/kind/workload/volume"));
+        }
+        Ok(Wanted { name: name.into(), spec })
+    }
+
+    fn relations(&self, Wanted { name, spec }: &Wanted) -> Relations {
+        let claim = spec.reservation().flatten();
+        let secret = spec.secret_ref.as_ref().map(|it| it.beside(claim.as_ref()));
+        let home =
+            secret.as_ref().and_then(|it| it.namespace.as_deref()).filter(|_| spec.key.is_some());
+        let home = home.map(|name| NAMESPACES.identity(None, name));
+        let secret = secret.as_ref().map(credentials::key_of);
+        let user = spec.user.as_deref().unwrap_or("admin");
+        let key = spec.key.as_ref().map(|key| format!("{user} {}", key.expose()));
+        // The choice of driver must wait for a ceph-csi that the same run installs.
+        let settings = csi_config::settings_keys(spec.csi_driver.as_deref());
+        Relations {
+            shares: secret.clone().zip(key).into_iter().collect(),
+            uses: secret
+                .into_iter()
+                .chain(home)
+                .chain(settings)
+                .chain(usage::needs(spec))
+                .collect(),
+            leases: spec.image.as_deref().map(rbd::lease_key).into_iter().collect(),
+            ..Relations::of(VOLUMES.identity(None, name))
+        }
+    }
+
+    async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Volume>> {
+        read::one(context, &wanted.name).await
+    }
+
+    async fn read_many(
+        &self,
+        context: &Context<'_>,
+        wanted: &[&Wanted],
+    ) -> Result<Vec<Found<Volume>>> {
+        read::many(context, &wanted.iter().map(|it| it.name.as_str()).collect::<Vec<_>>()).await
+    }
+
+    async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Volume>> {
+        read::all(context).await.map(Listing::from)
+    }
+
+    fn export(&self, volume: &Volume) -> Result<Export> {
+        let outputs = Outputs {
+            phase: volume.journal.as_ref().map(|_| "Replacing".into()).or(volume.phase.clone()),
+            provisioner: storage::provisioner(&volume.object)?,
+            volume_handle: volume.backing.csi.as_ref().map(|csi| csi.handle.clone()),
+            rados_namespace: volume.backing.image().namespace.filter(|it| !it.is_empty()),
+        };
+        Export::with_outputs(volume.object.name(), volume.attributes(), outputs)
+    }
+
+    async fn dependents(&self, context: &Context<'_>, volume: &Volume) -> Result<Vec<Dependent>> {
+        dependents::of(context, &VOLUMES, &volume.object).await
+    }
+
+    fn stake(&self, context: &Context<'_>, volume: &Volume) -> Result<Stake> {
+        Ok(volume.marks().stake(context))
+    }
+
+    async fn plan_withdrawal(&self, context: &Context<'_>, volume: &Volume) -> Result<Plan<Write>> {
+        let (stamp, mut patch) = (volume.marks().withdrawal(context), json!({}));
+        stamp.add_to_patch(&mut patch);
+        let request = Some(client::merge_patch(&VOLUMES, &volume.object, patch));
+        let write = Write::Send { request, key: None, obsolete: None };
+        Ok(Plan { changes: stamp.changes(context, &volume.object), ..Plan::new(write) })
+    }
+
+    async fn plan(
+        &self,
+        context: &Context<'_>,
+        Wanted { name, spec }: &Wanted,
+        transition: Transition<'_, Volume>,
+    ) -> Result<Verdict<Write>> {
+        Ok(match transition {
+            Transition::Create => create(context, name, spec).await?.into(),
+            Transition::Update(live) => update::plan(context, spec, live).await?,
+            Transition::Replace(live) => {
+                let plan = advise(context, replace::plan(context, spec, live).await)?;
+                plan.map(|replacement| Write::Replace(replacement.into())).into()
+            }
+            Transition::Delete(live) => {
+                let plan = Removal::plan(context, &VOLUMES, &live.object, live.journal.as_ref());
+                plan.await?.map(|removal| Write::Remove(removal.into())).into()
+            }
+        })
+    }
+
+    async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {
+        match write {
+            Write::Send { request, key, .. } => {
+                if let Some(request) = request.clone().map(client::dry_run) {
+                    advise(context, context.client.write(&request, context.warnings).await)?;
+                }
+                match key {
+                    Some(key) => key.dry_run(context).await,
+                    None => Ok(()),
+                }
+            }
+            Write::Remove(removal) => removal.dry_run(context).await,
+            Write::Replace(_) | Write::Finish(_) => Ok(()),
+        }
+    }
+
+    async fn apply(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        write: Write,
+    ) -> Result<Found<Volume>> {
+        let written = match write {
+            Write::Send { request, key, obsolete } => send(context, request, key, obsolete).await,
+            Write::Replace(replacement) => {
+                let committed = replacement.begin(context).await?;
+                replace::finish(context, &wanted.spec, &committed).await.map(Some)
+            }
+            Write::Finish(committed) => {
+                replace::finish(context, &wanted.spec, &committed).await.map(Some)
+            }
+            Write::Remove(removal) => return removal.apply(context).await.map(|()| Found::Absent),
+        };
+        let Some(object) = advise(context, written)? else { return Ok(Found::Unknown) };
+        Ok(read::assemble(context, Some(object), None).await.map_or(Found::Unknown, Found::from))
+    }
+}
+
+async fn send(
+    context: &Context<'_>,
+    request: Option<Request>,
+    key: Option<Box<KeyWrite>>,
+    obsolete: Option<Journal>,
+) -> Result<Option<Object>> {
+    let mut written = None;
+    if let Some(request) = request {
+        written = Some(context.client.write(&request, context.warnings).await?);
+    }
+    if let Some(key) = key {
+        key.apply(context).await?;
+    }
+    if let Some(journal) = obsolete {
+        journal.remove(context).await?;
+    }
+    Ok(written)
+}
+
+async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<Write>> {
+    let claim = spec.reservation().flatten();
+    let backing = Backing::declared(context, spec, None, claim.as_ref()).await?;
+    let New { body, volume, reservations } =
+        New::plan(context, spec, volume::build(context, name, spec), backing).await?;
+    let key = KeyWrite::plan(context, spec, &volume).await?.map(Box::new);
+    let request = Some(client::create(&VOLUMES, None, &body));
+    let mut plan = Plan::new(Write::Send { request, key, obsolete: None });
+    reservations.add_to(&mut plan);
+    Ok(Plan { projection: view::projection(&volume.object), ..plan })
+}
+
+/// A volume that is to be created.
+pub struct New {
+    pub body: Value,
+    pub volume: Volume,
+    pub reservations: Reservations,
+}
+
+impl New {
+    /// Puts a backing into a volume. Refuses one that can't mount or would corrupt data: the server
+    /// accepts them all.
+    pub async fn plan(
+        context: &Context<'_>,
+        spec: &Spec,
+        mut body: Value,
+        mut backing: Backing,
+    ) -> Result<Self> {
+        let name = body["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let mut reservations = Reservations::default();
+        census::choose_handle(context, &name, &mut backing, &mut reservations).await?;
+        json_patch::merge(&mut body, &backing.patch());
+        if backing.source.read_only {
+            let enforcement = read_only::enforce(&Volume::unsaved(&body)?, spec)?;
+            json_patch::merge(&mut body, &enforcement);
+        }
+        let volume = Volume { backing, ..Volume::unsaved(&body)? };
+        check_mountable(&volume)?;
+        ImageRequirements::of(&volume).check_live(context).await?;
+        volume.backing.warn_of_unused(context, &name, spec);
+        let image = volume.backing.image();
+        if volume.is_writable() {
+            census::claim_image(context, &name, &image, &mut reservations).await?;
+        }
+        census::warn_of_namesakes(context, &name, &image).await?;
+        Ok(Self { body, volume, reservations })
+    }
+}
+
+pub fn check_mountable(volume: &Volume) -> Result<()> {
+    let settings = &volume.settings;
+    if settings.access_modes.contains(&AccessMode::ReadWriteMany)
+        && settings.volume_mode == VolumeMode::Filesystem
+    {
+        return Err(Error::refused("ReadWriteMany would let several nodes corrupt the filesystem")
+            .hint("Use ReadWriteOnce, or volume_mode => 'Block'"));
+    }
+    if volume.backing.csi.as_ref().is_some_and(|csi| csi.is_static)
+        && volume.policy() != ReclaimPolicy::Retain
+    {
+        return Err(Error::refused("ceph-csi can't reclaim an image that it didn't create")
+            .hint("Use reclaim_policy => 'Retain'"));
+    }
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! Replacing an RBD volume, so that its claim goes on seeing the same image.
+
+use super::backing::Backing;
+use super::credentials::KeyWrite;
+use super::persistent::New;
+use super::spec::{ReclaimPolicy, Spec, VolumeMode};
+use super::volume::Volume;
+use super::{Context, update};
+use crate::backends::kubernetes::Object;
+use crate::backends::kubernetes::cluster::storage::{self, VOLUMES};
+use crate::backends::kubernetes::cluster::{pods, view};
+use crate::backends::kubernetes::lifecycle::replacement::{
+    Committed, Journal, Record, Replacement,
+};
+use crate::model::{Changes, Error, Plan, Result};
+use crate::support::cache::Age;
+
+/// Finalizers that Kubernetes' own controllers lift from a retained, unused volume.
+const PASSING_FINALIZERS: [&str; 3] =
+    ["kubernetes.io/pv-", "external-provisioner.volume.kubernetes.io/", "external-attacher/"];
+
+pub async fn plan(
+    context: &Context<'_>,
+    spec: &Spec,
+    stored: &Volume,
+) -> Result<Plan<Replacement>> {
+    let old = &stored.as_before_replacement()?;
+    let mut changes = Changes::default();
+    update::compare_backing(context, spec, old, &mut changes).await?;
+    check_replaceable(old, &changes)?;
+
+    let claim = spec.reservation().unwrap_or_else(|| old.claim());
+    let spec = Spec { read_only: spec.read_only.or(Some(old.is_read_only())), ..spec.clone() };
+    let backing = Backing::declared(context, &spec, Some(&old.backing), claim.as_ref()).await?;
+    let doubt = old.backing.check_move(&backing)?;
+    let becomes_static = backing.csi.is_some() && old.backing.csi.is_none();
+    let reclaim_policy = spec.reclaim_policy.or(becomes_static.then_some(ReclaimPolicy::Retain));
+    let spec = &Spec { reclaim_policy, ..spec };
+    let mut body = old.template()?;
+    json_patch::merge(&mut body, &old.compare(context, spec, &mut changes));
+    let New { body, volume: new, reservations } = New::plan(context, spec, body, backing).await?;
+    let is_block = new.settings.volume_mode == VolumeMode::Block;
+    let is_freed = old.is_read_only() && spec.read_only == Some(false);
+    if is_block && is_freed && spec.access_modes.is_none() && !new.is_writable() {
+        return Err(Error::refused("its access mode ReadOnlyMany would keep it read-only")
+            .hint("Declare access_modes too"));
+    }
+    update::warn_of_lower_capacity(context, spec, old);
+
+    let other_data = other_data(old, &new, &changes);
+    add_implied_changes(old, &new, &mut changes);
+    let key = KeyWrite::plan(context, spec, &new).await?;
+    changes.0.extend(key.iter().map(|key| key.change.clone()));
+
+    let mut hazards = Vec::from_iter(storage::provisioned(&old.object)?);
+    hazards.extend(old.conflicts(context, &changes));
+    let before = Object::new(&old.template()?)?;
+    hazards.extend(storage::of_volume_write(context, Some(&before), &new.object).await?);
+    let bound = storage::bound_claim(context, &old.object).await?;
+    if let Some(claim) = &bound {
+        let pods = pods::using(context, &claim.namespace, &claim.name, Age::Now).await?;
+        let pods = pods.iter().map(Object::name).collect::<Vec<_>>().join(", ");
+        hazards.extend((!pods.is_empty()).then(|| format!("claim {claim} is used by pod {pods}")));
+        hazards.extend(doubt);
+        hazards.extend(
+            other_data
+                .map(|it| format!("another {it} would change the data that claim {claim} sees")),
+        );
+    }
+
+    let record = Record::new(&old.object, Some(storage::reclaim_policy(&before)?), body);
+    let replacement =
+        Replacement::plan(context, &VOLUMES, &old.object, record, true, old.journal.as_ref())
+            .await?;
+    if let Some(key) = &key {
+        key.dry_run(context).await?;
+    }
+    let csi = new
+        .backing
+        .csi
+        .iter()
+        .map(|it| format!(" of cluster '{}', under {}", it.cluster_id, it.driver));
+    let place: String =
+        csi.chain(bound.iter().map(|claim| format!(", bound to claim {claim}"))).collect();
+    let creation = (key.iter().map(|_| "write the key to its Secret".into()))
+        .chain([format!("create the new volume on the image {}{place}", new.backing.image())]);
+    let steps = replacement.steps(creation.collect(), bound.as_ref());
+    let projection = view::projection(&new.object);
+    let mut plan =
+        Plan { changes: changes.0, hazards, steps, projection, ..Plan::new(replacement) };
+    reservations.add_to(&mut plan);
+    Ok(plan)
+}
+
+fn check_replaceable(old: &Volume, changes: &Changes) -> Result<()> {
+    let is_passing =
+        |name: &&String| PASSING_FINALIZERS.iter().any(|known| name.starts_with(known));
+    if let Some(finalizer) = old.metadata().finalizers.iter().find(|name| !is_passing(name)) {
+        return Err(Error::refused(format!(
+            "its finalizer {finalizer} would block the replacement halfway"
+        ))
+        .hint("Have its owner lift it first"));
+    }
+    if old.backing.csi.as_ref().is_some_and(|csi| !csi.is_static)
+        && let Some(fixed) = changes.first_of(&["image", "pool", "cluster_id", "csi_driver"])
+    {
+        return Err(Error::refused(format!(
+            "ceph-csi provisioned it, and finds its {fixed} by its own records"
+        )));
+    }
+    Ok(())
+}
+
+/// The attribute whose change gives the claim other data.
+fn other_data(old: &Volume, new: &Volume, changes: &Changes) -> Option<&'static str> {
+    let is_elsewhere = !old.backing.image().may_be(&new.backing.image());
+    changes
+        .first_of(&["image", "pool", "cluster_id", "fs_type", "volume_mode"])
+        .or(changes.first_of(&["csi_driver"]).filter(|_| is_elsewhere))
+}
+
+/// Adds what changes without being declared.
+fn add_implied_changes(old: &Volume, new: &Volume, changes: &mut Changes) {
+    old.backing.looked_up_changes(&new.backing, changes);
+    if let (Some(old), Some(new)) = (&old.backing.csi, &new.backing.csi) {
+        changes.compare("volume_handle", Some(&old.handle), Some(&new.handle));
+    }
+    if changes.first_of(&["read_only"]).is_none() {
+        changes.compare("read_only", Some(&old.is_read_only()), Some(&new.is_read_only()));
+    }
+    changes.0.extend(old.journal.iter().map(|_| Journal::change("begun anew")));
+}
+
+/// Takes a replacement from the old volume's deletion to its end, from whichever step it is at.
+pub async fn finish(context: &Context<'_>, spec: &Spec, committed: &Committed) -> Result<Object> {
+    let finished = async {
+        let made = committed.await_old(context).await?;
+        // Only now that the old volume is gone can the Secret change its form for the other driver.
+        let saved = Volume::unsaved(&committed.record.object)?;
+        if let Some(key) = KeyWrite::plan(context, spec, &saved).await? {
+            key.apply(context).await?;
+        }
+        let new = match made {
+            Some(new) => new,
+            None => committed.create(context, &committed.creation()).await?,
+        };
+        committed.conclude(context, new).await
+    };
+    finished.await.map_err(|error| committed.explain(error))
+}

@@ -1,0 +1,168 @@
+//! Plans what a PersistentVolume can change in place.
+
+use serde_json::{Value, json};
+
+use super::census::{self, Reservations};
+use super::credentials::KeyWrite;
+use super::persistent::{Write, check_mountable};
+use super::spec::Spec;
+use super::usage::ImageRequirements;
+use super::volume::{ClaimRef, Volume};
+use super::{Context, IMMUTABLE, read_only};
+use crate::backends::kubernetes::api::client;
+use crate::backends::kubernetes::cluster::storage::{self, VOLUMES};
+use crate::backends::kubernetes::cluster::view;
+use crate::backends::kubernetes::lifecycle::removal;
+use crate::backends::kubernetes::lifecycle::replacement::{self, Committed, Journal};
+use crate::model::{Change, Changes, Error, ErrorKind, Plan, Result, Verdict};
+
+pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result<Verdict<Write>> {
+    match &stored.journal {
+        Some(journal) if journal.is_committed(&stored.object) => {
+            let write = Write::Finish(Committed::resume(&VOLUMES, journal).into());
+            let key =
+                KeyWrite::plan(context, spec, &Volume::unsaved(&journal.record.object)?).await?;
+            let changes = [Journal::change("finished")].into_iter().chain(key.map(|it| it.change));
+            return Ok(Plan::new(write).changing(changes.collect()));
+        }
+        None if stored.metadata().deletion_timestamp.is_some() => {
+            let error =
+                Error::refused("it is being deleted").hint("It is created anew once it is gone");
+            return Ok(Verdict::Blocked(removal::deletion_under_way(), error));
+        }
+        _ => {}
+    }
+    let live = &stored.as_before_replacement()?;
+    let mut changes = Changes::default();
+    compare_backing(context, spec, live, &mut changes).await?;
+    let mut patch = live.compare(context, spec, &mut changes);
+    changes.0.extend(shared_handle(context, live).await?);
+    if changes.first_of(&IMMUTABLE).is_some() || changes.0.iter().any(|change| change.immutable) {
+        changes.0.extend(live.journal.iter().map(|_| Journal::change("begun anew")));
+        return Ok(Verdict::NeedsReplacement(changes.0));
+    }
+    let requirements = ImageRequirements::new(&live.backing, spec.capacity.as_ref());
+    match changes.first_of(&["capacity"]) {
+        Some(_) => requirements.check_live(context).await?,
+        None => requirements.check_declared(context)?,
+    }
+    warn(context, spec, live);
+    if live.journal.is_some() {
+        changes.0.push(Journal::change("called off"));
+        let policy = json!(spec.reclaim_policy.unwrap_or(live.policy()));
+        json_patch::merge(
+            &mut patch,
+            &replacement::policy_patch(policy.as_str().unwrap_or_default()),
+        );
+    }
+    let mends = spec.read_only == Some(true) && live.is_writable();
+    let key = KeyWrite::plan(context, spec, live).await?.map(Box::new);
+    let key_change = key.as_ref().map(|key| key.change.clone());
+    if !mends && changes.0.is_empty() {
+        let write = Write::Send { request: None, key, obsolete: None };
+        return Ok(Plan::new(write).changing(Vec::from_iter(key_change)));
+    }
+
+    let patched = |patch: &Value| {
+        let mut volume = stored.object.parse()?;
+        json_patch::merge(&mut volume, patch);
+        Volume::unsaved(&volume)
+    };
+    if mends || live.is_read_only() {
+        let enforcement = read_only::enforce(&patched(&patch)?, spec)?;
+        json_patch::merge(&mut patch, &enforcement);
+    }
+    if mends {
+        changes.0.push(Change::new("read_only", false, true));
+        context.warnings.add(format!(
+            "a pod that has volume '{}' mounted can write to it until it is restarted",
+            live.object.name()
+        ));
+    }
+    let changed = patched(&patch)?;
+    // Checked only if these change, so that an existing fault doesn't block other updates.
+    if changes.first_of(&["access_modes", "reclaim_policy"]).is_some() {
+        check_mountable(&changed)?;
+    }
+    let mut reservations = Reservations::default();
+    if changed.is_writable() && !live.is_writable() {
+        census::claim_image(context, live.object.name(), &live.backing.image(), &mut reservations)
+            .await?;
+    }
+    let request = Some(client::merge_patch(&VOLUMES, &live.object, patch));
+    let mut plan = Plan::new(Write::Send { request, key, obsolete: live.journal.clone() })
+        .hazards(storage::provisioned(&live.object)?)
+        .hazards(live.conflicts(context, &changes))
+        .hazards(storage::of_volume_write(context, Some(&stored.object), &changed.object).await?);
+    reservations.add_to(&mut plan);
+    plan.projection = view::projection(&changed.object);
+    changes.0.extend(key_change);
+    Ok(plan.changing(changes.0))
+}
+
+/// Lists what differs in the source. Where `readOnly` is set but has no effect, that is mended in place.
+pub async fn compare_backing(
+    context: &Context<'_>,
+    spec: &Spec,
+    live: &Volume,
+    changes: &mut Changes,
+) -> Result<()> {
+    let is_unenforced = live.backing.source.read_only && live.is_writable();
+    let spec = Spec { read_only: spec.read_only.filter(|_| !is_unenforced), ..spec.clone() };
+    live.backing.compare(context, &spec, changes).await
+}
+
+/// Warns of a handle that another volume has too. With `replace`, it is a change instead.
+async fn shared_handle(context: &Context<'_>, live: &Volume) -> Result<Option<Change>> {
+    let (name, Some(csi)) = (live.object.name(), &live.backing.csi) else { return Ok(None) };
+    let mut names = match census::sharing_handle(context, name, &live.backing).await {
+        Err(error) if error.kind == ErrorKind::Denied => {
+            context.warnings.add(format!("shared volume handles can't be seen: {}", error.message));
+            return Ok(None);
+        }
+        Ok(others) if others.is_empty() => return Ok(None),
+        others => others?,
+    };
+    if context.replace && csi.is_static {
+        let change = Change::new("volume_handle", &csi.handle, "one of its own");
+        return Ok(Some(Change { immutable: true, ..change }));
+    }
+    names.push(name.into());
+    names.sort();
+    context.warnings.add(census::shared_handle_warning(&names, &csi.handle));
+    Ok(None)
+}
+
+/// Warns of what may surprise about a volume that stays.
+fn warn(context: &Context<'_>, spec: &Spec, live: &Volume) {
+    let name = live.object.name();
+    live.backing.warn_of_unused(context, name, spec);
+    if spec.reservation().is_some_and(|claim| claim == live.claim())
+        && live.phase.as_deref() == Some("Released")
+    {
+        context.warnings.add(format!(
+            "volume '{name}' is Released, so a new claim of the same name can't bind it. To allow that, remove spec.claimRef.uid from it"
+        ));
+    }
+    if spec.read_only.is_none() && live.backing.source.read_only && live.is_writable() {
+        context.warnings.add(format!(
+            "volume '{name}' is marked readOnly, but pods can write to it. Declare read_only"
+        ));
+    }
+    warn_of_lower_capacity(context, spec, live);
+}
+
+pub fn warn_of_lower_capacity(context: &Context<'_>, spec: &Spec, live: &Volume) {
+    if let (Some(from), Some(to), Some(claim @ ClaimRef { uid: Some(_), .. })) =
+        (live.capacity(), &spec.capacity, &live.settings.claim_ref)
+        && to.value() < from.value()
+    {
+        context.warnings.add(format!(
+            "lowering the capacity of volume '{}' from {} to {} shrinks neither its image nor what claim {} shows",
+            live.object.name(),
+            json!(from),
+            json!(to),
+            claim.reference()
+        ));
+    }
+}

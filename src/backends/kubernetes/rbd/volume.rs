@@ -1,0 +1,365 @@
+//! A PersistentVolume's own settings: reading them, comparing them, and writing them.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::backing::Backing;
+use super::csi::CsiField;
+use super::source::Source;
+use super::spec::{AccessMode, Driver, ReclaimPolicy, Reference, Spec, VolumeMode};
+use super::{Context, read_only};
+use crate::backends::kubernetes::cluster::storage::VOLUMES;
+use crate::backends::kubernetes::lifecycle::replacement::Journal;
+use crate::backends::kubernetes::ownership::marks::{
+    self, LABELS_ANNOTATION, Marks, Standing, labels_annotation,
+};
+use crate::backends::kubernetes::{Metadata, Object};
+use crate::model::{Attributes, Change, Changes, Error, Result};
+use crate::support::quantity::Size;
+
+/// A live PersistentVolume with an RBD source.
+#[derive(Clone)]
+pub struct Volume {
+    pub object: Object,
+    pub backing: Backing,
+    pub settings: Settings,
+    pub phase: Option<String>,
+    /// The record of a replacement that is under way, or was cut short.
+    pub journal: Option<Journal>,
+}
+
+/// The fields of `spec` beside the source.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Settings {
+    capacity: BTreeMap<String, Size>,
+    pub access_modes: Vec<AccessMode>,
+    pub volume_mode: VolumeMode,
+    storage_class_name: String,
+    persistent_volume_reclaim_policy: ReclaimPolicy,
+    pub mount_options: Vec<String>,
+    pub claim_ref: Option<ClaimRef>,
+}
+
+/// The claim that a volume is reserved for. It has a `uid` once the two were bound.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ClaimRef {
+    pub namespace: String,
+    pub name: String,
+    pub uid: Option<String>,
+}
+
+impl ClaimRef {
+    pub fn reference(&self) -> Reference {
+        Reference { namespace: Some(self.namespace.clone()), name: self.name.clone() }
+    }
+}
+
+#[derive(Deserialize)]
+struct Body {
+    spec: BodySpec,
+    #[serde(default)]
+    status: BodyStatus,
+}
+
+#[derive(Deserialize)]
+struct BodySpec {
+    rbd: Option<Source>,
+    csi: Option<CsiField>,
+    #[serde(flatten)]
+    settings: Settings,
+}
+
+#[derive(Default, Deserialize)]
+struct BodyStatus {
+    phase: Option<String>,
+}
+
+impl Volume {
+    /// The volume, if its source is RBD.
+    pub fn recognise(object: &Object) -> Result<Option<Self>> {
+        let Body { spec, status } = object.parse()?;
+        let (settings, phase) = (spec.settings, status.phase);
+        Ok(Backing::recognise(spec.rbd, spec.csi).map(|backing| Self {
+            object: object.clone(),
+            backing,
+            settings,
+            phase,
+            journal: None,
+        }))
+    }
+
+    /// A volume that the server doesn't have yet.
+    pub fn unsaved(volume: &Value) -> Result<Self> {
+        Self::require(&Object::new(volume)?)
+    }
+
+    /// The volume, or an error that keeps anyone from taking over or deleting another kind.
+    pub fn require(object: &Object) -> Result<Self> {
+        Self::recognise(object)?.ok_or_else(|| {
+            Error::refused(format!(
+                "the PersistentVolume '{}' exists, but is not an RBD volume",
+                object.name()
+            ))
+            .hint("Tautline leaves it alone; choose another name")
+        })
+    }
+
+    pub fn metadata(&self) -> &Metadata {
+        self.object.metadata()
+    }
+
+    pub fn policy(&self) -> ReclaimPolicy {
+        self.settings.persistent_volume_reclaim_policy
+    }
+
+    pub fn claim(&self) -> Option<Reference> {
+        self.settings.claim_ref.as_ref().map(ClaimRef::reference)
+    }
+
+    pub fn secret(&self) -> Option<Reference> {
+        self.backing.source.secret_ref.as_ref().map(|secret| secret.beside(self.claim().as_ref()))
+    }
+
+    pub fn capacity(&self) -> Option<&Size> {
+        self.settings.capacity.get("storage")
+    }
+
+    pub fn is_writable(&self) -> bool {
+        !read_only::is_enforced(self)
+    }
+
+    /// The value of `read_only`: the volume is marked so, and it is enforced.
+    pub fn is_read_only(&self) -> bool {
+        self.backing.source.read_only && !self.is_writable()
+    }
+
+    /// Mount options without those that `read_only` implies.
+    pub fn beyond_read_only(&self, options: &[String]) -> Vec<String> {
+        let implied = if self.is_read_only() { read_only::options_for(self) } else { &[] };
+        options.iter().filter(|option| !implied.contains(&option.as_str())).cloned().collect()
+    }
+
+    /// The volume with the reclaim policy that it had before a replacement set it to Retain.
+    pub fn as_before_replacement(&self) -> Result<Cow<'_, Self>> {
+        let Some(policy) = self.journal.as_ref().and_then(|it| it.record.old_policy.as_deref())
+        else {
+            return Ok(Cow::Borrowed(self));
+        };
+        let persistent_volume_reclaim_policy =
+            serde_json::from_value(policy.into()).map_err(|_| {
+                Error::refused(format!("its replacement's record has the policy '{policy}'"))
+            })?;
+        let settings = Settings { persistent_volume_reclaim_policy, ..self.settings.clone() };
+        Ok(Cow::Owned(Self { settings, ..self.clone() }))
+    }
+
+    /// The whole object, less what the server made, so that it can be created again.
+    pub fn template(&self) -> Result<Value> {
+        let whole: Value = self.object.parse()?;
+        let kept = ["name", "labels", "annotations", "ownerReferences"]
+            .into_iter()
+            .filter_map(|key| Some((key.into(), whole["metadata"].get(key)?.clone())));
+        let mut template = json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": kept.collect::<Attributes>(), "spec": whole["spec"] });
+        marks::strip(&mut template);
+        marks::carry(&VOLUMES, &self.object, &whole, &mut template);
+        json_patch::merge(
+            &mut template,
+            &json!({ "spec": { "persistentVolumeReclaimPolicy": self.policy() } }),
+        );
+        Ok(template)
+    }
+
+    pub fn attributes(&self) -> Spec {
+        let (settings, mut labels) = (&self.settings, self.metadata().labels.clone());
+        labels.retain(|key, _| !marks::is_mark(key));
+        Spec {
+            capacity: self.capacity().cloned(),
+            access_modes: Some(settings.access_modes.clone()),
+            volume_mode: Some(settings.volume_mode),
+            storage_class: Some(settings.storage_class_name.clone())
+                .filter(|class| !class.is_empty()),
+            reclaim_policy: Some(self.policy()),
+            mount_options: Some(self.beyond_read_only(&settings.mount_options))
+                .filter(|options| !options.is_empty()),
+            labels: Some(labels).filter(|labels| !labels.is_empty()),
+            claim: self.claim(),
+            read_only: Some(self.is_read_only()),
+            ..self.backing.attributes()
+        }
+    }
+
+    /// Lists the settings that differ, and returns the merge patch that corrects them.
+    pub fn compare(&self, context: &Context<'_>, spec: &Spec, changes: &mut Changes) -> Value {
+        let live = &self.settings;
+        let mut fields = Attributes::new();
+        let mut patch = |differs: bool, field: &str, value: Value| {
+            differs.then(|| fields.insert(field.into(), value))
+        };
+        patch(
+            changes.compare("capacity", self.capacity(), spec.capacity.as_ref()),
+            "capacity",
+            json!({ "storage": spec.capacity }),
+        );
+        // A kubelet passes only the first mode to ceph-csi.
+        let modes = (Some(&live.access_modes), spec.access_modes.as_ref());
+        let is_csi = spec.chosen_driver().unwrap_or(self.backing.driver()) == Driver::Csi;
+        let differs = match modes.1 {
+            Some(declared) if is_csi && declared.first() != live.access_modes.first() => {
+                changes.compare("access_modes", modes.0, modes.1)
+            }
+            _ => changes.compare_sets(
+                "access_modes",
+                Some(&live.access_modes),
+                spec.access_modes.as_deref(),
+            ),
+        };
+        patch(differs, "accessModes", json!(spec.access_modes));
+        patch(
+            changes.compare("volume_mode", Some(&live.volume_mode), spec.volume_mode.as_ref()),
+            "volumeMode",
+            json!(spec.volume_mode),
+        );
+        patch(
+            changes.compare(
+                "storage_class",
+                Some(&live.storage_class_name),
+                spec.storage_class.as_ref(),
+            ),
+            "storageClassName",
+            json!(spec.storage_class),
+        );
+        let policy = Some(&live.persistent_volume_reclaim_policy);
+        patch(
+            changes.compare("reclaim_policy", policy, spec.reclaim_policy.as_ref()),
+            "persistentVolumeReclaimPolicy",
+            json!(spec.reclaim_policy),
+        );
+        let own = self.beyond_read_only(&live.mount_options);
+        let declared = spec.mount_options.as_ref().map(|options| self.beyond_read_only(options));
+        changes.compare("mount_options", Some(&own), declared.as_ref());
+        // If the volume stays read-only, `read_only::enforce` adds the implied options back later.
+        let options = spec.mount_options.as_ref().unwrap_or(&own);
+        patch(*options != live.mount_options, "mountOptions", json!(options));
+
+        let (held, reserved) = (self.claim(), spec.reservation());
+        if let Some(reserved) = reserved.filter(|reserved| *reserved != held) {
+            let shown = |claim: &Option<Reference>| claim.as_ref().map(Reference::to_string);
+            changes.0.push(Change::new("claim", shown(&held), shown(&reserved)));
+            let fresh = reserved.map(|claim| json!({ "namespace": claim.namespace, "name": claim.name, "uid": null, "resourceVersion": null }));
+            fields.insert("claimRef".into(), json!(fresh));
+        }
+        let metadata = spec
+            .labels
+            .as_ref()
+            .map_or_else(|| json!({}), |labels| self.compare_labels(context, labels, changes));
+        let mut patch = json!({ "metadata": metadata, "spec": fields });
+        let standing = Standing { covers_unowned: true, ..Standing::default() };
+        let stamp = self.marks().due(context, &VOLUMES.key(None, self.object.name()), standing);
+        let marking = stamp.changes(context, &self.object);
+        if !marking.is_empty() {
+            stamp.add_to_patch(&mut patch);
+            changes.0.extend(marking);
+        }
+        patch
+    }
+
+    fn compare_labels(
+        &self,
+        context: &Context<'_>,
+        declared: &BTreeMap<String, String>,
+        changes: &mut Changes,
+    ) -> Value {
+        let live = &self.metadata().labels;
+        let mut earlier = self.labels_of(context.owner);
+        earlier.retain(|key| self.other_with_label(context, key).is_none());
+        let mut labels: BTreeMap<&str, Option<&String>> =
+            earlier.into_iter().map(|key| (key, None)).collect();
+        labels.extend(declared.iter().map(|(key, value)| (key.as_str(), Some(value))));
+        labels.retain(|key, value| live.get(*key) != *value);
+        changes.0.extend(
+            labels
+                .iter()
+                .map(|(key, value)| Change::new(format!("labels.{key}"), live.get(*key), value)),
+        );
+        json!({ "labels": labels, "annotations": { labels_annotation(context.owner): label_keys(declared) } })
+    }
+
+    pub fn marks(&self) -> Marks {
+        Marks::of(&VOLUMES, &self.object)
+    }
+
+    /// The keys of the labels that an owner last declared.
+    fn labels_of(&self, owner: Option<&str>) -> Vec<&str> {
+        let keys = self.metadata().annotations.get(&labels_annotation(owner));
+        keys.into_iter().flat_map(|keys| keys.split(',')).collect()
+    }
+
+    fn other_with_label(&self, context: &Context<'_>, key: &str) -> Option<&str> {
+        let annotations = self.metadata().annotations.keys();
+        let mut owners =
+            annotations.filter_map(|it| it.strip_prefix(LABELS_ANNOTATION)?.strip_prefix('.'));
+        owners.find(|owner| {
+            Some(*owner) != context.owner && self.labels_of(Some(owner)).contains(&key)
+        })
+    }
+
+    /// The hazards of these changes to what other owners declare. Only labels are recorded one by one.
+    pub fn conflicts(&self, context: &Context<'_>, changes: &Changes) -> Vec<String> {
+        let labels = changes.0.iter().filter_map(|change| change.path.strip_prefix("labels."));
+        let mut hazards: Vec<String> = (labels.filter(|_| context.owner.is_some()))
+            .filter_map(|key| {
+                Some(format!(
+                    "the owner '{}' wants another value in the label {key}",
+                    self.other_with_label(context, key)?
+                ))
+            })
+            .collect();
+        if changes
+            .0
+            .iter()
+            .any(|change| !["labels", "owner", "bundle"].contains(&change.attribute()))
+        {
+            hazards.extend(self.marks().hazards(context, &VOLUMES.key(None, self.object.name())));
+        }
+        hazards
+    }
+}
+
+fn label_keys(labels: &BTreeMap<String, String>) -> Option<String> {
+    (!labels.is_empty()).then(|| labels.keys().map(String::as_str).collect::<Vec<_>>().join(","))
+}
+
+/// A new PersistentVolume, without its source.
+pub fn build(context: &Context<'_>, name: &str, spec: &Spec) -> Value {
+    let declared = json!({
+        "apiVersion": "v1",
+        "kind": "PersistentVolume",
+        "metadata": {
+            "name": name,
+            "labels": spec.labels,
+            "annotations": {
+                labels_annotation(context.owner): spec.labels.as_ref().and_then(label_keys),
+            },
+        },
+        "spec": {
+            "capacity": { "storage": spec.capacity.clone().unwrap_or_else(|| Size::Text("1Gi".into())) },
+            "accessModes": spec.access_modes.as_deref().unwrap_or(&[AccessMode::ReadWriteOnce]),
+            "volumeMode": spec.volume_mode,
+            "storageClassName": spec.storage_class,
+            "persistentVolumeReclaimPolicy": spec.reclaim_policy.unwrap_or_default(),
+            "mountOptions": spec.mount_options,
+            "claimRef": spec.reservation(),
+        },
+    });
+    // Merging drops the nulls.
+    let mut volume = Value::Null;
+    json_patch::merge(&mut volume, &declared);
+    let standing = Standing { is_new: true, ..Standing::default() };
+    Marks::default().due(context, &VOLUMES.key(None, name), standing).put(&mut volume);
+    volume
+}

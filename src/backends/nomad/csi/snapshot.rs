@@ -1,0 +1,257 @@
+//! CSI snapshots. Nomad keeps no record of them and never returns a snapshot's name, so they are
+//! actions, and can't be resources.
+
+use std::collections::BTreeMap;
+
+use http::Method;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::json;
+
+use super::plugin::{self, Snapshotting};
+use super::volume::{self, Volume};
+use super::{secrets, wanted};
+use crate::backends::nomad::wire::{Map, or_empty};
+use crate::backends::nomad::{Context, namespace};
+use crate::model::{Error, ErrorKind, Result, Secret};
+use crate::support::wait::{self, Progress};
+use crate::transport::http::{Reply, Request};
+
+const PATH: &str = "/v1/volumes/snapshot";
+
+/// A snapshot as its plugin reports it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Snapshot {
+    /// What a volume's `snapshot_id` takes.
+    #[serde(rename(deserialize = "ID"))]
+    id: String,
+    /// The storage system's ID of the volume that it was taken of.
+    #[serde(rename(deserialize = "ExternalSourceVolumeID"))]
+    external_volume_id: String,
+    #[serde(rename(deserialize = "SizeBytes"))]
+    size_bytes: i64,
+    #[serde(rename(deserialize = "CreateTime"), serialize_with = "as_time")]
+    created: i64,
+    #[serde(rename(deserialize = "IsReady"))]
+    ready: bool,
+}
+
+fn as_time<S: Serializer>(seconds: &i64, writer: S) -> std::result::Result<S::Ok, S::Error> {
+    let time = Timestamp::from_second(*seconds).ok().filter(|_| *seconds > 0);
+    time.map(|time| time.to_string()).serialize(writer)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Page {
+    #[serde(deserialize_with = "or_empty")]
+    snapshots: Vec<Snapshot>,
+    #[serde(default)]
+    next_token: String,
+}
+
+/// Selects the snapshots of a volume or of a plugin. One of the two must be given.
+pub struct Selection<'a> {
+    /// `[NAMESPACE/]ID`.
+    pub volume: Option<&'a str>,
+    pub plugin_id: Option<&'a str>,
+    pub namespace: Option<String>,
+    pub secrets: Option<&'a BTreeMap<String, Secret>>,
+}
+
+/// What an action did or, under noop, would do.
+#[derive(Serialize)]
+pub struct Done {
+    changed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot: Option<Snapshot>,
+}
+
+/// The snapshots of one plugin, or of one of its volumes.
+pub struct Snapshots<'a> {
+    context: &'a Context<'a>,
+    namespace: String,
+    plugin_id: String,
+    supports: Snapshotting,
+    volume: Option<Volume>,
+    secrets: BTreeMap<&'a str, &'a str>,
+}
+
+impl<'a> Snapshots<'a> {
+    pub async fn of(context: &'a Context<'a>, selection: Selection<'a>) -> Result<Self> {
+        let client = context.client;
+        let (namespace, id) =
+            namespace::split(selection.volume.unwrap_or_default(), selection.namespace)?;
+        let namespace = namespace::or_default(client, namespace.as_deref()).to_owned();
+        let mut volume = None;
+        if selection.volume.is_some() {
+            wanted::check_id(id)?;
+            let missing = || {
+                Error::refused(format!("there is no CSI volume '{id}' in namespace '{namespace}'"))
+                    .hint("The snapshots of a removed volume are found by plugin_id")
+            };
+            volume = Some(volume::get(client, &namespace, id).await?.ok_or_else(missing)?);
+        }
+        let plugin_id = match (volume.as_ref().map(|it| it.plugin_id.as_str()), selection.plugin_id)
+        {
+            (Some(own), Some(given)) if own != given => {
+                return Err(Error::at(
+                    "plugin_id",
+                    format!("is '{given}', but the volume's is '{own}'"),
+                ));
+            }
+            (Some(id), _) | (None, Some(id)) => id.to_owned(),
+            (None, None) => return Err(Error::invalid("volume or plugin_id is needed")),
+        };
+        let supports = plugin::snapshotting(client, &plugin_id).await?;
+        let secrets = secrets::exposed(selection.secrets);
+        Ok(Self { context, namespace, plugin_id, supports, volume, secrets })
+    }
+
+    /// Oldest first.
+    pub async fn list(&self) -> Result<Vec<Snapshot>> {
+        self.require(self.supports.lists, "list")?;
+        let mut all = self.all().await?.unwrap_or_default();
+        all.retain(|snapshot| self.is_selected(snapshot));
+        all.sort_by(|a, b| (a.created, &a.id).cmp(&(b.created, &b.id)));
+        Ok(all)
+    }
+
+    /// Takes a snapshot, and waits until it is ready. If the name was used before, the plugin returns
+    /// the snapshot that it made then.
+    pub async fn create(&self, name: &str, parameters: &Map) -> Result<Done> {
+        let volume =
+            self.volume.as_ref().ok_or_else(|| Error::at("volume", "is needed for this action"))?;
+        self.require(self.supports.makes, "make")?;
+        let before = match self.all().await {
+            // Listing may fail where creating works, since Nomad adds the volume's stored secrets only
+            // to a creation.
+            Err(error) if error.kind != ErrorKind::Unreachable => None,
+            listed => listed?,
+        };
+        if self.context.noop {
+            return Ok(Done { changed: true, snapshot: None });
+        }
+        let body = json!({ "Snapshots": [{
+            "SourceVolumeID": volume.id,
+            "Name": name,
+            "Secrets": self.secrets,
+            "Parameters": parameters,
+        }]});
+        let ask = async || {
+            let reply = self.write(self.request(Method::PUT).json(&body)).await.map_err(
+                |error| match error.kind {
+                    ErrorKind::Uncertain => error
+                        .hint("Run it again with the same name, which makes no second snapshot"),
+                    _ => error,
+                },
+            )?;
+            reply
+                .json::<Page>()?
+                .snapshots
+                .pop()
+                .ok_or_else(|| reply.unusable("the reply names no snapshot"))
+        };
+        let mut snapshot = ask().await?;
+        if !self.is_selected(&snapshot) {
+            return Err(Error::refused(format!(
+                "the name '{name}' is that of another volume's snapshot, {}",
+                snapshot.id
+            ))
+            .hint("Choose another"));
+        }
+        if !snapshot.ready && !self.context.timeout.is_zero() {
+            // In CSI, a caller polls a snapshot by repeating the request that creates it.
+            let look = || async {
+                let now = ask().await?;
+                Ok(if now.ready {
+                    Progress::Done(now)
+                } else {
+                    Progress::Waiting("it isn't ready".into())
+                })
+            };
+            snapshot =
+                wait::until(&format!("snapshot {}", snapshot.id), self.context.timeout, look)
+                    .await?;
+        }
+        let changed = before.is_none_or(|all| all.iter().all(|other| other.id != snapshot.id));
+        Ok(Done { changed, snapshot: Some(snapshot) })
+    }
+
+    pub async fn delete(&self, id: &str) -> Result<Done> {
+        self.require(self.supports.makes, "delete")?;
+        let request = secrets::in_header(self.request(Method::DELETE), &self.secrets)?;
+        let find = async || Ok(self.all().await?.map(|all| all.into_iter().find(|it| it.id == id)));
+        let snapshot = match (find().await?, &self.volume) {
+            (Some(None), _) => return Ok(Done { changed: false, snapshot: None }),
+            (Some(Some(other)), _) if !self.is_selected(&other) => {
+                let source = other.external_volume_id;
+                return Err(Error::refused(format!("it is a snapshot of other storage, {source}"))
+                    .hint("Check snapshot_id and volume"));
+            }
+            (None, Some(_)) => {
+                return Err(Error::refused(
+                    "the plugin lists no snapshots, so it can't tell whose this one is",
+                )
+                .hint("Give plugin_id in place of volume"));
+            }
+            (found, _) => found.flatten(),
+        };
+        if self.context.noop {
+            return Ok(Done { changed: true, snapshot });
+        }
+        let look = || async {
+            Ok(match find().await? {
+                Some(None) => Progress::Done(()),
+                _ => Progress::Waiting("the plugin still lists it".into()),
+            })
+        };
+        match self.write(request.query("snapshot_id", id)).await {
+            Err(error) => wait::recover(error, self.context.timeout, look).await?,
+            Ok(_) if self.supports.lists => {
+                wait::until("the snapshot to go", self.context.timeout, look).await?
+            }
+            Ok(_) => self
+                .context
+                .warnings
+                .add("the plugin lists no snapshots, so the removal is unverified"),
+        }
+        Ok(Done { changed: true, snapshot })
+    }
+
+    /// Every snapshot of the plugin, if it lists them. Nomad would ignore a filter.
+    async fn all(&self) -> Result<Option<Vec<Snapshot>>> {
+        if !self.supports.lists {
+            return Ok(None);
+        }
+        let request = secrets::in_header(self.request(Method::GET), &self.secrets)?;
+        let right = namespace::right("csi-list-volume", &self.namespace);
+        let next_token = |reply: &Reply| reply.json::<Page>().ok().map(|page| page.next_token);
+        let pages = self.context.client.pages(request, &right, next_token).await?;
+        let pages = pages.iter().map(Reply::json).collect::<Result<Vec<Page>>>()?;
+        Ok(Some(pages.into_iter().flat_map(|page| page.snapshots).collect()))
+    }
+
+    fn is_selected(&self, snapshot: &Snapshot) -> bool {
+        self.volume.as_ref().is_none_or(|volume| volume.external_id == snapshot.external_volume_id)
+    }
+
+    fn require(&self, is_supported: bool, verb: &str) -> Result<()> {
+        is_supported.then_some(()).ok_or_else(|| {
+            Error::refused(format!("CSI plugin '{}' can't {verb} snapshots", self.plugin_id))
+                .hint("Use the storage system's own tools")
+        })
+    }
+
+    fn request(&self, method: Method) -> Request {
+        let request = Request::new(method, PATH).with_timeout(self.context.timeout);
+        request.query("namespace", &self.namespace).query("plugin_id", &self.plugin_id)
+    }
+
+    async fn write(&self, request: Request) -> Result<Reply> {
+        self.context
+            .client
+            .call(request, &namespace::right("csi-write-volume", &self.namespace))
+            .await
+    }
+}

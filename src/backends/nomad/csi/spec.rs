@@ -1,0 +1,266 @@
+//! The attributes of the two CSI volume types.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::topology::{Topology, TopologyRequest};
+use super::volume::Volume;
+use crate::backends::nomad::Workflow;
+use crate::backends::nomad::capability::{self, Capability};
+use crate::backends::nomad::size::Size;
+use crate::backends::nomad::wire::{Map, if_set};
+use crate::model::{Descriptor, Misuse, Secret};
+
+/// What sets the two types apart.
+pub trait CsiSpec: DeserializeOwned + Serialize + JsonSchema + Send + 'static {
+    type Outputs: Serialize + JsonSchema;
+
+    const NAME: &str;
+    const WORKFLOW: Workflow;
+    const EXAMPLE: &str;
+
+    /// Adds to the descriptor what applies only to this type's attributes.
+    fn describe(descriptor: Descriptor) -> Descriptor;
+
+    fn declared(self) -> Declared;
+
+    fn of(volume: &Volume) -> (Self, Self::Outputs);
+}
+
+/// The attributes of both types. Those that a type lacks are `None`.
+#[derive(Debug, Default)]
+pub struct Declared {
+    pub common: Common,
+    pub snapshot_id: Option<String>,
+    pub clone_id: Option<String>,
+    pub external_id: Option<String>,
+    pub context: Option<Map>,
+    pub deregister_on_destroy: Option<bool>,
+}
+
+/// A volume that a CSI plugin creates for Nomad.
+///
+/// Removing or replacing it has the plugin destroy its storage. A refresh pushes `secrets` and
+/// mount flags, which Nomad never shows again.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Creation {
+    #[serde(flatten)]
+    common: Common,
+    /// The storage system's ID of a snapshot to restore. It excludes `clone_id`.
+    snapshot_id: Option<String>,
+    /// The storage system's ID of a volume to copy. It excludes `snapshot_id`.
+    clone_id: Option<String>,
+}
+
+/// Existing storage, offered to Nomad's jobs through a CSI plugin.
+///
+/// Removing it only deregisters: the storage stays. A refresh pushes `secrets` and mount flags,
+/// which Nomad never shows again.
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Registration {
+    #[serde(flatten)]
+    common: Common,
+    /// The storage system's ID of the volume. Needed at creation.
+    #[schemars(length(min = 1))]
+    external_id: Option<String>,
+    /// All that the plugin must be told in order to mount the volume.
+    context: Option<Map>,
+    /// `false` keeps the volume registered: removing or replacing it is then refused.
+    deregister_on_destroy: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct Common {
+    /// The ID that jobs give as `source`. The default is the title.
+    pub volume_id: Option<String>,
+    /// The volume's namespace. The default is the target's, or else `default`.
+    pub namespace: Option<String>,
+    /// The name that Nomad shows and the storage system knows; the volume's ID at creation.
+    #[schemars(length(min = 1))]
+    pub display_name: Option<String>,
+    /// The ID of the CSI plugin. Needed at creation.
+    #[schemars(length(min = 1))]
+    pub plugin_id: Option<String>,
+    /// How jobs may use the volume, in any order. Needed at creation.
+    #[serde(default)]
+    #[schemars(schema_with = "capability::of_csi_volumes")]
+    pub capabilities: Option<Vec<Capability>>,
+    /// The least size, such as `10GiB`. Raising it grows the volume; it never shrinks.
+    pub capacity_min: Option<Size>,
+    /// The greatest size that the plugin may choose.
+    pub capacity_max: Option<Size>,
+    /// The filesystem, and flags for mounting it. The flags are secret and never compared.
+    pub mount_options: Option<MountOptions>,
+    /// All of the volume's parameters, which Nomad hands to the plugin.
+    pub parameters: Option<Map>,
+    /// Credentials for the plugin. They are never compared, and are sent with every write.
+    /// An update erases any that are not declared.
+    #[serde(skip_serializing)]
+    pub secrets: Option<BTreeMap<String, Secret>>,
+    /// Where the volume must be, and where it had best be, accessible from.
+    pub topology_request: Option<TopologyRequest>,
+}
+
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MountOptions {
+    pub fs_type: Option<String>,
+    #[serde(skip_serializing)]
+    pub mount_flags: Option<Vec<Secret>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Outputs {
+    /// The volume's ID.
+    id: String,
+    /// The volume's size in bytes, or 0 if the plugin hasn't said.
+    capacity: i64,
+    /// The least size that was asked for.
+    capacity_min_bytes: i64,
+    /// The greatest size that was asked for.
+    capacity_max_bytes: i64,
+    /// Whether jobs can be placed with the volume now.
+    schedulable: bool,
+    /// Whether the plugin needs a controller.
+    controller_required: bool,
+    /// How many of the plugin's controllers should run.
+    controllers_expected: i64,
+    /// How many of the plugin's controllers are healthy.
+    controllers_healthy: i64,
+    /// How many nodes should run the plugin.
+    nodes_expected: i64,
+    /// On how many nodes the plugin is healthy.
+    nodes_healthy: i64,
+    /// The name that the plugin gives itself.
+    plugin_provider: String,
+    /// The plugin's version.
+    plugin_provider_version: String,
+    /// Where the volume is accessible from.
+    topologies: Vec<Topology>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct CreationOutputs {
+    #[serde(flatten)]
+    common: Outputs,
+    /// The storage system's ID of the volume.
+    external_id: String,
+    /// What the plugin noted in order to mount the volume.
+    context: Map,
+}
+
+impl CsiSpec for Creation {
+    type Outputs = CreationOutputs;
+
+    const NAME: &str = "nomad_csi_volume";
+    const WORKFLOW: Workflow = Workflow::Create;
+    const EXAMPLE: &str = "
+nomad_csi_volume { 'db':
+  ensure       => present,
+  plugin_id    => 'ceph',
+  capacity_min => '10GiB',
+  capabilities => [{ 'access_mode' => 'single-node-writer', 'attachment_mode' => 'file-system' }],
+}";
+
+    fn describe(descriptor: Descriptor) -> Descriptor {
+        let register = "To use storage that exists, declare a nomad_csi_volume_registration";
+        descriptor
+            .misused(&["external_id"], Misuse::ExistingData(register))
+            .misused(&["context"], Misuse::Setting(register))
+    }
+
+    fn declared(self) -> Declared {
+        let Self { common, snapshot_id, clone_id } = self;
+        Declared { common, snapshot_id, clone_id, ..Declared::default() }
+    }
+
+    fn of(volume: &Volume) -> (Self, CreationOutputs) {
+        let spec = Self {
+            common: Common::of(volume),
+            snapshot_id: if_set(&volume.snapshot_id),
+            clone_id: if_set(&volume.clone_id),
+        };
+        let outputs = CreationOutputs {
+            common: Outputs::of(volume),
+            external_id: volume.external_id.clone(),
+            context: volume.context.clone(),
+        };
+        (spec, outputs)
+    }
+}
+
+impl CsiSpec for Registration {
+    type Outputs = Outputs;
+
+    const NAME: &str = "nomad_csi_volume_registration";
+    const WORKFLOW: Workflow = Workflow::Register;
+    const EXAMPLE: &str = "
+nomad_csi_volume_registration { 'archive':
+  ensure       => present,
+  plugin_id    => 'nfs',
+  external_id  => 'archive',
+  context      => { 'server' => 'nas.example.com', 'share' => '/archive' },
+  capabilities => [{ 'access_mode' => 'multi-node-reader-only', 'attachment_mode' => 'file-system' }],
+}";
+
+    fn describe(descriptor: Descriptor) -> Descriptor {
+        descriptor.parameters(&["deregister_on_destroy"])
+    }
+
+    fn declared(self) -> Declared {
+        let Self { common, external_id, context, deregister_on_destroy } = self;
+        Declared { common, external_id, context, deregister_on_destroy, ..Declared::default() }
+    }
+
+    fn of(volume: &Volume) -> (Self, Outputs) {
+        let spec = Self {
+            common: Common::of(volume),
+            external_id: if_set(&volume.external_id),
+            context: if_set(&volume.context),
+            deregister_on_destroy: None,
+        };
+        (spec, Outputs::of(volume))
+    }
+}
+
+impl Common {
+    fn of(volume: &Volume) -> Self {
+        Self {
+            volume_id: Some(volume.id.clone()),
+            namespace: Some(volume.namespace.clone()),
+            display_name: if_set(&volume.name),
+            plugin_id: Some(volume.plugin_id.clone()),
+            capabilities: if_set(&volume.requested_capabilities),
+            capacity_min: Size::of(volume.requested_capacity_min),
+            capacity_max: Size::of(volume.requested_capacity_max),
+            mount_options: if_set(&volume.mount_options.fs_type)
+                .map(|fs_type| MountOptions { fs_type: Some(fs_type), mount_flags: None }),
+            parameters: if_set(&volume.parameters),
+            secrets: None,
+            topology_request: if_set(&TopologyRequest::of(volume.requested_topologies.as_ref())),
+        }
+    }
+}
+
+impl Outputs {
+    fn of(volume: &Volume) -> Self {
+        Self {
+            id: volume.id.clone(),
+            capacity: volume.capacity,
+            capacity_min_bytes: volume.requested_capacity_min,
+            capacity_max_bytes: volume.requested_capacity_max,
+            schedulable: volume.schedulable,
+            controller_required: volume.controller_required,
+            controllers_expected: volume.controllers_expected,
+            controllers_healthy: volume.controllers_healthy,
+            nodes_expected: volume.nodes_expected,
+            nodes_healthy: volume.nodes_healthy,
+            plugin_provider: volume.provider.clone(),
+            plugin_provider_version: volume.provider_version.clone(),
+            topologies: Topology::all(&volume.topologies),
+        }
+    }
+}

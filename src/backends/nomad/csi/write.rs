@@ -1,0 +1,141 @@
+//! Writes CSI volumes.
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::volume::{self, Volume};
+use super::wanted::Wanted;
+use super::{plugin, secrets};
+use crate::backends::nomad::{Context, Workflow, capability, namespace};
+use crate::model::{Error, ErrorKind, Result, Secret};
+use crate::support::wait::{self, Progress};
+use crate::transport::http::Request;
+
+/// A planned write. A replacement has both parts.
+pub struct Write {
+    pub remove: Option<Volume>,
+    /// A volume to make, or to update if its ID exists.
+    pub put: Option<Volume>,
+}
+
+impl Write {
+    pub fn put(volume: Volume) -> Self {
+        Self { remove: None, put: Some(volume) }
+    }
+
+    /// Under noop a plugin that isn't ready is no error: the real run would wait for it.
+    pub async fn dry_run(&self, context: &Context<'_>, workflow: Workflow) -> Result<()> {
+        if let Some(obstacle) = self.obstacle(context, workflow).await? {
+            context.warnings.add(format!("{obstacle}, so a real run would wait for it"));
+        }
+        Ok(())
+    }
+
+    pub async fn apply(self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {
+        if self.obstacle(context, wanted.workflow).await?.is_some() {
+            wait::until("the plugin", context.timeout, || async {
+                let obstacle = self.obstacle(context, wanted.workflow).await?;
+                Ok(obstacle.map_or(Progress::Done(()), Progress::Waiting))
+            })
+            .await?;
+            // A job may have claimed the volume meanwhile. A conflict has the engine plan again.
+            return Err(Error::new(ErrorKind::Conflict, "the plugin keeps losing its health"));
+        }
+        if let Some(volume) = &self.remove {
+            let sent = send(context, removal(context, wanted, volume)?, volume).await;
+            // If the removal's reply is lost, look for its effect and go on. A fresh plan would no
+            // longer know the attributes that the new volume keeps from the old one.
+            match sent {
+                Err(error) if self.put.is_some() => {
+                    wait::recover(error, context.timeout, || async {
+                        Ok(
+                            match volume::get(context.client, &volume.namespace, &volume.id).await?
+                            {
+                                Some(_) => Progress::Waiting("it is still there".into()),
+                                None => Progress::Done(()),
+                            },
+                        )
+                    })
+                    .await?;
+                }
+                sent => sent?,
+            }
+        }
+        let Some(volume) = &self.put else { return Ok(()) };
+        let verb = if wanted.workflow == Workflow::Create { "/create" } else { "" };
+        let request = Request::new(Method::PUT, volume::path(&volume.id) + verb);
+        let sent = send(context, request.json(&body(wanted, volume)), volume).await;
+        sent.map_err(|error| match self.remove {
+            Some(_) => error.during("the old volume is gone, but"),
+            None => error,
+        })
+    }
+
+    /// Why a plugin that this write needs isn't ready. Deregistering needs none.
+    async fn obstacle(&self, context: &Context<'_>, workflow: Workflow) -> Result<Option<String>> {
+        let destroyed = self.remove.iter().filter(|_| workflow == Workflow::Create);
+        for volume in destroyed.chain(&self.put) {
+            let obstacle = plugin::obstacle(context.client, &volume.plugin_id, workflow).await?;
+            if obstacle.is_some() {
+                return Ok(obstacle);
+            }
+        }
+        Ok(None)
+    }
+}
+
+async fn send(context: &Context<'_>, request: Request, volume: &Volume) -> Result<()> {
+    let right = namespace::right("csi-write-volume", &volume.namespace);
+    let request = request.query("namespace", &volume.namespace).with_timeout(context.timeout);
+    let reply = context.client.call(request, &right).await?;
+    // Only a creation or registration has a body. The read that follows checks the outcome.
+    let answer: Value = reply.json().unwrap_or_default();
+    if let Some(warnings) = answer["Warnings"].as_str().filter(|text| !text.is_empty()) {
+        context.warnings.add(warnings);
+    }
+    Ok(())
+}
+
+/// Every field that can be written, and no other: sending a volume's claims back can crash the server.
+fn body(wanted: &Wanted, volume: &Volume) -> Value {
+    let flags: Vec<&str> =
+        wanted.mount_flags().unwrap_or_default().iter().map(Secret::expose).collect();
+    json!({ "Volumes": [{
+        "ID": volume.id,
+        "Name": volume.name,
+        "Namespace": volume.namespace,
+        "PluginID": volume.plugin_id,
+        "ExternalID": volume.external_id,
+        "SnapshotID": volume.snapshot_id,
+        "CloneID": volume.clone_id,
+        "RequestedCapacityMin": volume.requested_capacity_min,
+        "RequestedCapacityMax": volume.requested_capacity_max,
+        "RequestedCapabilities": capability::body(&volume.requested_capabilities),
+        "RequestedTopologies": volume.requested_topologies,
+        "MountOptions": { "FSType": volume.mount_options.fs_type, "MountFlags": flags },
+        "Parameters": volume.parameters,
+        "Context": volume.context,
+        "Secrets": secrets::exposed(wanted.declared.common.secrets.as_ref()),
+    }]})
+}
+
+fn removal(context: &Context<'_>, wanted: &Wanted, volume: &Volume) -> Result<Request> {
+    let path = volume::path(&volume.id);
+    if wanted.workflow == Workflow::Register {
+        // A plan with claims gets here only with `force`. Nomad then drops those of ended allocations.
+        let force = volume.claims().is_some();
+        return Ok(Request::new(Method::DELETE, path).query("force", force.to_string()));
+    }
+    // Nomad adds these to the secrets that it stored.
+    let mut sendable = secrets::exposed(wanted.declared.common.secrets.as_ref());
+    sendable.retain(|key, secret| {
+        let fits = secrets::fits_header(key, secret);
+        if !fits {
+            context.warnings.add(format!(
+                "secret '{key}' can't be sent with a removal, so the plugin gets the stored one"
+            ));
+        }
+        fits
+    });
+    secrets::in_header(Request::new(Method::DELETE, path + "/delete"), &sendable)
+}

@@ -1,0 +1,91 @@
+//! Nomad answers nearly every failure with status 500 and plain text. This says what each one means.
+
+use crate::model::Error;
+use crate::model::ErrorKind::{self, Conflict, Denied, Rejected, Settings, Unreachable};
+use crate::transport::http::Reply;
+
+const TOKEN: &str = "Check the ACL token: Nomad doesn't know it, or it has expired";
+const PLUGIN: &str = "Check the plugin with `nomad plugin status`";
+const IN_USE: &str = "Stop the jobs that use the volume first";
+const NODE: &str = "Start the node. Once Nomad marks it down, force => true removes the volume, \
+                    from Nomad 1.10.2 on";
+const VANISHED: &str = "It was removed meanwhile";
+
+/// Text in a reply, what it amounts to, and the next step. The first match counts. Each of these
+/// is a definite refusal; any other 500 may have come after a write took effect.
+const KNOWN: &[(&str, ErrorKind, &str)] = &[
+    ("ACL token not found", Denied, TOKEN),
+    ("ACL token expired", Denied, TOKEN),
+    ("No path to region", Settings, "Check the region: `nomad server members` lists them"),
+    ("No cluster leader", Unreachable, "Check Nomad's servers; the next run tries again"),
+    ("HTTP request to an HTTPS server", Settings, "Start the address with https://"),
+    ("to use dynamic host volumes", Rejected, "Upgrade Nomad's servers to 1.10 or later"),
+    // gRPC codes come first, because a plugin's message may also contain any of the phrases below.
+    (
+        "code = InvalidArgument",
+        Rejected,
+        "Check the declaration against the plugin's documentation",
+    ),
+    ("code = OutOfRange", Rejected, "Choose a capacity that the plugin supports"),
+    ("code = ResourceExhausted", Rejected, "Free some space in the storage system"),
+    ("code = AlreadyExists", Rejected, "Choose another name: the storage system has that one"),
+    ("code = NotFound", Rejected, "Check external_id, snapshot_id and clone_id"),
+    ("code = Unauthenticated", Rejected, "Check the volume's secrets"),
+    ("code = PermissionDenied", Rejected, "Check the volume's secrets"),
+    ("no such volume", Conflict, VANISHED),
+    ("volume does not exist", Conflict, VANISHED),
+    ("volume not found", Conflict, VANISHED),
+    ("could not verify host path", Rejected, "Make host_path on that node first"),
+    (
+        "name already exists",
+        Rejected,
+        "A name is unique on its node, across namespaces. Choose another, or remove that volume",
+    ),
+    ("in use", Rejected, IN_USE),
+    ("without force=true", Rejected, NODE),
+    ("No path to node", Rejected, "Start the node, or choose another"),
+    ("while it is draining", Conflict, "A drain has started meanwhile"),
+    ("could not place volume", Rejected, "Check plugin_id, node_pool and constraints"),
+    ("no CSI plugin named", Rejected, PLUGIN),
+    ("no healthy controllers", Rejected, PLUGIN),
+    ("plugin has no controller", Rejected, PLUGIN),
+    ("does not support creating", Rejected, "Make the storage yourself, and register it"),
+    (
+        "expand is not implemented",
+        Rejected,
+        "Declare the present capacity: this plugin can't grow it",
+    ),
+    ("cannot be updated", Rejected, "Declare the live value"),
+    ("requested capacity", Rejected, "Check capacity_min and capacity_max"),
+    ("validati", Rejected, "Correct the declaration"),
+    ("invalid value for", Rejected, "Check the parameters against the plugin's documentation"),
+    ("result paginator", Rejected, "Check the filter's syntax"),
+    (
+        "result page",
+        Rejected,
+        "Check the filter: it sees the fields of `nomad node status -json ID`",
+    ),
+];
+
+/// The error for an unsuccessful reply. `right` is what the token needs for the request.
+pub fn error_of(reply: &Reply, right: &str) -> Error {
+    let text = reply.text();
+    let error = reply.error(text.replace("rpc error: ", ""));
+    if let Some((_, kind, hint)) = KNOWN.iter().find(|(words, ..)| text.contains(words)) {
+        return error.with_kind(*kind).hint(*hint);
+    }
+    if is_denial(reply) {
+        let hint = format!("Check that the ACL token is valid, and grant it {right}");
+        return error.with_kind(Denied).hint(hint);
+    }
+    match reply.status.as_u16() {
+        404 | 405 => error.hint("Check the address, and that it is Nomad 1.10 or later"),
+        500 => error.hint("Look in the logs of Nomad and of the volume's plugin"),
+        _ => error,
+    }
+}
+
+/// Whether the token was turned away. A denial that another agent forwarded can arrive as a 500.
+pub fn is_denial(reply: &Reply) -> bool {
+    reply.status == 403 || (reply.status == 500 && reply.text().ends_with("Permission denied"))
+}

@@ -1,0 +1,297 @@
+//! Finds host volumes. Nomad reads one only by the ID that it chose, so each search starts with a list.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::Live;
+use super::volume::{Stub, Volume, workflow_of};
+use super::wanted::{Declared, Wanted, two_nodes};
+use crate::backends::nomad::client::{self, concurrently};
+use crate::backends::nomad::node::lookup as nodes;
+use crate::backends::nomad::wire::NO_ID;
+use crate::backends::nomad::{Client, Context, Workflow, namespace};
+use crate::model::{Ensure, Error, ErrorKind, Found, Listing, Result, unless_denied};
+use crate::transport::http::{Reply, Request, segment};
+
+/// Up to this many volumes are searched one by one, so that a few never cost a list of thousands.
+const FEW: usize = 4;
+pub const OLDEST_NOMAD: &str = "dynamic host volumes need Nomad 1.10 or later";
+const READ: &str = "host-volume-read";
+
+pub fn path(id: &str) -> String {
+    format!("/v1/volume/host/{}", segment(id))
+}
+
+pub async fn get(client: &Client, namespace: &str, id: &str) -> Result<Option<Volume>> {
+    let request = Request::get(path(id)).query("namespace", namespace);
+    let reply = client.send(request).await?;
+    if predates_host_volumes(&reply) {
+        return Err(Error::new(
+            ErrorKind::Rejected,
+            format!("this Nomad is too old: {OLDEST_NOMAD}"),
+        )
+        .hint("Upgrade Nomad's servers and clients"));
+    }
+    client::found("volume", &reply, &namespace::right(READ, namespace))
+}
+
+/// Whether the reply to a read is that of a Nomad that lacks the route.
+pub fn predates_host_volumes(reply: &Reply) -> bool {
+    reply.status == 404 && reply.body.is_empty()
+}
+
+/// The volumes whose name or ID starts with `prefix`, on one node or on all.
+pub async fn stubs(
+    client: &Client,
+    namespace: &str,
+    node_id: Option<&str>,
+    prefix: &str,
+) -> Result<Vec<Stub>> {
+    let request = Request::get("/v1/volumes")
+        .query("type", "host")
+        .query("namespace", namespace)
+        .query("node_id", node_id.unwrap_or_default())
+        .query("prefix", prefix);
+    let right = namespace::right(READ, namespace);
+    let stubs = client::items(&client.pages(request, &right, client::token_in_header).await?);
+    if !stubs.as_ref().is_ok_and(|stubs| !stubs.is_empty()) {
+        // The list is also empty for a token that may not see it, and blank on an old Nomad. A read
+        // fails with the reason.
+        get(client, namespace, NO_ID).await?;
+    }
+    stubs
+}
+
+/// The nodes on which a declaration's volume is looked for.
+#[derive(Clone, PartialEq, Eq)]
+enum Scope {
+    Node(String),
+    Anywhere,
+    /// The declared node doesn't exist.
+    Nowhere,
+}
+
+impl Scope {
+    async fn of(context: &Context<'_>, wanted: &Wanted) -> Result<Self> {
+        if let Some(node) = &wanted.declared.node {
+            // The title's node name must match `node_id`, unless that node is gone and so has no name.
+            if let Some(name) = &wanted.node_name
+                && nodes::id_of(context, name).await? != Some(node.to_ascii_lowercase())
+                && nodes::recent(context, node).await?.is_some_and(|it| it.name != *name)
+            {
+                return Err(two_nodes(node, name));
+            }
+            return Ok(nodes::id_of(context, node).await?.map_or(Self::Nowhere, Self::Node));
+        }
+        if wanted.workflow == Workflow::Create {
+            return Ok(Self::Anywhere);
+        }
+        match nodes::local_id(context).await? {
+            Some(id) => Ok(Self::Node(id)),
+            None if wanted.only_looks => Ok(Self::Anywhere),
+            None => Err(no_local_node()),
+        }
+    }
+
+    fn node_id(&self) -> Option<&str> {
+        if let Self::Node(id) = self { Some(id) } else { None }
+    }
+
+    fn holds(&self, stub: &Stub) -> bool {
+        *self == Self::Anywhere || self.node_id() == Some(&stub.node_id)
+    }
+}
+
+pub fn no_local_node() -> Error {
+    Error::at("node_id", "is needed, as the agent that Tautline talks to runs no client")
+        .hint("Declare it, or use the address of the agent on the volume's node")
+}
+
+pub async fn read(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
+    let scope = Scope::of(context, wanted).await?;
+    let namespace = wanted.namespace(context.client);
+    let stubs = stubs(context.client, namespace, scope.node_id(), &wanted.name).await?;
+    let namesakes: Vec<&Stub> = stubs.iter().filter(|stub| stub.name == wanted.name).collect();
+    read_among(context, wanted, &scope, &namesakes).await
+}
+
+/// The node that a removal names, if Nomad definitely has no such node: it is gone, or mistyped.
+async fn unknown_node<'a>(context: &Context<'_>, wanted: &'a Wanted) -> Option<&'a str> {
+    let node = wanted.declared.node.as_deref().filter(|_| wanted.ensure == Ensure::Absent)?;
+    matches!(nodes::exists(context, node).await, Ok(false)).then_some(node)
+}
+
+/// If a removal names an unknown node, warns that a volume of that name stays on another. Of several
+/// such nodes, it names the one whose spelling is closest.
+pub async fn warn_of_unknown_node(context: &Context<'_>, wanted: &Wanted) -> Result<()> {
+    let Some(unknown) = unknown_node(context, wanted).await else { return Ok(()) };
+    let (client, name) = (context.client, &wanted.name);
+    let mut stubs = stubs(client, wanted.namespace(client), None, name).await?;
+    stubs.retain(|stub| stub.name == *name);
+    if stubs.is_empty() {
+        return Ok(());
+    }
+    let all = nodes::all(context).await?;
+    let likeness = |node: &nodes::Node| {
+        let id: String = node.id.chars().take(unknown.len()).collect();
+        strsim::jaro(unknown, &node.name).max(strsim::normalized_levenshtein(unknown, &id))
+    };
+    let nearest = all
+        .iter()
+        .filter(|node| stubs.iter().any(|stub| stub.node_id == node.id))
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    if let Some(node) = nearest {
+        context.warnings.add(format!(
+            "no node has the name or ID '{unknown}', so host volume '{name}' stays on node {}. \
+             If you meant that node, correct node_id",
+            node.name
+        ));
+    }
+    Ok(())
+}
+
+/// Lists each namespace once, then reads the volumes side by side.
+pub async fn read_many(context: &Context<'_>, wanted: &[&Wanted]) -> Vec<Found<Live>> {
+    if wanted.len() <= FEW {
+        return Vec::new();
+    }
+    let client = context.client;
+    let mut scopes = Vec::new();
+    for each in wanted {
+        let Ok(scope) = Scope::of(context, each).await else { return Vec::new() };
+        scopes.push(scope);
+    }
+    let only_node = scopes.first().filter(|first| scopes.iter().all(|scope| scope == *first));
+    let mut listed = HashMap::new();
+    for namespace in wanted.iter().map(|each| each.namespace(client)).collect::<BTreeSet<_>>() {
+        if let Ok(stubs) = stubs(client, namespace, only_node.and_then(Scope::node_id), "").await {
+            listed.insert(namespace, stubs);
+        }
+    }
+    let by_name = by_name(listed.values().flatten());
+    let reads = wanted.iter().zip(&scopes).map(|(each, scope)| async {
+        let namespace = each.namespace(client);
+        if !listed.contains_key(namespace) {
+            return Found::Unknown;
+        }
+        let namesakes =
+            by_name.get(&(namespace, each.name.as_str())).map_or(&[][..], Vec::as_slice);
+        read_among(context, each, scope, namesakes).await.map_or(Found::Unknown, Found::from)
+    });
+    concurrently(reads.collect()).await
+}
+
+fn by_name<'a>(
+    stubs: impl Iterator<Item = &'a Stub>,
+) -> HashMap<(&'a str, &'a str), Vec<&'a Stub>> {
+    let mut groups: HashMap<_, Vec<_>> = HashMap::new();
+    for stub in stubs {
+        groups.entry((stub.namespace.as_str(), stub.name.as_str())).or_default().push(stub);
+    }
+    groups
+}
+
+async fn read_among(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    scope: &Scope,
+    namesakes: &[&Stub],
+) -> Result<Option<Live>> {
+    let mut matches: Vec<&Stub> =
+        namesakes.iter().copied().filter(|stub| scope.holds(stub)).collect();
+    if matches.len() > 1 && *scope == Scope::Anywhere && !wanted.is_placed() {
+        let local = nodes::local_id(context).await?;
+        let is_local = |stub: &&Stub| Some(&stub.node_id) == local.as_ref();
+        if matches.iter().any(is_local) {
+            matches.retain(is_local);
+        }
+    }
+    match matches.as_slice() {
+        [] => Ok(None),
+        [stub] if workflow_of(&stub.plugin_id) != wanted.workflow => Err(other_workflow(stub)),
+        [stub] => live(context, stub, wanted.title.clone()).await,
+        several => {
+            let places: Vec<String> = several
+                .iter()
+                .map(|stub| format!("{} on node {}", stub.id, stub.node_id))
+                .collect();
+            Err(Error::refused(format!("several volumes have this name: {}", places.join(", ")))
+                .hint(
+                    "Say which with node_id. If they share a node, remove the extra one with \
+                 `nomad volume delete -type host ID`",
+                ))
+        }
+    }
+}
+
+async fn live(context: &Context<'_>, stub: &Stub, title: String) -> Result<Option<Live>> {
+    let volume = get(context.client, &stub.namespace, &stub.id).await?;
+    let nodes = match context.is_lookup {
+        true => nodes_to_name(context).await?,
+        false => Arc::default(),
+    };
+    let node_name = nodes.iter().find(|node| node.id == stub.node_id).map(|node| node.name.clone());
+    Ok(volume.map(|volume| Live { title, volume, node_name }))
+}
+
+/// Without the right to list them, nodes go by their IDs.
+async fn nodes_to_name(context: &Context<'_>) -> Result<Arc<[nodes::Node]>> {
+    unless_denied(nodes::all(context).await).map(Option::unwrap_or_default)
+}
+
+/// The error for a volume that is declared as the wrong type. A created volume keeps its plugin even if
+/// it is registered anew, so removing that registration would destroy its data.
+fn other_workflow(stub: &Stub) -> Error {
+    match workflow_of(&stub.plugin_id) {
+        Workflow::Create => Error::refused(format!(
+            "plugin '{}' created this volume, so removing it would destroy its data",
+            stub.plugin_id
+        ))
+        .hint("Declare it as a nomad_dynamic_host_volume"),
+        Workflow::Register => {
+            Error::refused("this volume was registered, and no plugin created it")
+                .hint("Declare it as a nomad_dynamic_host_volume_registration")
+        }
+    }
+}
+
+/// Every volume of one workflow. A title names the node unless the name alone finds the volume.
+pub async fn list(
+    context: &Context<'_>,
+    workflow: Workflow,
+    query: &Declared,
+) -> Result<Listing<Live>> {
+    let client = context.client;
+    let listed = namespace::to_list(client, query.namespace.as_deref());
+    let mut stubs = stubs(client, listed, None, "").await?;
+    stubs.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+    let scope = match &query.node {
+        Some(node) => nodes::id_of(context, node).await?.map_or(Scope::Nowhere, Scope::Node),
+        None => Scope::Anywhere,
+    };
+    // Without the right to ask for the local node, naming each node is still correct.
+    let local = nodes::local_id(context).await;
+    let nodes = nodes_to_name(context).await?;
+    let node_titles = nodes::titles(&nodes);
+    let by_name = by_name(stubs.iter());
+    let needs_no_node = |stub: &Stub| {
+        let is_unique =
+            by_name.get(&(&stub.namespace, &stub.name)).is_some_and(|all| all.len() == 1);
+        match &local {
+            _ if stub.name.contains('@') => false,
+            Ok(Some(id)) if *id == stub.node_id => true,
+            Ok(None) => is_unique,
+            _ => is_unique && workflow == Workflow::Create,
+        }
+    };
+    let chosen =
+        stubs.iter().filter(|stub| workflow_of(&stub.plugin_id) == workflow && scope.holds(stub));
+    let reads = chosen.map(|stub| async {
+        let mut title = namespace::title(client, &stub.namespace, &stub.name);
+        if !needs_no_node(stub) {
+            title += &format!("@{}", node_titles.get(&*stub.node_id).unwrap_or(&&*stub.node_id));
+        }
+        (stub.namespace.as_str(), live(context, stub, title).await)
+    });
+    namespace::listing(listed, concurrently(reads.collect()).await)
+}

@@ -1,0 +1,135 @@
+//! `nomad_node_state`.
+
+mod live;
+mod plan;
+mod spec;
+mod write;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use self::live::Live;
+use self::spec::{Outputs, Spec, Wanted};
+use self::write::Write;
+use super::lookup;
+use crate::backends::nomad::client::concurrently;
+use crate::backends::nomad::{Client, Context, key};
+use crate::model::{
+    Descriptor, Ensure, Error, Export, Found, Listing, Need, Relations, ResourceType, Result,
+    Transition, Verdict,
+};
+
+const TITLE: &str = "The node's name or ID, or `local` for the node of the agent that Tautline \
+                     talks to. With `node_id`, it is only a description.";
+
+/// The default deadline of a drain, and five minutes for the last tasks to stop.
+const TIMEOUT: Duration = Duration::from_secs(3900);
+
+const EXAMPLE: &str = "
+nomad_node_state { 'local':
+  drain          => true,
+  drain_deadline => '30m',
+  meta           => { 'maintenance' => 'kernel' },
+}";
+
+pub struct NodeState;
+
+#[async_trait]
+impl ResourceType for NodeState {
+    type Client = Client;
+    type Spec = Spec;
+    type Wanted = Wanted;
+    type Live = Live;
+    type Write = Write;
+
+    const CONDITIONAL_WRITES: bool = false;
+
+    fn name(&self) -> &str {
+        "nomad_node_state"
+    }
+
+    fn descriptor(&self) -> Descriptor {
+        Descriptor::new::<Spec>(TITLE, TIMEOUT)
+            .outputs::<Outputs>()
+            .parameters(&["node_id", "drain_deadline"])
+            .columns(&["node_pool", "status", "eligible", "drain"])
+            .example(EXAMPLE)
+    }
+
+    fn resolve(&self, name: &str, ensure: Ensure, spec: Spec) -> Result<Wanted> {
+        if ensure == Ensure::Absent {
+            return Err(Error::at("ensure", "a node's state can't be removed").hint(
+                "To return the node to service, declare drain => false and eligible => true",
+            ));
+        }
+        spec.resolve(name)
+    }
+
+    /// The identity is the title and not the node, so that one run can drain a node and later undrain it.
+    fn relations(&self, wanted: &Wanted) -> Relations {
+        let uses = vec![super::key(&wanted.node)];
+        Relations { uses, ..Relations::of(key("node state", &wanted.title)) }
+    }
+
+    async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
+        let id = match wanted.node.as_str() {
+            spec::LOCAL => lookup::local_id(context).await?,
+            text => lookup::id_of(context, text).await?,
+        };
+        let Some(id) = id else { return Ok(None) };
+        Live::read(context, &id, &wanted.title, Some(wanted)).await
+    }
+
+    async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Live>> {
+        let all = lookup::all(context).await?;
+        let reads = lookup::titles(&all).into_iter().map(|(id, title)| {
+            Live::read(context, id, if title == spec::LOCAL { id } else { title }, None)
+        });
+        let found = concurrently(reads.collect()).await.into_iter().filter_map(Result::transpose);
+        let mut items = found.collect::<Result<Vec<_>>>()?;
+        items.sort_by(|a, b| a.title.cmp(&b.title));
+        Ok(items.into())
+    }
+
+    fn export(&self, live: &Live) -> Result<Export> {
+        Export::with_outputs(&live.title, Spec::of(live), Outputs::of(live))
+    }
+
+    async fn missing_rights(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        _: Need,
+    ) -> Result<Option<Vec<String>>> {
+        write::missing_rights(context, wanted).await.map(Some)
+    }
+
+    async fn plan(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        transition: Transition<'_, Live>,
+    ) -> Result<Verdict<Write>> {
+        match (transition.live(), wanted.node.as_str()) {
+            (Some(live), _) => plan::update(context, wanted, live).await,
+            (None, spec::LOCAL) => {
+                Err(Error::refused("the agent that Tautline talks to runs no client")
+                    .hint("Name the node, or use the address of the agent on it"))
+            }
+            (None, text) => Err(Error::refused(format!("no node has the name or ID '{text}'"))
+                .hint("`tautline get nomad_node` lists them, and 'local' means the agent's own")),
+        }
+    }
+
+    async fn apply(&self, context: &Context<'_>, _: &Wanted, write: Write) -> Result<Found<Live>> {
+        write.apply(context.client).await.map(|()| Found::Unknown)
+    }
+
+    async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
+        if wanted.drain != Some(true) || live.pending().is_none() {
+            return Ok(());
+        }
+        write::await_drain(context, wanted, live).await
+    }
+}

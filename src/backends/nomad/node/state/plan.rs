@@ -1,0 +1,184 @@
+//! Plans a change to a node's state.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::live::Live;
+use super::spec::{Meta, Wanted};
+use super::write::{Scheduling, Write, may_see_all_jobs};
+use crate::backends::nomad::node::lookup::{self, Node};
+use crate::backends::nomad::{Context, key};
+use crate::model::{Change, Changes, Error, Lease, Plan, Result, Verdict};
+
+/// Whether a node takes work, as Nomad has it or as an earlier resource of the run leaves it.
+#[derive(Clone)]
+struct Standing {
+    node_id: String,
+    is_eligible: bool,
+    is_draining: bool,
+    is_drained: bool,
+}
+
+impl Standing {
+    fn of(context: &Context<'_>, live: &Live) -> Self {
+        let projected = context.noop.then(|| Self::projected(context).remove(&live.node.id));
+        projected.flatten().unwrap_or_else(|| Self {
+            node_id: live.node.id.clone(),
+            is_eligible: live.node.is_eligible(),
+            is_draining: live.is_draining(),
+            is_drained: live.is_drained(),
+        })
+    }
+
+    /// The latest standing that the run has given each node, by the node's ID.
+    fn projected(context: &Context<'_>) -> HashMap<String, Self> {
+        let writes = context.ledger.projected_writes(None).into_iter();
+        let standings = writes.filter_map(|(_, step)| step.effect.projection::<Self>().cloned());
+        standings.map(|it| (it.node_id.clone(), it)).collect()
+    }
+
+    fn after(self, scheduling: Scheduling) -> Self {
+        let (is_eligible, is_drained) = match scheduling {
+            Scheduling::Drain(_) => (false, true),
+            Scheduling::Cancel { is_eligible } | Scheduling::Mark { is_eligible } => {
+                (is_eligible, false)
+            }
+        };
+        Self { is_eligible, is_drained, is_draining: false, ..self }
+    }
+}
+
+pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
+    let (now, node, mut changes) = (Standing::of(context, live), &live.node, Changes::default());
+    let scheduling = scheduling(wanted, &now)?;
+    changes.compare("eligible", Some(&now.is_eligible), wanted.eligible.as_ref());
+    match scheduling {
+        Some(Scheduling::Drain(_)) => changes.0.push(Change::new("drain", false, true)),
+        Some(Scheduling::Cancel { .. }) => changes.0.push(Change::new("drain", true, false)),
+        _ => {}
+    }
+    let meta = differing_meta(wanted, live, &mut changes)?;
+
+    if (wanted.drain, wanted.eligible) == (Some(false), None) && !now.is_eligible {
+        let warning =
+            format!("node {} stays ineligible: declare eligible, as true or false", node.name);
+        context.warnings.add(warning);
+    }
+    if wanted.drain == Some(true) {
+        warn_of_unseen_work(context, node, &now).await?;
+    }
+    let mut plan = Plan::new(Write { node_id: node.id.clone(), scheduling, meta });
+    if let Some(after) = scheduling.map(|scheduling| now.clone().after(scheduling)) {
+        if !after.is_eligible {
+            plan.leases.push(out_of_service_lease(node, [wanted.title.clone()].into()));
+        }
+        plan.projection = Some(Arc::new(after));
+    }
+    if let Some(Scheduling::Drain(_)) = scheduling {
+        plan.steps = moves(context, live);
+        // Nothing may be awaited after this check. Then, of two drains that are planned at once, the
+        // later one sees the other's lease.
+        if is_last(context, node).await? && (now.is_eligible || !live.running.is_empty()) {
+            plan.hazards.push(format!(
+                "no other node of pool '{}' is eligible, so its jobs would have nowhere to run",
+                node.node_pool
+            ));
+        }
+    }
+    Ok(plan.changing(changes.0))
+}
+
+/// The one call that brings `drain` and `eligible` to what is declared.
+fn scheduling(wanted: &Wanted, now: &Standing) -> Result<Option<Scheduling>> {
+    Ok(match (wanted.drain, wanted.eligible) {
+        // Asking again would move a running drain's deadline.
+        (Some(true), _) if now.is_draining || now.is_drained => None,
+        (Some(true), _) => Some(Scheduling::Drain(wanted.deadline)),
+        (Some(false), eligible) if now.is_draining => {
+            Some(Scheduling::Cancel { is_eligible: eligible == Some(true) })
+        }
+        (None, Some(true)) if now.is_draining => {
+            return Err(Error::refused("it can't be eligible while it is draining")
+                .hint("Wait for the drain to end, or declare drain => false to cancel it"));
+        }
+        (_, eligible) => {
+            let differing = eligible.filter(|eligible| *eligible != now.is_eligible);
+            differing.map(|is_eligible| Scheduling::Mark { is_eligible })
+        }
+    })
+}
+
+fn differing_meta(wanted: &Wanted, live: &Live, changes: &mut Changes) -> Result<Meta> {
+    let mut differing = Meta::new();
+    for (key, value) in &wanted.meta {
+        let metadata = live.meta.as_ref().ok_or_else(|| {
+            Error::refused(format!("node {} is {}", live.node.name, live.node.status))
+                .hint("Start it: a node keeps its own meta")
+        })?;
+        if metadata.meta.get(key) != value.as_ref() {
+            changes.0.push(Change::new(format!("meta.{key}"), metadata.meta.get(key), value));
+            differing.insert(key.clone(), value.clone());
+        }
+    }
+    Ok(differing)
+}
+
+/// Warns of each reason why the node may still run tasks when the resource is done.
+async fn warn_of_unseen_work(context: &Context<'_>, node: &Node, now: &Standing) -> Result<()> {
+    let warn = |reason: &str| context.warnings.add(format!("node {} {reason}", node.name));
+    if context.noop && now.is_draining {
+        warn("is draining, so a real run would wait");
+    }
+    if !node.is_reachable() {
+        warn(&format!("is {}, so Nomad can't stop what may still run there", node.status));
+    }
+    if !may_see_all_jobs(context.client).await? {
+        warn(
+            "may have tasks that are neither listed nor waited for: the token lacks read-job in namespace \"*\"",
+        );
+    }
+    Ok(())
+}
+
+/// What a drain does to each allocation.
+fn moves(context: &Context<'_>, live: &Live) -> Vec<String> {
+    let name = &live.node.name;
+    let steps = live.running.iter().filter(|each| !each.is_leaving()).map(|each| {
+        let allocation = &each.allocation;
+        for volume in each.host_volumes().iter().filter(|_| !each.is_system()) {
+            context.warnings.add(format!(
+                "{allocation} uses host volume '{volume}', whose data stays on node {name}. It \
+                 will wait, or start on another node's volume of that name"
+            ));
+        }
+        format!("{} {allocation}", if each.is_system() { "stop" } else { "move" })
+    });
+    steps.collect()
+}
+
+/// Whether no other node of its pool takes work, counting what this run has planned.
+async fn is_last(context: &Context<'_>, node: &Node) -> Result<bool> {
+    let all: Vec<Node> = context.client.list(lookup::list_request(), lookup::RIGHT).await?;
+    let projected = Standing::projected(context);
+    let takes_work = |other: &Node| match projected.get(&other.id) {
+        Some(standing) => standing.is_eligible && (context.noop || other.is_eligible()),
+        None => {
+            other.is_eligible()
+                && !context.ledger.is_leased(&out_of_service_lease(other, BTreeSet::new()))
+        }
+    };
+    let mut others = all.iter().filter(|it| it.id != node.id && it.node_pool == node.node_pool);
+    Ok(!others.any(|other| other.status == "ready" && takes_work(other)))
+}
+
+/// A lease that tells other plans that a node is about to stop taking work. Leases with different
+/// `titles` don't conflict, and an empty set matches any of them.
+fn out_of_service_lease(node: &Node, titles: BTreeSet<String>) -> Lease {
+    Lease {
+        key: key("node out of service", &node.id),
+        facets: vec![titles],
+        holder: "another resource".into(),
+        conflict: format!("takes node {} out of service", node.name),
+        hint: "Keep one declaration",
+    }
+}

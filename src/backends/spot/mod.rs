@@ -1,0 +1,18 @@
+//! Spot: the client, and the type that uses it.
+
+mod api;
+mod client;
+mod credentials;
+mod node;
+mod profiles;
+mod status;
+
+use std::sync::Arc;
+
+use self::client::Client;
+use crate::engine::{AnyType, register};
+
+/// This back end's types.
+pub fn types() -> Vec<Arc<dyn AnyType>> {
+    vec![register(node::StatefulNodeAzure)]
+}

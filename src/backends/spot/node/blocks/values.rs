@@ -1,0 +1,95 @@
+//! Values that several blocks use.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
+
+use crate::model::Secret;
+
+/// The name of something in Azure, where case makes no difference.
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[schemars(extend("x-caseless" = true, "minLength" = 1))]
+pub struct Name(pub String);
+
+impl Name {
+    pub fn is(&self, other: &str) -> bool {
+        self.0.to_lowercase() == other.to_lowercase()
+    }
+}
+
+impl PartialEq for Name {
+    fn eq(&self, other: &Self) -> bool {
+        self.is(&other.0)
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// Something in an Azure resource group.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Reference {
+    name: Name,
+    resource_group_name: Name,
+}
+
+/// An availability zone. Spot wants text, and people write numbers.
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+#[serde(from = "Value")]
+pub struct Zone(pub String);
+
+impl From<Value> for Zone {
+    fn from(zone: Value) -> Self {
+        Self(zone.as_str().map_or_else(|| zone.to_string(), String::from))
+    }
+}
+
+impl JsonSchema for Zone {
+    fn schema_name() -> Cow<'static, str> {
+        "Zone".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [
+            { "type": "string", "enum": ["1", "2", "3"] },
+            { "type": "integer", "minimum": 1, "maximum": 3 },
+        ]})
+    }
+}
+
+/// Secret content that Spot takes as base64. Anything else is encoded first.
+#[derive(Deserialize, JsonSchema)]
+pub struct Script(Secret);
+
+impl Serialize for Script {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let text = self.0.expose();
+        // Encoders break their output into lines.
+        let unbroken = text.replace(['\r', '\n'], "");
+        match BASE64_STANDARD.decode(&unbroken) {
+            Ok(_) => unbroken.serialize(serializer),
+            Err(_) => BASE64_STANDARD.encode(text).serialize(serializer),
+        }
+    }
+}
+
+/// The first item that equals an earlier one.
+pub fn first_repeat<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Option<T> {
+    let mut seen = Vec::new();
+    for item in items {
+        if seen.contains(&item) {
+            return Some(item);
+        }
+        seen.push(item);
+    }
+    None
+}

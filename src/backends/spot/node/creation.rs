@@ -1,0 +1,81 @@
+//! Making a node, from an image or from a VM.
+
+use serde_json::Value;
+
+use super::blocks::{Configuration, Extent, NODE};
+use super::{Context, Wanted};
+use crate::model::{Error, ErrorKind, REDACTED, Result};
+use crate::support::wait::{self, Progress};
+
+/// Builds the `statefulNode` to create, and checks that it has all that a new node needs.
+pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
+    if let Some(id) = &wanted.identity.id {
+        return Err(Error::refused(format!(
+            "a node can't be created with the ID {id}, as Spot chooses IDs"
+        ))
+        .hint("Correct the ID, or declare the node by its name alone"));
+    }
+    let mut node = match &wanted.import {
+        Some(import) => import.node(context, wanted).await?,
+        None => NODE.overlay(&wanted.declared, &Value::Null),
+    };
+    node["name"] = wanted.identity.name.as_str().into();
+    let mut checks = vec![NODE.require(&Value::Null, &node, "")];
+    if wanted.import.is_none() {
+        checks.push(require_launch(&wanted.configuration));
+        checks.extend(Configuration::from_wire(&node).map(|whole| whole.check(Extent::Whole)));
+    }
+    Error::all(checks)?;
+    wanted.power.warn_of_schedule(context, &wanted.identity.name, &node);
+    Ok(node)
+}
+
+/// Requires the image, network and login of a new node. An import takes these from its VM instead.
+fn require_launch(Configuration { launch, .. }: &Configuration) -> Result<()> {
+    let need =
+        |name, is_there: bool| is_there.then_some(()).ok_or_else(|| Error::needed_to_create(name));
+    let login = match &launch.login {
+        None if launch.image.as_ref().is_some_and(|image| image.needs_login()) => {
+            Err(Error::needed_to_create("login"))
+        }
+        Some(login) if login.has_placeholder() => Err(Error::at(
+            "login.password",
+            format!("is the placeholder {REDACTED} from an export"),
+        )
+        .hint("Declare the real password")),
+        _ => Ok(()),
+    };
+    Error::all([
+        need("image", launch.image.is_some()),
+        need("network", launch.network.is_some()),
+        login,
+    ])
+}
+
+/// Asks for the node once, and returns its ID.
+pub async fn apply(context: &Context<'_>, wanted: &Wanted, node: &Value) -> Result<String> {
+    let error = match &wanted.import {
+        None => match context.client.create(node).await {
+            Ok(id) => return Ok(id),
+            Err(error) => error,
+        },
+        Some(vm) => match vm.start(context.client, node).await {
+            Ok(started) => return vm.follow(context, &started).await,
+            Err(error) => {
+                // Only the reply has the import's ID, and imports can't be listed.
+                if error.kind == ErrorKind::Uncertain {
+                    vm.warn_unconfirmed(context, "its reply was lost");
+                }
+                error
+            }
+        },
+    };
+    wait::recover(error, context.timeout, || async {
+        let candidates = wanted.identity.candidates(context.client).await?;
+        let found = candidates.into_iter().find(|live| wanted.identity.encloses(&live.node));
+        Ok(found.map_or(Progress::Waiting("no node has that name".into()), |live| {
+            Progress::Done(live.node.id)
+        }))
+    })
+    .await
+}

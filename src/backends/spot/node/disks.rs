@@ -1,0 +1,239 @@
+//! Attaching and detaching the data disks of a running node.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Context;
+use super::blocks::{DataDiskType, Name, Zone, first_repeat};
+use super::watch::Watch;
+use crate::backends::spot::Client;
+use crate::backends::spot::api::Disk;
+use crate::model::{Change, Error, ErrorKind, Result};
+use crate::support::wait::Progress;
+
+/// An element of `attach_data_disks`, which serializes as the request.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all(serialize = "camelCase"))]
+pub struct Attach {
+    data_disk_name: Name,
+    data_disk_resource_group_name: Name,
+    storage_account_type: DataDiskType,
+    #[serde(rename(serialize = "sizeGB"))]
+    #[schemars(range(min = 1, max = 1023))]
+    size_gb: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lun: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    zone: Option<Zone>,
+}
+
+/// An element of `detach_data_disks`, which serializes as the request.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all(serialize = "camelCase"))]
+pub struct Detach {
+    data_disk_name: Name,
+    data_disk_resource_group_name: Name,
+    should_deallocate: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ttl_in_hours: Option<u64>,
+}
+
+/// What identifies a disk.
+#[derive(Clone, Copy, PartialEq)]
+struct Key<'a> {
+    resource_group: &'a Name,
+    name: &'a Name,
+}
+
+impl Key<'_> {
+    fn is(self, disk: &Disk) -> bool {
+        self.name.is(&disk.name) && self.resource_group.is(&disk.resource_group_name)
+    }
+
+    fn among(self, disks: &[Disk]) -> Option<&Disk> {
+        disks.iter().find(|disk| self.is(disk))
+    }
+}
+
+impl fmt::Display for Key<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.resource_group, self.name)
+    }
+}
+
+impl Attach {
+    fn key(&self) -> Key<'_> {
+        Key { resource_group: &self.data_disk_resource_group_name, name: &self.data_disk_name }
+    }
+}
+
+impl Detach {
+    fn key(&self) -> Key<'_> {
+        Key { resource_group: &self.data_disk_resource_group_name, name: &self.data_disk_name }
+    }
+
+    fn fate(&self) -> String {
+        match (self.should_deallocate, self.ttl_in_hours.unwrap_or_default()) {
+            (false, _) => format!("{} (kept)", self.key()),
+            (true, 0) => format!("{} (deleted at once)", self.key()),
+            (true, hours) => format!("{} (deleted after {hours} h)", self.key()),
+        }
+    }
+}
+
+/// The disks that a node should have, and those that it shouldn't.
+pub struct Disks {
+    attach: Vec<Attach>,
+    detach: Vec<Detach>,
+}
+
+impl Disks {
+    pub fn new(mut attach: Vec<Attach>, detach: Vec<Detach>) -> Result<Self> {
+        if let Some(disk) =
+            first_repeat(attach.iter().map(Attach::key).chain(detach.iter().map(Detach::key)))
+        {
+            let list =
+                if attach.iter().any(|each| each.key() == disk) { "attach" } else { "detach" };
+            return Err(Error::at(
+                &format!("{list}_data_disks"),
+                format!("the disk {disk} is named twice"),
+            )
+            .hint("Name each disk once, to attach or to detach"));
+        }
+        if let Some(lun) = first_repeat(attach.iter().filter_map(|disk| disk.lun)) {
+            return Err(Error::at("attach_data_disks", format!("has the lun {lun} twice")));
+        }
+        // Otherwise Spot might give one disk the LUN that a later one asks for.
+        attach.sort_by_key(|disk| disk.lun.is_none());
+        Ok(Self { attach, detach })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.attach.is_empty() && self.detach.is_empty()
+    }
+
+    /// The changes that are due on a running node.
+    pub async fn plan(&self, context: &Context<'_>, id: &str) -> Result<Vec<Change>> {
+        if self.is_empty() {
+            return Ok(Vec::new());
+        }
+        let present = look(context.client, id).await?;
+        self.check_luns(&present)?;
+        for wanted in &self.attach {
+            let size = wanted.key().among(&present).and_then(|disk| disk.size_gb);
+            if let Some(size) = size.filter(|size| *size != wanted.size_gb) {
+                context.warnings.add(format!(
+                    "the disk {} has {size} GB, not {}, and Spot can't resize it",
+                    wanted.key(),
+                    wanted.size_gb
+                ));
+            }
+        }
+        let detached: Vec<_> = self.to_detach(&present).map(Detach::fate).collect();
+        let attached: Vec<_> =
+            self.to_attach(&present).map(|disk| disk.key().to_string()).collect();
+        Ok(changes(detached, attached))
+    }
+
+    /// Whether a node that isn't running visibly has the declared disks. An empty list proves nothing,
+    /// since Spot may hide the disks of such a node.
+    pub async fn are_seen_in_place(&self, client: &Client, id: &str) -> Result<bool> {
+        if self.is_empty() {
+            return Ok(true);
+        }
+        let present = client.disks(id).await?.unwrap_or_default();
+        Ok(!present.is_empty()
+            && self.to_attach(&present).count() + self.to_detach(&present).count() == 0)
+    }
+
+    /// The changes that may be needed on a node whose disks can't be seen yet. They are reported as
+    /// changes as well as steps, because Puppet logs no steps in a real run.
+    pub fn possible_changes(&self) -> Vec<Change> {
+        let detached = self.detach.iter().map(|disk| format!("{} if attached", disk.fate()));
+        let attached = self.attach.iter().map(|disk| format!("{} unless attached", disk.key()));
+        changes(detached.collect(), attached.collect())
+    }
+
+    /// [`possible_changes`](Self::possible_changes), as steps of a plan.
+    pub fn possible_steps(&self) -> impl Iterator<Item = String> {
+        let detach = self
+            .detach
+            .iter()
+            .map(|disk| format!("detach {} if the running node has it", disk.fate()));
+        let attach = self
+            .attach
+            .iter()
+            .map(|disk| format!("attach {} unless the running node has it", disk.key()));
+        detach.chain(attach)
+    }
+
+    /// Reads the node's disks again, then detaches and attaches as needed, in that order.
+    pub async fn apply(&self, watch: Watch<'_>) -> Result<()> {
+        let present = look(watch.client, watch.id).await?;
+        self.check_luns(&present)?;
+        for disk in self.to_detach(&present) {
+            let sent = watch.client.detach(watch.id, disk).await;
+            confirm(watch, sent, disk.key(), false).await?;
+        }
+        for disk in self.to_attach(&present) {
+            let sent = watch.client.attach(watch.id, disk).await;
+            confirm(watch, sent, disk.key(), true).await?;
+        }
+        Ok(())
+    }
+
+    fn to_attach<'a>(&'a self, present: &'a [Disk]) -> impl Iterator<Item = &'a Attach> {
+        self.attach.iter().filter(|disk| disk.key().among(present).is_none())
+    }
+
+    fn to_detach<'a>(&'a self, present: &'a [Disk]) -> impl Iterator<Item = &'a Detach> {
+        self.detach.iter().filter(|disk| disk.key().among(present).is_some())
+    }
+
+    fn check_luns(&self, present: &[Disk]) -> Result<()> {
+        let stays = |disk: &&Disk| !self.detach.iter().any(|leaving| leaving.key().is(disk));
+        for wanted in self.to_attach(present) {
+            if let Some(lun) = wanted.lun
+                && let Some(holder) =
+                    present.iter().filter(stays).find(|disk| disk.lun == Some(lun))
+            {
+                let problem = format!(
+                    "can't attach {} at lun {lun}, which {} has",
+                    wanted.key(),
+                    holder.name
+                );
+                return Err(Error::refused(problem).hint("Choose another lun, or detach that disk"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn changes(detached: Vec<String>, attached: Vec<String>) -> Vec<Change> {
+    let due = [("detach_data_disks", detached), ("attach_data_disks", attached)].into_iter();
+    due.filter(|(_, disks)| !disks.is_empty())
+        .map(|(path, disks)| Change::new(path, (), disks))
+        .collect()
+}
+
+async fn look(client: &Client, id: &str) -> Result<Vec<Disk>> {
+    client.disks(id).await?.ok_or_else(|| {
+        Error::new(ErrorKind::Unreachable, format!("Spot doesn't show the disks of node {id}"))
+            .hint("The next run looks again")
+    })
+}
+
+async fn confirm(watch: Watch<'_>, sent: Result<()>, disk: Key<'_>, attached: bool) -> Result<()> {
+    let shown = || async {
+        let present = look(watch.client, watch.id).await?;
+        Ok(match disk.among(&present).is_some() == attached {
+            true => Progress::Done(()),
+            false => Progress::Waiting(watch.status().await?.to_string()),
+        })
+    };
+    let outcome = if attached { "attached" } else { "detached" };
+    watch.confirm(&format!("the disk {disk} to be {outcome}"), sent, shown).await?;
+    watch.settled().await.map(drop)
+}

@@ -1,0 +1,153 @@
+//! Making a node from a VM that exists in Azure.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::blocks::{LOCKS, NODE, Name};
+use super::watch::{Watch, stuck};
+use super::{Context, Wanted, secrets};
+use crate::backends::spot::Client;
+use crate::backends::spot::api::Import;
+use crate::backends::spot::status::{Phase, Status};
+use crate::model::{Error, ErrorKind, Result};
+use crate::support::wait::{self, Progress};
+
+/// `import_vms`, which serializes as the request without its node.
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all(serialize = "camelCase"))]
+pub struct ImportVm {
+    original_vm_name: Name,
+    resource_group_name: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 1800))]
+    draining_timeout: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 731))]
+    resources_retention_time: Option<u64>,
+}
+
+impl ImportVm {
+    pub fn check(&self) -> Result<()> {
+        for (key, name) in [
+            ("original_vm_name", &self.original_vm_name),
+            ("resource_group_name", &self.resource_group_name),
+        ] {
+            // Azure forbids it too, and `..` would leave the route that these names are part of.
+            if name.0.ends_with('.') {
+                return Err(Error::at(&format!("import_vms.{key}"), "can't end in a period"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn step(&self) -> String {
+        format!(
+            "import the VM {}/{}, which stops it",
+            self.resource_group_name, self.original_vm_name
+        )
+    }
+
+    /// The node to ask for: the declaration laid over what Spot proposes for the VM.
+    pub async fn node(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
+        let mut proposal = context
+            .client
+            .propose_import(&self.resource_group_name.0, &self.original_vm_name.0)
+            .await?;
+        proposal.retain(|key, _| !["id", "createdAt", "updatedAt"].contains(&key.as_str()));
+        let mut proposal = Value::from(proposal);
+        NODE.normalize_keys(&mut proposal);
+        // Spot may quote any secret of the proposal, even one that isn't sent back to it.
+        context.warnings.conceal(secrets::of(&proposal));
+        let mut node = NODE.overlay(&wanted.declared, &proposal);
+        for lock in &LOCKS {
+            if !lock.holds(&wanted.declared, &node) {
+                continue;
+            }
+            for field in NODE.named(lock.attributes) {
+                field.remove(&mut node);
+                if !wanted.declared[&field.name].is_null() {
+                    context.warnings.add(format!(
+                        "the import of {} leaves out {}, because {} keeps what the VM has",
+                        self.original_vm_name, field.name, lock.switch
+                    ));
+                }
+            }
+        }
+        Ok(node)
+    }
+
+    pub async fn start(&self, client: &Client, node: &Value) -> Result<Import> {
+        let mut request = json!(self);
+        request["node"] = node.clone();
+        client.import(&request).await
+    }
+
+    /// Waits until the import has ended and its node has settled, and returns the node's ID.
+    pub async fn follow(&self, context: &Context<'_>, started: &Import) -> Result<String> {
+        let (client, import_id) = (context.client, &started.stateful_import_id);
+        wait::until(&format!("import {import_id}"), context.timeout, || async {
+            let current = client.import_status(import_id).await?;
+            let current = current.as_ref().unwrap_or(started);
+            // Spot documents only an import's first state, so the others are recognized by keywords.
+            let state = current.state.as_deref().unwrap_or_default();
+            let says =
+                |words: &[&str]| words.iter().any(|word| state.to_lowercase().contains(word));
+            if says(&["fail", "error", "rollback", "cancel"]) {
+                return Err(Error::new(
+                    ErrorKind::Rejected,
+                    format!("import {import_id} ended as {state}"),
+                )
+                .hint("See Spot's console"));
+            }
+            let node_id = current.stateful_node_id.as_deref().or(started.node["id"].as_str());
+            if let Some(id) = node_id
+                && let Some(status) = client.status(id).await?
+            {
+                match status.phase() {
+                    _ if is_at_rest(&status) && says(&["start", "progress"]) => {}
+                    _ if is_at_rest(&status) => {
+                        if state.is_empty() {
+                            self.warn_unconfirmed(context, "Spot doesn't show its state");
+                        }
+                        return Ok(Progress::Done(id.to_owned()));
+                    }
+                    Phase::Stuck | Phase::Deallocated => {
+                        return Err(stuck(&status).during(format!("import {import_id}")));
+                    }
+                    _ => {}
+                }
+            }
+            Ok(Progress::Waiting(format!("its state is '{state}'")))
+        })
+        .await
+    }
+
+    /// Warns that the import's own state is unknown. Its node may settle even though the import failed.
+    pub fn warn_unconfirmed(&self, context: &Context<'_>, reason: &str) {
+        context.warnings.add(format!(
+            "the import of {} may have failed: it can't be followed, because {reason}; \
+                 check its outcome in Spot's console",
+            self.original_vm_name
+        ));
+    }
+}
+
+/// A stopped node counts too, since importing a stopped VM gives one.
+fn is_at_rest(status: &Status) -> bool {
+    status.state().is_some() || status.is_stopped()
+}
+
+/// Waits until a node that was imported has come to rest.
+pub async fn await_end(context: &Context<'_>, id: &str) -> Result<()> {
+    let status = Watch::new(context, id).at_rest().await?;
+    if status.is_stopped() {
+        context.warnings.add(format!("{status}, as its VM was. Start it in Spot's console"));
+    }
+    if is_at_rest(&status) { Ok(()) } else { Err(stuck(&status)) }
+}
+
+/// Whether the node may be busy with an import that an earlier run began.
+pub fn may_be_under_way(wanted: &Wanted, status: &Status) -> bool {
+    status.is_busy() && (wanted.import.is_some() || status.status.to_lowercase().contains("import"))
+}

@@ -1,0 +1,256 @@
+//! `spotinst_stateful_node_azure`.
+
+mod blocks;
+mod creation;
+mod diff;
+mod disks;
+mod edit;
+mod export;
+mod identity;
+mod import;
+mod live;
+mod power;
+mod removal;
+mod secrets;
+mod shape;
+mod spec;
+mod update;
+mod watch;
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use self::import::ImportVm;
+use self::live::Live;
+use self::spec::{Spec, Wanted};
+use self::update::Update;
+use self::watch::Watch;
+use super::Client;
+use super::api::Node;
+use super::status::Status;
+use crate::model::{
+    self, Descriptor, Ensure, Error, Export, Found, Key, Listing, Misuse, Plan, Relations,
+    ResourceType, Result, Transition, Verdict,
+};
+
+type Context<'a> = model::Context<'a, Client>;
+
+const TITLE: &str = "The node's name in Spot, or the ID of one that exists.";
+const EXAMPLE: &str = "
+spotinst_stateful_node_azure { 'db':
+  state             => running,
+  region            => 'eastus',
+  vm_sizes          => { 'spot_sizes' => ['standard_d4s_v5', 'standard_d4as_v5'] },
+  attach_data_disks => [{
+    'data_disk_name'                => 'db-archive',
+    'data_disk_resource_group_name' => 'databases',
+    'storage_account_type'          => 'Premium_LRS',
+    'size_gb'                       => 512,
+  }],
+}";
+
+pub struct StatefulNodeAzure;
+
+/// A planned write. `node` is a whole `statefulNode`, and `id` is the existing node's ID.
+pub enum Write {
+    Create { node: Value },
+    Update { id: String, update: Update },
+    Replace { id: String, node: Value },
+    Delete { id: String },
+}
+
+#[async_trait]
+impl ResourceType for StatefulNodeAzure {
+    type Client = Client;
+    type Spec = Spec;
+    type Wanted = Wanted;
+    type Live = Live;
+    type Write = Write;
+
+    const CONDITIONAL_WRITES: bool = false;
+    const AMBIGUOUS_TITLES: bool = true;
+
+    fn name(&self) -> &str {
+        "spotinst_stateful_node_azure"
+    }
+
+    fn descriptor(&self) -> Descriptor {
+        Descriptor::new::<Spec>(TITLE, Duration::from_secs(900))
+            .outputs::<Status>()
+            .misused(&["status"], Misuse::Setting("To pause or resume the node, declare state"))
+            .misused(&["vm_size"], Misuse::Setting("To choose sizes, declare vm_sizes"))
+            .misused(&["life_cycle"], Misuse::Setting("Declare preferred_life_cycle in strategy"))
+            .parameters(&["id", "should_persist_vm", "import_vms", "deletes"])
+            .immutable(&edit::IMMUTABLE)
+            .filters(&["region", "resource_group_name"])
+            .refreshable()
+            .example(EXAMPLE)
+    }
+
+    fn resolve(&self, name: &str, ensure: Ensure, spec: Spec) -> Result<Wanted> {
+        if name.trim().is_empty() {
+            return Err(Error::at("name", "must not be empty"));
+        }
+        spec.resolve(name, ensure)
+    }
+
+    fn relations(&self, wanted: &Wanted) -> Relations {
+        Relations {
+            is_opaque: wanted.identity.id.is_some(),
+            ..Relations::of(wanted.identity.key())
+        }
+    }
+
+    fn live_secrets(&self, live: &Live) -> Vec<String> {
+        secrets::of(&live.node.wire)
+    }
+
+    async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
+        wanted.identity.choose(context, wanted.identity.candidates(context.client).await?)
+    }
+
+    async fn read_many(
+        &self,
+        context: &Context<'_>,
+        wanted: &[&Wanted],
+    ) -> Result<Vec<Found<Live>>> {
+        // A single node takes two requests either way, and reading it alone gives smaller replies.
+        if wanted.len() < 2 {
+            return Ok(Vec::new());
+        }
+        let sought: HashSet<&str> = wanted.iter().map(|it| it.identity.id_or_name()).collect();
+        let is_sought = |node: &Node| sought.contains(&*node.id) || sought.contains(&*node.name);
+        let all = Live::all(context.client, is_sought).await?;
+        let mut by_id_or_name = HashMap::<&str, Vec<&Live>>::new();
+        for live in &all {
+            for text in HashSet::from([&live.node.id, &live.node.name]) {
+                by_id_or_name.entry(text).or_default().push(live);
+            }
+        }
+        let found = wanted.iter().map(|Wanted { identity, .. }| {
+            let near = by_id_or_name.get(identity.id_or_name()).into_iter().flatten().copied();
+            let candidates = near.filter(|live| identity.concerns(&live.node)).cloned();
+            identity.choose(context, candidates.collect()).map_or(Found::Unknown, Found::from)
+        });
+        Ok(found.collect())
+    }
+
+    async fn list(&self, context: &Context<'_>, query: Spec) -> Result<Listing<Live>> {
+        let place = query.identity("");
+        Live::all(context.client, |node| place.encloses(node)).await.map(Listing::from)
+    }
+
+    fn export(&self, live: &Live) -> Result<Export> {
+        export::export(live)
+    }
+
+    async fn server_key(
+        &self,
+        _: &Context<'_>,
+        _: &Wanted,
+        live: Option<&Live>,
+    ) -> Result<Option<Key>> {
+        Ok(live.map(|live| identity::key(&live.node.id, None, None)))
+    }
+
+    async fn plan(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        transition: Transition<'_, Live>,
+    ) -> Result<Verdict<Write>> {
+        plan(context, wanted, transition).await
+    }
+
+    async fn apply(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        write: Write,
+    ) -> Result<Found<Live>> {
+        apply(context, wanted, write).await.map(|()| Found::Unknown)
+    }
+
+    async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
+        let watch = Watch::new(context, &live.node.id);
+        match wanted.power.state {
+            Some(goal) if live.status.state() != Some(goal) => {
+                power::await_state(watch, goal).await
+            }
+            None if import::may_be_under_way(wanted, &live.status) => {
+                import::await_end(context, &live.node.id).await
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+async fn plan(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    transition: Transition<'_, Live>,
+) -> Result<Verdict<Write>> {
+    if wanted.names_removed_setting {
+        context.warnings.add("should_persist_vm is ignored, because Spot has removed it");
+    }
+    match (wanted.deletes.check_consistent(), transition) {
+        (Err(error), Transition::Create | Transition::Update(_)) => {
+            let name = &wanted.identity.name;
+            context.warnings.add(format!("removing node {name} would be refused: {error}"));
+        }
+        (checked, _) => checked?,
+    }
+    Ok(match transition {
+        Transition::Create => {
+            let node = creation::plan(context, wanted).await?;
+            let steps = wanted.import.iter().map(ImportVm::step).collect();
+            let plan = Plan { steps, ..Plan::new(Write::Create { node }) };
+            plan.hazards(wanted.identity.namesakes(context).await?).into()
+        }
+        Transition::Update(live) => Update::plan(context, wanted, live)
+            .await?
+            .map(|update| Write::Update { id: live.node.id.clone(), update }),
+        Transition::Replace(_) if wanted.import.is_some() => {
+            return Err(Error::refused("a node can't be replaced by importing its VM again")
+                .hint("Remove import_vms, and declare the new node in full"));
+        }
+        Transition::Replace(live) => {
+            removal::check(&live.status)?;
+            let node = creation::plan(context, wanted).await?;
+            let steps =
+                [wanted.deletes.steps(), vec!["create a node with new disks".into()]].concat();
+            Plan { steps, ..Plan::new(Write::Replace { id: live.node.id.clone(), node }) }.into()
+        }
+        Transition::Delete(live) => {
+            removal::check(&live.status)?;
+            let write = Write::Delete { id: live.node.id.clone() };
+            Plan { steps: wanted.deletes.steps(), ..Plan::new(write) }.into()
+        }
+    })
+}
+
+async fn apply(context: &Context<'_>, wanted: &Wanted, write: Write) -> Result<()> {
+    let (id, update) = match write {
+        Write::Create { node } => {
+            let id = creation::apply(context, wanted, &node).await?;
+            // An imported node may be stopped, which is a failure only if there is more to do.
+            if wanted.import.is_some() && wanted.power.state.is_none() && wanted.disks.is_empty() {
+                return import::await_end(context, &id).await;
+            }
+            (id, Update::default())
+        }
+        Write::Update { id, update } => (id, update),
+        Write::Replace { id, node } => {
+            wanted.deletes.apply(Watch::new(context, &id)).await?;
+            let created = creation::apply(context, wanted, &node).await;
+            (created.map_err(|error| error.during("the old node is gone, but"))?, Update::default())
+        }
+        Write::Delete { id } => {
+            return wanted.deletes.apply(Watch::new(context, &id)).await;
+        }
+    };
+    update.apply(Watch::new(context, &id), wanted).await
+}

@@ -1,0 +1,100 @@
+//! Everything that a manifest can say about a node.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::blocks::{Configuration, Extent};
+use super::disks::{Attach, Detach, Disks};
+use super::identity::Identity;
+use super::import::ImportVm;
+use super::power::{Power, UpdateState};
+use super::removal::Deletes;
+use crate::backends::spot::status::State;
+use crate::model::{Ensure, Error, Result};
+
+/// A Spot stateful node on Azure: a VM whose disks and network outlive its Spot instances.
+///
+/// This type follows Spot's published API and has never run against the live service. A refresh
+/// sends the values that can't be read back, and recycles the node if `update_states` says so.
+#[derive(Deserialize, JsonSchema)]
+pub struct Spec {
+    /// Spot's ID of the node, `ssn-...`, which picks one of several that have this name.
+    #[schemars(regex(pattern = "^ssn-[0-9A-Za-z-]+$"))]
+    id: Option<String>,
+    /// Whether the node has a VM. Pausing ends the VM, and keeps only what the node persists.
+    state: Option<State>,
+    #[serde(flatten)]
+    configuration: Configuration,
+    /// Ignored with a warning, because Spot has removed this setting.
+    should_persist_vm: Option<bool>,
+    /// `pause` and `resume` mean the same as `state`. `recycle` replaces the VM at each refresh, and only then.
+    update_states: Option<Vec<UpdateState>>,
+    /// Disks to create and attach, unless the node has them. They wait while it isn't running.
+    attach_data_disks: Option<Vec<Attach>>,
+    /// Disks to detach, if the node has them. `should_deallocate` also deletes one, after `ttl_in_hours`
+    /// or else at once. They wait while the node isn't running.
+    detach_data_disks: Option<Vec<Detach>>,
+    /// An Azure VM to make the node from, while no node has this name. Spot stops the VM after
+    /// `draining_timeout` seconds, and deletes its resources after `resources_retention_time` hours, or 96.
+    import_vms: Option<ImportVm>,
+    /// What removing the node deallocates, and after how many hours; 96 if unset. Without it the VM
+    /// is ended, and disks, snapshots, network and addresses stay.
+    deletes: Option<Deletes>,
+}
+
+/// A checked declaration.
+pub struct Wanted {
+    pub identity: Identity,
+    pub configuration: Configuration,
+    /// The same configuration, ready for comparison.
+    pub declared: Value,
+    pub power: Power,
+    pub disks: Disks,
+    pub import: Option<ImportVm>,
+    pub deletes: Deletes,
+    pub names_removed_setting: bool,
+}
+
+impl Spec {
+    /// The identity that the declaration gives to a node of that name.
+    pub fn identity(&self, name: &str) -> Identity {
+        let general = &self.configuration.general;
+        Identity::new(
+            name,
+            self.id.clone(),
+            general.region.clone(),
+            general.resource_group_name.clone(),
+        )
+    }
+
+    pub fn resolve(mut self, name: &str, ensure: Ensure) -> Result<Wanted> {
+        let power = Power::new(self.state, self.update_states.as_deref().unwrap_or_default());
+        let disks = Disks::new(
+            self.attach_data_disks.take().unwrap_or_default(),
+            self.detach_data_disks.take().unwrap_or_default(),
+        );
+        Error::all([
+            self.configuration.check(Extent::Declared),
+            self.import_vms.iter().try_for_each(ImportVm::check),
+            self.deletes.iter().try_for_each(Deletes::check),
+            power.as_ref().map(drop).map_err(Clone::clone),
+            disks.as_ref().map(drop).map_err(Clone::clone),
+        ])?;
+        let declared = self.configuration.to_declared();
+        // Only a declaration that could create a node adopts a namesake. Any other, such as a lookup,
+        // must match the region and resource group exactly.
+        let creates =
+            ensure == Ensure::Present && (!declared["os"].is_null() || self.import_vms.is_some());
+        Ok(Wanted {
+            identity: Identity { adopts_namesake: creates, ..self.identity(name) },
+            power: power?,
+            disks: disks?,
+            configuration: self.configuration,
+            declared,
+            import: self.import_vms,
+            deletes: self.deletes.unwrap_or_default(),
+            names_removed_setting: self.should_persist_vm.is_some(),
+        })
+    }
+}

@@ -1,0 +1,295 @@
+//! Files of declarations, shaped `TYPE: {TITLE: {attributes}}` as Hiera holds them, plain
+//! Kubernetes objects, or Nomad's volume specifications.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::foreign::{self, Translation};
+use crate::backends::kubernetes::objects::{documents, helm};
+use crate::engine::{Declaration, Registry};
+use crate::model::{Error, ErrorKind, Result};
+use crate::support::input::Source;
+
+const TERRAFORM_BLOCKS: [&str; 4] = ["resource \"", "module \"", "provider \"", "terraform {"];
+
+/// Where a declaration was written.
+#[derive(Debug)]
+struct Origin {
+    source: usize,
+    document: usize,
+    path: Vec<String>,
+    /// Whether it is a Kubernetes object, and so stands for the attribute `content`.
+    is_plain_object: bool,
+}
+
+/// The declarations of some files, and their locations for error messages.
+#[derive(Debug, Default)]
+pub struct Inputs {
+    pub declarations: Vec<Declaration>,
+    /// What was left out, and why.
+    pub warnings: Vec<String>,
+    /// Whether a file may be Terraform's or Pulumi's state.
+    takes_states: bool,
+    origins: Vec<Origin>,
+    sources: Vec<Source>,
+}
+
+impl From<Declaration> for Inputs {
+    fn from(declaration: Declaration) -> Self {
+        Self { declarations: vec![declaration], ..Self::default() }
+    }
+}
+
+impl Inputs {
+    /// Reads files, the YAML and JSON files under folders, and standard input for `-`.
+    pub fn read(registry: &Registry, paths: &[PathBuf]) -> Result<Self> {
+        Self::default().with_files(registry, paths)
+    }
+
+    /// As [`read`](Self::read), and other tools' states too. A state is a record of the past, so it
+    /// is only ever converted.
+    pub fn read_to_convert(registry: &Registry, paths: &[PathBuf]) -> Result<Self> {
+        Self { takes_states: true, ..Self::default() }.with_files(registry, paths)
+    }
+
+    fn with_files(mut self, registry: &Registry, paths: &[PathBuf]) -> Result<Self> {
+        for path in paths {
+            read_sources(path)?
+                .into_iter()
+                .try_for_each(|source| self.add_source(registry, source))?;
+        }
+        Ok(self)
+    }
+
+    pub fn add_source(&mut self, registry: &Registry, source: Source) -> Result<()> {
+        if source.is_hcl() {
+            if source
+                .text()
+                .lines()
+                .any(|line| TERRAFORM_BLOCKS.iter().any(|it| line.starts_with(it)))
+            {
+                return Err(Error::invalid("is Terraform's code")
+                    .during(source.name())
+                    .hint("Convert its state, or the output of `terraform show -json`"));
+            }
+            let translation = foreign::volume_spec(registry, source.hcl()?);
+            self.add_translation(&source, 0, translation)?;
+        } else {
+            for (document, value) in source.documents()? {
+                let is_mistyped = value["type"].is_string() && !documents::is_object(&value);
+                if foreign::is_volume_spec(&value) || is_mistyped {
+                    self.add_translation(&source, document, foreign::volume_spec(registry, value))?;
+                } else if foreign::is_state(&value) {
+                    self.add_translation(&source, document, self.state(registry, value))?;
+                } else {
+                    let is_plain_object = documents::is_object(&value);
+                    self.add(&source, document, is_plain_object, declarations(registry, value))?;
+                }
+            }
+        }
+        self.sources.push(source);
+        Ok(())
+    }
+
+    fn state(&self, registry: &Registry, document: Value) -> Result<Translation> {
+        if !self.takes_states {
+            return Err(Error::invalid("is Terraform's or Pulumi's state")
+                .hint("Make a manifest of it with `tautline convert`"));
+        }
+        foreign::state(registry, document)
+    }
+
+    fn add_translation(
+        &mut self,
+        source: &Source,
+        document: usize,
+        translation: Result<Translation>,
+    ) -> Result<()> {
+        let Translation { declarations, omissions } =
+            translation.map_err(|it| it.during(source.name()))?;
+        self.warnings
+            .extend(omissions.iter().map(|omission| format!("{}: {omission}", source.name())));
+        self.add(
+            source,
+            document,
+            false,
+            Ok(declarations.into_iter().map(|it| (Vec::new(), it)).collect()),
+        )
+    }
+
+    /// Reads the changes that the Resource API passes to `set`: `{TITLE: {is: {...}, should: {...}}}`.
+    /// `is` is not trusted, since the server is the truth.
+    pub fn of_changes(registry: &Registry, type_name: &str, source: Source) -> Result<Self> {
+        registry.find(type_name)?;
+        let mut inputs = Self::default();
+        for (document, value) in source.documents()? {
+            inputs.add(&source, document, false, changes(type_name, value))?;
+        }
+        inputs.sources.push(source);
+        Ok(inputs)
+    }
+
+    /// Adds what one document of the next source declares.
+    fn add(
+        &mut self,
+        source: &Source,
+        document: usize,
+        is_plain_object: bool,
+        found: Result<Vec<Placed>>,
+    ) -> Result<()> {
+        let found =
+            found.map_err(|error| error.clone().during(source.place(document, &error.path)))?;
+        for (path, declaration) in found {
+            let content = declaration.attributes.get("content").filter(|_| is_plain_object);
+            if let Some(warning) = content.and_then(helm::unfit_hook) {
+                self.warnings.push(warning);
+                continue;
+            }
+            self.origins.push(Origin {
+                source: self.sources.len(),
+                document,
+                path,
+                is_plain_object,
+            });
+            self.declarations.push(declaration);
+        }
+        Ok(())
+    }
+
+    /// Adds the file and line to an error in the declaration with that index.
+    pub fn locate(&self, index: usize, error: Error) -> Error {
+        let origin = self.origins.get(index).filter(|_| error.kind == ErrorKind::Invalid);
+        let Some((origin, source)) =
+            origin.and_then(|origin| Some((origin, self.sources.get(origin.source)?)))
+        else {
+            return error;
+        };
+        let inside = error.path.iter().skip(origin.is_plain_object.into());
+        let path: Vec<String> = origin.path.iter().chain(inside).cloned().collect();
+        error.during(source.place(origin.document, &path))
+    }
+
+    /// Whether the declaration with that index was written as a Kubernetes object.
+    pub fn is_plain_object(&self, index: usize) -> bool {
+        self.origins.get(index).is_some_and(|origin| origin.is_plain_object)
+    }
+}
+
+/// A declaration, and the path that leads to it in its document.
+pub type Placed = (Vec<String>, Declaration);
+
+fn changes(type_name: &str, document: Value) -> Result<Vec<Placed>> {
+    let misshapen =
+        |path| Error { path, ..Error::invalid(r#"expected {"TITLE": {"should": {attributes}}}"#) };
+    let Value::Object(titles) = document else { return Err(misshapen(Vec::new())) };
+    let changes = titles.into_iter().map(|(title, mut change)| {
+        match change.get_mut("should").map(Value::take) {
+            Some(Value::Object(should)) => Ok((
+                vec![title.clone(), "should".into()],
+                Declaration::new(type_name, title, should),
+            )),
+            _ => Err(misshapen(vec![title])),
+        }
+    });
+    changes.collect()
+}
+
+fn declarations(registry: &Registry, document: Value) -> Result<Vec<Placed>> {
+    if document["apiVersion"].as_str().is_some_and(|it| it.starts_with("kustomize.config.k8s.io/"))
+    {
+        return Err(Error::invalid("is a kustomization, which has to be built first")
+            .hint("Run `kubectl kustomize FOLDER | tautline apply -`"));
+    }
+    if documents::is_object(&document) {
+        return Ok(documents::declarations(document));
+    }
+    by_type(document, |type_name| match type_name.contains("::") {
+        true => Err(Error::invalid(format!("unknown resource type '{type_name}'"))
+            .hint("Hiera data is for Puppet to apply. Only `tautline validate` reads it")),
+        false => registry.find(type_name).map(drop),
+    })
+}
+
+/// The declarations in `TYPE: {TITLE: {attributes}}`.
+pub fn by_type(document: Value, check_type: impl Fn(&str) -> Result<()>) -> Result<Vec<Placed>> {
+    let misshapen = |path: Vec<String>, expected: &str| Error {
+        path,
+        ..Error::invalid(format!("expected {expected}"))
+            .hint("The shape is TYPE: {TITLE: {attributes}}, or a Kubernetes object")
+    };
+    let Value::Object(types) = document else {
+        return Err(misshapen(Vec::new(), "a hash of resource types"));
+    };
+    let mut found = Vec::new();
+    for (type_name, resources) in types {
+        check_type(&type_name).map_err(|error| Error { path: vec![type_name.clone()], ..error })?;
+        let resources = match resources {
+            Value::Object(resources) => resources,
+            Value::Null => continue,
+            _ => return Err(misshapen(vec![type_name], "a hash of titles")),
+        };
+        for (title, attributes) in resources {
+            let path = vec![type_name.clone(), title.clone()];
+            let attributes = match attributes {
+                Value::Object(attributes) => attributes,
+                Value::Null => serde_json::Map::new(),
+                _ => return Err(misshapen(path, &format!("a hash of attributes under '{title}'"))),
+            };
+            found.push((path, Declaration::new(&type_name, title, attributes)));
+        }
+    }
+    Ok(found)
+}
+
+/// A file, standard input for `-`, or the YAML and JSON files under a folder.
+pub fn read_sources(path: &Path) -> Result<Vec<Source>> {
+    read_sources_among(path, &["yaml", "yml", "json"])
+}
+
+/// As [`read_sources`], for the files with those extensions.
+pub fn read_sources_among(path: &Path, extensions: &[&str]) -> Result<Vec<Source>> {
+    let files = if path.is_dir() { files_under(path, extensions)? } else { vec![path.to_owned()] };
+    if files.is_empty() {
+        return Err(Error::invalid("holds no .yaml, .yml or .json file").during(path.display()));
+    }
+    files.iter().map(|file| Source::read(file)).collect()
+}
+
+/// The files that make a folder the input of another tool, and the command that builds it.
+const RECIPES: [(&str, &str); 4] = [
+    ("kustomization.yaml", "kubectl kustomize"),
+    ("kustomization.yml", "kubectl kustomize"),
+    ("Kustomization", "kubectl kustomize"),
+    ("Chart.yaml", "helm template"),
+];
+
+/// The files under a folder, in order. Hidden entries and linked folders are passed over.
+fn files_under(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
+    if let Some((file, command)) = RECIPES.iter().find(|(file, _)| folder.join(file).is_file()) {
+        let folder = folder.display();
+        return Err(Error::invalid(format!(
+            "{folder}: holds a {file}, so its files aren't meant to be applied as they are"
+        ))
+        .hint(format!("Run `{command} {folder} | tautline apply -`, or name single files")));
+    }
+    let entries = folder.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+    let mut entries = entries.map_err(|error| {
+        Error::invalid(format!("can't be read: {error}")).during(folder.display())
+    })?;
+    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    entries.sort_by_key(std::fs::DirEntry::file_name);
+    let mut files = Vec::new();
+    for entry in entries {
+        let path = entry.path();
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            files.extend(files_under(&path, extensions)?);
+        } else if path
+            .extension()
+            .is_some_and(|found| extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
+        {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}

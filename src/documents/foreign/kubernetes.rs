@@ -1,0 +1,153 @@
+//! The Kubernetes objects of a state.
+//!
+//! Pulumi and `kubernetes_manifest` store an object as it is. Terraform's other types rename its
+//! fields by no rule, so only those around storage are translated.
+
+use heck::{ToLowerCamelCase, ToUpperCamelCase};
+use serde_json::{Value, json};
+
+use super::fit::{self, is_unset};
+use super::stored::Stored;
+use crate::backends::kubernetes::objects::documents;
+use crate::engine::{Declaration, Registry};
+use crate::model::{Attributes, Error, Result, sensitive};
+
+const TRANSLATED: [(&str, &str); 6] = [
+    ("namespace", "v1"),
+    ("config_map", "v1"),
+    ("secret", "v1"),
+    ("persistent_volume", "v1"),
+    ("persistent_volume_claim", "v1"),
+    ("storage_class", "storage.k8s.io/v1"),
+];
+
+const SOURCES: [&str; 5] = ["rbd", "csi", "nfs", "host_path", "local"];
+
+const RENAMED: [(&str, &str); 6] = [
+    ("ceph_monitors", "monitors"),
+    ("rbd_image", "image"),
+    ("rbd_pool", "pool"),
+    ("rados_user", "user"),
+    ("storage_provisioner", "provisioner"),
+    ("node_selector_term", "nodeSelectorTerms"),
+];
+
+/// The maps whose keys the user chose, and which must not be renamed.
+const MAPS: [&str; 10] = [
+    "labels",
+    "annotations",
+    "data",
+    "binary_data",
+    "parameters",
+    "capacity",
+    "requests",
+    "limits",
+    "match_labels",
+    "volume_attributes",
+];
+
+/// The blocks that are lists in Kubernetes too.
+const LISTS: [&str; 5] = [
+    "node_selector_term",
+    "match_expressions",
+    "match_fields",
+    "allowed_topologies",
+    "match_label_expressions",
+];
+
+pub fn declare(registry: &Registry, stored: &Stored) -> Result<Declaration> {
+    let mut object = match stored.values.get("manifest") {
+        Some(manifest) if stored.type_name == "kubernetes_manifest" => manifest.clone(),
+        _ => translated(registry, stored)?,
+    };
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+            annotations.retain(|key, _| !key.starts_with("pulumi.com/"));
+        }
+        metadata.retain(|_, value| !is_unset(value));
+    }
+    let Some((_, declaration)) =
+        documents::declarations(object).pop().filter(|(path, _)| path.is_empty())
+    else {
+        return Err(Error::invalid("it is a list of objects"));
+    };
+    let mut declaration = documents::for_manifest(declaration)?;
+    for (name, value) in &mut declaration.attributes {
+        let covers = |marked: &String| {
+            marked == "manifest" || name == "content" || fit::is_same_name(marked, name)
+        };
+        if stored.sensitive.iter().any(covers) && !sensitive::is_wrapped(value) {
+            *value = sensitive::wrap(value.take());
+        }
+    }
+    Ok(declaration)
+}
+
+fn translated(registry: &Registry, stored: &Stored) -> Result<Value> {
+    let name = stored.type_name.trim_end_matches(char::is_numeric);
+    let name = name.strip_suffix("_v").unwrap_or(&stored.type_name);
+    let untranslated = || match registry.find(name) {
+        Ok(_) => {
+            let title = stored.values.get("id").and_then(Value::as_str).unwrap_or("NAME");
+            Error::invalid("Terraform stores it in a form of its own")
+                .hint(format!("Run `tautline get {name} {title} --output puppet`"))
+        }
+        Err(_) => Error::invalid("Tautline has no such type"),
+    };
+    let short = name.strip_prefix("kubernetes_").unwrap_or_default();
+    let (_, api_version) =
+        TRANSLATED.iter().find(|(it, _)| *it == short).ok_or_else(untranslated)?;
+
+    let mut values = stored.values.clone();
+    values.retain(|key, _| {
+        !["id", "timeouts"].contains(&key.as_str())
+            && !key.starts_with("wait_")
+            && !key.contains("_wo")
+    });
+    if let Some(Value::Object(spec)) = values.get_mut("spec").and_then(|spec| spec.get_mut(0)) {
+        let sources =
+            fit::blocks(spec.shift_remove("persistent_volume_source")).into_iter().flatten();
+        let sources: Attributes = sources.filter(|(_, source)| !is_unset(source)).collect();
+        if sources.keys().any(|source| !SOURCES.contains(&source.as_str())) {
+            return Err(untranslated());
+        }
+        spec.extend(sources);
+    }
+    let mut object = Attributes::from_iter([
+        ("apiVersion".into(), json!(api_version)),
+        ("kind".into(), short.to_upper_camel_case().into()),
+    ]);
+    // To Terraform, a Secret's `data` is plain text.
+    object.extend(fields(values).into_iter().map(|(field, value)| match (short, field.as_str()) {
+        ("secret", "data") => ("stringData".into(), value),
+        ("secret", "binaryData") => ("data".into(), value),
+        _ => (field, value),
+    }));
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.shift_remove("generateName");
+    }
+    Ok(object.into())
+}
+
+/// A block's fields as Kubernetes spells them, without those that Terraform only filled in.
+fn fields(block: Attributes) -> Attributes {
+    let respelled = block.into_iter().map(|(key, value)| {
+        let value = match value {
+            Value::Array(items) if items.iter().all(Value::is_object) => {
+                let mut inner =
+                    fit::blocks(Some(items.into())).into_iter().map(fields).map(Value::from);
+                if LISTS.contains(&key.as_str()) {
+                    inner.collect()
+                } else {
+                    inner.next().unwrap_or_default()
+                }
+            }
+            Value::Object(inner) if !MAPS.contains(&key.as_str()) => fields(inner).into(),
+            value => value,
+        };
+        let renamed =
+            RENAMED.iter().find(|(theirs, _)| *theirs == key).map(|(_, ours)| (*ours).into());
+        (renamed.unwrap_or_else(|| key.to_lower_camel_case()), value)
+    });
+    respelled.filter(|(_, value)| !is_unset(value) && *value != false).collect()
+}

@@ -1,0 +1,98 @@
+//! The Nomad and Spot resources of a state, whose types have the same names and attributes as ours.
+
+use serde_json::Value;
+
+use super::fit::{self, take, take_text};
+use super::stored::Stored;
+use super::volume_spec;
+use crate::backends::nomad::Size;
+use crate::engine::{AnyType, Declaration};
+use crate::model::{Attributes, Error, Result, Role, sensitive};
+
+/// Attributes that record a past action, which Spot would repeat if they were declared.
+const ACTIONS: [&str; 4] = ["update_state", "attach_data_disk", "detach_data_disk", "import_vm"];
+
+pub fn declare(
+    resource_type: &dyn AnyType,
+    stored: &mut Stored,
+    notes: &mut Vec<String>,
+) -> Result<Declaration> {
+    let (descriptor, values) = (resource_type.descriptor(), &mut stored.values);
+    let has = |name| descriptor.attribute(name).is_some_and(|it| it.role != Role::ReadOnly);
+    let mut name = take_text(values, "name").ok_or_else(|| Error::invalid("it has no name"))?;
+    if has("volume_id") {
+        values.insert("display_name".into(), name.into());
+        stored
+            .sensitive
+            .iter_mut()
+            .filter(|it| *it == "name")
+            .for_each(|it| *it = "display_name".into());
+        name =
+            take_text(values, "volume_id").ok_or_else(|| Error::invalid("it has no volume_id"))?;
+    }
+    match resource_type.backend().name() {
+        "spot" => prepare_spot(values, notes),
+        _ => prepare_nomad(values, notes),
+    }
+    // `timeouts` configures the other tool itself, and would be mistaken for our `timeout`.
+    notes.extend(take(values, "timeouts").map(|_| "left out timeouts".into()));
+
+    let (mut attributes, unknown) = fit::attributes(descriptor, std::mem::take(values));
+    notes.extend(unknown.iter().map(|path| format!("left out {path}, which Tautline lacks")));
+    let title = match resource_type.backend().name() {
+        // `//` in a title would be read as the end of a target's name.
+        "spot" if name.contains("//") => {
+            attributes.get("id").and_then(Value::as_str).map_or(name, String::from)
+        }
+        "spot" => name,
+        _ => volume_spec::title(&name, &attributes, has("volume_id"))?,
+    };
+    for (name, value) in &mut attributes {
+        if stored.sensitive.iter().any(|marked| fit::is_same_name(marked, name)) {
+            *value = sensitive::wrap(value.take());
+        }
+    }
+    Ok(Declaration::new(resource_type.name(), title, attributes))
+}
+
+fn prepare_nomad(values: &mut Attributes, notes: &mut Vec<String>) {
+    // The state rounds the sizes that have units, so the exact byte counts take their place.
+    for name in ["capacity", "capacity_min", "capacity_max"] {
+        let bytes = take(values, &format!("{name}_bytes")).and_then(|bytes| bytes.as_f64());
+        if let Some(size) = bytes.and_then(|bytes| Size::of(bytes as i64)) {
+            take(values, name);
+            values.insert(name.into(), serde_json::json!(size));
+        }
+    }
+    // The provider's older types have a `type`, and the two modes in place of a capability.
+    take(values, "type");
+    if let (Some(access), Some(attachment)) =
+        (take(values, "access_mode"), take(values, "attachment_mode"))
+    {
+        let one = serde_json::json!({ "access_mode": access, "attachment_mode": attachment });
+        let capabilities = take(values, "capability").unwrap_or(one);
+        values.insert("capabilities".into(), capabilities);
+    }
+    if take(values, "secrets_wo_version").is_some() {
+        notes.push(
+            "its secrets aren't in the state. Declare them, or a change will erase them".into(),
+        );
+    }
+    // `true` is the default.
+    let keeps = take(values, "deregister_on_destroy").filter(|it| *it == false);
+    values.extend(keeps.map(|it| ("deregister_on_destroy".into(), it)));
+}
+
+fn prepare_spot(values: &mut Attributes, notes: &mut Vec<String>) {
+    for action in ACTIONS.into_iter().filter(|action| take(values, action).is_some()) {
+        notes.push(format!("left out {action}, a past action that would happen again"));
+    }
+    take(values, "should_persist_vm");
+    let mut strategy = fit::blocks(take(values, "strategy"));
+    for (name, admins) in strategy.iter_mut().flatten() {
+        if fit::is_same_name(name, "vm_admins") && admins.as_array().is_some_and(Vec::is_empty) {
+            *admins = "everyone".into();
+        }
+    }
+    values.insert("strategy".into(), strategy.into());
+}

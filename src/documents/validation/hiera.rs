@@ -1,0 +1,118 @@
+//! Hiera data. Which files a node gets isn't known here, so each is checked as one level of a merge.
+
+use serde_json::Value;
+
+use super::Findings;
+use super::site::{Site, is_own};
+use crate::documents::declarations::{self, Placed};
+use crate::engine::{Declaration, Registry, Session};
+use crate::model::{Error, Result};
+use crate::support::input::Source;
+
+const KEY: &str = "tautline::resources";
+
+pub fn is_data(document: &Value) -> bool {
+    let mut keys = document.as_object().into_iter().flat_map(|entries| entries.keys());
+    keys.any(|key| key.contains("::") || key == "lookup_options")
+}
+
+/// One file.
+pub struct Level {
+    source: Source,
+    document: usize,
+    /// The path of keys to each of the site's resources.
+    paths: Vec<Vec<String>>,
+    site: Site,
+    /// Misspellings of `tautline::resources`, which Hiera would silently ignore.
+    typos: Vec<String>,
+}
+
+fn is_unknown(text: &str) -> bool {
+    text.contains("%{") || text.contains("ENC[")
+}
+
+impl Level {
+    pub fn read(source: Source, document: usize, data: Value) -> Result<Self> {
+        let mut data = source.as_hiera_reads(document, data);
+        let under_key = |path: &[String]| [&[KEY.into()], path].concat();
+        let mut types = data.get_mut(KEY).map(Value::take).unwrap_or_default();
+        without_aliases(&mut types, 2);
+        let found: Vec<Placed> = match types {
+            Value::Null => Vec::new(),
+            types => declarations::by_type(types, |_| Ok(())).map_err(|error| {
+                error.clone().during(source.place(document, &under_key(&error.path)))
+            })?,
+        };
+        let (paths, resources) = (found.into_iter())
+            .map(|(path, mut it)| {
+                // `pool:kube` without a space is a key with a null value. Puppet refuses it, so give it
+                // a value, or it would count as omitted.
+                let joined =
+                    it.attributes.iter_mut().filter(|(key, _)| key.contains([':', '=', ' ']));
+                joined.for_each(|(_, value)| *value = "".into());
+                (under_key(&path), Declaration { type_name: it.type_name.to_lowercase(), ..it })
+            })
+            .unzip();
+        let keys = data.as_object().into_iter().flat_map(|entries| entries.keys());
+        let typos = keys.filter(|key| (1..=2).contains(&strsim::damerau_levenshtein(key, KEY)));
+        let site = Site { resources, containment: Vec::new(), is_unknown };
+        Ok(Self { source, document, paths, site, typos: typos.cloned().collect() })
+    }
+
+    fn place(&self, path: &[String]) -> String {
+        self.source.place(self.document, path)
+    }
+
+    fn warnings(&self, registry: &Registry) -> Vec<String> {
+        let typos = self.typos.iter().map(|key| {
+            let place = self.place(std::slice::from_ref(key));
+            format!("{place}: nothing reads {key}. Did you mean '{KEY}'?")
+        });
+        let resources = self.site.resources.iter().zip(&self.paths);
+        let foreign = resources.filter(|(it, _)| !is_own(registry, &it.type_name)).map(|(it, path)| {
+            let (place, type_name, title) = (self.place(path), &it.type_name, &it.title);
+            format!("{place}: {type_name}[{title}] isn't checked, as it is of no type in `tautline types`")
+        });
+        typos.chain(foreign).collect()
+    }
+
+    /// Whether a resource is invalid alone, but valid once merged with its parts on the other levels.
+    fn is_completed(&self, registry: &Registry, own: &Declaration, levels: &[Level]) -> bool {
+        if self.site.check_alone(registry, &self.site.unlinked(own)).is_ok() {
+            return false;
+        }
+        let all = levels.iter().flat_map(|level| &level.site.resources);
+        let namesakes = all.filter(|it| it.type_name == own.type_name && it.title == own.title);
+        let mut merged = Value::Null;
+        for part in namesakes.chain([own]) {
+            json_patch::merge(&mut merged, &part.attributes.clone().into());
+        }
+        let Value::Object(attributes) = merged else { return false };
+        let whole = self.site.unlinked(&Declaration { attributes, ..own.clone() });
+        self.site.check_alone(registry, &whole).is_ok()
+    }
+}
+
+/// Replaces each interpolation with null, down to that depth, since the hash behind it is unknown.
+fn without_aliases(value: &mut Value, depth: usize) {
+    match value {
+        Value::String(text) if is_unknown(text) => *value = Value::Null,
+        Value::Object(entries) if depth > 0 => {
+            entries.values_mut().for_each(|entry| without_aliases(entry, depth - 1));
+        }
+        _ => {}
+    }
+}
+
+pub fn check(session: &Session, levels: &[Level]) -> Findings {
+    let mut findings = Findings::default();
+    for level in levels {
+        findings.warnings.extend(level.warnings(&session.registry));
+        findings.add(level.site.check(session, |index, error: Error| {
+            let (resource, path) = level.site.resources.get(index).zip(level.paths.get(index))?;
+            let place = level.place(&[&path[..], &error.path].concat());
+            (!level.is_completed(&session.registry, resource, levels)).then(|| error.during(place))
+        }));
+    }
+    findings
+}

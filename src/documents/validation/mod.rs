@@ -1,0 +1,104 @@
+//! Finds mistakes without a server: in the files that `apply` takes, in Hiera data, and in compiled
+//! catalogs.
+
+mod catalog;
+mod cycles;
+mod hiera;
+mod site;
+#[cfg(test)]
+mod tests;
+
+use serde::Serialize;
+
+use super::declarations::Inputs;
+use super::foreign;
+use crate::backends::kubernetes::objects::documents;
+use crate::engine::{Run, Session};
+use crate::model::{Error, Result};
+use crate::support::input::Source;
+
+/// What is wrong with one resource.
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub title: String,
+    pub error: Error,
+}
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// How many resources were checked.
+    pub resources: usize,
+    pub errors: Vec<Finding>,
+    pub warnings: Vec<String>,
+}
+
+impl Findings {
+    /// Checks declarations that make one run.
+    pub fn of_inputs(session: &Session, inputs: &Inputs) -> Self {
+        let problems = Run::new(session, inputs.declarations.clone()).problems().into_iter();
+        let errors = problems.map(|problem| Finding {
+            type_name: problem.type_name,
+            title: problem.title,
+            error: inputs.locate(problem.index, problem.error),
+        });
+        let (resources, warnings) = (inputs.declarations.len(), inputs.warnings.clone());
+        Self { resources, errors: errors.collect(), warnings }
+    }
+
+    /// Checks each catalog alone, the Hiera data as its levels, and all other files as one run.
+    pub fn of_sources(session: &Session, sources: Vec<Source>) -> Result<Self> {
+        let (mut findings, mut levels, mut others) = (Self::default(), Vec::new(), Vec::new());
+        let mut passed_over = Vec::new();
+        for source in sources.into_iter().map(catalog::without_log) {
+            if source.is_hcl() {
+                others.push((source, true));
+                continue;
+            }
+            // Hiera too reads only a file's first document.
+            let (index, first) = source.documents()?.into_iter().next().unwrap_or_default();
+            if first.is_null() && source.is_standard_input() {
+                findings
+                    .warnings
+                    .push("standard input is empty: did the command before it fail?".into());
+            } else if catalog::is_catalog(&first) {
+                findings.add(catalog::check(session, source.name(), first)?);
+            } else if hiera::is_data(&first) {
+                levels.push(hiera::Level::read(source, index, first)?);
+            } else {
+                let names_type = |key: &String| site::is_own(&session.registry, key);
+                let declares = documents::is_object(&first)
+                    || foreign::is_volume_spec(&first)
+                    || first.as_object().is_some_and(|keys| keys.keys().any(names_type));
+                if !declares {
+                    let mut keys = first.as_object().into_iter().flatten();
+                    let slip = keys.find(|(key, it)| {
+                        it.is_object() && site::resembles_type(&session.registry, key)
+                    });
+                    passed_over.extend(slip.map(|(key, _)| {
+                        format!("{}: {key} isn't checked, as it is no type", source.name())
+                    }));
+                }
+                others.push((source, declares));
+            }
+        }
+        let mut inputs = Inputs::default();
+        // If there is Hiera data, a file that declares none of our types is taken for Hiera data too,
+        // and skipped.
+        for (source, _) in others.into_iter().filter(|(_, declares)| *declares || levels.is_empty())
+        {
+            inputs.add_source(&session.registry, source)?;
+        }
+        findings.warnings.extend(passed_over);
+        findings.add(hiera::check(session, &levels));
+        findings.add(Self::of_inputs(session, &inputs));
+        Ok(findings)
+    }
+
+    fn add(&mut self, other: Self) {
+        self.resources += other.resources;
+        self.errors.extend(other.errors);
+        self.warnings.extend(other.warnings);
+    }
+}

@@ -1,0 +1,202 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::documents::registry;
+use crate::settings::{Limits, Settings};
+
+fn findings(texts: &[&str]) -> Result<Findings> {
+    let sources =
+        texts.iter().zip(1..).map(|(text, it)| Source::new(format!("f{it}"), (*text).into()));
+    let limits = Limits { request_timeout: Duration::ZERO, concurrency: 1 };
+    let settings =
+        Settings { confdir: "/".into(), config: None, limits, owner: None, remote: None };
+    Findings::of_sources(&Session::new(settings, registry::all()), sources.collect())
+}
+
+fn errors(texts: &[&str]) -> Vec<String> {
+    let errors = findings(texts).unwrap().errors.into_iter();
+    errors.map(|finding| format!("{}: {}", finding.title, finding.error.message)).collect()
+}
+
+#[track_caller]
+fn assert_errors(texts: &[&str], starts: &[&str]) {
+    let errors = errors(texts);
+    let fit = errors.iter().zip(starts).all(|(error, start)| error.starts_with(start));
+    assert!(fit && errors.len() == starts.len(), "{errors:#?}");
+}
+
+/// Hiera data with one volume, whose attributes start on line 4.
+fn volume(attributes: &[&str]) -> String {
+    let head = "tautline::resources:\n  kubernetes_rbd_volume_source:\n    db:";
+    format!("{head}\n      {}", attributes.join("\n      "))
+}
+
+#[test]
+fn reads_hiera_data_as_hiera_does() {
+    assert_errors(&[&volume(&["image: no"])], &["db: f1:4: image: must be text"]);
+    assert_errors(&[&volume(&["image: 'no'", "pool: n", "read_only: yes"])], &[]);
+    let joined = "tautline::resources: {kubernetes_rbd_volume_source: {db: {pool:marker}}}";
+    assert_errors(&[joined], &["db: f1:1: pool…: unknown"]);
+}
+
+#[test]
+fn says_what_it_passes_over() {
+    let beside_hiera = findings(&[&volume(&[]), "kubernetes_rbd_volume: {db: {}}", "ntp: {a: 1}"]);
+    assert_eq!(
+        beside_hiera.unwrap().warnings,
+        ["f2: kubernetes_rbd_volume isn't checked, as it is no type"]
+    );
+    let log = "Notice: Scope(Class[main]): {x}\nNotice: Compiled catalog for a\n";
+    assert_errors(&[&format!("{log}{}", json!({"resources": [], "edges": []}))], &[]);
+}
+
+#[test]
+fn names_the_line_of_a_mistake_in_hiera() {
+    assert_errors(&[&volume(&["image: db", "ensure: presnet"])], &["db: f1:5: ensure"]);
+    assert_errors(&[&volume(&["imgae: db"])], &["db: f1:4: imgae: unknown"]);
+    assert_errors(&[&volume(&["require: db"])], &["db: f1:4: require"]);
+    assert_errors(&["tautline::resources: {kubernetes_secrte: {a: }}"], &["a: f1:1: unknown"]);
+    assert!(findings(&["tautline::resources: [a]"]).unwrap_err().message.starts_with("f1:1: "));
+}
+
+#[test]
+fn passes_over_what_is_not_ours() {
+    let mixed = "tautline::resources: {file: {/a: {mode: 7}}, Kubernetes_namespace: {a: }}";
+    let found = findings(&[mixed, "role: web", "ntp::servers: []", "", "tautline::resource: {}"]);
+    let Findings { resources, errors, warnings } = found.unwrap();
+    assert_eq!((resources, errors.len(), warnings.len()), (1, 0, 2), "{warnings:?}");
+    assert!(warnings[0].contains("file[/a]") && warnings[1].contains("Did you mean"));
+    assert!(findings(&["role: web"]).is_err());
+    assert_errors(&[mixed, "kubernetes_namespace: {b: {x: 1}}"], &["b: f2:1: x"]);
+    assert_errors(&[&volume(&["require: ['Class[a]', 'File[/a]']", "schedule: daily"])], &[]);
+}
+
+#[test]
+fn takes_files_for_levels_of_a_merge() {
+    let (common, node) = (volume(&["capacity: 1Gi"]), volume(&["capacity: 2Gi"]));
+    assert_errors(&[&common, &node], &[]);
+    assert_errors(&[&volume(&["capacity: big"]), &node], &["db: f1:4: capacity"]);
+
+    let bundle =
+        |attributes| format!("tautline::resources: {{tautline_bundle: {{b: {attributes}}}}}");
+    assert_errors(&[&bundle("{prune: true}")], &["b: f1:1: prune"]);
+    assert_errors(&[&bundle("{prune: true}"), &bundle("{source: /on/the/node}")], &[]);
+}
+
+#[test]
+fn checks_what_is_known_beside_what_is_not() {
+    let unknown = [
+        "ensure: '%{facts.state}'",
+        "secret_ref: \"%{alias('ceph')}\"",
+        "capacity: '%{facts.size}Gi'",
+        "key: ENC[PKCS7,AAAA]",
+        "labels: {'%{facts.key}': a}",
+        "require: \"%{alias('first')}\"",
+    ];
+    assert_errors(&[&volume(&unknown)], &[]);
+    for attribute in unknown {
+        assert_errors(&[&volume(&[attribute])], &[]);
+        assert_errors(&[&volume(&[attribute, "driver: cis"])], &["db: f1:5: driver"]);
+    }
+    assert_errors(&[&volume(&["image: '%{a}'", "capacity: big"])], &["db: f1:5: capacity"]);
+    for resources in [
+        "\"%{alias('all')}\"",
+        "{kubernetes_secret: \"%{alias('all')}\"}",
+        "{kubernetes_secret: {'%{a}': {data: {b: 'ENC[PKCS7,AAAA]'}}, '%{c}': \"%{alias('c')}\"}}",
+    ] {
+        assert_errors(&[&format!("tautline::resources: {resources}")], &[]);
+    }
+}
+
+#[test]
+fn checks_the_members_of_a_bundle() {
+    for value in ["YQ==", "'ENC[PKCS7,AAAA]'"] {
+        let members =
+            |more| format!("{{kubernetes_secret: {{s: {{data: {{a: {value}}}{more}}}}}}}");
+        let data = |more| {
+            format!(
+                "tautline::resources: {{tautline_bundle: {{b: {{resources: {}}}}}}}",
+                members(more)
+            )
+        };
+        assert_errors(&[&data("")], &[]);
+        assert!(errors(&[&data(", tyep: x")]).concat().contains("tyep: unknown"));
+    }
+}
+
+/// Each resource is its reference, its container and its parameters.
+fn catalog(resources: &[(&str, &str, Value)]) -> String {
+    let edges = resources.iter().map(|(own, outer, _)| json!({ "source": outer, "target": own }));
+    let listed = resources.iter().zip(1..).map(|((reference, _, parameters), line)| {
+        let (kind, title) = reference.trim_end_matches(']').split_once('[').unwrap();
+        json!({
+            "type": kind, "title": title, "file": "site.pp", "line": line, "parameters": parameters,
+            "sensitive_parameters": ["capacity"],
+        })
+    });
+    json!({ "resources": listed.collect::<Value>(), "edges": edges.collect::<Value>() }).to_string()
+}
+
+#[test]
+fn checks_each_catalog_alone() {
+    let of = |parameters| catalog(&[("Kubernetes_rbd_volume_source[db]", "Class[A]", parameters)]);
+    let deferred = json!({ "__ptype": "Deferred", "name": "file" });
+    let valid = of(json!({ "key": deferred, "ensure": deferred, "secret_ref": deferred }));
+    assert_errors(&[&valid, &format!("Notice: Compiled catalog for a in 1 s\n{valid}")], &[]);
+    assert_errors(&[&of(json!({ "key": deferred, "monitors": {} }))], &["db: site.pp:1: monitors"]);
+    let secret = errors(&[&of(json!({ "capacity": "marker" }))]).concat();
+    assert!(secret.contains("capacity") && !secret.contains("marker"), "{secret}");
+
+    let twins = ["Kubernetes_secret[a]", "Kubernetes_secret[default/a]"];
+    let twins = twins.map(|it| (it, "Class[A]", json!({ "metadata": { "namespace": "default" } })));
+    assert!(errors(&[&catalog(&twins)]).concat().contains("declared twice"));
+}
+
+#[test]
+fn finds_cycles_as_puppet_does() {
+    let cycle = |order: Value, own: Value, other: (&str, Value)| {
+        errors(&[&catalog(&[
+            ("Class[Profile::A]", "Stage[main]", order),
+            ("Kubernetes_secret[team/s]", "Class[Profile::A]", own),
+            (other.0, "Class[B]", other.1),
+        ])])
+        .concat()
+    };
+    let (none, namespace) = (json!({}), "Kubernetes_namespace[team]");
+    let before = json!({ "before": [["Class[b]"]] });
+    assert_eq!(
+        cycle(before.clone(), none.clone(), (namespace, none.clone())),
+        "team/s: site.pp:2: it is part of a dependency cycle: kubernetes_secret[team/s], \
+         class[profile::a], class[b], kubernetes_namespace[team]"
+    );
+    assert_eq!(
+        cycle(json!({ "require": "Class[B]" }), none.clone(), (namespace, none.clone())),
+        ""
+    );
+    // An explicit `before` overrides the autorequire.
+    assert_eq!(cycle(none.clone(), json!({ "before": namespace }), (namespace, none.clone())), "");
+    assert_eq!(cycle(before.clone(), none.clone(), ("File[/a]", none.clone())), "");
+    for settings in ["File[/etc/tautline.yaml]", "File[/etc/kubernetes.conf]"] {
+        assert!(cycle(before.clone(), none.clone(), (settings, none.clone())).contains("cycle"));
+    }
+    let with_bundle = |file: &str, attributes: Value| {
+        errors(&[&catalog(&[
+            ("Tautline_bundle[b]", "Class[A]", json!({ "source": "/srv/rook" })),
+            ("Exec[x]", "Class[A]", json!({ "require": "Tautline_bundle[b]", "before": file })),
+            (file, "Class[A]", attributes),
+        ])])
+        .concat()
+    };
+    assert!(with_bundle("File[/srv/rook/a.yaml]", none.clone()).contains("cycle"));
+    assert!(
+        with_bundle("File[/srv]", json!({ "source": "/a", "recurse": true })).contains("cycle")
+    );
+    assert_eq!(with_bundle("File[/srv]", none.clone()), "");
+    let back = ("Exec[x]", json!({ "subscribe": "Class[Profile::A]" }));
+    assert!(cycle(none, json!({ "require": "Exec[x]" }), back).contains("exec[x]"));
+
+    let through_file = volume(&["require: File[/a]", "notify: File[/a]"]);
+    assert_errors(&[&through_file], &["db: f1:3: it is part of a dependency cycle"]);
+}

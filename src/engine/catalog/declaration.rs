@@ -1,0 +1,257 @@
+//! A resource as the user wrote it, and the checks that all types share.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::engine::LINK_NAMES;
+use crate::model::{
+    Attributes, Descriptor, Ensure, Error, Result, Role, Secrets, check_owner, sensitive,
+};
+use crate::settings::DEFAULT_TARGET;
+use crate::support::input::{Checker, coerce, secret_texts};
+
+/// Separates a target from a name, as in `prod//db`. No back end's names start that way.
+const TARGET_SEPARATOR: &str = "//";
+
+const INHERITED: [&str; 4] = ["owner", "force", "replace", "timeout"];
+
+/// One declared resource, not yet checked.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Declaration {
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub title: String,
+    /// A value written `{"__ptype": "Sensitive", "__pvalue": VALUE}`, as Puppet serializes one,
+    /// makes its attribute secret.
+    #[serde(default)]
+    pub attributes: Attributes,
+    /// Whether Puppet's `resources { purge => true }` made this declaration.
+    #[serde(default)]
+    pub purge: bool,
+    /// Whether Deferred values are still missing from it.
+    #[serde(default)]
+    pub partial: bool,
+    /// Default values. Each applies only if the type has that attribute, and the declaration neither
+    /// sets nor contradicts it.
+    #[serde(skip)]
+    pub defaults: Attributes,
+}
+
+impl Declaration {
+    pub fn new(type_name: &str, title: impl Into<String>, attributes: Attributes) -> Self {
+        Self {
+            type_name: type_name.into(),
+            title: title.into(),
+            attributes,
+            purge: false,
+            partial: false,
+            defaults: Attributes::new(),
+        }
+    }
+
+    /// Takes the entries of a hash that aren't null as [`defaults`](Self::defaults).
+    pub fn set_defaults(&mut self, defaults: Value) {
+        if let Value::Object(defaults) = defaults {
+            self.defaults.extend(defaults.into_iter().filter(|(_, value)| !value.is_null()));
+        }
+    }
+
+    /// The removal of what it declares.
+    pub fn removal(mut self) -> Self {
+        self.attributes.insert("ensure".into(), "absent".into());
+        self.reversed()
+    }
+
+    /// Reverses its explicit relationships, since things are removed in the opposite order.
+    pub fn reversed(mut self) -> Self {
+        let mut take = |names: [&str; 2]| {
+            let values = names.into_iter().filter_map(|name| self.attributes.shift_remove(name));
+            let listed = values.flat_map(|value| match value {
+                Value::Array(references) => references,
+                Value::Null => Vec::new(),
+                one => vec![one],
+            });
+            listed.collect::<Value>()
+        };
+        let (earlier, later) = (take(["require", "subscribe"]), take(["before", "notify"]));
+        let reversed = [("before", earlier), ("require", later)];
+        self.attributes.extend(reversed.map(|(name, value)| (name.into(), value)));
+        self
+    }
+
+    /// As [`removal`](Self::removal), without its relationships, which may refer to resources that
+    /// aren't in the run.
+    pub fn unlinked_removal(mut self) -> Self {
+        self.attributes.retain(|name, _| !LINK_NAMES.contains(&name.as_str()));
+        self.removal()
+    }
+}
+
+/// The part of a checked declaration that the engine acts on.
+#[derive(Debug)]
+pub struct Common {
+    pub name: String,
+    pub target: String,
+    pub ensure: Ensure,
+    pub force: bool,
+    pub replace: bool,
+    pub timeout: Duration,
+    pub owner: Option<String>,
+    /// `target`, `owner`, `force`, `replace` and `timeout` as declared, which a bundle's members inherit.
+    pub inherited: Attributes,
+    /// The type's own attributes.
+    pub own: Attributes,
+    /// The read-only attributes that it declares.
+    pub outputs: Attributes,
+    /// The attributes that the manifest marked Sensitive.
+    pub sensitive: Vec<String>,
+    pub secrets: Secrets,
+}
+
+impl Common {
+    /// Validates attributes against the type's schema, and takes out those that every type has.
+    pub fn validate(
+        descriptor: &Descriptor,
+        checker: &Checker,
+        title: &str,
+        mut attributes: Attributes,
+    ) -> Result<Self> {
+        let marked = descriptor.attributes.iter().filter(|known| known.keeps_marks);
+        let marked =
+            marked.filter_map(|it| Some((it.name.clone(), attributes.get(&it.name)?.clone())));
+        let mut marked: Attributes = marked.collect();
+        let mut texts = Vec::new();
+        let sensitive: Vec<String> = attributes
+            .iter_mut()
+            .filter_map(|(name, value)| unwrap_sensitive(value, &mut texts).then(|| name.clone()))
+            .collect();
+        let is_exposed =
+            |name: &&String| descriptor.attribute(name).is_some_and(|known| known.never_secret);
+        if let Some(name) = sensitive.iter().find(is_exposed) {
+            return Err(Error::at(name, "can't be Sensitive, as it goes on a command line"));
+        }
+
+        // Read-only attributes aren't validated: a value of the wrong type merely differs from the live
+        // one.
+        let outputs = descriptor.attributes.iter().filter(|known| known.role == Role::ReadOnly);
+        let outputs = outputs.filter_map(|known| {
+            let mut value = attributes.shift_remove(&known.name).filter(|it| !it.is_null())?;
+            coerce(&known.schema, &mut value);
+            Some((known.name.clone(), value))
+        });
+        let outputs = outputs.collect();
+
+        let mut checked = Value::Object(attributes);
+        checker.check(&mut checked, &|name| {
+            sensitive.iter().any(|marked| marked == name)
+                || descriptor
+                    .attribute(name)
+                    .is_some_and(|known| known.secret || known.sometimes_secret)
+        })?;
+        for attribute in descriptor.attributes.iter().filter(|attribute| attribute.secret) {
+            secret_texts(&attribute.schema, &checked[&attribute.name], false, &mut texts);
+        }
+
+        let mut own = if let Value::Object(own) = checked { own } else { Attributes::new() };
+        marked.retain(|name, _| sensitive.contains(name));
+        own.extend(marked);
+        let inherited = own.iter().filter(|(name, _)| INHERITED.contains(&name.as_str()));
+        let mut inherited: Attributes = inherited.map(|(a, b)| (a.clone(), b.clone())).collect();
+        let mut take = |name: &str| own.shift_remove(name).unwrap_or_default();
+        let (name, target) =
+            split_target(take("name").as_str().unwrap_or(title), take("target").as_str())?;
+        inherited.insert("target".into(), target.as_str().into());
+        let owner = take("owner").as_str().map(String::from);
+        owner.as_deref().map(check_owner).transpose()?;
+        Ok(Self {
+            owner,
+            inherited,
+            name,
+            target,
+            ensure: if take("ensure") == "absent" { Ensure::Absent } else { Ensure::Present },
+            force: take("force") == true,
+            replace: take("replace") == true,
+            timeout: take("timeout")
+                .as_u64()
+                .map_or(descriptor.default_timeout, Duration::from_secs),
+            own,
+            outputs,
+            sensitive,
+            secrets: Secrets::new(texts),
+        })
+    }
+
+    /// The type's own attributes as its struct.
+    pub fn spec<Spec: DeserializeOwned>(&self) -> Result<Spec> {
+        serde_path_to_error::deserialize(&self.own)
+            .map_err(|error| Error::at(&error.path().to_string(), error.inner()))
+    }
+
+    /// A name that also holds this resource's target.
+    pub fn qualify(&self, name: &str) -> String {
+        if self.target == DEFAULT_TARGET {
+            name.into()
+        } else {
+            format!("{}{TARGET_SEPARATOR}{name}", self.target)
+        }
+    }
+}
+
+/// Strips Sensitive wrappers, collects the text inside them, and says whether there was any.
+fn unwrap_sensitive(value: &mut Value, texts: &mut Vec<String>) -> bool {
+    if sensitive::is_wrapped(value) {
+        *value = sensitive::unwrapped_mut(value).take();
+        unwrap_sensitive(value, texts);
+        secret_texts(&Value::Null, value, true, texts);
+        return true;
+    }
+    let mut found = false;
+    match value {
+        Value::Array(items) => {
+            items.iter_mut().for_each(|item| found |= unwrap_sensitive(item, texts))
+        }
+        Value::Object(entries) => {
+            entries.values_mut().for_each(|entry| found |= unwrap_sensitive(entry, texts))
+        }
+        _ => {}
+    }
+    found
+}
+
+/// Splits `TARGET//NAME` into the name and the target. `attribute` is the declared `target`, if any.
+pub fn split_target(name: &str, attribute: Option<&str>) -> Result<(String, String)> {
+    let is_target = |text: &str| {
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    if attribute.is_some_and(|target| !is_target(target)) {
+        return Err(Error::at("target", "may hold only letters, digits, '-', '_' and '.'"));
+    }
+    match (name.split_once(TARGET_SEPARATOR).filter(|(prefix, _)| is_target(prefix)), attribute) {
+        (Some((prefix, _)), Some(target)) if prefix != target => {
+            Err(Error::at("target", format!("is '{target}', but the name says '{prefix}'"))
+                .contradicting("target"))
+        }
+        (Some((prefix, rest)), _) => Ok((rest.into(), prefix.into())),
+        (None, target) => Ok((name.into(), target.unwrap_or(DEFAULT_TARGET).into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_can_hold_its_target() {
+        let split = |name, target| {
+            split_target(name, target).map(|(name, target)| format!("{target} {name}"))
+        };
+        assert_eq!(split("db", None).unwrap(), "default db");
+        assert_eq!(split("prod//ns/db", None).unwrap(), "prod ns/db");
+        assert_eq!(split("prod//db", Some("prod")).unwrap(), "prod db");
+        assert_eq!(split("https://x", Some("prod")).unwrap(), "prod https://x");
+        assert!(split("prod//db", Some("test")).is_err());
+    }
+}

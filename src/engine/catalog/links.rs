@@ -1,0 +1,89 @@
+//! Puppet's metaparameters, so that what Hiera holds also works without Puppet.
+
+use serde_json::Value;
+
+use crate::model::{Attributes, Error, Result};
+
+/// The metaparameters whose values are references to other resources.
+pub const LINK_NAMES: [&str; 4] = ["require", "before", "subscribe", "notify"];
+
+/// The other metaparameters that [`Metaparameters::take`] removes.
+pub const PLAIN_METAPARAMETERS: [&str; 4] = ["tag", "loglevel", "provider", "noop"];
+
+/// An explicit relationship with another resource.
+#[derive(Debug)]
+pub struct Link {
+    /// One of [`LINK_NAMES`].
+    pub name: &'static str,
+    pub type_name: String,
+    pub title: String,
+}
+
+impl Link {
+    pub fn other_goes_first(&self) -> bool {
+        matches!(self.name, "require" | "subscribe")
+    }
+
+    pub fn refreshes(&self) -> bool {
+        matches!(self.name, "subscribe" | "notify")
+    }
+}
+
+/// A declaration's metaparameters.
+#[derive(Debug, Default)]
+pub struct Metaparameters {
+    pub links: Vec<Link>,
+    pub noop: bool,
+}
+
+impl Metaparameters {
+    /// Takes them out of `attributes`. Those that only mean something to Puppet are dropped.
+    pub fn take(attributes: &mut Attributes) -> Result<Self> {
+        let mut take = |name: &str| attributes.shift_remove(name).unwrap_or_default();
+        let [_, _, provider, noop] = PLAIN_METAPARAMETERS.map(&mut take);
+        if !provider.is_null() && provider != "swagger" {
+            return Err(Error::at("provider", "the only provider is 'swagger'"));
+        }
+        let noop = match noop {
+            Value::Null => false,
+            Value::Bool(noop) => noop,
+            other => other
+                .as_str()
+                .and_then(crate::support::input::parse_boolean)
+                .ok_or_else(|| Error::at("noop", "must be true or false"))?,
+        };
+        let mut links = Vec::new();
+        for name in LINK_NAMES {
+            let found = references(name, &take(name))?;
+            links.extend(found.into_iter().map(|(type_name, title)| Link {
+                name,
+                type_name,
+                title,
+            }));
+        }
+        Ok(Self { links, noop })
+    }
+}
+
+/// The types and titles that a link's value refers to.
+pub fn references(name: &str, value: &Value) -> Result<Vec<(String, String)>> {
+    let values = match value {
+        Value::Null => &[],
+        Value::Array(values) => values.as_slice(),
+        one => std::slice::from_ref(one),
+    };
+    let parsed = values.iter().map(|value| {
+        value.as_str().and_then(parse_reference).map(|(kind, title)| (kind, title.into()))
+    });
+    parsed
+        .collect::<Option<_>>()
+        .ok_or_else(|| Error::at(name, "must hold references such as Kubernetes_secret[ceph]"))
+}
+
+/// The type and title in a reference such as `Kubernetes_secret[ceph]`.
+fn parse_reference(reference: &str) -> Option<(String, &str)> {
+    let (type_name, title) = reference.trim().strip_suffix(']')?.split_once('[')?;
+    let unquoted =
+        ['\'', '"'].iter().find_map(|quote| title.strip_prefix(*quote)?.strip_suffix(*quote));
+    Some((type_name.to_lowercase(), unquoted.unwrap_or(title)))
+}

@@ -1,0 +1,238 @@
+//! The declarations of a run, and what is wrong with them before any server is asked.
+
+pub mod declaration;
+pub mod entry;
+pub mod links;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::converge::handler::AnyResource;
+use super::{Declaration, Registry};
+use crate::model::{Ensure, Error, Key, Relations, Result};
+
+pub use self::entry::Entry;
+
+/// Names a declaration within its run: its position, in the order given.
+pub type Id = usize;
+
+/// Entries by key.
+#[derive(Default)]
+struct Index(HashMap<Key, BTreeSet<Id>>);
+
+impl Index {
+    fn set<'a>(&mut self, keys: impl IntoIterator<Item = &'a Key>, id: Id, listed: bool) {
+        keys.into_iter().for_each(|key| set(self.0.entry(key.clone()).or_default(), id, listed));
+    }
+}
+
+fn set(ids: &mut BTreeSet<Id>, id: Id, listed: bool) {
+    if listed {
+        ids.insert(id);
+    } else {
+        ids.remove(&id);
+    }
+}
+
+/// The declarations, with indexes by what they name. The indexes span all targets.
+#[derive(Default)]
+pub struct Catalog {
+    /// `None` for a former member of a bundle.
+    entries: Vec<Option<Entry>>,
+    /// By bundle, type and title.
+    by_title: HashMap<(Option<Id>, String, String), Id>,
+    by_key: Index,
+    by_bare_name: Index,
+    by_need: Index,
+    /// The entries that keep a value in a thing, by its key and that value.
+    by_share: HashMap<Key, BTreeMap<String, BTreeSet<Id>>>,
+    /// The entries whose identity is a server's ID.
+    opaque: BTreeSet<Id>,
+    /// The entries whose identity isn't known for sure: the invalid ones, those with unresolved
+    /// Deferred values, and bundles whose members can't be read.
+    unidentified: BTreeSet<Id>,
+}
+
+impl Catalog {
+    pub fn push(
+        &mut self,
+        registry: &Registry,
+        declaration: Declaration,
+        bundle: Option<Id>,
+    ) -> Id {
+        let (id, mut entry) = (self.entries.len(), Entry::new(registry, declaration, bundle));
+        if let Some(bundle) = bundle.and_then(|bundle| self.get(bundle)) {
+            entry.meta.noop |= bundle.meta.noop;
+            if let Err(error) = entry.check_membership(bundle) {
+                entry.resource = Err(error);
+            }
+        }
+        if !entry.is_pruned() {
+            self.by_title.entry(entry.address()).or_insert(id);
+        }
+        self.entries.push(Some(entry));
+        self.index(id, true);
+        id
+    }
+
+    /// Adds a declaration, in place of any with the same type and title.
+    pub fn redeclare(&mut self, registry: &Registry, declaration: Declaration) -> Id {
+        let Some(id) = self.find(None, &declaration.type_name, &declaration.title) else {
+            return self.push(registry, declaration, None);
+        };
+        self.edit(id, |entry| *entry = Entry::new(registry, declaration, None));
+        id
+    }
+
+    /// Takes out a member of a bundle. Its ID isn't used again.
+    pub fn retire(&mut self, id: Id) {
+        self.index(id, false);
+        if let Some(entry) =
+            self.entries.get_mut(id).and_then(Option::take).filter(|it| !it.is_pruned())
+        {
+            self.by_title.remove(&entry.address());
+        }
+    }
+
+    pub fn edit(&mut self, id: Id, change: impl FnOnce(&mut Entry)) {
+        self.index(id, false);
+        self.entries.get_mut(id).and_then(Option::as_mut).map(change);
+        self.index(id, true);
+    }
+
+    fn index(&mut self, id: Id, listed: bool) {
+        let Some(Some(entry)) = self.entries.get(id) else { return };
+        if let Some(relations) = &entry.relations {
+            self.by_key.set(relations.keys(), id, listed);
+            self.by_bare_name.set([&relations.identity.bare()], id, listed);
+            self.by_need.set(relations.needs(), id, listed);
+            for (key, value) in relations.shares.iter().filter(|_| entry.ensure == Ensure::Present)
+            {
+                let values = self.by_share.entry(key.clone()).or_default();
+                set(values.entry(value.clone()).or_default(), id, listed);
+            }
+            set(&mut self.opaque, id, listed && relations.is_opaque);
+        }
+        let is_unidentified =
+            !entry.purge && (entry.partial || entry.resource.is_err() || entry.hides_members);
+        set(&mut self.unidentified, id, listed && is_unidentified);
+    }
+
+    pub fn get(&self, id: Id) -> Option<&Entry> {
+        self.entries.get(id)?.as_ref()
+    }
+
+    /// The entry with that title in a bundle or, for `None`, at the top level.
+    pub fn find(&self, bundle: Option<Id>, type_name: &str, title: &str) -> Option<Id> {
+        self.by_title.get(&(bundle, type_name.into(), title.into())).copied()
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (Id, &Entry)> {
+        self.entries.iter().enumerate().filter_map(|(id, entry)| Some((id, entry.as_ref()?)))
+    }
+
+    /// The ID that the next entry will get.
+    pub fn next_id(&self) -> Id {
+        self.entries.len()
+    }
+
+    /// An entry for messages, with its bundle.
+    pub fn describe(&self, entry: &Entry) -> String {
+        let bundle = entry.bundle.and_then(|id| self.get(id));
+        let bundle = bundle.map(|it| format!(" in {}", it.reference())).unwrap_or_default();
+        entry.reference() + &bundle
+    }
+
+    fn among<'a>(
+        &'a self,
+        ids: Option<&'a BTreeSet<Id>>,
+    ) -> impl Iterator<Item = (Id, &'a Entry)> + use<'a> {
+        ids.into_iter().flatten().filter_map(|id| Some((*id, self.get(*id)?)))
+    }
+
+    /// The entries that have this key as their identity or as an alias.
+    pub fn naming(&self, key: &Key) -> impl Iterator<Item = (Id, &Entry)> + use<'_> {
+        self.among(self.by_key.0.get(key))
+    }
+
+    /// The valid entries that `entry` means by a key: those in its own target. One Ceph cluster often
+    /// serves several targets, so a thing on another back end may also be declared in any other.
+    pub fn counterparts(&self, entry: &Entry, key: &Key) -> Vec<(Id, &Entry)> {
+        let valid = self.naming(key).filter(|(_, other)| other.resource.is_ok());
+        let (beside, elsewhere): (Vec<_>, Vec<_>) =
+            valid.partition(|it| it.1.has_same_target(entry));
+        if beside.is_empty() && entry.backend() != Some(key.backend) { elsewhere } else { beside }
+    }
+
+    /// The entries that need the thing with that key.
+    pub fn needing(&self, key: &Key) -> impl Iterator<Item = (Id, &Entry)> + use<'_> {
+        self.among(self.by_need.0.get(key))
+    }
+
+    /// The entries for things of the same kind and bare name.
+    pub fn namesakes(&self, key: &Key) -> impl Iterator<Item = (Id, &Entry)> + use<'_> {
+        self.among(self.by_bare_name.0.get(&key.bare()))
+    }
+
+    pub fn opaque(&self) -> impl Iterator<Item = (Id, &Entry)> {
+        self.among(Some(&self.opaque))
+    }
+
+    pub fn unidentified(&self) -> impl Iterator<Item = (Id, &Entry)> {
+        self.among(Some(&self.unidentified))
+    }
+
+    /// The entries that are declared inside `entry`.
+    pub fn contents<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {
+        entry.relations.iter().flat_map(Relations::keys).flat_map(|key| self.inside(key))
+    }
+
+    /// The entries that are declared inside a thing, or that keep a value in it.
+    pub fn inside<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Entry> {
+        let needing = self.needing(key).map(|(_, other)| other);
+        needing.filter(move |other| {
+            let shares = |it: &Relations| it.shares.iter().any(|(shared, _)| shared == key);
+            other.relations.iter().any(|it| it.within.contains(key) || shares(it))
+        })
+    }
+
+    /// The resource, unless its declaration is invalid or conflicts with another.
+    pub fn validated<'a>(&'a self, id: Id, entry: &'a Entry) -> Result<&'a dyn AnyResource> {
+        let resource = entry.resource.as_deref().map_err(Clone::clone)?;
+        if !entry.is_pruned() && self.by_title.get(&entry.address()) != Some(&id) {
+            return Err(Error::invalid("this title is declared twice").hint("Keep one declaration"));
+        }
+        let Some(Relations { identity, shares, .. }) =
+            entry.relations.as_ref().filter(|_| !entry.purge)
+        else {
+            return Ok(resource);
+        };
+        let is_other = |(other_id, other): &(Id, &Entry)| {
+            *other_id != id && other.has_same_target(entry) && !other.purge && !other.partial
+        };
+        let has_identity =
+            |other: &Entry| other.relations.iter().any(|it| it.identity == *identity);
+        if let Some((_, duplicate)) =
+            self.naming(identity).filter(is_other).find(|it| has_identity(it.1))
+        {
+            return Err(self.declared_twice(identity, duplicate));
+        }
+        for (key, value) in shares.iter().filter(|_| entry.ensure == Ensure::Present) {
+            let values = self.by_share.get(key).into_iter().flatten();
+            let mut disagreeing = values
+                .filter(|(other, _)| *other != value)
+                .flat_map(|(_, ids)| self.among(Some(ids)));
+            if let Some((_, other)) = disagreeing.find(is_other) {
+                let problem = format!("{} gives {key} another value", other.reference());
+                return Err(
+                    Error::invalid(problem).hint("Make the two agree, or give each its own")
+                );
+            }
+        }
+        Ok(resource)
+    }
+
+    pub fn declared_twice(&self, thing: &Key, duplicate: &Entry) -> Error {
+        Error::invalid(format!("{thing} is declared twice, also as {}", self.describe(duplicate)))
+            .hint("Keep one declaration")
+    }
+}

@@ -1,0 +1,131 @@
+//! Read-only attributes in a declaration. None can be written, so each is compared with the live
+//! value, and a difference is never passed over in silence.
+
+use serde_json::Value;
+
+use super::Managed;
+use crate::engine::{AnyType, Backend};
+use crate::model::{
+    Attributes, Change, Context, Error, Misuse, REDACTED, ResourceType, Result, Transition,
+};
+
+/// A declared read-only attribute that differs from the live value.
+struct Mismatch {
+    misuse: Option<Misuse>,
+    /// "state is read-only, and is "pending", not "ready"".
+    clause: String,
+}
+
+impl<T: ResourceType<Client: Backend>> Managed<T> {
+    /// Checks the declared read-only attributes. A difference is an error if the user meant to trigger
+    /// an action, or to adopt data that the plan would create afresh. Other differences are warnings,
+    /// or the hazards of a removal, which are returned.
+    pub async fn check_outputs(
+        &self,
+        context: &Context<'_, T::Client>,
+        transition: Transition<'_, T::Live>,
+    ) -> Result<Vec<String>> {
+        let mut hazards = Vec::new();
+        for Mismatch { misuse, clause } in self.mismatches(context, transition.live()).await? {
+            let hint = match (misuse, transition) {
+                (Some(Misuse::Action(hint)), _)
+                | (Some(Misuse::ExistingData(hint)), Transition::Create | Transition::Replace(_)) =>
+                {
+                    return Err(Error::refused(clause).hint(hint));
+                }
+                (Some(Misuse::ExistingData(_)), Transition::Delete(_)) => {
+                    hazards.push(format!("it may not be the one meant, as {clause}"));
+                    continue;
+                }
+                (Some(Misuse::ExistingData(hint) | Misuse::Setting(hint)), _) => hint,
+                (None, _) => "Remove it from the declaration",
+            };
+            let (type_name, name) = (self.resource_type().name(), &self.common.name);
+            context.warnings.add(format!("{type_name} '{name}': {clause}. {hint}"));
+        }
+        Ok(hazards)
+    }
+
+    async fn mismatches(
+        &self,
+        context: &Context<'_, T::Client>,
+        live: Option<&T::Live>,
+    ) -> Result<Vec<Mismatch>> {
+        if self.common.outputs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let found = self.compare_outputs(live)?;
+        if found.is_empty() || live.is_none() {
+            return Ok(found);
+        }
+        // A read for a plan may be outdated, and leaves out the outputs that are costly to get.
+        let lookup = Context { is_lookup: true, ..*context };
+        match self.resource_type().read(&lookup, &self.wanted).await? {
+            Some(fresh) => self.compare_outputs(Some(&fresh)),
+            None => Ok(found),
+        }
+    }
+
+    fn compare_outputs(&self, live: Option<&T::Live>) -> Result<Vec<Mismatch>> {
+        let shown: Option<Attributes> =
+            live.map(|live| self.resource_type().outputs(live)).transpose()?;
+        let mismatches = self.common.outputs.iter().filter_map(|(name, declared)| {
+            let actual = shown.as_ref().map(|all| all.get(name).unwrap_or(&Value::Null));
+            if holds(actual.unwrap_or(&Value::Null), declared) {
+                return None;
+            }
+            let is_secret = self.common.sensitive.contains(name);
+            let show = |value| if is_secret { REDACTED.into() } else { Change::show(value) };
+            let clause = match actual {
+                Some(actual) => {
+                    format!("{name} is read-only, and is {}, not {}", show(actual), show(declared))
+                }
+                None => format!("{name} is read-only, so a new one won't get {}", show(declared)),
+            };
+            let attribute = self.handler.descriptor().attribute(name)?;
+            Some(Mismatch { misuse: attribute.misuse, clause })
+        });
+        Ok(mismatches.collect())
+    }
+}
+
+/// Whether a live value is as declared. A hash need only have the declared keys, and an empty value
+/// stands for an unset one.
+fn holds(live: &Value, declared: &Value) -> bool {
+    match (live, declared) {
+        (Value::Object(_) | Value::Null, Value::Object(entries)) => {
+            entries.iter().all(|(key, entry)| holds(&live[key], entry))
+        }
+        (Value::Array(live), Value::Array(items)) => {
+            live.len() == items.len() && live.iter().zip(items).all(|(a, b)| holds(a, b))
+        }
+        (Value::Null, Value::Array(items)) => items.is_empty(),
+        (Value::Null, Value::String(text)) => text.is_empty(),
+        (_, Value::Null) => true,
+        _ => live == declared,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_what_is_declared_has_to_agree() {
+        for (live, declared, expected) in [
+            (json!({"a": 1, "b": 2}), json!({"a": 1}), true),
+            (json!({"a": 1}), json!({"b": 2}), false),
+            (json!(null), json!({"loadBalancer": {}}), true),
+            (json!(null), json!(""), true),
+            (json!(null), json!(0), false),
+            (json!("/srv"), json!(""), false),
+            (json!([1, 2]), json!([1]), false),
+            (json!([{"a": 1, "b": 2}]), json!([{"a": 1}]), true),
+            (json!(false), json!(true), false),
+        ] {
+            assert_eq!(holds(&live, &declared), expected, "{live} {declared}");
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Makes a write, and does all that follows it: reading back, verifying, looking up a write whose reply
+//! was lost, and reporting how far a failed one got.
+
+use std::time::Duration;
+
+use super::Managed;
+use super::decide::{Decision, effect, list, transition};
+use crate::engine::run::scope::Scope;
+use crate::engine::{Backend, Outcome, Report};
+use crate::model::{
+    Change, Context, Effect, Ensure, Error, ErrorKind, Found, ResourceType, Result, Stake,
+    Transition, Verdict,
+};
+use crate::support::wait::{self, Progress};
+use crate::transport::Tally;
+
+/// How often a write is planned anew after a conflict or a lost reply.
+const MAX_ATTEMPTS: u32 = 6;
+
+/// A resource after an attempt to write it.
+struct Observed<Live> {
+    live: Option<Live>,
+    /// What would still have to change. Empty if it is as declared.
+    remaining: Vec<Change>,
+}
+
+/// What to do after an attempt.
+enum Next<Live> {
+    Done(Option<Live>),
+    /// Plan again from this state. The error is reported if no further attempt can be made.
+    Retry(Observed<Live>, Error),
+    /// With the state, if it could be read.
+    Fail(Option<Observed<Live>>, Error),
+}
+
+impl<T: ResourceType<Client: Backend>> Managed<T> {
+    /// Carries out a decision. Returns what happened, and the verified state if all went well.
+    pub async fn write(
+        &self,
+        scope: &Scope<'_>,
+        context: &Context<'_, T::Client>,
+        mut decision: Decision<T::Write>,
+    ) -> (Report, Option<T::Live>) {
+        let mut report = Report::of(decision.outcome, &decision.plan);
+        let (mut total, mut attempts) = (Tally::default(), 0);
+        let (observed, error) = loop {
+            let Decision { outcome, plan } = decision;
+            let (effect, attempt) = (effect(outcome, &plan), Report::of(outcome, &plan));
+            let (applied, tally) =
+                Tally::of(self.resource_type().apply(context, &self.wanted, plan.write)).await;
+            (total, attempts) = (total + tally, attempts + 1);
+            let next = match applied {
+                Ok(found) => match self.read_back(context, found).await {
+                    Ok(observed) => verify(&attempt, observed),
+                    Err(error) => {
+                        scope.record(effect, &plan.cascade.items);
+                        return (report.failed(unverifiable(error)), None);
+                    }
+                },
+                Err(error) if total.is_empty() && !may_retry(&error) => Next::Fail(None, error),
+                Err(error) => self.look_up(context, &attempt, tally, attempts, error).await,
+            };
+            let (observed, error) = match next {
+                Next::Done(live) => {
+                    scope.record(effect, &plan.cascade.items);
+                    return (report, live);
+                }
+                Next::Retry(observed, error) if attempts < MAX_ATTEMPTS => (observed, error),
+                Next::Retry(observed, error) => break (Some(observed), gave_up(error)),
+                Next::Fail(observed, error) => break (observed, error),
+            };
+            if total.is_empty() {
+                scope.release();
+            }
+            decision = match self.decide(scope, context, observed.live.as_ref()).await {
+                Ok(Some(decision)) => decision,
+                Ok(None) if total.is_empty() => return (Report::default(), observed.live),
+                Ok(None) => break (Some(observed), error),
+                Err(refusal) => break (Some(observed), refusal),
+            };
+            report = revised(report, &decision, total);
+        };
+
+        if total.is_empty() {
+            scope.release();
+            return (error.into(), None);
+        }
+        // The leases stay: the write may have landed, or may yet.
+        let report = match &observed {
+            Some(observed) => Report { changes: made(&report, observed, total), ..report },
+            None => Report::default(),
+        };
+        if report.made_anew() {
+            scope.record(Effect::Written(None), &[]);
+        }
+        let is_unknown = observed.is_none();
+        (report.failed(after_writing(error, is_unknown)), None)
+    }
+
+    async fn read_back(
+        &self,
+        context: &Context<'_, T::Client>,
+        found: Found<T::Live>,
+    ) -> Result<Observed<T::Live>> {
+        let live = match found {
+            Found::Present(live) => Some(live),
+            Found::Absent => None,
+            Found::Unknown => self.resource_type().read(context, &self.wanted).await?,
+        };
+        // No read shows the write-only values that a refresh pushes, so verify without `refresh`.
+        let context = Context { refresh: false, ..*context };
+        let remaining = match transition(self.common.ensure, live.as_ref()) {
+            None => Vec::new(),
+            Some(Transition::Delete(live))
+                if context.is_purge
+                    && self.resource_type().stake(&context, live)? == Stake::None =>
+            {
+                Vec::new()
+            }
+            Some(_) if live.is_none() => vec![Change::existence(Ensure::Present)],
+            Some(transition) => match self.plan(&context, transition).await? {
+                Verdict::InSync => Vec::new(),
+                Verdict::Write(plan) => plan.changes,
+                Verdict::NeedsReplacement(changes) => changes,
+                Verdict::Blocked(operation, _) => vec![operation],
+            },
+        };
+        Ok(Observed { live, remaining })
+    }
+
+    /// Finds out what a failed attempt has left, and whether another is safe.
+    async fn look_up(
+        &self,
+        context: &Context<'_, T::Client>,
+        attempt: &Report,
+        tally: Tally,
+        attempts: u32,
+        error: Error,
+    ) -> Next<T::Live> {
+        // The write was accepted, but polling for its effect was refused. The server may still be at work.
+        let error = match !T::CONDITIONAL_WRITES && tally.is_unverified() {
+            true => error.with_kind(ErrorKind::Uncertain),
+            false => error,
+        };
+        let is_lost = error.kind == ErrorKind::Uncertain;
+        // No read can tell whether a refresh's write-only value arrived.
+        if is_lost && context.refresh {
+            return Next::Fail(None, error);
+        }
+        tokio::time::sleep(Duration::from_millis(20) * (attempts - 1).pow(2)).await;
+        // Without conditional writes, a repeat could create a duplicate, so the lost write must show
+        // before any retry. If earlier writes of this attempt were accepted, a partial change proves
+        // nothing: the resource must be in sync.
+        let has_landed = |observed: &Observed<T::Live>| {
+            observed.remaining.is_empty()
+                || (tally.accepted == 0 && !made(attempt, observed, tally).is_empty())
+        };
+        let must_show = is_lost && !T::CONDITIONAL_WRITES;
+        let look = || async {
+            let observed = self.read_back(context, Found::Unknown).await?;
+            Ok(match has_landed(&observed) {
+                true => Progress::Done(observed),
+                false => Progress::Waiting(String::new()),
+            })
+        };
+        if must_show && let Ok(observed) = wait::recover(error.clone(), context.timeout, look).await
+        {
+            return match observed.remaining.is_empty() {
+                true => Next::Done(observed.live),
+                false => Next::Retry(observed, error),
+            };
+        }
+        match self.read_back(context, Found::Unknown).await {
+            Err(_) => Next::Fail(None, error),
+            Ok(observed) if observed.remaining.is_empty() && is_lost => Next::Done(observed.live),
+            Ok(observed) if may_retry(&error) && !must_show => Next::Retry(observed, error),
+            Ok(observed) => {
+                Next::Fail(Some(observed), if is_lost { gave_up(error) } else { error })
+            }
+        }
+    }
+}
+
+fn may_retry(error: &Error) -> bool {
+    matches!(error.kind, ErrorKind::Conflict | ErrorKind::Uncertain)
+}
+
+/// A write counts once the server's state shows it.
+fn verify<Live>(attempt: &Report, observed: Observed<Live>) -> Next<Live> {
+    let shortfall = match (&observed.live, attempt.outcome) {
+        _ if observed.remaining.is_empty() => return Next::Done(observed.live),
+        (Some(_), Outcome::Deleted) => "it still exists".into(),
+        (None, _) => "it doesn't exist".into(),
+        (Some(_), _) => format!("it would still have to change {}", list(&observed.remaining)),
+    };
+    let error = Error::new(
+        ErrorKind::Unverified,
+        format!("the server accepted the write, but {shortfall}"),
+    )
+    .hint("Look for a policy or another tool that overrides it");
+    // An operation that an earlier run left half done is finished with its original values. A second
+    // attempt then applies the current declaration.
+    let has_resumed = attempt.outcome == Outcome::Updated
+        && attempt.changes.iter().any(|change| change.resumes)
+        && !observed.remaining.iter().any(|change| change.resumes);
+    if has_resumed { Next::Retry(observed, error) } else { Next::Fail(Some(observed), error) }
+}
+
+/// The report once `decision` has taken the place of an earlier plan.
+fn revised<Write>(mut report: Report, decision: &Decision<Write>, so_far: Tally) -> Report {
+    let new = Report::of(decision.outcome, &decision.plan);
+    if so_far.is_empty() {
+        return new;
+    }
+    if new.outcome == Outcome::Replaced && report.outcome == Outcome::Updated {
+        (report.outcome, report.steps) = (new.outcome, new.steps);
+    }
+    if matches!(report.outcome, Outcome::Updated | Outcome::Replaced)
+        && new.outcome != Outcome::Created
+    {
+        let known: Vec<_> = report.changes.iter().map(|change| change.path.clone()).collect();
+        let further = new.changes.into_iter().filter(|it| !it.resumes && !known.contains(&it.path));
+        report.changes.extend(further);
+    }
+    report
+}
+
+/// Those of the planned changes that the server shows, or how far they got.
+fn made<Live>(planned: &Report, observed: &Observed<Live>, tally: Tally) -> Vec<Change> {
+    let remains = |change: &&Change| observed.remaining.iter().any(|it| it.path == change.path);
+    let awaits_replacement = planned.outcome != Outcome::Created
+        && observed.remaining.iter().any(|change| change.immutable);
+    let shown = planned
+        .changes
+        .iter()
+        .filter(|it| !remains(it) && !it.is_invisible && !awaits_replacement)
+        .cloned();
+    if let Some(unfinished) = observed.remaining.iter().find(|change| change.resumes) {
+        let was_unfinished = planned.changes.iter().any(|change| change.resumes);
+        let has_moved = !was_unfinished || tally.accepted > 0;
+        let progress = has_moved.then(|| Change::new(&unfinished.path, (), &unfinished.from));
+        return progress.into_iter().chain(shown.filter(|change| change.is_separate)).collect();
+    }
+    match (planned.outcome, &observed.live) {
+        (Outcome::Created, None) => Vec::new(),
+        (Outcome::Updated | Outcome::Replaced, None) => vec![Change::existence(Ensure::Absent)],
+        _ => shown.collect(),
+    }
+}
+
+fn gave_up(error: Error) -> Error {
+    match error.kind {
+        ErrorKind::Uncertain => {
+            error.hint("The write may yet take effect; the next run looks again")
+        }
+        ErrorKind::Conflict => {
+            error.hint("Something else keeps changing this resource; the next run tries again")
+        }
+        _ => error,
+    }
+}
+
+fn unverifiable(error: Error) -> Error {
+    let error = error.during("the server accepted the write, but it can't be read back");
+    error.with_kind(ErrorKind::Unverified).hint("The next run looks again")
+}
+
+/// An error that came after something may have been written must not say that nothing was.
+fn after_writing(error: Error, is_unknown: bool) -> Error {
+    match error.kind {
+        ErrorKind::Uncertain => gave_up(error),
+        _ if is_unknown => {
+            let message = format!("{}; what was written until then can't be read", error.message);
+            Error { message, ..error.with_kind(ErrorKind::Uncertain) }
+        }
+        ErrorKind::Unreachable => error.with_kind(ErrorKind::Unverified),
+        _ => error,
+    }
+}

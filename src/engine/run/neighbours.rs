@@ -1,0 +1,65 @@
+//! What a resource may learn of the run's other back ends.
+
+use std::collections::BTreeMap;
+
+use super::scope::Scope;
+use crate::engine::catalog::{Entry, Id};
+use crate::engine::{AnyBackend, Row};
+use crate::model::{Attributes, Ensure, Key, Listing, Result, Usage, Warnings};
+use crate::settings::DEFAULT_TARGET;
+
+impl<'a> Scope<'a> {
+    /// The declaration that wants the thing with this key present.
+    pub fn keeper(&self, key: &Key) -> Option<(Id, &'a Entry)> {
+        let declared = self.run.catalog.counterparts(self.entry, key);
+        declared.into_iter().find(|(_, other)| other.ensure == Ensure::Present && !other.partial)
+    }
+
+    /// What the server has of a thing that the run declares present.
+    pub async fn read_kept(&self, key: &Key) -> Result<Option<Attributes>> {
+        let Some((id, entry @ Entry { resource: Ok(resource), .. })) = self.keeper(key) else {
+            return Ok(None);
+        };
+        let scope = Scope { id, entry, refresh: false, is_lookup: true, ..*self };
+        let Row { state, .. } = resource.read(&scope, String::new(), &Warnings::default()).await?;
+        Ok(Some(state).filter(|state| state["ensure"] == "present"))
+    }
+
+    /// What other back ends have that depends on this resource's back end. Each is asked in every
+    /// target in which the run uses it, and in this resource's target. If that has no settings for the
+    /// back end, the default target is asked instead.
+    pub async fn gather_usages(&self) -> Listing<Usage> {
+        let (session, mut listing) = (self.run.session, Listing::default());
+        let (Some(backend), Some(own)) = (self.entry.backend(), self.entry.target()) else {
+            return listing;
+        };
+        for dependent in session.registry.dependents_of(backend) {
+            for (target, entry) in self.targets_of(dependent, own) {
+                let ledger = Scope { entry, ..*self };
+                match dependent.usages(session, target, &ledger).await {
+                    Ok(usages) => listing.items.extend(usages.into_iter().map(|usage| Usage {
+                        elsewhere: (target != own).then(|| target.into()),
+                        ..usage
+                    })),
+                    Err(error) => listing.gaps.push(format!(
+                        "{} on target '{target}' can't be asked: {}",
+                        dependent.name(),
+                        error.message
+                    )),
+                }
+            }
+        }
+        listing
+    }
+
+    /// The targets in which to ask a back end, each with an entry through which to read the ledger.
+    fn targets_of(&self, backend: &dyn AnyBackend, own: &'a str) -> BTreeMap<&'a str, &'a Entry> {
+        let declared = self.run.catalog.entries().map(|(_, entry)| entry);
+        let declared = declared
+            .filter(|entry| entry.backend() == Some(backend.name()) && entry.as_bundle().is_none());
+        let mut near = [own, DEFAULT_TARGET].into_iter();
+        let near = near.find(|target| backend.is_configured(self.run.session, target));
+        let declared = declared.filter_map(|entry| Some((entry.target()?, entry)));
+        near.map(|target| (target, self.entry)).into_iter().chain(declared).collect()
+    }
+}

@@ -1,0 +1,291 @@
+//! Which resource goes before which.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use petgraph::algo::{DfsSpace, has_path_connecting, tarjan_scc};
+use petgraph::graphmap::DiGraphMap;
+
+use crate::engine::Run;
+use crate::engine::catalog::{Entry, Id};
+use crate::model::{Dependent, Ensure, Error, Key, Result};
+
+/// Among resources that contend for one thing, how many earlier ones each waits for. One would be
+/// enough, but an edge is dropped where it would close a cycle.
+const MAX_PREDECESSORS: usize = 8;
+
+/// Two resources, the first before the second.
+pub type Pair = (Id, Id);
+
+/// Why one resource goes before another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Edge {
+    /// Order only: the second runs even if the first fails.
+    Precedes,
+    /// The second is skipped if the first fails.
+    Required,
+    /// As `Required`, and a change to the first refreshes the second.
+    Refreshes,
+}
+
+pub type Graph = DiGraphMap<Id, Edge>;
+
+/// The order that follows from what resources name.
+#[derive(Default)]
+pub struct Autorequires {
+    /// A thing is created before its users and removed after them.
+    pub required: BTreeSet<Pair>,
+    /// Pairs that are dropped where they would close a cycle.
+    pub preferred: BTreeSet<Pair>,
+}
+
+impl Run<'_> {
+    /// The members of a bundle or, for `None`, the top-level entries.
+    pub fn level(&self, bundle: Option<Id>) -> Vec<Id> {
+        self.catalog.entries().filter(|(_, it)| it.bundle == bundle).map(|(id, _)| id).collect()
+    }
+
+    /// Maps a pair to one level: a bundle, or the top level, where a bundle stands for its members.
+    fn lift(&self, bundle: Option<Id>, (first, second): Pair) -> Option<Pair> {
+        let lift = |id: Id| match (self.catalog.get(id)?.bundle, bundle) {
+            (own, None) => Some(own.unwrap_or(id)),
+            (own, _) => (own == bundle).then_some(id),
+        };
+        Some((lift(first)?, lift(second)?)).filter(|(first, second)| first != second)
+    }
+
+    /// The automatic order within a bundle or, for `None`, at the top level.
+    pub fn autorequires(&self, bundle: Option<Id>) -> Autorequires {
+        let mut order = Autorequires::default();
+        let mut containments = BTreeSet::new();
+        for (pair, is_containment) in self.needs() {
+            match self.lift(bundle, pair) {
+                Some(lifted) if lifted == pair => order.required.insert(pair),
+                Some(lifted) if is_containment => containments.insert(lifted),
+                // Requiring this could close a cycle: a bundle often creates the namespace of a Secret
+                // that its own workloads use.
+                Some(lifted) => order.preferred.insert(lifted),
+                None => false,
+            };
+        }
+        let mut graph = DiGraphMap::<Id, ()>::from_edges(&order.required);
+        for (first, second) in containments {
+            let has_both = graph.contains_node(first) && graph.contains_node(second);
+            if !(has_both && has_path_connecting(&graph, second, first, None)) {
+                graph.add_edge(first, second, ());
+                order.required.insert((first, second));
+            }
+        }
+        order.preferred.extend(self.handovers().into_iter().filter_map(|it| self.lift(bundle, it)));
+        order.preferred.retain(|pair| !order.required.contains(pair));
+        order
+    }
+
+    /// A dependent goes before the removal that would cascade to it. A resource that gives up a lease
+    /// goes before one that wants it.
+    fn handovers(&self) -> Vec<Pair> {
+        let mut pairs = Vec::new();
+        for (id, dependents) in &self.learned.dependents {
+            let declared = dependents.iter().flat_map(|it| self.catalog.naming(&it.key));
+            let declared = declared.filter(|(_, other)| self.has_same_target(*id, other));
+            pairs.extend(declared.map(|(other_id, _)| (other_id, *id)));
+        }
+        let mut wanting = HashMap::<&Key, Vec<(Id, &Entry)>>::new();
+        for (id, entry, key) in self.wanted_leases() {
+            wanting.entry(key).or_default().push((id, entry));
+        }
+        for (id, key) in &self.learned.vacated {
+            let successors = wanting.get(key).into_iter().flatten();
+            let successors = successors.filter(|(_, other)| self.has_same_target(*id, other));
+            pairs.extend(successors.map(|(other_id, _)| (*id, *other_id)));
+        }
+        pairs
+    }
+
+    fn has_same_target(&self, id: Id, other: &Entry) -> bool {
+        self.catalog.get(id).is_some_and(|entry| entry.has_same_target(other))
+    }
+
+    fn wanted_leases(&self) -> impl Iterator<Item = (Id, &Entry, &Key)> {
+        let present = self.catalog.entries().filter(|(_, entry)| entry.ensure == Ensure::Present);
+        present.flat_map(|(id, entry)| {
+            let leases = entry.valid_relations().into_iter().flat_map(|it| &it.leases);
+            leases.map(move |key| (id, entry, key))
+        })
+    }
+
+    /// Orders each thing before its users, or after them if it is removed. The flag is true if the
+    /// thing contains the user, as a namespace does.
+    fn needs(&self) -> Vec<(Pair, bool)> {
+        let mut pairs = Vec::new();
+        for (id, entry) in self.catalog.entries() {
+            let Some(relations) = entry.valid_relations() else { continue };
+            for key in relations.needs() {
+                let is_containment = relations.within.contains(key);
+                for (needed_id, needed) in self.catalog.counterparts(entry, key) {
+                    match (entry.ensure, needed.ensure) {
+                        (_, Ensure::Absent) => pairs.push(((id, needed_id), is_containment)),
+                        (Ensure::Present, _) => pairs.push(((needed_id, id), is_containment)),
+                        _ => {}
+                    }
+                }
+            }
+            if entry.purge {
+                // Purge can tell what is declared only once Deferred values are known.
+                let unidentified = self.catalog.unidentified();
+                let partial =
+                    unidentified.filter(|(_, it)| it.partial && it.may_be_on(entry.backend()));
+                pairs.extend(partial.map(|(other, _)| ((other, id), !entry.is_pruned())));
+            }
+        }
+        pairs
+    }
+
+    /// The paths whose Puppet `File` resources a declaration autorequires.
+    pub fn files(&self) -> BTreeSet<(Id, &String)> {
+        let present = self.catalog.entries().filter(|(_, entry)| entry.ensure == Ensure::Present);
+        let files = present.flat_map(|(id, entry)| {
+            let paths = entry.valid_relations().into_iter().flat_map(|it| &it.files);
+            paths.map(move |path| (entry.bundle.unwrap_or(id), path))
+        });
+        files.collect()
+    }
+
+    /// The files that should preferably be written before any removal or prune: the sources of all
+    /// bundles. A new version of one may declare the thing that would be removed.
+    pub fn preferred_files(&self) -> BTreeSet<(Id, &String)> {
+        let bundles = self.expansions.keys().filter_map(|id| self.catalog.get(*id));
+        let sources: Vec<_> =
+            bundles.filter_map(Entry::valid_relations).flat_map(|it| &it.files).collect();
+        let removers = self.catalog.entries().filter(|(_, entry)| {
+            entry.bundle.is_none()
+                && (entry.ensure == Ensure::Absent
+                    || entry.as_bundle().is_some_and(|it| it.prunes()))
+        });
+        removers.flat_map(|(id, _)| sources.iter().map(move |path| (id, *path))).collect()
+    }
+
+    /// The dependency graph of some entries of a bundle, or of the top level, and the errors of those
+    /// that have a bad reference or are in a cycle.
+    pub fn graph(&self, bundle: Option<Id>, ids: &[Id]) -> (Graph, HashMap<Id, Error>) {
+        let (mut graph, mut errors) = (Graph::new(), HashMap::new());
+        ids.iter().for_each(|id| _ = graph.add_node(*id));
+        for (id, entry) in ids.iter().filter_map(|id| Some((*id, self.catalog.get(*id)?))) {
+            match self.links(id, entry) {
+                Ok(links) => links.into_iter().for_each(|((first, second), edge)| {
+                    let strongest =
+                        graph.edge_weight(first, second).map_or(edge, |it| edge.max(*it));
+                    graph.add_edge(first, second, strongest);
+                }),
+                Err(error) => drop(errors.insert(id, error)),
+            }
+        }
+        let (automatic, among) = (self.autorequires(bundle), BTreeSet::from_iter(ids));
+        let is_inside = |(first, second): &Pair| among.contains(first) && among.contains(second);
+        for (first, second) in automatic.required.into_iter().filter(is_inside) {
+            // As in Puppet, an explicit relationship overrides an automatic one.
+            if !graph.contains_edge(second, first) && !graph.contains_edge(first, second) {
+                graph.add_edge(first, second, Edge::Required);
+            }
+        }
+        let contentions = self.contentions().into_iter().filter_map(|pair| self.lift(bundle, pair));
+        let preferred =
+            automatic.preferred.into_iter().chain(contentions).chain(self.interceptions(ids));
+        let mut space = DfsSpace::new(&graph);
+        for (first, second) in preferred.filter(is_inside) {
+            if !graph.contains_edge(first, second)
+                && !has_path_connecting(&graph, second, first, Some(&mut space))
+            {
+                graph.add_edge(first, second, Edge::Precedes);
+            }
+        }
+        for mut cycle in tarjan_scc(&graph) {
+            cycle.sort_unstable();
+            if cycle.len() > 1 || cycle.iter().any(|id| graph.contains_edge(*id, *id)) {
+                let members = cycle.iter().filter_map(|id| self.catalog.get(*id));
+                let error = cycle_error(members.map(Entry::reference));
+                errors.extend(cycle.into_iter().map(|id| (id, error.clone())));
+            }
+        }
+        (graph, errors)
+    }
+
+    /// Serializes resources that could affect each other, so that noop and the real run agree. Puppet
+    /// needs none of this, as it applies one resource at a time.
+    fn contentions(&self) -> Vec<Pair> {
+        let dependents = &self.learned.dependents;
+        let mut contenders = BTreeMap::<_, BTreeSet<Id>>::new();
+        let mut pairs = Vec::new();
+        for (id, entry, key) in self.wanted_leases() {
+            contenders.entry((entry.target(), key)).or_default().insert(id);
+            // A removal may cascade to the lease's current holder, so it goes first.
+            let removals =
+                dependents.keys().filter(|removal| self.has_same_target(**removal, entry));
+            pairs.extend(removals.map(|removal| (*removal, id)));
+        }
+        for (id, entry) in self.catalog.entries() {
+            for (key, _) in entry.valid_relations().into_iter().flat_map(|it| &it.shares) {
+                contenders.entry((entry.target(), key)).or_default().insert(id);
+            }
+        }
+        for (id, dependents) in dependents {
+            let target = self.catalog.get(*id).and_then(Entry::target);
+            for Dependent { key, .. } in dependents {
+                contenders.entry((target, key)).or_default().insert(*id);
+            }
+        }
+        for ids in contenders.into_values().map(Vec::from_iter) {
+            for (index, second) in ids.iter().enumerate() {
+                pairs.extend(
+                    ids.iter()
+                        .take(index)
+                        .rev()
+                        .take(MAX_PREDECESSORS)
+                        .map(|first| (*first, *second)),
+                );
+            }
+        }
+        pairs
+    }
+
+    /// A webhook whose service is missing rejects other writes, so it is created last and removed first.
+    fn interceptions(&self, ids: &[Id]) -> Vec<Pair> {
+        let entries = ids.iter().filter_map(|id| Some((*id, self.catalog.get(*id)?)));
+        let (interceptors, others): (Vec<_>, Vec<_>) =
+            entries.partition(|(_, entry)| entry.relations.iter().any(|it| it.intercepts));
+        let pairs = interceptors.iter().flat_map(|(id, entry)| {
+            let alike = others
+                .iter()
+                .filter(|(_, it)| it.has_same_target(entry) && it.ensure == entry.ensure);
+            alike.map(|(other, _)| match entry.ensure {
+                Ensure::Present => (*other, *id),
+                Ensure::Absent => (*id, *other),
+            })
+        });
+        pairs.collect()
+    }
+
+    fn links(&self, id: Id, entry: &Entry) -> Result<Vec<(Pair, Edge)>> {
+        let edges = entry.meta.links.iter().map(|link| {
+            let other =
+                self.catalog.find(entry.bundle, &link.type_name, &link.title).ok_or_else(|| {
+                    let place = if entry.bundle.is_some() { "this bundle" } else { "these files" };
+                    Error::at(
+                        link.name,
+                        format!("{}[{}] is not declared in {place}", link.type_name, link.title),
+                    )
+                })?;
+            let pair = if link.other_goes_first() { (other, id) } else { (id, other) };
+            Ok((pair, if link.refreshes() { Edge::Refreshes } else { Edge::Required }))
+        });
+        edges.collect()
+    }
+}
+
+/// The error of each resource in a cycle, given references to them all.
+pub fn cycle_error(mut members: impl Iterator<Item = String>) -> Error {
+    const NAMED: usize = 8;
+    let named: Vec<_> = members.by_ref().take(NAMED).collect();
+    let more = if members.next().is_some() { " and more" } else { "" };
+    Error::invalid(format!("it is part of a dependency cycle: {}{more}", named.join(", ")))
+        .hint("Check require, before, subscribe and notify")
+}

@@ -1,0 +1,275 @@
+//! The commands and their options.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::FalseyValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use serde_json::Value;
+
+use crate::documents::request::{Defaults, Request};
+use crate::model::Attributes;
+use crate::settings::{self, Limits, Settings};
+
+/// Manages volumes and stateful nodes on Kubernetes, Ceph, Nomad and Spot, for Puppet, Bolt and the shell.
+#[derive(Debug, Parser)]
+#[command(name = "tautline", version, max_term_width = 100)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// Format of the results [default: table on a terminal, json otherwise]
+    #[arg(short, long, global = true, value_name = "FORMAT", help_heading = GLOBAL)]
+    pub output: Option<Format>,
+
+    /// File of named targets [default: tautline.yaml in the confdir]
+    #[arg(long, global = true, env = "TAUTLINE_CONFIG", value_name = "FILE", help_heading = GLOBAL)]
+    config: Option<std::ffi::OsString>,
+
+    /// Puppet's confdir [default: the one that Puppet uses for this user]
+    #[arg(long, global = true, env = "TAUTLINE_CONFDIR", value_name = "DIR", help_heading = GLOBAL)]
+    confdir: Option<std::ffi::OsString>,
+
+    /// The name of this catalog, for resources that give none [default: owner in tautline.yaml]
+    #[arg(long, global = true, env = "TAUTLINE_OWNER", value_name = "NAME", help_heading = GLOBAL)]
+    owner: Option<String>,
+
+    /// Deadline of each request
+    #[arg(long, global = true, env = "TAUTLINE_REQUEST_TIMEOUT", value_name = "SECONDS", help_heading = GLOBAL)]
+    #[arg(default_value_t = 30, value_parser = value_parser!(u64).range(1..=3600))]
+    request_timeout: u64,
+
+    /// Most resources and requests in flight at once
+    #[arg(long, global = true, env = "TAUTLINE_CONCURRENCY", value_name = "N", help_heading = GLOBAL)]
+    #[arg(default_value_t = 16, value_parser = value_parser!(u8).range(1..=64))]
+    concurrency: u8,
+
+    /// Log each request or program call, and its status, to stderr
+    #[arg(long, global = true, env = "TAUTLINE_DEBUG", value_parser = FalseyValueParser::new(), help_heading = GLOBAL)]
+    pub debug: bool,
+}
+
+const GLOBAL: &str = "Global options";
+
+impl Arguments {
+    pub fn settings(&self) -> Settings {
+        let path = |given: &Option<std::ffi::OsString>| {
+            given.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
+        };
+        Settings {
+            confdir: path(&self.confdir).unwrap_or_else(settings::default_confdir),
+            config: path(&self.config),
+            owner: self.owner.clone().filter(|name| !name.is_empty()),
+            remote: None,
+            limits: Limits {
+                request_timeout: Duration::from_secs(self.request_timeout),
+                concurrency: self.concurrency.into(),
+            },
+        }
+    }
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// List the resource types
+    Types,
+    /// Show a type's attributes
+    Describe {
+        #[arg(value_name = "TYPE")]
+        type_name: String,
+        /// Print its JSON Schema instead
+        #[arg(long)]
+        schema: bool,
+    },
+    /// Read resources: the named ones, or all
+    Get {
+        #[arg(value_name = "TYPE")]
+        type_name: String,
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+        #[command(flatten)]
+        query: Query,
+    },
+    /// Converge the resources on stdin, shaped {"TITLE": {"should": {attributes}}}
+    Set {
+        #[arg(value_name = "TYPE")]
+        type_name: String,
+        #[command(flatten)]
+        options: ChangeOptions,
+    },
+    /// Converge the resources in YAML or JSON files: TYPE: {TITLE: {attributes}}, or Kubernetes objects
+    Apply {
+        /// Files, folders, or - for stdin
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+        /// Remove the bundle's Kubernetes members that the files no longer have
+        #[arg(long, requires = "bundle")]
+        prune: bool,
+        #[command(flatten)]
+        shared: SharedOptions,
+        #[command(flatten)]
+        options: ChangeOptions,
+    },
+    /// Remove what such files declare, or a bundle's members
+    Delete {
+        /// Files, folders, or - for stdin
+        #[arg(value_name = "FILE", required_unless_present = "bundle")]
+        files: Vec<PathBuf>,
+        /// Has no effect: all of a bundle's members are removed
+        #[arg(long, requires = "bundle", hide = true)]
+        prune: bool,
+        #[command(flatten)]
+        shared: SharedOptions,
+        #[command(flatten)]
+        options: ChangeOptions,
+    },
+    /// Check the files that apply takes, Hiera data and compiled catalogs, without a server
+    Validate {
+        /// Files, folders, or - for stdin
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// Print a Puppet manifest for the files that apply takes, Terraform's state or Pulumi's export
+    Convert {
+        /// Files, folders, or - for stdin
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+    },
+    /// Print the Kubernetes objects that such files declare, as YAML for kubectl
+    Compile {
+        /// Files, folders, or - for stdin
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+        /// Print the values of Secrets and Sensitive values, which are otherwise redacted
+        #[arg(long)]
+        show_secrets: bool,
+    },
+    /// For each target: where its settings came from, whether it answers, which rights are missing
+    Doctor {
+        /// Check what the resources in these files need
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Only this target; with files, the target of the resources that name none
+        #[arg(long)]
+        target: Option<String>,
+        /// The namespace of the resources that name none
+        #[arg(short, long, requires = "files")]
+        namespace: Option<String>,
+    },
+    /// Speak the JSON-lines protocol on stdin and stdout, as Puppet does
+    Serve,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Run a Bolt task on the parameters on stdin
+    #[command(hide = true)]
+    Task {
+        name: String,
+        #[arg(long)]
+        module_version: Option<String>,
+    },
+    /// Write the manual pages
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
+    /// Write the module's generated files
+    #[command(hide = true)]
+    Generate { module: PathBuf },
+}
+
+#[derive(Clone, Copy, Debug, Args)]
+pub struct ChangeOptions {
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    pub noop: bool,
+    /// Exit as Puppet does: 2 after changes, 4 after failures, 6 after both
+    #[arg(long)]
+    pub detailed_exitcodes: bool,
+}
+
+/// What `apply` and `delete` make of their files.
+#[derive(Debug, Args)]
+pub struct SharedOptions {
+    /// Treat the files as the tautline_bundle of this name
+    #[arg(long, value_name = "NAME")]
+    bundle: Option<String>,
+    /// A target from tautline.yaml
+    #[arg(long, help_heading = DEFAULTS)]
+    target: Option<String>,
+    /// The namespace
+    #[arg(short, long, help_heading = DEFAULTS)]
+    namespace: Option<String>,
+    /// Wait until Kubernetes objects are ready
+    #[arg(long, help_heading = DEFAULTS)]
+    wait: bool,
+    /// Replace what can't change in place
+    #[arg(long, help_heading = DEFAULTS)]
+    replace: bool,
+    /// Remove or replace what is bound or in use
+    #[arg(long, help_heading = DEFAULTS)]
+    force: bool,
+    /// How long to wait for the server to finish a change
+    #[arg(long, value_name = "SECONDS", help_heading = DEFAULTS)]
+    timeout: Option<u64>,
+}
+
+const DEFAULTS: &str = "Defaults for each resource that has such an attribute";
+
+impl SharedOptions {
+    pub fn request(self, files: Vec<PathBuf>) -> Request {
+        let Self { bundle, target, namespace, wait, replace, force, timeout } = self;
+        let defaults = Defaults { target, namespace, owner: None, wait, replace, force, timeout };
+        Request { files, bundle, defaults, ..Request::default() }
+    }
+}
+
+/// Each option sets the attribute of the same name.
+#[derive(Debug, Args)]
+pub struct Query {
+    /// A target from tautline.yaml
+    #[arg(long)]
+    target: Option<String>,
+    /// Only this namespace
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// For kubernetes_object: the kind to list, such as Deployment or Widget.example.com
+    #[arg(long)]
+    kind: Option<String>,
+    /// For nomad_node: one of Nomad's filter expressions
+    #[arg(long, value_name = "EXPRESSION")]
+    filter: Option<String>,
+    /// For nomad_node: the start of the node's ID
+    #[arg(long)]
+    prefix: Option<String>,
+    /// For nomad_node: include the operating system's attributes
+    #[arg(long)]
+    os: bool,
+    /// For nomad_node: include CPU, memory, disk and network resources
+    #[arg(long)]
+    resources: bool,
+}
+
+impl Query {
+    pub fn into_attributes(self) -> Attributes {
+        let options = [
+            ("target", Value::from(self.target)),
+            ("namespace", self.namespace.into()),
+            ("kind", self.kind.into()),
+            ("filter", self.filter.into()),
+            ("prefix", self.prefix.into()),
+            ("os", self.os.then_some(true).into()),
+            ("resources", self.resources.then_some(true).into()),
+        ];
+        options
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| (name.into(), value))
+            .collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+    Table,
+    Puppet,
+}

@@ -1,0 +1,75 @@
+//! `tautline convert` and `tautline compile`: from files to a manifest, and to Kubernetes objects.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::args::Format;
+use super::inspect;
+use super::output::{self, Output};
+use crate::backends::kubernetes::objects::documents;
+use crate::documents::declarations::Inputs;
+use crate::documents::manifest;
+use crate::engine::Session;
+use crate::model::{Result, Warnings, sensitive};
+
+pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
+    let inputs = Inputs::read_to_convert(&session.registry, files)?;
+    if !inspect::check(session, &inputs) {
+        return Ok(1);
+    }
+    if inputs.declarations.is_empty() {
+        output::warning(&"found nothing to convert, so the manifest is empty");
+    }
+    let mut resources = Vec::new();
+    for (index, declaration) in inputs.declarations.iter().cloned().enumerate() {
+        let mut declaration = match inputs.is_plain_object(index) {
+            true => documents::for_manifest(declaration)?,
+            false => declaration,
+        };
+        let resource_type = session.registry.find(&declaration.type_name)?.as_ref();
+        let attributes = &mut declaration.attributes;
+        attributes.retain(|_, value| !value.is_null());
+        attributes.entry("ensure").or_insert_with(|| "present".into());
+        for (name, value) in attributes.iter_mut() {
+            let is_secret = resource_type.descriptor().attribute(name).is_some_and(|it| it.secret);
+            if is_secret && !sensitive::is_wrapped(value) {
+                *value = sensitive::wrap(value.take());
+            }
+        }
+        resources.push(manifest::resource(resource_type, &declaration.title, attributes));
+    }
+    output::plain(&resources.join("\n"))?;
+    Ok(0)
+}
+
+pub async fn compile(
+    session: &Session,
+    format: Option<Format>,
+    files: &[PathBuf],
+    show_secrets: bool,
+) -> Result<u8> {
+    let output = Output { format: format.unwrap_or(Format::Yaml) };
+    output.refuse_puppet()?;
+    let inputs = Inputs::read(&session.registry, files)?;
+    if !inspect::check(session, &inputs) {
+        return Ok(1);
+    }
+    let warnings = Warnings::default();
+    let mut objects = Vec::<Value>::new();
+    for declaration in inputs.declarations {
+        objects.extend(documents::compile(session, declaration, show_secrets, &warnings).await?);
+    }
+    session.unseen(warnings.take()).iter().for_each(|warning| output::warning(warning));
+
+    if output.format == Format::Json {
+        output
+            .print(&json!({ "apiVersion": "v1", "kind": "List", "items": objects }), String::new)?;
+        return Ok(0);
+    }
+    for object in &objects {
+        output::plain("---\n")?;
+        Output { format: Format::Yaml }.print(object, String::new)?;
+    }
+    Ok(0)
+}

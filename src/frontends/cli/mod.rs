@@ -1,0 +1,137 @@
+//! The command line.
+
+mod args;
+mod change;
+mod convert;
+mod doctor;
+mod inspect;
+mod output;
+mod read;
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use self::args::{Arguments, Command};
+use self::output::Output;
+use super::protocol;
+use crate::documents::registry;
+use crate::documents::request::{Defaults, Request};
+use crate::engine::Session;
+use crate::model::{Ensure, Error, Result};
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(usage) => {
+            let _ = usage.print();
+            // clap's own status for wrong usage is 2, which to Puppet users means "changed".
+            return ExitCode::from(u8::from(usage.use_stderr()));
+        }
+    };
+    if arguments.debug {
+        // Only our own events: those of libraries may hold headers and bodies.
+        let ours = Targets::new().with_target("tautline", LevelFilter::DEBUG);
+        let lines =
+            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let _ = tracing_subscriber::registry().with(lines.with_filter(ours)).try_init();
+    }
+    // Spare workers keep deadlines running while a credential plugin blocks one.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build();
+    let status = runtime
+        .map_err(|error| Error::settings(format!("can't start: {error}")))
+        .and_then(|runtime| {
+            let status = runtime.block_on(run(arguments));
+            // Dropping the runtime would wait for a blocked read of stdin, or for a plugin that hangs.
+            runtime.shutdown_background();
+            status
+        });
+    ExitCode::from(status.unwrap_or_else(|error| {
+        output::error(&error);
+        1
+    }))
+}
+
+async fn run(arguments: Arguments) -> Result<u8> {
+    let session = Session::new(arguments.settings(), registry::all());
+    let registry = &session.registry;
+    let output = Output::new(arguments.output);
+    match arguments.command {
+        Command::Types => inspect::types(registry, output),
+        Command::Describe { type_name, schema } => {
+            inspect::describe(registry, output, &type_name, schema)
+        }
+        Command::Get { type_name, names, query } => {
+            read::get(&session, output, &type_name, &names, query.into_attributes()).await
+        }
+        Command::Set { type_name, options } => {
+            change::converge(&session, output, change::read_set(registry, &type_name)?, options)
+                .await
+        }
+        Command::Apply { files, prune, shared, options } => {
+            let inputs = Request { prune, ..shared.request(files) }.read(registry)?;
+            change::converge(&session, output, inputs, options).await
+        }
+        Command::Delete { files, shared, options, .. } => {
+            let inputs =
+                Request { ensure: Ensure::Absent, ..shared.request(files) }.read(registry)?;
+            change::converge(&session, output, inputs, options).await
+        }
+        Command::Validate { files } => inspect::validate(&session, output, &files),
+        Command::Convert { files } => convert::convert(&session, &files),
+        Command::Compile { files, show_secrets } => {
+            convert::compile(&session, arguments.output, &files, show_secrets).await
+        }
+        Command::Doctor { files, target, .. } if files.is_empty() => {
+            doctor::of_targets(&session, output, target).await
+        }
+        Command::Doctor { files, target, namespace } => {
+            let defaults = Defaults { target, namespace, ..Defaults::default() };
+            let inputs = Request { files, defaults, ..Request::default() }.read(registry)?;
+            doctor::of_files(&session, output, &inputs).await
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "tautline", &mut script);
+            output::plain(&String::from_utf8_lossy(&script)).map(|()| 0)
+        }
+        Command::Manual { folder } => {
+            clap_mangen::generate_to(Arguments::command(), &folder).map(|()| 0).map_err(|error| {
+                Error::invalid(format!("can't be written: {error}")).during(folder.display())
+            })
+        }
+        Command::Task { name, module_version } => {
+            let input = crate::support::input::Source::read("-".as_ref());
+            let result = super::task::run(
+                session.settings.clone(),
+                registry.clone(),
+                &name,
+                input,
+                module_version.as_deref(),
+            )
+            .await;
+            output::plain(&format!("{result}\n")).map(|()| result.get("_error").is_some().into())
+        }
+        Command::Generate { module } => inspect::generate(registry, &module),
+        Command::Serve => {
+            let pipe =
+                take_stdin().map_err(|error| Error::settings(format!("can't start: {error}")));
+            let input = tokio::io::BufReader::with_capacity(1 << 16, tokio::fs::File::from(pipe?));
+            Ok(u8::from(protocol::serve(&session, input, std::io::stdout()).await.is_err()))
+        }
+    }
+}
+
+/// Takes the pipe, and points stdin at /dev/null, so that a setting such as `/dev/stdin` can't consume
+/// a request.
+fn take_stdin() -> std::io::Result<File> {
+    let pipe = std::io::stdin().as_fd().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    Ok(pipe.into())
+}

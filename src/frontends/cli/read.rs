@@ -1,0 +1,113 @@
+//! `tautline get`.
+
+use indexmap::IndexSet;
+use serde_json::Value;
+
+use super::args::Format;
+use super::output::{self, Output};
+use crate::documents::manifest;
+use crate::engine::{AnyType, Row, Session, State};
+use crate::model::{Attributes, Result, Warnings};
+
+const TABLE_WIDTH: usize = 140;
+const WIDEST_CELL: usize = 50;
+
+pub async fn get(
+    session: &Session,
+    output: Output,
+    type_name: &str,
+    names: &[String],
+    query: Attributes,
+) -> Result<u8> {
+    let resource_type = session.registry.find(type_name)?.as_ref();
+    let warnings = Warnings::default();
+    let mut failed = false;
+    let rows = if names.is_empty() {
+        let listing = resource_type.list(session, query, false, &warnings).await?;
+        listing.gaps.into_iter().for_each(|gap| warnings.add(gap));
+        listing.items
+    } else {
+        let results = session.get(type_name, names, &query, &warnings).await;
+        failed = results.iter().any(Result::is_err);
+        results
+            .into_iter()
+            .filter_map(|result| result.inspect_err(|error| output::error(error)).ok())
+            .collect()
+    };
+    session.unseen(warnings.take()).iter().for_each(|warning| output::warning(warning));
+
+    if output.format == Format::Puppet {
+        let resources: Vec<String> =
+            rows.into_iter().map(|row| manifest::of_state(resource_type, row.state)).collect();
+        output::plain(&resources.join("\n"))?;
+    } else if !(failed && rows.is_empty()) {
+        let states: Vec<&State> = rows.iter().map(|row| &row.state).collect();
+        output.print(&states, || table(resource_type, &rows))?;
+    }
+    Ok(failed.into())
+}
+
+/// The columns are the name, the attributes that the type picks, and its computed columns. If it has
+/// neither, they are the attributes with short values.
+fn table(resource_type: &dyn AnyType, rows: &[Row]) -> String {
+    let mut headings: Vec<&str> = vec!["name"];
+    let own = rows.iter().flat_map(|row| &row.columns).map(|(heading, _)| *heading);
+    match (resource_type.descriptor().columns, own.clone().next()) {
+        ([], None) => headings = short_attributes(resource_type, rows),
+        (chosen, _) => {
+            let has_absent =
+                rows.iter().any(|row| row.state.get("ensure").is_some_and(|it| it == "absent"));
+            let all =
+                has_absent.then_some("ensure").into_iter().chain(chosen.iter().copied()).chain(own);
+            headings.extend(all.collect::<IndexSet<_>>());
+            headings.retain(|it| *it == "name" || rows.iter().any(|row| !cell(row, it).is_empty()));
+        }
+    }
+    let line = |row| {
+        let cells = headings.iter().map(|heading| (heading, cell(row, heading)));
+        let cut = |(heading, text): (&&str, String)| match text.chars().count() > WIDEST_CELL
+            && *heading != "name"
+        {
+            true => format!("{text:.width$}...", width = WIDEST_CELL - 3),
+            false => text,
+        };
+        cells.map(cut).collect()
+    };
+    output::table(&headings, rows.iter().map(line))
+}
+
+fn cell(row: &Row, heading: &str) -> String {
+    let own = row.columns.iter().find(|(own, _)| *own == heading).map(|(_, text)| text.clone());
+    own.or_else(|| short(row.state.get(heading)?)).unwrap_or_default()
+}
+
+/// As many of the short attributes as fit a wide terminal.
+fn short_attributes<'a>(resource_type: &'a dyn AnyType, rows: &[Row]) -> Vec<&'a str> {
+    let mut room = TABLE_WIDTH;
+    let names =
+        resource_type.descriptor().attributes.iter().map(|attribute| attribute.name.as_str());
+    let fitting = names.filter(|name| {
+        let widest = rows.iter().map(|row| cell(row, name).len()).max().unwrap_or(0);
+        let width = widest.max(name.len()).saturating_add(2);
+        let fits = *name == "name" || ((1..=WIDEST_CELL).contains(&widest) && width <= room);
+        room = room.saturating_sub(if fits { width } else { 0 });
+        fits
+    });
+    fitting.collect()
+}
+
+/// A scalar, or a list of them, as one cell.
+fn short(value: &Value) -> Option<String> {
+    match value {
+        // A reference, such as a volume's claim.
+        Value::Object(parts) if parts.len() == 2 => {
+            Some(format!("{}/{}", parts.get("namespace")?.as_str()?, parts.get("name")?.as_str()?))
+        }
+        Value::Object(_) => None,
+        Value::Array(items) => {
+            items.iter().map(short).collect::<Option<Vec<_>>>().map(|items| items.join(","))
+        }
+        Value::String(text) => Some(text.clone()),
+        scalar => Some(scalar.to_string()),
+    }
+}

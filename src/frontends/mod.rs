@@ -1,0 +1,6 @@
+//! The ways in: the shell, Puppet and Bolt.
+
+pub mod cli;
+mod generate;
+mod protocol;
+mod task;

@@ -1,0 +1,273 @@
+//! The JSON-lines protocol that the Ruby bridge speaks to `tautline serve`. See `docs/protocol.md`.
+
+use std::io::Write;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+
+use crate::documents::manifest;
+use crate::engine::{Declaration, Mode, Report, Run, Session, State};
+use crate::model::{Attributes, Error, Listing, Result, Warnings};
+use crate::support::readable;
+
+/// The one version that is served.
+pub const VERSION: u32 = 2;
+
+/// How many changes under one attribute go into Puppet's log.
+const LOGGED: usize = 10;
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const MAX_LINE_BYTES: u64 = 256 << 20;
+
+#[derive(Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+enum Request {
+    Hello {
+        /// The module's version of the protocol.
+        #[serde(default)]
+        protocol: u32,
+    },
+    Declare {
+        resources: Vec<Declaration>,
+    },
+    Redeclare {
+        resource: Declaration,
+    },
+    Plan {
+        id: usize,
+        #[serde(default)]
+        noop: bool,
+        /// Whether something else may have changed the servers since the last request.
+        #[serde(default)]
+        stale: bool,
+    },
+    Set {
+        id: usize,
+        #[serde(default)]
+        refresh: bool,
+    },
+    Get {
+        #[serde(rename = "type")]
+        type_name: String,
+        #[serde(default)]
+        names: Vec<String>,
+        #[serde(default)]
+        query: Attributes,
+        /// Whether the listing is for Puppet's purge.
+        #[serde(default)]
+        purge: bool,
+    },
+    Render {
+        #[serde(rename = "type")]
+        type_name: String,
+        state: State,
+    },
+}
+
+/// Answers each line of `input` with one line, until the input ends or nobody listens.
+pub async fn serve(
+    session: &Session,
+    mut input: impl AsyncBufRead + Unpin,
+    mut output: impl Write,
+) -> std::io::Result<()> {
+    let mut run = Run::new(session, Vec::new());
+    let mut send = |message: Value| {
+        output.write_all(format!("{message}\n").as_bytes()).and_then(|()| output.flush())
+    };
+    loop {
+        let mut line = Vec::new();
+        match (&mut input).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? as u64 {
+            0 => return Ok(()),
+            MAX_LINE_BYTES => {
+                return send(
+                    json!({ "error": Error::invalid("the request is larger than 256 MiB") }),
+                );
+            }
+            _ if line.trim_ascii().is_empty() => continue,
+            _ => {}
+        }
+        let mut answering = std::pin::pin!(answer(session, &mut run, line));
+        let answer = loop {
+            match tokio::time::timeout(HEARTBEAT, &mut answering).await {
+                Ok(answer) => break answer,
+                // Tells Puppet that this is no hang, and ends this process if Puppet is gone.
+                Err(_) => send(json!({ "working": true }))?,
+            }
+        };
+        send(
+            answer.map_or_else(
+                |error| json!({ "error": error }),
+                |result| json!({ "result": result }),
+            ),
+        )?;
+    }
+}
+
+async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> Result<Value> {
+    // The parser's own message may quote a value, which may be a secret.
+    let request = serde_json::from_slice(&line).map_err(|error| {
+        Error::invalid(format!(
+            "the request is not one that protocol {VERSION} knows, at byte {}",
+            error.column()
+        ))
+        .hint("If Puppet sent it, install the same version of the module and the executable")
+    })?;
+    drop(line);
+    Ok(match request {
+        Request::Hello { protocol: ..VERSION } => {
+            let version = env!("CARGO_PKG_VERSION");
+            let problem = format!("the Puppet module is too old for tautline {version}");
+            return Err(Error::settings(problem).hint("Upgrade the module to that version"));
+        }
+        Request::Hello { .. } => {
+            json!({ "protocol": VERSION, "version": env!("CARGO_PKG_VERSION") })
+        }
+        Request::Declare { resources } => {
+            *run = Run::new(session, resources);
+            run.prepare().await;
+            let order = run.autorequires(None);
+            json!({
+                "order": order.required,
+                "preferred": order.preferred,
+                "files": run.files(),
+                "preferred_files": run.preferred_files(),
+            })
+        }
+        Request::Redeclare { resource } => json!(run.redeclare(resource)),
+        Request::Plan { id, noop, stale } => {
+            if stale {
+                run.invalidate();
+            }
+            let mode = if noop { Mode::Noop } else { Mode::Preview };
+            for_log(run.converge_one(id, mode, false).await)
+        }
+        Request::Set { id, refresh } => for_log(run.converge_one(id, Mode::Apply, refresh).await),
+        Request::Get { type_name, names, query, purge } => {
+            let warnings = Warnings::default();
+            let Listing { items: states, gaps } = match purge {
+                true => session.list(&type_name, query, true, &warnings).await?,
+                false => session.get_or_list(&type_name, &names, query, &warnings).await?,
+            };
+            json!({ "resources": states, "warnings": session.unseen([warnings.take(), gaps].concat()) })
+        }
+        Request::Render { type_name, state } => {
+            manifest::of_state(session.registry.find(&type_name)?.as_ref(), state).into()
+        }
+    })
+}
+
+/// A resource's report and those of its members that have something to say, with their changes
+/// condensed to what a log can hold.
+fn for_log(report: Report) -> Value {
+    let is_silent =
+        |it: &Report| it.changes.is_empty() && it.warnings.is_empty() && it.error.is_none();
+    let reports = report.flattened().into_iter().filter(|it| it.bundle.is_none() || !is_silent(it));
+    let condensed = reports.map(|report| {
+        let (mut changes, mut omitted) = readable::condense(&report.changes, LOGGED);
+        if report.bundle.is_some() {
+            omitted += readable::fit_line(&mut changes);
+        }
+        let mut report = json!(Report { changes, ..report });
+        json_patch::merge(&mut report, &json!({ "omitted": (omitted > 0).then_some(omitted) }));
+        report
+    });
+    condensed.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+
+    use super::*;
+    use crate::documents::registry;
+    use crate::settings::{Limits, Settings};
+
+    /// The replies to some lines. The file of targets is missing, so no server is ever asked.
+    fn replies(input: &[u8]) -> Vec<Value> {
+        let limits = Limits { request_timeout: Duration::from_secs(1), concurrency: 2 };
+        let config = Some("/nonexistent/tautline.yaml".into());
+        let session = Session::new(
+            Settings { confdir: "/nonexistent".into(), config, limits, owner: None, remote: None },
+            registry::all(),
+        );
+        let mut output = Vec::new();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        runtime.block_on(serve(&session, input, &mut output)).unwrap();
+        let all = serde_json::Deserializer::from_slice(&output)
+            .into_iter::<Value>()
+            .map(|reply| reply.unwrap());
+        all.filter(|reply| reply.get("working").is_none()).collect()
+    }
+
+    fn any_text() -> impl Strategy<Value = String> {
+        prop_oneof![
+            ".{0,12}",
+            "[a-z0-9/.:@-]{0,12}",
+            "(v1|apps/v1|Secret|absent|Sensitive|1Gi|1e99|a/pod/b/c|t//n)"
+        ]
+    }
+
+    fn any_json() -> impl Strategy<Value = Value> {
+        let leaf = prop_oneof![
+            Just(Value::Null),
+            any::<bool>().prop_map(Value::from),
+            any::<i64>().prop_map(Value::from),
+            any::<f64>().prop_map(Value::from),
+            any_text().prop_map(Value::from)
+        ];
+        leaf.prop_recursive(4, 24, 4, |inner| {
+            let key = prop_oneof![
+                any_text(),
+                "(name|namespace|kind|apiVersion|metadata|spec|template|data|__ptype|__pvalue)"
+            ];
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                prop::collection::vec((key, inner), 0..4).prop_map(Value::from_iter)
+            ]
+        })
+    }
+
+    /// A real type with some of its real attributes, so that the values get past the first checks.
+    fn any_declaration() -> impl Strategy<Value = Value> {
+        let registry = registry::all();
+        select((0..registry.types().len()).collect::<Vec<_>>()).prop_flat_map(move |index| {
+            let found = registry.types()[index].clone();
+            let names: Vec<_> = found.descriptor().attributes.iter().map(|attribute| attribute.name.clone()).collect();
+            (any_text(), prop::collection::vec((select(names), any_json()), 0..3)).prop_map(move |(title, attributes)| {
+                json!({ "type": found.name(), "title": title, "attributes": Value::from_iter(attributes) })
+            })
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_bytes_get_an_error_for_each_line(lines in prop::collection::vec(prop::collection::vec(14..=u8::MAX, 2..40), 1..4)) {
+            let replies = replies(&lines.join(&b'\n'));
+            prop_assert_eq!(replies.len(), lines.len());
+            prop_assert!(replies.iter().all(|reply| reply["error"]["kind"] == "invalid"));
+        }
+
+        #[test]
+        fn any_request_gets_one_reply(resources in prop::collection::vec(any_declaration(), 1..8), stray in any_json()) {
+            let mut requests = vec![json!({ "op": "declare", "resources": resources }), json!({ "op": "get", "type": stray }), stray];
+            for (id, resource) in resources.iter().enumerate() {
+                let (type_name, title) = (&resource["type"], &resource["title"]);
+                requests.extend([
+                    json!({ "op": "plan", "id": id }),
+                    json!({ "op": "redeclare", "resource": resource }),
+                    json!({ "op": "get", "type": type_name, "names": [title], "query": resource["attributes"] }),
+                    json!({ "op": "render", "type": type_name, "state": resource["attributes"] }),
+                ]);
+            }
+            let input: String = requests.iter().map(|request| format!("{request}\n")).collect();
+            let replies = replies(input.as_bytes());
+            prop_assert_eq!(replies.len(), requests.len());
+            prop_assert!(replies[0].get("result").is_some() && replies[3]["result"][0]["outcome"] == "failed");
+        }
+    }
+}

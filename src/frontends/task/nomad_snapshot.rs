@@ -1,0 +1,100 @@
+//! One action on the snapshots of Nomad's CSI volumes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Task, check_pairing};
+use crate::backends::nomad::Client;
+use crate::backends::nomad::snapshot::{Selection, Snapshots};
+use crate::engine::{Mode, Session};
+use crate::model::{Context, Result, Secret, Warnings};
+use crate::settings::DEFAULT_TARGET;
+
+const TIMEOUT: u32 = 600;
+
+/// Creates, lists or deletes snapshots of Nomad's CSI volumes. It returns `changed`, and `snapshot` or `snapshots`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NomadSnapshot {
+    /// What to do.
+    action: Action,
+    /// The volume, as `ID` or `NAMESPACE/ID`. `create` needs it. The others then keep to its snapshots.
+    #[schemars(length(min = 1))]
+    volume: Option<String>,
+    /// For `create`: the snapshot's name. Repeating a name gives the snapshot that it made before.
+    #[schemars(length(min = 1))]
+    name: Option<String>,
+    /// For `delete`: the `id` that `create` or `list` returned.
+    #[schemars(length(min = 1))]
+    snapshot_id: Option<String>,
+    /// For `list` and `delete` without `volume`: the CSI plugin.
+    #[schemars(length(min = 1))]
+    plugin_id: Option<String>,
+    /// The volume's namespace. The default is the target's, or else `default`.
+    namespace: Option<String>,
+    /// Credentials for the plugin. Only `create` also gets those that Nomad stores with the volume.
+    secrets: Option<BTreeMap<String, Secret>>,
+    /// For `create`: parameters for the plugin.
+    parameters: Option<BTreeMap<String, String>>,
+    /// Seconds to wait for the plugin, and for a new snapshot to be ready. The default is 600.
+    timeout: Option<u32>,
+    /// A target from `tautline.yaml` on the host.
+    target: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    Create,
+    List,
+    Delete,
+}
+
+impl NomadSnapshot {
+    async fn act(&self, context: &Context<'_, Client>) -> Result<Value> {
+        let selection = Selection {
+            volume: self.volume.as_deref(),
+            plugin_id: self.plugin_id.as_deref(),
+            namespace: self.namespace.clone(),
+            secrets: self.secrets.as_ref(),
+        };
+        let snapshots = Snapshots::of(context, selection).await?;
+        Ok(match (&self.name, &self.snapshot_id) {
+            (Some(name), _) => {
+                json!(snapshots.create(name, &self.parameters.clone().unwrap_or_default()).await?)
+            }
+            (_, Some(id)) => json!(snapshots.delete(id).await?),
+            _ => json!({ "changed": false, "snapshots": snapshots.list().await? }),
+        })
+    }
+}
+
+impl Task for NomadSnapshot {
+    const NAME: &'static str = "nomad_snapshot";
+    const WRITES: bool = true;
+
+    async fn run(self, session: &Session, mode: Mode) -> Result<Value> {
+        let creates = self.action == Action::Create;
+        check_pairing("name", self.name.is_some(), creates)?;
+        check_pairing("snapshot_id", self.snapshot_id.is_some(), self.action == Action::Delete)?;
+        check_pairing("parameters", self.parameters.is_some() && !creates, false)?;
+
+        let warnings = Warnings::default();
+        let secrets = self.secrets.iter().flat_map(BTreeMap::values);
+        warnings.conceal(secrets.map(|secret| secret.expose().into()).collect());
+        let connection = session.connect(self.target.as_deref().unwrap_or(DEFAULT_TARGET)).await?;
+        let context = Context {
+            noop: mode == Mode::Noop,
+            timeout: Duration::from_secs(self.timeout.unwrap_or(TIMEOUT).into()),
+            ..connection.reading(None, &warnings)
+        };
+        let mut result = self.act(&context).await.map_err(|error| warnings.scrubbed(error))?;
+        let texts = Some(warnings.take()).filter(|texts| !texts.is_empty());
+        json_patch::merge(&mut result, &json!({ "noop": context.noop, "warnings": texts }));
+        Ok(result)
+    }
+}

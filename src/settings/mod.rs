@@ -1,0 +1,287 @@
+//! Where settings come from: Puppet's confdir, `tautline.yaml` and its named targets.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::model::{Attributes, Error, ErrorKind, Result, check_owner, did_you_mean, lock};
+use crate::support::input::{self, parse, unknown_key};
+
+/// The target of a resource that names none.
+pub const DEFAULT_TARGET: &str = "default";
+
+/// Bounds on the requests to each server.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The deadline of one request.
+    pub request_timeout: Duration,
+    /// How many resources and requests are in flight at once.
+    pub concurrency: usize,
+}
+
+/// The settings of one run.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub confdir: PathBuf,
+    /// The file of targets, if it isn't the confdir's. It must then exist.
+    pub config: Option<PathBuf>,
+    pub limits: Limits,
+    /// Overrides the owner in the file.
+    pub owner: Option<String>,
+    /// A Bolt remote target, which stands in for the default target.
+    pub remote: Option<Attributes>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ConfigFile {
+    owner: Option<String>,
+    #[serde(default)]
+    targets: BTreeMap<String, Sections>,
+}
+
+/// One target's settings, by back end.
+type Sections = BTreeMap<String, Option<Attributes>>;
+
+impl Settings {
+    fn config_path(&self) -> PathBuf {
+        self.config.clone().unwrap_or_else(|| self.confdir.join("tautline.yaml"))
+    }
+
+    fn file(&self, backends: &[&str]) -> Result<ConfigFile> {
+        let path = self.config_path();
+        if self.config.is_none() && matches!(path.try_exists(), Ok(false)) {
+            return Ok(ConfigFile::default());
+        }
+        let source = input::Source::read(&path)?;
+        let file: ConfigFile = match source.documents()?.as_slice() {
+            [] => ConfigFile::default(),
+            [(index, document)] => parse(document.clone())
+                .and_then(|file| check_file(file, backends))
+                .map_err(|error| error.clone().during(source.place(*index, &error.path)))?,
+            _ => return Err(Error::invalid("has several YAML documents").during(path.display())),
+        };
+        Ok(file)
+    }
+
+    /// The owner of the resources that name none.
+    pub fn owner(&self, backends: &[&str]) -> Result<Option<String>> {
+        let owner = match &self.owner {
+            Some(owner) => check_owner(owner).map(|()| Some(owner.clone())),
+            None => self.file(backends).map(|file| file.owner),
+        };
+        owner.map_err(|error| error.with_kind(ErrorKind::Settings))
+    }
+
+    /// The default target, then the named ones.
+    pub fn target_names(&self, backends: &[&str]) -> Result<Vec<String>> {
+        let named = self.file(backends)?.targets.into_keys().filter(|name| name != DEFAULT_TARGET);
+        Ok(std::iter::once(DEFAULT_TARGET.into()).chain(named).collect())
+    }
+
+    /// The Bolt target, if that stands in for the named one.
+    pub fn remote(&self, name: &str) -> Option<Remote<'_>> {
+        self.remote.as_ref().filter(|_| name == DEFAULT_TARGET).map(Remote)
+    }
+
+    /// A target whose section comes from Bolt.
+    pub fn remote_target(&self, section: Attributes) -> Target {
+        Target {
+            origin: "the Bolt target".into(),
+            is_default: false,
+            section: Some(section),
+            folder: PathBuf::new(),
+            confdir: self.confdir.clone(),
+            limits: self.limits,
+            watched: Mutex::default(),
+        }
+    }
+
+    /// One back end's view of a target. `backends` are all those that the file may name.
+    pub fn target(&self, name: &str, backend: &str, backends: &[&str]) -> Result<Target> {
+        let path = self.config_path();
+        let stamp = Stamp::of(&path);
+        let file = self.file(backends).map_err(|error| error.with_kind(ErrorKind::Settings))?;
+        let targets = file.targets;
+        let section =
+            targets.get(name).and_then(|sections| sections.get(backend)).cloned().flatten();
+        if section.is_none() && name != DEFAULT_TARGET {
+            let nearest = did_you_mean(
+                name,
+                targets.keys().map(String::as_str).filter(|other| *other != name),
+            );
+            return Err(Error::settings(format!(
+                "{} has no {backend} settings for target '{name}'",
+                path.display()
+            ))
+            .hint(nearest.unwrap_or_else(|| format!("Add them under targets.{name}.{backend}"))));
+        }
+        Ok(Target {
+            origin: format!("targets.{name}.{backend} in {}", path.display()),
+            is_default: name == DEFAULT_TARGET,
+            section,
+            folder: path.parent().map(Path::to_owned).unwrap_or_default(),
+            confdir: self.confdir.clone(),
+            limits: self.limits,
+            watched: Mutex::new(vec![(path, stamp)]),
+        })
+    }
+}
+
+fn check_file(file: ConfigFile, backends: &[&str]) -> Result<ConfigFile> {
+    file.owner.as_deref().map(check_owner).transpose()?;
+    for (target, sections) in &file.targets {
+        let unknown = sections.iter().find(|(name, _)| !backends.contains(&name.as_str()));
+        if let Some((name, section)) = unknown {
+            let error =
+                unknown_key(&format!("targets.{target}"), name, section.is_none(), backends);
+            return Err(Error {
+                path: vec!["targets".into(), target.into(), name.into()],
+                ..error
+            });
+        }
+    }
+    Ok(file)
+}
+
+/// A Bolt remote target. Its settings are in a section named after the back end, or else "loose": at
+/// the top level, beside Bolt's own.
+#[derive(Clone, Copy)]
+pub struct Remote<'a>(&'a Attributes);
+
+impl<'a> Remote<'a> {
+    pub fn section(self, backend: &str) -> Option<&'a Attributes> {
+        self.0.get(backend)?.as_object()
+    }
+
+    /// The name by which Puppet's own modules tell their remote targets apart.
+    pub fn transport(self) -> Option<&'a str> {
+        self.0.get("remote-transport")?.as_str()
+    }
+
+    /// The loose settings, with `endpoint` or the target's URI under `address_key`.
+    pub fn loose(self, address_key: &str) -> Attributes {
+        let mut section: Attributes =
+            self.loose_entries().map(|(key, value)| (key.clone(), value.clone())).collect();
+        let uri = self.0.get("uri").filter(|uri| {
+            uri.as_str().is_some_and(|uri| uri.starts_with("http") && uri.contains("://"))
+        });
+        if let Some(address) = section.shift_remove("endpoint").or_else(|| uri.cloned()) {
+            section.entry(address_key).or_insert(address);
+        }
+        section
+    }
+
+    pub fn has_loose_settings(self) -> bool {
+        self.loose_entries().next().is_some()
+    }
+
+    fn loose_entries(self) -> impl Iterator<Item = (&'a String, &'a Value)> {
+        const BOLTS_OWN: [&str; 7] =
+            ["name", "uri", "protocol", "user", "password", "host", "port"];
+        self.0.iter().filter(|(key, value)| {
+            !BOLTS_OWN.contains(&key.as_str()) && !key.contains('-') && !value.is_object()
+        })
+    }
+}
+
+/// What a back end needs in order to connect.
+#[derive(Debug)]
+pub struct Target {
+    /// Where the section is, for messages.
+    pub origin: String,
+    pub is_default: bool,
+    section: Option<Attributes>,
+    folder: PathBuf,
+    pub confdir: PathBuf,
+    pub limits: Limits,
+    watched: Mutex<Vec<(PathBuf, Option<Stamp>)>>,
+}
+
+impl Target {
+    /// The back end's section. Without one, the back end does as its vendor's own client would.
+    pub fn section<T: DeserializeOwned + JsonSchema>(&self) -> Result<Option<T>> {
+        let section = self.section.clone().map(|section| parse(section.into())).transpose();
+        section.map_err(|error| error.with_kind(ErrorKind::Settings).during(&self.origin))
+    }
+
+    pub fn has_section(&self) -> bool {
+        self.section.is_some()
+    }
+
+    /// Resolves a path from the section against the settings file's folder, and watches it for changes.
+    pub fn path(&self, path: &Path) -> PathBuf {
+        let path = self.folder.join(path);
+        self.watch(&path);
+        path
+    }
+
+    /// Notes that the connection depends on this file, and says whether it exists.
+    pub fn watch(&self, path: &Path) -> bool {
+        lock(&self.watched).push((path.to_owned(), Stamp::of(path)));
+        // A file that can't be examined counts as there, so that reading it reports why.
+        !matches!(path.try_exists(), Ok(false))
+    }
+
+    /// Whether any watched file was written, created or removed since.
+    pub fn is_outdated(&self) -> bool {
+        lock(&self.watched).iter().any(|(path, stamp)| Stamp::of(path) != *stamp)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    fn of(path: &Path) -> Option<Self> {
+        let file = path.metadata().ok()?;
+        Some(Self {
+            inode: file.ino(),
+            size: file.size(),
+            changed: (file.ctime(), file.ctime_nsec()),
+        })
+    }
+}
+
+/// The text of a file that settings name. Under Puppet, standard input is the protocol's pipe, so
+/// `-` is a name like any other.
+pub fn read_file(path: &Path) -> Result<String> {
+    let path = if path == Path::new("-") { Path::new("./-") } else { path };
+    input::read_text(path).map_err(|error| error.with_kind(ErrorKind::Settings))
+}
+
+/// As [`read_file`], but refuses an empty file. For a token, key or certificate.
+pub fn read_non_empty(path: &Path) -> Result<String> {
+    let text = read_file(path)?;
+    if text.trim().is_empty() {
+        return Err(Error::settings(format!("{} is empty", path.display())));
+    }
+    Ok(text)
+}
+
+/// An environment variable, unless it is empty.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The confdir that Puppet would use for this user.
+pub fn default_confdir() -> PathBuf {
+    if !rustix::process::geteuid().is_root()
+        && let Some(home) = std::env::home_dir()
+    {
+        return home.join(".puppetlabs/etc/puppet");
+    }
+    let (vendor, debian) = (Path::new("/etc/puppetlabs/puppet"), Path::new("/etc/puppet"));
+    if !vendor.is_dir() && debian.is_dir() { debian.into() } else { vendor.into() }
+}

@@ -1,0 +1,105 @@
+//! Answers that many resources share.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Mutex;
+
+use crate::model::{ErrorKind, Result, lock};
+
+/// How old an answer may be.
+#[derive(Clone, Copy)]
+pub enum Age {
+    /// From any time in this run: enough to show a resource, or to find it in sync.
+    Any,
+    /// Recent enough to base a write on, yet old enough for concurrent writes to share.
+    Recent,
+    /// For what takes many requests to find out.
+    UpTo(Duration),
+    /// Asked for after that moment.
+    Since(Instant),
+    Now,
+}
+
+/// Runs a check on cached answers. If it refuses, it runs again on fresh ones, as the cache may be stale.
+pub async fn confirmed<T, Check: Future<Output = Result<T>>>(
+    age: Age,
+    check: impl Fn(Age) -> Check,
+) -> Result<T> {
+    match check(age).await {
+        Err(error) if error.kind == ErrorKind::Refused => check(Age::Now).await,
+        outcome => outcome,
+    }
+}
+
+/// One cached answer.
+pub struct Cached<T>(Mutex<Option<Answer<T>>>);
+
+struct Answer<T> {
+    value: Result<T>,
+    requested_at: Instant,
+    received_at: Instant,
+    /// How many writes the run had made to its kind by then.
+    revision: usize,
+}
+
+impl Age {
+    fn accepts<T>(self, answer: &Answer<T>) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Recent => answer.received_at.elapsed() < Duration::from_secs(2),
+            Self::UpTo(oldest) => answer.received_at.elapsed() < oldest,
+            Self::Since(moment) => answer.requested_at >= moment,
+            Self::Now => false,
+        }
+    }
+}
+
+impl<T> Default for Cached<T> {
+    fn default() -> Self {
+        Self(None.into())
+    }
+}
+
+impl<T: Clone> Cached<T> {
+    pub async fn get(&self, age: Age, fetch: impl Future<Output = Result<T>>) -> Result<T> {
+        self.at_revision(0, age, fetch).await
+    }
+
+    /// As [`get`](Self::get), for an answer that is outdated once the ledger's `revision` of its kind grows.
+    pub async fn at_revision(
+        &self,
+        revision: usize,
+        age: Age,
+        fetch: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut slot = self.0.lock().await;
+        if let Some(answer) = slot.as_ref().filter(|it| age.accepts(it) && it.revision >= revision)
+        {
+            return answer.value.clone();
+        }
+        let requested_at = Instant::now();
+        let value = fetch.await;
+        let lasts = value.as_ref().err().is_none_or(|error| error.kind == ErrorKind::Denied);
+        let received_at = Instant::now();
+        *slot = lasts.then(|| Answer { value: value.clone(), requested_at, received_at, revision });
+        value
+    }
+}
+
+/// One cached answer for each key.
+pub struct CachedBy<K, T>(std::sync::Mutex<HashMap<K, Arc<Cached<T>>>>);
+
+impl<K, T> Default for CachedBy<K, T> {
+    fn default() -> Self {
+        Self(HashMap::new().into())
+    }
+}
+
+impl<K: Eq + Hash, T> CachedBy<K, T> {
+    pub fn of(&self, key: impl Into<K>) -> Arc<Cached<T>> {
+        Arc::clone(lock(&self.0).entry(key.into()).or_default())
+    }
+}

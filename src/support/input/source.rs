@@ -1,0 +1,265 @@
+//! A YAML or JSON file, read as people really save it.
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use serde_json::Value;
+use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, Budget, DuplicateMappingKey};
+use serde_saphyr::UserMessageFormatter;
+use serde_saphyr::budget::BudgetBreach;
+
+use super::json;
+use super::lines::Lines;
+use crate::model::{Error, Result};
+
+const MAX_BYTES: u64 = 64 << 20;
+const MAX_DEPTH: usize = 100;
+/// Also bounds what aliases expand to.
+const MAX_NODES: usize = if cfg!(test) { 20_000 } else { 2_000_000 };
+const STANDARD_INPUT: &str = "standard input";
+const TOO_LARGE: &str = "has too many values, counting what any aliases expand to";
+
+/// Reads a file, or standard input for `-`. A byte order mark selects UTF-8 or UTF-16.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = match path == Path::new("-") {
+        true => std::io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes),
+        false => std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)),
+    };
+    let failed = |problem: String| Error::invalid(problem).during(display_name(path));
+    if read.map_err(|error| failed(format!("can't be read: {error}")))? as u64 > MAX_BYTES {
+        return Err(failed(format!("is larger than {} MiB", MAX_BYTES >> 20)).hint("Split it"));
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(failed("is not UTF-8 text, nor UTF-16 with a byte order mark".into())
+            .hint("Save it as UTF-8")),
+    }
+}
+
+fn display_name(path: &Path) -> String {
+    if path == Path::new("-") { STANDARD_INPUT.into() } else { path.display().to_string() }
+}
+
+/// Text that holds YAML or JSON documents.
+#[derive(Debug)]
+pub struct Source {
+    name: String,
+    text: String,
+    /// Worked out only when an error needs a line number.
+    lines: OnceLock<Vec<Lines>>,
+}
+
+impl std::hash::Hash for Source {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        (&self.name, &self.text).hash(hasher);
+    }
+}
+
+impl Source {
+    pub fn new(name: impl Into<String>, text: String) -> Self {
+        Self {
+            name: name.into(),
+            text: json::as_yaml(&text).unwrap_or(text),
+            lines: OnceLock::new(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn is_standard_input(&self) -> bool {
+        self.name == STANDARD_INPUT
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self::new(display_name(path), read_text(path)?))
+    }
+
+    /// The documents that aren't empty, each with its index for [`place`](Self::place).
+    pub fn documents(&self) -> Result<Vec<(usize, Value)>> {
+        let documents: Vec<Value> =
+            serde_saphyr::from_multiple_with_options(&self.text, yaml_options())
+                .map_err(|error| self.explain(&error))?;
+        Ok(documents.into_iter().enumerate().filter(|(_, document)| !document.is_null()).collect())
+    }
+
+    /// One of the [`documents`](Self::documents) as Hiera reads it: unquoted `no` and `on` are booleans.
+    pub fn as_hiera_reads(&self, index: usize, mut document: Value) -> Value {
+        let mut options = yaml_options();
+        options.strict_booleans = false;
+        let lax: Vec<Value> =
+            serde_saphyr::from_multiple_with_options(&self.text, options).unwrap_or_default();
+        lax.get(index).into_iter().for_each(|lax| adopt_booleans(&mut document, lax));
+        document
+    }
+
+    fn explain(&self, error: &serde_saphyr::Error) -> Error {
+        let place = match error.location() {
+            Some(location) => format!("{}:{}", self.name, location.line()),
+            None => self.name.clone(),
+        };
+        let mut cause = error;
+        while let AliasError { error, .. } = cause {
+            cause = error;
+        }
+        let problem = match cause {
+            Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+                format!("is nested more than {MAX_DEPTH} deep")
+            }
+            Budget { .. } | AliasReplayLimitExceeded { .. } => TOO_LARGE.into(),
+            DuplicateMappingKey { .. } => cause.render_with_formatter(&UserMessageFormatter),
+            // What the parser quotes may be a password that starts with `!` or `*`.
+            _ => {
+                let message = cause.render_with_formatter(&UserMessageFormatter);
+                match message.split_once('`') {
+                    Some((start, _)) => format!(
+                        "{}; if it is text, put it in quotes",
+                        start.trim_end_matches([' ', ':'])
+                    ),
+                    None => message,
+                }
+            }
+        };
+        Error::invalid(problem).during(place)
+    }
+
+    /// The file and line of the value that `path` leads to, or of its nearest parent.
+    pub fn place(&self, document: usize, path: &[String]) -> String {
+        if self.is_hcl() {
+            return self.name.clone();
+        }
+        let parse = || {
+            serde_saphyr::from_multiple_with_options(&self.text, yaml_options()).unwrap_or_default()
+        };
+        match self.lines.get_or_init(parse).get(document).and_then(|lines| lines.find(path)) {
+            Some(line) => format!("{}:{line}", self.name),
+            None => self.name.clone(),
+        }
+    }
+}
+
+fn adopt_booleans(value: &mut Value, lax: &Value) {
+    match value {
+        // To Ruby, `y` and `n` stay text.
+        Value::String(text) if text.len() > 1 && lax.is_boolean() => *value = lax.clone(),
+        Value::Array(items) => {
+            items.iter_mut().enumerate().for_each(|(index, item)| adopt_booleans(item, &lax[index]))
+        }
+        Value::Object(entries) => {
+            entries.iter_mut().for_each(|(key, entry)| adopt_booleans(entry, &lax[key]))
+        }
+        _ => {}
+    }
+}
+
+fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        // `0644` is 420, as it is to Kubernetes and Hiera.
+        legacy_octal_numbers: true,
+        // `no` and `on` stay text, and become booleans only where the schema wants one.
+        strict_booleans: true,
+        // Snippets would quote lines that may hold secrets.
+        with_snippet: false,
+        reject_unsupported_tags: true,
+        emit_comments: false,
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: MAX_NODES,
+            max_events: 2 * MAX_NODES,
+            max_documents: MAX_NODES,
+            max_aliases: MAX_NODES,
+            max_merge_keys: MAX_NODES,
+            enforce_alias_anchor_ratio: false,
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parse(text: &str) -> Result<Vec<Value>> {
+        Ok(Source::new("f", text.into()).documents()?.into_iter().map(|(_, value)| value).collect())
+    }
+
+    #[test]
+    fn reads_yaml_as_people_write_it() {
+        let text = "---\r\n---\r\na: &x {mode: 0644, word: no}\r\nb:\r\n  <<: *x\r\n  1: one\r\n---\r\n# nothing\r\n";
+        let expected =
+            json!({"a": {"mode": 420, "word": "no"}, "b": {"mode": 420, "word": "no", "1": "one"}});
+        assert_eq!(parse(text).unwrap(), [expected]);
+    }
+
+    #[test]
+    fn reads_json_escapes_and_tabs() {
+        assert_eq!(parse("{\n\t\"a\": \"\\ud83d\\ude00\\/\"}").unwrap(), [json!({"a": "😀/"})]);
+    }
+
+    #[test]
+    fn reads_json_that_is_not_yaml() {
+        let long = "k".repeat(2000);
+        let documents =
+            [json!({ "a": "\u{7f}\u{90}\u{ffff}\": ", long: [] }), json!([1]), json!({})];
+        let [first, second, third] = &documents;
+        assert_eq!(parse(&format!(" {first:#}\r\n{second}{third}\n")).unwrap(), documents);
+    }
+
+    #[test]
+    fn refuses_repeated_keys_with_their_line() {
+        for text in ["db: 1\ndb: 2", "{\"db\": 1,\n\"db\": 2}", "{}\n{\"db\": 1, \"db\": 2}"] {
+            let message = parse(text).unwrap_err().message;
+            assert!(message.starts_with("f:2: ") && message.contains("db"), "{message}");
+        }
+    }
+
+    #[test]
+    fn quotes_no_value_in_an_error() {
+        for value in [
+            "!marker",
+            "*marker",
+            "!!int marker",
+            "!!binary marker!",
+            "@marker",
+            "\"marker\\q\"",
+            "marker: x: y",
+            "&a &marker x",
+        ] {
+            let message = parse(&format!("key: {value}")).unwrap_err().message;
+            assert!(!message.contains("marker"), "{message}");
+        }
+    }
+
+    #[test]
+    fn refuses_deep_nesting_and_too_many_values() {
+        assert!(parse(&"[".repeat(100_000)).is_err());
+        assert!(
+            parse(&format!("[{}1]", "1,".repeat(MAX_NODES)))
+                .unwrap_err()
+                .message
+                .contains(TOO_LARGE)
+        );
+    }
+
+    #[test]
+    fn finds_the_line_of_a_path() {
+        let source = Source::new(
+            "f",
+            "---\n---\na: 1\n---\nb:\n  c:\n    - x\n    - y: 1\n      z: 2\n".into(),
+        );
+        let (index, _) = source.documents().unwrap().pop().unwrap();
+        let place = |path: &str| {
+            source.place(index, &path.split('.').map(String::from).collect::<Vec<_>>())
+        };
+        assert_eq!([place("b.c"), place("b.c.1.z"), place("b.missing")], ["f:6", "f:9", "f:5"]);
+    }
+}

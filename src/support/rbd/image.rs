@@ -1,0 +1,106 @@
+//! Which RBD image a volume mounts, whatever its driver.
+
+use std::fmt;
+
+use super::{CEPH, monitor};
+use crate::model::{Key, Lease};
+
+/// The key that all images of a name have, in any cluster and pool.
+pub fn lease_key(name: &str) -> Key {
+    Key::new(CEPH, "RBD image", name)
+}
+
+/// An image in a Ceph cluster. Under ceph-csi, parts of it are in a ConfigMap that may be unreadable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Image {
+    /// The monitors identify the cluster. Empty if unknown.
+    pub monitors: Vec<String>,
+    pub pool: Option<String>,
+    /// Empty for the pool's default RADOS namespace, and `None` if unknown.
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Image {
+    /// The exclusive right to write to the image.
+    pub fn lease(&self, holder: String) -> Lease {
+        let known = |part: &Option<String>| part.iter().cloned().collect();
+        Lease {
+            key: lease_key(&self.name),
+            facets: vec![monitor::hosts(&self.monitors), known(&self.pool), known(&self.namespace)],
+            holder,
+            conflict: format!("already writes to the image {self}"),
+            hint: "Two writers would corrupt it: remove that volume, or set read_only => true",
+        }
+    }
+
+    /// The image that `rbd` opens. The in-tree driver hands it the name as it is, so that may hold a
+    /// namespace and a snapshot too.
+    pub fn as_opened(&self) -> Self {
+        let path = self.name.split('@').next().unwrap_or_default();
+        match path.split_once('/') {
+            Some((namespace, name)) => {
+                Self { namespace: Some(namespace.into()), name: name.into(), ..self.clone() }
+            }
+            None => Self { name: path.into(), ..self.clone() },
+        }
+    }
+
+    /// Two images are the same unless they are known to differ.
+    pub fn may_be(&self, other: &Self) -> bool {
+        self.is_namesake_of(other) && !self.is_in_another_cluster_than(other)
+    }
+
+    /// Whether the two would be one image if they were in one cluster.
+    pub fn is_namesake_of(&self, other: &Self) -> bool {
+        let agree = |a: &Option<String>, b: &Option<String>| a.is_none() || b.is_none() || a == b;
+        self.name == other.name
+            && agree(&self.pool, &other.pool)
+            && agree(&self.namespace, &other.namespace)
+    }
+
+    pub fn is_in_another_cluster_than(&self, other: &Self) -> bool {
+        !self.monitors.is_empty()
+            && !other.monitors.is_empty()
+            && !monitor::overlap(&self.monitors, &other.monitors)
+    }
+}
+
+/// As `rbd` spells it: `pool/namespace/name`.
+impl fmt::Display for Image {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut parents = self.pool.iter().chain(&self.namespace).filter(|part| !part.is_empty());
+        parents.try_for_each(|part| write!(formatter, "{part}/"))?;
+        formatter.write_str(&self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn image(monitors: &[&str], pool: &str, namespace: Option<&str>) -> Image {
+        Image {
+            monitors: monitors.iter().map(ToString::to_string).collect(),
+            pool: Some(pool.into()),
+            namespace: namespace.map(Into::into),
+            name: "db".into(),
+        }
+    }
+
+    #[test]
+    fn images_differ_only_in_what_is_known() {
+        let plain = image(&["a", "b"], "ssd", Some(""));
+        assert!(plain.may_be(&image(&["B:3300", "c"], "ssd", Some(""))));
+        assert!(plain.may_be(&image(&[], "ssd", None)));
+        assert!(!plain.may_be(&image(&["a"], "hdd", Some(""))));
+        assert!(!plain.may_be(&image(&["a"], "ssd", Some("tenant"))));
+        assert!(!plain.may_be(&image(&["z"], "ssd", Some(""))));
+    }
+
+    #[test]
+    fn shows_a_namespace_only_if_there_is_one() {
+        assert_eq!(image(&[], "ssd", Some("")).to_string(), "ssd/db");
+        assert_eq!(image(&[], "ssd", Some("tenant")).to_string(), "ssd/tenant/db");
+    }
+}

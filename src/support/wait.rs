@@ -1,0 +1,113 @@
+//! Waiting for a server to reach a state.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use tokio::time::{Instant, sleep_until};
+
+use crate::model::{Error, ErrorKind, Result, lock};
+
+/// How long to look for the effect of a write whose reply was lost. It is short, as there may be none.
+const PATIENCE_AFTER_LOSS: Duration = Duration::from_secs(5);
+
+tokio::task_local! {
+    static WAITER: (Waits, String);
+}
+
+/// What each waiting resource is waiting for, to show beside the progress bar.
+#[derive(Clone, Default)]
+pub struct Waits(Arc<Mutex<BTreeMap<String, String>>>);
+
+impl Waits {
+    /// Runs a resource's work, and notes its waits under its name.
+    pub async fn of<T>(&self, name: String, work: impl Future<Output = T>) -> T {
+        WAITER.scope((self.clone(), name), work).await
+    }
+
+    /// The resources by name, each with its reason.
+    pub fn all(&self) -> BTreeMap<String, String> {
+        lock(&self.0).clone()
+    }
+}
+
+/// An entry in [`Waits`], for as long as the wait lasts.
+struct Noted;
+
+impl Noted {
+    fn set(&self, reason: Option<&str>) {
+        // Outside a resource's work, nobody is watching.
+        let _ = WAITER.try_with(|(Waits(all), name)| match reason {
+            Some(reason) => lock(all).insert(name.clone(), reason.into()),
+            None => lock(all).remove(name),
+        });
+    }
+}
+
+impl Drop for Noted {
+    fn drop(&mut self) {
+        self.set(None);
+    }
+}
+
+/// What one look at the server showed.
+pub enum Progress<T> {
+    Done(T),
+    /// Not yet, and why: "2 of 3 replicas are ready".
+    Waiting(String),
+}
+
+/// Polls `look`, at least once, until it is done. `goal` names the wait in messages: "the rollout". An
+/// unreachable server is retried until the timeout too.
+pub async fn until<T, Look>(
+    goal: &str,
+    timeout: Duration,
+    mut look: impl FnMut() -> Look,
+) -> Result<T>
+where
+    Look: Future<Output = Result<Progress<T>>>,
+{
+    let deadline = Instant::now() + timeout;
+    let mut pauses = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(25))
+        .with_factor(1.5)
+        .with_max_delay((timeout / 100).clamp(Duration::from_millis(500), Duration::from_secs(10)))
+        .without_max_times()
+        .build();
+    let noted = Noted;
+    loop {
+        let reason = match look().await {
+            Ok(Progress::Done(value)) => return Ok(value),
+            Ok(Progress::Waiting(reason)) => reason,
+            Err(error) if error.kind == ErrorKind::Unreachable => error.message,
+            Err(error) => return Err(error),
+        };
+        noted.set(Some(if reason.is_empty() { goal } else { &reason }));
+        if Instant::now() >= deadline {
+            let message =
+                format!("gave up waiting for {goal} after {} s: {reason}", timeout.as_secs());
+            return Err(Error::new(ErrorKind::Timeout, message)
+                .hint("The next run looks again; raise `timeout` if it needs longer"));
+        }
+        sleep_until(deadline.min(Instant::now() + pauses.next().unwrap_or_default())).await;
+    }
+}
+
+/// Turns the error of a write into success if its outcome is unknown and `look` soon finds its effect.
+///
+/// The engine does this for a whole write. A type needs it only between the steps of a write that has
+/// several.
+pub async fn recover<T, Look>(
+    error: Error,
+    timeout: Duration,
+    look: impl FnMut() -> Look,
+) -> Result<T>
+where
+    Look: Future<Output = Result<Progress<T>>>,
+{
+    if error.kind != ErrorKind::Uncertain {
+        return Err(error);
+    }
+    until("the write to show", timeout.min(PATIENCE_AFTER_LOSS), look).await.map_err(|_| error)
+}

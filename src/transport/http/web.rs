@@ -1,0 +1,98 @@
+//! Sends requests to one base URL, with its TLS settings, proxy and credentials.
+
+use std::path::Path;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+
+use super::address::Address;
+use super::pool::{self, Pool};
+use super::{Failure, Proxy, Request, Tls, Transport};
+use crate::model::{Error, Result, Secrets};
+use crate::settings::variable;
+
+const USER_AGENT: HeaderValue =
+    HeaderValue::from_static(concat!("tautline/", env!("CARGO_PKG_VERSION")));
+
+/// A connection pool for one base URL.
+#[derive(Clone)]
+pub struct WebTransport {
+    pool: Pool,
+    /// The base URL, without credentials or a final slash.
+    pub base: String,
+    pub proxy: Option<Proxy>,
+    headers: HeaderMap,
+}
+
+impl WebTransport {
+    /// If `proxy` is `None`, the environment's proxy variables decide.
+    pub fn new(address: &str, tls: &Tls, proxy: Option<Proxy>) -> Result<Self> {
+        // The address isn't quoted, as it may hold a password.
+        let address = Address::parse(address, &["http", "https"])
+            .ok_or_else(|| Error::settings("the address must look like https://HOST:PORT"))?;
+        let proxy = match proxy {
+            None => Proxy::find(&address, variable)?,
+            given => given,
+        };
+        let is_secure = |address: &Address| address.url.scheme() == "https";
+        let config =
+            tls.config(is_secure(&address) || proxy.iter().any(|proxy| is_secure(&proxy.0)))?;
+        let pool = match tls.server_name.as_deref().filter(|_| is_secure(&address)) {
+            Some(name) => pool::open_named(config, proxy.as_ref(), name)?,
+            None => pool::open(config, proxy.as_ref())?,
+        };
+        let headers = address.basic()?.map(|login| (header::AUTHORIZATION, login));
+        Ok(Self { pool, base: address.to_string(), proxy, headers: headers.into_iter().collect() })
+    }
+
+    pub fn at_socket(socket: &Path) -> Result<Self> {
+        let pool = pool::open_socket(Tls::default().config(false)?, socket)?;
+        Ok(Self { pool, base: "http://localhost".into(), proxy: None, headers: HeaderMap::new() })
+    }
+
+    /// Sends these headers with every request. They override a login in the address.
+    pub fn signed_with(mut self, credentials: HeaderMap) -> Self {
+        self.headers.extend(credentials);
+        self
+    }
+
+    /// Removes our credentials from an error's body, in case a server or proxy has echoed the request.
+    fn without_echoes(&self, body: &Bytes) -> Bytes {
+        let login = self.proxy.as_ref().and_then(|proxy| proxy.0.basic().ok()?);
+        let sent = self.headers.values().chain(&login).filter(|value| value.is_sensitive());
+        // The last word, since a scheme such as `Bearer` may come first.
+        let tokens = sent.filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
+        let logins = self.proxy.iter().flat_map(|proxy| &proxy.0.login);
+        let secrets = tokens.chain(logins.map(|(_, password)| password.expose()));
+        let mut text = String::from_utf8_lossy(body).into_owned();
+        Secrets::new(secrets.map(String::from).collect()).scrub(&mut text);
+        text.into()
+    }
+}
+
+#[async_trait]
+impl Transport for WebTransport {
+    async fn send(&self, request: &Request) -> std::result::Result<http::Response<Bytes>, Failure> {
+        let mut built = http::Request::builder()
+            .method(&request.method)
+            .uri(format!("{}{}", self.base, request.path_and_query()))
+            .header(header::USER_AGENT, USER_AGENT)
+            .body(request.body.clone())
+            .map_err(|error| Failure::Fatal(Error::invalid(error.to_string())))?;
+        built.headers_mut().extend(request.headers.clone());
+        built.headers_mut().extend(self.headers.clone());
+        let response = (self.pool)(built).await?;
+        match response.status() {
+            status if status.is_success() => Ok(response),
+            StatusCode::PROXY_AUTHENTICATION_REQUIRED => Err(Failure::Fatal(
+                Error::settings("the proxy wants a login").hint("Put a valid one in its URL"),
+            )),
+            _ => Ok(response.map(|body| self.without_echoes(&body))),
+        }
+    }
+
+    fn proxy(&self) -> Option<&Proxy> {
+        self.proxy.as_ref()
+    }
+}
