@@ -1,9 +1,11 @@
 //! Files of declarations, shaped `TYPE: {TITLE: {attributes}}` as Hiera holds them, plain
 //! Kubernetes objects, or Nomad's volume specifications.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use walkdir::WalkDir;
 
 use super::foreign::{self, Translation};
 use crate::backends::kubernetes::objects::{documents, helm};
@@ -264,32 +266,37 @@ const RECIPES: [(&str, &str); 4] = [
     ("Chart.yaml", "helm template"),
 ];
 
-/// The files under a folder, in order. Hidden entries and linked folders are passed over.
+/// The files under a folder, in order. Links are followed, and hidden entries passed over.
 fn files_under(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
-    if let Some((file, command)) = RECIPES.iter().find(|(file, _)| folder.join(file).is_file()) {
-        let folder = folder.display();
-        return Err(Error::invalid(format!(
-            "{folder}: holds a {file}, so its files aren't meant to be applied as they are"
-        ))
-        .hint(format!("Run `{command} {folder} | tautline apply -`, or name single files")));
-    }
-    let entries = folder.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
-    let mut entries = entries.map_err(|error| {
-        Error::invalid(format!("can't be read: {error}")).during(folder.display())
-    })?;
-    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    entries.sort_by_key(std::fs::DirEntry::file_name);
+    let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
     let mut files = Vec::new();
-    for entry in entries {
-        let path = entry.path();
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            files.extend(files_under(&path, extensions)?);
-        } else if path
-            .extension()
-            .is_some_and(|found| extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
-        {
+    for entry in entries.filter_entry(|it| it.depth() == 0 || !is_hidden(it.path())) {
+        let path = match entry {
+            Ok(entry) => entry.into_path(),
+            // An editor's lock is a hidden link to nowhere.
+            Err(error) if error.depth() > 0 && error.path().is_some_and(is_hidden) => continue,
+            Err(error) => {
+                return Err(
+                    Error::invalid(format!("can't be read: {error}")).during(folder.display())
+                );
+            }
+        };
+        if let Some((file, command)) = RECIPES.iter().find(|(file, _)| path.join(file).is_file()) {
+            let path = path.display();
+            return Err(Error::invalid(format!(
+                "{path}: holds a {file}, so its files aren't meant to be applied as they are"
+            ))
+            .hint(format!("Run `{command} {path} | tautline apply -`, or name single files")));
+        }
+        let is_known =
+            |found: &OsStr| extensions.iter().any(|known| found.eq_ignore_ascii_case(known));
+        if path.extension().is_some_and(is_known) && !path.is_dir() {
             files.push(path);
         }
     }
     Ok(files)
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }

@@ -1,7 +1,7 @@
 //! Every back end that Tautline offers.
 
+use super::bundle;
 use crate::backends::{ceph, kubernetes, nomad, spot};
-use crate::documents::bundle;
 use crate::engine::Registry;
 
 /// All types.

@@ -62,6 +62,10 @@ impl Request {
             );
         }
         let mut inputs = match &self.bundle {
+            Some(_) if has_input && self.ensure == Ensure::Absent => {
+                return Err(Error::invalid("give either a bundle's name or what to delete, not both")
+                    .hint("The name alone removes the whole bundle. To remove only what the input declares, leave it out"));
+            }
             Some(name) => Inputs::from(self.as_bundle(name)?),
             None if self.prune => {
                 return Err(Error::at("prune", "needs a bundle's name beside it"));

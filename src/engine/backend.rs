@@ -37,6 +37,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
         false
     }
 
+    /// Refuses writes, if the settings leave open which server is meant.
+    fn check_writable(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Asks the server, without writing, whether it answers and what the credentials may do.
     async fn diagnose(&self) -> Diagnosis;
 
@@ -75,6 +80,7 @@ pub trait AnyBackend: Send + Sync {
         session: &Session,
         target: &str,
         ledger: &dyn Ledger,
+        noop: bool,
     ) -> Result<Vec<Usage>>;
 
     /// Runs `doctor`'s checks of this back end in one target.
@@ -110,10 +116,11 @@ impl<Client: Backend> AnyBackend for PhantomData<Client> {
         session: &Session,
         target: &str,
         ledger: &dyn Ledger,
+        noop: bool,
     ) -> Result<Vec<Usage>> {
         let (connection, warnings) = (session.connect(target).await?, Warnings::default());
         let reading = connection.reading(None, &warnings);
-        let usages = Client::usages(&Context { ledger, ..reading }).await;
+        let usages = Client::usages(&Context { ledger, noop, ..reading }).await;
         usages.map_err(|error| warnings.scrubbed(error))
     }
 
@@ -131,7 +138,7 @@ impl<Client: Backend> AnyBackend for PhantomData<Client> {
             if diagnosis.server.is_none() || !dependent.is_configured(session, target) {
                 continue;
             }
-            let usages = dependent.usages(session, target, &()).await;
+            let usages = dependent.usages(session, target, &(), true).await;
             let findings = async { connection.client.examine_usages(&usages?).await }.await;
             diagnosis.findings.extend(findings.unwrap_or_else(|error| {
                 vec![format!("it can't be compared with {}: {}", dependent.name(), error.message)]

@@ -1,24 +1,31 @@
-//! Validate, read, plan, guard, write, verify. The rules that every type follows live here, once.
+//! Validate, read, plan, judge, write, verify. The rules that every type follows live here, once.
 
 mod backend;
 mod bundle;
 mod catalog;
 mod converge;
+mod declaration;
+mod links;
 mod registry;
+mod removal;
 mod report;
 mod run;
+mod scope;
 mod session;
 #[cfg(test)]
 mod tests;
+mod types;
 
 pub use backend::{AnyBackend, Backend};
-pub use bundle::{Bundle, Members, Record, Server, Survey};
-pub use catalog::declaration::{Declaration, split_target};
-pub use catalog::links::{LINK_NAMES, PLAIN_METAPARAMETERS, references};
+pub use bundle::{Bundle, Inventory, Members, Record, Survey};
 pub use converge::either::register_either;
-pub use converge::handler::{AnyType, Row, register, register_bundle};
+pub use converge::handler::register;
+pub use declaration::{Common, Declaration, split_target};
+pub use links::{LINK_NAMES, PLAIN_METAPARAMETERS, references};
 pub use registry::Registry;
-pub use report::{Outcome, Report, State};
+pub use report::{Outcome, Report, Row, State};
 pub use run::order::cycle_error;
-pub use run::{Mode, Run, Watcher};
+pub use run::{Run, Unwritten, Watcher};
+pub use scope::Mode;
 pub use session::Session;
+pub use types::{AnyType, Checked};

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::model::{Attributes, Change, Error, ErrorKind, Plan};
+use crate::model::{Attributes, Change, Error, ErrorKind, Export, Plan};
 
 /// What was done or, under noop, would be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -56,6 +56,9 @@ pub struct Report {
     /// [`Plan::covers_refresh`].
     #[serde(skip)]
     pub covers_refresh: bool,
+    /// Whether its removal is left to a later run.
+    #[serde(skip)]
+    pub is_waiting: bool,
 }
 
 impl Report {
@@ -105,3 +108,20 @@ impl From<Error> for Report {
 
 /// A resource as `get` prints it: `name`, `ensure`, then its attributes.
 pub type State = Attributes;
+
+/// A resource as `get` shows it.
+pub struct Row {
+    pub state: State,
+    /// [`Export::columns`].
+    pub columns: Vec<(&'static str, String)>,
+}
+
+impl Row {
+    /// Without an export, the resource is absent.
+    pub fn new(name: String, export: Option<Export>) -> Self {
+        let ensure = if export.is_some() { "present" } else { "absent" };
+        let Export { attributes, columns, .. } = export.unwrap_or_default();
+        let head = [("name".into(), name.into()), ("ensure".into(), ensure.into())];
+        Self { state: head.into_iter().chain(attributes).collect(), columns }
+    }
+}

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::{AnyBackend, Backend, Registry};
-use crate::model::{Context, Error, Memo, Result, Warnings, lock};
+use crate::model::{Context, Declarant, Error, Memo, Result, Warnings, lock};
 use crate::settings::{Settings, Target};
 use crate::support::wait::Waits;
 
@@ -31,7 +31,10 @@ impl<Client> Connection<Client> {
         warnings: &'a Warnings,
     ) -> Context<'a, Client> {
         let owner = owner.or(self.owner.as_deref());
-        Context { owner, ..Context::reading(&self.client, &self.memo, warnings) }
+        Context {
+            declarant: Declarant { owner, membership: None },
+            ..Context::reading(&self.client, &self.memo, warnings)
+        }
     }
 }
 

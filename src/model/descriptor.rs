@@ -248,7 +248,8 @@ fn common_attributes(name_docs: &str, default_timeout: Duration) -> [Attribute; 
     });
     let target = "The target in `tautline.yaml` that holds the server's address and credentials. \
                   A name that starts with `TARGET//` says the same.";
-    let force = "Allows removing or replacing a resource that is bound or in use.";
+    let force =
+        "Allows a change that would lose data, or take away what is in use or another owner's.";
     let replace = "Allows replacing the resource when an attribute can't be changed in place.";
     [
         Attribute::new("name", Role::Name, text(name_docs)),

@@ -4,7 +4,10 @@ use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Change, Error, Key, Listing};
+use super::change::Change;
+use super::error::Error;
+use super::key::Key;
+use super::loss::Loss;
 
 /// The move from what is live to what is declared.
 #[derive(Debug)]
@@ -62,14 +65,16 @@ pub type Projection = Arc<dyn Any + Send + Sync>;
 pub struct Plan<Write> {
     /// The differences. The engine fills them in for a creation or replacement that lists none.
     pub changes: Vec<Change>,
-    /// Why the write needs `force`, each as a clause: "it is bound to claim default/db".
-    pub hazards: Vec<String>,
+    /// What the write would lose.
+    pub losses: Vec<Loss>,
     /// The steps of a write that takes several.
     pub steps: Vec<String>,
     /// What the resource comes to hold exclusively.
     pub leases: Vec<Lease>,
     /// What the server would remove along with the resource, at any depth.
-    pub cascade: Listing<Dependent>,
+    pub cascade: Vec<Key>,
+    /// Other things whose change in this run could widen the cascade, so that they should go first.
+    pub follows: Vec<Key>,
     /// What later resources see of this one under noop.
     pub projection: Option<Projection>,
     /// Whether the write has the effect of a refresh, so that a later notification in this run is ignored.
@@ -78,13 +83,15 @@ pub struct Plan<Write> {
 }
 
 impl<Write> Plan<Write> {
-    pub fn new(write: Write) -> Self {
+    /// There is no plan that is silent on loss: one without any says [`NO_LOSS`](super::NO_LOSS).
+    pub fn new(write: Write, losses: impl IntoIterator<Item = Loss>) -> Self {
         Self {
             changes: Vec::new(),
-            hazards: Vec::new(),
+            losses: Vec::from_iter(losses),
             steps: Vec::new(),
             leases: Vec::new(),
-            cascade: Listing::default(),
+            cascade: Vec::new(),
+            follows: Vec::new(),
             projection: None,
             covers_refresh: false,
             write,
@@ -92,22 +99,21 @@ impl<Write> Plan<Write> {
     }
 
     pub fn map<Other>(self, wrap: impl FnOnce(Write) -> Other) -> Plan<Other> {
-        let Self { changes, hazards, steps, leases, cascade, projection, covers_refresh, write } =
-            self;
         Plan {
-            changes,
-            hazards,
-            steps,
-            leases,
-            cascade,
-            projection,
-            covers_refresh,
-            write: wrap(write),
+            write: wrap(self.write),
+            changes: self.changes,
+            losses: self.losses,
+            steps: self.steps,
+            leases: self.leases,
+            cascade: self.cascade,
+            follows: self.follows,
+            projection: self.projection,
+            covers_refresh: self.covers_refresh,
         }
     }
 
-    pub fn hazards(mut self, hazards: impl IntoIterator<Item = String>) -> Self {
-        self.hazards.extend(hazards);
+    pub fn losing(mut self, losses: impl IntoIterator<Item = Loss>) -> Self {
+        self.losses.extend(losses);
         self
     }
 
@@ -120,21 +126,6 @@ impl<Write> Plan<Write> {
 impl<Write> From<Plan<Write>> for Verdict<Write> {
     fn from(plan: Plan<Write>) -> Self {
         Self::Write(plan)
-    }
-}
-
-/// Something that is removed along with a resource.
-#[derive(Clone, Debug)]
-pub struct Dependent {
-    pub key: Key,
-    /// Whether someone else created it as an object in its own right, so that purging it needs `force`.
-    pub is_foreign: bool,
-}
-
-impl Dependent {
-    /// The warning for a list of dependents that is incomplete.
-    pub fn unseen(gap: &str) -> String {
-        format!("a removal may take along more than its plan names: {gap}")
     }
 }
 

@@ -13,8 +13,10 @@ pub struct Relations {
     pub aliases: Vec<Key>,
     /// Things whose removal takes this resource with them, such as its namespace.
     pub within: Vec<Key>,
-    /// Things that are created before this resource and removed after it.
+    /// Things that it names, and can't do without. They are created before it and removed after it.
     pub uses: Vec<Key>,
+    /// Things that are ordered like those, but that may go while it stays.
+    pub follows: Vec<Key>,
     /// The keys of the [leases](super::Lease) that it is likely to hold. Where the order allows, a
     /// resource that gives one up goes before the resource that wants it.
     pub leases: Vec<Key>,
@@ -23,12 +25,20 @@ pub struct Relations {
     /// Paths whose Puppet `File` resources this one autorequires. One that ends in `/` stands for
     /// the files under it too.
     pub files: Vec<String>,
-    /// Whether other requests go through it, as through a webhook. It is then created last and removed
-    /// first.
-    pub intercepts: bool,
+    pub tier: Tier,
     /// For a thing that runs and then vanishes, such as a Job: a fingerprint of its content. A bundle
     /// doesn't create it again until the fingerprint changes.
     pub runs_once: Option<String>,
+}
+
+/// The order of removals where nothing else decides it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tier {
+    /// Other requests go through it, as through a webhook. It is also created last.
+    Intercepting,
+    /// Its removal may need a controller that the run removes too.
+    Operated,
+    Ordinary,
 }
 
 impl Relations {
@@ -39,10 +49,11 @@ impl Relations {
             aliases: Vec::new(),
             within: Vec::new(),
             uses: Vec::new(),
+            follows: Vec::new(),
             leases: Vec::new(),
             shares: Vec::new(),
             files: Vec::new(),
-            intercepts: false,
+            tier: Tier::Ordinary,
             runs_once: None,
         }
     }
@@ -54,6 +65,6 @@ impl Relations {
 
     /// Every key that this resource needs.
     pub fn needs(&self) -> impl Iterator<Item = &Key> {
-        self.within.iter().chain(&self.uses)
+        self.within.iter().chain(&self.uses).chain(&self.follows)
     }
 }

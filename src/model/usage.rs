@@ -1,10 +1,12 @@
 //! What a thing on one back end needs of another back end.
 
-use super::Projection;
+use super::{Key, Projection};
 
 /// A live thing that depends on another back end, whether or not any manifest declares it.
 #[derive(Clone)]
 pub struct Usage {
+    /// It ends once any of these is removed, in its own target.
+    pub keys: Vec<Key>,
     /// The dependent thing's name in quotes, for messages.
     pub holder: String,
     /// Its target, if that differs from the target of the resource that asks.
@@ -14,8 +16,8 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub fn new(holder: String, details: Projection) -> Self {
-        Self { holder, elsewhere: None, details }
+    pub fn new(keys: Vec<Key>, holder: String, details: Projection) -> Self {
+        Self { keys, holder, elsewhere: None, details }
     }
 }
 

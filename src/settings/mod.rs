@@ -37,6 +37,8 @@ pub struct Settings {
     pub owner: Option<String>,
     /// A Bolt remote target, which stands in for the default target.
     pub remote: Option<Attributes>,
+    /// Whether Puppet runs it, so that nobody has just looked at where the settings lead.
+    pub is_unattended: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -96,6 +98,7 @@ impl Settings {
         Target {
             origin: "the Bolt target".into(),
             is_default: false,
+            is_unattended: self.is_unattended,
             section: Some(section),
             folder: PathBuf::new(),
             confdir: self.confdir.clone(),
@@ -126,6 +129,7 @@ impl Settings {
         Ok(Target {
             origin: format!("targets.{name}.{backend} in {}", path.display()),
             is_default: name == DEFAULT_TARGET,
+            is_unattended: self.is_unattended,
             section,
             folder: path.parent().map(Path::to_owned).unwrap_or_default(),
             confdir: self.confdir.clone(),
@@ -198,6 +202,7 @@ pub struct Target {
     /// Where the section is, for messages.
     pub origin: String,
     pub is_default: bool,
+    pub is_unattended: bool,
     section: Option<Attributes>,
     folder: PathBuf,
     pub confdir: PathBuf,

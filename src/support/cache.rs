@@ -16,10 +16,10 @@ pub enum Age {
     Any,
     /// Recent enough to base a write on, yet old enough for concurrent writes to share.
     Recent,
-    /// For what takes many requests to find out.
-    UpTo(Duration),
     /// Asked for after that moment.
     Since(Instant),
+    /// Both of the above, for the guards of a wave of removals that began then.
+    Wave(Instant),
     Now,
 }
 
@@ -41,8 +41,6 @@ struct Answer<T> {
     value: Result<T>,
     requested_at: Instant,
     received_at: Instant,
-    /// How many writes the run had made to its kind by then.
-    revision: usize,
 }
 
 impl Age {
@@ -50,8 +48,8 @@ impl Age {
         match self {
             Self::Any => true,
             Self::Recent => answer.received_at.elapsed() < Duration::from_secs(2),
-            Self::UpTo(oldest) => answer.received_at.elapsed() < oldest,
             Self::Since(moment) => answer.requested_at >= moment,
+            Self::Wave(start) => Self::Since(start).accepts(answer) && Self::Recent.accepts(answer),
             Self::Now => false,
         }
     }
@@ -65,26 +63,15 @@ impl<T> Default for Cached<T> {
 
 impl<T: Clone> Cached<T> {
     pub async fn get(&self, age: Age, fetch: impl Future<Output = Result<T>>) -> Result<T> {
-        self.at_revision(0, age, fetch).await
-    }
-
-    /// As [`get`](Self::get), for an answer that is outdated once the ledger's `revision` of its kind grows.
-    pub async fn at_revision(
-        &self,
-        revision: usize,
-        age: Age,
-        fetch: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
         let mut slot = self.0.lock().await;
-        if let Some(answer) = slot.as_ref().filter(|it| age.accepts(it) && it.revision >= revision)
-        {
+        if let Some(answer) = slot.as_ref().filter(|it| age.accepts(it)) {
             return answer.value.clone();
         }
         let requested_at = Instant::now();
         let value = fetch.await;
         let lasts = value.as_ref().err().is_none_or(|error| error.kind == ErrorKind::Denied);
         let received_at = Instant::now();
-        *slot = lasts.then(|| Answer { value: value.clone(), requested_at, received_at, revision });
+        *slot = lasts.then(|| Answer { value: value.clone(), requested_at, received_at });
         value
     }
 }

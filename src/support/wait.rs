@@ -1,6 +1,7 @@
 //! Waiting for a server to reach a state.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -18,7 +19,10 @@ tokio::task_local! {
 
 /// What each waiting resource is waiting for, to show beside the progress bar.
 #[derive(Clone, Default)]
-pub struct Waits(Arc<Mutex<BTreeMap<String, String>>>);
+pub struct Waits {
+    reasons: Arc<Mutex<BTreeMap<String, String>>>,
+    has_waited: Arc<AtomicBool>,
+}
 
 impl Waits {
     /// Runs a resource's work, and notes its waits under its name.
@@ -28,7 +32,12 @@ impl Waits {
 
     /// The resources by name, each with its reason.
     pub fn all(&self) -> BTreeMap<String, String> {
-        lock(&self.0).clone()
+        lock(&self.reasons).clone()
+    }
+
+    /// Whether any resource has had to wait since this was last asked.
+    pub fn has_waited(&self) -> bool {
+        self.has_waited.swap(false, Ordering::Relaxed)
     }
 }
 
@@ -38,9 +47,12 @@ struct Noted;
 impl Noted {
     fn set(&self, reason: Option<&str>) {
         // Outside a resource's work, nobody is watching.
-        let _ = WAITER.try_with(|(Waits(all), name)| match reason {
-            Some(reason) => lock(all).insert(name.clone(), reason.into()),
-            None => lock(all).remove(name),
+        let _ = WAITER.try_with(|(Waits { reasons, has_waited }, name)| {
+            has_waited.fetch_or(reason.is_some(), Ordering::Relaxed);
+            match reason {
+                Some(reason) => lock(reasons).insert(name.clone(), reason.into()),
+                None => lock(reasons).remove(name),
+            }
         });
     }
 }

@@ -11,8 +11,8 @@ use super::call::Call;
 use super::names::{self, ImageName, SnapshotName};
 use super::{Client, Context, DEFAULT_TIMEOUT, config, pool, view};
 use crate::model::{
-    Changes, Descriptor, Ensure, Error, Export, Found, Listing, Plan, Relations, ResourceType,
-    Result, Transition, Verdict, enumerate,
+    Changes, Descriptor, Ensure, Error, Export, Found, Listing, Loss, NO_LOSS, Plan, Purpose,
+    Relations, ResourceType, Result, Transition, Verdict, enumerate,
 };
 use crate::support::quantity::Size;
 
@@ -124,7 +124,8 @@ impl ResourceType for RbdSnapshot {
         let find = |name: &SnapshotName| {
             let survey = surveys.get(&name.image.place)?;
             if !survey.names.contains(&name.image.name) {
-                return (context.is_lookup || !context.noop).then_some(Found::Absent);
+                return (context.purpose == Purpose::Show || !context.noop)
+                    .then_some(Found::Absent);
             }
             let mut entries = survey.entries.get(&name.image.name)?.iter();
             let entry = entries.find(|entry| entry.snapshot.as_ref() == Some(&name.name));
@@ -168,7 +169,11 @@ impl ResourceType for RbdSnapshot {
             Transition::Delete(live) => {
                 check_no_clones(context, &live.name, "remove").await?;
                 let unprotect = live.is_protected.then_some("snap unprotect");
-                Ok(Plan::new(unprotect.into_iter().chain(["snap rm"]).collect()).into())
+                Ok(Plan::new(
+                    unprotect.into_iter().chain(["snap rm"]).collect(),
+                    [Loss::own_data("it is a snapshot, which holds data")],
+                )
+                .into())
             }
         }
     }
@@ -194,7 +199,7 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Verdict<Comman
     let image = image_of(context, &name, is_protected).await?;
     let commands = ["snap create"].into_iter().chain(is_protected.then_some("snap protect"));
     let projection = Arc::new(Snapshot { name, size: image.size, is_protected });
-    Ok(Plan { projection: Some(projection), ..Plan::new(commands.collect()) }.into())
+    Ok(Plan { projection: Some(projection), ..Plan::new(commands.collect(), NO_LOSS) }.into())
 }
 
 async fn update(
@@ -214,7 +219,8 @@ async fn update(
         "snap protect"
     };
     let projection = Arc::new(Snapshot { is_protected: !live.is_protected, ..live.clone() });
-    Ok(Plan { projection: Some(projection), ..Plan::new(vec![command]) }.changing(changes.0))
+    Ok(Plan { projection: Some(projection), ..Plan::new(vec![command], NO_LOSS) }
+        .changing(changes.0))
 }
 
 /// The snapshot's image. Fails if that is missing, or lacks the layering that protection needs.

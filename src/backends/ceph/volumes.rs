@@ -1,14 +1,11 @@
 //! The Kubernetes volumes that depend on this cluster.
 
-use std::collections::BTreeSet;
-use std::net::SocketAddr;
-
 use serde_json::Value;
 
 use super::call::Call;
 use super::names::ImageName;
 use super::{Client, Context};
-use crate::model::{Result, Usage, enumerate};
+use crate::model::{Loss, Result, Usage};
 use crate::support::rbd::{Image, Mount, monitor};
 
 /// The addresses of this cluster's monitors.
@@ -25,16 +22,7 @@ impl Monitors {
 
     /// False only if the volume names other monitors by address. A host's name proves nothing.
     pub fn may_serve(&self, Mount { image, .. }: &Mount) -> bool {
-        let theirs: BTreeSet<String> = monitor::set(&image.monitors)
-            .into_iter()
-            .map(|(host, port)| match host.contains(':') {
-                true => format!("[{host}]:{port}"),
-                false => format!("{host}:{port}"),
-            })
-            .collect();
-        theirs.is_empty()
-            || theirs.iter().any(|address| address.parse::<SocketAddr>().is_err())
-            || monitor::overlap(&self.0, &image.monitors)
+        !monitor::are_apart(&self.0, &image.monitors)
     }
 }
 
@@ -52,11 +40,8 @@ pub fn names(mount: &Mount, ImageName { place, name }: &ImageName) -> bool {
     })
 }
 
-/// The hazards of removing an image or user that volumes depend on. `needs_it` picks those volumes.
-pub async fn hazards(
-    context: &Context<'_>,
-    needs_it: impl Fn(&Mount) -> bool,
-) -> Result<Vec<String>> {
+/// What volumes lose with an image or a user. `needs_it` picks those volumes.
+pub async fn losses(context: &Context<'_>, needs_it: impl Fn(&Mount) -> bool) -> Result<Vec<Loss>> {
     let mut listing = context.ledger.usages().await;
     listing.items.retain(|usage| mount(usage).is_some_and(&needs_it));
     // A volume in this target counts whatever monitors it names, as they may just be outdated. One in
@@ -67,8 +52,11 @@ pub async fn hazards(
             usage.elsewhere.is_none() || mount(usage).is_some_and(|it| monitors.may_serve(it))
         });
     }
-    let holders: Vec<String> = listing.items.iter().map(Usage::to_string).collect();
-    let named = enumerate("it is named by the volume", holders.iter().map(String::as_str));
-    let unseen = listing.gaps.iter().map(|gap| format!("a volume may name it, and {gap}"));
-    Ok(named.into_iter().chain(unseen).collect())
+    let named = listing.items.iter().map(|usage| {
+        let keys = usage.keys.iter().filter(|_| usage.elsewhere.is_none()).cloned();
+        Loss::in_use("it is named by the volume").of(usage).cleared_by(keys)
+    });
+    let unseen =
+        listing.gaps.iter().map(|gap| Loss::unseen(format!("a volume may name it, and {gap}")));
+    Ok(named.chain(unseen).collect())
 }

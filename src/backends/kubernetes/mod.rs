@@ -5,20 +5,69 @@ mod cluster;
 mod doctor;
 mod lifecycle;
 pub mod objects;
-pub mod ownership;
+mod ownership;
 mod rbd;
 
 use std::sync::Arc;
 
-use self::api::object::{Collection, Metadata, Object};
-use crate::engine::AnyType;
+use async_trait::async_trait;
+
+use self::api::access::{self, KubeTransport};
+use self::api::client::Context;
+use self::api::object::KUBERNETES;
+use crate::engine::{AnyType, Backend};
+use crate::model::{Diagnosis, Result, Usage};
+use crate::settings::Target;
+use crate::transport::http::{Endpoint, Request};
 
 pub use api::client::Client;
 pub use cluster::inventory::nodes;
-
-pub type Context<'a> = crate::model::Context<'a, Client>;
+pub use ownership::applyset::ApplySet;
 
 /// This back end's types.
 pub fn types() -> Vec<Arc<dyn AnyType>> {
     [vec![rbd::resource_type()], objects::types()].concat()
+}
+
+#[async_trait]
+impl Backend for Client {
+    const NAME: &'static str = KUBERNETES;
+    const ADDRESS_KEY: &'static str = "server";
+    const VARIABLE: &'static str = "KUBECONFIG";
+    const DEPENDS_ON: &'static [&'static str] = &[crate::support::rbd::CEPH];
+
+    async fn connect(target: &Target) -> Result<Self> {
+        let access::Found { cluster, user, origin, ambiguity } = access::find(target)?;
+        let transport = KubeTransport::new(cluster, user, target.limits.request_timeout)
+            .await
+            .map_err(|error| error.during(&origin))?;
+        let address = transport.address.clone();
+        Ok(Self { endpoint: Endpoint::new(address, transport, target.limits), origin, ambiguity })
+    }
+
+    fn check_writable(&self) -> Result<()> {
+        self.ambiguity.clone().map_or(Ok(()), Err)
+    }
+
+    fn is_configured(target: &Target) -> bool {
+        target.has_section() || access::has_defaults(target)
+    }
+
+    async fn reaches_other_server(&self) -> bool {
+        let reply = self.endpoint.send(&Request::get("/api")).await;
+        reply.is_ok_and(|reply| match reply.status.as_u16() {
+            200 => reply.json::<serde::de::IgnoredAny>().is_err(),
+            status => status == 404,
+        })
+    }
+
+    async fn diagnose(&self) -> Diagnosis {
+        let mut diagnosis = Diagnosis::new(&self.origin, &self.endpoint.address);
+        diagnosis.error = doctor::examine(self, &mut diagnosis).await.err();
+        diagnosis
+    }
+
+    async fn usages(context: &Context<'_>) -> Result<Vec<Usage>> {
+        rbd::usage::all(context).await
+    }
 }

@@ -18,7 +18,7 @@ mod wire;
 use std::sync::Arc;
 
 use crate::engine::{AnyType, Backend, register};
-use crate::model::{Change, Key};
+use crate::model::{Change, Key, Loss};
 
 pub use client::Client;
 pub use csi::snapshot;
@@ -51,9 +51,14 @@ pub enum Workflow {
     Register,
 }
 
-/// The hazard of removing a volume whose identifying attribute differs from the declared one: it may be
-/// the wrong volume.
-fn contradiction(change: &Change) -> String {
+/// What the removal of a volume that Nomad created loses.
+const DESTRUCTION: &str = "its data would be destroyed";
+
+/// The doubt in removing a volume whose identifying attribute differs from the declared one.
+fn contradiction(change: &Change) -> Loss {
     let (live, declared) = (Change::show(&change.from), Change::show(&change.to));
-    format!("it may be another volume, as its {} is {live}, not {declared}", change.path)
+    Loss::unseen(format!(
+        "it may be another volume, as its {} is {live}, not {declared}",
+        change.path
+    ))
 }

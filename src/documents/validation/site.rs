@@ -102,7 +102,7 @@ impl Site {
                 // Only the first error is reported, so this one may hide a real one.
                 let mut known = attributes.clone();
                 known.retain(|_, value| !self.holds_unknown(value));
-                let fits = resource_type.check_schema(title, known);
+                let fits = resource_type.check_schema(title, known).map(drop);
                 fits.or_else(|error| if is_certain(&error) { Err(error) } else { Ok(()) })?;
             }
             Ok(_) => {}

@@ -10,8 +10,14 @@ fn findings(texts: &[&str]) -> Result<Findings> {
     let sources =
         texts.iter().zip(1..).map(|(text, it)| Source::new(format!("f{it}"), (*text).into()));
     let limits = Limits { request_timeout: Duration::ZERO, concurrency: 1 };
-    let settings =
-        Settings { confdir: "/".into(), config: None, limits, owner: None, remote: None };
+    let settings = Settings {
+        confdir: "/".into(),
+        config: None,
+        limits,
+        owner: None,
+        remote: None,
+        is_unattended: false,
+    };
     Findings::of_sources(&Session::new(settings, registry::all()), sources.collect())
 }
 

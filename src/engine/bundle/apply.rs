@@ -3,175 +3,244 @@
 //! last is pruned, so a killed run leaves nothing that a later one can't find.
 
 use std::collections::BTreeMap;
-
-use futures::future::try_join_all;
+use std::time::Instant;
 
 use super::{Bundle, Expansion, Record, Survey};
 use crate::engine::catalog::Id;
+use crate::engine::converge::outputs;
+use crate::engine::run::place::Place;
 use crate::engine::run::schedule::Reports;
-use crate::engine::run::scope::Scope;
 use crate::engine::{Mode, Outcome, Report};
-use crate::model::{Change, Ensure, Error, ErrorKind, Key, Membership, Result};
+use crate::model::{
+    Case, Change, Ensure, Error, ErrorKind, Fate, Judgement, Key, Loss, Membership, Reason, Result,
+    judge,
+};
 
 /// One application of a bundle.
-pub struct Rollout<'a> {
-    scope: Scope<'a>,
-    bundle: &'a dyn Bundle,
+pub struct BundleApply<'a> {
+    place: Place<'a>,
+    bundle: &'a Bundle,
     expansion: &'a Expansion,
     survey: Option<&'a Survey>,
     own: Report,
     members: Reports,
 }
 
-impl<'a> Rollout<'a> {
-    pub async fn run(scope: Scope<'a>, bundle: &'a dyn Bundle, expansion: &'a Expansion) -> Report {
+impl<'a> BundleApply<'a> {
+    pub async fn run(place: Place<'a>, bundle: &'a Bundle) -> Report {
+        let mut report = match place.run.expansions.get(&place.id) {
+            Some(expansion) => {
+                Self::expanded(place, bundle, expansion).await.unwrap_or_else(Report::from)
+            }
+            None => Report::default(),
+        };
+        let asserts = bundle.reader.is_none() && place.entry.ensure == Ensure::Present;
+        let resource_type = place.entry.resource_type.as_ref();
+        if let Some(found) = resource_type.filter(|_| asserts || !bundle.common.outputs.is_empty())
+        {
+            match bundle.inventory.show(place.run.session).await {
+                Ok(None) if asserts => {
+                    return Error::needed_to_create("content, source or resources").into();
+                }
+                Ok(live) => report.warnings.extend(outputs::warnings(
+                    found.descriptor(),
+                    found.name(),
+                    &bundle.common,
+                    live.as_ref(),
+                )),
+                Err(error) => return report.failed(error),
+            }
+        }
+        report
+    }
+
+    async fn expanded(
+        place: Place<'a>,
+        bundle: &'a Bundle,
+        expansion: &'a Expansion,
+    ) -> Result<Report> {
         let mut own = Report::default();
         match &expansion.read {
             Some(Ok(members)) => own.warnings.clone_from(&members.warnings),
-            Some(Err(error)) if scope.entry.hides_members => return error.clone().into(),
+            Some(Err(error)) if place.entry.hides_members => return Err(error.clone()),
             Some(Err(error)) => {
                 own.warnings.push(format!("it is removed by its name alone: {error}"))
             }
             None => {}
         }
-        let survey = match expansion.survey.as_ref().map(Result::as_ref).transpose() {
-            Ok(survey) => survey,
-            Err(error) => return error.clone().during("reading the bundle's record").into(),
+        let survey = expansion.survey.as_ref().map(Result::as_ref).transpose();
+        let survey = survey.map_err(|error| error.clone().during("reading the bundle's record"))?;
+        let mut apply = Self { place, bundle, expansion, survey, own, members: Reports::new() };
+        apply.check(survey.map(|it| it.doubts.clone()).unwrap_or_default())?;
+        let outcome = match place.entry.ensure {
+            Ensure::Present => apply.apply().await,
+            Ensure::Absent => apply.remove().await,
         };
-        let mut rollout = Self { scope, bundle, expansion, survey, own, members: Reports::new() };
-        let outcome = match scope.entry.ensure {
-            Ensure::Present => rollout.apply().await,
-            Ensure::Absent => rollout.remove().await,
-        };
-        rollout.report(outcome)
+        Ok(apply.report(outcome))
+    }
+
+    /// Has the judge rule on what the bundle as a whole would lose.
+    fn check(&self, losses: Vec<Loss>) -> Result<()> {
+        let (entry, force) = (self.place.entry, self.bundle.common.force);
+        let reason = entry.removal.unwrap_or(Reason::Updated);
+        let case = Case { reference: entry.reference(), reason, force, losses, dropped_for: None };
+        if let Judgement::Refuse(error) = judge(&case, |_| Fate::Stays) {
+            Err(error)
+        } else {
+            Ok(())
+        }
     }
 
     async fn apply(&mut self) -> Result<()> {
         let Expansion { members, former_members, .. } = self.expansion;
         let declared = self.keys(members);
         if let Some(survey) = self.survey.filter(|it| !it.is_complete && !declared.is_empty()) {
-            self.record(Record::Widen(&survey.membership, declared.clone())).await?;
+            self.record(&survey.membership, Record::Widen(declared.clone())).await?;
             self.own.changes.push(match survey.exists {
                 true => Change::new("record", "outdated", "current"),
                 false => Change::existence(Ensure::Present),
             });
         }
-        self.converge(members).await;
-        let is_sound = self.failures() == 0;
-        let pruned = if is_sound { self.prune(former_members).await } else { Ok(()) };
-        let Some(survey) = self.survey else { return pruned };
+        self.converge(members, self.place.wave).await;
+        let Some(survey) = self.survey else { return Ok(()) };
 
         // Once every member has succeeded, none still carries the bundle's former ID.
+        let is_sound = self.failures() == 0;
         let former_id = survey.membership.former_id.clone().filter(|_| !is_sound);
-        let membership =
-            Membership { has_run: self.has_run(survey), former_id, ..survey.membership.clone() };
-        let has_pruned = is_sound
-            && pruned.is_ok()
-            && self.bundle.prunes()
-            && survey.former_members.gaps.is_empty();
-        if has_pruned && self.failures() == 0 && self.has_changed() && self.is_real() {
-            let kept: Vec<Id> =
-                former_members.iter().copied().filter(|id| !self.is_changed(*id)).collect();
-            self.record(Record::Narrow(&membership, [declared, self.keys(&kept)].concat())).await?;
-        } else if membership != survey.membership {
-            if self.is_real() {
-                self.record(Record::Widen(&membership, declared)).await?;
+        let membership = Membership {
+            has_run: self.has_run(survey, false),
+            former_id,
+            ..survey.membership.clone()
+        };
+        if membership != survey.membership {
+            if self.place.mode == Mode::Apply {
+                self.record(&membership, Record::Widen(declared.clone())).await?;
             }
             if !self.has_changed() {
                 self.own.changes.push(Change::new("record", "outdated", "current"));
             }
         }
-        pruned.and(check_former_members_seen(survey))
+        self.let_vanish(survey).await;
+        if self.failures() > 0 || !self.bundle.prunes {
+            return Ok(());
+        }
+        self.prune(former_members).await?;
+        if self.failures() == 0 && self.has_changed() && self.place.mode == Mode::Apply {
+            let kept =
+                Vec::from_iter(former_members.iter().copied().filter(|id| !self.has_left(*id)));
+            let narrow = Record::Narrow([declared, self.keys(&kept)].concat());
+            check_former_members_seen(survey)?;
+            self.record(&membership, narrow).await?;
+        }
+        check_former_members_seen(survey)
+    }
+
+    /// A member that runs once is kept from vanishing until the record has it, so that no killed run can make
+    /// it run twice. This applies it again, now that it has. One that has failed may vanish too, to run again.
+    async fn let_vanish(&mut self, survey: &Survey) {
+        let (run, has_run) = (self.place.run, self.has_run(survey, true));
+        let membership = &Membership { has_run, ..survey.membership.clone() };
+        for (id, relations) in run.recorded(self.place.entry, &self.expansion.members) {
+            let key = relations.identity.to_string();
+            let is_new = membership.has_run.get(&key) != survey.membership.has_run.get(&key);
+            if let Some(entry) =
+                run.catalog.get(id).filter(|_| is_new && self.place.mode == Mode::Apply)
+                && let Some((resource, report)) = entry.resource().zip(self.members.get_mut(&id))
+            {
+                let place =
+                    Place { membership: Some(membership), ..run.place(id, entry, Mode::Apply) };
+                if let (Some(error), None) = (resource.converge(&place).await.error, &report.error)
+                {
+                    (report.outcome, report.error) = (Outcome::Failed, Some(error));
+                }
+            }
+        }
     }
 
     async fn remove(&mut self) -> Result<()> {
-        let survey = self.survey.filter(|survey| survey.exists);
-        if survey.is_none() || self.scope.mode != Mode::Preview {
-            let Expansion { members, former_members, .. } = self.expansion;
-            self.prune(&[&members[..], former_members].concat()).await?;
+        let Expansion { members, former_members, .. } = self.expansion;
+        let (survey, all) =
+            (self.survey.filter(|it| it.exists), [&members[..], former_members].concat());
+        if survey.is_none() || self.place.mode != Mode::Preview {
+            self.prune(&all).await?;
         }
-        if let Some(survey) = survey.filter(|_| self.failures() == 0) {
+        let is_waiting = self.members.values().any(|report| report.is_waiting);
+        if let Some(survey) = survey.filter(|_| self.failures() == 0 && !is_waiting) {
             check_former_members_seen(survey)?;
-            self.record(Record::Remove(&survey.membership)).await?;
+            self.record(&survey.membership, Record::Remove).await?;
             self.own.changes.push(Change::existence(Ensure::Absent));
         }
         Ok(())
     }
 
-    /// Removes these members. If one is refused, or that can't be ruled out, none is
-    /// removed: the others may be the operator and the Secrets that it depends on.
+    /// Removes these members, unless one of them is refused.
     async fn prune(&mut self, ids: &[Id]) -> Result<()> {
-        let Scope { run, mode, entry: bundle, .. } = self.scope;
-        if !bundle.resource.as_ref().is_ok_and(|it| it.common().force) {
+        let Place { run, mode, .. } = self.place;
+        if !self.bundle.common.force {
             self.survey.map_or(Ok(()), check_former_members_seen)?;
         }
-        let if_refused = async |id: &Id| {
-            let Some(entry) = run.catalog.get(*id).filter(|it| it.is_pruned()) else {
-                return Ok(None);
-            };
-            let scope = run.scope(*id, entry, mode);
-            let is_refused = match (scope.spared(), &entry.resource) {
-                (Ok(Some(_)), _) => false,
-                (Ok(None), Ok(resource)) => {
-                    resource.is_prune_refused(&scope).await.map_err(|error| {
-                        error.during(format!(
-                            "nothing was pruned, as {} can't be checked",
-                            entry.reference()
-                        ))
-                    })?
-                }
-                _ => true,
-            };
-            Ok::<_, Error>(is_refused.then_some(*id))
-        };
-        let refused = try_join_all(ids.iter().map(if_refused)).await?;
-        let refused: Vec<Id> = refused.into_iter().flatten().collect();
-        self.converge(&refused).await;
+        if mode == Mode::Preview && self.has_changed() {
+            return Ok(());
+        }
+        let wave = Instant::now();
+        for (id, error) in run.judge_whole(ids, mode, wave).await {
+            let Some(entry) = run.catalog.get(id) else { continue };
+            let mut report = run.label(entry, mode, error.into());
+            self.show(id, &mut report);
+            self.members.insert(id, report);
+        }
         if self.failures() == 0 {
-            let rest = ids.iter().copied().filter(|id| !self.members.contains_key(id));
-            self.converge(&Vec::from_iter(rest)).await;
+            self.converge(ids, wave).await;
         }
         Ok(())
     }
 
+    fn show(&self, member: Id, report: &mut Report) {
+        report.error = report.error.take().map(|error| self.expansion.locate(member, error));
+        report.bundle = Some(self.place.entry.title.clone());
+        self.place.run.watcher.inspect(|watcher| watcher.finished(report));
+    }
+
     /// A preview only has to tell Puppet whether there is anything to do, so it ends at the first change.
-    async fn converge(&mut self, ids: &[Id]) {
-        let Scope { run, id, mode, refresh, .. } = self.scope;
+    async fn converge(&mut self, ids: &[Id], wave: Instant) {
+        let Place { run, id, mode, refresh, .. } = self.place;
         let is_preview = mode == Mode::Preview;
         if ids.is_empty() || (is_preview && self.has_changed()) {
             return;
         }
         let on_report = |member: Id, report: &mut Report| {
-            report.error = report.error.take().map(|error| self.expansion.locate(member, error));
-            report.bundle = Some(self.scope.entry.title.clone());
-            run.watcher.iter().for_each(|watcher| watcher.finished(report));
+            self.show(member, report);
             !(is_preview && report.has_changed())
         };
-        let reports = Box::pin(run.schedule(Some(id), ids, mode, refresh, on_report)).await;
+        let reports = Box::pin(run.schedule(Some(id), ids, mode, refresh, wave, on_report)).await;
         self.members.extend(reports);
     }
 
-    async fn record(&self, record: Record<'_>) -> Result<()> {
-        let Scope { run, entry, mode, .. } = self.scope;
+    async fn record(&self, membership: &Membership, record: Record<'_>) -> Result<()> {
+        let Place { run, mode, .. } = self.place;
         if mode == Mode::Preview {
             return Ok(());
         }
-        let written = self.bundle.record(entry.server(run.session), record, mode).await;
+        let written =
+            self.bundle.inventory.record(run.session, membership, record, mode == Mode::Noop).await;
         written.map_err(|error| error.during("writing the bundle's record"))
     }
 
     fn keys(&self, ids: &'a [Id]) -> Vec<&'a Key> {
-        self.scope.run.recorded(self.scope.entry, ids).map(|(_, it)| &it.identity).collect()
+        self.place.run.recorded(self.place.entry, ids).map(|(_, it)| &it.identity).collect()
     }
 
     /// The fingerprint with which each run-once member last succeeded. A failed one keeps its old
-    /// fingerprint, so that it runs again.
-    fn has_run(&self, survey: &Survey) -> BTreeMap<String, String> {
-        let members = self.scope.run.recorded(self.scope.entry, &self.expansion.members);
+    /// fingerprint, so that it runs again, unless `with_failed`.
+    fn has_run(&self, survey: &Survey, with_failed: bool) -> BTreeMap<String, String> {
+        let members = self.place.run.recorded(self.place.entry, &self.expansion.members);
         let runs = members.filter_map(|(id, relations)| {
             let key = relations.identity.to_string();
-            let has_succeeded =
-                self.members.get(&id).is_some_and(|it| it.error.is_none() && !it.is_held_back);
+            let has_ended = |error: &Error| with_failed && error.kind == ErrorKind::Unverified;
+            let has_succeeded = self
+                .members
+                .get(&id)
+                .is_some_and(|it| it.error.as_ref().is_none_or(has_ended) && !it.is_held_back);
             let latest = relations.runs_once.as_ref().filter(|_| has_succeeded);
             let fingerprint = latest.or(survey.membership.has_run.get(&key))?.clone();
             Some((key, fingerprint))
@@ -179,12 +248,8 @@ impl<'a> Rollout<'a> {
         runs.collect()
     }
 
-    fn is_real(&self) -> bool {
-        self.scope.mode == Mode::Apply
-    }
-
-    fn is_changed(&self, id: Id) -> bool {
-        self.members.get(&id).is_some_and(Report::has_changed)
+    fn has_left(&self, id: Id) -> bool {
+        self.members.get(&id).is_some_and(|report| report.has_changed() && !report.is_waiting)
     }
 
     fn has_changed(&self) -> bool {
@@ -197,15 +262,15 @@ impl<'a> Rollout<'a> {
 
     fn report(self, outcome: Result<()>) -> Report {
         let (has_changed, failures) = (self.has_changed(), self.failures());
-        let is_pending = self.scope.mode == Mode::Preview && has_changed;
+        let is_pending = self.place.mode == Mode::Preview && has_changed;
         let is_unpruned =
             self.expansion.former_members.iter().any(|id| !self.members.contains_key(id));
-        let Self { mut own, members, scope, .. } = self;
+        let Self { mut own, members, place, .. } = self;
         own.members = members.into_values().collect();
         if own.members.iter().any(Report::has_changed) {
             own.changes.retain(|change| change.path == "ensure");
         }
-        own.outcome = match (own.changes.iter().any(|it| it.path == "ensure"), scope.entry.ensure) {
+        own.outcome = match (own.changes.iter().any(|it| it.path == "ensure"), place.entry.ensure) {
             (true, Ensure::Present) => Outcome::Created,
             (true, Ensure::Absent) => Outcome::Deleted,
             _ if has_changed => Outcome::Updated,

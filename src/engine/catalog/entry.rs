@@ -4,33 +4,43 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Id;
-use super::links::Metaparameters;
-use crate::engine::converge::handler::AnyResource;
-use crate::engine::{AnyType, Declaration, Registry};
-use crate::model::{Attributes, Ensure, Error, Intent, Relations, Result};
+use crate::engine::links::Metaparameters;
+use crate::engine::types::AnyResource;
+use crate::engine::{AnyType, Bundle, Checked, Common, Declaration, Registry};
+use crate::model::{Attributes, Ensure, Error, Intent, Reason, Relations, Result};
+
+/// Names a declaration within its run: its position, in the order given.
+pub type Id = usize;
 
 /// One declaration, valid or not.
 pub struct Entry {
     pub type_name: String,
     pub title: String,
-    pub purge: bool,
+    /// Why it is removed, if it is declared absent.
+    pub removal: Option<Reason>,
     /// Whether Deferred values are still missing from it.
     pub partial: bool,
+    /// Whether one of those values may decide its name.
+    pub hides_name: bool,
     /// The bundle that it is a member of.
     pub bundle: Option<Id>,
     /// Whether it is a bundle whose members can't be read.
     pub hides_members: bool,
     pub meta: Metaparameters,
     pub resource_type: Option<Arc<dyn AnyType>>,
-    pub resource: Result<Box<dyn AnyResource>>,
+    pub checked: Result<Checked>,
     pub ensure: Ensure,
     /// For an invalid declaration, the relations of its valid attributes. `None` if those name nothing.
     pub relations: Option<Relations>,
 }
 
 impl Entry {
-    pub fn new(registry: &Registry, declaration: Declaration, bundle: Option<Id>) -> Self {
+    pub fn new(
+        registry: &Registry,
+        mut declaration: Declaration,
+        bundle: Option<(Id, &Self)>,
+    ) -> Self {
+        let hides_name = declaration.take_deferred();
         let Declaration { type_name, title, mut attributes, purge, partial, defaults } =
             declaration;
         let is_absent = attributes.get("ensure").is_some_and(|ensure| ensure == "absent");
@@ -39,35 +49,59 @@ impl Entry {
         let validate = |attributes| {
             with_defaults(found.as_ref().map_err(Clone::clone)?, &title, attributes, &defaults)
         };
-        let resource =
+        let checked =
             meta.as_ref().map_err(Clone::clone).and_then(|_| validate(attributes.clone()));
-        let (ensure, relations) = match &resource {
-            Ok(resource) => (resource.common().ensure, Some(resource.relations())),
+        let (ensure, relations) = match &checked {
+            Ok(checked) => (checked.common().ensure, Some(checked.relations())),
             Err(_) if is_absent => (Ensure::Absent, salvage(attributes, validate)),
             Err(_) => (Ensure::Present, salvage(attributes, validate)),
         };
         let (meta, resource_type) = (meta.unwrap_or_default(), found.ok());
         let is_bundle = resource_type.as_ref().is_some_and(|it| it.is_bundle());
-        let hides_members = is_bundle && !is_absent && (partial || resource.is_err());
-        Self {
+        let hides_members = is_bundle && !is_absent && (partial || checked.is_err());
+        let removal = (ensure == Ensure::Absent).then_some(match bundle {
+            Some((_, bundle)) if bundle.ensure == Ensure::Absent => Reason::Uninstalled,
+            Some(_) if purge => Reason::Pruned,
+            None if purge => Reason::Purged,
+            _ => Reason::Named,
+        });
+        let mut entry = Self {
             type_name,
             title,
-            purge,
+            removal,
             partial,
-            bundle,
+            hides_name,
+            bundle: bundle.map(|(id, _)| id),
             hides_members,
             meta,
             resource_type,
-            resource,
+            checked,
             ensure,
             relations,
+        };
+        if let Some((_, bundle)) = bundle {
+            entry.meta.noop |= bundle.meta.noop;
+            entry.check_membership(bundle).unwrap_or_else(|error| entry.checked = Err(error));
         }
+        entry
+    }
+
+    /// The resource that it declares, if it is valid and no bundle.
+    pub fn resource(&self) -> Option<&dyn AnyResource> {
+        if let Ok(Checked::Resource(resource)) = &self.checked { Some(&**resource) } else { None }
+    }
+
+    pub fn as_bundle(&self) -> Option<&Bundle> {
+        if let Ok(Checked::Bundle(bundle)) = &self.checked { Some(bundle) } else { None }
+    }
+
+    pub fn common(&self) -> Option<&Common> {
+        self.checked.as_ref().ok().map(Checked::common)
     }
 
     /// Refuses what can't be part of a bundle.
-    pub fn check_membership(&self, bundle: &Self) -> Result<()> {
-        let (Ok(own), Ok(whole)) = (&self.resource, &bundle.resource) else { return Ok(()) };
-        let (own, whole) = (own.common(), whole.common());
+    fn check_membership(&self, bundle: &Self) -> Result<()> {
+        let (Some(own), Some(whole)) = (self.common(), bundle.common()) else { return Ok(()) };
         let differing = if self.as_bundle().is_some() {
             return Err(Error::invalid("a bundle can't be a member of another"));
         } else if self.backend() != bundle.backend() {
@@ -88,18 +122,23 @@ impl Entry {
         self.hides_members || self.backend() == backend
     }
 
+    /// False for a bundle's removals, which no relationship can refer to.
+    pub fn has_title(&self) -> bool {
+        self.bundle.is_none() || !self.is_unnamed()
+    }
+
     pub fn address(&self) -> (Option<Id>, String, String) {
         (self.bundle, self.type_name.clone(), self.title.clone())
     }
 
-    /// Whether it is the removal of a member that its bundle no longer declares.
-    pub fn is_pruned(&self) -> bool {
-        self.purge && self.bundle.is_some()
+    /// Whether it is a removal that nobody has written down, and that gives way to any declaration.
+    pub fn is_unnamed(&self) -> bool {
+        self.removal.is_some_and(Reason::is_unnamed)
     }
 
     /// Drops what was read of it, because a write may have outdated that.
     pub fn forget(&self) {
-        self.resource.iter().for_each(|resource| resource.forget());
+        self.resource().inspect(|resource| resource.forget());
     }
 
     pub fn reference(&self) -> String {
@@ -112,7 +151,7 @@ impl Entry {
 
     /// `None` for an invalid declaration, which might mean any.
     pub fn target(&self) -> Option<&str> {
-        Some(&self.resource.as_ref().ok()?.common().target)
+        Some(&self.common()?.target)
     }
 
     /// Whether both are valid, and in the same target.
@@ -122,15 +161,15 @@ impl Entry {
 
     /// Its relations, if it is valid.
     pub fn valid_relations(&self) -> Option<&Relations> {
-        self.relations.as_ref().filter(|_| self.resource.is_ok())
+        self.relations.as_ref().filter(|_| self.checked.is_ok())
     }
 
     /// `None` for a removal that will never be made.
     pub fn intent(&self) -> Option<Intent> {
         match self.ensure {
             Ensure::Present => Some(Intent::Keep),
-            Ensure::Absent if self.meta.noop || self.resource.is_err() => None,
-            Ensure::Absent if self.purge && self.bundle.is_none() => Some(Intent::Purge),
+            Ensure::Absent if self.meta.noop || self.checked.is_err() => None,
+            Ensure::Absent if self.is_unnamed() => Some(Intent::Purge),
             Ensure::Absent => Some(Intent::Remove),
         }
     }
@@ -142,7 +181,7 @@ fn with_defaults(
     title: &str,
     mut attributes: Attributes,
     defaults: &Attributes,
-) -> Result<Box<dyn AnyResource>> {
+) -> Result<Checked> {
     let mut added: Vec<&String> = defaults.keys().collect();
     added.retain(|name| {
         attributes.get(*name).is_none_or(Value::is_null)
@@ -163,7 +202,7 @@ fn with_defaults(
 /// What an invalid declaration names, found by leaving out one faulty attribute after another.
 fn salvage(
     mut attributes: Attributes,
-    validate: impl Fn(Attributes) -> Result<Box<dyn AnyResource>>,
+    validate: impl Fn(Attributes) -> Result<Checked>,
 ) -> Option<Relations> {
     loop {
         let error = match validate(attributes.clone()) {

@@ -1,19 +1,13 @@
 //! The declarations of a run, and what is wrong with them before any server is asked.
 
-pub mod declaration;
 pub mod entry;
-pub mod links;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::converge::handler::AnyResource;
-use super::{Declaration, Registry};
+use super::{Checked, Declaration, Registry};
 use crate::model::{Ensure, Error, Key, Relations, Result};
 
-pub use self::entry::Entry;
-
-/// Names a declaration within its run: its position, in the order given.
-pub type Id = usize;
+pub use self::entry::{Entry, Id};
 
 /// Entries by key.
 #[derive(Default)]
@@ -43,6 +37,8 @@ pub struct Catalog {
     by_key: Index,
     by_bare_name: Index,
     by_need: Index,
+    /// The kinds that were ever declared present inside a thing.
+    kinds_within: HashMap<Key, BTreeSet<String>>,
     /// The entries that keep a value in a thing, by its key and that value.
     by_share: HashMap<Key, BTreeMap<String, BTreeSet<Id>>>,
     /// The entries whose identity is a server's ID.
@@ -59,14 +55,9 @@ impl Catalog {
         declaration: Declaration,
         bundle: Option<Id>,
     ) -> Id {
-        let (id, mut entry) = (self.entries.len(), Entry::new(registry, declaration, bundle));
-        if let Some(bundle) = bundle.and_then(|bundle| self.get(bundle)) {
-            entry.meta.noop |= bundle.meta.noop;
-            if let Err(error) = entry.check_membership(bundle) {
-                entry.resource = Err(error);
-            }
-        }
-        if !entry.is_pruned() {
+        let bundle = bundle.and_then(|id| Some((id, self.get(id)?)));
+        let (id, entry) = (self.entries.len(), Entry::new(registry, declaration, bundle));
+        if entry.has_title() {
             self.by_title.entry(entry.address()).or_insert(id);
         }
         self.entries.push(Some(entry));
@@ -87,7 +78,7 @@ impl Catalog {
     pub fn retire(&mut self, id: Id) {
         self.index(id, false);
         if let Some(entry) =
-            self.entries.get_mut(id).and_then(Option::take).filter(|it| !it.is_pruned())
+            self.entries.get_mut(id).and_then(Option::take).filter(|it| it.has_title())
         {
             self.by_title.remove(&entry.address());
         }
@@ -110,10 +101,16 @@ impl Catalog {
                 let values = self.by_share.entry(key.clone()).or_default();
                 set(values.entry(value.clone()).or_default(), id, listed);
             }
+            for key in relations.within.iter().filter(|_| entry.ensure == Ensure::Present) {
+                self.kinds_within
+                    .entry(key.clone())
+                    .or_default()
+                    .insert(relations.identity.kind.clone());
+            }
             set(&mut self.opaque, id, listed && relations.is_opaque);
         }
         let is_unidentified =
-            !entry.purge && (entry.partial || entry.resource.is_err() || entry.hides_members);
+            !entry.is_unnamed() && (entry.partial || entry.checked.is_err() || entry.hides_members);
         set(&mut self.unidentified, id, listed && is_unidentified);
     }
 
@@ -157,7 +154,7 @@ impl Catalog {
     /// The valid entries that `entry` means by a key: those in its own target. One Ceph cluster often
     /// serves several targets, so a thing on another back end may also be declared in any other.
     pub fn counterparts(&self, entry: &Entry, key: &Key) -> Vec<(Id, &Entry)> {
-        let valid = self.naming(key).filter(|(_, other)| other.resource.is_ok());
+        let valid = self.naming(key).filter(|(_, other)| other.checked.is_ok());
         let (beside, elsewhere): (Vec<_>, Vec<_>) =
             valid.partition(|it| it.1.has_same_target(entry));
         if beside.is_empty() && entry.backend() != Some(key.backend) { elsewhere } else { beside }
@@ -166,6 +163,10 @@ impl Catalog {
     /// The entries that need the thing with that key.
     pub fn needing(&self, key: &Key) -> impl Iterator<Item = (Id, &Entry)> + use<'_> {
         self.among(self.by_need.0.get(key))
+    }
+
+    pub fn kinds_within(&self, key: &Key) -> Vec<String> {
+        self.kinds_within.get(key).into_iter().flatten().cloned().collect()
     }
 
     /// The entries for things of the same kind and bare name.
@@ -196,18 +197,18 @@ impl Catalog {
     }
 
     /// The resource, unless its declaration is invalid or conflicts with another.
-    pub fn validated<'a>(&'a self, id: Id, entry: &'a Entry) -> Result<&'a dyn AnyResource> {
-        let resource = entry.resource.as_deref().map_err(Clone::clone)?;
-        if !entry.is_pruned() && self.by_title.get(&entry.address()) != Some(&id) {
+    pub fn validated<'a>(&'a self, id: Id, entry: &'a Entry) -> Result<&'a Checked> {
+        let resource = entry.checked.as_ref().map_err(Clone::clone)?;
+        if entry.has_title() && self.by_title.get(&entry.address()) != Some(&id) {
             return Err(Error::invalid("this title is declared twice").hint("Keep one declaration"));
         }
         let Some(Relations { identity, shares, .. }) =
-            entry.relations.as_ref().filter(|_| !entry.purge)
+            entry.relations.as_ref().filter(|_| !entry.is_unnamed())
         else {
             return Ok(resource);
         };
         let is_other = |(other_id, other): &(Id, &Entry)| {
-            *other_id != id && other.has_same_target(entry) && !other.purge && !other.partial
+            *other_id != id && other.has_same_target(entry) && !other.is_unnamed() && !other.partial
         };
         let has_identity =
             |other: &Entry| other.relations.iter().any(|it| it.identity == *identity);

@@ -1,35 +1,61 @@
-//! Decides what to do with one resource: asks its type for a plan, and checks that against the guards.
+//! Decides what to do with one resource: asks its type for a plan, and has that judged.
 
-use super::Managed;
-use crate::engine::run::scope::Scope;
-use crate::engine::{AnyType, Backend, Outcome};
+use std::collections::HashSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::managed::{Decision, Managed};
+use crate::engine::scope::{Duplicates, Scope};
+use crate::engine::{Backend, Outcome, Report};
 use crate::model::{
-    Change, Context, Dependent, Effect, Ensure, Error, Plan, ResourceType, Result, Role, Stake,
-    Transition, Verdict,
+    Case, Change, Context, Ensure, Error, ErrorKind, Fate, Judgement, Key, OnPurge, Plan, Reason,
+    Release, ResourceType, Result, Role, Transition, Verdict, judge,
 };
 
 /// How many dependents a plan lists by name.
 const NAMED_DEPENDENTS: usize = 20;
 
-/// A plan that has passed every guard.
-pub struct Decision<Write> {
-    pub outcome: Outcome,
-    pub plan: Plan<Write>,
+/// How often a resource is planned anew after a conflict or a lost reply.
+pub const MAX_ATTEMPTS: u32 = 6;
+
+pub enum Choice<Write> {
+    Nothing(Report),
+    /// It has passed the judge, and holds its leases.
+    Write(Decision<Write>),
+}
+
+/// Catalogs without an owner can't tell their resources from each other's.
+pub fn check_purge(owner: Option<&str>) -> Result<()> {
+    owner.map(drop).ok_or_else(|| {
+        Error::refused("purge needs an owner, or it could take another catalog's resources")
+            .hint("Set tautline::owner in Hiera, or owner in tautline.yaml")
+    })
 }
 
 impl<T: ResourceType<Client: Backend>> Managed<T> {
-    /// The plan, once it has passed every guard and holds its leases.
+    /// If the resource changes while it is being planned, `live` is read anew.
     pub async fn decide(
         &self,
-        scope: &Scope<'_>,
+        scope: &dyn Scope,
         context: &Context<'_, T::Client>,
-        live: Option<&T::Live>,
-    ) -> Result<Option<Decision<T::Write>>> {
-        let mut is_first = true;
+        live: &mut Option<T::Live>,
+    ) -> Result<Choice<T::Write>> {
+        let (mut is_first, mut attempts) = (true, 0);
         loop {
-            let Some(decision) = self.guarded(scope, context, live).await? else { return Ok(None) };
+            attempts += 1;
+            let choice = match self.judged(scope, context, live.as_ref()).await {
+                Err(error) if error.kind == ErrorKind::Conflict && attempts < MAX_ATTEMPTS => {
+                    make_way(attempts).await;
+                    *live = self.resource_type().read(context, &self.wanted).await?;
+                    continue;
+                }
+                choice => choice?,
+            };
+            let Choice::Write(decision) = &choice else { return Ok(choice) };
+            context.client.check_writable()?;
             match scope.reserve(&decision.plan.leases) {
-                Ok(()) => return Ok(Some(decision)),
+                Ok(()) => return Ok(choice),
                 // Another resource may have taken the lease meanwhile. Plan once more, as the type may
                 // have an alternative.
                 Err(_) if std::mem::take(&mut is_first) => {}
@@ -38,119 +64,189 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         }
     }
 
-    async fn guarded(
+    async fn judged(
         &self,
-        scope: &Scope<'_>,
+        scope: &dyn Scope,
         context: &Context<'_, T::Client>,
         live: Option<&T::Live>,
-    ) -> Result<Option<Decision<T::Write>>> {
-        let Some(Decision { outcome, mut plan }) = self.choose(scope, context, live).await? else {
-            return Ok(None);
+    ) -> Result<Choice<T::Write>> {
+        let nothing = || Ok(Choice::Nothing(Report::default()));
+        if let Some(live) = live {
+            match self.on_purge(scope, context, live).await? {
+                OnPurge::Delete => {}
+                OnPurge::Leave => return nothing(),
+                OnPurge::Release(why) => {
+                    let reference = scope.reference();
+                    let step = format!("let go of it, as {why}");
+                    context.warnings.add(format!(
+                        "{reference} stays, as {why}. To remove it, declare it absent"
+                    ));
+                    return self.release(context, live, Release::LetGo, step).await;
+                }
+            }
+        }
+        let Some(mut decision) = self.choose(scope, context, live).await? else { return nothing() };
+        let case = self.case(scope, context, live, &mut decision).await?;
+        let Plan { cascade, steps, .. } = &mut decision.plan;
+        // What was to go before it, and is still there, stays. Only this removal itself can still take it.
+        let along: HashSet<&Key> = cascade.iter().collect();
+        let fate = |key: &Key| match scope.fate(key) {
+            Fate::Goes if !along.contains(key) => Fate::Stays,
+            fate => fate,
         };
-        let verb = match outcome {
-            Outcome::Deleted => "remove",
-            Outcome::Replaced => "replace",
-            Outcome::Created => "create",
-            _ => "change",
-        };
-        let dependents = &plan.cascade.items;
-        match scope.check_dependents(verb, dependents) {
-            Err(_) if scope.entry.purge && !scope.entry.is_pruned() => return Ok(None),
-            checked => checked?,
+        match (judge(&case, fate), live) {
+            (Judgement::Go { warnings }, _) => {
+                warnings.into_iter().for_each(|it| context.warnings.add(it))
+            }
+            (Judgement::Refuse(error), _) => return Err(error),
+            (Judgement::Spare, _) => return nothing(),
+            (Judgement::Wait { why, starts_grace: true, .. }, Some(live)) => {
+                let step = format!("mark it as dropped, and remove it after seven days, as {why}");
+                return self.release(context, live, Release::MarkDropped, step).await;
+            }
+            (Judgement::Wait { why, warns, .. }, _) => {
+                let step = format!("{} is left for a later run, as {why}", case.reference);
+                warns.then(|| context.warnings.add(&step));
+                return Ok(Choice::Nothing(Report {
+                    steps: vec![step],
+                    is_waiting: true,
+                    ..Report::default()
+                }));
+            }
         }
-        if let Some(live) = live.filter(|_| scope.entry.is_pruned() && outcome == Outcome::Deleted)
-        {
-            let mut more = self.resource_type().prune_hazards(context, live).await?;
-            more.retain(|hazard| !plan.hazards.contains(hazard));
-            plan.hazards.extend(more);
-        }
-        plan.hazards.extend(scope.purge_hazards(&plan.cascade));
-        if !plan.hazards.is_empty() && !self.common.force {
-            return Err(Error::refused(format!(
-                "refusing to {verb} it: {}",
-                plan.hazards.join("; ")
-            ))
-            .hint("Resolve that first, or set force => true"));
-        }
-        let named = dependents.iter().take(NAMED_DEPENDENTS).map(|it| it.key.to_string());
-        let rest = dependents.len().saturating_sub(NAMED_DEPENDENTS);
+        let named = cascade.iter().take(NAMED_DEPENDENTS).map(Key::to_string);
+        let rest = cascade.len().saturating_sub(NAMED_DEPENDENTS);
         let named: Vec<_> = named.chain((rest > 0).then(|| format!("and {rest} more"))).collect();
-        plan.steps.extend((!named.is_empty()).then(|| format!("take along {}", named.join(", "))));
-        for gap in &plan.cascade.gaps {
-            context.warnings.add(Dependent::unseen(gap));
+        steps.extend((!named.is_empty()).then(|| format!("take along {}", named.join(", "))));
+        Ok(Choice::Write(decision))
+    }
+
+    /// How far a removal that nobody has named may go. Any other write has no such limit.
+    pub async fn on_purge(
+        &self,
+        scope: &dyn Scope,
+        context: &Context<'_, T::Client>,
+        live: &T::Live,
+    ) -> Result<OnPurge> {
+        let removal = scope.turn().removal.filter(|reason| reason.is_unnamed());
+        match (removal, self.resource_type().capabilities().owned) {
+            (Some(Reason::Purged), None) => Err(Error::refused(
+                "purge is refused: the server doesn't record who created a resource",
+            )
+            .hint("Declare each unwanted one with ensure => absent")),
+            (Some(reason), Some(owned)) => {
+                (reason == Reason::Purged).then(|| check_purge(context.owner())).transpose()?;
+                Ok(owned.ownership(context, live).await?.on_purge(context.declarant))
+            }
+            _ => Ok(OnPurge::Delete),
         }
-        Ok(Some(Decision { outcome, plan }))
+    }
+
+    async fn release(
+        &self,
+        context: &Context<'_, T::Client>,
+        live: &T::Live,
+        release: Release,
+        step: String,
+    ) -> Result<Choice<T::Write>> {
+        let Some(owned) = self.resource_type().capabilities().owned else {
+            return Ok(Choice::Nothing(Report::default()));
+        };
+        let plan = Plan { steps: vec![step], ..owned.plan_release(context, live, release).await? };
+        Ok(Choice::Write(Decision { outcome: Outcome::Updated, plan, release: Some(release) }))
+    }
+
+    /// All that a plan would lose: by its type's account, to other owners, and to the run's declarations.
+    pub async fn case(
+        &self,
+        scope: &dyn Scope,
+        context: &Context<'_, T::Client>,
+        live: Option<&T::Live>,
+        Decision { outcome, plan, .. }: &mut Decision<T::Write>,
+    ) -> Result<Case> {
+        let reason = scope.turn().removal.unwrap_or(match outcome {
+            Outcome::Created => Reason::Created,
+            Outcome::Replaced => Reason::Replaced,
+            _ => Reason::Updated,
+        });
+        let (mut losses, mut dropped_for) = (std::mem::take(&mut plan.losses), None);
+        let ending = live.filter(|_| reason != Reason::Updated);
+        if let Some((owned, live)) = self.resource_type().capabilities().owned.zip(ending) {
+            let ownership = owned.ownership(context, live).await?;
+            losses.extend(ownership.overruled(context.owner()));
+            dropped_for =
+                ownership.dropped_at.map(|moment| Timestamp::now().duration_since(moment));
+        }
+        losses.extend(scope.losses(&plan.cascade)?);
+        Ok(Case {
+            reference: scope.reference(),
+            reason,
+            force: self.common.force,
+            losses,
+            dropped_for,
+        })
     }
 
     /// Picks the transition that is due, and has it planned.
-    async fn choose(
+    pub async fn choose(
         &self,
-        scope: &Scope<'_>,
+        scope: &dyn Scope,
         context: &Context<'_, T::Client>,
         live: Option<&T::Live>,
     ) -> Result<Option<Decision<T::Write>>> {
-        let (resource_type, ensure) = (self.resource_type(), self.common.ensure);
-        let Some(transition) = transition(ensure, live) else {
-            resource_type.explain_absence(context, &self.wanted).await?;
+        let ambiguous = self.resource_type().capabilities().ambiguous;
+        let Some(transition) = transition(self.common.ensure, live) else {
+            if let Some(ambiguous) = ambiguous {
+                ambiguous.explain_absence(context, &self.wanted).await?;
+            }
             return Ok(None);
         };
         let outcome = match transition {
-            Transition::Delete(live) if scope.entry.purge => {
-                match resource_type.stake(context, live)? {
-                    Stake::None => return Ok(None),
-                    Stake::Sole => Outcome::Deleted,
-                    Stake::Shared => {
-                        let plan = resource_type.plan_withdrawal(context, live).await?;
-                        return Ok(Some(Decision { outcome: Outcome::Updated, plan }));
-                    }
-                }
-            }
-            Transition::Create if scope.has_run() => return Ok(None),
-            Transition::Create | Transition::Delete(_) if self.handler.descriptor().read_only => {
+            Transition::Create if scope.is_done() => return Ok(None),
+            Transition::Create | Transition::Delete(_) if self.described.descriptor().read_only => {
                 let fact = if live.is_some() { "exists" } else { "doesn't exist" };
-                let name = self.handler.name();
+                let name = self.resource_type().name();
                 return Err(Error::refused(format!("it {fact}, and {name} is read-only")));
             }
             Transition::Create => Outcome::Created,
             Transition::Delete(_) => Outcome::Deleted,
             Transition::Update(_) | Transition::Replace(_) => Outcome::Updated,
         };
-        let key = match T::AMBIGUOUS_TITLES && !scope.possible_duplicates().is_empty() {
-            true => resource_type.server_key(context, &self.wanted, live).await?,
-            false => None,
-        };
-        let duplicates = match &key {
-            Some(key) => scope.duplicates(key).await?,
-            None => Vec::new(),
-        };
-        if ensure == Ensure::Absent {
-            scope.check_contents()?;
-            scope.check_kept(&duplicates)?;
+        let mut duplicates = None;
+        if let Some(ambiguous) = ambiguous.filter(|_| scope.has_namesakes())
+            && let Some(key) = ambiguous.server_key(context, &self.wanted, live).await?
+        {
+            duplicates = scope.duplicates(&key).await?;
         }
-
         let doubts = self.check_outputs(context, transition).await?;
         let verdict = self.plan(context, transition).await?;
-        let duplicate = duplicates.iter().find(|duplicate| duplicate.entry.ensure == ensure);
-        if let Some((key, duplicate)) = key.as_ref().zip(duplicate) {
-            if ensure == Ensure::Present && !matches!(verdict, Verdict::InSync) {
-                scope.check_agreement(key, &duplicates)?;
+        if let Some(Duplicates { error, disagree, is_second }) = duplicates {
+            if disagree && !matches!(verdict, Verdict::InSync) {
+                return Err(error);
             }
-            context
-                .warnings
-                .add(scope.run.catalog.declared_twice(key, duplicate.entry).to_string());
-            // The thing is made or removed once, by the first to declare it.
-            if outcome != Outcome::Updated && duplicate.id < scope.id {
+            context.warnings.add(error.to_string());
+            if outcome != Outcome::Updated && is_second {
                 return Ok(None);
             }
         }
         match (verdict, live) {
-            (Verdict::Write(plan), _) => Ok(Some(Decision { outcome, plan: plan.hazards(doubts) })),
+            (Verdict::Write(plan), _) => Ok(Some(Decision::new(outcome, plan.losing(doubts)))),
             (Verdict::NeedsReplacement(changes), Some(live)) => {
                 self.replacement(context, live, changes).await
             }
             (Verdict::Blocked(_, error), _) => Err(error),
             _ => Ok(None),
         }
+    }
+
+    /// Refuses changes that only a replacement can make, unless the declaration allows one.
+    pub fn check_replaceable(&self, changes: &[Change]) -> Result<()> {
+        let immutable = list(changes.iter().filter(|change| change.immutable));
+        if immutable.is_empty() || self.common.replace {
+            return Ok(());
+        }
+        Err(Error::refused(format!("can't change {immutable} in place"))
+            .hint("Declare the live value, or set replace => true to replace the resource"))
     }
 
     async fn replacement(
@@ -160,9 +256,8 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         changes: Vec<Change>,
     ) -> Result<Option<Decision<T::Write>>> {
         if !self.common.replace {
-            let immutable = list(changes.iter().filter(|change| change.immutable));
-            return Err(Error::refused(format!("can't change {immutable} in place"))
-                .hint("Declare the live value, or set replace => true to replace the resource"));
+            self.check_replaceable(&changes)?;
+            return Err(Error::refused("it can't be changed in place"));
         }
         self.check_outputs(context, Transition::Replace(live)).await?;
         let Verdict::Write(mut plan) = self.plan(context, Transition::Replace(live)).await? else {
@@ -171,14 +266,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         if plan.changes.is_empty() {
             plan.changes = changes;
         }
-        Ok(Some(Decision { outcome: Outcome::Replaced, plan }))
-    }
-
-    /// Registers the live resource's secrets, so that they are redacted from messages.
-    pub fn conceal(&self, context: &Context<'_, T::Client>, live: Option<&T::Live>) {
-        context
-            .warnings
-            .conceal(live.map_or_else(Vec::new, |it| self.resource_type().live_secrets(it)));
+        Ok(Some(Decision::new(Outcome::Replaced, plan)))
     }
 
     /// The type's verdict, with its changes completed, marked immutable and made safe to show.
@@ -202,7 +290,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             Verdict::Write(plan) => (&mut plan.changes, replacing),
             Verdict::NeedsReplacement(changes) => (changes, true),
         };
-        let descriptor = self.handler.descriptor();
+        let descriptor = self.described.descriptor();
         if live.is_none() && changes.is_empty() {
             let is_property = |name: &str| {
                 descriptor
@@ -235,13 +323,12 @@ pub fn transition<Live>(ensure: Ensure, live: Option<&Live>) -> Option<Transitio
     }
 }
 
-pub fn effect<Write>(outcome: Outcome, plan: &Plan<Write>) -> Effect {
-    match outcome {
-        Outcome::Deleted => Effect::Removed,
-        _ => Effect::Written(plan.projection.clone()),
-    }
-}
-
 pub fn list<'a>(changes: impl IntoIterator<Item = &'a Change>) -> String {
     changes.into_iter().map(Change::to_string).collect::<Vec<_>>().join(", and ")
+}
+
+/// Pauses before another attempt, for a random time, so that two runs don't keep overtaking each other.
+pub async fn make_way(attempts: u32) {
+    let unit = Duration::from_millis(fastrand::u64(20..100));
+    tokio::time::sleep(unit * attempts.saturating_sub(1).pow(2)).await;
 }

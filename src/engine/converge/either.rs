@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::handler::{AnyResource, Handler};
-use crate::engine::{AnyBackend, AnyType, Backend, Row, Session};
-use crate::model::{Attributes, Descriptor, Listing, ResourceType, Result, Warnings};
+use super::handler::Handler;
+use crate::engine::{AnyBackend, AnyType, Backend, Checked, Common, Session};
+use crate::model::{
+    Attributes, Descriptor, Export, Listing, Purpose, ResourceType, Result, Warnings,
+};
 
 /// Makes one type of two that have the same name and attributes. `is_second` picks by a resource's name.
 pub fn register_either<First, Second>(
@@ -45,35 +47,26 @@ where
         self.first.descriptor()
     }
 
-    fn is_bundle(&self) -> bool {
-        false
+    fn check_schema(&self, title: &str, attributes: Attributes) -> Result<Common> {
+        self.first.check_schema(title, attributes)
     }
 
-    fn validate(
-        self: Arc<Self>,
-        title: &str,
-        attributes: Attributes,
-    ) -> Result<Box<dyn AnyResource>> {
-        let common = self.first.common(title, attributes)?;
+    fn resolve(self: Arc<Self>, common: Common) -> Result<Checked> {
         match (self.is_second)(&common.name) {
             true => Arc::clone(&self.second).resolve(common),
             false => Arc::clone(&self.first).resolve(common),
         }
     }
 
-    fn check_schema(&self, title: &str, attributes: Attributes) -> Result<()> {
-        self.first.check_schema(title, attributes)
-    }
-
     async fn list(
         &self,
         session: &Session,
-        query: Attributes,
-        is_purge: bool,
+        query: &Common,
+        purpose: Purpose,
         warnings: &Warnings,
-    ) -> Result<Listing<Row>> {
-        let mut listing = self.first.list(session, query.clone(), is_purge, warnings).await?;
-        let Listing { items, gaps } = self.second.list(session, query, is_purge, warnings).await?;
+    ) -> Result<Listing<Export>> {
+        let mut listing = self.first.list(session, query, purpose, warnings).await?;
+        let Listing { items, gaps } = self.second.list(session, query, purpose, warnings).await?;
         listing.items.extend(items);
         listing.gaps.extend(gaps);
         Ok(listing)

@@ -3,11 +3,14 @@
 
 use serde_json::Value;
 
-use super::Managed;
-use crate::engine::{AnyType, Backend};
+use super::managed::Managed;
+use crate::engine::{Backend, Common};
 use crate::model::{
-    Attributes, Change, Context, Error, Misuse, REDACTED, ResourceType, Result, Transition,
+    Change, Context, Descriptor, Error, Export, Loss, Misuse, Purpose, REDACTED, ResourceType,
+    Result, Transition,
 };
+
+const NO_USE: &str = "Remove it from the declaration";
 
 /// A declared read-only attribute that differs from the live value.
 struct Mismatch {
@@ -19,13 +22,13 @@ struct Mismatch {
 impl<T: ResourceType<Client: Backend>> Managed<T> {
     /// Checks the declared read-only attributes. A difference is an error if the user meant to trigger
     /// an action, or to adopt data that the plan would create afresh. Other differences are warnings,
-    /// or the hazards of a removal, which are returned.
+    /// or doubts about a removal, which are returned.
     pub async fn check_outputs(
         &self,
         context: &Context<'_, T::Client>,
         transition: Transition<'_, T::Live>,
-    ) -> Result<Vec<String>> {
-        let mut hazards = Vec::new();
+    ) -> Result<Vec<Loss>> {
+        let mut doubts = Vec::new();
         for Mismatch { misuse, clause } in self.mismatches(context, transition.live()).await? {
             let hint = match (misuse, transition) {
                 (Some(Misuse::Action(hint)), _)
@@ -34,16 +37,16 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
                     return Err(Error::refused(clause).hint(hint));
                 }
                 (Some(Misuse::ExistingData(_)), Transition::Delete(_)) => {
-                    hazards.push(format!("it may not be the one meant, as {clause}"));
+                    doubts.push(Loss::unseen(format!("it may not be the one meant, as {clause}")));
                     continue;
                 }
                 (Some(Misuse::ExistingData(hint) | Misuse::Setting(hint)), _) => hint,
-                (None, _) => "Remove it from the declaration",
+                (None, _) => NO_USE,
             };
             let (type_name, name) = (self.resource_type().name(), &self.common.name);
             context.warnings.add(format!("{type_name} '{name}': {clause}. {hint}"));
         }
-        Ok(hazards)
+        Ok(doubts)
     }
 
     async fn mismatches(
@@ -59,7 +62,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             return Ok(found);
         }
         // A read for a plan may be outdated, and leaves out the outputs that are costly to get.
-        let lookup = Context { is_lookup: true, ..*context };
+        let lookup = Context { purpose: Purpose::Show, ..*context };
         match self.resource_type().read(&lookup, &self.wanted).await? {
             Some(fresh) => self.compare_outputs(Some(&fresh)),
             None => Ok(found),
@@ -67,26 +70,40 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
     }
 
     fn compare_outputs(&self, live: Option<&T::Live>) -> Result<Vec<Mismatch>> {
-        let shown: Option<Attributes> =
-            live.map(|live| self.resource_type().outputs(live)).transpose()?;
-        let mismatches = self.common.outputs.iter().filter_map(|(name, declared)| {
-            let actual = shown.as_ref().map(|all| all.get(name).unwrap_or(&Value::Null));
-            if holds(actual.unwrap_or(&Value::Null), declared) {
-                return None;
-            }
-            let is_secret = self.common.sensitive.contains(name);
-            let show = |value| if is_secret { REDACTED.into() } else { Change::show(value) };
-            let clause = match actual {
-                Some(actual) => {
-                    format!("{name} is read-only, and is {}, not {}", show(actual), show(declared))
-                }
-                None => format!("{name} is read-only, so a new one won't get {}", show(declared)),
-            };
-            let attribute = self.handler.descriptor().attribute(name)?;
-            Some(Mismatch { misuse: attribute.misuse, clause })
-        });
-        Ok(mismatches.collect())
+        let export = live.map(|live| self.resource_type().export(live)).transpose()?;
+        Ok(compare(self.described.descriptor(), &self.common, export.as_ref()))
     }
+}
+
+/// The warnings about a bundle's read-only attributes.
+pub fn warnings(
+    descriptor: &Descriptor,
+    type_name: &str,
+    common: &Common,
+    live: Option<&Export>,
+) -> Vec<String> {
+    let found = compare(descriptor, common, live).into_iter();
+    found.map(|it| format!("{type_name} '{}': {}. {NO_USE}", common.name, it.clause)).collect()
+}
+
+fn compare(descriptor: &Descriptor, common: &Common, live: Option<&Export>) -> Vec<Mismatch> {
+    let mismatches = common.outputs.iter().filter_map(|(name, declared)| {
+        let actual = live
+            .map(|it| it.attributes.get(name).or(it.unlisted.get(name)).unwrap_or(&Value::Null));
+        if holds(actual.unwrap_or(&Value::Null), declared) {
+            return None;
+        }
+        let is_secret = common.sensitive.contains(name);
+        let show = |value| if is_secret { REDACTED.into() } else { Change::show(value) };
+        let clause = match actual {
+            Some(actual) => {
+                format!("{name} is read-only, and is {}, not {}", show(actual), show(declared))
+            }
+            None => format!("{name} is read-only, so a new one won't get {}", show(declared)),
+        };
+        Some(Mismatch { misuse: descriptor.attribute(name)?.misuse, clause })
+    });
+    mismatches.collect()
 }
 
 /// Whether a live value is as declared. A hash need only have the declared keys, and an empty value

@@ -1,21 +1,16 @@
 //! Makes a write, and does all that follows it: reading back, verifying, looking up a write whose reply
 //! was lost, and reporting how far a failed one got.
 
-use std::time::Duration;
-
-use super::Managed;
-use super::decide::{Decision, effect, list, transition};
-use crate::engine::run::scope::Scope;
+use super::decide::{Choice, MAX_ATTEMPTS, list, make_way, transition};
+use super::managed::{Decision, Managed};
+use crate::engine::scope::Scope;
 use crate::engine::{Backend, Outcome, Report};
 use crate::model::{
-    Change, Context, Effect, Ensure, Error, ErrorKind, Found, ResourceType, Result, Stake,
-    Transition, Verdict,
+    Change, Context, Effect, Ensure, Error, ErrorKind, Found, OnPurge, Release, ResourceType,
+    Result, Transition, Verdict,
 };
 use crate::support::wait::{self, Progress};
 use crate::transport::Tally;
-
-/// How often a write is planned anew after a conflict or a lost reply.
-const MAX_ATTEMPTS: u32 = 6;
 
 /// A resource after an attempt to write it.
 struct Observed<Live> {
@@ -37,32 +32,34 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
     /// Carries out a decision. Returns what happened, and the verified state if all went well.
     pub async fn write(
         &self,
-        scope: &Scope<'_>,
+        scope: &dyn Scope,
         context: &Context<'_, T::Client>,
         mut decision: Decision<T::Write>,
     ) -> (Report, Option<T::Live>) {
-        let mut report = Report::of(decision.outcome, &decision.plan);
+        let mut report = decision.report();
         let (mut total, mut attempts) = (Tally::default(), 0);
         let (observed, error) = loop {
-            let Decision { outcome, plan } = decision;
-            let (effect, attempt) = (effect(outcome, &plan), Report::of(outcome, &plan));
+            let (effect, attempt) = (decision.effect(), decision.report());
+            let Decision { plan, release, .. } = decision;
             let (applied, tally) =
                 Tally::of(self.resource_type().apply(context, &self.wanted, plan.write)).await;
             (total, attempts) = (total + tally, attempts + 1);
             let next = match applied {
-                Ok(found) => match self.read_back(context, found).await {
+                Ok(found) => match self.read_back(context, release, found).await {
                     Ok(observed) => verify(&attempt, observed),
                     Err(error) => {
-                        scope.record(effect, &plan.cascade.items);
+                        scope.record(effect, &plan.cascade);
                         return (report.failed(unverifiable(error)), None);
                     }
                 },
                 Err(error) if total.is_empty() && !may_retry(&error) => Next::Fail(None, error),
-                Err(error) => self.look_up(context, &attempt, tally, attempts, error).await,
+                Err(error) => {
+                    self.look_up(context, release, &attempt, tally, attempts, error).await
+                }
             };
-            let (observed, error) = match next {
+            let (mut observed, error) = match next {
                 Next::Done(live) => {
-                    scope.record(effect, &plan.cascade.items);
+                    scope.record(effect, &plan.cascade);
                     return (report, live);
                 }
                 Next::Retry(observed, error) if attempts < MAX_ATTEMPTS => (observed, error),
@@ -72,10 +69,25 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             if total.is_empty() {
                 scope.release();
             }
-            decision = match self.decide(scope, context, observed.live.as_ref()).await {
-                Ok(Some(decision)) => decision,
-                Ok(None) if total.is_empty() => return (Report::default(), observed.live),
-                Ok(None) => break (Some(observed), error),
+            decision = match self.decide(scope, context, &mut observed.live).await {
+                Ok(Choice::Write(decision)) => decision,
+                Ok(Choice::Nothing(report)) if total.is_empty() => return (report, observed.live),
+                // Another run has finished what this one began.
+                Ok(Choice::Nothing(_))
+                    if error.kind == ErrorKind::Conflict
+                        && observed.live.is_some() == (self.common.ensure == Ensure::Present) =>
+                {
+                    scope.record(
+                        if observed.live.is_some() {
+                            Effect::Written(None)
+                        } else {
+                            Effect::Removed
+                        },
+                        &[],
+                    );
+                    return (report, observed.live);
+                }
+                Ok(Choice::Nothing(_)) => break (Some(observed), error),
                 Err(refusal) => break (Some(observed), refusal),
             };
             report = revised(report, &decision, total);
@@ -100,6 +112,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
     async fn read_back(
         &self,
         context: &Context<'_, T::Client>,
+        release: Option<Release>,
         found: Found<T::Live>,
     ) -> Result<Observed<T::Live>> {
         let live = match found {
@@ -112,17 +125,31 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         let remaining = match transition(self.common.ensure, live.as_ref()) {
             None => Vec::new(),
             Some(Transition::Delete(live))
-                if context.is_purge
-                    && self.resource_type().stake(&context, live)? == Stake::None =>
+                if let Some((release, owned)) =
+                    release.zip(self.resource_type().capabilities().owned) =>
             {
-                Vec::new()
+                let ownership = owned.ownership(&context, live).await?;
+                let is_done = match release {
+                    Release::LetGo => ownership.on_purge(context.declarant) == OnPurge::Leave,
+                    Release::MarkDropped => ownership.dropped_at.is_some(),
+                };
+                if is_done {
+                    Vec::new()
+                } else {
+                    owned.plan_release(&context, live, release).await?.changes
+                }
             }
             Some(_) if live.is_none() => vec![Change::existence(Ensure::Present)],
-            Some(transition) => match self.plan(&context, transition).await? {
-                Verdict::InSync => Vec::new(),
-                Verdict::Write(plan) => plan.changes,
-                Verdict::NeedsReplacement(changes) => changes,
-                Verdict::Blocked(operation, _) => vec![operation],
+            Some(transition) => match self.plan(&context, transition).await {
+                Ok(Verdict::InSync) => Vec::new(),
+                Ok(Verdict::Write(plan)) => plan.changes,
+                Ok(Verdict::NeedsReplacement(changes)) => changes,
+                Ok(Verdict::Blocked(operation, _)) => vec![operation],
+                // Another run is deleting it, in order to replace it.
+                Err(error) if error.kind == ErrorKind::Conflict => {
+                    vec![Change::existence(Ensure::Present)]
+                }
+                Err(error) => return Err(error),
             },
         };
         Ok(Observed { live, remaining })
@@ -132,6 +159,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
     async fn look_up(
         &self,
         context: &Context<'_, T::Client>,
+        release: Option<Release>,
         attempt: &Report,
         tally: Tally,
         attempts: u32,
@@ -147,7 +175,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         if is_lost && context.refresh {
             return Next::Fail(None, error);
         }
-        tokio::time::sleep(Duration::from_millis(20) * (attempts - 1).pow(2)).await;
+        make_way(attempts).await;
         // Without conditional writes, a repeat could create a duplicate, so the lost write must show
         // before any retry. If earlier writes of this attempt were accepted, a partial change proves
         // nothing: the resource must be in sync.
@@ -157,7 +185,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         };
         let must_show = is_lost && !T::CONDITIONAL_WRITES;
         let look = || async {
-            let observed = self.read_back(context, Found::Unknown).await?;
+            let observed = self.read_back(context, release, Found::Unknown).await?;
             Ok(match has_landed(&observed) {
                 true => Progress::Done(observed),
                 false => Progress::Waiting(String::new()),
@@ -170,7 +198,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
                 false => Next::Retry(observed, error),
             };
         }
-        match self.read_back(context, Found::Unknown).await {
+        match self.read_back(context, release, Found::Unknown).await {
             Err(_) => Next::Fail(None, error),
             Ok(observed) if observed.remaining.is_empty() && is_lost => Next::Done(observed.live),
             Ok(observed) if may_retry(&error) && !must_show => Next::Retry(observed, error),
@@ -208,7 +236,7 @@ fn verify<Live>(attempt: &Report, observed: Observed<Live>) -> Next<Live> {
 
 /// The report once `decision` has taken the place of an earlier plan.
 fn revised<Write>(mut report: Report, decision: &Decision<Write>, so_far: Tally) -> Report {
-    let new = Report::of(decision.outcome, &decision.plan);
+    let new = decision.report();
     if so_far.is_empty() {
         return new;
     }
@@ -233,7 +261,7 @@ fn made<Live>(planned: &Report, observed: &Observed<Live>, tally: Tally) -> Vec<
     let shown = planned
         .changes
         .iter()
-        .filter(|it| !remains(it) && !it.is_invisible && !awaits_replacement)
+        .filter(|it| !remains(it) && !it.is_invisible && (it.resumes || !awaits_replacement))
         .cloned();
     if let Some(unfinished) = observed.remaining.iter().find(|change| change.resumes) {
         let was_unfinished = planned.changes.iter().any(|change| change.resumes);

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::join_all;
 
 use crate::engine::catalog::{Entry, Id};
-use crate::engine::{Mode, Run};
-use crate::model::{Error, Result};
+use crate::engine::{Checked, Mode, Run};
+use crate::model::{Ensure, Error, Need};
 
 /// A declaration that is wrong.
 pub struct Problem {
@@ -57,8 +57,18 @@ impl Run<'_> {
         let entries = self.catalog.entries().filter(|(id, entry)| needs_record(*id, entry));
         let answers = entries.map(async |(id, entry)| {
             let server = (entry.target()?.to_owned(), entry.backend()?);
-            let scope = self.scope(id, entry, Mode::Noop);
-            let rights: Result<_> = entry.resource.as_ref().ok()?.missing_rights(&scope).await;
+            let bundle = entry.bundle.and_then(|id| self.catalog.get(id)?.as_bundle());
+            let need = match entry.ensure {
+                Ensure::Present if bundle.is_some_and(|it| it.prunes) => Need::Prune,
+                Ensure::Present => Need::Apply,
+                Ensure::Absent => Need::Remove,
+            };
+            let rights = match entry.checked.as_ref().ok()? {
+                Checked::Resource(it) => {
+                    it.missing_rights(&self.place(id, entry, Mode::Noop), need).await
+                }
+                Checked::Bundle(it) => it.inventory.missing_rights(self.session).await.map(Some),
+            };
             Some((server, rights))
         });
         let mut all = BTreeMap::<_, Needs>::new();

@@ -1,82 +1,87 @@
-//! Guards that check one resource against the other declarations. In doubt, a guard refuses.
+//! What the run's other declarations say to one resource's write. In doubt, they refuse it.
 
 use std::collections::BTreeMap;
 
-use super::scope::Scope;
+use super::place::Place;
 use crate::engine::Report;
 use crate::engine::catalog::{Entry, Id};
+use crate::engine::scope::Duplicates;
 use crate::model::{
-    Dependent, Ensure, Error, ErrorKind, Key, Listing, Relations, Result, Role, enumerate,
+    Ensure, Error, ErrorKind, Key, Loss, LossKind, Reason, Relations, Result, Role,
 };
 
-/// Another declaration that, according to the server, means the same thing.
-pub struct Duplicate<'a> {
-    pub id: Id,
-    pub entry: &'a Entry,
-}
-
-impl<'a> Scope<'a> {
-    /// If purge or prune must leave this resource alone, its report. That is so if the resource, or
-    /// something inside it, is declared in any target: two targets may well be one server.
+impl<'a> Place<'a> {
+    /// If a removal that nobody has named must leave this resource alone, its report. That is so if the
+    /// resource, or something inside it, is or may be declared in any target: two targets may well be one server.
     pub fn spared(&self) -> Result<Option<Report>> {
         let (catalog, entry) = (&self.run.catalog, self.entry);
-        let Some(Relations { identity, .. }) = entry.relations.as_ref().filter(|_| entry.purge)
+        let Some(Relations { identity, .. }) =
+            entry.relations.as_ref().filter(|_| entry.is_unnamed())
         else {
             return Ok(None);
         };
-        // A purge is ordered after all resources with Deferred values. A prune can't be, as they may
-        // require the bundle, so it goes ahead if their names differ from this one's.
-        let is_told_apart = |other: &Entry| {
-            let theirs =
-                other.valid_relations().filter(|_| entry.is_pruned() && !other.hides_members);
-            theirs.is_some_and(|theirs| theirs.identity.name != identity.name)
-        };
-        let mut unidentified = catalog.unidentified().map(|(_, other)| other);
-        if let Some(unknown) =
-            unidentified.find(|it| it.may_be_on(entry.backend()) && !is_told_apart(it))
-        {
-            let verb = if entry.is_pruned() { "pruned" } else { "purged" };
-            let unknown = catalog.describe(unknown);
-            return Err(Error::refused(format!(
-                "not {verb}, as it may be the one that {unknown} declares"
-            ))
-            .hint("Fix that resource first"));
-        }
-        if catalog.naming(identity).any(|(_, other)| !other.purge) {
+        if catalog.naming(identity).any(|(_, other)| !other.is_unnamed()) {
             return Ok(Some(Report::default()));
         }
-        let inside = catalog.contents(entry).find(|other| other.ensure == Ensure::Present);
-        Ok(inside.map(|inside| {
-            let kept =
-                format!("{identity} is not pruned, as it holds {}", catalog.describe(inside));
-            Report {
-                warnings: Vec::from_iter(entry.is_pruned().then_some(kept)),
-                ..Report::default()
+        let verb = if entry.removal == Some(Reason::Purged) { "purged" } else { "pruned" };
+        let left = |why: String, is_waiting| {
+            let warnings = vec![format!("{identity} is not {verb}, as {why}")];
+            Ok(Some(Report { warnings, is_waiting, ..Report::default() }))
+        };
+        for (_, other) in catalog.unidentified().filter(|(_, it)| it.may_be_on(entry.backend())) {
+            let theirs =
+                other.valid_relations().filter(|_| !other.hides_members && !other.hides_name);
+            let why = format!("it may be the one that {} declares", catalog.describe(other));
+            match theirs {
+                Some(theirs) if theirs.identity.name != identity.name => {}
+                _ if other.partial => {
+                    return left(format!("{why}, whose Deferred values aren't known yet"), true);
+                }
+                _ => {
+                    return Err(Error::refused(format!("not {verb}, as {why}"))
+                        .hint("Fix that resource first"));
+                }
             }
-        }))
-    }
-
-    /// Refuses to remove a resource inside which something is declared present, made yet or not.
-    pub fn check_contents(&self) -> Result<()> {
-        match self.run.catalog.contents(self.entry).find(|other| self.may_keep(other)) {
-            Some(inside) => Err(refusal("remove", "it holds", inside)),
-            None => Ok(()),
+        }
+        if let Some(file) = self.run.unwritten.sources.first() {
+            return left(format!("{file} is yet to be written, and may declare it"), true);
+        }
+        match catalog.contents(entry).find(|other| other.ensure == Ensure::Present) {
+            Some(_) if entry.removal == Some(Reason::Purged) => Ok(Some(Report::default())),
+            Some(inside) => left(format!("it holds {}", catalog.describe(inside)), false),
+            None => Ok(None),
         }
     }
 
-    /// Refuses to remove what another declaration may want present, under whatever title.
-    pub fn check_kept(&self, duplicates: &[Duplicate<'_>]) -> Result<()> {
-        let duplicate = duplicates
-            .iter()
-            .map(|duplicate| duplicate.entry)
-            .find(|duplicate| duplicate.ensure == Ensure::Present);
-        if let Some(duplicate) = duplicate {
-            return Err(Error::refused(format!(
-                "refusing to remove it: it is declared present, as {}",
-                duplicate.reference()
-            ))
-            .hint("Make the two agree"));
+    /// What is declared present, and would go with this resource or can't do without it.
+    pub fn losses_to_declarations(&self, cascade: &[Key]) -> Result<Vec<Loss>> {
+        let catalog = &self.run.catalog;
+        let kept = |relation: &str, entry: &Entry| {
+            Loss::new(
+                LossKind::Declared,
+                format!("{relation} {}, which is declared present", entry.reference()),
+            )
+        };
+        let mut along = cascade.iter().flat_map(|key| {
+            let named = catalog.naming(key).map(|(_, other)| other);
+            named.chain(catalog.inside(key)).chain(self.invalid_namesakes(key))
+        });
+        let mut lost = along.find(|it| self.may_keep(it)).map(|it| kept("it would take along", it));
+        let own = self.entry.relations.iter().filter(|_| self.entry.ensure == Ensure::Absent);
+        let own = Vec::from_iter(own.flat_map(Relations::keys));
+        if !own.is_empty() {
+            let inside = catalog.contents(self.entry).find(|other| self.may_keep(other));
+            lost = inside.map(|it| kept("it holds", it)).or(lost);
+            lost.is_none().then(|| self.check_invalid()).transpose()?;
         }
+        let users = own.into_iter().chain(cascade).flat_map(|key| self.keepers_using(key));
+        let users =
+            users.map(|user| Loss::in_use("it is named by the declaration").of(user.reference()));
+        Ok(lost.into_iter().chain(users).collect())
+    }
+
+    /// Refuses to remove what an invalid declaration may want present.
+    fn check_invalid(&self) -> Result<()> {
         let own = self.entry.relations.iter().map(|relations| &relations.identity);
         let unreadable = self.run.catalog.unidentified().map(|(_, other)| other).filter(|other| {
             (other.relations.is_none() || other.hides_members)
@@ -94,47 +99,17 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// Refuses a write that would also remove something declared present. `force` doesn't override this.
-    pub fn check_dependents(&self, verb: &str, dependents: &[Dependent]) -> Result<()> {
-        for Dependent { key, .. } in dependents {
-            let named = self.run.catalog.naming(key).map(|(_, other)| other);
-            let mut declared =
-                named.chain(self.run.catalog.inside(key)).chain(self.invalid_namesakes(key));
-            if let Some(kept) = declared.find(|other| self.may_keep(other)) {
-                return Err(refusal(verb, "it would take along", kept));
-            }
-        }
-        Ok(())
-    }
-
-    /// Why a purge or prune needs `force`: it would also remove others' objects, or can't list all that
-    /// it would remove.
-    pub fn purge_hazards(&self, dependents: &Listing<Dependent>) -> Vec<String> {
-        if !self.entry.purge {
-            return Vec::new();
-        }
-        let foreign = dependents.items.iter().filter(|it| it.is_foreign).map(|it| it.key.path());
-        let (verb, whose) = match self.entry.is_pruned() {
-            true => ("prune", "what is no member, the"),
-            false => ("purge", "someone else's"),
-        };
-        let foreign = enumerate(&format!("{verb} would take with it {whose} object"), foreign);
-        let unseen =
-            dependents.gaps.iter().map(|gap| format!("{verb} can't see all that it holds: {gap}"));
-        foreign.into_iter().chain(unseen).collect()
-    }
-
     /// Whether `other` wants its thing present, and is or may be in this resource's target.
     fn may_keep(&self, other: &Entry) -> bool {
         other.ensure == Ensure::Present
-            && (other.resource.is_err() || other.has_same_target(self.entry))
+            && (other.checked.is_err() || other.has_same_target(self.entry))
     }
 
     /// The invalid declarations with the same kind and bare name. Their namespace or target may be the
     /// very mistake, so neither is compared.
     fn invalid_namesakes(&self, key: &Key) -> impl Iterator<Item = &'a Entry> + use<'a> {
         let namesakes = self.run.catalog.namesakes(key).map(|(_, other)| other);
-        namesakes.filter(|other| other.resource.is_err())
+        namesakes.filter(|other| other.checked.is_err())
     }
 
     /// The other declarations that may mean the same thing as this one. Only the server can tell.
@@ -149,7 +124,7 @@ impl<'a> Scope<'a> {
         found.retain(|id, other| {
             let kind = other.relations.as_ref().map(|it| (it.identity.backend, &it.identity.kind));
             *id != self.id
-                && !other.purge
+                && !other.is_unnamed()
                 && other.has_same_target(self.entry)
                 && kind == Some((own.identity.backend, &own.identity.kind))
         });
@@ -157,58 +132,51 @@ impl<'a> Scope<'a> {
     }
 
     /// Those of the [`possible_duplicates`](Self::possible_duplicates) that mean the thing with this key.
-    pub async fn duplicates(&self, key: &Key) -> Result<Vec<Duplicate<'a>>> {
-        let mut duplicates = Vec::new();
+    pub async fn find_duplicates(&self, key: &Key) -> Result<Option<Duplicates>> {
+        let mut found: Option<Duplicates> = None;
         for (id, entry) in self.possible_duplicates() {
-            let Ok(resource) = &entry.resource else { continue };
-            match resource.server_key(&Scope { id, entry, refresh: false, ..*self }).await {
-                Ok(theirs) if theirs.as_ref() == Some(key) => {
-                    duplicates.push(Duplicate { id, entry })
+            let Some(resource) = entry.resource() else { continue };
+            let would_lose = (self.entry.ensure, entry.ensure) == (Ensure::Absent, Ensure::Present);
+            match resource.server_key(&self.run.place(id, entry, self.mode)).await {
+                Ok(theirs) if theirs.as_ref() != Some(key) => {}
+                Ok(_) if would_lose => {
+                    let problem = format!(
+                        "refusing to remove it: it is declared present, as {}",
+                        entry.reference()
+                    );
+                    return Err(Error::refused(problem).hint("Make the two agree"));
+                }
+                Ok(_) if entry.ensure == self.entry.ensure => {
+                    let disagree = self.disagrees_with(entry);
+                    let is_second = id < self.id || found.as_ref().is_some_and(|it| it.is_second);
+                    if found.is_none() || disagree {
+                        let error = self.run.catalog.declared_twice(key, entry);
+                        found = Some(Duplicates { error, disagree, is_second });
+                    }
                 }
                 // A failed lookup is fatal only to a removal, which might destroy what the other declares.
-                Err(error)
-                    if self.entry.ensure == Ensure::Absent
-                        && entry.ensure == Ensure::Present
-                        && error.kind != ErrorKind::Refused =>
-                {
-                    let step =
-                        format!("checking that it isn't what {} declares", entry.reference());
-                    return Err(error.during(step));
+                Err(error) if would_lose && error.kind != ErrorKind::Refused => {
+                    return Err(error.during(format!(
+                        "checking that it isn't what {} declares",
+                        entry.reference()
+                    )));
                 }
                 _ => {}
             }
         }
-        Ok(duplicates)
+        Ok(found)
     }
 
-    /// Refuses a write that another declaration of the same thing would undo.
-    pub fn check_agreement(&self, key: &Key, duplicates: &[Duplicate<'_>]) -> Result<()> {
-        let (Ok(own), Some(resource_type)) = (&self.entry.resource, &self.entry.resource_type)
+    /// Whether both want the thing present, with different values in one property.
+    fn disagrees_with(&self, other: &Entry) -> bool {
+        let (Some(own), Some(theirs), Some(resource_type), Ensure::Present) =
+            (self.entry.common(), other.common(), &self.entry.resource_type, other.ensure)
         else {
-            return Ok(());
+            return false;
         };
-        let is_property = |name: &str| {
+        theirs.own.iter().any(|(name, value)| {
             resource_type.descriptor().attribute(name).is_some_and(|it| it.role == Role::Property)
-        };
-        let disagrees = |duplicate: &&Duplicate<'_>| {
-            let theirs =
-                duplicate.entry.resource.iter().flat_map(|resource| &resource.common().own);
-            duplicate.entry.ensure == Ensure::Present
-                && theirs.filter(|(name, _)| is_property(name)).any(|(name, value)| {
-                    own.common().own.get(name).is_some_and(|ours| ours != value)
-                })
-        };
-        duplicates
-            .iter()
-            .find(disagrees)
-            .map_or(Ok(()), |duplicate| Err(self.run.catalog.declared_twice(key, duplicate.entry)))
+                && own.own.get(name).is_some_and(|ours| ours != value)
+        })
     }
-}
-
-fn refusal(verb: &str, relation: &str, kept: &Entry) -> Error {
-    Error::refused(format!(
-        "refusing to {verb} it: {relation} {}, which is declared present",
-        kept.reference()
-    ))
-    .hint("Make the two agree")
 }

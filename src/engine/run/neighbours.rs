@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::scope::Scope;
+use super::place::Place;
 use crate::engine::catalog::{Entry, Id};
-use crate::engine::{AnyBackend, Row};
-use crate::model::{Attributes, Ensure, Key, Listing, Result, Usage, Warnings};
+use crate::engine::{AnyBackend, Mode};
+use crate::model::{Attributes, Ensure, Key, Listing, Purpose, Result, Usage, Warnings};
 use crate::settings::DEFAULT_TARGET;
 
-impl<'a> Scope<'a> {
+impl<'a> Place<'a> {
     /// The declaration that wants the thing with this key present.
     pub fn keeper(&self, key: &Key) -> Option<(Id, &'a Entry)> {
         let declared = self.run.catalog.counterparts(self.entry, key);
@@ -17,12 +17,11 @@ impl<'a> Scope<'a> {
 
     /// What the server has of a thing that the run declares present.
     pub async fn read_kept(&self, key: &Key) -> Result<Option<Attributes>> {
-        let Some((id, entry @ Entry { resource: Ok(resource), .. })) = self.keeper(key) else {
+        let Some((id, entry @ Entry { checked: Ok(checked), .. })) = self.keeper(key) else {
             return Ok(None);
         };
-        let scope = Scope { id, entry, refresh: false, is_lookup: true, ..*self };
-        let Row { state, .. } = resource.read(&scope, String::new(), &Warnings::default()).await?;
-        Ok(Some(state).filter(|state| state["ensure"] == "present"))
+        let place = Place { purpose: Purpose::Show, ..self.run.place(id, entry, self.mode) };
+        Ok(checked.show(&place, &Warnings::default()).await?.map(|export| export.attributes))
     }
 
     /// What other back ends have that depends on this resource's back end. Each is asked in every
@@ -35,8 +34,8 @@ impl<'a> Scope<'a> {
         };
         for dependent in session.registry.dependents_of(backend) {
             for (target, entry) in self.targets_of(dependent, own) {
-                let ledger = Scope { entry, ..*self };
-                match dependent.usages(session, target, &ledger).await {
+                let ledger = Place { entry, ..*self };
+                match dependent.usages(session, target, &ledger, self.mode == Mode::Noop).await {
                     Ok(usages) => listing.items.extend(usages.into_iter().map(|usage| Usage {
                         elsewhere: (target != own).then(|| target.into()),
                         ..usage

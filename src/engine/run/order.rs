@@ -7,11 +7,15 @@ use petgraph::graphmap::DiGraphMap;
 
 use crate::engine::Run;
 use crate::engine::catalog::{Entry, Id};
-use crate::model::{Dependent, Ensure, Error, Key, Result};
+use crate::model::{Ensure, Error, Key, Relations, Result, Tier};
 
 /// Among resources that contend for one thing, how many earlier ones each waits for. One would be
 /// enough, but an edge is dropped where it would close a cycle.
 const MAX_PREDECESSORS: usize = 8;
+
+/// IDs from here on stand for no resource. Each is a point that one group passes before another starts,
+/// which takes far fewer edges than one for each pair.
+pub const FIRST_BARRIER: Id = Id::MAX / 2;
 
 /// Two resources, the first before the second.
 pub type Pair = (Id, Id);
@@ -75,25 +79,38 @@ impl Run<'_> {
                 order.required.insert((first, second));
             }
         }
-        order.preferred.extend(self.handovers().into_iter().filter_map(|it| self.lift(bundle, it)));
+        order.preferred.extend(
+            [self.handovers(), self.set_leaders()]
+                .concat()
+                .into_iter()
+                .filter_map(|it| self.lift(bundle, it)),
+        );
         order.preferred.retain(|pair| !order.required.contains(pair));
         order
     }
 
-    /// A dependent goes before the removal that would cascade to it. A resource that gives up a lease
-    /// goes before one that wants it.
+    /// What a removal would take along or harm goes or changes before it.
+    pub fn clearances(&self) -> Vec<Pair> {
+        let cascades =
+            self.live.cascades.iter().flat_map(|(id, keys)| keys.iter().map(|key| (key, *id)));
+        let pairs = cascades.chain(self.live.users.iter().map(|(key, id)| (key, *id))).flat_map(
+            |(key, id)| {
+                let declared =
+                    self.catalog.naming(key).filter(move |(_, it)| self.has_same_target(id, it));
+                declared.map(move |(other, _)| (other, id))
+            },
+        );
+        pairs.collect()
+    }
+
+    /// The [`clearances`](Self::clearances), and a resource that gives up a lease before one that wants it.
     fn handovers(&self) -> Vec<Pair> {
-        let mut pairs = Vec::new();
-        for (id, dependents) in &self.learned.dependents {
-            let declared = dependents.iter().flat_map(|it| self.catalog.naming(&it.key));
-            let declared = declared.filter(|(_, other)| self.has_same_target(*id, other));
-            pairs.extend(declared.map(|(other_id, _)| (other_id, *id)));
-        }
+        let mut pairs = self.clearances();
         let mut wanting = HashMap::<&Key, Vec<(Id, &Entry)>>::new();
         for (id, entry, key) in self.wanted_leases() {
             wanting.entry(key).or_default().push((id, entry));
         }
-        for (id, key) in &self.learned.vacated {
+        for (id, key) in &self.live.vacated {
             let successors = wanting.get(key).into_iter().flatten();
             let successors = successors.filter(|(_, other)| self.has_same_target(*id, other));
             pairs.extend(successors.map(|(other_id, _)| (*id, *other_id)));
@@ -115,7 +132,7 @@ impl Run<'_> {
 
     /// Orders each thing before its users, or after them if it is removed. The flag is true if the
     /// thing contains the user, as a namespace does.
-    fn needs(&self) -> Vec<(Pair, bool)> {
+    pub fn needs(&self) -> Vec<(Pair, bool)> {
         let mut pairs = Vec::new();
         for (id, entry) in self.catalog.entries() {
             let Some(relations) = entry.valid_relations() else { continue };
@@ -129,12 +146,12 @@ impl Run<'_> {
                     }
                 }
             }
-            if entry.purge {
+            if entry.is_unnamed() {
                 // Purge can tell what is declared only once Deferred values are known.
                 let unidentified = self.catalog.unidentified();
                 let partial =
                     unidentified.filter(|(_, it)| it.partial && it.may_be_on(entry.backend()));
-                pairs.extend(partial.map(|(other, _)| ((other, id), !entry.is_pruned())));
+                pairs.extend(partial.map(|(other, _)| ((other, id), entry.bundle.is_none())));
             }
         }
         pairs
@@ -158,8 +175,7 @@ impl Run<'_> {
             bundles.filter_map(Entry::valid_relations).flat_map(|it| &it.files).collect();
         let removers = self.catalog.entries().filter(|(_, entry)| {
             entry.bundle.is_none()
-                && (entry.ensure == Ensure::Absent
-                    || entry.as_bundle().is_some_and(|it| it.prunes()))
+                && (entry.ensure == Ensure::Absent || entry.as_bundle().is_some_and(|it| it.prunes))
         });
         removers.flat_map(|(id, _)| sources.iter().map(move |path| (id, *path))).collect()
     }
@@ -188,10 +204,17 @@ impl Run<'_> {
             }
         }
         let contentions = self.contentions().into_iter().filter_map(|pair| self.lift(bundle, pair));
+        let barriers = self.stages(ids).into_iter().zip(FIRST_BARRIER..).flat_map(
+            |((first, second), barrier)| {
+                let before = first.into_iter().map(move |id| (id, barrier));
+                before.chain(second.into_iter().map(move |id| (barrier, id)))
+            },
+        );
         let preferred =
-            automatic.preferred.into_iter().chain(contentions).chain(self.interceptions(ids));
+            automatic.preferred.into_iter().chain(contentions).filter(is_inside).chain(barriers);
         let mut space = DfsSpace::new(&graph);
-        for (first, second) in preferred.filter(is_inside) {
+        for (first, second) in preferred {
+            graph.add_node(first.max(second));
             if !graph.contains_edge(first, second)
                 && !has_path_connecting(&graph, second, first, Some(&mut space))
             {
@@ -212,24 +235,19 @@ impl Run<'_> {
     /// Serializes resources that could affect each other, so that noop and the real run agree. Puppet
     /// needs none of this, as it applies one resource at a time.
     fn contentions(&self) -> Vec<Pair> {
-        let dependents = &self.learned.dependents;
         let mut contenders = BTreeMap::<_, BTreeSet<Id>>::new();
         let mut pairs = Vec::new();
         for (id, entry, key) in self.wanted_leases() {
             contenders.entry((entry.target(), key)).or_default().insert(id);
-            // A removal may cascade to the lease's current holder, so it goes first.
-            let removals =
-                dependents.keys().filter(|removal| self.has_same_target(**removal, entry));
-            pairs.extend(removals.map(|removal| (*removal, id)));
         }
         for (id, entry) in self.catalog.entries() {
             for (key, _) in entry.valid_relations().into_iter().flat_map(|it| &it.shares) {
                 contenders.entry((entry.target(), key)).or_default().insert(id);
             }
         }
-        for (id, dependents) in dependents {
+        for (id, cascade) in &self.live.cascades {
             let target = self.catalog.get(*id).and_then(Entry::target);
-            for Dependent { key, .. } in dependents {
+            for key in cascade {
                 contenders.entry((target, key)).or_default().insert(*id);
             }
         }
@@ -247,21 +265,33 @@ impl Run<'_> {
         pairs
     }
 
-    /// A webhook whose service is missing rejects other writes, so it is created last and removed first.
-    fn interceptions(&self, ids: &[Id]) -> Vec<Pair> {
-        let entries = ids.iter().filter_map(|id| Some((*id, self.catalog.get(*id)?)));
-        let (interceptors, others): (Vec<_>, Vec<_>) =
-            entries.partition(|(_, entry)| entry.relations.iter().any(|it| it.intercepts));
-        let pairs = interceptors.iter().flat_map(|(id, entry)| {
-            let alike = others
-                .iter()
-                .filter(|(_, it)| it.has_same_target(entry) && it.ensure == entry.ensure);
-            alike.map(|(other, _)| match entry.ensure {
-                Ensure::Present => (*other, *id),
-                Ensure::Absent => (*id, *other),
-            })
-        });
-        pairs.collect()
+    /// Groups of which the first goes before the second, unless something else decides.
+    fn stages(&self, ids: &[Id]) -> Vec<(Vec<Id>, Vec<Id>)> {
+        let group = |picks: &dyn Fn(Id, &Entry, &Relations) -> bool| {
+            let is_picked = |id: &Id| {
+                let entry = self.catalog.get(*id);
+                entry.is_some_and(|it| {
+                    it.valid_relations().is_some_and(|relations| picks(*id, it, relations))
+                })
+            };
+            Vec::from_iter(ids.iter().copied().filter(is_picked))
+        };
+        let tiers = |ensure, tiers: &[Tier]| {
+            group(&|_, entry, it| entry.ensure == ensure && tiers.contains(&it.tier))
+        };
+        let (hook, operated, ordinary) = (Tier::Intercepting, Tier::Operated, Tier::Ordinary);
+        // A removal may take along the holder of a lease.
+        let cascading = group(&|id, _, _| self.live.cascades.contains_key(&id));
+        let leasing =
+            group(&|_, entry, it| entry.ensure == Ensure::Present && !it.leases.is_empty());
+        let mut stages = vec![
+            (tiers(Ensure::Present, &[operated, ordinary]), tiers(Ensure::Present, &[hook])),
+            (tiers(Ensure::Absent, &[hook]), tiers(Ensure::Absent, &[operated, ordinary])),
+            (tiers(Ensure::Absent, &[operated]), tiers(Ensure::Absent, &[ordinary])),
+            (cascading, leasing),
+        ];
+        stages.retain(|(first, second)| !first.is_empty() && !second.is_empty());
+        stages
     }
 
     fn links(&self, id: Id, entry: &Entry) -> Result<Vec<(Pair, Edge)>> {

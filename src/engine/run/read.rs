@@ -2,10 +2,10 @@
 
 use futures::{StreamExt, stream};
 
-use super::scope::Scope;
+use super::place::Place;
 use crate::engine::catalog::{Entry, Id};
 use crate::engine::{Declaration, Mode, Row, Run, Session, State};
-use crate::model::{Attributes, Error, Listing, Result, Warnings};
+use crate::model::{Attributes, Error, Listing, Purpose, Result, Warnings};
 
 impl Session {
     /// Reads the named resources, or all if none is named. Any failure fails the whole.
@@ -17,23 +17,64 @@ impl Session {
         warnings: &Warnings,
     ) -> Result<Listing<State>> {
         if names.is_empty() {
-            return self.list(type_name, query, false, warnings).await;
+            return self.states(type_name, query, Purpose::Show, warnings).await;
         }
         let rows = self.get(type_name, names, &query, warnings).await.into_iter();
         rows.map(|row| Ok(row?.state)).collect::<Result<Vec<_>>>().map(Listing::from)
     }
 
-    /// [`AnyType::list`](crate::engine::AnyType::list), without what only a table shows.
+    /// The resources that a purge may remove, by name alone. It fails unless it can see them all.
+    pub async fn purgeable(
+        &self,
+        type_name: &str,
+        query: Attributes,
+        warnings: &Warnings,
+    ) -> Result<Listing<State>> {
+        let mut listing = self.states(type_name, query, Purpose::Purge, warnings).await?;
+        listing
+            .items
+            .iter_mut()
+            .for_each(|state| state.retain(|name, _| name == "name" || name == "ensure"));
+        match listing.gaps.is_empty() {
+            true => Ok(listing),
+            false => Err(Error::refused(format!(
+                "purge can't list everything: {}",
+                listing.gaps.join("; ")
+            ))),
+        }
+    }
+
+    async fn states(
+        &self,
+        type_name: &str,
+        query: Attributes,
+        purpose: Purpose,
+        warnings: &Warnings,
+    ) -> Result<Listing<State>> {
+        let Listing { items, gaps } = self.list(type_name, query, purpose, warnings).await?;
+        Ok(Listing { items: items.into_iter().map(|row| row.state).collect(), gaps })
+    }
+
+    /// Reads every resource, narrowed by the filter attributes in `query`.
     pub async fn list(
         &self,
         type_name: &str,
         query: Attributes,
-        is_purge: bool,
+        purpose: Purpose,
         warnings: &Warnings,
-    ) -> Result<Listing<State>> {
-        let listing = self.registry.find(type_name)?.list(self, query, is_purge, warnings).await?;
-        let items = listing.items.into_iter().map(|row| row.state).collect();
-        Ok(Listing { items, gaps: listing.gaps })
+    ) -> Result<Listing<Row>> {
+        let resource_type = self.registry.find(type_name)?;
+        let is_filter =
+            |name: &&String| resource_type.descriptor().attribute(name).is_some_and(|it| it.filter);
+        if let Some(name) = query.keys().find(|name| !is_filter(name)) {
+            return Err(Error::at(name, format!("can't narrow a listing of {type_name}")));
+        }
+        let query = resource_type.check_schema("", query)?;
+        let listed = resource_type.list(self, &query, purpose, warnings).await;
+        let Listing { items, gaps } = listed.map_err(|error| warnings.scrubbed(error))?;
+        let rows =
+            items.into_iter().map(|export| Row::new(query.qualify(&export.name), Some(export)));
+        Ok(Listing { items: rows.collect(), gaps })
     }
 
     /// Reads resources by name, in the order given. `query` holds attributes that narrow each name.
@@ -48,14 +89,14 @@ impl Session {
             names.iter().map(|name| Declaration::new(type_name, name, query.clone()));
         let run = Run::new(self, declarations.collect());
         let read = async |id: Id, entry: &Entry| {
-            let resource = entry.resource.as_ref().map_err(Clone::clone)?;
+            let resource = entry.checked.as_ref().map_err(Clone::clone)?;
             let common = resource.common();
             let name = match query.contains_key("target") {
                 true => common.qualify(&common.name),
                 false => entry.title.clone(),
             };
-            let scope = Scope { is_lookup: true, ..run.scope(id, entry, Mode::Noop) };
-            resource.read(&scope, name, warnings).await
+            let place = Place { purpose: Purpose::Show, ..run.place(id, entry, Mode::Noop) };
+            Ok(Row::new(name, resource.show(&place, warnings).await?))
         };
         let reads = run.catalog.entries().map(async |(id, entry)| {
             read(id, entry).await.map_err(|error: Error| error.during(entry.reference()))

@@ -1,12 +1,13 @@
 //! Applies a whole run in dependency order, independent resources concurrently.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use petgraph::Direction::Incoming;
 
-use super::order::Edge;
+use super::order::{Edge, FIRST_BARRIER};
 use crate::engine::catalog::Id;
 use crate::engine::{Mode, Report, Run};
 use crate::model::{Error, ErrorKind};
@@ -21,6 +22,8 @@ struct Pending {
     prerequisites: usize,
     refresh: bool,
     error: Option<Error>,
+    /// When the last of them finished.
+    ready_at: Instant,
 }
 
 impl Run<'_> {
@@ -36,7 +39,8 @@ impl Run<'_> {
             on_report(id, report);
             true
         };
-        let reports = self.schedule(None, &self.level(None), mode, false, goes_on).await;
+        let reports =
+            self.schedule(None, &self.level(None), mode, false, Instant::now(), goes_on).await;
         reports.into_values().flat_map(Report::flattened).collect()
     }
 
@@ -47,6 +51,7 @@ impl Run<'_> {
         ids: &[Id],
         mode: Mode,
         refresh: bool,
+        ready_at: Instant,
         mut goes_on: impl FnMut(Id, &mut Report) -> bool,
     ) -> Reports {
         let (graph, mut errors) = self.graph(bundle, ids);
@@ -55,7 +60,10 @@ impl Run<'_> {
             // One that has failed already waits for nothing, which also breaks every cycle.
             let error = errors.remove(&id);
             let prerequisites = graph.neighbors_directed(id, Incoming).filter(|_| error.is_none());
-            pending.insert(id, Pending { prerequisites: prerequisites.count(), refresh, error });
+            pending.insert(
+                id,
+                Pending { prerequisites: prerequisites.count(), refresh, error, ready_at },
+            );
         }
         let ready = pending.iter().filter(|(_, state)| state.prerequisites == 0);
         let mut ready: BTreeSet<Id> = ready.map(|(id, _)| *id).collect();
@@ -80,8 +88,12 @@ impl Run<'_> {
                 }
                 state.prerequisites -= 1;
                 if state.prerequisites == 0 {
+                    state.ready_at = Instant::now();
                     ready.insert(next);
                 }
+            }
+            if id >= FIRST_BARRIER {
+                continue;
             }
             let is_last = !goes_on(id, &mut report);
             reports.insert(id, report);
@@ -94,8 +106,13 @@ impl Run<'_> {
 
     async fn start(&self, id: Id, mode: Mode, state: Pending) -> (Id, Report) {
         match (state.error, self.catalog.get(id)) {
-            (Some(error), Some(entry)) => (id, self.label(entry, mode, error.into())),
-            _ => (id, self.converge(id, mode, state.refresh).await),
+            (_, None) => (id, Report::default()),
+            (Some(error), Some(entry)) => {
+                // Its set may be held back for its own sake, which says more than that it was skipped.
+                let own = self.sets.get(&id).and_then(|set| set.refusals.get()?.get(&id).cloned());
+                (id, self.label(entry, mode, own.unwrap_or(error).into()))
+            }
+            (None, _) => (id, self.converge(id, mode, state.refresh, state.ready_at).await),
         }
     }
 }

@@ -158,8 +158,9 @@ impl Case {
             confdir: "/".into(),
             config: None,
             limits,
-            owner: None,
+            owner: Some("us".into()),
             remote: Some(Attributes::new()),
+            is_unattended: false,
         };
         let session = Session::new(settings, Registry::clone(registry));
         let reports = Run::new(&session, self.manifest.clone()).converge_all(mode, |_, _| {}).await;

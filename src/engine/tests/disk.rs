@@ -14,8 +14,9 @@ use serde_json::json;
 use super::server::{Disk, Disks, Wire, dependents};
 use crate::engine::Backend;
 use crate::model::{
-    Changes, Context, Dependent, Descriptor, Diagnosis, Effect, Ensure, Error, Export, Found, Key,
-    Lease, Listing, Plan, Relations, ResourceType, Result, Secret, Stake, Transition, Verdict,
+    Capabilities, Changes, Context, Descriptor, Diagnosis, Effect, Ensure, Error, Export, Found,
+    Key, Lease, Listing, Loss, NO_LOSS, Owned, Ownership, Plan, Relations, ResourceType, Result,
+    Secret, Transition, Verdict,
 };
 use crate::settings::Target;
 use crate::transport::http::{Endpoint, Request};
@@ -75,10 +76,6 @@ fn key(name: &str) -> Key {
     Key::new(Client::NAME, "disk", name)
 }
 
-fn dependent(disk: &Disk) -> Dependent {
-    Dependent { key: key(&disk.name), is_foreign: !disk.is_ours }
-}
-
 fn lease(disk: &Disk) -> Option<Lease> {
     Some(Lease {
         key: Key::new(Client::NAME, "image", disk.image.as_ref()?),
@@ -107,8 +104,8 @@ fn request(method: Method, disk: &Disk) -> Request {
     Request::new(method, format!("/{}", disk.name)).json(&json!(disk))
 }
 
-fn data<'a>(disks: impl IntoIterator<Item = &'a Disk>) -> Vec<String> {
-    disks.into_iter().filter(|it| it.has_data).map(|it| format!("{} has data", it.name)).collect()
+fn data(disk: &Disk) -> Option<Loss> {
+    disk.has_data.then(|| Loss::own_data("it has data"))
 }
 
 pub struct DiskType<const CONDITIONAL: bool>;
@@ -122,6 +119,7 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
     type Write = Vec<Request>;
 
     const CONDITIONAL_WRITES: bool = CONDITIONAL;
+    const HAS_LIVE_RELATIONS: bool = true;
 
     fn name(&self) -> &str {
         "disk"
@@ -170,16 +168,8 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
         Export::new(&disk.name, json!({ "parent": disk.parent, "image": disk.image }))
     }
 
-    async fn dependents(
-        &self,
-        context: &Context<'_, Client>,
-        disk: &Disk,
-    ) -> Result<Vec<Dependent>> {
-        Ok(dependents(&view(context).await?, &disk.name).into_iter().map(dependent).collect())
-    }
-
-    fn stake(&self, _: &Context<'_, Self::Client>, disk: &Disk) -> Result<Stake> {
-        Ok(Stake::sole_if(disk.is_ours))
+    fn capabilities(&self) -> Capabilities<'_, Self> {
+        Capabilities { owned: Some(self), ..Capabilities::NONE }
     }
 
     async fn plan(
@@ -206,15 +196,23 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
                 {
                     return Ok(Verdict::NeedsReplacement(changes.0));
                 }
-                let plan = Plan::new(vec![request(Method::PUT, &new)]);
+                let plan = Plan::new(vec![request(Method::PUT, &new)], NO_LOSS);
                 return Ok(Plan { projection: Some(Arc::new(new)), ..plan }.changing(changes.0));
             }
             Transition::Delete(live) => {
                 let disks = view(context).await?;
                 let along = dependents(&disks, name);
-                let mut plan = Plan::new(vec![request(Method::DELETE, live)]);
-                plan.cascade = Vec::from_iter(along.iter().copied().map(dependent)).into();
-                return Ok(plan.hazards(data(along.into_iter().chain([live]))).into());
+                let others = along.iter().filter(|it| it.has_data || !it.is_ours);
+                let losses = others.map(|it| {
+                    Loss::foreign("it takes the disk").of(&it.name).cleared_by([key(&it.name)])
+                });
+                let plan =
+                    Plan::new(vec![request(Method::DELETE, live)], losses).losing(data(live));
+                return Ok(Plan {
+                    cascade: along.iter().map(|it| key(&it.name)).collect(),
+                    ..plan
+                }
+                .into());
             }
         };
         let new = Disk { uid: 0, has_data: false, is_ours: true, ..declared(base) };
@@ -227,11 +225,13 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
             return Err(lease.refusal(&holder.name));
         }
         let removal = old.map(|old| request(Method::DELETE, old).query("orphan", "true"));
-        let mut plan =
-            Plan::new(removal.into_iter().chain([request(Method::POST, &new)]).collect());
+        let mut plan = Plan::new(
+            removal.into_iter().chain([request(Method::POST, &new)]).collect(),
+            old.and_then(data),
+        );
         plan.leases.extend(lease(&new));
         plan.projection = Some(Arc::new(new));
-        Ok(plan.hazards(data(old)).into())
+        Ok(plan.into())
     }
 
     async fn apply(
@@ -244,5 +244,12 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
             context.client.call::<Disk>(request).await?;
         }
         Ok(Found::Unknown)
+    }
+}
+
+#[async_trait]
+impl<const CONDITIONAL: bool> Owned<Self> for DiskType<CONDITIONAL> {
+    async fn ownership(&self, context: &Context<'_, Client>, disk: &Disk) -> Result<Ownership> {
+        Ok(if disk.is_ours { Ownership::created_by(context.owner()) } else { Ownership::default() })
     }
 }

@@ -61,6 +61,7 @@ impl Arguments {
             config: path(&self.config),
             owner: self.owner.clone().filter(|name| !name.is_empty()),
             remote: None,
+            is_unattended: matches!(self.command, Command::Serve),
             limits: Limits {
                 request_timeout: Duration::from_secs(self.request_timeout),
                 concurrency: self.concurrency.into(),

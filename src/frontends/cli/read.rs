@@ -7,7 +7,7 @@ use super::args::Format;
 use super::output::{self, Output};
 use crate::documents::manifest;
 use crate::engine::{AnyType, Row, Session, State};
-use crate::model::{Attributes, Result, Warnings};
+use crate::model::{Attributes, Purpose, Result, Warnings};
 
 const TABLE_WIDTH: usize = 140;
 const WIDEST_CELL: usize = 50;
@@ -23,7 +23,7 @@ pub async fn get(
     let warnings = Warnings::default();
     let mut failed = false;
     let rows = if names.is_empty() {
-        let listing = resource_type.list(session, query, false, &warnings).await?;
+        let listing = session.list(type_name, query, Purpose::Show, &warnings).await?;
         listing.gaps.into_iter().for_each(|gap| warnings.add(gap));
         listing.items
     } else {

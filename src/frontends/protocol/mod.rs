@@ -147,7 +147,7 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
         Request::Get { type_name, names, query, purge } => {
             let warnings = Warnings::default();
             let Listing { items: states, gaps } = match purge {
-                true => session.list(&type_name, query, true, &warnings).await?,
+                true => session.purgeable(&type_name, query, &warnings).await?,
                 false => session.get_or_list(&type_name, &names, query, &warnings).await?,
             };
             json!({ "resources": states, "warnings": session.unseen([warnings.take(), gaps].concat()) })
@@ -190,7 +190,14 @@ mod tests {
         let limits = Limits { request_timeout: Duration::from_secs(1), concurrency: 2 };
         let config = Some("/nonexistent/tautline.yaml".into());
         let session = Session::new(
-            Settings { confdir: "/nonexistent".into(), config, limits, owner: None, remote: None },
+            Settings {
+                confdir: "/nonexistent".into(),
+                config,
+                limits,
+                owner: None,
+                remote: None,
+                is_unattended: false,
+            },
             registry::all(),
         );
         let mut output = Vec::new();

@@ -46,9 +46,14 @@ impl Image {
         }
     }
 
-    /// Two images are the same unless they are known to differ.
+    /// Whether two images aren't known to differ. A monitor has many names.
     pub fn may_be(&self, other: &Self) -> bool {
-        self.is_namesake_of(other) && !self.is_in_another_cluster_than(other)
+        self.is_namesake_of(other) && !monitor::are_apart(&self.monitors, &other.monitors)
+    }
+
+    /// Whether two images agree in all that is known of both.
+    pub fn matches(&self, other: &Self) -> bool {
+        self.is_namesake_of(other) && !self.shares_no_monitor_with(other)
     }
 
     /// Whether the two would be one image if they were in one cluster.
@@ -59,7 +64,7 @@ impl Image {
             && agree(&self.namespace, &other.namespace)
     }
 
-    pub fn is_in_another_cluster_than(&self, other: &Self) -> bool {
+    pub fn shares_no_monitor_with(&self, other: &Self) -> bool {
         !self.monitors.is_empty()
             && !other.monitors.is_empty()
             && !monitor::overlap(&self.monitors, &other.monitors)
@@ -91,11 +96,11 @@ mod tests {
     #[test]
     fn images_differ_only_in_what_is_known() {
         let plain = image(&["a", "b"], "ssd", Some(""));
-        assert!(plain.may_be(&image(&["B:3300", "c"], "ssd", Some(""))));
-        assert!(plain.may_be(&image(&[], "ssd", None)));
-        assert!(!plain.may_be(&image(&["a"], "hdd", Some(""))));
-        assert!(!plain.may_be(&image(&["a"], "ssd", Some("tenant"))));
-        assert!(!plain.may_be(&image(&["z"], "ssd", Some(""))));
+        assert!(plain.matches(&image(&["B:3300", "c"], "ssd", Some(""))));
+        assert!(plain.matches(&image(&[], "ssd", None)));
+        assert!(!plain.matches(&image(&["a"], "hdd", Some(""))));
+        assert!(!plain.matches(&image(&["a"], "ssd", Some("tenant"))));
+        assert!(!plain.matches(&image(&["z"], "ssd", Some(""))));
     }
 
     #[test]

@@ -1,15 +1,47 @@
 //! The addresses of Ceph monitors. The API server accepts any text as one.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::model::{Error, Result};
 
 const DEFAULT_PORT: u16 = 6789;
 const NEWER_PORT: u16 = 3300;
 
+/// The monitors in one entry, which may be a whole `mon_host`: several addresses or `[v2:…,v1:…]` vectors.
+fn parse(entry: &str) -> Option<Vec<(String, u16)>> {
+    let items =
+        entry.split([',', ';', ' ', '\t', '\n']).filter(|item| !item.is_empty()).map(|item| {
+            // A bracket is part of an IPv6 address, or it opens or closes a vector.
+            let opened = item.strip_prefix('[');
+            let forms = [
+                Some(item),
+                opened,
+                item.strip_suffix(']'),
+                opened.and_then(|it| it.strip_suffix(']')),
+            ];
+            forms.into_iter().flatten().find_map(with_protocol)
+        });
+    let is_balanced = entry.matches('[').count() == entry.matches(']').count();
+    items.collect::<Option<Vec<_>>>().filter(|all| is_balanced && !all.is_empty())
+}
+
+/// Reads `[PROTOCOL:]ADDRESS[/NONCE]`.
+fn with_protocol(text: &str) -> Option<(String, u16)> {
+    let text = text
+        .split_once('/')
+        .filter(|(_, nonce)| nonce.parse::<u32>().is_ok())
+        .map_or(text, |it| it.0);
+    let protocols =
+        [("v2:", NEWER_PORT), ("v1:", DEFAULT_PORT), ("any:", DEFAULT_PORT), ("", DEFAULT_PORT)];
+    protocols.into_iter().find_map(|(prefix, port)| split(text.strip_prefix(prefix)?, port))
+}
+
 /// Splits an address into its normalized host and its port.
-fn parse(address: &str) -> Option<(String, u16)> {
+fn split(address: &str, default_port: u16) -> Option<(String, u16)> {
+    if let Ok(bare) = address.parse::<Ipv6Addr>() {
+        return Some((bare.to_string(), default_port));
+    }
     let (host, port) = match address.strip_prefix('[') {
         Some(bracketed) => {
             let (host, port) = bracketed.split_once(']')?;
@@ -21,7 +53,7 @@ fn parse(address: &str) -> Option<(String, u16)> {
         }
     };
     if port.is_empty() {
-        return Some((host, DEFAULT_PORT));
+        return Some((host, default_port));
     }
     let digits =
         port.strip_prefix(':').filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()))?;
@@ -54,7 +86,10 @@ pub fn check(addresses: &[String]) -> Result<()> {
 
 /// Addresses as a set, however each is spelled.
 pub fn set(addresses: &[String]) -> BTreeSet<(String, u16)> {
-    addresses.iter().map(|address| parse(address).unwrap_or_else(|| (address.clone(), 0))).collect()
+    addresses
+        .iter()
+        .flat_map(|entry| parse(entry).unwrap_or_else(|| vec![(entry.clone(), 0)]))
+        .collect()
 }
 
 /// Each monitor as a normalized `host:port`. A monitor listens on both 6789 and 3300, so those two
@@ -67,6 +102,16 @@ pub fn hosts(addresses: &[String]) -> BTreeSet<String> {
 /// Whether two lists share a monitor, and so name one Ceph cluster.
 pub fn overlap(these: &[String], those: &[String]) -> bool {
     !hosts(these).is_disjoint(&hosts(those))
+}
+
+/// Whether two lists are known to name two clusters. A host's name proves nothing, and neither do two kinds of
+/// IP address.
+pub fn are_apart(these: &[String], those: &[String]) -> bool {
+    let is_ipv4 = |(host, _): (String, u16)| host.parse::<IpAddr>().ok().map(|it| it.is_ipv4());
+    let [ours, theirs] = [these, those]
+        .map(|list| set(list).into_iter().map(is_ipv4).collect::<Option<BTreeSet<_>>>());
+    ours.zip(theirs).is_some_and(|(ours, theirs)| !ours.is_disjoint(&theirs))
+        && !overlap(these, those)
 }
 
 #[cfg(test)]
@@ -82,13 +127,14 @@ mod tests {
         }
         for address in [
             "",
-            "a b",
+            " , ",
+            "a/b",
             "a:",
             "a:0",
             "a:+1",
             "a:65536",
-            "a:1,b:1",
-            "fd00::1",
+            "a:1,b:",
+            "[v2:a:3300",
             "[fd00::1",
             "[x]:1",
             "10.0.0.256",
@@ -105,5 +151,27 @@ mod tests {
         };
         assert_eq!(set(&["Ceph-A", "[FD00:0::1]"]), set(&["[fd00::1]:6789", "ceph-a:6789"]));
         assert_ne!(set(&["ceph-a"]), set(&["ceph-a:3300"]));
+        for (entry, plain) in [
+            ("a:6789,b:6789", &["a", "b"][..]),
+            ("a; b c", &["a", "b", "c"]),
+            ("[v2:a:3300/0,v1:a:6789/0],[v2:b]", &["a", "a:3300", "b:3300"]),
+            ("[v2:[fd00::1]:3300/0,v1:[fd00::1]]", &["fd00::1", "[fd00::1]:3300"]),
+            ("v2:6789", &["V2"]),
+        ] {
+            assert_eq!(set(&[entry]), set(plain), "{entry}");
+        }
+    }
+
+    #[test]
+    fn only_addresses_tell_clusters_apart() {
+        for (one, other, expected) in [
+            ("10.0.0.1", "10.0.0.2", true),
+            ("10.0.0.1", "10.0.0.2,v2:10.0.0.1", false),
+            ("10.0.0.1", "ceph-a", false),
+            ("ceph-b", "ceph-a", false),
+            ("10.0.0.1", "fd00::1", false),
+        ] {
+            assert_eq!(are_apart(&[one.into()], &[other.into()]), expected, "{one} and {other}");
+        }
     }
 }

@@ -14,7 +14,7 @@ use crate::backends::ceph::names::{ImageName, Place, SnapshotName};
 use crate::backends::ceph::snapshot::Snapshot;
 use crate::backends::ceph::view::{self, Outline};
 use crate::backends::ceph::{Client, Context, pool};
-use crate::model::{Error, ErrorKind, Plan, Result};
+use crate::model::{Error, ErrorKind, NO_LOSS, Plan, Result};
 use crate::support::quantity::Size;
 
 pub struct Creation {
@@ -100,7 +100,7 @@ impl Creation {
             replaces: None,
             inherited: BTreeMap::new(),
         };
-        Ok(Plan { projection: outline.projection(), ..Plan::new(creation) })
+        Ok(Plan { projection: outline.projection(), ..Plan::new(creation, NO_LOSS) })
     }
 
     /// Plans a new image to replace `old`. Attributes that aren't declared keep the values of `old`.
@@ -183,7 +183,7 @@ impl Creation {
         let record = Record {
             id: image.id.clone(),
             created: true,
-            owner: context.owner.map(Into::into),
+            owner: context.owner().map(Into::into),
             clone_of: self.parent.as_ref().map(|parent| parent.name.to_string()),
             replaces: self.replaces.clone(),
             keys: self.wanted.metadata.as_ref().map(Record::keys_of).unwrap_or_default(),

@@ -21,8 +21,8 @@ use self::update::Difference;
 use super::names::ImageName;
 use super::{Client, Context, DEFAULT_TIMEOUT, config, pool};
 use crate::model::{
-    Descriptor, Ensure, Export, Found, Listing, Plan, Relations, ResourceType, Result, Stake,
-    Transition, Verdict,
+    Capabilities, Descriptor, Ensure, Export, Found, Listing, NO_LOSS, Owned, Ownership, Plan,
+    Purpose, Relations, ResourceType, Result, Transition, Verdict,
 };
 use crate::support::rbd;
 
@@ -89,7 +89,10 @@ impl ResourceType for RbdImage {
     fn relations(&self, Wanted { name, clone_of, .. }: &Wanted) -> Relations {
         Relations {
             aliases: vec![rbd::image_alias(&name.place.pool, &name.name)],
-            uses: clone_of.iter().flat_map(|parent| [parent.key(), parent.image.key()]).collect(),
+            follows: clone_of
+                .iter()
+                .flat_map(|parent| [parent.key(), parent.image.key()])
+                .collect(),
             ..config::relations(name.key())
         }
     }
@@ -149,12 +152,8 @@ impl ResourceType for RbdImage {
         }
     }
 
-    fn stake(&self, context: &Context<'_>, live: &Live) -> Result<Stake> {
-        let Live::Image(image) = live else { return Ok(Stake::None) };
-        let record = image.metadata.as_ref().map(|metadata| &metadata.record);
-        Ok(Stake::sole_if(
-            record.is_some_and(|it| it.created && it.owner.as_deref() == context.owner),
-        ))
+    fn capabilities(&self) -> Capabilities<'_, Self> {
+        Capabilities { owned: Some(self), ..Capabilities::NONE }
     }
 
     async fn plan(
@@ -174,7 +173,7 @@ impl ResourceType for RbdImage {
             }
             Transition::Delete(Live::Draft(name)) => {
                 let steps = vec![format!("delete the unfinished image {}", name.draft())];
-                Plan { steps, ..Plan::new(Write::DiscardDraft) }.into()
+                Plan { steps, ..Plan::new(Write::DiscardDraft, NO_LOSS) }.into()
             }
             Transition::Create
             | Transition::Update(Live::Draft(_))
@@ -211,9 +210,19 @@ impl ResourceType for RbdImage {
     }
 }
 
+#[async_trait]
+impl Owned<Self> for RbdImage {
+    async fn ownership(&self, context: &Context<'_>, live: &Live) -> Result<Ownership> {
+        match live {
+            Live::Image(image) => ownership::of(context, image).await,
+            Live::Draft(_) => Ok(Ownership::default()),
+        }
+    }
+}
+
 /// Whether a read must include the metadata: an export shows it, and purge goes by the record in it.
 fn needs_whole(context: &Context<'_>, wanted: &Wanted) -> bool {
-    context.is_lookup || wanted.ensure == Ensure::Absent
+    context.purpose == Purpose::Show || wanted.ensure == Ensure::Absent
 }
 
 /// The leftover draft of a missing image that is declared absent. `names` lists the images in its pool
@@ -231,7 +240,11 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
     {
         let outline = draft.outline(context.client, wanted, Some(Vec::new())).await?;
         let steps = vec!["finish the replacement that an earlier run began".into()];
-        return Ok(Plan { steps, projection: outline.projection(), ..Plan::new(Write::Publish) });
+        return Ok(Plan {
+            steps,
+            projection: outline.projection(),
+            ..Plan::new(Write::Publish, NO_LOSS)
+        });
     }
     match (wanted.restore, site.trashed.split_first()) {
         (None, Some(_)) => return Err(trash::undecided(&site.trashed)),
@@ -249,9 +262,9 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
 }
 
 async fn replace(context: &Context<'_>, wanted: &Wanted, old: &Image) -> Result<Plan<Write>> {
-    let Plan { hazards, mut steps, cascade, .. } =
+    let Plan { losses, mut steps, cascade, .. } =
         removal::plan(context, old, wanted.trash_days).await?;
     steps.push("put a new image in its place, WITHOUT ITS DATA".into());
     let plan = Creation::plan_in_place_of(context, wanted, old).await?;
-    Ok(Plan { hazards, steps, cascade, ..plan.map(|it| Write::Create(it.into())) })
+    Ok(Plan { losses, steps, cascade, ..plan.map(|it| Write::Create(it.into())) })
 }

@@ -1,16 +1,16 @@
-//! The hazards of moving an image to the trash. Ceph itself would allow it while a pod uses the image.
+//! What is lost if an image moves to the trash. Ceph itself would allow it while a pod uses the image.
 
 use serde::Deserialize;
 
 use super::live::Image;
-use super::{ownership, trash};
+use super::trash;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::names::ImageName;
 use crate::backends::ceph::{Context, view, volumes};
-use crate::model::{Dependent, Plan, Result, enumerate};
+use crate::model::{Loss, Plan, Result};
 
-/// Who uses an image, each as a clause. A lock proves nothing, since it outlives a killed client.
-pub async fn users(context: &Context<'_>, image: &ImageName) -> Result<Vec<String>> {
+/// Who uses an image. A lock proves nothing, since it outlives a killed client.
+pub async fn users(context: &Context<'_>, image: &ImageName) -> Result<Vec<Loss>> {
     #[derive(Deserialize)]
     struct Status {
         watchers: Vec<Watcher>,
@@ -20,26 +20,29 @@ pub async fn users(context: &Context<'_>, image: &ImageName) -> Result<Vec<Strin
         address: String,
     }
     let status: Status = context.client.fetch(Call::rbd("status").operand(image)).await?;
-    let watchers = status.watchers.iter().map(|watcher| watcher.address.as_str());
-    let watched = enumerate("it is open at the watcher", watchers);
-    let named = volumes::hazards(context, |mount| volumes::names(mount, image)).await?;
-    Ok(watched.into_iter().chain(named).collect())
+    let named = volumes::losses(context, |mount| volumes::names(mount, image)).await?;
+    // A volume's pod may be the watcher, which then shows again once that volume has gone.
+    let volumes = || named.iter().flat_map(|loss| loss.cleared_by.clone());
+    let watched = status
+        .watchers
+        .iter()
+        .map(|it| Loss::in_use("it is open at the watcher").of(&it.address).cleared_by(volumes()));
+    Ok(watched.chain(named.clone()).collect())
 }
 
 pub async fn plan(context: &Context<'_>, live: &Image, trash_days: u32) -> Result<Plan<()>> {
     let image = &live.name;
     let snapshots = view::snapshots(context, image).await?;
     let clones = view::clones(context, image, None).await?;
-    let clones: Vec<String> = clones.iter().map(ToString::to_string).collect();
-    let along = snapshots.iter().map(|it| Dependent { key: it.name.key(), is_foreign: false });
-    let plan = Plan {
-        steps: vec![trash::step(trash_days)],
-        cascade: along.collect::<Vec<_>>().into(),
-        ..Plan::new(())
-    };
-    Ok(plan
-        .hazards(ownership::hazard(context, live).await?)
-        .hazards(users(context, image).await?)
-        .hazards(enumerate("it has the snapshot", snapshots.iter().map(|it| it.name.name.as_str())))
-        .hazards(enumerate("it has the clone", clones.iter().map(String::as_str))))
+    let losses = (users(context, image).await?.into_iter())
+        .chain(snapshots.iter().map(|it| {
+            Loss::in_use("it has the snapshot").of(&it.name.name).cleared_by([it.name.key()])
+        }))
+        .chain(clones.iter().map(|it| Loss::in_use("it has the clone").of(it)))
+        .chain(
+            (trash_days == 0)
+                .then(|| Loss::own_data("with trash_days 0, its data could be purged at once")),
+        );
+    let cascade = snapshots.iter().map(|it| it.name.key()).collect();
+    Ok(Plan { steps: vec![trash::step(trash_days)], cascade, ..Plan::new((), losses) })
 }

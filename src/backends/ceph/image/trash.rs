@@ -11,7 +11,7 @@ use super::update::Difference;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::names::ImageName;
 use crate::backends::ceph::{Client, Context, snapshot};
-use crate::model::{Error, Plan, Result};
+use crate::model::{Error, NO_LOSS, Plan, Result};
 
 /// A line of `rbd trash ls -l`.
 #[derive(Deserialize)]
@@ -99,7 +99,7 @@ pub async fn plan_restore(
     let snapshots = snapshots.into_iter().map(|snapshot| snapshot.of(name)).collect();
     let outline = image.outline(client, wanted, Some(snapshots)).await?;
     let steps = vec![format!("restore the image with ID {id} from the trash")];
-    Ok(Plan { steps, projection: outline.projection(), ..Plan::new(id.clone()) })
+    Ok(Plan { steps, projection: outline.projection(), ..Plan::new(id.clone(), NO_LOSS) })
 }
 
 pub async fn restore(client: &Client, image: &ImageName, id: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use super::spec::Wanted;
 use super::{ownership, removal};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::{Client, Context};
-use crate::model::{Change, Changes, Error, Plan, Result, Verdict};
+use crate::model::{Change, Changes, Error, Loss, Plan, Result, Verdict};
 use crate::support::quantity::Size;
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ impl Difference {
             let from = live.parent.as_ref().map(ToString::to_string);
             difference.fixed(Change::new("clone_of", from, parent.to_string()));
         }
-        if wanted.metadata.is_some() || (context.owner.is_some() && !live.is_claimed) {
+        if wanted.metadata.is_some() || (context.owner().is_some() && !live.is_claimed) {
             let mut metadata = live.metadata(client).await?.into_owned();
             if let Some(record) = ownership::taken_over(context, &metadata.record) {
                 difference.changes.0.push(Change::new("owner", (), &record.owner));
@@ -132,15 +132,17 @@ pub async fn plan(
         }
         return Ok(Verdict::InSync);
     }
-    let mut hazards = Vec::from_iter(ownership::hazard(context, live).await?);
+    let mut losses = ownership::of(context, live).await?.overruled(context.owner());
     if difference.adds_journaling {
         let users = removal::users(context, &live.name).await?.into_iter();
-        hazards
-            .extend(users.map(|it| format!("the kernel can't map it with journaling, and {it}")));
+        losses.extend(users.map(|it| Loss {
+            clause: format!("the kernel can't map it with journaling, and {}", it.clause),
+            ..it
+        }));
     }
     let outline = live.outline(context.client, wanted, None).await?;
-    let plan = Plan { projection: outline.projection(), ..Plan::new(difference) };
-    Ok(plan.hazards(hazards).changing(changes))
+    let plan = Plan { projection: outline.projection(), ..Plan::new(difference, losses) };
+    Ok(plan.changing(changes))
 }
 
 /// Updates an image that was just restored, or renamed from its draft, to match its declaration.

@@ -13,8 +13,8 @@ use self::caps::Caps;
 use super::call::Call;
 use super::{Client, Context, DEFAULT_TIMEOUT, config, key, volumes};
 use crate::model::{
-    Change, Descriptor, Ensure, Error, Export, Found, Listing, Plan, REDACTED, Relations,
-    ResourceType, Result, Secret, Transition, Verdict,
+    Change, Descriptor, Ensure, Error, Export, Found, Listing, Loss, NO_LOSS, Plan, REDACTED,
+    Relations, ResourceType, Result, Secret, Transition, Verdict,
 };
 use crate::support::rbd;
 
@@ -106,8 +106,8 @@ impl ResourceType for CephClient {
         config::relations(rbd::user_key(&wanted.name))
     }
 
-    fn live_secrets(&self, live: &User) -> Vec<String> {
-        vec![live.key.expose().into()]
+    fn secrets(&self, _: &Wanted, live: Option<&User>) -> Vec<String> {
+        Vec::from_iter(live.map(|user| user.key.expose().into()))
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<User>> {
@@ -143,13 +143,12 @@ impl ResourceType for CephClient {
 
     fn export(&self, live: &User) -> Result<Export> {
         let name = live.entity.strip_prefix(PREFIX).unwrap_or_default();
-        Export::new(name, json!({ "caps": granted(live.caps.clone()) }))
-    }
-
-    fn columns(&self, live: &User) -> Vec<(&'static str, String)> {
-        ["mon", "osd", "mgr", "mds"]
-            .map(|it| (it, live.caps.get(it).cloned().unwrap_or_default()))
-            .into()
+        let columns = ["mon", "osd", "mgr", "mds"]
+            .map(|it| (it, live.caps.get(it).cloned().unwrap_or_default()));
+        Ok(Export {
+            columns: columns.into(),
+            ..Export::new(name, json!({ "caps": granted(live.caps.clone()) }))?
+        })
     }
 
     async fn plan(
@@ -214,21 +213,26 @@ fn create(context: &Context<'_>, wanted: &Wanted) -> Plan<Vec<Call>> {
         context.warnings.add(format!("{} can't sign in without caps for mon", wanted.entity));
     }
     let call = with_caps("auth add", &wanted.entity, &caps);
-    Plan::new(vec![match &wanted.key {
-        Some(key) => call.keyring(format!("[{}]\nkey = {}\n", wanted.entity, key.expose()).into()),
-        None => call,
-    }])
+    Plan::new(
+        vec![match &wanted.key {
+            Some(key) => {
+                call.keyring(format!("[{}]\nkey = {}\n", wanted.entity, key.expose()).into())
+            }
+            None => call,
+        }],
+        NO_LOSS,
+    )
 }
 
 fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict<Vec<Call>>> {
-    let (mut changes, mut caps, mut hazards) = (Vec::new(), live.caps.clone(), None);
+    let (mut changes, mut caps, mut loss) = (Vec::new(), live.caps.clone(), None);
     for (daemon, new) in &wanted.caps {
         let old = live.caps.get(daemon).map_or("", String::as_str);
         if caps::mean_the_same(old, new) {
             continue;
         }
         if !caps::covers(new, old) {
-            hazards = check_loss(context, wanted, &format!("take caps for {daemon} from"))?;
+            loss = check_loss(context, wanted, &format!("take caps for {daemon} from"))?;
         }
         caps::doubts(new).into_iter().for_each(|doubt| context.warnings.add(doubt));
         let set = |text| Some(text).filter(|text: &&str| !text.is_empty());
@@ -247,28 +251,30 @@ fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict
         calls.push(Call::ceph("auth import").keyring(keyring));
     }
     if new_key.is_some() {
-        hazards = check_loss(context, wanted, "change the key of")?;
+        loss = check_loss(context, wanted, "change the key of")?;
         changes.push(Change::new("key", REDACTED, REDACTED));
     }
-    Ok(Plan::new(calls).hazards(hazards).changing(changes))
+    Ok(Plan::new(calls, loss).changing(changes))
 }
 
 async fn remove(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Vec<Call>>> {
     let is_admin = check_loss(context, wanted, "remove")?;
-    let volumes = volumes::hazards(context, |mount| mount.user.as_ref() == Some(&wanted.name));
-    let plan = Plan::new(vec![Call::ceph("auth rm").operand(&wanted.entity)]);
-    Ok(plan.hazards(is_admin).hazards(volumes.await?))
+    let volumes = volumes::losses(context, |mount| mount.user.as_ref() == Some(&wanted.name));
+    let plan = Plan::new(vec![Call::ceph("auth rm").operand(&wanted.entity)], is_admin);
+    Ok(plan.losing(volumes.await?).losing([Loss::own_data("its key may have no other copy")]))
 }
 
 /// Judges a change that can lock a user out. For `client.admin` it needs `force`. For the user that
 /// Tautline signs in as it is refused, because no later run could undo it.
-fn check_loss(context: &Context<'_>, wanted: &Wanted, action: &str) -> Result<Option<String>> {
+fn check_loss(context: &Context<'_>, wanted: &Wanted, action: &str) -> Result<Option<Loss>> {
     match context.client.config.entity == wanted.entity {
         true => Err(Error::refused(format!(
             "refusing to {action} {}, as Tautline signs in as that user",
             wanted.entity
         ))
         .hint("Manage it through a target that signs in as another")),
-        false => Ok((wanted.name == "admin").then(|| "it is the cluster's administrator".into())),
+        false => {
+            Ok((wanted.name == "admin").then(|| Loss::in_use("it is the cluster's administrator")))
+        }
     }
 }

@@ -2,22 +2,14 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use async_trait::async_trait;
 use http::header::ACCEPT;
 use http::{HeaderValue, Method};
 use kube::core::Status;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 
-use super::access::{self, KubeTransport};
-use super::tree;
-use crate::backends::kubernetes::cluster::dependents::Propagation;
-use crate::backends::kubernetes::ownership::marks::FIELD_MANAGER;
-use crate::backends::kubernetes::{Collection, Context, Metadata, Object, doctor, rbd};
-use crate::engine::Backend;
-use crate::model::{Diagnosis, Error, ErrorKind, Result, Usage, Warnings};
-use crate::settings::Target;
+use super::object::{Collection, Object};
+use crate::model::{Error, ErrorKind, Result, Warnings};
 use crate::transport::http::{Endpoint, Reply, Request};
 
 const PAGE_SIZE: usize = 500;
@@ -28,49 +20,15 @@ const LISTED_PER_WANTED: usize = 50;
 /// How often a list starts over after its page token expired.
 const LIST_RESTARTS: usize = 3;
 
+pub type Context<'a> = crate::model::Context<'a, Client>;
+
 /// One cluster.
 pub struct Client {
-    endpoint: Endpoint,
-    origin: String,
-}
-
-#[async_trait]
-impl Backend for Client {
-    const NAME: &'static str = "kubernetes";
-    const ADDRESS_KEY: &'static str = "server";
-    const VARIABLE: &'static str = "KUBECONFIG";
-    const DEPENDS_ON: &'static [&'static str] = &[crate::support::rbd::CEPH];
-
-    async fn connect(target: &Target) -> Result<Self> {
-        let (cluster, user, origin) = access::find(target)?;
-        let transport = KubeTransport::new(cluster, user, target.limits.request_timeout)
-            .await
-            .map_err(|error| error.during(&origin))?;
-        let address = transport.address.clone();
-        Ok(Self { endpoint: Endpoint::new(address, transport, target.limits), origin })
-    }
-
-    fn is_configured(target: &Target) -> bool {
-        target.has_section() || access::has_defaults(target)
-    }
-
-    async fn reaches_other_server(&self) -> bool {
-        let reply = self.endpoint.send(&Request::get("/api")).await;
-        reply.is_ok_and(|reply| match reply.status.as_u16() {
-            200 => reply.json::<serde::de::IgnoredAny>().is_err(),
-            status => status == 404,
-        })
-    }
-
-    async fn diagnose(&self) -> Diagnosis {
-        let mut diagnosis = Diagnosis::new(&self.origin, &self.endpoint.address);
-        diagnosis.error = doctor::examine(self, &mut diagnosis).await.err();
-        diagnosis
-    }
-
-    async fn usages(context: &Context<'_>) -> Result<Vec<Usage>> {
-        rbd::usage::all(context).await
-    }
+    pub endpoint: Endpoint,
+    /// Where its settings came from.
+    pub origin: String,
+    /// Why it must not write, if its settings leave open which cluster is meant.
+    pub ambiguity: Option<Error>,
 }
 
 /// How a list is read.
@@ -154,24 +112,6 @@ impl Client {
         }
     }
 
-    /// Removes the finalizers of an object that is being deleted, and returns whether it is gone. The patch
-    /// tests only the uid and the finalizers, so a controller's other updates don't make it fail.
-    pub async fn finalize(&self, collection: &Collection, object: &Object) -> Result<bool> {
-        let Metadata { uid, finalizers, .. } = object.metadata();
-        let patch = json!([
-            { "op": "test", "path": "/metadata/uid", "value": uid },
-            { "op": "test", "path": "/metadata/finalizers", "value": finalizers },
-            { "op": "remove", "path": "/metadata/finalizers" },
-        ]);
-        let request = patch_request(FIELD_MANAGER, collection, object, &Value::Null);
-        let reply =
-            self.endpoint.send(&request.body("application/json-patch+json", &patch)).await?;
-        Ok(match reply.status.as_u16() {
-            200 => reply.json::<Object>().is_ok_and(|it| it.metadata().uid == *uid),
-            status => status == 404 && names_missing_object(&reply),
-        })
-    }
-
     /// One object. `None` means that the API server itself said it has none of that name.
     pub async fn get(
         &self,
@@ -197,15 +137,6 @@ impl Client {
         self.list_all(Request::get(collection.path(namespace))).await
     }
 
-    /// As [`list`](Self::list), with only each object's metadata.
-    pub async fn list_metadata(
-        &self,
-        collection: &Collection,
-        namespace: Option<&str>,
-    ) -> Result<Vec<Object>> {
-        self.list_all(metadata_only(Request::get(collection.path(namespace)))).await
-    }
-
     /// The objects that a label selector picks.
     pub async fn select(
         &self,
@@ -215,17 +146,6 @@ impl Client {
     ) -> Result<Vec<Object>> {
         self.list_all(Request::get(collection.path(namespace)).query("labelSelector", selector))
             .await
-    }
-
-    /// As [`select`](Self::select), with only each object's metadata.
-    pub async fn select_metadata(
-        &self,
-        collection: &Collection,
-        namespace: Option<&str>,
-        selector: &str,
-    ) -> Result<Vec<Object>> {
-        let request = Request::get(collection.path(namespace)).query("labelSelector", selector);
-        self.list_all(metadata_only(request)).await
     }
 
     /// Every page of a list.
@@ -293,7 +213,7 @@ impl Client {
         self.list_up_to(Request::get(collection.path(shared)), paging, keeps).await
     }
 
-    /// Sends a request from [`delete`]. The object may linger afterwards, and the reply may show it.
+    /// Sends a request from [`delete`](super::requests::delete). The object may linger afterwards, and the reply may show it.
     pub async fn remove(&self, request: &Request, warnings: &Warnings) -> Result<Option<Object>> {
         let reply = self.send(request, warnings).await?;
         match reply.status.as_u16() {
@@ -304,91 +224,11 @@ impl Client {
     }
 }
 
-fn metadata_only(list: Request) -> Request {
+/// Asks a list for only each object's metadata.
+pub fn metadata_only(list: Request) -> Request {
     let accept =
         "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
     list.header(ACCEPT, HeaderValue::from_static(accept))
-}
-
-/// Creates an object, and fails if its name is taken.
-pub fn create(collection: &Collection, namespace: Option<&str>, object: &Value) -> Request {
-    Request::new(Method::POST, collection.path(namespace))
-        .query("fieldManager", FIELD_MANAGER)
-        .json(object)
-}
-
-/// Applies a JSON merge patch, and fails if the object changed since it was read.
-pub fn merge_patch(collection: &Collection, object: &Object, patch: Value) -> Request {
-    merge_patch_as(FIELD_MANAGER, collection, object, patch)
-}
-
-/// As [`merge_patch`], crediting the changed fields to another manager.
-pub fn merge_patch_as(
-    manager: &str,
-    collection: &Collection,
-    object: &Object,
-    mut patch: Value,
-) -> Request {
-    tree::set(
-        &mut patch,
-        &["metadata", "resourceVersion"],
-        json!(object.metadata().resource_version),
-    );
-    patch_request(manager, collection, object, &patch)
-}
-
-/// Applies a JSON merge patch that is conditional only on the uid, so that a controller's updates cause no
-/// conflict.
-pub fn amend(collection: &Collection, object: &Object, patch: Value) -> Request {
-    amend_as(FIELD_MANAGER, collection, object, patch)
-}
-
-/// As [`amend`], crediting the changed fields to another manager.
-pub fn amend_as(
-    manager: &str,
-    collection: &Collection,
-    object: &Object,
-    mut patch: Value,
-) -> Request {
-    tree::set(&mut patch, &["metadata", "uid"], json!(object.metadata().uid));
-    patch_request(manager, collection, object, &patch)
-}
-
-fn patch_request(
-    manager: &str,
-    collection: &Collection,
-    object: &Object,
-    patch: &Value,
-) -> Request {
-    Request::new(Method::PATCH, collection.object_path(object.namespace(), object.name()))
-        .query("fieldManager", manager)
-        .body("application/merge-patch+json", patch)
-}
-
-/// Deletes an object, and fails if it changed since it was read.
-pub fn delete(collection: &Collection, object: &Object, propagation: Propagation) -> Request {
-    Request::new(Method::DELETE, collection.object_path(object.namespace(), object.name()))
-        .json(&delete_options(object, propagation))
-}
-
-/// As [`delete`], as a dry run. The server reads a deletion's options from its body alone.
-pub fn dry_delete(collection: &Collection, object: &Object, propagation: Propagation) -> Request {
-    let mut options = delete_options(object, propagation);
-    json_patch::merge(&mut options, &json!({ "dryRun": ["All"] }));
-    dry_run(delete(collection, object, propagation)).json(&options)
-}
-
-fn delete_options(object: &Object, propagation: Propagation) -> Value {
-    let metadata = object.metadata();
-    json!({
-        "propagationPolicy": propagation,
-        "preconditions": { "uid": metadata.uid, "resourceVersion": metadata.resource_version },
-    })
-}
-
-/// A create or patch that the server checks and answers, but doesn't store. For a deletion, use [`dry_delete`].
-pub fn dry_run(request: Request) -> Request {
-    request.query("dryRun", "All").read_only()
 }
 
 /// The Status in an unsuccessful reply, or an empty one if the body is something else.

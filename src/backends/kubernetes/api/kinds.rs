@@ -4,12 +4,17 @@ use std::fmt;
 
 use heck::ToSnakeCase;
 
+use super::object::{Collection, KUBERNETES};
 use super::tree::Path;
-use crate::backends::kubernetes::{Client, Collection};
-use crate::engine::Backend;
 use crate::model::Key;
 
 pub const DEFAULT_NAMESPACE: &str = "default";
+/// The type for objects of any kind.
+pub const OBJECT_TYPE: &str = "kubernetes_object";
+
+/// The API server's own groups that end in `.k8s.io`. Others that do, such as the Gateway API, are custom.
+const OWN_GROUPS: &str = "admissionregistration apiextensions apiregistration certificates coordination discovery \
+    events flowcontrol.apiserver internal.apiserver networking node rbac.authorization resource scheduling storage";
 
 /// A row of [`KINDS`], for the code that is particular to one kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -326,6 +331,12 @@ impl KindName {
         self.known().map_or(BuiltIn::Other, |known| known.built_in)
     }
 
+    /// Whether a CustomResourceDefinition or an extension defines it, so that an operator may act on its objects.
+    pub fn is_custom(&self) -> bool {
+        let is_own = |group| OWN_GROUPS.split_whitespace().any(|own| own == group);
+        self.group.contains('.') && !self.group.strip_suffix(".k8s.io").is_some_and(is_own)
+    }
+
     pub fn rules(&self) -> &'static Rules {
         self.known().map_or(&PLAIN, |known| known.rules)
     }
@@ -335,12 +346,12 @@ impl KindName {
     pub fn key(&self, namespace: Option<&str>, name: &str) -> Key {
         let namespaced = self.known().is_none_or(|known| known.namespaced);
         let namespace = namespaced.then(|| namespace.unwrap_or(DEFAULT_NAMESPACE));
-        Key::new(Client::NAME, self.to_string(), name).within(namespace)
+        Key::new(KUBERNETES, self.to_string(), name).within(namespace)
     }
 
     /// The alias key under which the run finds this kind's CustomResourceDefinition.
     pub fn definition_key(&self) -> Key {
-        Key::new(Client::NAME, "kind", self.to_string())
+        Key::new(KUBERNETES, "kind", self.to_string())
     }
 }
 

@@ -6,4 +6,6 @@ pub mod kinds;
 pub mod names;
 pub mod object;
 pub mod rejection;
+pub mod requests;
+pub mod rights;
 pub mod tree;

@@ -10,17 +10,21 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::kinds::{BuiltIn, KindName};
-use crate::backends::kubernetes::ownership::marks::Marks;
-use crate::backends::kubernetes::{Client, Context};
-use crate::engine::Backend;
-use crate::model::{Error, ErrorKind, Intent, Key, Result, Stake};
+use crate::model::{Error, ErrorKind, Key, Result};
 use crate::transport::http::segment;
+
+/// The back end's name.
+pub const KUBERNETES: &str = "kubernetes";
 
 /// A wildcard namespace. Every ConfigMap has an alias key in it, so that one can be depended on by name alone.
 pub const ANY_NAMESPACE: &str = "*";
 
 pub static CONFIG_MAPS: Collection = Collection::new("v1", "ConfigMap", "configmaps");
 pub static SECRETS: Collection = Collection::new("v1", "Secret", "secrets");
+pub static VOLUMES: Collection = Collection::new("v1", "PersistentVolume", "persistentvolumes");
+pub static CLAIMS: Collection =
+    Collection::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+pub static PODS: Collection = Collection::new("v1", "Pod", "pods");
 pub static NAMESPACES: Collection = Collection::new("v1", "Namespace", "namespaces");
 
 /// The objects of one kind, in one API version.
@@ -63,7 +67,7 @@ impl Collection {
 
     /// An object as messages and marks name it: `Deployment.apps default/web`.
     pub fn key(&self, namespace: Option<&str>, name: &str) -> Key {
-        Key::new(Client::NAME, KindName::of(self).to_string(), name).within(namespace)
+        Key::new(KUBERNETES, KindName::of(self).to_string(), name).within(namespace)
     }
 
     /// An object's title under `kubernetes_object`.
@@ -77,18 +81,8 @@ impl Collection {
         KindName::of(self).key(namespace, name)
     }
 
-    /// How many objects of this kind the run has really written or removed.
-    pub fn revision(&self, context: &Context<'_>) -> usize {
-        context.ledger.revision(Client::NAME, &self.identity(None, "").kind)
-    }
-
-    /// Whether the run means to remove an object.
-    pub fn is_leaving(&self, context: &Context<'_>, object: &Object) -> bool {
-        match context.ledger.intent(&self.identity(object.namespace(), object.name())) {
-            Some(Intent::Remove) => true,
-            Some(Intent::Purge) => Marks::of(self, object).stake(context) == Stake::Sole,
-            _ => false,
-        }
+    pub fn identity_of(&self, object: &Object) -> Key {
+        self.identity(object.namespace(), object.name())
     }
 }
 
@@ -125,6 +119,10 @@ impl Object {
             Error::at("metadata", "has a value of the wrong type")
                 .hint("Put each label and annotation in quotes")
         })
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.metadata().deletion_timestamp.is_some()
     }
 
     pub fn is_saved(&self) -> bool {

@@ -2,8 +2,8 @@
 
 use kube::core::response::StatusCause;
 
-use super::client;
-use crate::backends::kubernetes::{Context, Object};
+use super::client::{self, Context};
+use super::object::Object;
 use crate::model::{Error, ErrorKind, Result};
 use crate::transport::http::Request;
 

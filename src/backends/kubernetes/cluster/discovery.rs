@@ -1,7 +1,7 @@
 //! Which kinds the server has, and where.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use http::HeaderValue;
@@ -10,9 +10,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscovery};
 use serde::Deserialize;
 
+use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::{KindName, group_of};
-use crate::backends::kubernetes::{Collection, Context};
-use crate::model::{Effect, Error, ErrorKind, Key, Listing, Result, did_you_mean};
+use crate::backends::kubernetes::api::object::Collection;
+use crate::backends::kubernetes::api::tree;
+use crate::model::{Effect, Error, ErrorKind, Key, Result, did_you_mean};
 use crate::support::cache::{Age, Cached};
 use crate::support::wait::{self, Progress};
 use crate::transport::http::Request;
@@ -34,6 +36,20 @@ impl Served {
         let api_version = kind.api_version.clone().unwrap_or_default().into();
         let collection = Collection { api_version, kind: kind.kind.clone().into(), plural };
         Self { collection, namespaced: spec["scope"] != "Cluster" }
+    }
+
+    /// Where a live definition serves its objects, in the stored version if it can.
+    pub fn by_live_definition(definition: &serde_json::Value) -> Option<Self> {
+        let (spec, kind) =
+            (&definition["spec"], definition["status"]["acceptedNames"]["kind"].as_str()?);
+        let served = tree::items(&spec["versions"])
+            .iter()
+            .filter(|it| it["served"] == true && !kind.is_empty());
+        let version = served.max_by_key(|it| it["storage"] == true)?["name"].as_str()?;
+        Some(Self::by_definition(
+            spec,
+            &KindName::new(&format!("{}/{version}", spec["group"].as_str()?), kind),
+        ))
     }
 }
 
@@ -178,7 +194,7 @@ pub fn forget(context: &Context<'_>) {
 
 /// Where a kind is served. `None` means that the server has no objects of it, in any version.
 pub async fn find(context: &Context<'_>, name: &KindName) -> Result<Option<Served>> {
-    let group = match look_up(context, name).await? {
+    let group = match look_up(context, name, Age::Since(Instant::now())).await? {
         Ok(served) => return Ok(Some(served)),
         Err(group) => group,
     };
@@ -208,12 +224,12 @@ pub async fn find(context: &Context<'_>, name: &KindName) -> Result<Option<Serve
 pub async fn require(context: &Context<'_>, name: &KindName) -> Result<Served> {
     if is_newly_defined(context, name) {
         return wait::until(&format!("the kind {name}"), PUBLICATION, || async {
-            let served = look_up(context, name).await?;
+            let served = look_up(context, name, Age::Since(Instant::now())).await?;
             Ok(served.map_or_else(|_| Progress::Waiting(not_served(name).message), Progress::Done))
         })
         .await;
     }
-    look_up(context, name).await?.map_err(|group| {
+    look_up(context, name, Age::Since(Instant::now())).await?.map_err(|group| {
         let hint = did_you_mean(&name.kind, group.iter().map(|it| &*it.collection.kind));
         not_served(name).hint(hint.unwrap_or_else(|| {
             "Check the kind and its group, or declare its CustomResourceDefinition".into()
@@ -221,9 +237,14 @@ pub async fn require(context: &Context<'_>, name: &KindName) -> Result<Served> {
     })
 }
 
+/// Where a kind is served, going by what was read recently. An error means that its server is down.
+pub async fn known(context: &Context<'_>, name: &KindName) -> Result<Option<Served>> {
+    look_up(context, name, Age::Recent).await.map(std::result::Result::ok)
+}
+
 /// Where a kind is served right now, if that can be told.
 pub async fn served(context: &Context<'_>, name: &KindName) -> Option<Served> {
-    look_up(context, name).await.ok()?.ok()
+    look_up(context, name, Age::Since(Instant::now())).await.ok()?.ok()
 }
 
 /// Whether this run has really written the kind's definition.
@@ -232,21 +253,21 @@ pub fn is_newly_defined(context: &Context<'_>, name: &KindName) -> bool {
     step.is_some_and(|step| !step.is_simulated && matches!(step.effect, Effect::Written(_)))
 }
 
-/// The kind or, if it isn't served, all the kinds in its group. A miss refreshes the cache, as the run may
-/// have defined the kind since.
+/// The kind or, if it isn't served, all the kinds in its group. A miss asks for an answer of that `age`, as
+/// the run may have defined the kind since.
 async fn look_up(
     context: &Context<'_>,
     name: &KindName,
+    age: Age,
 ) -> Result<std::result::Result<Served, Vec<Served>>> {
     if let Some(alias) = name.alias() {
         let (collection, namespaced) = (alias.collection.clone(), alias.namespaced);
         return Ok(Ok(Served { collection, namespaced }));
     }
-    let asked = tokio::time::Instant::now();
     if let Some(served) = discover(context, Age::Any).await?.find(name) {
         return Ok(Ok(served));
     }
-    let discovered = discover(context, Age::UpTo(asked.elapsed())).await?;
+    let discovered = discover(context, age).await?;
     let may_have_it = |Unavailable { version, .. }: &&Unavailable| {
         name.api_version.as_ref().map_or(group_of(version) == name.group, |it| it == version)
     };
@@ -259,20 +280,18 @@ async fn look_up(
     }
 }
 
-/// Every kind, in its preferred version.
-pub async fn all(context: &Context<'_>) -> Result<Listing<Served>> {
-    let (items, unavailable) = all_but_unavailable(context).await?;
-    Ok(Listing { items, gaps: unavailable.iter().map(ToString::to_string).collect() })
-}
-
-/// As [`all`], with the versions that it has to leave out.
-pub async fn all_but_unavailable(context: &Context<'_>) -> Result<(Vec<Served>, Vec<Unavailable>)> {
-    let discovered = discover(context, Age::Recent).await?;
+/// Every kind that stores objects, in its preferred version, and the API versions that can't be asked.
+pub async fn all(context: &Context<'_>, age: Age) -> Result<(Vec<Served>, Vec<Unavailable>)> {
+    let discovered = discover(context, age).await?;
     let mut all = indexmap::IndexMap::new();
     for served in &discovered.kinds {
         all.entry(KindName::of(&served.collection).to_string()).or_insert(served);
     }
-    Ok((all.into_values().cloned().collect(), discovered.unavailable.clone()))
+    // These only report on other objects.
+    let stores = |version: &str| !group_of(version).ends_with("metrics.k8s.io");
+    let kinds = all.into_values().filter(|it| stores(&it.collection.api_version)).cloned();
+    let unavailable = discovered.unavailable.iter().filter(|it| stores(&it.version)).cloned();
+    Ok((kinds.collect(), unavailable.collect()))
 }
 
 fn not_served(name: &KindName) -> Error {

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::backends::kubernetes::{Client, Collection};
+use crate::backends::kubernetes::Client;
+use crate::backends::kubernetes::api::object::Collection;
 use crate::model::{Attributes, Result};
 
 static NODES: Collection = Collection::new("v1", "Node", "nodes");

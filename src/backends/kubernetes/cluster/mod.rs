@@ -3,7 +3,7 @@
 pub mod dependents;
 pub mod discovery;
 pub mod inventory;
-pub mod owner_graph;
-pub mod pods;
+pub mod references;
 pub mod storage;
+pub mod users;
 pub mod view;

@@ -1,4 +1,4 @@
-//! When a write to a volume or a claim needs `force`. Every type that writes one asks here.
+//! What a write to a volume or a claim would lose. Every type that writes one asks here.
 
 use std::collections::BTreeMap;
 
@@ -6,19 +6,12 @@ use k8s_openapi::api::core::v1::{
     ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec, Pod,
 };
 
-use super::{discovery, pods, view};
-use crate::backends::kubernetes::api::kinds::KindName;
-use crate::backends::kubernetes::{Collection, Context, Object};
-use crate::model::{Intent, Result, enumerate, unless_denied};
-
-pub static VOLUMES: Collection = Collection::new("v1", "PersistentVolume", "persistentvolumes");
-pub static CLAIMS: Collection =
-    Collection::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
-pub static PODS: Collection = Collection::new("v1", "Pod", "pods");
+use super::view;
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{CLAIMS, Object, VOLUMES};
+use crate::model::{Intent, Key, Loss, Result, unless_denied};
 
 pub const RETAIN: &str = "Retain";
-/// How many owner references lead from a pod to its CronJob or Deployment.
-const OWNER_LEVELS: usize = 2;
 
 /// The claim that a volume was bound to. A `claimRef` without a `uid` is only a reservation, and doesn't count.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,9 +68,10 @@ pub fn provisioner(volume: &Object) -> Result<Option<String>> {
     })
 }
 
-/// The hazard of touching a dynamically provisioned volume.
-pub fn provisioned(volume: &Object) -> Result<Option<String>> {
-    Ok(provisioner(volume)?.map(|name| format!("it was provisioned dynamically, by {name}")))
+/// What touching a dynamically provisioned volume takes from its provisioner.
+pub fn provisioned(volume: &Object) -> Result<Option<Loss>> {
+    Ok(provisioner(volume)?
+        .map(|name| Loss::foreign(format!("it was provisioned dynamically, by {name}"))))
 }
 
 /// The claim that is bound to the volume.
@@ -96,41 +90,45 @@ pub fn is_released(volume: &Object) -> Result<bool> {
     Ok(matches!(phase.as_deref(), Some("Released" | "Failed")))
 }
 
-pub async fn of_volume_removal(context: &Context<'_>, volume: &Object) -> Result<Vec<String>> {
-    let bound = bound_claim(context, volume).await?.map(|it| format!("it is bound to claim {it}"));
+pub async fn of_volume_removal(context: &Context<'_>, volume: &Object) -> Result<Vec<Loss>> {
+    let bound = bound_claim(context, volume).await?.map(|it| {
+        Loss::in_use(format!("it is bound to claim {it}"))
+            .cleared_by([CLAIMS.identity(Some(&it.namespace), &it.name)])
+    });
     Ok(bound.into_iter().chain(provisioned(volume)?).collect())
 }
 
-/// The hazards of writing the volume `after`. `before` is the one that it changes or replaces, if any.
+/// What writing the volume `after` would lose. `before` is the one that it changes or replaces, if any.
 pub async fn of_volume_write(
     context: &Context<'_>,
     before: Option<&Object>,
     after: &Object,
-) -> Result<Vec<String>> {
+) -> Result<Vec<Loss>> {
     let (old, new) = (before.map(Binding::of).transpose()?.flatten(), Binding::of(after)?);
-    let mut hazards = Vec::new();
+    let mut losses = Vec::new();
     if let Some(old) = old.as_ref().filter(|_| old != new) {
-        hazards.push(format!("it holds the data of claim {old}"));
+        losses.push(Loss::own_data(format!("it holds the data of claim {old}")));
     }
     let policy = reclaim_policy(after)?;
     let is_as_before =
         old == new && before.map(reclaim_policy).transpose()? == Some(policy.clone());
     let Some(binding) = new.filter(|_| policy != RETAIN && !is_as_before) else {
-        return Ok(hazards);
+        return Ok(losses);
     };
     // The run's intent counts too, not just its finished steps: the claim's removal may run concurrently or later.
-    let leaves = |claim: &Object| {
-        claim.metadata().deletion_timestamp.is_some() || CLAIMS.is_leaving(context, claim)
-    };
+    let leaves =
+        |claim: &Object| claim.is_terminating() || view::is_leaving(context, &CLAIMS, claim);
     let fate = match unless_denied(binding.claim(context).await)? {
-        Some(Some(claim)) if !leaves(&claim) => return Ok(hazards),
+        Some(Some(claim)) if !leaves(&claim) => return Ok(losses),
         Some(Some(_)) => "is being removed",
         Some(None) if old.is_none() => "doesn't exist with the uid that spec.claimRef names",
         Some(None) => "is gone",
         None => "can't be read",
     };
-    hazards.push(format!("claim {binding} {fate}, so that policy would destroy its data"));
-    Ok(hazards)
+    losses.push(Loss::own_data(format!(
+        "claim {binding} {fate}, so that policy would destroy its data"
+    )));
+    Ok(losses)
 }
 
 /// Whether a claim is bound. Its phase alone can't tell: that lags, and is Lost while the volume is being replaced.
@@ -146,27 +144,33 @@ pub fn volume_name(claim: &Object) -> Result<Option<String>> {
     Ok(spec.and_then(|spec| spec.volume_name).filter(|name| !name.is_empty()))
 }
 
-pub async fn of_claim_removal(context: &Context<'_>, claim: &Object) -> Result<Vec<String>> {
-    let namespace = claim.namespace().unwrap_or_default();
-    let mut users = Vec::new();
-    for pod in pods::using(context, namespace, claim.name(), pods::SHARED).await? {
-        if !is_on_its_way_out(context, &pod).await? {
-            users.push(format!("{namespace}/{}", pod.name()));
-        }
-    }
-    let mut hazards =
-        Vec::from_iter(enumerate("it is used by the pod", users.iter().map(|it| &**it)));
-
-    let Some(volume) = bound_volume(context, claim).await? else { return Ok(hazards) };
+pub async fn of_claim_removal(context: &Context<'_>, claim: &Object) -> Result<Vec<Loss>> {
+    let mut losses = Vec::from_iter(
+        is_bound(claim)?.then(|| Loss::own_data("it is a bound claim, which holds data")),
+    );
+    let Some(volume) = bound_volume(context, claim).await? else { return Ok(losses) };
     let (name, policy) = (volume.name(), reclaim_policy(&volume)?);
     if policy != RETAIN {
-        hazards.push(format!(
+        losses.push(Loss::foreign(format!(
             "it is bound to volume {name}, whose reclaim policy {policy} destroys the data"
-        ));
+        )));
     } else if context.ledger.intent(&VOLUMES.identity(None, name)) != Some(Intent::Remove) {
-        hazards.push(format!("it is bound to volume {name}"));
+        losses.push(
+            Loss::in_use(format!("it is bound to volume {name}"))
+                .hint("Declare both the claim and its volume absent"),
+        );
     }
-    Ok(hazards)
+    Ok(losses)
+}
+
+/// The claim's volume, if its reclaim policy deletes it with the claim and the run doesn't remove it anyway.
+pub async fn reclaimed_volume(context: &Context<'_>, claim: &Object) -> Result<Option<Key>> {
+    let Some(volume) = unless_denied(bound_volume(context, claim).await)?.flatten() else {
+        return Ok(None);
+    };
+    let goes =
+        reclaim_policy(&volume)? == "Delete" && !view::is_leaving(context, &VOLUMES, &volume);
+    Ok(goes.then(|| VOLUMES.identity_of(&volume)))
 }
 
 /// The volume that the claim is bound to.
@@ -184,21 +188,4 @@ pub fn is_scratch_space_of(pod: &Object, claim: &str) -> Result<bool> {
     };
     let volumes = pod.parse::<Pod>()?.spec.and_then(|spec| spec.volumes).unwrap_or_default();
     Ok(volumes.iter().any(|volume| volume.name == name && volume.ephemeral.is_some()))
-}
-
-/// Whether a pod is being deleted, or soon will be because its workload is gone.
-async fn is_on_its_way_out(context: &Context<'_>, pod: &Object) -> Result<bool> {
-    let mut dependent = pod.clone();
-    for _ in 0..OWNER_LEVELS {
-        let [owner] = dependent.metadata().owner_references.as_slice() else { break };
-        let kind = KindName::new(&owner.api_version, &owner.kind);
-        let Some(served) = discovery::find(context, &kind).await? else { break };
-        let namespace = pod.namespace().filter(|_| served.namespaced);
-        let found = view::get(context, &served.collection, namespace, &owner.name).await?;
-        match found.filter(|found| found.metadata().uid == owner.uid) {
-            Some(found) => dependent = found,
-            None => return Ok(true),
-        }
-    }
-    Ok(pod.metadata().deletion_timestamp.is_some())
 }

@@ -1,24 +1,23 @@
-//! Removing an object of any kind: deciding whether that needs `force`, and waiting until the object is gone.
+//! Deleting an object of any kind, and waiting until it is gone.
 
-use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Namespace;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::json;
 
+use super::losses::{self, Impact};
 use super::replacement::Journal;
-use crate::backends::kubernetes::api::client;
+use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::BuiltIn;
-use crate::backends::kubernetes::cluster::dependents::{
-    self, Impact, Propagation, hazard_of_denial,
-};
-use crate::backends::kubernetes::cluster::{storage, view};
-use crate::backends::kubernetes::ownership::marks::Marks;
-use crate::backends::kubernetes::{Collection, Context, Object};
-use crate::model::{Change, ErrorKind, Plan, Result, Warnings, enumerate};
+use crate::backends::kubernetes::api::object::{Collection, Object, VOLUMES};
+use crate::backends::kubernetes::api::requests::{self, Propagation};
+use crate::backends::kubernetes::cluster::dependents;
+use crate::model::{Change, ErrorKind, LossKind, Plan, Result, Warnings, lock};
 use crate::support::wait::{self, Progress};
 
 /// The finalizers that block the deletion of a bound volume or of a claim in use. `force` removes them.
 const PROTECTIONS: [&str; 2] = ["kubernetes.io/pv-protection", "kubernetes.io/pvc-protection"];
+
+/// The finalizer that holds a deleted object until nothing names it as an owner.
+pub const ORPHAN: &str = "orphan";
 
 /// A planned removal.
 pub struct Removal {
@@ -26,7 +25,7 @@ pub struct Removal {
     object: Object,
     /// The journal of an unfinished replacement, which the removal cancels.
     journal: Option<Journal>,
-    /// Whether it overrides a hazard.
+    /// Whether only `force` lets it go ahead, so that the cluster would hold it up too.
     is_forced: bool,
 }
 
@@ -38,44 +37,51 @@ impl Removal {
         object: &Object,
         journal: Option<&Journal>,
     ) -> Result<Plan<Self>> {
-        let Impact { cascade, mut hazards, .. } =
-            impact(context, collection, object, Propagation::Background).await?;
-        let has_begun = object.metadata().deletion_timestamp.is_some() || !object.is_saved();
-        let (is_forced, key) =
-            (!hazards.is_empty(), collection.key(object.namespace(), object.name()));
-        hazards.extend(Marks::of(collection, object).hazards(context, &key));
+        let Impact { losses, cascade, co_owners, .. } =
+            losses::of_removal(context, collection, object).await?;
+        let has_begun = object.is_terminating() || !object.is_saved();
+        let is_forced =
+            losses.iter().any(|it| !matches!(it.kind, LossKind::OwnData | LossKind::Denied));
         let (collection, object, journal) = (collection.clone(), object.clone(), journal.cloned());
         let removal = Self { collection, object, journal, is_forced };
         let changes = Vec::from_iter(has_begun.then(deletion_under_way));
-        Ok(Plan { changes, hazards, cascade, ..Plan::new(removal) })
+        Ok(Plan { changes, cascade, follows: co_owners, ..Plan::new(removal, losses) })
     }
 
     pub async fn dry_run(&self, context: &Context<'_>) -> Result<()> {
-        if !self.object.is_saved() {
-            return Ok(());
+        let Self { collection, object, .. } = self;
+        match object.is_saved() {
+            true => {
+                try_deletion(
+                    context,
+                    collection,
+                    object,
+                    dependents::propagation(collection, object),
+                )
+                .await
+            }
+            false => Ok(()),
         }
-        try_deletion(context, &self.collection, &self.object, Propagation::Background).await
     }
 
     pub async fn apply(&self, context: &Context<'_>) -> Result<()> {
         let Self { collection, object, .. } = self;
         if object.is_saved() {
-            let mut lingering = None;
-            if object.metadata().deletion_timestamp.is_none() {
-                let request = client::delete(collection, object, Propagation::Background);
-                lingering = context.client.remove(&request, context.warnings).await?;
-            }
-            // The controller is slow to remove a volume's finalizer after its claim has gone, so it is
-            // removed here.
-            let unprotects = self.is_forced || *collection == storage::VOLUMES;
-            // If removing the finalizer fails, `await_gone` tries again and reports the cause.
-            let is_gone = match lingering.filter(|it| unprotects && is_only_protected(it)) {
-                Some(held) => context.client.finalize(collection, &held).await.unwrap_or(false),
-                None => false,
+            let request =
+                requests::delete(collection, object, dependents::propagation(collection, object));
+            let reply = match object.is_terminating() {
+                true => None,
+                false => context.client.remove(&request, context.warnings).await?,
             };
-            if !is_gone {
-                await_gone(context, collection, object, unprotects).await?;
-            }
+            // The controller is slow to lift a volume's protection after its claim has gone.
+            await_gone(
+                context,
+                collection,
+                object,
+                reply,
+                self.is_forced || *collection == VOLUMES,
+            )
+            .await?;
         }
         match &self.journal {
             Some(journal) => journal.remove(context).await,
@@ -84,11 +90,19 @@ impl Removal {
     }
 }
 
-/// Whether the object is being deleted, and its only finalizer is one of [`PROTECTIONS`].
-fn is_only_protected(object: &Object) -> bool {
-    let metadata = object.metadata();
-    metadata.deletion_timestamp.is_some()
-        && matches!(metadata.finalizers.as_slice(), [only] if PROTECTIONS.contains(&only.as_str()))
+/// Deletes something that Tautline has made and that has nothing to lose, whatever controllers have done to it.
+pub async fn discard(
+    context: &Context<'_>,
+    collection: &Collection,
+    object: &Object,
+) -> Result<()> {
+    let options = json!({ "preconditions": { "uid": object.metadata().uid } });
+    let request = requests::delete(collection, object, Propagation::Background).json(&options);
+    match context.client.remove(&request, context.warnings).await {
+        // Another object has its name by now.
+        Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
+        reply => await_gone(context, collection, object, reply?, true).await,
+    }
 }
 
 pub fn deletion_under_way() -> Change {
@@ -102,80 +116,12 @@ pub async fn try_deletion(
     object: &Object,
     propagation: Propagation,
 ) -> Result<()> {
-    let request = client::dry_delete(collection, object, propagation);
+    let request = requests::dry_delete(collection, object, propagation);
     match context.client.remove(&request, context.warnings).await {
         // A real run would read it again and go on.
         Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
         result => result.map(drop),
     }
-}
-
-/// What deleting an object would take along, and why that needs `force`.
-pub async fn impact(
-    context: &Context<'_>,
-    collection: &Collection,
-    object: &Object,
-    propagation: Propagation,
-) -> Result<Impact> {
-    let own = own_hazards(context, collection, object, propagation).await;
-    let own = own.or_else(|error| hazard_of_denial(error).map(|hazard| vec![hazard]))?;
-    let mut impact = dependents::impact(context, collection, object, propagation).await?;
-    impact.hazards.splice(..0, own);
-    impact.hazards.dedup();
-    Ok(impact)
-}
-
-/// The hazards of a removal, without those that go away when the object's users are removed first.
-pub async fn lasting_hazards(
-    context: &Context<'_>,
-    collection: &Collection,
-    object: &Object,
-) -> Result<Vec<String>> {
-    let mut hazards = match collection.built_in() {
-        BuiltIn::PersistentVolume => Vec::from_iter(storage::provisioned(object)?),
-        BuiltIn::PersistentVolumeClaim | BuiltIn::CustomResourceDefinition => Vec::new(),
-        _ => own_hazards(context, collection, object, Propagation::Background).await?,
-    };
-    let impact = dependents::impact(context, collection, object, Propagation::Background).await?;
-    hazards.extend(impact.hazards);
-    Ok(hazards)
-}
-
-async fn own_hazards(
-    context: &Context<'_>,
-    collection: &Collection,
-    object: &Object,
-    propagation: Propagation,
-) -> Result<Vec<String>> {
-    Ok(match collection.built_in() {
-        BuiltIn::PersistentVolume => storage::of_volume_removal(context, object).await?,
-        BuiltIn::PersistentVolumeClaim => storage::of_claim_removal(context, object).await?,
-        BuiltIn::CustomResourceDefinition => Vec::from_iter(custom_objects(context, object).await?),
-        BuiltIn::StatefulSet if propagation == Propagation::Background => {
-            let spec = object.parse::<StatefulSet>()?.spec.unwrap_or_default();
-            let policy =
-                spec.persistent_volume_claim_retention_policy.and_then(|it| it.when_deleted);
-            let has_claims = spec.volume_claim_templates.is_some_and(|all| !all.is_empty());
-            let deletes = has_claims && policy.as_deref() == Some("Delete");
-            Vec::from_iter(deletes.then(|| "its claims would be deleted with it".into()))
-        }
-        _ => Vec::new(),
-    })
-}
-
-async fn custom_objects(context: &Context<'_>, definition: &Object) -> Result<Option<String>> {
-    let CustomResourceDefinition { spec, status, .. } = definition.parse()?;
-    let accepted = status.and_then(|status| status.accepted_names);
-    let Some(names) = accepted.filter(|names| !names.kind.is_empty()) else { return Ok(None) };
-    let Some(version) = spec.versions.iter().find(|version| version.served) else {
-        return Ok(Some("it serves no version, so its objects can't be counted".into()));
-    };
-    let api_version = format!("{}/{}", spec.group, version.name).into();
-    let collection =
-        Collection { api_version, kind: names.kind.into(), plural: names.plural.into() };
-    let objects = view::list(context, &collection, None).await?;
-    let keys: Vec<_> = objects.iter().map(|it| collection.key(it.namespace(), it.name())).collect();
-    Ok(enumerate("it would take with it the object", keys.iter().map(|key| key.path())))
 }
 
 /// Waits until a deleted object is gone. On a timeout, the error names its finalizers. With `unprotects`,
@@ -185,20 +131,29 @@ pub async fn await_gone(
     context: &Context<'_>,
     collection: &Collection,
     deleted: &Object,
+    reply: Option<Object>,
     unprotects: bool,
 ) -> Result<()> {
+    let reply = std::sync::Mutex::new(
+        reply.filter(|it| it.is_terminating() && !it.metadata().finalizers.is_empty()),
+    );
     wait::until("the deletion", context.timeout, || async {
-        let now = context.client.get(collection, deleted.namespace(), deleted.name()).await?;
+        let mut now = lock(&reply).take();
+        if now.is_none() {
+            now = context.client.get(collection, deleted.namespace(), deleted.name()).await?;
+        }
         let Some(mut now) = now.filter(|now| now.metadata().uid == deleted.metadata().uid) else {
             return Ok(Progress::Done(()));
         };
         let (protections, others): (Vec<_>, Vec<_>) =
             now.metadata().finalizers.iter().partition(|name| PROTECTIONS.contains(&name.as_str()));
-        if unprotects && !protections.is_empty() && now.metadata().deletion_timestamp.is_some() {
+        // The garbage collector is about to write, and would cause a conflict.
+        let is_collected = others.iter().any(|it| *it == ORPHAN);
+        if unprotects && !protections.is_empty() && now.is_terminating() && !is_collected {
             let patch = json!({ "metadata": { "finalizers": others } });
             let is_last = others.is_empty();
             // Warnings about an object that is going away are of no use.
-            let request = client::merge_patch(collection, &now, patch);
+            let request = requests::merge_patch(collection, &now, patch);
             match context.client.write(&request, &Warnings::default()).await {
                 Ok(_) if is_last => return Ok(Progress::Done(())),
                 Ok(patched) => now = patched,

@@ -61,8 +61,8 @@ pub fn of(live: &Live) -> Vec<(&'static str, String)> {
     let marks = Marks::of(&live.collection, &live.object);
     columns.extend([
         ("status", readiness::summary(&kind, &object)),
-        ("owner", marks.owners().collect::<Vec<_>>().join(",")),
-        ("bundle", marks.bundle().unwrap_or_default().into()),
+        ("owner", Vec::from_iter(marks.ownership.owners()).join(",")),
+        ("bundle", Vec::from_iter(marks.ownership.bundles()).join(",")),
         ("age", age(&object["metadata"]["creationTimestamp"]).unwrap_or_default()),
     ]);
     columns

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::identity::Identity;
 use super::wanted::{Spelling, Wanted, take_identity};
-use super::{OBJECT_TYPE, legacy, live, schema, secret};
+use super::{legacy, live, schema, secret};
 use crate::backends::kubernetes::Client;
-use crate::backends::kubernetes::api::kinds::{BuiltIn, Kind};
+use crate::backends::kubernetes::api::kinds::{BuiltIn, Kind, OBJECT_TYPE};
 use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::cluster::discovery;
 use crate::engine::{Declaration, Session};

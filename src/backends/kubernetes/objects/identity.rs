@@ -2,7 +2,7 @@
 
 use crate::backends::kubernetes::api::kinds::{DEFAULT_NAMESPACE, KindName};
 use crate::backends::kubernetes::api::names;
-use crate::backends::kubernetes::{Collection, Object};
+use crate::backends::kubernetes::api::object::{Collection, Object};
 use crate::model::{Error, Key, Result};
 
 /// One object.

@@ -5,16 +5,16 @@ use serde_json::Value;
 use super::identity::Identity;
 use super::{merge, restart, secret};
 use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
+use crate::backends::kubernetes::api::object::{Collection, Object};
 use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
 use crate::backends::kubernetes::ownership::managers::{Manager, Managers};
 use crate::backends::kubernetes::ownership::marks;
-use crate::backends::kubernetes::{Collection, Object};
 use crate::model::Result;
 
 /// What is ignored in a declaration, so that `kubectl get -o yaml` can be applied as it is.
-pub const BOOKKEEPING: [tree::Path<'static>; 13] = [
+pub const BOOKKEEPING: [tree::Path<'static>; 14] = [
     &["status"],
     &["metadata", "uid"],
     &["metadata", "resourceVersion"],
@@ -28,10 +28,12 @@ pub const BOOKKEEPING: [tree::Path<'static>; 13] = [
     &["metadata", "annotations", "deployment.kubernetes.io/revision"],
     &["metadata", "annotations", "deprecated.daemonset.template.generation"],
     &["metadata", "annotations", journal::MARK],
+    &["metadata", "annotations", journal::FENCE],
 ];
 
 /// What the cluster or another of our types fills in, unless a manifest declares it.
-pub const SERVER_MADE: [tree::Path<'static>; 8] = [
+pub const SERVER_MADE: [tree::Path<'static>; 9] = [
+    &["metadata", "annotations", "tautline/reserved"],
     &["metadata", "annotations", "tautline/labels"],
     &["metadata", "generateName"],
     &["metadata", "ownerReferences"],

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::wanted::Wanted;
-use super::{Context, plan, schema};
+use super::{plan, schema};
+use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::cluster::discovery;
 use crate::model::{Error, ErrorKind, did_you_mean};

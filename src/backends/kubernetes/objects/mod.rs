@@ -4,7 +4,7 @@ mod columns;
 mod compare;
 mod descriptor;
 pub mod documents;
-mod hazards;
+mod guards;
 pub mod helm;
 mod identity;
 mod immutable;
@@ -15,7 +15,6 @@ mod mismatch;
 mod obstacles;
 mod placeholders;
 mod plan;
-mod pruning;
 mod read;
 mod readiness;
 mod references;
@@ -24,6 +23,7 @@ mod restart;
 mod rights;
 mod schema;
 mod secret;
+mod stored_fields;
 mod update;
 mod wanted;
 mod write;
@@ -38,18 +38,18 @@ use self::live::Live;
 use self::readiness::Wait;
 use self::wanted::Wanted;
 use self::write::{Destination, Write};
-use super::api::kinds::{BuiltIn, KINDS, Kind, KindName};
+use super::Client;
+use super::api::client::Context;
+use super::api::kinds::{BuiltIn, KINDS, Kind, KindName, OBJECT_TYPE};
 use super::api::tree;
-use super::cluster::dependents;
+use super::lifecycle::release;
 use super::lifecycle::removal::Removal;
-use super::{Client, Context};
+use super::ownership::managers;
 use crate::engine::{AnyType, register};
 use crate::model::{
-    Attributes, Dependent, Descriptor, Ensure, Export, Found, Listing, Need, Plan, Relations,
-    ResourceType, Result, Stake, Transition, Verdict,
+    Attributes, Capabilities, Descriptor, Ensure, Export, Found, Listing, Need, Owned, Ownership,
+    Plan, Relations, Release, ResourceType, Result, Rights, Transition, Verdict,
 };
-
-pub const OBJECT_TYPE: &str = "kubernetes_object";
 
 /// The types of this module.
 pub fn types() -> Vec<Arc<dyn AnyType>> {
@@ -72,6 +72,7 @@ impl ResourceType for ObjectType {
     type Write = Write;
 
     const CONDITIONAL_WRITES: bool = true;
+    const HAS_LIVE_RELATIONS: bool = true;
 
     fn name(&self) -> &str {
         &self.name
@@ -89,22 +90,18 @@ impl ResourceType for ObjectType {
         references::relations(wanted)
     }
 
-    fn secrets(&self, wanted: &Wanted) -> Vec<String> {
-        match wanted.identity.kind.built_in() {
-            BuiltIn::Secret => secret::texts(&wanted.fields),
+    fn secrets(&self, wanted: &Wanted, live: Option<&Live>) -> Vec<String> {
+        match (wanted.identity.kind.built_in(), live) {
+            (BuiltIn::Secret, Some(live)) => {
+                secret::texts(&live.object.parse().unwrap_or_default())
+            }
+            (BuiltIn::Secret, None) => secret::texts(&wanted.fields),
             _ => Vec::new(),
         }
     }
 
-    fn live_secrets(&self, live: &Live) -> Vec<String> {
-        match live.built_in() {
-            BuiltIn::Secret => secret::texts(&live.object.parse().unwrap_or_default()),
-            _ => Vec::new(),
-        }
-    }
-
-    async fn dependents(&self, context: &Context<'_>, live: &Live) -> Result<Vec<Dependent>> {
-        dependents::of(context, &live.collection, &live.object).await
+    fn capabilities(&self) -> Capabilities<'_, Self> {
+        Capabilities { owned: Some(self), rights: Some(self), ambiguous: None }
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
@@ -126,16 +123,17 @@ impl ResourceType for ObjectType {
         read::list(context, kind.or(filter("kind").map(KindName::parse)), filter("namespace")).await
     }
 
-    fn outputs(&self, live: &Live) -> Result<Attributes> {
-        let status = live.object.parse::<Value>()?.get_mut("status").map(Value::take);
-        Ok(status.map(|status| ("status".into(), status)).into_iter().collect())
-    }
-
     fn export(&self, live: &Live) -> Result<Export> {
-        let mut fields = live.exported()?;
+        let (mut fields, columns) = (live.exported()?, columns::of(live));
+        let status = live.object.parse::<Value>()?.get_mut("status").map(Value::take);
+        let unlisted = Attributes::from_iter(status.map(|status| ("status".into(), status)));
         let Some(kind) = self.alias else {
             let content = Destination::of(live).object(&fields);
-            return Export::new(live.identity().title(), json!({ "content": content }));
+            return Ok(Export {
+                unlisted,
+                columns,
+                ..Export::new(live.identity().title(), json!({ "content": content }))?
+            });
         };
         if let Some(namespace) = live.object.namespace() {
             tree::set(&mut fields, &["metadata", "namespace"], namespace.into());
@@ -144,32 +142,12 @@ impl ResourceType for ObjectType {
             let value = tree::take(&mut fields, &[field]).filter(|value| !tree::is_empty(value))?;
             Some((field.to_snake_case(), value))
         });
-        Ok(Export { name: live.identity().short_title(), attributes: attributes.collect() })
-    }
-
-    fn columns(&self, live: &Live) -> Vec<(&'static str, String)> {
-        columns::of(live)
-    }
-
-    fn stake(&self, context: &Context<'_>, live: &Live) -> Result<Stake> {
-        pruning::stake(context, live)
-    }
-
-    async fn prune_hazards(&self, context: &Context<'_>, live: &Live) -> Result<Vec<String>> {
-        pruning::hazards(context, live).await
-    }
-
-    async fn plan_withdrawal(&self, context: &Context<'_>, live: &Live) -> Result<Plan<Write>> {
-        pruning::withdrawal(context, live).await
-    }
-
-    async fn missing_rights(
-        &self,
-        context: &Context<'_>,
-        wanted: &Wanted,
-        need: Need,
-    ) -> Result<Option<Vec<String>>> {
-        rights::missing(context, &wanted.identity, need).await.map(Some)
+        Ok(Export {
+            name: live.identity().short_title(),
+            attributes: attributes.collect(),
+            unlisted,
+            columns,
+        })
     }
 
     async fn plan(
@@ -184,8 +162,7 @@ impl ResourceType for ObjectType {
                 explained(context, wanted, update::plan(context, wanted, live)).await?
             }
             Transition::Replace(live) => {
-                let plan = replace::plan(context, wanted, live).await?;
-                plan.map(|replace| Write::Replace(live.clone(), replace.into())).into()
+                Write::replacing(live, replace::plan(context, wanted, live).await?).into()
             }
             Transition::Delete(Live { collection, object, journal }) => {
                 let plan = Removal::plan(context, collection, object, journal.as_ref()).await?;
@@ -211,6 +188,35 @@ impl ResourceType for ObjectType {
         // A definition is of no use to the rest of the run until it is established.
         let default = Wait::from(live.built_in() == BuiltIn::CustomResourceDefinition);
         readiness::wait(context, wanted.wait.as_ref().unwrap_or(&default), live).await
+    }
+}
+
+#[async_trait]
+impl Owned<Self> for ObjectType {
+    async fn ownership(&self, _: &Context<'_>, live: &Live) -> Result<Ownership> {
+        managers::ownership(&live.collection, &live.object)
+    }
+
+    async fn plan_release(
+        &self,
+        context: &Context<'_>,
+        live: &Live,
+        release: Release,
+    ) -> Result<Plan<Write>> {
+        let plan = release::plan(context, &live.collection, &live.object, release).await?;
+        Ok(plan.map(|request| Write::Release(live.collection.clone(), request)))
+    }
+}
+
+#[async_trait]
+impl Rights<Self> for ObjectType {
+    async fn missing_rights(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        need: Need,
+    ) -> Result<Option<Vec<String>>> {
+        rights::missing(context, &wanted.identity, need).await.map(Some)
     }
 }
 

@@ -2,18 +2,19 @@
 
 use serde_json::{Value, json};
 
-use super::live::{self, Live};
 use super::schema::{self, Schema};
-use super::wanted::{Spelling, Wanted};
+use super::wanted::{Spelling, TIME_TO_LIVE, Wanted};
 use super::write::{Destination, Write};
-use super::{Context, compare, hazards, legacy, mismatch, placeholders, secret};
-use crate::backends::kubernetes::Object;
+use super::{compare, guards, legacy, mismatch, placeholders, secret};
+use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
+use crate::backends::kubernetes::api::object::{Object, VOLUMES};
 use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::cluster::discovery::{self, Served};
 use crate::backends::kubernetes::ownership::fields::NONE;
-use crate::backends::kubernetes::ownership::marks::{Marks, Standing};
-use crate::model::{Change, Error, Plan, Result};
+use crate::backends::kubernetes::ownership::marks::Marks;
+use crate::backends::kubernetes::rbd::embedded;
+use crate::model::{Change, DeclarationFacts, Error, NO_LOSS, Plan, Result};
 
 /// The declared fields, spelled as the server wants them.
 pub fn respelled(
@@ -26,6 +27,11 @@ pub fn respelled(
     schema.coerce(&mut fields).map_err(|error| in_declaration(wanted, error))?;
     if wanted.identity.kind.built_in() == BuiltIn::Secret {
         secret::restore(&mut fields, live)?;
+    }
+    // A Job that deleted itself before its bundle had recorded it would be run again.
+    if wanted.awaits_record(context.declarant.membership) && tree::get(live, TIME_TO_LIVE).is_none()
+    {
+        tree::take(&mut fields, TIME_TO_LIVE);
     }
     if let Some(warning) = placeholders::drop_placeholders(&wanted.identity.kind, &mut fields, live)
     {
@@ -50,14 +56,6 @@ fn conceal(kind: BuiltIn, change: &mut Change) {
     {
         change.hide();
     }
-}
-
-/// The changes that a write makes to an undeclared object, such as one that is being pruned.
-pub fn plain_differences(live: &Live, after: &Object) -> Result<Vec<Change>> {
-    let (from, to) = (live::comparable(live.object.parse()?), live::comparable(after.parse()?));
-    let mut changes = compare::differences(&from, &to, &NONE);
-    changes.iter_mut().for_each(|change| conceal(live.built_in(), change));
-    Ok(changes)
 }
 
 /// Puts changes into the declaration's terms, and hides a Secret's values.
@@ -94,7 +92,8 @@ fn check_creatable(context: &Context<'_>, wanted: &Wanted) -> Result<()> {
             context.warnings.add(format!("{key} is made here, and no kubelet has registered it"))
         }
         BuiltIn::Job
-            if context.bundle.is_none() && spec.get("ttlSecondsAfterFinished").is_some() =>
+            if context.declarant.membership.is_none()
+                && spec.get("ttlSecondsAfterFinished").is_some() =>
         {
             context.warnings.add(format!(
                 "{key} deletes itself when it has finished, so a later run starts it again. In a tautline_bundle, it runs once"
@@ -128,16 +127,21 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
     let namespace = identity.namespace_if(namespaced).map(Into::into);
     let destination = Destination { namespace, name: identity.name.clone(), collection };
     let mut marked = fields.clone();
-    let standing = Standing { is_new: true, ..Standing::default() };
-    Marks::default().due(context, &destination.key(), standing).put(&mut marked);
+    let facts = DeclarationFacts { is_new: true, ..DeclarationFacts::default() };
+    Marks::none(&destination.key()).declared(context, facts).put(&mut marked, |_| true);
+    if destination.collection == VOLUMES {
+        embedded::prepare_creation(context, &identity.name, &mut marked);
+    }
     let (collection, new) =
         (destination.collection.clone(), Object::new(&destination.object(&marked))?);
     let needs = super::references::relations(wanted).needs().cloned().collect();
 
     tree::drop_if_empty(&mut fields, &["metadata"]);
     let changes = presented(wanted, compare::differences(&json!({}), &fields, &NONE));
-    let mut plan =
-        Plan { changes, ..Plan::new(Write::Create { destination, fields: marked, needs }) };
-    hazards::guard(context, &collection, None, &new, &mut plan).await?;
+    let mut plan = Plan {
+        changes,
+        ..Plan::new(Write::Create { destination, fields: marked, needs }, NO_LOSS)
+    };
+    guards::check(context, &collection, None, &new, &mut plan).await?;
     Ok(plan)
 }

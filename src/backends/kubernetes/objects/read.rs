@@ -1,21 +1,25 @@
 //! Reading one object, many, or all.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 
-use super::Context;
 use super::identity::Identity;
 use super::live::Live;
+use crate::backends::kubernetes::api::client::{self, Context};
 use crate::backends::kubernetes::api::kinds::KindName;
-use crate::backends::kubernetes::api::{client, names};
+use crate::backends::kubernetes::api::names;
+use crate::backends::kubernetes::api::object::{Collection, Object, VOLUMES};
 use crate::backends::kubernetes::cluster::discovery::{self, Served};
-use crate::backends::kubernetes::cluster::storage::VOLUMES;
+use crate::backends::kubernetes::cluster::view::{self, Filter};
+use crate::backends::kubernetes::lifecycle::removal;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
 use crate::backends::kubernetes::ownership::marks::{self, Marks};
-use crate::backends::kubernetes::{Collection, Object};
-use crate::model::{ErrorKind, Found, Listing, Result};
+use crate::model::{ErrorKind, Found, Listing, Purpose, Result};
+use crate::support::cache::Age;
+
+const MOMENT: Duration = Duration::from_secs(3);
 
 pub async fn one(context: &Context<'_>, identity: &Identity) -> Result<Option<Live>> {
     let get = async || {
@@ -25,7 +29,7 @@ pub async fn one(context: &Context<'_>, identity: &Identity) -> Result<Option<Li
             return Ok(None);
         };
         let (namespace, name) = (identity.namespace_if(namespaced), identity.name.as_str());
-        let object = context.client.get(&collection, namespace, name).await?;
+        let object = settled(context, &collection, namespace, name).await?;
         let journal =
             Journal::find(context, &collection, (namespace, name), object.as_ref(), Instant::now())
                 .await?;
@@ -39,6 +43,27 @@ pub async fn one(context: &Context<'_>, identity: &Identity) -> Result<Option<Li
             get().await
         }
         found => found,
+    }
+}
+
+/// One object. If only the garbage collector still holds it, another run is probably replacing it, so it is
+/// given a moment.
+async fn settled(
+    context: &Context<'_>,
+    collection: &Collection,
+    namespace: Option<&str>,
+    name: &str,
+) -> Result<Option<Object>> {
+    let began = Instant::now();
+    let is_passing =
+        |it: &Object| it.is_terminating() && it.metadata().finalizers == [removal::ORPHAN];
+    loop {
+        match context.client.get(collection, namespace, name).await? {
+            Some(object) if is_passing(&object) && began.elapsed() < MOMENT => {
+                tokio::time::sleep(MOMENT / 30).await
+            }
+            found => return Ok(found),
+        }
     }
 }
 
@@ -133,23 +158,30 @@ pub async fn list(
     namespace: Option<&str>,
 ) -> Result<Listing<Live>> {
     namespace.map(|name| names::check_label("namespace", name)).transpose()?;
-    let Listing { items: mut kinds, gaps } = match &kind {
-        Some(kind) => vec![listed_kind(context, kind).await?].into(),
-        None => discovery::all(context).await?,
+    let (mut kinds, unavailable) = match &kind {
+        Some(kind) => (vec![listed_kind(context, kind).await?], Vec::new()),
+        None => discovery::all(context, Age::Any).await?,
     };
+    let gaps = unavailable.iter().map(ToString::to_string).collect();
     kinds.retain(|served| kind.is_some() || served.namespaced || namespace.is_none());
     let only_ours = kind.is_none();
     let lists = kinds.iter().map(|Served { collection, namespaced }| async move {
         let namespace = namespace.filter(|_| *namespaced);
-        let objects = match (context.is_purge, context.owner.map(marks::owner_label)) {
-            (true, Some(label)) => {
-                context.client.select_metadata(collection, namespace, &label).await?
+        let objects = match context
+            .owner()
+            .filter(|_| context.purpose == Purpose::Purge)
+            .map(marks::owner_label)
+        {
+            Some(label) => {
+                view::list(context, collection, namespace, Filter::Label(&label), Age::Now)
+                    .await?
+                    .all()
             }
-            (true, None) => context.client.list_metadata(collection, namespace).await?,
-            (false, _) => context.client.list(collection, namespace).await?,
+            None => context.client.list(collection, namespace).await?,
         };
-        let is_ours =
-            |object: &Object| context.is_purge || Marks::of(collection, object).is_created();
+        let is_ours = |it: &Object| {
+            context.purpose == Purpose::Purge || Marks::of(collection, it).ownership.is_created
+        };
         let listed = objects.into_iter().filter(|it| !only_ours || is_ours(it));
         Ok(listed.map(|object| Live::new(collection.clone(), object)).collect::<Vec<_>>())
     });
@@ -159,7 +191,7 @@ pub async fn list(
 /// For a listing, the group may be left out as long as only one has such a kind.
 async fn listed_kind(context: &Context<'_>, name: &KindName) -> Result<Served> {
     if name.group.is_empty() && name.alias().is_none() {
-        let mut all = discovery::all(context).await?.items;
+        let mut all = discovery::all(context, Age::Any).await?.0;
         all.retain(|served| served.collection.kind.eq_ignore_ascii_case(&name.kind));
         if let [only] = all.as_slice() {
             return Ok(only.clone());

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::Context;
 use super::live::Live;
+use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
 use crate::backends::kubernetes::api::tree;
 use crate::model::{Error, ErrorKind, Result};
@@ -56,7 +56,7 @@ pub async fn wait(context: &Context<'_>, wait: &Wait, live: &Live) -> Result<()>
     let is_written = context.ledger.step(&live.identity().key()).is_some();
     let reports_by = Instant::now() + FIRST_REPORT.min(context.timeout / 2);
     let look = |object: &Value| {
-        let is_silent = *wait == Wait::Auto && is_custom(&kind) && object.get("status").is_none();
+        let is_silent = *wait == Wait::Auto && kind.is_custom() && object.get("status").is_none();
         match is_silent && is_written && Instant::now() < reports_by {
             true => Ok(Progress::Waiting("no controller has reported on it yet".into())),
             false => judge(&kind, wait, object),
@@ -209,15 +209,11 @@ fn of_other_kind(kind: &KindName, wait: &Wait, state: &State<'_>) -> Option<Stri
             }
         },
         // A custom resource has no status at all until its controller has seen it.
-        _ if state.condition("Ready").is_some() || (is_custom(kind) && *wait == Wait::Ready) => {
+        _ if state.condition("Ready").is_some() || (kind.is_custom() && *wait == Wait::Ready) => {
             state.unmet("Ready")
         }
         _ => state.condition("Available").and_then(|_| state.unmet("Available")),
     }
-}
-
-fn is_custom(kind: &KindName) -> bool {
-    kind.group.contains('.') && !kind.group.ends_with(".k8s.io")
 }
 
 struct State<'a> {

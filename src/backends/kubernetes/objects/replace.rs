@@ -1,24 +1,26 @@
 //! Replacing a whole object, so that the new one keeps all that the old one had.
 
+use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::live::{self, Live};
-use super::update::{Comparison, DATA};
-use super::wanted::Wanted;
+use super::update::{self, Comparison};
+use super::wanted::{TIME_TO_LIVE, Wanted};
 use super::write::{self, Destination};
-use super::{Context, compare, hazards, legacy, merge, obstacles, plan, schema};
-use crate::backends::kubernetes::Object;
+use super::{compare, guards, legacy, merge, obstacles, plan, schema};
+use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::BuiltIn;
-use crate::backends::kubernetes::api::{client, rejection, tree};
-use crate::backends::kubernetes::cluster::dependents::Propagation;
+use crate::backends::kubernetes::api::object::Object;
+use crate::backends::kubernetes::api::{rejection, requests, tree};
 use crate::backends::kubernetes::cluster::storage::{self, Binding};
-use crate::backends::kubernetes::lifecycle::removal;
+use crate::backends::kubernetes::lifecycle::losses::{self, DATA, Impact};
 use crate::backends::kubernetes::lifecycle::replacement::{
-    self, Committed, Journal, Record, Replacement, trial,
+    self, Committed, Journal, Planned, Record, Replacement, Strategy, trial,
 };
+use crate::backends::kubernetes::ownership::fields::NONE;
 use crate::backends::kubernetes::ownership::managers::{Manager, Managers};
-use crate::backends::kubernetes::ownership::marks::{self, Marks};
-use crate::model::{Plan, Result, enumerate};
+use crate::model::{Loss, NO_LOSS, Plan, Result, Verdict, enumerate};
+use crate::transport::http::Request;
 
 pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<Plan<Replacement>> {
     let (collection, kind) = (&old.collection, old.built_in());
@@ -32,48 +34,42 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result<
     let new = Destination::of(old).object(if is_saved { &new } else { &declared });
     let after = Object::new(&new)?;
 
-    let mut impact = removal::impact(context, collection, &old.object, Propagation::Orphan).await?;
+    let Impact { mut losses, cascade, orphans, .. } =
+        losses::of_replacement(context, collection, &old.object).await?;
     let mut claim = None;
     if is_volume {
         claim = storage::bound_claim(context, &old.object).await?;
         let released = Binding::of(&old.object)?.filter(|_| claim.is_none());
-        impact.hazards.extend(released.map(|claim| format!("it holds the data of claim {claim}")));
+        losses.extend(
+            released.map(|claim| Loss::own_data(format!("it holds the data of claim {claim}"))),
+        );
     } else if kind == BuiltIn::PersistentVolumeClaim && storage::is_bound(&old.object)? {
         let volume = storage::volume_name(&old.object)?.unwrap_or_default();
-        impact.hazards.push(format!("a new claim won't get its volume {volume}"));
+        losses.push(Loss::own_data(format!("a new claim won't get its volume {volume}")));
     }
-    if let Some(finalizer) =
-        old.object.metadata().finalizers.iter().find(|it| !it.contains("kubernetes"))
-    {
-        context.warnings.add(format!(
-            "replacing {} runs its finalizer {finalizer}, whose operator may destroy what it manages",
-            Destination::of(old).key()
-        ));
-    }
-    let others = Marks::of(collection, &old.object).hazards(context, &Destination::of(old).key());
     let lost = lost_fields(context, &before, &new);
-    impact.hazards.extend(
-        (!lost.is_empty()).then(|| format!("it would lose what others added: {}", lost.join(", "))),
+    losses.extend(
+        (!lost.is_empty()).then(|| {
+            Loss::foreign(format!("it would lose what others added: {}", lost.join(", ")))
+        }),
     );
 
     let policy = is_volume.then(|| old.policy_before_replacement()).transpose()?;
     let mut record = Record::new(&old.object, policy, new);
-    record.is_forced = !is_volume && !impact.hazards.is_empty();
+    record.is_forced = !is_volume && !losses.is_empty();
     if is_saved {
-        record.managed_fields = before["metadata"]["managedFields"].clone();
+        record.managed_fields = tree::items(&before["metadata"]["managedFields"]).into();
     }
     let replacement =
-        Replacement::plan(context, collection, &old.object, record, is_saved, old.journal.as_ref())
+        Planned::plan(context, collection, &old.object, record, is_saved, old.journal.as_ref())
             .await?;
-    impact.hazards.extend(replacement.hazard.clone());
-    let mut steps = replacement.steps(vec!["create it anew".into()], claim.as_ref());
-    let orphans: Vec<_> = impact.orphans.iter().map(ToString::to_string).collect();
-    steps.extend(enumerate("leave without an owner the object", orphans.iter().map(|it| &**it)));
+    losses.extend(replacement.loss.clone());
 
-    let mut plan = Plan { steps, cascade: impact.cascade, ..Plan::new(replacement) }
-        .hazards(impact.hazards)
-        .hazards(others);
-    hazards::guard(context, collection, Some(&old.object), &after, &mut plan).await?;
+    let mut steps = replacement.steps(vec!["create it anew".into()], claim.as_ref());
+    let orphans = Vec::from_iter(orphans.iter().map(ToString::to_string));
+    steps.extend(enumerate("leave without an owner the object", orphans.iter().map(|it| &**it)));
+    let mut plan = Plan { steps, cascade, ..Plan::new(Replacement::Begin(replacement), losses) };
+    guards::check(context, collection, Some(&old.object), &after, &mut plan).await?;
     Ok(plan)
 }
 
@@ -84,11 +80,12 @@ async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result
     let document = schema::load(context, &old.collection).await?;
     let schema = document.of(&old.collection);
     let mut declared = plan::respelled(context, wanted, schema, &before)?;
+    let is_unrecorded = wanted.awaits_record(context.declarant.membership);
     legacy::add_selector(kind, &mut declared);
     let comparison = Comparison::new(context, wanted, old, schema)?;
-    comparison.stamp.put(&mut declared);
+    comparison.marking.put(&mut declared, |_| true);
 
-    let managers = Managers::of(&before, context.owner);
+    let managers = Managers::of(&before, context.owner());
     let layout = managers.except(&[]);
     let merged = comparison.adopted();
     let mut full = live::comparable(layout.extract(&merged));
@@ -99,7 +96,11 @@ async fn successor(context: &Context<'_>, wanted: &Wanted, old: &Live) -> Result
     for path in live::made_for_instance(kind, &before) {
         tree::take(&mut full, &path);
     }
-    marks::carry(&old.collection, &old.object, &merged, &mut full);
+    if is_unrecorded {
+        [&mut declared, &mut full]
+            .into_iter()
+            .for_each(|fields| drop(tree::take(fields, TIME_TO_LIVE)));
+    }
     // The fallback, should the server reject `full`: what is declared, and the attributes that are unmanaged.
     let mut least = declared.clone();
     let omitted = old.declarable()?;
@@ -151,14 +152,13 @@ fn keep_node_ports(new: &mut Value, old: &Value) {
 }
 
 fn has_more_than(new: &Value, declared: &Value) -> bool {
-    let differences =
-        compare::differences(declared, new, &crate::backends::kubernetes::ownership::fields::NONE);
+    let differences = compare::differences(declared, new, &NONE);
     differences.iter().any(|change| !tree::is_empty(&change.to))
 }
 
 /// The paths of the fields that others added to `object`, and that `new` lacks.
 fn lost_fields(context: &Context<'_>, object: &Value, new: &Value) -> Vec<String> {
-    let managers = Managers::of(object, context.owner);
+    let managers = Managers::of(object, context.owner());
     let others =
         managers.only(&[Manager::Applier, Manager::Editor, Manager::Peer, Manager::Volume]);
     if others.is_leaf() {
@@ -173,30 +173,45 @@ fn lost_fields(context: &Context<'_>, object: &Value, new: &Value) -> Vec<String
         .collect()
 }
 
-pub async fn apply(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    old: &Live,
-    replacement: Replacement,
-) -> Result<Object> {
-    finish(context, wanted, old, &replacement.begin(context).await?).await
-}
-
-/// Finishes a replacement that an earlier run began.
+/// The plan for a replacement whose old object is deleted.
 pub async fn resume(
     context: &Context<'_>,
     wanted: &Wanted,
     live: &Live,
     journal: &Journal,
-) -> Result<Object> {
-    let mut committed = Committed::resume(&live.collection, journal);
-    committed.record.object = resumed(context, wanted, live, &journal.record).await?;
-    finish(context, wanted, live, &committed).await
+) -> Result<Plan<Replacement>> {
+    let (saved, mut committed) =
+        (&journal.record.object, Committed::resume(&live.collection, journal));
+    let mut changes = vec![Journal::change("finished")];
+    if live.object.is_saved() && live.object.metadata().uid != journal.record.old_uid {
+        // The new object stands. What the declaration asks of it is shown now, but judged and done afterwards.
+        let new = Live::new(live.collection.clone(), live.object.clone());
+        changes.extend(match update::drift(context, wanted, &new).await {
+            Ok(Verdict::NeedsReplacement(changes) | Verdict::Write(Plan { changes, .. })) => {
+                changes
+            }
+            _ => Vec::new(),
+        });
+        return Ok(Plan { changes, ..Plan::new(Replacement::Finish(committed), NO_LOSS) });
+    }
+    let (before, resumed) =
+        (Object::new(saved)?, resumed(context, wanted, live, &journal.record).await?);
+    if !matches!(trial::creation(context, &live.collection, &before, &resumed).await, Ok(Err(_))) {
+        committed.record.object = resumed;
+    }
+    let after = Object::new(&committed.record.object)?;
+    changes.extend(plan::presented(
+        wanted,
+        compare::differences(saved, &committed.record.object, &NONE),
+    ));
+    let mut plan = Plan { changes, ..Plan::new(Replacement::Finish(committed), NO_LOSS) };
+    guards::check(context, &live.collection, Some(&before), &after, &mut plan).await?;
+    Ok(plan)
 }
 
 /// The object that a resumed replacement ends with. The declaration may have changed since, and
 /// whoever can write the journal must not get to override it.
-pub async fn resumed(
+async fn resumed(
     context: &Context<'_>,
     wanted: &Wanted,
     live: &Live,
@@ -207,7 +222,7 @@ pub async fn resumed(
     let declared = plan::respelled(context, wanted, document.of(&live.collection), saved)?;
     let managers = Managers::of(
         &json!({ "metadata": { "managedFields": record.managed_fields } }),
-        context.owner,
+        context.owner(),
     );
     let mut fields = saved.clone();
     merge::overlay(&mut fields, &declared, Some(&Comparison::layout_of(&managers)));
@@ -216,48 +231,49 @@ pub async fn resumed(
     Ok(Destination::of(live).object(&fields))
 }
 
-async fn finish(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    old: &Live,
-    committed: &Committed,
-) -> Result<Object> {
-    let finished = async {
-        let made = committed.await_old(context).await?;
-        if !committed.carries_fields() {
-            let fields = &committed.record.object;
-            return committed.create(context, &Destination::of(old).create(context, fields)).await;
-        }
-        let new = match made {
-            Some(new) => new,
-            None => committed.create(context, &committed.creation()).await?,
-        };
-        let new = restore_owners(context, wanted, old, &committed.record, new).await?;
-        committed.conclude(context, new).await
-    };
-    let new = finished.await.map_err(|error| committed.explain(error))?;
-    replacement::unmark(context, &old.collection, new).await
+/// The strategy for an object that is declared as a whole.
+pub struct Whole<'a> {
+    pub wanted: &'a Wanted,
+    pub old: &'a Live,
 }
 
-/// Gives each field back to whoever wrote it, so that a later run removes only what it declared.
-async fn restore_owners(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    old: &Live,
-    record: &Record,
-    mut object: Object,
-) -> Result<Object> {
-    let collection = &old.collection;
-    if !tree::items(&record.managed_fields).is_empty() {
-        let patch = json!({ "metadata": { "managedFields": record.managed_fields } });
-        object = rejection::send(context, &client::amend(collection, &object, patch)).await?;
+#[async_trait]
+impl Strategy for Whole<'_> {
+    fn direct_creation(&self, context: &Context<'_>, record: &Record) -> Option<Request> {
+        (record.managed_fields.is_null() && self.old.journal.is_none())
+            .then(|| Destination::of(self.old).create(context, &record.object))
     }
-    let new = Live::new(collection.clone(), object);
-    let document = schema::load(context, collection).await?;
-    let mut fields = Comparison::new(context, wanted, &new, document.of(collection))?.fields;
-    if new.built_in() == BuiltIn::PersistentVolume {
-        // The policy stays Retain until the volume's claim is seen bound again.
-        tree::take(&mut fields, &["spec", "persistentVolumeReclaimPolicy"]);
+
+    /// Gives each field back to whoever wrote it, so that a later run removes only what it declared.
+    async fn settle(
+        &self,
+        context: &Context<'_>,
+        record: &Record,
+        mut object: Object,
+        was_made: bool,
+    ) -> Result<Object> {
+        let collection = &self.old.collection;
+        if !tree::items(&record.managed_fields).is_empty() {
+            let patch = json!({ "metadata": { "managedFields": record.managed_fields } });
+            object = rejection::send(context, &requests::amend(collection, &object, patch)).await?;
+        }
+        let new = Live::new(collection.clone(), object);
+        let document = schema::load(context, collection).await?;
+        let mut fields =
+            Comparison::new(context, self.wanted, &new, document.of(collection))?.fields;
+        if new.built_in() == BuiltIn::PersistentVolume {
+            // The policy stays Retain until the volume's claim is seen bound again.
+            tree::take(&mut fields, &["spec", "persistentVolumeReclaimPolicy"]);
+        }
+        let request = write::take_over(context, &new, &fields);
+        if was_made {
+            let tried = rejection::submit(context, &requests::dry_run(request.clone())).await?;
+            let content = |it: &Object| it.parse().map(live::comparable).ok();
+            // A declaration that has changed since has to be judged first.
+            if tried.ok().and_then(|after| content(&after)) != content(&new.object) {
+                return Ok(new.object);
+            }
+        }
+        rejection::send(context, &request).await
     }
-    rejection::send(context, &write::take_over(context, &new, &fields)).await
 }

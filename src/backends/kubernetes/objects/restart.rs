@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Context;
 use super::live::Live;
 use super::write::Write;
+use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::BuiltIn;
-use crate::backends::kubernetes::api::{client, tree};
-use crate::model::{Change, Plan, Result, Verdict};
+use crate::backends::kubernetes::api::{requests, tree};
+use crate::model::{Change, NO_LOSS, Plan, Result, Verdict};
 
 /// The annotation whose change restarts the pods. It is stripped before comparing, so it is never drift.
 pub const MARK: tree::Path<'static> =
@@ -25,7 +25,7 @@ pub fn plan(context: &Context<'_>, live: &Live, verdict: Verdict<Write>) -> Resu
         return Ok(verdict);
     }
     let mut plan = match verdict {
-        Verdict::InSync => Plan::new(None),
+        Verdict::InSync => Plan::new(None, NO_LOSS),
         Verdict::Write(plan) if !plan.covers_refresh => plan.map(|write| Some(Box::new(write))),
         verdict => return Ok(verdict),
     };
@@ -44,5 +44,5 @@ pub fn plan(context: &Context<'_>, live: &Live, verdict: Verdict<Write>) -> Resu
 pub fn request(live: &Live) -> crate::transport::http::Request {
     let mut patch = json!({});
     tree::set(&mut patch, MARK, Timestamp::now().to_string().into());
-    client::amend_as(MANAGER, &live.collection, &live.object, patch)
+    requests::amend_as(MANAGER, &live.collection, &live.object, patch)
 }

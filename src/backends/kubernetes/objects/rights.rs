@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::Context;
 use super::identity::Identity;
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::rights::lacking;
 use crate::backends::kubernetes::cluster::discovery::{self, Served};
-use crate::backends::kubernetes::doctor;
 use crate::model::{Need, Result};
 
 pub async fn missing(
@@ -28,10 +28,10 @@ pub async fn missing(
         Need::Remove => (&["get", "delete"], "to remove what is declared absent"),
     };
     let namespace = identity.namespace_if(namespaced);
-    let mut missing = doctor::lacking(context, verbs, &collection, namespace, purpose).await?;
+    let mut missing = lacking(context, verbs, &collection, namespace, purpose).await?;
     if need == Need::Prune {
         let verbs = ["list", "delete"];
-        missing.extend(doctor::lacking(context, &verbs, &collection, namespace, "to prune").await?);
+        missing.extend(lacking(context, &verbs, &collection, namespace, "to prune").await?);
     }
     Ok(missing)
 }

@@ -9,11 +9,11 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::Context;
+use crate::backends::kubernetes::api::client::{self, Context};
 use crate::backends::kubernetes::api::kinds::KindName;
-use crate::backends::kubernetes::api::{client, tree};
+use crate::backends::kubernetes::api::object::{Collection, Object};
+use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::cluster::discovery;
-use crate::backends::kubernetes::{Collection, Object};
 use crate::model::{Error, Result};
 use crate::support::input::{parse_boolean, parse_integer};
 use crate::transport::http::Request;

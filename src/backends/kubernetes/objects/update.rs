@@ -8,43 +8,34 @@ use super::schema::{self, Schema};
 use super::wanted::{Spelling, Wanted};
 use super::write::{self, Write};
 use super::{
-    Context, compare, hazards, immutable, legacy, merge, mismatch, obstacles, placeholders, plan,
+    compare, guards, immutable, legacy, merge, mismatch, obstacles, placeholders, plan, replace,
     restart,
 };
-use crate::backends::kubernetes::Object;
+use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::{BuiltIn, SELECTOR};
+use crate::backends::kubernetes::api::object::Object;
 use crate::backends::kubernetes::api::rejection::{self, Rejection, Validated};
-use crate::backends::kubernetes::api::{client, tree};
+use crate::backends::kubernetes::api::requests::{self, FIELD_MANAGER};
+use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::lifecycle::losses::DATA;
 use crate::backends::kubernetes::lifecycle::removal;
-use crate::backends::kubernetes::lifecycle::replacement::Journal;
+use crate::backends::kubernetes::lifecycle::replacement::{Journal, Replacement};
 use crate::backends::kubernetes::ownership::fields::Fields;
 use crate::backends::kubernetes::ownership::managers::{Manager, Managers, Takeover};
-use crate::backends::kubernetes::ownership::marks::{self, Marks, Stamp, Standing};
-use crate::model::{Change, Error, ErrorKind, Plan, Result, Verdict, enumerate};
+use crate::backends::kubernetes::ownership::marks::{self, Marking, Marks};
+use crate::model::{
+    Change, DeclarationFacts, Error, ErrorKind, Loss, OTHER_TOOL, Plan, Result, Verdict, enumerate,
+};
+use crate::transport::http::Request;
 
 /// How often an object that changes while it is being compared is read anew.
 const REREADS: usize = 5;
 
-/// The fields that hold a Secret's or ConfigMap's entries. Those are never removed to resolve a clash.
-pub const DATA: [&str; 2] = ["data", "binaryData"];
-
 pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
     if let Some(journal) = live.journal.as_ref().filter(|it| it.is_committed(&live.object)) {
-        let mut plan = Plan::new(Write::Finish(live.clone(), journal.clone()));
-        let saved = &journal.record.object;
-        let resumed = super::replace::resumed(context, wanted, live, &journal.record).await?;
-        let (before, after) = (Object::new(saved)?, Object::new(&resumed)?);
-        hazards::guard(context, &live.collection, Some(&before), &after, &mut plan).await?;
-        let mut changes = plan::presented(
-            wanted,
-            compare::differences(
-                saved,
-                &resumed,
-                &crate::backends::kubernetes::ownership::fields::NONE,
-            ),
+        return Ok(
+            Write::replacing(live, replace::resume(context, wanted, live, journal).await?).into()
         );
-        changes.insert(0, Journal::change("finished"));
-        return Ok(plan.changing(changes));
     }
     let metadata = live.object.metadata();
     if metadata.deletion_timestamp.is_some() {
@@ -54,19 +45,21 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
         let error = error.hint("It is created anew once it is gone");
         return Ok(Verdict::Blocked(removal::deletion_under_way(), error));
     }
-    Ok(match (drift(context, wanted, live).await?, live.is_unfinished()) {
-        (verdict, false) => restart::plan(context, live, verdict)?,
-        (Verdict::NeedsReplacement(changes), true) => {
-            Verdict::NeedsReplacement([changes, vec![Journal::change("begun anew")]].concat())
-        }
-        (_, true) => {
-            let outcome = if live.journal.is_some() { "called off" } else { "cleared away" };
-            Plan::new(Write::CallOff(live.clone())).changing(vec![Journal::change(outcome)])
-        }
-    })
+    Ok(
+        match (
+            drift(context, wanted, live).await?,
+            Replacement::call_off(&live.collection, &live.object, live.journal.as_ref()),
+        ) {
+            (verdict, None) => restart::plan(context, live, verdict)?,
+            (Verdict::NeedsReplacement(changes), _) => {
+                Verdict::NeedsReplacement([changes, vec![Journal::change("begun anew")]].concat())
+            }
+            (_, Some(plan)) => Write::replacing(live, plan).into(),
+        },
+    )
 }
 
-async fn drift(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
+pub async fn drift(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
     let mut live = live.clone();
     for _ in 0..REREADS {
         match compare_once(context, wanted, &live).await {
@@ -134,7 +127,7 @@ pub struct Comparison<'a> {
     /// What to apply: the declared fields, and those of ours that are to stay as they are.
     pub fields: Value,
     /// The marks that `fields` includes.
-    pub stamp: Stamp,
+    pub marking: Marking,
     /// True if the object is known to match `fields`, without a dry run.
     is_settled: bool,
 }
@@ -147,7 +140,7 @@ impl<'a> Comparison<'a> {
         schema: Schema<'_>,
     ) -> Result<Self> {
         let current: Value = live.object.parse()?;
-        let managers = Managers::of(&current, context.owner);
+        let managers = Managers::of(&current, context.owner());
         let mut new = Self {
             context,
             wanted,
@@ -155,17 +148,17 @@ impl<'a> Comparison<'a> {
             current,
             managers,
             fields: Value::Null,
-            stamp: Stamp::default(),
+            marking: Marking::default(),
             is_settled: false,
         };
         new.is_settled = new.declare(schema)?;
         Ok(new)
     }
 
-    /// Works out `fields` and `stamp`, and returns the value for `is_settled`.
+    /// Works out `fields` and `marking`, and returns the value for `is_settled`.
     fn declare(&mut self, schema: Schema<'_>) -> Result<bool> {
         let mut fields = plan::respelled(self.context, self.wanted, schema, &self.current)?;
-        let removable = self.managers.removable(&fields, &[Manager::Predecessor, Manager::Creator]);
+        let removable = self.removable(&fields, &[Manager::Predecessor, Manager::Creator]);
         let kind = self.live.built_in();
         if legacy::derived_selector(kind, &fields).is_some()
             && removable.at(SELECTOR).is_some()
@@ -185,30 +178,47 @@ impl<'a> Comparison<'a> {
         }
         marks::strip(&mut fields);
         let ours = self.managers.only(&[Manager::Us]);
-        self.stamp = self.due_marks(&fields, &ours);
-        self.stamp.put(&mut fields);
+        let facts = DeclarationFacts {
+            is_new: false,
+            is_whole: self.wanted.spelling == Spelling::Content,
+            covers_ownerless: self.managers.unowned().is_within(&fields),
+        };
+        self.marking =
+            Marks::of(&self.live.collection, &self.live.object).declared(self.context, facts);
+        self.marking.put(&mut fields, |path| ours.at(path).is_some());
         tree::drop_if_empty(&mut fields, &["metadata"]);
         let settled = match ours.is_leaf() {
             true => tree::is_empty(&fields),
             false => compare::is_settled(&fields, &self.current, &ours, schema),
         };
         self.fields = fields;
-        Ok(settled)
+        Ok(settled && self.marking.changes.is_empty())
     }
 
-    fn due_marks(&self, fields: &Value, ours: &Fields) -> Stamp {
-        let Self { context, live, .. } = self;
-        let standing = Standing {
-            is_new: false,
-            is_whole: self.wanted.spelling == Spelling::Content,
-            covers_unowned: self.managers.unowned().is_within(fields),
+    /// The fields that go if `declared` lacks them: ours, and at first also what `formers` wrote, unless that is
+    /// data, or belongs to a tool that is still in charge.
+    fn removable(&self, declared: &Value, formers: &[Manager]) -> Fields {
+        let Live { collection, object, .. } = self.live;
+        let ours = self.managers.only(&[Manager::Us]);
+        let inherited = self.managers.inherited(declared, formers);
+        let Some(mut inherited) =
+            inherited.filter(|_| !Marks::of(collection, object).ownership.is_other_tools)
+        else {
+            return ours;
         };
-        let key = write::Destination::of(live).key();
-        let mut stamp = Marks::of(&live.collection, &live.object).due(context, &key, standing);
-        // An apply can remove only the marks that it set. It takes on others only for an owner or a bundle.
-        let claims = context.owner.is_some() || context.bundle.is_some();
-        stamp.retain(|path, value| ours.at(path).is_some() || (claims && value.is_some()));
-        stamp
+        let made = live::SERVER_MADE.iter().chain(&live::BOOKKEEPING);
+        made.for_each(|path| inherited.remove(path));
+        self.data_fields().iter().for_each(|field| inherited.remove(&[field]));
+        Fields::union([&ours, &inherited])
+    }
+
+    /// The top-level fields in which what others wrote counts as their data.
+    fn data_fields(&self) -> &'static [&'static str] {
+        match self.live.built_in() {
+            BuiltIn::Secret | BuiltIn::ConfigMap => &DATA,
+            _ if self.wanted.identity.kind.is_custom() => &["spec"],
+            _ => &[],
+        }
     }
 
     /// The fields that keep their live value when a declaration drops them. Without its `claimRef`,
@@ -239,7 +249,7 @@ impl<'a> Comparison<'a> {
         let (applied, adopted) =
             (self.merged(&ours, &managers.except(&[Manager::Us])), self.adopted());
         // The apply is tried even if a rewrite is needed, because it follows the rewrite and must not fail then.
-        let request = client::dry_run(write::apply_to(self.context, self.live, fields));
+        let request = requests::dry_run(write::apply_to(self.context, self.live, fields));
         let tried = match rejection::submit(self.context, &request).await {
             Err(error) if mismatch::is_mismatch(&error) => return Err(error),
             tried => tried,
@@ -265,9 +275,7 @@ impl<'a> Comparison<'a> {
             obstacles::clear(&verdict, &mut cleared, fields, &self.layout(), &protected);
             // The second candidate drops the undeclared fields that the object's creator wrote, such as a
             // Service's old port.
-            let mut replaceable =
-                managers.removable(fields, &[Manager::Predecessor, Manager::Creator]);
-            DATA.iter().for_each(|field| replaceable.remove(&[field]));
+            let replaceable = self.removable(fields, &[Manager::Predecessor, Manager::Creator]);
             for candidate in [cleared, self.merged(&replaceable, &self.protected())] {
                 if candidate != applied
                     && let Ok(after) = self.try_rewrite(&candidate).await?
@@ -300,10 +308,7 @@ impl<'a> Comparison<'a> {
     /// The object as it should be: with the declared values, and without the undeclared fields that we or a
     /// predecessor such as `kubectl apply` once applied.
     pub fn adopted(&self) -> Value {
-        self.merged(
-            &self.managers.removable(&self.fields, &[Manager::Predecessor]),
-            &self.protected(),
-        )
+        self.merged(&self.removable(&self.fields, &[Manager::Predecessor]), &self.protected())
     }
 
     /// The live object with the declared values, and without the removable fields that were dropped.
@@ -317,8 +322,17 @@ impl<'a> Comparison<'a> {
     }
 
     async fn try_rewrite(&self, object: &Value) -> Result<Validated> {
-        let request = client::dry_run(write::rewrite(self.live, &self.current, object));
-        rejection::submit(self.context, &request).await
+        rejection::submit(self.context, &requests::dry_run(self.rewrite(object))).await
+    }
+
+    fn rewrite(&self, object: &Value) -> Request {
+        requests::rewrite(
+            FIELD_MANAGER,
+            &self.live.collection,
+            &self.live.object,
+            &self.current,
+            object,
+        )
     }
 
     fn differences(&self, after: Value) -> Vec<Change> {
@@ -333,18 +347,19 @@ impl<'a> Comparison<'a> {
     async fn conclude(&self, after: &Object, rewritten: Option<Value>) -> Result<Verdict<Write>> {
         let Self { context, live, .. } = self;
         let result: Value = after.parse()?;
-        let managers = Managers::of(&result, context.owner);
+        let managers = Managers::of(&result, context.owner());
         let changes = self.differences(result.clone());
         let rolls_pods = changes.iter().any(|change| change.path.starts_with("spec.template"));
         let mut changes = plan::presented(self.wanted, changes);
-        changes.extend(self.stamp.changes(context, &live.object));
+        let alters = !changes.is_empty();
+        changes.extend(self.marking.changes.clone());
         if changes.is_empty() {
-            match context.owner.filter(|_| self.managers.is_newly_shared(&managers)) {
+            match context.owner().filter(|_| self.managers.is_newly_shared(&managers)) {
                 Some(owner) => changes.push(Change::new("owner", (), owner)),
                 None => return Ok(Verdict::InSync),
             }
         }
-        let rewrite = rewritten.map(|object| write::rewrite(live, &self.current, &object));
+        let rewrite = rewritten.map(|object| self.rewrite(&object));
         // Where another owner has the same value, the live spelling is applied, so that the field is shared
         // and not taken.
         let (mut fields, shared) =
@@ -356,29 +371,47 @@ impl<'a> Comparison<'a> {
                 Some(&Self::layout_of(&self.managers)),
             );
         }
-        let write = Write::Update { live: Live::clone(live), rewrite, fields };
-        let mut plan = Plan { covers_refresh: rolls_pods, ..Plan::new(write) };
-        plan.hazards.extend(self.conflicts(&managers, &result));
-        hazards::guard(context, &live.collection, Some(&live.object), after, &mut plan).await?;
+        let write = Write::Update {
+            live: Live::clone(live),
+            rewrite,
+            fields,
+            unmarking: self.marking.removals(),
+        };
+        let losses = if alters { self.losses(&managers, &result) } else { Vec::new() };
+        let mut plan = Plan { covers_refresh: rolls_pods, ..Plan::new(write, losses) };
+        guards::check(context, &live.collection, Some(&live.object), after, &mut plan).await?;
         Ok(plan.changing(changes))
     }
 
-    /// The hazards of taking fields from other owners. Taking them from other tools is a warning.
-    fn conflicts(&self, managers: &Managers, after: &Value) -> Vec<String> {
-        let mut hazards = Vec::new();
+    /// What others lose. Taking a field from a tool that can write it again is only a warning.
+    fn losses(&self, managers: &Managers, after: &Value) -> Vec<Loss> {
+        let mut dropped = self
+            .managers
+            .by_strangers()
+            .missing_from(after)
+            .without(&self.managers.by_strangers().missing_from(&self.current));
+        dropped.keys.retain(|field, _| self.data_fields().contains(&field.as_str()));
+        let dropped = dropped
+            .paths()
+            .into_iter()
+            .map(|path| Loss::foreign("it would drop someone else's value in the field").of(path));
+        let is_other_tools =
+            Marks::of(&self.live.collection, &self.live.object).ownership.is_other_tools;
+        let mut losses =
+            Vec::from_iter(dropped.chain(is_other_tools.then(|| Loss::held(OTHER_TOOL))));
         for Takeover { owner, manager, paths } in
             self.managers.takeovers(managers, &self.current, after)
         {
             let fields = enumerate("field", paths.iter().map(String::as_str)).unwrap_or_default();
-            match owner.filter(|_| self.context.owner.is_some()) {
-                Some(owner) => hazards.push(format!("the owner '{owner}' wants another value in the {fields}")),
+            match owner {
+                Some(owner) => losses.push(Loss::held(format!("the owner '{owner}' wants another value in the {fields}"))),
                 None => self.context.warnings.add(format!(
                     "{}: the field manager {manager} has declared the {fields}, and may change it back",
                     self.wanted.identity.key()
                 )),
             }
         }
-        hazards
+        losses
     }
 
     /// Every difference. Those that the server refuses to make in place are marked immutable.

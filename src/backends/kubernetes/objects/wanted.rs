@@ -8,8 +8,10 @@ use super::readiness::Wait;
 use super::{legacy, live, secret};
 use crate::backends::kubernetes::api::kinds::{BuiltIn, Kind, KindName};
 use crate::backends::kubernetes::api::{names, tree};
-use crate::model::{Attributes, Error, Result};
+use crate::model::{Attributes, Error, Membership, Result, short_hash};
 use crate::support::input::Source;
+
+pub const TIME_TO_LIVE: tree::Path<'static> = &["spec", "ttlSecondsAfterFinished"];
 
 /// A checked declaration.
 #[derive(Debug)]
@@ -103,6 +105,22 @@ impl Wanted {
             }
             Spelling::Attributes { .. } => field.to_snake_case(),
         }
+    }
+
+    /// For a Job that deletes itself: a fingerprint of its content.
+    pub fn runs_once(&self) -> Option<String> {
+        tree::get(&self.fields, TIME_TO_LIVE)
+            .filter(|_| self.identity.kind.built_in() == BuiltIn::Job)?;
+        let mut content = self.fields.clone();
+        content.sort_all_objects();
+        Some(short_hash(&content.to_string(), 8))
+    }
+
+    /// Whether it is such a Job, and has to stay for now because its bundle's record doesn't have it yet.
+    pub fn awaits_record(&self, membership: Option<&Membership>) -> bool {
+        let recorded = |it: &Membership| it.has_run.get(&self.identity.key().to_string()).cloned();
+        membership
+            .is_some_and(|bundle| self.runs_once().is_some_and(|own| Some(own) != recorded(bundle)))
     }
 
     /// Whether a top-level field is left as it is.

@@ -2,22 +2,21 @@
 
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Method};
-use json_patch::jsonptr::PointerBuf;
 use serde_json::{Value, json};
 
 use super::live::{self, Live};
 use super::wanted::Wanted;
-use super::{Context, replace, restart};
-use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
-use crate::backends::kubernetes::api::{client, rejection, tree};
-use crate::backends::kubernetes::cluster::{discovery, storage};
+use super::{replace, restart};
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::kinds::KindName;
+use crate::backends::kubernetes::api::object::{Collection, VOLUMES};
+use crate::backends::kubernetes::api::{rejection, requests};
+use crate::backends::kubernetes::cluster::discovery;
 use crate::backends::kubernetes::lifecycle::removal::Removal;
-use crate::backends::kubernetes::lifecycle::replacement::{self, Journal, Replacement};
-use crate::backends::kubernetes::ownership::marks::{self, FIELD_MANAGER};
-use crate::backends::kubernetes::{Collection, Object};
-use crate::model::{Effect, Error, ErrorKind, Found, Key, Result};
+use crate::backends::kubernetes::lifecycle::replacement::Replacement;
+use crate::backends::kubernetes::ownership::managers;
+use crate::backends::kubernetes::rbd::embedded;
+use crate::model::{Effect, Error, ErrorKind, Found, Key, Plan, Result};
 use crate::support::wait::{self, Progress};
 use crate::transport::http::Request;
 
@@ -35,20 +34,18 @@ pub enum Write {
         fields: Value,
         needs: Vec<Key>,
     },
-    /// `rewrite` goes first, and removes what an apply can't.
+    /// An apply of `fields`. `rewrite` goes before it and `unmarking` after it, to remove what it can't.
     Update {
         live: Live,
         rewrite: Option<Request>,
         fields: Value,
+        unmarking: Option<Value>,
     },
     Replace(Live, Box<Replacement>),
-    Finish(Live, Journal),
-    /// Cleans up after a replacement that stopped before the deletion, or that left only its annotation behind.
-    CallOff(Live),
     /// Any update, and then the restart of the pods.
     Restart(Live, Option<Box<Write>>),
     Remove(Removal),
-    Withdraw(Live, Vec<Request>),
+    Release(Collection, Request),
 }
 
 /// Where an object is, or will be.
@@ -77,46 +74,16 @@ impl Destination {
         )
     }
 
-    fn patch(&self, manager: &str) -> Request {
-        let path = self.collection.object_path(self.namespace.as_deref(), &self.name);
-        Request::new(Method::PATCH, path).query("fieldManager", manager)
-    }
-
     /// A forced server-side apply. `metadata` holds its preconditions: `uid`, `resourceVersion` or both.
     fn apply(&self, context: &Context<'_>, fields: &Value, metadata: Value) -> Request {
         let mut object = self.object(fields);
         json_patch::merge(&mut object, &json!({ "metadata": metadata }));
-        let mut request = self
-            .patch(&marks::field_manager(context.owner))
-            .query("force", "true")
-            .header(CONTENT_TYPE, HeaderValue::from_static("application/apply-patch+yaml"));
-        request.body = as_yaml(&object).into();
-        request
+        requests::apply(&managers::field_manager(context.owner()), &self.collection, &object)
     }
 
     pub fn create(&self, context: &Context<'_>, fields: &Value) -> Request {
         self.apply(context, fields, json!({ "resourceVersion": NO_VERSION }))
     }
-}
-
-/// JSON that is also valid YAML, since the server parses an apply as YAML. YAML forbids some characters
-/// that JSON allows unescaped, and takes others for line breaks.
-fn as_yaml(object: &Value) -> String {
-    let mut text = String::new();
-    for character in object.to_string().chars() {
-        match character {
-            '\u{7f}'..='\u{9f}'
-            | '\u{2028}'
-            | '\u{2029}'
-            | '\u{feff}'
-            | '\u{fffe}'
-            | '\u{ffff}' => {
-                text += &format!("\\u{:04x}", u32::from(character));
-            }
-            _ => text.push(character),
-        }
-    }
-    text
 }
 
 /// Applies fields to an object, and fails if it changed since it was read.
@@ -132,28 +99,16 @@ pub fn take_over(context: &Context<'_>, live: &Live, fields: &Value) -> Request 
     Destination::of(live).apply(context, fields, json!({ "uid": live.object.metadata().uid }))
 }
 
-/// Turns `current` into `object`, and fails if it changed since it was read. It is a patch, so that
-/// it needs no right that an apply doesn't.
-pub fn rewrite(live: &Live, current: &Value, object: &Value) -> Request {
-    let pointer = |field: &str| PointerBuf::from_tokens([field]);
-    let dropped = tree::entries(current)
-        .filter(|(field, _)| object.get(field).is_none())
-        .map(|(field, _)| json!({ "op": "remove", "path": pointer(field) }));
-    let written = tree::entries(object)
-        .filter(|(field, value)| *field == "metadata" || current[field] != **value)
-        .map(|(field, value)| json!({ "op": "add", "path": pointer(field), "value": value }));
-    Destination::of(live)
-        .patch(FIELD_MANAGER)
-        .query("fieldValidation", "Strict")
-        .body("application/json-patch+json", &dropped.chain(written).collect())
-}
-
 impl Write {
+    pub fn replacing(live: &Live, plan: Plan<Replacement>) -> Plan<Self> {
+        plan.map(|replacement| Self::Replace(live.clone(), replacement.into()))
+    }
+
     /// Sends the dry runs that planning hasn't sent already.
     pub async fn dry_run(&self, context: &Context<'_>) -> Result<()> {
         match self {
             Self::Create { destination, fields, needs } => {
-                let request = client::dry_run(destination.create(context, fields));
+                let request = requests::dry_run(destination.create(context, fields));
                 match rejection::send(context, &request).await {
                     Err(error) if !misses_what_run_makes(context, &error, destination, needs) => {
                         Err(error)
@@ -163,13 +118,12 @@ impl Write {
             }
             Self::Remove(removal) => removal.dry_run(context).await,
             Self::Restart(live, _) => {
-                rejection::send(context, &client::dry_run(restart::request(live))).await.map(drop)
+                rejection::send(context, &requests::dry_run(restart::request(live))).await.map(drop)
             }
-            Self::Update { .. }
-            | Self::Replace(..)
-            | Self::Finish(..)
-            | Self::CallOff(_)
-            | Self::Withdraw(..) => Ok(()),
+            Self::Release(_, request) => {
+                rejection::send(context, &requests::dry_run(request.clone())).await.map(drop)
+            }
+            Self::Update { .. } | Self::Replace(..) => Ok(()),
         }
     }
 
@@ -179,12 +133,14 @@ impl Write {
             Self::Create { destination, fields, .. } => {
                 let request = destination.create(context, &fields);
                 let send = || rejection::send(context, &request);
-                (
-                    destination.collection.clone(),
-                    retry_after_definition_change(context, &wanted.identity.kind, send).await?,
-                )
+                let new =
+                    retry_after_definition_change(context, &wanted.identity.kind, send).await?;
+                if destination.collection == VOLUMES {
+                    embedded::confirm_creation(context, &new).await?;
+                }
+                (destination.collection.clone(), new)
             }
-            Self::Update { live, rewrite, fields } => {
+            Self::Update { live, rewrite, fields, unmarking } => {
                 let request = match rewrite {
                     None => apply_to(context, &live, &fields),
                     Some(rewrite) => {
@@ -192,15 +148,20 @@ impl Write {
                         take_over(context, &live, &fields)
                     }
                 };
-                (live.collection, rejection::send(context, &request).await?)
+                let mut object = rejection::send(context, &request).await?;
+                if let Some(patch) = unmarking {
+                    object = rejection::send(
+                        context,
+                        &requests::amend(&live.collection, &object, patch),
+                    )
+                    .await?;
+                }
+                (live.collection, object)
             }
             Self::Replace(old, replacement) => {
-                (old.collection.clone(), replace::apply(context, wanted, &old, *replacement).await?)
+                let new = replacement.apply(context, &replace::Whole { wanted, old: &old }).await?;
+                (old.collection, new)
             }
-            Self::Finish(live, journal) => {
-                (live.collection.clone(), replace::resume(context, wanted, &live, &journal).await?)
-            }
-            Self::CallOff(live) => (live.collection.clone(), call_off(context, live).await?),
             Self::Restart(live, update) => {
                 if let Some(update) = update {
                     Box::pin(update.apply(context, wanted)).await?;
@@ -208,43 +169,13 @@ impl Write {
                 let restarted = rejection::send(context, &restart::request(&live)).await?;
                 (live.collection, restarted)
             }
-            Self::Withdraw(Live { collection, mut object, .. }, requests) => {
-                for request in requests {
-                    object = rejection::send(context, &request).await?;
-                }
-                (collection, object)
+            Self::Release(collection, request) => {
+                (collection, rejection::send(context, &request).await?)
             }
             Self::Remove(removal) => return removal.apply(context).await.map(|()| Found::Absent),
         };
         Ok(Found::Present(Live::new(collection, object)))
     }
-}
-
-async fn call_off(context: &Context<'_>, live: Live) -> Result<Object> {
-    let mut object = live.object.clone();
-    if let Some(journal) = &live.journal {
-        if live.built_in() == BuiltIn::PersistentVolume {
-            let patch = replacement::policy_patch(&live.policy_before_replacement()?);
-            let restored = Object::new(&{
-                let mut whole = object.parse()?;
-                json_patch::merge(&mut whole, &patch);
-                whole
-            })?;
-            // Its claim may have gone meanwhile, and then only Retain keeps its data.
-            if storage::of_volume_write(context, Some(&object), &restored).await?.is_empty() {
-                object = rejection::send(
-                    context,
-                    &client::merge_patch(&live.collection, &object, patch),
-                )
-                .await?;
-            }
-        }
-        // Another run may have deleted the object since it was read, which makes the journal its only copy.
-        rejection::send(context, &client::merge_patch(&live.collection, &object, json!({})))
-            .await?;
-        journal.remove(context).await?;
-    }
-    replacement::unmark(context, &live.collection, object).await
 }
 
 /// Repeats a request that the server rejects for a moment after this run changed the kind's definition.

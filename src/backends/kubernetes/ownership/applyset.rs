@@ -1,258 +1,124 @@
-//! The record of a bundle, as the parent of an ApplySet (KEP-3659): a ConfigMap that lists the kinds
-//! and namespaces in which to select the members by their label.
+//! A bundle's inventory: its record, and the objects that name it among their holders.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use futures::future::join_all;
-use ring::digest::{SHA256, digest};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use async_trait::async_trait;
+use futures::future::{join_all, try_join_all};
 
 use super::marks::{Marks, PART_OF};
-use crate::backends::kubernetes::api::client;
-use crate::backends::kubernetes::api::kinds::{KindName, group_of};
-use crate::backends::kubernetes::api::object::CONFIG_MAPS;
-use crate::backends::kubernetes::cluster::dependents::Propagation;
+use super::record::{HOME, Parent, Reach};
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::kinds::{DEFAULT_NAMESPACE, KindName, OBJECT_TYPE};
 use crate::backends::kubernetes::cluster::discovery::{self, Served};
-use crate::backends::kubernetes::{Context, Object, doctor};
-use crate::model::{Error, ErrorKind, Key, Listing, Membership, Result, short_hash};
+use crate::backends::kubernetes::cluster::view::{self, Filter, Index};
+use crate::engine::{Common, Declaration, Inventory, Record, Session, Survey};
+use crate::model::{
+    Attributes, Error, ErrorKind, Export, Key, Listing, Loss, Membership, Relations, Result,
+    Warnings, enumerate, unless_denied,
+};
+use crate::support::cache::Age;
 
-/// The namespace for records. It outlasts any that a bundle creates, and needs only the bundle's name to find.
-const HOME: &str = "kube-system";
-const ID: &str = "applyset.kubernetes.io/id";
-const TOOLING: &str = "applyset.kubernetes.io/tooling";
-const KINDS: &str = "applyset.kubernetes.io/contains-group-kinds";
-const NAMESPACES: &str = "applyset.kubernetes.io/additional-namespaces";
-/// The version is that of the record's format.
-const TOOL: &str = "tautline/v1";
 const ATTEMPTS: usize = 5;
 
+/// By the ID of each bundle that holds an object.
+static BUNDLES: Index = Index {
+    name: "bundles",
+    terms: |collection, object| {
+        let holders = Marks::of(collection, object).ownership.holders.into_iter();
+        holders.filter_map(|holder| Some(holder.bundle?.id)).collect()
+    },
+};
+
 /// Which bundle is meant.
-#[derive(Clone, Copy)]
-pub struct Name<'a> {
-    pub name: &'a str,
-    /// Where its record goes if the credentials have no rights in kube-system.
-    pub namespace: Option<&'a str>,
-}
-
-/// The kinds and namespaces in which a bundle may have members.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Reach {
-    pub kinds: BTreeSet<String>,
-    namespaces: BTreeSet<String>,
-}
-
-impl Reach {
-    pub fn of<'a>(keys: impl IntoIterator<Item = &'a Key>) -> Self {
-        let mut reach = Self::default();
-        // A key with a lowercase kind names only part of an object, such as an inline volume.
-        for key in keys.into_iter().filter(|key| key.kind.starts_with(char::is_uppercase)) {
-            reach.kinds.insert(key.kind.clone());
-            reach.namespaces.extend(key.path().split_once('/').map(|(it, _)| it.to_owned()));
-        }
-        reach
-    }
-
-    pub fn with(mut self, other: &Self) -> Self {
-        self.kinds.extend(other.kinds.iter().cloned());
-        self.namespaces.extend(other.namespaces.iter().cloned());
-        self
-    }
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Data {
+pub struct ApplySet {
     name: String,
+    namespace: Option<String>,
+    target: String,
     owner: Option<String>,
-    former: Option<String>,
-    /// JSON: [`Membership::has_run`].
-    jobs: Option<String>,
 }
 
-/// A bundle's record, which may not exist yet.
-#[derive(Clone)]
-pub struct Parent {
-    namespace: String,
-    object_name: String,
-    object: Option<Object>,
-    data: Data,
-    pub reach: Reach,
-}
+impl ApplySet {
+    pub fn new(Common { name, target, owner, .. }: &Common, namespace: Option<String>) -> Self {
+        Self { name: name.clone(), namespace, target: target.clone(), owner: owner.clone() }
+    }
 
-impl Parent {
-    pub async fn read(
-        context: &Context<'_>,
-        owner: Option<&str>,
-        bundle: Name<'_>,
-    ) -> Result<Self> {
-        let object_name = object_name(owner, bundle.name);
-        let get = |namespace| context.client.get(&CONFIG_MAPS, Some(namespace), &object_name);
-        let (namespace, object) = match (get(HOME).await, bundle.namespace) {
-            (Err(error), Some(own)) if error.kind == ErrorKind::Denied => (own, get(own).await?),
-            (Err(error), None) if error.kind == ErrorKind::Denied => {
-                return Err(
-                    error.hint("Grant that right, or give the bundle a namespace to keep it in")
-                );
-            }
-            (object, _) => (HOME, object?),
-        };
-        object.map(Self::parse).unwrap_or_else(|| {
-            let data =
-                Data { name: bundle.name.into(), owner: owner.map(Into::into), ..Data::default() };
-            Ok(Self {
-                namespace: namespace.into(),
-                object_name,
-                object: None,
-                data,
-                reach: Reach::default(),
-            })
+    /// The bundles that have this one's owner.
+    pub async fn all(&self, session: &Session) -> Result<Vec<Export>> {
+        self.with(session, async |context| {
+            let all = Parent::all(context, self.namespace.as_deref().unwrap_or(HOME)).await?;
+            all.iter()
+                .filter(|it| it.data.owner.as_deref() == context.owner())
+                .map(Parent::export)
+                .collect()
         })
+        .await
     }
 
-    /// The records of the bundles that have the context's owner.
-    pub async fn all(context: &Context<'_>, namespace: Option<&str>) -> Result<Vec<Self>> {
-        let listed = context.client.select(&CONFIG_MAPS, namespace.or(Some(HOME)), ID).await?;
-        let ours = listed.into_iter().filter_map(|object| Self::parse(object).ok());
-        Ok(ours.filter(|parent| parent.data.owner.as_deref() == context.owner).collect())
+    async fn with<T>(
+        &self,
+        session: &Session,
+        action: impl AsyncFnOnce(&Context<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (connection, warnings) = (session.connect(&self.target).await?, Warnings::default());
+        action(&connection.reading(self.owner.as_deref(), &warnings)).await
     }
 
-    fn parse(object: Object) -> Result<Self> {
-        let annotations = &object.metadata().annotations;
-        if annotations.get(TOOLING).is_none_or(|tool| tool != TOOL) {
-            let key = CONFIG_MAPS.key(object.namespace(), object.name());
-            return Err(Error::refused(format!(
-                "{key} is not a record that this Tautline can read"
-            )));
-        }
-        let list = |key| {
-            let items = annotations.get(key).into_iter().flat_map(|list| list.split(','));
-            items.filter(|item| !item.is_empty()).map(String::from).collect()
-        };
-        Ok(Self {
-            namespace: object.namespace().unwrap_or_default().into(),
-            object_name: object.name().into(),
-            data: Data::deserialize(&object.parse::<Value>()?["data"]).unwrap_or_default(),
-            reach: Reach { kinds: list(KINDS), namespaces: list(NAMESPACES) },
-            object: Some(object),
-        })
-    }
-
-    pub fn exists(&self) -> bool {
-        self.object.is_some()
-    }
-
-    pub fn name(&self) -> &str {
-        &self.data.name
-    }
-
-    fn id(&self) -> String {
-        let text = format!("{}.{}.ConfigMap.", self.object_name, self.namespace);
-        format!("applyset-{}-v1", BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, text.as_bytes())))
-    }
-
-    pub fn membership(&self) -> Membership {
-        let has_run = self.data.jobs.as_ref().and_then(|text| serde_json::from_str(text).ok());
-        Membership {
-            name: self.data.name.clone(),
-            id: self.id(),
-            former_id: self.data.former.clone(),
-            has_run: has_run.unwrap_or_default(),
-        }
-    }
-
-    /// When a bundle first gets an owner, lets its new record take over the members of its ownerless one.
-    /// All of those must still be `declared`: otherwise the old record may belong to another catalog, whose
-    /// bundle has the same name and some of the same members.
-    pub async fn inherit(
-        &mut self,
-        context: &Context<'_>,
-        bundle: Name<'_>,
-        declared: &BTreeSet<&Key>,
-    ) -> Result<()> {
-        if self.exists() || self.data.owner.is_none() {
-            return Ok(());
-        }
-        let former = Self::read(context, None, bundle).await?;
-        let Listing { items, gaps } = former.members(context).await?;
-        if !items.is_empty() && gaps.is_empty() && items.iter().all(|it| declared.contains(&it.key))
-        {
-            (self.data.former, self.reach) = (Some(former.id()), former.reach.clone());
-        }
-        self.data.jobs = former.data.jobs;
-        Ok(())
-    }
-
-    /// The objects that carry this bundle's label.
-    pub async fn members(&self, context: &Context<'_>) -> Result<Listing<Member>> {
-        let mut members = Listing::default();
-        if self.reach.kinds.is_empty() {
-            return Ok(members);
-        }
-        let ids: Vec<String> = self.membership().ids().cloned().collect();
-        let selector = format!("{PART_OF} in ({})", ids.join(","));
-        let (mut kinds, unavailable) = discovery::all_but_unavailable(context).await?;
-        kinds.retain(|it| self.reach.kinds.contains(&KindName::of(&it.collection).to_string()));
-        let is_served = |kind: &&String| {
-            kinds.iter().any(|it| KindName::of(&it.collection).to_string() == **kind)
-        };
-        for kind in self.reach.kinds.iter().filter(|kind| !is_served(kind)) {
-            let down =
-                unavailable.iter().find(|it| group_of(&it.version) == KindName::parse(kind).group);
-            members.gaps.extend(down.map(ToString::to_string));
-        }
-        let lists = kinds.iter().map(|kind| self.select(context, kind, &selector));
-        for (listed, Served { collection, .. }) in join_all(lists).await.into_iter().zip(&kinds) {
-            match listed {
-                Err(error) => members.gaps.push(error.message),
-                Ok(objects) => members.items.extend(
-                    objects.iter().filter(|it| Marks::of(collection, it).bundle().is_some()).map(
-                        |it| Member {
-                            key: collection.identity(it.namespace(), it.name()),
-                            title: collection.title(it.namespace(), it.name()),
-                        },
-                    ),
-                ),
-            }
-        }
-        Ok(members)
-    }
-
-    /// One list for the cluster or, with narrower rights, one for each namespace.
-    async fn select(
+    async fn read(
         &self,
         context: &Context<'_>,
-        kind: &Served,
-        selector: &str,
-    ) -> Result<Vec<Object>> {
-        let select =
-            |namespace| context.client.select_metadata(&kind.collection, namespace, selector);
-        match select(None).await {
-            Err(error) if error.kind == ErrorKind::Denied && kind.namespaced => {
-                let lists = join_all(self.reach.namespaces.iter().map(|it| select(Some(it)))).await;
-                lists.into_iter().collect::<Result<Vec<_>>>().map(|lists| lists.concat())
-            }
-            listed => listed,
-        }
+        owner: Option<&str>,
+        reach: &Reach,
+    ) -> Result<Parent> {
+        Parent::read(context, owner, &self.name, self.namespace.as_deref(), reach).await
     }
 
-    fn body(&self, membership: &Membership, reach: &Reach) -> Value {
-        let join = |items: &BTreeSet<String>| Vec::from_iter(items.iter().cloned()).join(",");
-        let jobs: &BTreeMap<_, _> = &membership.has_run;
-        json!({
-            "metadata": {
-                "name": self.object_name,
-                "labels": { ID: self.id() },
-                "annotations": { TOOLING: TOOL, KINDS: join(&reach.kinds), NAMESPACES: join(&reach.namespaces) },
-            },
-            "data": {
-                "name": self.data.name,
-                "owner": self.data.owner,
-                "former": membership.former_id,
-                "jobs": (!jobs.is_empty()).then(|| json!(jobs).to_string()),
-            },
+    async fn surveyed(
+        &self,
+        context: &Context<'_>,
+        declared: &[&Relations],
+        finds_former_members: bool,
+    ) -> Result<Survey> {
+        let keys: BTreeSet<_> = declared.iter().flat_map(|relations| relations.keys()).collect();
+        let needed = Reach::of(declared.iter().map(|relations| &relations.identity));
+        let mut parent = self.read(context, context.owner(), &needed).await?;
+        // A bundle that has just got an owner takes over the members of its ownerless record. All of those must
+        // still be declared: otherwise that may be another catalog's bundle, with the same name.
+        if !parent.exists() && context.owner().is_some() {
+            let former = self.read(context, None, &needed).await?;
+            let Listing { items, gaps } = members(context, &former).await?;
+            if !items.is_empty()
+                && gaps.is_empty()
+                && items.iter().all(|(key, _)| keys.contains(key))
+            {
+                (parent.data.former, parent.reach) = (Some(former.id()), former.reach);
+            }
+        }
+        let mut former_members = Listing::default();
+        if finds_former_members {
+            let Listing { items, gaps } = members(context, &parent).await?;
+            let removal = |title| Declaration::new(OBJECT_TYPE, title, Attributes::new()).removal();
+            let undeclared = items.into_iter().filter(|(key, _)| !keys.contains(key));
+            former_members =
+                Listing { items: undeclared.map(|(_, title)| removal(title)).collect(), gaps };
+        }
+        let mut membership = parent.membership();
+        let has_learned = learn_of_runs(context, &parent, declared, &mut membership).await?;
+        let namespace = self.namespace.as_deref();
+        let is_current =
+            needed.clone().with(&parent.reach) == parent.reach && !parent.is_for_another(namespace);
+        let is_elsewhere =
+            is_elsewhere(parent.data.namespace.as_deref(), &parent.reach, namespace, &needed);
+        let places = Vec::from_iter(parent.reach.namespaces.iter().map(String::as_str));
+        let doubt = enumerate("a bundle of this name is installed in the namespace", places)
+            .filter(|_| is_elsewhere);
+        Ok(Survey {
+            membership,
+            exists: parent.exists(),
+            is_complete: parent.exists() && is_current && !has_learned,
+            doubts: Vec::from_iter(
+                doubt.map(|it| Loss::unseen(it).hint("Use another name for each installation")),
+            ),
+            former_members,
         })
     }
 
@@ -260,88 +126,193 @@ impl Parent {
         &self,
         context: &Context<'_>,
         membership: &Membership,
-        reach: &Reach,
+        record: &Record<'_>,
     ) -> Result<()> {
-        let known = self.membership();
-        let is_current = (reach, &membership.former_id, &membership.has_run)
-            == (&self.reach, &known.former_id, &known.has_run);
-        let body = self.body(membership, reach);
-        let request = match &self.object {
-            Some(_) if is_current => return Ok(()),
-            Some(object) => client::merge_patch(&CONFIG_MAPS, object, body),
-            None => {
-                let mut new = Value::Null;
-                json_patch::merge(&mut new, &body);
-                client::create(&CONFIG_MAPS, Some(&self.namespace), &new)
+        let reach = match record {
+            Record::Widen(keys) | Record::Narrow(keys) => Reach::of(keys.iter().copied()),
+            Record::Remove => Reach::default(),
+        };
+        let parent = self.read(context, context.owner(), &reach).await?;
+        let mut present = parent.reach.clone();
+        if parent.data.former.is_some() || membership.former_id.is_some() {
+            let former = self.read(context, None, &reach).await?;
+            present = if parent.exists() { present } else { former.reach.clone() };
+            // The ownerless record is removed first, as nothing will refer to it after the next write.
+            if matches!(record, Record::Remove) || membership.former_id.is_none() {
+                former.remove(context).await?;
             }
-        };
-        let request = if context.noop { client::dry_run(request) } else { request };
-        context.client.write(&request, context.warnings).await.map(drop)
-    }
-
-    async fn remove(&self, context: &Context<'_>) -> Result<()> {
-        let Some(object) = &self.object else { return Ok(()) };
-        let deletion = if context.noop { client::dry_delete } else { client::delete };
-        context
-            .client
-            .remove(&deletion(&CONFIG_MAPS, object, Propagation::Background), context.warnings)
-            .await
-            .map(drop)
-    }
-
-    /// The rights that are needed to maintain the record, and that the credentials lack.
-    pub async fn missing_rights(&self, context: &Context<'_>) -> Result<Vec<String>> {
-        let (verbs, purpose) = (["create", "patch", "delete"], "to keep a bundle's record");
-        doctor::lacking(context, &verbs, &CONFIG_MAPS, Some(&self.namespace), purpose).await
-    }
-}
-
-/// A live member.
-pub struct Member {
-    pub key: Key,
-    /// Its title as a `kubernetes_object`.
-    pub title: String,
-}
-
-/// Updates a bundle's record. `reach` maps the recorded kinds and namespaces to the new ones, or to `None`
-/// to remove the record.
-pub async fn update(
-    context: &Context<'_>,
-    bundle: Name<'_>,
-    membership: &Membership,
-    reach: impl Fn(Reach) -> Option<Reach>,
-) -> Result<()> {
-    let attempt = async || {
-        let parent = Parent::read(context, context.owner, bundle).await?;
-        let former = match parent.data.former.is_some() || membership.former_id.is_some() {
-            true => Some(Parent::read(context, None, bundle).await?),
-            false => None,
-        };
-        let inherited = former.as_ref().filter(|_| !parent.exists()).map(|it| it.reach.clone());
-        let reach = reach(parent.reach.clone().with(&inherited.unwrap_or_default()));
-        // The ownerless record is removed first, as nothing will refer to it after the next write.
-        if let Some(former) = former.filter(|_| reach.is_none() || membership.former_id.is_none()) {
-            former.remove(context).await?;
         }
-        match reach {
-            Some(reach) => parent.write(context, membership, &reach).await,
-            None => parent.remove(context).await,
+        let namespace = self.namespace.as_deref();
+        match record {
+            Record::Widen(_) => {
+                parent.write(context, membership, namespace, &reach.with(&present)).await
+            }
+            Record::Narrow(_) => parent.write(context, membership, namespace, &reach).await,
+            Record::Remove => parent.remove(context).await,
+        }
+    }
+}
+
+#[async_trait]
+impl Inventory for ApplySet {
+    async fn show(&self, session: &Session) -> Result<Option<Export>> {
+        let read = async |context: &Context<'_>| {
+            self.read(context, context.owner(), &Reach::default()).await
+        };
+        Some(self.with(session, read).await?)
+            .filter(Parent::exists)
+            .as_ref()
+            .map(Parent::export)
+            .transpose()
+    }
+
+    async fn survey(
+        &self,
+        session: &Session,
+        declared: &[&Relations],
+        finds_former_members: bool,
+    ) -> Result<Survey> {
+        self.with(session, async |context| {
+            self.surveyed(context, declared, finds_former_members).await
+        })
+        .await
+    }
+
+    async fn record(
+        &self,
+        session: &Session,
+        membership: &Membership,
+        record: Record<'_>,
+        noop: bool,
+    ) -> Result<()> {
+        self.with(session, async |context| {
+            let context = &Context { noop, ..*context };
+            context.client.ambiguity.clone().map_or(Ok(()), Err)?;
+            // Each write is conditional, and the read before it shows whether a lost one has landed.
+            for _ in 1..ATTEMPTS {
+                match self.write(context, membership, &record).await {
+                    Err(error)
+                        if matches!(error.kind, ErrorKind::Conflict | ErrorKind::Uncertain) => {}
+                    outcome => return outcome,
+                }
+            }
+            self.write(context, membership, &record).await
+        })
+        .await
+    }
+
+    async fn missing_rights(&self, session: &Session) -> Result<Vec<String>> {
+        self.with(session, async |context| {
+            match self.read(context, context.owner(), &Reach::default()).await {
+                Err(error) if error.kind == ErrorKind::Denied => {
+                    Ok(vec![format!("to read a bundle's record: {}", error.message)])
+                }
+                parent => parent?.missing_rights(context).await,
+            }
+        })
+        .await
+    }
+}
+
+/// Whether a declaration looks like another installation than the recorded one: it is for another `namespace`,
+/// or leaves all namespaces for new ones. `needed` is empty for a removal.
+fn is_elsewhere(was: Option<&str>, had: &Reach, namespace: Option<&str>, needed: &Reach) -> bool {
+    let (old, new) = (&had.namespaces, &needed.namespaces);
+    if needed.kinds.is_empty() {
+        return namespace.is_some_and(|name| was != namespace && !old.contains(name));
+    }
+    let (has_left, has_entered) = (!old.is_subset(new), !new.is_subset(old));
+    let is_other = match was {
+        Some(was) => was != namespace.unwrap_or_default() && (has_left || has_entered),
+        None => {
+            has_left && new.difference(old).any(|it| it == namespace.unwrap_or(DEFAULT_NAMESPACE))
         }
     };
-    // Each write is conditional, and the read before it shows whether a lost one has landed.
-    for _ in 1..ATTEMPTS {
-        match attempt().await {
-            Err(error) if matches!(error.kind, ErrorKind::Conflict | ErrorKind::Uncertain) => {}
-            outcome => return outcome,
-        }
-    }
-    attempt().await
+    is_other || (has_left && has_entered && old.intersection(new).all(|it| it == HOME))
 }
 
-/// The name of a record's ConfigMap: a readable slug, and a hash that makes it unique.
-fn object_name(owner: Option<&str>, name: &str) -> String {
-    let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let slug: String = words.map(|word| word.to_ascii_lowercase() + "-").collect();
-    let hash = short_hash(&format!("{}/{name}", owner.unwrap_or_default()), 5);
-    format!("tautline-bundle-{slug:.60}{hash}")
+/// A bundle that was renamed must not run its Jobs again, so it takes over what other records know of them.
+async fn learn_of_runs(
+    context: &Context<'_>,
+    parent: &Parent,
+    declared: &[&Relations],
+    membership: &mut Membership,
+) -> Result<bool> {
+    let jobs =
+        declared.iter().filter_map(|it| Some((it.identity.to_string(), it.runs_once.clone()?)));
+    let mut unknown: BTreeMap<_, _> =
+        jobs.filter(|(key, _)| !membership.has_run.contains_key(key)).collect();
+    if !unknown.is_empty() {
+        let others =
+            unless_denied(Parent::all(context, &parent.namespace).await)?.unwrap_or_default();
+        let runs = BTreeSet::from_iter(others.iter().flat_map(|other| other.membership().has_run));
+        unknown.retain(|key, fingerprint| runs.contains(&(key.clone(), fingerprint.clone())));
+    }
+    let has_learned = !unknown.is_empty();
+    membership.has_run.extend(unknown);
+    Ok(has_learned)
+}
+
+/// The live members of a bundle, each with its title as a `kubernetes_object`.
+async fn members(context: &Context<'_>, parent: &Parent) -> Result<Listing<(Key, String)>> {
+    let (Reach { kinds, namespaces }, mut members) = (&parent.reach, Listing::default());
+    let Membership { bundle, former_id, .. } = parent.membership();
+    let lists = kinds.iter().map(async |kind| {
+        let Some(Served { collection, namespaced }) =
+            discovery::known(context, &KindName::parse(kind)).await?
+        else {
+            return Ok(Vec::new());
+        };
+        // A survey is outside the run's log, so an earlier list would lack the run's writes.
+        let select = |namespace| {
+            view::list(context, &collection, namespace, Filter::Label(PART_OF), Age::Now)
+        };
+        let tables = match select(None).await {
+            Err(error) if error.kind == ErrorKind::Denied && namespaced => {
+                try_join_all(namespaces.iter().map(|it| select(Some(it)))).await?
+            }
+            table => vec![table?],
+        };
+        let ids = || former_id.iter().chain([&bundle.id]);
+        let found = tables.iter().flat_map(|table| ids().flat_map(|id| table.find(&BUNDLES, id)));
+        Ok(found
+            .map(|it| (collection.identity_of(&it), collection.title(it.namespace(), it.name())))
+            .collect())
+    });
+    for listed in join_all(lists).await {
+        listed.map_or_else(
+            |error: Error| members.gaps.push(error.message),
+            |it| members.items.extend(it),
+        );
+    }
+    Ok(members)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_installation_is_told_from_an_upgrade() {
+        let reach = |text: &str| Reach {
+            kinds: text.split_whitespace().take(1).map(|_| "Secret".into()).collect(),
+            namespaces: text.split_whitespace().map(String::from).collect(),
+        };
+        for (was, had, namespace, needed, expected) in [
+            (Some("prod"), "prod", Some("prod"), "prod more", false),
+            (Some("prod"), "prod other", Some("prod"), "prod more", false),
+            (Some("prod"), "prod", Some("staging"), "staging", true),
+            (Some("prod"), "prod shared", Some("staging"), "staging shared", true),
+            (Some("prod"), "prod", None, "default", true),
+            (Some(""), "prod", Some("prod"), "prod", false),
+            (Some(""), "prod kube-system", None, "staging kube-system", true),
+            (None, "prod shared", Some("staging"), "staging shared", true),
+            (None, "shared", Some("prod"), "prod shared", false),
+            (Some("prod"), "prod", Some("staging"), "", true),
+            (Some("prod"), "prod", None, "", false),
+        ] {
+            let found = is_elsewhere(was, &reach(had), namespace, &reach(needed));
+            assert_eq!(found, expected, "{was:?} {had} to {namespace:?} {needed}");
+        }
+    }
 }

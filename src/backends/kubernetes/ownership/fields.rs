@@ -127,6 +127,23 @@ impl Fields {
         Self { keys: keys.collect(), items: items.collect() }
     }
 
+    /// Those of these fields that a value lacks.
+    pub fn missing_from(&self, value: &Value) -> Self {
+        let rest = |own: &Self, found: Option<&Value>| match found {
+            None => Some(own.clone()),
+            Some(found) => Some(own.missing_from(found)).filter(|rest| !rest.is_leaf()),
+        };
+        let keys = self
+            .keys
+            .iter()
+            .filter_map(|(key, own)| Some((key.clone(), rest(own, value.get(key))?)));
+        let items = self
+            .items
+            .iter()
+            .filter_map(|(key, own)| Some((key.clone(), rest(own, self.find(value, key))?)));
+        Self { keys: keys.collect(), items: items.collect() }
+    }
+
     /// Each field by a path such as `spec.containers[web].image`.
     pub fn paths(&self) -> Vec<String> {
         let keys = self.keys.iter().map(|(key, inner)| (format!(".{key}"), inner));

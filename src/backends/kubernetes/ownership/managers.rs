@@ -3,9 +3,11 @@
 use serde_json::Value;
 
 use super::fields::Fields;
-use super::marks::{self, FIELD_MANAGER};
+use super::marks::{self, Marks};
+use crate::backends::kubernetes::api::object::{Collection, Object};
+use crate::backends::kubernetes::api::requests::FIELD_MANAGER;
 use crate::backends::kubernetes::api::tree;
-use crate::backends::kubernetes::objects::live;
+use crate::model::{Holder, Ownership, Result};
 
 /// The managers whose fields a manifest adopts, because they too applied a file: both forms of `kubectl
 /// apply`, and the HTTP libraries of garethr/kubernetes.
@@ -33,6 +35,37 @@ const SAVED_CONFIG: tree::Path<'static> =
 /// The prefix of the field managers of inline RBD volumes.
 const VOLUME_MANAGERS: &str = "tautline-volume-";
 
+/// The field manager under which a catalog applies.
+pub fn field_manager(owner: Option<&str>) -> String {
+    owner.map_or_else(|| FIELD_MANAGER.into(), |owner| format!("{FIELD_MANAGER}:{owner}"))
+}
+
+pub fn owner_behind(manager: &str) -> Option<&str> {
+    manager.strip_prefix(FIELD_MANAGER)?.strip_prefix(':')
+}
+
+/// An object's ownership. A catalog whose fields it has holds it, even if it has left no mark.
+pub fn ownership(collection: &Collection, object: &Object) -> Result<Ownership> {
+    let mut ownership = Marks::of(collection, object).ownership;
+    let managers = Managers::of(&object.parse()?, None);
+    let declared = |entry: &Entry| {
+        let mut fields = entry.fields.clone();
+        fields.retain_metadata(|key| !marks::is_mark(key));
+        fields
+    };
+    let peers =
+        managers.0.iter().filter(|it| it.manager == Manager::Peer && !declared(it).is_leaf());
+    let ownerless = managers.0.iter().filter(|it| it.manager == Manager::Us);
+    let ownerless =
+        ownerless.filter(|it| !declared(it).without(&managers.only(&[Manager::Peer])).is_leaf());
+    for owner in peers.chain(ownerless).map(|entry| owner_behind(&entry.name)) {
+        if !ownership.holders.iter().any(|holder| holder.owner.as_deref() == owner) {
+            ownership.holders.insert(Holder::plain(owner));
+        }
+    }
+    Ok(ownership)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Manager {
     /// This catalog's server-side apply.
@@ -56,6 +89,7 @@ struct Entry {
     manager: Manager,
     name: String,
     fields: Fields,
+    is_subresource: bool,
 }
 
 /// The entries of `metadata.managedFields`.
@@ -73,16 +107,17 @@ pub struct Takeover<'a> {
 impl Managers {
     /// As the catalog of that `owner` sees them.
     pub fn of(object: &Value, owner: Option<&str>) -> Self {
-        let ours = marks::field_manager(owner);
+        let ours = field_manager(owner);
         let entries = tree::items(&object["metadata"]["managedFields"]).iter().map(|entry| {
             let name = entry["manager"].as_str().unwrap_or_default();
             let applies = entry["operation"] == "Apply";
             let fields = Fields::parse(&entry["fieldsV1"]);
+            let is_subresource = entry.get("subresource").is_some();
             let manager = match name {
-                _ if entry.get("subresource").is_some() => Manager::Editor,
+                _ if is_subresource => Manager::Editor,
                 _ if applies && name == ours => Manager::Us,
                 FIELD_MANAGER if applies => Manager::Unowned,
-                _ if marks::owner_behind(name).is_some() => Manager::Peer,
+                _ if owner_behind(name).is_some() => Manager::Peer,
                 _ if PREDECESSORS.contains(&name) => Manager::Predecessor,
                 _ if CREATORS.contains(&name) => match fields.at(SAVED_CONFIG) {
                     Some(_) => Manager::Predecessor,
@@ -92,7 +127,7 @@ impl Managers {
                 _ if applies => Manager::Applier,
                 _ => Manager::Editor,
             };
-            Entry { manager, name: name.into(), fields }
+            Entry { manager, name: name.into(), fields, is_subresource }
         });
         Self(entries.collect())
     }
@@ -116,13 +151,27 @@ impl Managers {
         fields.without(&self.only(&[Manager::Us]))
     }
 
-    /// The fields to remove if they aren't declared. Those are ours or, before Tautline's first apply, the
-    /// ones that `formers` wrote in the declared parts of the object.
-    pub fn removable(&self, declared: &Value, formers: &[Manager]) -> Fields {
-        let is_tautline =
-            |it: &Entry| matches!(it.manager, Manager::Us | Manager::Unowned | Manager::Peer);
-        if self.0.iter().any(is_tautline) {
-            return self.only(&[Manager::Us]);
+    /// The fields that Tautline wrote, for any catalog and in any way.
+    pub fn by_tautline(&self) -> Fields {
+        Fields::union(
+            self.0.iter().filter(|it| it.name.starts_with(FIELD_MANAGER)).map(|it| &it.fields),
+        )
+    }
+
+    /// The fields that only people and other tools wrote, other than through a subresource such as `scale`.
+    pub fn by_strangers(&self) -> Fields {
+        Fields::union(self.0.iter().filter(|it| !it.is_subresource).map(|it| &it.fields))
+            .without(&self.by_tautline())
+    }
+
+    /// Before Tautline's first apply: the fields that `formers` wrote in the declared parts of the object.
+    pub fn inherited(&self, declared: &Value, formers: &[Manager]) -> Option<Fields> {
+        if self
+            .0
+            .iter()
+            .any(|it| matches!(it.manager, Manager::Us | Manager::Unowned | Manager::Peer))
+        {
+            return None;
         }
         let mut inherited = self.only(formers);
         inherited.keys.retain(|key, _| declared.get(key).is_some());
@@ -135,9 +184,8 @@ impl Managers {
             };
             metadata.keys.retain(|key, _| declared["metadata"].get(key).is_some_and(is_declared));
         }
-        live::SERVER_MADE.iter().chain(&live::BOOKKEEPING).for_each(|path| inherited.remove(path));
         inherited.retain_metadata(|key| !marks::is_mark(key));
-        inherited
+        Some(inherited)
     }
 
     /// What the catalogs and tools that declare fields lose when the `old` object becomes the `new`,
@@ -147,12 +195,12 @@ impl Managers {
             matches!(entry.manager, Manager::Peer | Manager::Applier)
                 || DEPLOYERS.contains(&&*entry.name)
         });
-        let takeovers = declaring.map(|Entry { manager, name, fields }| {
+        let takeovers = declaring.map(|Entry { manager, name, fields, .. }| {
             let kept = after.0.iter().filter(|it| it.name == *name && it.manager == *manager);
             let mut lost = fields.without(&Fields::union(kept.map(|it| &it.fields)));
             lost.retain_metadata(|key| !marks::is_mark(key));
             let paths = lost.differing(old, new).paths();
-            Takeover { owner: marks::owner_behind(name), manager: name, paths }
+            Takeover { owner: owner_behind(name), manager: name, paths }
         });
         takeovers.filter(|takeover| !takeover.paths.is_empty()).collect()
     }

@@ -2,5 +2,7 @@
 
 pub mod applyset;
 pub mod fields;
+mod keep;
 pub mod managers;
 pub mod marks;
+mod record;

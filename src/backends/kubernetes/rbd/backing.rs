@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::Context;
 use super::credentials::{self, Login};
 use super::csi::{Csi, CsiField};
 use super::csi_config::{self, Choice, Installation, Query};
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Reference, Spec};
+use crate::backends::kubernetes::api::client::Context;
 use crate::model::{Change, Changes, Error, Result, did_you_mean, unless_denied};
 use crate::support::cache::{Age, confirmed};
 use crate::support::rbd::{Image, monitor};
@@ -203,12 +203,12 @@ impl Backing {
     }
 
     /// Checks that a move between the in-tree driver and ceph-csi keeps the same image. It is refused if it
-    /// surely doesn't, and a hazard is returned if that can't be told.
+    /// surely doesn't, and the doubt is returned if that can't be told.
     pub fn check_move(&self, new: &Self) -> Result<Option<String>> {
         let Some(csi) = self.csi.as_ref().xor(new.csi.as_ref()) else { return Ok(None) };
         let (from, to) = (self.image(), new.image());
         match csi.rados_namespace.as_deref() {
-            Some("") if from.is_in_another_cluster_than(&to) => Ok(Some(format!(
+            Some("") if from.shares_no_monitor_with(&to) => Ok(Some(format!(
                 "cluster '{}' may be another Ceph cluster, as the monitors {} and {} have none in common",
                 csi.cluster_id,
                 from.monitors.join(" "),

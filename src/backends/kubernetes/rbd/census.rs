@@ -1,111 +1,138 @@
 //! The images and CSI handles that the cluster's other volumes use. The server lets two volumes write to
 //! one image, which corrupts it. It also lets them share a handle, which can give a pod the wrong image.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
-use tokio::sync::OnceCell;
+use serde_json::Value;
 
 use super::backing::Backing;
-use super::inline::{self, Address};
+use super::inline::{self, Address, Inline};
 use super::spec::Reference;
 use super::volume::Volume;
-use super::{Context, csi_config, read};
-use crate::backends::kubernetes::cluster::storage::VOLUMES;
-use crate::backends::kubernetes::cluster::view;
-use crate::backends::kubernetes::{Client, Object};
-use crate::engine::Backend;
-use crate::model::{Error, ErrorKind, Key, Lease, Plan, Result, lock, short_hash};
+use super::workload::Workload;
+use super::{credentials, csi_config, read};
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{KUBERNETES, Object, VOLUMES};
+use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::cluster::view::{self, Filter, Index};
+use crate::backends::kubernetes::lifecycle::removal;
+use crate::backends::kubernetes::ownership::marks;
+use crate::model::{
+    Error, ErrorKind, Key, Lease, Loss, Plan, Result, lock, short_hash, unless_denied,
+};
+use crate::support::cache::Age;
 use crate::support::rbd::Image;
 
-/// The volumes as the run first saw them. Those that it writes later are guarded by their leases instead.
+const MOMENT: Duration = Duration::from_secs(1);
+
+/// The RBD volumes, by `image NAME`, by handle and by Secret. A placeholder stands for the volume that it saves.
+static SOURCES: Index = Index {
+    name: "RBD sources",
+    terms: |_, object| {
+        let Ok(Some(volume)) = recognise(object) else { return Vec::new() };
+        let (handle, secret) =
+            (handle_of(&volume.backing), volume.secret().as_ref().map(credentials::key_of));
+        handle
+            .iter()
+            .chain(&secret)
+            .map(Key::to_string)
+            .chain([image_term(&volume.backing.image())])
+            .collect()
+    },
+};
+/// The workloads, by `image NAME` of each inline volume.
+static INLINE: Index = Index {
+    name: "inline images",
+    terms: |collection, object| {
+        let kinds = Workload::kinds().filter(|kind| kind.collection == *collection);
+        kinds
+            .flat_map(|kind| Inline::all_in(kind, object))
+            .flatten()
+            .map(|it| image_term(&it.source.image()))
+            .collect()
+    },
+};
+
+/// The pairs of volumes that may write to one image, and of which a plan has said so.
 #[derive(Default)]
-struct Census {
-    /// The PersistentVolumes, if a batched read has listed them already.
-    listed: Mutex<Option<Vec<Object>>>,
-    volumes: OnceCell<Index>,
-    /// An error if the credentials may not list workloads.
-    inline_writers: OnceCell<Result<Vec<(Address, Image)>>>,
-}
+struct Doubts(Mutex<HashSet<(String, String)>>);
 
-#[derive(Default)]
-struct Index {
-    volumes: Vec<Volume>,
-    by_image_name: HashMap<String, Vec<usize>>,
-    by_handle: HashMap<Key, Vec<usize>>,
-}
-
-impl Index {
-    fn among<'a>(&'a self, indexes: Option<&'a Vec<usize>>) -> impl Iterator<Item = &'a Volume> {
-        indexes.into_iter().flatten().filter_map(|index| self.volumes.get(*index))
-    }
-}
-
-/// The leases that a write needs, and the hazards where a conflict couldn't be ruled out.
+/// The leases that a write needs, and what it would lose where a conflict couldn't be ruled out.
 #[derive(Default)]
 pub struct Reservations {
     leases: Vec<Lease>,
-    hazards: Vec<String>,
+    losses: Vec<Loss>,
 }
 
 impl Reservations {
     pub fn add_to<Write>(self, plan: &mut Plan<Write>) {
         plan.leases.extend(self.leases);
-        plan.hazards.extend(self.hazards);
+        plan.losses.extend(self.losses);
     }
+}
+
+fn image_term(image: &Image) -> String {
+    format!("image {}", image.name)
+}
+
+fn recognise(object: &Object) -> Result<Option<Volume>> {
+    read::recognise_all(std::slice::from_ref(object)).map(|mut all| all.pop())
+}
+
+/// How old a list may be for a guard on a write.
+fn for_writing(context: &Context<'_>) -> Age {
+    if context.noop { Age::Any } else { Age::Recent }
 }
 
 fn handle_of(backing: &Backing) -> Option<Key> {
     let csi = backing.csi.as_ref()?;
-    Some(Key::new(Client::NAME, "volume handle", &csi.handle).within(Some(&csi.driver)))
+    Some(Key::new(KUBERNETES, "volume handle", &csi.handle).within(Some(&csi.driver)))
 }
 
-/// Hands the census a list of all PersistentVolumes, so that it needn't fetch one.
-pub fn offer(context: &Context<'_>, all: &[Object]) {
-    *lock(&context.memo.get::<Census>().listed) = Some(all.to_vec());
+/// The volumes other than the named one that have a term of [`SOURCES`], and pass `test` when read again.
+async fn others(
+    context: &Context<'_>,
+    name: &str,
+    term: &str,
+    age: Age,
+    test: impl Fn(&Volume) -> bool,
+) -> Result<Vec<Volume>> {
+    let table = view::list(context, &VOLUMES, None, Filter::All, age).await;
+    let table = table.map_err(|error| error.during("looking at the other volumes"))?;
+    let mut found = Vec::new();
+    for mut other in read::recognise_all(&table.find(&SOURCES, term))? {
+        other.backing.complete_image(context).await?;
+        if other.object.name() != name && test(&other) {
+            found.extend(reread(context, &other).await?.filter(&test));
+        }
+    }
+    Ok(found)
 }
 
-impl Census {
-    async fn index(&self, context: &Context<'_>) -> Result<&Index> {
-        let index = self.volumes.get_or_try_init(async || {
-            let listed = lock(&self.listed).take();
-            let all = match listed {
-                Some(all) => all,
-                None => context.client.list(&VOLUMES, None).await?,
-            };
-            let mut index = Index { volumes: read::recognise_all(&all)?, ..Index::default() };
-            for (position, volume) in index.volumes.iter_mut().enumerate() {
-                volume.backing.complete_image(context).await?;
-                let name = volume.backing.source.image.clone();
-                index.by_image_name.entry(name).or_default().push(position);
-                if let Some(handle) = handle_of(&volume.backing) {
-                    index.by_handle.entry(handle).or_default().push(position);
-                }
+/// The inline volumes that may write to an image. Only a cluster that still has the in-tree driver can mount them.
+async fn inline_writers(context: &Context<'_>, image: &Image) -> Result<Vec<(String, Image)>> {
+    let (mut writers, is_mountable) = (Vec::new(), !csi_config::lacks_in_tree(context).await?);
+    for kind in Workload::kinds().filter(|_| is_mountable) {
+        let table =
+            view::list(context, &kind.collection, None, Filter::All, for_writing(context)).await;
+        for object in table
+            .map_err(|error| error.during("looking for inline volumes"))?
+            .find(&INLINE, &image_term(image))
+        {
+            for Inline { address, .. } in
+                Inline::all_in(kind, &object)?.iter().filter(|it| it.source.image == image.name)
+            {
+                writers.extend(
+                    inline::written_image(context, address)
+                        .await?
+                        .map(|it| (address.to_string(), it)),
+                );
             }
-            Ok(index)
-        });
-        index.await.map_err(|error: Error| error.during("looking at the other volumes"))
+        }
     }
-
-    /// Only a cluster that still has the in-tree driver can mount inline volumes.
-    async fn inline_writers(
-        &self,
-        context: &Context<'_>,
-    ) -> Result<&Result<Vec<(Address, Image)>>> {
-        let writers = self.inline_writers.get_or_try_init(async || {
-            if csi_config::lacks_in_tree(context).await? {
-                return Ok(Ok(Vec::new()));
-            }
-            match inline::list(context).await {
-                Err(error) if error.kind != ErrorKind::Denied => Err(error),
-                all => Ok(all.map(|all| {
-                    let writers = all.into_iter().filter(|entry| !entry.source.read_only);
-                    writers.map(|entry| (entry.address, entry.source.image())).collect()
-                })),
-            }
-        });
-        writers.await
-    }
+    Ok(writers)
 }
 
 /// Reads a volume again, as the census may be stale.
@@ -131,29 +158,34 @@ pub async fn claim_image(
 ) -> Result<()> {
     let holder = |name: &str| format!("the volume '{name}'");
     let lease = image.lease(holder(name));
-    let census = context.memo.get::<Census>();
-    let index = census.index(context).await?;
     let writes_it = |other: &Volume| other.is_writable() && other.backing.image().may_be(image);
-    for other in index.among(index.by_image_name.get(&image.name)) {
-        if other.object.name() != name
-            && writes_it(other)
-            && reread(context, other).await?.is_some_and(|now| writes_it(&now))
-        {
-            return Err(lease.refusal(&holder(other.object.name())));
+    let volumes =
+        others(context, name, &image_term(image), for_writing(context), writes_it).await?;
+    let mut writers =
+        Vec::from_iter(volumes.iter().map(|it| (it.object.name().to_owned(), it.backing.image())));
+    match inline_writers(context, image).await {
+        Err(error) if error.kind == ErrorKind::Denied => {
+            let doubt =
+                format!("an inline volume may write to the image {image}: {}", error.message);
+            reservations.losses.push(Loss::unseen(doubt));
         }
+        inline => writers
+            .extend(inline?.into_iter().filter(|(other, it)| other != name && it.may_be(image))),
     }
-    match census.inline_writers(context).await? {
-        Err(error) => reservations
-            .hazards
-            .push(format!("an inline volume may write to the image {image}: {}", error.message)),
-        Ok(writers) => {
-            for (address, _) in writers.iter().filter(|(_, other)| other.may_be(image)) {
-                if address.to_string() != name && inline::writes_to(context, address, image).await?
-                {
-                    return Err(lease.refusal(&holder(&address.to_string())));
-                }
-            }
+    for (other, theirs) in writers {
+        if theirs.matches(image) {
+            return Err(lease.refusal(&holder(&other)));
         }
+        let doubt = format!(
+            "{} {}, unless its monitors {} are another Ceph cluster's",
+            holder(&other),
+            lease.conflict,
+            theirs.monitors.join(" ")
+        );
+        reservations
+            .losses
+            .push(Loss::unseen(doubt).hint("Name the monitors of both by their IP addresses"));
+        lock(&context.memo.get::<Doubts>().0).insert((name.into(), other));
     }
     let is_mountable = Address::parse(name).is_err() || !csi_config::lacks_in_tree(context).await?;
     reservations.leases.extend(is_mountable.then_some(lease));
@@ -163,21 +195,96 @@ pub async fn claim_image(
 /// Warns of an image with the same pool and name in another Ceph cluster. A node knows a mapped image by
 /// those two alone, so it would confuse them.
 pub async fn warn_of_namesakes(context: &Context<'_>, name: &str, image: &Image) -> Result<()> {
-    let census = context.memo.get::<Census>();
-    let index = census.index(context).await?;
-    for other in index.among(index.by_image_name.get(&image.name)) {
-        let (other_name, other_image) = (other.object.name(), other.backing.image());
-        if other_name != name
-            && let Some(warning) = namesake_warning((name, image), (other_name, &other_image))
-        {
-            context.warnings.add(warning);
-        }
+    for other in others(context, name, &image_term(image), Age::Any, |_| true).await? {
+        let warning =
+            namesake_warning((name, image), (other.object.name(), &other.backing.image()));
+        warning.into_iter().for_each(|it| context.warnings.add(it));
     }
     Ok(())
 }
 
+/// Warns of another writer to the image of a volume that stands.
+pub async fn warn_of_second_writer(context: &Context<'_>, volume: &Volume) -> Result<()> {
+    let (name, image) = (volume.object.name(), volume.backing.image());
+    let writes_too = |other: &Volume| {
+        other.is_writable()
+            && other.backing.image().matches(&image)
+            && !view::is_leaving(context, &VOLUMES, &other.object)
+    };
+    if !volume.is_writable() {
+        return Ok(());
+    }
+    for other in
+        unless_denied(others(context, name, &image_term(&image), Age::Any, writes_too).await)?
+            .iter()
+            .flatten()
+    {
+        let (one, other) = (name.min(other.object.name()), name.max(other.object.name()));
+        context.warnings.add(format!(
+            "volumes '{one}' and '{other}' both write to the image {image}, WHICH CORRUPTS IT. Remove one, or make it read-only"
+        ));
+    }
+    Ok(())
+}
+
+/// Labels a volume that is about to be created, so that [`confirm_creation`] finds it.
+pub fn label(volume: &mut Value, backing: &Backing) {
+    tree::set(
+        volume,
+        &["metadata", "labels", marks::IMAGE],
+        short_hash(&backing.source.image, 10).into(),
+    );
+}
+
+/// Takes a new volume back if another run has just made one with its image or its handle. The server has no
+/// way to make a creation depend on other objects.
+pub async fn confirm_creation(context: &Context<'_>, new: &Object) -> Result<()> {
+    let (Some(mut own), Some(hash)) =
+        (Volume::recognise(new)?, new.metadata().labels.get(marks::IMAGE))
+    else {
+        return Ok(());
+    };
+    own.backing.complete_image(context).await?;
+    let (doubts, began) = (context.memo.get::<Doubts>(), Instant::now());
+    let clashes = |other: &Volume| {
+        let is_accepted =
+            lock(&doubts.0).contains(&(new.name().into(), other.object.name().into()));
+        let both_write = own.is_writable()
+            && other.is_writable()
+            && other.backing.image().may_be(&own.backing.image());
+        (both_write && !is_accepted)
+            || handle_of(&own.backing).is_some_and(|it| Some(it) == handle_of(&other.backing))
+    };
+    loop {
+        let mut rival = None;
+        for mut other in read::recognise_all(
+            &context.client.select(&VOLUMES, None, &format!("{}={hash}", marks::IMAGE)).await?,
+        )? {
+            other.backing.complete_image(context).await?;
+            if other.object.name() != new.name() && clashes(&other) {
+                rival = Some(other.object.name().to_owned());
+            }
+        }
+        match rival {
+            None => return Ok(()),
+            // If each sees the other, the first by name gives the other a moment to yield.
+            Some(rival) if new.name() < rival.as_str() && began.elapsed() < MOMENT => {
+                tokio::time::sleep(MOMENT / 20).await
+            }
+            Some(rival) => {
+                removal::discard(context, &VOLUMES, new).await?;
+                view::forget(context);
+                let problem = format!(
+                    "the volume '{rival}' was made at the same time, with its image or its handle"
+                );
+                return Err(Error::new(ErrorKind::Conflict, problem));
+            }
+        }
+    }
+}
+
 pub fn namesake_warning(one: (&str, &Image), other: (&str, &Image)) -> Option<String> {
-    (one.1.is_namesake_of(other.1) && one.1.is_in_another_cluster_than(other.1)).then(|| {
+    (one.1.is_namesake_of(other.1) && one.1.shares_no_monitor_with(other.1)).then(|| {
         format!(
             "volumes '{}' and '{}' both name an image {}, with no monitor in common. If those are two \
              Ceph clusters, keep their pods on different nodes: a node would take one image for the other",
@@ -191,18 +298,12 @@ pub async fn sharing_handle(
     context: &Context<'_>,
     name: &str,
     backing: &Backing,
+    age: Age,
 ) -> Result<Vec<String>> {
     let Some(handle) = handle_of(backing) else { return Ok(Vec::new()) };
-    let census = context.memo.get::<Census>();
-    let index = census.index(context).await?;
-    let mut others = Vec::new();
-    for other in index.among(index.by_handle.get(&handle)).filter(|it| it.object.name() != name) {
-        let now = reread(context, other).await?;
-        if now.is_some_and(|now| handle_of(&now.backing).as_ref() == Some(&handle)) {
-            others.push(other.object.name().to_owned());
-        }
-    }
-    Ok(others)
+    let has_it = |other: &Volume| handle_of(&other.backing).as_ref() == Some(&handle);
+    let others = others(context, name, &handle.to_string(), age, has_it).await?;
+    Ok(others.iter().map(|other| other.object.name().into()).collect())
 }
 
 pub fn shared_handle_warning(names: &[String], handle: &str) -> String {
@@ -229,7 +330,8 @@ pub async fn claim_handle(
         facets: Vec::new(),
         key,
     };
-    if let Some(other) = sharing_handle(context, name, backing).await?.first() {
+    if let Some(other) = sharing_handle(context, name, backing, for_writing(context)).await?.first()
+    {
         return Err(lease.refusal(&holder(other)));
     }
     if context.ledger.is_leased(&lease) {
@@ -266,15 +368,10 @@ pub async fn under_other_driver(
     secret: &Reference,
 ) -> Result<Option<String>> {
     let clashes = |other: &Volume| {
-        other.object.name() != volume.object.name()
-            && other.backing.driver() != volume.backing.driver()
-            && other.secret().as_ref() == Some(secret)
+        other.backing.driver() != volume.backing.driver() && other.secret().as_ref() == Some(secret)
     };
-    let census = context.memo.get::<Census>();
-    for other in census.index(context).await?.volumes.iter().filter(|other| clashes(other)) {
-        if reread(context, other).await?.is_some_and(|now| clashes(&now)) {
-            return Ok(Some(other.object.name().into()));
-        }
-    }
-    Ok(None)
+    let term = credentials::key_of(secret).to_string();
+    let others =
+        others(context, volume.object.name(), &term, for_writing(context), clashes).await?;
+    Ok(others.first().map(|other| other.object.name().into()))
 }

@@ -9,33 +9,27 @@ use serde_json::json;
 
 use super::spec::{Driver, Reference, Spec};
 use super::volume::Volume;
-use super::{Context, census, csi_config};
-use crate::backends::kubernetes::Object;
-use crate::backends::kubernetes::api::client;
-use crate::backends::kubernetes::api::object::{NAMESPACES, SECRETS};
-use crate::backends::kubernetes::cluster::view;
+use super::{census, csi_config};
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{NAMESPACES, Object, SECRETS};
+use crate::backends::kubernetes::api::requests;
+use crate::backends::kubernetes::cluster::view::{self, Filter};
 use crate::model::{Change, Effect, Error, ErrorKind, Key, REDACTED, Result, unless_denied};
-use crate::support::cache::{Age, CachedBy};
+use crate::support::cache::Age;
 use crate::transport::http::Request;
 
 /// A Secret's values, in base64.
 type Data = BTreeMap<String, String>;
-
-#[derive(Default)]
-struct Secrets(CachedBy<String, Option<Object>>);
 
 pub fn key_of(secret: &Reference) -> Key {
     SECRETS.key(secret.namespace.as_deref(), &secret.name)
 }
 
 async fn read(context: &Context<'_>, secret: &Reference, age: Age) -> Result<Option<Object>> {
-    let (namespace, name) = (secret.namespace.as_deref(), &secret.name);
-    if context.ledger.simulated(&key_of(secret)).is_some() {
-        return view::get(context, &SECRETS, namespace, name).await;
-    }
-    let slot = context.memo.get::<Secrets>().0.of(secret.to_string());
-    slot.at_revision(SECRETS.revision(context), age, context.client.get(&SECRETS, namespace, name))
-        .await
+    let table =
+        view::list(context, &SECRETS, secret.namespace.as_deref(), Filter::One(&secret.name), age)
+            .await?;
+    Ok(table.get(&key_of(secret)))
 }
 
 fn data_of(secret: &Object) -> Result<Data> {
@@ -170,11 +164,11 @@ impl KeyWrite {
             .hint("Give this volume a Secret of its own"));
         }
         let request = match &live {
-            Some(live) => client::merge_patch(&SECRETS, live, json!({ "data": wanted })),
+            Some(live) => requests::merge_patch(&SECRETS, live, json!({ "data": wanted })),
             None => {
                 let mut new = json!({ "metadata": { "name": secret.name } });
                 json_patch::merge(&mut new, &json!({ "data": wanted }));
-                client::create(&SECRETS, secret.namespace.as_deref(), &new)
+                requests::create(&SECRETS, secret.namespace.as_deref(), &new)
             }
         };
         let change = Change::new("key", (!data.is_empty()).then_some(REDACTED), REDACTED);
@@ -187,7 +181,7 @@ impl KeyWrite {
         if pending.iter().any(|key| context.ledger.simulated(key).is_some()) {
             return Ok(());
         }
-        let request = client::dry_run(self.request.clone());
+        let request = requests::dry_run(self.request.clone());
         context.client.write(&request, context.warnings).await.map(drop)
     }
 

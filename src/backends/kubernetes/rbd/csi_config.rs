@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
-use super::Context;
-use crate::backends::kubernetes::api::object::{ANY_NAMESPACE, CONFIG_MAPS};
-use crate::backends::kubernetes::cluster::view;
-use crate::backends::kubernetes::{Collection, Object};
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{ANY_NAMESPACE, CONFIG_MAPS, Collection, Object};
+use crate::backends::kubernetes::cluster::view::{self, Filter};
 use crate::model::{Error, ErrorKind, Key, Result, unless_denied};
 use crate::support::cache::{Age, Cached};
 use crate::support::rbd::monitor;
@@ -26,11 +25,7 @@ const CONFIGS: [(&str, &str); 2] =
 const IN_TREE_REMOVED: (u32, u32) = (1, 31);
 
 #[derive(Default)]
-struct Answers {
-    version: Cached<String>,
-    drivers: Cached<Vec<Object>>,
-    configs: Cached<Vec<Object>>,
-}
+struct Version(Cached<String>);
 
 /// An installed CSIDriver.
 #[derive(Clone, Debug)]
@@ -85,8 +80,7 @@ pub fn settings_keys(driver: Option<&str>) -> impl Iterator<Item = Key> {
 
 /// Whether this cluster is too new to mount in-tree volumes.
 pub async fn lacks_in_tree(context: &Context<'_>) -> Result<bool> {
-    let version =
-        context.memo.get::<Answers>().version.get(Age::Any, context.client.version()).await?;
+    let version = context.memo.get::<Version>().0.get(Age::Any, context.client.version()).await?;
     let mut numbers =
         version.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
     let parsed = numbers.next().zip(numbers.next());
@@ -101,13 +95,9 @@ pub async fn lacks_in_tree(context: &Context<'_>) -> Result<bool> {
 
 /// Every installed CSIDriver.
 pub async fn drivers(context: &Context<'_>, age: Age) -> Result<Vec<CsiDriver>> {
-    let answers = context.memo.get::<Answers>();
-    let listed = answers.drivers.at_revision(
-        DRIVERS.revision(context),
-        age,
-        context.client.list(&DRIVERS, None),
-    );
-    Ok(view::overlay(context, &DRIVERS, listed.await?, |_| true)
+    Ok(view::list(context, &DRIVERS, None, Filter::All, age)
+        .await?
+        .all()
         .iter()
         .map(CsiDriver::of)
         .collect())
@@ -136,28 +126,23 @@ impl CsiDriver {
 
 /// The entries of every driver's ConfigMap.
 pub async fn entries(context: &Context<'_>, age: Age) -> Result<Vec<Entry>> {
-    let fetch = async {
-        let mut configs = Vec::new();
-        for (name, _) in CONFIGS {
-            let selector = format!("metadata.name={name}");
-            configs.extend(
-                context.client.list_selected(&CONFIG_MAPS, "fieldSelector", &selector).await?,
-            );
-        }
-        Ok(configs)
-    };
-    let listed = context
-        .memo
-        .get::<Answers>()
-        .configs
-        .at_revision(CONFIG_MAPS.revision(context), age, fetch)
+    let mut configs = Vec::new();
+    let picks: [fn(&Object) -> bool; 2] =
+        [|it| it.name() == CONFIGS[0].0, |it| it.name() == CONFIGS[1].0];
+    for ((name, key), picks) in CONFIGS.into_iter().zip(picks) {
+        let listed = view::list(
+            context,
+            &CONFIG_MAPS,
+            None,
+            Filter::Field(&format!("metadata.name={name}"), picks),
+            age,
+        )
         .await?;
-    let known = |config: &Object| CONFIGS.into_iter().find(|(name, _)| *name == config.name());
+        configs.extend(listed.all().into_iter().map(|config| (name, key, config)));
+    }
     let mut entries = Vec::new();
-    for config in view::overlay(context, &CONFIG_MAPS, listed, |config| known(config).is_some()) {
-        let (Some((name, key)), Some(namespace)) = (known(&config), config.namespace()) else {
-            continue;
-        };
+    for (name, key, config) in configs {
+        let namespace = config.namespace().unwrap_or_default();
         let Some(text) = config.parse::<ConfigMap>()?.data.unwrap_or_default().remove(key) else {
             continue;
         };
@@ -182,10 +167,8 @@ fn parse_entries(text: &str, config: (String, &'static str)) -> Option<Vec<Entry
     let listed: Vec<Value> = serde_json::from_str(text).ok()?;
     let entries = listed.iter().map(|entry| Entry {
         id: text_of(field(entry, "clusterID")),
-        // ceph-csi joins them with commas, so one item may hold several.
         monitors: (field(entry, "monitors").as_array().into_iter().flatten())
-            .flat_map(|item| item.as_str().unwrap_or_default().split(','))
-            .map(|address| address.trim().to_owned())
+            .map(text_of)
             .collect(),
         rados_namespace: text_of(field(field(entry, "rbd"), "radosNamespace")),
         has_subvolume_group: !text_of(field(field(entry, "cephFS"), "subvolumeGroup")).is_empty(),

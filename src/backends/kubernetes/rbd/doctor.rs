@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use super::csi::Csi;
 use super::csi_config::{self, Installation};
-use super::{Context, census, inline, read};
-use crate::backends::kubernetes::cluster::storage::VOLUMES;
+use super::{census, inline, read};
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::VOLUMES;
 use crate::model::{Diagnosis, Result, unless_denied};
 use crate::support::cache::Age;
 use crate::support::rbd::Image;
@@ -87,7 +88,7 @@ fn clashes(mut volumes: Vec<Mountable>) -> Vec<String> {
         while let [one, others @ ..] = rest {
             // Only each volume's first clash is reported, and not every pair.
             findings.extend(others.iter().find_map(|other| {
-                match one.writes && other.writes && one.image.may_be(&other.image) {
+                match one.writes && other.writes && one.image.matches(&other.image) {
                     true => Some(format!(
                         "volumes '{}' and '{}' both write to the image {}, which can corrupt it",
                         one.name, other.name, one.image

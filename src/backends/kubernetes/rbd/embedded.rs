@@ -3,17 +3,19 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Context;
 use super::backing::Backing;
 use super::census::{self, Reservations};
 use super::inline::Inline;
 use super::usage::{self, ImageRequirements};
 use super::volume::Volume;
 use super::workload::Workload;
-use crate::backends::kubernetes::cluster::storage::VOLUMES;
-use crate::backends::kubernetes::{Collection, Object};
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{Collection, Object, VOLUMES};
+use crate::backends::kubernetes::api::tree;
 use crate::model::{Key, Result};
 use crate::support::rbd::{self, Image};
+
+pub use super::census::confirm_creation;
 
 /// The backing in a PersistentVolume's `spec`, or in one of a pod's `volumes`.
 fn backing(holder: &Value) -> Option<Backing> {
@@ -28,9 +30,27 @@ pub fn lease_keys(spec: &Value) -> Vec<Key> {
     Vec::from_iter(backing(spec).map(|backing| rbd::lease_key(&backing.source.image)))
 }
 
-/// The keys of the image and the user that a PersistentVolume's `spec` or a pod's volume names.
-pub fn needs(holder: &Value) -> Vec<Key> {
-    backing(holder).map_or_else(Vec::new, |backing| usage::needs(&backing.attributes()))
+/// The keys of the images and the users that a `spec` names, at any depth.
+pub fn needs(spec: &Value) -> Vec<Key> {
+    let inner = tree::entries(spec).map(|(_, value)| value).chain(tree::items(spec));
+    backing(spec).map_or_else(
+        || inner.flat_map(needs).collect(),
+        |backing| usage::needs(&backing.attributes()),
+    )
+}
+
+/// Readies the fields of a new PersistentVolume for [`confirm_creation`].
+pub fn prepare_creation(context: &Context<'_>, name: &str, fields: &mut Value) {
+    let Some(backing) = backing(&fields["spec"]) else { return };
+    if fields["spec"]["claimRef"].is_null()
+        && fields["spec"]["storageClassName"].as_str().is_none_or(str::is_empty)
+        && context.ledger.users(&VOLUMES.identity(None, name)).is_empty()
+    {
+        context.warnings.add(format!(
+            "any claim that fits can take volume '{name}' and its data. Declare spec.claimRef"
+        ));
+    }
+    census::label(fields, &backing);
 }
 
 /// The leases on the images and the handle that `after` uses and `before` didn't. Refuses any that another
@@ -50,6 +70,9 @@ pub async fn reservations(
         let handle =
             |volume: &Volume| volume.backing.csi.clone().map(|csi| (csi.driver, csi.handle));
         let old = before.map(Volume::recognise).transpose()?.flatten();
+        if old.as_ref().is_none_or(|old| old.check_mountable().is_ok()) {
+            new.check_mountable()?;
+        }
         if old.as_ref().and_then(handle) != handle(&new) {
             census::claim_handle(context, after.name(), &new.backing, &mut reservations).await?;
         }
@@ -59,7 +82,7 @@ pub async fn reservations(
         None => Vec::new(),
     };
     for (name, image) in written_images(context, collection, after).await? {
-        if !held.iter().any(|(_, other)| other.may_be(&image)) {
+        if !held.iter().any(|(_, other)| other.matches(&image)) {
             census::claim_image(context, &name, &image, &mut reservations).await?;
         }
     }

@@ -12,6 +12,7 @@ mod persistent;
 mod read;
 mod read_only;
 mod replace;
+mod reservation;
 mod source;
 mod spec;
 mod update;
@@ -23,7 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::spec::{Outputs, Spec};
-use super::Context;
+use super::api::client::Context;
 use crate::engine::{AnyType, register_either};
 use crate::model::Descriptor;
 
@@ -55,6 +56,7 @@ kubernetes_rbd_volume_source { 'db':
   image      => 'db',
   pool       => 'kube',
   secret_ref => { 'name' => 'ceph' },
+  claim      => 'default/db',
 }";
 
 /// The type. A title with a `/` means an inline volume, and any other a PersistentVolume.

@@ -1,25 +1,28 @@
 //! The RBD type, for a source that is held by a PersistentVolume.
 
 use async_trait::async_trait;
-use serde_json::{Value, json};
+use http::Method;
+use serde_json::Value;
 
 use super::backing::Backing;
 use super::census::{self, Reservations};
 use super::credentials::{self, KeyWrite};
-use super::spec::{AccessMode, Outputs, ReclaimPolicy, Spec, VolumeMode};
+use super::spec::{Outputs, Spec};
 use super::usage::{self, ImageRequirements};
 use super::volume::{self, Volume};
-use super::{Context, advise, csi_config, read, read_only, replace, update};
-use crate::backends::kubernetes::api::object::NAMESPACES;
-use crate::backends::kubernetes::api::{client, names};
-use crate::backends::kubernetes::cluster::storage::{self, VOLUMES};
-use crate::backends::kubernetes::cluster::{dependents, view};
+use super::{advise, csi_config, read, read_only, replace, reservation, update};
+use crate::backends::kubernetes::Client;
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{NAMESPACES, Object, VOLUMES};
+use crate::backends::kubernetes::api::{names, requests};
+use crate::backends::kubernetes::cluster::{storage, view};
+use crate::backends::kubernetes::lifecycle::release;
 use crate::backends::kubernetes::lifecycle::removal::Removal;
-use crate::backends::kubernetes::lifecycle::replacement::{Committed, Journal, Replacement};
-use crate::backends::kubernetes::{Client, Object};
+use crate::backends::kubernetes::lifecycle::replacement::Replacement;
+use crate::backends::kubernetes::ownership::managers;
 use crate::model::{
-    Dependent, Descriptor, Ensure, Error, Export, Found, Listing, Plan, Relations, ResourceType,
-    Result, Stake, Transition, Verdict,
+    Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, NO_LOSS, Owned, Ownership,
+    Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
 };
 use crate::support::rbd;
 use crate::transport::http::Request;
@@ -34,14 +37,12 @@ pub struct Wanted {
 
 /// A planned write.
 pub enum Write {
-    /// Creates or patches the volume, then writes its Secret. `obsolete` is the journal of a cancelled replacement.
+    /// Creates or patches the volume, then writes its Secret.
     Send {
         request: Option<Request>,
         key: Option<Box<KeyWrite>>,
-        obsolete: Option<Journal>,
     },
     Replace(Box<Replacement>),
-    Finish(Box<Committed>),
     Remove(Box<Removal>),
 }
 
@@ -86,12 +87,8 @@ impl ResourceType for PersistentSource {
         let settings = csi_config::settings_keys(spec.csi_driver.as_deref());
         Relations {
             shares: secret.clone().zip(key).into_iter().collect(),
-            uses: secret
-                .into_iter()
-                .chain(home)
-                .chain(settings)
-                .chain(usage::needs(spec))
-                .collect(),
+            uses: secret.into_iter().collect(),
+            follows: home.into_iter().chain(settings).chain(usage::needs(spec)).collect(),
             leases: spec.image.as_deref().map(rbd::lease_key).into_iter().collect(),
             ..Relations::of(VOLUMES.identity(None, name))
         }
@@ -123,20 +120,8 @@ impl ResourceType for PersistentSource {
         Export::with_outputs(volume.object.name(), volume.attributes(), outputs)
     }
 
-    async fn dependents(&self, context: &Context<'_>, volume: &Volume) -> Result<Vec<Dependent>> {
-        dependents::of(context, &VOLUMES, &volume.object).await
-    }
-
-    fn stake(&self, context: &Context<'_>, volume: &Volume) -> Result<Stake> {
-        Ok(volume.marks().stake(context))
-    }
-
-    async fn plan_withdrawal(&self, context: &Context<'_>, volume: &Volume) -> Result<Plan<Write>> {
-        let (stamp, mut patch) = (volume.marks().withdrawal(context), json!({}));
-        stamp.add_to_patch(&mut patch);
-        let request = Some(client::merge_patch(&VOLUMES, &volume.object, patch));
-        let write = Write::Send { request, key: None, obsolete: None };
-        Ok(Plan { changes: stamp.changes(context, &volume.object), ..Plan::new(write) })
+    fn capabilities(&self) -> Capabilities<'_, Self> {
+        Capabilities { owned: Some(self), ..Capabilities::NONE }
     }
 
     async fn plan(
@@ -161,8 +146,8 @@ impl ResourceType for PersistentSource {
 
     async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {
         match write {
-            Write::Send { request, key, .. } => {
-                if let Some(request) = request.clone().map(client::dry_run) {
+            Write::Send { request, key } => {
+                if let Some(request) = request.clone().map(requests::dry_run) {
                     advise(context, context.client.write(&request, context.warnings).await)?;
                 }
                 match key {
@@ -171,7 +156,7 @@ impl ResourceType for PersistentSource {
                 }
             }
             Write::Remove(removal) => removal.dry_run(context).await,
-            Write::Replace(_) | Write::Finish(_) => Ok(()),
+            Write::Replace(_) => Ok(()),
         }
     }
 
@@ -182,13 +167,9 @@ impl ResourceType for PersistentSource {
         write: Write,
     ) -> Result<Found<Volume>> {
         let written = match write {
-            Write::Send { request, key, obsolete } => send(context, request, key, obsolete).await,
+            Write::Send { request, key } => send(context, request, key).await,
             Write::Replace(replacement) => {
-                let committed = replacement.begin(context).await?;
-                replace::finish(context, &wanted.spec, &committed).await.map(Some)
-            }
-            Write::Finish(committed) => {
-                replace::finish(context, &wanted.spec, &committed).await.map(Some)
+                replacement.apply(context, &replace::WithKey(&wanted.spec)).await.map(Some)
             }
             Write::Remove(removal) => return removal.apply(context).await.map(|()| Found::Absent),
         };
@@ -197,21 +178,37 @@ impl ResourceType for PersistentSource {
     }
 }
 
+#[async_trait]
+impl Owned<Self> for PersistentSource {
+    async fn ownership(&self, _: &Context<'_>, volume: &Volume) -> Result<Ownership> {
+        managers::ownership(&VOLUMES, &volume.object)
+    }
+
+    async fn plan_release(
+        &self,
+        context: &Context<'_>,
+        volume: &Volume,
+        release: Release,
+    ) -> Result<Plan<Write>> {
+        let plan = release::plan(context, &VOLUMES, &volume.object, release).await?;
+        Ok(plan.map(|request| Write::Send { request: Some(request), key: None }))
+    }
+}
+
 async fn send(
     context: &Context<'_>,
     request: Option<Request>,
     key: Option<Box<KeyWrite>>,
-    obsolete: Option<Journal>,
 ) -> Result<Option<Object>> {
     let mut written = None;
     if let Some(request) = request {
-        written = Some(context.client.write(&request, context.warnings).await?);
+        let volume = written.insert(context.client.write(&request, context.warnings).await?);
+        if request.method == Method::POST {
+            census::confirm_creation(context, volume).await?;
+        }
     }
     if let Some(key) = key {
         key.apply(context).await?;
-    }
-    if let Some(journal) = obsolete {
-        journal.remove(context).await?;
     }
     Ok(written)
 }
@@ -219,11 +216,12 @@ async fn send(
 async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<Write>> {
     let claim = spec.reservation().flatten();
     let backing = Backing::declared(context, spec, None, claim.as_ref()).await?;
-    let New { body, volume, reservations } =
-        New::plan(context, spec, volume::build(context, name, spec), backing).await?;
+    let mut body = volume::build(context, name, spec);
+    json_patch::merge(&mut body, &reservation::of_new(context, name, spec).await?);
+    let New { body, volume, reservations } = New::plan(context, spec, body, backing).await?;
     let key = KeyWrite::plan(context, spec, &volume).await?.map(Box::new);
-    let request = Some(client::create(&VOLUMES, None, &body));
-    let mut plan = Plan::new(Write::Send { request, key, obsolete: None });
+    let request = Some(requests::create(&VOLUMES, None, &body));
+    let mut plan = Plan::new(Write::Send { request, key }, NO_LOSS);
     reservations.add_to(&mut plan);
     Ok(Plan { projection: view::projection(&volume.object), ..plan })
 }
@@ -236,8 +234,7 @@ pub struct New {
 }
 
 impl New {
-    /// Puts a backing into a volume. Refuses one that can't mount or would corrupt data: the server
-    /// accepts them all.
+    /// Puts a backing into a volume, unless that couldn't mount or would corrupt data.
     pub async fn plan(
         context: &Context<'_>,
         spec: &Spec,
@@ -248,12 +245,13 @@ impl New {
         let mut reservations = Reservations::default();
         census::choose_handle(context, &name, &mut backing, &mut reservations).await?;
         json_patch::merge(&mut body, &backing.patch());
+        census::label(&mut body, &backing);
         if backing.source.read_only {
             let enforcement = read_only::enforce(&Volume::unsaved(&body)?, spec)?;
             json_patch::merge(&mut body, &enforcement);
         }
         let volume = Volume { backing, ..Volume::unsaved(&body)? };
-        check_mountable(&volume)?;
+        volume.check_mountable()?;
         ImageRequirements::of(&volume).check_live(context).await?;
         volume.backing.warn_of_unused(context, &name, spec);
         let image = volume.backing.image();
@@ -263,21 +261,4 @@ impl New {
         census::warn_of_namesakes(context, &name, &image).await?;
         Ok(Self { body, volume, reservations })
     }
-}
-
-pub fn check_mountable(volume: &Volume) -> Result<()> {
-    let settings = &volume.settings;
-    if settings.access_modes.contains(&AccessMode::ReadWriteMany)
-        && settings.volume_mode == VolumeMode::Filesystem
-    {
-        return Err(Error::refused("ReadWriteMany would let several nodes corrupt the filesystem")
-            .hint("Use ReadWriteOnce, or volume_mode => 'Block'"));
-    }
-    if volume.backing.csi.as_ref().is_some_and(|csi| csi.is_static)
-        && volume.policy() != ReclaimPolicy::Retain
-    {
-        return Err(Error::refused("ceph-csi can't reclaim an image that it didn't create")
-            .hint("Use reclaim_policy => 'Retain'"));
-    }
-    Ok(())
 }

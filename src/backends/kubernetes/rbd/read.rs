@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use super::volume::Volume;
-use super::{Context, census};
-use crate::backends::kubernetes::Object;
-use crate::backends::kubernetes::cluster::storage::VOLUMES;
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{Object, VOLUMES};
+use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
 use crate::backends::kubernetes::ownership::marks;
-use crate::model::{Found, Result};
+use crate::model::{Found, Purpose, Result};
 
 pub async fn one(context: &Context<'_>, name: &str) -> Result<Option<Volume>> {
     let object = context.client.get(&VOLUMES, None, name).await?;
@@ -20,10 +20,11 @@ pub async fn one(context: &Context<'_>, name: &str) -> Result<Option<Volume>> {
 
 pub async fn many(context: &Context<'_>, names: &[&str]) -> Result<Vec<Found<Volume>>> {
     let wanted: Vec<_> = names.iter().map(|name| (None, *name)).collect();
+    let requested_at = Instant::now();
     let Some(all) = context.client.list_for(&VOLUMES, &wanted).await? else {
         return Ok(Vec::new());
     };
-    census::offer(context, &all);
+    view::offer(context, &VOLUMES, &all, requested_at).await;
     let by_name: HashMap<&str, &Object> =
         all.iter().map(|object| (object.name(), object)).collect();
     let holders = holders(&all);
@@ -39,7 +40,7 @@ pub async fn many(context: &Context<'_>, names: &[&str]) -> Result<Vec<Found<Vol
 }
 
 pub async fn all(context: &Context<'_>) -> Result<Vec<Volume>> {
-    let listed = match context.owner.filter(|_| context.is_purge) {
+    let listed = match context.owner().filter(|_| context.purpose == Purpose::Purge) {
         Some(owner) => context.client.select(&VOLUMES, None, &marks::owner_label(owner)).await?,
         None => context.client.list(&VOLUMES, None).await?,
     };

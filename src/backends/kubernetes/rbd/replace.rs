@@ -1,18 +1,20 @@
 //! Replacing an RBD volume, so that its claim goes on seeing the same image.
 
+use async_trait::async_trait;
+
 use super::backing::Backing;
 use super::credentials::KeyWrite;
 use super::persistent::New;
 use super::spec::{ReclaimPolicy, Spec, VolumeMode};
+use super::update;
 use super::volume::Volume;
-use super::{Context, update};
-use crate::backends::kubernetes::Object;
-use crate::backends::kubernetes::cluster::storage::{self, VOLUMES};
-use crate::backends::kubernetes::cluster::{pods, view};
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{CLAIMS, Object, PODS, VOLUMES};
+use crate::backends::kubernetes::cluster::{storage, users, view};
 use crate::backends::kubernetes::lifecycle::replacement::{
-    Committed, Journal, Record, Replacement,
+    Journal, Planned, Record, Replacement, Strategy,
 };
-use crate::model::{Changes, Error, Plan, Result};
+use crate::model::{Changes, Error, Loss, Plan, Result};
 use crate::support::cache::Age;
 
 /// Finalizers that Kubernetes' own controllers lift from a retained, unused volume.
@@ -52,26 +54,27 @@ pub async fn plan(
     let key = KeyWrite::plan(context, spec, &new).await?;
     changes.0.extend(key.iter().map(|key| key.change.clone()));
 
-    let mut hazards = Vec::from_iter(storage::provisioned(&old.object)?);
-    hazards.extend(old.conflicts(context, &changes));
+    let mut losses = Vec::from_iter(storage::provisioned(&old.object)?);
+    losses.extend(old.conflicts(context, &changes));
     let before = Object::new(&old.template()?)?;
-    hazards.extend(storage::of_volume_write(context, Some(&before), &new.object).await?);
+    losses.extend(storage::of_volume_write(context, Some(&before), &new.object).await?);
     let bound = storage::bound_claim(context, &old.object).await?;
     if let Some(claim) = &bound {
-        let pods = pods::using(context, &claim.namespace, &claim.name, Age::Now).await?;
-        let pods = pods.iter().map(Object::name).collect::<Vec<_>>().join(", ");
-        hazards.extend((!pods.is_empty()).then(|| format!("claim {claim} is used by pod {pods}")));
-        hazards.extend(doubt);
-        hazards.extend(
-            other_data
-                .map(|it| format!("another {it} would change the data that claim {claim} sees")),
+        let key = CLAIMS.identity(Some(&claim.namespace), &claim.name);
+        let pods = users::among(context, &PODS, Some(&claim.namespace), &key, Age::Now).await?;
+        losses.extend(
+            pods.iter()
+                .map(|pod| Loss::in_use(format!("claim {claim} is used by pod")).of(pod.name())),
         );
+        losses.extend(doubt.map(Loss::unseen));
+        losses.extend(other_data.map(|it| {
+            Loss::foreign(format!("another {it} would change the data that claim {claim} sees"))
+        }));
     }
 
     let record = Record::new(&old.object, Some(storage::reclaim_policy(&before)?), body);
     let replacement =
-        Replacement::plan(context, &VOLUMES, &old.object, record, true, old.journal.as_ref())
-            .await?;
+        Planned::plan(context, &VOLUMES, &old.object, record, true, old.journal.as_ref()).await?;
     if let Some(key) = &key {
         key.dry_run(context).await?;
     }
@@ -86,8 +89,12 @@ pub async fn plan(
         .chain([format!("create the new volume on the image {}{place}", new.backing.image())]);
     let steps = replacement.steps(creation.collect(), bound.as_ref());
     let projection = view::projection(&new.object);
-    let mut plan =
-        Plan { changes: changes.0, hazards, steps, projection, ..Plan::new(replacement) };
+    let mut plan = Plan {
+        changes: changes.0,
+        steps,
+        projection,
+        ..Plan::new(Replacement::Begin(replacement), losses)
+    };
     reservations.add_to(&mut plan);
     Ok(plan)
 }
@@ -113,7 +120,7 @@ fn check_replaceable(old: &Volume, changes: &Changes) -> Result<()> {
 
 /// The attribute whose change gives the claim other data.
 fn other_data(old: &Volume, new: &Volume, changes: &Changes) -> Option<&'static str> {
-    let is_elsewhere = !old.backing.image().may_be(&new.backing.image());
+    let is_elsewhere = !old.backing.image().matches(&new.backing.image());
     changes
         .first_of(&["image", "pool", "cluster_id", "fs_type", "volume_mode"])
         .or(changes.first_of(&["csi_driver"]).filter(|_| is_elsewhere))
@@ -131,20 +138,16 @@ fn add_implied_changes(old: &Volume, new: &Volume, changes: &mut Changes) {
     changes.0.extend(old.journal.iter().map(|_| Journal::change("begun anew")));
 }
 
-/// Takes a replacement from the old volume's deletion to its end, from whichever step it is at.
-pub async fn finish(context: &Context<'_>, spec: &Spec, committed: &Committed) -> Result<Object> {
-    let finished = async {
-        let made = committed.await_old(context).await?;
-        // Only now that the old volume is gone can the Secret change its form for the other driver.
-        let saved = Volume::unsaved(&committed.record.object)?;
-        if let Some(key) = KeyWrite::plan(context, spec, &saved).await? {
-            key.apply(context).await?;
+/// The strategy for a volume whose declaration may have a `key`.
+pub struct WithKey<'a>(pub &'a Spec);
+
+#[async_trait]
+impl Strategy for WithKey<'_> {
+    /// Only now that the old volume is gone can the Secret change its form for the other driver.
+    async fn prepare(&self, context: &Context<'_>, record: &Record) -> Result<()> {
+        match KeyWrite::plan(context, self.0, &Volume::unsaved(&record.object)?).await? {
+            Some(key) => key.apply(context).await,
+            None => Ok(()),
         }
-        let new = match made {
-            Some(new) => new,
-            None => committed.create(context, &committed.creation()).await?,
-        };
-        committed.conclude(context, new).await
-    };
-    finished.await.map_err(|error| committed.explain(error))
+    }
 }

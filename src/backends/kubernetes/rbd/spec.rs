@@ -67,7 +67,8 @@ pub struct Spec {
     /// Labels of the volume. One dropped from here is removed; those that others added stay.
     pub labels: Option<BTreeMap<String, String>>,
     /// The only claim that may bind the volume: `namespace/name`, `name` in `default`, or a hash.
-    /// Without one, any claim that fits can take it. `''` lifts the reservation.
+    /// Without it or a `storage_class`, a new volume is reserved for a claim that names it, or else for one
+    /// of its own name in its Secret's namespace. `''` lets any claim that fits take it.
     pub claim: Option<Reference>,
     /// What mounts the volume. `auto`, the default, leaves an existing volume as it is. For a new one
     /// it picks `csi` if the cluster is 1.31 or later and has ceph-csi, and `in-tree` otherwise.

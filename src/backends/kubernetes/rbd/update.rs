@@ -4,26 +4,35 @@ use serde_json::{Value, json};
 
 use super::census::{self, Reservations};
 use super::credentials::KeyWrite;
-use super::persistent::{Write, check_mountable};
+use super::persistent::Write;
 use super::spec::Spec;
 use super::usage::ImageRequirements;
 use super::volume::{ClaimRef, Volume};
-use super::{Context, IMMUTABLE, read_only};
-use crate::backends::kubernetes::api::client;
-use crate::backends::kubernetes::cluster::storage::{self, VOLUMES};
-use crate::backends::kubernetes::cluster::view;
+use super::{IMMUTABLE, read_only, reservation};
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::VOLUMES;
+use crate::backends::kubernetes::api::requests;
+use crate::backends::kubernetes::cluster::{storage, view};
 use crate::backends::kubernetes::lifecycle::removal;
-use crate::backends::kubernetes::lifecycle::replacement::{self, Committed, Journal};
-use crate::model::{Change, Changes, Error, ErrorKind, Plan, Result, Verdict};
+use crate::backends::kubernetes::lifecycle::replacement::{Committed, Journal, Replacement};
+use crate::model::{Change, Changes, Error, ErrorKind, NO_LOSS, Plan, Result, Verdict};
+use crate::support::cache::Age;
 
 pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result<Verdict<Write>> {
     match &stored.journal {
         Some(journal) if journal.is_committed(&stored.object) => {
-            let write = Write::Finish(Committed::resume(&VOLUMES, journal).into());
-            let key =
-                KeyWrite::plan(context, spec, &Volume::unsaved(&journal.record.object)?).await?;
-            let changes = [Journal::change("finished")].into_iter().chain(key.map(|it| it.change));
-            return Ok(Plan::new(write).changing(changes.collect()));
+            let mut saved = Volume::unsaved(&journal.record.object)?;
+            saved.backing.complete(context).await?;
+            let mut changes = Changes(vec![Journal::change("finished")]);
+            changes.0.extend(KeyWrite::plan(context, spec, &saved).await?.map(|it| it.change));
+            // What the declaration asks of the new volume is shown now, but judged and done afterwards.
+            if compare_backing(context, spec, &saved, &mut changes).await.is_ok() {
+                saved.compare(context, spec, &mut changes);
+            }
+            changes.0.iter_mut().for_each(|it| it.immutable |= IMMUTABLE.contains(&it.attribute()));
+            let write =
+                Write::Replace(Replacement::Finish(Committed::resume(&VOLUMES, journal)).into());
+            return Ok(Plan::new(write, NO_LOSS).changing(changes.0));
         }
         None if stored.metadata().deletion_timestamp.is_some() => {
             let error =
@@ -47,20 +56,21 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
         None => requirements.check_declared(context)?,
     }
     warn(context, spec, live);
-    if live.journal.is_some() {
-        changes.0.push(Journal::change("called off"));
-        let policy = json!(spec.reclaim_policy.unwrap_or(live.policy()));
-        json_patch::merge(
-            &mut patch,
-            &replacement::policy_patch(policy.as_str().unwrap_or_default()),
-        );
+    census::warn_of_second_writer(context, live).await?;
+    if let Some(mut plan) = Replacement::call_off(&VOLUMES, &stored.object, stored.journal.as_ref())
+    {
+        plan.changes.extend(changes.0);
+        return Ok(plan.map(|it| Write::Replace(it.into())).into());
     }
+    json_patch::merge(&mut patch, &reservation::revised(context, spec, live, &mut changes).await?);
+
     let mends = spec.read_only == Some(true) && live.is_writable();
     let key = KeyWrite::plan(context, spec, live).await?.map(Box::new);
     let key_change = key.as_ref().map(|key| key.change.clone());
     if !mends && changes.0.is_empty() {
-        let write = Write::Send { request: None, key, obsolete: None };
-        return Ok(Plan::new(write).changing(Vec::from_iter(key_change)));
+        let plan = Plan::new(Write::Send { request: None, key }, NO_LOSS);
+        return Ok(Plan { projection: view::projection(&live.object), ..plan }
+            .changing(Vec::from_iter(key_change)));
     }
 
     let patched = |patch: &Value| {
@@ -82,18 +92,17 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     let changed = patched(&patch)?;
     // Checked only if these change, so that an existing fault doesn't block other updates.
     if changes.first_of(&["access_modes", "reclaim_policy"]).is_some() {
-        check_mountable(&changed)?;
+        changed.check_mountable()?;
     }
     let mut reservations = Reservations::default();
     if changed.is_writable() && !live.is_writable() {
         census::claim_image(context, live.object.name(), &live.backing.image(), &mut reservations)
             .await?;
     }
-    let request = Some(client::merge_patch(&VOLUMES, &live.object, patch));
-    let mut plan = Plan::new(Write::Send { request, key, obsolete: live.journal.clone() })
-        .hazards(storage::provisioned(&live.object)?)
-        .hazards(live.conflicts(context, &changes))
-        .hazards(storage::of_volume_write(context, Some(&stored.object), &changed.object).await?);
+    let request = Some(requests::merge_patch(&VOLUMES, &live.object, patch));
+    let mut plan = Plan::new(Write::Send { request, key }, storage::provisioned(&live.object)?)
+        .losing(live.conflicts(context, &changes))
+        .losing(storage::of_volume_write(context, Some(&stored.object), &changed.object).await?);
     reservations.add_to(&mut plan);
     plan.projection = view::projection(&changed.object);
     changes.0.extend(key_change);
@@ -115,7 +124,7 @@ pub async fn compare_backing(
 /// Warns of a handle that another volume has too. With `replace`, it is a change instead.
 async fn shared_handle(context: &Context<'_>, live: &Volume) -> Result<Option<Change>> {
     let (name, Some(csi)) = (live.object.name(), &live.backing.csi) else { return Ok(None) };
-    let mut names = match census::sharing_handle(context, name, &live.backing).await {
+    let mut names = match census::sharing_handle(context, name, &live.backing, Age::Any).await {
         Err(error) if error.kind == ErrorKind::Denied => {
             context.warnings.add(format!("shared volume handles can't be seen: {}", error.message));
             return Ok(None);

@@ -8,12 +8,11 @@ use super::backing::Backing;
 use super::spec::{Mounter, Spec};
 use super::volume::Volume;
 use super::workload::Workload;
-use super::{Context, inline, read};
-use crate::backends::kubernetes::cluster::storage::VOLUMES;
-use crate::backends::kubernetes::cluster::view;
-use crate::backends::kubernetes::{Collection, Object};
+use super::{inline, read};
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::VOLUMES;
+use crate::backends::kubernetes::cluster::view::{self, Filter};
 use crate::model::{Attributes, Effect, Error, Key, Result, Usage};
-use crate::support::cache::{Age, Cached};
 use crate::support::quantity::Size;
 use crate::support::rbd::{self, Image, Mount};
 
@@ -25,26 +24,17 @@ pub fn needs(spec: &Spec) -> Vec<Key> {
     image.chain([rbd::user_key(user)]).collect()
 }
 
-/// The lists that the removals of a run share, by kind.
-struct Lists(Vec<(&'static Collection, Cached<Vec<Object>>)>);
-
-impl Default for Lists {
-    fn default() -> Self {
-        let collections = Workload::kinds().map(|kind| &kind.collection).chain([&VOLUMES]);
-        Self(collections.map(|collection| (collection, Cached::default())).collect())
-    }
-}
-
 /// Every RBD volume of the cluster, as a real run would find it by now.
 pub async fn all(context: &Context<'_>) -> Result<Vec<Usage>> {
-    let usage = |name: String, mount| Usage::new(format!("'{name}'"), Arc::new(mount));
+    let usage = |keys, name: String, mount| Usage::new(keys, format!("'{name}'"), Arc::new(mount));
     let mut usages = Vec::new();
     let mut inlines = Vec::new();
-    for (collection, cached) in &context.memo.get::<Lists>().0 {
-        let listing = context.client.list(collection, None);
-        let listed = cached.at_revision(collection.revision(context), Age::Recent, listing).await?;
-        let objects = view::overlay(context, collection, listed, |_| true);
-        if let Some(kind) = Workload::kinds().find(|kind| kind.collection == **collection) {
+    for collection in Workload::kinds().map(|kind| &kind.collection).chain([&VOLUMES]) {
+        let objects =
+            view::list(context, collection, None, Filter::All, view::for_destruction(context))
+                .await?
+                .all();
+        if let Some(kind) = Workload::kinds().find(|kind| kind.collection == *collection) {
             for object in &objects {
                 inlines.extend(inline::Inline::all_in(kind, object)?);
             }
@@ -54,7 +44,11 @@ pub async fn all(context: &Context<'_>) -> Result<Vec<Usage>> {
             volume.backing.complete(context).await?;
             let capacity = volume.capacity().and_then(Size::bytes);
             let (image, user) = (volume.backing.image(), volume.backing.attributes().user);
-            usages.push(usage(volume.object.name().into(), Mount { image, user, capacity }));
+            usages.push(usage(
+                vec![VOLUMES.identity_of(&volume.object)],
+                volume.object.name().into(),
+                Mount { image, user, capacity },
+            ));
         }
     }
     for inline::Inline { address, source, .. } in inlines {
@@ -64,7 +58,11 @@ pub async fn all(context: &Context<'_>) -> Result<Vec<Usage>> {
             _ => source,
         };
         let (image, user) = (source.image(), source.attributes().user);
-        usages.push(usage(address.to_string(), Mount { image, user, capacity: None }));
+        usages.push(usage(
+            vec![address.key(), address.workload_key()],
+            address.to_string(),
+            Mount { image, user, capacity: None },
+        ));
     }
     Ok(usages)
 }

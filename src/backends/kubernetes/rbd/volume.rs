@@ -8,16 +8,17 @@ use serde_json::{Value, json};
 
 use super::backing::Backing;
 use super::csi::CsiField;
+use super::read_only;
 use super::source::Source;
 use super::spec::{AccessMode, Driver, ReclaimPolicy, Reference, Spec, VolumeMode};
-use super::{Context, read_only};
-use crate::backends::kubernetes::cluster::storage::VOLUMES;
-use crate::backends::kubernetes::lifecycle::replacement::Journal;
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{Metadata, Object, VOLUMES};
+use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
 use crate::backends::kubernetes::ownership::marks::{
-    self, LABELS_ANNOTATION, Marks, Standing, labels_annotation,
+    self, LABELS_ANNOTATION, Marks, labels_annotation,
 };
-use crate::backends::kubernetes::{Metadata, Object};
-use crate::model::{Attributes, Change, Changes, Error, Result};
+use crate::model::{Attributes, Change, Changes, DeclarationFacts, Error, Loss, Result};
 use crate::support::quantity::Size;
 
 /// A live PersistentVolume with an RBD source.
@@ -166,7 +167,9 @@ impl Volume {
             .filter_map(|key| Some((key.into(), whole["metadata"].get(key)?.clone())));
         let mut template = json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": kept.collect::<Attributes>(), "spec": whole["spec"] });
         marks::strip(&mut template);
-        marks::carry(&VOLUMES, &self.object, &whole, &mut template);
+        tree::take(&mut template, &["metadata", "annotations", journal::FENCE]);
+        let marks = self.marks();
+        marks.changed_to(marks.ownership.clone()).put(&mut template, |_| true);
         json_patch::merge(
             &mut template,
             &json!({ "spec": { "persistentVolumeReclaimPolicy": self.policy() } }),
@@ -258,13 +261,12 @@ impl Volume {
             .as_ref()
             .map_or_else(|| json!({}), |labels| self.compare_labels(context, labels, changes));
         let mut patch = json!({ "metadata": metadata, "spec": fields });
-        let standing = Standing { covers_unowned: true, ..Standing::default() };
-        let stamp = self.marks().due(context, &VOLUMES.key(None, self.object.name()), standing);
-        let marking = stamp.changes(context, &self.object);
-        if !marking.is_empty() {
-            stamp.add_to_patch(&mut patch);
-            changes.0.extend(marking);
-        }
+        let marking = self.marks().declared(
+            context,
+            DeclarationFacts { covers_ownerless: true, ..DeclarationFacts::default() },
+        );
+        json_patch::merge(&mut patch, &marking.patch());
+        changes.0.extend(marking.changes);
         patch
     }
 
@@ -275,7 +277,7 @@ impl Volume {
         changes: &mut Changes,
     ) -> Value {
         let live = &self.metadata().labels;
-        let mut earlier = self.labels_of(context.owner);
+        let mut earlier = self.labels_of(context.owner());
         earlier.retain(|key| self.other_with_label(context, key).is_none());
         let mut labels: BTreeMap<&str, Option<&String>> =
             earlier.into_iter().map(|key| (key, None)).collect();
@@ -286,7 +288,7 @@ impl Volume {
                 .iter()
                 .map(|(key, value)| Change::new(format!("labels.{key}"), live.get(*key), value)),
         );
-        json!({ "labels": labels, "annotations": { labels_annotation(context.owner): label_keys(declared) } })
+        json!({ "labels": labels, "annotations": { labels_annotation(context.owner()): label_keys(declared) } })
     }
 
     pub fn marks(&self) -> Marks {
@@ -304,29 +306,43 @@ impl Volume {
         let mut owners =
             annotations.filter_map(|it| it.strip_prefix(LABELS_ANNOTATION)?.strip_prefix('.'));
         owners.find(|owner| {
-            Some(*owner) != context.owner && self.labels_of(Some(owner)).contains(&key)
+            Some(*owner) != context.owner() && self.labels_of(Some(owner)).contains(&key)
         })
     }
 
-    /// The hazards of these changes to what other owners declare. Only labels are recorded one by one.
-    pub fn conflicts(&self, context: &Context<'_>, changes: &Changes) -> Vec<String> {
+    /// What other owners lose by these changes. Only labels are recorded one by one.
+    pub fn conflicts(&self, context: &Context<'_>, changes: &Changes) -> Vec<Loss> {
         let labels = changes.0.iter().filter_map(|change| change.path.strip_prefix("labels."));
-        let mut hazards: Vec<String> = (labels.filter(|_| context.owner.is_some()))
-            .filter_map(|key| {
-                Some(format!(
-                    "the owner '{}' wants another value in the label {key}",
-                    self.other_with_label(context, key)?
-                ))
-            })
-            .collect();
-        if changes
-            .0
-            .iter()
-            .any(|change| !["labels", "owner", "bundle"].contains(&change.attribute()))
+        let taken = labels.filter_map(|key| {
+            let owner = self.other_with_label(context, key)?;
+            Some(Loss::held(format!("the owner '{owner}' wants another value in the label {key}")))
+        });
+        let is_own_affair = |it: &Change| {
+            ["labels", "owner", "bundle", "holders", "dropped"].contains(&it.attribute())
+        };
+        let overruled = (!changes.0.iter().all(is_own_affair))
+            .then(|| self.marks().ownership.overruled(context.owner()));
+        taken.chain(overruled.into_iter().flatten()).collect()
+    }
+
+    /// Refuses a volume that can't mount or would corrupt data. The server accepts them all.
+    pub fn check_mountable(&self) -> Result<()> {
+        let settings = &self.settings;
+        if settings.access_modes.contains(&AccessMode::ReadWriteMany)
+            && settings.volume_mode == VolumeMode::Filesystem
         {
-            hazards.extend(self.marks().hazards(context, &VOLUMES.key(None, self.object.name())));
+            return Err(Error::refused(
+                "ReadWriteMany would let several nodes corrupt the filesystem",
+            )
+            .hint("Use ReadWriteOnce, or volume_mode => 'Block'"));
         }
-        hazards
+        if self.backing.csi.as_ref().is_some_and(|csi| csi.is_static)
+            && self.policy() != ReclaimPolicy::Retain
+        {
+            return Err(Error::refused("ceph-csi can't reclaim an image that it didn't create")
+                .hint("Use reclaim_policy => 'Retain'"));
+        }
+        Ok(())
     }
 }
 
@@ -343,7 +359,7 @@ pub fn build(context: &Context<'_>, name: &str, spec: &Spec) -> Value {
             "name": name,
             "labels": spec.labels,
             "annotations": {
-                labels_annotation(context.owner): spec.labels.as_ref().and_then(label_keys),
+                labels_annotation(context.owner()): spec.labels.as_ref().and_then(label_keys),
             },
         },
         "spec": {
@@ -359,7 +375,7 @@ pub fn build(context: &Context<'_>, name: &str, spec: &Spec) -> Value {
     // Merging drops the nulls.
     let mut volume = Value::Null;
     json_patch::merge(&mut volume, &declared);
-    let standing = Standing { is_new: true, ..Standing::default() };
-    Marks::default().due(context, &VOLUMES.key(None, name), standing).put(&mut volume);
+    let facts = DeclarationFacts { is_new: true, ..DeclarationFacts::default() };
+    Marks::none(&VOLUMES.key(None, name)).declared(context, facts).put(&mut volume, |_| true);
     volume
 }

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::backends::kubernetes::Object;
 use crate::backends::kubernetes::api::kinds::{KINDS, Kind};
+use crate::backends::kubernetes::api::object::Object;
 use crate::backends::kubernetes::api::tree::{self, Path};
 use crate::model::{Error, Result, did_you_mean};
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::volume::{self, Stub, Volume};
 use super::wanted::Wanted;
-use crate::backends::nomad::{Context, key, namespace};
-use crate::model::{Effect, Error, Key, Lease, Result};
+use crate::backends::nomad::{Context, DESTRUCTION, key, namespace};
+use crate::model::{Effect, Error, Key, Lease, Loss, Result};
 
 pub fn name_key(display_name: &str) -> Key {
     key("CSI display name", display_name)
@@ -28,9 +28,9 @@ pub async fn name_lease(context: &Context<'_>, new: &Volume) -> Result<Lease> {
     }
 }
 
-/// The hazards of destroying a volume's storage. A claimed volume is refused even with `force`: Nomad
+/// What is lost with a volume's storage. A claimed volume is refused even with `force`: Nomad
 /// would destroy the storage first, and then refuse to remove the volume.
-pub async fn check_destruction(context: &Context<'_>, live: &Volume) -> Result<Vec<String>> {
+pub async fn check_destruction(context: &Context<'_>, live: &Volume) -> Result<Vec<Loss>> {
     if let Some(claims) = live.claims() {
         return Err(Error::refused(format!("refusing to destroy it: {claims}")).hint(
             "Stop that job first, or release a stale claim with `nomad volume detach`. \
@@ -38,7 +38,11 @@ pub async fn check_destruction(context: &Context<'_>, live: &Volume) -> Result<V
         ));
     }
     let sharers = others(context, live, "ExternalID", &live.external_id, |stub| &stub.external_id);
-    Ok(sharers.await?.iter().map(|other| format!("volume {other} has the same storage")).collect())
+    let shared = |other: String| {
+        let key = other.split_once('/').map(|(namespace, id)| volume::key(Some(namespace), id));
+        Loss::in_use(format!("volume {other} has the same storage")).cleared_by(key)
+    };
+    Ok(sharers.await?.into_iter().map(shared).chain([Loss::own_data(DESTRUCTION)]).collect())
 }
 
 /// The same plugin's other volumes, in any namespace, whose `field` is `text`.

@@ -23,8 +23,8 @@ use self::write::Write;
 use super::client::concurrently;
 use super::{Client, Context, namespace, size};
 use crate::model::{
-    Descriptor, Ensure, Export, Found, Key, Listing, Relations, ResourceType, Result, Transition,
-    Verdict,
+    Ambiguous, Capabilities, Descriptor, Ensure, Export, Found, Key, Listing, Relations,
+    ResourceType, Result, Transition, Verdict,
 };
 
 pub use self::spec::{Creation, Registration};
@@ -61,7 +61,6 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
     type Write = Write;
 
     const CONDITIONAL_WRITES: bool = false;
-    const AMBIGUOUS_TITLES: bool = true;
 
     fn name(&self) -> &str {
         Spec::NAME
@@ -88,6 +87,10 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
 
     fn relations(&self, wanted: &Wanted) -> Relations {
         wanted.relations()
+    }
+
+    fn capabilities(&self) -> Capabilities<'_, Self> {
+        Capabilities { ambiguous: Some(self), ..Capabilities::NONE }
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
@@ -129,15 +132,6 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
         Export::with_outputs(&live.title, spec, outputs)
     }
 
-    async fn server_key(
-        &self,
-        context: &Context<'_>,
-        wanted: &Wanted,
-        _: Option<&Live>,
-    ) -> Result<Option<Key>> {
-        Ok(Some(volume::key(Some(wanted.namespace(context.client)), &wanted.id)))
-    }
-
     async fn plan(
         &self,
         context: &Context<'_>,
@@ -163,5 +157,17 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
         write: Write,
     ) -> Result<Found<Live>> {
         write.apply(context, wanted).await.map(|()| Found::Unknown)
+    }
+}
+
+#[async_trait]
+impl<Spec: CsiSpec> Ambiguous<Self> for CsiVolume<Spec> {
+    async fn server_key(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        _: Option<&Live>,
+    ) -> Result<Option<Key>> {
+        Ok(Some(volume::key(Some(wanted.namespace(context.client)), &wanted.id)))
     }
 }

@@ -6,7 +6,7 @@ use super::wanted::Wanted;
 use super::write::Write;
 use crate::backends::nomad::wire::Map;
 use crate::backends::nomad::{Context, Workflow, contradiction, namespace};
-use crate::model::{Error, Plan, Result, Verdict};
+use crate::model::{Error, Loss, NO_LOSS, Plan, Result, Verdict};
 
 /// What only a replacement can change.
 pub const IMMUTABLE: [&str; 7] = [
@@ -39,7 +39,7 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
         Workflow::Create => vec![guards::name_lease(context, &new).await?],
         Workflow::Register => Vec::new(),
     };
-    Ok(Plan { leases, ..Plan::new(Write::put(new)) })
+    Ok(Plan { leases, ..Plan::new(Write::put(new), NO_LOSS) })
 }
 
 pub fn update(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Verdict<Write>> {
@@ -72,7 +72,7 @@ pub fn update(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<V
             .hint("Stop that job first"));
     }
     let steps = Vec::from_iter(guards::check_hidden_values(context, wanted, live)?);
-    Ok(Plan { steps, ..Plan::new(Write::put(updated)) }.changing(changes))
+    Ok(Plan { steps, ..Plan::new(Write::put(updated), NO_LOSS) }.changing(changes))
 }
 
 pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
@@ -103,11 +103,11 @@ pub async fn delete(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Re
     let mut changes = wanted.changes(live);
     changes.retain(|change| IMMUTABLE.contains(&change.attribute()));
     changes.extend(wanted.implied_change(live));
-    Ok(removal(context, wanted, live).await?.hazards(changes.iter().map(contradiction)))
+    Ok(removal(context, wanted, live).await?.losing(changes.iter().map(contradiction)))
 }
 
 async fn removal(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
-    let plan = Plan::new(Write { remove: Some(live.clone()), put: None });
+    let plan = Plan::new(Write { remove: Some(live.clone()), put: None }, NO_LOSS);
     if wanted.declared.deregister_on_destroy == Some(false) {
         return Err(Error::refused("refusing to deregister it, as deregister_on_destroy is false")
             .hint(
@@ -115,9 +115,9 @@ async fn removal(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Resul
             ));
     }
     if wanted.workflow == Workflow::Register {
-        return Ok(plan.hazards(live.claims()));
+        return Ok(plan.losing(live.claims().map(Loss::in_use)));
     }
-    let hazards = guards::check_destruction(context, live).await?;
+    let losses = guards::check_destruction(context, live).await?;
     // Nomad doesn't record whether a volume was created or only registered, so every removal warns.
     let destruction = format!("storage {} and its data", live.external_id);
     context.warnings.add(format!(
@@ -125,5 +125,5 @@ async fn removal(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Resul
          nomad_csi_volume_registration removes a volume and keeps its storage",
         live.id
     ));
-    Ok(Plan { steps: vec![format!("destroy {destruction}")], ..plan }.hazards(hazards))
+    Ok(Plan { steps: vec![format!("destroy {destruction}")], ..plan }.losing(losses))
 }

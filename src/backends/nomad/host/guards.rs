@@ -15,7 +15,7 @@ use crate::backends::nomad::node::allocations;
 use crate::backends::nomad::node::lookup::{self as nodes, Node};
 use crate::backends::nomad::wire::{Allocation, Map};
 use crate::backends::nomad::{Client, Context, filter, namespace};
-use crate::model::{Effect, Error, Lease, Result};
+use crate::model::{Effect, Error, Lease, Loss, Result};
 
 pub const MKDIR: &str = "mkdir";
 
@@ -202,15 +202,15 @@ pub fn no_such_node(text: &str) -> Error {
 }
 
 /// Refuses a volume that Nomad knows to be claimed, since Nomad can't be forced to change it. Returns
-/// the hazards for `per_alloc` users, which Nomad overlooks.
-pub async fn claims(client: &Client, volume: &Volume) -> Result<Vec<String>> {
+/// what `per_alloc` users lose, which Nomad overlooks.
+pub async fn claims(client: &Client, volume: &Volume) -> Result<Vec<Loss>> {
     if !volume.allocations.is_empty() {
         let users: Vec<String> = volume.allocations.iter().map(ToString::to_string).collect();
         return Err(Error::refused(format!("it is in use by {}", users.join(", ")))
             .hint("Stop that job first: Nomad neither changes nor removes a claimed volume"));
     }
     let users = per_alloc_users(client, volume).await?;
-    Ok(users.iter().map(|user| format!("it is in use by {user}")).collect())
+    Ok(users.iter().map(|user| Loss::in_use(format!("it is in use by {user}"))).collect())
 }
 
 /// With `per_alloc`, allocation `web.app[2]` takes `SOURCE[2]`. Nomad doesn't count that as a claim,

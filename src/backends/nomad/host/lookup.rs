@@ -10,7 +10,7 @@ use crate::backends::nomad::client::{self, concurrently};
 use crate::backends::nomad::node::lookup as nodes;
 use crate::backends::nomad::wire::NO_ID;
 use crate::backends::nomad::{Client, Context, Workflow, namespace};
-use crate::model::{Ensure, Error, ErrorKind, Found, Listing, Result, unless_denied};
+use crate::model::{Ensure, Error, ErrorKind, Found, Listing, Purpose, Result, unless_denied};
 use crate::transport::http::{Reply, Request, segment};
 
 /// Up to this many volumes are searched one by one, so that a few never cost a list of thousands.
@@ -226,7 +226,7 @@ async fn read_among(
 
 async fn live(context: &Context<'_>, stub: &Stub, title: String) -> Result<Option<Live>> {
     let volume = get(context.client, &stub.namespace, &stub.id).await?;
-    let nodes = match context.is_lookup {
+    let nodes = match context.purpose == Purpose::Show {
         true => nodes_to_name(context).await?,
         false => Arc::default(),
     };

@@ -20,8 +20,8 @@ use self::write::Write;
 use super::wire::NO_ID;
 use super::{Client, Context};
 use crate::model::{
-    Descriptor, Ensure, Export, Found, Key, Listing, Need, Relations, ResourceType, Result,
-    Transition, Verdict, unless_denied,
+    Ambiguous, Capabilities, Descriptor, Ensure, Export, Found, Key, Listing, Need, Relations,
+    ResourceType, Result, Rights, Transition, Verdict, unless_denied,
 };
 
 pub use self::lookup::{OLDEST_NOMAD, predates_host_volumes};
@@ -53,7 +53,6 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
     type Write = Write;
 
     const CONDITIONAL_WRITES: bool = false;
-    const AMBIGUOUS_TITLES: bool = true;
 
     fn name(&self) -> &str {
         Spec::NAME
@@ -69,6 +68,10 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
 
     fn relations(&self, wanted: &Wanted) -> Relations {
         wanted.relations()
+    }
+
+    fn capabilities(&self) -> Capabilities<'_, Self> {
+        Capabilities { ambiguous: Some(self), rights: Some(self), owned: None }
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
@@ -88,40 +91,9 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
-        Spec::export(live)
-    }
-
-    fn columns(&self, live: &Live) -> Vec<(&'static str, String)> {
-        vec![("node", live.node_name.as_ref().unwrap_or(&live.volume.node_id).clone())]
-    }
-
-    async fn missing_rights(
-        &self,
-        context: &Context<'_>,
-        wanted: &Wanted,
-        _: Need,
-    ) -> Result<Option<Vec<String>>> {
-        // `doctor` checks the rights in its general examination. This read only fails the resource if
-        // Nomad is too old for host volumes, which that examination merely notes.
-        let namespace = wanted.namespace(context.client);
-        unless_denied(lookup::get(context.client, namespace, NO_ID).await).map(|_| None)
-    }
-
-    async fn server_key(
-        &self,
-        context: &Context<'_>,
-        wanted: &Wanted,
-        live: Option<&Live>,
-    ) -> Result<Option<Key>> {
-        let node_id = match live {
-            Some(live) => Some(live.volume.node_id.clone()),
-            None => plan::known_destination(context, wanted).await?,
-        };
-        Ok(node_id.map(|id| wanted.key(Some(wanted.namespace(context.client)), Some(&id))))
-    }
-
-    async fn explain_absence(&self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {
-        lookup::warn_of_unknown_node(context, wanted).await
+        let columns =
+            vec![("node", live.node_name.as_ref().unwrap_or(&live.volume.node_id).clone())];
+        Ok(Export { columns, ..Spec::export(live)? })
     }
 
     async fn plan(
@@ -144,5 +116,40 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
 
     async fn await_ready(&self, context: &Context<'_>, _: &Wanted, live: &Live) -> Result<()> {
         write::await_ready(context, &live.volume).await
+    }
+}
+
+#[async_trait]
+impl<Spec: HostSpec> Rights<Self> for HostVolume<Spec> {
+    async fn missing_rights(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        _: Need,
+    ) -> Result<Option<Vec<String>>> {
+        // `doctor` checks the rights in its general examination. This read only fails the resource if
+        // Nomad is too old for host volumes, which that examination merely notes.
+        let namespace = wanted.namespace(context.client);
+        unless_denied(lookup::get(context.client, namespace, NO_ID).await).map(|_| None)
+    }
+}
+
+#[async_trait]
+impl<Spec: HostSpec> Ambiguous<Self> for HostVolume<Spec> {
+    async fn server_key(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        live: Option<&Live>,
+    ) -> Result<Option<Key>> {
+        let node_id = match live {
+            Some(live) => Some(live.volume.node_id.clone()),
+            None => plan::known_destination(context, wanted).await?,
+        };
+        Ok(node_id.map(|id| wanted.key(Some(wanted.namespace(context.client)), Some(&id))))
+    }
+
+    async fn explain_absence(&self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {
+        lookup::warn_of_unknown_node(context, wanted).await
     }
 }

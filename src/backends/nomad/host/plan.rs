@@ -5,8 +5,8 @@ use super::wanted::Wanted;
 use super::write::{Removal, Write};
 use super::{guards, lookup};
 use crate::backends::nomad::node::lookup as nodes;
-use crate::backends::nomad::{Context, Workflow, contradiction};
-use crate::model::{Error, ErrorKind, Plan, Result, Verdict};
+use crate::backends::nomad::{Context, DESTRUCTION, Workflow, contradiction};
+use crate::model::{Error, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict};
 
 /// What only a replacement can change. Nomad would accept new constraints, and ignore them.
 pub const IMMUTABLE: [&str; 3] = ["plugin_id", "node_pool", "constraints"];
@@ -29,7 +29,10 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
         context.warnings.add(format!("host volume '{name}': {unmet}. Newer Nomads refuse that"));
     }
     guards::check_host_path(context.client, &new).await?;
-    Ok(Plan { leases: Vec::from_iter(guards::name_lease(&new)), ..Plan::new(Write::Put(new)) })
+    Ok(Plan {
+        leases: Vec::from_iter(guards::name_lease(&new)),
+        ..Plan::new(Write::Put(new), NO_LOSS)
+    })
 }
 
 /// As [`destination`], and `None` too if the declaration names no node that exists.
@@ -78,13 +81,13 @@ pub async fn update(
     if wanted.declared.host_path.is_some() {
         guards::check_host_path(context.client, &updated).await?;
     }
-    let hazards = guards::claims(context.client, live).await?;
+    let losses = guards::claims(context.client, live).await?;
     guards::reachable_node(context, &live.node_id).await?;
-    Ok(Plan::new(Write::Put(updated)).hazards(hazards).changing(changes))
+    Ok(Plan::new(Write::Put(updated), losses).changing(changes))
 }
 
 pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
-    let (removal, hazards) = removal(context, wanted, live).await?;
+    let (removal, losses) = removal(context, wanted, live).await?;
     let node_id = if wanted.is_placed() { String::new() } else { live.node_id.clone() };
     let kept = Volume { id: String::new(), node_id, capacity_bytes: 0, ..live.clone() };
     let new = wanted.declared.over(kept)?;
@@ -95,40 +98,40 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> R
     let leases = Vec::from_iter(guards::name_lease(&new));
     let steps =
         vec![format!("destroy volume {} and its data", live.id), "create an empty one".into()];
-    Ok(Plan { steps, leases, ..Plan::new(Write::Replace(removal, new)) }.hazards(hazards))
+    Ok(Plan { steps, leases, ..Plan::new(Write::Replace(removal, new), losses) })
 }
 
 pub async fn delete(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
-    let (removal, hazards) = removal(context, wanted, live).await?;
+    let (removal, losses) = removal(context, wanted, live).await?;
     let mut changes = wanted.declared.changes(live);
     changes.retain(|change| IMMUTABLE.contains(&change.attribute()) || change.path == "host_path");
     let destroys = wanted.workflow == Workflow::Create;
     let steps =
         Vec::from_iter(destroys.then(|| format!("destroy {} and its data", live.host_path)));
-    Ok(Plan { steps, ..Plan::new(Write::Remove(removal)) }
-        .hazards(hazards)
-        .hazards(changes.iter().map(contradiction)))
+    Ok(Plan { steps, ..Plan::new(Write::Remove(removal), losses) }
+        .losing(changes.iter().map(contradiction)))
 }
 
 async fn removal(
     context: &Context<'_>,
     wanted: &Wanted,
     live: &Volume,
-) -> Result<(Removal, Vec<String>)> {
+) -> Result<(Removal, Vec<Loss>)> {
     if is_elsewhere(context, wanted, live).await? {
         return Err(Error::refused(format!("it is on node {}, not on this one", live.node_id))
             .hint("To destroy it there, declare node_id"));
     }
-    let mut hazards = guards::claims(context.client, live).await?;
+    let mut losses = guards::claims(context.client, live).await?;
     let node = nodes::recent(context, &live.node_id).await?;
     let without_node = !node.is_some_and(|node| node.is_reachable());
     if without_node {
-        hazards.push(format!(
+        losses.push(Loss::unseen(format!(
             "node {} is down, so it would keep the data, and the name if it returns",
             live.node_id
-        ));
+        )));
     }
-    Ok((Removal::of(live, without_node), hazards))
+    losses.extend((wanted.workflow == Workflow::Create).then(|| Loss::own_data(DESTRUCTION)));
+    Ok((Removal::of(live, without_node), losses))
 }
 
 /// True if the declaration neither names nor constrains a node, and its volume was found on a node

@@ -93,7 +93,7 @@ impl Wanted {
         // Puppet knows a File by its path without the final slash.
         let file = |path: &PathBuf| path.components().collect::<PathBuf>().display().to_string();
         Relations {
-            uses: node.as_deref().map(node::key).into_iter().collect(),
+            follows: node.as_deref().map(node::key).into_iter().collect(),
             files: host_path.iter().map(file).collect(),
             leases: vec![name_key(&self.name)],
             ..Relations::of(self.key(namespace.as_deref(), node.as_deref()))

@@ -32,8 +32,8 @@ use super::Client;
 use super::api::Node;
 use super::status::Status;
 use crate::model::{
-    self, Descriptor, Ensure, Error, Export, Found, Key, Listing, Misuse, Plan, Relations,
-    ResourceType, Result, Transition, Verdict,
+    self, Ambiguous, Capabilities, Descriptor, Ensure, Error, Export, Found, Key, Listing, Loss,
+    Misuse, Plan, Relations, ResourceType, Result, Transition, Verdict,
 };
 
 type Context<'a> = model::Context<'a, Client>;
@@ -71,7 +71,6 @@ impl ResourceType for StatefulNodeAzure {
     type Write = Write;
 
     const CONDITIONAL_WRITES: bool = false;
-    const AMBIGUOUS_TITLES: bool = true;
 
     fn name(&self) -> &str {
         "spotinst_stateful_node_azure"
@@ -104,8 +103,12 @@ impl ResourceType for StatefulNodeAzure {
         }
     }
 
-    fn live_secrets(&self, live: &Live) -> Vec<String> {
-        secrets::of(&live.node.wire)
+    fn secrets(&self, _: &Wanted, live: Option<&Live>) -> Vec<String> {
+        live.map(|live| secrets::of(&live.node.wire)).unwrap_or_default()
+    }
+
+    fn capabilities(&self) -> Capabilities<'_, Self> {
+        Capabilities { ambiguous: Some(self), ..Capabilities::NONE }
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
@@ -147,15 +150,6 @@ impl ResourceType for StatefulNodeAzure {
         export::export(live)
     }
 
-    async fn server_key(
-        &self,
-        _: &Context<'_>,
-        _: &Wanted,
-        live: Option<&Live>,
-    ) -> Result<Option<Key>> {
-        Ok(live.map(|live| identity::key(&live.node.id, None, None)))
-    }
-
     async fn plan(
         &self,
         context: &Context<'_>,
@@ -188,6 +182,18 @@ impl ResourceType for StatefulNodeAzure {
     }
 }
 
+#[async_trait]
+impl Ambiguous<Self> for StatefulNodeAzure {
+    async fn server_key(
+        &self,
+        _: &Context<'_>,
+        _: &Wanted,
+        live: Option<&Live>,
+    ) -> Result<Option<Key>> {
+        Ok(live.map(|live| identity::key(&live.node.id, None, None)))
+    }
+}
+
 async fn plan(
     context: &Context<'_>,
     wanted: &Wanted,
@@ -203,12 +209,13 @@ async fn plan(
         }
         (checked, _) => checked?,
     }
+    let disks = || Loss::own_data("the data on its disks would not be kept for it");
     Ok(match transition {
         Transition::Create => {
             let node = creation::plan(context, wanted).await?;
             let steps = wanted.import.iter().map(ImportVm::step).collect();
-            let plan = Plan { steps, ..Plan::new(Write::Create { node }) };
-            plan.hazards(wanted.identity.namesakes(context).await?).into()
+            let namesakes = wanted.identity.namesakes(context).await?.map(Loss::unseen);
+            Plan { steps, ..Plan::new(Write::Create { node }, namesakes) }.into()
         }
         Transition::Update(live) => Update::plan(context, wanted, live)
             .await?
@@ -222,12 +229,16 @@ async fn plan(
             let node = creation::plan(context, wanted).await?;
             let steps =
                 [wanted.deletes.steps(), vec!["create a node with new disks".into()]].concat();
-            Plan { steps, ..Plan::new(Write::Replace { id: live.node.id.clone(), node }) }.into()
+            Plan {
+                steps,
+                ..Plan::new(Write::Replace { id: live.node.id.clone(), node }, [disks()])
+            }
+            .into()
         }
         Transition::Delete(live) => {
             removal::check(&live.status)?;
             let write = Write::Delete { id: live.node.id.clone() };
-            Plan { steps: wanted.deletes.steps(), ..Plan::new(write) }.into()
+            Plan { steps: wanted.deletes.steps(), ..Plan::new(write, [disks()]) }.into()
         }
     })
 }

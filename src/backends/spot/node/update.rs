@@ -6,7 +6,7 @@ use super::blocks::NODE;
 use super::watch::{Watch, stuck};
 use super::{Context, Live, Wanted, edit, import, power};
 use crate::backends::spot::status::{Phase, State, Status};
-use crate::model::{Plan, Result, Verdict};
+use crate::model::{NO_LOSS, Plan, Result, Verdict};
 
 /// The parts of an update that the plan decides. The power state and the disks are read again just
 /// before they are changed.
@@ -84,7 +84,7 @@ impl Update {
             }
             _ => {}
         }
-        Ok(Plan { steps, ..Plan::new(Self { patch, recycles }) }.changing(changes))
+        Ok(Plan { steps, ..Plan::new(Self { patch, recycles }, NO_LOSS) }.changing(changes))
     }
 
     /// The configuration goes first, so that a VM that is launched afterwards has it.

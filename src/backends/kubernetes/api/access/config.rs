@@ -9,6 +9,7 @@ use super::kubeconfig::{Cluster, Kubeconfigs, Text, User};
 use crate::model::{Error, Result, Secret};
 use crate::settings::{Target, variable};
 
+const PUPPETS: &str = "kubernetes.conf";
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// The `kubernetes` section of a target: a kubeconfig, a server with credentials, or `in_cluster`.
@@ -28,8 +29,17 @@ struct Section {
     skip_verify: Option<bool>,
 }
 
-/// A cluster, a user, and where they came from.
-pub fn find(target: &Target) -> Result<(Cluster, User, String)> {
+/// A cluster and a user.
+pub struct Found {
+    pub cluster: Cluster,
+    pub user: User,
+    /// Where they came from.
+    pub origin: String,
+    /// Why they must not be used to write.
+    pub ambiguity: Option<Error>,
+}
+
+pub fn find(target: &Target) -> Result<Found> {
     let section: Section = target.section()?.unwrap_or_default();
     let invalid = |problem: &str| Err(Error::settings(problem).during(&target.origin));
     if [section.kubeconfig.is_some(), section.server.is_some(), section.in_cluster]
@@ -42,7 +52,7 @@ pub fn find(target: &Target) -> Result<(Cluster, User, String)> {
     }
     if section.server.is_some() {
         let (cluster, user) = section.into_entries(target);
-        return Ok((cluster, user, target.origin.clone()));
+        return Ok(Found { cluster, user, origin: target.origin.clone(), ambiguity: None });
     }
     if section.has_connection_details() {
         return invalid("tokens and TLS settings need `server` beside them");
@@ -62,7 +72,17 @@ pub fn find(target: &Target) -> Result<(Cluster, User, String)> {
         return in_cluster();
     }
     let origin = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(":");
-    let (mut cluster, mut user) = Kubeconfigs::read(&paths)?
+    let files = Kubeconfigs::read(&paths)?;
+    // Whoever runs `kubectl config use-context` would move an agent to another cluster. Nobody does that to
+    // Puppet's own file.
+    let is_puppets = |path: &PathBuf| *path == target.confdir.join(PUPPETS) && !path.is_symlink();
+    let is_open =
+        target.is_unattended && section.context.is_none() && !paths.iter().all(is_puppets);
+    let ambiguity = (is_open && files.servers().len() > 1).then(|| {
+        Error::refused(format!("refusing to write: {origin} has several clusters, and anyone may switch its current context"))
+            .hint("Name the context in tautline.yaml, as targets: {default: {kubernetes: {context: NAME}}}")
+    });
+    let (mut cluster, mut user) = files
         .select(section.context.as_deref(), |path| _ = target.watch(path))
         .map_err(|error| error.during(&origin))?;
     // To kubectl, a bare HOST:PORT is plain HTTP, which gets no credentials.
@@ -70,7 +90,7 @@ pub fn find(target: &Target) -> Result<(Cluster, User, String)> {
         (cluster.server, user) =
             (Some(format!("http://{host}")).into(), user.without_credentials());
     }
-    Ok((cluster, user, origin))
+    Ok(Found { cluster, user, origin, ambiguity })
 }
 
 /// Whether a kubeconfig or a service account is there to be used without a target.
@@ -80,7 +100,7 @@ pub fn has_defaults(target: &Target) -> bool {
 
 /// Puppet's `kubernetes.conf`, or else the files that kubectl would read. An empty list means in-cluster.
 fn default_paths(target: &Target) -> Result<Vec<PathBuf>> {
-    let puppets = target.confdir.join("kubernetes.conf");
+    let puppets = target.confdir.join(PUPPETS);
     if target.watch(&puppets) {
         return Ok(vec![puppets]);
     }
@@ -106,7 +126,7 @@ fn default_paths(target: &Target) -> Result<Vec<PathBuf>> {
     }
 }
 
-fn in_cluster() -> Result<(Cluster, User, String)> {
+fn in_cluster() -> Result<Found> {
     let origin = "the pod's service account";
     let [host, port] = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"].map(|name| {
         variable(name).ok_or_else(|| Error::settings(format!("{name} is not set")).during(origin))
@@ -118,7 +138,8 @@ fn in_cluster() -> Result<(Cluster, User, String)> {
         certificate_authority: file("ca.crt"),
         ..Cluster::default()
     };
-    Ok((cluster, User { token_file: file("token"), ..User::default() }, origin.into()))
+    let user = User { token_file: file("token"), ..User::default() };
+    Ok(Found { cluster, user, origin: origin.into(), ambiguity: None })
 }
 
 impl Section {

@@ -1,6 +1,6 @@
 //! The kubeconfig format, and how kubectl merges several files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
@@ -194,6 +194,12 @@ impl Kubeconfigs {
             provider.home = (path.into(), context.user.0);
         }
         Ok((cluster, user))
+    }
+
+    /// The addresses of all its clusters.
+    pub fn servers(&self) -> BTreeSet<&str> {
+        let clusters = self.0.iter().flat_map(|(_, file)| file.clusters.iter().flatten());
+        clusters.filter_map(|cluster| cluster.value.as_ref()?.server.get()).collect()
     }
 
     /// The auth provider of a user, as the files have it.

@@ -14,14 +14,13 @@ use k8s_openapi::api::core::v1::Secret;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::backends::kubernetes::api::client;
-use crate::backends::kubernetes::api::object::SECRETS;
-use crate::backends::kubernetes::cluster::dependents::Propagation;
-use crate::backends::kubernetes::cluster::storage::VOLUMES;
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{Collection, Object, SECRETS, VOLUMES};
+use crate::backends::kubernetes::api::requests;
+use crate::backends::kubernetes::cluster::view::{self, Filter, Table};
 use crate::backends::kubernetes::lifecycle::removal;
-use crate::backends::kubernetes::{Collection, Context, Object};
 use crate::model::{Change, Error, Result, short_hash, unless_denied};
-use crate::support::cache::{Age, CachedBy};
+use crate::support::cache::Age;
 use crate::transport::http::Request;
 
 const PREFIX: &str = "tautline-replacing-";
@@ -29,6 +28,8 @@ const PREFIX: &str = "tautline-replacing-";
 const RECORD: &str = "tautline/replacement";
 /// The annotation on an object whose record is in a Secret. For a live object without it, no record is looked for.
 pub const MARK: &str = "tautline/replacing";
+/// The annotation on an object that a run is about to replace, or whose replacement it calls off.
+pub const FENCE: &str = "tautline/attempt";
 /// Where the Secret goes if the object has no namespace, or its own has no room.
 const FALLBACK_NAMESPACE: &str = "kube-system";
 const FORMAT: u32 = 1;
@@ -55,7 +56,7 @@ pub struct Record {
 }
 
 /// An object that would hold a record.
-pub struct Holder {
+pub struct Carrier {
     pub collection: &'static Collection,
     pub body: Value,
 }
@@ -75,22 +76,22 @@ impl Record {
 
     /// The objects that could hold this record, best first. Each is tried without the object's labels,
     /// which selectors might match, and then with them, as an admission policy may demand labels.
-    pub fn holders(&self, collection: &Collection, old: &Object) -> Result<Vec<Holder>> {
+    pub fn carriers(&self, collection: &Collection, old: &Object) -> Result<Vec<Carrier>> {
         let plain = match *collection == VOLUMES {
             true => vec![self.placeholder(old.name())?],
             false => places(old.namespace()).map(|it| self.secret(collection, old, it)).collect(),
         };
         let labels = json!({ "metadata": { "labels": self.object["metadata"]["labels"] } });
-        let both = plain.into_iter().flat_map(|Holder { collection, body }| {
+        let both = plain.into_iter().flat_map(|Carrier { collection, body }| {
             let mut labelled = body.clone();
             json_patch::merge(&mut labelled, &labels);
             let labelled = (labelled != body).then_some(labelled);
-            std::iter::once(body).chain(labelled).map(move |body| Holder { collection, body })
+            std::iter::once(body).chain(labelled).map(move |body| Carrier { collection, body })
         });
         Ok(both.collect())
     }
 
-    fn placeholder(&self, volume: &str) -> Result<Holder> {
+    fn placeholder(&self, volume: &str) -> Result<Carrier> {
         let name = placeholder_name(volume)
             .ok_or_else(|| Error::refused("its name is too long for a replacement's record"))?;
         let mut record = json!(self);
@@ -111,10 +112,10 @@ impl Record {
                 "csi": { "driver": "replacing.tautline.invalid", "volumeHandle": volume },
             },
         });
-        Ok(Holder { collection: &VOLUMES, body })
+        Ok(Carrier { collection: &VOLUMES, body })
     }
 
-    fn secret(&self, collection: &Collection, old: &Object, namespace: &str) -> Holder {
+    fn secret(&self, collection: &Collection, old: &Object, namespace: &str) -> Carrier {
         let name = secret_name(collection, old.namespace(), old.name());
         let body = json!({
             "apiVersion": "v1",
@@ -123,11 +124,11 @@ impl Record {
             "type": RECORD,
             "data": { "record": BASE64_STANDARD.encode(json!(self).to_string()) },
         });
-        Holder { collection: &SECRETS, body }
+        Carrier { collection: &SECRETS, body }
     }
 }
 
-impl Holder {
+impl Carrier {
     fn namespace(&self) -> Option<&str> {
         self.body["metadata"]["namespace"].as_str()
     }
@@ -141,7 +142,7 @@ impl Holder {
     }
 
     pub fn creation(&self) -> Request {
-        client::create(self.collection, self.namespace(), &self.body)
+        requests::create(self.collection, self.namespace(), &self.body)
     }
 
     /// Stores the record, after removing an `earlier` one. That is safe while the old object stands.
@@ -154,9 +155,8 @@ impl Holder {
         if let Some(earlier) = earlier {
             earlier.remove(context).await?;
         }
-        let saved = context.client.write(&self.creation(), context.warnings).await;
-        context.memo.forget::<Secrets>();
-        Ok(Journal { collection: self.collection, holder: saved?, record: record.clone().into() })
+        let carrier = context.client.write(&self.creation(), context.warnings).await?;
+        Ok(Journal { collection: self.collection, carrier, record: record.clone().into() })
     }
 }
 
@@ -164,7 +164,7 @@ impl Holder {
 #[derive(Clone)]
 pub struct Journal {
     collection: &'static Collection,
-    holder: Object,
+    carrier: Object,
     pub record: Arc<Record>,
 }
 
@@ -192,6 +192,10 @@ pub fn is_marked(collection: &Collection, object: &Object) -> bool {
     mark.is_some_and(|mark| *mark == secret_name(collection, object.namespace(), object.name()))
 }
 
+pub fn is_fenced(object: &Object) -> bool {
+    object.metadata().annotations.contains_key(FENCE)
+}
+
 fn places(namespace: Option<&str>) -> impl Iterator<Item = &str> {
     namespace.filter(|it| *it != FALLBACK_NAMESPACE).into_iter().chain([FALLBACK_NAMESPACE])
 }
@@ -203,34 +207,22 @@ fn describe(collection: &Collection, namespace: Option<&str>, name: &str) -> Str
     }
 }
 
-/// The Secrets that hold records, by namespace.
-#[derive(Default)]
-struct Secrets(CachedBy<String, Vec<Object>>);
-
-async fn list_secrets(context: &Context<'_>, namespace: &str) -> Result<Vec<Object>> {
-    let request = Request::get(SECRETS.path(Some(namespace)));
-    context.client.list_all(request.query("fieldSelector", format!("type={RECORD}"))).await
-}
-
 /// One list serves all the objects that are missing from a namespace.
-async fn find_secret(
-    context: &Context<'_>,
-    namespace: &str,
-    name: &str,
-    age: Age,
-) -> Result<Option<Object>> {
-    let slot = context.memo.get::<Secrets>().0.of(namespace);
-    match unless_denied(slot.get(age, list_secrets(context, namespace)).await)? {
-        Some(all) => Ok(all.into_iter().find(|secret| secret.name() == name)),
-        // Credentials that may not list here are never used to save a record here.
-        None => Ok(None),
-    }
+async fn secrets(context: &Context<'_>, namespace: &str, age: Age) -> Result<Table> {
+    view::list(
+        context,
+        &SECRETS,
+        Some(namespace),
+        Filter::Field(&format!("type={RECORD}"), |_| false),
+        age,
+    )
+    .await
 }
 
-/// Fails if the credentials may not list the holder, as the next run then couldn't find the record.
-pub async fn check_findable(context: &Context<'_>, holder: &Holder) -> Result<()> {
-    let Some(namespace) = holder.namespace() else { return Ok(()) };
-    list_secrets(context, namespace).await.map(drop)
+/// Fails if the credentials may not list the carrier, as the next run then couldn't find the record.
+pub async fn check_findable(context: &Context<'_>, carrier: &Carrier) -> Result<()> {
+    let Some(namespace) = carrier.namespace() else { return Ok(()) };
+    secrets(context, namespace, Age::Any).await.map(drop)
 }
 
 impl Journal {
@@ -245,8 +237,8 @@ impl Journal {
     ) -> Result<Option<Self>> {
         if *collection == VOLUMES {
             let Some(name) = placeholder_name(name) else { return Ok(None) };
-            let holder = context.client.get(&VOLUMES, None, &name).await?;
-            return holder
+            let carrier = context.client.get(&VOLUMES, None, &name).await?;
+            return carrier
                 .filter(|it| subject(it).is_some())
                 .as_ref()
                 .map(Self::of_volume)
@@ -257,24 +249,28 @@ impl Journal {
         }
         for place in places(namespace) {
             let secret = secret_name(collection, namespace, name);
-            if let Some(holder) = find_secret(context, place, &secret, Age::Since(read_at)).await? {
-                let data = holder.parse::<Secret>()?.data.unwrap_or_default();
+            // Credentials that may not list here are never used to save a record here.
+            let listed = unless_denied(secrets(context, place, Age::Since(read_at)).await)?;
+            if let Some(carrier) =
+                listed.and_then(|all| all.get(&SECRETS.identity(Some(place), &secret)))
+            {
+                let data = carrier.parse::<Secret>()?.data.unwrap_or_default();
                 let text = data.get("record").map(|bytes| bytes.0.as_slice());
-                return Self::parse(&SECRETS, &holder, text, name).map(Some);
+                return Self::parse(&SECRETS, &carrier, text, name).map(Some);
             }
         }
         Ok(None)
     }
 
     /// The journal in a placeholder volume.
-    pub fn of_volume(holder: &Object) -> Result<Self> {
-        let text = holder.metadata().annotations.get(RECORD).map(String::as_bytes);
-        Self::parse(&VOLUMES, holder, text, subject(holder).unwrap_or_default())
+    pub fn of_volume(carrier: &Object) -> Result<Self> {
+        let text = carrier.metadata().annotations.get(RECORD).map(String::as_bytes);
+        Self::parse(&VOLUMES, carrier, text, subject(carrier).unwrap_or_default())
     }
 
     fn parse(
         collection: &'static Collection,
-        holder: &Object,
+        carrier: &Object,
         text: Option<&[u8]>,
         subject: &str,
     ) -> Result<Self> {
@@ -282,21 +278,26 @@ impl Journal {
         let record =
             record.filter(|it| it.format == FORMAT && it.object["metadata"]["name"] == subject);
         let journal =
-            record.map(|it| Self { collection, holder: holder.clone(), record: it.into() });
+            record.map(|it| Self { collection, carrier: carrier.clone(), record: it.into() });
         journal.ok_or_else(|| {
-            let holder = describe(collection, holder.namespace(), holder.name());
-            Error::refused(format!("{holder} holds an unfinished replacement that can't be read"))
+            let carrier = describe(collection, carrier.namespace(), carrier.name());
+            Error::refused(format!("{carrier} holds an unfinished replacement that can't be read"))
                 .hint("Finish it with the version of Tautline that began it")
         })
     }
 
     pub fn description(&self) -> String {
-        describe(self.collection, self.holder.namespace(), self.holder.name())
+        describe(self.collection, self.carrier.namespace(), self.carrier.name())
     }
 
     /// Whether the old object was deleted, so that the replacement can no longer be called off.
     pub fn is_committed(&self, live: &Object) -> bool {
-        live.metadata().uid != self.record.old_uid || live.metadata().deletion_timestamp.is_some()
+        // A later object with a fence is on its own way to being replaced, and this record is a leftover.
+        if live.metadata().uid == self.record.old_uid {
+            live.is_terminating()
+        } else {
+            !is_fenced(live)
+        }
     }
 
     /// The change that says what becomes of an interrupted replacement.
@@ -305,12 +306,6 @@ impl Journal {
     }
 
     pub async fn remove(&self, context: &Context<'_>) -> Result<()> {
-        // The controller updates a volume's status, so only the uid is made a precondition.
-        let options = json!({ "preconditions": { "uid": self.holder.metadata().uid } });
-        let request = client::delete(self.collection, &self.holder, Propagation::Background);
-        let removed = context.client.remove(&request.json(&options), context.warnings).await;
-        context.memo.forget::<Secrets>();
-        removed?;
-        removal::await_gone(context, self.collection, &self.holder, true).await
+        removal::discard(context, self.collection, &self.carrier).await
     }
 }

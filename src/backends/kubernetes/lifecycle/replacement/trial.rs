@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
+use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::BuiltIn;
+use crate::backends::kubernetes::api::object::{Collection, Object};
 use crate::backends::kubernetes::api::rejection::{self, Validated};
-use crate::backends::kubernetes::api::{client, tree};
-use crate::backends::kubernetes::{Collection, Context, Object};
+use crate::backends::kubernetes::api::{requests, tree};
 use crate::model::{Error, ErrorKind, Result};
 use crate::support::quantity;
 
@@ -31,8 +32,8 @@ pub async fn creation(
         omit_allocations(&before, &mut trial);
     }
     let request =
-        client::create(collection, old.namespace(), &trial).query("fieldValidation", "Strict");
-    match rejection::submit(context, &client::dry_run(request)).await {
+        requests::create(collection, old.namespace(), &trial).query("fieldValidation", "Strict");
+    match rejection::submit(context, &requests::dry_run(request)).await {
         Err(error) if error.kind == ErrorKind::Conflict => Ok(Ok(())),
         Err(error) if has_room_without_old(&error) && is_metered_alike(&before, new) => Ok(Ok(())),
         tried => tried.map(|validated| validated.map(drop)),

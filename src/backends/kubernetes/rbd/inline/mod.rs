@@ -11,16 +11,16 @@ use serde::Deserialize;
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Spec};
 use super::workload::{self, Mount, Workload};
-use super::{Context, advise, credentials, usage};
+use super::{advise, credentials, usage};
+use crate::backends::kubernetes::Client;
+use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::Kind;
-use crate::backends::kubernetes::api::object::NAMESPACES;
-use crate::backends::kubernetes::api::{client, names};
+use crate::backends::kubernetes::api::object::{KUBERNETES, NAMESPACES, Object};
+use crate::backends::kubernetes::api::{names, requests};
 use crate::backends::kubernetes::cluster::view;
-use crate::backends::kubernetes::{Client, Object};
-use crate::engine::Backend;
 use crate::model::{
-    Descriptor, Effect, Ensure, Error, Export, Found, Key, Listing, Relations, ResourceType,
-    Result, Stake, Transition, Verdict,
+    Capabilities, Descriptor, Effect, Ensure, Error, Export, Found, Key, Listing, Owned, Ownership,
+    Relations, ResourceType, Result, Transition, Verdict,
 };
 use crate::support::rbd::{self, Image};
 use crate::transport::http::Request;
@@ -70,10 +70,8 @@ impl ResourceType for InlineSource {
         let secret = spec.secret_ref.iter().map(|secret| secret.or_in(Some(&address.namespace)));
         Relations {
             within: vec![address.workload_key(), NAMESPACES.key(None, &address.namespace)],
-            uses: secret
-                .map(|secret| credentials::key_of(&secret))
-                .chain(usage::needs(spec))
-                .collect(),
+            uses: secret.map(|secret| credentials::key_of(&secret)).collect(),
+            follows: usage::needs(spec),
             leases: spec.image.as_deref().map(rbd::lease_key).into_iter().collect(),
             ..Relations::of(address.key())
         }
@@ -105,8 +103,8 @@ impl ResourceType for InlineSource {
         Export::new(live.address.to_string(), live.attributes())
     }
 
-    fn stake(&self, context: &Context<'_>, live: &Inline) -> Result<Stake> {
-        Ok(Stake::sole_if(live.is_added_by(context.owner)))
+    fn capabilities(&self) -> Capabilities<'_, Self> {
+        Capabilities { owned: Some(self), ..Capabilities::NONE }
     }
 
     async fn plan(
@@ -122,7 +120,7 @@ impl ResourceType for InlineSource {
         if !write.can_be_tried {
             return Ok(());
         }
-        let request = client::dry_run(write.request.clone());
+        let request = requests::dry_run(write.request.clone());
         advise(context, context.client.write(&request, context.warnings).await).map(drop)
     }
 
@@ -135,6 +133,13 @@ impl ResourceType for InlineSource {
         let workload =
             advise(context, context.client.write(&write.request, context.warnings).await)?;
         Inline::find(&wanted.address, &workload).map(Found::from)
+    }
+}
+
+#[async_trait]
+impl Owned<Self> for InlineSource {
+    async fn ownership(&self, _: &Context<'_>, live: &Inline) -> Result<Ownership> {
+        Ok(live.ownership())
     }
 }
 
@@ -169,10 +174,10 @@ impl Address {
     pub fn key(&self) -> Key {
         let workload =
             format!("{}/{}/{}", self.namespace, workload::word(self.kind), self.workload);
-        Key::new(Client::NAME, "inline volume", &self.volume).within(Some(&workload))
+        Key::new(KUBERNETES, "inline volume", &self.volume).within(Some(&workload))
     }
 
-    fn workload_key(&self) -> Key {
+    pub fn workload_key(&self) -> Key {
         self.kind.collection.key(Some(&self.namespace), &self.workload)
     }
 
@@ -225,12 +230,15 @@ impl Inline {
         self.workload.volume_added_by(&self.address.manager(owner), &self.address.volume)
     }
 
-    /// The owner of the catalog that added it, if that had one.
-    fn owner(&self) -> Option<&str> {
+    fn ownership(&self) -> Ownership {
         let prefix = self.address.manager(Some(""));
-        let mut owners =
-            self.workload.managers().filter_map(|manager| manager.strip_prefix(&prefix));
-        owners.find(|owner| self.is_added_by(Some(owner)))
+        let owners =
+            self.workload.managers().filter_map(|manager| manager.strip_prefix(&prefix)).map(Some);
+        owners
+            .chain([None])
+            .find(|owner| self.is_added_by(*owner))
+            .map(Ownership::created_by)
+            .unwrap_or_default()
     }
 
     /// Whether Tautline added a mount, for any owner.
@@ -278,8 +286,8 @@ impl Inline {
     }
 }
 
-/// Whether the volume at `address` still writes to the image, after the run's changes so far.
-pub async fn writes_to(context: &Context<'_>, address: &Address, image: &Image) -> Result<bool> {
+/// The image that the volume at `address` writes to, after the run's changes so far.
+pub async fn written_image(context: &Context<'_>, address: &Address) -> Result<Option<Image>> {
     let source = match context.ledger.simulated(&address.key()) {
         Some(Effect::Removed) => None,
         Some(Effect::Written(Some(source))) => source.downcast_ref::<Source>().cloned(),
@@ -288,7 +296,7 @@ pub async fn writes_to(context: &Context<'_>, address: &Address, image: &Image) 
             None => None,
         },
     };
-    Ok(source.is_some_and(|source| !source.read_only && source.image().may_be(image)))
+    Ok(source.filter(|source| !source.read_only).map(|source| source.image()))
 }
 
 async fn read_many(context: &Context<'_>, addresses: &[&Address]) -> Result<Vec<Found<Inline>>> {

@@ -5,17 +5,15 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Address, Inline, Write};
-use crate::backends::kubernetes::api::client;
-use crate::backends::kubernetes::rbd::Context;
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::requests;
 use crate::backends::kubernetes::rbd::backing::Backing;
 use crate::backends::kubernetes::rbd::census::{self, Reservations};
 use crate::backends::kubernetes::rbd::source::Source;
 use crate::backends::kubernetes::rbd::spec::Spec;
 use crate::backends::kubernetes::rbd::usage::ImageRequirements;
 use crate::backends::kubernetes::rbd::workload::{Mount, Workload};
-use crate::model::{
-    Change, Changes, Error, Plan, Projection, Result, Transition, Verdict, other_owner,
-};
+use crate::model::{Change, Changes, Error, Loss, Plan, Projection, Result, Transition, Verdict};
 
 pub async fn plan(
     context: &Context<'_>,
@@ -26,7 +24,7 @@ pub async fn plan(
     let mut reservations = Reservations::default();
     let mut projection = None;
     let mut changes = Changes::default();
-    let mut hazards = Vec::new();
+    let mut losses = Vec::new();
     let edited = match transition {
         Transition::Create => {
             let source = Source::declared(spec)?;
@@ -50,16 +48,16 @@ pub async fn plan(
                 Some(_) => demand(&source).check_live(context).await?,
                 None => demand(&source).check_declared(context)?,
             }
-            if live.source.read_only || !live.source.image().may_be(&source.image()) {
+            if live.source.read_only || !live.source.image().matches(&source.image()) {
                 claim_image(context, address, &source, &mut reservations).await?;
             }
             projection = Some(Arc::new(source) as Projection);
             let mut edited = edit(live, spec, &mut changes)?;
-            if let Some(owner) = context.owner.filter(|_| live.is_added_by(None)) {
+            if let Some(owner) = context.owner().filter(|_| live.is_added_by(None)) {
                 edited.rename_manager(&address.manager(None), &address.manager(Some(owner)));
                 changes.0.push(Change::new("owner", (), owner));
             }
-            hazards.extend(conflict(context, live));
+            losses.extend(live.ownership().overruled(context.owner()));
             if changes.0.is_empty() {
                 return Ok(Verdict::InSync);
             }
@@ -67,13 +65,14 @@ pub async fn plan(
         }
         Transition::Delete(live) => {
             let mut workload = live.workload.clone();
-            hazards.extend(conflict(context, live));
             for mount in [live.uses("volumeMounts"), live.uses("volumeDevices")].concat() {
                 let declared = spec.mount_path.as_ref() == Some(&mount.path)
                     && spec.container.as_ref().is_none_or(|name| *name == mount.container);
                 if !declared && !live.has_added(&mount) {
-                    hazards
-                        .push(format!("container '{}' uses it at {}", mount.container, mount.path));
+                    losses.push(Loss::in_use(format!(
+                        "container '{}' uses it at {}",
+                        mount.container, mount.path
+                    )));
                 }
                 workload.unmount(&mount);
             }
@@ -91,8 +90,8 @@ pub async fn plan(
         return Err(Error::refused(format!("{controller} controls this workload"))
             .hint("Declare the volume on that one"));
     }
-    let request = client::merge_patch_as(
-        &address.manager(context.owner),
+    let request = requests::merge_patch_as(
+        &address.manager(context.owner()),
         &address.kind.collection,
         &edited.object,
         edited.patch(),
@@ -100,17 +99,11 @@ pub async fn plan(
     let can_be_tried = context.ledger.simulated(&address.workload_key()).is_none();
     let mut plan = Plan {
         changes: changes.0,
-        hazards,
         projection,
-        ..Plan::new(Write { request, can_be_tried })
+        ..Plan::new(Write { request, can_be_tried }, losses)
     };
     reservations.add_to(&mut plan);
     Ok(plan.into())
-}
-
-fn conflict(context: &Context<'_>, live: &Inline) -> Option<String> {
-    let own = context.owner?;
-    live.owner().filter(|owner| *owner != own).map(other_owner)
 }
 
 fn demand(source: &Source) -> ImageRequirements {

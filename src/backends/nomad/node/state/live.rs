@@ -8,7 +8,7 @@ use crate::backends::nomad::Context;
 use crate::backends::nomad::node::allocations::{self, Placement};
 use crate::backends::nomad::node::lookup::{self, Node};
 use crate::backends::nomad::wire::{Map, or_empty};
-use crate::model::{Result, enumerate};
+use crate::model::{Purpose, Result, enumerate};
 use crate::transport::http::Request;
 
 #[derive(Clone)]
@@ -78,7 +78,7 @@ impl Live {
         let whole = client.get("node", Request::get(lookup::path(id)), lookup::RIGHT).await?;
         let Some(Whole { node, drains }) = whole else { return Ok(None) };
         let mut live = Self { title: title.into(), node, drains, running: Vec::new(), meta: None };
-        let wanted = wanted.filter(|_| !context.is_lookup);
+        let wanted = wanted.filter(|_| context.purpose == Purpose::Converge);
         if wanted.map_or(!live.node.is_eligible(), |wanted| wanted.drain == Some(true)) {
             live.running = allocations::running(client, id).await?;
         }

@@ -16,8 +16,8 @@ use super::lookup;
 use crate::backends::nomad::client::concurrently;
 use crate::backends::nomad::{Client, Context, key};
 use crate::model::{
-    Descriptor, Ensure, Error, Export, Found, Listing, Need, Relations, ResourceType, Result,
-    Transition, Verdict,
+    Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, Need, Relations, ResourceType,
+    Result, Rights, Transition, Verdict,
 };
 
 const TITLE: &str = "The node's name or ID, or `local` for the node of the agent that Tautline \
@@ -68,8 +68,12 @@ impl ResourceType for NodeState {
 
     /// The identity is the title and not the node, so that one run can drain a node and later undrain it.
     fn relations(&self, wanted: &Wanted) -> Relations {
-        let uses = vec![super::key(&wanted.node)];
-        Relations { uses, ..Relations::of(key("node state", &wanted.title)) }
+        let follows = vec![super::key(&wanted.node)];
+        Relations { follows, ..Relations::of(key("node state", &wanted.title)) }
+    }
+
+    fn capabilities(&self) -> Capabilities<'_, Self> {
+        Capabilities { rights: Some(self), ..Capabilities::NONE }
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
@@ -94,15 +98,6 @@ impl ResourceType for NodeState {
 
     fn export(&self, live: &Live) -> Result<Export> {
         Export::with_outputs(&live.title, Spec::of(live), Outputs::of(live))
-    }
-
-    async fn missing_rights(
-        &self,
-        context: &Context<'_>,
-        wanted: &Wanted,
-        _: Need,
-    ) -> Result<Option<Vec<String>>> {
-        write::missing_rights(context, wanted).await.map(Some)
     }
 
     async fn plan(
@@ -131,5 +126,17 @@ impl ResourceType for NodeState {
             return Ok(());
         }
         write::await_drain(context, wanted, live).await
+    }
+}
+
+#[async_trait]
+impl Rights<Self> for NodeState {
+    async fn missing_rights(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        _: Need,
+    ) -> Result<Option<Vec<String>>> {
+        write::missing_rights(context, wanted).await.map(Some)
     }
 }

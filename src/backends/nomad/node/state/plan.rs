@@ -7,8 +7,9 @@ use super::live::Live;
 use super::spec::{Meta, Wanted};
 use super::write::{Scheduling, Write, may_see_all_jobs};
 use crate::backends::nomad::node::lookup::{self, Node};
-use crate::backends::nomad::{Context, key};
-use crate::model::{Change, Changes, Error, Lease, Plan, Result, Verdict};
+use crate::backends::nomad::{Client, Context, key};
+use crate::engine::Backend;
+use crate::model::{Change, Changes, Error, Lease, Loss, NO_LOSS, Plan, Result, Verdict};
 
 /// Whether a node takes work, as Nomad has it or as an earlier resource of the run leaves it.
 #[derive(Clone)]
@@ -32,7 +33,7 @@ impl Standing {
 
     /// The latest standing that the run has given each node, by the node's ID.
     fn projected(context: &Context<'_>) -> HashMap<String, Self> {
-        let writes = context.ledger.projected_writes(None).into_iter();
+        let writes = context.ledger.steps(Client::NAME, "node state", None).into_iter();
         let standings = writes.filter_map(|(_, step)| step.effect.projection::<Self>().cloned());
         standings.map(|it| (it.node_id.clone(), it)).collect()
     }
@@ -67,7 +68,7 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     if wanted.drain == Some(true) {
         warn_of_unseen_work(context, node, &now).await?;
     }
-    let mut plan = Plan::new(Write { node_id: node.id.clone(), scheduling, meta });
+    let mut plan = Plan::new(Write { node_id: node.id.clone(), scheduling, meta }, NO_LOSS);
     if let Some(after) = scheduling.map(|scheduling| now.clone().after(scheduling)) {
         if !after.is_eligible {
             plan.leases.push(out_of_service_lease(node, [wanted.title.clone()].into()));
@@ -79,10 +80,10 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
         // Nothing may be awaited after this check. Then, of two drains that are planned at once, the
         // later one sees the other's lease.
         if is_last(context, node).await? && (now.is_eligible || !live.running.is_empty()) {
-            plan.hazards.push(format!(
+            plan.losses.push(Loss::in_use(format!(
                 "no other node of pool '{}' is eligible, so its jobs would have nowhere to run",
                 node.node_pool
-            ));
+            )));
         }
     }
     Ok(plan.changing(changes.0))

@@ -1,18 +1,19 @@
-//! The leases that a creation, update or replacement takes, and the hazards for which it needs `force`.
+//! What a creation, update or replacement would lose, and the leases that it takes.
 
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use super::Context;
+use super::stored_fields;
+use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
+use crate::backends::kubernetes::api::object::{Collection, Object};
 use crate::backends::kubernetes::cluster::discovery::{self, Served};
 use crate::backends::kubernetes::cluster::{storage, view};
 use crate::backends::kubernetes::rbd::embedded;
-use crate::backends::kubernetes::{Collection, Object};
-use crate::model::{ErrorKind, Plan, Result, unless_denied};
+use crate::model::{ErrorKind, Loss, Plan, Result, unless_denied};
 
-/// Adds to a plan the hazards, leases and projection of writing `after` over `before`.
-pub async fn guard<Write>(
+/// Adds to a plan the losses, leases and projection of writing `after` over `before`.
+pub async fn check<Write>(
     context: &Context<'_>,
     collection: &Collection,
     before: Option<&Object>,
@@ -21,25 +22,27 @@ pub async fn guard<Write>(
 ) -> Result<()> {
     match (collection.built_in(), before) {
         (BuiltIn::PersistentVolume, _) => {
-            plan.hazards.extend(storage::of_volume_write(context, before, after).await?);
+            plan.losses.extend(storage::of_volume_write(context, before, after).await?);
         }
-        (BuiltIn::StatefulSet, Some(before)) => plan.hazards.extend(scaling_down(before, after)?),
+        (BuiltIn::StatefulSet, Some(before)) => plan.losses.extend(scaling_down(before, after)?),
+        (BuiltIn::CustomResourceDefinition, Some(before)) => {
+            plan.losses.extend(stored_fields::losses(context, before, after).await?)
+        }
         _ => {}
     }
-    plan.hazards.extend(abandonment(context, collection, before, after).await?);
+    plan.losses.extend(abandonment(context, collection, before, after).await?);
     embedded::reservations(context, collection, before, after).await?.add_to(plan);
     plan.projection = view::projection(after);
     Ok(())
 }
 
-/// The hazard of writing an object whose owners are all missing, so that the garbage collector would delete
-/// it. That happens when one cluster's dump is applied to another.
+/// The garbage collector deletes an object whose owners are all missing. That happens when one cluster's dump is applied to another.
 async fn abandonment(
     context: &Context<'_>,
     collection: &Collection,
     before: Option<&Object>,
     after: &Object,
-) -> Result<Option<String>> {
+) -> Result<Option<Loss>> {
     let owners = &after.metadata().owner_references;
     if owners.is_empty() || before.is_some_and(|it| it.metadata().owner_references == *owners) {
         return Ok(None);
@@ -50,14 +53,17 @@ async fn abandonment(
         match stays(context, owner, after.namespace()).await {
             Ok(false) => {}
             Err(error) if error.kind == ErrorKind::Denied && is_storage => {
-                return Ok(Some(format!("its owner can't be seen: {}", error.message)));
+                return Ok(Some(Loss::unseen(format!(
+                    "its owner can't be seen: {}",
+                    error.message
+                ))));
             }
             seen => return unless_denied(seen).map(|_| None),
         }
     }
     let problem = "none of its ownerReferences has the uid of an object that stays, so the cluster would delete it";
     if before.is_some() || is_storage {
-        return Ok(Some(problem.into()));
+        return Ok(Some(Loss::own_data(problem)));
     }
     context.warnings.add(format!("{}: {problem}", collection.key(after.namespace(), after.name())));
     Ok(None)
@@ -79,12 +85,13 @@ async fn stays(
     let namespace = namespace.filter(|_| namespaced);
     let live = context.client.get(&collection, namespace, &owner.name).await?;
     let live = live.filter(|it| it.metadata().deletion_timestamp.is_none());
-    Ok(live
-        .is_some_and(|it| it.metadata().uid == owner.uid && !collection.is_leaving(context, &it)))
+    Ok(live.is_some_and(|it| {
+        it.metadata().uid == owner.uid && !view::is_leaving(context, &collection, &it)
+    }))
 }
 
 /// With `whenScaled: Delete`, scaling down deletes the claims of the pods that are removed.
-fn scaling_down(before: &Object, after: &Object) -> Result<Option<String>> {
+fn scaling_down(before: &Object, after: &Object) -> Result<Option<Loss>> {
     let spec = |object: &Object| object.parse().map(|it: StatefulSet| it.spec.unwrap_or_default());
     let ordinals = |spec: &StatefulSetSpec| {
         let start = spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or(0);
@@ -96,6 +103,8 @@ fn scaling_down(before: &Object, after: &Object) -> Result<Option<String>> {
     let loses_pods = !had.is_empty() && (has.start > had.start || has.end < had.end);
     let has_claims = old.volume_claim_templates.is_some_and(|templates| !templates.is_empty());
     Ok((loses_pods && has_claims && policy.as_deref() == Some("Delete")).then(|| {
-        "whenScaled is Delete, so the claims of the pods that it gives up would be deleted".into()
+        Loss::foreign(
+            "whenScaled is Delete, so the claims of the pods that it gives up would be deleted",
+        )
     }))
 }

@@ -1,28 +1,22 @@
 //! What only the servers can tell of the order of a run.
 
-use std::collections::BTreeMap;
+use std::time::Instant;
 
 use futures::{StreamExt, stream};
 
+use super::LiveRelations;
+use super::place::Place;
 use crate::engine::catalog::{Entry, Id};
+use crate::engine::types::Impact;
 use crate::engine::{Mode, Run};
-use crate::model::{Dependent, Ensure, Key};
-
-#[derive(Default)]
-pub struct Learned {
-    /// The first ID that has not been looked up yet.
-    next: Id,
-    /// The leases that removals and replacements give up.
-    pub vacated: Vec<(Id, Key)>,
-    /// What the server would remove along with each removed resource.
-    pub dependents: BTreeMap<Id, Vec<Dependent>>,
-}
+use crate::model::Ensure;
 
 impl Run<'_> {
     /// Reads the relations of newly added removals from the server, since a removal is often declared
-    /// by its title alone. Also finds the leases that removals and replacements give up.
-    pub async fn learn_live_relations(&mut self) {
-        let first = std::mem::replace(&mut self.learned.next, self.catalog.next_id());
+    /// by its title alone. Also finds the leases that removals and replacements give up. Says whether
+    /// there was any new declaration.
+    pub async fn learn_live_relations(&mut self) -> bool {
+        let first = std::mem::replace(&mut self.live.next, self.catalog.next_id());
         let wants_lease = |(_, entry): (Id, &Entry)| {
             entry.ensure == Ensure::Present
                 && entry.relations.iter().any(|it| !it.leases.is_empty())
@@ -34,22 +28,29 @@ impl Run<'_> {
             .filter(|(id, entry)| *id >= first && !entry.partial && entry.as_bundle().is_none());
         let (mut leaving, mut staying): (Vec<_>, Vec<_>) =
             readable.partition(|(_, entry)| entry.ensure == Ensure::Absent);
-        leaving.retain(|(_, entry)| entry.purge || self.catalog.entries().nth(1).is_some());
+        leaving.retain(|(_, entry)| entry.is_unnamed() || self.catalog.entries().nth(1).is_some());
         staying.retain(|(id, entry)| {
-            let may_replace = entry.resource.as_ref().is_ok_and(|it| it.common().replace);
+            let may_replace = entry.common().is_some_and(|it| it.replace);
             may_replace && wanting > 1 && wants_lease((*id, entry))
         });
         // Errors are ignored here. Each comes up again when its resource is applied.
+        let wave = Instant::now();
         let reads = leaving.into_iter().chain(staying).map(async |(id, entry)| {
-            let scope = self.scope(id, entry, Mode::Preview);
-            Some((id, entry.resource.as_ref().ok()?.live_relations(&scope).await?))
+            let place = Place { wave, ..self.place(id, entry, Mode::Preview) };
+            Some((id, entry.resource()?.live_relations(&place).await?))
         });
         let learned: Vec<_> =
             stream::iter(reads).buffered(self.session.settings.limits.concurrency).collect().await;
 
-        let Learned { vacated, dependents, .. } = &mut self.learned;
-        for (id, (mut live, along)) in learned.into_iter().flatten() {
-            dependents.extend((!along.is_empty()).then_some((id, along)));
+        let LiveRelations { vacated, cascades, users, .. } = &mut self.live;
+        for (id, (mut live, impact)) in learned.into_iter().flatten() {
+            if let Some(Impact { case, cascade, follows }) = impact {
+                let along = [cascade, follows].concat();
+                cascades.extend((!along.is_empty()).then_some((id, along)));
+                users.extend(
+                    case.losses.into_iter().flat_map(|loss| loss.cleared_by).map(|key| (key, id)),
+                );
+            }
             self.catalog.edit(id, |entry| {
                 let Some(relations) = &mut entry.relations else { return };
                 if entry.ensure == Ensure::Present {
@@ -58,9 +59,11 @@ impl Run<'_> {
                     relations.aliases.extend(live.aliases);
                     relations.within.extend(live.within);
                     relations.uses.extend(live.uses);
+                    relations.follows.extend(live.follows);
                 }
                 vacated.extend(live.leases.into_iter().map(|key| (id, key)));
             });
         }
+        first < self.live.next
     }
 }

@@ -1,12 +1,13 @@
 //! A resource as the user wrote it, and the checks that all types share.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::engine::LINK_NAMES;
+use super::LINK_NAMES;
 use crate::model::{
     Attributes, Descriptor, Ensure, Error, Result, Role, Secrets, check_owner, sensitive,
 };
@@ -31,7 +32,7 @@ pub struct Declaration {
     /// Whether Puppet's `resources { purge => true }` made this declaration.
     #[serde(default)]
     pub purge: bool,
-    /// Whether Deferred values are still missing from it.
+    /// Whether Deferred values are still missing from it. Each is written `{"__ptype": "Deferred"}`.
     #[serde(default)]
     pub partial: bool,
     /// Default values. Each applies only if the type has that attribute, and the declaration neither
@@ -57,6 +58,28 @@ impl Declaration {
         if let Value::Object(defaults) = defaults {
             self.defaults.extend(defaults.into_iter().filter(|(_, value)| !value.is_null()));
         }
+    }
+
+    /// Takes out the Deferred values, and says whether one of them may decide the thing's name.
+    pub fn take_deferred(&mut self) -> bool {
+        fn take(value: &mut Value, key: &str) -> bool {
+            let is_deferred = value["__ptype"] == "Deferred";
+            let leads_to_name = ["name", "content", "metadata", "__pvalue"].contains(&key);
+            let found = match value {
+                _ if is_deferred => !value.take().is_null(),
+                Value::Object(entries) => {
+                    entries.iter_mut().fold(false, |found, (key, it)| take(it, key) | found)
+                }
+                Value::Array(items) => {
+                    items.iter_mut().fold(false, |found, it| take(it, "") | found)
+                }
+                _ => false,
+            };
+            found && leads_to_name
+        }
+        let attributes = self.attributes.iter_mut().filter(|_| self.partial);
+        // Outside `content`, `metadata` can only repeat the name that the title gives.
+        attributes.fold(false, |found, (key, it)| (take(it, key) && key != "metadata") | found)
     }
 
     /// The removal of what it declares.
@@ -115,7 +138,7 @@ impl Common {
     /// Validates attributes against the type's schema, and takes out those that every type has.
     pub fn validate(
         descriptor: &Descriptor,
-        checker: &Checker,
+        checker: &OnceLock<Result<Checker>>,
         title: &str,
         mut attributes: Attributes,
     ) -> Result<Self> {
@@ -145,7 +168,8 @@ impl Common {
         let outputs = outputs.collect();
 
         let mut checked = Value::Object(attributes);
-        checker.check(&mut checked, &|name| {
+        let checker = checker.get_or_init(|| Checker::new(descriptor.schema()));
+        checker.as_ref().map_err(Clone::clone)?.check(&mut checked, &|name| {
             sensitive.iter().any(|marked| marked == name)
                 || descriptor
                     .attribute(name)
@@ -242,6 +266,27 @@ pub fn split_target(name: &str, attribute: Option<&str>) -> Result<(String, Stri
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_some_deferred_values_hide_the_name() {
+        let later = serde_json::json!({ "__ptype": "Deferred" });
+        for (path, expected) in [
+            ("name", true),
+            ("content", true),
+            ("content.__pvalue.metadata.name", true),
+            ("content.data.name", false),
+            ("metadata", false),
+            ("string_data.password", false),
+        ] {
+            let nested =
+                path.rsplit('.').fold(later.clone(), |it, key| serde_json::json!({ key: it }));
+            let attributes = nested.as_object().unwrap().clone();
+            let mut declaration =
+                Declaration { partial: true, ..Declaration::new("", "", attributes) };
+            assert_eq!(declaration.take_deferred(), expected, "{path}");
+            assert!(!Value::from(declaration.attributes).to_string().contains("Deferred"));
+        }
+    }
 
     #[test]
     fn a_name_can_hold_its_target() {

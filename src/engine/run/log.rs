@@ -7,17 +7,7 @@ use std::time::Instant;
 use crate::engine::catalog::Id;
 use crate::model::{Effect, Error, Key, Lease, Step};
 
-/// The steps and leases of a run, by target.
-#[derive(Default)]
-pub struct Books(HashMap<String, Book>);
-
-impl Books {
-    pub fn of(&mut self, target: &str) -> &mut Book {
-        self.0.entry(target.into()).or_default()
-    }
-}
-
-/// The resource that reads or writes a book. One that really writes doesn't see what noop only planned.
+/// The resource that reads or writes a log. One that really writes doesn't see what noop only planned.
 #[derive(Clone, Copy)]
 pub struct Actor {
     pub id: Id,
@@ -32,36 +22,22 @@ impl Actor {
 
 /// The steps and leases in one target.
 #[derive(Default)]
-pub struct Book {
-    /// By back end and kind.
-    steps: HashMap<(String, String), Steps>,
-    /// Oldest first.
-    projected_writes: Vec<(Key, Step)>,
+pub struct RunLog {
+    /// By back end and kind, oldest first.
+    steps: HashMap<(String, String), Vec<(Key, Step)>>,
+    latest: HashMap<Key, Step>,
     /// What was removed along with something else, and whether noop only planned that.
     taken_along: HashMap<Key, bool>,
     leases: HashMap<Key, Vec<(Actor, Lease)>>,
     leased_by: HashMap<Id, Vec<Key>>,
 }
 
-#[derive(Default)]
-struct Steps {
-    latest: HashMap<Key, Step>,
-    real: usize,
-}
-
-impl Book {
-    fn steps_of(&self, backend: &str, kind: &str) -> Option<&Steps> {
-        self.steps.get(&(backend.into(), kind.into()))
-    }
-
+impl RunLog {
     pub fn record(&mut self, actor: Actor, key: Key, effect: Effect) {
-        let steps = self.steps.entry((key.backend.into(), key.kind.clone())).or_default();
         let step = Step { effect, is_simulated: actor.simulates, finished_at: Instant::now() };
-        if let Effect::Written(Some(_)) = step.effect {
-            self.projected_writes.push((key.clone(), step.clone()));
-        }
-        steps.latest.insert(key, step);
-        steps.real += usize::from(!actor.simulates);
+        let steps = self.steps.entry((key.backend.into(), key.kind.clone())).or_default();
+        steps.push((key.clone(), step.clone()));
+        self.latest.insert(key, step);
     }
 
     pub fn record_taken_along(&mut self, actor: Actor, key: &Key) {
@@ -74,31 +50,19 @@ impl Book {
     }
 
     pub fn step(&self, actor: Actor, key: &Key) -> Option<Step> {
-        let step = self.steps_of(key.backend, &key.kind)?.latest.get(key)?;
-        actor.sees(step.is_simulated).then(|| step.clone())
+        self.latest.get(key).filter(|step| actor.sees(step.is_simulated)).cloned()
     }
 
-    pub fn simulated_steps(&self, actor: Actor, backend: &str, kind: &str) -> Vec<(Key, Effect)> {
-        let steps = self.steps_of(backend, kind).filter(|_| actor.simulates);
-        let simulated =
-            steps.into_iter().flat_map(|it| &it.latest).filter(|(_, it)| it.is_simulated);
-        simulated.map(|(key, step)| (key.clone(), step.effect.clone())).collect()
-    }
-
-    pub fn steps(&self, actor: Actor, backend: &str, kind: &str) -> Vec<(Key, Step)> {
-        let latest = self.steps_of(backend, kind).into_iter().flat_map(|it| &it.latest);
-        let seen = latest.filter(|(_, step)| actor.sees(step.is_simulated));
-        seen.map(|(key, step)| (key.clone(), step.clone())).collect()
-    }
-
-    pub fn projected_writes(&self, actor: Actor, since: Option<Instant>) -> Vec<(Key, Step)> {
-        let older = self.projected_writes.partition_point(|(_, it)| Some(it.finished_at) < since);
-        let newer = self.projected_writes.iter().skip(older);
+    pub fn steps(
+        &self,
+        actor: Actor,
+        backend: &str,
+        kind: &str,
+        since: Option<Instant>,
+    ) -> Vec<(Key, Step)> {
+        let all = self.steps.get(&(backend.into(), kind.into())).map_or(&[][..], Vec::as_slice);
+        let newer = all.iter().skip(all.partition_point(|(_, it)| Some(it.finished_at) < since));
         newer.filter(|(_, step)| actor.sees(step.is_simulated)).cloned().collect()
-    }
-
-    pub fn revision(&self, backend: &str, kind: &str) -> usize {
-        self.steps_of(backend, kind).map_or(0, |steps| steps.real)
     }
 
     /// The refusal for a lease that another resource holds.

@@ -1,0 +1,102 @@
+//! Whom a volume is kept for if its declaration doesn't say. Left open, it would go, with its data, to the first
+//! claim that fits, in any namespace.
+
+use serde_json::{Value, json};
+
+use super::spec::{Reference, Spec};
+use super::volume::{ClaimRef, Volume};
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::kinds::DEFAULT_NAMESPACE;
+use crate::backends::kubernetes::api::object::{CLAIMS, VOLUMES};
+use crate::backends::kubernetes::cluster::{storage, users, view};
+use crate::model::{Change, Changes, ErrorKind, Result, unless_denied};
+use crate::support::cache::Age;
+
+/// The annotation that names the claim which Tautline chose. While it is still the volume's, that may change.
+const CHOSEN: &str = "tautline/reserved";
+
+/// The patch that reserves a new volume.
+pub async fn of_new(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Value> {
+    if spec.claim.is_some() || spec.storage_class.as_ref().is_some_and(|class| !class.is_empty()) {
+        return Ok(json!({}));
+    }
+    let home = spec.secret_ref.as_ref().and_then(|secret| secret.namespace.as_deref());
+    let namesake =
+        Reference { namespace: Some(home.unwrap_or(DEFAULT_NAMESPACE).into()), name: name.into() };
+    let claimant = match claimant(context, name, &namesake, Age::Recent).await {
+        Err(error) if error.kind == ErrorKind::Denied => {
+            context.warnings.add(format!("volume '{name}' is reserved for claim {namesake}, as no claims can be seen. Declare claim"));
+            None
+        }
+        found => found?,
+    };
+    Ok(patch(&claimant.unwrap_or((namesake, None))))
+}
+
+/// The patch that gives a volume which was never bound to a claim that names it.
+pub async fn revised(
+    context: &Context<'_>,
+    spec: &Spec,
+    live: &Volume,
+    changes: &mut Changes,
+) -> Result<Value> {
+    let (name, chosen) = (live.object.name(), live.metadata().annotations.get(CHOSEN));
+    let held = live
+        .settings
+        .claim_ref
+        .as_ref()
+        .filter(|it| it.uid.is_none() && spec.claim.is_none())
+        .map(ClaimRef::reference);
+    let Some(held) = held.filter(|it| Some(&it.to_string()) == chosen) else {
+        return Ok(json!({}));
+    };
+    let claimant = unless_denied(claimant(context, name, &held, Age::Any).await)?
+        .flatten()
+        .filter(|(claim, _)| *claim != held);
+    changes.0.extend(
+        claimant.iter().map(|(claim, _)| Change::new("claim", held.to_string(), claim.to_string())),
+    );
+    Ok(claimant.as_ref().map_or_else(|| json!({}), patch))
+}
+
+/// A claim that names the volume: one of this run's, else the `favourite`, else any. One that has lost its
+/// volume comes with its uid, without which it would never bind again.
+async fn claimant(
+    context: &Context<'_>,
+    volume: &str,
+    favourite: &Reference,
+    age: Age,
+) -> Result<Option<(Reference, Option<String>)>> {
+    let key = VOLUMES.identity(None, volume);
+    let declared =
+        context.ledger.users(&key).into_iter().find(|user| user.kind == CLAIMS.kind).and_then(
+            |claim| {
+                let (namespace, name) = claim.path().split_once('/')?;
+                Some(Reference { namespace: Some(namespace.into()), name: name.into() })
+            },
+        );
+    let live = match users::among(context, &CLAIMS, None, &key, age).await {
+        Err(error) if error.kind == ErrorKind::Denied && declared.is_some() => Vec::new(),
+        live => live?,
+    };
+    let mut claimants = Vec::new();
+    for claim in
+        live.iter().filter(|it| !it.is_terminating() && !view::is_leaving(context, &CLAIMS, it))
+    {
+        let reference =
+            Reference { namespace: claim.namespace().map(Into::into), name: claim.name().into() };
+        claimants
+            .push((reference, storage::is_bound(claim)?.then(|| claim.metadata().uid.clone())));
+    }
+    claimants.extend(declared.clone().map(|claim| (claim, None)));
+    Ok(claimants.into_iter().min_by_key(|(claim, uid)| {
+        (Some(claim) != declared.as_ref(), uid.is_none(), claim != favourite)
+    }))
+}
+
+fn patch((claim, uid): &(Reference, Option<String>)) -> Value {
+    json!({
+        "metadata": { "annotations": { CHOSEN: claim.to_string() } },
+        "spec": { "claimRef": { "namespace": claim.namespace, "name": claim.name, "uid": uid } },
+    })
+}

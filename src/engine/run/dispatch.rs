@@ -1,0 +1,137 @@
+//! Gives each declaration its turn.
+
+use std::time::Instant;
+
+use super::Run;
+use super::place::Place;
+use crate::engine::bundle::apply::BundleApply;
+use crate::engine::catalog::{Entry, Id};
+use crate::engine::{Checked, Mode, Outcome, Report};
+use crate::model::{Error, Fate, Relations, Result, lock};
+
+/// How often a run prefetches again after an invalidation. Beyond that, resources are read one by one,
+/// since a catalog that interleaves them with other changes would otherwise refetch all each time.
+const MAX_INVALIDATIONS: usize = 3;
+
+impl Run<'_> {
+    /// Reads what ordering the run needs from the servers: the records of bundles, and live relations.
+    pub async fn prepare(&mut self) {
+        for id in Vec::from_iter(self.expansions.keys().copied()) {
+            self.survey(id).await;
+        }
+        if self.learn_live_relations().await {
+            self.form_sets();
+        }
+    }
+
+    /// Converges one declaration, for a caller such as Puppet, which picks the order itself and applies other
+    /// resources in between.
+    pub async fn converge_one(&mut self, id: Id, mode: Mode, refresh: bool) -> Report {
+        if std::mem::take(&mut self.has_stale_sources) {
+            Vec::from_iter(self.expansions.keys().copied())
+                .into_iter()
+                .for_each(|it| self.expand(it));
+        }
+        if self.expansions.contains_key(&id) {
+            self.survey(id).await;
+            self.learn_live_relations().await;
+        }
+        // Removals of one type make a wave for as long as nothing else happens between them.
+        let kind =
+            |id| self.catalog.get(id).filter(|it| it.removal.is_some()).map(|it| &it.type_name);
+        let has_waited = self.session.waits.has_waited();
+        let wave = match self.latest {
+            Some((last, _, wave))
+                if !has_waited && kind(id).is_some() && kind(last) == kind(id) =>
+            {
+                wave
+            }
+            _ => Instant::now(),
+        };
+        let report = self.converge(id, mode, refresh, wave).await;
+        self.latest = Some((id, mode, wave));
+        if let Some(expansion) = self.expansions.get_mut(&id).filter(|_| mode == Mode::Apply) {
+            expansion.is_surveyed = false;
+        }
+        report
+    }
+
+    /// Drops all that was read, because something else may have changed the servers.
+    pub fn invalidate(&mut self) {
+        let mut batches = lock(&self.batches);
+        self.invalidations += usize::from(!batches.is_empty());
+        if self.invalidations <= MAX_INVALIDATIONS {
+            batches.clear();
+        }
+        self.catalog.entries().for_each(|(_, entry)| entry.forget());
+        self.expansions.values_mut().for_each(|expansion| expansion.is_surveyed = false);
+        (self.has_stale_sources, self.latest) = (true, None);
+        self.session.forget();
+    }
+
+    /// Plans or applies one declaration. `refresh` says that it was notified.
+    pub(super) async fn converge(
+        &self,
+        id: Id,
+        mode: Mode,
+        refresh: bool,
+        wave: Instant,
+    ) -> Report {
+        let Some(entry) = self.catalog.get(id) else {
+            return Error::invalid("it is not declared").into();
+        };
+        let refresh = refresh
+            && entry.resource_type.as_ref().is_some_and(|found| found.descriptor().refreshable)
+            && !lock(&self.refreshed).contains(&id);
+        let place = Place { refresh, wave, ..self.place(id, entry, mode) };
+        let mut report = self.try_converge(place).await.unwrap_or_else(Report::from);
+        lock(&self.finished).insert(id);
+        let is_fresh = entry.as_bundle().is_none() && (report.made_anew() || report.covers_refresh);
+        if place.mode != Mode::Preview && !entry.meta.noop && is_fresh {
+            lock(&self.refreshed).insert(id);
+        }
+        if let Some(fate) =
+            lock(&self.fates).get_mut(&id).filter(|_| report.outcome != Outcome::Deleted)
+        {
+            *fate = if report.is_waiting { Fate::Waits } else { Fate::Stays };
+        }
+        if place.mode == Mode::Apply && report.outcome != Outcome::Unchanged {
+            // A removal or replacement, even a failed one, may have removed its users too.
+            let is_gone = !matches!(report.outcome, Outcome::Created | Outcome::Updated);
+            let keys = entry.relations.iter().flat_map(Relations::keys).filter(|_| is_gone);
+            keys.flat_map(|key| self.catalog.needing(key)).for_each(|(_, user)| user.forget());
+        }
+        let sources = self.unwritten.sources.iter().filter(|_| entry.as_bundle().is_some());
+        for file in sources.chain(&self.unwritten.settings).filter(|_| mode == Mode::Noop) {
+            report.warnings.push(format!(
+                "noop can't plan what follows from {file}, which it doesn't write: a real run may change or remove more"
+            ));
+        }
+        self.label(entry, mode, report)
+    }
+
+    async fn try_converge(&self, place: Place<'_>) -> Result<Report> {
+        let checked = self.catalog.validated(place.id, place.entry)?;
+        if let Some(report) = place.spared()? {
+            return Ok(report);
+        }
+        Ok(match checked {
+            Checked::Bundle(bundle) => BundleApply::run(place, bundle).await,
+            Checked::Resource(resource) => {
+                self.admit(place).await?;
+                self.session.waits.of(place.entry.reference(), resource.converge(&place)).await
+            }
+        })
+    }
+
+    pub fn label(&self, entry: &Entry, mode: Mode, report: Report) -> Report {
+        Report {
+            type_name: entry.type_name.clone(),
+            title: entry.title.clone(),
+            noop: mode == Mode::Noop || entry.meta.noop,
+            is_held_back: entry.meta.noop && mode != Mode::Noop,
+            warnings: self.session.unseen(report.warnings),
+            ..report
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Types and their resources, for the code that handles all alike.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::scope::Scope;
+use super::{AnyBackend, Bundle, Common, Report, Session};
+use crate::model::{
+    Attributes, Case, Descriptor, Export, Key, Listing, Need, Purpose, Relations, Result, Warnings,
+    bundle_key,
+};
+
+/// A resource type, whatever its Rust types.
+#[async_trait]
+pub trait AnyType: Send + Sync {
+    fn name(&self) -> &str;
+
+    fn backend(&self) -> &'static dyn AnyBackend;
+
+    fn descriptor(&self) -> &Descriptor;
+
+    fn is_bundle(&self) -> bool {
+        false
+    }
+
+    /// Checks each attribute of a declaration by itself.
+    fn check_schema(&self, title: &str, attributes: Attributes) -> Result<Common>;
+
+    /// Checks, offline, a declaration that fits the schema.
+    fn resolve(self: Arc<Self>, common: Common) -> Result<Checked>;
+
+    /// Reads every resource, narrowed by the filter attributes in `query`.
+    async fn list(
+        &self,
+        session: &Session,
+        query: &Common,
+        purpose: Purpose,
+        warnings: &Warnings,
+    ) -> Result<Listing<Export>>;
+}
+
+impl dyn AnyType {
+    /// Checks a declaration offline.
+    pub fn validate(self: Arc<Self>, title: &str, attributes: Attributes) -> Result<Checked> {
+        let common = self.check_schema(title, attributes)?;
+        self.resolve(common)
+    }
+}
+
+/// A valid declaration.
+pub enum Checked {
+    Resource(Box<dyn AnyResource>),
+    Bundle(Box<Bundle>),
+}
+
+impl Checked {
+    pub fn common(&self) -> &Common {
+        match self {
+            Self::Resource(resource) => resource.common(),
+            Self::Bundle(bundle) => &bundle.common,
+        }
+    }
+
+    pub fn relations(&self) -> Relations {
+        match self {
+            Self::Resource(resource) => resource.relations(),
+            Self::Bundle(it) => {
+                Relations { files: it.files.clone(), ..Relations::of(bundle_key(&it.common.name)) }
+            }
+        }
+    }
+
+    pub async fn show(&self, scope: &dyn Scope, warnings: &Warnings) -> Result<Option<Export>> {
+        match self {
+            Self::Resource(resource) => resource.show(scope, warnings).await,
+            Self::Bundle(bundle) => bundle.inventory.show(scope.turn().session).await,
+        }
+    }
+}
+
+/// The valid declaration of one resource, whatever its type.
+#[async_trait]
+pub trait AnyResource: Any + Send + Sync {
+    fn common(&self) -> &Common;
+
+    fn relations(&self) -> Relations;
+
+    /// The live resource.
+    async fn show(&self, scope: &dyn Scope, warnings: &Warnings) -> Result<Option<Export>>;
+
+    /// [`Rights::missing_rights`](crate::model::Rights::missing_rights).
+    async fn missing_rights(&self, scope: &dyn Scope, need: Need) -> Result<Option<Vec<String>>>;
+
+    /// The relations of the live resource, if it can be read, and the impact of its removal, if that has
+    /// [any to show](crate::model::ResourceType::HAS_LIVE_RELATIONS).
+    async fn live_relations(&self, scope: &dyn Scope) -> Option<(Relations, Option<Impact>)>;
+
+    /// What its removal would lose. `None` if it is gone, or a purge or prune won't delete it.
+    async fn impact(&self, scope: &dyn Scope) -> Result<Option<Impact>>;
+
+    /// [`Ambiguous::server_key`](crate::model::Ambiguous::server_key).
+    async fn server_key(&self, scope: &dyn Scope) -> Result<Option<Key>>;
+
+    async fn converge(&self, scope: &dyn Scope) -> Report;
+
+    /// Drops what was read ahead, because a write may have outdated it.
+    fn forget(&self);
+}
+
+/// The facts about a removal, from its plan.
+pub struct Impact {
+    pub case: Case,
+    pub cascade: Vec<Key>,
+    pub follows: Vec<Key>,
+}

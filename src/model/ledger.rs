@@ -1,0 +1,119 @@
+//! What a type may know of the rest of its run.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use async_trait::async_trait;
+
+use super::{Attributes, Key, Lease, Listing, Projection, Result, Usage};
+
+/// The run in this resource's target: what it declares, and what it has done so far. Outside any run,
+/// nothing is declared and nothing has happened, which is what the defaults say.
+#[async_trait]
+pub trait Ledger: Sync {
+    /// When the wave of removals that this resource belongs to began. No guard may rest on an older list.
+    fn wave(&self) -> Instant {
+        Instant::now()
+    }
+
+    /// What the run means to do with a thing, whether or not that has happened.
+    fn intent(&self, _key: &Key) -> Option<Intent> {
+        None
+    }
+
+    /// What an earlier resource did to a thing.
+    fn step(&self, _key: &Key) -> Option<Step> {
+        None
+    }
+
+    /// The steps on things of one kind, oldest first: all of them, or those from that moment on.
+    fn steps(&self, _backend: &str, _kind: &str, _since: Option<Instant>) -> Vec<(Key, Step)> {
+        Vec::new()
+    }
+
+    /// Whether another resource of the run holds an overlapping lease.
+    fn is_leased(&self, _lease: &Lease) -> bool {
+        false
+    }
+
+    /// The attributes with which the run declares a thing present.
+    fn declared(&self, _key: &Key) -> Option<Attributes> {
+        None
+    }
+
+    /// The things that the run declares present, and that use this one.
+    fn users(&self, _key: &Key) -> Vec<Key> {
+        Vec::new()
+    }
+
+    /// The kinds of thing that the run declares present inside this one.
+    fn kinds_within(&self, _key: &Key) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The live attributes of a thing that the run declares present, on any back end.
+    async fn live(&self, _key: &Key) -> Result<Option<Attributes>> {
+        Ok(None)
+    }
+
+    /// What depends on this resource's back end from other back ends, declared or not.
+    async fn usages(&self) -> Listing<Usage> {
+        Listing::default()
+    }
+}
+
+impl Ledger for () {}
+
+/// What a run means to do with a thing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Intent {
+    Keep,
+    Remove,
+    /// To remove it unless someone else holds it.
+    Purge,
+}
+
+/// A change that an earlier resource made.
+#[derive(Clone)]
+pub struct Step {
+    pub effect: Effect,
+    /// Whether noop only planned it, so that the server doesn't show it.
+    pub is_simulated: bool,
+    pub finished_at: Instant,
+}
+
+impl Step {
+    /// Whether a list that was requested at that moment may fail to show it.
+    pub fn is_missing_from_list(&self, requested_at: Instant) -> bool {
+        self.is_simulated || self.finished_at > requested_at
+    }
+}
+
+#[derive(Clone)]
+pub enum Effect {
+    Written(Option<Projection>),
+    Removed,
+}
+
+impl Effect {
+    /// What a write left, if its plan projected a `T`.
+    pub fn projection<T: 'static>(&self) -> Option<&T> {
+        match self {
+            Self::Written(Some(projection)) => projection.downcast_ref(),
+            _ => None,
+        }
+    }
+}
+
+impl dyn Ledger + '_ {
+    /// A change that the server doesn't show, but that a real run would have made by now.
+    pub fn simulated(&self, key: &Key) -> Option<Effect> {
+        self.step(key).filter(|step| step.is_simulated).map(|step| step.effect)
+    }
+
+    /// Those changes, to the things of one kind.
+    pub fn simulated_steps(&self, backend: &str, kind: &str) -> BTreeMap<Key, Effect> {
+        let steps = self.steps(backend, kind, None).into_iter().filter(|(_, it)| it.is_simulated);
+        steps.map(|(key, step)| (key, step.effect)).collect()
+    }
+}
