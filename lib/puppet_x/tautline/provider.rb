@@ -9,6 +9,18 @@ module PuppetX
       ACTIVITIES = { 'created' => :creating, 'deleted' => :deleting, 'failed' => :failing }.freeze
       private_constant :ACTIVITIES
 
+      # Marks the block's listings as a purge's. Otherwise a purge would generate a resource for every
+      # object on the server, whoever owns it.
+      #
+      # @param child [Child] the process to ask
+      # @return [Object] the block's value
+      def self.purging(child)
+        Thread.current[:tautline_purge] = child
+        yield
+      ensure
+        Thread.current[:tautline_purge] = nil
+      end
+
       # @param session [Session, nil] a catalog's session. Without one, each call of {#set} starts its own.
       def initialize(session = nil)
         @session = session
@@ -21,8 +33,9 @@ module PuppetX
       # @raise [Puppet::Error]
       def get(context, names = nil, query = {})
         arguments = { names: Values.encode(names || []), query: Values.encode(query, &:resolve) }
-        arguments[:purge] = true if Purge.listing?
-        result = Child.current.call(:get, type: context.type.name, **arguments)
+        purger = Thread.current[:tautline_purge]
+        arguments[:purge] = true if purger
+        result = (purger || Child.current).call(:get, type: context.type.name, **arguments)
         result['warnings'].each { |warning| context.warning(warning) }
         # A newer executable may know attributes that this module doesn't.
         result['resources'].map { |state| state.transform_keys(&:to_sym).slice(*context.type.attributes.keys) }

@@ -27,6 +27,7 @@ module PuppetX
       def initialize(catalog)
         @catalog = catalog
         @statuses_seen = 0
+        @postponed = []
       end
 
       # @param resource [Puppet::Type]
@@ -36,6 +37,15 @@ module PuppetX
         return settings_files + [gate] if @unordered
 
         settings_files + order.fetch(resource, []) + (preferred.key?(resource) ? [gate] : [])
+      end
+
+      # Puts a resource after the executable and, unless that would close a cycle, the settings files.
+      #
+      # @param resource [Puppet::Type] of any type
+      # @return [Puppet::Type] what it must autorequire for that
+      def postpone(resource)
+        @postponed << [resource, settings_files]
+        gate
       end
 
       # @param resource [Puppet::Type]
@@ -123,7 +133,7 @@ module PuppetX
       # Like an autorequire, an edge gives way to the manifest's own order.
       def add_late_edges
         graph = catalog.relationship_graph
-        (order ? [*order, *preferred] : []).each do |resource, prerequisites|
+        ((order ? [*order, *preferred] : []) + @postponed).each do |resource, prerequisites|
           prerequisites.each do |first|
             next if graph.edge?(first, resource) || graph.path_between(resource, first)
 
