@@ -51,6 +51,15 @@ RSpec.describe 'a Puppet run' do
       .to match([include('partial' => false, 'attributes' => include('data' => { 'k' => 'V' }))])
   end
 
+  it 'marks the place of each Deferred value until then' do
+    later = "Deferred('upcase', ['v'])"
+    apply("kubernetes_config_map { 'a': name => #{later}, data => { j => 'now', k => #{later} },
+                                        metadata => { finalizers => ['now', #{later}] } }")
+    marker = { '__ptype' => 'Deferred' }
+    expect(declared['a']).to include('name' => marker, 'data' => { 'j' => 'now', 'k' => marker },
+                                     'metadata' => { 'finalizers' => ['now', marker] })
+  end
+
   it 'plans a resource that is in no catalog, and does not write' do
     script(plan: created)
     expect(type.new(name: 'a').retrieve[:ensure]).to eq(:absent)

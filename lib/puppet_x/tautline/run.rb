@@ -143,12 +143,15 @@ module PuppetX
         graph.clear_blockers
       end
 
-      # The declaration at the start of the run. Its Deferred values are left out, since they may depend
+      # The declaration at the start of the run. Its Deferred values are only marked, since they may depend
       # on resources that are yet to be applied.
       def early_entry(resource)
-        complete = true
-        attributes = resource.declaration_with_noop { complete = nil }
-        entry(resource, attributes).merge(partial: !complete)
+        partial = false
+        attributes = resource.declaration_with_noop do
+          partial = true
+          { '__ptype' => 'Deferred' }
+        end
+        entry(resource, attributes).merge(partial: partial)
       rescue Puppet::Error
         entry(resource, {}).merge(partial: true)
       end

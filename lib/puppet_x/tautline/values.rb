@@ -9,7 +9,7 @@ module PuppetX
       module_function
 
       # @yieldparam deferred [#resolve] each Deferred value that Puppet has left unresolved
-      # @yieldreturn [Object] its value, or nil to leave it out
+      # @yieldreturn [Object] its value, or what stands in for it
       # @return [Object]
       def encode(value, &resolve)
         case value
