@@ -26,7 +26,8 @@ module PuppetX
       # @param catalog [Puppet::Resource::Catalog, nil]
       def initialize(catalog)
         @catalog = catalog
-        @statuses_seen = 0
+        @files = Files.new(catalog)
+        @progress = Progress.new
         @postponed = []
       end
 
@@ -34,9 +35,9 @@ module PuppetX
       # @return [Array<Puppet::Type>] what it autorequires
       def prerequisites(resource)
         @unordered ||= order.nil?
-        return settings_files + [gate] if @unordered
+        return @files.settings + [gate] if @unordered
 
-        settings_files + order.fetch(resource, []) + (preferred.key?(resource) ? [gate] : [])
+        @files.settings + order.fetch(resource, []) + (preferred.key?(resource) ? [gate] : [])
       end
 
       # Puts a resource after the executable and, unless that would close a cycle, the settings files.
@@ -44,14 +45,18 @@ module PuppetX
       # @param resource [Puppet::Type] of any type
       # @return [Puppet::Type] what it must autorequire for that
       def postpone(resource)
-        @postponed << [resource, settings_files]
+        @postponed << [resource, @files.settings]
         gate
       end
 
       # @param resource [Puppet::Type]
       # @return [Report] what would change
       def plan(resource)
-        session.plan(entry(resource, resource.desired), noop: resource.noop? == true, stale: others_acted?)
+        known = session
+        declaration = entry(resource, resource.desired)
+        # Only now, so that a failure above loses no status.
+        recent = @progress.advance
+        known.plan(declaration, noop: resource.noop? == true, stale: others_acted?(recent), **unwritten(recent || []))
       rescue Puppet::Error => e
         Report.failure(e.message)
       end
@@ -67,14 +72,6 @@ module PuppetX
       end
 
       private
-
-      def settings_files
-        @settings_files ||= begin
-          paths = %w[tautline.yaml kubernetes.conf].map { |name| File.join(Puppet[:confdir], name) }
-          paths += [*ENV.fetch('TAUTLINE_CONFIG', nil), *ENV.fetch('KUBECONFIG', '').split(File::PATH_SEPARATOR)]
-          paths.map { |path| catalog.resource(:file, path) }.compact
-        end
-      end
 
       # @return [Hash{Puppet::Type => Array<Puppet::Type>}, nil] each resource's prerequisites, or nil
       #   if the executable can't be used. Each resource then reports why.
@@ -94,24 +91,10 @@ module PuppetX
 
       def by_second(order, files)
         pairs = order.map { |ids| @resources.values_at(*ids) } +
-                files.flat_map { |id, path| files_at(path).product([@resources[id]]) }
+                files.flat_map { |id, path| @files.at(path).product([@resources[id]]) }
         pairs.each_with_object({}.compare_by_identity) do |(first, second), before|
           (before[second] ||= []) << first
         end
-      end
-
-      # @return [Array<Puppet::Type>] the File of a path, one above it that copies a whole tree, and
-      #   if the path ends in a slash, those under it
-      def files_at(path)
-        @files_at ||= {}
-        @files ||= catalog.resources.grep(Puppet::Type.type(:file))
-        @files_at[path] ||= @files.select { |file| writes?(file, path) }
-      end
-
-      def writes?(file, path)
-        own, other = [path, file[:path]].map { |each| File.join(each, '') }
-        other == own || (path == own && other.start_with?(own)) ||
-          (file[:source] && file[:recurse] && own.start_with?(other))
       end
 
       # Only the executable knows the order, and this run may be the one that installs or upgrades
@@ -161,18 +144,21 @@ module PuppetX
           partial: false }
       end
 
-      # Puppet gives a resource no view of its transaction. But the transaction's report is a log
-      # destination, and gains each resource's status in the order of evaluation.
-      #
-      # @return [Boolean] whether another module's resource may have changed a server since the last call
-      def others_acted?
-        report = Puppet::Util::Log.destinations.keys.grep(Puppet::Transaction::Report).last
-        return true unless report
+      # @return [Hash{Symbol => Array<String>}] the fields of a plan that name the Files not yet in sync
+      def unwritten(recent)
+        @unwritten ||= { unwritten_sources: sources, unwritten_settings: @files.settings }
+                       .transform_values { |files| Unwritten.new(files, @progress) }
+        @unwritten.transform_values { |files| files.refs(recent) }.reject { |_, refs| refs.empty? }
+      end
 
-        recent = report.resource_statuses.values.drop(@statuses_seen)
-        # The last one is still being evaluated, so it is read again.
-        @statuses_seen += recent.size - 1 if recent.any?
-        recent.any? { |status| (status.changed || status.failed || status.restarted) && foreign?(status) }
+      def sources
+        paths = session.files.select { |id, _| @resources[id].type == :tautline_bundle }.map(&:last)
+        paths.uniq.flat_map { |path| @files.at(path) }
+      end
+
+      # @return [Boolean] whether another module's resource may have changed a server
+      def others_acted?(recent)
+        recent.nil? || recent.any? { |it| (it.changed || it.failed || it.restarted) && foreign?(it) }
       end
 
       # A whit, Puppet's marker at the start or end of a container, only passes events along.

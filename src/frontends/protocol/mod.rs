@@ -42,6 +42,14 @@ enum Request {
         /// Whether something else may have changed the servers since the last request.
         #[serde(default)]
         stale: bool,
+        /// The `File` resources that write a bundle's source, and are not known to be in sync.
+        #[serde(default)]
+        #[expect(dead_code, reason = "the engine doesn't take it yet")]
+        unwritten_sources: Vec<String>,
+        /// The same for the settings files.
+        #[serde(default)]
+        #[expect(dead_code, reason = "the engine doesn't take it yet")]
+        unwritten_settings: Vec<String>,
     },
     Set {
         id: usize,
@@ -136,7 +144,7 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
             })
         }
         Request::Redeclare { resource } => json!(run.redeclare(resource)),
-        Request::Plan { id, noop, stale } => {
+        Request::Plan { id, noop, stale, .. } => {
             if stale {
                 run.invalidate();
             }
