@@ -13,6 +13,7 @@ module PuppetX
     # @return [void]
     def self.extend_type(name, refreshable: false)
       type = Puppet::Type.type(name)
+      Patches.apply(Patches::Type, type)
       type.prepend(Resource)
       type.include(Resource::Refresh) if refreshable
       # Two resources may share a name across namespaces or targets. The executable finds real duplicates.
@@ -25,8 +26,8 @@ module PuppetX
 
       type.type_definition.attributes.each_key do |attribute|
         attribute_class = type.attrclass(attribute)
-        attribute_class.prepend(attribute_class < Puppet::Property ? Property : Parameter)
-        attribute_class.value_collection.define_singleton_method(:doc) { nil }
+        attribute_class.prepend(attribute_class < Puppet::Property ? Patches::Property : Patches::Parameter)
+        attribute_class.value_collection.extend(Patches::ValueCollection)
       end
 
       type.provide(:swagger) do
@@ -37,15 +38,13 @@ module PuppetX
   end
 end
 
-require_relative 'tautline/attributes'
 require_relative 'tautline/child'
 require_relative 'tautline/event'
 require_relative 'tautline/executable'
-require_relative 'tautline/export'
 require_relative 'tautline/files'
+require_relative 'tautline/patches'
 require_relative 'tautline/progress'
 require_relative 'tautline/provider'
-require_relative 'tautline/purge'
 require_relative 'tautline/report'
 require_relative 'tautline/resource'
 require_relative 'tautline/run'

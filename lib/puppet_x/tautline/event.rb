@@ -5,14 +5,6 @@ module PuppetX
     # Extends the event of one property's change. Puppet creates an event before the write, from
     # what it expects to happen, and offers no way to say that something else did.
     module Event
-      # Ignores Puppet's message, which holds the planned values and perhaps secrets. {#describe} sets ours.
-      def message=(_text); end
-
-      # Keeps the status of a write that failed or changed nothing. Puppet would call it a success.
-      def status=(status)
-        super unless @concluded
-      end
-
       # @param text [String]
       # @return [self]
       def describe(text)

@@ -5,8 +5,8 @@ module PuppetX
     # Prepended to each type. Puppet knows a resource by its title; what its name and attributes
     # mean is for the executable to say.
     #
-    # Puppet calls {#retrieve}, which plans. The first property that is out of sync calls {#write},
-    # which makes the whole change. From then on, the properties report what the write did.
+    # Puppet calls {Patches::Type#retrieve}, which plans. The first property that is out of sync calls
+    # {#write}, which makes the whole change. From then on, the properties report what the write did.
     module Resource
       # Included in the types that act on a notification.
       module Refresh
@@ -18,46 +18,6 @@ module PuppetX
 
       # @return [Report, nil] the plan, until the write's report takes its place
       attr_reader :report
-
-      # The Resource API would replace the title with the name, and lose tags, file and line.
-      def initialize(source)
-        declared = source if source.is_a?(Puppet::Resource)
-        super(declared ? declared.to_hash.merge(name: declared.title, catalog: declared.catalog) : source)
-        @marked_sensitive = declared ? declared.sensitive_parameters : []
-        adopt(declared) if declared
-        properties.each { |property| property.sensitive = true if secret?(property) }
-      end
-
-      # The Resource API would read each resource on its own and by name alone, and log its secrets.
-      #
-      # @return [Puppet::Resource] as much of the live state as the plan shows
-      def retrieve
-        @written = false
-        @desired = nil
-        @report = Run.of(catalog).plan(self)
-        report.log_problems(self)
-        report.log_plan(self) if noop?
-        report.check
-        @changes = distribute(:ensure, value_properties)
-        Puppet::Resource.new(self.class, title, parameters: state_before)
-      end
-
-      # The Resource API would write a second time. Puppet calls this once it has recorded the
-      # changes, which is the moment to report a failure that came after them.
-      def flush
-        report&.check
-      end
-
-      # Reads the whole resource, where the Resource API would use {#retrieve}, which shows only what
-      # differs. Raises after a failed change, or `puppet resource` would exit 0.
-      #
-      # @return [Export]
-      def to_resource
-        raise Puppet::Error, "#{ref} failed" if report&.error
-
-        # If the resource came from a listing, the Resource API has cached its state.
-        Export.new(self, @rsapi_current_state || my_provider.get(context, [title], declaration(&:resolve)).first)
-      end
 
       # @yield as Values.encode
       # @return [Hash] the declared attributes, as the executable reads them
@@ -106,18 +66,6 @@ module PuppetX
       end
 
       private
-
-      def adopt(declared)
-        @declared_name = declared[:name]
-        merge_tags_from(declared)
-        %i[file line exported virtual].each { |field| public_send("#{field}=", declared.public_send(field)) }
-      end
-
-      # Puppet keeps the values of a sensitive property out of its reports and state files.
-      def secret?(property)
-        @marked_sensitive.include?(property.name) || type_definition.attributes.dig(property.name, :sensitive) ||
-          Values.secret?(property.rs_value)
-      end
 
       def set(refresh: false, &block)
         provider = my_provider.class.new(Run.of(catalog).session)
