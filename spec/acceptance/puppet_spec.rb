@@ -124,7 +124,7 @@ RSpec.describe 'the module under Puppet' do
   end
 
   describe 'a child process that' do
-    hello = %(read -r line; echo '{"result": {"protocol": 2, "version": "0.2.0"}}')
+    hello = %(read -r line; echo '{"result": {"protocol": 2, "version": "0.2.0", "log": true}}')
     {
       'is missing' => [nil, 'not an executable file'],
       'dies' => ["#{hello}; read -r line; echo 'out of luck' >&2; exit 3", /ended unexpectedly.*exit 3.*out of luck/],

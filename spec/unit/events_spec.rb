@@ -22,8 +22,7 @@ RSpec.describe "Puppet's log and report" do
     both = reported('updated', 'data.k' => %w[old new], 'immutable' => [false, true])
     script(plan: both, set: both)
     report = apply(map)
-    expect(lines).to eq(["notice: a/data: changed {k => 'old'} to {k => 'new'}",
-                         'notice: a/immutable: changed false to true'])
+    expect(lines).to eq(['notice: a/data: updated data.k', 'notice: a/immutable: updated immutable'])
     expect(events(report).last).to have_attributes(previous_value: false, desired_value: true, status: 'success')
     expect(requests('get', 'set').size).to eq(1)
   end
@@ -32,16 +31,14 @@ RSpec.describe "Puppet's log and report" do
     mark = reported('updated', 'owner' => [nil, 'web'])
     script(plan: mark, set: mark)
     expect(events(apply(map)).map(&:name)).to eq([:kubernetes_config_map_changed])
-    expect(lines).to eq(["notice: a/ensure: changed {owner => undef} to {owner => 'web'}"])
+    expect(lines).to eq(['notice: a/ensure: updated all'])
   end
 
   it 'show the plan under noop, and nothing is written' do
-    script(plan: reported('replaced', { 'data.k' => %w[old new] }, steps: ['delete it']))
+    update.first[:log].merge!(planned: ['a step'], warnings: ['careful'])
+    script(plan: update)
     expect(events(apply(map, noop: true)).map(&:status)).to eq(['noop'])
-    expect(lines.first(2)).to eq(
-      ['notice: a: Step 1: delete it',
-       "notice: a/data: current_value {k => 'old'}, should be {k => 'new'}, by replacing it (noop)"],
-    )
+    expect(lines.first(3)).to eq(['warning: a: careful', 'notice: a: a step', 'notice: a/data: data.k to be updated'])
     expect(requests('set')).to be_empty
   end
 
@@ -56,7 +53,7 @@ RSpec.describe "Puppet's log and report" do
       script(plan: created, set: failed('not ready', 'ensure' => %w[absent present]))
       report = apply(map + subscriber)
       expect(events(report).map(&:status)).to eq(%w[success failure])
-      expect(lines).to match(['notice: a/ensure: created', /\Aerr: a: .*not ready/, /has failures/, /Skipping/])
+      expect(lines).to match(['notice: a/ensure: failed all', /\Aerr: a: .*not ready/, /has failures/, /Skipping/])
       expect(report.exit_status).to eq(6)
     end
 
@@ -69,14 +66,13 @@ RSpec.describe "Puppet's log and report" do
     it 'show a removal when only half of a replacement was made' do
       script(plan: update, set: failed('refused', 'ensure' => %w[present absent]))
       expect(apply(map).exit_status).to eq(6)
-      expect(lines).to match(['notice: a/data: removed', /refused/])
+      expect(lines).to match(['notice: a/data: failed all', /refused/])
     end
 
     it 'show an interrupted replacement, and none of the planned values' do
       script(plan: update, set: failed('refused', 'replacement' => [nil, 'interrupted']))
       expect(apply(map).exit_status).to eq(6)
-      expect(lines).to match(["notice: a/data: changed {replacement => undef} to {replacement => 'interrupted'}",
-                              /refused/])
+      expect(lines).to match(['notice: a/data: failed all', /refused/])
     end
 
     it 'show no planned change if the provider raised' do
@@ -96,19 +92,19 @@ RSpec.describe "Puppet's log and report" do
     it 'say that it was a replacement, also of something secret' do
       script(plan: update, set: reported('replaced', 'data.k' => ['[redacted]', '[redacted]']))
       apply(map.sub('new', "Sensitive('new')"))
-      expect(lines).to eq(['notice: a/data: replaced, changing {k => [redacted]} to {k => [redacted]}'])
+      expect(lines).to eq(['notice: a/data: replaced data.k'])
     end
 
     it 'say that it was a creation' do
       script(plan: update, set: created)
       apply(map)
-      expect(lines).to eq(['notice: a/data: created'])
+      expect(lines).to eq(['notice: a/data: created all'])
     end
 
     it 'say that a creation was an update' do
       script(plan: created, set: update)
       expect(events(apply(map))).to match([have_attributes(name: :kubernetes_config_map_changed, previous_value: nil)])
-      expect(lines).to eq(["notice: a/ensure: changed {data.k => 'old'} to {data.k => 'new'}"])
+      expect(lines).to eq(['notice: a/ensure: updated all'])
     end
 
     it 'hold the values that the write found' do
@@ -120,7 +116,7 @@ RSpec.describe "Puppet's log and report" do
     it 'name a property that Puppet had already passed' do
       script(plan: update, set: reported('updated', 'metadata.labels.x' => %w[1 2], 'data.k' => %w[old new]))
       apply(map)
-      expect(lines).to match([/changed {metadata.labels.x => '1', data.k => 'old'} to/])
+      expect(lines).to eq(['notice: a/data: updated all'])
     end
 
     it 'leave out a planned change that was not needed' do
@@ -136,10 +132,10 @@ RSpec.describe "Puppet's log and report" do
     end
   end
 
-  it 'call a creation no more than that, though the resource then fails' do
+  it 'have one event for a creation, though the resource then fails' do
     script(plan: created, set: failed('not ready', 'ensure' => %w[absent present], 'data.k' => [nil, 'new']))
     apply(map)
-    expect(lines).to match(['notice: a/ensure: created', /not ready/])
+    expect(lines).to match(['notice: a/ensure: failed all', /not ready/])
   end
 
   describe 'of a resource with members' do
@@ -151,31 +147,28 @@ RSpec.describe "Puppet's log and report" do
     it 'have a line for each that changed or failed' do
       script(plan: reported('updated') + members.first(2), set: failed('1 of 3 failed') + members)
       expect(apply(map).exit_status).to eq(6)
-      expect(lines).to match(['err: a: Kubernetes_pod[y]: refused', 'notice: a: Kubernetes_secret[x]: created',
-                              'notice: a/ensure: changed', /1 of 3 failed/])
+      expect(lines).to match(['err: a: y: refused', 'notice: a: x created', 'notice: a/ensure: failed all',
+                              /1 of 3 failed/])
     end
 
     it 'put the lines of very many into one notice' do
       many = (1..201).flat_map { |number| created(type: 'kubernetes_secret', title: "x#{number}") }
       script(plan: reported('updated') + many.first(1), set: reported('updated') + many)
       apply(map)
-      expect(lines.first).to eq("notice: a: #{(1..201).map { |it| "Kubernetes_secret[x#{it}]: created" }.join("\n")}")
+      expect(lines.first).to eq("notice: a: #{(1..201).map { |it| "x#{it} created" }.join("\n")}")
     end
 
-    it "show a member's steps under noop" do
-      removal = reported('deleted', { 'ensure' => %w[present absent] },
-                         { type: 'kubernetes_namespace', title: 'x', steps: ['take along its claim'] })
-      script(plan: reported('updated') + removal)
-      apply(map, noop: true)
-      expect(lines.first(2)).to eq(['notice: a: Kubernetes_namespace[x]: Step 1: take along its claim',
-                                    'notice: a: Kubernetes_namespace[x]: would be removed (noop)'])
+    it "have a member's warnings" do
+      members.first[:log][:warnings] = ['x: careful']
+      script(plan: reported('unchanged') + members.first(1))
+      apply(map)
+      expect(lines.first).to eq('warning: a: x: careful')
     end
 
     it 'have the same lines under noop' do
       script(plan: reported('updated') + members.first(2))
       apply(map, noop: true)
-      expect(lines.first(2)).to eq(['notice: a: Kubernetes_secret[x]: would be created (noop)',
-                                    'notice: a/ensure: would be changed (noop)'])
+      expect(lines.first(2)).to eq(['notice: a: x to be created', 'notice: a/ensure: all to be updated'])
     end
   end
 
@@ -183,7 +176,7 @@ RSpec.describe "Puppet's log and report" do
     script(set: failed('not ready', 'state' => %w[running recycling]))
     report = apply("notify { 'n': } ~> spotinst_stateful_node_azure { 'a': }")
     expect(requests('set')).to match([include('refresh' => true)])
-    expect(log).to include(/\[a\]: changed {state => 'running'} to/, /Failed to call refresh: not ready/)
+    expect(log).to include(/\[a\]: failed all/, /Failed to call refresh: not ready/)
     expect(report.exit_status).to eq(6)
   end
 
@@ -200,7 +193,7 @@ RSpec.describe "Puppet's log and report" do
         apply(site).to_yaml + File.read(Puppet[:transactionstorefile])
       end
       expect(requests('declare', 'redeclare').to_s).to include('marker')
-      expect(reports.join).to include('{k => [redacted]}').and not_include('marker', 'DeferredValue')
+      expect(reports.join).to include('updated data.k').and not_include('marker', 'DeferredValue')
     end
   end
 end

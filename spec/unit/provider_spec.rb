@@ -64,7 +64,7 @@ RSpec.describe 'the provider, called as the Resource API calls any' do
              'plan b' => failed('invalid'))
       provider.set(context, %w[a b c].to_h { |title| [title, { should: {} }] })
       expect(context).to be_failed
-      expect(log).to match([/\[a\].*created/, /\Aerr.*\[a\].*not ready/, /\Aerr.*\[b\].*invalid/, /\[c\].*created/,
+      expect(log).to match([/\[a\].*failed/, /\Aerr.*\[a\].*not ready/, /\Aerr.*\[b\].*invalid/, /\[c\].*created/,
                             /\[c\].*Finished/])
     end
 

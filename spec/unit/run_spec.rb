@@ -23,6 +23,12 @@ RSpec.describe 'a Puppet run' do
     expect(requests('plan')).to match([include('id' => 0), include('id' => 1)]).and all(not_include('type'))
   end
 
+  it 'says to upgrade an executable that sends no lines for the log' do
+    script(hello: { protocol: 2, version: '0.2.0' })
+    expect(apply(maps('a')).exit_status).to eq(4)
+    expect([log, requests('declare')]).to match([[/too old for this module.*upgrade the executable/], []])
+  end
+
   it 'keeps titles, tags and lines, and lets two resources share a name' do
     site = "class one { kubernetes_config_map { 'a': name => 'x' } }\ninclude one\n" \
            "kubernetes_config_map { 'b': name => 'x' }"

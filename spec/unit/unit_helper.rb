@@ -44,7 +44,19 @@ module ScriptedPuppet
   # The protocol's list of reports, for one resource. Each change is `path => [from, to]`.
   def reported(outcome, changes = {}, more = {})
     fields = changes.map { |path, (from, to)| { path: path, from: from, to: to } }
-    [{ outcome: outcome, changes: fields }.merge(more)]
+    [{ outcome: outcome, changes: fields, log: stand_in_log(outcome, changes.keys, more[:title]) }.merge(more)]
+  end
+
+  # The wording is the executable's. These lines only show which of them the bridge has picked.
+  def stand_in_log(outcome, paths, member)
+    if member
+      lines = outcome == 'failed' ? {} : { made: ["#{member} #{outcome}"], planned: ["#{member} to be #{outcome}"] }
+      return lines.merge(label: "#{member}: ")
+    end
+    events = paths.group_by { |path| path[/\w+/] }.merge('ensure' => ['all']).transform_values do |named|
+      { made: "#{outcome} #{named.join(' ')}", planned: "#{named.join(' ')} to be #{outcome}" }
+    end
+    { events: events }
   end
 
   def created(more = {})

@@ -167,7 +167,7 @@ fn is_invisible(character: char) -> bool {
     is_control_or_bidi(character) || matches!(character, '\n' | '\t' | '\u{feff}')
 }
 
-fn escape(character: char) -> String {
+pub fn escape(character: char) -> String {
     match character {
         '\n' => "\\n".into(),
         '\r' => "\\r".into(),

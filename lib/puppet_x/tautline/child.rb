@@ -91,9 +91,10 @@ module PuppetX
         hello = call(:hello, protocol: PROTOCOL)
         abandon('is not the tautline executable') unless hello.is_a?(Hash)
         @version = hello['version']
-        return if hello['protocol'] == PROTOCOL
-
-        abandon("speaks protocol #{hello['protocol']}, and the module protocol #{PROTOCOL}. #{upgrade_advice}")
+        unless hello['protocol'] == PROTOCOL
+          abandon("speaks protocol #{hello['protocol']}, and the module protocol #{PROTOCOL}. #{upgrade_advice}")
+        end
+        abandon("is too old for this module. #{upgrade_advice}") unless hello['log']
       end
 
       def upgrade_advice

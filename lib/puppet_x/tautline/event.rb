@@ -41,7 +41,7 @@ module PuppetX
       private
 
       def verb_for(change)
-        Report::EXISTENCE.fetch(change && change['to'], 'changed')
+        { 'present' => 'created', 'absent' => 'removed' }.fetch(change && change['to'], 'changed')
       end
 
       def conclude(status, text)

@@ -1,5 +1,7 @@
 //! The JSON-lines protocol that the Ruby bridge speaks to `tautline serve`. See `docs/protocol.md`.
 
+mod log;
+
 use std::io::Write;
 use std::time::Duration;
 
@@ -130,7 +132,7 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
             return Err(Error::settings(problem).hint("Upgrade the module to that version"));
         }
         Request::Hello { .. } => {
-            json!({ "protocol": VERSION, "version": env!("CARGO_PKG_VERSION") })
+            json!({ "protocol": VERSION, "version": env!("CARGO_PKG_VERSION"), "log": true })
         }
         Request::Declare { resources } => {
             *run = Run::new(session, resources);
@@ -167,7 +169,7 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
 }
 
 /// A resource's report and those of its members that have something to say, with their changes
-/// condensed to what a log can hold.
+/// condensed to what a log can hold, and worded for it.
 fn for_log(report: Report) -> Value {
     let is_silent =
         |it: &Report| it.changes.is_empty() && it.warnings.is_empty() && it.error.is_none();
@@ -177,8 +179,10 @@ fn for_log(report: Report) -> Value {
         if report.bundle.is_some() {
             omitted += readable::fit_line(&mut changes);
         }
-        let mut report = json!(Report { changes, ..report });
-        json_patch::merge(&mut report, &json!({ "omitted": (omitted > 0).then_some(omitted) }));
+        let report = Report { changes, ..report };
+        let more = json!({ "omitted": (omitted > 0).then_some(omitted), "log": log::lines(&report, omitted) });
+        let mut report = json!(report);
+        json_patch::merge(&mut report, &more);
         report
     });
     condensed.collect()
