@@ -43,9 +43,9 @@ RSpec.describe 'a failing server' do
     expect(proxy.requests.select(&:write?).map(&:status)).to eq([409] * 6)
   end
 
-  it "has Puppet print the error of a purge's listing, and exit 0" do
+  it "fails a Puppet run whose purge can't list" do
     proxy = proxy_cluster { :forbidden }
-    expect(puppet_apply("resources { 'kubernetes_config_map': purge => true }")).to exit_with(0, /Error: .*denied/)
+    expect(puppet_apply("resources { 'kubernetes_config_map': purge => true }")).to exit_with(4, /Error: .*denied/)
     expect(proxy.requests.select(&:write?)).to be_empty
   end
 end
