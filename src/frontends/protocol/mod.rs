@@ -1,5 +1,7 @@
 //! The JSON-lines protocol that the Ruby bridge speaks to `tautline serve`. See `docs/protocol.md`.
 
+mod log;
+
 use std::io::Write;
 use std::time::Duration;
 
@@ -42,6 +44,14 @@ enum Request {
         /// Whether something else may have changed the servers since the last request.
         #[serde(default)]
         stale: bool,
+        /// The `File` resources that write a bundle's source, and are not known to be in sync.
+        #[serde(default)]
+        #[expect(dead_code, reason = "the engine doesn't take it yet")]
+        unwritten_sources: Vec<String>,
+        /// The same for the settings files.
+        #[serde(default)]
+        #[expect(dead_code, reason = "the engine doesn't take it yet")]
+        unwritten_settings: Vec<String>,
     },
     Set {
         id: usize,
@@ -122,7 +132,7 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
             return Err(Error::settings(problem).hint("Upgrade the module to that version"));
         }
         Request::Hello { .. } => {
-            json!({ "protocol": VERSION, "version": env!("CARGO_PKG_VERSION") })
+            json!({ "protocol": VERSION, "version": env!("CARGO_PKG_VERSION"), "log": true })
         }
         Request::Declare { resources } => {
             *run = Run::new(session, resources);
@@ -136,7 +146,7 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
             })
         }
         Request::Redeclare { resource } => json!(run.redeclare(resource)),
-        Request::Plan { id, noop, stale } => {
+        Request::Plan { id, noop, stale, .. } => {
             if stale {
                 run.invalidate();
             }
@@ -159,7 +169,7 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
 }
 
 /// A resource's report and those of its members that have something to say, with their changes
-/// condensed to what a log can hold.
+/// condensed to what a log can hold, and worded for it.
 fn for_log(report: Report) -> Value {
     let is_silent =
         |it: &Report| it.changes.is_empty() && it.warnings.is_empty() && it.error.is_none();
@@ -169,8 +179,10 @@ fn for_log(report: Report) -> Value {
         if report.bundle.is_some() {
             omitted += readable::fit_line(&mut changes);
         }
-        let mut report = json!(Report { changes, ..report });
-        json_patch::merge(&mut report, &json!({ "omitted": (omitted > 0).then_some(omitted) }));
+        let report = Report { changes, ..report };
+        let more = json!({ "omitted": (omitted > 0).then_some(omitted), "log": log::lines(&report, omitted) });
+        let mut report = json!(report);
+        json_patch::merge(&mut report, &more);
         report
     });
     condensed.collect()
