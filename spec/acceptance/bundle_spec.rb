@@ -75,20 +75,20 @@ RSpec.describe 'a bundle from the shell' do
     expect_rollout([config('a'), config('b')])
     uid = live(:configmaps, 'b')['metadata']['uid']
     expect(changed_paths(expect_rollout([config('b')], as: "#{bundle}-2"))).to include('bundle')
-    expect_quiet { roll_out([config('a')]) }
+    expect(roll_out([config('a')])).to exit_with(2, 'let go of it, as others declare it too')
     expect(delete_bundle).to exit_with(2)
     expect(live(:configmaps, 'b')['metadata']['uid']).to eq(uid)
   end
 
-  it 'adopts what kubectl installed, but never prunes an object that it only amended' do
+  it 'adopts what kubectl installed, but never prunes it' do
     cluster.kubectl('apply', '-n', namespace, '-f', '-',
                     stdin: yaml(config('whole'), config('amended'), config('mixed')))
     cluster.patch("#{path(:configmaps, 'mixed')}?fieldManager=kubectl-edit", data: { theirs: 'x' })
     amendment = { kubernetes_config_map: { amended: { metadata: { labels: { a: 'b' } } } } }
     expect_rollout([config('a'), config('whole'), config('mixed'), amendment])
-    expect(roll_out([config('a')])).to exit_with(4, "holds someone else's key theirs")
-    expect_rollout([config('a'), config('mixed')])
-    expect(names(:configmaps)).to eq(%w[a amended mixed])
+    expect(roll_out([config('a')], '--force')).to exit_with(2, "Tautline didn't create it", 'declare it absent')
+    expect_quiet { roll_out([config('a')]) }
+    expect(names(:configmaps)).to eq(%w[a amended mixed whole])
   end
 
   describe 'and data' do
@@ -125,7 +125,7 @@ RSpec.describe 'a bundle from the shell' do
       claim[:metadata][:annotations] = { 'helm.sh/resource-policy' => 'keep' }
       expect(roll_out([claim, document('PersistentVolume', name, spec: volume_spec)])).to exit_with(2)
       Lab.await('the claim to bind') { live(:persistentvolumeclaims, 'data').dig('status', 'phase') == 'Bound' }
-      expect([delete_bundle('--noop'), delete_bundle]).to all(exit_with(6, "it is bound to claim #{namespace}/data"))
+      expect([delete_bundle('--noop'), delete_bundle]).to all(exit_with(4, "it is bound to claim #{namespace}/data"))
     end
 
     it "takes force for a definition or a namespace with others' objects, and for an operator's resource" do
@@ -211,10 +211,10 @@ RSpec.describe 'a bundle from the shell' do
       shared = ->(data) { document('ConfigMap', 'shared', metadata: { namespace: own }, data: data) }
       expect_rollout([document('Namespace', own), kept, shared.call(a: '1')], '--owner=a')
       expect(tautline('apply', '-', stdin: yaml(shared.call(b: '2')))).to exit_with(0)
-      expect(delete_bundle('--owner=a')).to exit_with(4, "what is no member, the object #{own}/kept")
+      expect(delete_bundle('--owner=a')).to exit_with(4, "marked to be kept, the object #{own}/kept")
       cluster.delete("/api/v1/namespaces/#{own}/secrets/kept")
       expect([delete_bundle('--owner=a', '--noop'), delete_bundle('--owner=a')])
-        .to all(exit_with(6, "what is no member, the object #{own}/shared"))
+        .to all(exit_with(4, "what is no member, the object #{own}/shared"))
     end
 
     it 'replaces a definition that drops a stored version only if asked, and with objects only by force' do

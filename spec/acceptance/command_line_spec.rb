@@ -40,9 +40,11 @@ RSpec.describe 'the command line' do
     expect(live).to be_nil
   end
 
-  it 'reads one volume without listing the cluster' do
-    tautline_apply(declare)
-    expect(cluster.requests { tautline_apply(declare) }).to all(start_with('get '))
+  it 'reads one volume by its name, and lists only to look for a second writer' do
+    reserved = declare(claim: 'default/db')
+    tautline_apply(reserved)
+    expect(cluster.requests { tautline_apply(reserved) }.grep_v(/\Aget /))
+      .to eq(['list /api/v1/persistentvolumes?limit=500'])
   end
 
   it 'exports any volume as a declaration that plans no change' do

@@ -126,7 +126,7 @@ RSpec.describe 'what a run leaves unsaid', :aggregate_failures do
   it "doesn't remove a whole bundle when a file is named too" do
     expect(roll_out([config('one'), config('two')])).to exit_with(2)
     one = write_file('one.yaml', yaml(config('one')))
-    expect(cluster.writes { expect(delete_bundle(one, '-n', namespace)).to exit_with(1, '--bundle') }).to be_empty
+    expect(cluster.writes { expect(delete_bundle(one, '-n', namespace)).to exit_with(1, 'not both') }).to be_empty
   end
 
   it "doesn't let Puppet write to whichever of a kubeconfig's clusters is current" do

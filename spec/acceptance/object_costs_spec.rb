@@ -9,7 +9,7 @@ RSpec.describe 'the requests to Kubernetes' do
     Array.new(count) { |index| ["#{namespace}/item-#{index}", attributes] }.to_h
   end
 
-  it 'are two for each unused volume that is removed' do
+  it 'are at most two writes for each unused volume that is removed' do
     names = Array.new(6) { unique('pv') }
     expect(tautline_apply({ type => names.to_h { |it| [it, source.merge(image: it)] } })).to exit_with(2)
     phases = -> { names.map { |it| cluster.get("/api/v1/persistentvolumes/#{it}")&.dig('status', 'phase') } }
@@ -19,7 +19,7 @@ RSpec.describe 'the requests to Kubernetes' do
       expect(tautline_apply({ type => names.to_h { |it| [it, { ensure: 'absent' }] } })).to exit_with(2)
     end
     expect(phases.call).to all(be_nil)
-    expect(requests.grep(%r{/persistentvolumes/}).size).to be_between(6, 12)
+    expect(requests.grep(%r{/persistentvolumes/}).grep_v(/\Aget /).size).to be_between(6, 12)
   end
 
   it 'plan an update once under Puppet' do

@@ -190,6 +190,8 @@ RSpec.describe 'what a write to a Kubernetes object would take along' do
   describe 'purge' do
     include_context 'with a cluster of its own'
 
+    before { environment['TAUTLINE_OWNER'] = unique('owner') }
+
     def purge(type, *arguments)
       puppet_apply("resources { '#{type}': purge => true }", *arguments)
     end

@@ -157,9 +157,9 @@ RSpec.describe 'drift of Kubernetes objects' do
         create_as(manager, :configmaps, metadata: { labels: { a: '1' } }, data: { a: '1', b: '2', c: '3' })
         edit(:configmaps, { data: { theirs: '4' } })
         expect_quiet { apply(:config_map, metadata: { namespace: namespace }, data: { a: '1', b: '2', c: '3' }) }
-        expect(changed_paths(apply(:config_map, data: { a: '1', b: '2' }))).to eq(['data.c'])
-        expect(changed_paths(apply(:config_map, data: { a: '1' }))).to eq(['data.b'])
-        expect(live(:configmaps)).to include('data' => { 'a' => '1', 'theirs' => '4' },
+        expect(changed_paths(apply(:config_map, data: { a: 'new', b: '2' }))).to eq(['data.a'])
+        expect(changed_paths(apply(:config_map, data: { a: 'new' }))).to eq(['data.b'])
+        expect(live(:configmaps)).to include('data' => { 'a' => 'new', 'c' => '3', 'theirs' => '4' },
                                              'metadata' => include('labels' => { 'a' => '1' }))
       end
     end

@@ -205,6 +205,7 @@ RSpec.describe 'what Kubernetes objects are kept from' do
   end
 
   it 'purges only what Tautline created and nothing declares' do
+    environment['TAUTLINE_OWNER'] = unique('owner')
     %w[declared stale].each do |each|
       apply(:pod_template, as: "#{namespace}/#{each}", template: template)
     end
@@ -221,6 +222,7 @@ RSpec.describe 'what Kubernetes objects are kept from' do
   end
 
   it 'spares a cluster-wide custom resource that is declared with a namespace' do
+    environment['TAUTLINE_OWNER'] = unique('owner')
     define_widgets(scope: 'Cluster')
     apply(:object, content: widget({}))
     apply(:object, content: widget({}).merge(metadata: { name: 'stale' }))
@@ -276,12 +278,13 @@ RSpec.describe 'what Kubernetes objects are kept from' do
   end
 
   it "purges no namespace that holds someone else's object" do
+    environment['TAUTLINE_OWNER'] = unique('owner')
     apply(:namespace, as: name)
     cluster.create("/api/v1/namespaces/#{name}/secrets", metadata: { name: 'theirs' })
     declared = JSON.generate(op: 'declare', resources: [{ type: 'kubernetes_namespace', title: name, purge: true,
                                                           attributes: { ensure: 'absent' } }])
     removal = JSON.generate(op: 'set', id: 0)
-    expect(tautline('serve', stdin: "#{declared}\n#{removal}\n")).to exit_with(0, "else's object #{name}/theirs")
+    expect(tautline('serve', stdin: "#{declared}\n#{removal}\n")).to exit_with(0, "the object #{name}/theirs")
     expect(cluster.get("/api/v1/namespaces/#{name}")['metadata']).not_to include('deletionTimestamp')
   end
 

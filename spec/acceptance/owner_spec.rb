@@ -30,7 +30,8 @@ RSpec.describe 'owners' do
     expect([data(a, { key: '2' }, '--noop'), data(a, { key: '2' })])
       .to all(exit_with(4, "the owner '#{b}' wants another value in the field data.key"))
     expect(data(a, { key: '2' }, '--force')).to exit_with(2)
-    expect(data(nil, { key: '3' })).to exit_with(2, "the field manager tautline:#{a} has declared the field data.key")
+    expect(data(nil, { key: '3' })).to exit_with(4, "the owner '#{a}' wants another value in the field data.key")
+    expect(data(nil, { key: '3' }, '--force')).to exit_with(2)
     expect(purge(a)).to be_quiet
     expect(live(:configmaps)['data']).to eq('theirs' => 'x', 'key' => '3')
   end
@@ -61,7 +62,7 @@ RSpec.describe 'owners' do
     expect_quiet { roll_out([config('shared', { a: '1' }), config('a')], '--owner', a) }
     expect(delete_bundle('--owner', a)).to exit_with(2)
     expect([names(:configmaps), live(:configmaps, 'shared')['data']]).to eq([%w[b shared], { 'b' => '2' }])
-    expect_rollout([config('shared', { b: '2' }), config('b')], '--owner', b)
+    expect_quiet { roll_out([config('shared', { b: '2' }), config('b')], '--owner', b) }
     expect(delete_bundle('--owner', b)).to exit_with(2)
     expect([names(:configmaps), records]).to all(be_empty)
   end
@@ -106,7 +107,7 @@ RSpec.describe 'owners' do
     create_as('kubeadm', :configmaps, data: { theirs: 'x' })
     expect(apply(:config_map, owner: b, metadata: { labels: { team: 'b' } })).to exit_with(2)
     expect_rollout([config(name, { theirs: 'x' })], '--owner', a)
-    expect(delete_bundle('--owner', a)).to exit_with(2, 'withdraw from it')
+    expect(delete_bundle('--owner', a)).to exit_with(2, 'let go of it')
     expect(live(:configmaps)['metadata']['labels']).to eq('team' => 'b')
   end
 
@@ -132,7 +133,7 @@ RSpec.describe 'owners' do
       expect_rollout([config('x'), config('shared')], '--owner', b)
       expect(names(:configmaps)).to eq(%w[a b shared x])
       expect(tautline('apply', '-', '--bundle', bundle, '-n', namespace, '--owner', a,
-                      stdin: yaml(config('a'), config('b')))).to exit_with(0)
+                      stdin: yaml(config('a'), config('b'), config('shared')))).to exit_with(0)
       expect(records.map { |record| record['data']['owner'] }).to contain_exactly(a, b)
       expect_rollout([config('later')])
       expect_rollout([config('a')], '--owner', a)
@@ -182,20 +183,13 @@ RSpec.describe 'owners' do
     expect([exported.include?('tautline/'), puppet_apply(exported)]).to match([false, be_quiet])
   end
 
-  context 'without one' do
-    include_context 'with a cluster of its own'
-
-    it 'purge leaves owned objects, dumps and foreign ones alone, and says nothing of them' do
-      expect([data(a, {}), apply(:config_map, as: "#{title}-own"), apply(:config_map, as: "#{title}-dump")])
-        .to all(exit_with(2))
-      dump = cluster.kubectl('get', '-n', namespace, 'configmap', "#{name}-dump", '-o', 'yaml')
-      cluster.delete(path(:configmaps, "#{name}-dump"))
-      cluster.kubectl('create', '-f', '-', stdin: dump)
-      invalid = puppet_apply("resources { 'kubernetes_config_map': purge => true }
-                              kubernetes_secret { 'a': wait => [] }")
-      expect(invalid.output.scan(/config_map\[(\S+)\]: Could not evaluate: not purged/)).to eq([["#{title}-own"]])
-      expect(purge(nil)).to exit_with(2)
-      expect(names(:configmaps)).to eq([name, "#{name}-dump"])
-    end
+  it 'are needed for a purge, which leaves dumps alone' do
+    expect([data(a, {}), apply(:config_map, as: "#{title}-dump", owner: a)]).to all(exit_with(2))
+    dump = cluster.kubectl('get', '-n', namespace, 'configmap', "#{name}-dump", '-o', 'yaml')
+    cluster.delete(path(:configmaps, "#{name}-dump"))
+    cluster.kubectl('create', '-f', '-', stdin: dump)
+    expect(cluster.writes { expect(purge(nil)).to exit_with(4, 'purge needs an owner') }).to be_empty
+    expect(purge(a)).to exit_with(2)
+    expect(names(:configmaps)).to eq(["#{name}-dump"])
   end
 end

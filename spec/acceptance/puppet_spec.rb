@@ -11,7 +11,7 @@ RSpec.describe 'the module under Puppet' do
   it 'uses one process and one list for a whole run' do
     wrapper = write_file('wrapper', "#!/bin/sh\necho >>#{home}/starts\nexec '#{Commands.executable}' \"$@\"\n",
                          mode: 0o755)
-    site = Array.new(12) { volume(unique) }.join
+    site = Array.new(12) { |index| volume(unique, "claim => 'db-#{index}'") }.join
     expect(puppet_apply(site)).to exit_with(2)
     requests = cluster.requests { expect(puppet_apply(site, env: { 'TAUTLINE_BIN' => wrapper })).to be_quiet }
     expect(requests).to eq(['list /api/v1/persistentvolumes?limit=500'])
@@ -65,14 +65,14 @@ RSpec.describe 'the module under Puppet' do
     results = [puppet_apply(site, '--noop', '--debug'), puppet_apply(site, '--debug')]
     expect(results.last).to exit_with(2, 'changed {key => [redacted]} to {key => [redacted]}')
     expect(results.map(&:output).join + puppet_records).not_to include('-marker')
-    expect(live['metadata']['labels']).to eq('key' => 'new-marker')
+    expect(live['metadata']['labels']).to include('key' => 'new-marker')
   end
 
   ['--preprocess_deferred', '--no-preprocess_deferred'].each do |option|
     it "resolves Deferred values with #{option}" do
       site = volume(name, "pool => Deferred('downcase', ['KUBE']), labels => { 'a' => Deferred('upcase', ['b']) }")
       expect(puppet_apply(site, option)).to exit_with(2)
-      expect([live.dig('spec', 'rbd', 'pool'), live.dig('metadata', 'labels')]).to eq(['kube', { 'a' => 'B' }])
+      expect([live.dig('spec', 'rbd', 'pool'), live.dig('metadata', 'labels')]).to match(['kube', include('a' => 'B')])
     end
   end
 

@@ -6,7 +6,10 @@ RSpec.describe 'purging volumes' do
   let(:purge) { "resources { '#{type}': purge => true }\n" }
   let(:stray) { "#{name}-stray" }
 
-  before { tautline_apply({ type => { name => source, stray => source(stray) } }) }
+  before do
+    environment['TAUTLINE_OWNER'] = unique('owner')
+    tautline_apply({ type => { name => source, stray => source(stray) } })
+  end
 
   it 'removes only what Tautline created and nothing declares, however that is spelled' do
     copied = { 'tautline/created' => "PersistentVolume #{stray}" }

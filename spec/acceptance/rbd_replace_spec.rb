@@ -21,7 +21,7 @@ RSpec.describe 'replacing a bound RBD volume' do
   def expect_intact(claim, volume = name, policy: 'Delete')
     expect(cluster.get(claim_path(volume))).to include('metadata' => include('uid' => claim['metadata']['uid']),
                                                        'status' => include('phase' => 'Bound'))
-    expect(live(volume)['metadata']).to include('labels' => { 'team' => 'db' },
+    expect(live(volume)['metadata']).to include('labels' => include('team' => 'db'),
                                                 'annotations' => include('note' => 'keep'))
     expect(live(volume)['spec']).to include('nodeAffinity', 'claimRef' => include('uid' => claim['metadata']['uid']),
                                                             'persistentVolumeReclaimPolicy' => policy)

@@ -43,7 +43,7 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
   end
 
   it 'sees no drift in order, spelling or server defaults' do
-    tautline_apply(declare(secret_ref: 'ceph/key'))
+    tautline_apply(declare(secret_ref: 'ceph/key', claim: ''))
     respelled = declare(monitors: ['CEPH-B', 'ceph-a:6789'], capacity: '1024Mi', fs_type: 'ext4', read_only: 'false',
                         user: 'admin', secret_ref: 'key', mount_options: [], storage_class: '', labels: {}, claim: '')
     expect(cluster.writes { expect(tautline_apply(respelled)).to exit_with(0) }).to be_empty
@@ -61,7 +61,7 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
     claim = bind
     cluster.patch(volume_path, metadata: { labels: { theirs: 'x' } })
     expect(tautline_apply({ type => { name => { capacity: '3Gi', labels: { a: '1' } } } })).to exit_with(2)
-    expect(live['metadata']['labels']).to eq('a' => '1', 'theirs' => 'x')
+    expect(live['metadata']['labels'].except('tautline/image')).to eq('a' => '1', 'theirs' => 'x')
     expect(live['spec']).to include('rbd' => include('pool' => 'kube'), 'mountOptions' => ['noatime'],
                                     'claimRef' => include('uid' => claim['metadata']['uid']))
   end

@@ -84,7 +84,7 @@ RSpec.describe 'upgrading' do
       end
 
       def expect_intact(volume, monitor)
-        expect(volume['metadata']).to include('labels' => { 'team' => 'db' }).and not_include('deletionTimestamp')
+        expect(volume['metadata']).to include('labels' => include('team' => 'db')).and not_include('deletionTimestamp')
         expect(volume['metadata']['annotations']).to include('tautline/created' => "PersistentVolume #{stage}")
         expect(volume['spec']).to include('rbd' => include('monitors' => [monitor], 'image' => stage),
                                           'claimRef' => include('uid' => claim_uid), 'mountOptions' => ['noatime'],

@@ -45,6 +45,7 @@ RSpec.describe 'a failing server' do
 
   it "fails a Puppet run whose purge can't list" do
     proxy = proxy_cluster { :forbidden }
+    environment['TAUTLINE_OWNER'] = 'site'
     expect(puppet_apply("resources { 'kubernetes_config_map': purge => true }")).to exit_with(4, /Error: .*denied/)
     expect(proxy.requests.select(&:write?)).to be_empty
   end

@@ -53,7 +53,7 @@ Puppet::ResourceApi.register_type(
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows removing or replacing a resource that is bound or in use.',
+      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
       behaviour: :parameter,
     },
     replace: {

@@ -18,6 +18,7 @@ Puppet::ResourceApi.register_type(
         image      => 'db',
         pool       => 'kube',
         secret_ref => { 'name' => 'ceph' },
+        claim      => 'default/db',
       }
   DOCS
   features: ['simple_get_filter'],
@@ -99,7 +100,7 @@ Puppet::ResourceApi.register_type(
     },
     claim: {
       type: 'Optional[Variant[String, Struct[{name => String, Optional[namespace] => String}]]]',
-      desc: 'The only claim that may bind the volume: `namespace/name`, `name` in `default`, or a hash. Without one, any claim that fits can take it. `\'\'` lifts the reservation.',
+      desc: 'The only claim that may bind the volume: `namespace/name`, `name` in `default`, or a hash. Without it or a `storage_class`, a new volume is reserved for a claim that names it, or else for one of its own name in its Secret\'s namespace. `\'\'` lets any claim that fits take it.',
     },
     driver: {
       type: 'Optional[Enum[auto, "in-tree", csi]]',
@@ -140,7 +141,7 @@ Puppet::ResourceApi.register_type(
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows removing or replacing a resource that is bound or in use.',
+      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
       behaviour: :parameter,
     },
     replace: {

@@ -4,7 +4,7 @@
 
 module PuppetX
   module Tautline
-    VERSION = '0.2.0'
+    VERSION = '0.3.0'
     PROTOCOL = 2
   end
 end

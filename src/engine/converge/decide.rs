@@ -76,11 +76,11 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
                 OnPurge::Delete => {}
                 OnPurge::Leave => return nothing(),
                 OnPurge::Release(why) => {
-                    let reference = scope.reference();
+                    let key = self.resource_type().relations(&self.wanted).identity;
                     let step = format!("let go of it, as {why}");
-                    context.warnings.add(format!(
-                        "{reference} stays, as {why}. To remove it, declare it absent"
-                    ));
+                    context
+                        .warnings
+                        .add(format!("{key} stays, as {why}. To remove it, declare it absent"));
                     return self.release(context, live, Release::LetGo, step).await;
                 }
             }
@@ -105,7 +105,8 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
                 return self.release(context, live, Release::MarkDropped, step).await;
             }
             (Judgement::Wait { why, warns, .. }, _) => {
-                let step = format!("{} is left for a later run, as {why}", case.reference);
+                let key = self.resource_type().relations(&self.wanted).identity;
+                let step = format!("{key} is left for a later run, as {why}");
                 warns.then(|| context.warnings.add(&step));
                 return Ok(Choice::Nothing(Report {
                     steps: vec![step],

@@ -1,24 +1,28 @@
 //! A random server and a random manifest, and runs of that manifest against that server.
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::bundle::BundleType;
 use super::disk::{DiskType, WIRE};
 use super::server::{Disk, Disks, KEY, Landed, Server, Wire};
 use crate::engine::{Declaration, Mode, Registry, Report, Run, Session, register};
-use crate::model::{Attributes, lock};
+use crate::model::{Attributes, Ownership, lock};
 use crate::settings::{Limits, Settings};
 
 const NAMES: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
+const OWNER: &str = "us";
 const IMAGES: [&str; 3] = ["x", "y", "z"];
 
 static UNCONDITIONAL: LazyLock<Registry> =
     LazyLock::new(|| Registry::new(vec![register(DiskType::<false>)]));
-static CONDITIONAL: LazyLock<Registry> =
-    LazyLock::new(|| Registry::new(vec![register(DiskType::<true>)]));
+static CONDITIONAL: LazyLock<Registry> = LazyLock::new(|| {
+    Registry::new(vec![register(DiskType::<true>), Arc::new(BundleType::default())])
+});
 
 pub struct Case {
     pub manifest: Vec<Declaration>,
@@ -45,7 +49,7 @@ pub fn says(declaration: &Declaration, attribute: &str, value: impl Into<Value>)
     declaration.attributes.get(attribute) == Some(&value.into())
 }
 
-fn one_in(rng: &mut Rng, chances: u8) -> bool {
+pub fn one_in(rng: &mut Rng, chances: u8) -> bool {
     rng.u8(..chances) == 0
 }
 
@@ -62,10 +66,11 @@ fn disks(rng: &mut Rng) -> Disks {
             format: rng.u8(..2),
             image: one_in(rng, 3).then(|| images.pop()).flatten().map(String::from),
             has_data: one_in(rng, 3),
-            is_ours: !one_in(rng, 3),
             uid,
-            version: 0,
+            ..Disk::default()
         };
+        let disk =
+            if one_in(rng, 3) { disk } else { disk.with(Ownership::created_by(Some(OWNER))) };
         if !one_in(rng, 3) {
             disks.insert(name.into(), disk);
         }
@@ -125,6 +130,7 @@ fn manifest(rng: &mut Rng, disks: &Disks) -> Vec<Declaration> {
         };
         manifest.extend(unmanaged.map(purge));
     }
+    manifest.iter_mut().for_each(|it| it.set_defaults(json!({ "owner": OWNER })));
     rng.shuffle(&mut manifest);
     manifest
 }
@@ -137,14 +143,33 @@ impl Case {
         let disks = disks(&mut rng);
         let manifest = manifest(&mut rng, &disks);
         let (is_conditional, concurrency) = (rng.bool(), rng.usize(1..5));
-        let server = Server { disks, log: Vec::new(), is_conditional, fault_interval: 0, rng };
+        let server = Server {
+            disks,
+            bundles: BTreeSet::new(),
+            log: Vec::new(),
+            is_conditional,
+            fault_interval: 0,
+            rng,
+        };
         Self { manifest, wire: Wire(Arc::new(Mutex::new(server))), concurrency }
+    }
+
+    /// A case with conditional writes, that has no disks and no manifest yet.
+    pub fn empty(seed: u64) -> Self {
+        let case = Self { manifest: Vec::new(), ..Self::new(seed) };
+        case.server().disks.clear();
+        case.server().is_conditional = true;
+        case
+    }
+
+    pub fn server(&self) -> MutexGuard<'_, Server> {
+        lock(&self.wire.0)
     }
 
     /// Runs the manifest while one request in `fault_interval` fails, or none if that is zero.
     pub async fn run(&self, mode: Mode, fault_interval: u8) -> Trace {
         let (before, registry) = {
-            let mut server = lock(&self.wire.0);
+            let mut server = self.server();
             server.fault_interval = fault_interval;
             (
                 server.disks.clone(),
@@ -158,13 +183,13 @@ impl Case {
             confdir: "/".into(),
             config: None,
             limits,
-            owner: Some("us".into()),
+            owner: None,
             remote: Some(Attributes::new()),
             is_unattended: false,
         };
         let session = Session::new(settings, Registry::clone(registry));
         let reports = Run::new(&session, self.manifest.clone()).converge_all(mode, |_, _| {}).await;
-        let mut server = lock(&self.wire.0);
+        let mut server = self.server();
         Trace {
             before,
             reports,

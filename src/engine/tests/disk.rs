@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use http::Method;
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -14,9 +15,10 @@ use serde_json::json;
 use super::server::{Disk, Disks, Wire, dependents};
 use crate::engine::Backend;
 use crate::model::{
-    Capabilities, Changes, Context, Descriptor, Diagnosis, Effect, Ensure, Error, Export, Found,
-    Key, Lease, Listing, Loss, NO_LOSS, Owned, Ownership, Plan, Relations, ResourceType, Result,
-    Secret, Transition, Verdict,
+    Capabilities, Change, Changes, Context, DeclarationFacts, Descriptor, Diagnosis, Effect,
+    Ensure, Error, Export, Found, Key, Lease, Listing, Loss, LossKind, NO_LOSS, OnPurge, Owned,
+    Ownership, Plan, Relations, Release, ResourceType, Result, Secret, Transition, Verdict,
+    bundle_key,
 };
 use crate::settings::Target;
 use crate::transport::http::{Endpoint, Request};
@@ -57,7 +59,7 @@ impl Client {
         }
     }
 
-    async fn all(&self) -> Result<Disks> {
+    pub async fn all(&self) -> Result<Disks> {
         Ok(self.call(Request::get("/")).await?.unwrap_or_default())
     }
 }
@@ -68,6 +70,7 @@ pub struct Spec {
     format: Option<u8>,
     parent: Option<String>,
     image: Option<String>,
+    secret: Option<bool>,
     #[expect(dead_code, reason = "it is only there to be scrubbed")]
     key: Option<Secret>,
 }
@@ -104,8 +107,14 @@ fn request(method: Method, disk: &Disk) -> Request {
     Request::new(method, format!("/{}", disk.name)).json(&json!(disk))
 }
 
+fn marking(old: &Disk, new: &Disk) -> Option<Change> {
+    let shown = |disk: &Disk| json!([disk.holders, disk.dropped_at.is_some()]);
+    (shown(old) != shown(new)).then(|| Change::new("owner", shown(old), shown(new)))
+}
+
 fn data(disk: &Disk) -> Option<Loss> {
-    disk.has_data.then(|| Loss::own_data("it has data"))
+    let secret = disk.is_secret.then(|| Loss::new(LossKind::SecretValue, "it has a secret"));
+    disk.has_data.then(|| Loss::own_data("it has data")).or(secret)
 }
 
 pub struct DiskType<const CONDITIONAL: bool>;
@@ -128,7 +137,8 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
     fn descriptor(&self) -> Descriptor {
         Descriptor::new::<Spec>("", Duration::from_secs(60))
             .immutable(&["format", "image"])
-            .parameters(&["key", "parent"])
+            .owned()
+            .parameters(&["key", "parent", "secret"])
     }
 
     fn resolve(&self, name: &str, _: Ensure, spec: Spec) -> Result<Self::Wanted> {
@@ -178,18 +188,31 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
         (name, spec): &Self::Wanted,
         transition: Transition<'_, Disk>,
     ) -> Result<Verdict<Self::Write>> {
-        let blank = Disk { name: name.clone(), parent: spec.parent.clone(), ..Disk::default() };
+        let blank = Disk {
+            name: name.clone(),
+            parent: spec.parent.clone(),
+            is_secret: spec.secret == Some(true),
+            ..Disk::default()
+        };
+        let facts = DeclarationFacts {
+            is_new: !matches!(transition, Transition::Update(_)),
+            is_whole: true,
+            covers_ownerless: false,
+        };
+        let is_in_run = |bundle: &str| context.ledger.intent(&bundle_key(bundle)).is_some();
+        let marks = |base: &Disk| base.ownership().declared(context.declarant, facts, is_in_run);
         let declared = |base: &Disk| Disk {
             size: spec.size.unwrap_or(base.size),
             format: spec.format.unwrap_or(base.format),
             image: spec.image.clone().or(base.image.clone()),
-            ..base.clone()
+            ..base.with(marks(base))
         };
         let (old, base) = match transition {
             Transition::Create => (None, &blank),
             Transition::Replace(live) => (Some(live), live),
             Transition::Update(live) => {
                 let (new, mut changes) = (declared(live), Changes::default());
+                changes.0.extend(marking(live, &new));
                 changes.compare("size", Some(&live.size), spec.size.as_ref());
                 if changes.compare("format", Some(&live.format), spec.format.as_ref())
                     | changes.compare("image", live.image.as_ref(), spec.image.as_ref())
@@ -202,7 +225,10 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
             Transition::Delete(live) => {
                 let disks = view(context).await?;
                 let along = dependents(&disks, name);
-                let others = along.iter().filter(|it| it.has_data || !it.is_ours);
+                let others = along.iter().filter(|it| {
+                    data(it).is_some()
+                        || it.ownership().on_purge(context.declarant) != OnPurge::Delete
+                });
                 let losses = others.map(|it| {
                     Loss::foreign("it takes the disk").of(&it.name).cleared_by([key(&it.name)])
                 });
@@ -215,7 +241,7 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
                 .into());
             }
         };
-        let new = Disk { uid: 0, has_data: false, is_ours: true, ..declared(base) };
+        let new = Disk { uid: 0, has_data: false, ..declared(base) };
         let disks = view(context).await?;
         if old.is_none() && new.parent.as_ref().is_some_and(|parent| !disks.contains_key(parent)) {
             return Err(Error::refused("its parent is missing"));
@@ -249,7 +275,27 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
 
 #[async_trait]
 impl<const CONDITIONAL: bool> Owned<Self> for DiskType<CONDITIONAL> {
-    async fn ownership(&self, context: &Context<'_, Client>, disk: &Disk) -> Result<Ownership> {
-        Ok(if disk.is_ours { Ownership::created_by(context.owner()) } else { Ownership::default() })
+    async fn ownership(&self, _: &Context<'_, Client>, disk: &Disk) -> Result<Ownership> {
+        Ok(disk.ownership())
+    }
+
+    async fn plan_release(
+        &self,
+        context: &Context<'_, Client>,
+        disk: &Disk,
+        release: Release,
+    ) -> Result<Plan<Vec<Request>>> {
+        let new = disk.with(match release {
+            Release::LetGo => disk.ownership().released(context.declarant),
+            Release::MarkDropped => {
+                Ownership { dropped_at: Some(Timestamp::now()), ..disk.ownership() }
+            }
+        });
+        let plan = Plan::new(vec![request(Method::PUT, &new)], NO_LOSS);
+        Ok(Plan {
+            changes: Vec::from_iter(marking(disk, &new)),
+            projection: Some(Arc::new(new)),
+            ..plan
+        })
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! `TAUTLINE_TEST_SEED` sets the first seed, and `TAUTLINE_TEST_CASES` how many follow it.
 
+mod bundle;
 mod case;
 mod disk;
 mod server;
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
+use std::ops::Range;
 
 use self::case::{Case, Trace, says, subject};
 use self::server::{Disk, KEY};
@@ -25,14 +27,21 @@ macro_rules! promise {
     };
 }
 
+// It needs the macro above.
+mod history;
+
+fn seeds(first: u64, count: u64) -> Range<u64> {
+    let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
+    let first = setting("TAUTLINE_TEST_SEED").unwrap_or(first);
+    first..first.saturating_add(setting("TAUTLINE_TEST_CASES").unwrap_or(count))
+}
+
 /// Checks seeded cases, and that between them they reach every outcome.
 async fn for_each_case(first: u64, check: impl AsyncFn(&Case, &mut Vec<Trace>) -> Checked) {
     const CASES: u64 = 5_000;
-    let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
-    let first = setting("TAUTLINE_TEST_SEED").unwrap_or(first);
-    let count = setting("TAUTLINE_TEST_CASES").unwrap_or(CASES);
-    let mut seen = BTreeMap::new();
-    for seed in (0..count).map(|index| first.wrapping_add(index)) {
+    let seeds = seeds(first, CASES);
+    let (first, count, mut seen) = (seeds.start, seeds.end - seeds.start, BTreeMap::new());
+    for seed in seeds {
         let (case, mut traces) = (Case::new(seed), Vec::new());
         if let Err(breach) = check(&case, &mut traces).await {
             panic!("TAUTLINE_TEST_SEED={seed}: {breach}\n{}", story(&case, &traces));
@@ -51,7 +60,12 @@ fn story(case: &Case, traces: &[Trace]) -> String {
     for Trace { before, reports, writes, .. } in traces {
         lines.push("A run:".into());
         lines.extend(before.values().map(|disk| format!("  {disk:?}")));
-        lines.extend(reports.iter().map(|report| format!("  {}", serde_json::json!(report))));
+        lines.extend(
+            reports
+                .iter()
+                .flat_map(|it| it.members.iter().chain([it]))
+                .map(|report| format!("  {}", serde_json::json!(report))),
+        );
         lines.extend(writes.iter().map(|write| format!("  {} {}", write.method, write.name)));
     }
     lines.join("\n")
@@ -64,14 +78,7 @@ async fn noop_is_the_real_plan_and_a_second_run_writes_nothing() {
             traces.push(case.run(mode, 0).await);
         }
         let [noop, first, second] = &traces[..] else { unreachable!() };
-        promise!(noop.writes.is_empty(), "noop wrote");
-        for (planned, made) in noop.reports.iter().zip(&first.reports) {
-            let gist = |it: &Report| {
-                let changes = serde_json::json!(it.changes);
-                (it.outcome, changes, it.steps.clone(), it.error.as_ref().map(|error| error.kind))
-            };
-            promise!(gist(planned) == gist(made), "noop and the run differ on {}", made.title);
-        }
+        check_noop(noop, first)?;
         check_run(case, first)?;
         check_second_run(first, second)
     })
@@ -88,6 +95,27 @@ async fn no_fault_loses_data_or_falsifies_the_report() {
         check_second_run(&traces[1], &traces[2])
     })
     .await;
+}
+
+fn check_noop(noop: &Trace, real: &Trace) -> Checked {
+    promise!(noop.writes.is_empty(), "noop wrote");
+    let gists = |trace: &Trace| {
+        let all = trace.reports.iter().flat_map(|it| it.members.iter().chain([it]));
+        let kind = |it: &Report| it.error.as_ref().map(|error| error.kind);
+        Vec::from_iter(all.map(|it| {
+            (
+                it.title.clone(),
+                it.outcome,
+                serde_json::json!(it.changes),
+                it.steps.clone(),
+                kind(it),
+            )
+        }))
+    };
+    let (planned, made) = (gists(noop), gists(real));
+    let difference = planned.iter().zip(&made).find(|(planned, made)| planned != made);
+    promise!(planned == made, "noop and the run differ: {difference:?}");
+    Ok(())
 }
 
 /// A second run may write only if a resource that failed in the first now succeeds.
@@ -120,9 +148,18 @@ fn check_data(case: &Case, trace: &Trace) -> Checked {
         let is_purge = authors.iter().all(|it| it.purge);
         for Disk { name, has_data, is_ours, .. } in &write.destroyed {
             promise!(write.method != "POST", "{name} was created twice");
-            promise!(is_forced || !has_data, "the data of {name} went without force");
+            let consents = |it: &&Declaration| {
+                says(it, "ensure", "absent")
+                    && !says(it, "noop", true)
+                    && (!it.purge || (*is_ours && says(it, "force", true)))
+            };
+            let is_named = declaring(name).iter().any(consents);
+            promise!(is_forced || is_named || !has_data, "the data of {name} went without force");
             let is_taken_along = *name != write.name;
-            promise!(*is_ours || !is_purge || (is_forced && is_taken_along), "purge took {name}");
+            promise!(
+                *is_ours || !is_purge || is_named || (is_forced && is_taken_along),
+                "purge took {name}"
+            );
             let mut keepers =
                 declaring(name).into_iter().filter(|it| !says(it, "ensure", "absent"));
             let is_replaced = |keeper| !is_taken_along && says(keeper, "replace", true);

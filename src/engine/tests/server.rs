@@ -1,16 +1,17 @@
 //! A server of disks in memory, behind a transport that fails as a seed tells it to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use fastrand::Rng;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::to_string;
 
-use crate::model::lock;
+use crate::model::{Holder, Ownership, lock};
 use crate::transport::http::{Failure, Request, Transport};
 
 /// A secret that the server quotes in its errors, and that no report may show.
@@ -28,9 +29,30 @@ pub struct Disk {
     /// No two disks should share an image, but the server doesn't check.
     pub image: Option<String>,
     pub has_data: bool,
+    /// Whether a prune has to wait before it takes the disk.
+    pub is_secret: bool,
     pub is_ours: bool,
+    pub is_kept: bool,
+    pub holders: BTreeSet<Holder>,
+    /// In seconds since 1970.
+    pub dropped_at: Option<i64>,
     pub uid: u32,
     pub version: u32,
+}
+
+impl Disk {
+    pub fn ownership(&self) -> Ownership {
+        let dropped_at = self.dropped_at.map(|second| Timestamp::from_second(second).unwrap());
+        let Self { is_ours: is_created, is_kept, holders, .. } = self.clone();
+        Ownership { is_created, holders, is_kept, dropped_at, is_other_tools: false }
+    }
+
+    pub fn with(
+        &self,
+        Ownership { is_created: is_ours, holders, dropped_at, .. }: Ownership,
+    ) -> Self {
+        Self { is_ours, holders, dropped_at: dropped_at.map(Timestamp::as_second), ..self.clone() }
+    }
 }
 
 pub type Disks = BTreeMap<String, Disk>;
@@ -58,6 +80,8 @@ pub struct Landed {
 
 pub struct Server {
     pub disks: Disks,
+    /// The IDs of the bundles that are installed.
+    pub bundles: BTreeSet<String>,
     pub log: Vec<Landed>,
     /// Whether it turns down a write that is outdated or comes twice.
     pub is_conditional: bool,

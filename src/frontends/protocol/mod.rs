@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
 use crate::documents::manifest;
-use crate::engine::{Declaration, Mode, Report, Run, Session, State};
+use crate::engine::{Declaration, Mode, Report, Run, Session, State, Unwritten};
 use crate::model::{Attributes, Error, Listing, Result, Warnings};
 use crate::support::readable;
 
@@ -46,11 +46,9 @@ enum Request {
         stale: bool,
         /// The `File` resources that write a bundle's source, and are not known to be in sync.
         #[serde(default)]
-        #[expect(dead_code, reason = "the engine doesn't take it yet")]
         unwritten_sources: Vec<String>,
         /// The same for the settings files.
         #[serde(default)]
-        #[expect(dead_code, reason = "the engine doesn't take it yet")]
         unwritten_settings: Vec<String>,
     },
     Set {
@@ -146,7 +144,14 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
             })
         }
         Request::Redeclare { resource } => json!(run.redeclare(resource)),
-        Request::Plan { id, noop, stale, .. } => {
+        Request::Plan {
+            id,
+            noop,
+            stale,
+            unwritten_sources: sources,
+            unwritten_settings: settings,
+        } => {
+            run.unwritten = Unwritten { sources, settings };
             if stale {
                 run.invalidate();
             }

@@ -74,14 +74,32 @@ fn is_host(host: &str) -> bool {
     host.len() <= 253 && host.strip_suffix('.').unwrap_or(host).split('.').all(is_label)
 }
 
+/// Checks declared addresses. Ceph would also take spaces, and IPv6 without brackets, but those are more often slips.
 pub fn check(addresses: &[String]) -> Result<()> {
-    match addresses.iter().find(|address| parse(address).is_none()) {
+    let is_slip =
+        |text: &str| text.contains(char::is_whitespace) || text.parse::<Ipv6Addr>().is_ok();
+    match addresses.iter().find(|address| parse(address).is_none() || is_slip(address)) {
         None => Ok(()),
         Some(address) => {
             Err(Error::at("monitors", format!("'{address}' is not a monitor's address"))
                 .hint("Write each as HOST, HOST:PORT or [IPV6]:PORT, in a list"))
         }
     }
+}
+
+/// The same monitors, in a spelling that can be declared.
+pub fn declarable(addresses: &[String]) -> Vec<String> {
+    let spell = |(host, port): (String, u16)| {
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    };
+    let respelled =
+        |entry: &String| parse(entry).filter(|_| check(std::slice::from_ref(entry)).is_err());
+    addresses
+        .iter()
+        .flat_map(|entry| {
+            respelled(entry).map_or(vec![entry.clone()], |all| all.into_iter().map(spell).collect())
+        })
+        .collect()
 }
 
 /// Addresses as a set, however each is spelled.

@@ -13,8 +13,8 @@ use self::caps::Caps;
 use super::call::Call;
 use super::{Client, Context, DEFAULT_TIMEOUT, config, key, volumes};
 use crate::model::{
-    Change, Descriptor, Ensure, Error, Export, Found, Listing, Loss, NO_LOSS, Plan, REDACTED,
-    Relations, ResourceType, Result, Secret, Transition, Verdict,
+    Change, Descriptor, Ensure, Error, Export, Found, Listing, Loss, LossKind, NO_LOSS, Plan,
+    REDACTED, Relations, ResourceType, Result, Secret, Transition, Verdict,
 };
 use crate::support::rbd;
 
@@ -261,7 +261,9 @@ async fn remove(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Vec<Call>
     let is_admin = check_loss(context, wanted, "remove")?;
     let volumes = volumes::losses(context, |mount| mount.user.as_ref() == Some(&wanted.name));
     let plan = Plan::new(vec![Call::ceph("auth rm").operand(&wanted.entity)], is_admin);
-    Ok(plan.losing(volumes.await?).losing([Loss::own_data("its key may have no other copy")]))
+    Ok(plan
+        .losing(volumes.await?)
+        .losing([Loss::new(LossKind::SecretValue, "its key may have no other copy")]))
 }
 
 /// Judges a change that can lock a user out. For `client.admin` it needs `force`. For the user that

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName, group_of};
 use crate::backends::kubernetes::api::object::{
-    CLAIMS, CONFIG_MAPS, Collection, Object, PODS, SECRETS,
+    CLAIMS, CONFIG_MAPS, Collection, NAMESPACES, Object, PODS, SECRETS,
 };
 use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::cluster::dependents::{self, Dependent, Dependents, Gap};
@@ -109,7 +109,10 @@ async fn impact(
     let owns_little =
         !kind.is_custom() && kind.rules().pod_spec.is_none() && !is_container(collection);
     for Gap { error, matters, service } in gaps {
-        let doubt = format!("what it would take along can't be seen: {}", error.message);
+        let doubt = match *collection == NAMESPACES {
+            true => format!("Tautline can't see all that it holds: {}", error.message),
+            false => format!("what depends on it can't be seen: {}", error.message),
+        };
         match (matters, owns_little && error.kind == ErrorKind::Denied) {
             (false, _) => context.warnings.add(format!("{own}: {doubt}")),
             (true, true) => losses.push(Loss::new(LossKind::Denied, doubt)),
@@ -141,7 +144,7 @@ async fn beyond_content(
     };
     losses.or_else(|error| match error.kind {
         ErrorKind::Denied => {
-            Ok(vec![Loss::unseen(format!("what it holds can't be seen: {}", error.message))])
+            Ok(vec![Loss::unseen(format!("what depends on it can't be seen: {}", error.message))])
         }
         _ => Err(error),
     })
@@ -205,7 +208,7 @@ fn content(collection: &Collection, object: &Object) -> Result<Vec<Loss>> {
         }
         BuiltIn::Node => losses.push(Loss::own_data("it is a node")),
         _ if KindName::of(collection).is_custom()
-            && says_something(&managers.by_strangers().extract(&whole)["spec"]) =>
+            && says_something(&managers.by_strangers().part_of(&whole)["spec"]) =>
         {
             losses.push(Loss::own_data("someone else has written a part of its spec"));
         }
@@ -231,7 +234,13 @@ async fn of_dependent(
 ) -> Result<Vec<Loss>> {
     let Dependent { collection, object, key, is_contained, owners } = dependent;
     let verb = if *is_contained { "it holds" } else { "it would take along" };
-    let lost = |kind, what: &str| Loss::new(kind, format!("{verb} {what}")).of(key);
+    let lost = |kind, what: &str| {
+        Loss::new(kind, format!("{verb} {what}")).of(format!(
+            "{} ({})",
+            key.path(),
+            collection.kind
+        ))
+    };
     if *is_contained && root.built_in() == BuiltIn::CustomResourceDefinition {
         return Ok(vec![Loss::foreign("it would take with it the object").of(key.path())]);
     }
@@ -255,8 +264,9 @@ async fn of_dependent(
         {
             Some(Loss::foreign(format!("{verb} the bound claim")).of(key.path()))
         }
-        BuiltIn::PersistentVolume | BuiltIn::Namespace | BuiltIn::CustomResourceDefinition => {
-            Some(lost(LossKind::Foreign, "the object"))
+        BuiltIn::PersistentVolume => Some(lost(LossKind::Foreign, "the volume")),
+        BuiltIn::Namespace | BuiltIn::CustomResourceDefinition => {
+            Some(lost(LossKind::Foreign, "all that is in the object"))
         }
         BuiltIn::Secret if !is_token(collection, object) => {
             Some(operated("the values in the object"))
@@ -278,8 +288,8 @@ async fn of_dependent(
 
     let ownership = managers::ownership(collection, object)?;
     let is_controlled = users::controller(object).is_some();
-    // A controller copies marks from a template to what it derives, such as pods.
-    let has_own_marks = !is_controlled
+    // A controller copies marks to what it derives: from a template to pods, and from a Service to its Endpoints.
+    let has_own_marks = !(is_controlled || collection.built_in() == BuiltIn::Endpoints)
         || KindName::of(collection).is_custom()
         || [&SECRETS, &CONFIG_MAPS, &CLAIMS].contains(&collection);
     let is_derived = is_controlled

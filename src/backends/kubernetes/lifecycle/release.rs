@@ -45,18 +45,24 @@ pub async fn plan(
             &mut new,
             &["metadata", "annotations", &marks::labels_annotation(context.owner())],
         );
-        // While our entry stands, the remaining owners can't change the values that it has.
-        let mut entries = tree::items(&current["metadata"]["managedFields"]).to_vec();
-        entries.retain(|it| {
-            it["manager"] != CARETAKER && !(it["manager"] == manager && it["operation"] == "Apply")
-        });
+        // While our entry stands, the remaining owners can't change the values that it has. Those that it alone
+        // has pass to the caretaker, or they would look like a stranger's.
+        let (ours, mut entries): (Vec<_>, Vec<_>) =
+            tree::items(&current["metadata"]["managedFields"]).iter().cloned().partition(|it| {
+                it["manager"] == CARETAKER
+                    || (it["manager"] == manager && it["operation"] == "Apply")
+            });
+        let mut left_behind = json!({});
+        ours.iter().for_each(|entry| json_patch::merge(&mut left_behind, &entry["fieldsV1"]));
+        entries.iter().for_each(|entry| subtract(&mut left_behind, &entry["fieldsV1"]));
+        json_patch::merge(&mut left_behind, &marking.field_set());
         entries.extend(left.is_tracked().then(|| {
             json!({
                 "manager": CARETAKER,
                 "operation": "Update",
                 "apiVersion": collection.api_version,
                 "fieldsType": "FieldsV1",
-                "fieldsV1": marking.field_set(),
+                "fieldsV1": left_behind,
             })
         }));
         // The server takes an empty list for "no change".
@@ -72,6 +78,17 @@ pub async fn plan(
         projection: view::projection(&Object::new(&new)?),
         ..Plan::new(request, NO_LOSS)
     })
+}
+
+/// Takes one set of fields from another, in the format of `managedFields`.
+fn subtract(set: &mut Value, other: &Value) {
+    let Value::Object(entries) = set else { return };
+    entries.retain(|key, inner| {
+        other.get(key).is_none_or(|theirs| {
+            subtract(inner, theirs);
+            !tree::is_empty(inner)
+        })
+    });
 }
 
 /// Whether an object could lose values, claims or other objects along with some of its fields.

@@ -64,6 +64,7 @@ mod tests {
 
     use super::*;
     use crate::backends::kubernetes::api::kinds::Kind;
+    use crate::model::Key;
 
     #[test]
     fn finds_what_a_pod_template_names() {

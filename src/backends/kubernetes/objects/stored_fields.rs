@@ -84,7 +84,7 @@ fn lost_by(
     if context.ledger.intent(&key).is_some() {
         whole = Managers::of(&whole, context.owner())
             .except(&[Manager::Us, Manager::Unowned])
-            .extract(&whole);
+            .part_of(&whole);
     }
     NOT_DATA.iter().for_each(|field| drop(tree::take(&mut whole, &[field])));
     let paths = dropped.iter().filter(|it| it.is_in(&whole, &it.path)).map(|it| it.path.join("."));
@@ -145,6 +145,8 @@ impl Dropped<'_> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

@@ -232,6 +232,11 @@ impl Fields {
             })
     }
 
+    /// The part of a whole object that is in this set, which may be empty.
+    pub fn part_of(&self, object: &Value) -> Value {
+        if self.is_leaf() { Value::Null } else { self.extract(object) }
+    }
+
     /// The part of a value that is in this set.
     pub fn extract(&self, value: &Value) -> Value {
         match value {

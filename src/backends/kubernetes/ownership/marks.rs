@@ -90,8 +90,9 @@ impl Marks {
         let mut stored = Entries::new();
         if annotations.contains_key(CREATED) || annotations.contains_key(BUNDLE) {
             let ours = written_by_tautline(object);
-            let is_valid =
-                |key: &str| !object.is_saved() || ours.contains(key) || key.starts_with(OWNER);
+            let is_valid = |key: &str| {
+                !object.is_saved() || ours.contains(key) || key.starts_with(OWNER) || key == DROPPED
+            };
             let all =
                 labels.iter().chain(annotations).filter(|(key, _)| is_mark(key) && is_valid(key));
             stored.extend(all.map(|(key, value)| (key.clone(), value.clone())));

@@ -84,7 +84,7 @@ impl Source {
             Some(value.as_deref().unwrap_or(default).to_owned())
         };
         Spec {
-            monitors: Some(self.monitors.clone()),
+            monitors: Some(monitor::declarable(&self.monitors)),
             image: Some(self.image.clone()),
             pool: Some(self.pool().into()),
             user: or(&self.user, DEFAULT_USER),

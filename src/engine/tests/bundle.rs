@@ -1,0 +1,137 @@
+//! A bundle of disks, whose record is its ID on the server.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::marker::PhantomData;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::disk::{Client, WIRE};
+use crate::engine::{
+    AnyBackend, AnyType, Bundle, Checked, Common, Declaration, Inventory, Members, Record, Session,
+    Survey,
+};
+use crate::model::{
+    Attributes, BundleName, Descriptor, Export, Listing, Membership, Purpose, Relations, Result,
+    Warnings, lock,
+};
+use crate::support::input::Checker;
+
+#[derive(Deserialize, JsonSchema)]
+struct Spec {
+    /// Each member's attributes, by its name.
+    disks: Option<Attributes>,
+}
+
+#[derive(Default)]
+pub struct BundleType(OnceLock<Descriptor>, OnceLock<Result<Checker>>);
+
+#[async_trait]
+impl AnyType for BundleType {
+    fn name(&self) -> &str {
+        "bundle"
+    }
+
+    fn backend(&self) -> &'static dyn AnyBackend {
+        &PhantomData::<Client>
+    }
+
+    fn descriptor(&self) -> &Descriptor {
+        self.0.get_or_init(|| {
+            Descriptor::new::<Spec>("", Duration::from_secs(60)).owned().parameters(&["disks"])
+        })
+    }
+
+    fn is_bundle(&self) -> bool {
+        true
+    }
+
+    fn check_schema(&self, title: &str, attributes: Attributes) -> Result<Common> {
+        Common::validate(self.descriptor(), &self.1, title, attributes)
+    }
+
+    fn resolve(self: Arc<Self>, common: Common) -> Result<Checked> {
+        let reader = common.spec::<Spec>()?.disks.map(|disks| {
+            Box::new(move |_: &_, known: Option<u64>| {
+                let members = disks.iter().map(|(name, it)| {
+                    Declaration::new("disk", name, it.as_object().unwrap().clone())
+                });
+                Ok(known
+                    .is_none()
+                    .then(|| Members { declarations: members.collect(), ..Members::default() }))
+            }) as _
+        });
+        let inventory = Box::new(BundleName {
+            name: common.name.clone(),
+            id: format!("{:?} {}", common.owner, common.name),
+        });
+        Ok(Checked::Bundle(
+            Bundle { common, prunes: true, files: Vec::new(), reader, inventory }.into(),
+        ))
+    }
+
+    async fn list(
+        &self,
+        _: &Session,
+        _: &Common,
+        _: Purpose,
+        _: &Warnings,
+    ) -> Result<Listing<Export>> {
+        Ok(Listing::default())
+    }
+}
+
+fn with_records<T>(action: impl FnOnce(&mut BTreeSet<String>) -> T) -> T {
+    WIRE.with_borrow(|wire| action(&mut lock(&wire.as_ref().unwrap().0).bundles))
+}
+
+#[async_trait]
+impl Inventory for BundleName {
+    async fn show(&self, _: &Session) -> Result<Option<Export>> {
+        Ok(with_records(|all| all.contains(&self.id)).then(Export::default))
+    }
+
+    async fn survey(&self, session: &Session, declared: &[&Relations], _: bool) -> Result<Survey> {
+        let mut disks = session.connect::<Client>("default").await?.client.all().await?;
+        disks.retain(|name, disk| {
+            disk.holders.iter().any(|it| it.bundle.as_ref() == Some(self))
+                && !declared.iter().any(|it| it.identity.name == *name)
+        });
+        let removals =
+            disks.keys().map(|name| Declaration::new("disk", name, Attributes::new()).removal());
+        let exists = with_records(|all| all.contains(&self.id));
+        Ok(Survey {
+            membership: Membership {
+                bundle: self.clone(),
+                former_id: None,
+                has_run: BTreeMap::new(),
+            },
+            exists,
+            is_complete: exists,
+            doubts: Vec::new(),
+            former_members: Vec::from_iter(removals).into(),
+        })
+    }
+
+    async fn record(
+        &self,
+        _: &Session,
+        _: &Membership,
+        record: Record<'_>,
+        noop: bool,
+    ) -> Result<()> {
+        with_records(|all| match record {
+            _ if noop => false,
+            Record::Remove => all.remove(&self.id),
+            _ => all.insert(self.id.clone()),
+        });
+        Ok(())
+    }
+
+    async fn missing_rights(&self, _: &Session) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
