@@ -24,6 +24,7 @@ const FOLDERS: &[(&str, Layers)] = &[
         ],
     ),
     ("backends", &[&["ceph", "kubernetes", "nomad", "spot"]]),
+    ("backends/kubernetes", &[&["api"], &["cluster"], &["ownership"], &["lifecycle"], &["rbd"], &["objects", "doctor"]]),
 ];
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {

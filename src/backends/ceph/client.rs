@@ -6,48 +6,20 @@ use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::process::Output;
 
-use async_trait::async_trait;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::de::DeserializeOwned;
 use tokio::process::Command;
 
-use super::call::Call;
-use super::config::{self, Config, Source};
-use super::doctor;
-use super::exit::Exit;
-use crate::engine::Backend;
-use crate::model::{Diagnosis, Error, ErrorKind, Result, Secret, Usage};
-use crate::settings::Target;
-use crate::support::rbd::CEPH;
+use crate::model::{Error, ErrorKind, Result, Secret};
 use crate::transport::Tally;
 use crate::transport::program::{Failure, Runner};
+use super::call::Call;
+use super::config::{Config, Source, self};
+use super::exit::Exit;
 
 pub struct Client {
     pub config: Config,
-    runner: Runner,
-}
-
-#[async_trait]
-impl Backend for Client {
-    const NAME: &'static str = CEPH;
-    const ADDRESS_KEY: &'static str = "monitors";
-    const VARIABLE: &'static str = "CEPH_CONF";
-
-    async fn connect(target: &Target) -> Result<Self> {
-        Ok(Self { config: Config::find(target)?, runner: Runner::new(target.limits) })
-    }
-
-    fn is_configured(target: &Target) -> bool {
-        target.has_section() || config::ambient_origin(target).is_some()
-    }
-
-    async fn diagnose(&self) -> Diagnosis {
-        doctor::examine(self).await
-    }
-
-    async fn examine_usages(&self, usages: &[Usage]) -> Result<Vec<String>> {
-        doctor::compare(self, usages).await
-    }
+    pub(super) runner: Runner,
 }
 
 impl Client {
@@ -146,6 +118,8 @@ impl Client {
         command
     }
 }
+
+pub type Context<'a> = crate::model::Context<'a, Client>;
 
 /// Passes the key through a file in memory, for a call whose stdin carries a keyring. The returned file
 /// must stay open while the program runs.

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{key, user};
 use crate::model::{Error, ErrorKind, Key, Relations, Result, Secret};
 use crate::settings::{Target, read_non_empty, variable};
+use super::{key, names};
 
 pub const VARIABLES: [&str; 3] = ["CEPH_CONF", "CEPH_ARGS", "CEPH_KEYRING"];
 const DEFAULT_CONF: &str = "/etc/ceph/ceph.conf";
@@ -76,7 +76,7 @@ impl Config {
             return Err(Error::invalid("takes only one of key, key_file and keyring"));
         }
         let user = user.as_deref().unwrap_or(DEFAULT_USER);
-        let entity = user::entity("user", user.strip_prefix("client.").unwrap_or(user))?;
+        let entity = names::entity("user", user.strip_prefix("client.").unwrap_or(user))?;
         let key = match (key, key_file) {
             (Some(key), _) => Some(key::check("key", &key)?),
             (_, Some(path)) => {

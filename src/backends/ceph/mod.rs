@@ -1,5 +1,6 @@
 //! Ceph: the client, which runs `rbd` and `ceph`, and the types that use it.
 
+mod backend;
 mod call;
 mod client;
 mod config;
@@ -17,10 +18,7 @@ mod volumes;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::client::Client;
 use crate::engine::{AnyType, register};
-
-type Context<'a> = crate::model::Context<'a, Client>;
 
 /// Ceph finishes a change before it answers, so this only limits the wait for a write whose reply was lost.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);

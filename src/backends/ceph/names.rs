@@ -118,6 +118,25 @@ impl fmt::Display for SnapshotName {
     }
 }
 
+
+/// A user's name with `client.` before it.
+pub fn entity(attribute: &str, name: &str) -> Result<String> {
+    if name.starts_with(USER_PREFIX) {
+        return Err(
+            Error::at(attribute, format!("must not start with '{USER_PREFIX}'")).hint("Leave that out")
+        );
+    }
+    // The name becomes a `[section]` heading in a keyring, so it must hold none of that file's syntax.
+    let is_plain = |c: char| c.is_ascii_graphic() && !"[]#;\\\"'*".contains(c);
+    match !name.is_empty() && name.chars().all(is_plain) {
+        true => Ok(format!("{USER_PREFIX}{name}")),
+        false => Err(Error::at(attribute, format!("{name:?} is not a user's name"))
+            .hint("Use letters, digits, '.', '-' and '_'")),
+    }
+}
+
+pub const USER_PREFIX: &str = "client.";
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -1,6 +1,7 @@
 //! Nomad: the client, and the types that use it.
 
 mod agent;
+mod backend;
 mod capability;
 mod client;
 mod config;
@@ -24,7 +25,6 @@ pub use client::Client;
 pub use csi::snapshot;
 pub use size::Size;
 
-type Context<'a> = crate::model::Context<'a, Client>;
 
 /// This back end's types.
 pub fn types() -> Vec<Arc<dyn AnyType>> {

@@ -14,6 +14,8 @@ use crate::transport::http::{Endpoint, Reply, Request, Tls, WebTransport, bearer
 
 const PUBLIC_URL: &str = "https://api.spotinst.io";
 const URL_VARIABLE: &str = "TAUTLINE_SPOT_URL";
+pub type Context<'a> = crate::model::Context<'a, Client>;
+
 /// Spot's own clients disagree on the code for a missing node, so both count.
 const NOT_FOUND_CODES: [&str; 2] = ["STATEFUL_NODE_DOES_NOT_EXIST", "GROUP_DOESNT_EXIST"];
 

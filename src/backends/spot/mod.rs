@@ -9,7 +9,6 @@ mod status;
 
 use std::sync::Arc;
 
-use self::client::Client;
 use crate::engine::{AnyType, register};
 
 /// This back end's types.

@@ -1,44 +1,55 @@
-//! Rewrites the little JSON that isn't valid YAML, so that one parser applies the same rules to both.
+//! JSON, of which a file may hold several documents.
 
-use std::sync::LazyLock;
+use std::collections::HashSet;
+use std::fmt;
 
-use regex::{Captures, Regex};
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-/// YAML needs a `?` before a key of over 1024 characters. It does no harm before a shorter one.
-const LONG_KEY: usize = 100;
-
-static STRING: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r#"("(?:[^"\\]|\\.)*")(\s*:)?"#).ok());
-
-/// The same documents as YAML, on the same lines. `None` unless `text` is a series of JSON objects
-/// and arrays.
-pub fn as_yaml(text: &str) -> Option<String> {
-    let mut documents = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let (mut yaml, mut start) = (String::new(), 0);
-    while let Some(parsed) = documents.next() {
+/// Each document, with the number of lines before it. `None` unless `text` is a series of objects and arrays.
+pub fn split(text: &str) -> Option<Vec<(usize, &str)>> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut documents, mut start, mut lines) = (Vec::new(), 0, 0);
+    while let Some(parsed) = stream.next() {
         parsed.ok()?;
-        let spaced = text.get(start..documents.byte_offset())?;
-        let document = Some(spaced.trim_start()).filter(|it| it.starts_with(['{', '[']))?;
-        let breaks = spaced.strip_suffix(document)?.matches('\n').count();
-        yaml += &"\n".repeat(breaks.max(usize::from(start > 0)));
-        yaml += "--- ";
-        yaml += &STRING.as_ref()?.replace_all(document, respell);
-        start = documents.byte_offset();
+        let document = text.get(start..stream.byte_offset()).filter(|it| it.trim_start().starts_with(['{', '[']))?;
+        documents.push((lines, document));
+        (start, lines) = (stream.byte_offset(), lines + document.matches('\n').count());
     }
-    Some(yaml)
+    Some(documents)
 }
 
-fn respell(string: &Captures<'_>) -> String {
-    let is_long_key = string.get(2).is_some() && string[0].len() > LONG_KEY;
-    let mut spelled = String::from(if is_long_key { "? " } else { "" });
-    for character in string[0].chars() {
-        match character {
-            '\u{7f}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}' => {
-                spelled += &format!("\\u{:04x}", u32::from(character));
-            }
-            _ => spelled.push(character),
-        }
+/// Counts a document's values, and refuses a repeated key, of which `serde_json` would silently keep the last.
+pub struct Count;
+
+impl<'de> DeserializeSeed<'de> for Count {
+    type Value = usize;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<usize, D::Error> {
+        deserializer.deserialize_any(self)
     }
-    spelled
+}
+
+impl<'de> Visitor<'de> for Count {
+    type Value = usize;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("JSON")
+    }
+
+    visit_scalars!(1);
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<usize, A::Error> {
+        std::iter::from_fn(|| items.next_element_seed(Self).transpose()).chain([Ok(1)]).sum()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<usize, A::Error> {
+        let (mut keys, mut count) = (HashSet::new(), 1);
+        while let Some(key) = entries.next_key::<String>()? {
+            if let Some(repeated) = keys.replace(key) {
+                return Err(Error::custom(format!("repeats the key {repeated}")));
+            }
+            count += entries.next_value_seed(Self)?;
+        }
+        Ok(count)
+    }
 }

@@ -29,14 +29,6 @@ impl<'de> Deserialize<'de> for Lines {
     }
 }
 
-macro_rules! ignore_scalars {
-    ($($method:ident($($scalar:ty)?)),*) => {$(
-        fn $method<E>(self $(, _: $scalar)?) -> Result<Self, E> {
-            Ok(self)
-        }
-    )*};
-}
-
 impl<'de> Visitor<'de> for Lines {
     type Value = Self;
 
@@ -44,15 +36,7 @@ impl<'de> Visitor<'de> for Lines {
         formatter.write_str("YAML")
     }
 
-    ignore_scalars!(
-        visit_unit(),
-        visit_none(),
-        visit_bool(bool),
-        visit_i64(i64),
-        visit_u64(u64),
-        visit_f64(f64),
-        visit_str(&str)
-    );
+    visit_scalars!(Self::default());
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         while let Some(item) = items.next_element::<Spanned<Self>>()? {

@@ -1,5 +1,18 @@
 //! Reading what users write: text, YAML, JSON and HCL, and checks against a schema.
 
+/// The methods of a visitor that has one answer for every scalar.
+macro_rules! visit_scalars {
+    ($answer:expr) => {
+        visit_scalars!($answer; visit_unit(), visit_none(), visit_bool(bool));
+        visit_scalars!($answer; visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+    };
+    ($answer:expr; $($method:ident($($scalar:ty)?)),*) => {$(
+        fn $method<E>(self $(, _: $scalar)?) -> Result<Self::Value, E> {
+            Ok($answer)
+        }
+    )*};
+}
+
 mod check;
 mod coerce;
 mod hcl;

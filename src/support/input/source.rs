@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use serde::de::DeserializeSeed;
 use serde_json::Value;
 use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, Budget, DuplicateMappingKey};
 use serde_saphyr::UserMessageFormatter;
@@ -49,7 +50,7 @@ pub struct Source {
     name: String,
     text: String,
     /// Worked out only when an error needs a line number.
-    lines: OnceLock<Vec<Lines>>,
+    lines: OnceLock<Vec<(usize, Lines)>>,
 }
 
 impl std::hash::Hash for Source {
@@ -62,7 +63,7 @@ impl Source {
     pub fn new(name: impl Into<String>, text: String) -> Self {
         Self {
             name: name.into(),
-            text: json::as_yaml(&text).unwrap_or(text),
+            text,
             lines: OnceLock::new(),
         }
     }
@@ -85,9 +86,10 @@ impl Source {
 
     /// The documents that aren't empty, each with its index for [`place`](Self::place).
     pub fn documents(&self) -> Result<Vec<(usize, Value)>> {
-        let documents: Vec<Value> =
-            serde_saphyr::from_multiple_with_options(&self.text, yaml_options())
-                .map_err(|error| self.explain(&error))?;
+        let documents: Vec<Value> = match json::split(&self.text) {
+            Some(all) => all.into_iter().map(|(lines, text)| self.parse_json(lines, text)).collect::<Result<_>>()?,
+            None => serde_saphyr::from_multiple_with_options(&self.text, yaml_options()).map_err(|error| self.explain(&error))?,
+        };
         Ok(documents.into_iter().enumerate().filter(|(_, document)| !document.is_null()).collect())
     }
 
@@ -99,6 +101,18 @@ impl Source {
             serde_saphyr::from_multiple_with_options(&self.text, options).unwrap_or_default();
         lax.get(index).into_iter().for_each(|lax| adopt_booleans(&mut document, lax));
         document
+    }
+
+    fn parse_json(&self, lines_before: usize, text: &str) -> Result<Value> {
+        let explain = |error: serde_json::Error| {
+            let message = error.to_string();
+            let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+            Error::invalid(problem).during(format!("{}:{}", self.name, lines_before + error.line()))
+        };
+        if json::Count.deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(explain)? > MAX_NODES {
+            return Err(Error::invalid(TOO_LARGE).during(&self.name));
+        }
+        serde_json::from_str(text).map_err(explain)
     }
 
     fn explain(&self, error: &serde_saphyr::Error) -> Error {
@@ -136,10 +150,14 @@ impl Source {
         if self.is_hcl() {
             return self.name.clone();
         }
-        let parse = || {
-            serde_saphyr::from_multiple_with_options(&self.text, yaml_options()).unwrap_or_default()
+        // Only the YAML parser tells lines, and nearly every JSON document is YAML too.
+        let parts = || json::split(&self.text).unwrap_or_else(|| vec![(0, &self.text)]).into_iter();
+        let parse = |(before, text)| {
+            let all = serde_saphyr::from_multiple_with_options(text, yaml_options());
+            all.unwrap_or_else(|_| vec![Lines::default()]).into_iter().map(move |lines| (before, lines))
         };
-        match self.lines.get_or_init(parse).get(document).and_then(|lines| lines.find(path)) {
+        let lines = self.lines.get_or_init(|| parts().flat_map(parse).collect()).get(document);
+        match lines.and_then(|(before, lines)| Some(*before as u64 + lines.find(path)?)) {
             Some(line) => format!("{}:{line}", self.name),
             None => self.name.clone(),
         }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::backends::ceph::Client;
 use crate::backends::ceph::call::Call;
+use crate::backends::ceph::client::Client;
 use crate::backends::ceph::names::ImageName;
 use crate::model::{Change, Error, ErrorKind, Result, short_hash};
 

@@ -9,16 +9,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use self::caps::Caps;
-use super::call::Call;
-use super::{Client, Context, DEFAULT_TIMEOUT, config, key, volumes};
-use crate::model::{
-    Change, Descriptor, Ensure, Error, Export, Found, Listing, Loss, LossKind, NO_LOSS, Plan,
-    REDACTED, Relations, ResourceType, Result, Secret, Transition, Verdict,
-};
+use crate::model::{Change, Descriptor, Ensure, Error, Export, Found, Listing, Loss, LossKind, NO_LOSS, Plan, REDACTED, Relations, ResourceType, Result, Secret, Transition, Verdict};
 use crate::support::rbd;
-
-const PREFIX: &str = "client.";
+use self::caps::Caps;
+use super::{DEFAULT_TIMEOUT, config, key, volumes};
+use super::call::Call;
+use super::client::{Client, Context};
+use super::names::{USER_PREFIX, entity};
 
 const EXAMPLE: &str = "
 ceph_client { 'kube':
@@ -53,22 +50,6 @@ pub struct User {
     entity: String,
     key: Secret,
     caps: Caps,
-}
-
-/// A user's name with `client.` before it.
-pub fn entity(attribute: &str, name: &str) -> Result<String> {
-    if name.starts_with(PREFIX) {
-        return Err(
-            Error::at(attribute, format!("must not start with '{PREFIX}'")).hint("Leave that out")
-        );
-    }
-    // The name becomes a `[section]` heading in a keyring, so it must hold none of that file's syntax.
-    let is_plain = |c: char| c.is_ascii_graphic() && !"[]#;\\\"'*".contains(c);
-    match !name.is_empty() && name.chars().all(is_plain) {
-        true => Ok(format!("{PREFIX}{name}")),
-        false => Err(Error::at(attribute, format!("{name:?} is not a user's name"))
-            .hint("Use letters, digits, '.', '-' and '_'")),
-    }
 }
 
 pub struct CephClient;
@@ -132,7 +113,7 @@ impl ResourceType for CephClient {
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<User>> {
         let mut listing = Listing::default();
         for user in all(context.client).await? {
-            match user.entity.strip_prefix(PREFIX).map(|name| entity("name", name)) {
+            match user.entity.strip_prefix(USER_PREFIX).map(|name| entity("name", name)) {
                 Some(Ok(_)) => listing.items.push(user),
                 Some(Err(_)) => listing.gaps.push(format!("{:?} can't be a title", user.entity)),
                 None => {}
@@ -142,7 +123,7 @@ impl ResourceType for CephClient {
     }
 
     fn export(&self, live: &User) -> Result<Export> {
-        let name = live.entity.strip_prefix(PREFIX).unwrap_or_default();
+        let name = live.entity.strip_prefix(USER_PREFIX).unwrap_or_default();
         let columns = ["mon", "osd", "mgr", "mds"]
             .map(|it| (it, live.caps.get(it).cloned().unwrap_or_default()));
         Ok(Export {

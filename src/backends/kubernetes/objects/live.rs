@@ -2,16 +2,16 @@
 
 use serde_json::Value;
 
-use super::identity::Identity;
-use super::{merge, restart, secret};
+use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
 use crate::backends::kubernetes::api::object::{Collection, Object};
-use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
-use crate::backends::kubernetes::ownership::managers::{Manager, Managers};
 use crate::backends::kubernetes::ownership::marks;
+use crate::backends::kubernetes::ownership::managers::{Manager, Managers};
 use crate::model::Result;
+use super::{merge, secret};
+use super::identity::Identity;
 
 /// What is ignored in a declaration, so that `kubectl get -o yaml` can be applied as it is.
 pub const BOOKKEEPING: [tree::Path<'static>; 14] = [
@@ -50,6 +50,10 @@ const JOB_LABELS: [&str; 4] = [
     "batch.kubernetes.io/controller-uid",
     "batch.kubernetes.io/job-name",
 ];
+
+/// The annotation whose change restarts the pods. It is stripped before comparing, so it is never drift.
+pub const RESTART: tree::Path<'static> =
+    &["spec", "template", "metadata", "annotations", "tautline/restarted-at"];
 
 /// A live object, and where it is kept.
 #[derive(Clone)]
@@ -157,7 +161,7 @@ fn server_made(kind: BuiltIn, object: &Value) -> Vec<Vec<&'static str>> {
 
 pub fn drop_bookkeeping(object: &mut Value) {
     marks::strip(object);
-    if tree::take(object, restart::MARK).is_some() {
+    if tree::take(object, RESTART).is_some() {
         tree::drop_if_empty(object, &["spec", "template", "metadata", "annotations"]);
     }
     for path in BOOKKEEPING {

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::wanted::Wanted;
-use super::{plan, schema};
-use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::cluster::discovery;
 use crate::model::{Error, ErrorKind, did_you_mean};
+use super::schema;
+use super::wanted::Wanted;
 
 const MISFIT: &str = "failed to create typed patch object";
 const REPEAT: &str = "duplicate entries for key";
@@ -62,5 +62,5 @@ pub fn unknown_field(wanted: &Wanted, schema: schema::Schema<'_>, fields: &Value
     let (path, known) = schema.unknown_field(fields)?;
     let hint = did_you_mean(path.last()?, known);
     let hint = hint.unwrap_or_else(|| "`kubectl explain` lists the fields".into());
-    Some(plan::in_declaration(wanted, Error { path, ..Error::invalid("unknown field").hint(hint) }))
+    Some(wanted.in_declaration(Error { path, ..Error::invalid("unknown field").hint(hint) }))
 }

@@ -24,7 +24,7 @@ pub fn respelled(
     live: &Value,
 ) -> Result<Value> {
     let mut fields = wanted.fields.clone();
-    schema.coerce(&mut fields).map_err(|error| in_declaration(wanted, error))?;
+    schema.coerce(&mut fields).map_err(|error| wanted.in_declaration(error))?;
     if wanted.identity.kind.built_in() == BuiltIn::Secret {
         secret::restore(&mut fields, live)?;
     }
@@ -40,12 +40,6 @@ pub fn respelled(
     Ok(fields)
 }
 
-/// Puts an error about a field into the declaration's terms.
-pub fn in_declaration(wanted: &Wanted, error: Error) -> Error {
-    let (field, inside) = error.path.split_first().map_or(("", &[][..]), |(a, b)| (a, b));
-    let path = [&[wanted.attribute(field, "")], inside].concat().join(".");
-    Error { hint: error.hint.clone(), ..Error::at(&path, &error.message) }
-}
 
 /// Hides a change to a Secret's values, or to what may be a copy of them.
 fn conceal(kind: BuiltIn, change: &mut Change) {

@@ -3,16 +3,13 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::live::Live;
-use super::write::Write;
+use crate::backends::kubernetes::api::{requests, tree};
 use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::BuiltIn;
-use crate::backends::kubernetes::api::{requests, tree};
 use crate::model::{Change, NO_LOSS, Plan, Result, Verdict};
+use super::live::{Live, self};
+use super::write::Write;
 
-/// The annotation whose change restarts the pods. It is stripped before comparing, so it is never drift.
-pub const MARK: tree::Path<'static> =
-    &["spec", "template", "metadata", "annotations", "tautline/restarted-at"];
 const MANAGER: &str = "tautline-refresh";
 
 pub fn can_restart(kind: BuiltIn) -> bool {
@@ -43,6 +40,6 @@ pub fn plan(context: &Context<'_>, live: &Live, verdict: Verdict<Write>) -> Resu
 
 pub fn request(live: &Live) -> crate::transport::http::Request {
     let mut patch = json!({});
-    tree::set(&mut patch, MARK, Timestamp::now().to_string().into());
+    tree::set(&mut patch, live::RESTART, Timestamp::now().to_string().into());
     requests::amend_as(MANAGER, &live.collection, &live.object, patch)
 }

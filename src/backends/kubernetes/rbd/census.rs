@@ -3,29 +3,19 @@
 
 use std::collections::HashSet;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
 
-use serde_json::Value;
-
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{KUBERNETES, Object, VOLUMES};
+use crate::backends::kubernetes::cluster::view::{Filter, Index, self};
+use crate::model::{ErrorKind, Key, Lease, Loss, Plan, Result, lock, short_hash, unless_denied};
+use crate::support::cache::Age;
+use crate::support::rbd::Image;
+use super::{credentials, csi_config, read};
 use super::backing::Backing;
-use super::inline::{self, Address, Inline};
+use super::inline::{Address, Inline, self};
 use super::spec::Reference;
 use super::volume::Volume;
 use super::workload::Workload;
-use super::{credentials, csi_config, read};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{KUBERNETES, Object, VOLUMES};
-use crate::backends::kubernetes::api::tree;
-use crate::backends::kubernetes::cluster::view::{self, Filter, Index};
-use crate::backends::kubernetes::lifecycle::removal;
-use crate::backends::kubernetes::ownership::marks;
-use crate::model::{
-    Error, ErrorKind, Key, Lease, Loss, Plan, Result, lock, short_hash, unless_denied,
-};
-use crate::support::cache::Age;
-use crate::support::rbd::Image;
-
-const MOMENT: Duration = Duration::from_secs(1);
 
 /// The RBD volumes, by `image NAME`, by handle and by Secret. A placeholder stands for the volume that it saves.
 static SOURCES: Index = Index {
@@ -57,7 +47,7 @@ static INLINE: Index = Index {
 
 /// The pairs of volumes that may write to one image, and of which a plan has said so.
 #[derive(Default)]
-struct Doubts(Mutex<HashSet<(String, String)>>);
+pub struct Doubts(pub Mutex<HashSet<(String, String)>>);
 
 /// The leases that a write needs, and what it would lose where a conflict couldn't be ruled out.
 #[derive(Default)]
@@ -86,7 +76,7 @@ fn for_writing(context: &Context<'_>) -> Age {
     if context.noop { Age::Any } else { Age::Recent }
 }
 
-fn handle_of(backing: &Backing) -> Option<Key> {
+pub fn handle_of(backing: &Backing) -> Option<Key> {
     let csi = backing.csi.as_ref()?;
     Some(Key::new(KUBERNETES, "volume handle", &csi.handle).within(Some(&csi.driver)))
 }
@@ -225,62 +215,6 @@ pub async fn warn_of_second_writer(context: &Context<'_>, volume: &Volume) -> Re
         ));
     }
     Ok(())
-}
-
-/// Labels a volume that is about to be created, so that [`confirm_creation`] finds it.
-pub fn label(volume: &mut Value, backing: &Backing) {
-    tree::set(
-        volume,
-        &["metadata", "labels", marks::IMAGE],
-        short_hash(&backing.source.image, 10).into(),
-    );
-}
-
-/// Takes a new volume back if another run has just made one with its image or its handle. The server has no
-/// way to make a creation depend on other objects.
-pub async fn confirm_creation(context: &Context<'_>, new: &Object) -> Result<()> {
-    let (Some(mut own), Some(hash)) =
-        (Volume::recognise(new)?, new.metadata().labels.get(marks::IMAGE))
-    else {
-        return Ok(());
-    };
-    own.backing.complete_image(context).await?;
-    let (doubts, began) = (context.memo.get::<Doubts>(), Instant::now());
-    let clashes = |other: &Volume| {
-        let is_accepted =
-            lock(&doubts.0).contains(&(new.name().into(), other.object.name().into()));
-        let both_write = own.is_writable()
-            && other.is_writable()
-            && other.backing.image().may_be(&own.backing.image());
-        (both_write && !is_accepted)
-            || handle_of(&own.backing).is_some_and(|it| Some(it) == handle_of(&other.backing))
-    };
-    loop {
-        let mut rival = None;
-        for mut other in read::recognise_all(
-            &context.client.select(&VOLUMES, None, &format!("{}={hash}", marks::IMAGE)).await?,
-        )? {
-            other.backing.complete_image(context).await?;
-            if other.object.name() != new.name() && clashes(&other) {
-                rival = Some(other.object.name().to_owned());
-            }
-        }
-        match rival {
-            None => return Ok(()),
-            // If each sees the other, the first by name gives the other a moment to yield.
-            Some(rival) if new.name() < rival.as_str() && began.elapsed() < MOMENT => {
-                tokio::time::sleep(MOMENT / 20).await
-            }
-            Some(rival) => {
-                removal::discard(context, &VOLUMES, new).await?;
-                view::forget(context);
-                let problem = format!(
-                    "the volume '{rival}' was made at the same time, with its image or its handle"
-                );
-                return Err(Error::new(ErrorKind::Conflict, problem));
-            }
-        }
-    }
 }
 
 pub fn namesake_warning(one: (&str, &Image), other: (&str, &Image)) -> Option<String> {

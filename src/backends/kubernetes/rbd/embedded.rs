@@ -3,19 +3,20 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::backing::Backing;
-use super::census::{self, Reservations};
-use super::inline::Inline;
-use super::usage::{self, ImageRequirements};
-use super::volume::Volume;
-use super::workload::Workload;
+use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::object::{Collection, Object, VOLUMES};
-use crate::backends::kubernetes::api::tree;
 use crate::model::{Key, Result};
-use crate::support::rbd::{self, Image};
+use crate::support::rbd::{Image, self};
+use super::race;
+use super::backing::Backing;
+use super::census::{Reservations, self};
+use super::inline::Inline;
+use super::usage::{ImageRequirements, self};
+use super::volume::Volume;
+use super::workload::Workload;
 
-pub use super::census::confirm_creation;
+pub use super::race::confirm_creation;
 
 /// The backing in a PersistentVolume's `spec`, or in one of a pod's `volumes`.
 fn backing(holder: &Value) -> Option<Backing> {
@@ -50,7 +51,7 @@ pub fn prepare_creation(context: &Context<'_>, name: &str, fields: &mut Value) {
             "any claim that fits can take volume '{name}' and its data. Declare spec.claimRef"
         ));
     }
-    census::label(fields, &backing);
+    race::label(fields, &backing);
 }
 
 /// The leases on the images and the handle that `after` uses and `before` didn't. Refuses any that another

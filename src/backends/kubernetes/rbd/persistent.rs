@@ -4,28 +4,25 @@ use async_trait::async_trait;
 use http::Method;
 use serde_json::Value;
 
-use super::backing::Backing;
-use super::census::{self, Reservations};
-use super::credentials::{self, KeyWrite};
-use super::spec::{Outputs, Spec};
-use super::usage::{self, ImageRequirements};
-use super::volume::{self, Volume};
-use super::{advise, csi_config, read, read_only, replace, reservation, update};
 use crate::backends::kubernetes::Client;
+use crate::backends::kubernetes::api::{names, requests};
 use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::object::{NAMESPACES, Object, VOLUMES};
-use crate::backends::kubernetes::api::{names, requests};
 use crate::backends::kubernetes::cluster::{storage, view};
 use crate::backends::kubernetes::lifecycle::release;
 use crate::backends::kubernetes::lifecycle::removal::Removal;
 use crate::backends::kubernetes::lifecycle::replacement::Replacement;
 use crate::backends::kubernetes::ownership::managers;
-use crate::model::{
-    Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, NO_LOSS, Owned, Ownership,
-    Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
-};
+use crate::model::{Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, NO_LOSS, Owned, Ownership, Plan, Relations, Release, ResourceType, Result, Transition, Verdict};
 use crate::support::rbd;
 use crate::transport::http::Request;
+use super::{advise, credentials, csi_config, race, read, read_only, replace, reservation, update};
+use super::backing::Backing;
+use super::census::{Reservations, self};
+use super::key::KeyWrite;
+use super::spec::{Outputs, Spec};
+use super::usage::{ImageRequirements, self};
+use super::volume::{Volume, self};
 
 pub struct PersistentSource;
 
@@ -204,7 +201,7 @@ async fn send(
     if let Some(request) = request {
         let volume = written.insert(context.client.write(&request, context.warnings).await?);
         if request.method == Method::POST {
-            census::confirm_creation(context, volume).await?;
+            race::confirm_creation(context, volume).await?;
         }
     }
     if let Some(key) = key {
@@ -245,7 +242,7 @@ impl New {
         let mut reservations = Reservations::default();
         census::choose_handle(context, &name, &mut backing, &mut reservations).await?;
         json_patch::merge(&mut body, &backing.patch());
-        census::label(&mut body, &backing);
+        race::label(&mut body, &backing);
         if backing.source.read_only {
             let enforcement = read_only::enforce(&Volume::unsaved(&body)?, spec)?;
             json_patch::merge(&mut body, &enforcement);

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::volume::{self, Stub, Volume};
-use super::wanted::Wanted;
-use crate::backends::nomad::{Context, DESTRUCTION, key, namespace};
+use crate::backends::nomad::{DESTRUCTION, key, namespace};
+use crate::backends::nomad::client::Context;
 use crate::model::{Effect, Error, Key, Lease, Loss, Result};
+use super::volume::{Stub, Volume, self};
+use super::wanted::Wanted;
 
 pub fn name_key(display_name: &str) -> Key {
     key("CSI display name", display_name)

@@ -16,16 +16,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use crate::model::{Ambiguous, Capabilities, Descriptor, Ensure, Export, Found, Key, Listing, Relations, ResourceType, Result, Transition, Verdict};
 use self::spec::{CsiSpec, Declared};
 use self::volume::Volume;
 use self::wanted::Wanted;
 use self::write::Write;
-use super::client::concurrently;
-use super::{Client, Context, namespace, size};
-use crate::model::{
-    Ambiguous, Capabilities, Descriptor, Ensure, Export, Found, Key, Listing, Relations,
-    ResourceType, Result, Transition, Verdict,
-};
+use super::{Client, namespace, size};
+use super::client::{Context, concurrently};
 
 pub use self::spec::{Creation, Registration};
 

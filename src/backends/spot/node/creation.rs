@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
-use super::blocks::{Configuration, Extent, NODE};
-use super::{Context, Wanted};
+use crate::backends::spot::client::Context;
 use crate::model::{Error, ErrorKind, REDACTED, Result};
-use crate::support::wait::{self, Progress};
+use crate::support::wait::{Progress, self};
+use super::blocks::{Configuration, Extent, NODE};
+use super::spec::Wanted;
 
 /// Builds the `statefulNode` to create, and checks that it has all that a new node needs.
 pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Value> {

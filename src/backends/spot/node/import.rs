@@ -4,14 +4,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::blocks::{LOCKS, NODE, Name};
-use super::watch::{Watch, stuck};
-use super::{Context, Wanted, secrets};
-use crate::backends::spot::Client;
 use crate::backends::spot::api::Import;
+use crate::backends::spot::client::{Client, Context};
 use crate::backends::spot::status::{Phase, Status};
 use crate::model::{Error, ErrorKind, Result};
-use crate::support::wait::{self, Progress};
+use crate::support::wait::{Progress, self};
+use super::secrets;
+use super::blocks::{LOCKS, NODE, Name};
+use super::spec::Wanted;
+use super::watch::{Watch, stuck};
 
 /// `import_vms`, which serializes as the request without its node.
 #[derive(Deserialize, Serialize, JsonSchema)]

@@ -23,20 +23,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
+use crate::model::{Ambiguous, Capabilities, Descriptor, Ensure, Error, Export, Found, Key, Listing, Loss, Misuse, Plan, Relations, ResourceType, Result, Transition, Verdict};
 use self::import::ImportVm;
 use self::live::Live;
 use self::spec::{Spec, Wanted};
 use self::update::Update;
 use self::watch::Watch;
-use super::Client;
 use super::api::Node;
+use super::client::{Client, Context};
 use super::status::Status;
-use crate::model::{
-    self, Ambiguous, Capabilities, Descriptor, Ensure, Error, Export, Found, Key, Listing, Loss,
-    Misuse, Plan, Relations, ResourceType, Result, Transition, Verdict,
-};
-
-type Context<'a> = model::Context<'a, Client>;
 
 const TITLE: &str = "The node's name in Spot, or the ID of one that exists.";
 const EXAMPLE: &str = "

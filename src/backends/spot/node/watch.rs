@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use super::Context;
-use crate::backends::spot::Client;
+use crate::backends::spot::client::{Client, Context};
 use crate::backends::spot::status::Status;
 use crate::model::{Error, ErrorKind, Result};
-use crate::support::wait::{self, Progress};
+use crate::support::wait::{Progress, self};
 
 /// One node that is being changed.
 #[derive(Clone, Copy)]

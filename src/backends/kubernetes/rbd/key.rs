@@ -1,0 +1,116 @@
+//! Keeps a declared `key` in the volume's Secret, in the form that its driver needs.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::json;
+
+use crate::backends::kubernetes::api::requests;
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{NAMESPACES, Object, SECRETS};
+use crate::model::{Change, Effect, Error, REDACTED, Result};
+use crate::support::cache::Age;
+use crate::transport::http::Request;
+use super::census;
+use super::credentials::{data_of, key_of, read};
+use super::spec::{Driver, Reference, Spec};
+use super::volume::Volume;
+
+/// A write that puts the declared `key` into a volume's Secret.
+pub struct KeyWrite {
+    pub change: Change,
+    request: Request,
+    secret: Reference,
+}
+
+impl KeyWrite {
+    /// `None` if no key is declared, or the Secret already suits the volume and its driver.
+    pub async fn plan(context: &Context<'_>, spec: &Spec, volume: &Volume) -> Result<Option<Self>> {
+        let Some(key) = &spec.key else { return Ok(None) };
+        let secret = volume.secret().ok_or_else(|| {
+            Error::at("key", "needs secret_ref beside it")
+                .hint("Name the Secret that is to hold it")
+        })?;
+        // Under noop, an earlier volume has already planned this Secret. Volumes that share one declare the
+        // same key.
+        if let Some(Effect::Written(None)) = context.ledger.simulated(&key_of(&secret)) {
+            return Ok(None);
+        }
+        let driver = volume.backing.driver();
+        let user = spec.user.clone().or_else(|| volume.backing.source.attributes().user);
+        let wanted = entries(driver, &user.unwrap_or_default(), key.expose());
+        let suits = |live: &Option<Object>| -> Result<bool> {
+            let Some(data) = live.as_ref().map(data_of).transpose()? else { return Ok(false) };
+            Ok(wanted.iter().all(|(name, value)| data.get(*name) == value.as_ref()))
+        };
+        if suits(&read(context, &secret, Age::Any).await?)? {
+            return Ok(None);
+        }
+        let live = read(context, &secret, Age::Now).await?;
+        if suits(&live)? {
+            return Ok(None);
+        }
+
+        let data = live.as_ref().map(data_of).transpose()?.unwrap_or_default();
+        if wanted.iter().any(|(name, value)| value.is_none() && data.contains_key(*name))
+            && let Some(other) = census::under_other_driver(context, volume, &secret).await?
+        {
+            return Err(Error::refused(format!(
+                "volume '{other}' uses Secret {secret} under the other driver, which needs another form of it"
+            ))
+            .hint("Give this volume a Secret of another name"));
+        }
+        if driver == Driver::InTree && data.keys().any(|name| !wanted.contains_key(name.as_str())) {
+            return Err(Error::refused(format!(
+                "Secret {secret} has other entries, any of which the in-tree driver may take for the key"
+            ))
+            .hint("Give this volume a Secret of its own"));
+        }
+        // ceph-csi prefers an entry `key` to `userKey`, so that entry has to go. That is safe only if it is a copy.
+        let copies = [wanted.get("userKey").and_then(Option::as_ref), data.get("userKey")];
+        let is_copy = |value| copies.contains(&Some(value));
+        if driver != Driver::InTree && data.get("key").is_some_and(|value| !is_copy(value)) {
+            return Err(Error::refused(format!(
+                "Secret {secret} has an entry 'key' with another value, which ceph-csi would use instead"
+            ))
+            .hint("Give this volume a Secret of its own"));
+        }
+        let request = match &live {
+            Some(live) => requests::merge_patch(&SECRETS, live, json!({ "data": wanted })),
+            None => {
+                let mut new = json!({ "metadata": { "name": secret.name } });
+                json_patch::merge(&mut new, &json!({ "data": wanted }));
+                requests::create(&SECRETS, secret.namespace.as_deref(), &new)
+            }
+        };
+        let change = Change::new("key", (!data.is_empty()).then_some(REDACTED), REDACTED);
+        Ok(Some(Self { change: Change { is_separate: true, ..change }, request, secret }))
+    }
+
+    pub async fn dry_run(&self, context: &Context<'_>) -> Result<()> {
+        let namespace = self.secret.namespace.as_deref().unwrap_or_default();
+        let pending = [key_of(&self.secret), NAMESPACES.key(None, namespace)];
+        if pending.iter().any(|key| context.ledger.simulated(key).is_some()) {
+            return Ok(());
+        }
+        let request = requests::dry_run(self.request.clone());
+        context.client.write(&request, context.warnings).await.map(drop)
+    }
+
+    pub async fn apply(&self, context: &Context<'_>) -> Result<()> {
+        context.client.write(&self.request, context.warnings).await.map(drop)
+    }
+}
+
+/// The entries that a driver needs, and as `None` those that would mislead it.
+fn entries(driver: Driver, user: &str, key: &str) -> BTreeMap<&'static str, Option<String>> {
+    let under = |needed_by, text: &str| (driver == needed_by).then(|| BASE64_STANDARD.encode(text));
+    BTreeMap::from([
+        ("key", under(Driver::InTree, key)),
+        ("adminId", None),
+        ("userID", under(Driver::Csi, user)),
+        ("userKey", under(Driver::Csi, key)),
+    ])
+}
+
