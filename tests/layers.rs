@@ -24,7 +24,10 @@ const FOLDERS: &[(&str, Layers)] = &[
         ],
     ),
     ("backends", &[&["ceph", "kubernetes", "nomad", "spot"]]),
-    ("backends/kubernetes", &[&["api"], &["cluster"], &["ownership"], &["lifecycle"], &["rbd"], &["objects", "doctor"]]),
+    (
+        "backends/kubernetes",
+        &[&["api"], &["cluster"], &["ownership"], &["lifecycle"], &["rbd"], &["objects", "doctor"]],
+    ),
 ];
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {

@@ -119,7 +119,7 @@ pub fn judge(case: &Case, fate: impl Fn(&Key) -> Fate) -> Judgement {
         Ruling::Warn => Judgement::Go { warnings: clauses(&decisive) },
         Ruling::Wait => Judgement::Wait {
             starts_grace: has(LossKind::SecretValue) && case.dropped_for.is_none(),
-            warns: has(LossKind::Rollout),
+            warns: has(LossKind::Rollout) || case.reason == Reason::Named,
             why,
         },
         Ruling::Spare => Judgement::Spare,
@@ -158,6 +158,7 @@ pub fn judge_set(members: &[(&Case, Vec<&Key>)]) -> Vec<Judgement> {
 }
 
 impl Judgement {
+    /// What the other members of its set may count on: see [`judge_set`].
     pub fn fate(&self) -> Fate {
         match self {
             Self::Go { .. } | Self::Refuse(_) => Fate::Goes,

@@ -191,7 +191,10 @@ impl Ownership {
             // An owner is one catalog, so it has moved the thing into its bundle.
             (None, Some(_)) => !(joins && holder.owner == own.owner),
             (None, None) => {
-                !(own.owner.is_some() && facts.covers_ownerless && self.holders.len() == 1)
+                !(own.owner.is_some()
+                    && own.bundle.is_none()
+                    && facts.covers_ownerless
+                    && self.holders.len() == 1)
             }
         });
         new.holders.insert(own);

@@ -17,6 +17,8 @@ pub struct Relations {
     pub uses: Vec<Key>,
     /// Things that are ordered like those, but that may go while it stays.
     pub follows: Vec<Key>,
+    /// Things that are better created after it, though they don't name it: the claim that it is reserved for.
+    pub precedes: Vec<Key>,
     /// The keys of the [leases](super::Lease) that it is likely to hold. Where the order allows, a
     /// resource that gives one up goes before the resource that wants it.
     pub leases: Vec<Key>,
@@ -50,6 +52,7 @@ impl Relations {
             within: Vec::new(),
             uses: Vec::new(),
             follows: Vec::new(),
+            precedes: Vec::new(),
             leases: Vec::new(),
             shares: Vec::new(),
             files: Vec::new(),

@@ -2,14 +2,14 @@
 
 use async_trait::async_trait;
 
+use super::client::Client;
+use super::config::{self, Config};
+use super::doctor;
 use crate::engine::Backend;
 use crate::model::{Diagnosis, Result, Usage};
 use crate::settings::Target;
 use crate::support::rbd::CEPH;
 use crate::transport::program::Runner;
-use super::doctor;
-use super::client::Client;
-use super::config::{Config, self};
 
 #[async_trait]
 impl Backend for Client {

@@ -10,12 +10,12 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use serde::de::DeserializeOwned;
 use tokio::process::Command;
 
+use super::call::Call;
+use super::config::{self, Config, Source};
+use super::exit::Exit;
 use crate::model::{Error, ErrorKind, Result, Secret};
 use crate::transport::Tally;
 use crate::transport::program::{Failure, Runner};
-use super::call::Call;
-use super::config::{Config, Source, self};
-use super::exit::Exit;
 
 pub struct Client {
     pub config: Config,

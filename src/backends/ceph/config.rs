@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::{key, names};
 use crate::model::{Error, ErrorKind, Key, Relations, Result, Secret};
 use crate::settings::{Target, read_non_empty, variable};
-use super::{key, names};
 
 pub const VARIABLES: [&str; 3] = ["CEPH_CONF", "CEPH_ARGS", "CEPH_KEYRING"];
 const DEFAULT_CONF: &str = "/etc/ceph/ceph.conf";

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use crate::model::{Diagnosis, ErrorKind, Listing, Result, Usage, unless_denied};
-use crate::support::quantity::Size;
-use crate::support::rbd::{Image, Mount};
-use super::{image, pool};
 use super::call::Call;
 use super::client::Client;
 use super::config::Source;
 use super::names::{ImageName, Place};
-use super::volumes::{Monitors, self};
+use super::volumes::{self, Monitors};
+use super::{image, pool};
+use crate::model::{Diagnosis, ErrorKind, Listing, Result, Usage, unless_denied};
+use crate::support::quantity::Size;
+use crate::support::rbd::{Image, Mount};
 
 pub async fn examine(client: &Client) -> Diagnosis {
     let mut diagnosis = Diagnosis::new(&client.config.origin, "");

@@ -118,13 +118,11 @@ impl fmt::Display for SnapshotName {
     }
 }
 
-
 /// A user's name with `client.` before it.
 pub fn entity(attribute: &str, name: &str) -> Result<String> {
     if name.starts_with(USER_PREFIX) {
-        return Err(
-            Error::at(attribute, format!("must not start with '{USER_PREFIX}'")).hint("Leave that out")
-        );
+        return Err(Error::at(attribute, format!("must not start with '{USER_PREFIX}'"))
+            .hint("Leave that out"));
     }
     // The name becomes a `[section]` heading in a keyring, so it must hold none of that file's syntax.
     let is_plain = |c: char| c.is_ascii_graphic() && !"[]#;\\\"'*".contains(c);

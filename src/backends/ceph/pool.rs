@@ -6,10 +6,10 @@ use futures::future::join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::{Error, ErrorKind, Listing, Result};
 use super::call::Call;
 use super::client::Client;
-use super::names::{ImageName, Place, SnapshotName, self};
+use super::names::{self, ImageName, Place, SnapshotName};
+use crate::model::{Error, ErrorKind, Listing, Result};
 
 /// Up to this many images of a pool are read one by one.
 const FEW: usize = 4;

@@ -7,12 +7,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::model::{Changes, Descriptor, Ensure, Error, Export, Found, Listing, Loss, NO_LOSS, Plan, Purpose, Relations, ResourceType, Result, Transition, Verdict, enumerate};
-use crate::support::quantity::Size;
-use super::{DEFAULT_TIMEOUT, config, pool, view};
 use super::call::Call;
 use super::client::{Client, Context};
-use super::names::{ImageName, SnapshotName, self};
+use super::names::{self, ImageName, SnapshotName};
+use super::{DEFAULT_TIMEOUT, config, pool, view};
+use crate::model::{
+    Changes, Descriptor, Ensure, Error, Export, Found, Listing, Loss, NO_LOSS, Plan, Purpose,
+    Relations, ResourceType, Result, Transition, Verdict, enumerate,
+};
+use crate::support::quantity::Size;
 
 const EXAMPLE: &str = "
 ceph_rbd_snapshot { 'kube/db@before-upgrade':

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::model::{Effect, Projection, Result};
-use crate::support::rbd::CEPH;
 use super::call::Call;
 use super::client::Context;
-use super::image::{Feature, self};
+use super::image::{self, Feature};
 use super::names::{ImageName, Place, SNAPSHOT_KIND, SnapshotName};
-use super::snapshot::{Snapshot, self};
+use super::snapshot::{self, Snapshot};
+use crate::model::{Effect, Projection, Result};
+use crate::support::rbd::CEPH;
 
 /// What other resources need to know of an image.
 #[derive(Clone)]

@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use crate::model::{Loss, Result, Usage};
-use crate::support::rbd::{Image, Mount, monitor};
 use super::call::Call;
 use super::client::{Client, Context};
 use super::names::ImageName;
+use crate::model::{Loss, Result, Usage};
+use crate::support::rbd::{Image, Mount, monitor};
 
 /// The addresses of this cluster's monitors.
 pub struct Monitors(pub Vec<String>);

@@ -3,14 +3,14 @@
 use async_trait::async_trait;
 use serde_json::Value;
 
+use super::client::{Client, MAX_CONNECTIONS};
+use super::config::{self, Config};
+use super::wire::is_uuid;
+use super::{doctor, transport};
 use crate::engine::Backend;
 use crate::model::{Attributes, Diagnosis, Result};
 use crate::settings::{Limits, Target};
 use crate::transport::http::{Endpoint, Request};
-use super::{doctor, transport};
-use super::client::{Client, MAX_CONNECTIONS};
-use super::config::{Config, self};
-use super::wire::is_uuid;
 
 #[async_trait]
 impl Backend for Client {

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use futures::{StreamExt, stream};
 use serde::de::DeserializeOwned;
 
+use super::errors::error_of;
 use crate::model::Result;
 use crate::transport::http::{Endpoint, Reply, Request};
-use super::errors::error_of;
 
 const PAGE_SIZE: usize = 500;
 pub type Context<'a> = crate::model::Context<'a, Client>;

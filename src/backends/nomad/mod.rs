@@ -25,7 +25,6 @@ pub use client::Client;
 pub use csi::snapshot;
 pub use size::Size;
 
-
 /// This back end's types.
 pub fn types() -> Vec<Arc<dyn AnyType>> {
     vec![

@@ -4,10 +4,10 @@ use http::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::model::{Attributes, Error, ErrorKind, Result};
-use crate::transport::http::{Request, segment};
 use super::client::Client;
 use super::status::Status;
+use crate::model::{Attributes, Error, ErrorKind, Result};
+use crate::transport::http::{Request, segment};
 
 const NODES: &str = "/azure/compute/statefulNode";
 

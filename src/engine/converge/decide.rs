@@ -102,6 +102,8 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             (Judgement::Spare, _) => return nothing(),
             (Judgement::Wait { why, starts_grace: true, .. }, Some(live)) => {
                 let step = format!("mark it as dropped, and remove it after seven days, as {why}");
+                let key = self.resource_type().relations(&self.wanted).identity;
+                context.warnings.add(format!("{key} is no longer declared, and will be removed in seven days unless it is again"));
                 return self.release(context, live, Release::MarkDropped, step).await;
             }
             (Judgement::Wait { why, warns, .. }, _) => {

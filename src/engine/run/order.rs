@@ -80,7 +80,7 @@ impl Run<'_> {
             }
         }
         order.preferred.extend(
-            [self.handovers(), self.set_leaders()]
+            [self.handovers(), self.set_leaders(), self.precedences()]
                 .concat()
                 .into_iter()
                 .filter_map(|it| self.lift(bundle, it)),
@@ -114,6 +114,18 @@ impl Run<'_> {
             let successors = wanting.get(key).into_iter().flatten();
             let successors = successors.filter(|(_, other)| self.has_same_target(*id, other));
             pairs.extend(successors.map(|(other_id, _)| (*id, *other_id)));
+        }
+        pairs
+    }
+
+    fn precedences(&self) -> Vec<Pair> {
+        let mut pairs = Vec::new();
+        for (id, entry) in self.catalog.entries().filter(|(_, it)| it.ensure == Ensure::Present) {
+            let keys = entry.valid_relations().into_iter().flat_map(|it| &it.precedes);
+            let later = keys.flat_map(|key| self.catalog.counterparts(entry, key));
+            pairs.extend(
+                later.filter(|(_, it)| it.ensure == Ensure::Present).map(|(other, _)| (id, other)),
+            );
         }
         pairs
     }

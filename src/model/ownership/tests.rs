@@ -66,6 +66,7 @@ fn declaring_adds_a_hold_and_takes_only_its_own_catalogs() {
         ("made a", "-", "covers", "made a -"),
         ("made -", "a", "", "made - a"),
         ("made -", "a", "covers", "made a"),
+        ("made -", "a/x", "covers", "made - a/x"),
         ("made - a", "a", "covers", "made - a"),
         ("made a", "a/x", "", "made a/x"),
         ("made -", "-/x", "covers", "made - -/x"),

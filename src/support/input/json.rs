@@ -11,7 +11,9 @@ pub fn split(text: &str) -> Option<Vec<(usize, &str)>> {
     let (mut documents, mut start, mut lines) = (Vec::new(), 0, 0);
     while let Some(parsed) = stream.next() {
         parsed.ok()?;
-        let document = text.get(start..stream.byte_offset()).filter(|it| it.trim_start().starts_with(['{', '[']))?;
+        let document = text
+            .get(start..stream.byte_offset())
+            .filter(|it| it.trim_start().starts_with(['{', '[']))?;
         documents.push((lines, document));
         (start, lines) = (stream.byte_offset(), lines + document.matches('\n').count());
     }

@@ -61,11 +61,7 @@ impl std::hash::Hash for Source {
 
 impl Source {
     pub fn new(name: impl Into<String>, text: String) -> Self {
-        Self {
-            name: name.into(),
-            text,
-            lines: OnceLock::new(),
-        }
+        Self { name: name.into(), text, lines: OnceLock::new() }
     }
 
     pub fn name(&self) -> &str {
@@ -87,8 +83,12 @@ impl Source {
     /// The documents that aren't empty, each with its index for [`place`](Self::place).
     pub fn documents(&self) -> Result<Vec<(usize, Value)>> {
         let documents: Vec<Value> = match json::split(&self.text) {
-            Some(all) => all.into_iter().map(|(lines, text)| self.parse_json(lines, text)).collect::<Result<_>>()?,
-            None => serde_saphyr::from_multiple_with_options(&self.text, yaml_options()).map_err(|error| self.explain(&error))?,
+            Some(all) => all
+                .into_iter()
+                .map(|(lines, text)| self.parse_json(lines, text))
+                .collect::<Result<_>>()?,
+            None => serde_saphyr::from_multiple_with_options(&self.text, yaml_options())
+                .map_err(|error| self.explain(&error))?,
         };
         Ok(documents.into_iter().enumerate().filter(|(_, document)| !document.is_null()).collect())
     }
@@ -106,10 +106,15 @@ impl Source {
     fn parse_json(&self, lines_before: usize, text: &str) -> Result<Value> {
         let explain = |error: serde_json::Error| {
             let message = error.to_string();
-            let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+            let problem =
+                message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
             Error::invalid(problem).during(format!("{}:{}", self.name, lines_before + error.line()))
         };
-        if json::Count.deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(explain)? > MAX_NODES {
+        if json::Count
+            .deserialize(&mut serde_json::Deserializer::from_str(text))
+            .map_err(explain)?
+            > MAX_NODES
+        {
             return Err(Error::invalid(TOO_LARGE).during(&self.name));
         }
         serde_json::from_str(text).map_err(explain)
@@ -154,7 +159,9 @@ impl Source {
         let parts = || json::split(&self.text).unwrap_or_else(|| vec![(0, &self.text)]).into_iter();
         let parse = |(before, text)| {
             let all = serde_saphyr::from_multiple_with_options(text, yaml_options());
-            all.unwrap_or_else(|_| vec![Lines::default()]).into_iter().map(move |lines| (before, lines))
+            all.unwrap_or_else(|_| vec![Lines::default()])
+                .into_iter()
+                .map(move |lines| (before, lines))
         };
         let lines = self.lines.get_or_init(|| parts().flat_map(parse).collect()).get(document);
         match lines.and_then(|(before, lines)| Some(*before as u64 + lines.find(path)?)) {

@@ -34,7 +34,7 @@ module PuppetX
           begin
             Child.open { |child| Provider.purging(child) { resource_type.instances } }
           rescue StandardError => e
-            raise Puppet::Error, "Nothing was purged, because the listing failed: #{e.message}"
+            raise Puppet::Error, "Nothing was purged: #{e.message}"
           end
           notice('The listing failed at the start of this run and works now, so the purge begins with the next run')
           super

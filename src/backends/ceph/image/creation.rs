@@ -4,19 +4,19 @@
 
 use std::collections::BTreeMap;
 
-use crate::backends::ceph::pool;
+use super::live::{self, Image};
+use super::metadata::{self, Metadata, Record};
+use super::spec::Wanted;
+use super::trash::{self, Trashed};
+use super::update::Difference;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::names::{ImageName, Place, SnapshotName};
+use crate::backends::ceph::pool;
 use crate::backends::ceph::snapshot::Snapshot;
-use crate::backends::ceph::view::{Outline, self};
+use crate::backends::ceph::view::{self, Outline};
 use crate::model::{Error, ErrorKind, NO_LOSS, Plan, Result};
 use crate::support::quantity::Size;
-use super::live::{Image, self};
-use super::metadata::{Metadata, Record, self};
-use super::spec::Wanted;
-use super::trash::{Trashed, self};
-use super::update::Difference;
 
 pub struct Creation {
     wanted: Wanted,

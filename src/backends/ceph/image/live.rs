@@ -6,17 +6,17 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::features::{Feature, Features};
+use super::metadata::Metadata;
+use super::spec::{Spec, Wanted};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Client;
 use crate::backends::ceph::names::{ImageName, SnapshotName};
-use crate::backends::ceph::pool::{Entry, Parent, self};
+use crate::backends::ceph::pool::{self, Entry, Parent};
 use crate::backends::ceph::snapshot::Snapshot;
 use crate::backends::ceph::view::Outline;
 use crate::model::Result;
 use crate::support::quantity::Size;
-use super::features::{Feature, Features};
-use super::metadata::Metadata;
-use super::spec::{Spec, Wanted};
 
 #[derive(Clone)]
 pub struct Image {

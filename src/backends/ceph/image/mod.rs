@@ -14,15 +14,18 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 
-use crate::model::{Capabilities, Descriptor, Ensure, Export, Found, Listing, NO_LOSS, Owned, Ownership, Plan, Purpose, Relations, ResourceType, Result, Transition, Verdict};
-use crate::support::rbd;
 use self::creation::{Creation, Site};
 use self::live::Image;
 use self::spec::{Outputs, Spec, Wanted};
 use self::update::Difference;
-use super::{DEFAULT_TIMEOUT, config, pool};
 use super::client::{Client, Context};
 use super::names::ImageName;
+use super::{DEFAULT_TIMEOUT, config, pool};
+use crate::model::{
+    Capabilities, Descriptor, Ensure, Export, Found, Listing, NO_LOSS, Owned, Ownership, Plan,
+    Purpose, Relations, ResourceType, Result, Transition, Verdict,
+};
+use crate::support::rbd;
 
 pub use self::features::Feature;
 pub use self::live::read;

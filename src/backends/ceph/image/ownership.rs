@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::live::Image;
+use super::metadata::{Metadata, Record};
+use super::spec::Wanted;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::names::Place;
 use crate::backends::ceph::pool::Survey;
 use crate::model::{Ownership, Result};
-use super::live::Image;
-use super::metadata::{Metadata, Record};
-use super::spec::Wanted;
 
 /// The pools and namespaces whose declared images already carry this catalog's owner. Images are taken
 /// over in the order of their declarations, so only the last of each is read, which keeps a quiet run

@@ -2,13 +2,13 @@
 
 use serde::Deserialize;
 
-use crate::backends::ceph::{view, volumes};
+use super::live::Image;
+use super::trash;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::names::ImageName;
+use crate::backends::ceph::{view, volumes};
 use crate::model::{Loss, Plan, Result};
-use super::trash;
-use super::live::Image;
 
 /// Who uses an image. A lock proves nothing, since it outlives a killed client.
 pub async fn users(context: &Context<'_>, image: &ImageName) -> Result<Vec<Loss>> {

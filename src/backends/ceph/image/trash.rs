@@ -1,18 +1,18 @@
 //! A pool's trash, which may hold several images of one name.
 
-use jiff::{SignedDuration, Timestamp};
 use jiff::civil::DateTime;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use crate::backends::ceph::snapshot;
-use crate::backends::ceph::call::Call;
-use crate::backends::ceph::client::{Client, Context};
-use crate::backends::ceph::names::ImageName;
-use crate::model::{Error, NO_LOSS, Plan, Result};
 use super::live::{Image, Info};
 use super::metadata::Metadata;
 use super::spec::Wanted;
 use super::update::Difference;
+use crate::backends::ceph::call::Call;
+use crate::backends::ceph::client::{Client, Context};
+use crate::backends::ceph::names::ImageName;
+use crate::backends::ceph::snapshot;
+use crate::model::{Error, NO_LOSS, Plan, Result};
 
 /// A line of `rbd trash ls -l`.
 #[derive(Deserialize)]

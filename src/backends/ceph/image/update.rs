@@ -1,13 +1,13 @@
 //! What differs between an image and its declaration, and the calls that correct it in place.
 
+use super::features::{Feature, Features};
+use super::live::{Image, Layout};
+use super::spec::Wanted;
+use super::{ownership, removal};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::model::{Change, Changes, Error, Loss, Plan, Result, Verdict};
 use crate::support::quantity::Size;
-use super::{ownership, removal};
-use super::features::{Feature, Features};
-use super::live::{Image, Layout};
-use super::spec::Wanted;
 
 #[derive(Default)]
 pub struct Difference {

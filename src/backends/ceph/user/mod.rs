@@ -9,13 +9,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::model::{Change, Descriptor, Ensure, Error, Export, Found, Listing, Loss, LossKind, NO_LOSS, Plan, REDACTED, Relations, ResourceType, Result, Secret, Transition, Verdict};
-use crate::support::rbd;
 use self::caps::Caps;
-use super::{DEFAULT_TIMEOUT, config, key, volumes};
 use super::call::Call;
 use super::client::{Client, Context};
 use super::names::{USER_PREFIX, entity};
+use super::{DEFAULT_TIMEOUT, config, key, volumes};
+use crate::model::{
+    Change, Descriptor, Ensure, Error, Export, Found, Listing, Loss, LossKind, NO_LOSS, Plan,
+    REDACTED, Relations, ResourceType, Result, Secret, Transition, Verdict,
+};
+use crate::support::rbd;
 
 const EXAMPLE: &str = "
 ceph_client { 'kube':

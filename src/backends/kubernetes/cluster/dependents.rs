@@ -110,7 +110,10 @@ pub async fn of(
         contained = defined;
     }
     graph.list_data(namespace, !is_namespace).await;
-    if KindName::of(collection).is_custom() {
+    // An object of a kind that rarely owns anything, but that does, was made an owner on purpose.
+    let is_anchor = KindName::of(collection).rules().pod_spec.is_none()
+        && !graph.find(&root.metadata().uid).is_empty();
+    if KindName::of(collection).is_custom() || is_anchor {
         graph.list_every_kind(namespace, false).await?;
     }
     Ok(graph.closure(collection.identity_of(root), root, contained))
@@ -168,9 +171,10 @@ impl Graph<'_> {
         let home = namespace.map(|name| NAMESPACES.identity(None, name));
         let declared = home.iter().flat_map(|home| self.context.ledger.kinds_within(home));
         // A kind in lower case is only a part of an object.
-        let declared = declared
-            .filter(|kind| kind.starts_with(char::is_uppercase))
-            .chain(["ConfigMap".into()]);
+        let declared = declared.filter(|kind| kind.starts_with(char::is_uppercase)).chain(
+            ["ConfigMap", "StatefulSet.apps", "VolumeSnapshot.snapshot.storage.k8s.io"]
+                .map(String::from),
+        );
         let data = [
             "PersistentVolumeClaim",
             "Secret",

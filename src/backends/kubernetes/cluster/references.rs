@@ -34,8 +34,8 @@ impl References {
             }
             BuiltIn::StorageClass => {
                 let parameters = &fields["parameters"];
-                for (parameter, name) in
-                    tree::entries(parameters).filter(|(it, _)| it.ends_with("-secret-name"))
+                for (parameter, name) in tree::entries(parameters)
+                    .filter(|(it, _)| it.ends_with("-secret-name") || it.ends_with("SecretName"))
                 {
                     let namespace = &parameters[format!("{parameter}space")];
                     found.reference("Secret", &json!({ "namespace": namespace, "name": name }));

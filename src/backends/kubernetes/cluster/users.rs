@@ -121,6 +121,10 @@ pub async fn losses(
     for (kind, user) in
         found.iter().filter(|(_, user)| !user.is_terminating() || user.namespace().is_none())
     {
+        // Nothing runs under an account that the run gives up, even if the cluster made it and it stays.
+        if kind.built_in() == BuiltIn::ServiceAccount && view::is_leaving(context, kind, user) {
+            continue;
+        }
         let Some(controllers) = controllers(context, user).await? else { continue };
         let own = kind.identity_of(user);
         if controllers.iter().any(|controller| naming.contains(controller)) {

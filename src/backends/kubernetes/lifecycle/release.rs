@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::BuiltIn;
-use crate::backends::kubernetes::api::object::{Collection, Metadata, Object};
+use crate::backends::kubernetes::api::object::{Collection, Metadata, Object, SECRETS};
 use crate::backends::kubernetes::api::{rejection, requests, tree};
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::ownership::managers::{self, Manager, Managers};
@@ -32,7 +32,9 @@ pub async fn plan(
     };
     let (marking, mut new) = (marks.changed_to(left.clone()), current.clone());
     let mut changes = marking.changes.clone();
-    if !left.holders.iter().any(|holder| holder.owner.as_deref() == context.owner()) {
+    let has_sibling = left.holders.iter().any(|holder| holder.owner.as_deref() == context.owner());
+    // A sibling shares our field manager, and its next apply drops what we declared. A Secret's values must stay.
+    if release == Release::LetGo && (!has_sibling || *collection == SECRETS) {
         let manager = managers::field_manager(context.owner());
         if left.is_created && !left.is_kept && !left.is_other_tools && !holds_data(collection) {
             new = without_fields_of(context, &manager, collection, object).await?.unwrap_or(new);

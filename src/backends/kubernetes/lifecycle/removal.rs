@@ -25,8 +25,8 @@ pub struct Removal {
     object: Object,
     /// The journal of an unfinished replacement, which the removal cancels.
     journal: Option<Journal>,
-    /// Whether only `force` lets it go ahead, so that the cluster would hold it up too.
-    is_forced: bool,
+    /// Whether it may be in use. If it is deleted all the same, the cluster's protection has to be lifted.
+    may_be_used: bool,
 }
 
 impl Removal {
@@ -40,10 +40,11 @@ impl Removal {
         let Impact { losses, cascade, co_owners, .. } =
             losses::of_removal(context, collection, object).await?;
         let has_begun = object.is_terminating() || !object.is_saved();
-        let is_forced =
-            losses.iter().any(|it| !matches!(it.kind, LossKind::OwnData | LossKind::Denied));
+        let may_be_used = losses
+            .iter()
+            .any(|it| matches!(it.kind, LossKind::InUse | LossKind::Rollout | LossKind::Unseen));
         let (collection, object, journal) = (collection.clone(), object.clone(), journal.cloned());
-        let removal = Self { collection, object, journal, is_forced };
+        let removal = Self { collection, object, journal, may_be_used };
         let changes = Vec::from_iter(has_begun.then(deletion_under_way));
         Ok(Plan { changes, cascade, follows: co_owners, ..Plan::new(removal, losses) })
     }
@@ -79,7 +80,7 @@ impl Removal {
                 collection,
                 object,
                 reply,
-                self.is_forced || *collection == VOLUMES,
+                self.may_be_used || *collection == VOLUMES,
             )
             .await?;
         }

@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde_json::Value;
 
 use super::stored_fields;
 use crate::backends::kubernetes::api::client::Context;
@@ -23,6 +24,14 @@ pub async fn check<Write>(
     match (collection.built_in(), before) {
         (BuiltIn::PersistentVolume, _) => {
             plan.losses.extend(storage::of_volume_write(context, before, after).await?);
+            let is_reserved = |it: &Object| {
+                it.parse::<Value>().is_ok_and(|it| it["spec"]["claimRef"].is_object())
+            };
+            if before.is_some_and(is_reserved) && !is_reserved(after) {
+                plan.losses.push(Loss::own_data(
+                    "without its claimRef, any claim that fits could take its data",
+                ));
+            }
         }
         (BuiltIn::StatefulSet, Some(before)) => plan.losses.extend(scaling_down(before, after)?),
         (BuiltIn::CustomResourceDefinition, Some(before)) => {

@@ -2,16 +2,16 @@
 
 use serde_json::Value;
 
-use crate::backends::kubernetes::api::tree;
+use super::identity::Identity;
+use super::{merge, secret};
 use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
 use crate::backends::kubernetes::api::object::{Collection, Object};
+use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
-use crate::backends::kubernetes::ownership::marks;
 use crate::backends::kubernetes::ownership::managers::{Manager, Managers};
+use crate::backends::kubernetes::ownership::marks;
 use crate::model::Result;
-use super::{merge, secret};
-use super::identity::Identity;
 
 /// What is ignored in a declaration, so that `kubectl get -o yaml` can be applied as it is.
 pub const BOOKKEEPING: [tree::Path<'static>; 14] = [

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use crate::backends::kubernetes::api::tree;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::cluster::discovery;
-use crate::model::{Error, ErrorKind, did_you_mean};
 use super::schema;
 use super::wanted::Wanted;
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::cluster::discovery;
+use crate::model::{Error, ErrorKind, did_you_mean};
 
 const MISFIT: &str = "failed to create typed patch object";
 const REPEAT: &str = "duplicate entries for key";

@@ -40,7 +40,6 @@ pub fn respelled(
     Ok(fields)
 }
 
-
 /// Hides a change to a Secret's values, or to what may be a copy of them.
 fn conceal(kind: BuiltIn, change: &mut Change) {
     if kind == BuiltIn::Secret

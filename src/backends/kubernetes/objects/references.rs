@@ -3,7 +3,7 @@
 use super::identity::Identity;
 use super::wanted::Wanted;
 use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
-use crate::backends::kubernetes::api::object::{ANY_NAMESPACE, CONFIG_MAPS, NAMESPACES};
+use crate::backends::kubernetes::api::object::{ANY_NAMESPACE, CLAIMS, CONFIG_MAPS, NAMESPACES};
 use crate::backends::kubernetes::cluster::references::References;
 use crate::backends::kubernetes::rbd::embedded;
 use crate::model::{Relations, Tier};
@@ -47,7 +47,13 @@ pub fn relations(wanted: &Wanted) -> Relations {
                 relations.aliases.push(defined.definition_key());
             }
         }
-        BuiltIn::PersistentVolume => relations.leases = embedded::lease_keys(spec),
+        BuiltIn::PersistentVolume => {
+            let claim = |key: &str| spec["claimRef"][key].as_str();
+            relations
+                .precedes
+                .extend(claim("name").map(|name| CLAIMS.identity(claim("namespace"), name)));
+            relations.leases = embedded::lease_keys(spec);
+        }
         _ => {}
     }
     let References { needed: uses, optional: mut follows, .. } =

@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::backends::kubernetes::api::{requests, tree};
+use super::live::{self, Live};
+use super::write::Write;
 use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::BuiltIn;
+use crate::backends::kubernetes::api::{requests, tree};
 use crate::model::{Change, NO_LOSS, Plan, Result, Verdict};
-use super::live::{Live, self};
-use super::write::Write;
 
 const MANAGER: &str = "tautline-refresh";
 

@@ -12,41 +12,28 @@ use crate::backends::kubernetes::cluster::view::{self, Filter};
 use crate::backends::kubernetes::ownership::managers::{Manager, Managers};
 use crate::model::{Loss, Result};
 
-/// The step into any item of a list, or any value of a map.
-const EACH: &str = "*";
-
 const NOT_DATA: [&str; 4] = ["apiVersion", "kind", "metadata", "status"];
-
-/// A field that the new schema lacks.
-struct Dropped<'a> {
-    path: Vec<&'a str>,
-    /// The value that the old schema gives an object that doesn't have it.
-    default: &'a Value,
-    /// If the path ends in [`EACH`]: the fields there that the new schema does have.
-    kept: &'a Value,
-}
 
 pub async fn losses(context: &Context<'_>, before: &Object, after: &Object) -> Result<Vec<Loss>> {
     let (old, new): (Value, Value) = (before.parse()?, after.parse()?);
-    let versions = |definition| {
-        tree::items(&Value::pointer(definition, "/spec/versions").unwrap_or(&Value::Null)).iter()
-    };
     let Some(served) = Served::by_live_definition(&old) else { return Ok(Vec::new()) };
-    let is_converted = new["spec"]["conversion"]["strategy"] == "Webhook";
     let mut losses = Vec::new();
-    for version in versions(&old).filter(|it| it["served"] == true) {
-        // Without a webhook, an object is stored as it is in whichever version is the storage version.
-        let is_stored_as =
-            |it: &Value| !is_converted && it["storage"] == true && version["storage"] == true;
-        let mut dropped = Vec::new();
-        for successor in
-            versions(&new).filter(|it| it["name"] == version["name"] || is_stored_as(it))
-        {
-            let [old, new] = [version, successor].map(|it| &it["schema"]["openAPIV3Schema"]);
-            compare(old, new, &mut Vec::new(), &mut dropped);
+    for version in tree::items(&old["spec"]["versions"]).iter().filter(|it| it["served"] == true) {
+        let mut changes = Vec::from_iter(schema(&old, "name", &version["name"]).zip(schema(
+            &new,
+            "name",
+            &version["name"],
+        )));
+        // Without a webhook to convert it, an object has to fit the storage version's schema as it is.
+        if new["spec"]["conversion"]["strategy"] != "Webhook" {
+            changes.extend(schema(&old, "storage", &true.into()).zip(schema(
+                &new,
+                "storage",
+                &true.into(),
+            )));
         }
-        dropped.retain(|it| !it.path.first().is_some_and(|field| NOT_DATA.contains(field)));
-        if dropped.is_empty() {
+        changes.retain(|(old, new)| may_cut(old, new));
+        if changes.is_empty() {
             continue;
         }
         let api_version = format!(
@@ -56,91 +43,95 @@ pub async fn losses(context: &Context<'_>, before: &Object, after: &Object) -> R
         );
         let collection =
             Collection { api_version: api_version.into(), ..served.collection.clone() };
-        match view::list(context, &collection, None, Filter::All, view::for_destruction(context))
-            .await
+        let objects = match view::list(
+            context,
+            &collection,
+            None,
+            Filter::All,
+            view::for_destruction(context),
+        )
+        .await
         {
-            Ok(objects) => {
-                for object in objects.all() {
-                    losses.extend(lost_by(context, &collection, &object, &dropped)?);
-                }
+            Ok(table) => table.all(),
+            Err(error) => {
+                return Ok(vec![Loss::unseen(format!(
+                    "it drops fields, and what has them can't be seen: {}",
+                    error.message
+                ))]);
             }
-            Err(error) => losses.push(Loss::unseen(format!(
-                "it drops fields, and what has them can't be seen: {}",
-                error.message
-            ))),
+        };
+        for object in objects {
+            let (mut whole, key) = (object.parse::<Value>()?, collection.identity_of(&object));
+            // This run brings its own declarations up to date, and a declared field that is dropped is no loss.
+            if context.ledger.intent(&key).is_some() {
+                whole = Managers::of(&whole, context.owner())
+                    .except(&[Manager::Us, Manager::Unowned])
+                    .part_of(&whole);
+            }
+            NOT_DATA.iter().for_each(|field| drop(tree::take(&mut whole, &[field])));
+            let paths = changes.iter().flat_map(|(old, new)| cut(&whole, old, new, false));
+            let loss = |path| {
+                Loss::foreign(format!("it drops the field {path}, which has a value in the object"))
+            };
+            losses.extend(paths.map(|path| loss(path).of(key.path())));
         }
     }
     Ok(losses)
 }
 
-fn lost_by(
-    context: &Context<'_>,
-    collection: &Collection,
-    object: &Object,
-    dropped: &[Dropped<'_>],
-) -> Result<Vec<Loss>> {
-    let (mut whole, key) = (object.parse::<Value>()?, collection.identity_of(object));
-    // This run brings its own declarations up to date, and a declared field that is dropped is no loss.
-    if context.ledger.intent(&key).is_some() {
-        whole = Managers::of(&whole, context.owner())
-            .except(&[Manager::Us, Manager::Unowned])
-            .part_of(&whole);
-    }
-    NOT_DATA.iter().for_each(|field| drop(tree::take(&mut whole, &[field])));
-    let paths = dropped.iter().filter(|it| it.is_in(&whole, &it.path)).map(|it| it.path.join("."));
-    Ok(paths
-        .map(|path| {
-            Loss::foreign(format!("it drops the field {path}, which has a value in the object"))
-                .of(key.path())
-        })
-        .collect())
+/// The schema of the version whose `field` has that value, without the parts that hold no data.
+fn schema(definition: &Value, field: &str, value: &Value) -> Option<Value> {
+    let version =
+        tree::items(&definition["spec"]["versions"]).iter().find(|it| it[field] == *value)?;
+    let mut schema = version["schema"]["openAPIV3Schema"].clone();
+    NOT_DATA.iter().for_each(|field| drop(tree::take(&mut schema, &["properties", field])));
+    Some(schema)
 }
 
-/// Finds what the `old` schema keeps and the `new` one cuts.
-fn compare<'a>(
-    old: &'a Value,
-    new: &'a Value,
-    path: &mut Vec<&'a str>,
-    dropped: &mut Vec<Dropped<'a>>,
-) {
-    let is_open = |schema: &Value| {
-        schema["x-kubernetes-preserve-unknown-fields"] == true
-            || schema["additionalProperties"] == true
-    };
-    let each = |schema: &'a Value| {
-        ["items", "additionalProperties"]
-            .into_iter()
-            .find_map(|key| schema.get(key).filter(|it| it.is_object()))
-    };
-    let fields = tree::entries(&old["properties"]).map(|(name, inner)| (name.as_str(), inner));
-    let unknown = is_open(old).then_some(&Value::Null);
-    for (step, inner) in fields.chain(each(old).or(unknown).map(|inner| (EACH, inner))) {
-        path.push(step);
-        match new["properties"].get(step).or_else(|| each(new)) {
-            Some(successor) => compare(inner, successor, path, dropped),
-            None if is_open(new) => {}
-            None => dropped.push(Dropped {
-                path: path.clone(),
-                default: &inner["default"],
-                kept: &new["properties"],
-            }),
-        }
-        path.pop();
-    }
+fn is_open(schema: &Value) -> bool {
+    schema["x-kubernetes-preserve-unknown-fields"] == true || schema["additionalProperties"] == true
 }
 
-impl Dropped<'_> {
-    fn is_in(&self, value: &Value, path: &[&str]) -> bool {
-        match path {
-            [] => value != self.default && !value.is_null(),
-            [EACH, rest @ ..] => {
-                let values = tree::entries(value)
-                    .filter(|(key, _)| !rest.is_empty() || self.kept.get(key).is_none());
-                values.map(|(_, it)| it).chain(tree::items(value)).any(|it| self.is_in(it, rest))
-            }
-            [step, rest @ ..] => self.is_in(&value[step], rest),
+/// The schema of a list's items, or of a map's values.
+fn each(schema: &Value) -> Option<&Value> {
+    schema.get("items").or(schema.get("additionalProperties")).filter(|it| it.is_object())
+}
+
+fn field<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
+    schema["properties"].get(name).or(each(schema))
+}
+
+/// False if the `new` schema surely has a place for all that the `old` one had, so that no list is needed.
+fn may_cut(old: &Value, new: &Value) -> bool {
+    let narrows =
+        |inner, successor: Option<&Value>| successor.map_or(!is_open(new), |it| may_cut(inner, it));
+    let has_new_fields =
+        tree::entries(&new["properties"]).any(|(name, _)| old["properties"].get(name).is_none());
+    tree::entries(&old["properties"]).any(|(name, inner)| narrows(inner, field(new, name)))
+        || each(old).is_some_and(|inner| has_new_fields || narrows(inner, each(new)))
+        || (is_open(old) && (has_new_fields || !is_open(new)))
+}
+
+/// The paths of what the `new` schema cuts from a value, other than the `old` one's defaults.
+fn cut(value: &Value, old: &Value, new: &Value, is_in_open_list: bool) -> Vec<String> {
+    let keeps_unknown = is_open(new) || is_in_open_list;
+    let [old_item, new_item] = [old, new].map(|schema| &schema["items"]);
+    let mut paths = Vec::from_iter(
+        tree::items(value).iter().flat_map(|it| cut(it, old_item, new_item, keeps_unknown)),
+    );
+    for (name, inner) in tree::entries(value) {
+        let before = field(old, name).unwrap_or(&Value::Null);
+        match field(new, name) {
+            _ if new["x-kubernetes-embedded-resource"] == true
+                && ["apiVersion", "kind", "metadata"].contains(&name.as_str()) => {}
+            Some(schema) => paths.extend(
+                cut(inner, before, schema, false).iter().map(|path| format!("{name}.{path}")),
+            ),
+            None if keeps_unknown || inner.is_null() || *inner == before["default"] => {}
+            None => paths.push(name.clone()),
         }
     }
+    paths
 }
 
 #[cfg(test)]
@@ -156,35 +147,27 @@ mod tests {
             json!({ "x-kubernetes-preserve-unknown-fields": true }),
             fields(json!({ "a": {}, "b": {} })),
         );
-        let only_a = fields(json!({ "a": {} }));
-        for (old, new, value, is_lost) in [
-            (both.clone(), only_a.clone(), json!({ "b": 1 }), true),
-            (both.clone(), only_a.clone(), json!({ "a": 1 }), false),
-            (both.clone(), open.clone(), json!({ "b": 1 }), false),
-            (open.clone(), only_a.clone(), json!({ "b": 1 }), true),
-            (open, only_a.clone(), json!({ "a": 1 }), false),
-            (fields(json!({ "b": { "default": 1 } })), only_a.clone(), json!({ "b": 1 }), false),
-            (
-                json!({ "items": both }),
-                json!({ "items": only_a }),
-                json!([{ "a": 1 }, { "b": 1 }]),
-                true,
-            ),
-            (
-                json!({ "additionalProperties": both }),
-                json!({ "additionalProperties": only_a }),
-                json!({ "x": { "b": 1 } }),
-                true,
-            ),
-            (json!({ "additionalProperties": {} }), only_a.clone(), json!({ "x": 1 }), true),
+        let (only_a, mut open_with_a) = (fields(json!({ "a": {} })), open.clone());
+        json_patch::merge(&mut open_with_a, &fields(json!({ "a": only_a })));
+        let (list, map) = (
+            |it: &Value| json!({ "items": it }),
+            |it: &Value| json!({ "additionalProperties": it }),
+        );
+        for (old, new, value, lost) in [
+            (&both, &only_a, json!({ "b": 1 }), "b"),
+            (&both, &only_a, json!({ "a": 1 }), ""),
+            (&both, &open, json!({ "b": { "c": 1 } }), ""),
+            (&open, &only_a, json!({ "a": 1, "b": 1 }), "b"),
+            (&open, &fields(json!({ "a": only_a })), json!({ "a": { "b": 1 } }), "a.b"),
+            (&open, &open_with_a, json!({ "a": { "b": 1 }, "c": 1 }), "a.b"),
+            (&fields(json!({ "b": { "default": 1 } })), &only_a, json!({ "b": 1 }), ""),
+            (&list(&both), &list(&only_a), json!([{ "a": 1 }, { "b": 1 }]), "b"),
+            (&map(&both), &map(&only_a), json!({ "x": { "b": 1 } }), "x.b"),
+            (&map(&json!({})), &only_a, json!({ "x": 1 }), "x"),
         ] {
-            let mut dropped = Vec::new();
-            compare(&old, &new, &mut Vec::new(), &mut dropped);
-            assert_eq!(
-                dropped.iter().any(|it| it.is_in(&value, &it.path)),
-                is_lost,
-                "{old} to {new} with {value}"
-            );
+            assert_eq!(cut(&value, old, new, false).concat(), lost, "{old} to {new} with {value}");
+            assert!(may_cut(old, new) || lost.is_empty(), "{old} to {new}");
         }
+        assert!(!may_cut(&only_a, &both) && !may_cut(&both, &open));
     }
 }

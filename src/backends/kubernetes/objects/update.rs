@@ -24,7 +24,8 @@ use crate::backends::kubernetes::ownership::fields::Fields;
 use crate::backends::kubernetes::ownership::managers::{Manager, Managers, Takeover};
 use crate::backends::kubernetes::ownership::marks::{self, Marking, Marks};
 use crate::model::{
-    Change, DeclarationFacts, Error, ErrorKind, Loss, OTHER_TOOL, Plan, Result, Verdict, enumerate,
+    Change, DeclarationFacts, Error, ErrorKind, Holder, Loss, OTHER_TOOL, Plan, Result, Verdict,
+    enumerate,
 };
 use crate::transport::http::Request;
 
@@ -185,6 +186,10 @@ impl<'a> Comparison<'a> {
         };
         self.marking =
             Marks::of(&self.live.collection, &self.live.object).declared(self.context, facts);
+        if let Value::Object(kept) = self.siblings_fields(&ours).part_of(&self.current) {
+            let declared = std::mem::replace(&mut fields, kept.into());
+            merge::overlay(&mut fields, &declared, Some(&Self::layout_of(&self.managers)));
+        }
         self.marking.put(&mut fields, |path| ours.at(path).is_some());
         tree::drop_if_empty(&mut fields, &["metadata"]);
         let settled = match ours.is_leaf() {
@@ -193,6 +198,22 @@ impl<'a> Comparison<'a> {
         };
         self.fields = fields;
         Ok(settled && self.marking.changes.is_empty())
+    }
+
+    /// Those of our fields that another holder may have declared, as all holders of one owner share a field manager.
+    fn siblings_fields(&self, ours: &Fields) -> Fields {
+        let declarant = self.context.declarant;
+        let holders = self.marking.ownership.holders.iter();
+        let siblings = Vec::from_iter(
+            holders.filter(|it| it.owner.as_deref() == declarant.owner && !declarant.is(it)),
+        );
+        // An ownerless catalog's hold never ends, so it protects only what can't be written again.
+        let keeps_all = siblings.iter().any(|it| **it != Holder::default());
+        let keeps_values = !siblings.is_empty() && self.live.built_in() == BuiltIn::Secret;
+        let mut fields = ours.clone();
+        fields.retain_metadata(|key| !marks::is_mark(key));
+        fields.keys.retain(|field, _| keeps_all || (keeps_values && field == "data"));
+        fields
     }
 
     /// The fields that go if `declared` lacks them: ours, and at first also what `formers` wrote, unless that is

@@ -107,12 +107,12 @@ impl Wanted {
         }
     }
 
-/// Puts an error about a field into the declaration's terms.
-pub fn in_declaration(&self, error: Error) -> Error {
-    let (field, inside) = error.path.split_first().map_or(("", &[][..]), |(a, b)| (a, b));
-    let path = [&[self.attribute(field, "")], inside].concat().join(".");
-    Error { hint: error.hint.clone(), ..Error::at(&path, &error.message) }
-}
+    /// Puts an error about a field into the declaration's terms.
+    pub fn in_declaration(&self, error: Error) -> Error {
+        let (field, inside) = error.path.split_first().map_or(("", &[][..]), |(a, b)| (a, b));
+        let path = [&[self.attribute(field, "")], inside].concat().join(".");
+        Error { hint: error.hint.clone(), ..Error::at(&path, &error.message) }
+    }
 
     /// For a Job that deletes itself: a fingerprint of its content.
     pub fn runs_once(&self) -> Option<String> {

@@ -215,7 +215,7 @@ impl Inventory for ApplySet {
 }
 
 /// Whether a declaration looks like another installation than the recorded one: it is for another `namespace`,
-/// or leaves all namespaces for new ones. `needed` is empty for a removal.
+/// or leaves a namespace for a new one. `needed` is empty for a removal.
 fn is_elsewhere(was: Option<&str>, had: &Reach, namespace: Option<&str>, needed: &Reach) -> bool {
     let (old, new) = (&had.namespaces, &needed.namespaces);
     if needed.kinds.is_empty() {
@@ -228,7 +228,10 @@ fn is_elsewhere(was: Option<&str>, had: &Reach, namespace: Option<&str>, needed:
             has_left && new.difference(old).any(|it| it == namespace.unwrap_or(DEFAULT_NAMESPACE))
         }
     };
-    is_other || (has_left && has_entered && old.intersection(new).all(|it| it == HOME))
+    is_other
+        || (has_left
+            && has_entered
+            && !namespace.is_some_and(|it| old.contains(it) && new.contains(it)))
 }
 
 /// A bundle that was renamed must not run its Jobs again, so it takes over what other records know of them.
@@ -306,6 +309,7 @@ mod tests {
             (Some("prod"), "prod", None, "default", true),
             (Some(""), "prod", Some("prod"), "prod", false),
             (Some(""), "prod kube-system", None, "staging kube-system", true),
+            (Some(""), "prod shared", None, "staging shared", true),
             (None, "prod shared", Some("staging"), "staging shared", true),
             (None, "shared", Some("prod"), "prod shared", false),
             (Some("prod"), "prod", Some("staging"), "", true),

@@ -139,7 +139,7 @@ impl Marks {
         if changes.is_empty() && due != self.stored {
             changes.push(Change::new("holders", old.holders.len(), new.holders.len()));
         }
-        Marking { changes, due, stored: self.stored.clone() }
+        Marking { changes, ownership: new, due, stored: self.stored.clone() }
     }
 }
 
@@ -229,6 +229,8 @@ fn written_by_tautline(object: &Object) -> BTreeSet<String> {
 pub struct Marking {
     /// Empty if the marks are as they should be.
     pub changes: Vec<Change>,
+    /// What they come to say.
+    pub ownership: Ownership,
     due: Entries,
     stored: Entries,
 }

@@ -4,18 +4,18 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{KUBERNETES, Object, VOLUMES};
-use crate::backends::kubernetes::cluster::view::{Filter, Index, self};
-use crate::model::{ErrorKind, Key, Lease, Loss, Plan, Result, lock, short_hash, unless_denied};
-use crate::support::cache::Age;
-use crate::support::rbd::Image;
-use super::{credentials, csi_config, read};
 use super::backing::Backing;
-use super::inline::{Address, Inline, self};
+use super::inline::{self, Address, Inline};
 use super::spec::Reference;
 use super::volume::Volume;
 use super::workload::Workload;
+use super::{credentials, csi_config, read};
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{KUBERNETES, Object, VOLUMES};
+use crate::backends::kubernetes::cluster::view::{self, Filter, Index};
+use crate::model::{ErrorKind, Key, Lease, Loss, Plan, Result, lock, short_hash, unless_denied};
+use crate::support::cache::Age;
+use crate::support::rbd::Image;
 
 /// The RBD volumes, by `image NAME`, by handle and by Secret. A placeholder stands for the volume that it saves.
 static SOURCES: Index = Index {

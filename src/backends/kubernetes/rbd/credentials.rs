@@ -6,13 +6,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{Object, SECRETS};
-use crate::backends::kubernetes::cluster::view::{Filter, self};
-use crate::model::{Error, ErrorKind, Key, Result, unless_denied};
-use crate::support::cache::Age;
 use super::csi_config;
 use super::spec::Reference;
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{Object, SECRETS};
+use crate::backends::kubernetes::cluster::view::{self, Filter};
+use crate::model::{Error, ErrorKind, Key, Result, unless_denied};
+use crate::support::cache::Age;
 
 /// A Secret's values, in base64.
 type Data = BTreeMap<String, String>;

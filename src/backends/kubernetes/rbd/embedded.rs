@@ -3,18 +3,18 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::backends::kubernetes::api::tree;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{Collection, Object, VOLUMES};
-use crate::model::{Key, Result};
-use crate::support::rbd::{Image, self};
-use super::race;
 use super::backing::Backing;
-use super::census::{Reservations, self};
+use super::census::{self, Reservations};
 use super::inline::Inline;
-use super::usage::{ImageRequirements, self};
+use super::race;
+use super::usage::{self, ImageRequirements};
 use super::volume::Volume;
 use super::workload::Workload;
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{Collection, Object, VOLUMES};
+use crate::backends::kubernetes::api::tree;
+use crate::model::{Key, Result};
+use crate::support::rbd::{self, Image};
 
 pub use super::race::confirm_creation;
 

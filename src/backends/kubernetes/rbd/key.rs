@@ -6,16 +6,16 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
-use crate::backends::kubernetes::api::requests;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{NAMESPACES, Object, SECRETS};
-use crate::model::{Change, Effect, Error, REDACTED, Result};
-use crate::support::cache::Age;
-use crate::transport::http::Request;
 use super::census;
 use super::credentials::{data_of, key_of, read};
 use super::spec::{Driver, Reference, Spec};
 use super::volume::Volume;
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{NAMESPACES, Object, SECRETS};
+use crate::backends::kubernetes::api::requests;
+use crate::model::{Change, Effect, Error, REDACTED, Result};
+use crate::support::cache::Age;
+use crate::transport::http::Request;
 
 /// A write that puts the declared `key` into a volume's Secret.
 pub struct KeyWrite {
@@ -113,4 +113,3 @@ fn entries(driver: Driver, user: &str, key: &str) -> BTreeMap<&'static str, Opti
         ("userKey", under(Driver::Csi, key)),
     ])
 }
-

@@ -4,25 +4,28 @@ use async_trait::async_trait;
 use http::Method;
 use serde_json::Value;
 
+use super::backing::Backing;
+use super::census::{self, Reservations};
+use super::key::KeyWrite;
+use super::spec::{Outputs, Spec};
+use super::usage::{self, ImageRequirements};
+use super::volume::{self, Volume};
+use super::{advise, credentials, csi_config, race, read, read_only, replace, reservation, update};
 use crate::backends::kubernetes::Client;
-use crate::backends::kubernetes::api::{names, requests};
 use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{NAMESPACES, Object, VOLUMES};
+use crate::backends::kubernetes::api::object::{CLAIMS, NAMESPACES, Object, VOLUMES};
+use crate::backends::kubernetes::api::{names, requests};
 use crate::backends::kubernetes::cluster::{storage, view};
 use crate::backends::kubernetes::lifecycle::release;
 use crate::backends::kubernetes::lifecycle::removal::Removal;
 use crate::backends::kubernetes::lifecycle::replacement::Replacement;
 use crate::backends::kubernetes::ownership::managers;
-use crate::model::{Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, NO_LOSS, Owned, Ownership, Plan, Relations, Release, ResourceType, Result, Transition, Verdict};
+use crate::model::{
+    Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, NO_LOSS, Owned, Ownership,
+    Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
+};
 use crate::support::rbd;
 use crate::transport::http::Request;
-use super::{advise, credentials, csi_config, race, read, read_only, replace, reservation, update};
-use super::backing::Backing;
-use super::census::{Reservations, self};
-use super::key::KeyWrite;
-use super::spec::{Outputs, Spec};
-use super::usage::{ImageRequirements, self};
-use super::volume::{Volume, self};
 
 pub struct PersistentSource;
 
@@ -86,6 +89,11 @@ impl ResourceType for PersistentSource {
             shares: secret.clone().zip(key).into_iter().collect(),
             uses: secret.into_iter().collect(),
             follows: home.into_iter().chain(settings).chain(usage::needs(spec)).collect(),
+            precedes: Vec::from_iter(
+                claim
+                    .or_else(|| reservation::namesake(name, spec))
+                    .map(|it| CLAIMS.identity(it.namespace.as_deref(), &it.name)),
+            ),
             leases: spec.image.as_deref().map(rbd::lease_key).into_iter().collect(),
             ..Relations::of(VOLUMES.identity(None, name))
         }

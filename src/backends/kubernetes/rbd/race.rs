@@ -4,17 +4,17 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::backends::kubernetes::api::tree;
+use super::backing::Backing;
+use super::census::{Doubts, handle_of};
+use super::read;
+use super::volume::Volume;
 use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::object::{Object, VOLUMES};
+use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::removal;
 use crate::backends::kubernetes::ownership::marks;
 use crate::model::{Error, ErrorKind, Result, lock, short_hash};
-use super::read;
-use super::backing::Backing;
-use super::census::{Doubts, handle_of};
-use super::volume::Volume;
 
 const MOMENT: Duration = Duration::from_secs(1);
 
@@ -73,4 +73,3 @@ pub async fn confirm_creation(context: &Context<'_>, new: &Object) -> Result<()>
         }
     }
 }
-

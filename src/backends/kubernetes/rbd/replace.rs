@@ -2,18 +2,20 @@
 
 use async_trait::async_trait;
 
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{CLAIMS, Object, PODS, VOLUMES};
-use crate::backends::kubernetes::cluster::{storage, users, view};
-use crate::backends::kubernetes::lifecycle::replacement::{Journal, Planned, Record, Replacement, Strategy};
-use crate::model::{Changes, Error, Loss, Plan, Result};
-use crate::support::cache::Age;
-use super::update;
 use super::backing::Backing;
 use super::key::KeyWrite;
 use super::persistent::New;
 use super::spec::{ReclaimPolicy, Spec, VolumeMode};
+use super::update;
 use super::volume::Volume;
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::{CLAIMS, Object, PODS, VOLUMES};
+use crate::backends::kubernetes::cluster::{storage, users, view};
+use crate::backends::kubernetes::lifecycle::replacement::{
+    Journal, Planned, Record, Replacement, Strategy,
+};
+use crate::model::{Changes, Error, Loss, Plan, Result};
+use crate::support::cache::Age;
 
 /// Finalizers that Kubernetes' own controllers lift from a retained, unused volume.
 const PASSING_FINALIZERS: [&str; 3] =

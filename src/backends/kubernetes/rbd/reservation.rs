@@ -15,14 +15,20 @@ use crate::support::cache::Age;
 /// The annotation that names the claim which Tautline chose. While it is still the volume's, that may change.
 const CHOSEN: &str = "tautline/reserved";
 
+/// The claim that a new volume is reserved for unless one names it. `None` if its declaration decides.
+pub fn namesake(name: &str, spec: &Spec) -> Option<Reference> {
+    let is_decided =
+        spec.claim.is_some() || spec.storage_class.as_ref().is_some_and(|class| !class.is_empty());
+    let home = spec.secret_ref.as_ref().and_then(|secret| secret.namespace.as_deref());
+    (!is_decided).then(|| Reference {
+        namespace: Some(home.unwrap_or(DEFAULT_NAMESPACE).into()),
+        name: name.into(),
+    })
+}
+
 /// The patch that reserves a new volume.
 pub async fn of_new(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Value> {
-    if spec.claim.is_some() || spec.storage_class.as_ref().is_some_and(|class| !class.is_empty()) {
-        return Ok(json!({}));
-    }
-    let home = spec.secret_ref.as_ref().and_then(|secret| secret.namespace.as_deref());
-    let namesake =
-        Reference { namespace: Some(home.unwrap_or(DEFAULT_NAMESPACE).into()), name: name.into() };
+    let Some(namesake) = namesake(name, spec) else { return Ok(json!({})) };
     let claimant = match claimant(context, name, &namesake, Age::Recent).await {
         Err(error) if error.kind == ErrorKind::Denied => {
             context.warnings.add(format!("volume '{name}' is reserved for claim {namesake}, as no claims can be seen. Declare claim"));

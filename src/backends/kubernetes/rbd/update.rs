@@ -2,21 +2,21 @@
 
 use serde_json::{Value, json};
 
-use crate::backends::kubernetes::api::requests;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::VOLUMES;
-use crate::backends::kubernetes::cluster::{storage, view};
-use crate::backends::kubernetes::lifecycle::removal;
-use crate::backends::kubernetes::lifecycle::replacement::{Committed, Journal, Replacement};
-use crate::model::{Change, Changes, Error, ErrorKind, NO_LOSS, Plan, Result, Verdict};
-use crate::support::cache::Age;
-use super::{IMMUTABLE, read_only, reservation};
-use super::census::{Reservations, self};
+use super::census::{self, Reservations};
 use super::key::KeyWrite;
 use super::persistent::Write;
 use super::spec::Spec;
 use super::usage::ImageRequirements;
 use super::volume::{ClaimRef, Volume};
+use super::{IMMUTABLE, read_only, reservation};
+use crate::backends::kubernetes::api::client::Context;
+use crate::backends::kubernetes::api::object::VOLUMES;
+use crate::backends::kubernetes::api::requests;
+use crate::backends::kubernetes::cluster::{storage, view};
+use crate::backends::kubernetes::lifecycle::removal;
+use crate::backends::kubernetes::lifecycle::replacement::{Committed, Journal, Replacement};
+use crate::model::{Change, Changes, Error, ErrorKind, NO_LOSS, Plan, Result, Verdict};
+use crate::support::cache::Age;
 
 pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result<Verdict<Write>> {
     match &stored.journal {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::backends::nomad::{DESTRUCTION, key, namespace};
-use crate::backends::nomad::client::Context;
-use crate::model::{Effect, Error, Key, Lease, Loss, Result};
-use super::volume::{Stub, Volume, self};
+use super::volume::{self, Stub, Volume};
 use super::wanted::Wanted;
+use crate::backends::nomad::client::Context;
+use crate::backends::nomad::{DESTRUCTION, key, namespace};
+use crate::model::{Effect, Error, Key, Lease, Loss, Result};
 
 pub fn name_key(display_name: &str) -> Key {
     key("CSI display name", display_name)

@@ -16,13 +16,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::model::{Ambiguous, Capabilities, Descriptor, Ensure, Export, Found, Key, Listing, Relations, ResourceType, Result, Transition, Verdict};
 use self::spec::{CsiSpec, Declared};
 use self::volume::Volume;
 use self::wanted::Wanted;
 use self::write::Write;
-use super::{Client, namespace, size};
 use super::client::{Context, concurrently};
+use super::{Client, namespace, size};
+use crate::model::{
+    Ambiguous, Capabilities, Descriptor, Ensure, Export, Found, Key, Listing, Relations,
+    ResourceType, Result, Transition, Verdict,
+};
 
 pub use self::spec::{Creation, Registration};
 

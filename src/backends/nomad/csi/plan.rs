@@ -1,13 +1,13 @@
 //! Plans each transition of a CSI volume.
 
-use crate::backends::nomad::{Workflow, contradiction, namespace};
-use crate::backends::nomad::client::Context;
-use crate::backends::nomad::wire::Map;
-use crate::model::{Error, Loss, NO_LOSS, Plan, Result, Verdict};
 use super::guards;
 use super::volume::Volume;
 use super::wanted::Wanted;
 use super::write::Write;
+use crate::backends::nomad::client::Context;
+use crate::backends::nomad::wire::Map;
+use crate::backends::nomad::{Workflow, contradiction, namespace};
+use crate::model::{Error, Loss, NO_LOSS, Plan, Result, Verdict};
 
 /// What only a replacement can change.
 pub const IMMUTABLE: [&str; 7] = [

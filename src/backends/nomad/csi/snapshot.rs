@@ -8,15 +8,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 
-use crate::backends::nomad::namespace;
+use super::plugin::{self, Snapshotting};
+use super::volume::{self, Volume};
+use super::{secrets, wanted};
 use crate::backends::nomad::client::Context;
+use crate::backends::nomad::namespace;
 use crate::backends::nomad::wire::{Map, or_empty};
 use crate::model::{Error, ErrorKind, Result, Secret};
-use crate::support::wait::{Progress, self};
+use crate::support::wait::{self, Progress};
 use crate::transport::http::{Reply, Request};
-use super::{secrets, wanted};
-use super::plugin::{Snapshotting, self};
-use super::volume::{Volume, self};
 
 const PATH: &str = "/v1/volumes/snapshot";
 

@@ -3,14 +3,14 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::backends::nomad::{Workflow, capability, namespace};
-use crate::backends::nomad::client::Context;
-use crate::model::{Error, ErrorKind, Result, Secret};
-use crate::support::wait::{Progress, self};
-use crate::transport::http::Request;
-use super::{plugin, secrets};
-use super::volume::{Volume, self};
+use super::volume::{self, Volume};
 use super::wanted::Wanted;
+use super::{plugin, secrets};
+use crate::backends::nomad::client::Context;
+use crate::backends::nomad::{Workflow, capability, namespace};
+use crate::model::{Error, ErrorKind, Result, Secret};
+use crate::support::wait::{self, Progress};
+use crate::transport::http::Request;
 
 /// A planned write. A replacement has both parts.
 pub struct Write {

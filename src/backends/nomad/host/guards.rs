@@ -5,18 +5,18 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::backends::nomad::{Client, filter, namespace};
+use super::constraint::Constraint;
+use super::lookup;
+use super::volume::{Stub, Volume};
+use super::wanted::{name_key, volume_key};
 use crate::backends::nomad::agent::Agent;
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::errors::error_of;
 use crate::backends::nomad::node::allocations;
-use crate::backends::nomad::node::lookup::{Node, self as nodes};
+use crate::backends::nomad::node::lookup::{self as nodes, Node};
 use crate::backends::nomad::wire::{Allocation, Map};
+use crate::backends::nomad::{Client, filter, namespace};
 use crate::model::{Effect, Error, Lease, Loss, Result};
-use super::lookup;
-use super::constraint::Constraint;
-use super::volume::{Stub, Volume};
-use super::wanted::{name_key, volume_key};
 
 pub const MKDIR: &str = "mkdir";
 

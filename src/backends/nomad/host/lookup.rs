@@ -3,15 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use crate::backends::nomad::{Client, Workflow, namespace};
-use crate::backends::nomad::client::{Context, concurrently, self};
-use crate::backends::nomad::node::lookup as nodes;
-use crate::backends::nomad::wire::NO_ID;
-use crate::model::{Ensure, Error, ErrorKind, Found, Listing, Purpose, Result, unless_denied};
-use crate::transport::http::{Reply, Request, segment};
 use super::Live;
 use super::volume::{Stub, Volume, workflow_of};
 use super::wanted::{Declared, Wanted, two_nodes};
+use crate::backends::nomad::client::{self, Context, concurrently};
+use crate::backends::nomad::node::lookup as nodes;
+use crate::backends::nomad::wire::NO_ID;
+use crate::backends::nomad::{Client, Workflow, namespace};
+use crate::model::{Ensure, Error, ErrorKind, Found, Listing, Purpose, Result, unless_denied};
+use crate::transport::http::{Reply, Request, segment};
 
 /// Up to this many volumes are searched one by one, so that a few never cost a list of thousands.
 const FEW: usize = 4;

@@ -13,7 +13,6 @@ use std::marker::PhantomData;
 
 use async_trait::async_trait;
 
-use crate::model::{Ambiguous, Capabilities, Descriptor, Ensure, Export, Found, Key, Listing, Need, Relations, ResourceType, Result, Rights, Transition, Verdict, unless_denied};
 use self::spec::HostSpec;
 use self::volume::Volume;
 use self::wanted::Wanted;
@@ -21,6 +20,10 @@ use self::write::Write;
 use super::Client;
 use super::client::Context;
 use super::wire::NO_ID;
+use crate::model::{
+    Ambiguous, Capabilities, Descriptor, Ensure, Export, Found, Key, Listing, Need, Relations,
+    ResourceType, Result, Rights, Transition, Verdict, unless_denied,
+};
 
 pub use self::lookup::{OLDEST_NOMAD, predates_host_volumes};
 pub use self::spec::{Creation, Registration};

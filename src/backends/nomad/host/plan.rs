@@ -1,13 +1,13 @@
 //! Plans each transition of a host volume.
 
-use crate::backends::nomad::{DESTRUCTION, Workflow, contradiction};
-use crate::backends::nomad::client::Context;
-use crate::backends::nomad::node::lookup as nodes;
-use crate::model::{Error, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict};
-use super::{guards, lookup};
 use super::volume::Volume;
 use super::wanted::Wanted;
 use super::write::{Removal, Write};
+use super::{guards, lookup};
+use crate::backends::nomad::client::Context;
+use crate::backends::nomad::node::lookup as nodes;
+use crate::backends::nomad::{DESTRUCTION, Workflow, contradiction};
+use crate::model::{Error, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict};
 
 /// What only a replacement can change. Nomad would accept new constraints, and ignore them.
 pub const IMMUTABLE: [&str; 3] = ["plugin_id", "node_pool", "constraints"];

@@ -3,14 +3,14 @@
 use http::Method;
 use serde::Deserialize;
 
-use crate::backends::nomad::{Client, Workflow, namespace};
-use crate::backends::nomad::client::Context;
-use crate::backends::nomad::node::lookup as nodes;
-use crate::model::{Error, ErrorKind, Result};
-use crate::support::wait::{Progress, self};
-use crate::transport::http::Request;
 use super::lookup;
 use super::volume::Volume;
+use crate::backends::nomad::client::Context;
+use crate::backends::nomad::node::lookup as nodes;
+use crate::backends::nomad::{Client, Workflow, namespace};
+use crate::model::{Error, ErrorKind, Result};
+use crate::support::wait::{self, Progress};
+use crate::transport::http::Request;
 
 /// Before Nomad 1.11.2, a policy can't name the narrower `host-volume-delete`.
 pub const REMOVAL_RIGHT: &str = "host-volume-write";

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 use tokio::sync::{Mutex, OnceCell};
 
-use crate::backends::nomad::{Client, filter};
 use crate::backends::nomad::agent::Agent;
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::wire::{Map, is_uuid, or_empty};
+use crate::backends::nomad::{Client, filter};
 use crate::model::{Error, Result};
 use crate::support::cache::{Age, CachedBy};
 use crate::transport::http::{Request, segment};

@@ -13,10 +13,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::model::{Descriptor, Ensure, Error, Export, Found, Key, Listing, Misuse, Relations, ResourceType, Result, Transition, Verdict};
 use self::outputs::Outputs;
 use super::Client;
 use super::client::Context;
+use crate::model::{
+    Descriptor, Ensure, Error, Export, Found, Key, Listing, Misuse, Relations, ResourceType,
+    Result, Transition, Verdict,
+};
 
 const EXAMPLE: &str = r#"
 nomad_node { 'worker-1':

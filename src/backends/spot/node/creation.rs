@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use crate::backends::spot::client::Context;
-use crate::model::{Error, ErrorKind, REDACTED, Result};
-use crate::support::wait::{Progress, self};
 use super::blocks::{Configuration, Extent, NODE};
 use super::spec::Wanted;
+use crate::backends::spot::client::Context;
+use crate::model::{Error, ErrorKind, REDACTED, Result};
+use crate::support::wait::{self, Progress};
 
 /// Builds the `statefulNode` to create, and checks that it has all that a new node needs.
 pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Value> {

@@ -5,12 +5,12 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::blocks::{DataDiskType, Name, Zone, first_repeat};
+use super::watch::Watch;
 use crate::backends::spot::api::Disk;
 use crate::backends::spot::client::{Client, Context};
 use crate::model::{Change, Error, ErrorKind, Result};
 use crate::support::wait::Progress;
-use super::blocks::{DataDiskType, Name, Zone, first_repeat};
-use super::watch::Watch;
 
 /// An element of `attach_data_disks`, which serializes as the request.
 #[derive(Deserialize, Serialize, JsonSchema)]

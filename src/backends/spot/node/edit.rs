@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
+use super::blocks::{Configuration, Extent, LOCKS, NODE};
+use super::spec::Wanted;
 use crate::backends::spot::api::Node;
 use crate::backends::spot::client::Context;
 use crate::model::{Change, Error, Result};
-use super::blocks::{Configuration, Extent, LOCKS, NODE};
-use super::spec::Wanted;
 
 pub const IMMUTABLE: [&str; 3] = ["region", "resource_group_name", "os"];
 

@@ -4,12 +4,12 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
+use super::blocks::{Configuration, Extent, NODE};
+use super::live::Live;
+use super::power;
 use crate::backends::spot::api::Node;
 use crate::model::{Attributes, Error, Export, REDACTED, Result, schema_of};
 use crate::support::input::{Checker, remove_at};
-use super::power;
-use super::blocks::{Configuration, Extent, NODE};
-use super::live::Live;
 
 pub fn export(live: &Live) -> Result<Export> {
     let Node { id, name, wire } = &live.node;

@@ -2,12 +2,12 @@
 
 use futures::future::try_join_all;
 
+use super::blocks::Name;
+use super::live::Live;
 use crate::backends::spot::api::Node;
 use crate::backends::spot::client::{Client, Context};
 use crate::engine::Backend;
 use crate::model::{Error, Key, Result};
-use super::blocks::Name;
-use super::live::Live;
 
 pub struct Identity {
     pub name: String,

@@ -4,15 +4,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::blocks::{LOCKS, NODE, Name};
+use super::secrets;
+use super::spec::Wanted;
+use super::watch::{Watch, stuck};
 use crate::backends::spot::api::Import;
 use crate::backends::spot::client::{Client, Context};
 use crate::backends::spot::status::{Phase, Status};
 use crate::model::{Error, ErrorKind, Result};
-use crate::support::wait::{Progress, self};
-use super::secrets;
-use super::blocks::{LOCKS, NODE, Name};
-use super::spec::Wanted;
-use super::watch::{Watch, stuck};
+use crate::support::wait::{self, Progress};
 
 /// `import_vms`, which serializes as the request without its node.
 #[derive(Deserialize, Serialize, JsonSchema)]

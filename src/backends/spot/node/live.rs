@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
+use super::blocks::NODE;
+use super::secrets;
 use crate::backends::spot::api::Node;
 use crate::backends::spot::client::Client;
 use crate::backends::spot::status::Status;
 use crate::model::{Result, Secrets};
-use super::secrets;
-use super::blocks::NODE;
 
 /// An existing node. One that is being deallocated counts as absent.
 #[derive(Clone)]

@@ -23,7 +23,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use crate::model::{Ambiguous, Capabilities, Descriptor, Ensure, Error, Export, Found, Key, Listing, Loss, Misuse, Plan, Relations, ResourceType, Result, Transition, Verdict};
 use self::import::ImportVm;
 use self::live::Live;
 use self::spec::{Spec, Wanted};
@@ -32,6 +31,10 @@ use self::watch::Watch;
 use super::api::Node;
 use super::client::{Client, Context};
 use super::status::Status;
+use crate::model::{
+    Ambiguous, Capabilities, Descriptor, Ensure, Error, Export, Found, Key, Listing, Loss, Misuse,
+    Plan, Relations, ResourceType, Result, Transition, Verdict,
+};
 
 const TITLE: &str = "The node's name in Spot, or the ID of one that exists.";
 const EXAMPLE: &str = "

@@ -4,13 +4,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::blocks::{Action, NODE, Task};
+use super::live::Live;
+use super::watch::{Watch, stuck};
 use crate::backends::spot::client::Context;
 use crate::backends::spot::status::{Phase, State, Status};
 use crate::model::{Change, Error, ErrorKind, Result};
 use crate::support::wait::Progress;
-use super::blocks::{Action, NODE, Task};
-use super::live::Live;
-use super::watch::{Watch, stuck};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

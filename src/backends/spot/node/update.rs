@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use crate::backends::spot::client::Context;
-use crate::backends::spot::status::{Phase, State, Status};
-use crate::model::{NO_LOSS, Plan, Result, Verdict};
-use super::{edit, import, power};
 use super::blocks::NODE;
 use super::live::Live;
 use super::spec::Wanted;
 use super::watch::{Watch, stuck};
+use super::{edit, import, power};
+use crate::backends::spot::client::Context;
+use crate::backends::spot::status::{Phase, State, Status};
+use crate::model::{NO_LOSS, Plan, Result, Verdict};
 
 /// The parts of an update that the plan decides. The power state and the disks are read again just
 /// before they are changed.

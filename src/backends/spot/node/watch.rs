@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::backends::spot::client::{Client, Context};
 use crate::backends::spot::status::Status;
 use crate::model::{Error, ErrorKind, Result};
-use crate::support::wait::{Progress, self};
+use crate::support::wait::{self, Progress};
 
 /// One node that is being changed.
 #[derive(Clone, Copy)]

@@ -3,13 +3,13 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::spec::{Meta, Wanted};
 use crate::backends::nomad::client::Context;
-use crate::backends::nomad::node::allocations::{Placement, self};
-use crate::backends::nomad::node::lookup::{Node, self};
+use crate::backends::nomad::node::allocations::{self, Placement};
+use crate::backends::nomad::node::lookup::{self, Node};
 use crate::backends::nomad::wire::{Map, or_empty};
 use crate::model::{Purpose, Result, enumerate};
 use crate::transport::http::Request;
-use super::spec::{Meta, Wanted};
 
 #[derive(Clone)]
 pub struct Live {

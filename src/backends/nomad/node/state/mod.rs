@@ -9,13 +9,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::backends::nomad::{Client, key};
-use crate::backends::nomad::client::{Context, concurrently};
-use crate::model::{Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, Need, Relations, ResourceType, Result, Rights, Transition, Verdict};
 use self::live::Live;
 use self::spec::{Outputs, Spec, Wanted};
 use self::write::Write;
 use super::lookup;
+use crate::backends::nomad::client::{Context, concurrently};
+use crate::backends::nomad::{Client, key};
+use crate::model::{
+    Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, Need, Relations, ResourceType,
+    Result, Rights, Transition, Verdict,
+};
 
 const TITLE: &str = "The node's name or ID, or `local` for the node of the agent that Tautline \
                      talks to. With `node_id`, it is only a description.";

@@ -3,14 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use crate::backends::nomad::{Client, key};
-use crate::backends::nomad::client::Context;
-use crate::backends::nomad::node::lookup::{Node, self};
-use crate::engine::Backend;
-use crate::model::{Change, Changes, Error, Lease, Loss, NO_LOSS, Plan, Result, Verdict};
 use super::live::Live;
 use super::spec::{Meta, Wanted};
 use super::write::{Scheduling, Write, may_see_all_jobs};
+use crate::backends::nomad::client::Context;
+use crate::backends::nomad::node::lookup::{self, Node};
+use crate::backends::nomad::{Client, key};
+use crate::engine::Backend;
+use crate::model::{Change, Changes, Error, Lease, Loss, NO_LOSS, Plan, Result, Verdict};
 
 /// Whether a node takes work, as Nomad has it or as an earlier resource of the run leaves it.
 #[derive(Clone)]

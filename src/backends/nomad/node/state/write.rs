@@ -5,16 +5,16 @@ use std::time::Duration;
 use http::Method;
 use serde_json::{Value, json};
 
+use super::live::{Live, metadata_request};
+use super::spec::{LOCAL, Meta, Wanted};
 use crate::backends::nomad::Client;
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::errors::is_denial;
 use crate::backends::nomad::node::{allocations, lookup};
 use crate::backends::nomad::wire::NO_ID;
 use crate::model::{Error, ErrorKind, Result, unless_denied};
-use crate::support::wait::{Progress, self};
+use crate::support::wait::{self, Progress};
 use crate::transport::http::Request;
-use super::live::{Live, metadata_request};
-use super::spec::{LOCAL, Meta, Wanted};
 
 const RIGHT: &str = "node { policy = \"write\" }";
 

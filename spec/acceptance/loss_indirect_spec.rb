@@ -1,0 +1,77 @@
+# frozen_string_literal: true
+
+RSpec.describe 'a loss by way of something else', :aggregate_failures do
+  include_context 'with things to lose'
+
+  let(:own) { unique('vendor') }
+  let(:inside) { "/api/v1/namespaces/#{own}" }
+
+  def remove(kind, object)
+    tautline('delete', '-', '-n', namespace, '--detailed-exitcodes', stdin: yaml(document(kind, object)))
+  end
+
+  it "doesn't follow from two bundles that each declare a part of one Secret" do
+    parts = { bundle => [secret('db')], "#{bundle}-2" => [document('Secret', 'db', data: { user: 'eA==' })] }
+    expect(parts.map { |as, members| roll_out(members, as: as) }).to all(exit_with(2))
+    parts.each { |as, members| expect_quiet { roll_out(members, as: as) } }
+    expect(delete_bundle).to exit_with(2)
+    expect(roll_out(parts.values.last, as: parts.keys.last)).to succeed
+    expect(live(:secrets, 'db')['data']).to eq(password.merge('user' => 'eA=='))
+  end
+
+  it "doesn't follow from a bundle that lists what a catalog without an owner has made" do
+    expect(declare_plainly([secret('db')])).to exit_with(2)
+    expect(roll_out([secret('db')], '--owner', owner)).to exit_with(2)
+    expect_kept(path(:secrets, 'db')) { expect(delete_bundle('--owner', owner)).to exit_with(2) }
+  end
+
+  it "is refused where a namespace holds our ConfigMap with a stranger's key" do
+    ours = document('ConfigMap', 'ours', metadata: { namespace: own }, data: { a: 'b' })
+    expect(declare_plainly([document('Namespace', own), ours], '--owner', owner)).to exit_with(2)
+    cluster.patch("#{inside}/configmaps/ours?fieldManager=someone", data: { theirs: 'x' })
+    expect_kept(inside) { expect(purge('kubernetes_namespace')).to fail_with("someone else's key theirs") }
+  end
+
+  it "is refused where a namespace holds a Secret that only looks like an account's token" do
+    expect(declare_plainly([document('Namespace', own)])).to exit_with(2)
+    annotations = { 'kubernetes.io/service-account.name' => 'default' }
+    cluster.create("#{inside}/secrets", metadata: { name: 'theirs', annotations: annotations }, data: password)
+    expect_kept(inside) { expect(remove('Namespace', own)).to exit_with(4, "#{own}/theirs") }
+  end
+
+  it "is refused where a ConfigMap owns a kept workload and an operator's resource" do
+    install_definition
+    expect(declare_plainly([config('anchor')])).to exit_with(2)
+    owned = { ownerReferences: [reference_to(live(:configmaps, 'anchor'))] }
+    cluster.create(path(:widgets, nil), widget({}))
+    edit(:widgets, { metadata: { finalizers: ['example.com/wipe'], **owned } })
+    create_as('someone', :statefulsets, metadata: { annotations: { 'helm.sh/resource-policy' => 'keep' }, **owned },
+                                        spec: workload)
+    expect(remove('ConfigMap', 'anchor')).to exit_with(4, 'marked to be kept', 'what an operator manages')
+  end
+
+  it 'is refused where a storage class of the in-tree driver names the Secret' do
+    expect(declare_plainly([secret('admin')])).to exit_with(2)
+    parameters = { adminSecretName: 'admin', adminSecretNamespace: namespace }
+    cluster.create('/apis/storage.k8s.io/v1/storageclasses', metadata: { name: name }, parameters: parameters,
+                                                             provisioner: 'kubernetes.io/rbd')
+    expect(remove('Secret', 'admin')).to exit_with(4, "used by the storageclass #{name}")
+  end
+
+  describe 'to whichever claim comes first' do
+    let(:reserved) { volume_spec(claimRef: { namespace: namespace, name: 'data' }) }
+
+    it "is refused where a volume's declaration drops its reservation" do
+      expect(declare_plainly([document('PersistentVolume', name, spec: reserved)])).to exit_with(2)
+      expect(declare_plainly([document('PersistentVolume', name, spec: volume_spec)]))
+        .to exit_with(4, 'any claim that fits')
+    end
+
+    it 'is ruled out by making a reserved volume before its claim' do
+      documents = [document('PersistentVolumeClaim', 'data', spec: claim_spec(storageClassName: name)),
+                   document('PersistentVolume', name, spec: reserved)]
+      writes = cluster.writes { expect(declare_plainly(documents, '--concurrency=1')).to exit_with(2) }
+      expect(writes.map { |line| line[/persistentvolume\w+/] }).to eq(%w[persistentvolumes persistentvolumeclaims])
+    end
+  end
+end
