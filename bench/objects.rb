@@ -31,7 +31,7 @@ class Objects < KubernetesLab
     create(others)
     grow(6) do |count|
       titles = names(count, 'ours').zip(spaces.cycle).map { |name, namespace| "#{namespace}/#{name}" }
-      secrets = { kubernetes_secret: titles.to_h { |title| [title, { string_data: { key: title } }] } }
+      secrets = { kubernetes_secret: titles.to_h { |title| [title, { string_data: { key: title }, owner: 'bench' }] } }
       apply(secrets)
       purge = list_for_purge('kubernetes_secret', titles)
       puts format('Longest silence while listing %<count>d Secrets: %<silence>.2f s', count: count, **purge.to_h)
@@ -86,7 +86,8 @@ class Objects < KubernetesLab
 
   # Asks as Puppet does, but without it, so that the memory is the executable's.
   def list_for_purge(type, expected)
-    lines = [{ op: 'hello', protocol: 2 }, { op: 'get', type: type, purge: true }].map { |it| "#{it.to_json}\n" }
+    lines = [{ op: 'hello', protocol: 2 }, { op: 'get', type: type, purge: true, query: { owner: 'bench' } }]
+            .map { |it| "#{it.to_json}\n" }
     sample = tautline('serve', input: file('requests', lines.join))
     listed = JSON.parse(sample.output.lines.last).fetch('result').fetch('resources').map { |it| it['name'] }
     listed.sort == expected.sort ? sample : raise("purge would take #{listed}")
