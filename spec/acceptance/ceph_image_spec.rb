@@ -113,7 +113,7 @@ RSpec.describe 'ceph_rbd_image' do
       expect(calls { expect(tautline_apply(declared)).to exit_with(0) }.size).to eq(3)
       expect_refusal(images("#{pool}/db1", size: '2Mi', owner: 'b'), "declared by the owner 'a'")
       expect_refusal(images("#{pool}/db1", ensure: 'absent', owner: 'b'), "declared by the owner 'a'")
-      [nil, 'b'].each { |other| expect(puppet_apply(purge, env: { 'TAUTLINE_OWNER' => other })).to be_quiet }
+      expect(puppet_apply(purge, env: { 'TAUTLINE_OWNER' => 'b' })).to be_quiet
       expect(puppet_apply(purge)).to exit_with(2)
       expect(trash.size).to eq(6)
     end
@@ -209,6 +209,7 @@ RSpec.describe 'ceph_rbd_image' do
   end
 
   it 'is purged only if Tautline made it, though clones and copies inherit the mark' do
+    environment['TAUTLINE_OWNER'] = unique('owner')
     expect(tautline_apply({ ceph_rbd_image: %w[db kept old].to_h { |it| ["#{pool}/#{it}", { size: '1Mi' }] } }))
       .to exit_with(2)
     ceph.rbd('create', '--size=1M', "#{pool}/theirs")

@@ -49,7 +49,10 @@ RSpec.describe 'ceph_rbd_snapshot' do
       expect_refusal(snapshots(snapshot, protected: false), 'refusing to unprotect') if format == 1
 
       both = removal.merge(images("#{pool}/copy", ensure: 'absent'))
-      expect([tautline_apply(both, '--noop'), tautline_apply(both)]).to all(exit_with(6, 'in the trash, with ID'))
+      expect([tautline_apply(both, '--noop'), tautline_apply(both)])
+        .to all(exit_with(4, "it has the clone #{pool}/copy"))
+      expect(tautline_apply(images("#{pool}/copy", ensure: 'absent'))).to exit_with(2)
+      expect_refusal(removal, 'in the trash, with ID')
       ceph.rbd('trash', 'rm', '--force', "#{pool}/#{trash.first['id']}")
       expect_change(removal)
     end

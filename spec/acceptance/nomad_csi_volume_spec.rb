@@ -164,10 +164,12 @@ RSpec.describe 'nomad_csi_volume' do
     { display_name: 'x', plugin_id: 'x', clone_id: 'x', parameters: {}, topology_request: { preferred: zones('a') } }
       .each { |attribute, value| expect_refusal(declare(attribute => value), "can't change #{attribute}") }
     expect_refusal(declare(clone_id: name, replace: true), 'would destroy its own source')
-    expect(tautline_apply(declare(plugin_id: 'typo', replace: true, timeout: 0))).to exit_with(4, 'no CSI plugin')
+    expect_refusal(declare(parameters: { pool: 'fast' }, replace: true), 'its data would be destroyed')
+    expect(tautline_apply(declare(plugin_id: 'typo', replace: true, force: true, timeout: 0)))
+      .to exit_with(4, 'no CSI plugin')
     expect(File.read(nomad.disk(name), 4)).to eq('data')
 
-    expect(tautline_apply(declare(parameters: { pool: 'fast' }, replace: true))).to exit_with(2)
+    expect(tautline_apply(declare(parameters: { pool: 'fast' }, replace: true, force: true))).to exit_with(2)
     expect(live).to include('Parameters' => { 'pool' => 'fast' }, 'Capacity' => 2 << 30)
     expect(File.read(nomad.disk(name), 4)).to eq("\0" * 4)
   end

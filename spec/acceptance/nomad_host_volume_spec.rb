@@ -123,9 +123,10 @@ RSpec.describe 'nomad_dynamic_host_volume' do
       constraint = { attribute: '${meta.a}', operator: operator, value: value }
       expect_refusal(declare(constraints: constraint, replace: true), "which '#{value}' is not")
     end
+    expect_refusal(declare(constraints: on('n2'), replace: true), 'its data would be destroyed')
     expect(File).to exist(old['HostPath'])
 
-    expect(tautline_apply(declare(constraints: on('n2'), replace: true, timeout: 60))).to exit_with(2)
+    expect(tautline_apply(declare(constraints: on('n2'), replace: true, force: true, timeout: 60))).to exit_with(2)
     expect(live).to include('NodeID' => nomad.node_id('n2'), 'Parameters' => { 'mode' => '0750' }, 'State' => 'ready')
     expect(File).not_to exist(old['HostPath'])
   end

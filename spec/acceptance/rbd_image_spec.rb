@@ -28,7 +28,9 @@ RSpec.describe 'the image that a ceph-csi volume mounts' do
     before { install_ceph_csi }
 
     it "is the image's name while that is free, and else one of its own" do
-      [{ pool: 'ssd' }, { pool: 'hdd' }, { cluster_id: 'other' }, { read_only: true }, {}].each_with_index do |own, at|
+      # The last needs force, as the two clusters' monitors are known only by their names.
+      variants = [{ pool: 'ssd' }, { pool: 'hdd' }, { cluster_id: 'other' }, { read_only: true }, { force: true }]
+      variants.each_with_index do |own, at|
         resources = { type => { "#{name}-#{at}" => source.merge(own) } }
         expect(tautline_apply(resources)).to exit_with(2)
         expect(tautline('get', type, "#{name}-#{at}").json.first).to include('image' => name)

@@ -204,7 +204,8 @@ RSpec.describe 'spotinst_stateful_node_azure: configuration' do
     add_node(persistence: persistent)
     moved = essentials.merge(region: 'westus', replace: true, login: { user_name: 'new', password: 'secret' })
     expect_refusal(moved.merge(network: nil), 'network: is needed')
-    converge_node(moved, 'replaced')
+    expect_refusal(moved, 'the data on its disks')
+    converge_node(moved.merge(force: true), 'replaced')
     expect(sent_routes).to eq(['DELETE /ID', 'POST /'])
     expect(spot.account.live.map { |node| node.configuration['region'] }).to eq(['westus'])
   end

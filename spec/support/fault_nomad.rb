@@ -45,7 +45,7 @@ module FaultSweep
 
     # The node has to report two changes.
     def replace(name)
-      [volume(name), volume(name).merge(constraints: ON_N1 + LINUX, replace: true, timeout: 2 * PATIENCE)]
+      [volume(name), volume(name).merge(constraints: ON_N1 + LINUX, replace: true, force: true, timeout: 2 * PATIENCE)]
     end
 
     def remove(name)
@@ -124,7 +124,7 @@ module FaultSweep
     end
 
     def replace(name)
-      [volume(name), volume(name).merge(parameters: { tier: 'new' }, replace: true)]
+      [volume(name), volume(name).merge(parameters: { tier: 'new' }, replace: true, force: true)]
     end
 
     def remove(name)

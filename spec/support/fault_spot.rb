@@ -58,7 +58,7 @@ module FaultSweep
     end
 
     def replace(_name)
-      [NODE, NODE.merge(region: 'westus', replace: true)]
+      [NODE, NODE.merge(region: 'westus', replace: true, force: true)]
     end
 
     def remove(_name)
