@@ -25,6 +25,46 @@ RSpec.describe 'a loss by way of something else', :aggregate_failures do
     expect_kept(path(:secrets, 'db')) { expect(delete_bundle('--owner', owner)).to exit_with(2) }
   end
 
+  it "doesn't follow from a bundle that lists a Secret without its values" do
+    expect(declare_plainly([secret('db')], '--owner', owner)).to exit_with(2)
+    labelled = [document('Secret', 'db', metadata: { labels: { a: 'b' } })]
+    expect_kept(path(:secrets, 'db')) { 2.times { expect(roll_out(labelled, '--owner', owner)).to succeed } }
+  end
+
+  it "doesn't follow from another owner's finishing a replacement" do
+    declare = ->(as, **more) { apply(:secret, owner: as, timeout: 1, **more) }
+    expect(declare.call(owner, data: password)).to exit_with(2)
+    edit(:secrets, { metadata: { finalizers: ['example.com/hold'] }, data: { theirs: 'eA==' } })
+    expect(declare.call(owner, data: password, type: 'example.com/new', replace: true)).to fail_with('is saved in')
+    edit(:secrets, { metadata: { finalizers: nil } })
+    Lab.await('the old one to go') { live(:secrets).nil? }
+    expect(declare.call("#{owner}-2", data: { password: 'eA==' })).to fail_with("the owner '#{owner}'")
+    expect(live(:secrets)['data']).to include(password)
+  end
+
+  describe 'of a pull secret' do
+    def members(within)
+      metadata = { namespace: within }
+      [secret('pull', **metadata),
+       document('ServiceAccount', 'default', metadata: metadata, imagePullSecrets: [{ name: 'pull' }])]
+    end
+
+    it 'is refused while the account that names it stays' do
+      cluster.create(path(:serviceaccounts, nil), metadata: { name: 'default' }) unless live(:serviceaccounts,
+                                                                                             'default')
+      expect(roll_out(members(namespace))).to exit_with(2)
+      expect_kept(path(:secrets, 'pull')) { expect(delete_bundle).to exit_with(4, 'used by the serviceaccount') }
+    end
+
+    it "is none if the account's namespace goes too" do
+      expect(roll_out([document('Namespace', own)])).to exit_with(2)
+      accounts = "#{inside}/serviceaccounts"
+      cluster.create(accounts, metadata: { name: 'default' }) unless cluster.get("#{accounts}/default")
+      expect(roll_out([document('Namespace', own), *members(own)])).to exit_with(2)
+      expect([delete_bundle('--noop'), delete_bundle]).to all(exit_with(2))
+    end
+  end
+
   it "is refused where a namespace holds our ConfigMap with a stranger's key" do
     ours = document('ConfigMap', 'ours', metadata: { namespace: own }, data: { a: 'b' })
     expect(declare_plainly([document('Namespace', own), ours], '--owner', owner)).to exit_with(2)

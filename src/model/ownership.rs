@@ -123,6 +123,8 @@ pub struct DeclarationFacts {
     pub is_whole: bool,
     /// Whether it declares all that an ownerless catalog did, and so is probably that same catalog.
     pub covers_ownerless: bool,
+    /// Whether it lacks secret values that an earlier declaration of this owner gave the thing.
+    pub drops_values: bool,
 }
 
 impl Ownership {
@@ -197,6 +199,12 @@ impl Ownership {
                     && self.holders.len() == 1)
             }
         });
+        // Those values come from a declaration outside any bundle, which may well still stand.
+        let was_member = self.holders.iter().any(|it| it.bundle.is_some() && it.owner == own.owner);
+        new.holders.extend(
+            (facts.drops_values && own.bundle.is_some() && !was_member)
+                .then(|| Holder::plain(declarant.owner)),
+        );
         new.holders.insert(own);
         new
     }

@@ -245,7 +245,9 @@ impl<'a> BundleApply<'a> {
             let fingerprint = latest.or(survey.membership.has_run.get(&key))?.clone();
             Some((key, fingerprint))
         });
-        runs.collect()
+        // Without a prune, what the bundle no longer lists is still a member.
+        let dropped = survey.membership.has_run.clone().into_iter().filter(|_| !self.bundle.prunes);
+        dropped.chain(runs).collect()
     }
 
     fn has_left(&self, id: Id) -> bool {

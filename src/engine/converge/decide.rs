@@ -10,7 +10,7 @@ use crate::engine::scope::{Duplicates, Scope};
 use crate::engine::{Backend, Outcome, Report};
 use crate::model::{
     Case, Change, Context, Ensure, Error, ErrorKind, Fate, Judgement, Key, OnPurge, Plan, Reason,
-    Release, ResourceType, Result, Role, Transition, Verdict, judge,
+    Relations, Release, ResourceType, Result, Role, Transition, Verdict, judge,
 };
 
 /// How many dependents a plan lists by name.
@@ -88,8 +88,10 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         let Some(mut decision) = self.choose(scope, context, live).await? else { return nothing() };
         let case = self.case(scope, context, live, &mut decision).await?;
         let Plan { cascade, steps, .. } = &mut decision.plan;
-        // What was to go before it, and is still there, stays. Only this removal itself can still take it.
-        let along: HashSet<&Key> = cascade.iter().collect();
+        // What was to go before it, and is still there, stays. Only this removal itself can still take
+        // it, and only what holds this resource goes after it.
+        let Relations { identity: key, within, .. } = self.resource_type().relations(&self.wanted);
+        let along: HashSet<&Key> = cascade.iter().chain(&within).collect();
         let fate = |key: &Key| match scope.fate(key) {
             Fate::Goes if !along.contains(key) => Fate::Stays,
             fate => fate,
@@ -102,12 +104,10 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             (Judgement::Spare, _) => return nothing(),
             (Judgement::Wait { why, starts_grace: true, .. }, Some(live)) => {
                 let step = format!("mark it as dropped, and remove it after seven days, as {why}");
-                let key = self.resource_type().relations(&self.wanted).identity;
-                context.warnings.add(format!("{key} is no longer declared, and will be removed in seven days unless it is again"));
+                context.warnings.add(format!("{key} has been dropped, and will be removed in seven days unless it is declared again"));
                 return self.release(context, live, Release::MarkDropped, step).await;
             }
             (Judgement::Wait { why, warns, .. }, _) => {
-                let key = self.resource_type().relations(&self.wanted).identity;
                 let step = format!("{key} is left for a later run, as {why}");
                 warns.then(|| context.warnings.add(&step));
                 return Ok(Choice::Nothing(Report {

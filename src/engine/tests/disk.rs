@@ -197,7 +197,7 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
         let facts = DeclarationFacts {
             is_new: !matches!(transition, Transition::Update(_)),
             is_whole: true,
-            covers_ownerless: false,
+            ..DeclarationFacts::default()
         };
         let is_in_run = |bundle: &str| context.ledger.intent(&bundle_key(bundle)).is_some();
         let marks = |base: &Disk| base.ownership().declared(context.declarant, facts, is_in_run);

@@ -67,6 +67,9 @@ fn declaring_adds_a_hold_and_takes_only_its_own_catalogs() {
         ("made -", "a", "", "made - a"),
         ("made -", "a", "covers", "made a"),
         ("made -", "a/x", "covers", "made - a/x"),
+        ("made a", "a/x", "drops", "made a a/x"),
+        ("", "-/x", "whole drops", "- -/x"),
+        ("made a/x", "a/x", "drops", "made a/x"),
         ("made - a", "a", "covers", "made - a"),
         ("made a", "a/x", "", "made a/x"),
         ("made -", "-/x", "covers", "made - -/x"),
@@ -82,6 +85,7 @@ fn declaring_adds_a_hold_and_takes_only_its_own_catalogs() {
             is_new: has("new"),
             is_whole: has("whole"),
             covers_ownerless: has("covers"),
+            drops_values: has("drops"),
         };
         let declare =
             |live: &Ownership| acting(who, |it| live.declared(it, facts, |_| has("in-run")));

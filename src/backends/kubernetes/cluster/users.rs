@@ -11,7 +11,7 @@ use super::references::{PRIORITY_CLASS, References};
 use super::view::{self, Filter, Index};
 use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::{BuiltIn, KINDS, Kind, KindName};
-use crate::backends::kubernetes::api::object::{CLAIMS, Collection, Object, VOLUMES};
+use crate::backends::kubernetes::api::object::{CLAIMS, Collection, NAMESPACES, Object, VOLUMES};
 use crate::backends::kubernetes::api::tree;
 use crate::model::{ErrorKind, Key, Loss, LossKind, Result, unless_denied};
 use crate::support::cache::Age;
@@ -121,10 +121,6 @@ pub async fn losses(
     for (kind, user) in
         found.iter().filter(|(_, user)| !user.is_terminating() || user.namespace().is_none())
     {
-        // Nothing runs under an account that the run gives up, even if the cluster made it and it stays.
-        if kind.built_in() == BuiltIn::ServiceAccount && view::is_leaving(context, kind, user) {
-            continue;
-        }
         let Some(controllers) = controllers(context, user).await? else { continue };
         let own = kind.identity_of(user);
         if controllers.iter().any(|controller| naming.contains(controller)) {
@@ -137,7 +133,10 @@ pub async fn losses(
                 .hint("Run again once the rollout has ended"),
             false => Loss::in_use(format!("it is used by the {noun}")),
         };
-        losses.push(loss.of(own.path()).cleared_by(controllers).cleared_by([own]));
+        // The cluster makes some accounts itself, so that they go only with their namespace.
+        let home = user.namespace().filter(|_| kind.built_in() == BuiltIn::ServiceAccount);
+        let home = home.map(|name| NAMESPACES.identity(None, name));
+        losses.push(loss.of(own.path()).cleared_by(controllers).cleared_by(home).cleared_by([own]));
     }
     Ok(losses)
 }

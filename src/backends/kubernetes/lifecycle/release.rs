@@ -33,7 +33,8 @@ pub async fn plan(
     let (marking, mut new) = (marks.changed_to(left.clone()), current.clone());
     let mut changes = marking.changes.clone();
     let has_sibling = left.holders.iter().any(|holder| holder.owner.as_deref() == context.owner());
-    // A sibling shares our field manager, and its next apply drops what we declared. A Secret's values must stay.
+    // Another holder of our owner shares our field manager, and drops our fields once it is alone. A Secret's
+    // values have to outlast that.
     if release == Release::LetGo && (!has_sibling || *collection == SECRETS) {
         let manager = managers::field_manager(context.owner());
         if left.is_created && !left.is_kept && !left.is_other_tools && !holds_data(collection) {

@@ -10,7 +10,7 @@ use super::write::{self, Destination};
 use super::{compare, guards, legacy, merge, obstacles, plan, schema};
 use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::BuiltIn;
-use crate::backends::kubernetes::api::object::Object;
+use crate::backends::kubernetes::api::object::{Object, VOLUMES};
 use crate::backends::kubernetes::api::{rejection, requests, tree};
 use crate::backends::kubernetes::cluster::storage::{self, Binding};
 use crate::backends::kubernetes::lifecycle::losses::{self, DATA, Impact};
@@ -18,7 +18,7 @@ use crate::backends::kubernetes::lifecycle::replacement::{
     self, Committed, Journal, Planned, Record, Replacement, Strategy, trial,
 };
 use crate::backends::kubernetes::ownership::fields::NONE;
-use crate::backends::kubernetes::ownership::managers::{Manager, Managers};
+use crate::backends::kubernetes::ownership::managers::{self, Manager, Managers};
 use crate::model::{Loss, NO_LOSS, Plan, Result, Verdict, enumerate};
 use crate::transport::http::Request;
 
@@ -196,7 +196,21 @@ pub async fn resume(
     }
     let (before, resumed) =
         (Object::new(saved)?, resumed(context, wanted, live, &journal.record).await?);
-    if !matches!(trial::creation(context, &live.collection, &before, &resumed).await, Ok(Err(_))) {
+    let mut as_it_was = saved.clone();
+    tree::set(
+        &mut as_it_was,
+        &["metadata", "managedFields"],
+        journal.record.managed_fields.clone(),
+    );
+    let ownership = managers::ownership(&live.collection, &Object::new(&as_it_was)?)?;
+    // A change to a volume, or to what others hold, has to be judged, which takes an object that stands.
+    if live.collection != VOLUMES
+        && ownership.overruled(context.owner()).is_empty()
+        && !matches!(
+            trial::creation(context, &live.collection, &before, &resumed).await,
+            Ok(Err(_))
+        )
+    {
         committed.record.object = resumed;
     }
     let after = Object::new(&committed.record.object)?;
@@ -250,7 +264,6 @@ impl Strategy for Whole<'_> {
         context: &Context<'_>,
         record: &Record,
         mut object: Object,
-        was_made: bool,
     ) -> Result<Object> {
         let collection = &self.old.collection;
         if !tree::items(&record.managed_fields).is_empty() {
@@ -266,7 +279,7 @@ impl Strategy for Whole<'_> {
             tree::take(&mut fields, &["spec", "persistentVolumeReclaimPolicy"]);
         }
         let request = write::take_over(context, &new, &fields);
-        if was_made {
+        if self.old.journal.as_ref().is_some_and(|it| it.is_committed(&self.old.object)) {
             let tried = rejection::submit(context, &requests::dry_run(request.clone())).await?;
             let content = |it: &Object| it.parse().map(live::comparable).ok();
             // A declaration that has changed since has to be judged first.

@@ -183,10 +183,12 @@ impl<'a> Comparison<'a> {
             is_new: false,
             is_whole: self.wanted.spelling == Spelling::Content,
             covers_ownerless: self.managers.unowned().is_within(&fields),
+            drops_values: kind == BuiltIn::Secret
+                && ours.key("data").is_some_and(|keys| !keys.is_within(&fields["data"])),
         };
         self.marking =
             Marks::of(&self.live.collection, &self.live.object).declared(self.context, facts);
-        if let Value::Object(kept) = self.siblings_fields(&ours).part_of(&self.current) {
+        if let Value::Object(kept) = self.siblings_keys(&ours).part_of(&self.current) {
             let declared = std::mem::replace(&mut fields, kept.into());
             merge::overlay(&mut fields, &declared, Some(&Self::layout_of(&self.managers)));
         }
@@ -200,19 +202,20 @@ impl<'a> Comparison<'a> {
         Ok(settled && self.marking.changes.is_empty())
     }
 
-    /// Those of our fields that another holder may have declared, as all holders of one owner share a field manager.
-    fn siblings_fields(&self, ours: &Fields) -> Fields {
+    /// Those of our keys that another holder may have declared, as all holders of one owner share a field manager.
+    fn siblings_keys(&self, ours: &Fields) -> Fields {
         let declarant = self.context.declarant;
         let holders = self.marking.ownership.holders.iter();
-        let siblings = Vec::from_iter(
-            holders.filter(|it| it.owner.as_deref() == declarant.owner && !declarant.is(it)),
-        );
-        // An ownerless catalog's hold never ends, so it protects only what can't be written again.
-        let keeps_all = siblings.iter().any(|it| **it != Holder::default());
-        let keeps_values = !siblings.is_empty() && self.live.built_in() == BuiltIn::Secret;
+        let mut siblings =
+            holders.filter(|it| it.owner.as_deref() == declarant.owner && !declarant.is(it));
+        let has_sibling = match self.live.built_in() {
+            BuiltIn::Secret => siblings.next().is_some(),
+            // An ownerless catalog's hold never ends, so it protects only what can't be written again.
+            BuiltIn::ConfigMap => siblings.any(|it| *it != Holder::default()),
+            _ => false,
+        };
         let mut fields = ours.clone();
-        fields.retain_metadata(|key| !marks::is_mark(key));
-        fields.keys.retain(|field, _| keeps_all || (keeps_values && field == "data"));
+        fields.keys.retain(|field, _| has_sibling && DATA.contains(&field.as_str()));
         fields
     }
 

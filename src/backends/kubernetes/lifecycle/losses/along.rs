@@ -12,7 +12,7 @@ use crate::backends::kubernetes::cluster::dependents::Dependent;
 use crate::backends::kubernetes::cluster::references::TOKEN_ACCOUNT;
 use crate::backends::kubernetes::cluster::{storage, users, view};
 use crate::backends::kubernetes::ownership::managers::{self, Managers};
-use crate::model::{Key, Loss, LossKind, OnPurge, Result, unless_denied};
+use crate::model::{Key, Loss, LossKind, OnPurge, Ownership, Result, unless_denied};
 
 /// ConfigMaps that a cluster puts into every namespace.
 const INJECTED_MAPS: [&str; 3] =
@@ -24,15 +24,7 @@ pub async fn of_dependent(
     root: &Collection,
     dependent: &Dependent,
 ) -> Result<Vec<Loss>> {
-    let Dependent { collection, object, key, is_contained, owners } = dependent;
-    let verb = if *is_contained { "it holds" } else { "it would take along" };
-    let lost = |kind, what: &str| {
-        Loss::new(kind, format!("{verb} {what}")).of(format!(
-            "{} ({})",
-            key.path(),
-            collection.kind
-        ))
-    };
+    let Dependent { collection, object, key, is_contained, .. } = dependent;
     if *is_contained && root.built_in() == BuiltIn::CustomResourceDefinition {
         return Ok(vec![
             Loss::foreign("it would take with it the object")
@@ -40,90 +32,122 @@ pub async fn of_dependent(
                 .hint(declare_absent(key)),
         ]);
     }
-    // Naming a custom resource consents to what its operator has made for it.
-    let is_its_own = !is_contained && KindName::of(root).is_custom();
-    let operated = |what: &str| match owners
-        .iter()
-        .chain([key])
-        .rfind(|it| KindName::parse(&it.kind).is_custom())
-    {
-        _ if is_its_own => lost(LossKind::OwnData, what),
-        Some(custom) => lost(LossKind::Foreign, what).hint(declare_absent(custom)),
-        None => lost(LossKind::Foreign, what),
-    };
-    let along = |loss: Loss| Loss {
-        clause: format!("{key} would go with it, and {}", loss.clause),
-        ..loss
-    };
+    let ownership = managers::ownership(collection, object)?;
     let is_token = *collection == SECRETS
         && object.metadata().annotations.contains_key(TOKEN_ACCOUNT)
         && whole(context, dependent)
             .await?
             .is_some_and(|it| it.parse::<Value>().is_ok_and(|it| it["type"] == TOKEN));
-    let mut losses = Vec::from_iter(match collection.built_in() {
+    let mut losses = held(context, dependent, &ownership);
+    if !is_token {
+        losses.extend(data(context, root, dependent).await?);
+    }
+    if losses.is_empty() && !is_token && !is_standard(collection, object) {
+        losses = undeclared(context, dependent, &ownership).await?;
+    }
+    if !is_contained && *collection != CLAIMS {
+        losses.extend(
+            users::losses(context, collection, object).await?.into_iter().map(|it| retold(key, it)),
+        );
+    }
+    Ok(losses)
+}
+
+fn lost(
+    Dependent { collection, key, is_contained, .. }: &Dependent,
+    kind: LossKind,
+    what: &str,
+) -> Loss {
+    let verb = if *is_contained { "it holds" } else { "it would take along" };
+    Loss::new(kind, format!("{verb} {what}")).of(format!("{} ({})", key.path(), collection.kind))
+}
+
+/// A loss that was worded for the dependent's own removal.
+fn retold(key: &Key, loss: Loss) -> Loss {
+    Loss { clause: format!("{key} would go with it, and {}", loss.clause), ..loss }
+}
+
+/// The data that a dependent stands for, whoever made it.
+async fn data(
+    context: &Context<'_>,
+    root: &Collection,
+    dependent: &Dependent,
+) -> Result<Option<Loss>> {
+    let Dependent { collection, object, key, is_contained, owners } = dependent;
+    let foreign = |what| lost(dependent, LossKind::Foreign, what);
+    let operated =
+        |what| match owners.iter().chain([key]).rfind(|it| KindName::parse(&it.kind).is_custom()) {
+            // Naming a custom resource consents to what its operator has made for it.
+            _ if !is_contained && KindName::of(root).is_custom() => {
+                lost(dependent, LossKind::OwnData, what)
+            }
+            Some(custom) => foreign(what).hint(declare_absent(custom)),
+            None => foreign(what),
+        };
+    Ok(match collection.built_in() {
         BuiltIn::PersistentVolumeClaim
             if storage::is_bound(object)?
                 && (*is_contained || !is_scratch_space(context, object).await?) =>
         {
-            Some(Loss::foreign(format!("{verb} the bound claim")).of(key.path()))
+            Some(foreign("the bound claim").of(key.path()))
         }
-        BuiltIn::PersistentVolume => Some(lost(LossKind::Foreign, "the volume")),
+        BuiltIn::PersistentVolume => Some(foreign("the volume")),
         BuiltIn::Namespace | BuiltIn::CustomResourceDefinition => {
-            Some(lost(LossKind::Foreign, "all that is in the object"))
+            Some(foreign("all that is in the object"))
         }
-        BuiltIn::Secret if !is_token => Some(operated("the values in the object")),
-        _ if is_snapshot(collection) => Some(lost(LossKind::Foreign, "the data in the object")),
+        BuiltIn::Secret => Some(operated("the values in the object")),
+        _ if is_snapshot(collection) => Some(foreign("the data in the object")),
         _ => operators_finalizers(collection, object)
             .next()
             .map(|_| operated("what an operator manages for the object")),
-    });
-    if !is_contained && *collection != CLAIMS {
-        let used = users::losses(context, collection, object).await?.into_iter();
-        losses.extend(used.map(along));
-    }
+    })
+}
 
-    let ownership = managers::ownership(collection, object)?;
-    let is_controlled = users::controller(object).is_some();
+/// What those lose who have marked a dependent as theirs, or as one to keep.
+fn held(context: &Context<'_>, dependent: &Dependent, ownership: &Ownership) -> Vec<Loss> {
+    let Dependent { collection, object, .. } = dependent;
     // A controller copies marks to what it derives: from a template to pods, and from a Service to its Endpoints.
-    let has_own_marks = !(is_controlled || collection.built_in() == BuiltIn::Endpoints)
+    let has_own_marks = !(users::controller(object).is_some()
+        || collection.built_in() == BuiltIn::Endpoints)
         || KindName::of(collection).is_custom()
         || [&SECRETS, &CONFIG_MAPS, &CLAIMS].contains(&collection);
-    let is_derived = is_controlled
-        || (!object.metadata().owner_references.is_empty() && *collection != CONFIG_MAPS);
     let others = ownership.owners().into_iter().filter(|owner| Some(*owner) != context.owner());
-    let held = Vec::from_iter(others.map(|owner| {
-        lost(LossKind::Held, &format!("what the owner '{owner}' declares, the object"))
-    }));
-    if has_own_marks && ownership.is_kept {
-        losses.push(lost(LossKind::Foreign, "what is marked to be kept, the object"));
-    } else if has_own_marks && ownership.is_other_tools {
-        losses.push(lost(LossKind::Held, "what another tool's ApplySet has, the object"));
-    } else if !held.is_empty() {
-        losses.extend(held);
-    } else if losses.is_empty() && ownership.on_purge(context.declarant) == OnPurge::Delete {
-        let has_strangers_part =
-            !strangers_content(&Managers::of(&object.parse()?, None)).is_leaf();
-        if has_strangers_part && let Some(whole) = whole(context, dependent).await? {
+    let others = others.map(|owner| (LossKind::Held, format!("what the owner '{owner}' declares")));
+    let kept = ownership.is_kept.then(|| (LossKind::Foreign, "what is marked to be kept".into()));
+    let tool = ownership
+        .is_other_tools
+        .then(|| (LossKind::Held, "what another tool's ApplySet has".into()));
+    let all = others.chain(kept.into_iter().chain(tool).filter(|_| has_own_marks));
+    all.map(|(kind, what)| lost(dependent, kind, &format!("{what}, the object"))).collect()
+}
+
+/// What neither the declarant nor a controller could write again of a dependent: a stranger's part, or all of it.
+async fn undeclared(
+    context: &Context<'_>,
+    dependent: &Dependent,
+    ownership: &Ownership,
+) -> Result<Vec<Loss>> {
+    let Dependent { collection, object, key, .. } = dependent;
+    let is_derived = users::controller(object).is_some()
+        || (!object.metadata().owner_references.is_empty() && *collection != CONFIG_MAPS);
+    let whose = match ownership.on_purge(context.declarant) {
+        OnPurge::Delete => {
+            let has_strangers_part =
+                !strangers_content(&Managers::of(&object.parse()?, None)).is_leaf();
+            let whole = if has_strangers_part { whole(context, dependent).await? } else { None };
             let own =
-                content(collection, &whole)?.into_iter().filter(|it| it.kind == LossKind::OwnData);
-            losses.extend(own.map(|it| along(Loss { kind: LossKind::Foreign, ..it })));
+                whole.map_or(Ok(Vec::new()), |whole| content(collection, &whole))?.into_iter();
+            let own = own.filter(|it| it.kind == LossKind::OwnData);
+            return Ok(own.map(|it| retold(key, Loss { kind: LossKind::Foreign, ..it })).collect());
         }
-    } else if losses.is_empty()
-        && !is_token
-        && !is_standard(collection, object)
-        && (ownership.is_tracked() || !is_derived)
-    {
-        let whose =
-            if !ownership.is_created && ownership.on_purge(context.declarant) != OnPurge::Leave {
-                "what Tautline didn't create, the"
-            } else if context.declarant.membership.is_some() {
-                "what is no member, the"
-            } else {
-                "someone else's"
-            };
-        losses.push(lost(LossKind::Foreign, &format!("{whose} object")).hint(declare_absent(key)));
-    }
-    Ok(losses)
+        _ if is_derived && !ownership.is_tracked() => return Ok(Vec::new()),
+        OnPurge::Release(_) if !ownership.is_created => "what Tautline didn't create, the",
+        _ if context.declarant.membership.is_some() => "what is no member, the",
+        _ => "someone else's",
+    };
+    Ok(vec![
+        lost(dependent, LossKind::Foreign, &format!("{whose} object")).hint(declare_absent(key)),
+    ])
 }
 
 fn declare_absent(key: &Key) -> String {

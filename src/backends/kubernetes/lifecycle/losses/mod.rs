@@ -102,7 +102,9 @@ async fn impact(
             false => format!("what depends on it can't be seen: {}", error.message),
         };
         match (matters, owns_little && error.kind == ErrorKind::Denied) {
-            (false, _) => context.warnings.add(format!("{own}: {doubt}")),
+            (false, _) => context
+                .warnings
+                .add(format!("something may go unseen with a removal: {}", error.message)),
             (true, true) => losses.push(Loss::new(LossKind::Denied, doubt)),
             (true, false) => losses.push(Loss::unseen(doubt).cleared_by(service)),
         }

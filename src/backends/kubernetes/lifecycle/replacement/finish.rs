@@ -33,7 +33,7 @@ impl Committed {
         let finished = async {
             let made = self.await_old(context).await?;
             strategy.prepare(context, &self.record).await?;
-            let (saved, was_made) = (&self.record.object, made.is_some());
+            let saved = &self.record.object;
             let new = match made {
                 Some(new) => new,
                 None if let Some(request) = strategy.direct_creation(context, &self.record) => {
@@ -48,7 +48,7 @@ impl Committed {
                     self.create(context, &request).await?
                 }
             };
-            let mut new = strategy.settle(context, &self.record, new, was_made).await?;
+            let mut new = strategy.settle(context, &self.record, new).await?;
             if self.collection == VOLUMES {
                 new = self.restore_policy(context, new).await?;
             }

@@ -42,13 +42,12 @@ pub trait Strategy: Sync {
         None
     }
 
-    /// Runs once the new object exists. If it `was_made` by an earlier run, that may have had another declaration.
+    /// Runs once the new object exists.
     async fn settle(
         &self,
         _context: &Context<'_>,
         _record: &Record,
         new: Object,
-        _was_made: bool,
     ) -> Result<Object> {
         Ok(new)
     }
