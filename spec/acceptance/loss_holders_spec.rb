@@ -3,6 +3,16 @@
 RSpec.describe 'an object that others hold', :aggregate_failures do
   include_context 'with things to lose'
 
+  it "keeps the others' marks when one holder takes it out of a bundle" do
+    first = -> { roll_out([config('a')], as: "#{bundle}-first") }
+    expect([first.call, roll_out([config('a'), config('b')], '--owner', owner)]).to all(exit_with(2))
+    moved = { tautline_bundle: { bundle => { content: yaml(config('b')), namespace: namespace } },
+              kubernetes_object: { a: { content: config('a'), namespace: namespace } } }
+    expect(tautline_apply(moved, '--owner', owner)).to exit_with(2)
+    expect_quiet(&first)
+    expect(live(:configmaps, 'a')['metadata']['annotations']).to include('tautline/created', 'tautline/bundle')
+  end
+
   it 'outlasts a bundle that only added a label to it, or listed it, even under force' do
     create_as('helm', :statefulsets, spec: workload)
     create_as('kubectl-create', :configmaps, data: { key: 'value' })

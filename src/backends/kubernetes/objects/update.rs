@@ -325,7 +325,9 @@ impl<'a> Comparison<'a> {
     /// The fields that stay even if a declaration drops them.
     fn protected(&self) -> Fields {
         let formers = [Manager::Us, Manager::Unowned, Manager::Predecessor, Manager::Creator];
-        let others = Fields::union([&self.managers.except(&formers), &self.managers.unowned()]);
+        let marks = Fields::parse(&self.marking.field_set());
+        let others =
+            Fields::union([&self.managers.except(&formers), &self.managers.unowned(), &marks]);
         placeholders::without_injected(&self.wanted.identity.kind, others)
     }
 

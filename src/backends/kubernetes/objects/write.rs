@@ -9,12 +9,13 @@ use super::wanted::Wanted;
 use super::{replace, restart};
 use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::KindName;
-use crate::backends::kubernetes::api::object::{Collection, VOLUMES};
+use crate::backends::kubernetes::api::object::{Collection, Object, VOLUMES};
 use crate::backends::kubernetes::api::{rejection, requests};
 use crate::backends::kubernetes::cluster::discovery;
 use crate::backends::kubernetes::lifecycle::removal::Removal;
 use crate::backends::kubernetes::lifecycle::replacement::Replacement;
 use crate::backends::kubernetes::ownership::managers;
+use crate::backends::kubernetes::ownership::marks::Marks;
 use crate::backends::kubernetes::rbd::embedded;
 use crate::model::{Effect, Error, ErrorKind, Found, Key, Plan, Result};
 use crate::support::wait::{self, Progress};
@@ -23,6 +24,7 @@ use crate::transport::http::Request;
 /// How long the server may go on checking objects against a definition that has just changed.
 const PROPAGATION: Duration = Duration::from_secs(5);
 
+const ATTEMPTS: usize = 10;
 /// No stored object has this version, so an apply that names it can only create.
 const NO_VERSION: &str = "1";
 
@@ -141,20 +143,21 @@ impl Write {
                 (destination.collection.clone(), new)
             }
             Self::Update { live, rewrite, fields, unmarking } => {
-                let request = match rewrite {
-                    None => apply_to(context, &live, &fields),
+                let apply = |object: &Object| {
+                    apply_to(context, &Live::new(live.collection.clone(), object.clone()), &fields)
+                };
+                let mut object = match rewrite {
+                    None => rejection::send(context, &apply(&live.object)).await?,
                     Some(rewrite) => {
-                        rejection::send(context, &rewrite).await?;
-                        take_over(context, &live, &fields)
+                        let rewritten = rejection::send(context, &rewrite).await?;
+                        follow_up(context, &live.collection, rewritten, apply).await?
                     }
                 };
-                let mut object = rejection::send(context, &request).await?;
                 if let Some(patch) = unmarking {
-                    object = rejection::send(
-                        context,
-                        &requests::amend(&live.collection, &object, patch),
-                    )
-                    .await?;
+                    let unmark = |object: &Object| {
+                        requests::merge_patch(&live.collection, object, patch.clone())
+                    };
+                    object = follow_up(context, &live.collection, object, unmark).await?;
                 }
                 (live.collection, object)
             }
@@ -176,6 +179,27 @@ impl Write {
         };
         Ok(Found::Present(Live::new(collection, object)))
     }
+}
+
+/// Sends the second write of an update. A controller may come between the two, but not another holder, whose
+/// marks it would undo.
+async fn follow_up(
+    context: &Context<'_>,
+    collection: &Collection,
+    mut object: Object,
+    request: impl Fn(&Object) -> Request,
+) -> Result<Object> {
+    let standing = |it: &Object| (it.metadata().uid.clone(), Marks::of(collection, it).ownership);
+    for _ in 1..ATTEMPTS {
+        match rejection::send(context, &request(&object)).await {
+            Err(error) if error.kind == ErrorKind::Conflict => {
+                let now = context.client.get(collection, object.namespace(), object.name()).await?;
+                object = now.filter(|now| standing(now) == standing(&object)).ok_or(error)?;
+            }
+            outcome => return outcome,
+        }
+    }
+    rejection::send(context, &request(&object)).await
 }
 
 /// Repeats a request that the server rejects for a moment after this run changed the kind's definition.
