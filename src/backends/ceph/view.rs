@@ -52,7 +52,7 @@ pub async fn snapshots(context: &Context<'_>, image: &ImageName) -> Result<Vec<S
     };
     all.retain(|snapshot| context.ledger.simulated(&snapshot.name.key()).is_none());
     let simulated = context.ledger.simulated_steps(CEPH, SNAPSHOT_KIND);
-    let simulated = simulated.iter().filter_map(|(_, effect)| effect.projection::<Snapshot>());
+    let simulated = simulated.values().filter_map(|effect| effect.projection::<Snapshot>());
     all.extend(simulated.filter(|snapshot| snapshot.name.image == *image).cloned());
     Ok(all)
 }

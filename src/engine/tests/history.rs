@@ -177,7 +177,9 @@ impl History {
             let place =
                 |rng: &mut Rng| rng.choice([None, Some(BUNDLES[0]), Some(BUNDLES[1])]).unwrap();
             let wanted = Vec::from_iter(
-                NAMES.into_iter().filter_map(|name| one_in(rng, 3).then(|| (name, place(rng)))),
+                NAMES
+                    .into_iter()
+                    .filter_map(|name| Some((name, place(rng))).filter(|_| one_in(rng, 3))),
             );
             let (owner, fault_interval, days) =
                 (rng.choice(OWNERS).unwrap(), rng.choice([0, 0, 6]).unwrap(), rng.i64(1..9));
