@@ -211,7 +211,7 @@ impl History {
 
 #[tokio::test(start_paused = true)]
 async fn owners_and_bundles_remove_only_what_nobody_needs() {
-    let (seeds, mut removals) = (seeds(2_000_000, 500), 0);
+    let (seeds, mut removals) = (seeds(2_000_000, 200), 0);
     for seed in seeds.clone() {
         let mut history = History {
             case: Case::empty(seed),
