@@ -1,5 +1,7 @@
 //! Two runs that make volumes on one image at the same moment.
 
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -48,9 +50,7 @@ pub async fn confirm_creation(context: &Context<'_>, new: &Object) -> Result<()>
     };
     loop {
         let mut rival = None;
-        for mut other in read::recognise_all(
-            &context.client.select(&VOLUMES, None, &format!("{}={hash}", marks::IMAGE)).await?,
-        )? {
+        for mut other in read::recognise_all(&labelled(context, hash).await?)? {
             other.backing.complete_image(context).await?;
             if other.object.name() != new.name() && clashes(&other) {
                 rival = Some(other.object.name().to_owned());
@@ -72,4 +72,31 @@ pub async fn confirm_creation(context: &Context<'_>, new: &Object) -> Result<()>
             }
         }
     }
+}
+
+/// Lets concurrent creations share a list, since the server goes through all volumes for each.
+#[derive(Default)]
+struct Looks {
+    wanted: Mutex<BTreeSet<String>>,
+    /// By the label's value, with the time of asking.
+    found: tokio::sync::Mutex<HashMap<String, (Instant, Vec<Object>)>>,
+}
+
+/// The volumes that have this image label, as of now.
+async fn labelled(context: &Context<'_>, hash: &str) -> Result<Vec<Object>> {
+    let (looks, since) = (context.memo.get::<Looks>(), Instant::now());
+    lock(&looks.wanted).insert(hash.into());
+    let mut found = looks.found.lock().await;
+    if found.get(hash).is_none_or(|(asked_at, _)| *asked_at < since) {
+        let (mut hashes, asked_at) = (std::mem::take(&mut *lock(&looks.wanted)), Instant::now());
+        hashes.insert(hash.into());
+        let selector =
+            format!("{} in ({})", marks::IMAGE, Vec::from_iter(hashes.clone()).join(","));
+        let all = context.client.select(&VOLUMES, None, &selector).await?;
+        for hash in hashes {
+            let own = all.iter().filter(|it| it.metadata().labels.get(marks::IMAGE) == Some(&hash));
+            found.insert(hash.clone(), (asked_at, own.cloned().collect()));
+        }
+    }
+    Ok(found.remove(hash).map(|(_, volumes)| volumes).unwrap_or_default())
 }
