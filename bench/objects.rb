@@ -86,9 +86,8 @@ class Objects < KubernetesLab
 
   # Asks as Puppet does, but without it, so that the memory is the executable's.
   def list_for_purge(type, expected)
-    lines = [{ op: 'hello', protocol: 2 }, { op: 'get', type: type, purge: true, query: { owner: 'bench' } }]
-            .map { |it| "#{it.to_json}\n" }
-    sample = tautline('serve', input: file('requests', lines.join))
+    lines = [{ op: 'hello', protocol: 2 }, { op: 'get', type: type, purge: true }].map { |it| "#{it.to_json}\n" }
+    sample = tautline('serve', '--owner=bench', input: file('requests', lines.join))
     listed = JSON.parse(sample.output.lines.last).fetch('result').fetch('resources').map { |it| it['name'] }
     listed.sort == expected.sort ? sample : raise("purge would take #{listed}")
   end
