@@ -93,7 +93,7 @@ async fn stays(
     }
     let namespace = namespace.filter(|_| namespaced);
     let live = context.client.get(&collection, namespace, &owner.name).await?;
-    let live = live.filter(|it| it.metadata().deletion_timestamp.is_none());
+    let live = live.filter(|it| !it.is_terminating());
     Ok(live.is_some_and(|it| {
         it.metadata().uid == owner.uid && !view::is_leaving(context, &collection, &it)
     }))

@@ -39,7 +39,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
         );
     }
     let metadata = live.object.metadata();
-    if metadata.deletion_timestamp.is_some() {
+    if live.object.is_terminating() {
         let holders =
             metadata.finalizers.iter().map(|name| format!(", held by the finalizer {name}"));
         let error = Error::refused(format!("it is being deleted{}", holders.collect::<String>()));

@@ -11,7 +11,7 @@ use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::kinds::{DEFAULT_NAMESPACE, KindName, OBJECT_TYPE};
 use crate::backends::kubernetes::cluster::discovery::{self, Served};
 use crate::backends::kubernetes::cluster::view::{self, Filter, Index};
-use crate::engine::{Common, Declaration, Inventory, Record, Session, Survey};
+use crate::engine::{Backend, Common, Declaration, Inventory, Record, Session, Survey};
 use crate::model::{
     Attributes, Error, ErrorKind, Export, Key, Listing, Loss, Membership, Relations, Result,
     Warnings, enumerate, unless_denied,
@@ -187,7 +187,7 @@ impl Inventory for ApplySet {
     ) -> Result<()> {
         self.with(session, async |context| {
             let context = &Context { noop, ..*context };
-            context.client.ambiguity.clone().map_or(Ok(()), Err)?;
+            context.client.check_writable()?;
             // Each write is conditional, and the read before it shows whether a lost one has landed.
             for _ in 1..ATTEMPTS {
                 match self.write(context, membership, &record).await {

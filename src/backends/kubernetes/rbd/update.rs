@@ -34,7 +34,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
                 Write::Replace(Replacement::Finish(Committed::resume(&VOLUMES, journal)).into());
             return Ok(Plan::new(write, NO_LOSS).changing(changes.0));
         }
-        None if stored.metadata().deletion_timestamp.is_some() => {
+        None if stored.object.is_terminating() => {
             let error =
                 Error::refused("it is being deleted").hint("It is created anew once it is gone");
             return Ok(Verdict::Blocked(removal::deletion_under_way(), error));
