@@ -21,9 +21,15 @@ pub struct Connection<Client> {
     /// The owner of the resources that name none.
     owner: Option<String>,
     target: Target,
+    unheard: Warnings,
 }
 
 impl<Client> Connection<Client> {
+    /// As [`reading`](Self::reading), for work whose warnings concern nobody.
+    pub fn bookkeeping<'a>(&'a self, owner: Option<&'a str>) -> Context<'a, Client> {
+        self.reading(owner, &self.unheard)
+    }
+
     /// A context for reading outside any run. `owner` overrides the one in the settings.
     pub fn reading<'a>(
         &'a self,
@@ -149,8 +155,8 @@ impl Session {
         match self.open(name, &target).await {
             Ok(client) => {
                 let id = self.connections_made.fetch_add(1, Ordering::Relaxed);
-                let connection =
-                    Arc::new(Connection { id, client, memo: Arc::default(), owner, target });
+                let (memo, unheard) = Default::default();
+                let connection = Arc::new(Connection { id, client, memo, owner, target, unheard });
                 lock(&self.memos).push(Arc::downgrade(&connection.memo));
                 *state = State::Connected(Arc::clone(&connection));
                 Ok(connection)

@@ -105,17 +105,26 @@ impl Error {
         Self { message: format!("{step}: {}", self.message), ..self }
     }
 
+    /// Whether reading again and then repeating the write may succeed.
+    pub fn may_retry(&self) -> bool {
+        matches!(self.kind, ErrorKind::Conflict | ErrorKind::Uncertain)
+    }
+
     pub fn with_kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }
     }
 }
 
-/// Turns a "permission denied" error into `None`.
-pub fn unless_denied<T>(result: Result<T>) -> Result<Option<T>> {
+/// Turns an error of that kind into `None`.
+pub fn unless<T>(kind: ErrorKind, result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(error) if error.kind == ErrorKind::Denied => Ok(None),
+        Err(error) if error.kind == kind => Ok(None),
         result => result.map(Some),
     }
+}
+
+pub fn unless_denied<T>(result: Result<T>) -> Result<Option<T>> {
+    unless(ErrorKind::Denied, result)
 }
 
 impl fmt::Display for Error {

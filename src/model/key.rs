@@ -39,6 +39,10 @@ impl Key {
         &self.path
     }
 
+    pub fn namespace(&self) -> Option<&str> {
+        self.path.split_once('/').map(|(namespace, _)| namespace)
+    }
+
     /// The key without its namespace and suffix.
     pub fn bare(&self) -> Self {
         Self::new(self.backend, &self.kind, &self.name)

@@ -27,6 +27,12 @@ pub enum LossKind {
     Declared,
 }
 
+impl LossKind {
+    pub fn is_use(self) -> bool {
+        matches!(self, Self::InUse | Self::Rollout)
+    }
+}
+
 /// One thing that a write would lose.
 #[derive(Clone, Debug)]
 pub struct Loss {

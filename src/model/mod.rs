@@ -28,7 +28,7 @@ pub use change::{Change, Changes};
 pub use context::{Context, Purpose};
 pub use descriptor::{Attribute, Descriptor, Misuse, Role};
 pub use diagnosis::{Diagnosis, Need};
-pub use error::{Error, ErrorKind, Result, did_you_mean, enumerate, unless_denied};
+pub use error::{Error, ErrorKind, Result, did_you_mean, enumerate, unless, unless_denied};
 pub use judge::{Case, Fate, Judgement, Reason, judge, judge_set};
 pub use key::{Key, short_hash};
 pub use ledger::{Effect, Intent, Ledger, Step};

@@ -133,6 +133,15 @@ impl Ownership {
         Self { is_created: true, holders: [Holder::plain(owner)].into(), ..Self::default() }
     }
 
+    /// Counts these owners' catalogs as holders, unless one of their bundles is.
+    pub fn include<'a>(&mut self, owners: impl Iterator<Item = Option<&'a str>>) {
+        for owner in owners {
+            if !self.holders.iter().any(|holder| holder.owner.as_deref() == owner) {
+                self.holders.insert(Holder::plain(owner));
+            }
+        }
+    }
+
     /// Whether its holders are recorded. Nothing prunes or purges a thing of which that is false.
     pub fn is_tracked(&self) -> bool {
         self.is_created || self.holders.iter().any(|holder| holder.bundle.is_some())

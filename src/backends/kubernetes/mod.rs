@@ -13,14 +13,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use self::api::access::{self, KubeTransport};
-use self::api::client::Context;
-use self::api::object::KUBERNETES;
+use self::api::{Context, KUBERNETES};
 use crate::engine::{AnyType, Backend};
 use crate::model::{Diagnosis, Result, Usage};
 use crate::settings::Target;
 use crate::transport::http::{Endpoint, Request};
 
-pub use api::client::Client;
+pub use api::Client;
 pub use cluster::inventory::nodes;
 pub use ownership::applyset::ApplySet;
 
@@ -37,7 +36,7 @@ impl Backend for Client {
     const DEPENDS_ON: &'static [&'static str] = &[crate::support::rbd::CEPH];
 
     async fn connect(target: &Target) -> Result<Self> {
-        let access::Found { cluster, user, origin, ambiguity } = access::find(target)?;
+        let access::Access { cluster, user, origin, ambiguity } = access::find(target)?;
         let transport = KubeTransport::new(cluster, user, target.limits.request_timeout)
             .await
             .map_err(|error| error.during(&origin))?;

@@ -1,15 +1,17 @@
-//! The API server's verbs, on objects of any kind.
+//! Reading from the API server, and what its errors mean.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
+use http::HeaderValue;
 use http::header::ACCEPT;
-use http::{HeaderValue, Method};
+use itertools::Itertools;
 use kube::core::Status;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::object::{Collection, Object};
-use crate::model::{Error, ErrorKind, Result, Warnings};
+use super::object::{Document, Object};
+use super::{Collection, Place};
+use crate::model::{Error, ErrorKind, Key, Result, Warnings};
 use crate::transport::http::{Endpoint, Reply, Request};
 
 const PAGE_SIZE: usize = 500;
@@ -29,6 +31,24 @@ pub struct Client {
     pub origin: String,
     /// Why it must not write, if its settings leave open which cluster is meant.
     pub ambiguity: Option<Error>,
+}
+
+/// Which objects of a kind are wanted.
+#[derive(Clone, Copy, Debug)]
+pub enum Filter<'a> {
+    All,
+    /// All, but only their metadata.
+    Metadata,
+    /// The metadata of those that have this label.
+    Marked(&'a str),
+    /// Those that a label selector picks.
+    Labels(&'a str),
+    /// Those of this name, in any namespace.
+    Named(&'a str),
+    /// The Secrets of this type.
+    Typed(&'a str),
+    /// One object. It takes no right to list.
+    One(&'a str),
 }
 
 /// How a list is read.
@@ -56,7 +76,7 @@ struct Page {
     metadata: PageMetadata,
     /// An empty list of metadata has null here.
     #[serde(deserialize_with = "Option::deserialize")]
-    items: Option<Vec<Object>>,
+    items: Option<Vec<Document>>,
 }
 
 #[derive(Deserialize)]
@@ -85,8 +105,7 @@ impl Client {
 
     /// Sends a request that has to succeed, and reads its reply.
     pub async fn fetch<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        let reply = self.endpoint.send(request).await?;
-        if reply.status.is_success() { reply.json() } else { Err(error_of(&reply)) }
+        body_of(&self.endpoint.send(request).await?)
     }
 
     /// The server's version, such as `v1.34.3-eks-1`.
@@ -99,19 +118,6 @@ impl Client {
         self.fetch(&Request::get("/version")).await.map(|version: Version| version.git_version)
     }
 
-    /// Sends a write, and returns the object as the server now has it. An object that vanished
-    /// since it was read counts as a conflict.
-    pub async fn write(&self, request: &Request, warnings: &Warnings) -> Result<Object> {
-        let reply = self.send(request, warnings).await?;
-        match reply.status.as_u16() {
-            200..300 => reply.json(),
-            404 if request.method != Method::POST && names_missing_object(&reply) => {
-                Err(error_of(&reply).with_kind(ErrorKind::Conflict))
-            }
-            _ => Err(error_of(&reply)),
-        }
-    }
-
     /// One object. `None` means that the API server itself said it has none of that name.
     pub async fn get(
         &self,
@@ -119,53 +125,72 @@ impl Client {
         namespace: Option<&str>,
         name: &str,
     ) -> Result<Option<Object>> {
-        let reply =
-            self.endpoint.send(&Request::get(collection.object_path(namespace, name))).await?;
+        let request = Request::get(collection.object_path(namespace, name));
+        let reply = self.endpoint.send(&request).await?;
         match reply.status.as_u16() {
-            200 => reply.json().map(Some),
-            404 if names_missing_object(&reply) => Ok(None),
+            200 => Ok(Some(reply.json::<Document>()?.of(collection))),
+            _ if missing_kind(&reply).is_some() => Ok(None),
             _ => Err(error_of(&reply)),
         }
     }
 
-    /// Every object in one namespace, or in all.
+    /// What has an object's name now.
+    pub async fn reread(&self, object: &Object) -> Result<Option<Object>> {
+        self.get(object.collection(), object.namespace(), object.name()).await
+    }
+
+    /// The objects in one namespace, or in all.
     pub async fn list(
         &self,
         collection: &Collection,
         namespace: Option<&str>,
+        filter: Filter<'_>,
     ) -> Result<Vec<Object>> {
-        self.list_all(Request::get(collection.path(namespace))).await
+        let all = Request::get(collection.path(namespace));
+        let request = match filter {
+            Filter::All => all,
+            Filter::Metadata => metadata_only(all),
+            Filter::Marked(label) => metadata_only(all.query("labelSelector", label)),
+            Filter::Labels(selector) => all.query("labelSelector", selector),
+            Filter::Named(name) => all.query("fieldSelector", format!("metadata.name={name}")),
+            Filter::Typed(name) => all.query("fieldSelector", format!("type={name}")),
+            Filter::One(name) => {
+                return self.get(collection, namespace, name).await.map(Vec::from_iter);
+            }
+        };
+        Ok(self.pages(collection, request, Paging::WHOLE, |_| true).await?.unwrap_or_default())
     }
 
-    /// The objects that a label selector picks.
-    pub async fn select(
+    /// The objects that a label selector picks, as of `written` or later. Without pages, the server answers that
+    /// from memory, where it would otherwise read every object of the kind from its store.
+    pub async fn list_beside(&self, written: &Object, selector: &str) -> Result<Vec<Object>> {
+        let request = Request::get(written.collection().path(None))
+            .query("labelSelector", selector)
+            .query("resourceVersion", &written.metadata().resource_version)
+            .query("resourceVersionMatch", "NotOlderThan");
+        let items = self.fetch::<Page>(&request).await?.items.into_iter().flatten();
+        Ok(items.map(|it| it.of(written.collection())).collect())
+    }
+
+    /// A list that holds whichever of the wanted objects exist, unless single reads are cheaper.
+    pub async fn list_for(
         &self,
         collection: &Collection,
-        namespace: Option<&str>,
-        selector: &str,
-    ) -> Result<Vec<Object>> {
-        self.list_all(Request::get(collection.path(namespace)).query("labelSelector", selector))
-            .await
-    }
-
-    /// Every page of a list.
-    pub async fn list_all(&self, list: Request) -> Result<Vec<Object>> {
-        Ok(self.list_up_to(list, Paging::WHOLE, |_| true).await?.unwrap_or_default())
-    }
-
-    /// The objects in all namespaces that a `labelSelector` or `fieldSelector` picks.
-    pub async fn list_selected(
-        &self,
-        collection: &Collection,
-        by: &'static str,
-        selector: &str,
-    ) -> Result<Vec<Object>> {
-        self.list_all(Request::get(collection.path(None)).query(by, selector)).await
+        wanted: &[Place<'_>],
+    ) -> Result<Option<HashMap<Key, Object>>> {
+        let Some(paging) = Paging::to_find(collection, wanted.len()) else { return Ok(None) };
+        let shared = wanted.iter().map(|(namespace, _)| *namespace).all_equal_value();
+        let request = Request::get(collection.path(shared.ok().flatten()));
+        let names: HashSet<_> = wanted.iter().map(|(_, name)| *name).collect();
+        let keeps = |object: &Object| !collection.is_bulky() || names.contains(object.name());
+        let listed = self.pages(collection, request, paging, keeps).await?;
+        Ok(listed.map(|all| all.into_iter().map(|it| (it.key(), it)).collect()))
     }
 
     /// The listed objects that pass `keeps`, or `None` as soon as too many remain to be read.
-    async fn list_up_to(
+    async fn pages(
         &self,
+        collection: &Collection,
         list: Request,
         Paging { size, most }: Paging,
         keeps: impl Fn(&Object) -> bool,
@@ -180,55 +205,29 @@ impl Client {
                 restarts += 1;
                 continue;
             }
-            let page: Page =
-                if reply.status == 200 { reply.json()? } else { return Err(error_of(&reply)) };
-            objects.extend(page.items.into_iter().flatten().filter(&keeps));
-            if page.metadata.next.is_empty() {
+            let Page { metadata, items } = body_of(&reply)?;
+            objects.extend(items.into_iter().flatten().map(|it| it.of(collection)).filter(&keeps));
+            if metadata.next.is_empty() {
                 return Ok(Some(objects));
             }
-            if page.metadata.remaining_item_count.unwrap_or(size * (tokens.len() + 1)) > most {
+            if metadata.remaining_item_count.unwrap_or(size * (tokens.len() + 1)) > most {
                 return Ok(None);
             }
-            if !tokens.insert(page.metadata.next.clone()) {
+            if !tokens.insert(metadata.next.clone()) {
                 return Err(reply.unusable("the server repeats a page"));
             }
-            request = first_page.clone().query("continue", page.metadata.next);
-        }
-    }
-
-    /// A list that holds whichever of the wanted objects exist, unless single reads are cheaper. Each is
-    /// given by its namespace and name.
-    pub async fn list_for(
-        &self,
-        collection: &Collection,
-        wanted: &[(Option<&str>, &str)],
-    ) -> Result<Option<Vec<Object>>> {
-        let Some(paging) = Paging::to_find(collection, wanted.len()) else { return Ok(None) };
-        let shared = wanted
-            .first()
-            .and_then(|first| first.0)
-            .filter(|first| wanted.iter().all(|other| other.0 == Some(first)));
-        let names: HashSet<_> = wanted.iter().map(|(_, name)| *name).collect();
-        let keeps = |object: &Object| !collection.is_bulky() || names.contains(object.name());
-        self.list_up_to(Request::get(collection.path(shared)), paging, keeps).await
-    }
-
-    /// Sends a request from [`delete`](super::requests::delete). The object may linger afterwards, and the reply may show it.
-    pub async fn remove(&self, request: &Request, warnings: &Warnings) -> Result<Option<Object>> {
-        let reply = self.send(request, warnings).await?;
-        match reply.status.as_u16() {
-            200..300 => Ok(reply.json().ok()),
-            404 if names_missing_object(&reply) => Ok(None),
-            _ => Err(error_of(&reply)),
+            request = first_page.clone().query("continue", metadata.next);
         }
     }
 }
 
-/// Asks a list for only each object's metadata.
-pub fn metadata_only(list: Request) -> Request {
-    let accept =
-        "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-    list.header(ACCEPT, HeaderValue::from_static(accept))
+fn metadata_only(list: Request) -> Request {
+    let form = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+    list.header(ACCEPT, HeaderValue::from_static(form))
+}
+
+fn body_of<T: DeserializeOwned>(reply: &Reply) -> Result<T> {
+    if reply.status.is_success() { reply.json() } else { Err(error_of(reply)) }
 }
 
 /// The Status in an unsuccessful reply, or an empty one if the body is something else.
@@ -236,10 +235,11 @@ pub fn status_of(reply: &Reply) -> Status {
     reply.json().unwrap_or_default()
 }
 
-/// A 404 for a missing kind, or from a proxy, names no object.
-fn names_missing_object(reply: &Reply) -> bool {
-    let status = status_of(reply);
-    status.reason == "NotFound" && status.details.is_some_and(|details| !details.name.is_empty())
+/// The plural of the object that a 404 is about. One for a missing kind, or from a proxy, names no object.
+pub fn missing_kind(reply: &Reply) -> Option<String> {
+    let Status { reason, details, .. } =
+        Some(reply).filter(|it| it.status == 404).map(status_of)?;
+    details.filter(|it| reason == "NotFound" && !it.name.is_empty()).map(|it| it.kind)
 }
 
 /// The error that an unsuccessful reply stands for.

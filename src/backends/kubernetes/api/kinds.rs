@@ -3,9 +3,10 @@
 use std::fmt;
 
 use heck::ToSnakeCase;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use super::object::{Collection, KUBERNETES};
 use super::tree::Path;
+use super::{Collection, KUBERNETES};
 use crate::model::Key;
 
 pub const DEFAULT_NAMESPACE: &str = "default";
@@ -121,7 +122,7 @@ pub struct Kind {
     pub built_in: BuiltIn,
     pub rules: &'static Rules,
     pub collection: Collection,
-    pub namespaced: bool,
+
     pub fields: &'static [(&'static str, Shape)],
 }
 
@@ -136,14 +137,7 @@ macro_rules! names {
 }
 
 const fn kind(names: Names, namespaced: bool, fields: FieldList, rules: &'static Rules) -> Kind {
-    let (built_in, [api_version, kind, plural]) = names;
-    Kind {
-        built_in,
-        rules,
-        collection: Collection::new(api_version, kind, plural),
-        namespaced,
-        fields,
-    }
+    Kind { built_in: names.0, rules, collection: Collection::new(names.1, namespaced), fields }
 }
 
 const fn namespaced(names: Names, fields: FieldList) -> Kind {
@@ -253,7 +247,7 @@ impl Kind {
 
     /// The kind of that name in that API group.
     pub fn find(group: &str, name: &str) -> Option<&'static Self> {
-        Self::named(name).filter(|kind| kind.group() == group)
+        KINDS.iter().find(|kind| kind.name() == name && kind.collection.group() == group)
     }
 
     /// The kind behind a type such as `kubernetes_config_map`.
@@ -263,10 +257,6 @@ impl Kind {
 
     pub fn name(&self) -> &str {
         &self.collection.kind
-    }
-
-    pub fn group(&self) -> &str {
-        group_of(&self.collection.api_version)
     }
 
     pub fn type_name(&self) -> String {
@@ -295,30 +285,26 @@ pub struct KindName {
 
 impl KindName {
     pub fn new(api_version: &str, kind: &str) -> Self {
-        let api_version = api_version.to_owned();
-        Self {
-            group: group_of(&api_version).into(),
-            kind: kind.into(),
-            api_version: Some(api_version),
-        }
+        let group = group_of(api_version).into();
+        Self { group, kind: kind.into(), api_version: Some(api_version.into()) }
     }
 
-    pub fn of(collection: &Collection) -> Self {
-        Self::new(&collection.api_version, &collection.kind)
+    pub fn of_owner(owner: &OwnerReference) -> Self {
+        Self::new(&owner.api_version, &owner.kind)
     }
 
     /// Reads `Kind.group`. The kinds that have an alias need no group.
     pub fn parse(text: &str) -> Self {
         let (kind, group) = text.split_once('.').unwrap_or((text, ""));
-        match Kind::named(kind).filter(|known| group.is_empty() || known.group() == group) {
-            Some(known) => Self::of(&known.collection),
+        match Kind::named(kind).filter(|it| group.is_empty() || it.collection.group() == group) {
+            Some(known) => known.collection.name(),
             None => Self { group: group.into(), kind: kind.into(), api_version: None },
         }
     }
 
     /// Its row in [`KINDS`].
     pub fn known(&self) -> Option<&'static Kind> {
-        Kind::find(&self.group, &self.kind).filter(|known| known.name() == self.kind)
+        Kind::find(&self.group, &self.kind)
     }
 
     /// As [`known`](Self::known), if the API version also matches that row's.
@@ -341,11 +327,14 @@ impl KindName {
         self.known().map_or(&PLAIN, |known| known.rules)
     }
 
-    /// The key under which the catalog and the ledger hold an object. Only the server can tell whether a
-    /// kind outside [`KINDS`] is namespaced, so it is assumed to be.
+    /// Only the server can tell whether a kind outside [`KINDS`] is namespaced, so it is assumed to be.
+    pub fn may_be_namespaced(&self) -> bool {
+        self.known().is_none_or(|known| known.collection.namespaced)
+    }
+
+    /// The key under which the catalog and the ledger hold an object.
     pub fn key(&self, namespace: Option<&str>, name: &str) -> Key {
-        let namespaced = self.known().is_none_or(|known| known.namespaced);
-        let namespace = namespaced.then(|| namespace.unwrap_or(DEFAULT_NAMESPACE));
+        let namespace = self.may_be_namespaced().then(|| namespace.unwrap_or(DEFAULT_NAMESPACE));
         Key::new(KUBERNETES, self.to_string(), name).within(namespace)
     }
 

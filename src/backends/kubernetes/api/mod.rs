@@ -1,11 +1,24 @@
 //! The API server: how to reach it, its verbs, and the shape of its objects.
 
 pub mod access;
-pub mod client;
-pub mod kinds;
+mod client;
+mod collection;
+mod identity;
+mod kinds;
+mod mutation;
 pub mod names;
-pub mod object;
-pub mod rejection;
-pub mod requests;
+mod object;
 pub mod rights;
 pub mod tree;
+
+pub use client::{Client, Context, FEW, Filter, error_of};
+pub use collection::{
+    ANY_NAMESPACE, CLAIMS, CONFIG_MAPS, Collection, KUBERNETES, NAMESPACES, PODS, SECRETS, VOLUMES,
+    version_path,
+};
+pub use identity::{Identity, Place, split_title};
+pub use kinds::{
+    BuiltIn, DEFAULT_NAMESPACE, KINDS, Kind, KindName, OBJECT_TYPE, SELECTOR, Shape, group_of,
+};
+pub use mutation::{FIELD_MANAGER, Mutation, Propagation, Rejection, Validated};
+pub use object::{Metadata, Object};

@@ -7,9 +7,8 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
+use super::Collection;
 use super::client::{Client, Context};
-use super::kinds::group_of;
-use super::object::Collection;
 use crate::model::Result;
 use crate::transport::http::Request;
 
@@ -25,7 +24,7 @@ pub async fn lacking(
     namespace: Option<&str>,
     purpose: &str,
 ) -> Result<Vec<String>> {
-    let group = group_of(&collection.api_version);
+    let (group, namespace) = (collection.group(), collection.scope(namespace));
     let resource = [&*collection.plural, group].join(".").trim_end_matches('.').to_owned();
     let place = namespace.map(|name| format!(" in namespace {name}")).unwrap_or_default();
     let answers = context.memo.get::<Answers>();

@@ -49,6 +49,11 @@ pub fn drop_nulls(value: &mut Value) {
     }
 }
 
+pub fn without_nulls(mut value: Value) -> Value {
+    drop_nulls(&mut value);
+    value
+}
+
 /// The items of a list. Anything else has none.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
@@ -71,5 +76,24 @@ pub fn each_text(value: &mut Value, change: &dyn Fn(&mut String)) {
         Value::Object(entries) => entries.values_mut().for_each(|entry| each_text(entry, change)),
         Value::Array(items) => items.iter_mut().for_each(|item| each_text(item, change)),
         _ => {}
+    }
+}
+
+/// Merges hashes at any depth. Unlike a merge patch, it keeps nulls.
+pub fn overlay(value: &mut Value, new: &Value) {
+    match (value, new) {
+        (Value::Object(entries), Value::Object(new)) => {
+            new.iter().for_each(|(key, it)| overlay(entries.entry(key).or_insert(Value::Null), it));
+        }
+        (value, new) => *value = new.clone(),
+    }
+}
+
+/// A value as text without quotes. Null is empty.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
     }
 }

@@ -1,22 +1,21 @@
 //! What the cluster deletes along with an object: what it owns, a namespace's contents, and a definition's objects.
 //!
-//! The API has no query for that. A namespace or a custom resource may take anything along, so every kind is
-//! listed for those. For other kinds, only those are listed that hold data or are declared, and their owners'.
+//! The API has no query for that, so an object may take others along only once every kind has been listed. That is
+//! done for the kinds that are meant to have dependents, and for an object that is seen to own data. Any other
+//! is deleted so that what it may own stays.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use futures::future::join_all;
 use indexmap::IndexMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use serde_json::Value;
 
-use super::discovery::{self, Served};
-use super::view::{self, Filter, Index, Table};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName, group_of};
-use crate::backends::kubernetes::api::object::{CLAIMS, Collection, Metadata, NAMESPACES, Object};
-use crate::backends::kubernetes::api::requests::Propagation;
-use crate::model::{Effect, Error, ErrorKind, Intent, Key, Result};
+use super::discovery;
+use super::view::{self, Index, Table};
+use crate::backends::kubernetes::api::{
+    BuiltIn, CLAIMS, Collection, Context, Filter, KindName, NAMESPACES, Object, Propagation,
+};
+use crate::model::{Effect, Error, ErrorKind, Key, Result};
 use crate::support::cache::Age;
 
 /// Limits how far owner references are followed, as they can form a cycle.
@@ -25,31 +24,38 @@ const MAX_DEPTH: usize = 32;
 /// Kinds that only report on other objects.
 const REPORTS: [&str; 3] = ["Event", "Event.events.k8s.io", "ComponentStatus"];
 
+/// The kinds that hold data, or other objects.
+const DATA: [&str; 6] = [
+    "PersistentVolumeClaim",
+    "Secret",
+    "VolumeSnapshot.snapshot.storage.k8s.io",
+    "PersistentVolume",
+    "Namespace",
+    "CustomResourceDefinition",
+];
+
 /// By the uid of each owner, and by `in NAMESPACE`.
 static PARENTS: Index = Index {
     name: "parents",
-    terms: |_, object| {
+    terms: |object| {
         let owners = object.metadata().owner_references.iter().map(|owner| owner.uid.clone());
         owners.chain(object.namespace().map(|name| format!("in {name}"))).collect()
     },
 };
 
-/// By `NAMESPACE VERSION KIND` of each owner.
+/// By `NAMESPACE KIND` of each owner.
 static OWNER_KINDS: Index = Index {
     name: "owner kinds",
-    terms: |_, object| {
-        let (namespace, owners) =
-            (object.namespace().unwrap_or_default(), &object.metadata().owner_references);
-        owners.iter().map(|it| format!("{namespace} {} {}", it.api_version, it.kind)).collect()
+    terms: |object| {
+        let kinds = object.metadata().owner_references.iter().map(KindName::of_owner);
+        kinds.map(|kind| format!("{} {kind}", object.namespace().unwrap_or_default())).collect()
     },
 };
 
 /// Something that is deleted along with an object.
 pub struct Dependent {
-    pub collection: Collection,
     /// Only a claim has more than its metadata.
     pub object: Object,
-    pub key: Key,
     /// Whether it goes because the object holds or defines it, whatever its owners.
     pub is_contained: bool,
     /// Its only owner, that one's, and so on.
@@ -72,51 +78,49 @@ pub struct Dependents {
     /// The other owners of what it owns. A dependent stays for as long as any owner does.
     pub co_owners: Vec<Key>,
     pub gaps: Vec<Gap>,
+    /// How to delete the object, so that nothing else goes.
+    pub propagation: Propagation,
 }
 
+/// The best that can be said of an object's owners.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum Owners {
     Gone,
     Leaving,
-    Stays,
+    Staying,
 }
 
-/// How an object is deleted. A cluster-wide one could own anything anywhere, so unless it is meant to have
-/// dependents, it takes none along.
-pub fn propagation(collection: &Collection, object: &Object) -> Propagation {
-    use BuiltIn::{CustomResourceDefinition, Namespace, Node};
-    let has_dependents = object.namespace().is_some()
-        || KindName::of(collection).is_custom()
-        || matches!(collection.built_in(), Namespace | Node | CustomResourceDefinition);
-    if has_dependents { Propagation::Background } else { Propagation::Orphan }
+pub async fn of(context: &Context<'_>, root: &Object) -> Result<Dependents> {
+    use BuiltIn::{CustomResourceDefinition, Namespace, Node, Service};
+    let (kind, namespace) = (root.kind(), root.namespace());
+    let mut graph = Graph { context, tables: IndexMap::new(), gaps: Vec::new() };
+    let contained = match root.built_in() {
+        Namespace => {
+            graph.list_every_kind(Some(root.name()), |_| true).await?;
+            graph.find(&format!("in {}", root.name()))
+        }
+        CustomResourceDefinition => graph.list_defined(root).await?,
+        _ => Vec::new(),
+    };
+    let is_managed = kind.rules().pod_spec.is_some()
+        || matches!(root.built_in(), Service | Node | Namespace | CustomResourceDefinition);
+    if !is_managed && !kind.is_custom() {
+        // A cluster-wide object could own anything anywhere.
+        if let Some(namespace) = namespace {
+            graph.list_likely_kinds(namespace).await;
+        }
+        if graph.find(root.uid()).is_empty() {
+            return Ok(Dependents::default());
+        }
+    }
+    // Kubernetes' own controllers give an object no custom dependents, so narrow rights needn't cover those.
+    let matters = |it: &KindName| is_data(it) || (it.is_custom() && !is_managed);
+    graph.list_every_kind(namespace, matters).await?;
+    Ok(graph.closure(root, contained))
 }
 
-pub async fn of(
-    context: &Context<'_>,
-    collection: &Collection,
-    root: &Object,
-) -> Result<Dependents> {
-    let mut graph =
-        Graph { context, tables: IndexMap::new(), asked: HashSet::new(), gaps: Vec::new() };
-    if propagation(collection, root) == Propagation::Orphan {
-        return Ok(Dependents::default());
-    }
-    let (namespace, is_namespace) = (root.namespace(), *collection == NAMESPACES);
-    let mut contained = Vec::new();
-    if is_namespace {
-        graph.list_every_kind(Some(root.name()), true).await?;
-        contained = graph.find(&format!("in {}", root.name()));
-    } else if let Some(defined) = graph.list_defined(collection, root).await? {
-        contained = defined;
-    }
-    graph.list_data(namespace, !is_namespace).await;
-    // An object of a kind that rarely owns anything, but that does, was made an owner on purpose.
-    let is_anchor = KindName::of(collection).rules().pod_spec.is_none()
-        && !graph.find(&root.metadata().uid).is_empty();
-    if KindName::of(collection).is_custom() || is_anchor {
-        graph.list_every_kind(namespace, false).await?;
-    }
-    Ok(graph.closure(collection.identity_of(root), root, contained))
+fn is_data(kind: &KindName) -> bool {
+    DATA.iter().any(|name| KindName::parse(name).to_string() == kind.to_string())
 }
 
 /// The lists in which dependents are looked for.
@@ -124,203 +128,152 @@ struct Graph<'a> {
     context: &'a Context<'a>,
     /// By kind, and the namespace that was asked for.
     tables: IndexMap<(String, Option<String>), (Collection, Table)>,
-    asked: HashSet<(String, Option<String>)>,
     gaps: Vec<Gap>,
 }
 
 impl Graph<'_> {
-    /// Lists those of these kinds that aren't listed yet, and returns the kinds of their objects' owners.
+    /// Lists those of these kinds that aren't listed yet, and returns the failures.
     async fn list(
         &mut self,
-        mut kinds: Vec<Served>,
+        mut kinds: Vec<Collection>,
         namespace: Option<&str>,
-        matters: bool,
-    ) -> BTreeSet<String> {
-        let (context, mut owner_kinds) = (self.context, BTreeSet::new());
-        let slot =
-            |it: &Served| (KindName::of(&it.collection).to_string(), namespace.map(String::from));
+    ) -> Vec<(KindName, Error)> {
+        let (context, mut failures) = (self.context, Vec::new());
+        let slot = |it: &Collection| (it.name().to_string(), namespace.map(String::from));
         // Nothing in a namespace can own what is outside it.
-        kinds.retain(|it| (it.namespaced || namespace.is_none()) && self.asked.insert(slot(it)));
-        let lists = kinds.iter().map(|Served { collection, .. }| {
-            let filter = if *collection == CLAIMS { Filter::All } else { Filter::Metadata };
-            view::around(context, collection, namespace, filter, view::for_destruction(context))
+        kinds.retain(|it| it.scope(namespace) == namespace && !self.tables.contains_key(&slot(it)));
+        let lists = kinds.iter().map(|kind| {
+            let filter = if *kind == CLAIMS { Filter::All } else { Filter::Metadata };
+            view::around(context, kind, namespace, filter, view::for_destruction(context))
         });
-        for (kind, listed) in kinds.iter().zip(join_all(lists).await) {
+        for (listed, kind) in join_all(lists).await.into_iter().zip(kinds) {
             match listed {
-                Ok(table) => {
-                    let terms = table.terms(
-                        &OWNER_KINDS,
-                        &namespace.map(|it| format!("{it} ")).unwrap_or_default(),
-                    );
-                    owner_kinds.extend(
-                        terms.iter().filter_map(|it| Some(it.split_once(' ')?.1.to_owned())),
-                    );
-                    self.tables.insert(slot(kind), (kind.collection.clone(), table));
-                }
+                Ok(table) => _ = self.tables.insert(slot(&kind), (kind, table)),
                 Err(error)
-                    if error.kind != ErrorKind::Denied
-                        && has_vanished(context, &kind.collection).await => {}
-                Err(error) => self.gaps.push(Gap { error, matters, service: None }),
+                    if error.kind != ErrorKind::Denied && has_vanished(context, &kind).await => {}
+                Err(error) => failures.push((kind.name(), error)),
             }
         }
-        owner_kinds
+        failures
     }
 
     /// Lists what holds data, what the run declares, and whatever may lie between those and the deleted object.
-    async fn list_data(&mut self, namespace: Option<&str>, matters: bool) {
-        let home = namespace.map(|name| NAMESPACES.identity(None, name));
-        let declared = home.iter().flat_map(|home| self.context.ledger.kinds_within(home));
+    /// What can't be listed is then not taken along either.
+    async fn list_likely_kinds(&mut self, namespace: &str) {
+        let mut names = self.context.ledger.kinds_within(&NAMESPACES.identity(None, namespace));
         // A kind in lower case is only a part of an object.
-        let declared = declared.filter(|kind| kind.starts_with(char::is_uppercase)).chain(
-            ["ConfigMap", "StatefulSet.apps", "VolumeSnapshot.snapshot.storage.k8s.io"]
-                .map(String::from),
-        );
-        let data = [
-            "PersistentVolumeClaim",
-            "Secret",
-            "PersistentVolume",
-            "Namespace",
-            "CustomResourceDefinition",
-        ];
-        let data = Vec::from(data.map(KindName::parse));
-        for (mut names, matters) in
-            [(data, matters), (declared.map(|it| KindName::parse(&it)).collect(), false)]
-        {
-            while !names.is_empty() {
-                let mut kinds = Vec::new();
-                for name in names {
-                    match discovery::known(self.context, &name).await {
-                        Ok(kind) => kinds.extend(kind),
-                        Err(error) => self.gaps.push(Gap { error, matters, service: None }),
-                    }
-                }
-                let owners = self.list(kinds, namespace, matters).await;
-                let owners = owners.iter().filter_map(|it| it.split_once(' '));
-                names = owners
-                    .map(|(version, kind)| {
-                        KindName::parse(&KindName::new(version, kind).to_string())
-                    })
-                    .collect();
+        names.retain(|kind| kind.starts_with(char::is_uppercase));
+        names.extend(DATA.into_iter().chain(["ConfigMap", "StatefulSet"]).map(String::from));
+        let (mut asked, prefix) = (HashSet::new(), format!("{namespace} "));
+        while !names.is_empty() {
+            let mut kinds = Vec::new();
+            for name in
+                names.iter().map(|it| KindName::parse(it)).filter(|it| asked.insert(it.clone()))
+            {
+                kinds.extend(
+                    discovery::known(self.context, &name, Age::Recent).await.ok().flatten(),
+                );
             }
+            let known = self.tables.len();
+            self.list(kinds, Some(namespace)).await;
+            let new = self.tables.values().skip(known);
+            let terms = new.flat_map(|(_, table)| table.terms(&OWNER_KINDS, &prefix));
+            names = terms.filter_map(|it| it.strip_prefix(&prefix).map(String::from)).collect();
         }
     }
 
-    async fn list_every_kind(&mut self, namespace: Option<&str>, matters: bool) -> Result<()> {
+    async fn list_every_kind(
+        &mut self,
+        namespace: Option<&str>,
+        matters: impl Fn(&KindName) -> bool,
+    ) -> Result<()> {
         let context = self.context;
         let (mut kinds, unavailable) =
             discovery::all(context, view::for_destruction(context)).await?;
-        kinds.retain(|it| !REPORTS.contains(&&*KindName::of(&it.collection).to_string()));
-        self.list(kinds, namespace, matters).await;
-        let is_removed = |key: &Key| {
-            context.ledger.step(key).is_some_and(|it| matches!(it.effect, Effect::Removed))
-        };
-        self.gaps.extend(unavailable.iter().filter(|it| !is_removed(&it.service())).map(|it| {
-            Gap {
-                error: Error::new(ErrorKind::Unreachable, it.to_string()),
-                matters,
-                service: Some(it.service()),
-            }
-        }));
+        kinds.retain(|it| !REPORTS.contains(&&*it.name().to_string()));
+        for (kind, error) in self.list(kinds, namespace).await {
+            self.gaps.push(Gap { error, matters: matters(&kind), service: None });
+        }
+        for down in unavailable.iter().filter(|it| !was_removed(context, &it.service())) {
+            let error = Error::new(ErrorKind::Unreachable, down.to_string());
+            let matters = matters(&KindName::new(&down.version, ""));
+            self.gaps.push(Gap { error, matters, service: Some(down.service()) });
+        }
         Ok(())
     }
 
     /// The objects of a CustomResourceDefinition.
-    async fn list_defined(
-        &mut self,
-        collection: &Collection,
-        root: &Object,
-    ) -> Result<Option<Vec<(Collection, Object)>>> {
-        if collection.built_in() != BuiltIn::CustomResourceDefinition {
-            return Ok(None);
-        }
-        let whole: Value = root.parse()?;
-        let Some(defined) = Served::by_live_definition(&whole) else {
+    async fn list_defined(&mut self, definition: &Object) -> Result<Vec<Object>> {
+        let whole = definition.value()?;
+        let errors = match Collection::by_live_definition(&whole) {
+            Some(kind) => self.list(vec![kind], None).await.into_iter().map(|it| it.1).collect(),
             // One whose names were never accepted has no objects.
-            let has_names =
-                whole["status"]["acceptedNames"]["kind"].as_str().is_some_and(|it| !it.is_empty());
-            let error = Error::refused("it serves no version, so its objects can't be counted");
-            self.gaps.extend(has_names.then_some(Gap { error, matters: true, service: None }));
-            return Ok(None);
+            None if whole["status"]["acceptedNames"]["kind"].as_str().is_none_or(str::is_empty) => {
+                Vec::new()
+            }
+            None => vec![Error::refused("it serves no version, so its objects can't be counted")],
         };
-        self.list(vec![defined], None, true).await;
-        Ok(self.tables.first().map(|(_, (kind, table))| {
-            table.all().into_iter().map(|it| (kind.clone(), it)).collect()
-        }))
+        self.gaps.extend(errors.into_iter().map(|error| Gap {
+            error,
+            matters: true,
+            service: None,
+        }));
+        Ok(self.tables.values().flat_map(|(_, table)| table.all()).collect())
     }
 
-    fn find(&self, term: &str) -> Vec<(Collection, Object)> {
-        let tables = self.tables.values();
-        tables
-            .flat_map(|(kind, table)| {
-                table.find(&PARENTS, term).into_iter().map(|it| (kind.clone(), it))
-            })
-            .collect()
+    fn find(&self, term: &str) -> Vec<Object> {
+        self.tables.values().flat_map(|(_, table)| table.find(&PARENTS, term)).collect()
     }
 
     /// An owner's key and, if its kind was listed, what the list has of it.
     fn owner(&self, dependent: &Object, owner: &OwnerReference) -> (Key, Option<Option<Object>>) {
-        let kind = KindName::new(&owner.api_version, &owner.kind);
-        let (key, cluster_wide) =
-            (kind.key(dependent.namespace(), &owner.name), kind.key(None, &owner.name));
-        let scopes = [dependent.namespace().map(String::from), None];
+        let (kind, namespace) = (KindName::of_owner(owner), dependent.namespace());
         let table =
-            scopes.into_iter().find_map(|scope| self.tables.get(&(kind.to_string(), scope)));
-        let found = table.map(|(_, table)| table.get(&key).or_else(|| table.get(&cluster_wide)));
-        (key, found.map(|found| found.filter(|it| it.metadata().uid == owner.uid)))
+            |scope: Option<&str>| self.tables.get(&(kind.to_string(), scope.map(String::from)));
+        let Some((collection, table)) = table(namespace).or(table(None)) else {
+            return (kind.key(namespace, &owner.name), None);
+        };
+        let key = collection.identity(namespace, &owner.name);
+        let found = table.get(&key).filter(|it| it.uid() == owner.uid);
+        (key, Some(found))
     }
 
-    /// The best that can be said of an object's owners. One that the run removes later counts as leaving.
-    /// Otherwise, when two owners are removed, each removal would count on the other's staying.
-    fn standing(&self, object: &Object, going: &HashSet<Key>, depth: usize) -> Standing {
-        let standings = object.metadata().owner_references.iter().map(|owner| {
-            match self.owner(object, owner) {
-                (_, Some(None)) => Standing::Gone,
-                (key, Some(Some(owner))) if !going.contains(&key) && depth < MAX_DEPTH => {
-                    let is_leaving = owner.is_terminating()
-                        || self.context.ledger.intent(&key) > Some(Intent::Keep);
-                    let own = if is_leaving { Standing::Leaving } else { Standing::Stays };
-                    own.min(self.standing(&owner, going, depth + 1))
-                }
-                _ => Standing::Leaving,
+    /// An owner that the run removes later counts as leaving. Otherwise, when two owners are removed, each
+    /// removal would count on the other's staying.
+    fn owners(&self, object: &Object, going: &HashSet<Key>, depth: usize) -> Owners {
+        let each = |owner| match self.owner(object, owner) {
+            (_, Some(None)) => Owners::Gone,
+            (key, Some(Some(owner))) if !going.contains(&key) && depth < MAX_DEPTH => {
+                let is_leaving = view::is_leaving(self.context, &owner);
+                let own = if is_leaving { Owners::Leaving } else { Owners::Staying };
+                own.min(self.owners(&owner, going, depth + 1))
             }
-        });
-        standings.max().unwrap_or(Standing::Stays)
+            _ => Owners::Leaving,
+        };
+        object.metadata().owner_references.iter().map(each).max().unwrap_or(Owners::Staying)
     }
 
-    fn closure(self, key: Key, root: &Object, contained: Vec<(Collection, Object)>) -> Dependents {
-        let (mut found, mut keys) = (Dependents::default(), HashSet::from([key]));
-        let mut enter =
-            |going: &mut Vec<Dependent>, collection: Collection, object: Object, is_contained| {
-                let key = collection.identity_of(&object);
-                // What has lost all its owners is going anyway.
-                let goes = match self.standing(&object, &keys, 0) {
-                    Standing::Gone => false,
-                    Standing::Leaving => true,
-                    Standing::Stays => is_contained,
-                };
-                if goes && keys.insert(key.clone()) {
-                    going.push(Dependent {
-                        collection,
-                        owners: self.lineage(&object),
-                        object,
-                        key,
-                        is_contained,
-                    });
-                }
-            };
-        contained
-            .into_iter()
-            .for_each(|(kind, object)| enter(&mut found.going, kind, object, true));
+    fn closure(self, root: &Object, contained: Vec<Object>) -> Dependents {
+        let (mut going, mut co_owners) = (Vec::new(), Vec::new());
+        let mut keys = HashSet::from([root.identity()]);
+        let mut enter = |object: Object, is_contained| {
+            // What has lost all its owners is going anyway.
+            let owners = self.owners(&object, &keys, 0);
+            let goes = owners == Owners::Leaving || (owners == Owners::Staying && is_contained);
+            let is_new = goes && keys.insert(object.identity());
+            is_new.then(|| Dependent { owners: self.lineage(&object), object, is_contained })
+        };
+        going.extend(contained.into_iter().filter_map(|object| enter(object, true)));
         let (mut parent, mut next) = (Some(root.clone()), 0);
-        while let Some(Metadata { uid, .. }) = parent.as_ref().map(Object::metadata) {
-            for (kind, child) in self.find(uid) {
-                let others = child.metadata().owner_references.iter().filter(|it| it.uid != *uid);
-                found.co_owners.extend(others.map(|owner| self.owner(&child, owner).0));
-                enter(&mut found.going, kind, child, false);
+        while let Some(uid) = parent.as_ref().map(Object::uid) {
+            for child in self.find(uid) {
+                let others = child.metadata().owner_references.iter().filter(|it| it.uid != uid);
+                co_owners.extend(others.map(|owner| self.owner(&child, owner).0));
+                going.extend(enter(child, false));
             }
-            (parent, next) = (found.going.get(next).map(|it| it.object.clone()), next + 1);
+            (parent, next) = (going.get(next).map(|it| it.object.clone()), next + 1);
         }
-        Dependents { gaps: self.gaps, ..found }
+        Dependents { going, co_owners, gaps: self.gaps, propagation: Propagation::Background }
     }
 
     fn lineage(&self, object: &Object) -> Vec<Key> {
@@ -336,19 +289,14 @@ impl Graph<'_> {
     }
 }
 
+fn was_removed(context: &Context<'_>, key: &Key) -> bool {
+    context.ledger.step(key).is_some_and(|it| matches!(it.effect, Effect::Removed))
+}
+
 /// Whether a kind's definition was removed since it was discovered.
 async fn has_vanished(context: &Context<'_>, collection: &Collection) -> bool {
-    let kind = KindName::of(collection);
-    let step = context.ledger.step(&kind.definition_key());
-    let is_missing = async {
-        let served = discovery::all(context, Age::Now).await;
-        let is_its = |version: &str| group_of(version) == kind.group;
-        served.is_ok_and(|(all, down)| {
-            !all.iter()
-                .any(|it| is_its(&it.collection.api_version) && it.collection.kind == kind.kind)
-                && !down.iter().any(|it| is_its(&it.version))
-        })
-    };
+    let kind = KindName { api_version: None, ..collection.name() };
     kind.is_custom()
-        && (step.is_some_and(|it| matches!(it.effect, Effect::Removed)) || is_missing.await)
+        && (was_removed(context, &kind.definition_key())
+            || matches!(discovery::known(context, &kind, Age::Now).await, Ok(None)))
 }

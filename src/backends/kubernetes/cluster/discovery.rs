@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use http::HeaderValue;
 use http::header::ACCEPT;
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscovery};
 use serde::Deserialize;
+use serde_json::Value;
 
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::{KindName, group_of};
-use crate::backends::kubernetes::api::object::Collection;
-use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::api::{
+    Collection, Context, KindName, group_of, tree, version_path,
+};
 use crate::model::{Effect, Error, ErrorKind, Key, Result, did_you_mean};
 use crate::support::cache::{Age, Cached};
 use crate::support::wait::{self, Progress};
@@ -22,34 +23,25 @@ use crate::transport::http::Request;
 /// How long the server may take to serve what a CustomResourceDefinition of this run defines.
 const PUBLICATION: Duration = Duration::from_secs(30);
 
-/// A kind that the server has.
-#[derive(Clone, Debug)]
-pub struct Served {
-    pub collection: Collection,
-    pub namespaced: bool,
-}
-
-impl Served {
+impl Collection {
     /// Where a CustomResourceDefinition with this `spec` will serve its objects.
-    pub fn by_definition(spec: &serde_json::Value, kind: &KindName) -> Self {
-        let plural = spec["names"]["plural"].as_str().unwrap_or_default().to_owned().into();
-        let api_version = kind.api_version.clone().unwrap_or_default().into();
-        let collection = Collection { api_version, kind: kind.kind.clone().into(), plural };
-        Self { collection, namespaced: spec["scope"] != "Cluster" }
+    pub fn by_definition(spec: &Value, kind: &KindName) -> Self {
+        Self {
+            api_version: kind.api_version.clone().unwrap_or_default().into(),
+            kind: kind.kind.clone().into(),
+            plural: spec["names"]["plural"].as_str().unwrap_or_default().to_owned().into(),
+            namespaced: spec["scope"] != "Cluster",
+        }
     }
 
     /// Where a live definition serves its objects, in the stored version if it can.
-    pub fn by_live_definition(definition: &serde_json::Value) -> Option<Self> {
-        let (spec, kind) =
-            (&definition["spec"], definition["status"]["acceptedNames"]["kind"].as_str()?);
-        let served = tree::items(&spec["versions"])
-            .iter()
-            .filter(|it| it["served"] == true && !kind.is_empty());
+    pub fn by_live_definition(definition: &Value) -> Option<Self> {
+        let (spec, names) = (&definition["spec"], &definition["status"]["acceptedNames"]);
+        let kind = names["kind"].as_str().filter(|kind| !kind.is_empty())?;
+        let served = tree::items(&spec["versions"]).iter().filter(|it| it["served"] == true);
         let version = served.max_by_key(|it| it["storage"] == true)?["name"].as_str()?;
-        Some(Self::by_definition(
-            spec,
-            &KindName::new(&format!("{}/{version}", spec["group"].as_str()?), kind),
-        ))
+        let api_version = format!("{}/{version}", spec["group"].as_str()?);
+        Some(Self::by_definition(spec, &KindName::new(&api_version, kind)))
     }
 }
 
@@ -57,7 +49,7 @@ impl Served {
 #[derive(Default)]
 struct Discovered {
     /// Each group's preferred version comes first.
-    kinds: Vec<Served>,
+    kinds: Vec<Collection>,
     unavailable: Vec<Unavailable>,
 }
 
@@ -157,34 +149,24 @@ impl Discovered {
 
     /// Leaves out subresources and reviews, which store nothing.
     fn add(&mut self, version: &str, names: (String, String), namespaced: bool, verbs: &[String]) {
-        let (kind, plural) = (names.0.into(), names.1);
+        let (api_version, kind, plural) = (version.to_owned().into(), names.0.into(), names.1);
         if !plural.contains('/') && verbs.iter().any(|verb| verb == "list") {
-            let collection =
-                Collection { api_version: version.to_owned().into(), kind, plural: plural.into() };
-            self.kinds.push(Served { collection, namespaced });
+            self.kinds.push(Collection { api_version, kind, plural: plural.into(), namespaced });
         }
     }
 
-    fn in_group(&self, group: &str) -> impl Iterator<Item = &Served> {
-        self.kinds.iter().filter(move |served| group_of(&served.collection.api_version) == group)
+    fn in_group(&self, group: &str) -> impl Iterator<Item = &Collection> {
+        self.kinds.iter().filter(move |served| served.group() == group)
     }
 
-    fn find(&self, name: &KindName) -> Option<Served> {
-        let fits = |Served { collection, .. }: &&Served| {
-            collection.kind == name.kind
-                && name.api_version.as_ref().is_none_or(|it| *it == collection.api_version)
-        };
-        self.in_group(&name.group).find(fits).cloned()
+    fn find(&self, name: &KindName) -> Option<Collection> {
+        let fits = |it: &&Collection| name.api_version.iter().all(|own| *own == it.api_version);
+        self.in_group(&name.group).filter(|it| it.kind == name.kind).find(fits).cloned()
     }
 }
 
 async fn discover(context: &Context<'_>, age: Age) -> Result<Arc<Discovered>> {
     context.memo.get::<Cache>().0.get(age, Discovered::read(context)).await
-}
-
-/// `api/v1`, or `apis/apps/v1`.
-pub fn version_path(api_version: &str) -> String {
-    format!("{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
 }
 
 /// Drops what was read, because a kind may have gone.
@@ -193,15 +175,13 @@ pub fn forget(context: &Context<'_>) {
 }
 
 /// Where a kind is served. `None` means that the server has no objects of it, in any version.
-pub async fn find(context: &Context<'_>, name: &KindName) -> Result<Option<Served>> {
+pub async fn find(context: &Context<'_>, name: &KindName) -> Result<Option<Collection>> {
     let group = match look_up(context, name, Age::Since(Instant::now())).await? {
         Ok(served) => return Ok(Some(served)),
         Err(group) => group,
     };
-    let namesake = |served: &&Served| {
-        [&served.collection.kind, &served.collection.plural]
-            .iter()
-            .any(|word| word.eq_ignore_ascii_case(&name.kind))
+    let namesake = |served: &&Collection| {
+        [&served.kind, &served.plural].iter().any(|word| word.eq_ignore_ascii_case(&name.kind))
     };
     let step = context.ledger.step(&name.definition_key());
     match (group.iter().find(namesake), step) {
@@ -209,7 +189,7 @@ pub async fn find(context: &Context<'_>, name: &KindName) -> Result<Option<Serve
         (Some(_), Some(_)) if is_newly_defined(context, name) => {
             require(context, name).await.map(Some)
         }
-        (Some(Served { collection, .. }), _) => Err(not_served(name).hint(format!(
+        (Some(collection), _) => Err(not_served(name).hint(format!(
             "Write the kind {} and the apiVersion {}",
             collection.kind, collection.api_version
         ))),
@@ -221,7 +201,7 @@ pub async fn find(context: &Context<'_>, name: &KindName) -> Result<Option<Serve
 }
 
 /// As [`find`], for a kind that has to be there. One that the run has just defined is waited for.
-pub async fn require(context: &Context<'_>, name: &KindName) -> Result<Served> {
+pub async fn require(context: &Context<'_>, name: &KindName) -> Result<Collection> {
     if is_newly_defined(context, name) {
         return wait::until(&format!("the kind {name}"), PUBLICATION, || async {
             let served = look_up(context, name, Age::Since(Instant::now())).await?;
@@ -230,20 +210,20 @@ pub async fn require(context: &Context<'_>, name: &KindName) -> Result<Served> {
         .await;
     }
     look_up(context, name, Age::Since(Instant::now())).await?.map_err(|group| {
-        let hint = did_you_mean(&name.kind, group.iter().map(|it| &*it.collection.kind));
+        let hint = did_you_mean(&name.kind, group.iter().map(|it| &*it.kind));
         not_served(name).hint(hint.unwrap_or_else(|| {
             "Check the kind and its group, or declare its CustomResourceDefinition".into()
         }))
     })
 }
 
-/// Where a kind is served, going by what was read recently. An error means that its server is down.
-pub async fn known(context: &Context<'_>, name: &KindName) -> Result<Option<Served>> {
-    look_up(context, name, Age::Recent).await.map(std::result::Result::ok)
+/// Where a kind is served, if it is. An error means that its server is down.
+pub async fn known(context: &Context<'_>, name: &KindName, age: Age) -> Result<Option<Collection>> {
+    look_up(context, name, age).await.map(Lookup::ok)
 }
 
 /// Where a kind is served right now, if that can be told.
-pub async fn served(context: &Context<'_>, name: &KindName) -> Option<Served> {
+pub async fn served(context: &Context<'_>, name: &KindName) -> Option<Collection> {
     look_up(context, name, Age::Since(Instant::now())).await.ok()?.ok()
 }
 
@@ -253,18 +233,17 @@ pub fn is_newly_defined(context: &Context<'_>, name: &KindName) -> bool {
     step.is_some_and(|step| !step.is_simulated && matches!(step.effect, Effect::Written(_)))
 }
 
-/// The kind or, if it isn't served, all the kinds in its group. A miss asks for an answer of that `age`, as
-/// the run may have defined the kind since.
-async fn look_up(
-    context: &Context<'_>,
-    name: &KindName,
-    age: Age,
-) -> Result<std::result::Result<Served, Vec<Served>>> {
+/// The kind or, if it isn't served, all the kinds in its group.
+type Lookup = std::result::Result<Collection, Vec<Collection>>;
+
+/// A miss asks for an answer of that `age`, as the run may have defined the kind since.
+async fn look_up(context: &Context<'_>, name: &KindName, age: Age) -> Result<Lookup> {
     if let Some(alias) = name.alias() {
-        let (collection, namespaced) = (alias.collection.clone(), alias.namespaced);
-        return Ok(Ok(Served { collection, namespaced }));
+        return Ok(Ok(alias.collection.clone()));
     }
-    if let Some(served) = discover(context, Age::Any).await?.find(name) {
+    if !matches!(age, Age::Now)
+        && let Some(served) = discover(context, Age::Any).await?.find(name)
+    {
         return Ok(Ok(served));
     }
     let discovered = discover(context, age).await?;
@@ -281,15 +260,12 @@ async fn look_up(
 }
 
 /// Every kind that stores objects, in its preferred version, and the API versions that can't be asked.
-pub async fn all(context: &Context<'_>, age: Age) -> Result<(Vec<Served>, Vec<Unavailable>)> {
+pub async fn all(context: &Context<'_>, age: Age) -> Result<(Vec<Collection>, Vec<Unavailable>)> {
     let discovered = discover(context, age).await?;
-    let mut all = indexmap::IndexMap::new();
-    for served in &discovered.kinds {
-        all.entry(KindName::of(&served.collection).to_string()).or_insert(served);
-    }
     // These only report on other objects.
     let stores = |version: &str| !group_of(version).ends_with("metrics.k8s.io");
-    let kinds = all.into_values().filter(|it| stores(&it.collection.api_version)).cloned();
+    let kinds = discovered.kinds.iter().unique_by(|it| (it.group(), &it.kind));
+    let kinds = kinds.filter(|it| stores(&it.api_version)).cloned();
     let unavailable = discovered.unavailable.iter().filter(|it| stores(&it.version)).cloned();
     Ok((kinds.collect(), unavailable.collect()))
 }

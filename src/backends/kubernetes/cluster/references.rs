@@ -3,8 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::backends::kubernetes::api::kinds::{BuiltIn, DEFAULT_NAMESPACE, KindName};
-use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::api::{BuiltIn, DEFAULT_NAMESPACE, KindName, tree};
 use crate::model::Key;
 
 pub const PRIORITY_CLASS: &str = "PriorityClass.scheduling.k8s.io";

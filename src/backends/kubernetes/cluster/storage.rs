@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
-    ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec, Pod,
+    ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec,
 };
 
 use super::view;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{CLAIMS, Object, VOLUMES};
+use crate::backends::kubernetes::api::{CLAIMS, Context, Object, VOLUMES};
 use crate::model::{Intent, Key, Loss, Result, unless_denied};
 
 pub const RETAIN: &str = "Retain";
+/// The annotation of a volume that wasn't reserved for its claim, or of a claim that didn't name its volume.
+pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 
 /// The claim that a volume was bound to. A `claimRef` without a `uid` is only a reservation, and doesn't count.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,8 +30,12 @@ impl Binding {
         Ok(uid.filter(|uid| !uid.is_empty()).map(|uid| Self { namespace, name, uid }))
     }
 
+    pub fn key(&self) -> Key {
+        CLAIMS.identity(Some(&self.namespace), &self.name)
+    }
+
     /// The claim, if it is still there. A volume's phase lags behind its claim's creation and deletion.
-    async fn claim(&self, context: &Context<'_>) -> Result<Option<Object>> {
+    pub async fn claim(&self, context: &Context<'_>) -> Result<Option<Object>> {
         let claim = view::get(context, &CLAIMS, Some(&self.namespace), &self.name).await?;
         Ok(claim.filter(|claim| claim.metadata().uid == self.uid))
     }
@@ -91,11 +96,14 @@ pub fn is_released(volume: &Object) -> Result<bool> {
 }
 
 pub async fn of_volume_removal(context: &Context<'_>, volume: &Object) -> Result<Vec<Loss>> {
-    let bound = bound_claim(context, volume).await?.map(|it| {
-        Loss::in_use(format!("it is bound to claim {it}"))
-            .cleared_by([CLAIMS.identity(Some(&it.namespace), &it.name)])
-    });
-    Ok(bound.into_iter().chain(provisioned(volume)?).collect())
+    let loss =
+        |it: Binding| Loss::in_use(format!("it is bound to claim {it}")).cleared_by([it.key()]);
+    Ok(bound_claim(context, volume)
+        .await?
+        .map(loss)
+        .into_iter()
+        .chain(provisioned(volume)?)
+        .collect())
 }
 
 /// What writing the volume `after` would lose. `before` is the one that it changes or replaces, if any.
@@ -116,25 +124,23 @@ pub async fn of_volume_write(
         return Ok(losses);
     };
     // The run's intent counts too, not just its finished steps: the claim's removal may run concurrently or later.
-    let leaves =
-        |claim: &Object| claim.is_terminating() || view::is_leaving(context, &CLAIMS, claim);
+
     let fate = match unless_denied(binding.claim(context).await)? {
-        Some(Some(claim)) if !leaves(&claim) => return Ok(losses),
+        Some(Some(claim)) if !view::is_leaving(context, &claim) => return Ok(losses),
         Some(Some(_)) => "is being removed",
         Some(None) if old.is_none() => "doesn't exist with the uid that spec.claimRef names",
         Some(None) => "is gone",
         None => "can't be read",
     };
-    losses.push(Loss::own_data(format!(
-        "claim {binding} {fate}, so that policy would destroy its data"
-    )));
+    let clause = format!("claim {binding} {fate}, so that policy would destroy its data");
+    losses.push(Loss::own_data(clause));
     Ok(losses)
 }
 
 /// Whether a claim is bound. Its phase alone can't tell: that lags, and is Lost while the volume is being replaced.
 pub fn is_bound(claim: &Object) -> Result<bool> {
     let phase = claim.parse::<PersistentVolumeClaim>()?.status.and_then(|status| status.phase);
-    Ok(claim.metadata().annotations.contains_key("pv.kubernetes.io/bind-completed")
+    Ok(claim.annotation("pv.kubernetes.io/bind-completed").is_some()
         || phase.as_deref() == Some("Bound"))
 }
 
@@ -145,9 +151,8 @@ pub fn volume_name(claim: &Object) -> Result<Option<String>> {
 }
 
 pub async fn of_claim_removal(context: &Context<'_>, claim: &Object) -> Result<Vec<Loss>> {
-    let mut losses = Vec::from_iter(
-        is_bound(claim)?.then(|| Loss::own_data("it is a bound claim, which holds data")),
-    );
+    let data = is_bound(claim)?.then(|| Loss::own_data("it is a bound claim, which holds data"));
+    let mut losses = Vec::from_iter(data);
     let Some(volume) = bound_volume(context, claim).await? else { return Ok(losses) };
     let (name, policy) = (volume.name(), reclaim_policy(&volume)?);
     if policy != RETAIN {
@@ -155,10 +160,8 @@ pub async fn of_claim_removal(context: &Context<'_>, claim: &Object) -> Result<V
             "it is bound to volume {name}, whose reclaim policy {policy} destroys the data"
         )));
     } else if context.ledger.intent(&VOLUMES.identity(None, name)) != Some(Intent::Remove) {
-        losses.push(
-            Loss::in_use(format!("it is bound to volume {name}"))
-                .hint("Declare both the claim and its volume absent"),
-        );
+        let loss = Loss::in_use(format!("it is bound to volume {name}"));
+        losses.push(loss.hint("Declare both the claim and its volume absent"));
     }
     Ok(losses)
 }
@@ -168,24 +171,14 @@ pub async fn reclaimed_volume(context: &Context<'_>, claim: &Object) -> Result<O
     let Some(volume) = unless_denied(bound_volume(context, claim).await)?.flatten() else {
         return Ok(None);
     };
-    let goes =
-        reclaim_policy(&volume)? == "Delete" && !view::is_leaving(context, &VOLUMES, &volume);
-    Ok(goes.then(|| VOLUMES.identity_of(&volume)))
+    let goes = reclaim_policy(&volume)? == "Delete" && !view::is_leaving(context, &volume);
+    Ok(goes.then(|| volume.identity()))
 }
 
 /// The volume that the claim is bound to.
-pub async fn bound_volume(context: &Context<'_>, claim: &Object) -> Result<Option<Object>> {
+async fn bound_volume(context: &Context<'_>, claim: &Object) -> Result<Option<Object>> {
     let Some(name) = volume_name(claim)? else { return Ok(None) };
     let Some(volume) = view::get(context, &VOLUMES, None, &name).await? else { return Ok(None) };
     let is_bound = Binding::of(&volume)?.is_some_and(|binding| binding.uid == claim.metadata().uid);
     Ok(is_bound.then_some(volume))
-}
-
-/// Whether the claim is one of the pod's ephemeral volumes, which are meant to end with it.
-pub fn is_scratch_space_of(pod: &Object, claim: &str) -> Result<bool> {
-    let Some(name) = claim.strip_prefix(pod.name()).and_then(|rest| rest.strip_prefix('-')) else {
-        return Ok(false);
-    };
-    let volumes = pod.parse::<Pod>()?.spec.and_then(|spec| spec.volumes).unwrap_or_default();
-    Ok(volumes.iter().any(|volume| volume.name == name && volume.ephemeral.is_some()))
 }

@@ -3,17 +3,16 @@
 use std::collections::HashSet;
 
 use futures::future::join_all;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
 
-use super::discovery::{self, Served};
+use super::discovery;
 use super::references::{PRIORITY_CLASS, References};
-use super::view::{self, Filter, Index};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::{BuiltIn, KINDS, Kind, KindName};
-use crate::backends::kubernetes::api::object::{CLAIMS, Collection, NAMESPACES, Object, VOLUMES};
-use crate::backends::kubernetes::api::tree;
-use crate::model::{ErrorKind, Key, Loss, LossKind, Result, unless_denied};
+use super::view::{self, Index};
+use crate::backends::kubernetes::api::{
+    BuiltIn, CLAIMS, Collection, Context, Filter, KINDS, Kind, KindName, NAMESPACES, Object, PODS,
+    VOLUMES, tree,
+};
+use crate::model::{Error, ErrorKind, Key, Loss, LossKind, Result, unless_denied};
 use crate::support::cache::Age;
 
 /// How many controllers lead from a pod to what a person declared.
@@ -22,8 +21,8 @@ const MAX_DEPTH: usize = 8;
 /// By the key of each object that an object needs.
 static NAMES: Index = Index { name: "names", terms: names };
 
-fn names(collection: &Collection, object: &Object) -> Vec<String> {
-    let (kind, whole) = (collection.built_in(), object.parse::<Value>().unwrap_or_default());
+fn names(object: &Object) -> Vec<String> {
+    let (kind, whole) = (object.built_in(), object.value().unwrap_or_default());
     let (spec, status) = (&whole["spec"], &whole["status"]);
     let is_final =
         |it: &Value| it["status"] == "True" && (it["type"] == "Complete" || it["type"] == "Failed");
@@ -31,27 +30,26 @@ fn names(collection: &Collection, object: &Object) -> Vec<String> {
         BuiltIn::Pod => status["phase"] == "Succeeded" || status["phase"] == "Failed",
         BuiltIn::Job => tree::items(&status["conditions"]).iter().any(is_final),
         // A Deployment speaks for its current ReplicaSet, and their pods for the superseded ones.
-        BuiltIn::ReplicaSet => controller(object).is_some_and(|it| it.kind == "Deployment"),
+        BuiltIn::ReplicaSet => object.controller().is_some_and(|it| it.kind == "Deployment"),
         _ => false,
     };
-    let claim = |name: String| CLAIMS.identity(object.namespace(), &name);
-    let name = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let scratch = tree::items(&spec["volumes"]).iter().filter(|it| it.get("ephemeral").is_some());
-    let scratch = scratch.map(|it| claim(format!("{}-{}", object.name(), name(&it["name"]))));
-    let templates = tree::items(&spec["volumeClaimTemplates"]).iter();
-    let numbered =
-        templates.map(|it| claim(format!("{}-{}-", name(&it["metadata"]["name"]), object.name())));
+    let numbered = tree::items(&spec["volumeClaimTemplates"]).iter().filter_map(|template| {
+        let stem = format!("{}-{}-", template["metadata"]["name"].as_str()?, object.name());
+        Some(CLAIMS.identity(object.namespace(), &stem))
+    });
     let needed = References::of(kind, object.namespace(), &whole).needed.into_iter();
-    needed
-        .chain(scratch)
-        .chain(numbered)
-        .filter(|_| !has_ended)
-        .map(|key| key.to_string())
-        .collect()
+    let all = needed.chain(numbered).chain(scratch_claims(object));
+    all.filter(|_| !has_ended).map(|key| key.to_string()).collect()
 }
 
-pub fn controller(object: &Object) -> Option<&OwnerReference> {
-    object.metadata().owner_references.iter().find(|owner| owner.controller == Some(true))
+/// The claims of a pod's ephemeral volumes.
+pub fn scratch_claims(pod: &Object) -> Vec<Key> {
+    let whole =
+        Some(pod).filter(|it| it.is(&PODS)).and_then(|it| it.value().ok()).unwrap_or_default();
+    let volumes =
+        tree::items(&whole["spec"]["volumes"]).iter().filter(|it| it.get("ephemeral").is_some());
+    let names = volumes.filter_map(|it| Some(format!("{}-{}", pod.name(), it["name"].as_str()?)));
+    names.map(|name| CLAIMS.identity(pod.namespace(), &name)).collect()
 }
 
 /// The kinds whose objects may name one of this kind.
@@ -69,64 +67,53 @@ fn askers(kind: &KindName) -> Vec<&'static Kind> {
     KINDS.iter().filter(asks).collect()
 }
 
-/// The objects of one kind that name the given one.
+/// The objects of one kind that name the one with this key, and are in its namespace if it has one.
 pub async fn among(
     context: &Context<'_>,
-    collection: &Collection,
-    namespace: Option<&str>,
+    kind: &Collection,
     key: &Key,
     age: Age,
 ) -> Result<Vec<Object>> {
-    let table = view::around(context, collection, namespace, Filter::All, age).await?;
-    let (term, mut users) = (key.to_string(), Vec::new());
+    // A cluster-wide kind without an alias is known as if it were in the default namespace.
+    let namespace = key.namespace().filter(|_| key.kind != PRIORITY_CLASS);
+    let (table, term) =
+        (view::around(context, kind, namespace, Filter::All, age).await?, key.to_string());
     // A StatefulSet's claims end in a number.
     let stem = term.trim_end_matches(|c: char| c.is_ascii_digit());
-    users.extend(table.find(&NAMES, &term));
-    users.extend(table.find(&NAMES, stem).into_iter().filter(|_| stem.ends_with('-')));
-    Ok(users)
+    let numbered = table.find(&NAMES, stem).into_iter().filter(|_| stem.ends_with('-'));
+    Ok(table.find(&NAMES, &term).into_iter().chain(numbered).collect())
 }
 
 /// What loses an object that it names, if that is removed.
-pub async fn losses(
-    context: &Context<'_>,
-    collection: &Collection,
-    object: &Object,
-) -> Result<Vec<Loss>> {
-    let (key, age) = (collection.identity_of(object), view::for_destruction(context));
-    let kinds = askers(&KindName::of(collection));
-    let lists = kinds.iter().map(|it| {
-        among(context, &it.collection, object.namespace().filter(|_| it.namespaced), &key, age)
-    });
+pub async fn losses(context: &Context<'_>, object: &Object) -> Result<Vec<Loss>> {
+    let (key, kinds, age) =
+        (object.identity(), askers(&object.kind()), view::for_destruction(context));
+    let lists = kinds.iter().map(|it| among(context, &it.collection, &key, age));
     let (mut losses, mut found) = (Vec::new(), Vec::new());
     for (kind, users) in kinds.iter().zip(join_all(lists).await) {
-        let error = match users {
-            Ok(users) => {
-                found.extend(users.into_iter().map(|user| (&kind.collection, user)));
-                continue;
+        let doubt = |error: Error| format!("what uses it can't be seen: {}", error.message);
+        match (users, object.built_in()) {
+            (Ok(users), _) => found.extend(users),
+            (Err(error), _) if error.kind != ErrorKind::Denied => return Err(error),
+            (Err(error), BuiltIn::PersistentVolumeClaim) if kind.collection == PODS => {
+                losses.push(Loss::unseen(doubt(error)));
             }
-            Err(error) if error.kind == ErrorKind::Denied => error,
-            Err(error) => return Err(error),
-        };
-        let doubt = format!("what uses it can't be seen: {}", error.message);
-        match (collection.built_in(), kind.built_in) {
-            (BuiltIn::PersistentVolumeClaim, BuiltIn::Pod) => losses.push(Loss::unseen(doubt)),
             // Whoever has rights in one namespace alone would otherwise need force for every Secret.
-            (BuiltIn::Secret, _) if !kind.namespaced && !has_storage_key(object) => {}
-            _ if losses.is_empty() => losses.push(Loss::new(LossKind::Denied, doubt)),
+            (_, BuiltIn::Secret) if !kind.collection.namespaced && !has_storage_key(object) => {}
+            (Err(error), _) if losses.is_empty() => {
+                losses.push(Loss::new(LossKind::Denied, doubt(error)))
+            }
             _ => {}
         }
     }
-    let naming: HashSet<Key> =
-        found.iter().map(|(collection, user)| collection.identity_of(user)).collect();
-    for (kind, user) in
-        found.iter().filter(|(_, user)| !user.is_terminating() || user.namespace().is_none())
-    {
+    let naming: HashSet<Key> = found.iter().map(Object::identity).collect();
+    for user in found.iter().filter(|user| !user.is_terminating() || user.namespace().is_none()) {
         let Some(controllers) = controllers(context, user).await? else { continue };
-        let own = kind.identity_of(user);
         if controllers.iter().any(|controller| naming.contains(controller)) {
             continue;
         }
-        let noun = if **kind == VOLUMES { "volume".into() } else { kind.kind.to_lowercase() };
+        let noun =
+            if user.is(&VOLUMES) { "volume".into() } else { user.kind().kind.to_lowercase() };
         let is_rolled = |it: &Key| KindName::parse(&it.kind).rules().pod_spec.is_some();
         let loss = match controllers.first().is_some_and(is_rolled) {
             true => Loss::new(LossKind::Rollout, format!("it is still used by the old {noun}"))
@@ -134,8 +121,8 @@ pub async fn losses(
             false => Loss::in_use(format!("it is used by the {noun}")),
         };
         // The cluster makes some accounts itself, so that they go only with their namespace.
-        let home = user.namespace().filter(|_| kind.built_in() == BuiltIn::ServiceAccount);
-        let home = home.map(|name| NAMESPACES.identity(None, name));
+        let home = user.namespace().filter(|_| user.built_in() == BuiltIn::ServiceAccount);
+        let (home, own) = (home.map(|name| NAMESPACES.identity(None, name)), user.identity());
         losses.push(loss.of(own.path()).cleared_by(controllers).cleared_by(home).cleared_by([own]));
     }
     Ok(losses)
@@ -143,7 +130,7 @@ pub async fn losses(
 
 /// Whether a Secret has an entry by which Ceph's drivers sign in or decrypt.
 fn has_storage_key(secret: &Object) -> bool {
-    let whole = secret.parse::<Value>().unwrap_or_default();
+    let whole = secret.value().unwrap_or_default();
     ["key", "userKey", "adminKey", "encryptionPassphrase"]
         .iter()
         .any(|key| whole["data"].get(key).is_some())
@@ -155,17 +142,13 @@ async fn controllers(context: &Context<'_>, object: &Object) -> Result<Option<Ve
     while let ([owner], ..MAX_DEPTH) =
         (dependent.metadata().owner_references.as_slice(), keys.len())
     {
-        let kind = KindName::new(&owner.api_version, &owner.kind);
-        let Some(Served { collection, namespaced }) = discovery::served(context, &kind).await
-        else {
-            break;
-        };
-        let (namespace, age) =
-            (object.namespace().filter(|_| namespaced), view::for_destruction(context));
+        let kind = KindName::of_owner(owner);
+        let Some(collection) = discovery::served(context, &kind).await else { break };
+        let (namespace, filter) = (object.namespace(), Filter::One(&owner.name));
         let key = collection.identity(namespace, &owner.name);
         let table =
-            view::list(context, &collection, namespace, Filter::One(&owner.name), age).await;
-        let found = unless_denied(table)?.map(|table| table.get(&key));
+            view::list(context, &collection, namespace, filter, view::for_destruction(context));
+        let found = unless_denied(table.await)?.map(|table| table.get(&key));
         keys.push(key);
         dependent = match found {
             Some(Some(found)) if found.metadata().uid == owner.uid || !found.is_saved() => found,

@@ -1,48 +1,33 @@
 //! The cluster as a real run finds it at this point: what the server has, with the steps laid over it that the
 //! server can't show yet, or under noop never will. All that resources share is read through here.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use crate::backends::kubernetes::api::client::{Context, metadata_only};
-use crate::backends::kubernetes::api::kinds::KindName;
-use crate::backends::kubernetes::api::object::{Collection, KUBERNETES, Object};
-use crate::model::{Effect, Intent, Key, Projection, Result, lock, unless_denied};
+use crate::backends::kubernetes::api::{Collection, Context, Filter, KUBERNETES, Object, VOLUMES};
+use crate::model::{Effect, Intent, Key, Result, lock, unless_denied};
 use crate::support::cache::{Age, Cached, CachedBy};
-use crate::transport::http::Request;
 
 /// Once a run has listed in more namespaces than this, one list of the whole cluster serves them all.
 const MOST_NAMESPACES: usize = 8;
 
-/// Which objects of a kind are wanted.
-#[derive(Clone, Copy)]
-pub enum Filter<'a> {
-    All,
-    /// All, but only their metadata.
-    Metadata,
-    /// The metadata of those that have this label.
-    Label(&'a str),
-    /// Those that a field selector picks, and the same test for an object that the run has written.
-    Field(&'a str, fn(&Object) -> bool),
-    /// One object. It takes no right to list.
-    One(&'a str),
-}
-
 /// A way to look objects up. Its terms are a pure function of each object.
 pub struct Index {
     pub name: &'static str,
-    pub terms: fn(&Collection, &Object) -> Vec<String>,
+    pub terms: fn(&Object) -> Vec<String>,
 }
 
 /// A list from the server, kept up to date with the run's steps.
 #[derive(Clone)]
 pub struct Table(Arc<Mutex<Rows>>);
 
+type Terms = BTreeMap<String, BTreeSet<Key>>;
+
 struct Rows {
-    collection: Collection,
     objects: BTreeMap<Key, Object>,
-    indexes: Vec<(&'static Index, BTreeMap<String, BTreeSet<Key>>)>,
+    /// Those that have been asked for, by name.
+    indexes: HashMap<&'static str, (&'static Index, Terms)>,
     requested_at: Instant,
     /// When the latest step that it knows of was made.
     caught_up: Option<Instant>,
@@ -60,14 +45,9 @@ pub fn for_destruction(context: &Context<'_>) -> Age {
     if context.noop { Age::Any } else { Age::Wave(context.ledger.wave()) }
 }
 
-/// Wraps an object as a plan's projection, which this view lays over the server's lists.
-pub fn projection(object: &Object) -> Option<Projection> {
-    Some(Arc::new(object.clone()))
-}
-
-/// Whether the run means to remove an object, or may.
-pub fn is_leaving(context: &Context<'_>, collection: &Collection, object: &Object) -> bool {
-    context.ledger.intent(&collection.identity_of(object)) > Some(Intent::Keep)
+/// Whether an object is being deleted, or the run may yet remove it.
+pub fn is_leaving(context: &Context<'_>, object: &Object) -> bool {
+    object.is_terminating() || context.ledger.intent(&object.identity()) > Some(Intent::Keep)
 }
 
 /// Drops all that was read, because another writer has been seen at work.
@@ -97,30 +77,15 @@ pub async fn list(
     filter: Filter<'_>,
     age: Age,
 ) -> Result<Table> {
-    let request = Request::get(collection.path(namespace));
-    let fetch = || async {
-        let (client, request, requested_at) = (context.client, request.clone(), Instant::now());
-        let objects = match filter {
-            Filter::All => client.list_all(request).await,
-            Filter::Metadata => client.list_all(metadata_only(request)).await,
-            Filter::Label(key) => {
-                client.list_all(metadata_only(request.query("labelSelector", key))).await
-            }
-            Filter::Field(selector, _) => {
-                client.list_all(request.query("fieldSelector", selector)).await
-            }
-            Filter::One(name) => client.get(collection, namespace, name).await.map(Vec::from_iter),
-        };
-        Ok(Table::new(collection, objects?, requested_at))
+    let fetch = async || {
+        let requested_at = Instant::now();
+        Ok(Table::new(context.client.list(collection, namespace, filter).await?, requested_at))
     };
-    let slot = slot(context, collection, namespace, filter);
+    let slot = slot(context, collection.path(namespace), filter);
+    let catch_up = |it: &Table| lock(&it.0).catch_up(context, collection, namespace, filter);
     let table = slot.get(age, fetch()).await?;
-    let Some(unprojected) = lock(&table.0).catch_up(context, namespace, filter) else {
-        return Ok(table);
-    };
-    let table = slot.get(Age::Since(unprojected), fetch()).await?;
-    lock(&table.0).catch_up(context, namespace, filter);
-    Ok(table)
+    let Some(unprojected) = catch_up(&table) else { return Ok(table) };
+    slot.get(Age::Since(unprojected), fetch()).await.inspect(|table| _ = catch_up(table))
 }
 
 /// As [`list`], but the table may hold other namespaces too, if that saves requests.
@@ -131,7 +96,7 @@ pub async fn around(
     filter: Filter<'_>,
     age: Age,
 ) -> Result<Table> {
-    let are_many = namespace.is_some_and(|name| {
+    let are_many = collection.scope(namespace).is_some_and(|name| {
         let view = context.memo.get::<View>();
         let mut namespaces = lock(&view.namespaces);
         namespaces.insert(name.into());
@@ -145,46 +110,20 @@ pub async fn around(
     list(context, collection, namespace, filter, age).await
 }
 
-/// Hands over all objects of a kind, which were listed for another purpose.
-pub async fn offer(
-    context: &Context<'_>,
-    collection: &Collection,
-    all: &[Object],
-    requested_at: Instant,
-) {
-    let table = async { Ok(Table::new(collection, all.to_vec(), requested_at)) };
-    let _ = slot(context, collection, None, Filter::All).get(Age::Now, table).await;
+/// Hands over all volumes, which were listed for another purpose.
+pub async fn offer_volumes(context: &Context<'_>, all: Vec<Object>, requested_at: Instant) {
+    let table = async { Ok(Table::new(all, requested_at)) };
+    let _ = slot(context, VOLUMES.path(None), Filter::All).get(Age::Now, table).await;
 }
 
-fn slot(
-    context: &Context<'_>,
-    collection: &Collection,
-    namespace: Option<&str>,
-    filter: Filter<'_>,
-) -> Arc<Cached<Table>> {
-    let (form, text) = match filter {
-        Filter::All => ("all", ""),
-        Filter::Metadata => ("metadata", ""),
-        Filter::Label(key) => ("label", key),
-        Filter::Field(selector, _) => ("field", selector),
-        Filter::One(name) => ("one", name),
-    };
-    let request = format!("{} {form} {text}", collection.path(namespace));
-    context.memo.get::<View>().tables.of((request, context.noop))
+fn slot(context: &Context<'_>, path: String, filter: Filter<'_>) -> Arc<Cached<Table>> {
+    context.memo.get::<View>().tables.of((format!("{path} {filter:?}"), context.noop))
 }
 
 impl Table {
-    fn new(collection: &Collection, objects: Vec<Object>, requested_at: Instant) -> Self {
-        let kind = KindName::of(collection);
-        let objects =
-            objects.into_iter().map(|it| (kind.key(it.namespace(), it.name()), it)).collect();
-        let rows = Rows {
-            collection: collection.clone(),
-            objects,
-            indexes: Vec::new(),
-            requested_at,
-            caught_up: None,
-        };
+    fn new(objects: Vec<Object>, requested_at: Instant) -> Self {
+        let objects = objects.into_iter().map(|it| (it.identity(), it)).collect();
+        let rows = Rows { objects, indexes: HashMap::new(), requested_at, caught_up: None };
         Self(Arc::new(rows.into()))
     }
 
@@ -199,40 +138,40 @@ impl Table {
     /// The objects that have this term in an index.
     pub fn find(&self, index: &'static Index, term: &str) -> Vec<Object> {
         let mut rows = lock(&self.0);
-        let keys = rows.index(index).and_then(|terms| terms.get(term)).cloned();
+        let keys = rows.index(index).get(term).cloned();
         keys.iter().flatten().filter_map(|key| rows.objects.get(key).cloned()).collect()
     }
 
     /// The terms of an index that start with `prefix`.
     pub fn terms(&self, index: &'static Index, prefix: &str) -> Vec<String> {
         let mut rows = lock(&self.0);
-        let from = rows.index(index).into_iter().flat_map(|terms| terms.range(prefix.to_owned()..));
+        let from = rows.index(index).range(prefix.to_owned()..);
         let found = from.take_while(|(term, _)| term.starts_with(prefix));
         found.filter(|(_, keys)| !keys.is_empty()).map(|(term, _)| term.clone()).collect()
     }
 }
 
 impl Rows {
-    fn index(&mut self, index: &'static Index) -> Option<&BTreeMap<String, BTreeSet<Key>>> {
-        if !self.indexes.iter().any(|(built, _)| built.name == index.name) {
-            let mut terms = BTreeMap::<_, BTreeSet<_>>::new();
+    fn index(&mut self, index: &'static Index) -> &Terms {
+        let (_, terms) = self.indexes.entry(index.name).or_insert_with(|| {
+            let mut terms = Terms::new();
             for (key, object) in &self.objects {
-                for term in (index.terms)(&self.collection, object) {
+                for term in (index.terms)(object) {
                     terms.entry(term).or_default().insert(key.clone());
                 }
             }
-            self.indexes.push((index, terms));
-        }
-        self.indexes.iter().find(|(built, _)| built.name == index.name).map(|(_, terms)| terms)
+            (index, terms)
+        });
+        terms
     }
 
     fn set(&mut self, key: Key, new: Option<&Object>) {
         let old = self.objects.remove(&key);
-        for (index, terms) in &mut self.indexes {
-            for term in old.iter().flat_map(|old| (index.terms)(&self.collection, old)) {
+        for (index, terms) in self.indexes.values_mut() {
+            for term in old.iter().flat_map(index.terms) {
                 terms.entry(term).or_default().remove(&key);
             }
-            for term in new.iter().flat_map(|new| (index.terms)(&self.collection, new)) {
+            for term in new.into_iter().flat_map(index.terms) {
                 terms.entry(term).or_default().insert(key.clone());
             }
         }
@@ -244,25 +183,24 @@ impl Rows {
     fn catch_up(
         &mut self,
         context: &Context<'_>,
+        collection: &Collection,
         namespace: Option<&str>,
         filter: Filter<'_>,
     ) -> Option<Instant> {
-        let kind = KindName::of(&self.collection).to_string();
-        let mut steps = context.ledger.steps(KUBERNETES, &kind, self.caught_up);
-        let caught_up = self.caught_up;
-        steps.retain(|(_, step)| Some(step.finished_at) > caught_up);
-        for (key, step) in steps {
+        let (kind, caught_up) = (collection.name().to_string(), self.caught_up);
+        let steps = context.ledger.steps(KUBERNETES, &kind, caught_up).into_iter();
+        for (key, step) in steps.filter(|(_, step)| Some(step.finished_at) > caught_up) {
             let is_in_scope = (namespace.is_none()
-                || key == self.collection.identity(namespace, &key.name))
-                && !matches!(filter, Filter::One(name) if name != key.name);
+                || key == collection.identity(namespace, &key.name))
+                && !matches!(filter, Filter::One(name) | Filter::Named(name) if name != key.name);
             match (step.effect.projection::<Object>(), &step.effect) {
                 _ if !is_in_scope || !step.is_missing_from_list(self.requested_at) => {}
                 // A step is recorded under the object's aliases too.
-                (Some(object), _) if self.collection.identity_of(object) != key => {}
+                (Some(object), _) if object.identity() != key => {}
                 (Some(object), _) => {
                     let is_picked = match filter {
-                        Filter::Label(label) => object.metadata().labels.contains_key(label),
-                        Filter::Field(_, picks) => picks(object),
+                        Filter::Marked(label) => object.metadata().labels.contains_key(label),
+                        Filter::Typed(name) => object.value().is_ok_and(|it| it["type"] == name),
                         _ => true,
                     };
                     self.set(key, is_picked.then_some(object));

@@ -1,5 +1,6 @@
 //! The end of an object: removing it, letting go of it, and replacing it.
 
+pub mod live;
 pub mod losses;
 pub mod release;
 pub mod removal;

@@ -1,16 +1,14 @@
 //! Deleting an object of any kind, and waiting until it is gone.
 
+use std::sync::Mutex;
+
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::json;
 
-use super::losses::{self, Impact};
-use super::replacement::Journal;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::BuiltIn;
-use crate::backends::kubernetes::api::object::{Collection, Object, VOLUMES};
-use crate::backends::kubernetes::api::requests::{self, Propagation};
-use crate::backends::kubernetes::cluster::dependents;
-use crate::model::{Change, ErrorKind, LossKind, Plan, Result, Warnings, lock};
+use super::live::Live;
+use super::losses;
+use crate::backends::kubernetes::api::{BuiltIn, Context, Object, Propagation, VOLUMES};
+use crate::model::{Change, Error, ErrorKind, LossKind, Plan, Result, Verdict, lock, unless};
 use crate::support::wait::{self, Progress};
 
 /// The finalizers that block the deletion of a bound volume or of a claim in use. `force` removes them.
@@ -19,72 +17,45 @@ const PROTECTIONS: [&str; 2] = ["kubernetes.io/pv-protection", "kubernetes.io/pv
 /// The finalizer that holds a deleted object until nothing names it as an owner.
 pub const ORPHAN: &str = "orphan";
 
-/// A planned removal.
+/// A planned removal. It cancels any unfinished replacement.
 pub struct Removal {
-    collection: Collection,
-    object: Object,
-    /// The journal of an unfinished replacement, which the removal cancels.
-    journal: Option<Journal>,
-    /// Whether it may be in use. If it is deleted all the same, the cluster's protection has to be lifted.
-    may_be_used: bool,
+    live: Live,
+    propagation: Propagation,
+    /// Whether the cluster's protection has to be lifted, if it is deleted all the same.
+    unprotects: bool,
 }
 
 impl Removal {
-    /// If a replacement was interrupted, `object` may exist only as the copy in `journal`.
-    pub async fn plan(
-        context: &Context<'_>,
-        collection: &Collection,
-        object: &Object,
-        journal: Option<&Journal>,
-    ) -> Result<Plan<Self>> {
-        let Impact { losses, cascade, co_owners, .. } =
-            losses::of_removal(context, collection, object).await?;
-        let has_begun = object.is_terminating() || !object.is_saved();
-        let may_be_used = losses
-            .iter()
-            .any(|it| matches!(it.kind, LossKind::InUse | LossKind::Rollout | LossKind::Unseen));
-        let (collection, object, journal) = (collection.clone(), object.clone(), journal.cloned());
-        let removal = Self { collection, object, journal, may_be_used };
-        let changes = Vec::from_iter(has_begun.then(deletion_under_way));
-        Ok(Plan { changes, cascade, follows: co_owners, ..Plan::new(removal, losses) })
+    pub async fn plan(context: &Context<'_>, live: Live) -> Result<Plan<Self>> {
+        let mut plan = losses::of_removal(context, &live.object).await?;
+        let has_begun = live.object.is_terminating() || !live.object.is_saved();
+        plan.changes.extend(has_begun.then(deletion_under_way));
+        let may_be_used =
+            plan.losses.iter().any(|it| it.kind.is_use() || it.kind == LossKind::Unseen);
+        // The controller is slow to lift a volume's protection after its claim has gone.
+        let unprotects = may_be_used || live.object.is(&VOLUMES);
+        Ok(plan.map(|propagation| Self { live, propagation, unprotects }))
     }
 
     pub async fn dry_run(&self, context: &Context<'_>) -> Result<()> {
-        let Self { collection, object, .. } = self;
-        match object.is_saved() {
-            true => {
-                try_deletion(
-                    context,
-                    collection,
-                    object,
-                    dependents::propagation(collection, object),
-                )
-                .await
-            }
-            false => Ok(()),
+        let object = &self.live.object;
+        if object.is_saved() {
+            object.check_deletion(context, self.propagation).await
+        } else {
+            Ok(())
         }
     }
 
     pub async fn apply(&self, context: &Context<'_>) -> Result<()> {
-        let Self { collection, object, .. } = self;
+        let Live { object, journal } = &self.live;
         if object.is_saved() {
-            let request =
-                requests::delete(collection, object, dependents::propagation(collection, object));
             let reply = match object.is_terminating() {
                 true => None,
-                false => context.client.remove(&request, context.warnings).await?,
+                false => object.delete(context, self.propagation).await?,
             };
-            // The controller is slow to lift a volume's protection after its claim has gone.
-            await_gone(
-                context,
-                collection,
-                object,
-                reply,
-                self.may_be_used || *collection == VOLUMES,
-            )
-            .await?;
+            await_gone(context, object, reply, self.unprotects).await?;
         }
-        match &self.journal {
+        match journal {
             Some(journal) => journal.remove(context).await,
             None => Ok(()),
         }
@@ -92,37 +63,22 @@ impl Removal {
 }
 
 /// Deletes something that Tautline has made and that has nothing to lose, whatever controllers have done to it.
-pub async fn discard(
-    context: &Context<'_>,
-    collection: &Collection,
-    object: &Object,
-) -> Result<()> {
-    let options = json!({ "preconditions": { "uid": object.metadata().uid } });
-    let request = requests::delete(collection, object, Propagation::Background).json(&options);
-    match context.client.remove(&request, context.warnings).await {
-        // Another object has its name by now.
-        Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
-        reply => await_gone(context, collection, object, reply?, true).await,
-    }
+pub async fn discard(context: &Context<'_>, object: &Object) -> Result<()> {
+    // After a conflict, another object has its name.
+    let reply = unless(ErrorKind::Conflict, object.delete_as_it_is(context).await)?;
+    await_gone(context, object, reply.flatten(), true).await
 }
 
-pub fn deletion_under_way() -> Change {
+/// The answer to a declaration that wants a terminating object present.
+pub fn under_way<Write>(object: &Object) -> Verdict<Write> {
+    let holders =
+        object.metadata().finalizers.iter().map(|it| format!(", held by the finalizer {it}"));
+    let error = Error::refused(format!("it is being deleted{}", holders.collect::<String>()));
+    Verdict::Blocked(deletion_under_way(), error.hint("It is created anew once it is gone"))
+}
+
+fn deletion_under_way() -> Change {
     Change::resumption("deletion", "begun", "finished")
-}
-
-/// Sends a deletion as a dry run.
-pub async fn try_deletion(
-    context: &Context<'_>,
-    collection: &Collection,
-    object: &Object,
-    propagation: Propagation,
-) -> Result<()> {
-    let request = requests::dry_delete(collection, object, propagation);
-    match context.client.remove(&request, context.warnings).await {
-        // A real run would read it again and go on.
-        Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
-        result => result.map(drop),
-    }
 }
 
 /// Waits until a deleted object is gone. On a timeout, the error names its finalizers. With `unprotects`,
@@ -130,20 +86,18 @@ pub async fn try_deletion(
 /// put them back.
 pub async fn await_gone(
     context: &Context<'_>,
-    collection: &Collection,
     deleted: &Object,
     reply: Option<Object>,
     unprotects: bool,
 ) -> Result<()> {
-    let reply = std::sync::Mutex::new(
-        reply.filter(|it| it.is_terminating() && !it.metadata().finalizers.is_empty()),
-    );
+    let is_held = |it: &Object| it.is_terminating() && !it.metadata().finalizers.is_empty();
+    let reply = Mutex::new(reply.filter(is_held));
     wait::until("the deletion", context.timeout, || async {
         let mut now = lock(&reply).take();
         if now.is_none() {
-            now = context.client.get(collection, deleted.namespace(), deleted.name()).await?;
+            now = context.client.reread(deleted).await?;
         }
-        let Some(mut now) = now.filter(|now| now.metadata().uid == deleted.metadata().uid) else {
+        let Some(mut now) = now.filter(|now| now.uid() == deleted.uid()) else {
             return Ok(Progress::Done(()));
         };
         let (protections, others): (Vec<_>, Vec<_>) =
@@ -154,29 +108,28 @@ pub async fn await_gone(
             let patch = json!({ "metadata": { "finalizers": others } });
             let is_last = others.is_empty();
             // Warnings about an object that is going away are of no use.
-            let request = requests::merge_patch(collection, &now, patch);
-            match context.client.write(&request, &Warnings::default()).await {
+            match now.patch(patch).quiet().send(context).await {
                 Ok(_) if is_last => return Ok(Progress::Done(())),
                 Ok(patched) => now = patched,
-                Err(error) if matches!(error.kind, ErrorKind::Conflict | ErrorKind::Uncertain) => {
+                Err(error) if error.may_retry() => {
                     return Ok(Progress::Waiting(error.message));
                 }
                 Err(error) => return Err(error),
             }
         }
-        holdup(collection, &now).map(Progress::Waiting)
+        holdup(&now).map(Progress::Waiting)
     })
     .await
 }
 
 /// Why a deleted object is still there.
-fn holdup(collection: &Collection, object: &Object) -> Result<String> {
+fn holdup(object: &Object) -> Result<String> {
     let own = match object.metadata().finalizers.as_slice() {
         [] => "it is still terminating".into(),
         finalizers => format!("it is held by the finalizer {}", finalizers.join(", ")),
     };
     // The finalizers that keep a namespace are those of its contents, which only its status names.
-    let conditions = match collection.built_in() {
+    let conditions = match object.built_in() {
         BuiltIn::Namespace => object.parse::<Namespace>()?.status.and_then(|it| it.conditions),
         _ => None,
     };

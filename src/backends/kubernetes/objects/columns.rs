@@ -1,54 +1,39 @@
 //! What a table shows of an object.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::live::Live;
 use super::readiness;
-use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
-use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::api::tree::{self, text};
+use crate::backends::kubernetes::api::{BuiltIn, Object};
 use crate::backends::kubernetes::ownership::marks::Marks;
 
-pub fn of(live: &Live) -> Vec<(&'static str, String)> {
-    let (kind, object) =
-        (KindName::of(&live.collection), live.object.parse::<Value>().unwrap_or_default());
+pub fn of(live: &Object) -> Vec<(&'static str, String)> {
+    let (kind, object) = (live.kind(), live.value().unwrap_or_default());
     let (spec, status) = (&object["spec"], &object["status"]);
-    let each = |list: &Value, show: &dyn Fn(&Value) -> String| {
-        tree::items(list).iter().map(show).collect::<Vec<_>>().join(",")
-    };
-    let keys = || {
-        tree::entries(&object["data"]).map(|(key, _)| key.as_str()).collect::<Vec<_>>().join(",")
-    };
+    let each =
+        |list: &Value, show: fn(&Value) -> String| tree::items(list).iter().map(show).join(",");
+    let keys = || tree::entries(&object["data"]).map(|(key, _)| key).join(",");
+    let capacity = |holder: &Value| ("capacity", text(&holder["capacity"]["storage"]));
     let mut columns = match kind.built_in() {
         BuiltIn::ConfigMap => vec![("keys", keys())],
         BuiltIn::Secret => vec![("type", text(&object["type"])), ("keys", keys())],
-        BuiltIn::Service => vec![
-            ("type", text(&spec["type"])),
-            ("address", text(&spec["clusterIP"])),
-            (
-                "ports",
-                each(&spec["ports"], &|port| {
-                    format!("{}/{}", port["port"], text(&port["protocol"]))
-                }),
-            ),
-        ],
+        BuiltIn::Service => {
+            let ports =
+                each(&spec["ports"], |it| format!("{}/{}", it["port"], text(&it["protocol"])));
+            let address = text(&spec["clusterIP"]);
+            vec![("type", text(&spec["type"])), ("address", address), ("ports", ports)]
+        }
         BuiltIn::PersistentVolumeClaim => {
-            vec![
-                ("volume", text(&spec["volumeName"])),
-                ("capacity", text(&status["capacity"]["storage"])),
-            ]
+            vec![("volume", text(&spec["volumeName"])), capacity(status)]
         }
         BuiltIn::PersistentVolume => {
-            let claim = spec
-                .get("claimRef")
-                .map(|it| format!("{}/{}", text(&it["namespace"]), text(&it["name"])));
-            vec![
-                ("capacity", text(&spec["capacity"]["storage"])),
-                ("claim", claim.unwrap_or_default()),
-            ]
+            let path = |it: &Value| format!("{}/{}", text(&it["namespace"]), text(&it["name"]));
+            vec![capacity(spec), ("claim", spec.get("claimRef").map(path).unwrap_or_default())]
         }
         BuiltIn::StorageClass => vec![("provisioner", text(&object["provisioner"]))],
-        BuiltIn::Ingress => vec![("hosts", each(&spec["rules"], &|rule| text(&rule["host"])))],
+        BuiltIn::Ingress => vec![("hosts", each(&spec["rules"], |rule| text(&rule["host"])))],
         BuiltIn::CronJob => vec![("schedule", text(&spec["schedule"]))],
         BuiltIn::RoleBinding | BuiltIn::ClusterRoleBinding => {
             vec![("role", text(&object["roleRef"]["name"]))]
@@ -56,9 +41,9 @@ pub fn of(live: &Live) -> Vec<(&'static str, String)> {
         _ => vec![("replicas", text(&spec["replicas"]))],
     };
     if let Some(pod) = kind.rules().pod_spec.and_then(|path| tree::get(&object, path)) {
-        columns.push(("images", each(&pod["containers"], &|container| text(&container["image"]))));
+        columns.push(("images", each(&pod["containers"], |container| text(&container["image"]))));
     }
-    let marks = Marks::of(&live.collection, &live.object);
+    let marks = Marks::of(live);
     columns.extend([
         ("status", readiness::summary(&kind, &object)),
         ("owner", Vec::from_iter(marks.ownership.owners()).join(",")),
@@ -66,14 +51,6 @@ pub fn of(live: &Live) -> Vec<(&'static str, String)> {
         ("age", age(&object["metadata"]["creationTimestamp"]).unwrap_or_default()),
     ]);
     columns
-}
-
-fn text(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
 }
 
 fn age(created: &Value) -> Option<String> {

@@ -6,7 +6,7 @@ use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
 use super::restart;
-use crate::backends::kubernetes::api::kinds::{Kind, Shape};
+use crate::backends::kubernetes::api::{Kind, Shape};
 use crate::model::{Attributes, Descriptor};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -60,7 +60,7 @@ pub fn of_alias(kind: &Kind) -> Descriptor {
         let docs = "What the server reports. Manifests for garethr/kubernetes may hold it.";
         properties.insert((*name).into(), json!({ "type": "object", "description": docs }));
     }
-    let (name, title, filters): (_, _, &[&str]) = if kind.namespaced {
+    let (name, title, filters): (_, _, &[&str]) = if kind.collection.namespaced {
         properties.insert("namespace".into(), namespace());
         ("`namespace/name`, or the name alone.", "shop/web", &["namespace"])
     } else {

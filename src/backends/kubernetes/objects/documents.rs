@@ -3,12 +3,10 @@
 use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
-use super::identity::Identity;
 use super::wanted::{Spelling, Wanted, take_identity};
 use super::{legacy, live, schema, secret};
 use crate::backends::kubernetes::Client;
-use crate::backends::kubernetes::api::kinds::{BuiltIn, Kind, OBJECT_TYPE};
-use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::api::{BuiltIn, Kind, OBJECT_TYPE, tree};
 use crate::backends::kubernetes::cluster::discovery;
 use crate::engine::{Declaration, Session};
 use crate::model::{Attributes, Ensure, Result, Warnings, sensitive};
@@ -65,7 +63,7 @@ pub fn for_manifest(mut declaration: Declaration) -> Result<Declaration> {
         tree::entries(&fields).all(|(field, _)| kind.attributes().any(|(known, _)| known == field))
     };
     let Some(kind) = identity.kind.alias().filter(holds_all) else {
-        let content = whole(&identity, &fields);
+        let content = identity.object(&fields);
         declaration.attributes.insert("content".into(), content);
         return Ok(declaration);
     };
@@ -111,11 +109,7 @@ pub async fn compile(
             tree::each_text(&mut wanted.fields, &|text| common.secrets.scrub(text));
         }
     }
-    Ok(Some(whole(&wanted.identity, &wanted.fields)))
-}
-
-fn whole(identity: &Identity, fields: &Value) -> Value {
-    live::assemble(&identity.kind, identity.namespace.as_deref(), &identity.name, fields)
+    Ok(Some(wanted.identity.object(&wanted.fields)))
 }
 
 /// Whether a value holds text that a schema might turn into a number or boolean.
@@ -133,6 +127,6 @@ async fn coerce(
 ) -> Result<()> {
     let connection = session.connect::<Client>(target).await?;
     let context = connection.reading(None, warnings);
-    let collection = discovery::require(&context, &wanted.identity.kind).await?.collection;
+    let collection = discovery::require(&context, &wanted.identity.kind).await?;
     schema::load(&context, &collection).await?.of(&collection).coerce(&mut wanted.fields)
 }

@@ -2,53 +2,51 @@
 
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use serde_json::Value;
 
 use super::stored_fields;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
-use crate::backends::kubernetes::api::object::{Collection, Object};
-use crate::backends::kubernetes::cluster::discovery::{self, Served};
-use crate::backends::kubernetes::cluster::{storage, view};
+use crate::backends::kubernetes::api::{BuiltIn, CLAIMS, Context, KindName, Object, VOLUMES};
+use crate::backends::kubernetes::cluster::{discovery, storage, view};
 use crate::backends::kubernetes::rbd::embedded;
-use crate::model::{ErrorKind, Loss, Plan, Result, unless_denied};
+use crate::model::{Error, ErrorKind, Loss, Plan, Result, unless_denied};
 
 /// Adds to a plan the losses, leases and projection of writing `after` over `before`.
 pub async fn check<Write>(
     context: &Context<'_>,
-    collection: &Collection,
     before: Option<&Object>,
     after: &Object,
-    plan: &mut Plan<Write>,
-) -> Result<()> {
-    match (collection.built_in(), before) {
-        (BuiltIn::PersistentVolume, _) => {
-            plan.losses.extend(storage::of_volume_write(context, before, after).await?);
-            let is_reserved = |it: &Object| {
-                it.parse::<Value>().is_ok_and(|it| it["spec"]["claimRef"].is_object())
-            };
-            if before.is_some_and(is_reserved) && !is_reserved(after) {
-                plan.losses.push(Loss::own_data(
-                    "without its claimRef, any claim that fits could take its data",
-                ));
-            }
-        }
-        (BuiltIn::StatefulSet, Some(before)) => plan.losses.extend(scaling_down(before, after)?),
+    mut plan: Plan<Write>,
+) -> Result<Plan<Write>> {
+    plan.losses.extend(match (after.built_in(), before) {
+        (BuiltIn::PersistentVolume, _) => of_volume(context, before, after).await?,
+        (BuiltIn::StatefulSet, Some(before)) => Vec::from_iter(scaling_down(before, after)?),
         (BuiltIn::CustomResourceDefinition, Some(before)) => {
-            plan.losses.extend(stored_fields::losses(context, before, after).await?)
+            stored_fields::losses(context, before, after).await?
         }
-        _ => {}
-    }
-    plan.losses.extend(abandonment(context, collection, before, after).await?);
-    embedded::reservations(context, collection, before, after).await?.add_to(plan);
-    plan.projection = view::projection(after);
-    Ok(())
+        _ => Vec::new(),
+    });
+    plan.losses.extend(abandonment(context, before, after).await?);
+    let plan = embedded::reservations(context, before, after).await?.added_to(plan);
+    Ok(Plan { projection: after.projection(), ..plan })
 }
 
-/// The garbage collector deletes an object whose owners are all missing. That happens when one cluster's dump is applied to another.
+async fn of_volume(
+    context: &Context<'_>,
+    before: Option<&Object>,
+    after: &Object,
+) -> Result<Vec<Loss>> {
+    let mut losses = storage::of_volume_write(context, before, after).await?;
+    let is_reserved = |it: &Object| it.value().is_ok_and(|it| it["spec"]["claimRef"].is_object());
+    if before.is_some_and(is_reserved) && !is_reserved(after) {
+        losses
+            .push(Loss::own_data("without its claimRef, any claim that fits could take its data"));
+    }
+    Ok(losses)
+}
+
+/// The garbage collector deletes an object whose owners are all missing. That happens when one cluster's dump is
+/// applied to another.
 async fn abandonment(
     context: &Context<'_>,
-    collection: &Collection,
     before: Option<&Object>,
     after: &Object,
 ) -> Result<Option<Loss>> {
@@ -56,16 +54,12 @@ async fn abandonment(
     if owners.is_empty() || before.is_some_and(|it| it.metadata().owner_references == *owners) {
         return Ok(None);
     }
-    let is_storage =
-        matches!(collection.built_in(), BuiltIn::PersistentVolume | BuiltIn::PersistentVolumeClaim);
+    let is_storage = after.is(&VOLUMES) || after.is(&CLAIMS);
     for owner in owners {
-        match stays(context, owner, after.namespace()).await {
+        match stays(context, owner, after).await {
             Ok(false) => {}
-            Err(error) if error.kind == ErrorKind::Denied && is_storage => {
-                return Ok(Some(Loss::unseen(format!(
-                    "its owner can't be seen: {}",
-                    error.message
-                ))));
+            Err(Error { kind: ErrorKind::Denied, message, .. }) if is_storage => {
+                return Ok(Some(Loss::unseen(format!("its owner can't be seen: {message}"))));
             }
             seen => return unless_denied(seen).map(|_| None),
         }
@@ -74,29 +68,20 @@ async fn abandonment(
     if before.is_some() || is_storage {
         return Ok(Some(Loss::own_data(problem)));
     }
-    context.warnings.add(format!("{}: {problem}", collection.key(after.namespace(), after.name())));
+    context.warnings.add(format!("{}: {problem}", after.key()));
     Ok(None)
 }
 
-async fn stays(
-    context: &Context<'_>,
-    owner: &OwnerReference,
-    namespace: Option<&str>,
-) -> Result<bool> {
-    let kind = KindName::new(&owner.api_version, &owner.kind);
-    let Some(Served { collection, namespaced }) = discovery::find(context, &kind).await? else {
+async fn stays(context: &Context<'_>, owner: &OwnerReference, dependent: &Object) -> Result<bool> {
+    let Some(kind) = discovery::find(context, &KindName::of_owner(owner)).await? else {
         return Ok(false);
     };
     // The garbage collector never deletes a cluster-scoped object that names a namespaced owner.
-    if namespaced && namespace.is_none() {
+    if kind.namespaced && dependent.namespace().is_none() {
         return Ok(true);
     }
-    let namespace = namespace.filter(|_| namespaced);
-    let live = context.client.get(&collection, namespace, &owner.name).await?;
-    let live = live.filter(|it| !it.is_terminating());
-    Ok(live.is_some_and(|it| {
-        it.metadata().uid == owner.uid && !view::is_leaving(context, &collection, &it)
-    }))
+    let live = context.client.get(&kind, dependent.namespace(), &owner.name).await?;
+    Ok(live.is_some_and(|it| it.uid() == owner.uid && !view::is_leaving(context, &it)))
 }
 
 /// With `whenScaled: Delete`, scaling down deletes the claims of the pods that are removed.
@@ -111,9 +96,8 @@ fn scaling_down(before: &Object, after: &Object) -> Result<Option<Loss>> {
     let policy = new.persistent_volume_claim_retention_policy.and_then(|policy| policy.when_scaled);
     let loses_pods = !had.is_empty() && (has.start > had.start || has.end < had.end);
     let has_claims = old.volume_claim_templates.is_some_and(|templates| !templates.is_empty());
-    Ok((loses_pods && has_claims && policy.as_deref() == Some("Delete")).then(|| {
-        Loss::foreign(
-            "whenScaled is Delete, so the claims of the pods that it gives up would be deleted",
-        )
-    }))
+    let clause =
+        "whenScaled is Delete, so the claims of the pods that it gives up would be deleted";
+    Ok((loses_pods && has_claims && policy.as_deref() == Some("Delete"))
+        .then(|| Loss::foreign(clause)))
 }

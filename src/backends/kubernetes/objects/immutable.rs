@@ -3,7 +3,7 @@
 use kube::core::response::StatusCause;
 
 use super::schema::Schema;
-use crate::backends::kubernetes::api::rejection::Rejection;
+use crate::backends::kubernetes::api::Rejection;
 
 /// The server's ways of saying that a field can't change. It has no code for that, and any wider
 /// test would let a typo lead to a replacement.

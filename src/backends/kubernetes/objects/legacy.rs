@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::backends::kubernetes::api::kinds::{BuiltIn, KINDS, Kind, SELECTOR};
-use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::api::{BuiltIn, KINDS, Kind, SELECTOR, tree};
 use crate::model::{Error, Result};
 use crate::support::input::parse_integer;
 

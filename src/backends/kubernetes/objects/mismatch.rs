@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use super::schema;
 use super::wanted::Wanted;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::api::{Context, tree};
 use crate::backends::kubernetes::cluster::discovery;
 use crate::model::{Error, ErrorKind, did_you_mean};
 
@@ -44,9 +43,9 @@ pub async fn explain(context: &Context<'_>, wanted: &Wanted, error: Error) -> Er
         return error;
     };
     if let Some(served) = discovery::served(context, &wanted.identity.kind).await
-        && let Ok(document) = schema::load(context, &served.collection).await
+        && let Ok(document) = schema::load(context, &served).await
         && complaint.contains("field not declared in schema")
-        && let Some(error) = unknown_field(wanted, document.of(&served.collection), &wanted.fields)
+        && let Some(error) = unknown_field(wanted, document.of(&served), &wanted.fields)
     {
         return error;
     }

@@ -6,7 +6,7 @@ mod descriptor;
 pub mod documents;
 mod guards;
 pub mod helm;
-mod identity;
+
 mod immutable;
 mod legacy;
 pub mod live;
@@ -32,16 +32,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use heck::ToSnakeCase;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use self::live::Live;
 use self::readiness::Wait;
 use self::wanted::Wanted;
-use self::write::{Destination, Write};
+use self::write::Write;
 use super::Client;
-use super::api::client::Context;
-use super::api::kinds::{BuiltIn, KINDS, Kind, KindName, OBJECT_TYPE};
-use super::api::tree;
+use super::api::{BuiltIn, Context, Identity, KINDS, Kind, KindName, OBJECT_TYPE, SECRETS, tree};
+use super::lifecycle::live::Live;
 use super::lifecycle::release;
 use super::lifecycle::removal::Removal;
 use super::ownership::managers;
@@ -93,7 +91,7 @@ impl ResourceType for ObjectType {
     fn secrets(&self, wanted: &Wanted, live: Option<&Live>) -> Vec<String> {
         match (wanted.identity.kind.built_in(), live) {
             (BuiltIn::Secret, Some(live)) => {
-                secret::texts(&live.object.parse().unwrap_or_default())
+                secret::texts(&live.object.value().unwrap_or_default())
             }
             (BuiltIn::Secret, None) => secret::texts(&wanted.fields),
             _ => Vec::new(),
@@ -119,35 +117,30 @@ impl ResourceType for ObjectType {
 
     async fn list(&self, context: &Context<'_>, query: Attributes) -> Result<Listing<Live>> {
         let filter = |name: &str| query.get(name).and_then(Value::as_str);
-        let kind = self.alias.map(|kind| KindName::of(&kind.collection));
+        let kind = self.alias.map(|kind| kind.collection.name());
         read::list(context, kind.or(filter("kind").map(KindName::parse)), filter("namespace")).await
     }
 
-    fn export(&self, live: &Live) -> Result<Export> {
-        let (mut fields, columns) = (live.exported()?, columns::of(live));
-        let status = live.object.parse::<Value>()?.get_mut("status").map(Value::take);
+    fn export(&self, Live { object, .. }: &Live) -> Result<Export> {
+        let (mut fields, identity) = (live::declarable(object)?, Identity::of(object));
+        if object.is(&SECRETS) {
+            secret::redact(&mut fields);
+        }
+        let status = object.value()?.get_mut("status").map(Value::take);
         let unlisted = Attributes::from_iter(status.map(|status| ("status".into(), status)));
+        let export = Export { unlisted, columns: columns::of(object), ..Export::default() };
         let Some(kind) = self.alias else {
-            let content = Destination::of(live).object(&fields);
-            return Ok(Export {
-                unlisted,
-                columns,
-                ..Export::new(live.identity().title(), json!({ "content": content }))?
-            });
+            let attributes = Attributes::from_iter([("content".into(), identity.object(&fields))]);
+            return Ok(Export { name: identity.title(), attributes, ..export });
         };
-        if let Some(namespace) = live.object.namespace() {
+        if let Some(namespace) = object.namespace() {
             tree::set(&mut fields, &["metadata", "namespace"], namespace.into());
         }
         let attributes = kind.attributes().filter_map(|(field, _)| {
             let value = tree::take(&mut fields, &[field]).filter(|value| !tree::is_empty(value))?;
             Some((field.to_snake_case(), value))
         });
-        Ok(Export {
-            name: live.identity().short_title(),
-            attributes: attributes.collect(),
-            unlisted,
-            columns,
-        })
+        Ok(Export { name: identity.short_title(), attributes: attributes.collect(), ..export })
     }
 
     async fn plan(
@@ -161,18 +154,15 @@ impl ResourceType for ObjectType {
             Transition::Update(live) => {
                 explained(context, wanted, update::plan(context, wanted, live)).await?
             }
-            Transition::Replace(live) => {
-                Write::replacing(live, replace::plan(context, wanted, live).await?).into()
-            }
-            Transition::Delete(Live { collection, object, journal }) => {
-                let plan = Removal::plan(context, collection, object, journal.as_ref()).await?;
-                plan.map(Write::Remove).into()
+            Transition::Replace(live) => replace::plan(context, wanted, live).await?.into(),
+            Transition::Delete(live) => {
+                Removal::plan(context, live.clone()).await?.map(Write::Remove).into()
             }
         })
     }
 
     async fn dry_run(&self, context: &Context<'_>, wanted: &Wanted, write: &Write) -> Result<()> {
-        explained(context, wanted, write.dry_run(context)).await
+        explained(context, wanted, write.dry_run(context, wanted)).await
     }
 
     async fn apply(
@@ -186,15 +176,15 @@ impl ResourceType for ObjectType {
 
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
         // A definition is of no use to the rest of the run until it is established.
-        let default = Wait::from(live.built_in() == BuiltIn::CustomResourceDefinition);
-        readiness::wait(context, wanted.wait.as_ref().unwrap_or(&default), live).await
+        let default = Wait::from(live.object.built_in() == BuiltIn::CustomResourceDefinition);
+        readiness::wait(context, wanted.wait.as_ref().unwrap_or(&default), &live.object).await
     }
 }
 
 #[async_trait]
 impl Owned<Self> for ObjectType {
     async fn ownership(&self, _: &Context<'_>, live: &Live) -> Result<Ownership> {
-        managers::ownership(&live.collection, &live.object)
+        managers::ownership(&live.object)
     }
 
     async fn plan_release(
@@ -203,8 +193,7 @@ impl Owned<Self> for ObjectType {
         live: &Live,
         release: Release,
     ) -> Result<Plan<Write>> {
-        let plan = release::plan(context, &live.collection, &live.object, release).await?;
-        Ok(plan.map(|request| Write::Release(live.collection.clone(), request)))
+        Ok(release::plan(context, &live.object, release).await?.map(Write::Release))
     }
 }
 

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::backends::kubernetes::api::rejection::Rejection;
+use crate::backends::kubernetes::api::Rejection;
 use crate::backends::kubernetes::ownership::fields::{Fields, NONE};
 
 /// Removes from `object` the undeclared fields that the rejection names, unless they are `protected`.

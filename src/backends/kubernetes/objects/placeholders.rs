@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
-use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::api::{BuiltIn, KindName, tree};
 use crate::backends::kubernetes::ownership::fields::Fields;
 
 /// The values that count as blank: the empty string, and a newline in base64.

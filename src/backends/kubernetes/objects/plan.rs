@@ -4,17 +4,16 @@ use serde_json::{Value, json};
 
 use super::schema::{self, Schema};
 use super::wanted::{Spelling, TIME_TO_LIVE, Wanted};
-use super::write::{Destination, Write};
+use super::write::Write;
 use super::{compare, guards, legacy, mismatch, placeholders, secret};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
-use crate::backends::kubernetes::api::object::{Object, VOLUMES};
-use crate::backends::kubernetes::api::tree;
-use crate::backends::kubernetes::cluster::discovery::{self, Served};
+use crate::backends::kubernetes::api::{
+    BuiltIn, Collection, Context, Identity, KindName, Object, VOLUMES, tree,
+};
+use crate::backends::kubernetes::cluster::discovery;
 use crate::backends::kubernetes::ownership::fields::NONE;
 use crate::backends::kubernetes::ownership::marks::Marks;
 use crate::backends::kubernetes::rbd::embedded;
-use crate::model::{Change, DeclarationFacts, Error, NO_LOSS, Plan, Result};
+use crate::model::{Change, Error, NO_LOSS, Plan, Result};
 
 /// The declared fields, spelled as the server wants them.
 pub fn respelled(
@@ -33,29 +32,24 @@ pub fn respelled(
     {
         tree::take(&mut fields, TIME_TO_LIVE);
     }
-    if let Some(warning) = placeholders::drop_placeholders(&wanted.identity.kind, &mut fields, live)
-    {
+    let kind = &wanted.identity.kind;
+    if let Some(warning) = placeholders::drop_placeholders(kind, &mut fields, live) {
         context.warnings.add(format!("{}: {warning}", wanted.identity.key()));
     }
     Ok(fields)
-}
-
-/// Hides a change to a Secret's values, or to what may be a copy of them.
-fn conceal(kind: BuiltIn, change: &mut Change) {
-    if kind == BuiltIn::Secret
-        && (!["metadata", "type", "immutable"].contains(&change.attribute())
-            || change.path.starts_with("metadata.annotations")
-            || change.path == "metadata")
-    {
-        change.hide();
-    }
 }
 
 /// Puts changes into the declaration's terms, and hides a Secret's values.
 pub fn presented(wanted: &Wanted, mut changes: Vec<Change>) -> Vec<Change> {
     for change in &mut changes {
         let field = change.attribute().to_owned();
-        conceal(wanted.identity.kind.built_in(), change);
+        // An annotation may hold a copy of the values.
+        let is_open = ["type", "immutable"].contains(&&*field)
+            || (change.path.starts_with("metadata.")
+                && !change.path.starts_with("metadata.annotations"));
+        if wanted.identity.kind.built_in() == BuiltIn::Secret && !is_open {
+            change.hide();
+        }
         let inside = change.path.strip_prefix(&field).unwrap_or_default();
         change.path = wanted.attribute(&field, inside.strip_prefix('.').unwrap_or(inside)) + inside;
     }
@@ -104,10 +98,8 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
     }
     check_creatable(context, wanted)?;
     let pending = pending_definition(context, &identity.kind);
-    let Served { collection, namespaced } = match &pending {
-        Some(definition) => {
-            Served::by_definition(&definition.parse::<Value>()?["spec"], &identity.kind)
-        }
+    let collection = match &pending {
+        Some(definition) => Collection::by_definition(&definition.value()?["spec"], &identity.kind),
         None => discovery::require(context, &identity.kind).await?,
     };
     let document = schema::load(context, &collection).await?;
@@ -117,24 +109,17 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
     }
     legacy::add_selector(identity.kind.built_in(), &mut fields);
 
-    let namespace = identity.namespace_if(namespaced).map(Into::into);
-    let destination = Destination { namespace, name: identity.name.clone(), collection };
-    let mut marked = fields.clone();
-    let facts = DeclarationFacts { is_new: true, ..DeclarationFacts::default() };
-    Marks::none(&destination.key()).declared(context, facts).put(&mut marked, |_| true);
-    if destination.collection == VOLUMES {
-        embedded::prepare_creation(context, &identity.name, &mut marked);
+    let (namespace, name) = identity.place(&collection);
+    let (kind, mut marked) = (collection.name(), fields.clone());
+    Marks::put_new(context, &collection.key(namespace, name), &mut marked);
+    if collection == VOLUMES {
+        embedded::prepare_creation(context, name, &mut marked);
     }
-    let (collection, new) =
-        (destination.collection.clone(), Object::new(&destination.object(&marked))?);
-    let needs = super::references::relations(wanted).needs().cloned().collect();
+    let identity = Identity { kind, namespace: namespace.map(Into::into), name: name.into() };
+    let new = Object::new(&collection, &identity.object(&marked))?;
 
     tree::drop_if_empty(&mut fields, &["metadata"]);
     let changes = presented(wanted, compare::differences(&json!({}), &fields, &NONE));
-    let mut plan = Plan {
-        changes,
-        ..Plan::new(Write::Create { destination, fields: marked, needs }, NO_LOSS)
-    };
-    guards::check(context, &collection, None, &new, &mut plan).await?;
-    Ok(plan)
+    let plan = Plan { changes, ..Plan::new(Write::Create(new.clone()), NO_LOSS) };
+    guards::check(context, None, &new, plan).await
 }

@@ -6,10 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::live::Live;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
-use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::api::{BuiltIn, Context, KindName, Object, tree};
 use crate::model::{Error, ErrorKind, Result};
 use crate::support::input::parse_boolean;
 use crate::support::wait::{self, Progress};
@@ -47,13 +44,13 @@ impl Wait {
     }
 }
 
-pub async fn wait(context: &Context<'_>, wait: &Wait, live: &Live) -> Result<()> {
+pub async fn wait(context: &Context<'_>, wait: &Wait, object: &Object) -> Result<()> {
     if *wait == Wait::No {
         return Ok(());
     }
-    let Live { collection, object, .. } = live;
-    let (kind, first) = (KindName::of(collection), object.parse::<Value>()?);
-    let is_written = context.ledger.step(&live.identity().key()).is_some();
+
+    let (kind, key, first) = (object.kind(), object.identity(), object.value()?);
+    let is_written = context.ledger.step(&key).is_some();
     let reports_by = Instant::now() + FIRST_REPORT.min(context.timeout / 2);
     let look = |object: &Value| {
         let is_silent = *wait == Wait::Auto && kind.is_custom() && object.get("status").is_none();
@@ -66,16 +63,15 @@ pub async fn wait(context: &Context<'_>, wait: &Wait, live: &Live) -> Result<()>
         return Ok(());
     }
     wait::until("it to be ready", context.timeout, || async {
-        match context.client.get(collection, object.namespace(), object.name()).await? {
+        match context.client.reread(object).await? {
             Some(now) => look(&now.parse()?),
             None if first["spec"].get("ttlSecondsAfterFinished").is_some() => {
-                let key = live.identity().key();
                 context
                     .warnings
                     .add(format!("{key} finished and was deleted before its result was seen"));
                 Ok(Progress::Done(()))
             }
-            None => Err(failed("it was deleted before it was seen ready".into())),
+            None => Err(failed("it was deleted before it was seen ready", &Value::Null)),
         }
     })
     .await
@@ -105,7 +101,7 @@ fn judge(kind: &KindName, wait: &Wait, object: &Value) -> Result<Progress<()>> {
     } else if let Wait::Condition(name) = wait {
         state.unmet(name)
     } else if let Some(stalled) = state.true_condition("Stalled") {
-        return Err(failed(format!("it is stalled{}", explanation(stalled))));
+        return Err(failed("it is stalled", stalled));
     } else if let Some(reconciling) = state.true_condition("Reconciling") {
         Some(format!("it is being reconciled{}", explanation(reconciling)))
     } else if kind.built_in() == BuiltIn::Other {
@@ -123,11 +119,10 @@ fn of_built_in(kind: BuiltIn, state: &State<'_>) -> Result<Option<String>> {
     let surplus = (surplus > 0).then(|| format!("{surplus} pods are still to be stopped"));
     Ok(match kind {
         BuiltIn::Deployment => {
-            if let Some(stalled) = state
-                .condition("Progressing")
-                .filter(|it| it["reason"] == "ProgressDeadlineExceeded")
+            let progress = state.condition("Progressing");
+            if let Some(stalled) = progress.filter(|it| it["reason"] == "ProgressDeadlineExceeded")
             {
-                return Err(failed(format!("the rollout stalled{}", explanation(stalled))));
+                return Err(failed("the rollout stalled", stalled));
             }
             let old = state.count("replicas") - state.count("updatedReplicas");
             state
@@ -160,11 +155,11 @@ fn of_built_in(kind: BuiltIn, state: &State<'_>) -> Result<Option<String>> {
                 .or(surplus)
         }
         BuiltIn::Job => match state.true_condition("Failed") {
-            Some(failure) => return Err(failed(format!("the Job failed{}", explanation(failure)))),
+            Some(failure) => return Err(failed("the Job failed", failure)),
             None => state.unmet("Complete"),
         },
         BuiltIn::Pod => match status["phase"].as_str() {
-            Some("Failed") => return Err(failed(format!("the pod failed{}", explanation(status)))),
+            Some("Failed") => return Err(failed("the pod failed", status)),
             Some("Succeeded") => None,
             _ => state.unmet("Ready"),
         },
@@ -173,10 +168,7 @@ fn of_built_in(kind: BuiltIn, state: &State<'_>) -> Result<Option<String>> {
         BuiltIn::CustomResourceDefinition => {
             match state.condition("NamesAccepted").filter(|it| it["status"] == "False") {
                 Some(clash) => {
-                    return Err(failed(format!(
-                        "its names are not accepted{}",
-                        explanation(clash)
-                    )));
+                    return Err(failed("its names are not accepted", clash));
                 }
                 None => state.unmet("Established"),
             }
@@ -276,7 +268,8 @@ fn explanation(report: &Value) -> String {
         .collect()
 }
 
-fn failed(message: String) -> Error {
+fn failed(problem: &str, report: &Value) -> Error {
+    let message = format!("{problem}{}", explanation(report));
     Error::new(ErrorKind::Unverified, message).hint("`kubectl describe` shows its events")
 }
 

@@ -1,9 +1,9 @@
 //! How a declared object relates to others.
 
-use super::identity::Identity;
 use super::wanted::Wanted;
-use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
-use crate::backends::kubernetes::api::object::{ANY_NAMESPACE, CLAIMS, CONFIG_MAPS, NAMESPACES};
+use crate::backends::kubernetes::api::{
+    ANY_NAMESPACE, BuiltIn, CLAIMS, CONFIG_MAPS, KindName, NAMESPACES,
+};
 use crate::backends::kubernetes::cluster::references::References;
 use crate::backends::kubernetes::rbd::embedded;
 use crate::model::{Relations, Tier};
@@ -23,9 +23,7 @@ pub fn relations(wanted: &Wanted) -> Relations {
     if identity.kind.known().is_none() {
         relations.within.push(identity.kind.definition_key());
         // If the kind turns out to be cluster-wide, purge knows the object by this key.
-        relations
-            .aliases
-            .extend(namespace.map(|_| Identity { namespace: None, ..identity.clone() }.key()));
+        relations.aliases.extend(namespace.map(|_| identity.kind.key(None, &identity.name)));
     }
 
     relations.tier = match INTERCEPTORS.contains(&identity.kind.to_string().as_str()) {
@@ -39,8 +37,7 @@ pub fn relations(wanted: &Wanted) -> Relations {
             relations.aliases.push(CONFIG_MAPS.key(Some(ANY_NAMESPACE), &identity.name))
         }
         BuiltIn::CustomResourceDefinition => {
-            if let (Some(group), Some(kind)) =
-                (spec["group"].as_str(), spec["names"]["kind"].as_str())
+            if let Some((group, kind)) = spec["group"].as_str().zip(spec["names"]["kind"].as_str())
             {
                 let defined =
                     KindName { group: group.into(), kind: kind.into(), api_version: None };
@@ -69,7 +66,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::backends::kubernetes::api::kinds::Kind;
+    use crate::backends::kubernetes::api::Kind;
     use crate::model::Key;
 
     #[test]

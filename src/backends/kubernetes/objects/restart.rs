@@ -1,13 +1,11 @@
 //! Rolls a workload's pods when it is notified, as `kubectl rollout restart` does.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::live::{self, Live};
+use super::live;
 use super::write::Write;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::BuiltIn;
-use crate::backends::kubernetes::api::{requests, tree};
+use crate::backends::kubernetes::api::{BuiltIn, Context, Mutation, Object, tree};
 use crate::model::{Change, NO_LOSS, Plan, Result, Verdict};
 
 const MANAGER: &str = "tautline-refresh";
@@ -17,7 +15,11 @@ pub fn can_restart(kind: BuiltIn) -> bool {
 }
 
 /// Adds a restart to an update's verdict, unless the update rolls the pods anyway.
-pub fn plan(context: &Context<'_>, live: &Live, verdict: Verdict<Write>) -> Result<Verdict<Write>> {
+pub fn plan(
+    context: &Context<'_>,
+    live: &Object,
+    verdict: Verdict<Write>,
+) -> Result<Verdict<Write>> {
     if !context.refresh || !can_restart(live.built_in()) {
         return Ok(verdict);
     }
@@ -26,9 +28,9 @@ pub fn plan(context: &Context<'_>, live: &Live, verdict: Verdict<Write>) -> Resu
         Verdict::Write(plan) if !plan.covers_refresh => plan.map(|write| Some(Box::new(write))),
         verdict => return Ok(verdict),
     };
-    let spec = &live.object.parse::<Value>()?["spec"];
+    let spec = &live.value()?["spec"];
     if spec["paused"] == true || spec["updateStrategy"]["type"] == "OnDelete" {
-        let key = live.identity().key();
+        let key = live.identity();
         context
             .warnings
             .add(format!("{key} is paused, or updates OnDelete, so its pods don't restart yet"));
@@ -38,8 +40,8 @@ pub fn plan(context: &Context<'_>, live: &Live, verdict: Verdict<Write>) -> Resu
     Ok(plan.map(|update| Write::Restart(live.clone(), update)).into())
 }
 
-pub fn request(live: &Live) -> crate::transport::http::Request {
+pub fn request(live: &Object) -> Mutation {
     let mut patch = json!({});
     tree::set(&mut patch, live::RESTART, Timestamp::now().to_string().into());
-    requests::amend_as(MANAGER, &live.collection, &live.object, patch)
+    live.amend(patch).by(MANAGER)
 }

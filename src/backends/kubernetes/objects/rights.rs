@@ -2,10 +2,9 @@
 
 use serde_json::Value;
 
-use super::identity::Identity;
-use crate::backends::kubernetes::api::client::Context;
 use crate::backends::kubernetes::api::rights::lacking;
-use crate::backends::kubernetes::cluster::discovery::{self, Served};
+use crate::backends::kubernetes::api::{Collection, Context, Identity};
+use crate::backends::kubernetes::cluster::discovery;
 use crate::model::{Need, Result};
 
 pub async fn missing(
@@ -16,18 +15,17 @@ pub async fn missing(
     // The same files may define the kind.
     let definition = context.ledger.declared(&identity.kind.definition_key()).map(Value::from);
     let spec = definition.as_ref().and_then(|it| it.get("spec").or(it["content"].get("spec")));
-    let Served { collection, namespaced } =
-        match (discovery::served(context, &identity.kind).await, spec) {
-            (Some(served), _) => served,
-            (None, Some(spec)) => Served::by_definition(spec, &identity.kind),
-            (None, None) if need == Need::Remove => return Ok(Vec::new()),
-            (None, None) => discovery::require(context, &identity.kind).await?,
-        };
+    let collection = match (discovery::served(context, &identity.kind).await, spec) {
+        (Some(served), _) => served,
+        (None, Some(spec)) => Collection::by_definition(spec, &identity.kind),
+        (None, None) if need == Need::Remove => return Ok(Vec::new()),
+        (None, None) => discovery::require(context, &identity.kind).await?,
+    };
     let (verbs, purpose): (&[&str], _) = match need {
         Need::Apply | Need::Prune => (&["get", "create", "patch"], "to apply what is declared"),
         Need::Remove => (&["get", "delete"], "to remove what is declared absent"),
     };
-    let namespace = identity.namespace_if(namespaced);
+    let (namespace, _) = identity.place(&collection);
     let mut missing = lacking(context, verbs, &collection, namespace, purpose).await?;
     if need == Need::Prune {
         let verbs = ["list", "delete"];

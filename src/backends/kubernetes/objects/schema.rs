@@ -9,11 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use crate::backends::kubernetes::api::client::{self, Context};
-use crate::backends::kubernetes::api::kinds::KindName;
-use crate::backends::kubernetes::api::object::{Collection, Object};
-use crate::backends::kubernetes::api::tree;
-use crate::backends::kubernetes::cluster::discovery;
+use crate::backends::kubernetes::api::{Collection, Context, Object, error_of, tree, version_path};
 use crate::model::{Error, Result};
 use crate::support::input::{parse_boolean, parse_integer};
 use crate::transport::http::Request;
@@ -75,7 +71,7 @@ pub async fn load(context: &Context<'_>, collection: &Collection) -> Result<Arc<
 /// The schema from a CustomResourceDefinition that this run has written. The server publishes it only after
 /// a delay, and under noop not at all.
 fn from_definition(context: &Context<'_>, collection: &Collection) -> Result<Option<Document>> {
-    let step = context.ledger.step(&KindName::of(collection).definition_key());
+    let step = context.ledger.step(&collection.name().definition_key());
     let Some(definition) = step.as_ref().and_then(|step| step.effect.projection::<Object>()) else {
         return Ok(None);
     };
@@ -92,12 +88,12 @@ fn from_definition(context: &Context<'_>, collection: &Collection) -> Result<Opt
 }
 
 async fn fetch(context: &Context<'_>, collection: &Collection) -> Result<Document> {
-    let path = format!("/openapi/v3/{}", discovery::version_path(&collection.api_version));
+    let path = format!("/openapi/v3/{}", version_path(&collection.api_version));
     let reply = context.client.send(&Request::get(path), context.warnings).await?;
     match reply.status.as_u16() {
         200 => reply.json(),
         403 | 404 => Ok(Document::default()),
-        _ => Err(client::error_of(&reply)),
+        _ => Err(error_of(&reply)),
     }
 }
 

@@ -1,91 +1,76 @@
 //! The fields that objects lose when their definition drops them. The server cuts those from each object at its
 //! next write.
 
+use itertools::Itertools;
 use serde_json::Value;
 
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::group_of;
-use crate::backends::kubernetes::api::object::{Collection, Object};
-use crate::backends::kubernetes::api::tree;
-use crate::backends::kubernetes::cluster::discovery::Served;
-use crate::backends::kubernetes::cluster::view::{self, Filter};
+use crate::backends::kubernetes::api::{Collection, Context, Filter, Object, tree};
+use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::ownership::managers::{Manager, Managers};
-use crate::model::{Loss, Result};
+use crate::model::{Error, Loss, Result};
 
 const NOT_DATA: [&str; 4] = ["apiVersion", "kind", "metadata", "status"];
 
 pub async fn losses(context: &Context<'_>, before: &Object, after: &Object) -> Result<Vec<Loss>> {
-    let (old, new): (Value, Value) = (before.parse()?, after.parse()?);
-    let Some(served) = Served::by_live_definition(&old) else { return Ok(Vec::new()) };
-    let mut losses = Vec::new();
-    for version in tree::items(&old["spec"]["versions"]).iter().filter(|it| it["served"] == true) {
-        let mut changes = Vec::from_iter(schema(&old, "name", &version["name"]).zip(schema(
-            &new,
-            "name",
-            &version["name"],
-        )));
-        // Without a webhook to convert it, an object has to fit the storage version's schema as it is.
-        if new["spec"]["conversion"]["strategy"] != "Webhook" {
-            changes.extend(schema(&old, "storage", &true.into()).zip(schema(
-                &new,
-                "storage",
-                &true.into(),
-            )));
-        }
-        changes.retain(|(old, new)| may_cut(old, new));
-        if changes.is_empty() {
-            continue;
-        }
-        let api_version = format!(
-            "{}/{}",
-            group_of(&served.collection.api_version),
-            version["name"].as_str().unwrap_or_default()
-        );
-        let collection =
-            Collection { api_version: api_version.into(), ..served.collection.clone() };
-        let objects = match view::list(
-            context,
-            &collection,
-            None,
-            Filter::All,
-            view::for_destruction(context),
-        )
-        .await
-        {
+    let (old, new, mut losses) = (before.value()?, after.value()?, Vec::new());
+    let Some(served) = Collection::by_live_definition(&old) else { return Ok(losses) };
+    for (version, changes) in narrowings(&old, &new).into_iter().into_group_map() {
+        let api_version = version
+            .map_or(served.api_version.clone(), |it| format!("{}/{it}", served.group()).into());
+        let (kind, age) =
+            (Collection { api_version, ..served.clone() }, view::for_destruction(context));
+        let objects = match view::list(context, &kind, None, Filter::All, age).await {
             Ok(table) => table.all(),
-            Err(error) => {
-                return Ok(vec![Loss::unseen(format!(
-                    "it drops fields, and what has them can't be seen: {}",
-                    error.message
-                ))]);
+            Err(Error { message, .. }) => {
+                let doubt = format!("it drops fields, and what has them can't be seen: {message}");
+                return Ok(vec![Loss::unseen(doubt)]);
             }
         };
         for object in objects {
-            let (mut whole, key) = (object.parse::<Value>()?, collection.identity_of(&object));
+            let (mut whole, key) = (object.value()?, object.identity());
             // This run brings its own declarations up to date, and a declared field that is dropped is no loss.
             if context.ledger.intent(&key).is_some() {
-                whole = Managers::of(&whole, context.owner())
-                    .except(&[Manager::Us, Manager::Unowned])
-                    .part_of(&whole);
+                let others =
+                    Managers::of(&whole, context.owner()).except(&[Manager::Us, Manager::Unowned]);
+                whole = others.part_of(&whole);
             }
             NOT_DATA.iter().for_each(|field| drop(tree::take(&mut whole, &[field])));
-            let paths = changes.iter().flat_map(|(old, new)| cut(&whole, old, new, false));
-            let loss = |path| {
-                Loss::foreign(format!("it drops the field {path}, which has a value in the object"))
-            };
-            losses.extend(paths.map(|path| loss(path).of(key.path())));
+            for path in changes.iter().flat_map(|(old, new)| cut(&whole, old, new, false)) {
+                let clause = format!("it drops the field {path}, which has a value in the object");
+                losses.push(Loss::foreign(clause).of(key.path()));
+            }
         }
     }
     Ok(losses)
 }
 
-/// The schema of the version whose `field` has that value, without the parts that hold no data.
-fn schema(definition: &Value, field: &str, value: &Value) -> Option<Value> {
-    let version =
-        tree::items(&definition["spec"]["versions"]).iter().find(|it| it[field] == *value)?;
+/// Each old schema that a new one may be narrower than, with its version if objects can be read in that.
+fn narrowings(old: &Value, new: &Value) -> Vec<(Option<String>, (Value, Value))> {
+    let [before, after] = [old, new].map(|it| tree::items(&it["spec"]["versions"]));
+    let is_converted = new["spec"]["conversion"]["strategy"] == "Webhook";
+    let is_served =
+        |name: &Value| before.iter().any(|it| it["name"] == *name && it["served"] == true);
+    let pairs = before
+        .iter()
+        .filter(|it| it["served"] == true || it["storage"] == true)
+        .cartesian_product(after);
+    // Without a webhook to convert it, an object has to fit as it is into the version that stores it, and into
+    // any new one through which it may be written.
+    let pairs = pairs.filter(|(from, to)| {
+        let is_entered = (to["storage"] == true && from["storage"] == true)
+            || (to["served"] == true && !is_served(&to["name"]));
+        from["name"] == to["name"] || (is_entered && !is_converted)
+    });
+    let readable = |it: &Value| (it["served"] == true).then(|| tree::text(&it["name"]));
+    let schemas = pairs.map(|(from, to)| (readable(from), (schema(from), schema(to))));
+    schemas.filter(|(_, (old, new))| may_cut(old, new)).collect()
+}
+
+/// A version's schema, without the parts that hold no data.
+fn schema(version: &Value) -> Value {
     let mut schema = version["schema"]["openAPIV3Schema"].clone();
     NOT_DATA.iter().for_each(|field| drop(tree::take(&mut schema, &["properties", field])));
-    Some(schema)
+    schema
 }
 
 fn is_open(schema: &Value) -> bool {

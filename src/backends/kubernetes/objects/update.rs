@@ -3,113 +3,89 @@
 
 use serde_json::Value;
 
-use super::live::{self, Live};
 use super::schema::{self, Schema};
 use super::wanted::{Spelling, Wanted};
 use super::write::{self, Write};
 use super::{
-    compare, guards, immutable, legacy, merge, mismatch, obstacles, placeholders, plan, replace,
-    restart,
+    compare, guards, immutable, legacy, live, merge, mismatch, obstacles, placeholders, plan,
+    replace, restart,
 };
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::{BuiltIn, SELECTOR};
-use crate::backends::kubernetes::api::object::Object;
-use crate::backends::kubernetes::api::rejection::{self, Rejection, Validated};
-use crate::backends::kubernetes::api::requests::{self, FIELD_MANAGER};
-use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::api::{
+    BuiltIn, Context, Identity, Object, Rejection, SELECTOR, Validated, tree,
+};
+use crate::backends::kubernetes::lifecycle::live::Live;
 use crate::backends::kubernetes::lifecycle::losses::DATA;
 use crate::backends::kubernetes::lifecycle::removal;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, Replacement};
+use crate::backends::kubernetes::ownership::apply;
 use crate::backends::kubernetes::ownership::fields::Fields;
 use crate::backends::kubernetes::ownership::managers::{Manager, Managers, Takeover};
 use crate::backends::kubernetes::ownership::marks::{self, Marking, Marks};
 use crate::model::{
-    Change, DeclarationFacts, Error, ErrorKind, Holder, Loss, OTHER_TOOL, Plan, Result, Verdict,
-    enumerate,
+    Change, DeclarationFacts, ErrorKind, Holder, Loss, OTHER_TOOL, Plan, Result, Verdict, enumerate,
 };
-use crate::transport::http::Request;
 
 /// How often an object that changes while it is being compared is read anew.
 const REREADS: usize = 5;
 
 pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
-    if let Some(journal) = live.journal.as_ref().filter(|it| it.is_committed(&live.object)) {
-        return Ok(
-            Write::replacing(live, replace::resume(context, wanted, live, journal).await?).into()
-        );
+    if let Some(journal) = live.committed() {
+        return Ok(replace::resume(context, wanted, live, journal).await?.into());
     }
-    let metadata = live.object.metadata();
     if live.object.is_terminating() {
-        let holders =
-            metadata.finalizers.iter().map(|name| format!(", held by the finalizer {name}"));
-        let error = Error::refused(format!("it is being deleted{}", holders.collect::<String>()));
-        let error = error.hint("It is created anew once it is gone");
-        return Ok(Verdict::Blocked(removal::deletion_under_way(), error));
+        return Ok(removal::under_way(&live.object));
     }
-    Ok(
-        match (
-            drift(context, wanted, live).await?,
-            Replacement::call_off(&live.collection, &live.object, live.journal.as_ref()),
-        ) {
-            (verdict, None) => restart::plan(context, live, verdict)?,
-            (Verdict::NeedsReplacement(changes), _) => {
-                Verdict::NeedsReplacement([changes, vec![Journal::change("begun anew")]].concat())
-            }
-            (_, Some(plan)) => Write::replacing(live, plan).into(),
-        },
-    )
+    Ok(match (drift(context, wanted, &live.object).await?, Replacement::call_off(live)) {
+        (verdict, None) => restart::plan(context, &live.object, verdict)?,
+        (Verdict::NeedsReplacement(changes), _) => {
+            Verdict::NeedsReplacement([changes, vec![Journal::change("begun anew")]].concat())
+        }
+        (_, Some(plan)) => Write::replacing(live, plan).into(),
+    })
 }
 
-pub async fn drift(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
+pub async fn drift(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: &Object,
+) -> Result<Verdict<Write>> {
     let mut live = live.clone();
     for _ in 0..REREADS {
-        match compare_once(context, wanted, &live).await {
+        match compare(context, wanted, &live).await {
             Err(error) if error.kind == ErrorKind::Conflict => {
-                let now = context.client.get(
-                    &live.collection,
-                    live.object.namespace(),
-                    live.object.name(),
-                );
-                live.object = now.await?.ok_or(error)?;
+                live = context.client.reread(&live).await?.ok_or(error)?
             }
             planned => return planned,
         }
     }
-    compare_once(context, wanted, &live).await
+    compare(context, wanted, &live).await
 }
 
-async fn compare_once(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    live: &Live,
-) -> Result<Verdict<Write>> {
+async fn compare(context: &Context<'_>, wanted: &Wanted, live: &Object) -> Result<Verdict<Write>> {
     // Most declarations are spelled as the server would, and need no schema.
     if Comparison::new(context, wanted, live, Schema::default())?.is_settled {
         return Ok(Verdict::InSync);
     }
-    let document = schema::load(context, &live.collection).await?;
-    let schema = document.of(&live.collection);
+    let document = schema::load(context, live.collection()).await?;
+    let schema = document.of(live.collection());
     let comparison = Comparison::new(context, wanted, live, schema)?;
     if comparison.is_settled {
         return Ok(Verdict::InSync);
     }
     // The warnings of a dry run that finds nothing to do would be repeated on every run.
     let earlier = context.warnings.take();
-    let verdict = match write::retry_after_definition_change(context, &wanted.identity.kind, || {
-        comparison.ask_server(schema)
-    })
-    .await
-    {
+    let (kind, ask) = (&wanted.identity.kind, || comparison.ask_server(schema));
+    let verdict = match write::retry_after_definition_change(context, kind, ask).await {
         Err(error) if mismatch::is_repeat(&error) => {
             let is_met = mismatch::holds(&comparison.current, &comparison.fields, schema);
             if is_met { Ok(Verdict::InSync) } else { Err(error) }
         }
         Err(error)
             if error.kind == ErrorKind::Rejected
-                && plan::pending_definition(context, &wanted.identity.kind).is_some() =>
+                && plan::pending_definition(context, kind).is_some() =>
         {
             plan::check_against_definition(wanted, schema, &comparison.fields)?;
-            comparison.conclude(&Object::new(&comparison.adopted())?, None).await
+            comparison.conclude(&Object::new(live.collection(), &comparison.adopted())?, None).await
         }
         verdict => verdict,
     };
@@ -122,9 +98,10 @@ async fn compare_once(
 pub struct Comparison<'a> {
     context: &'a Context<'a>,
     wanted: &'a Wanted,
-    live: &'a Live,
+    live: &'a Object,
     current: Value,
     managers: Managers,
+    marks: Marks,
     /// What to apply: the declared fields, and those of ours that are to stay as they are.
     pub fields: Value,
     /// The marks that `fields` includes.
@@ -137,21 +114,14 @@ impl<'a> Comparison<'a> {
     pub fn new(
         context: &'a Context<'a>,
         wanted: &'a Wanted,
-        live: &'a Live,
+        live: &'a Object,
         schema: Schema<'_>,
     ) -> Result<Self> {
-        let current: Value = live.object.parse()?;
+        let (current, marks) = (live.value()?, Marks::of(live));
         let managers = Managers::of(&current, context.owner());
-        let mut new = Self {
-            context,
-            wanted,
-            live,
-            current,
-            managers,
-            fields: Value::Null,
-            marking: Marking::default(),
-            is_settled: false,
-        };
+        let (fields, marking, is_settled) = Default::default();
+        let mut new =
+            Self { context, wanted, live, current, managers, marks, fields, marking, is_settled };
         new.is_settled = new.declare(schema)?;
         Ok(new)
     }
@@ -171,14 +141,13 @@ impl<'a> Comparison<'a> {
         let omitted: Vec<[&str; 1]> = omitted.map(|field| [field.as_str()]).collect();
         for path in omitted.iter().map(|path| &path[..]).chain(self.never_dropped().iter().copied())
         {
-            if let (None, Some(ours), Some(value)) =
-                (tree::get(&fields, path), removable.at(path), tree::get(&self.current, path))
-            {
+            let live = removable.at(path).zip(tree::get(&self.current, path));
+            if let Some((ours, value)) = live.filter(|_| tree::get(&fields, path).is_none()) {
                 tree::set(&mut fields, path, ours.extract(value));
             }
         }
         marks::strip(&mut fields);
-        let ours = self.managers.only(&[Manager::Us]);
+        let ours = self.managers.ours();
         let facts = DeclarationFacts {
             is_new: false,
             is_whole: self.wanted.spelling == Spelling::Content,
@@ -186,11 +155,10 @@ impl<'a> Comparison<'a> {
             drops_values: kind == BuiltIn::Secret
                 && ours.key("data").is_some_and(|keys| !keys.is_within(&fields["data"])),
         };
-        self.marking =
-            Marks::of(&self.live.collection, &self.live.object).declared(self.context, facts);
+        self.marking = self.marks.declared(self.context, facts);
         if let Value::Object(kept) = self.siblings_keys(&ours).part_of(&self.current) {
             let declared = std::mem::replace(&mut fields, kept.into());
-            merge::overlay(&mut fields, &declared, Some(&Self::layout_of(&self.managers)));
+            merge::overlay(&mut fields, &declared, Some(&self.managers.layout()));
         }
         self.marking.put(&mut fields, |path| ours.at(path).is_some());
         tree::drop_if_empty(&mut fields, &["metadata"]);
@@ -222,14 +190,9 @@ impl<'a> Comparison<'a> {
     /// The fields that go if `declared` lacks them: ours, and at first also what `formers` wrote, unless that is
     /// data, or belongs to a tool that is still in charge.
     fn removable(&self, declared: &Value, formers: &[Manager]) -> Fields {
-        let Live { collection, object, .. } = self.live;
-        let ours = self.managers.only(&[Manager::Us]);
-        let inherited = self.managers.inherited(declared, formers);
-        let Some(mut inherited) =
-            inherited.filter(|_| !Marks::of(collection, object).ownership.is_other_tools)
-        else {
-            return ours;
-        };
+        let (ours, is_ours_to_take) = (self.managers.ours(), !self.marks.ownership.is_other_tools);
+        let inherited = self.managers.inherited(declared, formers).filter(|_| is_ours_to_take);
+        let Some(mut inherited) = inherited else { return ours };
         let made = live::SERVER_MADE.iter().chain(&live::BOOKKEEPING);
         made.for_each(|path| inherited.remove(path));
         self.data_fields().iter().for_each(|field| inherited.remove(&[field]));
@@ -269,12 +232,15 @@ impl<'a> Comparison<'a> {
 
     async fn ask_server(&self, schema: Schema<'_>) -> Result<Verdict<Write>> {
         let Self { managers, fields, .. } = self;
-        let ours = managers.only(&[Manager::Us]);
+        let ours = managers.ours();
         let (applied, adopted) =
             (self.merged(&ours, &managers.except(&[Manager::Us])), self.adopted());
         // The apply is tried even if a rewrite is needed, because it follows the rewrite and must not fail then.
-        let request = requests::dry_run(write::apply_to(self.context, self.live, fields));
-        let tried = match rejection::submit(self.context, &request).await {
+        let tried = match apply::update(self.context, self.live, fields)
+            .dry_run()
+            .submit(self.context)
+            .await
+        {
             Err(error) if mismatch::is_mismatch(&error) => return Err(error),
             tried => tried,
         };
@@ -296,7 +262,7 @@ impl<'a> Comparison<'a> {
         if let Err(verdict) = self.try_rewrite(&applied).await? {
             let mut cleared = applied.clone();
             let protected = managers.only(&[Manager::Applier, Manager::Peer, Manager::Volume]);
-            obstacles::clear(&verdict, &mut cleared, fields, &self.layout(), &protected);
+            obstacles::clear(&verdict, &mut cleared, fields, &managers.all(), &protected);
             // The second candidate drops the undeclared fields that the object's creator wrote, such as a
             // Service's old port.
             let replaceable = self.removable(fields, &[Manager::Predecessor, Manager::Creator]);
@@ -309,17 +275,6 @@ impl<'a> Comparison<'a> {
             }
         }
         Err(rejection.error)
-    }
-
-    fn layout(&self) -> Fields {
-        self.managers.except(&[])
-    }
-
-    /// The union of all managed fields, which tells [`merge::overlay`] what is merged and what is atomic.
-    pub fn layout_of(managers: &Managers) -> Fields {
-        let mut layout = managers.except(&[]);
-        layout.keys.entry("metadata".into()).or_default().keys.entry("name".into()).or_default();
-        layout
     }
 
     /// The fields that stay even if a declaration drops them.
@@ -341,33 +296,20 @@ impl<'a> Comparison<'a> {
     fn merged(&self, removable: &Fields, protected: &Fields) -> Value {
         let mut object = self.current.clone();
         // `metadata` itself is never dropped.
-        let declared = write::Destination::of(self.live).object(&self.fields);
+        let declared = Identity::of(self.live).object(&self.fields);
         merge::prune(&mut object, &declared, removable, protected);
-        merge::overlay(&mut object, &self.fields, Some(&Self::layout_of(&self.managers)));
+        merge::overlay(&mut object, &self.fields, Some(&self.managers.layout()));
         object
     }
 
     async fn try_rewrite(&self, object: &Value) -> Result<Validated> {
-        rejection::submit(self.context, &requests::dry_run(self.rewrite(object))).await
-    }
-
-    fn rewrite(&self, object: &Value) -> Request {
-        requests::rewrite(
-            FIELD_MANAGER,
-            &self.live.collection,
-            &self.live.object,
-            &self.current,
-            object,
-        )
+        self.live.rewrite(object)?.dry_run().submit(self.context).await
     }
 
     fn differences(&self, after: Value) -> Vec<Change> {
-        let layout = Fields::union([&self.layout(), &Managers::of(&after, None).except(&[])]);
-        compare::differences(
-            &live::comparable(self.current.clone()),
-            &live::comparable(after),
-            &layout,
-        )
+        let layout = Fields::union([&self.managers.all(), &Managers::of(&after, None).all()]);
+        let [from, to] = [self.current.clone(), after].map(live::comparable);
+        compare::differences(&from, &to, &layout)
     }
 
     async fn conclude(&self, after: &Object, rewritten: Option<Value>) -> Result<Verdict<Write>> {
@@ -385,46 +327,32 @@ impl<'a> Comparison<'a> {
                 None => return Ok(Verdict::InSync),
             }
         }
-        let rewrite = rewritten.map(|object| self.rewrite(&object));
+        let rewrite = rewritten.map(|object| live.rewrite(&object)).transpose()?;
         // Where another owner has the same value, the live spelling is applied, so that the field is shared
         // and not taken.
-        let (mut fields, shared) =
-            (self.fields.clone(), self.managers.respelled(&managers, &self.current, &result));
+        let shared = self.managers.respelled(&managers, &self.current, &result);
+        let (mut fields, unmarking) = (self.fields.clone(), self.marking.removals());
         if !shared.is_leaf() {
             merge::overlay(
                 &mut fields,
                 &shared.extract(&self.current),
-                Some(&Self::layout_of(&self.managers)),
+                Some(&self.managers.layout()),
             );
         }
-        let write = Write::Update {
-            live: Live::clone(live),
-            rewrite,
-            fields,
-            unmarking: self.marking.removals(),
-        };
+        let write = Write::Update { live: Object::clone(live), rewrite, fields, unmarking };
         let losses = if alters { self.losses(&managers, &result) } else { Vec::new() };
-        let mut plan = Plan { covers_refresh: rolls_pods, ..Plan::new(write, losses) };
-        guards::check(context, &live.collection, Some(&live.object), after, &mut plan).await?;
-        Ok(plan.changing(changes))
+        let plan = Plan { covers_refresh: rolls_pods, ..Plan::new(write, losses) };
+        Ok(guards::check(context, Some(live), after, plan).await?.changing(changes))
     }
 
     /// What others lose. Taking a field from a tool that can write it again is only a warning.
     fn losses(&self, managers: &Managers, after: &Value) -> Vec<Loss> {
-        let mut dropped = self
-            .managers
-            .by_strangers()
-            .missing_from(after)
-            .without(&self.managers.by_strangers().missing_from(&self.current));
+        let theirs = self.managers.by_strangers();
+        let mut dropped = theirs.missing_from(after).without(&theirs.missing_from(&self.current));
         dropped.keys.retain(|field, _| self.data_fields().contains(&field.as_str()));
-        let dropped = dropped
-            .paths()
-            .into_iter()
-            .map(|path| Loss::foreign("it would drop someone else's value in the field").of(path));
-        let is_other_tools =
-            Marks::of(&self.live.collection, &self.live.object).ownership.is_other_tools;
-        let mut losses =
-            Vec::from_iter(dropped.chain(is_other_tools.then(|| Loss::held(OTHER_TOOL))));
+        let loss = |path| Loss::foreign("it would drop someone else's value in the field").of(path);
+        let mut losses = Vec::from_iter(dropped.paths().into_iter().map(loss));
+        losses.extend(self.marks.ownership.is_other_tools.then(|| Loss::held(OTHER_TOOL)));
         for Takeover { owner, manager, paths } in
             self.managers.takeovers(managers, &self.current, after)
         {

@@ -3,11 +3,11 @@
 use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
-use super::identity::{Identity, split_title};
 use super::readiness::Wait;
 use super::{legacy, live, secret};
-use crate::backends::kubernetes::api::kinds::{BuiltIn, Kind, KindName};
-use crate::backends::kubernetes::api::{names, tree};
+use crate::backends::kubernetes::api::{
+    BuiltIn, Identity, Kind, KindName, names, split_title, tree,
+};
 use crate::model::{Attributes, Error, Membership, Result, short_hash};
 use crate::support::input::Source;
 
@@ -48,7 +48,8 @@ impl Wanted {
             .attributes()
             .filter_map(|(name, _)| Some((name, attributes.shift_remove(&name.to_snake_case())?)))
             .collect();
-        let (in_title, name) = if kind.namespaced { split_title(title) } else { (None, title) };
+        let (in_title, name) =
+            if kind.collection.namespaced { split_title(title) } else { (None, title) };
         if let Some(other) = take_text(&mut fields, &["metadata", "name"])?.filter(|it| it != name)
         {
             return Err(Error::at(
@@ -59,7 +60,7 @@ impl Wanted {
         }
         let in_metadata = take_text(&mut fields, &["metadata", "namespace"])?;
         let namespaces = [in_title, in_metadata.as_deref(), text(&attributes, "namespace")];
-        let identity = Identity::new(KindName::of(&kind.collection), &namespaces, name)?;
+        let identity = Identity::new(kind.collection.name(), &namespaces, name)?;
         let plain_keys = tree::entries(&fields["stringData"]).map(|(key, _)| key.clone()).collect();
         Self::new(identity, fields, Spelling::Attributes { plain_keys }, &attributes)
     }

@@ -4,17 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use futures::future::{join_all, try_join_all};
+use itertools::Itertools;
 
 use super::marks::{Marks, PART_OF};
 use super::record::{HOME, Parent, Reach};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::{DEFAULT_NAMESPACE, KindName, OBJECT_TYPE};
-use crate::backends::kubernetes::cluster::discovery::{self, Served};
-use crate::backends::kubernetes::cluster::view::{self, Filter, Index};
+use crate::backends::kubernetes::Client;
+use crate::backends::kubernetes::api::{
+    Context, DEFAULT_NAMESPACE, Filter, Identity, KindName, OBJECT_TYPE, Object,
+};
+use crate::backends::kubernetes::cluster::discovery;
+use crate::backends::kubernetes::cluster::view::{self, Index};
 use crate::engine::{Backend, Common, Declaration, Inventory, Record, Session, Survey};
 use crate::model::{
-    Attributes, Error, ErrorKind, Export, Key, Listing, Loss, Membership, Relations, Result,
-    Warnings, enumerate, unless_denied,
+    Attributes, ErrorKind, Export, Listing, Loss, Membership, Relations, Result, enumerate,
+    unless_denied,
 };
 use crate::support::cache::Age;
 
@@ -23,8 +26,8 @@ const ATTEMPTS: usize = 5;
 /// By the ID of each bundle that holds an object.
 static BUNDLES: Index = Index {
     name: "bundles",
-    terms: |collection, object| {
-        let holders = Marks::of(collection, object).ownership.holders.into_iter();
+    terms: |object| {
+        let holders = Marks::of(object).ownership.holders.into_iter();
         holders.filter_map(|holder| Some(holder.bundle?.id)).collect()
     },
 };
@@ -44,23 +47,11 @@ impl ApplySet {
 
     /// The bundles that have this one's owner.
     pub async fn all(&self, session: &Session) -> Result<Vec<Export>> {
-        self.with(session, async |context| {
-            let all = Parent::all(context, self.namespace.as_deref().unwrap_or(HOME)).await?;
-            all.iter()
-                .filter(|it| it.data.owner.as_deref() == context.owner())
-                .map(Parent::export)
-                .collect()
-        })
-        .await
-    }
-
-    async fn with<T>(
-        &self,
-        session: &Session,
-        action: impl AsyncFnOnce(&Context<'_>) -> Result<T>,
-    ) -> Result<T> {
-        let (connection, warnings) = (session.connect(&self.target).await?, Warnings::default());
-        action(&connection.reading(self.owner.as_deref(), &warnings)).await
+        let connection = session.connect(&self.target).await?;
+        let context = &connection.bookkeeping(self.owner.as_deref());
+        let all = Parent::all(context, self.namespace.as_deref().unwrap_or(HOME)).await?;
+        let own = all.iter().filter(|it| it.data.owner.as_deref() == context.owner());
+        own.map(Parent::export).collect()
     }
 
     async fn read(
@@ -70,56 +61,6 @@ impl ApplySet {
         reach: &Reach,
     ) -> Result<Parent> {
         Parent::read(context, owner, &self.name, self.namespace.as_deref(), reach).await
-    }
-
-    async fn surveyed(
-        &self,
-        context: &Context<'_>,
-        declared: &[&Relations],
-        finds_former_members: bool,
-    ) -> Result<Survey> {
-        let keys: BTreeSet<_> = declared.iter().flat_map(|relations| relations.keys()).collect();
-        let needed = Reach::of(declared.iter().map(|relations| &relations.identity));
-        let mut parent = self.read(context, context.owner(), &needed).await?;
-        // A bundle that has just got an owner takes over the members of its ownerless record. All of those must
-        // still be declared: otherwise that may be another catalog's bundle, with the same name.
-        if !parent.exists() && context.owner().is_some() {
-            let former = self.read(context, None, &needed).await?;
-            let Listing { items, gaps } = members(context, &former).await?;
-            if !items.is_empty()
-                && gaps.is_empty()
-                && items.iter().all(|(key, _)| keys.contains(key))
-            {
-                (parent.data.former, parent.reach) = (Some(former.id()), former.reach);
-            }
-        }
-        let mut former_members = Listing::default();
-        if finds_former_members {
-            let Listing { items, gaps } = members(context, &parent).await?;
-            let removal = |title| Declaration::new(OBJECT_TYPE, title, Attributes::new()).removal();
-            let undeclared = items.into_iter().filter(|(key, _)| !keys.contains(key));
-            former_members =
-                Listing { items: undeclared.map(|(_, title)| removal(title)).collect(), gaps };
-        }
-        let mut membership = parent.membership();
-        let has_learned = learn_of_runs(context, &parent, declared, &mut membership).await?;
-        let namespace = self.namespace.as_deref();
-        let is_current =
-            needed.clone().with(&parent.reach) == parent.reach && !parent.is_for_another(namespace);
-        let is_elsewhere =
-            is_elsewhere(parent.data.namespace.as_deref(), &parent.reach, namespace, &needed);
-        let places = Vec::from_iter(parent.reach.namespaces.iter().map(String::as_str));
-        let doubt = enumerate("a bundle of this name is installed in the namespace", places)
-            .filter(|_| is_elsewhere);
-        Ok(Survey {
-            membership,
-            exists: parent.exists(),
-            is_complete: parent.exists() && is_current && !has_learned,
-            doubts: Vec::from_iter(
-                doubt.map(|it| Loss::unseen(it).hint("Use another name for each installation")),
-            ),
-            former_members,
-        })
     }
 
     async fn write(
@@ -156,14 +97,10 @@ impl ApplySet {
 #[async_trait]
 impl Inventory for ApplySet {
     async fn show(&self, session: &Session) -> Result<Option<Export>> {
-        let read = async |context: &Context<'_>| {
-            self.read(context, context.owner(), &Reach::default()).await
-        };
-        Some(self.with(session, read).await?)
-            .filter(Parent::exists)
-            .as_ref()
-            .map(Parent::export)
-            .transpose()
+        let connection = session.connect(&self.target).await?;
+        let context = &connection.bookkeeping(self.owner.as_deref());
+        let parent = self.read(context, context.owner(), &Reach::default()).await?;
+        parent.exists().then(|| parent.export()).transpose()
     }
 
     async fn survey(
@@ -172,10 +109,43 @@ impl Inventory for ApplySet {
         declared: &[&Relations],
         finds_former_members: bool,
     ) -> Result<Survey> {
-        self.with(session, async |context| {
-            self.surveyed(context, declared, finds_former_members).await
-        })
-        .await
+        let connection = session.connect(&self.target).await?;
+        let context = &connection.bookkeeping(self.owner.as_deref());
+
+        let keys: BTreeSet<_> = declared.iter().flat_map(|relations| relations.keys()).collect();
+        let needed = Reach::of(declared.iter().map(|relations| &relations.identity));
+        let is_declared = |member: &Object| keys.contains(&member.identity());
+        let mut parent = self.read(context, context.owner(), &needed).await?;
+        // A bundle that has just got an owner takes over the members of its ownerless record. All of those must
+        // still be declared: otherwise that may be another catalog's bundle, with the same name.
+        if !parent.exists() && context.owner().is_some() {
+            let former = self.read(context, None, &needed).await?;
+            let Listing { items, gaps } = members(context, &former).await?;
+            if !items.is_empty() && gaps.is_empty() && items.iter().all(is_declared) {
+                (parent.data.former, parent.reach) = (Some(former.id()), former.reach);
+            }
+        }
+        let mut former_members = Listing::default();
+        if finds_former_members {
+            let Listing { items, gaps } = members(context, &parent).await?;
+            let titles =
+                items.iter().filter(|it| !is_declared(it)).map(|it| Identity::of(it).title());
+            let removal = |title| Declaration::new(OBJECT_TYPE, title, Attributes::new()).removal();
+            former_members = Listing { items: titles.map(removal).collect(), gaps };
+        }
+        let mut membership = parent.membership();
+        let has_learned = learn_of_runs(context, &parent, declared, &mut membership).await?;
+        let namespace = self.namespace.as_deref();
+        let is_current =
+            needed.clone().with(&parent.reach) == parent.reach && !parent.is_for_another(namespace);
+        let was = parent.data.namespace.as_deref();
+        let places = parent.reach.namespaces.iter().map(String::as_str);
+        let doubt = enumerate("a bundle of this name is installed in the namespace", places)
+            .filter(|_| is_elsewhere(was, &parent.reach, namespace, &needed))
+            .map(|it| Loss::unseen(it).hint("Use another name for each installation"));
+        let (exists, doubts) = (parent.exists(), Vec::from_iter(doubt));
+        let is_complete = exists && is_current && !has_learned;
+        Ok(Survey { membership, exists, is_complete, doubts, former_members })
     }
 
     async fn record(
@@ -185,32 +155,28 @@ impl Inventory for ApplySet {
         record: Record<'_>,
         noop: bool,
     ) -> Result<()> {
-        self.with(session, async |context| {
-            let context = &Context { noop, ..*context };
-            context.client.check_writable()?;
-            // Each write is conditional, and the read before it shows whether a lost one has landed.
-            for _ in 1..ATTEMPTS {
-                match self.write(context, membership, &record).await {
-                    Err(error)
-                        if matches!(error.kind, ErrorKind::Conflict | ErrorKind::Uncertain) => {}
-                    outcome => return outcome,
-                }
+        let connection = session.connect::<Client>(&self.target).await?;
+        let context = &Context { noop, ..connection.bookkeeping(self.owner.as_deref()) };
+        context.client.check_writable()?;
+        // Each write is conditional, and the read before it shows whether a lost one has landed.
+        for _ in 1..ATTEMPTS {
+            match self.write(context, membership, &record).await {
+                Err(error) if error.may_retry() => {}
+                outcome => return outcome,
             }
-            self.write(context, membership, &record).await
-        })
-        .await
+        }
+        self.write(context, membership, &record).await
     }
 
     async fn missing_rights(&self, session: &Session) -> Result<Vec<String>> {
-        self.with(session, async |context| {
-            match self.read(context, context.owner(), &Reach::default()).await {
-                Err(error) if error.kind == ErrorKind::Denied => {
-                    Ok(vec![format!("to read a bundle's record: {}", error.message)])
-                }
-                parent => parent?.missing_rights(context).await,
+        let connection = session.connect(&self.target).await?;
+        let context = &connection.bookkeeping(self.owner.as_deref());
+        match self.read(context, context.owner(), &Reach::default()).await {
+            Err(error) if error.kind == ErrorKind::Denied => {
+                Ok(vec![format!("to read a bundle's record: {}", error.message)])
             }
-        })
-        .await
+            parent => parent?.missing_rights(context).await,
+        }
     }
 }
 
@@ -256,39 +222,26 @@ async fn learn_of_runs(
     Ok(has_learned)
 }
 
-/// The live members of a bundle, each with its title as a `kubernetes_object`.
-async fn members(context: &Context<'_>, parent: &Parent) -> Result<Listing<(Key, String)>> {
-    let (Reach { kinds, namespaces }, mut members) = (&parent.reach, Listing::default());
-    let Membership { bundle, former_id, .. } = parent.membership();
+/// The live members of a bundle, with only their metadata.
+async fn members(context: &Context<'_>, parent: &Parent) -> Result<Listing<Object>> {
+    let (Reach { kinds, namespaces }, own) = (&parent.reach, parent.membership());
     let lists = kinds.iter().map(async |kind| {
-        let Some(Served { collection, namespaced }) =
-            discovery::known(context, &KindName::parse(kind)).await?
-        else {
-            return Ok(Vec::new());
-        };
+        let served = discovery::known(context, &KindName::parse(kind), Age::Recent).await?;
+        let Some(kind) = &served else { return Ok(Vec::new()) };
         // A survey is outside the run's log, so an earlier list would lack the run's writes.
-        let select = |namespace| {
-            view::list(context, &collection, namespace, Filter::Label(PART_OF), Age::Now)
-        };
-        let tables = match select(None).await {
-            Err(error) if error.kind == ErrorKind::Denied && namespaced => {
-                try_join_all(namespaces.iter().map(|it| select(Some(it)))).await?
+        let select = |place| view::list(context, kind, place, Filter::Marked(PART_OF), Age::Now);
+        match select(None).await {
+            Err(error) if error.kind == ErrorKind::Denied && kind.namespaced => {
+                try_join_all(namespaces.iter().map(|it| select(Some(it)))).await
             }
-            table => vec![table?],
-        };
-        let ids = || former_id.iter().chain([&bundle.id]);
-        let found = tables.iter().flat_map(|table| ids().flat_map(|id| table.find(&BUNDLES, id)));
-        Ok(found
-            .map(|it| (collection.identity_of(&it), collection.title(it.namespace(), it.name())))
-            .collect())
+            table => Ok(vec![table?]),
+        }
     });
-    for listed in join_all(lists).await {
-        listed.map_or_else(
-            |error: Error| members.gaps.push(error.message),
-            |it| members.items.extend(it),
-        );
-    }
-    Ok(members)
+    let (tables, errors): (Vec<_>, Vec<_>) = join_all(lists).await.into_iter().partition_result();
+    let found =
+        tables.iter().flatten().cartesian_product(own.former_id.iter().chain([&own.bundle.id]));
+    let items = found.flat_map(|(table, id)| table.find(&BUNDLES, id)).collect();
+    Ok(Listing { items, gaps: errors.into_iter().map(|error| error.message).collect() })
 }
 
 #[cfg(test)]

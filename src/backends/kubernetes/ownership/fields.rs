@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde_json::Value;
 
+use super::marks::is_mark;
 use crate::backends::kubernetes::api::tree;
 
 /// A set of fields beneath one value. One with no children stands for the value as a whole.
@@ -62,15 +64,14 @@ impl Fields {
         }
     }
 
-    /// Keeps only those labels and annotations whose key `keep` picks.
-    pub fn retain_metadata(&mut self, keep: impl Fn(&str) -> bool) {
-        self.retain_keys(|key, metadata| {
-            key != "metadata"
-                || metadata.retain_keys(|part, entries| {
-                    !["labels", "annotations"].contains(&part)
-                        || entries.retain_keys(|key, _| keep(key))
-                })
-        });
+    /// These fields without the labels and annotations that are Tautline's marks.
+    pub fn without_marks(mut self) -> Self {
+        let keeps = |part: &str, entries: &mut Self| {
+            !["labels", "annotations"].contains(&part)
+                || entries.retain_keys(|key, _| !is_mark(key))
+        };
+        self.retain_keys(|key, metadata| key != "metadata" || metadata.retain_keys(keeps));
+        self
     }
 
     /// Removes the fields of that name at any depth, and what held only those.
@@ -146,26 +147,22 @@ impl Fields {
 
     /// Each field by a path such as `spec.containers[web].image`.
     pub fn paths(&self) -> Vec<String> {
+        self.suffixes().iter().map(|path| path.strip_prefix('.').unwrap_or(path).into()).collect()
+    }
+
+    fn suffixes(&self) -> Vec<String> {
         let keys = self.keys.iter().map(|(key, inner)| (format!(".{key}"), inner));
         let items = self.items.iter().map(|(key, inner)| (self.item_name(key), inner));
         let paths = keys.chain(items).flat_map(|(step, inner)| match inner.is_leaf() {
             true => vec![step],
-            false => inner
-                .paths()
-                .iter()
-                .map(|rest| format!("{step}{}{rest}", if rest.starts_with('[') { "" } else { "." }))
-                .collect(),
+            false => inner.suffixes().iter().map(|rest| format!("{step}{rest}")).collect(),
         });
-        paths.map(|path| path.strip_prefix('.').map(Into::into).unwrap_or(path)).collect()
+        paths.collect()
     }
 
     /// An item of this list in a path: `[web]`.
     pub fn item_name(&self, item: &Value) -> String {
-        let words = self.item_key(item).into_iter().map(|part| match part {
-            Value::String(text) => text.clone(),
-            other => other.to_string(),
-        });
-        format!("[{}]", words.collect::<Vec<_>>().join("/"))
+        format!("[{}]", self.item_key(item).into_iter().map(tree::text).join("/"))
     }
 
     /// Whether a value has each of these fields.
@@ -173,15 +170,8 @@ impl Fields {
         self.keys.iter().all(|(key, inner)| value.get(key).is_some_and(|it| inner.is_within(it)))
             && self.items.iter().all(|(key, inner)| {
                 // A key field may be left to its default.
-                let rest = Self {
-                    keys: inner
-                        .keys
-                        .iter()
-                        .filter(|(name, _)| key.get(name).is_none())
-                        .map(|(a, b)| (a.clone(), b.clone()))
-                        .collect(),
-                    items: Vec::new(),
-                };
+                let mut rest = Self { keys: inner.keys.clone(), items: Vec::new() };
+                rest.keys.retain(|name, _| key.get(name).is_none());
                 self.find(value, key).is_some_and(|item| rest.is_within(item))
             })
     }

@@ -1,6 +1,6 @@
 //! The labels and annotations by which other tools say "never delete this".
 
-use crate::backends::kubernetes::api::object::Metadata;
+use crate::backends::kubernetes::api::Metadata;
 
 /// A key, and the values that mean so. Letter case makes no difference.
 const MARKS: &[(&str, &[&str])] = &[

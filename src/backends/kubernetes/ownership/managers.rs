@@ -4,10 +4,8 @@ use serde_json::Value;
 
 use super::fields::Fields;
 use super::marks::{self, Marks};
-use crate::backends::kubernetes::api::object::{Collection, Object};
-use crate::backends::kubernetes::api::requests::FIELD_MANAGER;
-use crate::backends::kubernetes::api::tree;
-use crate::model::{Holder, Ownership, Result};
+use crate::backends::kubernetes::api::{FIELD_MANAGER, Object, tree};
+use crate::model::{Ownership, Result};
 
 /// The managers whose fields a manifest adopts, because they too applied a file: both forms of `kubectl
 /// apply`, and the HTTP libraries of garethr/kubernetes.
@@ -40,29 +38,21 @@ pub fn field_manager(owner: Option<&str>) -> String {
     owner.map_or_else(|| FIELD_MANAGER.into(), |owner| format!("{FIELD_MANAGER}:{owner}"))
 }
 
-pub fn owner_behind(manager: &str) -> Option<&str> {
+fn owner_behind(manager: &str) -> Option<&str> {
     manager.strip_prefix(FIELD_MANAGER)?.strip_prefix(':')
 }
 
 /// An object's ownership. A catalog whose fields it has holds it, even if it has left no mark.
-pub fn ownership(collection: &Collection, object: &Object) -> Result<Ownership> {
-    let mut ownership = Marks::of(collection, object).ownership;
-    let managers = Managers::of(&object.parse()?, None);
-    let declared = |entry: &Entry| {
-        let mut fields = entry.fields.clone();
-        fields.retain_metadata(|key| !marks::is_mark(key));
-        fields
+pub fn ownership(object: &Object) -> Result<Ownership> {
+    let (mut ownership, managers) =
+        (Marks::of(object).ownership, Managers::of(&object.value()?, None));
+    let by_peers = managers.only(&[Manager::Peer]);
+    let declares = |entry: &&Entry| match (entry.manager, entry.fields.clone().without_marks()) {
+        (Manager::Peer, fields) => !fields.is_leaf(),
+        (Manager::Us, fields) => !fields.without(&by_peers).is_leaf(),
+        _ => false,
     };
-    let peers =
-        managers.0.iter().filter(|it| it.manager == Manager::Peer && !declared(it).is_leaf());
-    let ownerless = managers.0.iter().filter(|it| it.manager == Manager::Us);
-    let ownerless =
-        ownerless.filter(|it| !declared(it).without(&managers.only(&[Manager::Peer])).is_leaf());
-    for owner in peers.chain(ownerless).map(|entry| owner_behind(&entry.name)) {
-        if !ownership.holders.iter().any(|holder| holder.owner.as_deref() == owner) {
-            ownership.holders.insert(Holder::plain(owner));
-        }
-    }
+    ownership.include(managers.0.iter().filter(declares).map(|entry| owner_behind(&entry.name)));
     Ok(ownership)
 }
 
@@ -132,45 +122,52 @@ impl Managers {
         Self(entries.collect())
     }
 
+    fn by(&self, picks: impl Fn(&Entry) -> bool) -> Fields {
+        Fields::union(self.0.iter().filter(|it| picks(it)).map(|it| &it.fields))
+    }
+
     pub fn only(&self, managers: &[Manager]) -> Fields {
-        Fields::union(
-            self.0.iter().filter(|it| managers.contains(&it.manager)).map(|it| &it.fields),
-        )
+        self.by(|it| managers.contains(&it.manager))
     }
 
     pub fn except(&self, managers: &[Manager]) -> Fields {
-        Fields::union(
-            self.0.iter().filter(|it| !managers.contains(&it.manager)).map(|it| &it.fields),
-        )
+        self.by(|it| !managers.contains(&it.manager))
+    }
+
+    pub fn ours(&self) -> Fields {
+        self.only(&[Manager::Us])
+    }
+
+    pub fn all(&self) -> Fields {
+        self.by(|_| true)
+    }
+
+    /// Which hashes and lists are merged, and which are atomic.
+    pub fn layout(&self) -> Fields {
+        let mut layout = self.all();
+        layout.keys.entry("metadata".into()).or_default().keys.entry("name".into()).or_default();
+        layout
     }
 
     /// The fields that a catalog without an owner has declared, and ours hasn't taken over.
     pub fn unowned(&self) -> Fields {
-        let mut fields = self.only(&[Manager::Unowned]);
-        fields.retain_metadata(|key| !marks::is_mark(key));
-        fields.without(&self.only(&[Manager::Us]))
+        self.only(&[Manager::Unowned]).without_marks().without(&self.ours())
     }
 
     /// The fields that Tautline wrote, for any catalog and in any way.
     pub fn by_tautline(&self) -> Fields {
-        Fields::union(
-            self.0.iter().filter(|it| it.name.starts_with(FIELD_MANAGER)).map(|it| &it.fields),
-        )
+        self.by(|it| it.name.starts_with(FIELD_MANAGER))
     }
 
     /// The fields that only people and other tools wrote, other than through a subresource such as `scale`.
     pub fn by_strangers(&self) -> Fields {
-        Fields::union(self.0.iter().filter(|it| !it.is_subresource).map(|it| &it.fields))
-            .without(&self.by_tautline())
+        self.by(|it| !it.is_subresource).without(&self.by_tautline())
     }
 
     /// Before Tautline's first apply: the fields that `formers` wrote in the declared parts of the object.
     pub fn inherited(&self, declared: &Value, formers: &[Manager]) -> Option<Fields> {
-        if self
-            .0
-            .iter()
-            .any(|it| matches!(it.manager, Manager::Us | Manager::Unowned | Manager::Peer))
-        {
+        let catalogs = [Manager::Us, Manager::Unowned, Manager::Peer];
+        if self.0.iter().any(|it| catalogs.contains(&it.manager)) {
             return None;
         }
         let mut inherited = self.only(formers);
@@ -184,8 +181,7 @@ impl Managers {
             };
             metadata.keys.retain(|key, _| declared["metadata"].get(key).is_some_and(is_declared));
         }
-        inherited.retain_metadata(|key| !marks::is_mark(key));
-        Some(inherited)
+        Some(inherited.without_marks())
     }
 
     /// What the catalogs and tools that declare fields lose when the `old` object becomes the `new`,
@@ -196,10 +192,8 @@ impl Managers {
                 || DEPLOYERS.contains(&&*entry.name)
         });
         let takeovers = declaring.map(|Entry { manager, name, fields, .. }| {
-            let kept = after.0.iter().filter(|it| it.name == *name && it.manager == *manager);
-            let mut lost = fields.without(&Fields::union(kept.map(|it| &it.fields)));
-            lost.retain_metadata(|key| !marks::is_mark(key));
-            let paths = lost.differing(old, new).paths();
+            let kept = after.by(|it| it.name == *name && it.manager == *manager);
+            let paths = fields.without(&kept).without_marks().differing(old, new).paths();
             Takeover { owner: owner_behind(name), manager: name, paths }
         });
         takeovers.filter(|takeover| !takeover.paths.is_empty()).collect()
@@ -213,7 +207,7 @@ impl Managers {
 
     /// Whether the apply makes us a co-owner of another catalog's field. Until then, that catalog could remove it.
     pub fn is_newly_shared(&self, after: &Self) -> bool {
-        let gained = after.only(&[Manager::Us]).without(&self.only(&[Manager::Us]));
+        let gained = after.ours().without(&self.ours());
         let theirs = after.only(&[Manager::Peer, Manager::Unowned]);
         gained.paths() != gained.without(&theirs).paths()
     }

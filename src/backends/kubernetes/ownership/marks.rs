@@ -8,10 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::keep;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{Collection, Metadata, Object};
-use crate::backends::kubernetes::api::requests::FIELD_MANAGER;
-use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::api::{Context, FIELD_MANAGER, Metadata, Object, tree};
 use crate::model::{BundleName, Change, DeclarationFacts, Holder, Key, Ownership, bundle_key};
 
 /// On what Tautline created. Its value is the object's own [`Collection::key`].
@@ -32,6 +29,10 @@ pub const IMAGE: &str = "tautline/image";
 /// The annotation that lists an RBD volume's declared label keys, so that a label dropped from the manifest
 /// can be told from someone else's. A catalog with an owner uses `tautline/labels.OWNER`.
 pub const LABELS_ANNOTATION: &str = "tautline/labels";
+
+/// The annotation that names the claim which Tautline chose for a volume. While it is still the volume's, that may
+/// change.
+pub const RESERVED: &str = "tautline/reserved";
 
 pub fn labels_annotation(owner: Option<&str>) -> String {
     owner.map_or_else(|| LABELS_ANNOTATION.into(), |owner| format!("{LABELS_ANNOTATION}.{owner}"))
@@ -80,12 +81,15 @@ pub struct Marks {
 }
 
 impl Marks {
-    /// Those of an object that doesn't exist yet.
-    pub fn none(key: &Key) -> Self {
+    /// Puts the marks into the fields of an object that doesn't exist yet.
+    pub fn put_new(context: &Context<'_>, key: &Key, fields: &mut Value) {
+        let facts = DeclarationFacts { is_new: true, ..DeclarationFacts::default() };
         Self { key: key.to_string(), ..Self::default() }
+            .declared(context, facts)
+            .put(fields, |_| true);
     }
 
-    pub fn of(collection: &Collection, object: &Object) -> Self {
+    pub fn of(object: &Object) -> Self {
         let Metadata { labels, annotations, .. } = object.metadata();
         let mut stored = Entries::new();
         if annotations.contains_key(CREATED) || annotations.contains_key(BUNDLE) {
@@ -97,7 +101,7 @@ impl Marks {
                 labels.iter().chain(annotations).filter(|(key, _)| is_mark(key) && is_valid(key));
             stored.extend(all.map(|(key, value)| (key.clone(), value.clone())));
         }
-        let key = collection.key(object.namespace(), object.name()).to_string();
+        let key = object.key().to_string();
         let mut ownership = decode(&key, &stored);
         let is_copy = annotations.contains_key(BUNDLE) && !stored.contains_key(BUNDLE);
         ownership.is_other_tools =
@@ -121,12 +125,8 @@ impl Marks {
 
     pub fn changed_to(&self, new: Ownership) -> Marking {
         let (old, mut due) = (&self.ownership, encode(&self.key, &new, self.stored.get(PART_OF)));
-        due.extend(
-            self.stored
-                .get(IMAGE)
-                .filter(|_| new.is_tracked())
-                .map(|hash| (IMAGE.into(), hash.clone())),
-        );
+        let image = self.stored.get(IMAGE).filter(|_| new.is_tracked());
+        due.extend(image.map(|hash| (IMAGE.into(), hash.clone())));
         let shown =
             |names: BTreeSet<&str>| (!names.is_empty()).then(|| Vec::from_iter(names).join(", "));
         let time = |it: &Ownership| it.dropped_at.map(|moment| moment.to_string());
@@ -159,16 +159,13 @@ fn decode(key: &str, marks: &Entries) -> Ownership {
         return Ownership::default();
     }
     let listed = marks.get(HOLDERS).and_then(|text| serde_json::from_str(text).ok());
-    let mut holders: BTreeSet<Holder> = listed.unwrap_or_default();
-    holders.extend(first);
-    let owners = marks.keys().filter_map(|key| key.strip_prefix(OWNER)).map(Some);
-    for owner in owners.chain((creation == Some("")).then_some(None)) {
-        if !holders.iter().any(|holder| holder.owner.as_deref() == owner) {
-            holders.insert(Holder::plain(owner));
-        }
-    }
+    let (is_created, holders) = (creation.is_some(), listed.unwrap_or_default());
     let dropped_at = marks.get(DROPPED).and_then(|text| text.parse().ok());
-    Ownership { is_created: creation.is_some(), holders, dropped_at, ..Ownership::default() }
+    let mut ownership = Ownership { is_created, holders, dropped_at, ..Ownership::default() };
+    ownership.holders.extend(first);
+    let owners = marks.keys().filter_map(|key| key.strip_prefix(OWNER)).map(Some);
+    ownership.include(owners.chain((creation == Some("")).then_some(None)));
+    ownership
 }
 
 /// The bundle with the ID `first` stays the first, if it is still a holder.

@@ -1,5 +1,6 @@
 //! Whose an object is, and whose each of its fields.
 
+pub mod apply;
 pub mod applyset;
 pub mod fields;
 mod keep;

@@ -10,10 +10,9 @@ use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{CONFIG_MAPS, Object};
-use crate::backends::kubernetes::api::requests::{self, Propagation};
-use crate::backends::kubernetes::api::rights;
+use crate::backends::kubernetes::api::{
+    CONFIG_MAPS, Context, Filter, Object, Propagation, rights, tree,
+};
 use crate::model::{
     BundleName, Error, ErrorKind, Export, Key, Membership, Result, short_hash, unless_denied,
 };
@@ -40,7 +39,7 @@ impl Reach {
         // A key with a lowercase kind names only part of an object, such as an inline volume.
         for key in keys.into_iter().filter(|key| key.kind.starts_with(char::is_uppercase)) {
             reach.kinds.insert(key.kind.clone());
-            reach.namespaces.extend(key.path().split_once('/').map(|(it, _)| it.to_owned()));
+            reach.namespaces.extend(key.namespace().map(String::from));
         }
         reach
     }
@@ -96,21 +95,13 @@ impl Parent {
             (found, _) => (HOME, found?),
         };
         if found.is_none() {
-            let selector = format!("metadata.name={object_name}");
-            let mut all = match unless_denied(
-                client.list_selected(&CONFIG_MAPS, "fieldSelector", &selector).await,
-            )? {
+            let listed = client.list(&CONFIG_MAPS, None, Filter::Named(&object_name)).await;
+            let mut all = match unless_denied(listed)? {
                 Some(all) => all,
                 None => {
-                    let near = reach
-                        .namespaces
-                        .iter()
-                        .map(String::as_str)
-                        .chain(namespace)
-                        .filter(|it| *it != home);
-                    let gets = BTreeSet::from_iter(near)
-                        .into_iter()
-                        .map(async |it| unless_denied(get(it).await));
+                    let near = reach.namespaces.iter().map(String::as_str).chain(namespace);
+                    let near = BTreeSet::from_iter(near.filter(|it| *it != home));
+                    let gets = near.into_iter().map(async |it| unless_denied(get(it).await));
                     try_join_all(gets).await?.into_iter().flatten().flatten().collect()
                 }
             };
@@ -121,40 +112,30 @@ impl Parent {
                     .hint("Give the namespace of the one that you mean, or use another name"));
             }
         }
-        found.map(Self::parse).unwrap_or_else(|| {
-            let data = Data { name: name.into(), owner: owner.map(Into::into), ..Data::default() };
-            Ok(Self {
-                namespace: home.into(),
-                object_name,
-                object: None,
-                data,
-                reach: Reach::default(),
-            })
-        })
+        let data = Data { name: name.into(), owner: owner.map(Into::into), ..Data::default() };
+        let (namespace, reach) = (home.into(), Reach::default());
+        found.map_or(Ok(Self { namespace, object_name, object: None, data, reach }), Self::parse)
     }
 
     /// The records in one namespace, of any owner.
     pub async fn all(context: &Context<'_>, namespace: &str) -> Result<Vec<Self>> {
-        let listed = context.client.select(&CONFIG_MAPS, Some(namespace), ID).await?;
+        let listed = context.client.list(&CONFIG_MAPS, Some(namespace), Filter::Labels(ID)).await?;
         Ok(listed.into_iter().filter_map(|object| Self::parse(object).ok()).collect())
     }
 
     fn parse(object: Object) -> Result<Self> {
-        let annotations = &object.metadata().annotations;
-        if annotations.get(TOOLING).is_none_or(|tool| tool != TOOL) {
-            let key = CONFIG_MAPS.key(object.namespace(), object.name());
-            return Err(Error::refused(format!(
-                "{key} is not a record that this Tautline can read"
-            )));
+        if object.annotation(TOOLING) != Some(TOOL) {
+            let problem = format!("{} is not a record that this Tautline can read", object.key());
+            return Err(Error::refused(problem));
         }
         let list = |key| {
-            let items = annotations.get(key).into_iter().flat_map(|list| list.split(','));
+            let items = object.annotation(key).unwrap_or_default().split(',');
             items.filter(|item| !item.is_empty()).map(String::from).collect()
         };
         Ok(Self {
             namespace: object.namespace().unwrap_or_default().into(),
             object_name: object.name().into(),
-            data: Data::deserialize(&object.parse::<Value>()?["data"]).unwrap_or_default(),
+            data: Data::deserialize(&object.value()?["data"]).unwrap_or_default(),
             reach: Reach { kinds: list(KINDS), namespaces: list(NAMESPACES) },
             object: Some(object),
         })
@@ -196,6 +177,7 @@ impl Parent {
         json!({
             "metadata": {
                 "name": self.object_name,
+                "namespace": self.namespace,
                 "labels": { ID: self.id() },
                 "annotations": { TOOLING: TOOL, KINDS: join(&reach.kinds), NAMESPACES: join(&reach.namespaces) },
             },
@@ -220,27 +202,22 @@ impl Parent {
         let is_current = (reach, &membership.former_id, &membership.has_run)
             == (&self.reach, &known.former_id, &known.has_run);
         let body = self.body(membership, namespace, reach);
-        let request = match &self.object {
+        let write = match &self.object {
             Some(_) if is_current && !self.is_for_another(namespace) => return Ok(()),
-            Some(object) => requests::merge_patch(&CONFIG_MAPS, object, body),
-            None => {
-                let mut new = Value::Null;
-                json_patch::merge(&mut new, &body);
-                requests::create(&CONFIG_MAPS, Some(&self.namespace), &new)
-            }
+            Some(object) => object.patch(body),
+            None => Object::new(&CONFIG_MAPS, &tree::without_nulls(body))?.creation(),
         };
-        let request = if context.noop { requests::dry_run(request) } else { request };
-        context.client.write(&request, context.warnings).await.map(drop)
+        if context.noop { write.check(context).await } else { write.send(context).await.map(drop) }
     }
 
     pub async fn remove(&self, context: &Context<'_>) -> Result<()> {
-        let Some(object) = &self.object else { return Ok(()) };
-        let deletion = if context.noop { requests::dry_delete } else { requests::delete };
-        context
-            .client
-            .remove(&deletion(&CONFIG_MAPS, object, Propagation::Background), context.warnings)
-            .await
-            .map(drop)
+        match (&self.object, context.noop) {
+            (Some(object), true) => object.check_deletion(context, Propagation::Background).await,
+            (Some(object), false) => {
+                object.delete(context, Propagation::Background).await.map(drop)
+            }
+            (None, _) => Ok(()),
+        }
     }
 
     /// The rights that are needed to maintain the record, and that the credentials lack.

@@ -7,8 +7,8 @@ use super::csi::{Csi, CsiField};
 use super::csi_config::{self, Choice, Installation, Query};
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Reference, Spec};
-use crate::backends::kubernetes::api::client::Context;
-use crate::model::{Change, Changes, Error, Result, did_you_mean, unless_denied};
+use crate::backends::kubernetes::api::{Context, KUBERNETES};
+use crate::model::{Change, Changes, Error, Key, Result, did_you_mean, unless_denied};
 use crate::support::cache::{Age, confirmed};
 use crate::support::rbd::{Image, monitor};
 
@@ -36,6 +36,12 @@ impl Backing {
         let Some(csi) = &self.csi else { return self.source.image() };
         let (pool, namespace) = (self.source.pool.clone(), csi.rados_namespace.clone());
         Image { pool, namespace, ..self.source.image() }
+    }
+
+    /// What a node knows a ceph-csi volume by.
+    pub fn handle(&self) -> Option<Key> {
+        let csi = self.csi.as_ref()?;
+        Some(Key::new(KUBERNETES, "volume handle", &csi.handle).within(Some(&csi.driver)))
     }
 
     /// Looks up where a ceph-csi volume's image is, if the credentials may read that.

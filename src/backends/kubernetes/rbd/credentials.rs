@@ -8,9 +8,8 @@ use serde::Deserialize;
 
 use super::csi_config;
 use super::spec::Reference;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{Object, SECRETS};
-use crate::backends::kubernetes::cluster::view::{self, Filter};
+use crate::backends::kubernetes::api::{Context, Filter, Object, SECRETS};
+use crate::backends::kubernetes::cluster::view;
 use crate::model::{Error, ErrorKind, Key, Result, unless_denied};
 use crate::support::cache::Age;
 

@@ -2,19 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{ANY_NAMESPACE, CONFIG_MAPS, Collection, Object};
-use crate::backends::kubernetes::cluster::view::{self, Filter};
+use crate::backends::kubernetes::api::{
+    ANY_NAMESPACE, CONFIG_MAPS, Collection, Context, Filter, Object,
+};
+use crate::backends::kubernetes::cluster::view;
 use crate::model::{Error, ErrorKind, Key, Result, unless_denied};
 use crate::support::cache::{Age, Cached};
 use crate::support::rbd::monitor;
 
 /// The driver's usual name. Rook puts a prefix and a dot in front: its namespace, by default.
 pub const DRIVER: &str = "rbd.csi.ceph.com";
-static DRIVERS: Collection = Collection::new("storage.k8s.io/v1", "CSIDriver", "csidrivers");
+static DRIVERS: Collection =
+    Collection::new(["storage.k8s.io/v1", "CSIDriver", "csidrivers"], false);
 
 const ROOK_CONFIG: &str = "rook-ceph-csi-config";
 /// The ConfigMaps that list Ceph clusters, and the key in each.
@@ -126,31 +127,18 @@ impl CsiDriver {
 
 /// The entries of every driver's ConfigMap.
 pub async fn entries(context: &Context<'_>, age: Age) -> Result<Vec<Entry>> {
-    let mut configs = Vec::new();
-    let picks: [fn(&Object) -> bool; 2] =
-        [|it| it.name() == CONFIGS[0].0, |it| it.name() == CONFIGS[1].0];
-    for ((name, key), picks) in CONFIGS.into_iter().zip(picks) {
-        let listed = view::list(
-            context,
-            &CONFIG_MAPS,
-            None,
-            Filter::Field(&format!("metadata.name={name}"), picks),
-            age,
-        )
-        .await?;
-        configs.extend(listed.all().into_iter().map(|config| (name, key, config)));
-    }
     let mut entries = Vec::new();
-    for (name, key, config) in configs {
-        let namespace = config.namespace().unwrap_or_default();
-        let Some(text) = config.parse::<ConfigMap>()?.data.unwrap_or_default().remove(key) else {
-            continue;
-        };
-        match parse_entries(&text, (namespace.into(), name)) {
-            Some(listed) => entries.extend(listed),
-            None => context.warnings.add(format!(
-                "{key} in ConfigMap {namespace}/{name} is not a list of Ceph clusters"
-            )),
+    for (name, key) in CONFIGS {
+        for config in view::list(context, &CONFIG_MAPS, None, Filter::Named(name), age).await?.all()
+        {
+            let (whole, namespace) = (config.value()?, config.namespace().unwrap_or_default());
+            let Some(text) = whole["data"][key].as_str() else { continue };
+            match parse_entries(text, (namespace.into(), name)) {
+                Some(listed) => entries.extend(listed),
+                None => context
+                    .warnings
+                    .add(format!("{key} in {} is not a list of Ceph clusters", config.key())),
+            }
         }
     }
     Ok(entries)

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use super::csi::Csi;
 use super::csi_config::{self, Installation};
-use super::{census, inline, read};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::VOLUMES;
+use super::{inline, read, volume_index};
+use crate::backends::kubernetes::api::{Context, Filter, VOLUMES};
 use crate::model::{Diagnosis, Result, unless_denied};
 use crate::support::cache::Age;
 use crate::support::rbd::Image;
@@ -26,9 +25,10 @@ pub async fn examine(context: &Context<'_>, diagnosis: &mut Diagnosis) -> Result
     };
     let mut by_handle = BTreeMap::<_, Vec<String>>::new();
     let mut mountable = Vec::new();
-    for mut volume in read::recognise_all(&context.client.list(&VOLUMES, None).await?)? {
+    for mut volume in read::recognise_all(&context.client.list(&VOLUMES, None, Filter::All).await?)?
+    {
         volume.backing.complete_image(context).await?;
-        let name = volume.object.name().to_owned();
+        let name = volume.name().to_owned();
         let obstacle = match &volume.backing.csi {
             _ if volume.journal.is_some() => {
                 Some("has an unfinished replacement: apply it again".into())
@@ -51,9 +51,9 @@ pub async fn examine(context: &Context<'_>, diagnosis: &mut Diagnosis) -> Result
         });
     }
     let shared = by_handle.iter().filter(|(_, names)| names.len() > 1);
-    diagnosis
-        .problems
-        .extend(shared.map(|((_, handle), names)| census::shared_handle_warning(names, handle)));
+    diagnosis.problems.extend(
+        shared.map(|((_, handle), names)| volume_index::shared_handle_warning(names, handle)),
+    );
 
     for entry in inline::list(context).await? {
         diagnosis.findings.push(format!("inline volume {} {in_tree}", entry.address));
@@ -93,7 +93,7 @@ fn clashes(mut volumes: Vec<Mountable>) -> Vec<String> {
                         "volumes '{}' and '{}' both write to the image {}, which can corrupt it",
                         one.name, other.name, one.image
                     )),
-                    false => census::namesake_warning(
+                    false => volume_index::namesake_warning(
                         (&one.name, &one.image),
                         (&other.name, &other.image),
                     ),

@@ -6,21 +6,18 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
-use super::census;
 use super::credentials::{data_of, key_of, read};
 use super::spec::{Driver, Reference, Spec};
 use super::volume::Volume;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{NAMESPACES, Object, SECRETS};
-use crate::backends::kubernetes::api::requests;
+use super::volume_index::VolumeIndex;
+use crate::backends::kubernetes::api::{Context, Mutation, NAMESPACES, Object, SECRETS, tree};
 use crate::model::{Change, Effect, Error, REDACTED, Result};
 use crate::support::cache::Age;
-use crate::transport::http::Request;
 
 /// A write that puts the declared `key` into a volume's Secret.
 pub struct KeyWrite {
     pub change: Change,
-    request: Request,
+    request: Mutation,
     secret: Reference,
 }
 
@@ -54,7 +51,9 @@ impl KeyWrite {
 
         let data = live.as_ref().map(data_of).transpose()?.unwrap_or_default();
         if wanted.iter().any(|(name, value)| value.is_none() && data.contains_key(*name))
-            && let Some(other) = census::under_other_driver(context, volume, &secret).await?
+            && let Some(other) = VolumeIndex::beside(context, volume.name())
+                .under_other_driver(driver, &secret)
+                .await?
         {
             return Err(Error::refused(format!(
                 "volume '{other}' uses Secret {secret} under the other driver, which needs another form of it"
@@ -76,13 +75,10 @@ impl KeyWrite {
             ))
             .hint("Give this volume a Secret of its own"));
         }
+        let new = tree::without_nulls(json!({ "metadata": secret, "data": wanted }));
         let request = match &live {
-            Some(live) => requests::merge_patch(&SECRETS, live, json!({ "data": wanted })),
-            None => {
-                let mut new = json!({ "metadata": { "name": secret.name } });
-                json_patch::merge(&mut new, &json!({ "data": wanted }));
-                requests::create(&SECRETS, secret.namespace.as_deref(), &new)
-            }
+            Some(live) => live.patch(json!({ "data": wanted })),
+            None => Object::new(&SECRETS, &new)?.creation(),
         };
         let change = Change::new("key", (!data.is_empty()).then_some(REDACTED), REDACTED);
         Ok(Some(Self { change: Change { is_separate: true, ..change }, request, secret }))
@@ -94,12 +90,11 @@ impl KeyWrite {
         if pending.iter().any(|key| context.ledger.simulated(key).is_some()) {
             return Ok(());
         }
-        let request = requests::dry_run(self.request.clone());
-        context.client.write(&request, context.warnings).await.map(drop)
+        self.request.check(context).await
     }
 
     pub async fn apply(&self, context: &Context<'_>) -> Result<()> {
-        context.client.write(&self.request, context.warnings).await.map(drop)
+        self.request.send(context).await.map(drop)
     }
 }
 

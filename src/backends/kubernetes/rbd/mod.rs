@@ -1,7 +1,7 @@
 //! `kubernetes_rbd_volume_source`: an RBD image, held by a PersistentVolume or inline in a workload.
 
 mod backing;
-mod census;
+
 mod credentials;
 mod csi;
 mod csi_config;
@@ -10,7 +10,7 @@ pub mod embedded;
 mod inline;
 mod key;
 mod persistent;
-mod race;
+pub mod race;
 mod read;
 mod read_only;
 mod replace;
@@ -20,13 +20,14 @@ mod spec;
 mod update;
 pub mod usage;
 mod volume;
+mod volume_index;
 mod workload;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::spec::{Outputs, Spec};
-use super::api::client::Context;
+use super::api::Context;
 use crate::engine::{AnyType, register_either};
 use crate::model::Descriptor;
 

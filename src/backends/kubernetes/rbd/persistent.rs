@@ -1,21 +1,20 @@
 //! The RBD type, for a source that is held by a PersistentVolume.
 
 use async_trait::async_trait;
-use http::Method;
 use serde_json::Value;
 
 use super::backing::Backing;
-use super::census::{self, Reservations};
 use super::key::KeyWrite;
 use super::spec::{Outputs, Spec};
 use super::usage::{self, ImageRequirements};
 use super::volume::{self, Volume};
+use super::volume_index::{Reservations, VolumeIndex};
 use super::{advise, credentials, csi_config, race, read, read_only, replace, reservation, update};
 use crate::backends::kubernetes::Client;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{CLAIMS, NAMESPACES, Object, VOLUMES};
-use crate::backends::kubernetes::api::{names, requests};
-use crate::backends::kubernetes::cluster::{storage, view};
+use crate::backends::kubernetes::api::{
+    CLAIMS, Context, Mutation, NAMESPACES, Object, VOLUMES, names, tree,
+};
+use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::lifecycle::release;
 use crate::backends::kubernetes::lifecycle::removal::Removal;
 use crate::backends::kubernetes::lifecycle::replacement::Replacement;
@@ -25,7 +24,6 @@ use crate::model::{
     Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
 };
 use crate::support::rbd;
-use crate::transport::http::Request;
 
 pub struct PersistentSource;
 
@@ -39,7 +37,8 @@ pub struct Wanted {
 pub enum Write {
     /// Creates or patches the volume, then writes its Secret.
     Send {
-        request: Option<Request>,
+        old: Option<Object>,
+        request: Option<Mutation>,
         key: Option<Box<KeyWrite>>,
     },
     Replace(Box<Replacement>),
@@ -83,6 +82,7 @@ impl ResourceType for PersistentSource {
         let secret = secret.as_ref().map(credentials::key_of);
         let user = spec.user.as_deref().unwrap_or("admin");
         let key = spec.key.as_ref().map(|key| format!("{user} {}", key.expose()));
+        let claim = claim.or_else(|| reservation::namesake(name, spec));
         // The choice of driver must wait for a ceph-csi that the same run installs.
         let settings = csi_config::settings_keys(spec.csi_driver.as_deref());
         Relations {
@@ -90,9 +90,7 @@ impl ResourceType for PersistentSource {
             uses: secret.into_iter().collect(),
             follows: home.into_iter().chain(settings).chain(usage::needs(spec)).collect(),
             precedes: Vec::from_iter(
-                claim
-                    .or_else(|| reservation::namesake(name, spec))
-                    .map(|it| CLAIMS.identity(it.namespace.as_deref(), &it.name)),
+                claim.map(|it| CLAIMS.identity(it.namespace.as_deref(), &it.name)),
             ),
             leases: spec.image.as_deref().map(rbd::lease_key).into_iter().collect(),
             ..Relations::of(VOLUMES.identity(None, name))
@@ -108,7 +106,7 @@ impl ResourceType for PersistentSource {
         context: &Context<'_>,
         wanted: &[&Wanted],
     ) -> Result<Vec<Found<Volume>>> {
-        read::many(context, &wanted.iter().map(|it| it.name.as_str()).collect::<Vec<_>>()).await
+        read::many(context, &Vec::from_iter(wanted.iter().map(|it| (None, &*it.name)))).await
     }
 
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Volume>> {
@@ -122,7 +120,7 @@ impl ResourceType for PersistentSource {
             volume_handle: volume.backing.csi.as_ref().map(|csi| csi.handle.clone()),
             rados_namespace: volume.backing.image().namespace.filter(|it| !it.is_empty()),
         };
-        Export::with_outputs(volume.object.name(), volume.attributes(), outputs)
+        Export::with_outputs(volume.name(), volume.attributes(), outputs)
     }
 
     fn capabilities(&self) -> Capabilities<'_, Self> {
@@ -143,7 +141,7 @@ impl ResourceType for PersistentSource {
                 plan.map(|replacement| Write::Replace(replacement.into())).into()
             }
             Transition::Delete(live) => {
-                let plan = Removal::plan(context, &VOLUMES, &live.object, live.journal.as_ref());
+                let plan = Removal::plan(context, live.live());
                 plan.await?.map(|removal| Write::Remove(removal.into())).into()
             }
         })
@@ -151,9 +149,9 @@ impl ResourceType for PersistentSource {
 
     async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {
         match write {
-            Write::Send { request, key } => {
-                if let Some(request) = request.clone().map(requests::dry_run) {
-                    advise(context, context.client.write(&request, context.warnings).await)?;
+            Write::Send { request, key, .. } => {
+                if let Some(request) = request {
+                    advise(context, request.check(context).await)?;
                 }
                 match key {
                     Some(key) => key.dry_run(context).await,
@@ -171,22 +169,30 @@ impl ResourceType for PersistentSource {
         wanted: &Wanted,
         write: Write,
     ) -> Result<Found<Volume>> {
-        let written = match write {
-            Write::Send { request, key } => send(context, request, key).await,
+        let (written, key) = match write {
+            Write::Send { request: None, key, .. } => (None, key),
+            Write::Send { old, request: Some(request), key } => {
+                let new = advise(context, request.send(context).await)?;
+                (Some(race::confirm(context, old.as_ref(), new).await?), key)
+            }
             Write::Replace(replacement) => {
-                replacement.apply(context, &replace::WithKey(&wanted.spec)).await.map(Some)
+                let new = replacement.apply(context, &replace::WithKey(&wanted.spec)).await;
+                (Some(advise(context, new)?), None)
             }
             Write::Remove(removal) => return removal.apply(context).await.map(|()| Found::Absent),
         };
-        let Some(object) = advise(context, written)? else { return Ok(Found::Unknown) };
-        Ok(read::assemble(context, Some(object), None).await.map_or(Found::Unknown, Found::from))
+        if let Some(key) = key {
+            key.apply(context).await?;
+        }
+        let Some(volume) = written else { return Ok(Found::Unknown) };
+        Ok(read::assemble(context, volume.into()).await.map_or(Found::Unknown, Found::Present))
     }
 }
 
 #[async_trait]
 impl Owned<Self> for PersistentSource {
     async fn ownership(&self, _: &Context<'_>, volume: &Volume) -> Result<Ownership> {
-        managers::ownership(&VOLUMES, &volume.object)
+        managers::ownership(&volume.object)
     }
 
     async fn plan_release(
@@ -195,27 +201,10 @@ impl Owned<Self> for PersistentSource {
         volume: &Volume,
         release: Release,
     ) -> Result<Plan<Write>> {
-        let plan = release::plan(context, &VOLUMES, &volume.object, release).await?;
-        Ok(plan.map(|request| Write::Send { request: Some(request), key: None }))
+        let (old, plan) =
+            (Some(volume.object.clone()), release::plan(context, &volume.object, release));
+        Ok(plan.await?.map(|request| Write::Send { old, request: Some(request), key: None }))
     }
-}
-
-async fn send(
-    context: &Context<'_>,
-    request: Option<Request>,
-    key: Option<Box<KeyWrite>>,
-) -> Result<Option<Object>> {
-    let mut written = None;
-    if let Some(request) = request {
-        let volume = written.insert(context.client.write(&request, context.warnings).await?);
-        if request.method == Method::POST {
-            race::confirm_creation(context, volume).await?;
-        }
-    }
-    if let Some(key) = key {
-        key.apply(context).await?;
-    }
-    Ok(written)
 }
 
 async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<Write>> {
@@ -223,47 +212,37 @@ async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<W
     let backing = Backing::declared(context, spec, None, claim.as_ref()).await?;
     let mut body = volume::build(context, name, spec);
     json_patch::merge(&mut body, &reservation::of_new(context, name, spec).await?);
-    let New { body, volume, reservations } = New::plan(context, spec, body, backing).await?;
+    let (volume, reservations) = prepare(context, spec, body, backing).await?;
     let key = KeyWrite::plan(context, spec, &volume).await?.map(Box::new);
-    let request = Some(requests::create(&VOLUMES, None, &body));
-    let mut plan = Plan::new(Write::Send { request, key }, NO_LOSS);
-    reservations.add_to(&mut plan);
-    Ok(Plan { projection: view::projection(&volume.object), ..plan })
+    let write = Write::Send { old: None, request: Some(volume.object.creation()), key };
+    let projection = volume.object.projection();
+    Ok(reservations.added_to(Plan { projection, ..Plan::new(write, NO_LOSS) }))
 }
 
-/// A volume that is to be created.
-pub struct New {
-    pub body: Value,
-    pub volume: Volume,
-    pub reservations: Reservations,
-}
-
-impl New {
-    /// Puts a backing into a volume, unless that couldn't mount or would corrupt data.
-    pub async fn plan(
-        context: &Context<'_>,
-        spec: &Spec,
-        mut body: Value,
-        mut backing: Backing,
-    ) -> Result<Self> {
-        let name = body["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-        let mut reservations = Reservations::default();
-        census::choose_handle(context, &name, &mut backing, &mut reservations).await?;
-        json_patch::merge(&mut body, &backing.patch());
-        race::label(&mut body, &backing);
-        if backing.source.read_only {
-            let enforcement = read_only::enforce(&Volume::unsaved(&body)?, spec)?;
-            json_patch::merge(&mut body, &enforcement);
-        }
-        let volume = Volume { backing, ..Volume::unsaved(&body)? };
-        volume.check_mountable()?;
-        ImageRequirements::of(&volume).check_live(context).await?;
-        volume.backing.warn_of_unused(context, &name, spec);
-        let image = volume.backing.image();
-        if volume.is_writable() {
-            census::claim_image(context, &name, &image, &mut reservations).await?;
-        }
-        census::warn_of_namesakes(context, &name, &image).await?;
-        Ok(Self { body, volume, reservations })
+/// Puts a backing into a volume that is to be created, unless that couldn't mount or would corrupt data.
+pub async fn prepare(
+    context: &Context<'_>,
+    spec: &Spec,
+    mut body: Value,
+    mut backing: Backing,
+) -> Result<(Volume, Reservations)> {
+    let name = tree::text(&body["metadata"]["name"]);
+    let others = VolumeIndex::beside(context, &name);
+    let mut reservations = others.choose_handle(&mut backing).await?;
+    json_patch::merge(&mut body, &backing.patch());
+    json_patch::merge(&mut body, &race::label(&backing));
+    if backing.source.read_only {
+        let enforcement = read_only::enforce(&Volume::unsaved(&body)?, spec)?;
+        json_patch::merge(&mut body, &enforcement);
     }
+    let volume = Volume { backing, ..Volume::unsaved(&body)? };
+    volume.check_mountable()?;
+    ImageRequirements::of(&volume).check_live(context).await?;
+    volume.backing.warn_of_unused(context, &name, spec);
+    let image = volume.backing.image();
+    if volume.is_writable() {
+        others.claim_image(&image, &mut reservations).await?;
+    }
+    others.warn_of_namesakes(&image).await?;
+    Ok((volume, reservations))
 }

@@ -1,102 +1,187 @@
-//! Two runs that make volumes on one image at the same moment.
+//! Two runs that give one image a writer at the same moment. The server can't make a write depend on other
+//! objects, so each run looks again after its write, and takes that back if it finds a rival.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use itertools::Itertools;
+use serde_json::{Value, json};
 
 use super::backing::Backing;
-use super::census::{Doubts, handle_of};
+use super::inline::Inline;
 use super::read;
 use super::volume::Volume;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{Object, VOLUMES};
-use crate::backends::kubernetes::api::tree;
+use super::volume_index::{Doubts, VolumeIndex};
+use crate::backends::kubernetes::api::{Context, Object, VOLUMES};
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::removal;
+use crate::backends::kubernetes::lifecycle::replacement::Journal;
 use crate::backends::kubernetes::ownership::marks;
-use crate::model::{Error, ErrorKind, Result, lock, short_hash};
+use crate::model::{Error, ErrorKind, Result, lock, short_hash, unless_denied};
+use crate::support::cache::Age;
+use crate::support::rbd::Image;
 
 const MOMENT: Duration = Duration::from_secs(1);
 
-/// Labels a volume that is about to be created, so that [`confirm_creation`] finds it.
-pub fn label(volume: &mut Value, backing: &Backing) {
-    tree::set(
-        volume,
-        &["metadata", "labels", marks::IMAGE],
-        short_hash(&backing.source.image, 10).into(),
-    );
+/// What only one volume may have.
+#[derive(Default)]
+pub struct Holdings {
+    /// The images that it writes to, each with its volume's title.
+    pub images: Vec<(String, Image)>,
+    /// The backing whose handle it has.
+    pub handle: Option<Backing>,
 }
 
-/// Takes a new volume back if another run has just made one with its image or its handle. The server has no
-/// way to make a creation depend on other objects.
-pub async fn confirm_creation(context: &Context<'_>, new: &Object) -> Result<()> {
-    let (Some(mut own), Some(hash)) =
-        (Volume::recognise(new)?, new.metadata().labels.get(marks::IMAGE))
-    else {
-        return Ok(());
-    };
-    own.backing.complete_image(context).await?;
-    let (doubts, began) = (context.memo.get::<Doubts>(), Instant::now());
-    let clashes = |other: &Volume| {
-        let is_accepted =
-            lock(&doubts.0).contains(&(new.name().into(), other.object.name().into()));
-        let both_write = own.is_writable()
-            && other.is_writable()
-            && other.backing.image().may_be(&own.backing.image());
-        (both_write && !is_accepted)
-            || handle_of(&own.backing).is_some_and(|it| Some(it) == handle_of(&other.backing))
-    };
-    loop {
-        let mut rival = None;
-        for mut other in read::recognise_all(&labelled(context, hash).await?)? {
-            other.backing.complete_image(context).await?;
-            if other.object.name() != new.name() && clashes(&other) {
-                rival = Some(other.object.name().to_owned());
-            }
+impl Holdings {
+    /// What an object has `after` a write, and hadn't `before`.
+    pub async fn gained(
+        context: &Context<'_>,
+        before: Option<&Object>,
+        after: &Object,
+    ) -> Result<Self> {
+        let mut gained = Self::of(context, after).await?;
+        if let Some(before) = before {
+            let Self { images, handle } = Self::of(context, before).await?;
+            gained.images.retain(|(_, new)| !images.iter().any(|(_, old)| old.matches(new)));
+            gained.handle.take_if(|new| new.handle() == handle.and_then(|old| old.handle()));
         }
-        match rival {
-            None => return Ok(()),
-            // If each sees the other, the first by name gives the other a moment to yield.
-            Some(rival) if new.name() < rival.as_str() && began.elapsed() < MOMENT => {
-                tokio::time::sleep(MOMENT / 20).await
-            }
-            Some(rival) => {
-                removal::discard(context, &VOLUMES, new).await?;
-                view::forget(context);
-                let problem = format!(
-                    "the volume '{rival}' was made at the same time, with its image or its handle"
-                );
-                return Err(Error::new(ErrorKind::Conflict, problem));
-            }
-        }
+        Ok(gained)
+    }
+
+    async fn of(context: &Context<'_>, object: &Object) -> Result<Self> {
+        let inline = Inline::all_in(object)?.into_iter().filter(|it| !it.source.read_only);
+        let mut images =
+            Vec::from_iter(inline.map(|it| (it.address.to_string(), it.source.image())));
+        let volume = Volume::located(context, object).await?;
+        let writer = volume.as_ref().filter(|it| it.is_writable());
+        images.extend(writer.map(|it| (it.name().into(), it.backing.image())));
+        Ok(Self { images, handle: volume.map(|it| it.backing).filter(|it| it.csi.is_some()) })
     }
 }
 
-/// Lets concurrent creations share a list, since the server goes through all volumes for each.
+/// The patch that labels a volume, so that a rival finds it.
+pub fn label(backing: &Backing) -> Value {
+    json!({ "metadata": { "labels": { marks::IMAGE: short_hash(&backing.source.image, 10) } } })
+}
+
+/// Returns what a creation or an update has written, or takes it back.
+pub async fn confirm(
+    context: &Context<'_>,
+    before: Option<&Object>,
+    after: Object,
+) -> Result<Object> {
+    let mut written = after.clone();
+    let Some(conflict) = rivalry(context, before, &after, &mut written).await? else {
+        return Ok(written);
+    };
+    let Some(before) = before else {
+        return removal::discard(context, &after).await.and(Err(conflict));
+    };
+    let spec = |it: &Object| it.value().map(|it| json!({ "spec": it["spec"] }));
+    let undoing = json_patch::diff(&spec(&after)?, &spec(before)?);
+    after.edit(&json!(undoing)).send(context).await.and(Err(conflict))
+}
+
+/// Fails if a volume that is to be made from this journal has a rival.
+pub async fn confirm_replacement(
+    context: &Context<'_>,
+    old: &Object,
+    journal: &Journal,
+) -> Result<()> {
+    let new = Object::new(old.collection(), &journal.record.object)?;
+    rivalry(context, Some(old), &new, &mut journal.carrier.clone()).await?.map_or(Ok(()), Err)
+}
+
+/// The conflict with another run's volume, if there is one. `written` is `after` on the server, or its placeholder.
+async fn rivalry(
+    context: &Context<'_>,
+    before: Option<&Object>,
+    after: &Object,
+    written: &mut Object,
+) -> Result<Option<Error>> {
+    let (gained, began) = (Holdings::gained(context, before, after).await?, Instant::now());
+    if gained.images.is_empty() && gained.handle.is_none() {
+        return Ok(None);
+    }
+    if let Some(label) = Volume::recognise(after)?.map(|it| label(&it.backing))
+        && written.patched(&label)?.metadata().labels != written.metadata().labels
+    {
+        *written = written.amend(label).quiet().send(context).await?;
+    }
+    while let Some((own, rival)) = find_rival(context, &gained, after.name(), written).await? {
+        // If each sees the other, the first by name gives the other a moment to yield.
+        if own > rival || began.elapsed() > MOMENT {
+            view::forget(context);
+            let problem = format!(
+                "the volume '{rival}' was made at the same time, with its image or its handle"
+            );
+            return Ok(Some(Error::new(ErrorKind::Conflict, problem)));
+        }
+        tokio::time::sleep(MOMENT / 20).await;
+    }
+    Ok(None)
+}
+
+/// The titles of one of our volumes and of its rival.
+async fn find_rival(
+    context: &Context<'_>,
+    gained: &Holdings,
+    name: &str,
+    written: &Object,
+) -> Result<Option<(String, String)>> {
+    let (since, mut writers) = (Age::Since(Instant::now()), Vec::new());
+    let handle = gained.handle.as_ref().and_then(Backing::handle);
+    for other in labelled(context, written).await?.iter().map(read::stood_for) {
+        let Some(other) = other?.filter(|it| it.name() != name) else { continue };
+        if handle.is_some() && other.backing.handle() == handle {
+            return Ok(Some((name.into(), other.name().into())));
+        }
+        writers.extend(Holdings::of(context, &other.object).await?.images);
+    }
+    for (own, image) in &gained.images {
+        let index = VolumeIndex::beside(context, own).aged(since);
+        writers.extend(unless_denied(index.inline_writers(image).await)?.into_iter().flatten());
+        if !written.is(&VOLUMES) {
+            writers.extend(index.writers(image).await?);
+        }
+        let doubts = context.memo.get::<Doubts>();
+        let is_accepted = |other: &String| lock(&doubts.0).contains(&(own.clone(), other.clone()));
+        if let Some((rival, _)) =
+            writers.iter().find(|(it, theirs)| theirs.may_be(image) && !is_accepted(it))
+        {
+            return Ok(Some((own.clone(), rival.clone())));
+        }
+    }
+    Ok(None)
+}
+
+/// Lets concurrent writes share a list.
 #[derive(Default)]
 struct Looks {
-    wanted: Mutex<BTreeSet<String>>,
-    /// By the label's value, with the time of asking.
-    found: tokio::sync::Mutex<HashMap<String, (Instant, Vec<Object>)>>,
+    waiting: Mutex<Vec<Object>>,
+    /// By the uid of the volume that waits for it.
+    found: tokio::sync::Mutex<HashMap<String, Vec<Object>>>,
 }
 
-/// The volumes that have this image label, as of now.
-async fn labelled(context: &Context<'_>, hash: &str) -> Result<Vec<Object>> {
-    let (looks, since) = (context.memo.get::<Looks>(), Instant::now());
-    lock(&looks.wanted).insert(hash.into());
-    let mut found = looks.found.lock().await;
-    if found.get(hash).is_none_or(|(asked_at, _)| *asked_at < since) {
-        let (mut hashes, asked_at) = (std::mem::take(&mut *lock(&looks.wanted)), Instant::now());
-        hashes.insert(hash.into());
-        let selector =
-            format!("{} in ({})", marks::IMAGE, Vec::from_iter(hashes.clone()).join(","));
-        let all = context.client.select(&VOLUMES, None, &selector).await?;
-        for hash in hashes {
-            let own = all.iter().filter(|it| it.metadata().labels.get(marks::IMAGE) == Some(&hash));
-            found.insert(hash.clone(), (asked_at, own.cloned().collect()));
-        }
+/// The volumes that had the image label of this one when it was written.
+async fn labelled(context: &Context<'_>, volume: &Object) -> Result<Vec<Object>> {
+    let (looks, hash) = (context.memo.get::<Looks>(), |it: &Object| {
+        it.metadata().labels.get(marks::IMAGE).cloned()
+    });
+    if !volume.is(&VOLUMES) {
+        return Ok(Vec::new());
     }
-    Ok(found.remove(hash).map(|(_, volumes)| volumes).unwrap_or_default())
+    lock(&looks.waiting).push(volume.clone());
+    let mut found = looks.found.lock().await;
+    if !found.contains_key(volume.uid()) {
+        let batch = [std::mem::take(&mut *lock(&looks.waiting)), vec![volume.clone()]].concat();
+        let selector = format!("{} in ({})", marks::IMAGE, batch.iter().filter_map(hash).join(","));
+        let newest =
+            batch.iter().max_by_key(|it| it.metadata().resource_version.parse::<u128>().ok());
+        let all = context.client.list_beside(newest.unwrap_or(volume), &selector).await?;
+        let namesakes = |own| all.iter().filter(|it| hash(it) == hash(own)).cloned().collect();
+        found.extend(batch.iter().map(|own| (own.uid().into(), namesakes(own))));
+    }
+    Ok(found.remove(volume.uid()).unwrap_or_default())
 }

@@ -1,88 +1,71 @@
 //! Reads the PersistentVolumes that hold an RBD source, with any replacement that is under way.
 
 use std::collections::HashMap;
-use std::time::Instant;
 
 use super::volume::Volume;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{Object, VOLUMES};
-use crate::backends::kubernetes::cluster::view;
+use crate::backends::kubernetes::api::{Context, Filter, Object, Place, VOLUMES};
+use crate::backends::kubernetes::lifecycle::live::Live;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
 use crate::backends::kubernetes::ownership::marks;
 use crate::model::{Found, Purpose, Result};
 
 pub async fn one(context: &Context<'_>, name: &str) -> Result<Option<Volume>> {
-    let object = context.client.get(&VOLUMES, None, name).await?;
-    let journal =
-        Journal::find(context, &VOLUMES, (None, name), object.as_ref(), Instant::now()).await?;
-    assemble(context, object, journal).await
+    match Live::read(context, &VOLUMES, (None, name)).await? {
+        Some(live) => assemble(context, live).await.map(Some),
+        None => Ok(None),
+    }
 }
 
-pub async fn many(context: &Context<'_>, names: &[&str]) -> Result<Vec<Found<Volume>>> {
-    let wanted: Vec<_> = names.iter().map(|name| (None, *name)).collect();
-    let requested_at = Instant::now();
-    let Some(all) = context.client.list_for(&VOLUMES, &wanted).await? else {
-        return Ok(Vec::new());
-    };
-    view::offer(context, &VOLUMES, &all, requested_at).await;
-    let by_name: HashMap<&str, &Object> =
-        all.iter().map(|object| (object.name(), object)).collect();
-    let holders = holders(&all);
-    let mut found = Vec::with_capacity(names.len());
-    for name in names {
-        let volume = match holders.get(name).copied().map(Journal::of_volume).transpose() {
-            Ok(journal) => assemble(context, by_name.get(name).copied().cloned(), journal).await,
-            Err(error) => Err(error),
-        };
-        found.push(volume.map_or(Found::Unknown, Found::from));
+pub async fn many(context: &Context<'_>, places: &[Place<'_>]) -> Result<Vec<Found<Volume>>> {
+    let mut volumes = Vec::with_capacity(places.len());
+    for found in Live::read_many(context, &VOLUMES, places).await? {
+        volumes.push(match found {
+            Found::Present(live) => {
+                assemble(context, live).await.map_or(Found::Unknown, Found::Present)
+            }
+            Found::Absent => Found::Absent,
+            Found::Unknown => Found::Unknown,
+        });
     }
-    Ok(found)
+    Ok(volumes)
 }
 
 pub async fn all(context: &Context<'_>) -> Result<Vec<Volume>> {
-    let listed = match context.owner().filter(|_| context.purpose == Purpose::Purge) {
-        Some(owner) => context.client.select(&VOLUMES, None, &marks::owner_label(owner)).await?,
-        None => context.client.list(&VOLUMES, None).await?,
-    };
-    let mut volumes = recognise_all(&listed)?;
+    let label =
+        context.owner().filter(|_| context.purpose == Purpose::Purge).map(marks::owner_label);
+    let filter = label.as_deref().map_or(Filter::All, Filter::Labels);
+    let mut volumes = recognise_all(&context.client.list(&VOLUMES, None, filter).await?)?;
     for volume in &mut volumes {
         volume.backing.complete(context).await?;
     }
     Ok(volumes)
 }
 
-/// The placeholders in a list, by the name of their volume.
-fn holders(all: &[Object]) -> HashMap<&str, &Object> {
-    all.iter().filter_map(|object| Some((journal::subject(object)?, object))).collect()
+/// The RBD volume that an object is or, if it is a placeholder, saves.
+pub fn stood_for(object: &Object) -> Result<Option<Volume>> {
+    let Some(journal) = Journal::of_placeholder(Some(object))? else {
+        return Volume::recognise(object);
+    };
+    let volume = Volume::recognise(&Object::new(&VOLUMES, &journal.record.object)?)?;
+    Ok(volume.map(|volume| Volume { journal: Some(journal), ..volume }))
 }
 
 /// The RBD volumes in a list, with those that are between deletion and recreation.
 pub fn recognise_all(all: &[Object]) -> Result<Vec<Volume>> {
-    let mut holders = holders(all);
+    let mut holders: HashMap<_, _> =
+        all.iter().filter_map(|it| Some((journal::subject(it)?, it))).collect();
     let mut volumes = Vec::new();
     for object in all {
-        let journal = holders.remove(object.name()).map(Journal::of_volume).transpose()?;
+        let journal = Journal::of_placeholder(holders.remove(object.name()))?;
         volumes.extend(Volume::recognise(object)?.map(|volume| Volume { journal, ..volume }));
     }
     for holder in holders.into_values() {
-        let journal = Journal::of_volume(holder)?;
-        let volume = Volume::recognise(&Object::new(&journal.record.object)?)?;
-        volumes.extend(volume.map(|volume| Volume { journal: Some(journal), ..volume }));
+        volumes.extend(stood_for(holder)?);
     }
     Ok(volumes)
 }
 
-/// A volume from its object or, while there is none, from its journal.
-pub async fn assemble(
-    context: &Context<'_>,
-    object: Option<Object>,
-    journal: Option<Journal>,
-) -> Result<Option<Volume>> {
-    let mut volume = match (object, &journal) {
-        (Some(object), _) => Volume::require(&object)?,
-        (None, Some(journal)) => Volume::unsaved(&journal.record.object)?,
-        (None, None) => return Ok(None),
-    };
-    volume.backing.complete(context).await?;
-    Ok(Some(Volume { journal, ..volume }))
+pub async fn assemble(context: &Context<'_>, Live { object, journal }: Live) -> Result<Volume> {
+    let mut volume = Volume { journal, ..Volume::require(&object)? };
+    volume.backing.complete(context).await.map(|()| volume)
 }

@@ -4,13 +4,11 @@ use async_trait::async_trait;
 
 use super::backing::Backing;
 use super::key::KeyWrite;
-use super::persistent::New;
 use super::spec::{ReclaimPolicy, Spec, VolumeMode};
-use super::update;
 use super::volume::Volume;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{CLAIMS, Object, PODS, VOLUMES};
-use crate::backends::kubernetes::cluster::{storage, users, view};
+use super::{persistent, race, update};
+use crate::backends::kubernetes::api::{Context, Object, PODS, VOLUMES};
+use crate::backends::kubernetes::cluster::{storage, users};
 use crate::backends::kubernetes::lifecycle::replacement::{
     Journal, Planned, Record, Replacement, Strategy,
 };
@@ -40,7 +38,7 @@ pub async fn plan(
     let spec = &Spec { reclaim_policy, ..spec };
     let mut body = old.template()?;
     json_patch::merge(&mut body, &old.compare(context, spec, &mut changes));
-    let New { body, volume: new, reservations } = New::plan(context, spec, body, backing).await?;
+    let (new, reservations) = persistent::prepare(context, spec, body, backing).await?;
     let is_block = new.settings.volume_mode == VolumeMode::Block;
     let is_freed = old.is_read_only() && spec.read_only == Some(false);
     if is_block && is_freed && spec.access_modes.is_none() && !new.is_writable() {
@@ -56,25 +54,22 @@ pub async fn plan(
 
     let mut losses = Vec::from_iter(storage::provisioned(&old.object)?);
     losses.extend(old.conflicts(context, &changes));
-    let before = Object::new(&old.template()?)?;
+    let before = Object::new(&VOLUMES, &old.template()?)?;
     losses.extend(storage::of_volume_write(context, Some(&before), &new.object).await?);
     let bound = storage::bound_claim(context, &old.object).await?;
     if let Some(claim) = &bound {
-        let key = CLAIMS.identity(Some(&claim.namespace), &claim.name);
-        let pods = users::among(context, &PODS, Some(&claim.namespace), &key, Age::Now).await?;
-        losses.extend(
-            pods.iter()
-                .map(|pod| Loss::in_use(format!("claim {claim} is used by pod")).of(pod.name())),
-        );
+        let used = Loss::in_use(format!("claim {claim} is used by pod"));
+        let pods = users::among(context, &PODS, &claim.key(), Age::Now).await?;
+        losses.extend(pods.iter().map(|pod| used.clone().of(pod.name())));
         losses.extend(doubt.map(Loss::unseen));
         losses.extend(other_data.map(|it| {
             Loss::foreign(format!("another {it} would change the data that claim {claim} sees"))
         }));
     }
 
-    let record = Record::new(&old.object, Some(storage::reclaim_policy(&before)?), body);
-    let replacement =
-        Planned::plan(context, &VOLUMES, &old.object, record, true, old.journal.as_ref()).await?;
+    let record =
+        Record::new(&old.object, Some(storage::reclaim_policy(&before)?), new.object.value()?);
+    let plan = Planned::plan(context, old.live(), record, true).await?.losing(losses);
     if let Some(key) = &key {
         key.dry_run(context).await?;
     }
@@ -87,16 +82,9 @@ pub async fn plan(
         csi.chain(bound.iter().map(|claim| format!(", bound to claim {claim}"))).collect();
     let creation = (key.iter().map(|_| "write the key to its Secret".into()))
         .chain([format!("create the new volume on the image {}{place}", new.backing.image())]);
-    let steps = replacement.steps(creation.collect(), bound.as_ref());
-    let projection = view::projection(&new.object);
-    let mut plan = Plan {
-        changes: changes.0,
-        steps,
-        projection,
-        ..Plan::new(Replacement::Begin(replacement), losses)
-    };
-    reservations.add_to(&mut plan);
-    Ok(plan)
+    let steps = plan.write.steps(creation.collect(), bound.as_ref());
+    let plan = Plan { changes: changes.0, steps, projection: new.object.projection(), ..plan };
+    Ok(reservations.added_to(plan.map(Replacement::Begin)))
 }
 
 fn check_replaceable(old: &Volume, changes: &Changes) -> Result<()> {
@@ -143,9 +131,13 @@ pub struct WithKey<'a>(pub &'a Spec);
 
 #[async_trait]
 impl Strategy for WithKey<'_> {
+    async fn confirm(&self, context: &Context<'_>, old: &Object, journal: &Journal) -> Result<()> {
+        race::confirm_replacement(context, old, journal).await
+    }
+
     /// Only now that the old volume is gone can the Secret change its form for the other driver.
-    async fn prepare(&self, context: &Context<'_>, record: &Record) -> Result<()> {
-        match KeyWrite::plan(context, self.0, &Volume::unsaved(&record.object)?).await? {
+    async fn prepare(&self, context: &Context<'_>, new: &Object) -> Result<()> {
+        match KeyWrite::plan(context, self.0, &Volume::require(new)?).await? {
             Some(key) => key.apply(context).await,
             None => Ok(()),
         }

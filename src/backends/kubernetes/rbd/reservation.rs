@@ -4,16 +4,12 @@
 use serde_json::{Value, json};
 
 use super::spec::{Reference, Spec};
-use super::volume::{ClaimRef, Volume};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::DEFAULT_NAMESPACE;
-use crate::backends::kubernetes::api::object::{CLAIMS, VOLUMES};
+use super::volume::Volume;
+use crate::backends::kubernetes::api::{CLAIMS, Context, DEFAULT_NAMESPACE, VOLUMES};
 use crate::backends::kubernetes::cluster::{storage, users, view};
+use crate::backends::kubernetes::ownership::marks::RESERVED;
 use crate::model::{Change, Changes, ErrorKind, Result, unless_denied};
 use crate::support::cache::Age;
-
-/// The annotation that names the claim which Tautline chose. While it is still the volume's, that may change.
-const CHOSEN: &str = "tautline/reserved";
 
 /// The claim that a new volume is reserved for unless one names it. `None` if its declaration decides.
 pub fn namesake(name: &str, spec: &Spec) -> Option<Reference> {
@@ -46,23 +42,18 @@ pub async fn revised(
     live: &Volume,
     changes: &mut Changes,
 ) -> Result<Value> {
-    let (name, chosen) = (live.object.name(), live.metadata().annotations.get(CHOSEN));
-    let held = live
-        .settings
-        .claim_ref
-        .as_ref()
-        .filter(|it| it.uid.is_none() && spec.claim.is_none())
-        .map(ClaimRef::reference);
-    let Some(held) = held.filter(|it| Some(&it.to_string()) == chosen) else {
-        return Ok(json!({}));
-    };
-    let claimant = unless_denied(claimant(context, name, &held, Age::Any).await)?
-        .flatten()
-        .filter(|(claim, _)| *claim != held);
-    changes.0.extend(
-        claimant.iter().map(|(claim, _)| Change::new("claim", held.to_string(), claim.to_string())),
-    );
-    Ok(claimant.as_ref().map_or_else(|| json!({}), patch))
+    let is_unbound = live.settings.claim_ref.as_ref().is_some_and(|it| it.uid.is_none());
+    let is_chosen = |it: &Reference| live.object.annotation(RESERVED) == Some(&it.to_string());
+    if let Some(held) =
+        live.claim().filter(|it| is_unbound && spec.claim.is_none() && is_chosen(it))
+        && let Some(Some(new)) =
+            unless_denied(claimant(context, live.name(), &held, Age::Any).await)?
+        && new.0 != held
+    {
+        changes.0.push(Change::new("claim", held.to_string(), new.0.to_string()));
+        return Ok(patch(&new));
+    }
+    Ok(json!({}))
 }
 
 /// A claim that names the volume: one of this run's, else the `favourite`, else any. One that has lost its
@@ -74,21 +65,15 @@ async fn claimant(
     age: Age,
 ) -> Result<Option<(Reference, Option<String>)>> {
     let key = VOLUMES.identity(None, volume);
+    let declared = context.ledger.users(&key).into_iter().find(|user| user.kind == CLAIMS.kind);
     let declared =
-        context.ledger.users(&key).into_iter().find(|user| user.kind == CLAIMS.kind).and_then(
-            |claim| {
-                let (namespace, name) = claim.path().split_once('/')?;
-                Some(Reference { namespace: Some(namespace.into()), name: name.into() })
-            },
-        );
-    let live = match users::among(context, &CLAIMS, None, &key, age).await {
+        declared.map(|it| Reference { namespace: it.namespace().map(Into::into), name: it.name });
+    let live = match users::among(context, &CLAIMS, &key, age).await {
         Err(error) if error.kind == ErrorKind::Denied && declared.is_some() => Vec::new(),
         live => live?,
     };
     let mut claimants = Vec::new();
-    for claim in
-        live.iter().filter(|it| !it.is_terminating() && !view::is_leaving(context, &CLAIMS, it))
-    {
+    for claim in live.iter().filter(|it| !view::is_leaving(context, it)) {
         let reference =
             Reference { namespace: claim.namespace().map(Into::into), name: claim.name().into() };
         claimants
@@ -102,7 +87,7 @@ async fn claimant(
 
 fn patch((claim, uid): &(Reference, Option<String>)) -> Value {
     json!({
-        "metadata": { "annotations": { CHOSEN: claim.to_string() } },
+        "metadata": { "annotations": { RESERVED: claim.to_string() } },
         "spec": { "claimRef": { "namespace": claim.namespace, "name": claim.name, "uid": uid } },
     })
 }

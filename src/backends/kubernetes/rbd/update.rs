@@ -2,44 +2,36 @@
 
 use serde_json::{Value, json};
 
-use super::census::{self, Reservations};
 use super::key::KeyWrite;
 use super::persistent::Write;
 use super::spec::Spec;
 use super::usage::ImageRequirements;
 use super::volume::{ClaimRef, Volume};
+use super::volume_index::{self, Reservations, VolumeIndex};
 use super::{IMMUTABLE, read_only, reservation};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::VOLUMES;
-use crate::backends::kubernetes::api::requests;
-use crate::backends::kubernetes::cluster::{storage, view};
+use crate::backends::kubernetes::api::Context;
+use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::lifecycle::removal;
-use crate::backends::kubernetes::lifecycle::replacement::{Committed, Journal, Replacement};
-use crate::model::{Change, Changes, Error, ErrorKind, NO_LOSS, Plan, Result, Verdict};
+use crate::backends::kubernetes::lifecycle::replacement::{Journal, Replacement};
+use crate::model::{Change, Changes, ErrorKind, NO_LOSS, Plan, Result, Verdict};
 use crate::support::cache::Age;
 
 pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result<Verdict<Write>> {
-    match &stored.journal {
-        Some(journal) if journal.is_committed(&stored.object) => {
-            let mut saved = Volume::unsaved(&journal.record.object)?;
-            saved.backing.complete(context).await?;
-            let mut changes = Changes(vec![Journal::change("finished")]);
-            changes.0.extend(KeyWrite::plan(context, spec, &saved).await?.map(|it| it.change));
-            // What the declaration asks of the new volume is shown now, but judged and done afterwards.
-            if compare_backing(context, spec, &saved, &mut changes).await.is_ok() {
-                saved.compare(context, spec, &mut changes);
-            }
-            changes.0.iter_mut().for_each(|it| it.immutable |= IMMUTABLE.contains(&it.attribute()));
-            let write =
-                Write::Replace(Replacement::Finish(Committed::resume(&VOLUMES, journal)).into());
-            return Ok(Plan::new(write, NO_LOSS).changing(changes.0));
+    if let Some(journal) = stored.live().committed() {
+        let mut saved = Volume::unsaved(&journal.record.object)?;
+        saved.backing.complete(context).await?;
+        let plan = Replacement::finish(&stored.live(), journal, journal.record.object.clone())?;
+        let mut changes = Changes(plan.changes.clone());
+        changes.0.extend(KeyWrite::plan(context, spec, &saved).await?.map(|it| it.change));
+        // What the declaration asks of the new volume is shown now, but judged and done afterwards.
+        if compare_backing(context, spec, &saved, &mut changes).await.is_ok() {
+            saved.compare(context, spec, &mut changes);
         }
-        None if stored.object.is_terminating() => {
-            let error =
-                Error::refused("it is being deleted").hint("It is created anew once it is gone");
-            return Ok(Verdict::Blocked(removal::deletion_under_way(), error));
-        }
-        _ => {}
+        changes.0.iter_mut().for_each(|it| it.immutable |= IMMUTABLE.contains(&it.attribute()));
+        return Ok(plan.map(|it| Write::Replace(it.into())).changing(changes.0));
+    }
+    if stored.journal.is_none() && stored.object.is_terminating() {
+        return Ok(removal::under_way(&stored.object));
     }
     let live = &stored.as_before_replacement()?;
     let mut changes = Changes::default();
@@ -56,9 +48,11 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
         None => requirements.check_declared(context)?,
     }
     warn(context, spec, live);
-    census::warn_of_second_writer(context, live).await?;
-    if let Some(mut plan) = Replacement::call_off(&VOLUMES, &stored.object, stored.journal.as_ref())
-    {
+    let (others, image) = (VolumeIndex::beside(context, live.name()), live.backing.image());
+    if live.is_writable() {
+        others.warn_of_second_writer(&image).await?;
+    }
+    if let Some(mut plan) = Replacement::call_off(&stored.live()) {
         plan.changes.extend(changes.0);
         return Ok(plan.map(|it| Write::Replace(it.into())).into());
     }
@@ -66,18 +60,14 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
 
     let mends = spec.read_only == Some(true) && live.is_writable();
     let key = KeyWrite::plan(context, spec, live).await?.map(Box::new);
-    let key_change = key.as_ref().map(|key| key.change.clone());
+    let (old, key_change) = (Some(live.object.clone()), key.as_ref().map(|key| key.change.clone()));
     if !mends && changes.0.is_empty() {
-        let plan = Plan::new(Write::Send { request: None, key }, NO_LOSS);
-        return Ok(Plan { projection: view::projection(&live.object), ..plan }
-            .changing(Vec::from_iter(key_change)));
+        let plan = Plan::new(Write::Send { old, request: None, key }, NO_LOSS);
+        let projection = live.object.projection();
+        return Ok(Plan { projection, ..plan }.changing(Vec::from_iter(key_change)));
     }
 
-    let patched = |patch: &Value| {
-        let mut volume = stored.object.parse()?;
-        json_patch::merge(&mut volume, patch);
-        Volume::unsaved(&volume)
-    };
+    let patched = |patch: &Value| Volume::require(&stored.object.patched(patch)?);
     if mends || live.is_read_only() {
         let enforcement = read_only::enforce(&patched(&patch)?, spec)?;
         json_patch::merge(&mut patch, &enforcement);
@@ -86,7 +76,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
         changes.0.push(Change::new("read_only", false, true));
         context.warnings.add(format!(
             "a pod that has volume '{}' mounted can write to it until it is restarted",
-            live.object.name()
+            live.name()
         ));
     }
     let changed = patched(&patch)?;
@@ -96,17 +86,15 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     }
     let mut reservations = Reservations::default();
     if changed.is_writable() && !live.is_writable() {
-        census::claim_image(context, live.object.name(), &live.backing.image(), &mut reservations)
-            .await?;
+        others.claim_image(&image, &mut reservations).await?;
     }
-    let request = Some(requests::merge_patch(&VOLUMES, &live.object, patch));
-    let mut plan = Plan::new(Write::Send { request, key }, storage::provisioned(&live.object)?)
+    let write = Write::Send { old, request: Some(live.object.patch(patch)), key };
+    let mut plan = Plan::new(write, storage::provisioned(&live.object)?)
         .losing(live.conflicts(context, &changes))
         .losing(storage::of_volume_write(context, Some(&stored.object), &changed.object).await?);
-    reservations.add_to(&mut plan);
-    plan.projection = view::projection(&changed.object);
+    plan.projection = changed.object.projection();
     changes.0.extend(key_change);
-    Ok(plan.changing(changes.0))
+    Ok(reservations.added_to(plan).changing(changes.0))
 }
 
 /// Lists what differs in the source. Where `readOnly` is set but has no effect, that is mended in place.
@@ -123,8 +111,9 @@ pub async fn compare_backing(
 
 /// Warns of a handle that another volume has too. With `replace`, it is a change instead.
 async fn shared_handle(context: &Context<'_>, live: &Volume) -> Result<Option<Change>> {
-    let (name, Some(csi)) = (live.object.name(), &live.backing.csi) else { return Ok(None) };
-    let mut names = match census::sharing_handle(context, name, &live.backing, Age::Any).await {
+    let (name, Some(csi)) = (live.name(), &live.backing.csi) else { return Ok(None) };
+    let others = VolumeIndex::beside(context, name).aged(Age::Any);
+    let mut names = match others.sharing_handle(&live.backing).await {
         Err(error) if error.kind == ErrorKind::Denied => {
             context.warnings.add(format!("shared volume handles can't be seen: {}", error.message));
             return Ok(None);
@@ -138,13 +127,13 @@ async fn shared_handle(context: &Context<'_>, live: &Volume) -> Result<Option<Ch
     }
     names.push(name.into());
     names.sort();
-    context.warnings.add(census::shared_handle_warning(&names, &csi.handle));
+    context.warnings.add(volume_index::shared_handle_warning(&names, &csi.handle));
     Ok(None)
 }
 
 /// Warns of what may surprise about a volume that stays.
 fn warn(context: &Context<'_>, spec: &Spec, live: &Volume) {
-    let name = live.object.name();
+    let name = live.name();
     live.backing.warn_of_unused(context, name, spec);
     if spec.reservation().is_some_and(|claim| claim == live.claim())
         && live.phase.as_deref() == Some("Released")
@@ -168,7 +157,7 @@ pub fn warn_of_lower_capacity(context: &Context<'_>, spec: &Spec, live: &Volume)
     {
         context.warnings.add(format!(
             "lowering the capacity of volume '{}' from {} to {} shrinks neither its image nor what claim {} shows",
-            live.object.name(),
+            live.name(),
             json!(from),
             json!(to),
             claim.reference()

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::backing::Backing;
+use super::inline::Inline;
+use super::read;
 use super::spec::{Mounter, Spec};
 use super::volume::Volume;
 use super::workload::Workload;
-use super::{inline, read};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::VOLUMES;
-use crate::backends::kubernetes::cluster::view::{self, Filter};
+use crate::backends::kubernetes::api::{Context, Filter, VOLUMES};
+use crate::backends::kubernetes::cluster::view;
 use crate::model::{Attributes, Effect, Error, Key, Result, Usage};
 use crate::support::quantity::Size;
 use crate::support::rbd::{self, Image, Mount};
@@ -26,43 +26,31 @@ pub fn needs(spec: &Spec) -> Vec<Key> {
 
 /// Every RBD volume of the cluster, as a real run would find it by now.
 pub async fn all(context: &Context<'_>) -> Result<Vec<Usage>> {
-    let usage = |keys, name: String, mount| Usage::new(keys, format!("'{name}'"), Arc::new(mount));
+    let age = view::for_destruction(context);
+    let list =
+        async |kind| view::list(context, kind, None, Filter::All, age).await.map(|it| it.all());
     let mut usages = Vec::new();
-    let mut inlines = Vec::new();
-    for collection in Workload::kinds().map(|kind| &kind.collection).chain([&VOLUMES]) {
-        let objects =
-            view::list(context, collection, None, Filter::All, view::for_destruction(context))
-                .await?
-                .all();
-        if let Some(kind) = Workload::kinds().find(|kind| kind.collection == *collection) {
-            for object in &objects {
-                inlines.extend(inline::Inline::all_in(kind, object)?);
-            }
-            continue;
-        }
-        for mut volume in read::recognise_all(&objects)? {
-            volume.backing.complete(context).await?;
-            let capacity = volume.capacity().and_then(Size::bytes);
-            let (image, user) = (volume.backing.image(), volume.backing.attributes().user);
-            usages.push(usage(
-                vec![VOLUMES.identity_of(&volume.object)],
-                volume.object.name().into(),
-                Mount { image, user, capacity },
-            ));
-        }
+    let mut add = |keys, name: &str, mount: Mount| {
+        usages.push(Usage::new(keys, format!("'{name}'"), Arc::new(mount)))
+    };
+    for mut volume in read::recognise_all(&list(&VOLUMES).await?)? {
+        volume.backing.complete(context).await?;
+        let capacity = volume.capacity().and_then(Size::bytes);
+        let (image, user) = (volume.backing.image(), volume.backing.attributes().user);
+        add(vec![volume.object.identity()], volume.name(), Mount { image, user, capacity });
     }
-    for inline::Inline { address, source, .. } in inlines {
-        let source = match context.ledger.step(&address.key()).map(|step| step.effect) {
-            Some(Effect::Removed) => continue,
-            Some(Effect::Written(Some(now))) => now.downcast_ref().cloned().unwrap_or(source),
-            _ => source,
-        };
-        let (image, user) = (source.image(), source.attributes().user);
-        usages.push(usage(
-            vec![address.key(), address.workload_key()],
-            address.to_string(),
-            Mount { image, user, capacity: None },
-        ));
+    for kind in Workload::kinds() {
+        for found in list(&kind.collection).await?.iter().map(Inline::all_in) {
+            for Inline { address, source, .. } in found? {
+                let source = match context.ledger.step(&address.key()).map(|step| step.effect) {
+                    Some(Effect::Removed) => continue,
+                    effect => effect.and_then(|it| it.projection().cloned()).unwrap_or(source),
+                };
+                let (image, user) = (source.image(), source.attributes().user);
+                let keys = vec![address.key(), address.workload_key()];
+                add(keys, &address.to_string(), Mount { image, user, capacity: None });
+            }
+        }
     }
     Ok(usages)
 }

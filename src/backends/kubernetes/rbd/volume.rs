@@ -11,9 +11,9 @@ use super::csi::CsiField;
 use super::read_only;
 use super::source::Source;
 use super::spec::{AccessMode, Driver, ReclaimPolicy, Reference, Spec, VolumeMode};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{Metadata, Object, VOLUMES};
-use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::api::{Context, Metadata, Object, VOLUMES, tree};
+use crate::backends::kubernetes::cluster::storage::BOUND_BY_CONTROLLER;
+use crate::backends::kubernetes::lifecycle::live::Live;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
 use crate::backends::kubernetes::ownership::marks::{
     self, LABELS_ANNOTATION, Marks, labels_annotation,
@@ -83,31 +83,49 @@ struct BodyStatus {
 impl Volume {
     /// The volume, if its source is RBD.
     pub fn recognise(object: &Object) -> Result<Option<Self>> {
-        let Body { spec, status } = object.parse()?;
-        let (settings, phase) = (spec.settings, status.phase);
-        Ok(Backing::recognise(spec.rbd, spec.csi).map(|backing| Self {
-            object: object.clone(),
+        if !object.is(&VOLUMES) {
+            return Ok(None);
+        }
+        let Body { spec: BodySpec { rbd, csi, settings }, status: BodyStatus { phase } } =
+            object.parse()?;
+        let (object, journal) = (object.clone(), None);
+        Ok(Backing::recognise(rbd, csi).map(|backing| Self {
+            object,
             backing,
             settings,
             phase,
-            journal: None,
+            journal,
         }))
+    }
+
+    /// As [`recognise`](Self::recognise), with its image's cluster looked up.
+    pub async fn located(context: &Context<'_>, object: &Object) -> Result<Option<Self>> {
+        let Some(mut volume) = Self::recognise(object)? else { return Ok(None) };
+        volume.backing.complete_image(context).await.map(|()| Some(volume))
     }
 
     /// A volume that the server doesn't have yet.
     pub fn unsaved(volume: &Value) -> Result<Self> {
-        Self::require(&Object::new(volume)?)
+        Self::require(&Object::new(&VOLUMES, volume)?)
     }
 
     /// The volume, or an error that keeps anyone from taking over or deleting another kind.
     pub fn require(object: &Object) -> Result<Self> {
+        let name = object.name();
         Self::recognise(object)?.ok_or_else(|| {
             Error::refused(format!(
-                "the PersistentVolume '{}' exists, but is not an RBD volume",
-                object.name()
+                "the PersistentVolume '{name}' exists, but is not an RBD volume"
             ))
             .hint("Tautline leaves it alone; choose another name")
         })
+    }
+
+    pub fn live(&self) -> Live {
+        Live { object: self.object.clone(), journal: self.journal.clone() }
+    }
+
+    pub fn name(&self) -> &str {
+        self.object.name()
     }
 
     pub fn metadata(&self) -> &Metadata {
@@ -170,10 +188,7 @@ impl Volume {
         tree::take(&mut template, &["metadata", "annotations", journal::FENCE]);
         let marks = self.marks();
         marks.changed_to(marks.ownership.clone()).put(&mut template, |_| true);
-        json_patch::merge(
-            &mut template,
-            &json!({ "spec": { "persistentVolumeReclaimPolicy": self.policy() } }),
-        );
+        tree::set(&mut template, &["spec", "persistentVolumeReclaimPolicy"], json!(self.policy()));
         Ok(template)
     }
 
@@ -198,50 +213,40 @@ impl Volume {
 
     /// Lists the settings that differ, and returns the merge patch that corrects them.
     pub fn compare(&self, context: &Context<'_>, spec: &Spec, changes: &mut Changes) -> Value {
-        let live = &self.settings;
-        let mut fields = Attributes::new();
-        let mut patch = |differs: bool, field: &str, value: Value| {
-            differs.then(|| fields.insert(field.into(), value))
-        };
-        patch(
-            changes.compare("capacity", self.capacity(), spec.capacity.as_ref()),
-            "capacity",
-            json!({ "storage": spec.capacity }),
-        );
+        let (live, mut fields) = (&self.settings, Attributes::new());
+        let mut patch =
+            |differs: bool, field: &str, value| differs.then(|| fields.insert(field.into(), value));
+        let differs = changes.compare("capacity", self.capacity(), spec.capacity.as_ref());
+        patch(differs, "capacity", json!({ "storage": spec.capacity }));
         // A kubelet passes only the first mode to ceph-csi.
-        let modes = (Some(&live.access_modes), spec.access_modes.as_ref());
+        let (modes, declared) = (&live.access_modes, spec.access_modes.as_ref());
         let is_csi = spec.chosen_driver().unwrap_or(self.backing.driver()) == Driver::Csi;
-        let differs = match modes.1 {
-            Some(declared) if is_csi && declared.first() != live.access_modes.first() => {
-                changes.compare("access_modes", modes.0, modes.1)
+        let differs = match is_csi && declared.is_some_and(|it| it.first() != modes.first()) {
+            true => changes.compare("access_modes", Some(modes), declared),
+            false => {
+                changes.compare_sets("access_modes", Some(modes), spec.access_modes.as_deref())
             }
-            _ => changes.compare_sets(
-                "access_modes",
-                Some(&live.access_modes),
-                spec.access_modes.as_deref(),
-            ),
         };
-        patch(differs, "accessModes", json!(spec.access_modes));
-        patch(
-            changes.compare("volume_mode", Some(&live.volume_mode), spec.volume_mode.as_ref()),
-            "volumeMode",
-            json!(spec.volume_mode),
-        );
-        patch(
-            changes.compare(
+        patch(differs, "accessModes", json!(declared));
+        for (name, field, live, declared) in [
+            ("volume_mode", "volumeMode", json!(live.volume_mode), json!(spec.volume_mode)),
+            (
                 "storage_class",
-                Some(&live.storage_class_name),
-                spec.storage_class.as_ref(),
+                "storageClassName",
+                json!(live.storage_class_name),
+                json!(spec.storage_class),
             ),
-            "storageClassName",
-            json!(spec.storage_class),
-        );
-        let policy = Some(&live.persistent_volume_reclaim_policy);
-        patch(
-            changes.compare("reclaim_policy", policy, spec.reclaim_policy.as_ref()),
-            "persistentVolumeReclaimPolicy",
-            json!(spec.reclaim_policy),
-        );
+            (
+                "reclaim_policy",
+                "persistentVolumeReclaimPolicy",
+                json!(self.policy()),
+                json!(spec.reclaim_policy),
+            ),
+        ] {
+            let differs =
+                !declared.is_null() && changes.compare(name, Some(&live), Some(&declared));
+            patch(differs, field, declared);
+        }
         let own = self.beyond_read_only(&live.mount_options);
         let declared = spec.mount_options.as_ref().map(|options| self.beyond_read_only(options));
         changes.compare("mount_options", Some(&own), declared.as_ref());
@@ -250,7 +255,10 @@ impl Volume {
         patch(*options != live.mount_options, "mountOptions", json!(options));
 
         let (held, reserved) = (self.claim(), spec.reservation());
-        if let Some(reserved) = reserved.filter(|reserved| *reserved != held) {
+        // A claim that took an unreserved volume is no reservation to lift.
+        let is_taken = self.object.annotation(BOUND_BY_CONTROLLER).is_some()
+            && self.phase.as_deref() != Some("Released");
+        if let Some(reserved) = reserved.filter(|it| *it != held && (it.is_some() || !is_taken)) {
             let shown = |claim: &Option<Reference>| claim.as_ref().map(Reference::to_string);
             changes.0.push(Change::new("claim", shown(&held), shown(&reserved)));
             let fresh = reserved.map(|claim| json!({ "namespace": claim.namespace, "name": claim.name, "uid": null, "resourceVersion": null }));
@@ -261,10 +269,8 @@ impl Volume {
             .as_ref()
             .map_or_else(|| json!({}), |labels| self.compare_labels(context, labels, changes));
         let mut patch = json!({ "metadata": metadata, "spec": fields });
-        let marking = self.marks().declared(
-            context,
-            DeclarationFacts { covers_ownerless: true, ..DeclarationFacts::default() },
-        );
+        let facts = DeclarationFacts { covers_ownerless: true, ..DeclarationFacts::default() };
+        let marking = self.marks().declared(context, facts);
         json_patch::merge(&mut patch, &marking.patch());
         changes.0.extend(marking.changes);
         patch
@@ -283,16 +289,14 @@ impl Volume {
             earlier.into_iter().map(|key| (key, None)).collect();
         labels.extend(declared.iter().map(|(key, value)| (key.as_str(), Some(value))));
         labels.retain(|key, value| live.get(*key) != *value);
-        changes.0.extend(
-            labels
-                .iter()
-                .map(|(key, value)| Change::new(format!("labels.{key}"), live.get(*key), value)),
-        );
+        for (key, value) in &labels {
+            changes.0.push(Change::new(format!("labels.{key}"), live.get(*key), value));
+        }
         json!({ "labels": labels, "annotations": { labels_annotation(context.owner()): label_keys(declared) } })
     }
 
     pub fn marks(&self) -> Marks {
-        Marks::of(&VOLUMES, &self.object)
+        Marks::of(&self.object)
     }
 
     /// The keys of the labels that an owner last declared.
@@ -372,10 +376,7 @@ pub fn build(context: &Context<'_>, name: &str, spec: &Spec) -> Value {
             "claimRef": spec.reservation(),
         },
     });
-    // Merging drops the nulls.
-    let mut volume = Value::Null;
-    json_patch::merge(&mut volume, &declared);
-    let facts = DeclarationFacts { is_new: true, ..DeclarationFacts::default() };
-    Marks::none(&VOLUMES.key(None, name)).declared(context, facts).put(&mut volume, |_| true);
+    let mut volume = tree::without_nulls(declared);
+    Marks::put_new(context, &VOLUMES.key(None, name), &mut volume);
     volume
 }

@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::backends::kubernetes::api::kinds::{KINDS, Kind};
-use crate::backends::kubernetes::api::object::Object;
-use crate::backends::kubernetes::api::tree::{self, Path};
+use crate::backends::kubernetes::api::tree::{self, Path, text};
+use crate::backends::kubernetes::api::{KINDS, Kind, Object};
 use crate::model::{Error, Result, did_you_mean};
 
 const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
@@ -50,10 +49,6 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     tree::items(list).iter()
 }
 
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().into()
-}
-
 /// The list under `key`, made if need be.
 fn list_mut<'a>(parent: &'a mut Value, key: &str) -> Option<&'a mut Vec<Value>> {
     parent.as_object_mut()?.entry(key).or_insert_with(|| json!([])).as_array_mut()
@@ -65,7 +60,7 @@ impl Workload {
     }
 
     pub fn parse(kind: &Kind, object: &Object) -> Result<Self> {
-        let (whole, path) = (object.parse::<Value>()?, kind.rules.pod_spec.unwrap_or_default());
+        let (whole, path) = (object.value()?, kind.rules.pod_spec.unwrap_or_default());
         let pod_spec = tree::get(&whole, path).cloned().unwrap_or_default();
         Ok(Self {
             path,
@@ -78,8 +73,7 @@ impl Workload {
 
     /// The workload whose template this one is a copy of, as `Deployment web`.
     pub fn controller(&self) -> Option<String> {
-        let owners = &self.object.metadata().owner_references;
-        let owner = owners.iter().find(|owner| owner.controller == Some(true))?;
+        let owner = self.object.controller()?;
         let mut kinds = Self::kinds().map(|kind| &kind.collection);
         let is_workload =
             kinds.any(|it| owner.kind == it.kind && owner.api_version == it.api_version);

@@ -30,7 +30,7 @@ struct Section {
 }
 
 /// A cluster and a user.
-pub struct Found {
+pub struct Access {
     pub cluster: Cluster,
     pub user: User,
     /// Where they came from.
@@ -39,7 +39,7 @@ pub struct Found {
     pub ambiguity: Option<Error>,
 }
 
-pub fn find(target: &Target) -> Result<Found> {
+pub fn find(target: &Target) -> Result<Access> {
     let section: Section = target.section()?.unwrap_or_default();
     let invalid = |problem: &str| Err(Error::settings(problem).during(&target.origin));
     if [section.kubeconfig.is_some(), section.server.is_some(), section.in_cluster]
@@ -52,7 +52,7 @@ pub fn find(target: &Target) -> Result<Found> {
     }
     if section.server.is_some() {
         let (cluster, user) = section.into_entries(target);
-        return Ok(Found { cluster, user, origin: target.origin.clone(), ambiguity: None });
+        return Ok(Access { cluster, user, origin: target.origin.clone(), ambiguity: None });
     }
     if section.has_connection_details() {
         return invalid("tokens and TLS settings need `server` beside them");
@@ -90,7 +90,7 @@ pub fn find(target: &Target) -> Result<Found> {
         (cluster.server, user) =
             (Some(format!("http://{host}")).into(), user.without_credentials());
     }
-    Ok(Found { cluster, user, origin, ambiguity })
+    Ok(Access { cluster, user, origin, ambiguity })
 }
 
 /// Whether a kubeconfig or a service account is there to be used without a target.
@@ -126,7 +126,7 @@ fn default_paths(target: &Target) -> Result<Vec<PathBuf>> {
     }
 }
 
-fn in_cluster() -> Result<Found> {
+fn in_cluster() -> Result<Access> {
     let origin = "the pod's service account";
     let [host, port] = ["KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"].map(|name| {
         variable(name).ok_or_else(|| Error::settings(format!("{name} is not set")).during(origin))
@@ -139,7 +139,7 @@ fn in_cluster() -> Result<Found> {
         ..Cluster::default()
     };
     let user = User { token_file: file("token"), ..User::default() };
-    Ok(Found { cluster, user, origin: origin.into(), ambiguity: None })
+    Ok(Access { cluster, user, origin: origin.into(), ambiguity: None })
 }
 
 impl Section {

@@ -7,5 +7,5 @@ mod oidc;
 mod plugin;
 mod transport;
 
-pub use config::{Found, find, has_defaults};
+pub use config::{Access, find, has_defaults};
 pub use transport::KubeTransport;

@@ -3,111 +3,89 @@
 mod along;
 mod own;
 
+use itertools::Itertools;
+
 use self::along::of_dependent;
-pub use self::own::DATA;
-use self::own::{beyond_content, content};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName};
-use crate::backends::kubernetes::api::object::{CLAIMS, Collection, NAMESPACES, Object};
-use crate::backends::kubernetes::cluster::dependents::{self, Dependent, Dependents, Gap};
+use self::own::{beyond_content, content, late_entries};
+use crate::backends::kubernetes::api::{BuiltIn, CLAIMS, Context, NAMESPACES, Object, Propagation};
+use crate::backends::kubernetes::cluster::dependents::{self, Dependents, Gap};
 use crate::backends::kubernetes::cluster::{storage, users};
-use crate::model::{ErrorKind, Key, Loss, LossKind, Result};
+use crate::model::{Error, ErrorKind, Loss, LossKind, Plan, Result, enumerate};
 
-#[derive(Default)]
-pub struct Impact {
-    pub losses: Vec<Loss>,
-    pub cascade: Vec<Key>,
-    /// The other owners of what it owns.
-    pub co_owners: Vec<Key>,
-    /// What a replacement leaves without an owner.
-    pub orphans: Vec<Key>,
-}
+pub use self::own::DATA;
 
-pub async fn of_removal(
-    context: &Context<'_>,
-    collection: &Collection,
-    object: &Object,
-) -> Result<Impact> {
-    let mut losses = beyond_content(context, collection, object).await?;
-    losses.extend(content(collection, object)?);
-    losses.extend(users::losses(context, collection, object).await?);
-    let dependents = dependents::of(context, collection, object).await?;
-    impact(context, collection, object, losses, dependents).await
+/// The deletion of an object, which has to be sent with the plan's propagation.
+pub async fn of_removal(context: &Context<'_>, object: &Object) -> Result<Plan<Propagation>> {
+    let mut losses = beyond_content(context, object).await?;
+    losses.extend(content(object)?);
+    losses.extend(users::losses(context, object).await?);
+    with_dependents(context, object, losses, dependents::of(context, object).await?).await
 }
 
 /// A replacement keeps the object's name, its content and what it owns.
-pub async fn of_replacement(
-    context: &Context<'_>,
-    collection: &Collection,
-    object: &Object,
-) -> Result<Impact> {
-    let mut losses = beyond_content(context, collection, object).await?;
-    if *collection == CLAIMS {
-        losses.extend(users::losses(context, collection, object).await?);
+pub async fn of_replacement(context: &Context<'_>, object: &Object) -> Result<Plan<Propagation>> {
+    let mut losses = beyond_content(context, object).await?;
+    losses.extend(late_entries(object)?);
+    if object.is(&CLAIMS) {
+        losses.extend(users::losses(context, object).await?);
     }
-    let Dependents { going, mut gaps, .. } = dependents::of(context, collection, object).await?;
-    gaps.retain(|_| is_container(collection));
-    let (going, mut owned): (Vec<_>, Vec<_>) =
-        going.into_iter().partition(|_| is_container(collection));
-    owned.retain(|it| {
-        it.object.metadata().owner_references.iter().any(|owner| owner.uid == object.metadata().uid)
-    });
-    let impact = impact(
-        context,
-        collection,
-        object,
-        losses,
-        Dependents { going, gaps, co_owners: Vec::new() },
-    )
-    .await?;
-    Ok(Impact { orphans: owned.into_iter().map(|it| it.key).collect(), ..impact })
+    let dependents = dependents::of(context, object).await?;
+    if is_container(object) {
+        return with_dependents(context, object, losses, dependents).await;
+    }
+    let owned = dependents.going.iter().map(|it| &it.object);
+    let orphans =
+        owned.filter(|it| it.metadata().owner_references.iter().any(|it| it.uid == object.uid()));
+    let orphans = Vec::from_iter(orphans.map(|it| it.identity().to_string()));
+    let step = enumerate("leave without an owner the object", orphans.iter().map(String::as_str));
+    let plan = with_dependents(context, object, losses, Dependents::default()).await?;
+    Ok(Plan { steps: Vec::from_iter(step), ..plan })
 }
 
-fn is_container(collection: &Collection) -> bool {
-    matches!(collection.built_in(), BuiltIn::Namespace | BuiltIn::CustomResourceDefinition)
+fn is_container(object: &Object) -> bool {
+    matches!(object.built_in(), BuiltIn::Namespace | BuiltIn::CustomResourceDefinition)
 }
 
-async fn impact(
+async fn with_dependents(
     context: &Context<'_>,
-    collection: &Collection,
     object: &Object,
-    mut losses: Vec<Loss>,
-    Dependents { going, co_owners, gaps }: Dependents,
-) -> Result<Impact> {
-    let mut cascade = Vec::from_iter(going.iter().map(|it| it.key.clone()));
-    let everything =
-        going.iter().map(|it| (&it.collection, &it.object)).chain([(collection, object)]);
-    for (_, claim) in everything.filter(|(kind, _)| **kind == CLAIMS) {
-        cascade.extend(storage::reclaimed_volume(context, claim).await?);
+    losses: Vec<Loss>,
+    dependents: Dependents,
+) -> Result<Plan<Propagation>> {
+    let Dependents { going, co_owners, gaps, propagation } = dependents;
+    let cascade = going.iter().map(|it| it.object.identity()).collect();
+    let mut plan = Plan { cascade, follows: co_owners, ..Plan::new(propagation, losses) };
+    for claim in going.iter().map(|it| &it.object).chain([object]).filter(|it| it.is(&CLAIMS)) {
+        plan.cascade.extend(storage::reclaimed_volume(context, claim).await?);
     }
     for dependent in &going {
-        let Dependent { key, is_contained, owners, .. } = dependent;
         // What a container holds can also go with its owner, which may be removed first.
-        let cleared_by = || owners.iter().filter(|_| *is_contained).chain([key]).cloned();
-        let lost = of_dependent(context, collection, dependent).await?;
-        losses.extend(lost.into_iter().map(|loss| loss.cleared_by(cleared_by())));
+        let mut keys = if dependent.is_contained { dependent.owners.clone() } else { Vec::new() };
+        keys.push(dependent.object.identity());
+        let lost = of_dependent(context, object, dependent).await?;
+        plan.losses.extend(lost.into_iter().map(|loss| loss.cleared_by(keys.clone())));
     }
-    let own = collection.identity_of(object);
-    losses.retain(|loss| {
-        !(matches!(loss.kind, LossKind::InUse | LossKind::Rollout)
-            && loss.cleared_by.contains(&own))
-    });
+    let own = object.identity();
+    plan.losses.retain(|loss| !(loss.kind.is_use() && loss.cleared_by.contains(&own)));
 
-    let kind = KindName::of(collection);
-    let owns_little =
-        !kind.is_custom() && kind.rules().pod_spec.is_none() && !is_container(collection);
-    for Gap { error, matters, service } in gaps {
-        let doubt = match *collection == NAMESPACES {
-            true => format!("Tautline can't see all that it holds: {}", error.message),
-            false => format!("what depends on it can't be seen: {}", error.message),
-        };
-        match (matters, owns_little && error.kind == ErrorKind::Denied) {
-            (false, _) => context
-                .warnings
-                .add(format!("something may go unseen with a removal: {}", error.message)),
-            (true, true) => losses.push(Loss::new(LossKind::Denied, doubt)),
-            (true, false) => losses.push(Loss::unseen(doubt).cleared_by(service)),
-        }
+    // One denial speaks for the rest, of which there may be hundreds.
+    let cause = |it: &Gap| (it.error.kind != ErrorKind::Denied).then(|| it.error.message.clone());
+    let gaps = gaps.into_iter().unique_by(|it| (it.matters, cause(it)));
+    Ok(plan.losing(gaps.filter_map(|gap| unseen(context, object, gap))))
+}
+
+fn unseen(context: &Context<'_>, object: &Object, gap: Gap) -> Option<Loss> {
+    let (Gap { error: Error { kind, message, .. }, matters, service }, own) = (gap, object.kind());
+    if !matters {
+        context.warnings.add(format!("something may go unseen with a removal: {message}"));
+        return None;
     }
-    Ok(Impact { losses, cascade, co_owners, orphans: Vec::new() })
+    let doubt = match object.is(&NAMESPACES) {
+        true => format!("Tautline can't see all that it holds: {message}"),
+        false => format!("what depends on it can't be seen: {message}"),
+    };
+    let owns_little = !own.is_custom() && own.rules().pod_spec.is_none() && !is_container(object);
+    let kind =
+        if owns_little && kind == ErrorKind::Denied { LossKind::Denied } else { LossKind::Unseen };
+    Some(Loss::new(kind, doubt).cleared_by(service))
 }

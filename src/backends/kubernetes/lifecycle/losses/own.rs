@@ -1,12 +1,10 @@
 //! What an object has to lose in itself.
 
-use k8s_openapi::api::apps::v1::StatefulSet;
 use serde_json::{Value, json};
 
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::{BuiltIn, KindName, group_of};
-use crate::backends::kubernetes::api::object::{Collection, Metadata, Object};
-use crate::backends::kubernetes::api::tree;
+use crate::backends::kubernetes::api::{
+    BuiltIn, Context, KindName, Metadata, Object, SECRETS, tree,
+};
 use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::ownership::fields::Fields;
 use crate::backends::kubernetes::ownership::managers::Managers;
@@ -26,98 +24,73 @@ pub const TOKEN: &str = "kubernetes.io/service-account-token";
 const COLLECTORS: [&str; 2] = ["foregroundDeletion", "orphan"];
 
 /// What is lost even if the object is made again as it was.
-pub async fn beyond_content(
-    context: &Context<'_>,
-    collection: &Collection,
-    object: &Object,
-) -> Result<Vec<Loss>> {
-    let losses = match collection.built_in() {
+pub async fn beyond_content(context: &Context<'_>, object: &Object) -> Result<Vec<Loss>> {
+    let operated = Loss::own_data("its operator may destroy what it manages, by the finalizer");
+    let losses = match object.built_in() {
         BuiltIn::PersistentVolume => storage::of_volume_removal(context, object).await,
         BuiltIn::PersistentVolumeClaim => storage::of_claim_removal(context, object).await,
-        _ if is_snapshot(collection) => {
-            Ok(vec![Loss::own_data("it is a snapshot, which holds data")])
-        }
-        _ => {
-            let loss = |name| {
-                Loss::own_data("its operator may destroy what it manages, by the finalizer")
-                    .of(name)
-            };
-            Ok(operators_finalizers(collection, object).map(loss).collect())
-        }
+        _ if is_snapshot(object) => Ok(vec![Loss::own_data("it is a snapshot, which holds data")]),
+        BuiltIn::Other => Ok(finalizers(object).map(|name| operated.clone().of(name)).collect()),
+        _ => Ok(Vec::new()),
     };
-    losses.or_else(|error| match error.kind {
-        ErrorKind::Denied => {
-            Ok(vec![Loss::unseen(format!("what depends on it can't be seen: {}", error.message))])
-        }
-        _ => Err(error),
-    })
+    let unseen = |cause| Loss::unseen(format!("what depends on it can't be seen: {cause}"));
+    match losses {
+        Err(error) if error.kind == ErrorKind::Denied => Ok(vec![unseen(error.message)]),
+        losses => losses,
+    }
 }
 
-pub fn is_snapshot(collection: &Collection) -> bool {
-    group_of(&collection.api_version).ends_with("snapshot.storage.k8s.io")
-        && !collection.kind.ends_with("Class")
+/// A replacement saves the entries before the deletion, but a finalizer keeps the old ones open to writes.
+pub fn late_entries(object: &Object) -> Result<Option<Loss>> {
+    let is_open = object.collection().is_bulky() && object.value()?["immutable"] != true;
+    let loss = Loss::unseen("it would lose what is written while it waits for the finalizer");
+    Ok(finalizers(object).find(|_| is_open).map(|name| loss.of(name)))
 }
 
-pub fn operators_finalizers<'a>(
-    collection: &Collection,
-    object: &'a Object,
-) -> impl Iterator<Item = &'a String> {
-    let is_operated = collection.built_in() == BuiltIn::Other;
-    object
-        .metadata()
-        .finalizers
-        .iter()
-        .filter(move |it| is_operated && !COLLECTORS.contains(&it.as_str()))
+pub fn is_snapshot(object: &Object) -> bool {
+    let KindName { group, kind, .. } = object.kind();
+    group.ends_with("snapshot.storage.k8s.io") && !kind.ends_with("Class")
+}
+
+/// Those of some controller or operator.
+pub fn finalizers(object: &Object) -> impl Iterator<Item = &String> {
+    object.metadata().finalizers.iter().filter(|it| !COLLECTORS.contains(&it.as_str()))
 }
 
 /// What no declaration could write again, of all that the object itself says.
-pub fn content(collection: &Collection, object: &Object) -> Result<Vec<Loss>> {
-    let whole: Value = object.parse()?;
-    let (managers, mut losses) = (Managers::of(&whole, None), Vec::new());
-    match collection.built_in() {
-        BuiltIn::Secret if whole["type"] == TOKEN => {}
-        kind @ (BuiltIn::Secret | BuiltIn::ConfigMap) => {
-            let ours = managers.by_tautline();
-            let entries =
-                Vec::from_iter(DATA.iter().flat_map(|field| {
-                    tree::entries(&whole[field]).map(move |(key, _)| [*field, key])
-                }));
-            let Metadata { labels, annotations, .. } = object.metadata();
-            let is_injected = INJECTIONS
-                .iter()
-                .any(|key| labels.contains_key(*key) || annotations.contains_key(*key));
-            let theirs = entries.iter().filter(|path| {
-                ours.at(*path).is_none() && !(is_injected && path[1].ends_with(".crt"))
-            });
-            losses.extend(
-                theirs.map(|[_, key]| Loss::own_data("it holds someone else's key").of(key)),
-            );
-            if kind == BuiltIn::Secret && !entries.is_empty() {
-                losses.push(Loss::new(
-                    LossKind::SecretValue,
-                    "it may have the only copy of its values",
-                ));
-            }
-        }
+pub fn content(object: &Object) -> Result<Vec<Loss>> {
+    let whole = object.value()?;
+    let managers = Managers::of(&whole, None);
+    let loss = match object.built_in() {
+        BuiltIn::Secret if whole["type"] == TOKEN => None,
+        BuiltIn::Secret | BuiltIn::ConfigMap => return Ok(entries(object, &whole, &managers)),
         BuiltIn::StatefulSet => {
-            let spec = object.parse::<StatefulSet>()?.spec.unwrap_or_default();
-            let policy =
-                spec.persistent_volume_claim_retention_policy.and_then(|it| it.when_deleted);
-            if spec.volume_claim_templates.is_some_and(|all| !all.is_empty())
-                && policy.as_deref() == Some("Delete")
-            {
-                losses.push(Loss::foreign("its claims would be deleted with it"));
-            }
+            let spec = &whole["spec"];
+            let has_claims = !tree::items(&spec["volumeClaimTemplates"]).is_empty();
+            (has_claims && spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete")
+                .then(|| Loss::foreign("its claims would be deleted with it"))
         }
-        BuiltIn::Node => losses.push(Loss::own_data("it is a node")),
-        _ if KindName::of(collection).is_custom()
-            && says_something(&strangers_content(&managers).part_of(&whole)) =>
-        {
-            losses.push(Loss::own_data("someone else has written a part of its spec"));
-        }
-        _ => {}
-    }
-    Ok(losses)
+        BuiltIn::Node => Some(Loss::own_data("it is a node")),
+        _ if !object.kind().is_custom() => None,
+        _ => says_something(&strangers_content(&managers).part_of(&whole))
+            .then(|| Loss::own_data("someone else has written a part of its spec")),
+    };
+    Ok(Vec::from_iter(loss))
+}
+
+fn entries(object: &Object, whole: &Value, managers: &Managers) -> Vec<Loss> {
+    let (Metadata { labels, annotations, .. }, ours) = (object.metadata(), managers.by_tautline());
+    let is_injected =
+        labels.keys().chain(annotations.keys()).any(|key| INJECTIONS.contains(&&**key));
+    let paths = |field: &'static str| {
+        tree::entries(&whole[field]).map(move |(key, _)| [field, key.as_str()])
+    };
+    let all = Vec::from_iter(DATA.into_iter().flat_map(paths));
+    let theirs =
+        all.iter().filter(|it| ours.at(*it).is_none() && !(is_injected && it[1].ends_with(".crt")));
+    let values = Loss::new(LossKind::SecretValue, "it may have the only copy of its values");
+    let theirs = theirs.map(|[_, key]| Loss::own_data("it holds someone else's key").of(key));
+    theirs.chain(Some(values).filter(|_| object.is(&SECRETS) && !all.is_empty())).collect()
 }
 
 pub fn strangers_content(managers: &Managers) -> Fields {

@@ -1,101 +1,74 @@
 //! The part of a replacement that can still be called off: its checks, its record, and the deletion.
 
+use itertools::Itertools;
 use serde_json::Value;
 
-use super::journal::{self, Carrier, Journal, Record};
-use super::{Committed, fence, interim, policy_patch, trial};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{Collection, Object, VOLUMES};
-use crate::backends::kubernetes::api::requests::{self, Propagation};
+use super::finish::Committed;
+use super::journal::{Journal, Record};
+use super::{Strategy, fence, interim, policy_patch, trial};
+use crate::backends::kubernetes::api::{Context, Object, Propagation, VOLUMES};
 use crate::backends::kubernetes::cluster::storage::{self, Binding, RETAIN};
-use crate::backends::kubernetes::lifecycle::removal;
-use crate::model::{Error, ErrorKind, Loss, Result, Warnings};
+use crate::backends::kubernetes::lifecycle::live::Live;
+use crate::model::{Error, ErrorKind, Loss, NO_LOSS, Plan, Result, unless};
 use crate::support::wait::{self, Progress};
 
 /// A replacement whose writes have passed their dry runs.
 pub struct Planned {
-    collection: Collection,
-    old: Object,
+    /// Its journal is that of an earlier attempt, which stopped before the deletion.
+    old: Live,
     record: Record,
     /// `None` if the declaration says all that the new object has, so that nothing needs saving.
-    carrier: Option<Carrier>,
-    /// The journal of an earlier attempt that stopped before the deletion.
-    earlier: Option<Journal>,
-    /// Why the record can't be saved, though it should be.
-    pub loss: Option<Loss>,
+    journal: Option<Journal>,
 }
 
 impl Planned {
     /// Sends each write as a dry run, before anything is touched. `record` holds the new object.
     pub async fn plan(
         context: &Context<'_>,
-        collection: &Collection,
-        old: &Object,
+        old: Live,
         record: Record,
         is_saved: bool,
-        earlier: Option<&Journal>,
-    ) -> Result<Self> {
-        let (collection, old, earlier) = (collection.clone(), old.clone(), earlier.cloned());
-        let mut planned = Self { collection, old, record, carrier: None, earlier, loss: None };
-        let Self { collection, old, record, .. } = &planned;
-        let last = record.object.clone();
-        let first = if is_saved { interim(collection, &last) } else { last.clone() };
-        for object in std::iter::once(&first).chain((first != last).then_some(&last)) {
-            let tried = trial::creation(context, collection, old, object).await;
-            tried.and_then(|it| it.map_err(|rejection| rejection.error)).map_err(|error| {
-                let noun = if *collection == VOLUMES { "volume" } else { "object" };
-                error.during(format!("checking the new {noun}"))
-            })?;
+    ) -> Result<Plan<Self>> {
+        let (object, mut plan) =
+            (old.object.clone(), Plan::new(Self { old, record, journal: None }, NO_LOSS));
+        let (planned, is_volume) = (&mut plan.write, object.is(&VOLUMES));
+        let last = Object::new(object.collection(), &planned.record.object)?;
+        let first = if is_saved { interim(&last)? } else { last.clone() };
+        for new in [first.value()?, last.value()?].iter().dedup() {
+            let step =
+                if is_volume { "checking the new volume" } else { "checking the new object" };
+            let tried = trial::creation(context, &object, new).await;
+            tried.and_then(|it| it.map_err(|it| it.error)).map_err(|error| error.during(step))?;
         }
         if is_saved {
-            match planned.choose_carrier(context).await {
-                Ok(carrier) => planned.carrier = Some(carrier),
-                Err(error)
-                    if is_refusal(&error)
-                        && planned.collection != VOLUMES
-                        && planned.earlier.is_none() =>
-                {
-                    planned.loss = Some(Loss::own_data(format!(
-                        "a crash halfway would lose it, as {}",
-                        error.message
-                    )));
+            match planned.choose_journal(context).await {
+                Ok(journal) => planned.journal = Some(journal),
+                Err(error) if is_refusal(&error) && !is_volume && planned.old.journal.is_none() => {
+                    let clause = format!("a crash halfway would lose it, as {}", error.message);
+                    plan.losses.push(Loss::own_data(clause));
                 }
                 Err(error) => return Err(error),
             }
         }
-        if let Some(patch) = planned.retention(&planned.old)?.or_else(|| planned.fence()) {
-            let request = requests::merge_patch(&planned.collection, &planned.old, patch);
+        if let Some(patch) = retention(&object)?.or_else(|| planned.fence()) {
+            // A conflict comes after all checks have passed.
             let tried =
-                context.client.write(&requests::dry_run(request), &Warnings::default()).await;
-            if let Err(error) = tried.map(drop).or_else(ignore_conflict) {
-                return Err(error.during("checking the change to the old one"));
-            }
+                unless(ErrorKind::Conflict, object.patch(patch).quiet().check(context).await);
+            tried.map_err(|error| error.during("checking the change to the old one"))?;
         }
-        removal::try_deletion(context, &planned.collection, &planned.old, Propagation::Orphan)
-            .await?;
-        Ok(planned)
+        object.check_deletion(context, Propagation::Orphan).await?;
+        Ok(plan)
     }
 
-    async fn choose_carrier(&self, context: &Context<'_>) -> Result<Carrier> {
+    async fn choose_journal(&self, context: &Context<'_>) -> Result<Journal> {
         let mut first_error = None;
-        for carrier in self.record.carriers(&self.collection, &self.old)? {
-            let tried = async {
-                let request = requests::dry_run(carrier.creation());
-                let created = context.client.write(&request, &Warnings::default()).await;
-                created.map(drop).or_else(ignore_conflict)?;
-                let saved = Object::new(&carrier.body)?;
-                removal::try_deletion(context, carrier.collection, &saved, Propagation::Background)
-                    .await?;
-                journal::check_findable(context, &carrier).await
-            };
-            match tried.await {
-                Ok(()) => return Ok(carrier),
-                Err(error) if is_refusal(&error) => {
-                    let step = format!("it has to be saved in {} first", carrier.description());
-                    first_error.get_or_insert(error.during(step));
-                }
-                Err(error) => return Err(error),
+        for journal in self.record.journals(&self.old.object)? {
+            let Err(error) = journal.check(context).await else { return Ok(journal) };
+            if !is_refusal(&error) {
+                return Err(error);
             }
+            first_error
+                .get_or_insert(error.during(format!("it has to be saved in {journal} first")));
         }
         Err(first_error.unwrap_or_else(|| Error::refused("it can't be saved anywhere")))
     }
@@ -103,27 +76,16 @@ impl Planned {
     /// The patch that comes before the record. It leads from an object to its record, and it keeps whoever saved an
     /// earlier record from deleting the object.
     fn fence(&self) -> Option<Value> {
-        let is_needed = if self.collection == VOLUMES {
-            self.earlier.is_some()
-        } else {
-            self.carrier.is_some()
-        };
-        is_needed.then(|| fence(&self.collection, &self.old))
-    }
-
-    /// The patch that makes a volume safe to delete. It comes after the record, which has the old policy.
-    fn retention(&self, old: &Object) -> Result<Option<Value>> {
-        Ok((self.collection == VOLUMES && storage::reclaim_policy(old)? != RETAIN)
-            .then(|| policy_patch(RETAIN)))
+        let journal = if self.old.object.is(&VOLUMES) { &self.old.journal } else { &self.journal };
+        journal.as_ref().map(|_| fence(&self.old.object))
     }
 
     /// The steps to show the user. `creation` describes how the new object is made.
     pub fn steps(&self, creation: Vec<String>, claim: Option<&Binding>) -> Vec<String> {
-        let save =
-            self.carrier.iter().map(|carrier| format!("save it in {}", carrier.description()));
-        if self.collection != VOLUMES {
+        let save = self.journal.iter().map(|journal| format!("save it in {journal}"));
+        if !self.old.object.is(&VOLUMES) {
             let delete = "delete the old object, and wait until it is gone".into();
-            let end = self.carrier.iter().map(|_| "delete the saved copy".into());
+            let end = self.journal.iter().map(|_| "delete the saved copy".into());
             let check = std::iter::once("have the server check the new object".into());
             return check.chain(save).chain([delete]).chain(creation).chain(end).collect();
         }
@@ -139,79 +101,70 @@ impl Planned {
     }
 
     /// Saves the record, and deletes the old object.
-    pub async fn begin(self, context: &Context<'_>) -> Result<Committed> {
-        let mut old = self.old.clone();
-        self.patch(context, &mut old, self.fence()).await?;
-        let journal = match &self.carrier {
-            Some(carrier) => {
-                Some(carrier.save(context, &self.record, self.earlier.as_ref()).await?)
+    pub async fn begin(
+        mut self,
+        context: &Context<'_>,
+        strategy: &impl Strategy,
+    ) -> Result<Committed> {
+        let mut old = self.old.object.clone();
+        amend(context, &mut old, self.fence()).await?;
+        if let Some(journal) = &mut self.journal {
+            // While the old object stands, an earlier record can safely go.
+            if let Some(earlier) = &self.old.journal {
+                earlier.remove(context).await?;
             }
-            None => None,
+            journal.carrier = journal.carrier.creation().send(context).await?;
+        }
+        let deleted = async {
+            if let Some(journal) = &self.journal {
+                strategy.confirm(context, &old, journal).await?;
+            }
+            delete(context, &mut old).await
         };
-        match (self.delete(context, &mut old).await, journal) {
-            (Ok(()), journal) => {
-                Ok(Committed { collection: self.collection, record: self.record, journal })
-            }
+        match (deleted.await, self.journal) {
+            (Ok(()), journal) => Committed::new(&old, self.record, journal),
             (Err(error), Some(journal)) if error.kind == ErrorKind::Conflict => {
                 // Another run may have replaced the object, and would then never look for this record.
-                let policy = self.record.old_policy.as_ref();
-                if policy.is_none() || policy == Some(&storage::reclaim_policy(&old)?) {
+                let policy = self.record.old_policy;
+                if policy.is_none() || policy == Some(storage::reclaim_policy(&old)?) {
                     journal.remove(context).await?;
                 }
                 Err(error)
             }
-            (Err(error), Some(journal)) if error.kind != ErrorKind::Uncertain => {
-                Err(error.during(format!(
-                    "the old one stands, and the new one is saved in {}, but",
-                    journal.description()
-                )))
-            }
+            (Err(error), Some(journal)) if error.kind != ErrorKind::Uncertain => Err(error
+                .during(format!("the old one stands, and the new one is saved in {journal}, but"))),
             (Err(error), _) => Err(error),
         }
     }
+}
 
-    async fn patch(
-        &self,
-        context: &Context<'_>,
-        old: &mut Object,
-        patch: Option<Value>,
-    ) -> Result<()> {
-        if let Some(request) =
-            patch.map(|patch| requests::merge_patch(&self.collection, old, patch))
-        {
-            // The old object's warnings are of no use now.
-            *old = context.client.write(&request, &Warnings::default()).await?;
-        }
-        Ok(())
+/// The patch that makes a volume safe to delete. It comes after the record, which has the old policy.
+fn retention(old: &Object) -> Result<Option<Value>> {
+    Ok((old.is(&VOLUMES) && storage::reclaim_policy(old)? != RETAIN).then(|| policy_patch(RETAIN)))
+}
+
+async fn amend(context: &Context<'_>, old: &mut Object, patch: Option<Value>) -> Result<()> {
+    if let Some(patch) = patch {
+        // The old object's warnings are of no use now.
+        *old = old.patch(patch).quiet().send(context).await?;
     }
+    Ok(())
+}
 
-    async fn delete(&self, context: &Context<'_>, old: &mut Object) -> Result<()> {
-        self.patch(context, old, self.retention(old)?).await?;
-        let (request, old) = (requests::delete(&self.collection, old, Propagation::Orphan), &*old);
-        let Err(error) = context.client.remove(&request, context.warnings).await else {
-            return Ok(());
-        };
-        // Without a journal, the engine couldn't tell this deletion from anyone else's.
-        wait::recover(error, context.timeout, || async {
-            let now = context.client.get(&self.collection, old.namespace(), old.name()).await?;
-            Ok(
-                match now.is_some_and(|now| {
-                    now.metadata().uid == old.metadata().uid && !now.is_terminating()
-                }) {
-                    true => Progress::Waiting("it is still there".into()),
-                    false => Progress::Done(()),
-                },
-            )
+async fn delete(context: &Context<'_>, old: &mut Object) -> Result<()> {
+    amend(context, old, retention(old)?).await?;
+    let Err(error) = old.delete(context, Propagation::Orphan).await else { return Ok(()) };
+    let (old, stands) = (&*old, |now: Object| now.uid() == old.uid() && !now.is_terminating());
+    // Without a journal, the engine couldn't tell this deletion from anyone else's.
+    let look = async || {
+        Ok(match context.client.reread(old).await?.is_some_and(stands) {
+            true => Progress::Waiting("it is still there".into()),
+            false => Progress::Done(()),
         })
-        .await
-    }
+    };
+    wait::recover(error, context.timeout, look).await
 }
 
 fn is_refusal(error: &Error) -> bool {
     matches!(error.kind, ErrorKind::Rejected | ErrorKind::Denied)
-}
-
-/// In a dry run, a conflict comes after all checks have passed.
-fn ignore_conflict(error: Error) -> Result<()> {
-    if error.kind == ErrorKind::Conflict { Ok(()) } else { Err(error) }
 }

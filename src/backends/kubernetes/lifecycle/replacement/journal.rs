@@ -5,6 +5,7 @@
 //! record is kept in a Secret, since the object may itself be one. The formats are stored on users'
 //! servers: see `docs/replacing.md`.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,14 +15,13 @@ use k8s_openapi::api::core::v1::Secret;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{Collection, Object, SECRETS, VOLUMES};
-use crate::backends::kubernetes::api::requests;
-use crate::backends::kubernetes::cluster::view::{self, Filter, Table};
+use crate::backends::kubernetes::api::{
+    Collection, Context, Filter, Object, Place, Propagation, SECRETS, VOLUMES, tree,
+};
+use crate::backends::kubernetes::cluster::view::{self, Table};
 use crate::backends::kubernetes::lifecycle::removal;
-use crate::model::{Change, Error, Result, short_hash, unless_denied};
+use crate::model::{Change, Error, ErrorKind, Key, Result, short_hash, unless, unless_denied};
 use crate::support::cache::Age;
-use crate::transport::http::Request;
 
 const PREFIX: &str = "tautline-replacing-";
 /// The placeholder volume's annotation, and the Secret's type.
@@ -39,7 +39,7 @@ const LONGEST_NAME: usize = 253;
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    format: u32,
+    pub(super) format: u32,
     /// Tells the old object from the new.
     pub old_uid: String,
     /// A volume's policy before it was set to Retain, in case the replacement is called off.
@@ -55,50 +55,40 @@ pub struct Record {
     pub is_forced: bool,
 }
 
-/// An object that would hold a record.
-pub struct Carrier {
-    pub collection: &'static Collection,
-    pub body: Value,
-}
-
 impl Record {
     pub fn new(old: &Object, old_policy: Option<String>, object: Value) -> Self {
-        let old_uid = old.metadata().uid.clone();
-        Self {
-            format: FORMAT,
-            old_uid,
-            old_policy,
-            object,
-            managed_fields: Value::Null,
-            is_forced: false,
-        }
+        let (old_uid, managed_fields) = (old.uid().into(), Value::Null);
+        Self { format: FORMAT, old_uid, old_policy, object, managed_fields, is_forced: false }
     }
 
-    /// The objects that could hold this record, best first. Each is tried without the object's labels,
+    /// The ways to save this record, best first. Each is tried without the object's labels,
     /// which selectors might match, and then with them, as an admission policy may demand labels.
-    pub fn carriers(&self, collection: &Collection, old: &Object) -> Result<Vec<Carrier>> {
-        let plain = match *collection == VOLUMES {
-            true => vec![self.placeholder(old.name())?],
-            false => places(old.namespace()).map(|it| self.secret(collection, old, it)).collect(),
+    pub fn journals(&self, old: &Object) -> Result<Vec<Journal>> {
+        let plain = match old.is(&VOLUMES) {
+            true => vec![self.placeholder(old.name())],
+            false => places(old.namespace()).map(|it| self.secret(old, it)).collect(),
         };
         let labels = json!({ "metadata": { "labels": self.object["metadata"]["labels"] } });
-        let both = plain.into_iter().flat_map(|Carrier { collection, body }| {
-            let mut labelled = body.clone();
-            json_patch::merge(&mut labelled, &labels);
-            let labelled = (labelled != body).then_some(labelled);
-            std::iter::once(body).chain(labelled).map(move |body| Carrier { collection, body })
-        });
-        Ok(both.collect())
+        let mut carriers = Vec::new();
+        for carrier in plain {
+            let (labelled, carrier) = (carrier.clone()?.patched(&labels)?, carrier?);
+            carriers.push(carrier);
+            carriers.extend(Some(labelled).filter(|it| !it.metadata().labels.is_empty()));
+        }
+        let record = Arc::new(self.clone());
+        Ok(carriers
+            .into_iter()
+            .map(|carrier| Journal { carrier, record: record.clone() })
+            .collect())
     }
 
-    fn placeholder(&self, volume: &str) -> Result<Carrier> {
-        let name = placeholder_name(volume)
-            .ok_or_else(|| Error::refused("its name is too long for a replacement's record"))?;
-        let mut record = json!(self);
-        if let Some(fields) = record.as_object_mut() {
-            let object = fields.shift_remove("object");
-            fields.extend(object.map(|object| ("volume".into(), object)));
+    fn placeholder(&self, volume: &str) -> Result<Object> {
+        let (name, mut record) = (placeholder_name(volume), json!(self));
+        if name.len() > LONGEST_NAME {
+            return Err(Error::refused("its name is too long for a replacement's record"));
         }
+        tree::take(&mut record, &["object"]);
+        tree::set(&mut record, &["volume"], self.object.clone());
         let body = json!({
             "apiVersion": "v1",
             "kind": "PersistentVolume",
@@ -112,117 +102,65 @@ impl Record {
                 "csi": { "driver": "replacing.tautline.invalid", "volumeHandle": volume },
             },
         });
-        Ok(Carrier { collection: &VOLUMES, body })
+        Object::new(&VOLUMES, &body)
     }
 
-    fn secret(&self, collection: &Collection, old: &Object, namespace: &str) -> Carrier {
-        let name = secret_name(collection, old.namespace(), old.name());
+    fn secret(&self, old: &Object, namespace: &str) -> Result<Object> {
         let body = json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": { "name": name, "namespace": namespace },
+            "metadata": { "name": secret_name(&old.key()), "namespace": namespace },
             "type": RECORD,
             "data": { "record": BASE64_STANDARD.encode(json!(self).to_string()) },
         });
-        Carrier { collection: &SECRETS, body }
+        Object::new(&SECRETS, &body)
     }
 }
 
-impl Carrier {
-    fn namespace(&self) -> Option<&str> {
-        self.body["metadata"]["namespace"].as_str()
-    }
-
-    pub fn description(&self) -> String {
-        describe(
-            self.collection,
-            self.namespace(),
-            self.body["metadata"]["name"].as_str().unwrap_or_default(),
-        )
-    }
-
-    pub fn creation(&self) -> Request {
-        requests::create(self.collection, self.namespace(), &self.body)
-    }
-
-    /// Stores the record, after removing an `earlier` one. That is safe while the old object stands.
-    pub async fn save(
-        &self,
-        context: &Context<'_>,
-        record: &Record,
-        earlier: Option<&Journal>,
-    ) -> Result<Journal> {
-        if let Some(earlier) = earlier {
-            earlier.remove(context).await?;
-        }
-        let carrier = context.client.write(&self.creation(), context.warnings).await?;
-        Ok(Journal { collection: self.collection, carrier, record: record.clone().into() })
-    }
-}
-
-/// A record on the server.
+/// A record, and the object that holds it on the server, or is to.
 #[derive(Clone)]
 pub struct Journal {
-    collection: &'static Collection,
-    carrier: Object,
+    pub carrier: Object,
     pub record: Arc<Record>,
 }
 
-/// The name of a volume's placeholder, unless that would be too long.
-pub fn placeholder_name(volume: &str) -> Option<String> {
-    Some(format!("{PREFIX}{volume}")).filter(|name| name.len() <= LONGEST_NAME)
+pub fn placeholder_name(volume: &str) -> String {
+    format!("{PREFIX}{volume}")
 }
 
 /// The name of the volume that `object` is the placeholder of.
 pub fn subject(object: &Object) -> Option<&str> {
-    object
-        .name()
-        .strip_prefix(PREFIX)
-        .filter(|_| object.metadata().annotations.contains_key(RECORD))
+    object.name().strip_prefix(PREFIX).filter(|_| object.annotation(RECORD).is_some())
 }
 
 /// The name of an object's record, which is also the value of its [`MARK`].
-pub fn secret_name(collection: &Collection, namespace: Option<&str>, name: &str) -> String {
-    format!("{PREFIX}{}", short_hash(&collection.key(namespace, name).to_string(), 10))
+pub fn secret_name(object: &Key) -> String {
+    format!("{PREFIX}{}", short_hash(&object.to_string(), 10))
 }
 
 /// Whether an object is part of a replacement whose record is, or was, a Secret.
-pub fn is_marked(collection: &Collection, object: &Object) -> bool {
-    let mark = object.metadata().annotations.get(MARK);
-    mark.is_some_and(|mark| *mark == secret_name(collection, object.namespace(), object.name()))
+pub fn is_marked(object: &Object) -> bool {
+    object.annotation(MARK).is_some_and(|mark| mark == secret_name(&object.key()))
 }
 
 pub fn is_fenced(object: &Object) -> bool {
-    object.metadata().annotations.contains_key(FENCE)
+    object.annotation(FENCE).is_some()
 }
 
 fn places(namespace: Option<&str>) -> impl Iterator<Item = &str> {
     namespace.filter(|it| *it != FALLBACK_NAMESPACE).into_iter().chain([FALLBACK_NAMESPACE])
 }
 
-fn describe(collection: &Collection, namespace: Option<&str>, name: &str) -> String {
-    match namespace {
-        Some(_) => collection.key(namespace, name).to_string(),
-        None => format!("the placeholder volume {name}"),
+fn describe(carrier: &Object) -> String {
+    match carrier.is(&VOLUMES) {
+        true => format!("the placeholder volume {}", carrier.name()),
+        false => carrier.key().to_string(),
     }
 }
 
 /// One list serves all the objects that are missing from a namespace.
 async fn secrets(context: &Context<'_>, namespace: &str, age: Age) -> Result<Table> {
-    view::list(
-        context,
-        &SECRETS,
-        Some(namespace),
-        Filter::Field(&format!("type={RECORD}"), |_| false),
-        age,
-    )
-    .await
-}
-
-/// Fails if the credentials may not list the carrier, as the next run then couldn't find the record.
-pub async fn check_findable(context: &Context<'_>, carrier: &Carrier) -> Result<()> {
-    let Some(namespace) = carrier.namespace() else { return Ok(()) };
-    secrets(context, namespace, Age::Any).await.map(drop)
+    view::list(context, &SECRETS, Some(namespace), Filter::Typed(RECORD), age).await
 }
 
 impl Journal {
@@ -231,73 +169,47 @@ impl Journal {
     pub async fn find(
         context: &Context<'_>,
         collection: &Collection,
-        (namespace, name): (Option<&str>, &str),
+        (namespace, name): Place<'_>,
         live: Option<&Object>,
         read_at: Instant,
     ) -> Result<Option<Self>> {
         if *collection == VOLUMES {
-            let Some(name) = placeholder_name(name) else { return Ok(None) };
-            let carrier = context.client.get(&VOLUMES, None, &name).await?;
-            return carrier
-                .filter(|it| subject(it).is_some())
-                .as_ref()
-                .map(Self::of_volume)
-                .transpose();
+            let carrier = context.client.get(&VOLUMES, None, &placeholder_name(name)).await?;
+            return Self::of_placeholder(carrier.as_ref());
         }
-        if live.is_some_and(|live| !is_marked(collection, live)) {
-            return Ok(None);
-        }
-        for place in places(namespace) {
-            let secret = secret_name(collection, namespace, name);
+        for place in places(namespace).filter(|_| live.is_none_or(is_marked)) {
+            let key = SECRETS.identity(Some(place), &secret_name(&collection.key(namespace, name)));
             // Credentials that may not list here are never used to save a record here.
             let listed = unless_denied(secrets(context, place, Age::Since(read_at)).await)?;
-            if let Some(carrier) =
-                listed.and_then(|all| all.get(&SECRETS.identity(Some(place), &secret)))
-            {
-                let data = carrier.parse::<Secret>()?.data.unwrap_or_default();
-                let text = data.get("record").map(|bytes| bytes.0.as_slice());
-                return Self::parse(&SECRETS, &carrier, text, name).map(Some);
+            if let Some(carrier) = listed.and_then(|all| all.get(&key)) {
+                let text = carrier.parse::<Secret>()?.data.unwrap_or_default().remove("record");
+                return Self::parse(&carrier, &text.unwrap_or_default().0, name).map(Some);
             }
         }
         Ok(None)
     }
 
-    /// The journal in a placeholder volume.
-    pub fn of_volume(carrier: &Object) -> Result<Self> {
-        let text = carrier.metadata().annotations.get(RECORD).map(String::as_bytes);
-        Self::parse(&VOLUMES, carrier, text, subject(carrier).unwrap_or_default())
+    /// The journal in a volume, if that is a placeholder.
+    pub fn of_placeholder(volume: Option<&Object>) -> Result<Option<Self>> {
+        let parse =
+            |it: &Object| Some(Self::parse(it, it.annotation(RECORD)?.as_bytes(), subject(it)?));
+        volume.and_then(parse).transpose()
     }
 
-    fn parse(
-        collection: &'static Collection,
-        carrier: &Object,
-        text: Option<&[u8]>,
-        subject: &str,
-    ) -> Result<Self> {
-        let record = text.and_then(|text| serde_json::from_slice::<Record>(text).ok());
-        let record =
-            record.filter(|it| it.format == FORMAT && it.object["metadata"]["name"] == subject);
-        let journal =
-            record.map(|it| Self { collection, carrier: carrier.clone(), record: it.into() });
-        journal.ok_or_else(|| {
-            let carrier = describe(collection, carrier.namespace(), carrier.name());
-            Error::refused(format!("{carrier} holds an unfinished replacement that can't be read"))
+    fn parse(carrier: &Object, text: &[u8], subject: &str) -> Result<Self> {
+        let is_ours = |it: &Record| it.format == FORMAT && it.object["metadata"]["name"] == subject;
+        let record = serde_json::from_slice(text).ok().filter(is_ours).ok_or_else(|| {
+            let holder = describe(carrier);
+            Error::refused(format!("{holder} holds an unfinished replacement that can't be read"))
                 .hint("Finish it with the version of Tautline that began it")
-        })
-    }
-
-    pub fn description(&self) -> String {
-        describe(self.collection, self.carrier.namespace(), self.carrier.name())
+        })?;
+        Ok(Self { carrier: carrier.clone(), record: record.into() })
     }
 
     /// Whether the old object was deleted, so that the replacement can no longer be called off.
     pub fn is_committed(&self, live: &Object) -> bool {
         // A later object with a fence is on its own way to being replaced, and this record is a leftover.
-        if live.metadata().uid == self.record.old_uid {
-            live.is_terminating()
-        } else {
-            !is_fenced(live)
-        }
+        if live.uid() == self.record.old_uid { live.is_terminating() } else { !is_fenced(live) }
     }
 
     /// The change that says what becomes of an interrupted replacement.
@@ -305,7 +217,24 @@ impl Journal {
         Change::resumption("replacement", "interrupted", outcome)
     }
 
+    /// Fails unless the credentials may save it, remove it, and list it as the next run would have to.
+    pub async fn check(&self, context: &Context<'_>) -> Result<()> {
+        // A conflict comes after all checks have passed.
+        unless(ErrorKind::Conflict, self.carrier.creation().quiet().check(context).await)?;
+        self.carrier.check_deletion(context, Propagation::Background).await?;
+        if let Some(namespace) = self.carrier.namespace() {
+            secrets(context, namespace, Age::Any).await?;
+        }
+        Ok(())
+    }
+
     pub async fn remove(&self, context: &Context<'_>) -> Result<()> {
-        removal::discard(context, self.collection, &self.carrier).await
+        removal::discard(context, &self.carrier).await
+    }
+}
+
+impl fmt::Display for Journal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&describe(&self.carrier))
     }
 }

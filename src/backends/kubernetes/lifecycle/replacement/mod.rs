@@ -15,40 +15,31 @@ pub mod journal;
 pub mod trial;
 
 pub use self::begin::Planned;
-pub use self::finish::Committed;
-pub use self::journal::{Journal, Record};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
+use self::finish::Committed;
 use self::journal::{FENCE, MARK};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::object::{Collection, Object, VOLUMES};
-use crate::backends::kubernetes::api::{rejection, requests, tree};
+use super::live::Live;
+use crate::backends::kubernetes::api::{Context, Object, VOLUMES, tree};
 use crate::backends::kubernetes::cluster::storage::{self, RETAIN};
-use crate::backends::kubernetes::cluster::view;
 use crate::model::{NO_LOSS, Plan, Result};
-use crate::transport::http::Request;
+
+pub use self::journal::{Journal, Record};
 
 /// What a type adds to the steps that all replacements share.
 #[async_trait]
 pub trait Strategy: Sync {
+    /// Runs once the record is saved. A conflict calls the replacement off.
+    async fn confirm(&self, context: &Context<'_>, old: &Object, journal: &Journal) -> Result<()>;
+
     /// Runs once the old object is gone.
-    async fn prepare(&self, _context: &Context<'_>, _record: &Record) -> Result<()> {
+    async fn prepare(&self, _context: &Context<'_>, _new: &Object) -> Result<()> {
         Ok(())
     }
 
-    /// A request that makes the new object in its final form, if it has no more than its declaration says.
-    fn direct_creation(&self, _context: &Context<'_>, _record: &Record) -> Option<Request> {
-        None
-    }
-
     /// Runs once the new object exists.
-    async fn settle(
-        &self,
-        _context: &Context<'_>,
-        _record: &Record,
-        new: Object,
-    ) -> Result<Object> {
+    async fn settle(&self, _: &Context<'_>, _: &Record, new: Object) -> Result<Object> {
         Ok(new)
     }
 }
@@ -57,103 +48,78 @@ pub trait Strategy: Sync {
 pub enum Replacement {
     Begin(Planned),
     Finish(Committed),
-    CallOff(Collection, Object, Option<Journal>),
+    CallOff(Live),
 }
 
 impl Replacement {
     /// The plan for an object whose replacement stopped before the deletion, or left only its marks behind.
-    pub fn call_off(
-        collection: &Collection,
-        object: &Object,
-        journal: Option<&Journal>,
-    ) -> Option<Plan<Self>> {
-        let outcome = if journal.is_some() {
-            "called off"
-        } else {
-            unmarking(collection, object).and(Some("cleared away"))?
-        };
-        let plan =
-            Plan::new(Self::CallOff(collection.clone(), object.clone(), journal.cloned()), NO_LOSS);
-        Some(Plan {
-            changes: vec![Journal::change(outcome)],
-            projection: view::projection(object),
-            ..plan
-        })
+    pub fn call_off(live: &Live) -> Option<Plan<Self>> {
+        let leftover = unmarking(&live.object).and(Some("cleared away"));
+        let changes =
+            vec![Journal::change(live.journal.as_ref().and(Some("called off")).or(leftover)?)];
+        let projection = live.object.projection();
+        Some(Plan { changes, projection, ..Plan::new(Self::CallOff(live.clone()), NO_LOSS) })
+    }
+
+    /// The plan that finishes a committed replacement, with `object` as the new one.
+    pub fn finish(live: &Live, journal: &Journal, object: Value) -> Result<Plan<Self>> {
+        let record = Record { object, ..Record::clone(&journal.record) };
+        let write = Self::Finish(Committed::new(&live.object, record, Some(journal.clone()))?);
+        Ok(Plan { changes: vec![Journal::change("finished")], ..Plan::new(write, NO_LOSS) })
     }
 
     pub async fn apply(self, context: &Context<'_>, strategy: &impl Strategy) -> Result<Object> {
         match self {
-            Self::Begin(planned) => planned.begin(context).await?.finish(context, strategy).await,
-            Self::Finish(committed) => committed.finish(context, strategy).await,
-            Self::CallOff(collection, object, journal) => {
-                call_off(context, &collection, object, journal).await
+            Self::Begin(planned) => {
+                planned.begin(context, strategy).await?.finish(context, strategy).await
             }
+            Self::Finish(committed) => committed.finish(context, strategy).await,
+            Self::CallOff(live) => call_off(context, live).await,
         }
     }
 }
 
-async fn call_off(
-    context: &Context<'_>,
-    collection: &Collection,
-    mut object: Object,
-    journal: Option<Journal>,
-) -> Result<Object> {
-    let send = async |object: &Object, patch| {
-        rejection::send(context, &requests::merge_patch(collection, object, patch)).await
-    };
+async fn call_off(context: &Context<'_>, Live { mut object, journal }: Live) -> Result<Object> {
     if let Some(journal) = journal {
-        let mut patch = fence(collection, &object);
-        if let Some(policy) = journal.record.old_policy.as_deref().map(policy_patch) {
-            let mut restored = object.parse()?;
-            json_patch::merge(&mut restored, &policy);
-            // Its claim may have gone meanwhile, and then only Retain keeps its data.
-            if storage::of_volume_write(context, Some(&object), &Object::new(&restored)?)
+        let mut patch = fence(&object);
+        // Its claim may have gone meanwhile, and then only Retain keeps its data.
+        if let Some(policy) = journal.record.old_policy.as_deref().map(policy_patch)
+            && storage::of_volume_write(context, Some(&object), &object.patched(&policy)?)
                 .await?
                 .is_empty()
-            {
-                json_patch::merge(&mut patch, &policy);
-            }
+        {
+            json_patch::merge(&mut patch, &policy);
         }
-        object = send(&object, patch).await?;
+        object = object.patch(patch).send(context).await?;
         journal.remove(context).await?;
     }
-    match unmarking(collection, &object) {
-        Some(patch) => send(&object, patch).await,
+    match unmarking(&object) {
+        Some(patch) => object.patch(patch).send(context).await,
         None => Ok(object),
     }
 }
 
 /// A patch that always changes an object, so that a deletion which was planned earlier fails.
-fn fence(collection: &Collection, object: &Object) -> Value {
-    let mut annotations = json!({ FENCE: format!("{:016x}", fastrand::u64(..)) });
-    if *collection != VOLUMES {
-        tree::set(
-            &mut annotations,
-            &[MARK],
-            journal::secret_name(collection, object.namespace(), object.name()).into(),
-        );
-    }
-    json!({ "metadata": { "annotations": annotations } })
+fn fence(object: &Object) -> Value {
+    let mut patch = if object.is(&VOLUMES) { json!({}) } else { marking(object) };
+    let attempt = format!("{:016x}", fastrand::u64(..));
+    tree::set(&mut patch, &["metadata", "annotations", FENCE], attempt.into());
+    patch
+}
+
+fn marking(object: &Object) -> Value {
+    json!({ "metadata": { "annotations": { MARK: journal::secret_name(&object.key()) } } })
 }
 
 /// The patch that takes a replacement's marks off an object, if it has any.
-fn unmarking(collection: &Collection, object: &Object) -> Option<Value> {
-    (journal::is_marked(collection, object) || journal::is_fenced(object))
+fn unmarking(object: &Object) -> Option<Value> {
+    (journal::is_marked(object) || journal::is_fenced(object))
         .then(|| json!({ "metadata": { "annotations": { MARK: null, FENCE: null } } }))
 }
 
 /// The new object as it is first created. A volume is retained until its claim is seen bound again.
-fn interim(collection: &Collection, object: &Value) -> Value {
-    let text = |key: &str| object["metadata"][key].as_str();
-    let mark =
-        || journal::secret_name(collection, text("namespace"), text("name").unwrap_or_default());
-    let patch = match *collection == VOLUMES {
-        true => policy_patch(RETAIN),
-        false => json!({ "metadata": { "annotations": { MARK: mark() } } }),
-    };
-    let mut interim = object.clone();
-    json_patch::merge(&mut interim, &patch);
-    interim
+fn interim(new: &Object) -> Result<Object> {
+    new.patched(&if new.is(&VOLUMES) { policy_patch(RETAIN) } else { marking(new) })
 }
 
 pub fn policy_patch(policy: &str) -> Value {

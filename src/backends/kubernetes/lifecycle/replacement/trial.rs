@@ -2,11 +2,7 @@
 
 use serde_json::Value;
 
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::BuiltIn;
-use crate::backends::kubernetes::api::object::{Collection, Object};
-use crate::backends::kubernetes::api::rejection::{self, Validated};
-use crate::backends::kubernetes::api::{requests, tree};
+use crate::backends::kubernetes::api::{BuiltIn, Context, Object, Validated, tree};
 use crate::model::{Error, ErrorKind, Result};
 use crate::support::quantity;
 
@@ -21,19 +17,13 @@ const METERED: [&str; 5] = [
 
 /// Whether the server would create `new` once `old` is gone. The server checks the name last, so a conflict
 /// means that all else is in order.
-pub async fn creation(
-    context: &Context<'_>,
-    collection: &Collection,
-    old: &Object,
-    new: &Value,
-) -> Result<Validated<()>> {
+pub async fn creation(context: &Context<'_>, old: &Object, new: &Value) -> Result<Validated<()>> {
     let (before, mut trial) = (old.parse()?, new.clone());
-    if collection.built_in() == BuiltIn::Service {
+    if old.built_in() == BuiltIn::Service {
         omit_allocations(&before, &mut trial);
     }
-    let request =
-        requests::create(collection, old.namespace(), &trial).query("fieldValidation", "Strict");
-    match rejection::submit(context, &requests::dry_run(request)).await {
+    match Object::new(old.collection(), &trial)?.creation().strict().dry_run().submit(context).await
+    {
         Err(error) if error.kind == ErrorKind::Conflict => Ok(Ok(())),
         Err(error) if has_room_without_old(&error) && is_metered_alike(&before, new) => Ok(Ok(())),
         tried => tried.map(|validated| validated.map(drop)),

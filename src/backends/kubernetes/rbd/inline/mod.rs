@@ -2,7 +2,6 @@
 
 mod plan;
 
-use std::collections::HashMap;
 use std::fmt;
 
 use async_trait::async_trait;
@@ -11,19 +10,17 @@ use serde::Deserialize;
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Spec};
 use super::workload::{self, Mount, Workload};
-use super::{advise, credentials, usage};
+use super::{advise, credentials, race, usage};
 use crate::backends::kubernetes::Client;
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::kinds::Kind;
-use crate::backends::kubernetes::api::object::{KUBERNETES, NAMESPACES, Object};
-use crate::backends::kubernetes::api::{names, requests};
+use crate::backends::kubernetes::api::{
+    Context, Filter, KUBERNETES, Kind, Mutation, NAMESPACES, Object, names, tree,
+};
 use crate::backends::kubernetes::cluster::view;
 use crate::model::{
     Capabilities, Descriptor, Effect, Ensure, Error, Export, Found, Key, Listing, Owned, Ownership,
     Relations, ResourceType, Result, Transition, Verdict,
 };
 use crate::support::rbd::{self, Image};
-use crate::transport::http::Request;
 
 pub struct InlineSource;
 
@@ -35,9 +32,8 @@ pub struct Wanted {
 
 /// A patch to the workload.
 pub struct Write {
-    request: Request,
-    /// False under noop for a workload that is itself still to be written.
-    can_be_tried: bool,
+    old: Object,
+    request: Mutation,
 }
 
 #[async_trait]
@@ -117,11 +113,9 @@ impl ResourceType for InlineSource {
     }
 
     async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {
-        if !write.can_be_tried {
-            return Ok(());
-        }
-        let request = requests::dry_run(write.request.clone());
-        advise(context, context.client.write(&request, context.warnings).await).map(drop)
+        // The workload itself may still have to be written.
+        let is_pending = context.ledger.simulated(&write.old.identity()).is_some();
+        if is_pending { Ok(()) } else { advise(context, write.request.check(context).await) }
     }
 
     async fn apply(
@@ -130,8 +124,8 @@ impl ResourceType for InlineSource {
         wanted: &Wanted,
         write: Write,
     ) -> Result<Found<Inline>> {
-        let workload =
-            advise(context, context.client.write(&write.request, context.warnings).await)?;
+        let workload = advise(context, write.request.send(context).await)?;
+        let workload = race::confirm(context, Some(&write.old), workload).await?;
         Inline::find(&wanted.address, &workload).map(Found::from)
     }
 }
@@ -267,20 +261,21 @@ impl Inline {
     }
 
     /// The inline volumes of a workload, unless it is a copy of another's template.
-    pub fn all_in(kind: &'static Kind, object: &Object) -> Result<Vec<Self>> {
+    pub fn all_in(object: &Object) -> Result<Vec<Self>> {
+        let Some(kind) = Workload::kinds().find(|kind| object.is(&kind.collection)) else {
+            return Ok(Vec::new());
+        };
         let workload = Workload::parse(kind, object)?;
         let entries = workload
             .volumes()
             .filter(|it| it.get("rbd").is_some() && workload.controller().is_none());
-        let found = entries.filter_map(|entry| entry["name"].as_str()).map(|volume| {
-            let (namespace, workload) = (object.namespace().unwrap_or_default(), object.name());
-            let address = Address {
-                namespace: namespace.into(),
-                kind,
-                workload: workload.into(),
-                volume: volume.into(),
-            };
-            Self::find(&address, object)
+        let found = entries.map(|entry| {
+            let (namespace, workload) =
+                (object.namespace().unwrap_or_default().into(), object.name().into());
+            Self::find(
+                &Address { namespace, kind, workload, volume: tree::text(&entry["name"]) },
+                object,
+            )
         });
         found.filter_map(Result::transpose).collect()
     }
@@ -309,10 +304,8 @@ async fn read_many(context: &Context<'_>, addresses: &[&Address]) -> Result<Vec<
             .map(|address| (Some(address.namespace.as_str()), address.workload.as_str()))
             .collect();
         let listed = context.client.list_for(&kind.collection, &names).await?.unwrap_or_default();
-        let by_name: HashMap<_, _> =
-            listed.iter().map(|it| ((it.namespace(), it.name()), it)).collect();
-        for ((slot, address), name) in slots.into_iter().zip(of_kind).zip(&names) {
-            if let Some(object) = by_name.get(name) {
+        for (slot, address) in slots.into_iter().zip(of_kind) {
+            if let Some(object) = listed.get(&address.workload_key()) {
                 *slot = Inline::find(address, object).map_or(Found::Unknown, Found::from);
             }
         }
@@ -326,11 +319,11 @@ pub async fn list(context: &Context<'_>) -> Result<Vec<Inline>> {
     for kind in Workload::kinds() {
         let objects = context
             .client
-            .list(&kind.collection, None)
+            .list(&kind.collection, None, Filter::All)
             .await
             .map_err(|error| error.during("looking for inline volumes"))?;
         for object in objects {
-            volumes.extend(Inline::all_in(kind, &object)?);
+            volumes.extend(Inline::all_in(&object)?);
         }
     }
     Ok(volumes)

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Address, Inline, Write};
-use crate::backends::kubernetes::api::client::Context;
-use crate::backends::kubernetes::api::requests;
+use crate::backends::kubernetes::api::Context;
 use crate::backends::kubernetes::rbd::backing::Backing;
-use crate::backends::kubernetes::rbd::census::{self, Reservations};
 use crate::backends::kubernetes::rbd::source::Source;
 use crate::backends::kubernetes::rbd::spec::Spec;
 use crate::backends::kubernetes::rbd::usage::ImageRequirements;
+use crate::backends::kubernetes::rbd::volume_index::{Reservations, VolumeIndex};
 use crate::backends::kubernetes::rbd::workload::{Mount, Workload};
 use crate::model::{Change, Changes, Error, Loss, Plan, Projection, Result, Transition, Verdict};
 
@@ -21,10 +20,9 @@ pub async fn plan(
     spec: &Spec,
     transition: Transition<'_, Inline>,
 ) -> Result<Verdict<Write>> {
-    let mut reservations = Reservations::default();
-    let mut projection = None;
-    let mut changes = Changes::default();
-    let mut losses = Vec::new();
+    let (title, mut reservations) = (address.to_string(), Reservations::default());
+    let (others, mut changes) = (VolumeIndex::beside(context, &title), Changes::default());
+    let (mut projection, mut losses) = (None, Vec::new());
     let edited = match transition {
         Transition::Create => {
             let source = Source::declared(spec)?;
@@ -38,7 +36,9 @@ pub async fn plan(
                 source,
             };
             demand(&new.source).check_live(context).await?;
-            claim_image(context, address, &new.source, &mut reservations).await?;
+            if !new.source.read_only {
+                others.claim_image(&new.source.image(), &mut reservations).await?;
+            }
             edit(&new, spec, &mut Changes::default())?
         }
         Transition::Update(live) | Transition::Replace(live) => {
@@ -48,8 +48,9 @@ pub async fn plan(
                 Some(_) => demand(&source).check_live(context).await?,
                 None => demand(&source).check_declared(context)?,
             }
-            if live.source.read_only || !live.source.image().matches(&source.image()) {
-                claim_image(context, address, &source, &mut reservations).await?;
+            let wrote_it = !live.source.read_only && live.source.image().matches(&source.image());
+            if !source.read_only && !wrote_it {
+                others.claim_image(&source.image(), &mut reservations).await?;
             }
             projection = Some(Arc::new(source) as Projection);
             let mut edited = edit(live, spec, &mut changes)?;
@@ -90,38 +91,13 @@ pub async fn plan(
         return Err(Error::refused(format!("{controller} controls this workload"))
             .hint("Declare the volume on that one"));
     }
-    let request = requests::merge_patch_as(
-        &address.manager(context.owner()),
-        &address.kind.collection,
-        &edited.object,
-        edited.patch(),
-    );
-    let can_be_tried = context.ledger.simulated(&address.workload_key()).is_none();
-    let mut plan = Plan {
-        changes: changes.0,
-        projection,
-        ..Plan::new(Write { request, can_be_tried }, losses)
-    };
-    reservations.add_to(&mut plan);
-    Ok(plan.into())
+    let request = edited.object.patch(edited.patch()).by(address.manager(context.owner()));
+    let plan = Plan::new(Write { old: edited.object, request }, losses);
+    Ok(reservations.added_to(Plan { changes: changes.0, projection, ..plan }).into())
 }
 
 fn demand(source: &Source) -> ImageRequirements {
     ImageRequirements::new(&Backing { source: source.clone(), csi: None }, None)
-}
-
-async fn claim_image(
-    context: &Context<'_>,
-    address: &Address,
-    source: &Source,
-    reservations: &mut Reservations,
-) -> Result<()> {
-    match source.read_only {
-        true => Ok(()),
-        false => {
-            census::claim_image(context, &address.to_string(), &source.image(), reservations).await
-        }
-    }
 }
 
 /// The workload with the declared source and mount.

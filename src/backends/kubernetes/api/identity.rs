@@ -1,9 +1,14 @@
 //! Which object a declaration means, worked out without a server.
 
-use crate::backends::kubernetes::api::kinds::{DEFAULT_NAMESPACE, KindName};
-use crate::backends::kubernetes::api::names;
-use crate::backends::kubernetes::api::object::{Collection, Object};
+use serde_json::{Value, json};
+
+use super::kinds::{DEFAULT_NAMESPACE, KindName};
+use super::object::Object;
+use super::{Collection, names, tree};
 use crate::model::{Error, Key, Result};
+
+/// An object's namespace and name.
+pub type Place<'a> = (Option<&'a str>, &'a str);
 
 /// One object.
 #[derive(Clone, Debug)]
@@ -22,7 +27,7 @@ impl Identity {
             return Err(Error::at("name", format!("'{name}' is not a valid name"))
                 .hint("Write the name, or namespace/name for a kind that has namespaces"));
         }
-        let namespaced = kind.known().is_none_or(|known| known.namespaced);
+        let namespaced = kind.may_be_namespaced();
         let mut named = namespaces.iter().flatten().filter(|name| namespaced && !name.is_empty());
         let namespace = named.next().copied();
         if let Some(namespace) = namespace {
@@ -36,14 +41,24 @@ impl Identity {
         Ok(Self { kind, namespace: namespace.map(Into::into), name: name.into() })
     }
 
-    pub fn of(collection: &Collection, object: &Object) -> Self {
+    pub fn of(object: &Object) -> Self {
         let namespace = object.namespace().map(Into::into);
-        Self { kind: KindName::of(collection), namespace, name: object.name().into() }
+        Self { kind: object.kind(), namespace, name: object.name().into() }
     }
 
-    /// The namespace that holds the object, given whether its kind has any.
-    pub fn namespace_if(&self, namespaced: bool) -> Option<&str> {
-        namespaced.then(|| self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE))
+    /// Its namespace and name, given where the server keeps its kind.
+    pub fn place(&self, collection: &Collection) -> Place<'_> {
+        (collection.scope(self.namespace.as_deref().or(Some(DEFAULT_NAMESPACE))), &self.name)
+    }
+
+    /// The whole object, given its other fields.
+    pub fn object(&self, fields: &Value) -> Value {
+        let Self { kind: KindName { api_version, kind, .. }, namespace, name } = self;
+        let metadata = json!({ "name": name, "namespace": namespace });
+        let head = json!({ "apiVersion": api_version, "kind": kind, "metadata": metadata });
+        let mut object = tree::without_nulls(head);
+        tree::overlay(&mut object, fields);
+        object
     }
 
     pub fn key(&self) -> Key {
@@ -63,6 +78,6 @@ impl Identity {
 }
 
 /// The namespace and name in `namespace/name` or `name`.
-pub fn split_title(title: &str) -> (Option<&str>, &str) {
+pub fn split_title(title: &str) -> Place<'_> {
     title.split_once('/').map_or((None, title), |(namespace, name)| (Some(namespace), name))
 }

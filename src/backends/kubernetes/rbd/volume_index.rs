@@ -1,0 +1,268 @@
+//! The images and CSI handles that the cluster's other volumes use. The server lets two volumes write to
+//! one image, which corrupts it. It also lets them share a handle, which can give a pod the wrong image.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+
+use itertools::Itertools;
+
+use super::backing::Backing;
+use super::inline::{self, Address, Inline};
+use super::spec::{Driver, Reference};
+use super::volume::Volume;
+use super::workload::Workload;
+use super::{credentials, csi_config, read};
+use crate::backends::kubernetes::api::{Context, Filter, VOLUMES};
+use crate::backends::kubernetes::cluster::view::{self, Index};
+use crate::model::{
+    Error, ErrorKind, Intent, Key, Lease, Loss, Plan, Result, lock, short_hash, unless_denied,
+};
+use crate::support::cache::Age;
+use crate::support::rbd::Image;
+
+/// The RBD volumes, by `image NAME`, by handle and by Secret. A placeholder stands for the volume that it saves.
+static SOURCES: Index = Index {
+    name: "RBD sources",
+    terms: |object| {
+        let Ok(Some(volume)) = read::stood_for(object) else { return Vec::new() };
+        let keys = [volume.backing.handle(), volume.secret().as_ref().map(credentials::key_of)];
+        keys.iter().flatten().map(Key::to_string).chain([term(&volume.backing.image())]).collect()
+    },
+};
+
+/// The workloads, by `image NAME` of each inline volume.
+static INLINE: Index = Index {
+    name: "inline images",
+    terms: |it| Inline::all_in(it).iter().flatten().map(|it| term(&it.source.image())).collect(),
+};
+
+/// The pairs of volumes that may write to one image, and of which a plan has said so.
+#[derive(Default)]
+pub struct Doubts(pub Mutex<HashSet<(String, String)>>);
+
+/// The leases that a write needs, and what it would lose where a conflict couldn't be ruled out.
+#[derive(Default)]
+pub struct Reservations {
+    leases: Vec<Lease>,
+    losses: Vec<Loss>,
+}
+
+impl Reservations {
+    pub fn added_to<Write>(self, mut plan: Plan<Write>) -> Plan<Write> {
+        plan.leases.extend(self.leases);
+        plan.losing(self.losses)
+    }
+}
+
+fn term(image: &Image) -> String {
+    format!("image {}", image.name)
+}
+
+fn holder(name: &str) -> String {
+    format!("the volume '{name}'")
+}
+
+/// The cluster's volumes, other than the one with this title.
+#[derive(Clone, Copy)]
+pub struct VolumeIndex<'a> {
+    context: &'a Context<'a>,
+    name: &'a str,
+    age: Age,
+}
+
+impl<'a> VolumeIndex<'a> {
+    /// Recent enough to guard a write.
+    pub fn beside(context: &'a Context<'a>, name: &'a str) -> Self {
+        Self { context, name, age: if context.noop { Age::Any } else { Age::Recent } }
+    }
+
+    pub fn aged(self, age: Age) -> Self {
+        Self { age, ..self }
+    }
+
+    /// Those that have a term of [`SOURCES`], and pass `test` when read again.
+    async fn find(self, term: &str, test: impl Fn(&Volume) -> bool) -> Result<Vec<Volume>> {
+        let table = view::list(self.context, &VOLUMES, None, Filter::All, self.age).await;
+        let table = table.map_err(|error| error.during("looking at the other volumes"))?;
+        let mut found = Vec::new();
+        for mut other in read::recognise_all(&table.find(&SOURCES, term))? {
+            other.backing.complete_image(self.context).await?;
+            if other.name() != self.name && test(&other) {
+                found.extend(self.reread(other.name()).await?.filter(&test));
+            }
+        }
+        Ok(found)
+    }
+
+    async fn reread(self, name: &str) -> Result<Option<Volume>> {
+        match view::get(self.context, &VOLUMES, None, name).await? {
+            Some(object) => Volume::located(self.context, &object).await,
+            None if self.context.ledger.step(&VOLUMES.identity(None, name)).is_some() => Ok(None),
+            // It may be in the middle of a replacement.
+            None => read::one(self.context, name).await,
+        }
+    }
+
+    /// The PersistentVolumes that may write to an image, each with the image as it names it.
+    pub async fn writers(self, image: &Image) -> Result<Vec<(String, Image)>> {
+        let writes_it = |it: &Volume| it.is_writable() && it.backing.image().may_be(image);
+        let volumes = self.find(&term(image), writes_it).await?;
+        Ok(volumes.iter().map(|it| (it.name().into(), it.backing.image())).collect())
+    }
+
+    /// The same for inline volumes. Only a cluster that still has the in-tree driver can mount them.
+    pub async fn inline_writers(self, image: &Image) -> Result<Vec<(String, Image)>> {
+        let (mut writers, is_mountable) =
+            (Vec::new(), !csi_config::lacks_in_tree(self.context).await?);
+        for kind in Workload::kinds().filter(|_| is_mountable) {
+            let table =
+                view::list(self.context, &kind.collection, None, Filter::All, self.age).await;
+            let table = table.map_err(|error| error.during("looking for inline volumes"))?;
+            let all: Vec<_> =
+                table.find(&INLINE, &term(image)).iter().map(Inline::all_in).try_collect()?;
+            for Inline { address, .. } in
+                all.iter().flatten().filter(|it| it.source.image == image.name)
+            {
+                let written = inline::written_image(self.context, address).await?;
+                writers.extend(written.map(|it| (address.to_string(), it)));
+            }
+        }
+        writers.retain(|(other, theirs)| other != self.name && theirs.may_be(image));
+        Ok(writers)
+    }
+
+    /// Makes the volume the image's only writer, or refuses.
+    pub async fn claim_image(self, image: &Image, reservations: &mut Reservations) -> Result<()> {
+        let (lease, mut writers) = (image.lease(holder(self.name)), self.writers(image).await?);
+        match self.inline_writers(image).await {
+            Err(Error { kind: ErrorKind::Denied, message, .. }) => {
+                let doubt = format!("an inline volume may write to the image {image}: {message}");
+                reservations.losses.push(Loss::unseen(doubt));
+            }
+            inline => writers.extend(inline?),
+        }
+        for (other, theirs) in writers {
+            let Error { message, .. } = match lease.refusal(&holder(&other)) {
+                refusal if theirs.matches(image) => return Err(refusal),
+                doubt => doubt,
+            };
+            let monitors = theirs.monitors.join(" ");
+            let doubt =
+                format!("{message}, unless its monitors {monitors} are another Ceph cluster's");
+            let hint = "Name the monitors of both by their IP addresses";
+            reservations.losses.push(Loss::unseen(doubt).hint(hint));
+            lock(&self.context.memo.get::<Doubts>().0).insert((self.name.into(), other));
+        }
+        let is_inline = Address::parse(self.name).is_ok();
+        let is_mountable = !is_inline || !csi_config::lacks_in_tree(self.context).await?;
+        reservations.leases.extend(is_mountable.then_some(lease));
+        Ok(())
+    }
+
+    /// Warns of an image with the same pool and name in another Ceph cluster. A node knows a mapped image by
+    /// those two alone, so it would confuse them.
+    pub async fn warn_of_namesakes(self, image: &Image) -> Result<()> {
+        for other in self.aged(Age::Any).find(&term(image), |_| true).await? {
+            let warning =
+                namesake_warning((self.name, image), (other.name(), &other.backing.image()));
+            warning.into_iter().for_each(|it| self.context.warnings.add(it));
+        }
+        Ok(())
+    }
+
+    /// Warns of another writer to the image of a volume that stands.
+    pub async fn warn_of_second_writer(self, image: &Image) -> Result<()> {
+        let writers = unless_denied(self.aged(Age::Any).writers(image).await)?.unwrap_or_default();
+        let stays =
+            |name| self.context.ledger.intent(&VOLUMES.identity(None, name)) <= Some(Intent::Keep);
+        for (other, _) in writers.iter().filter(|(name, it)| it.matches(image) && stays(name)) {
+            let (one, other) = (self.name.min(other), self.name.max(other));
+            self.context.warnings.add(format!(
+                "volumes '{one}' and '{other}' both write to the image {image}, WHICH CORRUPTS IT. Remove one, or make it read-only"
+            ));
+        }
+        Ok(())
+    }
+
+    /// The names of those that have the handle of this backing.
+    pub async fn sharing_handle(self, backing: &Backing) -> Result<Vec<String>> {
+        let Some(handle) = backing.handle() else { return Ok(Vec::new()) };
+        let has_it = |other: &Volume| other.backing.handle().as_ref() == Some(&handle);
+        Ok(self
+            .find(&handle.to_string(), has_it)
+            .await?
+            .iter()
+            .map(|it| it.name().into())
+            .collect())
+    }
+
+    /// Takes the lease on a ceph-csi volume's handle, or refuses if another volume has that handle.
+    pub async fn claim_handle(
+        self,
+        backing: &Backing,
+        reservations: &mut Reservations,
+    ) -> Result<()> {
+        let Some(key) = backing.handle() else { return Ok(()) };
+        let conflict =
+            format!("has the handle '{}' too, so a pod could get the wrong image", key.name);
+        let hint =
+            "Declare it as a kubernetes_rbd_volume_source, which gives it a handle of its own";
+        let lease = Lease { key, facets: Vec::new(), holder: holder(self.name), conflict, hint };
+        if let Some(other) = self.sharing_handle(backing).await?.first() {
+            return Err(lease.refusal(&holder(other)));
+        }
+        if self.context.ledger.is_leased(&lease) {
+            return Err(lease.refusal("another volume of this run"));
+        }
+        reservations.leases.push(lease);
+        Ok(())
+    }
+
+    /// As [`claim_handle`](Self::claim_handle), but a static volume whose handle is taken gets another.
+    pub async fn choose_handle(self, backing: &mut Backing) -> Result<Reservations> {
+        let (name, image, mut reservations) = (self.name, backing.image(), Reservations::default());
+        match (self.claim_handle(backing, &mut reservations).await, &mut backing.csi) {
+            (Err(error), Some(csi)) if error.kind == ErrorKind::Refused && csi.is_static => {
+                // Short enough for CSI's limit of 128 bytes.
+                let hash =
+                    short_hash(&format!("{name} {} {image} {}", csi.cluster_id, csi.handle), 6);
+                csi.handle = format!("tautline-{name:.64}-{hash}");
+                self.claim_handle(backing, &mut reservations).await?;
+            }
+            (claimed, _) => claimed?,
+        }
+        Ok(reservations)
+    }
+
+    /// The name of one that uses this Secret under the other driver.
+    pub async fn under_other_driver(
+        self,
+        own: Driver,
+        secret: &Reference,
+    ) -> Result<Option<String>> {
+        let clashes =
+            |it: &Volume| it.backing.driver() != own && it.secret().as_ref() == Some(secret);
+        let others = self.find(&credentials::key_of(secret).to_string(), clashes).await?;
+        Ok(others.first().map(|other| other.name().into()))
+    }
+}
+
+pub fn namesake_warning(
+    (one, image): (&str, &Image),
+    (other, theirs): (&str, &Image),
+) -> Option<String> {
+    (image.is_namesake_of(theirs) && image.shares_no_monitor_with(theirs)).then(|| {
+        format!(
+            "volumes '{one}' and '{other}' both name an image {image}, with no monitor in common. If those are two \
+             Ceph clusters, keep their pods on different nodes: a node would take one image for the other"
+        )
+    })
+}
+
+pub fn shared_handle_warning(names: &[String], handle: &str) -> String {
+    format!(
+        "volumes '{}' have the same handle '{handle}', so A POD MAY READ AND WRITE THE WRONG IMAGE. \
+         Stop their pods, and apply one of them with replace => true",
+        names.join("' and '")
+    )
+}
