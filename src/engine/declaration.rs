@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::LINK_NAMES;
+use super::links::listed;
 use crate::model::{
     Attributes, Descriptor, Ensure, Error, Result, Role, Secrets, check_owner, sensitive,
 };
@@ -20,7 +21,7 @@ const TARGET_SEPARATOR: &str = "//";
 const INHERITED: [&str; 4] = ["owner", "force", "replace", "timeout"];
 
 /// One declared resource, not yet checked.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Declaration {
     #[serde(rename = "type")]
     pub type_name: String,
@@ -43,14 +44,7 @@ pub struct Declaration {
 
 impl Declaration {
     pub fn new(type_name: &str, title: impl Into<String>, attributes: Attributes) -> Self {
-        Self {
-            type_name: type_name.into(),
-            title: title.into(),
-            attributes,
-            purge: false,
-            partial: false,
-            defaults: Attributes::new(),
-        }
+        Self { type_name: type_name.into(), title: title.into(), attributes, ..Self::default() }
     }
 
     /// Takes the entries of a hash that aren't null as [`defaults`](Self::defaults).
@@ -92,12 +86,7 @@ impl Declaration {
     pub fn reversed(mut self) -> Self {
         let mut take = |names: [&str; 2]| {
             let values = names.into_iter().filter_map(|name| self.attributes.shift_remove(name));
-            let listed = values.flat_map(|value| match value {
-                Value::Array(references) => references,
-                Value::Null => Vec::new(),
-                one => vec![one],
-            });
-            listed.collect::<Value>()
+            values.flat_map(|value| listed(&value).to_vec()).collect::<Value>()
         };
         let (earlier, later) = (take(["require", "subscribe"]), take(["before", "notify"]));
         let reversed = [("before", earlier), ("require", later)];
@@ -232,17 +221,12 @@ fn unwrap_sensitive(value: &mut Value, texts: &mut Vec<String>) -> bool {
         secret_texts(&Value::Null, value, true, texts);
         return true;
     }
-    let mut found = false;
-    match value {
-        Value::Array(items) => {
-            items.iter_mut().for_each(|item| found |= unwrap_sensitive(item, texts))
-        }
-        Value::Object(entries) => {
-            entries.values_mut().for_each(|entry| found |= unwrap_sensitive(entry, texts))
-        }
-        _ => {}
-    }
-    found
+    let inner: Vec<_> = match value {
+        Value::Array(items) => items.iter_mut().collect(),
+        Value::Object(entries) => entries.values_mut().collect(),
+        _ => Vec::new(),
+    };
+    inner.into_iter().fold(false, |found, it| unwrap_sensitive(it, texts) | found)
 }
 
 /// Splits `TARGET//NAME` into the name and the target. `attribute` is the declared `target`, if any.

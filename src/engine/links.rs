@@ -54,12 +54,9 @@ impl Metaparameters {
         };
         let mut links = Vec::new();
         for name in LINK_NAMES {
-            let found = references(name, &take(name))?;
-            links.extend(found.into_iter().map(|(type_name, title)| Link {
-                name,
-                type_name,
-                title,
-            }));
+            for (type_name, title) in references(name, &take(name))? {
+                links.push(Link { name, type_name, title });
+            }
         }
         Ok(Self { links, noop })
     }
@@ -67,17 +64,21 @@ impl Metaparameters {
 
 /// The types and titles that a link's value refers to.
 pub fn references(name: &str, value: &Value) -> Result<Vec<(String, String)>> {
-    let values = match value {
-        Value::Null => &[],
-        Value::Array(values) => values.as_slice(),
-        one => std::slice::from_ref(one),
-    };
-    let parsed = values.iter().map(|value| {
+    let parsed = listed(value).iter().map(|value| {
         value.as_str().and_then(parse_reference).map(|(kind, title)| (kind, title.into()))
     });
     parsed
         .collect::<Option<_>>()
         .ok_or_else(|| Error::at(name, "must hold references such as Kubernetes_secret[ceph]"))
+}
+
+/// A metaparameter takes one reference or a list.
+pub fn listed(value: &Value) -> &[Value] {
+    match value {
+        Value::Null => &[],
+        Value::Array(values) => values,
+        one => std::slice::from_ref(one),
+    }
 }
 
 /// The type and title in a reference such as `Kubernetes_secret[ceph]`.

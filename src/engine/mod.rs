@@ -18,7 +18,7 @@ mod types;
 
 pub use backend::{AnyBackend, Backend};
 pub use bundle::{Bundle, Inventory, Members, Record, Survey};
-pub use converge::either::register_either;
+pub use converge::either::Either;
 pub use converge::handler::register;
 pub use declaration::{Common, Declaration, split_target};
 pub use links::{LINK_NAMES, PLAIN_METAPARAMETERS, references};

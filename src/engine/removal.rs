@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 use tokio::sync::OnceCell;
 
-use super::catalog::Id;
+use super::catalog::{Entry, Id};
 use super::run::RemovalSet;
 use super::run::order::Pair;
 use super::run::place::Place;
@@ -20,15 +21,9 @@ use crate::model::{Error, ErrorKind, Judgement, Relations, Result, judge_set, lo
 impl Run<'_> {
     /// Groups the top-level removals: all that one server's purges find, and those that are related.
     pub(super) fn form_sets(&mut self) {
-        let is_removal = |id: Id| {
-            self.catalog.get(id).is_some_and(|it| {
-                it.removal.is_some()
-                    && it.bundle.is_none()
-                    && it.resource().is_some()
-                    && !it.meta.noop
-                    && !it.partial
-            })
-        };
+        let is_due = |it: &Entry| it.resource().is_some() && !it.meta.noop && !it.partial;
+        let is_top_level = |it: &Entry| it.removal.is_some() && it.bundle.is_none() && is_due(it);
+        let is_removal = |id: Id| self.catalog.get(id).is_some_and(is_top_level);
         let removals = Vec::from_iter(self.catalog.entries().filter(|(id, _)| is_removal(*id)));
         if removals.len() < 2 {
             return;
@@ -42,8 +37,7 @@ impl Run<'_> {
         for (first, second) in related.filter(|(a, b)| is_removal(*a) && is_removal(*b)) {
             groups.union(first, second);
         }
-        let mut sets = HashMap::<Id, Vec<Id>>::new();
-        removals.iter().for_each(|(id, _)| sets.entry(groups.find_mut(*id)).or_default().push(*id));
+        let sets = removals.iter().map(|(id, _)| *id).into_group_map_by(|id| groups.find(*id));
         self.sets.clear();
         for members in sets.into_values().filter(|members| members.len() > 1) {
             let set = Arc::new(RemovalSet { members, refusals: OnceCell::new() });
@@ -58,28 +52,23 @@ impl Run<'_> {
             return Vec::new();
         }
         let set_of = |id: &Id| self.sets.get(id).and_then(|set| set.members.first());
-        let needs = self.needs().into_iter().map(|(pair, _)| pair);
-        let pairs = self
-            .clearances()
-            .into_iter()
-            .chain(needs)
-            .filter(|(_, second)| set_of(second).is_some());
-        let (inner, outer): (Vec<_>, Vec<_>) =
-            pairs.partition(|(first, second)| set_of(first) == set_of(second));
-        let followers = HashSet::<Id>::from_iter(inner.into_iter().map(|(_, second)| second));
-        let mut outsiders = BTreeMap::<_, BTreeSet<Id>>::new();
-        outer.iter().for_each(|(first, second)| {
-            _ = outsiders.entry(set_of(second)).or_default().insert(*first)
-        });
-        let mut pairs = Vec::new();
-        for (set, outsiders) in
-            outsiders.into_iter().filter_map(|(id, it)| Some((self.sets.get(id?)?, it)))
-        {
-            let Some(&leader) = set.members.iter().find(|id| !followers.contains(id)) else {
-                continue;
+        let pairs = self.needs().into_iter().map(|(pair, _)| pair).chain(self.clearances());
+        let (mut followers, mut outsiders) = (HashSet::new(), BTreeMap::<_, BTreeSet<Id>>::new());
+        for (first, second) in pairs {
+            match set_of(&second) {
+                Some(set) if set_of(&first) != Some(set) => {
+                    outsiders.entry(set).or_default().insert(first)
+                }
+                _ => followers.insert(second),
             };
-            pairs.extend(outsiders.into_iter().map(|id| (id, leader)));
-            pairs.extend(set.members.iter().map(|id| (leader, *id)));
+        }
+        let mut pairs = Vec::new();
+        for (set, outsiders) in outsiders {
+            let members = self.sets.get(set).map_or(&[][..], |it| &it.members);
+            if let Some(&leader) = members.iter().find(|id| !followers.contains(id)) {
+                pairs.extend(outsiders.into_iter().map(|id| (id, leader)));
+                pairs.extend(members.iter().map(|id| (leader, *id)));
+            }
         }
         pairs
     }
@@ -87,10 +76,8 @@ impl Run<'_> {
     /// Refuses a top-level removal if its set is held back.
     pub(super) async fn admit(&self, place: Place<'_>) -> Result<()> {
         let Some(set) = self.sets.get(&place.id) else { return Ok(()) };
-        let refusals = set
-            .refusals
-            .get_or_init(|| self.judge_whole(&set.members, place.mode, place.wave))
-            .await;
+        let judge = || self.judge_whole(&set.members, place.mode, place.wave);
+        let refusals = set.refusals.get_or_init(judge).await;
         if let Some(own) = refusals.get(&place.id) {
             return Err(own.clone());
         }
@@ -98,10 +85,8 @@ impl Run<'_> {
         // One that is gone already has nothing to hold back.
         match refused.filter(|_| lock(&self.fates).contains_key(&place.id)) {
             Some((entry, Error { message, .. })) => {
-                let cause = format!(
-                    "it is held back, as {} may need it and can't go: {message}",
-                    entry.reference()
-                );
+                let cause =
+                    format!("it is held back, as {entry} may need it and can't go: {message}");
                 Err(Error::new(ErrorKind::Skipped, cause))
             }
             None => Ok(()),

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Ensure, REDACTED};
 
 /// One field that differs. A null side means that the field is unset there.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Change {
     /// The attribute, then any keys inside it: `labels.tier`, `spec.ports[0].port`.
     pub path: String,
@@ -33,16 +33,9 @@ pub struct Change {
 
 impl Change {
     pub fn new(path: impl Into<String>, from: impl Serialize, to: impl Serialize) -> Self {
-        let (from, to) = (serde_json::to_value(from), serde_json::to_value(to));
-        Self {
-            path: path.into(),
-            from: from.unwrap_or_default(),
-            to: to.unwrap_or_default(),
-            immutable: false,
-            resumes: false,
-            is_separate: false,
-            is_invisible: false,
-        }
+        let sides = [serde_json::to_value(from), serde_json::to_value(to)];
+        let [from, to] = sides.map(Result::unwrap_or_default);
+        Self { path: path.into(), from, to, ..Self::default() }
     }
 
     /// A creation or a removal.
@@ -90,13 +83,8 @@ impl Change {
 
 impl fmt::Display for Change {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            formatter,
-            "{} from {} to {}",
-            self.path,
-            Self::show(&self.from),
-            Self::show(&self.to)
-        )
+        let [from, to] = [&self.from, &self.to].map(Self::show);
+        write!(formatter, "{} from {from} to {to}", self.path)
     }
 }
 
@@ -112,7 +100,9 @@ impl Changes {
         live: Option<&T>,
         declared: Option<&T>,
     ) -> bool {
-        self.record(declared.is_some() && declared != live, path, live, declared)
+        let differs = declared.is_some() && declared != live;
+        self.0.extend(differs.then(|| Change::new(path, live, declared)));
+        differs
     }
 
     /// Compares lists whose order and repeats mean nothing, and says whether the two differ.
@@ -124,28 +114,13 @@ impl Changes {
     ) -> bool {
         let live_set: BTreeSet<&T> = live.unwrap_or_default().iter().collect();
         let differs = declared.is_some_and(|declared| live_set != declared.iter().collect());
-        self.record(differs, path, live, declared)
+        self.0.extend(differs.then(|| Change::new(path, live, declared)));
+        differs
     }
 
     /// The first of these attributes that differs.
     pub fn first_of<'a>(&self, attributes: &[&'a str]) -> Option<&'a str> {
-        attributes
-            .iter()
-            .copied()
-            .find(|name| self.0.iter().any(|change| change.attribute() == *name))
-    }
-
-    fn record(
-        &mut self,
-        differs: bool,
-        path: &str,
-        from: impl Serialize,
-        to: impl Serialize,
-    ) -> bool {
-        if differs {
-            self.0.push(Change::new(path, from, to));
-        }
-        differs
+        attributes.iter().copied().find(|name| self.0.iter().any(|it| it.attribute() == *name))
     }
 }
 

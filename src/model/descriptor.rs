@@ -9,12 +9,13 @@ use serde_json::{Value, json};
 use super::{Attributes, holds_secret, schema_of};
 
 /// What an attribute is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     /// Identifies the resource.
     Name,
     /// State on the server, which is compared and corrected.
+    #[default]
     Property,
     /// Steers how the resource is managed, and is never compared.
     Parameter,
@@ -34,7 +35,7 @@ pub enum Misuse {
 }
 
 /// One attribute of a type.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Attribute {
     pub name: String,
     pub role: Role,
@@ -57,19 +58,7 @@ pub struct Attribute {
 
 impl Attribute {
     fn new(name: &str, role: Role, schema: Value) -> Self {
-        let secret = holds_secret(&schema);
-        Self {
-            name: name.into(),
-            role,
-            schema,
-            immutable: false,
-            filter: false,
-            secret,
-            sometimes_secret: false,
-            never_secret: false,
-            keeps_marks: false,
-            misuse: None,
-        }
+        Self { name: name.into(), role, secret: holds_secret(&schema), schema, ..Self::default() }
     }
 
     /// The documentation, with a note on immutability.
@@ -84,7 +73,7 @@ impl Attribute {
 }
 
 /// Describes a type. Start with [`Descriptor::new`], then say what its schema can't.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Descriptor {
     /// One line, then Markdown paragraphs.
     pub docs: String,
@@ -111,15 +100,9 @@ impl Descriptor {
     pub fn from_schema(schema: &Value, name_docs: &str, default_timeout: Duration) -> Self {
         let [name, ensure, shared @ ..] = common_attributes(name_docs, default_timeout);
         let own = fields(schema, Role::Property);
-        Self {
-            docs: schema["description"].as_str().unwrap_or_default().into(),
-            example: String::new(),
-            attributes: [name, ensure].into_iter().chain(own).chain(shared).collect(),
-            refreshable: false,
-            read_only: false,
-            default_timeout,
-            columns: &[],
-        }
+        let docs = schema["description"].as_str().unwrap_or_default().into();
+        let attributes = [name, ensure].into_iter().chain(own).chain(shared).collect();
+        Self { docs, attributes, default_timeout, ..Self::default() }
     }
 
     pub fn example(self, manifest: &str) -> Self {
@@ -237,15 +220,11 @@ fn common_attributes(name_docs: &str, default_timeout: Duration) -> [Attribute; 
         "default": "present",
         "description": "Whether the resource should exist.",
     });
-    let timeout = json!({
-        "type": "integer",
-        "minimum": 0,
-        "maximum": 86_400,
-        "description": format!(
-            "Seconds to wait for the server to finish a change. The default is {}.",
-            default_timeout.as_secs()
-        ),
-    });
+    let default = default_timeout.as_secs();
+    let docs =
+        format!("Seconds to wait for the server to finish a change. The default is {default}.");
+    let timeout =
+        json!({ "type": "integer", "minimum": 0, "maximum": 86_400, "description": docs });
     let target = "The target in `tautline.yaml` that holds the server's address and credentials. \
                   A name that starts with `TARGET//` says the same.";
     let force =

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 /// A result with Tautline's error.
@@ -145,7 +146,7 @@ impl std::error::Error for Error {}
 pub fn enumerate<'a>(clause: &str, names: impl IntoIterator<Item = &'a str>) -> Option<String> {
     const NAMED: usize = 3;
     let names: Vec<_> = names.into_iter().collect();
-    let first = names.iter().take(NAMED).copied().collect::<Vec<_>>().join(", ");
+    let first = names.iter().take(NAMED).join(", ");
     match names.len() {
         0 => None,
         1 => Some(format!("{clause} {first}")),
@@ -159,22 +160,11 @@ pub fn did_you_mean<'a>(
     word: &str,
     candidates: impl IntoIterator<Item = &'a str>,
 ) -> Option<String> {
-    let plain = |text: &str| {
-        text.chars()
-            .take(100)
-            .filter(char::is_ascii_alphanumeric)
-            .collect::<String>()
-            .to_lowercase()
-    };
-    let word = plain(word);
-    candidates
-        .into_iter()
-        .map(|candidate| {
-            (strsim::normalized_damerau_levenshtein(&word, &plain(candidate)), candidate)
-        })
-        .filter(|(likeness, _)| *likeness >= 0.5)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, nearest)| format!("Did you mean '{nearest}'?"))
+    let plain = |text: &str| text.chars().take(100).filter(char::is_ascii_alphanumeric).join("");
+    let word = plain(word).to_lowercase();
+    let likeness = |it| strsim::normalized_damerau_levenshtein(&word, &plain(it).to_lowercase());
+    let near = candidates.into_iter().map(|it| (likeness(it), it)).filter(|it| it.0 >= 0.5);
+    near.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, nearest)| format!("Did you mean '{nearest}'?"))
 }
 
 #[cfg(test)]

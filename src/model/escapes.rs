@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use memchr::memmem;
+use itertools::Itertools;
 use regex::Regex;
 
 /// One character as JSON, Go, Python, a URL or HTML escapes it, or else a run of backslashes.
@@ -51,7 +51,8 @@ impl Unescaped {
     /// Each part of the text that stands for the same as `other`.
     pub fn find(&self, other: &Self) -> Vec<Range<usize>> {
         let range = |index| Some(*self.starts.get(index)?..*self.starts.get(index + other.len())?);
-        memmem::find_iter(&self.bytes, &other.bytes).filter_map(range).collect()
+        let windows = self.bytes.windows(other.len().max(1));
+        windows.positions(|it| it == other.bytes).filter_map(range).collect()
     }
 }
 

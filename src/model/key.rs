@@ -5,7 +5,7 @@ use std::fmt;
 use ring::digest::{SHA256, digest};
 
 /// Names one thing within a target. Any type may name a thing on any back end.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
     pub backend: &'static str,
     /// What sort of thing it is: `Secret`, `Deployment.apps`, `host volume`.

@@ -36,7 +36,7 @@ pub use loss::{Loss, LossKind, NO_LOSS};
 pub use memo::{Memo, lock};
 pub use ownership::{
     BundleName, Declarant, DeclarationFacts, Holder, Membership, OTHER_TOOL, OnPurge, Ownership,
-    bundle_key, check_owner,
+    bundle_key, check_owner, is_label_word,
 };
 pub use plan::{Lease, Plan, Projection, Transition, Verdict};
 pub use redact::Secrets;

@@ -19,15 +19,19 @@ pub const OTHER_TOOL: &str = "it belongs to another tool's ApplySet";
 
 /// Checks the name of a catalog's owner.
 pub fn check_owner(name: &str) -> Result<()> {
+    if name.len() <= LONGEST_OWNER && is_label_word(name) {
+        return Ok(());
+    }
+    Err(Error::at("owner", format!("{name:?} is not a valid name"))
+        .hint(format!("Use up to {LONGEST_OWNER} letters, digits and inner '-', '_' or '.'")))
+}
+
+/// Whether text has only the characters that a Kubernetes label may have.
+pub fn is_label_word(text: &str) -> bool {
     let plain = |c: char| c.is_ascii_alphanumeric();
-    let is_valid = name.len() <= LONGEST_OWNER
-        && name.starts_with(plain)
-        && name.ends_with(plain)
-        && name.chars().all(|c| plain(c) || "-_.".contains(c));
-    is_valid.then_some(()).ok_or_else(|| {
-        Error::at("owner", format!("{name:?} is not a valid name"))
-            .hint(format!("Use up to {LONGEST_OWNER} letters, digits and inner '-', '_' or '.'"))
-    })
+    text.starts_with(plain)
+        && text.ends_with(plain)
+        && text.chars().all(|c| plain(c) || "-_.".contains(c))
 }
 
 pub fn bundle_key(name: &str) -> Key {
@@ -196,24 +200,20 @@ impl Ownership {
         }
         let own = if self.is_other_tools { Holder::plain(declarant.owner) } else { own };
         let joins = !self.holders.contains(&own);
+        let is_plain = own.owner.is_some() && own.bundle.is_none();
+        let is_renamed = is_plain && facts.covers_ownerless && self.holders.len() == 1;
         new.holders.retain(|holder| match (&holder.bundle, &holder.owner) {
             _ if declarant.is(holder) => false,
             (Some(bundle), _) => holder.owner != own.owner || !is_in_run(&bundle.name),
             // An owner is one catalog, so it has moved the thing into its bundle.
             (None, Some(_)) => !(joins && holder.owner == own.owner),
-            (None, None) => {
-                !(own.owner.is_some()
-                    && own.bundle.is_none()
-                    && facts.covers_ownerless
-                    && self.holders.len() == 1)
-            }
+            (None, None) => !is_renamed,
         });
         // Those values come from a declaration outside any bundle, which may well still stand.
         let was_member = self.holders.iter().any(|it| it.bundle.is_some() && it.owner == own.owner);
-        new.holders.extend(
-            (facts.drops_values && own.bundle.is_some() && !was_member)
-                .then(|| Holder::plain(declarant.owner)),
-        );
+        if facts.drops_values && own.bundle.is_some() && !was_member {
+            new.holders.insert(Holder::plain(declarant.owner));
+        }
         new.holders.insert(own);
         new
     }

@@ -32,9 +32,7 @@ impl Secrets {
             let escaped = quoted.get(1..quoted.len() - 1).unwrap_or_default().to_owned();
             // An echo may be escaped or wrapped in other ways, which leave the long words whole.
             let words = text.split(|c: char| c.is_whitespace() || "\"'\\<>&".contains(c));
-            self.0.extend(
-                words.filter(|word| word.len() >= 2 * DISTINCTIVE_LENGTH).map(String::from),
-            );
+            self.0.extend(words.filter(|it| it.len() >= 2 * DISTINCTIVE_LENGTH).map(String::from));
             self.0.extend([escaped, BASE64_STANDARD.encode(&text), text.trim().to_owned()]);
         }
         self.0.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));

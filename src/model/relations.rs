@@ -3,7 +3,7 @@
 use super::Key;
 
 /// What a declaration says about itself and its neighbours, without asking a server.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Relations {
     /// The thing that this resource manages. Declaring one twice is an error.
     pub identity: Key,
@@ -34,31 +34,19 @@ pub struct Relations {
 }
 
 /// The order of removals where nothing else decides it.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Tier {
     /// Other requests go through it, as through a webhook. It is also created last.
     Intercepting,
     /// Its removal may need a controller that the run removes too.
     Operated,
+    #[default]
     Ordinary,
 }
 
 impl Relations {
     pub fn of(identity: Key) -> Self {
-        Self {
-            identity,
-            is_opaque: false,
-            aliases: Vec::new(),
-            within: Vec::new(),
-            uses: Vec::new(),
-            follows: Vec::new(),
-            precedes: Vec::new(),
-            leases: Vec::new(),
-            shares: Vec::new(),
-            files: Vec::new(),
-            tier: Tier::Ordinary,
-            runs_once: None,
-        }
+        Self { identity, ..Self::default() }
     }
 
     /// Every key that this resource answers to.

@@ -34,7 +34,7 @@ impl<'a> BundleApply<'a> {
             }
             None => Report::default(),
         };
-        let asserts = bundle.reader.is_none() && place.entry.ensure == Ensure::Present;
+        let asserts = bundle.reader.is_none() && place.entry.keeps();
         let resource_type = place.entry.resource_type.as_ref();
         if let Some(found) = resource_type.filter(|_| asserts || !bundle.common.outputs.is_empty())
         {
@@ -42,12 +42,9 @@ impl<'a> BundleApply<'a> {
                 Ok(None) if asserts => {
                     return Error::needed_to_create("content, source or resources").into();
                 }
-                Ok(live) => report.warnings.extend(outputs::warnings(
-                    found.descriptor(),
-                    found.name(),
-                    &bundle.common,
-                    live.as_ref(),
-                )),
+                Ok(it) => {
+                    report.warnings.extend(outputs::warnings(&**found, &bundle.common, it.as_ref()))
+                }
                 Err(error) => return report.failed(error),
             }
         }
@@ -83,7 +80,7 @@ impl<'a> BundleApply<'a> {
     fn check(&self, losses: Vec<Loss>) -> Result<()> {
         let (entry, force) = (self.place.entry, self.bundle.common.force);
         let reason = entry.removal.unwrap_or(Reason::Updated);
-        let case = Case { reference: entry.reference(), reason, force, losses, dropped_for: None };
+        let case = Case { reference: entry.to_string(), reason, force, losses, dropped_for: None };
         if let Judgement::Refuse(error) = judge(&case, |_| Fate::Stays) {
             Err(error)
         } else {

@@ -1,5 +1,6 @@
 //! One declaration of a run, and what is known about it even if it is invalid.
 
+use std::fmt;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -102,16 +103,13 @@ impl Entry {
     /// Refuses what can't be part of a bundle.
     fn check_membership(&self, bundle: &Self) -> Result<()> {
         let (Some(own), Some(whole)) = (self.common(), bundle.common()) else { return Ok(()) };
-        let differing = if self.as_bundle().is_some() {
+        if self.as_bundle().is_some() {
             return Err(Error::invalid("a bundle can't be a member of another"));
-        } else if self.backend() != bundle.backend() {
-            return Ok(());
-        } else if own.target != whole.target {
-            "target"
-        } else if own.owner != whole.owner {
-            "owner"
-        } else {
-            return Ok(());
+        }
+        let differing = match (own.target == whole.target, own.owner == whole.owner) {
+            (false, _) if self.backend() == bundle.backend() => "target",
+            (_, false) if self.backend() == bundle.backend() => "owner",
+            _ => return Ok(()),
         };
         Err(Error::at(differing, "must be the same as its bundle's")
             .hint("Put this resource into a bundle of its own"))
@@ -141,8 +139,9 @@ impl Entry {
         self.resource().inspect(|resource| resource.forget());
     }
 
-    pub fn reference(&self) -> String {
-        format!("{}[{}]", self.type_name, self.title)
+    /// Whether it wants its thing present.
+    pub fn keeps(&self) -> bool {
+        self.ensure == Ensure::Present
     }
 
     pub fn backend(&self) -> Option<&'static str> {
@@ -172,6 +171,13 @@ impl Entry {
             Ensure::Absent if self.is_unnamed() => Some(Intent::Purge),
             Ensure::Absent => Some(Intent::Remove),
         }
+    }
+}
+
+/// As a relationship refers to it.
+impl fmt::Display for Entry {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}[{}]", self.type_name, self.title)
     }
 }
 

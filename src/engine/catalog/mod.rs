@@ -4,8 +4,10 @@ pub mod entry;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use itertools::Itertools;
+
 use super::{Checked, Declaration, Registry};
-use crate::model::{Ensure, Error, Key, Relations, Result};
+use crate::model::{Error, Key, Relations, Result};
 
 pub use self::entry::{Entry, Id};
 
@@ -96,16 +98,13 @@ impl Catalog {
             self.by_key.set(relations.keys(), id, listed);
             self.by_bare_name.set([&relations.identity.bare()], id, listed);
             self.by_need.set(relations.needs(), id, listed);
-            for (key, value) in relations.shares.iter().filter(|_| entry.ensure == Ensure::Present)
-            {
+            for (key, value) in relations.shares.iter().filter(|_| entry.keeps()) {
                 let values = self.by_share.entry(key.clone()).or_default();
                 set(values.entry(value.clone()).or_default(), id, listed);
             }
-            for key in relations.within.iter().filter(|_| entry.ensure == Ensure::Present) {
-                self.kinds_within
-                    .entry(key.clone())
-                    .or_default()
-                    .insert(relations.identity.kind.clone());
+            for key in relations.within.iter().filter(|_| entry.keeps()) {
+                let kinds = self.kinds_within.entry(key.clone()).or_default();
+                kinds.insert(relations.identity.kind.clone());
             }
             set(&mut self.opaque, id, listed && relations.is_opaque);
         }
@@ -127,6 +126,15 @@ impl Catalog {
         self.entries.iter().enumerate().filter_map(|(id, entry)| Some((id, entry.as_ref()?)))
     }
 
+    /// The valid entries that want their thing present.
+    pub fn kept(&self) -> impl Iterator<Item = (Id, &Entry, &Relations)> {
+        self.valid().filter(|(_, entry, _)| entry.keeps())
+    }
+
+    pub fn valid(&self) -> impl Iterator<Item = (Id, &Entry, &Relations)> {
+        self.entries().filter_map(|(id, entry)| Some((id, entry, entry.valid_relations()?)))
+    }
+
     /// The ID that the next entry will get.
     pub fn next_id(&self) -> Id {
         self.entries.len()
@@ -134,9 +142,7 @@ impl Catalog {
 
     /// An entry for messages, with its bundle.
     pub fn describe(&self, entry: &Entry) -> String {
-        let bundle = entry.bundle.and_then(|id| self.get(id));
-        let bundle = bundle.map(|it| format!(" in {}", it.reference())).unwrap_or_default();
-        entry.reference() + &bundle
+        std::iter::once(entry).chain(entry.bundle.and_then(|id| self.get(id))).join(" in ")
     }
 
     fn among<'a>(
@@ -217,13 +223,13 @@ impl Catalog {
         {
             return Err(self.declared_twice(identity, duplicate));
         }
-        for (key, value) in shares.iter().filter(|_| entry.ensure == Ensure::Present) {
+        for (key, value) in shares.iter().filter(|_| entry.keeps()) {
             let values = self.by_share.get(key).into_iter().flatten();
             let mut disagreeing = values
                 .filter(|(other, _)| *other != value)
                 .flat_map(|(_, ids)| self.among(Some(ids)));
             if let Some((_, other)) = disagreeing.find(is_other) {
-                let problem = format!("{} gives {key} another value", other.reference());
+                let problem = format!("{other} gives {key} another value");
                 return Err(
                     Error::invalid(problem).hint("Make the two agree, or give each its own")
                 );

@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::managed::{Decision, Managed};
-use crate::engine::scope::{Duplicates, Scope};
+use super::managed::{Convergence, Decision};
+use crate::engine::scope::Duplicates;
 use crate::engine::{Backend, Outcome, Report};
 use crate::model::{
-    Case, Change, Context, Ensure, Error, ErrorKind, Fate, Judgement, Key, OnPurge, Plan, Reason,
-    Relations, Release, ResourceType, Result, Role, Transition, Verdict, judge,
+    Case, Change, Ensure, Error, ErrorKind, Fate, Judgement, Key, OnPurge, Plan, Reason, Relations,
+    Release, ResourceType, Result, Role, Transition, Verdict, judge,
 };
 
 /// How many dependents a plan lists by name.
@@ -33,28 +34,23 @@ pub fn check_purge(owner: Option<&str>) -> Result<()> {
     })
 }
 
-impl<T: ResourceType<Client: Backend>> Managed<T> {
+impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
     /// If the resource changes while it is being planned, `live` is read anew.
-    pub async fn decide(
-        &self,
-        scope: &dyn Scope,
-        context: &Context<'_, T::Client>,
-        live: &mut Option<T::Live>,
-    ) -> Result<Choice<T::Write>> {
+    pub async fn decide(&self, live: &mut Option<T::Live>) -> Result<Choice<T::Write>> {
         let (mut is_first, mut attempts) = (true, 0);
         loop {
             attempts += 1;
-            let choice = match self.judged(scope, context, live.as_ref()).await {
+            let choice = match self.judged(live.as_ref()).await {
                 Err(error) if error.kind == ErrorKind::Conflict && attempts < MAX_ATTEMPTS => {
                     make_way(attempts).await;
-                    *live = self.resource_type().read(context, &self.wanted).await?;
+                    *live = self.read().await?;
                     continue;
                 }
                 choice => choice?,
             };
             let Choice::Write(decision) = &choice else { return Ok(choice) };
-            context.client.check_writable()?;
-            match scope.reserve(&decision.plan.leases) {
+            self.context.client.check_writable()?;
+            match self.scope.reserve(&decision.plan.leases) {
                 Ok(()) => return Ok(choice),
                 // Another resource may have taken the lease meanwhile. Plan once more, as the type may
                 // have an alternative.
@@ -64,57 +60,45 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         }
     }
 
-    async fn judged(
-        &self,
-        scope: &dyn Scope,
-        context: &Context<'_, T::Client>,
-        live: Option<&T::Live>,
-    ) -> Result<Choice<T::Write>> {
+    async fn judged(&self, live: Option<&T::Live>) -> Result<Choice<T::Write>> {
         let nothing = || Ok(Choice::Nothing(Report::default()));
         if let Some(live) = live {
-            match self.on_purge(scope, context, live).await? {
+            match self.on_purge(live).await? {
                 OnPurge::Delete => {}
                 OnPurge::Leave => return nothing(),
                 OnPurge::Release(why) => {
-                    let key = self.resource_type().relations(&self.wanted).identity;
+                    let key = self.resource_type.relations(self.wanted).identity;
                     let step = format!("let go of it, as {why}");
-                    context
-                        .warnings
-                        .add(format!("{key} stays, as {why}. To remove it, declare it absent"));
-                    return self.release(context, live, Release::LetGo, step).await;
+                    self.warn(format!("{key} stays, as {why}. To remove it, declare it absent"));
+                    return self.release(live, Release::LetGo, step).await;
                 }
             }
         }
-        let Some(mut decision) = self.choose(scope, context, live).await? else { return nothing() };
-        let case = self.case(scope, context, live, &mut decision).await?;
+        let Some(mut decision) = self.choose(live).await? else { return nothing() };
+        let case = self.case(live, &mut decision).await?;
         let Plan { cascade, steps, .. } = &mut decision.plan;
         // What was to go before it, and is still there, stays. Only this removal itself can still take
         // it, and only what holds this resource goes after it.
-        let Relations { identity: key, within, .. } = self.resource_type().relations(&self.wanted);
+        let Relations { identity: key, within, .. } = self.resource_type.relations(self.wanted);
         let along: HashSet<&Key> = cascade.iter().chain(&within).collect();
-        let fate = |key: &Key| match scope.fate(key) {
+        let fate = |key: &Key| match self.scope.fate(key) {
             Fate::Goes if !along.contains(key) => Fate::Stays,
             fate => fate,
         };
         match (judge(&case, fate), live) {
-            (Judgement::Go { warnings }, _) => {
-                warnings.into_iter().for_each(|it| context.warnings.add(it))
-            }
+            (Judgement::Go { warnings }, _) => warnings.into_iter().for_each(|it| self.warn(it)),
             (Judgement::Refuse(error), _) => return Err(error),
             (Judgement::Spare, _) => return nothing(),
             (Judgement::Wait { why, starts_grace: true, .. }, Some(live)) => {
                 let step = format!("mark it as dropped, and remove it after seven days, as {why}");
-                context.warnings.add(format!("{key} has been dropped, and will be removed in seven days unless it is declared again"));
-                return self.release(context, live, Release::MarkDropped, step).await;
+                self.warn(format!("{key} has been dropped, and will be removed in seven days unless it is declared again"));
+                return self.release(live, Release::MarkDropped, step).await;
             }
             (Judgement::Wait { why, warns, .. }, _) => {
                 let step = format!("{key} is left for a later run, as {why}");
-                warns.then(|| context.warnings.add(&step));
-                return Ok(Choice::Nothing(Report {
-                    steps: vec![step],
-                    is_waiting: true,
-                    ..Report::default()
-                }));
+                warns.then(|| self.warn(&step));
+                let report = Report { steps: vec![step], is_waiting: true, ..Report::default() };
+                return Ok(Choice::Nothing(report));
             }
         }
         let named = cascade.iter().take(NAMED_DEPENDENTS).map(Key::to_string);
@@ -125,21 +109,18 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
     }
 
     /// How far a removal that nobody has named may go. Any other write has no such limit.
-    pub async fn on_purge(
-        &self,
-        scope: &dyn Scope,
-        context: &Context<'_, T::Client>,
-        live: &T::Live,
-    ) -> Result<OnPurge> {
-        let removal = scope.turn().removal.filter(|reason| reason.is_unnamed());
-        match (removal, self.resource_type().capabilities().owned) {
+    pub async fn on_purge(&self, live: &T::Live) -> Result<OnPurge> {
+        let removal = self.scope.turn().removal.filter(|reason| reason.is_unnamed());
+        match (removal, self.resource_type.capabilities().owned) {
             (Some(Reason::Purged), None) => Err(Error::refused(
                 "purge is refused: the server doesn't record who created a resource",
             )
             .hint("Declare each unwanted one with ensure => absent")),
             (Some(reason), Some(owned)) => {
-                (reason == Reason::Purged).then(|| check_purge(context.owner())).transpose()?;
-                Ok(owned.ownership(context, live).await?.on_purge(context.declarant))
+                (reason == Reason::Purged)
+                    .then(|| check_purge(self.context.owner()))
+                    .transpose()?;
+                Ok(owned.ownership(&self.context, live).await?.on_purge(self.context.declarant))
             }
             _ => Ok(OnPurge::Delete),
         }
@@ -147,68 +128,56 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
 
     async fn release(
         &self,
-        context: &Context<'_, T::Client>,
         live: &T::Live,
         release: Release,
         step: String,
     ) -> Result<Choice<T::Write>> {
-        let Some(owned) = self.resource_type().capabilities().owned else {
+        let Some(owned) = self.resource_type.capabilities().owned else {
             return Ok(Choice::Nothing(Report::default()));
         };
-        let plan = Plan { steps: vec![step], ..owned.plan_release(context, live, release).await? };
+        let plan =
+            Plan { steps: vec![step], ..owned.plan_release(&self.context, live, release).await? };
         Ok(Choice::Write(Decision { outcome: Outcome::Updated, plan, release: Some(release) }))
     }
 
     /// All that a plan would lose: by its type's account, to other owners, and to the run's declarations.
     pub async fn case(
         &self,
-        scope: &dyn Scope,
-        context: &Context<'_, T::Client>,
         live: Option<&T::Live>,
         Decision { outcome, plan, .. }: &mut Decision<T::Write>,
     ) -> Result<Case> {
-        let reason = scope.turn().removal.unwrap_or(match outcome {
+        let reason = self.scope.turn().removal.unwrap_or(match outcome {
             Outcome::Created => Reason::Created,
             Outcome::Replaced => Reason::Replaced,
             _ => Reason::Updated,
         });
         let (mut losses, mut dropped_for) = (std::mem::take(&mut plan.losses), None);
         let ending = live.filter(|_| reason != Reason::Updated);
-        if let Some((owned, live)) = self.resource_type().capabilities().owned.zip(ending) {
-            let ownership = owned.ownership(context, live).await?;
-            losses.extend(ownership.overruled(context.owner()));
+        if let Some((owned, live)) = self.resource_type.capabilities().owned.zip(ending) {
+            let ownership = owned.ownership(&self.context, live).await?;
+            losses.extend(ownership.overruled(self.context.owner()));
             dropped_for =
                 ownership.dropped_at.map(|moment| Timestamp::now().duration_since(moment));
         }
-        losses.extend(scope.losses(&plan.cascade)?);
-        Ok(Case {
-            reference: scope.reference(),
-            reason,
-            force: self.common.force,
-            losses,
-            dropped_for,
-        })
+        losses.extend(self.scope.losses(&plan.cascade)?);
+        let (reference, force) = (self.scope.reference(), self.common.force);
+        Ok(Case { reference, reason, force, losses, dropped_for })
     }
 
     /// Picks the transition that is due, and has it planned.
-    pub async fn choose(
-        &self,
-        scope: &dyn Scope,
-        context: &Context<'_, T::Client>,
-        live: Option<&T::Live>,
-    ) -> Result<Option<Decision<T::Write>>> {
-        let ambiguous = self.resource_type().capabilities().ambiguous;
+    pub async fn choose(&self, live: Option<&T::Live>) -> Result<Option<Decision<T::Write>>> {
+        let ambiguous = self.resource_type.capabilities().ambiguous;
         let Some(transition) = transition(self.common.ensure, live) else {
             if let Some(ambiguous) = ambiguous {
-                ambiguous.explain_absence(context, &self.wanted).await?;
+                ambiguous.explain_absence(&self.context, self.wanted).await?;
             }
             return Ok(None);
         };
         let outcome = match transition {
-            Transition::Create if scope.is_done() => return Ok(None),
-            Transition::Create | Transition::Delete(_) if self.described.descriptor().read_only => {
+            Transition::Create if self.scope.is_done() => return Ok(None),
+            Transition::Create | Transition::Delete(_) if self.descriptor.read_only => {
                 let fact = if live.is_some() { "exists" } else { "doesn't exist" };
-                let name = self.resource_type().name();
+                let name = self.resource_type.name();
                 return Err(Error::refused(format!("it {fact}, and {name} is read-only")));
             }
             Transition::Create => Outcome::Created,
@@ -216,18 +185,18 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             Transition::Update(_) | Transition::Replace(_) => Outcome::Updated,
         };
         let mut duplicates = None;
-        if let Some(ambiguous) = ambiguous.filter(|_| scope.has_namesakes())
-            && let Some(key) = ambiguous.server_key(context, &self.wanted, live).await?
+        if let Some(ambiguous) = ambiguous.filter(|_| self.scope.has_namesakes())
+            && let Some(key) = ambiguous.server_key(&self.context, self.wanted, live).await?
         {
-            duplicates = scope.duplicates(&key).await?;
+            duplicates = self.scope.duplicates(&key).await?;
         }
-        let doubts = self.check_outputs(context, transition).await?;
-        let verdict = self.plan(context, transition).await?;
+        let doubts = self.check_outputs(transition).await?;
+        let verdict = self.plan(transition).await?;
         if let Some(Duplicates { error, disagree, is_second }) = duplicates {
             if disagree && !matches!(verdict, Verdict::InSync) {
                 return Err(error);
             }
-            context.warnings.add(error.to_string());
+            self.warn(error.to_string());
             if outcome != Outcome::Updated && is_second {
                 return Ok(None);
             }
@@ -235,7 +204,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         match (verdict, live) {
             (Verdict::Write(plan), _) => Ok(Some(Decision::new(outcome, plan.losing(doubts)))),
             (Verdict::NeedsReplacement(changes), Some(live)) => {
-                self.replacement(context, live, changes).await
+                self.replacement(live, changes).await
             }
             (Verdict::Blocked(_, error), _) => Err(error),
             _ => Ok(None),
@@ -254,7 +223,6 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
 
     async fn replacement(
         &self,
-        context: &Context<'_, T::Client>,
         live: &T::Live,
         changes: Vec<Change>,
     ) -> Result<Option<Decision<T::Write>>> {
@@ -262,8 +230,8 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             self.check_replaceable(&changes)?;
             return Err(Error::refused("it can't be changed in place"));
         }
-        self.check_outputs(context, Transition::Replace(live)).await?;
-        let Verdict::Write(mut plan) = self.plan(context, Transition::Replace(live)).await? else {
+        self.check_outputs(Transition::Replace(live)).await?;
+        let Verdict::Write(mut plan) = self.plan(Transition::Replace(live)).await? else {
             return Ok(None);
         };
         if plan.changes.is_empty() {
@@ -273,11 +241,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
     }
 
     /// The type's verdict, with its changes completed, marked immutable and made safe to show.
-    pub async fn plan(
-        &self,
-        context: &Context<'_, T::Client>,
-        transition: Transition<'_, T::Live>,
-    ) -> Result<Verdict<T::Write>> {
+    pub async fn plan(&self, transition: Transition<'_, T::Live>) -> Result<Verdict<T::Write>> {
         let live = transition.live();
         let existence = match transition {
             Transition::Create => Some(Change::existence(Ensure::Present)),
@@ -285,15 +249,15 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             Transition::Update(_) | Transition::Replace(_) => None,
         };
         let replacing = matches!(transition, Transition::Replace(_));
-        self.conceal(context, live);
+        self.conceal(live);
 
-        let mut verdict = self.resource_type().plan(context, &self.wanted, transition).await?;
+        let mut verdict = self.resource_type.plan(&self.context, self.wanted, transition).await?;
         let (changes, replacing) = match &mut verdict {
             Verdict::InSync | Verdict::Blocked(..) => return Ok(verdict),
             Verdict::Write(plan) => (&mut plan.changes, replacing),
             Verdict::NeedsReplacement(changes) => (changes, true),
         };
-        let descriptor = self.described.descriptor();
+        let descriptor = self.descriptor;
         if live.is_none() && changes.is_empty() {
             let is_property = |name: &str| {
                 descriptor
@@ -327,7 +291,7 @@ pub fn transition<Live>(ensure: Ensure, live: Option<&Live>) -> Option<Transitio
 }
 
 pub fn list<'a>(changes: impl IntoIterator<Item = &'a Change>) -> String {
-    changes.into_iter().map(Change::to_string).collect::<Vec<_>>().join(", and ")
+    changes.into_iter().join(", and ")
 }
 
 /// Pauses before another attempt, for a random time, so that two runs don't keep overtaking each other.

@@ -4,37 +4,19 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::handler::Handler;
-use crate::engine::{AnyBackend, AnyType, Backend, Checked, Common, Session};
-use crate::model::{
-    Attributes, Descriptor, Export, Listing, Purpose, ResourceType, Result, Warnings,
-};
+use crate::engine::{AnyBackend, AnyType, Checked, Common, Session};
+use crate::model::{Attributes, Descriptor, Export, Listing, Purpose, Result, Warnings};
 
-/// Makes one type of two that have the same name and attributes. `is_second` picks by a resource's name.
-pub fn register_either<First, Second>(
-    first: First,
-    second: Second,
-    is_second: fn(&str) -> bool,
-) -> Arc<dyn AnyType>
-where
-    First: ResourceType<Client: Backend>,
-    Second: ResourceType<Client = First::Client>,
-{
-    Arc::new(Either { first: Handler::new(first), second: Handler::new(second), is_second })
-}
-
-struct Either<First: ResourceType, Second: ResourceType> {
-    first: Arc<Handler<First>>,
-    second: Arc<Handler<Second>>,
-    is_second: fn(&str) -> bool,
+/// One type made of two that have the same name and attributes.
+pub struct Either {
+    pub first: Arc<dyn AnyType>,
+    pub second: Arc<dyn AnyType>,
+    /// Picks by a resource's name.
+    pub is_second: fn(&str) -> bool,
 }
 
 #[async_trait]
-impl<First, Second> AnyType for Either<First, Second>
-where
-    First: ResourceType<Client: Backend>,
-    Second: ResourceType<Client = First::Client>,
-{
+impl AnyType for Either {
     fn name(&self) -> &str {
         self.first.name()
     }
@@ -52,10 +34,8 @@ where
     }
 
     fn resolve(self: Arc<Self>, common: Common) -> Result<Checked> {
-        match (self.is_second)(&common.name) {
-            true => Arc::clone(&self.second).resolve(common),
-            false => Arc::clone(&self.first).resolve(common),
-        }
+        Arc::clone(if (self.is_second)(&common.name) { &self.second } else { &self.first })
+            .resolve(common)
     }
 
     async fn list(

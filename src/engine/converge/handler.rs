@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 
 use super::decide::check_purge;
-use super::managed::{Described, Managed};
+use super::managed::Managed;
 use crate::engine::declaration::Common;
 use crate::engine::{AnyBackend, AnyType, Backend, Checked, Session};
 use crate::model::{
@@ -17,25 +17,20 @@ use crate::support::input::Checker;
 
 /// Makes a type available to the engine.
 pub fn register<T: ResourceType<Client: Backend>>(resource_type: T) -> Arc<dyn AnyType> {
-    Handler::new(resource_type)
+    Arc::new(Handler { resource_type, descriptor: OnceLock::new(), checker: OnceLock::new() })
 }
 
 /// A type with its descriptor and compiled schema, each made on first use.
-pub struct Handler<T: ResourceType> {
-    described: Arc<Described<T>>,
+pub struct Handler<T> {
+    pub resource_type: T,
+    descriptor: OnceLock<Descriptor>,
     checker: OnceLock<Result<Checker>>,
-}
-
-impl<T: ResourceType<Client: Backend>> Handler<T> {
-    pub fn new(resource_type: T) -> Arc<Self> {
-        Self { described: Described::new(resource_type), checker: OnceLock::new() }.into()
-    }
 }
 
 #[async_trait]
 impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
     fn name(&self) -> &str {
-        self.described.resource_type.name()
+        self.resource_type.name()
     }
 
     fn backend(&self) -> &'static dyn AnyBackend {
@@ -43,7 +38,7 @@ impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
     }
 
     fn descriptor(&self) -> &Descriptor {
-        self.described.descriptor()
+        self.descriptor.get_or_init(|| self.resource_type.descriptor())
     }
 
     fn check_schema(&self, title: &str, attributes: Attributes) -> Result<Common> {
@@ -51,7 +46,7 @@ impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
     }
 
     fn resolve(self: Arc<Self>, common: Common) -> Result<Checked> {
-        Ok(Checked::Resource(Box::new(Managed::new(Arc::clone(&self.described), common)?)))
+        Ok(Checked::Resource(Box::new(Managed::new(self, common)?)))
     }
 
     async fn list(
@@ -61,7 +56,7 @@ impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
         purpose: Purpose,
         warnings: &Warnings,
     ) -> Result<Listing<Export>> {
-        let resource_type = &self.described.resource_type;
+        let resource_type = &self.resource_type;
         let connection = session.connect::<T::Client>(&query.target).await?;
         let context = Context { purpose, ..connection.reading(None, warnings) };
         // A type that records no owners lists all, so that each resource says why it can't be purged.

@@ -1,35 +1,19 @@
 //! A valid declaration, and what has been read of it.
 
 use std::any::{Any, TypeId};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
+use super::handler::Handler;
 use crate::engine::scope::{Scope, Turn};
 use crate::engine::session::Connection;
-use crate::engine::{Backend, Common, Mode, Outcome, Report};
+use crate::engine::{AnyType, Backend, Common, Mode, Outcome, Report};
 use crate::model::{
-    Context, Declarant, Descriptor, Effect, Found, Key, Plan, Release, ResourceType, Result,
-    Warnings, lock,
+    Context, Descriptor, Effect, Found, Key, Plan, Release, ResourceType, Result, Warnings, lock,
 };
-
-/// A type, and its descriptor, which is made on first use.
-pub struct Described<T> {
-    pub resource_type: T,
-    descriptor: OnceLock<Descriptor>,
-}
-
-impl<T: ResourceType> Described<T> {
-    pub fn new(resource_type: T) -> Arc<Self> {
-        Self { resource_type, descriptor: OnceLock::new() }.into()
-    }
-
-    pub fn descriptor(&self) -> &Descriptor {
-        self.descriptor.get_or_init(|| self.resource_type.descriptor())
-    }
-}
 
 /// A valid declaration of type `T`.
 pub struct Managed<T: ResourceType> {
-    pub described: Arc<Described<T>>,
+    pub handler: Arc<Handler<T>>,
     pub common: Common,
     pub wanted: T::Wanted,
     pub snapshot: Mutex<Option<Snapshot<T>>>,
@@ -71,52 +55,69 @@ impl<Write> Decision<Write> {
     }
 }
 
+/// One resource while it is being worked on.
+pub struct Convergence<'a, T: ResourceType> {
+    pub resource_type: &'a T,
+    pub descriptor: &'a Descriptor,
+    pub common: &'a Common,
+    pub wanted: &'a T::Wanted,
+    pub scope: &'a dyn Scope,
+    pub context: Context<'a, T::Client>,
+}
+
+impl<T: ResourceType> Convergence<'_, T> {
+    pub async fn read(&self) -> Result<Option<T::Live>> {
+        self.resource_type.read(&self.context, self.wanted).await
+    }
+
+    pub fn warn(&self, warning: impl Into<String>) {
+        self.context.warnings.add(warning);
+    }
+
+    /// Registers the live resource's secrets, so that they are redacted from messages.
+    pub fn conceal(&self, live: Option<&T::Live>) {
+        if live.is_some() {
+            self.context.warnings.conceal(self.resource_type.secrets(self.wanted, live));
+        }
+    }
+}
+
 impl<T: ResourceType<Client: Backend>> Managed<T> {
     /// Has the type check a declaration that fits its schema.
-    pub fn new(described: Arc<Described<T>>, mut common: Common) -> Result<Self> {
-        let resource_type = &described.resource_type;
+    pub fn new(handler: Arc<Handler<T>>, mut common: Common) -> Result<Self> {
+        let resource_type = &handler.resource_type;
         let wanted = common
             .spec()
             .and_then(|spec| resource_type.resolve(&common.name, common.ensure, spec))
             .map_err(|error| common.secrets.scrubbed(error))?;
         common.secrets.extend(resource_type.secrets(&wanted, None));
         let (snapshot, server_key) = (Mutex::default(), Mutex::default());
-        Ok(Self { described, common, wanted, snapshot, server_key })
+        Ok(Self { handler, common, wanted, snapshot, server_key })
     }
 
     pub fn resource_type(&self) -> &T {
-        &self.described.resource_type
+        &self.handler.resource_type
     }
 
     pub async fn connect(&self, scope: &dyn Scope) -> Result<Arc<Connection<T::Client>>> {
         scope.turn().session.connect(&self.common.target).await
     }
 
-    pub fn context<'a>(
+    pub fn at_work<'a>(
         &'a self,
         scope: &'a dyn Scope,
         connection: &'a Connection<T::Client>,
         warnings: &'a Warnings,
-    ) -> Context<'a, T::Client> {
+    ) -> Convergence<'a, T> {
+        let Self { handler, common, wanted, .. } = self;
         let Turn { mode, purpose, refresh, membership, .. } = scope.turn();
-        let reading = connection.reading(self.common.owner.as_deref(), warnings);
-        Context {
-            ledger: scope,
-            noop: mode == Mode::Noop,
-            purpose,
-            declarant: Declarant { membership, ..reading.declarant },
-            refresh,
-            replace: self.common.replace,
-            timeout: self.common.timeout,
-            ..reading
-        }
-    }
-
-    /// Registers the live resource's secrets, so that they are redacted from messages.
-    pub fn conceal(&self, context: &Context<'_, T::Client>, live: Option<&T::Live>) {
-        if live.is_some() {
-            context.warnings.conceal(self.resource_type().secrets(&self.wanted, live));
-        }
+        let mut context = connection.reading(common.owner.as_deref(), warnings);
+        context.declarant.membership = membership;
+        let (noop, &Common { replace, timeout, .. }) = (mode == Mode::Noop, common);
+        let context =
+            Context { ledger: scope, noop, purpose, refresh, replace, timeout, ..context };
+        let (resource_type, descriptor) = (&handler.resource_type, handler.descriptor());
+        Convergence { resource_type, descriptor, common, wanted, scope, context }
     }
 
     pub fn remember(&self, connection: u64, live: Option<T::Live>) {
@@ -128,14 +129,14 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         &self,
         scope: &dyn Scope,
         warnings: &Warnings,
-        look: impl AsyncFnOnce(&Context<'_, T::Client>, Option<&T::Live>) -> Result<Answer>,
+        look: impl AsyncFnOnce(&Convergence<'_, T>, Option<&T::Live>) -> Result<Answer>,
     ) -> Result<Answer> {
         let connection = self.connect(scope).await?;
-        let context = self.context(scope, &connection, warnings);
+        let work = self.at_work(scope, &connection, warnings);
         let answer = async {
-            let (live, _) = self.current(scope, connection.id, &context).await?;
+            let (live, _) = self.current(&work, connection.id).await?;
             self.remember(connection.id, live.clone());
-            look(&context, live.as_ref()).await
+            look(&work, live.as_ref()).await
         };
         answer.await.map_err(|error| self.common.secrets.scrubbed(warnings.scrubbed(error)))
     }
@@ -144,30 +145,24 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
     /// the others.
     pub async fn current(
         &self,
-        scope: &dyn Scope,
+        work: &Convergence<'_, T>,
         connection: u64,
-        context: &Context<'_, T::Client>,
     ) -> Result<(Option<T::Live>, bool)> {
-        let batch = scope.batch(TypeId::of::<T>(), connection);
-        batch.get_or_init(|| self.read_ahead(scope, connection, context)).await;
+        let batch = work.scope.batch(TypeId::of::<T>(), connection);
+        batch.get_or_init(|| Self::read_ahead(work, connection)).await;
         let snapshot = lock(&self.snapshot).take();
         match snapshot.filter(|snapshot| snapshot.connection == connection) {
             Some(snapshot) => Ok((snapshot.live, false)),
-            None => Ok((self.resource_type().read(context, &self.wanted).await?, true)),
+            None => Ok((work.read().await?, true)),
         }
     }
 
-    async fn read_ahead(
-        &self,
-        scope: &dyn Scope,
-        connection: u64,
-        context: &Context<'_, T::Client>,
-    ) {
-        let peers: Vec<&Self> =
-            scope.peers().into_iter().filter_map(<dyn Any>::downcast_ref).collect();
+    async fn read_ahead(work: &Convergence<'_, T>, connection: u64) {
+        let peers = work.scope.peers().into_iter().filter_map(<dyn Any>::downcast_ref);
+        let peers: Vec<&Self> = peers.collect();
         let wanted: Vec<&T::Wanted> = peers.iter().map(|peer| &peer.wanted).collect();
         // An error isn't kept: each resource then reads alone, and meets its own error or none.
-        let found = self.resource_type().read_many(context, &wanted).await.unwrap_or_default();
+        let found = work.resource_type.read_many(&work.context, &wanted).await.unwrap_or_default();
         for (peer, found) in peers.iter().zip(found) {
             match found {
                 Found::Present(live) => peer.remember(connection, Some(live)),

@@ -3,8 +3,8 @@
 
 use serde_json::Value;
 
-use super::managed::Managed;
-use crate::engine::{Backend, Common};
+use super::managed::Convergence;
+use crate::engine::{AnyType, Backend, Common};
 use crate::model::{
     Change, Context, Descriptor, Error, Export, Loss, Misuse, Purpose, REDACTED, ResourceType,
     Result, Transition,
@@ -19,17 +19,13 @@ struct Mismatch {
     clause: String,
 }
 
-impl<T: ResourceType<Client: Backend>> Managed<T> {
+impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
     /// Checks the declared read-only attributes. A difference is an error if the user meant to trigger
     /// an action, or to adopt data that the plan would create afresh. Other differences are warnings,
     /// or doubts about a removal, which are returned.
-    pub async fn check_outputs(
-        &self,
-        context: &Context<'_, T::Client>,
-        transition: Transition<'_, T::Live>,
-    ) -> Result<Vec<Loss>> {
+    pub async fn check_outputs(&self, transition: Transition<'_, T::Live>) -> Result<Vec<Loss>> {
         let mut doubts = Vec::new();
-        for Mismatch { misuse, clause } in self.mismatches(context, transition.live()).await? {
+        for Mismatch { misuse, clause } in self.mismatches(transition.live()).await? {
             let hint = match (misuse, transition) {
                 (Some(Misuse::Action(hint)), _)
                 | (Some(Misuse::ExistingData(hint)), Transition::Create | Transition::Replace(_)) =>
@@ -43,17 +39,13 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
                 (Some(Misuse::ExistingData(hint) | Misuse::Setting(hint)), _) => hint,
                 (None, _) => NO_USE,
             };
-            let (type_name, name) = (self.resource_type().name(), &self.common.name);
-            context.warnings.add(format!("{type_name} '{name}': {clause}. {hint}"));
+            let (type_name, name) = (self.resource_type.name(), &self.common.name);
+            self.warn(format!("{type_name} '{name}': {clause}. {hint}"));
         }
         Ok(doubts)
     }
 
-    async fn mismatches(
-        &self,
-        context: &Context<'_, T::Client>,
-        live: Option<&T::Live>,
-    ) -> Result<Vec<Mismatch>> {
+    async fn mismatches(&self, live: Option<&T::Live>) -> Result<Vec<Mismatch>> {
         if self.common.outputs.is_empty() {
             return Ok(Vec::new());
         }
@@ -62,27 +54,23 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             return Ok(found);
         }
         // A read for a plan may be outdated, and leaves out the outputs that are costly to get.
-        let lookup = Context { purpose: Purpose::Show, ..*context };
-        match self.resource_type().read(&lookup, &self.wanted).await? {
+        let lookup = Context { purpose: Purpose::Show, ..self.context };
+        match self.resource_type.read(&lookup, self.wanted).await? {
             Some(fresh) => self.compare_outputs(Some(&fresh)),
             None => Ok(found),
         }
     }
 
     fn compare_outputs(&self, live: Option<&T::Live>) -> Result<Vec<Mismatch>> {
-        let export = live.map(|live| self.resource_type().export(live)).transpose()?;
-        Ok(compare(self.described.descriptor(), &self.common, export.as_ref()))
+        let export = live.map(|live| self.resource_type.export(live)).transpose()?;
+        Ok(compare(self.descriptor, self.common, export.as_ref()))
     }
 }
 
 /// The warnings about a bundle's read-only attributes.
-pub fn warnings(
-    descriptor: &Descriptor,
-    type_name: &str,
-    common: &Common,
-    live: Option<&Export>,
-) -> Vec<String> {
-    let found = compare(descriptor, common, live).into_iter();
+pub fn warnings(bundles: &dyn AnyType, common: &Common, live: Option<&Export>) -> Vec<String> {
+    let (type_name, found) =
+        (bundles.name(), compare(bundles.descriptor(), common, live).into_iter());
     found.map(|it| format!("{type_name} '{}': {}. {NO_USE}", common.name, it.clause)).collect()
 }
 

@@ -3,13 +3,13 @@
 use async_trait::async_trait;
 
 use super::decide::Choice;
-use super::managed::{Decision, Managed, Snapshot};
+use super::managed::{Convergence, Decision, Managed, Snapshot};
 use crate::engine::scope::{Scope, Turn};
 use crate::engine::types::{AnyResource, Impact};
-use crate::engine::{Backend, Common, Mode, Outcome, Report};
+use crate::engine::{AnyType, Backend, Common, Mode, Outcome, Report};
 use crate::model::{
-    Context, Ensure, ErrorKind, Export, Key, Need, OnPurge, Plan, Relations, ResourceType, Result,
-    Role, Warnings, lock,
+    Ensure, ErrorKind, Export, Key, Need, OnPurge, Plan, Relations, ResourceType, Result, Role,
+    Warnings, lock,
 };
 
 #[async_trait]
@@ -32,14 +32,18 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
         let (connection, warnings) = (self.connect(scope).await?, Warnings::default());
         let Some(rights) = self.resource_type().capabilities().rights else { return Ok(None) };
         rights
-            .missing_rights(&self.context(scope, &connection, &warnings), &self.wanted, need)
+            .missing_rights(
+                &self.at_work(scope, &connection, &warnings).context,
+                &self.wanted,
+                need,
+            )
             .await
     }
 
     async fn live_relations(&self, scope: &dyn Scope) -> Option<(Relations, Option<Impact>)> {
         let Export { name, mut attributes, .. } =
             self.show(scope, &Warnings::default()).await.ok()??;
-        let descriptor = self.described.descriptor();
+        let descriptor = self.handler.descriptor();
         attributes.retain(|name, _| {
             descriptor.attribute(name).is_some_and(|it| it.role != Role::ReadOnly)
         });
@@ -57,23 +61,18 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
     }
 
     async fn impact(&self, scope: &dyn Scope) -> Result<Option<Impact>> {
-        let warnings = Warnings::default();
-        let look = async |context: &Context<'_, T::Client>, live: Option<&T::Live>| {
-            let Some(live) = live.filter(|_| !scope.is_done()) else { return Ok(None) };
-            if self.on_purge(scope, context, live).await? != OnPurge::Delete {
-                return Ok(None);
+        let look = async |work: &Convergence<'_, T>, live: Option<&T::Live>| {
+            if let Some(found) = live.filter(|_| !scope.is_done())
+                && work.on_purge(found).await? == OnPurge::Delete
+                && let Some(mut decision) = work.choose(live).await?
+            {
+                let case = work.case(live, &mut decision).await?;
+                let Plan { cascade, follows, .. } = decision.plan;
+                return Ok(Some(Impact { case, cascade, follows }));
             }
-            let Some(mut decision) = self.choose(scope, context, Some(live)).await? else {
-                return Ok(None);
-            };
-            let case = self.case(scope, context, Some(live), &mut decision).await?;
-            Ok(Some(Impact {
-                case,
-                cascade: decision.plan.cascade,
-                follows: decision.plan.follows,
-            }))
+            Ok(None)
         };
-        self.peek(scope, &warnings, look).await
+        self.peek(scope, &Warnings::default(), look).await
     }
 
     async fn server_key(&self, scope: &dyn Scope) -> Result<Option<Key>> {
@@ -83,8 +82,8 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
         if let Some(known) = lock(&self.server_key).clone() {
             return Ok(known);
         }
-        let look = async |context: &Context<'_, T::Client>, live: Option<&T::Live>| {
-            ambiguous.server_key(context, &self.wanted, live).await
+        let look = async |work: &Convergence<'_, T>, live: Option<&T::Live>| {
+            ambiguous.server_key(&work.context, &self.wanted, live).await
         };
         let key = self.peek(scope, &Warnings::default(), look).await?;
         *lock(&self.server_key) = Some(key.clone());
@@ -129,13 +128,13 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         let Turn { session, mode, is_member, .. } = scope.turn();
         let slot = session.slots.acquire().await;
         let connection = self.connect(scope).await?;
-        let context = self.context(scope, &connection, warnings);
+        let work = self.at_work(scope, &connection, warnings);
         let previewed = self.previewed(scope, connection.id);
-        let (mut live, is_fresh) = self.current(scope, connection.id, &context).await?;
-        self.conceal(&context, live.as_ref());
+        let (mut live, is_fresh) = self.current(&work, connection.id).await?;
+        work.conceal(live.as_ref());
         let mut choice = match previewed {
             Some(decision) => Ok(Choice::Write(decision)),
-            None => self.decide(scope, &context, &mut live).await,
+            None => work.decide(&mut live).await,
         };
         // What was read ahead may be outdated, so read again before refusing, or before an unconditional write.
         let is_doubtful = match &choice {
@@ -145,8 +144,8 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         };
         if is_doubtful && !is_fresh {
             scope.release();
-            live = self.resource_type().read(&context, &self.wanted).await?;
-            choice = self.decide(scope, &context, &mut live).await;
+            live = work.read().await?;
+            choice = work.decide(&mut live).await;
         }
 
         let (mut report, live) = match (choice?, mode) {
@@ -159,17 +158,17 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             }
             (Choice::Write(decision), Mode::Apply) => {
                 self.alert(scope, warnings);
-                let written = self.write(scope, &context, decision).await;
+                let written = work.write(decision).await;
                 *lock(&self.server_key) = None;
                 written
             }
             (Choice::Write(decision), Mode::Noop) => {
                 let Plan { write, cascade, changes, .. } = &decision.plan;
-                let tried = self.resource_type().dry_run(&context, &self.wanted, write).await;
+                let tried = work.resource_type.dry_run(&work.context, &self.wanted, write).await;
                 tried.inspect_err(|_| scope.release())?;
                 scope.record(decision.effect(), cascade);
                 // Once an interrupted replacement is finished, the declaration may ask for another.
-                return Ok(match self.check_replaceable(changes) {
+                return Ok(match work.check_replaceable(changes) {
                     Err(error) => decision.report().failed(error),
                     Ok(()) if changes.iter().any(|it| it.immutable) => {
                         Report { outcome: Outcome::Replaced, ..decision.report() }
@@ -188,8 +187,9 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         // Free the slot, so that waiting holds up only what depends on this resource.
         drop(slot);
         if let (Some(live), None, Ensure::Present, false) =
-            (&live, &report.error, self.common.ensure, context.noop)
-            && let Err(error) = self.resource_type().await_ready(&context, &self.wanted, live).await
+            (&live, &report.error, self.common.ensure, work.context.noop)
+            && let Err(error) =
+                work.resource_type.await_ready(&work.context, &self.wanted, live).await
         {
             report = report.failed(error);
         }

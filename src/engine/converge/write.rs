@@ -2,8 +2,7 @@
 //! was lost, and reporting how far a failed one got.
 
 use super::decide::{Choice, MAX_ATTEMPTS, list, make_way, transition};
-use super::managed::{Decision, Managed};
-use crate::engine::scope::Scope;
+use super::managed::{Convergence, Decision};
 use crate::engine::{Backend, Outcome, Report};
 use crate::model::{
     Change, Context, Effect, Ensure, Error, ErrorKind, Found, OnPurge, Release, ResourceType,
@@ -28,38 +27,31 @@ enum Next<Live> {
     Fail(Option<Observed<Live>>, Error),
 }
 
-impl<T: ResourceType<Client: Backend>> Managed<T> {
+impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
     /// Carries out a decision. Returns what happened, and the verified state if all went well.
-    pub async fn write(
-        &self,
-        scope: &dyn Scope,
-        context: &Context<'_, T::Client>,
-        mut decision: Decision<T::Write>,
-    ) -> (Report, Option<T::Live>) {
+    pub async fn write(&self, mut decision: Decision<T::Write>) -> (Report, Option<T::Live>) {
         let mut report = decision.report();
         let (mut total, mut attempts) = (Tally::default(), 0);
         let (observed, error) = loop {
             let (effect, attempt) = (decision.effect(), decision.report());
             let Decision { plan, release, .. } = decision;
             let (applied, tally) =
-                Tally::of(self.resource_type().apply(context, &self.wanted, plan.write)).await;
+                Tally::of(self.resource_type.apply(&self.context, self.wanted, plan.write)).await;
             (total, attempts) = (total + tally, attempts + 1);
             let next = match applied {
-                Ok(found) => match self.read_back(context, release, found).await {
+                Ok(found) => match self.read_back(release, found).await {
                     Ok(observed) => verify(&attempt, observed),
                     Err(error) => {
-                        scope.record(effect, &plan.cascade);
+                        self.scope.record(effect, &plan.cascade);
                         return (report.failed(unverifiable(error)), None);
                     }
                 },
-                Err(error) if total.is_empty() && !may_retry(&error) => Next::Fail(None, error),
-                Err(error) => {
-                    self.look_up(context, release, &attempt, tally, attempts, error).await
-                }
+                Err(error) if total.is_empty() && !error.may_retry() => Next::Fail(None, error),
+                Err(error) => self.look_up(release, &attempt, tally, attempts, error).await,
             };
             let (mut observed, error) = match next {
                 Next::Done(live) => {
-                    scope.record(effect, &plan.cascade);
+                    self.scope.record(effect, &plan.cascade);
                     return (report, live);
                 }
                 Next::Retry(observed, error) if attempts < MAX_ATTEMPTS => (observed, error),
@@ -67,9 +59,9 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
                 Next::Fail(observed, error) => break (observed, error),
             };
             if total.is_empty() {
-                scope.release();
+                self.scope.release();
             }
-            decision = match self.decide(scope, context, &mut observed.live).await {
+            decision = match self.decide(&mut observed.live).await {
                 Ok(Choice::Write(decision)) => decision,
                 Ok(Choice::Nothing(report)) if total.is_empty() => return (report, observed.live),
                 // Another run has finished what this one began.
@@ -77,14 +69,8 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
                     if error.kind == ErrorKind::Conflict
                         && observed.live.is_some() == (self.common.ensure == Ensure::Present) =>
                 {
-                    scope.record(
-                        if observed.live.is_some() {
-                            Effect::Written(None)
-                        } else {
-                            Effect::Removed
-                        },
-                        &[],
-                    );
+                    let effect = observed.live.as_ref().map(|_| Effect::Written(None));
+                    self.scope.record(effect.unwrap_or(Effect::Removed), &[]);
                     return (report, observed.live);
                 }
                 Ok(Choice::Nothing(_)) => break (Some(observed), error),
@@ -94,7 +80,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         };
 
         if total.is_empty() {
-            scope.release();
+            self.scope.release();
             return (error.into(), None);
         }
         // The leases stay: the write may have landed, or may yet.
@@ -103,7 +89,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             None => Report::default(),
         };
         if report.made_anew() {
-            scope.record(Effect::Written(None), &[]);
+            self.scope.record(Effect::Written(None), &[]);
         }
         let is_unknown = observed.is_none();
         (report.failed(after_writing(error, is_unknown)), None)
@@ -111,36 +97,36 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
 
     async fn read_back(
         &self,
-        context: &Context<'_, T::Client>,
         release: Option<Release>,
         found: Found<T::Live>,
     ) -> Result<Observed<T::Live>> {
         let live = match found {
             Found::Present(live) => Some(live),
             Found::Absent => None,
-            Found::Unknown => self.resource_type().read(context, &self.wanted).await?,
+            Found::Unknown => self.read().await?,
         };
         // No read shows the write-only values that a refresh pushes, so verify without `refresh`.
-        let context = Context { refresh: false, ..*context };
+        let context = Context { refresh: false, ..self.context };
+        let quiet = Convergence { context, ..*self };
         let remaining = match transition(self.common.ensure, live.as_ref()) {
             None => Vec::new(),
             Some(Transition::Delete(live))
                 if let Some((release, owned)) =
-                    release.zip(self.resource_type().capabilities().owned) =>
+                    release.zip(self.resource_type.capabilities().owned) =>
             {
-                let ownership = owned.ownership(&context, live).await?;
+                let ownership = owned.ownership(&quiet.context, live).await?;
                 let is_done = match release {
-                    Release::LetGo => ownership.on_purge(context.declarant) == OnPurge::Leave,
+                    Release::LetGo => ownership.on_purge(self.context.declarant) == OnPurge::Leave,
                     Release::MarkDropped => ownership.dropped_at.is_some(),
                 };
                 if is_done {
                     Vec::new()
                 } else {
-                    owned.plan_release(&context, live, release).await?.changes
+                    owned.plan_release(&quiet.context, live, release).await?.changes
                 }
             }
             Some(_) if live.is_none() => vec![Change::existence(Ensure::Present)],
-            Some(transition) => match self.plan(&context, transition).await {
+            Some(transition) => match quiet.plan(transition).await {
                 Ok(Verdict::InSync) => Vec::new(),
                 Ok(Verdict::Write(plan)) => plan.changes,
                 Ok(Verdict::NeedsReplacement(changes)) => changes,
@@ -158,7 +144,6 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
     /// Finds out what a failed attempt has left, and whether another is safe.
     async fn look_up(
         &self,
-        context: &Context<'_, T::Client>,
         release: Option<Release>,
         attempt: &Report,
         tally: Tally,
@@ -172,7 +157,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         };
         let is_lost = error.kind == ErrorKind::Uncertain;
         // No read can tell whether a refresh's write-only value arrived.
-        if is_lost && context.refresh {
+        if is_lost && self.context.refresh {
             return Next::Fail(None, error);
         }
         make_way(attempts).await;
@@ -185,32 +170,29 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         };
         let must_show = is_lost && !T::CONDITIONAL_WRITES;
         let look = || async {
-            let observed = self.read_back(context, release, Found::Unknown).await?;
+            let observed = self.read_back(release, Found::Unknown).await?;
             Ok(match has_landed(&observed) {
                 true => Progress::Done(observed),
                 false => Progress::Waiting(String::new()),
             })
         };
-        if must_show && let Ok(observed) = wait::recover(error.clone(), context.timeout, look).await
+        if must_show
+            && let Ok(observed) = wait::recover(error.clone(), self.context.timeout, look).await
         {
             return match observed.remaining.is_empty() {
                 true => Next::Done(observed.live),
                 false => Next::Retry(observed, error),
             };
         }
-        match self.read_back(context, release, Found::Unknown).await {
+        match self.read_back(release, Found::Unknown).await {
             Err(_) => Next::Fail(None, error),
             Ok(observed) if observed.remaining.is_empty() && is_lost => Next::Done(observed.live),
-            Ok(observed) if may_retry(&error) && !must_show => Next::Retry(observed, error),
+            Ok(observed) if error.may_retry() && !must_show => Next::Retry(observed, error),
             Ok(observed) => {
                 Next::Fail(Some(observed), if is_lost { gave_up(error) } else { error })
             }
         }
     }
-}
-
-fn may_retry(error: &Error) -> bool {
-    matches!(error.kind, ErrorKind::Conflict | ErrorKind::Uncertain)
 }
 
 /// A write counts once the server's state shows it.
@@ -221,11 +203,9 @@ fn verify<Live>(attempt: &Report, observed: Observed<Live>) -> Next<Live> {
         (None, _) => "it doesn't exist".into(),
         (Some(_), _) => format!("it would still have to change {}", list(&observed.remaining)),
     };
-    let error = Error::new(
-        ErrorKind::Unverified,
-        format!("the server accepted the write, but {shortfall}"),
-    )
-    .hint("Look for a policy or another tool that overrides it");
+    let message = format!("the server accepted the write, but {shortfall}");
+    let error = Error::new(ErrorKind::Unverified, message)
+        .hint("Look for a policy or another tool that overrides it");
     // An operation that an earlier run left half done is finished with its original values. A second
     // attempt then applies the current declaration.
     let has_resumed = attempt.outcome == Outcome::Updated

@@ -119,7 +119,7 @@ impl Run<'_> {
             Checked::Bundle(bundle) => BundleApply::run(place, bundle).await,
             Checked::Resource(resource) => {
                 self.admit(place).await?;
-                self.session.waits.of(place.entry.reference(), resource.converge(&place)).await
+                self.session.waits.of(place.entry.to_string(), resource.converge(&place)).await
             }
         })
     }

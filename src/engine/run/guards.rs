@@ -46,7 +46,7 @@ impl<'a> Place<'a> {
         if let Some(file) = self.run.unwritten.sources.first() {
             return left(format!("{file} is yet to be written, and may declare it"), true);
         }
-        match catalog.contents(entry).find(|other| other.ensure == Ensure::Present) {
+        match catalog.contents(entry).find(|other| other.keeps()) {
             Some(_) if entry.removal == Some(Reason::Purged) => Ok(Some(Report::default())),
             Some(inside) => left(format!("it holds {}", catalog.describe(inside)), false),
             None => Ok(None),
@@ -57,10 +57,7 @@ impl<'a> Place<'a> {
     pub fn losses_to_declarations(&self, cascade: &[Key]) -> Result<Vec<Loss>> {
         let catalog = &self.run.catalog;
         let kept = |relation: &str, entry: &Entry| {
-            Loss::new(
-                LossKind::Declared,
-                format!("{relation} {}, which is declared present", entry.reference()),
-            )
+            Loss::new(LossKind::Declared, format!("{relation} {entry}, which is declared present"))
         };
         let mut along = cascade.iter().flat_map(|key| {
             let named = catalog.naming(key).map(|(_, other)| other);
@@ -75,8 +72,7 @@ impl<'a> Place<'a> {
             lost.is_none().then(|| self.check_invalid()).transpose()?;
         }
         let users = own.into_iter().chain(cascade).flat_map(|key| self.keepers_using(key));
-        let users =
-            users.map(|user| Loss::in_use("it is named by the declaration").of(user.reference()));
+        let users = users.map(|user| Loss::in_use("it is named by the declaration").of(user));
         Ok(lost.into_iter().chain(users).collect())
     }
 
@@ -89,11 +85,8 @@ impl<'a> Place<'a> {
                 && other.may_be_on(self.entry.backend())
         });
         let mut suspects = own.flat_map(|key| self.invalid_namesakes(key)).chain(unreadable);
-        match suspects.find(|other| other.ensure == Ensure::Present) {
-            Some(invalid) => Err(Error::refused(format!(
-                "refusing to remove it: {} is invalid, and may declare it or something in it present",
-                invalid.reference()
-            ))
+        match suspects.find(|other| other.keeps()) {
+            Some(invalid) => Err(Error::refused(format!("refusing to remove it: {invalid} is invalid, and may declare it or something in it present"))
             .hint("Fix that resource first")),
             None => Ok(()),
         }
@@ -101,8 +94,7 @@ impl<'a> Place<'a> {
 
     /// Whether `other` wants its thing present, and is or may be in this resource's target.
     fn may_keep(&self, other: &Entry) -> bool {
-        other.ensure == Ensure::Present
-            && (other.checked.is_err() || other.has_same_target(self.entry))
+        other.keeps() && (other.checked.is_err() || other.has_same_target(self.entry))
     }
 
     /// The invalid declarations with the same kind and bare name. Their namespace or target may be the
@@ -140,10 +132,8 @@ impl<'a> Place<'a> {
             match resource.server_key(&self.run.place(id, entry, self.mode)).await {
                 Ok(theirs) if theirs.as_ref() != Some(key) => {}
                 Ok(_) if would_lose => {
-                    let problem = format!(
-                        "refusing to remove it: it is declared present, as {}",
-                        entry.reference()
-                    );
+                    let problem =
+                        format!("refusing to remove it: it is declared present, as {entry}");
                     return Err(Error::refused(problem).hint("Make the two agree"));
                 }
                 Ok(_) if entry.ensure == self.entry.ensure => {
@@ -156,10 +146,9 @@ impl<'a> Place<'a> {
                 }
                 // A failed lookup is fatal only to a removal, which might destroy what the other declares.
                 Err(error) if would_lose && error.kind != ErrorKind::Refused => {
-                    return Err(error.during(format!(
-                        "checking that it isn't what {} declares",
-                        entry.reference()
-                    )));
+                    return Err(
+                        error.during(format!("checking that it isn't what {entry} declares"))
+                    );
                 }
                 _ => {}
             }

@@ -18,8 +18,7 @@ impl Run<'_> {
     pub async fn learn_live_relations(&mut self) -> bool {
         let first = std::mem::replace(&mut self.live.next, self.catalog.next_id());
         let wants_lease = |(_, entry): (Id, &Entry)| {
-            entry.ensure == Ensure::Present
-                && entry.relations.iter().any(|it| !it.leases.is_empty())
+            entry.keeps() && entry.relations.iter().any(|it| !it.leases.is_empty())
         };
         let wanting = self.catalog.entries().filter(|it| wants_lease(*it)).count();
         let readable = self

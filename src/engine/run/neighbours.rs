@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use super::place::Place;
 use crate::engine::catalog::{Entry, Id};
 use crate::engine::{AnyBackend, Mode};
-use crate::model::{Attributes, Ensure, Key, Listing, Purpose, Result, Usage, Warnings};
+use crate::model::{Attributes, Error, Key, Listing, Purpose, Result, Usage, Warnings};
 use crate::settings::DEFAULT_TARGET;
 
 impl<'a> Place<'a> {
     /// The declaration that wants the thing with this key present.
     pub fn keeper(&self, key: &Key) -> Option<(Id, &'a Entry)> {
         let declared = self.run.catalog.counterparts(self.entry, key);
-        declared.into_iter().find(|(_, other)| other.ensure == Ensure::Present && !other.partial)
+        declared.into_iter().find(|(_, other)| other.keeps() && !other.partial)
     }
 
     /// What the server has of a thing that the run declares present.
@@ -35,16 +35,13 @@ impl<'a> Place<'a> {
         for dependent in session.registry.dependents_of(backend) {
             for (target, entry) in self.targets_of(dependent, own) {
                 let ledger = Place { entry, ..*self };
+                let (name, elsewhere) = (dependent.name(), (target != own).then(|| target.into()));
+                let locate = |usage| Usage { elsewhere: elsewhere.clone(), ..usage };
                 match dependent.usages(session, target, &ledger, self.mode == Mode::Noop).await {
-                    Ok(usages) => listing.items.extend(usages.into_iter().map(|usage| Usage {
-                        elsewhere: (target != own).then(|| target.into()),
-                        ..usage
-                    })),
-                    Err(error) => listing.gaps.push(format!(
-                        "{} on target '{target}' can't be asked: {}",
-                        dependent.name(),
-                        error.message
-                    )),
+                    Ok(usages) => listing.items.extend(usages.into_iter().map(locate)),
+                    Err(Error { message, .. }) => listing
+                        .gaps
+                        .push(format!("{name} on target '{target}' can't be asked: {message}")),
                 }
             }
         }

@@ -1,12 +1,14 @@
 //! Which resource goes before which.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
+use itertools::Itertools;
 use petgraph::algo::{DfsSpace, has_path_connecting, tarjan_scc};
 use petgraph::graphmap::DiGraphMap;
 
 use crate::engine::Run;
 use crate::engine::catalog::{Entry, Id};
+use crate::engine::links::Link;
 use crate::model::{Ensure, Error, Key, Relations, Result, Tier};
 
 /// Among resources that contend for one thing, how many earlier ones each waits for. One would be
@@ -79,12 +81,8 @@ impl Run<'_> {
                 order.required.insert((first, second));
             }
         }
-        order.preferred.extend(
-            [self.handovers(), self.set_leaders(), self.precedences()]
-                .concat()
-                .into_iter()
-                .filter_map(|it| self.lift(bundle, it)),
-        );
+        let preferred = [self.handovers(), self.set_leaders(), self.precedences()].concat();
+        order.preferred.extend(preferred.into_iter().filter_map(|it| self.lift(bundle, it)));
         order.preferred.retain(|pair| !order.required.contains(pair));
         order
     }
@@ -93,39 +91,29 @@ impl Run<'_> {
     pub fn clearances(&self) -> Vec<Pair> {
         let cascades =
             self.live.cascades.iter().flat_map(|(id, keys)| keys.iter().map(|key| (key, *id)));
-        let pairs = cascades.chain(self.live.users.iter().map(|(key, id)| (key, *id))).flat_map(
-            |(key, id)| {
-                let declared =
-                    self.catalog.naming(key).filter(move |(_, it)| self.has_same_target(id, it));
-                declared.map(move |(other, _)| (other, id))
-            },
-        );
-        pairs.collect()
+        let mut pairs = Vec::new();
+        for (key, id) in cascades.chain(self.live.users.iter().map(|(key, id)| (key, *id))) {
+            let declared = self.catalog.naming(key).filter(|(_, it)| self.has_same_target(id, it));
+            pairs.extend(declared.map(|(other, _)| (other, id)));
+        }
+        pairs
     }
 
     /// The [`clearances`](Self::clearances), and a resource that gives up a lease before one that wants it.
     fn handovers(&self) -> Vec<Pair> {
-        let mut pairs = self.clearances();
-        let mut wanting = HashMap::<&Key, Vec<(Id, &Entry)>>::new();
-        for (id, entry, key) in self.wanted_leases() {
-            wanting.entry(key).or_default().push((id, entry));
-        }
+        let (mut pairs, wanting) = (self.clearances(), self.wanted_leases().into_group_map());
         for (id, key) in &self.live.vacated {
-            let successors = wanting.get(key).into_iter().flatten();
-            let successors = successors.filter(|(_, other)| self.has_same_target(*id, other));
-            pairs.extend(successors.map(|(other_id, _)| (*id, *other_id)));
+            let target = self.catalog.get(*id).and_then(Entry::target);
+            pairs.extend(wanting.get(&(target, key)).into_iter().flatten().map(|it| (*id, *it)));
         }
         pairs
     }
 
     fn precedences(&self) -> Vec<Pair> {
         let mut pairs = Vec::new();
-        for (id, entry) in self.catalog.entries().filter(|(_, it)| it.ensure == Ensure::Present) {
-            let keys = entry.valid_relations().into_iter().flat_map(|it| &it.precedes);
-            let later = keys.flat_map(|key| self.catalog.counterparts(entry, key));
-            pairs.extend(
-                later.filter(|(_, it)| it.ensure == Ensure::Present).map(|(other, _)| (id, other)),
-            );
+        for (id, entry, Relations { precedes, .. }) in self.catalog.kept() {
+            let later = precedes.iter().flat_map(|key| self.catalog.counterparts(entry, key));
+            pairs.extend(later.filter(|(_, it)| it.keeps()).map(|(other, _)| (id, other)));
         }
         pairs
     }
@@ -134,11 +122,11 @@ impl Run<'_> {
         self.catalog.get(id).is_some_and(|entry| entry.has_same_target(other))
     }
 
-    fn wanted_leases(&self) -> impl Iterator<Item = (Id, &Entry, &Key)> {
-        let present = self.catalog.entries().filter(|(_, entry)| entry.ensure == Ensure::Present);
-        present.flat_map(|(id, entry)| {
-            let leases = entry.valid_relations().into_iter().flat_map(|it| &it.leases);
-            leases.map(move |key| (id, entry, key))
+    /// Each lease by its target and key, with a resource that wants it.
+    fn wanted_leases(&self) -> impl Iterator<Item = ((Option<&str>, &Key), Id)> {
+        let kept = self.catalog.kept();
+        kept.flat_map(|(id, entry, it)| {
+            it.leases.iter().map(move |key| ((entry.target(), key), id))
         })
     }
 
@@ -146,8 +134,7 @@ impl Run<'_> {
     /// thing contains the user, as a namespace does.
     pub fn needs(&self) -> Vec<(Pair, bool)> {
         let mut pairs = Vec::new();
-        for (id, entry) in self.catalog.entries() {
-            let Some(relations) = entry.valid_relations() else { continue };
+        for (id, entry, relations) in self.catalog.valid() {
             for key in relations.needs() {
                 let is_containment = relations.within.contains(key);
                 for (needed_id, needed) in self.catalog.counterparts(entry, key) {
@@ -171,12 +158,9 @@ impl Run<'_> {
 
     /// The paths whose Puppet `File` resources a declaration autorequires.
     pub fn files(&self) -> BTreeSet<(Id, &String)> {
-        let present = self.catalog.entries().filter(|(_, entry)| entry.ensure == Ensure::Present);
-        let files = present.flat_map(|(id, entry)| {
-            let paths = entry.valid_relations().into_iter().flat_map(|it| &it.files);
-            paths.map(move |path| (entry.bundle.unwrap_or(id), path))
-        });
-        files.collect()
+        let kept =
+            self.catalog.kept().map(|(id, entry, it)| (entry.bundle.unwrap_or(id), &it.files));
+        kept.flat_map(|(id, paths)| paths.iter().map(move |path| (id, path))).collect()
     }
 
     /// The files that should preferably be written before any removal or prune: the sources of all
@@ -216,12 +200,11 @@ impl Run<'_> {
             }
         }
         let contentions = self.contentions().into_iter().filter_map(|pair| self.lift(bundle, pair));
-        let barriers = self.stages(ids).into_iter().zip(FIRST_BARRIER..).flat_map(
-            |((first, second), barrier)| {
-                let before = first.into_iter().map(move |id| (id, barrier));
-                before.chain(second.into_iter().map(move |id| (barrier, id)))
-            },
-        );
+        let mut barriers = Vec::new();
+        for ((first, second), barrier) in self.stages(ids).into_iter().zip(FIRST_BARRIER..) {
+            barriers.extend(first.into_iter().map(|id| (id, barrier)));
+            barriers.extend(second.into_iter().map(|id| (barrier, id)));
+        }
         let preferred =
             automatic.preferred.into_iter().chain(contentions).filter(is_inside).chain(barriers);
         let mut space = DfsSpace::new(&graph);
@@ -237,7 +220,7 @@ impl Run<'_> {
             cycle.sort_unstable();
             if cycle.len() > 1 || cycle.iter().any(|id| graph.contains_edge(*id, *id)) {
                 let members = cycle.iter().filter_map(|id| self.catalog.get(*id));
-                let error = cycle_error(members.map(Entry::reference));
+                let error = cycle_error(members.map(Entry::to_string));
                 errors.extend(cycle.into_iter().map(|id| (id, error.clone())));
             }
         }
@@ -247,60 +230,42 @@ impl Run<'_> {
     /// Serializes resources that could affect each other, so that noop and the real run agree. Puppet
     /// needs none of this, as it applies one resource at a time.
     fn contentions(&self) -> Vec<Pair> {
-        let mut contenders = BTreeMap::<_, BTreeSet<Id>>::new();
-        let mut pairs = Vec::new();
-        for (id, entry, key) in self.wanted_leases() {
-            contenders.entry((entry.target(), key)).or_default().insert(id);
-        }
-        for (id, entry) in self.catalog.entries() {
-            for (key, _) in entry.valid_relations().into_iter().flat_map(|it| &it.shares) {
-                contenders.entry((entry.target(), key)).or_default().insert(id);
-            }
+        let mut contenders = BTreeSet::from_iter(self.wanted_leases());
+        for (id, entry, Relations { shares, .. }) in self.catalog.valid() {
+            contenders.extend(shares.iter().map(|(key, _)| ((entry.target(), key), id)));
         }
         for (id, cascade) in &self.live.cascades {
             let target = self.catalog.get(*id).and_then(Entry::target);
-            for key in cascade {
-                contenders.entry((target, key)).or_default().insert(*id);
-            }
+            contenders.extend(cascade.iter().map(|key| ((target, key), *id)));
         }
-        for ids in contenders.into_values().map(Vec::from_iter) {
-            for (index, second) in ids.iter().enumerate() {
-                pairs.extend(
-                    ids.iter()
-                        .take(index)
-                        .rev()
-                        .take(MAX_PREDECESSORS)
-                        .map(|first| (*first, *second)),
-                );
-            }
+        let mut pairs = Vec::new();
+        for (thing, second) in &contenders {
+            let earlier = contenders.range((*thing, 0)..(*thing, *second)).rev();
+            pairs.extend(earlier.take(MAX_PREDECESSORS).map(|(_, first)| (*first, *second)));
         }
         pairs
     }
 
     /// Groups of which the first goes before the second, unless something else decides.
     fn stages(&self, ids: &[Id]) -> Vec<(Vec<Id>, Vec<Id>)> {
-        let group = |picks: &dyn Fn(Id, &Entry, &Relations) -> bool| {
-            let is_picked = |id: &Id| {
-                let entry = self.catalog.get(*id);
-                entry.is_some_and(|it| {
-                    it.valid_relations().is_some_and(|relations| picks(*id, it, relations))
-                })
-            };
-            Vec::from_iter(ids.iter().copied().filter(is_picked))
+        let valid = |id: &Id| {
+            self.catalog.get(*id).and_then(|it| Some((*id, it.ensure, it.valid_relations()?)))
         };
+        let valid = Vec::from_iter(ids.iter().filter_map(valid));
         let tiers = |ensure, tiers: &[Tier]| {
-            group(&|_, entry, it| entry.ensure == ensure && tiers.contains(&it.tier))
+            let picked = valid.iter().filter(|it| it.1 == ensure && tiers.contains(&it.2.tier));
+            Vec::from_iter(picked.map(|it| it.0))
         };
         let (hook, operated, ordinary) = (Tier::Intercepting, Tier::Operated, Tier::Ordinary);
         // A removal may take along the holder of a lease.
-        let cascading = group(&|id, _, _| self.live.cascades.contains_key(&id));
-        let leasing =
-            group(&|_, entry, it| entry.ensure == Ensure::Present && !it.leases.is_empty());
+        let cascading =
+            ids.iter().copied().filter(|id| self.live.cascades.contains_key(id)).collect();
+        let leasing = valid.iter().filter(|it| it.1 == Ensure::Present && !it.2.leases.is_empty());
         let mut stages = vec![
             (tiers(Ensure::Present, &[operated, ordinary]), tiers(Ensure::Present, &[hook])),
             (tiers(Ensure::Absent, &[hook]), tiers(Ensure::Absent, &[operated, ordinary])),
             (tiers(Ensure::Absent, &[operated]), tiers(Ensure::Absent, &[ordinary])),
-            (cascading, leasing),
+            (cascading, leasing.map(|it| it.0).collect()),
         ];
         stages.retain(|(first, second)| !first.is_empty() && !second.is_empty());
         stages
@@ -308,14 +273,11 @@ impl Run<'_> {
 
     fn links(&self, id: Id, entry: &Entry) -> Result<Vec<(Pair, Edge)>> {
         let edges = entry.meta.links.iter().map(|link| {
-            let other =
-                self.catalog.find(entry.bundle, &link.type_name, &link.title).ok_or_else(|| {
-                    let place = if entry.bundle.is_some() { "this bundle" } else { "these files" };
-                    Error::at(
-                        link.name,
-                        format!("{}[{}] is not declared in {place}", link.type_name, link.title),
-                    )
-                })?;
+            let Link { name, type_name, title } = link;
+            let place = if entry.bundle.is_some() { "this bundle" } else { "these files" };
+            let missing =
+                || Error::at(name, format!("{type_name}[{title}] is not declared in {place}"));
+            let other = self.catalog.find(entry.bundle, type_name, title).ok_or_else(missing)?;
             let pair = if link.other_goes_first() { (other, id) } else { (id, other) };
             Ok((pair, if link.refreshes() { Edge::Refreshes } else { Edge::Required }))
         });

@@ -13,8 +13,8 @@ use crate::engine::Mode;
 use crate::engine::catalog::{Entry, Id};
 use crate::engine::scope::{Duplicates, Scope, Turn};
 use crate::model::{
-    Attributes, Effect, Ensure, Fate, Intent, Key, Lease, Ledger, Listing, Loss, Membership,
-    Purpose, Relations, Result, Step, Usage, lock,
+    Attributes, Effect, Fate, Intent, Key, Lease, Ledger, Listing, Loss, Membership, Purpose,
+    Relations, Result, Step, Usage, lock,
 };
 
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ impl Place<'_> {
     pub fn keepers_using<'k>(&'k self, key: &'k Key) -> impl Iterator<Item = &'k Entry> {
         let needing = self.run.catalog.needing(key).map(|(_, other)| other);
         needing.filter(move |other| {
-            other.ensure == Ensure::Present
+            other.keeps()
                 && other.has_same_target(self.entry)
                 && other.relations.iter().any(|it| it.uses.contains(key))
         })
@@ -88,7 +88,7 @@ impl Scope for Place<'_> {
     }
 
     fn reference(&self) -> String {
-        self.entry.reference()
+        self.entry.to_string()
     }
 
     /// A removal is done if an earlier one has taken the thing along, or has purged it under another type. What
@@ -97,7 +97,7 @@ impl Scope for Place<'_> {
         let Some(Relations { identity, runs_once, .. }) = &self.entry.relations else {
             return false;
         };
-        if self.entry.ensure == Ensure::Present {
+        if self.entry.keeps() {
             let has_run = self.membership.and_then(|it| it.has_run.get(&identity.to_string()));
             return has_run.is_some() && has_run == runs_once.as_ref();
         }
@@ -169,8 +169,7 @@ impl Scope for Place<'_> {
         };
         self.log(|log| {
             relations.keys().for_each(|key| log.record(self.actor(), key.clone(), effect.clone()));
-            for (key, _) in relations.shares.iter().filter(|_| self.entry.ensure == Ensure::Present)
-            {
+            for (key, _) in relations.shares.iter().filter(|_| self.entry.keeps()) {
                 if log.step(self.actor(), key).is_none() {
                     log.record(self.actor(), key.clone(), Effect::Written(None));
                 }
@@ -184,7 +183,7 @@ impl Scope for Place<'_> {
 
     fn alert(&self, warnings: &[String]) {
         if let Some(watcher) = self.run.watcher {
-            warnings.iter().for_each(|warning| watcher.warn(&self.entry.reference(), warning));
+            warnings.iter().for_each(|warning| watcher.warn(&self.entry.to_string(), warning));
         }
     }
 }

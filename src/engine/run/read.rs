@@ -31,17 +31,15 @@ impl Session {
         warnings: &Warnings,
     ) -> Result<Listing<State>> {
         let mut listing = self.states(type_name, query, Purpose::Purge, warnings).await?;
+        if !listing.gaps.is_empty() {
+            let gaps = listing.gaps.join("; ");
+            return Err(Error::refused(format!("purge can't list everything: {gaps}")));
+        }
         listing
             .items
             .iter_mut()
-            .for_each(|state| state.retain(|name, _| name == "name" || name == "ensure"));
-        match listing.gaps.is_empty() {
-            true => Ok(listing),
-            false => Err(Error::refused(format!(
-                "purge can't list everything: {}",
-                listing.gaps.join("; ")
-            ))),
-        }
+            .for_each(|it| it.retain(|key, _| key == "name" || key == "ensure"));
+        Ok(listing)
     }
 
     async fn states(
@@ -99,7 +97,7 @@ impl Session {
             Ok(Row::new(name, resource.show(&place, warnings).await?))
         };
         let reads = run.catalog.entries().map(async |(id, entry)| {
-            read(id, entry).await.map_err(|error: Error| error.during(entry.reference()))
+            read(id, entry).await.map_err(|error: Error| error.during(entry.to_string()))
         });
         stream::iter(reads).buffered(self.settings.limits.concurrency).collect().await
     }

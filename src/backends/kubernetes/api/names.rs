@@ -1,6 +1,6 @@
 //! Kubernetes' rules for names, checked before the server sees them, and where it doesn't check.
 
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, is_label_word};
 
 fn is_label(text: &str) -> bool {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
@@ -31,13 +31,7 @@ pub fn check_subdomain(path: &str, text: &str) -> Result<()> {
 
 /// Checks one entry of `metadata.labels`.
 pub fn check_label_entry(path: &str, key: &str, value: &str) -> Result<()> {
-    let is_word = |text: &str| {
-        let plain = |c: char| c.is_ascii_alphanumeric();
-        text.len() <= 63
-            && text.starts_with(plain)
-            && text.ends_with(plain)
-            && text.chars().all(|c| plain(c) || "-_.".contains(c))
-    };
+    let is_word = |text: &str| text.len() <= 63 && is_label_word(text);
     let valid_key = key
         .split_once('/')
         .map_or(is_word(key), |(prefix, name)| is_subdomain(prefix) && is_word(name));

@@ -170,9 +170,8 @@ impl Graph<'_> {
             for name in
                 names.iter().map(|it| KindName::parse(it)).filter(|it| asked.insert(it.clone()))
             {
-                kinds.extend(
-                    discovery::known(self.context, &name, Age::Recent).await.ok().flatten(),
-                );
+                let served = discovery::known(self.context, &name, Age::Recent).await;
+                kinds.extend(served.ok().flatten());
             }
             let known = self.tables.len();
             self.list(kinds, Some(namespace)).await;
@@ -213,11 +212,8 @@ impl Graph<'_> {
             }
             None => vec![Error::refused("it serves no version, so its objects can't be counted")],
         };
-        self.gaps.extend(errors.into_iter().map(|error| Gap {
-            error,
-            matters: true,
-            service: None,
-        }));
+        let gap = |error| Gap { error, matters: true, service: None };
+        self.gaps.extend(errors.into_iter().map(gap));
         Ok(self.tables.values().flat_map(|(_, table)| table.all()).collect())
     }
 

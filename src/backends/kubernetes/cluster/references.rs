@@ -66,12 +66,9 @@ impl References {
                 "imagePullSecrets" => {
                     tree::items(inner).iter().for_each(|it| self.reference("Secret", it))
                 }
-                "roleRef" => self.add(
-                    inner["kind"].as_str().unwrap_or_default(),
-                    &Value::Null,
-                    &inner["name"],
-                    true,
-                ),
+                "roleRef" => {
+                    self.add(&tree::text(&inner["kind"]), &Value::Null, &inner["name"], true)
+                }
                 _ if field.ends_with("SecretRef") => self.reference("Secret", inner),
                 _ => {}
             }

@@ -98,12 +98,8 @@ pub fn is_released(volume: &Object) -> Result<bool> {
 pub async fn of_volume_removal(context: &Context<'_>, volume: &Object) -> Result<Vec<Loss>> {
     let loss =
         |it: Binding| Loss::in_use(format!("it is bound to claim {it}")).cleared_by([it.key()]);
-    Ok(bound_claim(context, volume)
-        .await?
-        .map(loss)
-        .into_iter()
-        .chain(provisioned(volume)?)
-        .collect())
+    let bound = bound_claim(context, volume).await?.map(loss);
+    Ok(bound.into_iter().chain(provisioned(volume)?).collect())
 }
 
 /// What writing the volume `after` would lose. `before` is the one that it changes or replaces, if any.

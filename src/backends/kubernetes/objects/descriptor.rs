@@ -39,17 +39,14 @@ pub fn of_object() -> Descriptor {
     });
     let name = "Any text, if `content` names the object. Otherwise `Kind.group/namespace/name`, \
                 or `Kind.group/name`.";
-    Descriptor::from_schema(
-        &json!({ "description": OBJECT_DOCS, "properties": properties }),
-        name,
-        TIMEOUT,
-    )
-    .parameters(&["kind", "namespace", "wait"])
-    .filters(&["kind", "namespace"])
-    .sometimes_secret(&["content"])
-    .owned()
-    .refreshable()
-    .example(OBJECT_EXAMPLE)
+    let schema = json!({ "description": OBJECT_DOCS, "properties": properties });
+    Descriptor::from_schema(&schema, name, TIMEOUT)
+        .parameters(&["kind", "namespace", "wait"])
+        .filters(&["kind", "namespace"])
+        .sometimes_secret(&["content"])
+        .owned()
+        .refreshable()
+        .example(OBJECT_EXAMPLE)
 }
 
 pub fn of_alias(kind: &Kind) -> Descriptor {
@@ -79,16 +76,13 @@ pub fn of_alias(kind: &Kind) -> Descriptor {
         "# Labels one that exists.\n{} {{ '{title}':\n  metadata => {{ 'labels' => {{ 'team' => 'shop' }} }},\n}}",
         kind.type_name()
     );
-    let descriptor = Descriptor::from_schema(
-        &json!({ "description": docs, "properties": properties }),
-        name,
-        TIMEOUT,
-    )
-    .parameters(&[&["wait"], filters].concat())
-    .reported(outputs)
-    .filters(filters)
-    .owned()
-    .example(&example);
+    let schema = json!({ "description": docs, "properties": properties });
+    let descriptor = Descriptor::from_schema(&schema, name, TIMEOUT)
+        .parameters(&[&["wait"], filters].concat())
+        .reported(outputs)
+        .filters(filters)
+        .owned()
+        .example(&example);
     if restart::can_restart(kind.built_in) { descriptor.refreshable() } else { descriptor }
 }
 

@@ -52,11 +52,8 @@ fn clear_at(value: &mut Value, place: Place<'_>, path: &[&str]) {
         }
         Value::Object(entries) => {
             if let Some((entry, declared)) = entries.get_mut(*step).zip(declared.get(step)) {
-                clear_at(
-                    entry,
-                    inside(&before[step], declared, layout.key(step), protected.key(step)),
-                    rest,
-                );
+                let place = inside(&before[step], declared, layout.key(step), protected.key(step));
+                clear_at(entry, place, rest);
             }
         }
         Value::Array(items) => {
@@ -66,11 +63,8 @@ fn clear_at(value: &mut Value, place: Place<'_>, path: &[&str]) {
             let is_blamed = |item: &Value| layout.same_item(item, blamed);
             match (layout.find(declared, blamed), items.iter_mut().find(|item| is_blamed(item))) {
                 (Some(declared), Some(item)) => {
-                    clear_at(
-                        item,
-                        inside(blamed, declared, layout.item(blamed), protected.item(blamed)),
-                        rest,
-                    );
+                    let (layout, protected) = (layout.item(blamed), protected.item(blamed));
+                    clear_at(item, inside(blamed, declared, layout, protected), rest);
                 }
                 (None, _) if rest.len() <= 1 && protected.item(blamed).is_none() => {
                     items.retain(|item| !is_blamed(item));

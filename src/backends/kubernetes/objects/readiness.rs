@@ -94,21 +94,20 @@ fn judge(kind: &KindName, wait: &Wait, object: &Value) -> Result<Progress<()>> {
     let status = &object["status"];
     let state = State { object, status };
     let is_unseen = kind.rules().is_observed && status.get("observedGeneration").is_none();
-    let obstacle = if object["metadata"].get("deletionTimestamp").is_some() {
-        Some("it is being deleted".into())
-    } else if state.is_outdated(status) || is_unseen {
-        Some("its controller hasn't seen the latest change".into())
-    } else if let Wait::Condition(name) = wait {
-        state.unmet(name)
-    } else if let Some(stalled) = state.true_condition("Stalled") {
-        return Err(failed("it is stalled", stalled));
-    } else if let Some(reconciling) = state.true_condition("Reconciling") {
-        Some(format!("it is being reconciled{}", explanation(reconciling)))
-    } else if kind.built_in() == BuiltIn::Other {
-        of_other_kind(kind, wait, &state)
-    } else {
-        of_built_in(kind.built_in(), &state)?
-    };
+    let obstacle =
+        match (wait, state.true_condition("Stalled"), state.true_condition("Reconciling")) {
+            _ if object["metadata"].get("deletionTimestamp").is_some() => {
+                Some("it is being deleted".into())
+            }
+            _ if state.is_outdated(status) || is_unseen => {
+                Some("its controller hasn't seen the latest change".into())
+            }
+            (Wait::Condition(name), ..) => state.unmet(name),
+            (_, Some(stalled), _) => return Err(failed("it is stalled", stalled)),
+            (.., Some(report)) => Some(format!("it is being reconciled{}", explanation(report))),
+            _ if kind.built_in() == BuiltIn::Other => of_other_kind(kind, wait, &state),
+            _ => of_built_in(kind.built_in(), &state)?,
+        };
     Ok(obstacle.map_or(Progress::Done(()), Progress::Waiting))
 }
 
@@ -117,6 +116,8 @@ fn of_built_in(kind: BuiltIn, state: &State<'_>) -> Result<Option<String>> {
     let replicas = spec["replicas"].as_i64().unwrap_or(1);
     let surplus = state.count("replicas") - replicas;
     let surplus = (surplus > 0).then(|| format!("{surplus} pods are still to be stopped"));
+    let unavailable = state.short_of("availableReplicas", replicas, "available").or(surplus);
+    let unready = state.short_of("readyReplicas", replicas, "ready");
     Ok(match kind {
         BuiltIn::Deployment => {
             let progress = state.condition("Progressing");
@@ -128,18 +129,13 @@ fn of_built_in(kind: BuiltIn, state: &State<'_>) -> Result<Option<String>> {
             state
                 .short_of("updatedReplicas", replicas, "updated")
                 .or_else(|| (old > 0).then(|| format!("{old} old pods are still running")))
-                .or_else(|| state.short_of("availableReplicas", replicas, "available"))
-                .or(surplus)
+                .or(unavailable)
                 .or_else(|| state.condition("Available").and_then(|_| state.unmet("Available")))
         }
         BuiltIn::StatefulSet => {
             let held_back = spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64();
             let due = state.due_for_update(replicas.saturating_sub(held_back.unwrap_or(0)));
-            state
-                .short_of("updatedReplicas", due, "updated")
-                .or_else(|| state.short_of("readyReplicas", replicas, "ready"))
-                .or_else(|| state.short_of("availableReplicas", replicas, "available"))
-                .or(surplus)
+            state.short_of("updatedReplicas", due, "updated").or(unready).or(unavailable)
         }
         BuiltIn::DaemonSet => {
             let nodes = state.count("desiredNumberScheduled");
@@ -150,9 +146,8 @@ fn of_built_in(kind: BuiltIn, state: &State<'_>) -> Result<Option<String>> {
         BuiltIn::ReplicaSet | BuiltIn::ReplicationController => {
             let failure = state.true_condition("ReplicaFailure");
             (failure.map(|failure| format!("its pods can't be made{}", explanation(failure))))
-                .or_else(|| state.short_of("readyReplicas", replicas, "ready"))
-                .or_else(|| state.short_of("availableReplicas", replicas, "available"))
-                .or(surplus)
+                .or(unready)
+                .or(unavailable)
         }
         BuiltIn::Job => match state.true_condition("Failed") {
             Some(failure) => return Err(failed("the Job failed", failure)),
@@ -261,11 +256,8 @@ impl State<'_> {
 }
 
 fn explanation(report: &Value) -> String {
-    ["reason", "message"]
-        .iter()
-        .filter_map(|key| report[key].as_str())
-        .map(|it| format!(": {it}"))
-        .collect()
+    let parts = ["reason", "message"].into_iter().filter_map(|key| report[key].as_str());
+    parts.map(|it| format!(": {it}")).collect()
 }
 
 fn failed(problem: &str, report: &Value) -> Error {

@@ -13,7 +13,7 @@ use crate::backends::kubernetes::cluster::storage::{self, Binding};
 use crate::backends::kubernetes::lifecycle::live::Live;
 use crate::backends::kubernetes::lifecycle::losses::{self, DATA};
 use crate::backends::kubernetes::lifecycle::replacement::{
-    self, Journal, Planned, Record, Replacement, Strategy, journal, trial,
+    Journal, Planned, Record, Replacement, Strategy, journal, policy_patch, trial,
 };
 use crate::backends::kubernetes::ownership::apply;
 use crate::backends::kubernetes::ownership::fields::NONE;
@@ -111,10 +111,7 @@ async fn successor(
         keep_node_ports(&mut full, &before);
     }
     if old.is(&VOLUMES) && declared["spec"]["persistentVolumeReclaimPolicy"].is_null() {
-        json_patch::merge(
-            &mut full,
-            &replacement::policy_patch(&live.policy_before_replacement()?),
-        );
+        json_patch::merge(&mut full, &policy_patch(&live.policy_before_replacement()?));
     }
 
     // A field carried over from the old object may clash with a declared one.
@@ -184,15 +181,13 @@ pub async fn resume(
     };
     if object.is_saved() && object.uid() != old_uid {
         // The new object stands. What the declaration asks of it is shown now, but judged and done afterwards.
-        return finish(
-            saved,
-            match update::drift(context, wanted, object).await {
-                Ok(Verdict::NeedsReplacement(changes) | Verdict::Write(Plan { changes, .. })) => {
-                    changes
-                }
-                _ => Vec::new(),
-            },
-        );
+        let changes = match update::drift(context, wanted, object).await {
+            Ok(Verdict::NeedsReplacement(changes) | Verdict::Write(Plan { changes, .. })) => {
+                changes
+            }
+            _ => Vec::new(),
+        };
+        return finish(saved, changes);
     }
     // The declaration may have changed since, and whoever can write the journal must not get to override it.
     let before = Object::new(object.collection(), saved)?;

@@ -102,14 +102,12 @@ fn redact_unless(is_open: bool, value: &mut Value) {
 pub fn restore(fields: &mut Value, live: &Value) -> Result<()> {
     for pointer in [DATA, ANNOTATIONS] {
         for (key, value) in values_mut(fields, pointer).filter(|(_, value)| **value == REDACTED) {
-            *value = live.pointer(pointer).and_then(|values| values.get(key)).cloned().ok_or_else(
-                || {
-                    let path =
-                        format!("{}.{key}", pointer.trim_start_matches('/').replace('/', "."));
-                    Error::at(&path, "is redacted, and the server has no value to keep")
-                        .hint("Declare the real value")
-                },
-            )?;
+            let Some(kept) = live.pointer(pointer).and_then(|values| values.get(key)) else {
+                let path = format!("{}.{key}", pointer.trim_start_matches('/').replace('/', "."));
+                return Err(Error::at(&path, "is redacted, and the server has no value to keep")
+                    .hint("Declare the real value"));
+            };
+            *value = kept.clone();
         }
     }
     Ok(())

@@ -158,7 +158,7 @@ impl<'a> Comparison<'a> {
         self.marking = self.marks.declared(self.context, facts);
         if let Value::Object(kept) = self.siblings_keys(&ours).part_of(&self.current) {
             let declared = std::mem::replace(&mut fields, kept.into());
-            merge::overlay(&mut fields, &declared, Some(&self.managers.layout()));
+            self.overlay(&mut fields, &declared);
         }
         self.marking.put(&mut fields, |path| ours.at(path).is_some());
         tree::drop_if_empty(&mut fields, &["metadata"]);
@@ -236,11 +236,8 @@ impl<'a> Comparison<'a> {
         let (applied, adopted) =
             (self.merged(&ours, &managers.except(&[Manager::Us])), self.adopted());
         // The apply is tried even if a rewrite is needed, because it follows the rewrite and must not fail then.
-        let tried = match apply::update(self.context, self.live, fields)
-            .dry_run()
-            .submit(self.context)
-            .await
-        {
+        let apply = apply::update(self.context, self.live, fields).dry_run();
+        let tried = match apply.submit(self.context).await {
             Err(error) if mismatch::is_mismatch(&error) => return Err(error),
             tried => tried,
         };
@@ -298,8 +295,12 @@ impl<'a> Comparison<'a> {
         // `metadata` itself is never dropped.
         let declared = Identity::of(self.live).object(&self.fields);
         merge::prune(&mut object, &declared, removable, protected);
-        merge::overlay(&mut object, &self.fields, Some(&self.managers.layout()));
+        self.overlay(&mut object, &self.fields);
         object
+    }
+
+    fn overlay(&self, fields: &mut Value, others: &Value) {
+        merge::overlay(fields, others, Some(&self.managers.layout()));
     }
 
     async fn try_rewrite(&self, object: &Value) -> Result<Validated> {
@@ -333,11 +334,7 @@ impl<'a> Comparison<'a> {
         let shared = self.managers.respelled(&managers, &self.current, &result);
         let (mut fields, unmarking) = (self.fields.clone(), self.marking.removals());
         if !shared.is_leaf() {
-            merge::overlay(
-                &mut fields,
-                &shared.extract(&self.current),
-                Some(&self.managers.layout()),
-            );
+            self.overlay(&mut fields, &shared.extract(&self.current));
         }
         let write = Write::Update { live: Object::clone(live), rewrite, fields, unmarking };
         let losses = if alters { self.losses(&managers, &result) } else { Vec::new() };

@@ -212,26 +212,21 @@ impl Backing {
     /// surely doesn't, and the doubt is returned if that can't be told.
     pub fn check_move(&self, new: &Self) -> Result<Option<String>> {
         let Some(csi) = self.csi.as_ref().xor(new.csi.as_ref()) else { return Ok(None) };
-        let (from, to) = (self.image(), new.image());
-        match csi.rados_namespace.as_deref() {
-            Some("") if from.shares_no_monitor_with(&to) => Ok(Some(format!(
-                "cluster '{}' may be another Ceph cluster, as the monitors {} and {} have none in common",
-                csi.cluster_id,
-                from.monitors.join(" "),
-                to.monitors.join(" ")
-            ))),
-            Some("") => Ok(None),
-            Some(namespace) => Err(Error::refused(format!(
-                "pods would get the image {to} in place of {from}: cluster '{}' has the RADOS namespace \
-                 {namespace}, and an in-tree image is in the default one",
-                csi.cluster_id
-            ))
-            .hint("A volume can move only to or from an entry without rbd.radosNamespace")),
-            None => Ok(Some(format!(
-                "no ConfigMap of ceph-csi that can be read says where cluster '{}' is",
-                csi.cluster_id
-            ))),
-        }
+        let (from, to, id) = (self.image(), new.image(), &csi.cluster_id);
+        let [old, new] = [&from, &to].map(|image| image.monitors.join(" "));
+        Ok(match csi.rados_namespace.as_deref() {
+            Some("") => from.shares_no_monitor_with(&to).then(|| {
+                format!("cluster '{id}' may be another Ceph cluster, as the monitors {old} and {new} have none in common")
+            }),
+            Some(namespace) => {
+                return Err(Error::refused(format!(
+                    "pods would get the image {to} in place of {from}: cluster '{id}' has the RADOS namespace \
+                     {namespace}, and an in-tree image is in the default one"
+                ))
+                .hint("A volume can move only to or from an entry without rbd.radosNamespace"));
+            }
+            None => Some(format!("no ConfigMap of ceph-csi that can be read says where cluster '{id}' is")),
+        })
     }
 
     /// A merge patch that puts this backing into a volume.
@@ -308,12 +303,8 @@ async fn locate(
     let choice = installation.choose(query)?;
     let known = installation.ids_of(&choice.driver);
     if choice.entry.is_none() && !known.is_empty() {
-        let problem = format!(
-            "the driver {} has no cluster '{}', only {}",
-            choice.driver,
-            choice.cluster_id,
-            known.join(", ")
-        );
+        let (Choice { driver, cluster_id, .. }, ids) = (&choice, known.join(", "));
+        let problem = format!("the driver {driver} has no cluster '{cluster_id}', only {ids}");
         if is_replacement {
             let hint = did_you_mean(&choice.cluster_id, known);
             return Err(Error::refused(problem).hint(hint.unwrap_or("Correct cluster_id".into())));

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::csi_config;
 use super::source::Source;
 use super::spec::{Mounter, Reference, Spec};
+use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::cluster::storage;
 use crate::model::{Change, Changes, Error, Result};
 
@@ -145,11 +146,7 @@ impl Csi {
                 "imageName": image_name,
             });
             field["volumeHandle"] = self.handle.as_str().into();
-            if let (Some(all), Value::Object(own)) =
-                (field["volumeAttributes"].as_object_mut(), attributes)
-            {
-                all.extend(own);
-            }
+            tree::overlay(&mut field["volumeAttributes"], &attributes);
         }
         field
     }

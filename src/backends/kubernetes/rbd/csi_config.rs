@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::backends::kubernetes::api::{
-    ANY_NAMESPACE, CONFIG_MAPS, Collection, Context, Filter, Object,
+    ANY_NAMESPACE, CONFIG_MAPS, Collection, Context, Filter, Object, tree,
 };
 use crate::backends::kubernetes::cluster::view;
 use crate::model::{Error, ErrorKind, Key, Result, unless_denied};
@@ -84,24 +84,15 @@ pub async fn lacks_in_tree(context: &Context<'_>) -> Result<bool> {
     let version = context.memo.get::<Version>().0.get(Age::Any, context.client.version()).await?;
     let mut numbers =
         version.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
-    let parsed = numbers.next().zip(numbers.next());
-    parsed.map(|parsed| parsed >= IN_TREE_REMOVED).ok_or_else(|| {
-        Error::new(
-            ErrorKind::Unreachable,
-            format!("the server's version '{version}' can't be read"),
-        )
-        .hint("Set `driver`")
-    })
+    let problem = format!("the server's version '{version}' can't be read");
+    let unreadable = Error::new(ErrorKind::Unreachable, problem).hint("Set `driver`");
+    Ok(numbers.next().zip(numbers.next()).ok_or(unreadable)? >= IN_TREE_REMOVED)
 }
 
 /// Every installed CSIDriver.
 pub async fn drivers(context: &Context<'_>, age: Age) -> Result<Vec<CsiDriver>> {
-    Ok(view::list(context, &DRIVERS, None, Filter::All, age)
-        .await?
-        .all()
-        .iter()
-        .map(CsiDriver::of)
-        .collect())
+    let table = view::list(context, &DRIVERS, None, Filter::All, age).await?;
+    Ok(table.all().iter().map(CsiDriver::of).collect())
 }
 
 impl CsiDriver {
@@ -155,9 +146,7 @@ fn parse_entries(text: &str, config: (String, &'static str)) -> Option<Vec<Entry
     let listed: Vec<Value> = serde_json::from_str(text).ok()?;
     let entries = listed.iter().map(|entry| Entry {
         id: text_of(field(entry, "clusterID")),
-        monitors: (field(entry, "monitors").as_array().into_iter().flatten())
-            .map(text_of)
-            .collect(),
+        monitors: tree::items(field(entry, "monitors")).iter().map(text_of).collect(),
         rados_namespace: text_of(field(field(entry, "rbd"), "radosNamespace")),
         has_subvolume_group: !text_of(field(field(entry, "cephFS"), "subvolumeGroup")).is_empty(),
         config: config.clone(),
@@ -311,11 +300,9 @@ fn mismatch(problem: &str, monitors: &[String], candidates: &[&Entry]) -> Error 
         [] => format!("none, in any ConfigMap named {}", CONFIGS.map(|(it, _)| it).join(" or ")),
         _ => candidates.iter().map(describe).collect::<Vec<_>>().join(", "),
     };
-    Error::refused(format!(
-        "{problem} the monitors {}; the candidates are {listed}",
-        monitors.join(" ")
-    ))
-    .hint("Set cluster_id")
+    let monitors = monitors.join(" ");
+    Error::refused(format!("{problem} the monitors {monitors}; the candidates are {listed}"))
+        .hint("Set cluster_id")
 }
 
 #[cfg(test)]

@@ -10,12 +10,8 @@ use crate::model::{Diagnosis, Result, unless_denied};
 use crate::support::cache::Age;
 use crate::support::rbd::Image;
 
-/// A volume that pods can mount.
-struct Mountable {
-    name: String,
-    image: Image,
-    writes: bool,
-}
+/// A volume that pods can mount: its title, its image, and whether it writes.
+type Mountable = (String, Image, bool);
 
 pub async fn examine(context: &Context<'_>, diagnosis: &mut Diagnosis) -> Result<()> {
     let lacks_in_tree = csi_config::lacks_in_tree(context).await?;
@@ -44,11 +40,7 @@ pub async fn examine(context: &Context<'_>, diagnosis: &mut Diagnosis) -> Result
         if let Some(Csi { driver, handle, .. }) = volume.backing.csi.clone() {
             by_handle.entry((driver, handle)).or_default().push(name.clone());
         }
-        mountable.push(Mountable {
-            name,
-            image: volume.backing.image(),
-            writes: volume.is_writable(),
-        });
+        mountable.push((name, volume.backing.image(), volume.is_writable()));
     }
     let shared = by_handle.iter().filter(|(_, names)| names.len() > 1);
     diagnosis.problems.extend(
@@ -58,11 +50,7 @@ pub async fn examine(context: &Context<'_>, diagnosis: &mut Diagnosis) -> Result
     for entry in inline::list(context).await? {
         diagnosis.findings.push(format!("inline volume {} {in_tree}", entry.address));
         let (name, image) = (entry.address.to_string(), entry.source.image());
-        mountable.extend((!lacks_in_tree).then_some(Mountable {
-            name,
-            image,
-            writes: !entry.source.read_only,
-        }));
+        mountable.extend((!lacks_in_tree).then_some((name, image, !entry.source.read_only)));
     }
     diagnosis.findings.extend(clashes(mountable));
     Ok(())
@@ -82,23 +70,21 @@ async fn obstacle(context: &Context<'_>, csi: &Csi) -> Result<Option<String>> {
 }
 
 fn clashes(mut volumes: Vec<Mountable>) -> Vec<String> {
-    volumes.sort_by(|a, b| a.image.name.cmp(&b.image.name));
+    volumes.sort_by(|a, b| a.1.name.cmp(&b.1.name));
     let mut findings = Vec::new();
-    for mut rest in volumes.chunk_by(|a, b| a.image.name == b.image.name) {
-        while let [one, others @ ..] = rest {
+    for mut rest in volumes.chunk_by(|a, b| a.1.name == b.1.name) {
+        while let [(one, image, writes), others @ ..] = rest {
+            let clash = |(other, theirs, too): &Mountable| match *writes
+                && *too
+                && image.matches(theirs)
+            {
+                true => Some(format!(
+                    "volumes '{one}' and '{other}' both write to the image {image}, which can corrupt it"
+                )),
+                false => volume_index::namesake_warning((one, image), (other, theirs)),
+            };
             // Only each volume's first clash is reported, and not every pair.
-            findings.extend(others.iter().find_map(|other| {
-                match one.writes && other.writes && one.image.matches(&other.image) {
-                    true => Some(format!(
-                        "volumes '{}' and '{}' both write to the image {}, which can corrupt it",
-                        one.name, other.name, one.image
-                    )),
-                    false => volume_index::namesake_warning(
-                        (&one.name, &one.image),
-                        (&other.name, &other.image),
-                    ),
-                }
-            }));
+            findings.extend(others.iter().find_map(clash));
             rest = others;
         }
     }

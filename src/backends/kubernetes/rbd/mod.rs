@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use self::spec::{Outputs, Spec};
 use super::api::Context;
-use crate::engine::{AnyType, register_either};
+use crate::engine::{AnyType, Either, register};
 use crate::model::Descriptor;
 
 const NAME: &str = "kubernetes_rbd_volume_source";
@@ -64,7 +64,8 @@ kubernetes_rbd_volume_source { 'db':
 
 /// The type. A title with a `/` means an inline volume, and any other a PersistentVolume.
 pub fn resource_type() -> Arc<dyn AnyType> {
-    register_either(persistent::PersistentSource, inline::InlineSource, |name| name.contains('/'))
+    let (first, second) = (register(persistent::PersistentSource), register(inline::InlineSource));
+    Arc::new(Either { first, second, is_second: |name| name.contains('/') })
 }
 
 fn descriptor() -> Descriptor {

@@ -24,7 +24,12 @@ fn is_mapped_read_only(volume: &Volume) -> bool {
 }
 
 fn overriding_options(volume: &Volume) -> Option<&String> {
-    volume.metadata().annotations.get(OPTIONS_ANNOTATION).filter(|_| volume.backing.csi.is_none())
+    volume
+        .object
+        .metadata()
+        .annotations
+        .get(OPTIONS_ANNOTATION)
+        .filter(|_| volume.backing.csi.is_none())
 }
 
 fn effective_options(volume: &Volume) -> impl Iterator<Item = &str> {

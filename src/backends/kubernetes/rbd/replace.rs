@@ -90,7 +90,8 @@ pub async fn plan(
 fn check_replaceable(old: &Volume, changes: &Changes) -> Result<()> {
     let is_passing =
         |name: &&String| PASSING_FINALIZERS.iter().any(|known| name.starts_with(known));
-    if let Some(finalizer) = old.metadata().finalizers.iter().find(|name| !is_passing(name)) {
+    if let Some(finalizer) = old.object.metadata().finalizers.iter().find(|name| !is_passing(name))
+    {
         return Err(Error::refused(format!(
             "its finalizer {finalizer} would block the replacement halfway"
         ))

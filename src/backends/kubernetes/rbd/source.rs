@@ -109,11 +109,8 @@ impl Source {
         changes.compare("pool", live.pool.as_ref(), spec.pool.as_ref());
         changes.compare("user", live.user.as_ref(), spec.user.as_ref());
         changes.compare("keyring", live.keyring.as_ref(), spec.keyring.as_ref());
-        changes.compare(
-            "secret_ref",
-            live.secret_ref.as_ref(),
-            self.secret_ref_with(spec).as_ref(),
-        );
+        let secret = self.secret_ref_with(spec);
+        changes.compare("secret_ref", live.secret_ref.as_ref(), secret.as_ref());
         changes.compare("fs_type", live.fs_type.as_ref(), spec.fs_type.as_ref());
         changes.compare("read_only", live.read_only.as_ref(), spec.read_only.as_ref());
     }

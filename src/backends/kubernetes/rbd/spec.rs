@@ -230,18 +230,13 @@ impl Spec {
     pub fn check(&self) -> Result<()> {
         monitor::check(self.monitors.as_deref().unwrap_or_default())?;
         self.secret_ref.iter().try_for_each(|secret| secret.check("secret_ref"))?;
-        self.claim
-            .iter()
-            .filter(|claim| !claim.is_empty())
-            .try_for_each(|claim| claim.check("claim"))?;
-        self.storage_class
-            .iter()
-            .filter(|class| !class.is_empty())
-            .try_for_each(|class| names::check_subdomain("storage_class", class))?;
-        self.labels
-            .iter()
-            .flatten()
-            .try_for_each(|(key, value)| names::check_label_entry("labels", key, value))?;
+        self.claim.iter().filter(|it| !it.is_empty()).try_for_each(|it| it.check("claim"))?;
+        if let Some(class) = self.storage_class.as_ref().filter(|class| !class.is_empty()) {
+            names::check_subdomain("storage_class", class)?;
+        }
+        for (key, value) in self.labels.iter().flatten() {
+            names::check_label_entry("labels", key, value)?;
+        }
         self.capacity.iter().try_for_each(|size| size.check("capacity").map(drop))?;
         if self.driver == Some(Driver::InTree)
             && let Some(attribute) = self.first_of(&CSI_ONLY)

@@ -11,7 +11,7 @@ use super::csi::CsiField;
 use super::read_only;
 use super::source::Source;
 use super::spec::{AccessMode, Driver, ReclaimPolicy, Reference, Spec, VolumeMode};
-use crate::backends::kubernetes::api::{Context, Metadata, Object, VOLUMES, tree};
+use crate::backends::kubernetes::api::{Context, Object, VOLUMES, tree};
 use crate::backends::kubernetes::cluster::storage::BOUND_BY_CONTROLLER;
 use crate::backends::kubernetes::lifecycle::live::Live;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
@@ -88,14 +88,8 @@ impl Volume {
         }
         let Body { spec: BodySpec { rbd, csi, settings }, status: BodyStatus { phase } } =
             object.parse()?;
-        let (object, journal) = (object.clone(), None);
-        Ok(Backing::recognise(rbd, csi).map(|backing| Self {
-            object,
-            backing,
-            settings,
-            phase,
-            journal,
-        }))
+        let Some(backing) = Backing::recognise(rbd, csi) else { return Ok(None) };
+        Ok(Some(Self { object: object.clone(), backing, settings, phase, journal: None }))
     }
 
     /// As [`recognise`](Self::recognise), with its image's cluster looked up.
@@ -126,10 +120,6 @@ impl Volume {
 
     pub fn name(&self) -> &str {
         self.object.name()
-    }
-
-    pub fn metadata(&self) -> &Metadata {
-        self.object.metadata()
     }
 
     pub fn policy(&self) -> ReclaimPolicy {
@@ -193,7 +183,7 @@ impl Volume {
     }
 
     pub fn attributes(&self) -> Spec {
-        let (settings, mut labels) = (&self.settings, self.metadata().labels.clone());
+        let (settings, mut labels) = (&self.settings, self.object.metadata().labels.clone());
         labels.retain(|key, _| !marks::is_mark(key));
         Spec {
             capacity: self.capacity().cloned(),
@@ -228,25 +218,14 @@ impl Volume {
             }
         };
         patch(differs, "accessModes", json!(declared));
-        for (name, field, live, declared) in [
-            ("volume_mode", "volumeMode", json!(live.volume_mode), json!(spec.volume_mode)),
-            (
-                "storage_class",
-                "storageClassName",
-                json!(live.storage_class_name),
-                json!(spec.storage_class),
-            ),
-            (
-                "reclaim_policy",
-                "persistentVolumeReclaimPolicy",
-                json!(self.policy()),
-                json!(spec.reclaim_policy),
-            ),
-        ] {
-            let differs =
-                !declared.is_null() && changes.compare(name, Some(&live), Some(&declared));
-            patch(differs, field, declared);
-        }
+        let differs =
+            changes.compare("volume_mode", Some(&live.volume_mode), spec.volume_mode.as_ref());
+        patch(differs, "volumeMode", json!(spec.volume_mode));
+        let (class, policy) = (spec.storage_class.as_ref(), spec.reclaim_policy.as_ref());
+        let differs = changes.compare("storage_class", Some(&live.storage_class_name), class);
+        patch(differs, "storageClassName", json!(class));
+        let differs = changes.compare("reclaim_policy", Some(&self.policy()), policy);
+        patch(differs, "persistentVolumeReclaimPolicy", json!(policy));
         let own = self.beyond_read_only(&live.mount_options);
         let declared = spec.mount_options.as_ref().map(|options| self.beyond_read_only(options));
         changes.compare("mount_options", Some(&own), declared.as_ref());
@@ -282,7 +261,7 @@ impl Volume {
         declared: &BTreeMap<String, String>,
         changes: &mut Changes,
     ) -> Value {
-        let live = &self.metadata().labels;
+        let live = &self.object.metadata().labels;
         let mut earlier = self.labels_of(context.owner());
         earlier.retain(|key| self.other_with_label(context, key).is_none());
         let mut labels: BTreeMap<&str, Option<&String>> =
@@ -301,12 +280,12 @@ impl Volume {
 
     /// The keys of the labels that an owner last declared.
     fn labels_of(&self, owner: Option<&str>) -> Vec<&str> {
-        let keys = self.metadata().annotations.get(&labels_annotation(owner));
+        let keys = self.object.metadata().annotations.get(&labels_annotation(owner));
         keys.into_iter().flat_map(|keys| keys.split(',')).collect()
     }
 
     fn other_with_label(&self, context: &Context<'_>, key: &str) -> Option<&str> {
-        let annotations = self.metadata().annotations.keys();
+        let annotations = self.object.metadata().annotations.keys();
         let mut owners =
             annotations.filter_map(|it| it.strip_prefix(LABELS_ANNOTATION)?.strip_prefix('.'));
         owners.find(|owner| {

@@ -49,6 +49,11 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     tree::items(list).iter()
 }
 
+/// The key of a list's item in `managedFields`.
+fn item_step(field: &str, value: &str) -> String {
+    format!("k:{}", json!({ field: value }))
+}
+
 /// The list under `key`, made if need be.
 fn list_mut<'a>(parent: &'a mut Value, key: &str) -> Option<&'a mut Vec<Value>> {
     parent.as_object_mut()?.entry(key).or_insert_with(|| json!([])).as_array_mut()
@@ -62,13 +67,8 @@ impl Workload {
     pub fn parse(kind: &Kind, object: &Object) -> Result<Self> {
         let (whole, path) = (object.value()?, kind.rules.pod_spec.unwrap_or_default());
         let pod_spec = tree::get(&whole, path).cloned().unwrap_or_default();
-        Ok(Self {
-            path,
-            object: object.clone(),
-            pod_spec,
-            metadata: whole["metadata"].clone(),
-            renamed: None,
-        })
+        let metadata = whole["metadata"].clone();
+        Ok(Self { path, object: object.clone(), pod_spec, metadata, renamed: None })
     }
 
     /// The workload whose template this one is a copy of, as `Deployment web`.
@@ -116,31 +116,26 @@ impl Workload {
     }
 
     /// Whether `manager` added the list item that these `managedFields` keys lead to from the pod spec.
-    fn added_by(&self, manager: &str, keys: &[String]) -> bool {
-        let path: Vec<String> =
-            self.path.iter().map(|key| format!("f:{key}")).chain(keys.iter().cloned()).collect();
-        let mut entries =
-            items(&self.metadata["managedFields"]).filter(|entry| entry["manager"] == manager);
-        entries.any(|entry| {
-            path.iter().fold(&entry["fieldsV1"], |parent, key| &parent[key]).get(".").is_some()
-        })
+    fn added_by(&self, manager: &str, keys: &[&str]) -> bool {
+        let entries = items(&self.metadata["managedFields"]).filter(|it| it["manager"] == manager);
+        let pod = |entry: &'_ Value| {
+            self.path.iter().fold(&entry["fieldsV1"], |it, key| &it[format!("f:{key}")]).clone()
+        };
+        entries
+            .map(pod)
+            .any(|fields| tree::get(&fields, keys).is_some_and(|it| it.get(".").is_some()))
     }
 
     pub fn volume_added_by(&self, manager: &str, volume: &str) -> bool {
-        self.added_by(manager, &["f:volumes".into(), format!("k:{}", json!({ "name": volume }))])
+        self.added_by(manager, &["f:volumes", &item_step("name", volume)])
     }
 
-    pub fn mount_added_by(&self, manager: &str, mount: &Mount) -> bool {
-        let (container, path) = (
-            format!("k:{}", json!({ "name": mount.container })),
-            format!("k:{}", json!({ "mountPath": mount.path })),
-        );
-        CONTAINER_LISTS.iter().any(|list| {
-            self.added_by(
-                manager,
-                &[format!("f:{list}"), container.clone(), "f:volumeMounts".into(), path.clone()],
-            )
-        })
+    pub fn mount_added_by(&self, manager: &str, Mount { container, path }: &Mount) -> bool {
+        let (container, path) = (item_step("name", container), item_step("mountPath", path));
+        let lists = ["f:containers", "f:initContainers"];
+        lists
+            .iter()
+            .any(|list| self.added_by(manager, &[list, &container, "f:volumeMounts", &path]))
     }
 
     /// Sets a volume's RBD source, or removes the volume.
@@ -152,15 +147,9 @@ impl Workload {
     }
 
     fn container_mut(&mut self, name: &str) -> Option<&mut Value> {
-        let lists = self
-            .pod_spec
-            .as_object_mut()?
-            .iter_mut()
-            .filter(|(key, _)| CONTAINER_LISTS.contains(&key.as_str()));
-        lists
-            .filter_map(|(_, list)| list.as_array_mut())
-            .flatten()
-            .find(|container| container["name"] == name)
+        let is_its = |container: &Value| container["name"] == name;
+        let list = CONTAINER_LISTS.iter().find(|list| items(&self.pod_spec[list]).any(is_its))?;
+        list_mut(&mut self.pod_spec, list)?.iter_mut().find(|it| is_its(it))
     }
 
     /// Mounts a volume, by moving its mount at `from` if there is one. `false` means no such container.

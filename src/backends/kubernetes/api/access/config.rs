@@ -42,12 +42,8 @@ pub struct Access {
 pub fn find(target: &Target) -> Result<Access> {
     let section: Section = target.section()?.unwrap_or_default();
     let invalid = |problem: &str| Err(Error::settings(problem).during(&target.origin));
-    if [section.kubeconfig.is_some(), section.server.is_some(), section.in_cluster]
-        .iter()
-        .filter(|given| **given)
-        .count()
-        > 1
-    {
+    let sources = [section.kubeconfig.is_some(), section.server.is_some(), section.in_cluster];
+    if sources.into_iter().filter(|given| *given).count() > 1 {
         return invalid("give only one of kubeconfig, server and in_cluster");
     }
     if section.server.is_some() {

@@ -20,11 +20,8 @@ impl Credentials {
     /// A certificate goes along with any header. A plugin runs only if there is nothing else.
     pub async fn of(user: &User, cluster: &Cluster, deadline: Duration) -> Result<Self> {
         let key = || pem("client-key", &user.client_key_data, &user.client_key);
-        let mut identity = match pem(
-            "client-certificate",
-            &user.client_certificate_data,
-            &user.client_certificate,
-        )? {
+        let (data, file) = (&user.client_certificate_data, &user.client_certificate);
+        let mut identity = match pem("client-certificate", data, file)? {
             None => None,
             certificate => Pem::identity(certificate, key()?)?,
         };

@@ -4,7 +4,7 @@
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -87,19 +87,16 @@ fn unsaved(error: impl std::fmt::Display) -> Error {
 
 async fn lock(path: &Path, deadline: Duration) -> Result<File> {
     let file = File::options().write(true).open(path).map_err(unsaved)?;
-    let waiting = async {
-        loop {
-            match file.try_lock() {
-                Err(TryLockError::WouldBlock) => {
-                    tokio::time::sleep(Duration::from_millis(50)).await
-                }
-                outcome => return outcome.map_err(unsaved),
+    let began = Instant::now();
+    loop {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) if began.elapsed() > deadline => {
+                return Err(Error::settings("another process holds the kubeconfig's lock"));
             }
+            Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(50)).await,
+            outcome => return outcome.map(|()| file).map_err(unsaved),
         }
-    };
-    let locked = tokio::time::timeout(deadline, waiting).await;
-    locked.map_err(|_| Error::settings("another process holds the kubeconfig's lock"))??;
-    Ok(file)
+    }
 }
 
 /// The kubeconfig's text with these tokens. As when kubectl saves it, comments are lost.

@@ -6,13 +6,13 @@ mod own;
 use itertools::Itertools;
 
 use self::along::of_dependent;
-use self::own::{beyond_content, content, late_entries};
+use self::own::{beyond_content, content};
 use crate::backends::kubernetes::api::{BuiltIn, CLAIMS, Context, NAMESPACES, Object, Propagation};
 use crate::backends::kubernetes::cluster::dependents::{self, Dependents, Gap};
 use crate::backends::kubernetes::cluster::{storage, users};
 use crate::model::{Error, ErrorKind, Loss, LossKind, Plan, Result, enumerate};
 
-pub use self::own::DATA;
+pub use self::own::{DATA, finalizers};
 
 /// The deletion of an object, which has to be sent with the plan's propagation.
 pub async fn of_removal(context: &Context<'_>, object: &Object) -> Result<Plan<Propagation>> {
@@ -25,7 +25,7 @@ pub async fn of_removal(context: &Context<'_>, object: &Object) -> Result<Plan<P
 /// A replacement keeps the object's name, its content and what it owns.
 pub async fn of_replacement(context: &Context<'_>, object: &Object) -> Result<Plan<Propagation>> {
     let mut losses = beyond_content(context, object).await?;
-    losses.extend(late_entries(object)?);
+
     if object.is(&CLAIMS) {
         losses.extend(users::losses(context, object).await?);
     }

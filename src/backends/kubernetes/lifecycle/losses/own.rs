@@ -40,13 +40,6 @@ pub async fn beyond_content(context: &Context<'_>, object: &Object) -> Result<Ve
     }
 }
 
-/// A replacement saves the entries before the deletion, but a finalizer keeps the old ones open to writes.
-pub fn late_entries(object: &Object) -> Result<Option<Loss>> {
-    let is_open = object.collection().is_bulky() && object.value()?["immutable"] != true;
-    let loss = Loss::unseen("it would lose what is written while it waits for the finalizer");
-    Ok(finalizers(object).find(|_| is_open).map(|name| loss.of(name)))
-}
-
 pub fn is_snapshot(object: &Object) -> bool {
     let KindName { group, kind, .. } = object.kind();
     group.ends_with("snapshot.storage.k8s.io") && !kind.ends_with("Class")

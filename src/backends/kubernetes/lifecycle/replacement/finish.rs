@@ -2,13 +2,15 @@
 
 use std::time::Instant;
 
+use serde_json::json;
+
 use super::journal::{self, Journal, Record};
 use super::{Strategy, interim, policy_patch, trial, unmarking};
-use crate::backends::kubernetes::api::{Context, Mutation, Object, VOLUMES};
+use crate::backends::kubernetes::api::{CONFIG_MAPS, Context, Mutation, Object, SECRETS, VOLUMES};
 use crate::backends::kubernetes::cluster::storage::{self, Binding};
-use crate::backends::kubernetes::lifecycle::removal;
+use crate::backends::kubernetes::lifecycle::{losses, removal};
 use crate::backends::kubernetes::ownership::apply;
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, ErrorKind, Result, unless};
 use crate::support::wait::{self, Progress};
 
 /// A replacement whose old object is deleted. Each step may be repeated.
@@ -66,6 +68,7 @@ impl Committed {
         let Self { new, record: Record { old_uid, is_forced, .. }, .. } = self;
         match context.client.reread(new).await? {
             Some(old) if old.uid() == old_uid => {
+                freeze(context, &old).await?;
                 let unprotects = *is_forced || old.is(&VOLUMES);
                 removal::await_gone(context, &old, Some(old.clone()), unprotects).await?;
                 Ok(None)
@@ -91,6 +94,16 @@ impl Committed {
         let names = ["/spec/rbd/image", "/spec/csi/volumeHandle"];
         Ok(names.iter().all(|pointer| live.pointer(pointer) == saved.pointer(pointer)))
     }
+}
+
+/// A finalizer can hold an old Secret or ConfigMap for long. What was written to it meanwhile would be lost, so
+/// the server is made to turn that down.
+async fn freeze(context: &Context<'_>, old: &Object) -> Result<()> {
+    if (old.is(&SECRETS) || old.is(&CONFIG_MAPS)) && losses::finalizers(old).next().is_some() {
+        let frozen = old.amend(json!({ "immutable": true })).quiet();
+        unless(ErrorKind::Conflict, frozen.send(context).await)?;
+    }
+    Ok(())
 }
 
 /// Sends a creation, and retries while the old object's quota, address or node port hasn't been released.

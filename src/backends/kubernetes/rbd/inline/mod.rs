@@ -228,11 +228,8 @@ impl Inline {
         let prefix = self.address.manager(Some(""));
         let owners =
             self.workload.managers().filter_map(|manager| manager.strip_prefix(&prefix)).map(Some);
-        owners
-            .chain([None])
-            .find(|owner| self.is_added_by(*owner))
-            .map(Ownership::created_by)
-            .unwrap_or_default()
+        let creator = owners.chain([None]).find(|owner| self.is_added_by(*owner));
+        creator.map(Ownership::created_by).unwrap_or_default()
     }
 
     /// Whether Tautline added a mount, for any owner.
@@ -243,20 +240,13 @@ impl Inline {
     }
 
     fn uses(&self, list: &'static str) -> Vec<Mount> {
-        self.workload
-            .uses(list)
-            .filter(|(volume, _)| *volume == self.address.volume)
-            .map(|(_, mount)| mount)
-            .collect()
+        let own = self.workload.uses(list).filter(|(volume, _)| *volume == self.address.volume);
+        own.map(|(_, mount)| mount).collect()
     }
 
     pub fn attributes(&self) -> Spec {
-        let (container, mount_path) = self
-            .uses("volumeMounts")
-            .into_iter()
-            .next()
-            .map(|mount| (mount.container, mount.path))
-            .unzip();
+        let first = self.uses("volumeMounts").into_iter().next();
+        let (container, mount_path) = first.map(|mount| (mount.container, mount.path)).unzip();
         Spec { container, mount_path, ..self.source.attributes() }
     }
 
@@ -317,12 +307,8 @@ async fn read_many(context: &Context<'_>, addresses: &[&Address]) -> Result<Vec<
 pub async fn list(context: &Context<'_>) -> Result<Vec<Inline>> {
     let mut volumes = Vec::new();
     for kind in Workload::kinds() {
-        let objects = context
-            .client
-            .list(&kind.collection, None, Filter::All)
-            .await
-            .map_err(|error| error.during("looking for inline volumes"))?;
-        for object in objects {
+        let listed = context.client.list(&kind.collection, None, Filter::All).await;
+        for object in listed.map_err(|error| error.during("looking for inline volumes"))? {
             volumes.extend(Inline::all_in(&object)?);
         }
     }
@@ -349,15 +335,11 @@ fn check(address: &Address, spec: &Spec) -> Result<()> {
         return Err(Error::at("driver", "ceph-csi has no inline volumes")
             .hint("Declare a PersistentVolume and a claim instead"));
     }
-    if spec
-        .secret_ref
-        .iter()
-        .flat_map(|secret| &secret.namespace)
-        .any(|namespace| *namespace != address.namespace)
-    {
+    let home = &address.namespace;
+    if spec.secret_ref.iter().flat_map(|secret| &secret.namespace).any(|it| it != home) {
         return Err(Error::at(
             "secret_ref",
-            format!("must be in the workload's namespace, {}", address.namespace),
+            format!("must be in the workload's namespace, {home}"),
         ));
     }
     match (&spec.container, &spec.mount_path) {
