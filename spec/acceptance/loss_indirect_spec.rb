@@ -6,8 +6,8 @@ RSpec.describe 'a loss by way of something else', :aggregate_failures do
   let(:own) { unique('vendor') }
   let(:inside) { "/api/v1/namespaces/#{own}" }
 
-  def remove(kind, object)
-    tautline('delete', '-', '-n', namespace, '--detailed-exitcodes', stdin: yaml(document(kind, object)))
+  def remove(kind, object, **more)
+    tautline('delete', '-', '-n', namespace, '--detailed-exitcodes', stdin: yaml(document(kind, object, **more)))
   end
 
   it "doesn't follow from two bundles that each declare a part of one Secret" do
@@ -40,6 +40,44 @@ RSpec.describe 'a loss by way of something else', :aggregate_failures do
     Lab.await('the old one to go') { live(:secrets).nil? }
     expect(declare.call("#{owner}-2", data: { password: 'eA==' })).to fail_with("the owner '#{owner}'")
     expect(live(:secrets)['data']).to include(password)
+  end
+
+  it "doesn't follow from a write to a Secret that a finalizer holds during its replacement" do
+    expect(apply(:secret, data: password)).to exit_with(2)
+    edit(:secrets, { metadata: { finalizers: ['example.com/hold'] } })
+    expect(apply(:secret, data: password, type: 'example.com/new', replace: true, timeout: 1)).to fail_with('saved in')
+    expect { edit(:secrets, { data: { late: 'eA==' } }) }.to raise_error(/immutable/)
+    edit(:secrets, { metadata: { finalizers: nil } })
+    expect(apply(:secret, data: password, type: 'example.com/new', replace: true)).to exit_with(2)
+    expect(edit(:secrets, { data: { late: 'eA==' } })['data']).to eq(password.merge('late' => 'eA=='))
+  end
+
+  describe "of someone's custom resource that a built-in object owns" do
+    def own_a_widget(member, plural)
+      install_definition
+      expect(declare_plainly([member])).to exit_with(2)
+      metadata = { name: name, finalizers: ['example.com/wipe'], ownerReferences: [reference_to(live(plural))] }
+      cluster.create(path(:widgets, nil), widget({}).merge(metadata: metadata))
+    end
+
+    it 'is refused for a workload' do
+      own_a_widget(deployment(name), :deployments)
+      expect_kept(path(:widgets), path(:deployments)) do
+        expect(remove('Deployment', name, api: 'apps/v1')).to exit_with(4, 'what an operator manages', name)
+      end
+    end
+
+    it 'is none for a ConfigMap, which leaves it behind' do
+      own_a_widget(config(name), :configmaps)
+      # The garbage collector is slow to learn of a new kind, so the request is checked instead of its effect.
+      deletions = []
+      proxy_cluster do |request|
+        deletions << JSON.parse(request.body) if request.verb == 'DELETE'
+        nil
+      end
+      expect(remove('ConfigMap', name)).to exit_with(2)
+      expect(deletions).to contain_exactly(include('propagationPolicy' => 'Orphan'))
+    end
   end
 
   describe 'of a pull secret' do

@@ -85,6 +85,18 @@ RSpec.describe 'a loss, by whichever route', :aggregate_failures do
       expect(defined_fields).to eq(['size'])
     end
 
+    it 'needs force to serve a new version that lacks a field, if an object has it' do
+      expect(declare_plainly([definition_with(:size, :colour)])).to exit_with(2)
+      await_widgets
+      cluster.create(path(:widgets, nil), widget({ size: 'big' }))
+      with_second = lambda do |*fields|
+        second = definition_with(*fields).dig(:spec, :versions, 0).merge(name: 'v1alpha1', storage: false)
+        [definition_with(:size, :colour).tap { |it| it[:spec][:versions] << second }]
+      end
+      expect(declare_plainly(with_second.call(:colour))).to exit_with(4, 'drops the field spec.size', 'force')
+      expect(declare_plainly(with_second.call(:size))).to exit_with(2)
+    end
+
     it "needs force to replace one that has an operator's finalizer" do
       fixed = { type: 'integer', 'x-kubernetes-validations': [{ rule: 'self == oldSelf' }] }
       install_definition(definition_of(size: fixed))

@@ -42,6 +42,15 @@ RSpec.describe "the data on a volume's image", :aggregate_failures do
       expect(tautline_apply(declare(capacity: '100Gi'))).to exit_with(0)
     end
 
+    it "is quiet with claim => '' once a claim has taken it" do
+      open = declare(claim: '', storage_class: name)
+      expect(tautline_apply(open)).to exit_with(2)
+      create_claim('any', storageClassName: name)
+      Lab.await('the claim to bind') { reservation }
+      expect(tautline_apply(open)).to exit_with(0)
+      expect(reservation).to eq([namespace, 'any'])
+    end
+
     it 'goes to a claim that names it, made before it or after' do
       create_claim('stranger')
       create_claim('early', volumeName: name)
@@ -68,8 +77,22 @@ RSpec.describe "the data on a volume's image", :aggregate_failures do
     end
 
     it 'from a run that another overtakes' do
-      expect(overtake(writer("#{name}-a"), writer("#{name}-b")).status).to eq(4).or eq(6)
+      expect(overtake(writer("#{name}-a"), writer("#{name}-b"))).to fail_with('already writes')
       expect(volume_names).to eq(["#{name}-b"])
+    end
+
+    it 'from a replacement that another run overtakes' do
+      expect(tautline_apply(writer("#{name}-a", "#{name}-old"))).to exit_with(2)
+      old = live("#{name}-a")
+      expect(overtake(writer("#{name}-a", replace: true), writer("#{name}-b"))).to fail_with('already writes')
+      expect(live("#{name}-a")['spec']).to eq(old['spec'])
+      expect(volume_names("tautline-replacing-#{name}")).to be_empty
+    end
+
+    it 'from an update that another run overtakes' do
+      create_volume({ rbd: source.slice(:monitors, :pool, :image), mountOptions: ['ro'] }, volume: "#{name}-a")
+      expect(overtake(writer("#{name}-a", mount_options: []), writer("#{name}-b"))).to fail_with('already writes')
+      expect(live("#{name}-a").dig('spec', 'mountOptions')).to eq(['ro'])
     end
 
     it 'nor a second volume of its handle, from a run that another overtakes' do

@@ -127,6 +127,14 @@ RSpec::Matchers.define :exit_with do |status, *fragments|
   end
 end
 
+# A failure, whether or not the run also changed something.
+RSpec::Matchers.define :fail_with do |*fragments|
+  match { |result| [4, 6].include?(result.status) && fragments.all? { |part| result.output.index(part) } }
+  failure_message do |result|
+    "expected a failure with #{fragments.inspect}, but got status #{result.status}:\n#{result.output[0, 4000]}"
+  end
+end
+
 # A Puppet run that changed nothing and had nothing to say. Facter can print harmless errors.
 RSpec::Matchers.define :be_quiet do
   match do |result|

@@ -103,11 +103,6 @@ RSpec.shared_context 'with things to lose' do
     [object['metadata']['uid'], object['data']] if object && !object['metadata']['deletionTimestamp']
   end
 
-  # A failure, whether or not the run also changed something.
-  def fail_with(*fragments)
-    exit_with(4, *fragments).or exit_with(6, *fragments)
-  end
-
   def succeed
     exit_with(0).or exit_with(2)
   end

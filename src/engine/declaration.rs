@@ -136,10 +136,9 @@ impl Common {
             marked.filter_map(|it| Some((it.name.clone(), attributes.get(&it.name)?.clone())));
         let mut marked: Attributes = marked.collect();
         let mut texts = Vec::new();
-        let sensitive: Vec<String> = attributes
-            .iter_mut()
-            .filter_map(|(name, value)| unwrap_sensitive(value, &mut texts).then(|| name.clone()))
-            .collect();
+        let unwrap =
+            |(name, it): (&String, _)| unwrap_sensitive(it, &mut texts).then(|| name.clone());
+        let sensitive = Vec::from_iter(attributes.iter_mut().filter_map(unwrap));
         let is_exposed =
             |name: &&String| descriptor.attribute(name).is_some_and(|known| known.never_secret);
         if let Some(name) = sensitive.iter().find(is_exposed) {
@@ -171,8 +170,8 @@ impl Common {
         let mut own = if let Value::Object(own) = checked { own } else { Attributes::new() };
         marked.retain(|name, _| sensitive.contains(name));
         own.extend(marked);
-        let inherited = own.iter().filter(|(name, _)| INHERITED.contains(&name.as_str()));
-        let mut inherited: Attributes = inherited.map(|(a, b)| (a.clone(), b.clone())).collect();
+        let inherit = |name: &&str| Some((name.to_string(), own.get(*name)?.clone()));
+        let mut inherited = Attributes::from_iter(INHERITED.iter().filter_map(inherit));
         let mut take = |name: &str| own.shift_remove(name).unwrap_or_default();
         let (name, target) =
             split_target(take("name").as_str().unwrap_or(title), take("target").as_str())?;

@@ -37,27 +37,25 @@ impl<Client> Connection<Client> {
         warnings: &'a Warnings,
     ) -> Context<'a, Client> {
         let owner = owner.or(self.owner.as_deref());
-        Context {
-            declarant: Declarant { owner, membership: None },
-            ..Context::reading(&self.client, &self.memo, warnings)
-        }
+        let declarant = Declarant { owner, membership: None };
+        Context { declarant, ..Context::reading(&self.client, &self.memo, warnings) }
     }
 }
 
+#[derive(Default)]
 enum State<Client> {
+    #[default]
     Empty,
     Connected(Arc<Connection<Client>>),
-    Failed { error: Error, target: Box<Target>, retry_at: Instant },
+    Failed {
+        error: Error,
+        target: Box<Target>,
+        retry_at: Instant,
+    },
 }
 
 /// One back end's connections, by target.
-struct Pool<Client>(Mutex<HashMap<String, Arc<tokio::sync::Mutex<State<Client>>>>>);
-
-impl<Client> Default for Pool<Client> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
+type Pool<Client> = Mutex<HashMap<String, Arc<tokio::sync::Mutex<State<Client>>>>>;
 
 /// Connects to each target when it is first needed.
 pub struct Session {
@@ -131,12 +129,8 @@ impl Session {
 
     /// The connection to a target, made anew if a file that it came from has changed.
     pub async fn connect<Client: Backend>(&self, name: &str) -> Result<Arc<Connection<Client>>> {
-        let state = {
-            let pool = self.pools.get::<Pool<Client>>();
-            Arc::clone(
-                lock(&pool.0).entry(name.into()).or_insert_with(|| Arc::new(State::Empty.into())),
-            )
-        };
+        let pool = self.pools.get::<Pool<Client>>();
+        let state = Arc::clone(lock(&pool).entry(name.into()).or_default());
         let mut state = state.lock().await;
         match &*state {
             State::Connected(connection) if !connection.target.is_outdated() => {

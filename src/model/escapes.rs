@@ -71,16 +71,13 @@ fn decode(escape: &str) -> Vec<u8> {
             Some(digits) => number(digits, 16),
             None => number(digits, 10),
         }),
-        Some(name) => match name {
-            ("a", "mp") => "&",
-            ("a", "pos") => "'",
-            ("q", "uot") => "\"",
-            ("l", "t") => "<",
-            ("g", "t") => ">",
-            ("n", _) => "\n",
-            ("r", _) => "\r",
-            _ => "\t",
-        }
-        .into(),
+        Some(("a", "mp")) => b"&".into(),
+        Some(("a", "pos")) => b"'".into(),
+        Some(("q", "uot")) => b"\"".into(),
+        Some(("l", "t")) => b"<".into(),
+        Some(("g", "t")) => b">".into(),
+        Some(("n", _)) => b"\n".into(),
+        Some(("r", _)) => b"\r".into(),
+        Some(_) => b"\t".into(),
     }
 }

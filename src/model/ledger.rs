@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 
-use super::{Attributes, Key, Lease, Listing, Projection, Result, Usage};
+use super::{Attributes, Key, Lease, Listing, Projection, Result};
 
 /// The run in this resource's target: what it declares, and what it has done so far. Outside any run,
 /// nothing is declared and nothing has happened, which is what the defaults say.
@@ -115,5 +115,31 @@ impl dyn Ledger + '_ {
     pub fn simulated_steps(&self, backend: &str, kind: &str) -> BTreeMap<Key, Effect> {
         let steps = self.steps(backend, kind, None).into_iter().filter(|(_, it)| it.is_simulated);
         steps.map(|(key, step)| (key, step.effect)).collect()
+    }
+}
+
+/// A live thing that depends on another back end, whether or not any manifest declares it.
+#[derive(Clone)]
+pub struct Usage {
+    /// It ends once any of these is removed, in its own target.
+    pub keys: Vec<Key>,
+    /// The dependent thing's name in quotes, for messages.
+    pub holder: String,
+    /// Its target, if that differs from the target of the resource that asks.
+    pub elsewhere: Option<String>,
+    /// What it needs, in a form on which the two back ends agree.
+    pub details: Projection,
+}
+
+impl Usage {
+    pub fn new(keys: Vec<Key>, holder: String, details: Projection) -> Self {
+        Self { keys, holder, elsewhere: None, details }
+    }
+}
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.holder)?;
+        self.elsewhere.iter().try_for_each(|target| write!(formatter, " on target '{target}'"))
     }
 }

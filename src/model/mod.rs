@@ -20,18 +20,16 @@ mod resource_type;
 mod schema;
 mod secret;
 pub mod sensitive;
-mod usage;
 mod values;
-mod warnings;
 
 pub use change::{Change, Changes};
-pub use context::{Context, Purpose};
+pub use context::{Context, Purpose, Warnings};
 pub use descriptor::{Attribute, Descriptor, Misuse, Role};
 pub use diagnosis::{Diagnosis, Need};
 pub use error::{Error, ErrorKind, Result, did_you_mean, enumerate, unless, unless_denied};
 pub use judge::{Case, Fate, Judgement, Reason, judge, judge_set};
 pub use key::{Key, short_hash};
-pub use ledger::{Effect, Intent, Ledger, Step};
+pub use ledger::{Effect, Intent, Ledger, Step, Usage};
 pub use loss::{Loss, LossKind, NO_LOSS};
 pub use memo::{Memo, lock};
 pub use ownership::{
@@ -44,6 +42,5 @@ pub use relations::{Relations, Tier};
 pub use resource_type::{Ambiguous, Capabilities, Owned, Release, ResourceType, Rights};
 pub use schema::{alternatives, holds_secret, is_secret, json_types, schema_of};
 pub use secret::{REDACTED, Secret};
-pub use usage::Usage;
+
 pub use values::{Attributes, Ensure, Export, Found, Listing};
-pub use warnings::Warnings;

@@ -99,17 +99,9 @@ impl<Write> Plan<Write> {
     }
 
     pub fn map<Other>(self, wrap: impl FnOnce(Write) -> Other) -> Plan<Other> {
-        Plan {
-            write: wrap(self.write),
-            changes: self.changes,
-            losses: self.losses,
-            steps: self.steps,
-            leases: self.leases,
-            cascade: self.cascade,
-            follows: self.follows,
-            projection: self.projection,
-            covers_refresh: self.covers_refresh,
-        }
+        let Self { changes, losses, steps, leases, cascade, follows, projection, .. } = self;
+        let (write, covers_refresh) = (wrap(self.write), self.covers_refresh);
+        Plan { changes, losses, steps, leases, cascade, follows, projection, covers_refresh, write }
     }
 
     pub fn losing(mut self, losses: impl IntoIterator<Item = Loss>) -> Self {

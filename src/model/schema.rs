@@ -1,6 +1,7 @@
 //! JSON Schemas in the one plain form that validation, coercion and generation all read:
 //! no references, no nulls but where `x-nullable` gives one a meaning, and enumerations as `enum`.
 
+use itertools::Itertools;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
@@ -46,8 +47,7 @@ fn simplify(schema: &mut Schema) {
     }
     if let Some(Value::String(text)) = schema.get_mut("description") {
         // Doc comments are wrapped at the source's width; paragraphs stay.
-        *text =
-            text.split("\n\n").map(|part| part.replace('\n', " ")).collect::<Vec<_>>().join("\n\n");
+        *text = text.split("\n\n").map(|part| part.replace('\n', " ")).join("\n\n");
     }
     schema.retain(|key, value| key != "format" && !(key == "default" && value.is_null()));
 }
@@ -68,14 +68,9 @@ pub fn alternatives(schema: &Value) -> &[Value] {
 
 /// The JSON types that a schema names. None at all means any.
 pub fn json_types(schema: &Value) -> Vec<&str> {
-    alternatives(schema)
-        .iter()
-        .flat_map(|choice| match &choice["type"] {
-            Value::Array(names) => names.as_slice(),
-            name => std::slice::from_ref(name),
-        })
-        .filter_map(Value::as_str)
-        .collect()
+    let types = alternatives(schema).iter().map(|choice| &choice["type"]);
+    let names = types.flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
+    names.filter_map(Value::as_str).collect()
 }
 
 /// Whether everything under this schema is secret.

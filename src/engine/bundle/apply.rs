@@ -5,7 +5,8 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::{Bundle, Expansion, Record, Survey};
+use super::expand::Expansion;
+use super::{Bundle, Record, Survey};
 use crate::engine::catalog::Id;
 use crate::engine::converge::outputs;
 use crate::engine::run::place::Place;
@@ -81,11 +82,8 @@ impl<'a> BundleApply<'a> {
         let (entry, force) = (self.place.entry, self.bundle.common.force);
         let reason = entry.removal.unwrap_or(Reason::Updated);
         let case = Case { reference: entry.to_string(), reason, force, losses, dropped_for: None };
-        if let Judgement::Refuse(error) = judge(&case, |_| Fate::Stays) {
-            Err(error)
-        } else {
-            Ok(())
-        }
+        let Judgement::Refuse(error) = judge(&case, |_| Fate::Stays) else { return Ok(()) };
+        Err(error)
     }
 
     async fn apply(&mut self) -> Result<()> {
@@ -104,11 +102,8 @@ impl<'a> BundleApply<'a> {
         // Once every member has succeeded, none still carries the bundle's former ID.
         let is_sound = self.failures() == 0;
         let former_id = survey.membership.former_id.clone().filter(|_| !is_sound);
-        let membership = Membership {
-            has_run: self.has_run(survey, false),
-            former_id,
-            ..survey.membership.clone()
-        };
+        let has_run = self.has_run(survey, false);
+        let membership = Membership { has_run, former_id, ..survey.membership.clone() };
         if membership != survey.membership {
             if self.place.mode == Mode::Apply {
                 self.record(&membership, Record::Widen(declared.clone())).await?;

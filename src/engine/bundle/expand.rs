@@ -1,9 +1,33 @@
 //! Puts a bundle's members, and the removals of its former ones, into the catalog.
 
-use super::{Expansion, Members, Survey};
+use super::{Members, Survey};
 use crate::engine::catalog::{Entry, Id};
 use crate::engine::{Declaration, Run};
-use crate::model::{Ensure, Relations, Result};
+use crate::model::{Ensure, Error, Relations, Result};
+
+/// A bundle's part of the catalog.
+#[derive(Default)]
+pub struct Expansion {
+    /// In the order of the declarations.
+    pub members: Vec<Id>,
+    pub former_members: Vec<Id>,
+    /// The result of reading the bundle's files. Its declarations have moved to the catalog.
+    pub read: Option<Result<Members>>,
+    /// `None` if the bundle needs no record.
+    pub survey: Option<Result<Survey>>,
+    /// Whether the survey can still be relied on.
+    pub is_surveyed: bool,
+}
+
+impl Expansion {
+    /// Adds the file and line to a member's error.
+    pub fn locate(&self, member: Id, error: Error) -> Error {
+        match (self.members.binary_search(&member), &self.read) {
+            (Ok(index), Some(Ok(Members { locate: Some(locate), .. }))) => locate(index, error),
+            _ => error,
+        }
+    }
+}
 
 impl Run<'_> {
     /// Puts a bundle's members into the catalog, unless they are there and unchanged.
@@ -11,15 +35,11 @@ impl Run<'_> {
         let Some(entry) = self.catalog.get(id).filter(|entry| !entry.partial) else { return };
         let Some(bundle) = entry.as_bundle() else { return };
         let earlier = self.expansions.get(&id).and_then(|it| it.read.as_ref()?.as_ref().ok());
-        let known = earlier.map(|members| members.fingerprint);
-        let mut read = match (&bundle.reader, known) {
-            (Some(read), _) => match read(&self.session.registry, known).transpose() {
-                Some(read) => read,
-                None => return,
-            },
-            (None, None) if entry.ensure == Ensure::Absent => Ok(Members::default()),
-            (None, _) => return,
+        let read = match (&bundle.reader, earlier.map(|members| members.fingerprint)) {
+            (Some(read), known) => read(&self.session.registry, known).transpose(),
+            (None, known) => (known.is_none() && !entry.keeps()).then(|| Ok(Members::default())),
         };
+        let Some(mut read) = read else { return };
         let (is_absent, backend) = (entry.ensure == Ensure::Absent, entry.backend());
         let declarations = read.as_mut().map(|it| std::mem::take(&mut it.declarations));
         let mut declarations = declarations.unwrap_or_default();
@@ -72,12 +92,9 @@ impl Run<'_> {
         if let Some(expansion) = self.expansions.get_mut(&id) {
             // What has run was perhaps known only from a record that this run has removed since.
             if let (Some(Ok(new)), Some(Ok(old))) = (&mut survey, &expansion.survey) {
-                for (key, fingerprint) in &old.membership.has_run {
-                    new.membership
-                        .has_run
-                        .entry(key.clone())
-                        .or_insert_with(|| fingerprint.clone());
-                }
+                let known =
+                    std::mem::replace(&mut new.membership.has_run, old.membership.has_run.clone());
+                new.membership.has_run.extend(known);
             }
             expansion.is_surveyed = !matches!(survey, Some(Err(_)));
             (expansion.former_members, expansion.survey) = (former_members, survey);
@@ -97,12 +114,8 @@ impl Run<'_> {
         };
         let is_due = !declared.is_empty()
             || (finds_former_members && (expansion.members.is_empty() || is_configured()));
-        match is_due && !entry.hides_members {
-            true => {
-                Some(bundle.inventory.survey(self.session, &declared, finds_former_members).await)
-            }
-            false => None,
-        }
+        let survey = bundle.inventory.survey(self.session, &declared, finds_former_members);
+        if is_due && !entry.hides_members { Some(survey.await) } else { None }
     }
 
     /// The members that the bundle's record has to cover: those on the bundle's own back end.

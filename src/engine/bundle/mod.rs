@@ -2,11 +2,10 @@
 //! sees them, but are applied only as part of their bundle.
 
 pub mod apply;
-mod expand;
+pub mod expand;
 
 use async_trait::async_trait;
 
-use super::catalog::Id;
 use super::{Common, Declaration, Registry, Session};
 use crate::model::{Error, Export, Key, Listing, Loss, Membership, Relations, Result};
 
@@ -80,28 +79,4 @@ pub enum Record<'a> {
     /// Makes the record cover only these things.
     Narrow(Vec<&'a Key>),
     Remove,
-}
-
-/// A bundle's part of the catalog.
-#[derive(Default)]
-pub struct Expansion {
-    /// In the order of the declarations.
-    pub members: Vec<Id>,
-    pub former_members: Vec<Id>,
-    /// The result of reading the bundle's files. Its declarations have moved to the catalog.
-    pub read: Option<Result<Members>>,
-    /// `None` if the bundle needs no record.
-    pub survey: Option<Result<Survey>>,
-    /// Whether the survey can still be relied on.
-    pub is_surveyed: bool,
-}
-
-impl Expansion {
-    /// Adds the file and line to a member's error.
-    pub fn locate(&self, member: Id, error: Error) -> Error {
-        match (self.members.binary_search(&member), &self.read) {
-            (Ok(index), Some(Ok(Members { locate: Some(locate), .. }))) => locate(index, error),
-            _ => error,
-        }
-    }
 }

@@ -40,14 +40,8 @@ impl Run<'_> {
         let kind =
             |id| self.catalog.get(id).filter(|it| it.removal.is_some()).map(|it| &it.type_name);
         let has_waited = self.session.waits.has_waited();
-        let wave = match self.latest {
-            Some((last, _, wave))
-                if !has_waited && kind(id).is_some() && kind(last) == kind(id) =>
-            {
-                wave
-            }
-            _ => Instant::now(),
-        };
+        let goes_on = |last| !has_waited && kind(id).is_some() && kind(last) == kind(id);
+        let wave = self.latest.filter(|it| goes_on(it.0)).map_or_else(Instant::now, |it| it.2);
         let report = self.converge(id, mode, refresh, wave).await;
         self.latest = Some((id, mode, wave));
         if let Some(expansion) = self.expansions.get_mut(&id).filter(|_| mode == Mode::Apply) {

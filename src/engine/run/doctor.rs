@@ -38,10 +38,7 @@ impl Run<'_> {
             let error =
                 self.catalog.validated(id, entry).err().or_else(unread).or(errors.remove(&id))?;
             let bundle = entry.bundle.and_then(|bundle| self.expansions.get(&bundle));
-            let error = match bundle {
-                Some(expansion) => expansion.locate(id, error),
-                None => error,
-            };
+            let error = bundle.into_iter().fold(error, |error, it| it.locate(id, error));
             let (type_name, title) = (entry.type_name.clone(), entry.title.clone());
             Some(Problem { index: entry.bundle.unwrap_or(id), type_name, title, error })
         });

@@ -1,5 +1,6 @@
 //! What only the servers can tell of the order of a run.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
 use futures::{StreamExt, stream};
@@ -17,21 +18,16 @@ impl Run<'_> {
     /// there was any new declaration.
     pub async fn learn_live_relations(&mut self) -> bool {
         let first = std::mem::replace(&mut self.live.next, self.catalog.next_id());
-        let wants_lease = |(_, entry): (Id, &Entry)| {
-            entry.keeps() && entry.relations.iter().any(|it| !it.leases.is_empty())
-        };
-        let wanting = self.catalog.entries().filter(|it| wants_lease(*it)).count();
-        let readable = self
-            .catalog
-            .entries()
-            .filter(|(id, entry)| *id >= first && !entry.partial && entry.as_bundle().is_none());
+        let leasing = self.catalog.kept().filter(|(.., it)| !it.leases.is_empty());
+        let leasing = HashSet::<Id>::from_iter(leasing.map(|(id, ..)| id));
+        let new = self.catalog.entries().filter(|(id, _)| *id >= first);
+        let readable = new.filter(|(_, entry)| !entry.partial && entry.as_bundle().is_none());
         let (mut leaving, mut staying): (Vec<_>, Vec<_>) =
             readable.partition(|(_, entry)| entry.ensure == Ensure::Absent);
         leaving.retain(|(_, entry)| entry.is_unnamed() || self.catalog.entries().nth(1).is_some());
-        staying.retain(|(id, entry)| {
-            let may_replace = entry.common().is_some_and(|it| it.replace);
-            may_replace && wanting > 1 && wants_lease((*id, entry))
-        });
+        let may_replace =
+            |it: &Entry| it.common().is_some_and(|it| it.replace) && leasing.len() > 1;
+        staying.retain(|(id, entry)| may_replace(entry) && leasing.contains(id));
         // Errors are ignored here. Each comes up again when its resource is applied.
         let wave = Instant::now();
         let reads = leaving.into_iter().chain(staying).map(async |(id, entry)| {
@@ -46,9 +42,8 @@ impl Run<'_> {
             if let Some(Impact { case, cascade, follows }) = impact {
                 let along = [cascade, follows].concat();
                 cascades.extend((!along.is_empty()).then_some((id, along)));
-                users.extend(
-                    case.losses.into_iter().flat_map(|loss| loss.cleared_by).map(|key| (key, id)),
-                );
+                let clearing = case.losses.into_iter().flat_map(|loss| loss.cleared_by);
+                users.extend(clearing.map(|key| (key, id)));
             }
             self.catalog.edit(id, |entry| {
                 let Some(relations) = &mut entry.relations else { return };

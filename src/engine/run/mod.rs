@@ -19,7 +19,7 @@ use std::time::Instant;
 use tokio::sync::OnceCell;
 
 use self::log::RunLog;
-use super::bundle::Expansion;
+use super::bundle::expand::Expansion;
 use super::catalog::{Catalog, Id};
 use super::{Declaration, Mode, Report, Session};
 use crate::model::{Error, Fate, Key};
@@ -92,13 +92,9 @@ impl<'s> Run<'s> {
     pub fn new(session: &'s Session, declarations: Vec<Declaration>) -> Self {
         // What the connections remember has the steps of an earlier run laid over it.
         session.forget();
-        let mut catalog = Catalog::default();
-        for declaration in declarations {
-            catalog.push(&session.registry, declaration, None);
-        }
         let mut run = Self {
             session,
-            catalog,
+            catalog: Catalog::default(),
             expansions: BTreeMap::new(),
             live: LiveRelations::default(),
             sets: HashMap::new(),
@@ -113,6 +109,7 @@ impl<'s> Run<'s> {
             finished: Mutex::default(),
             refreshed: Mutex::default(),
         };
+        declarations.into_iter().for_each(|it| _ = run.catalog.push(&session.registry, it, None));
         (0..run.catalog.next_id()).for_each(|id| run.expand(id));
         run
     }

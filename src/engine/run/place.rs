@@ -37,11 +37,9 @@ impl Run<'_> {
         let mode = if entry.meta.noop { Mode::Noop } else { mode };
         let is_recorded =
             |id: &Id| self.catalog.get(*id).is_some_and(|it| it.backend() == entry.backend());
-        let survey = entry
-            .bundle
-            .filter(is_recorded)
-            .and_then(|id| self.expansions.get(&id)?.survey.as_ref());
-        let membership = survey.and_then(|survey| Some(&survey.as_ref().ok()?.membership));
+        let expansion = entry.bundle.filter(is_recorded).and_then(|id| self.expansions.get(&id));
+        let membership =
+            expansion.and_then(|it| Some(&it.survey.as_ref()?.as_ref().ok()?.membership));
         let (purpose, wave) = (Purpose::Converge, Instant::now());
         Place { run: self, id, entry, mode, purpose, refresh: false, wave, membership, set: None }
     }
@@ -53,9 +51,8 @@ impl Place<'_> {
     }
 
     fn log<T>(&self, action: impl FnOnce(&mut RunLog) -> T) -> T {
-        action(
-            lock(&self.run.logs).entry(self.entry.target().unwrap_or_default().into()).or_default(),
-        )
+        let target = self.entry.target().unwrap_or_default();
+        action(lock(&self.run.logs).entry(target.into()).or_default())
     }
 
     /// The valid declarations in this target that want a thing present, and that name the given one.
@@ -72,19 +69,18 @@ impl Place<'_> {
 #[async_trait]
 impl Scope for Place<'_> {
     fn turn(&self) -> Turn<'_> {
-        let Self { run, entry, mode, purpose, refresh, membership, .. } = *self;
-        Turn {
-            session: run.session,
+        let Self {
+            run: Run { session, latest, .. },
+            entry,
             mode,
             purpose,
-            removal: entry.removal,
             refresh,
             membership,
-            is_member: entry.bundle.is_some(),
-            follows_preview: run
-                .latest
-                .is_some_and(|(id, mode, _)| (id, mode) == (self.id, Mode::Preview)),
-        }
+            ..
+        } = *self;
+        let follows_preview = latest.is_some_and(|it| (it.0, it.1) == (self.id, Mode::Preview));
+        let (removal, is_member) = (entry.removal, entry.bundle.is_some());
+        Turn { session, mode, purpose, removal, refresh, membership, is_member, follows_preview }
     }
 
     fn reference(&self) -> String {

@@ -59,11 +59,9 @@ impl Run<'_> {
         for id in graph.nodes() {
             // One that has failed already waits for nothing, which also breaks every cycle.
             let error = errors.remove(&id);
-            let prerequisites = graph.neighbors_directed(id, Incoming).filter(|_| error.is_none());
-            pending.insert(
-                id,
-                Pending { prerequisites: prerequisites.count(), refresh, error, ready_at },
-            );
+            let earlier = graph.neighbors_directed(id, Incoming).filter(|_| error.is_none());
+            pending
+                .insert(id, Pending { prerequisites: earlier.count(), refresh, error, ready_at });
         }
         let ready = pending.iter().filter(|(_, state)| state.prerequisites == 0);
         let mut ready: BTreeSet<Id> = ready.map(|(id, _)| *id).collect();

@@ -51,6 +51,25 @@ pub enum Filter<'a> {
     One(&'a str),
 }
 
+/// What to list.
+#[derive(Clone, Copy)]
+pub struct Query<'a> {
+    pub kind: &'a Collection,
+    /// `None` stands for all.
+    pub namespace: Option<&'a str>,
+    pub filter: Filter<'a>,
+}
+
+impl Collection {
+    pub fn all(&self) -> Query<'_> {
+        self.select(None, Filter::All)
+    }
+
+    pub fn select<'a>(&'a self, namespace: Option<&'a str>, filter: Filter<'a>) -> Query<'a> {
+        Query { kind: self, namespace: self.scope(namespace), filter }
+    }
+}
+
 /// How a list is read.
 #[derive(Clone, Copy)]
 struct Paging {
@@ -94,11 +113,8 @@ impl Client {
         // Each reads `299 - "text"`, and the text is escaped as in JSON.
         for header in reply.headers.get_all("warning") {
             let header = String::from_utf8_lossy(header.as_bytes());
-            let text = header
-                .splitn(3, ' ')
-                .nth(2)
-                .and_then(|quoted| serde_json::from_str::<String>(quoted).ok());
-            warnings.add(text.unwrap_or_else(|| header.into()));
+            let quoted = header.splitn(3, ' ').nth(2).unwrap_or_default();
+            warnings.add(serde_json::from_str(quoted).unwrap_or_else(|_| header.to_string()));
         }
         Ok(reply)
     }
@@ -119,16 +135,10 @@ impl Client {
     }
 
     /// One object. `None` means that the API server itself said it has none of that name.
-    pub async fn get(
-        &self,
-        collection: &Collection,
-        namespace: Option<&str>,
-        name: &str,
-    ) -> Result<Option<Object>> {
-        let request = Request::get(collection.object_path(namespace, name));
-        let reply = self.endpoint.send(&request).await?;
+    pub async fn get(&self, kind: &Collection, place: Place<'_>) -> Result<Option<Object>> {
+        let reply = self.endpoint.send(&Request::get(kind.object_path(place))).await?;
         match reply.status.as_u16() {
-            200 => Ok(Some(reply.json::<Document>()?.of(collection))),
+            200 => Ok(Some(reply.json::<Document>()?.of(kind))),
             _ if missing_kind(&reply).is_some() => Ok(None),
             _ => Err(error_of(&reply)),
         }
@@ -136,17 +146,11 @@ impl Client {
 
     /// What has an object's name now.
     pub async fn reread(&self, object: &Object) -> Result<Option<Object>> {
-        self.get(object.collection(), object.namespace(), object.name()).await
+        self.get(object.collection(), object.place()).await
     }
 
-    /// The objects in one namespace, or in all.
-    pub async fn list(
-        &self,
-        collection: &Collection,
-        namespace: Option<&str>,
-        filter: Filter<'_>,
-    ) -> Result<Vec<Object>> {
-        let all = Request::get(collection.path(namespace));
+    pub async fn list(&self, Query { kind, namespace, filter }: Query<'_>) -> Result<Vec<Object>> {
+        let all = Request::get(kind.path(namespace));
         let request = match filter {
             Filter::All => all,
             Filter::Metadata => metadata_only(all),
@@ -155,10 +159,10 @@ impl Client {
             Filter::Named(name) => all.query("fieldSelector", format!("metadata.name={name}")),
             Filter::Typed(name) => all.query("fieldSelector", format!("type={name}")),
             Filter::One(name) => {
-                return self.get(collection, namespace, name).await.map(Vec::from_iter);
+                return Ok(Vec::from_iter(self.get(kind, (namespace, name)).await?));
             }
         };
-        Ok(self.pages(collection, request, Paging::WHOLE, |_| true).await?.unwrap_or_default())
+        Ok(self.pages(kind, request, Paging::WHOLE, |_| true).await?.unwrap_or_default())
     }
 
     /// The objects that a label selector picks, as of `written` or later. Without pages, the server answers that

@@ -22,6 +22,9 @@ pub static VOLUMES: Collection =
 pub static CLAIMS: Collection =
     Collection::new(["v1", "PersistentVolumeClaim", "persistentvolumeclaims"], true);
 
+/// An object's namespace and name.
+pub type Place<'a> = (Option<&'a str>, &'a str);
+
 /// The objects of one kind, in one API version. If the kind has no namespaces, its methods ignore any.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Collection {
@@ -47,7 +50,7 @@ impl Collection {
         format!("/{}{}/{}", version_path(&self.api_version), place.unwrap_or_default(), self.plural)
     }
 
-    pub fn object_path(&self, namespace: Option<&str>, name: &str) -> String {
+    pub fn object_path(&self, (namespace, name): Place<'_>) -> String {
         format!("{}/{}", self.path(namespace), segment(name))
     }
 

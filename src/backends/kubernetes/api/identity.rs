@@ -4,11 +4,8 @@ use serde_json::{Value, json};
 
 use super::kinds::{DEFAULT_NAMESPACE, KindName};
 use super::object::Object;
-use super::{Collection, names, tree};
+use super::{Collection, Place, names, tree};
 use crate::model::{Error, Key, Result};
-
-/// An object's namespace and name.
-pub type Place<'a> = (Option<&'a str>, &'a str);
 
 /// One object.
 #[derive(Clone, Debug)]

@@ -11,12 +11,12 @@ mod object;
 pub mod rights;
 pub mod tree;
 
-pub use client::{Client, Context, FEW, Filter, error_of};
+pub use client::{Client, Context, FEW, Filter, Query, error_of};
 pub use collection::{
-    ANY_NAMESPACE, CLAIMS, CONFIG_MAPS, Collection, KUBERNETES, NAMESPACES, PODS, SECRETS, VOLUMES,
-    version_path,
+    ANY_NAMESPACE, CLAIMS, CONFIG_MAPS, Collection, KUBERNETES, NAMESPACES, PODS, Place, SECRETS,
+    VOLUMES, version_path,
 };
-pub use identity::{Identity, Place, split_title};
+pub use identity::{Identity, split_title};
 pub use kinds::{
     BuiltIn, DEFAULT_NAMESPACE, KINDS, Kind, KindName, OBJECT_TYPE, SELECTOR, Shape, group_of,
 };

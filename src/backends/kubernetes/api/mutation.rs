@@ -38,33 +38,23 @@ pub type Validated<T = Object> = std::result::Result<T, Rejection>;
 /// A creation or a patch that has yet to be sent.
 #[derive(Clone)]
 pub struct Mutation {
-    collection: Collection,
+    kind: Collection,
     request: Request,
     manager: String,
     is_quiet: bool,
 }
 
 impl Mutation {
-    fn new(
-        collection: &Collection,
-        mut request: Request,
-        form: &'static str,
-        body: String,
-    ) -> Self {
+    fn new(kind: &Collection, mut request: Request, form: &'static str, body: String) -> Self {
         request.body = body.into();
         let request = request.header(CONTENT_TYPE, HeaderValue::from_static(form));
-        Self {
-            collection: collection.clone(),
-            request,
-            manager: FIELD_MANAGER.into(),
-            is_quiet: false,
-        }
+        Self { kind: kind.clone(), request, manager: FIELD_MANAGER.into(), is_quiet: false }
     }
 
     /// A forced server-side apply. A `uid` or `resourceVersion` in the object is a precondition.
     pub fn apply(collection: &Collection, object: &Value) -> Self {
         let text = |key: &str| object["metadata"][key].as_str();
-        let path = collection.object_path(text("namespace"), text("name").unwrap_or_default());
+        let path = collection.object_path((text("namespace"), text("name").unwrap_or_default()));
         let request = Request::new(Method::PATCH, path).query("force", "true");
         Self::new(collection, request, "application/apply-patch+yaml", as_yaml(object))
     }
@@ -105,7 +95,7 @@ impl Mutation {
         let warnings = if self.is_quiet { &Warnings::default() } else { context.warnings };
         let reply = context.client.send(&request, warnings).await?;
         if reply.status.is_success() {
-            return Ok(Ok(reply.json::<Document>()?.of(&self.collection)));
+            return Ok(Ok(reply.json::<Document>()?.of(&self.kind)));
         }
         let error = error_of(&reply);
         Err(match (reply.status.as_u16(), missing_kind(&reply).as_deref()) {
@@ -113,9 +103,7 @@ impl Mutation {
                 let causes = status_of(&reply).details.map(|it| it.causes).unwrap_or_default();
                 return Ok(Err(Rejection { error, causes }));
             }
-            (_, Some(kind)) if kind == self.collection.plural => {
-                error.with_kind(ErrorKind::Conflict)
-            }
+            (_, Some(kind)) if kind == self.kind.plural => error.with_kind(ErrorKind::Conflict),
             (_, Some("namespaces")) => {
                 error.hint("Declare the namespace with kubernetes_namespace, or create it first")
             }
@@ -170,7 +158,7 @@ impl Object {
     }
 
     fn request(&self, method: Method) -> Request {
-        Request::new(method, self.collection().object_path(self.namespace(), self.name()))
+        Request::new(method, self.collection().object_path(self.place()))
     }
 
     /// Deletes it, and fails if it changed since it was read. It may linger, and the reply may show it.

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::Place;
 use super::collection::Collection;
 use super::kinds::{BuiltIn, KindName};
 use crate::model::{Error, ErrorKind, Key, Projection, Result};
@@ -114,6 +115,10 @@ impl Object {
 
     pub fn name(&self) -> &str {
         &self.metadata().name
+    }
+
+    pub fn place(&self) -> Place<'_> {
+        (self.namespace(), self.name())
     }
 
     pub fn uid(&self) -> &str {

@@ -144,7 +144,7 @@ impl Graph<'_> {
         kinds.retain(|it| it.scope(namespace) == namespace && !self.tables.contains_key(&slot(it)));
         let lists = kinds.iter().map(|kind| {
             let filter = if *kind == CLAIMS { Filter::All } else { Filter::Metadata };
-            view::around(context, kind, namespace, filter, view::for_destruction(context))
+            view::around(context, kind.select(namespace, filter), view::for_destruction(context))
         });
         for (listed, kind) in join_all(lists).await.into_iter().zip(kinds) {
             match listed {

@@ -23,6 +23,9 @@ use crate::transport::http::Request;
 /// How long the server may take to serve what a CustomResourceDefinition of this run defines.
 const PUBLICATION: Duration = Duration::from_secs(30);
 
+/// How long the server may go on checking objects against a definition that has just changed.
+const PROPAGATION: Duration = Duration::from_secs(5);
+
 impl Collection {
     /// Where a CustomResourceDefinition with this `spec` will serve its objects.
     pub fn by_definition(spec: &Value, kind: &KindName) -> Self {
@@ -273,4 +276,25 @@ pub async fn all(context: &Context<'_>, age: Age) -> Result<(Vec<Collection>, Ve
 fn not_served(name: &KindName) -> Error {
     let place = name.api_version.as_ref().map(|it| format!(" in {it}")).unwrap_or_default();
     Error::invalid(format!("the server has no kind {name}{place}"))
+}
+
+/// Repeats a request that the server rejects for a moment after this run changed the kind's definition.
+pub async fn retry_after_definition_change<T, Send: Future<Output = Result<T>>>(
+    context: &Context<'_>,
+    kind: &KindName,
+    send: impl Fn() -> Send,
+) -> Result<T> {
+    if !is_newly_defined(context, kind) {
+        return send().await;
+    }
+    let settled = wait::until("its definition", PROPAGATION, || async {
+        Ok(match send().await {
+            Err(error) if error.kind == ErrorKind::Rejected => Progress::Waiting(error.message),
+            outcome => Progress::Done(outcome),
+        })
+    });
+    match settled.await {
+        Ok(outcome) => outcome,
+        Err(_) => send().await,
+    }
 }

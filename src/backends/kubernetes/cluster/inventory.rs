@@ -10,8 +10,9 @@ static NODES: Collection = Collection::new(["v1", "Node", "nodes"], false);
 
 /// Each node's `name`, `ready`, `labels`, and its first address of each type, such as `InternalIP`.
 pub async fn nodes(client: &Client, label_selector: Option<String>) -> Result<Vec<Attributes>> {
-    let nodes =
-        client.list(&NODES, None, Filter::Labels(&label_selector.unwrap_or_default())).await?;
+    let nodes = client
+        .list(NODES.select(None, Filter::Labels(&label_selector.unwrap_or_default())))
+        .await?;
     let summaries = nodes.iter().map(|node| {
         let whole: Value = node.parse()?;
         let entries = |list: &str| whole["status"][list].as_array().into_iter().flatten();

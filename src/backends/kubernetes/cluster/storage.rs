@@ -36,7 +36,7 @@ impl Binding {
 
     /// The claim, if it is still there. A volume's phase lags behind its claim's creation and deletion.
     pub async fn claim(&self, context: &Context<'_>) -> Result<Option<Object>> {
-        let claim = view::get(context, &CLAIMS, Some(&self.namespace), &self.name).await?;
+        let claim = view::get(context, &CLAIMS, (Some(&self.namespace), &self.name)).await?;
         Ok(claim.filter(|claim| claim.metadata().uid == self.uid))
     }
 }
@@ -174,7 +174,7 @@ pub async fn reclaimed_volume(context: &Context<'_>, claim: &Object) -> Result<O
 /// The volume that the claim is bound to.
 async fn bound_volume(context: &Context<'_>, claim: &Object) -> Result<Option<Object>> {
     let Some(name) = volume_name(claim)? else { return Ok(None) };
-    let Some(volume) = view::get(context, &VOLUMES, None, &name).await? else { return Ok(None) };
+    let Some(volume) = view::get(context, &VOLUMES, (None, &name)).await? else { return Ok(None) };
     let is_bound = Binding::of(&volume)?.is_some_and(|binding| binding.uid == claim.metadata().uid);
     Ok(is_bound.then_some(volume))
 }

@@ -77,7 +77,7 @@ pub async fn among(
     // A cluster-wide kind without an alias is known as if it were in the default namespace.
     let namespace = key.namespace().filter(|_| key.kind != PRIORITY_CLASS);
     let (table, term) =
-        (view::around(context, kind, namespace, Filter::All, age).await?, key.to_string());
+        (view::around(context, kind.select(namespace, Filter::All), age).await?, key.to_string());
     // A StatefulSet's claims end in a number.
     let stem = term.trim_end_matches(|c: char| c.is_ascii_digit());
     let numbered = table.find(&NAMES, stem).into_iter().filter(|_| stem.ends_with('-'));
@@ -146,8 +146,11 @@ async fn controllers(context: &Context<'_>, object: &Object) -> Result<Option<Ve
         let Some(collection) = discovery::served(context, &kind).await else { break };
         let (namespace, filter) = (object.namespace(), Filter::One(&owner.name));
         let key = collection.identity(namespace, &owner.name);
-        let table =
-            view::list(context, &collection, namespace, filter, view::for_destruction(context));
+        let table = view::list(
+            context,
+            collection.select(namespace, filter),
+            view::for_destruction(context),
+        );
         let found = unless_denied(table.await)?.map(|table| table.get(&key));
         keys.push(key);
         dependent = match found {

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use crate::backends::kubernetes::api::{Collection, Context, Filter, KUBERNETES, Object, VOLUMES};
+use crate::backends::kubernetes::api::{
+    Collection, Context, Filter, KUBERNETES, Object, Place, Query, VOLUMES,
+};
 use crate::model::{Effect, Intent, Key, Result, lock, unless_denied};
 use crate::support::cache::{Age, Cached, CachedBy};
 
@@ -58,66 +60,48 @@ pub fn forget(context: &Context<'_>) {
 /// One object, read now.
 pub async fn get(
     context: &Context<'_>,
-    collection: &Collection,
-    namespace: Option<&str>,
-    name: &str,
+    kind: &Collection,
+    place: Place<'_>,
 ) -> Result<Option<Object>> {
-    match context.ledger.simulated(&collection.identity(namespace, name)) {
+    match context.ledger.simulated(&kind.identity(place.0, place.1)) {
         Some(Effect::Removed) => Ok(None),
         Some(effect) if effect.projection::<Object>().is_some() => Ok(effect.projection().cloned()),
-        _ => context.client.get(collection, namespace, name).await,
+        _ => context.client.get(kind, place).await,
     }
 }
 
-/// The objects in one namespace, or in all.
-pub async fn list(
-    context: &Context<'_>,
-    collection: &Collection,
-    namespace: Option<&str>,
-    filter: Filter<'_>,
-    age: Age,
-) -> Result<Table> {
+pub async fn list(context: &Context<'_>, query: Query<'_>, age: Age) -> Result<Table> {
+    let (slot, catch_up) =
+        (slot(context, query), |it: &Table| lock(&it.0).catch_up(context, query));
     let fetch = async || {
         let requested_at = Instant::now();
-        Ok(Table::new(context.client.list(collection, namespace, filter).await?, requested_at))
+        Ok(Table::new(context.client.list(query).await?, requested_at))
     };
-    let slot = slot(context, collection.path(namespace), filter);
-    let catch_up = |it: &Table| lock(&it.0).catch_up(context, collection, namespace, filter);
     let table = slot.get(age, fetch()).await?;
     let Some(unprojected) = catch_up(&table) else { return Ok(table) };
     slot.get(Age::Since(unprojected), fetch()).await.inspect(|table| _ = catch_up(table))
 }
 
 /// As [`list`], but the table may hold other namespaces too, if that saves requests.
-pub async fn around(
-    context: &Context<'_>,
-    collection: &Collection,
-    namespace: Option<&str>,
-    filter: Filter<'_>,
-    age: Age,
-) -> Result<Table> {
-    let are_many = collection.scope(namespace).is_some_and(|name| {
-        let view = context.memo.get::<View>();
-        let mut namespaces = lock(&view.namespaces);
-        namespaces.insert(name.into());
-        namespaces.len() > MOST_NAMESPACES
-    });
-    if are_many
-        && let Some(all) = unless_denied(list(context, collection, None, filter, age).await)?
-    {
+pub async fn around(context: &Context<'_>, query: Query<'_>, age: Age) -> Result<Table> {
+    let (view, everywhere) = (context.memo.get::<View>(), Query { namespace: None, ..query });
+    lock(&view.namespaces).extend(query.namespace.map(String::from));
+    let are_many = query.namespace.is_some() && lock(&view.namespaces).len() > MOST_NAMESPACES;
+    if are_many && let Some(all) = unless_denied(list(context, everywhere, age).await)? {
         return Ok(all);
     }
-    list(context, collection, namespace, filter, age).await
+    list(context, query, age).await
 }
 
 /// Hands over all volumes, which were listed for another purpose.
 pub async fn offer_volumes(context: &Context<'_>, all: Vec<Object>, requested_at: Instant) {
     let table = async { Ok(Table::new(all, requested_at)) };
-    let _ = slot(context, VOLUMES.path(None), Filter::All).get(Age::Now, table).await;
+    let _ = slot(context, VOLUMES.all()).get(Age::Now, table).await;
 }
 
-fn slot(context: &Context<'_>, path: String, filter: Filter<'_>) -> Arc<Cached<Table>> {
-    context.memo.get::<View>().tables.of((format!("{path} {filter:?}"), context.noop))
+fn slot(context: &Context<'_>, query: Query<'_>) -> Arc<Cached<Table>> {
+    let request = format!("{} {:?}", query.kind.path(query.namespace), query.filter);
+    context.memo.get::<View>().tables.of((request, context.noop))
 }
 
 impl Table {
@@ -180,18 +164,12 @@ impl Rows {
 
     /// Enters the steps that the list may lack. Stops at a write whose result only the server knows, and
     /// returns its time.
-    fn catch_up(
-        &mut self,
-        context: &Context<'_>,
-        collection: &Collection,
-        namespace: Option<&str>,
-        filter: Filter<'_>,
-    ) -> Option<Instant> {
-        let (kind, caught_up) = (collection.name().to_string(), self.caught_up);
-        let steps = context.ledger.steps(KUBERNETES, &kind, caught_up).into_iter();
+    fn catch_up(&mut self, context: &Context<'_>, query: Query<'_>) -> Option<Instant> {
+        let (Query { kind, namespace, filter }, caught_up) = (query, self.caught_up);
+        let steps =
+            context.ledger.steps(KUBERNETES, &kind.name().to_string(), caught_up).into_iter();
         for (key, step) in steps.filter(|(_, step)| Some(step.finished_at) > caught_up) {
-            let is_in_scope = (namespace.is_none()
-                || key == collection.identity(namespace, &key.name))
+            let is_in_scope = (namespace.is_none() || key == kind.identity(namespace, &key.name))
                 && !matches!(filter, Filter::One(name) | Filter::Named(name) if name != key.name);
             match (step.effect.projection::<Object>(), &step.effect) {
                 _ if !is_in_scope || !step.is_missing_from_list(self.requested_at) => {}

@@ -30,7 +30,7 @@ impl Live {
         collection: &Collection,
         place: Place<'_>,
     ) -> Result<Option<Self>> {
-        let (began, get) = (Instant::now(), || context.client.get(collection, place.0, place.1));
+        let (began, get) = (Instant::now(), || context.client.get(collection, place));
         let is_passing = |it: &Object| it.is_terminating() && it.metadata().finalizers == [ORPHAN];
         let mut object = get().await?;
         // If only the garbage collector still holds it, another run is probably replacing it.

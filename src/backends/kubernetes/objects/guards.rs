@@ -16,46 +16,35 @@ pub async fn check<Write>(
     after: &Object,
     mut plan: Plan<Write>,
 ) -> Result<Plan<Write>> {
-    plan.losses.extend(match (after.built_in(), before) {
-        (BuiltIn::PersistentVolume, _) => of_volume(context, before, after).await?,
-        (BuiltIn::StatefulSet, Some(before)) => Vec::from_iter(scaling_down(before, after)?),
-        (BuiltIn::CustomResourceDefinition, Some(before)) => {
-            stored_fields::losses(context, before, after).await?
+    let Plan { losses, .. } = &mut plan;
+    match (after.built_in(), before) {
+        (BuiltIn::PersistentVolume, _) => {
+            losses.extend(storage::of_volume_write(context, before, after).await?);
+            let is_reserved =
+                |it: &Object| it.value().is_ok_and(|it| it["spec"]["claimRef"].is_object());
+            let open =
+                Loss::own_data("without its claimRef, any claim that fits could take its data");
+            losses.extend((before.is_some_and(is_reserved) && !is_reserved(after)).then_some(open));
         }
-        _ => Vec::new(),
-    });
-    plan.losses.extend(abandonment(context, before, after).await?);
+        (BuiltIn::StatefulSet, Some(before)) => losses.extend(scaling_down(before, after)?),
+        (BuiltIn::CustomResourceDefinition, Some(before)) => {
+            losses.extend(stored_fields::losses(context, before, after).await?)
+        }
+        _ => {}
+    }
+    let owners = |it: &Object| it.metadata().owner_references.clone();
+    if !owners(after).is_empty() && before.map(owners) != Some(owners(after)) {
+        losses.extend(abandonment(context, after, before.is_none()).await?);
+    }
     let plan = embedded::reservations(context, before, after).await?.added_to(plan);
     Ok(Plan { projection: after.projection(), ..plan })
 }
 
-async fn of_volume(
-    context: &Context<'_>,
-    before: Option<&Object>,
-    after: &Object,
-) -> Result<Vec<Loss>> {
-    let mut losses = storage::of_volume_write(context, before, after).await?;
-    let is_reserved = |it: &Object| it.value().is_ok_and(|it| it["spec"]["claimRef"].is_object());
-    if before.is_some_and(is_reserved) && !is_reserved(after) {
-        losses
-            .push(Loss::own_data("without its claimRef, any claim that fits could take its data"));
-    }
-    Ok(losses)
-}
-
 /// The garbage collector deletes an object whose owners are all missing. That happens when one cluster's dump is
 /// applied to another.
-async fn abandonment(
-    context: &Context<'_>,
-    before: Option<&Object>,
-    after: &Object,
-) -> Result<Option<Loss>> {
-    let owners = &after.metadata().owner_references;
-    if owners.is_empty() || before.is_some_and(|it| it.metadata().owner_references == *owners) {
-        return Ok(None);
-    }
+async fn abandonment(context: &Context<'_>, after: &Object, is_new: bool) -> Result<Option<Loss>> {
     let is_storage = after.is(&VOLUMES) || after.is(&CLAIMS);
-    for owner in owners {
+    for owner in &after.metadata().owner_references {
         match stays(context, owner, after).await {
             Ok(false) => {}
             Err(Error { kind: ErrorKind::Denied, message, .. }) if is_storage => {
@@ -65,7 +54,7 @@ async fn abandonment(
         }
     }
     let problem = "none of its ownerReferences has the uid of an object that stays, so the cluster would delete it";
-    if before.is_some() || is_storage {
+    if !is_new || is_storage {
         return Ok(Some(Loss::own_data(problem)));
     }
     context.warnings.add(format!("{}: {problem}", after.key()));
@@ -80,7 +69,7 @@ async fn stays(context: &Context<'_>, owner: &OwnerReference, dependent: &Object
     if kind.namespaced && dependent.namespace().is_none() {
         return Ok(true);
     }
-    let live = context.client.get(&kind, dependent.namespace(), &owner.name).await?;
+    let live = context.client.get(&kind, (dependent.namespace(), &owner.name)).await?;
     Ok(live.is_some_and(|it| it.uid() == owner.uid && !view::is_leaving(context, &it)))
 }
 

@@ -34,9 +34,9 @@ use async_trait::async_trait;
 use heck::ToSnakeCase;
 use serde_json::Value;
 
+use self::plan::Write;
 use self::readiness::Wait;
 use self::wanted::Wanted;
-use self::write::Write;
 use super::Client;
 use super::api::{BuiltIn, Context, Identity, KINDS, Kind, KindName, OBJECT_TYPE, SECRETS, tree};
 use super::lifecycle::live::Live;

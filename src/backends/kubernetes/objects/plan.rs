@@ -1,19 +1,48 @@
-//! Planning a creation, and what all plans share.
+//! What can be planned for an object, how a creation is, and what all plans share.
 
 use serde_json::{Value, json};
 
 use super::schema::{self, Schema};
 use super::wanted::{Spelling, TIME_TO_LIVE, Wanted};
-use super::write::Write;
 use super::{compare, guards, legacy, mismatch, placeholders, secret};
 use crate::backends::kubernetes::api::{
-    BuiltIn, Collection, Context, Identity, KindName, Object, VOLUMES, tree,
+    BuiltIn, Collection, Context, Identity, KindName, Mutation, Object, VOLUMES, tree,
 };
 use crate::backends::kubernetes::cluster::discovery;
+use crate::backends::kubernetes::lifecycle::live::Live;
+use crate::backends::kubernetes::lifecycle::removal::Removal;
+use crate::backends::kubernetes::lifecycle::replacement::Replacement;
 use crate::backends::kubernetes::ownership::fields::NONE;
 use crate::backends::kubernetes::ownership::marks::Marks;
 use crate::backends::kubernetes::rbd::embedded;
 use crate::model::{Change, Error, NO_LOSS, Plan, Result};
+
+/// A planned write.
+pub enum Write {
+    Create(Object),
+    /// An apply of `fields`. `rewrite` goes before it and `unmarking` after it, to remove what it can't.
+    Update {
+        live: Object,
+        rewrite: Option<Mutation>,
+        fields: Value,
+        unmarking: Option<Value>,
+    },
+    Replace {
+        replacement: Box<Replacement>,
+        is_resumed: bool,
+    },
+    /// Any update, and then the restart of the pods.
+    Restart(Object, Option<Box<Write>>),
+    Remove(Removal),
+    Release(Mutation),
+}
+
+impl Write {
+    pub fn replacing(live: &Live, plan: Plan<Replacement>) -> Plan<Self> {
+        let is_resumed = live.committed().is_some();
+        plan.map(|it| Self::Replace { replacement: it.into(), is_resumed })
+    }
+}
 
 /// The declared fields, spelled as the server wants them.
 pub fn respelled(

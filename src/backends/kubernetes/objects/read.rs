@@ -62,9 +62,11 @@ pub async fn list(
         context.owner().filter(|_| context.purpose == Purpose::Purge).map(marks::owner_label);
     let lists = kinds.iter().map(async |kind| match &label {
         Some(label) => {
-            Ok(view::list(context, kind, namespace, Filter::Marked(label), Age::Now).await?.all())
+            Ok(view::list(context, kind.select(namespace, Filter::Marked(label)), Age::Now)
+                .await?
+                .all())
         }
-        None => context.client.list(kind, namespace, Filter::All).await,
+        None => context.client.list(kind.select(namespace, Filter::All)).await,
     });
     let lists_all = kind.is_some() || context.purpose == Purpose::Purge;
     let listed = try_join_all(lists).await?.into_iter().flatten();

@@ -3,11 +3,11 @@
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
+use super::plan::{self, Write};
 use super::schema::{self, Schema};
 use super::update::{self, Comparison};
 use super::wanted::{TIME_TO_LIVE, Wanted};
-use super::write::Write;
-use super::{compare, guards, legacy, live, merge, obstacles, plan};
+use super::{compare, guards, legacy, live, merge, obstacles};
 use crate::backends::kubernetes::api::{BuiltIn, CLAIMS, Context, Identity, Object, VOLUMES, tree};
 use crate::backends::kubernetes::cluster::storage::{self, Binding};
 use crate::backends::kubernetes::lifecycle::live::Live;

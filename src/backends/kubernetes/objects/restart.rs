@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::live;
-use super::write::Write;
+use super::plan::Write;
 use crate::backends::kubernetes::api::{BuiltIn, Context, Mutation, Object, tree};
 use crate::model::{Change, NO_LOSS, Plan, Result, Verdict};
 

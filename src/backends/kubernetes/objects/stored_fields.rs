@@ -4,7 +4,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::backends::kubernetes::api::{Collection, Context, Filter, Object, tree};
+use crate::backends::kubernetes::api::{Collection, Context, Object, tree};
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::ownership::managers::{Manager, Managers};
 use crate::model::{Error, Loss, Result};
@@ -19,7 +19,7 @@ pub async fn losses(context: &Context<'_>, before: &Object, after: &Object) -> R
             .map_or(served.api_version.clone(), |it| format!("{}/{it}", served.group()).into());
         let (kind, age) =
             (Collection { api_version, ..served.clone() }, view::for_destruction(context));
-        let objects = match view::list(context, &kind, None, Filter::All, age).await {
+        let objects = match view::list(context, kind.all(), age).await {
             Ok(table) => table.all(),
             Err(Error { message, .. }) => {
                 let doubt = format!("it drops fields, and what has them can't be seen: {message}");

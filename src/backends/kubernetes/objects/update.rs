@@ -3,16 +3,17 @@
 
 use serde_json::Value;
 
+use super::plan::{self, Write};
 use super::schema::{self, Schema};
 use super::wanted::{Spelling, Wanted};
-use super::write::{self, Write};
 use super::{
-    compare, guards, immutable, legacy, live, merge, mismatch, obstacles, placeholders, plan,
-    replace, restart,
+    compare, guards, immutable, legacy, live, merge, mismatch, obstacles, placeholders, replace,
+    restart,
 };
 use crate::backends::kubernetes::api::{
     BuiltIn, Context, Identity, Object, Rejection, SELECTOR, Validated, tree,
 };
+use crate::backends::kubernetes::cluster::discovery;
 use crate::backends::kubernetes::lifecycle::live::Live;
 use crate::backends::kubernetes::lifecycle::losses::DATA;
 use crate::backends::kubernetes::lifecycle::removal;
@@ -75,7 +76,7 @@ async fn compare(context: &Context<'_>, wanted: &Wanted, live: &Object) -> Resul
     // The warnings of a dry run that finds nothing to do would be repeated on every run.
     let earlier = context.warnings.take();
     let (kind, ask) = (&wanted.identity.kind, || comparison.ask_server(schema));
-    let verdict = match write::retry_after_definition_change(context, kind, ask).await {
+    let verdict = match discovery::retry_after_definition_change(context, kind, ask).await {
         Err(error) if mismatch::is_repeat(&error) => {
             let is_met = mismatch::holds(&comparison.current, &comparison.fields, schema);
             if is_met { Ok(Verdict::InSync) } else { Err(error) }

@@ -1,54 +1,20 @@
 //! The writes, and their dry runs.
 
-use std::time::Duration;
-
-use serde_json::Value;
-
+use super::plan::Write;
 use super::replace::Whole;
 use super::wanted::Wanted;
 use super::{references, restart};
-use crate::backends::kubernetes::api::{Context, KindName, Mutation, Object};
+use crate::backends::kubernetes::api::{Context, Mutation, Object};
 use crate::backends::kubernetes::cluster::discovery;
 use crate::backends::kubernetes::lifecycle::live::Live;
-use crate::backends::kubernetes::lifecycle::removal::Removal;
-use crate::backends::kubernetes::lifecycle::replacement::Replacement;
 use crate::backends::kubernetes::ownership::apply;
 use crate::backends::kubernetes::ownership::marks::Marks;
 use crate::backends::kubernetes::rbd::race;
-use crate::model::{Effect, Error, ErrorKind, Found, Key, Plan, Result};
-use crate::support::wait::{self, Progress};
-
-/// How long the server may go on checking objects against a definition that has just changed.
-const PROPAGATION: Duration = Duration::from_secs(5);
+use crate::model::{Effect, Error, ErrorKind, Found, Key, Result};
 
 const ATTEMPTS: usize = 10;
 
-/// A planned write.
-pub enum Write {
-    Create(Object),
-    /// An apply of `fields`. `rewrite` goes before it and `unmarking` after it, to remove what it can't.
-    Update {
-        live: Object,
-        rewrite: Option<Mutation>,
-        fields: Value,
-        unmarking: Option<Value>,
-    },
-    Replace {
-        replacement: Box<Replacement>,
-        is_resumed: bool,
-    },
-    /// Any update, and then the restart of the pods.
-    Restart(Object, Option<Box<Write>>),
-    Remove(Removal),
-    Release(Mutation),
-}
-
 impl Write {
-    pub fn replacing(live: &Live, plan: Plan<Replacement>) -> Plan<Self> {
-        let is_resumed = live.committed().is_some();
-        plan.map(|it| Self::Replace { replacement: it.into(), is_resumed })
-    }
-
     /// Sends the dry runs that planning hasn't sent already.
     pub async fn dry_run(&self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {
         match self {
@@ -68,7 +34,9 @@ impl Write {
         let object = match self {
             Self::Create(new) => {
                 let (kind, creation) = (&wanted.identity.kind, apply::creation(context, &new)?);
-                let new = retry_after_definition_change(context, kind, || creation.send(context));
+                let new = discovery::retry_after_definition_change(context, kind, || {
+                    creation.send(context)
+                });
                 race::confirm(context, None, new.await?).await?
             }
             Self::Update { live, rewrite, fields, unmarking } => {
@@ -118,27 +86,6 @@ async fn follow_up(
         }
     }
     write(&object).send(context).await
-}
-
-/// Repeats a request that the server rejects for a moment after this run changed the kind's definition.
-pub async fn retry_after_definition_change<T, Send: Future<Output = Result<T>>>(
-    context: &Context<'_>,
-    kind: &KindName,
-    send: impl Fn() -> Send,
-) -> Result<T> {
-    if !discovery::is_newly_defined(context, kind) {
-        return send().await;
-    }
-    let settled = wait::until("its definition", PROPAGATION, || async {
-        Ok(match send().await {
-            Err(error) if error.kind == ErrorKind::Rejected => Progress::Waiting(error.message),
-            outcome => Progress::Done(outcome),
-        })
-    });
-    match settled.await {
-        Ok(outcome) => outcome,
-        Err(_) => send().await,
-    }
 }
 
 /// Whether a dry run failed for want of something, such as a namespace, that a real run makes first.

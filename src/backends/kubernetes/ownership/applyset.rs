@@ -229,7 +229,8 @@ async fn members(context: &Context<'_>, parent: &Parent) -> Result<Listing<Objec
         let served = discovery::known(context, &KindName::parse(kind), Age::Recent).await?;
         let Some(kind) = &served else { return Ok(Vec::new()) };
         // A survey is outside the run's log, so an earlier list would lack the run's writes.
-        let select = |place| view::list(context, kind, place, Filter::Marked(PART_OF), Age::Now);
+        let select =
+            |place| view::list(context, kind.select(place, Filter::Marked(PART_OF)), Age::Now);
         match select(None).await {
             Err(error) if error.kind == ErrorKind::Denied && kind.namespaced => {
                 try_join_all(namespaces.iter().map(|it| select(Some(it)))).await

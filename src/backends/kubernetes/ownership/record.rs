@@ -84,7 +84,7 @@ impl Parent {
         reach: &Reach,
     ) -> Result<Self> {
         let (client, object_name) = (context.client, object_name(owner, name));
-        let get = |namespace| client.get(&CONFIG_MAPS, Some(namespace), &object_name);
+        let get = |namespace| client.get(&CONFIG_MAPS, (Some(namespace), &object_name));
         let (home, mut found) = match (get(HOME).await, namespace) {
             (Err(error), Some(own)) if error.kind == ErrorKind::Denied => (own, get(own).await?),
             (Err(error), None) if error.kind == ErrorKind::Denied => {
@@ -95,7 +95,7 @@ impl Parent {
             (found, _) => (HOME, found?),
         };
         if found.is_none() {
-            let listed = client.list(&CONFIG_MAPS, None, Filter::Named(&object_name)).await;
+            let listed = client.list(CONFIG_MAPS.select(None, Filter::Named(&object_name))).await;
             let mut all = match unless_denied(listed)? {
                 Some(all) => all,
                 None => {
@@ -119,7 +119,8 @@ impl Parent {
 
     /// The records in one namespace, of any owner.
     pub async fn all(context: &Context<'_>, namespace: &str) -> Result<Vec<Self>> {
-        let listed = context.client.list(&CONFIG_MAPS, Some(namespace), Filter::Labels(ID)).await?;
+        let listed =
+            context.client.list(CONFIG_MAPS.select(Some(namespace), Filter::Labels(ID))).await?;
         Ok(listed.into_iter().filter_map(|object| Self::parse(object).ok()).collect())
     }
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::credentials::{self, Login};
 use super::csi::{Csi, CsiField};
-use super::csi_config::{self, Choice, Installation, Query};
+use super::csi_config::{self, Choice, Inquiry, Installation};
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Reference, Spec};
 use crate::backends::kubernetes::api::{Context, KUBERNETES};
@@ -274,7 +274,7 @@ async fn declared_csi(
     }
 
     let (driver, cluster_id) = (spec.csi_driver.as_deref(), id.as_deref());
-    let query = Query { driver, cluster_id, monitors: &source.monitors };
+    let query = Inquiry { driver, cluster_id, monitors: &source.monitors };
     let Choice { driver, cluster_id, entry } =
         confirmed(Age::Recent, |age| locate(context, query, old.is_some(), age)).await?;
     let rados_namespace = entry.map(|entry| {
@@ -289,7 +289,7 @@ async fn declared_csi(
 /// volume, but an error for a replacement, which has to mount at once.
 async fn locate(
     context: &Context<'_>,
-    query: Query<'_>,
+    query: Inquiry<'_>,
     is_replacement: bool,
     age: Age,
 ) -> Result<Choice> {
@@ -329,6 +329,6 @@ async fn cluster_with(
         return Ok(csi.cluster_id.clone());
     }
     let (drivers, driver) = (csi_config::drivers(context, age).await?, Some(csi.driver.as_str()));
-    let query = Query { driver, cluster_id: None, monitors };
+    let query = Inquiry { driver, cluster_id: None, monitors };
     Ok(Installation::new(&drivers, &entries, driver).choose(query)?.cluster_id)
 }

@@ -10,21 +10,20 @@ use super::csi_config;
 use super::spec::Reference;
 use crate::backends::kubernetes::api::{Context, Filter, Object, SECRETS};
 use crate::backends::kubernetes::cluster::view;
-use crate::model::{Error, ErrorKind, Key, Result, unless_denied};
+use crate::model::{Error, ErrorKind, Result, unless_denied};
 use crate::support::cache::Age;
 
 /// A Secret's values, in base64.
 type Data = BTreeMap<String, String>;
 
-pub fn key_of(secret: &Reference) -> Key {
-    SECRETS.key(secret.namespace.as_deref(), &secret.name)
-}
-
 pub async fn read(context: &Context<'_>, secret: &Reference, age: Age) -> Result<Option<Object>> {
-    let table =
-        view::list(context, &SECRETS, secret.namespace.as_deref(), Filter::One(&secret.name), age)
-            .await?;
-    Ok(table.get(&key_of(secret)))
+    let table = view::list(
+        context,
+        SECRETS.select(secret.namespace.as_deref(), Filter::One(&secret.name)),
+        age,
+    )
+    .await?;
+    Ok(table.get(&secret.key(&SECRETS)))
 }
 
 pub fn data_of(secret: &Object) -> Result<Data> {

@@ -52,13 +52,13 @@ pub struct Entry {
 
 /// What a volume asks of ceph-csi.
 #[derive(Clone, Copy, Default)]
-pub struct Query<'a> {
+pub struct Inquiry<'a> {
     pub driver: Option<&'a str>,
     pub cluster_id: Option<&'a str>,
     pub monitors: &'a [String],
 }
 
-/// The driver and cluster ID that answer a [`Query`].
+/// The driver and cluster ID that answer a [`Inquiry`].
 #[derive(Debug)]
 pub struct Choice {
     pub driver: String,
@@ -91,7 +91,7 @@ pub async fn lacks_in_tree(context: &Context<'_>) -> Result<bool> {
 
 /// Every installed CSIDriver.
 pub async fn drivers(context: &Context<'_>, age: Age) -> Result<Vec<CsiDriver>> {
-    let table = view::list(context, &DRIVERS, None, Filter::All, age).await?;
+    let table = view::list(context, DRIVERS.all(), age).await?;
     Ok(table.all().iter().map(CsiDriver::of).collect())
 }
 
@@ -120,7 +120,8 @@ impl CsiDriver {
 pub async fn entries(context: &Context<'_>, age: Age) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for (name, key) in CONFIGS {
-        for config in view::list(context, &CONFIG_MAPS, None, Filter::Named(name), age).await?.all()
+        for config in
+            view::list(context, CONFIG_MAPS.select(None, Filter::Named(name)), age).await?.all()
         {
             let (whole, namespace) = (config.value()?, config.namespace().unwrap_or_default());
             let Some(text) = whole["data"][key].as_str() else { continue };
@@ -220,7 +221,7 @@ impl<'a> Installation<'a> {
     }
 
     /// The driver and cluster ID for a volume: by the ID if there is one, else by its monitors.
-    pub fn choose(&self, query: Query<'_>) -> Result<Choice> {
+    pub fn choose(&self, query: Inquiry<'_>) -> Result<Choice> {
         let names: Vec<&str> = self.drivers.iter().map(|driver| driver.name.as_str()).collect();
         let allowed = |name: &&str| query.driver.is_none_or(|named| named == *name);
         let candidates: Vec<&str> = names.iter().copied().filter(allowed).collect();
@@ -324,7 +325,7 @@ mod tests {
     }
 
     /// "ID by DRIVER", or the error.
-    fn pick(drivers: &[&str], entries: &[Entry], query: Query<'_>, monitors: &[&str]) -> String {
+    fn pick(drivers: &[&str], entries: &[Entry], query: Inquiry<'_>, monitors: &[&str]) -> String {
         let driver = |name: &&str| CsiDriver {
             name: name.to_string(),
             is_rbd: has_rbd_name(name),
@@ -333,14 +334,14 @@ mod tests {
         let drivers: Vec<_> = drivers.iter().map(driver).collect();
         let monitors: Vec<_> = monitors.iter().map(ToString::to_string).collect();
         let installation = Installation::new(&drivers, entries, query.driver);
-        match installation.choose(Query { monitors: &monitors, ..query }) {
+        match installation.choose(Inquiry { monitors: &monitors, ..query }) {
             Ok(choice) => format!("{} by {}", choice.cluster_id, choice.driver),
             Err(error) => error.to_string(),
         }
     }
 
     fn by_monitors(entries: &[Entry], monitors: &[&str]) -> String {
-        pick(&[DRIVER], entries, Query::default(), monitors)
+        pick(&[DRIVER], entries, Inquiry::default(), monitors)
     }
 
     #[test]
@@ -377,7 +378,7 @@ mod tests {
         ]
         .concat();
         let with =
-            |drivers: &[&str], monitor| pick(drivers, &entries, Query::default(), &[monitor]);
+            |drivers: &[&str], monitor| pick(drivers, &entries, Inquiry::default(), &[monitor]);
         let (usual, prefixed) = ("rook.rbd.csi.ceph.com", "acme.rbd.csi.ceph.com");
         assert_eq!(with(&[DRIVER, usual], "r"), format!("rook by {usual}"));
         let two = [DRIVER, prefixed];
@@ -386,7 +387,7 @@ mod tests {
         assert!(with(&[DRIVER], "r").starts_with("no Ceph cluster"));
         let three = [DRIVER, prefixed, "other.rbd.csi.ceph.com"];
         assert!(with(&three, "r").ends_with("Set csi_driver."));
-        let named = Query { driver: Some(prefixed), ..Query::default() };
+        let named = Inquiry { driver: Some(prefixed), ..Inquiry::default() };
         assert_eq!(pick(&three, &entries, named, &["r"]), format!("rook by {prefixed}"));
     }
 
@@ -395,8 +396,8 @@ mod tests {
         let entries =
             [plain("a", json!([entry("a", &["a"])])), plain("b", json!([entry("b", &["b"])]))];
         let (entries, drivers) = (entries.concat(), [DRIVER, "x.rbd.csi.ceph.com", "renamed"]);
-        assert!(pick(&drivers, &entries, Query::default(), &["b"]).ends_with("Set csi_driver."));
-        let named = Query { driver: Some("renamed"), ..Query::default() };
+        assert!(pick(&drivers, &entries, Inquiry::default(), &["b"]).ends_with("Set csi_driver."));
+        let named = Inquiry { driver: Some("renamed"), ..Inquiry::default() };
         assert_eq!(pick(&drivers, &entries, named, &["b"]), "b by renamed");
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::csi::Csi;
 use super::csi_config::{self, Installation};
 use super::{inline, read, volume_index};
-use crate::backends::kubernetes::api::{Context, Filter, VOLUMES};
+use crate::backends::kubernetes::api::{Context, VOLUMES};
 use crate::model::{Diagnosis, Result, unless_denied};
 use crate::support::cache::Age;
 use crate::support::rbd::Image;
@@ -21,8 +21,7 @@ pub async fn examine(context: &Context<'_>, diagnosis: &mut Diagnosis) -> Result
     };
     let mut by_handle = BTreeMap::<_, Vec<String>>::new();
     let mut mountable = Vec::new();
-    for mut volume in read::recognise_all(&context.client.list(&VOLUMES, None, Filter::All).await?)?
-    {
+    for mut volume in read::recognise_all(&context.client.list(VOLUMES.all()).await?)? {
         volume.backing.complete_image(context).await?;
         let name = volume.name().to_owned();
         let obstacle = match &volume.backing.csi {

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
-use super::credentials::{data_of, key_of, read};
+use super::credentials::{data_of, read};
 use super::spec::{Driver, Reference, Spec};
 use super::volume::Volume;
 use super::volume_index::VolumeIndex;
@@ -31,7 +31,7 @@ impl KeyWrite {
         })?;
         // Under noop, an earlier volume has already planned this Secret. Volumes that share one declare the
         // same key.
-        if let Some(Effect::Written(None)) = context.ledger.simulated(&key_of(&secret)) {
+        if let Some(Effect::Written(None)) = context.ledger.simulated(&secret.key(&SECRETS)) {
             return Ok(None);
         }
         let driver = volume.backing.driver();
@@ -86,7 +86,7 @@ impl KeyWrite {
 
     pub async fn dry_run(&self, context: &Context<'_>) -> Result<()> {
         let namespace = self.secret.namespace.as_deref().unwrap_or_default();
-        let pending = [key_of(&self.secret), NAMESPACES.key(None, namespace)];
+        let pending = [self.secret.key(&SECRETS), NAMESPACES.key(None, namespace)];
         if pending.iter().any(|key| context.ledger.simulated(key).is_some()) {
             return Ok(());
         }

@@ -9,10 +9,10 @@ use super::spec::{Outputs, Spec};
 use super::usage::{self, ImageRequirements};
 use super::volume::{self, Volume};
 use super::volume_index::{Reservations, VolumeIndex};
-use super::{advise, credentials, csi_config, race, read, read_only, replace, reservation, update};
+use super::{advise, csi_config, race, read, read_only, replace, reservation, update};
 use crate::backends::kubernetes::Client;
 use crate::backends::kubernetes::api::{
-    CLAIMS, Context, Mutation, NAMESPACES, Object, VOLUMES, names, tree,
+    CLAIMS, Context, Mutation, NAMESPACES, Object, SECRETS, VOLUMES, names, tree,
 };
 use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::lifecycle::release;
@@ -79,7 +79,7 @@ impl ResourceType for PersistentSource {
         let home =
             secret.as_ref().and_then(|it| it.namespace.as_deref()).filter(|_| spec.key.is_some());
         let home = home.map(|name| NAMESPACES.identity(None, name));
-        let secret = secret.as_ref().map(credentials::key_of);
+        let secret = secret.as_ref().map(|it| it.key(&SECRETS));
         let user = spec.user.as_deref().unwrap_or("admin");
         let key = spec.key.as_ref().map(|key| format!("{user} {}", key.expose()));
         let claim = claim.or_else(|| reservation::namesake(name, spec));
@@ -89,9 +89,7 @@ impl ResourceType for PersistentSource {
             shares: secret.clone().zip(key).into_iter().collect(),
             uses: secret.into_iter().collect(),
             follows: home.into_iter().chain(settings).chain(usage::needs(spec)).collect(),
-            precedes: Vec::from_iter(
-                claim.map(|it| CLAIMS.identity(it.namespace.as_deref(), &it.name)),
-            ),
+            precedes: Vec::from_iter(claim.map(|it| it.key(&CLAIMS))),
             leases: spec.image.as_deref().map(rbd::lease_key).into_iter().collect(),
             ..Relations::of(VOLUMES.identity(None, name))
         }

@@ -16,7 +16,7 @@ use super::volume_index::{Doubts, VolumeIndex};
 use crate::backends::kubernetes::api::{Context, Object, VOLUMES};
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::removal;
-use crate::backends::kubernetes::lifecycle::replacement::Journal;
+use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
 use crate::backends::kubernetes::ownership::marks;
 use crate::model::{Error, ErrorKind, Result, lock, short_hash, unless_denied};
 use crate::support::cache::Age;
@@ -57,6 +57,33 @@ impl Holdings {
         let writer = volume.as_ref().filter(|it| it.is_writable());
         images.extend(writer.map(|it| (it.name().into(), it.backing.image())));
         Ok(Self { images, handle: volume.map(|it| it.backing).filter(|it| it.csi.is_some()) })
+    }
+
+    /// The titles of one of our volumes, and of another that has the same by now.
+    async fn rival(&self, context: &Context<'_>, written: &Object) -> Result<Option<[String; 2]>> {
+        let (name, since) = (journal::subject(written).unwrap_or(written.name()), Instant::now());
+        let (handle, mut writers) = (self.handle.as_ref().and_then(Backing::handle), Vec::new());
+        for other in labelled(context, written).await?.iter().map(read::stood_for) {
+            let Some(other) = other?.filter(|it| it.name() != name) else { continue };
+            if handle.is_some() && other.backing.handle() == handle {
+                return Ok(Some([name.into(), other.name().into()]));
+            }
+            writers.extend(Self::of(context, &other.object).await?.images);
+        }
+        let doubts = context.memo.get::<Doubts>();
+        for (own, image) in &self.images {
+            let index = VolumeIndex::beside(context, own).aged(Age::Since(since));
+            writers.extend(unless_denied(index.inline_writers(image).await)?.into_iter().flatten());
+            if !written.is(&VOLUMES) {
+                writers.extend(index.writers(image).await?);
+            }
+            let rivals = writers.iter().filter(|(_, theirs)| theirs.may_be(image));
+            let mut pairs = rivals.map(|(rival, _)| [own.clone(), rival.clone()]);
+            if let Some(pair) = pairs.find(|pair| !lock(&doubts.0).contains(pair)) {
+                return Ok(Some(pair));
+            }
+        }
+        Ok(None)
     }
 }
 
@@ -109,7 +136,7 @@ async fn rivalry(
     {
         *written = written.amend(label).quiet().send(context).await?;
     }
-    while let Some((own, rival)) = find_rival(context, &gained, after.name(), written).await? {
+    while let Some([own, rival]) = gained.rival(context, written).await? {
         // If each sees the other, the first by name gives the other a moment to yield.
         if own > rival || began.elapsed() > MOMENT {
             view::forget(context);
@@ -119,39 +146,6 @@ async fn rivalry(
             return Ok(Some(Error::new(ErrorKind::Conflict, problem)));
         }
         tokio::time::sleep(MOMENT / 20).await;
-    }
-    Ok(None)
-}
-
-/// The titles of one of our volumes and of its rival.
-async fn find_rival(
-    context: &Context<'_>,
-    gained: &Holdings,
-    name: &str,
-    written: &Object,
-) -> Result<Option<(String, String)>> {
-    let (since, mut writers) = (Age::Since(Instant::now()), Vec::new());
-    let handle = gained.handle.as_ref().and_then(Backing::handle);
-    for other in labelled(context, written).await?.iter().map(read::stood_for) {
-        let Some(other) = other?.filter(|it| it.name() != name) else { continue };
-        if handle.is_some() && other.backing.handle() == handle {
-            return Ok(Some((name.into(), other.name().into())));
-        }
-        writers.extend(Holdings::of(context, &other.object).await?.images);
-    }
-    for (own, image) in &gained.images {
-        let index = VolumeIndex::beside(context, own).aged(since);
-        writers.extend(unless_denied(index.inline_writers(image).await)?.into_iter().flatten());
-        if !written.is(&VOLUMES) {
-            writers.extend(index.writers(image).await?);
-        }
-        let doubts = context.memo.get::<Doubts>();
-        let is_accepted = |other: &String| lock(&doubts.0).contains(&(own.clone(), other.clone()));
-        if let Some((rival, _)) =
-            writers.iter().find(|(it, theirs)| theirs.may_be(image) && !is_accepted(it))
-        {
-            return Ok(Some((own.clone(), rival.clone())));
-        }
     }
     Ok(None)
 }

@@ -34,7 +34,7 @@ pub async fn all(context: &Context<'_>) -> Result<Vec<Volume>> {
     let label =
         context.owner().filter(|_| context.purpose == Purpose::Purge).map(marks::owner_label);
     let filter = label.as_deref().map_or(Filter::All, Filter::Labels);
-    let mut volumes = recognise_all(&context.client.list(&VOLUMES, None, filter).await?)?;
+    let mut volumes = recognise_all(&context.client.list(VOLUMES.select(None, filter)).await?)?;
     for volume in &mut volumes {
         volume.backing.complete(context).await?;
     }

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::csi;
-use crate::backends::kubernetes::api::names;
-use crate::model::{Error, Result, Secret};
+use crate::backends::kubernetes::api::{Collection, names};
+use crate::model::{Error, Key, Result, Secret};
 use crate::support::quantity::Size;
 use crate::support::rbd::monitor;
 
@@ -198,6 +198,10 @@ impl Reference {
     fn check(&self, path: &str) -> Result<()> {
         self.namespace.iter().try_for_each(|namespace| names::check_label(path, namespace))?;
         names::check_subdomain(path, &self.name)
+    }
+
+    pub fn key(&self, kind: &Collection) -> Key {
+        kind.identity(self.namespace.as_deref(), &self.name)
     }
 
     pub fn is_empty(&self) -> bool {

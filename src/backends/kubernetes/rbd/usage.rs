@@ -10,7 +10,7 @@ use super::read;
 use super::spec::{Mounter, Spec};
 use super::volume::Volume;
 use super::workload::Workload;
-use crate::backends::kubernetes::api::{Context, Filter, VOLUMES};
+use crate::backends::kubernetes::api::{Collection, Context, VOLUMES};
 use crate::backends::kubernetes::cluster::view;
 use crate::model::{Attributes, Effect, Error, Key, Result, Usage};
 use crate::support::quantity::Size;
@@ -28,7 +28,7 @@ pub fn needs(spec: &Spec) -> Vec<Key> {
 pub async fn all(context: &Context<'_>) -> Result<Vec<Usage>> {
     let age = view::for_destruction(context);
     let list =
-        async |kind| view::list(context, kind, None, Filter::All, age).await.map(|it| it.all());
+        async |kind: &Collection| view::list(context, kind.all(), age).await.map(|it| it.all());
     let mut usages = Vec::new();
     let mut add = |keys, name: &str, mount: Mount| {
         usages.push(Usage::new(keys, format!("'{name}'"), Arc::new(mount)))

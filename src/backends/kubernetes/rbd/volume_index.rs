@@ -11,8 +11,8 @@ use super::inline::{self, Address, Inline};
 use super::spec::{Driver, Reference};
 use super::volume::Volume;
 use super::workload::Workload;
-use super::{credentials, csi_config, read};
-use crate::backends::kubernetes::api::{Context, Filter, VOLUMES};
+use super::{csi_config, read};
+use crate::backends::kubernetes::api::{Context, SECRETS, VOLUMES};
 use crate::backends::kubernetes::cluster::view::{self, Index};
 use crate::model::{
     Error, ErrorKind, Intent, Key, Lease, Loss, Plan, Result, lock, short_hash, unless_denied,
@@ -25,7 +25,7 @@ static SOURCES: Index = Index {
     name: "RBD sources",
     terms: |object| {
         let Ok(Some(volume)) = read::stood_for(object) else { return Vec::new() };
-        let keys = [volume.backing.handle(), volume.secret().as_ref().map(credentials::key_of)];
+        let keys = [volume.backing.handle(), volume.secret().as_ref().map(|it| it.key(&SECRETS))];
         keys.iter().flatten().map(Key::to_string).chain([term(&volume.backing.image())]).collect()
     },
 };
@@ -38,7 +38,7 @@ static INLINE: Index = Index {
 
 /// The pairs of volumes that may write to one image, and of which a plan has said so.
 #[derive(Default)]
-pub struct Doubts(pub Mutex<HashSet<(String, String)>>);
+pub struct Doubts(pub Mutex<HashSet<[String; 2]>>);
 
 /// The leases that a write needs, and what it would lose where a conflict couldn't be ruled out.
 #[derive(Default)]
@@ -82,7 +82,7 @@ impl<'a> VolumeIndex<'a> {
 
     /// Those that have a term of [`SOURCES`], and pass `test` when read again.
     async fn find(self, term: &str, test: impl Fn(&Volume) -> bool) -> Result<Vec<Volume>> {
-        let table = view::list(self.context, &VOLUMES, None, Filter::All, self.age).await;
+        let table = view::list(self.context, VOLUMES.all(), self.age).await;
         let table = table.map_err(|error| error.during("looking at the other volumes"))?;
         let mut found = Vec::new();
         for mut other in read::recognise_all(&table.find(&SOURCES, term))? {
@@ -95,7 +95,7 @@ impl<'a> VolumeIndex<'a> {
     }
 
     async fn reread(self, name: &str) -> Result<Option<Volume>> {
-        match view::get(self.context, &VOLUMES, None, name).await? {
+        match view::get(self.context, &VOLUMES, (None, name)).await? {
             Some(object) => Volume::located(self.context, &object).await,
             None if self.context.ledger.step(&VOLUMES.identity(None, name)).is_some() => Ok(None),
             // It may be in the middle of a replacement.
@@ -115,8 +115,7 @@ impl<'a> VolumeIndex<'a> {
         let (mut writers, is_mountable) =
             (Vec::new(), !csi_config::lacks_in_tree(self.context).await?);
         for kind in Workload::kinds().filter(|_| is_mountable) {
-            let table =
-                view::list(self.context, &kind.collection, None, Filter::All, self.age).await;
+            let table = view::list(self.context, kind.collection.all(), self.age).await;
             let table = table.map_err(|error| error.during("looking for inline volumes"))?;
             let all: Vec<_> =
                 table.find(&INLINE, &term(image)).iter().map(Inline::all_in).try_collect()?;
@@ -142,16 +141,16 @@ impl<'a> VolumeIndex<'a> {
             inline => writers.extend(inline?),
         }
         for (other, theirs) in writers {
-            let Error { message, .. } = match lease.refusal(&holder(&other)) {
-                refusal if theirs.matches(image) => return Err(refusal),
-                doubt => doubt,
-            };
-            let monitors = theirs.monitors.join(" ");
+            let refusal = lease.refusal(&holder(&other));
+            if theirs.matches(image) {
+                return Err(refusal);
+            }
+            let (message, monitors) = (refusal.message, theirs.monitors.join(" "));
             let doubt =
                 format!("{message}, unless its monitors {monitors} are another Ceph cluster's");
             let hint = "Name the monitors of both by their IP addresses";
             reservations.losses.push(Loss::unseen(doubt).hint(hint));
-            lock(&self.context.memo.get::<Doubts>().0).insert((self.name.into(), other));
+            lock(&self.context.memo.get::<Doubts>().0).insert([self.name.into(), other]);
         }
         let is_inline = Address::parse(self.name).is_ok();
         let is_mountable = !is_inline || !csi_config::lacks_in_tree(self.context).await?;
@@ -188,12 +187,8 @@ impl<'a> VolumeIndex<'a> {
     pub async fn sharing_handle(self, backing: &Backing) -> Result<Vec<String>> {
         let Some(handle) = backing.handle() else { return Ok(Vec::new()) };
         let has_it = |other: &Volume| other.backing.handle().as_ref() == Some(&handle);
-        Ok(self
-            .find(&handle.to_string(), has_it)
-            .await?
-            .iter()
-            .map(|it| it.name().into())
-            .collect())
+        let others = self.find(&handle.to_string(), has_it).await?;
+        Ok(others.iter().map(|it| it.name().into()).collect())
     }
 
     /// Takes the lease on a ceph-csi volume's handle, or refuses if another volume has that handle.
@@ -242,7 +237,7 @@ impl<'a> VolumeIndex<'a> {
     ) -> Result<Option<String>> {
         let clashes =
             |it: &Volume| it.backing.driver() != own && it.secret().as_ref() == Some(secret);
-        let others = self.find(&credentials::key_of(secret).to_string(), clashes).await?;
+        let others = self.find(&secret.key(&SECRETS).to_string(), clashes).await?;
         Ok(others.first().map(|other| other.name().into()))
     }
 }

@@ -136,7 +136,7 @@ fn declare_absent(key: &Key) -> String {
 
 /// A dependent with more than its metadata.
 async fn whole(context: &Context<'_>, object: &Object) -> Result<Option<Object>> {
-    view::get(context, object.collection(), object.namespace(), object.name()).await
+    view::get(context, object.collection(), object.place()).await
 }
 
 async fn is_token(context: &Context<'_>, object: &Object) -> Result<bool> {
@@ -158,6 +158,6 @@ fn is_standard(object: &Object) -> bool {
 /// Whether a claim is one of a pod's ephemeral volumes, which are meant to end with it.
 async fn is_scratch_space(context: &Context<'_>, claim: &Object) -> Result<bool> {
     let Some(owner) = claim.controller().filter(|it| it.kind == "Pod") else { return Ok(false) };
-    let pod = unless_denied(view::get(context, &PODS, claim.namespace(), &owner.name).await)?;
+    let pod = unless_denied(view::get(context, &PODS, (claim.namespace(), &owner.name)).await)?;
     Ok(pod.flatten().is_some_and(|pod| users::scratch_claims(&pod).contains(&claim.identity())))
 }

@@ -74,7 +74,7 @@ impl Committed {
                 Ok(None)
             }
             Some(other) if !self.is_successor(&other)? => {
-                let place = (new.namespace(), new.name());
+                let place = new.place();
                 let journal = Journal::find(context, new.collection(), place, None, Instant::now());
                 // If the record has gone too, another run has finished the work.
                 let is_stuck = journal.await?.is_some_and(|it| it.record.old_uid == *old_uid);

@@ -11,6 +11,7 @@ use std::time::Instant;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Secret;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -20,6 +21,7 @@ use crate::backends::kubernetes::api::{
 };
 use crate::backends::kubernetes::cluster::view::{self, Table};
 use crate::backends::kubernetes::lifecycle::removal;
+use crate::backends::kubernetes::ownership::marks::IMAGE;
 use crate::model::{Change, Error, ErrorKind, Key, Result, short_hash, unless, unless_denied};
 use crate::support::cache::Age;
 
@@ -69,17 +71,13 @@ impl Record {
             false => places(old.namespace()).map(|it| self.secret(old, it)).collect(),
         };
         let labels = json!({ "metadata": { "labels": self.object["metadata"]["labels"] } });
-        let mut carriers = Vec::new();
+        let (record, mut journals) = (Arc::new(self.clone()), Vec::new());
         for carrier in plain {
-            let (labelled, carrier) = (carrier.clone()?.patched(&labels)?, carrier?);
-            carriers.push(carrier);
-            carriers.extend(Some(labelled).filter(|it| !it.metadata().labels.is_empty()));
+            let both = [carrier.clone()?, carrier?.patched(&labels)?].into_iter();
+            let both = both.dedup_by(|a, b| a.metadata().labels == b.metadata().labels);
+            journals.extend(both.map(|carrier| Journal { carrier, record: Arc::clone(&record) }));
         }
-        let record = Arc::new(self.clone());
-        Ok(carriers
-            .into_iter()
-            .map(|carrier| Journal { carrier, record: record.clone() })
-            .collect())
+        Ok(journals)
     }
 
     fn placeholder(&self, volume: &str) -> Result<Object> {
@@ -89,10 +87,12 @@ impl Record {
         }
         tree::take(&mut record, &["object"]);
         tree::set(&mut record, &["volume"], self.object.clone());
+        // It stands in for the new volume, to a run that looks for other writers.
+        let image = self.object["metadata"]["labels"].get(IMAGE).map(|hash| json!({ IMAGE: hash }));
         let body = json!({
             "apiVersion": "v1",
             "kind": "PersistentVolume",
-            "metadata": { "name": name, "annotations": { RECORD: record.to_string() } },
+            "metadata": { "name": name, "labels": image, "annotations": { RECORD: record.to_string() } },
             "spec": {
                 "capacity": { "storage": "1" },
                 "accessModes": ["ReadOnlyMany"],
@@ -102,7 +102,7 @@ impl Record {
                 "csi": { "driver": "replacing.tautline.invalid", "volumeHandle": volume },
             },
         });
-        Object::new(&VOLUMES, &body)
+        Object::new(&VOLUMES, &tree::without_nulls(body))
     }
 
     fn secret(&self, old: &Object, namespace: &str) -> Result<Object> {
@@ -160,7 +160,7 @@ fn describe(carrier: &Object) -> String {
 
 /// One list serves all the objects that are missing from a namespace.
 async fn secrets(context: &Context<'_>, namespace: &str, age: Age) -> Result<Table> {
-    view::list(context, &SECRETS, Some(namespace), Filter::Typed(RECORD), age).await
+    view::list(context, SECRETS.select(Some(namespace), Filter::Typed(RECORD)), age).await
 }
 
 impl Journal {
@@ -174,7 +174,7 @@ impl Journal {
         read_at: Instant,
     ) -> Result<Option<Self>> {
         if *collection == VOLUMES {
-            let carrier = context.client.get(&VOLUMES, None, &placeholder_name(name)).await?;
+            let carrier = context.client.get(&VOLUMES, (None, &placeholder_name(name))).await?;
             return Self::of_placeholder(carrier.as_ref());
         }
         for place in places(namespace).filter(|_| live.is_none_or(is_marked)) {

@@ -10,10 +10,10 @@ use serde::Deserialize;
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Spec};
 use super::workload::{self, Mount, Workload};
-use super::{advise, credentials, race, usage};
+use super::{advise, race, usage};
 use crate::backends::kubernetes::Client;
 use crate::backends::kubernetes::api::{
-    Context, Filter, KUBERNETES, Kind, Mutation, NAMESPACES, Object, names, tree,
+    Context, KUBERNETES, Kind, Mutation, NAMESPACES, Object, Place, SECRETS, names, tree,
 };
 use crate::backends::kubernetes::cluster::view;
 use crate::model::{
@@ -66,20 +66,16 @@ impl ResourceType for InlineSource {
         let secret = spec.secret_ref.iter().map(|secret| secret.or_in(Some(&address.namespace)));
         Relations {
             within: vec![address.workload_key(), NAMESPACES.key(None, &address.namespace)],
-            uses: secret.map(|secret| credentials::key_of(&secret)).collect(),
+            uses: secret.map(|secret| secret.key(&SECRETS)).collect(),
             follows: usage::needs(spec),
             leases: spec.image.as_deref().map(rbd::lease_key).into_iter().collect(),
             ..Relations::of(address.key())
         }
     }
 
-    async fn read(
-        &self,
-        context: &Context<'_>,
-        Wanted { address, .. }: &Wanted,
-    ) -> Result<Option<Inline>> {
-        let (collection, namespace) = (&address.kind.collection, Some(address.namespace.as_str()));
-        let workload = context.client.get(collection, namespace, &address.workload).await?;
+    async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Inline>> {
+        let address = &wanted.address;
+        let workload = context.client.get(&address.kind.collection, address.place()).await?;
         workload.map_or(Ok(None), |object| Inline::find(address, &object))
     }
 
@@ -149,10 +145,8 @@ pub struct Address {
 impl Address {
     pub fn parse(title: &str) -> Result<Self> {
         let [namespace, kind, workload, volume] = title.split('/').collect::<Vec<_>>()[..] else {
-            return Err(Error::at(
-                "name",
-                format!("'{title}' is neither a volume's name nor namespace/kind/workload/volume"),
-            ));
+            let problem = "is neither a volume's name nor namespace/kind/workload/volume";
+            return Err(Error::at("name", format!("'{title}' {problem}")));
         };
         names::check_label("name", namespace)?;
         names::check_subdomain("name", workload)?;
@@ -182,8 +176,12 @@ impl Address {
         format!("tautline-volume-{}{owner}", self.volume)
     }
 
+    fn place(&self) -> Place<'_> {
+        (Some(&self.namespace), &self.workload)
+    }
+
     async fn workload(&self, context: &Context<'_>) -> Result<Option<Object>> {
-        view::get(context, &self.kind.collection, Some(&self.namespace), &self.workload).await
+        view::get(context, &self.kind.collection, self.place()).await
     }
 }
 
@@ -259,13 +257,11 @@ impl Inline {
         let entries = workload
             .volumes()
             .filter(|it| it.get("rbd").is_some() && workload.controller().is_none());
-        let found = entries.map(|entry| {
-            let (namespace, workload) =
-                (object.namespace().unwrap_or_default().into(), object.name().into());
-            Self::find(
-                &Address { namespace, kind, workload, volume: tree::text(&entry["name"]) },
-                object,
-            )
+        let namespace = object.namespace().unwrap_or_default().into();
+        let home =
+            Address { namespace, kind, workload: object.name().into(), volume: String::new() };
+        let found = entries.map(|it| {
+            Self::find(&Address { volume: tree::text(&it["name"]), ..home.clone() }, object)
         });
         found.filter_map(Result::transpose).collect()
     }
@@ -289,10 +285,7 @@ async fn read_many(context: &Context<'_>, addresses: &[&Address]) -> Result<Vec<
     for kind in Workload::kinds() {
         let (slots, of_kind): (Vec<_>, Vec<&Address>) =
             found.iter_mut().zip(addresses).filter(|(_, address)| address.kind == kind).unzip();
-        let names: Vec<_> = of_kind
-            .iter()
-            .map(|address| (Some(address.namespace.as_str()), address.workload.as_str()))
-            .collect();
+        let names = Vec::from_iter(of_kind.iter().map(|address| address.place()));
         let listed = context.client.list_for(&kind.collection, &names).await?.unwrap_or_default();
         for (slot, address) in slots.into_iter().zip(of_kind) {
             if let Some(object) = listed.get(&address.workload_key()) {
@@ -307,7 +300,7 @@ async fn read_many(context: &Context<'_>, addresses: &[&Address]) -> Result<Vec<
 pub async fn list(context: &Context<'_>) -> Result<Vec<Inline>> {
     let mut volumes = Vec::new();
     for kind in Workload::kinds() {
-        let listed = context.client.list(&kind.collection, None, Filter::All).await;
+        let listed = context.client.list(kind.collection.all()).await;
         for object in listed.map_err(|error| error.during("looking for inline volumes"))? {
             volumes.extend(Inline::all_in(&object)?);
         }
