@@ -1,14 +1,17 @@
-//! What the engine asks of this back end as a whole.
+//! What the engine asks of this back end as a whole: to connect, and to answer `tautline doctor`.
 
 use async_trait::async_trait;
-use serde_json::Value;
+use http::Method;
+use serde_json::{Value, json};
 
-use super::client::{Client, MAX_CONNECTIONS};
+use super::agent::Agent;
+use super::client::MAX_CONNECTIONS;
 use super::config::{self, Config};
-use super::wire::is_uuid;
-use super::{doctor, transport};
+use super::errors::{error_of, is_denial};
+use super::wire::{NO_ID, is_uuid};
+use super::{Client, host, namespace};
 use crate::engine::Backend;
-use crate::model::{Attributes, Diagnosis, Result};
+use crate::model::{Attributes, Diagnosis, ErrorKind, Result};
 use crate::settings::{Limits, Target};
 use crate::transport::http::{Endpoint, Request};
 
@@ -20,8 +23,7 @@ impl Backend for Client {
 
     async fn connect(target: &Target) -> Result<Self> {
         let (config, origin) = Config::find(target)?;
-        let (transport, address) =
-            transport::open(&config).map_err(|error| error.during(&origin))?;
+        let (transport, address) = config::open(&config).map_err(|error| error.during(&origin))?;
         let concurrency = target.limits.concurrency.min(MAX_CONNECTIONS);
         Ok(Self {
             endpoint: Endpoint::new(address, transport, Limits { concurrency, ..target.limits }),
@@ -51,7 +53,74 @@ impl Backend for Client {
 
     async fn diagnose(&self) -> Diagnosis {
         let mut diagnosis = Diagnosis::new(&self.origin, &self.endpoint.address);
-        diagnosis.error = doctor::examine(self, &mut diagnosis).await.err();
+        diagnosis.error = examine(self, &mut diagnosis).await.err();
         diagnosis
     }
+}
+
+async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
+    if !client.verifies_tls {
+        diagnosis.findings.push("the server's certificate is not verified".into());
+    }
+    // This needs no token, so it tells a wrong address or region from a wrong token.
+    client.call(Request::get("/v1/status/leader"), "nothing").await?.json::<String>()?;
+    diagnosis.server = Some("Nomad".into());
+    let token = client.send(Request::get("/v1/acl/token/self")).await?;
+    if is_denial(&token) {
+        return Err(error_of(&token, "a policy"));
+    }
+
+    match Agent::read(client).await {
+        Ok(agent) => {
+            diagnosis.server = Some(format!("Nomad {}", agent.version()));
+            if agent.node_id().is_none() {
+                let finding = "the agent runs no client, so host volume registrations need node_id";
+                diagnosis.findings.push(finding.into());
+            }
+        }
+        Err(error) if error.kind == ErrorKind::Denied => {
+            diagnosis.missing_rights.push("agent read, to find the local node".into());
+        }
+        Err(error) => return Err(error),
+    }
+    let mut is_too_old = false;
+    for (right, purpose, request) in probes(namespace::or_default(client, None)) {
+        if is_too_old && right.starts_with("host-volume") {
+            continue;
+        }
+        let reply = client.send(request.read_only()).await?;
+        if is_denial(&reply) {
+            diagnosis.missing_rights.push(format!("{right}, {purpose}"));
+        } else if right.starts_with("host-volume-read") && host::predates_host_volumes(&reply) {
+            is_too_old = true;
+            diagnosis.findings.push(host::OLDEST_NOMAD.into());
+        } else if !matches!(reply.status.as_u16(), 200 | 400 | 404 | 500) {
+            return Err(error_of(&reply, &right));
+        }
+    }
+    Ok(())
+}
+
+/// Each right, what needs it, and a request that tests it. Nomad has no call that lists a token's
+/// rights, but checks them before anything else. So the writes name no volume, and can only fail.
+fn probes(name: &str) -> [(String, &'static str, Request); 9] {
+    let right = |capability| namespace::right(capability, name);
+    let request = |method, path: &str| Request::new(method, path).query("namespace", name);
+    let get = |path: &str| request(Method::GET, path);
+    let nameless = json!({ "Volume": { "Namespace": name }, "Volumes": [{ "Namespace": name }] });
+    let put = |path| request(Method::PUT, path).json(&nameless);
+    let host_volume = format!("/v1/volume/host/{NO_ID}");
+    let register = put("/v1/volume/host/register");
+    let remove = request(Method::DELETE, &host_volume);
+    [
+        ("node read".into(), "to find nodes", get(&format!("/v1/node/{NO_ID}"))),
+        ("plugin read".into(), "to change CSI volumes", get("/v1/plugin/csi/-")),
+        (right("host-volume-read"), "to read host volumes", get(&host_volume)),
+        (right("host-volume-create"), "to create host volumes", put("/v1/volume/host/create")),
+        (right("host-volume-register"), "to register host volumes", register),
+        (right(host::REMOVAL_RIGHT), "to remove host volumes", remove),
+        (right("read-job"), "to see per_alloc claims", get("/v1/job/-")),
+        (right("csi-read-volume"), "to read CSI volumes", get("/v1/volume/csi/-")),
+        (right("csi-write-volume"), "to change CSI volumes", put("/v1/volume/csi/-")),
+    ]
 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use serde::de::DeserializeOwned;
 
 use super::errors::error_of;
@@ -95,8 +96,7 @@ pub fn token_in_header(reply: &Reply) -> Option<String> {
 }
 
 pub fn items<T: DeserializeOwned>(pages: &[Reply]) -> Result<Vec<T>> {
-    let lists = pages.iter().map(Reply::json).collect::<Result<Vec<Vec<T>>>>()?;
-    Ok(lists.into_iter().flatten().collect())
+    pages.iter().map(Reply::json::<Vec<T>>).flatten_ok().collect()
 }
 
 /// Runs reads side by side, and answers in their order.

@@ -1,13 +1,18 @@
 //! Where Nomad is and how to log in: a target's `nomad` section, or else the `NOMAD_*` variables.
+//! These settings then become a connection pool, with its credentials, TLS or Unix socket.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use http::{HeaderMap, header};
+use rustls::pki_types::CertificateDer;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use walkdir::WalkDir;
 
 use crate::model::{Error, Result, Secret};
-use crate::settings::{Target, variable};
+use crate::settings::{Target, read_non_empty, variable};
 use crate::support::input::parse_boolean;
+use crate::transport::http::{Pem, Tls, WebTransport, basic, secret_header};
 
 const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4646";
 
@@ -31,16 +36,16 @@ const VARIABLES: [(&str, &str); 11] = [
 #[serde(deny_unknown_fields)]
 pub struct Config {
     address: Option<String>,
-    pub token: Option<Secret>,
-    pub token_file: Option<PathBuf>,
+    token: Option<Secret>,
+    token_file: Option<PathBuf>,
     pub region: Option<String>,
     pub namespace: Option<String>,
-    pub http_auth: Option<Secret>,
-    pub ca_file: Option<PathBuf>,
-    pub ca_path: Option<PathBuf>,
-    pub client_cert: Option<PathBuf>,
-    pub client_key: Option<PathBuf>,
-    pub tls_server_name: Option<String>,
+    http_auth: Option<Secret>,
+    ca_file: Option<PathBuf>,
+    ca_path: Option<PathBuf>,
+    client_cert: Option<PathBuf>,
+    client_key: Option<PathBuf>,
+    tls_server_name: Option<String>,
     #[serde(default)]
     pub skip_verify: bool,
 }
@@ -80,10 +85,6 @@ impl Config {
             .map_err(|_| Error::settings("the NOMAD_* variables can't be used"))
     }
 
-    pub fn address(&self) -> &str {
-        self.address.as_deref().map_or(DEFAULT_ADDRESS, str::trim)
-    }
-
     fn files(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let Self { token_file, ca_file, ca_path, client_cert, client_key, .. } = self;
         [token_file, ca_file, ca_path, client_cert, client_key].into_iter().flatten()
@@ -101,4 +102,64 @@ fn go_boolean(text: &str) -> Option<bool> {
         "0" | "f" | "F" => Some(false),
         word => parse_boolean(word),
     }
+}
+
+/// The pool, and its address as messages show it.
+pub fn open(config: &Config) -> Result<(WebTransport, String)> {
+    let address = config.address.as_deref().map_or(DEFAULT_ADDRESS, str::trim);
+    let credentials = credentials(config)?;
+    if let Some(socket) = address.strip_prefix("unix://") {
+        let transport = WebTransport::at_socket(socket.as_ref())?;
+        return Ok((transport.signed_with(credentials), address.into()));
+    }
+    let transport = WebTransport::new(address, &tls(config)?, None)?;
+    let address = transport.base.clone();
+    Ok((transport.signed_with(credentials), address))
+}
+
+fn credentials(config: &Config) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    if config.token.is_some() && config.token_file.is_some() {
+        return Err(Error::settings("token and token_file are both set").hint("Keep one"));
+    }
+    let in_file = config.token_file.as_deref().map(read_non_empty).transpose()?;
+    if let Some(token) = config.token.as_ref().map(Secret::expose).or(in_file.as_deref()) {
+        headers.insert("x-nomad-token", secret_header("the token", token)?);
+    }
+    if let Some(login) = config.http_auth.as_ref().map(|login| login.expose()) {
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        headers.insert(header::AUTHORIZATION, basic(user, password)?);
+    }
+    Ok(headers)
+}
+
+fn tls(config: &Config) -> Result<Tls> {
+    // As in Nomad's CLI, the file wins over the folder.
+    let trusted = match (&config.ca_file, &config.ca_path) {
+        (Some(file), _) => Some(Pem::read(file)?.certificates()?),
+        (None, folder) => folder.as_deref().map(certificates_under).transpose()?,
+    };
+    let [certificate, key] = [&config.client_cert, &config.client_key]
+        .map(|path| path.as_deref().map(Pem::read).transpose());
+    Ok(Tls {
+        trusted,
+        identity: Pem::identity(certificate?, key?)?,
+        server_name: config.tls_server_name.clone().filter(|name| !name.is_empty()),
+        skip_verify: config.skip_verify,
+    })
+}
+
+/// The certificates in a folder and its subfolders. Other files, such as keys, are passed over.
+fn certificates_under(folder: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let mut found = Vec::new();
+    for entry in WalkDir::new(folder) {
+        let path = entry.map_err(|error| Error::settings(error.to_string()))?.into_path();
+        if path.is_file() {
+            found.extend(Pem::read(&path).and_then(|pem| pem.certificates()).unwrap_or_default());
+        }
+    }
+    if found.is_empty() {
+        return Err(Error::settings(format!("{} holds no PEM certificate", folder.display())));
+    }
+    Ok(found)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use derive_more::Display;
 use serde::{Deserialize, Deserializer};
 
 /// An ID that nothing has.
@@ -29,17 +30,12 @@ pub fn is_uuid(text: &str) -> bool {
 }
 
 /// An allocation, as far as it takes to name it.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Display)]
+#[display("allocation {id} ({name})")]
 pub struct Allocation {
     #[serde(rename = "ID")]
     pub id: String,
     /// `JOB.GROUP[INDEX]`.
     #[serde(rename = "Name")]
     pub name: String,
-}
-
-impl std::fmt::Display for Allocation {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "allocation {} ({})", self.id, self.name)
-    }
 }

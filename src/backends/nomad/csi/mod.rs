@@ -1,6 +1,5 @@
 //! `nomad_csi_volume` and `nomad_csi_volume_registration`.
 
-mod guards;
 mod plan;
 mod plugin;
 mod secrets;
@@ -11,33 +10,30 @@ mod volume;
 mod wanted;
 mod write;
 
-use std::marker::PhantomData;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::spec::{CsiSpec, Declared};
-use self::volume::Volume;
+use self::spec::{Outputs, Spec};
+use self::volume::{Stub, Volume};
 use self::wanted::Wanted;
 use self::write::Write;
 use super::client::{Context, concurrently};
+use super::workflow::VolumeType;
 use super::{Client, namespace, size};
 use crate::model::{
-    Ambiguous, Capabilities, Descriptor, Ensure, Export, Found, Key, Listing, Relations,
+    Ambiguous, Capabilities, Descriptor, Ensure, Export, Found, Key, Listing, Misuse, Relations,
     ResourceType, Result, Transition, Verdict,
 };
-
-pub use self::spec::{Creation, Registration};
 
 const TITLE: &str = "The volume's ID, or `NAMESPACE/ID`. \
                      With a `volume_id` that differs, it is the display name, as in Terraform.";
 
-/// Implements both CSI volume types. `Spec` says which.
-pub struct CsiVolume<Spec>(PhantomData<fn() -> Spec>);
+pub const CREATION: CsiVolume = CsiVolume(spec::CREATION);
+pub const REGISTRATION: CsiVolume = CsiVolume(spec::REGISTRATION);
 
-impl<Spec> CsiVolume<Spec> {
-    pub const TYPE: Self = Self(PhantomData);
-}
+/// Implements both CSI volume types.
+pub struct CsiVolume(VolumeType);
 
 /// A volume, and the title that means only it.
 #[derive(Clone)]
@@ -53,7 +49,7 @@ impl Live {
 }
 
 #[async_trait]
-impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
+impl ResourceType for CsiVolume {
     type Client = Client;
     type Spec = Spec;
     type Wanted = Wanted;
@@ -63,26 +59,25 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
     const CONDITIONAL_WRITES: bool = false;
 
     fn name(&self) -> &str {
-        Spec::NAME
+        self.0.name
     }
 
     fn descriptor(&self) -> Descriptor {
-        let descriptor = Descriptor::new::<Spec>(TITLE, Duration::from_secs(120));
-        let immutable: Vec<&str> = plan::IMMUTABLE
-            .into_iter()
-            .filter(|name| descriptor.attribute(name).is_some())
-            .collect();
-        Spec::describe(descriptor.outputs::<Spec::Outputs>())
-            .misused(&["capacity"], size::ASK_FOR_SIZE)
-            .immutable(&immutable)
-            .parameters(&["volume_id", "namespace", "secrets"])
+        let register = "To use storage that exists, declare a nomad_csi_volume_registration";
+        let both = Descriptor::new::<Spec>(TITLE, Duration::from_secs(120))
+            .immutable(&plan::IMMUTABLE)
+            .parameters(&["volume_id", "namespace", "secrets", "deregister_on_destroy"])
             .filters(&["namespace"])
-            .refreshable()
-            .example(Spec::EXAMPLE)
+            .outputs::<Outputs>()
+            .misused(&["capacity"], size::ASK_FOR_SIZE)
+            .misused(&["external_id"], Misuse::ExistingData(register))
+            .misused(&["context"], Misuse::Setting(register))
+            .refreshable();
+        self.0.describe(both)
     }
 
     fn resolve(&self, name: &str, _: Ensure, spec: Spec) -> Result<Wanted> {
-        Wanted::new(Spec::WORKFLOW, name, spec.declared())
+        Wanted::new(self.0.workflow, name, spec)
     }
 
     fn relations(&self, wanted: &Wanted) -> Relations {
@@ -111,8 +106,8 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
     }
 
     async fn list(&self, context: &Context<'_>, query: Spec) -> Result<Listing<Live>> {
-        let (client, Declared { common, .. }) = (context.client, query.declared());
-        let listed = namespace::to_list(client, common.namespace.as_deref());
+        let client = context.client;
+        let listed = namespace::to_list(client, query.namespace.as_deref());
         let stubs = volume::stubs(client, listed, None).await?;
         let (readable, unreadable): (Vec<_>, Vec<_>) =
             stubs.iter().partition(|stub| wanted::check_id(&stub.id).is_ok());
@@ -121,15 +116,13 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
             (stub.namespace.as_str(), read.map(|found| found.map(|it| Live::new(client, it))))
         });
         let mut listing = namespace::listing(listed, concurrently(reads.collect()).await)?;
-        let gaps =
-            unreadable.iter().map(|it| format!("Nomad can't read volume '{}', by its ID", it.id));
-        listing.gaps.extend(gaps);
+        let gap = |stub: &Stub| format!("Nomad can't read volume '{}', by its ID", stub.id);
+        listing.gaps.extend(unreadable.into_iter().map(gap));
         Ok(listing)
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
-        let (spec, outputs) = Spec::of(&live.volume);
-        Export::with_outputs(&live.title, spec, outputs)
+        self.0.export(&live.title, Spec::of(&live.volume), Outputs::of(&live.volume))
     }
 
     async fn plan(
@@ -147,7 +140,7 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
     }
 
     async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {
-        write.dry_run(context, Spec::WORKFLOW).await
+        write.dry_run(context, self.0.workflow).await
     }
 
     async fn apply(
@@ -161,7 +154,7 @@ impl<Spec: CsiSpec> ResourceType for CsiVolume<Spec> {
 }
 
 #[async_trait]
-impl<Spec: CsiSpec> Ambiguous<Self> for CsiVolume<Spec> {
+impl Ambiguous<Self> for CsiVolume {
     async fn server_key(
         &self,
         context: &Context<'_>,

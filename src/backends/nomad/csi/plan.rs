@@ -1,13 +1,15 @@
-//! Plans each transition of a CSI volume.
+//! Plans each transition of a CSI volume, and checks what must be true before it.
 
-use super::guards;
-use super::volume::Volume;
+use std::collections::BTreeSet;
+
+use super::volume::{self, Stub, Volume};
 use super::wanted::Wanted;
 use super::write::Write;
 use crate::backends::nomad::client::Context;
+use crate::backends::nomad::namespace;
 use crate::backends::nomad::wire::Map;
-use crate::backends::nomad::{Workflow, contradiction, namespace};
-use crate::model::{Error, Loss, NO_LOSS, Plan, Result, Verdict};
+use crate::backends::nomad::workflow::{DESTRUCTION, Workflow, contradiction};
+use crate::model::{Effect, Error, Lease, Loss, NO_LOSS, Plan, Result, Verdict};
 
 /// What only a replacement can change.
 pub const IMMUTABLE: [&str; 7] = [
@@ -37,7 +39,7 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
     }
     namespace::require(context.client, &new.namespace).await?;
     let leases = match wanted.workflow {
-        Workflow::Create => vec![guards::name_lease(context, &new).await?],
+        Workflow::Create => vec![name_lease(context, &new).await?],
         Workflow::Register => Vec::new(),
     };
     Ok(Plan { leases, ..Plan::new(Write::put(new), NO_LOSS) })
@@ -46,9 +48,8 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
 pub fn update(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Verdict<Write>> {
     // The name may be just the title, and retitling a resource must never replace its disk.
     if let Some(change) = wanted.implied_change(live) {
-        return Err(Error::refused(format!("can't change {change} in place")).hint(
-            "Beside volume_id, the name or title is the display name. Declare display_name",
-        ));
+        let hint = "Beside volume_id, the name or title is the display name. Declare display_name";
+        return Err(Error::refused(format!("can't change {change} in place")).hint(hint));
     }
     let mut changes = wanted.changes(live);
     if context.refresh {
@@ -62,7 +63,7 @@ pub fn update(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<V
     }
     wanted.range.refuse_shrinking(live.range(), live.capacity)?;
     let updated = wanted.update(live.clone())?;
-    if wanted.declared.context.as_ref().is_some_and(Map::is_empty) && !live.context.is_empty() {
+    if wanted.spec.context.as_ref().is_some_and(Map::is_empty) && !live.context.is_empty() {
         return Err(Error::refused("context: Nomad can't empty it")
             .hint("Declare the live value, or remove the registration and declare it anew"));
     }
@@ -72,26 +73,24 @@ pub fn update(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<V
         return Err(Error::refused(format!("mount_options can't change while {claims}"))
             .hint("Stop that job first"));
     }
-    let steps = Vec::from_iter(guards::check_hidden_values(context, wanted, live)?);
+    let steps = Vec::from_iter(check_hidden_values(context, wanted, live)?);
     Ok(Plan { steps, ..Plan::new(Write::put(updated), NO_LOSS) }.changing(changes))
 }
 
 pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
     let mut plan = removal(context, wanted, live).await?;
-    let erasure = guards::check_hidden_values(context, wanted, live)?;
+    let erasure = check_hidden_values(context, wanted, live)?;
     let mut new = wanted.build(live.clone())?;
     match wanted.workflow {
         Workflow::Register => plan.steps = vec!["deregister it".into(), "register it anew".into()],
         Workflow::Create => {
             if new.clone_id == live.external_id && !new.clone_id.is_empty() {
-                return Err(Error::refused(
-                    "clone_id: the replacement would destroy its own source",
-                )
-                .hint("Declare the clone under another ID"));
+                let problem = "clone_id: the replacement would destroy its own source";
+                return Err(Error::refused(problem).hint("Declare the clone under another ID"));
             }
             // The plugin assigns these when it creates the new storage.
             (new.external_id, new.context) = Default::default();
-            plan.leases.push(guards::name_lease(context, &new).await?);
+            plan.leases.push(name_lease(context, &new).await?);
             plan.steps.push("create it anew".into());
         }
     }
@@ -109,16 +108,15 @@ pub async fn delete(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Re
 
 async fn removal(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
     let plan = Plan::new(Write { remove: Some(live.clone()), put: None }, NO_LOSS);
-    if wanted.declared.deregister_on_destroy == Some(false) {
-        return Err(Error::refused("refusing to deregister it, as deregister_on_destroy is false")
-            .hint(
-                "Remove that attribute. To leave the volume as it is, remove the whole resource",
-            ));
+    if wanted.spec.deregister_on_destroy == Some(false) {
+        let problem = "refusing to deregister it, as deregister_on_destroy is false";
+        let hint = "Remove that attribute. To leave the volume as it is, remove the whole resource";
+        return Err(Error::refused(problem).hint(hint));
     }
     if wanted.workflow == Workflow::Register {
         return Ok(plan.losing(live.claims().map(Loss::in_use)));
     }
-    let losses = guards::check_destruction(context, live).await?;
+    let losses = check_destruction(context, live).await?;
     // Nomad doesn't record whether a volume was created or only registered, so every removal warns.
     let destruction = format!("storage {} and its data", live.external_id);
     context.warnings.add(format!(
@@ -127,4 +125,80 @@ async fn removal(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Resul
         live.id
     ));
     Ok(Plan { steps: vec![format!("destroy {destruction}")], ..plan }.losing(losses))
+}
+
+/// Reserves a new volume's display name. The storage system identifies disks by that name, so a second
+/// volume with the same name would get the first one's disk.
+async fn name_lease(context: &Context<'_>, new: &Volume) -> Result<Lease> {
+    let holder = |volume: &str| format!("display_name: volume {volume}");
+    let lease = Lease {
+        key: volume::name_key(&new.name),
+        facets: vec![BTreeSet::from([new.plugin_id.clone()])],
+        holder: holder(&format!("{}/{}", new.namespace, new.id)),
+        conflict: format!("is also called '{}', so the two would share one disk", new.name),
+        hint: "Declare another display_name",
+    };
+    match others(context, new, "Name", &new.name, |stub| &stub.name).await?.first() {
+        Some(namesake) => Err(lease.refusal(&holder(namesake))),
+        None => Ok(lease),
+    }
+}
+
+/// What is lost with a volume's storage. A claimed volume is refused even with `force`: Nomad
+/// would destroy the storage first, and then refuse to remove the volume.
+async fn check_destruction(context: &Context<'_>, live: &Volume) -> Result<Vec<Loss>> {
+    if let Some(claims) = live.claims() {
+        return Err(Error::refused(format!("refusing to destroy it: {claims}")).hint(
+            "Stop that job first, or release a stale claim with `nomad volume detach`. \
+             force can't help: Nomad would destroy the storage and keep the volume",
+        ));
+    }
+    let sharers = others(context, live, "ExternalID", &live.external_id, |stub| &stub.external_id);
+    let shared = |other: String| {
+        let key = other.split_once('/').map(|(namespace, id)| volume::key(Some(namespace), id));
+        Loss::in_use(format!("volume {other} has the same storage")).cleared_by(key)
+    };
+    Ok(sharers.await?.into_iter().map(shared).chain([Loss::own_data(DESTRUCTION)]).collect())
+}
+
+/// The same plugin's other volumes, in any namespace, whose `field` is `text`.
+async fn others(
+    context: &Context<'_>,
+    volume: &Volume,
+    field: &str,
+    text: &str,
+    value: fn(&Stub) -> &String,
+) -> Result<Vec<String>> {
+    let stubs = volume::stubs(context.client, namespace::ALL, Some((field, text))).await?;
+    let others = stubs.iter().filter(|stub| {
+        let step = context.ledger.simulated(&volume::key(Some(&stub.namespace), &stub.id));
+        value(stub) == text
+            && !matches!(step, Some(Effect::Removed))
+            && stub.plugin_id == volume.plugin_id
+            && (&stub.namespace, &stub.id) != (&volume.namespace, &volume.id)
+    });
+    Ok(others.map(|stub| format!("{}/{}", stub.namespace, stub.id)).collect())
+}
+
+/// A write erases the mount flags and secrets that it omits. Nomad shows whether a volume has flags, so
+/// losing them is refused. It doesn't show whether there are secrets, so that only gets a warning, and
+/// the step that is returned.
+fn check_hidden_values(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: &Volume,
+) -> Result<Option<String>> {
+    if !live.mount_options.hidden_flags.is_empty() && wanted.mount_flags().is_none() {
+        let problem = "this change would erase its mount flags, which Nomad doesn't show";
+        let hint = "Declare them as mount_flags in mount_options, or [] to drop them";
+        return Err(Error::refused(problem).hint(hint));
+    }
+    if wanted.spec.secrets.is_some() {
+        return Ok(None);
+    }
+    context.warnings.add(format!(
+        "changing CSI volume '{}' erases any secrets that it has. Declare them, or secrets => {{}}",
+        live.id
+    ));
+    Ok(Some("erase any secrets that it has, as none are declared".into()))
 }

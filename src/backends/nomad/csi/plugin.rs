@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use crate::backends::nomad::Client;
 use crate::backends::nomad::wire::or_empty;
-use crate::backends::nomad::{Client, Workflow};
+use crate::backends::nomad::workflow::Workflow;
 use crate::model::{Error, Result};
 use crate::transport::http::{Request, segment};
 

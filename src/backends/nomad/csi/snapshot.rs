@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use http::Method;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::plugin::{self, Snapshotting};
 use super::volume::{self, Volume};
@@ -93,13 +93,11 @@ impl<'a> Snapshots<'a> {
             };
             volume = Some(volume::get(client, &namespace, id).await?.ok_or_else(missing)?);
         }
-        let plugin_id = match (volume.as_ref().map(|it| it.plugin_id.as_str()), selection.plugin_id)
-        {
+        let own = volume.as_ref().map(|it| it.plugin_id.as_str());
+        let plugin_id = match (own, selection.plugin_id) {
             (Some(own), Some(given)) if own != given => {
-                return Err(Error::at(
-                    "plugin_id",
-                    format!("is '{given}', but the volume's is '{own}'"),
-                ));
+                let problem = format!("is '{given}', but the volume's is '{own}'");
+                return Err(Error::at("plugin_id", problem));
             }
             (Some(id), _) | (None, Some(id)) => id.to_owned(),
             (None, None) => return Err(Error::invalid("volume or plugin_id is needed")),
@@ -139,44 +137,34 @@ impl<'a> Snapshots<'a> {
             "Secrets": self.secrets,
             "Parameters": parameters,
         }]});
-        let ask = async || {
-            let reply = self.write(self.request(Method::PUT).json(&body)).await.map_err(
-                |error| match error.kind {
-                    ErrorKind::Uncertain => error
-                        .hint("Run it again with the same name, which makes no second snapshot"),
-                    _ => error,
-                },
-            )?;
-            reply
-                .json::<Page>()?
-                .snapshots
-                .pop()
-                .ok_or_else(|| reply.unusable("the reply names no snapshot"))
-        };
-        let mut snapshot = ask().await?;
+        let mut snapshot = self.take(&body).await?;
+        let id = &snapshot.id;
         if !self.is_selected(&snapshot) {
-            return Err(Error::refused(format!(
-                "the name '{name}' is that of another volume's snapshot, {}",
-                snapshot.id
-            ))
-            .hint("Choose another"));
+            let problem = format!("the name '{name}' is that of another volume's snapshot, {id}");
+            return Err(Error::refused(problem).hint("Choose another"));
         }
         if !snapshot.ready && !self.context.timeout.is_zero() {
             // In CSI, a caller polls a snapshot by repeating the request that creates it.
             let look = || async {
-                let now = ask().await?;
-                Ok(if now.ready {
-                    Progress::Done(now)
-                } else {
-                    Progress::Waiting("it isn't ready".into())
-                })
+                match self.take(&body).await? {
+                    now if now.ready => Ok(Progress::Done(now)),
+                    _ => Ok(Progress::Waiting("it isn't ready".into())),
+                }
             };
-            snapshot =
-                wait::until(&format!("snapshot {}", snapshot.id), self.context.timeout, look)
-                    .await?;
+            snapshot = wait::until(&format!("snapshot {id}"), self.context.timeout, look).await?;
         }
         let changed = before.is_none_or(|all| all.iter().all(|other| other.id != snapshot.id));
         Ok(Done { changed, snapshot: Some(snapshot) })
+    }
+
+    async fn take(&self, body: &Value) -> Result<Snapshot> {
+        let hint = "Run it again with the same name, which makes no second snapshot";
+        let reply = match self.write(self.request(Method::PUT).json(body)).await {
+            Err(error) if error.kind == ErrorKind::Uncertain => return Err(error.hint(hint)),
+            reply => reply?,
+        };
+        let Page { mut snapshots, .. } = reply.json()?;
+        snapshots.pop().ok_or_else(|| reply.unusable("the reply names no snapshot"))
     }
 
     pub async fn delete(&self, id: &str) -> Result<Done> {
@@ -191,10 +179,8 @@ impl<'a> Snapshots<'a> {
                     .hint("Check snapshot_id and volume"));
             }
             (None, Some(_)) => {
-                return Err(Error::refused(
-                    "the plugin lists no snapshots, so it can't tell whose this one is",
-                )
-                .hint("Give plugin_id in place of volume"));
+                let problem = "the plugin lists no snapshots, so it can't tell whose this one is";
+                return Err(Error::refused(problem).hint("Give plugin_id in place of volume"));
             }
             (found, _) => found.flatten(),
         };
@@ -207,15 +193,13 @@ impl<'a> Snapshots<'a> {
                 _ => Progress::Waiting("the plugin still lists it".into()),
             })
         };
+        let Context { timeout, warnings, .. } = *self.context;
         match self.write(request.query("snapshot_id", id)).await {
-            Err(error) => wait::recover(error, self.context.timeout, look).await?,
+            Err(error) => wait::recover(error, timeout, look).await?,
             Ok(_) if self.supports.lists => {
-                wait::until("the snapshot to go", self.context.timeout, look).await?
+                wait::until("the snapshot to go", timeout, look).await?
             }
-            Ok(_) => self
-                .context
-                .warnings
-                .add("the plugin lists no snapshots, so the removal is unverified"),
+            Ok(_) => warnings.add("the plugin lists no snapshots, so the removal is unverified"),
         }
         Ok(Done { changed: true, snapshot })
     }

@@ -3,77 +3,57 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::topology::{Topology, TopologyRequest};
 use super::volume::Volume;
-use crate::backends::nomad::Workflow;
 use crate::backends::nomad::capability::{self, Capability};
 use crate::backends::nomad::size::Size;
 use crate::backends::nomad::wire::{Map, if_set};
-use crate::model::{Descriptor, Misuse, Secret};
+use crate::backends::nomad::workflow::{VolumeType, Workflow};
+use crate::model::Secret;
 
-/// What sets the two types apart.
-pub trait CsiSpec: DeserializeOwned + Serialize + JsonSchema + Send + 'static {
-    type Outputs: Serialize + JsonSchema;
+const CREATION_ONLY: &[&str] = &["snapshot_id", "clone_id"];
+const REGISTRATION_ONLY: &[&str] = &["external_id", "context", "deregister_on_destroy"];
 
-    const NAME: &str;
-    const WORKFLOW: Workflow;
-    const EXAMPLE: &str;
+pub const CREATION: VolumeType = VolumeType {
+    name: "nomad_csi_volume",
+    workflow: Workflow::Create,
+    docs: "A volume that a CSI plugin creates for Nomad.\n\n\
+           Removing or replacing it has the plugin destroy its storage. A refresh pushes `secrets` and \
+           mount flags, which Nomad never shows again.",
+    example: "
+nomad_csi_volume { 'db':
+  ensure       => present,
+  plugin_id    => 'ceph',
+  capacity_min => '10GiB',
+  capabilities => [{ 'access_mode' => 'single-node-writer', 'attachment_mode' => 'file-system' }],
+}",
+    own: CREATION_ONLY,
+    foreign: REGISTRATION_ONLY,
+};
 
-    /// Adds to the descriptor what applies only to this type's attributes.
-    fn describe(descriptor: Descriptor) -> Descriptor;
-
-    fn declared(self) -> Declared;
-
-    fn of(volume: &Volume) -> (Self, Self::Outputs);
-}
+pub const REGISTRATION: VolumeType = VolumeType {
+    name: "nomad_csi_volume_registration",
+    workflow: Workflow::Register,
+    docs: "Existing storage, offered to Nomad's jobs through a CSI plugin.\n\n\
+           Removing it only deregisters: the storage stays. A refresh pushes `secrets` and mount flags, \
+           which Nomad never shows again.",
+    example: "
+nomad_csi_volume_registration { 'archive':
+  ensure       => present,
+  plugin_id    => 'nfs',
+  external_id  => 'archive',
+  context      => { 'server' => 'nas.example.com', 'share' => '/archive' },
+  capabilities => [{ 'access_mode' => 'multi-node-reader-only', 'attachment_mode' => 'file-system' }],
+}",
+    own: REGISTRATION_ONLY,
+    foreign: CREATION_ONLY,
+};
 
 /// The attributes of both types. Those that a type lacks are `None`.
-#[derive(Debug, Default)]
-pub struct Declared {
-    pub common: Common,
-    pub snapshot_id: Option<String>,
-    pub clone_id: Option<String>,
-    pub external_id: Option<String>,
-    pub context: Option<Map>,
-    pub deregister_on_destroy: Option<bool>,
-}
-
-/// A volume that a CSI plugin creates for Nomad.
-///
-/// Removing or replacing it has the plugin destroy its storage. A refresh pushes `secrets` and
-/// mount flags, which Nomad never shows again.
-#[derive(Debug, Deserialize, Serialize, JsonSchema)]
-pub struct Creation {
-    #[serde(flatten)]
-    common: Common,
-    /// The storage system's ID of a snapshot to restore. It excludes `clone_id`.
-    snapshot_id: Option<String>,
-    /// The storage system's ID of a volume to copy. It excludes `snapshot_id`.
-    clone_id: Option<String>,
-}
-
-/// Existing storage, offered to Nomad's jobs through a CSI plugin.
-///
-/// Removing it only deregisters: the storage stays. A refresh pushes `secrets` and mount flags,
-/// which Nomad never shows again.
-#[derive(Debug, Deserialize, Serialize, JsonSchema)]
-pub struct Registration {
-    #[serde(flatten)]
-    common: Common,
-    /// The storage system's ID of the volume. Needed at creation.
-    #[schemars(length(min = 1))]
-    external_id: Option<String>,
-    /// All that the plugin must be told in order to mount the volume.
-    context: Option<Map>,
-    /// `false` keeps the volume registered: removing or replacing it is then refused.
-    deregister_on_destroy: Option<bool>,
-}
-
 #[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
-pub struct Common {
+pub struct Spec {
     /// The ID that jobs give as `source`. The default is the title.
     pub volume_id: Option<String>,
     /// The volume's namespace. The default is the target's, or else `default`.
@@ -102,6 +82,17 @@ pub struct Common {
     pub secrets: Option<BTreeMap<String, Secret>>,
     /// Where the volume must be, and where it had best be, accessible from.
     pub topology_request: Option<TopologyRequest>,
+    /// The storage system's ID of a snapshot to restore. It excludes `clone_id`.
+    pub snapshot_id: Option<String>,
+    /// The storage system's ID of a volume to copy. It excludes `snapshot_id`.
+    pub clone_id: Option<String>,
+    /// The storage system's ID of the volume. Needed at creation.
+    #[schemars(length(min = 1))]
+    pub external_id: Option<String>,
+    /// All that the plugin must be told in order to mount the volume.
+    pub context: Option<Map>,
+    /// `false` keeps the volume registered: removing or replacing it is then refused.
+    pub deregister_on_destroy: Option<bool>,
 }
 
 #[derive(Debug, Deserialize, Serialize, JsonSchema)]
@@ -140,94 +131,14 @@ pub struct Outputs {
     plugin_provider_version: String,
     /// Where the volume is accessible from.
     topologies: Vec<Topology>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct CreationOutputs {
-    #[serde(flatten)]
-    common: Outputs,
     /// The storage system's ID of the volume.
     external_id: String,
     /// What the plugin noted in order to mount the volume.
     context: Map,
 }
 
-impl CsiSpec for Creation {
-    type Outputs = CreationOutputs;
-
-    const NAME: &str = "nomad_csi_volume";
-    const WORKFLOW: Workflow = Workflow::Create;
-    const EXAMPLE: &str = "
-nomad_csi_volume { 'db':
-  ensure       => present,
-  plugin_id    => 'ceph',
-  capacity_min => '10GiB',
-  capabilities => [{ 'access_mode' => 'single-node-writer', 'attachment_mode' => 'file-system' }],
-}";
-
-    fn describe(descriptor: Descriptor) -> Descriptor {
-        let register = "To use storage that exists, declare a nomad_csi_volume_registration";
-        descriptor
-            .misused(&["external_id"], Misuse::ExistingData(register))
-            .misused(&["context"], Misuse::Setting(register))
-    }
-
-    fn declared(self) -> Declared {
-        let Self { common, snapshot_id, clone_id } = self;
-        Declared { common, snapshot_id, clone_id, ..Declared::default() }
-    }
-
-    fn of(volume: &Volume) -> (Self, CreationOutputs) {
-        let spec = Self {
-            common: Common::of(volume),
-            snapshot_id: if_set(&volume.snapshot_id),
-            clone_id: if_set(&volume.clone_id),
-        };
-        let outputs = CreationOutputs {
-            common: Outputs::of(volume),
-            external_id: volume.external_id.clone(),
-            context: volume.context.clone(),
-        };
-        (spec, outputs)
-    }
-}
-
-impl CsiSpec for Registration {
-    type Outputs = Outputs;
-
-    const NAME: &str = "nomad_csi_volume_registration";
-    const WORKFLOW: Workflow = Workflow::Register;
-    const EXAMPLE: &str = "
-nomad_csi_volume_registration { 'archive':
-  ensure       => present,
-  plugin_id    => 'nfs',
-  external_id  => 'archive',
-  context      => { 'server' => 'nas.example.com', 'share' => '/archive' },
-  capabilities => [{ 'access_mode' => 'multi-node-reader-only', 'attachment_mode' => 'file-system' }],
-}";
-
-    fn describe(descriptor: Descriptor) -> Descriptor {
-        descriptor.parameters(&["deregister_on_destroy"])
-    }
-
-    fn declared(self) -> Declared {
-        let Self { common, external_id, context, deregister_on_destroy } = self;
-        Declared { common, external_id, context, deregister_on_destroy, ..Declared::default() }
-    }
-
-    fn of(volume: &Volume) -> (Self, Outputs) {
-        let spec = Self {
-            common: Common::of(volume),
-            external_id: if_set(&volume.external_id),
-            context: if_set(&volume.context),
-            deregister_on_destroy: None,
-        };
-        (spec, Outputs::of(volume))
-    }
-}
-
-impl Common {
-    fn of(volume: &Volume) -> Self {
+impl Spec {
+    pub fn of(volume: &Volume) -> Self {
         Self {
             volume_id: Some(volume.id.clone()),
             namespace: Some(volume.namespace.clone()),
@@ -239,14 +150,18 @@ impl Common {
             mount_options: if_set(&volume.mount_options.fs_type)
                 .map(|fs_type| MountOptions { fs_type: Some(fs_type), mount_flags: None }),
             parameters: if_set(&volume.parameters),
-            secrets: None,
-            topology_request: if_set(&TopologyRequest::of(volume.requested_topologies.as_ref())),
+            topology_request: volume.requested_topologies.as_ref().and_then(TopologyRequest::of),
+            snapshot_id: if_set(&volume.snapshot_id),
+            clone_id: if_set(&volume.clone_id),
+            external_id: if_set(&volume.external_id),
+            context: if_set(&volume.context),
+            ..Self::default()
         }
     }
 }
 
 impl Outputs {
-    fn of(volume: &Volume) -> Self {
+    pub fn of(volume: &Volume) -> Self {
         Self {
             id: volume.id.clone(),
             capacity: volume.capacity,
@@ -261,6 +176,8 @@ impl Outputs {
             plugin_provider: volume.provider.clone(),
             plugin_provider_version: volume.provider_version.clone(),
             topologies: Topology::all(&volume.topologies),
+            external_id: volume.external_id.clone(),
+            context: volume.context.clone(),
         }
     }
 }

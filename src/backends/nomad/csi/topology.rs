@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backends::nomad::wire::Map;
+use crate::backends::nomad::wire::{Map, if_set};
 use crate::model::Changes;
 
 /// A request in a manifest. The order of `preferred` matters; that of `required` doesn't.
@@ -16,7 +16,7 @@ pub struct TopologyRequest {
     preferred: Option<Topologies>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Topologies {
     topologies: Vec<Topology>,
@@ -55,31 +55,18 @@ impl Topology {
 }
 
 impl TopologyRequest {
-    pub fn of(live: Option<&Requested>) -> Self {
-        let listed = |places| {
-            let topologies = Topology::all(places);
-            (!topologies.is_empty()).then_some(Topologies { topologies })
-        };
-        live.map_or_else(Self::default, |live| Self {
-            required: listed(&live.required),
-            preferred: listed(&live.preferred),
-        })
+    pub fn of(live: &Requested) -> Option<Self> {
+        let listed = |places| if_set(&Topologies { topologies: Topology::all(places) });
+        if_set(&Self { required: listed(&live.required), preferred: listed(&live.preferred) })
     }
 
     pub fn compare(&self, changes: &mut Changes, live: Option<&Requested>) {
         let live = live.cloned().unwrap_or_default();
-        let required = self.required.as_ref().map(|list| list.topologies.as_slice());
-        let preferred = self.preferred.as_ref().map(|list| &list.topologies);
-        changes.compare_sets(
-            "topology_request.required",
-            Some(&Topology::all(&live.required)),
-            required,
-        );
-        changes.compare(
-            "topology_request.preferred",
-            Some(&Topology::all(&live.preferred)),
-            preferred,
-        );
+        let [required, preferred] = [&live.required, &live.preferred].map(Topology::all);
+        let declared = self.required.as_ref().map(|list| list.topologies.as_slice());
+        changes.compare_sets("topology_request.required", Some(&required), declared);
+        let declared = self.preferred.as_ref().map(|list| &list.topologies);
+        changes.compare("topology_request.preferred", Some(&preferred), declared);
     }
 
     /// The declared lists, and those of `base` where they are omitted.

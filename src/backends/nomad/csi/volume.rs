@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -96,14 +97,17 @@ impl Volume {
             Some(allocation) => allocation.to_string(),
             None => format!("allocation {id}"),
         };
-        let users: Vec<String> =
-            self.read_allocs.keys().chain(self.write_allocs.keys()).map(user).collect();
-        (!users.is_empty()).then(|| format!("it is in use by {}", users.join(", ")))
+        let users = self.read_allocs.keys().chain(self.write_allocs.keys()).map(user).join(", ");
+        (!users.is_empty()).then(|| format!("it is in use by {users}"))
     }
 }
 
 pub fn key(namespace: Option<&str>, id: &str) -> Key {
     crate::backends::nomad::key("CSI volume", id).within(namespace)
+}
+
+pub fn name_key(display_name: &str) -> Key {
+    crate::backends::nomad::key("CSI display name", display_name)
 }
 
 pub fn path(id: &str) -> String {

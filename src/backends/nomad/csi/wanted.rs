@@ -1,10 +1,10 @@
 //! A checked declaration of either type, and how it differs from a live volume.
 
-use super::guards;
-use super::spec::{Common, Declared};
+use super::spec::Spec;
 use super::volume::{self, MountOptions, Volume};
 use crate::backends::nomad::size::DeclaredRange;
-use crate::backends::nomad::{Client, Workflow, namespace};
+use crate::backends::nomad::workflow::Workflow;
+use crate::backends::nomad::{Client, namespace};
 use crate::model::{Change, Changes, Error, REDACTED, Relations, Result, Secret};
 
 /// A checked declaration.
@@ -16,13 +16,12 @@ pub struct Wanted {
     /// The resource's name, if it serves as the display name because `volume_id` gives the ID.
     pub implied_name: Option<String>,
     pub range: DeclaredRange,
-    pub declared: Declared,
+    pub spec: Spec,
 }
 
 impl Wanted {
-    pub fn new(workflow: Workflow, name: &str, declared: Declared) -> Result<Self> {
-        let Common { volume_id, namespace, display_name, capacity_min, capacity_max, .. } =
-            &declared.common;
+    pub fn new(workflow: Workflow, name: &str, spec: Spec) -> Result<Self> {
+        let Spec { volume_id, namespace, display_name, capacity_min, capacity_max, .. } = &spec;
         // Beside `volume_id`, the name is free text unless it spells the same ID.
         let is_title = |id: &String| name.split_once('/').map_or(name, |(_, rest)| rest) == id;
         let (title, implied_name) = match volume_id {
@@ -35,19 +34,19 @@ impl Wanted {
         let (namespace, id) = namespace::split(title, namespace.clone())?;
         check_id(id)?;
         let range = DeclaredRange::new(capacity_min.as_ref(), capacity_max.as_ref())?;
-        let wanted = Self { workflow, id: id.into(), namespace, implied_name, range, declared };
+        let wanted = Self { workflow, id: id.into(), namespace, implied_name, range, spec };
         wanted.check()?;
         Ok(wanted)
     }
 
     fn check(&self) -> Result<()> {
         let is_set = |id: &Option<String>| id.as_ref().is_some_and(|id| !id.is_empty());
-        if is_set(&self.declared.clone_id) && is_set(&self.declared.snapshot_id) {
+        if is_set(&self.spec.clone_id) && is_set(&self.spec.snapshot_id) {
             return Err(Error::at("clone_id", "can't be combined with snapshot_id")
                 .hint("A volume starts from one or the other"));
         }
         let is_placeholder = |secret: &Secret| secret.expose().eq_ignore_ascii_case(REDACTED);
-        let mut secrets = self.declared.common.secrets.iter().flat_map(|all| all.values());
+        let mut secrets = self.spec.secrets.iter().flat_map(|all| all.values());
         let attribute = match self.mount_flags().unwrap_or_default().iter().any(is_placeholder) {
             true => "mount_options.mount_flags",
             false if secrets.any(is_placeholder) => "secrets",
@@ -62,36 +61,36 @@ impl Wanted {
     }
 
     pub fn relations(&self) -> Relations {
-        let name = self.declared.common.display_name.as_ref().or(self.implied_name.as_ref());
+        let name = self.spec.display_name.as_ref().or(self.implied_name.as_ref());
         Relations {
-            leases: vec![guards::name_key(name.unwrap_or(&self.id))],
+            leases: vec![volume::name_key(name.unwrap_or(&self.id))],
             ..Relations::of(volume::key(self.namespace.as_deref(), &self.id))
         }
     }
 
     pub fn mount_flags(&self) -> Option<&[Secret]> {
-        self.declared.common.mount_options.as_ref()?.mount_flags.as_deref()
+        self.spec.mount_options.as_ref()?.mount_flags.as_deref()
     }
 
     fn fs_type(&self) -> Option<&String> {
-        self.declared.common.mount_options.as_ref()?.fs_type.as_ref()
+        self.spec.mount_options.as_ref()?.fs_type.as_ref()
     }
 
     pub fn changes(&self, live: &Volume) -> Vec<Change> {
-        let Declared { common, snapshot_id, clone_id, external_id, context, .. } = &self.declared;
+        let spec = &self.spec;
         let mut changes = Changes::default();
-        changes.compare("display_name", Some(&live.name), common.display_name.as_ref());
-        changes.compare("plugin_id", Some(&live.plugin_id), common.plugin_id.as_ref());
-        changes.compare("external_id", Some(&live.external_id), external_id.as_ref());
-        changes.compare("snapshot_id", Some(&live.snapshot_id), snapshot_id.as_ref());
-        changes.compare("clone_id", Some(&live.clone_id), clone_id.as_ref());
-        changes.compare("parameters", Some(&live.parameters), common.parameters.as_ref());
-        changes.compare("context", Some(&live.context), context.as_ref());
+        changes.compare("display_name", Some(&live.name), spec.display_name.as_ref());
+        changes.compare("plugin_id", Some(&live.plugin_id), spec.plugin_id.as_ref());
+        changes.compare("external_id", Some(&live.external_id), spec.external_id.as_ref());
+        changes.compare("snapshot_id", Some(&live.snapshot_id), spec.snapshot_id.as_ref());
+        changes.compare("clone_id", Some(&live.clone_id), spec.clone_id.as_ref());
+        changes.compare("parameters", Some(&live.parameters), spec.parameters.as_ref());
+        changes.compare("context", Some(&live.context), spec.context.as_ref());
         changes.compare("mount_options.fs_type", Some(&live.mount_options.fs_type), self.fs_type());
         let capabilities = Some(live.requested_capabilities.as_slice());
-        changes.compare_sets("capabilities", capabilities, common.capabilities.as_deref());
+        changes.compare_sets("capabilities", capabilities, spec.capabilities.as_deref());
         self.range.compare(&mut changes, live.range());
-        if let Some(request) = &common.topology_request {
+        if let Some(request) = &spec.topology_request {
             request.compare(&mut changes, live.requested_topologies.as_ref());
         }
         changes.0
@@ -105,7 +104,7 @@ impl Wanted {
 
     /// The changes that a refresh reports for secrets and mount flags, which Nomad never shows.
     pub fn pushes(&self) -> impl Iterator<Item = Change> {
-        let secrets = self.declared.common.secrets.as_ref().map(|_| "secrets");
+        let secrets = self.spec.secrets.as_ref().map(|_| "secrets");
         let flags = self.mount_flags().map(|_| "mount_options.mount_flags");
         secrets.into_iter().chain(flags).map(|path| Change::new(path, REDACTED, REDACTED))
     }
@@ -114,34 +113,34 @@ impl Wanted {
     pub fn update(&self, base: Volume) -> Result<Volume> {
         let range = self.range.over(base.range())?;
         let fs_type = self.fs_type().cloned().unwrap_or(base.mount_options.fs_type);
-        let capabilities = self.declared.common.capabilities.clone();
+        let capabilities = self.spec.capabilities.clone();
         Ok(Volume {
             requested_capabilities: capabilities.unwrap_or(base.requested_capabilities),
             requested_capacity_min: range.min,
             requested_capacity_max: range.max,
             mount_options: MountOptions { fs_type, ..base.mount_options },
-            context: self.declared.context.clone().unwrap_or(base.context),
+            context: self.spec.context.clone().unwrap_or(base.context),
             ..base
         })
     }
 
     /// A new volume: `base`, with every declared attribute in place of its own.
     pub fn build(&self, base: Volume) -> Result<Volume> {
-        let Declared { common, snapshot_id, clone_id, external_id, .. } = &self.declared;
+        let spec = &self.spec;
         // Declaring either `snapshot_id` or `clone_id` clears the other.
-        let (snapshot_id, clone_id) = match (snapshot_id.clone(), clone_id.clone()) {
+        let (snapshot_id, clone_id) = match (spec.snapshot_id.clone(), spec.clone_id.clone()) {
             (None, None) => (base.snapshot_id, base.clone_id),
             (snapshot, clone) => (snapshot.unwrap_or_default(), clone.unwrap_or_default()),
         };
-        let requested_topologies = match &common.topology_request {
+        let requested_topologies = match &spec.topology_request {
             Some(request) => Some(request.over(base.requested_topologies)),
             None => base.requested_topologies,
         };
         self.update(Volume {
-            name: common.display_name.clone().unwrap_or(base.name),
-            plugin_id: common.plugin_id.clone().unwrap_or(base.plugin_id),
-            external_id: external_id.clone().unwrap_or(base.external_id),
-            parameters: common.parameters.clone().unwrap_or(base.parameters),
+            name: spec.display_name.clone().unwrap_or(base.name),
+            plugin_id: spec.plugin_id.clone().unwrap_or(base.plugin_id),
+            external_id: spec.external_id.clone().unwrap_or(base.external_id),
+            parameters: spec.parameters.clone().unwrap_or(base.parameters),
             snapshot_id,
             clone_id,
             requested_topologies,
@@ -167,9 +166,8 @@ mod tests {
     #[test]
     fn the_name_is_the_id_unless_volume_id_says_otherwise() {
         let read = |name, volume_id: Option<&str>| {
-            let common = Common { volume_id: volume_id.map(Into::into), ..Common::default() };
-            let wanted =
-                Wanted::new(Workflow::Create, name, Declared { common, ..Declared::default() });
+            let spec = Spec { volume_id: volume_id.map(Into::into), ..Spec::default() };
+            let wanted = Wanted::new(Workflow::Create, name, spec);
             wanted.ok().map(|wanted| (wanted.relations().identity.to_string(), wanted.implied_name))
         };
         let volume =

@@ -1,13 +1,15 @@
 //! Writes CSI volumes.
 
 use http::Method;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::volume::{self, Volume};
 use super::wanted::Wanted;
 use super::{plugin, secrets};
 use crate::backends::nomad::client::Context;
-use crate::backends::nomad::{Workflow, capability, namespace};
+use crate::backends::nomad::workflow::{Workflow, recover_removal};
+use crate::backends::nomad::{capability, namespace};
 use crate::model::{Error, ErrorKind, Result, Secret};
 use crate::support::wait::{self, Progress};
 use crate::transport::http::Request;
@@ -34,31 +36,18 @@ impl Write {
 
     pub async fn apply(self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {
         if self.obstacle(context, wanted.workflow).await?.is_some() {
-            wait::until("the plugin", context.timeout, || async {
+            let look = || async {
                 let obstacle = self.obstacle(context, wanted.workflow).await?;
                 Ok(obstacle.map_or(Progress::Done(()), Progress::Waiting))
-            })
-            .await?;
+            };
+            wait::until("the plugin", context.timeout, look).await?;
             // A job may have claimed the volume meanwhile. A conflict has the engine plan again.
             return Err(Error::new(ErrorKind::Conflict, "the plugin keeps losing its health"));
         }
         if let Some(volume) = &self.remove {
-            let sent = send(context, removal(context, wanted, volume)?, volume).await;
-            // If the removal's reply is lost, look for its effect and go on. A fresh plan would no
-            // longer know the attributes that the new volume keeps from the old one.
-            match sent {
-                Err(error) if self.put.is_some() => {
-                    wait::recover(error, context.timeout, || async {
-                        Ok(
-                            match volume::get(context.client, &volume.namespace, &volume.id).await?
-                            {
-                                Some(_) => Progress::Waiting("it is still there".into()),
-                                None => Progress::Done(()),
-                            },
-                        )
-                    })
-                    .await?;
-                }
+            let read = || volume::get(context.client, &volume.namespace, &volume.id);
+            match send(context, removal(context, wanted, volume)?, volume).await {
+                Err(error) if self.put.is_some() => recover_removal(context, error, read).await?,
                 sent => sent?,
             }
         }
@@ -99,8 +88,7 @@ async fn send(context: &Context<'_>, request: Request, volume: &Volume) -> Resul
 
 /// Every field that can be written, and no other: sending a volume's claims back can crash the server.
 fn body(wanted: &Wanted, volume: &Volume) -> Value {
-    let flags: Vec<&str> =
-        wanted.mount_flags().unwrap_or_default().iter().map(Secret::expose).collect();
+    let flags = wanted.mount_flags().unwrap_or_default().iter().map(Secret::expose).collect_vec();
     json!({ "Volumes": [{
         "ID": volume.id,
         "Name": volume.name,
@@ -116,7 +104,7 @@ fn body(wanted: &Wanted, volume: &Volume) -> Value {
         "MountOptions": { "FSType": volume.mount_options.fs_type, "MountFlags": flags },
         "Parameters": volume.parameters,
         "Context": volume.context,
-        "Secrets": secrets::exposed(wanted.declared.common.secrets.as_ref()),
+        "Secrets": secrets::exposed(wanted.spec.secrets.as_ref()),
     }]})
 }
 
@@ -128,7 +116,7 @@ fn removal(context: &Context<'_>, wanted: &Wanted, volume: &Volume) -> Result<Re
         return Ok(Request::new(Method::DELETE, path).query("force", force.to_string()));
     }
     // Nomad adds these to the secrets that it stored.
-    let mut sendable = secrets::exposed(wanted.declared.common.secrets.as_ref());
+    let mut sendable = secrets::exposed(wanted.spec.secrets.as_ref());
     sendable.retain(|key, secret| {
         let fits = secrets::fits_header(key, secret);
         if !fits {

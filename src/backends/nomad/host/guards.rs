@@ -5,6 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::constraint::Constraint;
 use super::lookup;
 use super::volume::{Stub, Volume};
@@ -14,7 +16,7 @@ use crate::backends::nomad::client::Context;
 use crate::backends::nomad::errors::error_of;
 use crate::backends::nomad::node::allocations;
 use crate::backends::nomad::node::lookup::{self as nodes, Node};
-use crate::backends::nomad::wire::{Allocation, Map};
+use crate::backends::nomad::wire::Map;
 use crate::backends::nomad::{Client, filter, namespace};
 use crate::model::{Effect, Error, Lease, Loss, Result};
 
@@ -45,8 +47,7 @@ pub async fn check_destination(context: &Context<'_>, new: &Volume) -> Result<Op
     if node.host_volumes.get(&new.name).is_some_and(|mount| mount.id.is_empty()) {
         return Err(refusal("has a static host volume of this name".into()).hint(rename));
     }
-    let mut stubs = lookup::stubs(client, namespace::ALL, None, &new.name).await?;
-    stubs.retain(|stub| stub.name == new.name);
+    let mut stubs = lookup::stubs(client, namespace::ALL, None, Some(&new.name)).await?;
     let is_taken_by = |stub: &&Stub| {
         let key = volume_key(&stub.name, Some(&stub.namespace), Some(&stub.node_id));
         let step = context.ledger.simulated(&key);
@@ -61,8 +62,7 @@ pub async fn check_destination(context: &Context<'_>, new: &Volume) -> Result<Op
     stubs.retain(|stub| stub.namespace == new.namespace && stub.node_id != node.id);
     warn_of_predecessors(context, &node, &stubs).await?;
     let unmet = new.constraints.iter().find(|each| each.is_met_by(&node) == Some(false));
-    Ok(unmet
-        .map(|constraint| format!("node {} doesn't meet the constraint {constraint}", node.name)))
+    Ok(unmet.map(|unmet| format!("node {} doesn't meet the constraint {unmet}", node.name)))
 }
 
 /// Warns if a volume of this name may be left on the node's former self: a rebuilt machine keeps its
@@ -107,11 +107,8 @@ pub async fn check_mkdir(client: &Client, live: &Volume, updated: &Volume) -> Re
         && !changed.is_empty()
         && is_here(client, live).await
     {
-        let actual = BTreeMap::from([
-            ("mode", found.mode() & 0o7777),
-            ("uid", found.uid()),
-            ("gid", found.gid()),
-        ]);
+        let actual = [("mode", found.mode() & 0o7777), ("uid", found.uid()), ("gid", found.gid())];
+        let actual = BTreeMap::from(actual);
         changed.retain(|name| value(&updated.parameters, name).as_ref() != actual.get(name));
     }
     changed.first().map_or(Ok(()), |name| {
@@ -172,16 +169,12 @@ async fn check_candidates(client: &Client, new: &Volume) -> Result<()> {
     if candidates.iter().any(|node| node.is_reachable() && in_pool(node)) {
         return Ok(());
     }
-    let pool = if new.node_pool.is_empty() {
-        "any pool".into()
-    } else {
-        format!("pool '{}'", new.node_pool)
+    let pool = match new.node_pool.as_str() {
+        "" => "any pool".into(),
+        name => format!("pool '{name}'"),
     };
-    Err(Error::refused(format!(
-        "no running node in {pool} has host volume plugin '{}'",
-        new.plugin_id
-    ))
-    .hint("Check plugin_id and node_pool"))
+    let problem = format!("no running node in {pool} has host volume plugin '{}'", new.plugin_id);
+    Err(Error::refused(problem).hint("Check plugin_id and node_pool"))
 }
 
 fn plugin_attribute(volume: &Volume) -> String {
@@ -206,22 +199,17 @@ pub fn no_such_node(text: &str) -> Error {
 /// what `per_alloc` users lose, which Nomad overlooks.
 pub async fn claims(client: &Client, volume: &Volume) -> Result<Vec<Loss>> {
     if !volume.allocations.is_empty() {
-        let users: Vec<String> = volume.allocations.iter().map(ToString::to_string).collect();
-        return Err(Error::refused(format!("it is in use by {}", users.join(", ")))
+        let users = volume.allocations.iter().join(", ");
+        return Err(Error::refused(format!("it is in use by {users}"))
             .hint("Stop that job first: Nomad neither changes nor removes a claimed volume"));
     }
-    let users = per_alloc_users(client, volume).await?;
-    Ok(users.iter().map(|user| Loss::in_use(format!("it is in use by {user}"))).collect())
-}
-
-/// With `per_alloc`, allocation `web.app[2]` takes `SOURCE[2]`. Nomad doesn't count that as a claim,
-/// and would delete the volume under the running job.
-async fn per_alloc_users(client: &Client, volume: &Volume) -> Result<Vec<Allocation>> {
+    // With `per_alloc`, allocation `web.app[2]` takes `SOURCE[2]`. Nomad doesn't count that as a claim,
+    // and would delete the volume under the running job.
     if !volume.name.contains('[') {
         return Ok(Vec::new());
     }
     allocations::check_visible(client, &volume.namespace, "to see per_alloc claims").await?;
-    let running = allocations::running(client, &volume.node_id).await?.into_iter();
-    let users = running.filter(|each| each.host_volumes().contains(&volume.name));
-    Ok(users.map(|each| each.allocation).collect())
+    let running = allocations::running(client, &volume.node_id).await?;
+    let users = running.iter().filter(|each| each.host_volumes().contains(&volume.name));
+    Ok(users.map(|user| Loss::in_use(format!("it is in use by {}", user.allocation))).collect())
 }

@@ -3,13 +3,16 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::Live;
-use super::volume::{Stub, Volume, workflow_of};
-use super::wanted::{Declared, Wanted, two_nodes};
+use itertools::Itertools;
+
+use super::spec::Spec;
+use super::volume::{Live, Stub, Volume, workflow_of};
+use super::wanted::{Wanted, two_nodes};
 use crate::backends::nomad::client::{self, Context, concurrently};
 use crate::backends::nomad::node::lookup as nodes;
 use crate::backends::nomad::wire::NO_ID;
-use crate::backends::nomad::{Client, Workflow, namespace};
+use crate::backends::nomad::workflow::Workflow;
+use crate::backends::nomad::{Client, namespace};
 use crate::model::{Ensure, Error, ErrorKind, Found, Listing, Purpose, Result, unless_denied};
 use crate::transport::http::{Reply, Request, segment};
 
@@ -26,11 +29,9 @@ pub async fn get(client: &Client, namespace: &str, id: &str) -> Result<Option<Vo
     let request = Request::get(path(id)).query("namespace", namespace);
     let reply = client.send(request).await?;
     if predates_host_volumes(&reply) {
-        return Err(Error::new(
-            ErrorKind::Rejected,
-            format!("this Nomad is too old: {OLDEST_NOMAD}"),
-        )
-        .hint("Upgrade Nomad's servers and clients"));
+        let problem = format!("this Nomad is too old: {OLDEST_NOMAD}");
+        let hint = "Upgrade Nomad's servers and clients";
+        return Err(Error::new(ErrorKind::Rejected, problem).hint(hint));
     }
     client::found("volume", &reply, &namespace::right(READ, namespace))
 }
@@ -40,26 +41,28 @@ pub fn predates_host_volumes(reply: &Reply) -> bool {
     reply.status == 404 && reply.body.is_empty()
 }
 
-/// The volumes whose name or ID starts with `prefix`, on one node or on all.
+/// The volumes of one name or of any, on one node or on all.
 pub async fn stubs(
     client: &Client,
     namespace: &str,
     node_id: Option<&str>,
-    prefix: &str,
+    name: Option<&str>,
 ) -> Result<Vec<Stub>> {
     let request = Request::get("/v1/volumes")
         .query("type", "host")
         .query("namespace", namespace)
         .query("node_id", node_id.unwrap_or_default())
-        .query("prefix", prefix);
+        .query("prefix", name.unwrap_or_default());
     let right = namespace::right(READ, namespace);
-    let stubs = client::items(&client.pages(request, &right, client::token_in_header).await?);
+    let pages = client.pages(request, &right, client::token_in_header).await?;
+    let stubs = client::items::<Stub>(&pages);
     if !stubs.as_ref().is_ok_and(|stubs| !stubs.is_empty()) {
         // The list is also empty for a token that may not see it, and blank on an old Nomad. A read
         // fails with the reason.
         get(client, namespace, NO_ID).await?;
     }
-    stubs
+    // Nomad takes the name for the start of a name or an ID.
+    Ok(stubs?.into_iter().filter(|stub| name.is_none_or(|name| stub.name == name)).collect())
 }
 
 /// The nodes on which a declaration's volume is looked for.
@@ -73,7 +76,7 @@ enum Scope {
 
 impl Scope {
     async fn of(context: &Context<'_>, wanted: &Wanted) -> Result<Self> {
-        if let Some(node) = &wanted.declared.node {
+        if let Some(node) = &wanted.spec.node_id {
             // The title's node name must match `node_id`, unless that node is gone and so has no name.
             if let Some(name) = &wanted.node_name
                 && nodes::id_of(context, name).await? != Some(node.to_ascii_lowercase())
@@ -110,24 +113,21 @@ pub fn no_local_node() -> Error {
 pub async fn read(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
     let scope = Scope::of(context, wanted).await?;
     let namespace = wanted.namespace(context.client);
-    let stubs = stubs(context.client, namespace, scope.node_id(), &wanted.name).await?;
-    let namesakes: Vec<&Stub> = stubs.iter().filter(|stub| stub.name == wanted.name).collect();
+    let namesakes = stubs(context.client, namespace, scope.node_id(), Some(&wanted.name)).await?;
     read_among(context, wanted, &scope, &namesakes).await
 }
 
-/// The node that a removal names, if Nomad definitely has no such node: it is gone, or mistyped.
-async fn unknown_node<'a>(context: &Context<'_>, wanted: &'a Wanted) -> Option<&'a str> {
-    let node = wanted.declared.node.as_deref().filter(|_| wanted.ensure == Ensure::Absent)?;
-    matches!(nodes::exists(context, node).await, Ok(false)).then_some(node)
-}
-
-/// If a removal names an unknown node, warns that a volume of that name stays on another. Of several
-/// such nodes, it names the one whose spelling is closest.
+/// If a removal names a node that Nomad definitely lacks, as it is gone or mistyped, warns that a volume
+/// of that name stays on another. Of several such nodes, it names the one whose spelling is closest.
 pub async fn warn_of_unknown_node(context: &Context<'_>, wanted: &Wanted) -> Result<()> {
-    let Some(unknown) = unknown_node(context, wanted).await else { return Ok(()) };
+    let (Some(unknown), Ensure::Absent) = (&wanted.spec.node_id, wanted.ensure) else {
+        return Ok(());
+    };
+    if nodes::exists(context, unknown).await.unwrap_or(true) {
+        return Ok(());
+    }
     let (client, name) = (context.client, &wanted.name);
-    let mut stubs = stubs(client, wanted.namespace(client), None, name).await?;
-    stubs.retain(|stub| stub.name == *name);
+    let stubs = stubs(client, wanted.namespace(client), None, Some(name)).await?;
     if stubs.is_empty() {
         return Ok(());
     }
@@ -161,44 +161,29 @@ pub async fn read_many(context: &Context<'_>, wanted: &[&Wanted]) -> Vec<Found<L
         let Ok(scope) = Scope::of(context, each).await else { return Vec::new() };
         scopes.push(scope);
     }
-    let only_node = scopes.first().filter(|first| scopes.iter().all(|scope| scope == *first));
+    let only_node = scopes.iter().all_equal_value().ok().and_then(Scope::node_id);
     let mut listed = HashMap::new();
     for namespace in wanted.iter().map(|each| each.namespace(client)).collect::<BTreeSet<_>>() {
-        if let Ok(stubs) = stubs(client, namespace, only_node.and_then(Scope::node_id), "").await {
-            listed.insert(namespace, stubs);
+        if let Ok(stubs) = stubs(client, namespace, only_node, None).await {
+            let own = stubs.into_iter().filter(|stub| stub.namespace == namespace);
+            listed.insert(namespace, own.into_group_map_by(|stub| stub.name.clone()));
         }
     }
-    let by_name = by_name(listed.values().flatten());
     let reads = wanted.iter().zip(&scopes).map(|(each, scope)| async {
-        let namespace = each.namespace(client);
-        if !listed.contains_key(namespace) {
-            return Found::Unknown;
-        }
-        let namesakes =
-            by_name.get(&(namespace, each.name.as_str())).map_or(&[][..], Vec::as_slice);
+        let Some(by_name) = listed.get(each.namespace(client)) else { return Found::Unknown };
+        let namesakes = by_name.get(&each.name).map_or(&[][..], Vec::as_slice);
         read_among(context, each, scope, namesakes).await.map_or(Found::Unknown, Found::from)
     });
     concurrently(reads.collect()).await
-}
-
-fn by_name<'a>(
-    stubs: impl Iterator<Item = &'a Stub>,
-) -> HashMap<(&'a str, &'a str), Vec<&'a Stub>> {
-    let mut groups: HashMap<_, Vec<_>> = HashMap::new();
-    for stub in stubs {
-        groups.entry((stub.namespace.as_str(), stub.name.as_str())).or_default().push(stub);
-    }
-    groups
 }
 
 async fn read_among(
     context: &Context<'_>,
     wanted: &Wanted,
     scope: &Scope,
-    namesakes: &[&Stub],
+    namesakes: &[Stub],
 ) -> Result<Option<Live>> {
-    let mut matches: Vec<&Stub> =
-        namesakes.iter().copied().filter(|stub| scope.holds(stub)).collect();
+    let mut matches = namesakes.iter().filter(|stub| scope.holds(stub)).collect_vec();
     if matches.len() > 1 && *scope == Scope::Anywhere && !wanted.is_placed() {
         let local = nodes::local_id(context).await?;
         let is_local = |stub: &&Stub| Some(&stub.node_id) == local.as_ref();
@@ -211,15 +196,12 @@ async fn read_among(
         [stub] if workflow_of(&stub.plugin_id) != wanted.workflow => Err(other_workflow(stub)),
         [stub] => live(context, stub, wanted.title.clone()).await,
         several => {
-            let places: Vec<String> = several
-                .iter()
-                .map(|stub| format!("{} on node {}", stub.id, stub.node_id))
-                .collect();
-            Err(Error::refused(format!("several volumes have this name: {}", places.join(", ")))
-                .hint(
-                    "Say which with node_id. If they share a node, remove the extra one with \
+            let place = |stub: &&Stub| format!("{} on node {}", stub.id, stub.node_id);
+            let places = several.iter().map(place).join(", ");
+            Err(Error::refused(format!("several volumes have this name: {places}")).hint(
+                "Say which with node_id. If they share a node, remove the extra one with \
                  `nomad volume delete -type host ID`",
-                ))
+            ))
         }
     }
 }
@@ -241,31 +223,27 @@ async fn nodes_to_name(context: &Context<'_>) -> Result<Arc<[nodes::Node]>> {
 
 /// The error for a volume that is declared as the wrong type. A created volume keeps its plugin even if
 /// it is registered anew, so removing that registration would destroy its data.
-fn other_workflow(stub: &Stub) -> Error {
-    match workflow_of(&stub.plugin_id) {
-        Workflow::Create => Error::refused(format!(
-            "plugin '{}' created this volume, so removing it would destroy its data",
-            stub.plugin_id
-        ))
-        .hint("Declare it as a nomad_dynamic_host_volume"),
-        Workflow::Register => {
-            Error::refused("this volume was registered, and no plugin created it")
-                .hint("Declare it as a nomad_dynamic_host_volume_registration")
-        }
+fn other_workflow(Stub { plugin_id, .. }: &Stub) -> Error {
+    if workflow_of(plugin_id) == Workflow::Register {
+        return Error::refused("this volume was registered, and no plugin created it")
+            .hint("Declare it as a nomad_dynamic_host_volume_registration");
     }
+    let problem =
+        format!("plugin '{plugin_id}' created this volume, so removing it would destroy its data");
+    Error::refused(problem).hint("Declare it as a nomad_dynamic_host_volume")
 }
 
 /// Every volume of one workflow. A title names the node unless the name alone finds the volume.
 pub async fn list(
     context: &Context<'_>,
     workflow: Workflow,
-    query: &Declared,
+    query: &Spec,
 ) -> Result<Listing<Live>> {
     let client = context.client;
     let listed = namespace::to_list(client, query.namespace.as_deref());
-    let mut stubs = stubs(client, listed, None, "").await?;
+    let mut stubs = stubs(client, listed, None, None).await?;
     stubs.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-    let scope = match &query.node {
+    let scope = match &query.node_id {
         Some(node) => nodes::id_of(context, node).await?.map_or(Scope::Nowhere, Scope::Node),
         None => Scope::Anywhere,
     };
@@ -273,10 +251,9 @@ pub async fn list(
     let local = nodes::local_id(context).await;
     let nodes = nodes_to_name(context).await?;
     let node_titles = nodes::titles(&nodes);
-    let by_name = by_name(stubs.iter());
+    let counts = stubs.iter().counts_by(|stub| (&stub.namespace, &stub.name));
     let needs_no_node = |stub: &Stub| {
-        let is_unique =
-            by_name.get(&(&stub.namespace, &stub.name)).is_some_and(|all| all.len() == 1);
+        let is_unique = counts.get(&(&stub.namespace, &stub.name)) == Some(&1);
         match &local {
             _ if stub.name.contains('@') => false,
             Ok(Some(id)) if *id == stub.node_id => true,

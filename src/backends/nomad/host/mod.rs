@@ -9,44 +9,32 @@ mod volume;
 mod wanted;
 mod write;
 
-use std::marker::PhantomData;
-
 use async_trait::async_trait;
 
-use self::spec::HostSpec;
-use self::volume::Volume;
-use self::wanted::Wanted;
+use self::spec::Spec;
+use self::volume::Live;
+use self::wanted::{Wanted, volume_key};
 use self::write::Write;
 use super::Client;
 use super::client::Context;
 use super::wire::NO_ID;
+use super::workflow::VolumeType;
 use crate::model::{
-    Ambiguous, Capabilities, Descriptor, Ensure, Export, Found, Key, Listing, Need, Relations,
-    ResourceType, Result, Rights, Transition, Verdict, unless_denied,
+    Ambiguous, Capabilities, Descriptor, Ensure, ErrorKind, Export, Found, Key, Listing, Need,
+    Relations, ResourceType, Result, Rights, Transition, Verdict, unless_denied,
 };
 
 pub use self::lookup::{OLDEST_NOMAD, predates_host_volumes};
-pub use self::spec::{Creation, Registration};
 pub use self::write::REMOVAL_RIGHT;
 
-/// Implements both host volume types. `Spec` says which.
-pub struct HostVolume<Spec>(PhantomData<fn() -> Spec>);
+pub const CREATION: HostVolume = HostVolume(spec::CREATION);
+pub const REGISTRATION: HostVolume = HostVolume(spec::REGISTRATION);
 
-impl<Spec> HostVolume<Spec> {
-    pub const TYPE: Self = Self(PhantomData);
-}
-
-/// A volume, and the title that means only it.
-#[derive(Clone)]
-pub struct Live {
-    title: String,
-    volume: Volume,
-    /// Looked up only when the volume is read to be shown.
-    node_name: Option<String>,
-}
+/// Implements both host volume types.
+pub struct HostVolume(VolumeType);
 
 #[async_trait]
-impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
+impl ResourceType for HostVolume {
     type Client = Client;
     type Spec = Spec;
     type Wanted = Wanted;
@@ -56,15 +44,15 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
     const CONDITIONAL_WRITES: bool = false;
 
     fn name(&self) -> &str {
-        Spec::NAME
+        self.0.name
     }
 
     fn descriptor(&self) -> Descriptor {
-        Spec::descriptor()
+        spec::descriptor(&self.0)
     }
 
     fn resolve(&self, name: &str, ensure: Ensure, spec: Spec) -> Result<Wanted> {
-        Wanted::new(Spec::WORKFLOW, name, ensure, spec.declared()?)
+        Wanted::new(self.0.workflow, name, ensure, spec)
     }
 
     fn relations(&self, wanted: &Wanted) -> Relations {
@@ -88,13 +76,11 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
     }
 
     async fn list(&self, context: &Context<'_>, query: Spec) -> Result<Listing<Live>> {
-        lookup::list(context, Spec::WORKFLOW, &query.declared()?).await
+        lookup::list(context, self.0.workflow, &query).await
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
-        let columns =
-            vec![("node", live.node_name.as_ref().unwrap_or(&live.volume.node_id).clone())];
-        Ok(Export { columns, ..Spec::export(live)? })
+        spec::export(&self.0, live)
     }
 
     async fn plan(
@@ -112,7 +98,7 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
     }
 
     async fn apply(&self, context: &Context<'_>, _: &Wanted, write: Write) -> Result<Found<Live>> {
-        write.apply(context, Spec::WORKFLOW).await.map(|()| Found::Unknown)
+        write.apply(context, self.0.workflow).await.map(|()| Found::Unknown)
     }
 
     async fn await_ready(&self, context: &Context<'_>, _: &Wanted, live: &Live) -> Result<()> {
@@ -121,7 +107,7 @@ impl<Spec: HostSpec> ResourceType for HostVolume<Spec> {
 }
 
 #[async_trait]
-impl<Spec: HostSpec> Rights<Self> for HostVolume<Spec> {
+impl Rights<Self> for HostVolume {
     async fn missing_rights(
         &self,
         context: &Context<'_>,
@@ -136,7 +122,7 @@ impl<Spec: HostSpec> Rights<Self> for HostVolume<Spec> {
 }
 
 #[async_trait]
-impl<Spec: HostSpec> Ambiguous<Self> for HostVolume<Spec> {
+impl Ambiguous<Self> for HostVolume {
     async fn server_key(
         &self,
         context: &Context<'_>,
@@ -145,9 +131,14 @@ impl<Spec: HostSpec> Ambiguous<Self> for HostVolume<Spec> {
     ) -> Result<Option<Key>> {
         let node_id = match live {
             Some(live) => Some(live.volume.node_id.clone()),
-            None => plan::known_destination(context, wanted).await?,
+            None => match plan::destination(context, wanted).await {
+                // The declaration names no node that exists.
+                Err(error) if error.kind == ErrorKind::Invalid => None,
+                found => found?,
+            },
         };
-        Ok(node_id.map(|id| wanted.key(Some(wanted.namespace(context.client)), Some(&id))))
+        let namespace = wanted.namespace(context.client);
+        Ok(node_id.map(|id| volume_key(&wanted.name, Some(namespace), Some(&id))))
     }
 
     async fn explain_absence(&self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {

@@ -1,24 +1,22 @@
 //! Plans each transition of a host volume.
 
+use super::spec::IMMUTABLE;
 use super::volume::Volume;
 use super::wanted::Wanted;
 use super::write::{Removal, Write};
 use super::{guards, lookup};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::node::lookup as nodes;
-use crate::backends::nomad::{DESTRUCTION, Workflow, contradiction};
-use crate::model::{Error, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict};
-
-/// What only a replacement can change. Nomad would accept new constraints, and ignore them.
-pub const IMMUTABLE: [&str; 3] = ["plugin_id", "node_pool", "constraints"];
+use crate::backends::nomad::workflow::{DESTRUCTION, Workflow, contradiction};
+use crate::model::{Error, Loss, NO_LOSS, Plan, Result, Verdict};
 
 pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
     let plugin_id = match wanted.workflow {
         Workflow::Create => guards::MKDIR,
-        Workflow::Register if wanted.declared.host_path.is_some() => "",
+        Workflow::Register if wanted.spec.host_path.is_some() => "",
         Workflow::Register => return Err(Error::needed_to_create("host_path")),
     };
-    let new = wanted.declared.over(Volume {
+    let new = wanted.over(Volume {
         name: wanted.name.clone(),
         namespace: wanted.namespace(context.client).into(),
         node_id: destination(context, wanted).await?.unwrap_or_default(),
@@ -30,23 +28,13 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
         context.warnings.add(format!("host volume '{name}': {unmet}. Newer Nomads refuse that"));
     }
     guards::check_host_path(context.client, &new).await?;
-    Ok(Plan {
-        leases: Vec::from_iter(guards::name_lease(&new)),
-        ..Plan::new(Write::Put(new), NO_LOSS)
-    })
-}
-
-/// As [`destination`], and `None` too if the declaration names no node that exists.
-pub async fn known_destination(context: &Context<'_>, wanted: &Wanted) -> Result<Option<String>> {
-    match destination(context, wanted).await {
-        Err(error) if error.kind == ErrorKind::Invalid => Ok(None),
-        found => found,
-    }
+    let leases = Vec::from_iter(guards::name_lease(&new));
+    Ok(Plan { leases, ..Plan::new(Write::Put(new), NO_LOSS) })
 }
 
 /// The ID of a new volume's node, unless Nomad is to choose it.
-async fn destination(context: &Context<'_>, wanted: &Wanted) -> Result<Option<String>> {
-    match (&wanted.declared.node, wanted.workflow) {
+pub async fn destination(context: &Context<'_>, wanted: &Wanted) -> Result<Option<String>> {
+    match (&wanted.spec.node_id, wanted.workflow) {
         (Some(node), _) => {
             nodes::id_of(context, node).await?.map(Some).ok_or_else(|| guards::no_such_node(node))
         }
@@ -69,17 +57,17 @@ pub async fn update(
             live.name, live.node_id
         ));
     }
-    let changes = wanted.declared.changes(live);
+    let changes = wanted.changes(live);
     if changes.is_empty() {
         return Ok(Verdict::InSync);
     }
     if changes.iter().any(|change| IMMUTABLE.contains(&change.attribute())) {
         return Ok(Verdict::NeedsReplacement(changes));
     }
-    wanted.declared.range.refuse_shrinking(live.range(), live.capacity_bytes)?;
-    let updated = wanted.declared.over(live.clone())?;
+    wanted.range.refuse_shrinking(live.range(), live.capacity_bytes)?;
+    let updated = wanted.over(live.clone())?;
     guards::check_mkdir(context.client, live, &updated).await?;
-    if wanted.declared.host_path.is_some() {
+    if wanted.spec.host_path.is_some() {
         guards::check_host_path(context.client, &updated).await?;
     }
     let losses = guards::claims(context.client, live).await?;
@@ -91,7 +79,7 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> R
     let (removal, losses) = removal(context, wanted, live).await?;
     let node_id = if wanted.is_placed() { String::new() } else { live.node_id.clone() };
     let kept = Volume { id: String::new(), node_id, capacity_bytes: 0, ..live.clone() };
-    let new = wanted.declared.over(kept)?;
+    let new = wanted.over(kept)?;
     if let Some(unmet) = guards::check_destination(context, &new).await? {
         return Err(Error::refused(format!("refusing to replace it: {unmet}"))
             .hint("Correct constraints or node_id"));
@@ -99,12 +87,12 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> R
     let leases = Vec::from_iter(guards::name_lease(&new));
     let steps =
         vec![format!("destroy volume {} and its data", live.id), "create an empty one".into()];
-    Ok(Plan { steps, leases, ..Plan::new(Write::Replace(removal, new), losses) })
+    Ok(Plan { steps, leases, ..Plan::new(Write::Replace(Box::new(removal), new), losses) })
 }
 
 pub async fn delete(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
     let (removal, losses) = removal(context, wanted, live).await?;
-    let mut changes = wanted.declared.changes(live);
+    let mut changes = wanted.changes(live);
     changes.retain(|change| IMMUTABLE.contains(&change.attribute()) || change.path == "host_path");
     let destroys = wanted.workflow == Workflow::Create;
     let steps =
@@ -132,13 +120,13 @@ async fn removal(
         )));
     }
     losses.extend((wanted.workflow == Workflow::Create).then(|| Loss::own_data(DESTRUCTION)));
-    Ok((Removal::of(live, without_node), losses))
+    Ok((Removal { volume: live.clone(), without_node }, losses))
 }
 
 /// True if the declaration neither names nor constrains a node, and its volume was found on a node
 /// other than the agent's.
 async fn is_elsewhere(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<bool> {
-    if wanted.declared.node.is_some() || wanted.is_placed() {
+    if wanted.spec.node_id.is_some() || wanted.is_placed() {
         return Ok(false);
     }
     Ok(nodes::local_id(context).await?.is_some_and(|local| local != live.node_id))

@@ -4,10 +4,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::constraint::Constraint;
-use crate::backends::nomad::Workflow;
 use crate::backends::nomad::capability::{self, Capability};
 use crate::backends::nomad::size::Range;
 use crate::backends::nomad::wire::{Allocation, Map, or_empty};
+use crate::backends::nomad::workflow::Workflow;
 
 /// A volume with all its fields, as a read by ID returns it.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -37,6 +37,15 @@ pub struct Volume {
     /// The allocations that claim the volume. Nomad omits those that use it through `per_alloc`.
     #[serde(default, deserialize_with = "or_empty")]
     pub allocations: Vec<Allocation>,
+}
+
+/// A volume, and the title that means only it.
+#[derive(Clone)]
+pub struct Live {
+    pub title: String,
+    pub volume: Volume,
+    /// Looked up only when the volume is read to be shown.
+    pub node_name: Option<String>,
 }
 
 /// A volume in a list.

@@ -6,8 +6,9 @@ use serde::Deserialize;
 use super::lookup;
 use super::volume::Volume;
 use crate::backends::nomad::client::Context;
+use crate::backends::nomad::namespace;
 use crate::backends::nomad::node::lookup as nodes;
-use crate::backends::nomad::{Client, Workflow, namespace};
+use crate::backends::nomad::workflow::{Workflow, recover_removal};
 use crate::model::{Error, ErrorKind, Result};
 use crate::support::wait::{self, Progress};
 use crate::transport::http::Request;
@@ -20,16 +21,14 @@ pub enum Write {
     /// Makes a volume, or updates the one with its ID.
     Put(Volume),
     Remove(Removal),
-    Replace(Removal, Volume),
+    Replace(Box<Removal>, Volume),
 }
 
 /// A volume to remove.
 pub struct Removal {
-    id: String,
-    namespace: String,
-    node_id: String,
+    pub volume: Volume,
     /// Whether Nomad is to forget the volume although it can't tell the node.
-    without_node: bool,
+    pub without_node: bool,
 }
 
 impl Write {
@@ -38,11 +37,10 @@ impl Write {
             Self::Put(volume) => put(context, workflow, &volume).await,
             Self::Remove(removal) => removal.apply(context).await,
             Self::Replace(removal, new) => {
-                // If the removal's reply is lost, look for its effect and go on. A fresh plan would no
-                // longer know the attributes that the new volume keeps from the old one.
+                let Volume { namespace, id, .. } = &removal.volume;
+                let read = || lookup::get(context.client, namespace, id);
                 if let Err(error) = removal.apply(context).await {
-                    wait::recover(error, context.timeout, || removal.progress(context.client))
-                        .await?;
+                    recover_removal(context, error, read).await?;
                 }
                 let created = async {
                     if new.node_id.is_empty() && !removal.without_node {
@@ -77,34 +75,22 @@ async fn put(context: &Context<'_>, workflow: Workflow, volume: &Volume) -> Resu
 }
 
 impl Removal {
-    pub fn of(volume: &Volume, without_node: bool) -> Self {
-        let Volume { id, namespace, node_id, .. } = volume.clone();
-        Self { id, namespace, node_id, without_node }
-    }
-
     async fn apply(&self, context: &Context<'_>) -> Result<()> {
-        let request = Request::new(Method::DELETE, lookup::path(&self.id))
-            .query("namespace", &self.namespace)
+        let request = Request::new(Method::DELETE, lookup::path(&self.volume.id))
+            .query("namespace", &self.volume.namespace)
             .query("force", self.without_node.to_string())
             .with_timeout(context.timeout);
-        let right = namespace::right(REMOVAL_RIGHT, &self.namespace);
+        let right = namespace::right(REMOVAL_RIGHT, &self.volume.namespace);
         context.client.call(request, &right).await?;
         Ok(())
-    }
-
-    async fn progress(&self, client: &Client) -> Result<Progress<()>> {
-        Ok(match lookup::get(client, &self.namespace, &self.id).await? {
-            Some(_) => Progress::Waiting("it is still there".into()),
-            None => Progress::Done(()),
-        })
     }
 
     /// Nomad places no volume on a node that still reports one of that name.
     async fn await_node(&self, context: &Context<'_>) -> Result<()> {
         wait::until("the node to drop the old volume", context.timeout, || async {
-            let node = nodes::get(context.client, &self.node_id).await?;
+            let node = nodes::get(context.client, &self.volume.node_id).await?;
             let mut mounts = node.iter().flat_map(|node| node.host_volumes.values());
-            Ok(match mounts.any(|mount| mount.id == self.id) {
+            Ok(match mounts.any(|mount| mount.id == self.volume.id) {
                 true => Progress::Waiting("it still reports it".into()),
                 false => Progress::Done(()),
             })

@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::Deserialize;
 use tokio::sync::{Mutex, OnceCell};
 
@@ -65,10 +66,8 @@ impl Node {
 
 /// Each node's title, by its ID: its name if [`find`] would resolve that name to it, or else the ID.
 pub fn titles(all: &[Node]) -> HashMap<&str, &str> {
-    let mut namesakes = HashMap::<&str, Vec<&Node>>::new();
-    all.iter().for_each(|node| namesakes.entry(&node.name).or_default().push(node));
     let mut titles: HashMap<&str, &str> = all.iter().map(|it| (&*it.id, &*it.id)).collect();
-    for (name, mut nodes) in namesakes {
+    for (name, mut nodes) in all.iter().into_group_map_by(|node| node.name.as_str()) {
         drop_predecessors(&mut nodes);
         let is_plain = !name.is_empty() && !name.contains(['@', '/']) && !is_uuid(name);
         if let ([node], true) = (nodes.as_slice(), is_plain) {

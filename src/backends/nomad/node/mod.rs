@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -109,15 +110,13 @@ impl ResourceType for NomadNode {
     }
 
     fn descriptor(&self) -> Descriptor {
+        let eligible = "To change it, declare a nomad_node_state with eligible";
         Descriptor::new::<Query>("The node's name or ID.", Duration::ZERO)
             .outputs::<Outputs>()
             .parameters(&QUERY)
             .filters(&QUERY)
             .misused(&["drain"], Misuse::Action("To drain a node, declare a nomad_node_state"))
-            .misused(
-                &["scheduling_eligibility"],
-                Misuse::Action("To change it, declare a nomad_node_state with eligible"),
-            )
+            .misused(&["scheduling_eligibility"], Misuse::Action(eligible))
             .read_only()
             .example(EXAMPLE)
     }
@@ -147,9 +146,7 @@ impl ResourceType for NomadNode {
         nodes.sort_by(|a, b| a.node_name.cmp(&b.node_name));
         // A node that the query leaves out can still make a name ambiguous.
         let all = lookup::all(context).await?;
-        let mut seen = HashSet::new();
-        let shared: HashSet<_> =
-            all.iter().map(|it| &it.name).filter(|it| !seen.insert(*it)).collect();
+        let shared: HashSet<_> = all.iter().map(|node| &node.name).duplicates().collect();
         let titled = nodes.into_iter().map(|outputs| {
             let Outputs { id, node_name, .. } = &outputs;
             let title = if shared.contains(node_name) { id } else { node_name }.clone();

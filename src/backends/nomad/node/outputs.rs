@@ -10,6 +10,8 @@ use crate::backends::nomad::wire::{Map, or_empty};
 
 /// One node.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all(deserialize = "PascalCase"))]
+#[schemars(rename_all = "snake_case")]
 pub struct Outputs {
     /// The node's ID.
     #[serde(alias = "ID")]
@@ -18,43 +20,34 @@ pub struct Outputs {
     #[serde(alias = "Name")]
     pub node_name: String,
     /// The node's IP address.
-    #[serde(alias = "Address")]
     address: String,
     /// `initializing`, `ready`, `down` or `disconnected`.
-    #[serde(alias = "Status")]
     status: String,
     /// The node's datacenter.
-    #[serde(alias = "Datacenter")]
     datacenter: String,
     /// The node's pool.
-    #[serde(alias = "NodePool")]
     node_pool: String,
     /// The node's class.
-    #[serde(alias = "NodeClass")]
     node_class: String,
     /// Whether the node is being drained.
-    #[serde(alias = "Drain")]
     drain: bool,
     /// `eligible` or `ineligible`.
-    #[serde(alias = "SchedulingEligibility")]
     scheduling_eligibility: String,
     /// Nomad's explanation of the status.
-    #[serde(alias = "StatusDescription")]
     status_description: String,
     /// The node's version of Nomad.
-    #[serde(alias = "Version")]
     version: String,
     /// The operating system's attributes, with `os => true`.
-    #[serde(alias = "Attributes", default, deserialize_with = "or_empty")]
+    #[serde(default, deserialize_with = "or_empty")]
     attributes: Map,
     /// The task drivers, by name.
-    #[serde(alias = "Drivers", default, deserialize_with = "drivers")]
+    #[serde(default, deserialize_with = "drivers")]
     drivers: Vec<Driver>,
     /// What the node has, with `resources => true`.
-    #[serde(alias = "NodeResources", default, deserialize_with = "block")]
+    #[serde(default, deserialize_with = "block")]
     node_resources: Vec<Resources>,
     /// What the node keeps from jobs, with `resources => true`.
-    #[serde(alias = "ReservedResources", default, deserialize_with = "block")]
+    #[serde(default, deserialize_with = "block")]
     reserved_resources: Vec<Reserved>,
 }
 

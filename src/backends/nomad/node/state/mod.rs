@@ -8,12 +8,16 @@ mod write;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::json;
 
 use self::live::Live;
-use self::spec::{Outputs, Spec, Wanted};
+use self::spec::{Meta, Spec, Wanted};
 use self::write::Write;
-use super::lookup;
+use super::lookup::{self, Node};
 use crate::backends::nomad::client::{Context, concurrently};
+use crate::backends::nomad::wire::if_set;
 use crate::backends::nomad::{Client, key};
 use crate::model::{
     Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, Need, Relations, ResourceType,
@@ -34,6 +38,18 @@ nomad_node_state { 'local':
 }";
 
 pub struct NodeState;
+
+#[derive(Serialize, JsonSchema)]
+struct Outputs {
+    /// The node's ID.
+    id: String,
+    /// The node's name.
+    node_name: String,
+    /// The node's pool.
+    node_pool: String,
+    /// `initializing`, `ready`, `down` or `disconnected`.
+    status: String,
+}
 
 #[async_trait]
 impl ResourceType for NodeState {
@@ -97,7 +113,13 @@ impl ResourceType for NodeState {
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
-        Export::with_outputs(&live.title, Spec::of(live), Outputs::of(live))
+        let dynamic = live.meta.iter().flat_map(|meta| meta.dynamic.clone());
+        let meta: Meta = dynamic.filter(|(_, value)| value.is_some()).collect();
+        let drain = live.is_draining() || live.is_drained();
+        let spec =
+            json!({ "eligible": live.node.is_eligible(), "drain": drain, "meta": if_set(&meta) });
+        let Node { id, name, node_pool, status, .. } = live.node.clone();
+        Export::with_outputs(&live.title, spec, Outputs { id, node_name: name, node_pool, status })
     }
 
     async fn plan(

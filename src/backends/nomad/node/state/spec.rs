@@ -7,7 +7,6 @@ use jiff::SignedDuration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::live::Live;
 use crate::model::{Error, Result};
 
 /// Stands for the node of the agent that Tautline talks to.
@@ -23,7 +22,7 @@ pub type Meta = BTreeMap<String, Option<String>>;
 /// Whether a Nomad client node takes work, and its dynamic metadata.
 ///
 /// With `drain => true`, the resources that depend on it run only once the node is empty.
-#[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Debug, Deserialize, JsonSchema)]
 pub struct Spec {
     /// The node's ID or name, or `local`. The default is the title.
     #[schemars(length(min = 1))]
@@ -55,18 +54,6 @@ fn meta_schema(_: &mut SchemaGenerator) -> Schema {
         "type": "object",
         "additionalProperties": { "type": ["string", "null"], "x-nullable": true },
     })
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Outputs {
-    /// The node's ID.
-    id: String,
-    /// The node's name.
-    node_name: String,
-    /// The node's pool.
-    node_pool: String,
-    /// `initializing`, `ready`, `down` or `disconnected`.
-    status: String,
 }
 
 /// A checked declaration.
@@ -103,24 +90,6 @@ impl Spec {
             meta,
         })
     }
-
-    pub fn of(live: &Live) -> Self {
-        let set = live.meta.iter().flat_map(|meta| &meta.dynamic).filter(|(_, it)| it.is_some());
-        let meta: Meta = set.map(|(key, value)| (key.clone(), value.clone())).collect();
-        Self {
-            eligible: Some(live.node.is_eligible()),
-            drain: Some(live.is_draining() || live.is_drained()),
-            meta: (!meta.is_empty()).then_some(meta),
-            ..Self::default()
-        }
-    }
-}
-
-impl Outputs {
-    pub fn of(live: &Live) -> Self {
-        let node = live.node.clone();
-        Self { id: node.id, node_name: node.name, node_pool: node.node_pool, status: node.status }
-    }
 }
 
 impl Deadline {
@@ -133,11 +102,9 @@ impl Deadline {
             Self::Seconds(seconds) => Some(Duration::from_secs(*seconds)),
         };
         duration.filter(|duration| *duration <= LONGEST_DEADLINE).map(Some).ok_or_else(|| {
-            Error::at(
-                "drain_deadline",
-                format!("{} is not a time of up to a year", serde_json::json!(self)),
-            )
-            .hint("Write seconds, a time such as '90s' or '1h30m', or 'none'")
+            let problem = format!("{} is not a time of up to a year", serde_json::json!(self));
+            Error::at("drain_deadline", problem)
+                .hint("Write seconds, a time such as '90s' or '1h30m', or 'none'")
         })
     }
 }

@@ -87,10 +87,8 @@ pub async fn await_drain(context: &Context<'_>, wanted: &Wanted, live: &Live) ->
                 Ok(now.pending().map_or(Progress::Done(()), Progress::Waiting))
             }
             now => {
-                let left = now
-                    .and_then(|now| now.pending())
-                    .map(|it| format!(": {it}"))
-                    .unwrap_or_default();
+                let left = now.and_then(|now| now.pending());
+                let left = left.map(|it| format!(": {it}")).unwrap_or_default();
                 let problem = format!("the drain was cancelled, or spared some jobs{left}");
                 Err(Error::new(ErrorKind::Unverified, problem).hint("The next run starts another"))
             }
