@@ -98,9 +98,8 @@ impl Client {
         let status = self.status(id).await?;
         if status.is_none() && self.node(id).await?.is_some() {
             let problem = format!("node {id} exists, but Spot has no status for it");
-            return Err(
-                Error::new(ErrorKind::Unreachable, problem).hint("The next run looks again")
-            );
+            let error = Error::new(ErrorKind::Unreachable, problem);
+            return Err(error.hint("The next run looks again"));
         }
         Ok(status)
     }

@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use http::{HeaderMap, header};
+use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
@@ -43,10 +44,8 @@ impl Backend for Client {
         let transport = WebTransport::new(&url, &Tls::default(), None)
             .map_err(|error| error.during(url_origin))?
             .signed_with(HeaderMap::from_iter([(header::AUTHORIZATION, bearer)]));
-        Ok(Self {
-            endpoint: Endpoint::new(transport.base.clone(), transport, target.limits),
-            credentials,
-        })
+        let endpoint = Endpoint::new(transport.base.clone(), transport, target.limits);
+        Ok(Self { endpoint, credentials })
     }
 
     fn is_configured(target: &Target) -> bool {
@@ -57,63 +56,53 @@ impl Backend for Client {
         let mut diagnosis = Diagnosis::new(&self.credentials.origin, &self.endpoint.address);
         let account = self.credentials.account.as_deref();
         if account.is_none() {
-            diagnosis.findings.push(
-                "no account is set, so Spot may refuse, or use the organization's oldest".into(),
-            );
+            let finding = "no account is set, so Spot may refuse, or use the organization's oldest";
+            diagnosis.findings.push(finding.into());
         }
         let (nodes, statuses) = tokio::join!(self.nodes(None), self.statuses());
         for (outcome, right) in [
             (nodes.map(drop), "list stateful nodes, to find a node by its name"),
             (statuses.map(drop), "read the status of stateful nodes, to tell whether a node runs"),
         ] {
-            match outcome {
-                Ok(()) => {
-                    diagnosis.server =
-                        Some(account.map_or("Spot".into(), |id| format!("Spot, account {id}")));
-                }
-                Err(error) => {
-                    if error.kind == ErrorKind::Denied {
-                        diagnosis.missing_rights.push(right.into());
-                    }
-                    diagnosis.error.get_or_insert(error);
-                }
+            let Err(error) = outcome else {
+                diagnosis.server =
+                    Some(account.map_or("Spot".into(), |id| format!("Spot, account {id}")));
+                continue;
+            };
+            if error.kind == ErrorKind::Denied {
+                diagnosis.missing_rights.push(right.into());
             }
+            diagnosis.error.get_or_insert(error);
         }
         diagnosis
     }
 }
 
 #[derive(Deserialize)]
-struct Envelope<Item> {
-    response: Response<Item>,
+struct Envelope<T> {
+    response: Response<T>,
 }
 
 #[derive(Deserialize)]
-struct Response<Item> {
-    items: Option<Vec<Item>>,
+struct Response<T> {
+    items: Option<Vec<T>>,
     errors: Option<Vec<IgnoredAny>>,
 }
 
 impl Client {
     /// The items of a reply that must have a list of them.
-    pub(super) async fn items<Item: DeserializeOwned>(
-        &self,
-        request: Request,
-    ) -> Result<Vec<Item>> {
+    pub async fn items<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>> {
         self.unpack(&self.send(request).await?)
     }
 
     /// The item of a reply that must have one.
-    pub(super) async fn item<Item: DeserializeOwned>(&self, request: Request) -> Result<Item> {
+    pub async fn item<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         let reply = self.send(request).await?;
         self.unpack(&reply)?.into_iter().next().ok_or_else(|| reply.unusable("the reply is empty"))
     }
 
     /// The item of a reply about one node, or `None` if Spot says that there is no such node.
-    pub(super) async fn find<Item: DeserializeOwned>(
-        &self,
-        request: Request,
-    ) -> Result<Option<Item>> {
+    pub async fn find<T: DeserializeOwned>(&self, request: Request) -> Result<Option<T>> {
         let reply = self.send(request).await?;
         if says_not_found(&reply) {
             return Ok(None);
@@ -122,12 +111,12 @@ impl Client {
     }
 
     /// Sends a write whose reply holds nothing of use.
-    pub(super) async fn command(&self, request: Request) -> Result<()> {
+    pub async fn command(&self, request: Request) -> Result<()> {
         self.open::<IgnoredAny>(&self.send(request).await?).map(drop)
     }
 
     /// As [`command`](Self::command), but a node that is already gone counts as success.
-    pub(super) async fn remove(&self, request: Request) -> Result<()> {
+    pub async fn remove(&self, request: Request) -> Result<()> {
         let reply = self.send(request).await?;
         if says_not_found(&reply) { Ok(()) } else { self.open::<IgnoredAny>(&reply).map(drop) }
     }
@@ -140,15 +129,15 @@ impl Client {
         self.endpoint.send(&request).await
     }
 
-    fn unpack<Item: DeserializeOwned>(&self, reply: &Reply) -> Result<Vec<Item>> {
+    fn unpack<T: DeserializeOwned>(&self, reply: &Reply) -> Result<Vec<T>> {
         self.open(reply)?.items.ok_or_else(|| reply.unusable("the reply has no list of items"))
     }
 
-    fn open<Item: DeserializeOwned>(&self, reply: &Reply) -> Result<Response<Item>> {
+    fn open<T: DeserializeOwned>(&self, reply: &Reply) -> Result<Response<T>> {
         if !reply.status.is_success() {
             return Err(self.failure(reply));
         }
-        let Envelope::<Item> { response } = reply.json()?;
+        let Envelope::<T> { response } = reply.json()?;
         match response.errors.as_deref() {
             Some([_, ..]) => Err(self.failure(reply)),
             _ => Ok(response),
@@ -188,10 +177,9 @@ fn explanation(reply: &Reply) -> String {
     let body: Value = reply.json().unwrap_or_default();
     let response = &body["response"];
     let describe = |complaint: &Value| {
-        let parts = ["code", "field", "message"].map(|key| complaint[key].as_str());
-        parts.into_iter().flatten().collect::<Vec<_>>().join(": ")
+        ["code", "field", "message"].iter().filter_map(|key| complaint[key].as_str()).join(": ")
     };
-    let mut text = complaints(&body).map(describe).collect::<Vec<_>>().join("; ");
+    let mut text = complaints(&body).map(describe).join("; ");
     if text.is_empty() {
         let summary = response["data"].as_str().or(response["status"]["message"].as_str());
         text = summary.map_or_else(|| reply.text(), String::from);

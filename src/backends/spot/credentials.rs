@@ -50,42 +50,35 @@ impl Credentials {
 
     fn in_section(target: &Target, section: &Section) -> Result<Option<Self>> {
         let Section { token, token_file, credentials_file, profile, .. } = section;
-        let (token, origin) =
-            match (token, token_file, credentials_file.is_some() || profile.is_some()) {
-                (None, None, false) => return Ok(None),
-                (Some(token), None, false) => (token.clone(), target.origin.clone()),
-                (None, Some(file), false) => {
-                    let path = target.path(file);
-                    (read_non_empty(&path)?, path.display().to_string())
-                }
-                (None, None, true) => {
-                    let path = match credentials_file {
-                        Some(file) => target.path(file),
-                        None if target.is_default => default_file()?,
-                        None => home_file(),
-                    };
-                    target.watch(&path);
-                    return Self::in_file(&path, profile.as_deref().unwrap_or(DEFAULT_PROFILE))
-                        .map(Some);
-                }
-                _ => {
-                    return Err(Error::settings(format!(
-                        "{} has several sources of a token",
-                        target.origin
-                    ))
-                    .hint("Keep one: token, token_file, or credentials_file with profile"));
-                }
-            };
-        Self::new(Keys { token: Some(token), account: None }, origin).map(Some)
+        let only = |token, origin| Self::new(Keys { token: Some(token), account: None }, origin);
+        let found = match (token, token_file, credentials_file.is_some() || profile.is_some()) {
+            (None, None, false) => return Ok(None),
+            (Some(token), None, false) => only(token.clone(), target.origin.clone()),
+            (None, Some(file), false) => {
+                let path = target.path(file);
+                only(read_non_empty(&path)?, path.display().to_string())
+            }
+            (None, None, true) => {
+                let path = match credentials_file {
+                    Some(file) => target.path(file),
+                    None if target.is_default => default_file()?,
+                    None => home_file(),
+                };
+                target.watch(&path);
+                Self::in_file(&path, profile.as_deref().unwrap_or(DEFAULT_PROFILE))
+            }
+            _ => Err(Error::settings(format!("{} has several sources of a token", target.origin))
+                .hint("Keep one: token, token_file, or credentials_file with profile")),
+        };
+        found.map(Some)
     }
 
     fn in_environment(target: &Target, account_is_known: bool) -> Result<Self> {
         let (token, account) = (variable("SPOTINST_TOKEN"), variable("SPOTINST_ACCOUNT"));
-        let merges = variable("SPOTINST_FEATURE_FLAGS").is_some_and(|flags| {
-            flags.split(',').any(|flag| {
-                matches!(flag.trim(), "MergeCredentialsChain" | "MergeCredentialsChain=true")
-            })
-        });
+        let flags = variable("SPOTINST_FEATURE_FLAGS").unwrap_or_default();
+        let mut flags = flags.split(',').map(str::trim);
+        let merges =
+            flags.any(|it| matches!(it, "MergeCredentialsChain" | "MergeCredentialsChain=true"));
         if token.is_some() && (account.is_some() || !merges) {
             return Self::new(Keys { token, account }, "SPOTINST_TOKEN".into());
         }
@@ -117,13 +110,11 @@ impl Credentials {
     }
 
     fn new(keys: Keys, origin: String) -> Result<Self> {
-        match filled(keys.token.as_deref()) {
-            Some(token) => {
-                Ok(Self { token: token.into(), account: filled(keys.account.as_deref()), origin })
-            }
-            None => Err(Error::settings(format!("{origin} has no token"))
-                .hint("Put an API token from Spot's console there")),
-        }
+        let Some(token) = filled(keys.token.as_deref()) else {
+            return Err(Error::settings(format!("{origin} has no token"))
+                .hint("Put an API token from Spot's console there"));
+        };
+        Ok(Self { token: token.into(), account: filled(keys.account.as_deref()), origin })
     }
 }
 

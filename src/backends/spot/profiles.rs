@@ -75,19 +75,13 @@ fn parse_yaml(text: String, profile: &str) -> Result<Keys> {
         return Err(invalid("is not one hash of profiles".into()));
     };
     let is_flat = all.iter().any(|(key, it)| key.eq_ignore_ascii_case("token") && !it.is_object());
+    let has_profiles = all.values().any(|it| it.get("token").is_some());
     let keys = match all.get(profile) {
         Some(keys @ Value::Object(_)) => keys.clone(),
-        _ if is_flat
-            && profile == DEFAULT_PROFILE
-            && !all.values().any(|it| it.get("token").is_some()) =>
-        {
-            all.clone().into()
-        }
+        _ if is_flat && !has_profiles && profile == DEFAULT_PROFILE => all.clone().into(),
         _ => {
-            return Err(no_profile(
-                profile,
-                all.iter().filter(|(_, it)| it.is_object()).map(|(name, _)| name),
-            ));
+            let known = all.iter().filter(|(_, it)| it.is_object()).map(|(name, _)| name);
+            return Err(no_profile(profile, known));
         }
     };
     serde_json::from_value(keys).map_err(|_| invalid("its token and account must be text".into()))

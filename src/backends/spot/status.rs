@@ -2,24 +2,17 @@
 
 use std::fmt;
 
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The states that a node rests in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum State {
     Running,
     Paused,
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Running => "running",
-            Self::Paused => "paused",
-        })
-    }
 }
 
 /// What a status means for Tautline.
@@ -31,20 +24,6 @@ pub enum Phase {
     Stuck,
     Deallocated,
     Unknown,
-}
-
-impl Phase {
-    pub fn of(status: &str) -> Self {
-        match status.to_ascii_uppercase().as_str() {
-            "ACTIVE" => Self::Settled(State::Running),
-            "PAUSED" => Self::Settled(State::Paused),
-            "PAUSE" | "PAUSING" => Self::Becoming(State::Paused),
-            "RESUME" | "RESUMING" | "RECYCLE" | "RECYCLING" => Self::Becoming(State::Running),
-            "ERROR" | "STOPPED" => Self::Stuck,
-            "DEALLOCATE" | "DEALLOCATING" | "DEALLOCATED" => Self::Deallocated,
-            _ => Self::Unknown,
-        }
-    }
 }
 
 /// Spot's report on a node. Its fields are the type's read-only attributes.
@@ -80,7 +59,15 @@ pub struct Status {
 
 impl Status {
     pub fn phase(&self) -> Phase {
-        Phase::of(&self.status)
+        match self.status.to_ascii_uppercase().as_str() {
+            "ACTIVE" => Phase::Settled(State::Running),
+            "PAUSED" => Phase::Settled(State::Paused),
+            "PAUSE" | "PAUSING" => Phase::Becoming(State::Paused),
+            "RESUME" | "RESUMING" | "RECYCLE" | "RECYCLING" => Phase::Becoming(State::Running),
+            "ERROR" | "STOPPED" => Phase::Stuck,
+            "DEALLOCATE" | "DEALLOCATING" | "DEALLOCATED" => Phase::Deallocated,
+            _ => Phase::Unknown,
+        }
     }
 
     /// The state that the node rests in, unless it is busy or stuck.

@@ -17,7 +17,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
         .hint("Correct the ID, or declare the node by its name alone"));
     }
     let mut node = match &wanted.import {
-        Some(import) => import.node(context, wanted).await?,
+        Some(import) => import.node(context, &wanted.declared).await?,
         None => NODE.overlay(&wanted.declared, &Value::Null),
     };
     node["name"] = wanted.identity.name.as_str().into();

@@ -167,12 +167,10 @@ impl Shape {
         match (self, declared) {
             (Self::Block(block), _) => block.overlay(declared, live),
             (Self::List(list), Value::Array(declared)) => {
-                let pairs = list.pair(declared, elements(live)).into_iter();
-                pairs
-                    .map(|(declared, live)| {
-                        list.element.overlay(declared, live.unwrap_or(&Value::Null))
-                    })
-                    .collect()
+                let overlay = |(declared, live): (_, Option<_>)| {
+                    list.element.overlay(declared, live.unwrap_or(&Value::Null))
+                };
+                list.pair(declared, elements(live)).into_iter().map(overlay).collect()
             }
             _ => declared.clone(),
         }

@@ -1,11 +1,10 @@
 //! Attaching and detaching the data disks of a running node.
 
-use std::fmt;
-
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::blocks::{DataDiskType, Name, Zone, first_repeat};
+use super::blocks::{DataDiskType, Name, Zone, distinct, first_repeat};
 use super::watch::Watch;
 use crate::backends::spot::api::Disk;
 use crate::backends::spot::client::{Client, Context};
@@ -40,7 +39,8 @@ pub struct Detach {
 }
 
 /// What identifies a disk.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Display)]
+#[display("{resource_group}/{name}")]
 struct Key<'a> {
     resource_group: &'a Name,
     name: &'a Name,
@@ -53,12 +53,6 @@ impl Key<'_> {
 
     fn among(self, disks: &[Disk]) -> Option<&Disk> {
         disks.iter().find(|disk| self.is(disk))
-    }
-}
-
-impl fmt::Display for Key<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}/{}", self.resource_group, self.name)
     }
 }
 
@@ -90,20 +84,14 @@ pub struct Disks {
 
 impl Disks {
     pub fn new(mut attach: Vec<Attach>, detach: Vec<Detach>) -> Result<Self> {
-        if let Some(disk) =
-            first_repeat(attach.iter().map(Attach::key).chain(detach.iter().map(Detach::key)))
-        {
-            let list =
-                if attach.iter().any(|each| each.key() == disk) { "attach" } else { "detach" };
-            return Err(Error::at(
-                &format!("{list}_data_disks"),
-                format!("the disk {disk} is named twice"),
-            )
-            .hint("Name each disk once, to attach or to detach"));
+        let keys = attach.iter().map(Attach::key).chain(detach.iter().map(Detach::key));
+        if let Some(disk) = first_repeat(keys) {
+            let is_attached = attach.iter().any(|each| each.key() == disk);
+            let list = if is_attached { "attach_data_disks" } else { "detach_data_disks" };
+            return Err(Error::at(list, format!("the disk {disk} is named twice"))
+                .hint("Name each disk once, to attach or to detach"));
         }
-        if let Some(lun) = first_repeat(attach.iter().filter_map(|disk| disk.lun)) {
-            return Err(Error::at("attach_data_disks", format!("has the lun {lun} twice")));
-        }
+        distinct("attach_data_disks", "lun", attach.iter().filter_map(|disk| disk.lun))?;
         // Otherwise Spot might give one disk the LUN that a later one asks for.
         attach.sort_by_key(|disk| disk.lun.is_none());
         Ok(Self { attach, detach })
@@ -120,20 +108,17 @@ impl Disks {
         }
         let present = look(context.client, id).await?;
         self.check_luns(&present)?;
-        for wanted in &self.attach {
-            let size = wanted.key().among(&present).and_then(|disk| disk.size_gb);
-            if let Some(size) = size.filter(|size| *size != wanted.size_gb) {
+        for (disk, declared) in self.attach.iter().map(|disk| (disk.key(), disk.size_gb)) {
+            let size = disk.among(&present).and_then(|disk| disk.size_gb);
+            if let Some(size) = size.filter(|size| *size != declared) {
                 context.warnings.add(format!(
-                    "the disk {} has {size} GB, not {}, and Spot can't resize it",
-                    wanted.key(),
-                    wanted.size_gb
+                    "the disk {disk} has {size} GB, not {declared}, and Spot can't resize it"
                 ));
             }
         }
-        let detached: Vec<_> = self.to_detach(&present).map(Detach::fate).collect();
-        let attached: Vec<_> =
-            self.to_attach(&present).map(|disk| disk.key().to_string()).collect();
-        Ok(changes(detached, attached))
+        let detached = self.to_detach(&present).map(Detach::fate);
+        let attached = self.to_attach(&present).map(|disk| disk.key().to_string());
+        Ok(changes(detached.collect(), attached.collect()))
     }
 
     /// Whether a node that isn't running visibly has the declared disks. An empty list proves nothing,
@@ -157,15 +142,10 @@ impl Disks {
 
     /// [`possible_changes`](Self::possible_changes), as steps of a plan.
     pub fn possible_steps(&self) -> impl Iterator<Item = String> {
-        let detach = self
-            .detach
-            .iter()
-            .map(|disk| format!("detach {} if the running node has it", disk.fate()));
-        let attach = self
-            .attach
-            .iter()
-            .map(|disk| format!("attach {} unless the running node has it", disk.key()));
-        detach.chain(attach)
+        let detach = |disk: &Detach| format!("detach {} if the running node has it", disk.fate());
+        let attach =
+            |disk: &Attach| format!("attach {} unless the running node has it", disk.key());
+        self.detach.iter().map(detach).chain(self.attach.iter().map(attach))
     }
 
     /// Reads the node's disks again, then detaches and attaches as needed, in that order.
@@ -194,15 +174,10 @@ impl Disks {
     fn check_luns(&self, present: &[Disk]) -> Result<()> {
         let stays = |disk: &&Disk| !self.detach.iter().any(|leaving| leaving.key().is(disk));
         for wanted in self.to_attach(present) {
-            if let Some(lun) = wanted.lun
-                && let Some(holder) =
-                    present.iter().filter(stays).find(|disk| disk.lun == Some(lun))
-            {
-                let problem = format!(
-                    "can't attach {} at lun {lun}, which {} has",
-                    wanted.key(),
-                    holder.name
-                );
+            let (disk, Some(lun)) = (wanted.key(), wanted.lun) else { continue };
+            if let Some(holder) = present.iter().filter(stays).find(|it| it.lun == Some(lun)) {
+                let problem =
+                    format!("can't attach {disk} at lun {lun}, which {} has", holder.name);
                 return Err(Error::refused(problem).hint("Choose another lun, or detach that disk"));
             }
         }

@@ -1,6 +1,7 @@
 //! Which of Spot's nodes a declaration means. Spot lets any number of them have one name.
 
 use futures::future::try_join_all;
+use itertools::Itertools;
 
 use super::blocks::Name;
 use super::live::Live;
@@ -20,19 +21,6 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn new(
-        name: &str,
-        id: Option<String>,
-        region: Option<Name>,
-        resource_group: Option<Name>,
-    ) -> Self {
-        let is_id = name.strip_prefix("ssn-").is_some_and(|digits| {
-            digits.len() >= 8 && digits.chars().all(|c| c.is_ascii_hexdigit())
-        });
-        let id = id.or_else(|| is_id.then(|| name.into()));
-        Self { name: name.into(), id, region, resource_group, adopts_namesake: false }
-    }
-
     /// The key by which the engine knows the declaration.
     pub fn key(&self) -> Key {
         let [region, group] =
@@ -71,25 +59,20 @@ impl Identity {
 
     pub fn choose(&self, context: &Context<'_>, mut candidates: Vec<Live>) -> Result<Option<Live>> {
         if self.id.is_some() {
-            return match candidates.pop() {
-                Some(Live { node, .. }) if ![&node.name, &node.id].contains(&&self.name) => {
-                    Err(Error::at(
-                        "id",
-                        format!("{} belongs to the node named '{}'", node.id, node.name),
-                    )
-                    .hint("Correct the ID or the title"))
-                }
-                found => Ok(found),
-            };
+            let found = candidates.pop();
+            if let Some(Node { id, name, .. }) = found.as_ref().map(|live| &live.node)
+                && ![id, name].contains(&&self.name)
+            {
+                let problem = format!("{id} belongs to the node named '{name}'");
+                return Err(Error::at("id", problem).hint("Correct the ID or the title"));
+            }
+            return Ok(found);
         }
         let (mut matches, mut elsewhere): (Vec<_>, Vec<_>) =
             candidates.into_iter().partition(|live| self.encloses(&live.node));
         if matches.len() > 1 {
-            return Err(Error::refused(format!(
-                "several nodes have this name: {}",
-                list(&matches)
-            ))
-            .hint("Pick one with id, region or resource_group_name"));
+            let error = Error::refused(format!("several nodes have this name: {}", list(&matches)));
+            return Err(error.hint("Pick one with id, region or resource_group_name"));
         }
         elsewhere.retain(|live| !is_declared(context, &live.node));
         let adopts = self.adopts_namesake && elsewhere.len() == 1;
@@ -128,8 +111,7 @@ fn is_declared(context: &Context<'_>, node: &Node) -> bool {
 }
 
 fn list(nodes: &[Live]) -> String {
-    let describe = |Live { node, .. }: &Live| {
-        format!("{} ({}, {})", node.id, node.region(), node.resource_group())
-    };
-    nodes.iter().map(describe).collect::<Vec<_>>().join(", ")
+    let describe =
+        |node: &Node| format!("{} ({}, {})", node.id, node.region(), node.resource_group());
+    nodes.iter().map(|live| describe(&live.node)).join(", ")
 }

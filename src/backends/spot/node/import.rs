@@ -5,12 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::blocks::{LOCKS, NODE, Name};
-use super::secrets;
-use super::spec::Wanted;
 use super::watch::{Watch, stuck};
 use crate::backends::spot::api::Import;
 use crate::backends::spot::client::{Client, Context};
-use crate::backends::spot::status::{Phase, Status};
+use crate::backends::spot::status::Status;
 use crate::model::{Error, ErrorKind, Result};
 use crate::support::wait::{self, Progress};
 
@@ -43,34 +41,30 @@ impl ImportVm {
     }
 
     pub fn step(&self) -> String {
-        format!(
-            "import the VM {}/{}, which stops it",
-            self.resource_group_name, self.original_vm_name
-        )
+        let Self { resource_group_name, original_vm_name, .. } = self;
+        format!("import the VM {resource_group_name}/{original_vm_name}, which stops it")
     }
 
     /// The node to ask for: the declaration laid over what Spot proposes for the VM.
-    pub async fn node(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
-        let mut proposal = context
-            .client
-            .propose_import(&self.resource_group_name.0, &self.original_vm_name.0)
-            .await?;
+    pub async fn node(&self, context: &Context<'_>, declared: &Value) -> Result<Value> {
+        let (Name(group), Name(vm)) = (&self.resource_group_name, &self.original_vm_name);
+        let mut proposal = context.client.propose_import(group, vm).await?;
         proposal.retain(|key, _| !["id", "createdAt", "updatedAt"].contains(&key.as_str()));
         let mut proposal = Value::from(proposal);
         NODE.normalize_keys(&mut proposal);
         // Spot may quote any secret of the proposal, even one that isn't sent back to it.
-        context.warnings.conceal(secrets::of(&proposal));
-        let mut node = NODE.overlay(&wanted.declared, &proposal);
+        context.warnings.conceal(NODE.secrets(&proposal));
+        let mut node = NODE.overlay(declared, &proposal);
         for lock in &LOCKS {
-            if !lock.holds(&wanted.declared, &node) {
+            if !lock.holds(declared, &node) {
                 continue;
             }
             for field in NODE.named(lock.attributes) {
                 field.remove(&mut node);
-                if !wanted.declared[&field.name].is_null() {
+                if !declared[&field.name].is_null() {
                     context.warnings.add(format!(
-                        "the import of {} leaves out {}, because {} keeps what the VM has",
-                        self.original_vm_name, field.name, lock.switch
+                        "the import of {vm} leaves out {}, because {} keeps what the VM has",
+                        field.name, lock.switch
                     ));
                 }
             }
@@ -86,42 +80,36 @@ impl ImportVm {
 
     /// Waits until the import has ended and its node has settled, and returns the node's ID.
     pub async fn follow(&self, context: &Context<'_>, started: &Import) -> Result<String> {
+        let goal = format!("import {}", started.stateful_import_id);
+        wait::until(&goal, context.timeout, || self.progress(context, started)).await
+    }
+
+    async fn progress(&self, context: &Context<'_>, started: &Import) -> Result<Progress<String>> {
         let (client, import_id) = (context.client, &started.stateful_import_id);
-        wait::until(&format!("import {import_id}"), context.timeout, || async {
-            let current = client.import_status(import_id).await?;
-            let current = current.as_ref().unwrap_or(started);
-            // Spot documents only an import's first state, so the others are recognized by keywords.
-            let state = current.state.as_deref().unwrap_or_default();
-            let says =
-                |words: &[&str]| words.iter().any(|word| state.to_lowercase().contains(word));
-            if says(&["fail", "error", "rollback", "cancel"]) {
-                return Err(Error::new(
-                    ErrorKind::Rejected,
-                    format!("import {import_id} ended as {state}"),
-                )
-                .hint("See Spot's console"));
+        let current = client.import_status(import_id).await?;
+        let current = current.as_ref().unwrap_or(started);
+        // Spot documents only an import's first state, so the others are recognized by keywords.
+        let state = current.state.as_deref().unwrap_or_default();
+        let says = |words: &[&str]| words.iter().any(|word| state.to_lowercase().contains(word));
+        if says(&["fail", "error", "rollback", "cancel"]) {
+            let problem = format!("import {import_id} ended as {state}");
+            return Err(Error::new(ErrorKind::Rejected, problem).hint("See Spot's console"));
+        }
+        if let Some(id) = current.stateful_node_id.as_deref().or(started.node["id"].as_str())
+            && let Some(status) = client.status(id).await?
+            && !status.is_busy()
+        {
+            if !is_at_rest(&status) {
+                return Err(stuck(&status).during(format!("import {import_id}")));
             }
-            let node_id = current.stateful_node_id.as_deref().or(started.node["id"].as_str());
-            if let Some(id) = node_id
-                && let Some(status) = client.status(id).await?
-            {
-                match status.phase() {
-                    _ if is_at_rest(&status) && says(&["start", "progress"]) => {}
-                    _ if is_at_rest(&status) => {
-                        if state.is_empty() {
-                            self.warn_unconfirmed(context, "Spot doesn't show its state");
-                        }
-                        return Ok(Progress::Done(id.to_owned()));
-                    }
-                    Phase::Stuck | Phase::Deallocated => {
-                        return Err(stuck(&status).during(format!("import {import_id}")));
-                    }
-                    _ => {}
-                }
+            if state.is_empty() {
+                self.warn_unconfirmed(context, "Spot doesn't show its state");
             }
-            Ok(Progress::Waiting(format!("its state is '{state}'")))
-        })
-        .await
+            if !says(&["start", "progress"]) {
+                return Ok(Progress::Done(id.to_owned()));
+            }
+        }
+        Ok(Progress::Waiting(format!("its state is '{state}'")))
     }
 
     /// Warns that the import's own state is unknown. Its node may settle even though the import failed.
@@ -146,9 +134,4 @@ pub async fn await_end(context: &Context<'_>, id: &str) -> Result<()> {
         context.warnings.add(format!("{status}, as its VM was. Start it in Spot's console"));
     }
     if is_at_rest(&status) { Ok(()) } else { Err(stuck(&status)) }
-}
-
-/// Whether the node may be busy with an import that an earlier run began.
-pub fn may_be_under_way(wanted: &Wanted, status: &Status) -> bool {
-    status.is_busy() && (wanted.import.is_some() || status.status.to_lowercase().contains("import"))
 }

@@ -4,14 +4,11 @@ mod blocks;
 mod creation;
 mod diff;
 mod disks;
-mod edit;
-mod export;
 mod identity;
 mod import;
 mod live;
 mod power;
 mod removal;
-mod secrets;
 mod shape;
 mod spec;
 mod update;
@@ -23,6 +20,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
+use self::blocks::NODE;
 use self::import::ImportVm;
 use self::live::Live;
 use self::spec::{Spec, Wanted};
@@ -60,6 +58,31 @@ pub enum Write {
     Delete { id: String },
 }
 
+impl Write {
+    async fn apply(self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {
+        let (id, update) = match self {
+            Self::Create { node } => {
+                let id = creation::apply(context, wanted, &node).await?;
+                // An imported node may be stopped, which is a failure only if there is more to do.
+                let has_more = wanted.power.state.is_some() || !wanted.disks.is_empty();
+                if wanted.import.is_some() && !has_more {
+                    return import::await_end(context, &id).await;
+                }
+                (id, Update::default())
+            }
+            Self::Update { id, update } => (id, update),
+            Self::Replace { id, node } => {
+                wanted.deletes.apply(Watch::new(context, &id)).await?;
+                let created = creation::apply(context, wanted, &node).await;
+                let id = created.map_err(|error| error.during("the old node is gone, but"))?;
+                (id, Update::default())
+            }
+            Self::Delete { id } => return wanted.deletes.apply(Watch::new(context, &id)).await,
+        };
+        update.apply(Watch::new(context, &id), wanted).await
+    }
+}
+
 #[async_trait]
 impl ResourceType for StatefulNodeAzure {
     type Client = Client;
@@ -81,7 +104,7 @@ impl ResourceType for StatefulNodeAzure {
             .misused(&["vm_size"], Misuse::Setting("To choose sizes, declare vm_sizes"))
             .misused(&["life_cycle"], Misuse::Setting("Declare preferred_life_cycle in strategy"))
             .parameters(&["id", "should_persist_vm", "import_vms", "deletes"])
-            .immutable(&edit::IMMUTABLE)
+            .immutable(&update::IMMUTABLE)
             .filters(&["region", "resource_group_name"])
             .refreshable()
             .example(EXAMPLE)
@@ -95,14 +118,12 @@ impl ResourceType for StatefulNodeAzure {
     }
 
     fn relations(&self, wanted: &Wanted) -> Relations {
-        Relations {
-            is_opaque: wanted.identity.id.is_some(),
-            ..Relations::of(wanted.identity.key())
-        }
+        let identity = &wanted.identity;
+        Relations { is_opaque: identity.id.is_some(), ..Relations::of(identity.key()) }
     }
 
     fn secrets(&self, _: &Wanted, live: Option<&Live>) -> Vec<String> {
-        live.map(|live| secrets::of(&live.node.wire)).unwrap_or_default()
+        live.map(|live| NODE.secrets(&live.node.wire)).unwrap_or_default()
     }
 
     fn capabilities(&self) -> Capabilities<'_, Self> {
@@ -145,7 +166,7 @@ impl ResourceType for StatefulNodeAzure {
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
-        export::export(live)
+        live.export()
     }
 
     async fn plan(
@@ -154,7 +175,45 @@ impl ResourceType for StatefulNodeAzure {
         wanted: &Wanted,
         transition: Transition<'_, Live>,
     ) -> Result<Verdict<Write>> {
-        plan(context, wanted, transition).await
+        if wanted.names_removed_setting {
+            context.warnings.add("should_persist_vm is ignored, because Spot has removed it");
+        }
+        match (wanted.deletes.check_consistent(), transition) {
+            (Err(error), Transition::Create | Transition::Update(_)) => {
+                let name = &wanted.identity.name;
+                context.warnings.add(format!("removing node {name} would be refused: {error}"));
+            }
+            (checked, _) => checked?,
+        }
+        let disks = || Loss::own_data("the data on its disks would not be kept for it");
+        Ok(match transition {
+            Transition::Create => {
+                let node = creation::plan(context, wanted).await?;
+                let steps = wanted.import.iter().map(ImportVm::step).collect();
+                let namesakes = wanted.identity.namesakes(context).await?.map(Loss::unseen);
+                Plan { steps, ..Plan::new(Write::Create { node }, namesakes) }.into()
+            }
+            Transition::Update(live) => Update::plan(context, wanted, live)
+                .await?
+                .map(|update| Write::Update { id: live.node.id.clone(), update }),
+            Transition::Replace(_) if wanted.import.is_some() => {
+                return Err(Error::refused("a node can't be replaced by importing its VM again")
+                    .hint("Remove import_vms, and declare the new node in full"));
+            }
+            Transition::Replace(live) => {
+                removal::check(&live.status)?;
+                let node = creation::plan(context, wanted).await?;
+                let mut steps = wanted.deletes.steps();
+                steps.push("create a node with new disks".into());
+                let write = Write::Replace { id: live.node.id.clone(), node };
+                Plan { steps, ..Plan::new(write, [disks()]) }.into()
+            }
+            Transition::Delete(live) => {
+                removal::check(&live.status)?;
+                let write = Write::Delete { id: live.node.id.clone() };
+                Plan { steps: wanted.deletes.steps(), ..Plan::new(write, [disks()]) }.into()
+            }
+        })
     }
 
     async fn apply(
@@ -163,18 +222,16 @@ impl ResourceType for StatefulNodeAzure {
         wanted: &Wanted,
         write: Write,
     ) -> Result<Found<Live>> {
-        apply(context, wanted, write).await.map(|()| Found::Unknown)
+        write.apply(context, wanted).await.map(|()| Found::Unknown)
     }
 
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
-        let watch = Watch::new(context, &live.node.id);
+        let Live { node: Node { id, .. }, status, .. } = live;
         match wanted.power.state {
-            Some(goal) if live.status.state() != Some(goal) => {
-                power::await_state(watch, goal).await
+            Some(goal) if status.state() != Some(goal) => {
+                power::await_state(Watch::new(context, id), goal).await
             }
-            None if import::may_be_under_way(wanted, &live.status) => {
-                import::await_end(context, &live.node.id).await
-            }
+            None if wanted.may_be_importing(status) => import::await_end(context, id).await,
             _ => Ok(()),
         }
     }
@@ -190,76 +247,4 @@ impl Ambiguous<Self> for StatefulNodeAzure {
     ) -> Result<Option<Key>> {
         Ok(live.map(|live| identity::key(&live.node.id, None, None)))
     }
-}
-
-async fn plan(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    transition: Transition<'_, Live>,
-) -> Result<Verdict<Write>> {
-    if wanted.names_removed_setting {
-        context.warnings.add("should_persist_vm is ignored, because Spot has removed it");
-    }
-    match (wanted.deletes.check_consistent(), transition) {
-        (Err(error), Transition::Create | Transition::Update(_)) => {
-            let name = &wanted.identity.name;
-            context.warnings.add(format!("removing node {name} would be refused: {error}"));
-        }
-        (checked, _) => checked?,
-    }
-    let disks = || Loss::own_data("the data on its disks would not be kept for it");
-    Ok(match transition {
-        Transition::Create => {
-            let node = creation::plan(context, wanted).await?;
-            let steps = wanted.import.iter().map(ImportVm::step).collect();
-            let namesakes = wanted.identity.namesakes(context).await?.map(Loss::unseen);
-            Plan { steps, ..Plan::new(Write::Create { node }, namesakes) }.into()
-        }
-        Transition::Update(live) => Update::plan(context, wanted, live)
-            .await?
-            .map(|update| Write::Update { id: live.node.id.clone(), update }),
-        Transition::Replace(_) if wanted.import.is_some() => {
-            return Err(Error::refused("a node can't be replaced by importing its VM again")
-                .hint("Remove import_vms, and declare the new node in full"));
-        }
-        Transition::Replace(live) => {
-            removal::check(&live.status)?;
-            let node = creation::plan(context, wanted).await?;
-            let steps =
-                [wanted.deletes.steps(), vec!["create a node with new disks".into()]].concat();
-            Plan {
-                steps,
-                ..Plan::new(Write::Replace { id: live.node.id.clone(), node }, [disks()])
-            }
-            .into()
-        }
-        Transition::Delete(live) => {
-            removal::check(&live.status)?;
-            let write = Write::Delete { id: live.node.id.clone() };
-            Plan { steps: wanted.deletes.steps(), ..Plan::new(write, [disks()]) }.into()
-        }
-    })
-}
-
-async fn apply(context: &Context<'_>, wanted: &Wanted, write: Write) -> Result<()> {
-    let (id, update) = match write {
-        Write::Create { node } => {
-            let id = creation::apply(context, wanted, &node).await?;
-            // An imported node may be stopped, which is a failure only if there is more to do.
-            if wanted.import.is_some() && wanted.power.state.is_none() && wanted.disks.is_empty() {
-                return import::await_end(context, &id).await;
-            }
-            (id, Update::default())
-        }
-        Write::Update { id, update } => (id, update),
-        Write::Replace { id, node } => {
-            wanted.deletes.apply(Watch::new(context, &id)).await?;
-            let created = creation::apply(context, wanted, &node).await;
-            (created.map_err(|error| error.during("the old node is gone, but"))?, Update::default())
-        }
-        Write::Delete { id } => {
-            return wanted.deletes.apply(Watch::new(context, &id)).await;
-        }
-    };
-    update.apply(Watch::new(context, &id), wanted).await
 }

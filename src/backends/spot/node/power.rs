@@ -1,11 +1,11 @@
 //! Pausing, resuming and recycling.
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::blocks::{Action, NODE, Task};
-use super::live::Live;
 use super::watch::{Watch, stuck};
 use crate::backends::spot::client::Context;
 use crate::backends::spot::status::{Phase, State, Status};
@@ -54,12 +54,11 @@ impl Power {
     }
 
     /// The recycle that a refresh asks for, unless the node is paused or is to be paused.
-    pub fn recycle(&self, context: &Context<'_>, live: &Live) -> Option<Change> {
+    pub fn recycle(&self, context: &Context<'_>, name: &str, status: &Status) -> Option<Change> {
         if !(context.refresh && self.recycles_on_refresh) {
             return None;
         }
-        if live.status.is_paused_or_pausing() || self.state == Some(State::Paused) {
-            let name = &live.node.name;
+        if status.is_paused_or_pausing() || self.state == Some(State::Paused) {
             context.warnings.add(format!(
                 "node {name} is not recycled while paused; resuming gives it a new VM"
             ));
@@ -93,14 +92,10 @@ pub fn loss(node: &Value) -> String {
         ("should_persist_data_disks", "data disks"),
         ("should_persist_network", "addresses"),
     ];
-    let lost: Vec<_> = parts
-        .into_iter()
-        .filter(|(switch, _)| NODE.get(switch, node) != true)
-        .map(|(_, part)| part)
-        .collect();
-    match lost.as_slice() {
-        [] => "end the VM, and keep its disks and addresses".into(),
-        lost => format!("end the VM, and lose its {}", lost.join(" and ")),
+    let lost = parts.iter().filter(|(switch, _)| NODE.get(switch, node) != true);
+    match lost.map(|(_, part)| part).join(" and ").as_str() {
+        "" => "end the VM, and keep its disks and addresses".into(),
+        lost => format!("end the VM, and lose its {lost}"),
     }
 }
 
@@ -152,13 +147,11 @@ async fn act(watch: Watch<'_>, action: Action, before: &Status) -> Result<()> {
         let now = watch.status().await?;
         Ok(if has_begun(&now) { Progress::Done(()) } else { Progress::Waiting(now.to_string()) })
     };
-    watch.confirm(&format!("the {} to begin", action.name()), sent, begun).await?;
+    watch.confirm(&format!("the {action} to begin"), sent, begun).await?;
 
     let after = watch.settled().await?;
     if after.state() == Some(goal) && !is_rolled_back(&after) {
         return Ok(());
     }
-    Err(stuck(&after)
-        .with_kind(ErrorKind::Unverified)
-        .during(format!("Spot undid the {}", action.name())))
+    Err(stuck(&after).with_kind(ErrorKind::Unverified).during(format!("Spot undid the {action}")))
 }

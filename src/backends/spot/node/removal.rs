@@ -1,7 +1,7 @@
 //! Removing a node, and what goes with it.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::watch::Watch;
@@ -32,11 +32,11 @@ pub struct Deletes {
 struct Hours(#[schemars(range(max = 371))] u64);
 
 /// What becomes of one kind of the node's resources.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Fate {
-    wire: &'static str,
-    words: &'static str,
-    deallocated: bool,
-    hours: u64,
+    should_deallocate: bool,
+    ttl_in_hours: u64,
 }
 
 /// Refuses a node that Spot won't delete.
@@ -61,7 +61,7 @@ impl Deletes {
     /// Refuses to deallocate what a remaining VM or interface still uses. Spot's console forbids that,
     /// but its API might carry it out.
     pub fn check_consistent(&self) -> Result<()> {
-        let [disks, _, network, address] = self.fates().map(|fate| fate.deallocated);
+        let [disks, _, network, address] = self.fates().map(|fate| fate.should_deallocate);
         let refusal = |key: &str, problem: &str, remedy: &str| {
             Err(Error::refused(format!("deletes.{key}_should_deallocate: {problem}"))
                 .hint(format!("Set it to false, or {remedy} to true")))
@@ -80,11 +80,18 @@ impl Deletes {
     /// What removal does, for the plan.
     pub fn steps(&self) -> Vec<String> {
         let vm = if self.ends_vm() { "end the VM" } else { "leave the VM running" };
-        let fates = self.fates().map(|Fate { words, deallocated, hours, .. }| match deallocated {
-            true => format!("delete the {words} after {hours} h"),
-            false => format!("keep the {words}"),
-        });
-        std::iter::once(vm.into()).chain(fates).collect()
+        let step = |kind: &str, fate: Fate| match fate.should_deallocate {
+            true => format!("delete the {kind} after {} h", fate.ttl_in_hours),
+            false => format!("keep the {kind}"),
+        };
+        let [disks, snapshots, network, addresses] = self.fates();
+        vec![
+            vm.into(),
+            step("disks", disks),
+            step("snapshots", snapshots),
+            step("network interfaces", network),
+            step("public addresses", addresses),
+        ]
     }
 
     /// Deletes the node, and waits until Spot is deallocating it.
@@ -115,51 +122,34 @@ impl Deletes {
     }
 
     fn fates(&self) -> [Fate; 4] {
-        let fate = |wire, words, deallocated: Option<bool>, hours: Option<Hours>| Fate {
-            wire,
-            words,
-            deallocated: deallocated.unwrap_or(false),
-            hours: hours.map_or(DEFAULT_HOURS, |Hours(hours)| hours),
+        let fate = |should_deallocate: Option<bool>, hours: Option<Hours>| Fate {
+            should_deallocate: should_deallocate.unwrap_or(false),
+            ttl_in_hours: hours.map_or(DEFAULT_HOURS, |Hours(hours)| hours),
         };
         [
-            fate("disk", "disks", self.disk_should_deallocate, self.disk_ttl_in_hours),
-            fate(
-                "snapshot",
-                "snapshots",
-                self.snapshot_should_deallocate,
-                self.snapshot_ttl_in_hours,
-            ),
-            fate(
-                "network",
-                "network interfaces",
-                self.network_should_deallocate,
-                self.network_ttl_in_hours,
-            ),
-            fate(
-                "publicIp",
-                "public addresses",
-                self.public_ip_should_deallocate,
-                self.public_ip_ttl_in_hours,
-            ),
+            fate(self.disk_should_deallocate, self.disk_ttl_in_hours),
+            fate(self.snapshot_should_deallocate, self.snapshot_ttl_in_hours),
+            fate(self.network_should_deallocate, self.network_ttl_in_hours),
+            fate(self.public_ip_should_deallocate, self.public_ip_ttl_in_hours),
         ]
     }
 
     /// The deallocation settings to send. They name all four kinds of resource, since Spot doesn't
     /// document what omitting one does.
     fn request(&self) -> Value {
-        let mut request = json!({ "shouldTerminateVm": self.ends_vm() });
-        for Fate { wire, deallocated, hours, .. } in self.fates() {
-            request[format!("{wire}DeallocationConfig")] =
-                json!({ "shouldDeallocate": deallocated, "ttlInHours": hours });
-        }
-        for (key, value) in [
-            ("shouldDeregisterFromLb", self.should_deregister_from_lb),
-            ("shouldRevertToOd", self.should_revert_to_od),
-        ] {
-            if let Some(value) = value {
-                request[key] = value.into();
-            }
-        }
+        let [disks, snapshots, network, addresses] = self.fates();
+        let mut request = json!({
+            "shouldTerminateVm": self.ends_vm(),
+            "diskDeallocationConfig": disks,
+            "snapshotDeallocationConfig": snapshots,
+            "networkDeallocationConfig": network,
+            "publicIpDeallocationConfig": addresses,
+        });
+        let if_declared = json!({
+            "shouldDeregisterFromLb": self.should_deregister_from_lb,
+            "shouldRevertToOd": self.should_revert_to_od,
+        });
+        json_patch::merge(&mut request, &if_declared);
         request
     }
 }

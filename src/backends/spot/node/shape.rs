@@ -17,6 +17,8 @@
 //! | `x-ordered` | The order of the list matters. |
 //! | `x-caseless` | Text that Azure compares without regard to case. |
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use heck::ToLowerCamelCase;
 use serde_json::Value;
 
@@ -87,6 +89,16 @@ impl Shape {
         }
     }
 
+    fn secrets(&self, wire: &Value) -> Vec<String> {
+        match (self, wire) {
+            (Self::Block(block), _) => block.secrets(wire),
+            (Self::List(list), Value::Array(elements)) => {
+                elements.iter().flat_map(|element| list.element.secrets(element)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
     /// A wire value as a manifest spells it, without secrets and fields that Tautline doesn't know.
     pub fn read(&self, wire: &Value) -> Value {
         match (self, wire) {
@@ -121,10 +133,7 @@ impl Block {
 
     /// The wire value of the field of that name.
     pub fn get<'a>(&self, name: &str, wire: &'a Value) -> &'a Value {
-        self.fields
-            .iter()
-            .find(|field| field.name == name)
-            .map_or(&Value::Null, |field| field.get(wire))
+        self.named(&[name]).next().map_or(&Value::Null, |field| field.get(wire))
     }
 
     /// Gives the fields of a reply the names that requests use.
@@ -145,6 +154,15 @@ impl Block {
             });
             found.into_iter().for_each(|value| field.shape.normalize_keys(value));
         }
+    }
+
+    /// The secret texts in the wire form of this block, which Spot holds and may quote.
+    pub fn secrets(&self, wire: &Value) -> Vec<String> {
+        let found = self.fields.iter().flat_map(|field| match field.secret {
+            true => texts(field.get(wire)),
+            false => field.shape.secrets(field.get(wire)),
+        });
+        found.collect()
     }
 
     /// As [`Shape::read`].
@@ -208,4 +226,18 @@ pub fn same_word(a: &Value, b: &Value) -> bool {
 
 fn words(list: &Value) -> Vec<String> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str).map(String::from).collect()
+}
+
+fn texts(secret: &Value) -> Vec<String> {
+    match secret {
+        // Scripts travel as base64, and may be quoted decoded.
+        Value::String(text) => {
+            let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok();
+            let decoded = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+            decoded.into_iter().chain([text.clone()]).collect()
+        }
+        Value::Array(elements) => elements.iter().flat_map(texts).collect(),
+        Value::Object(fields) => fields.values().flat_map(texts).collect(),
+        _ => Vec::new(),
+    }
 }

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::blocks::{Configuration, Extent};
 use super::disks::{Attach, Detach, Disks};
@@ -10,7 +10,7 @@ use super::identity::Identity;
 use super::import::ImportVm;
 use super::power::{Power, UpdateState};
 use super::removal::Deletes;
-use crate::backends::spot::status::State;
+use crate::backends::spot::status::{State, Status};
 use crate::model::{Ensure, Error, Result};
 
 /// A Spot stateful node on Azure: a VM whose disks and network outlive its Spot instances.
@@ -47,7 +47,7 @@ pub struct Spec {
 pub struct Wanted {
     pub identity: Identity,
     pub configuration: Configuration,
-    /// The same configuration, ready for comparison.
+    /// The same configuration as it is compared and sent, secrets included.
     pub declared: Value,
     pub power: Power,
     pub disks: Disks,
@@ -60,12 +60,16 @@ impl Spec {
     /// The identity that the declaration gives to a node of that name.
     pub fn identity(&self, name: &str) -> Identity {
         let general = &self.configuration.general;
-        Identity::new(
-            name,
-            self.id.clone(),
-            general.region.clone(),
-            general.resource_group_name.clone(),
-        )
+        let is_hex =
+            |digits: &str| digits.len() >= 8 && digits.chars().all(|c| c.is_ascii_hexdigit());
+        let is_id = name.strip_prefix("ssn-").is_some_and(is_hex);
+        Identity {
+            name: name.into(),
+            id: self.id.clone().or_else(|| is_id.then(|| name.into())),
+            region: general.region.clone(),
+            resource_group: general.resource_group_name.clone(),
+            adopts_namesake: false,
+        }
     }
 
     pub fn resolve(mut self, name: &str, ensure: Ensure) -> Result<Wanted> {
@@ -81,7 +85,7 @@ impl Spec {
             power.as_ref().map(drop).map_err(Clone::clone),
             disks.as_ref().map(drop).map_err(Clone::clone),
         ])?;
-        let declared = self.configuration.to_declared();
+        let declared = json!(self.configuration);
         // Only a declaration that could create a node adopts a namesake. Any other, such as a lookup,
         // must match the region and resource group exactly.
         let creates =
@@ -96,5 +100,13 @@ impl Spec {
             deletes: self.deletes.unwrap_or_default(),
             names_removed_setting: self.should_persist_vm.is_some(),
         })
+    }
+}
+
+impl Wanted {
+    /// Whether the node may be busy with an import that an earlier run began.
+    pub fn may_be_importing(&self, status: &Status) -> bool {
+        status.is_busy()
+            && (self.import.is_some() || status.status.to_lowercase().contains("import"))
     }
 }

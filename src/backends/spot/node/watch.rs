@@ -36,27 +36,22 @@ impl<'a> Watch<'a> {
 
     /// Waits until the node is no longer busy. It may then be failed or stopped too.
     pub async fn at_rest(self) -> Result<Status> {
-        wait::until("the node to be running or paused", self.timeout, || async {
-            let status = self.status().await?;
-            Ok(if status.is_busy() {
-                Progress::Waiting(status.to_string())
-            } else {
-                Progress::Done(status)
-            })
-        })
-        .await
+        let look = || async {
+            match self.status().await? {
+                status if status.is_busy() => Ok(Progress::Waiting(status.to_string())),
+                status => Ok(Progress::Done(status)),
+            }
+        };
+        wait::until("the node to be running or paused", self.timeout, look).await
     }
 
     /// Waits until `look` shows the effect of a write. The write is never sent again.
-    pub async fn confirm<Look>(
+    pub async fn confirm<Look: Future<Output = Result<Progress<()>>>>(
         self,
         effect: &str,
         sent: Result<()>,
         look: impl FnMut() -> Look,
-    ) -> Result<()>
-    where
-        Look: Future<Output = Result<Progress<()>>>,
-    {
+    ) -> Result<()> {
         match sent {
             Ok(()) => wait::until(effect, self.timeout, look).await,
             Err(error) => wait::recover(error, self.timeout, look).await,

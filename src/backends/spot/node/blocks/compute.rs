@@ -59,7 +59,7 @@ impl Compute {
             }
             _ => Ok(()),
         };
-        Error::all([zone].into_iter().chain(self.vm_sizes.iter().map(|sizes| sizes.check(extent))))
+        Error::all([zone, self.vm_sizes.iter().try_for_each(|sizes| sizes.check(extent))])
     }
 }
 
@@ -72,18 +72,14 @@ impl VmSizes {
             Some(allowed @ [_, ..]) => {
                 let preferred = self.preferred_spot_sizes.iter().flatten();
                 Error::all(preferred.filter(|size| !allowed.contains(size)).map(|size| {
-                    Err(Error::at(
-                        "vm_sizes.preferred_spot_sizes",
-                        format!("{size} is not among spot_sizes"),
-                    )
-                    .hint("Add it to spot_sizes, or prefer another"))
+                    let problem = format!("{size} is not among spot_sizes");
+                    Err(Error::at("vm_sizes.preferred_spot_sizes", problem)
+                        .hint("Add it to spot_sizes, or prefer another"))
                 }))
             }
             _ => Ok(()),
         };
-        Error::all(
-            [spot].into_iter().chain(self.spot_size_attributes.iter().map(SizeAttributes::check)),
-        )
+        Error::all([spot, self.spot_size_attributes.iter().try_for_each(SizeAttributes::check)])
     }
 }
 

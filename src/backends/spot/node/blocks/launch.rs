@@ -4,16 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::compute::Os;
-use super::extension::Extension;
-use super::image::Image;
-use super::load_balancer::LoadBalancer;
-use super::login::Login;
-use super::network::Network;
-use super::security::{Security, VaultSecret};
-use super::storage::{BootDiagnostics, DataDisk, OsDisk};
-use super::values::{Reference, Script};
-use super::{Extent, Name, first_repeat};
-use crate::model::{Error, Result};
+use super::network::{LoadBalancer, Network};
+use super::security::{Login, Security, VaultSecret};
+use super::storage::{BootDiagnostics, DataDisk, Image, OsDisk};
+use super::values::{Reference, Script, distinct};
+use super::{Extent, Name};
+use crate::model::{Attributes, Error, Result};
 
 const BANNED_IN_VM_NAMES: &str = r#"~!@#$%^&*()=+_[]{}|;:.'",<>/?"#;
 
@@ -91,6 +87,20 @@ struct Tag {
     tag_value: Option<String>,
 }
 
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("x-key" = ["name"]))]
+pub struct Extension {
+    pub name: Name,
+    r#type: Name,
+    publisher: Name,
+    api_version: String,
+    minor_version_auto_upgrade: bool,
+    public_settings: Option<Attributes>,
+    #[schemars(extend("x-secret" = true, "writeOnly" = true))]
+    pub protected_settings: Option<Attributes>,
+}
+
 impl Launch {
     pub(super) fn check(&self, os: Option<Os>, extent: Extent) -> Result<()> {
         let mut checks = Vec::from_iter(self.image.iter().map(Image::check));
@@ -100,9 +110,8 @@ impl Launch {
         checks.extend(self.load_balancers.iter().flatten().map(|balancer| balancer.check(extent)));
         checks.extend(self.secrets.iter().flatten().map(|secret| secret.check(os, extent)));
         // Spot never returns the password, so only a declared login can be checked.
-        checks.extend(
-            self.login.iter().filter(|_| extent == Extent::Declared).map(|it| it.check(os)),
-        );
+        let login = self.login.as_ref().filter(|_| extent == Extent::Declared);
+        checks.extend(login.map(|login| login.check(os)));
         checks.extend([
             distinct("data_disks", "lun", self.data_disks.iter().flatten().map(|disk| disk.lun)),
             distinct("extensions", "name", self.extensions.iter().flatten().map(|each| &each.name)),
@@ -114,14 +123,22 @@ impl Launch {
     }
 
     fn check_vm_names(&self) -> Result<()> {
-        match (&self.vm_name, &self.vm_name_prefix) {
+        let (attribute, Name(name)) = match (&self.vm_name, &self.vm_name_prefix) {
             (Some(_), Some(_)) => {
-                Err(Error::at("vm_name", "can't be set with vm_name_prefix").hint("Keep one"))
+                let problem = "can't be set with vm_name_prefix";
+                return Err(Error::at("vm_name", problem).hint("Keep one"));
             }
-            (Some(name), None) => check_vm_name("vm_name", name),
-            (None, Some(prefix)) => check_vm_name("vm_name_prefix", prefix),
-            (None, None) => Ok(()),
+            (Some(name), None) => ("vm_name", name),
+            (None, Some(prefix)) => ("vm_name_prefix", prefix),
+            (None, None) => return Ok(()),
+        };
+        let is_banned =
+            |c: char| c.is_whitespace() || c.is_control() || BANNED_IN_VM_NAMES.contains(c);
+        if name.contains(is_banned) || name.ends_with('-') {
+            let problem = "can't end in a hyphen, or hold spaces or other punctuation";
+            return Err(Error::at(attribute, problem));
         }
+        Ok(())
     }
 
     fn check_license(&self, os: Option<Os>) -> Result<()> {
@@ -135,24 +152,4 @@ impl Launch {
         }
         Ok(())
     }
-}
-
-fn distinct<T: PartialEq + std::fmt::Display>(
-    list: &str,
-    key: &str,
-    values: impl Iterator<Item = T>,
-) -> Result<()> {
-    first_repeat(values)
-        .map_or(Ok(()), |value| Err(Error::at(list, format!("has the {key} {value} twice"))))
-}
-
-fn check_vm_name(attribute: &str, Name(name): &Name) -> Result<()> {
-    let is_banned = |c: char| c.is_whitespace() || c.is_control() || BANNED_IN_VM_NAMES.contains(c);
-    if name.contains(is_banned) || name.ends_with('-') {
-        return Err(Error::at(
-            attribute,
-            "can't end in a hyphen, or hold spaces or other punctuation",
-        ));
-    }
-    Ok(())
 }

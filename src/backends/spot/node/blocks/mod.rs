@@ -1,15 +1,10 @@
-//! A node's configuration as a manifest declares it, with a file for each block.
+//! A node's configuration as a manifest declares it, with a file for each group of blocks.
 //!
 //! The structs are the only description of these attributes: validation, the Puppet type and the
 //! mapping to Spot's JSON all come from their schemas. [`super::shape`] explains the keywords.
 
 mod compute;
-mod extension;
-mod health;
-mod image;
 mod launch;
-mod load_balancer;
-mod login;
 mod network;
 mod persistence;
 mod schedule;
@@ -22,7 +17,7 @@ use std::sync::LazyLock;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::shape::Block;
 use crate::model::{Error, Result, schema_of};
@@ -30,7 +25,7 @@ use crate::model::{Error, Result, schema_of};
 pub use self::persistence::LOCKS;
 pub use self::schedule::{Action, Task};
 pub use self::storage::DataDiskType;
-pub use self::values::{Name, Zone, first_repeat};
+pub use self::values::{Name, Zone, distinct, first_repeat};
 
 /// Where every attribute of [`Configuration`] is in Spot's `statefulNode`.
 pub static NODE: LazyLock<Block> = LazyLock::new(|| {
@@ -73,12 +68,44 @@ pub struct General {
     strategy: Option<strategy::Strategy>,
     /// The signals that Spot awaits from the VM, each for `timeout` seconds; 1800 for a new one.
     #[schemars(extend("x-wire" = "strategy.signals"))]
-    signals: Option<Vec<health::Signal>>,
+    signals: Option<Vec<Signal>>,
     /// How Spot judges the VM's health, and whether it replaces a sick one. Times are in seconds.
-    health: Option<health::Health>,
+    health: Option<Health>,
     /// Pauses, resumptions and recycles that Spot makes by itself, at cron times in UTC.
     #[schemars(extend("x-wire" = "scheduling.tasks"))]
     scheduling_tasks: Option<Vec<schedule::Task>>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Health {
+    health_check_types: Option<Vec<HealthCheck>>,
+    auto_healing: Option<bool>,
+    grace_period: Option<u64>,
+    #[schemars(range(min = 120))]
+    unhealthy_duration: Option<u64>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+enum HealthCheck {
+    VmState,
+    ApplicationGateway,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Signal {
+    r#type: SignalType,
+    #[schemars(range(min = 1), extend("default" = 1800))]
+    timeout: Option<u64>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+enum SignalType {
+    VmReady,
+    VmReadyToShutdown,
 }
 
 /// How much of a node a configuration shows.
@@ -106,11 +133,6 @@ impl Configuration {
     /// A node on the wire, without its secrets. `None` if it has values that Tautline doesn't know.
     pub fn from_wire(node: &Value) -> Option<Self> {
         serde_json::from_value(NODE.read(node).into()).ok()
-    }
-
-    /// The attributes as they are compared and sent, secrets included.
-    pub fn to_declared(&self) -> Value {
-        json!(self)
     }
 
     /// Checks the rules that span several fields, and names every one that is broken.

@@ -1,4 +1,4 @@
-//! A VM's network interfaces.
+//! A VM's network interfaces, and the load balancers that it joins.
 
 use std::net::IpAddr;
 
@@ -79,21 +79,50 @@ impl Network {
 
 impl Interface {
     fn check(&self, extent: Extent) -> Result<()> {
-        let lacks_sku = self.assign_public_ip == Some(true) && extent.lacks(&self.public_ip_sku);
-        let mut problems =
-            Vec::from_iter(lacks_sku.then(|| "assign_public_ip needs public_ip_sku".into()));
+        let mut problems = Vec::new();
+        if self.assign_public_ip == Some(true) && extent.lacks(&self.public_ip_sku) {
+            problems.push("assign_public_ip needs public_ip_sku".into());
+        }
         let addresses = self.private_ip_addresses.iter().flatten();
-        let malformed = addresses.filter(|text| text.0.parse::<IpAddr>().is_err());
-        problems.extend(
-            malformed.map(|text| format!("'{text}' in private_ip_addresses is not an IP address")),
-        );
+        for text in addresses.filter(|text| text.0.parse::<IpAddr>().is_err()) {
+            problems.push(format!("'{text}' in private_ip_addresses is not an IP address"));
+        }
         let names = self.additional_ip_configurations.iter().flatten().map(|each| &each.name);
-        problems.extend(
-            first_repeat(names)
-                .map(|name| format!("additional_ip_configurations has the name {name} twice")),
-        );
-        let error =
-            |problem| Error::at(INTERFACES, format!("in subnet {}, {problem}", self.subnet_name));
+        if let Some(name) = first_repeat(names) {
+            problems.push(format!("additional_ip_configurations has the name {name} twice"));
+        }
+        let subnet = &self.subnet_name;
+        let error = |problem| Error::at(INTERFACES, format!("in subnet {subnet}, {problem}"));
         Error::all(problems.into_iter().map(error).map(Err))
+    }
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LoadBalancer {
+    r#type: BalancerType,
+    name: Name,
+    resource_group_name: Name,
+    #[schemars(extend("x-wire" = "loadBalancerSku"))]
+    sku: Option<Name>,
+    #[schemars(extend("default" = []))]
+    backend_pool_names: Option<Vec<Name>>,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+enum BalancerType {
+    LoadBalancer,
+    ApplicationGateway,
+}
+
+impl LoadBalancer {
+    pub(super) fn check(&self, extent: Extent) -> Result<()> {
+        let pools = extent.elements(&self.backend_pool_names);
+        if let (BalancerType::ApplicationGateway, Some([])) = (&self.r#type, pools) {
+            let problem = format!("the gateway {} needs backend_pool_names", self.name);
+            return Err(Error::at("load_balancers", problem));
+        }
+        Ok(())
     }
 }

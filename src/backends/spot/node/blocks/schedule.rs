@@ -1,6 +1,7 @@
 //! What Spot does to a node by the clock.
 
 use croner::parser::{CronParser, Seconds};
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,8 +17,9 @@ pub struct Task {
     is_enabled: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema, Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum Action {
     Pause,
     Resume,
@@ -25,14 +27,6 @@ pub enum Action {
 }
 
 impl Action {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Pause => "pause",
-            Self::Resume => "resume",
-            Self::Recycle => "recycle",
-        }
-    }
-
     /// The state that this action moves a node to. A recycle ends where it began.
     pub fn goal(self) -> Option<State> {
         match self {

@@ -113,12 +113,11 @@ impl Strategy {
         for (path, windows) in
             [(optimization, &self.optimization_windows), ("strategy.od_windows", &self.od_windows)]
         {
-            checks.extend(windows.iter().flatten().filter(|text| !is_window(&text.0)).map(
-                |text| {
-                    Err(Error::at(path, format!("'{text}' is not a time window"))
-                        .hint("Write ddd:hh:mm-ddd:hh:mm, such as 'Mon:03:00-Mon:05:30'"))
-                },
-            ));
+            for text in windows.iter().flatten().filter(|text| !is_window(&text.0)) {
+                let hint = "Write ddd:hh:mm-ddd:hh:mm, such as 'Mon:03:00-Mon:05:30'";
+                let problem = format!("'{text}' is not a time window");
+                checks.push(Err(Error::at(path, problem).hint(hint)));
+            }
         }
         if let (Some(RevertToSpot { perform_at: PerformAt::TimeWindow }), Some([])) =
             (&self.revert_to_spot, extent.elements(&self.optimization_windows))

@@ -5,14 +5,15 @@ use std::fmt;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use derive_more::Display;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::model::Secret;
+use crate::model::{Error, Result, Secret};
 
 /// The name of something in Azure, where case makes no difference.
-#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Deserialize, Serialize, JsonSchema, Display)]
 #[schemars(extend("x-caseless" = true, "minLength" = 1))]
 pub struct Name(pub String);
 
@@ -25,12 +26,6 @@ impl Name {
 impl PartialEq for Name {
     fn eq(&self, other: &Self) -> bool {
         self.is(&other.0)
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(formatter)
     }
 }
 
@@ -71,7 +66,7 @@ impl JsonSchema for Zone {
 pub struct Script(Secret);
 
 impl Serialize for Script {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         let text = self.0.expose();
         // Encoders break their output into lines.
         let unbroken = text.replace(['\r', '\n'], "");
@@ -92,4 +87,14 @@ pub fn first_repeat<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Option<
         seen.push(item);
     }
     None
+}
+
+/// Refuses a list in which two elements have the same value for `key`.
+pub fn distinct(
+    list: &str,
+    key: &str,
+    values: impl Iterator<Item: PartialEq + fmt::Display>,
+) -> Result<()> {
+    first_repeat(values)
+        .map_or(Ok(()), |value| Err(Error::at(list, format!("has the {key} {value} twice"))))
 }
