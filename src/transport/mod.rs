@@ -36,11 +36,8 @@ struct Breaker {
 
 impl Gate {
     pub fn new(limits: Limits) -> Self {
-        Self {
-            deadline: limits.request_timeout,
-            slots: Semaphore::new(limits.concurrency),
-            breaker: Mutex::default(),
-        }
+        let slots = Semaphore::new(limits.concurrency);
+        Self { deadline: limits.request_timeout, slots, breaker: Mutex::default() }
     }
 
     /// Waits for a free slot. `None` means that the breaker is open.

@@ -1,9 +1,8 @@
 //! A URL from the settings, whose password is never shown.
 
-use std::fmt;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use derive_more::Display;
 use http::HeaderValue;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
@@ -11,7 +10,8 @@ use reqwest::Url;
 use crate::model::{Error, Result, Secret};
 
 /// The address of a server or proxy.
-#[derive(Clone)]
+#[derive(Clone, Display)]
+#[display("{}", url.as_str().trim_end_matches('/'))]
 pub(super) struct Address {
     /// Without the login.
     pub url: Url,
@@ -43,12 +43,6 @@ impl Address {
     /// The host, without the brackets of an IPv6 address.
     pub fn host(&self) -> &str {
         self.url.host_str().unwrap_or_default().trim_matches(['[', ']'])
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.url.as_str().trim_end_matches('/'))
     }
 }
 

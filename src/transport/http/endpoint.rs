@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use http::StatusCode;
-use rustls::AlertDescription;
+use rustls::AlertDescription::HandshakeFailure;
 use rustls::Error::{AlertReceived, InvalidCertificate, NoCertificatesPresented};
 use tokio::time::sleep;
 
@@ -16,11 +16,11 @@ use crate::model::{Error, ErrorKind, Result};
 use crate::settings::Limits;
 use crate::transport::{Gate, Tally};
 
-/// The most that is read of one reply.
-pub const MAX_REPLY_BYTES: usize = 512 << 20;
-
 const RETRIES: usize = 3;
 const LONGEST_RATE_LIMIT_PAUSE: Duration = Duration::from_secs(65);
+
+/// The outcome of sending a request once.
+pub type Sent<T = http::Response<Bytes>> = std::result::Result<T, Failure>;
 
 /// Why a request got no reply.
 #[derive(Debug)]
@@ -49,28 +49,23 @@ impl Failure {
         };
         if let Some(cause) = causes.filter_map(|it| it.downcast_ref()).find(|it| is_distrust(it)) {
             let hint = match cause {
-                AlertReceived(AlertDescription::HandshakeFailure) => {
-                    format!(
-                        "Check any client certificate, and that the server's key is {KEY_TYPES}"
-                    )
-                }
+                AlertReceived(HandshakeFailure) => &format!(
+                    "Check any client certificate, and that the server's key is {KEY_TYPES}"
+                ),
                 _ => {
-                    "Check the CA certificate and its dates, the server's name and any client certificate".into()
+                    "Check the CA certificate and its dates, the server's name and any client certificate"
                 }
             };
-            Self::Fatal(Error::settings(format!("TLS failed: {cause}")).hint(hint))
-        } else if connecting {
-            Self::NotSent(cause)
-        } else {
-            Self::Lost(cause)
+            return Self::Fatal(Error::settings(format!("TLS failed: {cause}")).hint(hint));
         }
+        if connecting { Self::NotSent(cause) } else { Self::Lost(cause) }
     }
 }
 
 /// Sends a request once, with credentials, following no redirect.
 #[async_trait]
 pub trait Transport: Send + Sync {
-    async fn send(&self, request: &Request) -> std::result::Result<http::Response<Bytes>, Failure>;
+    async fn send(&self, request: &Request) -> Sent;
 
     /// The proxy that requests go through, for errors to name.
     fn proxy(&self) -> Option<&Proxy> {
@@ -128,7 +123,7 @@ impl Endpoint {
         }
     }
 
-    fn may_retry(&self, request: &Request, outcome: &std::result::Result<Reply, Failure>) -> bool {
+    fn may_retry(&self, request: &Request, outcome: &Sent<Reply>) -> bool {
         match outcome {
             Ok(reply) if reply.status == 429 => {
                 let seconds = ["retry-after", "x-ratelimit-reset"]
@@ -148,11 +143,7 @@ impl Endpoint {
         }
     }
 
-    fn conclude(
-        &self,
-        request: &Request,
-        outcome: std::result::Result<Reply, Failure>,
-    ) -> Result<Reply> {
+    fn conclude(&self, request: &Request, outcome: Sent<Reply>) -> Result<Reply> {
         let status = outcome.as_ref().ok().map(|reply| reply.status);
         self.gate.record(status.is_some_and(|status| !matches!(status.as_u16(), 502..=504)));
         // A 5xx or 408 may have come after the write took effect.

@@ -4,7 +4,9 @@ use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
+use derive_more::Display;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::Value;
@@ -19,7 +21,8 @@ pub fn segment(text: &str) -> impl fmt::Display {
 }
 
 /// One request, relative to an endpoint.
-#[derive(Clone)]
+#[derive(Clone, Display)]
+#[display("{method} {path}")]
 pub struct Request {
     pub method: Method,
     path: String,
@@ -96,12 +99,6 @@ impl Request {
     }
 }
 
-impl fmt::Display for Request {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}", self.method, self.path)
-    }
-}
-
 /// A complete reply, of any status.
 pub struct Reply {
     pub status: StatusCode,
@@ -147,7 +144,7 @@ impl Reply {
         if text.trim_start().starts_with('<') {
             return "an HTML page, probably from a proxy".into();
         }
-        let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let line = text.split_whitespace().join(" ");
         // Cutting could leave half of an echoed secret, which would no longer be recognised.
         if line.len() > 4096 { format!("{} bytes of text", text.len()) } else { line }
     }

@@ -11,7 +11,7 @@ mod tls;
 mod web;
 
 pub use address::{basic, bearer, secret_header};
-pub use endpoint::{Endpoint, Failure, MAX_REPLY_BYTES, Transport};
+pub use endpoint::{Endpoint, Failure, Transport};
 pub use message::{Reply, Request, segment};
 pub use pem::{Identity, Pem};
 pub use proxy::Proxy;

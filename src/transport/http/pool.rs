@@ -14,12 +14,13 @@ use hyper_util::client::legacy::connect::{Connect, HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{Failure, MAX_REPLY_BYTES, Proxy, segment};
+use super::endpoint::Sent;
+use super::{Failure, Proxy, segment};
 use crate::model::{Error, Result};
 
-type Sent = std::result::Result<http::Response<Bytes>, Failure>;
+/// The most that is read of one reply.
+const MAX_REPLY_BYTES: usize = 512 << 20;
 
 /// Sends a request once, and reads its whole reply.
 pub type Pool = Arc<dyn Fn(http::Request<Bytes>) -> BoxFuture<'static, Sent> + Send + Sync>;
@@ -106,10 +107,10 @@ where
 {
     let (head, body) = response.into_parts();
     // As a task, it runs on the connection's thread, which saves waking this one for every chunk.
-    let reading =
-        AbortOnDropHandle::new(tokio::spawn(Limited::new(body, MAX_REPLY_BYTES).collect()));
-    let body = reading.await.map_err(|error| Failure::from_error(&error, false))?;
-    let body = body.map_err(|error| Failure::from_error(&*error, false))?;
+    // The task ends if its handle is dropped.
+    let (task, handle) = Limited::new(body, MAX_REPLY_BYTES).collect().remote_handle();
+    tokio::spawn(task);
+    let body = handle.await.map_err(|error| Failure::from_error(&*error, false))?;
     Ok(http::Response::from_parts(head, body.to_bytes()))
 }
 

@@ -1,15 +1,16 @@
 //! Which proxy a server is reached through, by the rules of Go's clients.
 
-use std::fmt;
 use std::net::IpAddr;
 
+use derive_more::Display;
 use ipnet::IpNet;
 
 use super::address::Address;
 use crate::model::{Error, Result};
 
 /// An HTTP, HTTPS or SOCKS5 proxy. It is shown without its login.
-#[derive(Clone)]
+#[derive(Clone, Display)]
+#[display("{}", self.url_as(_0.url.scheme()))]
 pub struct Proxy(pub(super) Address);
 
 impl Proxy {
@@ -46,12 +47,6 @@ impl Proxy {
         let url = &self.0.url;
         let port = url.port_or_known_default().unwrap_or(1080);
         format!("{scheme}://{}:{port}", url.host_str().unwrap_or_default())
-    }
-}
-
-impl fmt::Display for Proxy {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.url_as(self.0.url.scheme()))
     }
 }
 
