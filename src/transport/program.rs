@@ -1,13 +1,11 @@
 //! A server that is reached by running its client program.
 
 use std::process::{Output, Stdio};
-use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use super::Gate;
-use crate::settings::Limits;
 
 /// Why a program gave no exit status.
 #[derive(Debug)]
@@ -19,27 +17,17 @@ pub enum Failure {
     Lost(String),
 }
 
-/// Runs programs under one server's deadline, bound on concurrency and circuit breaker.
-pub struct Runner(Gate);
-
-impl Runner {
-    pub fn new(limits: Limits) -> Self {
-        Self(Gate::new(limits))
-    }
-
-    pub fn deadline(&self) -> Duration {
-        self.0.deadline
-    }
-
-    /// Runs a program once, with `input` on its stdin, and kills it at the deadline.
-    /// `has_stalled` recognises a program that gave up on the server by itself.
+impl Gate {
+    /// Runs a program once under the bound on concurrency and the circuit breaker, with `input` on its
+    /// stdin, and kills it at the deadline. `has_stalled` recognises a program that gave up on the
+    /// server by itself.
     pub async fn run(
         &self,
         mut command: Command,
         input: &str,
         has_stalled: impl Fn(&Output) -> bool,
     ) -> Result<Output, Failure> {
-        let _slot = self.0.enter().await.ok_or(Failure::Skipped)?;
+        let _slot = self.enter().await.ok_or(Failure::Skipped)?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.kill_on_drop(true).spawn().map_err(Failure::NotStarted)?;
         let stdin = child.stdin.take();
@@ -50,12 +38,12 @@ impl Runner {
             }
         };
         let running = async { tokio::join!(feeding, child.wait_with_output()).1 };
-        let late = || Failure::Lost(format!("no answer within {} s", self.deadline().as_secs()));
-        let output = self.0.attempt(self.0.deadline, running).await.ok_or_else(late)?;
+        let late = || Failure::Lost(format!("no answer within {} s", self.deadline.as_secs()));
+        let output = self.attempt(self.deadline, running).await.ok_or_else(late)?;
         let output = output.map_err(|error| Failure::Lost(error.to_string()))?;
         match has_stalled(&output) {
-            true => self.0.record_stall(),
-            false => self.0.record(true),
+            true => self.record_stall(),
+            false => self.record(true),
         }
         Ok(output)
     }

@@ -6,6 +6,7 @@ use std::fmt::{self, Display};
 use super::names::Place;
 use crate::model::Secret;
 
+#[derive(Default)]
 pub struct Call {
     pub program: &'static str,
     /// The words of the subcommand: `snap ls`.
@@ -21,24 +22,11 @@ pub struct Call {
 
 impl Call {
     pub fn rbd(command: &'static str) -> Self {
-        let (options, operands) = (Vec::new(), Vec::new());
-        Self {
-            program: "rbd",
-            command,
-            options,
-            operands,
-            subject: None,
-            input: None,
-            writes: false,
-        }
+        Self { program: "rbd", command, ..Self::default() }
     }
 
     pub fn ceph(command: &'static str) -> Self {
         Self { program: "ceph", ..Self::rbd(command) }
-    }
-
-    pub fn writing(self) -> Self {
-        Self { writes: true, ..self }
     }
 
     pub fn flag(mut self, name: &'static str) -> Self {
@@ -51,11 +39,7 @@ impl Call {
     }
 
     /// The option once for each value, and so not at all for `None`.
-    pub fn options(
-        mut self,
-        name: &'static str,
-        values: impl IntoIterator<Item = impl Display>,
-    ) -> Self {
+    pub fn options(mut self, name: &str, values: impl IntoIterator<Item: Display>) -> Self {
         self.options.extend(values.into_iter().map(|value| format!("--{name}={value}")));
         self
     }

@@ -13,13 +13,14 @@ use tokio::process::Command;
 use super::call::Call;
 use super::config::{self, Config, Source};
 use super::exit::Exit;
-use crate::model::{Error, ErrorKind, Result, Secret};
-use crate::transport::Tally;
-use crate::transport::program::{Failure, Runner};
+use crate::model::ErrorKind::{Rejected, Uncertain, Unreachable};
+use crate::model::{Error, Result, Secret};
+use crate::transport::program::Failure;
+use crate::transport::{Gate, Tally};
 
 pub struct Client {
     pub config: Config,
-    pub(super) runner: Runner,
+    pub gate: Gate,
 }
 
 impl Client {
@@ -40,12 +41,12 @@ impl Client {
         }
     }
 
-    pub async fn write(&self, call: Call) -> Result<()> {
-        let call = call.writing();
+    pub async fn write(&self, mut call: Call) -> Result<()> {
+        call.writes = true;
         let outcome = self.run(&call).await.and_then(|output| self.check(&call, &output));
         match &outcome {
             Ok(()) => Tally::count(true),
-            Err(error) if error.kind == ErrorKind::Uncertain => Tally::count(false),
+            Err(error) if error.kind == Uncertain => Tally::count(false),
             Err(_) => {}
         }
         outcome
@@ -61,9 +62,8 @@ impl Client {
         // An empty list of metadata is printed as nothing at all.
         let json = Some(output.stdout.trim_ascii()).filter(|it| !it.is_empty()).unwrap_or(b"null");
         // The parser's own message may quote a key.
-        serde_json::from_slice(json).map_err(|_| {
-            Error::new(ErrorKind::Rejected, format!("{call}: its output can't be read"))
-        })
+        serde_json::from_slice(json)
+            .map_err(|_| Error::new(Rejected, format!("{call}: its output can't be read")))
     }
 
     async fn run(&self, call: &Call) -> Result<Output> {
@@ -81,22 +81,18 @@ impl Client {
         };
         command.args(call.arguments());
         let has_stalled = |output: &Output| Exit::of(output).is_some_and(|it| it.has_timed_out());
-        let outcome = self.runner.run(command, input.map_or("", Secret::expose), has_stalled).await;
+        let outcome = self.gate.run(command, input.map_or("", Secret::expose), has_stalled).await;
         match &outcome {
             Ok(output) => tracing::debug!("{call}: {}", output.status),
             Err(_) => tracing::debug!("{call}: no answer"),
         }
-        let failed = |kind, cause: &str| Error::new(kind, cause).hint("Check `ceph status`");
+        let failed =
+            |kind, cause: &str| Error::new(kind, cause).hint("Check `ceph status`").during(call);
         outcome.map_err(|failure| match failure {
             Failure::NotStarted(error) => unstarted(error),
-            Failure::Skipped => {
-                failed(ErrorKind::Unreachable, "not run, as earlier calls got no answer")
-                    .during(call)
-            }
-            Failure::Lost(cause) if call.writes => {
-                failed(ErrorKind::Uncertain, &cause).during(call)
-            }
-            Failure::Lost(cause) => failed(ErrorKind::Unreachable, &cause).during(call),
+            Failure::Skipped => failed(Unreachable, "not run, as earlier calls got no answer"),
+            Failure::Lost(cause) if call.writes => failed(Uncertain, &cause),
+            Failure::Lost(cause) => failed(Unreachable, &cause),
         })
     }
 
@@ -112,7 +108,7 @@ impl Client {
         // Left alone, the programs wait for minutes or for ever. Giving up on the monitors well
         // before the deadline proves that nothing was written. The other limits end a program
         // that has outlived this process.
-        let seconds = self.runner.deadline().as_secs();
+        let seconds = self.gate.deadline.as_secs();
         command.arg(format!("--client-mount-timeout={}", (seconds / 3).max(1)));
         command.args(["osd", "mon"].map(|it| format!("--rados-{it}-op-timeout={seconds}")));
         command

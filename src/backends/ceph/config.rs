@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -70,32 +70,29 @@ impl Config {
         if conf.is_some() == monitors.is_some() {
             return Err(Error::invalid("needs either conf or monitors"));
         }
-        if [key.is_some(), key_file.is_some(), keyring.is_some()].map(u8::from).iter().sum::<u8>()
-            > 1
+        if u8::from(key.is_some()) + u8::from(key_file.is_some()) + u8::from(keyring.is_some()) > 1
         {
             return Err(Error::invalid("takes only one of key, key_file and keyring"));
         }
         let user = user.as_deref().unwrap_or(DEFAULT_USER);
         let entity = names::entity("user", user.strip_prefix("client.").unwrap_or(user))?;
-        let key = match (key, key_file) {
-            (Some(key), _) => Some(key::check("key", &key)?),
-            (_, Some(path)) => {
+        let key = match key_file {
+            Some(path) => {
                 Some(key::check("key_file", &read_non_empty(&target.path(&path))?.into())?)
             }
-            _ => None,
+            None => key.map(|key| key::check("key", &key)).transpose()?,
         };
 
         let mut options = vec![format!("--name={entity}").into()];
         // Where the section names no file, /dev/null keeps Ceph from reading the machine's own. Only a
         // `conf` that comes without a key may still find its keyring.
-        for (name, path, is_disabled) in
-            [("conf", conf, true), ("keyring", keyring, key.is_some() || monitors.is_some())]
+        let skips_keyring = key.is_some() || monitors.is_some();
+        for (name, path, is_disabled) in [("conf", conf, true), ("keyring", keyring, skips_keyring)]
         {
             let path = path.map(|path| readable(name, target.path(&path))).transpose()?;
             if let Some(path) = path.or_else(|| is_disabled.then(|| "/dev/null".into())) {
-                options.push(
-                    [format!("--{name}=").into(), path.into_os_string()].into_iter().collect(),
-                );
+                let option = format!("--{name}=");
+                options.push(OsString::from_iter([option.as_ref(), path.as_os_str()]));
             }
         }
         if let Some(monitors) = monitors {
@@ -125,24 +122,17 @@ pub fn ambient_origin(target: &Target) -> Option<(String, Source)> {
 
 fn readable(name: &str, path: PathBuf) -> Result<PathBuf> {
     let failed = |problem: String| Error::at(name, format!("{} {problem}", path.display()));
-    if is_list_to_ceph(&path) {
+    // Ceph reads `--conf` and `--keyring` as lists of paths, and expands variables in them.
+    if path.to_string_lossy().contains([',', ';', '=', '$', ' ', '\t']) {
         return Err(failed("has a character at which Ceph would split or expand it".into()));
     }
     std::fs::File::open(&path).map_err(|error| failed(format!("can't be read: {error}")))?;
     Ok(path)
 }
 
-/// Ceph reads `--conf` and `--keyring` as lists of paths, and expands variables in them.
-fn is_list_to_ceph(path: &Path) -> bool {
-    path.to_string_lossy().contains([',', ';', '=', '$', ' ', '\t'])
-}
-
 fn mon_host(monitors: &[String]) -> Result<String> {
-    let is_address = |text: &&String| {
-        !text.is_empty()
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:,/[]".contains(c))
-    };
-    match monitors.iter().all(|monitor| is_address(&monitor)) {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:,/[]".contains(c);
+    match monitors.iter().all(|address| !address.is_empty() && address.chars().all(is_plain)) {
         true => Ok(monitors.join(",")),
         false => Err(Error::at("monitors", "holds something that is not an address")
             .hint("Write each as HOST, HOST:PORT, v1:IP:PORT or v2:IP:PORT, in a list")),

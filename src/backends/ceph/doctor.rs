@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::call::Call;
@@ -10,7 +11,7 @@ use super::client::Client;
 use super::config::Source;
 use super::names::{ImageName, Place};
 use super::volumes::{self, Monitors};
-use super::{image, pool};
+use super::{live, pool};
 use crate::model::{Diagnosis, ErrorKind, Listing, Result, Usage, unless_denied};
 use crate::support::quantity::Size;
 use crate::support::rbd::{Image, Mount};
@@ -71,8 +72,7 @@ pub async fn compare(client: &Client, usages: &[Usage]) -> Result<Vec<String>> {
         }
     }
 
-    let mut by_name = BTreeMap::<String, Vec<&Mount>>::new();
-    mounts.for_each(|(_, it)| by_name.entry(it.image.as_opened().name).or_default().push(it));
+    let by_name = mounts.map(|(_, it)| it).into_group_map_by(|it| it.image.as_opened().name);
     let is_used = |image: &ImageName| {
         by_name.get(&image.name).into_iter().flatten().any(|mount| volumes::names(mount, image))
     };
@@ -95,34 +95,25 @@ async fn shortfalls(
         Some(_) => pool::entries(client, place).await?,
         None => Vec::new(),
     };
-    let sizes: BTreeMap<&str, u64> = (entries.iter().filter(|entry| entry.snapshot.is_none()))
-        .map(|entry| (entry.image.as_str(), entry.size))
-        .collect();
+    let images = entries.iter().filter(|entry| entry.snapshot.is_none());
+    let sizes: BTreeMap<_, _> = images.map(|entry| (&entry.image, entry.size)).collect();
     let findings = mounts.iter().filter_map(|(usage, Mount { image, capacity, .. })| {
-        match (sizes.get(image.as_opened().name.as_str()), *capacity) {
-            (None, _) => {
-                Some(format!("the volume {usage} names the image {image}, which is missing"))
-            }
-            (Some(size), Some(capacity)) if *size < capacity => Some(format!(
-                "the volume {usage} offers {}, but its image {image} is smaller, at {}",
-                Size::of(capacity),
-                Size::of(*size)
-            )),
-            _ => None,
-        }
+        let Some(&size) = sizes.get(&image.as_opened().name) else {
+            return Some(format!("the volume {usage} names the image {image}, which is missing"));
+        };
+        let [offer, size] = [capacity.filter(|capacity| size < *capacity)?, size].map(Size::of);
+        Some(format!(
+            "the volume {usage} offers {offer}, but its image {image} is smaller, at {size}"
+        ))
     });
     Ok(findings.collect())
 }
 
+/// Whether Tautline made an image.
 async fn is_ours(client: &Client, name: &ImageName) -> Result<bool> {
-    let is_ours = async {
-        match image::read(client, name).await? {
-            Some(image) => image.is_ours(client).await,
-            None => Ok(false),
-        }
-    };
-    match is_ours.await {
-        Err(error) if error.kind != ErrorKind::Unreachable => Ok(false),
-        outcome => outcome,
+    match live::read_whole(client, name).await {
+        Ok(image) => Ok(image.and_then(|it| it.metadata).is_some_and(|it| it.record.created)),
+        Err(error) if error.kind == ErrorKind::Unreachable => Err(error),
+        Err(_) => Ok(false),
     }
 }

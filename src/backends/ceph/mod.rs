@@ -1,13 +1,15 @@
 //! Ceph: the client, which runs `rbd` and `ceph`, and the types that use it.
 
-mod backend;
 mod call;
 mod client;
 mod config;
 mod doctor;
 mod exit;
+mod features;
 mod image;
 mod key;
+mod live;
+mod metadata;
 mod names;
 mod pool;
 mod snapshot;
@@ -18,7 +20,15 @@ mod volumes;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::engine::{AnyType, register};
+use async_trait::async_trait;
+
+use self::client::Client;
+use self::config::Config;
+use crate::engine::{AnyType, Backend, register};
+use crate::model::{Diagnosis, Result, Usage};
+use crate::settings::Target;
+use crate::support::rbd::CEPH;
+use crate::transport::Gate;
 
 /// Ceph finishes a change before it answers, so this only limits the wait for a write whose reply was lost.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -26,4 +36,28 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// This back end's types.
 pub fn types() -> Vec<Arc<dyn AnyType>> {
     vec![register(image::RbdImage), register(snapshot::RbdSnapshot), register(user::CephClient)]
+}
+
+/// What the engine asks of this back end as a whole.
+#[async_trait]
+impl Backend for Client {
+    const NAME: &'static str = CEPH;
+    const ADDRESS_KEY: &'static str = "monitors";
+    const VARIABLE: &'static str = "CEPH_CONF";
+
+    async fn connect(target: &Target) -> Result<Self> {
+        Ok(Self { config: Config::find(target)?, gate: Gate::new(target.limits) })
+    }
+
+    fn is_configured(target: &Target) -> bool {
+        target.has_section() || config::ambient_origin(target).is_some()
+    }
+
+    async fn diagnose(&self) -> Diagnosis {
+        doctor::examine(self).await
+    }
+
+    async fn examine_usages(&self, usages: &[Usage]) -> Result<Vec<String>> {
+        doctor::compare(self, usages).await
+    }
 }

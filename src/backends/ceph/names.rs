@@ -1,7 +1,8 @@
 //! The names of images and snapshots. `rbd` takes `/` and `@` for separators wherever they stand,
-//! so no part of a name may hold one.
+//! so no part of a name may hold one. They deserialize from `rbd`'s JSON for a parent or a clone.
 
-use std::fmt;
+use derive_more::Display;
+use serde::Deserialize;
 
 use crate::model::{Error, Key, Result};
 use crate::support::rbd::{self, CEPH};
@@ -12,22 +13,30 @@ const DRAFT_PREFIX: &str = "tautline-draft.";
 pub const SNAPSHOT_KIND: &str = "RBD snapshot";
 
 /// A pool, or a RADOS namespace in one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Display)]
+#[display("{pool}{}{namespace}", if namespace.is_empty() { "" } else { "/" })]
 pub struct Place {
     pub pool: String,
     /// Empty for the pool's default namespace.
+    #[serde(default, rename = "pool_namespace")]
     pub namespace: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Display)]
+#[display("{place}/{name}")]
 pub struct ImageName {
+    #[serde(flatten)]
     pub place: Place,
+    #[serde(rename = "image")]
     pub name: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Display)]
+#[display("{image}@{name}")]
 pub struct SnapshotName {
+    #[serde(flatten)]
     pub image: ImageName,
+    #[serde(rename = "snapshot")]
     pub name: String,
 }
 
@@ -50,21 +59,21 @@ impl ImageName {
     /// Parses `pool/image` or `pool/namespace/image`. Errors name `attribute`.
     pub fn parse(attribute: &str, text: &str) -> Result<Self> {
         let parts: Vec<&str> = text.split('/').collect();
+        let is_plain = parts.iter().all(|part| is_plain(part));
         let image = match parts[..] {
-            _ if !parts.iter().all(|part| is_plain(part)) => None,
-            [pool, name] => Some(Place::new(pool, "").image(name)),
-            [pool, namespace, name] => Some(Place::new(pool, namespace).image(name)),
-            _ => None,
+            [pool, name] if is_plain => Place::new(pool, "").image(name),
+            [pool, namespace, name] if is_plain => Place::new(pool, namespace).image(name),
+            _ => {
+                return Err(Error::at(attribute, format!("{text:?} is not an image's name"))
+                    .hint("Write pool/image or pool/namespace/image, with no @ in any part"));
+            }
         };
-        match image {
-            Some(image) if image.is_draft() => Err(Error::at(
-                attribute,
-                format!("a name that starts with '{DRAFT_PREFIX}' is for an unfinished image"),
-            )),
-            Some(image) => Ok(image),
-            None => Err(Error::at(attribute, format!("{text:?} is not an image's name"))
-                .hint("Write pool/image or pool/namespace/image, with no @ in any part")),
+        if image.is_draft() {
+            let problem =
+                format!("a name that starts with '{DRAFT_PREFIX}' is for an unfinished image");
+            return Err(Error::at(attribute, problem));
         }
+        Ok(image)
     }
 
     pub fn key(&self) -> Key {
@@ -96,25 +105,6 @@ impl SnapshotName {
 
     pub fn key(&self) -> Key {
         Key::new(CEPH, SNAPSHOT_KIND, self.to_string())
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let separator = if self.namespace.is_empty() { "" } else { "/" };
-        write!(formatter, "{}{separator}{}", self.pool, self.namespace)
-    }
-}
-
-impl fmt::Display for ImageName {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}/{}", self.place, self.name)
-    }
-}
-
-impl fmt::Display for SnapshotName {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}@{}", self.image, self.name)
     }
 }
 

@@ -1,8 +1,9 @@
 //! What the pools hold.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures::future::join_all;
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -23,25 +24,10 @@ pub struct Entry {
     #[serde(default)]
     pub id: String,
     pub size: u64,
-    pub parent: Option<Parent>,
+    /// The snapshot that a clone was made from.
+    pub parent: Option<SnapshotName>,
     pub snapshot: Option<String>,
     pub protected: Option<String>,
-}
-
-/// The snapshot that a clone was made from.
-#[derive(Clone, Deserialize)]
-pub struct Parent {
-    pool: String,
-    #[serde(default)]
-    pool_namespace: String,
-    image: String,
-    snapshot: String,
-}
-
-impl Parent {
-    pub fn name(&self) -> SnapshotName {
-        Place::new(&self.pool, &self.pool_namespace).image(&self.image).snapshot(&self.snapshot)
-    }
 }
 
 /// The names of the images in a place. `None` if it is a namespace that its pool lacks.
@@ -50,12 +36,11 @@ pub async fn names(client: &Client, place: &Place) -> Result<Option<BTreeSet<Str
     if let Some(names) = client.find(Call::rbd("ls").within(place)).await? {
         return Ok(Some(names));
     }
-    match namespaces(client, &place.pool).await? {
-        all if place.namespace.is_empty() || all.contains(&place.namespace) => {
-            client.fetch(Call::rbd("ls").within(place)).await.map(Some)
-        }
-        _ => Ok(None),
+    let namespaces = namespaces(client, &place.pool).await?;
+    if !place.namespace.is_empty() && !namespaces.contains(&place.namespace) {
+        return Ok(None);
     }
+    client.fetch(Call::rbd("ls").within(place)).await.map(Some)
 }
 
 /// Confirms that an image which `rbd` failed to open is absent and not just damaged. Returns the names
@@ -101,7 +86,7 @@ pub async fn entries(client: &Client, place: &Place) -> Result<Vec<Entry>> {
 pub struct Survey {
     pub names: BTreeSet<String>,
     /// By image. Empty if the long listing failed or doesn't pay.
-    pub entries: BTreeMap<String, Vec<Entry>>,
+    pub entries: HashMap<String, Vec<Entry>>,
 }
 
 /// Lists each pool or namespace that holds more than a few of `images`. An image's flag says whether
@@ -116,13 +101,10 @@ pub async fn survey(client: &Client, images: Vec<(&ImageName, bool)>) -> BTreeMa
     let surveys = wanted.into_iter().map(async |(place, wanted)| {
         let names = names(client, place).await.ok()?.unwrap_or_default();
         let present = wanted.into_iter().flatten().filter(|name| names.contains(*name)).count();
-        let mut survey = Survey { names, entries: BTreeMap::new() };
-        if present > FEW && survey.names.len() <= present * LISTED_PER_WANTED {
-            for entry in entries(client, place).await.unwrap_or_default() {
-                survey.entries.entry(entry.image.clone()).or_default().push(entry);
-            }
-        }
-        Some((place.clone(), survey))
+        let pays = present > FEW && names.len() <= present * LISTED_PER_WANTED;
+        let listed = if pays { entries(client, place).await.ok() } else { None };
+        let entries = listed.into_iter().flatten().into_group_map_by(|entry| entry.image.clone());
+        Some((place.clone(), Survey { names, entries }))
     });
     join_all(surveys).await.into_iter().flatten().collect()
 }
@@ -179,10 +161,10 @@ pub async fn images(client: &Client) -> Result<Listing<ImageName>> {
 }
 
 /// Calls `read` for every image that is no draft. An image that can't be read is a gap in the listing.
-pub async fn read_all<T, Reading: Future<Output = Result<Vec<T>>>>(
+pub async fn read_all<Items: IntoIterator, Reading: Future<Output = Result<Items>>>(
     client: &Client,
     read: impl Fn(ImageName) -> Reading,
-) -> Result<Listing<T>> {
+) -> Result<Listing<Items::Item>> {
     let Listing { items: images, mut gaps } = images(client).await?;
     let mut items = Vec::new();
     for found in join_all(images.into_iter().filter(|it| !it.is_draft()).map(read)).await {

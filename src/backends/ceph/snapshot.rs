@@ -9,8 +9,10 @@ use serde_json::json;
 
 use super::call::Call;
 use super::client::{Client, Context};
+use super::live::{self, Snapshot};
 use super::names::{self, ImageName, SnapshotName};
-use super::{DEFAULT_TIMEOUT, config, pool, view};
+use super::view::{self, Outline};
+use super::{DEFAULT_TIMEOUT, config, pool};
 use crate::model::{
     Changes, Descriptor, Ensure, Error, Export, Found, Listing, Loss, NO_LOSS, Plan, Purpose,
     Relations, ResourceType, Result, Transition, Verdict, enumerate,
@@ -43,41 +45,6 @@ struct Outputs {
 pub struct Wanted {
     name: SnapshotName,
     protected: Option<bool>,
-}
-
-#[derive(Clone)]
-pub struct Snapshot {
-    pub name: SnapshotName,
-    pub size: u64,
-    pub is_protected: bool,
-}
-
-impl Snapshot {
-    fn new(name: SnapshotName, size: u64, protected: Option<&str>) -> Self {
-        Self { name, size, is_protected: protected == Some("true") }
-    }
-}
-
-/// A line of `rbd snap ls`.
-#[derive(Deserialize)]
-pub struct Listed {
-    name: String,
-    size: u64,
-    protected: Option<String>,
-}
-
-impl Listed {
-    pub fn of(self, image: &ImageName) -> Snapshot {
-        Snapshot::new(image.snapshot(&self.name), self.size, self.protected.as_deref())
-    }
-}
-
-/// An image's snapshots. A missing image has none.
-pub async fn of_image(client: &Client, image: &ImageName) -> Result<Vec<Snapshot>> {
-    match client.find::<Vec<Listed>>(Call::rbd("snap ls").operand(image)).await? {
-        Some(listed) => Ok(listed.into_iter().map(|it| it.of(image)).collect()),
-        None => pool::confirm_absence(client, image).await.map(|_| Vec::new()),
-    }
 }
 
 pub struct RbdSnapshot;
@@ -130,24 +97,19 @@ impl ResourceType for RbdSnapshot {
             }
             let mut entries = survey.entries.get(&name.image.name)?.iter();
             let entry = entries.find(|entry| entry.snapshot.as_ref() == Some(&name.name));
-            Some(
-                entry
-                    .map(|it| Snapshot::new(name.clone(), it.size, it.protected.as_deref()))
-                    .into(),
-            )
+            let found =
+                entry.map(|it| Snapshot::new(name.clone(), it.size, it.protected.as_deref()));
+            Some(found.into())
         };
         Ok(wanted.iter().map(|wanted| find(&wanted.name).unwrap_or(Found::Unknown)).collect())
     }
 
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Snapshot>> {
-        let client = context.client;
-        let read = |image: ImageName| async move { of_image(client, &image).await };
-        let Listing { items, mut gaps } = pool::read_all(client, read).await?;
-        let (items, odd): (Vec<_>, Vec<_>) =
-            items.into_iter().partition(|it| names::is_plain(&it.name.name));
-        gaps.extend(
-            odd.iter().map(|it| format!("rbd can't take the name {:?}", it.name.to_string())),
-        );
+        let read = |image| async move { live::snapshots(context.client, &image).await };
+        let Listing { mut items, mut gaps } = pool::read_all(context.client, read).await?;
+        for odd in items.extract_if(.., |it| !names::is_plain(&it.name.name)) {
+            gaps.push(format!("rbd can't take the name {:?}", odd.name.to_string()));
+        }
         Ok(Listing { items, gaps })
     }
 
@@ -165,16 +127,14 @@ impl ResourceType for RbdSnapshot {
         match transition {
             Transition::Create => create(context, wanted).await,
             Transition::Update(live) | Transition::Replace(live) => {
-                update(context, wanted.protected, live).await
+                update(context, wanted, live).await
             }
             Transition::Delete(live) => {
                 check_no_clones(context, &live.name, "remove").await?;
                 let unprotect = live.is_protected.then_some("snap unprotect");
-                Ok(Plan::new(
-                    unprotect.into_iter().chain(["snap rm"]).collect(),
-                    [Loss::own_data("it is a snapshot, which holds data")],
-                )
-                .into())
+                let commands = unprotect.into_iter().chain(["snap rm"]).collect();
+                let loss = Loss::own_data("it is a snapshot, which holds data");
+                Ok(Plan::new(commands, [loss]).into())
             }
         }
     }
@@ -197,7 +157,7 @@ type Commands = Vec<&'static str>;
 
 async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Verdict<Commands>> {
     let (name, is_protected) = (wanted.name.clone(), wanted.protected == Some(true));
-    let image = image_of(context, &name, is_protected).await?;
+    let image = image_of(context, &name.image, is_protected).await?;
     let commands = ["snap create"].into_iter().chain(is_protected.then_some("snap protect"));
     let projection = Arc::new(Snapshot { name, size: image.size, is_protected });
     Ok(Plan { projection: Some(projection), ..Plan::new(commands.collect(), NO_LOSS) }.into())
@@ -205,18 +165,18 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Verdict<Comman
 
 async fn update(
     context: &Context<'_>,
-    protected: Option<bool>,
+    wanted: &Wanted,
     live: &Snapshot,
 ) -> Result<Verdict<Commands>> {
     let mut changes = Changes::default();
-    if !changes.compare("protected", Some(&live.is_protected), protected.as_ref()) {
+    if !changes.compare("protected", Some(&live.is_protected), wanted.protected.as_ref()) {
         return Ok(Verdict::InSync);
     }
     let command = if live.is_protected {
         check_no_clones(context, &live.name, "unprotect").await?;
         "snap unprotect"
     } else {
-        image_of(context, &live.name, true).await?;
+        image_of(context, &live.name.image, true).await?;
         "snap protect"
     };
     let projection = Arc::new(Snapshot { is_protected: !live.is_protected, ..live.clone() });
@@ -225,11 +185,7 @@ async fn update(
 }
 
 /// The snapshot's image. Fails if that is missing, or lacks the layering that protection needs.
-async fn image_of(
-    context: &Context<'_>,
-    SnapshotName { image, .. }: &SnapshotName,
-    is_protected: bool,
-) -> Result<view::Outline> {
+async fn image_of(context: &Context<'_>, image: &ImageName, is_protected: bool) -> Result<Outline> {
     match view::image(context, image).await? {
         None => Err(Error::refused(format!("the image {image} doesn't exist"))
             .hint("Declare it as a ceph_rbd_image, or check its name")),

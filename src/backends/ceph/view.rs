@@ -7,10 +7,11 @@ use serde::Deserialize;
 
 use super::call::Call;
 use super::client::Context;
-use super::image::{self, Feature};
-use super::names::{ImageName, Place, SNAPSHOT_KIND, SnapshotName};
-use super::snapshot::{self, Snapshot};
-use crate::model::{Effect, Projection, Result};
+use super::features::Feature;
+use super::live::{self, Snapshot};
+use super::names::{ImageName, SNAPSHOT_KIND, SnapshotName};
+use super::volumes;
+use crate::model::{Effect, Loss, Projection, Result};
 use crate::support::rbd::CEPH;
 
 /// What other resources need to know of an image.
@@ -34,7 +35,7 @@ pub async fn image(context: &Context<'_>, name: &ImageName) -> Result<Option<Out
     if let Some(effect) = context.ledger.simulated(&name.key()) {
         return Ok(effect.projection().cloned());
     }
-    Ok(image::read(context.client, name).await?.map(|live| Outline {
+    Ok(live::read(context.client, name).await?.map(|live| Outline {
         has_layering: live.layout.is_some_and(|it| it.features.contains(Feature::Layering)),
         name: live.name,
         size: live.size,
@@ -48,7 +49,7 @@ pub async fn snapshots(context: &Context<'_>, image: &ImageName) -> Result<Vec<S
     let mut all = match context.ledger.simulated(&image.key()).map(|it| it.projection().cloned()) {
         Some(None) => return Ok(Vec::new()),
         Some(Some(Outline { snapshots: Some(own), .. })) => own,
-        _ => snapshot::of_image(context.client, image).await?,
+        _ => live::snapshots(context.client, image).await?,
     };
     all.retain(|snapshot| context.ledger.simulated(&snapshot.name.key()).is_none());
     let simulated = context.ledger.simulated_steps(CEPH, SNAPSHOT_KIND);
@@ -57,11 +58,14 @@ pub async fn snapshots(context: &Context<'_>, image: &ImageName) -> Result<Vec<S
     Ok(all)
 }
 
-/// A clone of a snapshot.
+/// A clone of a snapshot: a line of `rbd children`.
+#[derive(Deserialize)]
 pub struct Child {
-    pub name: ImageName,
-    /// Its ID, if it is in the trash, where it still needs its parent.
-    pub in_trash: Option<String>,
+    #[serde(flatten)]
+    name: ImageName,
+    id: String,
+    /// Whether it is in the trash, where it still needs its parent.
+    trash: bool,
 }
 
 /// The clones of one snapshot of an image, or of all its snapshots if `snapshot` is `None`.
@@ -70,31 +74,15 @@ pub async fn clones(
     image: &ImageName,
     snapshot: Option<&str>,
 ) -> Result<Vec<Child>> {
-    #[derive(Deserialize)]
-    struct Listed {
-        pool: String,
-        #[serde(default)]
-        pool_namespace: String,
-        image: String,
-        id: String,
-        trash: bool,
-    }
-    let call = Call::rbd("children").flag("all");
-    let call = match snapshot {
-        Some(snapshot) => call.operand(image.snapshot(snapshot)),
-        None => call.operand(image),
+    let target = snapshot.map_or(image.to_string(), |name| image.snapshot(name).to_string());
+    let simulated = context.ledger.simulated(&image.key());
+    let mut all: Vec<Child> = match simulated.as_ref().and_then(Effect::projection) {
+        Some(Outline { snapshots: Some(_), .. }) => Vec::new(),
+        _ => context.client.fetch(Call::rbd("children").flag("all").operand(target)).await?,
     };
-    let listed: Vec<Listed> =
-        match context.ledger.simulated(&image.key()).map(|it| it.projection().cloned()) {
-            Some(Some(Outline { snapshots: Some(_), .. })) => Vec::new(),
-            _ => context.client.fetch(call).await?,
-        };
-    let live = listed.into_iter().map(|child| {
-        let name = Place::new(&child.pool, &child.pool_namespace).image(&child.image);
-        let is_removed = matches!(context.ledger.simulated(&name.key()), Some(Effect::Removed));
-        Child { name, in_trash: (child.trash || is_removed).then_some(child.id) }
-    });
-    let mut all: Vec<Child> = live.collect();
+    for child in &mut all {
+        child.trash |= matches!(context.ledger.simulated(&child.name.key()), Some(Effect::Removed));
+    }
 
     let is_parent = |it: &SnapshotName| it.image == *image && snapshot.is_none_or(|s| s == it.name);
     for (_, effect) in context.ledger.simulated_steps(CEPH, &image.key().kind) {
@@ -102,7 +90,7 @@ pub async fn clones(
             && is_parent(parent)
             && !all.iter().any(|child| child.name == *name)
         {
-            all.push(Child { name: name.clone(), in_trash: None });
+            all.push(Child { name: name.clone(), id: String::new(), trash: false });
         }
     }
     Ok(all)
@@ -110,7 +98,28 @@ pub async fn clones(
 
 impl std::fmt::Display for Child {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{}", self.name)?;
-        self.in_trash.iter().try_for_each(|id| write!(formatter, " (in the trash, with ID {id})"))
+        match self.trash {
+            true => write!(formatter, "{} (in the trash, with ID {})", self.name, self.id),
+            false => self.name.fmt(formatter),
+        }
     }
+}
+
+/// Who uses an image. A lock proves nothing, since it outlives a killed client.
+pub async fn users(context: &Context<'_>, image: &ImageName) -> Result<Vec<Loss>> {
+    #[derive(Deserialize)]
+    struct Status {
+        watchers: Vec<Watcher>,
+    }
+    #[derive(Deserialize)]
+    struct Watcher {
+        address: String,
+    }
+    let status: Status = context.client.fetch(Call::rbd("status").operand(image)).await?;
+    let named = volumes::losses(context, |mount| volumes::names(mount, image)).await?;
+    // A volume's pod may be the watcher, which then shows again once that volume has gone.
+    let volumes = || named.iter().flat_map(|loss| loss.cleared_by.clone());
+    let open = |it: Watcher| Loss::in_use("it is open at the watcher").of(it.address);
+    let watched = status.watchers.into_iter().map(|it| open(it).cleared_by(volumes()));
+    Ok(watched.chain(named.clone()).collect())
 }

@@ -2,18 +2,15 @@
 //! under another name, and renamed once it is whole. A run that is killed leaves at most a blank
 //! draft, which the next one discards.
 
-use std::collections::BTreeMap;
-
-use super::live::{self, Image};
-use super::metadata::{self, Metadata, Record};
 use super::spec::Wanted;
 use super::trash::{self, Trashed};
 use super::update::Difference;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
-use crate::backends::ceph::names::{ImageName, Place, SnapshotName};
+use crate::backends::ceph::live::{self, Image, Snapshot};
+use crate::backends::ceph::metadata::{self, Entries, Metadata, Record};
+use crate::backends::ceph::names::{ImageName, SnapshotName};
 use crate::backends::ceph::pool;
-use crate::backends::ceph::snapshot::Snapshot;
 use crate::backends::ceph::view::{self, Outline};
 use crate::model::{Error, ErrorKind, NO_LOSS, Plan, Result};
 use crate::support::quantity::Size;
@@ -21,12 +18,11 @@ use crate::support::quantity::Size;
 pub struct Creation {
     wanted: Wanted,
     parent: Option<Snapshot>,
-    needs_namespace: bool,
-    has_draft: bool,
+    site: Site,
     /// The ID of the image that the new one replaces.
     replaces: Option<String>,
     /// The replaced image's metadata that the new one keeps.
-    inherited: BTreeMap<String, String>,
+    inherited: Entries,
 }
 
 /// What Ceph has around a missing image: its namespace, a leftover draft, and namesakes in the trash.
@@ -38,14 +34,11 @@ pub struct Site {
 
 impl Site {
     pub async fn inspect(client: &Client, image: &ImageName) -> Result<Self> {
-        Ok(match pool::names(client, &image.place).await? {
-            None => Self { needs_namespace: true, has_draft: false, trashed: Vec::new() },
-            Some(names) => Self {
-                needs_namespace: false,
-                has_draft: names.contains(&image.draft().name),
-                trashed: trash::namesakes(client, image).await?,
-            },
-        })
+        let Some(names) = pool::names(client, &image.place).await? else {
+            return Ok(Self { needs_namespace: true, has_draft: false, trashed: Vec::new() });
+        };
+        let trashed = trash::namesakes(client, image).await?;
+        Ok(Self { needs_namespace: false, has_draft: names.contains(&image.draft().name), trashed })
     }
 
     /// The draft of a replacement that was cut short after the old image had gone to the trash.
@@ -59,13 +52,13 @@ impl Site {
         let Some(draft) = live::find(client, &image.draft()).await? else { return Ok(None) };
         let replaces = draft.metadata(client).await?.record.replaces.clone();
         let difference = Difference::between(context, wanted, &draft).await;
-        let fits = difference.is_ok_and(|difference| difference.immutable().next().is_none());
+        let fits = difference.is_ok_and(|difference| difference.immutable().is_none());
         Ok((fits && replaces.as_ref() == Some(&latest.id)).then_some(draft))
     }
 }
 
 impl Creation {
-    pub async fn plan(context: &Context<'_>, wanted: Wanted, site: &Site) -> Result<Plan<Self>> {
+    pub async fn plan(context: &Context<'_>, wanted: Wanted, site: Site) -> Result<Plan<Self>> {
         let parent = match &wanted.clone_of {
             Some(name) => Some(find_parent(context, name).await?),
             None => None,
@@ -74,10 +67,8 @@ impl Creation {
         let size = wanted.size.or(least).ok_or_else(|| Error::needed_to_create("size"))?;
         if let Some(least) = least.filter(|least| size < *least) {
             let (size, least) = (Size::of(size), Size::of(least));
-            return Err(Error::refused(format!(
-                "a size of {size} would cut off its parent's {least}"
-            ))
-            .hint("Declare that or more, or leave the size out"));
+            let problem = format!("a size of {size} would cut off its parent's {least}");
+            return Err(Error::refused(problem).hint("Declare that or more, or leave the size out"));
         }
         if size < 1 << 20 {
             context.warnings.add(format!("{} gets a size of only {size} bytes", wanted.name));
@@ -92,15 +83,7 @@ impl Creation {
             parent: wanted.clone_of.clone(),
             snapshots: Some(Vec::new()),
         };
-        let Site { needs_namespace, has_draft, .. } = *site;
-        let creation = Self {
-            wanted,
-            parent,
-            needs_namespace,
-            has_draft,
-            replaces: None,
-            inherited: BTreeMap::new(),
-        };
+        let creation = Self { wanted, parent, site, replaces: None, inherited: Entries::new() };
         Ok(Plan { projection: outline.projection(), ..Plan::new(creation, NO_LOSS) })
     }
 
@@ -125,17 +108,18 @@ impl Creation {
             ..wanted.clone()
         };
         let site = Site::inspect(client, &wanted.name).await?;
-        let mut plan = Self::plan(context, whole, &site).await?;
+        let mut plan = Self::plan(context, whole, site).await?;
         (plan.write.replaces, plan.write.inherited) = (Some(old.id.clone()), inherited);
         Ok(plan)
     }
 
     pub async fn apply(self, context: &Context<'_>) -> Result<()> {
         let (client, name, draft) = (context.client, &self.wanted.name, self.wanted.name.draft());
-        if self.needs_namespace {
-            create_namespace(client, &name.place).await?;
+        if self.site.needs_namespace {
+            // Another image of this run may have just created it.
+            write_unless_done(client, Call::rbd("namespace create").within(&name.place)).await?;
         }
-        if self.has_draft {
+        if self.site.has_draft {
             discard_draft(client, name).await?;
         }
         client.write(self.call(&draft)).await?;
@@ -211,9 +195,9 @@ async fn find_parent(context: &Context<'_>, name: &SnapshotName) -> Result<Snaps
     }
 }
 
-async fn create_namespace(client: &Client, place: &Place) -> Result<()> {
-    match client.write(Call::rbd("namespace create").within(place)).await {
-        // Another image of this run may have just created it.
+/// Makes a write that is not needed if what it creates exists, or if what it removes is missing.
+async fn write_unless_done(client: &Client, call: Call) -> Result<()> {
+    match client.write(call).await {
         Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
         outcome => outcome,
     }
@@ -230,19 +214,11 @@ pub async fn publish(client: &Client, image: &ImageName) -> Result<()> {
 
 /// No volume has ever seen a draft, so it needn't go to the trash.
 pub async fn discard_draft(client: &Client, image: &ImageName) -> Result<()> {
-    match client.write(Call::rbd("rm").operand(image.draft())).await {
-        Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
-        outcome => outcome,
-    }
+    write_unless_done(client, Call::rbd("rm").operand(image.draft())).await
 }
 
 /// Discards the draft that a killed run may have left beside an image.
 pub async fn discard_any_draft(client: &Client, image: &ImageName) -> Result<()> {
-    match pool::names(client, &image.place)
-        .await?
-        .is_some_and(|all| all.contains(&image.draft().name))
-    {
-        true => discard_draft(client, image).await,
-        false => Ok(()),
-    }
+    let names = pool::names(client, &image.place).await?.unwrap_or_default();
+    if names.contains(&image.draft().name) { discard_draft(client, image).await } else { Ok(()) }
 }

@@ -1,34 +1,28 @@
 //! `ceph_rbd_image`.
 
 mod creation;
-mod features;
-mod live;
-mod metadata;
-mod ownership;
-mod removal;
 mod spec;
 mod trash;
 mod update;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 
 use self::creation::{Creation, Site};
-use self::live::Image;
 use self::spec::{Outputs, Spec, Wanted};
 use self::update::Difference;
 use super::client::{Client, Context};
-use super::names::ImageName;
-use super::{DEFAULT_TIMEOUT, config, pool};
+use super::live::{self, Image};
+use super::metadata::Metadata;
+use super::names::{ImageName, Place};
+use super::pool::{self, Survey};
+use super::{DEFAULT_TIMEOUT, config};
 use crate::model::{
     Capabilities, Descriptor, Ensure, Export, Found, Listing, NO_LOSS, Owned, Ownership, Plan,
     Purpose, Relations, ResourceType, Result, Transition, Verdict,
 };
 use crate::support::rbd;
-
-pub use self::features::Feature;
-pub use self::live::read;
 
 const EXAMPLE: &str = "
 ceph_rbd_image { 'kube/db':
@@ -88,14 +82,9 @@ impl ResourceType for RbdImage {
     }
 
     fn relations(&self, Wanted { name, clone_of, .. }: &Wanted) -> Relations {
-        Relations {
-            aliases: vec![rbd::image_alias(&name.place.pool, &name.name)],
-            follows: clone_of
-                .iter()
-                .flat_map(|parent| [parent.key(), parent.image.key()])
-                .collect(),
-            ..config::relations(name.key())
-        }
+        let aliases = vec![rbd::image_alias(&name.place.pool, &name.name)];
+        let follows = clone_of.iter().flat_map(|parent| [parent.key(), parent.image.key()]);
+        Relations { aliases, follows: follows.collect(), ..config::relations(name.key()) }
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
@@ -116,7 +105,7 @@ impl ResourceType for RbdImage {
         let is_brief = |it: &Wanted| !needs_whole(context, it) && !it.declares_layout();
         let names = wanted.iter().map(|it| (&it.name, is_brief(it))).collect();
         let surveys = pool::survey(context.client, names).await;
-        let is_claimed = ownership::claimed_places(context, wanted, &surveys).await;
+        let claimed = claimed_places(context, wanted, &surveys).await;
         let find = |wanted: &Wanted| {
             let (name, survey) = (&wanted.name, surveys.get(&wanted.name.place)?);
             if !survey.names.contains(&name.name) {
@@ -124,31 +113,25 @@ impl ResourceType for RbdImage {
             }
             let mut entries = survey.entries.get(&name.name).filter(|_| is_brief(wanted))?.iter();
             let entry = entries.find(|entry| entry.snapshot.is_none())?;
-            let is_claimed = is_claimed.contains(&name.place);
-            Some(Found::Present(Live::Image(
-                Image { is_claimed, ..Image::listed(name, entry) }.into(),
-            )))
+            let image = Image::listed(name.clone(), entry.clone(), claimed.contains(&name.place));
+            Some(Found::Present(Live::Image(image.into())))
         };
         Ok(wanted.iter().map(|wanted| find(wanted).unwrap_or(Found::Unknown)).collect())
     }
 
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Live>> {
-        let client = context.client;
-        let read = |name: ImageName| async move {
-            Ok(Vec::from_iter(
-                live::read_whole(client, &name).await?.map(|it| Live::Image(it.into())),
-            ))
+        let read = |name| async move {
+            Ok(live::read_whole(context.client, &name).await?.map(|it| Live::Image(it.into())))
         };
-        pool::read_all(client, read).await
+        pool::read_all(context.client, read).await
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
         match live {
-            Live::Image(image) => Export::with_outputs(
-                image.name.to_string(),
-                image.attributes(),
-                Outputs { id: Some(image.id.clone()) },
-            ),
+            Live::Image(image) => {
+                let outputs = Outputs { id: Some(image.id.clone()) };
+                Export::with_outputs(image.name.to_string(), Spec::from(&**image), outputs)
+            }
             Live::Draft(name) => Export::new(name.to_string(), Spec::default()),
         }
     }
@@ -169,7 +152,7 @@ impl ResourceType for RbdImage {
             }
             Transition::Replace(Live::Image(old)) => replace(context, wanted, old).await?.into(),
             Transition::Delete(Live::Image(live)) => {
-                let plan = removal::plan(context, live, wanted.trash_days).await?;
+                let plan = trash::plan_put(context, &live.name, wanted.trash_days).await?;
                 plan.map(|()| Write::Trash).into()
             }
             Transition::Delete(Live::Draft(name)) => {
@@ -215,7 +198,7 @@ impl ResourceType for RbdImage {
 impl Owned<Self> for RbdImage {
     async fn ownership(&self, context: &Context<'_>, live: &Live) -> Result<Ownership> {
         match live {
-            Live::Image(image) => ownership::of(context, image).await,
+            Live::Image(image) => Ok(image.metadata(context.client).await?.record.ownership()),
             Live::Draft(_) => Ok(Ownership::default()),
         }
     }
@@ -224,6 +207,28 @@ impl Owned<Self> for RbdImage {
 /// Whether a read must include the metadata: an export shows it, and purge goes by the record in it.
 fn needs_whole(context: &Context<'_>, wanted: &Wanted) -> bool {
     context.purpose == Purpose::Show || wanted.ensure == Ensure::Absent
+}
+
+/// The pools and namespaces whose declared images already carry this catalog's owner. The owner is
+/// in an image's record, and reading that costs one call per image. Images are taken over in the order of
+/// their declarations, so only the last of each is read, which keeps a quiet run cheap.
+async fn claimed_places(
+    context: &Context<'_>,
+    wanted: &[&Wanted],
+    surveys: &BTreeMap<Place, Survey>,
+) -> BTreeSet<Place> {
+    let mut claimed = BTreeSet::new();
+    for (place, survey) in surveys.iter().filter(|_| context.owner().is_some()) {
+        let mut own = wanted.iter().rev().map(|it| &it.name).filter(|name| name.place == *place);
+        let last = own.find_map(|name| Some((name, survey.entries.get(&name.name)?.first()?)));
+        if let Some((name, entry)) = last
+            && let Ok(metadata) = Metadata::read(context.client, name, &entry.id).await
+            && metadata.record.owner.as_deref() == context.owner()
+        {
+            claimed.insert(place.clone());
+        }
+    }
+    claimed
 }
 
 /// The leftover draft of a missing image that is declared absent. `names` lists the images in its pool
@@ -239,13 +244,10 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
         && wanted.restore != Some(true)
         && let Some(draft) = site.replacement(context, wanted).await?
     {
-        let outline = draft.outline(context.client, wanted, Some(Vec::new())).await?;
+        let outline = wanted.outline(context.client, &draft, Some(Vec::new())).await?;
+        let projection = outline.projection();
         let steps = vec!["finish the replacement that an earlier run began".into()];
-        return Ok(Plan {
-            steps,
-            projection: outline.projection(),
-            ..Plan::new(Write::Publish, NO_LOSS)
-        });
+        return Ok(Plan { steps, projection, ..Plan::new(Write::Publish, NO_LOSS) });
     }
     match (wanted.restore, site.trashed.split_first()) {
         (None, Some(_)) => return Err(trash::undecided(&site.trashed)),
@@ -258,13 +260,13 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
         }
         _ => {}
     }
-    let plan = Creation::plan(context, wanted.clone(), &site).await?;
+    let plan = Creation::plan(context, wanted.clone(), site).await?;
     Ok(plan.map(|creation| Write::Create(creation.into())))
 }
 
 async fn replace(context: &Context<'_>, wanted: &Wanted, old: &Image) -> Result<Plan<Write>> {
     let Plan { losses, mut steps, cascade, .. } =
-        removal::plan(context, old, wanted.trash_days).await?;
+        trash::plan_put(context, &old.name, wanted.trash_days).await?;
     steps.push("put a new image in its place, WITHOUT ITS DATA".into());
     let plan = Creation::plan_in_place_of(context, wanted, old).await?;
     Ok(Plan { losses, steps, cascade, ..plan.map(|it| Write::Create(it.into())) })

@@ -1,13 +1,14 @@
 //! The attributes of `ceph_rbd_image`.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::features::{Feature, Features};
-use super::metadata;
+use crate::backends::ceph::client::Client;
+use crate::backends::ceph::features::{Feature, Features};
+use crate::backends::ceph::live::{Image, Snapshot};
+use crate::backends::ceph::metadata::{self, Entries, Metadata};
 use crate::backends::ceph::names::{self, ImageName, SnapshotName};
+use crate::backends::ceph::view::Outline;
 use crate::model::{Ensure, Error, Result};
 use crate::support::quantity::Size;
 
@@ -32,13 +33,30 @@ pub struct Spec {
     pub clone_of: Option<String>,
     /// Keys and values to store with the image. A key that Tautline set is removed when it is dropped
     /// from here, and any key if its value is `''`. Those that others set stay.
-    pub metadata: Option<BTreeMap<String, String>>,
+    pub metadata: Option<Entries>,
     /// For how many days a removed image can't be purged from the trash. The default is 7.
     #[schemars(range(max = 36_500))]
     pub trash_days: Option<u32>,
     /// What to do if the image is missing, and the trash holds one of its name. `true` brings that
     /// one back, and `false` makes a new one. Without it, the resource fails.
     pub restore: Option<bool>,
+}
+
+/// The attributes to export, leaving out any that weren't read or that a manifest couldn't declare.
+impl From<&Image> for Spec {
+    fn from(image: &Image) -> Self {
+        let layout = image.layout.as_ref();
+        let parent = image.parent.as_ref().map(ToString::to_string);
+        Self {
+            size: (image.size > 0).then(|| Size::of(image.size)),
+            features: layout.map(|layout| layout.features.list()),
+            object_size: layout.map(|layout| Size::of(layout.object_size)),
+            data_pool: layout.and_then(|layout| layout.data_pool.clone()),
+            clone_of: parent.filter(|parent| SnapshotName::parse("clone_of", parent).is_ok()),
+            metadata: image.metadata.as_ref().map(Metadata::declarable).filter(|it| !it.is_empty()),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -57,7 +75,7 @@ pub struct Wanted {
     pub object_size: Option<u64>,
     pub data_pool: Option<String>,
     pub clone_of: Option<SnapshotName>,
-    pub metadata: Option<BTreeMap<String, String>>,
+    pub metadata: Option<Entries>,
     pub trash_days: u32,
     pub restore: Option<bool>,
 }
@@ -97,6 +115,18 @@ impl Wanted {
             }
         }
         self.metadata.iter().flatten().try_for_each(|(key, value)| metadata::check(key, value))
+    }
+
+    /// What other resources will see of an image once the declaration is applied.
+    pub async fn outline(
+        &self,
+        client: &Client,
+        live: &Image,
+        snapshots: Option<Vec<Snapshot>>,
+    ) -> Result<Outline> {
+        let has_layering = live.layout(client).await?.features.contains(Feature::Layering);
+        let (name, size) = (self.name.clone(), self.size.unwrap_or(live.size));
+        Ok(Outline { name, size, has_layering, parent: live.parent.clone(), snapshots })
     }
 
     /// True too if no features are declared, since Ceph's defaults include layering.

@@ -1,18 +1,19 @@
 //! A pool's trash, which may hold several images of one name.
 
+use itertools::Itertools;
 use jiff::civil::DateTime;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::live::{Image, Info};
-use super::metadata::Metadata;
 use super::spec::Wanted;
 use super::update::Difference;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
+use crate::backends::ceph::live::{Image, Info, ListedSnapshot, Snapshot};
+use crate::backends::ceph::metadata::Metadata;
 use crate::backends::ceph::names::ImageName;
-use crate::backends::ceph::snapshot;
-use crate::model::{Error, NO_LOSS, Plan, Result};
+use crate::backends::ceph::view;
+use crate::model::{Error, Loss, NO_LOSS, Plan, Result};
 
 /// A line of `rbd trash ls -l`.
 #[derive(Deserialize)]
@@ -39,21 +40,34 @@ pub async fn namesakes(client: &Client, image: &ImageName) -> Result<Vec<Trashed
 }
 
 fn describe(all: &[Trashed]) -> String {
-    let each = all.iter().map(|it| format!("ID {}, removed {} UTC", it.id, it.deleted_at));
-    each.collect::<Vec<_>>().join("; ")
+    all.iter().map(|it| format!("ID {}, removed {} UTC", it.id, it.deleted_at)).join("; ")
 }
 
 pub fn undecided(all: &[Trashed]) -> Error {
-    let problem = format!(
-        "refusing to create it blank: the trash holds an image of this name ({})",
-        describe(all)
-    );
+    let all = describe(all);
+    let problem =
+        format!("refusing to create it blank: the trash holds an image of this name ({all})");
     Error::refused(problem)
         .hint("Set restore => true to bring that back, or restore => false for a new one")
 }
 
-pub fn step(days: u32) -> String {
-    format!("move the image to the trash, where it can't be purged for {days} days")
+/// Plans an image's move to the trash, with what that loses. Ceph itself would allow it while a
+/// pod uses the image.
+pub async fn plan_put(context: &Context<'_>, image: &ImageName, days: u32) -> Result<Plan<()>> {
+    let snapshots = view::snapshots(context, image).await?;
+    let clones = view::clones(context, image, None).await?;
+    let mut losses = view::users(context, image).await?;
+    for Snapshot { name, .. } in &snapshots {
+        losses.push(Loss::in_use("it has the snapshot").of(&name.name).cleared_by([name.key()]));
+    }
+    losses.extend(clones.iter().map(|clone| Loss::in_use("it has the clone").of(clone)));
+    if days == 0 {
+        losses.push(Loss::own_data("with trash_days 0, its data could be purged at once"));
+    }
+    let steps =
+        vec![format!("move the image to the trash, where it can't be purged for {days} days")];
+    let cascade = snapshots.iter().map(|it| it.name.key()).collect();
+    Ok(Plan { steps, cascade, ..Plan::new((), losses) })
 }
 
 /// Moves an image to the trash for at least `days`. Without an expiry, any `rbd trash purge` could
@@ -73,15 +87,13 @@ pub async fn plan_restore(
     earlier: &[Trashed],
 ) -> Result<Plan<String>> {
     let (client, name, id) = (context.client, &wanted.name, &latest.id);
+    let others = describe(earlier);
     if earlier.iter().any(|other| other.time().is_none() || other.time() == latest.time()) {
-        let problem = format!(
-            "can't tell which image of this name was removed last: ID {id}, or {}",
-            describe(earlier)
-        );
+        let problem =
+            format!("can't tell which image of this name was removed last: ID {id}, or {others}");
         return Err(Error::refused(problem).hint("Bring one back with `rbd trash restore`"));
     }
     if !earlier.is_empty() {
-        let others = describe(earlier);
         context.warnings.add(format!("earlier images named {name} stay in the trash: {others}"));
     }
 
@@ -91,14 +103,14 @@ pub async fn plan_restore(
     let image = Image { metadata: Some(Metadata::default()), ..image };
     let during = |error: Error| error.during(format!("the image in the trash, with ID {id}"));
     let difference = Difference::between(context, wanted, &image).await.map_err(during)?;
-    if let Some(change) = difference.immutable().next() {
+    if let Some(change) = difference.immutable() {
         return Err(during(Error::refused(format!("can't change {change}")))
             .hint("Declare the value that it has, or none, or set restore => false"));
     }
 
-    let snapshots: Vec<snapshot::Listed> = client.fetch(by_id("snap ls")).await?;
+    let snapshots: Vec<ListedSnapshot> = client.fetch(by_id("snap ls")).await?;
     let snapshots = snapshots.into_iter().map(|snapshot| snapshot.of(name)).collect();
-    let outline = image.outline(client, wanted, Some(snapshots)).await?;
+    let outline = wanted.outline(client, &image, Some(snapshots)).await?;
     let steps = vec![format!("restore the image with ID {id} from the trash")];
     Ok(Plan { steps, projection: outline.projection(), ..Plan::new(id.clone(), NO_LOSS) })
 }

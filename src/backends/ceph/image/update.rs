@@ -1,18 +1,18 @@
 //! What differs between an image and its declaration, and the calls that correct it in place.
 
-use super::features::{Feature, Features};
-use super::live::{Image, Layout};
 use super::spec::Wanted;
-use super::{ownership, removal};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
-use crate::model::{Change, Changes, Error, Loss, Plan, Result, Verdict};
+use crate::backends::ceph::features::{Feature, Features};
+use crate::backends::ceph::live::{Image, Layout};
+use crate::backends::ceph::view;
+use crate::model::{Change, Error, Loss, Plan, Result, Verdict};
 use crate::support::quantity::Size;
 
 #[derive(Default)]
 pub struct Difference {
-    pub changes: Changes,
-    pub calls: Vec<Call>,
+    changes: Vec<Change>,
+    calls: Vec<Call>,
     adds_journaling: bool,
 }
 
@@ -31,28 +31,30 @@ impl Difference {
         }
         if wanted.metadata.is_some() || (context.owner().is_some() && !live.is_claimed) {
             let mut metadata = live.metadata(client).await?.into_owned();
-            if let Some(record) = ownership::taken_over(context, &metadata.record) {
-                difference.changes.0.push(Change::new("owner", (), &record.owner));
+            // The catalog takes over an image that was made before it had an owner.
+            let record = &mut metadata.record;
+            if record.created && record.owner.is_none() && context.owner().is_some() {
+                record.owner = context.owner().map(Into::into);
+                difference.changes.push(Change::new("owner", (), &record.owner));
                 difference.calls.push(record.write(&live.name));
-                metadata.record = record;
             }
             if let Some(declared) = &wanted.metadata {
                 let (changes, calls) = metadata.compare(&live.name, declared);
-                difference.changes.0.extend(changes);
+                difference.changes.extend(changes);
                 difference.calls.extend(calls);
             }
         }
         Ok(difference)
     }
 
-    /// The changes that only a new image can have.
-    pub fn immutable(&self) -> impl Iterator<Item = &Change> {
-        self.changes.0.iter().filter(|change| change.immutable)
+    /// The first change that only a new image can have.
+    pub fn immutable(&self) -> Option<&Change> {
+        self.changes.iter().find(|change| change.immutable)
     }
 
     /// Makes the changes, unless one of them is immutable.
     pub async fn apply(self, client: &Client) -> Result<()> {
-        if let Some(change) = self.immutable().next() {
+        if let Some(change) = self.immutable() {
             return Err(Error::refused(format!("can't change {change} in place")));
         }
         for call in self.calls {
@@ -62,7 +64,7 @@ impl Difference {
     }
 
     fn fixed(&mut self, change: Change) {
-        self.changes.0.push(Change { immutable: true, ..change });
+        self.changes.push(Change { immutable: true, ..change });
     }
 
     fn size(&mut self, wanted: &Wanted, live: &Image) -> Result<()> {
@@ -73,7 +75,7 @@ impl Difference {
                 format!("refusing to shrink it from {from} to {to}, which would destroy data");
             return Err(Error::refused(problem).hint(format!("Declare a size of {from} or more")));
         }
-        self.changes.0.push(Change::new("size", from, to));
+        self.changes.push(Change::new("size", from, to));
         self.calls.push(Call::rbd("resize").bytes("size", Some(size)).operand(&live.name));
         Ok(())
     }
@@ -93,11 +95,9 @@ impl Difference {
 
     fn features(&mut self, live: &Image, old: &Features, new: &Features) {
         let change = Change::new("features", old, new);
-        self.changes.0.push(Change { immutable: !new.can_follow(old), ..change });
-        let added = new.beyond(old);
-        for (command, features) in
-            [("feature disable", &old.beyond(new)), ("feature enable", &added)]
-        {
+        self.changes.push(Change { immutable: !new.can_follow(old), ..change });
+        let (dropped, added) = (old.beyond(new), new.beyond(old));
+        for (command, features) in [("feature disable", &dropped), ("feature enable", &added)] {
             let call = features.iter().fold(Call::rbd(command).operand(&live.name), Call::operand);
             self.calls.extend((!features.is_empty()).then_some(call));
         }
@@ -115,16 +115,17 @@ pub async fn plan(
     live: &Image,
 ) -> Result<Verdict<Difference>> {
     let mut difference = Difference::between(context, wanted, live).await?;
-    if live.is_claimed && !difference.changes.0.is_empty() {
+    if live.is_claimed && !difference.changes.is_empty() {
         let unclaimed = Image { is_claimed: false, ..live.clone() };
         difference = Difference::between(context, wanted, &unclaimed).await?;
     }
-    if difference.immutable().next().is_some() {
-        return Ok(Verdict::NeedsReplacement(difference.changes.0));
+    if difference.immutable().is_some() {
+        return Ok(Verdict::NeedsReplacement(difference.changes));
     }
-    let changes = difference.changes.0.clone();
+    let changes = difference.changes.clone();
     if changes.is_empty() {
-        if wanted.features.is_some() && live.layout.iter().any(|it| it.has_invalid_object_map) {
+        let mut flags = live.layout.iter().flat_map(|layout| &layout.flags);
+        if wanted.features.is_some() && flags.any(|flag| flag == "object map invalid") {
             let name = &live.name;
             context.warnings.add(format!(
                 "the object map of {name} is invalid, which slows it down; `rbd object-map rebuild` mends it"
@@ -132,15 +133,16 @@ pub async fn plan(
         }
         return Ok(Verdict::InSync);
     }
-    let mut losses = ownership::of(context, live).await?.overruled(context.owner());
+    let ownership = live.metadata(context.client).await?.record.ownership();
+    let mut losses = ownership.overruled(context.owner());
     if difference.adds_journaling {
-        let users = removal::users(context, &live.name).await?.into_iter();
+        let users = view::users(context, &live.name).await?.into_iter();
         losses.extend(users.map(|it| Loss {
             clause: format!("the kernel can't map it with journaling, and {}", it.clause),
             ..it
         }));
     }
-    let outline = live.outline(context.client, wanted, None).await?;
+    let outline = wanted.outline(context.client, live, None).await?;
     let plan = Plan { projection: outline.projection(), ..Plan::new(difference, losses) };
     Ok(plan.changing(changes))
 }

@@ -67,13 +67,11 @@ fn check(daemon: &str, text: &str) -> Result<String> {
     let is_valid = (text.starts_with("allow") || text.starts_with("profile"))
         && !text.contains(|c: char| c.is_control() && c != '\t')
         && split(&text).iter().all(is_grant);
-    match text.is_empty() || is_valid {
-        true => Ok(text),
-        false => {
-            Err(Error::at(&format!("caps.{daemon}"), format!("{text:?} is not a list of grants"))
-                .hint("Each starts with allow or profile, such as 'profile rbd pool=kube'"))
-        }
+    if text.is_empty() || is_valid {
+        return Ok(text);
     }
+    Err(Error::at(&format!("caps.{daemon}"), format!("{text:?} is not a list of grants"))
+        .hint("Each starts with allow or profile, such as 'profile rbd pool=kube'"))
 }
 
 /// The words of each grant. Quotes keep a word together, and `=` is as good as a space.

@@ -127,12 +127,9 @@ impl ResourceType for CephClient {
 
     fn export(&self, live: &User) -> Result<Export> {
         let name = live.entity.strip_prefix(USER_PREFIX).unwrap_or_default();
-        let columns = ["mon", "osd", "mgr", "mds"]
-            .map(|it| (it, live.caps.get(it).cloned().unwrap_or_default()));
-        Ok(Export {
-            columns: columns.into(),
-            ..Export::new(name, json!({ "caps": granted(live.caps.clone()) }))?
-        })
+        let column = |daemon| (daemon, live.caps.get(daemon).cloned().unwrap_or_default());
+        let export = Export::new(name, json!({ "caps": granted(live.caps.clone()) }))?;
+        Ok(Export { columns: ["mon", "osd", "mgr", "mds"].map(column).into(), ..export })
     }
 
     async fn plan(
@@ -196,16 +193,11 @@ fn create(context: &Context<'_>, wanted: &Wanted) -> Plan<Vec<Call>> {
     if !caps.contains_key("mon") {
         context.warnings.add(format!("{} can't sign in without caps for mon", wanted.entity));
     }
-    let call = with_caps("auth add", &wanted.entity, &caps);
-    Plan::new(
-        vec![match &wanted.key {
-            Some(key) => {
-                call.keyring(format!("[{}]\nkey = {}\n", wanted.entity, key.expose()).into())
-            }
-            None => call,
-        }],
-        NO_LOSS,
-    )
+    let mut call = with_caps("auth add", &wanted.entity, &caps);
+    if let Some(key) = &wanted.key {
+        call = call.keyring(format!("[{}]\nkey = {}\n", wanted.entity, key.expose()).into());
+    }
+    Plan::new(vec![call], NO_LOSS)
 }
 
 fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict<Vec<Call>>> {
@@ -244,23 +236,19 @@ fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict
 async fn remove(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Vec<Call>>> {
     let is_admin = check_loss(context, wanted, "remove")?;
     let volumes = volumes::losses(context, |mount| mount.user.as_ref() == Some(&wanted.name));
+    let key = Loss::new(LossKind::SecretValue, "its key may have no other copy");
     let plan = Plan::new(vec![Call::ceph("auth rm").operand(&wanted.entity)], is_admin);
-    Ok(plan
-        .losing(volumes.await?)
-        .losing([Loss::new(LossKind::SecretValue, "its key may have no other copy")]))
+    Ok(plan.losing(volumes.await?).losing([key]))
 }
 
 /// Judges a change that can lock a user out. For `client.admin` it needs `force`. For the user that
 /// Tautline signs in as it is refused, because no later run could undo it.
 fn check_loss(context: &Context<'_>, wanted: &Wanted, action: &str) -> Result<Option<Loss>> {
-    match context.client.config.entity == wanted.entity {
-        true => Err(Error::refused(format!(
-            "refusing to {action} {}, as Tautline signs in as that user",
-            wanted.entity
-        ))
-        .hint("Manage it through a target that signs in as another")),
-        false => {
-            Ok((wanted.name == "admin").then(|| Loss::in_use("it is the cluster's administrator")))
-        }
+    let Wanted { name, entity, .. } = wanted;
+    if context.client.config.entity == *entity {
+        let problem = format!("refusing to {action} {entity}, as Tautline signs in as that user");
+        let hint = "Manage it through a target that signs in as another";
+        return Err(Error::refused(problem).hint(hint));
     }
+    Ok((name == "admin").then(|| Loss::in_use("it is the cluster's administrator")))
 }

@@ -5,16 +5,19 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::backends::ceph::call::Call;
-use crate::backends::ceph::client::Client;
-use crate::backends::ceph::names::ImageName;
-use crate::model::{Change, Error, ErrorKind, Result, short_hash};
+use super::call::Call;
+use super::client::Client;
+use super::names::ImageName;
+use crate::model::{Change, Error, ErrorKind, Ownership, Result, short_hash};
 
 const OWN_PREFIX: &str = "tautline/";
 /// This key is stored on users' clusters, so it must never change.
 const RECORD_KEY: &str = "tautline/record";
 /// Linux takes no argument over 128 KiB.
 const MAX_BYTES: usize = 64 << 10;
+
+/// Keys and their values.
+pub type Entries = BTreeMap<String, String>;
 
 /// What Tautline knows about an image.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
@@ -44,8 +47,16 @@ fn hash(value: &str) -> String {
 }
 
 impl Record {
-    pub fn keys_of(declared: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    pub fn keys_of(declared: &Entries) -> BTreeMap<String, String> {
         declared.iter().map(|(key, value)| (key.clone(), hash(value))).collect()
+    }
+
+    pub fn ownership(&self) -> Ownership {
+        if self.created {
+            Ownership::created_by(self.owner.as_deref())
+        } else {
+            Ownership::default()
+        }
     }
 
     pub fn write(&self, image: &ImageName) -> Call {
@@ -56,33 +67,27 @@ impl Record {
 #[derive(Clone, Default)]
 pub struct Metadata {
     /// Every key but those under `tautline/`.
-    pub entries: BTreeMap<String, String>,
+    pub entries: Entries,
     pub record: Record,
 }
 
 impl Metadata {
     pub async fn read(client: &Client, image: &ImageName, id: &str) -> Result<Self> {
-        let listed: Option<BTreeMap<String, String>> = client
-            .fetch(Call::rbd("image-meta list").operand(image))
-            .await
-            .map_err(|error| match error.kind {
-                ErrorKind::Rejected => {
-                    error.hint("If a key has a quote or backslash, remove that key")
-                }
-                _ => error,
-            })?;
+        let listed = client.fetch(Call::rbd("image-meta list").operand(image)).await;
+        let listed: Option<Entries> = listed.map_err(|error| match error.kind {
+            ErrorKind::Rejected => error.hint("If a key has a quote or backslash, remove that key"),
+            _ => error,
+        })?;
         let mut entries = listed.unwrap_or_default();
         let record = entries.get(RECORD_KEY).and_then(|text| serde_json::from_str(text).ok());
         let record = record.filter(|record: &Record| record.id == id);
+        let record = record.unwrap_or(Record { id: id.into(), ..Record::default() });
         entries.retain(|key, _| !key.starts_with(OWN_PREFIX));
-        Ok(Self {
-            entries,
-            record: record.unwrap_or(Record { id: id.into(), ..Record::default() }),
-        })
+        Ok(Self { entries, record })
     }
 
     /// The entries that a manifest could declare, and that `rbd` could therefore set again.
-    pub fn declarable(&self) -> BTreeMap<String, String> {
+    pub fn declarable(&self) -> Entries {
         let mut entries = self.entries.clone();
         entries.retain(|key, value| !value.is_empty() && check(key, value).is_ok());
         entries
@@ -94,11 +99,7 @@ impl Metadata {
     }
 
     /// What differs from a declaration, and the calls that correct it.
-    pub fn compare(
-        &self,
-        image: &ImageName,
-        declared: &BTreeMap<String, String>,
-    ) -> (Vec<Change>, Vec<Call>) {
+    pub fn compare(&self, image: &ImageName, declared: &Entries) -> (Vec<Change>, Vec<Call>) {
         let keys = Record::keys_of(declared);
         let mut both = self.record.keys.clone();
         both.retain(|key, _| self.is_ours(key));

@@ -31,8 +31,16 @@ impl fmt::Display for Feature {
 }
 
 /// A set of features, in which `object-map` and `fast-diff` come together, as Ceph has them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(from = "Vec<Value>")]
 pub struct Features(BTreeSet<Feature>);
+
+/// From the names that `rbd` prints, passing over those that can't be asked for.
+impl From<Vec<Value>> for Features {
+    fn from(names: Vec<Value>) -> Self {
+        Self::new(names.iter().filter_map(|name| Feature::deserialize(name).ok()))
+    }
+}
 
 impl Features {
     fn new(features: impl IntoIterator<Item = Feature>) -> Self {
@@ -45,17 +53,12 @@ impl Features {
     }
 
     pub fn declared(list: Vec<Feature>) -> Result<Self> {
-        let needs_lock = |it: &&Feature| {
-            matches!(it, Feature::ObjectMap | Feature::FastDiff | Feature::Journaling)
-        };
-        match list.iter().find(needs_lock).filter(|_| !list.contains(&Feature::ExclusiveLock)) {
+        let need_lock = [Feature::ObjectMap, Feature::FastDiff, Feature::Journaling];
+        let lacks_lock = !list.contains(&Feature::ExclusiveLock);
+        match list.iter().find(|feature| lacks_lock && need_lock.contains(feature)) {
             Some(it) => Err(Error::at("features", format!("{it} needs exclusive-lock beside it"))),
             None => Ok(Self::new(list)),
         }
-    }
-
-    pub fn live(names: &[Value]) -> Self {
-        Self::new(names.iter().filter_map(|name| Feature::deserialize(name).ok()))
     }
 
     pub fn contains(&self, feature: Feature) -> bool {
