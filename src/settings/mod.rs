@@ -63,14 +63,13 @@ impl Settings {
             return Ok(ConfigFile::default());
         }
         let source = input::Source::read(&path)?;
-        let file: ConfigFile = match source.documents()?.as_slice() {
-            [] => ConfigFile::default(),
-            [(index, document)] => parse(document.clone())
-                .and_then(|file| check_file(file, backends))
-                .map_err(|error| error.clone().during(source.place(*index, &error.path)))?,
-            _ => return Err(Error::invalid("has several YAML documents").during(path.display())),
-        };
-        Ok(file)
+        match source.documents()?.as_slice() {
+            [] => Ok(ConfigFile::default()),
+            [(index, document)] => {
+                parse_file(document.clone(), backends).map_err(|error| source.locate(*index, error))
+            }
+            _ => Err(Error::invalid("has several YAML documents").during(path.display())),
+        }
     }
 
     /// The owner of the resources that name none.
@@ -112,19 +111,13 @@ impl Settings {
         let path = self.config_path();
         let stamp = Stamp::of(&path);
         let file = self.file(backends).map_err(|error| error.with_kind(ErrorKind::Settings))?;
-        let targets = file.targets;
-        let section =
-            targets.get(name).and_then(|sections| sections.get(backend)).cloned().flatten();
+        let section = file.targets.get(name).and_then(|sections| sections.get(backend)?.clone());
         if section.is_none() && name != DEFAULT_TARGET {
-            let nearest = did_you_mean(
-                name,
-                targets.keys().map(String::as_str).filter(|other| *other != name),
-            );
-            return Err(Error::settings(format!(
-                "{} has no {backend} settings for target '{name}'",
-                path.display()
-            ))
-            .hint(nearest.unwrap_or_else(|| format!("Add them under targets.{name}.{backend}"))));
+            let others = file.targets.keys().map(String::as_str).filter(|other| *other != name);
+            let hint = did_you_mean(name, others)
+                .unwrap_or_else(|| format!("Add them under targets.{name}.{backend}"));
+            let problem = format!("has no {backend} settings for target '{name}'");
+            return Err(Error::settings(format!("{} {problem}", path.display())).hint(hint));
         }
         Ok(Target {
             origin: format!("targets.{name}.{backend} in {}", path.display()),
@@ -139,17 +132,15 @@ impl Settings {
     }
 }
 
-fn check_file(file: ConfigFile, backends: &[&str]) -> Result<ConfigFile> {
+fn parse_file(document: Value, backends: &[&str]) -> Result<ConfigFile> {
+    let file: ConfigFile = parse(document)?;
     file.owner.as_deref().map(check_owner).transpose()?;
     for (target, sections) in &file.targets {
         let unknown = sections.iter().find(|(name, _)| !backends.contains(&name.as_str()));
         if let Some((name, section)) = unknown {
-            let error =
-                unknown_key(&format!("targets.{target}"), name, section.is_none(), backends);
-            return Err(Error {
-                path: vec!["targets".into(), target.into(), name.into()],
-                ..error
-            });
+            let path = ["targets", target, name].map(String::from).into();
+            let parent = format!("targets.{target}");
+            return Err(Error { path, ..unknown_key(&parent, name, section.is_none(), backends) });
         }
     }
     Ok(file)
@@ -251,11 +242,8 @@ struct Stamp {
 impl Stamp {
     fn of(path: &Path) -> Option<Self> {
         let file = path.metadata().ok()?;
-        Some(Self {
-            inode: file.ino(),
-            size: file.size(),
-            changed: (file.ctime(), file.ctime_nsec()),
-        })
+        let changed = (file.ctime(), file.ctime_nsec());
+        Some(Self { inode: file.ino(), size: file.size(), changed })
     }
 }
 

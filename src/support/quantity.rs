@@ -1,7 +1,6 @@
 //! Kubernetes quantities, such as `1.5Gi`, `100m` and `1e9`, by value.
 
-use std::fmt;
-
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -10,10 +9,11 @@ use crate::model::{Error, Result};
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
 /// A Kubernetes quantity, or a number of bytes.
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema, Display)]
 #[serde(untagged)]
 pub enum Size {
     Text(String),
+    #[display("{_0} bytes")]
     Bytes(u64),
 }
 
@@ -56,31 +56,16 @@ impl PartialEq for Size {
     }
 }
 
-impl fmt::Display for Size {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Text(text) => formatter.write_str(text),
-            Self::Bytes(bytes) => write!(formatter, "{bytes} bytes"),
-        }
-    }
-}
-
 /// The value in billionths, the server's precision, rounded up as it does. `None` if the text is no
 /// quantity, or too large for one.
 pub fn parse(text: &str) -> Option<i128> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let (number, suffix) = unsigned.split_at(
-        unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len()),
-    );
+    let suffix = unsigned.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let number = unsigned.strip_suffix(suffix)?;
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
 
-    let position = |suffixes: &[&str]| {
-        suffixes
-            .iter()
-            .position(|known| *known == suffix)
-            .and_then(|index| u8::try_from(index).ok())
-    };
+    let position = |all: &[&str]| u8::try_from(all.iter().position(|it| *it == suffix)?).ok();
     let (binary, decimal): (u8, i32) = match position(&BINARY_SUFFIXES) {
         Some(power) => (power, 0),
         None => match position(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]) {
@@ -91,12 +76,8 @@ pub fn parse(text: &str) -> Option<i128> {
     let scaled = digits.checked_mul(1024u128.pow(binary.into()))?;
     let exponent = decimal.checked_add(9)?.checked_sub(fraction.len().try_into().ok()?)?;
     let factor = 10u128.checked_pow(exponent.unsigned_abs())?;
-    let value = i128::try_from(if exponent < 0 {
-        scaled.div_ceil(factor)
-    } else {
-        scaled.checked_mul(factor)?
-    })
-    .ok()?;
+    let value = if exponent < 0 { scaled.div_ceil(factor) } else { scaled.checked_mul(factor)? };
+    let value = i128::try_from(value).ok()?;
     // The server caps what has a binary suffix.
     let value = if binary > 0 { value.min(i128::from(i64::MAX) * 1_000_000_000) } else { value };
     Some(if text.starts_with('-') { -value } else { value })

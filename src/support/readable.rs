@@ -28,8 +28,9 @@ pub fn is_control_or_bidi(character: char) -> bool {
 /// and how many were left out.
 pub fn condense(changes: &[Change], most: usize) -> (Vec<Change>, usize) {
     let mut all = Vec::new();
-    for change in changes {
-        Splitter { whole: change, found: &mut all }.split(&change.path, &change.from, &change.to);
+    for Change { path, from, to, immutable, .. } in changes {
+        let parts = split(path, from, to).into_iter();
+        all.extend(parts.map(|part| Change { immutable: *immutable, ..part }));
     }
     let (total, mut counts) = (all.len(), std::collections::HashMap::<String, usize>::new());
     all.retain(|change| {
@@ -60,82 +61,66 @@ pub fn fit_line(changes: &mut Vec<Change>) -> usize {
     total - changes.len()
 }
 
-struct Splitter<'a> {
-    whole: &'a Change,
-    found: &'a mut Vec<Change>,
+fn split(path: &str, from: &Value, to: &Value) -> Vec<Change> {
+    match (from, to) {
+        _ if is_short(from) && is_short(to) => vec![Change::new(path, from, to)],
+        (Value::Object(old), Value::Object(new)) => {
+            let keys = new.keys().chain(old.keys().filter(|key| !new.contains_key(*key)));
+            let field = |key| split(&format!("{path}.{key}"), &from[key], &to[key]);
+            keys.filter(|key| from[key] != to[key]).flat_map(field).collect()
+        }
+        (Value::Array(old), Value::Array(new)) => split_items(path, old, new),
+        (Value::String(old), Value::String(new)) if old.contains('\n') || new.contains('\n') => {
+            split_lines(path, old, new)
+        }
+        (Value::String(old), Value::String(new)) => vec![excerpt(path, old, new)],
+        _ => vec![Change::new(path, abridged(from), abridged(to))],
+    }
 }
 
-impl Splitter<'_> {
-    fn split(&mut self, path: &str, from: &Value, to: &Value) {
+/// Items are matched by their names, where all have one, and else by their content.
+fn split_items(path: &str, old: &[Value], new: &[Value]) -> Vec<Change> {
+    let is_named = old.iter().chain(new).all(|item| item["name"].is_string());
+    let name = |item: &Value| item["name"].as_str().filter(|_| is_named).map(String::from);
+    let identify = |item| name(item).unwrap_or_else(|| item.to_string());
+    let [old_ids, new_ids] = [old, new].map(|items| Vec::from_iter(items.iter().map(identify)));
+    let mut found = Vec::new();
+    for (before, after) in align(&old_ids, &new_ids, !is_named) {
+        let from = before.and_then(|it| old.get(it)).unwrap_or_default();
+        let to = after.and_then(|it| new.get(it)).unwrap_or_default();
+        let index = after.or(before).unwrap_or_default();
+        let step = name(to).or_else(|| name(from)).unwrap_or_else(|| index.to_string());
+        if from != to {
+            found.extend(split(&format!("{path}[{step}]"), from, to));
+        }
+    }
+    found
+}
+
+fn split_lines(path: &str, old: &str, new: &str) -> Vec<Change> {
+    let (old, new): (Vec<_>, Vec<_>) = (old.split('\n').collect(), new.split('\n').collect());
+    let changes = align(&old, &new, true).into_iter().filter_map(|(before, after)| {
+        let (from, to) = (before.and_then(|it| old.get(it)), after.and_then(|it| new.get(it)));
+        let path = format!("{path}[line {}]", after.or(before).unwrap_or_default() + 1);
         match (from, to) {
-            _ if is_short(from) && is_short(to) => self.leaf(path, from.clone(), to.clone()),
-            (Value::Object(old), Value::Object(new)) => {
-                let keys = new.keys().chain(old.keys().filter(|key| !new.contains_key(*key)));
-                for key in keys.filter(|key| from[key] != to[key]) {
-                    self.split(&format!("{path}.{key}"), &from[key], &to[key]);
-                }
-            }
-            (Value::Array(old), Value::Array(new)) => self.items(path, old, new),
-            (Value::String(old), Value::String(new))
-                if old.contains('\n') || new.contains('\n') =>
-            {
-                self.lines(path, old, new);
-            }
-            (Value::String(old), Value::String(new)) => self.text(path, old, new),
-            _ => self.leaf(path, abridged(from), abridged(to)),
+            _ if from == to => None,
+            (Some(from), Some(to)) => Some(excerpt(&path, from, to)),
+            _ => Some(Change::new(path, from.map(|it| cut(it)), to.map(|it| cut(it)))),
         }
-    }
+    });
+    changes.collect()
+}
 
-    /// Items are matched by their names, where all have one, and else by their content.
-    fn items(&mut self, path: &str, old: &[Value], new: &[Value]) {
-        let is_named = old.iter().chain(new).all(|item| item["name"].is_string());
-        let identify = |item: &Value| {
-            item["name"].as_str().filter(|_| is_named).map_or_else(|| item.to_string(), Into::into)
-        };
-        let (old_ids, new_ids): (Vec<_>, Vec<_>) =
-            (old.iter().map(identify).collect(), new.iter().map(identify).collect());
-        for (before, after) in align(&old_ids, &new_ids, !is_named) {
-            let side = |items: &'_ [Value], index: Option<usize>| {
-                index.and_then(|it| items.get(it).cloned()).unwrap_or_default()
-            };
-            let (from, to) = (side(old, before), side(new, after));
-            let name = to["name"].as_str().or(from["name"].as_str()).filter(|_| is_named);
-            let step =
-                name.map_or_else(|| after.or(before).unwrap_or_default().to_string(), Into::into);
-            if from != to {
-                self.split(&format!("{path}[{step}]"), &from, &to);
-            }
-        }
-    }
-
-    fn lines(&mut self, path: &str, old: &str, new: &str) {
-        let (old, new): (Vec<_>, Vec<_>) = (old.split('\n').collect(), new.split('\n').collect());
-        for (before, after) in align(&old, &new, true) {
-            let (from, to) = (before.and_then(|it| old.get(it)), after.and_then(|it| new.get(it)));
-            let path = format!("{path}[line {}]", after.or(before).unwrap_or_default() + 1);
-            match (from, to) {
-                _ if from == to => {}
-                (Some(from), Some(to)) => self.text(&path, from, to),
-                _ => self.leaf(&path, from.map(|it| cut(it)).into(), to.map(|it| cut(it)).into()),
-            }
-        }
-    }
-
-    /// Long texts are shown from a little before their first difference.
-    fn text(&mut self, path: &str, old: &str, new: &str) {
-        let common = old.chars().zip(new.chars()).take_while(|(a, b)| a == b).count();
-        let is_long = old.chars().count().max(new.chars().count()) > LONGEST;
-        let skipped = if is_long { common.saturating_sub(LEAD) } else { 0 };
-        let shown = |text: &str| {
-            let rest: String = text.chars().skip(skipped).collect();
-            Value::from(format!("{}{}", if skipped > 0 { "..." } else { "" }, cut(&rest)))
-        };
-        self.leaf(path, shown(old), shown(new));
-    }
-
-    fn leaf(&mut self, path: &str, from: Value, to: Value) {
-        self.found.push(Change { immutable: self.whole.immutable, ..Change::new(path, from, to) });
-    }
+/// Long texts are shown from a little before their first difference.
+fn excerpt(path: &str, old: &str, new: &str) -> Change {
+    let common = old.chars().zip(new.chars()).take_while(|(a, b)| a == b).count();
+    let is_long = old.chars().count().max(new.chars().count()) > LONGEST;
+    let skipped = if is_long { common.saturating_sub(LEAD) } else { 0 };
+    let shown = |text: &str| {
+        let rest: String = text.chars().skip(skipped).collect();
+        format!("{}{}", if skipped > 0 { "..." } else { "" }, cut(&rest))
+    };
+    Change::new(path, shown(old), shown(new))
 }
 
 /// The positions of each item before and after. With `pairs_replaced`, an item that takes another's

@@ -72,14 +72,11 @@ pub enum Progress<T> {
 
 /// Polls `look`, at least once, until it is done. `goal` names the wait in messages: "the rollout". An
 /// unreachable server is retried until the timeout too.
-pub async fn until<T, Look>(
+pub async fn until<T, Look: Future<Output = Result<Progress<T>>>>(
     goal: &str,
     timeout: Duration,
     mut look: impl FnMut() -> Look,
-) -> Result<T>
-where
-    Look: Future<Output = Result<Progress<T>>>,
-{
+) -> Result<T> {
     let deadline = Instant::now() + timeout;
     let mut pauses = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(25))
@@ -110,14 +107,11 @@ where
 ///
 /// The engine does this for a whole write. A type needs it only between the steps of a write that has
 /// several.
-pub async fn recover<T, Look>(
+pub async fn recover<T, Look: Future<Output = Result<Progress<T>>>>(
     error: Error,
     timeout: Duration,
     look: impl FnMut() -> Look,
-) -> Result<T>
-where
-    Look: Future<Output = Result<Progress<T>>>,
-{
+) -> Result<T> {
     if error.kind != ErrorKind::Uncertain {
         return Err(error);
     }

@@ -1,5 +1,6 @@
 //! Validation against a JSON Schema, with errors in a manifest's terms.
 
+use itertools::Itertools;
 use json_patch::jsonptr::Pointer;
 use jsonschema::error::ValidationErrorKind as Violation;
 use jsonschema::{ValidationError, Validator};
@@ -24,10 +25,8 @@ pub fn parse<T: DeserializeOwned + JsonSchema>(mut value: Value) -> Result<T> {
 /// in `{token:SECRET}`, and a key without a value (`is_bare`) may be a secret itself. The error quotes
 /// neither.
 pub fn unknown_key(parent: &str, key: &str, is_bare: bool, known: &[&str]) -> Error {
-    let (start, is_joined) = match key.split_once([':', '=', ' ']) {
-        Some((start, _)) => (start, true),
-        None => (key, false),
-    };
+    let start = key.split([':', '=', ' ']).next().unwrap_or(key);
+    let is_joined = start != key;
     let nearest = did_you_mean(start, known.iter().copied());
     let valid = format!("The valid ones are {}", known.join(", "));
     let (shown, hint) = match (known.contains(&start), nearest) {
@@ -69,11 +68,8 @@ impl Checker {
         if self.validator.is_valid(value) {
             return Ok(());
         }
-        // A misspelt key explains a missing one, so it goes first.
         let violations: Vec<_> = self.validator.iter_errors(value).take(100).collect();
-        let first = violations.iter().map(innermost).min_by_key(|violation| {
-            !matches!(violation.kind(), Violation::AdditionalProperties { .. })
-        });
+        let first = most_telling(violations.iter().map(innermost));
         first.map_or(Ok(()), |violation| Err(self.explain(violation, value, secret)))
     }
 
@@ -112,11 +108,8 @@ impl Checker {
             Violation::Type { .. } | Violation::AnyOf { .. } => {
                 let types = json_types(schema);
                 let quote = types.contains(&"string") && (value.is_number() || value.is_boolean());
-                let wanted: Vec<_> = types.into_iter().map(type_in_words).collect();
-                (
-                    format!("must be {}, not {given}", wanted.join(" or ")),
-                    quote.then(|| "Put it in quotes".into()),
-                )
+                let wanted = types.into_iter().map(type_in_words).join(" or ");
+                (format!("must be {wanted}, not {given}"), quote.then(|| "Put it in quotes".into()))
             }
             Violation::MinLength { limit: 1 } | Violation::MinItems { limit: 1 } => {
                 ("must not be empty".into(), None)
@@ -153,12 +146,14 @@ fn innermost<'a>(violation: &'a ValidationError<'a>) -> &'a ValidationError<'a> 
             && inner.instance_path().as_str() == violation.instance_path().as_str()
     };
     let fitting = context.iter().find(|complaints| !complaints.iter().any(wrong_type));
-    let complaint = fitting.and_then(|complaints| {
-        complaints
-            .iter()
-            .min_by_key(|inner| !matches!(inner.kind(), Violation::AdditionalProperties { .. }))
-    });
-    complaint.map_or(violation, |inner| innermost(inner))
+    fitting.and_then(most_telling).map_or(violation, |inner| innermost(inner))
+}
+
+/// A misspelt key explains a missing one, so it goes first.
+fn most_telling<'a>(
+    all: impl IntoIterator<Item = &'a ValidationError<'a>>,
+) -> Option<&'a ValidationError<'a>> {
+    all.into_iter().min_by_key(|it| !matches!(it.kind(), Violation::AdditionalProperties { .. }))
 }
 
 fn describe(value: &Value, secret: bool) -> String {

@@ -2,7 +2,7 @@
 //!
 //! Numbers never become text: by now `0755` and `1.10` have lost their spelling.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::model::{alternatives, is_secret, json_types};
 
@@ -49,13 +49,16 @@ pub fn secret_texts(schema: &Value, value: &Value, all: bool, found: &mut Vec<St
 
 /// The alternative that has the value's JSON type.
 pub fn matching<'a>(schema: &'a Value, value: &Value) -> Option<&'a Value> {
-    alternatives(schema)
-        .iter()
-        .find(|choice| json_types(choice).iter().any(|name| has_type(value, name)))
+    let fits = |choice: &&Value| json_types(choice).iter().any(|name| has_type(value, name));
+    alternatives(schema).iter().find(fits)
 }
 
 pub fn entry_schema<'a>(schema: &'a Value, key: &str) -> &'a Value {
     schema["properties"].get(key).unwrap_or(&schema["additionalProperties"])
+}
+
+pub fn is_required(schema: &Value, key: &str) -> bool {
+    schema["required"].as_array().is_some_and(|keys| keys.iter().any(|other| other == key))
 }
 
 fn has_type(value: &Value, name: &str) -> bool {
@@ -83,10 +86,8 @@ fn respell(value: &Value, name: &str) -> Option<Value> {
         ("object", Value::Array(items)) if items.len() == 1 => {
             items.first().filter(|only| only.is_object()).cloned()
         }
-        ("array", Value::String(text)) => {
-            as_json(text).or_else(|| Some(vec![value.clone()].into()))
-        }
-        ("array", Value::Object(_) | Value::Number(_)) => Some(vec![value.clone()].into()),
+        ("array", Value::String(text)) => as_json(text).or_else(|| Some(json!([value]))),
+        ("array", Value::Object(_) | Value::Number(_)) => Some(json!([value])),
         _ => None,
     }
 }
@@ -108,8 +109,6 @@ pub fn parse_integer(text: &str) -> Option<i64> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

@@ -24,20 +24,15 @@ static START: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!(r"^{comments}(?:{WORD}|{TEXT})(?:[ \t]+{TEXT})*[ \t]*[={{]")).ok()
 });
 
-struct Patterns {
-    token: Regex,
-    special: Regex,
-}
-
-static PATTERNS: LazyLock<Option<Patterns>> = LazyLock::new(|| {
+static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let token = format!(
         r"^(?:(?<skip>{SKIPPED})|(?<key>{WORD}|{TEXT})[ \t]*(?:=|(?<block>\s*\{{))|(?<text>{TEXT})|<<-?(?<heredoc>\w+)\r?\n|(?<number>-?[0-9][\w.+-]*)|true|false|[\[\]{{}},])"
     );
-    Some(Patterns {
-        token: Regex::new(&token).ok()?,
-        special: Regex::new(r"\$\{[^}\n]*\}|\\.|[$%]").ok()?,
-    })
+    Regex::new(&token).ok()
 });
+
+static SPECIAL: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"\$\{[^}\n]*\}|\\.|[$%]").ok());
 
 impl Source {
     /// Whether it starts with `KEY =` or `KEY {`, as no file of YAML declarations does.
@@ -64,23 +59,19 @@ fn respell(source: &str) -> std::result::Result<String, usize> {
     let (mut depth, mut follows_value) = (0_usize, false);
     while !rest.is_empty() {
         let line = || output.matches('\n').count() + 1;
-        let patterns = PATTERNS.as_ref().ok_or_else(line)?;
-        let found = patterns.token.captures(rest).ok_or_else(line)?;
+        let found = TOKEN.as_ref().and_then(|token| token.captures(rest)).ok_or_else(line)?;
         let mut token = &found[0];
         let part = |name| found.name(name).map(|it| it.as_str());
         let mut spelled = if part("skip").is_some() {
             String::new()
         } else if let Some(key) = part("key") {
             // The crate would keep only the last of several equal keys, so each gets a unique prefix.
-            let key = quoted(
-                patterns,
-                key.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(key),
-            );
+            let key = escaped(key).ok_or_else(line)?;
             let (comma, brace) =
                 (if follows_value { "," } else { "" }, part("block").map_or("", |_| "{"));
             format!("{comma}\"{}:{key}\"={brace}", rest.len())
         } else if let Some(text) = part("text") {
-            format!("\"{}\"", quoted(patterns, text.get(1..text.len() - 1).unwrap_or_default()))
+            format!("\"{}\"", escaped(text).ok_or_else(line)?)
         } else if let Some(marker) = part("heredoc") {
             let (length, text) = heredoc(rest, marker).ok_or_else(line)?;
             token = rest.get(..length).ok_or_else(line)?;
@@ -109,13 +100,14 @@ fn respell(source: &str) -> std::result::Result<String, usize> {
     Ok(output + "}")
 }
 
-/// Escapes the inside of a string, so that HCL 2 takes neither `$` nor `%` for a template.
-fn quoted(patterns: &Patterns, text: &str) -> String {
-    let escaped = patterns.special.replace_all(text, |found: &Captures<'_>| match &found[0] {
+/// Escapes a word or the inside of a string, so that HCL 2 takes neither `$` nor `%` for a template.
+fn escaped(text: &str) -> Option<String> {
+    let text = text.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(text);
+    let escaped = SPECIAL.as_ref()?.replace_all(text, |found: &Captures<'_>| match &found[0] {
         escape if escape.starts_with('\\') => escape.to_owned(),
         literal => literal.chars().map(|c| format!("\\U{:08x}", u32::from(c))).collect(),
     });
-    escaped.into()
+    Some(escaped.into())
 }
 
 /// The length of the heredoc that `source` starts with, and its text.
@@ -153,11 +145,8 @@ fn value(expression: &Expression) -> Result<Value> {
             let mut entries = Attributes::new();
             for (key, item) in items {
                 let ObjectKey::Expression(Expression::String(key)) = key else { continue };
-                add(
-                    &mut entries,
-                    key.split_once(':').map_or("", |(_, key)| key),
-                    value(item.expr())?,
-                )?;
+                let key = key.split_once(':').map_or("", |(_, key)| key);
+                add(&mut entries, key, value(item.expr())?)?;
             }
             entries.into()
         }

@@ -21,5 +21,5 @@ mod lines;
 mod source;
 
 pub use check::{Checker, parse, remove_at, unknown_key};
-pub use coerce::{coerce, parse_boolean, parse_integer, secret_texts};
+pub use coerce::{coerce, is_required, parse_boolean, parse_integer, secret_texts};
 pub use source::{Source, read_text};

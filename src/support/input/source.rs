@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use itertools::Itertools;
 use serde::de::DeserializeSeed;
 use serde_json::Value;
 use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, Budget, DuplicateMappingKey};
@@ -83,10 +84,7 @@ impl Source {
     /// The documents that aren't empty, each with its index for [`place`](Self::place).
     pub fn documents(&self) -> Result<Vec<(usize, Value)>> {
         let documents: Vec<Value> = match json::split(&self.text) {
-            Some(all) => all
-                .into_iter()
-                .map(|(lines, text)| self.parse_json(lines, text))
-                .collect::<Result<_>>()?,
+            Some(all) => all.iter().map(|(lines, it)| self.parse_json(*lines, it)).try_collect()?,
             None => serde_saphyr::from_multiple_with_options(&self.text, yaml_options())
                 .map_err(|error| self.explain(&error))?,
         };
@@ -110,44 +108,41 @@ impl Source {
                 message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
             Error::invalid(problem).during(format!("{}:{}", self.name, lines_before + error.line()))
         };
-        if json::Count
-            .deserialize(&mut serde_json::Deserializer::from_str(text))
-            .map_err(explain)?
-            > MAX_NODES
-        {
+        let count = json::Count.deserialize(&mut serde_json::Deserializer::from_str(text));
+        if count.map_err(explain)? > MAX_NODES {
             return Err(Error::invalid(TOO_LARGE).during(&self.name));
         }
         serde_json::from_str(text).map_err(explain)
     }
 
     fn explain(&self, error: &serde_saphyr::Error) -> Error {
-        let place = match error.location() {
-            Some(location) => format!("{}:{}", self.name, location.line()),
-            None => self.name.clone(),
-        };
         let mut cause = error;
         while let AliasError { error, .. } = cause {
             cause = error;
         }
-        let problem = match cause {
-            Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+        let message = cause.render_with_formatter(&UserMessageFormatter);
+        let problem = match (cause, message.split_once('`')) {
+            (Budget { breach: BudgetBreach::Depth { .. }, .. }, _) => {
                 format!("is nested more than {MAX_DEPTH} deep")
             }
-            Budget { .. } | AliasReplayLimitExceeded { .. } => TOO_LARGE.into(),
-            DuplicateMappingKey { .. } => cause.render_with_formatter(&UserMessageFormatter),
+            (Budget { .. } | AliasReplayLimitExceeded { .. }, _) => TOO_LARGE.into(),
+            (DuplicateMappingKey { .. }, _) | (_, None) => message,
             // What the parser quotes may be a password that starts with `!` or `*`.
-            _ => {
-                let message = cause.render_with_formatter(&UserMessageFormatter);
-                match message.split_once('`') {
-                    Some((start, _)) => format!(
-                        "{}; if it is text, put it in quotes",
-                        start.trim_end_matches([' ', ':'])
-                    ),
-                    None => message,
-                }
+            (_, Some((start, _))) => {
+                format!("{}; if it is text, put it in quotes", start.trim_end_matches([' ', ':']))
             }
         };
-        Error::invalid(problem).during(place)
+        Error::invalid(problem).during(self.at(error.location().map(|it| it.line())))
+    }
+
+    /// The name, with the line if that is known.
+    fn at(&self, line: Option<u64>) -> String {
+        line.map_or_else(|| self.name.clone(), |line| format!("{}:{line}", self.name))
+    }
+
+    /// Adds the file and line to an error whose path starts at the top of a document.
+    pub fn locate(&self, document: usize, error: Error) -> Error {
+        error.clone().during(self.place(document, &error.path))
     }
 
     /// The file and line of the value that `path` leads to, or of its nearest parent.
@@ -159,15 +154,10 @@ impl Source {
         let parts = || json::split(&self.text).unwrap_or_else(|| vec![(0, &self.text)]).into_iter();
         let parse = |(before, text)| {
             let all = serde_saphyr::from_multiple_with_options(text, yaml_options());
-            all.unwrap_or_else(|_| vec![Lines::default()])
-                .into_iter()
-                .map(move |lines| (before, lines))
+            std::iter::repeat(before).zip(all.unwrap_or_else(|_| vec![Lines::default()]))
         };
         let lines = self.lines.get_or_init(|| parts().flat_map(parse).collect()).get(document);
-        match lines.and_then(|(before, lines)| Some(*before as u64 + lines.find(path)?)) {
-            Some(line) => format!("{}:{line}", self.name),
-            None => self.name.clone(),
-        }
+        self.at(lines.and_then(|(before, lines)| Some(*before as u64 + lines.find(path)?)))
     }
 }
 

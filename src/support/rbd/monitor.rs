@@ -10,28 +10,21 @@ const NEWER_PORT: u16 = 3300;
 
 /// The monitors in one entry, which may be a whole `mon_host`: several addresses or `[v2:…,v1:…]` vectors.
 fn parse(entry: &str) -> Option<Vec<(String, u16)>> {
-    let items =
-        entry.split([',', ';', ' ', '\t', '\n']).filter(|item| !item.is_empty()).map(|item| {
-            // A bracket is part of an IPv6 address, or it opens or closes a vector.
-            let opened = item.strip_prefix('[');
-            let forms = [
-                Some(item),
-                opened,
-                item.strip_suffix(']'),
-                opened.and_then(|it| it.strip_suffix(']')),
-            ];
-            forms.into_iter().flatten().find_map(with_protocol)
-        });
+    let items = entry.split([',', ';', ' ', '\t', '\n']).filter(|item| !item.is_empty());
+    let items = items.map(|item| {
+        // A bracket is part of an IPv6 address, or it opens or closes a vector.
+        let opened = item.strip_prefix('[');
+        let closed = [Some(item), opened].map(|form| form?.strip_suffix(']'));
+        [Some(item), opened].into_iter().chain(closed).flatten().find_map(with_protocol)
+    });
     let is_balanced = entry.matches('[').count() == entry.matches(']').count();
     items.collect::<Option<Vec<_>>>().filter(|all| is_balanced && !all.is_empty())
 }
 
 /// Reads `[PROTOCOL:]ADDRESS[/NONCE]`.
 fn with_protocol(text: &str) -> Option<(String, u16)> {
-    let text = text
-        .split_once('/')
-        .filter(|(_, nonce)| nonce.parse::<u32>().is_ok())
-        .map_or(text, |it| it.0);
+    let parts = text.split_once('/').filter(|(_, nonce)| nonce.parse::<u32>().is_ok());
+    let text = parts.map_or(text, |(address, _)| address);
     let protocols =
         [("v2:", NEWER_PORT), ("v1:", DEFAULT_PORT), ("any:", DEFAULT_PORT), ("", DEFAULT_PORT)];
     protocols.into_iter().find_map(|(prefix, port)| split(text.strip_prefix(prefix)?, port))
@@ -74,17 +67,18 @@ fn is_host(host: &str) -> bool {
     host.len() <= 253 && host.strip_suffix('.').unwrap_or(host).split('.').all(is_label)
 }
 
-/// Checks declared addresses. Ceph would also take spaces, and IPv6 without brackets, but those are more often slips.
+/// Checks declared addresses.
 pub fn check(addresses: &[String]) -> Result<()> {
-    let is_slip =
-        |text: &str| text.contains(char::is_whitespace) || text.parse::<Ipv6Addr>().is_ok();
-    match addresses.iter().find(|address| parse(address).is_none() || is_slip(address)) {
-        None => Ok(()),
-        Some(address) => {
-            Err(Error::at("monitors", format!("'{address}' is not a monitor's address"))
-                .hint("Write each as HOST, HOST:PORT or [IPV6]:PORT, in a list"))
-        }
-    }
+    let Some(address) = addresses.iter().find(|it| parse(it).is_none() || is_slip(it)) else {
+        return Ok(());
+    };
+    Err(Error::at("monitors", format!("'{address}' is not a monitor's address"))
+        .hint("Write each as HOST, HOST:PORT or [IPV6]:PORT, in a list"))
+}
+
+/// Ceph would also take spaces, and IPv6 without brackets, but those are more often slips.
+fn is_slip(address: &str) -> bool {
+    address.contains(char::is_whitespace) || address.parse::<Ipv6Addr>().is_ok()
 }
 
 /// The same monitors, in a spelling that can be declared.
@@ -92,22 +86,17 @@ pub fn declarable(addresses: &[String]) -> Vec<String> {
     let spell = |(host, port): (String, u16)| {
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
     };
-    let respelled =
-        |entry: &String| parse(entry).filter(|_| check(std::slice::from_ref(entry)).is_err());
-    addresses
-        .iter()
-        .flat_map(|entry| {
-            respelled(entry).map_or(vec![entry.clone()], |all| all.into_iter().map(spell).collect())
-        })
-        .collect()
+    let respell = |entry: &String| match parse(entry) {
+        Some(all) if is_slip(entry) => all.into_iter().map(spell).collect(),
+        _ => vec![entry.clone()],
+    };
+    addresses.iter().flat_map(respell).collect()
 }
 
 /// Addresses as a set, however each is spelled.
 pub fn set(addresses: &[String]) -> BTreeSet<(String, u16)> {
-    addresses
-        .iter()
-        .flat_map(|entry| parse(entry).unwrap_or_else(|| vec![(entry.clone(), 0)]))
-        .collect()
+    let monitors = |entry: &String| parse(entry).unwrap_or_else(|| vec![(entry.clone(), 0)]);
+    addresses.iter().flat_map(monitors).collect()
 }
 
 /// Each monitor as a normalized `host:port`. A monitor listens on both 6789 and 3300, so those two
