@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::declarations::{self, Inputs};
+use super::manifest::mark_sensitive;
 use crate::backends::kubernetes::{ApplySet, Client};
 use crate::engine::{
     AnyBackend, AnyType, Bundle, Checked, Common, Declaration, Members, Registry, Session,
@@ -65,12 +66,8 @@ struct Outputs {
     kinds: Option<Vec<String>>,
 }
 
-pub fn resource_type() -> Arc<dyn AnyType> {
-    Arc::new(BundleType::default())
-}
-
 #[derive(Default)]
-struct BundleType {
+pub struct BundleType {
     descriptor: OnceLock<Descriptor>,
     checker: OnceLock<Result<Checker>>,
 }
@@ -206,10 +203,8 @@ fn empty(name: &str) -> Error {
 /// Marks a declaration's properties Sensitive, because they came from a Sensitive text.
 fn conceal(registry: &Registry, declaration: &mut Declaration) {
     let Ok(resource_type) = registry.find(&declaration.type_name) else { return };
-    for (name, value) in declaration.attributes.iter_mut().filter(|(name, _)| *name != "ensure") {
-        let attribute = resource_type.descriptor().attribute(name);
-        if attribute.is_some_and(|it| it.role == Role::Property && !it.never_secret) {
-            *value = sensitive::wrap(value.take());
-        }
-    }
+    mark_sensitive(&mut declaration.attributes, |name| {
+        let attribute = resource_type.descriptor().attribute(name).filter(|_| name != "ensure");
+        attribute.is_some_and(|it| it.role == Role::Property && !it.never_secret)
+    });
 }

@@ -3,6 +3,7 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::Value;
 use walkdir::WalkDir;
@@ -16,13 +17,20 @@ use crate::support::input::Source;
 const TERRAFORM_BLOCKS: [&str; 4] = ["resource \"", "module \"", "provider \"", "terraform {"];
 
 /// Where a declaration was written.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Origin {
-    source: usize,
+    source: Arc<Source>,
     document: usize,
     path: Vec<String>,
     /// Whether it is a Kubernetes object, and so stands for the attribute `content`.
     is_plain_object: bool,
+}
+
+impl Origin {
+    /// A whole document.
+    fn new(source: &Arc<Source>, document: usize) -> Self {
+        Self { source: source.clone(), document, path: Vec::new(), is_plain_object: false }
+    }
 }
 
 /// The declarations of some files, and their locations for error messages.
@@ -34,7 +42,6 @@ pub struct Inputs {
     /// Whether a file may be Terraform's or Pulumi's state.
     takes_states: bool,
     origins: Vec<Origin>,
-    sources: Vec<Source>,
 }
 
 impl From<Declaration> for Inputs {
@@ -57,103 +64,73 @@ impl Inputs {
 
     fn with_files(mut self, registry: &Registry, paths: &[PathBuf]) -> Result<Self> {
         for path in paths {
-            read_sources(path)?
-                .into_iter()
-                .try_for_each(|source| self.add_source(registry, source))?;
+            for source in read_sources(path)? {
+                self.add_source(registry, source)?;
+            }
         }
         Ok(self)
     }
 
     pub fn add_source(&mut self, registry: &Registry, source: Source) -> Result<()> {
+        let source = Arc::new(source);
         if source.is_hcl() {
-            if source
-                .text()
-                .lines()
-                .any(|line| TERRAFORM_BLOCKS.iter().any(|it| line.starts_with(it)))
-            {
+            let is_terraform = |line: &str| TERRAFORM_BLOCKS.iter().any(|it| line.starts_with(it));
+            if source.text().lines().any(is_terraform) {
                 return Err(Error::invalid("is Terraform's code")
                     .during(source.name())
                     .hint("Convert its state, or the output of `terraform show -json`"));
             }
             let translation = foreign::volume_spec(registry, source.hcl()?);
-            self.add_translation(&source, 0, translation)?;
-        } else {
-            for (document, value) in source.documents()? {
-                let is_mistyped = value["type"].is_string() && !documents::is_object(&value);
-                if foreign::is_volume_spec(&value) || is_mistyped {
-                    self.add_translation(&source, document, foreign::volume_spec(registry, value))?;
-                } else if foreign::is_state(&value) {
-                    self.add_translation(&source, document, self.state(registry, value))?;
-                } else {
-                    let is_plain_object = documents::is_object(&value);
-                    self.add(&source, document, is_plain_object, declarations(registry, value))?;
-                }
+            return self.add_translation(Origin::new(&source, 0), translation);
+        }
+        for (document, value) in source.documents()? {
+            let origin = Origin::new(&source, document);
+            let is_plain_object = documents::is_object(&value);
+            let is_mistyped = value["type"].is_string() && !is_plain_object;
+            if foreign::is_volume_spec(&value) || is_mistyped {
+                self.add_translation(origin, foreign::volume_spec(registry, value))?;
+            } else if !foreign::is_state(&value) {
+                self.add(Origin { is_plain_object, ..origin }, declarations(registry, value))?;
+            } else if self.takes_states {
+                self.add_translation(origin, foreign::state(registry, value))?;
+            } else {
+                return Err(Error::invalid("is Terraform's or Pulumi's state")
+                    .during(source.name())
+                    .hint("Make a manifest of it with `tautline convert`"));
             }
         }
-        self.sources.push(source);
         Ok(())
     }
 
-    fn state(&self, registry: &Registry, document: Value) -> Result<Translation> {
-        if !self.takes_states {
-            return Err(Error::invalid("is Terraform's or Pulumi's state")
-                .hint("Make a manifest of it with `tautline convert`"));
-        }
-        foreign::state(registry, document)
+    fn add_translation(&mut self, origin: Origin, translation: Result<Translation>) -> Result<()> {
+        let name = origin.source.name();
+        let Translation { declarations, omissions } = translation.map_err(|it| it.during(name))?;
+        self.warnings.extend(omissions.iter().map(|omission| format!("{name}: {omission}")));
+        self.add(origin, Ok(declarations.into_iter().map(|it| (Vec::new(), it)).collect()))
     }
 
-    fn add_translation(
-        &mut self,
-        source: &Source,
-        document: usize,
-        translation: Result<Translation>,
-    ) -> Result<()> {
-        let Translation { declarations, omissions } =
-            translation.map_err(|it| it.during(source.name()))?;
-        self.warnings
-            .extend(omissions.iter().map(|omission| format!("{}: {omission}", source.name())));
-        self.add(
-            source,
-            document,
-            false,
-            Ok(declarations.into_iter().map(|it| (Vec::new(), it)).collect()),
-        )
-    }
-
-    /// Reads the changes that the Resource API passes to `set`: `{TITLE: {is: {...}, should: {...}}}`.
-    /// `is` is not trusted, since the server is the truth.
-    pub fn of_changes(registry: &Registry, type_name: &str, source: Source) -> Result<Self> {
+    /// Reads from standard input the changes that the Resource API passes to `set`:
+    /// `{TITLE: {is: {...}, should: {...}}}`. `is` is not trusted, since the server is the truth.
+    pub fn of_changes(registry: &Registry, type_name: &str) -> Result<Self> {
+        let source = Arc::new(Source::read(Path::new("-"))?);
         registry.find(type_name)?;
         let mut inputs = Self::default();
         for (document, value) in source.documents()? {
-            inputs.add(&source, document, false, changes(type_name, value))?;
+            inputs.add(Origin::new(&source, document), changes(type_name, value))?;
         }
-        inputs.sources.push(source);
         Ok(inputs)
     }
 
-    /// Adds what one document of the next source declares.
-    fn add(
-        &mut self,
-        source: &Source,
-        document: usize,
-        is_plain_object: bool,
-        found: Result<Vec<Placed>>,
-    ) -> Result<()> {
-        let found =
-            found.map_err(|error| error.clone().during(source.place(document, &error.path)))?;
+    /// Adds what one document declares.
+    fn add(&mut self, origin: Origin, found: Result<Vec<Placed>>) -> Result<()> {
+        let found = found.map_err(|error| origin.source.locate(origin.document, error))?;
         for (path, declaration) in found {
-            let content = declaration.attributes.get("content").filter(|_| is_plain_object);
+            let content = declaration.attributes.get("content").filter(|_| origin.is_plain_object);
             if let Some(warning) = content.and_then(helm::unfit_hook) {
                 self.warnings.push(warning);
                 continue;
             }
-            self.origins.push(Origin {
-                source: self.sources.len(),
-                document,
-                path,
-                is_plain_object,
-            });
+            self.origins.push(Origin { path, ..origin.clone() });
             self.declarations.push(declaration);
         }
         Ok(())
@@ -162,14 +139,10 @@ impl Inputs {
     /// Adds the file and line to an error in the declaration with that index.
     pub fn locate(&self, index: usize, error: Error) -> Error {
         let origin = self.origins.get(index).filter(|_| error.kind == ErrorKind::Invalid);
-        let Some((origin, source)) =
-            origin.and_then(|origin| Some((origin, self.sources.get(origin.source)?)))
-        else {
-            return error;
-        };
+        let Some(origin) = origin else { return error };
         let inside = error.path.iter().skip(origin.is_plain_object.into());
         let path: Vec<String> = origin.path.iter().chain(inside).cloned().collect();
-        error.during(source.place(origin.document, &path))
+        error.during(origin.source.place(origin.document, &path))
     }
 
     /// Whether the declaration with that index was written as a Kubernetes object.
@@ -186,13 +159,10 @@ fn changes(type_name: &str, document: Value) -> Result<Vec<Placed>> {
         |path| Error { path, ..Error::invalid(r#"expected {"TITLE": {"should": {attributes}}}"#) };
     let Value::Object(titles) = document else { return Err(misshapen(Vec::new())) };
     let changes = titles.into_iter().map(|(title, mut change)| {
-        match change.get_mut("should").map(Value::take) {
-            Some(Value::Object(should)) => Ok((
-                vec![title.clone(), "should".into()],
-                Declaration::new(type_name, title, should),
-            )),
-            _ => Err(misshapen(vec![title])),
-        }
+        let Some(Value::Object(should)) = change.get_mut("should").map(Value::take) else {
+            return Err(misshapen(vec![title]));
+        };
+        Ok((vec![title.clone(), "should".into()], Declaration::new(type_name, title, should)))
     });
     changes.collect()
 }
@@ -269,17 +239,14 @@ const RECIPES: [(&str, &str); 4] = [
 /// The files under a folder, in order. Links are followed, and hidden entries passed over.
 fn files_under(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
     let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
+    let unreadable = |error| Error::invalid(format!("can't be read: {error}"));
     let mut files = Vec::new();
     for entry in entries.filter_entry(|it| it.depth() == 0 || !is_hidden(it.path())) {
         let path = match entry {
             Ok(entry) => entry.into_path(),
             // An editor's lock is a hidden link to nowhere.
             Err(error) if error.depth() > 0 && error.path().is_some_and(is_hidden) => continue,
-            Err(error) => {
-                return Err(
-                    Error::invalid(format!("can't be read: {error}")).during(folder.display())
-                );
-            }
+            Err(error) => return Err(unreadable(error).during(folder.display())),
         };
         if let Some((file, command)) = RECIPES.iter().find(|(file, _)| path.join(file).is_file()) {
             let path = path.display();

@@ -1,5 +1,6 @@
 //! Resources as Puppet manifests that pass puppet-lint, whatever their strings hold.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::engine::{AnyType, LINK_NAMES, State, references};
@@ -26,69 +27,56 @@ pub fn resource(resource_type: &dyn AnyType, title: &str, attributes: &Attribute
     let (outputs, mut settable): (Vec<_>, Vec<_>) =
         attributes.iter().partition(|(name, _)| is_output(name));
     settable.sort_by_key(|(name, _)| *name != "ensure");
-    let block = |attributes: Vec<(&String, &Value)>| {
-        pairs(
-            attributes.into_iter().map(|(name, value)| (name.clone(), Some(name.as_str()), value)),
-            2,
-        )
-    };
-    let comments: String = block(outputs)
-        .lines()
-        .map(|line| format!("  # {}\n", line.strip_prefix("  ").unwrap_or(line)))
-        .collect();
+    let outputs = pairs(outputs, 2, true);
+    let comment = |line: &str| format!("  # {}\n", line.strip_prefix("  ").unwrap_or(line));
+    let comments: String = outputs.lines().map(comment).collect();
     let (name, title) = (resource_type.name(), literal(title));
-    excused(format!("{name} {{ {title}:\n{}{comments}}}\n", block(settable)))
+    excused(format!("{name} {{ {title}:\n{}{comments}}}\n", pairs(settable, 2, true)))
+}
+
+/// Wraps the chosen attributes as Sensitive, unless they are so already.
+pub fn mark_sensitive(attributes: &mut Attributes, is_chosen: impl Fn(&str) -> bool) {
+    for (name, value) in attributes {
+        if is_chosen(name) && !sensitive::is_wrapped(value) {
+            *value = sensitive::wrap(value.take());
+        }
+    }
 }
 
 /// Adds `lint:ignore` comments for the puppet-lint checks that no spelling of these values can pass.
 fn excused(resource: String) -> String {
+    let has_url = ["'puppet://", "\"puppet://"].iter().any(|it| resource.contains(it));
     let checks = [
         ("140chars", resource.lines().any(|line| line.chars().count() > LINT_LINE)),
         // puppet-lint doesn't know that these escapes need double quotes.
         ("double_quoted_strings", resource.contains("\\u{") || resource.contains("\\r")),
-        (
-            "puppet_url_without_modules",
-            ["'puppet://", "\"puppet://"].iter().any(|it| resource.contains(it)),
-        ),
+        ("puppet_url_without_modules", has_url),
     ];
-    let ignored: String = checks
-        .iter()
-        .filter(|(_, fails)| *fails)
-        .map(|(name, _)| format!(" lint:ignore:{name}"))
-        .collect();
+    let failing = checks.iter().filter(|(_, fails)| *fails);
+    let ignored: String = failing.map(|(name, _)| format!(" lint:ignore:{name}")).collect();
     if ignored.is_empty() { resource } else { format!("#{ignored}\n{resource}# lint:endignore\n") }
 }
 
-/// Lines of `key => value,` with aligned arrows. The middle item names a top-level attribute.
-fn pairs<'a>(
-    entries: impl Iterator<Item = (String, Option<&'a str>, &'a Value)>,
-    depth: usize,
-) -> String {
-    let entries: Vec<_> = entries.collect();
-    let width = entries.iter().map(|(key, ..)| key.chars().count()).max().unwrap_or_default();
-    let lines = entries.iter().map(|(key, attribute, entry)| {
-        let shown = match (*attribute, entry) {
-            (Some("ensure"), Value::String(word)) if word == "present" || word == "absent" => {
-                word.clone()
-            }
-            (Some(name), _) if LINK_NAMES.contains(&name) => links(name, entry),
+/// Lines of `key => value,` with aligned arrows: a resource's attributes, or the entries of a hash.
+fn pairs(entries: Vec<(&String, &Value)>, depth: usize, are_attributes: bool) -> String {
+    let spelled = |key: &str| if are_attributes { key.into() } else { literal(key) };
+    let width = entries.iter().map(|(key, _)| spelled(key).chars().count()).max().unwrap_or(0);
+    let lines = entries.into_iter().map(|(key, entry)| {
+        let shown = match (are_attributes, key.as_str(), entry.as_str()) {
+            (true, "ensure", Some(word @ ("present" | "absent"))) => word.into(),
+            (true, name, _) if LINK_NAMES.contains(&name) => links(name, entry),
             _ => value(entry, depth, depth + width + 4),
         };
-        format!("{:depth$}{key:width$} => {shown},\n", "")
+        format!("{:depth$}{:width$} => {shown},\n", "", spelled(key))
     });
     lines.collect()
 }
 
 fn links(name: &str, value: &Value) -> String {
-    let found =
-        references(name, value).unwrap_or_default().into_iter().map(|(type_name, title)| {
-            format!(
-                "{}[{}]",
-                type_name.split("::").map(capitalize).collect::<Vec<_>>().join("::"),
-                literal(&title)
-            )
-        });
-    format!("[{}]", found.collect::<Vec<_>>().join(", "))
+    let spell = |(type_name, title): (String, String)| {
+        format!("{}[{}]", type_name.split("::").map(capitalize).join("::"), literal(&title))
+    };
+    format!("[{}]", references(name, value).unwrap_or_default().into_iter().map(spell).join(", "))
 }
 
 /// A value that starts at `column`, on a line indented by `depth`.
@@ -105,25 +93,21 @@ fn value(item: &Value, depth: usize, column: usize) -> String {
         }
         Value::Object(entries) if entries.is_empty() => "{}".into(),
         Value::Object(entries) => {
-            format!(
-                "{{\n{}{:depth$}}}",
-                pairs(entries.iter().map(|(key, entry)| (literal(key), None, entry)), inner),
-                ""
-            )
+            format!("{{\n{}{:depth$}}}", pairs(entries.iter().collect(), inner, false), "")
         }
         Value::Array(items) => {
             let shown: Vec<String> = items.iter().map(|item| value(item, inner, inner)).collect();
             let one_line = format!("[{}]", shown.join(", "));
-            if items.is_empty() || (column + one_line.len() <= 100 && !one_line.contains('\n')) {
-                return one_line;
-            }
-            format!(
-                "[\n{}{:depth$}]",
-                shown.iter().map(|item| format!("{:inner$}{item},\n", "")).collect::<String>(),
-                ""
-            )
+            let fits = column + one_line.len() <= 100 && !one_line.contains('\n');
+            if fits || items.is_empty() { one_line } else { tall_list(shown, depth) }
         }
     }
+}
+
+/// A list with each item on a line of its own.
+fn tall_list(items: impl IntoIterator<Item = String>, depth: usize) -> String {
+    let lines: String = items.into_iter().map(|item| format!("{:depth$}  {item},\n", "")).collect();
+    format!("[\n{lines}{:depth$}]", "")
 }
 
 /// A string: one literal if it fits its line, else its lines or pieces joined.
@@ -132,25 +116,17 @@ fn string(text: &str, depth: usize, column: usize) -> String {
     if column + whole.chars().count() <= LONGEST_LINE && !text.trim_end().contains('\n') {
         return whole;
     }
-    let mut pieces = vec![String::new()];
-    let mut length = 0;
-    for character in text.chars() {
+    let (mut pieces, mut piece, mut length) = (Vec::new(), String::new(), 0);
+    for next in text.chars() {
         if length >= LONGEST_LITERAL {
-            (length, _) = (0, pieces.push(String::new()));
+            pieces.push(std::mem::take(&mut piece));
+            length = 0;
         }
-        pieces.last_mut().into_iter().for_each(|piece| piece.push(character));
-        length +=
-            if character == '\n' { LONGEST_LITERAL } else { escape(character).chars().count() };
+        piece.push(next);
+        length += if next == '\n' { LONGEST_LITERAL } else { escape(next).chars().count() };
     }
-    let inner = depth + 2;
-    format!(
-        "[\n{}{:depth$}].join",
-        pieces
-            .iter()
-            .map(|piece| format!("{:inner$}{},\n", "", literal(piece)))
-            .collect::<String>(),
-        ""
-    )
+    pieces.push(piece);
+    tall_list(pieces.iter().map(|piece| literal(piece)), depth) + ".join"
 }
 
 /// A string literal. Double quotes are used only where puppet-lint wants or allows them.
@@ -180,10 +156,6 @@ pub fn escape(character: char) -> String {
 
 pub fn capitalize(word: &str) -> String {
     let mut characters = word.chars();
-    characters
-        .next()
-        .map(|first| first.to_ascii_uppercase())
-        .into_iter()
-        .chain(characters)
-        .collect()
+    let first = characters.next().map(|first| first.to_ascii_uppercase());
+    first.into_iter().chain(characters).collect()
 }

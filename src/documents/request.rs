@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::bundle;
@@ -10,46 +12,60 @@ use crate::engine::{Declaration, Registry};
 use crate::model::{Attributes, Ensure, Error, Result};
 use crate::support::input::{Source, read_text};
 
-/// The input, and how to treat it.
-#[derive(Default)]
+/// The input, and how to treat it. The fields' doc comments document the Bolt tasks' parameters.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
 pub struct Request {
-    /// Files, folders, and `-` for standard input.
-    pub files: Vec<PathBuf>,
-    pub content: Option<String>,
+    /// What `tautline apply` takes: `TYPE: {TITLE: {attributes}}`, or a Kubernetes object or List.
+    #[schemars(extend("x-secret" = true))]
     pub resources: Option<Attributes>,
-    /// With `Absent`, all that the input declares is removed.
-    pub ensure: Ensure,
-    /// The name of the bundle that the input is to be.
+    /// The same as YAML or JSON text, which may hold several documents.
+    #[schemars(extend("x-secret" = true))]
+    pub content: Option<String>,
+    /// Files of such text on the host, or folders of them.
+    #[serde(rename = "source")]
+    pub files: Vec<PathBuf>,
+    /// The name of the `tautline_bundle` that the input is.
     pub bundle: Option<String>,
-    pub prune: bool,
+    #[serde(flatten)]
     pub defaults: Defaults,
+    /// With `Absent`, all that the input declares is removed.
+    #[serde(skip)]
+    pub ensure: Ensure,
+    #[serde(skip)]
+    pub prune: bool,
 }
 
 /// Each applies to the resources whose type has that attribute, and that don't set it.
-#[derive(Default)]
+#[derive(Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
 pub struct Defaults {
+    /// A target from `tautline.yaml` on the host, for the resources that name none.
     pub target: Option<String>,
+    /// The namespace of the resources that name none.
     pub namespace: Option<String>,
+    /// The name of the catalog, for the resources that give none.
     pub owner: Option<String>,
+    /// Whether to wait until Kubernetes objects are ready.
     pub wait: bool,
+    /// Whether to replace what can't change in place.
     pub replace: bool,
+    /// Whether to remove or replace what is bound or in use.
     pub force: bool,
+    /// Seconds to wait for the server to finish a change.
     pub timeout: Option<u64>,
 }
 
-impl Defaults {
-    /// `wait` is the value that turns waiting on: `true` for a bundle, and `auto` for other types.
-    fn attributes(&self, wait: Value) -> Value {
-        json!({
-            "target": self.target,
-            "namespace": self.namespace,
-            "owner": self.owner,
-            "wait": self.wait.then_some(wait),
-            "replace": self.replace.then_some(true),
-            "force": self.force.then_some(true),
-            "timeout": self.timeout,
-        })
-    }
+/// The fields of a struct or hash as attributes, without the omitted ones.
+pub fn attributes(fields: impl Serialize) -> Attributes {
+    let Value::Object(mut attributes) = json!(fields) else { return Attributes::new() };
+    attributes.retain(|_, value| !value.is_null());
+    attributes
+}
+
+/// As [`attributes`], for options among which a flag that is off counts as omitted.
+pub fn options(fields: impl Serialize) -> Attributes {
+    attributes(fields).into_iter().filter(|(_, value)| *value != false).collect()
 }
 
 impl Request {
@@ -57,9 +73,8 @@ impl Request {
         let has_input =
             !self.files.is_empty() || self.content.is_some() || self.resources.is_some();
         if !has_input && (self.bundle.is_none() || self.ensure == Ensure::Present) {
-            return Err(
-                Error::invalid("there is no input").hint("Give files, content or resources")
-            );
+            let hint = "Give files, content or resources";
+            return Err(Error::invalid("there is no input").hint(hint));
         }
         let mut inputs = match &self.bundle {
             Some(_) if has_input && self.ensure == Ensure::Absent => {
@@ -73,9 +88,12 @@ impl Request {
             None => self.as_resources(registry)?,
         };
         for declaration in &mut inputs.declarations {
-            let wait =
-                if declaration.type_name == bundle::TYPE { true.into() } else { "auto".into() };
-            declaration.set_defaults(self.defaults.attributes(wait));
+            let mut defaults = options(&self.defaults);
+            // The value that turns waiting on is `true` for a bundle, and `auto` for other types.
+            if self.defaults.wait && declaration.type_name != bundle::TYPE {
+                defaults.insert("wait".into(), "auto".into());
+            }
+            declaration.set_defaults(defaults.into());
         }
         Ok(inputs)
     }
@@ -103,17 +121,13 @@ impl Request {
             self.files.iter().partition(|it| *it == Path::new("-"));
         let piped = stdin.first().map(|path| read_text(path)).transpose()?;
         let files: Vec<_> = files.iter().map(|path| path.display().to_string()).collect();
-        let attributes = [
-            ("ensure", json!(self.ensure)),
-            ("content", json!(piped.as_ref().or(self.content.as_ref()))),
-            ("source", json!((!files.is_empty()).then_some(files))),
-            ("resources", json!(self.resources)),
-            ("prune", self.prune.into()),
-        ];
-        Ok(Declaration::new(
-            bundle::TYPE,
-            name,
-            attributes.into_iter().map(|(a, b)| (a.into(), b)).collect(),
-        ))
+        let fields = json!({
+            "ensure": self.ensure,
+            "content": piped.as_ref().or(self.content.as_ref()),
+            "source": (!files.is_empty()).then_some(files),
+            "resources": self.resources,
+            "prune": self.prune,
+        });
+        Ok(Declaration::new(bundle::TYPE, name, attributes(fields)))
     }
 }

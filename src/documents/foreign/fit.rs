@@ -6,6 +6,7 @@
 use serde_json::Value;
 
 use crate::model::{Attributes, Descriptor, Role, alternatives, json_types};
+use crate::support::input::is_required;
 
 /// The attributes that the type can declare, and the paths of those that it lacks.
 pub fn attributes(descriptor: &Descriptor, foreign: Attributes) -> (Attributes, Vec<String>) {
@@ -74,8 +75,7 @@ fn block(schema: &Value, foreign: Attributes, path: &str, unknown: &mut Vec<Stri
             unknown.extend((!is_unset(&entry) && entry != false).then(|| format!("{path}{key}")));
             continue;
         };
-        let is_required =
-            schema["required"].as_array().is_some_and(|all| all.contains(&name.as_str().into()));
+        let is_required = is_required(schema, name);
         if entry.is_null() || (is_unset(&entry) && !is_required) {
             continue;
         }

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use super::fit::{self, is_unset};
 use super::stored::Stored;
 use crate::backends::kubernetes::objects::documents;
+use crate::documents::manifest::mark_sensitive;
 use crate::engine::{Declaration, Registry};
-use crate::model::{Attributes, Error, Result, sensitive};
+use crate::model::{Attributes, Error, Result};
 
 const TRANSLATED: [(&str, &str); 6] = [
     ("namespace", "v1"),
@@ -66,20 +67,14 @@ pub fn declare(registry: &Registry, stored: &Stored) -> Result<Declaration> {
         }
         metadata.retain(|_, value| !is_unset(value));
     }
-    let Some((_, declaration)) =
-        documents::declarations(object).pop().filter(|(path, _)| path.is_empty())
-    else {
-        return Err(Error::invalid("it is a list of objects"));
-    };
+    let single = documents::declarations(object).pop().filter(|(path, _)| path.is_empty());
+    let (_, declaration) = single.ok_or_else(|| Error::invalid("it is a list of objects"))?;
     let mut declaration = documents::for_manifest(declaration)?;
-    for (name, value) in &mut declaration.attributes {
-        let covers = |marked: &String| {
-            marked == "manifest" || name == "content" || fit::is_same_name(marked, name)
-        };
-        if stored.sensitive.iter().any(covers) && !sensitive::is_wrapped(value) {
-            *value = sensitive::wrap(value.take());
-        }
-    }
+    mark_sensitive(&mut declaration.attributes, |name| {
+        let covers =
+            |it: &String| it == "manifest" || name == "content" || fit::is_same_name(it, name);
+        stored.sensitive.iter().any(covers)
+    });
     Ok(declaration)
 }
 
@@ -99,11 +94,8 @@ fn translated(registry: &Registry, stored: &Stored) -> Result<Value> {
         TRANSLATED.iter().find(|(it, _)| *it == short).ok_or_else(untranslated)?;
 
     let mut values = stored.values.clone();
-    values.retain(|key, _| {
-        !["id", "timeouts"].contains(&key.as_str())
-            && !key.starts_with("wait_")
-            && !key.contains("_wo")
-    });
+    values.retain(|key, _| !["id", "timeouts"].contains(&key.as_str()));
+    values.retain(|key, _| !key.starts_with("wait_") && !key.contains("_wo"));
     if let Some(Value::Object(spec)) = values.get_mut("spec").and_then(|spec| spec.get_mut(0)) {
         let sources =
             fit::blocks(spec.shift_remove("persistent_volume_source")).into_iter().flatten();
@@ -132,22 +124,17 @@ fn translated(registry: &Registry, stored: &Stored) -> Result<Value> {
 /// A block's fields as Kubernetes spells them, without those that Terraform only filled in.
 fn fields(block: Attributes) -> Attributes {
     let respelled = block.into_iter().map(|(key, value)| {
+        let is_list = LISTS.contains(&key.as_str());
         let value = match value {
             Value::Array(items) if items.iter().all(Value::is_object) => {
-                let mut inner =
-                    fit::blocks(Some(items.into())).into_iter().map(fields).map(Value::from);
-                if LISTS.contains(&key.as_str()) {
-                    inner.collect()
-                } else {
-                    inner.next().unwrap_or_default()
-                }
+                let mut inner = fit::blocks(Some(items.into())).into_iter().map(fields);
+                if is_list { inner.collect() } else { inner.next().into() }
             }
             Value::Object(inner) if !MAPS.contains(&key.as_str()) => fields(inner).into(),
             value => value,
         };
-        let renamed =
-            RENAMED.iter().find(|(theirs, _)| *theirs == key).map(|(_, ours)| (*ours).into());
-        (renamed.unwrap_or_else(|| key.to_lower_camel_case()), value)
+        let renamed = RENAMED.iter().find(|(theirs, _)| *theirs == key);
+        (renamed.map_or_else(|| key.to_lower_camel_case(), |(_, ours)| (*ours).into()), value)
     });
     respelled.filter(|(_, value)| !is_unset(value) && *value != false).collect()
 }

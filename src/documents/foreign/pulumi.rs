@@ -43,11 +43,9 @@ struct Resource {
 }
 
 pub fn resources(document: Value) -> Result<Vec<Stored>> {
-    let all = shaped::<Export>(document)?.deployment.resources.unwrap_or_default().into_iter();
-    Ok(all
-        .filter(|it| it.custom && !it.r#type.starts_with("pulumi:"))
-        .map(Resource::stored)
-        .collect())
+    let mut all = shaped::<Export>(document)?.deployment.resources.unwrap_or_default();
+    all.retain(|it| it.custom && !it.r#type.starts_with("pulumi:"));
+    Ok(all.into_iter().map(Resource::stored).collect())
 }
 
 impl Resource {
@@ -55,7 +53,9 @@ impl Resource {
         let (package, class) = (self.r#type.split(':').next(), self.r#type.rsplit(':').next());
         let (package, class) = (package.unwrap_or_default(), class.unwrap_or_default());
         let is_object = package == "kubernetes" && self.inputs.contains_key("apiVersion");
+        let is_patch = is_object && class.ends_with("Patch");
         let provider = self.provider.rsplit("::").nth(1);
+        let provider = provider.filter(|name| *name != "default" && !name.starts_with("default_"));
         let mut stored = Stored {
             address: self.urn,
             type_name: match package {
@@ -63,16 +63,10 @@ impl Resource {
                 "kubernetes" => self.r#type.clone(),
                 _ => format!("{package}_{}", class.to_snake_case()),
             },
-            provider: provider
-                .filter(|name| *name != "default" && !name.starts_with("default_"))
-                .map(String::from),
-            obstacle: [
-                (self.external, "it is only read"),
-                (self.delete, "it was replaced, and waits to be destroyed"),
-                (is_object && class.ends_with("Patch"), "it changes an object that it doesn't own"),
-            ]
-            .into_iter()
-            .find_map(|(applies, reason)| applies.then_some(reason)),
+            provider: provider.map(String::from),
+            obstacle: (self.external.then_some("it is only read"))
+                .or(self.delete.then_some("it was replaced, and waits to be destroyed"))
+                .or(is_patch.then_some("it changes an object that it doesn't own")),
             ..Stored::default()
         };
         // A Kubernetes object's outputs include all that the server added, so its inputs are used. Any

@@ -6,8 +6,9 @@ use super::fit::{self, take, take_text};
 use super::stored::Stored;
 use super::volume_spec;
 use crate::backends::nomad::Size;
+use crate::documents::manifest::mark_sensitive;
 use crate::engine::{AnyType, Declaration};
-use crate::model::{Attributes, Error, Result, Role, sensitive};
+use crate::model::{Attributes, Error, Result, Role};
 
 /// Attributes that record a past action, which Spot would repeat if they were declared.
 const ACTIONS: [&str; 4] = ["update_state", "attach_data_disk", "detach_data_disk", "import_vm"];
@@ -18,17 +19,15 @@ pub fn declare(
     notes: &mut Vec<String>,
 ) -> Result<Declaration> {
     let (descriptor, values) = (resource_type.descriptor(), &mut stored.values);
-    let has = |name| descriptor.attribute(name).is_some_and(|it| it.role != Role::ReadOnly);
-    let mut name = take_text(values, "name").ok_or_else(|| Error::invalid("it has no name"))?;
-    if has("volume_id") {
+    let is_csi = descriptor.attribute("volume_id").is_some_and(|it| it.role != Role::ReadOnly);
+    let missing = |key| Error::invalid(format!("it has no {key}"));
+    let mut name = take_text(values, "name").ok_or_else(|| missing("name"))?;
+    if is_csi {
         values.insert("display_name".into(), name.into());
-        stored
-            .sensitive
-            .iter_mut()
-            .filter(|it| *it == "name")
-            .for_each(|it| *it = "display_name".into());
-        name =
-            take_text(values, "volume_id").ok_or_else(|| Error::invalid("it has no volume_id"))?;
+        for marked in stored.sensitive.iter_mut().filter(|it| *it == "name") {
+            *marked = "display_name".into();
+        }
+        name = take_text(values, "volume_id").ok_or_else(|| missing("volume_id"))?;
     }
     match resource_type.backend().name() {
         "spot" => prepare_spot(values, notes),
@@ -45,13 +44,10 @@ pub fn declare(
             attributes.get("id").and_then(Value::as_str).map_or(name, String::from)
         }
         "spot" => name,
-        _ => volume_spec::title(&name, &attributes, has("volume_id"))?,
+        _ => volume_spec::title(&name, &attributes, is_csi)?,
     };
-    for (name, value) in &mut attributes {
-        if stored.sensitive.iter().any(|marked| fit::is_same_name(marked, name)) {
-            *value = sensitive::wrap(value.take());
-        }
-    }
+    let is_marked = |name: &str| stored.sensitive.iter().any(|it| fit::is_same_name(it, name));
+    mark_sensitive(&mut attributes, is_marked);
     Ok(Declaration::new(resource_type.name(), title, attributes))
 }
 
@@ -66,17 +62,15 @@ fn prepare_nomad(values: &mut Attributes, notes: &mut Vec<String>) {
     }
     // The provider's older types have a `type`, and the two modes in place of a capability.
     take(values, "type");
-    if let (Some(access), Some(attachment)) =
-        (take(values, "access_mode"), take(values, "attachment_mode"))
-    {
+    let modes = take(values, "access_mode").zip(take(values, "attachment_mode"));
+    if let Some((access, attachment)) = modes {
         let one = serde_json::json!({ "access_mode": access, "attachment_mode": attachment });
         let capabilities = take(values, "capability").unwrap_or(one);
         values.insert("capabilities".into(), capabilities);
     }
     if take(values, "secrets_wo_version").is_some() {
-        notes.push(
-            "its secrets aren't in the state. Declare them, or a change will erase them".into(),
-        );
+        let note = "its secrets aren't in the state. Declare them, or a change will erase them";
+        notes.push(note.into());
     }
     // `true` is the default.
     let keeps = take(values, "deregister_on_destroy").filter(|it| *it == false);

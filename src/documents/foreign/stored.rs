@@ -92,10 +92,9 @@ fn declare(
             same_type::declare(ours.as_ref(), &mut stored, notes)?
         }
     };
-    let encrypted = stored.encrypted.iter();
-    notes.extend(
-        encrypted.map(|name| format!("left out {name}, which is encrypted. {show_secrets}")),
-    );
+    for name in &stored.encrypted {
+        notes.push(format!("left out {name}, which is encrypted. {show_secrets}"));
+    }
     notes.extend(stored.is_tainted.then(|| "it is tainted, and is declared as it stands".into()));
     if let Some(provider) = stored.provider {
         let target =
@@ -114,18 +113,12 @@ fn drop_invalid_values(
     registry: &Registry,
     declaration: &mut Declaration,
     notes: &mut Vec<String>,
-) -> Result<String> {
+) -> Result<(String, String)> {
     let resource_type = registry.find(&declaration.type_name)?;
     loop {
         let Declaration { title, attributes, .. } = declaration;
         let error = match resource_type.clone().validate(title, attributes.clone()) {
-            Ok(resource) => {
-                return Ok(format!(
-                    "{} {}",
-                    resource.common().target,
-                    resource.relations().identity
-                ));
-            }
+            Ok(it) => return Ok((it.common().target.clone(), it.relations().identity.to_string())),
             Err(error) => error,
         };
         // An attribute that identifies the resource is never dropped, or the declaration would mean another.
@@ -135,10 +128,8 @@ fn drop_invalid_values(
             (it.role == Role::Property && !it.filter)
                 || (it.role == Role::Parameter && error.path.len() > 1)
         });
-        if !is_spare
-            || resource_type.backend().name() == "kubernetes"
-            || !remove_at(attributes, &error.path)
-        {
+        let is_kubernetes = resource_type.backend().name() == "kubernetes";
+        if !is_spare || is_kubernetes || !remove_at(attributes, &error.path) {
             return Err(error);
         }
         notes.push(format!("left out a value that Tautline wouldn't take: {}", error.message));

@@ -1,5 +1,6 @@
 //! A state file, or the output of `terraform show -json`. OpenTofu's are the same.
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -22,9 +23,7 @@ pub fn resources(mut document: Value) -> Result<Vec<Stored>> {
     }
     if document.get("format_version").is_some() {
         let root = document.pointer_mut("/values/root_module").map(Value::take);
-        let mut found = Vec::new();
-        root.map(shaped::<Module>).transpose()?.unwrap_or_default().collect(&mut found);
-        return Ok(found);
+        return Ok(root.map(shaped::<Module>).transpose()?.unwrap_or_default().stored());
     }
     if document["version"] != 4 {
         return refusal("is a state of another version than 4");
@@ -55,8 +54,8 @@ struct Shown {
 }
 
 impl Module {
-    fn collect(self, found: &mut Vec<Stored>) {
-        found.extend(self.resources.into_iter().map(|shown| {
+    fn stored(self) -> Vec<Stored> {
+        let own = self.resources.into_iter().map(|shown| {
             let marked = shown.sensitive_values.into_iter().filter(|(_, marks)| has_mark(marks));
             Stored {
                 obstacle: obstacle(&shown.mode, shown.deposed_key.is_some()),
@@ -67,8 +66,8 @@ impl Module {
                 is_tainted: shown.tainted,
                 ..Stored::default()
             }
-        }));
-        self.child_modules.into_iter().for_each(|child| child.collect(found));
+        });
+        own.chain(self.child_modules.into_iter().flat_map(Self::stored)).collect()
     }
 }
 
@@ -122,8 +121,7 @@ impl Resource {
     fn instances(self) -> impl Iterator<Item = Stored> {
         let Self { module, mode, r#type, name, provider, instances } = self;
         let data = (mode == "data").then(|| mode.clone());
-        let address = [module, data, Some(r#type.clone()), Some(name)].into_iter().flatten();
-        let address = Vec::from_iter(address).join(".");
+        let address = [module, data, Some(r#type.clone()), Some(name)].iter().flatten().join(".");
         let alias = provider.rsplit_once("\"].").map(|(_, alias)| alias.to_owned());
         let alias = alias.filter(|it| !it.contains("provider["));
         instances.into_iter().map(move |mut instance| {

@@ -43,9 +43,8 @@ pub fn is_volume_spec(document: &Value) -> bool {
 /// that points at existing storage becomes a registration, which can't destroy anything.
 pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> {
     if !is_volume_spec(&document) {
-        return Err(Error::invalid(
-            "is no Nomad volume specification, whose type is \"csi\" or \"host\"",
-        ));
+        let problem = "is no Nomad volume specification, whose type is \"csi\" or \"host\"";
+        return Err(Error::invalid(problem));
     }
     let mut spec: Attributes = blocks(Some(document)).into_iter().flatten().collect();
     let is_csi = take_text(&mut spec, "type").is_some_and(|it| it.eq_ignore_ascii_case("csi"));

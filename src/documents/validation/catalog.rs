@@ -53,12 +53,8 @@ pub fn without_log(source: Source) -> Source {
 pub fn check(session: &Session, name: &str, document: Value) -> Result<Findings> {
     let Catalog { resources, edges } = serde_path_to_error::deserialize(document)
         .map_err(|error| Error::invalid(format!("{name}: {} is malformed", error.path())))?;
-    let places: Vec<String> = (resources.iter())
-        .map(|resource| match (&resource.file, resource.line) {
-            (Some(file), Some(line)) => format!("{file}:{line}"),
-            _ => name.into(),
-        })
-        .collect();
+    let place = |it: &Resource| Some(format!("{}:{}", it.file.as_ref()?, it.line?));
+    let places = Vec::from_iter(resources.iter().map(|it| place(it).unwrap_or(name.into())));
     let reference = |value| references("", value).ok()?.pop();
     let containment =
         edges.iter().filter_map(|it| reference(&it.source).zip(reference(&it.target)));

@@ -127,11 +127,8 @@ impl<'a> File<'a> {
         let given =
             |name| resource.attributes.get(name).filter(|it| !it.is_null() && **it != false);
         let path = given("path").and_then(|it| it.as_str()).unwrap_or(&resource.title);
-        Self {
-            index,
-            path: Path::new(path),
-            copies_tree: given("source").and(given("recurse")).is_some(),
-        }
+        let copies_tree = given("source").and(given("recurse")).is_some();
+        Self { index, path: Path::new(path), copies_tree }
     }
 
     /// A path that ends in a slash stands for all that is under it, too.

@@ -43,16 +43,15 @@ impl Level {
                 error.clone().during(source.place(document, &under_key(&error.path)))
             })?,
         };
-        let (paths, resources) = (found.into_iter())
-            .map(|(path, mut it)| {
-                // `pool:kube` without a space is a key with a null value. Puppet refuses it, so give it
-                // a value, or it would count as omitted.
-                let joined =
-                    it.attributes.iter_mut().filter(|(key, _)| key.contains([':', '=', ' ']));
-                joined.for_each(|(_, value)| *value = "".into());
-                (under_key(&path), Declaration { type_name: it.type_name.to_lowercase(), ..it })
-            })
-            .unzip();
+        let (mut paths, mut resources) = (Vec::new(), Vec::new());
+        for (path, mut it) in found {
+            // `pool:kube` without a space is a key with a null value. Puppet refuses it, so give it a
+            // value, or it would count as omitted.
+            let joined = it.attributes.iter_mut().filter(|(key, _)| key.contains([':', '=', ' ']));
+            joined.for_each(|(_, value)| *value = "".into());
+            paths.push(under_key(&path));
+            resources.push(Declaration { type_name: it.type_name.to_lowercase(), ..it });
+        }
         let keys = data.as_object().into_iter().flat_map(|entries| entries.keys());
         let typos = keys.filter(|key| (1..=2).contains(&strsim::damerau_levenshtein(key, KEY)));
         let site = Site { resources, containment: Vec::new(), is_unknown };

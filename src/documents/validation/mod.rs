@@ -50,7 +50,7 @@ impl Findings {
     /// Checks each catalog alone, the Hiera data as its levels, and all other files as one run.
     pub fn of_sources(session: &Session, sources: Vec<Source>) -> Result<Self> {
         let (mut findings, mut levels, mut others) = (Self::default(), Vec::new(), Vec::new());
-        let mut passed_over = Vec::new();
+        let (registry, mut passed_over) = (&session.registry, Vec::new());
         for source in sources.into_iter().map(catalog::without_log) {
             if source.is_hcl() {
                 others.push((source, true));
@@ -59,26 +59,22 @@ impl Findings {
             // Hiera too reads only a file's first document.
             let (index, first) = source.documents()?.into_iter().next().unwrap_or_default();
             if first.is_null() && source.is_standard_input() {
-                findings
-                    .warnings
-                    .push("standard input is empty: did the command before it fail?".into());
+                let warning = "standard input is empty: did the command before it fail?";
+                findings.warnings.push(warning.into());
             } else if catalog::is_catalog(&first) {
                 findings.add(catalog::check(session, source.name(), first)?);
             } else if hiera::is_data(&first) {
                 levels.push(hiera::Level::read(source, index, first)?);
             } else {
-                let names_type = |key: &String| site::is_own(&session.registry, key);
+                let mut entries = first.as_object().into_iter().flatten();
                 let declares = documents::is_object(&first)
                     || foreign::is_volume_spec(&first)
-                    || first.as_object().is_some_and(|keys| keys.keys().any(names_type));
-                if !declares {
-                    let mut keys = first.as_object().into_iter().flatten();
-                    let slip = keys.find(|(key, it)| {
-                        it.is_object() && site::resembles_type(&session.registry, key)
-                    });
-                    passed_over.extend(slip.map(|(key, _)| {
-                        format!("{}: {key} isn't checked, as it is no type", source.name())
-                    }));
+                    || entries.clone().any(|(key, _)| site::is_own(registry, key));
+                let slip =
+                    entries.find(|(key, it)| it.is_object() && site::resembles_type(registry, key));
+                if !declares && let Some((key, _)) = slip {
+                    passed_over
+                        .push(format!("{}: {key} isn't checked, as it is no type", source.name()));
                 }
                 others.push((source, declares));
             }
@@ -86,10 +82,8 @@ impl Findings {
         let mut inputs = Inputs::default();
         // If there is Hiera data, a file that declares none of our types is taken for Hiera data too,
         // and skipped.
-        for (source, _) in others.into_iter().filter(|(_, declares)| *declares || levels.is_empty())
-        {
-            inputs.add_source(&session.registry, source)?;
-        }
+        others.retain(|(_, declares)| *declares || levels.is_empty());
+        others.into_iter().try_for_each(|(source, _)| inputs.add_source(registry, source))?;
         findings.warnings.extend(passed_over);
         findings.add(hiera::check(session, &levels));
         findings.add(Self::of_inputs(session, &inputs));

@@ -155,9 +155,9 @@ impl Site {
         match value {
             Value::String(text) => (self.is_unknown)(text),
             Value::Array(items) => items.iter().any(|item| self.holds_unknown(item)),
-            Value::Object(entries) => entries
-                .iter()
-                .any(|(key, value)| (self.is_unknown)(key) || self.holds_unknown(value)),
+            Value::Object(entries) => {
+                entries.iter().any(|(key, it)| (self.is_unknown)(key) || self.holds_unknown(it))
+            }
             _ => false,
         }
     }

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use serde_json::Value;
+use clap::{Args, Parser, Subcommand, value_parser};
+use serde::Serialize;
 
+use super::output::Format;
 use crate::documents::request::{Defaults, Request};
-use crate::model::Attributes;
 use crate::settings::{self, Limits, Settings};
 
 /// Manages volumes and stateful nodes on Kubernetes, Ceph, Nomad and Spot, for Puppet, Bolt and the shell.
@@ -83,14 +83,7 @@ pub enum Command {
         schema: bool,
     },
     /// Read resources: the named ones, or all
-    Get {
-        #[arg(value_name = "TYPE")]
-        type_name: String,
-        #[arg(value_name = "NAME")]
-        names: Vec<String>,
-        #[command(flatten)]
-        query: Query,
-    },
+    Get(Query),
     /// Converge the resources on stdin, shaped {"TITLE": {"should": {attributes}}}
     Set {
         #[arg(value_name = "TYPE")]
@@ -222,9 +215,15 @@ impl SharedOptions {
     }
 }
 
-/// Each option sets the attribute of the same name.
-#[derive(Debug, Args)]
+/// What `get` reads. Each option sets the attribute of the same name.
+#[derive(Debug, Args, Serialize)]
 pub struct Query {
+    #[arg(value_name = "TYPE")]
+    #[serde(skip)]
+    pub type_name: String,
+    #[arg(value_name = "NAME")]
+    #[serde(skip)]
+    pub names: Vec<String>,
     /// A target from tautline.yaml
     #[arg(long)]
     target: Option<String>,
@@ -246,31 +245,4 @@ pub struct Query {
     /// For nomad_node: include CPU, memory, disk and network resources
     #[arg(long)]
     resources: bool,
-}
-
-impl Query {
-    pub fn into_attributes(self) -> Attributes {
-        let options = [
-            ("target", Value::from(self.target)),
-            ("namespace", self.namespace.into()),
-            ("kind", self.kind.into()),
-            ("filter", self.filter.into()),
-            ("prefix", self.prefix.into()),
-            ("os", self.os.then_some(true).into()),
-            ("resources", self.resources.then_some(true).into()),
-        ];
-        options
-            .into_iter()
-            .filter(|(_, value)| !value.is_null())
-            .map(|(name, value)| (name.into(), value))
-            .collect()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    Json,
-    Yaml,
-    Table,
-    Puppet,
 }

@@ -4,14 +4,13 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::args::Format;
 use super::inspect;
-use super::output::{self, Output};
+use super::output::{self, Format};
 use crate::backends::kubernetes::objects::documents;
 use crate::documents::declarations::Inputs;
-use crate::documents::manifest;
+use crate::documents::manifest::{self, mark_sensitive};
 use crate::engine::Session;
-use crate::model::{Result, Warnings, sensitive};
+use crate::model::{Result, Warnings};
 
 pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
     let inputs = Inputs::read_to_convert(&session.registry, files)?;
@@ -19,7 +18,7 @@ pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
         return Ok(1);
     }
     if inputs.declarations.is_empty() {
-        output::warning(&"found nothing to convert, so the manifest is empty");
+        output::warning("found nothing to convert, so the manifest is empty");
     }
     let mut resources = Vec::new();
     for (index, declaration) in inputs.declarations.iter().cloned().enumerate() {
@@ -31,12 +30,8 @@ pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
         let attributes = &mut declaration.attributes;
         attributes.retain(|_, value| !value.is_null());
         attributes.entry("ensure").or_insert_with(|| "present".into());
-        for (name, value) in attributes.iter_mut() {
-            let is_secret = resource_type.descriptor().attribute(name).is_some_and(|it| it.secret);
-            if is_secret && !sensitive::is_wrapped(value) {
-                *value = sensitive::wrap(value.take());
-            }
-        }
+        let descriptor = resource_type.descriptor();
+        mark_sensitive(attributes, |name| descriptor.attribute(name).is_some_and(|it| it.secret));
         resources.push(manifest::resource(resource_type, &declaration.title, attributes));
     }
     output::plain(&resources.join("\n"))?;
@@ -45,12 +40,11 @@ pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
 
 pub async fn compile(
     session: &Session,
-    format: Option<Format>,
+    format: Format,
     files: &[PathBuf],
     show_secrets: bool,
 ) -> Result<u8> {
-    let output = Output { format: format.unwrap_or(Format::Yaml) };
-    output.refuse_puppet()?;
+    format.refuse_puppet()?;
     let inputs = Inputs::read(&session.registry, files)?;
     if !inspect::check(session, &inputs) {
         return Ok(1);
@@ -60,16 +54,15 @@ pub async fn compile(
     for declaration in inputs.declarations {
         objects.extend(documents::compile(session, declaration, show_secrets, &warnings).await?);
     }
-    session.unseen(warnings.take()).iter().for_each(|warning| output::warning(warning));
+    session.unseen(warnings.take()).iter().for_each(output::warning);
 
-    if output.format == Format::Json {
-        output
-            .print(&json!({ "apiVersion": "v1", "kind": "List", "items": objects }), String::new)?;
-        return Ok(0);
+    if format == Format::Json {
+        let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects });
+        return format.print(&list, String::new).map(|()| 0);
     }
     for object in &objects {
         output::plain("---\n")?;
-        Output { format: Format::Yaml }.print(object, String::new)?;
+        Format::Yaml.print(object, String::new)?;
     }
     Ok(0)
 }

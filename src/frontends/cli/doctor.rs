@@ -1,10 +1,11 @@
 //! `tautline doctor`.
 
 use futures::future::join_all;
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::inspect;
-use super::output::{BOLD, GREEN, Output, RED, YELLOW, printable};
+use super::output::{BOLD, Format, GREEN, RED, YELLOW, printable};
 use crate::documents::declarations::Inputs;
 use crate::engine::{Run, Session};
 use crate::model::{Diagnosis, Error, Result, did_you_mean};
@@ -28,8 +29,8 @@ impl Checkup {
 }
 
 /// Examines the servers that some declarations use, for the rights that those need.
-pub async fn of_files(session: &Session, output: Output, inputs: &Inputs) -> Result<u8> {
-    output.refuse_puppet()?;
+pub async fn of_files(session: &Session, format: Format, inputs: &Inputs) -> Result<u8> {
+    format.refuse_puppet()?;
     let is_invalid = !inspect::check(session, inputs);
     let needs = Run::new(session, inputs.declarations.clone()).needs_by_server().await;
     let examinations = needs.into_iter().map(async |((target, name), needs)| {
@@ -41,12 +42,12 @@ pub async fn of_files(session: &Session, output: Output, inputs: &Inputs) -> Res
         Some(Checkup::new(&target, name, diagnosis))
     });
     let checkups: Vec<Checkup> = join_all(examinations).await.into_iter().flatten().collect();
-    Ok(print(output, &checkups)?.max(is_invalid.into()))
+    Ok(print(format, &checkups)?.max(is_invalid.into()))
 }
 
 /// Examines every back end that has settings, in all targets or only one.
-pub async fn of_targets(session: &Session, output: Output, only: Option<String>) -> Result<u8> {
-    output.refuse_puppet()?;
+pub async fn of_targets(session: &Session, format: Format, only: Option<String>) -> Result<u8> {
+    format.refuse_puppet()?;
     let mut targets = session.target_names()?;
     if let Some(only) = only {
         if !targets.contains(&only) {
@@ -57,8 +58,7 @@ pub async fn of_targets(session: &Session, output: Output, only: Option<String>)
     }
     let backends = session.registry.backends();
 
-    let pairs =
-        targets.iter().flat_map(|target| backends.iter().map(move |backend| (target, backend)));
+    let pairs = targets.iter().cartesian_product(&backends);
     let pairs = pairs.filter(|(target, backend)| backend.is_configured(session, target));
     let examinations = pairs.map(async |(target, backend)| {
         Checkup::new(target, backend.name(), backend.diagnose(session, target).await)
@@ -66,19 +66,16 @@ pub async fn of_targets(session: &Session, output: Output, only: Option<String>)
     let checkups: Vec<Checkup> = join_all(examinations).await;
     if checkups.is_empty() {
         let confdir = session.settings.confdir.display();
-        let (names, variables): (Vec<_>, Vec<_>) =
-            backends.iter().map(|it| (it.name(), it.variable())).unzip();
-        return Err(Error::settings(format!("no settings were found for {}", names.join(", ")))
-            .hint(format!(
-                "Set one of {}, or name targets in {confdir}/tautline.yaml",
-                variables.join(", ")
-            )));
+        let names = backends.iter().map(|it| it.name()).join(", ");
+        let variables = backends.iter().map(|it| it.variable()).join(", ");
+        return Err(Error::settings(format!("no settings were found for {names}"))
+            .hint(format!("Set one of {variables}, or name targets in {confdir}/tautline.yaml")));
     }
-    print(output, &checkups)
+    print(format, &checkups)
 }
 
-fn print(output: Output, checkups: &[Checkup]) -> Result<u8> {
-    output.print(&checkups, || checkups.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
+fn print(format: Format, checkups: &[Checkup]) -> Result<u8> {
+    format.print(&checkups, || checkups.iter().map(describe).join("\n"))?;
     Ok(checkups.iter().any(|checkup| !checkup.ok).into())
 }
 
@@ -98,8 +95,6 @@ fn describe(Checkup { target, backend, ok, diagnosis }: &Checkup) -> String {
         .chain(diagnosis.problems.iter().map(|problem| (RED, "problem", problem.clone())))
         .chain(diagnosis.findings.iter().map(|finding| (YELLOW, "note", finding.clone())))
         .map(|(style, label, text)| format!("  {style}{label:8}{style:#}  {}\n", printable(&text)));
-    format!(
-        "{BOLD}{target}: {backend}{BOLD:#} is {colour}{verdict}{colour:#}\n{}",
-        lines.collect::<String>()
-    )
+    let lines: String = lines.collect();
+    format!("{BOLD}{target}: {backend}{BOLD:#} is {colour}{verdict}{colour:#}\n{lines}")
 }

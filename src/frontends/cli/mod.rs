@@ -13,12 +13,14 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use tokio::runtime::Builder;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use self::args::{Arguments, Command};
-use self::output::Output;
-use super::protocol;
+use self::output::Format;
+use super::{generate, protocol, task};
+use crate::documents::declarations::Inputs;
 use crate::documents::registry;
 use crate::documents::request::{Defaults, Request};
 use crate::engine::Session;
@@ -41,60 +43,57 @@ pub fn main() -> ExitCode {
             tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
         let _ = tracing_subscriber::registry().with(lines.with_filter(ours)).try_init();
     }
+    ExitCode::from(run_blocking(arguments).inspect_err(|error| output::error(error)).unwrap_or(1))
+}
+
+fn run_blocking(arguments: Arguments) -> Result<u8> {
     // Spare workers keep deadlines running while a credential plugin blocks one.
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build();
-    let status = runtime
-        .map_err(|error| Error::settings(format!("can't start: {error}")))
-        .and_then(|runtime| {
-            let status = runtime.block_on(run(arguments));
-            // Dropping the runtime would wait for a blocked read of stdin, or for a plugin that hangs.
-            runtime.shutdown_background();
-            status
-        });
-    ExitCode::from(status.unwrap_or_else(|error| {
-        output::error(&error);
-        1
-    }))
+    let runtime = Builder::new_multi_thread().worker_threads(4).enable_all().build();
+    let runtime = runtime.map_err(not_started)?;
+    let status = runtime.block_on(run(arguments));
+    // Dropping the runtime would wait for a blocked read of stdin, or for a plugin that hangs.
+    runtime.shutdown_background();
+    status
+}
+
+fn not_started(error: std::io::Error) -> Error {
+    Error::settings(format!("can't start: {error}"))
 }
 
 async fn run(arguments: Arguments) -> Result<u8> {
     let session = Session::new(arguments.settings(), registry::all());
     let registry = &session.registry;
-    let output = Output::new(arguments.output);
+    let format = arguments.output.unwrap_or_else(Format::for_stdout);
+    let converge = |inputs, options| change::converge(&session, format, inputs, options);
     match arguments.command {
-        Command::Types => inspect::types(registry, output),
+        Command::Types => inspect::types(registry, format),
         Command::Describe { type_name, schema } => {
-            inspect::describe(registry, output, &type_name, schema)
+            inspect::describe(registry, format, &type_name, schema)
         }
-        Command::Get { type_name, names, query } => {
-            read::get(&session, output, &type_name, &names, query.into_attributes()).await
-        }
+        Command::Get(query) => read::get(&session, format, query).await,
         Command::Set { type_name, options } => {
-            change::converge(&session, output, change::read_set(registry, &type_name)?, options)
-                .await
+            converge(Inputs::of_changes(registry, &type_name)?, options).await
         }
         Command::Apply { files, prune, shared, options } => {
-            let inputs = Request { prune, ..shared.request(files) }.read(registry)?;
-            change::converge(&session, output, inputs, options).await
+            converge(Request { prune, ..shared.request(files) }.read(registry)?, options).await
         }
         Command::Delete { files, shared, options, .. } => {
-            let inputs =
-                Request { ensure: Ensure::Absent, ..shared.request(files) }.read(registry)?;
-            change::converge(&session, output, inputs, options).await
+            let request = Request { ensure: Ensure::Absent, ..shared.request(files) };
+            converge(request.read(registry)?, options).await
         }
-        Command::Validate { files } => inspect::validate(&session, output, &files),
+        Command::Validate { files } => inspect::validate(&session, format, &files),
         Command::Convert { files } => convert::convert(&session, &files),
         Command::Compile { files, show_secrets } => {
-            convert::compile(&session, arguments.output, &files, show_secrets).await
+            let format = arguments.output.unwrap_or(Format::Yaml);
+            convert::compile(&session, format, &files, show_secrets).await
         }
         Command::Doctor { files, target, .. } if files.is_empty() => {
-            doctor::of_targets(&session, output, target).await
+            doctor::of_targets(&session, format, target).await
         }
         Command::Doctor { files, target, namespace } => {
             let defaults = Defaults { target, namespace, ..Defaults::default() };
             let inputs = Request { files, defaults, ..Request::default() }.read(registry)?;
-            doctor::of_files(&session, output, &inputs).await
+            doctor::of_files(&session, format, &inputs).await
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -102,27 +101,17 @@ async fn run(arguments: Arguments) -> Result<u8> {
             output::plain(&String::from_utf8_lossy(&script)).map(|()| 0)
         }
         Command::Manual { folder } => {
-            clap_mangen::generate_to(Arguments::command(), &folder).map(|()| 0).map_err(|error| {
-                Error::invalid(format!("can't be written: {error}")).during(folder.display())
-            })
+            let written = clap_mangen::generate_to(Arguments::command(), &folder);
+            written.map(|()| 0).map_err(|error| generate::unwritable(&folder, &error))
         }
         Command::Task { name, module_version } => {
-            let input = crate::support::input::Source::read("-".as_ref());
-            let result = super::task::run(
-                session.settings.clone(),
-                registry.clone(),
-                &name,
-                input,
-                module_version.as_deref(),
-            )
-            .await;
+            let result = task::run(&session, &name, module_version.as_deref()).await;
             output::plain(&format!("{result}\n")).map(|()| result.get("_error").is_some().into())
         }
-        Command::Generate { module } => inspect::generate(registry, &module),
+        Command::Generate { module } => generate::write(registry, &module).map(|()| 0),
         Command::Serve => {
-            let pipe =
-                take_stdin().map_err(|error| Error::settings(format!("can't start: {error}")));
-            let input = tokio::io::BufReader::with_capacity(1 << 16, tokio::fs::File::from(pipe?));
+            let pipe = take_stdin().map_err(not_started)?;
+            let input = tokio::io::BufReader::with_capacity(1 << 16, tokio::fs::File::from(pipe));
             Ok(u8::from(protocol::serve(&session, input, std::io::stdout()).await.is_err()))
         }
     }

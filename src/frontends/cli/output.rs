@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
+use clap::ValueEnum;
 use serde::Serialize;
 
-use super::args::Format;
 use crate::model::{Error, Result};
 use crate::support::readable::is_control_or_bidi;
 
@@ -15,29 +15,26 @@ pub const GREEN: Style = AnsiColor::Green.on_default();
 pub const YELLOW: Style = AnsiColor::Yellow.on_default();
 pub const BOLD: Style = Style::new().bold();
 
-/// Prints results in the chosen format.
-#[derive(Clone, Copy, Debug)]
-pub struct Output {
-    pub format: Format,
+/// How results are printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+    Table,
+    Puppet,
 }
 
-impl Output {
-    pub fn new(chosen: Option<Format>) -> Self {
-        Self {
-            format: chosen.unwrap_or(if std::io::stdout().is_terminal() {
-                Format::Table
-            } else {
-                Format::Json
-            }),
-        }
+impl Format {
+    /// A table on a terminal, and JSON otherwise.
+    pub fn for_stdout() -> Self {
+        if std::io::stdout().is_terminal() { Self::Table } else { Self::Json }
     }
 
     /// Rejects `--output puppet`, which only `get` supports. Call it before doing any work.
     pub fn refuse_puppet(self) -> Result<()> {
-        match self.format {
-            Format::Puppet => {
-                Err(Error::invalid("--output puppet is for `get`").hint("Use json, yaml or table"))
-            }
+        let hint = "Use json, yaml or table";
+        match self {
+            Self::Puppet => Err(Error::invalid("--output puppet is for `get`").hint(hint)),
             _ => Ok(()),
         }
     }
@@ -46,22 +43,22 @@ impl Output {
     pub fn print(self, data: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
         let failed =
             |error: &dyn Display| Error::invalid(format!("can't format the result: {error}"));
-        match self.format {
-            Format::Json => {
+        match self {
+            Self::Json => {
                 let json = serde_json::to_string_pretty(data).map_err(|error| failed(&error))?;
                 plain(&(escaped(&json) + "\n"))
             }
-            Format::Yaml => {
+            Self::Yaml => {
                 let yaml = serde_saphyr::to_string(data).map_err(|error| failed(&error))?;
                 // Control characters must be escaped, which takes quoted strings. JSON is valid YAML,
                 // and quotes every string.
                 match yaml.contains(is_control_or_bidi) {
-                    true => Self { format: Format::Json }.print(data, for_people),
+                    true => Self::Json.print(data, for_people),
                     false => plain(&yaml),
                 }
             }
-            Format::Table => styled(&for_people()),
-            Format::Puppet => self.refuse_puppet(),
+            Self::Table => styled(&for_people()),
+            Self::Puppet => self.refuse_puppet(),
         }
     }
 }
@@ -86,20 +83,17 @@ fn write(mut stdout: impl Write, text: &str) -> Result<()> {
     }
 }
 
-pub fn error(message: &dyn Display) {
+pub fn error(message: impl Display) {
     note(RED, "error", message);
 }
 
-pub fn warning(message: &dyn Display) {
+pub fn warning(message: impl Display) {
     note(YELLOW, "warning", message);
 }
 
-fn note(style: Style, label: &str, message: &dyn Display) {
-    let _ = writeln!(
-        anstream::stderr(),
-        "{style}{label}:{style:#} {}",
-        printable(&message.to_string())
-    );
+fn note(style: Style, label: &str, message: impl Display) {
+    let message = printable(&message.to_string());
+    let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {message}");
 }
 
 /// Writes control and bidirectional characters as JSON escapes.

@@ -1,48 +1,39 @@
 //! `tautline get`.
 
-use indexmap::IndexSet;
+use itertools::Itertools;
 use serde_json::Value;
 
-use super::args::Format;
-use super::output::{self, Output};
+use super::args::Query;
+use super::output::{self, Format};
 use crate::documents::manifest;
+use crate::documents::request::options;
 use crate::engine::{AnyType, Row, Session, State};
-use crate::model::{Attributes, Purpose, Result, Warnings};
+use crate::model::{Error, Purpose, Result, Warnings};
 
 const TABLE_WIDTH: usize = 140;
 const WIDEST_CELL: usize = 50;
 
-pub async fn get(
-    session: &Session,
-    output: Output,
-    type_name: &str,
-    names: &[String],
-    query: Attributes,
-) -> Result<u8> {
+pub async fn get(session: &Session, format: Format, request: Query) -> Result<u8> {
+    let (type_name, names, query) = (&request.type_name, &request.names, options(&request));
     let resource_type = session.registry.find(type_name)?.as_ref();
     let warnings = Warnings::default();
-    let mut failed = false;
-    let rows = if names.is_empty() {
+    let (rows, errors): (Vec<Row>, Vec<Error>) = if names.is_empty() {
         let listing = session.list(type_name, query, Purpose::Show, &warnings).await?;
         listing.gaps.into_iter().for_each(|gap| warnings.add(gap));
-        listing.items
+        (listing.items, Vec::new())
     } else {
-        let results = session.get(type_name, names, &query, &warnings).await;
-        failed = results.iter().any(Result::is_err);
-        results
-            .into_iter()
-            .filter_map(|result| result.inspect_err(|error| output::error(error)).ok())
-            .collect()
+        session.get(type_name, names, &query, &warnings).await.into_iter().partition_result()
     };
-    session.unseen(warnings.take()).iter().for_each(|warning| output::warning(warning));
+    let failed = !errors.is_empty();
+    errors.iter().for_each(output::error);
+    session.unseen(warnings.take()).iter().for_each(output::warning);
 
-    if output.format == Format::Puppet {
-        let resources: Vec<String> =
-            rows.into_iter().map(|row| manifest::of_state(resource_type, row.state)).collect();
+    if format == Format::Puppet {
+        let mut resources = rows.into_iter().map(|it| manifest::of_state(resource_type, it.state));
         output::plain(&resources.join("\n"))?;
     } else if !(failed && rows.is_empty()) {
         let states: Vec<&State> = rows.iter().map(|row| &row.state).collect();
-        output.print(&states, || table(resource_type, &rows))?;
+        format.print(&states, || table(resource_type, &rows))?;
     }
     Ok(failed.into())
 }
@@ -59,20 +50,15 @@ fn table(resource_type: &dyn AnyType, rows: &[Row]) -> String {
                 rows.iter().any(|row| row.state.get("ensure").is_some_and(|it| it == "absent"));
             let all =
                 has_absent.then_some("ensure").into_iter().chain(chosen.iter().copied()).chain(own);
-            headings.extend(all.collect::<IndexSet<_>>());
+            headings.extend(all.unique());
             headings.retain(|it| *it == "name" || rows.iter().any(|row| !cell(row, it).is_empty()));
         }
     }
-    let line = |row| {
-        let cells = headings.iter().map(|heading| (heading, cell(row, heading)));
-        let cut = |(heading, text): (&&str, String)| match text.chars().count() > WIDEST_CELL
-            && *heading != "name"
-        {
-            true => format!("{text:.width$}...", width = WIDEST_CELL - 3),
-            false => text,
-        };
-        cells.map(cut).collect()
+    let shown = |row, heading| match cell(row, heading) {
+        text if heading == "name" || text.chars().count() <= WIDEST_CELL => text,
+        text => format!("{text:.width$}...", width = WIDEST_CELL - 3),
     };
+    let line = |row| headings.iter().map(|heading| shown(row, heading)).collect();
     output::table(&headings, rows.iter().map(line))
 }
 

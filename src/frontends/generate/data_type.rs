@@ -1,8 +1,10 @@
 //! A JSON Schema as a Puppet data type.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::model::{alternatives, json_types};
+use crate::support::input::is_required;
 
 /// The Puppet data type of the values that a schema allows.
 pub fn data_type(schema: &Value) -> String {
@@ -18,24 +20,19 @@ pub fn data_type(schema: &Value) -> String {
 }
 
 fn single(schema: &Value, json_type: &str) -> String {
+    let bounded = |name, element, min, max| bounded(name, element, &schema[min], &schema[max]);
     match json_type {
         "string" => match schema["enum"].as_array() {
-            Some(words) => format!(
-                "Enum[{}]",
-                words.iter().filter_map(Value::as_str).map(word).collect::<Vec<_>>().join(", ")
-            ),
-            None => bounded("String", None, &schema["minLength"], &schema["maxLength"]),
+            Some(all) => {
+                format!("Enum[{}]", all.iter().filter_map(Value::as_str).map(word).join(", "))
+            }
+            None => bounded("String", None, "minLength", "maxLength"),
         },
-        "integer" => bounded("Integer", None, &schema["minimum"], &schema["maximum"]),
+        "integer" => bounded("Integer", None, "minimum", "maximum"),
         "number" => "Numeric".into(),
         "boolean" => "Boolean".into(),
         "null" => "Undef".into(),
-        "array" => bounded(
-            "Array",
-            Some(data_type(&schema["items"])),
-            &schema["minItems"],
-            &schema["maxItems"],
-        ),
+        "array" => bounded("Array", Some(data_type(&schema["items"])), "minItems", "maxItems"),
         "object" => hash(schema),
         _ => "Data".into(),
     }
@@ -45,25 +42,18 @@ fn hash(schema: &Value) -> String {
     let Some(fields) = schema["properties"].as_object().filter(|fields| !fields.is_empty()) else {
         return format!("Hash[String, {}]", data_type(&schema["additionalProperties"]));
     };
-    let fields = fields.iter().map(|(name, field)| {
-        let required = schema["required"]
-            .as_array()
-            .is_some_and(|names| names.iter().any(|other| other == name));
-        let key = if required { word(name) } else { format!("Optional[{}]", word(name)) };
-        format!("{key} => {}", data_type(field))
+    let mut fields = fields.iter().map(|(name, field)| match is_required(schema, name) {
+        true => format!("{} => {}", word(name), data_type(field)),
+        false => format!("Optional[{}] => {}", word(name), data_type(field)),
     });
-    format!("Struct[{{{}}}]", fields.collect::<Vec<_>>().join(", "))
+    format!("Struct[{{{}}}]", fields.join(", "))
 }
 
 fn bounded(name: &str, element: Option<String>, min: &Value, max: &Value) -> String {
-    let bounds = match (min.as_f64(), max.as_f64()) {
-        (None, None) => vec![],
-        (Some(min), None) => vec![min.to_string()],
-        (None, Some(max)) => vec!["default".into(), max.to_string()],
-        (Some(min), Some(max)) => vec![min.to_string(), max.to_string()],
-    };
-    let parameters: Vec<String> = element.into_iter().chain(bounds).collect();
-    if parameters.is_empty() { name.into() } else { format!("{name}[{}]", parameters.join(", ")) }
+    let [min, max] = [min, max].map(|bound| bound.as_f64().map(|it| it.to_string()));
+    let min = min.or(max.is_some().then(|| "default".into()));
+    let parameters = [element, min, max].into_iter().flatten().join(", ");
+    if parameters.is_empty() { name.into() } else { format!("{name}[{parameters}]") }
 }
 
 /// A string in a data type: bare where the Puppet language allows it.

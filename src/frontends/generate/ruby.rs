@@ -1,6 +1,7 @@
 //! The Resource API type and provider files. They are fully literal, as puppet-strings requires.
 
 use heck::ToUpperCamelCase;
+use itertools::Itertools;
 
 use super::data_type;
 use crate::engine::AnyType;
@@ -87,8 +88,6 @@ fn quote(text: &str) -> String {
 }
 
 fn indent(text: &str, width: usize) -> String {
-    let lines = text
-        .lines()
-        .map(|line| if line.is_empty() { String::new() } else { format!("{:width$}{line}", "") });
-    lines.collect::<Vec<_>>().join("\n")
+    let margin = |line: &str| if line.is_empty() { 0 } else { width };
+    text.lines().map(|line| " ".repeat(margin(line)) + line).join("\n")
 }

@@ -1,5 +1,6 @@
 //! A report's lines for Puppet's log, in Puppet's own wording and notation.
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::documents::manifest::{capitalize, escape};
@@ -94,7 +95,7 @@ impl Wording<'_> {
                     format!("{} => {}", printable(path.unwrap_or(&it.path)), show(side(it)))
                 });
                 let more = (self.omitted > 0).then(|| format!("and {} more", self.omitted));
-                format!("{{{}}}", list(pairs.chain(more)))
+                format!("{{{}}}", pairs.chain(more).join(", "))
             }
         })
     }
@@ -109,18 +110,14 @@ fn notation(value: &Value) -> String {
     match value {
         Value::Null => "undef".into(),
         Value::String(text) => quoted(text),
-        Value::Array(items) => format!("[{}]", list(items.iter().map(notation))),
+        Value::Array(items) => format!("[{}]", items.iter().map(notation).join(", ")),
         Value::Object(entries) => {
-            let pair =
-                |(key, entry): (&String, _)| format!("{} => {}", quoted(key), notation(entry));
-            format!("{{{}}}", list(entries.iter().map(pair)))
+            let pairs =
+                entries.iter().map(|(key, it)| format!("{} => {}", quoted(key), notation(it)));
+            format!("{{{}}}", pairs.format(", "))
         }
         other => other.to_string(),
     }
-}
-
-fn list(items: impl Iterator<Item = String>) -> String {
-    items.collect::<Vec<_>>().join(", ")
 }
 
 fn quoted(text: &str) -> String {
@@ -130,7 +127,7 @@ fn quoted(text: &str) -> String {
     }
     // A quote that the text has escaped already stays as it is.
     let pieces = text.split(r"\\").map(|it| it.replace(r"\'", "'").replace('\'', r"\'"));
-    format!("'{}'", pieces.collect::<Vec<_>>().join(r"\\"))
+    format!("'{}'", pieces.format(r"\\"))
 }
 
 fn printable(text: &str) -> String {

@@ -89,27 +89,22 @@ pub async fn serve(
         match (&mut input).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await? as u64 {
             0 => return Ok(()),
             MAX_LINE_BYTES => {
-                return send(
-                    json!({ "error": Error::invalid("the request is larger than 256 MiB") }),
-                );
+                let error = Error::invalid("the request is larger than 256 MiB");
+                return send(json!({ "error": error }));
             }
             _ if line.trim_ascii().is_empty() => continue,
             _ => {}
         }
         let mut answering = std::pin::pin!(answer(session, &mut run, line));
-        let answer = loop {
+        let reply = loop {
             match tokio::time::timeout(HEARTBEAT, &mut answering).await {
-                Ok(answer) => break answer,
+                Ok(Ok(result)) => break json!({ "result": result }),
+                Ok(Err(error)) => break json!({ "error": error }),
                 // Tells Puppet that this is no hang, and ends this process if Puppet is gone.
                 Err(_) => send(json!({ "working": true }))?,
             }
         };
-        send(
-            answer.map_or_else(
-                |error| json!({ "error": error }),
-                |result| json!({ "result": result }),
-            ),
-        )?;
+        send(reply)?;
     }
 }
 
@@ -144,14 +139,8 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
             })
         }
         Request::Redeclare { resource } => json!(run.redeclare(resource)),
-        Request::Plan {
-            id,
-            noop,
-            stale,
-            unwritten_sources: sources,
-            unwritten_settings: settings,
-        } => {
-            run.unwritten = Unwritten { sources, settings };
+        Request::Plan { id, noop, stale, unwritten_sources, unwritten_settings } => {
+            run.unwritten = Unwritten { sources: unwritten_sources, settings: unwritten_settings };
             if stale {
                 run.invalidate();
             }

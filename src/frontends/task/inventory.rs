@@ -31,51 +31,42 @@ enum Source {
 }
 
 impl Task for ResolveReference {
-    const NAME: &'static str = "resolve_reference";
-    const PLUGIN: bool = true;
-
     async fn run(self, session: &Session, _: Mode) -> Result<Value> {
         let Self { source, filter, target } = self;
-        let (nodes, addresses, variables): (_, &[&str], &[&str]) = match source {
+        let nodes = match source {
             Source::Nomad => {
-                let nodes =
-                    read(session, "nomad_node", &[], json!({ "filter": filter, "target": target }))
-                        .await?
-                        .items;
-                (nodes, &["address"], &["id", "status", "datacenter", "node_pool", "node_class"])
+                let query = json!({ "filter": filter, "target": target });
+                read(session, "nomad_node", &[], query).await?.items
             }
             Source::Kubernetes => {
-                let connection =
-                    session.connect(target.as_deref().unwrap_or(DEFAULT_TARGET)).await?;
-                (
-                    kubernetes::nodes(&connection.client, filter).await?,
-                    &["InternalIP", "ExternalIP", "Hostname"],
-                    &["ready", "labels"],
-                )
+                let target = target.as_deref().unwrap_or(DEFAULT_TARGET);
+                kubernetes::nodes(&session.connect(target).await?.client, filter).await?
             }
             Source::Spot => {
-                let pattern = regex::Regex::new(&filter.unwrap_or_default())
-                    .map_err(|error| Error::at("filter", error))?;
-                let mut nodes =
-                    read(session, spot_node::TYPE, &[], json!({ "target": target })).await?.items;
-                nodes.retain(|node| pattern.is_match(&name_of(node)));
-                (
-                    nodes,
-                    &["private_ip", "public_ip"],
-                    &["id", "status", "region", "resource_group_name"],
-                )
+                let pattern = regex::Regex::new(&filter.unwrap_or_default());
+                let pattern = pattern.map_err(|error| Error::at("filter", error))?;
+                let all = read(session, spot_node::TYPE, &[], json!({ "target": target })).await?;
+                all.items.into_iter().filter(|node| pattern.is_match(&name_of(node))).collect()
             }
+        };
+        let addresses: &[&str] = match source {
+            Source::Nomad => &["address"],
+            Source::Kubernetes => &["InternalIP", "ExternalIP", "Hostname"],
+            Source::Spot => &["private_ip", "public_ip"],
+        };
+        let variables: &[&str] = match source {
+            Source::Nomad => &["id", "status", "datacenter", "node_pool", "node_class"],
+            Source::Kubernetes => &["ready", "labels"],
+            Source::Spot => &["id", "status", "region", "resource_group_name"],
         };
         // A node with no address, such as a paused one, can't be a target.
         let targets = nodes.iter().filter_map(|node| {
-            let address = addresses
-                .iter()
-                .find_map(|key| node.get(*key)?.as_str().filter(|text| !text.is_empty()))?;
+            let mut known = addresses.iter().filter_map(|key| node.get(*key)?.as_str());
+            let address = known.find(|address| !address.is_empty())?;
             let uri = if address.contains(':') { format!("[{address}]") } else { address.into() };
-            let variables: State = variables
-                .iter()
-                .filter_map(|key| Some((key.to_string(), node.get(*key)?.clone())))
-                .collect();
+            let variables =
+                variables.iter().filter_map(|key| Some((*key, node.get(*key)?.clone())));
+            let variables: Value = variables.collect();
             Some(json!({ "name": name_of(node), "uri": uri, "vars": { "tautline": variables } }))
         });
         Ok(json!({ "value": targets.collect::<Vec<_>>() }))

@@ -5,42 +5,40 @@ mod nomad_snapshot;
 mod resources;
 mod spot_node;
 
+use std::path::Path;
+
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::engine::{Mode, Registry, Report, Session, State};
+use crate::documents::request::attributes;
+use crate::engine::{Mode, Report, Session, State};
 use crate::model::{Attributes, Error, ErrorKind, Listing, Result, Warnings, schema_of};
-use crate::settings::Settings;
 use crate::support::input::{self, Source};
 
 /// A task's parameters, whose doc comments are its documentation, and what it does.
 trait Task: DeserializeOwned + JsonSchema + 'static {
-    const NAME: &'static str;
-    /// Whether it changes anything, and so takes `--noop`.
-    const WRITES: bool = false;
-    /// Whether Bolt calls it as a plugin, and not a person.
-    const PLUGIN: bool = false;
-
     async fn run(self, session: &Session, mode: Mode) -> Result<Value>;
 }
 
 /// A task, whatever its parameters.
 pub struct Definition {
     pub name: &'static str,
+    /// Whether it changes anything, and so takes `--noop`.
     pub writes: bool,
+    /// Whether Bolt calls it as a plugin, and not a person.
     pub plugin: bool,
     pub schema: fn() -> Value,
     run: for<'a> fn(&'a Session, Value, Mode) -> LocalBoxFuture<'a, Result<Value>>,
 }
 
-const fn define<T: Task>() -> Definition {
+const fn define<T: Task>(name: &'static str) -> Definition {
     Definition {
-        name: T::NAME,
-        writes: T::WRITES,
-        plugin: T::PLUGIN,
+        name,
+        writes: false,
+        plugin: false,
         schema: schema_of::<T>,
         run: |session, parameters, mode| {
             async move { input::parse::<T>(parameters)?.run(session, mode).await }.boxed_local()
@@ -49,24 +47,19 @@ const fn define<T: Task>() -> Definition {
 }
 
 pub static TASKS: [Definition; 7] = [
-    define::<resources::Get>(),
-    define::<resources::Apply>(),
-    define::<resources::Delete>(),
-    define::<resources::NomadNodes>(),
-    define::<nomad_snapshot::NomadSnapshot>(),
-    define::<spot_node::SpotNode>(),
-    define::<inventory::ResolveReference>(),
+    define::<resources::Get>("get"),
+    Definition { writes: true, ..define::<resources::Apply>("apply") },
+    Definition { writes: true, ..define::<resources::Delete>("delete") },
+    define::<resources::NomadNodes>("nomad_nodes"),
+    Definition { writes: true, ..define::<nomad_snapshot::NomadSnapshot>("nomad_snapshot") },
+    Definition { writes: true, ..define::<spot_node::SpotNode>("spot_node") },
+    Definition { plugin: true, ..define::<inventory::ResolveReference>("resolve_reference") },
 ];
 
-/// Runs a task on its input. The result has `_error` if it failed.
-pub async fn run(
-    settings: Settings,
-    registry: Registry,
-    name: &str,
-    input: Result<Source>,
-    module_version: Option<&str>,
-) -> Value {
-    attempt(settings, registry, name, input).await.unwrap_or_else(|mut error| {
+/// Runs a task on the standard input, which may add to the settings of `base`. The result has
+/// `_error` if it failed.
+pub async fn run(base: &Session, name: &str, module_version: Option<&str>) -> Value {
+    attempt(base, name).await.unwrap_or_else(|mut error| {
         let own_version = env!("CARGO_PKG_VERSION");
         if let Some(version) = module_version.filter(|version| *version != own_version && error.kind == ErrorKind::Invalid) {
             let numbers = |text: &str| text.split('.').map(|part| part.parse::<u64>().ok()).collect::<Vec<_>>();
@@ -77,28 +70,23 @@ pub async fn run(
     })
 }
 
-async fn attempt(
-    mut settings: Settings,
-    registry: Registry,
-    name: &str,
-    input: Result<Source>,
-) -> Result<Value> {
-    let task = TASKS
-        .iter()
-        .find(|task| task.name == name)
-        .ok_or_else(|| Error::invalid(format!("unknown task '{name}'")))?;
+async fn attempt(base: &Session, name: &str) -> Result<Value> {
+    let input = Source::read(Path::new("-"));
+    let task = TASKS.iter().find(|task| task.name == name);
+    let task = task.ok_or_else(|| Error::invalid(format!("unknown task '{name}'")))?;
     let Some((_, Value::Object(all))) = input?.documents()?.pop() else {
         return Err(Error::invalid("a task's input must be one JSON object"));
     };
     let (bolts, parameters): (Attributes, Attributes) =
         all.into_iter().partition(|(key, _)| key.starts_with('_'));
     let bolts = Value::Object(bolts);
+    let mut settings = base.settings.clone();
     settings.remote = bolts["_target"].as_object().cloned();
     let in_project =
-        bolts["_boltdir"].as_str().map(|folder| std::path::Path::new(folder).join("tautline.yaml"));
+        bolts["_boltdir"].as_str().map(|folder| Path::new(folder).join("tautline.yaml"));
     settings.config = settings.config.or(in_project.filter(|path| path.is_file()));
     let mode = if bolts["_noop"] == true { Mode::Noop } else { Mode::Apply };
-    (task.run)(&Session::new(settings, registry), parameters.into(), mode).await
+    (task.run)(&Session::new(settings, base.registry.clone()), parameters.into(), mode).await
 }
 
 fn failure(error: &Error) -> Value {
@@ -113,13 +101,6 @@ fn check_pairing(parameter: &str, is_given: bool, is_taken: bool) -> Result<()> 
         (true, false) => Err(Error::at(parameter, "doesn't go with this action")),
         _ => Ok(()),
     }
-}
-
-/// Parameters as attributes, without the omitted ones.
-fn attributes(parameters: Value) -> Attributes {
-    let Value::Object(mut attributes) = parameters else { return Attributes::new() };
-    attributes.retain(|_, value| !value.is_null());
-    attributes
 }
 
 /// Reads resources. Warnings are returned among the listing's gaps.
@@ -137,24 +118,16 @@ async fn read(
 
 /// The result of a task that writes. It keeps every report when some have failed.
 fn outcome(reports: &[Report]) -> Value {
-    let mut result = attributes(json!({
-        "changed": reports.iter().any(Report::has_changed),
-        "resources": reports,
-    }));
-    let failed = || reports.iter().filter_map(|report| Some((report, report.error.as_ref()?)));
-    if let Some((report, error)) =
-        failed().min_by_key(|(_, error)| error.kind == ErrorKind::Skipped)
-    {
-        let others = match failed().count() - 1 {
+    let changed = reports.iter().any(Report::has_changed);
+    let mut result = json!({ "changed": changed, "resources": reports });
+    let failed = reports.iter().filter_map(|report| Some((report, report.error.as_ref()?)));
+    let cause = failed.clone().min_by_key(|(_, error)| error.kind == ErrorKind::Skipped);
+    if let Some((report, error)) = cause {
+        let others = match failed.count() - 1 {
             0 => String::new(),
             count => format!(" (and {count} more)"),
         };
-        result.insert(
-            "_error".into(),
-            failure(
-                &error.clone().during(format!("{}[{}]{others}", report.type_name, report.title)),
-            ),
-        );
+        result["_error"] = failure(&error.clone().during(report.reference() + &others));
     }
-    result.into()
+    result
 }

@@ -74,9 +74,6 @@ impl NomadSnapshot {
 }
 
 impl Task for NomadSnapshot {
-    const NAME: &'static str = "nomad_snapshot";
-    const WRITES: bool = true;
-
     async fn run(self, session: &Session, mode: Mode) -> Result<Value> {
         let creates = self.action == Action::Create;
         check_pairing("name", self.name.is_some(), creates)?;

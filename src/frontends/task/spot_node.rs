@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Task, attributes, check_pairing, outcome, read};
-use crate::engine::{Declaration, Mode, Outcome, Run, Session};
+use crate::engine::{Declaration, Mode, Outcome, Run, Session, State};
 use crate::model::{Attributes, Error, Result};
 
 pub const TYPE: &str = "spotinst_stateful_node_azure";
@@ -68,53 +68,43 @@ impl SpotNode {
 }
 
 impl Task for SpotNode {
-    const NAME: &'static str = "spot_node";
-    const WRITES: bool = true;
-
     async fn run(self, session: &Session, mode: Mode) -> Result<Value> {
         let request = self.request()?;
         let identity = json!({ "region": self.region, "resource_group_name": self.resource_group_name, "target": self.target });
-        let look = async || {
-            Ok::<_, Error>(
-                read(session, TYPE, std::slice::from_ref(&self.name), identity.clone())
-                    .await?
-                    .items
-                    .pop()
-                    .unwrap_or_default(),
-            )
+        let look = async || -> Result<State> {
+            let found = read(session, TYPE, std::slice::from_ref(&self.name), identity.clone());
+            Ok(found.await?.items.pop().unwrap_or_default())
         };
         let node = look().await?;
         let exists = node.get("ensure").is_some_and(|ensure| ensure == "present");
-        match (self.action, exists) {
-            (Action::Status, _) => return Ok(json!({ "changed": false, "node": node })),
-            (Action::Import, _) | (_, true) => {}
-            (_, false) => {
-                return Err(Error::refused(format!("there is no stateful node '{}'", self.name)));
-            }
+        if self.action == Action::Status {
+            return Ok(json!({ "changed": false, "node": node }));
+        }
+        if !exists && self.action != Action::Import {
+            return Err(Error::refused(format!("there is no stateful node '{}'", self.name)));
         }
 
         let parts = [
             // An import that has begun is only waited for, and must not go on to edit the node.
             self.attributes.clone().filter(|_| !exists).unwrap_or_default(),
-            attributes(identity.clone()),
+            attributes(&identity),
             attributes(json!({ "timeout": self.timeout })),
             request,
         ];
-        let mut run = Run::new(
-            session,
-            vec![Declaration::new(TYPE, &self.name, parts.into_iter().flatten().collect())],
-        );
+        let declaration = Declaration::new(TYPE, &self.name, parts.into_iter().flatten().collect());
+        let mut run = Run::new(session, vec![declaration]);
         let report = run.converge_one(0, mode, self.action == Action::Recycle).await;
         // A manifest only warns, and defers these actions until the node runs. A task has no later run,
         // so it fails.
-        let put_off = matches!(self.action, Action::Recycle | Action::Attach | Action::Detach)
-            && !report.warnings.is_empty();
+        let put_off = matches!(self.action, Action::Recycle | Action::Attach | Action::Detach);
         let status = node.get("status").and_then(Value::as_str);
         // Likewise, a manifest only warns of a node in ERROR, but an import task must fail on one.
         let failed = self.action == Action::Import
-            && status.is_some_and(|status| status.eq_ignore_ascii_case("ERROR"))
-            && !report.warnings.is_empty();
-        if (put_off || failed) && report.outcome == Outcome::Unchanged {
+            && status.is_some_and(|status| status.eq_ignore_ascii_case("ERROR"));
+        if (put_off || failed)
+            && report.outcome == Outcome::Unchanged
+            && !report.warnings.is_empty()
+        {
             return Err(Error::refused(report.warnings.join("; ")));
         }
         let mut result = outcome(&[report]);
