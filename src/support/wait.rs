@@ -70,6 +70,13 @@ pub enum Progress<T> {
     Waiting(String),
 }
 
+impl Progress<()> {
+    /// Done, unless there is a reason to wait.
+    pub fn unless(reason: Option<impl Into<String>>) -> Self {
+        reason.map_or(Self::Done(()), |reason| Self::Waiting(reason.into()))
+    }
+}
+
 /// Polls `look`, at least once, until it is done. `goal` names the wait in messages: "the rollout". An
 /// unreachable server is retried until the timeout too.
 pub async fn until<T, Look: Future<Output = Result<Progress<T>>>>(

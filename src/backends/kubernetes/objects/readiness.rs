@@ -108,7 +108,7 @@ fn judge(kind: &KindName, wait: &Wait, object: &Value) -> Result<Progress<()>> {
             _ if kind.built_in() == BuiltIn::Other => of_other_kind(kind, wait, &state),
             _ => of_built_in(kind.built_in(), &state)?,
         };
-    Ok(obstacle.map_or(Progress::Done(()), Progress::Waiting))
+    Ok(Progress::unless(obstacle))
 }
 
 fn of_built_in(kind: BuiltIn, state: &State<'_>) -> Result<Option<String>> {

@@ -157,10 +157,8 @@ async fn delete(context: &Context<'_>, old: &mut Object) -> Result<()> {
     let (old, stands) = (&*old, |now: Object| now.uid() == old.uid() && !now.is_terminating());
     // Without a journal, the engine couldn't tell this deletion from anyone else's.
     let look = async || {
-        Ok(match context.client.reread(old).await?.is_some_and(stands) {
-            true => Progress::Waiting("it is still there".into()),
-            false => Progress::Done(()),
-        })
+        let now = context.client.reread(old).await?;
+        Ok(Progress::unless(now.is_some_and(stands).then_some("it is still there")))
     };
     wait::recover(error, context.timeout, look).await
 }
