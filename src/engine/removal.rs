@@ -94,12 +94,7 @@ impl Run<'_> {
     }
 
     /// Judges removals on one fresh look, and returns the errors of those that are refused or can't be judged.
-    pub(super) async fn judge_whole(
-        &self,
-        ids: &[Id],
-        mode: Mode,
-        wave: Instant,
-    ) -> BTreeMap<Id, Error> {
+    pub async fn judge_whole(&self, ids: &[Id], mode: Mode, wave: Instant) -> BTreeMap<Id, Error> {
         let members =
             Vec::from_iter(ids.iter().filter_map(|id| Some((*id, self.catalog.get(*id)?))));
         // Under noop nothing is at stake, and what was read for the order will do.

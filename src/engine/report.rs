@@ -63,13 +63,8 @@ pub struct Report {
 
 impl Report {
     pub fn of<Write>(outcome: Outcome, plan: &Plan<Write>) -> Self {
-        Self {
-            outcome,
-            changes: plan.changes.clone(),
-            steps: plan.steps.clone(),
-            covers_refresh: plan.covers_refresh,
-            ..Self::default()
-        }
+        let (changes, steps) = (plan.changes.clone(), plan.steps.clone());
+        Self { outcome, changes, steps, covers_refresh: plan.covers_refresh, ..Self::default() }
     }
 
     /// The same changes, followed by a failure.

@@ -1,15 +1,16 @@
 //! Field-by-field differences between a live resource and a declared one.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
+use derive_more::Display;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{Ensure, REDACTED};
 
 /// One field that differs. A null side means that the field is unset there.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Display)]
+#[display("{path} from {} to {}", Self::show(from), Self::show(to))]
 pub struct Change {
     /// The attribute, then any keys inside it: `labels.tier`, `spec.ports[0].port`.
     pub path: String,
@@ -78,13 +79,6 @@ impl Change {
             Value::String(text) if text == REDACTED => REDACTED.into(),
             other => Self::cut(&other.to_string(), 300),
         }
-    }
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [from, to] = [&self.from, &self.to].map(Self::show);
-        write!(formatter, "{} from {from} to {to}", self.path)
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use derive_more::Display;
 use ring::digest::{SHA256, digest};
 
 /// Names one thing within a target. Any type may name a thing on any back end.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Display)]
+#[display("{kind} {path}")]
 pub struct Key {
     pub backend: &'static str,
     /// What sort of thing it is: `Secret`, `Deployment.apps`, `host volume`.
@@ -46,12 +48,6 @@ impl Key {
     /// The key without its namespace and suffix.
     pub fn bare(&self) -> Self {
         Self::new(self.backend, &self.kind, &self.name)
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}", self.kind, self.path)
     }
 }
 

@@ -48,6 +48,15 @@ pub enum Verdict<Write> {
 }
 
 impl<Write> Verdict<Write> {
+    /// What differs from the declaration.
+    pub fn changes(self) -> Vec<Change> {
+        match self {
+            Self::InSync => Vec::new(),
+            Self::Write(Plan { changes, .. }) | Self::NeedsReplacement(changes) => changes,
+            Self::Blocked(operation, _) => vec![operation],
+        }
+    }
+
     pub fn map<Other>(self, wrap: impl FnOnce(Write) -> Other) -> Verdict<Other> {
         match self {
             Self::InSync => Verdict::InSync,

@@ -79,6 +79,12 @@ pub struct Listing<Item> {
     pub gaps: Vec<String>,
 }
 
+impl<Item> Listing<Item> {
+    pub fn map<Other>(self, convert: impl FnMut(Item) -> Other) -> Listing<Other> {
+        Listing { items: self.items.into_iter().map(convert).collect(), gaps: self.gaps }
+    }
+}
+
 impl<Item> Default for Listing<Item> {
     fn default() -> Self {
         Vec::new().into()

@@ -1,6 +1,5 @@
 //! One declaration of a run, and what is known about it even if it is invalid.
 
-use std::fmt;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -13,7 +12,9 @@ use crate::model::{Attributes, Ensure, Error, Intent, Reason, Relations, Result}
 /// Names a declaration within its run: its position, in the order given.
 pub type Id = usize;
 
-/// One declaration, valid or not.
+/// One declaration, valid or not. It displays as a relationship refers to it.
+#[derive(derive_more::Display)]
+#[display("{type_name}[{title}]")]
 pub struct Entry {
     pub type_name: String,
     pub title: String,
@@ -171,13 +172,6 @@ impl Entry {
             Ensure::Absent if self.is_unnamed() => Some(Intent::Purge),
             Ensure::Absent => Some(Intent::Remove),
         }
-    }
-}
-
-/// As a relationship refers to it.
-impl fmt::Display for Entry {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}[{}]", self.type_name, self.title)
     }
 }
 

@@ -51,14 +51,9 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn push(
-        &mut self,
-        registry: &Registry,
-        declaration: Declaration,
-        bundle: Option<Id>,
-    ) -> Id {
+    pub fn push(&mut self, types: &Registry, declaration: Declaration, bundle: Option<Id>) -> Id {
         let bundle = bundle.and_then(|id| Some((id, self.get(id)?)));
-        let (id, entry) = (self.entries.len(), Entry::new(registry, declaration, bundle));
+        let (id, entry) = (self.entries.len(), Entry::new(types, declaration, bundle));
         if entry.has_title() {
             self.by_title.entry(entry.address()).or_insert(id);
         }
@@ -145,10 +140,7 @@ impl Catalog {
         std::iter::once(entry).chain(entry.bundle.and_then(|id| self.get(id))).join(" in ")
     }
 
-    fn among<'a>(
-        &'a self,
-        ids: Option<&'a BTreeSet<Id>>,
-    ) -> impl Iterator<Item = (Id, &'a Entry)> + use<'a> {
+    fn among<'a>(&'a self, ids: Option<&'a BTreeSet<Id>>) -> impl Iterator<Item = (Id, &'a Entry)> {
         ids.into_iter().flatten().filter_map(|id| Some((*id, self.get(*id)?)))
     }
 
@@ -230,9 +222,8 @@ impl Catalog {
                 .flat_map(|(_, ids)| self.among(Some(ids)));
             if let Some((_, other)) = disagreeing.find(is_other) {
                 let problem = format!("{other} gives {key} another value");
-                return Err(
-                    Error::invalid(problem).hint("Make the two agree, or give each its own")
-                );
+                let hint = "Make the two agree, or give each its own";
+                return Err(Error::invalid(problem).hint(hint));
             }
         }
         Ok(resource)

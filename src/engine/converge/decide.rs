@@ -10,8 +10,8 @@ use super::managed::{Convergence, Decision};
 use crate::engine::scope::Duplicates;
 use crate::engine::{Backend, Outcome, Report};
 use crate::model::{
-    Case, Change, Ensure, Error, ErrorKind, Fate, Judgement, Key, OnPurge, Plan, Reason, Relations,
-    Release, ResourceType, Result, Role, Transition, Verdict, judge,
+    Attribute, Case, Change, Ensure, Error, ErrorKind, Fate, Judgement, Key, OnPurge, Plan, Reason,
+    Relations, Release, ResourceType, Result, Role, Transition, Verdict, judge,
 };
 
 /// How many dependents a plan lists by name.
@@ -20,10 +20,10 @@ const NAMED_DEPENDENTS: usize = 20;
 /// How often a resource is planned anew after a conflict or a lost reply.
 pub const MAX_ATTEMPTS: u32 = 6;
 
-pub enum Choice<Write> {
+pub enum Choice<T: ResourceType> {
     Nothing(Report),
     /// It has passed the judge, and holds its leases.
-    Write(Decision<Write>),
+    Write(Decision<T>),
 }
 
 /// Catalogs without an owner can't tell their resources from each other's.
@@ -36,7 +36,7 @@ pub fn check_purge(owner: Option<&str>) -> Result<()> {
 
 impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
     /// If the resource changes while it is being planned, `live` is read anew.
-    pub async fn decide(&self, live: &mut Option<T::Live>) -> Result<Choice<T::Write>> {
+    pub async fn decide(&self, live: &mut Option<T::Live>) -> Result<Choice<T>> {
         let (mut is_first, mut attempts) = (true, 0);
         loop {
             attempts += 1;
@@ -60,7 +60,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         }
     }
 
-    async fn judged(&self, live: Option<&T::Live>) -> Result<Choice<T::Write>> {
+    async fn judged(&self, live: Option<&T::Live>) -> Result<Choice<T>> {
         let nothing = || Ok(Choice::Nothing(Report::default()));
         if let Some(live) = live {
             match self.on_purge(live).await? {
@@ -111,41 +111,26 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
     /// How far a removal that nobody has named may go. Any other write has no such limit.
     pub async fn on_purge(&self, live: &T::Live) -> Result<OnPurge> {
         let removal = self.scope.turn().removal.filter(|reason| reason.is_unnamed());
-        match (removal, self.resource_type.capabilities().owned) {
-            (Some(Reason::Purged), None) => Err(Error::refused(
-                "purge is refused: the server doesn't record who created a resource",
-            )
-            .hint("Declare each unwanted one with ensure => absent")),
-            (Some(reason), Some(owned)) => {
-                (reason == Reason::Purged)
-                    .then(|| check_purge(self.context.owner()))
-                    .transpose()?;
-                Ok(owned.ownership(&self.context, live).await?.on_purge(self.context.declarant))
-            }
-            _ => Ok(OnPurge::Delete),
+        if removal == Some(Reason::Purged) {
+            let problem = "purge is refused: the server doesn't record who created a resource";
+            let hint = "Declare each unwanted one with ensure => absent";
+            self.owned.ok_or_else(|| Error::refused(problem).hint(hint))?;
+            check_purge(self.context.owner())?;
         }
+        let Some(owned) = removal.and(self.owned) else { return Ok(OnPurge::Delete) };
+        Ok(owned.ownership(&self.context, live).await?.on_purge(self.context.declarant))
     }
 
-    async fn release(
-        &self,
-        live: &T::Live,
-        release: Release,
-        step: String,
-    ) -> Result<Choice<T::Write>> {
-        let Some(owned) = self.resource_type.capabilities().owned else {
-            return Ok(Choice::Nothing(Report::default()));
-        };
+    async fn release(&self, live: &T::Live, how: Release, step: String) -> Result<Choice<T>> {
+        let Some(owned) = self.owned else { return Ok(Choice::Nothing(Report::default())) };
         let plan =
-            Plan { steps: vec![step], ..owned.plan_release(&self.context, live, release).await? };
-        Ok(Choice::Write(Decision { outcome: Outcome::Updated, plan, release: Some(release) }))
+            Plan { steps: vec![step], ..owned.plan_release(&self.context, live, how).await? };
+        Ok(Choice::Write(Decision { outcome: Outcome::Updated, plan, release: Some(how) }))
     }
 
     /// All that a plan would lose: by its type's account, to other owners, and to the run's declarations.
-    pub async fn case(
-        &self,
-        live: Option<&T::Live>,
-        Decision { outcome, plan, .. }: &mut Decision<T::Write>,
-    ) -> Result<Case> {
+    pub async fn case(&self, live: Option<&T::Live>, decision: &mut Decision<T>) -> Result<Case> {
+        let Decision { outcome, plan, .. } = decision;
         let reason = self.scope.turn().removal.unwrap_or(match outcome {
             Outcome::Created => Reason::Created,
             Outcome::Replaced => Reason::Replaced,
@@ -153,11 +138,10 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         });
         let (mut losses, mut dropped_for) = (std::mem::take(&mut plan.losses), None);
         let ending = live.filter(|_| reason != Reason::Updated);
-        if let Some((owned, live)) = self.resource_type.capabilities().owned.zip(ending) {
+        if let Some((owned, live)) = self.owned.zip(ending) {
             let ownership = owned.ownership(&self.context, live).await?;
             losses.extend(ownership.overruled(self.context.owner()));
-            dropped_for =
-                ownership.dropped_at.map(|moment| Timestamp::now().duration_since(moment));
+            dropped_for = ownership.dropped_at.map(|it| Timestamp::now().duration_since(it));
         }
         losses.extend(self.scope.losses(&plan.cascade)?);
         let (reference, force) = (self.scope.reference(), self.common.force);
@@ -165,7 +149,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
     }
 
     /// Picks the transition that is due, and has it planned.
-    pub async fn choose(&self, live: Option<&T::Live>) -> Result<Option<Decision<T::Write>>> {
+    pub async fn choose(&self, live: Option<&T::Live>) -> Result<Option<Decision<T>>> {
         let ambiguous = self.resource_type.capabilities().ambiguous;
         let Some(transition) = transition(self.common.ensure, live) else {
             if let Some(ambiguous) = ambiguous {
@@ -204,7 +188,10 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         match (verdict, live) {
             (Verdict::Write(plan), _) => Ok(Some(Decision::new(outcome, plan.losing(doubts)))),
             (Verdict::NeedsReplacement(changes), Some(live)) => {
-                self.replacement(live, changes).await
+                let Verdict::Write(plan) = self.replacement(live, changes).await? else {
+                    return Ok(None);
+                };
+                Ok(Some(Decision::new(Outcome::Replaced, plan)))
             }
             (Verdict::Blocked(_, error), _) => Err(error),
             _ => Ok(None),
@@ -213,7 +200,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
 
     /// Refuses changes that only a replacement can make, unless the declaration allows one.
     pub fn check_replaceable(&self, changes: &[Change]) -> Result<()> {
-        let immutable = list(changes.iter().filter(|change| change.immutable));
+        let immutable = changes.iter().filter(|change| change.immutable).join(", and ");
         if immutable.is_empty() || self.common.replace {
             return Ok(());
         }
@@ -221,23 +208,16 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
             .hint("Declare the live value, or set replace => true to replace the resource"))
     }
 
-    async fn replacement(
-        &self,
-        live: &T::Live,
-        changes: Vec<Change>,
-    ) -> Result<Option<Decision<T::Write>>> {
+    async fn replacement(&self, live: &T::Live, changes: Vec<Change>) -> Result<Verdict<T::Write>> {
         if !self.common.replace {
             self.check_replaceable(&changes)?;
             return Err(Error::refused("it can't be changed in place"));
         }
         self.check_outputs(Transition::Replace(live)).await?;
-        let Verdict::Write(mut plan) = self.plan(Transition::Replace(live)).await? else {
-            return Ok(None);
-        };
-        if plan.changes.is_empty() {
-            plan.changes = changes;
-        }
-        Ok(Some(Decision::new(Outcome::Replaced, plan)))
+        Ok(match self.plan(Transition::Replace(live)).await? {
+            Verdict::Write(plan) if plan.changes.is_empty() => Plan { changes, ..plan }.into(),
+            verdict => verdict,
+        })
     }
 
     /// The type's verdict, with its changes completed, marked immutable and made safe to show.
@@ -257,22 +237,17 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
             Verdict::Write(plan) => (&mut plan.changes, replacing),
             Verdict::NeedsReplacement(changes) => (changes, true),
         };
-        let descriptor = self.descriptor;
+        let attribute = |name: &str| self.descriptor.attribute(name);
         if live.is_none() && changes.is_empty() {
-            let is_property = |name: &str| {
-                descriptor
-                    .attribute(name)
-                    .is_some_and(|known| known.role == Role::Property && !known.sometimes_secret)
-            };
-            let declared = self.common.own.iter().filter(|(name, _)| is_property(name));
-            *changes = declared.map(|(name, value)| Change::new(name, (), value)).collect();
+            let is_shown = |it: &Attribute| it.role == Role::Property && !it.sometimes_secret;
+            let shown = self.common.own.iter().filter(|it| attribute(it.0).is_some_and(is_shown));
+            *changes = shown.map(|(name, value)| Change::new(name, (), value)).collect();
         }
         for change in changes.iter_mut() {
-            let attribute = descriptor.attribute(change.attribute());
-            change.immutable |= replacing && attribute.is_some_and(|known| known.immutable);
-            if attribute.is_some_and(|known| known.secret)
-                || self.common.sensitive.iter().any(|name| name == change.attribute())
-            {
+            let known = attribute(change.attribute());
+            change.immutable |= replacing && known.is_some_and(|it| it.immutable);
+            let is_marked = self.common.sensitive.iter().any(|name| name == change.attribute());
+            if is_marked || known.is_some_and(|it| it.secret) {
                 change.hide();
             }
         }
@@ -288,10 +263,6 @@ pub fn transition<Live>(ensure: Ensure, live: Option<&Live>) -> Option<Transitio
         (Ensure::Present, Some(live)) => Some(Transition::Update(live)),
         (Ensure::Absent, live) => live.map(Transition::Delete),
     }
-}
-
-pub fn list<'a>(changes: impl IntoIterator<Item = &'a Change>) -> String {
-    changes.into_iter().join(", and ")
 }
 
 /// Pauses before another attempt, for a random time, so that two runs don't keep overtaking each other.

@@ -8,7 +8,8 @@ use crate::engine::scope::{Scope, Turn};
 use crate::engine::session::Connection;
 use crate::engine::{AnyType, Backend, Common, Mode, Outcome, Report};
 use crate::model::{
-    Context, Descriptor, Effect, Found, Key, Plan, Release, ResourceType, Result, Warnings, lock,
+    Context, Descriptor, Effect, Found, Key, Owned, Plan, Release, ResourceType, Result, Warnings,
+    lock,
 };
 
 /// A valid declaration of type `T`.
@@ -26,19 +27,19 @@ pub struct Snapshot<T: ResourceType> {
     pub connection: u64,
     pub live: Option<T::Live>,
     /// What a preview decided from this state.
-    pub decision: Option<Decision<T::Write>>,
+    pub decision: Option<Decision<T>>,
 }
 
 /// A plan that may be carried out.
-pub struct Decision<Write> {
+pub struct Decision<T: ResourceType> {
     pub outcome: Outcome,
-    pub plan: Plan<Write>,
+    pub plan: Plan<T::Write>,
     /// What it does, if it only stands in for a removal.
     pub release: Option<Release>,
 }
 
-impl<Write> Decision<Write> {
-    pub fn new(outcome: Outcome, plan: Plan<Write>) -> Self {
+impl<T: ResourceType> Decision<T> {
+    pub fn new(outcome: Outcome, plan: Plan<T::Write>) -> Self {
         Self { outcome, plan, release: None }
     }
 
@@ -58,6 +59,7 @@ impl<Write> Decision<Write> {
 /// One resource while it is being worked on.
 pub struct Convergence<'a, T: ResourceType> {
     pub resource_type: &'a T,
+    pub owned: Option<&'a dyn Owned<T>>,
     pub descriptor: &'a Descriptor,
     pub common: &'a Common,
     pub wanted: &'a T::Wanted,
@@ -117,7 +119,8 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         let context =
             Context { ledger: scope, noop, purpose, refresh, replace, timeout, ..context };
         let (resource_type, descriptor) = (&handler.resource_type, handler.descriptor());
-        Convergence { resource_type, descriptor, common, wanted, scope, context }
+        let owned = resource_type.capabilities().owned;
+        Convergence { resource_type, owned, descriptor, common, wanted, scope, context }
     }
 
     pub fn remember(&self, connection: u64, live: Option<T::Live>) {

@@ -113,7 +113,7 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
 impl<T: ResourceType<Client: Backend>> Managed<T> {
     /// The decision of the preview that came just before, as under Puppet. It is kept only for types
     /// with conditional writes, whose server rejects the write if the decision is outdated.
-    fn previewed(&self, scope: &dyn Scope, connection: u64) -> Option<Decision<T::Write>> {
+    fn previewed(&self, scope: &dyn Scope, connection: u64) -> Option<Decision<T>> {
         let (turn, mut snapshot) = (scope.turn(), lock(&self.snapshot));
         let decision =
             snapshot.as_mut().filter(|it| it.connection == connection)?.decision.take()?;

@@ -1,35 +1,37 @@
 //! Makes a write, and does all that follows it: reading back, verifying, looking up a write whose reply
 //! was lost, and reporting how far a failed one got.
 
-use super::decide::{Choice, MAX_ATTEMPTS, list, make_way, transition};
+use itertools::Itertools;
+
+use super::decide::{Choice, MAX_ATTEMPTS, make_way, transition};
 use super::managed::{Convergence, Decision};
 use crate::engine::{Backend, Outcome, Report};
 use crate::model::{
     Change, Context, Effect, Ensure, Error, ErrorKind, Found, OnPurge, Release, ResourceType,
-    Result, Transition, Verdict,
+    Result, Transition, unless,
 };
 use crate::support::wait::{self, Progress};
 use crate::transport::Tally;
 
 /// A resource after an attempt to write it.
-struct Observed<Live> {
-    live: Option<Live>,
+struct Observed<T: ResourceType> {
+    live: Option<T::Live>,
     /// What would still have to change. Empty if it is as declared.
     remaining: Vec<Change>,
 }
 
 /// What to do after an attempt.
-enum Next<Live> {
-    Done(Option<Live>),
+enum Next<T: ResourceType> {
+    Done(Option<T::Live>),
     /// Plan again from this state. The error is reported if no further attempt can be made.
-    Retry(Observed<Live>, Error),
+    Retry(Observed<T>, Error),
     /// With the state, if it could be read.
-    Fail(Option<Observed<Live>>, Error),
+    Fail(Option<Observed<T>>, Error),
 }
 
 impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
     /// Carries out a decision. Returns what happened, and the verified state if all went well.
-    pub async fn write(&self, mut decision: Decision<T::Write>) -> (Report, Option<T::Live>) {
+    pub async fn write(&self, mut decision: Decision<T>) -> (Report, Option<T::Live>) {
         let mut report = decision.report();
         let (mut total, mut attempts) = (Tally::default(), 0);
         let (observed, error) = loop {
@@ -39,7 +41,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
                 Tally::of(self.resource_type.apply(&self.context, self.wanted, plan.write)).await;
             (total, attempts) = (total + tally, attempts + 1);
             let next = match applied {
-                Ok(found) => match self.read_back(release, found).await {
+                Ok(found) => match self.observe(release, found).await {
                     Ok(observed) => verify(&attempt, observed),
                     Err(error) => {
                         self.scope.record(effect, &plan.cascade);
@@ -76,7 +78,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
                 Ok(Choice::Nothing(_)) => break (Some(observed), error),
                 Err(refusal) => break (Some(observed), refusal),
             };
-            report = revised(report, &decision, total);
+            report = revised(report, decision.report(), total);
         };
 
         if total.is_empty() {
@@ -95,50 +97,45 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         (report.failed(after_writing(error, is_unknown)), None)
     }
 
-    async fn read_back(
+    async fn observe(
         &self,
         release: Option<Release>,
         found: Found<T::Live>,
-    ) -> Result<Observed<T::Live>> {
+    ) -> Result<Observed<T>> {
         let live = match found {
             Found::Present(live) => Some(live),
             Found::Absent => None,
             Found::Unknown => self.read().await?,
         };
         // No read shows the write-only values that a refresh pushes, so verify without `refresh`.
-        let context = Context { refresh: false, ..self.context };
-        let quiet = Convergence { context, ..*self };
-        let remaining = match transition(self.common.ensure, live.as_ref()) {
-            None => Vec::new(),
-            Some(Transition::Delete(live))
-                if let Some((release, owned)) =
-                    release.zip(self.resource_type.capabilities().owned) =>
-            {
-                let ownership = owned.ownership(&quiet.context, live).await?;
-                let is_done = match release {
-                    Release::LetGo => ownership.on_purge(self.context.declarant) == OnPurge::Leave,
-                    Release::MarkDropped => ownership.dropped_at.is_some(),
-                };
-                if is_done {
-                    Vec::new()
-                } else {
-                    owned.plan_release(&quiet.context, live, release).await?.changes
+        let quiet = Convergence { context: Context { refresh: false, ..self.context }, ..*self };
+        let missing = vec![Change::existence(Ensure::Present)];
+        let remaining = match (transition(self.common.ensure, live.as_ref()), release) {
+            (None, _) => Vec::new(),
+            (Some(Transition::Create), _) => missing,
+            (Some(Transition::Delete(live)), Some(how)) => quiet.unreleased(live, how).await?,
+            (Some(transition), _) => {
+                match unless(ErrorKind::Conflict, quiet.plan(transition).await)? {
+                    Some(verdict) => verdict.changes(),
+                    // Another run is deleting it, in order to replace it.
+                    None => missing,
                 }
             }
-            Some(_) if live.is_none() => vec![Change::existence(Ensure::Present)],
-            Some(transition) => match quiet.plan(transition).await {
-                Ok(Verdict::InSync) => Vec::new(),
-                Ok(Verdict::Write(plan)) => plan.changes,
-                Ok(Verdict::NeedsReplacement(changes)) => changes,
-                Ok(Verdict::Blocked(operation, _)) => vec![operation],
-                // Another run is deleting it, in order to replace it.
-                Err(error) if error.kind == ErrorKind::Conflict => {
-                    vec![Change::existence(Ensure::Present)]
-                }
-                Err(error) => return Err(error),
-            },
         };
         Ok(Observed { live, remaining })
+    }
+
+    /// What a release has yet to change.
+    async fn unreleased(&self, live: &T::Live, release: Release) -> Result<Vec<Change>> {
+        let Some(owned) = self.owned else { return Ok(Vec::new()) };
+        let ownership = owned.ownership(&self.context, live).await?;
+        match release {
+            Release::LetGo if ownership.on_purge(self.context.declarant) == OnPurge::Leave => {
+                Ok(Vec::new())
+            }
+            Release::MarkDropped if ownership.dropped_at.is_some() => Ok(Vec::new()),
+            _ => Ok(owned.plan_release(&self.context, live, release).await?.changes),
+        }
     }
 
     /// Finds out what a failed attempt has left, and whether another is safe.
@@ -149,7 +146,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         tally: Tally,
         attempts: u32,
         error: Error,
-    ) -> Next<T::Live> {
+    ) -> Next<T> {
         // The write was accepted, but polling for its effect was refused. The server may still be at work.
         let error = match !T::CONDITIONAL_WRITES && tally.is_unverified() {
             true => error.with_kind(ErrorKind::Uncertain),
@@ -164,17 +161,15 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         // Without conditional writes, a repeat could create a duplicate, so the lost write must show
         // before any retry. If earlier writes of this attempt were accepted, a partial change proves
         // nothing: the resource must be in sync.
-        let has_landed = |observed: &Observed<T::Live>| {
+        let has_landed = |observed: &Observed<T>| {
             observed.remaining.is_empty()
                 || (tally.accepted == 0 && !made(attempt, observed, tally).is_empty())
         };
         let must_show = is_lost && !T::CONDITIONAL_WRITES;
         let look = || async {
-            let observed = self.read_back(release, Found::Unknown).await?;
-            Ok(match has_landed(&observed) {
-                true => Progress::Done(observed),
-                false => Progress::Waiting(String::new()),
-            })
+            let observed = self.observe(release, Found::Unknown).await?;
+            let landed = Some(observed).filter(has_landed);
+            Ok(landed.map_or(Progress::Waiting(String::new()), Progress::Done))
         };
         if must_show
             && let Ok(observed) = wait::recover(error.clone(), self.context.timeout, look).await
@@ -184,24 +179,24 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
                 false => Next::Retry(observed, error),
             };
         }
-        match self.read_back(release, Found::Unknown).await {
+        match self.observe(release, Found::Unknown).await {
             Err(_) => Next::Fail(None, error),
             Ok(observed) if observed.remaining.is_empty() && is_lost => Next::Done(observed.live),
             Ok(observed) if error.may_retry() && !must_show => Next::Retry(observed, error),
-            Ok(observed) => {
-                Next::Fail(Some(observed), if is_lost { gave_up(error) } else { error })
-            }
+            Ok(observed) if is_lost => Next::Fail(Some(observed), gave_up(error)),
+            Ok(observed) => Next::Fail(Some(observed), error),
         }
     }
 }
 
 /// A write counts once the server's state shows it.
-fn verify<Live>(attempt: &Report, observed: Observed<Live>) -> Next<Live> {
+fn verify<T: ResourceType>(attempt: &Report, observed: Observed<T>) -> Next<T> {
+    let mut remaining = observed.remaining.iter();
     let shortfall = match (&observed.live, attempt.outcome) {
         _ if observed.remaining.is_empty() => return Next::Done(observed.live),
         (Some(_), Outcome::Deleted) => "it still exists".into(),
         (None, _) => "it doesn't exist".into(),
-        (Some(_), _) => format!("it would still have to change {}", list(&observed.remaining)),
+        _ => format!("it would still have to change {}", remaining.join(", and ")),
     };
     let message = format!("the server accepted the write, but {shortfall}");
     let error = Error::new(ErrorKind::Unverified, message)
@@ -214,9 +209,8 @@ fn verify<Live>(attempt: &Report, observed: Observed<Live>) -> Next<Live> {
     if has_resumed { Next::Retry(observed, error) } else { Next::Fail(Some(observed), error) }
 }
 
-/// The report once `decision` has taken the place of an earlier plan.
-fn revised<Write>(mut report: Report, decision: &Decision<Write>, so_far: Tally) -> Report {
-    let new = decision.report();
+/// The report once a `new` plan has taken the place of an earlier one.
+fn revised(mut report: Report, new: Report, so_far: Tally) -> Report {
     if so_far.is_empty() {
         return new;
     }
@@ -234,15 +228,13 @@ fn revised<Write>(mut report: Report, decision: &Decision<Write>, so_far: Tally)
 }
 
 /// Those of the planned changes that the server shows, or how far they got.
-fn made<Live>(planned: &Report, observed: &Observed<Live>, tally: Tally) -> Vec<Change> {
+fn made<T: ResourceType>(planned: &Report, observed: &Observed<T>, tally: Tally) -> Vec<Change> {
     let remains = |change: &&Change| observed.remaining.iter().any(|it| it.path == change.path);
     let awaits_replacement = planned.outcome != Outcome::Created
         && observed.remaining.iter().any(|change| change.immutable);
-    let shown = planned
-        .changes
-        .iter()
-        .filter(|it| !remains(it) && !it.is_invisible && (it.resumes || !awaits_replacement))
-        .cloned();
+    let shows =
+        |it: &&Change| !remains(it) && !it.is_invisible && (it.resumes || !awaits_replacement);
+    let shown = planned.changes.iter().filter(shows).cloned();
     if let Some(unfinished) = observed.remaining.iter().find(|change| change.resumes) {
         let was_unfinished = planned.changes.iter().any(|change| change.resumes);
         let has_moved = !was_unfinished || tally.accepted > 0;
@@ -257,15 +249,14 @@ fn made<Live>(planned: &Report, observed: &Observed<Live>, tally: Tally) -> Vec<
 }
 
 fn gave_up(error: Error) -> Error {
-    match error.kind {
-        ErrorKind::Uncertain => {
-            error.hint("The write may yet take effect; the next run looks again")
-        }
+    let hint = match error.kind {
+        ErrorKind::Uncertain => "The write may yet take effect; the next run looks again",
         ErrorKind::Conflict => {
-            error.hint("Something else keeps changing this resource; the next run tries again")
+            "Something else keeps changing this resource; the next run tries again"
         }
-        _ => error,
-    }
+        _ => return error,
+    };
+    error.hint(hint)
 }
 
 fn unverifiable(error: Error) -> Error {

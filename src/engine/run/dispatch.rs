@@ -64,13 +64,7 @@ impl Run<'_> {
     }
 
     /// Plans or applies one declaration. `refresh` says that it was notified.
-    pub(super) async fn converge(
-        &self,
-        id: Id,
-        mode: Mode,
-        refresh: bool,
-        wave: Instant,
-    ) -> Report {
+    pub async fn converge(&self, id: Id, mode: Mode, refresh: bool, wave: Instant) -> Report {
         let Some(entry) = self.catalog.get(id) else {
             return Error::invalid("it is not declared").into();
         };

@@ -79,11 +79,9 @@ impl<'a> Place<'a> {
     /// Refuses to remove what an invalid declaration may want present.
     fn check_invalid(&self) -> Result<()> {
         let own = self.entry.relations.iter().map(|relations| &relations.identity);
-        let unreadable = self.run.catalog.unidentified().map(|(_, other)| other).filter(|other| {
-            (other.relations.is_none() || other.hides_members)
-                && !other.partial
-                && other.may_be_on(self.entry.backend())
-        });
+        let unidentified = self.run.catalog.unidentified().map(|(_, other)| other);
+        let near = unidentified.filter(|it| !it.partial && it.may_be_on(self.entry.backend()));
+        let unreadable = near.filter(|it| it.relations.is_none() || it.hides_members);
         let mut suspects = own.flat_map(|key| self.invalid_namesakes(key)).chain(unreadable);
         match suspects.find(|other| other.keeps()) {
             Some(invalid) => Err(Error::refused(format!("refusing to remove it: {invalid} is invalid, and may declare it or something in it present"))

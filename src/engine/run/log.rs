@@ -20,11 +20,14 @@ impl Actor {
     }
 }
 
+/// A back end, and a kind of thing on it.
+type Kind = (String, String);
+
 /// The steps and leases in one target.
 #[derive(Default)]
 pub struct RunLog {
-    /// By back end and kind, oldest first.
-    steps: HashMap<(String, String), Vec<(Key, Step)>>,
+    /// Oldest first.
+    steps: HashMap<Kind, Vec<(Key, Step)>>,
     latest: HashMap<Key, Step>,
     /// What was removed along with something else, and whether noop only planned that.
     taken_along: HashMap<Key, bool>,
@@ -53,14 +56,8 @@ impl RunLog {
         self.latest.get(key).filter(|step| actor.sees(step.is_simulated)).cloned()
     }
 
-    pub fn steps(
-        &self,
-        actor: Actor,
-        backend: &str,
-        kind: &str,
-        since: Option<Instant>,
-    ) -> Vec<(Key, Step)> {
-        let all = self.steps.get(&(backend.into(), kind.into())).map_or(&[][..], Vec::as_slice);
+    pub fn steps(&self, actor: Actor, kind: &Kind, since: Option<Instant>) -> Vec<(Key, Step)> {
+        let all = self.steps.get(kind).map_or(&[][..], Vec::as_slice);
         let newer = all.iter().skip(all.partition_point(|(_, it)| Some(it.finished_at) < since));
         newer.filter(|(_, step)| actor.sees(step.is_simulated)).cloned().collect()
     }

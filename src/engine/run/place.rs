@@ -58,11 +58,8 @@ impl Place<'_> {
     /// The valid declarations in this target that want a thing present, and that name the given one.
     pub fn keepers_using<'k>(&'k self, key: &'k Key) -> impl Iterator<Item = &'k Entry> {
         let needing = self.run.catalog.needing(key).map(|(_, other)| other);
-        needing.filter(move |other| {
-            other.keeps()
-                && other.has_same_target(self.entry)
-                && other.relations.iter().any(|it| it.uses.contains(key))
-        })
+        let kept = needing.filter(|other| other.keeps() && other.has_same_target(self.entry));
+        kept.filter(move |other| other.relations.iter().any(|it| it.uses.contains(key)))
     }
 }
 
@@ -97,12 +94,9 @@ impl Scope for Place<'_> {
             let has_run = self.membership.and_then(|it| it.has_run.get(&identity.to_string()));
             return has_run.is_some() && has_run == runs_once.as_ref();
         }
-        let is_removed = |step: Step| matches!(step.effect, Effect::Removed);
-        self.log(|log| {
-            log.was_taken_along(self.actor(), identity)
-                || (self.entry.is_unnamed()
-                    && log.step(self.actor(), identity).is_some_and(is_removed))
-        })
+        let removes = |step: Step| matches!(step.effect, Effect::Removed);
+        let is_purged = self.entry.is_unnamed() && self.step(identity).is_some_and(removes);
+        is_purged || self.log(|log| log.was_taken_along(self.actor(), identity))
     }
 
     fn batch(&self, implementation: TypeId, connection: u64) -> Arc<OnceCell<()>> {
@@ -115,11 +109,9 @@ impl Scope for Place<'_> {
         let (catalog, finished) = (&self.run.catalog, lock(&self.run.finished));
         let unfinished = || (0..catalog.next_id()).filter(|id| !finished.contains(id)).collect();
         let ids = self.set.map_or_else(unfinished, <[Id]>::to_vec);
-        let peers = ids.into_iter().filter_map(|id| catalog.get(id)).filter(|other| {
-            other.type_name == self.entry.type_name
-                && other.has_same_target(self.entry)
-                && !other.partial
-        });
+        let known = ids.into_iter().filter_map(|id| catalog.get(id)).filter(|it| !it.partial);
+        let peers = known
+            .filter(|it| it.type_name == self.entry.type_name && it.has_same_target(self.entry));
         peers.filter_map(|peer| Some(peer.resource()? as &dyn Any)).collect()
     }
 
@@ -201,7 +193,7 @@ impl Ledger for Place<'_> {
     }
 
     fn steps(&self, backend: &str, kind: &str, since: Option<Instant>) -> Vec<(Key, Step)> {
-        self.log(|log| log.steps(self.actor(), backend, kind, since))
+        self.log(|log| log.steps(self.actor(), &(backend.into(), kind.into()), since))
     }
 
     fn is_leased(&self, lease: &Lease) -> bool {

@@ -1,6 +1,7 @@
 //! Reading resources outside any run.
 
 use futures::{StreamExt, stream};
+use serde_json::Value;
 
 use super::place::Place;
 use crate::engine::catalog::{Entry, Id};
@@ -17,7 +18,10 @@ impl Session {
         warnings: &Warnings,
     ) -> Result<Listing<State>> {
         if names.is_empty() {
-            return self.states(type_name, query, Purpose::Show, warnings).await;
+            return Ok(self
+                .list(type_name, query, Purpose::Show, warnings)
+                .await?
+                .map(|it| it.state));
         }
         let rows = self.get(type_name, names, &query, warnings).await.into_iter();
         rows.map(|row| Ok(row?.state)).collect::<Result<Vec<_>>>().map(Listing::from)
@@ -30,27 +34,13 @@ impl Session {
         query: Attributes,
         warnings: &Warnings,
     ) -> Result<Listing<State>> {
-        let mut listing = self.states(type_name, query, Purpose::Purge, warnings).await?;
+        let listing = self.list(type_name, query, Purpose::Purge, warnings).await?;
         if !listing.gaps.is_empty() {
             let gaps = listing.gaps.join("; ");
             return Err(Error::refused(format!("purge can't list everything: {gaps}")));
         }
-        listing
-            .items
-            .iter_mut()
-            .for_each(|it| it.retain(|key, _| key == "name" || key == "ensure"));
-        Ok(listing)
-    }
-
-    async fn states(
-        &self,
-        type_name: &str,
-        query: Attributes,
-        purpose: Purpose,
-        warnings: &Warnings,
-    ) -> Result<Listing<State>> {
-        let Listing { items, gaps } = self.list(type_name, query, purpose, warnings).await?;
-        Ok(Listing { items: items.into_iter().map(|row| row.state).collect(), gaps })
+        let is_head = |(key, _): &(String, Value)| key == "name" || key == "ensure";
+        Ok(listing.map(|row| row.state.into_iter().filter(is_head).collect()))
     }
 
     /// Reads every resource, narrowed by the filter attributes in `query`.
@@ -69,10 +59,8 @@ impl Session {
         }
         let query = resource_type.check_schema("", query)?;
         let listed = resource_type.list(self, &query, purpose, warnings).await;
-        let Listing { items, gaps } = listed.map_err(|error| warnings.scrubbed(error))?;
-        let rows =
-            items.into_iter().map(|export| Row::new(query.qualify(&export.name), Some(export)));
-        Ok(Listing { items: rows.collect(), gaps })
+        let listing = listed.map_err(|error| warnings.scrubbed(error))?;
+        Ok(listing.map(|export| Row::new(query.qualify(&export.name), Some(export))))
     }
 
     /// Reads resources by name, in the order given. `query` holds attributes that narrow each name.
