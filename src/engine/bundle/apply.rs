@@ -29,12 +29,10 @@ pub struct BundleApply<'a> {
 
 impl<'a> BundleApply<'a> {
     pub async fn run(place: Place<'a>, bundle: &'a Bundle) -> Report {
-        let mut report = match place.run.expansions.get(&place.id) {
-            Some(expansion) => {
-                Self::expanded(place, bundle, expansion).await.unwrap_or_else(Report::from)
-            }
-            None => Report::default(),
-        };
+        let mut report = Report::default();
+        if let Some(expansion) = place.run.expansions.get(&place.id) {
+            report = Self::expanded(place, bundle, expansion).await.unwrap_or_else(Report::from);
+        }
         let asserts = bundle.reader.is_none() && place.entry.keeps();
         let resource_type = place.entry.resource_type.as_ref();
         if let Some(found) = resource_type.filter(|_| asserts || !bundle.common.outputs.is_empty())
@@ -229,10 +227,8 @@ impl<'a> BundleApply<'a> {
         let runs = members.filter_map(|(id, relations)| {
             let key = relations.identity.to_string();
             let has_ended = |error: &Error| with_failed && error.kind == ErrorKind::Unverified;
-            let has_succeeded = self
-                .members
-                .get(&id)
-                .is_some_and(|it| it.error.as_ref().is_none_or(has_ended) && !it.is_held_back);
+            let report = self.members.get(&id).filter(|it| !it.is_held_back);
+            let has_succeeded = report.is_some_and(|it| it.error.as_ref().is_none_or(has_ended));
             let latest = relations.runs_once.as_ref().filter(|_| has_succeeded);
             let fingerprint = latest.or(survey.membership.has_run.get(&key))?.clone();
             Some((key, fingerprint))
@@ -283,10 +279,7 @@ impl<'a> BundleApply<'a> {
             Error::new(kind.unwrap_or(ErrorKind::Rejected), message)
         });
         own.error = outcome.err().or(failed);
-        if own.error.is_some() {
-            own.outcome = Outcome::Failed;
-        }
-        own
+        Report { outcome: if own.error.is_some() { Outcome::Failed } else { own.outcome }, ..own }
     }
 }
 

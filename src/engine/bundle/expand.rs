@@ -1,8 +1,10 @@
 //! Puts a bundle's members, and the removals of its former ones, into the catalog.
 
+use std::sync::Arc;
+
 use super::{Members, Survey};
 use crate::engine::catalog::{Entry, Id};
-use crate::engine::{Declaration, Run};
+use crate::engine::{AnyType, Declaration, Run};
 use crate::model::{Ensure, Error, Relations, Result};
 
 /// A bundle's part of the catalog.
@@ -46,12 +48,11 @@ impl Run<'_> {
         if is_absent {
             // Members on the bundle's own back end are found through its record. Only those on other
             // back ends are removed as the files declare them.
-            let types = &self.session.registry;
-            declarations.retain(|it| {
-                types.find(&it.type_name).is_ok_and(|found| {
-                    Some(found.backend().name()) != backend && !found.descriptor().read_only
-                })
-            });
+            let found = |it: &Declaration| self.session.registry.find(&it.type_name).ok();
+            let goes = |it: &Arc<dyn AnyType>| {
+                Some(it.backend().name()) != backend && !it.descriptor().read_only
+            };
+            declarations.retain(|it| found(it).is_some_and(goes));
             declarations = declarations.into_iter().map(Declaration::unlinked_removal).collect();
             read.iter_mut().for_each(|members| members.locate = None);
         }
@@ -107,11 +108,8 @@ impl Run<'_> {
         let finds_former_members = bundle.prunes || entry.ensure == Ensure::Absent;
         let declared: Vec<_> = self.recorded(entry, &expansion.members).map(|it| it.1).collect();
         // A bundle whose members are all on other back ends needs no settings for its own.
-        let is_configured = || {
-            let backend = entry.resource_type.as_ref().map(|it| it.backend());
-            backend
-                .is_some_and(|backend| backend.is_configured(self.session, &bundle.common.target))
-        };
+        let backend = entry.resource_type.as_ref()?.backend();
+        let is_configured = || backend.is_configured(self.session, &bundle.common.target);
         let is_due = !declared.is_empty()
             || (finds_former_members && (expansion.members.is_empty() || is_configured()));
         let survey = bundle.inventory.survey(self.session, &declared, finds_former_members);

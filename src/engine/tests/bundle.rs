@@ -8,6 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::from_value;
 
 use super::disk::{Client, WIRE};
 use crate::engine::{
@@ -55,22 +56,16 @@ impl AnyType for BundleType {
 
     fn resolve(self: Arc<Self>, common: Common) -> Result<Checked> {
         let reader = common.spec::<Spec>()?.disks.map(|disks| {
-            Box::new(move |_: &_, known: Option<u64>| {
-                let members = disks.iter().map(|(name, it)| {
-                    Declaration::new("disk", name, it.as_object().unwrap().clone())
-                });
-                Ok(known
-                    .is_none()
-                    .then(|| Members { declarations: members.collect(), ..Members::default() }))
-            }) as _
+            let member = |(name, it)| Declaration::new("disk", name, from_value(it).unwrap());
+            let declarations = Vec::from_iter(disks.into_iter().map(member));
+            let members =
+                move || Members { declarations: declarations.clone(), ..Members::default() };
+            Box::new(move |_: &_, known: Option<u64>| Ok(known.is_none().then(&members))) as _
         });
-        let inventory = Box::new(BundleName {
-            name: common.name.clone(),
-            id: format!("{:?} {}", common.owner, common.name),
-        });
-        Ok(Checked::Bundle(
-            Bundle { common, prunes: true, files: Vec::new(), reader, inventory }.into(),
-        ))
+        let id = format!("{:?} {}", common.owner, common.name);
+        let inventory = Box::new(BundleName { name: common.name.clone(), id });
+        let bundle = Bundle { common, prunes: true, files: Vec::new(), reader, inventory };
+        Ok(Checked::Bundle(bundle.into()))
     }
 
     async fn list(
@@ -103,17 +98,10 @@ impl Inventory for BundleName {
         let removals =
             disks.keys().map(|name| Declaration::new("disk", name, Attributes::new()).removal());
         let exists = with_records(|all| all.contains(&self.id));
-        Ok(Survey {
-            membership: Membership {
-                bundle: self.clone(),
-                former_id: None,
-                has_run: BTreeMap::new(),
-            },
-            exists,
-            is_complete: exists,
-            doubts: Vec::new(),
-            former_members: Vec::from_iter(removals).into(),
-        })
+        let membership =
+            Membership { bundle: self.clone(), former_id: None, has_run: BTreeMap::new() };
+        let former_members = Vec::from_iter(removals).into();
+        Ok(Survey { membership, exists, is_complete: exists, doubts: Vec::new(), former_members })
     }
 
     async fn record(

@@ -1,6 +1,5 @@
 //! A random server and a random manifest, and runs of that manifest against that server.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -37,6 +36,13 @@ pub struct Trace {
     pub reports: Vec<Report>,
     pub writes: Vec<Landed>,
     pub after: Disks,
+}
+
+impl Trace {
+    /// The reports, with those of the bundles' members.
+    pub fn all_reports(&self) -> impl Iterator<Item = &Report> {
+        self.reports.iter().flat_map(|it| it.members.iter().chain([it]))
+    }
 }
 
 /// The disk that a declaration names.
@@ -119,16 +125,11 @@ fn manifest(rng: &mut Rng, disks: &Disks) -> Vec<Declaration> {
         declaration.attributes.extend(other.map(|it| (link.into(), format!("Disk[{it}]").into())));
     }
     if one_in(rng, 3) {
-        let attributes =
-            [("ensure", json!("absent")), ("force", json!(one_in(rng, 4))), ("key", json!(KEY))];
-        let attributes: Attributes =
-            attributes.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        let attributes = json!({ "ensure": "absent", "force": one_in(rng, 4), "key": KEY });
+        let removal =
+            |name| Declaration::new("disk", name, attributes.as_object().unwrap().clone());
         let unmanaged = disks.keys().filter(|name| !titles.contains(name));
-        let purge = |name| Declaration {
-            purge: true,
-            ..Declaration::new("disk", name, attributes.clone())
-        };
-        manifest.extend(unmanaged.map(purge));
+        manifest.extend(unmanaged.map(|name| Declaration { purge: true, ..removal(name) }));
     }
     manifest.iter_mut().for_each(|it| it.set_defaults(json!({ "owner": OWNER })));
     rng.shuffle(&mut manifest);
@@ -143,14 +144,7 @@ impl Case {
         let disks = disks(&mut rng);
         let manifest = manifest(&mut rng, &disks);
         let (is_conditional, concurrency) = (rng.bool(), rng.usize(1..5));
-        let server = Server {
-            disks,
-            bundles: BTreeSet::new(),
-            log: Vec::new(),
-            is_conditional,
-            fault_interval: 0,
-            rng,
-        };
+        let server = Server { disks, is_conditional, rng, ..Server::default() };
         Self { manifest, wire: Wire(Arc::new(Mutex::new(server))), concurrency }
     }
 
@@ -168,14 +162,9 @@ impl Case {
 
     /// Runs the manifest while one request in `fault_interval` fails, or none if that is zero.
     pub async fn run(&self, mode: Mode, fault_interval: u8) -> Trace {
-        let (before, registry) = {
-            let mut server = self.server();
-            server.fault_interval = fault_interval;
-            (
-                server.disks.clone(),
-                if server.is_conditional { &CONDITIONAL } else { &UNCONDITIONAL },
-            )
-        };
+        self.server().fault_interval = fault_interval;
+        let before = self.server().disks.clone();
+        let registry = if self.server().is_conditional { &CONDITIONAL } else { &UNCONDITIONAL };
         WIRE.set(Some(self.wire.clone()));
         let limits =
             Limits { request_timeout: Duration::from_secs(30), concurrency: self.concurrency };

@@ -15,13 +15,14 @@ use serde_json::json;
 use super::server::{Disk, Disks, Wire, dependents};
 use crate::engine::Backend;
 use crate::model::{
-    Capabilities, Change, Changes, Context, DeclarationFacts, Descriptor, Diagnosis, Effect,
-    Ensure, Error, Export, Found, Key, Lease, Listing, Loss, LossKind, NO_LOSS, OnPurge, Owned,
-    Ownership, Plan, Relations, Release, ResourceType, Result, Secret, Transition, Verdict,
-    bundle_key,
+    Capabilities, Change, Changes, DeclarationFacts, Descriptor, Diagnosis, Effect, Ensure, Error,
+    Export, Found, Key, Lease, Listing, Loss, LossKind, NO_LOSS, OnPurge, Owned, Ownership, Plan,
+    Relations, Release, ResourceType, Result, Secret, Transition, Verdict, bundle_key,
 };
 use crate::settings::Target;
 use crate::transport::http::{Endpoint, Request};
+
+type Context<'a> = crate::model::Context<'a, Client>;
 
 thread_local! {
     /// The server of the case that this thread runs.
@@ -90,7 +91,7 @@ fn lease(disk: &Disk) -> Option<Lease> {
 }
 
 /// The server's disks, with the changes that noop has planned so far.
-async fn view(context: &Context<'_, Client>) -> Result<Disks> {
+async fn view(context: &Context<'_>) -> Result<Disks> {
     let mut disks = context.client.all().await?;
     for (key, effect) in context.ledger.simulated_steps(Client::NAME, "disk") {
         match effect {
@@ -135,10 +136,8 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
     }
 
     fn descriptor(&self) -> Descriptor {
-        Descriptor::new::<Spec>("", Duration::from_secs(60))
-            .immutable(&["format", "image"])
-            .owned()
-            .parameters(&["key", "parent", "secret"])
+        let owned = Descriptor::new::<Spec>("", Duration::from_secs(60)).owned();
+        owned.immutable(&["format", "image"]).parameters(&["key", "parent", "secret"])
     }
 
     fn resolve(&self, name: &str, _: Ensure, spec: Spec) -> Result<Self::Wanted> {
@@ -153,24 +152,20 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
         }
     }
 
-    async fn read(
-        &self,
-        context: &Context<'_, Client>,
-        (name, _): &Self::Wanted,
-    ) -> Result<Option<Disk>> {
+    async fn read(&self, context: &Context<'_>, (name, _): &Self::Wanted) -> Result<Option<Disk>> {
         context.client.call(Request::get(format!("/{name}"))).await
     }
 
     async fn read_many(
         &self,
-        context: &Context<'_, Client>,
+        context: &Context<'_>,
         wanted: &[&Self::Wanted],
     ) -> Result<Vec<Found<Disk>>> {
         let disks = context.client.all().await?;
         Ok(wanted.iter().map(|(name, _)| disks.get(name).cloned().into()).collect())
     }
 
-    async fn list(&self, context: &Context<'_, Client>, _: Spec) -> Result<Listing<Disk>> {
+    async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Disk>> {
         Ok(Vec::from_iter(context.client.all().await?.into_values()).into())
     }
 
@@ -184,21 +179,15 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
 
     async fn plan(
         &self,
-        context: &Context<'_, Client>,
+        context: &Context<'_>,
         (name, spec): &Self::Wanted,
         transition: Transition<'_, Disk>,
     ) -> Result<Verdict<Self::Write>> {
-        let blank = Disk {
-            name: name.clone(),
-            parent: spec.parent.clone(),
-            is_secret: spec.secret == Some(true),
-            ..Disk::default()
-        };
-        let facts = DeclarationFacts {
-            is_new: !matches!(transition, Transition::Update(_)),
-            is_whole: true,
-            ..DeclarationFacts::default()
-        };
+        let is_secret = spec.secret == Some(true);
+        let blank =
+            Disk { name: name.clone(), parent: spec.parent.clone(), is_secret, ..Disk::default() };
+        let is_new = !matches!(transition, Transition::Update(_));
+        let facts = DeclarationFacts { is_new, is_whole: true, ..DeclarationFacts::default() };
         let is_in_run = |bundle: &str| context.ledger.intent(&bundle_key(bundle)).is_some();
         let marks = |base: &Disk| base.ownership().declared(context.declarant, facts, is_in_run);
         let declared = |base: &Disk| Disk {
@@ -225,20 +214,15 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
             Transition::Delete(live) => {
                 let disks = view(context).await?;
                 let along = dependents(&disks, name);
-                let others = along.iter().filter(|it| {
-                    data(it).is_some()
-                        || it.ownership().on_purge(context.declarant) != OnPurge::Delete
-                });
-                let losses = others.map(|it| {
-                    Loss::foreign("it takes the disk").of(&it.name).cleared_by([key(&it.name)])
-                });
-                let plan =
-                    Plan::new(vec![request(Method::DELETE, live)], losses).losing(data(live));
-                return Ok(Plan {
-                    cascade: along.iter().map(|it| key(&it.name)).collect(),
-                    ..plan
-                }
-                .into());
+                let is_ours =
+                    |it: &Disk| it.ownership().on_purge(context.declarant) == OnPurge::Delete;
+                let others = along.iter().filter(|it| data(it).is_some() || !is_ours(it));
+                let taken = Loss::foreign("it takes the disk");
+                let losses =
+                    others.map(|it| taken.clone().of(&it.name).cleared_by([key(&it.name)]));
+                let mut plan = Plan::new(vec![request(Method::DELETE, live)], losses);
+                plan.cascade.extend(along.iter().map(|it| key(&it.name)));
+                return Ok(plan.losing(data(live)).into());
             }
         };
         let new = Disk { uid: 0, has_data: false, ..declared(base) };
@@ -251,10 +235,8 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
             return Err(lease.refusal(&holder.name));
         }
         let removal = old.map(|old| request(Method::DELETE, old).query("orphan", "true"));
-        let mut plan = Plan::new(
-            removal.into_iter().chain([request(Method::POST, &new)]).collect(),
-            old.and_then(data),
-        );
+        let requests = removal.into_iter().chain([request(Method::POST, &new)]);
+        let mut plan = Plan::new(requests.collect(), old.and_then(data));
         plan.leases.extend(lease(&new));
         plan.projection = Some(Arc::new(new));
         Ok(plan.into())
@@ -262,7 +244,7 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
 
     async fn apply(
         &self,
-        context: &Context<'_, Client>,
+        context: &Context<'_>,
         _: &Self::Wanted,
         requests: Self::Write,
     ) -> Result<Found<Disk>> {
@@ -275,13 +257,13 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
 
 #[async_trait]
 impl<const CONDITIONAL: bool> Owned<Self> for DiskType<CONDITIONAL> {
-    async fn ownership(&self, _: &Context<'_, Client>, disk: &Disk) -> Result<Ownership> {
+    async fn ownership(&self, _: &Context<'_>, disk: &Disk) -> Result<Ownership> {
         Ok(disk.ownership())
     }
 
     async fn plan_release(
         &self,
-        context: &Context<'_, Client>,
+        context: &Context<'_>,
         disk: &Disk,
         release: Release,
     ) -> Result<Plan<Vec<Request>>> {
@@ -292,10 +274,7 @@ impl<const CONDITIONAL: bool> Owned<Self> for DiskType<CONDITIONAL> {
             }
         });
         let plan = Plan::new(vec![request(Method::PUT, &new)], NO_LOSS);
-        Ok(Plan {
-            changes: Vec::from_iter(marking(disk, &new)),
-            projection: Some(Arc::new(new)),
-            ..plan
-        })
+        let changes = Vec::from_iter(marking(disk, &new));
+        Ok(Plan { changes, projection: Some(Arc::new(new)), ..plan })
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::case::{Case, Trace, one_in};
 use super::server::Disk;
 use super::{Checked, check_noop, seeds};
-use crate::engine::{Declaration, Mode};
+use crate::engine::{Declaration, Mode, Report};
 
 const OWNERS: [Option<&str>; 3] = [Some("us"), Some("them"), None];
 const BUNDLES: [&str; 2] = ["x", "y"];
@@ -40,54 +40,48 @@ fn attributes(name: &str) -> Value {
     parent.into_iter().chain([("secret", json!(name == "secret"))]).collect()
 }
 
-impl History {
-    fn declare(
-        owner: Option<&str>,
-        type_name: &str,
-        title: &str,
-        mut attributes: Value,
-    ) -> Declaration {
-        owner.into_iter().for_each(|owner| attributes["owner"] = owner.into());
-        Declaration::new(type_name, title, attributes.as_object().unwrap().clone())
-    }
+fn declare(owner: Option<&str>, kind: &str, title: &str, mut attributes: Value) -> Declaration {
+    owner.into_iter().for_each(|owner| attributes["owner"] = owner.into());
+    Declaration::new(kind, title, attributes.as_object().unwrap().clone())
+}
 
+/// Disks by name, each with its bundle if it has one.
+type Wanted<'a> = &'a [(&'static str, Option<&'a str>)];
+
+impl History {
     /// Runs a catalog that declares each of these disks in a bundle, or outside any.
     async fn run(
         &mut self,
         owner: Option<&'static str>,
-        wanted: &[(&'static str, Option<&str>)],
-        fault_interval: u8,
+        wanted: Wanted<'_>,
+        faults: u8,
     ) -> Checked {
         let of = |place| {
-            wanted
-                .iter()
-                .filter(move |(_, it)| *it == place)
-                .map(|(name, _)| (*name, attributes(name)))
+            let placed = wanted.iter().filter(move |(_, it)| *it == place);
+            placed.map(|(name, _)| (*name, attributes(name)))
         };
         let mut manifest =
-            Vec::from_iter(of(None).map(|(name, it)| Self::declare(owner, "disk", name, it)));
+            Vec::from_iter(of(None).map(|(name, it)| declare(owner, "disk", name, it)));
         let mut uninstalls = false;
         for bundle in BUNDLES {
             let is_absent = of(Some(bundle)).count() == 0 && self.rng.bool();
             let disks: Value = of(Some(bundle)).collect();
             let attributes =
                 if is_absent { json!({ "ensure": "absent" }) } else { json!({ "disks": disks }) };
-            manifest.push(Self::declare(owner, "bundle", bundle, attributes));
+            manifest.push(declare(owner, "bundle", bundle, attributes));
             uninstalls |= is_absent;
         }
         let unmanaged =
             NAMES.into_iter().filter(|name| owner.is_some() && !wanted.contains(&(name, None)));
-        manifest.extend(unmanaged.map(|name| Declaration {
-            purge: true,
-            ..Self::declare(owner, "disk", name, json!({ "ensure": "absent" }))
-        }));
+        let removal = |name| declare(owner, "disk", name, json!({ "ensure": "absent" }));
+        manifest.extend(unmanaged.map(|name| Declaration { purge: true, ..removal(name) }));
         self.rng.shuffle(&mut manifest);
         self.case.manifest = manifest;
 
         let noop = self.case.run(Mode::Noop, 0).await;
-        let trace = self.case.run(Mode::Apply, fault_interval).await;
+        let trace = self.case.run(Mode::Apply, faults).await;
         self.story.push(super::story(&self.case, std::slice::from_ref(&trace)));
-        if fault_interval == 0 {
+        if faults == 0 {
             check_noop(&noop, &trace)
                 .inspect_err(|_| self.story.push(super::story(&self.case, &[noop])))?;
         }
@@ -97,20 +91,10 @@ impl History {
             facts.is_pinned |= owner.is_none() && wanted.contains(&(name, None));
         }
         self.check_removals(&trace, wanted, uninstalls)?;
-        for report in trace
-            .reports
-            .iter()
-            .flat_map(|it| it.members.iter().chain([it]))
-            .filter(|it| it.error.is_none())
-        {
-            let is_declared = |name: &str| {
-                name == report.title && wanted.contains(&(name, report.bundle.as_deref()))
-            };
-            for (_, facts) in self
-                .facts
-                .iter_mut()
-                .filter(|(name, _)| is_declared(name) && trace.after[**name].is_ours)
-            {
+        for Report { title, bundle, .. } in trace.all_reports().filter(|it| it.error.is_none()) {
+            let is_declared = wanted.iter().any(|it| it.0 == title && it.1 == bundle.as_deref());
+            if is_declared && trace.after[title].is_ours {
+                let facts = self.facts.get_mut(title.as_str()).unwrap();
                 facts.needed_by.insert(owner);
                 facts.days_unwanted = 0;
             }
@@ -118,28 +102,18 @@ impl History {
         Ok(())
     }
 
-    fn check_removals(
-        &mut self,
-        trace: &Trace,
-        wanted: &[(&str, Option<&str>)],
-        uninstalls: bool,
-    ) -> Checked {
-        for Disk { name, has_data, is_secret, is_kept, .. } in
-            trace.writes.iter().flat_map(|write| &write.destroyed)
-        {
+    fn check_removals(&mut self, trace: &Trace, wanted: Wanted<'_>, uninstalls: bool) -> Checked {
+        let destroyed = trace.writes.iter().flat_map(|write| &write.destroyed);
+        for Disk { name, has_data, is_secret, is_kept, .. } in destroyed {
             let Facts { is_strangers, needed_by, days_unwanted, .. } =
                 std::mem::take(self.facts.get_mut(name.as_str()).unwrap());
             promise!(!is_strangers, "{name} went, though Tautline didn't create it");
             promise!(!has_data && !is_kept, "{name} went, though it had data or a keep mark");
             promise!(needed_by.is_empty(), "{name} went, though {needed_by:?} declares it");
-            promise!(
-                wanted.iter().all(|it| it.0 != name),
-                "{name} went, though its own catalog declares it"
-            );
-            promise!(
-                !is_secret || uninstalls || days_unwanted >= 7,
-                "{name} went after {days_unwanted} days"
-            );
+            let is_wanted = wanted.iter().any(|it| it.0 == name);
+            promise!(!is_wanted, "{name} went, though its own catalog declares it");
+            let is_due = !is_secret || uninstalls || days_unwanted >= 7;
+            promise!(is_due, "{name} went after {days_unwanted} days");
             self.removals += 1;
         }
         Ok(())
@@ -148,12 +122,9 @@ impl History {
     fn pass(&mut self, days: i64) {
         self.story.push(format!("{days} days pass"));
         self.facts.values_mut().for_each(|facts| facts.days_unwanted += days);
-        self.case
-            .server()
-            .disks
-            .values_mut()
-            .filter_map(|disk| disk.dropped_at.as_mut())
-            .for_each(|it| *it -= days * DAY);
+        for disk in self.case.server().disks.values_mut() {
+            disk.dropped_at = disk.dropped_at.map(|moment| moment - days * DAY);
+        }
     }
 
     fn meddle(&mut self) {
@@ -163,9 +134,8 @@ impl History {
             Some(disk) => disk.is_kept = true,
             None => {
                 let parent = attributes(name)["parent"].as_str().map(String::from);
-                server
-                    .disks
-                    .insert(name.into(), Disk { name: name.into(), parent, ..Disk::default() });
+                let disk = Disk { name: name.into(), parent, ..Disk::default() };
+                server.disks.insert(name.into(), disk);
                 self.facts.insert(name, Facts { is_strangers: true, ..Facts::default() });
             }
         }
@@ -174,13 +144,9 @@ impl History {
     async fn play(&mut self) -> Checked {
         for _ in 0..8 {
             let rng = &mut self.rng;
-            let place =
-                |rng: &mut Rng| rng.choice([None, Some(BUNDLES[0]), Some(BUNDLES[1])]).unwrap();
-            let wanted = Vec::from_iter(
-                NAMES
-                    .into_iter()
-                    .filter_map(|name| Some((name, place(rng))).filter(|_| one_in(rng, 3))),
-            );
+            let places = [None, Some(BUNDLES[0]), Some(BUNDLES[1])];
+            let pick = |name| Some((name, rng.choice(places).unwrap())).filter(|_| one_in(rng, 3));
+            let wanted = Vec::from_iter(NAMES.into_iter().filter_map(pick));
             let (owner, fault_interval, days) =
                 (rng.choice(OWNERS).unwrap(), rng.choice([0, 0, 6]).unwrap(), rng.i64(1..9));
             match rng.u8(..8) {
@@ -213,13 +179,9 @@ impl History {
 async fn owners_and_bundles_remove_only_what_nobody_needs() {
     let (seeds, mut removals) = (seeds(2_000_000, 200), 0);
     for seed in seeds.clone() {
-        let mut history = History {
-            case: Case::empty(seed),
-            rng: Rng::with_seed(seed),
-            facts: BTreeMap::new(),
-            story: Vec::new(),
-            removals: 0,
-        };
+        let (case, rng) = (Case::empty(seed), Rng::with_seed(seed));
+        let mut history =
+            History { case, rng, facts: BTreeMap::new(), story: Vec::new(), removals: 0 };
         if let Err(breach) = history.play().await {
             panic!("TAUTLINE_TEST_SEED={seed}: {breach}\n{}", history.story.join("\n"));
         }

@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
 use std::ops::Range;
 
+use serde_json::json;
+
 use self::case::{Case, Trace, says, subject};
 use self::server::{Disk, KEY};
 use super::{Declaration, Mode, Outcome, Report};
@@ -57,15 +59,10 @@ async fn for_each_case(first: u64, check: impl AsyncFn(&Case, &mut Vec<Trace>) -
 
 fn story(case: &Case, traces: &[Trace]) -> String {
     let mut lines: Vec<_> = case.manifest.iter().map(|it| format!("{it:?}")).collect();
-    for Trace { before, reports, writes, .. } in traces {
+    for trace @ Trace { before, writes, .. } in traces {
         lines.push("A run:".into());
         lines.extend(before.values().map(|disk| format!("  {disk:?}")));
-        lines.extend(
-            reports
-                .iter()
-                .flat_map(|it| it.members.iter().chain([it]))
-                .map(|report| format!("  {}", serde_json::json!(report))),
-        );
+        lines.extend(trace.all_reports().map(|report| format!("  {}", json!(report))));
         lines.extend(writes.iter().map(|write| format!("  {} {}", write.method, write.name)));
     }
     lines.join("\n")
@@ -99,19 +96,9 @@ async fn no_fault_loses_data_or_falsifies_the_report() {
 
 fn check_noop(noop: &Trace, real: &Trace) -> Checked {
     promise!(noop.writes.is_empty(), "noop wrote");
-    let gists = |trace: &Trace| {
-        let all = trace.reports.iter().flat_map(|it| it.members.iter().chain([it]));
-        let kind = |it: &Report| it.error.as_ref().map(|error| error.kind);
-        Vec::from_iter(all.map(|it| {
-            (
-                it.title.clone(),
-                it.outcome,
-                serde_json::json!(it.changes),
-                it.steps.clone(),
-                kind(it),
-            )
-        }))
-    };
+    let kind = |it: &Report| it.error.as_ref().map(|error| error.kind);
+    let gist = |it: &Report| json!([it.title, it.outcome, it.changes, it.steps, kind(it)]);
+    let gists = |trace: &Trace| Vec::from_iter(trace.all_reports().map(gist));
     let (planned, made) = (gists(noop), gists(real));
     let difference = planned.iter().zip(&made).find(|(planned, made)| planned != made);
     promise!(planned == made, "noop and the run differ: {difference:?}");
@@ -121,11 +108,8 @@ fn check_noop(noop: &Trace, real: &Trace) -> Checked {
 /// A second run may write only if a resource that failed in the first now succeeds.
 fn check_second_run(first: &Trace, second: &Trace) -> Checked {
     let has_failed = |report: &Report| report.outcome.is_failure();
-    let is_unblocked = first
-        .reports
-        .iter()
-        .zip(&second.reports)
-        .any(|(was, is)| has_failed(was) && !has_failed(is));
+    let mut pairs = first.reports.iter().zip(&second.reports);
+    let is_unblocked = pairs.any(|(was, is)| has_failed(was) && !has_failed(is));
     promise!(second.writes.is_empty() || is_unblocked, "a second run wrote");
     Ok(())
 }
@@ -156,17 +140,12 @@ fn check_data(case: &Case, trace: &Trace) -> Checked {
             let is_named = declaring(name).iter().any(consents);
             promise!(is_forced || is_named || !has_data, "the data of {name} went without force");
             let is_taken_along = *name != write.name;
-            promise!(
-                *is_ours || !is_purge || is_named || (is_forced && is_taken_along),
-                "purge took {name}"
-            );
-            let mut keepers =
-                declaring(name).into_iter().filter(|it| !says(it, "ensure", "absent"));
-            let is_replaced = |keeper| !is_taken_along && says(keeper, "replace", true);
-            promise!(
-                keepers.clone().next().is_none() || keepers.any(is_replaced),
-                "{name} went, though declared present"
-            );
+            let may_go = *is_ours || !is_purge || is_named || (is_forced && is_taken_along);
+            promise!(may_go, "purge took {name}");
+            let mut keepers = declaring(name);
+            keepers.retain(|it| !says(it, "ensure", "absent"));
+            let is_replaced = !is_taken_along && keepers.iter().any(|it| says(it, "replace", true));
+            promise!(keepers.is_empty() || is_replaced, "{name} went, though declared present");
         }
     }
     let mut images = HashSet::new();
@@ -200,7 +179,7 @@ fn check_report(case: &Case, trace: &Trace, declaration: &Declaration, report: &
         _ if declaration.purge && report.outcome == Outcome::Unchanged => true,
         None => says(declaration, "ensure", "absent"),
         Some(disk) => {
-            let live = serde_json::json!(disk);
+            let live = json!(disk);
             let agrees = |name| declaration.attributes.get(name).is_none_or(|it| *it == live[name]);
             !says(declaration, "ensure", "absent")
                 && ["size", "format", "image"].into_iter().all(agrees)

@@ -47,10 +47,8 @@ impl Disk {
         Ownership { is_created, holders, is_kept, dropped_at, is_other_tools: false }
     }
 
-    pub fn with(
-        &self,
-        Ownership { is_created: is_ours, holders, dropped_at, .. }: Ownership,
-    ) -> Self {
+    pub fn with(&self, ownership: Ownership) -> Self {
+        let Ownership { is_created: is_ours, holders, dropped_at, .. } = ownership;
         Self { is_ours, holders, dropped_at: dropped_at.map(Timestamp::as_second), ..self.clone() }
     }
 }
@@ -78,6 +76,7 @@ pub struct Landed {
     pub destroyed: Vec<Disk>,
 }
 
+#[derive(Default)]
 pub struct Server {
     pub disks: Disks,
     /// The IDs of the bundles that are installed.

@@ -10,15 +10,9 @@ fn key(name: &str) -> Key {
 }
 
 fn case(reason: Reason, losses: &[(LossKind, &str)]) -> Case {
-    let losses =
-        losses.iter().map(|(kind, by)| Loss::new(*kind, "it is lost").cleared_by([key(by)]));
-    Case {
-        reference: "x[y]".into(),
-        reason,
-        force: false,
-        losses: losses.collect(),
-        dropped_for: None,
-    }
+    let loss = |(kind, by): &(_, &str)| Loss::new(*kind, "it is lost").cleared_by([key(by)]);
+    let losses = losses.iter().map(loss).collect();
+    Case { reference: "x[y]".into(), reason, force: false, losses, dropped_for: None }
 }
 
 /// Goes, goes with a warning (`!`), waits, is spared, needs force, or never goes.
@@ -94,10 +88,8 @@ fn a_set_passes_on_a_wait_but_not_a_refusal() {
 #[test]
 fn a_refusal_lists_like_losses_together_and_says_how_to_consent() {
     let losses = ["a", "b", "a"].map(|it| Loss::own_data("it has the finalizer").of(it)).into();
-    let Judgement::Refuse(error) = judge(&Case { losses, ..case(Purged, &[]) }, |_| Fate::Stays)
-    else {
-        panic!()
-    };
+    let case = Case { losses, ..case(Purged, &[]) };
+    let Judgement::Refuse(error) = judge(&case, |_| Fate::Stays) else { panic!() };
     assert_eq!(
         error.to_string(),
         "refusing to remove it: it has the finalizers a, b. Declare x[y] absent first, or set force => true."
