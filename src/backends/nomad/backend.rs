@@ -11,7 +11,7 @@ use super::errors::{error_of, is_denial};
 use super::wire::{NO_ID, is_uuid};
 use super::{Client, host, namespace};
 use crate::engine::Backend;
-use crate::model::{Attributes, Diagnosis, ErrorKind, Result};
+use crate::model::{Attributes, Diagnosis, Result, unless_denied};
 use crate::settings::{Limits, Target};
 use crate::transport::http::{Endpoint, Request};
 
@@ -70,18 +70,14 @@ async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
         return Err(error_of(&token, "a policy"));
     }
 
-    match Agent::read(client).await {
-        Ok(agent) => {
-            diagnosis.server = Some(format!("Nomad {}", agent.version()));
-            if agent.node_id().is_none() {
-                let finding = "the agent runs no client, so host volume registrations need node_id";
-                diagnosis.findings.push(finding.into());
-            }
+    if let Some(agent) = unless_denied(Agent::read(client).await)? {
+        diagnosis.server = Some(format!("Nomad {}", agent.version()));
+        if agent.node_id().is_none() {
+            let finding = "the agent runs no client, so host volume registrations need node_id";
+            diagnosis.findings.push(finding.into());
         }
-        Err(error) if error.kind == ErrorKind::Denied => {
-            diagnosis.missing_rights.push("agent read, to find the local node".into());
-        }
-        Err(error) => return Err(error),
+    } else {
+        diagnosis.missing_rights.push("agent read, to find the local node".into());
     }
     let mut is_too_old = false;
     for (right, purpose, request) in probes(namespace::or_default(client, None)) {

@@ -22,26 +22,17 @@ pub fn body(capabilities: &[Capability]) -> Value {
 
 /// The schema of a host volume's capabilities.
 pub fn of_host_volumes(_: &mut SchemaGenerator) -> Schema {
-    schema(&[
-        "single-node-writer",
-        "single-node-reader-only",
-        "single-node-single-writer",
-        "single-node-multi-writer",
-    ])
+    schema(&["single-node-single-writer", "single-node-multi-writer"])
 }
 
 /// The schema of a CSI volume's capabilities.
 pub fn of_csi_volumes(_: &mut SchemaGenerator) -> Schema {
-    schema(&[
-        "single-node-writer",
-        "single-node-reader-only",
-        "multi-node-reader-only",
-        "multi-node-single-writer",
-        "multi-node-multi-writer",
-    ])
+    schema(&["multi-node-reader-only", "multi-node-single-writer", "multi-node-multi-writer"])
 }
 
-fn schema(access_modes: &[&str]) -> Schema {
+/// `own_modes` are the access modes beyond the two that both kinds of volume have.
+fn schema(own_modes: &[&str]) -> Schema {
+    let access_modes = [&["single-node-writer", "single-node-reader-only"], own_modes].concat();
     json_schema!({
         "type": "array",
         "minItems": 1,

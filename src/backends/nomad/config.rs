@@ -62,10 +62,8 @@ impl Config {
         for path in config.files() {
             target.watch(path);
         }
-        let origin = match set_variables().as_slice() {
-            [] => "Nomad's defaults".into(),
-            names => names.join(", "),
-        };
+        let names = set_variables().join(", ");
+        let origin = if names.is_empty() { "Nomad's defaults".into() } else { names };
         Ok((config, origin))
     }
 
@@ -73,10 +71,9 @@ impl Config {
         let mut section = serde_json::Map::new();
         for (name, key) in VARIABLES {
             let Some(text) = variable(name) else { continue };
+            let not_boolean = || Error::settings(format!("{name} must be true or false"));
             let value = match key {
-                "skip_verify" => go_boolean(&text)
-                    .ok_or_else(|| Error::settings(format!("{name} must be true or false")))?
-                    .into(),
+                "skip_verify" => go_boolean(&text).ok_or_else(not_boolean)?.into(),
                 _ => text.into(),
             };
             section.insert(key.into(), value);

@@ -9,6 +9,11 @@ const PLUGIN: &str = "Check the plugin with `nomad plugin status`";
 const IN_USE: &str = "Stop the jobs that use the volume first";
 const NODE: &str = "Start the node. Once Nomad marks it down, force => true removes the volume, \
                     from Nomad 1.10.2 on";
+const ARGUMENT: &str = "Check the declaration against the plugin's documentation";
+const NAME_TAKEN: &str =
+    "A name is unique on its node, across namespaces. Choose another, or remove that volume";
+const FIXED_SIZE: &str = "Declare the present capacity: this plugin can't grow it";
+const FILTER_FIELDS: &str = "Check the filter: it sees the fields of `nomad node status -json ID`";
 const VANISHED: &str = "It was removed meanwhile";
 
 /// Text in a reply, what it amounts to, and the next step. The first match counts. Each of these
@@ -21,11 +26,7 @@ const KNOWN: &[(&str, ErrorKind, &str)] = &[
     ("HTTP request to an HTTPS server", Settings, "Start the address with https://"),
     ("to use dynamic host volumes", Rejected, "Upgrade Nomad's servers to 1.10 or later"),
     // gRPC codes come first, because a plugin's message may also contain any of the phrases below.
-    (
-        "code = InvalidArgument",
-        Rejected,
-        "Check the declaration against the plugin's documentation",
-    ),
+    ("code = InvalidArgument", Rejected, ARGUMENT),
     ("code = OutOfRange", Rejected, "Choose a capacity that the plugin supports"),
     ("code = ResourceExhausted", Rejected, "Free some space in the storage system"),
     ("code = AlreadyExists", Rejected, "Choose another name: the storage system has that one"),
@@ -36,11 +37,7 @@ const KNOWN: &[(&str, ErrorKind, &str)] = &[
     ("volume does not exist", Conflict, VANISHED),
     ("volume not found", Conflict, VANISHED),
     ("could not verify host path", Rejected, "Make host_path on that node first"),
-    (
-        "name already exists",
-        Rejected,
-        "A name is unique on its node, across namespaces. Choose another, or remove that volume",
-    ),
+    ("name already exists", Rejected, NAME_TAKEN),
     ("in use", Rejected, IN_USE),
     ("without force=true", Rejected, NODE),
     ("No path to node", Rejected, "Start the node, or choose another"),
@@ -50,21 +47,13 @@ const KNOWN: &[(&str, ErrorKind, &str)] = &[
     ("no healthy controllers", Rejected, PLUGIN),
     ("plugin has no controller", Rejected, PLUGIN),
     ("does not support creating", Rejected, "Make the storage yourself, and register it"),
-    (
-        "expand is not implemented",
-        Rejected,
-        "Declare the present capacity: this plugin can't grow it",
-    ),
+    ("expand is not implemented", Rejected, FIXED_SIZE),
     ("cannot be updated", Rejected, "Declare the live value"),
     ("requested capacity", Rejected, "Check capacity_min and capacity_max"),
     ("validati", Rejected, "Correct the declaration"),
     ("invalid value for", Rejected, "Check the parameters against the plugin's documentation"),
     ("result paginator", Rejected, "Check the filter's syntax"),
-    (
-        "result page",
-        Rejected,
-        "Check the filter: it sees the fields of `nomad node status -json ID`",
-    ),
+    ("result page", Rejected, FILTER_FIELDS),
 ];
 
 /// The error for an unsuccessful reply. `right` is what the token needs for the request.

@@ -42,11 +42,8 @@ pub fn to_list<'a>(client: &'a Client, asked: Option<&'a str>) -> &'a str {
 
 /// The shortest title that means `name` in `namespace`.
 pub fn title(client: &Client, namespace: &str, name: &str) -> String {
-    if namespace == or_default(client, None) && !name.contains('/') {
-        name.into()
-    } else {
-        format!("{namespace}/{name}")
-    }
+    let is_implied = namespace == or_default(client, None) && !name.contains('/');
+    if is_implied { name.into() } else { format!("{namespace}/{name}") }
 }
 
 /// A capability in a namespace, as the hint for a token that lacks it.
@@ -60,12 +57,10 @@ pub async fn require(client: &Client, name: &str) -> Result<()> {
     let request = Request::get(format!("/v1/namespace/{}", segment(name)));
     let found =
         client.get::<IgnoredAny>("namespace", request, &right("a capability", name)).await?;
-    found.map(drop).ok_or_else(|| {
-        Error::refused(format!("namespace '{name}' doesn't exist")).hint(
-            "Create it with `nomad namespace apply`. In a title, '/' follows the namespace; \
-             a volume's own ID can't hold one",
-        )
-    })
+    let hint = "Create it with `nomad namespace apply`. In a title, '/' follows the namespace; \
+                a volume's own ID can't hold one";
+    let missing = || Error::refused(format!("namespace '{name}' doesn't exist")).hint(hint);
+    found.map(drop).ok_or_else(missing)
 }
 
 /// Collects the reads of listed volumes, each given with its namespace. A list of all namespaces may

@@ -49,11 +49,8 @@ pub fn bytes(attribute: &str, size: Option<&Size>) -> Result<Option<i64>> {
 /// Records a difference in bytes.
 pub fn compare(changes: &mut Changes, attribute: &str, live: i64, declared: Option<i64>) {
     if declared != Some(live) {
-        changes.compare(
-            attribute,
-            Size::of(live).as_ref(),
-            declared.map(spell).map(Size::Text).as_ref(),
-        );
+        let declared = declared.map(spell).map(Size::Text);
+        changes.compare(attribute, Size::of(live).as_ref(), declared.as_ref());
     }
 }
 

@@ -69,11 +69,6 @@ pub async fn recover_removal<Volume, Read: Future<Output = Result<Option<Volume>
     error: Error,
     read: impl Fn() -> Read,
 ) -> Result<()> {
-    let look = || async {
-        Ok(match read().await? {
-            Some(_) => Progress::Waiting("it is still there".into()),
-            None => Progress::Done(()),
-        })
-    };
+    let look = || async { Ok(Progress::unless(read().await?.map(|_| "it is still there"))) };
     wait::recover(error, context.timeout, look).await
 }

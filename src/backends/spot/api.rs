@@ -106,8 +106,7 @@ impl Client {
 
     /// The node's data disks, or `None` if Spot doesn't show its storage.
     pub async fn disks(&self, id: &str) -> Result<Option<Vec<Disk>>> {
-        let resources: Option<Resources> =
-            self.find(to_node(Method::GET, id, "/resources")).await?;
+        let resources = self.find::<Resources>(to_node(Method::GET, id, "/resources")).await?;
         let storage = resources.and_then(|resources| resources.storage);
         Ok(storage.map(|storage| storage.data_disks.unwrap_or_default()))
     }

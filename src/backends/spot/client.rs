@@ -122,11 +122,10 @@ impl Client {
     }
 
     async fn send(&self, request: Request) -> Result<Reply> {
-        let request = match &self.credentials.account {
-            Some(account) => request.query("accountId", account),
-            None => request,
-        };
-        self.endpoint.send(&request).await
+        match &self.credentials.account {
+            Some(account) => self.endpoint.send(&request.query("accountId", account)).await,
+            None => self.endpoint.send(&request).await,
+        }
     }
 
     fn unpack<T: DeserializeOwned>(&self, reply: &Reply) -> Result<Vec<T>> {

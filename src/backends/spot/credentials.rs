@@ -90,11 +90,9 @@ impl Credentials {
             return Self::new(Keys { token, account }, "SPOTINST_TOKEN".into());
         }
         if !has_file {
-            return Err(Error::settings("found no credentials for Spot").hint(format!(
-                "Set SPOTINST_TOKEN and SPOTINST_ACCOUNT, write {}, or add {}",
-                path.display(),
-                target.origin
-            )));
+            let alternatives = format!("write {}, or add {}", path.display(), target.origin);
+            return Err(Error::settings("found no credentials for Spot")
+                .hint(format!("Set SPOTINST_TOKEN and SPOTINST_ACCOUNT, {alternatives}")));
         }
         let found = Self::in_file(&path, &profile)?;
         if account.is_none() || account == found.account || merges || account_is_known {

@@ -34,25 +34,18 @@ pub fn read_keys(path: &Path, profile: &str) -> Result<Keys> {
 /// Reads INI, YAML or JSON. No error quotes the text.
 fn parse(text: &str, profile: &str) -> Result<Keys> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let lines = || {
-        text.lines().map(|line| {
-            line.split(" #").flat_map(|it| it.split("\t#")).next().unwrap_or_default().trim()
-        })
-    };
-    let has_sections = lines().any(|line| line.starts_with('['));
+    let uncommented = text.lines().filter_map(|line| line.split(" #").next()?.split("\t#").next());
+    let lines: Vec<_> = uncommented.map(str::trim).collect();
+    let has_sections = lines.iter().any(|line| line.starts_with('['));
     // Read as INI, the keys of all of YAML's profiles would overwrite each other.
     let opens_mapping = |line: &str| {
-        let value = line.split_once(':').filter(|(key, _)| !key.contains(['#', ';', '=']));
-        value.is_some_and(|(_, it)| {
-            it.is_empty() || it.trim_start().starts_with(['{', '&', '*', '!'])
-        })
+        let Some((key, value)) = line.split_once(':') else { return false };
+        let is_nested = value.is_empty() || value.trim_start().starts_with(['{', '&', '*', '!']);
+        is_nested && !key.contains(['#', ';', '='])
     };
-    let is_json = lines().any(|line| line.starts_with('{'));
-    if is_json || (!has_sections && lines().any(opens_mapping)) {
-        parse_yaml(text, profile)
-    } else {
-        parse_ini(text, profile)
-    }
+    let is_json = lines.iter().any(|line| line.starts_with('{'));
+    let is_yaml = !has_sections && lines.into_iter().any(opens_mapping);
+    if is_json || is_yaml { parse_yaml(text, profile) } else { parse_ini(text, profile) }
 }
 
 fn no_profile<'a>(profile: &str, known: impl IntoIterator<Item = &'a String>) -> Error {

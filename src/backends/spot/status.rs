@@ -98,8 +98,6 @@ impl fmt::Display for Status {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "node {} is {}", self.id, self.status)?;
         let reasons = [&self.error_reason, &self.rollback_reason].into_iter().flatten();
-        reasons
-            .filter(|reason| !reason.is_empty())
-            .try_for_each(|reason| write!(formatter, " ({reason})"))
+        reasons.filter(|it| !it.is_empty()).try_for_each(|reason| write!(formatter, " ({reason})"))
     }
 }

@@ -139,8 +139,12 @@ impl ResourceType for CsiVolume {
         })
     }
 
+    /// Under noop a plugin that isn't ready is no error: the real run would wait for it.
     async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {
-        write.dry_run(context, self.0.workflow).await
+        if let Some(obstacle) = write.obstacle(context.client, self.0.workflow).await? {
+            context.warnings.add(format!("{obstacle}, so a real run would wait for it"));
+        }
+        Ok(())
     }
 
     async fn apply(

@@ -73,13 +73,13 @@ pub fn update(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<V
         return Err(Error::refused(format!("mount_options can't change while {claims}"))
             .hint("Stop that job first"));
     }
-    let steps = Vec::from_iter(check_hidden_values(context, wanted, live)?);
+    let steps = Vec::from_iter(check_erasure(context, wanted, live)?);
     Ok(Plan { steps, ..Plan::new(Write::put(updated), NO_LOSS) }.changing(changes))
 }
 
 pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
     let mut plan = removal(context, wanted, live).await?;
-    let erasure = check_hidden_values(context, wanted, live)?;
+    let erasure = check_erasure(context, wanted, live)?;
     let mut new = wanted.build(live.clone())?;
     match wanted.workflow {
         Workflow::Register => plan.steps = vec!["deregister it".into(), "register it anew".into()],
@@ -138,8 +138,9 @@ async fn name_lease(context: &Context<'_>, new: &Volume) -> Result<Lease> {
         conflict: format!("is also called '{}', so the two would share one disk", new.name),
         hint: "Declare another display_name",
     };
-    match others(context, new, "Name", &new.name, |stub| &stub.name).await?.first() {
-        Some(namesake) => Err(lease.refusal(&holder(namesake))),
+    let others = others(context, new, ("Name", &new.name)).await?;
+    match others.iter().find(|other| other.name == new.name) {
+        Some(namesake) => Err(lease.refusal(&holder(&namesake.to_string()))),
         None => Ok(lease),
     }
 }
@@ -148,46 +149,35 @@ async fn name_lease(context: &Context<'_>, new: &Volume) -> Result<Lease> {
 /// would destroy the storage first, and then refuse to remove the volume.
 async fn check_destruction(context: &Context<'_>, live: &Volume) -> Result<Vec<Loss>> {
     if let Some(claims) = live.claims() {
-        return Err(Error::refused(format!("refusing to destroy it: {claims}")).hint(
-            "Stop that job first, or release a stale claim with `nomad volume detach`. \
-             force can't help: Nomad would destroy the storage and keep the volume",
-        ));
+        let hint = "Stop that job first, or release a stale claim with `nomad volume detach`. \
+                    force can't help: Nomad would destroy the storage and keep the volume";
+        return Err(Error::refused(format!("refusing to destroy it: {claims}")).hint(hint));
     }
-    let sharers = others(context, live, "ExternalID", &live.external_id, |stub| &stub.external_id);
-    let shared = |other: String| {
-        let key = other.split_once('/').map(|(namespace, id)| volume::key(Some(namespace), id));
-        Loss::in_use(format!("volume {other} has the same storage")).cleared_by(key)
-    };
-    Ok(sharers.await?.into_iter().map(shared).chain([Loss::own_data(DESTRUCTION)]).collect())
+    let others = others(context, live, ("ExternalID", &live.external_id)).await?;
+    let shared = others.iter().filter(|other| other.external_id == live.external_id).map(|other| {
+        let key = volume::key(Some(&other.namespace), &other.id);
+        Loss::in_use(format!("volume {other} has the same storage")).cleared_by([key])
+    });
+    Ok(shared.chain([Loss::own_data(DESTRUCTION)]).collect())
 }
 
-/// The same plugin's other volumes, in any namespace, whose `field` is `text`.
-async fn others(
-    context: &Context<'_>,
-    volume: &Volume,
-    field: &str,
-    text: &str,
-    value: fn(&Stub) -> &String,
-) -> Result<Vec<String>> {
-    let stubs = volume::stubs(context.client, namespace::ALL, Some((field, text))).await?;
-    let others = stubs.iter().filter(|stub| {
+/// The same plugin's other volumes, in any namespace. `likely` is a field and a value to filter
+/// by, but callers must still check each item.
+async fn others(context: &Context<'_>, own: &Volume, likely: (&str, &str)) -> Result<Vec<Stub>> {
+    let mut stubs = volume::stubs(context.client, namespace::ALL, Some(likely)).await?;
+    stubs.retain(|stub| {
         let step = context.ledger.simulated(&volume::key(Some(&stub.namespace), &stub.id));
-        value(stub) == text
-            && !matches!(step, Some(Effect::Removed))
-            && stub.plugin_id == volume.plugin_id
-            && (&stub.namespace, &stub.id) != (&volume.namespace, &volume.id)
+        !matches!(step, Some(Effect::Removed))
+            && stub.plugin_id == own.plugin_id
+            && (&stub.namespace, &stub.id) != (&own.namespace, &own.id)
     });
-    Ok(others.map(|stub| format!("{}/{}", stub.namespace, stub.id)).collect())
+    Ok(stubs)
 }
 
 /// A write erases the mount flags and secrets that it omits. Nomad shows whether a volume has flags, so
 /// losing them is refused. It doesn't show whether there are secrets, so that only gets a warning, and
 /// the step that is returned.
-fn check_hidden_values(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    live: &Volume,
-) -> Result<Option<String>> {
+fn check_erasure(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Option<String>> {
     if !live.mount_options.hidden_flags.is_empty() && wanted.mount_flags().is_none() {
         let problem = "this change would erase its mount flags, which Nomad doesn't show";
         let hint = "Declare them as mount_flags in mount_options, or [] to drop them";

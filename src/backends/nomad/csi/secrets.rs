@@ -14,9 +14,8 @@ pub fn exposed(secrets: Option<&BTreeMap<String, Secret>>) -> BTreeMap<&str, &st
 /// Whether a secret can be sent in `X-Nomad-CSI-Secrets`, a list of `key=value` pairs with no escaping.
 pub fn fits_header(key: &str, secret: &str) -> bool {
     let pair = format!("{key}={secret}");
-    !key.contains('=')
-        && pair.trim() == pair
-        && !pair.contains(|c: char| c == ',' || c.is_control())
+    let is_special = |c: char| c == ',' || c.is_control();
+    !key.contains('=') && pair.trim() == pair && !pair.contains(is_special)
 }
 
 /// Adds the secrets as a header, for a request that has no body.

@@ -188,10 +188,8 @@ impl<'a> Snapshots<'a> {
             return Ok(Done { changed: true, snapshot });
         }
         let look = || async {
-            Ok(match find().await? {
-                Some(None) => Progress::Done(()),
-                _ => Progress::Waiting("the plugin still lists it".into()),
-            })
+            let is_gone = matches!(find().await?, Some(None));
+            Ok(Progress::unless((!is_gone).then_some("the plugin still lists it")))
         };
         let Context { timeout, warnings, .. } = *self.context;
         match self.write(request.query("snapshot_id", id)).await {
@@ -234,9 +232,7 @@ impl<'a> Snapshots<'a> {
     }
 
     async fn write(&self, request: Request) -> Result<Reply> {
-        self.context
-            .client
-            .call(request, &namespace::right("csi-write-volume", &self.namespace))
-            .await
+        let right = namespace::right("csi-write-volume", &self.namespace);
+        self.context.client.call(request, &right).await
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use derive_more::Display;
 use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -73,7 +74,8 @@ pub struct MountOptions {
 }
 
 /// A volume in a list.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, Display)]
+#[display("{namespace}/{id}")]
 #[serde(rename_all = "PascalCase")]
 pub struct Stub {
     #[serde(rename = "ID")]

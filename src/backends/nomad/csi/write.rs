@@ -9,7 +9,7 @@ use super::wanted::Wanted;
 use super::{plugin, secrets};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::workflow::{Workflow, recover_removal};
-use crate::backends::nomad::{capability, namespace};
+use crate::backends::nomad::{Client, capability, namespace};
 use crate::model::{Error, ErrorKind, Result, Secret};
 use crate::support::wait::{self, Progress};
 use crate::transport::http::Request;
@@ -26,20 +26,10 @@ impl Write {
         Self { remove: None, put: Some(volume) }
     }
 
-    /// Under noop a plugin that isn't ready is no error: the real run would wait for it.
-    pub async fn dry_run(&self, context: &Context<'_>, workflow: Workflow) -> Result<()> {
-        if let Some(obstacle) = self.obstacle(context, workflow).await? {
-            context.warnings.add(format!("{obstacle}, so a real run would wait for it"));
-        }
-        Ok(())
-    }
-
     pub async fn apply(self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {
-        if self.obstacle(context, wanted.workflow).await?.is_some() {
-            let look = || async {
-                let obstacle = self.obstacle(context, wanted.workflow).await?;
-                Ok(obstacle.map_or(Progress::Done(()), Progress::Waiting))
-            };
+        let obstacle = || self.obstacle(context.client, wanted.workflow);
+        if obstacle().await?.is_some() {
+            let look = || async { obstacle().await.map(Progress::unless) };
             wait::until("the plugin", context.timeout, look).await?;
             // A job may have claimed the volume meanwhile. A conflict has the engine plan again.
             return Err(Error::new(ErrorKind::Conflict, "the plugin keeps losing its health"));
@@ -62,10 +52,10 @@ impl Write {
     }
 
     /// Why a plugin that this write needs isn't ready. Deregistering needs none.
-    async fn obstacle(&self, context: &Context<'_>, workflow: Workflow) -> Result<Option<String>> {
+    pub async fn obstacle(&self, client: &Client, workflow: Workflow) -> Result<Option<String>> {
         let destroyed = self.remove.iter().filter(|_| workflow == Workflow::Create);
         for volume in destroyed.chain(&self.put) {
-            let obstacle = plugin::obstacle(context.client, &volume.plugin_id, workflow).await?;
+            let obstacle = plugin::obstacle(client, &volume.plugin_id, workflow).await?;
             if obstacle.is_some() {
                 return Ok(obstacle);
             }
@@ -117,14 +107,10 @@ fn removal(context: &Context<'_>, wanted: &Wanted, volume: &Volume) -> Result<Re
     }
     // Nomad adds these to the secrets that it stored.
     let mut sendable = secrets::exposed(wanted.spec.secrets.as_ref());
-    sendable.retain(|key, secret| {
-        let fits = secrets::fits_header(key, secret);
-        if !fits {
-            context.warnings.add(format!(
-                "secret '{key}' can't be sent with a removal, so the plugin gets the stored one"
-            ));
-        }
-        fits
-    });
+    for (key, _) in sendable.extract_if(.., |key, secret| !secrets::fits_header(key, secret)) {
+        context.warnings.add(format!(
+            "secret '{key}' can't be sent with a removal, so the plugin gets the stored one"
+        ));
+    }
     secrets::in_header(Request::new(Method::DELETE, path + "/delete"), &sendable)
 }

@@ -1,8 +1,8 @@
 //! Constraints: their syntax, and whether a node meets one.
 
 use std::cmp::Ordering;
-use std::fmt;
 
+use derive_more::Display;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,10 @@ use serde_json::{Value, json};
 use crate::backends::nomad::node::lookup::Node;
 
 /// A condition on a node.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema, Display,
+)]
+#[display("'{}'", format!("{attribute} {operator} {value}").trim_end())]
 #[schemars(deny_unknown_fields)]
 pub struct Constraint {
     #[serde(alias = "LTarget")]
@@ -64,9 +67,7 @@ impl Constraint {
         let (left, right) = match (self.operator.as_str(), left, right) {
             ("is_set", ..) => return Some(left.is_some()),
             ("is_not_set", ..) => return Some(left.is_none()),
-            ("!=" | "not", ..) => {
-                return Some(left.unwrap_or_default() != right.unwrap_or_default());
-            }
+            ("!=" | "not", ..) => return Some(left.unwrap_or("") != right.unwrap_or("")),
             (_, Some(left), Some(right)) => (left, right),
             _ => return Some(false),
         };
@@ -81,13 +82,6 @@ impl Constraint {
             }
             operator => satisfies(operator, order(left, right)?),
         }
-    }
-}
-
-impl fmt::Display for Constraint {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { attribute, operator, value } = self;
-        write!(formatter, "'{}'", format!("{attribute} {operator} {value}").trim_end())
     }
 }
 

@@ -67,16 +67,12 @@ pub async fn check_destination(context: &Context<'_>, new: &Volume) -> Result<Op
 
 /// Warns if a volume of this name may be left on the node's former self: a rebuilt machine keeps its
 /// name but gets a new ID, and its volumes stay with the old ID.
-async fn warn_of_predecessors(
-    context: &Context<'_>,
-    node: &Node,
-    namesakes: &[Stub],
-) -> Result<()> {
-    if namesakes.is_empty() {
+async fn warn_of_predecessors(context: &Context<'_>, node: &Node, others: &[Stub]) -> Result<()> {
+    if others.is_empty() {
         return Ok(());
     }
     let all = nodes::all(context).await?;
-    for Stub { id, name, node_id, .. } in namesakes {
+    for Stub { id, name, node_id, .. } in others {
         let place = match all.iter().find(|other| other.id == *node_id) {
             Some(other) if other.name != node.name => continue,
             Some(_) => "which has the same name",
@@ -111,15 +107,12 @@ pub async fn check_mkdir(client: &Client, live: &Volume, updated: &Volume) -> Re
         let actual = BTreeMap::from(actual);
         changed.retain(|name| value(&updated.parameters, name).as_ref() != actual.get(name));
     }
-    changed.first().map_or(Ok(()), |name| {
-        Err(Error::refused(format!(
-            "parameters.{name} can't change: Nomad's mkdir plugin sets it only on a new directory"
-        ))
-        .hint(format!(
-            "Declare the live parameters, or first change {} itself, in a run on its node",
-            live.host_path
-        )))
-    })
+    let Some(name) = changed.first() else { return Ok(()) };
+    let cause = "Nomad's mkdir plugin sets it only on a new directory";
+    Err(Error::refused(format!("parameters.{name} can't change: {cause}")).hint(format!(
+        "Declare the live parameters, or first change {} itself, in a run on its node",
+        live.host_path
+    )))
 }
 
 /// Whether a volume's node is this machine. False too if the agent can't be asked.
@@ -165,15 +158,13 @@ pub async fn check_host_path(client: &Client, volume: &Volume) -> Result<()> {
 async fn check_candidates(client: &Client, new: &Volume) -> Result<()> {
     let request = filter::having(nodes::list_request(), "Attributes", &plugin_attribute(new));
     let candidates: Vec<Node> = client.list(request, nodes::RIGHT).await?;
-    let in_pool = |node: &Node| new.node_pool.is_empty() || node.node_pool == new.node_pool;
+    let Volume { node_pool, plugin_id, .. } = new;
+    let in_pool = |node: &Node| node_pool.is_empty() || node.node_pool == *node_pool;
     if candidates.iter().any(|node| node.is_reachable() && in_pool(node)) {
         return Ok(());
     }
-    let pool = match new.node_pool.as_str() {
-        "" => "any pool".into(),
-        name => format!("pool '{name}'"),
-    };
-    let problem = format!("no running node in {pool} has host volume plugin '{}'", new.plugin_id);
+    let pool = if node_pool.is_empty() { "any pool" } else { &format!("pool '{node_pool}'") };
+    let problem = format!("no running node in {pool} has host volume plugin '{plugin_id}'");
     Err(Error::refused(problem).hint("Check plugin_id and node_pool"))
 }
 

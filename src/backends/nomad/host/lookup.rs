@@ -48,11 +48,9 @@ pub async fn stubs(
     node_id: Option<&str>,
     name: Option<&str>,
 ) -> Result<Vec<Stub>> {
-    let request = Request::get("/v1/volumes")
-        .query("type", "host")
-        .query("namespace", namespace)
-        .query("node_id", node_id.unwrap_or_default())
-        .query("prefix", name.unwrap_or_default());
+    let all = Request::get("/v1/volumes").query("type", "host").query("namespace", namespace);
+    let on_node = all.query("node_id", node_id.unwrap_or_default());
+    let request = on_node.query("prefix", name.unwrap_or_default());
     let right = namespace::right(READ, namespace);
     let pages = client.pages(request, &right, client::token_in_header).await?;
     let stubs = client::items::<Stub>(&pages);
@@ -120,10 +118,8 @@ pub async fn read(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>
 /// If a removal names a node that Nomad definitely lacks, as it is gone or mistyped, warns that a volume
 /// of that name stays on another. Of several such nodes, it names the one whose spelling is closest.
 pub async fn warn_of_unknown_node(context: &Context<'_>, wanted: &Wanted) -> Result<()> {
-    let (Some(unknown), Ensure::Absent) = (&wanted.spec.node_id, wanted.ensure) else {
-        return Ok(());
-    };
-    if nodes::exists(context, unknown).await.unwrap_or(true) {
+    let Some(unknown) = &wanted.spec.node_id else { return Ok(()) };
+    if wanted.ensure != Ensure::Absent || nodes::exists(context, unknown).await.unwrap_or(true) {
         return Ok(());
     }
     let (client, name) = (context.client, &wanted.name);
@@ -136,11 +132,8 @@ pub async fn warn_of_unknown_node(context: &Context<'_>, wanted: &Wanted) -> Res
         let id: String = node.id.chars().take(unknown.len()).collect();
         strsim::jaro(unknown, &node.name).max(strsim::normalized_levenshtein(unknown, &id))
     };
-    let nearest = all
-        .iter()
-        .filter(|node| stubs.iter().any(|stub| stub.node_id == node.id))
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    if let Some(node) = nearest {
+    let holders = all.iter().filter(|node| stubs.iter().any(|stub| stub.node_id == node.id));
+    if let Some(node) = holders.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         context.warnings.add(format!(
             "no node has the name or ID '{unknown}', so host volume '{name}' stays on node {}. \
              If you meant that node, correct node_id",
@@ -198,20 +191,17 @@ async fn read_among(
         several => {
             let place = |stub: &&Stub| format!("{} on node {}", stub.id, stub.node_id);
             let places = several.iter().map(place).join(", ");
-            Err(Error::refused(format!("several volumes have this name: {places}")).hint(
-                "Say which with node_id. If they share a node, remove the extra one with \
-                 `nomad volume delete -type host ID`",
-            ))
+            let hint = "Say which with node_id. If they share a node, remove the extra one with \
+                        `nomad volume delete -type host ID`";
+            Err(Error::refused(format!("several volumes have this name: {places}")).hint(hint))
         }
     }
 }
 
 async fn live(context: &Context<'_>, stub: &Stub, title: String) -> Result<Option<Live>> {
     let volume = get(context.client, &stub.namespace, &stub.id).await?;
-    let nodes = match context.purpose == Purpose::Show {
-        true => nodes_to_name(context).await?,
-        false => Arc::default(),
-    };
+    let is_shown = context.purpose == Purpose::Show;
+    let nodes = if is_shown { nodes_to_name(context).await? } else { Arc::default() };
     let node_name = nodes.iter().find(|node| node.id == stub.node_id).map(|node| node.name.clone());
     Ok(volume.map(|volume| Live { title, volume, node_name }))
 }
@@ -234,11 +224,7 @@ fn other_workflow(Stub { plugin_id, .. }: &Stub) -> Error {
 }
 
 /// Every volume of one workflow. A title names the node unless the name alone finds the volume.
-pub async fn list(
-    context: &Context<'_>,
-    workflow: Workflow,
-    query: &Spec,
-) -> Result<Listing<Live>> {
+pub async fn list(context: &Context<'_>, workflow: Workflow, query: Spec) -> Result<Listing<Live>> {
     let client = context.client;
     let listed = namespace::to_list(client, query.namespace.as_deref());
     let mut stubs = stubs(client, listed, None, None).await?;

@@ -21,7 +21,7 @@ use super::wire::NO_ID;
 use super::workflow::VolumeType;
 use crate::model::{
     Ambiguous, Capabilities, Descriptor, Ensure, ErrorKind, Export, Found, Key, Listing, Need,
-    Relations, ResourceType, Result, Rights, Transition, Verdict, unless_denied,
+    Relations, ResourceType, Result, Rights, Transition, Verdict, unless, unless_denied,
 };
 
 pub use self::lookup::{OLDEST_NOMAD, predates_host_volumes};
@@ -76,7 +76,7 @@ impl ResourceType for HostVolume {
     }
 
     async fn list(&self, context: &Context<'_>, query: Spec) -> Result<Listing<Live>> {
-        lookup::list(context, self.0.workflow, &query).await
+        lookup::list(context, self.0.workflow, query).await
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
@@ -131,11 +131,8 @@ impl Ambiguous<Self> for HostVolume {
     ) -> Result<Option<Key>> {
         let node_id = match live {
             Some(live) => Some(live.volume.node_id.clone()),
-            None => match plan::destination(context, wanted).await {
-                // The declaration names no node that exists.
-                Err(error) if error.kind == ErrorKind::Invalid => None,
-                found => found?,
-            },
+            // The error means that the declaration names no node that exists.
+            None => unless(ErrorKind::Invalid, plan::destination(context, wanted).await)?.flatten(),
         };
         let namespace = wanted.namespace(context.client);
         Ok(node_id.map(|id| volume_key(&wanted.name, Some(namespace), Some(&id))))

@@ -76,7 +76,7 @@ pub async fn update(
 }
 
 pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
-    let (removal, losses) = removal(context, wanted, live).await?;
+    let mut plan = removal(context, wanted, live).await?;
     let node_id = if wanted.is_placed() { String::new() } else { live.node_id.clone() };
     let kept = Volume { id: String::new(), node_id, capacity_bytes: 0, ..live.clone() };
     let new = wanted.over(kept)?;
@@ -84,28 +84,23 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> R
         return Err(Error::refused(format!("refusing to replace it: {unmet}"))
             .hint("Correct constraints or node_id"));
     }
-    let leases = Vec::from_iter(guards::name_lease(&new));
-    let steps =
-        vec![format!("destroy volume {} and its data", live.id), "create an empty one".into()];
-    Ok(Plan { steps, leases, ..Plan::new(Write::Replace(Box::new(removal), new), losses) })
+    plan.leases.extend(guards::name_lease(&new));
+    plan.steps.push(format!("destroy volume {} and its data", live.id));
+    plan.steps.push("create an empty one".into());
+    Ok(plan.map(|removal| Write::Replace(Box::new(removal), new)))
 }
 
 pub async fn delete(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
-    let (removal, losses) = removal(context, wanted, live).await?;
+    let mut plan = removal(context, wanted, live).await?;
     let mut changes = wanted.changes(live);
     changes.retain(|change| IMMUTABLE.contains(&change.attribute()) || change.path == "host_path");
-    let destroys = wanted.workflow == Workflow::Create;
-    let steps =
-        Vec::from_iter(destroys.then(|| format!("destroy {} and its data", live.host_path)));
-    Ok(Plan { steps, ..Plan::new(Write::Remove(removal), losses) }
-        .losing(changes.iter().map(contradiction)))
+    if wanted.workflow == Workflow::Create {
+        plan.steps.push(format!("destroy {} and its data", live.host_path));
+    }
+    Ok(plan.map(Write::Remove).losing(changes.iter().map(contradiction)))
 }
 
-async fn removal(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    live: &Volume,
-) -> Result<(Removal, Vec<Loss>)> {
+async fn removal(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Removal>> {
     if is_elsewhere(context, wanted, live).await? {
         return Err(Error::refused(format!("it is on node {}, not on this one", live.node_id))
             .hint("To destroy it there, declare node_id"));
@@ -120,7 +115,7 @@ async fn removal(
         )));
     }
     losses.extend((wanted.workflow == Workflow::Create).then(|| Loss::own_data(DESTRUCTION)));
-    Ok((Removal { volume: live.clone(), without_node }, losses))
+    Ok(Plan::new(Removal { volume: live.clone(), without_node }, losses))
 }
 
 /// True if the declaration neither names nor constrains a node, and its volume was found on a node

@@ -76,26 +76,22 @@ async fn put(context: &Context<'_>, workflow: Workflow, volume: &Volume) -> Resu
 
 impl Removal {
     async fn apply(&self, context: &Context<'_>) -> Result<()> {
-        let request = Request::new(Method::DELETE, lookup::path(&self.volume.id))
-            .query("namespace", &self.volume.namespace)
-            .query("force", self.without_node.to_string())
-            .with_timeout(context.timeout);
-        let right = namespace::right(REMOVAL_RIGHT, &self.volume.namespace);
-        context.client.call(request, &right).await?;
-        Ok(())
+        let Volume { id, namespace, .. } = &self.volume;
+        let request = Request::new(Method::DELETE, lookup::path(id)).query("namespace", namespace);
+        let request = request.query("force", self.without_node.to_string());
+        let right = namespace::right(REMOVAL_RIGHT, namespace);
+        context.client.call(request.with_timeout(context.timeout), &right).await.map(drop)
     }
 
     /// Nomad places no volume on a node that still reports one of that name.
     async fn await_node(&self, context: &Context<'_>) -> Result<()> {
-        wait::until("the node to drop the old volume", context.timeout, || async {
+        let look = || async {
             let node = nodes::get(context.client, &self.volume.node_id).await?;
             let mut mounts = node.iter().flat_map(|node| node.host_volumes.values());
-            Ok(match mounts.any(|mount| mount.id == self.volume.id) {
-                true => Progress::Waiting("it still reports it".into()),
-                false => Progress::Done(()),
-            })
-        })
-        .await
+            let is_reported = mounts.any(|mount| mount.id == self.volume.id);
+            Ok(Progress::unless(is_reported.then_some("it still reports it")))
+        };
+        wait::until("the node to drop the old volume", context.timeout, look).await
     }
 }
 

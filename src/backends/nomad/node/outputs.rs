@@ -180,9 +180,7 @@ mod tests {
     fn counts_a_devices_instances() {
         let gpus = json!({"Vendor": "acme", "Type": "gpu", "Name": "g1", "Instances": [{}, {}]});
         let device: Device = serde_json::from_value(gpus).unwrap();
-        assert_eq!(
-            json!(device),
-            json!({"vendor": "acme", "type": "gpu", "name": "g1", "count": 2})
-        );
+        let expected = json!({"vendor": "acme", "type": "gpu", "name": "g1", "count": 2});
+        assert_eq!(json!(device), expected);
     }
 }

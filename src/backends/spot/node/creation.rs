@@ -11,10 +11,9 @@ use crate::support::wait::{self, Progress};
 /// Builds the `statefulNode` to create, and checks that it has all that a new node needs.
 pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
     if let Some(id) = &wanted.identity.id {
-        return Err(Error::refused(format!(
-            "a node can't be created with the ID {id}, as Spot chooses IDs"
-        ))
-        .hint("Correct the ID, or declare the node by its name alone"));
+        let problem = format!("a node can't be created with the ID {id}, as Spot chooses IDs");
+        let hint = "Correct the ID, or declare the node by its name alone";
+        return Err(Error::refused(problem).hint(hint));
     }
     let mut node = match &wanted.import {
         Some(import) => import.node(context, &wanted.declared).await?,
@@ -35,22 +34,17 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Value> {
 fn require_launch(Configuration { launch, .. }: &Configuration) -> Result<()> {
     let need =
         |name, is_there: bool| is_there.then_some(()).ok_or_else(|| Error::needed_to_create(name));
-    let login = match &launch.login {
-        None if launch.image.as_ref().is_some_and(|image| image.needs_login()) => {
-            Err(Error::needed_to_create("login"))
-        }
-        Some(login) if login.has_placeholder() => Err(Error::at(
-            "login.password",
-            format!("is the placeholder {REDACTED} from an export"),
-        )
-        .hint("Declare the real password")),
-        _ => Ok(()),
-    };
-    Error::all([
+    let needs_login = launch.image.as_ref().is_some_and(|image| image.needs_login());
+    let mut checks = vec![
         need("image", launch.image.is_some()),
         need("network", launch.network.is_some()),
-        login,
-    ])
+        need("login", launch.login.is_some() || !needs_login),
+    ];
+    if launch.login.as_ref().is_some_and(|login| login.has_placeholder()) {
+        let problem = format!("is the placeholder {REDACTED} from an export");
+        checks.push(Err(Error::at("login.password", problem).hint("Declare the real password")));
+    }
+    Error::all(checks)
 }
 
 /// Asks for the node once, and returns its ID.
@@ -71,12 +65,11 @@ pub async fn apply(context: &Context<'_>, wanted: &Wanted, node: &Value) -> Resu
             }
         },
     };
-    wait::recover(error, context.timeout, || async {
+    let look = || async {
         let candidates = wanted.identity.candidates(context.client).await?;
         let found = candidates.into_iter().find(|live| wanted.identity.encloses(&live.node));
-        Ok(found.map_or(Progress::Waiting("no node has that name".into()), |live| {
-            Progress::Done(live.node.id)
-        }))
-    })
-    .await
+        let missing = Progress::Waiting("no node has that name".into());
+        Ok(found.map_or(missing, |live| Progress::Done(live.node.id)))
+    };
+    wait::recover(error, context.timeout, look).await
 }

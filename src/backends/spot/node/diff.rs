@@ -11,24 +11,20 @@ use super::shape::{Block, Field, List, Shape, same_word};
 use crate::model::{Change, Error, REDACTED, Result};
 
 impl Block {
-    /// A partial update that holds only the blocks that differ, or null. `push` adds the write-only values.
-    pub fn patch(
-        &self,
-        declared: &Value,
-        live: &Value,
-        push: bool,
-        path: &str,
-        changes: &mut Vec<Change>,
-    ) -> Value {
-        let mut patch = Value::Null;
+    /// A partial update that holds only the blocks that differ, or null, and the changes that it makes.
+    /// `push` adds the write-only values.
+    pub fn patch(&self, declared: &Value, live: &Value, push: bool) -> (Value, Vec<Change>) {
+        let (mut patch, mut changes) = (Value::Null, Vec::new());
         for (field, declared) in self.declared(declared) {
-            let (path, current) = (join(path, &field.name), field.get(live));
+            let (name, current) = (&field.name, field.get(live));
             if field.agrees(declared, current) && !(push && field.holds_write_only(declared)) {
                 continue;
             }
             let value = match &field.shape {
                 Shape::Block(block) if current.is_object() => {
-                    let part = block.patch(declared, current, push, &path, changes);
+                    let (part, inner) = block.patch(declared, current, push);
+                    let nest = |change: Change| Change { path: join(name, &change.path), ..change };
+                    changes.extend(inner.into_iter().map(nest));
                     match field.whole {
                         true => with_nulls(block.overlay(declared, current), &part),
                         false => part,
@@ -36,7 +32,7 @@ impl Block {
                 }
                 _ => {
                     let value = field.overlay(declared, current);
-                    changes.push(Change::new(path, field.show(current), field.show(&value)));
+                    changes.push(Change::new(name, field.show(current), field.show(&value)));
                     value
                 }
             };
@@ -45,26 +41,22 @@ impl Block {
                 other.set(&mut patch, Value::Null);
             }
         }
-        patch
+        (patch, changes)
     }
 
     /// The whole block: the declared values laid over the live ones, which may be null.
     pub fn overlay(&self, declared: &Value, live: &Value) -> Value {
         let mut block = if live.is_object() { live.clone() } else { json!({}) };
         for field in &self.fields {
-            let current = field.get(live);
-            match (&declared[&field.name], &field.default) {
-                (Value::Null, Some(default)) if current.is_null() => {
-                    field.set(&mut block, default.clone())
+            let (declared, current) = (&declared[&field.name], field.get(live));
+            if !declared.is_null() {
+                match field.overlay(declared, current) {
+                    Value::Null => field.remove(&mut block),
+                    value => field.set(&mut block, value),
                 }
-                (Value::Null, _) => {}
-                (declared, _) => {
-                    match field.overlay(declared, current) {
-                        Value::Null => field.remove(&mut block),
-                        value => field.set(&mut block, value),
-                    }
-                    self.named(&field.displaces).for_each(|other| other.remove(&mut block));
-                }
+                self.named(&field.displaces).for_each(|other| other.remove(&mut block));
+            } else if let (Value::Null, Some(default)) = (current, &field.default) {
+                field.set(&mut block, default.clone());
             }
         }
         block
@@ -74,33 +66,24 @@ impl Block {
     pub fn require(&self, before: &Value, after: &Value, path: &str) -> Result<()> {
         Error::all(self.fields.iter().map(|field| {
             let path = join(path, &field.name);
-            match (field.get(after), &field.shape) {
-                (Value::Null, _) if field.needed && before.is_null() => {
-                    Err(Error::needed_to_create(&path))
-                }
-                (after @ Value::Object(_), Shape::Block(block)) => {
-                    block.require(field.get(before), after, &path)
-                }
+            let is_needed = field.needed && before.is_null();
+            let (before, after) = (field.get(before), field.get(after));
+            match (after, &field.shape) {
+                (Value::Null, _) if is_needed => Err(Error::needed_to_create(&path)),
+                (Value::Object(_), Shape::Block(block)) => block.require(before, after, &path),
                 _ => Ok(()),
             }
         }))
     }
 
-    fn declared<'a>(&'a self, block: &'a Value) -> impl Iterator<Item = (&'a Field, &'a Value)> {
-        self.fields
-            .iter()
-            .map(|field| (field, &block[&field.name]))
-            .filter(|(_, value)| !value.is_null())
+    fn declared<'a>(&self, block: &'a Value) -> impl Iterator<Item = (&Field, &'a Value)> {
+        let values = self.fields.iter().map(|field| (field, &block[&field.name]));
+        values.filter(|(_, value)| !value.is_null())
     }
 
-    fn disagreeing<'a>(
-        &'a self,
-        declared: &'a Value,
-        live: &'a Value,
-    ) -> impl Iterator<Item = &'a Field> {
-        self.declared(declared)
-            .filter(|(field, value)| !field.agrees(value, field.get(live)))
-            .map(|(field, _)| field)
+    fn disagreeing(&self, declared: &Value, live: &Value) -> impl Iterator<Item = &Field> {
+        let differs = |(field, value): &(&Field, &Value)| !field.agrees(value, field.get(live));
+        self.declared(declared).filter(differs).map(|(field, _)| field)
     }
 }
 
@@ -119,11 +102,8 @@ impl Field {
     }
 
     fn overlay(&self, declared: &Value, live: &Value) -> Value {
-        if self.null.as_ref() == Some(declared) {
-            Value::Null
-        } else {
-            self.shape.overlay(declared, live)
-        }
+        let clears = self.null.as_ref() == Some(declared);
+        if clears { Value::Null } else { self.shape.overlay(declared, live) }
     }
 
     fn show(&self, wire: &Value) -> Value {
@@ -144,21 +124,17 @@ impl Shape {
                 same_word(declared, live)
             }
             // Text that was read from a file, such as a key, ends in a line break that Spot may drop.
-            (_, Value::String(text)) => {
-                text.trim_end() == live.as_str().unwrap_or_default().trim_end()
-            }
+            (_, Value::String(text)) => text.trim_end() == live.as_str().unwrap_or("").trim_end(),
             _ => declared == live || (live.is_null() && *declared == json!({})),
         }
     }
 
-    fn holds_write_only(&self, declared: &Value) -> bool {
+    fn holds_write_only(&self, value: &Value) -> bool {
         match self {
             Self::Block(block) => {
-                block.declared(declared).any(|(field, value)| field.holds_write_only(value))
+                block.declared(value).any(|(field, it)| field.holds_write_only(it))
             }
-            Self::List(list) => {
-                elements(declared).iter().any(|element| list.element.holds_write_only(element))
-            }
+            Self::List(list) => elements(value).iter().any(|it| list.element.holds_write_only(it)),
             _ => false,
         }
     }
@@ -167,10 +143,8 @@ impl Shape {
         match (self, declared) {
             (Self::Block(block), _) => block.overlay(declared, live),
             (Self::List(list), Value::Array(declared)) => {
-                let overlay = |(declared, live): (_, Option<_>)| {
-                    list.element.overlay(declared, live.unwrap_or(&Value::Null))
-                };
-                list.pair(declared, elements(live)).into_iter().map(overlay).collect()
+                let pairs = list.pair(declared, elements(live)).into_iter();
+                pairs.map(|(new, old)| list.element.overlay(new, old.unwrap_or_default())).collect()
             }
             _ => declared.clone(),
         }
@@ -249,16 +223,14 @@ mod tests {
     }
 
     fn patch(declared: Value, live: Value) -> Value {
-        NODE.patch(&declared, &live, false, "", &mut Vec::new())
+        NODE.patch(&declared, &live, false).0
     }
 
     #[test]
     fn no_admins_is_not_everyone() {
         let admins = |declared: Value, live: Value| {
-            patch(
-                json!({"strategy": {"vm_admins": declared}}),
-                json!({"strategy": {"vmAdmins": live}}),
-            )
+            let declared = json!({"strategy": {"vm_admins": declared}});
+            patch(declared, json!({"strategy": {"vmAdmins": live}}))
         };
         assert_eq!(admins(json!([]), json!(null)), json!({"strategy": {"vmAdmins": []}}));
         assert_eq!(admins(json!("everyone"), json!([])), json!({"strategy": {"vmAdmins": null}}));
@@ -271,26 +243,19 @@ mod tests {
         let live = json!({"compute": {"zones": [2, 1], "vmSizes": {"odSizes": ["b", "a"], "preferredSpotSizes": ["b", "a"]}}});
         let same = json!({"zones": ["1", "2"], "tags": [], "description": "", "vm_sizes": {"od_sizes": ["A", "B", "A"]}});
         assert_eq!(patch(same, live.clone()), Value::Null);
-        assert_eq!(
-            patch(json!({"vm_sizes": {"preferred_spot_sizes": ["a", "b"]}}), live),
-            json!({"compute": {"vmSizes": {"odSizes": ["b", "a"], "preferredSpotSizes": ["a", "b"]}}})
-        );
+        let reordered = json!({"vm_sizes": {"preferred_spot_sizes": ["a", "b"]}});
+        let sizes = json!({"odSizes": ["b", "a"], "preferredSpotSizes": ["a", "b"]});
+        assert_eq!(patch(reordered, live), json!({"compute": {"vmSizes": sizes}}));
     }
 
     #[test]
     fn an_element_keeps_only_its_own_unknown_fields() {
-        let live = launch(
-            json!({"dataDisks": [{"lun": 1, "sizeGB": 8, "caching": "None"}, {"lun": 0, "sizeGB": 8, "caching": "ReadOnly"}]}),
-        );
-        assert_eq!(
-            patch(
-                json!({"data_disks": [{"lun": 0, "size_gb": 9}, {"lun": 2, "size_gb": 8}]}),
-                live
-            ),
-            launch(
-                json!({"dataDisks": [{"lun": 0, "sizeGB": 9, "caching": "ReadOnly"}, {"lun": 2, "sizeGB": 8}]})
-            )
-        );
+        let disks = |disks: [Value; 2]| launch(json!({ "dataDisks": disks }));
+        let disk = |lun, size, caching| json!({"lun": lun, "sizeGB": size, "caching": caching});
+        let live = disks([disk(1, 8, "None"), disk(0, 8, "ReadOnly")]);
+        let declared = json!({"data_disks": [{"lun": 0, "size_gb": 9}, {"lun": 2, "size_gb": 8}]});
+        let expected = disks([disk(0, 9, "ReadOnly"), json!({"lun": 2, "sizeGB": 8})]);
+        assert_eq!(patch(declared, live), expected);
     }
 
     #[test]
@@ -306,10 +271,9 @@ mod tests {
     fn a_reply_of_the_wrong_form_is_overwritten() {
         for junk in [json!(1), json!("x"), json!([[]]), json!([1])] {
             let live = launch(json!({"tags": junk, "osDisk": junk}));
-            assert_eq!(
-                patch(json!({"tags": [{"tag_key": "a"}], "os_disk": {"size_gb": 9}}), live),
-                launch(json!({"tags": [{"tagKey": "a"}], "osDisk": {"sizeGB": 9}}))
-            );
+            let declared = json!({"tags": [{"tag_key": "a"}], "os_disk": {"size_gb": 9}});
+            let expected = launch(json!({"tags": [{"tagKey": "a"}], "osDisk": {"sizeGB": 9}}));
+            assert_eq!(patch(declared, live), expected);
         }
     }
 }

@@ -186,10 +186,9 @@ impl Disks {
 }
 
 fn changes(detached: Vec<String>, attached: Vec<String>) -> Vec<Change> {
-    let due = [("detach_data_disks", detached), ("attach_data_disks", attached)].into_iter();
-    due.filter(|(_, disks)| !disks.is_empty())
-        .map(|(path, disks)| Change::new(path, (), disks))
-        .collect()
+    let lists = [("detach_data_disks", detached), ("attach_data_disks", attached)];
+    let due = lists.into_iter().filter(|(_, disks)| !disks.is_empty());
+    due.map(|(path, disks)| Change::new(path, (), disks)).collect()
 }
 
 async fn look(client: &Client, id: &str) -> Result<Vec<Disk>> {

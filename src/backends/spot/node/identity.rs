@@ -101,13 +101,10 @@ pub fn key(name: &str, region: Option<&str>, resource_group: Option<&str>) -> Ke
 /// Whether some declaration of the run singles this node out.
 fn is_declared(context: &Context<'_>, node: &Node) -> bool {
     let (region, group) = (Some(node.region()), Some(node.resource_group()));
-    let keys = [
-        key(&node.id, None, None),
-        key(&node.name, region, group),
-        key(&node.name, region, None),
-        key(&node.name, None, group),
-    ];
-    keys.iter().any(|key| context.ledger.intent(key).is_some())
+    let places = [(region, group), (region, None), (None, group)];
+    let by_name = places.map(|(region, group)| key(&node.name, region, group));
+    let has_intent = |key: &Key| context.ledger.intent(key).is_some();
+    has_intent(&key(&node.id, None, None)) || by_name.iter().any(has_intent)
 }
 
 fn list(nodes: &[Live]) -> String {

@@ -28,10 +28,8 @@ pub struct ImportVm {
 
 impl ImportVm {
     pub fn check(&self) -> Result<()> {
-        for (key, name) in [
-            ("original_vm_name", &self.original_vm_name),
-            ("resource_group_name", &self.resource_group_name),
-        ] {
+        let (vm, group) = (&self.original_vm_name, &self.resource_group_name);
+        for (key, name) in [("original_vm_name", vm), ("resource_group_name", group)] {
             // Azure forbids it too, and `..` would leave the route that these names are part of.
             if name.0.ends_with('.') {
                 return Err(Error::at(&format!("import_vms.{key}"), "can't end in a period"));
@@ -55,10 +53,8 @@ impl ImportVm {
         // Spot may quote any secret of the proposal, even one that isn't sent back to it.
         context.warnings.conceal(NODE.secrets(&proposal));
         let mut node = NODE.overlay(declared, &proposal);
-        for lock in &LOCKS {
-            if !lock.holds(declared, &node) {
-                continue;
-            }
+        let locks: Vec<_> = LOCKS.iter().filter(|lock| lock.holds(declared, &node)).collect();
+        for lock in locks {
             for field in NODE.named(lock.attributes) {
                 field.remove(&mut node);
                 if !declared[&field.name].is_null() {

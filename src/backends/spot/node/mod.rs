@@ -193,7 +193,7 @@ impl ResourceType for StatefulNodeAzure {
                 let namesakes = wanted.identity.namesakes(context).await?.map(Loss::unseen);
                 Plan { steps, ..Plan::new(Write::Create { node }, namesakes) }.into()
             }
-            Transition::Update(live) => Update::plan(context, wanted, live)
+            Transition::Update(live) => update::plan(context, wanted, live)
                 .await?
                 .map(|update| Write::Update { id: live.node.id.clone(), update }),
             Transition::Replace(_) if wanted.import.is_some() => {

@@ -80,18 +80,13 @@ impl Deletes {
     /// What removal does, for the plan.
     pub fn steps(&self) -> Vec<String> {
         let vm = if self.ends_vm() { "end the VM" } else { "leave the VM running" };
-        let step = |kind: &str, fate: Fate| match fate.should_deallocate {
+        let step = |(kind, fate): (&str, Fate)| match fate.should_deallocate {
             true => format!("delete the {kind} after {} h", fate.ttl_in_hours),
             false => format!("keep the {kind}"),
         };
-        let [disks, snapshots, network, addresses] = self.fates();
-        vec![
-            vm.into(),
-            step("disks", disks),
-            step("snapshots", snapshots),
-            step("network interfaces", network),
-            step("public addresses", addresses),
-        ]
+        let kinds = ["disks", "snapshots", "network interfaces", "public addresses"];
+        let fates = kinds.into_iter().zip(self.fates()).map(step);
+        [vm.into()].into_iter().chain(fates).collect()
     }
 
     /// Deletes the node, and waits until Spot is deallocating it.
@@ -110,10 +105,7 @@ impl Deletes {
         let Some(status) = at_rest.await? else { return Ok(()) };
         check(&status)?;
         let sent = watch.client.delete(watch.id, &self.request()).await;
-        let gone = || async {
-            let status = look().await?;
-            Ok(status.map_or(Progress::Done(()), |status| Progress::Waiting(status.to_string())))
-        };
+        let gone = || async { Ok(Progress::unless(look().await?.map(|now| now.to_string()))) };
         watch.confirm("the node's removal", sent, gone).await
     }
 

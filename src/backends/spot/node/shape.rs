@@ -102,9 +102,7 @@ impl Shape {
     /// A wire value as a manifest spells it, without secrets and fields that Tautline doesn't know.
     pub fn read(&self, wire: &Value) -> Value {
         match (self, wire) {
-            (Self::Block(block), _) => {
-                Some(block.read(wire)).filter(|fields| !fields.is_empty()).into()
-            }
+            (Self::Block(block), _) => Some(block.read(wire)).filter(|it| !it.is_empty()).into(),
             (Self::List(list), Value::Array(elements)) => {
                 elements.iter().map(|element| list.element.read(element)).collect()
             }
@@ -168,10 +166,8 @@ impl Block {
     /// As [`Shape::read`].
     pub fn read(&self, wire: &Value) -> Attributes {
         let shown = self.fields.iter().filter(|field| !field.secret);
-        shown
-            .map(|field| (field.name.clone(), field.shape.read(field.get(wire))))
-            .filter(|(_, value)| !value.is_null())
-            .collect()
+        let values = shown.map(|field| (field.name.clone(), field.shape.read(field.get(wire))));
+        values.filter(|(_, value)| !value.is_null()).collect()
     }
 }
 

@@ -74,10 +74,8 @@ impl Spec {
 
     pub fn resolve(mut self, name: &str, ensure: Ensure) -> Result<Wanted> {
         let power = Power::new(self.state, self.update_states.as_deref().unwrap_or_default());
-        let disks = Disks::new(
-            self.attach_data_disks.take().unwrap_or_default(),
-            self.detach_data_disks.take().unwrap_or_default(),
-        );
+        let attach = self.attach_data_disks.take().unwrap_or_default();
+        let disks = Disks::new(attach, self.detach_data_disks.take().unwrap_or_default());
         Error::all([
             self.configuration.check(Extent::Declared),
             self.import_vms.iter().try_for_each(ImportVm::check),

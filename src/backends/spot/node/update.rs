@@ -23,74 +23,69 @@ pub struct Update {
     recycles: bool,
 }
 
-impl Update {
-    pub async fn plan(
-        context: &Context<'_>,
-        wanted: &Wanted,
-        live: &Live,
-    ) -> Result<Verdict<Self>> {
-        let node = &live.node;
-        let mut changes = Vec::new();
-        if needs_replacement(wanted, node) {
-            // A replacement creates a new node, so no attribute is locked.
-            NODE.patch(&wanted.declared, &node.wire, context.refresh, "", &mut changes);
-            return Ok(Verdict::NeedsReplacement(changes));
-        }
-        let declared = without_locked(context, wanted, node)?;
-        let patch = NODE.patch(&declared, &node.wire, context.refresh, "", &mut changes);
-        if !patch.is_null() {
-            check_outcome(&node.wire, &patch)?;
-        }
-        if changes.iter().any(|change| change.attribute() == "extensions") {
-            warn_of_protected_settings(context, wanted, node);
-        }
-
-        // Only a running node shows which disks are due, so one that is about to run is waited for.
-        let is_about_to_run = live.status.is_busy() && !live.status.is_paused_or_pausing();
-        let status = match is_about_to_run && !context.noop && !wanted.disks.is_empty() {
-            true => &Watch::new(context, &node.id).settled().await?,
-            false => &live.status,
-        };
-        let outcome = NODE.overlay(&wanted.declared, &node.wire);
-        wanted.power.warn_of_schedule(context, &node.name, &outcome);
-        let moves = wanted.power.change(status);
-        let recycle = wanted.power.recycle(context, &node.name, status);
-        let recycles = recycle.is_some();
-        let ends_vm = recycles || (moves.is_some() && wanted.power.state == Some(State::Paused));
-        changes.extend(moves.into_iter().chain(recycle));
-
-        let mut steps = Vec::new();
-        if status.state() == Some(State::Running) {
-            changes.extend(wanted.disks.plan(context, &node.id).await?);
-        } else {
-            let in_place = wanted.disks.are_seen_in_place(context.client, &node.id).await?;
-            // Any update reads the disks again once the node runs, and may then find one that was hidden.
-            if will_run(wanted, status) && !(in_place && changes.is_empty()) {
-                changes.extend(wanted.disks.possible_changes());
-                steps.extend(wanted.disks.possible_steps());
-            } else if !in_place {
-                context.warnings.add(format!(
-                    "the disks of node {} are attached and detached only once it runs; it is {}",
-                    node.name, status.status
-                ));
-            }
-        }
-        if ends_vm {
-            steps.push(power::loss(&outcome));
-        }
-
-        if status.phase() == Phase::Stuck && !changes.is_empty() {
-            return Err(stuck(status).during("Spot changes only a running or paused node"));
-        }
-        // A real run waits for an import instead of warning.
-        let is_awaited = !context.noop && wanted.may_be_importing(status);
-        let is_abnormal = matches!(status.phase(), Phase::Stuck | Phase::Unknown);
-        if changes.is_empty() && is_abnormal && !is_awaited {
-            context.warnings.add(status.to_string());
-        }
-        Ok(Plan { steps, ..Plan::new(Self { patch, recycles }, NO_LOSS) }.changing(changes))
+pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Update>> {
+    let node = &live.node;
+    if needs_replacement(wanted, node) {
+        // A replacement creates a new node, so no attribute is locked.
+        let (_, changes) = NODE.patch(&wanted.declared, &node.wire, context.refresh);
+        return Ok(Verdict::NeedsReplacement(changes));
+    }
+    let declared = without_locked(context, wanted, node)?;
+    let (patch, mut changes) = NODE.patch(&declared, &node.wire, context.refresh);
+    if !patch.is_null() {
+        check_outcome(&node.wire, &patch)?;
+    }
+    if changes.iter().any(|change| change.attribute() == "extensions") {
+        warn_of_protected_settings(context, wanted, node);
     }
 
+    // Only a running node shows which disks are due, so one that is about to run is waited for.
+    let is_about_to_run = live.status.is_busy() && !live.status.is_paused_or_pausing();
+    let status = match is_about_to_run && !context.noop && !wanted.disks.is_empty() {
+        true => &Watch::new(context, &node.id).settled().await?,
+        false => &live.status,
+    };
+    let outcome = NODE.overlay(&wanted.declared, &node.wire);
+    wanted.power.warn_of_schedule(context, &node.name, &outcome);
+    let moves = wanted.power.change(status);
+    let recycle = wanted.power.recycle(context, &node.name, status);
+    let recycles = recycle.is_some();
+    let ends_vm = recycles || (moves.is_some() && wanted.power.state == Some(State::Paused));
+    changes.extend(moves.into_iter().chain(recycle));
+
+    let mut steps = Vec::new();
+    if status.state() == Some(State::Running) {
+        changes.extend(wanted.disks.plan(context, &node.id).await?);
+    } else {
+        let in_place = wanted.disks.are_seen_in_place(context.client, &node.id).await?;
+        // Any update reads the disks again once the node runs, and may then find one that was hidden.
+        if will_run(wanted, status) && !(in_place && changes.is_empty()) {
+            changes.extend(wanted.disks.possible_changes());
+            steps.extend(wanted.disks.possible_steps());
+        } else if !in_place {
+            context.warnings.add(format!(
+                "the disks of node {} are attached and detached only once it runs; it is {}",
+                node.name, status.status
+            ));
+        }
+    }
+    if ends_vm {
+        steps.push(power::loss(&outcome));
+    }
+
+    if status.phase() == Phase::Stuck && !changes.is_empty() {
+        return Err(stuck(status).during("Spot changes only a running or paused node"));
+    }
+    // A real run waits for an import instead of warning.
+    let is_awaited = !context.noop && wanted.may_be_importing(status);
+    let is_abnormal = matches!(status.phase(), Phase::Stuck | Phase::Unknown);
+    if changes.is_empty() && is_abnormal && !is_awaited {
+        context.warnings.add(status.to_string());
+    }
+    Ok(Plan { steps, ..Plan::new(Update { patch, recycles }, NO_LOSS) }.changing(changes))
+}
+
+impl Update {
     /// The configuration goes first, so that a VM that is launched afterwards has it.
     pub async fn apply(self, watch: Watch<'_>, wanted: &Wanted) -> Result<()> {
         let mut state = watch.settled().await?.state();

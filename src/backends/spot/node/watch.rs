@@ -22,10 +22,9 @@ impl<'a> Watch<'a> {
 
     /// The status of a node that must exist. One that is new may be missing for a moment.
     pub async fn status(self) -> Result<Status> {
-        let missing = || {
-            Error::new(ErrorKind::Unreachable, format!("Spot has no status for node {}", self.id))
-        };
-        self.client.status(self.id).await?.ok_or_else(missing)
+        let missing = || format!("Spot has no status for node {}", self.id);
+        let status = self.client.status(self.id).await?;
+        status.ok_or_else(|| Error::new(ErrorKind::Unreachable, missing()))
     }
 
     /// Waits until the node is running or paused, which is when Spot takes changes.

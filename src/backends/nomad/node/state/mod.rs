@@ -75,9 +75,8 @@ impl ResourceType for NodeState {
 
     fn resolve(&self, name: &str, ensure: Ensure, spec: Spec) -> Result<Wanted> {
         if ensure == Ensure::Absent {
-            return Err(Error::at("ensure", "a node's state can't be removed").hint(
-                "To return the node to service, declare drain => false and eligible => true",
-            ));
+            let hint = "To return the node to service, declare drain => false and eligible => true";
+            return Err(Error::at("ensure", "a node's state can't be removed").hint(hint));
         }
         spec.resolve(name)
     }

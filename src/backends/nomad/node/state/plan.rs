@@ -40,11 +40,10 @@ impl Standing {
     }
 
     fn after(self, scheduling: Scheduling) -> Self {
-        let (is_eligible, is_drained) = match scheduling {
-            Scheduling::Drain(_) => (false, true),
-            Scheduling::Cancel { is_eligible } | Scheduling::Mark { is_eligible } => {
-                (is_eligible, false)
-            }
+        let is_drained = matches!(scheduling, Scheduling::Drain(_));
+        let is_eligible = match scheduling {
+            Scheduling::Drain(_) => false,
+            Scheduling::Cancel { is_eligible } | Scheduling::Mark { is_eligible } => is_eligible,
         };
         Self { is_eligible, is_drained, is_draining: false, ..self }
     }
@@ -62,9 +61,8 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     let meta = differing_meta(wanted, live, &mut changes)?;
 
     if (wanted.drain, wanted.eligible) == (Some(false), None) && !now.is_eligible {
-        let warning =
-            format!("node {} stays ineligible: declare eligible, as true or false", node.name);
-        context.warnings.add(warning);
+        let hint = "declare eligible, as true or false";
+        context.warnings.add(format!("node {} stays ineligible: {hint}", node.name));
     }
     if wanted.drain == Some(true) {
         warn_of_unseen_work(context, node, &now).await?;
@@ -92,21 +90,18 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
 
 /// The one call that brings `drain` and `eligible` to what is declared.
 fn scheduling(wanted: &Wanted, now: &Standing) -> Result<Option<Scheduling>> {
+    let is_eligible = wanted.eligible == Some(true);
     Ok(match (wanted.drain, wanted.eligible) {
         // Asking again would move a running drain's deadline.
         (Some(true), _) if now.is_draining || now.is_drained => None,
         (Some(true), _) => Some(Scheduling::Drain(wanted.deadline)),
-        (Some(false), eligible) if now.is_draining => {
-            Some(Scheduling::Cancel { is_eligible: eligible == Some(true) })
-        }
+        (Some(false), _) if now.is_draining => Some(Scheduling::Cancel { is_eligible }),
         (None, Some(true)) if now.is_draining => {
             return Err(Error::refused("it can't be eligible while it is draining")
                 .hint("Wait for the drain to end, or declare drain => false to cancel it"));
         }
-        (_, eligible) => {
-            let differing = eligible.filter(|eligible| *eligible != now.is_eligible);
-            differing.map(|is_eligible| Scheduling::Mark { is_eligible })
-        }
+        (_, Some(_)) if is_eligible != now.is_eligible => Some(Scheduling::Mark { is_eligible }),
+        _ => None,
     })
 }
 
@@ -135,9 +130,8 @@ async fn warn_of_unseen_work(context: &Context<'_>, node: &Node, now: &Standing)
         warn(&format!("is {}, so Nomad can't stop what may still run there", node.status));
     }
     if !may_see_all_jobs(context.client).await? {
-        warn(
-            "may have tasks that are neither listed nor waited for: the token lacks read-job in namespace \"*\"",
-        );
+        let cause = "the token lacks read-job in namespace \"*\"";
+        warn(&format!("may have tasks that are neither listed nor waited for: {cause}"));
     }
     Ok(())
 }
@@ -162,12 +156,10 @@ fn moves(context: &Context<'_>, live: &Live) -> Vec<String> {
 async fn is_last(context: &Context<'_>, node: &Node) -> Result<bool> {
     let all: Vec<Node> = context.client.list(lookup::list_request(), lookup::RIGHT).await?;
     let projected = Standing::projected(context);
+    let lease = |other: &Node| out_of_service_lease(other, BTreeSet::new());
     let takes_work = |other: &Node| match projected.get(&other.id) {
         Some(standing) => standing.is_eligible && (context.noop || other.is_eligible()),
-        None => {
-            other.is_eligible()
-                && !context.ledger.is_leased(&out_of_service_lease(other, BTreeSet::new()))
-        }
+        None => other.is_eligible() && !context.ledger.is_leased(&lease(other)),
     };
     let mut others = all.iter().filter(|it| it.id != node.id && it.node_pool == node.node_pool);
     Ok(!others.any(|other| other.status == "ready" && takes_work(other)))

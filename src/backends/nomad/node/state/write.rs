@@ -30,12 +30,10 @@ pub struct Write {
 pub enum Scheduling {
     /// With its deadline, if it has one.
     Drain(Option<Duration>),
-    Cancel {
-        is_eligible: bool,
-    },
-    Mark {
-        is_eligible: bool,
-    },
+    /// Ends a running drain.
+    Cancel { is_eligible: bool },
+    /// Changes only whether the node takes work.
+    Mark { is_eligible: bool },
 }
 
 impl Write {
@@ -53,18 +51,15 @@ impl Write {
 
 impl Scheduling {
     fn request(self, node_id: &str) -> Request {
-        let (route, body) = match self {
-            Self::Drain(deadline) => {
-                ("/drain", json!({ "DrainSpec": { "Deadline": nanoseconds(deadline) } }))
-            }
+        let body = match self {
+            Self::Drain(deadline) => json!({ "DrainSpec": { "Deadline": nanoseconds(deadline) } }),
             Self::Cancel { is_eligible } => {
-                ("/drain", json!({ "DrainSpec": null, "MarkEligible": is_eligible }))
+                json!({ "DrainSpec": null, "MarkEligible": is_eligible })
             }
-            Self::Mark { is_eligible } => {
-                let word = if is_eligible { "eligible" } else { "ineligible" };
-                ("/eligibility", json!({ "Eligibility": word }))
-            }
+            Self::Mark { is_eligible: true } => json!({ "Eligibility": "eligible" }),
+            Self::Mark { is_eligible: false } => json!({ "Eligibility": "ineligible" }),
         };
+        let route = if matches!(self, Self::Mark { .. }) { "/eligibility" } else { "/drain" };
         Request::new(Method::PUT, lookup::path(node_id) + route).json(&body)
     }
 }
@@ -81,20 +76,17 @@ fn nanoseconds(deadline: Option<Duration>) -> Value {
 /// Waits until the node is empty. Even with a timeout of 0, a node that isn't empty is a failure,
 /// because the next resource may reboot it.
 pub async fn await_drain(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
-    wait::until(&format!("node {} to drain", live.node.name), context.timeout, || async {
-        match Live::read(context, &live.node.id, &live.title, Some(wanted)).await? {
-            Some(now) if now.is_draining() || now.is_drained() => {
-                Ok(now.pending().map_or(Progress::Done(()), Progress::Waiting))
-            }
-            now => {
-                let left = now.and_then(|now| now.pending());
-                let left = left.map(|it| format!(": {it}")).unwrap_or_default();
-                let problem = format!("the drain was cancelled, or spared some jobs{left}");
-                Err(Error::new(ErrorKind::Unverified, problem).hint("The next run starts another"))
-            }
+    let look = || async {
+        let now = Live::read(context, &live.node.id, &live.title, Some(wanted)).await?;
+        let left = now.as_ref().and_then(Live::pending);
+        if now.is_some_and(|now| now.is_draining() || now.is_drained()) {
+            return Ok(Progress::unless(left));
         }
-    })
-    .await
+        let left = left.map(|it| format!(": {it}")).unwrap_or_default();
+        let problem = format!("the drain was cancelled, or spared some jobs{left}");
+        Err(Error::new(ErrorKind::Unverified, problem).hint("The next run starts another"))
+    };
+    wait::until(&format!("node {} to drain", live.node.name), context.timeout, look).await
 }
 
 /// Whether the token may read jobs in every namespace. It asks about a namespace that doesn't exist,

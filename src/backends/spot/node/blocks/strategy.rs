@@ -110,9 +110,8 @@ impl Strategy {
         let optimization = "strategy.optimization_windows";
         let mut checks =
             Vec::from_iter(self.interruption_toleration.iter().map(|it| it.check(extent)));
-        for (path, windows) in
-            [(optimization, &self.optimization_windows), ("strategy.od_windows", &self.od_windows)]
-        {
+        let on_demand = ("strategy.od_windows", &self.od_windows);
+        for (path, windows) in [(optimization, &self.optimization_windows), on_demand] {
             for text in windows.iter().flatten().filter(|text| !is_window(&text.0)) {
                 let hint = "Write ddd:hh:mm-ddd:hh:mm, such as 'Mon:03:00-Mon:05:30'";
                 let problem = format!("'{text}' is not a time window");
