@@ -186,12 +186,10 @@ impl Spec {
         let (namespace, wait) = (&self.namespace, self.wait == Some(true));
         let defaults = json!({ "namespace": namespace, "wait": wait.then_some("auto") });
         inputs.declarations.iter_mut().for_each(|member| member.set_defaults(defaults.clone()));
-        Ok(Some(Members {
-            declarations: std::mem::take(&mut inputs.declarations),
-            warnings: std::mem::take(&mut inputs.warnings),
-            fingerprint,
-            locate: Some(Box::new(move |index, error| inputs.locate(index, error))),
-        }))
+        let declarations = std::mem::take(&mut inputs.declarations);
+        let warnings = std::mem::take(&mut inputs.warnings);
+        let locate = Box::new(move |index, error| inputs.locate(index, error));
+        Ok(Some(Members { declarations, warnings, fingerprint, locate: Some(locate) }))
     }
 }
 

@@ -73,11 +73,11 @@ impl Inputs {
 
     pub fn add_source(&mut self, registry: &Registry, source: Source) -> Result<()> {
         let source = Arc::new(source);
+        let unfit = |problem: &str| Error::invalid(problem).during(source.name());
         if source.is_hcl() {
             let is_terraform = |line: &str| TERRAFORM_BLOCKS.iter().any(|it| line.starts_with(it));
             if source.text().lines().any(is_terraform) {
-                return Err(Error::invalid("is Terraform's code")
-                    .during(source.name())
+                return Err(unfit("is Terraform's code")
                     .hint("Convert its state, or the output of `terraform show -json`"));
             }
             let translation = foreign::volume_spec(registry, source.hcl()?);
@@ -94,8 +94,7 @@ impl Inputs {
             } else if self.takes_states {
                 self.add_translation(origin, foreign::state(registry, value))?;
             } else {
-                return Err(Error::invalid("is Terraform's or Pulumi's state")
-                    .during(source.name())
+                return Err(unfit("is Terraform's or Pulumi's state")
                     .hint("Make a manifest of it with `tautline convert`"));
             }
         }
@@ -255,8 +254,7 @@ fn files_under(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
             ))
             .hint(format!("Run `{command} {path} | tautline apply -`, or name single files")));
         }
-        let is_known =
-            |found: &OsStr| extensions.iter().any(|known| found.eq_ignore_ascii_case(known));
+        let is_known = |found: &OsStr| extensions.iter().any(|it| found.eq_ignore_ascii_case(it));
         if path.extension().is_some_and(is_known) && !path.is_dir() {
             files.push(path);
         }

@@ -53,6 +53,11 @@ struct ConfigFile {
 type Sections = BTreeMap<String, Option<Attributes>>;
 
 impl Settings {
+    /// The settings of a confdir, with nothing overridden.
+    pub fn new(confdir: PathBuf, limits: Limits) -> Self {
+        Self { confdir, config: None, limits, owner: None, remote: None, is_unattended: false }
+    }
+
     fn config_path(&self) -> PathBuf {
         self.config.clone().unwrap_or_else(|| self.confdir.join("tautline.yaml"))
     }
@@ -165,9 +170,8 @@ impl<'a> Remote<'a> {
     pub fn loose(self, address_key: &str) -> Attributes {
         let mut section: Attributes =
             self.loose_entries().map(|(key, value)| (key.clone(), value.clone())).collect();
-        let uri = self.0.get("uri").filter(|uri| {
-            uri.as_str().is_some_and(|uri| uri.starts_with("http") && uri.contains("://"))
-        });
+        let is_http = |uri: &str| uri.starts_with("http") && uri.contains("://");
+        let uri = self.0.get("uri").filter(|uri| uri.as_str().is_some_and(is_http));
         if let Some(address) = section.shift_remove("endpoint").or_else(|| uri.cloned()) {
             section.entry(address_key).or_insert(address);
         }

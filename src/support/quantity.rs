@@ -91,15 +91,9 @@ mod tests {
 
     #[test]
     fn compares_by_value() {
-        for (a, b) in [
-            ("1Gi", "1024Mi"),
-            ("1.5Gi", "1610612736"),
-            ("1e3", "1k"),
-            (".5", "500m"),
-            ("1E", "1000P"),
-            ("0.1n", "1n"),
-            ("9Ei", "9223372036854775807"),
-        ] {
+        let binary = [("1Gi", "1024Mi"), ("1.5Gi", "1610612736"), ("9Ei", "9223372036854775807")];
+        let decimal = [("1e3", "1k"), (".5", "500m"), ("1E", "1000P"), ("0.1n", "1n")];
+        for (a, b) in binary.into_iter().chain(decimal) {
             assert_eq!(parse(a).unwrap(), parse(b).unwrap(), "{a} and {b}");
         }
         assert_ne!(parse("1G"), parse("1Gi"));

@@ -1,5 +1,7 @@
 //! Short diffs: splits changes into the fields and lines that differ, and truncates long values.
 
+use std::hash::Hash;
+
 use serde_json::Value;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
@@ -17,9 +19,8 @@ const LONGEST_PATH: usize = 70;
 pub fn is_control_or_bidi(character: char) -> bool {
     match character {
         '\n' | '\t' => false,
-        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-            true
-        }
+        '\u{61c}' | '\u{200e}' | '\u{200f}' => true,
+        '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => true,
         _ => character.is_control(),
     }
 }
@@ -85,7 +86,7 @@ fn split_items(path: &str, old: &[Value], new: &[Value]) -> Vec<Change> {
     let identify = |item| name(item).unwrap_or_else(|| item.to_string());
     let [old_ids, new_ids] = [old, new].map(|items| Vec::from_iter(items.iter().map(identify)));
     let mut found = Vec::new();
-    for (before, after) in align(&old_ids, &new_ids, !is_named) {
+    for [before, after] in align(&old_ids, &new_ids, !is_named) {
         let from = before.and_then(|it| old.get(it)).unwrap_or_default();
         let to = after.and_then(|it| new.get(it)).unwrap_or_default();
         let index = after.or(before).unwrap_or_default();
@@ -99,7 +100,7 @@ fn split_items(path: &str, old: &[Value], new: &[Value]) -> Vec<Change> {
 
 fn split_lines(path: &str, old: &str, new: &str) -> Vec<Change> {
     let (old, new): (Vec<_>, Vec<_>) = (old.split('\n').collect(), new.split('\n').collect());
-    let changes = align(&old, &new, true).into_iter().filter_map(|(before, after)| {
+    let changes = align(&old, &new, true).into_iter().filter_map(|[before, after]| {
         let (from, to) = (before.and_then(|it| old.get(it)), after.and_then(|it| new.get(it)));
         let path = format!("{path}[line {}]", after.or(before).unwrap_or_default() + 1);
         match (from, to) {
@@ -125,11 +126,7 @@ fn excerpt(path: &str, old: &str, new: &str) -> Change {
 
 /// The positions of each item before and after. With `pairs_replaced`, an item that takes another's
 /// place counts as that one, changed.
-fn align<T: Ord + std::hash::Hash>(
-    old: &[T],
-    new: &[T],
-    pairs_replaced: bool,
-) -> Vec<(Option<usize>, Option<usize>)> {
+fn align<T: Ord + Hash>(old: &[T], new: &[T], pairs_replaced: bool) -> Vec<[Option<usize>; 2]> {
     let operations = capture_diff_slices(Algorithm::Patience, old, new);
     let aligned = operations.iter().flat_map(|operation| {
         let (tag, mut before, mut after) = operation.as_tag_tuple();
@@ -137,7 +134,7 @@ fn align<T: Ord + std::hash::Hash>(
         std::iter::from_fn(move || {
             let from = before.next();
             let to = if pairs || from.is_none() { after.next() } else { None };
-            from.or(to).map(|_| (from, to))
+            from.or(to).map(|_| [from, to])
         })
     });
     aligned.collect()
@@ -172,14 +169,10 @@ mod tests {
     #[test]
     fn a_list_differs_by_its_leaves() {
         let version = |name, limit| json!({ "name": name, "schema": { "text": "x".repeat(200), "limit": limit } });
-        let changes = shown(
-            json!([version("v1", 1), version("v2", 1)]),
-            json!([version("v0", 1), version("v1", 1), version("v2", 2)]),
-        );
-        assert!(
-            changes[0].starts_with("a[v0] from (unset) to ") && changes[0].len() < 200,
-            "{changes:?}"
-        );
+        let old = json!([version("v1", 1), version("v2", 1)]);
+        let changes = shown(old, json!([version("v0", 1), version("v1", 1), version("v2", 2)]));
+        let added = &changes[0];
+        assert!(added.starts_with("a[v0] from (unset) to ") && added.len() < 200, "{changes:?}");
         assert_eq!(changes[1..], ["a[v2].schema.limit from 1 to 2"]);
         assert_eq!(shown(json!([1, 2]), json!([2])), ["a from [1,2] to [2]"]);
     }
@@ -188,26 +181,20 @@ mod tests {
     fn a_text_differs_by_its_lines() {
         let text =
             |middle: &str| json!(format!("{}{middle}{}", "same\n".repeat(50), "end\n".repeat(50)));
-        assert_eq!(
-            shown(text("a\n"), text("b\nc\n")),
-            [r#"a[line 51] from "a" to "b""#, r#"a[line 52] from (unset) to "c""#]
-        );
+        let expected = [r#"a[line 51] from "a" to "b""#, r#"a[line 52] from (unset) to "c""#];
+        assert_eq!(shown(text("a\n"), text("b\nc\n")), expected);
         let line = |end: &str| json!(format!("{}{end}", "é".repeat(500)));
         let lead = "é".repeat(LEAD);
-        assert_eq!(
-            shown(line("1"), line("2")),
-            [format!(r#"a from "...{lead}1" to "...{lead}2""#)]
-        );
+        let expected = format!(r#"a from "...{lead}1" to "...{lead}2""#);
+        assert_eq!(shown(line("1"), line("2")), [expected]);
     }
 
     #[test]
     fn each_attribute_keeps_its_first_changes() {
         let many = |name| Change::new(name, vec![0; 99], vec![1; 99]);
         let (changes, omitted) = condense(&[many("a"), many("b")], 2);
-        assert_eq!(
-            (changes.iter().map(Change::attribute).collect::<String>().as_str(), omitted),
-            ("aabb", 194)
-        );
+        let attributes: String = changes.iter().map(Change::attribute).collect();
+        assert_eq!((attributes.as_str(), omitted), ("aabb", 194));
     }
 
     #[test]

@@ -106,11 +106,10 @@ impl Tally {
 
     /// Counts a write that was sent. `accepted` is false if it is unknown whether it landed.
     pub fn count(accepted: bool) {
-        let (accepted, unanswered) = (u32::from(accepted), u32::from(!accepted));
+        let write =
+            Self { accepted: accepted.into(), unanswered: (!accepted).into(), ..Self::default() };
         // Outside `Tally::of`, nothing is counted.
-        let _ = TALLY.try_with(|tally| {
-            tally.set(tally.get() + Self { accepted, unanswered, ..Self::default() })
-        });
+        let _ = TALLY.try_with(|tally| tally.set(tally.get() + write));
     }
 
     /// Notes whether the latest call was a read that the server turned down.
@@ -133,10 +132,8 @@ impl std::ops::Add for Tally {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self {
-            accepted: self.accepted.saturating_add(other.accepted),
-            unanswered: self.unanswered.saturating_add(other.unanswered),
-            ..other
-        }
+        let accepted = self.accepted.saturating_add(other.accepted);
+        let unanswered = self.unanswered.saturating_add(other.unanswered);
+        Self { accepted, unanswered, ..other }
     }
 }

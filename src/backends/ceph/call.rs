@@ -1,12 +1,13 @@
 //! One call of `rbd` or `ceph`, as a value. Users' text goes only into an option's value, after its
 //! `=`, or into an operand, after `--`.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use super::names::Place;
 use crate::model::Secret;
 
-#[derive(Default)]
+#[derive(Default, derive_more::Display)]
+#[display("{program} {command}{}", subject.as_ref().map_or(String::new(), |it| format!(" {it}")))]
 pub struct Call {
     pub program: &'static str,
     /// The words of the subcommand: `snap ls`.
@@ -75,12 +76,5 @@ impl Call {
             // operands here are entities, daemons and caps, none of which can start with `-`.
             _ => options.chain(words).chain(operands).collect(),
         }
-    }
-}
-
-impl Display for Call {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}", self.program, self.command)?;
-        self.subject.iter().try_for_each(|subject| write!(formatter, " {subject}"))
     }
 }

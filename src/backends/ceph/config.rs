@@ -76,10 +76,9 @@ impl Config {
         }
         let user = user.as_deref().unwrap_or(DEFAULT_USER);
         let entity = names::entity("user", user.strip_prefix("client.").unwrap_or(user))?;
+        let read_key = |path: PathBuf| read_non_empty(&target.path(&path)).map(Secret::from);
         let key = match key_file {
-            Some(path) => {
-                Some(key::check("key_file", &read_non_empty(&target.path(&path))?.into())?)
-            }
+            Some(path) => Some(key::check("key_file", &read_key(path)?)?),
             None => key.map(|key| key::check("key", &key)).transpose()?,
         };
 

@@ -16,6 +16,9 @@ use crate::model::{Diagnosis, ErrorKind, Listing, Result, Usage, unless_denied};
 use crate::support::quantity::Size;
 use crate::support::rbd::{Image, Mount};
 
+/// A volume, and what it needs of Ceph.
+type Volume<'a> = (&'a Usage, &'a Mount);
+
 pub async fn examine(client: &Client) -> Diagnosis {
     let mut diagnosis = Diagnosis::new(&client.config.origin, "");
     diagnosis.error = ask(client, &mut diagnosis).await.err();
@@ -55,7 +58,7 @@ async fn ask(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
 pub async fn compare(client: &Client, usages: &[Usage]) -> Result<Vec<String>> {
     let monitors = Monitors::read(client).await?;
     let mounts = usages.iter().filter_map(|usage| Some((usage, volumes::mount(usage)?)));
-    let mut by_place = BTreeMap::<Place, Vec<(&Usage, &Mount)>>::new();
+    let mut by_place = BTreeMap::<Place, Vec<Volume<'_>>>::new();
     for (usage, mount) in mounts.clone().filter(|(_, mount)| monitors.may_serve(mount)) {
         if let Image { pool: Some(pool), namespace: Some(namespace), .. } = mount.image.as_opened()
         {
@@ -80,17 +83,12 @@ pub async fn compare(client: &Client, usages: &[Usage]) -> Result<Vec<String>> {
     unused.retain(|image| !image.is_draft() && !is_used(image));
     let ours = try_join_all(unused.iter().map(|name| is_ours(client, name))).await?;
     let unused = unused.iter().zip(ours).filter(|(_, is_ours)| *is_ours);
-    findings.extend(
-        unused.map(|(it, _)| format!("no volume uses the image {it}, which Tautline made")),
-    );
+    let finding = |image| format!("no volume uses the image {image}, which Tautline made");
+    findings.extend(unused.map(|(image, _)| finding(image)));
     Ok(findings)
 }
 
-async fn shortfalls(
-    client: &Client,
-    place: &Place,
-    mounts: &[(&Usage, &Mount)],
-) -> Result<Vec<String>> {
+async fn shortfalls(client: &Client, place: &Place, mounts: &[Volume<'_>]) -> Result<Vec<String>> {
     let entries = match pool::names(client, place).await? {
         Some(_) => pool::entries(client, place).await?,
         None => Vec::new(),

@@ -9,17 +9,16 @@ use crate::model::{Error, Result, Secret};
 /// Whitespace around it, such as a file's last newline, is dropped.
 pub fn check(attribute: &str, key: &Secret) -> Result<Secret> {
     let text = key.expose().trim();
+    let bytes = BASE64_STANDARD.decode(text).unwrap_or_default();
     // Two bytes name the cipher, eight hold a time, and two the length of the secret that follows.
-    match BASE64_STANDARD.decode(text).unwrap_or_default().get(10..) {
-        Some([low, high, secret @ ..])
-            if secret.len() >= 16
-                && secret.len() == usize::from(u16::from_le_bytes([*low, *high])) =>
-        {
-            Ok(text.to_owned().into())
-        }
-        _ => Err(Error::at(attribute, "is not a Ceph key")
-            .hint("Give the key alone, as `ceph-authtool --gen-print-key` prints one")),
+    if let Some([low, high, secret @ ..]) = bytes.get(10..)
+        && secret.len() >= 16
+        && secret.len() == usize::from(u16::from_le_bytes([*low, *high]))
+    {
+        return Ok(text.to_owned().into());
     }
+    Err(Error::at(attribute, "is not a Ceph key")
+        .hint("Give the key alone, as `ceph-authtool --gen-print-key` prints one"))
 }
 
 #[cfg(test)]

@@ -70,10 +70,8 @@ pub async fn read(client: &Client, name: &ImageName) -> Result<Option<Image>> {
 }
 
 pub async fn read_whole(client: &Client, name: &ImageName) -> Result<Option<Image>> {
-    match read(client, name).await? {
-        Some(image) => image.with_metadata(client).await.map(Some),
-        None => Ok(None),
-    }
+    let Some(image) = read(client, name).await? else { return Ok(None) };
+    image.with_metadata(client).await.map(Some)
 }
 
 impl Image {

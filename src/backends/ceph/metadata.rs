@@ -52,11 +52,8 @@ impl Record {
     }
 
     pub fn ownership(&self) -> Ownership {
-        if self.created {
-            Ownership::created_by(self.owner.as_deref())
-        } else {
-            Ownership::default()
-        }
+        let owner = self.owner.as_deref();
+        if self.created { Ownership::created_by(owner) } else { Ownership::default() }
     }
 
     pub fn write(&self, image: &ImageName) -> Call {
@@ -136,9 +133,8 @@ pub fn check(key: &str, value: &str) -> Result<()> {
         "a key is empty".into()
     } else if key.contains(|c: char| c == '"' || c == '\\' || c.is_control()) {
         // `rbd` prints keys in its JSON without escaping them.
-        format!(
-            "the key {key:?} has a quote, backslash or control character, so rbd couldn't list it"
-        )
+        let problem = "has a quote, backslash or control character, so rbd couldn't list it";
+        format!("the key {key:?} {problem}")
     } else if key.starts_with(OWN_PREFIX) {
         format!("keys that start with {OWN_PREFIX} are Tautline's own")
     } else if [key, value].iter().any(|text| text.contains('\0') || text.len() > MAX_BYTES) {

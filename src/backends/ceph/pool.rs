@@ -149,9 +149,8 @@ pub async fn images(client: &Client) -> Result<Listing<ImageName>> {
                 let (plain, odd): (Vec<_>, Vec<_>) =
                     found.into_iter().flatten().partition(|name| names::is_plain(name));
                 items.extend(plain.iter().map(|name| place.image(name)));
-                gaps.extend(
-                    odd.iter().map(|it| format!("rbd can't take the name {it:?} in {place}")),
-                );
+                let gap = |name| format!("rbd can't take the name {name:?} in {place}");
+                gaps.extend(odd.iter().map(gap));
             }
             Err(error) if error.kind == ErrorKind::Denied => gaps.push(error.message),
             Err(error) => return Err(error),

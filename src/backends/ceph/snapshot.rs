@@ -123,7 +123,7 @@ impl ResourceType for RbdSnapshot {
         context: &Context<'_>,
         wanted: &Wanted,
         transition: Transition<'_, Snapshot>,
-    ) -> Result<Verdict<Self::Write>> {
+    ) -> Planned {
         match transition {
             Transition::Create => create(context, wanted).await,
             Transition::Update(live) | Transition::Replace(live) => {
@@ -154,8 +154,9 @@ impl ResourceType for RbdSnapshot {
 
 /// The subcommands of `rbd` to run on a snapshot.
 type Commands = Vec<&'static str>;
+type Planned = Result<Verdict<Commands>>;
 
-async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Verdict<Commands>> {
+async fn create(context: &Context<'_>, wanted: &Wanted) -> Planned {
     let (name, is_protected) = (wanted.name.clone(), wanted.protected == Some(true));
     let image = image_of(context, &name.image, is_protected).await?;
     let commands = ["snap create"].into_iter().chain(is_protected.then_some("snap protect"));
@@ -163,11 +164,7 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Verdict<Comman
     Ok(Plan { projection: Some(projection), ..Plan::new(commands.collect(), NO_LOSS) }.into())
 }
 
-async fn update(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    live: &Snapshot,
-) -> Result<Verdict<Commands>> {
+async fn update(context: &Context<'_>, wanted: &Wanted, live: &Snapshot) -> Planned {
     let mut changes = Changes::default();
     if !changes.compare("protected", Some(&live.is_protected), wanted.protected.as_ref()) {
         return Ok(Verdict::InSync);

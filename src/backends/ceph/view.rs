@@ -3,12 +3,13 @@
 
 use std::sync::Arc;
 
+use derive_more::Display;
 use serde::Deserialize;
 
 use super::call::Call;
 use super::client::Context;
 use super::features::Feature;
-use super::live::{self, Snapshot};
+use super::live::{self, Image, Snapshot};
 use super::names::{ImageName, SNAPSHOT_KIND, SnapshotName};
 use super::volumes;
 use crate::model::{Effect, Loss, Projection, Result};
@@ -35,13 +36,10 @@ pub async fn image(context: &Context<'_>, name: &ImageName) -> Result<Option<Out
     if let Some(effect) = context.ledger.simulated(&name.key()) {
         return Ok(effect.projection().cloned());
     }
-    Ok(live::read(context.client, name).await?.map(|live| Outline {
-        has_layering: live.layout.is_some_and(|it| it.features.contains(Feature::Layering)),
-        name: live.name,
-        size: live.size,
-        parent: live.parent,
-        snapshots: None,
-    }))
+    let Some(live) = live::read(context.client, name).await? else { return Ok(None) };
+    let Image { name, size, parent, layout, .. } = live;
+    let has_layering = layout.is_some_and(|it| it.features.contains(Feature::Layering));
+    Ok(Some(Outline { name, size, has_layering, parent, snapshots: None }))
 }
 
 /// An image's snapshots. A missing image has none.
@@ -59,7 +57,8 @@ pub async fn snapshots(context: &Context<'_>, image: &ImageName) -> Result<Vec<S
 }
 
 /// A clone of a snapshot: a line of `rbd children`.
-#[derive(Deserialize)]
+#[derive(Deserialize, Display)]
+#[display("{name}{}", if *trash { format!(" (in the trash, with ID {id})") } else { "".into() })]
 pub struct Child {
     #[serde(flatten)]
     name: ImageName,
@@ -94,15 +93,6 @@ pub async fn clones(
         }
     }
     Ok(all)
-}
-
-impl std::fmt::Display for Child {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.trash {
-            true => write!(formatter, "{} (in the trash, with ID {})", self.name, self.id),
-            false => self.name.fmt(formatter),
-        }
-    }
 }
 
 /// Who uses an image. A lock proves nothing, since it outlives a killed client.

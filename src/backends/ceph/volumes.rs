@@ -32,12 +32,9 @@ pub fn mount(usage: &Usage) -> Option<&Mount> {
 
 /// Whether a volume's image may be this one, if the two are in one cluster.
 pub fn names(mount: &Mount, ImageName { place, name }: &ImageName) -> bool {
-    mount.image.as_opened().is_namesake_of(&Image {
-        monitors: Vec::new(),
-        pool: Some(place.pool.clone()),
-        namespace: Some(place.namespace.clone()),
-        name: name.clone(),
-    })
+    let (pool, namespace) = (Some(place.pool.clone()), Some(place.namespace.clone()));
+    let image = Image { monitors: Vec::new(), pool, namespace, name: name.clone() };
+    mount.image.as_opened().is_namesake_of(&image)
 }
 
 /// What volumes lose with an image or a user. `needs_it` picks those volumes.
@@ -48,9 +45,8 @@ pub async fn losses(context: &Context<'_>, needs_it: impl Fn(&Mount) -> bool) ->
     // another target counts only if they may be this cluster's.
     if listing.items.iter().any(|usage| usage.elsewhere.is_some()) {
         let monitors = Monitors::read(context.client).await?;
-        listing.items.retain(|usage| {
-            usage.elsewhere.is_none() || mount(usage).is_some_and(|it| monitors.may_serve(it))
-        });
+        let may_be_here = |usage: &Usage| mount(usage).is_some_and(|it| monitors.may_serve(it));
+        listing.items.retain(|usage| usage.elsewhere.is_none() || may_be_here(usage));
     }
     let named = listing.items.iter().map(|usage| {
         let keys = usage.keys.iter().filter(|_| usage.elsewhere.is_none()).cloned();

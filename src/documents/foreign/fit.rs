@@ -41,14 +41,13 @@ pub fn blocks(value: Option<Value>) -> Vec<Attributes> {
 
 /// Whether it is what Go stores for a value that nobody set.
 pub fn is_unset(value: &Value) -> bool {
+    let is_blank = |item: &Value| item.is_null() || *item == Value::Object(Attributes::new());
     match value {
         Value::Null => true,
         Value::Bool(_) => false,
         Value::Number(number) => number.as_f64().is_some_and(|it| it == 0.0 || it == -1.0),
         Value::String(text) => text.is_empty(),
-        Value::Array(items) => {
-            items.iter().all(|item| item.is_null() || *item == Value::Object(Attributes::new()))
-        }
+        Value::Array(items) => items.iter().all(is_blank),
         Value::Object(entries) => entries.is_empty(),
     }
 }
@@ -93,13 +92,12 @@ fn fit(schema: &Value, value: Value, path: &str, unknown: &mut Vec<String>) -> V
     let form = |name| alternatives(schema).iter().find(|it| json_types(it).contains(&name));
     let is_blocks =
         value.is_object() || value.as_array().is_some_and(|all| all.iter().all(Value::is_object));
+    let mut item = |list: &Value, value| fit(&list["items"], value, path, unknown);
     match (value, form("array"), form("object")) {
         (Value::Array(items), Some(list), _) => {
-            items.into_iter().map(|item| fit(&list["items"], item, path, unknown)).collect()
+            items.into_iter().map(|it| item(list, it)).collect()
         }
-        (one @ Value::Object(_), Some(list), _) => {
-            vec![fit(&list["items"], one, path, unknown)].into()
-        }
+        (one @ Value::Object(_), Some(list), _) => vec![item(list, one)].into(),
         (value, _, Some(form)) if is_blocks => {
             block(form, blocks(Some(value)).into_iter().flatten().collect(), path, unknown).into()
         }

@@ -4,7 +4,7 @@
 //! fields by no rule, so only those around storage are translated.
 
 use heck::{ToLowerCamelCase, ToUpperCamelCase};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::fit::{self, is_unset};
 use super::stored::Stored;
@@ -12,15 +12,6 @@ use crate::backends::kubernetes::objects::documents;
 use crate::documents::manifest::mark_sensitive;
 use crate::engine::{Declaration, Registry};
 use crate::model::{Attributes, Error, Result};
-
-const TRANSLATED: [(&str, &str); 6] = [
-    ("namespace", "v1"),
-    ("config_map", "v1"),
-    ("secret", "v1"),
-    ("persistent_volume", "v1"),
-    ("persistent_volume_claim", "v1"),
-    ("storage_class", "storage.k8s.io/v1"),
-];
 
 const SOURCES: [&str; 5] = ["rbd", "csi", "nfs", "host_path", "local"];
 
@@ -34,27 +25,12 @@ const RENAMED: [(&str, &str); 6] = [
 ];
 
 /// The maps whose keys the user chose, and which must not be renamed.
-const MAPS: [&str; 10] = [
-    "labels",
-    "annotations",
-    "data",
-    "binary_data",
-    "parameters",
-    "capacity",
-    "requests",
-    "limits",
-    "match_labels",
-    "volume_attributes",
-];
+const MAPS: &str = "labels annotations data binary_data parameters capacity requests limits \
+    match_labels volume_attributes";
 
 /// The blocks that are lists in Kubernetes too.
-const LISTS: [&str; 5] = [
-    "node_selector_term",
-    "match_expressions",
-    "match_fields",
-    "allowed_topologies",
-    "match_label_expressions",
-];
+const LISTS: &str = "node_selector_term match_expressions match_fields allowed_topologies \
+    match_label_expressions";
 
 pub fn declare(registry: &Registry, stored: &Stored) -> Result<Declaration> {
     let mut object = match stored.values.get("manifest") {
@@ -90,8 +66,12 @@ fn translated(registry: &Registry, stored: &Stored) -> Result<Value> {
         Err(_) => Error::invalid("Tautline has no such type"),
     };
     let short = name.strip_prefix("kubernetes_").unwrap_or_default();
-    let (_, api_version) =
-        TRANSLATED.iter().find(|(it, _)| *it == short).ok_or_else(untranslated)?;
+    let api_version = match short {
+        "namespace" | "config_map" | "secret" => "v1",
+        "persistent_volume" | "persistent_volume_claim" => "v1",
+        "storage_class" => "storage.k8s.io/v1",
+        _ => return Err(untranslated()),
+    };
 
     let mut values = stored.values.clone();
     values.retain(|key, _| !["id", "timeouts"].contains(&key.as_str()));
@@ -105,10 +85,9 @@ fn translated(registry: &Registry, stored: &Stored) -> Result<Value> {
         }
         spec.extend(sources);
     }
-    let mut object = Attributes::from_iter([
-        ("apiVersion".into(), json!(api_version)),
-        ("kind".into(), short.to_upper_camel_case().into()),
-    ]);
+    let mut object = Attributes::new();
+    object.insert("apiVersion".into(), api_version.into());
+    object.insert("kind".into(), short.to_upper_camel_case().into());
     // To Terraform, a Secret's `data` is plain text.
     object.extend(fields(values).into_iter().map(|(field, value)| match (short, field.as_str()) {
         ("secret", "data") => ("stringData".into(), value),
@@ -124,13 +103,13 @@ fn translated(registry: &Registry, stored: &Stored) -> Result<Value> {
 /// A block's fields as Kubernetes spells them, without those that Terraform only filled in.
 fn fields(block: Attributes) -> Attributes {
     let respelled = block.into_iter().map(|(key, value)| {
-        let is_list = LISTS.contains(&key.as_str());
+        let is_among = |keys: &str| keys.split_whitespace().any(|it| it == key);
         let value = match value {
             Value::Array(items) if items.iter().all(Value::is_object) => {
                 let mut inner = fit::blocks(Some(items.into())).into_iter().map(fields);
-                if is_list { inner.collect() } else { inner.next().into() }
+                if is_among(LISTS) { inner.collect() } else { inner.next().into() }
             }
-            Value::Object(inner) if !MAPS.contains(&key.as_str()) => fields(inner).into(),
+            Value::Object(inner) if !is_among(MAPS) => fields(inner).into(),
             value => value,
         };
         let renamed = RENAMED.iter().find(|(theirs, _)| *theirs == key);

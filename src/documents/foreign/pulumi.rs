@@ -111,8 +111,7 @@ impl Secrets {
     /// Unwraps the secrets in a value, and drops Pulumi's own notes.
     fn reveal(&mut self, value: &mut Value) {
         if value[SECRET.0] == SECRET.1 {
-            let plain =
-                value["plaintext"].as_str().and_then(|text| serde_json::from_str(text).ok());
+            let plain = value["plaintext"].as_str().and_then(|it| serde_json::from_str(it).ok());
             (self.any, self.are_encrypted) = (true, self.are_encrypted || plain.is_none());
             *value = plain.unwrap_or_default();
             return self.reveal(value);

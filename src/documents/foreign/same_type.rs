@@ -13,18 +13,15 @@ use crate::model::{Attributes, Error, Result, Role};
 /// Attributes that record a past action, which Spot would repeat if they were declared.
 const ACTIONS: [&str; 4] = ["update_state", "attach_data_disk", "detach_data_disk", "import_vm"];
 
-pub fn declare(
-    resource_type: &dyn AnyType,
-    stored: &mut Stored,
-    notes: &mut Vec<String>,
-) -> Result<Declaration> {
-    let (descriptor, values) = (resource_type.descriptor(), &mut stored.values);
+pub fn declare(resource_type: &dyn AnyType, stored: &mut Stored) -> Result<Declaration> {
+    let descriptor = resource_type.descriptor();
+    let Stored { values, sensitive, notes, .. } = stored;
     let is_csi = descriptor.attribute("volume_id").is_some_and(|it| it.role != Role::ReadOnly);
     let missing = |key| Error::invalid(format!("it has no {key}"));
     let mut name = take_text(values, "name").ok_or_else(|| missing("name"))?;
     if is_csi {
         values.insert("display_name".into(), name.into());
-        for marked in stored.sensitive.iter_mut().filter(|it| *it == "name") {
+        for marked in sensitive.iter_mut().filter(|it| *it == "name") {
             *marked = "display_name".into();
         }
         name = take_text(values, "volume_id").ok_or_else(|| missing("volume_id"))?;
@@ -38,16 +35,14 @@ pub fn declare(
 
     let (mut attributes, unknown) = fit::attributes(descriptor, std::mem::take(values));
     notes.extend(unknown.iter().map(|path| format!("left out {path}, which Tautline lacks")));
+    let id = attributes.get("id").and_then(Value::as_str);
     let title = match resource_type.backend().name() {
         // `//` in a title would be read as the end of a target's name.
-        "spot" if name.contains("//") => {
-            attributes.get("id").and_then(Value::as_str).map_or(name, String::from)
-        }
+        "spot" if name.contains("//") => id.map_or(name, String::from),
         "spot" => name,
         _ => volume_spec::title(&name, &attributes, is_csi)?,
     };
-    let is_marked = |name: &str| stored.sensitive.iter().any(|it| fit::is_same_name(it, name));
-    mark_sensitive(&mut attributes, is_marked);
+    mark_sensitive(&mut attributes, |name| sensitive.iter().any(|it| fit::is_same_name(it, name)));
     Ok(Declaration::new(resource_type.name(), title, attributes))
 }
 

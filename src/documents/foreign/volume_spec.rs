@@ -11,26 +11,10 @@ use crate::model::{Attributes, Error, Result, Role};
 const SHORTHANDS: [&str; 4] = ["version", "semver", "regexp", "set_contains"];
 
 /// The keys that Nomad reads: for any volume, for a CSI volume, and for a host volume.
-const KEYS: [&str; 8] = [
-    "id",
-    "name",
-    "namespace",
-    "plugin_id",
-    "capability",
-    "capacity_min",
-    "capacity_max",
-    "parameters",
-];
-const CSI_KEYS: [&str; 7] = [
-    "external_id",
-    "snapshot_id",
-    "clone_id",
-    "secrets",
-    "context",
-    "mount_options",
-    "topology_request",
-];
-const HOST_KEYS: [&str; 5] = ["host_path", "node_id", "node_pool", "capacity", "constraint"];
+const KEYS: &str = "id name namespace plugin_id capability capacity_min capacity_max parameters";
+const CSI_KEYS: &str =
+    "external_id snapshot_id clone_id secrets context mount_options topology_request";
+const HOST_KEYS: &str = "host_path node_id node_pool capacity constraint";
 
 pub fn is_volume_spec(document: &Value) -> bool {
     let is_kind = |kind: &str| ["csi", "host"].contains(&kind.to_lowercase().as_str());
@@ -48,8 +32,9 @@ pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> 
     }
     let mut spec: Attributes = blocks(Some(document)).into_iter().flatten().collect();
     let is_csi = take_text(&mut spec, "type").is_some_and(|it| it.eq_ignore_ascii_case("csi"));
-    let own: &[&str] = if is_csi { &CSI_KEYS } else { &HOST_KEYS };
-    let is_read = |key: &str| KEYS.iter().chain(own).any(|it| it.eq_ignore_ascii_case(key));
+    let own = if is_csi { CSI_KEYS } else { HOST_KEYS };
+    let known = || KEYS.split_whitespace().chain(own.split_whitespace());
+    let is_read = |key: &str| known().any(|it| it.eq_ignore_ascii_case(key));
     let mut unused = Vec::from_iter(spec.keys().filter(|key| !is_read(key)).cloned());
     spec.retain(|key, _| is_read(key));
     for name in ["parameters", "secrets", "context"] {
@@ -116,12 +101,10 @@ fn topologies(mut side: Attributes) -> Vec<Value> {
     let listed = blocks(take(&mut side, "topology")).into_iter();
     let segments = listed.flat_map(|mut topology| blocks(take(&mut topology, "segments")));
     // In segments Nomad reads a boolean as "true" or "false". Elsewhere it reads "1" or "0".
-    let spell = |(key, it): (String, Value)| {
-        (key, if it.is_boolean() { it.to_string().into() } else { it })
-    };
-    segments
-        .map(|all| json!({ "segments": all.into_iter().map(spell).collect::<Attributes>() }))
-        .collect()
+    let spell = |it: Value| if it.is_boolean() { it.to_string().into() } else { it };
+    let spelled =
+        |all: Attributes| Value::from_iter(all.into_iter().map(|(key, it)| (key, spell(it))));
+    segments.map(|all| json!({ "segments": spelled(all) })).collect()
 }
 
 /// Returns the volume's name.

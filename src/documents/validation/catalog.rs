@@ -56,13 +56,9 @@ pub fn check(session: &Session, name: &str, document: Value) -> Result<Findings>
     let place = |it: &Resource| Some(format!("{}:{}", it.file.as_ref()?, it.line?));
     let places = Vec::from_iter(resources.iter().map(|it| place(it).unwrap_or(name.into())));
     let reference = |value| references("", value).ok()?.pop();
-    let containment =
-        edges.iter().filter_map(|it| reference(&it.source).zip(reference(&it.target)));
-    let site = Site {
-        containment: containment.collect(),
-        resources: resources.into_iter().map(Resource::into_declaration).collect(),
-        is_unknown,
-    };
+    let pairs = edges.iter().filter_map(|it| reference(&it.source).zip(reference(&it.target)));
+    let resources = resources.into_iter().map(Resource::into_declaration).collect();
+    let site = Site { resources, containment: pairs.collect(), is_unknown };
     Ok(site.check(session, |index, error| Some(error.during(places.get(index)?))))
 }
 
@@ -86,10 +82,9 @@ fn is_unknown(text: &str) -> bool {
 }
 
 fn mark_unknown(value: &mut Value) {
+    let is_rich = value["__ptype"].is_string() && !sensitive::is_wrapped(value);
     match value {
-        _ if value["__ptype"].is_string() && !sensitive::is_wrapped(value) => {
-            *value = UNKNOWN.into()
-        }
+        _ if is_rich => *value = UNKNOWN.into(),
         Value::Array(items) => items.iter_mut().for_each(mark_unknown),
         Value::Object(entries) => entries.values_mut().for_each(mark_unknown),
         _ => {}

@@ -48,9 +48,8 @@ impl Numbers {
 /// Each cycle, with the index of a resource in it. `run` holds the resources at the indices `own`.
 pub fn find(site: &Site, run: &Run<'_>, own: &[usize]) -> Vec<(usize, Error)> {
     let mut numbers = Numbers(IndexSet::new());
-    let declared: Vec<usize> = (site.resources.iter())
-        .map(|resource| numbers.of((resource.type_name.clone(), resource.title.clone())))
-        .collect();
+    let named = site.resources.iter().map(|it| (it.type_name.clone(), it.title.clone()));
+    let declared: Vec<usize> = named.map(|reference| numbers.of(reference)).collect();
     let mut order = explicit(site, &declared, &mut numbers);
     for (first, second) in automatic(site, run, own) {
         let Some((first, second)) = declared.get(first).zip(declared.get(second)) else { continue };

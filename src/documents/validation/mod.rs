@@ -38,10 +38,9 @@ impl Findings {
     /// Checks declarations that make one run.
     pub fn of_inputs(session: &Session, inputs: &Inputs) -> Self {
         let problems = Run::new(session, inputs.declarations.clone()).problems().into_iter();
-        let errors = problems.map(|problem| Finding {
-            type_name: problem.type_name,
-            title: problem.title,
-            error: inputs.locate(problem.index, problem.error),
+        let errors = problems.map(|problem| {
+            let error = inputs.locate(problem.index, problem.error);
+            Finding { type_name: problem.type_name, title: problem.title, error }
         });
         let (resources, warnings) = (inputs.declarations.len(), inputs.warnings.clone());
         Self { resources, errors: errors.collect(), warnings }

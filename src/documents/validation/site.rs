@@ -43,13 +43,12 @@ impl Site {
         session: &Session,
         judge: impl Fn(usize, Error) -> Option<Error>,
     ) -> Findings {
-        let resources = self.resources.iter().enumerate();
         let mut types = BTreeSet::from_iter(self.resources.iter().map(|it| &it.type_name));
         types.retain(|type_name| is_own(&session.registry, type_name));
-        let (indices, own): (Vec<usize>, Vec<Declaration>) = resources
-            .filter(|(_, resource)| types.contains(&resource.type_name))
-            .map(|(index, resource)| (index, self.unlinked(resource)))
-            .unzip();
+        let mut resources = Vec::from_iter(self.resources.iter().enumerate());
+        resources.retain(|(_, resource)| types.contains(&resource.type_name));
+        let (indices, own): (Vec<usize>, Vec<Declaration>) =
+            resources.into_iter().map(|(index, it)| (index, self.unlinked(it))).unzip();
 
         let run = Run::new(session, own.clone());
         let mut problems = run.problems();
@@ -96,21 +95,18 @@ impl Site {
         let is_certain =
             |error: &Error| !resource.partial || self.is_known(&attributes, &error.path);
 
-        match resource_type.clone().validate(title, attributes.clone()) {
-            Err(error) if is_certain(&error) => return Err(error),
-            Err(_) => {
-                // Only the first error is reported, so this one may hide a real one.
-                let mut known = attributes.clone();
-                known.retain(|_, value| !self.holds_unknown(value));
-                let fits = resource_type.check_schema(title, known).map(drop);
-                fits.or_else(|error| if is_certain(&error) { Err(error) } else { Ok(()) })?;
+        if let Err(error) = resource_type.clone().validate(title, attributes.clone()) {
+            if is_certain(&error) {
+                return Err(error);
             }
-            Ok(_) => {}
+            // Only the first error is reported, so this one may hide a real one.
+            let mut known = attributes.clone();
+            known.retain(|_, value| !self.holds_unknown(value));
+            let fits = resource_type.check_schema(title, known).map(drop);
+            fits.or_else(|error| if is_certain(&error) { Err(error) } else { Ok(()) })?;
         }
-        match attributes.get("resources").filter(|_| type_name == bundle::TYPE) {
-            Some(members) => self.check_members(registry, members),
-            None => Ok(()),
-        }
+        let members = attributes.get("resources").filter(|_| type_name == bundle::TYPE);
+        members.map_or(Ok(()), |members| self.check_members(registry, members))
     }
 
     fn check_members(&self, registry: &Registry, members: &Value) -> Result<()> {

@@ -10,14 +10,7 @@ fn findings(texts: &[&str]) -> Result<Findings> {
     let sources =
         texts.iter().zip(1..).map(|(text, it)| Source::new(format!("f{it}"), (*text).into()));
     let limits = Limits { request_timeout: Duration::ZERO, concurrency: 1 };
-    let settings = Settings {
-        confdir: "/".into(),
-        config: None,
-        limits,
-        owner: None,
-        remote: None,
-        is_unattended: false,
-    };
+    let settings = Settings::new("/".into(), limits);
     Findings::of_sources(&Session::new(settings, registry::all()), sources.collect())
 }
 
@@ -50,10 +43,8 @@ fn reads_hiera_data_as_hiera_does() {
 #[test]
 fn says_what_it_passes_over() {
     let beside_hiera = findings(&[&volume(&[]), "kubernetes_rbd_volume: {db: {}}", "ntp: {a: 1}"]);
-    assert_eq!(
-        beside_hiera.unwrap().warnings,
-        ["f2: kubernetes_rbd_volume isn't checked, as it is no type"]
-    );
+    let warning = "f2: kubernetes_rbd_volume isn't checked, as it is no type";
+    assert_eq!(beside_hiera.unwrap().warnings, [warning]);
     let log = "Notice: Scope(Class[main]): {x}\nNotice: Compiled catalog for a\n";
     assert_errors(&[&format!("{log}{}", json!({"resources": [], "edges": []}))], &[]);
 }
@@ -119,13 +110,9 @@ fn checks_what_is_known_beside_what_is_not() {
 #[test]
 fn checks_the_members_of_a_bundle() {
     for value in ["YQ==", "'ENC[PKCS7,AAAA]'"] {
-        let members =
-            |more| format!("{{kubernetes_secret: {{s: {{data: {{a: {value}}}{more}}}}}}}");
         let data = |more| {
-            format!(
-                "tautline::resources: {{tautline_bundle: {{b: {{resources: {}}}}}}}",
-                members(more)
-            )
+            let members = format!("{{kubernetes_secret: {{s: {{data: {{a: {value}}}{more}}}}}}}");
+            format!("tautline::resources: {{tautline_bundle: {{b: {{resources: {members}}}}}}}")
         };
         assert_errors(&[&data("")], &[]);
         assert!(errors(&[&data(", tyep: x")]).concat().contains("tyep: unknown"));
@@ -163,12 +150,9 @@ fn checks_each_catalog_alone() {
 #[test]
 fn finds_cycles_as_puppet_does() {
     let cycle = |order: Value, own: Value, other: (&str, Value)| {
-        errors(&[&catalog(&[
-            ("Class[Profile::A]", "Stage[main]", order),
-            ("Kubernetes_secret[team/s]", "Class[Profile::A]", own),
-            (other.0, "Class[B]", other.1),
-        ])])
-        .concat()
+        let class = ("Class[Profile::A]", "Stage[main]", order);
+        let secret = ("Kubernetes_secret[team/s]", "Class[Profile::A]", own);
+        errors(&[&catalog(&[class, secret, (other.0, "Class[B]", other.1)])]).concat()
     };
     let (none, namespace) = (json!({}), "Kubernetes_namespace[team]");
     let before = json!({ "before": [["Class[b]"]] });
@@ -177,10 +161,8 @@ fn finds_cycles_as_puppet_does() {
         "team/s: site.pp:2: it is part of a dependency cycle: kubernetes_secret[team/s], \
          class[profile::a], class[b], kubernetes_namespace[team]"
     );
-    assert_eq!(
-        cycle(json!({ "require": "Class[B]" }), none.clone(), (namespace, none.clone())),
-        ""
-    );
+    let after = json!({ "require": "Class[B]" });
+    assert_eq!(cycle(after, none.clone(), (namespace, none.clone())), "");
     // An explicit `before` overrides the autorequire.
     assert_eq!(cycle(none.clone(), json!({ "before": namespace }), (namespace, none.clone())), "");
     assert_eq!(cycle(before.clone(), none.clone(), ("File[/a]", none.clone())), "");
@@ -188,17 +170,14 @@ fn finds_cycles_as_puppet_does() {
         assert!(cycle(before.clone(), none.clone(), (settings, none.clone())).contains("cycle"));
     }
     let with_bundle = |file: &str, attributes: Value| {
-        errors(&[&catalog(&[
-            ("Tautline_bundle[b]", "Class[A]", json!({ "source": "/srv/rook" })),
-            ("Exec[x]", "Class[A]", json!({ "require": "Tautline_bundle[b]", "before": file })),
-            (file, "Class[A]", attributes),
-        ])])
-        .concat()
+        let bundle = ("Tautline_bundle[b]", "Class[A]", json!({ "source": "/srv/rook" }));
+        let exec =
+            ("Exec[x]", "Class[A]", json!({ "require": "Tautline_bundle[b]", "before": file }));
+        errors(&[&catalog(&[bundle, exec, (file, "Class[A]", attributes)])]).concat()
     };
     assert!(with_bundle("File[/srv/rook/a.yaml]", none.clone()).contains("cycle"));
-    assert!(
-        with_bundle("File[/srv]", json!({ "source": "/a", "recurse": true })).contains("cycle")
-    );
+    let tree = json!({ "source": "/a", "recurse": true });
+    assert!(with_bundle("File[/srv]", tree).contains("cycle"));
     assert_eq!(with_bundle("File[/srv]", none.clone()), "");
     let back = ("Exec[x]", json!({ "subscribe": "Class[Profile::A]" }));
     assert!(cycle(none, json!({ "require": "Exec[x]" }), back).contains("exec[x]"));

@@ -1,5 +1,6 @@
 //! The commands and their options.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -24,11 +25,11 @@ pub struct Arguments {
 
     /// File of named targets [default: tautline.yaml in the confdir]
     #[arg(long, global = true, env = "TAUTLINE_CONFIG", value_name = "FILE", help_heading = GLOBAL)]
-    config: Option<std::ffi::OsString>,
+    config: Option<OsString>,
 
     /// Puppet's confdir [default: the one that Puppet uses for this user]
     #[arg(long, global = true, env = "TAUTLINE_CONFDIR", value_name = "DIR", help_heading = GLOBAL)]
-    confdir: Option<std::ffi::OsString>,
+    confdir: Option<OsString>,
 
     /// The name of this catalog, for resources that give none [default: owner in tautline.yaml]
     #[arg(long, global = true, env = "TAUTLINE_OWNER", value_name = "NAME", help_heading = GLOBAL)]
@@ -53,19 +54,15 @@ const GLOBAL: &str = "Global options";
 
 impl Arguments {
     pub fn settings(&self) -> Settings {
-        let path = |given: &Option<std::ffi::OsString>| {
-            given.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
-        };
+        let path =
+            |given: &Option<OsString>| given.clone().filter(|it| !it.is_empty()).map(PathBuf::from);
+        let request_timeout = Duration::from_secs(self.request_timeout);
+        let limits = Limits { request_timeout, concurrency: self.concurrency.into() };
         Settings {
-            confdir: path(&self.confdir).unwrap_or_else(settings::default_confdir),
             config: path(&self.config),
             owner: self.owner.clone().filter(|name| !name.is_empty()),
-            remote: None,
             is_unattended: matches!(self.command, Command::Serve),
-            limits: Limits {
-                request_timeout: Duration::from_secs(self.request_timeout),
-                concurrency: self.concurrency.into(),
-            },
+            ..Settings::new(path(&self.confdir).unwrap_or_else(settings::default_confdir), limits)
         }
     }
 }

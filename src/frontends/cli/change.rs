@@ -46,9 +46,8 @@ pub async fn converge(
     std::mem::forget(run);
     display.progress.finish_and_clear();
     if removes_bundle && reports.iter().all(|it| it.outcome == Outcome::Unchanged) {
-        output::warning(
-            "there is no such bundle. If you expected one, check its owner and its target",
-        );
+        let hint = "If you expected one, check its owner and its target";
+        output::warning(format_args!("there is no such bundle. {hint}"));
     }
     format.print(&reports, || summary(&reports))?;
 

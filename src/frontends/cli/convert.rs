@@ -21,11 +21,10 @@ pub fn convert(session: &Session, files: &[PathBuf]) -> Result<u8> {
         output::warning("found nothing to convert, so the manifest is empty");
     }
     let mut resources = Vec::new();
-    for (index, declaration) in inputs.declarations.iter().cloned().enumerate() {
-        let mut declaration = match inputs.is_plain_object(index) {
-            true => documents::for_manifest(declaration)?,
-            false => declaration,
-        };
+    for (index, mut declaration) in inputs.declarations.iter().cloned().enumerate() {
+        if inputs.is_plain_object(index) {
+            declaration = documents::for_manifest(declaration)?;
+        }
         let resource_type = session.registry.find(&declaration.type_name)?.as_ref();
         let attributes = &mut declaration.attributes;
         attributes.retain(|_, value| !value.is_null());

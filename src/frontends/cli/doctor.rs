@@ -21,9 +21,8 @@ struct Checkup {
 
 impl Checkup {
     fn new(target: &str, backend: &'static str, diagnosis: Diagnosis) -> Self {
-        let ok = diagnosis.error.is_none()
-            && diagnosis.missing_rights.is_empty()
-            && diagnosis.problems.is_empty();
+        let Diagnosis { error, missing_rights, problems, .. } = &diagnosis;
+        let ok = error.is_none() && missing_rights.is_empty() && problems.is_empty();
         Self { target: target.into(), backend, ok, diagnosis }
     }
 }
@@ -82,14 +81,12 @@ fn print(format: Format, checkups: &[Checkup]) -> Result<u8> {
 fn describe(Checkup { target, backend, ok, diagnosis }: &Checkup) -> String {
     let (colour, verdict) = if *ok { (GREEN, "ok") } else { (RED, "not ok") };
     let plain = anstyle::Style::new();
-    let facts = [
-        ("settings", Some(diagnosis.origin.clone())),
-        ("address", Some(diagnosis.address.clone())),
-        ("server", diagnosis.server.clone()),
-    ];
+    let Diagnosis { origin, address, server, .. } = diagnosis;
+    let facts =
+        [("settings", Some(origin)), ("address", Some(address)), ("server", server.as_ref())];
     let lines = facts
         .into_iter()
-        .filter_map(|(label, text)| Some((plain, label, text.filter(|text| !text.is_empty())?)))
+        .filter_map(|(label, text)| Some((plain, label, text.filter(|it| !it.is_empty())?.clone())))
         .chain(diagnosis.error.iter().map(|error| (RED, "error", error.to_string())))
         .chain(diagnosis.missing_rights.iter().map(|right| (RED, "missing", right.clone())))
         .chain(diagnosis.problems.iter().map(|problem| (RED, "problem", problem.clone())))

@@ -46,11 +46,9 @@ fn table(resource_type: &dyn AnyType, rows: &[Row]) -> String {
     match (resource_type.descriptor().columns, own.clone().next()) {
         ([], None) => headings = short_attributes(resource_type, rows),
         (chosen, _) => {
-            let has_absent =
-                rows.iter().any(|row| row.state.get("ensure").is_some_and(|it| it == "absent"));
-            let all =
-                has_absent.then_some("ensure").into_iter().chain(chosen.iter().copied()).chain(own);
-            headings.extend(all.unique());
+            let is_absent = |row: &Row| row.state.get("ensure").is_some_and(|it| it == "absent");
+            let ensure = rows.iter().any(is_absent).then_some("ensure");
+            headings.extend(ensure.into_iter().chain(chosen.iter().copied()).chain(own).unique());
             headings.retain(|it| *it == "name" || rows.iter().any(|row| !cell(row, it).is_empty()));
         }
     }
@@ -70,8 +68,7 @@ fn cell(row: &Row, heading: &str) -> String {
 /// As many of the short attributes as fit a wide terminal.
 fn short_attributes<'a>(resource_type: &'a dyn AnyType, rows: &[Row]) -> Vec<&'a str> {
     let mut room = TABLE_WIDTH;
-    let names =
-        resource_type.descriptor().attributes.iter().map(|attribute| attribute.name.as_str());
+    let names = resource_type.descriptor().attributes.iter().map(|it| it.name.as_str());
     let fitting = names.filter(|name| {
         let widest = rows.iter().map(|row| cell(row, name).len()).max().unwrap_or(0);
         let width = widest.max(name.len()).saturating_add(2);
@@ -90,9 +87,7 @@ fn short(value: &Value) -> Option<String> {
             Some(format!("{}/{}", parts.get("namespace")?.as_str()?, parts.get("name")?.as_str()?))
         }
         Value::Object(_) => None,
-        Value::Array(items) => {
-            items.iter().map(short).collect::<Option<Vec<_>>>().map(|items| items.join(","))
-        }
+        Value::Array(items) => Some(items.iter().map(short).collect::<Option<Vec<_>>>()?.join(",")),
         Value::String(text) => Some(text.clone()),
         scalar => Some(scalar.to_string()),
     }

@@ -6,12 +6,15 @@ use serde_json::Value;
 use crate::model::{alternatives, json_types};
 use crate::support::input::is_required;
 
+/// The words that the Puppet language reserves.
+const KEYWORDS: &str = "and application apply attr case class consumes default define else elsif \
+    false function if import in inherits node or plan private produces site true type undef unit \
+    unless";
+
 /// The Puppet data type of the values that a schema allows.
 pub fn data_type(schema: &Value) -> String {
-    let choices: Vec<String> = alternatives(schema)
-        .iter()
-        .flat_map(|choice| json_types(choice).into_iter().map(move |name| single(choice, name)))
-        .collect();
+    let spell = |choice| json_types(choice).into_iter().map(move |name| single(choice, name));
+    let choices: Vec<String> = alternatives(schema).iter().flat_map(spell).collect();
     match choices.as_slice() {
         [] => "Data".into(),
         [only] => only.clone(),
@@ -58,39 +61,10 @@ fn bounded(name: &str, element: Option<String>, min: &Value, max: &Value) -> Str
 
 /// A string in a data type: bare where the Puppet language allows it.
 fn word(text: &str) -> String {
-    const KEYWORDS: [&str; 28] = [
-        "and",
-        "application",
-        "attr",
-        "case",
-        "class",
-        "consumes",
-        "default",
-        "define",
-        "else",
-        "elsif",
-        "false",
-        "function",
-        "if",
-        "import",
-        "in",
-        "inherits",
-        "node",
-        "or",
-        "plan",
-        "private",
-        "produces",
-        "site",
-        "true",
-        "type",
-        "undef",
-        "unit",
-        "unless",
-        "apply",
-    ];
     let plain = text.starts_with(|c: char| c.is_ascii_lowercase())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    if plain && !KEYWORDS.contains(&text) { text.into() } else { Value::from(text).to_string() }
+    let is_keyword = KEYWORDS.split_whitespace().any(|it| it == text);
+    if plain && !is_keyword { text.into() } else { Value::from(text).to_string() }
 }
 
 #[cfg(test)]

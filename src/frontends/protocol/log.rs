@@ -112,9 +112,8 @@ fn notation(value: &Value) -> String {
         Value::String(text) => quoted(text),
         Value::Array(items) => format!("[{}]", items.iter().map(notation).join(", ")),
         Value::Object(entries) => {
-            let pairs =
-                entries.iter().map(|(key, it)| format!("{} => {}", quoted(key), notation(it)));
-            format!("{{{}}}", pairs.format(", "))
+            let pair = |(key, it): (&String, _)| format!("{} => {}", quoted(key), notation(it));
+            format!("{{{}}}", entries.iter().map(pair).format(", "))
         }
         other => other.to_string(),
     }
@@ -150,18 +149,12 @@ mod tests {
         let changes = [Change::new("data.k", (), REDACTED), Change::new("size", 1, 2)];
         let events = &lines(&report(Outcome::Replaced, &changes), 3)["events"];
         assert_eq!(events["size"]["made"], "replaced, changing 1 to 2");
-        assert_eq!(
-            events["size"]["planned"],
-            "current_value 1, should be 2, by replacing it (noop)"
-        );
-        assert_eq!(
-            events["data"]["made"],
-            "replaced, changing {k => undef, and 3 more} to {k => [redacted], and 3 more}"
-        );
-        assert_eq!(
-            lines(&report(Outcome::Updated, &changes), 0)["events"]["ensure"]["made"],
-            "changed {data.k => undef, size => 1} to {data.k => [redacted], size => 2}"
-        );
+        let planned = "current_value 1, should be 2, by replacing it (noop)";
+        assert_eq!(events["size"]["planned"], planned);
+        let made = "replaced, changing {k => undef, and 3 more} to {k => [redacted], and 3 more}";
+        assert_eq!(events["data"]["made"], made);
+        let made = "changed {data.k => undef, size => 1} to {data.k => [redacted], size => 2}";
+        assert_eq!(lines(&report(Outcome::Updated, &changes), 0)["events"]["ensure"]["made"], made);
     }
 
     #[test]
@@ -173,10 +166,8 @@ mod tests {
         member.steps.push("wait".into());
         let log = lines(&member, 0);
         assert_eq!(log["made"], json!(["Pod[a]: created"]));
-        assert_eq!(
-            log["planned"],
-            json!(["Pod[a]: Step 1: wait", "Pod[a]: would be created (noop)"])
-        );
+        let planned = json!(["Pod[a]: Step 1: wait", "Pod[a]: would be created (noop)"]);
+        assert_eq!(log["planned"], planned);
     }
 
     #[test]

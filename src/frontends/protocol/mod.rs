@@ -111,22 +111,18 @@ pub async fn serve(
 async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> Result<Value> {
     // The parser's own message may quote a value, which may be a secret.
     let request = serde_json::from_slice(&line).map_err(|error| {
-        Error::invalid(format!(
-            "the request is not one that protocol {VERSION} knows, at byte {}",
-            error.column()
-        ))
-        .hint("If Puppet sent it, install the same version of the module and the executable")
+        let problem = format!("the request is not one that protocol {VERSION} knows");
+        Error::invalid(format!("{problem}, at byte {}", error.column()))
+            .hint("If Puppet sent it, install the same version of the module and the executable")
     })?;
     drop(line);
+    let version = env!("CARGO_PKG_VERSION");
     Ok(match request {
         Request::Hello { protocol: ..VERSION } => {
-            let version = env!("CARGO_PKG_VERSION");
             let problem = format!("the Puppet module is too old for tautline {version}");
             return Err(Error::settings(problem).hint("Upgrade the module to that version"));
         }
-        Request::Hello { .. } => {
-            json!({ "protocol": VERSION, "version": env!("CARGO_PKG_VERSION"), "log": true })
-        }
+        Request::Hello { .. } => json!({ "protocol": VERSION, "version": version, "log": true }),
         Request::Declare { resources } => {
             *run = Run::new(session, resources);
             run.prepare().await;
@@ -195,32 +191,18 @@ mod tests {
     fn replies(input: &[u8]) -> Vec<Value> {
         let limits = Limits { request_timeout: Duration::from_secs(1), concurrency: 2 };
         let config = Some("/nonexistent/tautline.yaml".into());
-        let session = Session::new(
-            Settings {
-                confdir: "/nonexistent".into(),
-                config,
-                limits,
-                owner: None,
-                remote: None,
-                is_unattended: false,
-            },
-            registry::all(),
-        );
+        let settings = Settings { config, ..Settings::new("/nonexistent".into(), limits) };
+        let session = Session::new(settings, registry::all());
         let mut output = Vec::new();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         runtime.block_on(serve(&session, input, &mut output)).unwrap();
-        let all = serde_json::Deserializer::from_slice(&output)
-            .into_iter::<Value>()
-            .map(|reply| reply.unwrap());
-        all.filter(|reply| reply.get("working").is_none()).collect()
+        let all = serde_json::Deserializer::from_slice(&output).into_iter::<Value>();
+        all.map(|reply| reply.unwrap()).filter(|reply| reply.get("working").is_none()).collect()
     }
 
     fn any_text() -> impl Strategy<Value = String> {
-        prop_oneof![
-            ".{0,12}",
-            "[a-z0-9/.:@-]{0,12}",
-            "(v1|apps/v1|Secret|absent|Sensitive|1Gi|1e99|a/pod/b/c|t//n)"
-        ]
+        let meaningful = "(v1|apps/v1|Secret|absent|Sensitive|1Gi|1e99|a/pod/b/c|t//n)";
+        prop_oneof![".{0,12}", "[a-z0-9/.:@-]{0,12}", meaningful]
     }
 
     fn any_json() -> impl Strategy<Value = Value> {
@@ -232,10 +214,9 @@ mod tests {
             any_text().prop_map(Value::from)
         ];
         leaf.prop_recursive(4, 24, 4, |inner| {
-            let key = prop_oneof![
-                any_text(),
-                "(name|namespace|kind|apiVersion|metadata|spec|template|data|__ptype|__pvalue)"
-            ];
+            let known =
+                "(name|namespace|kind|apiVersion|metadata|spec|template|data|__ptype|__pvalue)";
+            let key = prop_oneof![any_text(), known];
             prop_oneof![
                 prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
                 prop::collection::vec((key, inner), 0..4).prop_map(Value::from_iter)

@@ -49,24 +49,18 @@ impl Task for ResolveReference {
                 all.items.into_iter().filter(|node| pattern.is_match(&name_of(node))).collect()
             }
         };
-        let addresses: &[&str] = match source {
-            Source::Nomad => &["address"],
-            Source::Kubernetes => &["InternalIP", "ExternalIP", "Hostname"],
-            Source::Spot => &["private_ip", "public_ip"],
-        };
-        let variables: &[&str] = match source {
-            Source::Nomad => &["id", "status", "datacenter", "node_pool", "node_class"],
-            Source::Kubernetes => &["ready", "labels"],
-            Source::Spot => &["id", "status", "region", "resource_group_name"],
+        let (addresses, variables) = match source {
+            Source::Nomad => ("address", "id status datacenter node_pool node_class"),
+            Source::Kubernetes => ("InternalIP ExternalIP Hostname", "ready labels"),
+            Source::Spot => ("private_ip public_ip", "id status region resource_group_name"),
         };
         // A node with no address, such as a paused one, can't be a target.
         let targets = nodes.iter().filter_map(|node| {
-            let mut known = addresses.iter().filter_map(|key| node.get(*key)?.as_str());
+            let mut known = addresses.split(' ').filter_map(|key| node.get(key)?.as_str());
             let address = known.find(|address| !address.is_empty())?;
             let uri = if address.contains(':') { format!("[{address}]") } else { address.into() };
-            let variables =
-                variables.iter().filter_map(|key| Some((*key, node.get(*key)?.clone())));
-            let variables: Value = variables.collect();
+            let variable = |key| Some((key, node.get(key)?.clone()));
+            let variables: Value = variables.split(' ').filter_map(variable).collect();
             Some(json!({ "name": name_of(node), "uri": uri, "vars": { "tautline": variables } }))
         });
         Ok(json!({ "value": targets.collect::<Vec<_>>() }))

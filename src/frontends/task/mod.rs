@@ -7,7 +7,6 @@ mod spot_node;
 
 use std::path::Path;
 
-use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -41,7 +40,7 @@ const fn define<T: Task>(name: &'static str) -> Definition {
         plugin: false,
         schema: schema_of::<T>,
         run: |session, parameters, mode| {
-            async move { input::parse::<T>(parameters)?.run(session, mode).await }.boxed_local()
+            Box::pin(async move { input::parse::<T>(parameters)?.run(session, mode).await })
         },
     }
 }
@@ -82,8 +81,7 @@ async fn attempt(base: &Session, name: &str) -> Result<Value> {
     let bolts = Value::Object(bolts);
     let mut settings = base.settings.clone();
     settings.remote = bolts["_target"].as_object().cloned();
-    let in_project =
-        bolts["_boltdir"].as_str().map(|folder| Path::new(folder).join("tautline.yaml"));
+    let in_project = bolts["_boltdir"].as_str().map(|it| Path::new(it).join("tautline.yaml"));
     settings.config = settings.config.or(in_project.filter(|path| path.is_file()));
     let mode = if bolts["_noop"] == true { Mode::Noop } else { Mode::Apply };
     (task.run)(&Session::new(settings, base.registry.clone()), parameters.into(), mode).await
@@ -123,10 +121,8 @@ fn outcome(reports: &[Report]) -> Value {
     let failed = reports.iter().filter_map(|report| Some((report, report.error.as_ref()?)));
     let cause = failed.clone().min_by_key(|(_, error)| error.kind == ErrorKind::Skipped);
     if let Some((report, error)) = cause {
-        let others = match failed.count() - 1 {
-            0 => String::new(),
-            count => format!(" (and {count} more)"),
-        };
+        let more = failed.count() - 1;
+        let others = if more > 0 { format!(" (and {more} more)") } else { String::new() };
         result["_error"] = failure(&error.clone().during(report.reference() + &others));
     }
     result

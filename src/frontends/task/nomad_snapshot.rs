@@ -63,10 +63,9 @@ impl NomadSnapshot {
             secrets: self.secrets.as_ref(),
         };
         let snapshots = Snapshots::of(context, selection).await?;
+        let parameters = self.parameters.clone().unwrap_or_default();
         Ok(match (&self.name, &self.snapshot_id) {
-            (Some(name), _) => {
-                json!(snapshots.create(name, &self.parameters.clone().unwrap_or_default()).await?)
-            }
+            (Some(name), _) => json!(snapshots.create(name, &parameters).await?),
             (_, Some(id)) => json!(snapshots.delete(id).await?),
             _ => json!({ "changed": false, "snapshots": snapshots.list().await? }),
         })
@@ -84,11 +83,9 @@ impl Task for NomadSnapshot {
         let secrets = self.secrets.iter().flat_map(BTreeMap::values);
         warnings.conceal(secrets.map(|secret| secret.expose().into()).collect());
         let connection = session.connect(self.target.as_deref().unwrap_or(DEFAULT_TARGET)).await?;
-        let context = Context {
-            noop: mode == Mode::Noop,
-            timeout: Duration::from_secs(self.timeout.unwrap_or(TIMEOUT).into()),
-            ..connection.reading(None, &warnings)
-        };
+        let noop = mode == Mode::Noop;
+        let timeout = Duration::from_secs(self.timeout.unwrap_or(TIMEOUT).into());
+        let context = Context { noop, timeout, ..connection.reading(None, &warnings) };
         let mut result = self.act(&context).await.map_err(|error| warnings.scrubbed(error))?;
         let texts = Some(warnings.take()).filter(|texts| !texts.is_empty());
         json_patch::merge(&mut result, &json!({ "noop": context.noop, "warnings": texts }));

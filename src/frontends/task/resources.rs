@@ -29,10 +29,9 @@ pub struct Get {
 
 impl Task for Get {
     async fn run(self, session: &Session, _: Mode) -> Result<Value> {
-        let query =
-            json!({ "namespace": self.namespace, "kind": self.kind, "target": self.target });
-        let names = self.names.unwrap_or_default();
-        let listing = read(session, &self.type_name, &names, query).await?;
+        let Self { type_name, names, namespace, kind, target } = self;
+        let query = json!({ "namespace": namespace, "kind": kind, "target": target });
+        let listing = read(session, &type_name, &names.unwrap_or_default(), query).await?;
         let mut result = json!({ "resources": listing.items });
         if !listing.gaps.is_empty() {
             result["warnings"] = session.unseen(listing.gaps).into();

@@ -101,10 +101,8 @@ impl Task for SpotNode {
         // Likewise, a manifest only warns of a node in ERROR, but an import task must fail on one.
         let failed = self.action == Action::Import
             && status.is_some_and(|status| status.eq_ignore_ascii_case("ERROR"));
-        if (put_off || failed)
-            && report.outcome == Outcome::Unchanged
-            && !report.warnings.is_empty()
-        {
+        let only_warned = report.outcome == Outcome::Unchanged && !report.warnings.is_empty();
+        if (put_off || failed) && only_warned {
             return Err(Error::refused(report.warnings.join("; ")));
         }
         let mut result = outcome(&[report]);

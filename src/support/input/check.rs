@@ -48,6 +48,9 @@ pub fn remove_at(block: &mut Attributes, path: &[String]) -> bool {
         || block.shift_remove(key).is_some()
 }
 
+/// Whether the attribute of that name is secret.
+type Secrecy<'a> = &'a dyn Fn(&str) -> bool;
+
 /// A compiled schema.
 pub struct Checker {
     schema: Value,
@@ -63,7 +66,7 @@ impl Checker {
 
     /// Coerces `value` to the schema, and validates it. The error quotes no value from an attribute
     /// that is `secret`.
-    pub fn check(&self, value: &mut Value, secret: &dyn Fn(&str) -> bool) -> Result<()> {
+    pub fn check(&self, value: &mut Value, secret: Secrecy<'_>) -> Result<()> {
         coerce(&self.schema, value);
         if self.validator.is_valid(value) {
             return Ok(());
@@ -73,12 +76,7 @@ impl Checker {
         first.map_or(Ok(()), |violation| Err(self.explain(violation, value, secret)))
     }
 
-    fn explain(
-        &self,
-        violation: &ValidationError<'_>,
-        root: &Value,
-        secret: &dyn Fn(&str) -> bool,
-    ) -> Error {
+    fn explain(&self, violation: &ValidationError<'_>, root: &Value, secret: Secrecy<'_>) -> Error {
         let pointer = Pointer::parse(violation.instance_path().as_str()).unwrap_or(Pointer::root());
         let mut path: Vec<String> = pointer.tokens().map(|key| key.decoded().into()).collect();
         let (schema, shown) = self.follow(&path, root);
@@ -88,10 +86,8 @@ impl Checker {
         let (problem, hint) = match violation.kind() {
             Violation::AdditionalProperties { unexpected } => {
                 let key = unexpected.first().cloned().unwrap_or_default();
-                let known =
-                    matching(schema, value).and_then(|schema| schema["properties"].as_object());
-                let known: Vec<&str> =
-                    known.into_iter().flatten().map(|(name, _)| name.as_str()).collect();
+                let fields = matching(schema, value).and_then(|it| it["properties"].as_object());
+                let known = fields.into_iter().flatten().map(|(name, _)| &**name).collect_vec();
                 let is_bare = value[&key].is_null() && secret(path.first().unwrap_or(&key));
                 let error = unknown_key(&shown, &key, is_bare, &known);
                 path.push(key);
@@ -99,10 +95,9 @@ impl Checker {
             }
             Violation::Required { property } => (format!("needs the key {property}"), None),
             Violation::Enum { options } => {
-                let words: Vec<&str> =
-                    options.as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-                let hint =
-                    value.as_str().and_then(|word| did_you_mean(word, words.iter().copied()));
+                let options = options.as_array().into_iter().flatten();
+                let words: Vec<&str> = options.filter_map(Value::as_str).collect();
+                let hint = value.as_str().and_then(|it| did_you_mean(it, words.iter().copied()));
                 (format!("must be one of {}, not {given}", words.join(", ")), hint)
             }
             Violation::Type { .. } | Violation::AnyOf { .. } => {

@@ -20,8 +20,7 @@ pub fn coerce(schema: &Value, value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| coerce(&schema["items"], item)),
         Value::Object(entries) => {
-            entries
-                .retain(|key, entry| !entry.is_null() || schema["properties"].get(key).is_none());
+            entries.retain(|key, it| !it.is_null() || schema["properties"].get(key).is_none());
             entries.iter_mut().for_each(|(key, entry)| coerce(entry_schema(schema, key), entry));
         }
         _ => {}
@@ -32,16 +31,13 @@ pub fn coerce(schema: &Value, value: &mut Value) {
 pub fn secret_texts(schema: &Value, value: &Value, all: bool, found: &mut Vec<String>) {
     let chosen = matching(schema, value).unwrap_or(&Value::Null);
     let all = all || is_secret(schema) || is_secret(chosen);
+    let mut search = |schema, inner| secret_texts(schema, inner, all, found);
     match value {
         Value::String(text) if all => found.push(text.clone()),
         Value::Number(number) if all => found.push(number.to_string()),
-        Value::Array(items) => {
-            items.iter().for_each(|item| secret_texts(&chosen["items"], item, all, found))
-        }
+        Value::Array(items) => items.iter().for_each(|item| search(&chosen["items"], item)),
         Value::Object(entries) => {
-            entries.iter().for_each(|(key, entry)| {
-                secret_texts(entry_schema(chosen, key), entry, all, found)
-            });
+            entries.iter().for_each(|(key, it)| search(entry_schema(chosen, key), it))
         }
         _ => {}
     }

@@ -42,9 +42,8 @@ impl Source {
 
     /// Its keys and values. Blocks of one name make a list. No error quotes a value.
     pub fn hcl(&self) -> Result<Value> {
-        let invalid = |line: usize| {
-            Error::invalid("is not valid HCL").during(format!("{}:{line}", self.name()))
-        };
+        let name = self.name();
+        let invalid = |line| Error::invalid("is not valid HCL").during(format!("{name}:{line}"));
         let respelled = respell(self.text()).map_err(invalid)?;
         let last_line = self.text().lines().count();
         let expression = hcl_edit::parser::parse_expr(&respelled)
@@ -67,8 +66,8 @@ fn respell(source: &str) -> std::result::Result<String, usize> {
         } else if let Some(key) = part("key") {
             // The crate would keep only the last of several equal keys, so each gets a unique prefix.
             let key = escaped(key).ok_or_else(line)?;
-            let (comma, brace) =
-                (if follows_value { "," } else { "" }, part("block").map_or("", |_| "{"));
+            let comma = if follows_value { "," } else { "" };
+            let brace = part("block").map_or("", |_| "{");
             format!("{comma}\"{}:{key}\"={brace}", rest.len())
         } else if let Some(text) = part("text") {
             format!("\"{}\"", escaped(text).ok_or_else(line)?)
@@ -116,8 +115,7 @@ fn heredoc(source: &str, marker: &str) -> Option<(usize, String)> {
     let end = lines.iter().skip(1).position(|line| line.trim() == marker)? + 1;
     let (body, last) = (lines.get(1..end)?, lines.get(end)?);
     let indent = last.split(marker).next().filter(|_| source.starts_with("<<-"));
-    let indent =
-        indent.filter(|it| body.iter().all(|line| line.starts_with(it))).unwrap_or_default();
+    let indent = indent.filter(|it| body.iter().all(|line| line.starts_with(it))).unwrap_or("");
     let text: String = body.iter().filter_map(|line| line.strip_prefix(indent)).collect();
     let length =
         lines.iter().take(end).map(|line| line.len()).sum::<usize>() + last.trim_end().len();
@@ -179,39 +177,28 @@ mod tests {
 
     #[test]
     fn reads_what_only_hcl_1_allows() {
-        for (text, expected) in [
-            ("a { b { c = \"1\", d = 2 } }", json!({"a": {"b": {"c": "1", "d": 2}}})),
-            ("a { \"x.io/y\" = true z.w = -1 }", json!({"a": {"x.io/y": true, "z.w": -1}})),
-            ("a\n{\n}\na = {b=1,}\r\na {}", json!({"a": [{}, {"b": 1}, {}]})),
-            (
-                "a = 0700 // mode\nb = 0x10 /* c = 1\n*/ d = 1.50",
-                json!({"a": 448, "b": 16, "d": "1.5"}),
-            ),
-            (
-                r#"a = "${meta["x"]} $${y} %{z} \"\u00e9\\ # no""#,
-                json!({"a": "${meta[\"x\"]} $${y} %{z} \"é\\ # no"}),
-            ),
-            ("a = [\n\"x\", # one\n\"y\",\n]\nb =\n\"z\"", json!({"a": ["x", "y"], "b": "z"})),
-            (
-                "a = <<EOF\n ${x}\nEOF\nb = <<-END\n  y\n   z\n  END",
-                json!({"a": " ${x}\n", "b": "y\n z\n"}),
-            ),
-        ] {
+        let check = |text: &str, expected: Value| {
             assert!(Source::new("f", text.into()).is_hcl() || text.starts_with("a\n"), "{text}");
             assert_eq!(parse(text).unwrap(), expected, "{text}");
-        }
+        };
+        check("a { b { c = \"1\", d = 2 } }", json!({"a": {"b": {"c": "1", "d": 2}}}));
+        check("a { \"x.io/y\" = true z.w = -1 }", json!({"a": {"x.io/y": true, "z.w": -1}}));
+        check("a\n{\n}\na = {b=1,}\r\na {}", json!({"a": [{}, {"b": 1}, {}]}));
+        let numbers = "a = 0700 // mode\nb = 0x10 /* c = 1\n*/ d = 1.50";
+        check(numbers, json!({"a": 448, "b": 16, "d": "1.5"}));
+        let templates = r#"a = "${meta["x"]} $${y} %{z} \"\u00e9\\ # no""#;
+        check(templates, json!({"a": "${meta[\"x\"]} $${y} %{z} \"é\\ # no"}));
+        check("a = [\n\"x\", # one\n\"y\",\n]\nb =\n\"z\"", json!({"a": ["x", "y"], "b": "z"}));
+        let heredocs = "a = <<EOF\n ${x}\nEOF\nb = <<-END\n  y\n   z\n  END";
+        check(heredocs, json!({"a": " ${x}\n", "b": "y\n z\n"}));
     }
 
     #[test]
     fn an_error_has_its_line_and_no_value() {
-        for text in [
-            "a = 1\nb = \"marker",
-            "a = 1\nb = marker",
-            "a = 1\nb { c = \"marker\"",
-            "a = 1\nb = \"marker\" }",
-            "a = 1\nb = \"marker\" \"x\"",
-            "a = 1\nb = <<E\nmarker",
-        ] {
+        let unclosed = ["b = \"marker", "b { c = \"marker\"", "b = <<E\nmarker"];
+        let stray = ["b = marker", "b = \"marker\" }", "b = \"marker\" \"x\""];
+        for second_line in unclosed.into_iter().chain(stray) {
+            let text = &format!("a = 1\n{second_line}");
             assert_eq!(parse(text).unwrap_err().message, "f:2: is not valid HCL", "{text}");
         }
         assert_eq!(parse("a = 1\na = 2").unwrap_err().message, "f: a is given twice");

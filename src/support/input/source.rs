@@ -104,8 +104,7 @@ impl Source {
     fn parse_json(&self, lines_before: usize, text: &str) -> Result<Value> {
         let explain = |error: serde_json::Error| {
             let message = error.to_string();
-            let problem =
-                message.rsplit_once(" at line ").map_or(&*message, |(problem, _)| problem);
+            let problem = message.rsplit_once(" at line ").map_or(&*message, |(start, _)| start);
             Error::invalid(problem).during(format!("{}:{}", self.name, lines_before + error.line()))
         };
         let count = json::Count.deserialize(&mut serde_json::Deserializer::from_str(text));
@@ -168,9 +167,7 @@ fn adopt_booleans(value: &mut Value, lax: &Value) {
         Value::Array(items) => {
             items.iter_mut().enumerate().for_each(|(index, item)| adopt_booleans(item, &lax[index]))
         }
-        Value::Object(entries) => {
-            entries.iter_mut().for_each(|(key, entry)| adopt_booleans(entry, &lax[key]))
-        }
+        Value::Object(all) => all.iter_mut().for_each(|(key, it)| adopt_booleans(it, &lax[key])),
         _ => {}
     }
 }
@@ -239,16 +236,9 @@ mod tests {
 
     #[test]
     fn quotes_no_value_in_an_error() {
-        for value in [
-            "!marker",
-            "*marker",
-            "!!int marker",
-            "!!binary marker!",
-            "@marker",
-            "\"marker\\q\"",
-            "marker: x: y",
-            "&a &marker x",
-        ] {
+        let tagged = ["!marker", "!!int marker", "!!binary marker!"];
+        let others = ["*marker", "@marker", "\"marker\\q\"", "marker: x: y", "&a &marker x"];
+        for value in tagged.into_iter().chain(others) {
             let message = parse(&format!("key: {value}")).unwrap_err().message;
             assert!(!message.contains("marker"), "{message}");
         }
@@ -257,24 +247,17 @@ mod tests {
     #[test]
     fn refuses_deep_nesting_and_too_many_values() {
         assert!(parse(&"[".repeat(100_000)).is_err());
-        assert!(
-            parse(&format!("[{}1]", "1,".repeat(MAX_NODES)))
-                .unwrap_err()
-                .message
-                .contains(TOO_LARGE)
-        );
+        let many = format!("[{}1]", "1,".repeat(MAX_NODES));
+        assert!(parse(&many).unwrap_err().message.contains(TOO_LARGE));
     }
 
     #[test]
     fn finds_the_line_of_a_path() {
-        let source = Source::new(
-            "f",
-            "---\n---\na: 1\n---\nb:\n  c:\n    - x\n    - y: 1\n      z: 2\n".into(),
-        );
+        let text = "---\n---\na: 1\n---\nb:\n  c:\n    - x\n    - y: 1\n      z: 2\n";
+        let source = Source::new("f", text.into());
         let (index, _) = source.documents().unwrap().pop().unwrap();
-        let place = |path: &str| {
-            source.place(index, &path.split('.').map(String::from).collect::<Vec<_>>())
-        };
+        let place =
+            |path: &str| source.place(index, &path.split('.').map(String::from).collect_vec());
         assert_eq!([place("b.c"), place("b.c.1.z"), place("b.missing")], ["f:6", "f:9", "f:5"]);
     }
 }

@@ -1,6 +1,7 @@
 //! Which RBD image a volume mounts, whatever its driver.
 
-use std::fmt;
+use derive_more::Display;
+use itertools::Itertools;
 
 use super::{CEPH, monitor};
 use crate::model::{Key, Lease};
@@ -11,7 +12,9 @@ pub fn lease_key(name: &str) -> Key {
 }
 
 /// An image in a Ceph cluster. Under ceph-csi, parts of it are in a ConfigMap that may be unreadable.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// It is shown as `rbd` spells it: `pool/namespace/name`.
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[display("{}", pool.iter().chain(namespace).filter(|it| !it.is_empty()).chain([name]).join("/"))]
 pub struct Image {
     /// The monitors identify the cluster. Empty if unknown.
     pub monitors: Vec<String>,
@@ -38,12 +41,10 @@ impl Image {
     /// namespace and a snapshot too.
     pub fn as_opened(&self) -> Self {
         let path = self.name.split('@').next().unwrap_or_default();
-        match path.split_once('/') {
-            Some((namespace, name)) => {
-                Self { namespace: Some(namespace.into()), name: name.into(), ..self.clone() }
-            }
-            None => Self { name: path.into(), ..self.clone() },
-        }
+        let Some((namespace, name)) = path.split_once('/') else {
+            return Self { name: path.into(), ..self.clone() };
+        };
+        Self { namespace: Some(namespace.into()), name: name.into(), ..self.clone() }
     }
 
     /// Whether two images aren't known to differ. A monitor has many names.
@@ -68,15 +69,6 @@ impl Image {
         !self.monitors.is_empty()
             && !other.monitors.is_empty()
             && !monitor::overlap(&self.monitors, &other.monitors)
-    }
-}
-
-/// As `rbd` spells it: `pool/namespace/name`.
-impl fmt::Display for Image {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut parents = self.pool.iter().chain(&self.namespace).filter(|part| !part.is_empty());
-        parents.try_for_each(|part| write!(formatter, "{part}/"))?;
-        formatter.write_str(&self.name)
     }
 }
 

@@ -132,30 +132,17 @@ mod tests {
         {
             assert!(parse(address).is_some(), "{address}");
         }
-        for address in [
-            "",
-            " , ",
-            "a/b",
-            "a:",
-            "a:0",
-            "a:+1",
-            "a:65536",
-            "a:1,b:",
-            "[v2:a:3300",
-            "[fd00::1",
-            "[x]:1",
-            "10.0.0.256",
-            "http://a",
-        ] {
+        let bad_ports = ["a:", "a:0", "a:+1", "a:65536", "a:1,b:"];
+        let others =
+            ["", " , ", "a/b", "[v2:a:3300", "[fd00::1", "[x]:1", "10.0.0.256", "http://a"];
+        for address in bad_ports.into_iter().chain(others) {
             assert!(parse(address).is_none(), "{address}");
         }
     }
 
     #[test]
     fn spelling_and_order_are_no_difference() {
-        let set = |addresses: &[&str]| {
-            set(&addresses.iter().map(|address| address.to_string()).collect::<Vec<_>>())
-        };
+        let set = |all: &[&str]| set(&Vec::from_iter(all.iter().map(ToString::to_string)));
         assert_eq!(set(&["Ceph-A", "[FD00:0::1]"]), set(&["[fd00::1]:6789", "ceph-a:6789"]));
         assert_ne!(set(&["ceph-a"]), set(&["ceph-a:3300"]));
         for (entry, plain) in [

@@ -44,18 +44,15 @@ impl Failure {
             }
         });
         let cause = causes.clone().last().map(ToString::to_string).unwrap_or_default();
-        let is_distrust = |cause: &rustls::Error| {
+        let is_distrust = |cause: &&rustls::Error| {
             matches!(cause, InvalidCertificate(_) | AlertReceived(_) | NoCertificatesPresented)
         };
-        if let Some(cause) = causes.filter_map(|it| it.downcast_ref()).find(|it| is_distrust(it)) {
-            let hint = match cause {
-                AlertReceived(HandshakeFailure) => &format!(
-                    "Check any client certificate, and that the server's key is {KEY_TYPES}"
-                ),
-                _ => {
-                    "Check the CA certificate and its dates, the server's name and any client certificate"
-                }
-            };
+        if let Some(cause) = causes.filter_map(|it| it.downcast_ref()).find(is_distrust) {
+            let keys =
+                format!("Check any client certificate, and that the server's key is {KEY_TYPES}");
+            let trust = "Check the CA certificate and its dates, the server's name and any \
+                client certificate";
+            let hint = if matches!(cause, AlertReceived(HandshakeFailure)) { &keys } else { trust };
             return Self::Fatal(Error::settings(format!("TLS failed: {cause}")).hint(hint));
         }
         if connecting { Self::NotSent(cause) } else { Self::Lost(cause) }
@@ -64,7 +61,7 @@ impl Failure {
 
 /// Sends a request once, with credentials, following no redirect.
 #[async_trait]
-pub trait Transport: Send + Sync {
+pub trait Transport: Send + Sync + 'static {
     async fn send(&self, request: &Request) -> Sent;
 
     /// The proxy that requests go through, for errors to name.
@@ -82,11 +79,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(
-        address: impl Into<String>,
-        transport: impl Transport + 'static,
-        limits: Limits,
-    ) -> Self {
+    pub fn new(address: impl Into<String>, transport: impl Transport, limits: Limits) -> Self {
         Self { address: address.into(), transport: Box::new(transport), gate: Gate::new(limits) }
     }
 
@@ -126,9 +119,8 @@ impl Endpoint {
     fn may_retry(&self, request: &Request, outcome: &Sent<Reply>) -> bool {
         match outcome {
             Ok(reply) if reply.status == 429 => {
-                let seconds = ["retry-after", "x-ratelimit-reset"]
-                    .iter()
-                    .find_map(|name| reply.header(name)?.parse().ok());
+                let headers = ["retry-after", "x-ratelimit-reset"];
+                let seconds = headers.iter().find_map(|name| reply.header(name)?.parse().ok());
                 let pause = Duration::from_secs(seconds.unwrap_or_default());
                 let bearable = pause <= LONGEST_RATE_LIMIT_PAUSE;
                 if bearable {
@@ -157,9 +149,7 @@ impl Endpoint {
             Failure::NotSent(cause) => {
                 self.failed(request, ErrorKind::Unreachable, &format!("can't connect: {cause}"))
             }
-            Failure::Lost(cause) => {
-                self.unanswered(request, &format!("the reply was lost: {cause}"))
-            }
+            Failure::Lost(why) => self.unanswered(request, &format!("the reply was lost: {why}")),
             Failure::Fatal(error) => error.during(self.place(request)),
         })
     }

@@ -88,9 +88,8 @@ impl Request {
         if self.query.is_empty() {
             return self.path.clone();
         }
-        let query =
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
-        format!("{}?{query}", self.path)
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        format!("{}?{}", self.path, query.extend_pairs(&self.query).finish())
     }
 
     /// The kind of error for a request that got no usable answer.

@@ -41,10 +41,8 @@ impl Pem {
 
     /// Every certificate that can be read. There is at least one.
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
-        let found: Vec<_> = CertificateDer::pem_slice_iter(self.text().as_bytes())
-            .flatten()
-            .filter(|certificate| fields(certificate).is_some())
-            .collect();
+        let all = CertificateDer::pem_slice_iter(self.text().as_bytes()).flatten();
+        let found: Vec<_> = all.filter(|certificate| fields(certificate).is_some()).collect();
         if found.is_empty() {
             return Err(Error::settings(format!("{} holds no PEM certificate", self.name)));
         }

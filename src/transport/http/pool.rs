@@ -72,20 +72,16 @@ pub fn open_named(tls: ClientConfig, proxy: Option<&Proxy>, name: &str) -> Resul
 }
 
 fn of_reqwest(builder: reqwest::ClientBuilder, tls: ClientConfig) -> Result<Pool> {
-    let client = builder
-        .tls_backend_preconfigured(tls)
-        .redirect(reqwest::redirect::Policy::none())
-        .retry(reqwest::retry::never())
-        .build()
-        .map_err(unusable)?;
+    let builder =
+        builder.redirect(reqwest::redirect::Policy::none()).retry(reqwest::retry::never());
+    let client = builder.tls_backend_preconfigured(tls).build().map_err(unusable)?;
     Ok(Arc::new(move |request| {
         let client = client.clone();
-        async move {
+        Box::pin(async move {
             let sent = async { client.execute(request.try_into()?).await }.await;
             let response = sent.map_err(|error| Failure::from_error(&error, error.is_connect()))?;
             read(http::Response::from(response)).await
-        }
-        .boxed()
+        })
     }))
 }
 
@@ -93,11 +89,10 @@ fn of_hyper(connector: impl Connect + Clone + Send + Sync + 'static) -> Pool {
     let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector);
     Arc::new(move |request| {
         let sending = client.request(request.map(Full::new));
-        async move {
+        Box::pin(async move {
             let sent = sending.await;
             read(sent.map_err(|error| Failure::from_error(&error, error.is_connect()))?).await
-        }
-        .boxed()
+        })
     })
 }
 

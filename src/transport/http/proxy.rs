@@ -79,9 +79,7 @@ mod tests {
 
     fn find(server: &str, variables: &[(&str, &str)]) -> Result<Option<String>> {
         let server = Address::parse(server, &["http", "https"]).unwrap();
-        let variable = |name: &str| {
-            variables.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).into())
-        };
+        let variable = |name: &str| Some(variables.iter().find(|(key, _)| *key == name)?.1.into());
         Proxy::find(&server, variable).map(|proxy| proxy.map(|proxy| proxy.to_string()))
     }
 

@@ -43,9 +43,8 @@ impl Tls {
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
         let mut authorities = RootCertStore::empty();
-        authorities.add_parsable_certificates(
-            trusted.iter().filter(|it| fields(it).is_some_and(|it| may_issue(&it))).cloned(),
-        );
+        let issuers = trusted.iter().filter(|it| fields(it).is_some_and(|it| may_issue(&it)));
+        authorities.add_parsable_certificates(issuers.cloned());
         let verifier = Verifier { trusted, authorities, algorithms, skips: self.skip_verify };
 
         let builder = ClientConfig::builder_with_provider(provider)

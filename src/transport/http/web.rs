@@ -31,10 +31,7 @@ impl WebTransport {
         // The address isn't quoted, as it may hold a password.
         let address = Address::parse(address, &["http", "https"])
             .ok_or_else(|| Error::settings("the address must look like https://HOST:PORT"))?;
-        let proxy = match proxy {
-            None => Proxy::find(&address, variable)?,
-            given => given,
-        };
+        let proxy = if proxy.is_some() { proxy } else { Proxy::find(&address, variable)? };
         let is_secure = |address: &Address| address.url.scheme() == "https";
         let config =
             tls.config(is_secure(&address) || proxy.iter().any(|proxy| is_secure(&proxy.0)))?;

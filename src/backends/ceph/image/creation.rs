@@ -12,7 +12,7 @@ use crate::backends::ceph::metadata::{self, Entries, Metadata, Record};
 use crate::backends::ceph::names::{ImageName, SnapshotName};
 use crate::backends::ceph::pool;
 use crate::backends::ceph::view::{self, Outline};
-use crate::model::{Error, ErrorKind, NO_LOSS, Plan, Result};
+use crate::model::{Error, ErrorKind, NO_LOSS, Plan, Result, unless};
 use crate::support::quantity::Size;
 
 pub struct Creation {
@@ -197,10 +197,7 @@ async fn find_parent(context: &Context<'_>, name: &SnapshotName) -> Result<Snaps
 
 /// Makes a write that is not needed if what it creates exists, or if what it removes is missing.
 async fn write_unless_done(client: &Client, call: Call) -> Result<()> {
-    match client.write(call).await {
-        Err(error) if error.kind == ErrorKind::Conflict => Ok(()),
-        outcome => outcome,
-    }
+    unless(ErrorKind::Conflict, client.write(call).await).map(drop)
 }
 
 /// Gives the draft its image's name. Ceph turns that down if the name was taken meanwhile.

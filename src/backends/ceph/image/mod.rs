@@ -17,6 +17,7 @@ use super::live::{self, Image};
 use super::metadata::Metadata;
 use super::names::{ImageName, Place};
 use super::pool::{self, Survey};
+use super::view::Outline;
 use super::{DEFAULT_TIMEOUT, config};
 use crate::model::{
     Capabilities, Descriptor, Ensure, Export, Found, Listing, NO_LOSS, Owned, Ownership, Plan,
@@ -97,15 +98,11 @@ impl ResourceType for RbdImage {
         Ok(Some(Live::Image(image.into())))
     }
 
-    async fn read_many(
-        &self,
-        context: &Context<'_>,
-        wanted: &[&Wanted],
-    ) -> Result<Vec<Found<Live>>> {
+    async fn read_many(&self, context: &Context<'_>, all: &[&Wanted]) -> Result<Vec<Found<Live>>> {
         let is_brief = |it: &Wanted| !needs_whole(context, it) && !it.declares_layout();
-        let names = wanted.iter().map(|it| (&it.name, is_brief(it))).collect();
+        let names = all.iter().map(|it| (&it.name, is_brief(it))).collect();
         let surveys = pool::survey(context.client, names).await;
-        let claimed = claimed_places(context, wanted, &surveys).await;
+        let claimed = claimed_places(context, all, &surveys).await;
         let find = |wanted: &Wanted| {
             let (name, survey) = (&wanted.name, surveys.get(&wanted.name.place)?);
             if !survey.names.contains(&name.name) {
@@ -116,7 +113,7 @@ impl ResourceType for RbdImage {
             let image = Image::listed(name.clone(), entry.clone(), claimed.contains(&name.place));
             Some(Found::Present(Live::Image(image.into())))
         };
-        Ok(wanted.iter().map(|wanted| find(wanted).unwrap_or(Found::Unknown)).collect())
+        Ok(all.iter().map(|wanted| find(wanted).unwrap_or(Found::Unknown)).collect())
     }
 
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Live>> {
@@ -244,8 +241,8 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
         && wanted.restore != Some(true)
         && let Some(draft) = site.replacement(context, wanted).await?
     {
-        let outline = wanted.outline(context.client, &draft, Some(Vec::new())).await?;
-        let projection = outline.projection();
+        let outline = wanted.outline(context.client, &draft).await?;
+        let projection = Outline { snapshots: Some(Vec::new()), ..outline }.projection();
         let steps = vec!["finish the replacement that an earlier run began".into()];
         return Ok(Plan { steps, projection, ..Plan::new(Write::Publish, NO_LOSS) });
     }

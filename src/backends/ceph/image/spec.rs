@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backends::ceph::client::Client;
 use crate::backends::ceph::features::{Feature, Features};
-use crate::backends::ceph::live::{Image, Snapshot};
+use crate::backends::ceph::live::Image;
 use crate::backends::ceph::metadata::{self, Entries, Metadata};
 use crate::backends::ceph::names::{self, ImageName, SnapshotName};
 use crate::backends::ceph::view::Outline;
@@ -118,15 +118,10 @@ impl Wanted {
     }
 
     /// What other resources will see of an image once the declaration is applied.
-    pub async fn outline(
-        &self,
-        client: &Client,
-        live: &Image,
-        snapshots: Option<Vec<Snapshot>>,
-    ) -> Result<Outline> {
+    pub async fn outline(&self, client: &Client, live: &Image) -> Result<Outline> {
         let has_layering = live.layout(client).await?.features.contains(Feature::Layering);
         let (name, size) = (self.name.clone(), self.size.unwrap_or(live.size));
-        Ok(Outline { name, size, has_layering, parent: live.parent.clone(), snapshots })
+        Ok(Outline { name, size, has_layering, parent: live.parent.clone(), snapshots: None })
     }
 
     /// True too if no features are declared, since Ceph's defaults include layering.

@@ -12,7 +12,7 @@ use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::live::{Image, Info, ListedSnapshot, Snapshot};
 use crate::backends::ceph::metadata::Metadata;
 use crate::backends::ceph::names::ImageName;
-use crate::backends::ceph::view;
+use crate::backends::ceph::view::{self, Outline};
 use crate::model::{Error, Loss, NO_LOSS, Plan, Result};
 
 /// A line of `rbd trash ls -l`.
@@ -44,10 +44,8 @@ fn describe(all: &[Trashed]) -> String {
 }
 
 pub fn undecided(all: &[Trashed]) -> Error {
-    let all = describe(all);
-    let problem =
-        format!("refusing to create it blank: the trash holds an image of this name ({all})");
-    Error::refused(problem)
+    let problem = "refusing to create it blank: the trash holds an image of this name";
+    Error::refused(format!("{problem} ({})", describe(all)))
         .hint("Set restore => true to bring that back, or restore => false for a new one")
 }
 
@@ -110,7 +108,7 @@ pub async fn plan_restore(
 
     let snapshots: Vec<ListedSnapshot> = client.fetch(by_id("snap ls")).await?;
     let snapshots = snapshots.into_iter().map(|snapshot| snapshot.of(name)).collect();
-    let outline = wanted.outline(client, &image, Some(snapshots)).await?;
+    let outline = Outline { snapshots: Some(snapshots), ..wanted.outline(client, &image).await? };
     let steps = vec![format!("restore the image with ID {id} from the trash")];
     Ok(Plan { steps, projection: outline.projection(), ..Plan::new(id.clone(), NO_LOSS) })
 }

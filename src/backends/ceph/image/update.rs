@@ -126,23 +126,21 @@ pub async fn plan(
     if changes.is_empty() {
         let mut flags = live.layout.iter().flat_map(|layout| &layout.flags);
         if wanted.features.is_some() && flags.any(|flag| flag == "object map invalid") {
-            let name = &live.name;
-            context.warnings.add(format!(
-                "the object map of {name} is invalid, which slows it down; `rbd object-map rebuild` mends it"
-            ));
+            let problem =
+                format!("the object map of {} is invalid, which slows it down", live.name);
+            context.warnings.add(format!("{problem}; `rbd object-map rebuild` mends it"));
         }
         return Ok(Verdict::InSync);
     }
     let ownership = live.metadata(context.client).await?.record.ownership();
     let mut losses = ownership.overruled(context.owner());
     if difference.adds_journaling {
-        let users = view::users(context, &live.name).await?.into_iter();
-        losses.extend(users.map(|it| Loss {
-            clause: format!("the kernel can't map it with journaling, and {}", it.clause),
-            ..it
-        }));
+        for user in view::users(context, &live.name).await? {
+            let clause = format!("the kernel can't map it with journaling, and {}", user.clause);
+            losses.push(Loss { clause, ..user });
+        }
     }
-    let outline = wanted.outline(context.client, live, None).await?;
+    let outline = wanted.outline(context.client, live).await?;
     let plan = Plan { projection: outline.projection(), ..Plan::new(difference, losses) };
     Ok(plan.changing(changes))
 }

@@ -8,31 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Error, Result, did_you_mean};
 
 /// The profiles of Ceph 16 to 19. Ceph takes any name, and then grants nothing.
-const PROFILES: [&str; 23] = [
-    "rbd",
-    "rbd-read-only",
-    "rbd-mirror",
-    "rbd-mirror-peer",
-    "read-only",
-    "read-write",
-    "role-definer",
-    "simple-rados-client",
-    "simple-rados-client-with-blocklist",
-    "fs-client",
-    "crash",
-    "cephfs-mirror",
-    "ceph-exporter",
-    "osd",
-    "mds",
-    "mgr",
-    "mon",
-    "bootstrap-osd",
-    "bootstrap-mds",
-    "bootstrap-mgr",
-    "bootstrap-rgw",
-    "bootstrap-rbd",
-    "bootstrap-rbd-mirror",
-];
+const PROFILES: &str = "rbd rbd-read-only rbd-mirror rbd-mirror-peer read-only read-write \
+    role-definer simple-rados-client simple-rados-client-with-blocklist fs-client crash \
+    cephfs-mirror ceph-exporter osd mds mgr mon bootstrap-osd bootstrap-mds bootstrap-mgr \
+    bootstrap-rgw bootstrap-rbd bootstrap-rbd-mirror";
 
 /// The text of each daemon's caps.
 pub type Caps = BTreeMap<String, String>;
@@ -123,12 +102,12 @@ pub fn covers(new: &str, old: &str) -> bool {
 
 /// A warning for each profile that Ceph isn't known to have.
 pub fn doubts(text: &str) -> Vec<String> {
+    let known = || PROFILES.split_whitespace();
     let unknown = grants(text).into_iter().filter_map(|words| match &words[..] {
-        [verb, name, ..] if verb == "profile" && !PROFILES.contains(&name.as_str()) => {
-            let hint = did_you_mean(name, PROFILES).map(|it| format!(". {it}")).unwrap_or_default();
-            Some(format!(
-                "Ceph isn't known to have the profile '{name}', which would grant nothing{hint}"
-            ))
+        [verb, name, ..] if verb == "profile" && !known().any(|it| it == name) => {
+            let hint = did_you_mean(name, known()).map(|it| format!(". {it}")).unwrap_or_default();
+            let doubt = format!("Ceph isn't known to have the profile '{name}'");
+            Some(format!("{doubt}, which would grant nothing{hint}"))
         }
         _ => None,
     });
@@ -141,11 +120,9 @@ mod tests {
 
     #[test]
     fn spelling_and_order_are_no_difference() {
+        let two_pools = "profile rbd pool=a, profile rbd pool=b";
         for (a, b) in [
-            (
-                "profile rbd pool=a, profile rbd pool=b",
-                "profile  rbd pool b;profile rbd pool=\"a\"",
-            ),
+            (two_pools, "profile  rbd pool b;profile rbd pool=\"a\""),
             ("allow profile rbd", "profile rbd"),
             ("allow all", "allow *"),
             ("allow xwr pool='a'", "allow rwx pool=a"),
@@ -170,16 +147,8 @@ mod tests {
 
     #[test]
     fn refuses_what_is_no_grant() {
-        for text in [
-            "-v",
-            "--id=x",
-            "rbd",
-            "allow",
-            "allow r,",
-            "allow r pool=\"a",
-            "allow \0",
-            "'allow' r",
-        ] {
+        let broken = ["allow", "allow r,", "allow r pool=\"a", "allow \0", "'allow' r"];
+        for text in ["-v", "--id=x", "rbd"].into_iter().chain(broken) {
             assert!(check("osd", text).is_err(), "{text}");
         }
         assert_eq!(check("osd", " allow r,\n  allow w\n").unwrap(), "allow r, allow w");

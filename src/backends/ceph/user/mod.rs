@@ -55,6 +55,8 @@ pub struct User {
     caps: Caps,
 }
 
+type Calls = Vec<Call>;
+
 pub struct CephClient;
 
 #[async_trait]
@@ -63,7 +65,7 @@ impl ResourceType for CephClient {
     type Spec = Spec;
     type Wanted = Wanted;
     type Live = User;
-    type Write = Vec<Call>;
+    type Write = Calls;
 
     const CONDITIONAL_WRITES: bool = false;
 
@@ -78,12 +80,10 @@ impl ResourceType for CephClient {
     }
 
     fn resolve(&self, name: &str, _: Ensure, spec: Spec) -> Result<Wanted> {
-        Ok(Wanted {
-            name: name.into(),
-            entity: entity("name", name)?,
-            caps: spec.caps.unwrap_or_default().check()?,
-            key: spec.key.map(|key| key::check("key", &key)).transpose()?,
-        })
+        let entity = entity("name", name)?;
+        let caps = spec.caps.unwrap_or_default().check()?;
+        let key = spec.key.map(|key| key::check("key", &key)).transpose()?;
+        Ok(Wanted { name: name.into(), entity, caps, key })
     }
 
     fn relations(&self, wanted: &Wanted) -> Relations {
@@ -99,23 +99,19 @@ impl ResourceType for CephClient {
         Ok(found.map(|[user]: [User; 1]| user))
     }
 
-    async fn read_many(
-        &self,
-        context: &Context<'_>,
-        wanted: &[&Wanted],
-    ) -> Result<Vec<Found<User>>> {
-        if wanted.len() < 2 {
+    async fn read_many(&self, context: &Context<'_>, all: &[&Wanted]) -> Result<Vec<Found<User>>> {
+        if all.len() < 2 {
             return Ok(Vec::new());
         }
-        let all = all(context.client).await?;
-        let by_entity: BTreeMap<&str, &User> = all.iter().map(|it| (&*it.entity, it)).collect();
-        let found = wanted.iter().map(|wanted| by_entity.get(&*wanted.entity).copied().cloned());
+        let users = users(context.client).await?;
+        let by_entity: BTreeMap<&str, &User> = users.iter().map(|it| (&*it.entity, it)).collect();
+        let found = all.iter().map(|wanted| by_entity.get(&*wanted.entity).copied().cloned());
         Ok(found.map(Found::from).collect())
     }
 
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<User>> {
         let mut listing = Listing::default();
-        for user in all(context.client).await? {
+        for user in users(context.client).await? {
             match user.entity.strip_prefix(USER_PREFIX).map(|name| entity("name", name)) {
                 Some(Ok(_)) => listing.items.push(user),
                 Some(Err(_)) => listing.gaps.push(format!("{:?} can't be a title", user.entity)),
@@ -137,7 +133,7 @@ impl ResourceType for CephClient {
         context: &Context<'_>,
         wanted: &Wanted,
         transition: Transition<'_, User>,
-    ) -> Result<Verdict<Vec<Call>>> {
+    ) -> Result<Verdict<Calls>> {
         match transition {
             Transition::Create => Ok(create(context, wanted).into()),
             Transition::Update(live) | Transition::Replace(live) => update(context, wanted, live),
@@ -145,12 +141,7 @@ impl ResourceType for CephClient {
         }
     }
 
-    async fn apply(
-        &self,
-        context: &Context<'_>,
-        _: &Wanted,
-        calls: Vec<Call>,
-    ) -> Result<Found<User>> {
+    async fn apply(&self, context: &Context<'_>, _: &Wanted, calls: Calls) -> Result<Found<User>> {
         for call in calls {
             context.client.write(call).await?;
         }
@@ -158,7 +149,7 @@ impl ResourceType for CephClient {
     }
 }
 
-async fn all(client: &Client) -> Result<Vec<User>> {
+async fn users(client: &Client) -> Result<Vec<User>> {
     #[derive(Deserialize)]
     struct Dump {
         auth_dump: Vec<User>,
@@ -187,7 +178,7 @@ fn keyring(entity: &str, key: &Secret, caps: &Caps) -> Secret {
     format!("[{entity}]\nkey = {}\n{lines}", key.expose()).into()
 }
 
-fn create(context: &Context<'_>, wanted: &Wanted) -> Plan<Vec<Call>> {
+fn create(context: &Context<'_>, wanted: &Wanted) -> Plan<Calls> {
     let caps = granted(wanted.caps.clone());
     caps.values().flat_map(|text| caps::doubts(text)).for_each(|it| context.warnings.add(it));
     if !caps.contains_key("mon") {
@@ -200,7 +191,7 @@ fn create(context: &Context<'_>, wanted: &Wanted) -> Plan<Vec<Call>> {
     Plan::new(vec![call], NO_LOSS)
 }
 
-fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict<Vec<Call>>> {
+fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict<Calls>> {
     let (mut changes, mut caps, mut loss) = (Vec::new(), live.caps.clone(), None);
     for (daemon, new) in &wanted.caps {
         let old = live.caps.get(daemon).map_or("", String::as_str);
@@ -233,7 +224,7 @@ fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict
     Ok(Plan::new(calls, loss).changing(changes))
 }
 
-async fn remove(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Vec<Call>>> {
+async fn remove(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Calls>> {
     let is_admin = check_loss(context, wanted, "remove")?;
     let volumes = volumes::losses(context, |mount| mount.user.as_ref() == Some(&wanted.name));
     let key = Loss::new(LossKind::SecretValue, "its key may have no other copy");
