@@ -31,11 +31,10 @@ pub async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
     }
     let (memo, warnings) = (Memo::default(), Warnings::default());
     match rbd::doctor::examine(&Context::reading(client, &memo, &warnings), diagnosis).await {
-        Ok(()) => {}
         Err(error) if error.kind == ErrorKind::Denied => {
             diagnosis.missing_rights.push(format!("to list every volume: {}", error.message))
         }
-        Err(error) => return Err(error),
+        outcome => outcome?,
     }
     Ok(())
 }

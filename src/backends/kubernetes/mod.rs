@@ -37,9 +37,8 @@ impl Backend for Client {
 
     async fn connect(target: &Target) -> Result<Self> {
         let access::Access { cluster, user, origin, ambiguity } = access::find(target)?;
-        let transport = KubeTransport::new(cluster, user, target.limits.request_timeout)
-            .await
-            .map_err(|error| error.during(&origin))?;
+        let transport = KubeTransport::new(cluster, user, target.limits.request_timeout).await;
+        let transport = transport.map_err(|error| error.during(&origin))?;
         let address = transport.address.clone();
         Ok(Self { endpoint: Endpoint::new(address, transport, target.limits), origin, ambiguity })
     }

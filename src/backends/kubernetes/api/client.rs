@@ -255,11 +255,9 @@ pub fn error_of(reply: &Reply) -> Error {
     // A 403 from admission control or a quota doesn't mean that RBAC rights are missing.
     let has_reason = message.contains("is forbidden: ") || message.contains("admission webhook");
     let by_admission = reply.status == 403 && has_reason && !message.contains("User \"");
-    if by_admission {
-        Error { hint: None, ..error.with_kind(ErrorKind::Rejected) }
-    } else if is_mismatch {
-        error.with_kind(ErrorKind::Rejected)
-    } else {
-        error
+    match (by_admission, is_mismatch) {
+        (true, _) => Error { hint: None, ..error.with_kind(ErrorKind::Rejected) },
+        (_, true) => error.with_kind(ErrorKind::Rejected),
+        _ => error,
     }
 }

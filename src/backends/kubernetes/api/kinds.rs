@@ -157,15 +157,19 @@ use Shape::{Boolean, Hash, Integer, List, Secrets, Text};
 
 const SPEC: FieldList = &[("spec", Hash)];
 const BINDING: FieldList = &[("roleRef", Hash), ("subjects", List)];
+const AGGREGATED: FieldList = &[("rules", List), ("aggregationRule", Hash)];
+const CONFIG: FieldList = &[("data", Hash), ("binaryData", Hash), ("immutable", Boolean)];
+const SECRET: FieldList =
+    &[("type", Text), ("data", Secrets), ("stringData", Secrets), ("immutable", Boolean)];
+const ACCOUNT: FieldList =
+    &[("secrets", List), ("imagePullSecrets", List), ("automountServiceAccountToken", Boolean)];
+const EXTENSIONS: &str = "apiextensions.k8s.io/v1";
 const NETWORKING: &str = "networking.k8s.io/v1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const STORAGE: &str = "storage.k8s.io/v1";
 
 pub static KINDS: [Kind; 31] = [
-    namespaced(
-        names!("v1", ConfigMap, "configmaps"),
-        &[("data", Hash), ("binaryData", Hash), ("immutable", Boolean)],
-    ),
+    namespaced(names!("v1", ConfigMap, "configmaps"), CONFIG),
     namespaced(names!("v1", Endpoints, "endpoints"), &[("subsets", List)]),
     namespaced(
         names!("v1", Event, "events"),
@@ -195,19 +199,10 @@ pub static KINDS: [Kind; 31] = [
     namespaced(names!("v1", PodTemplate, "podtemplates"), &[("template", Hash)]),
     ruled(names!("v1", ReplicationController, "replicationcontrollers"), &CONTROLLER),
     namespaced(names!("v1", ResourceQuota, "resourcequotas"), SPEC),
-    namespaced(
-        names!("v1", Secret, "secrets"),
-        &[("type", Text), ("data", Secrets), ("stringData", Secrets), ("immutable", Boolean)],
-    ),
+    namespaced(names!("v1", Secret, "secrets"), SECRET),
     namespaced(names!("v1", Service, "services"), SPEC),
-    namespaced(
-        names!("v1", ServiceAccount, "serviceaccounts"),
-        &[("secrets", List), ("imagePullSecrets", List), ("automountServiceAccountToken", Boolean)],
-    ),
-    cluster_wide(
-        names!("apiextensions.k8s.io/v1", CustomResourceDefinition, "customresourcedefinitions"),
-        SPEC,
-    ),
+    namespaced(names!("v1", ServiceAccount, "serviceaccounts"), ACCOUNT),
+    cluster_wide(names!(EXTENSIONS, CustomResourceDefinition, "customresourcedefinitions"), SPEC),
     ruled(names!("apps/v1", DaemonSet, "daemonsets"), &DAEMON_SET),
     ruled(names!("apps/v1", Deployment, "deployments"), &SCALED),
     ruled(names!("apps/v1", ReplicaSet, "replicasets"), &SCALED),
@@ -217,10 +212,7 @@ pub static KINDS: [Kind; 31] = [
     ruled(names!("batch/v1", Job, "jobs"), &JOB),
     namespaced(names!(NETWORKING, Ingress, "ingresses"), SPEC),
     namespaced(names!(NETWORKING, NetworkPolicy, "networkpolicies"), SPEC),
-    cluster_wide(
-        names!(RBAC, ClusterRole, "clusterroles"),
-        &[("rules", List), ("aggregationRule", Hash)],
-    ),
+    cluster_wide(names!(RBAC, ClusterRole, "clusterroles"), AGGREGATED),
     cluster_wide(names!(RBAC, ClusterRoleBinding, "clusterrolebindings"), BINDING),
     namespaced(names!(RBAC, Role, "roles"), &[("rules", List)]),
     namespaced(names!(RBAC, RoleBinding, "rolebindings"), BINDING),
@@ -309,8 +301,7 @@ impl KindName {
 
     /// As [`known`](Self::known), if the API version also matches that row's.
     pub fn alias(&self) -> Option<&'static Kind> {
-        self.known()
-            .filter(|known| self.api_version.as_deref() == Some(&known.collection.api_version))
+        self.known().filter(|it| self.api_version.as_deref() == Some(&it.collection.api_version))
     }
 
     pub fn built_in(&self) -> BuiltIn {

@@ -204,16 +204,10 @@ fn dry_run(request: Request) -> Request {
 fn as_yaml(object: &Value) -> String {
     let mut text = String::new();
     for character in object.to_string().chars() {
-        match character {
-            '\u{7f}'..='\u{9f}'
-            | '\u{2028}'
-            | '\u{2029}'
-            | '\u{feff}'
-            | '\u{fffe}'
-            | '\u{ffff}' => {
-                text += &format!("\\u{:04x}", u32::from(character));
-            }
-            _ => text.push(character),
+        let is_control = ('\u{7f}'..='\u{9f}').contains(&character);
+        match is_control || "\u{2028}\u{2029}\u{feff}\u{fffe}\u{ffff}".contains(character) {
+            true => text += &format!("\\u{:04x}", u32::from(character)),
+            false => text.push(character),
         }
     }
     text

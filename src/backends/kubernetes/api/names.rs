@@ -32,9 +32,8 @@ pub fn check_subdomain(path: &str, text: &str) -> Result<()> {
 /// Checks one entry of `metadata.labels`.
 pub fn check_label_entry(path: &str, key: &str, value: &str) -> Result<()> {
     let is_word = |text: &str| text.len() <= 63 && is_label_word(text);
-    let valid_key = key
-        .split_once('/')
-        .map_or(is_word(key), |(prefix, name)| is_subdomain(prefix) && is_word(name));
+    let is_prefixed = |(prefix, name)| is_subdomain(prefix) && is_word(name);
+    let valid_key = key.split_once('/').map_or(is_word(key), is_prefixed);
     if valid_key && (value.is_empty() || is_word(value)) {
         return Ok(());
     }
@@ -48,14 +47,9 @@ mod tests {
 
     #[test]
     fn follows_the_dns_rules() {
-        assert!(
-            ["db", "db-1.example", "0"].iter().all(|name| check_subdomain("name", name).is_ok())
-        );
-        assert!(
-            ["", "..", "Db", "a_b", "-a", "a/b", "a?b", "a."]
-                .iter()
-                .all(|name| check_subdomain("name", name).is_err())
-        );
+        let is_valid = |name: &str| check_subdomain("name", name).is_ok();
+        assert!(["db", "db-1.example", "0"].into_iter().all(is_valid));
+        assert!(!["", "..", "Db", "a_b", "-a", "a/b", "a?b", "a."].into_iter().any(is_valid));
         assert!(check_label("namespace", "a.b").is_err());
         assert!(check_label_entry("labels", "example.com/Tier", "").is_ok());
         assert!(check_label_entry("labels", "tier", "a b").is_err());

@@ -1,7 +1,6 @@
 //! What the credentials may do.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 
 use http::Method;
 use serde_json::{Value, json};
@@ -30,12 +29,12 @@ pub async fn lacking(
     let answers = context.memo.get::<Answers>();
     let (mut answers, mut missing) = (answers.0.lock().await, Vec::new());
     for verb in verbs {
-        let answer = match answers.entry(format!("{verb} {resource}{place}")) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(slot) => *slot.insert(
-                is_allowed(context.client, verb, group, &collection.plural, namespace).await?,
-            ),
+        let question = format!("{verb} {resource}{place}");
+        let answer = match answers.get(&question) {
+            Some(known) => *known,
+            None => is_allowed(context.client, verb, group, &collection.plural, namespace).await?,
         };
+        answers.insert(question, answer);
         missing.extend((!answer).then_some(*verb));
     }
     let line = format!("{} {resource}{place}, {purpose}", missing.join(", "));

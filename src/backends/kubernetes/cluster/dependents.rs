@@ -167,9 +167,8 @@ impl Graph<'_> {
         let (mut asked, prefix) = (HashSet::new(), format!("{namespace} "));
         while !names.is_empty() {
             let mut kinds = Vec::new();
-            for name in
-                names.iter().map(|it| KindName::parse(it)).filter(|it| asked.insert(it.clone()))
-            {
+            let parsed = names.iter().map(|it| KindName::parse(it));
+            for name in parsed.filter(|it| asked.insert(it.clone())) {
                 let served = discovery::known(self.context, &name, Age::Recent).await;
                 kinds.extend(served.ok().flatten());
             }
@@ -204,12 +203,11 @@ impl Graph<'_> {
     /// The objects of a CustomResourceDefinition.
     async fn list_defined(&mut self, definition: &Object) -> Result<Vec<Object>> {
         let whole = definition.value()?;
+        let accepted = whole["status"]["acceptedNames"]["kind"].as_str();
         let errors = match Collection::by_live_definition(&whole) {
             Some(kind) => self.list(vec![kind], None).await.into_iter().map(|it| it.1).collect(),
             // One whose names were never accepted has no objects.
-            None if whole["status"]["acceptedNames"]["kind"].as_str().is_none_or(str::is_empty) => {
-                Vec::new()
-            }
+            None if accepted.is_none_or(str::is_empty) => Vec::new(),
             None => vec![Error::refused("it serves no version, so its objects can't be counted")],
         };
         let gap = |error| Gap { error, matters: true, service: None };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use derive_more::Display;
 use futures::future::join_all;
 use http::HeaderValue;
 use http::header::ACCEPT;
@@ -57,7 +58,8 @@ struct Discovered {
 }
 
 /// An API version whose aggregated API server is down.
-#[derive(Clone)]
+#[derive(Clone, Display)]
+#[display("{version} is left out: {cause}")]
 pub struct Unavailable {
     pub version: String,
     cause: String,
@@ -72,14 +74,7 @@ impl Unavailable {
     }
 }
 
-impl std::fmt::Display for Unavailable {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{} is left out: {}", self.version, self.cause)
-    }
-}
-
-#[derive(Default)]
-struct Cache(Cached<Arc<Discovered>>);
+type Cache = Cached<Arc<Discovered>>;
 
 /// The answer at `/api` or `/apis`. Servers before 1.27 only name their versions.
 #[derive(Deserialize)]
@@ -105,9 +100,8 @@ impl Discovered {
                 Root::Core { versions } => discovered.add_versions(context, versions).await,
                 Root::Groups { groups } => {
                     let versions = groups.into_iter().flat_map(|group| group.versions);
-                    discovered
-                        .add_versions(context, versions.map(|it| it.group_version).collect())
-                        .await;
+                    let names = versions.map(|it| it.group_version).collect();
+                    discovered.add_versions(context, names).await;
                 }
             }
         }
@@ -138,13 +132,11 @@ impl Discovered {
             let request = Request::get(format!("/{}", version_path(version)));
             context.client.fetch::<APIResourceList>(&request).await
         });
-        for (version, list) in versions.iter().zip(join_all(lists).await) {
+        for (list, version) in join_all(lists).await.into_iter().zip(versions) {
             match list {
-                Err(error) => self
-                    .unavailable
-                    .push(Unavailable { version: version.clone(), cause: error.message }),
+                Err(error) => self.unavailable.push(Unavailable { version, cause: error.message }),
                 Ok(list) => list.resources.into_iter().for_each(|it| {
-                    self.add(version, (it.kind, it.name), it.namespaced, &it.verbs);
+                    self.add(&version, (it.kind, it.name), it.namespaced, &it.verbs);
                 }),
             }
         }
@@ -169,7 +161,7 @@ impl Discovered {
 }
 
 async fn discover(context: &Context<'_>, age: Age) -> Result<Arc<Discovered>> {
-    context.memo.get::<Cache>().0.get(age, Discovered::read(context)).await
+    context.memo.get::<Cache>().get(age, Discovered::read(context)).await
 }
 
 /// Drops what was read, because a kind may have gone.
@@ -189,13 +181,9 @@ pub async fn find(context: &Context<'_>, name: &KindName) -> Result<Option<Colle
     let step = context.ledger.step(&name.definition_key());
     match (group.iter().find(namesake), step) {
         (Some(_), Some(step)) if step.is_simulated => Ok(None),
-        (Some(_), Some(_)) if is_newly_defined(context, name) => {
-            require(context, name).await.map(Some)
-        }
-        (Some(collection), _) => Err(not_served(name).hint(format!(
-            "Write the kind {} and the apiVersion {}",
-            collection.kind, collection.api_version
-        ))),
+        (Some(_), _) if is_newly_defined(context, name) => require(context, name).await.map(Some),
+        (Some(Collection { kind, api_version, .. }), _) => Err(not_served(name)
+            .hint(format!("Write the kind {kind} and the apiVersion {api_version}"))),
         // A custom kind's group always has a dot, so this is a typo and not a definition that is yet to be
         // installed.
         (None, _) if !name.group.contains('.') => require(context, name).await.map(Some),
@@ -214,9 +202,8 @@ pub async fn require(context: &Context<'_>, name: &KindName) -> Result<Collectio
     }
     look_up(context, name, Age::Since(Instant::now())).await?.map_err(|group| {
         let hint = did_you_mean(&name.kind, group.iter().map(|it| &*it.kind));
-        not_served(name).hint(hint.unwrap_or_else(|| {
-            "Check the kind and its group, or declare its CustomResourceDefinition".into()
-        }))
+        let otherwise = "Check the kind and its group, or declare its CustomResourceDefinition";
+        not_served(name).hint(hint.unwrap_or(otherwise.into()))
     })
 }
 
@@ -293,8 +280,6 @@ pub async fn retry_after_definition_change<T, Send: Future<Output = Result<T>>>(
             outcome => Progress::Done(outcome),
         })
     });
-    match settled.await {
-        Ok(outcome) => outcome,
-        Err(_) => send().await,
-    }
+    let Ok(outcome) = settled.await else { return send().await };
+    outcome
 }

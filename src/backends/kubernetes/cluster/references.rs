@@ -47,12 +47,11 @@ impl References {
 
     fn search(&mut self, value: &Value) {
         tree::items(value).iter().for_each(|item| self.search(item));
+        let is_optional = value["optional"] == true;
         for (field, inner) in tree::entries(value) {
             match field.as_str() {
                 "metadata" | "status" => continue,
-                "secretName" => {
-                    self.add("Secret", &value["secretNamespace"], inner, value["optional"] == true)
-                }
+                "secretName" => self.add("Secret", &value["secretNamespace"], inner, is_optional),
                 "claimName" => self.named("PersistentVolumeClaim", inner),
                 "volumeName" => self.named("PersistentVolume", inner),
                 "storageClassName" => self.named("StorageClass", inner),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use derive_more::Display;
 use k8s_openapi::api::core::v1::{
     ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec,
 };
@@ -15,7 +16,8 @@ pub const RETAIN: &str = "Retain";
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 
 /// The claim that a volume was bound to. A `claimRef` without a `uid` is only a reservation, and doesn't count.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
+#[display("{namespace}/{name}")]
 pub struct Binding {
     pub namespace: String,
     pub name: String,
@@ -38,12 +40,6 @@ impl Binding {
     pub async fn claim(&self, context: &Context<'_>) -> Result<Option<Object>> {
         let claim = view::get(context, &CLAIMS, (Some(&self.namespace), &self.name)).await?;
         Ok(claim.filter(|claim| claim.metadata().uid == self.uid))
-    }
-}
-
-impl std::fmt::Display for Binding {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{}/{}", self.namespace, self.name)
     }
 }
 
@@ -116,9 +112,8 @@ pub async fn of_volume_write(
     let policy = reclaim_policy(after)?;
     let is_as_before =
         old == new && before.map(reclaim_policy).transpose()? == Some(policy.clone());
-    let Some(binding) = new.filter(|_| policy != RETAIN && !is_as_before) else {
-        return Ok(losses);
-    };
+    let at_risk = new.filter(|_| policy != RETAIN && !is_as_before);
+    let Some(binding) = at_risk else { return Ok(losses) };
     // The run's intent counts too, not just its finished steps: the claim's removal may run concurrently or later.
 
     let fate = match unless_denied(binding.claim(context).await)? {
@@ -164,9 +159,8 @@ pub async fn of_claim_removal(context: &Context<'_>, claim: &Object) -> Result<V
 
 /// The claim's volume, if its reclaim policy deletes it with the claim and the run doesn't remove it anyway.
 pub async fn reclaimed_volume(context: &Context<'_>, claim: &Object) -> Result<Option<Key>> {
-    let Some(volume) = unless_denied(bound_volume(context, claim).await)?.flatten() else {
-        return Ok(None);
-    };
+    let volume = unless_denied(bound_volume(context, claim).await)?.flatten();
+    let Some(volume) = volume else { return Ok(None) };
     let goes = reclaim_policy(&volume)? == "Delete" && !view::is_leaving(context, &volume);
     Ok(goes.then(|| volume.identity()))
 }

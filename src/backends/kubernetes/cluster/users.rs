@@ -131,26 +131,20 @@ pub async fn losses(context: &Context<'_>, object: &Object) -> Result<Vec<Loss>>
 /// Whether a Secret has an entry by which Ceph's drivers sign in or decrypt.
 fn has_storage_key(secret: &Object) -> bool {
     let whole = secret.value().unwrap_or_default();
-    ["key", "userKey", "adminKey", "encryptionPassphrase"]
-        .iter()
-        .any(|key| whole["data"].get(key).is_some())
+    let keys = ["key", "userKey", "adminKey", "encryptionPassphrase"];
+    keys.iter().any(|key| whole["data"].get(key).is_some())
 }
 
 /// What an object goes with, nearest first. `None` if one of those is gone, so that it is on its way out.
 async fn controllers(context: &Context<'_>, object: &Object) -> Result<Option<Vec<Key>>> {
     let (mut keys, mut dependent) = (Vec::new(), object.clone());
-    while let ([owner], ..MAX_DEPTH) =
-        (dependent.metadata().owner_references.as_slice(), keys.len())
-    {
+    while let ([owner], ..MAX_DEPTH) = (&dependent.metadata().owner_references[..], keys.len()) {
         let kind = KindName::of_owner(owner);
         let Some(collection) = discovery::served(context, &kind).await else { break };
         let (namespace, filter) = (object.namespace(), Filter::One(&owner.name));
         let key = collection.identity(namespace, &owner.name);
-        let table = view::list(
-            context,
-            collection.select(namespace, filter),
-            view::for_destruction(context),
-        );
+        let query = collection.select(namespace, filter);
+        let table = view::list(context, query, view::for_destruction(context));
         let found = unless_denied(table.await)?.map(|table| table.get(&key));
         keys.push(key);
         dependent = match found {

@@ -71,8 +71,8 @@ pub async fn get(
 }
 
 pub async fn list(context: &Context<'_>, query: Query<'_>, age: Age) -> Result<Table> {
-    let (slot, catch_up) =
-        (slot(context, query), |it: &Table| lock(&it.0).catch_up(context, query));
+    let slot = slot(context, query);
+    let catch_up = |it: &Table| lock(&it.0).catch_up(context, query);
     let fetch = async || {
         let requested_at = Instant::now();
         Ok(Table::new(context.client.list(query).await?, requested_at))

@@ -49,9 +49,8 @@ impl Live {
         places: &[Place<'_>],
     ) -> Result<Vec<Found<Self>>> {
         let (requested_at, mut found) = (Instant::now(), Vec::new());
-        let Some(all) = context.client.list_for(collection, places).await? else {
-            return Ok(found);
-        };
+        let listed = context.client.list_for(collection, places).await?;
+        let Some(all) = listed else { return Ok(found) };
         let (read_at, get) =
             (Instant::now(), |place: Place<'_>| all.get(&collection.key(place.0, place.1)));
         for &place in places {

@@ -14,13 +14,9 @@ use crate::model::{Change, NO_LOSS, Ownership, Plan, Release, Result};
 /// The field manager of the marks that a catalog leaves behind for others.
 const CARETAKER: &str = "tautline-marks";
 
-pub async fn plan(
-    context: &Context<'_>,
-    object: &Object,
-    release: Release,
-) -> Result<Plan<Mutation>> {
+pub async fn plan(context: &Context<'_>, object: &Object, how: Release) -> Result<Plan<Mutation>> {
     let (marks, current) = (Marks::of(object), object.value()?);
-    let left = match release {
+    let left = match how {
         Release::LetGo => marks.ownership.released(context.declarant),
         Release::MarkDropped => {
             let dropped_at = Timestamp::from_second(Timestamp::now().as_second()).ok();
@@ -32,7 +28,7 @@ pub async fn plan(
     let has_sibling = left.holders.iter().any(|holder| holder.owner.as_deref() == context.owner());
     // Another holder of our owner shares our field manager, and drops our fields once it is alone. A Secret's
     // values have to outlast that.
-    if release == Release::LetGo && (!has_sibling || object.is(&SECRETS)) {
+    if how == Release::LetGo && (!has_sibling || object.is(&SECRETS)) {
         if left.is_created && !left.is_kept && !left.is_other_tools && !holds_data(object) {
             new = without_our_fields(context, object).await?.unwrap_or(new);
             let ours = Managers::of(&current, context.owner()).ours();

@@ -38,27 +38,21 @@ impl Removal {
     }
 
     pub async fn dry_run(&self, context: &Context<'_>) -> Result<()> {
-        let object = &self.live.object;
-        if object.is_saved() {
-            object.check_deletion(context, self.propagation).await
-        } else {
-            Ok(())
+        match &self.live.object {
+            object if object.is_saved() => object.check_deletion(context, self.propagation).await,
+            _ => Ok(()),
         }
     }
 
     pub async fn apply(&self, context: &Context<'_>) -> Result<()> {
         let Live { object, journal } = &self.live;
         if object.is_saved() {
-            let reply = match object.is_terminating() {
-                true => None,
-                false => object.delete(context, self.propagation).await?,
-            };
+            let stands = !object.is_terminating();
+            let reply = if stands { object.delete(context, self.propagation).await? } else { None };
             await_gone(context, object, reply, self.unprotects).await?;
         }
-        match journal {
-            Some(journal) => journal.remove(context).await,
-            None => Ok(()),
-        }
+        let Some(journal) = journal else { return Ok(()) };
+        journal.remove(context).await
     }
 }
 
@@ -97,9 +91,8 @@ pub async fn await_gone(
         if now.is_none() {
             now = context.client.reread(deleted).await?;
         }
-        let Some(mut now) = now.filter(|now| now.uid() == deleted.uid()) else {
-            return Ok(Progress::Done(()));
-        };
+        let same = now.filter(|now| now.uid() == deleted.uid());
+        let Some(mut now) = same else { return Ok(Progress::Done(())) };
         let (protections, others): (Vec<_>, Vec<_>) =
             now.metadata().finalizers.iter().partition(|name| PROTECTIONS.contains(&name.as_str()));
         // The garbage collector is about to write, and would cause a conflict.
@@ -111,9 +104,7 @@ pub async fn await_gone(
             match now.patch(patch).quiet().send(context).await {
                 Ok(_) if is_last => return Ok(Progress::Done(())),
                 Ok(patched) => now = patched,
-                Err(error) if error.may_retry() => {
-                    return Ok(Progress::Waiting(error.message));
-                }
+                Err(error) if error.may_retry() => return Ok(Progress::Waiting(error.message)),
                 Err(error) => return Err(error),
             }
         }

@@ -28,9 +28,8 @@ pub fn is_settled(declared: &Value, live: &Value, ours: &Fields, schema: Schema<
         Value::Array(items) if !ours.is_leaf() => {
             items.len() == ours.items.len()
                 && ours.items.iter().all(|(key, children)| {
-                    ours.find(declared, key).zip(ours.find(live, key)).is_some_and(
-                        |(declared, live)| is_settled(declared, live, children, schema.item()),
-                    )
+                    let both = ours.find(declared, key).zip(ours.find(live, key));
+                    both.is_some_and(|(it, live)| is_settled(it, live, children, schema.item()))
                 })
         }
         _ => is_equal(declared, live, schema),
@@ -123,9 +122,8 @@ mod tests {
 
     fn env() -> Fields {
         let variable = json!({".": {}, "f:name": {}, "f:value": {}});
-        Fields::parse(
-            &json!({"f:env": {r#"k:{"name":"A"}"#: variable, r#"k:{"name":"B"}"#: variable}}),
-        )
+        let items = json!({r#"k:{"name":"A"}"#: variable, r#"k:{"name":"B"}"#: variable});
+        Fields::parse(&json!({"f:env": items}))
     }
 
     fn variables(pairs: &[(&str, &str)]) -> Value {

@@ -9,7 +9,7 @@ use crate::backends::kubernetes::Client;
 use crate::backends::kubernetes::api::{BuiltIn, Kind, OBJECT_TYPE, tree};
 use crate::backends::kubernetes::cluster::discovery;
 use crate::engine::{Declaration, Session};
-use crate::model::{Attributes, Ensure, Result, Warnings, sensitive};
+use crate::model::{Attributes, Ensure, Error, Result, Warnings, sensitive};
 
 /// Whether a document is a Kubernetes object or a list of them, however incomplete.
 pub fn is_object(document: &Value) -> bool {
@@ -24,8 +24,7 @@ pub fn declarations(mut document: Value) -> Vec<(Vec<String>, Declaration)> {
         // If no title can be derived, the reason is reported later, when the resource is validated.
         let mut head = json!({ "apiVersion": document["apiVersion"], "kind": document["kind"], "metadata": document["metadata"] });
         let title = take_identity(&mut head, "", None).map(|found| found.title());
-        let title = title
-            .unwrap_or_else(|_| document["metadata"]["name"].as_str().unwrap_or_default().into());
+        let title = title.unwrap_or(document["metadata"]["name"].as_str().unwrap_or("").into());
         let attributes = Attributes::from_iter([("content".into(), document)]);
         return vec![(Vec::new(), Declaration::new(OBJECT_TYPE, title, attributes))];
     };
@@ -54,17 +53,15 @@ pub fn for_manifest(mut declaration: Declaration) -> Result<Declaration> {
     live::drop_bookkeeping(&mut fields);
     if identity.kind.built_in() == BuiltIn::Secret {
         for field in ["data", "stringData"] {
-            if let Some(values) = fields.get_mut(field) {
-                *values = sensitive::wrap(values.take());
-            }
+            let Some(values) = fields.get_mut(field) else { continue };
+            *values = sensitive::wrap(values.take());
         }
     }
     let holds_all = |kind: &&Kind| {
         tree::entries(&fields).all(|(field, _)| kind.attributes().any(|(known, _)| known == field))
     };
     let Some(kind) = identity.kind.alias().filter(holds_all) else {
-        let content = identity.object(&fields);
-        declaration.attributes.insert("content".into(), content);
+        declaration.attributes.insert("content".into(), identity.object(&fields));
         return Ok(declaration);
     };
     tree::drop_if_empty(&mut fields, &["metadata"]);
@@ -95,12 +92,17 @@ pub async fn compile(
         return Ok(None);
     }
     let kind = wanted.identity.kind.built_in();
-    if !matches!(kind, BuiltIn::ConfigMap | BuiltIn::Secret)
-        && holds_quoted_scalar(&wanted.fields)
-        && let Err(error) = coerce(session, &common.target, &mut wanted, warnings).await
+    if !matches!(kind, BuiltIn::ConfigMap | BuiltIn::Secret) && holds_quoted_scalar(&wanted.fields)
     {
-        warnings
-            .add(format!("quoted numbers stay text without a cluster's schema: {}", error.message));
+        let coerced = async {
+            let connection = session.connect::<Client>(&common.target).await?;
+            let context = connection.reading(None, warnings);
+            let served = discovery::require(&context, &wanted.identity.kind).await?;
+            schema::load(&context, &served).await?.of(&served).coerce(&mut wanted.fields)
+        };
+        if let Err(Error { message, .. }) = coerced.await {
+            warnings.add(format!("quoted numbers stay text without a cluster's schema: {message}"));
+        }
     }
     legacy::add_selector(kind, &mut wanted.fields);
     if !show_secrets {
@@ -117,16 +119,4 @@ fn holds_quoted_scalar(value: &Value) -> bool {
     value.as_str().is_some_and(|text| text.parse::<f64>().is_ok() || text.parse::<bool>().is_ok())
         || tree::items(value).iter().any(holds_quoted_scalar)
         || tree::entries(value).any(|(key, entry)| key != "metadata" && holds_quoted_scalar(entry))
-}
-
-async fn coerce(
-    session: &Session,
-    target: &str,
-    wanted: &mut Wanted,
-    warnings: &Warnings,
-) -> Result<()> {
-    let connection = session.connect::<Client>(target).await?;
-    let context = connection.reading(None, warnings);
-    let collection = discovery::require(&context, &wanted.identity.kind).await?;
-    schema::load(&context, &collection).await?.of(&collection).coerce(&mut wanted.fields)
 }

@@ -62,9 +62,8 @@ async fn abandonment(context: &Context<'_>, after: &Object, is_new: bool) -> Res
 }
 
 async fn stays(context: &Context<'_>, owner: &OwnerReference, dependent: &Object) -> Result<bool> {
-    let Some(kind) = discovery::find(context, &KindName::of_owner(owner)).await? else {
-        return Ok(false);
-    };
+    let served = discovery::find(context, &KindName::of_owner(owner)).await?;
+    let Some(kind) = served else { return Ok(false) };
     // The garbage collector never deletes a cluster-scoped object that names a namespaced owner.
     if kind.namespaced && dependent.namespace().is_none() {
         return Ok(true);

@@ -46,9 +46,8 @@ fn breaks_constancy_rule(cause: &StatusCause, schema: Schema<'_>) -> bool {
     });
     std::iter::once(schema).chain(schemas).flat_map(Schema::rules).any(|rule| {
         let said = rule.message.clone().unwrap_or_else(|| format!("failed rule: {}", rule.rule));
-        demands_constancy(&rule.rule)
-            && (cause.message.trim_end().ends_with(said.trim())
-                || rule.message_expression.is_some())
+        let is_quoted = cause.message.trim_end().ends_with(said.trim());
+        demands_constancy(&rule.rule) && (is_quoted || rule.message_expression.is_some())
     })
 }
 
@@ -56,15 +55,13 @@ fn breaks_constancy_rule(cause: &StatusCause, schema: Schema<'_>) -> bool {
 fn demands_constancy(rule: &str) -> bool {
     let rule: String = rule.split_whitespace().collect();
     let is_equality = |part: &str| {
-        let Some((left, right)) = part.trim_matches(['(', ')']).split_once("==") else {
-            return false;
-        };
+        let sides = part.trim_matches(['(', ')']).split_once("==");
+        let Some((left, right)) = sides else { return false };
         left != right && left.replace("oldSelf", "self") == right.replace("oldSelf", "self")
     };
     let is_guard = |part: &str| part.trim_start_matches(['(', '!']).starts_with("has(");
     let parts: Vec<_> = rule.split("||").flat_map(|part| part.split("&&")).collect();
-    parts.iter().any(|part| is_equality(part))
-        && parts.iter().all(|it| is_equality(it) || is_guard(it))
+    parts.iter().any(|it| is_equality(it)) && parts.iter().all(|it| is_equality(it) || is_guard(it))
 }
 
 /// Whether this complaint about an immutable field covers the change at `path`.

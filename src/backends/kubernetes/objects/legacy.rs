@@ -27,18 +27,16 @@ pub fn current_version<'a>(api_version: &'a str, kind: &str) -> &'a str {
 pub fn modernize(kind: BuiltIn, fields: &mut Value) -> Result<()> {
     let Some(spec) = fields.get_mut("spec") else { return Ok(()) };
     match kind {
-        BuiltIn::Ingress => ingress(spec),
-        BuiltIn::HorizontalPodAutoscaler => autoscaler(spec),
-        BuiltIn::DaemonSet => {
-            tree::take(spec, &["templateGeneration"]);
-            Ok(())
-        }
+        BuiltIn::Ingress => ingress(spec)?,
+        BuiltIn::HorizontalPodAutoscaler => autoscaler(spec)?,
+        BuiltIn::DaemonSet => drop(tree::take(spec, &["templateGeneration"])),
         BuiltIn::Deployment if spec.get("rollbackTo").is_some() => {
-            Err(Error::at("spec.rollbackTo", "no longer exists")
-                .hint("Declare the template that you want to go back to"))
+            return Err(Error::at("spec.rollbackTo", "no longer exists")
+                .hint("Declare the template that you want to go back to"));
         }
-        _ => Ok(()),
+        _ => {}
     }
+    Ok(())
 }
 
 /// The selector that old servers gave a workload that declared none: its template's labels.
@@ -95,8 +93,7 @@ fn autoscaler(spec: &mut Value) -> Result<()> {
     rename(spec, "scaleRef", "scaleTargetRef", |mut target| {
         tree::take(&mut target, &["subresource"]);
         let declared = target["apiVersion"].as_str().unwrap_or(RETIRED[0]);
-        let current = current_version(declared, target["kind"].as_str().unwrap_or_default());
-        let current = Value::from(current);
+        let current = json!(current_version(declared, target["kind"].as_str().unwrap_or_default()));
         tree::set(&mut target, &["apiVersion"], current);
         target
     })?;

@@ -95,8 +95,7 @@ fn server_made(kind: BuiltIn, object: &Value) -> Vec<Vec<&'static str>> {
         BuiltIn::Job if spec["manualSelector"] != true => {
             let own = JOB_LABELS.map(|label| vec!["metadata", "labels", label]);
             let pods = own.clone().map(|path| [vec!["spec", "template"], path].concat());
-            let labels = own.into_iter().chain(pods);
-            labels.chain([vec!["spec", "selector"]]).collect()
+            own.into_iter().chain(pods).chain([vec!["spec", "selector"]]).collect()
         }
         _ => Vec::new(),
     };

@@ -7,12 +7,11 @@ use crate::backends::kubernetes::ownership::fields::{Fields, NONE};
 
 /// Removes the `removable` fields that are neither declared nor `protected`.
 pub fn prune(live: &mut Value, declared: &Value, removable: &Fields, protected: &Fields) {
-    let keep =
-        |live: &mut Value, declared: Option<&Value>, removable, protected: Option<&Fields>| {
-            let Some(removable) = removable else { return true };
-            prune(live, declared.unwrap_or(&Value::Null), removable, protected.unwrap_or(&NONE));
-            declared.is_some() || protected.is_some()
-        };
+    let keep = |live: &mut _, declared: Option<&Value>, removable, protected: Option<&Fields>| {
+        let Some(removable) = removable else { return true };
+        prune(live, declared.unwrap_or(&Value::Null), removable, protected.unwrap_or(&NONE));
+        declared.is_some() || protected.is_some()
+    };
     match live {
         Value::Object(entries) => entries.retain(|key, entry| {
             keep(entry, declared.get(key), removable.key(key), protected.key(key))

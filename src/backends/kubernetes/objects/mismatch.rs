@@ -39,9 +39,8 @@ pub fn holds(live: &Value, declared: &Value, schema: schema::Schema<'_>) -> bool
 /// Rewords a schema mismatch as an error in the declaration. Any other error is returned as it is.
 pub async fn explain(context: &Context<'_>, wanted: &Wanted, error: Error) -> Error {
     let complaint = error.message.split_once(MISFIT).and_then(|(_, rest)| rest.split_once("): "));
-    let Some((_, complaint)) = complaint.filter(|_| error.kind == ErrorKind::Rejected) else {
-        return error;
-    };
+    let is_rejected = error.kind == ErrorKind::Rejected;
+    let Some((_, complaint)) = complaint.filter(|_| is_rejected) else { return error };
     if let Some(served) = discovery::served(context, &wanted.identity.kind).await
         && let Ok(document) = schema::load(context, &served).await
         && complaint.contains("field not declared in schema")

@@ -89,12 +89,10 @@ impl ResourceType for ObjectType {
     }
 
     fn secrets(&self, wanted: &Wanted, live: Option<&Live>) -> Vec<String> {
-        match (wanted.identity.kind.built_in(), live) {
-            (BuiltIn::Secret, Some(live)) => {
-                secret::texts(&live.object.value().unwrap_or_default())
-            }
-            (BuiltIn::Secret, None) => secret::texts(&wanted.fields),
-            _ => Vec::new(),
+        match live {
+            _ if wanted.identity.kind.built_in() != BuiltIn::Secret => Vec::new(),
+            Some(live) => secret::texts(&live.object.value().unwrap_or_default()),
+            None => secret::texts(&wanted.fields),
         }
     }
 
@@ -106,13 +104,8 @@ impl ResourceType for ObjectType {
         read::one(context, &wanted.identity).await
     }
 
-    async fn read_many(
-        &self,
-        context: &Context<'_>,
-        wanted: &[&Wanted],
-    ) -> Result<Vec<Found<Live>>> {
-        let identities: Vec<_> = wanted.iter().map(|wanted| &wanted.identity).collect();
-        Ok(read::many(context, &identities).await)
+    async fn read_many(&self, context: &Context<'_>, all: &[&Wanted]) -> Result<Vec<Found<Live>>> {
+        Ok(read::many(context, &Vec::from_iter(all.iter().map(|it| &it.identity))).await)
     }
 
     async fn list(&self, context: &Context<'_>, query: Attributes) -> Result<Listing<Live>> {

@@ -57,9 +57,8 @@ fn clear_at(value: &mut Value, place: Place<'_>, path: &[&str]) {
             }
         }
         Value::Array(items) => {
-            let Some(blamed) = step.parse().ok().and_then(|index: usize| before.get(index)) else {
-                return;
-            };
+            let blamed = step.parse().ok().and_then(|index: usize| before.get(index));
+            let Some(blamed) = blamed else { return };
             let is_blamed = |item: &Value| layout.same_item(item, blamed);
             match (layout.find(declared, blamed), items.iter_mut().find(|item| is_blamed(item))) {
                 (Some(declared), Some(item)) => {

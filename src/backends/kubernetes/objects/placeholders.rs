@@ -22,12 +22,10 @@ pub fn drop_placeholders(kind: &KindName, fields: &mut Value, live: &Value) -> O
         }
         // The server demands the keys of a TLS Secret, so they can't be left out before they are filled.
         BuiltIn::Secret if fields["type"] == "kubernetes.io/tls" => {
-            if let Some(Value::Object(data)) = fields.get_mut("data") {
-                let is_blank = |value: &Value| value.as_str().is_none_or(|it| BLANKS.contains(&it));
-                for (key, value) in data.iter_mut() {
-                    if is_blank(value) && !is_blank(&live["data"][key]) {
-                        *value = live["data"][key].clone();
-                    }
+            let is_blank = |value: &Value| value.as_str().is_none_or(|it| BLANKS.contains(&it));
+            for (key, value) in fields.get_mut("data")?.as_object_mut()? {
+                if is_blank(value) && !is_blank(&live["data"][key]) {
+                    *value = live["data"][key].clone();
                 }
             }
         }

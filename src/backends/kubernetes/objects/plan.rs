@@ -19,21 +19,17 @@ use crate::model::{Change, Error, NO_LOSS, Plan, Result};
 
 /// A planned write.
 pub enum Write {
+    /// The creation of this object.
     Create(Object),
     /// An apply of `fields`. `rewrite` goes before it and `unmarking` after it, to remove what it can't.
-    Update {
-        live: Object,
-        rewrite: Option<Mutation>,
-        fields: Value,
-        unmarking: Option<Value>,
-    },
-    Replace {
-        replacement: Box<Replacement>,
-        is_resumed: bool,
-    },
+    Update { live: Object, rewrite: Option<Mutation>, fields: Value, unmarking: Option<Value> },
+    /// `is_resumed` if an earlier run has deleted the old object.
+    Replace { replacement: Box<Replacement>, is_resumed: bool },
     /// Any update, and then the restart of the pods.
     Restart(Object, Option<Box<Write>>),
+    /// The deletion.
     Remove(Removal),
+    /// What a purge or prune writes in place of a deletion.
     Release(Mutation),
 }
 
@@ -57,8 +53,7 @@ pub fn respelled(
         secret::restore(&mut fields, live)?;
     }
     // A Job that deleted itself before its bundle had recorded it would be run again.
-    if wanted.awaits_record(context.declarant.membership) && tree::get(live, TIME_TO_LIVE).is_none()
-    {
+    if wanted.awaits_record(context) && tree::get(live, TIME_TO_LIVE).is_none() {
         tree::take(&mut fields, TIME_TO_LIVE);
     }
     let kind = &wanted.identity.kind;
@@ -98,6 +93,7 @@ pub fn check_against_definition(wanted: &Wanted, schema: Schema<'_>, fields: &Va
 /// Stops or warns of a creation that is unlikely to be meant.
 fn check_creatable(context: &Context<'_>, wanted: &Wanted) -> Result<()> {
     let (key, spec) = (wanted.identity.key(), &wanted.fields["spec"]);
+    let is_member = context.declarant.membership.is_some();
     match wanted.identity.kind.built_in() {
         BuiltIn::Node if tree::entries(spec).next().is_none() => {
             return Err(Error::refused(format!("there is no node '{}'", key.name)).hint(
@@ -107,10 +103,7 @@ fn check_creatable(context: &Context<'_>, wanted: &Wanted) -> Result<()> {
         BuiltIn::Node => {
             context.warnings.add(format!("{key} is made here, and no kubelet has registered it"))
         }
-        BuiltIn::Job
-            if context.declarant.membership.is_none()
-                && spec.get("ttlSecondsAfterFinished").is_some() =>
-        {
+        BuiltIn::Job if !is_member && spec.get("ttlSecondsAfterFinished").is_some() => {
             context.warnings.add(format!(
                 "{key} deletes itself when it has finished, so a later run starts it again. In a tautline_bundle, it runs once"
             ));

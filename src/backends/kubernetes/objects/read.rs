@@ -62,9 +62,8 @@ pub async fn list(
         context.owner().filter(|_| context.purpose == Purpose::Purge).map(marks::owner_label);
     let lists = kinds.iter().map(async |kind| match &label {
         Some(label) => {
-            Ok(view::list(context, kind.select(namespace, Filter::Marked(label)), Age::Now)
-                .await?
-                .all())
+            let marked = kind.select(namespace, Filter::Marked(label));
+            Ok(view::list(context, marked, Age::Now).await?.all())
         }
         None => context.client.list(kind.select(namespace, Filter::All)).await,
     });

@@ -66,9 +66,8 @@ pub async fn wait(context: &Context<'_>, wait: &Wait, object: &Object) -> Result
         match context.client.reread(object).await? {
             Some(now) => look(&now.parse()?),
             None if first["spec"].get("ttlSecondsAfterFinished").is_some() => {
-                context
-                    .warnings
-                    .add(format!("{key} finished and was deleted before its result was seen"));
+                let warning = format!("{key} finished and was deleted before its result was seen");
+                context.warnings.add(warning);
                 Ok(Progress::Done(()))
             }
             None => Err(failed("it was deleted before it was seen ready", &Value::Null)),
@@ -79,10 +78,9 @@ pub async fn wait(context: &Context<'_>, wait: &Wait, object: &Object) -> Result
 
 /// An object's status, for a table. It is empty for one that reports nothing.
 pub fn summary(kind: &KindName, object: &Value) -> String {
+    let is_silent = tree::entries(&object["status"]).next().is_none();
     match judge(kind, &Wait::Auto, object) {
-        Ok(Progress::Done(())) if tree::entries(&object["status"]).next().is_none() => {
-            String::new()
-        }
+        Ok(Progress::Done(())) if is_silent => String::new(),
         Ok(Progress::Done(())) => object["status"]["phase"].as_str().unwrap_or("ready").into(),
         Ok(Progress::Waiting(reason)) => reason,
         Err(error) => error.message,
@@ -94,20 +92,18 @@ fn judge(kind: &KindName, wait: &Wait, object: &Value) -> Result<Progress<()>> {
     let status = &object["status"];
     let state = State { object, status };
     let is_unseen = kind.rules().is_observed && status.get("observedGeneration").is_none();
-    let obstacle =
-        match (wait, state.true_condition("Stalled"), state.true_condition("Reconciling")) {
-            _ if object["metadata"].get("deletionTimestamp").is_some() => {
-                Some("it is being deleted".into())
-            }
-            _ if state.is_outdated(status) || is_unseen => {
-                Some("its controller hasn't seen the latest change".into())
-            }
-            (Wait::Condition(name), ..) => state.unmet(name),
-            (_, Some(stalled), _) => return Err(failed("it is stalled", stalled)),
-            (.., Some(report)) => Some(format!("it is being reconciled{}", explanation(report))),
-            _ if kind.built_in() == BuiltIn::Other => of_other_kind(kind, wait, &state),
-            _ => of_built_in(kind.built_in(), &state)?,
-        };
+    let is_terminating = object["metadata"].get("deletionTimestamp").is_some();
+    let is_behind = state.is_outdated(status) || is_unseen;
+    let [stalled, reconciling] = ["Stalled", "Reconciling"].map(|name| state.true_condition(name));
+    let obstacle = match (wait, stalled, reconciling) {
+        _ if is_terminating => Some("it is being deleted".into()),
+        _ if is_behind => Some("its controller hasn't seen the latest change".into()),
+        (Wait::Condition(name), ..) => state.unmet(name),
+        (_, Some(stalled), _) => return Err(failed("it is stalled", stalled)),
+        (.., Some(report)) => Some(format!("it is being reconciled{}", explanation(report))),
+        _ if kind.built_in() == BuiltIn::Other => of_other_kind(kind, wait, &state),
+        _ => of_built_in(kind.built_in(), &state)?,
+    };
     Ok(Progress::unless(obstacle))
 }
 
@@ -120,17 +116,14 @@ fn of_built_in(kind: BuiltIn, state: &State<'_>) -> Result<Option<String>> {
     let unready = state.short_of("readyReplicas", replicas, "ready");
     Ok(match kind {
         BuiltIn::Deployment => {
-            let progress = state.condition("Progressing");
-            if let Some(stalled) = progress.filter(|it| it["reason"] == "ProgressDeadlineExceeded")
-            {
+            let is_overdue = |it: &&Value| it["reason"] == "ProgressDeadlineExceeded";
+            if let Some(stalled) = state.condition("Progressing").filter(is_overdue) {
                 return Err(failed("the rollout stalled", stalled));
             }
             let old = state.count("replicas") - state.count("updatedReplicas");
-            state
-                .short_of("updatedReplicas", replicas, "updated")
-                .or_else(|| (old > 0).then(|| format!("{old} old pods are still running")))
-                .or(unavailable)
-                .or_else(|| state.condition("Available").and_then(|_| state.unmet("Available")))
+            let old = (old > 0).then(|| format!("{old} old pods are still running"));
+            let outdated = state.short_of("updatedReplicas", replicas, "updated").or(old);
+            outdated.or(unavailable).or(state.condition("Available").and(state.unmet("Available")))
         }
         BuiltIn::StatefulSet => {
             let held_back = spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64();
@@ -145,9 +138,8 @@ fn of_built_in(kind: BuiltIn, state: &State<'_>) -> Result<Option<String>> {
         }
         BuiltIn::ReplicaSet | BuiltIn::ReplicationController => {
             let failure = state.true_condition("ReplicaFailure");
-            (failure.map(|failure| format!("its pods can't be made{}", explanation(failure))))
-                .or(unready)
-                .or(unavailable)
+            let failure = failure.map(|it| format!("its pods can't be made{}", explanation(it)));
+            failure.or(unready).or(unavailable)
         }
         BuiltIn::Job => match state.true_condition("Failed") {
             Some(failure) => return Err(failed("the Job failed", failure)),
@@ -160,14 +152,12 @@ fn of_built_in(kind: BuiltIn, state: &State<'_>) -> Result<Option<String>> {
         },
         BuiltIn::PersistentVolumeClaim => state.phase_outside(&["Bound"]),
         BuiltIn::PersistentVolume => state.phase_outside(&["Available", "Bound"]),
-        BuiltIn::CustomResourceDefinition => {
-            match state.condition("NamesAccepted").filter(|it| it["status"] == "False") {
-                Some(clash) => {
-                    return Err(failed("its names are not accepted", clash));
-                }
-                None => state.unmet("Established"),
+        BuiltIn::CustomResourceDefinition => match state.condition("NamesAccepted") {
+            Some(it) if it["status"] == "False" => {
+                return Err(failed("its names are not accepted", it));
             }
-        }
+            _ => state.unmet("Established"),
+        },
         BuiltIn::Service if spec["type"] != "LoadBalancer" => None,
         BuiltIn::Service | BuiltIn::Ingress => tree::items(&status["loadBalancer"]["ingress"])
             .is_empty()
@@ -191,9 +181,7 @@ fn of_other_kind(kind: &KindName, wait: &Wait, state: &State<'_>) -> Option<Stri
         ("GatewayClass", GATEWAY_API) => state.unmet("Accepted"),
         (route, GATEWAY_API) if route.ends_with("Route") => match tree::items(&status["parents"]) {
             [] => Some("no gateway has accepted it".into()),
-            parents => {
-                parents.iter().find_map(|status| State { status, ..*state }.unmet("Accepted"))
-            }
+            all => all.iter().find_map(|status| State { status, ..*state }.unmet("Accepted")),
         },
         // A custom resource has no status at all until its controller has seen it.
         _ if state.condition("Ready").is_some() || (kind.is_custom() && *wait == Wait::Ready) => {
@@ -211,10 +199,8 @@ struct State<'a> {
 impl State<'_> {
     /// Whether a status or condition speaks of an earlier version of the object.
     fn is_outdated(&self, report: &Value) -> bool {
-        let generations = report["observedGeneration"]
-            .as_i64()
-            .zip(self.object["metadata"]["generation"].as_i64());
-        generations.is_some_and(|(observed, current)| observed < current)
+        let current = self.object["metadata"]["generation"].as_i64();
+        report["observedGeneration"].as_i64().is_some_and(|observed| Some(observed) < current)
     }
 
     fn count(&self, field: &str) -> i64 {
@@ -232,9 +218,8 @@ impl State<'_> {
     }
 
     fn condition(&self, name: &str) -> Option<&Value> {
-        tree::items(&self.status["conditions"])
-            .iter()
-            .find(|it| it["type"].as_str().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+        let mut conditions = tree::items(&self.status["conditions"]).iter();
+        conditions.find(|it| it["type"].as_str().is_some_and(|own| own.eq_ignore_ascii_case(name)))
     }
 
     fn true_condition(&self, name: &str) -> Option<&Value> {
@@ -284,11 +269,8 @@ mod tests {
     fn a_rollout_counts_only_the_pods_that_are_due() {
         let status = json!({"observedGeneration": 2, "updatedReplicas": 1, "readyReplicas": 3, "availableReplicas": 3});
         let under = |strategy| {
-            verdict(
-                "StatefulSet",
-                json!({"replicas": 3, "updateStrategy": strategy}),
-                status.clone(),
-            )
+            let spec = json!({"replicas": 3, "updateStrategy": strategy});
+            verdict("StatefulSet", spec, status.clone())
         };
         assert_eq!(under(json!({})), "1 of 3 pods are updated");
         assert_eq!(under(json!({"rollingUpdate": {"partition": 2}})), "ready");
@@ -301,11 +283,9 @@ mod tests {
     #[test]
     fn a_condition_counts_only_for_the_current_generation() {
         let ready = |seen| json!({"conditions": [{"type": "Ready", "status": "True", "observedGeneration": seen}]});
-        assert_eq!(
-            verdict("Widget.example.com", json!({}), ready(1)),
-            "it has no Ready condition yet"
-        );
-        assert_eq!(verdict("Widget.example.com", json!({}), ready(2)), "ready");
+        let widget = |status| verdict("Widget.example.com", json!({}), status);
+        assert_eq!(widget(ready(1)), "it has no Ready condition yet");
+        assert_eq!(widget(ready(2)), "ready");
         assert_eq!(verdict("ConfigMap", json!({}), Value::Null), "ready");
     }
 
@@ -313,24 +293,15 @@ mod tests {
     fn each_kind_is_ready_by_its_own_signs() {
         let condition = |name| json!({"conditions": [{"type": name, "status": "True"}]});
         let pods = |available| json!({"observedGeneration": 2, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": available});
+        let route = |parent: Value| json!({"parents": [parent]});
+        let snapshot = |is_ready: bool| json!({"readyToUse": is_ready});
+        let balancer = |status: Value| json!({"loadBalancer": status});
         for (kind, before, after) in [
             ("Gateway.gateway.networking.k8s.io", condition("Accepted"), condition("Programmed")),
-            (
-                "HTTPRoute.gateway.networking.k8s.io",
-                json!({"parents": [{}]}),
-                json!({"parents": [condition("Accepted")]}),
-            ),
-            (
-                "VolumeSnapshot.snapshot.storage.k8s.io",
-                json!({"readyToUse": false}),
-                json!({"readyToUse": true}),
-            ),
+            ("HTTPRoute.gateway.networking.k8s.io", route(json!({})), route(condition("Accepted"))),
+            ("VolumeSnapshot.snapshot.storage.k8s.io", snapshot(false), snapshot(true)),
             ("APIService.apiregistration.k8s.io", Value::Null, condition("Available")),
-            (
-                "Ingress",
-                json!({"loadBalancer": {}}),
-                json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}),
-            ),
+            ("Ingress", balancer(json!({})), balancer(json!({"ingress": [{"ip": "192.0.2.1"}]}))),
             ("StatefulSet", pods(0), pods(1)),
             ("Widget.example.com", condition("Reconciling"), condition("Ready")),
         ] {
@@ -345,9 +316,7 @@ mod tests {
         let stalled = json!({"type": "Progressing", "reason": "ProgressDeadlineExceeded"});
         let status = json!({"observedGeneration": 2, "conditions": [stalled]});
         assert!(verdict("Deployment", json!({}), status).starts_with("the rollout stalled"));
-        assert_eq!(
-            verdict("Pod", json!({}), json!({"phase": "Failed", "reason": "Evicted"})),
-            "the pod failed: Evicted"
-        );
+        let status = json!({"phase": "Failed", "reason": "Evicted"});
+        assert_eq!(verdict("Pod", json!({}), status), "the pod failed: Evicted");
     }
 }

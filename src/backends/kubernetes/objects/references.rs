@@ -37,8 +37,8 @@ pub fn relations(wanted: &Wanted) -> Relations {
             relations.aliases.push(CONFIG_MAPS.key(Some(ANY_NAMESPACE), &identity.name))
         }
         BuiltIn::CustomResourceDefinition => {
-            if let Some((group, kind)) = spec["group"].as_str().zip(spec["names"]["kind"].as_str())
-            {
+            let names = spec["group"].as_str().zip(spec["names"]["kind"].as_str());
+            if let Some((group, kind)) = names {
                 let defined =
                     KindName { group: group.into(), kind: kind.into(), api_version: None };
                 relations.aliases.push(defined.definition_key());
@@ -46,9 +46,8 @@ pub fn relations(wanted: &Wanted) -> Relations {
         }
         BuiltIn::PersistentVolume => {
             let claim = |key: &str| spec["claimRef"][key].as_str();
-            relations
-                .precedes
-                .extend(claim("name").map(|name| CLAIMS.identity(claim("namespace"), name)));
+            let reserved = claim("name").map(|name| CLAIMS.identity(claim("namespace"), name));
+            relations.precedes.extend(reserved);
             relations.leases = embedded::lease_keys(spec);
         }
         _ => {}

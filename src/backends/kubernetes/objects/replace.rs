@@ -93,7 +93,7 @@ async fn successor(
     for path in live::made_for_instance(kind, &before) {
         tree::take(&mut full, &path);
     }
-    if wanted.awaits_record(context.declarant.membership) {
+    if wanted.awaits_record(context) {
         tree::take(&mut declared, TIME_TO_LIVE);
         tree::take(&mut full, TIME_TO_LIVE);
     }
@@ -131,15 +131,13 @@ fn keep_node_ports(new: &mut Value, old: &Value) {
     if !["NodePort", "LoadBalancer"].iter().any(|it| new["spec"]["type"] == *it) {
         return;
     }
-    let number = |port: &Value| {
-        (port["port"].as_u64(), port["protocol"].as_str().unwrap_or("TCP").to_owned())
-    };
-    for port in tree::items_mut(new, "/spec/ports").iter_mut().filter(|it| it["nodePort"].is_null())
-    {
+    let protocol = |port: &Value| port["protocol"].as_str().unwrap_or("TCP").to_owned();
+    let number = |port: &Value| (port["port"].as_u64(), protocol(port));
+    let ports = tree::items_mut(new, "/spec/ports").iter_mut();
+    for port in ports.filter(|it| it["nodePort"].is_null()) {
         let same = tree::items(&old["spec"]["ports"]).iter().find(|it| number(it) == number(port));
-        if let Some(node_port) = same.and_then(|it| it.get("nodePort")) {
-            tree::set(port, &["nodePort"], node_port.clone());
-        }
+        let Some(node_port) = same.and_then(|it| it.get("nodePort")) else { continue };
+        tree::set(port, &["nodePort"], node_port.clone());
     }
 }
 
@@ -159,10 +157,8 @@ fn lost_fields(context: &Context<'_>, object: &Value, new: &Value) -> Vec<String
     let mut theirs = live::comparable(others.extract(object));
     live::SERVER_MADE.iter().for_each(|path| drop(tree::take(&mut theirs, path)));
     let differences = compare::differences(&theirs, new, &managers.all()).into_iter();
-    differences
-        .filter(|it| it.to.is_null() && !tree::is_empty(&it.from))
-        .map(|it| it.path)
-        .collect()
+    let lost = differences.filter(|it| it.to.is_null() && !tree::is_empty(&it.from));
+    lost.map(|it| it.path).collect()
 }
 
 /// The plan for a replacement whose old object is deleted.
@@ -181,13 +177,11 @@ pub async fn resume(
     };
     if object.is_saved() && object.uid() != old_uid {
         // The new object stands. What the declaration asks of it is shown now, but judged and done afterwards.
-        let changes = match update::drift(context, wanted, object).await {
-            Ok(Verdict::NeedsReplacement(changes) | Verdict::Write(Plan { changes, .. })) => {
-                changes
-            }
-            _ => Vec::new(),
+        return match update::drift(context, wanted, object).await {
+            Ok(Verdict::NeedsReplacement(changes)) => finish(saved, changes),
+            Ok(Verdict::Write(plan)) => finish(saved, plan.changes),
+            _ => finish(saved, Vec::new()),
         };
-        return finish(saved, changes);
     }
     // The declaration may have changed since, and whoever can write the journal must not get to override it.
     let before = Object::new(object.collection(), saved)?;
@@ -219,20 +213,14 @@ pub struct Whole<'a> {
 #[async_trait]
 impl Strategy for Whole<'_> {
     async fn confirm(&self, context: &Context<'_>, old: &Object, journal: &Journal) -> Result<()> {
-        race::confirm_replacement(context, old, journal).await
+        race::confirm_journal(context, old, journal).await
     }
 
     /// Gives each field back to whoever wrote it, so that a later run removes only what it declared.
-    async fn settle(
-        &self,
-        context: &Context<'_>,
-        record: &Record,
-        mut new: Object,
-    ) -> Result<Object> {
-        if !tree::items(&record.managed_fields).is_empty() {
-            let patch = json!({ "metadata": { "managedFields": record.managed_fields } });
-            new = new.amend(patch).send(context).await?;
-        }
+    async fn settle(&self, context: &Context<'_>, record: &Record, new: Object) -> Result<Object> {
+        let patch = json!({ "metadata": { "managedFields": record.managed_fields } });
+        let has_managers = !tree::items(&record.managed_fields).is_empty();
+        let new = if has_managers { new.amend(patch).send(context).await? } else { new };
         let document = schema::load(context, new.collection()).await?;
         let mut fields =
             Comparison::new(context, self.wanted, &new, document.of(new.collection()))?.fields;
@@ -240,9 +228,8 @@ impl Strategy for Whole<'_> {
             // The policy stays Retain until the volume's claim is seen bound again.
             tree::take(&mut fields, &["spec", "persistentVolumeReclaimPolicy"]);
         }
-        let (apply, content) = (apply::take_over(context, &new, &fields), |it: &Object| {
-            it.value().map(live::comparable).ok()
-        });
+        let apply = apply::take_over(context, &new, &fields);
+        let content = |it: &Object| it.value().map(live::comparable).ok();
         // A declaration that has changed since has to be judged first.
         if self.is_resumed
             && apply.dry_run().submit(context).await?.ok().and_then(|it| content(&it))

@@ -15,18 +15,14 @@ pub fn can_restart(kind: BuiltIn) -> bool {
 }
 
 /// Adds a restart to an update's verdict, unless the update rolls the pods anyway.
-pub fn plan(
-    context: &Context<'_>,
-    live: &Object,
-    verdict: Verdict<Write>,
-) -> Result<Verdict<Write>> {
+pub fn plan(context: &Context<'_>, live: &Object, drift: Verdict<Write>) -> Result<Verdict<Write>> {
     if !context.refresh || !can_restart(live.built_in()) {
-        return Ok(verdict);
+        return Ok(drift);
     }
-    let mut plan = match verdict {
+    let mut plan = match drift {
         Verdict::InSync => Plan::new(None, NO_LOSS),
         Verdict::Write(plan) if !plan.covers_refresh => plan.map(|write| Some(Box::new(write))),
-        verdict => return Ok(verdict),
+        drift => return Ok(drift),
     };
     let spec = &live.value()?["spec"];
     if spec["paused"] == true || spec["updateStrategy"]["type"] == "OnDelete" {

@@ -72,19 +72,16 @@ pub async fn load(context: &Context<'_>, collection: &Collection) -> Result<Arc<
 /// a delay, and under noop not at all.
 fn from_definition(context: &Context<'_>, collection: &Collection) -> Result<Option<Document>> {
     let step = context.ledger.step(&collection.name().definition_key());
-    let Some(definition) = step.as_ref().and_then(|step| step.effect.projection::<Object>()) else {
-        return Ok(None);
-    };
-    let definition: Value = definition.parse()?;
+    let written = step.as_ref().and_then(|step| step.effect.projection::<Object>());
+    let Some(definition) = written.map(Object::value).transpose()? else { return Ok(None) };
     let name = collection.api_version.rsplit('/').next().unwrap_or_default();
     let version = tree::items(&definition["spec"]["versions"]).iter().find(|it| it["name"] == name);
     let root =
         version.and_then(|it| Definition::deserialize(&it["schema"]["openAPIV3Schema"]).ok());
-    Ok(root.map(|root| {
-        let root =
-            Definition { kinds: vec![serde_json::json!({ "kind": collection.kind })], ..root };
-        Document { components: Components { schemas: HashMap::from([(String::new(), root)]) } }
-    }))
+    let Some(mut root) = root else { return Ok(None) };
+    root.kinds = vec![serde_json::json!({ "kind": collection.kind })];
+    let schemas = HashMap::from([(String::new(), root)]);
+    Ok(Some(Document { components: Components { schemas } }))
 }
 
 async fn fetch(context: &Context<'_>, collection: &Collection) -> Result<Document> {
@@ -137,18 +134,16 @@ impl<'a> Schema<'a> {
         };
         // A definition's schema leaves these to the server.
         let is_implied = |key: &str| ["apiVersion", "kind", "metadata"].contains(&key);
+        let known = || definition.properties.keys().map(String::as_str).collect();
         let mut unknown =
-            tree::entries(value).filter_map(|(key, entry)| match self.key(key).definition {
+            tree::entries(value).filter_map(|(key, it)| match self.key(key).definition {
                 Some(own) if is_implied(key) && own.properties.len() < 3 => None,
-                Some(_) => inside(key.clone(), self.key(key), entry),
-                None => (is_closed && !is_implied(key)).then(|| {
-                    (vec![key.clone()], definition.properties.keys().map(String::as_str).collect())
-                }),
+                Some(_) => inside(key.clone(), self.key(key), it),
+                None => (is_closed && !is_implied(key)).then(|| (vec![key.clone()], known())),
             });
         let mut items = tree::items(value).iter().enumerate();
-        unknown
-            .next()
-            .or_else(|| items.find_map(|(index, it)| inside(index.to_string(), self.item(), it)))
+        let in_items = || items.find_map(|(index, it)| inside(index.to_string(), self.item(), it));
+        unknown.next().or_else(in_items)
     }
 
     pub fn is_quantity(self) -> bool {
@@ -156,46 +151,35 @@ impl<'a> Schema<'a> {
     }
 
     fn step(self, child: impl Fn(&'a Definition) -> Option<&'a Definition>) -> Self {
-        let Some((document, child)) = self.document.zip(self.definition.and_then(child)) else {
-            return Self::default();
-        };
+        let found = self.document.zip(self.definition.and_then(child));
+        let Some((document, child)) = found else { return Self::default() };
         let reference = &child.all_of.first().unwrap_or(child).reference;
-        match reference.strip_prefix("#/components/schemas/") {
-            Some(name) => Self {
-                definition: document.components.schemas.get(name),
-                name: name.rsplit('.').next().unwrap_or_default(),
-                ..self
-            },
-            None => Self { definition: Some(child), name: "", ..self },
-        }
+        let Some(name) = reference.strip_prefix("#/components/schemas/") else {
+            return Self { definition: Some(child), name: "", ..self };
+        };
+        let definition = document.components.schemas.get(name);
+        Self { definition, name: name.rsplit('.').next().unwrap_or_default(), ..self }
     }
 
     /// Respells quoted numbers and booleans as the server wants them. Text stays text.
     pub fn coerce(self, value: &mut Value) -> Result<()> {
         let Some(definition) = self.definition else { return Ok(()) };
-        let within = |step: String| {
-            move |mut error: Error| {
-                error.path.insert(0, step);
-                error
-            }
-        };
+        let within =
+            |step: String, error: Error| Error { path: [vec![step], error.path].concat(), ..error };
+        let takes_integer = definition.json_type == "integer" || self.name == "IntOrString";
         let respelled = match (&mut *value, definition.json_type.as_str()) {
             (Value::Object(entries), _) => {
                 return entries.iter_mut().try_for_each(|(key, entry)| {
-                    self.key(key).coerce(entry).map_err(within(key.clone()))
+                    self.key(key).coerce(entry).map_err(|error| within(key.clone(), error))
                 });
             }
             (Value::Array(items), _) => {
                 return items.iter_mut().enumerate().try_for_each(|(index, item)| {
-                    self.item().coerce(item).map_err(within(index.to_string()))
+                    self.item().coerce(item).map_err(|error| within(index.to_string(), error))
                 });
             }
             (Value::Number(number), _) if self.is_quantity() => Some(number.to_string().into()),
-            (Value::String(text), json_type)
-                if json_type == "integer" || self.name == "IntOrString" =>
-            {
-                parse_integer(text).map(Value::from)
-            }
+            (Value::String(text), _) if takes_integer => parse_integer(text).map(Value::from),
             (Value::String(text), "number") => text.parse().ok().map(Value::Number),
             (Value::String(text), "boolean") => parse_boolean(text).map(Value::from),
             // By now `0755` and `1.10` have lost their spelling, so they can't become text.
@@ -210,8 +194,5 @@ impl<'a> Schema<'a> {
 }
 
 fn nested(schema: &Option<Nested>) -> Option<&Definition> {
-    match schema {
-        Some(Nested::Schema(definition)) => Some(definition),
-        _ => None,
-    }
+    if let Some(Nested::Schema(definition)) = schema { Some(definition) } else { None }
 }

@@ -51,10 +51,8 @@ pub fn texts(secret: &Value) -> Vec<String> {
 /// Also redacts the annotations in which a tool has kept a copy of the object.
 pub fn redact(secret: &mut Value) {
     let values = Secrets::new(texts(secret));
-    let is_copy = |text: &str| {
-        values.appear_in(text)
-            || ["\"data\"", "data:", "stringData"].iter().any(|key| text.contains(key))
-    };
+    let keys = ["\"data\"", "data:", "stringData"];
+    let is_copy = |text: &str| values.appear_in(text) || keys.iter().any(|key| text.contains(key));
     let copies =
         values_mut(secret, ANNOTATIONS).filter(|(_, value)| value.as_str().is_some_and(is_copy));
     copies.for_each(|(_, value)| *value = REDACTED.into());
@@ -72,10 +70,8 @@ pub fn redact_declared(kind: &str, fields: &mut Value) {
     if is_secret {
         redact(fields);
     }
-    for (field, value) in values_mut(fields, "") {
-        if !is_secret && !resembles(field, "stringdata") {
-            continue;
-        }
+    let may_hold_values = |field: &str| is_secret || resembles(field, "stringdata");
+    for (field, value) in values_mut(fields, "").filter(|(field, _)| may_hold_values(field)) {
         if field != "metadata" {
             redact_unless(OPEN.contains(&field.as_str()) && !value.is_object(), value);
             continue;

@@ -50,13 +50,10 @@ fn narrowings(old: &Value, new: &Value) -> Vec<(Option<String>, (Value, Value))>
     let is_converted = new["spec"]["conversion"]["strategy"] == "Webhook";
     let is_served =
         |name: &Value| before.iter().any(|it| it["name"] == *name && it["served"] == true);
-    let pairs = before
-        .iter()
-        .filter(|it| it["served"] == true || it["storage"] == true)
-        .cartesian_product(after);
+    let in_use = before.iter().filter(|it| it["served"] == true || it["storage"] == true);
     // Without a webhook to convert it, an object has to fit as it is into the version that stores it, and into
     // any new one through which it may be written.
-    let pairs = pairs.filter(|(from, to)| {
+    let pairs = in_use.cartesian_product(after).filter(|(from, to)| {
         let is_entered = (to["storage"] == true && from["storage"] == true)
             || (to["served"] == true && !is_served(&to["name"]));
         from["name"] == to["name"] || (is_entered && !is_converted)
@@ -106,12 +103,11 @@ fn cut(value: &Value, old: &Value, new: &Value, is_in_open_list: bool) -> Vec<St
     );
     for (name, inner) in tree::entries(value) {
         let before = field(old, name).unwrap_or(&Value::Null);
+        let nested = |path| format!("{name}.{path}");
         match field(new, name) {
             _ if new["x-kubernetes-embedded-resource"] == true
                 && ["apiVersion", "kind", "metadata"].contains(&name.as_str()) => {}
-            Some(schema) => paths.extend(
-                cut(inner, before, schema, false).iter().map(|path| format!("{name}.{path}")),
-            ),
+            Some(schema) => paths.extend(cut(inner, before, schema, false).into_iter().map(nested)),
             None if keeps_unknown || inner.is_null() || *inner == before["default"] => {}
             None => paths.push(name.clone()),
         }
@@ -128,16 +124,12 @@ mod tests {
     #[test]
     fn a_value_is_lost_only_where_the_new_schema_has_no_place_for_it() {
         let fields = |properties: Value| json!({ "properties": properties });
-        let (open, both) = (
-            json!({ "x-kubernetes-preserve-unknown-fields": true }),
-            fields(json!({ "a": {}, "b": {} })),
-        );
+        let open = json!({ "x-kubernetes-preserve-unknown-fields": true });
+        let both = fields(json!({ "a": {}, "b": {} }));
         let (only_a, mut open_with_a) = (fields(json!({ "a": {} })), open.clone());
         json_patch::merge(&mut open_with_a, &fields(json!({ "a": only_a })));
-        let (list, map) = (
-            |it: &Value| json!({ "items": it }),
-            |it: &Value| json!({ "additionalProperties": it }),
-        );
+        let list = |it: &Value| json!({ "items": it });
+        let map = |it: &Value| json!({ "additionalProperties": it });
         for (old, new, value, lost) in [
             (&both, &only_a, json!({ "b": 1 }), "b"),
             (&both, &only_a, json!({ "a": 1 }), ""),

@@ -45,12 +45,8 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
     })
 }
 
-pub async fn drift(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    live: &Object,
-) -> Result<Verdict<Write>> {
-    let mut live = live.clone();
+pub async fn drift(context: &Context<'_>, wanted: &Wanted, old: &Object) -> Result<Verdict<Write>> {
+    let mut live = old.clone();
     for _ in 0..REREADS {
         match compare(context, wanted, &live).await {
             Err(error) if error.kind == ErrorKind::Conflict => {
@@ -76,15 +72,13 @@ async fn compare(context: &Context<'_>, wanted: &Wanted, live: &Object) -> Resul
     // The warnings of a dry run that finds nothing to do would be repeated on every run.
     let earlier = context.warnings.take();
     let (kind, ask) = (&wanted.identity.kind, || comparison.ask_server(schema));
+    let is_pending = || plan::pending_definition(context, kind).is_some();
     let verdict = match discovery::retry_after_definition_change(context, kind, ask).await {
         Err(error) if mismatch::is_repeat(&error) => {
             let is_met = mismatch::holds(&comparison.current, &comparison.fields, schema);
             if is_met { Ok(Verdict::InSync) } else { Err(error) }
         }
-        Err(error)
-            if error.kind == ErrorKind::Rejected
-                && plan::pending_definition(context, kind).is_some() =>
-        {
+        Err(error) if error.kind == ErrorKind::Rejected && is_pending() => {
             plan::check_against_definition(wanted, schema, &comparison.fields)?;
             comparison.conclude(&Object::new(live.collection(), &comparison.adopted())?, None).await
         }
@@ -139,9 +133,8 @@ impl<'a> Comparison<'a> {
             legacy::add_selector(kind, &mut fields);
         }
         let omitted = removable.keys.keys().filter(|field| self.wanted.omits(field));
-        let omitted: Vec<[&str; 1]> = omitted.map(|field| [field.as_str()]).collect();
-        for path in omitted.iter().map(|path| &path[..]).chain(self.never_dropped().iter().copied())
-        {
+        let omitted: Vec<&str> = omitted.map(String::as_str).collect();
+        for path in omitted.iter().map(std::slice::from_ref).chain(self.never_dropped().to_vec()) {
             let live = removable.at(path).zip(tree::get(&self.current, path));
             if let Some((ours, value)) = live.filter(|_| tree::get(&fields, path).is_none()) {
                 tree::set(&mut fields, path, ours.extract(value));
@@ -324,10 +317,9 @@ impl<'a> Comparison<'a> {
         let alters = !changes.is_empty();
         changes.extend(self.marking.changes.clone());
         if changes.is_empty() {
-            match context.owner().filter(|_| self.managers.is_newly_shared(&managers)) {
-                Some(owner) => changes.push(Change::new("owner", (), owner)),
-                None => return Ok(Verdict::InSync),
-            }
+            let newcomer = context.owner().filter(|_| self.managers.is_newly_shared(&managers));
+            let Some(owner) = newcomer else { return Ok(Verdict::InSync) };
+            changes.push(Change::new("owner", (), owner));
         }
         let rewrite = rewritten.map(|object| live.rewrite(&object)).transpose()?;
         // Where another owner has the same value, the live spelling is applied, so that the field is shared
@@ -351,9 +343,8 @@ impl<'a> Comparison<'a> {
         let loss = |path| Loss::foreign("it would drop someone else's value in the field").of(path);
         let mut losses = Vec::from_iter(dropped.paths().into_iter().map(loss));
         losses.extend(self.marks.ownership.is_other_tools.then(|| Loss::held(OTHER_TOOL)));
-        for Takeover { owner, manager, paths } in
-            self.managers.takeovers(managers, &self.current, after)
-        {
+        let takeovers = self.managers.takeovers(managers, &self.current, after);
+        for Takeover { owner, manager, paths } in takeovers {
             let fields = enumerate("field", paths.iter().map(String::as_str)).unwrap_or_default();
             match owner {
                 Some(owner) => losses.push(Loss::held(format!("the owner '{owner}' wants another value in the {fields}"))),
@@ -370,14 +361,11 @@ impl<'a> Comparison<'a> {
     fn immutable(&self, rejection: &Rejection, merged: Value) -> Vec<Change> {
         let mut changes = self.differences(merged);
         for cause in &rejection.causes {
-            let mut inside =
-                changes.iter_mut().filter(|it| immutable::forbids(cause, &it.path)).peekable();
-            match inside.peek() {
-                Some(_) => inside.for_each(|change| change.immutable = true),
-                None => changes.push(Change {
-                    immutable: true,
-                    ..Change::new(&cause.field, "its live value", "the declared one")
-                }),
+            let covers = |change: &Change| immutable::forbids(cause, &change.path);
+            changes.iter_mut().for_each(|change| change.immutable |= covers(change));
+            if !changes.iter().any(covers) {
+                let change = Change::new(&cause.field, "its live value", "the declared one");
+                changes.push(Change { immutable: true, ..change });
             }
         }
         plan::presented(self.wanted, changes)

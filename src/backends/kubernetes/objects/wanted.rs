@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use super::readiness::Wait;
 use super::{legacy, live, secret};
 use crate::backends::kubernetes::api::{
-    BuiltIn, Identity, Kind, KindName, names, split_title, tree,
+    BuiltIn, Context, Identity, Kind, KindName, names, split_title, tree,
 };
-use crate::model::{Attributes, Error, Membership, Result, short_hash};
+use crate::model::{Attributes, Error, Result, short_hash};
 use crate::support::input::Source;
 
 pub const TIME_TO_LIVE: tree::Path<'static> = &["spec", "ttlSecondsAfterFinished"];
@@ -37,32 +37,31 @@ pub enum Spelling {
 impl Wanted {
     /// Checks the attributes of an alias or, without one, of `kubernetes_object`.
     pub fn resolve(alias: Option<&Kind>, title: &str, attributes: Attributes) -> Result<Self> {
-        match alias {
+        let wait = attributes.get("wait").map(Wait::of);
+        let wanted = match alias {
             Some(kind) => Self::of_alias(kind, title, attributes),
             None => Self::of_object(title, attributes),
-        }
+        };
+        Ok(Self { wait, ..wanted? })
     }
 
     fn of_alias(kind: &Kind, title: &str, mut attributes: Attributes) -> Result<Self> {
-        let mut fields: Value = kind
-            .attributes()
-            .filter_map(|(name, _)| Some((name, attributes.shift_remove(&name.to_snake_case())?)))
-            .collect();
+        let take =
+            |name: &'static str| Some((name, attributes.shift_remove(&name.to_snake_case())?));
+        let mut fields: Value = kind.attributes().map(|(name, _)| name).filter_map(take).collect();
         let (in_title, name) =
             if kind.collection.namespaced { split_title(title) } else { (None, title) };
-        if let Some(other) = take_text(&mut fields, &["metadata", "name"])?.filter(|it| it != name)
-        {
-            return Err(Error::at(
-                "metadata.name",
-                format!("is '{other}', but the title says '{name}'"),
-            )
-            .hint("Remove it, or set `name` if the title is only a description"));
+        let own_name = take_text(&mut fields, &["metadata", "name"])?;
+        if let Some(other) = own_name.filter(|it| it != name) {
+            let problem = format!("is '{other}', but the title says '{name}'");
+            return Err(Error::at("metadata.name", problem)
+                .hint("Remove it, or set `name` if the title is only a description"));
         }
         let in_metadata = take_text(&mut fields, &["metadata", "namespace"])?;
         let namespaces = [in_title, in_metadata.as_deref(), text(&attributes, "namespace")];
         let identity = Identity::new(kind.collection.name(), &namespaces, name)?;
         let plain_keys = tree::entries(&fields["stringData"]).map(|(key, _)| key.clone()).collect();
-        Self::new(identity, fields, Spelling::Attributes { plain_keys }, &attributes)
+        Self::new(identity, fields, Spelling::Attributes { plain_keys })
     }
 
     fn of_object(title: &str, mut attributes: Attributes) -> Result<Self> {
@@ -70,19 +69,14 @@ impl Wanted {
         let namespace = text(&attributes, "namespace");
         let Some(content) = content else {
             let identity = identity_in_title(title, text(&attributes, "kind"), namespace)?;
-            return Self::new(identity, json!({}), Spelling::Title, &attributes);
+            return Self::new(identity, json!({}), Spelling::Title);
         };
         let mut fields = parse(content)?;
         let identity = take_identity(&mut fields, title, namespace).map_err(in_content)?;
-        Self::new(identity, fields, Spelling::Content, &attributes).map_err(in_content)
+        Self::new(identity, fields, Spelling::Content).map_err(in_content)
     }
 
-    fn new(
-        identity: Identity,
-        mut fields: Value,
-        spelling: Spelling,
-        attributes: &Attributes,
-    ) -> Result<Self> {
+    fn new(identity: Identity, mut fields: Value, spelling: Spelling) -> Result<Self> {
         tree::drop_nulls(&mut fields);
         live::drop_bookkeeping(&mut fields);
         if let Some(kind) = identity.kind.alias() {
@@ -91,21 +85,16 @@ impl Wanted {
         if identity.kind.built_in() == BuiltIn::Secret {
             secret::normalize(&mut fields)?;
         }
-        let wait = attributes.get("wait").map(Wait::of);
-        Ok(Self { identity, fields, spelling, wait })
+        Ok(Self { identity, fields, spelling, wait: None })
     }
 
     /// The name of a top-level field in this declaration. `key` is the first key inside it.
     pub fn attribute(&self, field: &str, key: &str) -> String {
-        match &self.spelling {
-            Spelling::Title | Spelling::Content => format!("content.{field}"),
-            Spelling::Attributes { plain_keys }
-                if field == "data" && plain_keys.iter().any(|plain| plain == key) =>
-            {
-                "string_data".into()
-            }
-            Spelling::Attributes { .. } => field.to_snake_case(),
-        }
+        let Spelling::Attributes { plain_keys } = &self.spelling else {
+            return format!("content.{field}");
+        };
+        let is_plain = field == "data" && plain_keys.iter().any(|plain| plain == key);
+        if is_plain { "string_data".into() } else { field.to_snake_case() }
     }
 
     /// Puts an error about a field into the declaration's terms.
@@ -125,10 +114,10 @@ impl Wanted {
     }
 
     /// Whether it is such a Job, and has to stay for now because its bundle's record doesn't have it yet.
-    pub fn awaits_record(&self, membership: Option<&Membership>) -> bool {
-        let recorded = |it: &Membership| it.has_run.get(&self.identity.key().to_string()).cloned();
-        membership
-            .is_some_and(|bundle| self.runs_once().is_some_and(|own| Some(own) != recorded(bundle)))
+    pub fn awaits_record(&self, context: &Context<'_>) -> bool {
+        let Some(bundle) = context.declarant.membership else { return false };
+        let recorded = bundle.has_run.get(&self.identity.key().to_string());
+        self.runs_once().is_some_and(|own| Some(&own) != recorded)
     }
 
     /// Whether a top-level field is left as it is.

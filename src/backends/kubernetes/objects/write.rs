@@ -34,18 +34,15 @@ impl Write {
         let object = match self {
             Self::Create(new) => {
                 let (kind, creation) = (&wanted.identity.kind, apply::creation(context, &new)?);
-                let new = discovery::retry_after_definition_change(context, kind, || {
-                    creation.send(context)
-                });
+                let send = || creation.send(context);
+                let new = discovery::retry_after_definition_change(context, kind, send);
                 race::confirm(context, None, new.await?).await?
             }
             Self::Update { live, rewrite, fields, unmarking } => {
                 let apply = |object: &Object| apply::update(context, object, &fields);
                 let mut new = match rewrite {
                     None => apply(&live).send(context).await?,
-                    Some(rewrite) => {
-                        follow_up(context, rewrite.send(context).await?, apply).await?
-                    }
+                    Some(first) => follow_up(context, first.send(context).await?, apply).await?,
                 };
                 if let Some(patch) = unmarking {
                     new = follow_up(context, new, |it| it.patch(patch.clone())).await?;

@@ -83,14 +83,12 @@ impl ApplySet {
                 former.remove(context).await?;
             }
         }
-        let namespace = self.namespace.as_deref();
-        match record {
-            Record::Widen(_) => {
-                parent.write(context, membership, namespace, &reach.with(&present)).await
-            }
-            Record::Narrow(_) => parent.write(context, membership, namespace, &reach).await,
-            Record::Remove => parent.remove(context).await,
-        }
+        let reach = match record {
+            Record::Widen(_) => reach.with(&present),
+            Record::Narrow(_) => reach,
+            Record::Remove => return parent.remove(context).await,
+        };
+        parent.write(context, membership, self.namespace.as_deref(), &reach).await
     }
 }
 
@@ -188,16 +186,13 @@ fn is_elsewhere(was: Option<&str>, had: &Reach, namespace: Option<&str>, needed:
         return namespace.is_some_and(|name| was != namespace && !old.contains(name));
     }
     let (has_left, has_entered) = (!old.is_subset(new), !new.is_subset(old));
+    let home = namespace.unwrap_or(DEFAULT_NAMESPACE);
     let is_other = match was {
         Some(was) => was != namespace.unwrap_or_default() && (has_left || has_entered),
-        None => {
-            has_left && new.difference(old).any(|it| it == namespace.unwrap_or(DEFAULT_NAMESPACE))
-        }
+        None => has_left && new.contains(home) && !old.contains(home),
     };
-    is_other
-        || (has_left
-            && has_entered
-            && !namespace.is_some_and(|it| old.contains(it) && new.contains(it)))
+    let keeps_home = namespace.is_some_and(|it| old.contains(it) && new.contains(it));
+    is_other || (has_left && has_entered && !keeps_home)
 }
 
 /// A bundle that was renamed must not run its Jobs again, so it takes over what other records know of them.

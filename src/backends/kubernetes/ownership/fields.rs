@@ -93,21 +93,25 @@ impl Fields {
         was_leaf || !self.keys.is_empty()
     }
 
+    /// What the two functions leave of each key and each item.
+    fn narrowed(
+        &self,
+        of_key: impl Fn(&str, &Self) -> Option<Self>,
+        of_item: impl Fn(&Value, &Self) -> Option<Self>,
+    ) -> Self {
+        let keys = self.keys.iter().filter_map(|(key, it)| Some((key.clone(), of_key(key, it)?)));
+        let items =
+            self.items.iter().filter_map(|(key, it)| Some((key.clone(), of_item(key, it)?)));
+        Self { keys: keys.collect(), items: items.collect() }
+    }
+
     /// Those of these fields that `other` lacks.
     pub fn without(&self, other: &Self) -> Self {
         let rest = |own: &Self, theirs: Option<&Self>| match theirs {
             None => Some(own.clone()),
             Some(theirs) => Some(own.without(theirs)).filter(|rest| !rest.is_leaf()),
         };
-        let keys = self
-            .keys
-            .iter()
-            .filter_map(|(key, own)| Some((key.clone(), rest(own, other.key(key))?)));
-        let items = self
-            .items
-            .iter()
-            .filter_map(|(key, own)| Some((key.clone(), rest(own, other.item(key))?)));
-        Self { keys: keys.collect(), items: items.collect() }
+        self.narrowed(|key, own| rest(own, other.key(key)), |key, own| rest(own, other.item(key)))
     }
 
     /// Those of these fields in which two versions of a value differ.
@@ -116,16 +120,11 @@ impl Fields {
             true => (one != other).then(Self::default),
             false => Some(own.differing(one, other)).filter(|rest| !rest.is_leaf()),
         };
-        let keys = self
-            .keys
-            .iter()
-            .filter_map(|(key, own)| Some((key.clone(), rest(own, &one[key], &other[key])?)));
-        let items = self.items.iter().filter_map(|(key, own)| {
-            let [one, other] =
-                [one, other].map(|list| self.find(list, key).unwrap_or(&Value::Null));
-            Some((key.clone(), rest(own, one, other)?))
-        });
-        Self { keys: keys.collect(), items: items.collect() }
+        let of_item = |key: &Value, own: &Self| {
+            let item = |list| self.find(list, key).unwrap_or(&Value::Null);
+            rest(own, item(one), item(other))
+        };
+        self.narrowed(|key, own| rest(own, &one[key], &other[key]), of_item)
     }
 
     /// Those of these fields that a value lacks.
@@ -134,15 +133,8 @@ impl Fields {
             None => Some(own.clone()),
             Some(found) => Some(own.missing_from(found)).filter(|rest| !rest.is_leaf()),
         };
-        let keys = self
-            .keys
-            .iter()
-            .filter_map(|(key, own)| Some((key.clone(), rest(own, value.get(key))?)));
-        let items = self
-            .items
-            .iter()
-            .filter_map(|(key, own)| Some((key.clone(), rest(own, self.find(value, key))?)));
-        Self { keys: keys.collect(), items: items.collect() }
+        let of_item = |key: &Value, own: &Self| rest(own, self.find(value, key));
+        self.narrowed(|key, own| rest(own, value.get(key)), of_item)
     }
 
     /// Each field by a path such as `spec.containers[web].image`.

@@ -22,11 +22,8 @@ const MARKS: &[(&str, &[&str])] = &[
 
 pub fn is_kept(Metadata { labels, annotations, .. }: &Metadata) -> bool {
     labels.iter().chain(annotations).any(|(key, text)| {
-        let values =
-            MARKS.iter().filter(|(mark, _)| key.eq_ignore_ascii_case(mark)).flat_map(|it| it.1);
-        values
-            .into_iter()
-            .any(|value| text.split(',').any(|it| it.trim().eq_ignore_ascii_case(value)))
+        let says = |value: &&str| text.split(',').any(|it| it.trim().eq_ignore_ascii_case(value));
+        MARKS.iter().any(|(mark, values)| key.eq_ignore_ascii_case(mark) && values.iter().any(says))
     })
 }
 
@@ -38,15 +35,11 @@ mod tests {
 
     #[test]
     fn knows_each_tools_mark_in_any_case_and_place() {
+        let argo = "argocd.argoproj.io/sync-options";
         for (part, key, value, expected) in [
             ("annotations", "helm.sh/resource-policy", " Keep\n", true),
-            ("annotations", "argocd.argoproj.io/sync-options", "Validate=false, Prune=false", true),
-            (
-                "annotations",
-                "argocd.argoproj.io/sync-options",
-                "Validate=false,PruneLast=true",
-                false,
-            ),
+            ("annotations", argo, "Validate=false, Prune=false", true),
+            ("annotations", argo, "Validate=false,PruneLast=true", false),
             ("labels", "kustomize.toolkit.fluxcd.io/prune", "Disabled", true),
             ("labels", "kustomize.toolkit.fluxcd.io/prune", "enabled", false),
             ("annotations", "example.com/policy", "keep", false),

@@ -103,16 +103,15 @@ impl Managers {
             let applies = entry["operation"] == "Apply";
             let fields = Fields::parse(&entry["fieldsV1"]);
             let is_subresource = entry.get("subresource").is_some();
+            let has_saved_config = fields.at(SAVED_CONFIG).is_some();
             let manager = match name {
                 _ if is_subresource => Manager::Editor,
                 _ if applies && name == ours => Manager::Us,
                 FIELD_MANAGER if applies => Manager::Unowned,
                 _ if owner_behind(name).is_some() => Manager::Peer,
                 _ if PREDECESSORS.contains(&name) => Manager::Predecessor,
-                _ if CREATORS.contains(&name) => match fields.at(SAVED_CONFIG) {
-                    Some(_) => Manager::Predecessor,
-                    None => Manager::Creator,
-                },
+                _ if CREATORS.contains(&name) && has_saved_config => Manager::Predecessor,
+                _ if CREATORS.contains(&name) => Manager::Creator,
                 _ if name.starts_with(VOLUME_MANAGERS) => Manager::Volume,
                 _ if applies => Manager::Applier,
                 _ => Manager::Editor,
@@ -174,11 +173,9 @@ impl Managers {
         inherited.keys.retain(|key, _| declared.get(key).is_some());
         if let Some(metadata) = inherited.keys.get_mut("metadata") {
             // Our marks don't make `labels` a declared part.
-            let is_declared = |part: &Value| {
-                !part.is_object()
-                    || tree::is_empty(part)
-                    || tree::entries(part).any(|(key, _)| !marks::is_mark(key))
-            };
+            let has_own_key =
+                |part: &Value| tree::entries(part).any(|(key, _)| !marks::is_mark(key));
+            let is_declared = |it: &Value| !it.is_object() || tree::is_empty(it) || has_own_key(it);
             metadata.keys.retain(|key, _| declared["metadata"].get(key).is_some_and(is_declared));
         }
         Some(inherited.without_marks())
@@ -187,10 +184,8 @@ impl Managers {
     /// What the catalogs and tools that declare fields lose when the `old` object becomes the `new`,
     /// whose managers are `after`.
     pub fn takeovers(&self, after: &Self, old: &Value, new: &Value) -> Vec<Takeover<'_>> {
-        let declaring = self.0.iter().filter(|entry| {
-            matches!(entry.manager, Manager::Peer | Manager::Applier)
-                || DEPLOYERS.contains(&&*entry.name)
-        });
+        let applies = |it: &Entry| matches!(it.manager, Manager::Peer | Manager::Applier);
+        let declaring = self.0.iter().filter(|it| applies(it) || DEPLOYERS.contains(&&*it.name));
         let takeovers = declaring.map(|Entry { manager, name, fields, .. }| {
             let kept = after.by(|it| it.name == *name && it.manager == *manager);
             let paths = fields.without(&kept).without_marks().differing(old, new).paths();

@@ -51,9 +51,8 @@ pub fn is_mark(key: &str) -> bool {
 pub fn strip(object: &mut Value) {
     let is_member = object["metadata"]["annotations"].get(BUNDLE).is_some();
     for part in ["labels", "annotations"] {
-        let Some(Value::Object(entries)) = object.pointer_mut(&format!("/metadata/{part}")) else {
-            continue;
-        };
+        let pointer = format!("/metadata/{part}");
+        let Some(Value::Object(entries)) = object.pointer_mut(&pointer) else { continue };
         let count = entries.len();
         entries.retain(|key, _| !is_mark(key) || (key == PART_OF && !is_member));
         if entries.len() < count {
@@ -84,9 +83,8 @@ impl Marks {
     /// Puts the marks into the fields of an object that doesn't exist yet.
     pub fn put_new(context: &Context<'_>, key: &Key, fields: &mut Value) {
         let facts = DeclarationFacts { is_new: true, ..DeclarationFacts::default() };
-        Self { key: key.to_string(), ..Self::default() }
-            .declared(context, facts)
-            .put(fields, |_| true);
+        let unmarked = Self { key: key.to_string(), ..Self::default() };
+        unmarked.declared(context, facts).put(fields, |_| true);
     }
 
     pub fn of(object: &Object) -> Self {
@@ -114,10 +112,8 @@ impl Marks {
     /// The marks that the current declaration calls for.
     pub fn declared(&self, context: &Context<'_>, facts: DeclarationFacts) -> Marking {
         if self.ownership.is_other_tools && context.declarant.membership.is_some() {
-            context.warnings.add(format!(
-                "{} belongs to another tool's ApplySet, so no bundle prunes it",
-                self.key
-            ));
+            let problem = "belongs to another tool's ApplySet, so no bundle prunes it";
+            context.warnings.add(format!("{} {problem}", self.key));
         }
         let is_in_run = |name: &str| context.ledger.intent(&bundle_key(name)).is_some();
         self.changed_to(self.ownership.declared(context.declarant, facts, is_in_run))
@@ -144,16 +140,12 @@ impl Marks {
 }
 
 fn decode(key: &str, marks: &Entries) -> Ownership {
-    let creation = marks
-        .get(CREATED)
-        .and_then(|it| it.strip_prefix(key))
-        .filter(|it| ["", OWNED].contains(it));
+    let suffix = marks.get(CREATED).and_then(|it| it.strip_prefix(key));
+    let creation = suffix.filter(|it| ["", OWNED].contains(it));
     let first = marks.get(BUNDLE).zip(marks.get(PART_OF)).map(|(title, id)| {
         let (owner, name) = title.split_once('/').map_or((None, &**title), |(a, b)| (Some(a), b));
-        Holder {
-            bundle: Some(BundleName { name: name.into(), id: id.clone() }),
-            ..Holder::plain(owner)
-        }
+        let bundle = BundleName { name: name.into(), id: id.clone() };
+        Holder { bundle: Some(bundle), ..Holder::plain(owner) }
     });
     if creation.is_none() && first.is_none() {
         return Ownership::default();
@@ -178,11 +170,9 @@ fn encode(key: &str, ownership: &Ownership, first: Option<&String>) -> Entries {
     marks.extend(ownership.is_created.then(|| (CREATED.into(), format!("{key}{suffix}"))));
     marks.extend(ownership.owners().into_iter().map(|owner| (owner_label(owner), "true".into())));
     marks.extend(ownership.dropped_at.map(|moment| (DROPPED.into(), moment.to_string())));
-    let bundles =
-        holders.iter().filter_map(|holder| Some((&holder.owner, holder.bundle.as_ref()?)));
-    if let Some((owner, BundleName { name, id })) =
-        bundles.min_by_key(|(_, it)| Some(&it.id) != first)
-    {
+    let bundles = holders.iter().filter_map(|it| Some((&it.owner, it.bundle.as_ref()?)));
+    let leading = bundles.min_by_key(|(_, it)| Some(&it.id) != first);
+    if let Some((owner, BundleName { name, id })) = leading {
         let title = owner.iter().map(|owner| format!("{owner}/")).collect::<String>() + name;
         marks.extend([(BUNDLE.into(), title), (PART_OF.into(), id.clone())]);
     }
@@ -283,22 +273,16 @@ mod tests {
             (Some("b"), None),
             (Some("b"), bundle("z")),
         ];
+        let all = all.map(|(owner, bundle)| Holder { bundle, ..Holder::plain(owner) });
         for bits in 2..256 {
             let chosen = all.iter().enumerate().filter(|(index, _)| bits & (2 << index) != 0);
-            let holders = chosen.map(|(_, (owner, bundle))| Holder {
-                bundle: bundle.clone(),
-                ..Holder::plain(*owner)
-            });
-            let ownership = Ownership {
-                is_created: bits & 1 == 1,
-                holders: holders.collect(),
-                ..Ownership::default()
-            };
+            let holders = chosen.map(|(_, holder)| holder.clone()).collect();
+            let ownership =
+                Ownership { is_created: bits & 1 == 1, holders, ..Ownership::default() };
             let marks = encode("Secret a/b", &ownership, None);
-            assert_eq!(
-                decode("Secret a/b", &marks),
-                if ownership.is_tracked() { ownership.clone() } else { Ownership::default() }
-            );
+            let expected =
+                if ownership.is_tracked() { ownership.clone() } else { Ownership::default() };
+            assert_eq!(decode("Secret a/b", &marks), expected);
             assert!(ownership.holders.len() > 1 || !marks.contains_key(HOLDERS));
             assert!(!decode("Secret a/copy", &marks).is_created);
         }

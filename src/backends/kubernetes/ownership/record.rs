@@ -1,7 +1,7 @@
 //! The record of a bundle, as the parent of an ApplySet (KEP-3659): a ConfigMap that lists the kinds
 //! and namespaces in which to select the members by their label.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -88,9 +88,8 @@ impl Parent {
         let (home, mut found) = match (get(HOME).await, namespace) {
             (Err(error), Some(own)) if error.kind == ErrorKind::Denied => (own, get(own).await?),
             (Err(error), None) if error.kind == ErrorKind::Denied => {
-                return Err(
-                    error.hint("Grant that right, or give the bundle a namespace to keep it in")
-                );
+                let hint = "Grant that right, or give the bundle a namespace to keep it in";
+                return Err(error.hint(hint));
             }
             (found, _) => (HOME, found?),
         };
@@ -152,17 +151,13 @@ impl Parent {
     }
 
     pub fn membership(&self) -> Membership {
-        let has_run = self.data.jobs.as_ref().and_then(|text| serde_json::from_str(text).ok());
-        Membership {
-            bundle: BundleName { name: self.data.name.clone(), id: self.id() },
-            former_id: self.data.former.clone(),
-            has_run: has_run.unwrap_or_default(),
-        }
+        let Data { name, former, jobs, .. } = self.data.clone();
+        let has_run = jobs.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+        Membership { bundle: BundleName { name, id: self.id() }, former_id: former, has_run }
     }
 
     pub fn export(&self) -> Result<Export> {
-        let kinds =
-            Vec::from_iter(self.reach.kinds.iter().filter_map(|kind| kind.split('.').next()));
+        let kinds = Vec::from_iter(self.reach.kinds.iter().filter_map(|it| it.split('.').next()));
         let export = Export::new(&self.data.name, json!({ "kinds": self.reach.kinds }))?;
         Ok(Export { columns: vec![("kinds", kinds.join(","))], ..export })
     }
@@ -174,7 +169,7 @@ impl Parent {
 
     fn body(&self, membership: &Membership, namespace: Option<&str>, reach: &Reach) -> Value {
         let join = |items: &BTreeSet<String>| Vec::from_iter(items.iter().cloned()).join(",");
-        let jobs: &BTreeMap<_, _> = &membership.has_run;
+        let jobs = &membership.has_run;
         json!({
             "metadata": {
                 "name": self.object_name,
@@ -212,12 +207,10 @@ impl Parent {
     }
 
     pub async fn remove(&self, context: &Context<'_>) -> Result<()> {
-        match (&self.object, context.noop) {
-            (Some(object), true) => object.check_deletion(context, Propagation::Background).await,
-            (Some(object), false) => {
-                object.delete(context, Propagation::Background).await.map(drop)
-            }
-            (None, _) => Ok(()),
+        let Some(object) = &self.object else { return Ok(()) };
+        match context.noop {
+            true => object.check_deletion(context, Propagation::Background).await,
+            false => object.delete(context, Propagation::Background).await.map(drop),
         }
     }
 

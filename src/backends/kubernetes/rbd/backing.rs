@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::credentials::{self, Login};
 use super::csi::{Csi, CsiField};
-use super::csi_config::{self, Choice, Inquiry, Installation};
+use super::csi_config::{self, Choice, Entry, Inquiry, Installation};
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Reference, Spec};
 use crate::backends::kubernetes::api::{Context, KUBERNETES};
@@ -103,7 +103,7 @@ impl Backing {
         let rehomed = changes.compare("csi_driver", Some(&csi.driver), spec.csi_driver.as_ref());
         let cluster_id = match (&spec.cluster_id, &spec.monitors) {
             (None, Some(monitors)) if !rehomed => {
-                Some(confirmed(Age::Any, |age| cluster_with(context, csi, monitors, age)).await?)
+                Some(confirmed(Age::Any, |age| id_for(context, csi, monitors, age)).await?)
             }
             (declared, _) => declared.clone(),
         };
@@ -158,9 +158,8 @@ impl Backing {
                 .map_err(|error| error.during("choosing a driver"))?,
         };
         let old_csi = old.and_then(|old| old.csi.as_ref());
-        if source.monitors.is_empty()
-            && (driver == Driver::InTree || (spec.cluster_id.is_none() && old_csi.is_none()))
-        {
+        let has_cluster = spec.cluster_id.is_some() || old_csi.is_some();
+        if source.monitors.is_empty() && (driver == Driver::InTree || !has_cluster) {
             return Err(Error::needed_to_create("monitors"));
         }
         let secret = source.secret_ref.as_ref().map(|secret| secret.beside(claim));
@@ -255,9 +254,7 @@ async fn declared_csi(
     let old_csi = old.and_then(|old| old.csi.as_ref());
     let staying = old_csi.filter(|old| spec.csi_driver.as_ref().is_none_or(|it| *it == old.driver));
     let id = match (&spec.cluster_id, &spec.monitors, staying) {
-        (None, Some(monitors), Some(old)) => {
-            Some(cluster_with(context, old, monitors, Age::Now).await?)
-        }
+        (None, Some(named), Some(old)) => Some(id_for(context, old, named, Age::Now).await?),
         (None, Some(_), None) => None,
         (declared, ..) => declared.clone().or(old_csi.map(|old| old.cluster_id.clone())),
     };
@@ -315,16 +312,9 @@ async fn locate(
 }
 
 /// The ID of the cluster with these monitors. The volume keeps its own ID if that cluster has any of them.
-async fn cluster_with(
-    context: &Context<'_>,
-    csi: &Csi,
-    monitors: &[String],
-    age: Age,
-) -> Result<String> {
+async fn id_for(context: &Context<'_>, csi: &Csi, monitors: &[String], age: Age) -> Result<String> {
     let entries = csi_config::entries(context, age).await?;
-    let is_own = |entry: &csi_config::Entry| {
-        entry.id == csi.cluster_id && monitor::overlap(&entry.monitors, monitors)
-    };
+    let is_own = |it: &Entry| it.id == csi.cluster_id && monitor::overlap(&it.monitors, monitors);
     if entries.iter().any(is_own) {
         return Ok(csi.cluster_id.clone());
     }

@@ -17,13 +17,8 @@ use crate::support::cache::Age;
 type Data = BTreeMap<String, String>;
 
 pub async fn read(context: &Context<'_>, secret: &Reference, age: Age) -> Result<Option<Object>> {
-    let table = view::list(
-        context,
-        SECRETS.select(secret.namespace.as_deref(), Filter::One(&secret.name)),
-        age,
-    )
-    .await?;
-    Ok(table.get(&secret.key(&SECRETS)))
+    let query = SECRETS.select(secret.namespace.as_deref(), Filter::One(&secret.name));
+    Ok(view::list(context, query, age).await?.get(&secret.key(&SECRETS)))
 }
 
 pub fn data_of(secret: &Object) -> Result<Data> {
@@ -105,18 +100,13 @@ mod tests {
     #[test]
     fn an_in_tree_key_signs_in_as_admin_whatever_else_is_there() {
         let login = |entries: &[(&str, &str)]| {
-            login_of(
-                &entries
-                    .iter()
-                    .map(|(key, value)| (key.to_string(), BASE64_STANDARD.encode(value)))
-                    .collect(),
-            )
+            let encoded =
+                entries.iter().map(|(key, value)| (key.to_string(), BASE64_STANDARD.encode(value)));
+            login_of(&encoded.collect())
         };
         assert_eq!(login(&[("userID", "kube"), ("userKey", "k")]), Login::As("kube".into()));
-        assert_eq!(
-            login(&[("userID", "kube"), ("userKey", "k"), ("key", "k")]),
-            Login::As("admin".into())
-        );
+        let both = [("userID", "kube"), ("userKey", "k"), ("key", "k")];
+        assert_eq!(login(&both), Login::As("admin".into()));
         assert_eq!(login(&[("key", "k"), ("adminId", "kube")]), Login::As("kube".into()));
         assert_eq!(login(&[("userKey", "k")]), Login::NoKey);
     }

@@ -157,7 +157,7 @@ impl Mapping {
     pub fn with(&self, spec: &Spec) -> Self {
         let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
         Self {
-            mounter: spec.mounter.map(|it| it.name().into()).or_else(|| self.mounter.clone()),
+            mounter: spec.mounter.map(|it| it.to_string()).or_else(|| self.mounter.clone()),
             options: (spec.map_options.as_deref())
                 .map_or_else(|| self.options.clone(), |it| unless_empty(join_options(it))),
             features: (spec.image_features.as_ref())
@@ -166,10 +166,8 @@ impl Mapping {
     }
 
     fn mounter(&self) -> Mounter {
-        match self.mounter.as_deref() == Some(Mounter::RbdNbd.name()) {
-            true => Mounter::RbdNbd,
-            false => Mounter::Rbd,
-        }
+        let is_nbd = self.mounter == Some(Mounter::RbdNbd.to_string());
+        if is_nbd { Mounter::RbdNbd } else { Mounter::Rbd }
     }
 
     /// The mapping as attributes, leaving out values that ceph-csi would reject.
@@ -196,14 +194,10 @@ impl Mapping {
 
     /// Refuses a mapping now that ceph-csi would reject only when a pod tries to mount the volume.
     pub fn check(&self) -> Result<()> {
-        if split(&self.features).iter().any(|it| it == "journaling")
-            && self.mounter() != Mounter::RbdNbd
-        {
-            return Err(Error::at(
-                "image_features",
-                "the kernel can't map an image with journaling",
-            )
-            .hint("Set mounter => 'rbd-nbd'"));
+        let has_journaling = split(&self.features).iter().any(|it| it == "journaling");
+        if has_journaling && self.mounter() != Mounter::RbdNbd {
+            let problem = "the kernel can't map an image with journaling";
+            return Err(Error::at("image_features", problem).hint("Set mounter => 'rbd-nbd'"));
         }
         Ok(())
     }
@@ -232,13 +226,11 @@ fn join_options(options: &[String]) -> String {
 }
 
 pub fn check_options(options: &[String]) -> Result<()> {
-    match join_options(options).split(';').filter_map(mounter_prefix).all(is_mounter_prefix) {
-        true => Ok(()),
-        false => {
-            Err(Error::at("map_options", "ceph-csi takes what precedes a colon for a mounter")
-                .hint("Start the first option with krbd: or nbd:"))
-        }
+    if join_options(options).split(';').filter_map(mounter_prefix).all(is_mounter_prefix) {
+        return Ok(());
     }
+    Err(Error::at("map_options", "ceph-csi takes what precedes a colon for a mounter")
+        .hint("Start the first option with krbd: or nbd:"))
 }
 
 pub fn check_features(declared: &[String]) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::backends::kubernetes::api::{
@@ -82,8 +83,7 @@ pub fn settings_keys(driver: Option<&str>) -> impl Iterator<Item = Key> {
 /// Whether this cluster is too new to mount in-tree volumes.
 pub async fn lacks_in_tree(context: &Context<'_>) -> Result<bool> {
     let version = context.memo.get::<Version>().0.get(Age::Any, context.client.version()).await?;
-    let mut numbers =
-        version.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
+    let mut numbers = version.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok());
     let problem = format!("the server's version '{version}' can't be read");
     let unreadable = Error::new(ErrorKind::Unreachable, problem).hint("Set `driver`");
     Ok(numbers.next().zip(numbers.next()).ok_or(unreadable)? >= IN_TREE_REMOVED)
@@ -97,16 +97,12 @@ pub async fn drivers(context: &Context<'_>, age: Age) -> Result<Vec<CsiDriver>> 
 
 impl CsiDriver {
     fn of(object: &Object) -> Self {
-        let metadata = object.metadata();
         // Helm's `driverName` can be anything, but the chart labels what it makes.
-        let from_chart = ["app", "chart"].iter().any(|label| {
-            metadata.labels.get(*label).is_some_and(|value| value.starts_with("ceph-csi-rbd"))
-        });
-        Self {
-            name: metadata.name.clone(),
-            is_rbd: from_chart || has_rbd_name(&metadata.name),
-            helm_namespace: metadata.annotations.get("meta.helm.sh/release-namespace").cloned(),
-        }
+        let mut labels = ["app", "chart"].iter().filter_map(|it| object.metadata().labels.get(*it));
+        let from_chart = labels.any(|value| value.starts_with("ceph-csi-rbd"));
+        let is_rbd = from_chart || has_rbd_name(object.name());
+        let helm_namespace = object.annotation("meta.helm.sh/release-namespace").map(String::from);
+        Self { name: object.name().into(), is_rbd, helm_namespace }
     }
 
     /// Whether it is known to read the ConfigMap in that namespace.
@@ -120,16 +116,14 @@ impl CsiDriver {
 pub async fn entries(context: &Context<'_>, age: Age) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for (name, key) in CONFIGS {
-        for config in
-            view::list(context, CONFIG_MAPS.select(None, Filter::Named(name)), age).await?.all()
-        {
+        let query = CONFIG_MAPS.select(None, Filter::Named(name));
+        for config in view::list(context, query, age).await?.all() {
             let (whole, namespace) = (config.value()?, config.namespace().unwrap_or_default());
             let Some(text) = whole["data"][key].as_str() else { continue };
+            let unfit = || format!("{key} in {} is not a list of Ceph clusters", config.key());
             match parse_entries(text, (namespace.into(), name)) {
                 Some(listed) => entries.extend(listed),
-                None => context
-                    .warnings
-                    .add(format!("{key} in {} is not a list of Ceph clusters", config.key())),
+                None => context.warnings.add(unfit()),
             }
         }
     }
@@ -143,7 +137,6 @@ fn parse_entries(text: &str, config: (String, &'static str)) -> Option<Vec<Entry
         fields.rfind(|(key, _)| key.eq_ignore_ascii_case(name)).map_or(&Value::Null, |(_, it)| it)
     }
     let text_of = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let mut seen = BTreeSet::new();
     let listed: Vec<Value> = serde_json::from_str(text).ok()?;
     let entries = listed.iter().map(|entry| Entry {
         id: text_of(field(entry, "clusterID")),
@@ -152,7 +145,7 @@ fn parse_entries(text: &str, config: (String, &'static str)) -> Option<Vec<Entry
         has_subvolume_group: !text_of(field(field(entry, "cephFS"), "subvolumeGroup")).is_empty(),
         config: config.clone(),
     });
-    Some(entries.filter(|entry| !entry.id.is_empty() && seen.insert(entry.id.clone())).collect())
+    Some(entries.filter(|entry| !entry.id.is_empty()).unique_by(|entry| entry.id.clone()).collect())
 }
 
 /// The ConfigMap entry that ceph-csi uses to mount a live volume, if that can be told.
@@ -169,12 +162,9 @@ pub async fn entry_of(context: &Context<'_>, driver: &str, id: &str) -> Result<O
 
 /// One of the entries, provided that they all mean the same.
 fn agreed<'a>(entries: &[&'a Entry]) -> Option<&'a Entry> {
-    entries.first().copied().filter(|first| {
-        entries.iter().all(|other| {
-            other.rados_namespace == first.rados_namespace
-                && monitor::overlap(&other.monitors, &first.monitors)
-        })
-    })
+    let first = *entries.first()?;
+    let is_same_cluster = entries.iter().all(|it| monitor::overlap(&it.monitors, &first.monitors));
+    (is_same_cluster && entries.iter().map(|it| &it.rados_namespace).all_equal()).then_some(first)
 }
 
 /// The RBD drivers of a cluster, and their entries.
@@ -203,12 +193,11 @@ impl<'a> Installation<'a> {
         let has_plain_config = |(there, name): &(String, &str)| {
             *name != ROOK_CONFIG && !self.drivers.iter().any(|it| it.is_installed_in(there))
         };
+        let has_plain_driver = readers.iter().any(|driver| driver.name == DRIVER);
         // Rook's drivers always have a prefix, and a lone plain ConfigMap is the plain driver's.
         match (*name == ROOK_CONFIG, others.any(has_plain_config)) {
             (true, plain) if plain || readers.len() > 1 => readers.retain(|it| it.name != DRIVER),
-            (false, false) if readers.iter().any(|driver| driver.name == DRIVER) => {
-                readers.retain(|driver| driver.name == DRIVER);
-            }
+            (false, false) if has_plain_driver => readers.retain(|it| it.name == DRIVER),
             _ => {}
         }
         readers.iter().map(|driver| driver.name.as_str()).collect()
@@ -247,28 +236,23 @@ impl<'a> Installation<'a> {
             [] => candidates.into_iter().collect(),
             entries => entries.iter().flat_map(|entry| readers(entry)).collect(),
         };
-        match Vec::from_iter(drivers).as_slice() {
-            [driver] => Ok(Choice {
-                driver: (*driver).into(),
-                cluster_id: id.into(),
-                entry: agreed(&matching).cloned(),
-            }),
-            several => Err(Error::refused(format!(
-                "can't tell which of the drivers {} serves cluster '{id}'",
-                several.join(", ")
-            ))
-            .hint("Set csi_driver")),
-        }
+        let Ok(&driver) = drivers.iter().exactly_one() else {
+            let several = drivers.iter().join(", ");
+            let problem =
+                format!("can't tell which of the drivers {several} serves cluster '{id}'");
+            return Err(Error::refused(problem).hint("Set csi_driver"));
+        };
+        let entry = agreed(&matching).cloned();
+        Ok(Choice { driver: driver.into(), cluster_id: id.into(), entry })
     }
 }
 
 /// The entries that match these monitors best, or an error if none does. Monitors come and go, so one in
 /// common is enough. They identify only a cluster, so an entry with a RADOS namespace is never picked.
 fn by_monitors<'a>(entries: &[&'a Entry], monitors: &[String]) -> Result<Vec<&'a Entry>> {
-    let (scoped, mut plain): (Vec<&Entry>, Vec<&Entry>) = entries
-        .iter()
-        .filter(|entry| monitor::overlap(&entry.monitors, monitors))
-        .partition(|entry| !entry.rados_namespace.is_empty());
+    let overlapping = entries.iter().copied().filter(|it| monitor::overlap(&it.monitors, monitors));
+    let (mut plain, scoped): (Vec<_>, Vec<_>) =
+        overlapping.partition(|it| it.rados_namespace.is_empty());
     let rank = |entry: &&Entry| {
         (entry.has_subvolume_group, monitor::set(&entry.monitors) != monitor::set(monitors))
     };
@@ -278,11 +262,10 @@ fn by_monitors<'a>(entries: &[&'a Entry], monitors: &[String]) -> Result<Vec<&'a
             return Err(mismatch("no Ceph cluster that ceph-csi knows has", monitors, entries));
         }
         None => {
-            return Err(mismatch("only entries with a RADOS namespace have", monitors, &scoped)
-                .hint(
-                    "Add an entry without rbd.radosNamespace to ceph-csi's ConfigMap. \
-                     For an image in that namespace, set cluster_id",
-                ));
+            let hint = "Add an entry without rbd.radosNamespace to ceph-csi's ConfigMap. \
+                        For an image in that namespace, set cluster_id";
+            let error = mismatch("only entries with a RADOS namespace have", monitors, &scoped);
+            return Err(error.hint(hint));
         }
     }
     Ok(plain)
@@ -299,7 +282,7 @@ fn mismatch(problem: &str, monitors: &[String], candidates: &[&Entry]) -> Error 
     };
     let listed = match candidates {
         [] => format!("none, in any ConfigMap named {}", CONFIGS.map(|(it, _)| it).join(" or ")),
-        _ => candidates.iter().map(describe).collect::<Vec<_>>().join(", "),
+        _ => candidates.iter().map(describe).join(", "),
     };
     let monitors = monitors.join(" ");
     Error::refused(format!("{problem} the monitors {monitors}; the candidates are {listed}"))
@@ -326,12 +309,9 @@ mod tests {
 
     /// "ID by DRIVER", or the error.
     fn pick(drivers: &[&str], entries: &[Entry], query: Inquiry<'_>, monitors: &[&str]) -> String {
-        let driver = |name: &&str| CsiDriver {
-            name: name.to_string(),
-            is_rbd: has_rbd_name(name),
-            helm_namespace: None,
-        };
-        let drivers: Vec<_> = drivers.iter().map(driver).collect();
+        let driver =
+            |name: String| CsiDriver { is_rbd: has_rbd_name(&name), name, helm_namespace: None };
+        let drivers: Vec<_> = drivers.iter().map(|name| driver(name.to_string())).collect();
         let monitors: Vec<_> = monitors.iter().map(ToString::to_string).collect();
         let installation = Installation::new(&drivers, entries, query.driver);
         match installation.choose(Inquiry { monitors: &monitors, ..query }) {
@@ -372,11 +352,8 @@ mod tests {
 
     #[test]
     fn an_entry_goes_with_its_own_driver() {
-        let entries = [
-            plain("csi", json!([entry("plain", &["p"])])),
-            rook("rook", json!([entry("rook", &["r"])])),
-        ]
-        .concat();
+        let mut entries = plain("csi", json!([entry("plain", &["p"])]));
+        entries.extend(rook("rook", json!([entry("rook", &["r"])])));
         let with =
             |drivers: &[&str], monitor| pick(drivers, &entries, Inquiry::default(), &[monitor]);
         let (usual, prefixed) = ("rook.rbd.csi.ceph.com", "acme.rbd.csi.ceph.com");

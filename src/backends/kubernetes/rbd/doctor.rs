@@ -24,10 +24,9 @@ pub async fn examine(context: &Context<'_>, diagnosis: &mut Diagnosis) -> Result
     for mut volume in read::recognise_all(&context.client.list(VOLUMES.all()).await?)? {
         volume.backing.complete_image(context).await?;
         let name = volume.name().to_owned();
+        let is_unfinished = volume.journal.is_some();
         let obstacle = match &volume.backing.csi {
-            _ if volume.journal.is_some() => {
-                Some("has an unfinished replacement: apply it again".into())
-            }
+            _ if is_unfinished => Some("has an unfinished replacement: apply it again".into()),
             None => Some(in_tree.into()),
             Some(csi) => obstacle(context, csi).await?,
         };
@@ -73,14 +72,12 @@ fn clashes(mut volumes: Vec<Mountable>) -> Vec<String> {
     let mut findings = Vec::new();
     for mut rest in volumes.chunk_by(|a, b| a.1.name == b.1.name) {
         while let [(one, image, writes), others @ ..] = rest {
-            let clash = |(other, theirs, too): &Mountable| match *writes
-                && *too
-                && image.matches(theirs)
-            {
-                true => Some(format!(
-                    "volumes '{one}' and '{other}' both write to the image {image}, which can corrupt it"
-                )),
-                false => volume_index::namesake_warning((one, image), (other, theirs)),
+            let clash = |(other, theirs, too): &Mountable| {
+                if !(*writes && *too && image.matches(theirs)) {
+                    return volume_index::namesake_warning((one, image), (other, theirs));
+                }
+                let both = format!("volumes '{one}' and '{other}' both write to the image {image}");
+                Some(format!("{both}, which can corrupt it"))
             };
             // Only each volume's first clash is reported, and not every pair.
             findings.extend(others.iter().find_map(clash));

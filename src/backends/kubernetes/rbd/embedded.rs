@@ -28,10 +28,8 @@ pub fn lease_keys(spec: &Value) -> Vec<Key> {
 /// The keys of the images and the users that a `spec` names, at any depth.
 pub fn needs(spec: &Value) -> Vec<Key> {
     let inner = tree::entries(spec).map(|(_, value)| value).chain(tree::items(spec));
-    backing(spec).map_or_else(
-        || inner.flat_map(needs).collect(),
-        |backing| usage::needs(&backing.attributes()),
-    )
+    let Some(backing) = backing(spec) else { return inner.flat_map(needs).collect() };
+    usage::needs(&backing.attributes())
 }
 
 /// Labels a PersistentVolume that is about to be written, if its source is RBD: see [`race`].
@@ -45,10 +43,8 @@ pub fn label(fields: &mut Value) {
 pub fn prepare_creation(context: &Context<'_>, name: &str, fields: &mut Value) {
     let spec = &fields["spec"];
     let is_open = spec["claimRef"].is_null() && tree::text(&spec["storageClassName"]).is_empty();
-    if is_open
-        && backing(spec).is_some()
-        && context.ledger.users(&VOLUMES.identity(None, name)).is_empty()
-    {
+    let is_unclaimed = || context.ledger.users(&VOLUMES.identity(None, name)).is_empty();
+    if is_open && backing(spec).is_some() && is_unclaimed() {
         context.warnings.add(format!(
             "any claim that fits can take volume '{name}' and its data. Declare spec.claimRef"
         ));
@@ -73,9 +69,7 @@ pub async fn reservations(
     let Holdings { images, handle } = Holdings::gained(context, before, after).await?;
     let mut reservations = Reservations::default();
     if let Some(backing) = handle {
-        VolumeIndex::beside(context, after.name())
-            .claim_handle(&backing, &mut reservations)
-            .await?;
+        reservations = VolumeIndex::beside(context, after.name()).claim_handle(&backing).await?;
     }
     for (name, image) in images {
         VolumeIndex::beside(context, &name).claim_image(&image, &mut reservations).await?;

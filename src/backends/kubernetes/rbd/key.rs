@@ -25,10 +25,9 @@ impl KeyWrite {
     /// `None` if no key is declared, or the Secret already suits the volume and its driver.
     pub async fn plan(context: &Context<'_>, spec: &Spec, volume: &Volume) -> Result<Option<Self>> {
         let Some(key) = &spec.key else { return Ok(None) };
-        let secret = volume.secret().ok_or_else(|| {
-            Error::at("key", "needs secret_ref beside it")
-                .hint("Name the Secret that is to hold it")
-        })?;
+        let hint = "Name the Secret that is to hold it";
+        let unnamed = || Error::at("key", "needs secret_ref beside it").hint(hint);
+        let secret = volume.secret().ok_or_else(unnamed)?;
         // Under noop, an earlier volume has already planned this Secret. Volumes that share one declare the
         // same key.
         if let Some(Effect::Written(None)) = context.ledger.simulated(&secret.key(&SECRETS)) {
@@ -50,10 +49,9 @@ impl KeyWrite {
         }
 
         let data = live.as_ref().map(data_of).transpose()?.unwrap_or_default();
+        let others = VolumeIndex::beside(context, volume.name());
         if wanted.iter().any(|(name, value)| value.is_none() && data.contains_key(*name))
-            && let Some(other) = VolumeIndex::beside(context, volume.name())
-                .under_other_driver(driver, &secret)
-                .await?
+            && let Some(other) = others.clashing_user(driver, &secret).await?
         {
             return Err(Error::refused(format!(
                 "volume '{other}' uses Secret {secret} under the other driver, which needs another form of it"

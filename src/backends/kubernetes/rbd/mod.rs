@@ -52,6 +52,9 @@ const IMMUTABLE: [&str; 15] = [
     "image_features",
 ];
 
+const COLUMNS: [&str; 8] =
+    ["phase", "claim", "capacity", "pool", "image", "driver", "read_only", "mount_path"];
+
 const EXAMPLE: &str = "
 kubernetes_rbd_volume_source { 'db':
   ensure     => present,
@@ -74,16 +77,7 @@ fn descriptor() -> Descriptor {
         .outputs::<Outputs>()
         .immutable(&IMMUTABLE)
         .owned()
-        .columns(&[
-            "phase",
-            "claim",
-            "capacity",
-            "pool",
-            "image",
-            "driver",
-            "read_only",
-            "mount_path",
-        ])
+        .columns(&COLUMNS)
         .example(EXAMPLE)
 }
 

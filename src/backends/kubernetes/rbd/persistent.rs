@@ -36,12 +36,10 @@ pub struct Wanted {
 /// A planned write.
 pub enum Write {
     /// Creates or patches the volume, then writes its Secret.
-    Send {
-        old: Option<Object>,
-        request: Option<Mutation>,
-        key: Option<Box<KeyWrite>>,
-    },
+    Send { old: Option<Object>, request: Option<Mutation>, key: Option<Box<KeyWrite>> },
+    /// Begins, finishes or calls off a replacement.
     Replace(Box<Replacement>),
+    /// Deletes the volume.
     Remove(Box<Removal>),
 }
 
@@ -151,10 +149,8 @@ impl ResourceType for PersistentSource {
                 if let Some(request) = request {
                     advise(context, request.check(context).await)?;
                 }
-                match key {
-                    Some(key) => key.dry_run(context).await,
-                    None => Ok(()),
-                }
+                let Some(key) = key else { return Ok(()) };
+                key.dry_run(context).await
             }
             Write::Remove(removal) => removal.dry_run(context).await,
             Write::Replace(_) => Ok(()),

@@ -34,18 +34,13 @@ pub struct Holdings {
 }
 
 impl Holdings {
-    /// What an object has `after` a write, and hadn't `before`.
-    pub async fn gained(
-        context: &Context<'_>,
-        before: Option<&Object>,
-        after: &Object,
-    ) -> Result<Self> {
-        let mut gained = Self::of(context, after).await?;
-        if let Some(before) = before {
-            let Self { images, handle } = Self::of(context, before).await?;
-            gained.images.retain(|(_, new)| !images.iter().any(|(_, old)| old.matches(new)));
-            gained.handle.take_if(|new| new.handle() == handle.and_then(|old| old.handle()));
-        }
+    /// What the `new` form of an object has, and the `old` one hadn't.
+    pub async fn gained(context: &Context<'_>, old: Option<&Object>, new: &Object) -> Result<Self> {
+        let mut gained = Self::of(context, new).await?;
+        let Some(old) = old else { return Ok(gained) };
+        let Self { images, handle } = Self::of(context, old).await?;
+        gained.images.retain(|(_, new)| !images.iter().any(|(_, old)| old.matches(new)));
+        gained.handle.take_if(|new| new.handle() == handle.and_then(|old| old.handle()));
         Ok(gained)
     }
 
@@ -93,29 +88,19 @@ pub fn label(backing: &Backing) -> Value {
 }
 
 /// Returns what a creation or an update has written, or takes it back.
-pub async fn confirm(
-    context: &Context<'_>,
-    before: Option<&Object>,
-    after: Object,
-) -> Result<Object> {
-    let mut written = after.clone();
-    let Some(conflict) = rivalry(context, before, &after, &mut written).await? else {
+pub async fn confirm(context: &Context<'_>, old: Option<&Object>, new: Object) -> Result<Object> {
+    let mut written = new.clone();
+    let Some(conflict) = rivalry(context, old, &new, &mut written).await? else {
         return Ok(written);
     };
-    let Some(before) = before else {
-        return removal::discard(context, &after).await.and(Err(conflict));
-    };
+    let Some(old) = old else { return removal::discard(context, &new).await.and(Err(conflict)) };
     let spec = |it: &Object| it.value().map(|it| json!({ "spec": it["spec"] }));
-    let undoing = json_patch::diff(&spec(&after)?, &spec(before)?);
-    after.edit(&json!(undoing)).send(context).await.and(Err(conflict))
+    let undoing = json_patch::diff(&spec(&new)?, &spec(old)?);
+    new.edit(&json!(undoing)).send(context).await.and(Err(conflict))
 }
 
 /// Fails if a volume that is to be made from this journal has a rival.
-pub async fn confirm_replacement(
-    context: &Context<'_>,
-    old: &Object,
-    journal: &Journal,
-) -> Result<()> {
+pub async fn confirm_journal(context: &Context<'_>, old: &Object, journal: &Journal) -> Result<()> {
     let new = Object::new(old.collection(), &journal.record.object)?;
     rivalry(context, Some(old), &new, &mut journal.carrier.clone()).await?.map_or(Ok(()), Err)
 }
@@ -160,9 +145,8 @@ struct Looks {
 
 /// The volumes that had the image label of this one when it was written.
 async fn labelled(context: &Context<'_>, volume: &Object) -> Result<Vec<Object>> {
-    let (looks, hash) = (context.memo.get::<Looks>(), |it: &Object| {
-        it.metadata().labels.get(marks::IMAGE).cloned()
-    });
+    let looks = context.memo.get::<Looks>();
+    let hash = |it: &Object| it.metadata().labels.get(marks::IMAGE).cloned();
     if !volume.is(&VOLUMES) {
         return Ok(Vec::new());
     }

@@ -10,10 +10,8 @@ use crate::backends::kubernetes::ownership::marks;
 use crate::model::{Found, Purpose, Result};
 
 pub async fn one(context: &Context<'_>, name: &str) -> Result<Option<Volume>> {
-    match Live::read(context, &VOLUMES, (None, name)).await? {
-        Some(live) => assemble(context, live).await.map(Some),
-        None => Ok(None),
-    }
+    let Some(live) = Live::read(context, &VOLUMES, (None, name)).await? else { return Ok(None) };
+    assemble(context, live).await.map(Some)
 }
 
 pub async fn many(context: &Context<'_>, places: &[Place<'_>]) -> Result<Vec<Found<Volume>>> {

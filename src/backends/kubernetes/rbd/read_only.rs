@@ -24,12 +24,8 @@ fn is_mapped_read_only(volume: &Volume) -> bool {
 }
 
 fn overriding_options(volume: &Volume) -> Option<&String> {
-    volume
-        .object
-        .metadata()
-        .annotations
-        .get(OPTIONS_ANNOTATION)
-        .filter(|_| volume.backing.csi.is_none())
+    let annotations = &volume.object.metadata().annotations;
+    annotations.get(OPTIONS_ANNOTATION).filter(|_| volume.backing.csi.is_none())
 }
 
 fn effective_options(volume: &Volume) -> impl Iterator<Item = &str> {
@@ -65,10 +61,8 @@ pub fn enforce(volume: &Volume, spec: &Spec) -> Result<Value> {
         .hint("Move those options to mount_options, and remove the annotation"));
     }
     if effective_options(volume).any(|option| option == "rw") {
-        return Err(Error::refused(
-            "the mount option rw would let pods write to a read-only volume",
-        )
-        .hint("Declare mount_options without it"));
+        let problem = "the mount option rw would let pods write to a read-only volume";
+        return Err(Error::refused(problem).hint("Declare mount_options without it"));
     }
     let mut options = volume.settings.mount_options.clone();
     let is_missing = |needed: &&&str| !effective_options(volume).any(|option| option == **needed);

@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 
 use super::backing::Backing;
+use super::csi::Csi;
 use super::key::KeyWrite;
 use super::spec::{ReclaimPolicy, Spec, VolumeMode};
 use super::volume::Volume;
@@ -19,12 +20,8 @@ use crate::support::cache::Age;
 const PASSING_FINALIZERS: [&str; 3] =
     ["kubernetes.io/pv-", "external-provisioner.volume.kubernetes.io/", "external-attacher/"];
 
-pub async fn plan(
-    context: &Context<'_>,
-    spec: &Spec,
-    stored: &Volume,
-) -> Result<Plan<Replacement>> {
-    let old = &stored.as_before_replacement()?;
+pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<Plan<Replacement>> {
+    let old = &live.as_before_replacement()?;
     let mut changes = Changes::default();
     update::compare_backing(context, spec, old, &mut changes).await?;
     check_replaceable(old, &changes)?;
@@ -73,36 +70,29 @@ pub async fn plan(
     if let Some(key) = &key {
         key.dry_run(context).await?;
     }
-    let csi = new
-        .backing
-        .csi
-        .iter()
-        .map(|it| format!(" of cluster '{}', under {}", it.cluster_id, it.driver));
-    let place: String =
-        csi.chain(bound.iter().map(|claim| format!(", bound to claim {claim}"))).collect();
-    let creation = (key.iter().map(|_| "write the key to its Secret".into()))
-        .chain([format!("create the new volume on the image {}{place}", new.backing.image())]);
-    let steps = plan.write.steps(creation.collect(), bound.as_ref());
+    let mut place = new.backing.image().to_string();
+    if let Some(Csi { cluster_id, driver, .. }) = &new.backing.csi {
+        place += &format!(" of cluster '{cluster_id}', under {driver}");
+    }
+    place.extend(bound.iter().map(|claim| format!(", bound to claim {claim}")));
+    let mut creation = Vec::from_iter(key.iter().map(|_| "write the key to its Secret".into()));
+    creation.push(format!("create the new volume on the image {place}"));
+    let steps = plan.write.steps(creation, bound.as_ref());
     let plan = Plan { changes: changes.0, steps, projection: new.object.projection(), ..plan };
     Ok(reservations.added_to(plan.map(Replacement::Begin)))
 }
 
 fn check_replaceable(old: &Volume, changes: &Changes) -> Result<()> {
-    let is_passing =
-        |name: &&String| PASSING_FINALIZERS.iter().any(|known| name.starts_with(known));
-    if let Some(finalizer) = old.object.metadata().finalizers.iter().find(|name| !is_passing(name))
-    {
-        return Err(Error::refused(format!(
-            "its finalizer {finalizer} would block the replacement halfway"
-        ))
-        .hint("Have its owner lift it first"));
+    let is_passing = |name: &str| PASSING_FINALIZERS.iter().any(|known| name.starts_with(known));
+    if let Some(finalizer) = old.object.metadata().finalizers.iter().find(|it| !is_passing(it)) {
+        let problem = format!("its finalizer {finalizer} would block the replacement halfway");
+        return Err(Error::refused(problem).hint("Have its owner lift it first"));
     }
     if old.backing.csi.as_ref().is_some_and(|csi| !csi.is_static)
         && let Some(fixed) = changes.first_of(&["image", "pool", "cluster_id", "csi_driver"])
     {
-        return Err(Error::refused(format!(
-            "ceph-csi provisioned it, and finds its {fixed} by its own records"
-        )));
+        let problem = format!("ceph-csi provisioned it, and finds its {fixed} by its own records");
+        return Err(Error::refused(problem));
     }
     Ok(())
 }
@@ -110,9 +100,8 @@ fn check_replaceable(old: &Volume, changes: &Changes) -> Result<()> {
 /// The attribute whose change gives the claim other data.
 fn other_data(old: &Volume, new: &Volume, changes: &Changes) -> Option<&'static str> {
     let is_elsewhere = !old.backing.image().matches(&new.backing.image());
-    changes
-        .first_of(&["image", "pool", "cluster_id", "fs_type", "volume_mode"])
-        .or(changes.first_of(&["csi_driver"]).filter(|_| is_elsewhere))
+    let direct = changes.first_of(&["image", "pool", "cluster_id", "fs_type", "volume_mode"]);
+    direct.or(changes.first_of(&["csi_driver"]).filter(|_| is_elsewhere))
 }
 
 /// Adds what changes without being declared.
@@ -133,14 +122,12 @@ pub struct WithKey<'a>(pub &'a Spec);
 #[async_trait]
 impl Strategy for WithKey<'_> {
     async fn confirm(&self, context: &Context<'_>, old: &Object, journal: &Journal) -> Result<()> {
-        race::confirm_replacement(context, old, journal).await
+        race::confirm_journal(context, old, journal).await
     }
 
     /// Only now that the old volume is gone can the Secret change its form for the other driver.
     async fn prepare(&self, context: &Context<'_>, new: &Object) -> Result<()> {
-        match KeyWrite::plan(context, self.0, &Volume::require(new)?).await? {
-            Some(key) => key.apply(context).await,
-            None => Ok(()),
-        }
+        let key = KeyWrite::plan(context, self.0, &Volume::require(new)?).await?;
+        if let Some(key) = key { key.apply(context).await } else { Ok(()) }
     }
 }

@@ -16,10 +16,7 @@ pub fn namesake(name: &str, spec: &Spec) -> Option<Reference> {
     let is_decided =
         spec.claim.is_some() || spec.storage_class.as_ref().is_some_and(|class| !class.is_empty());
     let home = spec.secret_ref.as_ref().and_then(|secret| secret.namespace.as_deref());
-    (!is_decided).then(|| Reference {
-        namespace: Some(home.unwrap_or(DEFAULT_NAMESPACE).into()),
-        name: name.into(),
-    })
+    (!is_decided).then(|| Reference::new(home.or(Some(DEFAULT_NAMESPACE)), name))
 }
 
 /// The patch that reserves a new volume.
@@ -44,10 +41,9 @@ pub async fn revised(
 ) -> Result<Value> {
     let is_unbound = live.settings.claim_ref.as_ref().is_some_and(|it| it.uid.is_none());
     let is_chosen = |it: &Reference| live.object.annotation(RESERVED) == Some(&it.to_string());
-    if let Some(held) =
-        live.claim().filter(|it| is_unbound && spec.claim.is_none() && is_chosen(it))
-        && let Some(Some(new)) =
-            unless_denied(claimant(context, live.name(), &held, Age::Any).await)?
+    let revisable = live.claim().filter(|it| is_unbound && spec.claim.is_none() && is_chosen(it));
+    let Some(held) = revisable else { return Ok(json!({})) };
+    if let Some(Some(new)) = unless_denied(claimant(context, live.name(), &held, Age::Any).await)?
         && new.0 != held
     {
         changes.0.push(Change::new("claim", held.to_string(), new.0.to_string()));
@@ -66,23 +62,19 @@ async fn claimant(
 ) -> Result<Option<(Reference, Option<String>)>> {
     let key = VOLUMES.identity(None, volume);
     let declared = context.ledger.users(&key).into_iter().find(|user| user.kind == CLAIMS.kind);
-    let declared =
-        declared.map(|it| Reference { namespace: it.namespace().map(Into::into), name: it.name });
+    let declared = declared.map(|it| Reference::new(it.namespace(), &it.name));
     let live = match users::among(context, &CLAIMS, &key, age).await {
         Err(error) if error.kind == ErrorKind::Denied && declared.is_some() => Vec::new(),
         live => live?,
     };
     let mut claimants = Vec::new();
     for claim in live.iter().filter(|it| !view::is_leaving(context, it)) {
-        let reference =
-            Reference { namespace: claim.namespace().map(Into::into), name: claim.name().into() };
-        claimants
-            .push((reference, storage::is_bound(claim)?.then(|| claim.metadata().uid.clone())));
+        let uid = storage::is_bound(claim)?.then(|| claim.uid().to_owned());
+        claimants.push((Reference::new(claim.namespace(), claim.name()), uid));
     }
     claimants.extend(declared.clone().map(|claim| (claim, None)));
-    Ok(claimants.into_iter().min_by_key(|(claim, uid)| {
-        (Some(claim) != declared.as_ref(), uid.is_none(), claim != favourite)
-    }))
+    let is_other = |claim: &Reference| Some(claim) != declared.as_ref();
+    Ok(claimants.into_iter().min_by_key(|(it, uid)| (is_other(it), uid.is_none(), it != favourite)))
 }
 
 fn patch((claim, uid): &(Reference, Option<String>)) -> Value {

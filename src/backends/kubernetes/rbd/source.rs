@@ -57,9 +57,7 @@ impl Source {
 
     /// This source with the declared attributes in place of its own.
     pub fn with(&self, spec: &Spec) -> Self {
-        let pick = |declared: &Option<String>, live: &Option<String>| {
-            declared.as_ref().or(live.as_ref()).cloned()
-        };
+        let pick = |declared: &Option<String>, live: &Option<_>| declared.clone().or(live.clone());
         Self {
             monitors: spec.monitors.as_ref().unwrap_or(&self.monitors).clone(),
             image: spec.image.as_ref().unwrap_or(&self.image).clone(),
@@ -80,9 +78,7 @@ impl Source {
 
     /// As attributes, with the values that unset fields stand for.
     pub fn attributes(&self) -> Spec {
-        let or = |value: &Option<String>, default: &str| {
-            Some(value.as_deref().unwrap_or(default).to_owned())
-        };
+        let or = |value: &Option<String>, default: &str| value.clone().or(Some(default.into()));
         Spec {
             monitors: Some(monitor::declarable(&self.monitors)),
             image: Some(self.image.clone()),
@@ -98,10 +94,8 @@ impl Source {
 
     pub fn compare(&self, spec: &Spec, changes: &mut Changes) {
         let live = self.attributes();
-        if let Some(monitors) = spec
-            .monitors
-            .as_ref()
-            .filter(|declared| monitor::set(declared) != monitor::set(&self.monitors))
+        if let Some(monitors) = &spec.monitors
+            && monitor::set(monitors) != monitor::set(&self.monitors)
         {
             changes.0.push(Change::new("monitors", &self.monitors, monitors));
         }

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use derive_more::Display;
+use itertools::Itertools;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::csi;
-use crate::backends::kubernetes::api::{Collection, names};
+use crate::backends::kubernetes::api::{Collection, names, split_title};
 use crate::model::{Error, Key, Result, Secret};
 use crate::support::quantity::Size;
 use crate::support::rbd::monitor;
@@ -106,27 +108,16 @@ pub struct Outputs {
     pub rados_namespace: Option<String>,
 }
 
-fn redacted<S: serde::Serializer>(
-    secret: &Option<Secret>,
-    serializer: S,
-) -> std::result::Result<S::Ok, S::Error> {
-    secret.as_ref().map(|_| crate::model::REDACTED).serialize(serializer)
+fn redacted<S: Serializer>(key: &Option<Secret>, out: S) -> std::result::Result<S::Ok, S::Error> {
+    key.as_ref().map(|_| crate::model::REDACTED).serialize(out)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[display(rename_all = "kebab-case")]
 #[serde(rename_all = "kebab-case")]
 pub enum Mounter {
     Rbd,
     RbdNbd,
-}
-
-impl Mounter {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Rbd => "rbd",
-            Self::RbdNbd => "rbd-nbd",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -184,17 +175,19 @@ impl From<Spelling> for Reference {
     fn from(spelling: Spelling) -> Self {
         match spelling {
             Spelling::Hash { name, namespace } => Self { namespace, name },
-            Spelling::Text(text) => match text.split_once('/') {
-                Some((namespace, name)) => {
-                    Self { namespace: Some(namespace.into()), name: name.into() }
-                }
-                None => Self { namespace: None, name: text },
-            },
+            Spelling::Text(text) => {
+                let (namespace, name) = split_title(&text);
+                Self::new(namespace, name)
+            }
         }
     }
 }
 
 impl Reference {
+    pub fn new(namespace: Option<&str>, name: &str) -> Self {
+        Self { namespace: namespace.map(String::from), name: name.into() }
+    }
+
     fn check(&self, path: &str) -> Result<()> {
         self.namespace.iter().try_for_each(|namespace| names::check_label(path, namespace))?;
         names::check_subdomain(path, &self.name)
@@ -215,10 +208,7 @@ impl Reference {
 
     /// The same, in `namespace` unless it names one.
     pub fn or_in(&self, namespace: Option<&str>) -> Self {
-        Self {
-            namespace: self.namespace.as_deref().or(namespace).map(String::from),
-            name: self.name.clone(),
-        }
+        Self::new(self.namespace.as_deref().or(namespace), &self.name)
     }
 }
 
@@ -253,13 +243,9 @@ impl Spec {
             return Err(Error::at("key", "is empty"));
         }
         let modes = self.access_modes.as_deref().unwrap_or_default();
-        if modes.contains(&AccessMode::ReadWriteOncePod)
-            && modes.iter().any(|mode| *mode != AccessMode::ReadWriteOncePod)
-        {
-            return Err(Error::at(
-                "access_modes",
-                "ReadWriteOncePod can't be combined with another mode",
-            ));
+        if modes.contains(&AccessMode::ReadWriteOncePod) && !modes.iter().all_equal() {
+            let problem = "ReadWriteOncePod can't be combined with another mode";
+            return Err(Error::at("access_modes", problem));
         }
         Ok(())
     }

@@ -155,12 +155,10 @@ pub fn warn_of_lower_capacity(context: &Context<'_>, spec: &Spec, live: &Volume)
         (live.capacity(), &spec.capacity, &live.settings.claim_ref)
         && to.value() < from.value()
     {
+        let (name, claim) = (live.name(), claim.reference());
+        let (from, to) = (json!(from), json!(to));
         context.warnings.add(format!(
-            "lowering the capacity of volume '{}' from {} to {} shrinks neither its image nor what claim {} shows",
-            live.name(),
-            json!(from),
-            json!(to),
-            claim.reference()
+            "lowering the capacity of volume '{name}' from {from} to {to} shrinks neither its image nor what claim {claim} shows"
         ));
     }
 }

@@ -107,10 +107,8 @@ impl Volume {
     pub fn require(object: &Object) -> Result<Self> {
         let name = object.name();
         Self::recognise(object)?.ok_or_else(|| {
-            Error::refused(format!(
-                "the PersistentVolume '{name}' exists, but is not an RBD volume"
-            ))
-            .hint("Tautline leaves it alone; choose another name")
+            let problem = format!("the PersistentVolume '{name}' exists, but is not an RBD volume");
+            Error::refused(problem).hint("Tautline leaves it alone; choose another name")
         })
     }
 
@@ -155,16 +153,14 @@ impl Volume {
 
     /// The volume with the reclaim policy that it had before a replacement set it to Retain.
     pub fn as_before_replacement(&self) -> Result<Cow<'_, Self>> {
-        let Some(policy) = self.journal.as_ref().and_then(|it| it.record.old_policy.as_deref())
-        else {
-            return Ok(Cow::Borrowed(self));
-        };
-        let persistent_volume_reclaim_policy =
-            serde_json::from_value(policy.into()).map_err(|_| {
-                Error::refused(format!("its replacement's record has the policy '{policy}'"))
-            })?;
-        let settings = Settings { persistent_volume_reclaim_policy, ..self.settings.clone() };
-        Ok(Cow::Owned(Self { settings, ..self.clone() }))
+        let saved = self.journal.as_ref().and_then(|it| it.record.old_policy.as_deref());
+        let Some(policy) = saved else { return Ok(Cow::Borrowed(self)) };
+        let unknown =
+            |_| Error::refused(format!("its replacement's record has the policy '{policy}'"));
+        let mut before = self.clone();
+        before.settings.persistent_volume_reclaim_policy =
+            serde_json::from_value(policy.into()).map_err(unknown)?;
+        Ok(Cow::Owned(before))
     }
 
     /// The whole object, less what the server made, so that it can be created again.
@@ -189,8 +185,7 @@ impl Volume {
             capacity: self.capacity().cloned(),
             access_modes: Some(settings.access_modes.clone()),
             volume_mode: Some(settings.volume_mode),
-            storage_class: Some(settings.storage_class_name.clone())
-                .filter(|class| !class.is_empty()),
+            storage_class: Some(settings.storage_class_name.clone()).filter(|it| !it.is_empty()),
             reclaim_policy: Some(self.policy()),
             mount_options: Some(self.beyond_read_only(&settings.mount_options))
                 .filter(|options| !options.is_empty()),
@@ -213,9 +208,7 @@ impl Volume {
         let is_csi = spec.chosen_driver().unwrap_or(self.backing.driver()) == Driver::Csi;
         let differs = match is_csi && declared.is_some_and(|it| it.first() != modes.first()) {
             true => changes.compare("access_modes", Some(modes), declared),
-            false => {
-                changes.compare_sets("access_modes", Some(modes), spec.access_modes.as_deref())
-            }
+            false => changes.compare_sets("access_modes", Some(modes), declared.map(Vec::as_slice)),
         };
         patch(differs, "accessModes", json!(declared));
         let differs =
@@ -243,11 +236,8 @@ impl Volume {
             let fresh = reserved.map(|claim| json!({ "namespace": claim.namespace, "name": claim.name, "uid": null, "resourceVersion": null }));
             fields.insert("claimRef".into(), json!(fresh));
         }
-        let metadata = spec
-            .labels
-            .as_ref()
-            .map_or_else(|| json!({}), |labels| self.compare_labels(context, labels, changes));
-        let mut patch = json!({ "metadata": metadata, "spec": fields });
+        let labels = spec.labels.as_ref().map(|it| self.compare_labels(context, it, changes));
+        let mut patch = json!({ "metadata": labels.unwrap_or(json!({})), "spec": fields });
         let facts = DeclarationFacts { covers_ownerless: true, ..DeclarationFacts::default() };
         let marking = self.marks().declared(context, facts);
         json_patch::merge(&mut patch, &marking.patch());
@@ -288,9 +278,7 @@ impl Volume {
         let annotations = self.object.metadata().annotations.keys();
         let mut owners =
             annotations.filter_map(|it| it.strip_prefix(LABELS_ANNOTATION)?.strip_prefix('.'));
-        owners.find(|owner| {
-            Some(*owner) != context.owner() && self.labels_of(Some(owner)).contains(&key)
-        })
+        owners.find(|it| Some(*it) != context.owner() && self.labels_of(Some(it)).contains(&key))
     }
 
     /// What other owners lose by these changes. Only labels are recorded one by one.
@@ -300,28 +288,22 @@ impl Volume {
             let owner = self.other_with_label(context, key)?;
             Some(Loss::held(format!("the owner '{owner}' wants another value in the label {key}")))
         });
-        let is_own_affair = |it: &Change| {
-            ["labels", "owner", "bundle", "holders", "dropped"].contains(&it.attribute())
-        };
-        let overruled = (!changes.0.iter().all(is_own_affair))
-            .then(|| self.marks().ownership.overruled(context.owner()));
+        let own_affairs = ["labels", "owner", "bundle", "holders", "dropped"];
+        let alters = changes.0.iter().any(|it| !own_affairs.contains(&it.attribute()));
+        let overruled = alters.then(|| self.marks().ownership.overruled(context.owner()));
         taken.chain(overruled.into_iter().flatten()).collect()
     }
 
     /// Refuses a volume that can't mount or would corrupt data. The server accepts them all.
     pub fn check_mountable(&self) -> Result<()> {
-        let settings = &self.settings;
-        if settings.access_modes.contains(&AccessMode::ReadWriteMany)
-            && settings.volume_mode == VolumeMode::Filesystem
-        {
-            return Err(Error::refused(
-                "ReadWriteMany would let several nodes corrupt the filesystem",
-            )
-            .hint("Use ReadWriteOnce, or volume_mode => 'Block'"));
+        let is_shared = self.settings.access_modes.contains(&AccessMode::ReadWriteMany);
+        if is_shared && self.settings.volume_mode == VolumeMode::Filesystem {
+            let problem = "ReadWriteMany would let several nodes corrupt the filesystem";
+            let hint = "Use ReadWriteOnce, or volume_mode => 'Block'";
+            return Err(Error::refused(problem).hint(hint));
         }
-        if self.backing.csi.as_ref().is_some_and(|csi| csi.is_static)
-            && self.policy() != ReclaimPolicy::Retain
-        {
+        let is_static = self.backing.csi.as_ref().is_some_and(|csi| csi.is_static);
+        if is_static && self.policy() != ReclaimPolicy::Retain {
             return Err(Error::refused("ceph-csi can't reclaim an image that it didn't create")
                 .hint("Use reclaim_policy => 'Retain'"));
         }

@@ -119,9 +119,8 @@ impl<'a> VolumeIndex<'a> {
             let table = table.map_err(|error| error.during("looking for inline volumes"))?;
             let all: Vec<_> =
                 table.find(&INLINE, &term(image)).iter().map(Inline::all_in).try_collect()?;
-            for Inline { address, .. } in
-                all.iter().flatten().filter(|it| it.source.image == image.name)
-            {
+            let namesakes = all.iter().flatten().filter(|it| it.source.image == image.name);
+            for Inline { address, .. } in namesakes {
                 let written = inline::written_image(self.context, address).await?;
                 writers.extend(written.map(|it| (address.to_string(), it)));
             }
@@ -192,12 +191,8 @@ impl<'a> VolumeIndex<'a> {
     }
 
     /// Takes the lease on a ceph-csi volume's handle, or refuses if another volume has that handle.
-    pub async fn claim_handle(
-        self,
-        backing: &Backing,
-        reservations: &mut Reservations,
-    ) -> Result<()> {
-        let Some(key) = backing.handle() else { return Ok(()) };
+    pub async fn claim_handle(self, backing: &Backing) -> Result<Reservations> {
+        let Some(key) = backing.handle() else { return Ok(Reservations::default()) };
         let conflict =
             format!("has the handle '{}' too, so a pod could get the wrong image", key.name);
         let hint =
@@ -209,32 +204,26 @@ impl<'a> VolumeIndex<'a> {
         if self.context.ledger.is_leased(&lease) {
             return Err(lease.refusal("another volume of this run"));
         }
-        reservations.leases.push(lease);
-        Ok(())
+        Ok(Reservations { leases: vec![lease], losses: Vec::new() })
     }
 
     /// As [`claim_handle`](Self::claim_handle), but a static volume whose handle is taken gets another.
     pub async fn choose_handle(self, backing: &mut Backing) -> Result<Reservations> {
-        let (name, image, mut reservations) = (self.name, backing.image(), Reservations::default());
-        match (self.claim_handle(backing, &mut reservations).await, &mut backing.csi) {
+        let (name, image) = (self.name, backing.image());
+        match (self.claim_handle(backing).await, &mut backing.csi) {
             (Err(error), Some(csi)) if error.kind == ErrorKind::Refused && csi.is_static => {
                 // Short enough for CSI's limit of 128 bytes.
                 let hash =
                     short_hash(&format!("{name} {} {image} {}", csi.cluster_id, csi.handle), 6);
                 csi.handle = format!("tautline-{name:.64}-{hash}");
-                self.claim_handle(backing, &mut reservations).await?;
+                self.claim_handle(backing).await
             }
-            (claimed, _) => claimed?,
+            (claimed, _) => claimed,
         }
-        Ok(reservations)
     }
 
     /// The name of one that uses this Secret under the other driver.
-    pub async fn under_other_driver(
-        self,
-        own: Driver,
-        secret: &Reference,
-    ) -> Result<Option<String>> {
+    pub async fn clashing_user(self, own: Driver, secret: &Reference) -> Result<Option<String>> {
         let clashes =
             |it: &Volume| it.backing.driver() != own && it.secret().as_ref() == Some(secret);
         let others = self.find(&secret.key(&SECRETS).to_string(), clashes).await?;

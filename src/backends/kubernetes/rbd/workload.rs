@@ -16,9 +16,8 @@ pub fn word(kind: &Kind) -> String {
 /// The kind of workload in any usual spelling: `StatefulSet`, `stateful_set`, `statefulsets`.
 pub fn find_kind(text: &str) -> Result<&'static Kind> {
     let plain = text.to_lowercase().replace(['_', '-'], "");
-    let found =
-        Workload::kinds().find(|kind| word(kind) == plain || kind.collection.plural == plain);
-    found.ok_or_else(|| {
+    let is_meant = |kind: &&Kind| word(kind) == plain || kind.collection.plural == plain;
+    Workload::kinds().find(is_meant).ok_or_else(|| {
         let words: Vec<_> = Workload::kinds().map(word).collect();
         let hint = did_you_mean(text, words.iter().map(String::as_str))
             .unwrap_or_else(|| format!("Use one of {}", words.join(", ")));
@@ -117,13 +116,11 @@ impl Workload {
 
     /// Whether `manager` added the list item that these `managedFields` keys lead to from the pod spec.
     fn added_by(&self, manager: &str, keys: &[&str]) -> bool {
-        let entries = items(&self.metadata["managedFields"]).filter(|it| it["manager"] == manager);
-        let pod = |entry: &'_ Value| {
-            self.path.iter().fold(&entry["fieldsV1"], |it, key| &it[format!("f:{key}")]).clone()
-        };
-        entries
-            .map(pod)
-            .any(|fields| tree::get(&fields, keys).is_some_and(|it| it.get(".").is_some()))
+        let mut own = items(&self.metadata["managedFields"]).filter(|it| it["manager"] == manager);
+        own.any(|entry| {
+            let pod = self.path.iter().fold(&entry["fieldsV1"], |it, key| &it[format!("f:{key}")]);
+            tree::get(pod, keys).is_some_and(|it| it.get(".").is_some())
+        })
     }
 
     pub fn volume_added_by(&self, manager: &str, volume: &str) -> bool {
@@ -132,10 +129,8 @@ impl Workload {
 
     pub fn mount_added_by(&self, manager: &str, Mount { container, path }: &Mount) -> bool {
         let (container, path) = (item_step("name", container), item_step("mountPath", path));
-        let lists = ["f:containers", "f:initContainers"];
-        lists
-            .iter()
-            .any(|list| self.added_by(manager, &[list, &container, "f:volumeMounts", &path]))
+        let is_in = |list| self.added_by(manager, &[list, &container, "f:volumeMounts", &path]);
+        is_in("f:containers") || is_in("f:initContainers")
     }
 
     /// Sets a volume's RBD source, or removes the volume.
@@ -154,17 +149,10 @@ impl Workload {
 
     /// Mounts a volume, by moving its mount at `from` if there is one. `false` means no such container.
     pub fn mount(&mut self, volume: &str, mount: &Mount, from: Option<&Mount>) -> bool {
-        let Some(mounts) = self
-            .container_mut(&mount.container)
-            .and_then(|container| list_mut(container, "volumeMounts"))
-        else {
-            return false;
-        };
+        let Some(container) = self.container_mut(&mount.container) else { return false };
+        let Some(mounts) = list_mut(container, "volumeMounts") else { return false };
         let entry = json!({ "name": volume, "mountPath": mount.path });
-        match mounts
-            .iter_mut()
-            .find(|existing| from.is_some_and(|from| existing["mountPath"] == from.path))
-        {
+        match from.and_then(|from| mounts.iter_mut().find(|it| it["mountPath"] == from.path)) {
             Some(existing) => json_patch::merge(existing, &entry),
             None => mounts.push(entry),
         }
@@ -183,11 +171,10 @@ impl Workload {
     /// A merge patch with the lists that may have been edited. The server credits the patch's
     /// manager only with what differs.
     pub fn patch(&self) -> Value {
-        let lists = ["volumes", "containers", "initContainers"]
-            .into_iter()
-            .filter_map(|key| Some((key.to_owned(), self.pod_spec.get(key)?.clone())));
+        let list = |key| Some((key, self.pod_spec.get(key)?.clone()));
+        let lists = ["volumes", "containers", "initContainers"].into_iter().filter_map(list);
         let mut patch = json!({});
-        tree::set(&mut patch, self.path, Value::Object(lists.collect()));
+        tree::set(&mut patch, self.path, lists.collect());
         if let Some(entries) = &self.renamed {
             tree::set(&mut patch, &["metadata", "managedFields"], entries.clone());
         }

@@ -78,9 +78,8 @@ pub fn find(target: &Target) -> Result<Access> {
         Error::refused(format!("refusing to write: {origin} has several clusters, and anyone may switch its current context"))
             .hint("Name the context in tautline.yaml, as targets: {default: {kubernetes: {context: NAME}}}")
     });
-    let (mut cluster, mut user) = files
-        .select(section.context.as_deref(), |path| _ = target.watch(path))
-        .map_err(|error| error.during(&origin))?;
+    let selected = files.select(section.context.as_deref(), |path| _ = target.watch(path));
+    let (mut cluster, mut user) = selected.map_err(|error| error.during(&origin))?;
     // To kubectl, a bare HOST:PORT is plain HTTP, which gets no credentials.
     if let Some(host) = cluster.server.get().filter(|server| !server.contains("://")) {
         (cluster.server, user) =
@@ -101,24 +100,19 @@ fn default_paths(target: &Target) -> Result<Vec<PathBuf>> {
         return Ok(vec![puppets]);
     }
     if let Some(list) = variable("KUBECONFIG") {
-        let paths: Vec<PathBuf> =
-            std::env::split_paths(&list).filter(|path| target.watch(path)).collect();
-        return if paths.is_empty() {
-            Err(Error::settings(format!("KUBECONFIG names no file that exists: {list}")))
-        } else {
-            Ok(paths)
-        };
+        let paths = Vec::from_iter(std::env::split_paths(&list).filter(|path| target.watch(path)));
+        if paths.is_empty() {
+            return Err(Error::settings(format!("KUBECONFIG names no file that exists: {list}")));
+        }
+        return Ok(paths);
     }
-    match std::env::home_dir()
-        .map(|home| home.join(".kube/config"))
-        .filter(|path| target.watch(path))
-    {
+    let in_home = std::env::home_dir().map(|home| home.join(".kube/config"));
+    let puppets = puppets.display();
+    let hint = format!("Put a kubeconfig at {puppets} or ~/.kube/config, or set KUBECONFIG");
+    match in_home.filter(|path| target.watch(path)) {
         Some(path) => Ok(vec![path]),
         None if variable("KUBERNETES_SERVICE_HOST").is_some() => Ok(Vec::new()),
-        None => Err(Error::settings("no Kubernetes settings were found").hint(format!(
-            "Put a kubeconfig at {} or ~/.kube/config, or set KUBECONFIG",
-            puppets.display()
-        ))),
+        None => Err(Error::settings("no Kubernetes settings were found").hint(hint)),
     }
 }
 
@@ -141,16 +135,13 @@ fn in_cluster() -> Result<Access> {
 impl Section {
     fn has_connection_details(&self) -> bool {
         let files = [&self.token_file, &self.ca_file, &self.client_cert, &self.client_key];
-        self.token.is_some()
-            || self.tls_server_name.is_some()
-            || self.skip_verify.is_some()
-            || files.iter().any(|file| file.is_some())
+        let has_tls = self.tls_server_name.is_some() || self.skip_verify.is_some();
+        self.token.is_some() || has_tls || files.iter().any(|file| file.is_some())
     }
 
     fn into_entries(self, target: &Target) -> (Cluster, User) {
-        let file = |path: Option<PathBuf>| {
-            path.map(|path| target.path(&path).display().to_string()).into()
-        };
+        let shown = |path: PathBuf| target.path(&path).display().to_string();
+        let file = |path: Option<PathBuf>| path.map(shown).into();
         let cluster = Cluster {
             server: self.server.into(),
             certificate_authority: file(self.ca_file),

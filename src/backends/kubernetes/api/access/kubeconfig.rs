@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 
@@ -16,7 +16,8 @@ use crate::support::input::Source;
 use crate::transport::http::Pem;
 
 /// A field that is unset when it is missing, null or empty.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Deserialize)]
+#[serde(from = "Option<String>")]
 pub struct Text(String);
 
 impl Text {
@@ -32,12 +33,6 @@ impl Text {
 impl<T: Into<String>> From<Option<T>> for Text {
     fn from(text: Option<T>) -> Self {
         Self(text.map(Into::into).unwrap_or_default())
-    }
-}
-
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-        Option::<String>::deserialize(deserializer).map(Self::from)
     }
 }
 
@@ -237,8 +232,7 @@ pub fn documents<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
 pub fn pem(field: &str, data: &Text, file: &Text) -> Result<Option<Pem>> {
     let Some(data) = data.get() else { return file.path().map(Pem::read).transpose() };
     let name = format!("{field}-data");
-    let bytes = BASE64_STANDARD
-        .decode(data.split_whitespace().collect::<String>())
-        .map_err(|_| Error::settings(format!("{name} is not base64")))?;
+    let bytes = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>());
+    let bytes = bytes.map_err(|_| Error::settings(format!("{name} is not base64")))?;
     Ok(Some(Pem::new(name, String::from_utf8_lossy(&bytes).into())))
 }

@@ -64,18 +64,15 @@ async fn renew(path: &Path, user: &str, deadline: Duration) -> Result<String> {
     let length = file.metadata().map_err(unsaved)?.len();
     let refreshed = async {
         // Blank lines reserve the disk space now, so that a full disk can't truncate the file later.
-        file.write_all_at(&vec![b'\n'; needed], length)
-            .and_then(|()| file.sync_all())
-            .map_err(unsaved)?;
+        file.write_all_at(&vec![b'\n'; needed], length).map_err(unsaved)?;
+        file.sync_all().map_err(unsaved)?;
         let tokens = issuer.refresh().await?;
         Ok((rewritten(path, user, &tokens)?, tokens))
     };
     let (text, tokens) = refreshed.await.inspect_err(|_: &Error| _ = file.set_len(length))?;
     // In place, so that the file keeps its owner, its mode and any link to it.
-    file.write_all_at(text.as_bytes(), 0)
-        .and_then(|()| file.set_len(text.len() as u64))
-        .and_then(|()| file.sync_all())
-        .map_err(unsaved)?;
+    file.write_all_at(text.as_bytes(), 0).map_err(unsaved)?;
+    file.set_len(text.len() as u64).and_then(|()| file.sync_all()).map_err(unsaved)?;
     let token = tokens.id_token.get().map(String::from);
     token.ok_or_else(|| Error::settings("the issuer sent no ID token").hint("Log in again"))
 }
@@ -102,10 +99,9 @@ async fn lock(path: &Path, deadline: Duration) -> Result<File> {
 /// The kubeconfig's text with these tokens. As when kubectl saves it, comments are lost.
 fn rewritten(path: &Path, user: &str, tokens: &Tokens) -> Result<String> {
     let mut documents: Vec<Value> = kubeconfig::documents(path)?;
-    let config = (documents.iter_mut())
-        .filter_map(|document| document.get_mut("users")?.as_array_mut())
-        .flatten()
-        .find(|entry| entry["name"] == user)
+    let lists = documents.iter_mut().filter_map(|it| it.get_mut("users")?.as_array_mut());
+    let entry = lists.flatten().find(|entry| entry["name"] == user);
+    let config = entry
         .and_then(|entry| entry.pointer_mut("/user/auth-provider/config")?.as_object_mut())
         .ok_or_else(|| Error::settings(format!("the user '{user}' has no auth provider")))?;
     for (key, token) in [("id-token", &tokens.id_token), ("refresh-token", &tokens.refresh_token)] {

@@ -46,10 +46,8 @@ pub async fn run_exec(exec: &Exec, cluster: &Cluster, deadline: Duration) -> Res
     });
     let program = exec.command.get().unwrap_or_default();
     let mut command = Command::new(program);
-    command
-        .args(exec.args.iter().flatten().map(|argument| argument.get().unwrap_or_default()))
-        .envs(variables)
-        .env("KUBERNETES_EXEC_INFO", info.to_string());
+    command.args(exec.args.iter().flatten().map(|argument| argument.get().unwrap_or_default()));
+    command.envs(variables).env("KUBERNETES_EXEC_INFO", info.to_string());
 
     let printed = async {
         let output = run(&mut command, exec.install_hint.get(), deadline).await?;
@@ -57,16 +55,13 @@ pub async fn run_exec(exec: &Exec, cluster: &Cluster, deadline: Duration) -> Res
         let credential = serde_saphyr::from_str::<ExecCredential>(output.text());
         let status = credential.map(|it| it.status).unwrap_or_default();
         let pem = |name, text: &Text| text.get().map(|text| Pem::new(name, text.into()));
-        let identity = Pem::identity(
-            pem("clientCertificateData", &status.client_certificate_data),
-            pem("clientKeyData", &status.client_key_data),
-        )?;
-        match (status.token.get().map(String::from), identity) {
-            (None, None) => {
-                Err(Error::settings("printed no ExecCredential with a token or certificate"))
-            }
-            (token, identity) => Ok(Printed { token, identity }),
+        let certificate = pem("clientCertificateData", &status.client_certificate_data);
+        let identity = Pem::identity(certificate, pem("clientKeyData", &status.client_key_data))?;
+        let token = status.token.get().map(String::from);
+        if token.is_none() && identity.is_none() {
+            return Err(Error::settings("printed no ExecCredential with a token or certificate"));
         }
+        Ok(Printed { token, identity })
     };
     printed.await.map_err(|error| error.during(format!("the credential plugin '{program}'")))
 }
@@ -97,9 +92,8 @@ pub async fn gcp_token(provider: &AuthProvider, deadline: Duration) -> Result<St
         return Ok(token.into());
     }
     let failed = |error: Error| error.during("the auth provider 'gcp'");
-    let program = provider.get("cmd-path").ok_or_else(|| {
-        failed(Error::settings("has no cmd-path").hint("Use gke-gcloud-auth-plugin instead"))
-    })?;
+    let missing = Error::settings("has no cmd-path").hint("Use gke-gcloud-auth-plugin instead");
+    let program = provider.get("cmd-path").ok_or_else(|| failed(missing))?;
     let mut command = Command::new(program);
     let words = |key| provider.get(key).unwrap_or_default().split_whitespace();
     words("cmd-drop-env").fold(command.args(words("cmd-args")), Command::env_remove);

@@ -1,5 +1,6 @@
 //! What is lost with an object that another takes along.
 
+use super::is_container;
 use super::own::{TOKEN, content, finalizers, is_snapshot, strangers_content};
 use crate::backends::kubernetes::api::{
     BuiltIn, CLAIMS, CONFIG_MAPS, Context, KindName, OBJECT_TYPE, Object, PODS, SECRETS,
@@ -15,11 +16,7 @@ const INJECTED_MAPS: [&str; 3] =
     ["kube-root-ca.crt", "istio-ca-root-cert", "openshift-service-ca.crt"];
 
 /// What is lost with something that goes along with `root`.
-pub async fn of_dependent(
-    context: &Context<'_>,
-    root: &Object,
-    dependent: &Dependent,
-) -> Result<Vec<Loss>> {
+pub async fn of(context: &Context<'_>, root: &Object, dependent: &Dependent) -> Result<Vec<Loss>> {
     let (Dependent { object, is_contained, .. }, key) = (dependent, dependent.object.identity());
     if *is_contained && root.built_in() == BuiltIn::CustomResourceDefinition {
         let loss = Loss::foreign("it would take with it the object").of(key.path());
@@ -61,17 +58,14 @@ async fn data(context: &Context<'_>, root: &Object, dependent: &Dependent) -> Re
         true => lost(dependent, LossKind::OwnData, what),
         false => Loss { hint: custom.map(declare_absent), ..foreign(what) },
     };
+    let is_bound_claim =
+        object.built_in() == BuiltIn::PersistentVolumeClaim && storage::is_bound(object)?;
     Ok(Some(match object.built_in() {
-        BuiltIn::PersistentVolumeClaim
-            if storage::is_bound(object)?
-                && (*is_contained || !is_scratch_space(context, object).await?) =>
-        {
+        _ if is_bound_claim && (*is_contained || !is_scratch_space(context, object).await?) => {
             foreign("the bound claim").of(key.path())
         }
         BuiltIn::PersistentVolume => foreign("the volume"),
-        BuiltIn::Namespace | BuiltIn::CustomResourceDefinition => {
-            foreign("all that is in the object")
-        }
+        _ if is_container(object) => foreign("all that is in the object"),
         BuiltIn::Secret => operated("the values in the object"),
         _ if is_snapshot(object) => foreign("the data in the object"),
         BuiltIn::Other if finalizers(object).next().is_some() => {
@@ -118,9 +112,8 @@ async fn undeclared(
         OnPurge::Delete => {
             let own = whole(context, object).await?.as_ref().map_or(Ok(Vec::new()), content)?;
             let own = own.into_iter().filter(|it| it.kind == LossKind::OwnData);
-            return Ok(own
-                .map(|it| retold(&key, Loss { kind: LossKind::Foreign, ..it }))
-                .collect());
+            let foreign = |it| retold(&key, Loss { kind: LossKind::Foreign, ..it });
+            return Ok(own.map(foreign).collect());
         }
         _ if is_derived && !ownership.is_tracked() => return Ok(Vec::new()),
         OnPurge::Release(_) if !ownership.is_created => "what Tautline didn't create, the object",

@@ -5,7 +5,6 @@ mod own;
 
 use itertools::Itertools;
 
-use self::along::of_dependent;
 use self::own::{beyond_content, content};
 use crate::backends::kubernetes::api::{BuiltIn, CLAIMS, Context, NAMESPACES, Object, Propagation};
 use crate::backends::kubernetes::cluster::dependents::{self, Dependents, Gap};
@@ -62,7 +61,7 @@ async fn with_dependents(
         // What a container holds can also go with its owner, which may be removed first.
         let mut keys = if dependent.is_contained { dependent.owners.clone() } else { Vec::new() };
         keys.push(dependent.object.identity());
-        let lost = of_dependent(context, object, dependent).await?;
+        let lost = along::of(context, object, dependent).await?;
         plan.losses.extend(lost.into_iter().map(|loss| loss.cleared_by(keys.clone())));
     }
     let own = object.identity();

@@ -34,9 +34,8 @@ impl Planned {
         let (planned, is_volume) = (&mut plan.write, object.is(&VOLUMES));
         let last = Object::new(object.collection(), &planned.record.object)?;
         let first = if is_saved { interim(&last)? } else { last.clone() };
+        let step = if is_volume { "checking the new volume" } else { "checking the new object" };
         for new in [first.value()?, last.value()?].iter().dedup() {
-            let step =
-                if is_volume { "checking the new volume" } else { "checking the new object" };
             let tried = trial::creation(context, &object, new).await;
             tried.and_then(|it| it.map_err(|it| it.error)).map_err(|error| error.during(step))?;
         }
@@ -101,14 +100,11 @@ impl Planned {
     }
 
     /// Saves the record, and deletes the old object.
-    pub async fn begin(
-        mut self,
-        context: &Context<'_>,
-        strategy: &impl Strategy,
-    ) -> Result<Committed> {
+    pub async fn begin(self, context: &Context<'_>, strategy: &impl Strategy) -> Result<Committed> {
         let mut old = self.old.object.clone();
         amend(context, &mut old, self.fence()).await?;
-        if let Some(journal) = &mut self.journal {
+        let mut journal = self.journal;
+        if let Some(journal) = &mut journal {
             // While the old object stands, an earlier record can safely go.
             if let Some(earlier) = &self.old.journal {
                 earlier.remove(context).await?;
@@ -116,12 +112,12 @@ impl Planned {
             journal.carrier = journal.carrier.creation().send(context).await?;
         }
         let deleted = async {
-            if let Some(journal) = &self.journal {
+            if let Some(journal) = &journal {
                 strategy.confirm(context, &old, journal).await?;
             }
             delete(context, &mut old).await
         };
-        match (deleted.await, self.journal) {
+        match (deleted.await, journal) {
             (Ok(()), journal) => Committed::new(&old, self.record, journal),
             (Err(error), Some(journal)) if error.kind == ErrorKind::Conflict => {
                 // Another run may have replaced the object, and would then never look for this record.
@@ -144,10 +140,9 @@ fn retention(old: &Object) -> Result<Option<Value>> {
 }
 
 async fn amend(context: &Context<'_>, old: &mut Object, patch: Option<Value>) -> Result<()> {
-    if let Some(patch) = patch {
-        // The old object's warnings are of no use now.
-        *old = old.patch(patch).quiet().send(context).await?;
-    }
+    let Some(patch) = patch else { return Ok(()) };
+    // The old object's warnings are of no use now.
+    *old = old.patch(patch).quiet().send(context).await?;
     Ok(())
 }
 

@@ -27,15 +27,14 @@ impl Committed {
     }
 
     pub async fn finish(&self, context: &Context<'_>, strategy: &impl Strategy) -> Result<Object> {
-        let new = self.recreate(context, strategy).await.map_err(|error| match &self.journal {
-            Some(journal) => error
-                .during(format!(
-                    "the old one is deleted, and the new one is saved in {journal}, but"
-                ))
-                .hint("Nothing is lost, and the next run finishes the replacement"),
-            None => error
-                .during("the old one is deleted, but")
-                .hint("The next run creates the new one, from its declaration"),
+        let new = self.recreate(context, strategy).await.map_err(|error| {
+            let Some(journal) = &self.journal else {
+                let hint = "The next run creates the new one, from its declaration";
+                return error.during("the old one is deleted, but").hint(hint);
+            };
+            let step =
+                format!("the old one is deleted, and the new one is saved in {journal}, but");
+            error.during(step).hint("Nothing is lost, and the next run finishes the replacement")
         })?;
         let Some(patch) = unmarking(&new) else { return Ok(new) };
         let step = format!("it is whole, but its annotation {} remains", journal::MARK);
@@ -138,12 +137,10 @@ async fn await_claim(context: &Context<'_>, volume: &Object) -> Result<bool> {
     let look = async || {
         // The claim can still read Bound from before, so the volume is asked first.
         let volume = context.client.reread(volume).await?;
-        Ok(match binding.claim(context).await? {
-            None => Progress::Done(false),
-            Some(claim) if is_bound(&claim) && volume.as_ref().is_some_and(is_bound) => {
-                Progress::Done(true)
-            }
-            Some(_) => Progress::Waiting(format!("claim {binding} is not Bound")),
+        let Some(claim) = binding.claim(context).await? else { return Ok(Progress::Done(false)) };
+        Ok(match is_bound(&claim) && volume.as_ref().is_some_and(is_bound) {
+            true => Progress::Done(true),
+            false => Progress::Waiting(format!("claim {binding} is not Bound")),
         })
     };
     wait::until("the claim to bind again", context.timeout, look).await

@@ -5,12 +5,12 @@
 //! record is kept in a Secret, since the object may itself be one. The formats are stored on users'
 //! servers: see `docs/replacing.md`.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use derive_more::Display;
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::Secret;
 use serde::{Deserialize, Serialize};
@@ -118,7 +118,8 @@ impl Record {
 }
 
 /// A record, and the object that holds it on the server, or is to.
-#[derive(Clone)]
+#[derive(Clone, Display)]
+#[display("{}", describe(carrier))]
 pub struct Journal {
     pub carrier: Object,
     pub record: Arc<Record>,
@@ -230,11 +231,5 @@ impl Journal {
 
     pub async fn remove(&self, context: &Context<'_>) -> Result<()> {
         removal::discard(context, &self.carrier).await
-    }
-}
-
-impl fmt::Display for Journal {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&describe(&self.carrier))
     }
 }

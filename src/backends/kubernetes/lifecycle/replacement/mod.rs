@@ -69,13 +69,12 @@ impl Replacement {
     }
 
     pub async fn apply(self, context: &Context<'_>, strategy: &impl Strategy) -> Result<Object> {
-        match self {
-            Self::Begin(planned) => {
-                planned.begin(context, strategy).await?.finish(context, strategy).await
-            }
-            Self::Finish(committed) => committed.finish(context, strategy).await,
-            Self::CallOff(live) => call_off(context, live).await,
-        }
+        let committed = match self {
+            Self::Begin(planned) => planned.begin(context, strategy).await?,
+            Self::Finish(committed) => committed,
+            Self::CallOff(live) => return call_off(context, live).await,
+        };
+        committed.finish(context, strategy).await
     }
 }
 
@@ -84,19 +83,16 @@ async fn call_off(context: &Context<'_>, Live { mut object, journal }: Live) -> 
         let mut patch = fence(&object);
         // Its claim may have gone meanwhile, and then only Retain keeps its data.
         if let Some(policy) = journal.record.old_policy.as_deref().map(policy_patch)
-            && storage::of_volume_write(context, Some(&object), &object.patched(&policy)?)
-                .await?
-                .is_empty()
+            && let restored = object.patched(&policy)?
+            && storage::of_volume_write(context, Some(&object), &restored).await?.is_empty()
         {
             json_patch::merge(&mut patch, &policy);
         }
         object = object.patch(patch).send(context).await?;
         journal.remove(context).await?;
     }
-    match unmarking(&object) {
-        Some(patch) => object.patch(patch).send(context).await,
-        None => Ok(object),
-    }
+    let Some(patch) = unmarking(&object) else { return Ok(object) };
+    object.patch(patch).send(context).await
 }
 
 /// A patch that always changes an object, so that a deletion which was planned earlier fails.

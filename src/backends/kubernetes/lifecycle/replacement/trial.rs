@@ -57,14 +57,12 @@ fn has_room_without_old(error: &Error) -> bool {
     let amounts = |list: &str| -> Option<Vec<i128>> {
         list.split(',').map(|entry| quantity::parse(entry.split_once('=')?.1.trim())).collect()
     };
-    let usage = || {
-        let (_, figures) =
-            error.message.split_once("exceeded quota: ")?.1.split_once(", used: ")?;
-        let (used, limited) = figures.split_once(", limited: ")?;
-        Some((amounts(used)?, amounts(limited)?))
+    let has_room = || {
+        let (_, quota) = error.message.split_once("exceeded quota: ")?;
+        let (used, limited) = quota.split_once(", used: ")?.1.split_once(", limited: ")?;
+        Some(amounts(used)?.iter().zip(&amounts(limited)?).all(|(used, limit)| used <= limit))
     };
-    usage()
-        .is_some_and(|(used, limits)| used.iter().zip(&limits).all(|(used, limit)| used <= limit))
+    has_room().unwrap_or(false)
 }
 
 /// Whether the new object asks for nothing that the old one doesn't have.
@@ -83,9 +81,8 @@ fn is_metered_alike(old: &Value, new: &Value) -> bool {
     let lists = ["/spec/containers", "/spec/initContainers", "/spec/ports"].iter().all(|pointer| {
         let (new, old) = (at(new, pointer), at(old, pointer));
         let mut items = tree::items(&new).iter().enumerate();
-        items.all(|(index, item)| {
-            old.get(index).is_some_and(|it| within(&item["resources"], &it["resources"]))
-        })
+        let fits = |item: &Value, old: &Value| within(&item["resources"], &old["resources"]);
+        items.all(|(index, item)| old.get(index).is_some_and(|it| fits(item, it)))
     });
     lists && METERED.iter().all(|pointer| within(&at(new, pointer), &at(old, pointer)))
 }
@@ -101,9 +98,8 @@ mod tests {
         let quota = |used| {
             let figures =
                 format!("requested: pods=1, used: cpu=500m,pods={used}, limited: cpu=1,pods=2");
-            has_room_without_old(&Error::invalid(format!(
-                "forbidden: exceeded quota: q, {figures}"
-            )))
+            let error = Error::invalid(format!("forbidden: exceeded quota: q, {figures}"));
+            has_room_without_old(&error)
         };
         assert!(quota(2));
         assert!(!quota(3));

@@ -2,9 +2,8 @@
 
 mod plan;
 
-use std::fmt;
-
 use async_trait::async_trait;
+use derive_more::Display;
 use serde::Deserialize;
 
 use super::source::Source;
@@ -84,7 +83,19 @@ impl ResourceType for InlineSource {
         context: &Context<'_>,
         wanted: &[&Wanted],
     ) -> Result<Vec<Found<Inline>>> {
-        read_many(context, &wanted.iter().map(|it| &it.address).collect::<Vec<_>>()).await
+        let mut found = vec![Found::Unknown; wanted.len()];
+        for kind in Workload::kinds() {
+            let all = found.iter_mut().zip(wanted.iter().map(|it| &it.address));
+            let of_kind = Vec::from_iter(all.filter(|(_, address)| address.kind == kind));
+            let names = Vec::from_iter(of_kind.iter().map(|(_, address)| address.place()));
+            let listed = context.client.list_for(&kind.collection, &names).await?;
+            let Some(listed) = listed else { continue };
+            for (slot, address) in of_kind {
+                let Some(object) = listed.get(&address.workload_key()) else { continue };
+                *slot = Inline::find(address, object).map_or(Found::Unknown, Found::from);
+            }
+        }
+        Ok(found)
     }
 
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Inline>> {
@@ -134,7 +145,8 @@ impl Owned<Self> for InlineSource {
 }
 
 /// Where an inline volume is: `namespace/kind/workload/volume`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
+#[display("{}", self.key().path())]
 pub struct Address {
     pub namespace: String,
     kind: &'static Kind,
@@ -185,12 +197,6 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.key().path())
-    }
-}
-
 /// A live inline volume.
 #[derive(Clone)]
 pub struct Inline {
@@ -206,15 +212,12 @@ impl Inline {
         let Some(entry) = workload.volumes().find(|entry| entry["name"] == address.volume) else {
             return Ok(None);
         };
-        let source =
-            entry.get("rbd").and_then(|rbd| Source::deserialize(rbd).ok()).ok_or_else(|| {
-                Error::refused(format!(
-                    "{} has a volume '{}' that is not an RBD volume",
-                    address.workload_key(),
-                    address.volume
-                ))
-                .hint("Tautline leaves it alone; choose another name")
-            })?;
+        let Some(source) = entry.get("rbd").and_then(|rbd| Source::deserialize(rbd).ok()) else {
+            let (key, name) = (address.workload_key(), &address.volume);
+            let problem = format!("{key} has a volume '{name}' that is not an RBD volume");
+            let hint = "Tautline leaves it alone; choose another name";
+            return Err(Error::refused(problem).hint(hint));
+        };
         Ok(Some(Self { address: address.clone(), workload, source }))
     }
 
@@ -224,8 +227,7 @@ impl Inline {
 
     fn ownership(&self) -> Ownership {
         let prefix = self.address.manager(Some(""));
-        let owners =
-            self.workload.managers().filter_map(|manager| manager.strip_prefix(&prefix)).map(Some);
+        let owners = self.workload.managers().filter_map(|it| it.strip_prefix(&prefix)).map(Some);
         let creator = owners.chain([None]).find(|owner| self.is_added_by(*owner));
         creator.map(Ownership::created_by).unwrap_or_default()
     }
@@ -254,16 +256,14 @@ impl Inline {
             return Ok(Vec::new());
         };
         let workload = Workload::parse(kind, object)?;
-        let entries = workload
-            .volumes()
-            .filter(|it| it.get("rbd").is_some() && workload.controller().is_none());
+        let is_copy = workload.controller().is_some();
+        let entries = workload.volumes().filter(|it| it.get("rbd").is_some() && !is_copy);
         let namespace = object.namespace().unwrap_or_default().into();
         let home =
             Address { namespace, kind, workload: object.name().into(), volume: String::new() };
-        let found = entries.map(|it| {
-            Self::find(&Address { volume: tree::text(&it["name"]), ..home.clone() }, object)
-        });
-        found.filter_map(Result::transpose).collect()
+        let addresses =
+            entries.map(|it| Address { volume: tree::text(&it["name"]), ..home.clone() });
+        addresses.filter_map(|address| Self::find(&address, object).transpose()).collect()
     }
 }
 
@@ -280,22 +280,6 @@ pub async fn written_image(context: &Context<'_>, address: &Address) -> Result<O
     Ok(source.filter(|source| !source.read_only).map(|source| source.image()))
 }
 
-async fn read_many(context: &Context<'_>, addresses: &[&Address]) -> Result<Vec<Found<Inline>>> {
-    let mut found = vec![Found::Unknown; addresses.len()];
-    for kind in Workload::kinds() {
-        let (slots, of_kind): (Vec<_>, Vec<&Address>) =
-            found.iter_mut().zip(addresses).filter(|(_, address)| address.kind == kind).unzip();
-        let names = Vec::from_iter(of_kind.iter().map(|address| address.place()));
-        let listed = context.client.list_for(&kind.collection, &names).await?.unwrap_or_default();
-        for (slot, address) in slots.into_iter().zip(of_kind) {
-            if let Some(object) = listed.get(&address.workload_key()) {
-                *slot = Inline::find(address, object).map_or(Found::Unknown, Found::from);
-            }
-        }
-    }
-    Ok(found)
-}
-
 /// Every inline volume, except for the copies in controlled workloads, such as a Deployment's pods.
 pub async fn list(context: &Context<'_>) -> Result<Vec<Inline>> {
     let mut volumes = Vec::new();
@@ -310,18 +294,9 @@ pub async fn list(context: &Context<'_>) -> Result<Vec<Inline>> {
 
 /// Checks what an inline volume can't have.
 fn check(address: &Address, spec: &Spec) -> Result<()> {
-    let persistent = [
-        "capacity",
-        "access_modes",
-        "volume_mode",
-        "storage_class",
-        "reclaim_policy",
-        "mount_options",
-        "labels",
-        "claim",
-        "key",
-    ];
-    if let Some(attribute) = spec.first_of(&[&persistent[..], &CSI_ONLY].concat()) {
+    let storage = ["capacity", "access_modes", "volume_mode", "storage_class", "reclaim_policy"];
+    let others = ["mount_options", "labels", "claim", "key"];
+    if let Some(attribute) = spec.first_of(&[&storage[..], &others, &CSI_ONLY].concat()) {
         return Err(Error::at(attribute, "belongs to a PersistentVolume, not to an inline volume"));
     }
     if spec.driver == Some(Driver::Csi) {
@@ -330,20 +305,15 @@ fn check(address: &Address, spec: &Spec) -> Result<()> {
     }
     let home = &address.namespace;
     if spec.secret_ref.iter().flat_map(|secret| &secret.namespace).any(|it| it != home) {
-        return Err(Error::at(
-            "secret_ref",
-            format!("must be in the workload's namespace, {home}"),
-        ));
+        let problem = format!("must be in the workload's namespace, {home}");
+        return Err(Error::at("secret_ref", problem));
     }
     match (&spec.container, &spec.mount_path) {
         (Some(_), None) => Err(Error::at("container", "needs mount_path beside it")),
         (_, Some(path)) if !path.starts_with('/') => {
             Err(Error::at("mount_path", "must be an absolute path"))
         }
-        _ => spec
-            .container
-            .iter()
-            .try_for_each(|container| names::check_label("container", container)),
+        (container, _) => container.iter().try_for_each(|it| names::check_label("container", it)),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Address, Inline, Write};
 use crate::backends::kubernetes::api::Context;
@@ -30,11 +30,8 @@ pub async fn plan(
                 return Err(Error::refused(format!("{} doesn't exist", address.workload_key()))
                     .hint("Create the workload first"));
             };
-            let new = Inline {
-                address: address.clone(),
-                workload: Workload::parse(address.kind, &object)?,
-                source,
-            };
+            let workload = Workload::parse(address.kind, &object)?;
+            let new = Inline { address: address.clone(), workload, source };
             demand(&new.source).check_live(context).await?;
             if !new.source.read_only {
                 others.claim_image(&new.source.image(), &mut reservations).await?;
@@ -67,13 +64,9 @@ pub async fn plan(
         Transition::Delete(live) => {
             let mut workload = live.workload.clone();
             for mount in [live.uses("volumeMounts"), live.uses("volumeDevices")].concat() {
-                let declared = spec.mount_path.as_ref() == Some(&mount.path)
-                    && spec.container.as_ref().is_none_or(|name| *name == mount.container);
-                if !declared && !live.has_added(&mount) {
-                    losses.push(Loss::in_use(format!(
-                        "container '{}' uses it at {}",
-                        mount.container, mount.path
-                    )));
+                if !is_declared(spec, &mount) && !live.has_added(&mount) {
+                    let Mount { container, path } = &mount;
+                    losses.push(Loss::in_use(format!("container '{container}' uses it at {path}")));
                 }
                 workload.unmount(&mount);
             }
@@ -82,10 +75,8 @@ pub async fn plan(
         }
     };
     if let Some(reason) = address.kind.rules.fixed_volumes {
-        return Err(Error::refused(reason).hint(format!(
-            "Recreate the {} with the volumes it should have",
-            address.kind.collection.kind
-        )));
+        let hint = format!("Recreate the {} with the volumes it should have", address.kind.name());
+        return Err(Error::refused(reason).hint(hint));
     }
     if let Some(controller) = edited.controller() {
         return Err(Error::refused(format!("{controller} controls this workload"))
@@ -96,42 +87,35 @@ pub async fn plan(
     Ok(reservations.added_to(Plan { changes: changes.0, projection, ..plan }).into())
 }
 
+fn is_declared(spec: &Spec, Mount { container, path }: &Mount) -> bool {
+    spec.mount_path.as_ref() == Some(path) && spec.container.iter().all(|name| name == container)
+}
+
 fn demand(source: &Source) -> ImageRequirements {
     ImageRequirements::new(&Backing { source: source.clone(), csi: None }, None)
 }
 
 /// The workload with the declared source and mount.
 fn edit(live: &Inline, spec: &Spec, changes: &mut Changes) -> Result<Workload> {
-    let source = live.source.with(spec);
     let mut workload = live.workload.clone();
-    let rbd: Value = json!(source);
-    workload.set_volume(&live.address.volume, Some(rbd));
+    workload.set_volume(&live.address.volume, Some(json!(live.source.with(spec))));
     let Some(path) = &spec.mount_path else { return Ok(workload) };
 
     let mounts = live.uses("volumeMounts");
-    if mounts.iter().any(|mount| {
-        mount.path == *path && spec.container.as_ref().is_none_or(|name| *name == mount.container)
-    }) {
+    if mounts.iter().any(|mount| is_declared(spec, mount)) {
         return Ok(workload);
     }
     let containers = workload.main_containers();
     let unclear = |problem: &str| {
         Error::at("container", format!("{problem}; the workload has {}", containers.join(", ")))
     };
-    let container = spec
-        .container
-        .as_ref()
-        .or(mounts.first().map(|mount| &mount.container))
-        .or(containers.first().filter(|_| containers.len() == 1));
-    let wanted = Mount {
-        container: container.ok_or_else(|| unclear("is needed"))?.clone(),
-        path: path.clone(),
-    };
+    let only = containers.first().filter(|_| containers.len() == 1);
+    let named = spec.container.as_ref().or(mounts.first().map(|mount| &mount.container));
+    let container = named.or(only).ok_or_else(|| unclear("is needed"))?;
+    let wanted = Mount { container: container.clone(), path: path.clone() };
     if let Some((other, _)) = workload.uses("volumeMounts").find(|(_, mount)| *mount == wanted) {
-        return Err(Error::refused(format!(
-            "container '{}' already has the volume '{other}' at {path}",
-            wanted.container
-        )));
+        let problem = format!("container '{container}' already has the volume '{other}' at {path}");
+        return Err(Error::refused(problem));
     }
 
     let (here, elsewhere): (Vec<&Mount>, Vec<&Mount>) =
@@ -139,7 +123,7 @@ fn edit(live: &Inline, spec: &Spec, changes: &mut Changes) -> Result<Workload> {
     let ours = |mount: &&Mount| live.has_added(mount);
     let moved = here.iter().copied().find(|mount| here.len() == 1 || ours(mount));
     if !workload.mount(&live.address.volume, &wanted, moved) {
-        return Err(unclear(&format!("there is no '{}'", wanted.container)));
+        return Err(unclear(&format!("there is no '{container}'")));
     }
     let left: Vec<&Mount> = elsewhere.into_iter().filter(ours).collect();
     left.iter().for_each(|mount| workload.unmount(mount));
