@@ -45,7 +45,7 @@ RSpec.describe 'a loss by way of something else', :aggregate_failures do
   it "doesn't follow from a write to a Secret that a finalizer holds during its replacement" do
     expect(apply(:secret, data: password)).to exit_with(2)
     edit(:secrets, { metadata: { finalizers: ['example.com/hold'] } })
-    expect(apply(:secret, data: password, type: 'example.com/new', replace: true, timeout: 1)).to fail_with('saved in')
+    expect(apply(:secret, data: password, type: 'example.com/new', replace: true, timeout: 1)).to fail_with('held by')
     expect { edit(:secrets, { data: { late: 'eA==' } }) }.to raise_error(/immutable/)
     edit(:secrets, { metadata: { finalizers: nil } })
     expect(apply(:secret, data: password, type: 'example.com/new', replace: true)).to exit_with(2)

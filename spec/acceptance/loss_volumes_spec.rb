@@ -90,7 +90,7 @@ RSpec.describe "the data on a volume's image", :aggregate_failures do
     end
 
     it 'from an update that another run overtakes' do
-      create_volume({ rbd: source.slice(:monitors, :pool, :image), mountOptions: ['ro'] }, volume: "#{name}-a")
+      expect(tautline_apply(writer("#{name}-a", mount_options: ['ro']))).to exit_with(2)
       expect(overtake(writer("#{name}-a", mount_options: []), writer("#{name}-b"))).to fail_with('already writes')
       expect(live("#{name}-a").dig('spec', 'mountOptions')).to eq(['ro'])
     end

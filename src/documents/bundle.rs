@@ -15,11 +15,10 @@ use super::declarations::{self, Inputs};
 use super::manifest::mark_sensitive;
 use crate::backends::kubernetes::{ApplySet, Client};
 use crate::engine::{
-    AnyBackend, AnyType, Bundle, Checked, Common, Declaration, Members, Registry, Session,
+    AnyBackend, AnyType, Bundle, Checked, Common, Declaration, Lookup, Members, Registry,
 };
 use crate::model::{
-    Attributes, Descriptor, Ensure, Error, Export, Listing, Purpose, Result, Role, Warnings,
-    sensitive,
+    Attributes, Descriptor, Ensure, Error, Export, Listing, Purpose, Result, Role, sensitive,
 };
 use crate::support::input::{Checker, Source};
 
@@ -127,10 +126,7 @@ impl AnyType for BundleType {
 
     async fn list(
         &self,
-        session: &Session,
-        query: &Common,
-        purpose: Purpose,
-        _: &Warnings,
+        Lookup { session, query, purpose, .. }: Lookup<'_>,
     ) -> Result<Listing<Export>> {
         if purpose == Purpose::Purge {
             return Err(Error::refused("bundles can't be purged")

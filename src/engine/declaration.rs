@@ -103,7 +103,6 @@ impl Declaration {
 }
 
 /// The part of a checked declaration that the engine acts on.
-#[derive(Debug)]
 pub struct Common {
     pub name: String,
     pub target: String,
@@ -158,10 +157,9 @@ impl Common {
         let mut checked = Value::Object(attributes);
         let checker = checker.get_or_init(|| Checker::new(descriptor.schema()));
         checker.as_ref().map_err(Clone::clone)?.check(&mut checked, &|name| {
-            sensitive.iter().any(|marked| marked == name)
-                || descriptor
-                    .attribute(name)
-                    .is_some_and(|known| known.secret || known.sometimes_secret)
+            let is_secret =
+                descriptor.attribute(name).is_some_and(|it| it.secret || it.sometimes_secret);
+            is_secret || sensitive.iter().any(|marked| marked == name)
         })?;
         for attribute in descriptor.attributes.iter().filter(|attribute| attribute.secret) {
             secret_texts(&attribute.schema, &checked[&attribute.name], false, &mut texts);

@@ -16,15 +16,16 @@ mod tests;
 mod types;
 
 pub use backend::{AnyBackend, Backend};
-pub use bundle::{Bundle, Inventory, Members, Record, Survey};
+pub use bundle::{Bundle, Inventory, Members, Record, Survey, Update};
 pub use converge::either::Either;
 pub use converge::handler::register;
 pub use declaration::{Common, Declaration, split_target};
 pub use links::{LINK_NAMES, PLAIN_METAPARAMETERS, references};
-
 pub use report::{Outcome, Report, Row, State};
+pub use run::doctor::Problem;
 pub use run::order::cycle_error;
+pub use run::read::Reading;
 pub use run::{Run, Unwritten, Watcher};
 pub use scope::Mode;
 pub use session::Session;
-pub use types::{AnyType, Checked, Registry};
+pub use types::{AnyType, Checked, Lookup, Registry};

@@ -24,18 +24,14 @@ pub struct Connection<Client> {
     unheard: Warnings,
 }
 
-impl<Client> Connection<Client> {
+impl<C> Connection<C> {
     /// As [`reading`](Self::reading), for work whose warnings concern nobody.
-    pub fn bookkeeping<'a>(&'a self, owner: Option<&'a str>) -> Context<'a, Client> {
+    pub fn bookkeeping<'a>(&'a self, owner: Option<&'a str>) -> Context<'a, C> {
         self.reading(owner, &self.unheard)
     }
 
     /// A context for reading outside any run. `owner` overrides the one in the settings.
-    pub fn reading<'a>(
-        &'a self,
-        owner: Option<&'a str>,
-        warnings: &'a Warnings,
-    ) -> Context<'a, Client> {
+    pub fn reading<'a>(&'a self, owner: Option<&'a str>, warnings: &'a Warnings) -> Context<'a, C> {
         let owner = owner.or(self.owner.as_deref());
         let declarant = Declarant { owner, membership: None };
         Context { declarant, ..Context::reading(&self.client, &self.memo, warnings) }

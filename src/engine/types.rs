@@ -12,6 +12,16 @@ use crate::model::{
     Warnings, bundle_key, did_you_mean,
 };
 
+/// A request for every resource of a type.
+#[derive(Clone, Copy)]
+pub struct Lookup<'a> {
+    pub session: &'a Session,
+    /// The filter attributes, which narrow it.
+    pub query: &'a Common,
+    pub purpose: Purpose,
+    pub warnings: &'a Warnings,
+}
+
 /// A resource type, whatever its Rust types.
 #[async_trait]
 pub trait AnyType: Send + Sync {
@@ -31,14 +41,7 @@ pub trait AnyType: Send + Sync {
     /// Checks, offline, a declaration that fits the schema.
     fn resolve(self: Arc<Self>, common: Common) -> Result<Checked>;
 
-    /// Reads every resource, narrowed by the filter attributes in `query`.
-    async fn list(
-        &self,
-        session: &Session,
-        query: &Common,
-        purpose: Purpose,
-        warnings: &Warnings,
-    ) -> Result<Listing<Export>>;
+    async fn list(&self, lookup: Lookup<'_>) -> Result<Listing<Export>>;
 }
 
 impl dyn AnyType {

@@ -88,12 +88,10 @@ pub struct Changes(pub Vec<Change>);
 
 impl Changes {
     /// Compares by equality, and says whether the two differ.
-    pub fn compare<T: PartialEq + Serialize>(
-        &mut self,
-        path: &str,
-        live: Option<&T>,
-        declared: Option<&T>,
-    ) -> bool {
+    pub fn compare<T>(&mut self, path: &str, live: Option<&T>, declared: Option<&T>) -> bool
+    where
+        T: PartialEq + Serialize,
+    {
         let differs = declared.is_some() && declared != live;
         self.0.extend(differs.then(|| Change::new(path, live, declared)));
         differs

@@ -57,7 +57,7 @@ impl<'a, Client> Context<'a, Client> {
 }
 
 /// Messages for the user that don't fail the resource, and the secrets that no message may quote.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Warnings {
     texts: Mutex<Vec<String>>,
     secrets: Mutex<Secrets>,

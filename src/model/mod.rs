@@ -42,5 +42,4 @@ pub use relations::{Relations, Tier};
 pub use resource_type::{Ambiguous, Capabilities, Owned, Release, ResourceType, Rights};
 pub use schema::{alternatives, holds_secret, is_secret, json_types, schema_of};
 pub use secret::{REDACTED, Secret};
-
 pub use values::{Attributes, Ensure, Export, Found, Listing};

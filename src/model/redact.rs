@@ -13,12 +13,6 @@ const DISTINCTIVE_LENGTH: usize = 6;
 #[derive(Default)]
 pub struct Secrets(Vec<String>);
 
-impl std::fmt::Debug for Secrets {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(REDACTED)
-    }
-}
-
 impl Secrets {
     pub fn new(texts: Vec<String>) -> Self {
         let mut secrets = Self::default();

@@ -33,9 +33,6 @@ pub trait ResourceType: Sized + Send + Sync + 'static {
     /// the run, to order that.
     const HAS_LIVE_RELATIONS: bool = false;
 
-    /// The name used in manifests.
-    fn name(&self) -> &str;
-
     /// The attributes and documentation. Called once, and only if the type is used.
     fn descriptor(&self) -> Descriptor;
 

@@ -35,7 +35,11 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// This back end's types.
 pub fn types() -> Vec<Arc<dyn AnyType>> {
-    vec![register(image::RbdImage), register(snapshot::RbdSnapshot), register(user::CephClient)]
+    vec![
+        register("ceph_rbd_image", image::RbdImage),
+        register("ceph_rbd_snapshot", snapshot::RbdSnapshot),
+        register("ceph_client", user::CephClient),
+    ]
 }
 
 /// What the engine asks of this back end as a whole.

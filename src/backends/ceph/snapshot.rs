@@ -59,10 +59,6 @@ impl ResourceType for RbdSnapshot {
 
     const CONDITIONAL_WRITES: bool = false;
 
-    fn name(&self) -> &str {
-        "ceph_rbd_snapshot"
-    }
-
     fn descriptor(&self) -> Descriptor {
         let name = "The image's title, `@`, and the snapshot's name: `pool/image@snapshot`.";
         Descriptor::new::<Spec>(name, DEFAULT_TIMEOUT).outputs::<Outputs>().example(EXAMPLE)

@@ -27,12 +27,12 @@ pub use size::Size;
 /// This back end's types.
 pub fn types() -> Vec<Arc<dyn AnyType>> {
     vec![
-        register(csi::CREATION),
-        register(csi::REGISTRATION),
-        register(host::CREATION),
-        register(host::REGISTRATION),
-        register(node::NomadNode),
-        register(node::state::NodeState),
+        register("nomad_csi_volume", csi::CREATION),
+        register("nomad_csi_volume_registration", csi::REGISTRATION),
+        register("nomad_dynamic_host_volume", host::CREATION),
+        register("nomad_dynamic_host_volume_registration", host::REGISTRATION),
+        register("nomad_node", node::NomadNode),
+        register("nomad_node_state", node::state::NodeState),
     ]
 }
 

@@ -21,7 +21,6 @@ pub enum Workflow {
 /// What sets a type apart from its twin, the type of the other workflow. The two share one struct
 /// for their attributes, and one for their outputs.
 pub struct VolumeType {
-    pub name: &'static str,
     pub workflow: Workflow,
     pub docs: &'static str,
     pub example: &'static str,

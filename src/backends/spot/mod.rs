@@ -13,5 +13,5 @@ use crate::engine::{AnyType, register};
 
 /// This back end's types.
 pub fn types() -> Vec<Arc<dyn AnyType>> {
-    vec![register(node::StatefulNodeAzure)]
+    vec![register("spotinst_stateful_node_azure", node::StatefulNodeAzure)]
 }

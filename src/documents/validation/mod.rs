@@ -8,29 +8,18 @@ mod site;
 #[cfg(test)]
 mod tests;
 
-use serde::Serialize;
-
 use super::declarations::Inputs;
 use super::foreign;
 use crate::backends::kubernetes::objects::documents;
-use crate::engine::{Run, Session};
-use crate::model::{Error, Result};
+use crate::engine::{Problem, Run, Session};
+use crate::model::Result;
 use crate::support::input::Source;
-
-/// What is wrong with one resource.
-#[derive(Debug, Serialize)]
-pub struct Finding {
-    #[serde(rename = "type")]
-    pub type_name: String,
-    pub title: String,
-    pub error: Error,
-}
 
 #[derive(Debug, Default)]
 pub struct Findings {
     /// How many resources were checked.
     pub resources: usize,
-    pub errors: Vec<Finding>,
+    pub errors: Vec<Problem>,
     pub warnings: Vec<String>,
 }
 
@@ -40,7 +29,7 @@ impl Findings {
         let problems = Run::new(session, inputs.declarations.clone()).problems().into_iter();
         let errors = problems.map(|problem| {
             let error = inputs.locate(problem.index, problem.error);
-            Finding { type_name: problem.type_name, title: problem.title, error }
+            Problem { error, ..problem }
         });
         let (resources, warnings) = (inputs.declarations.len(), inputs.warnings.clone());
         Self { resources, errors: errors.collect(), warnings }

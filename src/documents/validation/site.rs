@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::Findings;
 use super::cycles::{self, Reference};
-use super::{Finding, Findings};
 use crate::documents::bundle;
 use crate::engine::{
-    Declaration, LINK_NAMES, PLAIN_METAPARAMETERS, Registry, Run, Session, references,
+    Declaration, LINK_NAMES, PLAIN_METAPARAMETERS, Problem, Registry, Run, Session, references,
 };
 use crate::model::{Attributes, Error, Result, sensitive};
 
@@ -69,7 +69,7 @@ impl Site {
         }
         errors.sort_by_key(|(index, ..)| *index);
         let errors = errors.into_iter().filter_map(|(index, type_name, title, error)| {
-            Some(Finding { type_name, title, error: judge(index, error)? })
+            Some(Problem { index, type_name, title, error: judge(index, error)? })
         });
         Findings { resources: own.len(), errors: errors.collect(), warnings: Vec::new() }
     }

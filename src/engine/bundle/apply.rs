@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::expand::Expansion;
-use super::{Bundle, Record, Survey};
+use super::{Bundle, Record, Survey, Update};
 use crate::engine::catalog::Id;
 use crate::engine::converge::outputs;
 use crate::engine::run::place::Place;
@@ -29,33 +29,26 @@ pub struct BundleApply<'a> {
 
 impl<'a> BundleApply<'a> {
     pub async fn run(place: Place<'a>, bundle: &'a Bundle) -> Report {
-        let mut report = Report::default();
-        if let Some(expansion) = place.run.expansions.get(&place.id) {
-            report = Self::expanded(place, bundle, expansion).await.unwrap_or_else(Report::from);
-        }
+        let mut report = Self::expanded(place, bundle).await.unwrap_or_else(Report::from);
         let asserts = bundle.reader.is_none() && place.entry.keeps();
         let resource_type = place.entry.resource_type.as_ref();
         if let Some(found) = resource_type.filter(|_| asserts || !bundle.common.outputs.is_empty())
         {
-            match bundle.inventory.show(place.run.session).await {
+            let live = match bundle.inventory.show(place.run.session).await {
                 Ok(None) if asserts => {
                     return Error::needed_to_create("content, source or resources").into();
                 }
-                Ok(it) => {
-                    report.warnings.extend(outputs::warnings(&**found, &bundle.common, it.as_ref()))
-                }
+                Ok(live) => live,
                 Err(error) => return report.failed(error),
-            }
+            };
+            report.warnings.extend(outputs::warnings(&**found, &bundle.common, live.as_ref()));
         }
         report
     }
 
-    async fn expanded(
-        place: Place<'a>,
-        bundle: &'a Bundle,
-        expansion: &'a Expansion,
-    ) -> Result<Report> {
+    async fn expanded(place: Place<'a>, bundle: &'a Bundle) -> Result<Report> {
         let mut own = Report::default();
+        let Some(expansion) = place.run.expansions.get(&place.id) else { return Ok(own) };
         match &expansion.read {
             Some(Ok(members)) => own.warnings.clone_from(&members.warnings),
             Some(Err(error)) if place.entry.hides_members => return Err(error.clone()),
@@ -206,13 +199,13 @@ impl<'a> BundleApply<'a> {
         self.members.extend(reports);
     }
 
-    async fn record(&self, membership: &Membership, record: Record<'_>) -> Result<()> {
+    async fn record(&self, membership: &Membership, change: Record<'_>) -> Result<()> {
         let Place { run, mode, .. } = self.place;
         if mode == Mode::Preview {
             return Ok(());
         }
-        let written =
-            self.bundle.inventory.record(run.session, membership, record, mode == Mode::Noop).await;
+        let update = Update { change, membership, noop: mode == Mode::Noop };
+        let written = self.bundle.inventory.record(run.session, update).await;
         written.map_err(|error| error.during("writing the bundle's record"))
     }
 

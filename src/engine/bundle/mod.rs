@@ -38,14 +38,7 @@ pub trait Inventory: Send + Sync {
         finds_former_members: bool,
     ) -> Result<Survey>;
 
-    /// Writes the record. Under `noop`, this is a dry run on the server.
-    async fn record(
-        &self,
-        session: &Session,
-        membership: &Membership,
-        record: Record<'_>,
-        noop: bool,
-    ) -> Result<()>;
+    async fn record(&self, session: &Session, update: Update<'_>) -> Result<()>;
 
     async fn missing_rights(&self, session: &Session) -> Result<Vec<String>>;
 }
@@ -72,7 +65,14 @@ pub struct Survey {
     pub former_members: Listing<Declaration>,
 }
 
-/// A change to a bundle's record.
+/// A write to a bundle's record.
+pub struct Update<'a> {
+    pub change: Record<'a>,
+    pub membership: &'a Membership,
+    /// Whether it is only a dry run on the server.
+    pub noop: bool,
+}
+
 pub enum Record<'a> {
     /// Makes the record cover these things too.
     Widen(Vec<&'a Key>),

@@ -159,9 +159,9 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         };
         let outcome = match transition {
             Transition::Create if self.scope.is_done() => return Ok(None),
-            Transition::Create | Transition::Delete(_) if self.descriptor.read_only => {
+            Transition::Create | Transition::Delete(_) if self.handler.descriptor().read_only => {
                 let fact = if live.is_some() { "exists" } else { "doesn't exist" };
-                let name = self.resource_type.name();
+                let name = self.handler.name();
                 return Err(Error::refused(format!("it {fact}, and {name} is read-only")));
             }
             Transition::Create => Outcome::Created,
@@ -237,7 +237,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
             Verdict::Write(plan) => (&mut plan.changes, replacing),
             Verdict::NeedsReplacement(changes) => (changes, true),
         };
-        let attribute = |name: &str| self.descriptor.attribute(name);
+        let attribute = |name: &str| self.handler.descriptor().attribute(name);
         if live.is_none() && changes.is_empty() {
             let is_shown = |it: &Attribute| it.role == Role::Property && !it.sometimes_secret;
             let shown = self.common.own.iter().filter(|it| attribute(it.0).is_some_and(is_shown));

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::engine::{AnyBackend, AnyType, Checked, Common, Session};
-use crate::model::{Attributes, Descriptor, Export, Listing, Purpose, Result, Warnings};
+use crate::engine::{AnyBackend, AnyType, Checked, Common, Lookup};
+use crate::model::{Attributes, Descriptor, Export, Listing, Result};
 
 /// One type made of two that have the same name and attributes.
 pub struct Either {
@@ -38,15 +38,9 @@ impl AnyType for Either {
             .resolve(common)
     }
 
-    async fn list(
-        &self,
-        session: &Session,
-        query: &Common,
-        purpose: Purpose,
-        warnings: &Warnings,
-    ) -> Result<Listing<Export>> {
-        let mut listing = self.first.list(session, query, purpose, warnings).await?;
-        let Listing { items, gaps } = self.second.list(session, query, purpose, warnings).await?;
+    async fn list(&self, lookup: Lookup<'_>) -> Result<Listing<Export>> {
+        let mut listing = self.first.list(lookup).await?;
+        let Listing { items, gaps } = self.second.list(lookup).await?;
         listing.items.extend(items);
         listing.gaps.extend(gaps);
         Ok(listing)

@@ -8,20 +8,21 @@ use async_trait::async_trait;
 use super::decide::check_purge;
 use super::managed::Managed;
 use crate::engine::declaration::Common;
-use crate::engine::{AnyBackend, AnyType, Backend, Checked, Session};
+use crate::engine::{AnyBackend, AnyType, Backend, Checked, Lookup};
 use crate::model::{
     Attributes, Context, Descriptor, Export, Listing, OnPurge, Purpose, ResourceType, Result,
-    Warnings,
 };
 use crate::support::input::Checker;
 
-/// Makes a type available to the engine.
-pub fn register<T: ResourceType<Client: Backend>>(resource_type: T) -> Arc<dyn AnyType> {
-    Arc::new(Handler { resource_type, descriptor: OnceLock::new(), checker: OnceLock::new() })
+/// Makes a type available to the engine, under the name that manifests use.
+pub fn register<T: ResourceType<Client: Backend>>(name: &str, inner: T) -> Arc<dyn AnyType> {
+    let (descriptor, checker) = Default::default();
+    Arc::new(Handler { name: name.into(), resource_type: inner, descriptor, checker })
 }
 
 /// A type with its descriptor and compiled schema, each made on first use.
 pub struct Handler<T> {
+    name: String,
     pub resource_type: T,
     descriptor: OnceLock<Descriptor>,
     checker: OnceLock<Result<Checker>>,
@@ -30,7 +31,7 @@ pub struct Handler<T> {
 #[async_trait]
 impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
     fn name(&self) -> &str {
-        self.resource_type.name()
+        &self.name
     }
 
     fn backend(&self) -> &'static dyn AnyBackend {
@@ -49,13 +50,8 @@ impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
         Ok(Checked::Resource(Box::new(Managed::new(self, common)?)))
     }
 
-    async fn list(
-        &self,
-        session: &Session,
-        query: &Common,
-        purpose: Purpose,
-        warnings: &Warnings,
-    ) -> Result<Listing<Export>> {
+    async fn list(&self, lookup: Lookup<'_>) -> Result<Listing<Export>> {
+        let Lookup { session, query, purpose, warnings } = lookup;
         let resource_type = &self.resource_type;
         let connection = session.connect::<T::Client>(&query.target).await?;
         let context = Context { purpose, ..connection.reading(None, warnings) };

@@ -8,8 +8,7 @@ use crate::engine::scope::{Scope, Turn};
 use crate::engine::session::Connection;
 use crate::engine::{AnyType, Backend, Common, Mode, Outcome, Report};
 use crate::model::{
-    Context, Descriptor, Effect, Found, Key, Owned, Plan, Release, ResourceType, Result, Warnings,
-    lock,
+    Context, Effect, Found, Key, Owned, Plan, Release, ResourceType, Result, Warnings, lock,
 };
 
 /// A valid declaration of type `T`.
@@ -60,10 +59,12 @@ impl<T: ResourceType> Decision<T> {
 pub struct Convergence<'a, T: ResourceType> {
     pub resource_type: &'a T,
     pub owned: Option<&'a dyn Owned<T>>,
-    pub descriptor: &'a Descriptor,
+    pub handler: &'a dyn AnyType,
     pub common: &'a Common,
     pub wanted: &'a T::Wanted,
     pub scope: &'a dyn Scope,
+    /// [`Connection::id`].
+    pub connection: u64,
     pub context: Context<'a, T::Client>,
 }
 
@@ -118,9 +119,10 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         let (noop, &Common { replace, timeout, .. }) = (mode == Mode::Noop, common);
         let context =
             Context { ledger: scope, noop, purpose, refresh, replace, timeout, ..context };
-        let (resource_type, descriptor) = (&handler.resource_type, handler.descriptor());
+        let (resource_type, handler) = (&handler.resource_type, &**handler);
         let owned = resource_type.capabilities().owned;
-        Convergence { resource_type, owned, descriptor, common, wanted, scope, context }
+        let connection = connection.id;
+        Convergence { resource_type, owned, handler, common, wanted, scope, connection, context }
     }
 
     pub fn remember(&self, connection: u64, live: Option<T::Live>) {
@@ -137,7 +139,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         let connection = self.connect(scope).await?;
         let work = self.at_work(scope, &connection, warnings);
         let answer = async {
-            let (live, _) = self.current(&work, connection.id).await?;
+            let (live, _) = self.current(&work).await?;
             self.remember(connection.id, live.clone());
             look(&work, live.as_ref()).await
         };
@@ -146,21 +148,17 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
 
     /// The live resource, and whether it was read just now. The first resource of a batch reads ahead for
     /// the others.
-    pub async fn current(
-        &self,
-        work: &Convergence<'_, T>,
-        connection: u64,
-    ) -> Result<(Option<T::Live>, bool)> {
-        let batch = work.scope.batch(TypeId::of::<T>(), connection);
-        batch.get_or_init(|| Self::read_ahead(work, connection)).await;
+    pub async fn current(&self, work: &Convergence<'_, T>) -> Result<(Option<T::Live>, bool)> {
+        let batch = work.scope.batch(TypeId::of::<T>(), work.connection);
+        batch.get_or_init(|| Self::read_ahead(work)).await;
         let snapshot = lock(&self.snapshot).take();
-        match snapshot.filter(|snapshot| snapshot.connection == connection) {
+        match snapshot.filter(|snapshot| snapshot.connection == work.connection) {
             Some(snapshot) => Ok((snapshot.live, false)),
             None => Ok((work.read().await?, true)),
         }
     }
 
-    async fn read_ahead(work: &Convergence<'_, T>, connection: u64) {
+    async fn read_ahead(work: &Convergence<'_, T>) {
         let peers = work.scope.peers().into_iter().filter_map(<dyn Any>::downcast_ref);
         let peers: Vec<&Self> = peers.collect();
         let wanted: Vec<&T::Wanted> = peers.iter().map(|peer| &peer.wanted).collect();
@@ -168,8 +166,8 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         let found = work.resource_type.read_many(&work.context, &wanted).await.unwrap_or_default();
         for (peer, found) in peers.iter().zip(found) {
             match found {
-                Found::Present(live) => peer.remember(connection, Some(live)),
-                Found::Absent => peer.remember(connection, None),
+                Found::Present(live) => peer.remember(work.connection, Some(live)),
+                Found::Absent => peer.remember(work.connection, None),
                 Found::Unknown => {}
             }
         }

@@ -39,7 +39,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
                 (Some(Misuse::ExistingData(hint) | Misuse::Setting(hint)), _) => hint,
                 (None, _) => NO_USE,
             };
-            let (type_name, name) = (self.resource_type.name(), &self.common.name);
+            let (type_name, name) = (self.handler.name(), &self.common.name);
             self.warn(format!("{type_name} '{name}': {clause}. {hint}"));
         }
         Ok(doubts)
@@ -63,7 +63,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
 
     fn compare_outputs(&self, live: Option<&T::Live>) -> Result<Vec<Mismatch>> {
         let export = live.map(|live| self.resource_type.export(live)).transpose()?;
-        Ok(compare(self.descriptor, self.common, export.as_ref()))
+        Ok(compare(self.handler.descriptor(), self.common, export.as_ref()))
     }
 }
 

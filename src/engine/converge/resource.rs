@@ -31,13 +31,8 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
     async fn missing_rights(&self, scope: &dyn Scope, need: Need) -> Result<Option<Vec<String>>> {
         let (connection, warnings) = (self.connect(scope).await?, Warnings::default());
         let Some(rights) = self.resource_type().capabilities().rights else { return Ok(None) };
-        rights
-            .missing_rights(
-                &self.at_work(scope, &connection, &warnings).context,
-                &self.wanted,
-                need,
-            )
-            .await
+        let work = self.at_work(scope, &connection, &warnings);
+        rights.missing_rights(&work.context, work.wanted, need).await
     }
 
     async fn live_relations(&self, scope: &dyn Scope) -> Option<(Relations, Option<Impact>)> {
@@ -130,7 +125,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         let connection = self.connect(scope).await?;
         let work = self.at_work(scope, &connection, warnings);
         let previewed = self.previewed(scope, connection.id);
-        let (mut live, is_fresh) = self.current(&work, connection.id).await?;
+        let (mut live, is_fresh) = self.current(&work).await?;
         work.conceal(live.as_ref());
         let mut choice = match previewed {
             Some(decision) => Ok(Choice::Write(decision)),

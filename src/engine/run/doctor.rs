@@ -3,15 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
+use serde::Serialize;
 
 use crate::engine::catalog::{Entry, Id};
 use crate::engine::{Checked, Mode, Run};
 use crate::model::{Ensure, Error, Need};
 
 /// A declaration that is wrong.
+#[derive(Debug, Serialize)]
 pub struct Problem {
     /// The position of the declaration, or of its bundle.
+    #[serde(skip)]
     pub index: usize,
+    #[serde(rename = "type")]
     pub type_name: String,
     pub title: String,
     pub error: Error,

@@ -1,14 +1,14 @@
 //! The resources that are declared together, and what has become of them.
 
 mod dispatch;
-mod doctor;
+pub mod doctor;
 mod guards;
 mod live_relations;
 mod log;
 mod neighbours;
 pub mod order;
 pub mod place;
-mod read;
+pub mod read;
 pub mod schedule;
 
 use std::any::TypeId;

@@ -66,15 +66,8 @@ impl Place<'_> {
 #[async_trait]
 impl Scope for Place<'_> {
     fn turn(&self) -> Turn<'_> {
-        let Self {
-            run: Run { session, latest, .. },
-            entry,
-            mode,
-            purpose,
-            refresh,
-            membership,
-            ..
-        } = *self;
+        let Self { run, entry, mode, purpose, refresh, membership, .. } = *self;
+        let Run { session, latest, .. } = *run;
         let follows_preview = latest.is_some_and(|it| (it.0, it.1) == (self.id, Mode::Preview));
         let (removal, is_member) = (entry.removal, entry.bundle.is_some());
         Turn { session, mode, purpose, removal, refresh, membership, is_member, follows_preview }

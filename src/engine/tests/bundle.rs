@@ -12,12 +12,11 @@ use serde_json::from_value;
 
 use super::disk::{Client, WIRE};
 use crate::engine::{
-    AnyBackend, AnyType, Bundle, Checked, Common, Declaration, Inventory, Members, Record, Session,
-    Survey,
+    AnyBackend, AnyType, Bundle, Checked, Common, Declaration, Inventory, Lookup, Members, Record,
+    Session, Survey, Update,
 };
 use crate::model::{
-    Attributes, BundleName, Descriptor, Export, Listing, Membership, Purpose, Relations, Result,
-    Warnings, lock,
+    Attributes, BundleName, Descriptor, Export, Listing, Membership, Relations, Result, lock,
 };
 use crate::support::input::Checker;
 
@@ -68,13 +67,7 @@ impl AnyType for BundleType {
         Ok(Checked::Bundle(bundle.into()))
     }
 
-    async fn list(
-        &self,
-        _: &Session,
-        _: &Common,
-        _: Purpose,
-        _: &Warnings,
-    ) -> Result<Listing<Export>> {
+    async fn list(&self, _: Lookup<'_>) -> Result<Listing<Export>> {
         Ok(Listing::default())
     }
 }
@@ -104,14 +97,8 @@ impl Inventory for BundleName {
         Ok(Survey { membership, exists, is_complete: exists, doubts: Vec::new(), former_members })
     }
 
-    async fn record(
-        &self,
-        _: &Session,
-        _: &Membership,
-        record: Record<'_>,
-        noop: bool,
-    ) -> Result<()> {
-        with_records(|all| match record {
+    async fn record(&self, _: &Session, Update { change, noop, .. }: Update<'_>) -> Result<()> {
+        with_records(|all| match change {
             _ if noop => false,
             Record::Remove => all.remove(&self.id),
             _ => all.insert(self.id.clone()),

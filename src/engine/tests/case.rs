@@ -18,9 +18,9 @@ const OWNER: &str = "us";
 const IMAGES: [&str; 3] = ["x", "y", "z"];
 
 static UNCONDITIONAL: LazyLock<Registry> =
-    LazyLock::new(|| Registry::new(vec![register(DiskType::<false>)]));
+    LazyLock::new(|| Registry::new(vec![register("disk", DiskType::<false>)]));
 static CONDITIONAL: LazyLock<Registry> = LazyLock::new(|| {
-    Registry::new(vec![register(DiskType::<true>), Arc::new(BundleType::default())])
+    Registry::new(vec![register("disk", DiskType::<true>), Arc::new(BundleType::default())])
 });
 
 pub struct Case {
@@ -168,22 +168,11 @@ impl Case {
         WIRE.set(Some(self.wire.clone()));
         let limits =
             Limits { request_timeout: Duration::from_secs(30), concurrency: self.concurrency };
-        let settings = Settings {
-            confdir: "/".into(),
-            config: None,
-            limits,
-            owner: None,
-            remote: Some(Attributes::new()),
-            is_unattended: false,
-        };
+        let mut settings = Settings::new("/".into(), limits);
+        settings.remote = Some(Attributes::new());
         let session = Session::new(settings, Registry::clone(registry));
         let reports = Run::new(&session, self.manifest.clone()).converge_all(mode, |_, _| {}).await;
-        let mut server = self.server();
-        Trace {
-            before,
-            reports,
-            writes: std::mem::take(&mut server.log),
-            after: server.disks.clone(),
-        }
+        let writes = std::mem::take(&mut self.server().log);
+        Trace { before, reports, writes, after: self.server().disks.clone() }
     }
 }

@@ -131,10 +131,6 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
     const CONDITIONAL_WRITES: bool = CONDITIONAL;
     const HAS_LIVE_RELATIONS: bool = true;
 
-    fn name(&self) -> &str {
-        "disk"
-    }
-
     fn descriptor(&self) -> Descriptor {
         let owned = Descriptor::new::<Spec>("", Duration::from_secs(60)).owned();
         owned.immutable(&["format", "image"]).parameters(&["key", "parent", "secret"])

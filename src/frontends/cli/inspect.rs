@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::output::{self, BOLD, Format};
 use crate::documents::declarations::{Inputs, read_sources_among};
-use crate::documents::validation::{Finding, Findings};
-use crate::engine::{Registry, Session};
+use crate::documents::validation::Findings;
+use crate::engine::{Problem, Registry, Session};
 use crate::frontends::generate::data_type;
 use crate::model::{Attribute, Result};
 
@@ -69,7 +69,7 @@ pub fn check(session: &Session, inputs: &Inputs) -> bool {
 
 fn report(findings: &Findings) -> bool {
     findings.warnings.iter().for_each(output::warning);
-    for Finding { type_name, title, error } in &findings.errors {
+    for Problem { type_name, title, error, .. } in &findings.errors {
         output::error(format_args!("{type_name}[{title}]: {error}"));
     }
     findings.errors.is_empty()

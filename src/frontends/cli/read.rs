@@ -7,22 +7,22 @@ use super::args::Query;
 use super::output::{self, Format};
 use crate::documents::manifest;
 use crate::documents::request::options;
-use crate::engine::{AnyType, Row, Session, State};
-use crate::model::{Error, Purpose, Result, Warnings};
+use crate::engine::{AnyType, Reading, Row, Session, State};
+use crate::model::{Error, Purpose, Result};
 
 const TABLE_WIDTH: usize = 140;
 const WIDEST_CELL: usize = 50;
 
 pub async fn get(session: &Session, format: Format, request: Query) -> Result<u8> {
-    let (type_name, names, query) = (&request.type_name, &request.names, options(&request));
+    let (type_name, names) = (&request.type_name, &request.names);
     let resource_type = session.registry.find(type_name)?.as_ref();
-    let warnings = Warnings::default();
+    let reading @ Reading { warnings, .. } = &Reading::new(session, type_name, options(&request));
     let (rows, errors): (Vec<Row>, Vec<Error>) = if names.is_empty() {
-        let listing = session.list(type_name, query, Purpose::Show, &warnings).await?;
+        let listing = reading.list(Purpose::Show).await?;
         listing.gaps.into_iter().for_each(|gap| warnings.add(gap));
         (listing.items, Vec::new())
     } else {
-        session.get(type_name, names, &query, &warnings).await.into_iter().partition_result()
+        reading.get(names).await.into_iter().partition_result()
     };
     let failed = !errors.is_empty();
     errors.iter().for_each(output::error);

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
 use crate::documents::manifest;
-use crate::engine::{Declaration, Mode, Report, Run, Session, State, Unwritten};
-use crate::model::{Attributes, Error, Listing, Result, Warnings};
+use crate::engine::{Declaration, Mode, Reading, Report, Run, Session, State, Unwritten};
+use crate::model::{Attributes, Error, Listing, Result};
 use crate::support::readable;
 
 /// The one version that is served.
@@ -145,10 +145,10 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
         }
         Request::Set { id, refresh } => for_log(run.converge_one(id, Mode::Apply, refresh).await),
         Request::Get { type_name, names, query, purge } => {
-            let warnings = Warnings::default();
+            let reading @ Reading { warnings, .. } = &Reading::new(session, &type_name, query);
             let Listing { items: states, gaps } = match purge {
-                true => session.purgeable(&type_name, query, &warnings).await?,
-                false => session.get_or_list(&type_name, &names, query, &warnings).await?,
+                true => reading.purgeable().await?,
+                false => reading.get_or_list(&names).await?,
             };
             json!({ "resources": states, "warnings": session.unseen([warnings.take(), gaps].concat()) })
         }

@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::documents::request::attributes;
-use crate::engine::{Mode, Report, Session, State};
-use crate::model::{Attributes, Error, ErrorKind, Listing, Result, Warnings, schema_of};
+use crate::engine::{Mode, Reading, Report, Session, State};
+use crate::model::{Attributes, Error, ErrorKind, Listing, Result, schema_of};
 use crate::support::input::{self, Source};
 
 /// A task's parameters, whose doc comments are its documentation, and what it does.
@@ -108,9 +108,9 @@ async fn read(
     names: &[String],
     query: Value,
 ) -> Result<Listing<State>> {
-    let warnings = Warnings::default();
-    let mut listing = session.get_or_list(type_name, names, attributes(query), &warnings).await?;
-    listing.gaps.extend(warnings.take());
+    let reading = Reading::new(session, type_name, attributes(query));
+    let mut listing = reading.get_or_list(names).await?;
+    listing.gaps.extend(reading.warnings.take());
     Ok(listing)
 }
 

@@ -62,10 +62,6 @@ impl ResourceType for RbdImage {
 
     const CONDITIONAL_WRITES: bool = false;
 
-    fn name(&self) -> &str {
-        "ceph_rbd_image"
-    }
-
     fn descriptor(&self) -> Descriptor {
         let name = "`pool/image`, or `pool/namespace/image` in a RADOS namespace.";
         Descriptor::new::<Spec>(name, DEFAULT_TIMEOUT)

@@ -69,10 +69,6 @@ impl ResourceType for CephClient {
 
     const CONDITIONAL_WRITES: bool = false;
 
-    fn name(&self) -> &str {
-        "ceph_client"
-    }
-
     fn descriptor(&self) -> Descriptor {
         Descriptor::new::<Spec>("The user's name, without `client.`.", DEFAULT_TIMEOUT)
             .never_secret(&["caps"])

@@ -1,19 +1,13 @@
 //! What the credentials may do.
 
-use std::collections::HashMap;
-
 use http::Method;
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
 
 use super::Collection;
 use super::client::{Client, Context};
 use crate::model::Result;
+use crate::support::cache::{Age, CachedBy};
 use crate::transport::http::Request;
-
-/// The answers so far, as many objects need the same rights.
-#[derive(Default)]
-struct Answers(Mutex<HashMap<String, bool>>);
 
 /// A line that names the `verbs` which the credentials lack on a collection, or no line if they have all.
 pub async fn lacking(
@@ -26,15 +20,11 @@ pub async fn lacking(
     let (group, namespace) = (collection.group(), collection.scope(namespace));
     let resource = [&*collection.plural, group].join(".").trim_end_matches('.').to_owned();
     let place = namespace.map(|name| format!(" in namespace {name}")).unwrap_or_default();
-    let answers = context.memo.get::<Answers>();
-    let (mut answers, mut missing) = (answers.0.lock().await, Vec::new());
+    // Many objects need the same rights.
+    let (answers, mut missing) = (context.memo.get::<CachedBy<String, bool>>(), Vec::new());
     for verb in verbs {
-        let question = format!("{verb} {resource}{place}");
-        let answer = match answers.get(&question) {
-            Some(known) => *known,
-            None => is_allowed(context.client, verb, group, &collection.plural, namespace).await?,
-        };
-        answers.insert(question, answer);
+        let asking = is_allowed(context.client, verb, group, &collection.plural, namespace);
+        let answer = answers.of(format!("{verb} {resource}{place}")).get(Age::Any, asking).await?;
         missing.extend((!answer).then_some(*verb));
     }
     let line = format!("{} {resource}{place}, {purpose}", missing.join(", "));

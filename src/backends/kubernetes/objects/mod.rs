@@ -1,4 +1,4 @@
-//! Objects of any kind: `kubernetes_object`, and the aliases that are generated from [`kinds`].
+//! Objects of any kind: `kubernetes_object`, and the aliases that are generated from the table of kinds.
 
 mod columns;
 mod compare;
@@ -6,7 +6,6 @@ mod descriptor;
 pub mod documents;
 mod guards;
 pub mod helm;
-
 mod immutable;
 mod legacy;
 pub mod live;
@@ -51,13 +50,12 @@ use crate::model::{
 
 /// The types of this module.
 pub fn types() -> Vec<Arc<dyn AnyType>> {
-    let aliases = KINDS.iter().map(|kind| ObjectType { name: kind.type_name(), alias: Some(kind) });
-    aliases.chain([ObjectType { name: OBJECT_TYPE.into(), alias: None }]).map(register).collect()
+    let aliases = KINDS.iter().map(|it| register(&it.type_name(), ObjectType { alias: Some(it) }));
+    aliases.chain([register(OBJECT_TYPE, ObjectType { alias: None })]).collect()
 }
 
 /// `kubernetes_object`, or its alias for one kind. They differ only in how they spell an object.
 struct ObjectType {
-    name: String,
     alias: Option<&'static Kind>,
 }
 
@@ -71,10 +69,6 @@ impl ResourceType for ObjectType {
 
     const CONDITIONAL_WRITES: bool = true;
     const HAS_LIVE_RELATIONS: bool = true;
-
-    fn name(&self) -> &str {
-        &self.name
-    }
 
     fn descriptor(&self) -> Descriptor {
         self.alias.map_or_else(descriptor::of_object, descriptor::of_alias)

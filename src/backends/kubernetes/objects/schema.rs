@@ -7,10 +7,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::Validati
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use tokio::sync::Mutex;
 
 use crate::backends::kubernetes::api::{Collection, Context, Object, error_of, tree, version_path};
 use crate::model::{Error, Result};
+use crate::support::cache::{Age, CachedBy};
 use crate::support::input::{parse_boolean, parse_integer};
 use crate::transport::http::Request;
 
@@ -58,14 +58,9 @@ pub async fn load(context: &Context<'_>, collection: &Collection) -> Result<Arc<
     if let Some(document) = from_definition(context, collection)? {
         return Ok(document.into());
     }
-    let documents = context.memo.get::<Mutex<HashMap<String, Arc<Document>>>>();
-    let mut documents = documents.lock().await;
-    if let Some(document) = documents.get(&*collection.api_version) {
-        return Ok(Arc::clone(document));
-    }
-    let document = Arc::new(fetch(context, collection).await?);
-    documents.insert(collection.api_version.to_string(), Arc::clone(&document));
-    Ok(document)
+    let documents = context.memo.get::<CachedBy<String, Arc<Document>>>();
+    let fetching = async { fetch(context, collection).await.map(Arc::new) };
+    documents.of(&*collection.api_version).get(Age::Any, fetching).await
 }
 
 /// The schema from a CustomResourceDefinition that this run has written. The server publishes it only after

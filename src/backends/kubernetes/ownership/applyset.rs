@@ -14,7 +14,7 @@ use crate::backends::kubernetes::api::{
 };
 use crate::backends::kubernetes::cluster::discovery;
 use crate::backends::kubernetes::cluster::view::{self, Index};
-use crate::engine::{Backend, Common, Declaration, Inventory, Record, Session, Survey};
+use crate::engine::{Backend, Common, Declaration, Inventory, Record, Session, Survey, Update};
 use crate::model::{
     Attributes, ErrorKind, Export, Listing, Loss, Membership, Relations, Result, enumerate,
     unless_denied,
@@ -63,12 +63,8 @@ impl ApplySet {
         Parent::read(context, owner, &self.name, self.namespace.as_deref(), reach).await
     }
 
-    async fn write(
-        &self,
-        context: &Context<'_>,
-        membership: &Membership,
-        record: &Record<'_>,
-    ) -> Result<()> {
+    async fn write(&self, context: &Context<'_>, update: &Update<'_>) -> Result<()> {
+        let Update { change: record, membership, .. } = update;
         let reach = match record {
             Record::Widen(keys) | Record::Narrow(keys) => Reach::of(keys.iter().copied()),
             Record::Remove => Reach::default(),
@@ -146,24 +142,19 @@ impl Inventory for ApplySet {
         Ok(Survey { membership, exists, is_complete, doubts, former_members })
     }
 
-    async fn record(
-        &self,
-        session: &Session,
-        membership: &Membership,
-        record: Record<'_>,
-        noop: bool,
-    ) -> Result<()> {
+    async fn record(&self, session: &Session, update: Update<'_>) -> Result<()> {
         let connection = session.connect::<Client>(&self.target).await?;
-        let context = &Context { noop, ..connection.bookkeeping(self.owner.as_deref()) };
+        let reading = connection.bookkeeping(self.owner.as_deref());
+        let context = &Context { noop: update.noop, ..reading };
         context.client.check_writable()?;
         // Each write is conditional, and the read before it shows whether a lost one has landed.
         for _ in 1..ATTEMPTS {
-            match self.write(context, membership, &record).await {
+            match self.write(context, &update).await {
                 Err(error) if error.may_retry() => {}
                 outcome => return outcome,
             }
         }
-        self.write(context, membership, &record).await
+        self.write(context, &update).await
     }
 
     async fn missing_rights(&self, session: &Session) -> Result<Vec<String>> {

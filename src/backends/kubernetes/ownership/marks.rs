@@ -11,7 +11,7 @@ use super::keep;
 use crate::backends::kubernetes::api::{Context, FIELD_MANAGER, Metadata, Object, tree};
 use crate::model::{BundleName, Change, DeclarationFacts, Holder, Key, Ownership, bundle_key};
 
-/// On what Tautline created. Its value is the object's own [`Collection::key`].
+/// On what Tautline created. Its value is the object's own key.
 const CREATED: &str = "tautline/created";
 /// Appended to that while no ownerless catalog holds the object.
 const OWNED: &str = ", owned";

@@ -1,7 +1,6 @@
 //! `kubernetes_rbd_volume_source`: an RBD image, held by a PersistentVolume or inline in a workload.
 
 mod backing;
-
 mod credentials;
 mod csi;
 mod csi_config;
@@ -67,7 +66,8 @@ kubernetes_rbd_volume_source { 'db':
 
 /// The type. A title with a `/` means an inline volume, and any other a PersistentVolume.
 pub fn resource_type() -> Arc<dyn AnyType> {
-    let (first, second) = (register(persistent::PersistentSource), register(inline::InlineSource));
+    let first = register(NAME, persistent::PersistentSource);
+    let second = register(NAME, inline::InlineSource);
     Arc::new(Either { first, second, is_second: |name| name.contains('/') })
 }
 

@@ -53,10 +53,6 @@ impl ResourceType for PersistentSource {
 
     const CONDITIONAL_WRITES: bool = true;
 
-    fn name(&self) -> &str {
-        super::NAME
-    }
-
     fn descriptor(&self) -> Descriptor {
         super::descriptor()
     }

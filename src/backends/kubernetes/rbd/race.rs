@@ -13,7 +13,7 @@ use super::inline::Inline;
 use super::read;
 use super::volume::Volume;
 use super::volume_index::{Doubts, VolumeIndex};
-use crate::backends::kubernetes::api::{Context, Object, VOLUMES};
+use crate::backends::kubernetes::api::{Context, Object, VOLUMES, tree};
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::removal;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
@@ -94,9 +94,16 @@ pub async fn confirm(context: &Context<'_>, old: Option<&Object>, new: Object) -
         return Ok(written);
     };
     let Some(old) = old else { return removal::discard(context, &new).await.and(Err(conflict)) };
-    let spec = |it: &Object| it.value().map(|it| json!({ "spec": it["spec"] }));
-    let undoing = json_patch::diff(&spec(&new)?, &spec(old)?);
-    new.edit(&json!(undoing)).send(context).await.and(Err(conflict))
+    // Each field is put back only if it still has our value, whatever controllers have done to the others.
+    let (had, has, mut undoing) = (old.value()?, new.value()?, Vec::new());
+    let fields =
+        tree::entries(&had["spec"]).chain(tree::entries(&has["spec"])).map(|it| it.0).unique();
+    for field in fields.filter(|it| had["spec"][it] != has["spec"][it]) {
+        let path = format!("/spec/{field}");
+        undoing.push(json!({ "op": "test", "path": path, "value": has["spec"][field] }));
+        undoing.push(json!({ "op": "add", "path": path, "value": had["spec"][field] }));
+    }
+    new.edit(&undoing.into()).send(context).await.and(Err(conflict))
 }
 
 /// Fails if a volume that is to be made from this journal has a rival.

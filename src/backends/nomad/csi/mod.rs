@@ -58,10 +58,6 @@ impl ResourceType for CsiVolume {
 
     const CONDITIONAL_WRITES: bool = false;
 
-    fn name(&self) -> &str {
-        self.0.name
-    }
-
     fn descriptor(&self) -> Descriptor {
         let register = "To use storage that exists, declare a nomad_csi_volume_registration";
         let both = Descriptor::new::<Spec>(TITLE, Duration::from_secs(120))

@@ -17,7 +17,6 @@ const CREATION_ONLY: &[&str] = &["snapshot_id", "clone_id"];
 const REGISTRATION_ONLY: &[&str] = &["external_id", "context", "deregister_on_destroy"];
 
 pub const CREATION: VolumeType = VolumeType {
-    name: "nomad_csi_volume",
     workflow: Workflow::Create,
     docs: "A volume that a CSI plugin creates for Nomad.\n\n\
            Removing or replacing it has the plugin destroy its storage. A refresh pushes `secrets` and \
@@ -34,7 +33,6 @@ nomad_csi_volume { 'db':
 };
 
 pub const REGISTRATION: VolumeType = VolumeType {
-    name: "nomad_csi_volume_registration",
     workflow: Workflow::Register,
     docs: "Existing storage, offered to Nomad's jobs through a CSI plugin.\n\n\
            Removing it only deregisters: the storage stays. A refresh pushes `secrets` and mount flags, \

@@ -43,10 +43,6 @@ impl ResourceType for HostVolume {
 
     const CONDITIONAL_WRITES: bool = false;
 
-    fn name(&self) -> &str {
-        self.0.name
-    }
-
     fn descriptor(&self) -> Descriptor {
         spec::descriptor(&self.0)
     }

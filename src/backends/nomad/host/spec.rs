@@ -30,7 +30,6 @@ const CREATION_ONLY: &[&str] =
 const REGISTRATION_ONLY: &[&str] = &["host_path", "capacity"];
 
 pub const CREATION: VolumeType = VolumeType {
-    name: "nomad_dynamic_host_volume",
     workflow: Workflow::Create,
     docs: "A dynamic host volume that a plugin creates on a Nomad node.\n\n\
            Removing or replacing it has the plugin destroy its data.",
@@ -46,7 +45,6 @@ nomad_dynamic_host_volume { 'scratch':
 };
 
 pub const REGISTRATION: VolumeType = VolumeType {
-    name: "nomad_dynamic_host_volume_registration",
     workflow: Workflow::Register,
     docs: "An existing directory on a Nomad node, offered to jobs as a dynamic host volume.\n\n\
            Removing the registration never touches the directory. It autorequires the `File` for `host_path`.",

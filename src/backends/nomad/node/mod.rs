@@ -105,10 +105,6 @@ impl ResourceType for NomadNode {
 
     const CONDITIONAL_WRITES: bool = false;
 
-    fn name(&self) -> &str {
-        "nomad_node"
-    }
-
     fn descriptor(&self) -> Descriptor {
         let eligible = "To change it, declare a nomad_node_state with eligible";
         Descriptor::new::<Query>("The node's name or ID.", Duration::ZERO)

@@ -93,10 +93,6 @@ impl ResourceType for StatefulNodeAzure {
 
     const CONDITIONAL_WRITES: bool = false;
 
-    fn name(&self) -> &str {
-        "spotinst_stateful_node_azure"
-    }
-
     fn descriptor(&self) -> Descriptor {
         Descriptor::new::<Spec>(TITLE, Duration::from_secs(900))
             .outputs::<Status>()

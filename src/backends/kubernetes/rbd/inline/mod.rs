@@ -45,10 +45,6 @@ impl ResourceType for InlineSource {
 
     const CONDITIONAL_WRITES: bool = true;
 
-    fn name(&self) -> &str {
-        super::NAME
-    }
-
     fn descriptor(&self) -> Descriptor {
         super::descriptor()
     }

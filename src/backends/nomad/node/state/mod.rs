@@ -61,10 +61,6 @@ impl ResourceType for NodeState {
 
     const CONDITIONAL_WRITES: bool = false;
 
-    fn name(&self) -> &str {
-        "nomad_node_state"
-    }
-
     fn descriptor(&self) -> Descriptor {
         Descriptor::new::<Spec>(TITLE, TIMEOUT)
             .outputs::<Outputs>()
