@@ -36,7 +36,7 @@ pub struct Wanted {
 /// A planned write.
 pub enum Write {
     /// Creates or patches the volume, then writes its Secret.
-    Send { old: Option<Object>, request: Option<Mutation>, key: Option<Box<KeyWrite>> },
+    Send { old: Option<Object>, request: Option<Box<Mutation>>, key: Option<Box<KeyWrite>> },
     /// Begins, finishes or calls off a replacement.
     Replace(Box<Replacement>),
     /// Deletes the volume.
@@ -193,7 +193,7 @@ impl Owned<Self> for PersistentSource {
     ) -> Result<Plan<Write>> {
         let (old, plan) =
             (Some(volume.object.clone()), release::plan(context, &volume.object, release));
-        Ok(plan.await?.map(|request| Write::Send { old, request: Some(request), key: None }))
+        Ok(plan.await?.map(|request| Write::Send { old, request: Some(request.into()), key: None }))
     }
 }
 
@@ -204,7 +204,7 @@ async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<W
     json_patch::merge(&mut body, &reservation::of_new(context, name, spec).await?);
     let (volume, reservations) = prepare(context, spec, body, backing).await?;
     let key = KeyWrite::plan(context, spec, &volume).await?.map(Box::new);
-    let write = Write::Send { old: None, request: Some(volume.object.creation()), key };
+    let write = Write::Send { old: None, request: Some(volume.object.creation().into()), key };
     let projection = volume.object.projection();
     Ok(reservations.added_to(Plan { projection, ..Plan::new(write, NO_LOSS) }))
 }

@@ -88,7 +88,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     if changed.is_writable() && !live.is_writable() {
         others.claim_image(&image, &mut reservations).await?;
     }
-    let write = Write::Send { old, request: Some(live.object.patch(patch)), key };
+    let write = Write::Send { old, request: Some(live.object.patch(patch).into()), key };
     let mut plan = Plan::new(write, storage::provisioned(&live.object)?)
         .losing(live.conflicts(context, &changes))
         .losing(storage::of_volume_write(context, Some(&stored.object), &changed.object).await?);
