@@ -27,6 +27,14 @@ class KubernetesLab < Lab
     run('kubectl', *arguments)
   end
 
+  def object(kind, name, namespace = nil)
+    { apiVersion: 'v1', kind: kind, metadata: { name: name, namespace: namespace }.compact }
+  end
+
+  def create(objects, *flags)
+    kubectl('create', '--validate=false', '-f', file('others.json', objects.map(&:to_json).join("\n")), *flags)
+  end
+
   def curl(path)
     run('curl', '-sf', '--cacert', "#{@server}/ca.crt", '-o', File::NULL,
         '-H', "Authorization: Bearer #{File.read("#{@server}/admin.token")}", url + path)

@@ -56,14 +56,6 @@ class Objects < KubernetesLab
 
   private
 
-  def object(kind, name, namespace = nil)
-    { apiVersion: 'v1', kind: kind, metadata: { name: name, namespace: namespace }.compact }
-  end
-
-  def create(objects)
-    kubectl('create', '--validate=false', '-f', file('others.json', objects.map(&:to_json).join("\n")))
-  end
-
   def config_maps(count, value)
     { kubernetes_config_map: names(count, 'default/map').to_h { |title| [title, { data: { key: value } }] } }
   end

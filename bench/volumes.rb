@@ -45,6 +45,16 @@ class Volumes < KubernetesLab
     end
   end
 
+  comparison 'volumes dependents' do
+    grow(200) do |count|
+      kept = volumes(count * 5 / 2).tap { |resources| apply(resources) }
+      settle
+      absent = owners_and_dependents(count).to_h { |name| ["default/#{name}", { ensure: 'absent' }] }
+      { 'Noop of removals with dependents, beside 2.5 times as many volumes' =>
+          apply(kept.merge(kubernetes_config_map: absent), '--noop') }
+    end
+  end
+
   comparison 'volumes bundle' do
     grow(1000) do |count|
       created = puppet_bundle(volumes(count)).tap { settle }
@@ -77,6 +87,18 @@ class Volumes < KubernetesLab
   def volumes(count, **more)
     attributes = SOURCE.merge(secret_ref: { name: 'ceph' }, **more)
     { TYPE => names(count, 'volume').to_h { |name| [name, attributes.merge(image: name)] } }
+  end
+
+  # Creates that many ConfigMaps, each the owner of another, and returns the names of all.
+  def owners_and_dependents(count)
+    owners = names(count, "owner-of-#{count}")
+    uids = create(owners.map { |name| object('ConfigMap', name) }, '-o', 'jsonpath={.metadata.uid} ').output.split
+    dependents = owners.zip(uids).map do |name, uid|
+      owner = { apiVersion: 'v1', kind: 'ConfigMap', name: name, uid: uid }
+      object('ConfigMap', "under-#{name}").tap { |it| it[:metadata][:ownerReferences] = [owner] }
+    end
+    create(dependents)
+    owners + dependents.map { |it| it[:metadata][:name] }
   end
 
   # Its check of each object against the schema would take it several times longer still.

@@ -41,7 +41,7 @@ RSpec.describe 'a bundle from the shell' do
     expect(tautline('apply', '-', '--bundle', bundle, '-n', namespace, stdin: yaml(config('a')))).to exit_with(0)
     broken = [config('a'), config('c', { key: 7 })]
     expect(roll_out(broken)).to exit_with(4, 'content:', 'must be text',
-                                          '1 of its members failed, so nothing was pruned')
+                                          '1 of its members failed, so nothing was removed')
     expect(names(:configmaps)).to eq(%w[a b])
     expect(outcomes(expect_rollout([config('a')]))).to include("ConfigMap/#{namespace}/b" => 'deleted')
   end
@@ -143,7 +143,7 @@ RSpec.describe 'a bundle from the shell' do
       Lab.await('the kind to be served') { cluster.get("/apis/#{group}/v1") }
       cluster.create(path(:widgets, nil), widget({}))
       made = cluster.writes do
-        expect([delete_bundle('--noop'), delete_bundle]).to all(exit_with(4, 'so nothing was pruned'))
+        expect([delete_bundle('--noop'), delete_bundle]).to all(exit_with(4, 'so nothing was removed'))
       end
       expect(made).to be_empty
     end
@@ -159,7 +159,7 @@ RSpec.describe 'a bundle from the shell' do
       def expect_nothing_pruned(reason)
         made = cluster.writes do
           expect([roll_out([config('a')], '--noop'), roll_out([config('a')])])
-            .to all(exit_with(4, reason, 'so nothing was pruned'))
+            .to all(exit_with(4, reason, 'so nothing was removed'))
         end
         expect(made).to be_empty
       end

@@ -60,4 +60,27 @@ RSpec.describe 'a bundle among the controllers of workloads', :aggregate_failure
     expect([delete_bundle('--noop'), delete_bundle]).to all(exit_with(2))
     expect([cluster.get("/api/v1/namespaces/#{namespace}"), records]).to eq([nil, []])
   end
+
+  it 'leaves no pod of a replaced workload that its successor would not adopt' do
+    members = lambda do |version|
+      pod = template({ image: "app:#{version}" }).merge(metadata: { labels: { app: "web-#{version}" } })
+      [document('Namespace', namespace),
+       document('Deployment', 'web', api: 'apps/v1',
+                                     spec: { selector: { matchLabels: pod[:metadata][:labels] }, template: pod }),
+       document('Job', 'migrate', api: 'batch/v1', spec: { template: { spec: pod[:spec].merge(restartPolicy: 'Never') } })]
+    end
+    [1, 2].each do |version|
+      expect(roll_out(members.call(version), '--replace')).to exit_with(2)
+      images = -> { cluster.get(path(:pods, nil))['items'].map { |pod| pod.dig('spec', 'containers', 0, 'image') } }
+      Lab.await('only the new pods', seconds: 20) { images.call == ["app:#{version}"] * 2 }
+    end
+    expect(delete_bundle).to exit_with(2)
+  end
+
+  it 'takes along what is derived from any member, if its namespace goes too' do
+    expect(roll_out([document('Namespace', namespace), document('ServiceAccount', name)])).to exit_with(2)
+    owner = reference_to(live(:serviceaccounts)).merge(controller: true)
+    create_as('a-controller', :services, metadata: { ownerReferences: [owner] }, spec: { ports: [{ port: 80 }] })
+    expect([delete_bundle('--noop'), delete_bundle]).to all(exit_with(2))
+  end
 end

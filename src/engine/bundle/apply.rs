@@ -265,7 +265,7 @@ impl<'a> BundleApply<'a> {
             return own;
         }
         let failed = (failures > 0).then(|| {
-            let unpruned = if is_unpruned { ", so nothing was pruned" } else { "" };
+            let unpruned = if is_unpruned { ", so nothing was removed" } else { "" };
             let causes = own.members.iter().filter_map(|member| member.error.as_ref());
             let kind = causes.map(|error| error.kind).find(|kind| *kind != ErrorKind::Skipped);
             let message = format!("{failures} of its members failed{unpruned}");

@@ -96,7 +96,9 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
             }
             (Judgement::Wait { why, warns, .. }, _) => {
                 let step = format!("{key} is left for a later run, as {why}");
-                warns.then(|| self.warn(&step));
+                if warns {
+                    self.warn(&step);
+                }
                 let report = Report { steps: vec![step], is_waiting: true, ..Report::default() };
                 return Ok(Choice::Nothing(report));
             }

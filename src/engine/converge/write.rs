@@ -180,6 +180,15 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
             };
         }
         match self.observe(release, Found::Unknown).await {
+            // Another run has got there first, and the type has taken its own write back.
+            Err(refusal)
+                if (error.kind, refusal.kind) == (ErrorKind::Conflict, ErrorKind::Refused) =>
+            {
+                Next::Fail(
+                    Some(Observed { live: None, remaining: attempt.changes.clone() }),
+                    refusal,
+                )
+            }
             Err(_) => Next::Fail(None, error),
             Ok(observed) if observed.remaining.is_empty() && is_lost => Next::Done(observed.live),
             Ok(observed) if error.may_retry() && !must_show => Next::Retry(observed, error),

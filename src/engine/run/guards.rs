@@ -69,7 +69,9 @@ impl<'a> Place<'a> {
         if !own.is_empty() {
             let inside = catalog.contents(self.entry).find(|other| self.may_keep(other));
             lost = inside.map(|it| kept("it holds", it)).or(lost);
-            lost.is_none().then(|| self.check_invalid()).transpose()?;
+            if lost.is_none() {
+                self.check_invalid()?;
+            }
         }
         let users = own.into_iter().chain(cascade).flat_map(|key| self.keepers_using(key));
         let users = users.map(|user| Loss::in_use("it is named by the declaration").of(user));

@@ -15,7 +15,7 @@ use super::view::{self, Index, Table};
 use crate::backends::kubernetes::api::{
     BuiltIn, CLAIMS, Collection, Context, Filter, KindName, NAMESPACES, Object, Propagation,
 };
-use crate::model::{Effect, Error, ErrorKind, Key, Result};
+use crate::model::{Effect, Error, ErrorKind, Intent, Key, Result};
 use crate::support::cache::Age;
 
 /// Limits how far owner references are followed, as they can form a cycle.
@@ -31,7 +31,7 @@ const DATA: [&str; 6] = [
     "VolumeSnapshot.snapshot.storage.k8s.io",
     "PersistentVolume",
     "Namespace",
-    "CustomResourceDefinition",
+    "CustomResourceDefinition.apiextensions.k8s.io",
 ];
 
 /// By the uid of each owner, and by `in NAMESPACE`.
@@ -91,7 +91,7 @@ enum Owners {
 }
 
 pub async fn of(context: &Context<'_>, root: &Object) -> Result<Dependents> {
-    use BuiltIn::{CustomResourceDefinition, Namespace, Node, Service};
+    use BuiltIn::{CustomResourceDefinition, Ingress, Namespace, Node, Service};
     let (kind, namespace) = (root.kind(), root.namespace());
     let mut graph = Graph { context, tables: IndexMap::new(), gaps: Vec::new() };
     let contained = match root.built_in() {
@@ -103,8 +103,13 @@ pub async fn of(context: &Context<'_>, root: &Object) -> Result<Dependents> {
         _ => Vec::new(),
     };
     let is_managed = kind.rules().pod_spec.is_some()
-        || matches!(root.built_in(), Service | Node | Namespace | CustomResourceDefinition);
-    if !is_managed && !kind.is_custom() {
+        || matches!(
+            root.built_in(),
+            Service | Ingress | Node | Namespace | CustomResourceDefinition
+        );
+    // An orphan would stand in the way of its namespace's removal.
+    let home = namespace.and_then(|it| context.ledger.intent(&NAMESPACES.identity(None, it)));
+    if !is_managed && !kind.is_custom() && home <= Some(Intent::Keep) {
         // A cluster-wide object could own anything anywhere.
         if let Some(namespace) = namespace {
             graph.list_likely_kinds(namespace).await;
@@ -114,13 +119,10 @@ pub async fn of(context: &Context<'_>, root: &Object) -> Result<Dependents> {
         }
     }
     // Kubernetes' own controllers give an object no custom dependents, so narrow rights needn't cover those.
-    let matters = |it: &KindName| is_data(it) || (it.is_custom() && !is_managed);
+    let matters =
+        |it: &KindName| DATA.contains(&&*it.to_string()) || (it.is_custom() && !is_managed);
     graph.list_every_kind(namespace, matters).await?;
     Ok(graph.closure(root, contained))
-}
-
-fn is_data(kind: &KindName) -> bool {
-    DATA.iter().any(|name| KindName::parse(name).to_string() == kind.to_string())
 }
 
 /// The lists in which dependents are looked for.
@@ -234,13 +236,15 @@ impl Graph<'_> {
 
     /// An owner that the run removes later counts as leaving. Otherwise, when two owners are removed, each
     /// removal would count on the other's staying.
-    fn owners(&self, object: &Object, going: &HashSet<Key>, depth: usize) -> Owners {
+    fn owners(&self, object: &Object, going: &HashSet<Key>, seen: &mut HashSet<Key>) -> Owners {
         let each = |owner| match self.owner(object, owner) {
             (_, Some(None)) => Owners::Gone,
-            (key, Some(Some(owner))) if !going.contains(&key) && depth < MAX_DEPTH => {
+            (key, Some(Some(owner)))
+                if !going.contains(&key) && seen.len() < MAX_DEPTH && seen.insert(key.clone()) =>
+            {
                 let is_leaving = view::is_leaving(self.context, &owner);
                 let own = if is_leaving { Owners::Leaving } else { Owners::Staying };
-                own.min(self.owners(&owner, going, depth + 1))
+                own.min(self.owners(&owner, going, seen))
             }
             _ => Owners::Leaving,
         };
@@ -252,7 +256,7 @@ impl Graph<'_> {
         let mut keys = HashSet::from([root.identity()]);
         let mut enter = |object: Object, is_contained| {
             // What has lost all its owners is going anyway.
-            let owners = self.owners(&object, &keys, 0);
+            let owners = self.owners(&object, &keys, &mut HashSet::new());
             let goes = owners == Owners::Leaving || (owners == Owners::Staying && is_contained);
             let is_new = goes && keys.insert(object.identity());
             is_new.then(|| Dependent { owners: self.lineage(&object), object, is_contained })

@@ -58,7 +58,7 @@ fn askers(kind: &KindName) -> Vec<&'static Kind> {
     let (by_workloads, others): (_, &[BuiltIn]) = match kind.built_in() {
         Secret => (true, &[ServiceAccount, Ingress, PersistentVolume, StorageClass]),
         ConfigMap | PersistentVolumeClaim | ServiceAccount => (true, &[]),
-        StorageClass => (false, &[PersistentVolume, StatefulSet]),
+        StorageClass => (false, &[PersistentVolume, PersistentVolumeClaim, StatefulSet]),
         CSIDriver => (false, &[PersistentVolume]),
         _ => (kind.to_string() == PRIORITY_CLASS, &[]),
     };
@@ -140,7 +140,11 @@ async fn controllers(context: &Context<'_>, object: &Object) -> Result<Option<Ve
     let (mut keys, mut dependent) = (Vec::new(), object.clone());
     while let ([owner], ..MAX_DEPTH) = (&dependent.metadata().owner_references[..], keys.len()) {
         let kind = KindName::of_owner(owner);
-        let Some(collection) = discovery::served(context, &kind).await else { break };
+        // The garbage collector ignores a namespaced owner of a cluster-wide object.
+        let can_own = |it: &Collection| !it.namespaced || object.namespace().is_some();
+        let Some(collection) = discovery::served(context, &kind).await.filter(can_own) else {
+            break;
+        };
         let (namespace, filter) = (object.namespace(), Filter::One(&owner.name));
         let key = collection.identity(namespace, &owner.name);
         let query = collection.select(namespace, filter);

@@ -16,7 +16,7 @@ use crate::backends::kubernetes::lifecycle::replacement::{
     Journal, Planned, Record, Replacement, Strategy, journal, policy_patch, trial,
 };
 use crate::backends::kubernetes::ownership::apply;
-use crate::backends::kubernetes::ownership::fields::NONE;
+use crate::backends::kubernetes::ownership::fields::{Fields, NONE};
 use crate::backends::kubernetes::ownership::managers::{self, Manager, Managers};
 use crate::backends::kubernetes::rbd::{embedded, race};
 use crate::model::{Loss, Plan, Result, Verdict};
@@ -36,8 +36,8 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
     }
     let after = Object::new(old.collection(), &new)?;
 
-    let Plan { mut losses, cascade, steps: orphaning, .. } =
-        losses::of_replacement(context, old).await?;
+    let Plan { write: propagation, mut losses, cascade, steps: orphaning, .. } =
+        losses::of_replacement(context, old, &new).await?;
     let mut claim = None;
     if is_volume {
         claim = storage::bound_claim(context, old).await?;
@@ -48,7 +48,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
         let volume = storage::volume_name(old)?.unwrap_or_default();
         losses.push(Loss::own_data(format!("a new claim won't get its volume {volume}")));
     }
-    let lost = lost_fields(context, &before, &new).join(", ");
+    let lost = lost_fields(context, old, &new)?.join(", ");
     if !lost.is_empty() {
         losses.push(Loss::foreign(format!("it would lose what others added: {lost}")));
     }
@@ -59,7 +59,8 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
     if is_saved {
         record.managed_fields = tree::items(&before["metadata"]["managedFields"]).into();
     }
-    let plan = Planned::plan(context, live.clone(), record, is_saved).await?;
+    let mut plan = Planned::plan(context, live.clone(), record, is_saved).await?;
+    plan.write.propagation = propagation;
     let steps =
         [plan.write.steps(vec!["create it anew".into()], claim.as_ref()), orphaning].concat();
     let plan = Plan { steps, cascade, losses: [losses, plan.losses].concat(), ..plan };
@@ -147,18 +148,17 @@ fn has_more_than(new: &Value, declared: &Value) -> bool {
 }
 
 /// The paths of the fields that others added to `object`, and that `new` lacks.
-fn lost_fields(context: &Context<'_>, object: &Value, new: &Value) -> Vec<String> {
+fn lost_fields(context: &Context<'_>, old: &Object, new: &Value) -> Result<Vec<String>> {
+    let object = &old.value()?;
     let managers = Managers::of(object, context.owner());
-    let others =
-        managers.only(&[Manager::Applier, Manager::Editor, Manager::Peer, Manager::Volume]);
-    if others.is_leaf() {
-        return Vec::new();
-    }
-    let mut theirs = live::comparable(others.extract(object));
+    let added =
+        managers.except(&[Manager::Us, Manager::Unowned, Manager::Predecessor, Manager::Creator]);
+    let others = Fields::union([&added, &losses::data_among(old, managers.by_strangers())]);
+    let mut theirs = live::comparable(others.part_of(object));
     live::SERVER_MADE.iter().for_each(|path| drop(tree::take(&mut theirs, path)));
     let differences = compare::differences(&theirs, new, &managers.all()).into_iter();
     let lost = differences.filter(|it| it.to.is_null() && !tree::is_empty(&it.from));
-    lost.map(|it| it.path).collect()
+    Ok(lost.map(|it| it.path).collect())
 }
 
 /// The plan for a replacement whose old object is deleted.

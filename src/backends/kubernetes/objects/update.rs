@@ -15,7 +15,7 @@ use crate::backends::kubernetes::api::{
 };
 use crate::backends::kubernetes::cluster::discovery;
 use crate::backends::kubernetes::lifecycle::live::Live;
-use crate::backends::kubernetes::lifecycle::losses::DATA;
+use crate::backends::kubernetes::lifecycle::losses::{DATA, data_among};
 use crate::backends::kubernetes::lifecycle::removal;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, Replacement};
 use crate::backends::kubernetes::ownership::apply;
@@ -189,17 +189,7 @@ impl<'a> Comparison<'a> {
         let Some(mut inherited) = inherited else { return ours };
         let made = live::SERVER_MADE.iter().chain(&live::BOOKKEEPING);
         made.for_each(|path| inherited.remove(path));
-        self.data_fields().iter().for_each(|field| inherited.remove(&[field]));
-        Fields::union([&ours, &inherited])
-    }
-
-    /// The top-level fields in which what others wrote counts as their data.
-    fn data_fields(&self) -> &'static [&'static str] {
-        match self.live.built_in() {
-            BuiltIn::Secret | BuiltIn::ConfigMap => &DATA,
-            _ if self.wanted.identity.kind.is_custom() => &["spec"],
-            _ => &[],
-        }
+        Fields::union([&ours, &inherited.without(&data_among(self.live, inherited.clone()))])
     }
 
     /// The fields that keep their live value when a declaration drops them. Without its `claimRef`,
@@ -337,9 +327,8 @@ impl<'a> Comparison<'a> {
 
     /// What others lose. Taking a field from a tool that can write it again is only a warning.
     fn losses(&self, managers: &Managers, after: &Value) -> Vec<Loss> {
-        let theirs = self.managers.by_strangers();
-        let mut dropped = theirs.missing_from(after).without(&theirs.missing_from(&self.current));
-        dropped.keys.retain(|field, _| self.data_fields().contains(&field.as_str()));
+        let theirs = data_among(self.live, self.managers.by_strangers());
+        let dropped = theirs.missing_from(after).without(&theirs.missing_from(&self.current));
         let loss = |path| Loss::foreign("it would drop someone else's value in the field").of(path);
         let mut losses = Vec::from_iter(dropped.paths().into_iter().map(loss));
         losses.extend(self.marks.ownership.is_other_tools.then(|| Loss::held(OTHER_TOOL)));

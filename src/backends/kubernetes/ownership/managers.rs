@@ -163,6 +163,15 @@ impl Managers {
         self.by(|it| !it.is_subresource).without(&self.by_tautline())
     }
 
+    /// The fields that people wrote, by hand or from a manifest, other than metadata and status.
+    pub fn by_people(&self) -> Fields {
+        let is_tool = |name: &str| name.starts_with("kubectl") || name.starts_with(FIELD_MANAGER);
+        let mut fields = self
+            .by(|it| !it.is_subresource && (is_tool(&it.name) || DEPLOYERS.contains(&&*it.name)));
+        fields.keys.retain(|field, _| field != "metadata" && field != "status");
+        fields
+    }
+
     /// Before Tautline's first apply: the fields that `formers` wrote in the declared parts of the object.
     pub fn inherited(&self, declared: &Value, formers: &[Manager]) -> Option<Fields> {
         let catalogs = [Manager::Us, Manager::Unowned, Manager::Peer];

@@ -1,13 +1,14 @@
 //! What is lost with an object that another takes along.
 
 use super::is_container;
-use super::own::{TOKEN, content, finalizers, is_snapshot, strangers_content};
+use super::own::{TOKEN, content, data_among, finalizers, is_snapshot};
 use crate::backends::kubernetes::api::{
     BuiltIn, CLAIMS, CONFIG_MAPS, Context, KindName, OBJECT_TYPE, Object, PODS, SECRETS,
 };
 use crate::backends::kubernetes::cluster::dependents::Dependent;
 use crate::backends::kubernetes::cluster::references::TOKEN_ACCOUNT;
 use crate::backends::kubernetes::cluster::{storage, users, view};
+use crate::backends::kubernetes::ownership::fields::Fields;
 use crate::backends::kubernetes::ownership::managers::{self, Managers};
 use crate::model::{Key, Loss, LossKind, OnPurge, Ownership, Result, unless_denied};
 
@@ -26,7 +27,7 @@ pub async fn of(context: &Context<'_>, root: &Object, dependent: &Dependent) -> 
     let mut losses = held(context, dependent, &ownership);
     if !is_token(context, object).await? {
         losses.extend(data(context, root, dependent).await?);
-        if losses.is_empty() && !is_standard(object) {
+        if losses.is_empty() {
             losses = undeclared(context, dependent, &ownership).await?;
         }
     }
@@ -103,10 +104,10 @@ async fn undeclared(
     ownership: &Ownership,
 ) -> Result<Vec<Loss>> {
     let (object, key) = (&dependent.object, dependent.object.identity());
-    let is_derived = object.controller().is_some()
-        || (!object.metadata().owner_references.is_empty() && !object.is(&CONFIG_MAPS));
+    let managers = Managers::of(&object.value()?, None);
     let whose = match ownership.on_purge(context.declarant) {
-        OnPurge::Delete if strangers_content(&Managers::of(&object.value()?, None)).is_leaf() => {
+        _ if is_derived(object, ownership, managers.by_people()) => return Ok(Vec::new()),
+        OnPurge::Delete if data_among(object, managers.by_strangers()).is_leaf() => {
             return Ok(Vec::new());
         }
         OnPurge::Delete => {
@@ -115,9 +116,10 @@ async fn undeclared(
             let foreign = |it| retold(&key, Loss { kind: LossKind::Foreign, ..it });
             return Ok(own.map(foreign).collect());
         }
-        _ if is_derived && !ownership.is_tracked() => return Ok(Vec::new()),
+
         OnPurge::Release(_) if !ownership.is_created => "what Tautline didn't create, the object",
         _ if context.declarant.membership.is_some() => "what is no member, the object",
+        _ if ownership.is_tracked() => "what another bundle or catalog declares, the object",
         _ => "someone else's object",
     };
     Ok(vec![lost(dependent, LossKind::Foreign, whose).hint(declare_absent(&key))])
@@ -138,13 +140,19 @@ async fn is_token(context: &Context<'_>, object: &Object) -> Result<bool> {
     Ok(may_be && whole(context, object).await?.is_some_and(has_type))
 }
 
-/// Whether the cluster makes it by itself, though without an owner.
-fn is_standard(object: &Object) -> bool {
+/// Whether a controller has made all that it holds, and could make it again.
+fn is_derived(object: &Object, ownership: &Ownership, by_people: Fields) -> bool {
+    // Anyone can name an owner, but operators and the kubelet do so without saying that they control the object.
+    let mut owners = object.metadata().owner_references.iter().map(KindName::of_owner);
+    let is_operated = owners.any(|it| it.is_custom() || it.built_in() == BuiltIn::Node);
     match object.built_in() {
-        BuiltIn::ServiceAccount => object.name() == "default",
-        BuiltIn::ConfigMap => INJECTED_MAPS.contains(&object.name()),
-        BuiltIn::Endpoints => true,
-        _ => object.kind().to_string() == "Lease.coordination.k8s.io",
+        BuiltIn::ServiceAccount if object.name() == "default" => true,
+        BuiltIn::ConfigMap if INJECTED_MAPS.contains(&object.name()) => true,
+        BuiltIn::Endpoints => by_people.is_leaf(),
+        _ if object.kind().to_string() == "Lease.coordination.k8s.io" => true,
+        _ if ownership.is_tracked() => false,
+        _ if object.controller().is_some() => data_among(object, by_people).is_leaf(),
+        _ => is_operated && by_people.is_leaf() && !object.is(&CONFIG_MAPS),
     }
 }
 

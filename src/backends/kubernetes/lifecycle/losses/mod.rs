@@ -4,14 +4,17 @@ mod along;
 mod own;
 
 use itertools::Itertools;
+use serde_json::Value;
 
 use self::own::{beyond_content, content};
-use crate::backends::kubernetes::api::{BuiltIn, CLAIMS, Context, NAMESPACES, Object, Propagation};
+use crate::backends::kubernetes::api::{
+    BuiltIn, CLAIMS, Context, NAMESPACES, Object, Propagation, SELECTOR, tree,
+};
 use crate::backends::kubernetes::cluster::dependents::{self, Dependents, Gap};
 use crate::backends::kubernetes::cluster::{storage, users};
 use crate::model::{Error, ErrorKind, Loss, LossKind, Plan, Result, enumerate};
 
-pub use self::own::{DATA, finalizers};
+pub use self::own::{DATA, data_among, finalizers};
 
 /// The deletion of an object, which has to be sent with the plan's propagation.
 pub async fn of_removal(context: &Context<'_>, object: &Object) -> Result<Plan<Propagation>> {
@@ -21,21 +24,31 @@ pub async fn of_removal(context: &Context<'_>, object: &Object) -> Result<Plan<P
     with_dependents(context, object, losses, dependents::of(context, object).await?).await
 }
 
-/// A replacement keeps the object's name, its content and what it owns.
-pub async fn of_replacement(context: &Context<'_>, object: &Object) -> Result<Plan<Propagation>> {
+/// A replacement keeps the object's name, its content and what it owns. Only pods that the `new` workload wouldn't
+/// adopt go with the old one, as they would otherwise run on beside their successors.
+pub async fn of_replacement(
+    context: &Context<'_>,
+    object: &Object,
+    new: &Value,
+) -> Result<Plan<Propagation>> {
     let mut losses = beyond_content(context, object).await?;
-
     if object.is(&CLAIMS) {
         losses.extend(users::losses(context, object).await?);
     }
     let dependents = dependents::of(context, object).await?;
-    if is_container(object) {
-        return with_dependents(context, object, losses, dependents).await;
+    let is_child =
+        |it: &&Object| it.metadata().owner_references.iter().any(|it| it.uid == object.uid());
+    let children = dependents.going.iter().map(|it| &it.object).filter(is_child);
+    let orphans = Vec::from_iter(children.map(|it| it.identity().to_string()));
+    let abandons_pods = object.kind().rules().pod_spec.is_some()
+        && (object.built_in() == BuiltIn::Job
+            || tree::get(&object.value()?, SELECTOR) != tree::get(new, SELECTOR));
+    if abandons_pods || is_container(object) {
+        let plan = with_dependents(context, object, losses.clone(), dependents).await?;
+        if is_container(object) || plan.losses.is_empty() {
+            return Ok(plan);
+        }
     }
-    let owned = dependents.going.iter().map(|it| &it.object);
-    let orphans =
-        owned.filter(|it| it.metadata().owner_references.iter().any(|it| it.uid == object.uid()));
-    let orphans = Vec::from_iter(orphans.map(|it| it.identity().to_string()));
     let step = enumerate("leave without an owner the object", orphans.iter().map(String::as_str));
     let plan = with_dependents(context, object, losses, Dependents::default()).await?;
     Ok(Plan { steps: Vec::from_iter(step), ..plan })

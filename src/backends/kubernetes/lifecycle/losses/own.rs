@@ -64,8 +64,7 @@ pub fn content(object: &Object) -> Result<Vec<Loss>> {
                 .then(|| Loss::foreign("its claims would be deleted with it"))
         }
         BuiltIn::Node => Some(Loss::own_data("it is a node")),
-        _ if !object.kind().is_custom() => None,
-        _ => says_something(&strangers_content(&managers).part_of(&whole))
+        _ => says_something(&data_among(object, managers.by_strangers()).part_of(&whole))
             .then(|| Loss::own_data("someone else has written a part of its spec")),
     };
     Ok(Vec::from_iter(loss))
@@ -86,9 +85,12 @@ fn entries(object: &Object, whole: &Value, managers: &Managers) -> Vec<Loss> {
     theirs.chain(Some(values).filter(|_| object.is(&SECRETS) && !all.is_empty())).collect()
 }
 
-pub fn strangers_content(managers: &Managers) -> Fields {
-    let mut fields = managers.by_strangers();
-    fields.keys.retain(|field, _| !["metadata", "status"].contains(&field.as_str()));
+/// Those of an object's fields that count as the data of whoever wrote them.
+pub fn data_among(object: &Object, mut fields: Fields) -> Fields {
+    fields.keys.retain(|field, _| match object.built_in() {
+        BuiltIn::Secret | BuiltIn::ConfigMap => DATA.contains(&field.as_str()),
+        _ => object.kind().is_custom() && field != "metadata" && field != "status",
+    });
     fields
 }
 

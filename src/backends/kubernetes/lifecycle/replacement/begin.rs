@@ -19,6 +19,7 @@ pub struct Planned {
     record: Record,
     /// `None` if the declaration says all that the new object has, so that nothing needs saving.
     journal: Option<Journal>,
+    pub propagation: Propagation,
 }
 
 impl Planned {
@@ -29,8 +30,8 @@ impl Planned {
         record: Record,
         is_saved: bool,
     ) -> Result<Plan<Self>> {
-        let (object, mut plan) =
-            (old.object.clone(), Plan::new(Self { old, record, journal: None }, NO_LOSS));
+        let (object, propagation) = (old.object.clone(), Propagation::Orphan);
+        let mut plan = Plan::new(Self { old, record, journal: None, propagation }, NO_LOSS);
         let (planned, is_volume) = (&mut plan.write, object.is(&VOLUMES));
         let last = Object::new(object.collection(), &planned.record.object)?;
         let first = if is_saved { interim(&last)? } else { last.clone() };
@@ -55,7 +56,7 @@ impl Planned {
                 unless(ErrorKind::Conflict, object.patch(patch).quiet().check(context).await);
             tried.map_err(|error| error.during("checking the change to the old one"))?;
         }
-        object.check_deletion(context, Propagation::Orphan).await?;
+        object.check_deletion(context, propagation).await?;
         Ok(plan)
     }
 
@@ -115,7 +116,7 @@ impl Planned {
             if let Some(journal) = &journal {
                 strategy.confirm(context, &old, journal).await?;
             }
-            delete(context, &mut old).await
+            delete(context, &mut old, self.propagation).await
         };
         match (deleted.await, journal) {
             (Ok(()), journal) => Committed::new(&old, self.record, journal),
@@ -146,9 +147,9 @@ async fn amend(context: &Context<'_>, old: &mut Object, patch: Option<Value>) ->
     Ok(())
 }
 
-async fn delete(context: &Context<'_>, old: &mut Object) -> Result<()> {
+async fn delete(context: &Context<'_>, old: &mut Object, propagation: Propagation) -> Result<()> {
     amend(context, old, retention(old)?).await?;
-    let Err(error) = old.delete(context, Propagation::Orphan).await else { return Ok(()) };
+    let Err(error) = old.delete(context, propagation).await else { return Ok(()) };
     let (old, stands) = (&*old, |now: Object| now.uid() == old.uid() && !now.is_terminating());
     // Without a journal, the engine couldn't tell this deletion from anyone else's.
     let look = async || {

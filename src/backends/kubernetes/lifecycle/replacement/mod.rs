@@ -7,7 +7,7 @@
 //!
 //! A recorded replacement can be called off or begun anew. Either first changes the object, which makes the
 //! deletion by whoever recorded it fail. A committed one can only be finished, which any run does from the
-//! [journal]. What the object owns is orphaned, and a volume keeps its claim.
+//! [journal]. A volume keeps its claim.
 
 mod begin;
 mod finish;

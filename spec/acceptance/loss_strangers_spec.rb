@@ -1,0 +1,83 @@
+# frozen_string_literal: true
+
+RSpec.describe "a stranger's work", :aggregate_failures do
+  include_context 'with things to lose'
+
+  def definition_with(properties)
+    definition.tap { |it| it[:spec][:versions][0][:schema][:openAPIV3Schema][:properties].merge!(properties) }
+  end
+
+  def owned_by(plural, **more)
+    { ownerReferences: [reference_to(live(plural)).merge(more)] }
+  end
+
+  it "outlasts a replacement, if kubectl wrote it into a custom resource's spec" do
+    mode = { type: 'string', 'x-kubernetes-validations': [{ rule: 'self == oldSelf', message: 'is immutable' }] }
+    fields = ->(**limit) { { spec: { type: 'object', properties: { mode: mode, note: { type: 'string', **limit } } } } }
+    install_definition(definition_with(fields.call))
+    expect(declare_plainly([widget({ mode: 'a' })])).to exit_with(2)
+    edit(:widgets, { spec: { note: 'the only copy' } }, manager: 'kubectl')
+    cluster.patch(definition_path, spec: definition_with(fields.call(maxLength: 4))[:spec])
+    Lab.await('the limit to hold') do
+      declare_plainly([widget({ note: 'too long' }).merge(metadata: { name: 'new' })], '--noop').status == 4
+    end
+    expect(declare_plainly([widget({ mode: 'b' })], '--replace')).to fail_with('what others added: spec.note')
+    expect(live(:widgets)['spec']).to eq('mode' => 'a', 'note' => 'the only copy')
+  end
+
+  it 'outlasts the first apply, in any part of a custom resource' do
+    install_definition(definition_with(data: { type: 'object', additionalProperties: { type: 'string' } }))
+    create_as('kubectl-client-side-apply', :widgets, **widget({}).merge(data: { theirs: 'x' }))
+    expect(declare_plainly([widget({}).merge(data: { ours: 'y' })])).to exit_with(2)
+    expect(live(:widgets)['data']).to eq('theirs' => 'x', 'ours' => 'y')
+  end
+
+  describe 'is not pruned along with its owner' do
+    before { expect(roll_out([config('stays'), deployment(name)])).to exit_with(2) }
+
+    def expect_refusal(plural)
+      expect_kept(path(plural), path(:deployments)) { expect(roll_out([config('stays')])).to fail_with('take along') }
+    end
+
+    it 'if it only names that owner' do
+      create_as('a-script', :statefulsets, metadata: owned_by(:deployments), spec: workload)
+      expect_refusal(:statefulsets)
+    end
+
+    it "if it is a key in what the owner's controller has made" do
+      create_as('an-operator', :configmaps, metadata: owned_by(:deployments, controller: true), data: { a: 'b' })
+      edit(:configmaps, { data: { theirs: 'x' } })
+      expect_refusal(:configmaps)
+    end
+  end
+
+  it 'holds a namespace back, if it is Endpoints that no controller has made' do
+    own = unique('own')
+    expect(roll_out([document('Namespace', own)])).to exit_with(2)
+    endpoints = "/api/v1/namespaces/#{own}/endpoints"
+    cluster.create("#{endpoints}?fieldManager=kubectl-create",
+                   metadata: { name: 'db' }, subsets: [{ addresses: [{ ip: '192.0.2.1' }] }])
+    expect_kept("#{endpoints}/db") { expect(delete_bundle).to fail_with("#{own}/db (Endpoints)") }
+  end
+
+  it 'holds a storage class back, if it is a claim that waits for a volume' do
+    storage = [document('StorageClass', name, api: 'storage.k8s.io/v1', provisioner: 'example.com/none')]
+    expect(roll_out(storage)).to exit_with(2)
+    create_as('someone', :persistentvolumeclaims, spec: claim_spec(storageClassName: name))
+    expect(delete_bundle).to fail_with("used by the persistentvolumeclaim #{title}")
+  end
+
+  it 'is seen to use a Secret, if it is a volume whose owner has a namespace' do
+    expect(roll_out([secret(name), config(name)])).to exit_with(2)
+    csi = { driver: 'disk.example.com', volumeHandle: name, nodeStageSecretRef: { name: name, namespace: namespace } }
+    cluster.create('/api/v1/persistentvolumes', metadata: { name: name, **owned_by(:configmaps) },
+                                                spec: volume_spec(csi: csi))
+    expect(apply(:secret, ensure: 'absent')).to fail_with("used by the volume #{name}")
+  end
+
+  it 'is judged even if its objects own each other' do
+    all = %w[a b c].map { |it| reference_to(create_as('someone', :configmaps, metadata: { name: it })) }
+    all.each { |it| cluster.patch(path(:configmaps, it['name']), metadata: { ownerReferences: all - [it] }) }
+    expect(apply(:namespace, '--noop', as: namespace, ensure: 'absent')).to fail_with("someone else's object")
+  end
+end
