@@ -114,8 +114,10 @@ RSpec.describe 'replacing a Kubernetes object' do
     end
 
     it "doesn't lift the protection of a claim that someone else has deleted since" do
-      create_as('someone', :persistentvolumeclaims, metadata: { labels: { a: 'b' } }, spec: claim_spec)
-      spec = claim_spec(accessModes: ['ReadOnlyMany'])
+      # The claim outlasts the example. Without a class of its own, it would bind the volume of another.
+      own = claim_spec(storageClassName: name)
+      create_as('someone', :persistentvolumeclaims, metadata: { labels: { a: 'b' } }, spec: own)
+      spec = own.merge(accessModes: ['ReadOnlyMany'])
       resources = { kubernetes_persistent_volume_claim: { title => { spec: spec, replace: true, timeout: 1 } } }
       stop_before_deletion(resources)
       volumes = [{ name: 'data', persistentVolumeClaim: { claimName: name } }]

@@ -4,6 +4,15 @@ pub mod bundle;
 pub mod declarations;
 pub mod foreign;
 pub mod manifest;
-pub mod registry;
 pub mod request;
 pub mod validation;
+
+use crate::backends::{ceph, kubernetes, nomad, spot};
+use crate::engine::Registry;
+
+/// The types of every back end that Tautline offers.
+pub fn registry() -> Registry {
+    let mut types = [ceph::types(), kubernetes::types(), nomad::types(), spot::types()].concat();
+    types.push(std::sync::Arc::new(bundle::BundleType::default()));
+    Registry::new(types)
+}

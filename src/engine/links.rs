@@ -19,16 +19,6 @@ pub struct Link {
     pub title: String,
 }
 
-impl Link {
-    pub fn other_goes_first(&self) -> bool {
-        matches!(self.name, "require" | "subscribe")
-    }
-
-    pub fn refreshes(&self) -> bool {
-        matches!(self.name, "subscribe" | "notify")
-    }
-}
-
 /// A declaration's metaparameters.
 #[derive(Debug, Default)]
 pub struct Metaparameters {

@@ -82,13 +82,6 @@ pub struct Step {
     pub finished_at: Instant,
 }
 
-impl Step {
-    /// Whether a list that was requested at that moment may fail to show it.
-    pub fn is_missing_from_list(&self, requested_at: Instant) -> bool {
-        self.is_simulated || self.finished_at > requested_at
-    }
-}
-
 #[derive(Clone)]
 pub enum Effect {
     Written(Option<Projection>),

@@ -11,11 +11,8 @@ pub fn is_wrapped(value: &Value) -> bool {
 }
 
 /// The value inside any wrappers around it.
-pub fn unwrapped(mut value: &Value) -> &Value {
-    while is_wrapped(value) {
-        value = &value["__pvalue"];
-    }
-    value
+pub fn unwrapped(value: &Value) -> &Value {
+    if is_wrapped(value) { unwrapped(&value["__pvalue"]) } else { value }
 }
 
 /// As [`unwrapped`], to change it.

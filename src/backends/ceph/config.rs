@@ -56,11 +56,10 @@ impl Config {
             return Self::of_section(target, section)
                 .map_err(|error| error.with_kind(ErrorKind::Settings).during(&target.origin));
         }
-        let (origin, source) = ambient_origin(target).ok_or_else(|| {
-            Error::settings("no Ceph settings were found").hint(format!(
-                "Set CEPH_CONF, provide {DEFAULT_CONF}, or give the target a ceph section"
-            ))
-        })?;
+        let hint =
+            format!("Set CEPH_CONF, provide {DEFAULT_CONF}, or give the target a ceph section");
+        let missing = Error::settings("no Ceph settings were found").hint(hint);
+        let (origin, source) = ambient_origin(target).ok_or(missing)?;
         let entity = entity_in(&variable("CEPH_ARGS").unwrap_or_default())?;
         Ok(Self { origin, source, entity, options: Vec::new(), key: None })
     }

@@ -106,10 +106,8 @@ impl Metadata {
             let (old, new) = (self.entries.get(key), declared.get(key).filter(|it| !it.is_empty()));
             if old != new {
                 changes.push(Change::new(format!("metadata.{key}"), old, new));
-                calls.push(match new {
-                    Some(value) => set(image, key, value),
-                    None => Call::rbd("image-meta remove").operand(image).operand(key),
-                });
+                let remove = || Call::rbd("image-meta remove").operand(image).operand(key);
+                calls.push(new.map_or_else(remove, |value| set(image, key, value)));
             }
         }
         if changes.is_empty() {

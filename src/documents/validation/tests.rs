@@ -11,7 +11,7 @@ fn findings(texts: &[&str]) -> Result<Findings> {
         texts.iter().zip(1..).map(|(text, it)| Source::new(format!("f{it}"), (*text).into()));
     let limits = Limits { request_timeout: Duration::ZERO, concurrency: 1 };
     let settings = Settings::new("/".into(), limits);
-    Findings::of_sources(&Session::new(settings, registry::all()), sources.collect())
+    Findings::of_sources(&Session::new(settings, registry()), sources.collect())
 }
 
 fn errors(texts: &[&str]) -> Vec<String> {

@@ -272,14 +272,15 @@ impl Run<'_> {
     }
 
     fn links(&self, id: Id, entry: &Entry) -> Result<Vec<(Pair, Edge)>> {
-        let edges = entry.meta.links.iter().map(|link| {
-            let Link { name, type_name, title } = link;
+        let edges = entry.meta.links.iter().map(|Link { name, type_name, title }| {
             let place = if entry.bundle.is_some() { "this bundle" } else { "these files" };
             let missing =
                 || Error::at(name, format!("{type_name}[{title}] is not declared in {place}"));
             let other = self.catalog.find(entry.bundle, type_name, title).ok_or_else(missing)?;
-            let pair = if link.other_goes_first() { (other, id) } else { (id, other) };
-            Ok((pair, if link.refreshes() { Edge::Refreshes } else { Edge::Required }))
+            let (follows, refreshes) =
+                (matches!(*name, "require" | "subscribe"), matches!(*name, "subscribe" | "notify"));
+            let pair = if follows { (other, id) } else { (id, other) };
+            Ok((pair, if refreshes { Edge::Refreshes } else { Edge::Required }))
         });
         edges.collect()
     }

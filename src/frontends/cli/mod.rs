@@ -9,6 +9,7 @@ mod output;
 mod read;
 
 use std::fs::File;
+use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 
@@ -61,9 +62,10 @@ fn not_started(error: std::io::Error) -> Error {
 }
 
 async fn run(arguments: Arguments) -> Result<u8> {
-    let session = Session::new(arguments.settings(), registry::all());
+    let session = Session::new(arguments.settings(), registry());
     let registry = &session.registry;
-    let format = arguments.output.unwrap_or_else(Format::for_stdout);
+    let usual = if std::io::stdout().is_terminal() { Format::Table } else { Format::Json };
+    let format = arguments.output.unwrap_or(usual);
     let converge = |inputs, options| change::converge(&session, format, inputs, options);
     match arguments.command {
         Command::Types => inspect::types(registry, format),

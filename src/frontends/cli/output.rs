@@ -1,7 +1,7 @@
 //! Results go to stdout, messages to stderr.
 
 use std::fmt::Display;
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::{ErrorKind, Write};
 
 use anstyle::{AnsiColor, Style};
 use clap::ValueEnum;
@@ -25,11 +25,6 @@ pub enum Format {
 }
 
 impl Format {
-    /// A table on a terminal, and JSON otherwise.
-    pub fn for_stdout() -> Self {
-        if std::io::stdout().is_terminal() { Self::Table } else { Self::Json }
-    }
-
     /// Rejects `--output puppet`, which only `get` supports. Call it before doing any work.
     pub fn refuse_puppet(self) -> Result<()> {
         let hint = "Use json, yaml or table";

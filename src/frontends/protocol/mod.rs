@@ -192,7 +192,7 @@ mod tests {
         let limits = Limits { request_timeout: Duration::from_secs(1), concurrency: 2 };
         let config = Some("/nonexistent/tautline.yaml".into());
         let settings = Settings { config, ..Settings::new("/nonexistent".into(), limits) };
-        let session = Session::new(settings, registry::all());
+        let session = Session::new(settings, registry());
         let mut output = Vec::new();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         runtime.block_on(serve(&session, input, &mut output)).unwrap();
@@ -226,7 +226,7 @@ mod tests {
 
     /// A real type with some of its real attributes, so that the values get past the first checks.
     fn any_declaration() -> impl Strategy<Value = Value> {
-        let registry = registry::all();
+        let registry = registry();
         select((0..registry.types().len()).collect::<Vec<_>>()).prop_flat_map(move |index| {
             let found = registry.types()[index].clone();
             let names: Vec<_> = found.descriptor().attributes.iter().map(|attribute| attribute.name.clone()).collect();

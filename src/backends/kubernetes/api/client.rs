@@ -149,6 +149,25 @@ impl Client {
         self.get(object.collection(), object.place()).await
     }
 
+    /// Repeats work that meets a conflict, on the object as it then is, unless that fails `is_same`.
+    pub async fn despite_conflicts<T, Work: Future<Output = Result<T>>>(
+        &self,
+        mut object: Object,
+        is_same: impl Fn(&Object) -> bool,
+        work: impl Fn(Object) -> Work,
+    ) -> Result<T> {
+        const ATTEMPTS: usize = 10;
+        for _ in 1..ATTEMPTS {
+            match work(object.clone()).await {
+                Err(error) if error.kind == ErrorKind::Conflict => {
+                    object = self.reread(&object).await?.filter(&is_same).ok_or(error)?
+                }
+                outcome => return outcome,
+            }
+        }
+        work(object).await
+    }
+
     pub async fn list(&self, Query { kind, namespace, filter }: Query<'_>) -> Result<Vec<Object>> {
         let all = Request::get(kind.path(namespace));
         let request = match filter {

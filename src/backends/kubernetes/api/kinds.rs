@@ -122,7 +122,6 @@ pub struct Kind {
     pub built_in: BuiltIn,
     pub rules: &'static Rules,
     pub collection: Collection,
-
     pub fields: &'static [(&'static str, Shape)],
 }
 
@@ -240,11 +239,6 @@ impl Kind {
     /// The kind of that name in that API group.
     pub fn find(group: &str, name: &str) -> Option<&'static Self> {
         KINDS.iter().find(|kind| kind.name() == name && kind.collection.group() == group)
-    }
-
-    /// The kind behind a type such as `kubernetes_config_map`.
-    pub fn of_type(type_name: &str) -> Option<&'static Self> {
-        KINDS.iter().find(|kind| kind.type_name() == type_name)
     }
 
     pub fn name(&self) -> &str {

@@ -102,11 +102,8 @@ pub async fn of(context: &Context<'_>, root: &Object) -> Result<Dependents> {
         CustomResourceDefinition => graph.list_defined(root).await?,
         _ => Vec::new(),
     };
-    let is_managed = kind.rules().pod_spec.is_some()
-        || matches!(
-            root.built_in(),
-            Service | Ingress | Node | Namespace | CustomResourceDefinition
-        );
+    let others = [Service, Ingress, Node, Namespace, CustomResourceDefinition];
+    let is_managed = kind.rules().pod_spec.is_some() || others.contains(&root.built_in());
     // An orphan would stand in the way of its namespace's removal.
     let home = namespace.and_then(|it| context.ledger.intent(&NAMESPACES.identity(None, it)));
     if !is_managed && !kind.is_custom() && home <= Some(Intent::Keep) {

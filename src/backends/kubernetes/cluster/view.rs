@@ -171,8 +171,9 @@ impl Rows {
         for (key, step) in steps.filter(|(_, step)| Some(step.finished_at) > caught_up) {
             let is_in_scope = (namespace.is_none() || key == kind.identity(namespace, &key.name))
                 && !matches!(filter, Filter::One(name) | Filter::Named(name) if name != key.name);
+            let is_listed = !step.is_simulated && step.finished_at <= self.requested_at;
             match (step.effect.projection::<Object>(), &step.effect) {
-                _ if !is_in_scope || !step.is_missing_from_list(self.requested_at) => {}
+                _ if !is_in_scope || is_listed => {}
                 // A step is recorded under the object's aliases too.
                 (Some(object), _) if object.identity() != key => {}
                 (Some(object), _) => {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::wanted::{Spelling, Wanted, take_identity};
 use super::{legacy, live, schema, secret};
 use crate::backends::kubernetes::Client;
-use crate::backends::kubernetes::api::{BuiltIn, Kind, OBJECT_TYPE, tree};
+use crate::backends::kubernetes::api::{BuiltIn, KINDS, Kind, OBJECT_TYPE, tree};
 use crate::backends::kubernetes::cluster::discovery;
 use crate::engine::{Declaration, Session};
 use crate::model::{Attributes, Ensure, Error, Result, Warnings, sensitive};
@@ -79,7 +79,7 @@ pub async fn compile(
     warnings: &Warnings,
 ) -> Result<Option<Value>> {
     let Declaration { type_name, title, mut attributes, .. } = declaration;
-    let alias = Kind::of_type(&type_name);
+    let alias = KINDS.iter().find(|kind| kind.type_name() == type_name);
     if alias.is_none() && type_name != OBJECT_TYPE {
         return Ok(None);
     }

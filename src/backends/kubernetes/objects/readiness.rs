@@ -27,19 +27,13 @@ pub enum Wait {
     Condition(String),
 }
 
-impl From<bool> for Wait {
-    fn from(waits: bool) -> Self {
-        if waits { Self::Ready } else { Self::No }
-    }
-}
-
 impl Wait {
     pub fn of(value: &Value) -> Self {
-        match value.as_str().map(|text| (text, parse_boolean(text))) {
-            None => (*value == true).into(),
-            Some((_, Some(waits))) => waits.into(),
-            Some(("auto", _)) => Self::Auto,
-            Some((condition, _)) => Self::Condition(condition.into()),
+        match (value.as_bool().or(value.as_str().and_then(parse_boolean)), value.as_str()) {
+            (Some(true), _) => Self::Ready,
+            (None, Some("auto")) => Self::Auto,
+            (None, Some(condition)) => Self::Condition(condition.into()),
+            _ => Self::No,
         }
     }
 }
@@ -48,7 +42,6 @@ pub async fn wait(context: &Context<'_>, wait: &Wait, object: &Object) -> Result
     if *wait == Wait::No {
         return Ok(());
     }
-
     let (kind, key, first) = (object.kind(), object.identity(), object.value()?);
     let is_written = context.ledger.step(&key).is_some();
     let reports_by = Instant::now() + FIRST_REPORT.min(context.timeout / 2);

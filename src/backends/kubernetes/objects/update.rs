@@ -26,9 +26,6 @@ use crate::model::{
     Change, DeclarationFacts, ErrorKind, Holder, Loss, OTHER_TOOL, Plan, Result, Verdict, enumerate,
 };
 
-/// How often an object that changes while it is being compared is read anew.
-const REREADS: usize = 5;
-
 pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
     if let Some(journal) = live.committed() {
         return Ok(replace::resume(context, wanted, live, journal).await?.into());
@@ -46,26 +43,17 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
 }
 
 pub async fn drift(context: &Context<'_>, wanted: &Wanted, old: &Object) -> Result<Verdict<Write>> {
-    let mut live = old.clone();
-    for _ in 0..REREADS {
-        match compare(context, wanted, &live).await {
-            Err(error) if error.kind == ErrorKind::Conflict => {
-                live = context.client.reread(&live).await?.ok_or(error)?
-            }
-            planned => return planned,
-        }
-    }
-    compare(context, wanted, &live).await
+    context.client.despite_conflicts(old.clone(), |_| true, |it| compare(context, wanted, it)).await
 }
 
-async fn compare(context: &Context<'_>, wanted: &Wanted, live: &Object) -> Result<Verdict<Write>> {
+async fn compare(context: &Context<'_>, wanted: &Wanted, live: Object) -> Result<Verdict<Write>> {
     // Most declarations are spelled as the server would, and need no schema.
-    if Comparison::new(context, wanted, live, Schema::default())?.is_settled {
+    if Comparison::new(context, wanted, &live, Schema::default())?.is_settled {
         return Ok(Verdict::InSync);
     }
     let document = schema::load(context, live.collection()).await?;
     let schema = document.of(live.collection());
-    let comparison = Comparison::new(context, wanted, live, schema)?;
+    let comparison = Comparison::new(context, wanted, &live, schema)?;
     if comparison.is_settled {
         return Ok(Verdict::InSync);
     }

@@ -12,8 +12,6 @@ use crate::backends::kubernetes::ownership::marks::Marks;
 use crate::backends::kubernetes::rbd::race;
 use crate::model::{Effect, Error, ErrorKind, Found, Key, Result};
 
-const ATTEMPTS: usize = 10;
-
 impl Write {
     /// Sends the dry runs that planning hasn't sent already.
     pub async fn dry_run(&self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {
@@ -69,20 +67,12 @@ impl Write {
 /// marks it would undo.
 async fn follow_up(
     context: &Context<'_>,
-    mut object: Object,
+    object: Object,
     write: impl Fn(&Object) -> Mutation,
 ) -> Result<Object> {
     let standing = |it: &Object| (it.uid().to_owned(), Marks::of(it).ownership);
-    for _ in 1..ATTEMPTS {
-        match write(&object).send(context).await {
-            Err(error) if error.kind == ErrorKind::Conflict => {
-                let now = context.client.reread(&object).await?;
-                object = now.filter(|now| standing(now) == standing(&object)).ok_or(error)?;
-            }
-            outcome => return outcome,
-        }
-    }
-    write(&object).send(context).await
+    let (before, send) = (standing(&object), async |it| write(&it).send(context).await);
+    context.client.despite_conflicts(object, |now| standing(now) == before, send).await
 }
 
 /// Whether a dry run failed for want of something, such as a namespace, that a real run makes first.

@@ -1,8 +1,10 @@
 //! A bundle's inventory: its record, and the objects that name it among their holders.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use async_trait::async_trait;
+use backon::{ConstantBuilder, Retryable};
 use futures::future::{join_all, try_join_all};
 use itertools::Itertools;
 
@@ -16,12 +18,10 @@ use crate::backends::kubernetes::cluster::discovery;
 use crate::backends::kubernetes::cluster::view::{self, Index};
 use crate::engine::{Backend, Common, Declaration, Inventory, Record, Session, Survey, Update};
 use crate::model::{
-    Attributes, ErrorKind, Export, Listing, Loss, Membership, Relations, Result, enumerate,
+    Attributes, Error, ErrorKind, Export, Listing, Loss, Membership, Relations, Result, enumerate,
     unless_denied,
 };
 use crate::support::cache::Age;
-
-const ATTEMPTS: usize = 5;
 
 /// By the ID of each bundle that holds an object.
 static BUNDLES: Index = Index {
@@ -148,13 +148,8 @@ impl Inventory for ApplySet {
         let context = &Context { noop: update.noop, ..reading };
         context.client.check_writable()?;
         // Each write is conditional, and the read before it shows whether a lost one has landed.
-        for _ in 1..ATTEMPTS {
-            match self.write(context, &update).await {
-                Err(error) if error.may_retry() => {}
-                outcome => return outcome,
-            }
-        }
-        self.write(context, &update).await
+        let at_once = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(4);
+        (|| self.write(context, &update)).retry(at_once).when(Error::may_retry).await
     }
 
     async fn missing_rights(&self, session: &Session) -> Result<Vec<String>> {
