@@ -11,7 +11,9 @@ module Lab
     def start(script, environment = {})
       folder = File.realpath(Dir.mktmpdir('tl'))
       @folders << folder
-      system(environment, File.join(ROOT, 'scripts/lab', script), folder, out: File::NULL, exception: true)
+      # Go's servers take less processor time if they may use more memory.
+      system({ 'GOGC' => '300', **environment }, File.join(ROOT, 'scripts/lab', script), folder,
+             out: File::NULL, exception: true)
       folder
     end
 
