@@ -12,7 +12,7 @@ RSpec.describe "a stranger's work", :aggregate_failures do
   end
 
   it "outlasts a replacement, if kubectl wrote it into a custom resource's spec" do
-    mode = { type: 'string', 'x-kubernetes-validations': [{ rule: 'self == oldSelf', message: 'is immutable' }] }
+    mode = { type: 'string', 'x-kubernetes-validations': [{ rule: 'self == oldSelf', message: 'field is immutable' }] }
     fields = ->(**limit) { { spec: { type: 'object', properties: { mode: mode, note: { type: 'string', **limit } } } } }
     install_definition(definition_with(fields.call))
     expect(declare_plainly([widget({ mode: 'a' })])).to exit_with(2)
@@ -51,11 +51,42 @@ RSpec.describe "a stranger's work", :aggregate_failures do
     end
   end
 
+  it 'outlasts the replacement of a Job that owns it, while the pod goes' do
+    job = lambda do |image|
+      pod = template({ image: image }, { restartPolicy: 'Never' })
+      [document('Job', name, api: 'batch/v1', spec: { template: pod })]
+    end
+    expect(declare_plainly(job.call('app:1'))).to exit_with(2)
+    controlled = owned_by(:jobs, controller: true)
+    create_as('the-job', :configmaps, metadata: controlled, data: { result: '1' })
+    create_as('the-job', :persistentvolumeclaims, metadata: controlled, spec: claim_spec(storageClassName: name))
+    create_as('a-controller', :pods, metadata: controlled, spec: pod_spec)
+    expect_kept(path(:configmaps), path(:persistentvolumeclaims)) do
+      expect(declare_plainly(job.call('app:2'), '--replace')).to exit_with(2, "take along Pod #{title}")
+      Lab.await('the old pod to go') { live(:pods).nil? }
+    end
+  end
+
+  it 'outlasts an Ingress that owns it, if its kind may not be listed' do
+    install_definition
+    backend = { service: { name: 'a', port: { number: 80 } } }
+    ingress = create_as('someone', :ingresses, spec: { defaultBackend: backend })
+    create_as('kubectl-create', :widgets, **widget({ size: 1 }), metadata: owned_by(:ingresses))
+    deletions = []
+    proxy_cluster do |request|
+      deletions << JSON.parse(request.body) if request.verb == 'DELETE'
+      :forbidden if request.path.include?('/widgets')
+    end
+    expect(apply(:ingress, ensure: 'absent')).to exit_with(2)
+    expect(deletions).to match([include('propagationPolicy' => 'Orphan',
+                                        'preconditions' => include(ingress['metadata'].slice('uid')))])
+  end
+
   it 'holds a namespace back, if it is Endpoints that no controller has made' do
     own = unique('own')
     expect(roll_out([document('Namespace', own)])).to exit_with(2)
     endpoints = "/api/v1/namespaces/#{own}/endpoints"
-    cluster.create("#{endpoints}?fieldManager=kubectl-create",
+    cluster.create("#{endpoints}?fieldManager=a-script",
                    metadata: { name: 'db' }, subsets: [{ addresses: [{ ip: '192.0.2.1' }] }])
     expect_kept("#{endpoints}/db") { expect(delete_bundle).to fail_with("#{own}/db (Endpoints)") }
   end

@@ -16,7 +16,8 @@ RSpec.describe 'what Kubernetes objects are kept from' do
   end
 
   def owned_by(owner)
-    { ownerReferences: [owner.slice('apiVersion', 'kind').merge(owner['metadata'].slice('name', 'uid'))] }
+    reference = owner.slice('apiVersion', 'kind').merge(owner['metadata'].slice('name', 'uid'))
+    { ownerReferences: [reference.merge(controller: true)] }
   end
 
   def expect_refusal(kind, reason, **attributes)

@@ -64,10 +64,11 @@ RSpec.describe 'a bundle among the controllers of workloads', :aggregate_failure
   it 'leaves no pod of a replaced workload that its successor would not adopt' do
     members = lambda do |version|
       pod = template({ image: "app:#{version}" }).merge(metadata: { labels: { app: "web-#{version}" } })
+      once = pod[:spec].merge(restartPolicy: 'Never')
       [document('Namespace', namespace),
        document('Deployment', 'web', api: 'apps/v1',
                                      spec: { selector: { matchLabels: pod[:metadata][:labels] }, template: pod }),
-       document('Job', 'migrate', api: 'batch/v1', spec: { template: { spec: pod[:spec].merge(restartPolicy: 'Never') } })]
+       document('Job', 'migrate', api: 'batch/v1', spec: { template: { spec: once } })]
     end
     [1, 2].each do |version|
       expect(roll_out(members.call(version), '--replace')).to exit_with(2)

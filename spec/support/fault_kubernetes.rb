@@ -297,7 +297,7 @@ module FaultSweep
     end
   end
 
-  # It owns a ReplicaSet, which its replacement must leave running.
+  # It owns a ConfigMap, which its replacement must leave.
   class Deployment < KubernetesSubject
     def type
       'kubernetes_deployment'
@@ -311,18 +311,18 @@ module FaultSweep
     def settle(name)
       uid = cluster.get(path('deployments', name))['metadata']['uid']
       owner = { apiVersion: 'apps/v1', kind: 'Deployment', name: name, uid: uid, controller: true }
-      create_in('replicasets', name, metadata: { ownerReferences: [owner] }, spec: workload('old'))
+      create_in('configmaps', name, metadata: { ownerReferences: [owner] }, data: { state: 'old' })
     end
 
     def state(name)
       deployment = cluster.get(path('deployments', name))
-      owned = cluster.get(path('replicasets', name))&.fetch('metadata')&.slice('uid', 'deletionTimestamp')
+      owned = cluster.get(path('configmaps', name))&.fetch('metadata')&.slice('uid', 'deletionTimestamp')
       state_of(deployment, { 'spec' => deployment&.fetch('spec') },
                kept: [deployment&.dig('metadata', 'labels'), owned], record: record(name, deployment))
     end
 
     def discard(name)
-      %w[deployments replicasets].each { |plural| cluster.delete(path(plural, name)) }
+      %w[deployments configmaps].each { |plural| cluster.delete(path(plural, name)) }
     end
   end
 end

@@ -98,7 +98,7 @@ impl Session {
         }
         let is_meant = |other: &&dyn AnyBackend| {
             remote.transport() == Some(other.name())
-                || (remote.section(other.name()).is_some() && !remote.has_loose_settings())
+                || (remote.section(other.name()).is_some() && remote.loose_entries().count() == 0)
                 || other.recognizes(remote)
         };
         let others = self.registry.backends().into_iter().filter(|it| it.name() != Client::NAME);

@@ -178,11 +178,7 @@ impl<'a> Remote<'a> {
         section
     }
 
-    pub fn has_loose_settings(self) -> bool {
-        self.loose_entries().next().is_some()
-    }
-
-    fn loose_entries(self) -> impl Iterator<Item = (&'a String, &'a Value)> {
+    pub fn loose_entries(self) -> impl Iterator<Item = (&'a String, &'a Value)> {
         const BOLTS_OWN: [&str; 7] =
             ["name", "uri", "protocol", "user", "password", "host", "port"];
         self.0.iter().filter(|(key, value)| {

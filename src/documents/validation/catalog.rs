@@ -37,10 +37,6 @@ struct Edge {
     target: Value,
 }
 
-pub fn is_catalog(document: &Value) -> bool {
-    document["resources"].is_array() && document["edges"].is_array()
-}
-
 /// `puppet catalog compile` prints its log before the catalog.
 pub fn without_log(source: Source) -> Source {
     let after_log = source.text().split_once("Notice: Compiled catalog for ");

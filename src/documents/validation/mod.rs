@@ -49,7 +49,7 @@ impl Findings {
             if first.is_null() && source.is_standard_input() {
                 let warning = "standard input is empty: did the command before it fail?";
                 findings.warnings.push(warning.into());
-            } else if catalog::is_catalog(&first) {
+            } else if first["resources"].is_array() && first["edges"].is_array() {
                 findings.add(catalog::check(session, source.name(), first)?);
             } else if hiera::is_data(&first) {
                 levels.push(hiera::Level::read(source, index, first)?);

@@ -3,9 +3,9 @@
 mod dispatch;
 pub mod doctor;
 mod guards;
+mod ledger;
 mod live_relations;
 mod log;
-mod neighbours;
 pub mod order;
 pub mod place;
 pub mod read;
@@ -71,7 +71,7 @@ pub struct Run<'s> {
     pub(super) sets: HashMap<Id, Arc<RemovalSet>>,
     /// What is to become of each removal whose set has been judged.
     pub(super) fates: Mutex<HashMap<Id, Fate>>,
-    pub(super) watcher: Option<&'s dyn Watcher>,
+    pub watcher: Option<&'s dyn Watcher>,
     pub unwritten: Unwritten,
     /// Whether something else may have rewritten the bundles' files.
     has_stale_sources: bool,
@@ -112,10 +112,6 @@ impl<'s> Run<'s> {
         declarations.into_iter().for_each(|it| _ = run.catalog.push(&session.registry, it, None));
         (0..run.catalog.next_id()).for_each(|id| run.expand(id));
         run
-    }
-
-    pub fn watched_by(self, watcher: &'s dyn Watcher) -> Self {
-        Self { watcher: Some(watcher), ..self }
     }
 
     /// Adds a declaration, in place of any with the same type and title.

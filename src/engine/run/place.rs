@@ -13,8 +13,7 @@ use crate::engine::Mode;
 use crate::engine::catalog::{Entry, Id};
 use crate::engine::scope::{Duplicates, Scope, Turn};
 use crate::model::{
-    Attributes, Effect, Fate, Intent, Key, Lease, Ledger, Listing, Loss, Membership, Purpose,
-    Relations, Result, Step, Usage, lock,
+    Effect, Fate, Key, Lease, Ledger, Loss, Membership, Purpose, Relations, Result, Step, lock,
 };
 
 #[derive(Clone, Copy)]
@@ -46,11 +45,11 @@ impl Run<'_> {
 }
 
 impl Place<'_> {
-    fn actor(&self) -> Actor {
+    pub fn actor(&self) -> Actor {
         Actor { id: self.id, simulates: self.mode == Mode::Noop }
     }
 
-    fn log<T>(&self, action: impl FnOnce(&mut RunLog) -> T) -> T {
+    pub fn log<T>(&self, action: impl FnOnce(&mut RunLog) -> T) -> T {
         let target = self.entry.target().unwrap_or_default();
         action(lock(&self.run.logs).entry(target.into()).or_default())
     }
@@ -166,52 +165,5 @@ impl Scope for Place<'_> {
         if let Some(watcher) = self.run.watcher {
             warnings.iter().for_each(|warning| watcher.warn(&self.entry.to_string(), warning));
         }
-    }
-}
-
-#[async_trait]
-impl Ledger for Place<'_> {
-    fn wave(&self) -> Instant {
-        self.wave
-    }
-
-    fn intent(&self, key: &Key) -> Option<Intent> {
-        let declared =
-            self.run.catalog.naming(key).filter(|(_, other)| other.has_same_target(self.entry));
-        declared.filter_map(|(_, other)| other.intent()).min()
-    }
-
-    fn step(&self, key: &Key) -> Option<Step> {
-        self.log(|log| log.step(self.actor(), key))
-    }
-
-    fn steps(&self, backend: &str, kind: &str, since: Option<Instant>) -> Vec<(Key, Step)> {
-        self.log(|log| log.steps(self.actor(), &(backend.into(), kind.into()), since))
-    }
-
-    fn is_leased(&self, lease: &Lease) -> bool {
-        self.log(|log| log.conflict(self.actor(), lease)).is_some()
-    }
-
-    fn declared(&self, key: &Key) -> Option<Attributes> {
-        Some(self.keeper(key)?.1.common()?.own.clone())
-    }
-
-    fn users(&self, key: &Key) -> Vec<Key> {
-        self.keepers_using(key)
-            .filter_map(|it| Some(it.relations.as_ref()?.identity.clone()))
-            .collect()
-    }
-
-    fn kinds_within(&self, key: &Key) -> Vec<String> {
-        self.run.catalog.kinds_within(key)
-    }
-
-    async fn live(&self, key: &Key) -> Result<Option<Attributes>> {
-        self.read_kept(key).await
-    }
-
-    async fn usages(&self) -> Listing<Usage> {
-        self.gather_usages().await
     }
 }

@@ -34,7 +34,8 @@ pub async fn converge(
     let display =
         Display { format, progress: progress_bar(session.waits.clone()), warned: Mutex::default() };
     let removes_bundle = matches!(&inputs.declarations[..], [it] if it.type_name == bundle::TYPE && it.attributes.get("ensure").is_some_and(|it| it == "absent"));
-    let mut run = Run::new(session, std::mem::take(&mut inputs.declarations)).watched_by(&display);
+    let mut run = Run::new(session, std::mem::take(&mut inputs.declarations));
+    run.watcher = Some(&display);
     run.prepare().await;
     display.progress.set_length(run.size() as u64);
     let reports = run.converge_all(mode, |index, report| {

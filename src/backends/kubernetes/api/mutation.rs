@@ -167,8 +167,10 @@ impl Object {
     }
 
     /// As [`delete`](Self::delete), whatever was done to it since it was read.
-    pub async fn delete_as_it_is(&self, context: &Context<'_>) -> Result<Option<Self>> {
-        self.send_deletion(context, &json!({ "preconditions": { "uid": self.uid() } })).await
+    pub async fn discard(&self, context: &Context<'_>, how: Propagation) -> Result<Option<Self>> {
+        let options = json!({ "propagationPolicy": how, "preconditions": { "uid": self.uid() } });
+        // After a conflict, another object has its name.
+        Ok(unless(ErrorKind::Conflict, self.send_deletion(context, &options).await)?.flatten())
     }
 
     /// Sends its deletion as a dry run. A conflict is no failure: a real run would read it again and go on.

@@ -102,11 +102,12 @@ pub async fn of(context: &Context<'_>, root: &Object) -> Result<Dependents> {
         CustomResourceDefinition => graph.list_defined(root).await?,
         _ => Vec::new(),
     };
-    let others = [Service, Ingress, Node, Namespace, CustomResourceDefinition];
+    let others = [Service, Node, Namespace, CustomResourceDefinition];
     let is_managed = kind.rules().pod_spec.is_some() || others.contains(&root.built_in());
-    // An orphan would stand in the way of its namespace's removal.
+    // An orphan would stand in the way of its namespace's removal. An Ingress often owns a certificate.
     let home = namespace.and_then(|it| context.ledger.intent(&NAMESPACES.identity(None, it)));
-    if !is_managed && !kind.is_custom() && home <= Some(Intent::Keep) {
+    let may_orphan = !is_managed && !kind.is_custom();
+    if may_orphan && home <= Some(Intent::Keep) && root.built_in() != Ingress {
         // A cluster-wide object could own anything anywhere.
         if let Some(namespace) = namespace {
             graph.list_likely_kinds(namespace).await;
@@ -119,7 +120,8 @@ pub async fn of(context: &Context<'_>, root: &Object) -> Result<Dependents> {
     let matters =
         |it: &KindName| DATA.contains(&&*it.to_string()) || (it.is_custom() && !is_managed);
     graph.list_every_kind(namespace, matters).await?;
-    Ok(graph.closure(root, contained))
+    let orphans = may_orphan && graph.gaps.iter().any(|gap| gap.matters);
+    Ok(if orphans { Dependents::default() } else { graph.closure(root, contained) })
 }
 
 /// The lists in which dependents are looked for.

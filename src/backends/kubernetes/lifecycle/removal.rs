@@ -8,7 +8,7 @@ use serde_json::json;
 use super::live::Live;
 use super::losses;
 use crate::backends::kubernetes::api::{BuiltIn, Context, Object, Propagation, VOLUMES};
-use crate::model::{Change, Error, ErrorKind, LossKind, Plan, Result, Verdict, lock, unless};
+use crate::model::{Change, Error, LossKind, Plan, Result, Verdict, lock};
 use crate::support::wait::{self, Progress};
 
 /// The finalizers that block the deletion of a bound volume or of a claim in use. `force` removes them.
@@ -58,9 +58,7 @@ impl Removal {
 
 /// Deletes something that Tautline has made and that has nothing to lose, whatever controllers have done to it.
 pub async fn discard(context: &Context<'_>, object: &Object) -> Result<()> {
-    // After a conflict, another object has its name.
-    let reply = unless(ErrorKind::Conflict, object.delete_as_it_is(context).await)?;
-    await_gone(context, object, reply.flatten(), true).await
+    await_gone(context, object, object.discard(context, Propagation::Background).await?, true).await
 }
 
 /// The answer to a declaration that wants a terminating object present.

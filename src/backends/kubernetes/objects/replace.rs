@@ -36,7 +36,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
     }
     let after = Object::new(old.collection(), &new)?;
 
-    let Plan { write: propagation, mut losses, cascade, steps: orphaning, .. } =
+    let Plan { write: abandoned, mut losses, cascade, steps: orphaning, .. } =
         losses::of_replacement(context, old, &new).await?;
     let mut claim = None;
     if is_volume {
@@ -60,7 +60,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
         record.managed_fields = tree::items(&before["metadata"]["managedFields"]).into();
     }
     let mut plan = Planned::plan(context, live.clone(), record, is_saved).await?;
-    plan.write.propagation = propagation;
+    plan.write.abandoned = abandoned;
     let steps =
         [plan.write.steps(vec!["create it anew".into()], claim.as_ref()), orphaning].concat();
     let plan = Plan { steps, cascade, losses: [losses, plan.losses].concat(), ..plan };
@@ -78,7 +78,6 @@ async fn successor(
 ) -> Result<(Value, Value)> {
     let (old, kind, before) = (&live.object, live.object.built_in(), live.object.value()?);
     let mut declared = plan::respelled(context, wanted, schema, &before)?;
-
     legacy::add_selector(kind, &mut declared);
     let comparison = Comparison::new(context, wanted, old, schema)?;
     comparison.marking.put(&mut declared, |_| true);

@@ -38,6 +38,12 @@ pub fn field_manager(owner: Option<&str>) -> String {
     owner.map_or_else(|| FIELD_MANAGER.into(), |owner| format!("{FIELD_MANAGER}:{owner}"))
 }
 
+/// Whether a field manager writes what people have typed, by hand or into a manifest.
+pub fn is_personal(manager: &str) -> bool {
+    let others = ["kubectl", FIELD_MANAGER, "Terraform", "pulumi", "kustomize"];
+    [&others[..], &PREDECESSORS, &DEPLOYERS].concat().iter().any(|it| manager.starts_with(it))
+}
+
 fn owner_behind(manager: &str) -> Option<&str> {
     manager.strip_prefix(FIELD_MANAGER)?.strip_prefix(':')
 }
@@ -163,11 +169,9 @@ impl Managers {
         self.by(|it| !it.is_subresource).without(&self.by_tautline())
     }
 
-    /// The fields that people wrote, by hand or from a manifest, other than metadata and status.
-    pub fn by_people(&self) -> Fields {
-        let is_tool = |name: &str| name.starts_with("kubectl") || name.starts_with(FIELD_MANAGER);
-        let mut fields = self
-            .by(|it| !it.is_subresource && (is_tool(&it.name) || DEPLOYERS.contains(&&*it.name)));
+    /// What the managers of some names wrote, other than metadata and status.
+    pub fn content(&self, picks: impl Fn(&str) -> bool) -> Fields {
+        let mut fields = self.by(|it| !it.is_subresource && picks(&it.name));
         fields.keys.retain(|field, _| field != "metadata" && field != "status");
         fields
     }

@@ -59,7 +59,7 @@ pub struct Inquiry<'a> {
     pub monitors: &'a [String],
 }
 
-/// The driver and cluster ID that answer a [`Inquiry`].
+/// The driver and cluster ID that answer an [`Inquiry`].
 #[derive(Debug)]
 pub struct Choice {
     pub driver: String,

@@ -8,13 +8,15 @@ use crate::backends::kubernetes::api::{
 use crate::backends::kubernetes::cluster::dependents::Dependent;
 use crate::backends::kubernetes::cluster::references::TOKEN_ACCOUNT;
 use crate::backends::kubernetes::cluster::{storage, users, view};
-use crate::backends::kubernetes::ownership::fields::Fields;
 use crate::backends::kubernetes::ownership::managers::{self, Managers};
 use crate::model::{Key, Loss, LossKind, OnPurge, Ownership, Result, unless_denied};
 
 /// ConfigMaps that a cluster puts into every namespace.
 const INJECTED_MAPS: [&str; 3] =
     ["kube-root-ca.crt", "istio-ca-root-cert", "openshift-service-ca.crt"];
+
+/// The field manager of Kubernetes' own controllers, in its usual distributions.
+const CONTROL_PLANE: [&str; 3] = ["kube-controller-manager", "k3s", "kubelite"];
 
 /// What is lost with something that goes along with `root`.
 pub async fn of(context: &Context<'_>, root: &Object, dependent: &Dependent) -> Result<Vec<Loss>> {
@@ -106,7 +108,7 @@ async fn undeclared(
     let (object, key) = (&dependent.object, dependent.object.identity());
     let managers = Managers::of(&object.value()?, None);
     let whose = match ownership.on_purge(context.declarant) {
-        _ if is_derived(object, ownership, managers.by_people()) => return Ok(Vec::new()),
+        _ if is_derived(object, ownership, &managers) => return Ok(Vec::new()),
         OnPurge::Delete if data_among(object, managers.by_strangers()).is_leaf() => {
             return Ok(Vec::new());
         }
@@ -116,7 +118,6 @@ async fn undeclared(
             let foreign = |it| retold(&key, Loss { kind: LossKind::Foreign, ..it });
             return Ok(own.map(foreign).collect());
         }
-
         OnPurge::Release(_) if !ownership.is_created => "what Tautline didn't create, the object",
         _ if context.declarant.membership.is_some() => "what is no member, the object",
         _ if ownership.is_tracked() => "what another bundle or catalog declares, the object",
@@ -141,18 +142,20 @@ async fn is_token(context: &Context<'_>, object: &Object) -> Result<bool> {
 }
 
 /// Whether a controller has made all that it holds, and could make it again.
-fn is_derived(object: &Object, ownership: &Ownership, by_people: Fields) -> bool {
+fn is_derived(object: &Object, ownership: &Ownership, managers: &Managers) -> bool {
+    let by_people = managers.content(managers::is_personal);
+    let is_made =
+        by_people.is_leaf() || !managers.content(|it| !managers::is_personal(it)).is_leaf();
     // Anyone can name an owner, but operators and the kubelet do so without saying that they control the object.
     let mut owners = object.metadata().owner_references.iter().map(KindName::of_owner);
     let is_operated = owners.any(|it| it.is_custom() || it.built_in() == BuiltIn::Node);
     match object.built_in() {
         BuiltIn::ServiceAccount if object.name() == "default" => true,
         BuiltIn::ConfigMap if INJECTED_MAPS.contains(&object.name()) => true,
-        BuiltIn::Endpoints => by_people.is_leaf(),
+        BuiltIn::Endpoints => managers.content(|it| !CONTROL_PLANE.contains(&it)).is_leaf(),
         _ if object.kind().to_string() == "Lease.coordination.k8s.io" => true,
-        _ if ownership.is_tracked() => false,
-        _ if object.controller().is_some() => data_among(object, by_people).is_leaf(),
-        _ => is_operated && by_people.is_leaf() && !object.is(&CONFIG_MAPS),
+        _ if ownership.is_tracked() || !data_among(object, by_people).is_leaf() => false,
+        _ => object.controller().is_some() || (is_operated && is_made && !object.is(&CONFIG_MAPS)),
     }
 }
 

@@ -16,6 +16,9 @@ use crate::model::{Error, ErrorKind, Loss, LossKind, Plan, Result, enumerate};
 
 pub use self::own::{DATA, data_among, finalizers};
 
+/// The kinds that a workload's controller makes from its template.
+const ROLLOUT: [&str; 3] = ["Pod", "ReplicaSet.apps", "ControllerRevision.apps"];
+
 /// The deletion of an object, which has to be sent with the plan's propagation.
 pub async fn of_removal(context: &Context<'_>, object: &Object) -> Result<Plan<Propagation>> {
     let mut losses = beyond_content(context, object).await?;
@@ -24,34 +27,38 @@ pub async fn of_removal(context: &Context<'_>, object: &Object) -> Result<Plan<P
     with_dependents(context, object, losses, dependents::of(context, object).await?).await
 }
 
-/// A replacement keeps the object's name, its content and what it owns. Only pods that the `new` workload wouldn't
-/// adopt go with the old one, as they would otherwise run on beside their successors.
+/// A replacement keeps the object's name, its content and what it owns. The plan holds the exception: pods that the
+/// `new` workload wouldn't adopt, and that would otherwise run on beside their successors.
 pub async fn of_replacement(
     context: &Context<'_>,
     object: &Object,
     new: &Value,
-) -> Result<Plan<Propagation>> {
+) -> Result<Plan<Vec<Object>>> {
     let mut losses = beyond_content(context, object).await?;
     if object.is(&CLAIMS) {
         losses.extend(users::losses(context, object).await?);
     }
     let dependents = dependents::of(context, object).await?;
-    let is_child =
-        |it: &&Object| it.metadata().owner_references.iter().any(|it| it.uid == object.uid());
-    let children = dependents.going.iter().map(|it| &it.object).filter(is_child);
-    let orphans = Vec::from_iter(children.map(|it| it.identity().to_string()));
-    let abandons_pods = object.kind().rules().pod_spec.is_some()
-        && (object.built_in() == BuiltIn::Job
-            || tree::get(&object.value()?, SELECTOR) != tree::get(new, SELECTOR));
-    if abandons_pods || is_container(object) {
-        let plan = with_dependents(context, object, losses.clone(), dependents).await?;
-        if is_container(object) || plan.losses.is_empty() {
-            return Ok(plan);
+    if is_container(object) {
+        return Ok(with_dependents(context, object, losses, dependents).await?.map(|_| Vec::new()));
+    }
+    let selects_others = tree::get(&object.value()?, SELECTOR) != tree::get(new, SELECTOR);
+    let abandons =
+        object.built_in() == BuiltIn::Job || (selects_others && !object.kind().is_custom());
+    let (mut abandoned, mut orphans, mut parents) = (Vec::new(), Vec::new(), vec![object.uid()]);
+    for child in dependents.going.iter().map(|it| &it.object) {
+        let is_controlled = child.controller().is_some_and(|it| parents.contains(&&*it.uid));
+        if abandons && is_controlled && ROLLOUT.contains(&&*child.kind().to_string()) {
+            parents.push(child.uid());
+            abandoned.push(child.clone());
+        } else if child.metadata().owner_references.iter().any(|it| parents.contains(&&*it.uid)) {
+            orphans.push(child.identity().to_string());
         }
     }
     let step = enumerate("leave without an owner the object", orphans.iter().map(String::as_str));
-    let plan = with_dependents(context, object, losses, Dependents::default()).await?;
-    Ok(Plan { steps: Vec::from_iter(step), ..plan })
+    let mut plan = with_dependents(context, object, losses, Dependents::default()).await?;
+    plan.cascade.extend(abandoned.iter().map(Object::identity));
+    Ok(Plan { steps: Vec::from_iter(step), ..plan.map(|_| abandoned) })
 }
 
 fn is_container(object: &Object) -> bool {

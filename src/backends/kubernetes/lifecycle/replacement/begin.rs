@@ -19,7 +19,8 @@ pub struct Planned {
     record: Record,
     /// `None` if the declaration says all that the new object has, so that nothing needs saving.
     journal: Option<Journal>,
-    pub propagation: Propagation,
+    /// What goes after the old object, each without what it owns.
+    pub abandoned: Vec<Object>,
 }
 
 impl Planned {
@@ -30,8 +31,8 @@ impl Planned {
         record: Record,
         is_saved: bool,
     ) -> Result<Plan<Self>> {
-        let (object, propagation) = (old.object.clone(), Propagation::Orphan);
-        let mut plan = Plan::new(Self { old, record, journal: None, propagation }, NO_LOSS);
+        let (object, abandoned) = (old.object.clone(), Vec::new());
+        let mut plan = Plan::new(Self { old, record, journal: None, abandoned }, NO_LOSS);
         let (planned, is_volume) = (&mut plan.write, object.is(&VOLUMES));
         let last = Object::new(object.collection(), &planned.record.object)?;
         let first = if is_saved { interim(&last)? } else { last.clone() };
@@ -56,7 +57,7 @@ impl Planned {
                 unless(ErrorKind::Conflict, object.patch(patch).quiet().check(context).await);
             tried.map_err(|error| error.during("checking the change to the old one"))?;
         }
-        object.check_deletion(context, propagation).await?;
+        object.check_deletion(context, Propagation::Orphan).await?;
         Ok(plan)
     }
 
@@ -116,7 +117,14 @@ impl Planned {
             if let Some(journal) = &journal {
                 strategy.confirm(context, &old, journal).await?;
             }
-            delete(context, &mut old, self.propagation).await
+            delete(context, &mut old).await?;
+            for object in &self.abandoned {
+                // The new object is made all the same.
+                if let Err(error) = object.discard(context, Propagation::Orphan).await {
+                    context.warnings.add(format!("{} stays: {}", object.identity(), error.message));
+                }
+            }
+            Ok::<_, Error>(())
         };
         match (deleted.await, journal) {
             (Ok(()), journal) => Committed::new(&old, self.record, journal),
@@ -147,9 +155,9 @@ async fn amend(context: &Context<'_>, old: &mut Object, patch: Option<Value>) ->
     Ok(())
 }
 
-async fn delete(context: &Context<'_>, old: &mut Object, propagation: Propagation) -> Result<()> {
+async fn delete(context: &Context<'_>, old: &mut Object) -> Result<()> {
     amend(context, old, retention(old)?).await?;
-    let Err(error) = old.delete(context, propagation).await else { return Ok(()) };
+    let Err(error) = old.delete(context, Propagation::Orphan).await else { return Ok(()) };
     let (old, stands) = (&*old, |now: Object| now.uid() == old.uid() && !now.is_terminating());
     // Without a journal, the engine couldn't tell this deletion from anyone else's.
     let look = async || {
