@@ -53,7 +53,7 @@ module FaultSweep
     end
 
     def path(plural, name, object = name)
-      api = %w[deployments replicasets].include?(plural) ? 'apis/apps/v1' : 'api/v1'
+      api = plural == 'deployments' ? 'apis/apps/v1' : 'api/v1'
       ["/#{api}/namespaces/#{name}/#{plural}", object].compact.join('/')
     end
 
