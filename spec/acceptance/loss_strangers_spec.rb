@@ -51,7 +51,7 @@ RSpec.describe "a stranger's work", :aggregate_failures do
     end
   end
 
-  it 'outlasts the replacement of a Job that owns it, while the pod goes' do
+  it 'outlasts the replacement of a Job that owns it, while the pod and its scratch space go' do
     job = lambda do |image|
       pod = template({ image: image }, { restartPolicy: 'Never' })
       [document('Job', name, api: 'batch/v1', spec: { template: pod })]
@@ -60,11 +60,29 @@ RSpec.describe "a stranger's work", :aggregate_failures do
     controlled = owned_by(:jobs, controller: true)
     create_as('the-job', :configmaps, metadata: controlled, data: { result: '1' })
     create_as('the-job', :persistentvolumeclaims, metadata: controlled, spec: claim_spec(storageClassName: name))
-    create_as('a-controller', :pods, metadata: controlled, spec: pod_spec)
+    scratch = claim_spec(storageClassName: name)
+    volumes = [{ name: 'tmp', ephemeral: { volumeClaimTemplate: { spec: scratch } } }]
+    create_as('a-controller', :pods, metadata: controlled, spec: pod_spec({}, { volumes: volumes }))
+    create_as('a-controller', :persistentvolumeclaims,
+              metadata: { name: "#{name}-tmp", **owned_by(:pods, controller: true) }, spec: scratch)
     expect_kept(path(:configmaps), path(:persistentvolumeclaims)) do
       expect(declare_plainly(job.call('app:2'), '--replace')).to exit_with(2, "take along Pod #{title}")
-      Lab.await('the old pod to go') { live(:pods).nil? }
+      Lab.await('both to go', seconds: 20) { live(:pods).nil? && live(:persistentvolumeclaims, "#{name}-tmp").nil? }
     end
+  end
+
+  it 'is told from what an operator has made, whoever has edited either since' do
+    install_definition
+    expect(roll_out([widget({})])).to exit_with(2)
+    controlled = owned_by(:widgets, controller: true)
+    create_as('helm-operator', :configmaps, metadata: controlled, data: { a: 'b' })
+    create_as('an-operator', :endpoints, metadata: controlled, subsets: [{ addresses: [{ ip: '192.0.2.1' }] }])
+    create_as('an-operator', :deployments, metadata: owned_by(:widgets), spec: workload)
+    edit(:deployments, { spec: { replicas: 2 } })
+    expect(delete_bundle('--noop')).to exit_with(2)
+    create_as('kubectl-create', :statefulsets, metadata: owned_by(:widgets), spec: workload)
+    edit(:statefulsets, { spec: { replicas: 2 } }, manager: 'a-tool')
+    expect(delete_bundle('--noop')).to fail_with("#{title} (StatefulSet)")
   end
 
   it 'outlasts an Ingress that owns it, if its kind may not be listed' do

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::model::{Attributes, Error, Result};
+use crate::support::input::parse_boolean;
 
 /// The metaparameters whose values are references to other resources.
 pub const LINK_NAMES: [&str; 4] = ["require", "before", "subscribe", "notify"];
@@ -34,14 +35,9 @@ impl Metaparameters {
         if !provider.is_null() && provider != "swagger" {
             return Err(Error::at("provider", "the only provider is 'swagger'"));
         }
-        let noop = match noop {
-            Value::Null => false,
-            Value::Bool(noop) => noop,
-            other => other
-                .as_str()
-                .and_then(crate::support::input::parse_boolean)
-                .ok_or_else(|| Error::at("noop", "must be true or false"))?,
-        };
+        let said = noop.as_bool().or(noop.as_str().and_then(parse_boolean));
+        let noop = said.or(noop.is_null().then_some(false));
+        let noop = noop.ok_or_else(|| Error::at("noop", "must be true or false"))?;
         let mut links = Vec::new();
         for name in LINK_NAMES {
             for (type_name, title) in references(name, &take(name))? {

@@ -13,7 +13,7 @@ use super::foreign;
 use crate::backends::kubernetes::objects::documents;
 use crate::engine::{Problem, Run, Session};
 use crate::model::Result;
-use crate::support::input::Source;
+use crate::support::input::{STANDARD_INPUT, Source};
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -46,7 +46,7 @@ impl Findings {
             }
             // Hiera too reads only a file's first document.
             let (index, first) = source.documents()?.into_iter().next().unwrap_or_default();
-            if first.is_null() && source.is_standard_input() {
+            if first.is_null() && source.name() == STANDARD_INPUT {
                 let warning = "standard input is empty: did the command before it fail?";
                 findings.warnings.push(warning.into());
             } else if first["resources"].is_array() && first["edges"].is_array() {

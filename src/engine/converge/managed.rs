@@ -89,10 +89,8 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
     /// Has the type check a declaration that fits its schema.
     pub fn new(handler: Arc<Handler<T>>, mut common: Common) -> Result<Self> {
         let resource_type = &handler.resource_type;
-        let wanted = common
-            .spec()
-            .and_then(|spec| resource_type.resolve(&common.name, common.ensure, spec))
-            .map_err(|error| common.secrets.scrubbed(error))?;
+        let resolve = |spec| resource_type.resolve(&common.name, common.ensure, spec);
+        let wanted = common.spec().and_then(resolve).map_err(|it| common.secrets.scrubbed(it))?;
         common.secrets.extend(resource_type.secrets(&wanted, None));
         let (snapshot, server_key) = (Mutex::default(), Mutex::default());
         Ok(Self { handler, common, wanted, snapshot, server_key })

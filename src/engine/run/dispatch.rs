@@ -78,10 +78,9 @@ impl Run<'_> {
         if place.mode != Mode::Preview && !entry.meta.noop && is_fresh {
             lock(&self.refreshed).insert(id);
         }
-        if let Some(fate) =
-            lock(&self.fates).get_mut(&id).filter(|_| report.outcome != Outcome::Deleted)
-        {
-            *fate = if report.is_waiting { Fate::Waits } else { Fate::Stays };
+        if report.outcome != Outcome::Deleted {
+            let fate = if report.is_waiting { Fate::Waits } else { Fate::Stays };
+            lock(&self.fates).entry(id).and_modify(|it| *it = fate);
         }
         if place.mode == Mode::Apply && report.outcome != Outcome::Unchanged {
             // A removal or replacement, even a failed one, may have removed its users too.

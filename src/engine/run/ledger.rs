@@ -61,9 +61,8 @@ impl Ledger for Place<'_> {
     }
 
     fn users(&self, key: &Key) -> Vec<Key> {
-        self.keepers_using(key)
-            .filter_map(|it| Some(it.relations.as_ref()?.identity.clone()))
-            .collect()
+        let users = self.keepers_using(key).filter_map(|it| it.relations.as_ref());
+        users.map(|it| it.identity.clone()).collect()
     }
 
     fn kinds_within(&self, key: &Key) -> Vec<String> {

@@ -22,4 +22,4 @@ mod source;
 
 pub use check::{Checker, parse, remove_at, unknown_key};
 pub use coerce::{coerce, is_required, parse_boolean, parse_integer, secret_texts};
-pub use source::{Source, read_text};
+pub use source::{STANDARD_INPUT, Source, read_text};

@@ -19,7 +19,7 @@ const MAX_BYTES: u64 = 64 << 20;
 const MAX_DEPTH: usize = 100;
 /// Also bounds what aliases expand to.
 const MAX_NODES: usize = if cfg!(test) { 20_000 } else { 2_000_000 };
-const STANDARD_INPUT: &str = "standard input";
+pub const STANDARD_INPUT: &str = "standard input";
 const TOO_LARGE: &str = "has too many values, counting what any aliases expand to";
 
 /// Reads a file, or standard input for `-`. A byte order mark selects UTF-8 or UTF-16.
@@ -67,10 +67,6 @@ impl Source {
 
     pub fn name(&self) -> &str {
         &self.name
-    }
-
-    pub fn is_standard_input(&self) -> bool {
-        self.name == STANDARD_INPUT
     }
 
     pub fn text(&self) -> &str {

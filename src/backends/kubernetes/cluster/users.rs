@@ -151,11 +151,10 @@ async fn controllers(context: &Context<'_>, object: &Object) -> Result<Option<Ve
         let table = view::list(context, query, view::for_destruction(context));
         let found = unless_denied(table.await)?.map(|table| table.get(&key));
         keys.push(key);
-        dependent = match found {
-            Some(Some(found)) if found.metadata().uid == owner.uid || !found.is_saved() => found,
-            Some(_) => return Ok(None),
-            None => break,
-        };
+        let Some(found) = found else { break };
+        let same = found.filter(|it| it.metadata().uid == owner.uid || !it.is_saved());
+        let Some(same) = same else { return Ok(None) };
+        dependent = same;
     }
     Ok(Some(keys))
 }

@@ -55,12 +55,13 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
 
     let policy = is_volume.then(|| live.policy_before_replacement()).transpose()?;
     let mut record = Record::new(old, policy, new);
+    record.abandoned = abandoned;
     record.is_forced = !is_volume && !losses.is_empty();
     if is_saved {
         record.managed_fields = tree::items(&before["metadata"]["managedFields"]).into();
     }
-    let mut plan = Planned::plan(context, live.clone(), record, is_saved).await?;
-    plan.write.abandoned = abandoned;
+    let plan = Planned::plan(context, live.clone(), record, is_saved).await?;
+
     let steps =
         [plan.write.steps(vec!["create it anew".into()], claim.as_ref()), orphaning].concat();
     let plan = Plan { steps, cascade, losses: [losses, plan.losses].concat(), ..plan };

@@ -40,8 +40,9 @@ pub fn field_manager(owner: Option<&str>) -> String {
 
 /// Whether a field manager writes what people have typed, by hand or into a manifest.
 pub fn is_personal(manager: &str) -> bool {
-    let others = ["kubectl", FIELD_MANAGER, "Terraform", "pulumi", "kustomize"];
-    [&others[..], &PREDECESSORS, &DEPLOYERS].concat().iter().any(|it| manager.starts_with(it))
+    let others = ["Terraform", "kustomize-controller", "helm-controller"];
+    ["kubectl", FIELD_MANAGER, "pulumi"].iter().any(|prefix| manager.starts_with(prefix))
+        || [&others[..], &PREDECESSORS, &DEPLOYERS].concat().contains(&manager)
 }
 
 fn owner_behind(manager: &str) -> Option<&str> {

@@ -8,7 +8,7 @@ use crate::backends::kubernetes::api::{
 use crate::backends::kubernetes::cluster::dependents::Dependent;
 use crate::backends::kubernetes::cluster::references::TOKEN_ACCOUNT;
 use crate::backends::kubernetes::cluster::{storage, users, view};
-use crate::backends::kubernetes::ownership::managers::{self, Managers};
+use crate::backends::kubernetes::ownership::managers::{self, Managers, is_personal};
 use crate::model::{Key, Loss, LossKind, OnPurge, Ownership, Result, unless_denied};
 
 /// ConfigMaps that a cluster puts into every namespace.
@@ -17,6 +17,9 @@ const INJECTED_MAPS: [&str; 3] =
 
 /// The field manager of Kubernetes' own controllers, in its usual distributions.
 const CONTROL_PLANE: [&str; 3] = ["kube-controller-manager", "k3s", "kubelite"];
+
+/// The field managers of a person who only changes an object.
+const EDITS: [&str; 4] = ["kubectl-edit", "kubectl-patch", "kubectl-rollout", "kubectl-set"];
 
 /// What is lost with something that goes along with `root`.
 pub async fn of(context: &Context<'_>, root: &Object, dependent: &Dependent) -> Result<Vec<Loss>> {
@@ -143,24 +146,23 @@ async fn is_token(context: &Context<'_>, object: &Object) -> Result<bool> {
 
 /// Whether a controller has made all that it holds, and could make it again.
 fn is_derived(object: &Object, ownership: &Ownership, managers: &Managers) -> bool {
-    let by_people = managers.content(managers::is_personal);
-    let is_made =
-        by_people.is_leaf() || !managers.content(|it| !managers::is_personal(it)).is_leaf();
+    let typed_data = data_among(object, managers.content(is_personal));
+    let is_made = managers.content(|it| is_personal(it) && !EDITS.contains(&it)).is_leaf();
     // Anyone can name an owner, but operators and the kubelet do so without saying that they control the object.
     let mut owners = object.metadata().owner_references.iter().map(KindName::of_owner);
     let is_operated = owners.any(|it| it.is_custom() || it.built_in() == BuiltIn::Node);
     match object.built_in() {
         BuiltIn::ServiceAccount if object.name() == "default" => true,
         BuiltIn::ConfigMap if INJECTED_MAPS.contains(&object.name()) => true,
-        BuiltIn::Endpoints => managers.content(|it| !CONTROL_PLANE.contains(&it)).is_leaf(),
+        BuiltIn::Endpoints if managers.content(|it| !CONTROL_PLANE.contains(&it)).is_leaf() => true,
         _ if object.kind().to_string() == "Lease.coordination.k8s.io" => true,
-        _ if ownership.is_tracked() || !data_among(object, by_people).is_leaf() => false,
+        _ if ownership.is_tracked() || !typed_data.is_leaf() => false,
         _ => object.controller().is_some() || (is_operated && is_made && !object.is(&CONFIG_MAPS)),
     }
 }
 
 /// Whether a claim is one of a pod's ephemeral volumes, which are meant to end with it.
-async fn is_scratch_space(context: &Context<'_>, claim: &Object) -> Result<bool> {
+pub async fn is_scratch_space(context: &Context<'_>, claim: &Object) -> Result<bool> {
     let Some(owner) = claim.controller().filter(|it| it.kind == "Pod") else { return Ok(false) };
     let pod = unless_denied(view::get(context, &PODS, (claim.namespace(), &owner.name)).await)?;
     Ok(pod.flatten().is_some_and(|pod| users::scratch_claims(&pod).contains(&claim.identity())))

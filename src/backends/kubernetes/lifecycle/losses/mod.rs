@@ -28,7 +28,7 @@ pub async fn of_removal(context: &Context<'_>, object: &Object) -> Result<Plan<P
 }
 
 /// A replacement keeps the object's name, its content and what it owns. The plan holds the exception: pods that the
-/// `new` workload wouldn't adopt, and that would otherwise run on beside their successors.
+/// `new` workload may not adopt, and that would otherwise run on beside their successors.
 pub async fn of_replacement(
     context: &Context<'_>,
     object: &Object,
@@ -48,12 +48,19 @@ pub async fn of_replacement(
     let (mut abandoned, mut orphans, mut parents) = (Vec::new(), Vec::new(), vec![object.uid()]);
     for child in dependents.going.iter().map(|it| &it.object) {
         let is_controlled = child.controller().is_some_and(|it| parents.contains(&&*it.uid));
-        if abandons && is_controlled && ROLLOUT.contains(&&*child.kind().to_string()) {
+        let is_rollout = ROLLOUT.contains(&&*child.kind().to_string());
+        if abandons
+            && is_controlled
+            && (is_rollout || along::is_scratch_space(context, child).await?)
+        {
             parents.push(child.uid());
             abandoned.push(child.clone());
         } else if child.metadata().owner_references.iter().any(|it| parents.contains(&&*it.uid)) {
             orphans.push(child.identity().to_string());
         }
+    }
+    if let Some(Gap { error, .. }) = dependents.gaps.first().filter(|_| abandons) {
+        context.warnings.add(format!("old pods that can't be seen would stay: {}", error.message));
     }
     let step = enumerate("leave without an owner the object", orphans.iter().map(String::as_str));
     let mut plan = with_dependents(context, object, losses, Dependents::default()).await?;

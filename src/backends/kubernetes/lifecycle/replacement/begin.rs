@@ -19,8 +19,6 @@ pub struct Planned {
     record: Record,
     /// `None` if the declaration says all that the new object has, so that nothing needs saving.
     journal: Option<Journal>,
-    /// What goes after the old object, each without what it owns.
-    pub abandoned: Vec<Object>,
 }
 
 impl Planned {
@@ -31,8 +29,8 @@ impl Planned {
         record: Record,
         is_saved: bool,
     ) -> Result<Plan<Self>> {
-        let (object, abandoned) = (old.object.clone(), Vec::new());
-        let mut plan = Plan::new(Self { old, record, journal: None, abandoned }, NO_LOSS);
+        let (object, mut plan) =
+            (old.object.clone(), Plan::new(Self { old, record, journal: None }, NO_LOSS));
         let (planned, is_volume) = (&mut plan.write, object.is(&VOLUMES));
         let last = Object::new(object.collection(), &planned.record.object)?;
         let first = if is_saved { interim(&last)? } else { last.clone() };
@@ -117,14 +115,7 @@ impl Planned {
             if let Some(journal) = &journal {
                 strategy.confirm(context, &old, journal).await?;
             }
-            delete(context, &mut old).await?;
-            for object in &self.abandoned {
-                // The new object is made all the same.
-                if let Err(error) = object.discard(context, Propagation::Orphan).await {
-                    context.warnings.add(format!("{} stays: {}", object.identity(), error.message));
-                }
-            }
-            Ok::<_, Error>(())
+            delete(context, &mut old).await
         };
         match (deleted.await, journal) {
             (Ok(()), journal) => Committed::new(&old, self.record, journal),

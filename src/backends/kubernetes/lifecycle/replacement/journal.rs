@@ -38,7 +38,7 @@ const FORMAT: u32 = 1;
 const LONGEST_NAME: usize = 253;
 
 /// The saved object that a replacement is to create.
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub(super) format: u32,
@@ -55,12 +55,14 @@ pub struct Record {
     /// Whether `force` allowed the deletion, so that a claim's protection may be lifted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_forced: bool,
+    /// What goes once the old object has, each without what it owns.
+    #[serde(skip)]
+    pub abandoned: Vec<Object>,
 }
 
 impl Record {
     pub fn new(old: &Object, old_policy: Option<String>, object: Value) -> Self {
-        let (old_uid, managed_fields) = (old.uid().into(), Value::Null);
-        Self { format: FORMAT, old_uid, old_policy, object, managed_fields, is_forced: false }
+        Self { format: FORMAT, old_uid: old.uid().into(), old_policy, object, ..Self::default() }
     }
 
     /// The ways to save this record, best first. Each is tried without the object's labels,
