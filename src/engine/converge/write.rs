@@ -179,15 +179,12 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
                 false => Next::Retry(observed, error),
             };
         }
+        let is_overtaken = error.kind == ErrorKind::Conflict;
         match self.observe(release, Found::Unknown).await {
             // Another run has got there first, and the type has taken its own write back.
-            Err(refusal)
-                if (error.kind, refusal.kind) == (ErrorKind::Conflict, ErrorKind::Refused) =>
-            {
-                Next::Fail(
-                    Some(Observed { live: None, remaining: attempt.changes.clone() }),
-                    refusal,
-                )
+            Err(refusal) if is_overtaken && refusal.kind == ErrorKind::Refused => {
+                let remaining = attempt.changes.clone();
+                Next::Fail(Some(Observed { live: None, remaining }), refusal)
             }
             Err(_) => Next::Fail(None, error),
             Ok(observed) if observed.remaining.is_empty() && is_lost => Next::Done(observed.live),

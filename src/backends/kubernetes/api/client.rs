@@ -152,12 +152,12 @@ impl Client {
     /// Repeats work that meets a conflict, on the object as it then is, unless that fails `is_same`.
     pub async fn despite_conflicts<T, Work: Future<Output = Result<T>>>(
         &self,
+        attempts: usize,
         mut object: Object,
         is_same: impl Fn(&Object) -> bool,
         work: impl Fn(Object) -> Work,
     ) -> Result<T> {
-        const ATTEMPTS: usize = 10;
-        for _ in 1..ATTEMPTS {
+        for _ in 1..attempts {
             match work(object.clone()).await {
                 Err(error) if error.kind == ErrorKind::Conflict => {
                     object = self.reread(&object).await?.filter(&is_same).ok_or(error)?

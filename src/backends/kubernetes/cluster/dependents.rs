@@ -1,8 +1,8 @@
 //! What the cluster deletes along with an object: what it owns, a namespace's contents, and a definition's objects.
 //!
 //! The API has no query for that, so an object may take others along only once every kind has been listed. That is
-//! done for the kinds that are meant to have dependents, and for an object that is seen to own data. Any other
-//! is deleted so that what it may own stays.
+//! done for the kinds that are meant to have dependents, and for an object that is seen to own data or whose
+//! namespace goes too. Any other is deleted so that what it may own stays.
 
 use std::collections::HashSet;
 

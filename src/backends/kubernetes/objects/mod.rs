@@ -163,8 +163,8 @@ impl ResourceType for ObjectType {
 
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
         // A definition is of no use to the rest of the run until it is established.
-        let default =
-            Wait::of(&(live.object.built_in() == BuiltIn::CustomResourceDefinition).into());
+        let is_definition = live.object.built_in() == BuiltIn::CustomResourceDefinition;
+        let default = if is_definition { Wait::Ready } else { Wait::No };
         readiness::wait(context, wanted.wait.as_ref().unwrap_or(&default), &live.object).await
     }
 }

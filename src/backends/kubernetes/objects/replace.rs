@@ -17,7 +17,7 @@ use crate::backends::kubernetes::lifecycle::replacement::{
 };
 use crate::backends::kubernetes::ownership::apply;
 use crate::backends::kubernetes::ownership::fields::{Fields, NONE};
-use crate::backends::kubernetes::ownership::managers::{self, Manager, Managers};
+use crate::backends::kubernetes::ownership::managers::{self, Managers};
 use crate::backends::kubernetes::rbd::{embedded, race};
 use crate::model::{Loss, Plan, Result, Verdict};
 
@@ -48,7 +48,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
         let volume = storage::volume_name(old)?.unwrap_or_default();
         losses.push(Loss::own_data(format!("a new claim won't get its volume {volume}")));
     }
-    let lost = lost_fields(context, old, &new)?.join(", ");
+    let lost = lost_fields(context, old, &before, &new).join(", ");
     if !lost.is_empty() {
         losses.push(Loss::foreign(format!("it would lose what others added: {lost}")));
     }
@@ -148,17 +148,15 @@ fn has_more_than(new: &Value, declared: &Value) -> bool {
 }
 
 /// The paths of the fields that others added to `object`, and that `new` lacks.
-fn lost_fields(context: &Context<'_>, old: &Object, new: &Value) -> Result<Vec<String>> {
-    let object = &old.value()?;
+fn lost_fields(context: &Context<'_>, old: &Object, object: &Value, new: &Value) -> Vec<String> {
     let managers = Managers::of(object, context.owner());
-    let added =
-        managers.except(&[Manager::Us, Manager::Unowned, Manager::Predecessor, Manager::Creator]);
-    let others = Fields::union([&added, &losses::data_among(old, managers.by_strangers())]);
+    let data = losses::data_among(old, managers.by_strangers());
+    let others = Fields::union([&managers.added(), &data]);
     let mut theirs = live::comparable(others.part_of(object));
     live::SERVER_MADE.iter().for_each(|path| drop(tree::take(&mut theirs, path)));
     let differences = compare::differences(&theirs, new, &managers.all()).into_iter();
     let lost = differences.filter(|it| it.to.is_null() && !tree::is_empty(&it.from));
-    Ok(lost.map(|it| it.path).collect())
+    lost.map(|it| it.path).collect()
 }
 
 /// The plan for a replacement whose old object is deleted.

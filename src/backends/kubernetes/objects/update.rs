@@ -43,7 +43,8 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
 }
 
 pub async fn drift(context: &Context<'_>, wanted: &Wanted, old: &Object) -> Result<Verdict<Write>> {
-    context.client.despite_conflicts(old.clone(), |_| true, |it| compare(context, wanted, it)).await
+    let (attempts, look) = (6, |it| compare(context, wanted, it));
+    context.client.despite_conflicts(attempts, old.clone(), |_| true, look).await
 }
 
 async fn compare(context: &Context<'_>, wanted: &Wanted, live: Object) -> Result<Verdict<Write>> {
@@ -248,10 +249,8 @@ impl<'a> Comparison<'a> {
 
     /// The fields that stay even if a declaration drops them.
     fn protected(&self) -> Fields {
-        let formers = [Manager::Us, Manager::Unowned, Manager::Predecessor, Manager::Creator];
         let marks = Fields::parse(&self.marking.field_set());
-        let others =
-            Fields::union([&self.managers.except(&formers), &self.managers.unowned(), &marks]);
+        let others = Fields::union([&self.managers.added(), &self.managers.unowned(), &marks]);
         placeholders::without_injected(&self.wanted.identity.kind, others)
     }
 

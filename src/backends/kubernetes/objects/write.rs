@@ -71,8 +71,9 @@ async fn follow_up(
     write: impl Fn(&Object) -> Mutation,
 ) -> Result<Object> {
     let standing = |it: &Object| (it.uid().to_owned(), Marks::of(it).ownership);
-    let (before, send) = (standing(&object), async |it| write(&it).send(context).await);
-    context.client.despite_conflicts(object, |now| standing(now) == before, send).await
+    let (attempts, before) = (10, standing(&object));
+    let send = async |it| write(&it).send(context).await;
+    context.client.despite_conflicts(attempts, object, |now| standing(now) == before, send).await
 }
 
 /// Whether a dry run failed for want of something, such as a namespace, that a real run makes first.

@@ -144,6 +144,11 @@ impl Managers {
         self.only(&[Manager::Us])
     }
 
+    /// The fields that others have added, beside whoever made or declared the object.
+    pub fn added(&self) -> Fields {
+        self.only(&[Manager::Applier, Manager::Editor, Manager::Peer, Manager::Volume])
+    }
+
     pub fn all(&self) -> Fields {
         self.by(|_| true)
     }
