@@ -158,7 +158,7 @@ RSpec.describe 'the Nomad client' do
     it 'has doctor name each missing right, and change nothing' do
       environment['NOMAD_TOKEN'] = nomad.token_with('namespace "default" { policy = "write" }')
       missing = tautline('doctor').json.first['missing_rights'].map { |right| right[/\A\S+/] }
-      expect(missing).to eq(%w[agent node plugin host-volume-register host-volume-write csi-write-volume])
+      expect(missing).to eq(%w[agent node plugin host-volume-register host-volume-write csi-write-volume variables])
 
       volumes = -> { %w[host csi].map { |kind| nomad.get('volumes', type: kind, namespace: '*').size } }
       expect { tautline('doctor', env: { 'NOMAD_TOKEN' => nomad.token }) }.not_to change(&volumes)

@@ -70,6 +70,22 @@ class NomadLab
     get("volume/csi/#{URI.encode_www_form_component(id)}", namespace: namespace)
   end
 
+  # Frees the locks of a killed run, which Nomad itself does after 20 s.
+  def free_locks(namespace = 'default')
+    get('vars', prefix: 'tautline/locks/', namespace: namespace).select { |it| it['Lock'] }.each do |lock|
+      request('PUT', "var/#{lock['Path']}", { 'lock-release' => '', namespace: namespace }, lock.slice('Lock'))
+    end
+  end
+
+  # Registers a job that names a volume and runs nothing, as it is periodic.
+  def name_volume(job, source, type: 'host', namespace: 'default', count: 1, **volume)
+    modes = type == 'csi' ? { AccessMode: 'single-node-writer', AttachmentMode: 'file-system' } : {}
+    group = { Name: 'app', Count: count, Volumes: { data: { Type: type, Source: source, **modes, **volume } },
+              Tasks: [{ Name: 'task', Driver: 'raw_exec', Config: { command: '/bin/true' } }] }
+    put('jobs', Job: { ID: job, Namespace: namespace, Type: 'batch', TaskGroups: [group],
+                       Periodic: { SpecType: 'cron', Specs: ['0 0 1 1 * 2099'] } })
+  end
+
   # Runs a job of one raw_exec task, and returns its running allocation.
   def run_job(name, node: 'n1', job: {}, group: {}, task: {})
     task = { Name: 'task', Driver: 'raw_exec', Config: { command: '/bin/sleep', args: ['600'] },

@@ -9,7 +9,7 @@ use super::client::MAX_CONNECTIONS;
 use super::config::{self, Config};
 use super::errors::{error_of, is_denial};
 use super::wire::{NO_ID, is_uuid};
-use super::{Client, host, namespace};
+use super::{Client, host, namespace, variables};
 use crate::engine::Backend;
 use crate::model::{Attributes, Diagnosis, Result, unless_denied};
 use crate::settings::{Limits, Target};
@@ -79,8 +79,8 @@ async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
     } else {
         diagnosis.missing_rights.push("agent read, to find the local node".into());
     }
-    let mut is_too_old = false;
-    for (right, purpose, request) in probes(namespace::or_default(client, None)) {
+    let (name, mut is_too_old) = (namespace::or_default(client, None), false);
+    for (right, purpose, request) in probes(name) {
         if is_too_old && right.starts_with("host-volume") {
             continue;
         }
@@ -94,7 +94,24 @@ async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
             return Err(error_of(&reply, &right));
         }
     }
+    if !may_use_variables(client, name).await? {
+        let right = variables::right(name);
+        diagnosis.missing_rights.push(format!("{right}, to keep records and locks"));
+    }
     Ok(())
+}
+
+/// The writes are conditional on an index that no variable has, and so can only fail.
+async fn may_use_variables(client: &Client, namespace: &str) -> Result<bool> {
+    for method in [Method::GET, Method::PUT, Method::DELETE] {
+        let has_body = method == Method::PUT;
+        let probe = variables::request(method, namespace, "tautline/-").query("cas", "1");
+        let probe = if has_body { probe.json(&json!({ "Items": { "-": "-" } })) } else { probe };
+        if is_denial(&client.send(probe.read_only()).await?) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Each right, what needs it, and a request that tests it. Nomad has no call that lists a token's
@@ -115,7 +132,7 @@ fn probes(name: &str) -> [(String, &'static str, Request); 9] {
         (right("host-volume-create"), "to create host volumes", put("/v1/volume/host/create")),
         (right("host-volume-register"), "to register host volumes", register),
         (right(host::REMOVAL_RIGHT), "to remove host volumes", remove),
-        (right("read-job"), "to see per_alloc claims", get("/v1/job/-")),
+        (right("read-job"), "to see which jobs name a volume", get("/v1/job/-")),
         (right("csi-read-volume"), "to read CSI volumes", get("/v1/volume/csi/-")),
         (right("csi-write-volume"), "to change CSI volumes", put("/v1/volume/csi/-")),
     ]

@@ -1,6 +1,6 @@
 //! Nomad's two ways of getting a volume, which are the same for CSI volumes and for host volumes.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::client::Context;
 use crate::model::{Change, Descriptor, Error, Export, Loss, Result, Role};
@@ -9,12 +9,22 @@ use crate::support::wait::{self, Progress};
 /// What the removal of a volume that Nomad created loses.
 pub const DESTRUCTION: &str = "its data would be destroyed";
 
-/// Nomad's two ways of getting a volume. Each has a type of its own.
+/// Nomad's two kinds of volume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(dead_code)]
+pub enum Kind {
+    Host,
+    Csi,
+}
+
+/// Nomad's two ways of getting a volume. Each has a type of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Workflow {
     /// A plugin makes the storage, and destroys it when the volume is removed.
+    #[serde(rename = "created")]
     Create,
     /// The storage exists already, and outlives the volume.
+    #[serde(rename = "registered")]
     Register,
 }
 

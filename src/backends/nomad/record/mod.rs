@@ -1,0 +1,353 @@
+//! Tautline's record of a volume: a variable in the volume's namespace, written with compare-and-set.
+//!
+//! No write covers both a volume and its record, so the order matters. Each of these goes under a
+//! [`Lock`](super::lock::Lock):
+//!
+//! | To | Steps |
+//! |---|---|
+//! | Create | [`intend`](Record::intend); create; [`save`](Record::save), or [`withdraw`](Record::withdraw) if it surely failed |
+//! | Update | [`confirm`](Record::confirm); update; `save` |
+//! | Replace | `intend` with a journal; remove; create; `save` |
+//! | Remove | `confirm`; remove; [`remove`](Record::remove) |
+//!
+//! After a kill, a plan that finds the volume gets a change from [`declared`](Record::declared), which `save`
+//! makes. A plan that finds none builds on the [`journal`](Record::journal).
+//!
+//! A token without the right to Variables reads a record that is [hidden](Record::is_hidden): it has no
+//! facts, and writing it does nothing.
+
+mod fingerprint;
+mod stored;
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use self::stored::{Current, Intent, Stored, Version};
+use super::client::Context;
+use super::variables::{self, Variable};
+use super::wire::{Map, random_id};
+use super::workflow::{DESTRUCTION, Kind, Workflow};
+use crate::model::{
+    Change, DeclarationFacts, Error, ErrorKind, Holder, Loss, Ownership, Purpose, Result, lock,
+    unless_denied,
+};
+use crate::support::cache::{Age, CachedBy};
+use crate::transport::Tally;
+
+pub use self::fingerprint::Fingerprint;
+pub use self::stored::{Facts, Instance};
+
+/// How long a creation may take to reach Nomad's servers.
+const TRANSIT: Duration = Duration::from_secs(15);
+
+/// What a record is kept under.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub kind: Kind,
+    pub namespace: String,
+    /// A CSI volume's ID, or a host volume's name and node.
+    pub name: String,
+}
+
+impl Subject {
+    fn folder(&self) -> &'static str {
+        match self.kind {
+            Kind::Host => "volumes/host",
+            Kind::Csi => "volumes/csi",
+        }
+    }
+
+    fn path(&self) -> String {
+        variables::path(self.folder(), &self.name)
+    }
+}
+
+/// What the server holds under one [`Subject`], which may be nothing, as it bears on one volume.
+#[derive(Clone, Debug)]
+pub struct Record {
+    subject: Subject,
+    is_hidden: bool,
+    version: Version,
+    stored: Stored,
+    /// The volume that it was read for, if the record speaks for it.
+    known: Option<Current>,
+}
+
+#[derive(Default)]
+struct Listed {
+    /// By namespace and folder.
+    paths: CachedBy<(String, &'static str), Arc<HashSet<String>>>,
+    /// Those that this run has tried to write, and a list may therefore lack.
+    touched: Mutex<HashSet<String>>,
+}
+
+/// Reading.
+impl Record {
+    /// Reads the record with one request. `volume` is the volume that has this name now, read before.
+    pub async fn read(
+        context: &Context<'_>,
+        subject: Subject,
+        volume: Option<&Instance>,
+    ) -> Result<Self> {
+        let read = variables::get(context.client, &subject.namespace, &subject.path()).await;
+        match unless_denied(read)? {
+            Some(variable) => Self::decode(subject, variable, volume),
+            None => Ok(Self::blank(subject, true)),
+        }
+    }
+
+    /// As [`read`](Self::read), for many volumes: a list that they share, and that may be two seconds old,
+    /// saves the request for each that has no record. For `read_many`, `list` and planning a creation.
+    pub async fn read_listed(
+        context: &Context<'_>,
+        subject: Subject,
+        volume: Option<&Instance>,
+    ) -> Result<Self> {
+        let (listed, path) = (context.memo.get::<Listed>(), subject.path());
+        let (namespace, folder) = (&subject.namespace, subject.folder());
+        let list =
+            async { variables::paths(context.client, namespace, folder).await.map(Arc::new) };
+        let paths = listed.paths.of((namespace.clone(), folder)).get(Age::Recent, list).await;
+        match unless_denied(paths)? {
+            Some(paths) if paths.contains(&path) || lock(&listed.touched).contains(&path) => {
+                Self::read(context, subject, volume).await
+            }
+            paths => Ok(Self::blank(subject, paths.is_none())),
+        }
+    }
+
+    fn blank(subject: Subject, is_hidden: bool) -> Self {
+        let (version, stored, known) = Default::default();
+        Self { subject, is_hidden, version, stored, known }
+    }
+
+    fn decode(
+        subject: Subject,
+        variable: Option<Variable>,
+        volume: Option<&Instance>,
+    ) -> Result<Self> {
+        let Some(variable) = variable else { return Ok(Self::blank(subject, false)) };
+        let text = variable.items.get("record").map_or("", String::as_str);
+        let stored: Stored = serde_json::from_str(text).map_err(|it| unreadable(&subject, &it))?;
+        let version = Version { index: variable.modify_index, time: variable.modify_time };
+        let known = volume.and_then(|volume| {
+            let facts = stored.about(version, volume)?.clone();
+            Some(Current { instance: volume.id.clone(), facts })
+        });
+        Ok(Self { subject, is_hidden: false, version, stored, known })
+    }
+
+    /// Whether the token may not read it.
+    pub fn is_hidden(&self) -> bool {
+        self.is_hidden
+    }
+
+    /// `None` if the volume has no record. One that an earlier volume of its name left doesn't count.
+    pub fn facts(&self) -> Option<&Facts> {
+        self.known.as_ref().map(|it| &it.facts)
+    }
+
+    /// What an unfinished replacement has recorded. With the old volume gone, a creation builds on it.
+    pub fn journal<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let journal = self.stored.intent.as_ref().and_then(|intent| intent.journal.as_ref());
+        journal.map(T::deserialize).transpose().map_err(|it| unreadable(&self.subject, &it))
+    }
+}
+
+/// Planning.
+impl Record {
+    /// For [`Owned::ownership`](crate::model::Owned::ownership). A purge fails if the record is hidden, and
+    /// passes over what the type of the other workflow made.
+    pub fn ownership(&self, context: &Context<'_>, workflow: Workflow) -> Result<Ownership> {
+        let is_purge = context.purpose == Purpose::Purge;
+        if is_purge && self.is_hidden {
+            let problem = "the token may not read the records that say whose each volume is";
+            return Err(Error::new(ErrorKind::Denied, problem).hint(self.grant()));
+        }
+        let facts = self.facts().filter(|facts| !is_purge || facts.origin == Some(workflow));
+        Ok(facts.map(Facts::ownership).unwrap_or_default())
+    }
+
+    /// What destroying the volume's storage loses. It is the resource's own data only if Tautline created it.
+    pub fn destruction(&self) -> Vec<Loss> {
+        let doubt = match self.facts().and_then(|facts| facts.origin) {
+            Some(Workflow::Create) => None,
+            Some(Workflow::Register) => Some(Loss::foreign("Tautline only registered its storage")),
+            None if self.is_hidden => {
+                let clause = "the token may not read the record that says who created it";
+                Some(Loss::unseen(clause).hint(self.grant()))
+            }
+            None => {
+                let hint = "Check that its data is no longer needed";
+                Some(Loss::unseen("there is no record that Tautline created it").hint(hint))
+            }
+        };
+        [Loss::own_data(DESTRUCTION)].into_iter().chain(doubt).collect()
+    }
+
+    /// The facts of a volume that is about to be made, with no write-only values yet. A replacement keeps
+    /// its holders, also when a later run finishes it.
+    pub fn of_new(&self, context: &Context<'_>, workflow: Workflow) -> Facts {
+        let replaced = self.stored.intent.as_ref().filter(|intent| intent.journal.is_some());
+        let former = self.facts().or(replaced.map(|intent| &intent.facts));
+        let holders = joined(context, &former.map(Facts::ownership).unwrap_or_default(), true);
+        Facts { origin: Some(workflow), holders, ..Facts::default() }
+    }
+
+    /// The facts of a live volume once this catalog declares it, and the changes to report for saving them.
+    /// A volume without a record has none: it is adopted quietly.
+    pub fn declared(&self, context: &Context<'_>) -> (Facts, Vec<Change>) {
+        let facts = self.facts().cloned().unwrap_or_default();
+        let (facts, mut changes) = self.held_by(joined(context, &facts.ownership(), false));
+        if self.known.is_some() && self.stored.intent.is_some() {
+            changes.push(Change::resumption("record", "unfinished", "complete"));
+        }
+        (facts, changes)
+    }
+
+    /// The same once this catalog has let go of it, for [`plan_release`](crate::model::Owned::plan_release).
+    pub fn released(&self, context: &Context<'_>) -> (Facts, Vec<Change>) {
+        let ownership = self.facts().map(Facts::ownership).unwrap_or_default();
+        self.held_by(ownership.released(context.declarant).holders)
+    }
+
+    fn held_by(&self, holders: BTreeSet<Holder>) -> (Facts, Vec<Change>) {
+        let old = self.facts().cloned().unwrap_or_default();
+        let new = Facts { holders, ..old.clone() };
+        let owners = |facts: &Facts| {
+            let names = Vec::from_iter(facts.holders.iter().filter_map(|it| it.owner.as_deref()));
+            (!names.is_empty()).then(|| names.join(", "))
+        };
+        let change = match owners(&old) == owners(&new) {
+            true => Change::new("holders", old.holders.len(), new.holders.len()),
+            false => Change::new("owner", owners(&old), owners(&new)),
+        };
+        let changes = Vec::from_iter((old != new).then_some(change));
+        (new, changes)
+    }
+
+    fn grant(&self) -> String {
+        format!("Grant it {}", variables::right(&self.subject.namespace))
+    }
+}
+
+/// Writing. Each gives a conflict if another run has changed the record since it was read.
+impl Record {
+    /// Checks that the record is still as it was read.
+    pub async fn confirm(&self, context: &Context<'_>) -> Result<()> {
+        if self.is_hidden {
+            return Ok(());
+        }
+        let now = Self::read(context, self.subject.clone(), None).await?;
+        if now.version.index == self.version.index { Ok(()) } else { Err(variables::conflict()) }
+    }
+
+    /// Records that a volume with these facts and this [likeness](Instance::likeness) is about to be made. Call it
+    /// right before the creation, and again if there was a long wait since. A replacement gives its `journal`;
+    /// without one, that of an unfinished replacement stays.
+    ///
+    /// It isn't among the writes that the engine reports. A token that may not write it gets a warning.
+    pub async fn intend(
+        &mut self,
+        context: &Context<'_>,
+        facts: Facts,
+        likeness: &str,
+        journal: Option<Value>,
+    ) -> Result<()> {
+        // Nomad notes the time of a host volume before its plugin runs, and that of a CSI volume after.
+        let work = if self.subject.kind == Kind::Csi { context.timeout } else { Duration::ZERO };
+        let intent = Intent {
+            token: random_id(),
+            likeness: stored::hash(likeness),
+            within: TRANSIT.saturating_add(work).as_secs(),
+            journal: journal.or_else(|| self.stored.intent.as_ref()?.journal.clone()),
+            facts,
+        };
+        let stored = Stored { current: self.known.clone(), intent: Some(intent) };
+        let written = unless_denied(Tally::of(self.put(context, stored)).await.0)?;
+        self.is_hidden |= written.is_none();
+        if self.is_hidden {
+            context.warnings.add(format!(
+                "new volumes get no record, so they have no owner and destroying one takes force. \
+                 The token needs {}",
+                variables::right(&self.subject.namespace)
+            ));
+        }
+        Ok(())
+    }
+
+    /// Takes back the intent of a creation that has surely failed. A replacement's journal stays.
+    pub async fn withdraw(&mut self, context: &Context<'_>) {
+        if self.known.is_none()
+            && self.stored.intent.as_ref().is_some_and(|it| it.journal.is_none())
+        {
+            self.remove(context).await;
+        }
+    }
+
+    /// Records these facts about the volume with this [ID](Instance::id), and ends any intent and journal.
+    /// It sends nothing if that is what the record says already, or if there is nothing to say.
+    pub async fn save(
+        &mut self,
+        context: &Context<'_>,
+        instance: &str,
+        facts: Facts,
+    ) -> Result<()> {
+        let is_said = match &self.known {
+            Some(known) => known.instance == instance && known.facts == facts,
+            None => facts == Facts::default(),
+        };
+        if self.is_hidden || (is_said && self.stored.intent.is_none()) {
+            return Ok(());
+        }
+        let current = Some(Current { instance: instance.into(), facts });
+        self.put(context, Stored { current: current.clone(), intent: None }).await?;
+        self.known = current;
+        Ok(())
+    }
+
+    /// Removes the record of a volume that has gone. One that stays speaks for nothing, so a failure is only
+    /// a warning.
+    pub async fn remove(&mut self, context: &Context<'_>) {
+        let (namespace, path) = (&self.subject.namespace, self.subject.path());
+        if let index @ 1.. = self.version.index
+            && let (Err(error), _) =
+                Tally::of(variables::delete(context.client, namespace, &path, index)).await
+        {
+            context.warnings.add(format!("variable {path} is left over: {}", error.message));
+        }
+        *self = Self::blank(self.subject.clone(), self.is_hidden);
+    }
+
+    async fn put(&mut self, context: &Context<'_>, stored: Stored) -> Result<()> {
+        if self.is_hidden {
+            return Ok(());
+        }
+        let (Subject { namespace, name, .. }, path) = (&self.subject, self.subject.path());
+        lock(&context.memo.get::<Listed>().touched).insert(path.clone());
+        let text = serde_json::to_string(&stored).map_err(|it| unreadable(&self.subject, &it))?;
+        let items = Map::from([("volume".into(), name.clone()), ("record".into(), text)]);
+        let written =
+            variables::put(context.client, namespace, &path, self.version.index, items).await?;
+        self.version = Version { index: written.modify_index, time: written.modify_time };
+        self.stored = stored;
+        Ok(())
+    }
+}
+
+/// A bundle keeps no list of its members on Nomad, so their holder is its catalog.
+fn joined(context: &Context<'_>, ownership: &Ownership, is_new: bool) -> BTreeSet<Holder> {
+    let facts =
+        DeclarationFacts { is_new, is_whole: true, covers_ownerless: true, drops_values: false };
+    ownership.declared(context.declarant, facts, |_| false).holders
+}
+
+fn unreadable(subject: &Subject, cause: &serde_json::Error) -> Error {
+    let command = format!("nomad var purge -namespace {} {}", subject.namespace, subject.path());
+    Error::refused(format!("its record can't be read: {cause}"))
+        .hint(format!("Use the Tautline that wrote it, or drop it with `{command}`"))
+}
