@@ -65,7 +65,16 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         if let Some(live) = live {
             match self.on_purge(live).await? {
                 OnPurge::Delete => {}
-                OnPurge::Leave => return nothing(),
+                OnPurge::Leave => {
+                    // A member that no bundle's record covers is removed because it is still listed.
+                    let is_listed = self.scope.turn().removal == Some(Reason::Uninstalled)
+                        && self.context.declarant.membership.is_none();
+                    if is_listed {
+                        let key = self.resource_type.relations(self.wanted).identity;
+                        self.warn(format!("{key} stays, as nothing shows that this catalog created it. To remove it, declare it absent"));
+                    }
+                    return nothing();
+                }
                 OnPurge::Release(why) => {
                     let key = self.resource_type.relations(self.wanted).identity;
                     let step = format!("let go of it, as {why}");
