@@ -10,8 +10,8 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
 
   describe 'state' do
     it 'pauses and resumes, and waits for each' do
-      node = add_node
-      converge_node({ state: 'paused' }, 'end the VM, and lose its OS disk and addresses')
+      node = add_node(persistence: lasting)
+      converge_node({ state: 'paused' }, 'end the VM, and lose its addresses')
       expect(node.status).to eq('PAUSED')
       expect(tautline('get', type, 'db').json.first).to include('state' => 'paused', 'status' => 'PAUSED')
       converge_node(update_states: [{ state: 'resume' }])
@@ -32,7 +32,7 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
     end
 
     it 'gives up at the timeout, and does not ask again on the next run' do
-      add_node.detour = %w[PAUSING]
+      add_node(persistence: lasting).detour = %w[PAUSING]
       [6, 4].each do |status|
         expect(apply_node(state: 'paused', timeout: 0)).to exit_with(status, 'gave up waiting', 'is PAUSING')
       end
@@ -70,14 +70,14 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
   describe 'data disks' do
     it 'detaches and attaches what is due, once' do
       node = add_node.tap { |added| added.disks << old_disk }
-      detachment = disk.merge(data_disk_name: 'old', should_deallocate: true, ttl_in_hours: 5)
+      detachment = disk.merge(data_disk_name: 'old', should_deallocate: true)
       converge_node({ attach_data_disks: [attachment.merge(lun: 0, zone: 1)], detach_data_disks: [detachment] },
-                    'disks/old (deleted after 5 h)')
+                    'disks/old (deleted after 96 h)')
       group = { dataDiskResourceGroupName: 'disks' }
       attached = { dataDiskName: 'data', storageAccountType: 'Premium_LRS', sizeGB: 32, lun: 0, zone: '1', **group }
       expect(sent).to eq([
                            ['PUT /ID/dataDisk/detach',
-                            { dataDiskName: 'old', shouldDeallocate: true, ttlInHours: 5, **group }],
+                            { dataDiskName: 'old', shouldDeallocate: true, ttlInHours: 96, **group }],
                            ['PUT /ID/dataDisk/attach', attached],
                          ])
       expect(node.disks.map { |each| each['name'] }).to eq(['data'])
@@ -115,22 +115,24 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
   end
 
   describe 'import' do
-    before { spot.account.vms['legacy'] = stored.merge(name: 'legacy', id: 'ssn-0') }
+    before { spot.account.vms['legacy'] = stored.merge(name: 'legacy', id: 'ssn-0', persistence: lasting) }
 
     it 'imports once, over what Spot proposes, and follows the import to its end' do
       declared = { import_vms: [import.merge(draining_timeout: 0, resources_retention_time: 24)], description: 'x' }
       expect(apply_node(declared, '--noop')).to exit_with(2, 'import the VM rg/legacy')
       converge_node(declared)
       request = { originalVmName: 'legacy', resourceGroupName: 'rg', drainingTimeout: 0, resourcesRetentionTime: 24 }
-      request[:node] = stored.merge(description: 'x')
-      expect(sent).to eq([['POST /import', { statefulNodeImport: request }]])
+      expect(sent).to match([['POST /import', { statefulNodeImport: { node: anything, **request } }]])
+      compute = stored[:compute].merge(launchSpecification: stored.dig(:compute, :launchSpecification).slice(:network))
+      expect(unmarked(sent.dig(0, 1, :statefulNodeImport, :node)))
+        .to eq(JSON.parse(JSON.generate(stored.merge(description: 'x', persistence: lasting, compute: compute))))
       expect(spot.calls.map(&:route).count('GET /import/ID/status')).to eq(4)
     end
 
     it 'leaves out what persistence forbids' do
       persistent = essentials.merge(should_persist_os_disk: true, should_persist_network: true)
       converge_node(persistent.merge(import_vms: import), 'leaves out image')
-      expect(sent.dig(0, 1, :statefulNodeImport, :node, :compute, :launchSpecification)).to eq({})
+      expect(sent.dig(0, 1, :statefulNodeImport, :node, :compute, :launchSpecification).keys).to eq([:tags])
     end
 
     it 'succeeds for a VM that is stopped, unless the node is to run' do
@@ -191,7 +193,7 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
         .each do |reason, deletes|
         expect(apply_node(deletes: deletes)).to exit_with(0, 'would be refused', reason)
         expect_refusal({ ensure: 'absent', force: true, deletes: deletes }, reason)
-        expect_refusal(essentials.merge(region: 'westus', replace: true, deletes: deletes), reason)
+        expect_refusal(essentials.merge(id: 'ssn-00000001', region: 'westus', replace: true, deletes: deletes), reason)
       end
     end
 
@@ -215,7 +217,7 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
 
     it 'refuses to remove or replace a stopped node' do
       add_node(status: 'STOPPED')
-      [{ ensure: 'absent' }, essentials.merge(region: 'westus', replace: true)].each do |declared|
+      [{ ensure: 'absent' }, essentials.merge(id: 'ssn-00000001', region: 'westus', replace: true)].each do |declared|
         expect_refusal(declared, "Spot doesn't remove a stopped node")
       end
     end
@@ -242,9 +244,11 @@ RSpec.describe 'spotinst_stateful_node_azure: actions' do
   describe 'a write whose outcome is unknown' do
     {
       'POST /' => -> { essentials.merge(state: 'paused') },
-      'POST /import' => -> { (spot.account.vms['legacy'] = stored) && { import_vms: import } },
+      'POST /import' => lambda {
+                          (spot.account.vms['legacy'] = stored.merge(persistence: lasting)) && { import_vms: import }
+                        },
       'PUT /ID' => -> { add_node && { description: 'x' } },
-      'PUT /ID/state' => -> { add_node && { state: 'paused' } },
+      'PUT /ID/state' => -> { add_node(persistence: lasting) && { state: 'paused' } },
       'PUT /ID/dataDisk/attach' => -> { add_node && { attach_data_disks: attachment } },
       'DELETE /ID' => -> { add_node && { ensure: 'absent' } },
     }.each do |route, setup|

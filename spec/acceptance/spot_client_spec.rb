@@ -124,7 +124,7 @@ RSpec.describe 'the Spot client' do
     { 'PUT /ID' => { description: 'x' }, 'PUT /ID/state' => { state: 'paused' }, 'GET /ID/status' => {},
       'DELETE /ID' => { ensure: 'absent' } }.each do |route, declared|
       it "stays out of the error of #{route}" do
-        add_node(launch: launch)
+        add_node(launch: launch, persistence: lasting)
         spot.intercept(route, status: 400, body: spot.refusal(400, 'BAD', quote))
         expect(apply_node(declared)).to exit_with(4, scrubbed)
       end
@@ -135,7 +135,7 @@ RSpec.describe 'the Spot client' do
       spot.intercept('POST /import', status: 400, body: spot.refusal(400, 'BAD', quote), times: 2)
       import = { original_vm_name: 'old', resource_group_name: 'rg' }
       [false, true].each do |persists|
-        expect(apply_node(import_vms: import, should_persist_os_disk: persists)).to exit_with(4, scrubbed)
+        expect(apply_node(import_vms: import, should_persist_os_disk: persists, force: true)).to exit_with(4, scrubbed)
       end
     end
 

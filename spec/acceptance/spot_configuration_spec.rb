@@ -28,7 +28,7 @@ RSpec.describe 'spotinst_stateful_node_azure: configuration' do
 
   it 'sends every attribute to its path on the wire' do
     converge_node(fixture['declared'], 'should_persist_vm is ignored')
-    expect(spot.writes.map(&:body)).to eq([{ 'statefulNode' => fixture['wire'] }])
+    expect(spot.writes.map { |call| unmarked(call.body['statefulNode']) }).to eq([fixture['wire']])
 
     fixture['rivals'].each do |rival|
       expect(spot.writes { converge_node(rival['declared']) }.map(&:body))
@@ -38,8 +38,8 @@ RSpec.describe 'spotinst_stateful_node_azure: configuration' do
 
   it 'has no attribute of the configuration that the fixture lacks' do
     schema = tautline('describe', type, '--schema').json
-    others = %w[name ensure target force replace timeout id state update_states attach_data_disks detach_data_disks
-                import_vms deletes]
+    others = %w[name ensure target owner force replace timeout id state update_states attach_data_disks
+                detach_data_disks import_vms deletes]
     schema['properties'].reject! { |name, attribute| attribute['readOnly'] || others.include?(name) }
     declarations = [fixture, *fixture['rivals']].map { |part| part['declared'] }
     expect(paths_in_schema(schema)).to all(satisfy { |path| declares?(declarations, path) })
@@ -47,7 +47,7 @@ RSpec.describe 'spotinst_stateful_node_azure: configuration' do
 
   it 'gives an existing node every attribute by updating it, but for a lone write-only one' do
     node = add_node(resourceGroupName: 'node-rg', compute: { os: 'Windows' })
-    converge_node(fixture['declared'])
+    converge_node(fixture['declared'].merge('force' => true))
     fixture.dig('wire', 'compute', 'launchSpecification').delete('shutdownScript')
     expect(node.configuration).to include(fixture['wire'])
   end
@@ -117,10 +117,11 @@ RSpec.describe 'spotinst_stateful_node_azure: configuration' do
     expect(tautline('get', type, 'db')).to exit_with(0, '"max_storage": 64', 'https://a.example')
   end
 
-  it 'sends no empty script at creation, and null to clear one' do
-    converge_node(essentials.merge(custom_data: '', user_data: 'x'))
+  it 'encodes a script that only looks encoded, sends no empty one at creation, and null to clear one' do
+    converge_node(essentials.merge(custom_data: '', user_data: '/usr/bin/flushdb'))
     converge_node(user_data: '')
-    expect(sent.dig(0, 1, :statefulNode, :compute, :launchSpecification)).not_to include(:customData)
+    expect(sent.dig(0, 1, :statefulNode, :compute, :launchSpecification))
+      .to include(userData: ['/usr/bin/flushdb'].pack('m0')).and not_include(:customData)
     expect(sent.last).to eq(launch_update(userData: nil))
   end
 
@@ -184,7 +185,7 @@ RSpec.describe 'spotinst_stateful_node_azure: configuration' do
   it 'changes the rest of a persistent node, and all of it once persistence is given up' do
     add_node(persistence: persistent)
     converge_node(essentials.merge(should_persist_os_disk: true, should_persist_network: true, description: 'x'))
-    converge_node(should_persist_network: false, network: { virtual_network_name: 'other' })
+    converge_node(should_persist_network: false, network: { virtual_network_name: 'other' }, force: true)
     expect(sent.first).to eq(update(description: 'x'))
   end
 
@@ -195,14 +196,14 @@ RSpec.describe 'spotinst_stateful_node_azure: configuration' do
 
   { region: 'westus', resource_group_name: 'other', os: 'Windows' }.each do |attribute, value|
     it "refuses a change to #{attribute}" do
-      add_node
-      expect_refusal(essentials.merge(attribute => value, login: nil), /can't change #{attribute} from .* in place/)
+      declared = essentials.merge(attribute => value, id: add_node.id, login: nil)
+      expect_refusal(declared, /can't change #{attribute} from .* in place/)
     end
   end
 
   it 'replaces a node when told to, but only with one that can be created' do
-    add_node(persistence: persistent)
-    moved = essentials.merge(region: 'westus', replace: true, login: { user_name: 'new', password: 'secret' })
+    id = add_node(persistence: persistent).id
+    moved = essentials.merge(id: id, region: 'westus', replace: true, login: { user_name: 'new', password: 'secret' })
     expect_refusal(moved.merge(network: nil), 'network: is needed')
     expect_refusal(moved, 'the data on its disks')
     converge_node(moved.merge(force: true), 'replaced')

@@ -62,6 +62,39 @@ RSpec.describe 'spotinst_stateful_node_azure: identity' do
     expect(sent_routes).to eq(['POST /'])
   end
 
+  context 'with a lone namesake in another place' do
+    let(:moved) { essentials.merge(region: 'westus', replace: true) }
+
+    it 'never takes it for its own, nor removes it' do
+      theirs = add_node
+      [moved, moved.merge(resource_group_name: 'ours')].each { |it| expect_refusal(it, 'its name is in use by') }
+      converge_node(moved.merge(force: true), 'created')
+      expect([theirs.status, sent_routes]).to eq(['ACTIVE', ['POST /']])
+    end
+
+    it 'replaces it only if its marks show that this catalog made it' do
+      converge_node(essentials)
+      expect_refusal(moved.merge(resource_group_name: 'ours'), 'its name is in use by')
+      converge_node(essentials.merge(owner: 'red'), 'owner')
+      converge_node(moved.merge(owner: 'blue'), 'created')
+      converge_node(moved.merge(owner: 'red', region: 'uksouth', resource_group_name: 'new', force: true), 'replaced')
+      expect(spot.account.live.map { |node| [node.tags['tautline-owner'], node.configuration['region']] })
+        .to eq([%w[blue westus], %w[red uksouth]])
+    end
+
+    it 'finishes a replacement by ID that was cut off, and then means the new node' do
+      declared = moved.merge(id: add_node.id, force: true)
+      spot.intercept('POST /', status: 400)
+      expect(apply_node(declared)).to exit_with(6, 'the old node is gone')
+      expect_refusal(declared.merge(force: false), 'is gone, and a new one would have empty disks')
+      converge_node(declared, 'created')
+      both = { type => { 'db' => declared.merge(force: false), 'web' => { ensure: 'absent' } } }
+      expect(tautline_apply(both)).to exit_with(0)
+      expect_refusal(declared.merge(id: 'ssn-0badf00d'), "can't be created with the ID")
+      expect(spot.account.live.size).to eq(1)
+    end
+  end
+
   context 'with several nodes of one name' do
     let!(:nodes) { [add_node, add_node(region: 'westus'), add_node(region: 'westus', resourceGroupName: 'other')] }
 

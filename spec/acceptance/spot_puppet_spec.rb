@@ -38,8 +38,8 @@ RSpec.describe 'spotinst_stateful_node_azure under Puppet' do
 
   it 'logs the deletion of a disk that a paused node hides' do
     add_node(status: 'PAUSED').disks << { 'name' => 'old', 'resourceGroupName' => 'rg' }
-    disk = { data_disk_name: 'old', data_disk_resource_group_name: 'rg', should_deallocate: true }
-    expect(puppet_apply(manifest(type => { 'db' => { state: 'running', detach_data_disks: [disk] } })))
+    disk = { data_disk_name: 'old', data_disk_resource_group_name: 'rg', should_deallocate: true, ttl_in_hours: 0 }
+    expect(puppet_apply(manifest(type => { 'db' => { state: 'running', detach_data_disks: [disk], force: true } })))
       .to exit_with(2, 'rg/old (deleted at once)')
     expect(sent_routes).to eq(['PUT /ID/state', 'PUT /ID/dataDisk/detach'])
   end
@@ -64,14 +64,14 @@ RSpec.describe 'spotinst_stateful_node_azure under Puppet' do
     end
 
     it 'recycles once though the reply is lost, and sends nothing that persistence forbids' do
-      node = add_node(persistence: stored[:persistence].merge(shouldPersistOsDisk: true))
+      node = add_node(persistence: lasting)
       spot.lose_reply('PUT /ID/state')
       expect(puppet_apply(notified(recycle.merge(login: login)))).to exit_with(2, "doesn't send login")
       expect([node.status, sent]).to eq(['ACTIVE', [['PUT /ID/state', { state: 'recycle' }]]])
     end
 
     it 'does not repeat a recycle after a 503' do
-      add_node
+      add_node(persistence: lasting)
       spot.intercept('PUT /ID/state', status: 503)
       expect(puppet_apply(notified(recycle.merge(timeout: 0)))).to exit_with(6, '503')
       expect(sent_routes).to eq(['PUT /ID/state'])

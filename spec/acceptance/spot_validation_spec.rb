@@ -13,6 +13,7 @@ RSpec.describe 'spotinst_stateful_node_azure: validation' do
     "Did you mean 'Premium_LRS'?" => { os_disk: { type: 'premium_lrs' } },
     'data_disks[0].size_gb' => { data_disks: [{ lun: 0, size_gb: 1024, type: 'Premium_LRS' }] },
     'data_disks: has the lun 0 twice' => { data_disks: [{ lun: 0, size_gb: 1, type: 'Premium_LRS' }] * 2 },
+    "Tautline-Owner is Tautline's own" => { tags: [{ tag_key: 'Tautline-Owner', tag_value: 'a' }] },
     'zones[0]' => { zones: [4] },
     'image: needs exactly one of' => { image: images },
     'b is not among spot_sizes' => { vm_sizes: { spot_sizes: ['a'], preferred_spot_sizes: %w[A b] } },

@@ -93,7 +93,7 @@ RSpec.describe 'the Bolt tasks' do
 
     it 'pause, resume and recycle a node' do
       expect(act('pause')).to error('refused', "no stateful node 'db'")
-      add_node
+      add_node(persistence: lasting)
       expect(spot.writes { expect(act('pause', _noop: true)).to include('changed' => true) }).to be_empty
       expect(act('pause')).to include('changed' => true, 'node' => include('state' => 'paused'))
       expect(act('pause')).to include('changed' => false)
@@ -103,6 +103,13 @@ RSpec.describe 'the Bolt tasks' do
       expect([act('resume'), act('recycle')]).to all(include('changed' => true))
       expect(sent.map { |_, body| body[:state] }).to eq(%w[pause resume recycle])
       expect(act('status')['node']).to include('status' => 'ACTIVE')
+    end
+
+    it 'lose a disk only with force' do
+      add_node
+      %w[pause recycle].each { |action| expect(act(action)).to error('refused', "a #{action} would lose its OS disk") }
+      expect(sent).to be_empty
+      expect(act('recycle', force: true)).to include('changed' => true)
     end
 
     it 'attach and detach a disk' do
@@ -115,7 +122,7 @@ RSpec.describe 'the Bolt tasks' do
     end
 
     it 'import a VM once' do
-      spot.account.vms['old'] = stored.merge(name: 'old')
+      spot.account.vms['old'] = stored.merge(name: 'old', persistence: lasting)
       results = Array.new(2) { act('import', vm: { original_vm_name: 'old', resource_group_name: 'rg' }) }
       expect(results).to match([include('changed' => true), include('changed' => false)])
     end
@@ -130,7 +137,7 @@ RSpec.describe 'the Bolt tasks' do
     end
 
     it 'import a VM that is stopped' do
-      spot.account.vms['old'] = stored.merge(name: 'old')
+      spot.account.vms['old'] = stored.merge(name: 'old', persistence: lasting)
       spot.account.imported_status = 'STOPPED'
       results = Array.new(2) { act('import', vm: { original_vm_name: 'old', resource_group_name: 'rg' }) }
       expect(results).to all(include('node' => include('status' => 'STOPPED')).and(not_include('_error')))

@@ -10,8 +10,8 @@ class FakeSpot
       'GET /ID/importConfiguration' => :propose, 'POST /import' => :import, 'GET /import/ID/status' => :import_status
     }.freeze
 
-    # `vms` holds the configuration that is proposed for each Azure VM, by name.
-    attr_reader :nodes, :vms
+    # `vms` holds the configuration that is proposed for each Azure VM, by name, and `ids` the next nodes' IDs.
+    attr_reader :nodes, :vms, :ids
     # The states that an import goes through, one for each look.
     attr_writer :import_states
     # The status that an imported node ends in.
@@ -20,14 +20,17 @@ class FakeSpot
     def initialize
       @nodes = []
       @vms = {}
+      @ids = []
       @imports = {}
       @imported_status = 'ACTIVE'
       @import_states = %w[ImportStart ImportInProgress ImportInProgress ImportFinished]
     end
 
-    # Adds a node behind the client's back.
+    # Adds a node behind the client's back. Each is a second younger than the last.
     def add(configuration, status: 'ACTIVE')
-      Node.new(format('ssn-%08x', nodes.size + 1), JSON.parse(JSON.generate(configuration)), status)
+      born = (Time.utc(2025) + nodes.size).strftime('%FT%T.%L%z')
+      id = ids.shift || format('ssn-%08x', nodes.size + 1)
+      Node.new(id, { 'createdAt' => born, **JSON.parse(JSON.generate(configuration)) }, status)
           .tap { |node| nodes << node }
     end
 

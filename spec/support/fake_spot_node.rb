@@ -6,7 +6,6 @@ class FakeSpot
     DEFAULTS = {
       'strategy' => { 'drainingTimeout' => 120, 'preferredLifecycle' => 'spot', 'vmAdmins' => nil },
       'health' => { 'autoHealing' => true, 'healthCheckTypes' => ['vmState'] },
-      'createdAt' => '2025-01-01T00:00:00.000+0000',
     }.freeze
     WRITE_ONLY = %w[password shutdownScript protectedSettings].freeze
     LOCKS = {
@@ -40,6 +39,12 @@ class FakeSpot
 
     def name
       configuration['name']
+    end
+
+    def tags
+      (configuration.dig('compute', 'launchSpecification', 'tags') || []).to_h do |tag|
+        tag.values_at('tagKey', 'tagValue')
+      end
     end
 
     def then_becomes(*statuses)

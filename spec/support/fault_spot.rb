@@ -29,7 +29,7 @@ module FaultSweep
       image: { marketplace_images: { publisher: 'Debian', offer: 'debian-12', sku: '12' } },
       network: { virtual_network_name: 'net', network_resource_group_name: 'rg',
                  network_interfaces: [{ is_primary: true, subnet_name: 'a' }] },
-      should_persist_os_disk: false, should_persist_data_disks: true, should_persist_network: false
+      should_persist_os_disk: true, should_persist_data_disks: true, should_persist_network: false
     }.freeze
     OLD, NEW = %w[old new].map { |disk| { data_disk_name: disk, data_disk_resource_group_name: 'disks' }.freeze }
     SIZE = { storage_account_type: 'Premium_LRS', size_gb: 32 }.freeze

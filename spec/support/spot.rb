@@ -34,6 +34,8 @@ RSpec.shared_context 'with a fake Spot' do
     }
   end
 
+  let(:lasting) { stored[:persistence].merge(shouldPersistOsDisk: true) }
+
   before do
     environment.merge!(
       'TAUTLINE_SPOT_URL' => spot.url, 'SPOTINST_TOKEN' => FakeSpot::TOKEN, 'SPOTINST_ACCOUNT' => FakeSpot::ACCOUNT,
@@ -60,6 +62,15 @@ RSpec.shared_context 'with a fake Spot' do
     spot.writes.map { |call| [call.route, JSON.parse(JSON.generate(call.body), symbolize_names: true)] }
   end
 
+  # A node from a request, without the tag that marks it as created.
+  def unmarked(node)
+    node = JSON.parse(JSON.generate(node))
+    launch = node.dig('compute', 'launchSpecification')
+    expect(launch['tags'].pop).to include('tagKey' => 'tautline-created')
+    launch.delete('tags') if launch['tags'].empty?
+    node
+  end
+
   def sent_routes
     spot.writes.map(&:route)
   end
@@ -72,9 +83,10 @@ RSpec.shared_context 'with a fake Spot' do
 
   # Expects a failure before any write, with and without noop.
   def expect_refusal(attributes, *fragments)
-    expect(apply_node(attributes, '--noop')).to exit_with(4, *fragments)
-    expect(apply_node(attributes)).to exit_with(4, *fragments)
-    expect(sent).to be_empty
+    written = spot.writes do
+      [['--noop'], []].each { |flags| expect(apply_node(attributes, *flags)).to exit_with(4, *fragments) }
+    end
+    expect(written).to be_empty
   end
 
   # A manifest in which the node is notified on every run.

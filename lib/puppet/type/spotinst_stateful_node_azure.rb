@@ -38,12 +38,12 @@ Puppet::ResourceApi.register_type(
     },
     id: {
       type: 'Optional[String]',
-      desc: 'Spot\'s ID of the node, `ssn-...`, which picks one of several that have this name.',
+      desc: 'Spot\'s ID of the node, `ssn-...`, which picks one of several that have this name. With `replace`, it also means the node that has replaced that one.',
       behaviour: :parameter,
     },
     state: {
       type: 'Optional[Enum[running, paused]]',
-      desc: 'Whether the node has a VM. Pausing ends the VM, and keeps only what the node persists.',
+      desc: 'Whether the node has a VM. Pausing ends the VM, and keeps only what the node persists. If that loses a disk, it takes `force => true`.',
     },
     region: {
       type: 'Optional[String[1]]',
@@ -108,7 +108,7 @@ Puppet::ResourceApi.register_type(
     },
     data_disks: {
       type: 'Optional[Array[Struct[{lun => Integer[0], size_gb => Integer[1, 1023], "type" => Enum["Standard_LRS", "StandardSSD_LRS", "StandardSSD_ZRS", "Premium_LRS", "Premium_ZRS", "PremiumV2_LRS", "UltraSSD_LRS"]}]]]',
-      desc: 'The disks that a VM is launched with, each known by its `lun`. For a running VM, see `attach_data_disks`.',
+      desc: 'The disks that a VM is launched with, each known by its `lun`. Dropping or shrinking one takes `force => true`. For a running VM, see `attach_data_disks`.',
     },
     boot_diagnostics: {
       type: 'Optional[Struct[{Optional[is_enabled] => Boolean, Optional["type"] => Enum[managed, unmanaged], Optional[storage_url] => String}]]',
@@ -156,7 +156,7 @@ Puppet::ResourceApi.register_type(
     },
     tags: {
       type: 'Optional[Array[Struct[{tag_key => String[1, 512], Optional[tag_value] => String[default, 512]}]]]',
-      desc: 'All the Azure tags of the VM and its resources.',
+      desc: 'All the Azure tags of the VM and its resources, except Tautline\'s own.',
     },
     license_type: {
       type: 'Optional[String[1]]',
@@ -172,7 +172,7 @@ Puppet::ResourceApi.register_type(
     },
     should_persist_os_disk: {
       type: 'Optional[Boolean]',
-      desc: 'Whether the next VM boots from this one\'s disk. Needed at creation.',
+      desc: 'Whether the next VM boots from this one\'s disk. If not, a pause or recycle loses it. Needed at creation. Turning it off takes `force => true`.',
     },
     os_disk_persistence_mode: {
       type: 'Optional[Enum[reattach, onLaunch]]',
@@ -180,7 +180,7 @@ Puppet::ResourceApi.register_type(
     },
     should_persist_data_disks: {
       type: 'Optional[Boolean]',
-      desc: 'Whether the next VM gets this one\'s data. If not, a pause or recycle loses it. Needed at creation.',
+      desc: 'Whether the next VM gets this one\'s data. If not, a pause or recycle loses it. Needed at creation. Turning it off takes `force => true`.',
     },
     data_disks_persistence_mode: {
       type: 'Optional[Enum[reattach, onLaunch]]',
@@ -188,7 +188,7 @@ Puppet::ResourceApi.register_type(
     },
     should_persist_network: {
       type: 'Optional[Boolean]',
-      desc: 'Whether the next VM gets this one\'s interfaces and addresses. Needed at creation.',
+      desc: 'Whether the next VM gets this one\'s interfaces and addresses. Needed at creation. Turning it off takes `force => true`.',
     },
     should_persist_vm: {
       type: 'Optional[Boolean]',
@@ -205,7 +205,7 @@ Puppet::ResourceApi.register_type(
     },
     detach_data_disks: {
       type: 'Optional[Array[Struct[{data_disk_name => String[1], data_disk_resource_group_name => String[1], should_deallocate => Boolean, Optional[ttl_in_hours] => Integer[0]}]]]',
-      desc: 'Disks to detach, if the node has them. `should_deallocate` also deletes one, after `ttl_in_hours` or else at once. They wait while the node isn\'t running.',
+      desc: 'Disks to detach, if the node has them. `should_deallocate` also deletes one, after `ttl_in_hours` or else 96. Fewer than 24 take `force => true`. They wait while the node isn\'t running.',
     },
     import_vms: {
       type: 'Optional[Struct[{original_vm_name => String[1], resource_group_name => String[1], Optional[draining_timeout] => Integer[0, 1800], Optional[resources_retention_time] => Integer[0, 731]}]]',
@@ -276,6 +276,11 @@ Puppet::ResourceApi.register_type(
       type: 'Optional[String]',
       desc: 'Why Spot undid the node\'s last action.',
       behaviour: :read_only,
+    },
+    owner: {
+      type: 'Optional[String[1]]',
+      desc: 'The name of the catalog that declares it, so that catalogs can share a server. The default is `TAUTLINE_OWNER`, or else `owner` in `tautline.yaml`.',
+      behaviour: :parameter,
     },
   },
 )

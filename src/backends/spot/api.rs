@@ -1,6 +1,7 @@
 //! The calls of the Azure stateful node API.
 
 use http::Method;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -37,6 +38,17 @@ impl Node {
 
     pub fn resource_group(&self) -> &str {
         self.wire["resourceGroupName"].as_str().unwrap_or_default()
+    }
+
+    pub fn created_at(&self) -> Option<Timestamp> {
+        self.wire["createdAt"].as_str()?.parse().ok()
+    }
+
+    /// Whether only an ID tells the two apart.
+    pub fn shares_place(&self, other: &Self) -> bool {
+        self.name == other.name
+            && self.region().eq_ignore_ascii_case(other.region())
+            && self.resource_group().to_lowercase() == other.resource_group().to_lowercase()
     }
 }
 

@@ -29,6 +29,10 @@ pub struct SpotNode {
     /// For `import`: attributes of the new node, in place of those that Spot proposes.
     #[schemars(extend("x-secret" = true))]
     attributes: Option<Attributes>,
+    /// Allows an action that loses a disk, or changes another owner's node.
+    force: Option<bool>,
+    /// The owner to act as. The default is `TAUTLINE_OWNER`, or else `owner` in `tautline.yaml`.
+    owner: Option<String>,
     /// Seconds to wait for the result.
     timeout: Option<u32>,
     /// A target from `tautline.yaml` on the host.
@@ -88,7 +92,9 @@ impl Task for SpotNode {
             // An import that has begun is only waited for, and must not go on to edit the node.
             self.attributes.clone().filter(|_| !exists).unwrap_or_default(),
             attributes(&identity),
-            attributes(json!({ "timeout": self.timeout })),
+            attributes(
+                json!({ "timeout": self.timeout, "force": self.force, "owner": self.owner }),
+            ),
             request,
         ];
         let declaration = Declaration::new(TYPE, &self.name, parts.into_iter().flatten().collect());

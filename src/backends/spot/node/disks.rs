@@ -5,10 +5,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::blocks::{DataDiskType, Name, Zone, distinct, first_repeat};
+use super::losses::SAFE_HOURS;
+use super::removal::DEFAULT_HOURS;
 use super::watch::Watch;
 use crate::backends::spot::api::Disk;
 use crate::backends::spot::client::{Client, Context};
-use crate::model::{Change, Error, ErrorKind, Result};
+use crate::model::{Change, Error, ErrorKind, Loss, Result};
 use crate::support::wait::Progress;
 
 /// An element of `attach_data_disks`, which serializes as the request.
@@ -68,11 +70,21 @@ impl Detach {
     }
 
     fn fate(&self) -> String {
-        match (self.should_deallocate, self.ttl_in_hours.unwrap_or_default()) {
-            (false, _) => format!("{} (kept)", self.key()),
-            (true, 0) => format!("{} (deleted at once)", self.key()),
-            (true, hours) => format!("{} (deleted after {hours} h)", self.key()),
+        match self.deleted_after() {
+            None => format!("{} (kept)", self.key()),
+            Some(0) => format!("{} (deleted at once)", self.key()),
+            Some(hours) => format!("{} (deleted after {hours} h)", self.key()),
         }
+    }
+
+    fn deleted_after(&self) -> Option<u64> {
+        self.ttl_in_hours.filter(|_| self.should_deallocate)
+    }
+
+    fn loss(&self) -> Option<Loss> {
+        self.deleted_after().filter(|hours| *hours < SAFE_HOURS)?;
+        let loss = Loss::own_data("within a day, Spot would delete the disk").of(self.key());
+        Some(loss.hint(format!("Give it a ttl_in_hours of at least {SAFE_HOURS}")))
     }
 }
 
@@ -83,7 +95,7 @@ pub struct Disks {
 }
 
 impl Disks {
-    pub fn new(mut attach: Vec<Attach>, detach: Vec<Detach>) -> Result<Self> {
+    pub fn new(mut attach: Vec<Attach>, mut detach: Vec<Detach>) -> Result<Self> {
         let keys = attach.iter().map(Attach::key).chain(detach.iter().map(Detach::key));
         if let Some(disk) = first_repeat(keys) {
             let is_attached = attach.iter().any(|each| each.key() == disk);
@@ -94,6 +106,10 @@ impl Disks {
         distinct("attach_data_disks", "lun", attach.iter().filter_map(|disk| disk.lun))?;
         // Otherwise Spot might give one disk the LUN that a later one asks for.
         attach.sort_by_key(|disk| disk.lun.is_none());
+        // Spot's own default is to delete at once.
+        for disk in detach.iter_mut().filter(|disk| disk.should_deallocate) {
+            disk.ttl_in_hours.get_or_insert(DEFAULT_HOURS);
+        }
         Ok(Self { attach, detach })
     }
 
@@ -101,10 +117,10 @@ impl Disks {
         self.attach.is_empty() && self.detach.is_empty()
     }
 
-    /// The changes that are due on a running node.
-    pub async fn plan(&self, context: &Context<'_>, id: &str) -> Result<Vec<Change>> {
+    /// The changes that are due on a running node, and what they lose.
+    pub async fn plan(&self, context: &Context<'_>, id: &str) -> Result<(Vec<Change>, Vec<Loss>)> {
         if self.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Default::default());
         }
         let present = look(context.client, id).await?;
         self.check_luns(&present)?;
@@ -118,7 +134,19 @@ impl Disks {
         }
         let detached = self.to_detach(&present).map(Detach::fate);
         let attached = self.to_attach(&present).map(|disk| disk.key().to_string());
-        Ok(changes(detached.collect(), attached.collect()))
+        let losses = self.to_detach(&present).filter_map(Detach::loss);
+        Ok((changes(detached.collect(), attached.collect()), losses.collect()))
+    }
+
+    /// Whether the node may have a data disk that it isn't told to detach. Only a running one shows them all.
+    pub async fn may_remain(&self, client: &Client, id: &str, is_running: bool) -> Result<bool> {
+        let present = if is_running { client.disks(id).await? } else { None };
+        Ok(present.is_none_or(|present| present.iter().any(|disk| self.stays(disk))))
+    }
+
+    /// What [`possible_changes`](Self::possible_changes) may lose.
+    pub fn possible_losses(&self) -> impl Iterator<Item = Loss> {
+        self.detach.iter().filter_map(Detach::loss)
     }
 
     /// Whether a node that isn't running visibly has the declared disks. An empty list proves nothing,
@@ -171,11 +199,14 @@ impl Disks {
         self.detach.iter().filter(|disk| disk.key().among(present).is_some())
     }
 
+    fn stays(&self, disk: &Disk) -> bool {
+        !self.detach.iter().any(|leaving| leaving.key().is(disk))
+    }
+
     fn check_luns(&self, present: &[Disk]) -> Result<()> {
-        let stays = |disk: &&Disk| !self.detach.iter().any(|leaving| leaving.key().is(disk));
         for wanted in self.to_attach(present) {
             let (disk, Some(lun)) = (wanted.key(), wanted.lun) else { continue };
-            if let Some(holder) = present.iter().filter(stays).find(|it| it.lun == Some(lun)) {
+            if let Some(holder) = present.iter().find(|it| it.lun == Some(lun) && self.stays(it)) {
                 let problem =
                     format!("can't attach {disk} at lun {lun}, which {} has", holder.name);
                 return Err(Error::refused(problem).hint("Choose another lun, or detach that disk"));

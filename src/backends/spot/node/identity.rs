@@ -5,19 +5,20 @@ use itertools::Itertools;
 
 use super::blocks::Name;
 use super::live::Live;
+use super::twins;
 use crate::backends::spot::api::Node;
 use crate::backends::spot::client::{Client, Context};
 use crate::engine::Backend;
-use crate::model::{Error, Key, Result};
+use crate::model::{Error, Intent, Key, Loss, Result};
 
 pub struct Identity {
     pub name: String,
     pub id: Option<String>,
     pub region: Option<Name>,
     pub resource_group: Option<Name>,
-    /// Whether a lone node of this name matches even in another region or resource group. Editing
-    /// either is then reported as a change, and doesn't quietly create a second node.
-    pub adopts_namesake: bool,
+    /// Whether the declaration could create the node. Any other, such as a lookup or a removal, means only
+    /// a node that matches exactly.
+    pub is_whole: bool,
 }
 
 impl Identity {
@@ -46,13 +47,31 @@ impl Identity {
         self.id.as_ref().map_or(node.name == self.name, |id| node.id == *id)
     }
 
-    /// Reads the node with the declared ID, or else all nodes with the declared name.
-    pub async fn candidates(&self, client: &Client) -> Result<Vec<Live>> {
-        let nodes = match &self.id {
-            Some(id) => Vec::from_iter(client.node(id).await?),
-            None => client.nodes(Some(&self.name)).await?,
+    /// Whether the node that has replaced the one with the declared ID is meant too.
+    pub fn follows_replacement(&self, context: &Context<'_>) -> bool {
+        context.replace && self.is_whole && self.id.as_ref().is_some_and(|id| *id != self.name)
+    }
+
+    pub async fn read(&self, context: &Context<'_>) -> Result<Option<Live>> {
+        let candidates = match &self.id {
+            None => self.named(context.client).await?,
+            Some(id) => match context.client.node(id).await?.filter(|node| node.id == *id) {
+                Some(node) => Vec::from_iter(Live::complete(context.client, node).await?),
+                None => Vec::new(),
+            },
         };
-        let nodes = nodes.into_iter().filter(|node| self.concerns(node));
+        if candidates.is_empty() && self.follows_replacement(context) {
+            let mut successors = self.named(context.client).await?;
+            successors.retain(|live| live.marks.replaces == self.id);
+            return single(context, successors);
+        }
+        self.choose(context, candidates)
+    }
+
+    /// Reads all nodes with the declared name.
+    pub async fn named(&self, client: &Client) -> Result<Vec<Live>> {
+        let nodes = client.nodes(Some(&self.name)).await?;
+        let nodes = nodes.into_iter().filter(|node| node.name == self.name);
         let read = try_join_all(nodes.map(|node| Live::complete(client, node))).await?;
         Ok(read.into_iter().flatten().collect())
     }
@@ -68,25 +87,72 @@ impl Identity {
             }
             return Ok(found);
         }
-        let (mut matches, mut elsewhere): (Vec<_>, Vec<_>) =
+        let (matches, mut elsewhere): (Vec<_>, Vec<_>) =
             candidates.into_iter().partition(|live| self.encloses(&live.node));
-        if matches.len() > 1 {
-            let error = Error::refused(format!("several nodes have this name: {}", list(&matches)));
-            return Err(error.hint("Pick one with id, region or resource_group_name"));
+        if !matches.is_empty() {
+            return single(context, matches);
         }
-        elsewhere.retain(|live| !is_declared(context, &live.node));
-        let adopts = self.adopts_namesake && elsewhere.len() == 1;
-        Ok(matches.pop().or(elsewhere.pop().filter(|_| adopts)))
+        // Editing the region or resource group is then a change, and doesn't make a second node.
+        elsewhere
+            .retain(|live| self.was_made_for(context, live) && !is_declared(context, &live.node));
+        Ok(elsewhere.into_iter().exactly_one().ok())
     }
 
-    /// Why creating the node might be a mistake: others have its name, and nothing declares them.
-    pub async fn namesakes(&self, context: &Context<'_>) -> Result<Option<String>> {
-        let mut namesakes = self.candidates(context.client).await?;
-        namesakes.retain(|live| !self.encloses(&live.node) && !is_declared(context, &live.node));
-        Ok((!namesakes.is_empty()).then(|| {
-            format!("its name is in use by {}, and a node's region and resource_group_name can't change", list(&namesakes))
-        }))
+    /// Whether the marks of a node in another place show it to be this catalog's. Any team may have a catalog
+    /// without an owner, so that one must also keep to the node's resource group.
+    fn was_made_for(&self, context: &Context<'_>, Live { node, marks, .. }: &Live) -> bool {
+        let is_in_group = self.resource_group.iter().any(|it| it.is(node.resource_group()));
+        self.is_whole
+            && marks.is_created()
+            && marks.owner.as_deref() == context.owner()
+            && (marks.owner.is_some() || is_in_group)
     }
+
+    /// Why a new, empty node might be a mistake: one that exists, or did, may be the one meant.
+    pub async fn doubts(&self, context: &Context<'_>) -> Result<Vec<Loss>> {
+        let mut namesakes = self.named(context.client).await?;
+        let mut doubts = Vec::new();
+        if let Some(id) = &self.id {
+            if namesakes.iter().any(|live| self.encloses(&live.node)) {
+                return Err(unknown_id(id));
+            }
+            let clause = format!("node {id} is gone, and a new one would have empty disks");
+            doubts.push(Loss::unseen(clause).hint("Correct the ID"));
+        }
+        namesakes.retain(|Live { node, marks, .. }| {
+            let is_anothers = marks.owner.as_deref().is_some_and(|it| Some(it) != context.owner());
+            !(self.encloses(node) || is_anothers || is_declared(context, node))
+        });
+        doubts.extend((!namesakes.is_empty()).then(|| {
+            let clause = format!("its name is in use by {}, and this would be another node", list(&namesakes));
+            Loss::unseen(clause).hint("Choose another name, or declare the region and resource_group_name of a node that is yours")
+        }));
+        Ok(doubts)
+    }
+}
+
+pub fn unknown_id(id: &str) -> Error {
+    Error::refused(format!("a node can't be created with the ID {id}, as Spot chooses IDs"))
+        .hint("Correct the ID, or declare the node by its name alone")
+}
+
+pub fn several<'a>(nodes: impl IntoIterator<Item = &'a Live>) -> Error {
+    Error::refused(format!("several nodes have this name: {}", list(nodes)))
+        .hint("Pick one with id, region or resource_group_name")
+}
+
+/// The one node that is meant, of those that match.
+fn single(context: &Context<'_>, mut matches: Vec<Live>) -> Result<Option<Live>> {
+    if matches.len() < 2 {
+        return Ok(matches.pop());
+    }
+    let is_kept =
+        |it: &Live| context.ledger.intent(&key(&it.node.id, None, None)) == Some(Intent::Keep);
+    let eldest = twins::eldest(&matches).filter(|eldest| !eldest.twins.iter().any(is_kept));
+    let mut eldest = eldest.ok_or_else(|| several(&matches))?;
+    // One that the run removes by its ID is left to that declaration.
+    eldest.twins.retain(|it| context.ledger.intent(&key(&it.node.id, None, None)).is_none());
+    Ok(Some(eldest))
 }
 
 pub fn key(name: &str, region: Option<&str>, resource_group: Option<&str>) -> Key {
@@ -107,8 +173,8 @@ fn is_declared(context: &Context<'_>, node: &Node) -> bool {
     has_intent(&key(&node.id, None, None)) || by_name.iter().any(has_intent)
 }
 
-fn list(nodes: &[Live]) -> String {
+fn list<'a>(nodes: impl IntoIterator<Item = &'a Live>) -> String {
     let describe =
         |node: &Node| format!("{} ({}, {})", node.id, node.region(), node.resource_group());
-    nodes.iter().map(|live| describe(&live.node)).join(", ")
+    nodes.into_iter().map(|live| describe(&live.node)).join(", ")
 }

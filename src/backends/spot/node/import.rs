@@ -5,11 +5,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::blocks::{LOCKS, NODE, Name};
+use super::losses::{self, SAFE_HOURS};
+use super::marks::Marks;
 use super::watch::{Watch, stuck};
 use crate::backends::spot::api::Import;
 use crate::backends::spot::client::{Client, Context};
 use crate::backends::spot::status::Status;
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, ErrorKind, Loss, Result};
 use crate::support::wait::{self, Progress};
 
 /// `import_vms`, which serializes as the request without its node.
@@ -43,13 +45,20 @@ impl ImportVm {
         format!("import the VM {resource_group_name}/{original_vm_name}, which stops it")
     }
 
-    /// The node to ask for: the declaration laid over what Spot proposes for the VM.
-    pub async fn node(&self, context: &Context<'_>, declared: &Value) -> Result<Value> {
+    /// The node to ask for: the declaration laid over what Spot proposes for the VM. Spot deletes the
+    /// original, so what the node doesn't keep of it is lost.
+    pub async fn node(
+        &self,
+        context: &Context<'_>,
+        declared: &Value,
+    ) -> Result<(Value, Vec<Loss>)> {
         let (Name(group), Name(vm)) = (&self.resource_group_name, &self.original_vm_name);
         let mut proposal = context.client.propose_import(group, vm).await?;
         proposal.retain(|key, _| !["id", "createdAt", "updatedAt"].contains(&key.as_str()));
         let mut proposal = Value::from(proposal);
         NODE.normalize_keys(&mut proposal);
+        // A VM keeps the tags of a node that it once belonged to.
+        Marks::take(&mut proposal);
         // Spot may quote any secret of the proposal, even one that isn't sent back to it.
         context.warnings.conceal(NODE.secrets(&proposal));
         let mut node = NODE.overlay(declared, &proposal);
@@ -65,7 +74,14 @@ impl ImportVm {
                 }
             }
         }
-        Ok(node)
+        let mut lost = losses::with_vm("the next change of VM", &node, true);
+        lost.extend(losses::of_disks(&proposal, &node));
+        if self.resources_retention_time.is_some_and(|hours| hours < SAFE_HOURS) {
+            let hint = format!("Give it a resources_retention_time of at least {SAFE_HOURS}");
+            let clause = format!("Spot would delete the original disks of {vm} within a day");
+            lost.push(Loss::own_data(clause).hint(hint));
+        }
+        Ok((node, lost))
     }
 
     pub async fn start(&self, client: &Client, node: &Value) -> Result<Import> {

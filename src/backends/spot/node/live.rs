@@ -7,6 +7,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::blocks::{Configuration, Extent, NODE};
+use super::marks::Marks;
 use super::power;
 use crate::backends::spot::api::Node;
 use crate::backends::spot::client::Client;
@@ -19,6 +20,9 @@ use crate::support::input::{Checker, remove_at};
 pub struct Live {
     pub node: Node,
     pub status: Status,
+    pub marks: Marks,
+    /// The younger nodes that other runs created in the same moment.
+    pub twins: Vec<Live>,
     /// Whether a listing found another node of this name.
     pub has_namesake: bool,
 }
@@ -30,7 +34,14 @@ impl Live {
         {
             Secrets::new(NODE.secrets(&node.wire)).scrub(reason);
         }
-        status.exists().then_some(Self { node, status, has_namesake: false })
+        let marks = Marks::take(&mut node.wire);
+        status.exists().then_some(Self {
+            node,
+            status,
+            marks,
+            twins: Vec::new(),
+            has_namesake: false,
+        })
     }
 
     /// Reads the status that goes with a configuration.

@@ -7,10 +7,13 @@ mod disks;
 mod identity;
 mod import;
 mod live;
+mod losses;
+mod marks;
 mod power;
 mod removal;
 mod shape;
 mod spec;
+mod twins;
 mod update;
 mod watch;
 
@@ -18,10 +21,9 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use serde_json::Value;
 
 use self::blocks::NODE;
-use self::import::ImportVm;
+use self::creation::Creation;
 use self::live::Live;
 use self::spec::{Spec, Wanted};
 use self::update::Update;
@@ -31,7 +33,7 @@ use super::client::{Client, Context};
 use super::status::Status;
 use crate::model::{
     Ambiguous, Capabilities, Descriptor, Ensure, Error, Export, Found, Key, Listing, Loss, Misuse,
-    Plan, Relations, ResourceType, Result, Transition, Verdict,
+    Owned, Ownership, Plan, Relations, ResourceType, Result, Transition, Verdict,
 };
 
 const TITLE: &str = "The node's name in Spot, or the ID of one that exists.";
@@ -50,32 +52,32 @@ spotinst_stateful_node_azure { 'db':
 
 pub struct StatefulNodeAzure;
 
-/// A planned write. `node` is a whole `statefulNode`, and `id` is the existing node's ID.
+/// A planned write. `id` is the existing node's ID.
 pub enum Write {
-    Create { node: Value },
+    Create(Creation),
     Update { id: String, update: Update },
-    Replace { id: String, node: Value },
+    Replace { id: String, creation: Creation },
     Delete { id: String },
 }
 
 impl Write {
     async fn apply(self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {
         let (id, update) = match self {
-            Self::Create { node } => {
-                let id = creation::apply(context, wanted, &node).await?;
+            Self::Create(creation) => {
+                let id = creation.apply(context, wanted).await?;
                 // An imported node may be stopped, which is a failure only if there is more to do.
                 let has_more = wanted.power.state.is_some() || !wanted.disks.is_empty();
                 if wanted.import.is_some() && !has_more {
                     return import::await_end(context, &id).await;
                 }
-                (id, Update::default())
+                (id, Update::after_creation(wanted))
             }
             Self::Update { id, update } => (id, update),
-            Self::Replace { id, node } => {
+            Self::Replace { id, creation } => {
                 wanted.deletes.apply(Watch::new(context, &id)).await?;
-                let created = creation::apply(context, wanted, &node).await;
+                let created = creation.apply(context, wanted).await;
                 let id = created.map_err(|error| error.during("the old node is gone, but"))?;
-                (id, Update::default())
+                (id, Update::after_creation(wanted))
             }
             Self::Delete { id } => return wanted.deletes.apply(Watch::new(context, &id)).await,
         };
@@ -102,6 +104,7 @@ impl ResourceType for StatefulNodeAzure {
             .parameters(&["id", "should_persist_vm", "import_vms", "deletes"])
             .immutable(&update::IMMUTABLE)
             .filters(&["region", "resource_group_name"])
+            .owned()
             .refreshable()
             .example(EXAMPLE)
     }
@@ -123,11 +126,11 @@ impl ResourceType for StatefulNodeAzure {
     }
 
     fn capabilities(&self) -> Capabilities<'_, Self> {
-        Capabilities { ambiguous: Some(self), ..Capabilities::NONE }
+        Capabilities { owned: Some(self), ambiguous: Some(self), ..Capabilities::NONE }
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
-        wanted.identity.choose(context, wanted.identity.candidates(context.client).await?)
+        wanted.identity.read(context).await
     }
 
     async fn read_many(
@@ -151,7 +154,11 @@ impl ResourceType for StatefulNodeAzure {
         let found = wanted.iter().map(|Wanted { identity, .. }| {
             let near = by_id_or_name.get(identity.id_or_name()).into_iter().flatten().copied();
             let candidates = near.filter(|live| identity.concerns(&live.node)).cloned();
-            identity.choose(context, candidates.collect()).map_or(Found::Unknown, Found::from)
+            match identity.choose(context, candidates.collect()) {
+                // Only a read of its own looks for a node's successor.
+                Ok(None) if identity.id.is_some() && identity.is_whole => Found::Unknown,
+                chosen => chosen.map_or(Found::Unknown, Found::from),
+            }
         });
         Ok(found.collect())
     }
@@ -184,10 +191,11 @@ impl ResourceType for StatefulNodeAzure {
         let disks = || Loss::own_data("the data on its disks would not be kept for it");
         Ok(match transition {
             Transition::Create => {
-                let node = creation::plan(context, wanted).await?;
-                let steps = wanted.import.iter().map(ImportVm::step).collect();
-                let namesakes = wanted.identity.namesakes(context).await?.map(Loss::unseen);
-                Plan { steps, ..Plan::new(Write::Create { node }, namesakes) }.into()
+                let plan = creation::plan(context, wanted).await?;
+                plan.losing(wanted.identity.doubts(context).await?).map(Write::Create).into()
+            }
+            Transition::Replace(live) | Transition::Delete(live) if !live.twins.is_empty() => {
+                return Err(identity::several([live].into_iter().chain(&live.twins)));
             }
             Transition::Update(live) => update::plan(context, wanted, live)
                 .await?
@@ -198,11 +206,11 @@ impl ResourceType for StatefulNodeAzure {
             }
             Transition::Replace(live) => {
                 removal::check(&live.status)?;
-                let node = creation::plan(context, wanted).await?;
+                let plan = creation::plan(context, wanted).await?.losing([disks()]);
                 let mut steps = wanted.deletes.steps();
                 steps.push("create a node with new disks".into());
-                let write = Write::Replace { id: live.node.id.clone(), node };
-                Plan { steps, ..Plan::new(write, [disks()]) }.into()
+                let id = live.node.id.clone();
+                Plan { steps, ..plan.map(|creation| Write::Replace { id, creation }) }.into()
             }
             Transition::Delete(live) => {
                 removal::check(&live.status)?;
@@ -230,6 +238,13 @@ impl ResourceType for StatefulNodeAzure {
             None if wanted.may_be_importing(status) => import::await_end(context, id).await,
             _ => Ok(()),
         }
+    }
+}
+
+#[async_trait]
+impl Owned<Self> for StatefulNodeAzure {
+    async fn ownership(&self, _: &Context<'_>, live: &Live) -> Result<Ownership> {
+        Ok(live.marks.ownership())
     }
 }
 

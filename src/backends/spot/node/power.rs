@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::blocks::{Action, NODE, Task};
+use super::losses::PARTS;
 use super::watch::{Watch, stuck};
 use crate::backends::spot::client::Context;
 use crate::backends::spot::status::{Phase, State, Status};
@@ -86,14 +87,9 @@ pub fn is_scheduled(node: &Value) -> bool {
 }
 
 /// Describes ending the node's VM as a step of a plan, naming whatever doesn't persist.
-pub fn loss(node: &Value) -> String {
-    let parts = [
-        ("should_persist_os_disk", "OS disk"),
-        ("should_persist_data_disks", "data disks"),
-        ("should_persist_network", "addresses"),
-    ];
-    let lost = parts.iter().filter(|(switch, _)| NODE.get(switch, node) != true);
-    match lost.map(|(_, part)| part).join(" and ").as_str() {
+pub fn step(node: &Value) -> String {
+    let lost = PARTS.iter().filter(|part| !part.persists(node));
+    match lost.map(|part| part.name).join(" and ").as_str() {
         "" => "end the VM, and keep its disks and addresses".into(),
         lost => format!("end the VM, and lose its {lost}"),
     }

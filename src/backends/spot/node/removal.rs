@@ -10,7 +10,7 @@ use crate::model::{Error, Result};
 use crate::support::wait::{self, Progress};
 
 /// Spot's documented default. It is always sent, because 0 would mean at once.
-const DEFAULT_HOURS: u64 = 96;
+pub const DEFAULT_HOURS: u64 = 96;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -91,13 +91,9 @@ impl Deletes {
 
     /// Deletes the node, and waits until Spot is deallocating it.
     pub async fn apply(&self, watch: Watch<'_>) -> Result<()> {
-        let look = || async {
-            let status = watch.client.status_unless_gone(watch.id).await?;
-            Ok::<_, Error>(status.filter(Status::exists))
-        };
         // `Watch::settled` would refuse a failed node, which can still be removed.
         let at_rest = wait::until("the node to come to rest", watch.timeout, || async {
-            Ok(match look().await? {
+            Ok(match watch.client.status_unless_gone(watch.id).await?.filter(Status::exists) {
                 Some(status) if status.is_busy() => Progress::Waiting(status.to_string()),
                 status => Progress::Done(status),
             })
@@ -105,8 +101,7 @@ impl Deletes {
         let Some(status) = at_rest.await? else { return Ok(()) };
         check(&status)?;
         let sent = watch.client.delete(watch.id, &self.request()).await;
-        let gone = || async { Ok(Progress::unless(look().await?.map(|now| now.to_string()))) };
-        watch.confirm("the node's removal", sent, gone).await
+        watch.confirm("the node's removal", sent, || watch.removal()).await
     }
 
     fn ends_vm(&self) -> bool {

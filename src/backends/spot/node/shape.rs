@@ -134,6 +134,11 @@ impl Block {
         self.named(&[name]).next().map_or(&Value::Null, |field| field.get(wire))
     }
 
+    /// The elements of the list of that name.
+    pub fn list<'a>(&self, name: &str, wire: &'a Value) -> &'a [Value] {
+        self.get(name, wire).as_array().map_or(&[], Vec::as_slice)
+    }
+
     /// Gives the fields of a reply the names that requests use.
     pub fn normalize_keys(&self, wire: &mut Value) {
         for field in &self.fields {

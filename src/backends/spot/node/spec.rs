@@ -19,10 +19,12 @@ use crate::model::{Ensure, Error, Result};
 /// sends the values that can't be read back, and recycles the node if `update_states` says so.
 #[derive(Deserialize, JsonSchema)]
 pub struct Spec {
-    /// Spot's ID of the node, `ssn-...`, which picks one of several that have this name.
+    /// Spot's ID of the node, `ssn-...`, which picks one of several that have this name. With `replace`, it
+    /// also means the node that has replaced that one.
     #[schemars(regex(pattern = "^ssn-[0-9A-Za-z-]+$"))]
     id: Option<String>,
     /// Whether the node has a VM. Pausing ends the VM, and keeps only what the node persists.
+    /// If that loses a disk, it takes `force => true`.
     state: Option<State>,
     #[serde(flatten)]
     configuration: Configuration,
@@ -33,7 +35,7 @@ pub struct Spec {
     /// Disks to create and attach, unless the node has them. They wait while it isn't running.
     attach_data_disks: Option<Vec<Attach>>,
     /// Disks to detach, if the node has them. `should_deallocate` also deletes one, after `ttl_in_hours`
-    /// or else at once. They wait while the node isn't running.
+    /// or else 96. Fewer than 24 take `force => true`. They wait while the node isn't running.
     detach_data_disks: Option<Vec<Detach>>,
     /// An Azure VM to make the node from, while no node has this name. Spot stops the VM after
     /// `draining_timeout` seconds, and deletes its resources after `resources_retention_time` hours, or 96.
@@ -68,7 +70,7 @@ impl Spec {
             id: self.id.clone().or_else(|| is_id.then(|| name.into())),
             region: general.region.clone(),
             resource_group: general.resource_group_name.clone(),
-            adopts_namesake: false,
+            is_whole: false,
         }
     }
 
@@ -84,12 +86,10 @@ impl Spec {
             disks.as_ref().map(drop).map_err(Clone::clone),
         ])?;
         let declared = json!(self.configuration);
-        // Only a declaration that could create a node adopts a namesake. Any other, such as a lookup,
-        // must match the region and resource group exactly.
-        let creates =
+        let is_whole =
             ensure == Ensure::Present && (!declared["os"].is_null() || self.import_vms.is_some());
         Ok(Wanted {
-            identity: Identity { adopts_namesake: creates, ..self.identity(name) },
+            identity: Identity { is_whole, ..self.identity(name) },
             power: power?,
             disks: disks?,
             configuration: self.configuration,

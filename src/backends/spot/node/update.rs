@@ -4,23 +4,28 @@ use serde_json::Value;
 
 use super::blocks::{Configuration, Extent, LOCKS, NODE};
 use super::live::Live;
-use super::power;
+use super::marks::{self, Marks};
 use super::spec::Wanted;
 use super::watch::{Watch, stuck};
+use super::{losses, power, twins};
 use crate::backends::spot::api::Node;
 use crate::backends::spot::client::Context;
 use crate::backends::spot::status::{Phase, State, Status};
-use crate::model::{Error, NO_LOSS, Plan, Result, Verdict};
+use crate::model::{Change, Error, ErrorKind, Loss, Plan, Result, Verdict};
 
 pub const IMMUTABLE: [&str; 3] = ["region", "resource_group_name", "os"];
 
 /// The parts of an update that the plan decides. The power state and the disks are read again just
-/// before they are changed.
+/// before they are changed, but nothing is done that the plan didn't foresee and have judged.
 #[derive(Default)]
 pub struct Update {
+    /// The IDs of the twins to remove.
+    twins: Vec<String>,
     /// The partial update to send, or null.
     patch: Value,
+    moves_disks: bool,
     recycles: bool,
+    pauses: bool,
 }
 
 pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Update>> {
@@ -31,10 +36,11 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
         return Ok(Verdict::NeedsReplacement(changes));
     }
     let declared = without_locked(context, wanted, node)?;
-    let (patch, mut changes) = NODE.patch(&declared, &node.wire, context.refresh);
+    let (mut patch, mut changes) = NODE.patch(&declared, &node.wire, context.refresh);
     if !patch.is_null() {
         check_outcome(&node.wire, &patch)?;
     }
+    changes.extend(keep_marks(context, wanted, live, &mut patch)?);
     if changes.iter().any(|change| change.attribute() == "extensions") {
         warn_of_protected_settings(context, wanted, node);
     }
@@ -50,18 +56,25 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
     let moves = wanted.power.change(status);
     let recycle = wanted.power.recycle(context, &node.name, status);
     let recycles = recycle.is_some();
-    let ends_vm = recycles || (moves.is_some() && wanted.power.state == Some(State::Paused));
+    let pauses = moves.is_some() && wanted.power.state == Some(State::Paused);
     changes.extend(moves.into_iter().chain(recycle));
 
+    let mut causes = losses::new_triggers(&node.wire, &outcome);
+    causes.extend(recycles.then_some("a recycle").or(pauses.then_some("a pause")));
+    let is_running = status.state() == Some(State::Running);
+    let mut lost = losses_of(context, wanted, live, &outcome, &causes, is_running).await?;
     let mut steps = Vec::new();
-    if status.state() == Some(State::Running) {
-        changes.extend(wanted.disks.plan(context, &node.id).await?);
+    if is_running {
+        let (due, losses) = wanted.disks.plan(context, &node.id).await?;
+        changes.extend(due);
+        lost.extend(losses);
     } else {
         let in_place = wanted.disks.are_seen_in_place(context.client, &node.id).await?;
         // Any update reads the disks again once the node runs, and may then find one that was hidden.
         if will_run(wanted, status) && !(in_place && changes.is_empty()) {
             changes.extend(wanted.disks.possible_changes());
             steps.extend(wanted.disks.possible_steps());
+            lost.extend(wanted.disks.possible_losses());
         } else if !in_place {
             context.warnings.add(format!(
                 "the disks of node {} are attached and detached only once it runs; it is {}",
@@ -69,8 +82,14 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
             ));
         }
     }
-    if ends_vm {
-        steps.push(power::loss(&outcome));
+    if recycles || pauses {
+        steps.push(power::step(&outcome));
+    }
+    let twins = twins::left_behind(context, live);
+    for id in &twins {
+        changes.push(Change::new(format!("twins.{id}"), "present", "absent"));
+        steps
+            .push(format!("remove {id}, which an interrupted run created too, and keep its disks"));
     }
 
     if status.phase() == Phase::Stuck && !changes.is_empty() {
@@ -82,36 +101,106 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
     if changes.is_empty() && is_abnormal && !is_awaited {
         context.warnings.add(status.to_string());
     }
-    Ok(Plan { steps, ..Plan::new(Update { patch, recycles }, NO_LOSS) }.changing(changes))
+    let moves_disks = !wanted.disks.is_empty() && will_run(wanted, status);
+    let update = Update { twins, patch, moves_disks, recycles, pauses };
+    Ok(Plan { steps, ..Plan::new(update, lost) }.changing(changes))
+}
+
+/// What is lost if the node comes to be `outcome`, and each of `causes` ends its VM.
+async fn losses_of(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    Live { node, marks, .. }: &Live,
+    outcome: &Value,
+    causes: &[&str],
+    is_running: bool,
+) -> Result<Vec<Loss>> {
+    let may_have_attached = !causes.is_empty()
+        && losses::depends_on_disks(outcome)
+        && (!NODE.list("data_disks", &node.wire).is_empty()
+            || wanted.disks.may_remain(context.client, &node.id, is_running).await?);
+    let mut lost = marks.ownership().overruled(context.owner());
+    lost.extend(losses::of_persistence(&node.wire, outcome));
+    lost.extend(losses::of_disks(&node.wire, outcome));
+    lost.extend(causes.iter().flat_map(|it| losses::with_vm(it, outcome, may_have_attached)));
+    Ok(lost)
+}
+
+/// Spot replaces the tags whole, so a patch that has them needs the marks too. A catalog also takes over a
+/// node that was made before it had an owner, which is the change returned.
+fn keep_marks(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    Live { node, marks, status, .. }: &Live,
+    patch: &mut Value,
+) -> Result<Option<Change>> {
+    let has_tags = !NODE.get("tags", patch).is_null();
+    let own = marks::tags(if has_tags { patch } else { &node.wire }).to_vec();
+    let is_free = marks.is_created() && marks.owner.is_none() && status.state().is_some();
+    if let Some(owner) = context.owner().filter(|_| is_free && wanted.identity.is_whole)
+        && (Marks { owner: Some(owner.into()), ..marks.clone() }).write(&own, patch).is_ok()
+    {
+        return Ok(Some(Change::new("owner", (), owner)));
+    }
+    if has_tags {
+        marks.write(&own, patch)?;
+    }
+    Ok(None)
 }
 
 impl Update {
+    /// What is left to do for a node that has just been created.
+    pub fn after_creation(wanted: &Wanted) -> Self {
+        let pauses = wanted.power.state == Some(State::Paused);
+        Self { moves_disks: !wanted.disks.is_empty(), pauses, ..Self::default() }
+    }
+
     /// The configuration goes first, so that a VM that is launched afterwards has it.
     pub async fn apply(self, watch: Watch<'_>, wanted: &Wanted) -> Result<()> {
+        for id in &self.twins {
+            twins::remove(Watch { id, ..watch }).await?;
+        }
         let mut state = watch.settled().await?.state();
         if !self.patch.is_null() {
             watch.client.update(watch.id, &self.patch).await?;
+            if self.recycles || self.pauses {
+                confirm_persistence(watch, &self.patch).await?;
+            }
         }
         if wanted.power.state == Some(State::Running) && state != Some(State::Running) {
             power::reach(watch, State::Running).await?;
             state = Some(State::Running);
         }
         if state == Some(State::Running) {
-            if !wanted.disks.is_empty() {
+            if self.moves_disks {
                 wanted.disks.apply(watch).await?;
             }
             if self.recycles {
                 power::recycle(watch).await?;
             }
         }
-        if wanted.power.state == Some(State::Paused) {
+        if self.pauses {
             power::reach(watch, State::Paused).await?;
         }
         Ok(())
     }
 }
 
-/// Whether a node that isn't running will be, in the course of an update.
+/// Checks that Spot shows the persistence that a patch has turned on, before the end of a VM relies on it.
+async fn confirm_persistence(watch: Watch<'_>, patch: &Value) -> Result<()> {
+    let mut turned_on = losses::PARTS.into_iter().filter(|part| part.persists(patch)).peekable();
+    if turned_on.peek().is_none() {
+        return Ok(());
+    }
+    let mut node = watch.client.node(watch.id).await?.map(|node| node.wire).unwrap_or_default();
+    NODE.normalize_keys(&mut node);
+    turned_on.find(|part| !part.persists(&node)).map_or(Ok(()), |part| {
+        let problem = format!("Spot accepted {} but doesn't show it, so the VM stays", part.switch);
+        Err(Error::new(ErrorKind::Unverified, problem).hint("The next run looks again"))
+    })
+}
+
+/// Whether a node runs at some point of an update.
 fn will_run(wanted: &Wanted, status: &Status) -> bool {
     status.phase() != Phase::Stuck
         && (!status.is_paused_or_pausing() || wanted.power.state == Some(State::Running))
@@ -138,7 +227,7 @@ fn without_locked(context: &Context<'_>, wanted: &Wanted, node: &Node) -> Result
                 return Err(Error::refused(format!(
                     "can't change {name} while {switch} is true, because the next VM reuses what the node has"
                 ))
-                .hint(format!("Declare the live value, or give that up with {switch} => false")));
+                .hint("Declare the live value, or a new node under another name"));
             }
             if context.refresh && field.holds_write_only(&value) {
                 context.warnings.add(format!(

@@ -44,6 +44,12 @@ impl<'a> Watch<'a> {
         wait::until("the node to be running or paused", self.timeout, look).await
     }
 
+    /// Looks whether the node is being deallocated, or gone.
+    pub async fn removal(self) -> Result<Progress<()>> {
+        let status = self.client.status_unless_gone(self.id).await?;
+        Ok(Progress::unless(status.filter(Status::exists).map(|now| now.to_string())))
+    }
+
     /// Waits until `look` shows the effect of a write. The write is never sent again.
     pub async fn confirm<Look: Future<Output = Result<Progress<()>>>>(
         self,

@@ -5,10 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use super::compute::Os;
 use super::network::{LoadBalancer, Network};
+use super::script::Script;
 use super::security::{Login, Security, VaultSecret};
 use super::storage::{BootDiagnostics, DataDisk, Image, OsDisk};
-use super::values::{Reference, Script, distinct};
+use super::values::{Reference, distinct};
 use super::{Extent, Name};
+use crate::backends::spot::node::marks;
 use crate::model::{Attributes, Error, Result};
 
 const BANNED_IN_VM_NAMES: &str = r#"~!@#$%^&*()=+_[]{}|;:.'",<>/?"#;
@@ -29,7 +31,8 @@ pub struct Launch {
     /// The disk that the VM boots from. A new block needs `type`.
     #[schemars(extend("x-whole" = true))]
     os_disk: Option<OsDisk>,
-    /// The disks that a VM is launched with, each known by its `lun`. For a running VM, see `attach_data_disks`.
+    /// The disks that a VM is launched with, each known by its `lun`. Dropping or shrinking one takes
+    /// `force => true`. For a running VM, see `attach_data_disks`.
     data_disks: Option<Vec<DataDisk>>,
     /// Whether and where Azure keeps the boot log. `unmanaged` needs `storage_url`, and `managed` takes none.
     #[schemars(extend("x-whole" = true))]
@@ -58,7 +61,7 @@ pub struct Launch {
     secrets: Option<Vec<VaultSecret>>,
     /// Secure boot, the virtual TPM and encryption. `confidential_os_disk_encryption` needs `ConfidentialVM`.
     security: Option<Security>,
-    /// All the Azure tags of the VM and its resources.
+    /// All the Azure tags of the VM and its resources, except Tautline's own.
     tags: Option<Vec<Tag>>,
     /// A licence that you already own: `Windows_Server`, `Windows_Client`, `RHEL_BYOS` or `SLES_BYOS`.
     license_type: Option<Name>,
@@ -116,10 +119,18 @@ impl Launch {
             distinct("data_disks", "lun", self.data_disks.iter().flatten().map(|disk| disk.lun)),
             distinct("extensions", "name", self.extensions.iter().flatten().map(|each| &each.name)),
             distinct("tags", "tag_key", self.tags.iter().flatten().map(|tag| &tag.tag_key)),
+            self.check_tags(),
             self.check_license(os),
             self.check_vm_names(),
         ]);
         Error::all(checks)
+    }
+
+    fn check_tags(&self) -> Result<()> {
+        let reserved = self.tags.iter().flatten().find(|tag| marks::is_reserved(&tag.tag_key));
+        reserved.map_or(Ok(()), |Tag { tag_key, .. }| {
+            Err(Error::at("tags", format!("{tag_key} is Tautline's own")).hint("Leave it out"))
+        })
     }
 
     fn check_vm_names(&self) -> Result<()> {

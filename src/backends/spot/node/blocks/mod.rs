@@ -8,6 +8,7 @@ mod launch;
 mod network;
 mod persistence;
 mod schedule;
+mod script;
 mod security;
 mod storage;
 mod strategy;

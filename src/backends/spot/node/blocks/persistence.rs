@@ -8,17 +8,20 @@ use super::NODE;
 
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub struct Persistence {
-    /// Whether the next VM boots from this one's disk. Needed at creation.
+    /// Whether the next VM boots from this one's disk. If not, a pause or recycle loses it. Needed at
+    /// creation. Turning it off takes `force => true`.
     #[schemars(extend("x-needed" = true))]
     should_persist_os_disk: Option<bool>,
     /// Whether the next VM gets the same OS disk (`reattach`) or one restored from a snapshot (`onLaunch`).
     os_disk_persistence_mode: Option<Mode>,
     /// Whether the next VM gets this one's data. If not, a pause or recycle loses it. Needed at creation.
+    /// Turning it off takes `force => true`.
     #[schemars(extend("x-needed" = true))]
     should_persist_data_disks: Option<bool>,
     /// Whether the next VM gets the same data disks (`reattach`) or ones restored from snapshots (`onLaunch`).
     data_disks_persistence_mode: Option<Mode>,
-    /// Whether the next VM gets this one's interfaces and addresses. Needed at creation.
+    /// Whether the next VM gets this one's interfaces and addresses. Needed at creation. Turning it off takes
+    /// `force => true`.
     #[schemars(extend("x-needed" = true))]
     should_persist_network: Option<bool>,
 }

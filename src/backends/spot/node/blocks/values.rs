@@ -3,14 +3,12 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use derive_more::Display;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{Error, Result, Secret};
+use crate::model::{Error, Result};
 
 /// The name of something in Azure, where case makes no difference.
 #[derive(Clone, Deserialize, Serialize, JsonSchema, Display)]
@@ -58,22 +56,6 @@ impl JsonSchema for Zone {
             { "type": "string", "enum": ["1", "2", "3"] },
             { "type": "integer", "minimum": 1, "maximum": 3 },
         ]})
-    }
-}
-
-/// Secret content that Spot takes as base64. Anything else is encoded first.
-#[derive(Deserialize, JsonSchema)]
-pub struct Script(Secret);
-
-impl Serialize for Script {
-    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
-        let text = self.0.expose();
-        // Encoders break their output into lines.
-        let unbroken = text.replace(['\r', '\n'], "");
-        match BASE64_STANDARD.decode(&unbroken) {
-            Ok(_) => unbroken.serialize(serializer),
-            Err(_) => BASE64_STANDARD.encode(text).serialize(serializer),
-        }
     }
 }
 
