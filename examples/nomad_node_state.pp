@@ -1,5 +1,5 @@
 # Hiera says for each machine whether its node is to be drained or returned to service. Without the key, both are
-# left alone, so that a run never undoes a drain that someone started by hand or with Bolt.
+# left alone, so that a run never undoes a drain that Bolt's plan started, nor fails on one that a person did.
 $maintenance = lookup('profile::nomad::maintenance', Optional[Boolean], 'first', undef)
 
 nomad_node_state { 'local':

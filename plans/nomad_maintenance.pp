@@ -14,6 +14,7 @@
 #   The one host or remote target through which to reach Nomad. Without it, each host asks its own agent.
 #   With it, a host's node is the one that the inventory plugin found, or else the one with the host's name.
 # @param drain_deadline When a drain stops the allocations that are left, as for `nomad_node_state`.
+# @param ignore_system_jobs Whether a drain leaves system jobs running. By default it does on a node with a CSI plugin.
 # @param timeout Seconds to wait for each drain.
 # @param ready_timeout Seconds to wait after the task for the reboot, and again for its node to be ready.
 # @param force Whether to also drain the last eligible node of a pool.
@@ -23,15 +24,16 @@
 plan tautline::nomad_maintenance (
   TargetSpec                               $targets,
   String[1]                                $task,
-  Hash[String, Any]                        $task_parameters = {},
-  Boolean                                  $reboots         = false,
-  Optional[TargetSpec]                     $via             = undef,
-  Optional[Variant[String[1], Integer[0]]] $drain_deadline  = undef,
-  Optional[Integer[0]]                     $timeout         = undef,
-  Integer[1]                               $ready_timeout   = 600,
-  Boolean                                  $force           = false,
-  Boolean                                  $preview         = false,
-  Optional[String[1]]                      $tautline_target = undef,
+  Hash[String, Any]                        $task_parameters    = {},
+  Boolean                                  $reboots            = false,
+  Optional[TargetSpec]                     $via                = undef,
+  Optional[Variant[String[1], Integer[0]]] $drain_deadline     = undef,
+  Optional[Boolean]                        $ignore_system_jobs = undef,
+  Optional[Integer[0]]                     $timeout            = undef,
+  Integer[1]                               $ready_timeout      = 600,
+  Boolean                                  $force              = false,
+  Boolean                                  $preview            = false,
+  Optional[String[1]]                      $tautline_target    = undef,
 ) {
   if $via and get_targets($via).length != 1 {
     fail_plan("Give one target as via, not ${get_targets($via).length}", 'tautline/invalid')
@@ -60,7 +62,13 @@ plan tautline::nomad_maintenance (
 
   $nodes = $stops.reduce([]) |Array $done, Hash $stop| {
     [$host, $door, $id] = [$stop['host'], $stop['door'], $stop['id']]
-    $drain = { 'drain' => true, 'drain_deadline' => $drain_deadline, 'timeout' => $timeout, 'force' => $force }
+    $drain = {
+      'drain'              => true,
+      'drain_deadline'     => $drain_deadline,
+      'ignore_system_jobs' => $ignore_system_jobs,
+      'timeout'            => $timeout,
+      'force'              => $force,
+    }
     $outcome = catch_errors() || {
       $report = run_task('tautline::apply', $door, "drain ${host.name}",
         'resources' => { $type => { $id => $drain } }, 'target' => $tautline_target, '_noop' => $preview,

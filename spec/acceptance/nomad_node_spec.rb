@@ -16,9 +16,9 @@ RSpec.describe 'nomad_node' do
     expect(tautline('get', 'nomad_node', '--filter', 'Version == "1"')).to exit_with(1, 'it sees the fields of')
   end
 
-  it 'finds a node by name or ID' do
-    found = tautline('get', 'nomad_node', 'n2', nomad.node_id, 'n9', '"').json
-    expect(found.map { |node| node['node_name'] || node['ensure'] }).to eq(%w[n2 n1 absent absent])
+  it 'finds a node by name or ID, or as local' do
+    found = tautline('get', 'nomad_node', 'n2', nomad.node_id, 'n9', '"', 'local').json
+    expect(found.map { |node| node['node_name'] || node['ensure'] }).to eq(%w[n2 n1 absent absent n1])
     expect(found.first).to include(
       'id' => nomad.node_id('n2'), 'address' => '127.0.0.1', 'datacenter' => 'dc1', 'node_pool' => 'default',
       'node_class' => '', 'status' => 'ready', 'status_description' => '', 'drain' => false, 'attributes' => {},

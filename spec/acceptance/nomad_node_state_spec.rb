@@ -69,9 +69,9 @@ RSpec.describe 'nomad_node_state' do
 
   it 'stops what is left at the deadline, and does not repeat a drain whose reply was lost' do
     allocation = run_batch
-    proxy = proxy_nomad { |request| :reset_after if request.write? }
+    proxy = proxy_nomad { |request| :reset_after if request.write? && request.path.start_with?('/v1/node/') }
     expect(tautline_apply(state('n2', drain: true, drain_deadline: 0))).to exit_with(2)
-    expect(proxy.requests.count(&:write?)).to eq(1)
+    expect(proxy.requests.map { |it| it.path[%r{/(eligibility|drain)}, 1] }.compact).to eq(%w[eligibility drain])
     expect(nomad.get("allocation/#{allocation['ID']}")).to include('ClientStatus' => 'complete')
   end
 
@@ -114,14 +114,98 @@ RSpec.describe 'nomad_node_state' do
     expect(tautline_apply(both, '--noop').json.map { |it| it['outcome'] }).to contain_exactly('updated', 'failed')
     mark('n1', 'ineligible')
     expect_refusal(state(drain: true), "no other node of pool 'default'", 'force => true')
+    expect_refusal(state(eligible: false), "no other node of pool 'default'")
     expect(tautline_apply(state(drain: true, force: true))).to exit_with(2)
+  end
+
+  it "undoes its own work, and a person's only with force" do
+    back = state(drain: false, eligible: true)
+    expect([tautline_apply(state(eligible: false)), tautline_apply(back)]).to all(exit_with(2))
+    expect(meta.keys.grep(/tautline/)).to be_empty
+    expect(tautline_apply(state(eligible: false))).to exit_with(2)
+    expect(tautline('get', 'nomad_node_state', 'n2').output).not_to include('tautline')
+    %w[eligible ineligible].each { |eligibility| mark('n2', eligibility) }
+    expect_refusal(back, 'someone else has taken it out of service', 'nomad node eligibility -enable')
+    expect(tautline_apply(state(drain: true))).to exit_with(2)
+    expect_refusal(back, 'someone else')
+    expect(tautline_apply(state(eligible: true, force: true))).to exit_with(2)
+
+    run_batch
+    nomad.put("node/#{nomad.node_id('n2')}/drain", DrainSpec: { Deadline: 600_000_000_000 })
+    expect_refusal(state(drain: false), 'someone else is draining it')
+    nomad.stop_job(job)
+    Lab.await('the drain to end') { node['DrainStrategy'].nil? }
+    expect_refusal(back, 'someone else')
+  end
+
+  it 'leaves a CSI plugin running, and stops system jobs only when told to' do
+    plugin = { CSIPluginConfig: { ID: job, Type: 'node', MountDir: '/csi' },
+               Config: { command: RbConfig.ruby, args: [File.join(Lab::ROOT, 'scripts/lab/csi-plugin'), home] } }
+    id = nomad.run_job(job, node: 'n2', job: { Type: 'system' }, task: plugin)['ID']
+    Lab.await('the plugin', seconds: 90) { node['CSINodePlugins']&.any? }
+    expect(tautline_apply(state(drain: true, drain_deadline: 0))).to exit_with(2, "leave allocation #{id}")
+    expect_no_change(state(drain: true))
+    expect(nomad.get("allocation/#{id}")).to include('ClientStatus' => 'running', 'DesiredStatus' => 'run')
+    expect(tautline_apply(state(drain: true, ignore_system_jobs: false))).to exit_with(2, "stop allocation #{id}")
+    expect(nomad.get("allocation/#{id}")).to include('ClientStatus' => 'complete')
+    expect(tautline_apply(state(eligible: true))).to exit_with(2)
+  end
+
+  describe 'two runs at once' do
+    let(:lockless) { nomad.token_with('node { policy = "write" }') }
+
+    # Takes both nodes out of service, with a token each. Each run's first request to `meeting` waits for the
+    # other's. n1 only becomes ineligible, which is a drain's first step too.
+    def race(tokens, meeting)
+      arrived = []
+      runs = [state('n1', eligible: false), state('n2', drain: true)].zip(tokens).map do |resources, token|
+        proxy = FaultProxy.open(nomad.url) do |request|
+          arrived |= [resources] if request.path.match?(meeting)
+          Lab.await('the other run') { arrived.size == 2 } if arrived.include?(resources)
+          nil
+        end
+        Thread.new { tautline_apply(resources, env: { 'NOMAD_ADDR' => proxy.url, 'NOMAD_TOKEN' => token }) }
+      end
+      runs.map(&:value)
+    end
+
+    def expect_one_winner(results)
+      expect(results).to contain_exactly(exit_with(2), exit_with(4, 'no other node of pool'))
+      expect(%w[n1 n2].map { |name| node(name)['SchedulingEligibility'] })
+        .to eq(results.map { |result| result.status == 2 ? 'ineligible' : 'eligible' })
+    end
+
+    it 'take turns, so that one is refused' do
+      expect_one_winner(race([nomad.token] * 2, %r{lock-acquire|/drain|/eligibility}))
+    end
+
+    it 'look again and back out, if a token gets no lock' do
+      [[lockless, lockless], [nomad.token, lockless]].each do |tokens|
+        last_drain = node['LastDrain']
+        results = race(tokens, %r{/drain|/eligibility})
+        expect_one_winner(results)
+        expect(node['LastDrain']).to eq(last_drain) if results.last.status == 4
+        %w[n1 n2].each { |name| mark(name, 'eligible') }
+      end
+    end
+
+    it "outlast a killed run's lock, and finish its work" do
+      run = nil
+      proxy_nomad { |request| -> { Process.kill('KILL', run) } if request.path.include?('/eligibility') }
+      file = write_file('drain.json', JSON.generate(state('n2', drain: true)))
+      Process.wait(run = spawn_command(Commands.executable, 'apply', file))
+      proxy = proxy_nomad { nil }
+      expect(tautline_apply(state('n2', drain: true))).to exit_with(2)
+      expect(proxy.requests.select { |it| it.path.include?('lock-acquire') }.map(&:status).uniq).to eq([409, 200])
+      expect(tautline_apply(state('n2', eligible: true))).to exit_with(2)
+    end
   end
 
   it 'counts a node that the same run takes out of service' do
     both = { nomad_node_state: { 'n1' => { eligible: false }, 'n2' => { drain: true } } }
     # The write to n1 is held back until n2 has been planned.
     proxy_nomad do |request|
-      sleep(request.write? ? 2 : 0.5) if request.write? || request.path.include?('allocations')
+      sleep(request.write? ? 2 : 0.5) if request.path.match?(%r{/(eligibility|allocations)})
       nil
     end
     expect(tautline_apply(both)).to exit_with(6, 'no other node of pool')

@@ -51,7 +51,7 @@ RSpec.describe 'spotinst_stateful_node_azure: two runs at once' do
 
     it 'leave its node to the next run on its host' do
       expect(apply_node(declared, '--noop')).to exit_with(2, "remove #{twin.id}")
-      expect(apply_node(declared)).to exit_with(2, twin.id)
+      expect(puppet_apply(manifest(type => { 'db' => declared }))).to exit_with(2, twin.id)
       expect_only_the_first
     end
 

@@ -20,7 +20,7 @@ Puppet::ResourceApi.register_type(
   attributes: {
     name: {
       type: 'String[1]',
-      desc: 'The node\'s name or ID.',
+      desc: 'The node\'s name or ID, or `local` for the node of the agent that Tautline talks to.',
       behaviour: :namevar,
     },
     ensure: {

@@ -37,15 +37,20 @@ Puppet::ResourceApi.register_type(
     },
     eligible: {
       type: 'Optional[Boolean]',
-      desc: 'Whether new allocations may be placed on the node. A drain makes it ineligible, and it stays so until this is `true`.',
+      desc: 'Whether new allocations may be placed on the node. A drain makes it ineligible, and it stays so until this is `true`. Undoing what someone else did takes `force => true`, as does making the last eligible node of a pool ineligible.',
     },
     drain: {
       type: 'Optional[Boolean]',
-      desc: '`true` moves every allocation off the node, and waits for that. `false` cancels a running drain. Draining the last eligible node of a pool takes `force => true`.',
+      desc: '`true` moves every allocation off the node, and waits for that. `false` cancels a running drain. Draining the last eligible node of a pool, or cancelling someone else\'s drain, takes `force => true`.',
     },
     drain_deadline: {
       type: 'Optional[Variant[String, Integer[0]]]',
       desc: 'When a new drain stops the allocations that are left: seconds, a time such as `1h30m`, or `none`. The default is `1h`. A running drain keeps its deadline.',
+      behaviour: :parameter,
+    },
+    ignore_system_jobs: {
+      type: 'Optional[Boolean]',
+      desc: 'Whether a new drain leaves system jobs running. By default it does on a node with a CSI plugin, which other allocations need in order to unmount. Only with `false` is a node drained again to stop them.',
       behaviour: :parameter,
     },
     meta: {

@@ -22,6 +22,9 @@ use crate::model::{
     Result, Transition, Verdict,
 };
 
+const TITLE: &str =
+    "The node's name or ID, or `local` for the node of the agent that Tautline talks to.";
+
 const EXAMPLE: &str = r#"
 nomad_node { 'worker-1':
   filter => 'Status == "ready"',
@@ -107,7 +110,7 @@ impl ResourceType for NomadNode {
 
     fn descriptor(&self) -> Descriptor {
         let eligible = "To change it, declare a nomad_node_state with eligible";
-        Descriptor::new::<Query>("The node's name or ID.", Duration::ZERO)
+        Descriptor::new::<Query>(TITLE, Duration::ZERO)
             .outputs::<Outputs>()
             .parameters(&QUERY)
             .filters(&QUERY)
@@ -128,7 +131,11 @@ impl ResourceType for NomadNode {
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
         let Wanted { name, query } = wanted;
-        let Some(id) = lookup::find(context.client, name).await? else { return Ok(None) };
+        let id = match lookup::find(context.client, name).await? {
+            None if name == state::LOCAL => lookup::local_id(context).await?,
+            id => id,
+        };
+        let Some(id) = id else { return Ok(None) };
         if !digits(&id).starts_with(&query.digits()?) {
             return Ok(None);
         }

@@ -1,8 +1,10 @@
 //! `nomad_node_state`.
 
+mod history;
 mod live;
 mod plan;
 mod spec;
+mod withdrawal;
 mod write;
 
 use std::time::Duration;
@@ -13,6 +15,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use self::live::Live;
+pub use self::spec::LOCAL;
 use self::spec::{Meta, Spec, Wanted};
 use self::write::Write;
 use super::lookup::{self, Node};
@@ -64,7 +67,7 @@ impl ResourceType for NodeState {
     fn descriptor(&self) -> Descriptor {
         Descriptor::new::<Spec>(TITLE, TIMEOUT)
             .outputs::<Outputs>()
-            .parameters(&["node_id", "drain_deadline"])
+            .parameters(&["node_id", "drain_deadline", "ignore_system_jobs"])
             .columns(&["node_pool", "status", "eligible", "drain"])
             .example(EXAMPLE)
     }
@@ -109,7 +112,8 @@ impl ResourceType for NodeState {
 
     fn export(&self, live: &Live) -> Result<Export> {
         let dynamic = live.meta.iter().flat_map(|meta| meta.dynamic.clone());
-        let meta: Meta = dynamic.filter(|(_, value)| value.is_some()).collect();
+        let meta: Meta =
+            dynamic.filter(|(key, value)| value.is_some() && key != history::NOTE).collect();
         let drain = live.is_draining() || live.is_drained();
         let spec =
             json!({ "eligible": live.node.is_eligible(), "drain": drain, "meta": if_set(&meta) });
@@ -135,7 +139,7 @@ impl ResourceType for NodeState {
     }
 
     async fn apply(&self, context: &Context<'_>, _: &Wanted, write: Write) -> Result<Found<Live>> {
-        write.apply(context.client).await.map(|()| Found::Unknown)
+        write.apply(context).await.map(|()| Found::Unknown)
     }
 
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {

@@ -3,14 +3,16 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::history::Own;
 use super::live::Live;
 use super::spec::{Meta, Wanted};
-use super::write::{Scheduling, Write, may_see_all_jobs};
+use super::withdrawal::peers;
+use super::write::{Drain, Scheduling, Write, may_see_all_jobs};
 use crate::backends::nomad::client::Context;
-use crate::backends::nomad::node::lookup::{self, Node};
+use crate::backends::nomad::node::lookup::Node;
 use crate::backends::nomad::{Client, key};
 use crate::engine::Backend;
-use crate::model::{Change, Changes, Error, Lease, Loss, NO_LOSS, Plan, Result, Verdict};
+use crate::model::{Change, Changes, Error, Lease, Loss, Plan, Result, Verdict};
 
 /// Whether a node takes work, as Nomad has it or as an earlier resource of the run leaves it.
 #[derive(Clone)]
@@ -19,17 +21,27 @@ struct Standing {
     is_eligible: bool,
     is_draining: bool,
     is_drained: bool,
+    /// Left empty if the declaration has nothing to change.
+    own: Own,
 }
 
 impl Standing {
-    fn of(context: &Context<'_>, live: &Live) -> Self {
+    async fn of(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Self {
         let projected = context.noop.then(|| Self::projected(context).remove(&live.node.id));
-        projected.flatten().unwrap_or_else(|| Self {
+        if let Some(projected) = projected.flatten() {
+            return projected;
+        }
+        let mut now = Self {
             node_id: live.node.id.clone(),
             is_eligible: live.node.is_eligible(),
             is_draining: live.is_draining(),
             is_drained: live.is_drained(),
-        })
+            own: Own::default(),
+        };
+        if !now.is_eligible && matches!(scheduling(wanted, live, &now), Ok(Some(_))) {
+            now.own = live.own(context.client).await;
+        }
+        now
     }
 
     /// The latest standing that the run has given each node, by the node's ID.
@@ -45,13 +57,31 @@ impl Standing {
             Scheduling::Drain(_) => false,
             Scheduling::Cancel { is_eligible } | Scheduling::Mark { is_eligible } => is_eligible,
         };
-        Self { is_eligible, is_drained, is_draining: false, ..self }
+        let own = Own { drain: true, ineligibility: self.is_eligible || self.own.ineligibility };
+        Self { is_eligible, is_drained, is_draining: false, own, ..self }
+    }
+
+    /// What the call would undo of another's work.
+    fn overruled(&self, scheduling: Scheduling) -> Option<Loss> {
+        let (clause, step) = match scheduling {
+            Scheduling::Cancel { .. } if !self.own.drain => {
+                ("someone else is draining it", "nomad node drain -disable")
+            }
+            Scheduling::Cancel { is_eligible: true } | Scheduling::Mark { is_eligible: true }
+                if !self.own.ineligibility =>
+            {
+                ("someone else has taken it out of service", "nomad node eligibility -enable")
+            }
+            _ => return None,
+        };
+        Some(Loss::held(clause).hint(format!("Once they are done, run `{step} {}`", self.node_id)))
     }
 }
 
 pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
-    let (now, node, mut changes) = (Standing::of(context, live), &live.node, Changes::default());
-    let scheduling = scheduling(wanted, &now)?;
+    let (node, mut changes) = (&live.node, Changes::default());
+    let now = Standing::of(context, wanted, live).await;
+    let scheduling = scheduling(wanted, live, &now)?;
     changes.compare("eligible", Some(&now.is_eligible), wanted.eligible.as_ref());
     match scheduling {
         Some(Scheduling::Drain(_)) => changes.0.push(Change::new("drain", false, true)),
@@ -67,34 +97,48 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     if wanted.drain == Some(true) {
         warn_of_unseen_work(context, node, &now).await?;
     }
-    let mut plan = Plan::new(Write { node_id: node.id.clone(), scheduling, meta }, NO_LOSS);
+    let write = Write { node: node.clone(), scheduling, needs_another: false, meta };
+    let mut plan = Plan::new(write, scheduling.and_then(|it| now.overruled(it)));
     if let Some(after) = scheduling.map(|scheduling| now.clone().after(scheduling)) {
         if !after.is_eligible {
             plan.leases.push(out_of_service_lease(node, [wanted.title.clone()].into()));
         }
         plan.projection = Some(Arc::new(after));
     }
-    if let Some(Scheduling::Drain(_)) = scheduling {
-        plan.steps = moves(context, live);
-        // Nothing may be awaited after this check. Then, of two drains that are planned at once, the
-        // later one sees the other's lease.
-        if is_last(context, node).await? && (now.is_eligible || !live.running.is_empty()) {
-            plan.losses.push(Loss::in_use(format!(
+    let takes_work_away = match scheduling {
+        Some(Scheduling::Drain(drain)) => {
+            plan.steps = moves(context, live, drain);
+            now.is_eligible || live.running.iter().any(|it| !it.is_system())
+        }
+        Some(Scheduling::Mark { is_eligible: false }) => node.is_reachable(),
+        _ => false,
+    };
+    // Nothing may be awaited after this check. Then, of two nodes that are planned at once, the later one
+    // sees the other's lease.
+    if takes_work_away {
+        plan.write.needs_another = !is_last(context, node).await?;
+        plan.losses.extend((!plan.write.needs_another).then(|| {
+            Loss::in_use(format!(
                 "no other node of pool '{}' is eligible, so its jobs would have nowhere to run",
                 node.node_pool
-            )));
-        }
+            ))
+        }));
     }
     Ok(plan.changing(changes.0))
 }
 
 /// The one call that brings `drain` and `eligible` to what is declared.
-fn scheduling(wanted: &Wanted, now: &Standing) -> Result<Option<Scheduling>> {
+fn scheduling(wanted: &Wanted, live: &Live, now: &Standing) -> Result<Option<Scheduling>> {
     let is_eligible = wanted.eligible == Some(true);
     Ok(match (wanted.drain, wanted.eligible) {
         // Asking again would move a running drain's deadline.
         (Some(true), _) if now.is_draining || now.is_drained => None,
-        (Some(true), _) => Some(Scheduling::Drain(wanted.deadline)),
+        (Some(true), _) => Some(Scheduling::Drain(Drain {
+            deadline: wanted.deadline,
+            // At a deadline, Nomad would stop a plugin together with the tasks that have yet to unmount.
+            ignores_system_jobs: wanted.ignore_system_jobs.unwrap_or(live.has_plugin),
+            owns_ineligibility: now.is_eligible || now.own.ineligibility,
+        })),
         (Some(false), _) if now.is_draining => Some(Scheduling::Cancel { is_eligible }),
         (None, Some(true)) if now.is_draining => {
             return Err(Error::refused("it can't be eligible while it is draining")
@@ -137,7 +181,7 @@ async fn warn_of_unseen_work(context: &Context<'_>, node: &Node, now: &Standing)
 }
 
 /// What a drain does to each allocation.
-fn moves(context: &Context<'_>, live: &Live) -> Vec<String> {
+fn moves(context: &Context<'_>, live: &Live, drain: Drain) -> Vec<String> {
     let name = &live.node.name;
     let steps = live.running.iter().filter(|each| !each.is_leaving()).map(|each| {
         let allocation = &each.allocation;
@@ -147,22 +191,25 @@ fn moves(context: &Context<'_>, live: &Live) -> Vec<String> {
                  will wait, or start on another node's volume of that name"
             ));
         }
-        format!("{} {allocation}", if each.is_system() { "stop" } else { "move" })
+        match (each.is_system(), drain.ignores_system_jobs) {
+            (false, _) => format!("move {allocation}"),
+            (true, false) => format!("stop {allocation}"),
+            (true, true) => format!("leave {allocation} running"),
+        }
     });
     steps.collect()
 }
 
 /// Whether no other node of its pool takes work, counting what this run has planned.
 async fn is_last(context: &Context<'_>, node: &Node) -> Result<bool> {
-    let all: Vec<Node> = context.client.list(lookup::list_request(), lookup::RIGHT).await?;
+    let peers = peers(context, node).await?;
     let projected = Standing::projected(context);
     let lease = |other: &Node| out_of_service_lease(other, BTreeSet::new());
     let takes_work = |other: &Node| match projected.get(&other.id) {
         Some(standing) => standing.is_eligible && (context.noop || other.is_eligible()),
         None => other.is_eligible() && !context.ledger.is_leased(&lease(other)),
     };
-    let mut others = all.iter().filter(|it| it.id != node.id && it.node_pool == node.node_pool);
-    Ok(!others.any(|other| other.status == "ready" && takes_work(other)))
+    Ok(!peers.iter().any(takes_work))
 }
 
 /// A lease that tells other plans that a node is about to stop taking work. Leases with different

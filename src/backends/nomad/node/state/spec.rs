@@ -7,6 +7,7 @@ use jiff::SignedDuration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use super::history::NOTE;
 use crate::model::{Error, Result};
 
 /// Stands for the node of the agent that Tautline talks to.
@@ -28,14 +29,18 @@ pub struct Spec {
     #[schemars(length(min = 1))]
     node_id: Option<String>,
     /// Whether new allocations may be placed on the node. A drain makes it ineligible, and it stays
-    /// so until this is `true`.
+    /// so until this is `true`. Undoing what someone else did takes `force => true`, as does making the
+    /// last eligible node of a pool ineligible.
     eligible: Option<bool>,
     /// `true` moves every allocation off the node, and waits for that. `false` cancels a running drain.
-    /// Draining the last eligible node of a pool takes `force => true`.
+    /// Draining the last eligible node of a pool, or cancelling someone else's drain, takes `force => true`.
     drain: Option<bool>,
     /// When a new drain stops the allocations that are left: seconds, a time such as `1h30m`, or
     /// `none`. The default is `1h`. A running drain keeps its deadline.
     drain_deadline: Option<Deadline>,
+    /// Whether a new drain leaves system jobs running. By default it does on a node with a CSI plugin, which
+    /// other allocations need in order to unmount. Only with `false` is a node drained again to stop them.
+    ignore_system_jobs: Option<bool>,
     /// Keys of the node's metadata. Others stay as they are, and `undef` removes one.
     #[serde(default)]
     #[schemars(schema_with = "meta_schema")]
@@ -65,12 +70,13 @@ pub struct Wanted {
     pub drain: Option<bool>,
     /// `None` lets a drain take as long as it needs.
     pub deadline: Option<Duration>,
+    pub ignore_system_jobs: Option<bool>,
     pub meta: Meta,
 }
 
 impl Spec {
     pub fn resolve(self, title: &str) -> Result<Wanted> {
-        let Self { node_id, eligible, drain, drain_deadline, meta } = self;
+        let Self { node_id, eligible, drain, drain_deadline, ignore_system_jobs, meta } = self;
         if (drain, eligible) == (Some(true), Some(true)) {
             return Err(Error::at("eligible", "can't be true beside drain => true")
                 .hint("A drain makes the node ineligible"));
@@ -81,12 +87,16 @@ impl Spec {
                 "Use letters, digits, '-' and '_', starting with a letter or '_'. Dots may join such names",
             ));
         }
+        if meta.contains_key(NOTE) {
+            return Err(Error::at("meta", format!("{NOTE} is Tautline's own")).hint("Leave it out"));
+        }
         Ok(Wanted {
             title: title.into(),
             node: node_id.unwrap_or_else(|| title.into()),
             eligible,
             drain,
             deadline: drain_deadline.map_or(Ok(Some(DEFAULT_DEADLINE)), Deadline::parse)?,
+            ignore_system_jobs,
             meta,
         })
     }

@@ -5,11 +5,14 @@ use std::time::Duration;
 use http::Method;
 use serde_json::{Value, json};
 
+use super::history::drain_mark;
 use super::live::{Live, metadata_request};
 use super::spec::{LOCAL, Meta, Wanted};
+use super::withdrawal::{Withdrawal, set_note};
 use crate::backends::nomad::Client;
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::errors::is_denial;
+use crate::backends::nomad::node::lookup::Node;
 use crate::backends::nomad::node::{allocations, lookup};
 use crate::backends::nomad::wire::NO_ID;
 use crate::model::{Error, ErrorKind, Result, unless_denied};
@@ -20,39 +23,78 @@ const RIGHT: &str = "node { policy = \"write\" }";
 
 /// A planned write.
 pub struct Write {
-    pub node_id: String,
+    pub node: Node,
     pub scheduling: Option<Scheduling>,
+    /// See [`Withdrawal::needs_another`].
+    pub needs_another: bool,
     /// The keys that differ.
     pub meta: Meta,
 }
 
 #[derive(Clone, Copy)]
 pub enum Scheduling {
-    /// With its deadline, if it has one.
-    Drain(Option<Duration>),
+    Drain(Drain),
     /// Ends a running drain.
-    Cancel { is_eligible: bool },
+    Cancel {
+        is_eligible: bool,
+    },
     /// Changes only whether the node takes work.
-    Mark { is_eligible: bool },
+    Mark {
+        is_eligible: bool,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct Drain {
+    pub deadline: Option<Duration>,
+    pub ignores_system_jobs: bool,
+    /// False if someone else has made the node ineligible already.
+    pub owns_ineligibility: bool,
 }
 
 impl Write {
-    pub async fn apply(self, client: &Client) -> Result<()> {
-        if !self.meta.is_empty() {
-            let request = metadata_request(Method::POST, &self.node_id);
-            client.call(request.json(&json!({ "Meta": self.meta })), RIGHT).await?;
+    pub async fn apply(self, context: &Context<'_>) -> Result<()> {
+        let Self { node, scheduling, needs_another, meta } = self;
+        if !meta.is_empty() {
+            write_meta(context.client, &node.id, &meta).await?;
         }
-        if let Some(scheduling) = self.scheduling {
-            client.call(scheduling.request(&self.node_id), RIGHT).await?;
-        }
-        Ok(())
+        let drain = match scheduling {
+            None => return Ok(()),
+            Some(Scheduling::Drain(drain)) => Some(drain),
+            Some(Scheduling::Mark { is_eligible: false }) => None,
+            Some(
+                call @ (Scheduling::Cancel { is_eligible } | Scheduling::Mark { is_eligible }),
+            ) => {
+                call.send(context.client, &node.id).await?;
+                if is_eligible {
+                    set_note(context, &node, None).await;
+                }
+                return Ok(());
+            }
+        };
+        Withdrawal { node, drain, needs_another }.apply(context).await
     }
 }
 
+pub async fn write_meta(client: &Client, node_id: &str, meta: &Meta) -> Result<()> {
+    let request = metadata_request(Method::POST, node_id).json(&json!({ "Meta": meta }));
+    client.call(request, RIGHT).await.map(drop)
+}
+
 impl Scheduling {
+    pub async fn send(self, client: &Client, node_id: &str) -> Result<()> {
+        client.call(self.request(node_id), RIGHT).await.map(drop)
+    }
+
     fn request(self, node_id: &str) -> Request {
         let body = match self {
-            Self::Drain(deadline) => json!({ "DrainSpec": { "Deadline": nanoseconds(deadline) } }),
+            Self::Drain(drain) => json!({
+                "DrainSpec": {
+                    "Deadline": nanoseconds(drain.deadline),
+                    "IgnoreSystemJobs": drain.ignores_system_jobs,
+                },
+                "Meta": drain_mark(drain.owns_ineligibility),
+            }),
             Self::Cancel { is_eligible } => {
                 json!({ "DrainSpec": null, "MarkEligible": is_eligible })
             }
