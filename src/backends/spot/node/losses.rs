@@ -95,11 +95,11 @@ fn triggers(node: &Value) -> [(&'static str, bool); 6] {
     let strategy = NODE.get("strategy", node);
     let on_spot = !is(&strategy["preferredLifecycle"], "od");
     let has_windows = strategy["odWindows"].as_array().is_some_and(|it| !it.is_empty());
-    // What is unset has Spot's default, which for healing and reverting is on.
+    // By default, Spot prefers Spot VMs and always reverts to them.
     [
         ("a scheduled pause", schedules("pause")),
         ("a scheduled recycle", schedules("recycle")),
-        ("auto_healing", !is(&NODE.get("health", node)["autoHealing"], "false")),
+        ("auto_healing", is(&NODE.get("health", node)["autoHealing"], "true")),
         ("moving to Spot VMs", on_spot),
         ("revert_to_spot", on_spot && !is(&strategy["revertToSpot"]["performAt"], "never")),
         ("each of od_windows", on_spot && has_windows),
