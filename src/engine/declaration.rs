@@ -135,8 +135,13 @@ impl Common {
             marked.filter_map(|it| Some((it.name.clone(), attributes.get(&it.name)?.clone())));
         let mut marked: Attributes = marked.collect();
         let mut texts = Vec::new();
-        let unwrap =
-            |(name, it): (&String, _)| unwrap_sensitive(it, &mut texts).then(|| name.clone());
+        let unwrap = |(name, value): (&String, &mut Value)| {
+            let mut inside = Vec::new();
+            let is_marked = unwrap_sensitive(value, &mut inside);
+            let picks = descriptor.attribute(name).is_some_and(|it| it.secret_texts.is_some());
+            texts.extend(inside.into_iter().filter(|_| !picks));
+            is_marked.then(|| name.clone())
+        };
         let sensitive = Vec::from_iter(attributes.iter_mut().filter_map(unwrap));
         let is_exposed =
             |name: &&String| descriptor.attribute(name).is_some_and(|known| known.never_secret);
@@ -162,7 +167,11 @@ impl Common {
             is_secret || sensitive.iter().any(|marked| marked == name)
         })?;
         for attribute in descriptor.attributes.iter().filter(|attribute| attribute.secret) {
-            secret_texts(&attribute.schema, &checked[&attribute.name], false, &mut texts);
+            let value = &checked[&attribute.name];
+            match attribute.secret_texts {
+                Some(pick) => texts.extend(pick(value)),
+                None => secret_texts(&attribute.schema, value, false, &mut texts),
+            }
         }
 
         let mut own = if let Value::Object(own) = checked { own } else { Attributes::new() };

@@ -46,6 +46,8 @@ pub struct Attribute {
     pub filter: bool,
     /// Whether its values are hidden everywhere.
     pub secret: bool,
+    /// Picks the texts to remove from messages, if its value also holds words that they need.
+    pub secret_texts: Option<fn(&Value) -> Vec<String>>,
     /// Whether it is secret for some resources, so that Puppet must not store its values.
     pub sometimes_secret: bool,
     /// Whether its values go on a command line, where any user of the machine can read them.
@@ -138,6 +140,10 @@ impl Descriptor {
 
     pub fn sometimes_secret(self, names: &[&str]) -> Self {
         self.mark(names, |attribute| attribute.sometimes_secret = true)
+    }
+
+    pub fn secret_texts(self, name: &str, pick: fn(&Value) -> Vec<String>) -> Self {
+        self.mark(&[name], |attribute| attribute.secret_texts = Some(pick))
     }
 
     pub fn never_secret(self, names: &[&str]) -> Self {
