@@ -36,6 +36,12 @@ impl Fingerprint {
         Self::with(memo, salt, random_id(), value).await
     }
 
+    /// Has this run's new fingerprints take this one's salt. Otherwise each run that ever made a volume would
+    /// cost every later run a slow step.
+    pub fn share_salt(&self, memo: &Memo) {
+        memo.get::<Stretched>().salt.get_or_init(|| self.salt.clone());
+    }
+
     pub async fn matches(&self, memo: &Memo, value: &str) -> bool {
         *self == Self::with(memo, self.salt.clone(), self.nonce.clone(), value).await
     }

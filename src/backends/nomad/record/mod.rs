@@ -151,6 +151,11 @@ impl Record {
         self.known.as_ref().map(|it| &it.facts)
     }
 
+    /// When it was last written, in nanoseconds by the servers' clock.
+    pub fn written_at(&self) -> i64 {
+        self.version.time
+    }
+
     /// What an unfinished replacement has recorded. With the old volume gone, a creation builds on it.
     pub fn journal<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let journal = self.stored.intent.as_ref().and_then(|intent| intent.journal.as_ref());
