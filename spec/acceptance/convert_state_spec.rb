@@ -35,7 +35,7 @@ RSpec.describe "Terraform's and Pulumi's states" do
 
     it 'become a manifest whose first run changes nothing' do
       tautline_apply(declare(display_name: 'Orders', capacity_min: 1_073_741_825, parameters: { image_features: '' },
-                             mount_options: { fs_type: 'ext4' },
+                             mount_options: { fs_type: 'ext4' }, secrets: { user_key: 'marker' },
                              topology_request: { required: { topologies: [{ segments: { zone: 'a' } }] } }))
       registration = { volume_id: "#{name}-2", name: 'old', plugin_id: 'lab', external_id: 'e', type: 'csi' }
       nomad.put("volume/csi/#{name}-2", Volumes: [volume_body(ID: "#{name}-2", Name: 'old', ExternalID: 'e')])

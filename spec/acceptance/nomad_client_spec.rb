@@ -167,9 +167,9 @@ RSpec.describe 'the Nomad client' do
   end
 
   it 'applies each example' do
-    nomad.await_plugin
+    %w[ceph lab].each { |id| nomad.start_plugin(id) }.each { |id| nomad.await_plugin(id) }
     examples = Dir[File.join(Lab::ROOT, 'examples/nomad_*.pp')].map { |path| File.read(path) }.join
-    declared = examples.gsub('/srv/', "#{home}/").gsub(/'(ceph|nfs)'/, "'lab'").gsub('worker-1', 'n1')
+    declared = examples.gsub('/srv/', "#{home}/").gsub("'nfs'", "'lab'").gsub('worker-1', 'n1')
     expect(puppet_apply("Nomad_dynamic_host_volume { timeout => 0 }\n#{declared}")).to exit_with(2)
     expect(writes { expect(puppet_apply(declared)).to exit_with(0) }).to be_empty
   end

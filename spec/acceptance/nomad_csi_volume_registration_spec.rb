@@ -17,9 +17,9 @@ RSpec.describe 'nomad_csi_volume_registration' do
     expect(nomad.secrets_seen(name)).to eq('key' => 'new')
     expect_refusal(declare(context: {}), "Nomad can't empty it")
     expect_refusal(declare(external_id: 'other'), "can't change external_id")
-    expect(tautline_apply(declare(external_id: 'other', replace: true))).to exit_with(2)
+    expect(tautline_apply(declare(external_id: 'other', replace: true, secrets: { key: 'new' }))).to exit_with(2)
     expect(live).to include('ExternalID' => 'other', 'Context' => { 'share' => '/b' })
-    tautline_apply(declare(replace: true))
+    tautline_apply(declare(replace: true, secrets: {}))
     expect(tautline_apply(declare(ensure: 'absent'))).to exit_with(2)
     expect(File.read(nomad.disk(name))).to eq('data')
   end
@@ -30,9 +30,10 @@ RSpec.describe 'nomad_csi_volume_registration' do
 
   it 'updates a claimed volume without sending the claim back, and keeps it registered' do
     allocation = register_claimed
-    sent = requests { expect(tautline_apply(declare(context: { share: '/b' }))).to exit_with(2) }
+    sent = requests { expect(tautline_apply(declare(context: { share: '/b' }, secrets: {}))).to exit_with(2) }
     expect(sent.select(&:write?).map(&:body).join).not_to include(allocation)
     expect_refusal(declare(mount_options: { fs_type: 'xfs' }), "can't change while it is in use")
+    expect_refusal(declare(mount_options: { mount_flags: ['ro'] }), "can't change while it is in use")
     expect_refusal(declare(ensure: 'absent'), "in use by allocation #{allocation}", 'force => true')
     expect(tautline_apply(declare(ensure: 'absent', force: true))).to exit_with(4, 'Stop the jobs')
   end

@@ -20,7 +20,7 @@ RSpec.describe 'nomad_csi_volume' do
     end
     expect(tautline_apply(declare(plugin_id: 'late'))).to exit_with(2)
     starter.join
-    expect(proxy.requests.count(&:write?)).to eq(1)
+    expect(proxy.requests.count { |it| it.write? && it.path.include?('/volume/') }).to eq(1)
   end
 
   it_behaves_like 'a managed resource', puppet8: true do
@@ -42,8 +42,7 @@ RSpec.describe 'nomad_csi_volume' do
     state = tautline('get', type, name).json.first
     expect(state).to eq(JSON.parse(required.merge(shown, outputs).to_json))
     expect_no_change(type => { name => state })
-    expect_no_change(declare(capacity_min: 1 << 30, secrets: { key: 'other' }, mount_options: { mount_flags: ['ro'] },
-                             topology_request: { required: zones('b', 'a') }))
+    expect_no_change(declare(capacity_min: 1 << 30, topology_request: { required: zones('b', 'a') }, **hidden))
   end
 
   it 'takes volume_id and name as Terraform does, and never replaces a disk for a new title' do
@@ -70,12 +69,40 @@ RSpec.describe 'nomad_csi_volume' do
     expect_refusal(declare(capacity_min: '4GiB'), 'Declare a higher capacity_max')
   end
 
-  it 'refuses an update that would erase undeclared mount flags, and warns of secrets' do
+  it 'refuses a change that would erase undeclared mount flags or secrets' do
     tautline_apply(declare(hidden))
+    grown = { capacity_min: '2GiB', mount_options: { mount_flags: [] }, force: true }
     expect_refusal(declare(capacity_min: '2GiB', force: true), 'would erase its mount flags')
-    expect(tautline_apply(declare(capacity_min: '2GiB', mount_options: { mount_flags: [] })))
-      .to exit_with(2, 'erases any secrets')
+    expect_refusal(declare(grown), 'would erase its secrets')
+    expect_refusal(declare(grown.merge(parameters: { a: 'b' }, replace: true)), 'would erase its secrets')
+    expect(tautline_apply(declare(grown.merge(secrets: {})))).to exit_with(2)
     expect(live['MountOptions']['MountFlags']).to be_nil.or be_empty
+    expect(tautline_apply(declare(capacity_min: '3GiB'))).to exit_with(2)
+  end
+
+  it 'takes a new secret or mount flag for a change, and records neither' do
+    tautline_apply(declare(hidden))
+    rotated = hidden.merge(secrets: { key: 'marker-new' })
+    expect(puppet_apply(manifest(declare(rotated)))).to exit_with(2, 'secrets')
+    expect_no_change(declare(rotated))
+    remounted = tautline_apply(declare(rotated.merge(mount_options: { mount_flags: ['ro'] })))
+    expect(remounted.json.first['changes'].map { |it| it['path'] }).to eq(['mount_options.mount_flags'])
+    expect(record).to include('pbkdf2').and(satisfy { |text| !text.include?('marker') })
+    tautline_apply(declare(ensure: 'absent'))
+    expect([nomad.secrets_seen(name), record]).to eq([{ 'key' => 'marker-new' }, nil])
+  end
+
+  it 'sends a secret again if the run that changed it was cut off, and the manifest is reverted' do
+    tautline_apply(declare(secrets: { key: 'old' }))
+    proxy = proxy_nomad do |request|
+      :forbidden if request.path.include?('/volumes/csi/') && request.write? &&
+                    proxy.requests.any? { |it| it.path.include?('/create') }
+    end
+    expect(tautline_apply(declare(secrets: { key: 'new' })).json.first).to include('error')
+    environment['NOMAD_ADDR'] = nomad.url
+    expect(tautline_apply(declare(secrets: { key: 'old' }))).to exit_with(2)
+    tautline_apply(declare(ensure: 'absent'))
+    expect(nomad.secrets_seen(name)).to eq('key' => 'old')
   end
 
   it 'pushes hidden values on a refresh, and shows them nowhere' do
@@ -170,6 +197,7 @@ RSpec.describe 'nomad_csi_volume' do
     expect(File.read(nomad.disk(name), 4)).to eq('data')
 
     expect(tautline_apply(declare(parameters: { pool: 'fast' }, replace: true, force: true))).to exit_with(2)
+    expect(trials).to be_empty
     expect(live).to include('Parameters' => { 'pool' => 'fast' }, 'Capacity' => 2 << 30)
     expect(File.read(nomad.disk(name), 4)).to eq("\0" * 4)
   end

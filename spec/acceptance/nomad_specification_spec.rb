@@ -30,7 +30,8 @@ RSpec.describe "Nomad's volume specifications" do
       expect(puppet_apply(converted.stdout)).to be_quiet
       expect(tautline('apply', '--detailed-exitcodes', *files)).to exit_with(0)
     end
-    expect(sent).to be_empty
+    # A volume with secrets is adopted by recording their hash.
+    expect(sent.grep_v(%r{/v1/var/.*cas=0})).to be_empty
     expect(tautline('validate', *files)).to exit_with(0)
     converted
   end

@@ -39,7 +39,7 @@ module FaultSweep
     end
 
     def landed
-      requests.select { |request| request.write? && request.accepted? }
+      requests.select { |request| write?(request) && request.accepted? }
     end
 
     # The places for a fault on a read that every such run has: all before the first write, and the
@@ -65,13 +65,18 @@ module FaultSweep
 
     private
 
+    # Nomad's locks and records are spoiled only by what follows a fault, as each place costs a batch of runs.
+    def write?(request)
+      request.write? && !request.path.start_with?('/v1/var/')
+    end
+
     def stretches
-      requests.slice_after { |request| request.write? && request.accepted? }.to_a
+      requests.slice_after { |request| write?(request) && request.accepted? }.to_a
     end
 
     def due?(request)
       return false unless fault && landed.size == after_writes
-      return request.write? unless @read
+      return write?(request) unless @read
 
       request.verb == 'GET' && stretches.last.count { |it| it.verb == 'GET' } == @read + 1
     end
@@ -86,7 +91,7 @@ module FaultSweep
     # The block gives the fault for a write that is accepted.
     def forward(request)
       choice = lambda do
-        next unless request.write? && request.accepted?
+        next unless write?(request) && request.accepted?
 
         @on_landing.call(request, fault)
         yield if block_given?

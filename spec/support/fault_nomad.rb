@@ -139,7 +139,7 @@ module FaultSweep
       live = server.lab.csi_volume(name) || {}
       disks = Dir["#{server.lab.disk(name)}*"].grep_v(/\.secrets\z/)
       State.new(id: live['CreateIndex'] || stray(disks), attributes: attributes(live), kept: data(disks),
-                copies: disks.size, whole: live.slice('ModifyIndex'))
+                copies: disks.size, whole: live.slice('ModifyIndex'), record: journal(name, live))
     end
 
     private
@@ -151,6 +151,12 @@ module FaultSweep
 
     def attributes(live)
       { 'parameters' => live['Parameters'], 'capacity_min' => live['Capacity']&.then { |it| "#{it >> 20}MiB" } }
+    end
+
+    # That of a replacement which has yet to touch the volume.
+    def journal(name, live)
+      journal = JSON.parse(server.lab.csi_record(name) || '{}').dig('intent', 'journal')
+      journal if journal && journal.dig('old', 'CreateIndex') == live['CreateIndex']
     end
 
     # A disk that outlives its volume is not absent.

@@ -70,6 +70,12 @@ class NomadLab
     get("volume/csi/#{URI.encode_www_form_component(id)}", namespace: namespace)
   end
 
+  # What Tautline has recorded of a CSI volume, as text.
+  def csi_record(id)
+    path = get('vars', prefix: "tautline/volumes/csi/#{id}~").first&.fetch('Path')
+    path && get("var/#{path}")&.dig('Items', 'record')
+  end
+
   # Frees the locks of a killed run, which Nomad itself does after 20 s.
   def free_locks(namespace = 'default')
     get('vars', prefix: 'tautline/locks/', namespace: namespace).select { |it| it['Lock'] }.each do |lock|
@@ -100,12 +106,12 @@ class NomadLab
     Lab.await("job #{name} to end") { get("job/#{name}/allocations").none? { |it| it['ClientStatus'] == 'running' } }
   end
 
-  # Starts scripts/lab/csi-plugin, once. It is healthy some seconds later.
+  # Starts scripts/lab/csi-plugin, once. It is healthy some seconds later. As 'ceph', it has ceph-csi's habits.
   def start_plugin(id = 'lab')
     return if @plugins.include?(id)
 
     @plugins << id
-    config = { command: RbConfig.ruby, args: [File.join(Lab::ROOT, 'scripts/lab/csi-plugin'), disk('')] }
+    config = { command: RbConfig.ruby, args: [File.join(Lab::ROOT, 'scripts/lab/csi-plugin'), disk(''), id] }
     run_job("csi-#{id}", task: { Config: config, CSIPluginConfig: { ID: id, Type: 'monolith', MountDir: '/csi' } })
   end
 
@@ -242,6 +248,16 @@ RSpec.shared_context 'with a Nomad CSI volume' do
 
   def drift
     register(RequestedCapabilities: [{ AccessMode: 'multi-node-reader-only', AttachmentMode: 'block-device' }])
+  end
+
+  # The volumes that try out a replacement, and their disks.
+  def trials
+    listed = nomad.get('volumes', type: 'csi', prefix: 'tautline-trial').map { |stub| stub['ID'] }
+    listed + Dir[nomad.disk('tautline-trial*')].grep_v(/\.secrets\z/)
+  end
+
+  def record(id = name)
+    nomad.csi_record(id)
   end
 
   # A raw_exec task can't mount a CSI volume, so the claim is written in, for an allocation that runs.

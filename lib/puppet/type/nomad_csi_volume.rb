@@ -9,13 +9,15 @@ Puppet::ResourceApi.register_type(
   docs: <<~'DOCS',
     @summary A volume that a CSI plugin creates for Nomad.
 
-    Removing or replacing it has the plugin destroy its storage. A refresh pushes `secrets` and mount flags, which Nomad never shows again.
+    Removing or replacing it has the plugin destroy its storage. A refresh sends `secrets` and mount flags again.
 
     @example Declaring one
       nomad_csi_volume { 'db':
         ensure       => present,
         plugin_id    => 'ceph',
         capacity_min => '10GiB',
+        parameters   => { 'clusterID' => 'main', 'pool' => 'nomad' },
+        secrets      => { 'userID' => 'nomad', 'userKey' => Sensitive(lookup('ceph_key')) },
         capabilities => [{ 'access_mode' => 'single-node-writer', 'attachment_mode' => 'file-system' }],
       }
   DOCS
@@ -63,7 +65,7 @@ Puppet::ResourceApi.register_type(
     },
     mount_options: {
       type: 'Optional[Struct[{Optional[fs_type] => String, Optional[mount_flags] => Array[String]}]]',
-      desc: 'The filesystem, and flags for mounting it. The flags are secret and never compared.',
+      desc: 'The filesystem, and flags for mounting it. The flags are secret, and are compared with those last sent.',
       sensitive: true,
     },
     parameters: {
@@ -72,7 +74,7 @@ Puppet::ResourceApi.register_type(
     },
     secrets: {
       type: 'Optional[Hash[String, String]]',
-      desc: 'Credentials for the plugin. They are never compared, and are sent with every write. An update erases any that are not declared.',
+      desc: 'Credentials for the plugin. They are compared with those last sent. Every change has to send them again, so declare them, or `{}` if there are none.',
       behaviour: :parameter,
       sensitive: true,
     },
@@ -182,6 +184,11 @@ Puppet::ResourceApi.register_type(
       type: 'Optional[Hash[String, String]]',
       desc: 'What the plugin noted in order to mount the volume.',
       behaviour: :read_only,
+    },
+    owner: {
+      type: 'Optional[String[1]]',
+      desc: 'The name of the catalog that declares it, so that catalogs can share a server. The default is `TAUTLINE_OWNER`, or else `owner` in `tautline.yaml`.',
+      behaviour: :parameter,
     },
   },
 )

@@ -9,7 +9,7 @@ Puppet::ResourceApi.register_type(
   docs: <<~'DOCS',
     @summary Existing storage, offered to Nomad's jobs through a CSI plugin.
 
-    Removing it only deregisters: the storage stays. A refresh pushes `secrets` and mount flags, which Nomad never shows again.
+    Removing it only deregisters: the storage stays. A refresh sends `secrets` and mount flags again.
 
     @example Declaring one
       nomad_csi_volume_registration { 'archive':
@@ -64,7 +64,7 @@ Puppet::ResourceApi.register_type(
     },
     mount_options: {
       type: 'Optional[Struct[{Optional[fs_type] => String, Optional[mount_flags] => Array[String]}]]',
-      desc: 'The filesystem, and flags for mounting it. The flags are secret and never compared.',
+      desc: 'The filesystem, and flags for mounting it. The flags are secret, and are compared with those last sent.',
       sensitive: true,
     },
     parameters: {
@@ -73,7 +73,7 @@ Puppet::ResourceApi.register_type(
     },
     secrets: {
       type: 'Optional[Hash[String, String]]',
-      desc: 'Credentials for the plugin. They are never compared, and are sent with every write. An update erases any that are not declared.',
+      desc: 'Credentials for the plugin. They are compared with those last sent. Every change has to send them again, so declare them, or `{}` if there are none.',
       behaviour: :parameter,
       sensitive: true,
     },
@@ -178,6 +178,11 @@ Puppet::ResourceApi.register_type(
       type: 'Optional[Array[Struct[{segments => Hash[String, String]}]]]',
       desc: 'Where the volume is accessible from.',
       behaviour: :read_only,
+    },
+    owner: {
+      type: 'Optional[String[1]]',
+      desc: 'The name of the catalog that declares it, so that catalogs can share a server. The default is `TAUTLINE_OWNER`, or else `owner` in `tautline.yaml`.',
+      behaviour: :parameter,
     },
   },
 )

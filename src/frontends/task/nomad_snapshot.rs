@@ -38,7 +38,7 @@ pub struct NomadSnapshot {
     namespace: Option<String>,
     /// Credentials for the plugin. Only `create` also gets those that Nomad stores with the volume.
     secrets: Option<BTreeMap<String, Secret>>,
-    /// For `create`: parameters for the plugin.
+    /// For `create`: parameters for the plugin. The default for `clusterID` is the volume's.
     parameters: Option<BTreeMap<String, String>>,
     /// Seconds to wait for the plugin, and for a new snapshot to be ready. The default is 600.
     timeout: Option<u32>,
@@ -80,8 +80,6 @@ impl Task for NomadSnapshot {
         check_pairing("parameters", self.parameters.is_some() && !creates, false)?;
 
         let warnings = Warnings::default();
-        let secrets = self.secrets.iter().flat_map(BTreeMap::values);
-        warnings.conceal(secrets.map(|secret| secret.expose().into()).collect());
         let connection = session.connect(self.target.as_deref().unwrap_or(DEFAULT_TARGET)).await?;
         let noop = mode == Mode::Noop;
         let timeout = Duration::from_secs(self.timeout.unwrap_or(TIMEOUT).into());

@@ -1,29 +1,36 @@
 //! `nomad_csi_volume` and `nomad_csi_volume_registration`.
 
+mod api;
+mod capacity;
+pub mod ceph;
+mod guards;
+mod journal;
+pub mod live;
 mod plan;
 mod plugin;
 mod secrets;
 pub mod snapshot;
 mod spec;
 mod topology;
-mod volume;
+pub mod volume;
 mod wanted;
 mod write;
+mod write_only;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 
+use self::live::{Batch, Live};
 use self::spec::{Outputs, Spec};
-use self::volume::{Stub, Volume};
 use self::wanted::Wanted;
 use self::write::Write;
 use super::client::{Context, concurrently};
 use super::workflow::VolumeType;
 use super::{Client, namespace, size};
 use crate::model::{
-    Ambiguous, Capabilities, Descriptor, Ensure, Export, Found, Key, Listing, Misuse, Relations,
-    ResourceType, Result, Transition, Verdict,
+    Ambiguous, Capabilities, Descriptor, Ensure, ErrorKind, Export, Found, Key, Listing, Misuse,
+    Owned, Ownership, Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
 };
 
 const TITLE: &str = "The volume's ID, or `NAMESPACE/ID`. \
@@ -34,19 +41,6 @@ pub const REGISTRATION: CsiVolume = CsiVolume(spec::REGISTRATION);
 
 /// Implements both CSI volume types.
 pub struct CsiVolume(VolumeType);
-
-/// A volume, and the title that means only it.
-#[derive(Clone)]
-pub struct Live {
-    title: String,
-    volume: Volume,
-}
-
-impl Live {
-    fn new(client: &Client, volume: Volume) -> Self {
-        Self { title: namespace::title(client, &volume.namespace, &volume.id), volume }
-    }
-}
 
 #[async_trait]
 impl ResourceType for CsiVolume {
@@ -63,17 +57,20 @@ impl ResourceType for CsiVolume {
         let both = Descriptor::new::<Spec>(TITLE, Duration::from_secs(120))
             .immutable(&plan::IMMUTABLE)
             .parameters(&["volume_id", "namespace", "secrets", "deregister_on_destroy"])
+            .secret_texts("secrets", secrets::in_secrets)
+            .secret_texts("mount_options", secrets::in_mount_options)
             .filters(&["namespace"])
             .outputs::<Outputs>()
             .misused(&["capacity"], size::ASK_FOR_SIZE)
             .misused(&["external_id"], Misuse::ExistingData(register))
             .misused(&["context"], Misuse::Setting(register))
+            .owned()
             .refreshable();
         self.0.describe(both)
     }
 
-    fn resolve(&self, name: &str, _: Ensure, spec: Spec) -> Result<Wanted> {
-        Wanted::new(self.0.workflow, name, spec)
+    fn resolve(&self, name: &str, ensure: Ensure, spec: Spec) -> Result<Wanted> {
+        Wanted::new(self.0.workflow, name, ensure, spec)
     }
 
     fn relations(&self, wanted: &Wanted) -> Relations {
@@ -81,13 +78,11 @@ impl ResourceType for CsiVolume {
     }
 
     fn capabilities(&self) -> Capabilities<'_, Self> {
-        Capabilities { ambiguous: Some(self), ..Capabilities::NONE }
+        Capabilities { owned: Some(self), ambiguous: Some(self), ..Capabilities::NONE }
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
-        let client = context.client;
-        let volume = volume::get(client, wanted.namespace(client), &wanted.id).await?;
-        Ok(volume.map(|volume| Live::new(client, volume)))
+        live::read(context, wanted, Batch::Alone).await
     }
 
     /// Nomad's list lacks most attributes, so each volume is still read alone, but concurrently.
@@ -96,25 +91,13 @@ impl ResourceType for CsiVolume {
         context: &Context<'_>,
         wanted: &[&Wanted],
     ) -> Result<Vec<Found<Live>>> {
-        let reads =
-            concurrently(wanted.iter().map(|each| self.read(context, each)).collect()).await;
+        let reads = wanted.iter().map(|each| live::read(context, each, Batch::Shared));
+        let reads = concurrently(reads.collect()).await;
         Ok(reads.into_iter().map(|read| read.map_or(Found::Unknown, Found::from)).collect())
     }
 
     async fn list(&self, context: &Context<'_>, query: Spec) -> Result<Listing<Live>> {
-        let client = context.client;
-        let listed = namespace::to_list(client, query.namespace.as_deref());
-        let stubs = volume::stubs(client, listed, None).await?;
-        let (readable, unreadable): (Vec<_>, Vec<_>) =
-            stubs.iter().partition(|stub| wanted::check_id(&stub.id).is_ok());
-        let reads = readable.into_iter().map(|stub| async {
-            let read = volume::get(client, &stub.namespace, &stub.id).await;
-            (stub.namespace.as_str(), read.map(|found| found.map(|it| Live::new(client, it))))
-        });
-        let mut listing = namespace::listing(listed, concurrently(reads.collect()).await)?;
-        let gap = |stub: &Stub| format!("Nomad can't read volume '{}', by its ID", stub.id);
-        listing.gaps.extend(unreadable.into_iter().map(gap));
-        Ok(listing)
+        live::list(context, namespace::to_list(context.client, query.namespace.as_deref())).await
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
@@ -129,9 +112,9 @@ impl ResourceType for CsiVolume {
     ) -> Result<Verdict<Write>> {
         Ok(match transition {
             Transition::Create => plan::create(context, wanted).await?.into(),
-            Transition::Update(live) => plan::update(context, wanted, &live.volume)?,
-            Transition::Replace(live) => plan::replace(context, wanted, &live.volume).await?.into(),
-            Transition::Delete(live) => plan::delete(context, wanted, &live.volume).await?.into(),
+            Transition::Update(live) => plan::update(context, wanted, live).await?,
+            Transition::Replace(live) => plan::replace(context, wanted, live).await?.into(),
+            Transition::Delete(live) => plan::delete(context, wanted, live).await?.into(),
         })
     }
 
@@ -150,6 +133,37 @@ impl ResourceType for CsiVolume {
         write: Write,
     ) -> Result<Found<Live>> {
         write.apply(context, wanted).await.map(|()| Found::Unknown)
+    }
+
+    /// Adopts the write-only values of a volume that someone else made. That changes no volume, so it isn't
+    /// reported, and a token may well lack the right.
+    async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
+        let Some(facts) = write_only::assumed(context, wanted, live).await else { return Ok(()) };
+        let saved = live.record.clone().save(context, &live.volume.instance().id, facts).await;
+        if let Err(error) = saved
+            && !matches!(error.kind, ErrorKind::Denied | ErrorKind::Conflict)
+        {
+            context
+                .warnings
+                .add(format!("CSI volume '{}' has no record yet: {}", live.title, error.message));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Owned<Self> for CsiVolume {
+    async fn ownership(&self, context: &Context<'_>, live: &Live) -> Result<Ownership> {
+        live.record.ownership(context, self.0.workflow)
+    }
+
+    async fn plan_release(
+        &self,
+        context: &Context<'_>,
+        live: &Live,
+        _: Release,
+    ) -> Result<Plan<Write>> {
+        Ok(plan::release(context, live))
     }
 }
 

@@ -1,15 +1,16 @@
-//! Plans each transition of a CSI volume, and checks what must be true before it.
+//! Plans each transition of a CSI volume.
 
-use std::collections::BTreeSet;
-
-use super::volume::{self, Stub, Volume};
+use super::journal::{self, Journal};
+use super::live::{self, Batch, Live};
+use super::volume::Volume;
 use super::wanted::Wanted;
-use super::write::Write;
+use super::write::{Action, Write};
+use super::{capacity, ceph, guards, write_only};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::namespace;
 use crate::backends::nomad::wire::Map;
-use crate::backends::nomad::workflow::{DESTRUCTION, Workflow, contradiction};
-use crate::model::{Effect, Error, Lease, Loss, NO_LOSS, Plan, Result, Verdict};
+use crate::backends::nomad::workflow::{Workflow, contradiction};
+use crate::model::{Error, Lease, Loss, NO_LOSS, Plan, Result, Verdict};
 
 /// What only a replacement can change.
 pub const IMMUTABLE: [&str; 7] = [
@@ -23,12 +24,21 @@ pub const IMMUTABLE: [&str; 7] = [
 ];
 
 pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
-    let new = wanted.build(Volume {
-        id: wanted.id.clone(),
-        name: wanted.implied_name.as_ref().unwrap_or(&wanted.id).clone(),
-        namespace: wanted.namespace(context.client).into(),
-        ..Volume::default()
-    })?;
+    let namespace = wanted.namespace(context.client);
+    let record = live::record(context, namespace, &wanted.id, None, Batch::Alone).await?;
+    let journal = record.journal::<Journal>()?.filter(|it| it.workflow == wanted.workflow);
+    let new = match &journal {
+        Some(Journal { old, had_secrets, .. }) => {
+            write_only::erasure(wanted, old, Some(*had_secrets))?;
+            wanted.successor(old)?
+        }
+        None => wanted.build(Volume {
+            id: wanted.id.clone(),
+            name: wanted.implied_name.as_ref().unwrap_or(&wanted.id).clone(),
+            namespace: namespace.into(),
+            ..Volume::default()
+        })?,
+    };
     let missing = [
         ("plugin_id", new.plugin_id.is_empty()),
         ("capabilities", new.requested_capabilities.is_empty()),
@@ -37,158 +47,157 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
     if let Some((attribute, _)) = missing.into_iter().find(|(_, missing)| *missing) {
         return Err(Error::needed_to_create(attribute));
     }
-    namespace::require(context.client, &new.namespace).await?;
-    let leases = match wanted.workflow {
-        Workflow::Create => vec![name_lease(context, &new).await?],
-        Workflow::Register => Vec::new(),
-    };
-    Ok(Plan { leases, ..Plan::new(Write::put(new), NO_LOSS) })
+    namespace::require(context.client, namespace).await?;
+    let leases = check_new(context, wanted, &new).await?;
+    let steps = Vec::from_iter(journal.map(|_| "finish the interrupted replacement".into()));
+    Ok(Plan { leases, steps, ..Plan::new(Write { record, action: Action::Create(new) }, NO_LOSS) })
 }
 
-pub fn update(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Verdict<Write>> {
+async fn check_new(context: &Context<'_>, wanted: &Wanted, new: &Volume) -> Result<Vec<Lease>> {
+    if wanted.workflow == Workflow::Create {
+        return Ok(vec![guards::name_lease(context, new).await?]);
+    }
+    if ceph::is_static(&new.context) {
+        capacity::check_image(context, wanted.range, new).await?;
+        if wanted.ceph_user().is_none() {
+            let id = &new.id;
+            context.warnings.add(format!(
+                "CSI volume '{id}' won't mount without userID and userKey in secrets"
+            ));
+        }
+    }
+    Ok(Vec::new())
+}
+
+pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
+    let Live { volume, record, .. } = live;
     // The name may be just the title, and retitling a resource must never replace its disk.
-    if let Some(change) = wanted.implied_change(live) {
+    if let Some(change) = wanted.implied_change(volume) {
         let hint = "Beside volume_id, the name or title is the display name. Declare display_name";
         return Err(Error::refused(format!("can't change {change} in place")).hint(hint));
     }
-    let mut changes = wanted.changes(live);
-    if context.refresh {
-        changes.extend(wanted.pushes());
+    let (facts, mut notes) = record.declared(context);
+    if let Some(journal) = record.journal::<Journal>()? {
+        notes.retain(|note| !note.resumes);
+        notes.push(journal.resumption(volume));
+    } else {
+        notes.iter_mut().for_each(|note| note.resumes = false);
     }
-    if changes.is_empty() {
-        return Ok(Verdict::InSync);
-    }
+    let mut changes = wanted.changes(volume);
+    let differing = write_only::changes(context, wanted, live).await;
     if changes.iter().any(|change| IMMUTABLE.contains(&change.attribute())) {
-        return Ok(Verdict::NeedsReplacement(changes));
+        let bounds = capacity::changes(wanted.range, volume);
+        return Ok(Verdict::NeedsReplacement([changes, bounds, differing, notes].concat()));
     }
-    wanted.range.refuse_shrinking(live.range(), live.capacity)?;
-    let updated = wanted.update(live.clone())?;
-    if wanted.spec.context.as_ref().is_some_and(Map::is_empty) && !live.context.is_empty() {
+    let range = capacity::in_update(context, wanted.range, volume).await?;
+    changes.extend(capacity::changes(range, volume));
+    let remounts = changes.iter().chain(&differing).any(|it| it.attribute() == "mount_options");
+    changes.extend(if context.refresh { write_only::pushes(wanted) } else { differing });
+    let write = |new| Write::on(live, Action::Update { old: volume.clone(), new, facts });
+    if changes.is_empty() {
+        return Ok(Plan::new(write(None), NO_LOSS).changing(notes));
+    }
+
+    range.refuse_shrinking(volume.range(), volume.capacity)?;
+    if wanted.spec.context.as_ref().is_some_and(Map::is_empty) && !volume.context.is_empty() {
         return Err(Error::refused("context: Nomad can't empty it")
             .hint("Declare the live value, or remove the registration and declare it anew"));
     }
-    if let Some(claims) = live.claims()
-        && updated.mount_options.fs_type != live.mount_options.fs_type
-    {
+    if let Some(claims) = volume.claims().filter(|_| remounts) {
         return Err(Error::refused(format!("mount_options can't change while {claims}"))
             .hint("Stop that job first"));
     }
-    let steps = Vec::from_iter(check_erasure(context, wanted, live)?);
-    Ok(Plan { steps, ..Plan::new(Write::put(updated), NO_LOSS) }.changing(changes))
+    let new = wanted.update(range, volume.clone())?;
+    let erasure = erasure(context, wanted, live).await?;
+    Ok(Plan::new(write(Some(new)), erasure).changing([changes, notes].concat()))
 }
 
-pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
-    let mut plan = removal(context, wanted, live).await?;
-    let erasure = check_erasure(context, wanted, live)?;
-    let mut new = wanted.build(live.clone())?;
-    match wanted.workflow {
-        Workflow::Register => plan.steps = vec!["deregister it".into(), "register it anew".into()],
-        Workflow::Create => {
-            if new.clone_id == live.external_id && !new.clone_id.is_empty() {
-                let problem = "clone_id: the replacement would destroy its own source";
-                return Err(Error::refused(problem).hint("Declare the clone under another ID"));
-            }
-            // The plugin assigns these when it creates the new storage.
-            (new.external_id, new.context) = Default::default();
-            plan.leases.push(name_lease(context, &new).await?);
-            plan.steps.push("create it anew".into());
-        }
+pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Plan<Write>> {
+    let (old, new) = (&live.volume, wanted.successor(&live.volume)?);
+    let mut losses = removal(context, wanted, live, Some(&new)).await?;
+    losses.extend(erasure(context, wanted, live).await?);
+    if new.clone_id == old.external_id && !new.clone_id.is_empty() {
+        let problem = "clone_id: the replacement would destroy its own source";
+        return Err(Error::refused(problem).hint("Declare the clone under another ID"));
     }
-    plan.steps.extend(erasure);
-    plan.write.put = Some(new);
-    Ok(plan)
+    let leases = check_new(context, wanted, &new).await?;
+    let steps = match wanted.workflow {
+        Workflow::Register => {
+            ["try the new registration under another ID", "deregister it", "register it anew"]
+        }
+        Workflow::Create => {
+            ["try the new volume under another name", &destruction(old), "create it anew"]
+        }
+    };
+    let steps = steps.map(String::from).into();
+    let journal = Journal {
+        workflow: wanted.workflow,
+        old: old.clone(),
+        had_secrets: write_only::has_secrets(context, live).await == Some(true),
+        trial: journal::trial(old, &new).id,
+    };
+    Ok(Plan {
+        leases,
+        steps,
+        ..Plan::new(Write::on(live, Action::Replace { journal, new }), losses)
+    })
 }
 
-pub async fn delete(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
-    let mut changes = wanted.changes(live);
+pub async fn delete(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Plan<Write>> {
+    let old = &live.volume;
+    if live.is_remnant {
+        let steps = vec!["clear away the interrupted replacement".into()];
+        return Ok(Plan { steps, ..Plan::new(Write::on(live, Action::Remove(None)), NO_LOSS) });
+    }
+    let mut changes = wanted.changes(old);
     changes.retain(|change| IMMUTABLE.contains(&change.attribute()));
-    changes.extend(wanted.implied_change(live));
-    Ok(removal(context, wanted, live).await?.losing(changes.iter().map(contradiction)))
+    changes.extend(wanted.implied_change(old));
+    let losses = removal(context, wanted, live, None).await?;
+    let steps = Vec::from_iter((wanted.workflow == Workflow::Create).then(|| destruction(old)));
+    let plan = Plan::new(Write::on(live, Action::Remove(Some(old.clone()))), losses);
+    Ok(Plan { steps, ..plan }.losing(changes.iter().map(contradiction)))
 }
 
-async fn removal(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Plan<Write>> {
-    let plan = Plan::new(Write { remove: Some(live.clone()), put: None }, NO_LOSS);
+/// Gives up this catalog's hold, and leaves the volume as it is.
+pub fn release(context: &Context<'_>, live: &Live) -> Plan<Write> {
+    let (facts, changes) = live.record.released(context);
+    let action = Action::Update { old: live.volume.clone(), new: None, facts };
+    Plan { changes, ..Plan::new(Write::on(live, action), NO_LOSS) }
+}
+
+fn destruction(volume: &Volume) -> String {
+    format!("destroy storage {} and its data", volume.external_id)
+}
+
+/// What is lost when a volume goes, or makes way for a `successor`.
+async fn removal(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: &Live,
+    successor: Option<&Volume>,
+) -> Result<Vec<Loss>> {
     if wanted.spec.deregister_on_destroy == Some(false) {
         let problem = "refusing to deregister it, as deregister_on_destroy is false";
         let hint = "Remove that attribute. To leave the volume as it is, remove the whole resource";
         return Err(Error::refused(problem).hint(hint));
     }
-    if wanted.workflow == Workflow::Register {
-        return Ok(plan.losing(live.claims().map(Loss::in_use)));
+    if wanted.workflow == Workflow::Create {
+        return guards::destruction(context, live).await;
     }
-    let losses = check_destruction(context, live).await?;
-    // Nomad doesn't record whether a volume was created or only registered, so every removal warns.
-    let destruction = format!("storage {} and its data", live.external_id);
-    context.warnings.add(format!(
-        "removing CSI volume '{}' destroys {destruction}, even if it was only registered. \
-         nomad_csi_volume_registration removes a volume and keeps its storage",
-        live.id
-    ));
-    Ok(Plan { steps: vec![format!("destroy {destruction}")], ..plan }.losing(losses))
+    let old = &live.volume;
+    let mut losses = Vec::from_iter(old.claims().map(Loss::in_use));
+    let storage = |it: &Volume| (it.plugin_id.clone(), it.external_id.clone());
+    if successor.map(storage) != Some(storage(old)) {
+        losses.extend(guards::named_by_jobs(context, Workflow::Register, old).await?);
+    }
+    Ok(losses)
 }
 
-/// Reserves a new volume's display name. The storage system identifies disks by that name, so a second
-/// volume with the same name would get the first one's disk.
-async fn name_lease(context: &Context<'_>, new: &Volume) -> Result<Lease> {
-    let holder = |volume: &str| format!("display_name: volume {volume}");
-    let lease = Lease {
-        key: volume::name_key(&new.name),
-        facets: vec![BTreeSet::from([new.plugin_id.clone()])],
-        holder: holder(&format!("{}/{}", new.namespace, new.id)),
-        conflict: format!("is also called '{}', so the two would share one disk", new.name),
-        hint: "Declare another display_name",
+async fn erasure(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Option<Loss>> {
+    // Telling takes a slow hash.
+    let has_secrets = match wanted.spec.secrets {
+        None => write_only::has_secrets(context, live).await,
+        Some(_) => None,
     };
-    let others = others(context, new, ("Name", &new.name)).await?;
-    match others.iter().find(|other| other.name == new.name) {
-        Some(namesake) => Err(lease.refusal(&holder(&namesake.to_string()))),
-        None => Ok(lease),
-    }
-}
-
-/// What is lost with a volume's storage. A claimed volume is refused even with `force`: Nomad
-/// would destroy the storage first, and then refuse to remove the volume.
-async fn check_destruction(context: &Context<'_>, live: &Volume) -> Result<Vec<Loss>> {
-    if let Some(claims) = live.claims() {
-        let hint = "Stop that job first, or release a stale claim with `nomad volume detach`. \
-                    force can't help: Nomad would destroy the storage and keep the volume";
-        return Err(Error::refused(format!("refusing to destroy it: {claims}")).hint(hint));
-    }
-    let others = others(context, live, ("ExternalID", &live.external_id)).await?;
-    let shared = others.iter().filter(|other| other.external_id == live.external_id).map(|other| {
-        let key = volume::key(Some(&other.namespace), &other.id);
-        Loss::in_use(format!("volume {other} has the same storage")).cleared_by([key])
-    });
-    Ok(shared.chain([Loss::own_data(DESTRUCTION)]).collect())
-}
-
-/// The same plugin's other volumes, in any namespace. `likely` is a field and a value to filter
-/// by, but callers must still check each item.
-async fn others(context: &Context<'_>, own: &Volume, likely: (&str, &str)) -> Result<Vec<Stub>> {
-    let mut stubs = volume::stubs(context.client, namespace::ALL, Some(likely)).await?;
-    stubs.retain(|stub| {
-        let step = context.ledger.simulated(&volume::key(Some(&stub.namespace), &stub.id));
-        !matches!(step, Some(Effect::Removed))
-            && stub.plugin_id == own.plugin_id
-            && (&stub.namespace, &stub.id) != (&own.namespace, &own.id)
-    });
-    Ok(stubs)
-}
-
-/// A write erases the mount flags and secrets that it omits. Nomad shows whether a volume has flags, so
-/// losing them is refused. It doesn't show whether there are secrets, so that only gets a warning, and
-/// the step that is returned.
-fn check_erasure(context: &Context<'_>, wanted: &Wanted, live: &Volume) -> Result<Option<String>> {
-    if !live.mount_options.hidden_flags.is_empty() && wanted.mount_flags().is_none() {
-        let problem = "this change would erase its mount flags, which Nomad doesn't show";
-        let hint = "Declare them as mount_flags in mount_options, or [] to drop them";
-        return Err(Error::refused(problem).hint(hint));
-    }
-    if wanted.spec.secrets.is_some() {
-        return Ok(None);
-    }
-    context.warnings.add(format!(
-        "changing CSI volume '{}' erases any secrets that it has. Declare them, or secrets => {{}}",
-        live.id
-    ));
-    Ok(Some("erase any secrets that it has, as none are declared".into()))
+    write_only::erasure(wanted, &live.volume, has_secrets)
 }

@@ -19,13 +19,15 @@ const REGISTRATION_ONLY: &[&str] = &["external_id", "context", "deregister_on_de
 pub const CREATION: VolumeType = VolumeType {
     workflow: Workflow::Create,
     docs: "A volume that a CSI plugin creates for Nomad.\n\n\
-           Removing or replacing it has the plugin destroy its storage. A refresh pushes `secrets` and \
-           mount flags, which Nomad never shows again.",
+           Removing or replacing it has the plugin destroy its storage. A refresh sends `secrets` and \
+           mount flags again.",
     example: "
 nomad_csi_volume { 'db':
   ensure       => present,
   plugin_id    => 'ceph',
   capacity_min => '10GiB',
+  parameters   => { 'clusterID' => 'main', 'pool' => 'nomad' },
+  secrets      => { 'userID' => 'nomad', 'userKey' => Sensitive(lookup('ceph_key')) },
   capabilities => [{ 'access_mode' => 'single-node-writer', 'attachment_mode' => 'file-system' }],
 }",
     own: CREATION_ONLY,
@@ -35,8 +37,7 @@ nomad_csi_volume { 'db':
 pub const REGISTRATION: VolumeType = VolumeType {
     workflow: Workflow::Register,
     docs: "Existing storage, offered to Nomad's jobs through a CSI plugin.\n\n\
-           Removing it only deregisters: the storage stays. A refresh pushes `secrets` and mount flags, \
-           which Nomad never shows again.",
+           Removing it only deregisters: the storage stays. A refresh sends `secrets` and mount flags again.",
     example: "
 nomad_csi_volume_registration { 'archive':
   ensure       => present,
@@ -70,12 +71,12 @@ pub struct Spec {
     pub capacity_min: Option<Size>,
     /// The greatest size that the plugin may choose.
     pub capacity_max: Option<Size>,
-    /// The filesystem, and flags for mounting it. The flags are secret and never compared.
+    /// The filesystem, and flags for mounting it. The flags are secret, and are compared with those last sent.
     pub mount_options: Option<MountOptions>,
     /// All of the volume's parameters, which Nomad hands to the plugin.
     pub parameters: Option<Map>,
-    /// Credentials for the plugin. They are never compared, and are sent with every write.
-    /// An update erases any that are not declared.
+    /// Credentials for the plugin. They are compared with those last sent.
+    /// Every change has to send them again, so declare them, or `{}` if there are none.
     #[serde(skip_serializing)]
     pub secrets: Option<BTreeMap<String, Secret>>,
     /// Where the volume must be, and where it had best be, accessible from.

@@ -4,21 +4,23 @@ use std::collections::BTreeMap;
 
 use derive_more::Display;
 use itertools::Itertools;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::topology::{Places, Requested};
-use crate::backends::nomad::capability::Capability;
+use crate::backends::nomad::capability::{self, Capability};
+use crate::backends::nomad::record::{Instance, Subject};
 use crate::backends::nomad::size::Range;
 use crate::backends::nomad::wire::{Allocation, Map, or_empty};
+use crate::backends::nomad::workflow::Kind;
 use crate::backends::nomad::{Client, filter, namespace};
 use crate::model::{Key, Result};
 use crate::transport::http::{Request, segment};
 
 const READ: &str = "csi-read-volume";
 
-/// A whole volume, but for its secrets.
-#[derive(Clone, Debug, Default, Deserialize)]
+/// A whole volume, but for its secrets. A replacement's journal stores it in this form.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Volume {
     #[serde(rename = "ID")]
@@ -56,21 +58,26 @@ pub struct Volume {
     pub provider_version: String,
     /// The claims are these keys. Their values are always null.
     #[serde(deserialize_with = "or_empty")]
-    pub read_allocs: BTreeMap<String, IgnoredAny>,
+    pub read_allocs: BTreeMap<String, Value>,
     #[serde(deserialize_with = "or_empty")]
-    pub write_allocs: BTreeMap<String, IgnoredAny>,
+    pub write_allocs: BTreeMap<String, Value>,
     /// The allocations behind the claims, as far as Nomad still knows them.
-    #[serde(default, deserialize_with = "or_empty")]
+    #[serde(default, deserialize_with = "or_empty", skip_serializing)]
     pub allocations: Vec<Allocation>,
+    pub create_index: u64,
+    pub modify_index: u64,
+    /// Nomad doesn't set it, and keeps what the creation sent.
+    #[serde(default)]
+    pub create_time: i64,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct MountOptions {
     #[serde(rename = "FSType")]
     pub fs_type: String,
     /// One placeholder if the volume has any flags, whatever they are.
     #[serde(rename = "MountFlags", deserialize_with = "or_empty")]
-    pub hidden_flags: Vec<IgnoredAny>,
+    pub hidden_flags: Vec<String>,
 }
 
 /// A volume in a list.
@@ -86,11 +93,55 @@ pub struct Stub {
     pub plugin_id: String,
     #[serde(rename = "ExternalID")]
     pub external_id: String,
+    pub create_index: u64,
 }
 
 impl Volume {
     pub fn range(&self) -> Range {
         Range { min: self.requested_capacity_min, max: self.requested_capacity_max }
+    }
+
+    pub fn has_flags(&self) -> bool {
+        !self.mount_options.hidden_flags.is_empty()
+    }
+
+    pub fn instance(&self) -> Instance {
+        let &Self { create_index, create_time, .. } = self;
+        Instance {
+            id: create_index.to_string(),
+            create_index,
+            create_time,
+            likeness: self.likeness(),
+        }
+    }
+
+    /// See [`Instance::likeness`].
+    pub fn likeness(&self) -> String {
+        json!([self.plugin_id, self.name, self.parameters, self.snapshot_id, self.clone_id])
+            .to_string()
+    }
+
+    /// Every field that can be written and read. Sending a volume's claims back can crash the server.
+    pub fn body(&self) -> Value {
+        json!({
+            "ID": self.id,
+            "Name": self.name,
+            "Namespace": self.namespace,
+            "PluginID": self.plugin_id,
+            "ExternalID": self.external_id,
+            "SnapshotID": self.snapshot_id,
+            "CloneID": self.clone_id,
+            "Capacity": self.capacity,
+            "RequestedCapacityMin": self.requested_capacity_min,
+            "RequestedCapacityMax": self.requested_capacity_max,
+            "RequestedCapabilities": capability::body(&self.requested_capabilities),
+            "RequestedTopologies": self.requested_topologies,
+            "Topologies": self.topologies,
+            "MountOptions": { "FSType": self.mount_options.fs_type },
+            "Parameters": self.parameters,
+            "Context": self.context,
+            "CreateTime": self.create_time,
+        })
     }
 
     /// Who has a claim on it, as a clause, if anyone does.
@@ -110,6 +161,20 @@ pub fn key(namespace: Option<&str>, id: &str) -> Key {
 
 pub fn name_key(display_name: &str) -> Key {
     crate::backends::nomad::key("CSI display name", display_name)
+}
+
+/// The key by which a registration names its storage.
+pub fn storage_key(external_id: &str) -> Key {
+    crate::backends::nomad::key("CSI storage", external_id)
+}
+
+/// The key by which a clone names the storage that it starts from.
+pub fn source_key(external_id: &str) -> Key {
+    crate::backends::nomad::key("CSI clone source", external_id)
+}
+
+pub fn subject(namespace: &str, id: &str) -> Subject {
+    Subject { kind: Kind::Csi, namespace: namespace.into(), name: id.into() }
 }
 
 pub fn path(id: &str) -> String {

@@ -1,16 +1,19 @@
 //! A checked declaration of either type, and how it differs from a live volume.
 
+use super::ceph;
 use super::spec::Spec;
 use super::volume::{self, MountOptions, Volume};
 use crate::backends::nomad::size::DeclaredRange;
 use crate::backends::nomad::workflow::Workflow;
 use crate::backends::nomad::{Client, namespace};
-use crate::model::{Change, Changes, Error, REDACTED, Relations, Result, Secret};
+use crate::model::{Change, Changes, Ensure, Error, REDACTED, Relations, Result, Secret};
+use crate::support::rbd;
 
 /// A checked declaration.
 #[derive(Debug)]
 pub struct Wanted {
     pub workflow: Workflow,
+    pub ensure: Ensure,
     pub id: String,
     namespace: Option<String>,
     /// The resource's name, if it serves as the display name because `volume_id` gives the ID.
@@ -20,7 +23,7 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    pub fn new(workflow: Workflow, name: &str, spec: Spec) -> Result<Self> {
+    pub fn new(workflow: Workflow, name: &str, ensure: Ensure, spec: Spec) -> Result<Self> {
         let Spec { volume_id, namespace, display_name, capacity_min, capacity_max, .. } = &spec;
         // Beside `volume_id`, the name is free text unless it spells the same ID.
         let is_title = |id: &String| name.split_once('/').map_or(name, |(_, rest)| rest) == id;
@@ -34,7 +37,7 @@ impl Wanted {
         let (namespace, id) = namespace::split(title, namespace.clone())?;
         check_id(id)?;
         let range = DeclaredRange::new(capacity_min.as_ref(), capacity_max.as_ref())?;
-        let wanted = Self { workflow, id: id.into(), namespace, implied_name, range, spec };
+        let wanted = Self { workflow, ensure, id: id.into(), namespace, implied_name, range, spec };
         wanted.check()?;
         Ok(wanted)
     }
@@ -62,7 +65,17 @@ impl Wanted {
 
     pub fn relations(&self) -> Relations {
         let name = self.spec.display_name.as_ref().or(self.implied_name.as_ref());
+        let Spec { external_id, clone_id, context, .. } = &self.spec;
+        let image =
+            external_id.as_ref().zip(context.as_ref()).and_then(|(id, it)| ceph::image(id, it));
+        let uses = [
+            image.as_ref().map(ceph::alias),
+            self.ceph_user().map(rbd::user_key),
+            external_id.as_deref().map(volume::storage_key),
+            clone_id.as_deref().map(volume::source_key),
+        ];
         Relations {
+            uses: uses.into_iter().flatten().collect(),
             leases: vec![volume::name_key(name.unwrap_or(&self.id))],
             ..Relations::of(volume::key(self.namespace.as_deref(), &self.id))
         }
@@ -72,10 +85,19 @@ impl Wanted {
         self.spec.mount_options.as_ref()?.mount_flags.as_deref()
     }
 
+    pub fn exposed_flags(&self) -> Vec<&str> {
+        self.mount_flags().unwrap_or_default().iter().map(Secret::expose).collect()
+    }
+
+    pub fn ceph_user(&self) -> Option<&str> {
+        self.spec.secrets.as_ref().and_then(ceph::user)
+    }
+
     fn fs_type(&self) -> Option<&String> {
         self.spec.mount_options.as_ref()?.fs_type.as_ref()
     }
 
+    /// How it differs from a live volume, but for its capacity and what is write-only.
     pub fn changes(&self, live: &Volume) -> Vec<Change> {
         let spec = &self.spec;
         let mut changes = Changes::default();
@@ -89,7 +111,6 @@ impl Wanted {
         changes.compare("mount_options.fs_type", Some(&live.mount_options.fs_type), self.fs_type());
         let capabilities = Some(live.requested_capabilities.as_slice());
         changes.compare_sets("capabilities", capabilities, spec.capabilities.as_deref());
-        self.range.compare(&mut changes, live.range());
         if let Some(request) = &spec.topology_request {
             request.compare(&mut changes, live.requested_topologies.as_ref());
         }
@@ -102,16 +123,9 @@ impl Wanted {
         Some(Change::new("display_name", &live.name, name))
     }
 
-    /// The changes that a refresh reports for secrets and mount flags, which Nomad never shows.
-    pub fn pushes(&self) -> impl Iterator<Item = Change> {
-        let secrets = self.spec.secrets.as_ref().map(|_| "secrets");
-        let flags = self.mount_flags().map(|_| "mount_options.mount_flags");
-        secrets.into_iter().chain(flags).map(|path| Change::new(path, REDACTED, REDACTED))
-    }
-
     /// `base`, with the declared values of those attributes that can change in place.
-    pub fn update(&self, base: Volume) -> Result<Volume> {
-        let range = self.range.over(base.range())?;
+    pub fn update(&self, range: DeclaredRange, base: Volume) -> Result<Volume> {
+        let range = range.over(base.range())?;
         let fs_type = self.fs_type().cloned().unwrap_or(base.mount_options.fs_type);
         let capabilities = self.spec.capabilities.clone();
         Ok(Volume {
@@ -136,16 +150,35 @@ impl Wanted {
             Some(request) => Some(request.over(base.requested_topologies)),
             None => base.requested_topologies,
         };
-        self.update(Volume {
-            name: spec.display_name.clone().unwrap_or(base.name),
-            plugin_id: spec.plugin_id.clone().unwrap_or(base.plugin_id),
-            external_id: spec.external_id.clone().unwrap_or(base.external_id),
-            parameters: spec.parameters.clone().unwrap_or(base.parameters),
-            snapshot_id,
-            clone_id,
-            requested_topologies,
-            ..base
-        })
+        self.update(
+            self.range,
+            Volume {
+                name: spec.display_name.clone().unwrap_or(base.name),
+                plugin_id: spec.plugin_id.clone().unwrap_or(base.plugin_id),
+                external_id: spec.external_id.clone().unwrap_or(base.external_id),
+                parameters: spec.parameters.clone().unwrap_or(base.parameters),
+                snapshot_id,
+                clone_id,
+                requested_topologies,
+                ..base
+            },
+        )
+    }
+
+    /// The volume that replaces `old`. It keeps all that is omitted, and its size if no bound says otherwise.
+    pub fn successor(&self, old: &Volume) -> Result<Volume> {
+        let mut new =
+            self.build(Volume { capacity: 0, topologies: None, create_time: 0, ..old.clone() })?;
+        if self.workflow == Workflow::Create {
+            // The plugin assigns these.
+            (new.external_id, new.context) = Default::default();
+            let fits =
+                new.requested_capacity_max == 0 || new.requested_capacity_max >= old.capacity;
+            if self.range.min.is_none() && new.requested_capacity_min == 0 && fits {
+                new.requested_capacity_min = old.capacity;
+            }
+        }
+        Ok(new)
     }
 }
 
@@ -167,7 +200,7 @@ mod tests {
     fn the_name_is_the_id_unless_volume_id_says_otherwise() {
         let read = |name, volume_id: Option<&str>| {
             let spec = Spec { volume_id: volume_id.map(Into::into), ..Spec::default() };
-            let wanted = Wanted::new(Workflow::Create, name, spec);
+            let wanted = Wanted::new(Workflow::Create, name, Ensure::Present, spec);
             wanted.ok().map(|wanted| (wanted.relations().identity.to_string(), wanted.implied_name))
         };
         let volume =

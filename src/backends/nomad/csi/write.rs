@@ -1,29 +1,67 @@
-//! Writes CSI volumes.
+//! Carries out a plan: under a lock, and in step with the volume's record.
 
-use http::Method;
-use itertools::Itertools;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::journal::{self, Journal};
+use super::live::Live;
 use super::volume::{self, Volume};
 use super::wanted::Wanted;
-use super::{plugin, secrets};
+use super::{api, guards, plugin, write_only};
+use crate::backends::nomad::Client;
 use crate::backends::nomad::client::Context;
-use crate::backends::nomad::workflow::{Workflow, recover_removal};
-use crate::backends::nomad::{Client, capability, namespace};
-use crate::model::{Error, ErrorKind, Result, Secret};
+use crate::backends::nomad::lock::Lock;
+use crate::backends::nomad::record::{Facts, Record};
+use crate::backends::nomad::workflow::Workflow;
+use crate::model::{Error, ErrorKind, Result};
 use crate::support::wait::{self, Progress};
-use crate::transport::http::Request;
 
-/// A planned write. A replacement has both parts.
+/// A planned write.
 pub struct Write {
-    pub remove: Option<Volume>,
-    /// A volume to make, or to update if its ID exists.
-    pub put: Option<Volume>,
+    pub record: Record,
+    pub action: Action,
+}
+
+pub enum Action {
+    /// It also finishes a replacement whose old volume has gone.
+    Create(Volume),
+    /// Without `new`, only the record changes.
+    Update {
+        old: Volume,
+        new: Option<Volume>,
+        facts: Facts,
+    },
+    Replace {
+        journal: Journal,
+        new: Volume,
+    },
+    /// Without a volume, it clears away an interrupted replacement.
+    Remove(Option<Volume>),
+}
+
+impl Action {
+    /// The volume that the plan found.
+    fn old(&self) -> Option<&Volume> {
+        match self {
+            Self::Create(_) => None,
+            Self::Update { old, .. } | Self::Replace { journal: Journal { old, .. }, .. } => {
+                Some(old)
+            }
+            Self::Remove(old) => old.as_ref(),
+        }
+    }
+
+    /// The volume that it makes.
+    fn made(&self) -> Option<&Volume> {
+        match self {
+            Self::Create(new) | Self::Replace { new, .. } => Some(new),
+            Self::Update { .. } | Self::Remove(_) => None,
+        }
+    }
 }
 
 impl Write {
-    pub fn put(volume: Volume) -> Self {
-        Self { remove: None, put: Some(volume) }
+    pub fn on(live: &Live, action: Action) -> Self {
+        Self { record: live.record.clone(), action }
     }
 
     pub async fn apply(self, context: &Context<'_>, wanted: &Wanted) -> Result<()> {
@@ -34,27 +72,24 @@ impl Write {
             // A job may have claimed the volume meanwhile. A conflict has the engine plan again.
             return Err(Error::new(ErrorKind::Conflict, "the plugin keeps losing its health"));
         }
-        if let Some(volume) = &self.remove {
-            let read = || volume::get(context.client, &volume.namespace, &volume.id);
-            match send(context, removal(context, wanted, volume)?, volume).await {
-                Err(error) if self.put.is_some() => recover_removal(context, error, read).await?,
-                sent => sent?,
-            }
-        }
-        let Some(volume) = &self.put else { return Ok(()) };
-        let verb = if wanted.workflow == Workflow::Create { "/create" } else { "" };
-        let request = Request::new(Method::PUT, volume::path(&volume.id) + verb);
-        let sent = send(context, request.json(&body(wanted, volume)), volume).await;
-        sent.map_err(|error| match self.remove {
-            Some(_) => error.during("the old volume is gone, but"),
-            None => error,
-        })
+        // IDs and display names share their locks, as most volumes have one text for both. They are taken
+        // in order, so that two runs never wait for each other.
+        let id = wanted.id.clone();
+        let named = self.action.made().filter(|_| wanted.workflow == Workflow::Create);
+        let name = named.map_or(&id, |new| &new.name).clone();
+        let lock = |text| Lock::new(wanted.namespace(context.client), format!("CSI volume {text}"));
+        let (first, second) = (lock((&id).min(&name)), lock((&id).max(&name)));
+        let work = Work { context, wanted, record: self.record };
+        first.hold(context, |_| second.hold(context, |_| work.run(self.action))).await
     }
 
     /// Why a plugin that this write needs isn't ready. Deregistering needs none.
     pub async fn obstacle(&self, client: &Client, workflow: Workflow) -> Result<Option<String>> {
-        let destroyed = self.remove.iter().filter(|_| workflow == Workflow::Create);
-        for volume in destroyed.chain(&self.put) {
+        let needed = match &self.action {
+            Action::Update { new, .. } => [None, new.as_ref()],
+            action => [action.old().filter(|_| workflow == Workflow::Create), action.made()],
+        };
+        for volume in needed.into_iter().flatten() {
             let obstacle = plugin::obstacle(client, &volume.plugin_id, workflow).await?;
             if obstacle.is_some() {
                 return Ok(obstacle);
@@ -64,53 +99,207 @@ impl Write {
     }
 }
 
-async fn send(context: &Context<'_>, request: Request, volume: &Volume) -> Result<()> {
-    let right = namespace::right("csi-write-volume", &volume.namespace);
-    let request = request.query("namespace", &volume.namespace).with_timeout(context.timeout);
-    let reply = context.client.call(request, &right).await?;
-    // Only a creation or registration has a body. The read that follows checks the outcome.
-    let answer: Value = reply.json().unwrap_or_default();
-    if let Some(warnings) = answer["Warnings"].as_str().filter(|text| !text.is_empty()) {
-        context.warnings.add(warnings);
-    }
-    Ok(())
+/// One write, while it holds its locks.
+struct Work<'a> {
+    context: &'a Context<'a>,
+    wanted: &'a Wanted,
+    record: Record,
 }
 
-/// Every field that can be written, and no other: sending a volume's claims back can crash the server.
-fn body(wanted: &Wanted, volume: &Volume) -> Value {
-    let flags = wanted.mount_flags().unwrap_or_default().iter().map(Secret::expose).collect_vec();
-    json!({ "Volumes": [{
-        "ID": volume.id,
-        "Name": volume.name,
-        "Namespace": volume.namespace,
-        "PluginID": volume.plugin_id,
-        "ExternalID": volume.external_id,
-        "SnapshotID": volume.snapshot_id,
-        "CloneID": volume.clone_id,
-        "RequestedCapacityMin": volume.requested_capacity_min,
-        "RequestedCapacityMax": volume.requested_capacity_max,
-        "RequestedCapabilities": capability::body(&volume.requested_capabilities),
-        "RequestedTopologies": volume.requested_topologies,
-        "MountOptions": { "FSType": volume.mount_options.fs_type, "MountFlags": flags },
-        "Parameters": volume.parameters,
-        "Context": volume.context,
-        "Secrets": secrets::exposed(wanted.spec.secrets.as_ref()),
-    }]})
-}
+impl Work<'_> {
+    async fn run(mut self, action: Action) -> Result<()> {
+        self.confirm(&action).await?;
+        match action {
+            Action::Create(new) => self.create(&new).await,
+            Action::Update { old, new, facts } => self.update(&old, new.as_ref(), facts).await,
+            Action::Replace { journal, new } => self.replace(&journal, &new).await,
+            Action::Remove(old) => self.remove(old.as_ref()).await,
+        }
+    }
 
-fn removal(context: &Context<'_>, wanted: &Wanted, volume: &Volume) -> Result<Request> {
-    let path = volume::path(&volume.id);
-    if wanted.workflow == Workflow::Register {
-        // A plan with claims gets here only with `force`. Nomad then drops those of ended allocations.
-        let force = volume.claims().is_some();
-        return Ok(Request::new(Method::DELETE, path).query("force", force.to_string()));
+    /// Checks that no other run has come between the plan and the lock.
+    async fn confirm(&self, action: &Action) -> Result<()> {
+        let overtaken = || Error::new(ErrorKind::Conflict, "it was changed meanwhile");
+        let index = |volume: &Volume| volume.modify_index;
+        if self.get(&self.wanted.id).await?.as_ref().map(index) != action.old().map(index) {
+            return Err(overtaken());
+        }
+        if let Some(new) = action.made().filter(|_| self.wanted.workflow == Workflow::Create) {
+            guards::name_lease(self.context, new).await?;
+        }
+        match action {
+            // Writing the intent tells.
+            Action::Create(_) => Ok(()),
+            _ => self.record.confirm(self.context).await,
+        }
     }
-    // Nomad adds these to the secrets that it stored.
-    let mut sendable = secrets::exposed(wanted.spec.secrets.as_ref());
-    for (key, _) in sendable.extract_if(.., |key, secret| !secrets::fits_header(key, secret)) {
-        context.warnings.add(format!(
-            "secret '{key}' can't be sent with a removal, so the plugin gets the stored one"
-        ));
+
+    async fn create(&mut self, new: &Volume) -> Result<()> {
+        let facts = self.facts_of_new().await;
+        self.record.intend(self.context, facts.clone(), &new.likeness(), None).await?;
+        let journal = self.record.journal()?;
+        match self.make(new, journal.as_ref()).await {
+            Ok(made) => self.settle(&made, facts, journal.as_ref()).await,
+            Err(error) => {
+                if matches!(error.kind, ErrorKind::Rejected | ErrorKind::Denied) {
+                    self.record.withdraw(self.context).await;
+                }
+                Err(error)
+            }
+        }
     }
-    secrets::in_header(Request::new(Method::DELETE, path + "/delete"), &sendable)
+
+    async fn update(&mut self, old: &Volume, new: Option<&Volume>, mut facts: Facts) -> Result<()> {
+        let (context, instance) = (self.context, old.instance().id);
+        let journal = self.record.journal()?;
+        if journal.is_some() || self.record.declared(context).1.iter().any(|note| note.resumes) {
+            self.settle(old, self.recorded(), journal.as_ref()).await?;
+        }
+        if let Some(new) = new {
+            facts = write_only::sent(context, self.wanted, facts).await;
+            let meanwhile = write_only::in_doubt(context, &self.recorded(), &facts).await;
+            self.record.save(context, &instance, meanwhile).await?;
+            if let Err(error) = api::put(context, self.wanted, self.wanted.workflow, new).await {
+                self.recover_update(error, old).await?;
+            }
+        }
+        self.record.save(context, &instance, facts).await
+    }
+
+    /// Looks up an update whose reply was lost. Its values may be hidden, but the volume's index moves.
+    async fn recover_update(&self, error: Error, old: &Volume) -> Result<()> {
+        let look = || async {
+            let has_moved =
+                |now: Volume| now.modify_index > old.modify_index && now.claims() == old.claims();
+            let has_landed = self.get(&old.id).await?.is_some_and(has_moved);
+            Ok(Progress::unless((!has_landed).then_some("it is unchanged")))
+        };
+        wait::recover(error, self.context.timeout, look).await
+    }
+
+    /// The old volume goes only once a trial has shown that the new one can be made.
+    async fn replace(&mut self, journal: &Journal, new: &Volume) -> Result<()> {
+        let Self { context, wanted, .. } = *self;
+        let (old, how) = (&journal.old, wanted.workflow);
+        if let Some(earlier) =
+            self.record.journal::<Journal>()?.filter(|it| it.trial != journal.trial)
+        {
+            self.drop_trial(&earlier).await?;
+        }
+        let facts = self.facts_of_new().await;
+        self.record.intend(context, facts.clone(), &new.likeness(), Some(json!(journal))).await?;
+        let removal = async {
+            let tried = api::make(context, wanted, how, &journal::trial(old, new)).await;
+            tried.map_err(|error| {
+                error.during("the old volume stays, as trying the new one failed")
+            })?;
+            // A trial takes time, in which a job may have claimed the volume.
+            if self.get(&old.id).await?.is_none_or(|now| now.modify_index != old.modify_index) {
+                return Err(Error::new(ErrorKind::Conflict, "it was changed meanwhile"));
+            }
+            api::remove(context, wanted, how, old).await
+        };
+        if let Err(error) = removal.await {
+            if matches!(error.kind, ErrorKind::Rejected | ErrorKind::Denied | ErrorKind::Conflict) {
+                self.call_off(journal).await;
+            }
+            return Err(error);
+        }
+        let made = self.make(new, Some(journal));
+        let made = made.await.map_err(|error| error.during("the old volume is gone, but"))?;
+        self.settle(&made, facts, Some(journal)).await
+    }
+
+    /// If this fails, the journal stays, and the next run sees to it.
+    async fn call_off(&mut self, journal: &Journal) {
+        let stands = matches!(self.get(&journal.old.id).await, Ok(Some(_)));
+        if stands && self.drop_trial(journal).await.is_ok() {
+            let (instance, facts) = (journal.old.instance().id, self.recorded());
+            let _ = self.record.save(self.context, &instance, facts).await;
+        }
+    }
+
+    async fn remove(&mut self, old: Option<&Volume>) -> Result<()> {
+        if let Some(journal) = self.record.journal()? {
+            self.drop_trial(&journal).await?;
+        }
+        if let Some(old) = old {
+            api::remove(self.context, self.wanted, self.wanted.workflow, old).await?;
+        }
+        self.record.remove(self.context).await;
+        Ok(())
+    }
+
+    /// Makes the new volume. The plugin may refuse what it did for the trial: a snapshot can go with the
+    /// old volume, or there may be no room for two. The new volume then takes the trial's storage.
+    async fn make(&self, new: &Volume, journal: Option<&Journal>) -> Result<Volume> {
+        let Self { context, wanted, .. } = *self;
+        // Should the run die, this time is what ties the volume to the record's intent.
+        let create_time = self.record.written_at();
+        let stamped = Volume { create_time, ..new.clone() };
+        let error = match api::make(context, wanted, wanted.workflow, &stamped).await {
+            Err(error) if error.kind == ErrorKind::Rejected => error,
+            made => return made,
+        };
+        let is_of_new = |it: &&Journal| it.trial == journal::trial(&it.old, new).id;
+        let journal = journal.filter(|_| wanted.workflow == Workflow::Create).filter(is_of_new);
+        let Some(Journal { trial, .. }) = journal else { return Err(error) };
+        let Some(trial) = self.get(trial).await? else { return Err(error) };
+        let heir = Volume { id: new.id.clone(), name: new.name.clone(), create_time, ..trial };
+        let made = api::make(context, wanted, Workflow::Register, &heir).await?;
+        let (id, name) = (&new.id, &made.external_id);
+        context
+            .warnings
+            .add(format!("CSI volume '{id}' got its trial's storage, {name}: {}", error.message));
+        Ok(made)
+    }
+
+    /// Ends a creation or a replacement, now that `volume` stands.
+    async fn settle(
+        &mut self,
+        volume: &Volume,
+        facts: Facts,
+        journal: Option<&Journal>,
+    ) -> Result<()> {
+        match journal {
+            Some(journal) => self.drop_trial(journal).await?,
+            None if facts.origin == Some(Workflow::Create) => self.yield_disk(volume).await?,
+            None => {}
+        }
+        self.record.save(self.context, &volume.instance().id, facts).await
+    }
+
+    /// No lock keeps out a run in another namespace, or one without the right to locks. If such a run
+    /// got this disk first, the new volume is deregistered.
+    async fn yield_disk(&mut self, made: &Volume) -> Result<()> {
+        let twins = guards::twins(self.context, made).await?;
+        let Some(first) = twins.iter().find(|it| it.create_index < made.create_index) else {
+            return Ok(());
+        };
+        api::remove(self.context, self.wanted, Workflow::Register, made).await?;
+        self.record.remove(self.context).await;
+        Err(guards::name_is_taken(made, first))
+    }
+
+    /// Removes a trial, and its storage unless another volume has that too.
+    async fn drop_trial(&self, journal: &Journal) -> Result<()> {
+        let Some(trial) = self.get(&journal.trial).await? else { return Ok(()) };
+        let is_shared = journal.workflow == Workflow::Register
+            || !guards::twins(self.context, &trial).await?.is_empty();
+        let how = if is_shared { Workflow::Register } else { Workflow::Create };
+        api::remove(self.context, self.wanted, how, &trial).await
+    }
+
+    async fn facts_of_new(&self) -> Facts {
+        let facts = self.record.of_new(self.context, self.wanted.workflow);
+        write_only::sent(self.context, self.wanted, facts).await
+    }
+
+    fn recorded(&self) -> Facts {
+        self.record.facts().cloned().unwrap_or_default()
+    }
+
+    async fn get(&self, id: &str) -> Result<Option<Volume>> {
+        volume::get(self.context.client, self.wanted.namespace(self.context.client), id).await
+    }
 }

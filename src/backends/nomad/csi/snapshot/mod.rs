@@ -1,6 +1,8 @@
 //! CSI snapshots. Nomad keeps no record of them and never returns a snapshot's name, so they are
 //! actions, and can't be resources.
 
+mod notes;
+
 use std::collections::BTreeMap;
 
 use http::Method;
@@ -8,13 +10,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
+use self::notes::Notes;
 use super::plugin::{self, Snapshotting};
 use super::volume::{self, Volume};
-use super::{secrets, wanted};
+use super::{ceph, secrets, wanted};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::namespace;
 use crate::backends::nomad::wire::{Map, or_empty};
-use crate::model::{Error, ErrorKind, Result, Secret};
+use crate::model::{Error, ErrorKind, Result, Secret, unless_denied};
 use crate::support::wait::{self, Progress};
 use crate::transport::http::{Reply, Request};
 
@@ -76,11 +79,15 @@ pub struct Snapshots<'a> {
     supports: Snapshotting,
     volume: Option<Volume>,
     secrets: BTreeMap<&'a str, &'a str>,
+    notes: Notes<'a>,
 }
 
 impl<'a> Snapshots<'a> {
     pub async fn of(context: &'a Context<'a>, selection: Selection<'a>) -> Result<Self> {
         let client = context.client;
+        let secrets = secrets::exposed(selection.secrets);
+        let confidential = secrets.iter().filter(|(name, it)| secrets::is_confidential(name, it));
+        context.warnings.conceal(confidential.map(|(_, it)| it.to_string()).collect());
         let (namespace, id) =
             namespace::split(selection.volume.unwrap_or_default(), selection.namespace)?;
         let namespace = namespace::or_default(client, namespace.as_deref()).to_owned();
@@ -103,14 +110,22 @@ impl<'a> Snapshots<'a> {
             (None, None) => return Err(Error::invalid("volume or plugin_id is needed")),
         };
         let supports = plugin::snapshotting(client, &plugin_id).await?;
-        let secrets = secrets::exposed(selection.secrets);
-        Ok(Self { context, namespace, plugin_id, supports, volume, secrets })
+        let notes = Notes::new(client, &namespace, &plugin_id);
+        Ok(Self { context, namespace, plugin_id, supports, volume, secrets, notes })
     }
 
     /// Oldest first.
     pub async fn list(&self) -> Result<Vec<Snapshot>> {
-        self.require(self.supports.lists, "list")?;
-        let mut all = self.all().await?.unwrap_or_default();
+        let mut all = match self.all().await? {
+            Some(all) => all,
+            None => {
+                self.require("list")?;
+                self.context.warnings.add(
+                    "the plugin lists no snapshots, so these are only those that Tautline took",
+                );
+                self.notes.all().await?
+            }
+        };
         all.retain(|snapshot| self.is_selected(snapshot));
         all.sort_by(|a, b| (a.created, &a.id).cmp(&(b.created, &b.id)));
         Ok(all)
@@ -121,7 +136,18 @@ impl<'a> Snapshots<'a> {
     pub async fn create(&self, name: &str, parameters: &Map) -> Result<Done> {
         let volume =
             self.volume.as_ref().ok_or_else(|| Error::at("volume", "is needed for this action"))?;
-        self.require(self.supports.makes, "make")?;
+        self.require("make")?;
+        if ceph::is_static(&volume.context) {
+            return Err(Error::refused("ceph-csi takes no snapshots of a static volume")
+                .hint("Declare a ceph_rbd_snapshot of its image"));
+        }
+        let mut parameters = parameters.clone();
+        // ceph-csi wants to be told the volume's cluster again.
+        if let Some(id) =
+            [&volume.parameters, &volume.context].iter().find_map(|it| it.get(ceph::CLUSTER))
+        {
+            parameters.entry(ceph::CLUSTER.into()).or_insert_with(|| id.clone());
+        }
         let before = match self.all().await {
             // Listing may fail where creating works, since Nomad adds the volume's stored secrets only
             // to a creation.
@@ -137,41 +163,69 @@ impl<'a> Snapshots<'a> {
             "Secrets": self.secrets,
             "Parameters": parameters,
         }]});
-        let mut snapshot = self.take(&body).await?;
-        let id = &snapshot.id;
+        let mut snapshot = self.take(volume, &body).await?;
+        let id = snapshot.id.clone();
         if !self.is_selected(&snapshot) {
             let problem = format!("the name '{name}' is that of another volume's snapshot, {id}");
             return Err(Error::refused(problem).hint("Choose another"));
         }
+        let changed = match before {
+            Some(all) => all.iter().all(|other| other.id != id),
+            None => self.note(&snapshot, name).await,
+        };
         if !snapshot.ready && !self.context.timeout.is_zero() {
             // In CSI, a caller polls a snapshot by repeating the request that creates it.
             let look = || async {
-                match self.take(&body).await? {
+                match self.take(volume, &body).await? {
                     now if now.ready => Ok(Progress::Done(now)),
                     _ => Ok(Progress::Waiting("it isn't ready".into())),
                 }
             };
             snapshot = wait::until(&format!("snapshot {id}"), self.context.timeout, look).await?;
+            self.note(&snapshot, name).await;
         }
-        let changed = before.is_none_or(|all| all.iter().all(|other| other.id != snapshot.id));
         Ok(Done { changed, snapshot: Some(snapshot) })
     }
 
-    async fn take(&self, body: &Value) -> Result<Snapshot> {
+    /// Notes a snapshot if the plugin won't list it, and says whether it may be new. It has been taken, so
+    /// its ID must reach the caller whatever happens here.
+    async fn note(&self, snapshot: &Snapshot, name: &str) -> bool {
+        if self.supports.lists {
+            return true;
+        }
+        self.notes.add(snapshot, name).await.unwrap_or_else(|error| {
+            self.context
+                .warnings
+                .add(format!("keep the snapshot's ID, as it can't be noted: {error}"));
+            true
+        })
+    }
+
+    async fn take(&self, volume: &Volume, body: &Value) -> Result<Snapshot> {
         let hint = "Run it again with the same name, which makes no second snapshot";
         let reply = match self.write(self.request(Method::PUT).json(body)).await {
             Err(error) if error.kind == ErrorKind::Uncertain => return Err(error.hint(hint)),
             reply => reply?,
         };
         let Page { mut snapshots, .. } = reply.json()?;
-        snapshots.pop().ok_or_else(|| reply.unusable("the reply names no snapshot"))
+        let mut snapshot =
+            snapshots.pop().ok_or_else(|| reply.unusable("the reply names no snapshot"))?;
+        // ceph-csi names the source only when it is asked again.
+        if snapshot.external_volume_id.is_empty() {
+            snapshot.external_volume_id.clone_from(&volume.external_id);
+        }
+        Ok(snapshot)
     }
 
     pub async fn delete(&self, id: &str) -> Result<Done> {
-        self.require(self.supports.makes, "delete")?;
+        self.require("delete")?;
         let request = secrets::in_header(self.request(Method::DELETE), &self.secrets)?;
         let find = async || Ok(self.all().await?.map(|all| all.into_iter().find(|it| it.id == id)));
-        let snapshot = match (find().await?, &self.volume) {
+        let known = match find().await? {
+            None => unless_denied(self.notes.find(id).await)?.flatten().map(Some),
+            listed => listed,
+        };
+        let snapshot = match (known, &self.volume) {
             (Some(None), _) => return Ok(Done { changed: false, snapshot: None }),
             (Some(Some(other)), _) if !self.is_selected(&other) => {
                 let source = other.external_volume_id;
@@ -179,7 +233,7 @@ impl<'a> Snapshots<'a> {
                     .hint("Check snapshot_id and volume"));
             }
             (None, Some(_)) => {
-                let problem = "the plugin lists no snapshots, so it can't tell whose this one is";
+                let problem = "the plugin lists no snapshots and there is no note of this one, so it may be another volume's";
                 return Err(Error::refused(problem).hint("Give plugin_id in place of volume"));
             }
             (found, _) => found.flatten(),
@@ -193,11 +247,15 @@ impl<'a> Snapshots<'a> {
         };
         let Context { timeout, warnings, .. } = *self.context;
         match self.write(request.query("snapshot_id", id)).await {
+            Err(error) if !self.supports.lists => return Err(error),
             Err(error) => wait::recover(error, timeout, look).await?,
             Ok(_) if self.supports.lists => {
                 wait::until("the snapshot to go", timeout, look).await?
             }
-            Ok(_) => warnings.add("the plugin lists no snapshots, so the removal is unverified"),
+            Ok(_) if snapshot.is_some() => self.notes.remove(id).await?,
+            Ok(_) => {
+                warnings.add("the plugin lists no snapshots, so there may have been none to delete")
+            }
         }
         Ok(Done { changed: true, snapshot })
     }
@@ -219,8 +277,8 @@ impl<'a> Snapshots<'a> {
         self.volume.as_ref().is_none_or(|volume| volume.external_id == snapshot.external_volume_id)
     }
 
-    fn require(&self, is_supported: bool, verb: &str) -> Result<()> {
-        is_supported.then_some(()).ok_or_else(|| {
+    fn require(&self, verb: &str) -> Result<()> {
+        self.supports.makes.then_some(()).ok_or_else(|| {
             Error::refused(format!("CSI plugin '{}' can't {verb} snapshots", self.plugin_id))
                 .hint("Use the storage system's own tools")
         })

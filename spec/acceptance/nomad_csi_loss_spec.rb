@@ -1,0 +1,222 @@
+# frozen_string_literal: true
+
+RSpec.describe 'the rule for loss, on CSI volumes' do
+  include_context 'with a Nomad CSI volume'
+
+  let(:type) { 'nomad_csi_volume' }
+  let(:registration) { 'nomad_csi_volume_registration' }
+  let(:required) { { plugin_id: 'lab', capabilities: [NomadLab::WRITER], capacity_min: '1MiB' } }
+  let(:removal) { { type => { name => { ensure: 'absent' } } } }
+
+  def plant(resources = declare, *flags)
+    expect(tautline_apply(resources, *flags)).to exit_with(2)
+    File.write(nomad.disk(name), 'data', 0)
+  end
+
+  def data(id = name)
+    File.read(nomad.disk(nomad.csi_volume(id).fetch('ExternalID')), 4)
+  end
+
+  def registering(id, **attributes)
+    { registration => { id => required.except(:capacity_min).merge(external_id: name, **attributes) } }
+  end
+
+  it 'keeps a volume that a job names, until that is stopped' do
+    plant
+    nomad.name_volume(name, name, type: 'csi')
+    expect_refusal(removal, "named by the job '#{name}'")
+    expect_refusal({ registration => removal[type] }, "named by the job '#{name}'")
+    expect(data).to eq('data')
+    nomad.delete("job/#{name}")
+    expect(tautline_apply(removal)).to exit_with(2)
+    expect(File).not_to exist(nomad.disk(name))
+  end
+
+  it 'destroys storage that was only registered, or made by someone else, only with force' do
+    plant(registering(name))
+    expect_refusal(removal, 'Tautline only registered its storage')
+    nomad.delete("volume/csi/#{name}")
+    nomad.put("volume/csi/#{name}/create", Volumes: [volume_body(RequestedCapacityMin: 1 << 20)])
+    expect_no_change(declare)
+    expect_refusal(removal, 'no record that Tautline created it')
+    expect(data).to eq('data')
+    expect(tautline_apply(declare(ensure: 'absent', force: true))).to exit_with(2)
+  end
+
+  it "guards the secrets of someone else's volume, and adopts the declared ones quietly" do
+    register(Secrets: { key: 'old' })
+    expect_refusal(declare, 'would erase any secrets', '{} if it has none')
+    expect(tautline_apply({ type => { name => { secrets: { key: 'old' } } } })).to exit_with(0)
+    expect_no_change(type => { name => { secrets: { key: 'old' } } })
+    expect_refusal(declare(force: true), 'would erase its secrets')
+    expect(tautline_apply({ registration => { name => { secrets: { key: 'new' } } } })).to exit_with(2)
+    expect(nomad.secrets_seen(name)).to eq('key' => 'new')
+    expect_refusal(removal, 'no record that Tautline created it')
+  end
+
+  it 'keeps storage that the same run registers anew, or has yet to clone' do
+    plant
+    expect(tautline_apply(removal.merge(registering("#{name}-2")), '--noop').output).to include('storage is named by')
+    stuck = declare({ clone_id: name, plugin_id: 'stopped', timeout: 0 }, "#{name}-3")
+    expect(tautline_apply({ type => removal[type].merge(stuck[type]) })).to exit_with(4, 'has yet to be cloned')
+    expect(tautline_apply(declare({ clone_id: name }, "#{name}-3"))).to exit_with(2)
+    expect([data, data("#{name}-3")]).to eq(%w[data data])
+  end
+
+  it 'keeps the members of a bundle that is removed' do
+    bundle = ->(state) { { tautline_bundle: { name => { ensure: state, resources: declare } } } }
+    plant(bundle.call('present'))
+    expect_refusal(bundle.call('absent'), 'its data would be destroyed')
+    expect(data).to eq('data')
+  end
+
+  it 'purges only what its owner made, and destroys no data' do
+    environment['NOMAD_NAMESPACE'] = namespace = nomad.create_namespace(unique)
+    shared = registering('shared', external_id: "#{name}-shared")
+    ours = registering('ours', external_id: "#{name}-ours").merge(shared) { |_, one, other| one.merge(other) }
+    plant(declare.merge(ours), '--owner', 'a')
+    expect(tautline_apply(shared, '--owner', 'b')).to exit_with(2, 'owner')
+    nomad.put('volume/csi/theirs', Volumes: [volume_body(ID: 'theirs', ExternalID: 'theirs', Namespace: namespace)])
+    expect(tautline_apply(removal, '--owner', 'b')).to exit_with(4, "also declared by the owner 'a'")
+
+    environment['TAUTLINE_OWNER'] = 'a'
+    expect(puppet_apply("resources { '#{registration}': purge => true }")).to exit_with(2, 'others declare it too')
+    expect(puppet_apply("resources { '#{type}': purge => true }")).to exit_with(4, 'its data would be destroyed')
+    left = nomad.get('volumes', type: 'csi', namespace: namespace).map { |stub| stub['ID'] }
+    expect([left, File.read(nomad.disk(name), 4)]).to match([contain_exactly(name, 'shared', 'theirs'), 'data'])
+  end
+
+  it 'does all that destroys nothing without the right to variables' do
+    environment['NOMAD_TOKEN'] = nomad.token_with(documented_policy.sub(/^  variables \{.*?^  \}\n/m, ''))
+    plant(declare(secrets: { key: 'k' }))
+    expect_no_change(declare(secrets: { key: 'k' }))
+    expect(tautline_apply(declare(secrets: { key: 'k' }, capacity_min: '2MiB'))).to exit_with(2)
+    expect(tautline_apply(removal)).to exit_with(4, 'may not read the record')
+    retiered = registering(name, parameters: { tier: 'new' }, secrets: {}, replace: true)
+    expect(tautline_apply(retiered)).to exit_with(2)
+    expect([data, record, trials]).to eq(['data', nil, []])
+    expect(tautline_apply({ registration => removal[type] })).to exit_with(2)
+  end
+
+  describe 'a replacement' do
+    let(:old) { { capacity_min: '5MiB', mount_options: { fs_type: 'xfs' }, parameters: { tier: 'old' } } }
+    let(:change) { { parameters: { tier: 'new' }, replace: true, force: true } }
+
+    # Kills a run as Nomad answers its nth write to a volume.
+    def kill_at(count, resources)
+      runner = Queue.new
+      proxy_nomad do |request|
+        next unless request.write? && request.path.start_with?('/v1/volume/') && (count -= 1).zero?
+
+        proc { Process.kill('KILL', runner.pop) }
+      end
+      id = spawn_command(Commands.executable, 'apply', write_file('killed.json', JSON.generate(resources)))
+      runner << id
+      expect(Process.wait2(id).last).to be_signaled
+      environment['NOMAD_ADDR'] = nomad.url
+      nomad.free_locks
+    end
+
+    def expect_volume(tier)
+      expect(live).to include('Parameters' => { 'tier' => tier }, 'RequestedCapacityMin' => 5 << 20,
+                              'MountOptions' => include('FSType' => 'xfs'))
+      expect([trials, record]).to match([[], satisfy { |text| !text.include?('intent') }])
+    end
+
+    it 'loses nothing if the new volume cannot be made' do
+      plant(declare(old))
+      mistyped = { type => { name => { snapshot_id: 'typo', replace: true, force: true } } }
+      expect(tautline_apply(mistyped)).to exit_with(4, 'the old volume stays', 'no such snapshot')
+      expect(data).to eq('data')
+      expect_volume('old')
+      expect_no_change(declare(old))
+    end
+
+    it "restores the volume's own snapshot, even if that goes with it" do
+      plant(declare(old))
+      FileUtils.mkdir_p(snapshot = nomad.disk("snapshots/#{name}"))
+      File.write(File.join(snapshot, name), 'past')
+      proxy_nomad { |request| proc { FileUtils.rm_r(snapshot) } if request.path.include?("/#{name}/delete") }
+      restored = { type => { name => { snapshot_id: name, replace: true, force: true } } }
+      expect(tautline_apply(restored)).to exit_with(2, "got its trial's storage")
+      expect([data, live['Capacity']]).to eq(['past', 5 << 20])
+      expect_no_change(restored)
+      expect(tautline_apply(removal)).to exit_with(2)
+      expect(trials).to be_empty
+    end
+
+    { 'the trial' => 1, 'the removal' => 2, 'the creation' => 3, "the trial's removal" => 4 }.each do |step, count|
+      it "is finished after a kill at #{step}, with all that the manifest omits" do
+        plant(declare(old))
+        kill_at(count, type => { name => change })
+        expect(tautline_apply({ type => { name => change } })).to exit_with(2)
+        expect_volume('new')
+        expect(File.size(nomad.disk(name))).to eq(5 << 20)
+        expect(tautline_apply(removal)).to exit_with(2)
+      end
+    end
+
+    it 'is called off if the manifest is reverted in time, and cleared away by a removal' do
+      plant(declare(old))
+      kill_at(1, type => { name => change })
+      expect(tautline_apply(declare(old))).to exit_with(2, 'interrupted')
+      expect_volume('old')
+      expect(data).to eq('data')
+      kill_at(2, type => { name => change })
+      expect(tautline_apply(removal)).to exit_with(2)
+      expect([trials, record]).to eq([[], nil])
+    end
+
+    it 'gives a registration back as it was if the manifest is reverted' do
+      plant(registering(name, context: { share: '/a' }, secrets: { key: 'k' }, **old))
+      kill_at(2, registration => { name => { external_id: 'other', secrets: { key: 'k' }, **change } })
+      expect(live).to be_nil
+      expect_refusal({ registration => { name => {} } }, 'would erase its secrets')
+      expect(tautline_apply({ registration => { name => { secrets: { key: 'k' } } } })).to exit_with(2)
+      expect_volume('old')
+      expect([data, live['Context']]).to eq(['data', { 'share' => '/a' }])
+    end
+  end
+
+  describe 'two runs at once' do
+    # Each run's first write waits for the other's, so both have planned before either writes.
+    def race(*manifests)
+      arrived = Queue.new
+      runs = manifests.each_with_index.map do |resources, index|
+        is_first = true
+        proxy = FaultProxy.open(nomad.url) do |request|
+          next unless request.write? && is_first
+
+          is_first = false
+          arrived << index
+          Lab.await('the other run') { arrived.size == manifests.size }
+          nil
+        end
+        file = write_file("#{index}.json", JSON.generate(resources))
+        Thread.new { tautline('apply', '--detailed-exitcodes', file, env: { 'NOMAD_ADDR' => proxy.url }) }
+      end
+      runs.map(&:value)
+    end
+
+    def on_disk
+      nomad.get('volumes', type: 'csi', namespace: '*', filter: %(ExternalID == "#{name}")).size
+    end
+
+    { 'one namespace' => 'default', 'two namespaces' => 'elsewhere' }.each do |place, namespace|
+      it "make no two volumes on one disk in #{place}" do
+        nomad.create_namespace('elsewhere')
+        slow = { display_name: name, parameters: { seconds: '0.5' } }
+        runs = race(declare(slow, "#{name}-a"), declare(slow, "#{namespace}/#{name}-b"))
+        expect(runs).to contain_exactly(exit_with(2), exit_with(4, 'would share one disk'))
+        expect([on_disk, File.size(nomad.disk(name))]).to eq([1, 1 << 20])
+      end
+    end
+
+    it 'replace a volume once' do
+      plant
+      replaced = declare(parameters: { seconds: '0.2' }, replace: true, force: true)
+      expect(race(replaced, replaced)).to contain_exactly(exit_with(2), exit_with(0))
+      expect([on_disk, trials]).to eq([1, []])
+    end
+  end
+end

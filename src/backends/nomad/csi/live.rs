@@ -1,0 +1,90 @@
+//! Reads CSI volumes together with their records.
+
+use super::journal::Journal;
+use super::volume::{self, Stub, Volume};
+use super::wanted::{self, Wanted};
+use crate::backends::nomad::client::{Context, concurrently};
+use crate::backends::nomad::namespace;
+use crate::backends::nomad::record::Record;
+use crate::model::{Ensure, Listing, Result};
+
+/// A volume, and what Tautline knows of it.
+#[derive(Clone)]
+pub struct Live {
+    /// The title that means only this volume.
+    pub title: String,
+    pub volume: Volume,
+    pub record: Record,
+    /// Whether all that is left of it is an interrupted replacement, for a removal to clear away.
+    pub is_remnant: bool,
+}
+
+impl Live {
+    fn new(context: &Context<'_>, volume: Volume, record: Record) -> Self {
+        let title = namespace::title(context.client, &volume.namespace, &volume.id);
+        Self { title, volume, record, is_remnant: false }
+    }
+}
+
+/// Whether a read is one of many, which share a list of the records.
+#[derive(Clone, Copy)]
+pub enum Batch {
+    Alone,
+    Shared,
+}
+
+pub async fn read(context: &Context<'_>, wanted: &Wanted, batch: Batch) -> Result<Option<Live>> {
+    let namespace = wanted.namespace(context.client);
+    let live = get(context, namespace, &wanted.id, batch).await?;
+    if live.is_some() || wanted.ensure == Ensure::Present {
+        return Ok(live);
+    }
+    let record = record(context, namespace, &wanted.id, None, batch).await?;
+    let remnant =
+        |it: Journal| Live { is_remnant: true, ..Live::new(context, it.old, record.clone()) };
+    Ok(record.journal()?.map(remnant))
+}
+
+/// Every volume of a namespace, or of [all](namespace::ALL).
+pub async fn list(context: &Context<'_>, listed: &str) -> Result<Listing<Live>> {
+    let stubs = volume::stubs(context.client, listed, None).await?;
+    let (readable, unreadable): (Vec<_>, Vec<_>) =
+        stubs.iter().partition(|stub| wanted::check_id(&stub.id).is_ok());
+    let reads = readable.into_iter().map(|stub| async {
+        (stub.namespace.as_str(), get(context, &stub.namespace, &stub.id, Batch::Shared).await)
+    });
+    let mut listing = namespace::listing(listed, concurrently(reads.collect()).await)?;
+    let gap = |stub: &Stub| format!("Nomad can't read volume '{}', by its ID", stub.id);
+    listing.gaps.extend(unreadable.into_iter().map(gap));
+    Ok(listing)
+}
+
+async fn get(
+    context: &Context<'_>,
+    namespace: &str,
+    id: &str,
+    batch: Batch,
+) -> Result<Option<Live>> {
+    let Some(volume) = volume::get(context.client, namespace, id).await? else { return Ok(None) };
+    let record = record(context, namespace, id, Some(&volume), batch).await?;
+    record
+        .facts()
+        .iter()
+        .flat_map(|it| it.sent.values())
+        .for_each(|it| it.share_salt(context.memo));
+    Ok(Some(Live::new(context, volume, record)))
+}
+
+pub async fn record(
+    context: &Context<'_>,
+    namespace: &str,
+    id: &str,
+    volume: Option<&Volume>,
+    batch: Batch,
+) -> Result<Record> {
+    let (subject, instance) = (volume::subject(namespace, id), volume.map(Volume::instance));
+    match batch {
+        Batch::Alone => Record::read(context, subject, instance.as_ref()).await,
+        Batch::Shared => Record::read_listed(context, subject, instance.as_ref()).await,
+    }
+}
