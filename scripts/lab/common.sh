@@ -5,10 +5,13 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 cd "$root" || exit 1
 tools=${TAUTLINE_LAB_TOOLS:-$root/.lab/tools}
 unpacked=$root/.lab/debian
+# Debian 13 has Ceph 18.
+ceph_suite=${LAB_CEPH_SUITE:-trixie}
+ceph=$root/.lab/ceph-$ceph_suite
 # shellcheck disable=SC2034 # For the scripts that source this.
 old_kubernetes=$root/.lab/kubernetes-1.30
 # What the user has on PATH comes first.
-export PATH="$PATH:$tools/bin:$unpacked/wrappers:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin"
+export PATH="$PATH:$tools/bin:$ceph/wrappers:$unpacked/wrappers:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin"
 
 say() { printf '\n==> %s\n' "$*" >&2; }
 die() { printf 'error: %s\n' "$*" >&2; exit 1; }
