@@ -1,4 +1,4 @@
-# From an empty pool to a claim that a pod can use. Make a key with `ceph-authtool --gen-print-key`, and
+# From an empty pool to a claim that a pod can use. Make a key as docs/ceph.md says under "Key types", and
 # pass it in CEPH_KEY. A real site would keep it in Hiera, encrypted.
 $key = Sensitive(inline_template('<%= ENV.fetch("CEPH_KEY") %>'))
 

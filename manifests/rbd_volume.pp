@@ -38,7 +38,8 @@
 # @param rados_namespace With `manage_image`: the RADOS namespace that `cluster_id` stands for in ceph-csi.
 # @param clone_of With `manage_image`: the snapshot that the image starts as a clone of.
 # @param trash_days With `manage_image`: for how many days a removed image can't be purged from the trash.
-# @param restore With `manage_image`: whether to bring back an image of this name from the trash, or make a new one.
+# @param restore With `manage_image`: whether to bring back a missing image from the trash, or make a new one.
+#   Once the volume has been bound, a new one takes `force` too.
 # @param replace Whether the volume may be replaced when it can't change in place. The image never is.
 # @param force Whether it may be replaced or removed while a pod uses it. With `manage_image`, a removal then also
 #   moves the image to the trash in spite of its watchers, snapshots, clones and other volumes.

@@ -18,7 +18,7 @@ RSpec.describe 'the Ceph client' do
      { monitors: ceph.monitor, key_file: 'admin.key' },
      { monitors: monitors, user: 'client.admin', keyring: ceph.file('admin.keyring') }].each do |section|
       target(**section)
-      expect(tautline('doctor')).to exit_with(0, 'Ceph 16', "as client.#{section[:key] ? 'app' : 'admin'}")
+      expect(tautline('doctor')).to exit_with(0, "Ceph #{ceph.rbd('--version').split[2]}", "as client.#{section[:key] ? 'app' : 'admin'}")
     end
   end
 

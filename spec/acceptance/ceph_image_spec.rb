@@ -66,6 +66,11 @@ RSpec.describe 'ceph_rbd_image' do
       expect_refusal(images(features: ['deep-flatten']), "can't change features")
     end
 
+    it 'takes force to drop the exclusive lock of an open image' do
+      ceph.import(image, data)
+      ceph.watching(image) { expect_refusal(images(features: ['layering']), 'lose its exclusive lock', 'watcher') }
+    end
+
     it "doesn't count those that Ceph adds by itself" do
       expect_change(images(size: '8Mi', features: ['layering'], data_pool: 'rbd'))
       ceph.rbd('snap', 'create', "#{image}@s")
@@ -102,23 +107,6 @@ RSpec.describe 'ceph_rbd_image' do
     expect(tautline('get', 'ceph_rbd_image')).to exit_with(0, %("name": "#{image}"), "#{pool}/odd: its output")
   end
 
-  describe 'with an owner' do
-    let(:declared) { { ceph_rbd_image: (1..6).to_h { |number| ["#{pool}/db#{number}", { size: '1Mi' }] } } }
-    let(:purge) { "resources { 'ceph_rbd_image': purge => true }" }
-
-    it 'takes over what the catalog made before, stays cheap, and is purged by that owner alone' do
-      expect(tautline_apply(declared)).to exit_with(2)
-      environment['TAUTLINE_OWNER'] = 'a'
-      expect_change(declared, '"path": "owner"')
-      expect(calls { expect(tautline_apply(declared)).to exit_with(0) }.size).to eq(3)
-      expect_refusal(images("#{pool}/db1", size: '2Mi', owner: 'b'), "declared by the owner 'a'")
-      expect_refusal(images("#{pool}/db1", ensure: 'absent', owner: 'b'), "declared by the owner 'a'")
-      expect(puppet_apply(purge, env: { 'TAUTLINE_OWNER' => 'b' })).to be_quiet
-      expect(puppet_apply(purge)).to exit_with(2)
-      expect(trash.size).to eq(6)
-    end
-  end
-
   describe 'as a clone' do
     let(:copy) { "#{pool}/tenant/copy" }
 
@@ -138,6 +126,14 @@ RSpec.describe 'ceph_rbd_image' do
       ceph.rbd('flatten', copy)
       expect_no_change(images(copy, clone_of: "#{image}@s"))
       expect_refusal(images(copy, clone_of: "#{image}@other"), "can't change clone_of")
+    end
+
+    it 'stays in sync once it is flattened, though it was cloned by hand' do
+      ceph.rbd('snap', 'create', "#{image}@s")
+      ceph.rbd('clone', '--rbd-default-clone-format=2', "#{image}@s", "#{pool}/copy")
+      expect_refusal(images("#{pool}/copy", clone_of: "#{image}@other"), "can't change clone_of")
+      ceph.rbd('flatten', "#{pool}/copy")
+      expect_no_change(images("#{pool}/copy", clone_of: "#{image}@s", replace: true))
     end
 
     it 'needs its snapshot, and room for all of it' do
@@ -208,19 +204,9 @@ RSpec.describe 'ceph_rbd_image' do
     expect(tautline('get', 'ceph_rbd_image', *declared.keys).json).to all(include('features', 'object_size'))
   end
 
-  it 'is purged only if Tautline made it, though clones and copies inherit the mark' do
-    environment['TAUTLINE_OWNER'] = unique('owner')
-    expect(tautline_apply({ ceph_rbd_image: %w[db kept old].to_h { |it| ["#{pool}/#{it}", { size: '1Mi' }] } }))
-      .to exit_with(2)
-    ceph.rbd('create', '--size=1M', "#{pool}/theirs")
-    ceph.rbd('cp', "#{pool}/old", "#{pool}/copy")
-    ceph.rbd('snap', 'create', "#{image}@s")
-    ceph.rbd('clone', '--rbd-default-clone-format=2', "#{image}@s", "#{pool}/clone")
-    expect(ceph.query('image-meta', 'list', "#{pool}/copy")).to include('tautline/record')
-
-    site = "resources { 'ceph_rbd_image': purge => true } ceph_rbd_image { ['#{image}', '#{pool}/kept']: }"
-    expect(puppet_apply(site)).to exit_with(2, "#{pool}/old]/ensure: removed")
-    expect(ceph.query('ls', pool)).to contain_exactly('db', 'kept', 'theirs', 'copy', 'clone')
-    expect(trash.map { |entry| entry['name'] }).to eq(['old'])
+  it 'reads its answers though ceph.conf sends the log to stdout' do
+    settings = "#{File.read(ceph.file('ceph.conf'))}\n[client]\nlog file = /dev/stdout\ndebug ms = 1\n"
+    environment['CEPH_CONF'] = write_file('ceph.conf', settings)
+    expect_change(images(size: '1Mi', owner: 'a').merge(ceph_client: { unique => { caps: { mon: 'allow r' } } }))
   end
 end

@@ -7,7 +7,7 @@ RSpec.describe 'a write to Ceph that is cut short' do
   def after_write(number, code)
     write_file('count', '')
     intercept(<<~SH)
-      if [[ $call =~ \\ (create|clone|set|remove|resize|rename|mv|restore|enable|disable|rm|protect|add|caps|import)\\  ]]; then
+      if [[ $call != rados* && $call =~ \\ (create|clone|set|remove|resize|rename|mv|restore|enable|disable|rm|protect|add|caps|import)\\  ]]; then
         echo >>#{home}/count
         if [ "$(wc -l <#{home}/count)" = #{number} ]; then real "$@"; #{code}; fi
       fi
@@ -100,6 +100,17 @@ RSpec.describe 'a write to Ceph that is cut short' do
       expect_change(images(restore: true, replace: true))
       expect([ceph.export(image), ceph.query('ls', pool)]).to eq([data, ['db']])
     end
+  end
+
+  it 'rebuilds the object map that a killed run enabled' do
+    ceph.rbd('create', '--size=8M', '--image-feature=exclusive-lock', image)
+    declared = images(features: %w[exclusive-lock object-map])
+    after_write(1, 'kill -9 $PPID; exit')
+    tautline_apply(declared)
+    intercept('')
+    expect(info['flags']).to include('object map invalid')
+    expect_change(declared, 'rebuilt')
+    expect(info['flags']).to be_empty
   end
 
   context 'when it passes its deadline' do

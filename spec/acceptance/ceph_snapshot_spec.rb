@@ -13,6 +13,7 @@ RSpec.describe 'ceph_rbd_snapshot' do
 
   it_behaves_like 'a managed resource' do
     let(:resources) { snapshots(snapshot, protected: true) }
+    let(:removals) { snapshots(snapshot, ensure: 'absent', force: true) }
 
     def drift
       ceph.rbd('snap', 'unprotect', snapshot)

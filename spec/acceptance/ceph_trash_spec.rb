@@ -15,7 +15,7 @@ RSpec.describe 'the removal of a ceph_rbd_image' do
 
   it 'moves it to the trash for a week, in any time zone, where a purge spares it' do
     environment['TZ'] = 'Asia/Tokyo'
-    expect_change(removal, 'for 7 days')
+    expect_change(removal, 'for 7 days', 'nobody was asked')
     ceph.rbd('trash', 'purge', pool)
     expect(trash.map { |entry| days_left(entry) }).to match([be_within(0.01).of(7)])
   end
@@ -52,8 +52,12 @@ RSpec.describe 'the removal of a ceph_rbd_image' do
       expect(ceph.export("#{image}@s")).to eq(data)
     end
 
-    it 'takes none if the same run removes the snapshot' do
-      expect_change(removal.merge(snapshots("#{image}@s", ensure: 'absent')))
+    it 'takes force for that snapshot too, and keeps all of them if the image has to stay' do
+      expect_refusal(snapshots("#{image}@s", ensure: 'absent'), 'it is protected', 'protected => false')
+      ceph.rbd('snap', 'create', "#{image}@t")
+      expect_refusal(removal.merge(snapshots("#{image}@t", ensure: 'absent')), 'it has the snapshot s', 'held back')
+      both = { "#{image}@s" => { ensure: 'absent', force: true }, "#{image}@t" => { ensure: 'absent' } }
+      expect_change(removal.merge(ceph_rbd_snapshot: both))
     end
 
     it 'is refused, even with force, while the snapshot is declared' do
@@ -66,6 +70,38 @@ RSpec.describe 'the removal of a ceph_rbd_image' do
     ceph.rbd('clone', '--rbd-default-clone-format=2', "#{image}@s", "#{pool}/copy")
     ceph.rbd('snap', 'rm', "#{image}@s")
     expect_refusal(removal, "it has the clone #{pool}/copy")
+  end
+
+  it "takes force for a group's member, and then takes it out of the group" do
+    ceph.rbd('group', 'create', "#{pool}/shop")
+    ceph.rbd('group', 'image', 'add', "#{pool}/shop", image)
+    expect_refusal(removal, "missing from the snapshots of the group #{pool}/shop")
+    expect_change(images(ensure: 'absent', force: true), 'out of the group')
+    expect(ceph.query('group', 'image', 'ls', "#{pool}/shop")).to be_empty
+  end
+
+  it 'takes force to end mirroring by any route, and never writes to a copy that is not primary' do
+    ceph.rbd('feature', 'enable', image, 'journaling')
+    ceph.rbd('mirror', 'pool', 'enable', pool, 'pool')
+    plain = images(features: info['features'] - ['journaling'])
+    [removal, plain, images(object_size: '1Mi', replace: true)].each { |it| expect_refusal(it, 'the peer delete') }
+    ceph.rbd('mirror', 'pool', 'enable', pool, 'image')
+    expect_refusal(plain, "doesn't let journaling go")
+    ceph.rbd('mirror', 'image', 'demote', image)
+    [images(ensure: 'absent', force: true), images(size: '2Mi'), snapshots("#{image}@s")].each do |declared|
+      expect_refusal(declared, 'non-primary copy')
+    end
+    expect_change(images(size: '1Mi', owner: 'a'))
+  end
+
+  it 'leaves both names alone during a migration, so that it can be aborted' do
+    ceph.rbd('migration', 'prepare', image, "#{pool}/moved")
+    [{}, { restore: true }, { restore: false, force: true }].each do |attributes|
+      expect_refusal(images(size: '1Mi', **attributes), 'it is being migrated')
+    end
+    expect_refusal(images("#{pool}/moved", ensure: 'absent', force: true), 'it is being migrated')
+    ceph.rbd('migration', 'abort', "#{pool}/moved")
+    expect(ceph.export(image)).to eq(data)
   end
 
   describe 'and its declaration afterwards' do
@@ -84,7 +120,6 @@ RSpec.describe 'the removal of a ceph_rbd_image' do
     it 'leaves it in the trash if it could not become what is declared' do
       expect_refusal(images(size: '4Ki', restore: true), 'refusing to shrink')
       expect_refusal(images(object_size: '4Ki', restore: true), "can't change object_size")
-      expect_refusal(images(clone_of: "#{pool}/other@s", restore: true, replace: true), "can't change clone_of")
     end
 
     it 'makes a new one with restore => false, and then restores the later of the two' do
@@ -98,8 +133,8 @@ RSpec.describe 'the removal of a ceph_rbd_image' do
       expect(trash.size).to eq(1)
     end
 
-    it 'warns if there is nothing to restore' do
-      expect_change(images("#{pool}/other", size: '1Mi', restore: true), 'the trash holds no')
+    it 'fails if there is nothing to restore' do
+      expect_refusal(images("#{pool}/other", size: '1Mi', restore: true, force: true), 'the trash holds no')
     end
   end
 
@@ -107,13 +142,16 @@ RSpec.describe 'the removal of a ceph_rbd_image' do
     let(:replacement) { images(object_size: '1Mi', replace: true) }
 
     it 'takes replace, keeps what is not declared, and leaves the data in the trash' do
-      ceph.rbd('image-meta', 'set', image, 'theirs', 'x')
+      encryption = %w[rbd.csi.ceph.com/encrypted .rbd.csi.ceph.com/dek csi.storage.k8s.io/pv/name]
+      ['theirs', *encryption].each { |key| ceph.rbd('image-meta', 'set', image, key, 'x') }
       old = info
+      expect(tautline('get', 'ceph_rbd_image', image).json.first['metadata']).to eq('theirs' => 'x')
+      expect_refusal(images(object_size: '1Mi', replace: true, metadata: { encryption[0] => 'x' }), "doesn't have")
       expect_refusal(images(object_size: '1Mi'), 'object_size from "4Mi" to "1Mi"', 'replace => true')
       ceph.watching(image) { expect_refusal(replacement, 'watcher') }
       expect_change(replacement, 'WITHOUT ITS DATA')
       expect(info).to include(old.slice('size', 'features')).and include('object_size' => 1 << 20)
-      expect(ceph.query('image-meta', 'list', image)).to include('theirs' => 'x')
+      expect(ceph.query('image-meta', 'list', image)).to match('theirs' => 'x', 'tautline/record' => anything)
       ceph.rbd('trash', 'restore', '--image=old', "#{pool}/#{old['id']}")
       expect(ceph.export("#{pool}/old")).to eq(data)
     end

@@ -63,14 +63,45 @@ RSpec.describe 'ceph_client' do
     expect_change(user(caps: { osd: 'allow r' }))
     expect_change(user(caps: { mds: '' }, key: key))
     expect(ceph.user(name)).to include('key' => key, 'caps' => { 'mon' => theirs, 'osd' => 'allow r' })
-    expect_change(user(caps: { mon: '', osd: '' }))
-    expect(ceph.user(name)).to include('key' => key, 'caps' => { 'mon' => '' })
+    expect_refusal(user(caps: { mon: '', osd: '' }, force: true), 'without any caps', 'ensure => absent')
+    ceph.ceph('auth', 'add', "client.#{name}.bare")
+    expect_refusal(user("#{name}.bare", key: key), 'without any caps')
   end
 
-  it 'warns of a profile that would grant nothing, and keeps its key if Ceph turns the caps down' do
+  it 'warns of a profile that would grant nothing, and refuses caps that Ceph would turn down' do
     expect_change(user(caps: { mon: 'profile rdb' }, key: key), "the profile 'rdb'", "Did you mean 'rbd'?")
-    expect(tautline_apply(user(caps: { osd: 'allow everything' }, key: Ceph.new_key))).to exit_with(4, 'parse failed')
-    expect(ceph.user(name)).to include('key' => key, 'caps' => { 'mon' => 'profile rdb' })
+    expect_refusal(user(caps: { osd: 'allow everything' }, key: Ceph.new_key), "caps.osd: Ceph can't parse")
+  end
+
+  it 'agrees with Ceph on the table of caps that the Rust tests go by' do
+    rows = File.readlines(File.join(Lab::ROOT, 'spec/fixtures/ceph_caps.tsv'), chomp: true, encoding: 'UTF-8')
+    rows = rows.map { |row| row.split("\t") }
+    ceph.script(rows.each_with_index.map { |(_, *cap), index| ['auth', 'add', "client.#{name}.#{index}", *cap] })
+    made = JSON.parse(ceph.ceph('auth', 'ls', '--format=json'))['auth_dump'].map { |entry| entry['entity'] }
+    verdicts = rows.each_index.map { |index| made.include?("client.#{name}.#{index}") ? 'taken' : 'refused' }
+    expect(verdicts.zip(rows).reject { |verdict, row| verdict == row.first }).to be_empty
+  end
+
+  it 'makes a key of the declared type, and refuses a type that could not sign in' do
+    allowed, other = %w[aes aes256k].partition { |type| ceph.key_types.include?(type) }.map(&:first)
+    expect_refusal(user(caps: caps, key: Ceph.key_of(other)), "allows no key of the type #{other}")
+    expect_refusal(user(caps: caps, key: Ceph.key_of(allowed), key_type: other), 'contradicts key_type')
+    expect_change(user(caps: caps, key_type: allowed))
+    expect_refusal(user(key_type: other, force: true), "allows no key of the type #{other}")
+    expect(tautline('get', 'ceph_client', name).json).to match([include('key_type' => allowed)])
+    sign_in(name, ceph.user(name)['key'])
+    expect(tautline_apply(images(size: '1Mi', owner: 'a'))).to exit_with(2)
+  end
+
+  it "takes force to lock out a user that has an image open, or one of Ceph's own" do
+    ceph.import(image, data)
+    ceph.watching(image, '--id', name, '--keyfile', write_file('key', ceph.create_user(name, pool: pool))) do
+      expect_refusal(user(ensure: 'absent'), 'it is signed in from the host 127.0.0.1')
+      expect_refusal(user(caps: { osd: '' }), 'it is signed in')
+    end
+    expect_change(user(ensure: 'absent'))
+    expect_refusal(user('bootstrap-osd', ensure: 'absent'), "Ceph's own daemons")
+    expect_refusal(user('bootstrap-osd', key: key), "Ceph's own daemons")
   end
 
   it 'refuses a bad name, cap or key before any call, and quotes no key' do

@@ -20,7 +20,11 @@ RSpec.describe 'Ceph together with Kubernetes' do
   def site(**attributes)
     shared = { monitors: [ceph.monitor], pool: pool, user: user, key: key, capacity: '8Mi', manage_image: true }
     manifest({ 'tautline::rbd_volume' => { name => shared.merge(attributes) } }
-      .merge(client(key: key, **attributes.slice(:ensure))))
+      .merge(client(key: key, **attributes.slice(:ensure, :key))))
+  end
+
+  def secret_key(secret)
+    cluster.get("/api/v1/namespaces/default/secrets/#{secret}").dig('data', 'key').unpack1('m')
   end
 
   def order(run)
@@ -39,6 +43,10 @@ RSpec.describe 'Ceph together with Kubernetes' do
     expect([info['size'], live.dig('spec', 'capacity', 'storage')]).to eq([16 << 20, '16Mi'])
     expect(puppet_apply(site(capacity: '8Mi'))).to exit_with(4, 'refusing to shrink', 'Skipping')
     expect(live.dig('spec', 'capacity', 'storage')).to eq('16Mi')
+
+    rotated = Ceph.new_key
+    expect(puppet_apply(site(key: rotated, capacity: '16Mi'))).to exit_with(2)
+    expect([ceph.user(user)['key'], secret_key("#{name}-ceph")]).to eq([rotated, rotated])
 
     expect(puppet_apply(site(ensure: 'absent'), '--noop').output).not_to include('Error: /')
     removed = puppet_apply(site(ensure: 'absent'))
@@ -119,6 +127,8 @@ RSpec.describe 'Ceph together with Kubernetes' do
     it 'takes force from a target that has only Ceph, and for a volume on a snapshot of it' do
       write_targets(storage: { ceph: { conf: ceph.file('ceph.conf') } })
       create_volume({ rbd: { monitors: [ceph.monitor], pool: pool, image: "#{name}@s" } })
+      ceph.rbd('snap', 'create', "#{image}@s")
+      expect_refusal(snapshots("#{image}@s", ensure: 'absent'), "named by the volume '#{name}'")
       expect_refusal(images(ensure: 'absent', target: 'storage'), "'#{name}' on target 'default'")
     end
 
@@ -133,19 +143,66 @@ RSpec.describe 'Ceph together with Kubernetes' do
       expect_refusal(images(ensure: 'absent'), "named by the volume 'default/cronjob/#{name}/data'")
     end
 
-    it 'takes force for a volume on another target of the run, unless that is in another Ceph' do
+    it 'takes force for a volume on any other target, unless that is in another Ceph' do
       environment.delete('KUBECONFIG')
       write_targets(apps: { kubernetes: { kubeconfig: cluster.file('kubeconfig') } })
       expect(tautline_apply(volume(target: 'apps'))).to exit_with(2)
-      expect_refusal(volume(target: 'apps').merge(images(ensure: 'absent')), "'#{name}' on target 'apps'")
+      expect_refusal(images(ensure: 'absent'), "'#{name}' on target 'apps'")
       expect_change(volume(target: 'apps', monitors: ['192.0.2.1'], replace: true))
       expect_change(volume(target: 'apps', monitors: ['192.0.2.1']).merge(images(ensure: 'absent')))
+    end
+
+    it 'counts two targets of one cluster as one, and passes over a target that says it uses no Ceph' do
+      twins = { apps: { kubernetes: { kubeconfig: cluster.file('kubeconfig') } },
+                narrow: { kubernetes: { kubeconfig: cluster.file('kubeconfig.limited') } } }
+      far = { kubernetes: { server: "https://#{Lab.dead_address}", token: 't' } }
+      write_targets(twins.merge(far: far))
+      expect(tautline_apply(volume(target: 'apps'))).to exit_with(2)
+      both = images(ensure: 'absent').merge(volume(target: 'apps', ensure: 'absent'))
+      expect_refusal(both, "target 'far' can't be asked", 'uses_ceph')
+      write_targets(twins.merge(far: far.merge(uses_ceph: ['defualt'])))
+      expect_refusal(both, "no target 'defualt' has a ceph section")
+      write_targets(twins.merge(far: far.merge(uses_ceph: [])))
+      expect_change(both)
+    end
+
+    it 'keeps its key and caps, unless the volume still gets in' do
+      secret = ->(with) { { kubernetes_secret: { "default/#{name}" => { string_data: { key: with } } } } }
+      expect_change(client(key: key).merge(volume(secret_ref: { namespace: 'default', name: name }), secret[key]))
+      newer = Ceph.new_key
+      expect_refusal(client(key: newer), "its new key would lock out the volume '#{name}'")
+      expect_refusal(client(key: newer).merge(secret[key]), 'would lock out')
+      expect_refusal(client(key: key).merge(volume(key: newer, secret_ref: { namespace: 'default', name: name })),
+                     'the run gives its Ceph user another key')
+      expect_change(client(key: newer).merge(secret[newer]))
+
+      expect_change(client(caps: { osd: 'profile rbd' }))
+      expect_change(client(caps: { osd: "profile rbd pool=#{pool}" }))
+      [{ osd: 'profile rbd pool=other' }, { mon: '' }].each do |caps|
+        expect_refusal(client(caps: caps), "its new caps may lock out the volume '#{name}'")
+      end
+    end
+
+    it 'never becomes a blank image once the volume has been bound, without both restore => false and force' do
+      expect(tautline_apply(volume(capacity: '1Gi', claim: ''))).to exit_with(2)
+      ceph.rbd('rm', image)
+      expect_change(images(size: '8Mi'))
+      bind
+      ceph.rbd('rename', image, "#{pool}/moved")
+      [{}, { force: true }].each do |attributes|
+        expect_refusal(images(size: '8Mi', **attributes), "would lack the data of the volume '#{name}'", 'set both')
+      end
+      cluster.delete(claim_path)
+      Lab.await('the release') { live.dig('status', 'phase') == 'Released' }
+      expect_refusal(images(size: '8Mi', restore: false), 'would lack the data', 'force => true')
+      expect_change(images(size: '8Mi', restore: false, force: true))
     end
 
     it "takes force while the cluster can't be asked" do
       environment['KUBECONFIG'] = cluster.file('kubeconfig.limited')
       expect_refusal(images(ensure: 'absent'),
                      "a volume may name it, and kubernetes on target 'default' can't be asked")
+      expect_refusal(images("#{pool}/new", size: '1Mi'), 'a volume may expect data in it')
     end
   end
 

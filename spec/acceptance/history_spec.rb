@@ -6,10 +6,7 @@ RSpec.describe 'random histories of several catalogs and a stranger' do
   include_context 'with a cluster of its own'
 
   let(:group) { History::Thing::GROUP }
-  let(:seeds) do
-    first = ENV.fetch('TAUTLINE_TEST_SEED', nil)
-    Array.new(Integer(ENV.fetch('TAUTLINE_TEST_HISTORIES', first ? 1 : 8))) { |index| Integer(first || 1) + index }
-  end
+  let(:seeds) { History.seeds(8) }
 
   # More threads than cores, as a history waits for finalizers and namespaces. Each reuses a namespace.
   def play(seeds, threads: 6)

@@ -273,7 +273,10 @@ RSpec.describe 'upgrading' do
       it 'knows whose they are and which keys are declared, and discards the draft' do
         release.restore_images(ceph, 'images.json')
         environment['TAUTLINE_OWNER'] = 'storage'
-        expect_no_change(YAML.safe_load(release.read('images.yaml')))
+        declared = YAML.safe_load(release.read('images.yaml'))
+        expect(writes { expect(tautline_apply(declared, '--noop')).to exit_with(0) }).to be_empty
+        expect(writes { expect(tautline_apply(declared)).to exit_with(0) }).to match([/tautline.index \h+ storage db/])
+        expect_no_change(declared)
         expect(tautline_apply(images(metadata: { team: 'storage' }), '--noop').json.first['changes'])
           .to match([include('path' => 'metadata.tier', 'to' => nil)])
         expect(tautline_apply(images(ensure: 'absent', owner: 'shop'))).to exit_with(4, "owner 'storage'")

@@ -5,15 +5,21 @@ require 'securerandom'
 
 # A cluster that scripts/lab/ceph-up started. Tests look at it as its admin.
 class Ceph
-  PROGRAM = File.expand_path('../../scripts/lab/unpacked', __dir__)
+  PROGRAMS = File.expand_path("../../.lab/ceph-#{ENV.fetch('LAB_CEPH_SUITE', 'trixie')}/wrappers", __dir__)
 
   def self.instance
     @instance ||= new(Lab.start('ceph-up'))
   end
 
-  # A key as `ceph-authtool --gen-print-key` makes one.
+  # A key of the type that this Ceph makes by default.
   def self.new_key
-    [[1, Time.now.to_i, 0, 16].pack('vVVv') + SecureRandom.bytes(16)].pack('m0')
+    IO.popen(["#{PROGRAMS}/ceph-authtool", '--gen-print-key'], &:read).strip
+  end
+
+  # A key of the type `aes` or `aes256k`.
+  def self.key_of(type)
+    number, length = { 'aes' => [1, 16], 'aes256k' => [2, 32] }.fetch(type)
+    [[number, Time.now.to_i, 0, length].pack('vVVv') + SecureRandom.bytes(length)].pack('m0')
   end
 
   def initialize(folder)
@@ -36,6 +42,11 @@ class Ceph
 
   def ceph(*arguments)
     run('ceph', *arguments)
+  end
+
+  # Runs many commands of `ceph` in one process, which goes on after a failure.
+  def script(commands)
+    Open3.capture2e(environment, "#{PROGRAMS}/ceph", stdin_data: commands.map { |it| "#{it.shelljoin}\n" }.join)
   end
 
   def rbd(*arguments, stdin: '')
@@ -79,13 +90,31 @@ class Ceph
     rbd('export', image, '-')
   end
 
+  # Writes these bytes to the start of an image, as a workload would.
+  def write(image, bytes)
+    size = query('info', image)['size']
+    difference = ["rbd diff v1\n", 's', size, 'w', 0, bytes.bytesize, bytes, 'e'].pack('a*aQ<aQ<Q<a*a')
+    rbd('import-diff', '-', image, stdin: difference)
+  end
+
+  # The types of key that can sign in.
+  def key_types
+    JSON.parse(ceph('mon', 'dump', '--format=json'))['auth_allowed_ciphers']&.map { |type| type['name'] } || ['aes']
+  end
+
+  # The watchers of Tautline's locks in a pool.
+  def lock_holders(pool)
+    locks = rados('--pool', pool, 'ls').split.grep(/\Atautline\.lock/)
+    locks.flat_map { |object| rados('--pool', pool, 'listwatchers', object).lines }
+  end
+
   def mapped?(image)
     query('status', image)['watchers'].any?
   end
 
   # Holds an image open during the block, as a node does that has it mapped.
-  def watching(image)
-    Open3.popen2e(environment, PROGRAM, 'rbd', 'watch', image) do |stdin, _output, process|
+  def watching(image, *options)
+    Open3.popen2e(environment, "#{PROGRAMS}/rbd", *options, 'watch', image) do |stdin, _output, process|
       Lab.await('the watch') { mapped?(image) }
       yield
     ensure
@@ -109,9 +138,9 @@ class Ceph
     { 'CEPH_CONF' => file('ceph.conf'), 'CEPH_ARGS' => nil, 'CEPH_KEYRING' => nil, 'TZ' => 'UTC' }
   end
 
-  def run(*command, stdin: '')
-    stdout, stderr, status = Open3.capture3(environment, 'timeout', '300', PROGRAM, *command,
+  def run(program, *arguments, stdin: '')
+    stdout, stderr, status = Open3.capture3(environment, 'timeout', '300', "#{PROGRAMS}/#{program}", *arguments,
                                             stdin_data: stdin, binmode: true)
-    status.success? ? stdout : raise("#{command.join(' ')}: #{status}\n#{stderr}")
+    status.success? ? stdout : raise("#{program} #{arguments.join(' ')}: #{status}\n#{stderr}")
   end
 end

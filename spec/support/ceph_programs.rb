@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-# Gives each example a pool of its own, and puts a recorder in front of the real `rbd` and `ceph`.
+# Gives each example a pool of its own, and puts a recorder in front of the real programs.
 RSpec.shared_context 'with Ceph' do
   let(:ceph) { Ceph.instance }
   let(:pool) { unique('pool') }
@@ -10,14 +10,14 @@ RSpec.shared_context 'with Ceph' do
   before do
     ceph.create_pool(pool)
     intercept('')
-    %w[rbd ceph].each do |program|
+    %w[rbd rados ceph].each do |program|
       write_file("bin/#{program}", <<~SH, mode: 0o755)
         #!/bin/bash
-        real() { #{Ceph::PROGRAM.shellescape} #{program} "$@"; }
+        real() { #{Ceph::PROGRAMS.shellescape}/#{program} "$@"; }
         echo "#{program} ${*@Q}" >>#{home.shellescape}/calls
         call="#{program} $*"
         . #{home.shellescape}/interception
-        exec #{Ceph::PROGRAM.shellescape} #{program} "$@"
+        exec #{Ceph::PROGRAMS.shellescape}/#{program} "$@"
       SH
     end
     environment.merge!('CEPH_CONF' => ceph.file('ceph.conf'), 'PATH' => "#{home}/bin:#{environment['PATH']}")
@@ -41,9 +41,11 @@ RSpec.shared_context 'with Ceph' do
     File.readlines(log, chomp: true)
   end
 
+  # A lock is no write, as it leaves nothing but an empty object.
   def writes(&block)
-    calls(&block).grep_v(/\Arbd (info|status|children|(\S+ )?ls|image-meta list)\b/)
-                 .grep_v(/\Aceph (auth (get|ls)|osd pool ls|mon dump)\b/)
+    calls(&block).grep_v(/\Arbd (info|status|children|(\S+ )?ls|image-meta (list|get)|mirror pool info)\b/)
+                 .grep_v(/\Aceph (auth (get|ls)|osd pool ls|mon dump|tell \S+ sessions)\b/)
+                 .grep_v(/\Arados (getomapval|listomapkeys|\S+ tautline\.lock)\b/)
   end
 
   def images(title = image, **attributes)

@@ -13,6 +13,13 @@ class History
 
   attr_reader :seed
 
+  # The seeds that the environment asks for, or else the first `usual` ones.
+  def self.seeds(usual)
+    first = ENV.fetch('TAUTLINE_TEST_SEED', nil)
+    count = Integer(ENV.fetch('TAUTLINE_TEST_HISTORIES', first ? 1 : usual))
+    Array.new(count) { |index| Integer(first || 1) + index }
+  end
+
   # `namespace` is this history's alone while it plays, and `folder` is the executable's home.
   def initialize(seed, cluster:, namespace:, folder:)
     @seed = seed

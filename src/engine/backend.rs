@@ -4,8 +4,11 @@ use std::marker::PhantomData;
 
 use async_trait::async_trait;
 
-use super::Session;
-use crate::model::{Attributes, Context, Diagnosis, Ledger, Result, Usage, Warnings};
+use super::{Session, dependents};
+use crate::model::{
+    Attributes, Context, Diagnosis, Inquiry, Ledger, Listing, Result, ServerId, Usage, Usages,
+    Warnings,
+};
 use crate::settings::{Remote, Target};
 
 /// A client for one kind of server.
@@ -45,13 +48,19 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Asks the server, without writing, whether it answers and what the credentials may do.
     async fn diagnose(&self) -> Diagnosis;
 
-    /// Everything on this server that depends on one of [`DEPENDS_ON`](Self::DEPENDS_ON).
-    async fn usages(_context: &Context<'_, Self>) -> Result<Vec<Usage>> {
-        Ok(Vec::new())
+    /// What on this server depends on one of [`DEPENDS_ON`](Self::DEPENDS_ON). A gap is a less likely place
+    /// in which the credentials may not look.
+    async fn usages(_context: &Context<'_, Self>, _inquiry: Inquiry<'_>) -> Result<Listing<Usage>> {
+        Ok(Listing::default())
+    }
+
+    /// Which server this is. Only a back end that has usages is asked.
+    async fn identify(_context: &Context<'_, Self>) -> Option<ServerId> {
+        None
     }
 
     /// For `doctor`: where this server and what depends on it don't match.
-    async fn examine_usages(&self, _usages: &[Usage]) -> Result<Vec<String>> {
+    async fn examine_usages(&self, _usages: &Usages) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 }
@@ -81,7 +90,11 @@ pub trait AnyBackend: Send + Sync {
         target: &str,
         ledger: &dyn Ledger,
         noop: bool,
-    ) -> Result<Vec<Usage>>;
+        inquiry: Inquiry<'_>,
+    ) -> Result<Listing<Usage>>;
+
+    /// [`Backend::identify`].
+    async fn identify(&self, session: &Session, target: &str) -> Option<ServerId>;
 
     /// Runs `doctor`'s checks of this back end in one target.
     async fn diagnose(&self, session: &Session, target: &str) -> Diagnosis;
@@ -117,11 +130,16 @@ impl<Client: Backend> AnyBackend for PhantomData<Client> {
         target: &str,
         ledger: &dyn Ledger,
         noop: bool,
-    ) -> Result<Vec<Usage>> {
+        inquiry: Inquiry<'_>,
+    ) -> Result<Listing<Usage>> {
         let (connection, warnings) = (session.connect(target).await?, Warnings::default());
         let reading = connection.reading(None, &warnings);
-        let usages = Client::usages(&Context { ledger, noop, ..reading }).await;
+        let usages = Client::usages(&Context { ledger, noop, ..reading }, inquiry).await;
         usages.map_err(|error| warnings.scrubbed(error))
+    }
+
+    async fn identify(&self, session: &Session, target: &str) -> Option<ServerId> {
+        Client::identify(&session.connect(target).await.ok()?.bookkeeping(None)).await
     }
 
     async fn diagnose(&self, session: &Session, target: &str) -> Diagnosis {
@@ -134,14 +152,12 @@ impl<Client: Backend> AnyBackend for PhantomData<Client> {
             }
         };
         let mut diagnosis = connection.client.diagnose().await;
-        for dependent in session.registry.dependents_of(Client::NAME) {
-            if diagnosis.server.is_none() || !dependent.is_configured(session, target) {
-                continue;
-            }
-            let usages = dependent.usages(session, target, &(), true).await;
-            let findings = async { connection.client.examine_usages(&usages?).await }.await;
+        if diagnosis.server.is_some() && !session.registry.dependents_of(Client::NAME).is_empty() {
+            let inquiry = Inquiry::default();
+            let usages = dependents::ask(session, Client::NAME, target, &(), inquiry).await;
+            let findings = connection.client.examine_usages(&usages).await;
             diagnosis.findings.extend(findings.unwrap_or_else(|error| {
-                vec![format!("it can't be compared with {}: {}", dependent.name(), error.message)]
+                vec![format!("it can't be compared with its volumes: {}", error.message)]
             }));
         }
         diagnosis

@@ -5,6 +5,7 @@ mod bundle;
 mod catalog;
 mod converge;
 mod declaration;
+mod dependents;
 mod links;
 mod removal;
 mod report;

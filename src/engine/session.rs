@@ -89,6 +89,11 @@ impl Session {
         self.settings.target_names(&self.backend_names())
     }
 
+    /// The targets whose clusters may use the Ceph of the named one.
+    pub fn targets_using(&self, ceph: &str) -> Result<Vec<String>> {
+        self.settings.targets_using(ceph, &self.backend_names())
+    }
+
     pub fn target<Client: Backend>(&self, name: &str) -> Result<Target> {
         let Some(remote) = self.settings.remote(name) else {
             return self.settings.target(name, Client::NAME, &self.backend_names());

@@ -19,6 +19,8 @@ pub struct Lookup<'a> {
     /// The filter attributes, which narrow it.
     pub query: &'a Common,
     pub purpose: Purpose,
+    /// Whether nothing may be written, not even an index that speeds up the next listing.
+    pub noop: bool,
     pub warnings: &'a Warnings,
 }
 

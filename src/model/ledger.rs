@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 
-use super::{Attributes, Key, Lease, Listing, Projection, Result};
+use super::{Attributes, Inquiry, Key, Lease, Projection, Result, Usages};
 
 /// The run in this resource's target: what it declares, and what it has done so far. Outside any run,
 /// nothing is declared and nothing has happened, which is what the defaults say.
@@ -41,6 +41,11 @@ pub trait Ledger: Sync {
         None
     }
 
+    /// Whether the run declares a thing present with Deferred values that aren't known yet.
+    fn is_deferred(&self, _key: &Key) -> bool {
+        false
+    }
+
     /// The things that the run declares present, and that use this one.
     fn users(&self, _key: &Key) -> Vec<Key> {
         Vec::new()
@@ -56,9 +61,9 @@ pub trait Ledger: Sync {
         Ok(None)
     }
 
-    /// What depends on this resource's back end from other back ends, declared or not.
-    async fn usages(&self) -> Listing<Usage> {
-        Listing::default()
+    /// What depends on a thing of this resource's back end from other back ends, in any configured target.
+    async fn usages(&self, _inquiry: Inquiry<'_>) -> Usages {
+        Usages::default()
     }
 }
 
@@ -108,31 +113,5 @@ impl dyn Ledger + '_ {
     pub fn simulated_steps(&self, backend: &str, kind: &str) -> BTreeMap<Key, Effect> {
         let steps = self.steps(backend, kind, None).into_iter().filter(|(_, it)| it.is_simulated);
         steps.map(|(key, step)| (key, step.effect)).collect()
-    }
-}
-
-/// A live thing that depends on another back end, whether or not any manifest declares it.
-#[derive(Clone)]
-pub struct Usage {
-    /// It ends once any of these is removed, in its own target.
-    pub keys: Vec<Key>,
-    /// The dependent thing's name in quotes, for messages.
-    pub holder: String,
-    /// Its target, if that differs from the target of the resource that asks.
-    pub elsewhere: Option<String>,
-    /// What it needs, in a form on which the two back ends agree.
-    pub details: Projection,
-}
-
-impl Usage {
-    pub fn new(keys: Vec<Key>, holder: String, details: Projection) -> Self {
-        Self { keys, holder, elsewhere: None, details }
-    }
-}
-
-impl std::fmt::Display for Usage {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(&self.holder)?;
-        self.elsewhere.iter().try_for_each(|target| write!(formatter, " on target '{target}'"))
     }
 }

@@ -20,6 +20,7 @@ mod resource_type;
 mod schema;
 mod secret;
 pub mod sensitive;
+mod usage;
 mod values;
 
 pub use change::{Change, Changes};
@@ -29,7 +30,7 @@ pub use diagnosis::{Diagnosis, Need};
 pub use error::{Error, ErrorKind, Result, did_you_mean, enumerate, unless, unless_denied};
 pub use judge::{Case, Fate, Judgement, Reason, judge, judge_set};
 pub use key::{Key, short_hash};
-pub use ledger::{Effect, Intent, Ledger, Step, Usage};
+pub use ledger::{Effect, Intent, Ledger, Step};
 pub use loss::{Loss, LossKind, NO_LOSS};
 pub use memo::{Memo, lock};
 pub use ownership::{
@@ -39,7 +40,10 @@ pub use ownership::{
 pub use plan::{Lease, Plan, Projection, Transition, Verdict};
 pub use redact::Secrets;
 pub use relations::{Relations, Tier};
-pub use resource_type::{Ambiguous, Capabilities, Owned, Release, ResourceType, Rights};
+pub use resource_type::{
+    Ambiguous, Capabilities, Exclusive, Lock, Owned, Release, ResourceType, Rights,
+};
 pub use schema::{alternatives, holds_secret, is_secret, json_types, schema_of};
 pub use secret::{REDACTED, Secret};
+pub use usage::{Inquiry, ServerId, Usage, Usages};
 pub use values::{Attributes, Ensure, Export, Found, Listing};

@@ -122,11 +122,12 @@ pub trait ResourceType: Sized + Send + Sync + 'static {
 pub struct Capabilities<'a, T: ResourceType> {
     pub owned: Option<&'a dyn Owned<T>>,
     pub ambiguous: Option<&'a dyn Ambiguous<T>>,
+    pub exclusive: Option<&'a dyn Exclusive<T>>,
     pub rights: Option<&'a dyn Rights<T>>,
 }
 
 impl<T: ResourceType> Capabilities<'_, T> {
-    pub const NONE: Self = Self { owned: None, ambiguous: None, rights: None };
+    pub const NONE: Self = Self { owned: None, ambiguous: None, exclusive: None, rights: None };
 }
 
 /// What a purge or prune writes to a thing that it doesn't delete.
@@ -146,6 +147,12 @@ pub trait Owned<T: ResourceType>: Sync {
         context: &Context<'_, T::Client>,
         live: &T::Live,
     ) -> Result<Ownership>;
+
+    /// Enters a resource that is in sync wherever a purge looks for it, if it isn't there yet, as after an
+    /// upgrade. That is no change to the resource, and isn't reported. Not called under noop.
+    async fn index(&self, _context: &Context<'_, T::Client>, _live: &T::Live) -> Result<()> {
+        Ok(())
+    }
 
     /// Only a type whose resources can be shared, kept or made to wait is asked for this.
     async fn plan_release(
@@ -178,6 +185,23 @@ pub trait Ambiguous<T: ResourceType>: Sync {
     ) -> Result<()> {
         Ok(())
     }
+}
+
+/// The server has no conditional writes, but a lock that keeps other runs away from a resource.
+#[async_trait]
+pub trait Exclusive<T: ResourceType>: Sync {
+    /// Waits for the lock. The engine holds it while it reads, plans, judges, writes and verifies.
+    async fn lock(
+        &self,
+        context: &Context<'_, T::Client>,
+        wanted: &T::Wanted,
+    ) -> Result<Box<dyn Lock>>;
+}
+
+/// A lock that is held. It must also free itself if it is dropped, or if the run is killed.
+#[async_trait]
+pub trait Lock: Send + Sync {
+    async fn release(self: Box<Self>);
 }
 
 /// The type knows which rights a declaration needs.

@@ -49,8 +49,14 @@ struct ConfigFile {
     targets: BTreeMap<String, Sections>,
 }
 
-/// One target's settings, by back end.
-type Sections = BTreeMap<String, Option<Attributes>>;
+/// One target's settings.
+#[derive(Deserialize, JsonSchema)]
+struct Sections {
+    /// The targets whose Ceph its clusters use. Without it, they may use any.
+    uses_ceph: Option<Vec<String>>,
+    #[serde(flatten)]
+    by_backend: BTreeMap<String, Option<Attributes>>,
+}
 
 impl Settings {
     /// The settings of a confdir, with nothing overridden.
@@ -92,6 +98,17 @@ impl Settings {
         Ok(std::iter::once(DEFAULT_TARGET.into()).chain(named).collect())
     }
 
+    /// The targets whose clusters may use the Ceph of the named one.
+    pub fn targets_using(&self, ceph: &str, backends: &[&str]) -> Result<Vec<String>> {
+        let mut targets = self.file(backends)?.targets;
+        let default = targets.remove(DEFAULT_TARGET).and_then(|it| it.uses_ceph);
+        let named = targets.into_iter().map(|(name, it)| (name, it.uses_ceph));
+        let all = std::iter::once((DEFAULT_TARGET.into(), default)).chain(named);
+        let using =
+            all.filter(|(_, used)| used.as_ref().is_none_or(|it| it.iter().any(|it| it == ceph)));
+        Ok(using.map(|(name, _)| name).collect())
+    }
+
     /// The Bolt target, if that stands in for the named one.
     pub fn remote(&self, name: &str) -> Option<Remote<'_>> {
         self.remote.as_ref().filter(|_| name == DEFAULT_TARGET).map(Remote)
@@ -116,7 +133,8 @@ impl Settings {
         let path = self.config_path();
         let stamp = Stamp::of(&path);
         let file = self.file(backends).map_err(|error| error.with_kind(ErrorKind::Settings))?;
-        let section = file.targets.get(name).and_then(|sections| sections.get(backend)?.clone());
+        let section =
+            file.targets.get(name).and_then(|sections| sections.by_backend.get(backend)?.clone());
         if section.is_none() && name != DEFAULT_TARGET {
             let others = file.targets.keys().map(String::as_str).filter(|other| *other != name);
             let hint = did_you_mean(name, others)
@@ -140,12 +158,27 @@ impl Settings {
 fn parse_file(document: Value, backends: &[&str]) -> Result<ConfigFile> {
     let file: ConfigFile = parse(document)?;
     file.owner.as_deref().map(check_owner).transpose()?;
-    for (target, sections) in &file.targets {
-        let unknown = sections.iter().find(|(name, _)| !backends.contains(&name.as_str()));
+    for (target, Sections { uses_ceph, by_backend }) in &file.targets {
+        let at = |key: &str| ["targets", target, key].map(String::from).into();
+        let unknown = by_backend.iter().find(|(name, _)| !backends.contains(&name.as_str()));
         if let Some((name, section)) = unknown {
-            let path = ["targets", target, name].map(String::from).into();
-            let parent = format!("targets.{target}");
-            return Err(Error { path, ..unknown_key(&parent, name, section.is_none(), backends) });
+            let (parent, known) =
+                (format!("targets.{target}"), [backends, &["uses_ceph"]].concat());
+            return Err(Error {
+                path: at(name),
+                ..unknown_key(&parent, name, section.is_none(), &known)
+            });
+        }
+        // A slip here would leave a cluster unasked.
+        let has_ceph = |name: &str| {
+            file.targets.get(name).is_some_and(|it| it.by_backend.contains_key("ceph"))
+        };
+        if let Some(name) =
+            uses_ceph.iter().flatten().find(|it| *it != DEFAULT_TARGET && !has_ceph(it))
+        {
+            let problem =
+                format!("targets.{target}.uses_ceph: no target '{name}' has a ceph section");
+            return Err(Error { path: at("uses_ceph"), ..Error::invalid(problem) });
         }
     }
     Ok(file)

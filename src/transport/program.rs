@@ -1,9 +1,12 @@
 //! A server that is reached by running its client program.
 
+use std::io::{PipeWriter, Write};
 use std::process::{Output, Stdio};
+use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use rustix::io::{FdFlags, fcntl_setfd};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, Command};
 
 use super::Gate;
 
@@ -25,6 +28,7 @@ impl Gate {
         &self,
         mut command: Command,
         input: &str,
+        deadline: Duration,
         has_stalled: impl Fn(&Output) -> bool,
     ) -> Result<Output, Failure> {
         let _slot = self.enter().await.ok_or(Failure::Skipped)?;
@@ -38,13 +42,70 @@ impl Gate {
             }
         };
         let running = async { tokio::join!(feeding, child.wait_with_output()).1 };
-        let late = || Failure::Lost(format!("no answer within {} s", self.deadline.as_secs()));
-        let output = self.attempt(self.deadline, running).await.ok_or_else(late)?;
+        let output = self.attempt(deadline, running).await.ok_or_else(|| late(deadline))?;
         let output = output.map_err(|error| Failure::Lost(error.to_string()))?;
         match has_stalled(&output) {
             true => self.record_stall(),
             false => self.record(true),
         }
         Ok(output)
+    }
+
+    /// Starts a program that prints a prompt once it holds something, and then waits for a line. The inner
+    /// error is the output of one that has ended instead.
+    pub async fn start(&self, mut command: Command) -> Result<Result<Resident, Output>, Failure> {
+        let _slot = self.enter().await.ok_or(Failure::Skipped)?;
+        let (stdin, line) = std::io::pipe().map_err(Failure::NotStarted)?;
+        // In a group of its own, it outlives an interrupt long enough to let go properly.
+        command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        let mut child = command.spawn().map_err(Failure::NotStarted)?;
+        // Later programs inherit the pipe. So if this process is killed, the resident stays until they too
+        // have ended.
+        fcntl_setfd(&line, FdFlags::empty()).map_err(|it| Failure::NotStarted(it.into()))?;
+        let line = Line(line);
+        let starting = async {
+            if let Some(stdout) = &mut child.stdout
+                && stdout.read_u8().await.is_ok()
+            {
+                return Ok(Ok(Resident { child, line }));
+            }
+            child.wait_with_output().await.map(Err)
+        };
+        let started =
+            self.attempt(self.deadline, starting).await.ok_or_else(|| late(self.deadline))?;
+        started.map_err(|error| Failure::Lost(error.to_string()))
+    }
+}
+
+fn late(deadline: Duration) -> Failure {
+    Failure::Lost(format!("no answer within {} s", deadline.as_secs()))
+}
+
+/// A program that holds something on the server for as long as it runs. It ends when this is dropped, or
+/// when this process dies.
+pub struct Resident {
+    child: Child,
+    line: Line,
+}
+
+impl Resident {
+    /// Ends it, and waits that long for it to have let go.
+    pub async fn end(self, patience: Duration) {
+        let Self { mut child, line } = self;
+        drop(line);
+        if tokio::time::timeout(patience, child.wait()).await.is_err() {
+            // The server frees what a dead client held.
+            let _ = child.kill().await;
+        }
+    }
+}
+
+/// Sends a line when it is dropped. Closing wouldn't do, as other programs share the pipe.
+struct Line(PipeWriter);
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        // The program may have ended already.
+        let _ = self.0.write_all(b"\n");
     }
 }

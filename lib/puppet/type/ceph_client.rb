@@ -39,6 +39,10 @@ Puppet::ResourceApi.register_type(
       desc: 'The user\'s key, as `ceph-authtool --gen-print-key` makes one. Without it, Ceph makes one at creation. A new one replaces the old at once, though open sessions go on.',
       sensitive: true,
     },
+    key_type: {
+      type: 'Optional[Enum[aes, aes256k]]',
+      desc: 'The key\'s cipher. Ceph 20.2.4 and later make `aes256k`, which needs Linux 7.0 on the nodes; `aes` works with any, if the cluster allows it. Without `key`, a user that has the other type gets a new key.',
+    },
     target: {
       type: 'Optional[String[1]]',
       desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',

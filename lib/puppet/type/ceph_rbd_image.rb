@@ -60,7 +60,7 @@ Puppet::ResourceApi.register_type(
     },
     restore: {
       type: 'Optional[Boolean]',
-      desc: 'What to do if the image is missing, and the trash holds one of its name. `true` brings that one back, and `false` makes a new one. Without it, the resource fails.',
+      desc: 'What to do if the image is missing, and the trash holds one of its name. `true` brings that one back, and never makes a new one. `false` makes a new one, which under a volume that has been bound also takes `force`. Without it, the resource fails in both cases.',
       behaviour: :parameter,
     },
     target: {

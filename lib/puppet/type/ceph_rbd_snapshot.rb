@@ -9,7 +9,7 @@ Puppet::ResourceApi.register_type(
   docs: <<~'DOCS',
     @summary A snapshot of an RBD image.
 
-    It is taken once, when it is found missing, and holds what a power cut would have left of the image at that moment. Snapshots have no trash, so a removal is final. One with clones is never removed.
+    It is taken once, when it is found missing, and holds what a power cut would have left of the image at that moment. Snapshots have no trash, so a removal is final. One with clones is never removed. It has the owners of its image.
 
     @example Declaring one
       ceph_rbd_snapshot { 'kube/db@before-upgrade':
@@ -31,7 +31,7 @@ Puppet::ResourceApi.register_type(
     },
     protected: {
       type: 'Optional[Boolean]',
-      desc: 'Whether `rbd snap rm` is refused, and clients older than Ceph 13 can use its clones; `false` at creation. `ensure => absent` lifts the protection first.',
+      desc: 'Whether `rbd snap rm` is refused, and clients older than Ceph 13 can use its clones; `false` at creation. Removing a protected snapshot takes `force`.',
     },
     target: {
       type: 'Optional[String[1]]',
@@ -57,6 +57,11 @@ Puppet::ResourceApi.register_type(
       type: 'Optional[Variant[String, Integer[0]]]',
       desc: 'The image\'s size when the snapshot was taken.',
       behaviour: :read_only,
+    },
+    owner: {
+      type: 'Optional[String[1]]',
+      desc: 'The name of the catalog that declares it, so that catalogs can share a server. The default is `TAUTLINE_OWNER`, or else `owner` in `tautline.yaml`.',
+      behaviour: :parameter,
     },
   },
 )

@@ -13,9 +13,10 @@ module PuppetX
       # object on the server, whoever owns it.
       #
       # @param child [Child] the process to ask
+      # @param noop [Boolean] whether the purge is only planned
       # @return [Object] the block's value
-      def self.purging(child)
-        Thread.current[:tautline_purge] = child
+      def self.purging(child, noop:)
+        Thread.current[:tautline_purge] = [child, noop]
         yield
       ensure
         Thread.current[:tautline_purge] = nil
@@ -33,8 +34,8 @@ module PuppetX
       # @raise [Puppet::Error]
       def get(context, names = nil, query = {})
         arguments = { names: Values.encode(names || []), query: Values.encode(query, &:resolve) }
-        purger = Thread.current[:tautline_purge]
-        arguments[:purge] = true if purger
+        purger, noop = Thread.current[:tautline_purge]
+        arguments.merge!(purge: true, noop: noop) if purger
         result = (purger || Child.current).call(:get, type: context.type.name, **arguments)
         result['warnings'].each { |warning| context.warning(warning) }
         # A newer executable may know attributes that this module doesn't.

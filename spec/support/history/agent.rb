@@ -11,12 +11,12 @@ class History
     end
 
     # Applies `{type => {title => attributes}}` and purges those types. Yields each resource's reports.
-    def apply(resources, purged_types, &block)
+    def apply(resources, purged_types, timeout = 1, &block)
       call(:hello, protocol: 2)
       entries = resources.flat_map do |type, named|
         named.map { |title, attributes| { type: type, title: title, attributes: attributes } }
       end
-      entries += purged_types.flat_map { |type| purged(type, resources.fetch(type, {}).keys) }
+      entries += purged_types.flat_map { |type| purged(type, resources.fetch(type, {}).keys, timeout) }
       each_in_order(entries.size, call(:declare, resources: entries)) do |id|
         call(:set, id: id).tap(&block).first['error'].nil?
       end
@@ -25,9 +25,10 @@ class History
     private
 
     # Puppet spares only the titles that it knows. The rest is for the executable to spare.
-    def purged(type, titles)
-      (call(:get, type: type, names: [], purge: true)['resources'].map { |state| state.fetch('name') } - titles)
-        .map { |title| { type: type, title: title, attributes: { ensure: 'absent', timeout: 1 }, purge: true } }
+    def purged(type, titles, timeout)
+      listed = call(:get, type: type, names: [], purge: true, noop: false)['resources']
+      (listed.map { |state| state.fetch('name') } - titles)
+        .map { |title| { type: type, title: title, attributes: { ensure: 'absent', timeout: timeout }, purge: true } }
     end
 
     # Skips what comes after a resource for which the block was false.

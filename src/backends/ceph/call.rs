@@ -1,4 +1,4 @@
-//! One call of `rbd` or `ceph`, as a value. Users' text goes only into an option's value, after its
+//! One call of `rbd`, `rados` or `ceph`, as a value. Users' text goes only into an option's value, after its
 //! `=`, or into an operand, after `--`.
 
 use std::fmt::Display;
@@ -19,6 +19,8 @@ pub struct Call {
     /// A keyring for the program's stdin.
     pub input: Option<Secret>,
     pub writes: bool,
+    /// How many deadlines it gets beyond the usual one, as its work grows with a pool or an image.
+    pub extensions: u32,
 }
 
 impl Call {
@@ -28,6 +30,17 @@ impl Call {
 
     pub fn ceph(command: &'static str) -> Self {
         Self { program: "ceph", ..Self::rbd(command) }
+    }
+
+    /// A call on an object in a pool or namespace.
+    pub fn rados(command: &'static str, place: &Place, object: &str) -> Self {
+        let call = Self { program: "rados", ..Self::rbd(command) }.within(place).operand(object);
+        Self { subject: Some(format!("{place}/{object}")), ..call }
+    }
+
+    /// Gives it another deadline for each `unit` of its work.
+    pub fn extended(self, work: u64, unit: u64) -> Self {
+        Self { extensions: u32::try_from(work / unit).unwrap_or(u32::MAX), ..self }
     }
 
     pub fn flag(mut self, name: &'static str) -> Self {
@@ -71,7 +84,7 @@ impl Call {
         let options = self.options.iter().map(String::as_str);
         let operands = self.operands.iter().map(String::as_str);
         match self.program {
-            "rbd" => words.chain(options).chain(["--"]).chain(operands).collect(),
+            "rbd" | "rados" => words.chain(options).chain(["--"]).chain(operands).collect(),
             // `ceph` appends CEPH_ARGS to its arguments, so `--` would turn those into operands. Its
             // operands here are entities, daemons and caps, none of which can start with `-`.
             _ => options.chain(words).chain(operands).collect(),

@@ -1,4 +1,4 @@
-//! One Ceph cluster, reached by running `rbd` and `ceph`. Linking their library instead would keep
+//! One Ceph cluster, reached by running `rbd`, `rados` and `ceph`. Linking their library instead would keep
 //! the executable from starting on a machine that lacks it.
 
 use std::fs::File;
@@ -13,14 +13,16 @@ use tokio::process::Command;
 use super::call::Call;
 use super::config::{self, Config, Source};
 use super::exit::Exit;
+use super::lock::Turns;
 use crate::model::ErrorKind::{Rejected, Uncertain, Unreachable};
 use crate::model::{Error, Result, Secret};
-use crate::transport::program::Failure;
+use crate::transport::program::{Failure, Resident};
 use crate::transport::{Gate, Tally};
 
 pub struct Client {
     pub config: Config,
     pub gate: Gate,
+    pub turns: Turns,
 }
 
 impl Client {
@@ -34,10 +36,28 @@ impl Client {
     /// its pool.
     pub async fn find<T: DeserializeOwned>(&self, call: Call) -> Result<Option<T>> {
         let call = call.option("format", "json");
-        let output = self.run(&call).await?;
-        match Exit::of(&output).is_some_and(|exit| exit.is_missing()) {
-            true => Ok(None),
-            false => self.parse(&call, &output).map(Some),
+        let output = unless_missing(self.run(&call).await?);
+        output.map(|output| self.parse(&call, &output)).transpose()
+    }
+
+    /// Reads text. `None` means that an object or a key is missing.
+    pub async fn text(&self, call: Call) -> Result<Option<String>> {
+        let Some(output) = unless_missing(self.run(&call).await?) else { return Ok(None) };
+        self.check(&call, &output)?;
+        Ok(Some(String::from_utf8_lossy(&output.stdout).into()))
+    }
+
+    /// Starts `rados watch`. `None` means that the object is missing.
+    pub async fn watch(&self, call: Call) -> Result<Option<Resident>> {
+        let mut command = self.command(call.program);
+        let key_file = self.config.key.as_ref().map(|key| offer_key(&mut command, key));
+        let _key_file = key_file.transpose().map_err(|error| not_started(call.program, &error))?;
+        command.args(call.arguments());
+        match self.gate.start(command).await.map_err(|failure| error_of(failure, &call))? {
+            Ok(resident) => Ok(Some(resident)),
+            Err(output) => {
+                unless_missing(output).map_or(Ok(()), |it| self.check(&call, &it)).map(|()| None)
+            }
         }
     }
 
@@ -81,19 +101,14 @@ impl Client {
         };
         command.args(call.arguments());
         let has_stalled = |output: &Output| Exit::of(output).is_some_and(|it| it.has_timed_out());
-        let outcome = self.gate.run(command, input.map_or("", Secret::expose), has_stalled).await;
+        let deadline = self.gate.deadline.saturating_mul(call.extensions.saturating_add(1));
+        let outcome =
+            self.gate.run(command, input.map_or("", Secret::expose), deadline, has_stalled).await;
         match &outcome {
             Ok(output) => tracing::debug!("{call}: {}", output.status),
             Err(_) => tracing::debug!("{call}: no answer"),
         }
-        let failed =
-            |kind, cause: &str| Error::new(kind, cause).hint("Check `ceph status`").during(call);
-        outcome.map_err(|failure| match failure {
-            Failure::NotStarted(error) => unstarted(error),
-            Failure::Skipped => failed(Unreachable, "not run, as earlier calls got no answer"),
-            Failure::Lost(cause) if call.writes => failed(Uncertain, &cause),
-            Failure::Lost(cause) => failed(Unreachable, &cause),
-        })
+        outcome.map_err(|failure| error_of(failure, call))
     }
 
     fn command(&self, program: &str) -> Command {
@@ -105,6 +120,8 @@ impl Client {
         }
         // The output's times and error texts are parsed, so they must not depend on the locale.
         command.env("TZ", "UTC").env("LC_ALL", "C").args(&self.config.options);
+        // A ceph.conf may send the log to stdout.
+        command.arg("--log-file=/dev/null");
         // Left alone, the programs wait for minutes or for ever. Giving up on the monitors well
         // before the deadline proves that nothing was written. The other limits end a program
         // that has outlived this process.
@@ -117,7 +134,22 @@ impl Client {
 
 pub type Context<'a> = crate::model::Context<'a, Client>;
 
-/// Passes the key through a file in memory, for a call whose stdin carries a keyring. The returned file
+fn unless_missing(output: Output) -> Option<Output> {
+    Some(output).filter(|output| !Exit::of(output).is_some_and(|exit| exit.is_missing()))
+}
+
+fn error_of(failure: Failure, call: &Call) -> Error {
+    let failed =
+        |kind, cause: &str| Error::new(kind, cause).hint("Check `ceph status`").during(call);
+    match failure {
+        Failure::NotStarted(error) => not_started(call.program, &error),
+        Failure::Skipped => failed(Unreachable, "not run, as earlier calls got no answer"),
+        Failure::Lost(cause) if call.writes => failed(Uncertain, &cause),
+        Failure::Lost(cause) => failed(Unreachable, &cause),
+    }
+}
+
+/// Passes the key through a file in memory, for a call whose stdin is taken. The returned file
 /// must stay open while the program runs.
 fn offer_key(command: &mut Command, key: &Secret) -> std::io::Result<File> {
     let mut file = File::from(memfd_create("key", MemfdFlags::CLOEXEC)?);

@@ -9,10 +9,10 @@ use serde_json::Value;
 use super::call::Call;
 use super::client::Client;
 use super::config::Source;
+use super::monitors::Monitors;
 use super::names::{ImageName, Place};
-use super::volumes::{self, Monitors};
-use super::{live, pool};
-use crate::model::{Diagnosis, ErrorKind, Listing, Result, Usage, unless_denied};
+use super::{live, pool, volumes};
+use crate::model::{Diagnosis, ErrorKind, Listing, Result, Usage, Usages, unless_denied};
 use crate::support::quantity::Size;
 use crate::support::rbd::{Image, Mount};
 
@@ -36,7 +36,7 @@ async fn ask(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
     let about: Value = client.fetch(Call::ceph("version")).await?;
     let version = about["version"].as_str().and_then(|text| text.split(' ').nth(2));
     diagnosis.server = Some(format!("Ceph {}, as {entity}", version.unwrap_or_default()));
-    diagnosis.address = Monitors::read(client).await?.0.join(" ");
+    diagnosis.address = Monitors::read(client).await?.addresses().join(" ");
 
     let Listing { items: images, gaps } = pool::images(client).await?;
     if !gaps.is_empty() && pool::places(client).await?.items.is_empty() {
@@ -55,9 +55,12 @@ async fn ask(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
 }
 
 /// The volumes whose image is missing or too small, and the images of ours that no volume names.
-pub async fn compare(client: &Client, usages: &[Usage]) -> Result<Vec<String>> {
+pub async fn compare(client: &Client, usages: &Usages) -> Result<Vec<String>> {
+    if usages.servers == 0 {
+        return Ok(Vec::new());
+    }
     let monitors = Monitors::read(client).await?;
-    let mounts = usages.iter().filter_map(|usage| Some((usage, volumes::mount(usage)?)));
+    let mounts = usages.items.iter().filter_map(|usage| Some((usage, volumes::mount(usage)?)));
     let mut by_place = BTreeMap::<Place, Vec<Volume<'_>>>::new();
     for (usage, mount) in mounts.clone().filter(|(_, mount)| monitors.may_serve(mount)) {
         if let Image { pool: Some(pool), namespace: Some(namespace), .. } = mount.image.as_opened()
@@ -65,7 +68,10 @@ pub async fn compare(client: &Client, usages: &[Usage]) -> Result<Vec<String>> {
             by_place.entry(Place::new(&pool, &namespace)).or_default().push((usage, mount));
         }
     }
-    let mut findings = Vec::new();
+    let unseen = Vec::from_iter(usages.unasked.iter().chain(&usages.gaps));
+    let mut findings = Vec::from_iter(
+        unseen.iter().map(|why| format!("creating or removing an image may take force, as {why}")),
+    );
     for (place, mounts) in by_place {
         match shortfalls(client, &place, &mounts).await {
             Err(error) if error.kind != ErrorKind::Unreachable => findings.extend(
@@ -75,6 +81,9 @@ pub async fn compare(client: &Client, usages: &[Usage]) -> Result<Vec<String>> {
         }
     }
 
+    if !unseen.is_empty() {
+        return Ok(findings);
+    }
     let by_name = mounts.map(|(_, it)| it).into_group_map_by(|it| it.image.as_opened().name);
     let is_used = |image: &ImageName| {
         by_name.get(&image.name).into_iter().flatten().any(|mount| volumes::names(mount, image))
@@ -90,7 +99,7 @@ pub async fn compare(client: &Client, usages: &[Usage]) -> Result<Vec<String>> {
 
 async fn shortfalls(client: &Client, place: &Place, mounts: &[Volume<'_>]) -> Result<Vec<String>> {
     let entries = match pool::names(client, place).await? {
-        Some(_) => pool::entries(client, place).await?,
+        Some(names) => pool::entries(client, place, names.len()).await?,
         None => Vec::new(),
     };
     let images = entries.iter().filter(|entry| entry.snapshot.is_none());

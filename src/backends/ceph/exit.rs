@@ -1,7 +1,8 @@
-//! What the exit of `rbd` or `ceph` means. Both mostly exit with an `errno`.
+//! What the exit of Ceph's programs means. `rbd` and `ceph` mostly exit with an `errno`, and `rados` prints one.
 
 use std::process::Output;
 
+use super::key::KeyType;
 use crate::model::{Error, ErrorKind};
 
 const EPERM: i32 = 1;
@@ -9,11 +10,13 @@ const ENOENT: i32 = 2;
 const EACCES: i32 = 13;
 const EEXIST: i32 = 17;
 const ETIMEDOUT: i32 = 110;
-/// EBUSY, EXDEV, EINVAL, ENOSPC, EROFS, EDOM, ENOSYS, ENOTEMPTY, EOPNOTSUPP and EDQUOT.
-const TURNED_DOWN: [i32; 10] = [16, 18, 22, 28, 30, 33, 38, 39, 95, 122];
+/// EBUSY, EXDEV, EINVAL, ENOSPC, EROFS, EMLINK, EDOM, ENOSYS, ENOTEMPTY, EOPNOTSUPP and EDQUOT.
+const TURNED_DOWN: [i32; 11] = [16, 18, 22, 28, 30, 31, 33, 38, 39, 95, 122];
 
 /// What the programs print when they end before they have a session with the cluster.
-const NOT_CONNECTED: [&str; 4] = [
+const NOT_CONNECTED: [&str; 6] = [
+    "couldn't connect to cluster",
+    "failed to fetch mon config",
     "couldn't connect to the cluster",
     "error connecting to the cluster",
     "unable to open config file",
@@ -21,8 +24,21 @@ const NOT_CONNECTED: [&str; 4] = [
 ];
 
 /// Only lines of stderr that start like this are shown. Others can quote a key or a keyring.
-const QUOTABLE: [&str; 6] =
-    ["rbd: ", "Error E", "[errno ", "global_init: ", "server name not found", "Error initializing"];
+const QUOTABLE: [&str; 7] = [
+    "rbd: ",
+    "error ",
+    "Error E",
+    "[errno ",
+    "global_init: ",
+    "server name not found",
+    "Error initializing",
+];
+
+/// The number in a line of `rados` such as `error calling watch: (2) No such file or directory`.
+fn printed_errno(stdout: &[u8], stderr: &str) -> Option<i32> {
+    let number = |line: &str| line.strip_prefix("error ")?.rsplit_once(": (")?.1.split_once(')')?.0.parse().ok();
+    if stdout.starts_with(b"No such key") { Some(ENOENT) } else { stderr.lines().find_map(number) }
+}
 
 /// A program that has failed.
 pub struct Exit {
@@ -33,8 +49,10 @@ pub struct Exit {
 impl Exit {
     /// `None` for a success.
     pub fn of(output: &Output) -> Option<Self> {
-        let stderr = String::from_utf8_lossy(&output.stderr).into();
-        (!output.status.success()).then_some(Self { status: output.status.code(), stderr })
+        let stderr = String::from(String::from_utf8_lossy(&output.stderr));
+        let status =
+            output.status.code().map(|it| printed_errno(&output.stdout, &stderr).filter(|_| it == 1).unwrap_or(it));
+        (!output.status.success()).then_some(Self { status, stderr })
     }
 
     fn says(&self, text: &str) -> bool {
@@ -45,13 +63,20 @@ impl Exit {
         !NOT_CONNECTED.iter().any(|text| self.says(text))
     }
 
-    /// Whether the cluster lacks something that the call names: an image, but also a pool.
+    /// Whether the cluster lacks something that the call names: an image or an object, but for `rbd` also a pool.
     pub fn is_missing(&self) -> bool {
-        self.status == Some(ENOENT) && self.has_connected()
+        self.status == Some(ENOENT) && self.has_connected() && self.missing_pool().is_none()
+    }
+
+    fn missing_pool(&self) -> Option<&str> {
+        let pool = self.stderr.lines().find_map(|line| line.strip_prefix("error opening pool "))?;
+        Some(pool.rsplit_once(": (2) ")?.0)
     }
 
     pub fn has_timed_out(&self) -> bool {
-        self.status == Some(ETIMEDOUT) || self.says("[errno 110]")
+        // `rados` doesn't say why it got no settings, and is silent only about a timeout.
+        let is_silent = self.stderr.starts_with("failed to fetch mon config");
+        self.status == Some(ETIMEDOUT) || self.says("[errno 110]") || is_silent
     }
 
     /// The error for a call that signed in as `entity`. Its kind is `Uncertain` if a write may have landed.
@@ -59,6 +84,9 @@ impl Exit {
         let cause = self.cause();
         if !self.has_connected() {
             return self.connection_error(entity, &cause);
+        }
+        if let Some(pool) = self.missing_pool() {
+            return missing_pool(pool);
         }
         let kind = match self.status {
             Some(EPERM) if self.says("(1) ") || self.says("EPERM") => ErrorKind::Denied,
@@ -82,6 +110,12 @@ impl Exit {
         if self.says("unable to find a keyring") || self.says("no keyring found") {
             failed(ErrorKind::Denied, "has no key in the settings")
                 .hint("Give it a keyring, or the target a key")
+        } else if self.quotes_newer_key() {
+            failed(
+                ErrorKind::Settings,
+                "has a key of the type aes256k, which this machine's ceph-common is too old for",
+            )
+            .hint("Install that of Ceph 20.2.4 or later, or sign in with an aes key")
         } else if self.says("failed to decode key") || self.says("failed to load") {
             failed(ErrorKind::Settings, "has a key or keyring that can't be read")
                 .hint("Check the file; it isn't quoted here, as it is secret")
@@ -100,6 +134,14 @@ impl Exit {
         }
     }
 
+    /// Whether the key that the program couldn't decode is a sound one of the newer type.
+    fn quotes_newer_key(&self) -> bool {
+        let words = self.stderr.split([' ', '\'', ':', '\n']);
+        words
+            .map(|word| word.trim_start_matches("val="))
+            .any(|word| KeyType::of(word) == Some(KeyType::Aes256k))
+    }
+
     /// The program's own error lines, and the first reason that librbd logged.
     fn cause(&self) -> String {
         let is_own = |line: &&str| QUOTABLE.iter().any(|start| line.starts_with(start));
@@ -113,6 +155,53 @@ impl Exit {
             (false, _) => words.join("; "),
             (true, Some(status)) => format!("it exited with status {status}"),
             (true, None) => "it was ended by a signal".into(),
+        }
+    }
+}
+
+pub fn missing_pool(pool: &str) -> Error {
+    Error::refused(format!("the pool '{pool}' doesn't exist"))
+        .hint("Check its name, or create it with `ceph osd pool create` and `rbd pool init`")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn exit(status: i32, stderr: &str) -> Exit {
+        use std::os::unix::process::ExitStatusExt;
+        let status = std::process::ExitStatus::from_raw(status << 8);
+        Exit::of(&Output { status, stdout: Vec::new(), stderr: stderr.into() }).unwrap()
+    }
+
+    #[test]
+    fn rados_misses_an_object_or_a_key_and_never_a_pool() {
+        for (stderr, is_missing) in [
+            
+            ("error getting omap value p/a: (1) b/c: (2) No such file or directory\n", true),
+            ("error getting omap value p/a: (2) b/c: (1) Operation not permitted\n", false),
+            ("error opening pool p: (2) No such file or directory\n", false),
+            ("failed to fetch mon config (--no-mon-config to skip)\n", false),
+        ] {
+            assert_eq!(exit(1, stderr).is_missing(), is_missing, "{stderr}");
+        }
+    }
+
+    #[test]
+    fn an_older_client_is_blamed_for_a_newer_key_and_only_for_that() {
+        let newer = KeyType::Aes256k.generate().unwrap();
+        for (key, is_blamed) in [(newer.expose(), true), ("AgBgbTZr", false)] {
+            for line in [
+                format!("auth: failed to decode key '{key}\n'"),
+                format!(
+                    "for [client.a] type=key val={key}: Malformed input\nauth: failed to load /k"
+                ),
+            ] {
+                let stderr = format!("{line}\nrbd: couldn't connect to the cluster!\n");
+                let error = exit(22, &stderr).error("client.a", false).to_string();
+                assert_eq!(error.contains("too old"), is_blamed, "{error}");
+                assert!(!error.contains(key));
+            }
         }
     }
 }

@@ -2,16 +2,18 @@
 //! are read only when needed.
 
 use std::borrow::Cow;
+use std::time::Instant;
 
 use serde::Deserialize;
 
 use super::call::Call;
 use super::client::Client;
 use super::features::Features;
+use super::lock;
 use super::metadata::Metadata;
 use super::names::{ImageName, SnapshotName};
 use super::pool::{self, Entry};
-use crate::model::Result;
+use crate::model::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
 pub struct Image {
@@ -23,8 +25,7 @@ pub struct Image {
     pub layout: Option<Layout>,
     /// `None` if it hasn't been read.
     pub metadata: Option<Metadata>,
-    /// True if the image is assumed to carry the catalog's owner already, which spares reading its metadata.
-    pub is_claimed: bool,
+    pub read_at: Instant,
 }
 
 #[derive(Clone, Deserialize)]
@@ -35,6 +36,34 @@ pub struct Layout {
     pub data_pool: Option<String>,
     #[serde(default)]
     pub flags: Vec<String>,
+    mirroring: Option<Mirroring>,
+    /// The group that it belongs to: `pool/group`, or `pool/namespace/group`.
+    pub group: Option<String>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Mirroring {
+    state: String,
+    /// `journal` or `snapshot`.
+    pub mode: Option<String>,
+    primary: Option<bool>,
+}
+
+impl Layout {
+    pub fn mirroring(&self) -> Option<&Mirroring> {
+        self.mirroring.as_ref().filter(|it| it.state != "disabled")
+    }
+
+    /// Refuses to write to a peer's copy, as Ceph would.
+    pub fn check_primary(&self, image: &ImageName) -> Result<()> {
+        match self.mirroring().is_some_and(|it| it.primary == Some(false)) {
+            true => Err(Error::refused(format!(
+                "the image {image} is a mirror's non-primary copy, which can't be changed"
+            ))
+            .hint("Make the change where the image is primary")),
+            false => Ok(()),
+        }
+    }
 }
 
 /// What `rbd info` prints.
@@ -52,7 +81,15 @@ impl Info {
     pub fn of(self, name: &ImageName) -> Image {
         let Self { id, size, parent, layout } = self;
         let layout = Some(layout);
-        Image { name: name.clone(), id, size, parent, layout, metadata: None, is_claimed: false }
+        Image {
+            name: name.clone(),
+            id,
+            size,
+            parent,
+            layout,
+            metadata: None,
+            read_at: Instant::now(),
+        }
     }
 }
 
@@ -63,10 +100,26 @@ pub async fn find(client: &Client, name: &ImageName) -> Result<Option<Image>> {
 
 /// The image without its metadata.
 pub async fn read(client: &Client, name: &ImageName) -> Result<Option<Image>> {
-    match find(client, name).await? {
-        None => pool::confirm_absence(client, name).await.map(|_| None),
-        found => Ok(found),
+    open(client, name, || find(client, name)).await
+}
+
+/// Runs a call that opens an image, and tells a missing image from a damaged one.
+async fn open<T, Opening: Future<Output = Result<Option<T>>>>(
+    client: &Client,
+    name: &ImageName,
+    call: impl Fn() -> Opening,
+) -> Result<Option<T>> {
+    for is_first in [true, false] {
+        let found = call().await?;
+        if found.is_some() || !pool::is_listed(client, name).await? {
+            return Ok(found);
+        }
+        if is_first {
+            lock::await_others(client, name).await;
+        }
     }
+    Err(Error::new(ErrorKind::Rejected, format!("the image {name} is listed, but can't be opened"))
+        .hint("Its header may be lost, or it is just being made or removed; look at `rbd info`"))
 }
 
 pub async fn read_whole(client: &Client, name: &ImageName) -> Result<Option<Image>> {
@@ -75,9 +128,9 @@ pub async fn read_whole(client: &Client, name: &ImageName) -> Result<Option<Imag
 }
 
 impl Image {
-    pub fn listed(name: ImageName, entry: Entry, is_claimed: bool) -> Self {
+    pub fn listed(name: ImageName, entry: Entry) -> Self {
         let Entry { id, size, parent, .. } = entry;
-        Self { name, id, size, parent, layout: None, metadata: None, is_claimed }
+        Self { name, id, size, parent, layout: None, metadata: None, read_at: Instant::now() }
     }
 
     /// Reads an image with its metadata, and fails if it is missing.
@@ -134,8 +187,8 @@ impl ListedSnapshot {
 
 /// An image's snapshots. A missing image has none.
 pub async fn snapshots(client: &Client, image: &ImageName) -> Result<Vec<Snapshot>> {
-    match client.find::<Vec<ListedSnapshot>>(Call::rbd("snap ls").operand(image)).await? {
-        Some(listed) => Ok(listed.into_iter().map(|it| it.of(image)).collect()),
-        None => pool::confirm_absence(client, image).await.map(|_| Vec::new()),
-    }
+    let listed = open(client, image, || client.find(Call::rbd("snap ls").operand(image))).await?;
+    Ok(listed.map_or(Vec::new(), |all: Vec<ListedSnapshot>| {
+        all.into_iter().map(|it| it.of(image)).collect()
+    }))
 }

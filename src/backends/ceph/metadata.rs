@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::call::Call;
 use super::client::Client;
-use super::names::ImageName;
-use crate::model::{Change, Error, ErrorKind, Ownership, Result, short_hash};
+use super::names::{ImageName, Place};
+use crate::model::{Change, Error, ErrorKind, Result, short_hash};
 
 const OWN_PREFIX: &str = "tautline/";
 /// This key is stored on users' clusters, so it must never change.
@@ -27,7 +27,8 @@ pub struct Record {
     pub id: String,
     /// Whether Tautline made the image.
     pub created: bool,
-    /// The owner of the catalog that created the image, or later took it over.
+    /// The owner of the catalog that created the image, or later took it over. Further holders are in the
+    /// [index](super::index).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
     /// What it was cloned from, which Ceph forgets when a clone is flattened.
@@ -51,9 +52,25 @@ impl Record {
         declared.iter().map(|(key, value)| (key.clone(), hash(value))).collect()
     }
 
-    pub fn ownership(&self) -> Ownership {
-        let owner = self.owner.as_deref();
-        if self.created { Ownership::created_by(owner) } else { Ownership::default() }
+    /// The record of the image with that ID, given the stored text.
+    fn of(id: &str, text: Option<&String>) -> Self {
+        let record = text.and_then(|text| serde_json::from_str::<Self>(text).ok());
+        record.filter(|it| it.id == id).unwrap_or(Self { id: id.into(), ..Self::default() })
+    }
+
+    /// Reads it from the image's header, which is the only way in the trash.
+    pub async fn read_by_id(client: &Client, place: &Place, id: &str) -> Result<Self> {
+        let call = Call::rados("getomapval", place, &format!("rbd_header.{id}"));
+        let text = client.text(call.operand(format!("metadata_{RECORD_KEY}")).operand("-")).await?;
+        Ok(Self::of(id, text.as_ref()))
+    }
+
+    /// Whether an image has a record, its own or an inherited one. That takes no ID, and so only one call.
+    pub async fn exists(client: &Client, image: &ImageName) -> Result<bool> {
+        Ok(client
+            .text(Call::rbd("image-meta get").operand(image).operand(RECORD_KEY))
+            .await?
+            .is_some())
     }
 
     pub fn write(&self, image: &ImageName) -> Call {
@@ -76,17 +93,17 @@ impl Metadata {
             _ => error,
         })?;
         let mut entries = listed.unwrap_or_default();
-        let record = entries.get(RECORD_KEY).and_then(|text| serde_json::from_str(text).ok());
-        let record = record.filter(|record: &Record| record.id == id);
-        let record = record.unwrap_or(Record { id: id.into(), ..Record::default() });
+        let record = Record::of(id, entries.get(RECORD_KEY));
         entries.retain(|key, _| !key.starts_with(OWN_PREFIX));
         Ok(Self { entries, record })
     }
 
-    /// The entries that a manifest could declare, and that `rbd` could therefore set again.
+    /// The entries that a manifest could declare, and that would be true of another image too.
     pub fn declarable(&self) -> Entries {
         let mut entries = self.entries.clone();
-        entries.retain(|key, value| !value.is_empty() && check(key, value).is_ok());
+        entries.retain(|key, value| {
+            !value.is_empty() && !describes_data(key) && check(key, value).is_ok()
+        });
         entries
     }
 
@@ -120,6 +137,13 @@ impl Metadata {
         let after = (both != keys).then(|| record(keys));
         (changes, before.into_iter().chain(calls).chain(after).collect())
     }
+}
+
+/// Whether a key is one in which ceph-csi or librbd keeps the state of this very image, such as its encryption.
+/// On a blank image it would be false, and keep that from mounting.
+pub fn describes_data(key: &str) -> bool {
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    key.starts_with('.') || domain.ends_with("csi.ceph.com") || domain == "csi.storage.k8s.io"
 }
 
 pub fn set(image: &ImageName, key: &str, value: &str) -> Call {

@@ -1,4 +1,4 @@
-//! Ceph: the client, which runs `rbd` and `ceph`, and the types that use it.
+//! Ceph: the client, which runs `rbd`, `rados` and `ceph`, and the types that use it.
 
 mod call;
 mod client;
@@ -7,10 +7,14 @@ mod doctor;
 mod exit;
 mod features;
 mod image;
+mod index;
 mod key;
 mod live;
+mod lock;
 mod metadata;
+mod monitors;
 mod names;
+mod owners;
 mod pool;
 mod snapshot;
 mod user;
@@ -24,13 +28,15 @@ use async_trait::async_trait;
 
 use self::client::Client;
 use self::config::Config;
+use self::lock::Turns;
 use crate::engine::{AnyType, Backend, register};
-use crate::model::{Diagnosis, Result, Usage};
+use crate::model::{Diagnosis, Result, Usages};
 use crate::settings::Target;
 use crate::support::rbd::CEPH;
 use crate::transport::Gate;
 
-/// Ceph finishes a change before it answers, so this only limits the wait for a write whose reply was lost.
+/// Ceph finishes a change before it answers, so this only limits the waits for another run's lock, and for a write
+/// whose reply was lost.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// This back end's types.
@@ -50,7 +56,11 @@ impl Backend for Client {
     const VARIABLE: &'static str = "CEPH_CONF";
 
     async fn connect(target: &Target) -> Result<Self> {
-        Ok(Self { config: Config::find(target)?, gate: Gate::new(target.limits) })
+        Ok(Self {
+            config: Config::find(target)?,
+            gate: Gate::new(target.limits),
+            turns: Turns::default(),
+        })
     }
 
     fn is_configured(target: &Target) -> bool {
@@ -61,7 +71,7 @@ impl Backend for Client {
         doctor::examine(self).await
     }
 
-    async fn examine_usages(&self, usages: &[Usage]) -> Result<Vec<String>> {
+    async fn examine_usages(&self, usages: &Usages) -> Result<Vec<String>> {
         doctor::compare(self, usages).await
     }
 }

@@ -13,7 +13,7 @@ const DRAFT_PREFIX: &str = "tautline-draft.";
 pub const SNAPSHOT_KIND: &str = "RBD snapshot";
 
 /// A pool, or a RADOS namespace in one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Display)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Display)]
 #[display("{pool}{}{namespace}", if namespace.is_empty() { "" } else { "/" })]
 pub struct Place {
     pub pool: String,

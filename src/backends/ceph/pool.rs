@@ -9,13 +9,17 @@ use serde_json::Value;
 
 use super::call::Call;
 use super::client::Client;
+use super::exit::missing_pool;
 use super::names::{self, ImageName, Place, SnapshotName};
-use crate::model::{Error, ErrorKind, Listing, Result};
+use crate::model::{ErrorKind, Listing, Result};
 
 /// Up to this many images of a pool are read one by one.
 const FEW: usize = 4;
 /// `rbd ls -l` opens every image, so it pays only while there are at most this many for each one wanted.
 const LISTED_PER_WANTED: usize = 50;
+
+/// It gets another deadline for this many images.
+const LISTED_PER_DEADLINE: u64 = 250;
 
 /// A line of `rbd ls -l`: an image, or one of its snapshots.
 #[derive(Clone, Deserialize)]
@@ -43,17 +47,10 @@ pub async fn names(client: &Client, place: &Place) -> Result<Option<BTreeSet<Str
     client.fetch(Call::rbd("ls").within(place)).await.map(Some)
 }
 
-/// Confirms that an image which `rbd` failed to open is absent and not just damaged. Returns the names
-/// of the images in its pool or namespace.
-pub async fn confirm_absence(client: &Client, image: &ImageName) -> Result<BTreeSet<String>> {
-    let names = names(client, &image.place).await?.unwrap_or_default();
-    if names.contains(&image.name) {
-        let problem = format!("the image {image} is listed, but can't be opened");
-        return Err(Error::new(ErrorKind::Rejected, problem).hint(
-            "Its header may be lost, or it is just being made or removed; look at `rbd info`",
-        ));
-    }
-    Ok(names)
+/// Whether `rbd ls` would list an image, which it also does if that is damaged. A missing pool is an error.
+pub async fn is_listed(client: &Client, ImageName { place, name }: &ImageName) -> Result<bool> {
+    let call = Call::rados("getomapval", place, "rbd_directory").operand(format!("name_{name}"));
+    Ok(client.text(call).await?.is_some())
 }
 
 async fn namespaces(client: &Client, pool: &str) -> Result<Vec<String>> {
@@ -62,7 +59,7 @@ async fn namespaces(client: &Client, pool: &str) -> Result<Vec<String>> {
         name: String,
     }
     let call = Call::rbd("namespace ls").within(&Place::new(pool, ""));
-    let found: Vec<Namespace> = client.find(call).await?.ok_or_else(|| missing(pool))?;
+    let found: Vec<Namespace> = client.find(call).await?.ok_or_else(|| missing_pool(pool))?;
     Ok(found.into_iter().map(|namespace| namespace.name).collect())
 }
 
@@ -70,16 +67,15 @@ async fn namespaces(client: &Client, pool: &str) -> Result<Vec<String>> {
 /// images' headers.
 pub async fn check_exists(client: &Client, pool: &str) -> Result<()> {
     let pools: Vec<String> = client.fetch(Call::ceph("osd pool ls")).await?;
-    pools.iter().find(|name| *name == pool).map(drop).ok_or_else(|| missing(pool))
+    pools.iter().find(|name| *name == pool).map(drop).ok_or_else(|| missing_pool(pool))
 }
 
-fn missing(pool: &str) -> Error {
-    Error::refused(format!("the pool '{pool}' doesn't exist"))
-        .hint("Check its name, or create it with `ceph osd pool create` and `rbd pool init`")
-}
-
-pub async fn entries(client: &Client, place: &Place) -> Result<Vec<Entry>> {
-    client.fetch(Call::rbd("ls").flag("long").within(place)).await
+/// `rbd ls -l` of a place that holds `count` images.
+pub async fn entries(client: &Client, place: &Place, count: usize) -> Result<Vec<Entry>> {
+    let count = u64::try_from(count).unwrap_or(u64::MAX);
+    client
+        .fetch(Call::rbd("ls").flag("long").within(place).extended(count, LISTED_PER_DEADLINE))
+        .await
 }
 
 /// What `rbd ls` and `rbd ls -l` show of a pool or namespace.
@@ -102,7 +98,7 @@ pub async fn survey(client: &Client, images: Vec<(&ImageName, bool)>) -> BTreeMa
         let names = names(client, place).await.ok()?.unwrap_or_default();
         let present = wanted.into_iter().flatten().filter(|name| names.contains(*name)).count();
         let pays = present > FEW && names.len() <= present * LISTED_PER_WANTED;
-        let listed = if pays { entries(client, place).await.ok() } else { None };
+        let listed = if pays { entries(client, place, names.len()).await.ok() } else { None };
         let entries = listed.into_iter().flatten().into_group_map_by(|entry| entry.image.clone());
         Some((place.clone(), Survey { names, entries }))
     });
@@ -159,19 +155,55 @@ pub async fn images(client: &Client) -> Result<Listing<ImageName>> {
     Ok(Listing { items, gaps })
 }
 
-/// Calls `read` for every image that is no draft. An image that can't be read is a gap in the listing.
-pub async fn read_all<Items: IntoIterator, Reading: Future<Output = Result<Items>>>(
-    client: &Client,
+/// Every image that can be seen and is no draft, by place.
+pub async fn finished_images(client: &Client) -> Result<Listing<(Place, Vec<ImageName>)>> {
+    let Listing { items, gaps } = images(client).await?;
+    let by_place = items.into_iter().filter(|it| !it.is_draft()).chunk_by(|it| it.place.clone());
+    Ok(Listing {
+        items: by_place.into_iter().map(|(place, all)| (place, all.collect())).collect(),
+        gaps,
+    })
+}
+
+/// Calls `read` for each image. An image that can't be read is a gap in the listing.
+pub async fn read_each<Items: IntoIterator, Reading: Future<Output = Result<Items>>>(
+    images: Vec<ImageName>,
     read: impl Fn(ImageName) -> Reading,
-) -> Result<Listing<Items::Item>> {
-    let Listing { items: images, mut gaps } = images(client).await?;
-    let mut items = Vec::new();
-    for found in join_all(images.into_iter().filter(|it| !it.is_draft()).map(read)).await {
+    listing: &mut Listing<Items::Item>,
+) -> Result<()> {
+    for found in join_all(images.into_iter().map(read)).await {
         match found {
-            Ok(found) => items.extend(found),
+            Ok(found) => listing.items.extend(found),
             Err(error) if error.kind == ErrorKind::Unreachable => return Err(error),
-            Err(error) => gaps.push(error.message),
+            Err(error) => listing.gaps.push(error.message),
         }
     }
-    Ok(Listing { items, gaps })
+    Ok(())
+}
+
+/// Lists all images or snapshots. A place with up to `few` images is read image by image, and so is one whose
+/// long listing fails, as it does beside a damaged image.
+pub async fn read_all<Items: IntoIterator, Reading: Future<Output = Result<Items>>>(
+    client: &Client,
+    few: usize,
+    listed: impl Fn(ImageName, Entry) -> Option<Items::Item>,
+    read: impl Fn(ImageName) -> Reading,
+) -> Result<Listing<Items::Item>> {
+    let Listing { items: places, gaps } = finished_images(client).await?;
+    let mut listing = Listing { items: Vec::new(), gaps };
+    for (place, images) in places {
+        let long = if images.len() > few {
+            entries(client, &place, images.len()).await.ok()
+        } else {
+            None
+        };
+        let Some(long) = long else {
+            read_each(images, &read, &mut listing).await?;
+            continue;
+        };
+        let named = long.into_iter().map(|entry| (place.image(&entry.image), entry));
+        let plain = named.filter(|(image, _)| !image.is_draft() && names::is_plain(&image.name));
+        listing.items.extend(plain.filter_map(|(image, entry)| listed(image, entry)));
+    }
+    Ok(listing)
 }

@@ -11,13 +11,16 @@ use super::call::Call;
 use super::client::{Client, Context};
 use super::live::{self, Snapshot};
 use super::names::{self, ImageName, SnapshotName};
+use super::pool::{self, Entry};
 use super::view::{self, Outline};
-use super::{DEFAULT_TIMEOUT, config, pool};
+use super::{DEFAULT_TIMEOUT, config, lock, owners, volumes};
 use crate::model::{
-    Changes, Descriptor, Ensure, Error, Export, Found, Listing, Loss, NO_LOSS, Plan, Purpose,
-    Relations, ResourceType, Result, Transition, Verdict, enumerate,
+    Capabilities, Changes, Descriptor, Ensure, Error, Exclusive, Export, Found, Inquiry, Listing,
+    Lock, Loss, LossKind, NO_LOSS, Plan, Purpose, Relations, ResourceType, Result, Transition,
+    Verdict, enumerate,
 };
 use crate::support::quantity::Size;
+use crate::support::rbd::Mount;
 
 const EXAMPLE: &str = "
 ceph_rbd_snapshot { 'kube/db@before-upgrade':
@@ -29,10 +32,11 @@ ceph_rbd_snapshot { 'kube/db@before-upgrade':
 ///
 /// It is taken once, when it is found missing, and holds what a power cut would have left of the
 /// image at that moment. Snapshots have no trash, so a removal is final. One with clones is never removed.
+/// It has the owners of its image.
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub struct Spec {
     /// Whether `rbd snap rm` is refused, and clients older than Ceph 13 can use its clones; `false`
-    /// at creation. `ensure => absent` lifts the protection first.
+    /// at creation. Removing a protected snapshot takes `force`.
     protected: Option<bool>,
 }
 
@@ -61,7 +65,7 @@ impl ResourceType for RbdSnapshot {
 
     fn descriptor(&self) -> Descriptor {
         let name = "The image's title, `@`, and the snapshot's name: `pool/image@snapshot`.";
-        Descriptor::new::<Spec>(name, DEFAULT_TIMEOUT).outputs::<Outputs>().example(EXAMPLE)
+        Descriptor::new::<Spec>(name, DEFAULT_TIMEOUT).outputs::<Outputs>().owned().example(EXAMPLE)
     }
 
     fn resolve(&self, name: &str, _: Ensure, Spec { protected }: Spec) -> Result<Wanted> {
@@ -70,6 +74,10 @@ impl ResourceType for RbdSnapshot {
 
     fn relations(&self, Wanted { name, .. }: &Wanted) -> Relations {
         Relations { within: vec![name.image.key()], ..config::relations(name.key()) }
+    }
+
+    fn capabilities(&self) -> Capabilities<'_, Self> {
+        Capabilities { exclusive: Some(self), ..Capabilities::NONE }
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Snapshot>> {
@@ -102,7 +110,15 @@ impl ResourceType for RbdSnapshot {
 
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Snapshot>> {
         let read = |image| async move { live::snapshots(context.client, &image).await };
-        let Listing { mut items, mut gaps } = pool::read_all(context.client, read).await?;
+        let listed = |image: ImageName, entry: Entry| {
+            Some(Snapshot::new(
+                image.snapshot(&entry.snapshot?),
+                entry.size,
+                entry.protected.as_deref(),
+            ))
+        };
+        let Listing { mut items, mut gaps } =
+            pool::read_all(context.client, 0, listed, read).await?;
         for odd in items.extract_if(.., |it| !names::is_plain(&it.name.name)) {
             gaps.push(format!("rbd can't take the name {:?}", odd.name.to_string()));
         }
@@ -125,13 +141,7 @@ impl ResourceType for RbdSnapshot {
             Transition::Update(live) | Transition::Replace(live) => {
                 update(context, wanted, live).await
             }
-            Transition::Delete(live) => {
-                check_no_clones(context, &live.name, "remove").await?;
-                let unprotect = live.is_protected.then_some("snap unprotect");
-                let commands = unprotect.into_iter().chain(["snap rm"]).collect();
-                let loss = Loss::own_data("it is a snapshot, which holds data");
-                Ok(Plan::new(commands, [loss]).into())
-            }
+            Transition::Delete(live) => remove(context, live).await,
         }
     }
 
@@ -145,6 +155,13 @@ impl ResourceType for RbdSnapshot {
             context.client.write(Call::rbd(command).operand(&wanted.name)).await?;
         }
         Ok(Found::Unknown)
+    }
+}
+
+#[async_trait]
+impl Exclusive<Self> for RbdSnapshot {
+    async fn lock(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Box<dyn Lock>> {
+        lock::take(context, &wanted.name.image).await
     }
 }
 
@@ -165,16 +182,47 @@ async fn update(context: &Context<'_>, wanted: &Wanted, live: &Snapshot) -> Plan
     if !changes.compare("protected", Some(&live.is_protected), wanted.protected.as_ref()) {
         return Ok(Verdict::InSync);
     }
-    let command = if live.is_protected {
+    let (command, losses) = if live.is_protected {
         check_no_clones(context, &live.name, "unprotect").await?;
-        "snap unprotect"
+        ("snap unprotect", overruled(context, &live.name.image).await?)
     } else {
         image_of(context, &live.name.image, true).await?;
-        "snap protect"
+        ("snap protect", Vec::new())
     };
     let projection = Arc::new(Snapshot { is_protected: !live.is_protected, ..live.clone() });
-    Ok(Plan { projection: Some(projection), ..Plan::new(vec![command], NO_LOSS) }
+    Ok(Plan { projection: Some(projection), ..Plan::new(vec![command], losses) }
         .changing(changes.0))
+}
+
+async fn remove(context: &Context<'_>, Snapshot { name, is_protected, .. }: &Snapshot) -> Planned {
+    check_no_clones(context, name, "remove").await?;
+    let mut losses = overruled(context, &name.image).await?;
+    losses.push(Loss::own_data("it is a snapshot, which holds data"));
+    losses.extend(
+        is_protected
+            .then(|| Loss::held("it is protected").hint("Apply it with protected => false first")),
+    );
+    // The in-tree driver can mount a snapshot. That is rare, so a cluster that doesn't answer stops no named removal.
+    let inquiry = Inquiry { subject: Some(&name.image.key()), is_for_destruction: true };
+    let mounts_it = |mount: &Mount| {
+        volumes::names(mount, &name.image)
+            && mount.image.name.split_once('@').is_some_and(|it| it.1 == name.name)
+    };
+    let usages = volumes::find(context, inquiry, mounts_it).await?;
+    losses.extend(volumes::naming(&usages));
+    let doubts =
+        usages.unasked.iter().map(|why| volumes::doubt("a volume may mount a snapshot", why));
+    losses.extend(doubts.map(|doubt| Loss { kind: LossKind::Denied, ..doubt }));
+    let commands = is_protected.then_some("snap unprotect").into_iter().chain(["snap rm"]);
+    Ok(Plan::new(commands.collect(), losses).into())
+}
+
+/// What the other owners of an image lose with one of its snapshots.
+async fn overruled(context: &Context<'_>, image: &ImageName) -> Result<Vec<Loss>> {
+    // Under noop, the image may be yet to be restored.
+    let Some(live) = live::find(context.client, image).await? else { return Ok(Vec::new()) };
+    live.layout(context.client).await?.check_primary(image)?;
+    Ok(owners::of(context, &live).await?.overruled(context.owner()))
 }
 
 /// The snapshot's image. Fails if that is missing, or lacks the layering that protection needs.
@@ -185,7 +233,7 @@ async fn image_of(context: &Context<'_>, image: &ImageName, is_protected: bool) 
         Some(found) if is_protected && !found.has_layering => Err(Error::refused(format!(
             "the image {image} lacks the feature layering, so its snapshots can't be protected"
         ))),
-        Some(found) => Ok(found),
+        Some(found) => found.writable.clone().map(|()| found),
     }
 }
 

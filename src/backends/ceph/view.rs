@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use derive_more::Display;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::call::Call;
 use super::client::Context;
@@ -12,7 +13,7 @@ use super::features::Feature;
 use super::live::{self, Image, Snapshot};
 use super::names::{ImageName, SNAPSHOT_KIND, SnapshotName};
 use super::volumes;
-use crate::model::{Effect, Loss, Projection, Result};
+use crate::model::{Effect, Inquiry, Loss, Projection, Result};
 use crate::support::rbd::CEPH;
 
 /// What other resources need to know of an image.
@@ -21,6 +22,8 @@ pub struct Outline {
     pub name: ImageName,
     pub size: u64,
     pub has_layering: bool,
+    /// An error if it is a mirror's copy.
+    pub writable: Result<()>,
     pub parent: Option<SnapshotName>,
     /// Set for an image that is yet to be created or restored, whose snapshots can't be read by its name.
     pub snapshots: Option<Vec<Snapshot>>,
@@ -38,8 +41,9 @@ pub async fn image(context: &Context<'_>, name: &ImageName) -> Result<Option<Out
     }
     let Some(live) = live::read(context.client, name).await? else { return Ok(None) };
     let Image { name, size, parent, layout, .. } = live;
+    let writable = layout.as_ref().map_or(Ok(()), |it| it.check_primary(&name));
     let has_layering = layout.is_some_and(|it| it.features.contains(Feature::Layering));
-    Ok(Some(Outline { name, size, has_layering, parent, snapshots: None }))
+    Ok(Some(Outline { name, size, has_layering, writable, parent, snapshots: None }))
 }
 
 /// An image's snapshots. A missing image has none.
@@ -95,21 +99,38 @@ pub async fn clones(
     Ok(all)
 }
 
-/// Who uses an image. A lock proves nothing, since it outlives a killed client.
-pub async fn users(context: &Context<'_>, image: &ImageName) -> Result<Vec<Loss>> {
-    #[derive(Deserialize)]
-    struct Status {
-        watchers: Vec<Watcher>,
+/// What `rbd status` prints.
+#[derive(Deserialize)]
+pub struct Status {
+    watchers: Vec<Watcher>,
+    pub migration: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Watcher {
+    address: String,
+}
+
+impl Status {
+    pub async fn read(context: &Context<'_>, image: &ImageName) -> Result<Self> {
+        context.client.fetch(Call::rbd("status").operand(image)).await
     }
-    #[derive(Deserialize)]
-    struct Watcher {
-        address: String,
+
+    /// Who has the image open. A lock proves nothing, since it outlives a killed client.
+    pub fn watched(&self) -> impl Iterator<Item = Loss> {
+        self.watchers.iter().map(|it| Loss::in_use("it is open at the watcher").of(&it.address))
     }
-    let status: Status = context.client.fetch(Call::rbd("status").operand(image)).await?;
-    let named = volumes::losses(context, |mount| volumes::names(mount, image)).await?;
-    // A volume's pod may be the watcher, which then shows again once that volume has gone.
-    let volumes = || named.iter().flat_map(|loss| loss.cleared_by.clone());
-    let open = |it: Watcher| Loss::in_use("it is open at the watcher").of(it.address);
-    let watched = status.watchers.into_iter().map(|it| open(it).cleared_by(volumes()));
-    Ok(watched.chain(named.clone()).collect())
+
+    /// Who has the image open, or may open it.
+    pub async fn users(&self, context: &Context<'_>, image: &ImageName) -> Result<Vec<Loss>> {
+        let inquiry = Inquiry { subject: Some(&image.key()), is_for_destruction: true };
+        let usages = volumes::find(context, inquiry, |mount| volumes::names(mount, image)).await?;
+        // A volume's pod may be the watcher, which then shows again once that volume has gone.
+        let volumes = || usages.items.iter().flat_map(|usage| usage.keys.clone());
+        let watched = self.watched().map(|loss| loss.cleared_by(volumes()));
+        Ok(watched
+            .chain(volumes::naming(&usages))
+            .chain(volumes::unseen(context, &usages))
+            .collect())
+    }
 }

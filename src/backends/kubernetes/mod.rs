@@ -14,9 +14,12 @@ use async_trait::async_trait;
 
 use self::api::access::{self, KubeTransport};
 use self::api::{Context, KUBERNETES};
+use self::api::{Filter, NAMESPACES};
+use self::cluster::view;
 use crate::engine::{AnyType, Backend};
-use crate::model::{Diagnosis, Result, Usage};
+use crate::model::{Diagnosis, Inquiry, Listing, Result, ServerId, Usage};
 use crate::settings::Target;
+use crate::support::cache::Age;
 use crate::transport::http::{Endpoint, Request};
 
 pub use api::Client;
@@ -65,7 +68,15 @@ impl Backend for Client {
         diagnosis
     }
 
-    async fn usages(context: &Context<'_>) -> Result<Vec<Usage>> {
-        rbd::usage::all(context).await
+    async fn usages(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Usage>> {
+        rbd::usage::find(context, inquiry).await
+    }
+
+    /// A cluster has no ID of its own, but this namespace lasts as long as it does.
+    async fn identify(context: &Context<'_>) -> Option<ServerId> {
+        let query = NAMESPACES.select(None, Filter::One("kube-system"));
+        let found = view::list(context, query, Age::Any).await.ok();
+        let uid = found.and_then(|it| Some(it.all().first()?.uid().into()));
+        Some(ServerId { address: context.client.endpoint.address.clone(), uid })
     }
 }

@@ -43,6 +43,8 @@ pub struct Catalog {
     kinds_within: HashMap<Key, BTreeSet<String>>,
     /// The entries that keep a value in a thing, by its key and that value.
     by_share: HashMap<Key, BTreeMap<String, BTreeSet<Id>>>,
+    /// The valid resources, by target and back end.
+    by_server: BTreeMap<(String, &'static str), BTreeSet<Id>>,
     /// The entries whose identity is a server's ID.
     opaque: BTreeSet<Id>,
     /// The entries whose identity isn't known for sure: the invalid ones, those with unresolved
@@ -102,6 +104,11 @@ impl Catalog {
                 kinds.insert(relations.identity.kind.clone());
             }
             set(&mut self.opaque, id, listed && relations.is_opaque);
+        }
+        if let (Some(target), Some(backend), None) =
+            (entry.target(), entry.backend(), entry.as_bundle())
+        {
+            set(self.by_server.entry((target.into(), backend)).or_default(), id, listed);
         }
         let is_unidentified =
             !entry.is_unnamed() && (entry.partial || entry.checked.is_err() || entry.hides_members);
@@ -170,6 +177,18 @@ impl Catalog {
     /// The entries for things of the same kind and bare name.
     pub fn namesakes(&self, key: &Key) -> impl Iterator<Item = (Id, &Entry)> + use<'_> {
         self.among(self.by_bare_name.0.get(&key.bare()))
+    }
+
+    /// The targets in which something of that back end is declared.
+    pub fn targets_of(&self, backend: &str) -> Vec<String> {
+        let used = self.by_server.iter().filter(|((_, it), ids)| *it == backend && !ids.is_empty());
+        used.map(|((target, _), _)| target.clone()).collect()
+    }
+
+    /// One of the resources in a target.
+    pub fn any_in(&self, target: &str) -> Option<&Entry> {
+        let own = self.by_server.iter().filter(|((it, _), _)| it == target);
+        self.get(*own.flat_map(|(_, ids)| ids).next()?)
     }
 
     pub fn opaque(&self) -> impl Iterator<Item = (Id, &Entry)> {

@@ -51,10 +51,10 @@ impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
     }
 
     async fn list(&self, lookup: Lookup<'_>) -> Result<Listing<Export>> {
-        let Lookup { session, query, purpose, warnings } = lookup;
+        let Lookup { session, query, purpose, noop, warnings } = lookup;
         let resource_type = &self.resource_type;
         let connection = session.connect::<T::Client>(&query.target).await?;
-        let context = Context { purpose, ..connection.reading(None, warnings) };
+        let context = Context { purpose, noop, ..connection.reading(None, warnings) };
         // A type that records no owners lists all, so that each resource says why it can't be purged.
         let owned = resource_type.capabilities().owned.filter(|_| purpose == Purpose::Purge);
         owned.map(|_| check_purge(context.owner())).transpose()?;

@@ -137,7 +137,15 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             Ok(Choice::Write(_)) => mode == Mode::Apply && !T::CONDITIONAL_WRITES,
             Ok(Choice::Nothing(_)) => false,
         };
-        if is_doubtful && !is_fresh {
+        let exclusive = work.resource_type.capabilities().exclusive;
+        let held = match (exclusive, &choice, mode) {
+            (Some(exclusive), Ok(Choice::Write(_)), Mode::Apply) => {
+                let held = exclusive.lock(&work.context, &self.wanted).await;
+                Some(held.inspect_err(|_| scope.release())?)
+            }
+            _ => None,
+        };
+        if held.is_some() || (is_doubtful && !is_fresh) {
             scope.release();
             live = work.read().await?;
             choice = work.decide(&mut live).await;
@@ -179,14 +187,24 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
                 return Ok(report);
             }
         };
+        if let Some(held) = held {
+            held.release().await;
+        }
         // Free the slot, so that waiting holds up only what depends on this resource.
         drop(slot);
         if let (Some(live), None, Ensure::Present, false) =
             (&live, &report.error, self.common.ensure, work.context.noop)
-            && let Err(error) =
-                work.resource_type.await_ready(&work.context, &self.wanted, live).await
         {
-            report = report.failed(error);
+            if let Some(owned) = work.owned
+                && let Err(error) = owned.index(&work.context, live).await
+            {
+                work.warn(format!("a purge may not find it: {error}"));
+            }
+            if let Err(error) =
+                work.resource_type.await_ready(&work.context, &self.wanted, live).await
+            {
+                report = report.failed(error);
+            }
         }
         Ok(report)
     }

@@ -1,17 +1,16 @@
 //! What a type may learn of the rest of its run, on its own back end and on others.
 
-use std::collections::BTreeMap;
 use std::time::Instant;
 
 use async_trait::async_trait;
 
 use super::place::Place;
+use crate::engine::Mode;
 use crate::engine::catalog::{Entry, Id};
-use crate::engine::{AnyBackend, Mode};
+use crate::engine::dependents::{self, Asker};
 use crate::model::{
-    Attributes, Error, Intent, Key, Lease, Ledger, Listing, Purpose, Result, Step, Usage, Warnings,
+    Attributes, Inquiry, Intent, Key, Lease, Ledger, Purpose, Result, Step, Usages, Warnings,
 };
-use crate::settings::DEFAULT_TARGET;
 
 impl<'a> Place<'a> {
     /// The declaration that wants the thing with this key present.
@@ -19,16 +18,23 @@ impl<'a> Place<'a> {
         let declared = self.run.catalog.counterparts(self.entry, key);
         declared.into_iter().find(|(_, other)| other.keeps() && !other.partial)
     }
+}
 
-    /// The targets in which to ask a back end, each with an entry through which to read the ledger.
-    fn targets_of(&self, backend: &dyn AnyBackend, own: &'a str) -> BTreeMap<&'a str, &'a Entry> {
-        let declared = self.run.catalog.entries().map(|(_, entry)| entry);
-        let declared = declared
-            .filter(|entry| entry.backend() == Some(backend.name()) && entry.as_bundle().is_none());
-        let mut near = [own, DEFAULT_TARGET].into_iter();
-        let near = near.find(|target| backend.is_configured(self.run.session, target));
-        let declared = declared.filter_map(|entry| Some((entry.target()?, entry)));
-        near.map(|target| (target, self.entry)).into_iter().chain(declared).collect()
+impl Asker for Place<'_> {
+    fn targets(&self, backend: &str) -> Vec<String> {
+        self.run.catalog.targets_of(backend)
+    }
+
+    fn ledger<'a>(&'a self, target: &'a str) -> Box<dyn Ledger + Send + 'a> {
+        let own = Some(self.entry).filter(|it| it.target() == Some(target));
+        match own.or_else(|| self.run.catalog.any_in(target)) {
+            Some(entry) => Box::new(Place { entry, ..*self }),
+            None => Box::new(()),
+        }
+    }
+
+    fn is_noop(&self) -> bool {
+        self.mode == Mode::Noop
     }
 }
 
@@ -60,6 +66,12 @@ impl Ledger for Place<'_> {
         Some(self.keeper(key)?.1.common()?.own.clone())
     }
 
+    fn is_deferred(&self, key: &Key) -> bool {
+        let mut declared = self.run.catalog.naming(key);
+        declared
+            .any(|(_, other)| other.keeps() && other.partial && other.has_same_target(self.entry))
+    }
+
     fn users(&self, key: &Key) -> Vec<Key> {
         let users = self.keepers_using(key).filter_map(|it| it.relations.as_ref());
         users.map(|it| it.identity.clone()).collect()
@@ -77,26 +89,10 @@ impl Ledger for Place<'_> {
         Ok(checked.show(&place, &Warnings::default()).await?.map(|export| export.attributes))
     }
 
-    /// Each back end is asked in every target in which the run uses it, and in this resource's target. If that has
-    /// no settings for the back end, the default target is asked instead.
-    async fn usages(&self) -> Listing<Usage> {
-        let (session, mut listing) = (self.run.session, Listing::default());
-        let (Some(backend), Some(own)) = (self.entry.backend(), self.entry.target()) else {
-            return listing;
+    async fn usages(&self, inquiry: Inquiry<'_>) -> Usages {
+        let Some((backend, own)) = self.entry.backend().zip(self.entry.target()) else {
+            return Usages::default();
         };
-        for dependent in session.registry.dependents_of(backend) {
-            for (target, entry) in self.targets_of(dependent, own) {
-                let ledger = Place { entry, ..*self };
-                let (name, elsewhere) = (dependent.name(), (target != own).then(|| target.into()));
-                let locate = |usage| Usage { elsewhere: elsewhere.clone(), ..usage };
-                match dependent.usages(session, target, &ledger, self.mode == Mode::Noop).await {
-                    Ok(usages) => listing.items.extend(usages.into_iter().map(locate)),
-                    Err(Error { message, .. }) => listing
-                        .gaps
-                        .push(format!("{name} on target '{target}' can't be asked: {message}")),
-                }
-            }
-        }
-        listing
+        dependents::ask(self.run.session, backend, own, self, inquiry).await
     }
 }

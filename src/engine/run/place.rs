@@ -54,10 +54,15 @@ impl Place<'_> {
         action(lock(&self.run.logs).entry(target.into()).or_default())
     }
 
-    /// The valid declarations in this target that want a thing present, and that name the given one.
+    /// The valid declarations that want a thing present, and that name the given one of this target.
     pub fn keepers_using<'k>(&'k self, key: &'k Key) -> impl Iterator<Item = &'k Entry> {
-        let needing = self.run.catalog.needing(key).map(|(_, other)| other);
-        let kept = needing.filter(|other| other.keeps() && other.has_same_target(self.entry));
+        let catalog = &self.run.catalog;
+        let means_ours = move |other: &Entry| {
+            let meant = || catalog.counterparts(other, key).into_iter().map(|(_, it)| it);
+            other.has_same_target(self.entry) || meant().any(|it| it.has_same_target(self.entry))
+        };
+        let needing = catalog.needing(key).map(|(_, other)| other);
+        let kept = needing.filter(move |it| it.keeps() && it.checked.is_ok() && means_ours(it));
         kept.filter(move |other| other.relations.iter().any(|it| it.uses.contains(key)))
     }
 }

@@ -25,15 +25,15 @@ impl<'a> Reading<'a> {
     /// Reads the named resources, or all if none is named. Any failure fails the whole.
     pub async fn get_or_list(&self, names: &[String]) -> Result<Listing<State>> {
         let listing = match names {
-            [] => self.list(Purpose::Show).await?,
+            [] => self.list().await?,
             _ => self.get(names).await.into_iter().collect::<Result<Vec<_>>>()?.into(),
         };
         Ok(listing.map(|row| row.state))
     }
 
     /// The resources that a purge may remove, by name alone. It fails unless it can see them all.
-    pub async fn purgeable(&self) -> Result<Listing<State>> {
-        let listing = self.list(Purpose::Purge).await?;
+    pub async fn purgeable(&self, noop: bool) -> Result<Listing<State>> {
+        let listing = self.look_up(Purpose::Purge, noop).await?;
         if !listing.gaps.is_empty() {
             let gaps = listing.gaps.join("; ");
             return Err(Error::refused(format!("purge can't list everything: {gaps}")));
@@ -42,7 +42,11 @@ impl<'a> Reading<'a> {
         Ok(listing.map(|row| row.state.into_iter().filter(is_head).collect()))
     }
 
-    pub async fn list(&self, purpose: Purpose) -> Result<Listing<Row>> {
+    pub async fn list(&self) -> Result<Listing<Row>> {
+        self.look_up(Purpose::Show, true).await
+    }
+
+    async fn look_up(&self, purpose: Purpose, noop: bool) -> Result<Listing<Row>> {
         let Self { session, type_name, query, warnings } = self;
         let found = session.registry.find(type_name)?;
         let is_filter = |name| found.descriptor().attribute(name).is_some_and(|it| it.filter);
@@ -50,7 +54,7 @@ impl<'a> Reading<'a> {
             return Err(Error::at(name, format!("can't narrow a listing of {type_name}")));
         }
         let query = &found.check_schema("", query.clone())?;
-        let listed = found.list(Lookup { session, query, purpose, warnings }).await;
+        let listed = found.list(Lookup { session, query, purpose, noop, warnings }).await;
         let listing = listed.map_err(|error| warnings.scrubbed(error))?;
         Ok(listing.map(|export| Row::new(query.qualify(&export.name), Some(export))))
     }

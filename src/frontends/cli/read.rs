@@ -8,7 +8,7 @@ use super::output::{self, Format};
 use crate::documents::manifest;
 use crate::documents::request::options;
 use crate::engine::{AnyType, Reading, Row, Session, State};
-use crate::model::{Error, Purpose, Result};
+use crate::model::{Error, Result};
 
 const TABLE_WIDTH: usize = 140;
 const WIDEST_CELL: usize = 50;
@@ -18,7 +18,7 @@ pub async fn get(session: &Session, format: Format, request: Query) -> Result<u8
     let resource_type = session.registry.find(type_name)?.as_ref();
     let reading @ Reading { warnings, .. } = &Reading::new(session, type_name, options(&request));
     let (rows, errors): (Vec<Row>, Vec<Error>) = if names.is_empty() {
-        let listing = reading.list(Purpose::Show).await?;
+        let listing = reading.list().await?;
         listing.gaps.into_iter().for_each(|gap| warnings.add(gap));
         (listing.items, Vec::new())
     } else {

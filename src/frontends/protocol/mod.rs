@@ -66,6 +66,8 @@ enum Request {
         /// Whether the listing is for Puppet's purge.
         #[serde(default)]
         purge: bool,
+        /// Whether that purge is only planned. Unless it is known not to be, the listing writes no index.
+        noop: Option<bool>,
     },
     Render {
         #[serde(rename = "type")]
@@ -144,10 +146,10 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
             for_log(run.converge_one(id, mode, false).await)
         }
         Request::Set { id, refresh } => for_log(run.converge_one(id, Mode::Apply, refresh).await),
-        Request::Get { type_name, names, query, purge } => {
+        Request::Get { type_name, names, query, purge, noop } => {
             let reading @ Reading { warnings, .. } = &Reading::new(session, &type_name, query);
             let Listing { items: states, gaps } = match purge {
-                true => reading.purgeable().await?,
+                true => reading.purgeable(noop != Some(false)).await?,
                 false => reading.get_or_list(&names).await?,
             };
             json!({ "resources": states, "warnings": session.unseen([warnings.take(), gaps].concat()) })

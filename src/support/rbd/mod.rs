@@ -1,4 +1,4 @@
-//! What the Kubernetes and Ceph back ends must agree on: how an RBD image and a Ceph user are
+//! What Ceph's back end and those of its volumes must agree on: how an RBD image and a Ceph user are
 //! named, and what a volume needs of them.
 
 mod image;
@@ -6,15 +6,18 @@ pub mod monitor;
 
 pub use image::{Image, lease_key};
 
-use crate::model::Key;
+use crate::model::{Inquiry, Key, Ledger, Loss, Secret};
 
 /// The back end that holds the images.
 pub const CEPH: &str = "ceph";
 
+const IMAGE: &str = "RBD image";
+const USER: &str = "Ceph user";
+
 /// The key of one image. `namespace` is empty for the pool's default RADOS namespace.
 pub fn image_key(pool: &str, namespace: &str, name: &str) -> Key {
     let namespace = Some(namespace).filter(|it| !it.is_empty());
-    Key::new(CEPH, "RBD image", name).within(namespace).within(Some(pool))
+    Key::new(CEPH, IMAGE, name).within(namespace).within(Some(pool))
 }
 
 /// The key that a pool's images of one name share. A volume's declaration doesn't tell its RADOS
@@ -25,13 +28,49 @@ pub fn image_alias(pool: &str, name: &str) -> Key {
 
 /// The key of a user, named without `client.`.
 pub fn user_key(name: &str) -> Key {
-    Key::new(CEPH, "Ceph user", name)
+    Key::new(CEPH, USER, name)
+}
+
+/// The name of the user that an inquiry is about, if it is about one.
+pub fn user_in<'a>(inquiry: Inquiry<'a>) -> Option<&'a str> {
+    inquiry.subject.filter(|key| key.kind == USER).map(|key| key.name.as_str())
+}
+
+/// The bare name of the image that an inquiry is about, if it is about one.
+pub fn image_in<'a>(inquiry: Inquiry<'a>) -> Option<&'a str> {
+    inquiry.subject.filter(|key| key.kind == IMAGE).map(|key| key.name.as_str())
 }
 
 /// What a live volume needs of Ceph: the details of its [`Usage`](crate::model::Usage).
 pub struct Mount {
     pub image: Image,
     pub user: Option<String>,
+    /// Looked up only if the inquiry is about that user.
+    pub key: MountKey,
     /// In bytes. An inline volume has none.
     pub capacity: Option<u64>,
+    /// Whether a workload may have had it, so that data is expected in its image.
+    pub has_been_bound: bool,
+}
+
+/// The key that a volume signs in with once the run is over.
+pub enum MountKey {
+    Known(Secret),
+    /// The run declares it with a Deferred value.
+    Deferred,
+    Unknown,
+}
+
+impl MountKey {
+    pub fn of(text: Option<&str>) -> Self {
+        text.map_or(Self::Unknown, |text| Self::Known(text.trim().to_owned().into()))
+    }
+}
+
+/// What a volume loses by taking a key, if the run gives its user another.
+pub fn key_conflict(ledger: &dyn Ledger, user: &str, key: &str) -> Option<Loss> {
+    let declared = ledger.declared(&user_key(user))?;
+    let differs = declared.get("key")?.as_str()?.trim() != key.trim();
+    let clause = "it couldn't mount, as the run gives its Ceph user another key";
+    differs.then(|| Loss::in_use(clause).hint("Give both the same key"))
 }

@@ -11,7 +11,7 @@ module PuppetX
           return super unless purge? && resource_type < Resource
 
           begin
-            Provider.purging(Child.current) { super }
+            Provider.purging(Child.current, noop: noop? == true) { super }
           rescue StandardError => e
             debug("The listing failed, and will be tried again: #{e.message}")
             @unlisted = true
@@ -32,7 +32,7 @@ module PuppetX
           return super unless @unlisted
 
           begin
-            Child.open { |child| Provider.purging(child) { resource_type.instances } }
+            Child.open { |child| Provider.purging(child, noop: true) { resource_type.instances } }
           rescue StandardError => e
             raise Puppet::Error, "Nothing was purged: #{e.message}"
           end

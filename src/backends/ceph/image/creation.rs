@@ -1,64 +1,50 @@
 //! Makes a new image. Ceph can't create one together with its metadata, so it is built as a draft
 //! under another name, and renamed once it is whole. A run that is killed leaves at most a blank
-//! draft, which the next one discards.
+//! draft, which the next one discards under the image's lock.
 
 use super::spec::Wanted;
-use super::trash::{self, Trashed};
+use super::trash::{Trashed, Trashing};
 use super::update::Difference;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::live::{self, Image, Snapshot};
 use crate::backends::ceph::metadata::{self, Entries, Metadata, Record};
 use crate::backends::ceph::names::{ImageName, SnapshotName};
-use crate::backends::ceph::pool;
 use crate::backends::ceph::view::{self, Outline};
+use crate::backends::ceph::{owners, pool};
 use crate::model::{Error, ErrorKind, NO_LOSS, Plan, Result, unless};
 use crate::support::quantity::Size;
 
 pub struct Creation {
     wanted: Wanted,
     parent: Option<Snapshot>,
-    site: Site,
-    /// The ID of the image that the new one replaces.
-    replaces: Option<String>,
+    needs_namespace: bool,
+    /// What becomes of the image that the new one replaces.
+    replaces: Option<Trashing>,
     /// The replaced image's metadata that the new one keeps.
     inherited: Entries,
 }
 
-/// What Ceph has around a missing image: its namespace, a leftover draft, and namesakes in the trash.
-pub struct Site {
-    needs_namespace: bool,
-    has_draft: bool,
-    pub trashed: Vec<Trashed>,
-}
-
-impl Site {
-    pub async fn inspect(client: &Client, image: &ImageName) -> Result<Self> {
-        let Some(names) = pool::names(client, &image.place).await? else {
-            return Ok(Self { needs_namespace: true, has_draft: false, trashed: Vec::new() });
-        };
-        let trashed = trash::namesakes(client, image).await?;
-        Ok(Self { needs_namespace: false, has_draft: names.contains(&image.draft().name), trashed })
-    }
-
-    /// The draft of a replacement that was cut short after the old image had gone to the trash.
-    pub async fn replacement(
-        &self,
-        context: &Context<'_>,
-        wanted: &Wanted,
-    ) -> Result<Option<Image>> {
-        let (client, image) = (context.client, &wanted.name);
-        let Some(latest) = self.trashed.first().filter(|_| self.has_draft) else { return Ok(None) };
-        let Some(draft) = live::find(client, &image.draft()).await? else { return Ok(None) };
-        let replaces = draft.metadata(client).await?.record.replaces.clone();
-        let difference = Difference::between(context, wanted, &draft).await;
-        let fits = difference.is_ok_and(|difference| difference.immutable().is_none());
-        Ok((fits && replaces.as_ref() == Some(&latest.id)).then_some(draft))
-    }
+/// The draft of a replacement that was cut short after the old image had gone to the trash.
+pub async fn unfinished_replacement(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    latest: &Trashed,
+) -> Result<Option<Image>> {
+    let client = context.client;
+    let Some(draft) = live::find(client, &wanted.name.draft()).await? else { return Ok(None) };
+    let replaces = draft.metadata(client).await?.record.replaces.clone();
+    let difference = Difference::between(context, wanted, &draft).await;
+    let fits = difference.is_ok_and(|difference| difference.immutable().is_none());
+    Ok((fits && replaces.as_ref() == Some(&latest.id)).then_some(draft))
 }
 
 impl Creation {
-    pub async fn plan(context: &Context<'_>, wanted: Wanted, site: Site) -> Result<Plan<Self>> {
+    pub async fn plan(
+        context: &Context<'_>,
+        wanted: Wanted,
+        needs_namespace: bool,
+    ) -> Result<Plan<Self>> {
         let parent = match &wanted.clone_of {
             Some(name) => Some(find_parent(context, name).await?),
             None => None,
@@ -70,6 +56,16 @@ impl Creation {
             let problem = format!("a size of {size} would cut off its parent's {least}");
             return Err(Error::refused(problem).hint("Declare that or more, or leave the size out"));
         }
+        let mut declared = wanted.metadata.iter().flatten().filter(|(_, value)| !value.is_empty());
+        if let Some((key, _)) =
+            declared.find(|(key, _)| parent.is_none() && metadata::describes_data(key))
+        {
+            return Err(Error::at(
+                "metadata",
+                format!("{key} tells of data that a blank image doesn't have"),
+            )
+            .hint("Leave that key out"));
+        }
         if size < 1 << 20 {
             context.warnings.add(format!("{} gets a size of only {size} bytes", wanted.name));
         }
@@ -80,10 +76,12 @@ impl Creation {
             name: wanted.name.clone(),
             size,
             has_layering: wanted.has_layering(),
+            writable: Ok(()),
             parent: wanted.clone_of.clone(),
             snapshots: Some(Vec::new()),
         };
-        let creation = Self { wanted, parent, site, replaces: None, inherited: Entries::new() };
+        let creation =
+            Self { wanted, parent, needs_namespace, replaces: None, inherited: Entries::new() };
         Ok(Plan { projection: outline.projection(), ..Plan::new(creation, NO_LOSS) })
     }
 
@@ -94,6 +92,9 @@ impl Creation {
         old: &Image,
     ) -> Result<Plan<Self>> {
         let client = context.client;
+        let Plan { losses, mut steps, cascade, write, .. } =
+            Trashing::plan(context, old, wanted.trash_days).await?;
+        steps.push("put a new image in its place, WITHOUT ITS DATA".into());
         let (layout, metadata) = (old.layout(client).await?, old.metadata(client).await?);
         let mut inherited = metadata.declarable();
         let declared = wanted.metadata.as_ref();
@@ -107,22 +108,21 @@ impl Creation {
             clone_of: wanted.clone_of.clone().or(old.parent.clone()),
             ..wanted.clone()
         };
-        let site = Site::inspect(client, &wanted.name).await?;
-        let mut plan = Self::plan(context, whole, site).await?;
-        (plan.write.replaces, plan.write.inherited) = (Some(old.id.clone()), inherited);
-        Ok(plan)
+        let mut plan = Self::plan(context, whole, false).await?;
+        (plan.write.replaces, plan.write.inherited) = (Some(write), inherited);
+        Ok(Plan { losses, steps, cascade, ..plan })
     }
 
     pub async fn apply(self, context: &Context<'_>) -> Result<()> {
         let (client, name, draft) = (context.client, &self.wanted.name, self.wanted.name.draft());
-        if self.site.needs_namespace {
+        if self.needs_namespace {
             // Another image of this run may have just created it.
             write_unless_done(client, Call::rbd("namespace create").within(&name.place)).await?;
         }
-        if self.site.has_draft {
+        if unless(ErrorKind::Conflict, client.write(self.call(&draft)).await)?.is_none() {
             discard_draft(client, name).await?;
+            client.write(self.call(&draft)).await?;
         }
-        client.write(self.call(&draft)).await?;
         match self.complete(context, &draft).await {
             // A retry would be rejected too, so the draft is of no use.
             Err(error) if error.kind == ErrorKind::Rejected => {
@@ -130,8 +130,13 @@ impl Creation {
             }
             outcome => outcome?,
         }
-        if self.replaces.is_some() {
-            trash::put(client, name, self.wanted.trash_days).await?;
+        if let Some(old) = self.replaces {
+            match old.apply(context).await {
+                Err(error) if error.kind == ErrorKind::Conflict => {
+                    return discard_draft(client, name).await.and(Err(error));
+                }
+                outcome => outcome?,
+            }
         }
         publish(client, name).await
     }
@@ -170,11 +175,12 @@ impl Creation {
             created: true,
             owner: context.owner().map(Into::into),
             clone_of: self.parent.as_ref().map(|parent| parent.name.to_string()),
-            replaces: self.replaces.clone(),
+            replaces: self.replaces.as_ref().map(|old| old.id.clone()),
             keys: self.wanted.metadata.as_ref().map(Record::keys_of).unwrap_or_default(),
         };
         let image = Image { metadata: Some(Metadata { entries, record: record.clone() }), ..image };
-        Difference::between(context, &self.wanted, &image).await?.apply(client).await?;
+        Difference::between(context, &self.wanted, &image).await?.apply(context).await?;
+        owners::enter(context, &self.wanted.name, &image.id).await?;
         // The record is written last, so a draft that has one is complete.
         client.write(record.write(draft)).await
     }
@@ -216,6 +222,9 @@ pub async fn discard_draft(client: &Client, image: &ImageName) -> Result<()> {
 
 /// Discards the draft that a killed run may have left beside an image.
 pub async fn discard_any_draft(client: &Client, image: &ImageName) -> Result<()> {
-    let names = pool::names(client, &image.place).await?.unwrap_or_default();
-    if names.contains(&image.draft().name) { discard_draft(client, image).await } else { Ok(()) }
+    if pool::is_listed(client, &image.draft()).await? {
+        discard_draft(client, image).await
+    } else {
+        Ok(())
+    }
 }

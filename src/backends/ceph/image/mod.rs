@@ -1,29 +1,31 @@
 //! `ceph_rbd_image`.
 
 mod creation;
+mod missing;
 mod spec;
 mod trash;
 mod update;
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use async_trait::async_trait;
 
-use self::creation::{Creation, Site};
+use self::creation::Creation;
 use self::spec::{Outputs, Spec, Wanted};
+use self::trash::Trashing;
 use self::update::Difference;
 use super::client::{Client, Context};
 use super::live::{self, Image};
-use super::metadata::Metadata;
-use super::names::{ImageName, Place};
-use super::pool::{self, Survey};
-use super::view::Outline;
-use super::{DEFAULT_TIMEOUT, config};
+use super::names::ImageName;
+use super::pool::{self, Entry};
+use super::{DEFAULT_TIMEOUT, config, lock, owners};
 use crate::model::{
-    Capabilities, Descriptor, Ensure, Export, Found, Listing, NO_LOSS, Owned, Ownership, Plan,
-    Purpose, Relations, ResourceType, Result, Transition, Verdict,
+    Capabilities, Change, Descriptor, Ensure, Error, Exclusive, Export, Found, Listing, Lock,
+    NO_LOSS, Owned, Ownership, Plan, Purpose, Relations, Release, ResourceType, Result, Transition,
+    Verdict,
 };
 use crate::support::rbd;
+
+/// A listing reads the features and metadata of up to this many images in a place. That takes two calls for each.
+const MOST_LISTED_WHOLE: usize = 100;
 
 const EXAMPLE: &str = "
 ceph_rbd_image { 'kube/db':
@@ -37,6 +39,8 @@ pub enum Live {
     Image(Box<Image>),
     /// No image, only the draft that a killed creation left. It is reported only for `ensure => absent`.
     Draft(ImageName),
+    /// An image that the index has as this owner's. Only a purge's listing has these.
+    Held(ImageName),
 }
 
 pub enum Write {
@@ -46,8 +50,9 @@ pub enum Write {
     /// The ID of an image in the trash.
     Restore(String),
     Update(Difference),
-    Trash,
+    Trash(Trashing),
     DiscardDraft,
+    LetGo(Box<Image>),
 }
 
 pub struct RbdImage;
@@ -86,37 +91,53 @@ impl ResourceType for RbdImage {
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
         let (client, name) = (context.client, &wanted.name);
-        let image = match live::find(client, name).await? {
-            Some(image) if needs_whole(context, wanted) => image.with_metadata(client).await?,
-            Some(image) => image,
-            None => return Ok(leftover(wanted, &pool::confirm_absence(client, name).await?)),
-        };
-        Ok(Some(Live::Image(image.into())))
+        Ok(match live::read(client, name).await? {
+            Some(image) if needs_whole(context, wanted) => {
+                Some(Live::Image(image.with_metadata(client).await?.into()))
+            }
+            Some(image) => Some(Live::Image(image.into())),
+            None if wanted.ensure == Ensure::Present => None,
+            None => {
+                pool::is_listed(client, &name.draft()).await?.then(|| Live::Draft(name.clone()))
+            }
+        })
     }
 
     async fn read_many(&self, context: &Context<'_>, all: &[&Wanted]) -> Result<Vec<Found<Live>>> {
         let is_brief = |it: &Wanted| !needs_whole(context, it) && !it.declares_layout();
         let names = all.iter().map(|it| (&it.name, is_brief(it))).collect();
         let surveys = pool::survey(context.client, names).await;
-        let claimed = claimed_places(context, all, &surveys).await;
         let find = |wanted: &Wanted| {
             let (name, survey) = (&wanted.name, surveys.get(&wanted.name.place)?);
             if !survey.names.contains(&name.name) {
-                return Some(leftover(wanted, &survey.names).into());
+                let has_draft =
+                    wanted.ensure == Ensure::Absent && survey.names.contains(&name.draft().name);
+                return Some(has_draft.then(|| Live::Draft(name.clone())).into());
             }
             let mut entries = survey.entries.get(&name.name).filter(|_| is_brief(wanted))?.iter();
             let entry = entries.find(|entry| entry.snapshot.is_none())?;
-            let image = Image::listed(name.clone(), entry.clone(), claimed.contains(&name.place));
-            Some(Found::Present(Live::Image(image.into())))
+            Some(Found::Present(Live::Image(Image::listed(name.clone(), entry.clone()).into())))
         };
         Ok(all.iter().map(|wanted| find(wanted).unwrap_or(Found::Unknown)).collect())
     }
 
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Live>> {
+        if context.purpose == Purpose::Purge {
+            return Ok(owners::held(context).await?.map(Live::Held));
+        }
+        let listed = |name: ImageName, entry: Entry| {
+            entry.snapshot.is_none().then(|| Live::Image(Image::listed(name, entry).into()))
+        };
         let read = |name| async move {
             Ok(live::read_whole(context.client, &name).await?.map(|it| Live::Image(it.into())))
         };
-        pool::read_all(context.client, read).await
+        let listing = pool::read_all(context.client, MOST_LISTED_WHOLE, listed, read).await?;
+        if listing.items.iter().any(|live| matches!(live, Live::Image(it) if it.layout.is_none())) {
+            context.warnings.add(format!(
+                "of a pool or namespace with over {MOST_LISTED_WHOLE} images, only sizes and parents are listed. Name an image to see the rest"
+            ));
+        }
+        Ok(listing)
     }
 
     fn export(&self, live: &Live) -> Result<Export> {
@@ -125,12 +146,12 @@ impl ResourceType for RbdImage {
                 let outputs = Outputs { id: Some(image.id.clone()) };
                 Export::with_outputs(image.name.to_string(), Spec::from(&**image), outputs)
             }
-            Live::Draft(name) => Export::new(name.to_string(), Spec::default()),
+            Live::Draft(name) | Live::Held(name) => Export::new(name.to_string(), Spec::default()),
         }
     }
 
     fn capabilities(&self) -> Capabilities<'_, Self> {
-        Capabilities { owned: Some(self), ..Capabilities::NONE }
+        Capabilities { owned: Some(self), exclusive: Some(self), ..Capabilities::NONE }
     }
 
     async fn plan(
@@ -143,18 +164,20 @@ impl ResourceType for RbdImage {
             Transition::Update(Live::Image(live)) => {
                 update::plan(context, wanted, live).await?.map(Write::Update)
             }
-            Transition::Replace(Live::Image(old)) => replace(context, wanted, old).await?.into(),
-            Transition::Delete(Live::Image(live)) => {
-                let plan = trash::plan_put(context, &live.name, wanted.trash_days).await?;
-                plan.map(|()| Write::Trash).into()
+            Transition::Replace(Live::Image(old)) => {
+                let plan = Creation::plan_in_place_of(context, wanted, old).await?;
+                plan.map(|creation| Write::Create(creation.into())).into()
             }
-            Transition::Delete(Live::Draft(name)) => {
+            Transition::Delete(Live::Image(live)) => {
+                Trashing::plan(context, live, wanted.trash_days).await?.map(Write::Trash).into()
+            }
+            Transition::Delete(Live::Draft(name) | Live::Held(name)) => {
                 let steps = vec![format!("delete the unfinished image {}", name.draft())];
                 Plan { steps, ..Plan::new(Write::DiscardDraft, NO_LOSS) }.into()
             }
-            Transition::Create
-            | Transition::Update(Live::Draft(_))
-            | Transition::Replace(Live::Draft(_)) => create(context, wanted).await?.into(),
+            Transition::Create | Transition::Update(_) | Transition::Replace(_) => {
+                missing::plan(context, wanted).await?.into()
+            }
         })
     }
 
@@ -176,9 +199,10 @@ impl ResourceType for RbdImage {
                 creation::discard_any_draft(client, name).await?;
                 update::catch_up(context, wanted).await?;
             }
-            Write::Update(difference) => difference.apply(client).await?,
-            Write::Trash => {
-                trash::put(client, name, wanted.trash_days).await?;
+            Write::Update(difference) => difference.apply(context).await?,
+            Write::LetGo(image) => owners::let_go(context, &image).await?,
+            Write::Trash(trashing) => {
+                trashing.apply(context).await?;
                 creation::discard_any_draft(client, name).await?;
             }
             Write::DiscardDraft => creation::discard_draft(client, name).await?,
@@ -191,76 +215,39 @@ impl ResourceType for RbdImage {
 impl Owned<Self> for RbdImage {
     async fn ownership(&self, context: &Context<'_>, live: &Live) -> Result<Ownership> {
         match live {
-            Live::Image(image) => Ok(image.metadata(context.client).await?.record.ownership()),
+            Live::Image(image) => owners::of(context, image).await,
             Live::Draft(_) => Ok(Ownership::default()),
+            Live::Held(_) => Ok(Ownership::created_by(context.owner())),
         }
+    }
+
+    async fn index(&self, context: &Context<'_>, live: &Live) -> Result<()> {
+        let Live::Image(image) = live else { return Ok(()) };
+        owners::enter(context, &image.name, &image.id).await
+    }
+
+    async fn plan_release(
+        &self,
+        context: &Context<'_>,
+        live: &Live,
+        release: Release,
+    ) -> Result<Plan<Write>> {
+        let (Live::Image(image), Release::LetGo) = (live, release) else {
+            return Err(Error::refused("it isn't this catalog's alone to remove"));
+        };
+        let changes = vec![Change::new("owner", context.owner(), ())];
+        Ok(Plan { changes, ..Plan::new(Write::LetGo(image.clone()), NO_LOSS) })
+    }
+}
+
+#[async_trait]
+impl Exclusive<Self> for RbdImage {
+    async fn lock(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Box<dyn Lock>> {
+        lock::take(context, &wanted.name).await
     }
 }
 
 /// Whether a read must include the metadata: an export shows it, and purge goes by the record in it.
 fn needs_whole(context: &Context<'_>, wanted: &Wanted) -> bool {
     context.purpose == Purpose::Show || wanted.ensure == Ensure::Absent
-}
-
-/// The pools and namespaces whose declared images already carry this catalog's owner. The owner is
-/// in an image's record, and reading that costs one call per image. Images are taken over in the order of
-/// their declarations, so only the last of each is read, which keeps a quiet run cheap.
-async fn claimed_places(
-    context: &Context<'_>,
-    wanted: &[&Wanted],
-    surveys: &BTreeMap<Place, Survey>,
-) -> BTreeSet<Place> {
-    let mut claimed = BTreeSet::new();
-    for (place, survey) in surveys.iter().filter(|_| context.owner().is_some()) {
-        let mut own = wanted.iter().rev().map(|it| &it.name).filter(|name| name.place == *place);
-        let last = own.find_map(|name| Some((name, survey.entries.get(&name.name)?.first()?)));
-        if let Some((name, entry)) = last
-            && let Ok(metadata) = Metadata::read(context.client, name, &entry.id).await
-            && metadata.record.owner.as_deref() == context.owner()
-        {
-            claimed.insert(place.clone());
-        }
-    }
-    claimed
-}
-
-/// The leftover draft of a missing image that is declared absent. `names` lists the images in its pool
-/// or namespace.
-fn leftover(wanted: &Wanted, names: &BTreeSet<String>) -> Option<Live> {
-    (wanted.ensure == Ensure::Absent && names.contains(&wanted.name.draft().name))
-        .then(|| Live::Draft(wanted.name.clone()))
-}
-
-async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
-    let site = Site::inspect(context.client, &wanted.name).await?;
-    if context.replace
-        && wanted.restore != Some(true)
-        && let Some(draft) = site.replacement(context, wanted).await?
-    {
-        let outline = wanted.outline(context.client, &draft).await?;
-        let projection = Outline { snapshots: Some(Vec::new()), ..outline }.projection();
-        let steps = vec!["finish the replacement that an earlier run began".into()];
-        return Ok(Plan { steps, projection, ..Plan::new(Write::Publish, NO_LOSS) });
-    }
-    match (wanted.restore, site.trashed.split_first()) {
-        (None, Some(_)) => return Err(trash::undecided(&site.trashed)),
-        (Some(true), Some((latest, earlier))) => {
-            let plan = trash::plan_restore(context, wanted, latest, earlier).await?;
-            return Ok(plan.map(Write::Restore));
-        }
-        (Some(true), None) => {
-            context.warnings.add(format!("the trash holds no {}, so it is made anew", wanted.name));
-        }
-        _ => {}
-    }
-    let plan = Creation::plan(context, wanted.clone(), site).await?;
-    Ok(plan.map(|creation| Write::Create(creation.into())))
-}
-
-async fn replace(context: &Context<'_>, wanted: &Wanted, old: &Image) -> Result<Plan<Write>> {
-    let Plan { losses, mut steps, cascade, .. } =
-        trash::plan_put(context, &old.name, wanted.trash_days).await?;
-    steps.push("put a new image in its place, WITHOUT ITS DATA".into());
-    let plan = Creation::plan_in_place_of(context, wanted, old).await?;
-    Ok(Plan { losses, steps, cascade, ..plan.map(|it| Write::Create(it.into())) })
 }

@@ -38,7 +38,8 @@ pub struct Spec {
     #[schemars(range(max = 36_500))]
     pub trash_days: Option<u32>,
     /// What to do if the image is missing, and the trash holds one of its name. `true` brings that
-    /// one back, and `false` makes a new one. Without it, the resource fails.
+    /// one back, and never makes a new one. `false` makes a new one, which under a volume that has been bound
+    /// also takes `force`. Without it, the resource fails in both cases.
     pub restore: Option<bool>,
 }
 
@@ -119,9 +120,18 @@ impl Wanted {
 
     /// What other resources will see of an image once the declaration is applied.
     pub async fn outline(&self, client: &Client, live: &Image) -> Result<Outline> {
-        let has_layering = live.layout(client).await?.features.contains(Feature::Layering);
+        let layout = live.layout(client).await?;
+        let (has_layering, writable) =
+            (layout.features.contains(Feature::Layering), layout.check_primary(&self.name));
         let (name, size) = (self.name.clone(), self.size.unwrap_or(live.size));
-        Ok(Outline { name, size, has_layering, parent: live.parent.clone(), snapshots: None })
+        Ok(Outline {
+            name,
+            size,
+            has_layering,
+            writable,
+            parent: live.parent.clone(),
+            snapshots: None,
+        })
     }
 
     /// True too if no features are declared, since Ceph's defaults include layering.

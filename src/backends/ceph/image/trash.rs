@@ -10,16 +10,19 @@ use super::update::Difference;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::live::{Image, Info, ListedSnapshot, Snapshot};
-use crate::backends::ceph::metadata::Metadata;
+use crate::backends::ceph::metadata::{Metadata, Record};
 use crate::backends::ceph::names::ImageName;
-use crate::backends::ceph::view::{self, Outline};
-use crate::model::{Error, Loss, NO_LOSS, Plan, Result};
+use crate::backends::ceph::view::{self, Outline, Status};
+use crate::backends::ceph::{index, owners};
+use crate::model::{Error, ErrorKind, Loss, Plan, Result};
 
 /// A line of `rbd trash ls -l`.
 #[derive(Deserialize)]
 pub struct Trashed {
     pub id: String,
     name: String,
+    /// What put it there: `USER`, `MIRRORING`, `MIGRATION`, or a deletion that is under way.
+    source: String,
     /// A date in words. It is in UTC, because `rbd` runs with `TZ=UTC`.
     deleted_at: String,
 }
@@ -30,13 +33,19 @@ impl Trashed {
     }
 }
 
-/// The images of this name in the trash, the latest to be removed first.
-pub async fn namesakes(client: &Client, image: &ImageName) -> Result<Vec<Trashed>> {
-    let mut all: Vec<Trashed> =
-        client.fetch(Call::rbd("trash ls").flag("long").within(&image.place)).await?;
-    all.retain(|trashed| trashed.name == image.name);
+/// The images of this name in the trash, the latest to be removed first. `None` if their namespace is missing.
+pub async fn namesakes(client: &Client, image: &ImageName) -> Result<Option<Vec<Trashed>>> {
+    let call = Call::rbd("trash ls").flag("long").flag("all").within(&image.place);
+    let Some(mut all) = client.find::<Vec<Trashed>>(call).await? else { return Ok(None) };
+    all.retain(|it| it.name == image.name && !["REMOVING", "USER_PARENT"].contains(&&*it.source));
+    if all.iter().any(|trashed| trashed.source == "MIGRATION") {
+        return Err(Error::refused(
+            "it is being migrated, and a new image of its name would keep that from being aborted",
+        )
+        .hint("Declare it under its new name, or bring it back with `rbd migration abort`"));
+    }
     all.sort_by_key(|trashed| std::cmp::Reverse(trashed.time()));
-    Ok(all)
+    Ok(Some(all))
 }
 
 fn describe(all: &[Trashed]) -> String {
@@ -49,32 +58,79 @@ pub fn undecided(all: &[Trashed]) -> Error {
         .hint("Set restore => true to bring that back, or restore => false for a new one")
 }
 
-/// Plans an image's move to the trash, with what that loses. Ceph itself would allow it while a
-/// pod uses the image.
-pub async fn plan_put(context: &Context<'_>, image: &ImageName, days: u32) -> Result<Plan<()>> {
-    let snapshots = view::snapshots(context, image).await?;
-    let clones = view::clones(context, image, None).await?;
-    let mut losses = view::users(context, image).await?;
-    for Snapshot { name, .. } in &snapshots {
-        losses.push(Loss::in_use("it has the snapshot").of(&name.name).cleared_by([name.key()]));
-    }
-    losses.extend(clones.iter().map(|clone| Loss::in_use("it has the clone").of(clone)));
-    if days == 0 {
-        losses.push(Loss::own_data("with trash_days 0, its data could be purged at once"));
-    }
-    let steps =
-        vec![format!("move the image to the trash, where it can't be purged for {days} days")];
-    let cascade = snapshots.iter().map(|it| it.name.key()).collect();
-    Ok(Plan { steps, cascade, ..Plan::new((), losses) })
+/// An image's move to the trash.
+pub struct Trashing {
+    image: ImageName,
+    pub id: String,
+    group: Option<String>,
+    days: u32,
 }
 
-/// Moves an image to the trash for at least `days`. Without an expiry, any `rbd trash purge` could
-/// destroy it at once.
-pub async fn put(client: &Client, image: &ImageName, days: u32) -> Result<()> {
-    let expiry = Timestamp::now().checked_add(SignedDuration::from_hours(24 * i64::from(days)));
-    let expiry = expiry.map_err(|error| Error::at("trash_days", error))?;
-    let expiry = (days > 0).then(|| expiry.strftime("%Y-%m-%dT%H:%M:%SZ").to_string());
-    client.write(Call::rbd("trash mv").options("expires-at", expiry).operand(image)).await
+impl Trashing {
+    /// Plans it, with what it loses. Ceph itself would allow it while a pod uses the image.
+    pub async fn plan(context: &Context<'_>, live: &Image, days: u32) -> Result<Plan<Self>> {
+        let (image, layout) = (&live.name, live.layout(context.client).await?);
+        layout.check_primary(image)?;
+        let status = Status::read(context, image).await?;
+        if status.migration.is_some() {
+            return Err(Error::refused(
+                "it is being migrated, so Ceph wouldn't move it to the trash",
+            )
+            .hint("Finish that with `rbd migration execute` and `commit`, or abort it"));
+        }
+        let snapshots = view::snapshots(context, image).await?;
+        let clones = view::clones(context, image, None).await?;
+        let mut losses = status.users(context, image).await?;
+        for Snapshot { name, .. } in &snapshots {
+            losses
+                .push(Loss::in_use("it has the snapshot").of(&name.name).cleared_by([name.key()]));
+        }
+        losses.extend(clones.iter().map(|clone| Loss::in_use("it has the clone").of(clone)));
+        losses.extend(layout.mirroring().map(|_| {
+            Loss::foreign("its mirroring would end for good, and the peer delete its copy")
+                .hint("End that first with `rbd mirror image disable`")
+        }));
+        losses.extend(layout.group.iter().map(|group| {
+            Loss::in_use("it would be missing from the snapshots of the group")
+                .of(group)
+                .hint("Take it out first with `rbd group image rm`")
+        }));
+        if days == 0 {
+            losses.push(Loss::own_data("with trash_days 0, its data could be purged at once"));
+        }
+        let leaving =
+            layout.group.iter().map(|group| format!("take the image out of the group {group}"));
+        let moving =
+            format!("move the image to the trash, where it can't be purged for {days} days");
+        let (steps, cascade) =
+            (leaving.chain([moving]).collect(), snapshots.iter().map(|it| it.name.key()).collect());
+        let trashing =
+            Self { image: image.clone(), id: live.id.clone(), group: layout.group, days };
+        Ok(Plan { steps, cascade, ..Plan::new(trashing, losses) })
+    }
+
+    pub async fn apply(self, context: &Context<'_>) -> Result<()> {
+        let (client, Self { image, id, group, days }) = (context.client, self);
+        // Without an expiry, any `rbd trash purge` could destroy it at once.
+        let expiry = Timestamp::now().checked_add(SignedDuration::from_hours(24 * i64::from(days)));
+        let expiry = expiry.map_err(|error| Error::at("trash_days", error))?;
+        let expiry = (days > 0).then(|| expiry.strftime("%Y-%m-%dT%H:%M:%SZ").to_string());
+        // The lock keeps out neither a person nor an earlier release.
+        let current = Image::fetch(client, &image).await?;
+        if current.id != id {
+            return Err(Error::new(ErrorKind::Conflict, "another image has taken its name"));
+        }
+        // Ceph 18 would do this silently, and Ceph 20 insists on it.
+        if let Some(group) = group {
+            client.write(Call::rbd("group image rm").operand(group).operand(&image)).await?;
+        }
+        client.write(Call::rbd("trash mv").options("expires-at", expiry).operand(&image)).await?;
+        // The record still names its maker in the trash, so the index needn't grow with each removal.
+        match current.metadata.is_some_and(|it| it.record.owner.as_deref() == context.owner()) {
+            true => index::leave(context, &image.place, &id).await,
+            false => Ok(()),
+        }
+    }
 }
 
 /// Plans to restore `latest` from the trash. The plan's write is that image's ID.
@@ -97,8 +153,12 @@ pub async fn plan_restore(
 
     let by_id = |command| Call::rbd(command).within(&name.place).option("image-id", id);
     let image = client.fetch::<Info>(by_id("info")).await?.of(name);
-    // Metadata can't be read in the trash.
-    let image = Image { metadata: Some(Metadata::default()), ..image };
+    // Of its metadata, only the record can be read in the trash.
+    let record = Record::read_by_id(client, &name.place, id).await?;
+    let image = Image { metadata: Some(Metadata { record, ..Metadata::default() }), ..image };
+    let ownership = owners::of(context, &image).await?;
+    let is_holder = context.owner().is_some_and(|owner| ownership.owners().contains(owner));
+    let mut losses = if is_holder { Vec::new() } else { ownership.overruled(context.owner()) };
     let during = |error: Error| error.during(format!("the image in the trash, with ID {id}"));
     let difference = Difference::between(context, wanted, &image).await.map_err(during)?;
     if let Some(change) = difference.immutable() {
@@ -106,11 +166,14 @@ pub async fn plan_restore(
             .hint("Declare the value that it has, or none, or set restore => false"));
     }
 
+    if difference.changes_image() {
+        losses.extend(owners::maker_overruled(context, &image).await?);
+    }
     let snapshots: Vec<ListedSnapshot> = client.fetch(by_id("snap ls")).await?;
     let snapshots = snapshots.into_iter().map(|snapshot| snapshot.of(name)).collect();
     let outline = Outline { snapshots: Some(snapshots), ..wanted.outline(client, &image).await? };
     let steps = vec![format!("restore the image with ID {id} from the trash")];
-    Ok(Plan { steps, projection: outline.projection(), ..Plan::new(id.clone(), NO_LOSS) })
+    Ok(Plan { steps, projection: outline.projection(), ..Plan::new(id.clone(), losses) })
 }
 
 pub async fn restore(client: &Client, image: &ImageName, id: &str) -> Result<()> {

@@ -1,19 +1,31 @@
 //! What differs between an image and its declaration, and the calls that correct it in place.
 
+use serde_json::Value;
+
 use super::spec::Wanted;
 use crate::backends::ceph::call::Call;
-use crate::backends::ceph::client::{Client, Context};
+use crate::backends::ceph::client::Context;
 use crate::backends::ceph::features::{Feature, Features};
 use crate::backends::ceph::live::{Image, Layout};
-use crate::backends::ceph::view;
+use crate::backends::ceph::metadata::Record;
+use crate::backends::ceph::names::{ImageName, SnapshotName};
+use crate::backends::ceph::owners;
+use crate::backends::ceph::view::Status;
 use crate::model::{Change, Error, Loss, Plan, Result, Verdict};
 use crate::support::quantity::Size;
+
+const OWNER: &str = "owner";
+/// Rebuilding an object map gets another deadline for this many bytes.
+const REBUILT_PER_DEADLINE: u64 = 10 << 30;
 
 #[derive(Default)]
 pub struct Difference {
     changes: Vec<Change>,
     calls: Vec<Call>,
-    adds_journaling: bool,
+    /// The image and its ID, if the catalog has yet to be entered as its holder.
+    joins: Option<(ImageName, String)>,
+    added: Vec<Feature>,
+    dropped: Vec<Feature>,
 }
 
 impl Difference {
@@ -24,19 +36,14 @@ impl Difference {
             difference.layout(wanted, live, &live.layout(client).await?);
         }
         if let Some(parent) = wanted.clone_of.as_ref().filter(|it| live.parent.as_ref() != Some(it))
-            && live.metadata(client).await?.record.clone_of != Some(parent.to_string())
         {
-            let from = live.parent.as_ref().map(ToString::to_string);
-            difference.fixed(Change::new("clone_of", from, parent.to_string()));
+            difference.origin(context, parent, live).await?;
         }
-        if wanted.metadata.is_some() || (context.owner().is_some() && !live.is_claimed) {
+        let is_entered = owners::is_entered(context, live).await?;
+        if wanted.metadata.is_some() || !is_entered {
             let mut metadata = live.metadata(client).await?.into_owned();
-            // The catalog takes over an image that was made before it had an owner.
-            let record = &mut metadata.record;
-            if record.created && record.owner.is_none() && context.owner().is_some() {
-                record.owner = context.owner().map(Into::into);
-                difference.changes.push(Change::new("owner", (), &record.owner));
-                difference.calls.push(record.write(&live.name));
+            if !is_entered && metadata.record.owner.as_deref() != context.owner() {
+                difference.join(context, live, &mut metadata.record);
             }
             if let Some(declared) = &wanted.metadata {
                 let (changes, calls) = metadata.compare(&live.name, declared);
@@ -47,20 +54,59 @@ impl Difference {
         Ok(difference)
     }
 
+    /// Compares a declared parent that the image doesn't have now. Ceph forgets the parent of a flattened
+    /// clone, so without a parent only the record of Tautline's own creation can contradict it.
+    async fn origin(
+        &mut self,
+        context: &Context<'_>,
+        parent: &SnapshotName,
+        live: &Image,
+    ) -> Result<()> {
+        let record = &live.metadata(context.client).await?.record;
+        if live.parent.is_none() && !record.created && record.clone_of.is_none() {
+            if context.replace {
+                context.warnings.add(format!(
+                    "{} isn't replaced, as it may be a flattened clone of {parent}",
+                    live.name
+                ));
+            }
+        } else if record.clone_of != Some(parent.to_string()) {
+            let from = live.parent.as_ref().map(ToString::to_string).or(record.clone_of.clone());
+            self.fixed(Change::new("clone_of", from, parent.to_string()));
+        }
+        Ok(())
+    }
+
+    fn join(&mut self, context: &Context<'_>, live: &Image, record: &mut Record) {
+        self.changes.push(Change::new(OWNER, (), context.owner()));
+        self.joins = Some((live.name.clone(), live.id.clone()));
+        // The catalog takes over an image that was made before it had an owner.
+        if record.created && record.owner.is_none() {
+            record.owner = context.owner().map(Into::into);
+            self.calls.push(record.write(&live.name));
+        }
+    }
+
     /// The first change that only a new image can have.
     pub fn immutable(&self) -> Option<&Change> {
         self.changes.iter().find(|change| change.immutable)
     }
 
+    /// Whether it does more than add a holder.
+    pub fn changes_image(&self) -> bool {
+        self.changes.iter().any(|change| change.path != OWNER)
+    }
+
     /// Makes the changes, unless one of them is immutable.
-    pub async fn apply(self, client: &Client) -> Result<()> {
+    pub async fn apply(self, context: &Context<'_>) -> Result<()> {
         if let Some(change) = self.immutable() {
             return Err(Error::refused(format!("can't change {change} in place")));
         }
         for call in self.calls {
-            client.write(call).await?;
+            context.client.write(call).await?;
         }
-        Ok(())
+        let Some((name, id)) = self.joins else { return Ok(()) };
+        owners::enter(context, &name, &id).await
     }
 
     fn fixed(&mut self, change: Change) {
@@ -88,8 +134,21 @@ impl Difference {
         if let Some(pool) = wanted.data_pool.as_ref().filter(|pool| *pool != data_pool) {
             self.fixed(Change::new("data_pool", &layout.data_pool, pool));
         }
-        if let Some(features) = wanted.features.as_ref().filter(|it| **it != layout.features) {
+        let Some(features) = &wanted.features else { return };
+        if *features != layout.features {
             self.features(live, &layout.features, features);
+        }
+        // An object map that is enabled after creation is invalid, and goes unused until it is rebuilt. A run may
+        // have been killed between the two.
+        let is_invalid = features.contains(Feature::ObjectMap)
+            && layout.flags.iter().any(|it| it.ends_with(" invalid"));
+        if is_invalid {
+            self.changes.push(Change::new("features.object-map", "invalid", "rebuilt"));
+        }
+        if is_invalid || self.added.contains(&Feature::ObjectMap) {
+            let rebuild = Call::rbd("object-map rebuild").operand(&live.name);
+            self.calls
+                .push(rebuild.extended(wanted.size.unwrap_or(live.size), REBUILT_PER_DEADLINE));
         }
     }
 
@@ -101,11 +160,48 @@ impl Difference {
             let call = features.iter().fold(Call::rbd(command).operand(&live.name), Call::operand);
             self.calls.extend((!features.is_empty()).then_some(call));
         }
-        // An object map that is enabled after creation is invalid, and goes unused until it is rebuilt.
-        if added.contains(&Feature::ObjectMap) {
-            self.calls.push(Call::rbd("object-map rebuild").operand(&live.name));
+        (self.added, self.dropped) = (added, dropped);
+    }
+
+    /// What the changes to the image itself would lose.
+    async fn losses(&self, context: &Context<'_>, live: &Image) -> Result<Vec<Loss>> {
+        let (name, layout) = (&live.name, live.layout(context.client).await?);
+        layout.check_primary(name)?;
+        let mut losses = owners::maker_overruled(context, live).await?;
+        let because = |harm: &str, user: Loss| Loss {
+            clause: format!("{harm}, and {}", user.clause),
+            ..user
+        };
+        if self.added.contains(&Feature::Journaling) {
+            let users = Status::read(context, name).await?.users(context, name).await?;
+            losses.extend(
+                users.into_iter().map(|it| because("the kernel can't map it with journaling", it)),
+            );
         }
-        self.adds_journaling = added.contains(&Feature::Journaling);
+        if self.dropped.contains(&Feature::ExclusiveLock) {
+            let status = Status::read(context, name).await?;
+            losses
+                .extend(status.watched().map(|it| because("it would lose its exclusive lock", it)));
+        }
+        if self.dropped.contains(&Feature::Journaling)
+            && layout.mirroring().is_some_and(|it| it.mode.as_deref() != Some("snapshot"))
+        {
+            let pool: Value =
+                context.client.fetch(Call::rbd("mirror pool info").within(&name.place)).await?;
+            if pool["mode"] != "pool" {
+                return Err(Error::refused(
+                    "Ceph doesn't let journaling go while the image is mirrored by it",
+                )
+                .hint("Keep that feature, or end the mirroring with `rbd mirror image disable`"));
+            }
+            losses.push(
+                Loss::foreign(
+                    "without journaling its mirroring ends, and the peer deletes its copy",
+                )
+                .hint("Keep that feature"),
+            );
+        }
+        Ok(losses)
     }
 }
 
@@ -114,32 +210,19 @@ pub async fn plan(
     wanted: &Wanted,
     live: &Image,
 ) -> Result<Verdict<Difference>> {
-    let mut difference = Difference::between(context, wanted, live).await?;
-    if live.is_claimed && !difference.changes.is_empty() {
-        let unclaimed = Image { is_claimed: false, ..live.clone() };
-        difference = Difference::between(context, wanted, &unclaimed).await?;
-    }
+    let difference = Difference::between(context, wanted, live).await?;
     if difference.immutable().is_some() {
         return Ok(Verdict::NeedsReplacement(difference.changes));
     }
     let changes = difference.changes.clone();
     if changes.is_empty() {
-        let mut flags = live.layout.iter().flat_map(|layout| &layout.flags);
-        if wanted.features.is_some() && flags.any(|flag| flag == "object map invalid") {
-            let problem =
-                format!("the object map of {} is invalid, which slows it down", live.name);
-            context.warnings.add(format!("{problem}; `rbd object-map rebuild` mends it"));
-        }
         return Ok(Verdict::InSync);
     }
-    let ownership = live.metadata(context.client).await?.record.ownership();
-    let mut losses = ownership.overruled(context.owner());
-    if difference.adds_journaling {
-        for user in view::users(context, &live.name).await? {
-            let clause = format!("the kernel can't map it with journaling, and {}", user.clause);
-            losses.push(Loss { clause, ..user });
-        }
-    }
+    let losses = if difference.changes_image() {
+        difference.losses(context, live).await?
+    } else {
+        Vec::new()
+    };
     let outline = wanted.outline(context.client, live).await?;
     let plan = Plan { projection: outline.projection(), ..Plan::new(difference, losses) };
     Ok(plan.changing(changes))
@@ -148,5 +231,5 @@ pub async fn plan(
 /// Updates an image that was just restored, or renamed from its draft, to match its declaration.
 pub async fn catch_up(context: &Context<'_>, wanted: &Wanted) -> Result<()> {
     let image = Image::fetch(context.client, &wanted.name).await?;
-    Difference::between(context, wanted, &image).await?.apply(context.client).await
+    Difference::between(context, wanted, &image).await?.apply(context).await
 }

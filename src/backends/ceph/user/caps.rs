@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::backends::ceph::names::Place;
 use crate::model::{Error, Result, did_you_mean};
 
-/// The profiles of Ceph 16 to 19. Ceph takes any name, and then grants nothing.
+/// The profiles of Ceph 16 to 20. Ceph takes any name, and then grants nothing.
 const PROFILES: &str = "rbd rbd-read-only rbd-mirror rbd-mirror-peer read-only read-write \
     role-definer simple-rados-client simple-rados-client-with-blocklist fs-client crash \
     cephfs-mirror ceph-exporter osd mds mgr mon bootstrap-osd bootstrap-mds bootstrap-mgr \
@@ -100,6 +101,45 @@ pub fn covers(new: &str, old: &str) -> bool {
     new.iter().any(|grant| grant == &["allow", "*"]) || new.is_superset(&grants(old))
 }
 
+/// Whether caps for mon surely let a client use RBD.
+pub fn admit_to_rbd(mon: &str) -> bool {
+    grants(mon).iter().any(|grant| grant == &["allow", "*"] || grant == &["profile", "rbd"])
+}
+
+/// Whether caps for osd surely let a client read all of a place, and write to it if that is asked.
+pub fn reach(osd: &str, place: &Place, writes: bool) -> bool {
+    grants(osd).iter().any(|grant| {
+        let words = Vec::from_iter(grant.iter().map(String::as_str));
+        let Some((right, scope)) = words.split_first_chunk() else { return false };
+        let is_enough = match right {
+            ["allow", "*" | "rwx"] | ["profile", "rbd"] => true,
+            ["allow", "rx"] | ["profile", "rbd-read-only"] => !writes,
+            _ => false,
+        };
+        let is_in_scope = match *scope {
+            [] => true,
+            ["pool", pool] => pool == place.pool,
+            ["pool", pool, "namespace", namespace] => {
+                pool == place.pool && namespace == place.namespace
+            }
+            _ => false,
+        };
+        is_enough && is_in_scope
+    })
+}
+
+/// Whether caps are of a sort that only Ceph's own daemons and tools have.
+pub fn are_cephs_own(mon: &str) -> bool {
+    let is_own = |name: &str| {
+        name.starts_with("bootstrap-")
+            || name.contains("mirror")
+            || ["crash", "ceph-exporter"].contains(&name)
+    };
+    grants(mon)
+        .iter()
+        .any(|grant| matches!(&grant[..], [verb, name, ..] if verb == "profile" && is_own(name)))
+}
+
 /// A warning for each profile that Ceph isn't known to have.
 pub fn doubts(text: &str) -> Vec<String> {
     let known = || PROFILES.split_whitespace();
@@ -143,6 +183,25 @@ mod tests {
     fn only_more_grants_cover() {
         assert!(covers("allow r, allow w", "allow w") && covers("allow *", "profile rbd"));
         assert!(!covers("allow * pool=a", "allow r") && !covers("", "allow r"));
+    }
+
+    #[test]
+    fn a_place_is_reached_only_by_a_grant_for_all_of_it() {
+        let place = Place::new("a", "n");
+        for (osd, reads, writes) in [
+            ("profile rbd", true, true),
+            ("allow r, profile rbd pool=a", true, true),
+            ("allow all pool a namespace n", true, true),
+            ("profile rbd-read-only pool=a", true, false),
+            ("profile rbd pool=b", false, false),
+            ("profile rbd pool=a namespace=m", false, false),
+            ("allow rwx pool=a object_prefix rbd_data", false, false),
+            ("profile rbd pool=a network 10.0.0.0/8", false, false),
+            ("allow rw pool=a", false, false),
+            ("", false, false),
+        ] {
+            assert_eq!([false, true].map(|it| reach(osd, &place, it)), [reads, writes], "{osd}");
+        }
     }
 
     #[test]

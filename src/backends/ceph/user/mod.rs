@@ -1,6 +1,8 @@
 //! `ceph_client`: a user, its caps and its key.
 
+mod access;
 mod caps;
+mod grammar;
 
 use std::collections::BTreeMap;
 
@@ -12,11 +14,13 @@ use serde_json::json;
 use self::caps::Caps;
 use super::call::Call;
 use super::client::{Client, Context};
+use super::key::{self, KeyType};
+use super::monitors::Monitors;
 use super::names::{USER_PREFIX, entity};
-use super::{DEFAULT_TIMEOUT, config, key, volumes};
+use super::{DEFAULT_TIMEOUT, config};
 use crate::model::{
-    Change, Descriptor, Ensure, Error, Export, Found, Listing, Loss, LossKind, NO_LOSS, Plan,
-    REDACTED, Relations, ResourceType, Result, Secret, Transition, Verdict,
+    Change, Descriptor, Ensure, Error, ErrorKind, Export, Found, Listing, Loss, LossKind, NO_LOSS,
+    Plan, REDACTED, Relations, ResourceType, Result, Secret, Transition, Verdict,
 };
 use crate::support::rbd;
 
@@ -38,6 +42,9 @@ pub struct Spec {
     /// The user's key, as `ceph-authtool --gen-print-key` makes one. Without it, Ceph makes one at
     /// creation. A new one replaces the old at once, though open sessions go on.
     key: Option<Secret>,
+    /// The key's cipher. Ceph 20.2.4 and later make `aes256k`, which needs Linux 7.0 on the nodes; `aes` works with
+    /// any, if the cluster allows it. Without `key`, a user that has the other type gets a new key.
+    key_type: Option<KeyType>,
 }
 
 pub struct Wanted {
@@ -45,6 +52,7 @@ pub struct Wanted {
     entity: String,
     caps: Caps,
     key: Option<Secret>,
+    key_type: Option<KeyType>,
 }
 
 /// An entry of `ceph auth ls`.
@@ -79,7 +87,19 @@ impl ResourceType for CephClient {
         let entity = entity("name", name)?;
         let caps = spec.caps.unwrap_or_default().check()?;
         let key = spec.key.map(|key| key::check("key", &key)).transpose()?;
-        Ok(Wanted { name: name.into(), entity, caps, key })
+        if let Some((actual, _)) = key
+            .as_ref()
+            .and_then(|it| KeyType::of(it.expose()))
+            .zip(spec.key_type)
+            .filter(|(a, b)| a != b)
+        {
+            return Err(Error::at(
+                "key",
+                format!("is of the type {actual}, which contradicts key_type"),
+            )
+            .hint("Make one with `ceph-authtool --gen-print-key --key-type TYPE`"));
+        }
+        Ok(Wanted { name: name.into(), entity, caps, key, key_type: spec.key_type })
     }
 
     fn relations(&self, wanted: &Wanted) -> Relations {
@@ -120,7 +140,10 @@ impl ResourceType for CephClient {
     fn export(&self, live: &User) -> Result<Export> {
         let name = live.entity.strip_prefix(USER_PREFIX).unwrap_or_default();
         let column = |daemon| (daemon, live.caps.get(daemon).cloned().unwrap_or_default());
-        let export = Export::new(name, json!({ "caps": granted(live.caps.clone()) }))?;
+        let export = Export::new(
+            name,
+            json!({ "caps": granted(live.caps.clone()), "key_type": KeyType::of(live.key.expose()) }),
+        )?;
         Ok(Export { columns: ["mon", "osd", "mgr", "mds"].map(column).into(), ..export })
     }
 
@@ -131,15 +154,23 @@ impl ResourceType for CephClient {
         transition: Transition<'_, User>,
     ) -> Result<Verdict<Calls>> {
         match transition {
-            Transition::Create => Ok(create(context, wanted).into()),
-            Transition::Update(live) | Transition::Replace(live) => update(context, wanted, live),
-            Transition::Delete(_) => remove(context, wanted).await.map(Verdict::from),
+            Transition::Create => create(context, wanted).await.map(Verdict::from),
+            Transition::Update(live) | Transition::Replace(live) => {
+                update(context, wanted, live).await
+            }
+            Transition::Delete(live) => remove(context, wanted, live).await.map(Verdict::from),
         }
     }
 
     async fn apply(&self, context: &Context<'_>, _: &Wanted, calls: Calls) -> Result<Found<User>> {
         for call in calls {
-            context.client.write(call).await?;
+            // Another run may have just created the user, with a key of its own making.
+            context.client.write(call).await.map_err(|error| {
+                match error.message.contains("exists but") {
+                    true => error.with_kind(ErrorKind::Conflict),
+                    false => error,
+                }
+            })?;
         }
         Ok(Found::Unknown)
     }
@@ -170,72 +201,136 @@ fn keyring(entity: &str, key: &Secret, caps: &Caps) -> Secret {
         let text: String = text.replace('\n', " ").chars().flat_map(escape).collect();
         format!("caps {daemon} = {text}\n")
     });
-    let lines: String = if caps.is_empty() { "caps mon = \"\"\n".into() } else { lines.collect() };
+    let lines: String = lines.collect();
     format!("[{entity}]\nkey = {}\n{lines}", key.expose()).into()
 }
 
-fn create(context: &Context<'_>, wanted: &Wanted) -> Plan<Calls> {
+/// Refuses caps that Ceph wouldn't take, and warns of those that would grant nothing.
+fn check_caps(context: &Context<'_>, daemon: &str, text: &str) -> Result<()> {
+    grammar::check(daemon, text)?;
+    caps::doubts(text).into_iter().for_each(|doubt| context.warnings.add(doubt));
+    Ok(())
+}
+
+/// The key to give a user that has `old`, if it isn't to keep that or get one from Ceph.
+async fn new_key(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    old: Option<&Secret>,
+) -> Result<Option<Secret>> {
+    let Wanted { entity, key, key_type, .. } = wanted;
+    let Some(kind) = key.as_ref().and_then(|key| KeyType::of(key.expose())).or(*key_type) else {
+        return Ok(None);
+    };
+    // Ceph would take such a key, and then not let it sign in.
+    let monitors = Monitors::of(context).await?;
+    if !monitors.allows(kind) {
+        let hint = match monitors.allowed_keys().map(|all| all.join(",")) {
+            Some(all) => format!(
+                "Give it a key of an allowed type ({all}), or allow this one with `ceph mon set auth_allowed_ciphers {all},{kind}`"
+            ),
+            None => "Give it an aes key, the only type before Ceph 20.2.4".into(),
+        };
+        return Err(Error::refused(format!(
+            "{entity} couldn't sign in: the cluster allows no key of the type {kind}"
+        ))
+        .hint(hint));
+    }
+    let new = match (key, old.map(Secret::expose)) {
+        (Some(key), Some(old)) if key.expose() == old => return Ok(None),
+        (None, Some(old)) if KeyType::of(old) == Some(kind) => return Ok(None),
+        (Some(key), _) => key.clone(),
+        (None, _) => kind.generate()?,
+    };
+    context.warnings.conceal(vec![new.expose().into()]);
+    Ok(Some(new))
+}
+
+/// Warns of a key that older kernels can't use, unless its type is declared. `None` leaves the choice to Ceph.
+async fn warn_of_kernels(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    key: Option<&Secret>,
+) -> Result<()> {
+    if wanted.key_type.is_some() {
+        return Ok(());
+    }
+    let is_newer = match key {
+        Some(key) => KeyType::of(key.expose()) == Some(KeyType::Aes256k),
+        None => Monitors::of(context).await?.prefers(KeyType::Aes256k),
+    };
+    if is_newer {
+        let entity = &wanted.entity;
+        context.warnings.add(format!("{entity} gets an aes256k key, with which only Linux 7.0 and later can map an image. Declare key_type to choose"));
+    }
+    Ok(())
+}
+
+async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Calls>> {
     let caps = granted(wanted.caps.clone());
-    caps.values().flat_map(|text| caps::doubts(text)).for_each(|it| context.warnings.add(it));
+    caps.iter().try_for_each(|(daemon, text)| check_caps(context, daemon, text))?;
     if !caps.contains_key("mon") {
         context.warnings.add(format!("{} can't sign in without caps for mon", wanted.entity));
     }
+    let key = new_key(context, wanted, None).await?;
+    warn_of_kernels(context, wanted, key.as_ref()).await?;
     let mut call = with_caps("auth add", &wanted.entity, &caps);
-    if let Some(key) = &wanted.key {
-        call = call.keyring(format!("[{}]\nkey = {}\n", wanted.entity, key.expose()).into());
+    if let Some(key) = key {
+        call = call.keyring(keyring(&wanted.entity, &key, &Caps::new()));
     }
-    Plan::new(vec![call], NO_LOSS)
+    Ok(Plan::new(vec![call], NO_LOSS))
 }
 
-fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict<Calls>> {
-    let (mut changes, mut caps, mut loss) = (Vec::new(), live.caps.clone(), None);
+async fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict<Calls>> {
+    let (mut changes, mut caps, mut losses) = (Vec::new(), live.caps.clone(), Vec::new());
+    let mut may_lock_out = false;
     for (daemon, new) in &wanted.caps {
         let old = live.caps.get(daemon).map_or("", String::as_str);
         if caps::mean_the_same(old, new) {
             continue;
         }
         if !caps::covers(new, old) {
-            loss = check_loss(context, wanted, &format!("take caps for {daemon} from"))?;
+            let action = format!("take caps for {daemon} from");
+            losses.extend(access::to_cluster(context, wanted, &live.caps, &action)?);
+            may_lock_out |= ["mon", "osd"].contains(&daemon.as_str());
         }
-        caps::doubts(new).into_iter().for_each(|doubt| context.warnings.add(doubt));
         let set = |text| Some(text).filter(|text: &&str| !text.is_empty());
+        set(new).map(|new| check_caps(context, daemon, new)).transpose()?;
         changes.push(Change::new(format!("caps.{daemon}"), set(old), set(new)));
         caps.insert(daemon.clone(), new.clone());
     }
-    let new_key = wanted.key.as_ref().filter(|key| key.expose() != live.key.expose());
-    let (caps, mut calls) = (granted(caps), Vec::new());
-    // `auth caps` and `auth import` both replace all caps. Only `auth caps` validates them, and only
-    // `auth import` can leave a user with none.
-    if !changes.is_empty() && !caps.is_empty() {
-        calls.push(with_caps("auth caps", &wanted.entity, &caps));
+    let (caps, key) = (granted(caps), new_key(context, wanted, Some(&live.key)).await?);
+    // Ceph takes that only as an empty cap, which puts the whole cluster into HEALTH_ERR.
+    if caps.is_empty() && (key.is_some() || !changes.is_empty()) {
+        return Err(Error::refused("Ceph can't change a user and leave it without any caps")
+            .hint("Give it some, or remove it with ensure => absent"));
     }
-    if new_key.is_some() || caps.is_empty() {
-        let keyring = keyring(&wanted.entity, new_key.unwrap_or(&live.key), &caps);
-        calls.push(Call::ceph("auth import").keyring(keyring));
+    if live.caps.values().any(String::is_empty) && changes.is_empty() {
+        let entity = &wanted.entity;
+        context.warnings.add(format!("{entity} has an empty cap, which Ceph reports as AUTH_BAD_CAPS. Give it caps, or remove it"));
     }
-    if new_key.is_some() {
-        loss = check_loss(context, wanted, "change the key of")?;
+    // `auth caps` and `auth import` both replace all caps. Only `auth caps` validates them.
+    let mut calls = Vec::from_iter(
+        (!changes.is_empty()).then(|| with_caps("auth caps", &wanted.entity, &caps)),
+    );
+    if may_lock_out {
+        losses.extend(access::by_caps(context, wanted, &live.caps, &caps).await?);
+    }
+    if let Some(key) = &key {
+        losses.extend(access::to_cluster(context, wanted, &live.caps, "change the key of")?);
+        losses.extend(access::by_key(context, wanted, key).await?);
+        warn_of_kernels(context, wanted, Some(key)).await?;
+        calls.push(Call::ceph("auth import").keyring(keyring(&wanted.entity, key, &caps)));
         changes.push(Change::new("key", REDACTED, REDACTED));
+        let [from, to] = [&live.key, key].map(|it| KeyType::of(it.expose()));
+        changes.extend((from != to).then(|| Change::new("key_type", from, to)));
     }
-    Ok(Plan::new(calls, loss).changing(changes))
+    Ok(Plan::new(calls, losses).changing(changes))
 }
 
-async fn remove(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Calls>> {
-    let is_admin = check_loss(context, wanted, "remove")?;
-    let volumes = volumes::losses(context, |mount| mount.user.as_ref() == Some(&wanted.name));
+async fn remove(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Plan<Calls>> {
+    let own = access::to_cluster(context, wanted, &live.caps, "remove")?;
     let key = Loss::new(LossKind::SecretValue, "its key may have no other copy");
-    let plan = Plan::new(vec![Call::ceph("auth rm").operand(&wanted.entity)], is_admin);
-    Ok(plan.losing(volumes.await?).losing([key]))
-}
-
-/// Judges a change that can lock a user out. For `client.admin` it needs `force`. For the user that
-/// Tautline signs in as it is refused, because no later run could undo it.
-fn check_loss(context: &Context<'_>, wanted: &Wanted, action: &str) -> Result<Option<Loss>> {
-    let Wanted { name, entity, .. } = wanted;
-    if context.client.config.entity == *entity {
-        let problem = format!("refusing to {action} {entity}, as Tautline signs in as that user");
-        let hint = "Manage it through a target that signs in as another";
-        return Err(Error::refused(problem).hint(hint));
-    }
-    Ok((name == "admin").then(|| Loss::in_use("it is the cluster's administrator")))
+    let plan = Plan::new(vec![Call::ceph("auth rm").operand(&wanted.entity)], own);
+    Ok(plan.losing(access::by_removal(context, wanted).await?).losing([key]))
 }

@@ -91,7 +91,7 @@ impl ResourceType for ObjectType {
     }
 
     fn capabilities(&self) -> Capabilities<'_, Self> {
-        Capabilities { owned: Some(self), rights: Some(self), ambiguous: None }
+        Capabilities { owned: Some(self), rights: Some(self), ..Capabilities::NONE }
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::csi_config;
 use super::spec::Reference;
@@ -12,6 +13,7 @@ use crate::backends::kubernetes::api::{Context, Filter, Object, SECRETS};
 use crate::backends::kubernetes::cluster::view;
 use crate::model::{Error, ErrorKind, Result, unless_denied};
 use crate::support::cache::Age;
+use crate::support::rbd::MountKey;
 
 /// A Secret's values, in base64.
 type Data = BTreeMap<String, String>;
@@ -51,6 +53,28 @@ fn login_of(data: &Data) -> Login {
         (None, Some(_), Some(user)) => Login::As(user),
         _ => Login::NoKey,
     }
+}
+
+/// The key that a Secret holds once the run is over.
+pub async fn final_key(context: &Context<'_>, secret: &Reference) -> Result<MountKey> {
+    let (ledger, identity) = (context.ledger, secret.key(&SECRETS));
+    let volumes = ledger.users(&identity);
+    let text = |value: &Value| value.as_str().map(String::from);
+    let of_volume = volumes.iter().find_map(|volume| text(ledger.declared(volume)?.get("key")?));
+    let declared = Value::from(ledger.declared(&identity).unwrap_or_default());
+    let declared = declared.get("content").unwrap_or(&declared);
+    let pick = |data: &Value| ["key", "userKey"].iter().find_map(|name| text(&data[name]));
+    let decode = |text: String| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok();
+    let plain = pick(&declared["string_data"]).or_else(|| pick(&declared["stringData"]));
+    if let Some(key) = of_volume.or(plain).or_else(|| decode(pick(&declared["data"])?)) {
+        return Ok(MountKey::of(Some(&key)));
+    }
+    if volumes.iter().chain([&identity]).any(|key| ledger.is_deferred(key)) {
+        return Ok(MountKey::Deferred);
+    }
+    let live = unless_denied(read(context, secret, Age::Recent).await)?.flatten();
+    let data = json!(live.as_ref().map(data_of).transpose()?);
+    Ok(MountKey::of(pick(&data).and_then(decode).as_deref()))
 }
 
 /// Refuses a Secret that can't sign in, or would as someone else. `false` means that it doesn't exist.

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::backing::Backing;
 use super::key::KeyWrite;
+use super::source::DEFAULT_USER;
 use super::spec::{Outputs, Spec};
 use super::usage::{self, ImageRequirements};
 use super::volume::{self, Volume};
@@ -125,7 +126,7 @@ impl ResourceType for PersistentSource {
         Wanted { name, spec }: &Wanted,
         transition: Transition<'_, Volume>,
     ) -> Result<Verdict<Write>> {
-        Ok(match transition {
+        let verdict = match transition {
             Transition::Create => create(context, name, spec).await?.into(),
             Transition::Update(live) => update::plan(context, spec, live).await?,
             Transition::Replace(live) => {
@@ -136,6 +137,15 @@ impl ResourceType for PersistentSource {
                 let plan = Removal::plan(context, live.live());
                 plan.await?.map(|removal| Write::Remove(removal.into())).into()
             }
+        };
+        Ok(match (verdict, &spec.key, transition) {
+            (verdict, _, Transition::Delete(_)) => verdict,
+            (Verdict::Write(plan), Some(key), _) => {
+                let live = transition.live().and_then(|it| it.backing.attributes().user);
+                let user = spec.user.clone().or(live).unwrap_or(DEFAULT_USER.into());
+                plan.losing(rbd::key_conflict(context.ledger, &user, key.expose())).into()
+            }
+            (verdict, ..) => verdict,
         })
     }
 

@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::backing::Backing;
 use super::inline::Inline;
-use super::read;
-use super::spec::{Mounter, Spec};
+use super::volume_index::{INLINE, SOURCES, term};
+use super::{credentials, read};
+
+use super::spec::{Mounter, Reference, Spec};
 use super::volume::Volume;
 use super::workload::Workload;
-use crate::backends::kubernetes::api::{Collection, Context, VOLUMES};
+use crate::backends::kubernetes::api::{Collection, Context, Object, VOLUMES};
 use crate::backends::kubernetes::cluster::view;
-use crate::model::{Attributes, Effect, Error, Key, Result, Usage};
+use crate::model::{Attributes, Effect, Error, ErrorKind, Inquiry, Key, Listing, Result, Usage};
+use crate::support::cache::Age;
 use crate::support::quantity::Size;
-use crate::support::rbd::{self, Image, Mount};
+use crate::support::rbd::{self, Image, Mount, MountKey};
 
 /// The keys of the image and the user that a declaration names.
 pub fn needs(spec: &Spec) -> Vec<Key> {
@@ -24,35 +28,58 @@ pub fn needs(spec: &Spec) -> Vec<Key> {
     image.chain([rbd::user_key(user)]).collect()
 }
 
-/// Every RBD volume of the cluster, as a real run would find it by now.
-pub async fn all(context: &Context<'_>) -> Result<Vec<Usage>> {
-    let age = view::for_destruction(context);
-    let list =
-        async |kind: &Collection| view::list(context, kind.all(), age).await.map(|it| it.all());
-    let mut usages = Vec::new();
-    let mut add = |keys, name: &str, mount: Mount| {
-        usages.push(Usage::new(keys, format!("'{name}'"), Arc::new(mount)))
+/// The cluster's RBD volumes that may need the subject, as a real run would find them by now.
+pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Usage>> {
+    let age = if inquiry.is_for_destruction { view::for_destruction(context) } else { Age::Any };
+    let list = async |kind: &Collection, index| -> Result<Vec<Object>> {
+        let table = view::list(context, kind.all(), age).await?;
+        Ok(rbd::image_in(inquiry)
+            .map_or_else(|| table.all(), |name| table.find(index, &term(name))))
     };
-    for mut volume in read::recognise_all(&list(&VOLUMES).await?)? {
+    let key_of = async |user: &Option<String>, secret: Option<Reference>| match secret {
+        Some(secret) if user.is_some() && user.as_deref() == rbd::user_in(inquiry) => {
+            credentials::final_key(context, &secret).await
+        }
+        _ => Ok(MountKey::Unknown),
+    };
+    let mut found = Listing::default();
+    for mut volume in read::recognise_all(&list(&VOLUMES, &SOURCES).await?)? {
         volume.backing.complete(context).await?;
-        let capacity = volume.capacity().and_then(Size::bytes);
         let (image, user) = (volume.backing.image(), volume.backing.attributes().user);
-        add(vec![volume.object.identity()], volume.name(), Mount { image, user, capacity });
+        let (key, capacity) =
+            (key_of(&user, volume.secret()).await?, volume.capacity().and_then(Size::bytes));
+        let has_been_bound = volume.journal.is_some()
+            || volume.settings.claim_ref.as_ref().is_some_and(|claim| claim.uid.is_some());
+        let mount = Arc::new(Mount { image, user, key, capacity, has_been_bound });
+        found.items.push(Usage::new(
+            vec![volume.object.identity()],
+            format!("'{}'", volume.name()),
+            mount,
+        ));
     }
     for kind in Workload::kinds() {
-        for found in list(&kind.collection).await?.iter().map(Inline::all_in) {
-            for Inline { address, source, .. } in found? {
-                let source = match context.ledger.step(&address.key()).map(|step| step.effect) {
-                    Some(Effect::Removed) => continue,
-                    effect => effect.and_then(|it| it.projection().cloned()).unwrap_or(source),
-                };
-                let (image, user) = (source.image(), source.attributes().user);
-                let keys = vec![address.key(), address.workload_key()];
-                add(keys, &address.to_string(), Mount { image, user, capacity: None });
+        let workloads = match list(&kind.collection, &INLINE).await {
+            Err(error) if error.kind == ErrorKind::Denied => {
+                found.gaps.push(error.message);
+                continue;
             }
+            listed => listed?,
+        };
+        for inline in workloads.iter().map(Inline::all_in).flatten_ok() {
+            let Inline { address, source, .. } = inline?;
+            let source = match context.ledger.step(&address.key()).map(|step| step.effect) {
+                Some(Effect::Removed) => continue,
+                effect => effect.and_then(|it| it.projection().cloned()).unwrap_or(source),
+            };
+            let (image, user) = (source.image(), source.attributes().user);
+            let secret = source.secret_ref.as_ref().map(|it| it.or_in(Some(&address.namespace)));
+            let key = key_of(&user, secret).await?;
+            let mount = Arc::new(Mount { image, user, key, capacity: None, has_been_bound: true });
+            let keys = vec![address.key(), address.workload_key()];
+            found.items.push(Usage::new(keys, format!("'{address}'"), mount));
         }
     }
-    Ok(usages)
+    Ok(found)
 }
 
 /// The attributes of a `ceph_rbd_image` that a volume depends on.

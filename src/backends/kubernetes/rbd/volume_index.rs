@@ -21,19 +21,23 @@ use crate::support::cache::Age;
 use crate::support::rbd::Image;
 
 /// The RBD volumes, by `image NAME`, by handle and by Secret. A placeholder stands for the volume that it saves.
-static SOURCES: Index = Index {
+pub static SOURCES: Index = Index {
     name: "RBD sources",
     terms: |object| {
         let Ok(Some(volume)) = read::stood_for(object) else { return Vec::new() };
         let keys = [volume.backing.handle(), volume.secret().as_ref().map(|it| it.key(&SECRETS))];
-        keys.iter().flatten().map(Key::to_string).chain([term(&volume.backing.image())]).collect()
+        keys.iter()
+            .flatten()
+            .map(Key::to_string)
+            .chain([term_of(&volume.backing.image())])
+            .collect()
     },
 };
 
 /// The workloads, by `image NAME` of each inline volume.
-static INLINE: Index = Index {
+pub static INLINE: Index = Index {
     name: "inline images",
-    terms: |it| Inline::all_in(it).iter().flatten().map(|it| term(&it.source.image())).collect(),
+    terms: |it| Inline::all_in(it).iter().flatten().map(|it| term_of(&it.source.image())).collect(),
 };
 
 /// The pairs of volumes that may write to one image, and of which a plan has said so.
@@ -54,8 +58,13 @@ impl Reservations {
     }
 }
 
-fn term(image: &Image) -> String {
-    format!("image {}", image.name)
+/// The term for the images of a bare name.
+pub fn term(name: &str) -> String {
+    format!("image {name}")
+}
+
+fn term_of(image: &Image) -> String {
+    term(&image.as_opened().name)
 }
 
 fn holder(name: &str) -> String {
@@ -106,7 +115,7 @@ impl<'a> VolumeIndex<'a> {
     /// The PersistentVolumes that may write to an image, each with the image as it names it.
     pub async fn writers(self, image: &Image) -> Result<Vec<(String, Image)>> {
         let writes_it = |it: &Volume| it.is_writable() && it.backing.image().may_be(image);
-        let volumes = self.find(&term(image), writes_it).await?;
+        let volumes = self.find(&term_of(image), writes_it).await?;
         Ok(volumes.iter().map(|it| (it.name().into(), it.backing.image())).collect())
     }
 
@@ -118,7 +127,7 @@ impl<'a> VolumeIndex<'a> {
             let table = view::list(self.context, kind.collection.all(), self.age).await;
             let table = table.map_err(|error| error.during("looking for inline volumes"))?;
             let all: Vec<_> =
-                table.find(&INLINE, &term(image)).iter().map(Inline::all_in).try_collect()?;
+                table.find(&INLINE, &term_of(image)).iter().map(Inline::all_in).try_collect()?;
             let namesakes = all.iter().flatten().filter(|it| it.source.image == image.name);
             for Inline { address, .. } in namesakes {
                 let written = inline::written_image(self.context, address).await?;
@@ -160,7 +169,7 @@ impl<'a> VolumeIndex<'a> {
     /// Warns of an image with the same pool and name in another Ceph cluster. A node knows a mapped image by
     /// those two alone, so it would confuse them.
     pub async fn warn_of_namesakes(self, image: &Image) -> Result<()> {
-        for other in self.aged(Age::Any).find(&term(image), |_| true).await? {
+        for other in self.aged(Age::Any).find(&term_of(image), |_| true).await? {
             let warning =
                 namesake_warning((self.name, image), (other.name(), &other.backing.image()));
             warning.into_iter().for_each(|it| self.context.warnings.add(it));

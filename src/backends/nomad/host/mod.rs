@@ -56,7 +56,7 @@ impl ResourceType for HostVolume {
     }
 
     fn capabilities(&self) -> Capabilities<'_, Self> {
-        Capabilities { ambiguous: Some(self), rights: Some(self), owned: None }
+        Capabilities { ambiguous: Some(self), rights: Some(self), ..Capabilities::NONE }
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {

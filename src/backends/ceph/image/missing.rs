@@ -1,0 +1,75 @@
+//! What to do about an image that is declared and missing. A blank one is the last resort: a node would format
+//! it, and nothing would show any more that data is missing.
+
+use super::Write;
+use super::creation::{self, Creation};
+use super::spec::Wanted;
+use super::trash;
+use crate::backends::ceph::client::Context;
+use crate::backends::ceph::view::Outline;
+use crate::backends::ceph::{lock, pool, volumes};
+use crate::model::{Error, ErrorKind, Inquiry, Loss, NO_LOSS, Plan, Result, enumerate};
+use crate::support::rbd::Mount;
+
+pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
+    let (client, name) = (context.client, &wanted.name);
+    let trashed = trash::namesakes(client, name).await?;
+    let needs_namespace = trashed.is_none();
+    let trashed = trashed.unwrap_or_default();
+    if let Some(latest) = trashed.first() {
+        // Another run may be in the middle of a replacement.
+        lock::await_others(client, name).await;
+        if pool::is_listed(client, name).await? {
+            return Err(Error::new(ErrorKind::Conflict, "it has appeared meanwhile"));
+        }
+        if context.replace
+            && wanted.restore != Some(true)
+            && let Some(draft) = creation::unfinished_replacement(context, wanted, latest).await?
+        {
+            let outline = wanted.outline(client, &draft).await?;
+            let projection = Outline { snapshots: Some(Vec::new()), ..outline }.projection();
+            let steps = vec!["finish the replacement that an earlier run began".into()];
+            return Ok(Plan { steps, projection, ..Plan::new(Write::Publish, NO_LOSS) });
+        }
+    }
+    match (wanted.restore, trashed.split_first()) {
+        (None, Some(_)) => Err(trash::undecided(&trashed)),
+        (Some(true), Some((latest, earlier))) => {
+            Ok(trash::plan_restore(context, wanted, latest, earlier).await?.map(Write::Restore))
+        }
+        (Some(true), None) => Err(Error::refused("it is missing, and the trash holds no image of its name to restore")
+            .hint("Look for it under another name or in a backup. For a new, blank image, drop restore => true")),
+        (None | Some(false), _) => {
+            let losses = expected_data(context, wanted).await?;
+            let plan = Creation::plan(context, wanted.clone(), needs_namespace).await?;
+            Ok(plan.losing(losses).map(|creation| Write::Create(creation.into())))
+        }
+    }
+}
+
+/// What the volumes lose that expect their data under this name.
+async fn expected_data(
+    context: &Context<'_>,
+    Wanted { name, restore, .. }: &Wanted,
+) -> Result<Vec<Loss>> {
+    const CLAUSE: &str = "a new image would lack the data of the volume";
+    let inquiry = Inquiry { subject: Some(&name.key()), is_for_destruction: false };
+    let expects_data = |mount: &Mount| mount.has_been_bound && volumes::names(mount, name);
+    let usages = volumes::find(context, inquiry, expects_data).await?;
+    let bound = Vec::from_iter(usages.items.iter().map(ToString::to_string));
+    if let (Some(clause), None) = (enumerate(CLAUSE, bound.iter().map(String::as_str)), restore) {
+        return Err(Error::refused(format!("refusing to create it: it is missing, and {clause}")).hint(
+            "Bring the image back, if it was moved or has a backup. To start afresh, set both restore => false and force => true",
+        ));
+    }
+    for gap in &usages.gaps {
+        context.warnings.add(format!("an inline volume may expect data in a new image, and {gap}"));
+    }
+    let doubts =
+        usages.unasked.iter().map(|why| volumes::doubt("a volume may expect data in it", why));
+    Ok(bound
+        .iter()
+        .map(|it| Loss::in_use(CLAUSE).of(it).hint("Bring the image back"))
+        .chain(doubts)
+        .collect())
+}

@@ -1,0 +1,112 @@
+//! Which owners hold which images, in one object of each pool or namespace. Ceph can read metadata only image by
+//! image, and not at all in the trash.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+
+use derive_more::Display;
+
+use super::call::Call;
+use super::client::Context;
+use super::names::{ImageName, Place};
+use crate::model::{Result, lock};
+use crate::support::cache::{Age, CachedBy};
+
+/// These names are stored on users' clusters, so they must never change.
+const OBJECT: &str = "tautline.index";
+/// The key that says that the images of releases before the index have been entered.
+const COMPLETE: &str = "complete";
+
+/// An owner's hold on an image. It displays as its key in the object's omap.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{id} {owner} {name}")]
+pub struct Hold {
+    pub id: String,
+    pub owner: String,
+    /// The image's name when it was entered. Only a purge goes by that.
+    pub name: String,
+}
+
+impl Hold {
+    pub fn new(image: &ImageName, id: &str, owner: &str) -> Self {
+        Self { id: id.into(), owner: owner.into(), name: image.name.clone() }
+    }
+
+    fn parse(key: &str) -> Option<Self> {
+        let (id, rest) = key.split_once(' ')?;
+        let (owner, name) = rest.split_once(' ')?;
+        Some(Self { id: id.into(), owner: owner.into(), name: name.into() })
+    }
+}
+
+/// A place's index as it was read, with this run's writes.
+#[derive(Clone)]
+pub struct Index {
+    place: Place,
+    pub is_complete: bool,
+    by_id: Arc<Mutex<BTreeMap<String, BTreeSet<Hold>>>>,
+}
+
+impl Index {
+    pub async fn read(context: &Context<'_>, place: &Place, age: Age) -> Result<Self> {
+        let read = async {
+            let keys = context
+                .client
+                .text(Call::rados("listomapkeys", place, OBJECT))
+                .await?
+                .unwrap_or_default();
+            let is_complete = keys.lines().any(|key| key == COMPLETE);
+            let index = Self { place: place.clone(), is_complete, by_id: Arc::default() };
+            keys.lines().filter_map(Hold::parse).for_each(|hold| index.note(hold));
+            Ok(index)
+        };
+        context.memo.get::<CachedBy<Place, Self>>().of(place.clone()).get(age, read).await
+    }
+
+    pub fn all(&self) -> Vec<Hold> {
+        lock(&self.by_id).values().flatten().cloned().collect()
+    }
+
+    /// The holds on the image with that ID.
+    pub fn on(&self, id: &str) -> BTreeSet<Hold> {
+        lock(&self.by_id).get(id).cloned().unwrap_or_default()
+    }
+
+    fn note(&self, hold: Hold) {
+        lock(&self.by_id).entry(hold.id.clone()).or_default().insert(hold);
+    }
+
+    async fn set(&self, context: &Context<'_>, key: impl std::fmt::Display) -> Result<()> {
+        context
+            .client
+            .write(Call::rados("setomapval", &self.place, OBJECT).operand(key).operand(""))
+            .await
+    }
+
+    pub async fn mark_complete(&self, context: &Context<'_>) -> Result<()> {
+        self.set(context, COMPLETE).await
+    }
+}
+
+/// Enters a hold, unless it is there.
+pub async fn enter(context: &Context<'_>, place: &Place, hold: Hold) -> Result<()> {
+    let index = Index::read(context, place, Age::Any).await?;
+    if !index.on(&hold.id).contains(&hold) {
+        index.set(context, &hold).await?;
+        // Another resource may have read the index anew, just before the write.
+        Index::read(context, place, Age::Any).await?.note(hold);
+    }
+    Ok(())
+}
+
+/// Takes out this catalog's hold on an image.
+pub async fn leave(context: &Context<'_>, place: &Place, id: &str) -> Result<()> {
+    let Some(owner) = context.owner() else { return Ok(()) };
+    let holds = Index::read(context, place, Age::Any).await?.on(id);
+    for hold in holds.iter().filter(|hold| hold.owner == owner) {
+        context.client.write(Call::rados("rmomapkey", place, OBJECT).operand(hold)).await?;
+        let index = Index::read(context, place, Age::Any).await?;
+        lock(&index.by_id).entry(id.into()).or_default().remove(hold);
+    }
+    Ok(())
+}

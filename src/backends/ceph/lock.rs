@@ -1,0 +1,92 @@
+//! Keeps two runs from changing one image at once. Ceph renames and trashes by name, with no precondition.
+//!
+//! A run holds a lock while it is the only watcher of an empty object. Unlike RADOS's own locks, a watch lasts as
+//! long as the work does and no longer: it ends with its run, or 30 s after that run's machine has gone.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::OwnedMutexGuard;
+
+use super::call::Call;
+use super::client::{Client, Context};
+use super::names::{ImageName, Place};
+use crate::model::{ErrorKind, Lock, Result, lock, short_hash, unless};
+use crate::support::wait::{self, Progress};
+use crate::transport::program::Resident;
+
+/// The resources of this run take turns at each lock before they ask Ceph for it.
+#[derive(Default)]
+pub struct Turns(Mutex<BTreeMap<(Place, String), Turn>>);
+
+type Turn = Arc<tokio::sync::Mutex<()>>;
+
+struct Held {
+    watch: Resident,
+    patience: Duration,
+    _turn: OwnedMutexGuard<()>,
+}
+
+#[async_trait]
+impl Lock for Held {
+    async fn release(self: Box<Self>) {
+        self.watch.end(self.patience).await;
+    }
+}
+
+/// Removing a lock's object would end others' watches unnoticed. So it stays, and images share sixteen.
+/// Runs of different releases must agree on this name.
+fn object(image: &ImageName) -> String {
+    format!("tautline.lock.{:.1}", short_hash(&image.name, 1))
+}
+
+fn call(command: &'static str, image: &ImageName) -> Call {
+    Call::rados(command, &image.place, &object(image))
+}
+
+fn turn(client: &Client, image: &ImageName) -> Turn {
+    Arc::clone(lock(&client.turns.0).entry((image.place.clone(), object(image))).or_default())
+}
+
+async fn watchers(client: &Client, image: &ImageName) -> Result<usize> {
+    Ok(client.text(call("listwatchers", image)).await?.map_or(0, |text| text.lines().count()))
+}
+
+fn busy<T>(image: &ImageName) -> Progress<T> {
+    Progress::Waiting(format!("another run is changing {image}, or an image that shares its lock"))
+}
+
+pub async fn take(context: &Context<'_>, image: &ImageName) -> Result<Box<dyn Lock>> {
+    let (client, patience) = (context.client, context.client.gate.deadline);
+    let _turn = turn(client, image).lock_owned().await;
+    let attempt = || async {
+        let mut watch = client.watch(call("watch", image)).await?;
+        if watch.is_none() {
+            unless(ErrorKind::Conflict, client.write(call("create", image)).await)?;
+            watch = client.watch(call("watch", image)).await?;
+        }
+        let Some(watch) = watch else { return Ok(busy(image)) };
+        if watchers(client, image).await? == 1 {
+            return Ok(Progress::Done(watch));
+        }
+        watch.end(patience).await;
+        // Two that came at once have both backed off, and mustn't come back together.
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(..400))).await;
+        Ok(busy(image))
+    };
+    let watch = wait::until("its lock", context.timeout, attempt).await?;
+    Ok(Box::new(Held { watch, patience, _turn }))
+}
+
+/// Waits a while for any other run that is changing an image, so that its half-done work isn't taken for damage.
+pub async fn await_others(client: &Client, image: &ImageName) {
+    let look = || async {
+        let is_free =
+            turn(client, image).try_lock().is_err() || watchers(client, image).await? == 0;
+        Ok(if is_free { Progress::Done(()) } else { busy(image) })
+    };
+    // The caller looks again either way, and reports what it finds.
+    let _ = wait::until("its lock", client.gate.deadline, look).await;
+}

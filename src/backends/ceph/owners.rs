@@ -1,0 +1,114 @@
+//! Whose an image is: its record names who made it, and the index all who hold it.
+
+use std::collections::BTreeSet;
+
+use super::client::Context;
+use super::index::{self, Hold, Index};
+use super::live::{self, Image};
+use super::metadata::Record;
+use super::names::ImageName;
+use super::pool;
+use crate::model::{Holder, Listing, Loss, Ownership, Result};
+use crate::support::cache::Age;
+
+/// A place with up to this many images is scanned by each purge, so that nothing is written to others' pools.
+const FEW_TO_SCAN: usize = 20;
+
+pub async fn of(context: &Context<'_>, image: &Image) -> Result<Ownership> {
+    let holds =
+        Index::read(context, &image.name.place, Age::Since(image.read_at)).await?.on(&image.id);
+    let Record { created, owner, .. } = &image.metadata(context.client).await?.record;
+    let owners = owner.iter().chain(holds.iter().map(|hold| &hold.owner));
+    let holders = owners.map(|owner| Holder::plain(Some(owner))).collect();
+    let ownership = Ownership { is_created: *created, holders, ..Ownership::default() };
+    Ok(if *created && ownership.holders.is_empty() {
+        Ownership::created_by(None)
+    } else {
+        ownership
+    })
+}
+
+/// What its maker loses if this catalog changes an image. Other holders only keep it from going.
+pub async fn maker_overruled(context: &Context<'_>, image: &Image) -> Result<Vec<Loss>> {
+    let record = &image.metadata(context.client).await?.record;
+    Ok(Ownership::created_by(record.owner.as_deref()).overruled(context.owner()))
+}
+
+/// Whether the index has this catalog among an image's holders. One without an owner is never entered.
+pub async fn is_entered(context: &Context<'_>, image: &Image) -> Result<bool> {
+    let Some(owner) = context.owner() else { return Ok(true) };
+    let holds = Index::read(context, &image.name.place, Age::Any).await?.on(&image.id);
+    Ok(holds.iter().any(|hold| hold.owner == owner))
+}
+
+/// Enters this catalog as a holder of the image with that ID.
+pub async fn enter(context: &Context<'_>, name: &ImageName, id: &str) -> Result<()> {
+    let Some(owner) = context.owner() else { return Ok(()) };
+    index::enter(context, &name.place, Hold::new(name, id, owner)).await
+}
+
+/// Gives up this catalog's hold. If it made the image, another holder takes its place.
+pub async fn let_go(context: &Context<'_>, image: &Image) -> Result<()> {
+    let record = image.metadata(context.client).await?.record.clone();
+    if record.owner.is_some() && record.owner.as_deref() == context.owner() {
+        let rest = of(context, image).await?.released(context.declarant);
+        let owner = rest.owners().first().map(|owner| String::from(*owner));
+        let record = Record { created: rest.is_created, owner, ..record };
+        context.client.write(record.write(&image.name)).await?;
+    }
+    index::leave(context, &image.name.place, &image.id).await
+}
+
+/// The images that this catalog may hold, in all pools.
+pub async fn held(context: &Context<'_>) -> Result<Listing<ImageName>> {
+    let Listing { items: places, gaps } = pool::finished_images(context.client).await?;
+    let mut listing = Listing { items: Vec::new(), gaps };
+    for (place, mut images) in places {
+        let index = Index::read(context, &place, Age::Now).await?;
+        let mut holds = index.all();
+        if !index.is_complete {
+            let scanned = scan(context, &images, &holds).await?;
+            if scanned.gaps.is_empty() && !context.noop && images.len() > FEW_TO_SCAN {
+                let saved = async {
+                    for hold in &scanned.items {
+                        index::enter(context, &place, hold.clone()).await?;
+                    }
+                    index.mark_complete(context).await
+                };
+                if let Err(error) = saved.await {
+                    context
+                        .warnings
+                        .add(format!("each purge has to read every image of {place}: {error}"));
+                }
+            }
+            holds.extend(scanned.items);
+            listing.gaps.extend(scanned.gaps);
+        }
+        let own = holds.into_iter().filter(|hold| Some(&*hold.owner) == context.owner());
+        let own = BTreeSet::from_iter(own.map(|hold| hold.name));
+        images.retain(|image| own.contains(&image.name));
+        listing.items.extend(images);
+    }
+    Ok(listing)
+}
+
+/// The holds that only the images' records have, as they come from a release that kept no index.
+async fn scan(
+    context: &Context<'_>,
+    images: &[ImageName],
+    known: &[Hold],
+) -> Result<Listing<Hold>> {
+    let (client, known) =
+        (context.client, BTreeSet::from_iter(known.iter().map(|hold| &hold.name)));
+    let read = |name: ImageName| async move {
+        if !Record::exists(client, &name).await? {
+            return Ok(None);
+        }
+        let record =
+            live::read_whole(client, &name).await?.and_then(|it| it.metadata).map(|it| it.record);
+        Ok(record.and_then(|it| Some(Hold::new(&name, &it.id, &it.owner?))))
+    };
+    let unknown = images.iter().filter(|image| !known.contains(&image.name)).cloned().collect();
+    let mut listing = Listing::default();
+    pool::read_each(unknown, read, &mut listing).await.map(|()| listing)
+}
