@@ -18,7 +18,8 @@ RSpec.describe 'the Ceph client' do
      { monitors: ceph.monitor, key_file: 'admin.key' },
      { monitors: monitors, user: 'client.admin', keyring: ceph.file('admin.keyring') }].each do |section|
       target(**section)
-      expect(tautline('doctor')).to exit_with(0, "Ceph #{ceph.rbd('--version').split[2]}", "as client.#{section[:key] ? 'app' : 'admin'}")
+      version = ceph.rbd('--version').split[2]
+      expect(tautline('doctor')).to exit_with(0, "Ceph #{version}", "as client.#{section[:key] ? 'app' : 'admin'}")
     end
   end
 

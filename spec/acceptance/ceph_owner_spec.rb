@@ -73,7 +73,8 @@ RSpec.describe 'the owners of a ceph_rbd_image' do
     as(0)
     others = (1..22).map { |number| "other#{number}" }
     (others + ['db']).each { |name| ceph.rbd('create', '--size=1M', "#{pool}/#{name}") }
-    ceph.rbd('image-meta', 'set', image, 'tautline/record', JSON.generate(id: info['id'], created: true, owner: owners[0]))
+    record = JSON.generate(id: info['id'], created: true, owner: owners[0])
+    ceph.rbd('image-meta', 'set', image, 'tautline/record', record)
     expect(writes { expect(puppet_apply(purge, '--noop')).to exit_with(0, "#{image}]/ensure") }).to be_empty
     expect(puppet_apply(purge)).to exit_with(2, "#{image}]/ensure: removed")
 

@@ -36,7 +36,9 @@ const QUOTABLE: [&str; 7] = [
 
 /// The number in a line of `rados` such as `error calling watch: (2) No such file or directory`.
 fn printed_errno(stdout: &[u8], stderr: &str) -> Option<i32> {
-    let number = |line: &str| line.strip_prefix("error ")?.rsplit_once(": (")?.1.split_once(')')?.0.parse().ok();
+    let number = |line: &str| {
+        line.strip_prefix("error ")?.rsplit_once(": (")?.1.split_once(')')?.0.parse().ok()
+    };
     if stdout.starts_with(b"No such key") { Some(ENOENT) } else { stderr.lines().find_map(number) }
 }
 
@@ -50,8 +52,10 @@ impl Exit {
     /// `None` for a success.
     pub fn of(output: &Output) -> Option<Self> {
         let stderr = String::from(String::from_utf8_lossy(&output.stderr));
-        let status =
-            output.status.code().map(|it| printed_errno(&output.stdout, &stderr).filter(|_| it == 1).unwrap_or(it));
+        let status = output
+            .status
+            .code()
+            .map(|it| printed_errno(&output.stdout, &stderr).filter(|_| it == 1).unwrap_or(it));
         (!output.status.success()).then_some(Self { status, stderr })
     }
 
@@ -177,7 +181,6 @@ mod tests {
     #[test]
     fn rados_misses_an_object_or_a_key_and_never_a_pool() {
         for (stderr, is_missing) in [
-            
             ("error getting omap value p/a: (1) b/c: (2) No such file or directory\n", true),
             ("error getting omap value p/a: (2) b/c: (1) Operation not permitted\n", false),
             ("error opening pool p: (2) No such file or directory\n", false),

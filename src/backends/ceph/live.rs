@@ -36,6 +36,8 @@ pub struct Layout {
     pub data_pool: Option<String>,
     #[serde(default)]
     pub flags: Vec<String>,
+    /// Hidden ones count too.
+    pub snapshot_count: Option<u64>,
     mirroring: Option<Mirroring>,
     /// The group that it belongs to: `pool/group`, or `pool/namespace/group`.
     pub group: Option<String>,

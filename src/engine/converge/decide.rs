@@ -60,6 +60,13 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         }
     }
 
+    /// Drops an earlier decision, reads the resource again and decides anew.
+    pub async fn decide_afresh(&self, live: &mut Option<T::Live>) -> Result<Choice<T>> {
+        self.scope.release();
+        *live = self.read().await?;
+        self.decide(live).await
+    }
+
     async fn judged(&self, live: Option<&T::Live>) -> Result<Choice<T>> {
         let nothing = || Ok(Choice::Nothing(Report::default()));
         if let Some(live) = live {

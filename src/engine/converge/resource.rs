@@ -107,7 +107,8 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
 
 impl<T: ResourceType<Client: Backend>> Managed<T> {
     /// The decision of the preview that came just before, as under Puppet. It is kept only for types
-    /// with conditional writes, whose server rejects the write if the decision is outdated.
+    /// with conditional writes, whose server rejects the write if the decision is outdated, and for those
+    /// that decide again under a lock.
     fn previewed(&self, scope: &dyn Scope, connection: u64) -> Option<Decision<T>> {
         let (turn, mut snapshot) = (scope.turn(), lock(&self.snapshot));
         let decision =
@@ -127,6 +128,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         let previewed = self.previewed(scope, connection.id);
         let (mut live, is_fresh) = self.current(&work).await?;
         work.conceal(live.as_ref());
+        let exclusive = work.resource_type.capabilities().exclusive.filter(|_| mode == Mode::Apply);
         let mut choice = match previewed {
             Some(decision) => Ok(Choice::Write(decision)),
             None => work.decide(&mut live).await,
@@ -137,18 +139,15 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             Ok(Choice::Write(_)) => mode == Mode::Apply && !T::CONDITIONAL_WRITES,
             Ok(Choice::Nothing(_)) => false,
         };
-        let exclusive = work.resource_type.capabilities().exclusive;
-        let held = match (exclusive, &choice, mode) {
-            (Some(exclusive), Ok(Choice::Write(_)), Mode::Apply) => {
-                let held = exclusive.lock(&work.context, &self.wanted).await;
-                Some(held.inspect_err(|_| scope.release())?)
-            }
-            _ => None,
-        };
-        if held.is_some() || (is_doubtful && !is_fresh) {
+        let is_write = |choice: &Result<_>| matches!(choice, Ok(Choice::Write(_)));
+        if is_doubtful && !is_fresh && !(exclusive.is_some() && is_write(&choice)) {
+            choice = work.decide_afresh(&mut live).await;
+        }
+        let mut held = None;
+        if let Some(exclusive) = exclusive.filter(|_| is_write(&choice)) {
             scope.release();
-            live = work.read().await?;
-            choice = work.decide(&mut live).await;
+            held = Some(exclusive.lock(&work.context, &self.wanted).await?);
+            choice = work.decide_afresh(&mut live).await;
         }
 
         let (mut report, live) = match (choice?, mode) {
@@ -181,7 +180,9 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             }
             (Choice::Write(decision), Mode::Preview) => {
                 let report = decision.report();
-                let decision = Some(decision).filter(|_| T::CONDITIONAL_WRITES && !is_member);
+                let is_guarded =
+                    T::CONDITIONAL_WRITES || work.resource_type.capabilities().exclusive.is_some();
+                let decision = Some(decision).filter(|_| is_guarded && !is_member);
                 *lock(&self.snapshot) =
                     Some(Snapshot { connection: connection.id, live, decision });
                 return Ok(report);

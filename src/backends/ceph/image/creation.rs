@@ -7,7 +7,7 @@ use super::trash::{Trashed, Trashing};
 use super::update::Difference;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
-use crate::backends::ceph::live::{self, Image, Snapshot};
+use crate::backends::ceph::live::{self, Image, Info, Snapshot};
 use crate::backends::ceph::metadata::{self, Entries, Metadata, Record};
 use crate::backends::ceph::names::{ImageName, SnapshotName};
 use crate::backends::ceph::view::{self, Outline};
@@ -131,12 +131,15 @@ impl Creation {
             outcome => outcome?,
         }
         if let Some(old) = self.replaces {
-            match old.apply(context).await {
-                Err(error) if error.kind == ErrorKind::Conflict => {
-                    return discard_draft(client, name).await.and(Err(error));
-                }
-                outcome => outcome?,
+            // The lock keeps out neither a person nor an earlier release, and the draft has taken a while.
+            if live::find(client, name).await?.is_none_or(|current| current.id != old.id) {
+                discard_draft(client, name).await?;
+                return Err(Error::new(
+                    ErrorKind::Conflict,
+                    "it has been moved or replaced meanwhile",
+                ));
             }
+            old.apply(context).await?;
         }
         publish(client, name).await
     }
@@ -164,8 +167,11 @@ impl Creation {
     /// Gives the draft its record, its metadata and, if it is a clone, its size.
     async fn complete(&self, context: &Context<'_>, draft: &ImageName) -> Result<()> {
         let client = context.client;
-        let image = Image::fetch(client, draft).await?;
-        let mut entries = image.metadata(client).await?.entries.clone();
+        let image = client.fetch::<Info>(Call::rbd("info").operand(draft)).await?.of(draft);
+        let mut entries = match self.parent {
+            Some(_) => image.metadata(client).await?.entries.clone(),
+            None => Entries::new(),
+        };
         for (key, value) in &self.inherited {
             client.write(metadata::set(draft, key, value)).await?;
             entries.insert(key.clone(), value.clone());

@@ -14,7 +14,7 @@ use crate::backends::ceph::metadata::{Metadata, Record};
 use crate::backends::ceph::names::ImageName;
 use crate::backends::ceph::view::{self, Outline, Status};
 use crate::backends::ceph::{index, owners};
-use crate::model::{Error, ErrorKind, Loss, Plan, Result};
+use crate::model::{Error, Loss, Plan, Result};
 
 /// A line of `rbd trash ls -l`.
 #[derive(Deserialize)]
@@ -64,6 +64,8 @@ pub struct Trashing {
     pub id: String,
     group: Option<String>,
     days: u32,
+    /// Whether its record names this catalog's owner.
+    is_own: bool,
 }
 
 impl Trashing {
@@ -78,8 +80,12 @@ impl Trashing {
             )
             .hint("Finish that with `rbd migration execute` and `commit`, or abort it"));
         }
-        let snapshots = view::snapshots(context, image).await?;
-        let clones = view::clones(context, image, None).await?;
+        let (snapshots, clones) = match layout.snapshot_count {
+            Some(0) if !context.noop => Default::default(),
+            _ => {
+                (view::snapshots(context, image).await?, view::clones(context, image, None).await?)
+            }
+        };
         let mut losses = status.users(context, image).await?;
         for Snapshot { name, .. } in &snapshots {
             losses
@@ -104,32 +110,26 @@ impl Trashing {
             format!("move the image to the trash, where it can't be purged for {days} days");
         let (steps, cascade) =
             (leaving.chain([moving]).collect(), snapshots.iter().map(|it| it.name.key()).collect());
+        let is_own =
+            live.metadata(context.client).await?.record.owner.as_deref() == context.owner();
         let trashing =
-            Self { image: image.clone(), id: live.id.clone(), group: layout.group, days };
+            Self { image: image.clone(), id: live.id.clone(), group: layout.group, days, is_own };
         Ok(Plan { steps, cascade, ..Plan::new(trashing, losses) })
     }
 
     pub async fn apply(self, context: &Context<'_>) -> Result<()> {
-        let (client, Self { image, id, group, days }) = (context.client, self);
+        let (client, Self { image, id, group, days, is_own }) = (context.client, self);
         // Without an expiry, any `rbd trash purge` could destroy it at once.
         let expiry = Timestamp::now().checked_add(SignedDuration::from_hours(24 * i64::from(days)));
         let expiry = expiry.map_err(|error| Error::at("trash_days", error))?;
         let expiry = (days > 0).then(|| expiry.strftime("%Y-%m-%dT%H:%M:%SZ").to_string());
-        // The lock keeps out neither a person nor an earlier release.
-        let current = Image::fetch(client, &image).await?;
-        if current.id != id {
-            return Err(Error::new(ErrorKind::Conflict, "another image has taken its name"));
-        }
         // Ceph 18 would do this silently, and Ceph 20 insists on it.
         if let Some(group) = group {
             client.write(Call::rbd("group image rm").operand(group).operand(&image)).await?;
         }
         client.write(Call::rbd("trash mv").options("expires-at", expiry).operand(&image)).await?;
         // The record still names its maker in the trash, so the index needn't grow with each removal.
-        match current.metadata.is_some_and(|it| it.record.owner.as_deref() == context.owner()) {
-            true => index::leave(context, &image.place, &id).await,
-            false => Ok(()),
-        }
+        if is_own { index::leave(context, &image.place, &id).await } else { Ok(()) }
     }
 }
 

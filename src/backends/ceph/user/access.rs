@@ -35,9 +35,19 @@ pub fn to_cluster(
     Ok(is_own.then(|| Loss::in_use("Ceph's own daemons or tools sign in as it")))
 }
 
-async fn volumes_of(context: &Context<'_>, Wanted { name, .. }: &Wanted) -> Result<Usages> {
+/// The volumes that name a user with the caps `old`. One that doesn't show its user counts if it could be this one.
+async fn volumes_of(
+    context: &Context<'_>,
+    Wanted { name, .. }: &Wanted,
+    old: &Caps,
+) -> Result<Usages> {
     let inquiry = Inquiry { subject: Some(&rbd::user_key(name)), is_for_destruction: true };
-    volumes::find(context, inquiry, |mount| mount.user.as_ref() == Some(name)).await
+    let osd = old.get("osd").map_or("", String::as_str);
+    let may_be_its = |Mount { user, image, .. }: &Mount| match user {
+        Some(user) => user == name,
+        None => caps::may_reach(osd, image.pool.as_deref()),
+    };
+    volumes::find(context, inquiry, may_be_its).await
 }
 
 /// The clients that are signed in as a user, such as a node that has an image open.
@@ -52,21 +62,28 @@ async fn sessions(context: &Context<'_>, wanted: &Wanted) -> Result<Vec<Loss>> {
     }
 }
 
-pub async fn by_removal(context: &Context<'_>, wanted: &Wanted) -> Result<Vec<Loss>> {
-    let usages = volumes_of(context, wanted).await?;
+pub async fn by_removal(context: &Context<'_>, wanted: &Wanted, old: &Caps) -> Result<Vec<Loss>> {
+    let usages = volumes_of(context, wanted, old).await?;
     // A session may be a volume's, and then shows again if it outlasts that.
     let volumes = || usages.items.iter().flat_map(|usage| usage.keys.clone());
     let sessions = sessions(context, wanted).await?.into_iter().map(|it| it.cleared_by(volumes()));
-    Ok(volumes::naming(&usages)
-        .into_iter()
-        .chain(sessions)
-        .chain(volumes::unseen(context, &usages))
-        .collect())
+    let named = volumes::naming(&usages).into_iter().zip(&usages.items).map(|(loss, usage)| {
+        match volumes::mount(usage).is_some_and(|mount| mount.user.is_some()) {
+            true => loss,
+            false => Loss { clause: "it may be the hidden user of the volume".into(), ..loss },
+        }
+    });
+    Ok(named.chain(sessions).chain(volumes::unseen(context, &usages)).collect())
 }
 
 /// The volumes that would be left with another key than `new`.
-pub async fn by_key(context: &Context<'_>, wanted: &Wanted, new: &Secret) -> Result<Vec<Loss>> {
-    let usages = volumes_of(context, wanted).await?;
+pub async fn by_key(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    old: &Caps,
+    new: &Secret,
+) -> Result<Vec<Loss>> {
+    let usages = volumes_of(context, wanted, old).await?;
     let mut losses = volumes::unseen(context, &usages);
     for usage in &usages.items {
         match volumes::mount(usage).map(|mount| &mount.key) {
@@ -92,7 +109,7 @@ pub async fn by_caps(
     old: &Caps,
     new: &Caps,
 ) -> Result<Vec<Loss>> {
-    let usages = volumes_of(context, wanted).await?;
+    let usages = volumes_of(context, wanted, old).await?;
     let mut losses = volumes::unseen(context, &usages);
     if usages.items.is_empty() {
         losses.extend(sessions(context, wanted).await?);

@@ -128,6 +128,15 @@ pub fn reach(osd: &str, place: &Place, writes: bool) -> bool {
     })
 }
 
+/// Whether caps for osd may give any right in a pool, or in one that isn't known.
+pub fn may_reach(osd: &str, pool: Option<&str>) -> bool {
+    grants(osd).iter().any(|grant| {
+        let named = grant.iter().skip_while(|word| *word != "pool").nth(1);
+        let is_for_files = grant.windows(2).any(|pair| pair == ["tag", "cephfs"]);
+        !is_for_files && named.zip(pool).is_none_or(|(named, pool)| named == pool)
+    })
+}
+
 /// Whether caps are of a sort that only Ceph's own daemons and tools have.
 pub fn are_cephs_own(mon: &str) -> bool {
     let is_own = |name: &str| {
@@ -201,6 +210,16 @@ mod tests {
             ("", false, false),
         ] {
             assert_eq!([false, true].map(|it| reach(osd, &place, it)), [reads, writes], "{osd}");
+        }
+    }
+
+    #[test]
+    fn a_pool_is_out_of_reach_only_if_each_grant_is_for_something_else() {
+        for osd in ["allow r", "profile rbd pool=b, allow pool a rw", "profile rbd namespace=n"] {
+            assert!(may_reach(osd, Some("a")), "{osd}");
+        }
+        for osd in ["", "profile rbd pool=b", "allow rw tag cephfs data=a"] {
+            assert!(!may_reach(osd, Some("a")), "{osd}");
         }
     }
 

@@ -318,7 +318,7 @@ async fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<V
     }
     if let Some(key) = &key {
         losses.extend(access::to_cluster(context, wanted, &live.caps, "change the key of")?);
-        losses.extend(access::by_key(context, wanted, key).await?);
+        losses.extend(access::by_key(context, wanted, &live.caps, key).await?);
         warn_of_kernels(context, wanted, Some(key)).await?;
         calls.push(Call::ceph("auth import").keyring(keyring(&wanted.entity, key, &caps)));
         changes.push(Change::new("key", REDACTED, REDACTED));
@@ -332,5 +332,5 @@ async fn remove(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<P
     let own = access::to_cluster(context, wanted, &live.caps, "remove")?;
     let key = Loss::new(LossKind::SecretValue, "its key may have no other copy");
     let plan = Plan::new(vec![Call::ceph("auth rm").operand(&wanted.entity)], own);
-    Ok(plan.losing(access::by_removal(context, wanted).await?).losing([key]))
+    Ok(plan.losing(access::by_removal(context, wanted, &live.caps).await?).losing([key]))
 }
