@@ -24,6 +24,8 @@ RSpec.describe 'a bundle from the shell' do
     expect([names(:configmaps), records]).to all(be_empty)
     expect_quiet { delete_bundle }
     expect(delete_bundle).to exit_with(0, 'there is no such bundle')
+    environment['NOMAD_ADDR'] = "http://#{Lab.dead_address}"
+    expect(delete_bundle).to exit_with(1, 'nothing was removed', 'no list of its members on nomad')
   end
 
   it 'is an ApplySet, whose members the server can select' do

@@ -5,14 +5,16 @@ use std::sync::Mutex;
 
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use itertools::Itertools;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::args::ChangeOptions;
 use super::output::{self, BOLD, Format, GREEN, RED, YELLOW, printable};
 use crate::documents::bundle;
 use crate::documents::declarations::Inputs;
-use crate::engine::{Mode, Outcome, Report, Run, Session, Watcher};
-use crate::model::{Change, Result, lock};
+use crate::engine::{
+    AnyBackend, Declaration, Mode, Outcome, Report, Run, Session, Watcher, split_target,
+};
+use crate::model::{Change, Error, Result, lock};
 use crate::support::readable;
 use crate::support::wait::Waits;
 
@@ -33,7 +35,7 @@ pub async fn converge(
     let mode = if options.noop { Mode::Noop } else { Mode::Apply };
     let display =
         Display { format, progress: progress_bar(session.waits.clone()), warned: Mutex::default() };
-    let removes_bundle = matches!(&inputs.declarations[..], [it] if it.type_name == bundle::TYPE && it.attributes.get("ensure").is_some_and(|it| it == "absent"));
+    let unlisted = unlisted_backends(session, &inputs);
     let mut run = Run::new(session, std::mem::take(&mut inputs.declarations));
     run.watcher = Some(&display);
     run.prepare().await;
@@ -46,9 +48,9 @@ pub async fn converge(
     // The process is about to end, and freeing each resource would take a twentieth of a quiet run.
     std::mem::forget(run);
     display.progress.finish_and_clear();
-    if removes_bundle && reports.iter().all(|it| it.outcome == Outcome::Unchanged) {
-        let hint = "If you expected one, check its owner and its target";
-        output::warning(format_args!("there is no such bundle. {hint}"));
+    let is_unchanged = reports.iter().all(|it| it.outcome == Outcome::Unchanged);
+    if let Some(backends) = unlisted {
+        explain_bundle_removal(&backends, is_unchanged)?;
     }
     format.print(&reports, || summary(&reports))?;
 
@@ -56,6 +58,45 @@ pub async fn converge(
     let changed = reports.iter().any(Report::has_changed);
     let detailed = 4 * u8::from(failed) + 2 * u8::from(changed);
     Ok(if options.detailed_exitcodes { detailed } else { failed.into() })
+}
+
+/// For the removal of a bundle by its name alone: the target's other back ends, whose members no record lists.
+fn unlisted_backends(session: &Session, inputs: &Inputs) -> Option<Vec<&'static str>> {
+    let [Declaration { type_name, title, attributes, defaults, .. }] = &inputs.declarations[..]
+    else {
+        return None;
+    };
+    let has_members = ["content", "source", "resources"]
+        .iter()
+        .any(|it| attributes.get(*it).is_some_and(|it| !it.is_null()));
+    if type_name != bundle::TYPE || attributes.get("ensure")? != "absent" || has_members {
+        return None;
+    }
+    let target = attributes.get("target").or(defaults.get("target")).and_then(Value::as_str);
+    let (target, _) = split_target(title, target).ok()?;
+    let own = session.registry.find(bundle::TYPE).ok()?.backend().name();
+    let configured =
+        session.registry.backends().into_iter().filter(|it| it.is_configured(session, &target));
+    Some(configured.map(AnyBackend::name).filter(|name| *name != own).collect())
+}
+
+fn explain_bundle_removal(unlisted: &[&str], is_unchanged: bool) -> Result<()> {
+    let gap = format!("a bundle keeps no list of its members on {}", unlisted.join(" or "));
+    let step = "To remove such members, give their files to `tautline delete`";
+    match (is_unchanged, unlisted.is_empty()) {
+        (true, true) => output::warning(
+            "there is no such bundle. If you expected one, check its owner and its target",
+        ),
+        (true, false) => {
+            return Err(Error::refused(format!(
+                "nothing was removed: Kubernetes has no such bundle, and {gap}"
+            ))
+            .hint(step));
+        }
+        (false, false) => output::warning(format_args!("{gap}. {step}")),
+        (false, true) => {}
+    }
+    Ok(())
 }
 
 /// Shows each result as soon as it is known.
