@@ -31,6 +31,13 @@ class Nomad < Lab
     end
   end
 
+  comparison 'nomad create' do
+    grow(200) do |count|
+      volumes = names(count, "new-#{count}").to_h { |name| [name, { plugin_id: 'mkdir' }] }
+      { 'Creating Nomad host volumes' => apply({ nomad_dynamic_host_volume: volumes }) }
+    end
+  end
+
   private
 
   def start

@@ -133,9 +133,9 @@ RSpec.describe 'the Nomad client' do
     end
 
     it 'never repeats a write that got a 500' do
-      proxy = proxy_nomad { |request| :internal if request.write? }
+      proxy = proxy_nomad { |request| :internal if request.change? }
       expect(tautline_apply(declare(host_path: directory))).to exit_with(4, 'internal error')
-      expect(proxy.requests.count(&:write?)).to eq(1)
+      expect(proxy.requests.count(&:change?)).to eq(1)
     end
   end
 

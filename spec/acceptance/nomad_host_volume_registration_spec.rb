@@ -68,6 +68,21 @@ RSpec.describe 'nomad_dynamic_host_volume_registration' do
     expect(File).to be_directory(created['HostPath'])
   end
 
+  it "adopts a directory that Nomad's CLI registered with a plugin, and removes it only with force" do
+    file = write_file('volume.hcl', <<~HCL)
+      type      = "host"
+      name      = "#{name}"
+      node_id   = "#{nomad.node_id}"
+      host_path = "#{directory}"
+      plugin_id = "mkdir"
+    HCL
+    expect(run_command('nomad', 'volume', 'register', file)).to exit_with(0)
+    expect(writes do
+             expect(tautline('apply', file, '--detailed-exitcodes', '--timeout', '0')).to exit_with(0)
+           end).to eq([])
+    expect_refusal(declare(ensure: 'absent'), "registered with plugin 'mkdir'", 'force => true')
+  end
+
   it 'refuses bad declarations before any write' do
     {
       {} => 'host_path: is needed',
@@ -146,14 +161,14 @@ RSpec.describe 'nomad_dynamic_host_volume_registration' do
     expect_refusal(declare(capacity: '1G'), 'node n1 is down')
     expect_refusal(declare(ensure: 'absent'), 'is down', 'force => true')
     expect(tautline_apply(declare(ensure: 'absent', force: true))).to exit_with(2)
-    expect(proxy.requests.select(&:write?).map(&:path)).to match([end_with('force=true')])
+    expect(proxy.requests.select(&:change?).map(&:path)).to match([end_with('force=true')])
   end
 
   it 'goes on to other volumes while one is pending' do
     titles = [name, "#{name}-2"]
     pending = nil
     proxy = proxy_nomad do |request|
-      first_only = proxy.requests.one?(&:write?) && request.path.match?(%r{/volume/host/(?!0{8}-|register)})
+      first_only = proxy.requests.one?(&:change?) && request.path.match?(%r{/volume/host/(?!0{8}-|register)})
       pending ||= JSON.generate(live.merge('State' => 'pending')) if first_only
       [200, {}, pending] if first_only
     end
@@ -161,11 +176,12 @@ RSpec.describe 'nomad_dynamic_host_volume_registration' do
     expect(tautline_apply(volumes, '--concurrency', '1')).to exit_with(2)
   end
 
-  it 'reads many volumes with one list and one read each' do
+  it 'reads many volumes with one read each, and one of its record' do
     volumes = { type => Array.new(20) { |index| ["#{name}-#{index}", { host_path: directory, timeout: 0 }] }.to_h }
-    expect(writes { expect(tautline_apply(volumes)).to exit_with(2) }.size).to eq(20)
+    expect(requests { expect(tautline_apply(volumes)).to exit_with(2) }.count(&:change?)).to eq(20)
     paths = requests { expect(tautline_apply(volumes)).to exit_with(0) }.map(&:path)
-    expect(paths.grep_v(%r{\A/v1/volume/host/})).to match(['/v1/agent/self', start_with('/v1/volumes?')])
-    expect(paths.size).to eq(22)
+    expect(paths.grep_v(%r{\A/v1/(volume/host|var)/}))
+      .to match(['/v1/agent/self', start_with('/v1/volumes?'), start_with('/v1/vars?')])
+    expect(paths.size).to eq(43)
   end
 end

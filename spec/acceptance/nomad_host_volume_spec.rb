@@ -30,27 +30,33 @@ RSpec.describe 'nomad_dynamic_host_volume' do
     expect(live).to include('NodeID' => nomad.node_id('n2'), 'PluginID' => 'mkdir')
     expect_no_change(declare(constraints: [on('n2').first.merge(operator: '=')]))
     expect_no_change(declare(node_pool: 'default'))
+    [[], [{ attribute: '${attr.kernel.name}', value: 'linux' }]].each do |met|
+      expect_no_change(declare(constraints: met, replace: true, force: true))
+    end
     expect(tautline_apply(declare)).to exit_with(0, 'so none is made on this one')
     expect(tautline_apply(declare, env: { 'NOMAD_ADDR' => nomad.url('server') })).to exit_with(0)
     expect(existing).to eq([name])
   end
 
-  it 'looks up a creation whose reply was lost' do
+  it 'looks up a creation whose reply was lost, and its lock and record too' do
     proxy = proxy_nomad { |request| :reset_after if request.write? }
     expect(tautline_apply(declare(node_pool: 'default'))).to exit_with(2)
-    expect(proxy.requests.count(&:write?)).to eq(1)
+    expect(proxy.requests.count(&:change?)).to eq(1)
     expect(existing).to eq([name])
+    expect(tautline_apply(declare(ensure: 'absent', node_pool: 'default'))).to exit_with(2)
   end
 
   it "destroys another node's volume only when told the node" do
-    path = put_volume('create', PluginID: 'mkdir', NodeID: nomad.node_id('n2'))['HostPath']
+    tautline_apply(declare(node_id: 'n2'))
+    path = live['HostPath']
     expect_refusal(declare(ensure: 'absent'), 'not on this one')
     expect(tautline_apply(declare(ensure: 'absent', node_id: 'n2'))).to exit_with(2)
     expect(File).not_to exist(path)
   end
 
   it 'destroys a volume that contradicts the declaration only with force' do
-    path = put_volume('create', PluginID: 'mkdir', NodeID: nomad.node_id('n2'))['HostPath']
+    tautline_apply(declare(node_id: 'n2'))
+    path = live['HostPath']
     [{ node_pool: 'staging' }, { constraints: on('n1') }, { plugin_id: 'other', node_id: 'n2' }].each do |attributes|
       expect_refusal(declare(ensure: 'absent', **attributes), "as its #{attributes.keys.first} is", 'force => true')
     end
@@ -123,12 +129,36 @@ RSpec.describe 'nomad_dynamic_host_volume' do
       constraint = { attribute: '${meta.a}', operator: operator, value: value }
       expect_refusal(declare(constraints: constraint, replace: true), "which '#{value}' is not")
     end
+    mistyped = { attribute: '${attr.kernel.name}', value: 'Linux' }
+    expect_refusal(declare(constraints: mistyped, replace: true, force: true), 'no running node meets')
+    rejected = declare(constraints: on('n2'), parameters: { mode: 'rwx' }, replace: true, force: true)
+    expect(tautline_apply(rejected)).to exit_with(4, 'the old volume is kept')
     expect_refusal(declare(constraints: on('n2'), replace: true), 'its data would be destroyed')
     expect(File).to exist(old['HostPath'])
 
     expect(tautline_apply(declare(constraints: on('n2'), replace: true, force: true, timeout: 60))).to exit_with(2)
     expect(live).to include('NodeID' => nomad.node_id('n2'), 'Parameters' => { 'mode' => '0750' }, 'State' => 'ready')
     expect(File).not_to exist(old['HostPath'])
+  end
+
+  it "takes 'local' for the agent's node" do
+    %w[n1 n2].each do |node|
+      environment['NOMAD_ADDR'] = nomad.url(node)
+      expect(tautline_apply(declare(node_id: 'local'))).to exit_with(2)
+    end
+    expect(tautline_apply(declare({ ensure: 'absent' }, "#{name}@local"))).to exit_with(2)
+    expect(live['NodeID']).to eq(nomad.node_id('n1'))
+    environment['NOMAD_ADDR'] = nomad.url('server')
+    %w[present absent].each do |it|
+      expect_refusal(declare(node_id: 'local', ensure: it), "is 'local'", 'runs no client')
+    end
+  end
+
+  it 'makes many with few requests, and waits for them together' do
+    volumes = { type => Array.new(40) { |index| ["#{name}-#{index}", {}] }.to_h }
+    sent = requests { expect(tautline_apply(volumes)).to exit_with(2) }
+    expect(nomad.get('volumes', type: 'host', prefix: name).map { |it| it['State'] }).to eq(['ready'] * 40)
+    expect(sent.size).to be <= 6 * 40
   end
 
   it 'says what to check when no node fits' do

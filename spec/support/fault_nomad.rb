@@ -24,10 +24,24 @@ module FaultSweep
   # A host volume that a plugin makes. Its node takes seconds to report it, so few moves wait.
   class HostVolume < Subject
     ON_N1 = [{ attribute: '${node.unique.name}', value: 'n1' }].freeze
+    ON_N2 = [{ attribute: '${node.unique.name}', value: 'n2' }].freeze
     LINUX = [{ attribute: '${attr.kernel.name}', value: 'linux' }].freeze
 
     def type
       'nomad_dynamic_host_volume'
+    end
+
+    # A namespace each, or a killed run's lock would hold up the others.
+    def title(name)
+      "#{name}/#{name}"
+    end
+
+    def surround(name)
+      server.lab.create_namespace(name)
+    end
+
+    def ended(name)
+      server.lab.free_locks(name)
     end
 
     def create(name)
@@ -43,9 +57,8 @@ module FaultSweep
       [volume(name), volume(name).merge(capabilities: [NomadLab::READER])]
     end
 
-    # The node has to report two changes.
     def replace(name)
-      [volume(name), volume(name).merge(constraints: ON_N1 + LINUX, replace: true, force: true, timeout: 2 * PATIENCE)]
+      [volume(name), volume(name).merge(constraints: ON_N2, replace: true, force: true)]
     end
 
     def remove(name)
@@ -68,7 +81,9 @@ module FaultSweep
 
     # Every run lists the host volumes.
     def discard(name)
-      server.lab.host_volumes(name).each { |live| server.lab.delete("volume/host/#{live['ID']}") }
+      left = server.lab.get('volumes', type: 'host', namespace: name)
+      left.each { |live| server.lab.delete("volume/host/#{live['ID']}", namespace: name) }
+      raise "a trial volume is left in #{name}" if left.any? { |live| live['Name'] != name }
     end
 
     private
@@ -94,6 +109,7 @@ module FaultSweep
     end
 
     def surround(name)
+      super
       FileUtils.mkdir_p(server.lab.disk(name))
       File.write(File.join(server.lab.disk(name), name), 'data')
     end

@@ -11,6 +11,11 @@ class FaultProxy
       verb != 'GET' && !path.include?('dryRun=')
     end
 
+    # A write to the resource itself, and not to the records and locks in Nomad's Variables.
+    def change?
+      write? && !path.start_with?('/v1/var/')
+    end
+
     def accepted?
       status&.between?(200, 299)
     end

@@ -71,10 +71,12 @@ module FaultSweep
       []
     end
 
-    # Hooks: before the initial attributes are applied, after that, after each write, and at the end.
+    # Hooks: before the initial attributes are applied, after that, after each write, after the run under
+    # a fault, and at the end.
     def surround(_name); end
     def settle(_name); end
     def landed(_request, _fault); end
+    def ended(_name); end
     def discard(_name); end
   end
 end

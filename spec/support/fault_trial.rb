@@ -25,6 +25,7 @@ module FaultSweep
     def run(shell, &on_strike)
       @before = subject.state(name)
       @result = execute(@puppet ? Shell.new : shell, &on_strike)
+      subject.ended(name)
       @after = subject.state(name)
       problems << 'the run never came to the fault' if injection.fault && !injection.spoiled
       problems.concat(judge(Verdict.new(self, @after)), leaks)

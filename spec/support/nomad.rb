@@ -84,8 +84,9 @@ class NomadLab
   end
 
   # Registers a job that names a volume and runs nothing, as it is periodic.
-  def name_volume(job, source, type: 'host', namespace: 'default', count: 1, **volume)
+  def name_volume(job, source, type: 'host', namespace: 'default', **volume)
     modes = type == 'csi' ? { AccessMode: 'single-node-writer', AttachmentMode: 'file-system' } : {}
+    count = volume.delete(:count) || 1
     group = { Name: 'app', Count: count, Volumes: { data: { Type: type, Source: source, **modes, **volume } },
               Tasks: [{ Name: 'task', Driver: 'raw_exec', Config: { command: '/bin/true' } }] }
     put('jobs', Job: { ID: job, Namespace: namespace, Type: 'batch', TaskGroups: [group],

@@ -33,7 +33,7 @@ Puppet::ResourceApi.register_type(
     },
     node_id: {
       type: 'Optional[String[1]]',
-      desc: 'The node, by ID or name. Without it, a volume of this name on any node counts, so that no second one is made. A new one then goes where `node_pool` and `constraints` lead, or else on the node of the agent that Tautline talks to.',
+      desc: 'The node, by ID or name, or `local` for the node of the agent that Tautline talks to. Without it, a volume of this name on any node counts, so that no second one is made. A new one then goes where `node_pool` and `constraints` lead, or else on the local node.',
       behaviour: :parameter,
     },
     plugin_id: {
@@ -46,7 +46,7 @@ Puppet::ResourceApi.register_type(
     },
     constraints: {
       type: 'Optional[Array[Struct[{attribute => String[1], Optional[operator] => Enum["=", "==", is, "!=", not, "<", "<=", ">", ">=", regexp, version, semver, set_contains, set_contains_all, set_contains_any, is_set, is_not_set], Optional[value] => String}]]]',
-      desc: 'What the volume\'s node must satisfy, in any order. The default `operator` is `=`. Changing it takes `replace => true`.',
+      desc: 'What the volume\'s node must satisfy, in any order. The default `operator` is `=`. Those that the node meets already are no change. Changing it takes `replace => true`.',
     },
     capacity_min: {
       type: 'Optional[Variant[String, Integer[0]]]',
@@ -87,6 +87,11 @@ Puppet::ResourceApi.register_type(
     timeout: {
       type: 'Optional[Integer[0, 86400]]',
       desc: 'Seconds to wait for the server to finish a change. The default is 60.',
+      behaviour: :parameter,
+    },
+    owner: {
+      type: 'Optional[String[1]]',
+      desc: 'The name of the catalog that declares it, so that catalogs can share a server. The default is `TAUTLINE_OWNER`, or else `owner` in `tautline.yaml`.',
       behaviour: :parameter,
     },
     node_name: {

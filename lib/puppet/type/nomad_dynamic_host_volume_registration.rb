@@ -32,7 +32,7 @@ Puppet::ResourceApi.register_type(
     },
     node_id: {
       type: 'Optional[String[1]]',
-      desc: 'The node that has the directory, by ID or name. The default is the node of the agent that Tautline talks to. The same name on another node is another volume.',
+      desc: 'The node that has the directory, by ID or name. The default is `local`, the node of the agent that Tautline talks to. The same name on another node is another volume.',
       behaviour: :parameter,
     },
     host_path: {
@@ -74,6 +74,11 @@ Puppet::ResourceApi.register_type(
     timeout: {
       type: 'Optional[Integer[0, 86400]]',
       desc: 'Seconds to wait for the server to finish a change. The default is 60.',
+      behaviour: :parameter,
+    },
+    owner: {
+      type: 'Optional[String[1]]',
+      desc: 'The name of the catalog that declares it, so that catalogs can share a server. The default is `TAUTLINE_OWNER`, or else `owner` in `tautline.yaml`.',
       behaviour: :parameter,
     },
     node_name: {

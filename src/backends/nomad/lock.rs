@@ -12,10 +12,10 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::client::Context;
-use super::errors::{error_of, is_denial};
+use super::errors::error_of;
 use super::variables::{self, Variable};
 use super::{Client, wire};
-use crate::model::{Error, ErrorKind, Result, lock};
+use crate::model::{Error, ErrorKind, Result, lock, short_hash, unless_denied};
 use crate::support::wait::{self, Progress};
 use crate::transport::Tally;
 use crate::transport::http::Reply;
@@ -99,31 +99,47 @@ impl Lock {
         let mut waited = start.elapsed();
         if tenure.users == 0 {
             let was_taken = AtomicBool::new(false);
-            // With an ID of our own, asking again after a lost reply finds the lock ours.
             let id = wire::random_id();
             let look = || async {
-                let reply = self.send(context.client, "lock-acquire", &id).await?;
-                match reply.status.as_u16() {
-                    200 => Ok(Progress::Done(Some(Held {
-                        id: id.clone(),
-                        renewed_at: Instant::now(),
-                    }))),
-                    409 => {
+                match self.acquire(context.client, &id).await {
+                    Ok(false) => {
                         was_taken.store(true, Ordering::Relaxed);
                         Ok(Progress::Waiting("another run holds it".into()))
                     }
-                    _ if is_denial(&reply) => Ok(Progress::Done(None)),
-                    _ => Err(error_of(&reply, &variables::right(&self.namespace))),
+                    outcome => Ok(Progress::Done(unless_denied(outcome))),
                 }
             };
             let goal = format!("the lock on {}", self.subject);
-            tenure.held = wait::until(&goal, context.timeout.max(LEAST_PATIENCE), look).await?;
+            let granted = wait::until(&goal, context.timeout.max(LEAST_PATIENCE), look).await??;
+            tenure.held = granted.map(|_| Held { id, renewed_at: Instant::now() });
             if was_taken.into_inner() {
                 waited = start.elapsed();
             }
         }
         tenure.users += 1;
         Ok((tenure.held.is_some(), waited))
+    }
+
+    /// False if another run holds it. After a lost reply, the variable tells whose it is.
+    async fn acquire(&self, client: &Client, id: &str) -> Result<bool> {
+        let error = match self.send(client, "lock-acquire", id).await {
+            Ok(reply) if reply.status == 409 => return Ok(false),
+            Ok(reply) => match reply.status.is_success() {
+                true => return Ok(true),
+                false => error_of(&reply, &variables::right(&self.namespace)),
+            },
+            Err(error) => error,
+        };
+        if error.kind == ErrorKind::Unreachable && self.own(client, id).await.is_some() {
+            return Ok(true);
+        }
+        Err(error)
+    }
+
+    /// The lock's variable, if this holder was the last to acquire it.
+    async fn own(&self, client: &Client, id: &str) -> Option<Variable> {
+        let variable = variables::get(client, &self.namespace, &self.path).await.ok()??;
+        (variable.items.get("holder") == Some(&holder(id))).then_some(variable)
     }
 
     /// A renewal that fails is tried again. The work goes on, as a write can't be called back.
@@ -148,22 +164,24 @@ impl Lock {
         tenure.users -= 1;
         let is_last = tenure.users == 0;
         let Some(Held { id, .. }) = tenure.held.take_if(|_| is_last) else { return };
-        let release = async {
-            self.send(client, "lock-release", &id).await.and_then(|it| it.json::<Variable>())
-        };
-        // Nomad refuses to delete a namespace that has variables.
         let removal = async {
-            let index = release.await?.modify_index;
-            variables::delete(client, &self.namespace, &self.path, index).await
+            let released = self.send(client, "lock-release", &id).await.ok();
+            let variable = match released.filter(|reply| reply.status.is_success()) {
+                Some(reply) => reply.json().ok()?,
+                None => self.own(client, &id).await?,
+            };
+            // Nomad refuses to delete a namespace that has variables.
+            variables::delete(client, &self.namespace, &self.path, variable.modify_index).await.ok()
         };
-        let _ = Tally::of(removal).await;
+        Tally::of(removal).await;
     }
 
-    /// These requests change no resource and are safe to repeat, so they don't count as writes.
+    /// These requests don't count as writes: they change no resource, and with an ID of our own they are safe
+    /// to repeat.
     async fn send(&self, client: &Client, operation: &'static str, id: &str) -> Result<Reply> {
         let body: Value = match operation {
             "lock-acquire" => json!({
-                "Items": { "subject": self.subject },
+                "Items": { "subject": self.subject, "holder": holder(id) },
                 "Lock": { "ID": id, "TTL": TTL, "LockDelay": "1ms" },
             }),
             _ => json!({ "Lock": { "ID": id } }),
@@ -171,4 +189,9 @@ impl Lock {
         let request = variables::request(Method::PUT, &self.namespace, &self.path);
         client.send(request.query(operation, "").json(&body).read_only()).await
     }
+}
+
+/// Nomad shows a lock's ID only to a management token, as whoever knows it can release the lock.
+fn holder(id: &str) -> String {
+    short_hash(id, 8)
 }

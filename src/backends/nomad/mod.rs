@@ -9,16 +9,13 @@ mod csi;
 mod errors;
 mod filter;
 mod host;
-#[allow(dead_code, unused_imports)]
 mod jobs;
-#[allow(dead_code, unused_imports)]
 mod lock;
 mod namespace;
 mod node;
 #[allow(dead_code, unused_imports)]
 mod record;
 mod size;
-#[allow(dead_code, unused_imports)]
 mod variables;
 mod wire;
 mod workflow;

@@ -68,30 +68,42 @@ pub async fn put(
     items: Map,
 ) -> Result<Variable> {
     let write = request(Method::PUT, namespace, path).json(&json!({ "Items": items }));
-    // A conflict shows what is there, which may be this very write, from an attempt whose reply was lost.
-    let stored: Variable = send_at(client, namespace, write, index).await?.json()?;
+    let stored = match send_at(client, namespace, &write, index).await {
+        Err(lost) if lost.kind == ErrorKind::Uncertain => {
+            match get(client, namespace, path).await.map_err(|_| lost)? {
+                Some(stored) if stored.modify_index != index => stored,
+                // The condition makes it safe to repeat.
+                _ => send_at(client, namespace, &write, index).await?.json()?,
+            }
+        }
+        reply => reply?.json()?,
+    };
+    // A conflict shows what is there.
     if stored.items == items { Ok(stored) } else { Err(conflict()) }
 }
 
 /// Removes a variable that is still at `index`. One that has changed since is someone else's, and stays.
 pub async fn delete(client: &Client, namespace: &str, path: &str, index: u64) -> Result<()> {
-    send_at(client, namespace, request(Method::DELETE, namespace, path), index).await.map(drop)
+    let removal = request(Method::DELETE, namespace, path);
+    match send_at(client, namespace, &removal, index).await {
+        Err(lost) if lost.kind == ErrorKind::Uncertain => match get(client, namespace, path).await?
+        {
+            Some(_) => send_at(client, namespace, &removal, index).await.map(drop),
+            None => Ok(()),
+        },
+        reply => reply.map(drop),
+    }
 }
 
 pub fn conflict() -> Error {
     Error::new(ErrorKind::Conflict, "another run has changed the volume's record")
 }
 
-/// Answers with a success or a conflict. The condition makes it safe to repeat a write that got no answer.
-async fn send_at(client: &Client, namespace: &str, write: Request, index: u64) -> Result<Reply> {
-    let write = write.query("cas", index.to_string());
-    let attempt = async || match client.send(write.clone()).await? {
+/// Answers with a success or a conflict.
+async fn send_at(client: &Client, namespace: &str, write: &Request, index: u64) -> Result<Reply> {
+    match client.send(write.clone().query("cas", index.to_string())).await? {
         reply if reply.status.is_success() || reply.status == 409 => Ok(reply),
         reply => Err(error_of(&reply, &right(namespace))),
-    };
-    match attempt().await {
-        Err(lost) if lost.kind == ErrorKind::Uncertain => attempt().await.map_err(|_| lost),
-        outcome => outcome,
     }
 }
 

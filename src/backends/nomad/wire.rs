@@ -41,7 +41,6 @@ pub struct Allocation {
 }
 
 /// A new ID of that form.
-#[allow(dead_code)]
 pub fn random_id() -> String {
     let digits = |count| String::from_iter((0..count).map(|_| fastrand::digit(16)));
     [8, 4, 4, 4, 12].map(digits).join("-")

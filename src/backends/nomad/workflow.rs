@@ -11,7 +11,6 @@ pub const DESTRUCTION: &str = "its data would be destroyed";
 
 /// Nomad's two kinds of volume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum Kind {
     Host,
     Csi,

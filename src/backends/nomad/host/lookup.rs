@@ -1,25 +1,29 @@
 //! Finds host volumes. Nomad reads one only by the ID that it chose, so each search starts with a list.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 
 use itertools::Itertools;
 
+use super::guards::MKDIR;
+use super::listing;
+use super::records::{self, Read};
 use super::spec::Spec;
 use super::volume::{Live, Stub, Volume, workflow_of};
-use super::wanted::{Wanted, two_nodes};
+use super::wanted::{LOCAL, Wanted, two_nodes};
 use crate::backends::nomad::client::{self, Context, concurrently};
 use crate::backends::nomad::node::lookup as nodes;
-use crate::backends::nomad::wire::NO_ID;
 use crate::backends::nomad::workflow::Workflow;
 use crate::backends::nomad::{Client, namespace};
 use crate::model::{Ensure, Error, ErrorKind, Found, Listing, Purpose, Result, unless_denied};
+use crate::support::cache::Age;
 use crate::transport::http::{Reply, Request, segment};
 
 /// Up to this many volumes are searched one by one, so that a few never cost a list of thousands.
 const FEW: usize = 4;
 pub const OLDEST_NOMAD: &str = "dynamic host volumes need Nomad 1.10 or later";
-const READ: &str = "host-volume-read";
+pub const READ: &str = "host-volume-read";
 
 pub fn path(id: &str) -> String {
     format!("/v1/volume/host/{}", segment(id))
@@ -41,26 +45,16 @@ pub fn predates_host_volumes(reply: &Reply) -> bool {
     reply.status == 404 && reply.body.is_empty()
 }
 
-/// The volumes of one name or of any, on one node or on all.
-pub async fn stubs(
-    client: &Client,
-    namespace: &str,
-    node_id: Option<&str>,
-    name: Option<&str>,
-) -> Result<Vec<Stub>> {
-    let all = Request::get("/v1/volumes").query("type", "host").query("namespace", namespace);
-    let on_node = all.query("node_id", node_id.unwrap_or_default());
-    let request = on_node.query("prefix", name.unwrap_or_default());
-    let right = namespace::right(READ, namespace);
-    let pages = client.pages(request, &right, client::token_in_header).await?;
-    let stubs = client::items::<Stub>(&pages);
-    if !stubs.as_ref().is_ok_and(|stubs| !stubs.is_empty()) {
-        // The list is also empty for a token that may not see it, and blank on an old Nomad. A read
-        // fails with the reason.
-        get(client, namespace, NO_ID).await?;
+/// The ID of the node that a `node_id` means, if there is one.
+pub async fn node_id(context: &Context<'_>, text: &str) -> Result<Option<String>> {
+    if text != LOCAL {
+        return nodes::id_of(context, text).await;
     }
-    // Nomad takes the name for the start of a name or an ID.
-    Ok(stubs?.into_iter().filter(|stub| name.is_none_or(|name| stub.name == name)).collect())
+    let no_client = || {
+        Error::at("node_id", "is 'local', but the agent that Tautline talks to runs no client")
+            .hint("Name the node, or use the address of the agent on it")
+    };
+    nodes::local_id(context).await?.map(Some).ok_or_else(no_client)
 }
 
 /// The nodes on which a declaration's volume is looked for.
@@ -77,12 +71,12 @@ impl Scope {
         if let Some(node) = &wanted.spec.node_id {
             // The title's node name must match `node_id`, unless that node is gone and so has no name.
             if let Some(name) = &wanted.node_name
-                && nodes::id_of(context, name).await? != Some(node.to_ascii_lowercase())
+                && node_id(context, name).await?.as_ref() != Some(node)
                 && nodes::recent(context, node).await?.is_some_and(|it| it.name != *name)
             {
                 return Err(two_nodes(node, name));
             }
-            return Ok(nodes::id_of(context, node).await?.map_or(Self::Nowhere, Self::Node));
+            return Ok(node_id(context, node).await?.map_or(Self::Nowhere, Self::Node));
         }
         if wanted.workflow == Workflow::Create {
             return Ok(Self::Anywhere);
@@ -111,19 +105,21 @@ pub fn no_local_node() -> Error {
 pub async fn read(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
     let scope = Scope::of(context, wanted).await?;
     let namespace = wanted.namespace(context.client);
-    let namesakes = stubs(context.client, namespace, scope.node_id(), Some(&wanted.name)).await?;
-    read_among(context, wanted, &scope, &namesakes).await
+    let namesakes = listing::namesakes(context, namespace, &wanted.name, Age::Now).await?;
+    read_among(context, wanted, &scope, &namesakes, Read::Fresh).await
 }
 
 /// If a removal names a node that Nomad definitely lacks, as it is gone or mistyped, warns that a volume
 /// of that name stays on another. Of several such nodes, it names the one whose spelling is closest.
 pub async fn warn_of_unknown_node(context: &Context<'_>, wanted: &Wanted) -> Result<()> {
-    let Some(unknown) = &wanted.spec.node_id else { return Ok(()) };
+    let Some(unknown) = wanted.spec.node_id.as_ref().filter(|node| *node != LOCAL) else {
+        return Ok(());
+    };
     if wanted.ensure != Ensure::Absent || nodes::exists(context, unknown).await.unwrap_or(true) {
         return Ok(());
     }
     let (client, name) = (context.client, &wanted.name);
-    let stubs = stubs(client, wanted.namespace(client), None, Some(name)).await?;
+    let stubs = listing::namesakes(context, wanted.namespace(client), name, Age::Recent).await?;
     if stubs.is_empty() {
         return Ok(());
     }
@@ -148,6 +144,7 @@ pub async fn read_many(context: &Context<'_>, wanted: &[&Wanted]) -> Vec<Found<L
     if wanted.len() <= FEW {
         return Vec::new();
     }
+    listing::share(context);
     let client = context.client;
     let mut scopes = Vec::new();
     for each in wanted {
@@ -157,7 +154,7 @@ pub async fn read_many(context: &Context<'_>, wanted: &[&Wanted]) -> Vec<Found<L
     let only_node = scopes.iter().all_equal_value().ok().and_then(Scope::node_id);
     let mut listed = HashMap::new();
     for namespace in wanted.iter().map(|each| each.namespace(client)).collect::<BTreeSet<_>>() {
-        if let Ok(stubs) = stubs(client, namespace, only_node, None).await {
+        if let Ok(stubs) = listing::stubs(client, namespace, only_node, "").await {
             let own = stubs.into_iter().filter(|stub| stub.namespace == namespace);
             listed.insert(namespace, own.into_group_map_by(|stub| stub.name.clone()));
         }
@@ -165,7 +162,9 @@ pub async fn read_many(context: &Context<'_>, wanted: &[&Wanted]) -> Vec<Found<L
     let reads = wanted.iter().zip(&scopes).map(|(each, scope)| async {
         let Some(by_name) = listed.get(each.namespace(client)) else { return Found::Unknown };
         let namesakes = by_name.get(&each.name).map_or(&[][..], Vec::as_slice);
-        read_among(context, each, scope, namesakes).await.map_or(Found::Unknown, Found::from)
+        read_among(context, each, scope, namesakes, Read::Listed)
+            .await
+            .map_or(Found::Unknown, Found::from)
     });
     concurrently(reads.collect()).await
 }
@@ -175,6 +174,7 @@ async fn read_among(
     wanted: &Wanted,
     scope: &Scope,
     namesakes: &[Stub],
+    how: Read,
 ) -> Result<Option<Live>> {
     let mut matches = namesakes.iter().filter(|stub| scope.holds(stub)).collect_vec();
     if matches.len() > 1 && *scope == Scope::Anywhere && !wanted.is_placed() {
@@ -186,8 +186,10 @@ async fn read_among(
     }
     match matches.as_slice() {
         [] => Ok(None),
-        [stub] if workflow_of(&stub.plugin_id) != wanted.workflow => Err(other_workflow(stub)),
-        [stub] => live(context, stub, wanted.title.clone()).await,
+        [stub] => match live(context, stub, wanted.title.clone(), how).await? {
+            Some(live) if !is_of_type(wanted, &live) => Err(other_workflow(stub)),
+            live => Ok(live.map(|live| Live { identity: Some(wanted.identity()), ..live })),
+        },
         several => {
             let place = |stub: &&Stub| format!("{} on node {}", stub.id, stub.node_id);
             let places = several.iter().map(place).join(", ");
@@ -198,12 +200,39 @@ async fn read_among(
     }
 }
 
-async fn live(context: &Context<'_>, stub: &Stub, title: String) -> Result<Option<Live>> {
-    let volume = get(context.client, &stub.namespace, &stub.id).await?;
+async fn live(
+    context: &Context<'_>,
+    stub: &Stub,
+    title: String,
+    how: Read,
+) -> Result<Option<Live>> {
+    let Some(volume) = get(context.client, &stub.namespace, &stub.id).await? else {
+        return Ok(None);
+    };
     let is_shown = context.purpose == Purpose::Show;
     let nodes = if is_shown { nodes_to_name(context).await? } else { Arc::default() };
     let node_name = nodes.iter().find(|node| node.id == stub.node_id).map(|node| node.name.clone());
-    Ok(volume.map(|volume| Live { title, volume, node_name }))
+    let record = if is_shown {
+        records::unread(&volume)
+    } else {
+        records::of(context, &volume, how).await?
+    };
+    Ok(Some(Live { title, identity: None, volume, record, node_name }))
+}
+
+/// Nomad's CLI registers a directory with whatever plugin its file names, and such a volume looks like a
+/// created one. It is a registration if its path isn't the plugin's choice: `mkdir` names a directory by the
+/// volume's ID. For another plugin, only the declared path can tell.
+fn is_of_type(wanted: &Wanted, Live { volume, record, .. }: &Live) -> bool {
+    if workflow_of(&volume.plugin_id) == wanted.workflow {
+        return true;
+    }
+    let is_created = volume.host_path.contains(&volume.id)
+        || record.facts().is_some_and(|facts| facts.origin == Some(Workflow::Create));
+    let is_declared = wanted.spec.host_path.as_deref() == Some(Path::new(&volume.host_path));
+    wanted.workflow == Workflow::Register
+        && !is_created
+        && (volume.plugin_id == MKDIR || is_declared)
 }
 
 /// Without the right to list them, nodes go by their IDs.
@@ -227,10 +256,10 @@ fn other_workflow(Stub { plugin_id, .. }: &Stub) -> Error {
 pub async fn list(context: &Context<'_>, workflow: Workflow, query: Spec) -> Result<Listing<Live>> {
     let client = context.client;
     let listed = namespace::to_list(client, query.namespace.as_deref());
-    let mut stubs = stubs(client, listed, None, None).await?;
+    let mut stubs = listing::stubs(client, listed, None, "").await?;
     stubs.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     let scope = match &query.node_id {
-        Some(node) => nodes::id_of(context, node).await?.map_or(Scope::Nowhere, Scope::Node),
+        Some(node) => node_id(context, node).await?.map_or(Scope::Nowhere, Scope::Node),
         None => Scope::Anywhere,
     };
     // Without the right to ask for the local node, naming each node is still correct.
@@ -241,7 +270,7 @@ pub async fn list(context: &Context<'_>, workflow: Workflow, query: Spec) -> Res
     let needs_no_node = |stub: &Stub| {
         let is_unique = counts.get(&(&stub.namespace, &stub.name)) == Some(&1);
         match &local {
-            _ if stub.name.contains('@') => false,
+            _ if stub.name.contains('@') || context.purpose == Purpose::Purge => false,
             Ok(Some(id)) if *id == stub.node_id => true,
             Ok(None) => is_unique,
             _ => is_unique && workflow == Workflow::Create,
@@ -252,9 +281,10 @@ pub async fn list(context: &Context<'_>, workflow: Workflow, query: Spec) -> Res
     let reads = chosen.map(|stub| async {
         let mut title = namespace::title(client, &stub.namespace, &stub.name);
         if !needs_no_node(stub) {
-            title += &format!("@{}", node_titles.get(&*stub.node_id).unwrap_or(&&*stub.node_id));
+            let node = node_titles.get(&*stub.node_id).filter(|name| **name != LOCAL);
+            title += &format!("@{}", node.unwrap_or(&&*stub.node_id));
         }
-        (stub.namespace.as_str(), live(context, stub, title).await)
+        (stub.namespace.as_str(), live(context, stub, title, Read::Listed).await)
     });
     namespace::listing(listed, concurrently(reads.collect()).await)
 }

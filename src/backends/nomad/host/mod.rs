@@ -1,10 +1,17 @@
 //! `nomad_dynamic_host_volume` and `nomad_dynamic_host_volume_registration`.
 
 mod constraint;
+mod creation;
 mod guards;
+mod listing;
 mod lookup;
+mod paths;
+mod placement;
 mod plan;
+mod records;
+mod replacement;
 mod spec;
+mod spelling;
 mod volume;
 mod wanted;
 mod write;
@@ -20,8 +27,9 @@ use super::client::Context;
 use super::wire::NO_ID;
 use super::workflow::VolumeType;
 use crate::model::{
-    Ambiguous, Capabilities, Descriptor, Ensure, ErrorKind, Export, Found, Key, Listing, Need,
-    Relations, ResourceType, Result, Rights, Transition, Verdict, unless, unless_denied,
+    Ambiguous, Capabilities, Descriptor, Ensure, ErrorKind, Export, Found, Intent, Key, Listing,
+    Need, Owned, Ownership, Plan, Relations, Release, ResourceType, Result, Rights, Transition,
+    Verdict, unless, unless_denied,
 };
 
 pub use self::lookup::{OLDEST_NOMAD, predates_host_volumes};
@@ -42,6 +50,7 @@ impl ResourceType for HostVolume {
     type Write = Write;
 
     const CONDITIONAL_WRITES: bool = false;
+    const HAS_LIVE_RELATIONS: bool = true;
 
     fn descriptor(&self) -> Descriptor {
         spec::descriptor(&self.0)
@@ -56,7 +65,12 @@ impl ResourceType for HostVolume {
     }
 
     fn capabilities(&self) -> Capabilities<'_, Self> {
-        Capabilities { ambiguous: Some(self), rights: Some(self), ..Capabilities::NONE }
+        Capabilities {
+            ambiguous: Some(self),
+            rights: Some(self),
+            owned: Some(self),
+            ..Capabilities::NONE
+        }
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
@@ -87,18 +101,50 @@ impl ResourceType for HostVolume {
     ) -> Result<Verdict<Write>> {
         Ok(match transition {
             Transition::Create => plan::create(context, wanted).await?.into(),
-            Transition::Update(live) => plan::update(context, wanted, &live.volume).await?,
-            Transition::Replace(live) => plan::replace(context, wanted, &live.volume).await?.into(),
-            Transition::Delete(live) => plan::delete(context, wanted, &live.volume).await?.into(),
+            Transition::Update(live) => plan::update(context, wanted, live).await?,
+            Transition::Replace(live) => plan::replace(context, wanted, live).await?.into(),
+            Transition::Delete(live) => plan::delete(context, wanted, live).await?.into(),
         })
     }
 
-    async fn apply(&self, context: &Context<'_>, _: &Wanted, write: Write) -> Result<Found<Live>> {
-        write.apply(context, self.0.workflow).await.map(|()| Found::Unknown)
+    async fn apply(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        write: Write,
+    ) -> Result<Found<Live>> {
+        let made = write.apply(context, self.0.workflow).await?;
+        let (title, identity) = (wanted.title.clone(), Some(wanted.identity()));
+        let live =
+            made.map(|(volume, record)| Live { title, identity, volume, record, node_name: None });
+        Ok(live.map_or(Found::Unknown, Found::Present))
     }
 
     async fn await_ready(&self, context: &Context<'_>, _: &Wanted, live: &Live) -> Result<()> {
         write::await_ready(context, &live.volume).await
+    }
+}
+
+#[async_trait]
+impl Owned<Self> for HostVolume {
+    async fn ownership(&self, context: &Context<'_>, live: &Live) -> Result<Ownership> {
+        let intent = live.identity.as_ref().and_then(|key| context.ledger.intent(key));
+        if intent == Some(Intent::Purge) {
+            if spelling::is_declared(context, &live.volume).await? {
+                return Ok(Ownership::default());
+            }
+            live.record.check_visible()?;
+        }
+        live.record.ownership(context, self.0.workflow)
+    }
+
+    async fn plan_release(
+        &self,
+        context: &Context<'_>,
+        live: &Live,
+        _: Release,
+    ) -> Result<Plan<Write>> {
+        Ok(plan::release(context, live))
     }
 }
 

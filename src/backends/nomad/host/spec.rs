@@ -19,8 +19,8 @@ const TITLE: &str = "The volume's name, which jobs give as `source`. \
 const IDENTITY: [&str; 2] = ["namespace", "node_id"];
 
 /// What `node_id` means to a registration.
-const REGISTERED_NODE: &str = "The node that has the directory, by ID or name. The default is the \
-    node of the agent that Tautline talks to. The same name on another node is another volume.";
+const REGISTERED_NODE: &str = "The node that has the directory, by ID or name. The default is \
+    `local`, the node of the agent that Tautline talks to. The same name on another node is another volume.";
 
 /// What only a replacement can change. Nomad would accept new constraints, and ignore them.
 pub const IMMUTABLE: [&str; 3] = ["plugin_id", "node_pool", "constraints"];
@@ -61,9 +61,9 @@ nomad_dynamic_host_volume_registration { 'uploads':
 /// The attributes of both types. Those that a type lacks are `None`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Spec {
-    /// The node, by ID or name. Without it, a volume of this name on any node counts, so that no
-    /// second one is made. A new one then goes where `node_pool` and `constraints` lead, or else on
-    /// the node of the agent that Tautline talks to.
+    /// The node, by ID or name, or `local` for the node of the agent that Tautline talks to. Without it, a
+    /// volume of this name on any node counts, so that no second one is made. A new one then goes where
+    /// `node_pool` and `constraints` lead, or else on the local node.
     #[schemars(length(min = 1))]
     pub node_id: Option<String>,
     /// The host volume plugin; Nomad's own `mkdir` at creation.
@@ -72,7 +72,8 @@ pub struct Spec {
     /// The pool that the volume's node must be in.
     #[schemars(length(min = 1))]
     pub node_pool: Option<String>,
-    /// What the volume's node must satisfy, in any order. The default `operator` is `=`.
+    /// What the volume's node must satisfy, in any order. The default `operator` is `=`. Those that
+    /// the node meets already are no change.
     pub constraints: Option<Vec<Constraint>>,
     /// The least size to ask the plugin for, such as `10GiB`. It can grow, and never shrink.
     pub capacity_min: Option<Size>,
@@ -124,6 +125,7 @@ pub fn descriptor(volume_type: &VolumeType) -> Descriptor {
     let register =
         "To offer a directory that exists, declare a nomad_dynamic_host_volume_registration";
     let mut both = Descriptor::new::<Spec>(TITLE, Duration::from_secs(60))
+        .owned()
         .immutable(&IMMUTABLE)
         .parameters(&IDENTITY)
         .filters(&IDENTITY)
@@ -141,7 +143,7 @@ pub fn descriptor(volume_type: &VolumeType) -> Descriptor {
 }
 
 pub fn export(volume_type: &VolumeType, live: &Live) -> Result<Export> {
-    let Live { title, volume, node_name } = live.clone();
+    let Live { title, volume, node_name, .. } = live.clone();
     let columns = vec![("node", node_name.clone().unwrap_or_else(|| volume.node_id.clone()))];
     let spec = Spec {
         node_id: Some(volume.node_id),

@@ -5,9 +5,11 @@ use serde_json::{Value, json};
 
 use super::constraint::Constraint;
 use crate::backends::nomad::capability::{self, Capability};
+use crate::backends::nomad::record::{Instance, Record};
 use crate::backends::nomad::size::Range;
 use crate::backends::nomad::wire::{Allocation, Map, or_empty};
 use crate::backends::nomad::workflow::Workflow;
+use crate::model::Key;
 
 /// A volume with all its fields, as a read by ID returns it.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -24,7 +26,13 @@ pub struct Volume {
     #[serde(rename = "PluginID")]
     pub plugin_id: String,
     pub host_path: String,
+    /// This and the next two are missing in a replacement's journal.
+    #[serde(default)]
     pub state: String,
+    #[serde(default)]
+    pub create_index: u64,
+    #[serde(default)]
+    pub create_time: i64,
     pub capacity_bytes: i64,
     pub requested_capacity_min_bytes: i64,
     pub requested_capacity_max_bytes: i64,
@@ -43,13 +51,16 @@ pub struct Volume {
 #[derive(Clone)]
 pub struct Live {
     pub title: String,
+    /// The key of the declaration that it was read for.
+    pub identity: Option<Key>,
     pub volume: Volume,
+    pub record: Record,
     /// Looked up only when the volume is read to be shown.
     pub node_name: Option<String>,
 }
 
 /// A volume in a list.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Stub {
     #[serde(rename = "ID")]
@@ -60,9 +71,12 @@ pub struct Stub {
     pub node_id: String,
     #[serde(rename = "PluginID")]
     pub plugin_id: String,
+    pub state: String,
+    pub create_index: u64,
+    pub modify_index: u64,
 }
 
-/// A created volume has a plugin and a registered one has none. Nothing else tells them apart.
+/// A created volume has a plugin, and a registered one as a rule has none.
 pub fn workflow_of(plugin_id: &str) -> Workflow {
     if plugin_id.is_empty() { Workflow::Register } else { Workflow::Create }
 }
@@ -72,9 +86,28 @@ impl Volume {
         Range { min: self.requested_capacity_min_bytes, max: self.requested_capacity_max_bytes }
     }
 
+    pub fn instance(&self) -> Instance {
+        let Self { id, create_index, create_time, .. } = self.clone();
+        Instance { id, create_index, create_time, likeness: self.likeness() }
+    }
+
+    /// What a creation sends, and Nomad then shows unchanged.
+    pub fn likeness(&self) -> String {
+        let path = if self.plugin_id.is_empty() { self.host_path.as_str() } else { "" };
+        let constraints = Vec::from_iter(self.constraints.iter().map(Constraint::body));
+        json!([
+            self.plugin_id,
+            path,
+            self.parameters,
+            constraints,
+            self.requested_capacity_min_bytes
+        ])
+        .to_string()
+    }
+
     /// Every field that can be written, since an update clears those that it omits.
     pub fn body(&self) -> Value {
-        json!({ "Volume": {
+        json!({
             "ID": self.id,
             "Name": self.name,
             "Namespace": self.namespace,
@@ -88,6 +121,6 @@ impl Volume {
             "RequestedCapabilities": capability::body(&self.requested_capabilities),
             "Constraints": self.constraints.iter().map(Constraint::body).collect::<Value>(),
             "Parameters": self.parameters,
-        }})
+        })
     }
 }

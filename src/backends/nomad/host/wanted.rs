@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::constraint::Constraint;
+use super::paths;
 use super::spec::Spec;
 use super::volume::Volume;
 use crate::backends::nomad::size::{self, DeclaredRange, Range};
@@ -10,6 +11,10 @@ use crate::backends::nomad::wire::is_uuid;
 use crate::backends::nomad::workflow::Workflow;
 use crate::backends::nomad::{Client, key, namespace, node};
 use crate::model::{Change, Changes, Ensure, Error, Key, Relations, Result};
+
+pub const KIND: &str = "host volume";
+/// The `node_id` that means the node of the agent that Tautline talks to.
+pub const LOCAL: &str = "local";
 
 /// A checked declaration.
 #[derive(Debug)]
@@ -24,6 +29,8 @@ pub struct Wanted {
     pub ensure: Ensure,
     pub capacity: Option<i64>,
     pub range: DeclaredRange,
+    /// The keys of a registration's directory.
+    uses: Vec<Key>,
     pub spec: Spec,
 }
 
@@ -55,7 +62,21 @@ impl Wanted {
                 .hint("Nomad would look for it in its own working directory"));
         }
         let (title, name) = (title.into(), name.into());
-        Ok(Self { workflow, title, name, node_name, only_looks, ensure, capacity, range, spec })
+        spec.node_id.iter_mut().filter(|id| is_uuid(id)).for_each(|id| id.make_ascii_lowercase());
+        let path = spec.host_path.iter();
+        let uses = path.flat_map(|path| paths::uses(path, spec.node_id.as_deref())).collect();
+        Ok(Self {
+            workflow,
+            title,
+            name,
+            node_name,
+            only_looks,
+            ensure,
+            capacity,
+            range,
+            uses,
+            spec,
+        })
     }
 
     pub fn namespace<'a>(&'a self, client: &'a Client) -> &'a str {
@@ -69,15 +90,20 @@ impl Wanted {
     }
 
     pub fn relations(&self) -> Relations {
-        let Spec { namespace, node_id, host_path, .. } = &self.spec;
+        let Spec { node_id, host_path, .. } = &self.spec;
         // Puppet knows a File by its path without the final slash.
         let file = |path: &PathBuf| path.components().collect::<PathBuf>().display().to_string();
         Relations {
             follows: node_id.as_deref().map(node::key).into_iter().collect(),
             files: host_path.iter().map(file).collect(),
             leases: vec![name_key(&self.name)],
-            ..Relations::of(volume_key(&self.name, namespace.as_deref(), node_id.as_deref()))
+            uses: self.uses.clone(),
+            ..Relations::of(self.identity())
         }
+    }
+
+    pub fn identity(&self) -> Key {
+        volume_key(&self.name, self.spec.namespace.as_deref(), self.spec.node_id.as_deref())
     }
 
     pub fn changes(&self, live: &Volume) -> Vec<Change> {
@@ -138,7 +164,7 @@ pub fn two_nodes(attribute: &str, title: &str) -> Error {
 
 pub fn volume_key(name: &str, namespace: Option<&str>, node: Option<&str>) -> Key {
     let on_node = node.map(|node| format!("@{node}")).unwrap_or_default();
-    key("host volume", name).within(namespace).qualified(on_node)
+    key(KIND, name).within(namespace).qualified(on_node)
 }
 
 /// The key of a name on a node, which volumes of all namespaces compete for.

@@ -1,113 +1,175 @@
-//! Writes host volumes, and waits for them.
+//! Writes host volumes and their records, and waits for them.
+
+use std::time::{Duration, Instant};
 
 use http::Method;
 use serde::Deserialize;
 
-use super::lookup;
+use super::creation::Creation;
+use super::replacement::{self, Replacement};
 use super::volume::Volume;
+use super::{listing, lookup, records};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::namespace;
-use crate::backends::nomad::node::lookup as nodes;
+use crate::backends::nomad::record::{Facts, Record};
 use crate::backends::nomad::workflow::{Workflow, recover_removal};
 use crate::model::{Error, ErrorKind, Result};
+use crate::support::cache::Age;
 use crate::support::wait::{self, Progress};
 use crate::transport::http::Request;
 
 /// Before Nomad 1.11.2, a policy can't name the narrower `host-volume-delete`.
 pub const REMOVAL_RIGHT: &str = "host-volume-write";
+/// How old a list may be that the volumes of a large run share while they wait.
+const POLL: Duration = Duration::from_millis(400);
 
 /// A planned write.
 pub enum Write {
-    /// Makes a volume, or updates the one with its ID.
-    Put(Volume),
-    Remove(Removal),
-    Replace(Box<Removal>, Volume),
+    Create(Box<Creation>),
+    Update(Box<Update>),
+    Replace(Box<Replacement>),
+    Remove(Box<Removal>),
+}
+
+/// A change to a volume, to its record, or to both.
+pub struct Update {
+    pub live: Volume,
+    pub updated: Option<Volume>,
+    pub record: Record,
+    pub facts: Facts,
 }
 
 /// A volume to remove.
 pub struct Removal {
     pub volume: Volume,
+    pub record: Record,
     /// Whether Nomad is to forget the volume although it can't tell the node.
     pub without_node: bool,
 }
 
 impl Write {
-    pub async fn apply(self, context: &Context<'_>, workflow: Workflow) -> Result<()> {
+    /// Returns a new volume, as Nomad's reply shows it, with its record.
+    pub async fn apply(
+        self,
+        context: &Context<'_>,
+        workflow: Workflow,
+    ) -> Result<Option<(Volume, Record)>> {
         match self {
-            Self::Put(volume) => put(context, workflow, &volume).await,
-            Self::Remove(removal) => removal.apply(context).await,
-            Self::Replace(removal, new) => {
-                let Volume { namespace, id, .. } = &removal.volume;
-                let read = || lookup::get(context.client, namespace, id);
-                if let Err(error) = removal.apply(context).await {
-                    recover_removal(context, error, read).await?;
-                }
-                let created = async {
-                    if new.node_id.is_empty() && !removal.without_node {
-                        removal.await_node(context).await?;
-                    }
-                    put(context, workflow, &new).await
-                };
-                created.await.map_err(|error| error.during("the old volume is gone, but"))
+            Self::Create(creation) => creation.apply(context, workflow).await.map(Some),
+            Self::Replace(replacement) => replacement.apply(context).await.map(Some),
+            Self::Update(update) => {
+                let lock = records::node_lock(&update.live);
+                lock.hold(context, |_| update.apply(context, workflow)).await.map(|()| None)
+            }
+            Self::Remove(removal) => {
+                let lock = records::node_lock(&removal.volume);
+                lock.hold(context, |_| removal.apply(context)).await.map(|()| None)
             }
         }
     }
 }
 
-async fn put(context: &Context<'_>, workflow: Workflow, volume: &Volume) -> Result<()> {
+impl Update {
+    async fn apply(mut self, context: &Context<'_>, workflow: Workflow) -> Result<()> {
+        if self.updated.is_some() || self.record.is_unfinished() {
+            self.record.confirm(context).await?;
+            confirm(context, &self.live).await?;
+        }
+        if self.record.is_unfinished() {
+            replacement::clear_trials(context, &self.live).await?;
+        }
+        if let Some(updated) = &self.updated {
+            put(context, workflow, updated).await?;
+        }
+        self.record.save(context, &self.live.id, self.facts).await
+    }
+}
+
+impl Removal {
+    async fn apply(mut self, context: &Context<'_>) -> Result<()> {
+        self.record.confirm(context).await?;
+        if self.record.is_unfinished() {
+            replacement::clear_trials(context, &self.volume).await?;
+        }
+        delete(context, &self.volume, self.without_node).await?;
+        self.record.remove(context).await;
+        Ok(())
+    }
+}
+
+/// Checks that a volume is still as it was read. Nomad would let a write undo another's.
+pub async fn confirm(context: &Context<'_>, volume: &Volume) -> Result<()> {
+    match lookup::get(context.client, &volume.namespace, &volume.id).await? {
+        Some(now) if now.body() == volume.body() => Ok(()),
+        _ => Err(Error::new(ErrorKind::Conflict, "it has changed since it was read")),
+    }
+}
+
+/// Makes a volume, or updates the one with its ID.
+pub async fn put(context: &Context<'_>, workflow: Workflow, volume: &Volume) -> Result<Volume> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Answer {
+        volume: Volume,
+        index: u64,
         #[serde(default)]
         warnings: String,
     }
     let verb = if workflow == Workflow::Create { "create" } else { "register" };
     let request = Request::new(Method::PUT, format!("/v1/volume/host/{verb}"))
         .query("namespace", &volume.namespace)
-        .json(&volume.body())
+        .json(&serde_json::json!({ "Volume": volume.body() }))
         .with_timeout(context.timeout);
     let right = namespace::right(&format!("host-volume-{verb}"), &volume.namespace);
-    let answer: Answer = context.client.call(request, &right).await?.json()?;
-    if !answer.warnings.is_empty() {
-        context.warnings.add(answer.warnings);
+    let Answer { volume: mut written, index, warnings } =
+        context.client.call(request, &right).await?.json()?;
+    if !warnings.is_empty() {
+        context.warnings.add(warnings);
     }
-    Ok(())
+    if volume.id.is_empty() {
+        written.create_index = index;
+    }
+    Ok(written)
 }
 
-impl Removal {
-    async fn apply(&self, context: &Context<'_>) -> Result<()> {
-        let Volume { id, namespace, .. } = &self.volume;
-        let request = Request::new(Method::DELETE, lookup::path(id)).query("namespace", namespace);
-        let request = request.query("force", self.without_node.to_string());
-        let right = namespace::right(REMOVAL_RIGHT, namespace);
-        context.client.call(request.with_timeout(context.timeout), &right).await.map(drop)
-    }
-
-    /// Nomad places no volume on a node that still reports one of that name.
-    async fn await_node(&self, context: &Context<'_>) -> Result<()> {
-        let look = || async {
-            let node = nodes::get(context.client, &self.volume.node_id).await?;
-            let mut mounts = node.iter().flat_map(|node| node.host_volumes.values());
-            let is_reported = mounts.any(|mount| mount.id == self.volume.id);
-            Ok(Progress::unless(is_reported.then_some("it still reports it")))
-        };
-        wait::until("the node to drop the old volume", context.timeout, look).await
+/// Removes a volume. If the reply is lost it looks for the effect, as further steps follow.
+pub async fn delete(context: &Context<'_>, volume: &Volume, without_node: bool) -> Result<()> {
+    let Volume { id, namespace, .. } = volume;
+    let request = Request::new(Method::DELETE, lookup::path(id)).query("namespace", namespace);
+    let request = request.query("force", without_node.to_string()).with_timeout(context.timeout);
+    match context.client.call(request, &namespace::right(REMOVAL_RIGHT, namespace)).await {
+        Err(error) => {
+            recover_removal(context, error, || lookup::get(context.client, namespace, id)).await
+        }
+        Ok(_) => Ok(()),
     }
 }
 
 /// Waits until the node reports a new volume, which takes some seconds. A timeout of 0 skips the wait.
 pub async fn await_ready(context: &Context<'_>, volume: &Volume) -> Result<()> {
-    if volume.state == "unavailable" {
-        let Volume { name, node_id, .. } = volume;
+    let Volume { id, name, namespace, node_id, state, .. } = volume;
+    if state == "unavailable" {
         context.warnings.add(format!("host volume '{name}' is unavailable: check node {node_id}"));
     }
-    if volume.state != "pending" || context.timeout.is_zero() {
+    if state != "pending" || context.timeout.is_zero() {
         return Ok(());
     }
+    let start = Instant::now();
+    let state = || async {
+        if !listing::is_shared(context) {
+            return Ok(lookup::get(context.client, namespace, id).await?.map(|now| now.state));
+        }
+        let age = Age::Since(Instant::now().checked_sub(POLL).unwrap_or(start).max(start));
+        let stubs = listing::namesakes(context, namespace, name, age).await?;
+        Ok::<_, Error>(stubs.into_iter().find(|stub| stub.id == *id).map(|stub| stub.state))
+    };
+    if listing::is_shared(context) {
+        tokio::time::sleep(POLL).await;
+    }
     wait::until("the volume to be ready", context.timeout, || async {
-        match lookup::get(context.client, &volume.namespace, &volume.id).await? {
-            Some(now) if now.state == "ready" => Ok(Progress::Done(())),
-            Some(now) => Ok(Progress::Waiting(format!("it is {}", now.state))),
+        match state().await? {
+            Some(state) if state == "ready" => Ok(Progress::Done(())),
+            Some(state) => Ok(Progress::Waiting(format!("it is {state}"))),
             None => Err(Error::new(ErrorKind::Unverified, "it was removed before it was ready")
                 .hint("Look for another tool that removes it")),
         }

@@ -18,7 +18,7 @@ use crate::transport::http::{Request, segment};
 
 pub const RIGHT: &str = "node { policy = \"read\" }";
 /// The length of the IDs that Nomad's CLI prints.
-const SHORT_ID: usize = 8;
+pub const SHORT_ID: usize = 8;
 
 /// A node, as far as volumes and drains depend on it.
 #[derive(Clone, Debug, Deserialize)]
@@ -52,6 +52,8 @@ pub struct Mount {
     /// Empty for a static volume, from the node's configuration.
     #[serde(default, rename = "ID")]
     pub id: String,
+    #[serde(rename = "Path")]
+    pub path: String,
 }
 
 impl Node {

@@ -120,6 +120,11 @@ impl Record {
         }
     }
 
+    /// Stands in where the record is of no interest. It is hidden.
+    pub fn unread(subject: Subject) -> Self {
+        Self::blank(subject, true)
+    }
+
     fn blank(subject: Subject, is_hidden: bool) -> Self {
         let (version, stored, known) = Default::default();
         Self { subject, is_hidden, version, stored, known }
@@ -146,6 +151,25 @@ impl Record {
         self.is_hidden
     }
 
+    /// Fails if it is hidden. Nothing that nobody has named goes without a look at its record.
+    pub fn check_visible(&self) -> Result<()> {
+        if !self.is_hidden {
+            return Ok(());
+        }
+        let problem = "the token may not read the records that say whose each volume is";
+        Err(Error::new(ErrorKind::Denied, problem).hint(self.grant()))
+    }
+
+    /// Whether a run has begun to make or replace this volume, and not finished.
+    pub fn is_unfinished(&self) -> bool {
+        self.known.is_some() && self.stored.intent.is_some()
+    }
+
+    /// Whether the two are kept in one variable.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.subject.path() == other.subject.path()
+    }
+
     /// `None` if the volume has no record. One that an earlier volume of its name left doesn't count.
     pub fn facts(&self) -> Option<&Facts> {
         self.known.as_ref().map(|it| &it.facts)
@@ -169,9 +193,8 @@ impl Record {
     /// passes over what the type of the other workflow made.
     pub fn ownership(&self, context: &Context<'_>, workflow: Workflow) -> Result<Ownership> {
         let is_purge = context.purpose == Purpose::Purge;
-        if is_purge && self.is_hidden {
-            let problem = "the token may not read the records that say whose each volume is";
-            return Err(Error::new(ErrorKind::Denied, problem).hint(self.grant()));
+        if is_purge {
+            self.check_visible()?;
         }
         let facts = self.facts().filter(|facts| !is_purge || facts.origin == Some(workflow));
         Ok(facts.map(Facts::ownership).unwrap_or_default())
@@ -208,7 +231,7 @@ impl Record {
     pub fn declared(&self, context: &Context<'_>) -> (Facts, Vec<Change>) {
         let facts = self.facts().cloned().unwrap_or_default();
         let (facts, mut changes) = self.held_by(joined(context, &facts.ownership(), false));
-        if self.known.is_some() && self.stored.intent.is_some() {
+        if self.is_unfinished() {
             changes.push(Change::resumption("record", "unfinished", "complete"));
         }
         (facts, changes)
@@ -249,6 +272,11 @@ impl Record {
         }
         let now = Self::read(context, self.subject.clone(), None).await?;
         if now.version.index == self.version.index { Ok(()) } else { Err(variables::conflict()) }
+    }
+
+    /// Has the next [`intend`](Self::intend) also record these facts about the volume that is to be replaced.
+    pub fn speak_for(&mut self, instance: &str, facts: Facts) {
+        self.known = Some(Current { instance: instance.into(), facts });
     }
 
     /// Records that a volume with these facts and this [likeness](Instance::likeness) is about to be made. Call it
