@@ -67,7 +67,7 @@ module FaultSweep
 
     # Nomad's locks and records are spoiled only by what follows a fault, as each place costs a batch of runs.
     def write?(request)
-      request.write? && !request.path.start_with?('/v1/var/')
+      request.change?
     end
 
     def stretches
@@ -75,6 +75,8 @@ module FaultSweep
     end
 
     def due?(request)
+      # A run whose shared answers stayed fresh makes fewer reads, and meets the fault at its next.
+      return request.verb == 'GET' if @read && landed.size > after_writes
       return false unless fault && landed.size == after_writes
       return write?(request) unless @read
 

@@ -13,7 +13,6 @@ mod jobs;
 mod lock;
 mod namespace;
 mod node;
-#[allow(dead_code, unused_imports)]
 mod record;
 mod size;
 mod variables;

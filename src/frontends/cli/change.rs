@@ -73,7 +73,7 @@ fn unlisted_backends(session: &Session, inputs: &Inputs) -> Option<Vec<&'static 
         return None;
     }
     let target = attributes.get("target").or(defaults.get("target")).and_then(Value::as_str);
-    let (target, _) = split_target(title, target).ok()?;
+    let (_, target) = split_target(title, target).ok()?;
     let own = session.registry.find(bundle::TYPE).ok()?.backend().name();
     let configured =
         session.registry.backends().into_iter().filter(|it| it.is_configured(session, &target));
