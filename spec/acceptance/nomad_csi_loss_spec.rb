@@ -80,7 +80,9 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
     expect(tautline_apply(removal, '--owner', 'b')).to exit_with(4, "also declared by the owner 'a'")
 
     environment['TAUTLINE_OWNER'] = 'a'
-    expect(puppet_apply("resources { '#{registration}': purge => true }")).to exit_with(2, 'others declare it too')
+    respelled = manifest(declare({}, "#{namespace}/#{name}"))
+    expect(puppet_apply("#{respelled}\nresources { ['#{registration}', '#{type}']: purge => true }"))
+      .to exit_with(2, 'others declare it too')
     expect(puppet_apply("resources { '#{type}': purge => true }")).to exit_with(4, 'its data would be destroyed')
     left = nomad.get('volumes', type: 'csi', namespace: namespace).map { |stub| stub['ID'] }
     expect([left, File.read(nomad.disk(name), 4)]).to match([contain_exactly(name, 'shared', 'theirs'), 'data'])

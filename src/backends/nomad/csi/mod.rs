@@ -29,8 +29,8 @@ use super::client::{Context, concurrently};
 use super::workflow::VolumeType;
 use super::{Client, namespace, size};
 use crate::model::{
-    Ambiguous, Capabilities, Descriptor, Ensure, ErrorKind, Export, Found, Key, Listing, Misuse,
-    Owned, Ownership, Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
+    Ambiguous, Capabilities, Descriptor, Ensure, ErrorKind, Export, Found, Intent, Key, Listing,
+    Misuse, Owned, Ownership, Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
 };
 
 const TITLE: &str = "The volume's ID, or `NAMESPACE/ID`. \
@@ -154,6 +154,18 @@ impl ResourceType for CsiVolume {
 #[async_trait]
 impl Owned<Self> for CsiVolume {
     async fn ownership(&self, context: &Context<'_>, live: &Live) -> Result<Ownership> {
+        // The target's own namespace may be left out, so a purge and a declaration can differ in their keys.
+        let volume::Volume { namespace, id, .. } = &live.volume;
+        let is_implied = namespace == super::namespace::or_default(context.client, None);
+        let spellings = [Some(namespace.as_str())].into_iter().chain(is_implied.then_some(None));
+        let intents =
+            Vec::from_iter(spellings.filter_map(|it| context.ledger.intent(&volume::key(it, id))));
+        if intents.contains(&Intent::Purge) {
+            if intents.iter().any(|intent| *intent != Intent::Purge) {
+                return Ok(Ownership::default());
+            }
+            live.record.check_visible()?;
+        }
         live.record.ownership(context, self.0.workflow)
     }
 
