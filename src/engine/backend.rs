@@ -4,10 +4,10 @@ use std::marker::PhantomData;
 
 use async_trait::async_trait;
 
-use super::{Session, dependents};
+use super::Session;
+use super::dependents::{self, Asker};
 use crate::model::{
-    Attributes, Context, Diagnosis, Inquiry, Ledger, Listing, Result, ServerId, Usage, Usages,
-    Warnings,
+    Attributes, Context, Diagnosis, Inquiry, Listing, Result, ServerId, Usage, Usages, Warnings,
 };
 use crate::settings::{Remote, Target};
 
@@ -83,14 +83,14 @@ pub trait AnyBackend: Send + Sync {
     /// Whether a target has settings for it.
     fn is_configured(&self, session: &Session, target: &str) -> bool;
 
-    /// [`Backend::usages`], including the changes in the ledger.
+    /// [`Backend::usages`], including the changes that the asker has made.
     async fn usages(
         &self,
         session: &Session,
         target: &str,
-        ledger: &dyn Ledger,
-        noop: bool,
+        asker: &dyn Asker,
         inquiry: Inquiry<'_>,
+        warnings: &Warnings,
     ) -> Result<Listing<Usage>>;
 
     /// [`Backend::identify`].
@@ -128,13 +128,17 @@ impl<Client: Backend> AnyBackend for PhantomData<Client> {
         &self,
         session: &Session,
         target: &str,
-        ledger: &dyn Ledger,
-        noop: bool,
+        asker: &dyn Asker,
         inquiry: Inquiry<'_>,
+        warnings: &Warnings,
     ) -> Result<Listing<Usage>> {
-        let (connection, warnings) = (session.connect(target).await?, Warnings::default());
-        let reading = connection.reading(None, &warnings);
-        let usages = Client::usages(&Context { ledger, noop, ..reading }, inquiry).await;
+        let (connection, ledger) = (session.connect(target).await?, asker.ledger(target));
+        let context = Context {
+            ledger: &*ledger,
+            noop: asker.is_noop(),
+            ..connection.reading(None, warnings)
+        };
+        let usages = Client::usages(&context, inquiry).await;
         usages.map_err(|error| warnings.scrubbed(error))
     }
 

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{AnyBackend, Session};
-use crate::model::{Inquiry, Ledger, Listing, Result, Usage, Usages};
+use crate::model::{Inquiry, Ledger, Listing, Result, Usage, Usages, Warnings};
 
 /// The run on whose behalf the question is asked. `()` stands for none.
 pub trait Asker: Sync {
@@ -32,7 +32,7 @@ pub async fn ask(
     asker: &dyn Asker,
     inquiry: Inquiry<'_>,
 ) -> Usages {
-    let mut all = Usages::default();
+    let (mut all, warnings) = (Usages::default(), Warnings::default());
     let configured = session.targets_using(own).unwrap_or_else(|error| {
         all.unasked.push(format!("the targets can't be read: {}", error.message));
         Vec::new()
@@ -45,14 +45,13 @@ pub async fn ask(
         for twins in by_server(session, dependent, targets.map(String::as_str).collect()).await {
             let mut answers = Vec::new();
             for target in &twins {
-                let (ledger, noop) = (asker.ledger(target), asker.is_noop());
-                answers.push(dependent.usages(session, target, &*ledger, noop, inquiry).await);
+                answers.push(dependent.usages(session, target, asker, inquiry, &warnings).await);
             }
             all.servers += 1;
             merge(&mut all, dependent.name(), own, asker, &twins, answers);
         }
     }
-    all
+    Usages { warnings: warnings.take(), ..all }
 }
 
 /// The targets, in groups that each lead to one server.

@@ -47,6 +47,8 @@ pub struct Usages {
     pub unasked: Vec<String>,
     /// The less likely places in which a server that answered let the credentials not look.
     pub gaps: Vec<String>,
+    /// What else may have been missed, though nothing shows it.
+    pub warnings: Vec<String>,
 }
 
 /// What tells whether two targets lead to one server.

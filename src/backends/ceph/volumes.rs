@@ -45,6 +45,7 @@ pub fn naming(usages: &Usages) -> Vec<Loss> {
 
 /// What may be lost to the volumes that can't be seen. Warns if there was nobody to ask.
 pub fn unseen(context: &Context<'_>, usages: &Usages) -> Vec<Loss> {
+    usages.warnings.iter().for_each(|warning| context.warnings.add(warning));
     if usages.servers == 0 {
         context.warnings.add(
             "no Kubernetes or Nomad cluster is configured for this Ceph, so nobody was asked whether a volume \

@@ -5,14 +5,17 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::agent::Agent;
-use super::client::MAX_CONNECTIONS;
+use super::client::{Context, MAX_CONNECTIONS};
 use super::config::{self, Config};
 use super::errors::{error_of, is_denial};
 use super::wire::{NO_ID, is_uuid};
-use super::{Client, host, namespace, variables};
+use super::{Client, csi, host, namespace, variables};
 use crate::engine::Backend;
-use crate::model::{Attributes, Diagnosis, Result, unless_denied};
+use crate::model::{
+    Attributes, Diagnosis, Inquiry, Listing, Result, ServerId, Usage, unless_denied,
+};
 use crate::settings::{Limits, Target};
+use crate::support::rbd::CEPH;
 use crate::transport::http::{Endpoint, Request};
 
 #[async_trait]
@@ -20,6 +23,7 @@ impl Backend for Client {
     const NAME: &'static str = "nomad";
     const ADDRESS_KEY: &'static str = "address";
     const VARIABLE: &'static str = "NOMAD_ADDR";
+    const DEPENDS_ON: &'static [&'static str] = &[CEPH];
 
     async fn connect(target: &Target) -> Result<Self> {
         let (config, origin) = Config::find(target)?;
@@ -49,6 +53,15 @@ impl Backend for Client {
         let reply = self.send(Request::get("/v1/status/leader")).await;
         // Nomad answers with a JSON string, and Kubernetes with a `Status` object.
         reply.and_then(|reply| reply.json::<Value>()).is_ok_and(|body| body["kind"] == "Status")
+    }
+
+    async fn usages(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Usage>> {
+        csi::usage::find(context, inquiry).await
+    }
+
+    async fn identify(context: &Context<'_>) -> Option<ServerId> {
+        let Self { endpoint, region, .. } = context.client;
+        Some(ServerId { address: format!("{} {region:?}", endpoint.address), uid: None })
     }
 
     async fn diagnose(&self) -> Diagnosis {

@@ -135,18 +135,16 @@ impl ResourceType for PersistentSource {
             }
             Transition::Delete(live) => {
                 let plan = Removal::plan(context, live.live());
-                plan.await?.map(|removal| Write::Remove(removal.into())).into()
+                return Ok(plan.await?.map(|removal| Write::Remove(removal.into())).into());
             }
         };
-        Ok(match (verdict, &spec.key, transition) {
-            (verdict, _, Transition::Delete(_)) => verdict,
-            (Verdict::Write(plan), Some(key), _) => {
-                let live = transition.live().and_then(|it| it.backing.attributes().user);
-                let user = spec.user.clone().or(live).unwrap_or(DEFAULT_USER.into());
-                plan.losing(rbd::key_conflict(context.ledger, &user, key.expose())).into()
-            }
-            (verdict, ..) => verdict,
-        })
+        let Some(key) = &spec.key else { return Ok(verdict) };
+        let user = spec.user.clone().or_else(|| transition.live()?.backing.attributes().user);
+        Ok(verdict.losing(rbd::key_conflict(
+            context.ledger,
+            user.as_deref().unwrap_or(DEFAULT_USER),
+            key.expose(),
+        )))
     }
 
     async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::wire::Map;
-use crate::model::{Key, Result, Secret};
+use crate::model::{Key, Loss, Result, Secret};
 use crate::support::quantity::Size;
 use crate::support::rbd::{self, Image};
 
@@ -35,6 +35,13 @@ pub fn image(external_id: &str, context: &Map) -> Option<Image> {
     (!name.is_empty()).then(|| Image { monitors: Vec::new(), pool, namespace, name: name.into() })
 }
 
+/// Whether a volume's image may have this name, by its external ID alone. ceph-csi ends the ID and the name of
+/// what it makes with one UUID.
+pub fn may_name(external_id: &str, image: &str) -> bool {
+    let uuid = external_id.get(external_id.len().saturating_sub(36)..);
+    uuid.is_some_and(|uuid| !uuid.is_empty() && image.ends_with(uuid))
+}
+
 pub fn alias(image: &Image) -> Key {
     rbd::image_alias(image.pool.as_deref().unwrap_or_default(), &image.name)
 }
@@ -42,6 +49,12 @@ pub fn alias(image: &Image) -> Key {
 /// The Ceph user that a volume's secrets name.
 pub fn user(secrets: &BTreeMap<String, Secret>) -> Option<&str> {
     secrets.get("userID").or_else(|| secrets.get("adminID")).map(Secret::expose)
+}
+
+/// What a volume loses by its secrets, if the run gives their user another key.
+pub fn key_conflict(context: &Context<'_>, secrets: &BTreeMap<String, Secret>) -> Option<Loss> {
+    let key = secrets.get("userKey").or_else(|| secrets.get("adminKey"))?;
+    rbd::key_conflict(context.ledger, user(secrets)?, key.expose())
 }
 
 /// The size in bytes that an image has by the end of this run. Only one that the run declares is known.

@@ -50,13 +50,22 @@ pub async fn list(context: &Context<'_>, listed: &str) -> Result<Listing<Live>> 
     let stubs = volume::stubs(context.client, listed, None).await?;
     let (readable, unreadable): (Vec<_>, Vec<_>) =
         stubs.iter().partition(|stub| wanted::check_id(&stub.id).is_ok());
-    let reads = readable.into_iter().map(|stub| async {
-        (stub.namespace.as_str(), get(context, &stub.namespace, &stub.id, Batch::Shared).await)
-    });
+    let reads = readable
+        .into_iter()
+        .map(|stub| async { (stub.namespace.as_str(), self::listed(context, stub).await) });
     let mut listing = namespace::listing(listed, concurrently(reads.collect()).await)?;
-    let gap = |stub: &Stub| format!("Nomad can't read volume '{}', by its ID", stub.id);
+
     listing.gaps.extend(unreadable.into_iter().map(gap));
     Ok(listing)
+}
+
+/// One of the volumes of a list, unless it has gone since.
+pub async fn listed(context: &Context<'_>, stub: &Stub) -> Result<Option<Live>> {
+    get(context, &stub.namespace, &stub.id, Batch::Shared).await
+}
+
+pub fn gap(stub: &Stub) -> String {
+    format!("Nomad can't read volume '{}', by its ID", stub.id)
 }
 
 async fn get(

@@ -2,17 +2,18 @@
 
 mod api;
 mod capacity;
-pub mod ceph;
+mod ceph;
 mod guards;
 mod journal;
-pub mod live;
+mod live;
 mod plan;
 mod plugin;
 mod secrets;
 pub mod snapshot;
 mod spec;
 mod topology;
-pub mod volume;
+pub mod usage;
+mod volume;
 mod wanted;
 mod write;
 mod write_only;
@@ -110,12 +111,16 @@ impl ResourceType for CsiVolume {
         wanted: &Wanted,
         transition: Transition<'_, Live>,
     ) -> Result<Verdict<Write>> {
-        Ok(match transition {
+        let verdict = match transition {
             Transition::Create => plan::create(context, wanted).await?.into(),
             Transition::Update(live) => plan::update(context, wanted, live).await?,
             Transition::Replace(live) => plan::replace(context, wanted, live).await?.into(),
-            Transition::Delete(live) => plan::delete(context, wanted, live).await?.into(),
-        })
+            Transition::Delete(live) => {
+                return Ok(plan::delete(context, wanted, live).await?.into());
+            }
+        };
+        Ok(verdict
+            .losing(wanted.spec.secrets.as_ref().and_then(|it| ceph::key_conflict(context, it))))
     }
 
     /// Under noop a plugin that isn't ready is no error: the real run would wait for it.

@@ -1,0 +1,54 @@
+# frozen_string_literal: true
+
+RSpec.describe 'Ceph together with Nomad' do
+  include_context 'with Nomad'
+  include_context 'with Ceph'
+
+  let(:name) { unique('db') }
+  let(:user) { unique('nomad') }
+  let(:key) { Ceph.new_key }
+  let(:absent) { { ensure: 'absent' } }
+
+  before { nomad.await_plugin }
+
+  def registration(with = key, **attributes)
+    context = { clusterID: 'main', pool: pool, staticVolume: 'true', imageFeatures: 'layering' }
+    volume = { plugin_id: 'lab', capabilities: [NomadLab::WRITER], external_id: 'db', context: context,
+               secrets: { userID: user, userKey: with } }
+    { nomad_csi_volume_registration: { name => volume.merge(attributes) } }
+  end
+
+  def client(**attributes)
+    { ceph_client: { user => { caps: { mon: 'profile rbd', osd: "profile rbd pool=#{pool}" }, **attributes } } }
+  end
+
+  it "makes a registration's image and user first, keeps them for it, and removes them last" do
+    expect_refusal(registration.merge(images(size: '1Mi', restore: true)), 'the trash holds no', '"skipped"')
+    expect_change(registration.merge(images(size: '1Mi'), client(key: key)))
+    [images(**absent), client(**absent)].each { |it| expect_refusal(it, "named by the volume '#{name}' in Nomad") }
+
+    newer = Ceph.new_key
+    expect_refusal(client(key: newer), "would lock out the volume '#{name}' in Nomad")
+    expect_refusal(client(key: key).merge(registration(newer)), 'gives its Ceph user another key')
+    expect_change(client(key: newer).merge(registration(newer)))
+
+    ceph.rbd('rename', image, "#{pool}/moved")
+    expect_refusal(images(size: '1Mi'), "would lack the data of the volume '#{name}' in Nomad")
+    ceph.rbd('rename', "#{pool}/moved", image)
+    expect_change(images(**absent).merge(client(**absent), nomad_csi_volume_registration: { name => absent }))
+  end
+
+  it "sees what a narrow token lets it see, and takes an unrecorded volume's user to be any that fits" do
+    expect(tautline_apply(images(size: '1Mi').merge(client))).to exit_with(2)
+    rules = 'namespace "default" { capabilities = ["csi-read-volume", "csi-write-volume"] } plugin { policy = "read" }'
+    write_targets(jobs: { nomad: { address: nomad.url, token: nomad.token_with(rules) } })
+    environment.merge!('NOMAD_ADDR' => nil, 'NOMAD_TOKEN' => nil)
+    both = registration(target: 'jobs').merge(images(**absent))
+    expect([tautline_apply(both, '--noop'), tautline_apply(both)]).to all(exit_with(6, 'named by the declaration'))
+    expect_refusal(images(**absent), "'#{name}' in Nomad on target 'jobs'", 'only in the namespaces')
+    expect_refusal(client(**absent), 'it may be the hidden user of the volume')
+
+    write_targets(jobs: { nomad: { address: nomad.url, token: nomad.token_with('node { policy = "read" }') } })
+    expect_refusal(images(**absent), "nomad on target 'jobs' can't be asked")
+  end
+end

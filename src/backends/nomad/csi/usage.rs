@@ -1,0 +1,84 @@
+//! What the cluster's CSI volumes need of Ceph.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::live::{self, Live};
+use super::volume::{self, Stub};
+use super::{ceph, wanted};
+use crate::backends::nomad::client::{Context, concurrently};
+use crate::backends::nomad::namespace;
+use crate::model::{Effect, Inquiry, Listing, Result, Usage, unless_denied};
+use crate::support::cache::{Age, Cached};
+use crate::support::rbd::{self, Mount, MountKey};
+
+/// No cluster has a namespace of this name, so only a token for all namespaces may look in it.
+const NOWHERE: &str = "tautline-no-such-namespace";
+
+/// The volumes of all namespaces that the token may read.
+#[derive(Clone)]
+struct Listed {
+    stubs: Arc<[Stub]>,
+    is_whole: bool,
+}
+
+/// The volumes of ceph-csi that may need the subject, as a real run would find them by now.
+pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Usage>> {
+    let is_fresh = inquiry.is_for_destruction && !context.noop;
+    let age = if is_fresh { Age::Wave(context.ledger.wave()) } else { Age::Any };
+    let listed = context.memo.get::<Cached<Listed>>().get(age, list(context)).await?;
+    if !listed.is_whole {
+        context.warnings.add(
+            "Nomad's volumes were looked for only in the namespaces in which the token has csi-read-volume",
+        );
+    }
+    let is_candidate = |stub: &&Stub| {
+        rbd::image_in(inquiry).is_none_or(|name| ceph::may_name(&stub.external_id, name))
+    };
+    let (readable, unreadable): (Vec<_>, Vec<_>) =
+        listed.stubs.iter().filter(is_candidate).partition(|it| wanted::check_id(&it.id).is_ok());
+    let reads = readable.into_iter().map(|stub| live::listed(context, stub));
+    let mut found = Listing::default();
+    for read in concurrently(reads.collect()).await {
+        found.items.extend(read?.and_then(|live| usage(context, &live)));
+    }
+    if rbd::image_in(inquiry).is_some() {
+        found.gaps.extend(unreadable.into_iter().map(live::gap));
+    }
+    Ok(found)
+}
+
+async fn list(context: &Context<'_>) -> Result<Listed> {
+    let client = context.client;
+    let stubs = volume::stubs(client, namespace::ALL, None).await?;
+    let is_whole = unless_denied(volume::get(client, NOWHERE, "-").await)?.is_some();
+    // A list of all namespaces is empty for a token that may read none.
+    if stubs.is_empty() && !is_whole {
+        volume::get(client, namespace::or_default(client, None), "-").await?;
+    }
+    Ok(Listed { stubs: stubs.into(), is_whole })
+}
+
+fn usage(context: &Context<'_>, Live { title, volume, record, .. }: &Live) -> Option<Usage> {
+    let (ledger, image) = (context.ledger, ceph::image(&volume.external_id, &volume.context)?);
+    let is_implied = volume.namespace == namespace::or_default(context.client, None);
+    let namespaces = [Some(&*volume.namespace)].into_iter().chain(is_implied.then_some(None));
+    let keys = Vec::from_iter(namespaces.map(|it| volume::key(it, &volume.id)));
+    if keys.iter().any(|key| matches!(ledger.simulated(key), Some(Effect::Removed))) {
+        return None;
+    }
+    let declared =
+        Value::from(keys.iter().find_map(|key| ledger.declared(key)).unwrap_or_default());
+    let secret = |names: [&str; 2]| names.iter().find_map(|it| declared["secrets"][it].as_str());
+    let recorded = record.facts().and_then(|facts| facts.ceph_user.clone());
+    let user = secret(["userID", "adminID"]).map(String::from).or(recorded);
+    let key = match keys.iter().any(|key| ledger.is_deferred(key)) {
+        true => MountKey::Deferred,
+        false => MountKey::of(secret(["userKey", "adminKey"])),
+    };
+    let capacity = u64::try_from(volume.capacity).ok().filter(|bytes| *bytes > 0);
+    // Nomad forgets who has had a volume.
+    let mount = Mount { image, user, key, capacity, has_been_bound: true };
+    Some(Usage::new(keys, format!("'{title}' in Nomad"), Arc::new(mount)))
+}
