@@ -52,6 +52,15 @@ RSpec.describe 'the owners of a ceph_rbd_image' do
     expect_change(snapshots("#{image}@s", ensure: 'absent'))
   end
 
+  it 'neither make anew nor purge an image that was renamed by hand, until it is declared by its new name' do
+    as(0)
+    expect(tautline_apply(declare(['db']))).to exit_with(2)
+    ceph.rbd('rename', image, "#{pool}/moved")
+    expect(puppet_apply(purge + manifest(declare(['db'])))).to exit_with(4, "has been renamed to #{pool}/moved")
+    expect(tautline_apply(declare(['moved']))).to exit_with(0)
+    expect(puppet_apply(purge + manifest(declare(['db'])))).to exit_with(2, "#{pool}/moved]/ensure: removed")
+  end
+
   it 'purge only what Tautline made, though clones and copies inherit the record' do
     as(0)
     ceph.rbd('create', '--size=1M', "#{pool}/adopted")

@@ -40,11 +40,14 @@ impl Client {
         output.map(|output| self.parse(&call, &output)).transpose()
     }
 
-    /// Reads text. `None` means that an object or a key is missing.
-    pub async fn text(&self, call: Call) -> Result<Option<String>> {
+    /// Reads what a call prints. `None` means that an object or a key is missing.
+    pub async fn bytes(&self, call: Call) -> Result<Option<Vec<u8>>> {
         let Some(output) = unless_missing(self.run(&call).await?) else { return Ok(None) };
-        self.check(&call, &output)?;
-        Ok(Some(String::from_utf8_lossy(&output.stdout).into()))
+        self.check(&call, &output).map(|()| Some(output.stdout))
+    }
+
+    pub async fn text(&self, call: Call) -> Result<Option<String>> {
+        Ok(self.bytes(call).await?.map(|bytes| String::from_utf8_lossy(&bytes).into()))
     }
 
     /// Starts `rados watch`. `None` means that the object is missing.

@@ -23,7 +23,7 @@ const COMPLETE: &str = "complete";
 pub struct Hold {
     pub id: String,
     pub owner: String,
-    /// The image's name when it was entered. Only a purge goes by that.
+    /// The name under which the owner declares it.
     pub name: String,
 }
 
@@ -72,6 +72,17 @@ impl Index {
         lock(&self.by_id).get(id).cloned().unwrap_or_default()
     }
 
+    /// An owner's holds under a name.
+    pub fn named(&self, owner: &str, name: &str) -> Vec<Hold> {
+        let by_id = lock(&self.by_id);
+        by_id
+            .values()
+            .flatten()
+            .filter(|it| it.owner == owner && it.name == name)
+            .cloned()
+            .collect()
+    }
+
     fn note(&self, hold: Hold) {
         lock(&self.by_id).entry(hold.id.clone()).or_default().insert(hold);
     }
@@ -88,25 +99,35 @@ impl Index {
     }
 }
 
-/// Enters a hold, unless it is there.
+/// Enters a hold unless it is there, in place of its owner's under a former name.
 pub async fn enter(context: &Context<'_>, place: &Place, hold: Hold) -> Result<()> {
     let index = Index::read(context, place, Age::Any).await?;
-    if !index.on(&hold.id).contains(&hold) {
+    let holds = index.on(&hold.id);
+    if !holds.contains(&hold) {
         index.set(context, &hold).await?;
         // Another resource may have read the index anew, just before the write.
-        Index::read(context, place, Age::Any).await?.note(hold);
+        Index::read(context, place, Age::Any).await?.note(hold.clone());
     }
-    Ok(())
+    remove(
+        context,
+        place,
+        holds.iter().filter(|it| it.owner == hold.owner && it.name != hold.name).collect(),
+    )
+    .await
 }
 
 /// Takes out this catalog's hold on an image.
 pub async fn leave(context: &Context<'_>, place: &Place, id: &str) -> Result<()> {
     let Some(owner) = context.owner() else { return Ok(()) };
     let holds = Index::read(context, place, Age::Any).await?.on(id);
-    for hold in holds.iter().filter(|hold| hold.owner == owner) {
+    remove(context, place, holds.iter().filter(|hold| hold.owner == owner).collect()).await
+}
+
+async fn remove(context: &Context<'_>, place: &Place, holds: Vec<&Hold>) -> Result<()> {
+    for hold in holds {
         context.client.write(Call::rados("rmomapkey", place, OBJECT).operand(hold)).await?;
         let index = Index::read(context, place, Age::Any).await?;
-        lock(&index.by_id).entry(id.into()).or_default().remove(hold);
+        lock(&index.by_id).entry(hold.id.clone()).or_default().remove(hold);
     }
     Ok(())
 }

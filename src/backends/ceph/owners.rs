@@ -59,6 +59,19 @@ pub async fn let_go(context: &Context<'_>, image: &Image) -> Result<()> {
     index::leave(context, &image.name.place, &image.id).await
 }
 
+/// The name that a person has given to the image which this catalog held under another.
+pub async fn renamed_to(context: &Context<'_>, image: &ImageName) -> Result<Option<String>> {
+    let Some(owner) = context.owner() else { return Ok(None) };
+    for Hold { id, .. } in
+        Index::read(context, &image.place, Age::Any).await?.named(owner, &image.name)
+    {
+        if let Some(name) = pool::name_of(context.client, &image.place, &id).await? {
+            return Ok(Some(name).filter(|name| *name != image.name && *name != image.draft().name));
+        }
+    }
+    Ok(None)
+}
+
 /// The images that this catalog may hold, in all pools.
 pub async fn held(context: &Context<'_>) -> Result<Listing<ImageName>> {
     let Listing { items: places, gaps } = pool::finished_images(context.client).await?;
@@ -98,6 +111,7 @@ async fn scan(
     images: &[ImageName],
     known: &[Hold],
 ) -> Result<Listing<Hold>> {
+    let ids = BTreeSet::from_iter(known.iter().map(|hold| &hold.id));
     let (client, known) =
         (context.client, BTreeSet::from_iter(known.iter().map(|hold| &hold.name)));
     let read = |name: ImageName| async move {
@@ -110,5 +124,8 @@ async fn scan(
     };
     let unknown = images.iter().filter(|image| !known.contains(&image.name)).cloned().collect();
     let mut listing = Listing::default();
-    pool::read_each(unknown, read, &mut listing).await.map(|()| listing)
+    pool::read_each(unknown, read, &mut listing).await?;
+    // An image that was renamed by hand may well be declared still, under the name that the index has.
+    listing.items.retain(|hold| !ids.contains(&hold.id));
+    Ok(listing)
 }

@@ -53,6 +53,18 @@ pub async fn is_listed(client: &Client, ImageName { place, name }: &ImageName) -
     Ok(client.text(call).await?.is_some())
 }
 
+/// The name of the image with that ID, unless it is gone or in the trash.
+pub async fn name_of(client: &Client, place: &Place, id: &str) -> Result<Option<String>> {
+    let call =
+        Call::rados("getomapval", place, "rbd_directory").operand(format!("id_{id}")).operand("-");
+    // Four bytes give its length.
+    let name = client
+        .bytes(call)
+        .await?
+        .and_then(|mut bytes| (bytes.len() > 4).then(|| bytes.split_off(4)));
+    Ok(name.map(|name| String::from_utf8_lossy(&name).into()))
+}
+
 async fn namespaces(client: &Client, pool: &str) -> Result<Vec<String>> {
     #[derive(Deserialize)]
     struct Namespace {

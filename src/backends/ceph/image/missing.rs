@@ -7,7 +7,7 @@ use super::spec::Wanted;
 use super::trash;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::view::Outline;
-use crate::backends::ceph::{lock, pool, volumes};
+use crate::backends::ceph::{lock, owners, pool, volumes};
 use crate::model::{Error, ErrorKind, Inquiry, Loss, NO_LOSS, Plan, Result, enumerate};
 use crate::support::rbd::Mount;
 
@@ -40,6 +40,10 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
         (Some(true), None) => Err(Error::refused("it is missing, and the trash holds no image of its name to restore")
             .hint("Look for it under another name or in a backup. For a new, blank image, drop restore => true")),
         (None | Some(false), _) => {
+            if let (None, Some(new)) = (wanted.restore, owners::renamed_to(context, name).await?) {
+                return Err(Error::refused(format!("refusing to create it blank: the image has been renamed to {}", name.place.image(&new)))
+                    .hint("Rename it back or declare its new name. For a new image, set restore => false"));
+            }
             let losses = expected_data(context, wanted).await?;
             let plan = Creation::plan(context, wanted.clone(), needs_namespace).await?;
             Ok(plan.losing(losses).map(|creation| Write::Create(creation.into())))
