@@ -2,7 +2,7 @@
 
 require_relative 'lab'
 
-# Images in a Ceph with one OSD. What counts as a request here is a call of `rbd` or `ceph`.
+# Images in a Ceph with one OSD. What counts as a request here is a call of `rbd`, `rados` or `ceph`.
 class Ceph < Lab
   comparison 'ceph quiet' do
     titles = names(200, 'rbd/image')
@@ -14,12 +14,26 @@ class Ceph < Lab
               'a loop of rbd info' => -> { run('xargs', '-n', '1', 'rbd', 'info', input: list) } }, rounds: 3)
   end
 
+  comparison 'ceph purge' do
+    others = file('others', names(2000, 'rbd/other').join("\n"))
+    run('xargs', '-P', '4', '-n', '1', 'rbd', 'create', '--size=1M', input: others)
+    file('puppet/tautline.yaml', "owner: bench\n")
+    purge = lambda do
+      apply({ ceph_rbd_image: names(5, 'rbd/image').to_h { |title| [title, { size: '1Gi', restore: false }] } })
+      puppet("resources { 'ceph_rbd_image': purge => true }", status: 2)
+    end
+    compare('The first purge of 5 Ceph images, beside 2,000', { 'puppet' => purge }, rounds: 1)
+    compare('A later one', { 'puppet' => purge }, rounds: 3)
+    compare('Listing 2,000 Ceph images', { 'tautline' => -> { tautline('get', 'ceph_rbd_image') },
+                                           'rbd ls -l' => -> { run('rbd', 'ls', '-l', 'rbd') } }, rounds: 1)
+  end
+
   private
 
   def start
     system('scripts/lab/ceph-up', @server, exception: true)
     FileUtils.touch("#{@server}/calls")
-    %w[rbd ceph].each do |program|
+    %w[rbd rados ceph].each do |program|
       counter = "#!/bin/sh\necho #{program} >>'#{@server}/calls'\nPATH=${PATH#*:} exec #{program} \"$@\"\n"
       File.chmod(0o755, file("counted/#{program}", counter))
     end
