@@ -7,7 +7,7 @@ class NomadHistory
   HOST = 'nomad_dynamic_host_volume'
   CSI = 'nomad_csi_volume'
   STEPS = 12
-  ODDS = { run: 7, stranger: 4, killed_run: 3, two_runs: 1 }.flat_map { |step, odds| [step] * odds }.freeze
+  ODDS = { run: 6, stranger: 6, killed_run: 3, two_runs: 1 }.flat_map { |step, odds| [step] * odds }.freeze
 
   attr_reader :seed, :faults
 

@@ -20,6 +20,7 @@ class NomadHistory
     def next_run
       @once = {}
       @random.rand(2..4).times { send(pick(EDITS), *any_thing) }
+      aim_at(@world.volumes.select { |volume| NAMES[volume.kind].include?(volume.name[/[^-]+\z/]) })
       bundle = chance(6) ? { ensure: 'absent', force: chance(3) } : {}
       run = Run.new(owner: @owner, declared: @declared.merge(@once), bundled: @bundled & (@declared.keys - @once.keys),
                     bundle: bundle, purge: chance(3) ? NAMES.keys : [])
@@ -40,6 +41,11 @@ class NomadHistory
     def any_thing
       type = pick(NAMES.keys + [HOST, CSI])
       [type, @world.name(pick(NAMES[type]))]
+    end
+
+    # Most edits miss what exists, and it is the removals that put the guards to the test.
+    def aim_at(volumes)
+      volumes.sort_by(&:name).each { |volume| remove(volume.kind, volume.name) if chance(3) }
     end
 
     def declare(type, name)

@@ -3,7 +3,7 @@
 class NomadHistory
   # Someone who works on the same volumes by hand.
   class Stranger
-    ACTS = %i[create_host create_csi share run_job run_job stop_job delete remake].freeze
+    ACTS = %i[create_host create_csi share share run_job run_job stop_job delete remake remake].freeze
     CAPABILITIES = [{ AccessMode: 'single-node-writer', AttachmentMode: 'file-system' }].freeze
 
     def initialize(world, random)
