@@ -54,6 +54,13 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
     expect_refusal(removal, 'no record that Tautline created it')
   end
 
+  it 'hashes with one salt, so that a quiet run stretches each secret once' do
+    first, second = [name, "#{name}-2"].map { |id| declare({ secrets: { key: 'k' } }, id)[type] }
+    [first, first.merge(second)].each { |volumes| tautline_apply({ type => volumes }) }
+    hashes = [record, record("#{name}-2")].map { |text| JSON.parse(text).dig('current', 'sent', 'secrets') }
+    expect(%w[salt pbkdf2_sha256].map { |key| hashes.uniq { |it| it[key] }.size }).to eq([1, 2])
+  end
+
   it 'keeps storage that the same run registers anew, or has yet to clone' do
     plant
     expect(tautline_apply(removal.merge(registering("#{name}-2")), '--noop').output).to include('storage is named by')
@@ -132,6 +139,16 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
       expect(data).to eq('data')
       expect_volume('old')
       expect_no_change(declare(old))
+    end
+
+    it "destroys the old volume with its own secrets, if the new one's are for other storage" do
+      plant(declare(secrets: { key: 'here' }))
+      proxy_nomad do |request|
+        is_misplaced = request.path.include?("/#{name}/delete") && request.headers['x-nomad-csi-secrets']
+        [500, {}, 'code = Unauthenticated'] if is_misplaced
+      end
+      expect(tautline_apply(declare(secrets: { key: 'there' }, **change))).to exit_with(2)
+      expect([data, trials]).to eq(["\0" * 4, []])
     end
 
     it "restores the volume's own snapshot, even if that goes with it" do

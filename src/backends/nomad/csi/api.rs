@@ -54,27 +54,37 @@ pub async fn remove(
     how: Workflow,
     old: &Volume,
 ) -> Result<()> {
-    let request = match how {
-        Workflow::Create => destruction(context, wanted, old)?,
-        // A plan with claims gets here only with `force`. Nomad then drops those of ended allocations.
-        Workflow::Register => Request::new(Method::DELETE, volume::path(&old.id))
-            .query("force", old.claims().is_some().to_string()),
+    let sent = match how {
+        Workflow::Create => destroy(context, wanted, old).await,
+        Workflow::Register => {
+            // A plan with claims gets here only with `force`. Nomad then drops those of ended allocations.
+            let request = Request::new(Method::DELETE, volume::path(&old.id));
+            send(context, request.query("force", old.claims().is_some().to_string()), old).await
+        }
     };
-    let Err(error) = send(context, request, old).await else { return Ok(()) };
+    let Err(error) = sent else { return Ok(()) };
     recover_removal(context, error, || volume::get(context.client, &old.namespace, &old.id)).await
 }
 
-fn destruction(context: &Context<'_>, wanted: &Wanted, old: &Volume) -> Result<Request> {
-    // Nomad adds these to the secrets that it stored. They are meant for the declared plugin alone.
-    let is_meant = wanted.ensure == Ensure::Absent
-        || wanted.spec.plugin_id.as_ref().is_none_or(|id| *id == old.plugin_id);
-    let mut sendable = secrets::exposed(wanted.spec.secrets.as_ref().filter(|_| is_meant));
+/// Nomad lays the declared secrets over those that it stored, which may be outdated. But a replacement's
+/// are the new volume's: they go to no other plugin, and may be for another storage system.
+async fn destroy(context: &Context<'_>, wanted: &Wanted, old: &Volume) -> Result<()> {
+    let is_replaced = wanted.ensure == Ensure::Present;
+    let moves =
+        is_replaced && wanted.spec.plugin_id.as_ref().is_some_and(|id| *id != old.plugin_id);
+    let mut sendable = secrets::exposed(wanted.spec.secrets.as_ref().filter(|_| !moves));
     for (key, _) in sendable.extract_if(.., |key, secret| !secrets::fits_header(key, secret)) {
         context.warnings.add(format!(
             "secret '{key}' can't be sent with a removal, so the plugin gets the stored one"
         ));
     }
-    secrets::in_header(Request::new(Method::DELETE, volume::path(&old.id) + "/delete"), &sendable)
+    let request = Request::new(Method::DELETE, volume::path(&old.id) + "/delete");
+    match send(context, secrets::in_header(request.clone(), &sendable)?, old).await {
+        Err(error) if error.kind == ErrorKind::Rejected && is_replaced && !sendable.is_empty() => {
+            send(context, request, old).await
+        }
+        sent => sent,
+    }
 }
 
 #[derive(Default, Deserialize)]
