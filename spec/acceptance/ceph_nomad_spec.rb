@@ -32,7 +32,11 @@ RSpec.describe 'Ceph together with Nomad' do
     expect_refusal(client(key: key).merge(registration(newer)), 'gives its Ceph user another key')
     expect_change(client(key: newer).merge(registration(newer)))
 
-    ceph.rbd('rename', image, "#{pool}/moved")
+    elsewhere = { clusterID: 'main', pool: 'other', staticVolume: 'true' }
+    expect_refusal(registration(newer, context: elsewhere), "no longer get the data in the image #{image}")
+
+    ceph.rbd('cp', image, "#{pool}/moved")
+    ceph.rbd('rm', image)
     expect_refusal(images(size: '1Mi'), "would lack the data of the volume '#{name}' in Nomad")
     ceph.rbd('rename', "#{pool}/moved", image)
     expect_change(images(**absent).merge(client(**absent), nomad_csi_volume_registration: { name => absent }))

@@ -133,6 +133,14 @@ RSpec.describe 'the removal of a ceph_rbd_image' do
       expect(trash.size).to eq(1)
     end
 
+    it 'is not restored in place of a later image that went another way' do
+      expect(tautline_apply(images(size: '1Mi', restore: false))).to exit_with(2)
+      ceph.rbd('rename', image, "#{pool}/moved")
+      expect_refusal(images(size: '1Mi'), "has been renamed to #{pool}/moved")
+      ceph.rbd('rm', "#{pool}/moved")
+      expect_refusal(images(restore: true), 'this would be older data')
+    end
+
     it 'fails if there is nothing to restore' do
       expect_refusal(images("#{pool}/other", size: '1Mi', restore: true, force: true), 'the trash holds no')
     end

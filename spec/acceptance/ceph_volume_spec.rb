@@ -45,6 +45,7 @@ RSpec.describe 'Ceph together with Kubernetes' do
     expect(live.dig('spec', 'capacity', 'storage')).to eq('16Mi')
 
     rotated = Ceph.new_key
+    expect(puppet_apply(site(key: rotated, capacity: '16Mi'), '--tags=ceph_client')).to exit_with(4, 'would lock out')
     expect(puppet_apply(site(key: rotated, capacity: '16Mi'))).to exit_with(2)
     expect([ceph.user(user)['key'], secret_key("#{name}-ceph")]).to eq([rotated, rotated])
 
@@ -174,7 +175,13 @@ RSpec.describe 'Ceph together with Kubernetes' do
       expect_refusal(client(key: newer).merge(secret[key]), 'would lock out')
       expect_refusal(client(key: key).merge(volume(key: newer, secret_ref: { namespace: 'default', name: name })),
                      'the run gives its Ceph user another key')
+      held_back = { kubernetes_secret: { "default/#{name}" => { string_data: { key: newer }, noop: true } } }
+      expect(tautline_apply(client(key: newer).merge(held_back))).to fail_with('would lock out')
       expect_change(client(key: newer).merge(secret[newer]))
+      ceph.ceph('auth', 'rm', "client.#{user}")
+      expect_refusal(client, "it wouldn't have the key of the volume '#{name}'")
+      expect_refusal(client(key: newer, caps: { mon: 'profile rbd' }), "its caps wouldn't let in the volume")
+      expect_change(client(key: newer))
 
       expect_change(client(caps: { osd: 'profile rbd' }))
       expect_change(client(caps: { osd: "profile rbd pool=#{pool}" }))
@@ -188,7 +195,7 @@ RSpec.describe 'Ceph together with Kubernetes' do
       ceph.rbd('rm', image)
       expect_change(images(size: '8Mi'))
       bind
-      ceph.rbd('rename', image, "#{pool}/moved")
+      ceph.rbd('rm', image)
       [{}, { force: true }].each do |attributes|
         expect_refusal(images(size: '8Mi', **attributes), "would lack the data of the volume '#{name}'", 'set both')
       end
@@ -202,7 +209,7 @@ RSpec.describe 'Ceph together with Kubernetes' do
       environment['KUBECONFIG'] = cluster.file('kubeconfig.limited')
       expect_refusal(images(ensure: 'absent'),
                      "a volume may name it, and kubernetes on target 'default' can't be asked")
-      expect_refusal(images("#{pool}/new", size: '1Mi'), 'a volume may expect data in it')
+      expect_refusal(images("#{pool}/new", size: '1Mi', force: true), 'a volume may expect data in it', 'set both')
     end
   end
 

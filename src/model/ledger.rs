@@ -41,7 +41,17 @@ pub trait Ledger: Sync {
         None
     }
 
-    /// Whether the run declares a thing present with Deferred values that aren't known yet.
+    /// As [`declared`](Self::declared), unless the run is to leave that declaration unapplied.
+    fn to_be_applied(&self, key: &Key) -> Option<Attributes> {
+        self.declared(key)
+    }
+
+    /// The attributes of each declaration of a thing as present, in any target.
+    fn declared_anywhere(&self, _key: &Key) -> Vec<Attributes> {
+        Vec::new()
+    }
+
+    /// Whether the run is to apply a thing with Deferred values that aren't known yet.
     fn is_deferred(&self, _key: &Key) -> bool {
         false
     }

@@ -190,12 +190,13 @@ pub trait Ambiguous<T: ResourceType>: Sync {
 /// The server has no conditional writes, but a lock that keeps other runs away from a resource.
 #[async_trait]
 pub trait Exclusive<T: ResourceType>: Sync {
-    /// Waits for the lock. The engine holds it while it reads, plans, judges, writes and verifies.
+    /// Waits for the lock, if the declaration needs one. The engine holds it while it reads, plans, judges, writes
+    /// and verifies.
     async fn lock(
         &self,
         context: &Context<'_, T::Client>,
         wanted: &T::Wanted,
-    ) -> Result<Box<dyn Lock>>;
+    ) -> Result<Option<Box<dyn Lock>>>;
 }
 
 /// A lock that is held. It must also free itself if it is dropped, or if the run is killed.

@@ -52,7 +52,7 @@ struct ConfigFile {
 /// One target's settings.
 #[derive(Deserialize, JsonSchema)]
 struct Sections {
-    /// The targets whose Ceph its clusters use. Without it, they may use any.
+    /// The targets whose Ceph its clusters use, beside that of its own `ceph` section. Without it, they may use any.
     uses_ceph: Option<Vec<String>>,
     #[serde(flatten)]
     by_backend: BTreeMap<String, Option<Attributes>>,
@@ -100,13 +100,15 @@ impl Settings {
 
     /// The targets whose clusters may use the Ceph of the named one.
     pub fn targets_using(&self, ceph: &str, backends: &[&str]) -> Result<Vec<String>> {
-        let mut targets = self.file(backends)?.targets;
-        let default = targets.remove(DEFAULT_TARGET).and_then(|it| it.uses_ceph);
-        let named = targets.into_iter().map(|(name, it)| (name, it.uses_ceph));
-        let all = std::iter::once((DEFAULT_TARGET.into(), default)).chain(named);
-        let using =
-            all.filter(|(_, used)| used.as_ref().is_none_or(|it| it.iter().any(|it| it == ceph)));
-        Ok(using.map(|(name, _)| name).collect())
+        let (names, file) = (self.target_names(backends)?, self.file(backends)?);
+        let may_use = |name: &String| {
+            let Some(Sections { uses_ceph: Some(used), by_backend }) = file.targets.get(name)
+            else {
+                return true;
+            };
+            used.iter().any(|it| it == ceph) || (name == ceph && by_backend.contains_key("ceph"))
+        };
+        Ok(names.into_iter().filter(may_use).collect())
     }
 
     /// The Bolt target, if that stands in for the named one.

@@ -28,12 +28,21 @@ module PuppetX
         Values.encode(own, &resolve).compact
       end
 
-      # Adds the resource's own `noop`. Unlike `--noop`, it means that no run will make the change.
+      # Adds the resource's own `noop`. Unlike `--noop`, it means that no other resource may count on its change.
+      # That is also so if the run's tags leave it out.
       #
       # @yield as Values.encode
       # @return [Hash]
       def declaration_with_noop(&resolve)
-        declaration(&resolve).merge(Values.encode({ noop: self[:noop] || nil }, &resolve).compact)
+        declaration(&resolve).merge(Values.encode({ noop: self[:noop] || left_out? || nil }, &resolve).compact)
+      end
+
+      # @return [Boolean] whether `--tags` or `--skip_tags` will have Puppet skip it
+      def left_out?
+        wanted, unwanted = %i[tags skip_tags].map { |name| Puppet[name].to_s.strip.split(/\s*,\s*/) }
+        return false unless catalog&.host_config?
+
+        (wanted.any? && !tagged?(*wanted)) || (unwanted.any? && tagged?(*unwanted))
       end
 
       # @return [Hash] what to plan and to write, with each Deferred value resolved once for both

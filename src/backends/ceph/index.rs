@@ -17,6 +17,10 @@ const OBJECT: &str = "tautline.index";
 /// The key that says that the images of releases before the index have been entered.
 const COMPLETE: &str = "complete";
 
+/// Stands for the catalogs without an owner, which is no valid name. They hold nothing, but their images are
+/// entered, so that one that is moved by hand is missed.
+pub const NOBODY: &str = "-";
+
 /// An owner's hold on an image. It displays as its key in the object's omap.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Display)]
 #[display("{id} {owner} {name}")]
@@ -30,6 +34,10 @@ pub struct Hold {
 impl Hold {
     pub fn new(image: &ImageName, id: &str, owner: &str) -> Self {
         Self { id: id.into(), owner: owner.into(), name: image.name.clone() }
+    }
+
+    fn is_own(&self, context: &Context<'_>) -> bool {
+        self.owner == NOBODY || Some(&*self.owner) == context.owner()
     }
 
     fn parse(key: &str) -> Option<Self> {
@@ -72,13 +80,13 @@ impl Index {
         lock(&self.by_id).get(id).cloned().unwrap_or_default()
     }
 
-    /// An owner's holds under a name.
-    pub fn named(&self, owner: &str, name: &str) -> Vec<Hold> {
+    /// The holds of this catalog under a name, and those from before it had an owner.
+    pub fn own_named(&self, context: &Context<'_>, name: &str) -> Vec<Hold> {
         let by_id = lock(&self.by_id);
         by_id
             .values()
             .flatten()
-            .filter(|it| it.owner == owner && it.name == name)
+            .filter(|it| it.name == name && it.is_own(context))
             .cloned()
             .collect()
     }
@@ -99,7 +107,7 @@ impl Index {
     }
 }
 
-/// Enters a hold unless it is there, in place of its owner's under a former name.
+/// Enters a hold unless it is there, in place of this catalog's under a former name or without an owner.
 pub async fn enter(context: &Context<'_>, place: &Place, hold: Hold) -> Result<()> {
     let index = Index::read(context, place, Age::Any).await?;
     let holds = index.on(&hold.id);
@@ -108,19 +116,14 @@ pub async fn enter(context: &Context<'_>, place: &Place, hold: Hold) -> Result<(
         // Another resource may have read the index anew, just before the write.
         Index::read(context, place, Age::Any).await?.note(hold.clone());
     }
-    remove(
-        context,
-        place,
-        holds.iter().filter(|it| it.owner == hold.owner && it.name != hold.name).collect(),
-    )
-    .await
+    remove(context, place, holds.iter().filter(|it| it.is_own(context) && **it != hold).collect())
+        .await
 }
 
 /// Takes out this catalog's hold on an image.
 pub async fn leave(context: &Context<'_>, place: &Place, id: &str) -> Result<()> {
-    let Some(owner) = context.owner() else { return Ok(()) };
     let holds = Index::read(context, place, Age::Any).await?.on(id);
-    remove(context, place, holds.iter().filter(|hold| hold.owner == owner).collect()).await
+    remove(context, place, holds.iter().filter(|hold| hold.is_own(context)).collect()).await
 }
 
 async fn remove(context: &Context<'_>, place: &Place, holds: Vec<&Hold>) -> Result<()> {

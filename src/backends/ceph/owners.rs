@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::client::Context;
-use super::index::{self, Hold, Index};
+use super::index::{self, Hold, Index, NOBODY};
 use super::live::{self, Image};
 use super::metadata::Record;
 use super::names::ImageName;
@@ -17,8 +17,13 @@ const FEW_TO_SCAN: usize = 20;
 pub async fn of(context: &Context<'_>, image: &Image) -> Result<Ownership> {
     let holds =
         Index::read(context, &image.name.place, Age::Since(image.read_at)).await?.on(&image.id);
-    let Record { created, owner, .. } = &image.metadata(context.client).await?.record;
-    let owners = owner.iter().chain(holds.iter().map(|hold| &hold.owner));
+    let Record { created, owner, .. } = &match &image.metadata {
+        Some(metadata) => metadata.record.clone(),
+        // Unlike `rbd image-meta`, this answers in a full pool too.
+        None => Record::read_by_id(context.client, &image.name.place, &image.id).await?,
+    };
+    let owners =
+        owner.iter().chain(holds.iter().map(|hold| &hold.owner).filter(|it| *it != NOBODY));
     let holders = owners.map(|owner| Holder::plain(Some(owner))).collect();
     let ownership = Ownership { is_created: *created, holders, ..Ownership::default() };
     Ok(if *created && ownership.holders.is_empty() {
@@ -34,7 +39,7 @@ pub async fn maker_overruled(context: &Context<'_>, image: &Image) -> Result<Vec
     Ok(Ownership::created_by(record.owner.as_deref()).overruled(context.owner()))
 }
 
-/// Whether the index has this catalog among an image's holders. One without an owner is never entered.
+/// Whether the index has this catalog among an image's holders.  One without an owner needn't be.
 pub async fn is_entered(context: &Context<'_>, image: &Image) -> Result<bool> {
     let Some(owner) = context.owner() else { return Ok(true) };
     let holds = Index::read(context, &image.name.place, Age::Any).await?.on(&image.id);
@@ -45,6 +50,18 @@ pub async fn is_entered(context: &Context<'_>, image: &Image) -> Result<bool> {
 pub async fn enter(context: &Context<'_>, name: &ImageName, id: &str) -> Result<()> {
     let Some(owner) = context.owner() else { return Ok(()) };
     index::enter(context, &name.place, Hold::new(name, id, owner)).await
+}
+
+/// Notes that the image with that ID is about to take a name, in place of those that had it and are gone.
+pub async fn enter_new(context: &Context<'_>, name: &ImageName, id: &str) -> Result<()> {
+    let place = &name.place;
+    index::enter(context, place, Hold::new(name, id, context.owner().unwrap_or(NOBODY))).await?;
+    for former in Index::read(context, place, Age::Any).await?.own_named(context, &name.name) {
+        if former.id != id && pool::name_of(context.client, place, &former.id).await?.is_none() {
+            index::leave(context, place, &former.id).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Gives up this catalog's hold. If it made the image, another holder takes its place.
@@ -59,17 +76,26 @@ pub async fn let_go(context: &Context<'_>, image: &Image) -> Result<()> {
     index::leave(context, &image.name.place, &image.id).await
 }
 
-/// The name that a person has given to the image which this catalog held under another.
-pub async fn renamed_to(context: &Context<'_>, image: &ImageName) -> Result<Option<String>> {
-    let Some(owner) = context.owner() else { return Ok(None) };
+/// An image that this catalog had under a name, and didn't itself move to the trash.
+pub struct Stray {
+    pub id: String,
+    /// `None` if it is in the trash, or gone from its place.
+    pub renamed_to: Option<ImageName>,
+}
+
+pub async fn strays(context: &Context<'_>, image: &ImageName) -> Result<Vec<Stray>> {
+    let mut strays = Vec::new();
     for Hold { id, .. } in
-        Index::read(context, &image.place, Age::Any).await?.named(owner, &image.name)
+        Index::read(context, &image.place, Age::Recent).await?.own_named(context, &image.name)
     {
-        if let Some(name) = pool::name_of(context.client, &image.place, &id).await? {
-            return Ok(Some(name).filter(|name| *name != image.name && *name != image.draft().name));
+        let now = pool::name_of(context.client, &image.place, &id)
+            .await?
+            .map(|it| image.place.image(&it));
+        if now.as_ref().is_none_or(|now| now != image && !now.is_draft()) {
+            strays.push(Stray { id, renamed_to: now });
         }
     }
-    Ok(None)
+    Ok(strays)
 }
 
 /// The images that this catalog may hold, in all pools.

@@ -48,6 +48,7 @@ struct Outputs {
 
 pub struct Wanted {
     name: SnapshotName,
+    ensure: Ensure,
     protected: Option<bool>,
 }
 
@@ -68,8 +69,8 @@ impl ResourceType for RbdSnapshot {
         Descriptor::new::<Spec>(name, DEFAULT_TIMEOUT).outputs::<Outputs>().owned().example(EXAMPLE)
     }
 
-    fn resolve(&self, name: &str, _: Ensure, Spec { protected }: Spec) -> Result<Wanted> {
-        Ok(Wanted { name: SnapshotName::parse("name", name)?, protected })
+    fn resolve(&self, name: &str, ensure: Ensure, Spec { protected }: Spec) -> Result<Wanted> {
+        Ok(Wanted { name: SnapshotName::parse("name", name)?, ensure, protected })
     }
 
     fn relations(&self, Wanted { name, .. }: &Wanted) -> Relations {
@@ -160,8 +161,12 @@ impl ResourceType for RbdSnapshot {
 
 #[async_trait]
 impl Exclusive<Self> for RbdSnapshot {
-    async fn lock(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Box<dyn Lock>> {
-        lock::take(context, &wanted.name.image).await
+    async fn lock(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Box<dyn Lock>>> {
+        match wanted.ensure {
+            Ensure::Present => lock::take(context, &wanted.name.image).await.map(Some),
+            // A full pool gives no lock, and removing snapshots is how it gets room again.
+            Ensure::Absent => Ok(None),
+        }
     }
 }
 

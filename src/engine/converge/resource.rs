@@ -146,7 +146,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         let mut held = None;
         if let Some(exclusive) = exclusive.filter(|_| is_write(&choice)) {
             scope.release();
-            held = Some(exclusive.lock(&work.context, &self.wanted).await?);
+            held = exclusive.lock(&work.context, &self.wanted).await?;
             choice = work.decide_afresh(&mut live).await;
         }
 

@@ -66,10 +66,20 @@ impl Ledger for Place<'_> {
         Some(self.keeper(key)?.1.common()?.own.clone())
     }
 
+    fn to_be_applied(&self, key: &Key) -> Option<Attributes> {
+        self.keeper(key).filter(|(_, it)| !it.meta.noop).and_then(|_| self.declared(key))
+    }
+
+    fn declared_anywhere(&self, key: &Key) -> Vec<Attributes> {
+        let kept = self.run.catalog.naming(key).filter(|(_, other)| other.keeps());
+        kept.filter_map(|(_, other)| Some(other.common()?.own.clone())).collect()
+    }
+
     fn is_deferred(&self, key: &Key) -> bool {
         let mut declared = self.run.catalog.naming(key);
-        declared
-            .any(|(_, other)| other.keeps() && other.partial && other.has_same_target(self.entry))
+        declared.any(|(_, other)| {
+            other.keeps() && other.partial && !other.meta.noop && other.has_same_target(self.entry)
+        })
     }
 
     fn users(&self, key: &Key) -> Vec<Key> {

@@ -6,7 +6,11 @@ pub mod monitor;
 
 pub use image::{Image, lease_key};
 
-use crate::model::{Inquiry, Key, Ledger, Loss, Secret};
+use serde_json::Value;
+
+use crate::model::{
+    Attributes, Context, Error, Inquiry, Key, Ledger, Loss, Result, Secret, Verdict,
+};
 
 /// The back end that holds the images.
 pub const CEPH: &str = "ceph";
@@ -67,10 +71,36 @@ impl MountKey {
     }
 }
 
-/// What a volume loses by taking a key, if the run gives its user another.
-pub fn key_conflict(ledger: &dyn Ledger, user: &str, key: &str) -> Option<Loss> {
-    let declared = ledger.declared(&user_key(user))?;
-    let differs = declared.get("key")?.as_str()?.trim() != key.trim();
+/// What a volume loses with a key, if the run gives its user another. Several Ceph clusters may have a user of
+/// that name, so one that agrees is enough.
+fn key_conflict(ledger: &dyn Ledger, user: &str, key: &str) -> Option<Loss> {
+    let declared = ledger.declared_anywhere(&user_key(user));
+    let differs = |it: &Attributes| {
+        it.get("key").and_then(Value::as_str).is_some_and(|it| it.trim() != key.trim())
+    };
     let clause = "it couldn't mount, as the run gives its Ceph user another key";
-    differs.then(|| Loss::in_use(clause).hint("Give both the same key"))
+    (!declared.is_empty() && declared.iter().all(differs))
+        .then(|| Loss::in_use(clause).hint("Give both the same key"))
+}
+
+/// Adds that loss to a volume's write. A volume that is in sync fails if the run has just changed its user, and
+/// otherwise warns.
+pub fn check_key<Client, Write>(
+    context: &Context<'_, Client>,
+    verdict: Verdict<Write>,
+    user: &str,
+    key: &str,
+) -> Result<Verdict<Write>> {
+    match (verdict, key_conflict(context.ledger, user, key)) {
+        (Verdict::InSync, Some(Loss { clause, hint, .. }))
+            if context.ledger.step(&user_key(user)).is_some() =>
+        {
+            Err(Error { hint, ..Error::refused(clause) })
+        }
+        (Verdict::InSync, Some(_)) => {
+            context.warnings.add(format!("a volume has another key than its Ceph user '{user}' is declared with, and so can't mount"));
+            Ok(Verdict::InSync)
+        }
+        (verdict, loss) => Ok(verdict.losing(loss)),
+    }
 }

@@ -186,7 +186,7 @@ impl Creation {
         };
         let image = Image { metadata: Some(Metadata { entries, record: record.clone() }), ..image };
         Difference::between(context, &self.wanted, &image).await?.apply(context).await?;
-        owners::enter(context, &self.wanted.name, &image.id).await?;
+        owners::enter_new(context, &self.wanted.name, &image.id).await?;
         // The record is written last, so a draft that has one is complete.
         client.write(record.write(draft)).await
     }

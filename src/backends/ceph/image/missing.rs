@@ -32,18 +32,23 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
             return Ok(Plan { steps, projection, ..Plan::new(Write::Publish, NO_LOSS) });
         }
     }
-    match (wanted.restore, trashed.split_first()) {
-        (None, Some(_)) => Err(trash::undecided(&trashed)),
-        (Some(true), Some((latest, earlier))) => {
-            Ok(trash::plan_restore(context, wanted, latest, earlier).await?.map(Write::Restore))
+    let strays = owners::strays(context, name).await?;
+    let renamed = strays.iter().find_map(|stray| stray.renamed_to.as_ref());
+    match (wanted.restore, trashed.split_first(), renamed) {
+        (None, _, Some(new)) => Err(Error::refused(format!("refusing to create it blank: the image has been renamed to {new}"))
+            .hint("Rename it back or declare its new name. For a new image, set restore => false")),
+        (None, Some(_), None) => Err(trash::undecided(&trashed)),
+        (Some(true), Some((latest, earlier)), _) => {
+            let later = strays.iter().filter(|stray| !trashed.iter().any(|it| it.id == stray.id)).map(|stray| {
+                let fate = stray.renamed_to.as_ref().map_or("isn't in the trash".into(), |it| format!("is now {it}"));
+                Loss::unseen(format!("this would be older data: the image that had its name later {fate}"))
+                    .hint("Bring that one back by hand")
+            });
+            Ok(trash::plan_restore(context, wanted, latest, earlier).await?.losing(later).map(Write::Restore))
         }
-        (Some(true), None) => Err(Error::refused("it is missing, and the trash holds no image of its name to restore")
+        (Some(true), None, _) => Err(Error::refused("it is missing, and the trash holds no image of its name to restore")
             .hint("Look for it under another name or in a backup. For a new, blank image, drop restore => true")),
-        (None | Some(false), _) => {
-            if let (None, Some(new)) = (wanted.restore, owners::renamed_to(context, name).await?) {
-                return Err(Error::refused(format!("refusing to create it blank: the image has been renamed to {}", name.place.image(&new)))
-                    .hint("Rename it back or declare its new name. For a new image, set restore => false"));
-            }
+        (None | Some(false), ..) => {
             let losses = expected_data(context, wanted).await?;
             let plan = Creation::plan(context, wanted.clone(), needs_namespace).await?;
             Ok(plan.losing(losses).map(|creation| Write::Create(creation.into())))
@@ -57,6 +62,7 @@ async fn expected_data(
     Wanted { name, restore, .. }: &Wanted,
 ) -> Result<Vec<Loss>> {
     const CLAUSE: &str = "a new image would lack the data of the volume";
+    const DOUBT: &str = "a volume may expect data in it";
     let inquiry = Inquiry { subject: Some(&name.key()), is_for_destruction: false };
     let expects_data = |mount: &Mount| mount.has_been_bound && volumes::names(mount, name);
     let usages = volumes::find(context, inquiry, expects_data).await?;
@@ -66,11 +72,17 @@ async fn expected_data(
             "Bring the image back, if it was moved or has a backup. To start afresh, set both restore => false and force => true",
         ));
     }
+    if let (Some(why), None) = (usages.unasked.first(), restore) {
+        let Loss { clause, hint, .. } = volumes::doubt(DOUBT, why);
+        return Err(Error::refused(format!("refusing to create it: {clause}")).hint(format!(
+            "{}. If it is new, set both restore => false and force => true",
+            hint.unwrap_or_default()
+        )));
+    }
     for gap in &usages.gaps {
         context.warnings.add(format!("an inline volume may expect data in a new image, and {gap}"));
     }
-    let doubts =
-        usages.unasked.iter().map(|why| volumes::doubt("a volume may expect data in it", why));
+    let doubts = usages.unasked.iter().map(|why| volumes::doubt(DOUBT, why));
     Ok(bound
         .iter()
         .map(|it| Loss::in_use(CLAUSE).of(it).hint("Bring the image back"))

@@ -196,6 +196,7 @@ impl ResourceType for RbdImage {
             }
             Write::Restore(id) => {
                 trash::restore(client, name, &id).await?;
+                owners::enter_new(context, name, &id).await?;
                 creation::discard_any_draft(client, name).await?;
                 update::catch_up(context, wanted).await?;
             }
@@ -242,8 +243,8 @@ impl Owned<Self> for RbdImage {
 
 #[async_trait]
 impl Exclusive<Self> for RbdImage {
-    async fn lock(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Box<dyn Lock>> {
-        lock::take(context, &wanted.name).await
+    async fn lock(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Box<dyn Lock>>> {
+        lock::take(context, &wanted.name).await.map(Some)
     }
 }
 

@@ -110,8 +110,8 @@ impl Trashing {
             format!("move the image to the trash, where it can't be purged for {days} days");
         let (steps, cascade) =
             (leaving.chain([moving]).collect(), snapshots.iter().map(|it| it.name.key()).collect());
-        let is_own =
-            live.metadata(context.client).await?.record.owner.as_deref() == context.owner();
+        let maker = live.metadata(context.client).await?.record.owner.clone();
+        let is_own = maker.as_deref() == context.owner();
         let trashing =
             Self { image: image.clone(), id: live.id.clone(), group: layout.group, days, is_own };
         Ok(Plan { steps, cascade, ..Plan::new(trashing, losses) })

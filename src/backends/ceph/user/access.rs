@@ -11,6 +11,7 @@ use crate::support::rbd::{self, Image, Mount, MountKey};
 
 /// A clone's parent may be a clone too. The kernel maps no deeper chain than this.
 const MOST_PARENTS: usize = 16;
+const CAPS_HINT: &str = "Give it 'profile rbd' for mon, and for osd on that volume's pools";
 
 /// What the cluster loses by a change that can lock a user out. For the user that Tautline signs in as, it is
 /// refused, because no later run could undo it.
@@ -76,6 +77,37 @@ pub async fn by_removal(context: &Context<'_>, wanted: &Wanted, old: &Caps) -> R
     Ok(named.chain(sessions).chain(volumes::unseen(context, &usages)).collect())
 }
 
+/// The volumes that name a missing user, and couldn't mount as the one that is to be made. That destroys nothing, so
+/// what can't be seen doesn't count.
+pub async fn by_creation(context: &Context<'_>, wanted: &Wanted, caps: &Caps) -> Result<Vec<Loss>> {
+    let inquiry =
+        Inquiry { subject: Some(&rbd::user_key(&wanted.name)), is_for_destruction: false };
+    let usages =
+        volumes::find(context, inquiry, |mount| mount.user.as_ref() == Some(&wanted.name)).await?;
+    let mut losses = Vec::new();
+    for (usage, mount) in usages.items.iter().filter_map(|it| Some((it, volumes::mount(it)?))) {
+        if matches!(&mount.key, MountKey::Known(key) if Some(key.expose()) != wanted.key.as_ref().map(Secret::expose))
+        {
+            losses.push(
+                Loss::in_use("it wouldn't have the key of the volume")
+                    .of(usage)
+                    .hint("Declare that key for the user"),
+            );
+        }
+        if !caps.contains_key("mon")
+            || !caps::may_reach(
+                caps.get("osd").map_or("", String::as_str),
+                mount.image.pool.as_deref(),
+            )
+        {
+            losses.push(
+                Loss::in_use("its caps wouldn't let in the volume").of(usage).hint(CAPS_HINT),
+            );
+        }
+    }
+    Ok(losses)
+}
+
 /// The volumes that would be left with another key than `new`.
 pub async fn by_key(
     context: &Context<'_>,
@@ -121,8 +153,7 @@ pub async fn by_caps(
         let Some(mount) = volumes::mount(usage) else { continue };
         if !is_admitted || !(keeps("osd") || reaches(context, &text(new, "osd"), mount).await?) {
             let loss = Loss::in_use("its new caps may lock out the volume").of(usage);
-            losses
-                .push(loss.hint("Keep 'profile rbd' for mon, and for osd on that volume's pools"));
+            losses.push(loss.hint(CAPS_HINT));
         }
     }
     Ok(losses)

@@ -19,8 +19,8 @@ use super::monitors::Monitors;
 use super::names::{USER_PREFIX, entity};
 use super::{DEFAULT_TIMEOUT, config};
 use crate::model::{
-    Change, Descriptor, Ensure, Error, ErrorKind, Export, Found, Listing, Loss, LossKind, NO_LOSS,
-    Plan, REDACTED, Relations, ResourceType, Result, Secret, Transition, Verdict,
+    Change, Descriptor, Ensure, Error, ErrorKind, Export, Found, Listing, Loss, LossKind, Plan,
+    REDACTED, Relations, ResourceType, Result, Secret, Transition, Verdict,
 };
 use crate::support::rbd;
 
@@ -278,7 +278,7 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Calls>> {
     if let Some(key) = key {
         call = call.keyring(keyring(&wanted.entity, &key, &Caps::new()));
     }
-    Ok(Plan::new(vec![call], NO_LOSS))
+    Ok(Plan::new(vec![call], access::by_creation(context, wanted, &caps).await?))
 }
 
 async fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict<Calls>> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::csi_config;
 use super::spec::Reference;
@@ -55,26 +55,37 @@ fn login_of(data: &Data) -> Login {
     }
 }
 
+fn key_in(data: &Value) -> Option<String> {
+    ["key", "userKey"].iter().find_map(|name| data[name].as_str().map(String::from))
+}
+
+fn decoded(text: String) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok()
+}
+
+/// The key that the run is to write to a Secret, by the Secret's own declaration.
+pub fn declared_key(context: &Context<'_>, secret: &Reference) -> Option<String> {
+    let declared = Value::from(context.ledger.to_be_applied(&secret.key(&SECRETS))?);
+    let declared = declared.get("content").unwrap_or(&declared);
+    let plain = key_in(&declared["string_data"]).or_else(|| key_in(&declared["stringData"]));
+    plain.or_else(|| decoded(key_in(&declared["data"])?))
+}
+
 /// The key that a Secret holds once the run is over.
 pub async fn final_key(context: &Context<'_>, secret: &Reference) -> Result<MountKey> {
     let (ledger, identity) = (context.ledger, secret.key(&SECRETS));
-    let volumes = ledger.users(&identity);
-    let text = |value: &Value| value.as_str().map(String::from);
-    let of_volume = volumes.iter().find_map(|volume| text(ledger.declared(volume)?.get("key")?));
-    let declared = Value::from(ledger.declared(&identity).unwrap_or_default());
-    let declared = declared.get("content").unwrap_or(&declared);
-    let pick = |data: &Value| ["key", "userKey"].iter().find_map(|name| text(&data[name]));
-    let decode = |text: String| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok();
-    let plain = pick(&declared["string_data"]).or_else(|| pick(&declared["stringData"]));
-    if let Some(key) = of_volume.or(plain).or_else(|| decode(pick(&declared["data"])?)) {
-        return Ok(MountKey::of(Some(&key)));
-    }
-    if volumes.iter().chain([&identity]).any(|key| ledger.is_deferred(key)) {
+    let live = unless_denied(read(context, secret, Age::Recent).await)?.flatten();
+    let live = live.as_ref().map(Object::value).transpose()?.unwrap_or_default();
+    // A volume's `key` can't get into an immutable Secret.
+    let mut volumes = ledger.users(&identity);
+    volumes.retain(|_| live["immutable"] != true);
+    let of_volume =
+        |volume| Some(String::from(ledger.to_be_applied(volume)?.get("key")?.as_str()?));
+    let declared = volumes.iter().find_map(of_volume).or_else(|| declared_key(context, secret));
+    if declared.is_none() && volumes.iter().chain([&identity]).any(|key| ledger.is_deferred(key)) {
         return Ok(MountKey::Deferred);
     }
-    let live = unless_denied(read(context, secret, Age::Recent).await)?.flatten();
-    let data = json!(live.as_ref().map(data_of).transpose()?);
-    Ok(MountKey::of(pick(&data).and_then(decode).as_deref()))
+    Ok(MountKey::of(declared.or_else(|| decoded(key_in(&live["data"])?)).as_deref()))
 }
 
 /// Refuses a Secret that can't sign in, or would as someone else. `false` means that it doesn't exist.

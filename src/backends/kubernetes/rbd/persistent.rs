@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::backing::Backing;
+use super::credentials;
 use super::key::KeyWrite;
 use super::source::DEFAULT_USER;
 use super::spec::{Outputs, Spec};
@@ -138,13 +139,15 @@ impl ResourceType for PersistentSource {
                 return Ok(plan.await?.map(|removal| Write::Remove(removal.into())).into());
             }
         };
-        let Some(key) = &spec.key else { return Ok(verdict) };
-        let user = spec.user.clone().or_else(|| transition.live()?.backing.attributes().user);
-        Ok(verdict.losing(rbd::key_conflict(
-            context.ledger,
-            user.as_deref().unwrap_or(DEFAULT_USER),
-            key.expose(),
-        )))
+        let (live, claim) = (transition.live(), spec.reservation().flatten());
+        let secret =
+            spec.secret_ref.as_ref().map(|it| it.beside(claim.as_ref())).or_else(|| live?.secret());
+        let key = spec.key.as_ref().map(|key| key.expose().into());
+        let Some(key) = key.or_else(|| credentials::declared_key(context, &secret?)) else {
+            return Ok(verdict);
+        };
+        let user = spec.user.clone().or_else(|| live?.backing.attributes().user);
+        rbd::check_key(context, verdict, user.as_deref().unwrap_or(DEFAULT_USER), &key)
     }
 
     async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::volume::Volume;
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::wire::Map;
 use crate::model::{Key, Loss, Result, Secret};
@@ -51,10 +52,21 @@ pub fn user(secrets: &BTreeMap<String, Secret>) -> Option<&str> {
     secrets.get("userID").or_else(|| secrets.get("adminID")).map(Secret::expose)
 }
 
-/// What a volume loses by its secrets, if the run gives their user another key.
-pub fn key_conflict(context: &Context<'_>, secrets: &BTreeMap<String, Secret>) -> Option<Loss> {
-    let key = secrets.get("userKey").or_else(|| secrets.get("adminKey"))?;
-    rbd::key_conflict(context.ledger, user(secrets)?, key.expose())
+/// That user's key.
+pub fn key(secrets: &BTreeMap<String, Secret>) -> Option<&str> {
+    secrets.get("userKey").or_else(|| secrets.get("adminKey")).map(Secret::expose)
+}
+
+/// What a volume loses if its context comes to lead to another image.
+pub fn redirection(old: &Volume, new: &Volume) -> Option<Loss> {
+    let place = |it: &Volume| {
+        Some((image(&it.external_id, &it.context)?, it.context.get(CLUSTER).cloned()))
+    };
+    let (from, to) = (place(old)?, place(new));
+    let clause = format!("its jobs would no longer get the data in the image {}", from.0);
+    (Some(from) != to).then(|| {
+        Loss::in_use(clause).hint("Declare the live context, or move the image there first")
+    })
 }
 
 /// The size in bytes that an image has by the end of this run. Only one that the run declares is known.

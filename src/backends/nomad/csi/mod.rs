@@ -34,6 +34,8 @@ use crate::model::{
     Misuse, Owned, Ownership, Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
 };
 
+use crate::support::rbd;
+
 const TITLE: &str = "The volume's ID, or `NAMESPACE/ID`. \
                      With a `volume_id` that differs, it is the display name, as in Terraform.";
 
@@ -119,8 +121,10 @@ impl ResourceType for CsiVolume {
                 return Ok(plan::delete(context, wanted, live).await?.into());
             }
         };
-        Ok(verdict
-            .losing(wanted.spec.secrets.as_ref().and_then(|it| ceph::key_conflict(context, it))))
+        match wanted.ceph_user().zip(wanted.spec.secrets.as_ref().and_then(ceph::key)) {
+            Some((user, key)) => rbd::check_key(context, verdict, user, key),
+            None => Ok(verdict),
+        }
     }
 
     /// Under noop a plugin that isn't ready is no error: the real run would wait for it.

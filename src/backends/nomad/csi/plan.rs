@@ -108,8 +108,12 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
             .hint("Stop that job first"));
     }
     let new = wanted.update(range, volume.clone())?;
-    let erasure = erasure(context, wanted, live).await?;
-    Ok(Plan::new(write(Some(new)), erasure).changing([changes, notes].concat()))
+    let mut losses = Vec::from_iter(erasure(context, wanted, live).await?);
+    losses.extend(ceph::redirection(volume, &new));
+    losses.extend(
+        record.facts().into_iter().flat_map(|it| it.ownership().overruled(context.owner())),
+    );
+    Ok(Plan::new(write(Some(new)), losses).changing([changes, notes].concat()))
 }
 
 pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Plan<Write>> {

@@ -69,7 +69,7 @@ fn usage(context: &Context<'_>, Live { title, volume, record, .. }: &Live) -> Op
         return None;
     }
     let declared =
-        Value::from(keys.iter().find_map(|key| ledger.declared(key)).unwrap_or_default());
+        Value::from(keys.iter().find_map(|key| ledger.to_be_applied(key)).unwrap_or_default());
     let secret = |names: [&str; 2]| names.iter().find_map(|it| declared["secrets"][it].as_str());
     let recorded = record.facts().and_then(|facts| facts.ceph_user.clone());
     let user = secret(["userID", "adminID"]).map(String::from).or(recorded);
