@@ -41,7 +41,7 @@ RSpec.describe 'the Ceph client' do
   it "quotes no malformed key, though Ceph's programs print it" do
     keyring = write_file('keyring', "[client.admin]\nkey = malformed-secret\n")
     conf = write_file('ceph.conf', "[global]\nmon_host = #{monitors.first}\nkey = malformed-secret\n")
-    printed = run_command('rbd', 'ls', env: { 'CEPH_CONF' => conf })
+    printed = run_command('rbd', "--keyring=#{keyring}", 'ls')
     expect(printed.output).to include('malformed-secret')
     [{ monitors: monitors, key: 'malformed-secret' }, { monitors: monitors, keyring: keyring },
      { conf: conf }].each do |it|

@@ -111,7 +111,10 @@ impl Exit {
 
     fn connection_error(&self, entity: &str, cause: &str) -> Error {
         let failed = |kind, problem: &str| Error::new(kind, format!("{entity} {problem}"));
-        if self.says("unable to find a keyring") || self.says("no keyring found") {
+        // Ceph 20 goes on after a keyring that it can't parse, and then says that it has found none.
+        let is_malformed = self.says("error parsing file");
+        if !is_malformed && (self.says("unable to find a keyring") || self.says("no keyring found"))
+        {
             failed(ErrorKind::Denied, "has no key in the settings")
                 .hint("Give it a keyring, or the target a key")
         } else if self.quotes_newer_key() {
@@ -120,7 +123,7 @@ impl Exit {
                 "has a key of the type aes256k, which this machine's ceph-common is too old for",
             )
             .hint("Install that of Ceph 20.2.4 or later, or sign in with an aes key")
-        } else if self.says("failed to decode key") || self.says("failed to load") {
+        } else if is_malformed || self.says("failed to decode key") || self.says("failed to load") {
             failed(ErrorKind::Settings, "has a key or keyring that can't be read")
                 .hint("Check the file; it isn't quoted here, as it is secret")
         } else if self.says("handle_auth_bad_method") || self.status == Some(EACCES) {
