@@ -72,6 +72,18 @@ RSpec.describe "CSI volumes under a plugin with ceph-csi's habits" do
     expect([File.read(disk, 4), trials]).to eq(['data', []])
   end
 
+  it 'keeps a volume whose image or ID another volume offers' do
+    tautline_apply(declare)
+    removal = { type => { name => { ensure: 'absent' } } }
+    by_name = static(external_id: live.dig('Context', 'imageName'))[registration].transform_keys { "#{name}-2" }
+    expect(tautline_apply(removal.merge(registration => by_name))).to fail_with('its image is')
+    expect_refusal(removal, "its image is offered by the volume '#{name}-2'")
+    nomad.await_plugin
+    nomad.delete("volume/csi/#{name}-2")
+    nomad.put("volume/csi/#{name}-2", Volumes: [volume_body(ID: "#{name}-2", ExternalID: live['ExternalID'])])
+    expect_refusal(removal, 'has the same storage')
+  end
+
   it 'goes on changing a volume that was rounded up beyond its maximum' do
     sized = ->(size, **more) { declare(capacity_min: size, capacity_max: size, **more) }
     tautline_apply(sized.call('1.5GiB'))

@@ -32,6 +32,14 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
     expect(File).not_to exist(nomad.disk(name))
   end
 
+  it 'makes no empty volume for a job whose volume was removed by hand' do
+    plant
+    nomad.name_volume(name, name, type: 'csi')
+    nomad.delete("volume/csi/#{name}/delete")
+    expect_refusal(declare, 'removed by hand', "named by the job '#{name}'")
+    expect(tautline_apply(declare(force: true))).to exit_with(2)
+  end
+
   it 'destroys storage that was only registered, or made by someone else, only with force' do
     plant(registering(name))
     expect_refusal(removal, 'Tautline only registered its storage')

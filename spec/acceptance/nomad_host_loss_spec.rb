@@ -55,6 +55,20 @@ RSpec.describe 'the rule for loss on Nomad host volumes' do
     environment['NOMAD_ADDR'] = nomad.url
   end
 
+  it 'gives a job no other directory than it had, and fails on one that has gone' do
+    FileUtils.rm_r(File.dirname(create))
+    expect_refusal(declare, 'is missing, so it can')
+    nomad.name_volume(name, name, namespace: namespace)
+    nomad.delete("volume/host/#{live['ID']}", namespace: namespace)
+    expect_refusal(declare, 'removed by hand', "named by the job '#{name}'")
+
+    registered = ->(path) { { registration => { name => { host_path: path, timeout: 0 } } } }
+    expect(tautline_apply(registered[directory])).to exit_with(2)
+    expect_refusal(registered[File.dirname(write_file('other/keep', ''))], "would stay behind in #{directory}")
+    File.rename(directory, "#{home}/moved")
+    expect(tautline_apply(registered["#{home}/moved"])).to exit_with(2)
+  end
+
   describe 'records' do
     it 'destroys without force only what it has created, and then leaves nothing' do
       create

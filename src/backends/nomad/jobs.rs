@@ -13,6 +13,8 @@ use crate::model::{ErrorKind, Loss, LossKind, Result};
 use crate::support::cache::{Age, CachedBy};
 use crate::transport::http::{Request, segment};
 
+pub const VANISHED: &str = "it was removed by hand, so a new one may be empty";
+
 /// What a removal or replacement of a volume loses to the jobs of its namespace. `name` is a host volume's
 /// name, or a CSI volume's ID.
 ///
@@ -40,6 +42,24 @@ pub async fn losses(
         }
         Err(error) => Err(error),
     }
+}
+
+/// What those jobs lose if the volume comes to offer other storage than it did. `how` says so, as a clause.
+pub async fn misled(
+    context: &Context<'_>,
+    kind: Kind,
+    namespace: &str,
+    name: &str,
+    how: &str,
+) -> Result<Vec<Loss>> {
+    let hint = "Bring its data to where the volume is, or stop the job";
+    let reword =
+        |loss: Loss| Loss { clause: format!("{how}, and {}", loss.clause), ..loss.hint(hint) };
+    Ok(losses(context, Workflow::Create, kind, namespace, name)
+        .await?
+        .into_iter()
+        .map(reword)
+        .collect())
 }
 
 /// The IDs of the jobs that name a volume. A wave of removals shares one look at each namespace.

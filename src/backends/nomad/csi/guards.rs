@@ -5,22 +5,24 @@ use std::collections::BTreeSet;
 use super::journal::Journal;
 use super::live::Live;
 use super::volume::{self, Stub, Volume};
+use super::{ceph, usage};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::workflow::{Kind, Workflow};
 use crate::backends::nomad::{jobs, namespace};
-use crate::model::{Effect, Error, Lease, Loss, Result};
+use crate::model::{Effect, Error, Inquiry, Lease, Loss, Result};
+use crate::support::rbd::{self, Mount};
 
 /// Reserves a new volume's display name. The storage system identifies disks by that name, so a second
 /// volume with the same name would get the first one's disk.
 pub async fn name_lease(context: &Context<'_>, new: &Volume) -> Result<Lease> {
     let others = others(context, new, ("Name", &new.name)).await?;
-    match others.iter().find(|other| other.name == new.name) {
+    match others.iter().find(|other| other.name == new.name && other.plugin_id == new.plugin_id) {
         Some(namesake) => Err(name_is_taken(new, namesake)),
         None => Ok(lease(new)),
     }
 }
 
-pub fn name_is_taken(new: &Volume, namesake: &Stub) -> Error {
+fn name_is_taken(new: &Volume, namesake: &Stub) -> Error {
     lease(new).refusal(&format!("display_name: volume {namesake}"))
 }
 
@@ -52,16 +54,39 @@ pub async fn destruction(context: &Context<'_>, live: &Live) -> Result<Vec<Loss>
         return Err(Error::refused(format!("refusing to destroy it: {claims}")).hint(hint));
     }
     let trial = record.journal::<Journal>()?.map(|journal| journal.trial);
-    let twins =
-        twins(context, volume).await?.into_iter().filter(|it| Some(&it.id) != trial.as_ref());
-    let mut losses = Vec::from_iter(twins.map(|twin| {
+    // A second instance of a plugin may serve the same storage system.
+    let mut twins = others(context, volume, ("ExternalID", &volume.external_id)).await?;
+    twins.retain(|it| it.external_id == volume.external_id && Some(&it.id) != trial.as_ref());
+    let mut losses = Vec::from_iter(twins.iter().map(|twin| {
         let key = volume::key(Some(&twin.namespace), &twin.id);
         Loss::in_use(format!("volume {twin} has the same storage")).cleared_by([key])
     }));
+    losses.extend(image_users(context, volume, &twins).await?);
     losses.extend(declared_users(context, volume).await?);
     losses.extend(named_by_jobs(context, Workflow::Create, volume).await?);
     losses.extend(record.destruction());
     Ok(losses)
+}
+
+/// The other volumes, live or declared, that offer the RBD image of this one by its name.
+async fn image_users(context: &Context<'_>, own: &Volume, twins: &[Stub]) -> Result<Vec<Loss>> {
+    let Some(image) = ceph::image(&own.external_id, &own.context) else { return Ok(Vec::new()) };
+    let subject = rbd::lease_key(&image.name);
+    let usages =
+        usage::find(context, Inquiry { subject: Some(&subject), is_for_destruction: true }).await?;
+    let known = twins.iter().map(|it| (&it.namespace, &it.id)).chain([(&own.namespace, &own.id)]);
+    let known = Vec::from_iter(known.map(|(namespace, id)| volume::key(Some(namespace), id)));
+    let live = usages.items.into_iter().filter(|usage| {
+        let mount = usage.details.downcast_ref::<Mount>();
+        mount.is_some_and(|it| it.image.is_namesake_of(&image))
+            && !usage.keys.iter().any(|it| known.contains(it))
+    });
+    let live = live
+        .map(|it| Loss::in_use("its image is offered by the volume").of(&it).cleared_by(it.keys));
+    let declared = context.ledger.users(&ceph::alias(&image)).into_iter();
+    Ok(live
+        .chain(declared.map(|it| Loss::in_use("its image is named by the declaration").of(it)))
+        .collect())
 }
 
 /// The run's declarations that register this storage, or have yet to copy it.
@@ -80,21 +105,20 @@ async fn declared_users(context: &Context<'_>, live: &Volume) -> Result<Vec<Loss
     Ok(losses)
 }
 
-/// The other volumes with the same storage.
+/// The plugin's other volumes with the same storage.
 pub async fn twins(context: &Context<'_>, own: &Volume) -> Result<Vec<Stub>> {
     let mut others = others(context, own, ("ExternalID", &own.external_id)).await?;
-    others.retain(|other| other.external_id == own.external_id);
+    others.retain(|other| other.external_id == own.external_id && other.plugin_id == own.plugin_id);
     Ok(others)
 }
 
-/// The same plugin's other volumes, in any namespace. `likely` is a field and a value to filter
+/// The other volumes, in any namespace. `likely` is a field and a value to filter
 /// by, but callers must still check each item.
 async fn others(context: &Context<'_>, own: &Volume, likely: (&str, &str)) -> Result<Vec<Stub>> {
     let mut stubs = volume::stubs(context.client, namespace::ALL, Some(likely)).await?;
     stubs.retain(|stub| {
         let step = context.ledger.simulated(&volume::key(Some(&stub.namespace), &stub.id));
         !matches!(step, Some(Effect::Removed))
-            && stub.plugin_id == own.plugin_id
             && (&stub.namespace, &stub.id) != (&own.namespace, &own.id)
     });
     Ok(stubs)

@@ -7,9 +7,9 @@ use super::wanted::Wanted;
 use super::write::{Action, Write};
 use super::{capacity, ceph, guards, write_only};
 use crate::backends::nomad::client::Context;
-use crate::backends::nomad::namespace;
 use crate::backends::nomad::wire::Map;
-use crate::backends::nomad::workflow::{Workflow, contradiction};
+use crate::backends::nomad::workflow::{Kind, Workflow, contradiction};
+use crate::backends::nomad::{jobs, namespace};
 use crate::model::{Error, Lease, Loss, NO_LOSS, Plan, Result, Verdict};
 
 /// What only a replacement can change.
@@ -50,7 +50,11 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
     namespace::require(context.client, namespace).await?;
     let leases = check_new(context, wanted, &new).await?;
     let steps = Vec::from_iter(journal.map(|_| "finish the interrupted replacement".into()));
-    Ok(Plan { leases, steps, ..Plan::new(Write { record, action: Action::Create(new) }, NO_LOSS) })
+    let losses = match record.has_vanished() && wanted.workflow == Workflow::Create {
+        true => jobs::misled(context, Kind::Csi, namespace, &new.id, jobs::VANISHED).await?,
+        false => Vec::new(),
+    };
+    Ok(Plan { leases, steps, ..Plan::new(Write { record, action: Action::Create(new) }, losses) })
 }
 
 async fn check_new(context: &Context<'_>, wanted: &Wanted, new: &Volume) -> Result<Vec<Lease>> {

@@ -278,7 +278,8 @@ impl Work<'_> {
         };
         api::remove(self.context, self.wanted, Workflow::Register, made).await?;
         self.record.remove(self.context).await;
-        Err(guards::name_is_taken(made, first))
+        Err(Error::refused(format!("display_name: the plugin answered '{}' with the disk of volume {first}, so the two would share one disk", made.name))
+            .hint("Declare another display_name"))
     }
 
     /// Removes a trial, and its storage unless another volume has that too.

@@ -66,6 +66,14 @@ pub async fn check_host_path(context: &Context<'_>, volume: &Volume) -> Result<(
     Ok(())
 }
 
+/// Whether a volume's directory is known to be missing, which Nomad doesn't notice. This too works only on its node.
+pub async fn is_gone(context: &Context<'_>, volume: &Volume) -> bool {
+    let path = Path::new(&volume.host_path);
+    path.is_absolute()
+        && matches!(path.try_exists(), Ok(false))
+        && is_here(context, &volume.node_id).await
+}
+
 pub async fn reachable_node(context: &Context<'_>, id: &str) -> Result<Arc<Node>> {
     let node = nodes::recent(context, id).await?.ok_or_else(|| no_such_node(id))?;
     if !node.is_reachable() {

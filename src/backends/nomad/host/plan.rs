@@ -43,8 +43,14 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
     let leases = Vec::from_iter(placement::name_lease(&new));
     let facts = record.of_new(context, wanted.workflow);
     let is_sole = wanted.workflow == Workflow::Create && wanted.spec.node_id.is_none();
+    let losses = match record.has_vanished() && wanted.workflow == Workflow::Create {
+        true => {
+            jobs::misled(context, Kind::Host, &new.namespace, &new.name, jobs::VANISHED).await?
+        }
+        false => Vec::new(),
+    };
     let creation = Creation { volume: new, is_sole, record, facts };
-    Ok(Plan { leases, steps, ..Plan::new(Write::Create(creation.into()), NO_LOSS) })
+    Ok(Plan { leases, steps, ..Plan::new(Write::Create(creation.into()), losses) })
 }
 
 /// The volume that an interrupted replacement was to make, as it is declared now. It goes to the node on which
@@ -90,6 +96,15 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     if changes.iter().any(|change| IMMUTABLE.contains(&change.attribute())) {
         return Ok(Verdict::NeedsReplacement(changes));
     }
+    let is_moved = changes.iter().any(|change| change.path == "host_path");
+    let is_gone = guards::is_gone(context, volume).await;
+    if is_gone && !is_moved {
+        return Err(Error::refused(format!(
+            "its directory {} is missing, so it can't be mounted",
+            volume.host_path
+        ))
+        .hint("Bring the directory back, or remove the volume"));
+    }
     let (mut updated, mut losses) = (None, Vec::new());
     if !changes.is_empty() {
         wanted.range.refuse_shrinking(volume.range(), volume.capacity_bytes)?;
@@ -105,6 +120,12 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
         losses.extend(
             record.facts().into_iter().flat_map(|it| it.ownership().overruled(context.owner())),
         );
+        if is_moved && !is_gone {
+            let how = format!("its data would stay behind in {}", volume.host_path);
+            losses.extend(
+                jobs::misled(context, Kind::Host, &volume.namespace, &volume.name, &how).await?,
+            );
+        }
         guards::reachable_node(context, &volume.node_id).await?;
         updated = Some(new);
     }

@@ -180,6 +180,12 @@ impl Record {
         self.version.time
     }
 
+    /// For a volume that is missing: whether someone else has removed it. A replacement leaves a journal.
+    pub fn has_vanished(&self) -> bool {
+        self.stored.current.is_some()
+            && self.stored.intent.as_ref().is_none_or(|it| it.journal.is_none())
+    }
+
     /// What an unfinished replacement has recorded. With the old volume gone, a creation builds on it.
     pub fn journal<T: DeserializeOwned>(&self) -> Result<Option<T>> {
         let journal = self.stored.intent.as_ref().and_then(|intent| intent.journal.as_ref());
