@@ -30,10 +30,14 @@ RSpec.describe 'Ceph together with Nomad' do
     newer = Ceph.new_key
     expect_refusal(client(key: newer), "would lock out the volume '#{name}' in Nomad")
     expect_refusal(client(key: key).merge(registration(newer)), 'gives its Ceph user another key')
+    expect(tautline_apply(client(key: newer, noop: true).merge(registration(newer))))
+      .to fail_with('leaves that unapplied')
     expect_change(client(key: newer).merge(registration(newer)))
 
     elsewhere = { clusterID: 'main', pool: 'other', staticVolume: 'true' }
-    expect_refusal(registration(newer, context: elsewhere), "no longer get the data in the image #{image}")
+    nomad.name_volume(name, name, type: 'csi')
+    expect_refusal(registration(newer, context: elsewhere), "would stay behind in the image #{image}")
+    nomad.delete("job/#{name}")
 
     ceph.rbd('cp', image, "#{pool}/moved")
     ceph.rbd('rm', image)

@@ -141,6 +141,15 @@ RSpec.describe 'the removal of a ceph_rbd_image' do
       expect_refusal(images(restore: true), 'this would be older data')
     end
 
+    it 'is restored though an earlier image was renamed by hand, and made way for it' do
+      expect(tautline_apply(images(restore: true, owner: 'a'))).to exit_with(2)
+      ceph.rbd('rename', image, "#{pool}/old")
+      [{ size: '2Mi', restore: false }, { ensure: 'absent' }, { restore: true }].each do |attributes|
+        expect(tautline_apply(images(owner: 'a', **attributes))).to exit_with(2)
+      end
+      expect(info['size']).to eq(2 << 20)
+    end
+
     it 'fails if there is nothing to restore' do
       expect_refusal(images("#{pool}/other", size: '1Mi', restore: true, force: true), 'the trash holds no')
     end

@@ -190,6 +190,12 @@ RSpec.describe 'Ceph together with Kubernetes' do
       end
     end
 
+    it "isn't taken for its namesake on another target's Ceph" do
+      write_targets(other: { ceph: { conf: ceph.file('ceph.conf') } })
+      mounted = volume(monitors: ['192.0.2.1'], key: key, secret_ref: { namespace: 'default', name: name })
+      expect_change(mounted.merge(client(key: Ceph.new_key, target: 'other')))
+    end
+
     it 'never becomes a blank image once the volume has been bound, without both restore => false and force' do
       expect(tautline_apply(volume(capacity: '1Gi', claim: ''))).to exit_with(2)
       ceph.rbd('rm', image)

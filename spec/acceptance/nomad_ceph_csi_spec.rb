@@ -82,6 +82,7 @@ RSpec.describe "CSI volumes under a plugin with ceph-csi's habits" do
     nomad.delete("volume/csi/#{name}-2")
     nomad.put("volume/csi/#{name}-2", Volumes: [volume_body(ID: "#{name}-2", ExternalID: live['ExternalID'])])
     expect_refusal(removal, 'has the same storage')
+    expect(tautline_apply(removal.merge(registration => { "#{name}-2" => { ensure: 'absent' } }))).to exit_with(2)
   end
 
   it 'goes on changing a volume that was rounded up beyond its maximum' do

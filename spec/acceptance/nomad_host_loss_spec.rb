@@ -64,7 +64,7 @@ RSpec.describe 'the rule for loss on Nomad host volumes' do
 
     registered = ->(path) { { registration => { name => { host_path: path, timeout: 0 } } } }
     expect(tautline_apply(registered[directory])).to exit_with(2)
-    expect_refusal(registered[File.dirname(write_file('other/keep', ''))], "would stay behind in #{directory}")
+    expect_refusal(registered[File.dirname(write_file('other/keep', ''))], "no longer offer the data of #{directory}")
     File.rename(directory, "#{home}/moved")
     expect(tautline_apply(registered["#{home}/moved"])).to exit_with(2)
   end

@@ -46,8 +46,8 @@ pub trait Ledger: Sync {
         self.declared(key)
     }
 
-    /// The attributes of each declaration of a thing as present, in any target.
-    fn declared_anywhere(&self, _key: &Key) -> Vec<Attributes> {
+    /// Each declaration that this resource may mean by a thing of another back end, with whether it is to be applied.
+    fn candidates(&self, _key: &Key) -> Vec<(Attributes, bool)> {
         Vec::new()
     }
 

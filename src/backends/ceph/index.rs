@@ -21,6 +21,9 @@ const COMPLETE: &str = "complete";
 /// entered, so that one that is moved by hand is missed.
 pub const NOBODY: &str = "-";
 
+/// The name in a hold on an image that has rightly left its name to another. No image can be called that.
+const NAMELESS: &str = "/";
+
 /// An owner's hold on an image. It displays as its key in the object's omap.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Display)]
 #[display("{id} {owner} {name}")]
@@ -118,6 +121,15 @@ pub async fn enter(context: &Context<'_>, place: &Place, hold: Hold) -> Result<(
     }
     remove(context, place, holds.iter().filter(|it| it.is_own(context) && **it != hold).collect())
         .await
+}
+
+/// Keeps this catalog's hold on an image, but no longer under a name.
+pub async fn retire(context: &Context<'_>, place: &Place, id: &str) -> Result<()> {
+    let holds = Index::read(context, place, Age::Any).await?.on(id);
+    match holds.into_iter().find(|hold| hold.is_own(context) && hold.owner != NOBODY) {
+        Some(hold) => enter(context, place, Hold { name: NAMELESS.into(), ..hold }).await,
+        None => leave(context, place, id).await,
+    }
 }
 
 /// Takes out this catalog's hold on an image.

@@ -52,13 +52,16 @@ pub async fn enter(context: &Context<'_>, name: &ImageName, id: &str) -> Result<
     index::enter(context, &name.place, Hold::new(name, id, owner)).await
 }
 
-/// Notes that the image with that ID is about to take a name, in place of those that had it and are gone.
+/// Notes that the image with that ID is about to take a name, in place of those that have had it.
 pub async fn enter_new(context: &Context<'_>, name: &ImageName, id: &str) -> Result<()> {
     let place = &name.place;
     index::enter(context, place, Hold::new(name, id, context.owner().unwrap_or(NOBODY))).await?;
-    for former in Index::read(context, place, Age::Any).await?.own_named(context, &name.name) {
-        if former.id != id && pool::name_of(context.client, place, &former.id).await?.is_none() {
-            index::leave(context, place, &former.id).await?;
+    let holds = Index::read(context, place, Age::Any).await?.own_named(context, &name.name);
+    for former in holds.into_iter().filter(|hold| hold.id != id) {
+        match pool::name_of(context.client, place, &former.id).await? {
+            None => index::leave(context, place, &former.id).await?,
+            Some(now) if now != name.name => index::retire(context, place, &former.id).await?,
+            Some(_) => {}
         }
     }
     Ok(())

@@ -52,7 +52,7 @@ pub async fn misled(
     name: &str,
     how: &str,
 ) -> Result<Vec<Loss>> {
-    let hint = "Bring its data to where the volume is, or stop the job";
+    let hint = "Stop the job, and see to its data before you start it again";
     let reword =
         |loss: Loss| Loss { clause: format!("{how}, and {}", loss.clause), ..loss.hint(hint) };
     Ok(losses(context, Workflow::Create, kind, namespace, name)

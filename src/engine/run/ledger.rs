@@ -70,9 +70,26 @@ impl Ledger for Place<'_> {
         self.keeper(key).filter(|(_, it)| !it.meta.noop).and_then(|_| self.declared(key))
     }
 
-    fn declared_anywhere(&self, key: &Key) -> Vec<Attributes> {
-        let kept = self.run.catalog.naming(key).filter(|(_, other)| other.keeps());
-        kept.filter_map(|(_, other)| Some(other.common()?.own.clone())).collect()
+    /// Those of other targets count only if this one may use them. Beside its own server, they only count along with
+    /// a declaration for that.
+    fn candidates(&self, key: &Key) -> Vec<(Attributes, bool)> {
+        let (session, own) = (self.run.session, self.entry.target().unwrap_or_default());
+        let (beside, mut elsewhere): (Vec<_>, Vec<_>) = self
+            .run
+            .catalog
+            .naming(key)
+            .map(|(_, it)| it)
+            .filter(|it| it.keeps())
+            .partition(|it| it.has_same_target(self.entry));
+        elsewhere.retain(|other| {
+            let has_own =
+                other.resource_type.iter().any(|it| it.backend().is_configured(session, own));
+            let users = other.target().and_then(|target| session.targets_using(target).ok());
+            !(has_own && beside.is_empty())
+                && users.is_some_and(|all| all.iter().any(|it| it == own))
+        });
+        let all = beside.into_iter().chain(elsewhere);
+        all.filter_map(|it| Some((it.common()?.own.clone(), !it.meta.noop))).collect()
     }
 
     fn is_deferred(&self, key: &Key) -> bool {

@@ -9,7 +9,7 @@ pub use image::{Image, lease_key};
 use serde_json::Value;
 
 use crate::model::{
-    Attributes, Context, Error, Inquiry, Key, Ledger, Loss, Result, Secret, Verdict,
+    Attributes, Change, Context, Error, Inquiry, Key, Loss, Result, Secret, Verdict,
 };
 
 /// The back end that holds the images.
@@ -71,19 +71,8 @@ impl MountKey {
     }
 }
 
-/// What a volume loses with a key, if the run gives its user another. Several Ceph clusters may have a user of
-/// that name, so one that agrees is enough.
-fn key_conflict(ledger: &dyn Ledger, user: &str, key: &str) -> Option<Loss> {
-    let declared = ledger.declared_anywhere(&user_key(user));
-    let differs = |it: &Attributes| {
-        it.get("key").and_then(Value::as_str).is_some_and(|it| it.trim() != key.trim())
-    };
-    let clause = "it couldn't mount, as the run gives its Ceph user another key";
-    (!declared.is_empty() && declared.iter().all(differs))
-        .then(|| Loss::in_use(clause).hint("Give both the same key"))
-}
-
-/// Adds that loss to a volume's write. A volume that is in sync fails if the run has just changed its user, and
+/// Compares a volume's key with that of its user, if the run declares one. Several Ceph clusters may have a user of
+/// that name, so one that agrees is enough. A volume that is in sync fails if the run has just changed its user, and
 /// otherwise warns.
 pub fn check_key<Client, Write>(
     context: &Context<'_, Client>,
@@ -91,16 +80,33 @@ pub fn check_key<Client, Write>(
     user: &str,
     key: &str,
 ) -> Result<Verdict<Write>> {
-    match (verdict, key_conflict(context.ledger, user, key)) {
-        (Verdict::InSync, Some(Loss { clause, hint, .. }))
-            if context.ledger.step(&user_key(user)).is_some() =>
-        {
-            Err(Error { hint, ..Error::refused(clause) })
+    const DIFFERS: &str = "it couldn't mount, as the run gives its Ceph user another key";
+    const HINT: &str = "Give both the same key";
+    let declared = context.ledger.candidates(&user_key(user));
+    let agrees = |it: &Attributes| {
+        it.get("key").and_then(Value::as_str).is_none_or(|it| it.trim() == key.trim())
+    };
+    let is_applied =
+        declared.iter().filter(|(it, _)| agrees(it)).map(|(_, is_applied)| *is_applied).max();
+    let rotates = |change: &Change| {
+        ["key", "secrets"].contains(&change.path.as_str()) && !change.from.is_null()
+    };
+    Ok(match (verdict, is_applied) {
+        (verdict, _) if declared.is_empty() => verdict,
+        (Verdict::InSync, None) if context.ledger.step(&user_key(user)).is_some() => {
+            return Err(Error::refused(DIFFERS).hint(HINT));
         }
-        (Verdict::InSync, Some(_)) => {
+        (Verdict::InSync, None) => {
             context.warnings.add(format!("a volume has another key than its Ceph user '{user}' is declared with, and so can't mount"));
-            Ok(Verdict::InSync)
+            Verdict::InSync
         }
-        (verdict, loss) => Ok(verdict.losing(loss)),
-    }
+        (verdict, None) => verdict.losing([Loss::in_use(DIFFERS).hint(HINT)]),
+        (Verdict::Write(plan), Some(false)) if plan.changes.iter().any(rotates) => {
+            let doubt = Loss::unseen(
+                "its Ceph user may not have the new key, as this run leaves that unapplied",
+            );
+            plan.losing([doubt.hint("Apply both in one run")]).into()
+        }
+        (verdict, Some(_)) => verdict,
+    })
 }

@@ -129,7 +129,10 @@ impl Trashing {
         }
         client.write(Call::rbd("trash mv").options("expires-at", expiry).operand(&image)).await?;
         // The record still names its maker in the trash, so the index needn't grow with each removal.
-        if is_own { index::leave(context, &image.place, &id).await } else { Ok(()) }
+        match is_own {
+            true => index::leave(context, &image.place, &id).await,
+            false => index::retire(context, &image.place, &id).await,
+        }
     }
 }
 

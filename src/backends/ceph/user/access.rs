@@ -86,6 +86,10 @@ pub async fn by_creation(context: &Context<'_>, wanted: &Wanted, caps: &Caps) ->
         volumes::find(context, inquiry, |mount| mount.user.as_ref() == Some(&wanted.name)).await?;
     let mut losses = Vec::new();
     for (usage, mount) in usages.items.iter().filter_map(|it| Some((it, volumes::mount(it)?))) {
+        // Nothing says that this one is on this Ceph.
+        if usage.elsewhere.is_some() && mount.image.monitors.is_empty() {
+            continue;
+        }
         if matches!(&mount.key, MountKey::Known(key) if Some(key.expose()) != wanted.key.as_ref().map(Secret::expose))
         {
             losses.push(

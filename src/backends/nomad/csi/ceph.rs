@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::volume::Volume;
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::wire::Map;
-use crate::model::{Key, Loss, Result, Secret};
+use crate::model::{Key, Result, Secret};
 use crate::support::quantity::Size;
 use crate::support::rbd::{self, Image};
 
@@ -57,16 +57,12 @@ pub fn key(secrets: &BTreeMap<String, Secret>) -> Option<&str> {
     secrets.get("userKey").or_else(|| secrets.get("adminKey")).map(Secret::expose)
 }
 
-/// What a volume loses if its context comes to lead to another image.
-pub fn redirection(old: &Volume, new: &Volume) -> Option<Loss> {
+/// The image that a volume leaves, if its new context leads to another.
+pub fn abandoned(old: &Volume, new: &Volume) -> Option<Image> {
     let place = |it: &Volume| {
         Some((image(&it.external_id, &it.context)?, it.context.get(CLUSTER).cloned()))
     };
-    let (from, to) = (place(old)?, place(new));
-    let clause = format!("its jobs would no longer get the data in the image {}", from.0);
-    (Some(from) != to).then(|| {
-        Loss::in_use(clause).hint("Declare the live context, or move the image there first")
-    })
+    place(old).filter(|from| Some(from) != place(new).as_ref()).map(|(image, _)| image)
 }
 
 /// The size in bytes that an image has by the end of this run. Only one that the run declares is known.

@@ -54,6 +54,7 @@ impl ResourceType for CsiVolume {
     type Write = Write;
 
     const CONDITIONAL_WRITES: bool = false;
+    const HAS_LIVE_RELATIONS: bool = true;
 
     fn descriptor(&self) -> Descriptor {
         let register = "To use storage that exists, declare a nomad_csi_volume_registration";

@@ -113,7 +113,11 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     }
     let new = wanted.update(range, volume.clone())?;
     let mut losses = Vec::from_iter(erasure(context, wanted, live).await?);
-    losses.extend(ceph::redirection(volume, &new));
+    if let Some(image) = ceph::abandoned(volume, &new) {
+        let how = format!("its data would stay behind in the image {image}");
+        losses.extend(volume.claims().map(|claims| Loss::in_use(format!("{how}, and {claims}"))));
+        losses.extend(jobs::misled(context, Kind::Csi, &volume.namespace, &volume.id, &how).await?);
+    }
     losses.extend(
         record.facts().into_iter().flat_map(|it| it.ownership().overruled(context.owner())),
     );

@@ -120,8 +120,11 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
         losses.extend(
             record.facts().into_iter().flat_map(|it| it.ownership().overruled(context.owner())),
         );
-        if is_moved && !is_gone {
-            let how = format!("its data would stay behind in {}", volume.host_path);
+        // A directory that a person has moved is followed to where its data is.
+        let has_data =
+            || std::fs::read_dir(&new.host_path).is_ok_and(|mut all| all.next().is_some());
+        if is_moved && !(is_gone && has_data()) {
+            let how = format!("it would no longer offer the data of {}", volume.host_path);
             losses.extend(
                 jobs::misled(context, Kind::Host, &volume.namespace, &volume.name, &how).await?,
             );
