@@ -61,11 +61,11 @@ RSpec.describe 'ceph_rbd_snapshot' do
 
   it 'is removed from a cluster that is full' do
     ceph.rbd('snap', 'create', snapshot)
-    ceph.ceph('osd', 'set-full-ratio', '0.0000001')
+    ceph.script(%w[nearfull backfillfull full].map { |level| ['osd', "set-#{level}-ratio", '0.0001'] })
     Lab.await('the OSD to be full') { ceph.ceph('osd', 'dump').match?(/^osd\.0 .*\bfull\b/) }
     expect(tautline_apply(snapshots(snapshot, ensure: 'absent'), '--request-timeout=10')).to exit_with(2)
   ensure
-    ceph.ceph('osd', 'set-full-ratio', '0.95')
+    ceph.script(%w[full backfillfull nearfull].map { |level| ['osd', "set-#{level}-ratio", '0.95'] })
   end
 
   it 'is not removed from under a clone that the same run makes' do

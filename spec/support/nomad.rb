@@ -251,10 +251,13 @@ RSpec.shared_context 'with a Nomad CSI volume' do
     register(RequestedCapabilities: [{ AccessMode: 'multi-node-reader-only', AttachmentMode: 'block-device' }])
   end
 
+  # A volume of an earlier example may have kept its trial's disk.
+  before { @earlier_trials = trials }
+
   # The volumes that try out a replacement, and their disks.
   def trials
     listed = nomad.get('volumes', type: 'csi', prefix: 'tautline-trial').map { |stub| stub['ID'] }
-    listed + Dir[nomad.disk('tautline-trial*')].grep_v(/\.secrets\z/)
+    listed + Dir[nomad.disk('tautline-trial*')].grep_v(/\.secrets\z/) - @earlier_trials.to_a
   end
 
   def record(id = name)
