@@ -18,9 +18,7 @@ fn grant(daemon: &str) -> String {
     let forms = match daemon {
         "mon" => {
             let command = format!(r"allow\s+command{is}{WORD}(?:\s+with{})?", conditions("="));
-            format!(
-                r"allow\s+{RIGHTS}{NETWORK}\s+fsname{is}{WORD}|allow\s+{RIGHTS}|{profile}|{service}|{command}"
-            )
+            format!(r"allow\s+{RIGHTS}|{profile}|{service}|{command}")
         }
         "mgr" => {
             let with = format!(r"(?:\s+with{})?", conditions(r"\s*=\s*"));
@@ -56,7 +54,11 @@ fn grant(daemon: &str) -> String {
             )
         }
     };
-    format!(r"\s*(?:{forms}){NETWORK}\s*")
+    let filesystem = match daemon {
+        "mon" => format!(r"|allow\s+{RIGHTS}{NETWORK}\s+fsname{is}{WORD}"),
+        _ => String::new(),
+    };
+    format!(r"\s*(?:(?:{forms}){NETWORK}{filesystem})\s*")
 }
 
 /// Refuses caps that Ceph would fail to parse.
