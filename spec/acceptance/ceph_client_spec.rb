@@ -55,7 +55,7 @@ RSpec.describe 'the Ceph client' do
   it 'takes a wrong key or a missing right for a denial, not for absence' do
     removal = images(ensure: 'absent')
     target(monitors: monitors, key: Ceph.new_key)
-    expect_refusal(removal, '"kind": "denied"', "client.admin can't sign in")
+    expect_refusal(removal, *wrong_key('admin'))
     target(monitors: monitors, user: 'app', key: ceph.create_user('app', pool: 'rbd'))
     expect_refusal(removal, '"kind": "denied"', 'Check the caps of client.app')
     expect_refusal({ ceph_client: { 'none' => { ensure: 'absent' } } }, '"kind": "denied"')

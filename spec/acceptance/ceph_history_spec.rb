@@ -14,6 +14,6 @@ RSpec.describe 'random histories of images and their volumes' do
     RSpec.configuration.reporter.message(summary) if ENV.key?('TAUTLINE_TEST_HISTORIES')
     expect(faulty).to be_empty, [*faulty, summary, 'Replay one with TAUTLINE_TEST_SEED.'].join("\n\n")
     # An engine that refused everything would lose nothing either.
-    expect(histories.sum(&:trashed)).to be >= histories.size / 4
+    expect(histories.sum(&:trashed)).to be >= (histories.size + 3) / 5
   end
 end

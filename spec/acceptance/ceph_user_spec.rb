@@ -34,7 +34,7 @@ RSpec.describe 'ceph_client' do
     expect(create.call('a', key)).to exit_with(2)
     sign_in('admin', ceph.admin_key)
     expect_change(user(key: newer), '"path": "key"')
-    expect(create.call('b', key)).to exit_with(4, "client.#{name} can't sign in")
+    expect(create.call('b', key)).to exit_with(4, *wrong_key(name))
     expect(create.call('b', newer)).to exit_with(2)
   end
 

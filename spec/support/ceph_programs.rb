@@ -48,6 +48,12 @@ RSpec.shared_context 'with Ceph' do
                  .grep_v(/\Arados (getomapval|listomapkeys|\S+ tautline\.lock)\b/)
   end
 
+  # What a run says of a wrong key. Ceph 20's programs sometimes wait for their timeout instead.
+  def wrong_key(user)
+    denial = ['"kind": "denied"', "client.#{user} can't sign in"]
+    ceph.key_types == ['aes'] ? denial : [Regexp.union(denial.last, 'A wrong one can look the same')]
+  end
+
   def images(title = image, **attributes)
     { ceph_rbd_image: { title => attributes } }
   end

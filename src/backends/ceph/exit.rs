@@ -133,8 +133,8 @@ impl Exit {
             // On an unusual port Ceph tries both protocols. With a wrong key, it keeps waiting for an
             // answer in the protocol that the monitor doesn't speak there.
             Error::new(ErrorKind::Unreachable, "no monitor answered").hint(
-                "Check their addresses. On a port other than 6789 or 3300, a wrong key looks the \
-                 same unless the address starts with v1: or v2:",
+                "Check their addresses, and the key. A wrong one can look the same on Ceph 20, or on a port \
+                 other than 6789 or 3300 unless the address starts with v1: or v2:",
             )
         } else {
             Error::settings(format!("can't connect: {cause}")).hint("Check Ceph's settings")

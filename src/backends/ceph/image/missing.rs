@@ -4,10 +4,11 @@
 use super::Write;
 use super::creation::{self, Creation};
 use super::spec::Wanted;
-use super::trash;
+use super::trash::{self, Trashed};
 use crate::backends::ceph::client::Context;
+use crate::backends::ceph::owners::{self, Stray};
 use crate::backends::ceph::view::Outline;
-use crate::backends::ceph::{lock, owners, pool, volumes};
+use crate::backends::ceph::{lock, pool, volumes};
 use crate::model::{Error, ErrorKind, Inquiry, Loss, NO_LOSS, Plan, Result, enumerate};
 use crate::support::rbd::Mount;
 
@@ -34,26 +35,44 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
     }
     let strays = owners::strays(context, name).await?;
     let renamed = strays.iter().find_map(|stray| stray.renamed_to.as_ref());
-    match (wanted.restore, trashed.split_first(), renamed) {
-        (None, _, Some(new)) => Err(Error::refused(format!("refusing to create it blank: the image has been renamed to {new}"))
-            .hint("Rename it back or declare its new name. For a new image, set restore => false")),
-        (None, Some(_), None) => Err(trash::undecided(&trashed)),
-        (Some(true), Some((latest, earlier)), _) => {
-            let later = strays.iter().filter(|stray| !trashed.iter().any(|it| it.id == stray.id)).map(|stray| {
-                let fate = stray.renamed_to.as_ref().map_or("isn't in the trash".into(), |it| format!("is now {it}"));
-                Loss::unseen(format!("this would be older data: the image that had its name later {fate}"))
-                    .hint("Bring that one back by hand")
-            });
-            Ok(trash::plan_restore(context, wanted, latest, earlier).await?.losing(later).map(Write::Restore))
+    match (wanted.restore, renamed) {
+        (None, Some(new)) => {
+            let problem =
+                format!("refusing to create it blank: the image has been renamed to {new}");
+            let hint =
+                "Rename it back or declare its new name. For a new image, set restore => false";
+            Err(Error::refused(problem).hint(hint))
         }
-        (Some(true), None, _) => Err(Error::refused("it is missing, and the trash holds no image of its name to restore")
-            .hint("Look for it under another name or in a backup. For a new, blank image, drop restore => true")),
-        (None | Some(false), ..) => {
+        (None, None) if !trashed.is_empty() => Err(trash::undecided(&trashed)),
+        (Some(true), _) => restore(context, wanted, &trashed, &strays).await,
+        (None | Some(false), _) => {
             let losses = expected_data(context, wanted).await?;
             let plan = Creation::plan(context, wanted.clone(), needs_namespace).await?;
             Ok(plan.losing(losses).map(|creation| Write::Create(creation.into())))
         }
     }
+}
+
+async fn restore(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    trashed: &[Trashed],
+    strays: &[Stray],
+) -> Result<Plan<Write>> {
+    let Some((latest, earlier)) = trashed.split_first() else {
+        let problem = "it is missing, and the trash holds no image of its name to restore";
+        let hint = "Look for it under another name or in a backup. For a new, blank image, drop restore => true";
+        return Err(Error::refused(problem).hint(hint));
+    };
+    let later = strays.iter().filter(|stray| !trashed.iter().any(|it| it.id == stray.id));
+    let losses = later.map(|Stray { renamed_to, .. }| {
+        let fate =
+            renamed_to.as_ref().map_or("isn't in the trash".into(), |it| format!("is now {it}"));
+        let clause = format!("this would be older data: the image that had its name later {fate}");
+        Loss::unseen(clause).hint("Bring that one back by hand")
+    });
+    let plan = trash::plan_restore(context, wanted, latest, earlier).await?;
+    Ok(plan.losing(losses).map(Write::Restore))
 }
 
 /// What the volumes lose that expect their data under this name.
