@@ -69,8 +69,18 @@ pub async fn users(
     namespace: &str,
     name: &str,
 ) -> Result<Vec<String>> {
+    users_as_of(context, kind, namespace, name, Age::Wave(context.ledger.wave())).await
+}
+
+pub async fn users_as_of(
+    context: &Context<'_>,
+    kind: Kind,
+    namespace: &str,
+    name: &str,
+    age: Age,
+) -> Result<Vec<String>> {
     let cached = context.memo.get::<Known>().by_namespace.of(namespace);
-    let jobs = cached.get(Age::Wave(context.ledger.wave()), list(context, namespace)).await?;
+    let jobs = cached.get(age, list(context, namespace)).await?;
     Ok(jobs.iter().filter(|job| job.names(kind, name)).map(|job| job.id.clone()).collect())
 }
 

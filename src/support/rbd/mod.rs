@@ -3,8 +3,10 @@
 
 mod image;
 pub mod monitor;
+mod profile;
 
 pub use image::{Image, lease_key};
+pub use profile::{Profile, VolumeKind};
 
 use serde_json::Value;
 
@@ -47,9 +49,11 @@ pub fn image_in<'a>(inquiry: Inquiry<'a>) -> Option<&'a str> {
 
 /// What a live volume needs of Ceph: the details of its [`Usage`](crate::model::Usage).
 pub struct Mount {
+    #[allow(dead_code)]
+    pub profile: Profile,
     pub image: Image,
     pub user: Option<String>,
-    /// Looked up only if the inquiry is about that user.
+    /// Looked up only if the inquiry is about that user, or about everything.
     pub key: MountKey,
     /// In bytes. An inline volume has none.
     pub capacity: Option<u64>,

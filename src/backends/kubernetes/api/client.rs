@@ -10,11 +10,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::object::{Document, Object};
-use super::{Collection, Place};
+use super::{Collection, Place, SECRETS};
 use crate::model::{Error, ErrorKind, Key, Result, Warnings};
 use crate::transport::http::{Endpoint, Reply, Request};
 
 const PAGE_SIZE: usize = 500;
+/// For a look at a whole cluster, which keeps all that it lists anyway.
+const BULK_PAGE_SIZE: usize = 2500;
 /// Up to this many objects are read one by one, so that a few never cost a list of thousands.
 pub const FEW: usize = 4;
 /// A list is worth finishing while it has at most this many objects left for each one wanted.
@@ -37,6 +39,8 @@ pub struct Client {
 #[derive(Clone, Copy, Debug)]
 pub enum Filter<'a> {
     All,
+    /// All, in fewer and larger pages.
+    Bulk,
     /// All, but only their metadata.
     Metadata,
     /// The metadata of those that have this label.
@@ -80,6 +84,7 @@ struct Paging {
 
 impl Paging {
     const WHOLE: Self = Self { size: PAGE_SIZE, most: usize::MAX };
+    const BULK: Self = Self { size: BULK_PAGE_SIZE, ..Self::WHOLE };
 
     /// The paging for a list that is to find `count` objects. `None` if single reads are cheaper.
     fn to_find(collection: &Collection, count: usize) -> Option<Self> {
@@ -171,7 +176,7 @@ impl Client {
     pub async fn list(&self, Query { kind, namespace, filter }: Query<'_>) -> Result<Vec<Object>> {
         let all = Request::get(kind.path(namespace));
         let request = match filter {
-            Filter::All => all,
+            Filter::All | Filter::Bulk => all,
             Filter::Metadata => metadata_only(all),
             Filter::Marked(label) => metadata_only(all.query("labelSelector", label)),
             Filter::Labels(selector) => all.query("labelSelector", selector),
@@ -181,7 +186,19 @@ impl Client {
                 return Ok(Vec::from_iter(self.get(kind, (namespace, name)).await?));
             }
         };
-        Ok(self.pages(kind, request, Paging::WHOLE, |_| true).await?.unwrap_or_default())
+        let paging = if matches!(filter, Filter::Bulk) { Paging::BULK } else { Paging::WHOLE };
+        Ok(self.pages(kind, request, paging, |_| true).await?.unwrap_or_default())
+    }
+
+    /// Those of the wanted Secrets that exist. Helm's records, which make up most of a cluster's, aren't fetched.
+    pub async fn list_secrets(&self, wanted: &[Place<'_>]) -> Result<HashMap<Key, Object>> {
+        let shared = wanted.iter().map(|(namespace, _)| *namespace).all_equal_value();
+        let request = Request::get(SECRETS.path(shared.ok().flatten()))
+            .query("fieldSelector", "type!=helm.sh/release.v1");
+        let wanted: HashSet<_> = wanted.iter().map(|it| SECRETS.key(it.0, it.1)).collect();
+        let keeps = |secret: &Object| wanted.contains(&secret.key());
+        let listed = self.pages(&SECRETS, request, Paging::BULK, keeps).await?;
+        Ok(listed.into_iter().flatten().map(|it| (it.key(), it)).collect())
     }
 
     /// The objects that a label selector picks, as of `written` or later. Without pages, the server answers that

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use crate::backends::kubernetes::api::{
-    Collection, Context, Filter, KUBERNETES, Object, Place, Query, VOLUMES,
+    Collection, Context, Filter, KUBERNETES, Object, Place, Query,
 };
 use crate::model::{Effect, Intent, Key, Result, lock, unless_denied};
 use crate::support::cache::{Age, Cached, CachedBy};
@@ -93,10 +93,15 @@ pub async fn around(context: &Context<'_>, query: Query<'_>, age: Age) -> Result
     list(context, query, age).await
 }
 
-/// Hands over all volumes, which were listed for another purpose.
-pub async fn offer_volumes(context: &Context<'_>, all: Vec<Object>, requested_at: Instant) {
+/// Hands over the answer to a query, from a list that was made for another purpose.
+pub async fn offer(
+    context: &Context<'_>,
+    query: Query<'_>,
+    all: Vec<Object>,
+    requested_at: Instant,
+) {
     let table = async { Ok(Table::new(all, requested_at)) };
-    let _ = slot(context, VOLUMES.all()).get(Age::Now, table).await;
+    let _ = slot(context, query).get(Age::Now, table).await;
 }
 
 fn slot(context: &Context<'_>, query: Query<'_>) -> Arc<Cached<Table>> {

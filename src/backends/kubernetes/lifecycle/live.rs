@@ -62,7 +62,7 @@ impl Live {
             found.push(live.map_or(Found::Unknown, Found::from));
         }
         if *collection == VOLUMES {
-            view::offer_volumes(context, all.into_values().collect(), requested_at).await;
+            view::offer(context, VOLUMES.all(), all.into_values().collect(), requested_at).await;
         }
         Ok(found)
     }

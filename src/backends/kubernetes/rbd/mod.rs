@@ -16,6 +16,7 @@ mod replace;
 mod reservation;
 mod source;
 mod spec;
+mod survey;
 mod update;
 pub mod usage;
 mod volume;

@@ -7,18 +7,18 @@ use serde::Deserialize;
 
 use super::backing::Backing;
 use super::inline::Inline;
-use super::volume_index::{INLINE, SOURCES, term};
-use super::{credentials, read};
-
 use super::spec::{Mounter, Reference, Spec};
+use super::survey::{Content, Pod, Survey};
 use super::volume::Volume;
+use super::volume_index::{INLINE, SOURCES, term};
 use super::workload::Workload;
+use super::{credentials, read};
 use crate::backends::kubernetes::api::{Collection, Context, Object, VOLUMES};
 use crate::backends::kubernetes::cluster::view;
 use crate::model::{Attributes, Effect, Error, ErrorKind, Inquiry, Key, Listing, Result, Usage};
 use crate::support::cache::Age;
 use crate::support::quantity::Size;
-use crate::support::rbd::{self, Image, Mount, MountKey};
+use crate::support::rbd::{self, Image, Mount, MountKey, Profile, VolumeKind};
 
 /// The keys of the image and the user that a declaration names.
 pub fn needs(spec: &Spec) -> Vec<Key> {
@@ -30,6 +30,9 @@ pub fn needs(spec: &Spec) -> Vec<Key> {
 
 /// The cluster's RBD volumes that may need the subject, as a real run would find them by now.
 pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Usage>> {
+    if inquiry.subject.is_none() {
+        return Survey::of(context).await.map(|survey| all(&survey));
+    }
     let age = if inquiry.is_for_destruction { view::for_destruction(context) } else { Age::Any };
     let list = async |kind: &Collection, index| -> Result<Vec<Object>> {
         let table = view::list(context, kind.all(), age).await?;
@@ -45,17 +48,8 @@ pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing
     let mut found = Listing::default();
     for mut volume in read::recognise_all(&list(&VOLUMES, &SOURCES).await?)? {
         volume.backing.complete(context).await?;
-        let (image, user) = (volume.backing.image(), volume.backing.attributes().user);
-        let (key, capacity) =
-            (key_of(&user, volume.secret()).await?, volume.capacity().and_then(Size::bytes));
-        let has_been_bound = volume.journal.is_some()
-            || volume.settings.claim_ref.as_ref().is_some_and(|claim| claim.uid.is_some());
-        let mount = Arc::new(Mount { image, user, key, capacity, has_been_bound });
-        found.items.push(Usage::new(
-            vec![volume.object.identity()],
-            format!("'{}'", volume.name()),
-            mount,
-        ));
+        let key = key_of(&volume.backing.attributes().user, volume.secret()).await?;
+        found.items.push(of_persistent(&volume, key, &[]));
     }
     for kind in Workload::kinds() {
         let workloads = match list(&kind.collection, &INLINE).await {
@@ -66,20 +60,66 @@ pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing
             listed => listed?,
         };
         for inline in workloads.iter().map(Inline::all_in).flatten_ok() {
-            let Inline { address, source, .. } = inline?;
-            let source = match context.ledger.step(&address.key()).map(|step| step.effect) {
+            let mut inline = inline?;
+            match context.ledger.step(&inline.address.key()).map(|step| step.effect) {
                 Some(Effect::Removed) => continue,
-                effect => effect.and_then(|it| it.projection().cloned()).unwrap_or(source),
-            };
-            let (image, user) = (source.image(), source.attributes().user);
-            let secret = source.secret_ref.as_ref().map(|it| it.or_in(Some(&address.namespace)));
-            let key = key_of(&user, secret).await?;
-            let mount = Arc::new(Mount { image, user, key, capacity: None, has_been_bound: true });
-            let keys = vec![address.key(), address.workload_key()];
-            found.items.push(Usage::new(keys, format!("'{address}'"), mount));
+                effect => {
+                    let written = effect.and_then(|it| it.projection().cloned());
+                    inline.source = written.unwrap_or(inline.source);
+                }
+            }
+            let key = key_of(&inline.source.attributes().user, inline.secret()).await?;
+            found.items.push(of_inline(&inline, key, &[]));
         }
     }
     Ok(found)
+}
+
+fn all(Survey { persistent, inline, gaps, .. }: &Survey) -> Listing<Usage> {
+    let key = |secret: &Option<(Reference, Content)>| match secret {
+        Some((_, Content::Key(key))) => MountKey::of(Some(key.expose())),
+        _ => MountKey::Unknown,
+    };
+    let persistent =
+        persistent.iter().map(|it| of_persistent(&it.volume, key(&it.secret), &it.pods));
+    let inline = inline.iter().map(|it| of_inline(&it.volume, key(&it.secret), &it.pods));
+    Listing { items: persistent.chain(inline).collect(), gaps: gaps.clone() }
+}
+
+fn of_persistent(volume: &Volume, key: MountKey, pods: &[Pod]) -> Usage {
+    let Spec { user, mounter, .. } = volume.backing.attributes();
+    let mount = Mount {
+        profile: Profile {
+            claim: volume.claim().as_ref().map(Reference::to_string),
+            maps_journaling: mounter == Some(Mounter::RbdNbd),
+            ..profile(VolumeKind::Persistent, volume.name().into(), pods)
+        },
+        image: volume.backing.image(),
+        user,
+        key,
+        capacity: volume.capacity().and_then(Size::bytes),
+        has_been_bound: volume.journal.is_some()
+            || volume.settings.claim_ref.as_ref().is_some_and(|claim| claim.uid.is_some()),
+    };
+    Usage::new(vec![volume.object.identity()], format!("'{}'", volume.name()), Arc::new(mount))
+}
+
+fn of_inline(Inline { address, source, .. }: &Inline, key: MountKey, pods: &[Pod]) -> Usage {
+    let mount = Mount {
+        profile: profile(VolumeKind::Inline, address.to_string(), pods),
+        image: source.image(),
+        user: source.attributes().user,
+        key,
+        capacity: None,
+        has_been_bound: true,
+    };
+    Usage::new(vec![address.key(), address.workload_key()], format!("'{address}'"), Arc::new(mount))
+}
+
+fn profile(kind: VolumeKind, name: String, pods: &[Pod]) -> Profile {
+    let workloads = pods.iter().map(|pod| pod.name.clone()).collect();
+    let is_mounted = pods.iter().any(|pod| pod.is_running);
+    Profile { kind, name, workloads, is_mounted, ..Profile::default() }
 }
 
 /// The attributes of a `ceph_rbd_image` that a volume depends on.

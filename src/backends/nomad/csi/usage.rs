@@ -5,13 +5,14 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::live::{self, Live};
-use super::volume::{self, Stub};
+use super::volume::{self, Stub, Volume};
 use super::{ceph, wanted};
 use crate::backends::nomad::client::{Context, concurrently};
-use crate::backends::nomad::namespace;
+use crate::backends::nomad::workflow::Kind;
+use crate::backends::nomad::{jobs, namespace};
 use crate::model::{Effect, Inquiry, Listing, Result, Usage, unless_denied};
 use crate::support::cache::{Age, Cached};
-use crate::support::rbd::{self, Mount, MountKey};
+use crate::support::rbd::{self, Mount, MountKey, Profile, VolumeKind};
 
 /// No cluster has a namespace of this name, so only a token for all namespaces may look in it.
 const NOWHERE: &str = "tautline-no-such-namespace";
@@ -25,6 +26,35 @@ struct Listed {
 
 /// The volumes of ceph-csi that may need the subject, as a real run would find them by now.
 pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Usage>> {
+    if inquiry.subject.is_some() {
+        let Listing { items, gaps } = candidates(context, inquiry).await?;
+        let items = items.iter().filter_map(|live| usage(context, live, Vec::new())).collect();
+        return Ok(Listing { items, gaps });
+    }
+    let all = survey(context).await?;
+    let mut found = Listing { items: Vec::new(), gaps: all.gaps.clone() };
+    for live @ Live { volume: Volume { namespace, id, .. }, .. } in &all.items {
+        if ceph::image(&live.volume.external_id, &live.volume.context).is_none() {
+            continue;
+        }
+        let jobs = jobs::users_as_of(context, Kind::Csi, namespace, id, Age::Any).await;
+        let jobs = unless_denied(jobs)?;
+        let gap = format!("the token lacks {}", namespace::right("read-job", namespace));
+        if jobs.is_none() && !found.gaps.contains(&gap) {
+            found.gaps.push(gap);
+        }
+        found.items.extend(usage(context, live, jobs.unwrap_or_default()));
+    }
+    Ok(found)
+}
+
+/// Every CSI volume, of any plugin. They are read once for a connection.
+pub async fn survey(context: &Context<'_>) -> Result<Arc<Listing<Live>>> {
+    let read = async { candidates(context, Inquiry::default()).await.map(Arc::new) };
+    context.memo.get::<Cached<Arc<Listing<Live>>>>().get(Age::Any, read).await
+}
+
+async fn candidates(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Live>> {
     let is_fresh = inquiry.is_for_destruction && !context.noop;
     let age = if is_fresh { Age::Wave(context.ledger.wave()) } else { Age::Any };
     let listed = context.memo.get::<Cached<Listed>>().get(age, list(context)).await?;
@@ -41,9 +71,9 @@ pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing
     let reads = readable.into_iter().map(|stub| live::listed(context, stub));
     let mut found = Listing::default();
     for read in concurrently(reads.collect()).await {
-        found.items.extend(read?.and_then(|live| usage(context, &live)));
+        found.items.extend(read?);
     }
-    if rbd::image_in(inquiry).is_some() {
+    if rbd::user_in(inquiry).is_none() {
         found.gaps.extend(unreadable.into_iter().map(live::gap));
     }
     Ok(found)
@@ -60,7 +90,8 @@ async fn list(context: &Context<'_>) -> Result<Listed> {
     Ok(Listed { stubs: stubs.into(), is_whole })
 }
 
-fn usage(context: &Context<'_>, Live { title, volume, record, .. }: &Live) -> Option<Usage> {
+fn usage(context: &Context<'_>, live: &Live, jobs: Vec<String>) -> Option<Usage> {
+    let Live { title, volume, record, .. } = live;
     let (ledger, image) = (context.ledger, ceph::image(&volume.external_id, &volume.context)?);
     let is_implied = volume.namespace == namespace::or_default(context.client, None);
     let namespaces = [Some(&*volume.namespace)].into_iter().chain(is_implied.then_some(None));
@@ -78,7 +109,15 @@ fn usage(context: &Context<'_>, Live { title, volume, record, .. }: &Live) -> Op
         false => MountKey::of(secret(["userKey", "adminKey"])),
     };
     let capacity = u64::try_from(volume.capacity).ok().filter(|bytes| *bytes > 0);
+    let profile = Profile {
+        kind: VolumeKind::Nomad,
+        name: title.clone(),
+        claim: None,
+        maps_journaling: volume.context.get("mounter").is_some_and(|it| it == "rbd-nbd"),
+        workloads: jobs,
+        is_mounted: !volume.read_allocs.is_empty() || !volume.write_allocs.is_empty(),
+    };
     // Nomad forgets who has had a volume.
-    let mount = Mount { image, user, key, capacity, has_been_bound: true };
+    let mount = Mount { profile, image, user, key, capacity, has_been_bound: true };
     Some(Usage::new(keys, format!("'{title}' in Nomad"), Arc::new(mount)))
 }

@@ -7,7 +7,7 @@ use derive_more::Display;
 use serde::Deserialize;
 
 use super::source::Source;
-use super::spec::{CSI_ONLY, Driver, Spec};
+use super::spec::{CSI_ONLY, Driver, Reference, Spec};
 use super::workload::{self, Mount, Workload};
 use super::{advise, race, usage};
 use crate::backends::kubernetes::Client;
@@ -215,6 +215,10 @@ impl Inline {
             return Err(Error::refused(problem).hint(hint));
         };
         Ok(Some(Self { address: address.clone(), workload, source }))
+    }
+
+    pub fn secret(&self) -> Option<Reference> {
+        self.source.secret_ref.as_ref().map(|it| it.or_in(Some(&self.address.namespace)))
     }
 
     fn is_added_by(&self, owner: Option<&str>) -> bool {

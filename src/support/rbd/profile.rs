@@ -1,0 +1,32 @@
+//! What tells a person which volume it is that needs an image, and who has that volume.
+
+use derive_more::Display;
+
+/// A volume, by the names that its own cluster has for it.
+#[derive(Clone, Debug, Default, Display)]
+#[display("{kind} {name}")]
+pub struct Profile {
+    pub kind: VolumeKind,
+    /// Its title as a resource.
+    pub name: String,
+    /// The claim that it is bound to or reserved for, as `namespace/name`.
+    pub claim: Option<String>,
+    /// Whether its mounter can map an image that has journaling, which the kernel can't.
+    pub maps_journaling: bool,
+    /// The unfinished pods, as `namespace/name`, or the Nomad jobs that use it. They are looked up only if the
+    /// inquiry is about everything.
+    pub workloads: Vec<String>,
+    /// Whether one of those runs, and so has it mounted.
+    pub is_mounted: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq)]
+pub enum VolumeKind {
+    #[default]
+    #[display("volume")]
+    Persistent,
+    #[display("inline volume")]
+    Inline,
+    #[display("Nomad volume")]
+    Nomad,
+}
