@@ -24,7 +24,8 @@ RSpec.describe 'the classes under real Puppet' do
   it 'makes a bound ceph-csi volume from one declaration, grows it, and removes all three in one run' do
     install_ceph_csi
     site = "tautline::rbd_volume { '#{name}': monitors => ['ceph-a'], user => 'kube', key => Sensitive('k'), %s }"
-    expect(puppet_apply(format(site, "capacity => '1Gi'"), '--noop')).to exit_with(0, /(ensure: [^\n]*noop.*){3}/m)
+    expect(puppet_apply(format(site, "capacity => '1Gi'"), '--noop'))
+      .to exit_with(0, /(ensure: [^\n]*noop.*){2}/m, "write the key to Secret default/#{name}-ceph")
     expect(puppet_apply(format(site, "capacity => '1Gi'"))).to exit_with(2)
     await_bound
     expect(live.dig('spec', 'csi', 'nodeStageSecretRef', 'name')).to eq("#{name}-ceph")

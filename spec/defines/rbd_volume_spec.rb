@@ -10,8 +10,7 @@ RSpec.describe 'tautline::rbd_volume', type: :define do
     is_expected.to contain_kubernetes_rbd_volume_source('db')
       .with(image: 'db', claim: { 'namespace' => 'apps', 'name' => 'db' },
             secret_ref: { 'namespace' => 'apps', 'name' => 'db-ceph' })
-    expect(catalogue.resource('Kubernetes_persistent_volume_claim', 'apps/db')[:spec])
-      .to include('volumeName' => 'db', 'storageClassName' => '')
+    is_expected.to contain_kubernetes_persistent_volume_claim('apps/db').with_volume('db')
   end
 
   it 'declares the Secret, and leaves its entries to the volume' do

@@ -36,6 +36,9 @@ pub struct Declaration {
     /// Whether Deferred values are still missing from it. Each is written `{"__ptype": "Deferred"}`.
     #[serde(default)]
     pub partial: bool,
+    /// The defined type that it is a part of, such as `Tautline::Rbd_volume[db]`.
+    #[serde(default)]
+    pub part_of: Option<String>,
     /// Default values. Each applies only if the type has that attribute, and the declaration neither
     /// sets nor contradicts it.
     #[serde(skip)]

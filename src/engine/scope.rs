@@ -50,6 +50,9 @@ pub trait Scope: Ledger {
     /// Whether the run has done already what the declaration asks, though the server may not show it.
     fn is_done(&self) -> bool;
 
+    /// Refuses a creation while another part of the same defined type is invalid.
+    fn check_whole(&self) -> Result<()>;
+
     /// A cell that is set once the [`peers`](Self::peers) have been read ahead.
     fn batch(&self, implementation: TypeId, connection: u64) -> Arc<OnceCell<()>>;
 

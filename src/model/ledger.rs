@@ -71,6 +71,16 @@ pub trait Ledger: Sync {
         Ok(None)
     }
 
+    /// The defined type that this resource is a part of, such as `Tautline::Rbd_volume[db]`.
+    fn whole(&self) -> Option<&str> {
+        None
+    }
+
+    /// The things that exist already, and that the run declares to need this resource by that key.
+    async fn standing_users(&self, _key: &Key) -> Result<Vec<StandingUser>> {
+        Ok(Vec::new())
+    }
+
     /// What depends on a thing of this resource's back end from other back ends, in any configured target.
     async fn usages(&self, _inquiry: Inquiry<'_>) -> Usages {
         Usages::default()
@@ -78,6 +88,16 @@ pub trait Ledger: Sync {
 }
 
 impl Ledger for () {}
+
+/// A declared thing as it is on its server, before its declaration is applied.
+pub struct StandingUser {
+    pub name: String,
+    /// Whether it is a part of the same defined type as the resource that asks.
+    pub is_sibling: bool,
+    pub attributes: Attributes,
+    /// What it needs with those attributes, and no longer with the declared ones.
+    pub former_needs: Vec<Key>,
+}
 
 /// What a run means to do with a thing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

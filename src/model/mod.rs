@@ -30,7 +30,7 @@ pub use diagnosis::{Diagnosis, Need};
 pub use error::{Error, ErrorKind, Result, did_you_mean, enumerate, unless, unless_denied};
 pub use judge::{Case, Fate, Judgement, Reason, judge, judge_set};
 pub use key::{Key, short_hash};
-pub use ledger::{Effect, Intent, Ledger, Step};
+pub use ledger::{Effect, Intent, Ledger, StandingUser, Step};
 pub use loss::{Loss, LossKind, NO_LOSS};
 pub use memo::{Memo, lock};
 pub use ownership::{

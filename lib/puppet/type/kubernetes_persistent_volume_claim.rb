@@ -52,6 +52,11 @@ Puppet::ResourceApi.register_type(
       desc: 'Whether to wait up to `timeout` until the object is ready: rolled out, complete, bound, established, or with a true Ready condition. With `auto`, a custom resource that reports no such condition counts as ready. Any other text names the condition to wait for, such as `Available`.',
       behaviour: :parameter,
     },
+    volume: {
+      type: 'Optional[String[1]]',
+      desc: 'In place of `spec`: the PersistentVolume that the claim is for. A new claim asks for that volume\'s capacity, modes and class. An existing one keeps its spec, and fails if it can\'t have the volume.',
+      behaviour: :parameter,
+    },
     target: {
       type: 'Optional[String[1]]',
       desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',

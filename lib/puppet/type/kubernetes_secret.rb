@@ -61,6 +61,11 @@ Puppet::ResourceApi.register_type(
       desc: 'Whether to wait up to `timeout` until the object is ready: rolled out, complete, bound, established, or with a true Ready condition. With `auto`, a custom resource that reports no such condition counts as ready. Any other text names the condition to wait for, such as `Available`.',
       behaviour: :parameter,
     },
+    create: {
+      type: 'Optional[Boolean]',
+      desc: 'With `false`, a missing Secret is left for the volume whose key it holds to create. So a volume that fails leaves none behind.',
+      behaviour: :parameter,
+    },
     target: {
       type: 'Optional[String[1]]',
       desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',

@@ -141,7 +141,13 @@ module PuppetX
 
       def entry(resource, attributes)
         { type: resource.type.to_s, title: resource.title, attributes: attributes, purge: resource.purging? == true,
-          partial: false }
+          partial: false, part_of: whole(resource) }.compact
+      end
+
+      # @return [String, nil] the defined type of this module that declares the resource
+      def whole(resource)
+        container = catalog && resource.parent&.ref
+        container if container&.start_with?('Tautline::')
       end
 
       # @return [Hash{Symbol => Array<String>}] the fields of a plan that name the Files not yet in sync

@@ -26,6 +26,8 @@ pub struct Entry {
     pub hides_name: bool,
     /// The bundle that it is a member of.
     pub bundle: Option<Id>,
+    /// The defined type that it is a part of.
+    pub part_of: Option<String>,
     /// Whether it is a bundle whose members can't be read.
     pub hides_members: bool,
     pub meta: Metaparameters,
@@ -43,7 +45,7 @@ impl Entry {
         bundle: Option<(Id, &Self)>,
     ) -> Self {
         let hides_name = declaration.take_deferred();
-        let Declaration { type_name, title, mut attributes, purge, partial, defaults } =
+        let Declaration { type_name, title, mut attributes, purge, partial, part_of, defaults } =
             declaration;
         let is_absent = attributes.get("ensure").is_some_and(|ensure| ensure == "absent");
         let found = registry.find(&type_name).cloned();
@@ -74,6 +76,7 @@ impl Entry {
             partial,
             hides_name,
             bundle: bundle.map(|(id, _)| id),
+            part_of,
             hides_members,
             meta,
             resource_type,

@@ -39,6 +39,8 @@ pub struct Catalog {
     by_key: Index,
     by_bare_name: Index,
     by_need: Index,
+    /// The parts of each defined type.
+    by_whole: HashMap<String, BTreeSet<Id>>,
     /// The kinds that were ever declared present inside a thing.
     kinds_within: HashMap<Key, BTreeSet<String>>,
     /// The entries that keep a value in a thing, by its key and that value.
@@ -109,6 +111,9 @@ impl Catalog {
             (entry.target(), entry.backend(), entry.as_bundle())
         {
             set(self.by_server.entry((target.into(), backend)).or_default(), id, listed);
+        }
+        if let Some(whole) = &entry.part_of {
+            set(self.by_whole.entry(whole.clone()).or_default(), id, listed);
         }
         let is_unidentified =
             !entry.is_unnamed() && (entry.partial || entry.checked.is_err() || entry.hides_members);
@@ -246,6 +251,15 @@ impl Catalog {
             }
         }
         Ok(resource)
+    }
+
+    /// Refuses to create a part of a defined type while another is invalid, as it would be of no use alone.
+    pub fn check_whole(&self, part: &Entry) -> Result<()> {
+        let mut parts = self.among(part.part_of.as_ref().and_then(|it| self.by_whole.get(it)));
+        parts.try_for_each(|(id, other)| {
+            let checked = self.validated(id, other).map(drop);
+            checked.map_err(|error| error.during(format!("not created, as {other} is invalid")))
+        })
     }
 
     pub fn declared_twice(&self, thing: &Key, duplicate: &Entry) -> Error {

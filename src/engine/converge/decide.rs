@@ -194,6 +194,9 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         }
         let doubts = self.check_outputs(transition).await?;
         let verdict = self.plan(transition).await?;
+        if outcome == Outcome::Created && matches!(verdict, Verdict::Write(_)) {
+            self.scope.check_whole()?;
+        }
         if let Some(Duplicates { error, disagree, is_second }) = duplicates {
             if disagree && !matches!(verdict, Verdict::InSync) {
                 return Err(error);

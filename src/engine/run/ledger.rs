@@ -5,11 +5,12 @@ use std::time::Instant;
 use async_trait::async_trait;
 
 use super::place::Place;
-use crate::engine::Mode;
 use crate::engine::catalog::{Entry, Id};
 use crate::engine::dependents::{self, Asker};
+use crate::engine::{Declaration, Mode};
 use crate::model::{
-    Attributes, Inquiry, Intent, Key, Lease, Ledger, Purpose, Result, Step, Usages, Warnings,
+    Attributes, Inquiry, Intent, Key, Lease, Ledger, Purpose, Relations, Result, StandingUser,
+    Step, Usages, Warnings,
 };
 
 impl<'a> Place<'a> {
@@ -114,6 +115,33 @@ impl Ledger for Place<'_> {
         };
         let place = Place { purpose: Purpose::Show, ..self.run.place(id, entry, self.mode) };
         Ok(checked.show(&place, &Warnings::default()).await?.map(|export| export.attributes))
+    }
+
+    fn whole(&self) -> Option<&str> {
+        self.entry.part_of.as_deref()
+    }
+
+    async fn standing_users(&self, key: &Key) -> Result<Vec<StandingUser>> {
+        let (catalog, mut users) = (&self.run.catalog, Vec::new());
+        let means_ours =
+            |user: &Entry| catalog.counterparts(user, key).iter().any(|(id, _)| *id == self.id);
+        let declared = catalog.needing(key).filter(|(_, it)| it.keeps() && means_ours(it));
+        for (id, entry) in Vec::from_iter(declared) {
+            let Some(resource) = entry.resource() else { continue };
+            let place = Place { purpose: Purpose::Show, ..self.run.place(id, entry, self.mode) };
+            let Some(live) = resource.show(&place, &Warnings::default()).await? else { continue };
+            let as_it_is = Declaration::new(&entry.type_name, &live.name, live.attributes.clone());
+            let relations = Entry::new(&self.run.session.registry, as_it_is, None).relations;
+            let is_dropped = |key: &&Key| !catalog.needing(key).any(|(other, _)| other == id);
+            let former_needs = relations.iter().flat_map(Relations::needs).filter(is_dropped);
+            users.push(StandingUser {
+                name: live.name,
+                is_sibling: entry.part_of.is_some() && entry.part_of == self.entry.part_of,
+                attributes: live.attributes,
+                former_needs: former_needs.cloned().collect(),
+            });
+        }
+        Ok(users)
     }
 
     async fn usages(&self, inquiry: Inquiry<'_>) -> Usages {

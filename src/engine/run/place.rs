@@ -96,6 +96,10 @@ impl Scope for Place<'_> {
         is_purged || self.log(|log| log.was_taken_along(self.actor(), identity))
     }
 
+    fn check_whole(&self) -> Result<()> {
+        self.run.catalog.check_whole(self.entry)
+    }
+
     fn batch(&self, implementation: TypeId, connection: u64) -> Arc<OnceCell<()>> {
         let set = self.set.and_then(|ids| ids.first().copied());
         let key = (self.entry.type_name.clone(), implementation, connection, set);

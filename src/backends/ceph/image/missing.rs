@@ -6,11 +6,14 @@ use super::creation::{self, Creation};
 use super::spec::Wanted;
 use super::trash::{self, Trashed};
 use crate::backends::ceph::client::Context;
+use crate::backends::ceph::names::{ImageName, Place};
 use crate::backends::ceph::owners::{self, Stray};
 use crate::backends::ceph::view::Outline;
 use crate::backends::ceph::{lock, pool, volumes};
-use crate::model::{Error, ErrorKind, Inquiry, Loss, NO_LOSS, Plan, Result, enumerate};
-use crate::support::rbd::Mount;
+use crate::model::{
+    Error, ErrorKind, Inquiry, Loss, NO_LOSS, Plan, Result, StandingUser, enumerate,
+};
+use crate::support::rbd::{self, Mount};
 
 pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
     let (client, name) = (context.client, &wanted.name);
@@ -46,7 +49,14 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
         (None, None) if !trashed.is_empty() => Err(trash::undecided(&trashed)),
         (Some(true), _) => restore(context, wanted, &trashed, &strays).await,
         (None | Some(false), _) => {
-            let losses = expected_data(context, wanted).await?;
+            let mut losses = expected_data(context, wanted).await?;
+            losses.extend(data_elsewhere(context, wanted).await?);
+            if wanted.size.is_none()
+                && wanted.clone_of.is_none()
+                && context.ledger.whole().is_some()
+            {
+                return Err(Error::needed_to_create("capacity"));
+            }
             let plan = Creation::plan(context, wanted.clone(), needs_namespace).await?;
             Ok(plan.losing(losses).map(|creation| Write::Create(creation.into())))
         }
@@ -107,4 +117,48 @@ async fn expected_data(
         .map(|it| Loss::in_use(CLAUSE).of(it).hint("Bring the image back"))
         .chain(doubts)
         .collect())
+}
+
+/// What the volumes lose that the run points to this name, while their data is in another image.
+async fn data_elsewhere(context: &Context<'_>, wanted: &Wanted) -> Result<Vec<Loss>> {
+    const CLAUSE: &str = "a new image would lack the data of the volume";
+    let Wanted { name, restore, clone_of, .. } = wanted;
+    let alias = rbd::image_alias(&name.place.pool, &name.name);
+    let volumes = match context.ledger.standing_users(&alias).await {
+        // Whoever starts afresh has been told of the target that can't be asked.
+        Err(_) if *restore == Some(false) => return Ok(Vec::new()),
+        volumes => volumes?,
+    };
+    let mut losses = Vec::new();
+    for volume in volumes {
+        let Some(old) = former_image(&volume, name) else { continue };
+        // Either shows that a second image is meant, and no new name for the first.
+        let is_parent = clone_of.as_ref().is_some_and(|parent| parent.image == old);
+        if is_parent || context.ledger.declared(&old.key()).is_some() {
+            continue;
+        }
+        let volume = format!("'{}', which is in {old}", volume.name);
+        let hint = format!(
+            "Declare that image again. To move the data, stop what uses the volume, run `rbd deep cp {old} {name}`, and \
+             apply with replace => true and force => true"
+        );
+        if restore.is_none() {
+            return Err(Error::refused(format!("refusing to create it: {CLAUSE} {volume}")).hint(
+                format!("{hint}. To start afresh, without the data, set restore => false too"),
+            ));
+        }
+        losses.push(Loss::in_use(CLAUSE).of(volume).hint(hint));
+    }
+    Ok(losses)
+}
+
+/// The image that a volume has now, if that isn't `new`. A volume's declaration has no RADOS namespace, so only within
+/// one defined type does another namespace show a move.
+fn former_image(volume: &StandingUser, new: &ImageName) -> Option<ImageName> {
+    let alias = rbd::image_alias(&new.place.pool, &new.name);
+    let former = volume.former_needs.iter().find(|key| key.kind == alias.kind);
+    let now = former.or(volume.is_sibling.then_some(&alias))?;
+    let namespace = volume.attributes.get("rados_namespace").and_then(|it| it.as_str());
+    let old = Place::new(now.namespace()?, namespace.unwrap_or_default()).image(&now.name);
+    Some(old).filter(|old| old != new)
 }

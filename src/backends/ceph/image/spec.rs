@@ -109,7 +109,8 @@ impl Wanted {
         }
         if let Some(parent) = &self.clone_of {
             if parent.image == self.name {
-                return Err(Error::at("clone_of", "is a snapshot of this image itself"));
+                return Err(Error::at("clone_of", "is a snapshot of this image itself")
+                    .hint("Give the clone another name"));
             }
             if !self.has_layering() {
                 return Err(Error::at("features", "a clone needs layering"));

@@ -211,6 +211,14 @@ pub async fn plan(
     live: &Image,
 ) -> Result<Verdict<Difference>> {
     let difference = Difference::between(context, wanted, live).await?;
+    if let (Some(change), Some(whole)) = (difference.immutable(), context.ledger.whole()) {
+        let problem =
+            format!("can't change {change} in place, and {whole} never replaces its image");
+        return Err(Error::refused(problem).hint(
+            "Declare the live value. For a new image, without this one's data, give image another name, and set \
+             restore => false, replace => true and force => true. This image then stays",
+        ));
+    }
     if difference.immutable().is_some() {
         return Ok(Verdict::NeedsReplacement(difference.changes));
     }

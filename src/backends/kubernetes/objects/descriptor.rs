@@ -6,7 +6,7 @@ use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
 use super::restart;
-use crate::backends::kubernetes::api::{Kind, Shape};
+use crate::backends::kubernetes::api::{BuiltIn, Kind, Shape};
 use crate::model::{Attributes, Descriptor};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -64,6 +64,9 @@ pub fn of_alias(kind: &Kind) -> Descriptor {
         ("The object's name.", "web", &[])
     };
     properties.insert("wait".into(), wait());
+    let own = own_parameter(kind.built_in);
+    let parameters = [&["wait"], filters, own.as_ref().map(|(name, _)| *name).as_slice()].concat();
+    properties.extend(own.map(|(name, schema)| (name.into(), schema)));
 
     let docs = format!(
         "A Kubernetes {} ({}).\n\nAn alias of `kubernetes_object`, whose attributes are the \
@@ -78,12 +81,25 @@ pub fn of_alias(kind: &Kind) -> Descriptor {
     );
     let schema = json!({ "description": docs, "properties": properties });
     let descriptor = Descriptor::from_schema(&schema, name, TIMEOUT)
-        .parameters(&[&["wait"], filters].concat())
+        .parameters(&parameters)
         .reported(outputs)
         .filters(filters)
         .owned()
         .example(&example);
     if restart::can_restart(kind.built_in) { descriptor.refreshable() } else { descriptor }
+}
+
+/// The parameter that only one kind has.
+fn own_parameter(kind: BuiltIn) -> Option<(&'static str, Value)> {
+    const VOLUME: &str = "In place of `spec`: the PersistentVolume that the claim is for. A new claim asks for that \
+        volume's capacity, modes and class. An existing one keeps its spec, and fails if it can't have the volume.";
+    const CREATE: &str = "With `false`, a missing Secret is left for the volume whose key it holds to create. So a \
+        volume that fails leaves none behind.";
+    match kind {
+        BuiltIn::PersistentVolumeClaim => Some(("volume", text(VOLUME))),
+        BuiltIn::Secret => Some(("create", json!({ "type": "boolean", "description": CREATE }))),
+        _ => None,
+    }
 }
 
 fn field(name: &str, shape: Shape) -> Value {

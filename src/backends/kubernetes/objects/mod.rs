@@ -1,5 +1,6 @@
 //! Objects of any kind: `kubernetes_object`, and the aliases that are generated from the table of kinds.
 
+mod claim;
 mod columns;
 mod compare;
 mod descriptor;
@@ -137,6 +138,7 @@ impl ResourceType for ObjectType {
         transition: Transition<'_, Live>,
     ) -> Result<Verdict<Write>> {
         Ok(match transition {
+            Transition::Create if !wanted.creates => Verdict::InSync,
             Transition::Create => plan::create(context, wanted).await?.into(),
             Transition::Update(live) => {
                 explained(context, wanted, update::plan(context, wanted, live)).await?

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::schema::{self, Schema};
 use super::wanted::{Spelling, TIME_TO_LIVE, Wanted};
-use super::{compare, guards, legacy, mismatch, placeholders, secret};
+use super::{claim, compare, guards, legacy, mismatch, placeholders, secret};
 use crate::backends::kubernetes::api::{
     BuiltIn, Collection, Context, Identity, KindName, Mutation, Object, VOLUMES, tree,
 };
@@ -132,12 +132,20 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
     legacy::add_selector(identity.kind.built_in(), &mut fields);
 
     let (namespace, name) = identity.place(&collection);
-    let (kind, mut marked) = (collection.name(), fields.clone());
+    let identity = Identity {
+        kind: collection.name(),
+        namespace: namespace.map(Into::into),
+        name: name.into(),
+    };
+    if let Some(volume) = &wanted.volume {
+        let bare = Object::new(&collection, &identity.object(&fields))?;
+        tree::set(&mut fields, &["spec"], claim::spec_for(context, volume, &bare).await?);
+    }
+    let mut marked = fields.clone();
     Marks::put_new(context, &collection.key(namespace, name), &mut marked);
     if collection == VOLUMES {
         embedded::prepare_creation(context, name, &mut marked);
     }
-    let identity = Identity { kind, namespace: namespace.map(Into::into), name: name.into() };
     let new = Object::new(&collection, &identity.object(&marked))?;
 
     tree::drop_if_empty(&mut fields, &["metadata"]);

@@ -2,7 +2,7 @@
 
 use super::wanted::Wanted;
 use crate::backends::kubernetes::api::{
-    ANY_NAMESPACE, BuiltIn, CLAIMS, CONFIG_MAPS, KindName, NAMESPACES,
+    ANY_NAMESPACE, BuiltIn, CLAIMS, CONFIG_MAPS, KindName, NAMESPACES, VOLUMES,
 };
 use crate::backends::kubernetes::cluster::references::References;
 use crate::backends::kubernetes::rbd::embedded;
@@ -52,8 +52,9 @@ pub fn relations(wanted: &Wanted) -> Relations {
         }
         _ => {}
     }
-    let References { needed: uses, optional: mut follows, .. } =
+    let References { needed: mut uses, optional: mut follows, .. } =
         References::of(kind, namespace, fields);
+    uses.extend(wanted.volume.iter().map(|name| VOLUMES.identity(None, name)));
     if kind != BuiltIn::CustomResourceDefinition {
         follows.extend(embedded::needs(spec));
     }

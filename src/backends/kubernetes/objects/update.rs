@@ -1,14 +1,14 @@
 //! Finding drift. A dry run shows what a write would change, so that the server's defaults and spellings
 //! never look like differences. It is skipped when our managed fields already match the declaration.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::plan::{self, Write};
 use super::schema::{self, Schema};
 use super::wanted::{Spelling, Wanted};
 use super::{
-    compare, guards, immutable, legacy, live, merge, mismatch, obstacles, placeholders, replace,
-    restart,
+    claim, compare, guards, immutable, legacy, live, merge, mismatch, obstacles, placeholders,
+    replace, restart,
 };
 use crate::backends::kubernetes::api::{
     BuiltIn, Context, Identity, Object, Rejection, SELECTOR, Validated, tree,
@@ -32,6 +32,9 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
     }
     if live.object.is_terminating() {
         return Ok(removal::under_way(&live.object));
+    }
+    if let Some(volume) = &wanted.volume {
+        claim::check(context, volume, &live.object).await?;
     }
     Ok(match (drift(context, wanted, &live.object).await?, Replacement::call_off(live)) {
         (verdict, None) => restart::plan(context, &live.object, verdict)?,
@@ -129,6 +132,9 @@ impl<'a> Comparison<'a> {
                 tree::set(&mut fields, path, ours.extract(value));
             }
         }
+        if let Some(volume) = &self.wanted.volume {
+            tree::overlay(&mut fields, &self.claim_fields(volume));
+        }
         marks::strip(&mut fields);
         let ours = self.managers.ours();
         let facts = DeclarationFacts {
@@ -151,6 +157,19 @@ impl<'a> Comparison<'a> {
         };
         self.fields = fields;
         Ok(settled && self.marking.changes.is_empty())
+    }
+
+    /// What a claim's `volume` stands for: the spec as any catalog has declared it, so that one with a new owner takes
+    /// it over, and the volume's name if the claim has none.
+    fn claim_fields(&self, volume: &str) -> Value {
+        let mut declared = self.managers.only(&[Manager::Us, Manager::Unowned, Manager::Peer]);
+        declared.keys.retain(|field, _| field == "spec");
+        let mut fields =
+            if declared.is_leaf() { json!({}) } else { declared.extract(&self.current) };
+        if self.current["spec"]["volumeName"] != volume {
+            tree::set(&mut fields, &["spec", "volumeName"], volume.into());
+        }
+        fields
     }
 
     /// Those of our keys that another holder may have declared, as all holders of one owner share a field manager.

@@ -21,6 +21,10 @@ pub struct Wanted {
     pub fields: Value,
     pub spelling: Spelling,
     pub wait: Option<Wait>,
+    /// For a claim: the volume that it is made to fit.
+    pub volume: Option<String>,
+    /// False for a Secret that is left for a volume to create.
+    pub creates: bool,
 }
 
 /// How the fields were declared.
@@ -38,11 +42,18 @@ impl Wanted {
     /// Checks the attributes of an alias or, without one, of `kubernetes_object`.
     pub fn resolve(alias: Option<&Kind>, title: &str, attributes: Attributes) -> Result<Self> {
         let wait = attributes.get("wait").map(Wait::of);
+        let creates = attributes.get("create").is_none_or(|it| it != false);
+        let volume = text(&attributes, "volume").map(String::from);
+        volume.iter().try_for_each(|name| names::check_subdomain("volume", name))?;
+        if volume.is_some() && attributes.get("spec").is_some_and(|it| !it.is_null()) {
+            return Err(Error::at("spec", "can't stand beside volume, which decides it")
+                .hint("Declare one of the two"));
+        }
         let wanted = match alias {
             Some(kind) => Self::of_alias(kind, title, attributes),
             None => Self::of_object(title, attributes),
         };
-        Ok(Self { wait, ..wanted? })
+        Ok(Self { wait, volume, creates, ..wanted? })
     }
 
     fn of_alias(kind: &Kind, title: &str, mut attributes: Attributes) -> Result<Self> {
@@ -85,7 +96,7 @@ impl Wanted {
         if identity.kind.built_in() == BuiltIn::Secret {
             secret::normalize(&mut fields)?;
         }
-        Ok(Self { identity, fields, spelling, wait: None })
+        Ok(Self { identity, fields, spelling, wait: None, volume: None, creates: true })
     }
 
     /// The name of a top-level field in this declaration. `key` is the first key inside it.

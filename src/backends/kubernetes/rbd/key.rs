@@ -11,6 +11,7 @@ use super::spec::{Driver, Reference, Spec};
 use super::volume::Volume;
 use super::volume_index::VolumeIndex;
 use crate::backends::kubernetes::api::{Context, Mutation, NAMESPACES, Object, SECRETS, tree};
+use crate::backends::kubernetes::ownership::marks::Marks;
 use crate::model::{Change, Effect, Error, REDACTED, Result};
 use crate::support::cache::Age;
 
@@ -73,13 +74,22 @@ impl KeyWrite {
             ))
             .hint("Give this volume a Secret of its own"));
         }
-        let new = tree::without_nulls(json!({ "metadata": secret, "data": wanted }));
+        let mut new = tree::without_nulls(json!({ "metadata": secret, "data": wanted }));
+        // A declared Secret that has left its creation to this volume is the catalog's own.
+        if context.ledger.declared(&secret.key(&SECRETS)).is_some() {
+            Marks::put_new(context, &secret.key(&SECRETS), &mut new);
+        }
         let request = match &live {
             Some(live) => live.patch(json!({ "data": wanted })),
             None => Object::new(&SECRETS, &new)?.creation(),
         };
         let change = Change::new("key", (!data.is_empty()).then_some(REDACTED), REDACTED);
         Ok(Some(Self { change: Change { is_separate: true, ..change }, request, secret }))
+    }
+
+    /// For the plan of a new volume, whose one event would otherwise hide this write.
+    pub fn step(&self) -> String {
+        format!("write the key to Secret {}", self.secret)
     }
 
     pub async fn dry_run(&self, context: &Context<'_>) -> Result<()> {

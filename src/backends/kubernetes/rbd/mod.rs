@@ -8,6 +8,7 @@ pub mod doctor;
 pub mod embedded;
 mod inline;
 mod key;
+mod leftovers;
 mod persistent;
 pub mod race;
 mod read;

@@ -11,7 +11,7 @@ use super::spec::{Outputs, Spec};
 use super::usage::{self, ImageRequirements};
 use super::volume::{self, Volume};
 use super::volume_index::{Reservations, VolumeIndex};
-use super::{advise, csi_config, race, read, read_only, replace, reservation, update};
+use super::{advise, csi_config, leftovers, race, read, read_only, replace, reservation, update};
 use crate::backends::kubernetes::Client;
 use crate::backends::kubernetes::api::{
     CLAIMS, Context, Mutation, NAMESPACES, Object, SECRETS, VOLUMES, names, tree,
@@ -139,6 +139,7 @@ impl ResourceType for PersistentSource {
                 return Ok(plan.await?.map(|removal| Write::Remove(removal.into())).into());
             }
         };
+        let verdict = leftovers::plan(context, transition.live(), verdict).await?;
         let (live, claim) = (transition.live(), spec.reservation().flatten());
         let secret =
             spec.secret_ref.as_ref().map(|it| it.beside(claim.as_ref())).or_else(|| live?.secret());
@@ -171,8 +172,12 @@ impl ResourceType for PersistentSource {
         write: Write,
     ) -> Result<Found<Volume>> {
         let (written, key) = match write {
-            Write::Send { request: None, key, .. } => (None, key),
+            Write::Send { old, request: None, key } => (old.filter(leftovers::are_noted), key),
             Write::Send { old, request: Some(request), key } => {
+                // Without its Secret, a new volume would be of no use.
+                if let (None, Some(key)) = (&old, &key) {
+                    key.dry_run(context).await?;
+                }
                 let new = advise(context, request.send(context).await)?;
                 (Some(race::confirm(context, old.as_ref(), new).await?), key)
             }
@@ -186,6 +191,7 @@ impl ResourceType for PersistentSource {
             key.apply(context).await?;
         }
         let Some(volume) = written else { return Ok(Found::Unknown) };
+        let volume = leftovers::clear(context, volume).await?;
         Ok(read::assemble(context, volume.into()).await.map_or(Found::Unknown, Found::Present))
     }
 }
@@ -215,9 +221,10 @@ async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<W
     json_patch::merge(&mut body, &reservation::of_new(context, name, spec).await?);
     let (volume, reservations) = prepare(context, spec, body, backing).await?;
     let key = KeyWrite::plan(context, spec, &volume).await?.map(Box::new);
+    let steps = key.iter().flat_map(|key| ["create the volume".into(), key.step()]).collect();
     let write = Write::Send { old: None, request: Some(volume.object.creation().into()), key };
     let projection = volume.object.projection();
-    Ok(reservations.added_to(Plan { projection, ..Plan::new(write, NO_LOSS) }))
+    Ok(reservations.added_to(Plan { steps, projection, ..Plan::new(write, NO_LOSS) }))
 }
 
 /// Puts a backing into a volume that is to be created, unless that couldn't mount or would corrupt data.

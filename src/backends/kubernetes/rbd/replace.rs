@@ -74,7 +74,9 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
     if let Some(Csi { cluster_id, driver, .. }) = &new.backing.csi {
         place += &format!(" of cluster '{cluster_id}', under {driver}");
     }
-    place.extend(bound.iter().map(|claim| format!(", bound to claim {claim}")));
+    let bound = bound.filter(|_| new.claim() == old.claim());
+    let tie = if bound.is_some() { "bound to" } else { "reserved for" };
+    place.extend(new.claim().map(|claim| format!(", {tie} claim {claim}")));
     let mut creation = Vec::from_iter(key.iter().map(|_| "write the key to its Secret".into()));
     creation.push(format!("create the new volume on the image {place}"));
     let steps = plan.write.steps(creation, bound.as_ref());

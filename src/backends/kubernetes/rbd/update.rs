@@ -105,7 +105,12 @@ pub async fn compare_backing(
     changes: &mut Changes,
 ) -> Result<()> {
     let is_unenforced = live.backing.source.read_only && live.is_writable();
-    let spec = Spec { read_only: spec.read_only.filter(|_| !is_unenforced), ..spec.clone() };
+    let mut spec = Spec { read_only: spec.read_only.filter(|_| !is_unenforced), ..spec.clone() };
+    // The in-tree driver looks for a Secret without a namespace beside the claim, so naming that one is no change.
+    let keeps_claim = spec.reservation().is_none_or(|claim| claim == live.claim());
+    if live.backing.csi.is_none() && keeps_claim && spec.secret_ref == live.secret() {
+        spec.secret_ref = None;
+    }
     live.backing.compare(context, &spec, changes).await
 }
 

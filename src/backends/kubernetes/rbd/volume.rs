@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::backing::Backing;
 use super::csi::CsiField;
-use super::read_only;
 use super::source::Source;
 use super::spec::{AccessMode, Driver, ReclaimPolicy, Reference, Spec, VolumeMode};
+use super::{leftovers, read_only};
 use crate::backends::kubernetes::api::{Context, Object, VOLUMES, tree};
 use crate::backends::kubernetes::cluster::storage::BOUND_BY_CONTROLLER;
 use crate::backends::kubernetes::lifecycle::live::Live;
@@ -241,6 +241,7 @@ impl Volume {
         let facts = DeclarationFacts { covers_ownerless: true, ..DeclarationFacts::default() };
         let marking = self.marks().declared(context, facts);
         json_patch::merge(&mut patch, &marking.patch());
+        json_patch::merge(&mut patch, &leftovers::note(self, spec));
         changes.0.extend(marking.changes);
         patch
     }

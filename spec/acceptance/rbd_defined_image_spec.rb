@@ -1,0 +1,54 @@
+# frozen_string_literal: true
+
+RSpec.describe "tautline::rbd_volume's image" do
+  include_context 'with RBD volumes'
+  include_context 'with ceph-csi'
+  include_context 'with Ceph'
+
+  let(:image) { "#{pool}/#{name}" }
+
+  before { install_ceph_csi({ 'main' => [ceph.monitor] }) }
+
+  def volume(title = name, **attributes)
+    defaults = { cluster_id: 'main', driver: 'csi', pool: pool, key: ceph.admin_key, capacity: '8Mi',
+                 secret: name, manage_image: true }
+    manifest('tautline::rbd_volume' => { title => defaults.merge(attributes) })
+  end
+
+  it 'is made as declared, but not for bad input' do
+    site = volume(features: ['layering'], metadata: { conf_rbd_qos_iops_limit: 100 }) +
+           volume("#{name}-label", labels: { 'no good' => 'a' }) + volume("#{name}-feature", features: ['fast']) +
+           volume('Not_A_Name')
+    expect(puppet_apply(site)).to exit_with(6, 'no good', 'fast', 'Not_A_Name')
+    expect(ceph.query('ls', pool)).to eq([name])
+    expect(cluster.get('/api/v1/persistentvolumes')['items'].size).to eq(1)
+    expect(ceph.query('info', image)['features']).to eq(['layering'])
+    expect(ceph.query('image-meta', 'list', image)).to include('conf_rbd_qos_iops_limit' => '100')
+  end
+
+  it 'gets no blank successor when its name changes, and each hint works' do
+    puppet_apply(volume(wait: true))
+    ceph.write(image, 'precious')
+    consent = { replace: true, force: true }
+    [{ pool: 'rbd' }, { rados_namespace: 'tenant' }, { image: 'moved', **consent }].each do |change|
+      expect(puppet_apply(volume(**change))).to exit_with(4,
+                                                          "lack the data of the volume '#{name}', which is in #{image}")
+    end
+    expect([ceph.query('ls', pool), ceph.query('namespace', 'ls', pool)]).to eq([[name], []])
+
+    hint = puppet_apply(volume(image: 'moved')).output[/`rbd (.*?)`/, 1]
+    ceph.rbd(*hint.split)
+    expect(puppet_apply(volume(image: 'moved', **consent))).to exit_with(2)
+    expect(ceph.export("#{pool}/#{live.dig('spec', 'csi', 'volumeHandle')}")).to start_with('precious')
+  end
+
+  it 'is never replaced, and the error leads to a new one beside it' do
+    ceph.import("#{pool}/base", 'base'.ljust(8 << 20))
+    %w[a b].each { |snapshot| ceph.rbd('snap', 'create', "#{pool}/base@#{snapshot}") }
+    puppet_apply(volume(clone_of: "#{pool}/base@a"))
+    changed = { clone_of: "#{pool}/base@b", replace: true, force: true }
+    expect(puppet_apply(volume(**changed))).to exit_with(4, 'never replaces its image', 'give image another name')
+    expect(puppet_apply(volume(**changed, image: 'second', restore: false))).to exit_with(2)
+    expect(ceph.query('ls', pool)).to contain_exactly('base', name, 'second')
+  end
+end

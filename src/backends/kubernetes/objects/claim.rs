@@ -1,0 +1,96 @@
+//! A claim that is declared by its `volume`. Its spec can't change, so it is taken from the volume once, at creation.
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use serde_json::{Value, json};
+
+use crate::backends::kubernetes::api::{Context, Object, VOLUMES};
+use crate::backends::kubernetes::cluster::{storage, view};
+use crate::model::{Error, Result};
+use crate::support::quantity;
+
+const FILESYSTEM: &str = "Filesystem";
+const ONE_POD: &str = "ReadWriteOncePod";
+const ANEW: &str =
+    "Name another claim, or delete this one, so that the next run makes one that fits";
+
+/// The spec of a new claim, unless it would stay Pending.
+pub async fn spec_for(context: &Context<'_>, volume: &str, claim: &Object) -> Result<Value> {
+    let spec = offered(context, volume, claim).await?.spec.unwrap_or_default();
+    Ok(json!({
+        "volumeName": volume,
+        "accessModes": spec.access_modes,
+        "volumeMode": spec.volume_mode.as_deref().unwrap_or(FILESYSTEM),
+        // Left out, it would become the cluster's default class.
+        "storageClassName": spec.storage_class_name.unwrap_or_default(),
+        "resources": { "requests": { "storage": spec.capacity.unwrap_or_default().get("storage") } },
+    }))
+}
+
+/// Refuses a live claim that can't have the volume, or whose pods couldn't mount it. One that names the volume, and
+/// hasn't lost it, takes no request.
+pub async fn check(context: &Context<'_>, volume: &str, claim: &Object) -> Result<()> {
+    let PersistentVolumeClaim { spec, status, .. } = claim.parse()?;
+    let (spec, named) = (spec.unwrap_or_default(), storage::volume_name(claim)?);
+    if let Some(other) = named.as_ref().filter(|it| *it != volume) {
+        return Err(Error::refused(format!(
+            "it is the claim of volume '{other}', not of '{volume}'"
+        ))
+        .hint("Name another claim"));
+    }
+    let declared = Value::from(context.ledger.declared(&VOLUMES.identity(None, volume)));
+    let mode = spec.volume_mode.as_deref().unwrap_or(FILESYSTEM);
+    if let Some(other) = declared["volume_mode"].as_str().filter(|it| *it != mode) {
+        let problem =
+            format!("its volume mode is {mode}, but that of volume '{volume}' is {other}");
+        return Err(Error::refused(problem).hint(ANEW));
+    }
+    let is_exclusive = spec.access_modes.iter().flatten().any(|it| it == ONE_POD);
+    if declared["access_modes"][0] == ONE_POD && !is_exclusive {
+        let key = claim.key();
+        context.warnings.add(format!("{key} isn't {ONE_POD}, so several pods can use it. {ANEW}"));
+    }
+    if named.is_some() && status.and_then(|it| it.phase).as_deref() != Some("Lost") {
+        return Ok(());
+    }
+
+    let capacity = offered(context, volume, claim).await?.spec.and_then(|it| it.capacity);
+    let request = spec.resources.and_then(|it| it.requests);
+    let [has, asks] = [capacity, request].map(|it| it?.remove("storage").map(|size| size.0));
+    match has.zip(asks).filter(|(has, asks)| quantity::parse(asks) > quantity::parse(has)) {
+        Some((has, asks)) if named.is_none() => {
+            Err(Error::refused(format!("it asks for {asks}, but volume '{volume}' has {has}"))
+                .hint(ANEW))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The volume, if the cluster would bind it to this claim.
+async fn offered(context: &Context<'_>, name: &str, claim: &Object) -> Result<PersistentVolume> {
+    let found = view::get(context, &VOLUMES, (None, name)).await?;
+    let Some(volume) = found.filter(|it| !it.is_terminating()) else {
+        return Err(Error::refused(format!("its volume '{name}' doesn't exist"))
+            .hint("Declare that too, or check its name"));
+    };
+    let volume: PersistentVolume = volume.parse()?;
+    let Some(holder) = volume.spec.as_ref().and_then(|it| it.claim_ref.as_ref()) else {
+        return Ok(volume);
+    };
+    let [namespace, holder, uid] =
+        [&holder.namespace, &holder.name, &holder.uid].map(|it| it.as_deref().unwrap_or_default());
+    if (Some(namespace), holder) != claim.place() {
+        let problem = format!("volume '{name}' is kept for claim {namespace}/{holder}");
+        return Err(Error::refused(problem).hint("Declare the volume with this claim"));
+    }
+    match (uid, storage::is_bound(claim)?) {
+        ("", false) => Ok(volume),
+        _ if uid == claim.uid() => Ok(volume),
+        ("", true) => {
+            Err(Error::refused(format!("it has lost volume '{name}' for good")).hint(ANEW))
+        }
+        _ => Err(Error::refused(format!(
+            "volume '{name}' has the data of an earlier claim of this name"
+        ))
+        .hint("To give it to this one, set rebind => true on the volume")),
+    }
+}
