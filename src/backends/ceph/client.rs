@@ -80,7 +80,7 @@ impl Client {
             .map_or(Ok(()), |exit| Err(exit.error(&self.config.entity, call.writes).during(call)))
     }
 
-    fn parse<T: DeserializeOwned>(&self, call: &Call, output: &Output) -> Result<T> {
+    pub fn parse<T: DeserializeOwned>(&self, call: &Call, output: &Output) -> Result<T> {
         self.check(call, output)?;
         // An empty list of metadata is printed as nothing at all.
         let json = Some(output.stdout.trim_ascii()).filter(|it| !it.is_empty()).unwrap_or(b"null");
@@ -89,7 +89,7 @@ impl Client {
             .map_err(|_| Error::new(Rejected, format!("{call}: its output can't be read")))
     }
 
-    async fn run(&self, call: &Call) -> Result<Output> {
+    pub async fn run(&self, call: &Call) -> Result<Output> {
         let mut command = self.command(call.program);
         let unstarted = |error| not_started(call.program, &error);
         let (input, _key_file) = match (&call.input, &self.config.key) {

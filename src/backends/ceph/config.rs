@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{key, names};
+use super::names;
 use crate::model::{Error, ErrorKind, Key, Relations, Result, Secret};
 use crate::settings::{Target, read_non_empty, variable};
+use crate::support::rbd::key;
 
 pub const VARIABLES: [&str; 3] = ["CEPH_CONF", "CEPH_ARGS", "CEPH_KEYRING"];
 const DEFAULT_CONF: &str = "/etc/ceph/ceph.conf";
@@ -30,12 +31,15 @@ struct Section {
 }
 
 /// How to start Ceph's programs.
+#[derive(Clone)]
 pub struct Config {
     /// Where the settings came from.
     pub origin: String,
     pub source: Source,
     /// Whom the programs sign in as: `client.admin`.
     pub entity: String,
+    /// As the settings spell them. Empty if they are in a ceph.conf.
+    pub monitors: Vec<String>,
     pub options: Vec<OsString>,
     pub key: Option<Secret>,
 }
@@ -61,7 +65,14 @@ impl Config {
         let missing = Error::settings("no Ceph settings were found").hint(hint);
         let (origin, source) = ambient_origin(target).ok_or(missing)?;
         let entity = entity_in(&variable("CEPH_ARGS").unwrap_or_default())?;
-        Ok(Self { origin, source, entity, options: Vec::new(), key: None })
+        Ok(Self { origin, source, entity, monitors: Vec::new(), options: Vec::new(), key: None })
+    }
+
+    /// The same cluster, as another user. Ceph's programs take the last of an option that is given twice.
+    pub fn as_user(&self, entity: String, key: Secret) -> Self {
+        let own = [format!("--name={entity}").into(), "--keyring=/dev/null".into()];
+        let options = self.options.iter().cloned().chain(own).collect();
+        Self { entity, options, key: Some(key), ..self.clone() }
     }
 
     fn of_section(target: &Target, section: Section) -> Result<Self> {
@@ -93,10 +104,11 @@ impl Config {
                 options.push(OsString::from_iter([option.as_ref(), path.as_os_str()]));
             }
         }
-        if let Some(monitors) = monitors {
-            options.push(format!("--mon-host={}", mon_host(&monitors)?).into());
+        if let Some(monitors) = &monitors {
+            options.push(format!("--mon-host={}", mon_host(monitors)?).into());
         }
-        Ok(Self { origin: target.origin.clone(), source: Source::Section, entity, options, key })
+        let (origin, monitors) = (target.origin.clone(), monitors.unwrap_or_default());
+        Ok(Self { origin, source: Source::Section, entity, monitors, options, key })
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::process::Output;
 
-use super::key::KeyType;
 use crate::model::{Error, ErrorKind};
+use crate::support::rbd::key::KeyType;
 
 const EPERM: i32 = 1;
 const ENOENT: i32 = 2;
@@ -63,7 +63,7 @@ impl Exit {
         self.stderr.contains(text)
     }
 
-    fn has_connected(&self) -> bool {
+    pub fn has_connected(&self) -> bool {
         !NOT_CONNECTED.iter().any(|text| self.says(text))
     }
 
@@ -72,7 +72,7 @@ impl Exit {
         self.status == Some(ENOENT) && self.has_connected() && self.missing_pool().is_none()
     }
 
-    fn missing_pool(&self) -> Option<&str> {
+    pub fn missing_pool(&self) -> Option<&str> {
         let pool = self.stderr.lines().find_map(|line| line.strip_prefix("error opening pool "))?;
         Some(pool.rsplit_once(": (2) ")?.0)
     }

@@ -34,6 +34,9 @@ pub struct Layout {
     pub features: Features,
     pub object_size: u64,
     pub data_pool: Option<String>,
+    /// How the names of its data's objects start.
+    #[serde(default)]
+    pub block_name_prefix: String,
     #[serde(default)]
     pub flags: Vec<String>,
     /// Hidden ones count too.

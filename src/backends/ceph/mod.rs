@@ -8,7 +8,6 @@ mod exit;
 mod features;
 mod image;
 mod index;
-mod key;
 mod live;
 mod lock;
 mod metadata;
@@ -16,6 +15,8 @@ mod monitors;
 mod names;
 mod owners;
 mod pool;
+#[allow(dead_code)]
+mod sign_in;
 mod snapshot;
 mod user;
 mod view;

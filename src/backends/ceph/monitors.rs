@@ -1,19 +1,24 @@
 //! What the monitors know: their addresses, the keys that they allow, and who is signed in.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
 use super::call::Call;
 use super::client::{Client, Context};
-use super::key::KeyType;
 use crate::model::Result;
 use crate::support::cache::{Age, Cached};
+use crate::support::rbd::key::KeyType;
 use crate::support::rbd::{Mount, monitor};
 
 /// What `ceph mon dump` prints.
 #[derive(Deserialize)]
 pub struct Monitors {
+    fsid: String,
+    /// The addresses by which the target's settings know them.
+    #[serde(skip)]
+    configured: Vec<String>,
     mons: Vec<Monitor>,
     /// The ranks of those that are up.
     quorum: Vec<u32>,
@@ -44,9 +49,19 @@ struct Cipher {
     name: String,
 }
 
+/// Whether a volume's image is in a given cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Serves {
+    No,
+    /// The volume names its monitors by names that the cluster doesn't know, or names none.
+    Maybe,
+    Surely,
+}
+
 impl Monitors {
     pub async fn read(client: &Client) -> Result<Self> {
-        client.fetch(Call::ceph("mon dump")).await
+        let configured = client.config.monitors.clone();
+        client.fetch(Call::ceph("mon dump")).await.map(|dump| Self { configured, ..dump })
     }
 
     /// As [`read`](Self::read), but once for a run.
@@ -59,9 +74,30 @@ impl Monitors {
         self.mons.iter().flat_map(|it| &it.public_addrs.addrvec).map(|it| it.addr.clone()).collect()
     }
 
-    /// False only if the volume names other monitors by address. A host's name proves nothing.
-    pub fn may_serve(&self, Mount { image, .. }: &Mount) -> bool {
-        !monitor::are_apart(&self.addresses(), &image.monitors)
+    /// Tells by what the volume names, and asks neither those monitors nor a name server. `cluster_id` is
+    /// ceph-csi's, which is often the fsid.
+    pub fn serves(&self, monitors: &[String], cluster_id: Option<&str>) -> Serves {
+        // A monitor is usually named after its host.
+        let is_named = |(host, _): &(String, u16)| {
+            let names = [host.as_str(), host.split('.').next().unwrap_or_default()];
+            let is_own = |name| self.mons.iter().any(|it| it.name.eq_ignore_ascii_case(name));
+            host.parse::<IpAddr>().is_err() && names.into_iter().any(is_own)
+        };
+        let addresses = self.addresses();
+        let overlaps =
+            [&addresses, &self.configured].iter().any(|it| monitor::overlap(it, monitors));
+        if overlaps || cluster_id == Some(&self.fsid) || monitor::set(monitors).iter().any(is_named)
+        {
+            Serves::Surely
+        } else if monitor::are_apart(&addresses, monitors) {
+            Serves::No
+        } else {
+            Serves::Maybe
+        }
+    }
+
+    pub fn may_serve(&self, Mount { image, cluster_id, .. }: &Mount) -> bool {
+        self.serves(&image.monitors, cluster_id.as_deref()) != Serves::No
     }
 
     /// The types of key that can sign in. `None` for a Ceph that knows only `aes`.
@@ -96,5 +132,34 @@ impl Monitors {
             addresses.extend(own.map(|it| it.socket_addr.addr.trim_end_matches(":0").into()));
         }
         Ok(addresses)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn knows_its_own_volumes_by_address_by_name_or_by_fsid() {
+        let addresses = json!({ "addrvec": [{ "addr": "10.0.0.1:3300" }] });
+        let mons = json!([{ "rank": 0, "name": "ceph-a", "public_addrs": addresses }]);
+        let dump = Monitors::deserialize(json!({ "fsid": "f51d", "quorum": [0], "mons": mons }));
+        let monitors = Monitors { configured: vec!["mon.example.com".into()], ..dump.unwrap() };
+        for (named, cluster_id, expected) in [
+            ("10.0.0.9 10.0.0.1:6789", None, Serves::Surely),
+            ("CEPH-A.example.com:6789", None, Serves::Surely),
+            ("v2:mon.example.com", None, Serves::Surely),
+            ("", Some("f51d"), Serves::Surely),
+            ("", Some("main"), Serves::Maybe),
+            ("ceph-ab", None, Serves::Maybe),
+            ("[fd00::1]", None, Serves::Maybe),
+            ("10.0.0.9", Some("main"), Serves::No),
+            ("10.0.0.1:7000", None, Serves::No),
+        ] {
+            let list = Vec::from_iter(named.split_whitespace().map(String::from));
+            assert_eq!(monitors.serves(&list, cluster_id), expected, "{named}");
+        }
     }
 }

@@ -14,6 +14,12 @@ pub struct Capability {
     attachment_mode: String,
 }
 
+impl Capability {
+    pub fn writes(&self) -> bool {
+        !self.access_mode.ends_with("reader-only")
+    }
+}
+
 /// Capabilities as Nomad's API takes them.
 pub fn body(capabilities: &[Capability]) -> Value {
     let one = |each: &Capability| json!({ "AccessMode": each.access_mode, "AttachmentMode": each.attachment_mode });

@@ -2,6 +2,7 @@
 //! named, and what a volume needs of them.
 
 mod image;
+pub mod key;
 pub mod monitor;
 mod profile;
 
@@ -52,6 +53,11 @@ pub struct Mount {
     #[allow(dead_code)]
     pub profile: Profile,
     pub image: Image,
+    /// What ceph-csi knows the cluster by.
+    pub cluster_id: Option<String>,
+    /// Whether a workload can write through it.
+    #[allow(dead_code)]
+    pub is_writable: bool,
     pub user: Option<String>,
     /// Looked up only if the inquiry is about that user, or about everything.
     pub key: MountKey,

@@ -14,7 +14,6 @@ use serde_json::json;
 use self::caps::Caps;
 use super::call::Call;
 use super::client::{Client, Context};
-use super::key::{self, KeyType};
 use super::monitors::Monitors;
 use super::names::{USER_PREFIX, entity};
 use super::{DEFAULT_TIMEOUT, config};
@@ -23,6 +22,7 @@ use crate::model::{
     REDACTED, Relations, ResourceType, Result, Secret, Transition, Verdict,
 };
 use crate::support::rbd;
+use crate::support::rbd::key::{self, KeyType};
 
 const EXAMPLE: &str = "
 ceph_client { 'kube':

@@ -87,7 +87,7 @@ fn all(Survey { persistent, inline, gaps, .. }: &Survey) -> Listing<Usage> {
 }
 
 fn of_persistent(volume: &Volume, key: MountKey, pods: &[Pod]) -> Usage {
-    let Spec { user, mounter, .. } = volume.backing.attributes();
+    let Spec { user, mounter, cluster_id, .. } = volume.backing.attributes();
     let mount = Mount {
         profile: Profile {
             claim: volume.claim().as_ref().map(Reference::to_string),
@@ -95,6 +95,8 @@ fn of_persistent(volume: &Volume, key: MountKey, pods: &[Pod]) -> Usage {
             ..profile(VolumeKind::Persistent, volume.name().into(), pods)
         },
         image: volume.backing.image(),
+        cluster_id,
+        is_writable: volume.is_writable(),
         user,
         key,
         capacity: volume.capacity().and_then(Size::bytes),
@@ -108,6 +110,8 @@ fn of_inline(Inline { address, source, .. }: &Inline, key: MountKey, pods: &[Pod
     let mount = Mount {
         profile: profile(VolumeKind::Inline, address.to_string(), pods),
         image: source.image(),
+        cluster_id: None,
+        is_writable: !source.read_only,
         user: source.attributes().user,
         key,
         capacity: None,

@@ -118,6 +118,17 @@ fn usage(context: &Context<'_>, live: &Live, jobs: Vec<String>) -> Option<Usage>
         is_mounted: !volume.read_allocs.is_empty() || !volume.write_allocs.is_empty(),
     };
     // Nomad forgets who has had a volume.
-    let mount = Mount { profile, image, user, key, capacity, has_been_bound: true };
+    let (cluster_id, is_writable) =
+        (volume.context.get(ceph::CLUSTER).cloned(), volume.is_writable());
+    let mount = Mount {
+        profile,
+        image,
+        cluster_id,
+        is_writable,
+        user,
+        key,
+        capacity,
+        has_been_bound: true,
+    };
     Some(Usage::new(keys, format!("'{title}' in Nomad"), Arc::new(mount)))
 }

@@ -101,6 +101,10 @@ impl Volume {
         Range { min: self.requested_capacity_min, max: self.requested_capacity_max }
     }
 
+    pub fn is_writable(&self) -> bool {
+        self.requested_capabilities.iter().any(Capability::writes)
+    }
+
     pub fn has_flags(&self) -> bool {
         !self.mount_options.hidden_flags.is_empty()
     }

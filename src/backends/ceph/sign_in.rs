@@ -1,0 +1,111 @@
+//! Opens an image as a volume's user would, at the target's own monitors, and writes nothing.
+
+use std::collections::HashMap;
+use std::process::Output;
+use std::sync::{Arc, Mutex};
+
+use super::call::Call;
+use super::client::{Client, Context};
+use super::exit::Exit;
+use super::live::{self, Image, Info};
+use super::lock::Turns;
+use super::names::{self, ImageName, Place};
+use crate::model::{ErrorKind, Result, Secret, lock};
+use crate::settings::Limits;
+use crate::support::rbd::key;
+use crate::transport::Gate;
+
+/// Why a user doesn't get at an image.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The monitors don't know the user, or not with this key, or it has no caps for them.
+    Rejected,
+    /// Its caps don't let it read the image, or a parent of that.
+    CantRead,
+    /// They don't let it write there: the image's own place, or that of its data.
+    CantWrite(Place),
+    /// There is no such image, namespace or pool.
+    Missing,
+}
+
+/// The clients of other users, by entity and key. Each has a circuit breaker of its own, as a user without caps
+/// for osd is never answered, which says nothing about the cluster.
+#[derive(Default)]
+struct Guests(Mutex<HashMap<(String, String), Arc<Client>>>);
+
+/// The image as that user finds it. An error means that this can't be told. Both drivers need the right to write,
+/// also for a read-only volume.
+pub async fn open(
+    context: &Context<'_>,
+    (user, key): (&str, &Secret),
+    name: &ImageName,
+) -> Result<std::result::Result<Image, Obstacle>> {
+    let (Ok(entity), Ok(key)) = (names::entity("user", user), key::check("key", key)) else {
+        return Ok(Err(Obstacle::Rejected));
+    };
+    let guest = guest(context, entity, key);
+    let info = Call::rbd("info").operand(name).option("format", "json");
+    let image = match attempt(context.client, &guest, &info, name).await? {
+        Ok(output) => guest.parse::<Info>(&info, &output)?.of(name),
+        Err(obstacle) => return Ok(Err(obstacle)),
+    };
+    let header = (name.place.clone(), format!("rbd_header.{}", image.id));
+    let data = image.layout.iter().filter_map(|layout| {
+        let place = Place::new(layout.data_pool.as_ref()?, &name.place.namespace);
+        Some((place, layout.block_name_prefix.clone()))
+    });
+    for (place, prefix) in Vec::from_iter([header].into_iter().chain(data)) {
+        // A watch takes the right to write, and on an object that doesn't exist it does nothing. Caps may be
+        // for the objects of one image, so the name starts as theirs do.
+        let object = format!("{prefix}.none");
+        let call = Call::rados("watch", &place, &object);
+        match attempt(context.client, &guest, &call.flag("force-full"), name).await? {
+            Ok(_) | Err(Obstacle::Missing) => {}
+            Err(Obstacle::CantRead) => return Ok(Err(Obstacle::CantWrite(place))),
+            Err(obstacle) => return Ok(Err(obstacle)),
+        }
+    }
+    Ok(Ok(image))
+}
+
+fn guest(context: &Context<'_>, entity: String, key: Secret) -> Arc<Client> {
+    let (host, guests) = (context.client, context.memo.get::<Guests>());
+    let limits = Limits { request_timeout: host.gate.deadline, concurrency: usize::from(u8::MAX) };
+    let mut guests = lock(&guests.0);
+    let guest = guests.entry((entity.clone(), key.expose().into())).or_insert_with(|| {
+        let config = host.config.as_user(entity, key);
+        Arc::new(Client { config, gate: Gate::new(limits), turns: Turns::default() })
+    });
+    Arc::clone(guest)
+}
+
+async fn attempt(
+    host: &Client,
+    guest: &Client,
+    call: &Call,
+    image: &ImageName,
+) -> Result<std::result::Result<Output, Obstacle>> {
+    let slot = host.gate.enter().await;
+    let outcome = guest.run(call).await;
+    drop(slot);
+    let (error, has_connected) = match outcome {
+        Err(error) if error.kind == ErrorKind::Unreachable => (None, true),
+        Err(error) => return Err(error),
+        Ok(output) => match Exit::of(&output) {
+            None => return Ok(Ok(output)),
+            Some(exit) if exit.is_missing() || exit.missing_pool().is_some() => {
+                return Ok(Err(Obstacle::Missing));
+            }
+            Some(exit) if exit.has_timed_out() => (None, exit.has_connected()),
+            Some(exit) => (Some(exit.error(&guest.config.entity, false)), exit.has_connected()),
+        },
+    };
+    match error {
+        Some(error) if error.kind == ErrorKind::Denied => {}
+        Some(error) => return Err(error.during(call)),
+        // Silence is how an OSD treats a user without any caps for it, and some monitors a wrong key. That is
+        // the cause if the target's own user gets an answer.
+        None => drop(live::find(host, image).await?),
+    }
+    Ok(Err(if has_connected { Obstacle::CantRead } else { Obstacle::Rejected }))
+}
