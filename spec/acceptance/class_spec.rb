@@ -23,7 +23,7 @@ RSpec.describe 'the classes under real Puppet' do
 
   it 'makes a bound ceph-csi volume from one declaration, grows it, and removes all three in one run' do
     install_ceph_csi
-    site = "tautline::rbd_volume { '#{name}': monitors => ['ceph-a'], user => 'kube', key => Sensitive('k'), %s }"
+    site = "tautline::rbd_volume { '#{name}': monitors => ['ceph-a'], key => Sensitive('#{Ceph.key_for('k')}'), %s }"
     expect(puppet_apply(format(site, "capacity => '1Gi'"), '--noop'))
       .to exit_with(0, /(ensure: [^\n]*noop.*){2}/m, "write the key to Secret default/#{name}-ceph")
     expect(puppet_apply(format(site, "capacity => '1Gi'"))).to exit_with(2)

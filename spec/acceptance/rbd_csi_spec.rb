@@ -47,7 +47,7 @@ RSpec.describe 'an RBD volume under ceph-csi' do
     clusters = JSON.generate([{ clusterID: 'main', monitors: source[:monitors] }])
     csi = { kubernetes_config_map: { 'ceph-csi-config' => { data: { 'config.json' => clusters } } },
             kubernetes_csi_driver: { 'rbd.csi.ceph.com' => { spec: { attachRequired: true } } },
-            kubernetes_secret: { 'ceph' => { string_data: { userID: 'admin', userKey: 'k' } } } }
+            kubernetes_secret: { 'ceph' => { string_data: { userID: 'admin', userKey: Ceph.key_for('k') } } } }
     installed.push('/apis/storage.k8s.io/v1/csidrivers/rbd.csi.ceph.com', '/api/v1/namespaces/default/secrets/ceph',
                    '/api/v1/namespaces/default/configmaps/ceph-csi-config')
     expect(tautline_apply(declare(driver: 'csi').merge(csi), '--noop')).to exit_with(2)
@@ -72,7 +72,7 @@ RSpec.describe 'an RBD volume under ceph-csi' do
   it "refuses what can't mount or would corrupt data, also when forced" do
     expect(tautline_apply(declare(driver: 'csi'))).to exit_with(4, 'no CSIDriver')
     install_ceph_csi
-    install_secret('old', key: 'k')
+    install_secret('old', key: Ceph.key_for('k'))
     create_volume({ rbd: { monitors: ['CEPH-A'], pool: 'kube', image: 'taken' } }, volume: "#{name}-first")
     {
       { secret_ref: nil, keyring: '/etc/k' } => "can't use a keyring",

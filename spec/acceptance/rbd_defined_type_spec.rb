@@ -6,6 +6,8 @@ RSpec.describe 'tautline::rbd_volume' do
 
   let(:secret_path) { "/api/v1/namespaces/default/secrets/#{name}" }
   let(:other) { "#{name}-2" }
+  let(:key) { Ceph.key_for('first') }
+  let(:newer) { Ceph.key_for('second') }
 
   before do
     install_ceph_csi
@@ -13,7 +15,7 @@ RSpec.describe 'tautline::rbd_volume' do
   end
 
   def volume(title = name, **attributes)
-    defaults = { monitors: source[:monitors], pool: 'kube', user: 'kube', key: 'the-marker', secret: name }
+    defaults = { monitors: source[:monitors], pool: 'kube', user: 'kube', key: key, secret: name }
     manifest('tautline::rbd_volume' => { title => defaults.merge(attributes) })
   end
 
@@ -24,18 +26,18 @@ RSpec.describe 'tautline::rbd_volume' do
   it "gives ceph-csi's Secret a user and a key, and rotates it unseen" do
     expect(puppet_apply(volume, '--noop')).to exit_with(0, /Kubernetes_rbd_volume_source.*noop/)
     expect(puppet_apply(volume)).to exit_with(2)
-    expect(entries).to eq('userID' => 'kube', 'userKey' => 'the-marker')
+    expect(entries).to eq('userID' => 'kube', 'userKey' => key)
     expect(cluster.writes { expect(puppet_apply(volume)).to be_quiet }).to be_empty
 
-    rotation = puppet_apply(volume(key: 'new-marker'), '--debug')
+    rotation = puppet_apply(volume(key: newer), '--debug')
     expect(rotation).to exit_with(2, 'key: changed [redacted] to [redacted]')
-    expect(rotation.output + puppet_records).not_to include('-marker')
-    expect(entries).to include('userKey' => 'new-marker')
+    expect(rotation.output + puppet_records).not_to include(key, newer)
+    expect(entries).to include('userKey' => newer)
   end
 
   describe "the volumes' key" do
     def keyed(secret, titles = [name, other], **attributes)
-      { type => titles.to_h { |title| [title, source(title).merge(secret_ref: secret, key: 'abc', **attributes)] } }
+      { type => titles.to_h { |title| [title, source(title).merge(secret_ref: secret, key: key, **attributes)] } }
     end
 
     def outcomes(resources)
@@ -44,16 +46,16 @@ RSpec.describe 'tautline::rbd_volume' do
 
     it 'is written once for two volumes, after its namespace, as noop says' do
       expect(outcomes(keyed("#{name}/s").merge(kubernetes_namespace: { name => {} }))).to all(eq(['created'] * 3))
-      expect(outcomes(keyed("#{name}/s", key: 'new'))).to all(eq(%w[updated unchanged]))
+      expect(outcomes(keyed("#{name}/s", key: newer))).to all(eq(%w[updated unchanged]))
     end
 
     it 'keeps its Secret from purge and removal' do
-      tautline_apply({ kubernetes_secret: { name => { string_data: { userID: 'admin', userKey: 'abc' } } } })
+      tautline_apply({ kubernetes_secret: { name => { string_data: { userID: 'admin', userKey: key } } } })
       purge = "resources { 'kubernetes_secret': purge => true }"
       expect(puppet_apply(manifest(keyed(name, [name])) + purge, '--noop').output).not_to include("default/#{name}]")
       removal = keyed(name, [name]).merge(kubernetes_secret: { name => { ensure: 'absent' } })
       expect(tautline_apply(removal)).to exit_with(6, 'which is declared present')
-      expect(entries).to include('userKey' => 'abc')
+      expect(entries).to include('userKey' => key)
     end
 
     it 'has one user' do
@@ -72,9 +74,9 @@ RSpec.describe 'tautline::rbd_volume' do
     before { pretend_in_tree_works }
 
     it 'cuts a Secret of two entries down to the key' do
-      tautline_apply({ kubernetes_secret: { name => { string_data: { userID: 'kube', userKey: 'the-marker' } } } })
+      tautline_apply({ kubernetes_secret: { name => { string_data: { userID: 'kube', userKey: key } } } })
       expect(puppet_apply(volume)).to exit_with(2)
-      expect(entries).to eq('key' => 'the-marker')
+      expect(entries).to eq('key' => key)
       expect(puppet_apply(volume)).to be_quiet
     end
 
@@ -82,11 +84,11 @@ RSpec.describe 'tautline::rbd_volume' do
       puppet_apply(volume)
       await_bound
       expect(puppet_apply(volume(driver: 'csi'))).to exit_with(4, "can't change driver")
-      expect(entries).to eq('key' => 'the-marker')
+      expect(entries).to eq('key' => key)
 
       writes = cluster.writes { expect(puppet_apply(volume(driver: 'csi', replace: true))).to exit_with(2) }
       expect(writes.join("\n")).to match(%r{^delete \S*volumes/#{name}$.*^patch #{secret_path}.*^create \S*volumes}m)
-      expect(entries).to eq('userID' => 'kube', 'userKey' => 'the-marker')
+      expect(entries).to eq('userID' => 'kube', 'userKey' => key)
       expect(puppet_apply(volume)).to be_quiet
     end
 
@@ -94,14 +96,14 @@ RSpec.describe 'tautline::rbd_volume' do
       puppet_apply(volume + volume(other))
       moved = volume(driver: 'csi', replace: true) + volume(other)
       expect(puppet_apply(moved)).to exit_with(4, "volume '#{other}' uses Secret default/#{name} under the other")
-      expect(entries).to eq('key' => 'the-marker')
+      expect(entries).to eq('key' => key)
     end
   end
 
   it 'shares a Secret until the last volume is absent' do
     expect(puppet_apply(volume + volume(other))).to exit_with(2)
     expect(puppet_apply(volume + volume(other))).to be_quiet
-    expect(puppet_apply(volume + volume(other, key: 'else'))).to exit_with(4, "gives Secret default/#{name} another")
+    expect(puppet_apply(volume + volume(other, key: newer))).to exit_with(4, "gives Secret default/#{name} another")
 
     expect(puppet_apply(volume(ensure: 'absent') + volume(other))).to exit_with(2)
     expect([live, entries]).to match([nil, include('userKey')])

@@ -181,7 +181,7 @@ RSpec.describe 'the image that a ceph-csi volume mounts' do
     it 'is found under any name that the Helm chart gave it' do
       install_driver('block.example.com', labels: { app: 'ceph-csi-rbd' })
       install_csi_config({ 'main' => monitors })
-      install_secret('ceph', userID: 'admin', userKey: 'k')
+      install_secret('ceph', userID: 'admin', userKey: Ceph.key_for('k'))
       expect(tautline_apply(declare)).to exit_with(2)
       expect(csi).to include('driver' => 'block.example.com')
       expect_quiet(declare)

@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require 'digest'
 require 'open3'
 require 'securerandom'
 
@@ -20,6 +21,11 @@ class Ceph
   def self.key_of(type)
     number, length = { 'aes' => [1, 16], 'aes256k' => [2, 32] }.fetch(type)
     [[number, Time.now.to_i, 0, length].pack('vVVv') + SecureRandom.bytes(length)].pack('m0')
+  end
+
+  # A well-formed key that no Ceph knows, and the same one for the same word.
+  def self.key_for(word)
+    [[1, 0, 16, Digest::MD5.digest(word)].pack('vQva*')].pack('m0')
   end
 
   def initialize(folder)

@@ -192,7 +192,7 @@ module FaultSweep
     private
 
     def with_keys(initial, declared)
-      [initial&.merge(key: ["#{SECRET}-old"].pack('m0')), declared.merge(key: ["#{SECRET}-new"].pack('m0'))]
+      [initial&.merge(key: KEYS.first), declared.merge(key: KEYS.last)]
     end
 
     def attributes(name, volume)

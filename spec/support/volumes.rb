@@ -94,7 +94,7 @@ RSpec.shared_context 'with ceph-csi' do
   def install_ceph_csi(clusters = { 'main' => %w[ceph-a:6789 ceph-b:6789], 'other' => ['ceph-z'] }, rook: false)
     install_driver("#{'default.' if rook}rbd.csi.ceph.com")
     install_csi_config(clusters, rook: rook)
-    install_secret('ceph', userID: 'admin', userKey: 'k')
+    install_secret('ceph', userID: 'admin', userKey: Ceph.key_for('k'))
   end
 
   # The `csi` field of a static volume whose handle is its image's name.

@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use super::Session;
 use super::dependents::{self, Asker};
 use crate::model::{
-    Attributes, Context, Diagnosis, Inquiry, Listing, Result, ServerId, Usage, Usages, Warnings,
+    Attributes, Context, Diagnosis, Error, Inquiry, Listing, Projection, Result, ServerId, Usage,
+    Usages, Warnings,
 };
 use crate::settings::{Remote, Target};
 
@@ -54,6 +55,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
         Ok(Listing::default())
     }
 
+    /// Answers a resource of a back end that depends on this one.
+    async fn answer(_context: &Context<'_, Self>, _question: Projection) -> Result<Projection> {
+        Err(Error::refused(format!("nothing depends on {}", Self::NAME)))
+    }
+
     /// Which server this is. Only a back end that has usages is asked.
     async fn identify(_context: &Context<'_, Self>) -> Option<ServerId> {
         None
@@ -92,6 +98,15 @@ pub trait AnyBackend: Send + Sync {
         inquiry: Inquiry<'_>,
         warnings: &Warnings,
     ) -> Result<Listing<Usage>>;
+
+    /// [`Backend::answer`], including the changes that the asker has made.
+    async fn answer(
+        &self,
+        session: &Session,
+        target: &str,
+        asker: &dyn Asker,
+        question: Projection,
+    ) -> Result<Projection>;
 
     /// [`Backend::identify`].
     async fn identify(&self, session: &Session, target: &str) -> Option<ServerId>;
@@ -140,6 +155,19 @@ impl<Client: Backend> AnyBackend for PhantomData<Client> {
         };
         let usages = Client::usages(&context, inquiry).await;
         usages.map_err(|error| warnings.scrubbed(error))
+    }
+
+    async fn answer(
+        &self,
+        session: &Session,
+        target: &str,
+        asker: &dyn Asker,
+        question: Projection,
+    ) -> Result<Projection> {
+        let (connection, ledger) = (session.connect(target).await?, asker.ledger(target));
+        let context =
+            Context { ledger: &*ledger, noop: asker.is_noop(), ..connection.bookkeeping(None) };
+        Client::answer(&context, question).await
     }
 
     async fn identify(&self, session: &Session, target: &str) -> Option<ServerId> {

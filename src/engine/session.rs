@@ -80,6 +80,11 @@ impl Session {
         }
     }
 
+    pub fn backend(&self, name: &str) -> Result<&dyn AnyBackend> {
+        let found = self.registry.backends().into_iter().find(|backend| backend.name() == name);
+        found.ok_or_else(|| Error::settings(format!("there is no back end {name}")))
+    }
+
     fn backend_names(&self) -> Vec<&'static str> {
         self.registry.backends().iter().map(|backend| backend.name()).collect()
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 
-use super::{Attributes, Inquiry, Key, Lease, Projection, Result, Usages};
+use super::{Attributes, Error, Inquiry, Key, Lease, Projection, Result, Supplier, Usages};
 
 /// The run in this resource's target: what it declares, and what it has done so far. Outside any run,
 /// nothing is declared and nothing has happened, which is what the defaults say.
@@ -84,6 +84,22 @@ pub trait Ledger: Sync {
     /// What depends on a thing of this resource's back end from other back ends, in any configured target.
     async fn usages(&self, _inquiry: Inquiry<'_>) -> Usages {
         Usages::default()
+    }
+
+    /// The configured targets in which a thing of another back end may be.
+    fn suppliers(&self, _key: &Key) -> Result<Vec<Supplier>> {
+        Ok(Vec::new())
+    }
+
+    /// Puts a question to a back end that this resource's own depends on. The two agree on its form, and on that
+    /// of the answer.
+    async fn consult(
+        &self,
+        backend: &str,
+        _target: &str,
+        _question: Projection,
+    ) -> Result<Projection> {
+        Err(Error::refused(format!("{backend} can be asked only during a run")))
     }
 }
 

@@ -45,5 +45,5 @@ pub use resource_type::{
 };
 pub use schema::{alternatives, holds_secret, is_secret, json_types, schema_of};
 pub use secret::{REDACTED, Secret};
-pub use usage::{Inquiry, ServerId, Usage, Usages};
+pub use usage::{Inquiry, ServerId, Supplier, Usage, Usages};
 pub use values::{Attributes, Ensure, Export, Found, Listing};

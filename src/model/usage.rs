@@ -51,6 +51,15 @@ pub struct Usages {
     pub warnings: Vec<String>,
 }
 
+/// A target whose server of another back end a resource may depend on.
+pub struct Supplier {
+    pub target: String,
+    /// Whether it is the resource's own target.
+    pub is_own: bool,
+    /// Whether the run declares the thing in question there.
+    pub is_declared: bool,
+}
+
 /// What tells whether two targets lead to one server.
 #[derive(Clone, Debug)]
 pub struct ServerId {

@@ -62,6 +62,10 @@ Puppet::ResourceApi.register_type(
       desc: 'The user\'s key. With it, Tautline keeps the Secret in `secret_ref` in the form that the volume\'s driver needs, also while the volume moves to the other driver.',
       sensitive: true,
     },
+    key_from: {
+      type: 'Optional[String]',
+      desc: 'In place of `key`: the title of the `ceph_client` that has it, such as `kube` or `prod//kube`. Each run reads the key from Ceph, so no catalog holds it, and a rotation reaches the Secret. It also gives `user`.',
+    },
     fs_type: {
       type: 'Optional[String[1]]',
       desc: 'The filesystem on the image; `ext4` at creation. Changing it takes `replace => true`.',
@@ -101,6 +105,11 @@ Puppet::ResourceApi.register_type(
     claim: {
       type: 'Optional[Variant[String, Struct[{name => String, Optional[namespace] => String}]]]',
       desc: 'The only claim that may bind the volume: `namespace/name`, `name` in `default`, or a hash. Without it or a `storage_class`, a new volume is reserved for a claim that names it, or else for one of its own name in its Secret\'s namespace. `\'\'` lets any claim that fits take it.',
+    },
+    rebind: {
+      type: 'Optional[Boolean]',
+      desc: 'Whether a new claim may have the volume and its data, once the claim that it was bound to is deleted. Otherwise the volume fails for as long as its claim is declared or waits.',
+      behaviour: :parameter,
     },
     driver: {
       type: 'Optional[Enum[auto, "in-tree", csi]]',

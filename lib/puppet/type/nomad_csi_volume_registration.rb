@@ -77,6 +77,11 @@ Puppet::ResourceApi.register_type(
       behaviour: :parameter,
       sensitive: true,
     },
+    key_from: {
+      type: 'Optional[String]',
+      desc: 'For ceph-csi: the title of a `ceph_client`, such as `nomad` or `prod//nomad`. Each run reads its key from Ceph, and adds `userID` and `userKey` to `secrets`. So no catalog holds the key, and a rotation reaches the volume.',
+      behaviour: :parameter,
+    },
     topology_request: {
       type: 'Optional[Struct[{Optional[required] => Struct[{topologies => Array[Struct[{segments => Hash[String, String]}]]}], Optional[preferred] => Struct[{topologies => Array[Struct[{segments => Hash[String, String]}]]}]}]]',
       desc: 'Where the volume must be, and where it had best be, accessible from. Changing it takes `replace => true`.',

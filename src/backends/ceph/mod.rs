@@ -1,5 +1,6 @@
 //! Ceph: the client, which runs `rbd`, `rados` and `ceph`, and the types that use it.
 
+mod admission;
 mod call;
 mod client;
 mod config;
@@ -15,7 +16,6 @@ mod monitors;
 mod names;
 mod owners;
 mod pool;
-#[allow(dead_code)]
 mod sign_in;
 mod snapshot;
 mod user;
@@ -31,9 +31,9 @@ use self::client::Client;
 use self::config::Config;
 use self::lock::Turns;
 use crate::engine::{AnyType, Backend, register};
-use crate::model::{Diagnosis, Result, Usages};
+use crate::model::{Context, Diagnosis, Projection, Result, Usages};
 use crate::settings::Target;
-use crate::support::rbd::CEPH;
+use crate::support::rbd::{self, CEPH, KeyOf};
 use crate::transport::Gate;
 
 /// Ceph finishes a change before it answers, so this only limits the waits for another run's lock, and for a write
@@ -66,6 +66,14 @@ impl Backend for Client {
 
     fn is_configured(target: &Target) -> bool {
         target.has_section() || config::ambient_origin(target).is_some()
+    }
+
+    async fn answer(context: &Context<'_, Self>, question: Projection) -> Result<Projection> {
+        if let Some(KeyOf(name)) = question.downcast_ref() {
+            return Ok(Arc::new(user::view::key(context, name).await?));
+        }
+        let mount = question.downcast_ref().ok_or_else(rbd::misunderstood)?;
+        Ok(Arc::new(admission::answer(context, mount).await?))
     }
 
     async fn diagnose(&self) -> Diagnosis {

@@ -5,7 +5,7 @@ use derive_more::Display;
 use serde::Deserialize;
 
 use crate::model::{Error, Key, Result};
-use crate::support::rbd::{self, CEPH};
+use crate::support::rbd::{self, CEPH, USER_PREFIX};
 
 /// A new image has this prefix until it is complete.
 const DRAFT_PREFIX: &str = "tautline-draft.";
@@ -110,10 +110,7 @@ impl SnapshotName {
 
 /// A user's name with `client.` before it.
 pub fn entity(attribute: &str, name: &str) -> Result<String> {
-    if name.starts_with(USER_PREFIX) {
-        return Err(Error::at(attribute, format!("must not start with '{USER_PREFIX}'"))
-            .hint("Leave that out"));
-    }
+    rbd::check_user(attribute, name)?;
     // The name becomes a `[section]` heading in a keyring, so it must hold none of that file's syntax.
     let is_plain = |c: char| c.is_ascii_graphic() && !"[]#;\\\"'*".contains(c);
     match !name.is_empty() && name.chars().all(is_plain) {
@@ -122,8 +119,6 @@ pub fn entity(attribute: &str, name: &str) -> Result<String> {
             .hint("Use letters, digits, '.', '-' and '_'")),
     }
 }
-
-pub const USER_PREFIX: &str = "client.";
 
 #[cfg(test)]
 mod tests {

@@ -65,7 +65,7 @@ pub async fn name_of(client: &Client, place: &Place, id: &str) -> Result<Option<
     Ok(name.map(|name| String::from_utf8_lossy(&name).into()))
 }
 
-async fn namespaces(client: &Client, pool: &str) -> Result<Vec<String>> {
+pub async fn namespaces(client: &Client, pool: &str) -> Result<Vec<String>> {
     #[derive(Deserialize)]
     struct Namespace {
         name: String,

@@ -10,7 +10,8 @@ use super::exit::Exit;
 use super::live::{self, Image, Info};
 use super::lock::Turns;
 use super::names::{self, ImageName, Place};
-use crate::model::{ErrorKind, Result, Secret, lock};
+use super::user;
+use crate::model::{ErrorKind, Result, Secret, lock, unless_denied};
 use crate::settings::Limits;
 use crate::support::rbd::key;
 use crate::transport::Gate;
@@ -42,6 +43,14 @@ pub async fn open(
 ) -> Result<std::result::Result<Image, Obstacle>> {
     let (Ok(entity), Ok(key)) = (names::entity("user", user), key::check("key", key)) else {
         return Ok(Err(Obstacle::Rejected));
+    };
+    let key = match unless_denied(user::view::live(context, user, !context.noop).await)? {
+        None => key,
+        Some(None) => return Ok(Err(Obstacle::Rejected)),
+        Some(Some(user)) if !user.has_key(&key) => return Ok(Err(Obstacle::Rejected)),
+        Some(Some(user)) if !user.has_caps_for("osd") => return Ok(Err(Obstacle::CantRead)),
+        // Signing in with a pending key would make Ceph drop the other one.
+        Some(Some(user)) => user.key,
     };
     let guest = guest(context, entity, key);
     let info = Call::rbd("info").operand(name).option("format", "json");

@@ -7,10 +7,10 @@ use async_trait::async_trait;
 use super::place::Place;
 use crate::engine::catalog::{Entry, Id};
 use crate::engine::dependents::{self, Asker};
-use crate::engine::{Declaration, Mode};
+use crate::engine::{Declaration, Mode, Run};
 use crate::model::{
-    Attributes, Inquiry, Intent, Key, Lease, Ledger, Purpose, Relations, Result, StandingUser,
-    Step, Usages, Warnings,
+    Attributes, Inquiry, Intent, Key, Lease, Ledger, Projection, Purpose, Relations, Result,
+    StandingUser, Step, Supplier, Usages, Warnings,
 };
 
 impl<'a> Place<'a> {
@@ -149,5 +149,31 @@ impl Ledger for Place<'_> {
             return Usages::default();
         };
         dependents::ask(self.run.session, backend, own, self, inquiry).await
+    }
+
+    fn suppliers(&self, key: &Key) -> Result<Vec<Supplier>> {
+        let (Run { session, catalog, .. }, own) =
+            (self.run, self.entry.target().unwrap_or_default());
+        let (backend, in_use) = (session.backend(key.backend)?, catalog.targets_of(key.backend));
+        let mut suppliers = Vec::new();
+        for target in session.target_names()? {
+            if (in_use.contains(&target) || backend.is_configured(session, &target))
+                && session.targets_using(&target)?.iter().any(|it| it == own)
+            {
+                let is_there = |it: &Entry| it.keeps() && it.target() == Some(&target);
+                let is_declared = catalog.naming(key).any(|(_, it)| is_there(it));
+                suppliers.push(Supplier { is_own: target == own, is_declared, target });
+            }
+        }
+        Ok(suppliers)
+    }
+
+    async fn consult(
+        &self,
+        backend: &str,
+        target: &str,
+        question: Projection,
+    ) -> Result<Projection> {
+        self.run.session.backend(backend)?.answer(self.run.session, target, self, question).await
     }
 }

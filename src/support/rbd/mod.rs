@@ -1,22 +1,25 @@
 //! What Ceph's back end and those of its volumes must agree on: how an RBD image and a Ceph user are
 //! named, and what a volume needs of them.
 
+pub mod access;
 mod image;
 pub mod key;
+mod key_from;
 pub mod monitor;
 mod profile;
 
 pub use image::{Image, lease_key};
+pub use key_from::{KeyFrom, KeyOf};
 pub use profile::{Profile, VolumeKind};
 
-use serde_json::Value;
+use std::fmt::Display;
 
-use crate::model::{
-    Attributes, Change, Context, Error, Inquiry, Key, Loss, Result, Secret, Verdict,
-};
+use crate::model::{Error, Inquiry, Key, Result, Secret};
 
 /// The back end that holds the images.
 pub const CEPH: &str = "ceph";
+
+pub const USER_PREFIX: &str = "client.";
 
 const IMAGE: &str = "RBD image";
 const USER: &str = "Ceph user";
@@ -36,6 +39,26 @@ pub fn image_alias(pool: &str, name: &str) -> Key {
 /// The key of a user, named without `client.`.
 pub fn user_key(name: &str) -> Key {
     Key::new(CEPH, USER, name)
+}
+
+/// Refuses a user's name that has the prefix which Ceph's clients add themselves.
+pub fn check_user(attribute: &str, name: &str) -> Result<()> {
+    match name.strip_prefix(USER_PREFIX) {
+        Some(_) => Err(Error::at(attribute, format!("must not start with '{USER_PREFIX}'"))
+            .hint("Leave that out")),
+        None => Ok(()),
+    }
+}
+
+/// For a volume whose image has journaling, and whose mounter is the kernel.
+pub fn unmappable(image: &impl Display) -> Error {
+    Error::refused(format!("the kernel can't map the image {image}, which has journaling"))
+        .hint("Drop that feature, or use ceph-csi with mounter => 'rbd-nbd'")
+}
+
+/// For a question to Ceph, or an answer, of a form that the other side doesn't know.
+pub fn misunderstood() -> Error {
+    Error::refused("Ceph's back end and the volume's don't agree on a question")
 }
 
 /// The name of the user that an inquiry is about, if it is about one.
@@ -68,10 +91,13 @@ pub struct Mount {
 }
 
 /// The key that a volume signs in with once the run is over.
+#[derive(Clone)]
 pub enum MountKey {
     Known(Secret),
     /// The run declares it with a Deferred value.
     Deferred,
+    /// The run declares it with `key_from`, and so gives it whichever its user has.
+    OfUser,
     Unknown,
 }
 
@@ -79,44 +105,4 @@ impl MountKey {
     pub fn of(text: Option<&str>) -> Self {
         text.map_or(Self::Unknown, |text| Self::Known(text.trim().to_owned().into()))
     }
-}
-
-/// Compares a volume's key with that of its user, if the run declares one. Several Ceph clusters may have a user of
-/// that name, so one that agrees is enough. A volume that is in sync fails if the run has just changed its user, and
-/// otherwise warns.
-pub fn check_key<Client, Write>(
-    context: &Context<'_, Client>,
-    verdict: Verdict<Write>,
-    user: &str,
-    key: &str,
-) -> Result<Verdict<Write>> {
-    const DIFFERS: &str = "it couldn't mount, as the run gives its Ceph user another key";
-    const HINT: &str = "Give both the same key";
-    let declared = context.ledger.candidates(&user_key(user));
-    let agrees = |it: &Attributes| {
-        it.get("key").and_then(Value::as_str).is_none_or(|it| it.trim() == key.trim())
-    };
-    let is_applied =
-        declared.iter().filter(|(it, _)| agrees(it)).map(|(_, is_applied)| *is_applied).max();
-    let rotates = |change: &Change| {
-        ["key", "secrets"].contains(&change.path.as_str()) && !change.from.is_null()
-    };
-    Ok(match (verdict, is_applied) {
-        (verdict, _) if declared.is_empty() => verdict,
-        (Verdict::InSync, None) if context.ledger.step(&user_key(user)).is_some() => {
-            return Err(Error::refused(DIFFERS).hint(HINT));
-        }
-        (Verdict::InSync, None) => {
-            context.warnings.add(format!("a volume has another key than its Ceph user '{user}' is declared with, and so can't mount"));
-            Verdict::InSync
-        }
-        (verdict, None) => verdict.losing([Loss::in_use(DIFFERS).hint(HINT)]),
-        (Verdict::Write(plan), Some(false)) if plan.changes.iter().any(rotates) => {
-            let doubt = Loss::unseen(
-                "its Ceph user may not have the new key, as this run leaves that unapplied",
-            );
-            plan.losing([doubt.hint("Apply both in one run")]).into()
-        }
-        (verdict, Some(_)) => verdict,
-    })
 }

@@ -124,15 +124,14 @@ pub async fn by_key(
     for usage in &usages.items {
         match volumes::mount(usage).map(|mount| &mount.key) {
             Some(MountKey::Known(key)) if key.expose() == new.expose() => {}
+            Some(MountKey::OfUser) => {}
             Some(MountKey::Deferred) => context.warnings.add(format!(
                 "the volume {usage} is taken to get the new key of {}, as its own is Deferred",
                 wanted.entity
             )),
-            _ => losses.push(
-                Loss::in_use("its new key would lock out the volume")
-                    .of(usage)
-                    .hint("Declare the same key for each such volume, or in its Secret"),
-            ),
+            _ => losses.push(Loss::in_use("its new key would lock out the volume").of(usage).hint(
+                "Declare key_from or the same key for each such volume, or that key in its Secret",
+            )),
         }
     }
     Ok(losses)

@@ -137,6 +137,28 @@ pub fn may_reach(osd: &str, pool: Option<&str>) -> bool {
     })
 }
 
+/// Whether caps for osd may let a client write in a place. Only a grant that is understood can rule that out.
+pub fn may_write(osd: &str, place: &Place) -> bool {
+    grants(osd).iter().any(|grant| {
+        let after = |name| grant.iter().skip_while(|word| *word != name).nth(1);
+        let is_enough = match &grant[..] {
+            [verb, profile, ..] if verb == "profile" => profile == "rbd",
+            [_, rights @ ..] => {
+                let is_letters = |word: &str| word.chars().all(|c| "rwx".contains(c));
+                rights.iter().any(|it| it == "*" || (is_letters(it) && it.contains('w')))
+            }
+            [] => false,
+        };
+        let is_ours = |namespace: &String| match namespace.strip_suffix('*') {
+            Some(start) => place.namespace.starts_with(start),
+            None => *namespace == place.namespace,
+        };
+        is_enough
+            && after("pool").is_none_or(|pool| *pool == place.pool)
+            && after("namespace").is_none_or(is_ours)
+    })
+}
+
 /// Whether caps are of a sort that only Ceph's own daemons and tools have.
 pub fn are_cephs_own(mon: &str) -> bool {
     let is_own = |name: &str| {

@@ -3,8 +3,10 @@
 mod access;
 mod caps;
 mod grammar;
+pub mod view;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -15,14 +17,14 @@ use self::caps::Caps;
 use super::call::Call;
 use super::client::{Client, Context};
 use super::monitors::Monitors;
-use super::names::{USER_PREFIX, entity};
+use super::names::entity;
 use super::{DEFAULT_TIMEOUT, config};
 use crate::model::{
     Change, Descriptor, Ensure, Error, ErrorKind, Export, Found, Listing, Loss, LossKind, Plan,
-    REDACTED, Relations, ResourceType, Result, Secret, Transition, Verdict,
+    Projection, REDACTED, Relations, ResourceType, Result, Secret, Transition, Verdict,
 };
-use crate::support::rbd;
 use crate::support::rbd::key::{self, KeyType};
+use crate::support::rbd::{self, USER_PREFIX};
 
 const EXAMPLE: &str = "
 ceph_client { 'kube':
@@ -59,8 +61,16 @@ pub struct Wanted {
 #[derive(Clone, Deserialize)]
 pub struct User {
     entity: String,
-    key: Secret,
+    pub key: Secret,
+    /// A second key, which takes the place of the first once it is used.
+    pending_key: Option<Secret>,
     caps: Caps,
+}
+
+impl User {
+    fn projection(entity: &str, key: Secret, caps: Caps) -> Option<Projection> {
+        Some(Arc::new(Self { entity: entity.into(), key, pending_key: None, caps }))
+    }
 }
 
 type Calls = Vec<Call>;
@@ -111,8 +121,7 @@ impl ResourceType for CephClient {
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<User>> {
-        let found = context.client.find(Call::ceph("auth get").operand(&wanted.entity)).await?;
-        Ok(found.map(|[user]: [User; 1]| user))
+        read(context.client, &wanted.entity).await
     }
 
     async fn read_many(&self, context: &Context<'_>, all: &[&Wanted]) -> Result<Vec<Found<User>>> {
@@ -174,6 +183,11 @@ impl ResourceType for CephClient {
         }
         Ok(Found::Unknown)
     }
+}
+
+async fn read(client: &Client, entity: &str) -> Result<Option<User>> {
+    let found = client.find(Call::ceph("auth get").operand(entity)).await?;
+    Ok(found.map(|[user]: [User; 1]| user))
 }
 
 async fn users(client: &Client) -> Result<Vec<User>> {
@@ -275,10 +289,13 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Calls>> {
     let key = new_key(context, wanted, None).await?;
     warn_of_kernels(context, wanted, key.as_ref()).await?;
     let mut call = with_caps("auth add", &wanted.entity, &caps);
-    if let Some(key) = key {
-        call = call.keyring(keyring(&wanted.entity, &key, &Caps::new()));
+    if let Some(key) = &key {
+        call = call.keyring(keyring(&wanted.entity, key, &Caps::new()));
     }
-    Ok(Plan::new(vec![call], access::by_creation(context, wanted, &caps).await?))
+    let plan = Plan::new(vec![call], access::by_creation(context, wanted, &caps).await?);
+    // Under noop, any new key stands in for the one that Ceph would make.
+    let key = key.map_or_else(|| KeyType::Aes.generate(), Ok)?;
+    Ok(Plan { projection: User::projection(&wanted.entity, key, caps), ..plan })
 }
 
 async fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict<Calls>> {
@@ -325,7 +342,8 @@ async fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<V
         let [from, to] = [&live.key, key].map(|it| KeyType::of(it.expose()));
         changes.extend((from != to).then(|| Change::new("key_type", from, to)));
     }
-    Ok(Plan::new(calls, losses).changing(changes))
+    let projection = User::projection(&wanted.entity, key.unwrap_or(live.key.clone()), caps);
+    Ok(Plan { projection, ..Plan::new(calls, losses) }.changing(changes))
 }
 
 async fn remove(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Plan<Calls>> {

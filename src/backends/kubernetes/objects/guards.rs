@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use super::stored_fields;
 use crate::backends::kubernetes::api::{BuiltIn, CLAIMS, Context, KindName, Object, VOLUMES};
 use crate::backends::kubernetes::cluster::{discovery, storage, view};
-use crate::backends::kubernetes::rbd::embedded;
+use crate::backends::kubernetes::rbd::{access, embedded};
 use crate::model::{Error, ErrorKind, Loss, Plan, Result, unless_denied};
 
 /// Adds to a plan the losses, leases and projection of writing `after` over `before`.
@@ -37,6 +37,7 @@ pub async fn check<Write>(
         losses.extend(abandonment(context, after, before.is_none()).await?);
     }
     let plan = embedded::reservations(context, before, after).await?.added_to(plan);
+    let plan = plan.losing(access::prove_object(context, before, after).await?);
     Ok(Plan { projection: after.projection(), ..plan })
 }
 

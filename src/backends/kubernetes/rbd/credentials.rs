@@ -60,7 +60,13 @@ fn key_in(data: &Value) -> Option<String> {
 }
 
 fn decoded(text: String) -> Option<String> {
-    String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok()
+    Some(String::from_utf8_lossy(&BASE64_STANDARD.decode(text).ok()?).into())
+}
+
+/// Whom a Secret signs in as under ceph-csi, and its key.
+pub fn of(secret: &Object) -> Result<(Login, Option<String>)> {
+    let key = key_in(&secret.value()?["data"]).and_then(decoded);
+    Ok((login_of(&data_of(secret)?), key))
 }
 
 /// The key that the run is to write to a Secret, by the Secret's own declaration.
@@ -81,6 +87,13 @@ pub async fn final_key(context: &Context<'_>, secret: &Reference) -> Result<Moun
     volumes.retain(|_| live["immutable"] != true);
     let of_volume =
         |volume| Some(String::from(ledger.to_be_applied(volume)?.get("key")?.as_str()?));
+    if volumes
+        .iter()
+        .filter_map(|it| ledger.to_be_applied(it))
+        .any(|it| it.contains_key("key_from"))
+    {
+        return Ok(MountKey::OfUser);
+    }
     let declared = volumes.iter().find_map(of_volume).or_else(|| declared_key(context, secret));
     if declared.is_none() && volumes.iter().chain([&identity]).any(|key| ledger.is_deferred(key)) {
         return Ok(MountKey::Deferred);

@@ -1,5 +1,6 @@
 //! Keeps a declared `key` in the volume's Secret, in the form that its driver needs.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use base64::Engine;
@@ -15,6 +16,12 @@ use crate::backends::kubernetes::ownership::marks::Marks;
 use crate::model::{Change, Effect, Error, REDACTED, Result};
 use crate::support::cache::Age;
 
+/// The declaration, with the key that its `key_from` stands for.
+pub async fn fetched<'a>(context: &Context<'_>, spec: &'a Spec) -> Result<Cow<'a, Spec>> {
+    let Some(source) = spec.key_from()? else { return Ok(Cow::Borrowed(spec)) };
+    Ok(Cow::Owned(Spec { key: Some(source.key(context).await?), ..spec.clone() }))
+}
+
 /// A write that puts the declared `key` into a volume's Secret.
 pub struct KeyWrite {
     pub change: Change,
@@ -27,7 +34,8 @@ impl KeyWrite {
     pub async fn plan(context: &Context<'_>, spec: &Spec, volume: &Volume) -> Result<Option<Self>> {
         let Some(key) = &spec.key else { return Ok(None) };
         let hint = "Name the Secret that is to hold it";
-        let unnamed = || Error::at("key", "needs secret_ref beside it").hint(hint);
+        let attribute = if spec.key_from.is_some() { "key_from" } else { "key" };
+        let unnamed = || Error::at(attribute, "needs secret_ref beside it").hint(hint);
         let secret = volume.secret().ok_or_else(unnamed)?;
         // Under noop, an earlier volume has already planned this Secret. Volumes that share one declare the
         // same key.
@@ -36,7 +44,7 @@ impl KeyWrite {
         }
         let driver = volume.backing.driver();
         let user = spec.user.clone().or_else(|| volume.backing.source.attributes().user);
-        let wanted = entries(driver, &user.unwrap_or_default(), key.expose());
+        let wanted = entries(driver, &user.unwrap_or_default(), key.expose().trim_start());
         let suits = |live: &Option<Object>| -> Result<bool> {
             let Some(data) = live.as_ref().map(data_of).transpose()? else { return Ok(false) };
             Ok(wanted.iter().all(|(name, value)| data.get(*name) == value.as_ref()))

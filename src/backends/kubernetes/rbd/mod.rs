@@ -1,5 +1,6 @@
 //! `kubernetes_rbd_volume_source`: an RBD image, held by a PersistentVolume or inline in a workload.
 
+pub mod access;
 mod backing;
 mod credentials;
 mod csi;
@@ -13,6 +14,7 @@ mod persistent;
 pub mod race;
 mod read;
 mod read_only;
+mod rebind;
 mod replace;
 mod reservation;
 mod source;
@@ -78,6 +80,7 @@ fn descriptor() -> Descriptor {
     Descriptor::new::<Spec>(name, Duration::from_secs(60))
         .outputs::<Outputs>()
         .immutable(&IMMUTABLE)
+        .parameters(&["rebind"])
         .owned()
         .columns(&COLUMNS)
         .example(EXAMPLE)

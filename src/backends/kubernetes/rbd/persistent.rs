@@ -1,17 +1,21 @@
 //! The RBD type, for a source that is held by a PersistentVolume.
 
+use std::borrow::Cow;
+
 use async_trait::async_trait;
 use serde_json::Value;
 
 use super::backing::Backing;
 use super::credentials;
-use super::key::KeyWrite;
+use super::key::{self, KeyWrite};
 use super::source::DEFAULT_USER;
 use super::spec::{Outputs, Spec};
 use super::usage::{self, ImageRequirements};
 use super::volume::{self, Volume};
 use super::volume_index::{Reservations, VolumeIndex};
-use super::{advise, csi_config, leftovers, race, read, read_only, replace, reservation, update};
+use super::{
+    access, advise, csi_config, leftovers, race, read, read_only, replace, reservation, update,
+};
 use crate::backends::kubernetes::Client;
 use crate::backends::kubernetes::api::{
     CLAIMS, Context, Mutation, NAMESPACES, Object, SECRETS, VOLUMES, names, tree,
@@ -22,8 +26,8 @@ use crate::backends::kubernetes::lifecycle::removal::Removal;
 use crate::backends::kubernetes::lifecycle::replacement::Replacement;
 use crate::backends::kubernetes::ownership::managers;
 use crate::model::{
-    Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, NO_LOSS, Owned, Ownership,
-    Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
+    Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, Owned, Ownership, Plan,
+    Relations, Release, ResourceType, Result, Transition, Verdict,
 };
 use crate::support::rbd;
 
@@ -59,8 +63,9 @@ impl ResourceType for PersistentSource {
         super::descriptor()
     }
 
-    fn resolve(&self, name: &str, _: Ensure, spec: Spec) -> Result<Wanted> {
+    fn resolve(&self, name: &str, _: Ensure, mut spec: Spec) -> Result<Wanted> {
         spec.check()?;
+        spec.user = spec.key_from()?.map(|it| it.user).or(spec.user);
         names::check_subdomain("name", name)?;
         if let Some(attribute) = spec.first_of(&["mount_path", "container"]) {
             return Err(Error::at(attribute, "belongs to an inline volume")
@@ -72,12 +77,12 @@ impl ResourceType for PersistentSource {
     fn relations(&self, Wanted { name, spec }: &Wanted) -> Relations {
         let claim = spec.reservation().flatten();
         let secret = spec.secret_ref.as_ref().map(|it| it.beside(claim.as_ref()));
-        let home =
-            secret.as_ref().and_then(|it| it.namespace.as_deref()).filter(|_| spec.key.is_some());
+        let user = spec.user.as_deref().unwrap_or(DEFAULT_USER);
+        let key = spec.key.as_ref().map(|key| key.expose().trim()).or(spec.key_from.as_deref());
+        let key = key.map(|key| format!("{user} {key}"));
+        let home = secret.as_ref().and_then(|it| it.namespace.as_deref()).filter(|_| key.is_some());
         let home = home.map(|name| NAMESPACES.identity(None, name));
         let secret = secret.as_ref().map(|it| it.key(&SECRETS));
-        let user = spec.user.as_deref().unwrap_or("admin");
-        let key = spec.key.as_ref().map(|key| format!("{user} {}", key.expose()));
         let claim = claim.or_else(|| reservation::namesake(name, spec));
         // The choice of driver must wait for a ceph-csi that the same run installs.
         let settings = csi_config::settings_keys(spec.csi_driver.as_deref());
@@ -127,6 +132,10 @@ impl ResourceType for PersistentSource {
         Wanted { name, spec }: &Wanted,
         transition: Transition<'_, Volume>,
     ) -> Result<Verdict<Write>> {
+        let spec = &match transition {
+            Transition::Delete(_) => Cow::Borrowed(spec),
+            _ => key::fetched(context, spec).await?,
+        };
         let verdict = match transition {
             Transition::Create => create(context, name, spec).await?.into(),
             Transition::Update(live) => update::plan(context, spec, live).await?,
@@ -140,6 +149,9 @@ impl ResourceType for PersistentSource {
             }
         };
         let verdict = leftovers::plan(context, transition.live(), verdict).await?;
+        if spec.key_from.is_some() {
+            return Ok(verdict);
+        }
         let (live, claim) = (transition.live(), spec.reservation().flatten());
         let secret =
             spec.secret_ref.as_ref().map(|it| it.beside(claim.as_ref())).or_else(|| live?.secret());
@@ -148,7 +160,7 @@ impl ResourceType for PersistentSource {
             return Ok(verdict);
         };
         let user = spec.user.clone().or_else(|| live?.backing.attributes().user);
-        rbd::check_key(context, verdict, user.as_deref().unwrap_or(DEFAULT_USER), &key)
+        rbd::access::check_key(context, verdict, user.as_deref().unwrap_or(DEFAULT_USER), &key)
     }
 
     async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {
@@ -182,7 +194,8 @@ impl ResourceType for PersistentSource {
                 (Some(race::confirm(context, old.as_ref(), new).await?), key)
             }
             Write::Replace(replacement) => {
-                let new = replacement.apply(context, &replace::WithKey(&wanted.spec)).await;
+                let spec = key::fetched(context, &wanted.spec).await?;
+                let new = replacement.apply(context, &replace::WithKey(&spec)).await;
                 (Some(advise(context, new)?), None)
             }
             Write::Remove(removal) => return removal.apply(context).await.map(|()| Found::Absent),
@@ -224,7 +237,8 @@ async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<W
     let steps = key.iter().flat_map(|key| ["create the volume".into(), key.step()]).collect();
     let write = Write::Send { old: None, request: Some(volume.object.creation().into()), key };
     let projection = volume.object.projection();
-    Ok(reservations.added_to(Plan { steps, projection, ..Plan::new(write, NO_LOSS) }))
+    let doubts = access::prove(context, spec, &volume).await?;
+    Ok(reservations.added_to(Plan { steps, projection, ..Plan::new(write, doubts) }))
 }
 
 /// Puts a backing into a volume that is to be created, unless that couldn't mount or would corrupt data.

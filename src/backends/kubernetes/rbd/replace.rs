@@ -7,7 +7,7 @@ use super::csi::Csi;
 use super::key::KeyWrite;
 use super::spec::{ReclaimPolicy, Spec, VolumeMode};
 use super::volume::Volume;
-use super::{persistent, race, update};
+use super::{access, persistent, race, rebind, update};
 use crate::backends::kubernetes::api::{Context, Object, PODS, VOLUMES};
 use crate::backends::kubernetes::cluster::{storage, users};
 use crate::backends::kubernetes::lifecycle::replacement::{
@@ -35,6 +35,8 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
     let spec = &Spec { reclaim_policy, ..spec };
     let mut body = old.template()?;
     json_patch::merge(&mut body, &old.compare(context, spec, &mut changes));
+    let rebinding = rebind::plan(context, spec, old).await?;
+    rebinding.iter().for_each(|it| it.add_to(&mut body, &mut changes));
     let (new, reservations) = persistent::prepare(context, spec, body, backing).await?;
     let is_block = new.settings.volume_mode == VolumeMode::Block;
     let is_freed = old.is_read_only() && spec.read_only == Some(false);
@@ -51,8 +53,11 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
 
     let mut losses = Vec::from_iter(storage::provisioned(&old.object)?);
     losses.extend(old.conflicts(context, &changes));
+    losses.extend(access::prove(context, spec, &new).await?);
     let before = Object::new(&VOLUMES, &old.template()?)?;
-    losses.extend(storage::of_volume_write(context, Some(&before), &new.object).await?);
+    if rebinding.is_none() {
+        losses.extend(storage::of_volume_write(context, Some(&before), &new.object).await?);
+    }
     let bound = storage::bound_claim(context, &old.object).await?;
     if let Some(claim) = &bound {
         let used = Loss::in_use(format!("claim {claim} is used by pod"));

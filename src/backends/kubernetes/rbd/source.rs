@@ -55,6 +55,13 @@ impl Source {
         }
     }
 
+    /// Whether the two open one image as one user.
+    pub fn mounts_like(&self, other: &Self) -> bool {
+        let mut changes = Changes::default();
+        self.compare(&Spec { read_only: None, fs_type: None, ..other.attributes() }, &mut changes);
+        changes.0.is_empty()
+    }
+
     /// This source with the declared attributes in place of its own.
     pub fn with(&self, spec: &Spec) -> Self {
         let pick = |declared: &Option<String>, live: &Option<_>| declared.clone().or(live.clone());

@@ -12,7 +12,7 @@ use super::csi;
 use crate::backends::kubernetes::api::{Collection, names, split_title};
 use crate::model::{Error, Key, Result, Secret};
 use crate::support::quantity::Size;
-use crate::support::rbd::monitor;
+use crate::support::rbd::{KeyFrom, monitor};
 
 /// The attributes that only ceph-csi acts on.
 pub const CSI_ONLY: [&str; 5] =
@@ -47,6 +47,9 @@ pub struct Spec {
     /// volume's driver needs, also while the volume moves to the other driver.
     #[serde(serialize_with = "redacted")]
     pub key: Option<Secret>,
+    /// In place of `key`: the title of the `ceph_client` that has it, such as `kube` or `prod//kube`. Each run reads
+    /// the key from Ceph, so no catalog holds it, and a rotation reaches the Secret. It also gives `user`.
+    pub key_from: Option<String>,
     /// The filesystem on the image; `ext4` at creation.
     #[schemars(length(min = 1))]
     pub fs_type: Option<String>,
@@ -72,6 +75,9 @@ pub struct Spec {
     /// Without it or a `storage_class`, a new volume is reserved for a claim that names it, or else for one
     /// of its own name in its Secret's namespace. `''` lets any claim that fits take it.
     pub claim: Option<Reference>,
+    /// Whether a new claim may have the volume and its data, once the claim that it was bound to is deleted.
+    /// Otherwise the volume fails for as long as its claim is declared or waits.
+    pub rebind: Option<bool>,
     /// What mounts the volume. `auto`, the default, leaves an existing volume as it is. For a new one
     /// it picks `csi` if the cluster is 1.31 or later and has ceph-csi, and `in-tree` otherwise.
     pub driver: Option<Driver>,
@@ -242,12 +248,19 @@ impl Spec {
         if self.key.as_ref().is_some_and(|key| key.expose().is_empty()) {
             return Err(Error::at("key", "is empty"));
         }
+        if self.key_from()?.is_some() && self.key.is_some() {
+            return Err(Error::at("key_from", "can't be combined with key").hint("Keep one"));
+        }
         let modes = self.access_modes.as_deref().unwrap_or_default();
         if modes.contains(&AccessMode::ReadWriteOncePod) && !modes.iter().all_equal() {
             let problem = "ReadWriteOncePod can't be combined with another mode";
             return Err(Error::at("access_modes", problem));
         }
         Ok(())
+    }
+
+    pub fn key_from(&self) -> Result<Option<KeyFrom>> {
+        self.key_from.as_ref().map(|it| KeyFrom::parse(it, self.user.as_deref())).transpose()
     }
 
     /// The first of these attributes that is declared.

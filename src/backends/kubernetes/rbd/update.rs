@@ -8,12 +8,12 @@ use super::spec::Spec;
 use super::usage::ImageRequirements;
 use super::volume::{ClaimRef, Volume};
 use super::volume_index::{self, Reservations, VolumeIndex};
-use super::{IMMUTABLE, read_only, reservation};
+use super::{IMMUTABLE, access, read_only, rebind, reservation};
 use crate::backends::kubernetes::api::Context;
 use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::lifecycle::removal;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, Replacement};
-use crate::model::{Change, Changes, ErrorKind, NO_LOSS, Plan, Result, Verdict};
+use crate::model::{Change, Changes, ErrorKind, Plan, Result, Verdict};
 use crate::support::cache::Age;
 
 pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result<Verdict<Write>> {
@@ -37,6 +37,8 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     let mut changes = Changes::default();
     compare_backing(context, spec, live, &mut changes).await?;
     let mut patch = live.compare(context, spec, &mut changes);
+    let rebinding = rebind::plan(context, spec, live).await?;
+    rebinding.iter().for_each(|it| it.add_to(&mut patch, &mut changes));
     changes.0.extend(shared_handle(context, live).await?);
     if changes.first_of(&IMMUTABLE).is_some() || changes.0.iter().any(|change| change.immutable) {
         changes.0.extend(live.journal.iter().map(|_| Journal::change("begun anew")));
@@ -61,8 +63,12 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     let mends = spec.read_only == Some(true) && live.is_writable();
     let key = KeyWrite::plan(context, spec, live).await?.map(Box::new);
     let (old, key_change) = (Some(live.object.clone()), key.as_ref().map(|key| key.change.clone()));
+    let doubts = match key {
+        Some(_) => access::prove(context, spec, live).await?,
+        None => Vec::new(),
+    };
     if !mends && changes.0.is_empty() {
-        let plan = Plan::new(Write::Send { old, request: None, key }, NO_LOSS);
+        let plan = Plan::new(Write::Send { old, request: None, key }, doubts);
         let projection = live.object.projection();
         return Ok(Plan { projection, ..plan }.changing(Vec::from_iter(key_change)));
     }
@@ -91,7 +97,12 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     let write = Write::Send { old, request: Some(live.object.patch(patch).into()), key };
     let mut plan = Plan::new(write, storage::provisioned(&live.object)?)
         .losing(live.conflicts(context, &changes))
-        .losing(storage::of_volume_write(context, Some(&stored.object), &changed.object).await?);
+        .losing(doubts);
+    if rebinding.is_none() {
+        plan.losses.extend(
+            storage::of_volume_write(context, Some(&stored.object), &changed.object).await?,
+        );
+    }
     plan.projection = changed.object.projection();
     changes.0.extend(key_change);
     Ok(reservations.added_to(plan).changing(changes.0))
@@ -140,13 +151,6 @@ async fn shared_handle(context: &Context<'_>, live: &Volume) -> Result<Option<Ch
 fn warn(context: &Context<'_>, spec: &Spec, live: &Volume) {
     let name = live.name();
     live.backing.warn_of_unused(context, name, spec);
-    if spec.reservation().is_some_and(|claim| claim == live.claim())
-        && live.phase.as_deref() == Some("Released")
-    {
-        context.warnings.add(format!(
-            "volume '{name}' is Released, so a new claim of the same name can't bind it. To allow that, remove spec.claimRef.uid from it"
-        ));
-    }
     if spec.read_only.is_none() && live.backing.source.read_only && live.is_writable() {
         context.warnings.add(format!(
             "volume '{name}' is marked readOnly, but pods can write to it. Declare read_only"

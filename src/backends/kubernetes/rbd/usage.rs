@@ -87,8 +87,13 @@ fn all(Survey { persistent, inline, gaps, .. }: &Survey) -> Listing<Usage> {
 }
 
 fn of_persistent(volume: &Volume, key: MountKey, pods: &[Pod]) -> Usage {
+    let mount = Arc::new(mount_of(volume, key, pods));
+    Usage::new(vec![volume.object.identity()], format!("'{}'", volume.name()), mount)
+}
+
+pub fn mount_of(volume: &Volume, key: MountKey, pods: &[Pod]) -> Mount {
     let Spec { user, mounter, cluster_id, .. } = volume.backing.attributes();
-    let mount = Mount {
+    Mount {
         profile: Profile {
             claim: volume.claim().as_ref().map(Reference::to_string),
             maps_journaling: mounter == Some(Mounter::RbdNbd),
@@ -102,12 +107,17 @@ fn of_persistent(volume: &Volume, key: MountKey, pods: &[Pod]) -> Usage {
         capacity: volume.capacity().and_then(Size::bytes),
         has_been_bound: volume.journal.is_some()
             || volume.settings.claim_ref.as_ref().is_some_and(|claim| claim.uid.is_some()),
-    };
-    Usage::new(vec![volume.object.identity()], format!("'{}'", volume.name()), Arc::new(mount))
+    }
 }
 
-fn of_inline(Inline { address, source, .. }: &Inline, key: MountKey, pods: &[Pod]) -> Usage {
-    let mount = Mount {
+fn of_inline(inline: &Inline, key: MountKey, pods: &[Pod]) -> Usage {
+    let (address, mount) = (&inline.address, Arc::new(inline_mount_of(inline, key, pods)));
+    Usage::new(vec![address.key(), address.workload_key()], format!("'{address}'"), mount)
+}
+
+pub fn inline_mount_of(inline: &Inline, key: MountKey, pods: &[Pod]) -> Mount {
+    let Inline { address, source, .. } = inline;
+    Mount {
         profile: profile(VolumeKind::Inline, address.to_string(), pods),
         image: source.image(),
         cluster_id: None,
@@ -116,8 +126,7 @@ fn of_inline(Inline { address, source, .. }: &Inline, key: MountKey, pods: &[Pod
         key,
         capacity: None,
         has_been_bound: true,
-    };
-    Usage::new(vec![address.key(), address.workload_key()], format!("'{address}'"), Arc::new(mount))
+    }
 }
 
 fn profile(kind: VolumeKind, name: String, pods: &[Pod]) -> Profile {
@@ -193,9 +202,7 @@ impl ImageRequirements {
             return Err(Error::refused(problem).hint("Grow the image, or declare less capacity"));
         }
         if features.iter().flatten().any(|it| it == "journaling") && !self.maps_journaling {
-            let problem = format!("the kernel can't map the image {image}, which has journaling");
-            return Err(Error::refused(problem)
-                .hint("Drop that feature, or use ceph-csi with mounter => 'rbd-nbd'"));
+            return Err(rbd::unmappable(image));
         }
         Ok(())
     }

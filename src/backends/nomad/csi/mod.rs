@@ -60,7 +60,7 @@ impl ResourceType for CsiVolume {
         let register = "To use storage that exists, declare a nomad_csi_volume_registration";
         let both = Descriptor::new::<Spec>(TITLE, Duration::from_secs(120))
             .immutable(&plan::IMMUTABLE)
-            .parameters(&["volume_id", "namespace", "secrets", "deregister_on_destroy"])
+            .parameters(&["volume_id", "namespace", "secrets", "key_from", "deregister_on_destroy"])
             .secret_texts("secrets", secrets::in_secrets)
             .secret_texts("mount_options", secrets::in_mount_options)
             .filters(&["namespace"])
@@ -114,6 +114,7 @@ impl ResourceType for CsiVolume {
         wanted: &Wanted,
         transition: Transition<'_, Live>,
     ) -> Result<Verdict<Write>> {
+        let wanted = &*wanted.with_key(context).await?;
         let verdict = match transition {
             Transition::Create => plan::create(context, wanted).await?.into(),
             Transition::Update(live) => plan::update(context, wanted, live).await?,
@@ -123,8 +124,10 @@ impl ResourceType for CsiVolume {
             }
         };
         match wanted.ceph_user().zip(wanted.spec.secrets.as_ref().and_then(ceph::key)) {
-            Some((user, key)) => rbd::check_key(context, verdict, user, key),
-            None => Ok(verdict),
+            Some((user, key)) if wanted.spec.key_from.is_none() => {
+                rbd::access::check_key(context, verdict, user, key)
+            }
+            _ => Ok(verdict),
         }
     }
 
@@ -142,12 +145,13 @@ impl ResourceType for CsiVolume {
         wanted: &Wanted,
         write: Write,
     ) -> Result<Found<Live>> {
-        write.apply(context, wanted).await.map(|()| Found::Unknown)
+        write.apply(context, &*wanted.with_key(context).await?).await.map(|()| Found::Unknown)
     }
 
     /// Adopts the write-only values of a volume that someone else made. That changes no volume, so it isn't
     /// reported, and a token may well lack the right.
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
+        let wanted = &*wanted.with_key(context).await?;
         let Some(facts) = write_only::assumed(context, wanted, live).await else { return Ok(()) };
         let saved = live.record.clone().save(context, &live.volume.instance().id, facts).await;
         if let Err(error) = saved

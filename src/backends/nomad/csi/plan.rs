@@ -5,12 +5,13 @@ use super::live::{self, Batch, Live};
 use super::volume::Volume;
 use super::wanted::Wanted;
 use super::write::{Action, Write};
-use super::{capacity, ceph, guards, write_only};
+use super::{capacity, ceph, guards, usage, write_only};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::wire::Map;
 use crate::backends::nomad::workflow::{Kind, Workflow, contradiction};
 use crate::backends::nomad::{jobs, namespace};
 use crate::model::{Error, Lease, Loss, NO_LOSS, Plan, Result, Verdict};
+use crate::support::rbd::{MountKey, access};
 
 /// What only a replacement can change.
 pub const IMMUTABLE: [&str; 7] = [
@@ -50,10 +51,11 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
     namespace::require(context.client, namespace).await?;
     let leases = check_new(context, wanted, &new).await?;
     let steps = Vec::from_iter(journal.map(|_| "finish the interrupted replacement".into()));
-    let losses = match record.has_vanished() && wanted.workflow == Workflow::Create {
+    let mut losses = match record.has_vanished() && wanted.workflow == Workflow::Create {
         true => jobs::misled(context, Kind::Csi, namespace, &new.id, jobs::VANISHED).await?,
         false => Vec::new(),
     };
+    losses.extend(prove(context, wanted, &new).await?);
     Ok(Plan { leases, steps, ..Plan::new(Write { record, action: Action::Create(new) }, losses) })
 }
 
@@ -71,6 +73,15 @@ async fn check_new(context: &Context<'_>, wanted: &Wanted, new: &Volume) -> Resu
         }
     }
     Ok(Vec::new())
+}
+
+/// Refuses a volume of ceph-csi that can't mount, and returns the doubts.
+async fn prove(context: &Context<'_>, wanted: &Wanted, new: &Volume) -> Result<Vec<Loss>> {
+    let key = MountKey::of(wanted.spec.secrets.as_ref().and_then(ceph::key));
+    match usage::mount_of(new, wanted.ceph_user().map(Into::into), key) {
+        Some(mount) => access::prove(context, mount).await,
+        None => Ok(Vec::new()),
+    }
 }
 
 pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
@@ -113,6 +124,9 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     }
     let new = wanted.update(range, volume.clone())?;
     let mut losses = Vec::from_iter(erasure(context, wanted, live).await?);
+    if changes.iter().any(|change| ["secrets", "context"].contains(&change.attribute())) {
+        losses.extend(prove(context, wanted, &new).await?);
+    }
     if let Some(image) = ceph::abandoned(volume, &new) {
         let how = format!("its data would stay behind in the image {image}");
         losses.extend(volume.claims().map(|claims| Loss::in_use(format!("{how}, and {claims}"))));
@@ -133,6 +147,7 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Res
         return Err(Error::refused(problem).hint("Declare the clone under another ID"));
     }
     let leases = check_new(context, wanted, &new).await?;
+    losses.extend(prove(context, wanted, &new).await?);
     let steps = match wanted.workflow {
         Workflow::Register => {
             ["try the new registration under another ID", "deregister it", "register it anew"]

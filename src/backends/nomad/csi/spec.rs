@@ -51,7 +51,7 @@ nomad_csi_volume_registration { 'archive':
 };
 
 /// The attributes of both types. Those that a type lacks are `None`.
-#[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Spec {
     /// The ID that jobs give as `source`. The default is the title.
     pub volume_id: Option<String>,
@@ -79,6 +79,9 @@ pub struct Spec {
     /// Every change has to send them again, so declare them, or `{}` if there are none.
     #[serde(skip_serializing)]
     pub secrets: Option<BTreeMap<String, Secret>>,
+    /// For ceph-csi: the title of a `ceph_client`, such as `nomad` or `prod//nomad`. Each run reads its key from Ceph,
+    /// and adds `userID` and `userKey` to `secrets`. So no catalog holds the key, and a rotation reaches the volume.
+    pub key_from: Option<String>,
     /// Where the volume must be, and where it had best be, accessible from.
     pub topology_request: Option<TopologyRequest>,
     /// The storage system's ID of a snapshot to restore. It excludes `clone_id`.
@@ -94,7 +97,7 @@ pub struct Spec {
     pub deregister_on_destroy: Option<bool>,
 }
 
-#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct MountOptions {
     pub fs_type: Option<String>,

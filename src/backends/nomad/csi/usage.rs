@@ -12,7 +12,7 @@ use crate::backends::nomad::workflow::Kind;
 use crate::backends::nomad::{jobs, namespace};
 use crate::model::{Effect, Inquiry, Listing, Result, Usage, unless_denied};
 use crate::support::cache::{Age, Cached};
-use crate::support::rbd::{self, Mount, MountKey, Profile, VolumeKind};
+use crate::support::rbd::{self, KeyFrom, Mount, MountKey, Profile, VolumeKind};
 
 /// No cluster has a namespace of this name, so only a token for all namespaces may look in it.
 const NOWHERE: &str = "tautline-no-such-namespace";
@@ -92,7 +92,7 @@ async fn list(context: &Context<'_>) -> Result<Listed> {
 
 fn usage(context: &Context<'_>, live: &Live, jobs: Vec<String>) -> Option<Usage> {
     let Live { title, volume, record, .. } = live;
-    let (ledger, image) = (context.ledger, ceph::image(&volume.external_id, &volume.context)?);
+    let ledger = context.ledger;
     let is_implied = volume.namespace == namespace::or_default(context.client, None);
     let namespaces = [Some(&*volume.namespace)].into_iter().chain(is_implied.then_some(None));
     let keys = Vec::from_iter(namespaces.map(|it| volume::key(it, &volume.id)));
@@ -103,32 +103,35 @@ fn usage(context: &Context<'_>, live: &Live, jobs: Vec<String>) -> Option<Usage>
         Value::from(keys.iter().find_map(|key| ledger.to_be_applied(key)).unwrap_or_default());
     let secret = |names: [&str; 2]| names.iter().find_map(|it| declared["secrets"][it].as_str());
     let recorded = record.facts().and_then(|facts| facts.ceph_user.clone());
-    let user = secret(["userID", "adminID"]).map(String::from).or(recorded);
-    let key = match keys.iter().any(|key| ledger.is_deferred(key)) {
-        true => MountKey::Deferred,
-        false => MountKey::of(secret(["userKey", "adminKey"])),
+    let key_from = declared["key_from"].as_str().and_then(|it| KeyFrom::parse(it, None).ok());
+    let key = match &key_from {
+        Some(_) => MountKey::OfUser,
+        None if keys.iter().any(|key| ledger.is_deferred(key)) => MountKey::Deferred,
+        None => MountKey::of(secret(["userKey", "adminKey"])),
     };
-    let capacity = u64::try_from(volume.capacity).ok().filter(|bytes| *bytes > 0);
-    let profile = Profile {
-        kind: VolumeKind::Nomad,
-        name: title.clone(),
-        claim: None,
-        maps_journaling: volume.context.get("mounter").is_some_and(|it| it == "rbd-nbd"),
-        workloads: jobs,
-        is_mounted: !volume.read_allocs.is_empty() || !volume.write_allocs.is_empty(),
-    };
-    // Nomad forgets who has had a volume.
-    let (cluster_id, is_writable) =
-        (volume.context.get(ceph::CLUSTER).cloned(), volume.is_writable());
-    let mount = Mount {
-        profile,
-        image,
-        cluster_id,
-        is_writable,
+    let user = key_from.map(|it| it.user).or(secret(["userID", "adminID"]).map(String::from));
+    let mut mount = mount_of(volume, user.or(recorded), key)?;
+    mount.profile = Profile { name: title.clone(), workloads: jobs, ..mount.profile };
+    Some(Usage::new(keys, format!("'{title}' in Nomad"), Arc::new(mount)))
+}
+
+/// What a volume needs of Ceph, if it is one of ceph-csi's.
+pub fn mount_of(volume: &Volume, user: Option<String>, key: MountKey) -> Option<Mount> {
+    Some(Mount {
+        profile: Profile {
+            kind: VolumeKind::Nomad,
+            name: volume.id.clone(),
+            maps_journaling: volume.context.get("mounter").is_some_and(|it| it == "rbd-nbd"),
+            is_mounted: !volume.read_allocs.is_empty() || !volume.write_allocs.is_empty(),
+            ..Profile::default()
+        },
+        image: ceph::image(&volume.external_id, &volume.context)?,
+        cluster_id: volume.context.get(ceph::CLUSTER).cloned(),
+        is_writable: volume.is_writable(),
         user,
         key,
-        capacity,
+        capacity: u64::try_from(volume.capacity).ok().filter(|bytes| *bytes > 0),
+        // Nomad forgets who has had a volume.
         has_been_bound: true,
-    };
-    Some(Usage::new(keys, format!("'{title}' in Nomad"), Arc::new(mount)))
+    })
 }

@@ -1,16 +1,19 @@
 //! A checked declaration of either type, and how it differs from a live volume.
 
+use std::borrow::Cow;
+
 use super::ceph;
 use super::spec::Spec;
 use super::volume::{self, MountOptions, Volume};
+use crate::backends::nomad::client::Context;
 use crate::backends::nomad::size::DeclaredRange;
 use crate::backends::nomad::workflow::Workflow;
 use crate::backends::nomad::{Client, namespace};
 use crate::model::{Change, Changes, Ensure, Error, REDACTED, Relations, Result, Secret};
-use crate::support::rbd;
+use crate::support::rbd::{self, KeyFrom};
 
 /// A checked declaration.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Wanted {
     pub workflow: Workflow,
     pub ensure: Ensure,
@@ -19,6 +22,7 @@ pub struct Wanted {
     /// The resource's name, if it serves as the display name because `volume_id` gives the ID.
     pub implied_name: Option<String>,
     pub range: DeclaredRange,
+    key_from: Option<KeyFrom>,
     pub spec: Spec,
 }
 
@@ -37,7 +41,18 @@ impl Wanted {
         let (namespace, id) = namespace::split(title, namespace.clone())?;
         check_id(id)?;
         let range = DeclaredRange::new(capacity_min.as_ref(), capacity_max.as_ref())?;
-        let wanted = Self { workflow, ensure, id: id.into(), namespace, implied_name, range, spec };
+        let user = spec.secrets.as_ref().and_then(ceph::user);
+        let key_from = spec.key_from.as_ref().map(|it| KeyFrom::parse(it, user)).transpose()?;
+        let wanted = Self {
+            workflow,
+            ensure,
+            id: id.into(),
+            namespace,
+            implied_name,
+            range,
+            key_from,
+            spec,
+        };
         wanted.check()?;
         Ok(wanted)
     }
@@ -47,6 +62,11 @@ impl Wanted {
         if is_set(&self.spec.clone_id) && is_set(&self.spec.snapshot_id) {
             return Err(Error::at("clone_id", "can't be combined with snapshot_id")
                 .hint("A volume starts from one or the other"));
+        }
+        if self.key_from.is_some() && self.spec.secrets.as_ref().and_then(ceph::key).is_some() {
+            return Err(
+                Error::at("key_from", "can't be combined with a key in secrets").hint("Keep one")
+            );
         }
         let is_placeholder = |secret: &Secret| secret.expose().eq_ignore_ascii_case(REDACTED);
         let mut secrets = self.spec.secrets.iter().flat_map(|all| all.values());
@@ -90,7 +110,20 @@ impl Wanted {
     }
 
     pub fn ceph_user(&self) -> Option<&str> {
-        self.spec.secrets.as_ref().and_then(ceph::user)
+        let named = self.key_from.as_ref().map(|it| it.user.as_str());
+        named.or(self.spec.secrets.as_ref().and_then(ceph::user))
+    }
+
+    /// The declaration, with the secrets that its `key_from` stands for. Deregistering needs none.
+    pub async fn with_key(&self, context: &Context<'_>) -> Result<Cow<'_, Self>> {
+        let is_needed = self.ensure == Ensure::Present || self.workflow == Workflow::Create;
+        let Some(source) = self.key_from.as_ref().filter(|_| is_needed) else {
+            return Ok(Cow::Borrowed(self));
+        };
+        let (mut wanted, key) = (self.clone(), source.key(context).await?);
+        let secrets = [("userID".into(), source.user.clone().into()), ("userKey".into(), key)];
+        wanted.spec.secrets.get_or_insert_default().extend(secrets);
+        Ok(Cow::Owned(wanted))
     }
 
     fn fs_type(&self) -> Option<&String> {

@@ -295,7 +295,7 @@ pub async fn list(context: &Context<'_>) -> Result<Vec<Inline>> {
 /// Checks what an inline volume can't have.
 fn check(address: &Address, spec: &Spec) -> Result<()> {
     let storage = ["capacity", "access_modes", "volume_mode", "storage_class", "reclaim_policy"];
-    let others = ["mount_options", "labels", "claim", "key"];
+    let others = ["mount_options", "labels", "claim", "rebind", "key", "key_from"];
     if let Some(attribute) = spec.first_of(&[&storage[..], &others, &CSI_ONLY].concat()) {
         return Err(Error::at(attribute, "belongs to a PersistentVolume, not to an inline volume"));
     }

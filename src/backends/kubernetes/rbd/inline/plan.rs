@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{Address, Inline, Write};
 use crate::backends::kubernetes::api::Context;
+use crate::backends::kubernetes::rbd::access;
 use crate::backends::kubernetes::rbd::backing::Backing;
 use crate::backends::kubernetes::rbd::source::Source;
 use crate::backends::kubernetes::rbd::spec::Spec;
@@ -36,6 +37,7 @@ pub async fn plan(
             if !new.source.read_only {
                 others.claim_image(&new.source.image(), &mut reservations).await?;
             }
+            losses.extend(access::prove_inline(context, &new).await?);
             edit(&new, spec, &mut Changes::default())?
         }
         Transition::Update(live) | Transition::Replace(live) => {
@@ -48,6 +50,10 @@ pub async fn plan(
             let wrote_it = !live.source.read_only && live.source.image().matches(&source.image());
             if !source.read_only && !wrote_it {
                 others.claim_image(&source.image(), &mut reservations).await?;
+            }
+            if !live.source.mounts_like(&source) {
+                let new = Inline { source: source.clone(), ..live.clone() };
+                losses.extend(access::prove_inline(context, &new).await?);
             }
             projection = Some(Arc::new(source) as Projection);
             let mut edited = edit(live, spec, &mut changes)?;

@@ -1,0 +1,177 @@
+//! Tells a volume that is about to be written whether this cluster would let it at its image.
+
+use super::client::Context;
+use super::config::Source;
+use super::features::Feature;
+use super::monitors::{Monitors, Serves};
+use super::names::{self, ImageName, Place};
+use super::sign_in::{self, Obstacle};
+use super::user::view::Found;
+use super::view::Outline;
+use super::{live, pool, user};
+use crate::model::{Effect, Error, ErrorKind, Intent, Result, Secret, unless, unless_denied};
+use crate::support::rbd::access::{Admission, Certainty};
+use crate::support::rbd::{self, Image, Mount, MountKey, monitor};
+
+type Outcome = std::result::Result<Option<live::Image>, Obstacle>;
+
+pub async fn answer(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
+    match admit(context, mount).await {
+        // Many Kubernetes nodes have a ceph.conf that was never meant for Tautline.
+        Err(error) if context.client.config.source == Source::DefaultFile => {
+            Ok(Admission::Unasked(error))
+        }
+        answer => answer,
+    }
+}
+
+async fn admit(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
+    let Image { monitors, pool: Some(pool), namespace, name } = &mount.image.as_opened() else {
+        return Ok(Admission::Elsewhere);
+    };
+    let serves = match Monitors::of(context).await {
+        Err(_) if monitor::are_apart(&context.client.config.monitors, monitors) => Serves::No,
+        own => own?.serves(monitors, mount.cluster_id.as_deref()),
+    };
+    let is_declared = |key| context.ledger.intent(&key) == Some(Intent::Keep);
+    let has_image = is_declared(rbd::image_alias(pool, name));
+    if serves == Serves::No {
+        return Ok(match has_image {
+            true => Admission::Refused(stray_monitors(&mount.image), Certainty::Possible),
+            false => Admission::Elsewhere,
+        });
+    }
+
+    let places = match namespace {
+        Some(namespace) => vec![Place::new(pool, namespace)],
+        None => places_of(context, pool, name).await?,
+    };
+    let mut refusal = Admission::Elsewhere;
+    for place in places {
+        let image = place.image(name);
+        let (error, obstacle) = match outcome(context, mount, &image).await? {
+            Ok(live) if mount.profile.maps_journaling || !has_journaling(live.as_ref()) => {
+                return Ok(Admission::Granted);
+            }
+            Ok(_) => (rbd::unmappable(&image), None),
+            Err(obstacle) => (explain(&obstacle, mount, &image), Some(obstacle)),
+        };
+        let has_user = mount.user.iter().any(|user| is_declared(rbd::user_key(user)));
+        let is_likely = match obstacle {
+            Some(Obstacle::Rejected) => has_user,
+            _ if matches!(mount.key, MountKey::Known(_)) && mount.user.is_some() => true,
+            Some(Obstacle::CantRead | Obstacle::CantWrite(_)) => has_user,
+            Some(Obstacle::Missing) | None => false,
+        };
+        let certainty = match serves {
+            Serves::Surely => Certainty::Sure,
+            _ if is_likely || has_image => Certainty::Likely,
+            _ => Certainty::Possible,
+        };
+        refusal = Admission::Refused(error, certainty);
+    }
+    Ok(refusal)
+}
+
+/// Where an image may be whose RADOS namespace only ceph-csi's settings tell.
+async fn places_of(context: &Context<'_>, pool: &str, name: &str) -> Result<Vec<Place>> {
+    let step = context.ledger.step(&rbd::image_alias(pool, name));
+    if let Some(Outline { name, .. }) = step.as_ref().and_then(|it| it.effect.projection()) {
+        return Ok(vec![name.place.clone()]);
+    }
+    let mut places = Vec::new();
+    // A missing pool shows again when the image is opened.
+    let listed = unless(ErrorKind::Refused, pool::namespaces(context.client, pool).await)?;
+    let mut namespaces = listed.unwrap_or_default();
+    namespaces.extend((!namespaces.is_empty()).then(String::new));
+    for namespace in namespaces {
+        let image = Place::new(pool, &namespace).image(name);
+        places.extend(pool::is_listed(context.client, &image).await?.then_some(image.place));
+    }
+    places.extend(places.is_empty().then(|| Place::new(pool, "")));
+    Ok(places)
+}
+
+/// Opens the image as the volume's user. What the run has yet to make of either is judged by its declaration.
+async fn outcome(context: &Context<'_>, mount: &Mount, image: &ImageName) -> Result<Outcome> {
+    let planned = context.ledger.simulated(&image.key());
+    let is_nameable = names::is_plain(&image.name) && names::is_plain(&image.place.pool);
+    if !is_nameable || matches!(planned, Some(Effect::Removed)) {
+        return Ok(Err(Obstacle::Missing));
+    }
+    let name = mount.user.as_deref().filter(|it| !context.ledger.is_deferred(&rbd::user_key(it)));
+    let mut key = match &mount.key {
+        MountKey::Known(key) => Some(key.clone()),
+        _ => None,
+    };
+    if let Some(name) = name {
+        let found = unless_denied(user::view::eventual(context, name).await)?;
+        if let Some(Found::Live(user) | Found::Planned(user)) = &found {
+            if let Some(obstacle) = by_declaration(user.as_ref(), key.as_ref(), image) {
+                return Ok(Err(obstacle));
+            }
+            // A keyring on the nodes can't be read, but the caps can still be tried.
+            key = user.as_ref().map(|it| it.key.clone());
+        }
+        if let Some(key) = key.filter(|_| !matches!(found, Some(Found::Planned(_)))) {
+            return Ok(match sign_in::open(context, (name, &key), image).await? {
+                Ok(_) | Err(Obstacle::Missing) if planned.is_some() => Ok(None),
+                opened => opened.map(Some),
+            });
+        }
+    }
+    if planned.is_some() {
+        return Ok(Ok(None));
+    }
+    let found = unless_denied(live::find(context.client, image).await)?;
+    Ok(found.map(|live| live.ok_or(Obstacle::Missing)).transpose())
+}
+
+/// What surely keeps a user out, by its key and caps alone.
+fn by_declaration(
+    user: Option<&user::User>,
+    key: Option<&Secret>,
+    image: &ImageName,
+) -> Option<Obstacle> {
+    match user.filter(|it| it.has_caps_for("mon") && key.is_none_or(|key| it.has_key(key))) {
+        Some(user) if user.may_write(&image.place) => None,
+        Some(_) => Some(Obstacle::CantWrite(image.place.clone())),
+        None => Some(Obstacle::Rejected),
+    }
+}
+
+fn has_journaling(image: Option<&live::Image>) -> bool {
+    image.iter().flat_map(|it| &it.layout).any(|it| it.features.contains(Feature::Journaling))
+}
+
+fn stray_monitors(image: &Image) -> Error {
+    Error::refused(format!(
+        "the image {image} is declared there, but the monitors {} are not that cluster's",
+        image.monitors.join(" ")
+    ))
+}
+
+fn explain(obstacle: &Obstacle, mount: &Mount, image: &ImageName) -> Error {
+    let user = mount.user.as_deref().unwrap_or_default();
+    let (problem, hint) = match obstacle {
+        Obstacle::Rejected => (
+            format!("Ceph doesn't let '{user}' sign in"),
+            "Check the user's name and key, and that it has caps for mon. key_from reads the key from Ceph",
+        ),
+        Obstacle::CantRead => (
+            format!(
+                "the caps of '{user}' don't let it read the image {image}, or a parent of that"
+            ),
+            "Give it osd 'profile rbd' on the image's pool, and 'profile rbd-read-only' on a parent's",
+        ),
+        Obstacle::CantWrite(place) => (
+            format!("the caps of '{user}' don't let it write in {place}"),
+            "Give it osd 'profile rbd' there, which a read-only volume needs too",
+        ),
+        Obstacle::Missing => (
+            format!("Ceph has no image {image}"),
+            "Check the pool and the image, or declare that ceph_rbd_image",
+        ),
+    };
+    Error::refused(problem).hint(hint)
+}

@@ -1,0 +1,114 @@
+//! Proves that a volume can mount, before it is made or gets other credentials.
+
+use itertools::Itertools;
+
+use super::credentials::{self, Login};
+use super::inline::Inline;
+use super::spec::{Reference, Spec};
+use super::volume::Volume;
+use super::volume_index::SOURCES;
+use super::{read, usage};
+use crate::backends::kubernetes::api::{Context, Object, SECRETS, VOLUMES};
+use crate::backends::kubernetes::cluster::view;
+use crate::model::{ErrorKind, Intent, Loss, Result, unless_denied};
+use crate::support::cache::Age;
+use crate::support::rbd::key::KeyType;
+use crate::support::rbd::{Mount, MountKey, access};
+
+/// For a PersistentVolume, as it would be with this declaration. Returns the doubts.
+pub async fn prove(context: &Context<'_>, spec: &Spec, volume: &Volume) -> Result<Vec<Loss>> {
+    let mut volume = volume.clone();
+    let key = match &spec.key {
+        Some(key) => {
+            volume.backing.source.user = spec.user.clone().or(volume.backing.source.user);
+            volume.backing.source.user = volume.backing.source.attributes().user;
+            MountKey::of(Some(key.expose()))
+        }
+        None => {
+            volume.backing.complete(context).await?;
+            key_in(context, volume.secret()).await?
+        }
+    };
+    access::prove(context, usage::mount_of(&volume, key, &[])).await
+}
+
+pub async fn prove_inline(context: &Context<'_>, inline: &Inline) -> Result<Vec<Loss>> {
+    let key = key_in(context, inline.secret()).await?;
+    access::prove(context, usage::inline_mount_of(inline, key, &[])).await
+}
+
+async fn key_in(context: &Context<'_>, secret: Option<Reference>) -> Result<MountKey> {
+    let Some(secret) = secret else { return Ok(MountKey::Unknown) };
+    credentials::final_key(context, &secret).await
+}
+
+/// For an object that is written whole: a new PersistentVolume, a workload with new sources, or a Secret.
+pub async fn prove_object(
+    context: &Context<'_>,
+    before: Option<&Object>,
+    after: &Object,
+) -> Result<Vec<Loss>> {
+    if after.is(&SECRETS) {
+        return prove_secret(context, before, after).await;
+    }
+    let source =
+        |it: &Object| it.value().map(|it| ["rbd", "csi"].map(|key| it["spec"][key].clone()));
+    if let Some(volume) = Volume::recognise(after)?
+        && before.map(source).transpose()? != Some(source(after)?)
+    {
+        return prove(context, &Spec::default(), &volume).await;
+    }
+    let (had, mut doubts) =
+        (before.map(Inline::all_in).transpose()?.unwrap_or_default(), Vec::new());
+    for inline in Inline::all_in(after)? {
+        if !had.iter().any(|old| old.source.mounts_like(&inline.source)) {
+            let proof = prove_inline(context, &inline).await;
+            doubts
+                .extend(proof.map_err(|error| error.during(format!("volume {}", inline.address)))?);
+        }
+    }
+    Ok(doubts)
+}
+
+/// The PersistentVolumes that a Secret's new credentials would lock out. One of each user and place is tried.
+async fn prove_secret(
+    context: &Context<'_>,
+    before: Option<&Object>,
+    after: &Object,
+) -> Result<Vec<Loss>> {
+    let (old, new) = (before.map(credentials::of).transpose()?, credentials::of(after)?);
+    let is_for_ceph = |(_, key): &(Login, Option<String>)| {
+        key.as_ref().is_some_and(|key| KeyType::of(key.trim()).is_some())
+    };
+    let is_csi = after.value()?["data"].get("userKey").is_some();
+    if old.as_ref() == Some(&new) || !(is_csi || old.iter().chain([&new]).any(is_for_ceph)) {
+        return Ok(Vec::new());
+    }
+    let age = if context.noop { Age::Any } else { Age::Recent };
+    let Some(table) = unless_denied(view::list(context, VOLUMES.all(), age).await)? else {
+        return Ok(Vec::new());
+    };
+    let mut mounts = Vec::new();
+    for mut volume in read::recognise_all(&table.find(&SOURCES, &after.identity().to_string()))? {
+        let is_staying = context.ledger.intent(&volume.object.identity()) <= Some(Intent::Keep);
+        volume.backing.complete_image(context).await?;
+        if let (Some(_), Login::As(user)) = (&volume.backing.csi, &new.0) {
+            volume.backing.source.user = Some(user.clone());
+        }
+        let key = MountKey::of(Some(new.1.as_deref().unwrap_or_default()));
+        mounts.extend(is_staying.then(|| usage::mount_of(&volume, key, &[])));
+    }
+    let sort = |it: &Mount| (it.user.clone(), it.image.pool.clone(), it.image.namespace.clone());
+    let mut losses = Vec::new();
+    for mount in Vec::from_iter(mounts.into_iter().unique_by(sort)) {
+        let volume = mount.profile.to_string();
+        match access::prove(context, mount).await {
+            Err(error) if matches!(error.kind, ErrorKind::Refused | ErrorKind::Invalid) => {
+                let loss = Loss::in_use(format!("the {volume} uses it, and {}", error.message));
+                losses.push(Loss { hint: error.hint, ..loss });
+            }
+            doubts => losses.extend(doubts?),
+        }
+    }
+    Ok(losses)
+}

@@ -1,0 +1,153 @@
+//! Whether a volume would get at its image, as far as that can be told before it is written.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::key::KeyType;
+use super::{CEPH, Mount, MountKey, check_user, image_alias, misunderstood, user_key};
+use crate::model::{Attributes, Change, Context, Error, Loss, Result, Verdict};
+
+/// What one Ceph cluster answers when it is asked about a [`Mount`].
+#[derive(Clone)]
+pub enum Admission {
+    /// The volume is another cluster's.
+    Elsewhere,
+    Granted,
+    Refused(Error, Certainty),
+    /// It can't be asked, but its settings were only found lying about, and may not be meant for Tautline.
+    Unasked(Error),
+}
+
+/// How certain it is that the cluster which refuses a volume is that volume's.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Certainty {
+    /// Nothing says that it isn't.
+    Possible,
+    /// The run declares the volume's image or user there, or it knows the volume's key.
+    Likely,
+    /// The volume names its monitors or its fsid.
+    Sure,
+}
+
+/// Refuses a volume that can't mount. Only configured targets are asked, never the monitors that the volume names.
+/// Returns the doubts about those that don't answer.
+pub async fn prove<Client>(context: &Context<'_, Client>, mount: Mount) -> Result<Vec<Loss>> {
+    mount.user.iter().try_for_each(|user| check_user("user", user))?;
+    if matches!(&mount.key, MountKey::Known(key) if KeyType::of(key.expose()).is_none()) {
+        return Err(Error::refused("it couldn't mount, as its key is not a Ceph key").hint(
+            "Give it what `ceph auth get-key` prints, not encoded again, or declare key_from",
+        ));
+    }
+    let subject = image_alias(mount.image.pool.as_deref().unwrap_or_default(), &mount.image.name);
+    let (question, mut answers) = (Arc::new(mount), Vec::new());
+    for supplier in context.ledger.suppliers(&subject)? {
+        let answer = context.ledger.consult(CEPH, &supplier.target, question.clone()).await;
+        let answer = answer.and_then(|it| it.downcast_ref().cloned().ok_or_else(misunderstood));
+        answers.push((supplier.target, answer));
+    }
+    let (losses, warnings) = weigh(answers)?;
+    warnings.into_iter().for_each(|warning| context.warnings.add(warning));
+    Ok(losses)
+}
+
+/// The losses and warnings that follow from each target's answer. A cluster that lets the volume in settles the
+/// matter, unless the volume names one that doesn't: a mirror has the same images, and may have the same keys.
+fn weigh(answers: Vec<(String, Result<Admission>)>) -> Result<(Vec<Loss>, Vec<String>)> {
+    let is_granted = answers.iter().any(|(_, it)| matches!(it, Ok(Admission::Granted)));
+    let enough = if is_granted { Certainty::Sure } else { Certainty::Likely };
+    let (mut losses, mut warnings) = (Vec::new(), Vec::new());
+    for (target, answer) in answers {
+        let ceph = format!("the Ceph of target '{target}'");
+        match answer {
+            Ok(Admission::Refused(error, certainty)) if certainty >= enough => {
+                return Err(error.during("it couldn't mount"));
+            }
+            Ok(Admission::Elsewhere | Admission::Granted) => {}
+            _ if is_granted => {}
+            Ok(Admission::Refused(error, _)) => {
+                warnings.push(format!("a volume can't mount if its cluster is {ceph}: {error}"));
+            }
+            Ok(Admission::Unasked(error)) => warnings
+                .push(format!("volumes aren't tried on {ceph}, which can't be asked: {error}")),
+            Err(error) => losses.push(
+                Loss::unseen(format!("it may not mount, and {ceph} can't be asked: {}", error.message))
+                    .hint("Repair that target, or say with uses_ceph in the settings that this one doesn't use it"),
+            ),
+        }
+    }
+    Ok((losses, warnings))
+}
+
+/// Compares a volume's key with that of its user, if the run declares one. Several Ceph clusters may have a user of
+/// that name, so one that agrees is enough. A volume that is in sync fails if the run has just changed its user, and
+/// otherwise warns.
+pub fn check_key<Client, Write>(
+    context: &Context<'_, Client>,
+    verdict: Verdict<Write>,
+    user: &str,
+    key: &str,
+) -> Result<Verdict<Write>> {
+    const DIFFERS: &str = "it couldn't mount, as the run gives its Ceph user another key";
+    const HINT: &str = "Give both the same key";
+    let declared = context.ledger.candidates(&user_key(user));
+    let agrees = |it: &Attributes| {
+        it.get("key").and_then(Value::as_str).is_none_or(|it| it.trim() == key.trim())
+    };
+    let is_applied =
+        declared.iter().filter(|(it, _)| agrees(it)).map(|(_, is_applied)| *is_applied).max();
+    let rotates = |change: &Change| {
+        ["key", "secrets"].contains(&change.path.as_str()) && !change.from.is_null()
+    };
+    Ok(match (verdict, is_applied) {
+        (verdict, _) if declared.is_empty() => verdict,
+        (Verdict::InSync, None) if context.ledger.step(&user_key(user)).is_some() => {
+            return Err(Error::refused(DIFFERS).hint(HINT));
+        }
+        (Verdict::InSync, None) => {
+            context.warnings.add(format!("a volume has another key than its Ceph user '{user}' is declared with, and so can't mount"));
+            Verdict::InSync
+        }
+        (verdict, None) => verdict.losing([Loss::in_use(DIFFERS).hint(HINT)]),
+        (Verdict::Write(plan), Some(false)) if plan.changes.iter().any(rotates) => {
+            let doubt = Loss::unseen(
+                "its Ceph user may not have the new key, as this run leaves that unapplied",
+            );
+            plan.losing([doubt.hint("Apply both in one run")]).into()
+        }
+        (verdict, Some(_)) => verdict,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_volumes_own_cluster_refuses_it() {
+        let answer = |word| match word {
+            "elsewhere" => Ok(Admission::Elsewhere),
+            "granted" => Ok(Admission::Granted),
+            "sure" => Ok(Admission::Refused(Error::refused(""), Certainty::Sure)),
+            "likely" => Ok(Admission::Refused(Error::refused(""), Certainty::Likely)),
+            "possible" => Ok(Admission::Refused(Error::refused(""), Certainty::Possible)),
+            "unasked" => Ok(Admission::Unasked(Error::refused(""))),
+            _ => Err(Error::refused("")),
+        };
+        for (answers, losses_and_warnings) in [
+            ("", Some((0, 0))),
+            ("elsewhere", Some((0, 0))),
+            ("sure", None),
+            ("granted sure", None),
+            ("likely down", None),
+            ("likely possible down unasked granted", Some((0, 0))),
+            ("possible", Some((0, 1))),
+            ("unasked", Some((0, 1))),
+            ("elsewhere down", Some((1, 0))),
+        ] {
+            let all = answers.split_whitespace().map(|word| (String::new(), answer(word)));
+            let counts = weigh(all.collect()).ok().map(|(losses, said)| (losses.len(), said.len()));
+            assert_eq!(counts, losses_and_warnings, "{answers}");
+        }
+    }
+}
