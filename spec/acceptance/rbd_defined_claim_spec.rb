@@ -65,6 +65,15 @@ RSpec.describe "tautline::rbd_volume's claim and Secret" do
                              'metadata' => include('labels' => { 'team' => 'a' }))
   end
 
+  it 'is made again after its deletion only with rebind' do
+    puppet_apply(volume(wait: true))
+    cluster.delete("#{path('persistentvolumeclaims')}/#{name}")
+    Lab.await('the release') { live.dig('status', 'phase') == 'Released' }
+    expect(puppet_apply(volume)).to exit_with(4, 'rebind => true')
+    expect(claim).to be_nil
+    expect(puppet_apply(volume(rebind: true, wait: true))).to exit_with(2)
+  end
+
   it 'makes neither for a volume that fails, nor a volume whose Secret has no namespace to go to' do
     run = puppet_apply(volume(capacity: '10GB') + volume("#{name}-shared", access_modes: ['ReadWriteMany']) +
                        volume("#{name}-homeless", secret_namespace: 'missing') + volume('Not_A_Name'))

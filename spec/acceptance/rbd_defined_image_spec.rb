@@ -6,11 +6,16 @@ RSpec.describe "tautline::rbd_volume's image" do
   include_context 'with Ceph'
 
   let(:image) { "#{pool}/#{name}" }
+  let(:user) { unique('kube') }
+  let!(:key) { ceph.create_user(user, pool: pool) }
 
-  before { install_ceph_csi({ 'main' => [ceph.monitor] }) }
+  before do
+    install_ceph_csi({ 'main' => [ceph.monitor] })
+    installed << "/api/v1/namespaces/default/secrets/#{name}"
+  end
 
   def volume(title = name, **attributes)
-    defaults = { cluster_id: 'main', driver: 'csi', pool: pool, key: ceph.admin_key, capacity: '8Mi',
+    defaults = { cluster_id: 'main', driver: 'csi', pool: pool, key_from: user, capacity: '8Mi',
                  secret: name, manage_image: true }
     manifest('tautline::rbd_volume' => { title => defaults.merge(attributes) })
   end
@@ -22,6 +27,7 @@ RSpec.describe "tautline::rbd_volume's image" do
     expect(puppet_apply(site)).to exit_with(6, 'no good', 'fast', 'Not_A_Name')
     expect(ceph.query('ls', pool)).to eq([name])
     expect(cluster.get('/api/v1/persistentvolumes')['items'].size).to eq(1)
+    expect(cluster.get(installed.last)['data']).to eq('userID' => [user].pack('m0'), 'userKey' => [key].pack('m0'))
     expect(ceph.query('info', image)['features']).to eq(['layering'])
     expect(ceph.query('image-meta', 'list', image)).to include('conf_rbd_qos_iops_limit' => '100')
   end
