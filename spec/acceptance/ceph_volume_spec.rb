@@ -62,15 +62,23 @@ RSpec.describe 'Ceph together with Kubernetes' do
     expect_change({ ceph_rbd_image: { image => absent }, ceph_client: { user => absent }, type => { name => absent } })
   end
 
-  it 'applies the example' do
-    ceph.create_pool('kube')
+  it 'plans and applies the example, on a Ceph without its pool' do
     example = File.read(File.join(Lab::ROOT, 'examples/ceph_volume.pp'))
+    planned = %w[rbd_pool client rbd_image rbd_snapshot rbd_volume_source].map { |it| /_#{it}\[.*\(noop\)/ }
+    expect(puppet_apply(example, '--noop', env: { 'CEPH_KEY' => key })).to exit_with(0, *planned)
     expect(puppet_apply(example, env: { 'CEPH_KEY' => key })).to exit_with(2)
     expect(puppet_apply(example, env: { 'CEPH_KEY' => key })).to be_quiet
     expect([info('kube/shop@empty')['size'], ceph.user('kube')['key']]).to eq([10 << 30, key])
   ensure
     ceph.delete_pool('kube')
     cluster.delete('/api/v1/namespaces/default/secrets/shop-ceph')
+  end
+
+  it 'keeps an empty pool while a volume names it, and removes the two in order' do
+    absent = { ceph_rbd_pool: { pool => { ensure: 'absent' } } }
+    create_volume({ rbd: { monitors: [ceph.monitor], pool: pool, image: 'db' } })
+    expect_refusal(absent, "it is named by the volume '#{name}'")
+    expect_change(absent.merge(type => { name => { ensure: 'absent' } }))
   end
 
   it 'never needs Ceph for a manifest that declares nothing of it' do

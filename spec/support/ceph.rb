@@ -73,6 +73,11 @@ class Ceph
     rbd('pool', 'init', pool)
   end
 
+  # Its entry in the OSD map, or nil.
+  def pool(name)
+    JSON.parse(ceph('osd', 'pool', 'ls', 'detail', '--format=json')).find { |entry| entry['pool_name'] == name }
+  end
+
   def delete_pool(pool)
     ceph('osd', 'pool', 'rm', pool, pool, '--yes-i-really-really-mean-it')
   end

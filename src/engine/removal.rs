@@ -23,7 +23,9 @@ impl Run<'_> {
     pub(super) fn form_sets(&mut self) {
         let is_due = |it: &Entry| it.resource().is_some() && !it.meta.noop && !it.partial;
         let is_top_level = |it: &Entry| it.removal.is_some() && it.bundle.is_none() && is_due(it);
-        let is_removal = |id: Id| self.catalog.get(id).is_some_and(is_top_level);
+        let goes_alone = |it: &Entry| it.relations.iter().any(|it| it.goes_alone);
+        let is_removal =
+            |id: Id| self.catalog.get(id).is_some_and(|it| is_top_level(it) && !goes_alone(it));
         let removals = Vec::from_iter(self.catalog.entries().filter(|(id, _)| is_removal(*id)));
         if removals.len() < 2 {
             return;

@@ -28,6 +28,8 @@ pub struct Relations {
     /// the files under it too.
     pub files: Vec<String>,
     pub tier: Tier,
+    /// Whether its removal is judged in no set: it can't need what goes before it, so its refusal holds nothing back.
+    pub goes_alone: bool,
     /// For a thing that runs and then vanishes, such as a Job: a fingerprint of its content. A bundle
     /// doesn't create it again until the fingerprint changes.
     pub runs_once: Option<String>,

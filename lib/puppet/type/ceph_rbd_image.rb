@@ -9,7 +9,7 @@ Puppet::ResourceApi.register_type(
   docs: <<~'DOCS',
     @summary An RBD image in a Ceph pool.
 
-    It grows but never shrinks. Removing it moves it to Ceph's trash, which Tautline never empties. A missing RADOS namespace is created, but the pool has to exist.
+    It grows but never shrinks. Removing it moves it to Ceph's trash, which Tautline never empties. A missing RADOS namespace is created. The pool has to exist, or be declared as a `ceph_rbd_pool`.
 
     @example Declaring one
       ceph_rbd_image { 'kube/db':

@@ -32,9 +32,19 @@ impl Call {
         Self { program: "ceph", ..Self::rbd(command) }
     }
 
+    /// A call of `ceph` on a pool. Its name may start with `-`, so it and all that follows go into options.
+    pub fn on_pool(command: &'static str, pool: &str) -> Self {
+        Self { subject: Some(pool.into()), ..Self::ceph(command).option("pool", pool) }
+    }
+
+    /// A call of `rados` on a whole pool or namespace.
+    pub fn rados_in(command: &'static str, place: &Place) -> Self {
+        Self { program: "rados", ..Self::rbd(command) }.within(place)
+    }
+
     /// A call on an object in a pool or namespace.
     pub fn rados(command: &'static str, place: &Place, object: &str) -> Self {
-        let call = Self { program: "rados", ..Self::rbd(command) }.within(place).operand(object);
+        let call = Self::rados_in(command, place).operand(object);
         Self { subject: Some(format!("{place}/{object}")), ..call }
     }
 
@@ -87,7 +97,7 @@ impl Call {
             "rbd" | "rados" => words.chain(options).chain(["--"]).chain(operands).collect(),
             // `ceph` appends CEPH_ARGS to its arguments, so `--` would turn those into operands. Its
             // operands here are entities, daemons and caps, none of which can start with `-`.
-            _ => options.chain(words).chain(operands).collect(),
+            _ => words.chain(options).chain(operands).collect(),
         }
     }
 }

@@ -75,6 +75,14 @@ impl Client {
         outcome
     }
 
+    /// Makes one write after the other, until one fails.
+    pub async fn write_all(&self, calls: Vec<Call>) -> Result<()> {
+        for call in calls {
+            self.write(call).await?;
+        }
+        Ok(())
+    }
+
     fn check(&self, call: &Call, output: &Output) -> Result<()> {
         Exit::of(output)
             .map_or(Ok(()), |exit| Err(exit.error(&self.config.entity, call.writes).during(call)))

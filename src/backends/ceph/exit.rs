@@ -10,8 +10,8 @@ const ENOENT: i32 = 2;
 const EACCES: i32 = 13;
 const EEXIST: i32 = 17;
 const ETIMEDOUT: i32 = 110;
-/// EBUSY, EXDEV, EINVAL, ENOSPC, EROFS, EMLINK, EDOM, ENOSYS, ENOTEMPTY, EOPNOTSUPP and EDQUOT.
-const TURNED_DOWN: [i32; 11] = [16, 18, 22, 28, 30, 31, 33, 38, 39, 95, 122];
+/// EBUSY, EXDEV, EINVAL, ENOSPC, EROFS, EMLINK, EDOM, ERANGE, ENOSYS, ENOTEMPTY, EOPNOTSUPP and EDQUOT.
+const TURNED_DOWN: [i32; 12] = [16, 18, 22, 28, 30, 31, 33, 34, 38, 39, 95, 122];
 
 /// What the programs print when they end before they have a session with the cluster.
 const NOT_CONNECTED: [&str; 6] = [
@@ -24,8 +24,9 @@ const NOT_CONNECTED: [&str; 6] = [
 ];
 
 /// Only lines of stderr that start like this are shown. Others can quote a key or a keyring.
-const QUOTABLE: [&str; 7] = [
+const QUOTABLE: [&str; 8] = [
     "rbd: ",
+    "rados_nobjects_list",
     "error ",
     "Error E",
     "[errno ",
@@ -93,6 +94,11 @@ impl Exit {
             return missing_pool(pool);
         }
         let kind = match self.status {
+            // The monitors' own safeguards on pools, which no caps would lift.
+            Some(EPERM) if self.says("Error EPERM: ") && self.says(" is disabled") => {
+                ErrorKind::Rejected
+            }
+            Some(EPERM) if self.says(": Operation not permitted") => ErrorKind::Denied,
             Some(EPERM) if self.says("(1) ") || self.says("EPERM") => ErrorKind::Denied,
             Some(EACCES) => ErrorKind::Denied,
             Some(ENOENT | EEXIST) if writes => ErrorKind::Conflict,
@@ -168,7 +174,7 @@ impl Exit {
 
 pub fn missing_pool(pool: &str) -> Error {
     Error::refused(format!("the pool '{pool}' doesn't exist"))
-        .hint("Check its name, or create it with `ceph osd pool create` and `rbd pool init`")
+        .hint("Check its name, or declare it as a ceph_rbd_pool")
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use crate::model::{Result, lock};
 use crate::support::cache::{Age, CachedBy};
 
 /// These names are stored on users' clusters, so they must never change.
-const OBJECT: &str = "tautline.index";
+pub const OBJECT: &str = "tautline.index";
 /// The key that says that the images of releases before the index have been entered.
 const COMPLETE: &str = "complete";
 

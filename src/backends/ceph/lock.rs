@@ -17,6 +17,8 @@ use crate::model::{ErrorKind, Lock, Result, lock, short_hash, unless};
 use crate::support::wait::{self, Progress};
 use crate::transport::program::Resident;
 
+const PREFIX: &str = "tautline.lock.";
+
 /// The resources of this run take turns at each lock before they ask Ceph for it.
 #[derive(Default)]
 pub struct Turns(Mutex<BTreeMap<(Place, String), Turn>>);
@@ -39,7 +41,11 @@ impl Lock for Held {
 /// Removing a lock's object would end others' watches unnoticed. So it stays, and images share sixteen.
 /// Runs of different releases must agree on this name.
 fn object(image: &ImageName) -> String {
-    format!("tautline.lock.{:.1}", short_hash(&image.name, 1))
+    format!("{PREFIX}{:.1}", short_hash(&image.name, 1))
+}
+
+pub fn is_lock(object: &str) -> bool {
+    matches!(object.strip_prefix(PREFIX).map(str::as_bytes), Some([b'0'..=b'9' | b'a'..=b'f']))
 }
 
 fn call(command: &'static str, image: &ImageName) -> Call {

@@ -14,8 +14,10 @@ mod lock;
 mod metadata;
 mod monitors;
 mod names;
+mod osd_map;
 mod owners;
 mod pool;
+mod rbd_pool;
 mod sign_in;
 mod snapshot;
 mod user;
@@ -43,6 +45,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// This back end's types.
 pub fn types() -> Vec<Arc<dyn AnyType>> {
     vec![
+        register("ceph_rbd_pool", rbd_pool::RbdPool),
         register("ceph_rbd_image", image::RbdImage),
         register("ceph_rbd_snapshot", snapshot::RbdSnapshot),
         register("ceph_client", user::CephClient),

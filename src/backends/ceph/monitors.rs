@@ -1,6 +1,8 @@
 //! What the monitors know: their addresses, the keys that they allow, and who is signed in.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -112,6 +114,15 @@ impl Monitors {
     /// Whether Ceph gives a new user that type of key.
     pub fn prefers(&self, kind: KeyType) -> bool {
         self.auth_preferred_cipher.as_ref().is_some_and(|it| it.name == kind.to_string())
+    }
+
+    /// A setting as the leading monitor has it, if the credentials may ask. `ceph config get` would miss what its
+    /// ceph.conf says.
+    pub async fn setting<T: FromStr>(&self, client: &Client, name: &str) -> Option<T> {
+        let leader = self.mons.iter().find(|it| self.quorum.first() == Some(&it.rank))?;
+        let call = Call::ceph("tell").operand(format!("mon.{}", leader.name));
+        let call = call.operand("config").operand("get").operand(name);
+        client.fetch::<BTreeMap<String, String>>(call).await.ok()?.get(name)?.parse().ok()
     }
 
     /// The addresses from which a user is signed in. Each client has a session with one monitor.

@@ -10,6 +10,9 @@ use crate::support::rbd::{self, CEPH, USER_PREFIX};
 /// A new image has this prefix until it is complete.
 const DRAFT_PREFIX: &str = "tautline-draft.";
 
+/// A pool has this prefix for the last look before it is removed.
+const ASIDE_PREFIX: &str = "tautline-removing.";
+
 pub const SNAPSHOT_KIND: &str = "RBD snapshot";
 
 /// A pool, or a RADOS namespace in one.
@@ -45,9 +48,37 @@ pub fn is_plain(part: &str) -> bool {
     !part.is_empty() && !part.contains(|c: char| c == '/' || c == '@' || c.is_control())
 }
 
+/// Refuses a name that a declared pool can't have.
+pub fn check_pool(attribute: &str, name: &str) -> Result<()> {
+    if !is_plain(name) {
+        return Err(Error::at(attribute, format!("{name:?} is not a name that rbd can take"))
+            .hint("Use no / or @ in a pool's name"));
+    }
+    match [".", ASIDE_PREFIX].iter().find(|prefix| name.starts_with(*prefix)) {
+        Some(prefix) => {
+            Err(Error::at(attribute, format!("a name that starts with '{prefix}' is reserved")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// A name for a pool that is about to be removed. No other run uses the same.
+pub fn set_aside(pool: &str) -> String {
+    format!("{ASIDE_PREFIX}{:08x}.{pool}", fastrand::u32(..))
+}
+
+/// The name that a pool had, if a removal has set it aside.
+pub fn before_removal(pool: &str) -> Option<&str> {
+    Some(pool.strip_prefix(ASIDE_PREFIX)?.split_once('.')?.1)
+}
+
 impl Place {
     pub fn new(pool: &str, namespace: &str) -> Self {
         Self { pool: pool.into(), namespace: namespace.into() }
+    }
+
+    pub fn pool_key(&self) -> Key {
+        rbd::pool_key(&self.pool)
     }
 
     pub fn image(&self, name: &str) -> ImageName {

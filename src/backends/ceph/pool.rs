@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use futures::future::join_all;
 use itertools::Itertools;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::call::Call;
 use super::client::Client;
 use super::exit::missing_pool;
 use super::names::{self, ImageName, Place, SnapshotName};
+use super::osd_map::{self, Pool};
 use crate::model::{ErrorKind, Listing, Result};
 
 /// Up to this many images of a pool are read one by one.
@@ -75,13 +75,6 @@ pub async fn namespaces(client: &Client, pool: &str) -> Result<Vec<String>> {
     Ok(found.into_iter().map(|namespace| namespace.name).collect())
 }
 
-/// Fails unless the pool exists. It asks `ceph` and not `rbd`, since a data pool may be unable to hold
-/// images' headers.
-pub async fn check_exists(client: &Client, pool: &str) -> Result<()> {
-    let pools: Vec<String> = client.fetch(Call::ceph("osd pool ls")).await?;
-    pools.iter().find(|name| *name == pool).map(drop).ok_or_else(|| missing_pool(pool))
-}
-
 /// `rbd ls -l` of a place that holds `count` images.
 pub async fn entries(client: &Client, place: &Place, count: usize) -> Result<Vec<Entry>> {
     let count = u64::try_from(count).unwrap_or(u64::MAX);
@@ -117,29 +110,28 @@ pub async fn survey(client: &Client, images: Vec<(&ImageName, bool)>) -> BTreeMa
     join_all(surveys).await.into_iter().flatten().collect()
 }
 
+/// The places in a pool. An erasure-coded one has none, as it can hold only images' data.
+pub async fn places_in(client: &Client, pool: &Pool) -> Result<Vec<Place>> {
+    if pool.is_erasure_coded() {
+        return Ok(Vec::new());
+    }
+    let found = namespaces(client, &pool.name).await?;
+    let all = std::iter::once("").chain(found.iter().map(String::as_str));
+    Ok(all.map(|namespace| Place::new(&pool.name, namespace)).collect())
+}
+
 /// Every place that may hold images. A pool that the credentials can't read is a gap.
 pub async fn places(client: &Client) -> Result<Listing<Place>> {
-    #[derive(Deserialize)]
-    struct Pool {
-        pool_name: String,
-        application_metadata: BTreeMap<String, Value>,
-    }
-    let pools: Vec<Pool> = client.fetch(Call::ceph("osd pool ls detail")).await?;
     let mut listing = Listing::default();
-    for Pool { pool_name: pool, application_metadata: applications } in pools {
-        // `rbd` works in a pool that was never initialised, too.
-        if !applications.is_empty() && !applications.contains_key("rbd") {
+    // `rbd` works in a pool that was never initialised, too.
+    for pool in osd_map::pools(client).await?.iter().filter(|it| it.foreign_application().is_none())
+    {
+        if !names::is_plain(&pool.name) {
+            listing.gaps.push(format!("the pool {:?} has a name that rbd can't take", pool.name));
             continue;
         }
-        if !names::is_plain(&pool) {
-            listing.gaps.push(format!("the pool {pool:?} has a name that rbd can't take"));
-            continue;
-        }
-        match namespaces(client, &pool).await {
-            Ok(found) => {
-                let all = std::iter::once("").chain(found.iter().map(String::as_str));
-                listing.items.extend(all.map(|namespace| Place::new(&pool, namespace)));
-            }
+        match places_in(client, pool).await {
+            Ok(found) => listing.items.extend(found),
             Err(error) if error.kind == ErrorKind::Unreachable => return Err(error),
             Err(error) => listing.gaps.push(error.message),
         }

@@ -74,7 +74,8 @@ impl ResourceType for RbdSnapshot {
     }
 
     fn relations(&self, Wanted { name, .. }: &Wanted) -> Relations {
-        Relations { within: vec![name.image.key()], ..config::relations(name.key()) }
+        let within = vec![name.image.key(), name.image.place.pool_key()];
+        Relations { within, ..config::relations(name.key()) }
     }
 
     fn capabilities(&self) -> Capabilities<'_, Self> {

@@ -1,4 +1,4 @@
-//! Images and snapshots as a real run would find them at this point. Under noop, that is what Ceph
+//! Pools, images and snapshots as a real run would find them at this point. Under noop, that is what Ceph
 //! has, with the changes of earlier resources laid over it.
 
 use std::sync::Arc;
@@ -9,12 +9,66 @@ use serde::de::IgnoredAny;
 
 use super::call::Call;
 use super::client::Context;
+use super::exit::missing_pool;
 use super::features::Feature;
 use super::live::{self, Image, Snapshot};
-use super::names::{ImageName, SNAPSHOT_KIND, SnapshotName};
-use super::volumes;
-use crate::model::{Effect, Inquiry, Loss, Projection, Result};
-use crate::support::rbd::CEPH;
+use super::names::{ImageName, Place, SNAPSHOT_KIND, SnapshotName};
+use super::{osd_map, volumes};
+use crate::model::{Effect, Error, ErrorKind, Inquiry, Loss, Projection, Result};
+use crate::support::rbd::{self, CEPH};
+
+/// A pool that is yet to be created, and so holds nothing.
+#[derive(Clone, Copy)]
+pub struct NewPool {
+    pub is_erasure_coded: bool,
+}
+
+impl NewPool {
+    pub fn projection(self) -> Option<Projection> {
+        Some(Arc::new(self))
+    }
+
+    /// The pool of that name, if noop has only planned its creation.
+    pub fn named(context: &Context<'_>, pool: &str) -> Option<Self> {
+        context.ledger.simulated(&rbd::pool_key(pool))?.projection().copied()
+    }
+}
+
+/// Fails unless the pool exists, and could hold an image's data.
+pub async fn check_data_pool(context: &Context<'_>, name: &str) -> Result<()> {
+    if matches!(context.ledger.simulated(&rbd::pool_key(name)), Some(Effect::Written(_))) {
+        return Ok(());
+    }
+    let pool = osd_map::pool(context.client, name).await?.ok_or_else(|| missing_pool(name))?;
+    if pool.is_erasure_coded() && !pool.has_flag("ec_overwrites") {
+        return Err(Error::refused(format!(
+            "the erasure-coded pool '{name}' allows no overwrites"
+        ))
+        .hint("Declare it as a ceph_rbd_pool, which allows them"));
+    }
+    Ok(())
+}
+
+/// Reads something in a pool. A missing pool is an error, as its name may be mistyped, unless the run declares it.
+pub async fn in_pool<T: Default>(
+    context: &Context<'_>,
+    place: &Place,
+    read: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    if NewPool::named(context, &place.pool).is_some() {
+        return Ok(T::default());
+    }
+    match read.await {
+        Err(error)
+            if error.kind == ErrorKind::Refused
+                && context.ledger.intent(&place.pool_key()).is_some()
+                && osd_map::pool(context.client, &place.pool).await?.is_none() =>
+        {
+            Ok(T::default())
+        }
+        outcome => outcome,
+    }
+}
 
 /// What other resources need to know of an image.
 #[derive(Clone)]
@@ -39,7 +93,8 @@ pub async fn image(context: &Context<'_>, name: &ImageName) -> Result<Option<Out
     if let Some(effect) = context.ledger.simulated(&name.key()) {
         return Ok(effect.projection().cloned());
     }
-    let Some(live) = live::read(context.client, name).await? else { return Ok(None) };
+    let live = in_pool(context, &name.place, live::read(context.client, name)).await?;
+    let Some(live) = live else { return Ok(None) };
     let Image { name, size, parent, layout, .. } = live;
     let writable = layout.as_ref().map_or(Ok(()), |it| it.check_primary(&name));
     let has_layering = layout.is_some_and(|it| it.features.contains(Feature::Layering));
@@ -51,7 +106,7 @@ pub async fn snapshots(context: &Context<'_>, image: &ImageName) -> Result<Vec<S
     let mut all = match context.ledger.simulated(&image.key()).map(|it| it.projection().cloned()) {
         Some(None) => return Ok(Vec::new()),
         Some(Some(Outline { snapshots: Some(own), .. })) => own,
-        _ => live::snapshots(context.client, image).await?,
+        _ => in_pool(context, &image.place, live::snapshots(context.client, image)).await?,
     };
     all.retain(|snapshot| context.ledger.simulated(&snapshot.name.key()).is_none());
     let simulated = context.ledger.simulated_steps(CEPH, SNAPSHOT_KIND);

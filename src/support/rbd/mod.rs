@@ -36,6 +36,10 @@ pub fn image_alias(pool: &str, name: &str) -> Key {
     Key::new(CEPH, "RBD image name", name).within(Some(pool))
 }
 
+pub fn pool_key(name: &str) -> Key {
+    Key::new(CEPH, "pool", name)
+}
+
 /// The key of a user, named without `client.`.
 pub fn user_key(name: &str) -> Key {
     Key::new(CEPH, USER, name)

@@ -70,7 +70,7 @@ impl Creation {
             context.warnings.add(format!("{} gets a size of only {size} bytes", wanted.name));
         }
         if let Some(pool) = &wanted.data_pool {
-            pool::check_exists(context.client, pool).await?;
+            view::check_data_pool(context, pool).await?;
         }
         let outline = Outline {
             name: wanted.name.clone(),

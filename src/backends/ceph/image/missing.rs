@@ -8,7 +8,7 @@ use super::trash::{self, Trashed};
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::names::{ImageName, Place};
 use crate::backends::ceph::owners::{self, Stray};
-use crate::backends::ceph::view::Outline;
+use crate::backends::ceph::view::{NewPool, Outline};
 use crate::backends::ceph::{lock, pool, volumes};
 use crate::model::{
     Error, ErrorKind, Inquiry, Loss, NO_LOSS, Plan, Result, StandingUser, enumerate,
@@ -17,7 +17,15 @@ use crate::support::rbd::{self, Mount};
 
 pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
     let (client, name) = (context.client, &wanted.name);
-    let trashed = trash::namesakes(client, name).await?;
+    let new_pool = NewPool::named(context, &name.place.pool);
+    if new_pool.is_some_and(|pool| pool.is_erasure_coded) {
+        return Err(Error::refused("an erasure-coded pool can hold only an image's data")
+            .hint("Put the image in a replicated pool, and name this one as its data_pool"));
+    }
+    let trashed = match new_pool {
+        Some(_) => None,
+        None => trash::namesakes(client, name).await?,
+    };
     let needs_namespace = trashed.is_none();
     let trashed = trashed.unwrap_or_default();
     if let Some(latest) = trashed.first() {
@@ -36,7 +44,10 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
             return Ok(Plan { steps, projection, ..Plan::new(Write::Publish, NO_LOSS) });
         }
     }
-    let strays = owners::strays(context, name).await?;
+    let strays = match new_pool {
+        Some(_) => Vec::new(),
+        None => owners::strays(context, name).await?,
+    };
     let renamed = strays.iter().find_map(|stray| stray.renamed_to.as_ref());
     match (wanted.restore, renamed) {
         (None, Some(new)) => {

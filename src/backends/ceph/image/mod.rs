@@ -16,7 +16,7 @@ use super::client::{Client, Context};
 use super::live::{self, Image};
 use super::names::ImageName;
 use super::pool::{self, Entry};
-use super::{DEFAULT_TIMEOUT, config, lock, owners};
+use super::{DEFAULT_TIMEOUT, config, lock, owners, view};
 use crate::model::{
     Capabilities, Change, Descriptor, Ensure, Error, Exclusive, Export, Found, Listing, Lock,
     NO_LOSS, Owned, Ownership, Plan, Purpose, Relations, Release, ResourceType, Result, Transition,
@@ -83,24 +83,19 @@ impl ResourceType for RbdImage {
         Wanted::resolve(name, ensure, spec)
     }
 
-    fn relations(&self, Wanted { name, clone_of, .. }: &Wanted) -> Relations {
-        let aliases = vec![rbd::image_alias(&name.place.pool, &name.name)];
+    fn relations(&self, Wanted { name, clone_of, data_pool, .. }: &Wanted) -> Relations {
         let follows = clone_of.iter().flat_map(|parent| [parent.key(), parent.image.key()]);
-        Relations { aliases, follows: follows.collect(), ..config::relations(name.key()) }
+        Relations {
+            aliases: vec![rbd::image_alias(&name.place.pool, &name.name)],
+            within: vec![name.place.pool_key()],
+            uses: Vec::from_iter(data_pool.as_deref().map(rbd::pool_key)),
+            follows: follows.collect(),
+            ..config::relations(name.key())
+        }
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
-        let (client, name) = (context.client, &wanted.name);
-        Ok(match live::read(client, name).await? {
-            Some(image) if needs_whole(context, wanted) => {
-                Some(Live::Image(image.with_metadata(client).await?.into()))
-            }
-            Some(image) => Some(Live::Image(image.into())),
-            None if wanted.ensure == Ensure::Present => None,
-            None => {
-                pool::is_listed(client, &name.draft()).await?.then(|| Live::Draft(name.clone()))
-            }
-        })
+        view::in_pool(context, &wanted.name.place, read(context, wanted)).await
     }
 
     async fn read_many(&self, context: &Context<'_>, all: &[&Wanted]) -> Result<Vec<Found<Live>>> {
@@ -246,6 +241,18 @@ impl Exclusive<Self> for RbdImage {
     async fn lock(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Box<dyn Lock>>> {
         lock::take(context, &wanted.name).await.map(Some)
     }
+}
+
+async fn read(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
+    let (client, name) = (context.client, &wanted.name);
+    Ok(match live::read(client, name).await? {
+        Some(image) if needs_whole(context, wanted) => {
+            Some(Live::Image(image.with_metadata(client).await?.into()))
+        }
+        Some(image) => Some(Live::Image(image.into())),
+        None if wanted.ensure == Ensure::Present => None,
+        None => pool::is_listed(client, &name.draft()).await?.then(|| Live::Draft(name.clone())),
+    })
 }
 
 /// Whether a read must include the metadata: an export shows it, and purge goes by the record in it.

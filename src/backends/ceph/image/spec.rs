@@ -17,7 +17,7 @@ const DEFAULT_TRASH_DAYS: u32 = 7;
 /// An RBD image in a Ceph pool.
 ///
 /// It grows but never shrinks. Removing it moves it to Ceph's trash, which Tautline never empties.
-/// A missing RADOS namespace is created, but the pool has to exist.
+/// A missing RADOS namespace is created. The pool has to exist, or be declared as a `ceph_rbd_pool`.
 #[derive(Default, Deserialize, Serialize, JsonSchema)]
 pub struct Spec {
     /// The size, such as `10Gi`, or a number of bytes. Needed at creation, unless the image is a clone.

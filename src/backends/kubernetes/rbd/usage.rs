@@ -20,12 +20,12 @@ use crate::support::cache::Age;
 use crate::support::quantity::Size;
 use crate::support::rbd::{self, Image, Mount, MountKey, Profile, VolumeKind};
 
-/// The keys of the image and the user that a declaration names.
+/// The keys of the pool, the image and the user that a declaration names.
 pub fn needs(spec: &Spec) -> Vec<Key> {
     let pool = spec.pool.as_deref().unwrap_or(super::source::DEFAULT_POOL);
     let user = spec.user.as_deref().unwrap_or(super::source::DEFAULT_USER);
     let image = spec.image.iter().map(|image| rbd::image_alias(pool, image));
-    image.chain([rbd::user_key(user)]).collect()
+    image.chain([rbd::pool_key(pool), rbd::user_key(user)]).collect()
 }
 
 /// The cluster's RBD volumes that may need the subject, as a real run would find them by now.

@@ -94,8 +94,10 @@ impl Wanted {
             external_id.as_deref().map(volume::storage_key),
             clone_id.as_deref().map(volume::source_key),
         ];
+        let pools = context.iter().chain(&self.spec.parameters);
         Relations {
             uses: uses.into_iter().flatten().collect(),
+            follows: pools.filter_map(|it| it.get("pool")).map(|it| rbd::pool_key(it)).collect(),
             leases: vec![volume::name_key(name.unwrap_or(&self.id))],
             ..Relations::of(volume::key(self.namespace.as_deref(), &self.id))
         }
