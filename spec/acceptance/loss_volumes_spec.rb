@@ -95,6 +95,13 @@ RSpec.describe "the data on a volume's image", :aggregate_failures do
       expect(live("#{name}-a").dig('spec', 'mountOptions')).to eq(['ro'])
     end
 
+    it 'nor, under ceph-csi, a reader beside its writer, from a run that another overtakes' do
+      install_ceph_csi
+      reader = writer("#{name}-a", driver: 'csi', read_only: true)
+      expect(overtake(reader, writer("#{name}-b", driver: 'in-tree'))).to fail_with('already writes')
+      expect(volume_names).to eq(["#{name}-b"])
+    end
+
     it 'nor a second volume of its handle, from a run that another overtakes' do
       install_ceph_csi
       overtake(writer("#{name}-a", driver: 'csi'), writer("#{name}-b", driver: 'csi', pool: 'other'))

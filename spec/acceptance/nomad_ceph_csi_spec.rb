@@ -50,6 +50,22 @@ RSpec.describe "CSI volumes under a plugin with ceph-csi's habits" do
     expect([snapshots('list')['snapshots'], File.exist?(nomad.disk("snapshots/#{id}"))]).to eq([[], false])
   end
 
+  it "refuses a registration that ceph-csi couldn't mount, such as a reader beside a writer" do
+    reading = [{ access_mode: 'multi-node-reader-only', attachment_mode: 'block-device' }]
+    writer = static
+    reader = { "#{name}-2" => static(capabilities: reading)[registration][name] }
+    both = { registration => writer[registration].merge(reader) }
+    expect(tautline_apply(both, '--noop').json.map { |report| report['outcome'] }).to match_array(%w[created failed])
+    expect(tautline_apply(static(external_id: 'a..b'))).to exit_with(4, "has '..' in it")
+    expect(tautline_apply(static(mount_options: { fs_type: 'xsf' }))).to exit_with(4, "Did you mean 'xfs'?")
+
+    expect(tautline_apply(writer)).to exit_with(2)
+    expect(tautline_apply({ registration => reader })).to exit_with(4, 'already writes', 'clone_of')
+    expect(tautline_apply(static(capabilities: reading))).to exit_with(2)
+    expect(tautline_apply({ registration => reader })).to exit_with(2)
+    expect(tautline_apply(writer)).to exit_with(4, 'reads the image')
+  end
+
   it 'blames a wrong key on the secrets, and hides the key but not the user' do
     wrong = declare(secrets: secrets.merge(userKey: 'wrong-marker'))
     expect(tautline_apply(wrong).json.first['error']).to include('kind' => 'rejected', 'hint' => /userKey/)

@@ -37,7 +37,8 @@ RSpec.describe 'an RBD volume under ceph-csi' do
                              'driver' => 'csi', 'cluster_id' => 'main')
     writes = cluster.writes do
       expect(tautline_apply({ type => { name => state } })).to exit_with(0)
-      expect(tautline_apply(declare(monitors: %w[ceph-b ceph-new], keyring: '/k'))).to exit_with(0)
+      expect(tautline_apply(declare(monitors: %w[ceph-b ceph-new], keyring: '/k')))
+        .to exit_with(0, "won't use the monitor ceph-new:6789, as its ConfigMap has only")
       expect(tautline_apply(declare(monitors: ['ceph-z']))).to exit_with(4, 'cluster_id from "main" to "other"')
     end
     expect(writes).to be_empty
@@ -62,6 +63,25 @@ RSpec.describe 'an RBD volume under ceph-csi' do
                                            'volumeAttributes' => include('clusterID' => 'rook'))
   end
 
+  it "passes over the ConfigMap that Rook has left behind, and its implicit namespace's entry" do
+    install_ceph_csi({ 'dead' => source[:monitors] }, rook: true)
+    install_csi_config({ SecureRandom.hex(16) => %w[ceph-b ceph-c], 'live' => %w[ceph-b ceph-c] })
+    expect(tautline_apply(declare)).to exit_with(2)
+    expect(live['spec']['csi']['volumeAttributes']).to include('clusterID' => 'live')
+  end
+
+  it 'never gets a handle that ceph-csi fails on' do
+    install_ceph_csi
+    create_volume({ csi: static_csi('a..b') })
+    expect(tautline_apply(declare(image: 'a..b'))).to exit_with(0, "rejects the handle 'a..b'", 'replace => true')
+    expect(tautline_apply(declare(image: 'a..b', replace: true))).to exit_with(2)
+    expect(live['spec']['csi']).to include('volumeHandle' => /\Atautline-/,
+                                           'volumeAttributes' => include('imageName' => 'a..b'))
+
+    %w[ssd hdd].each { |it| create_volume({ csi: static_csi('db', pool: it, encrypted: 'true') }, volume: it) }
+    expect(tautline_apply({ type => { 'hdd' => { replace: true } } })).to exit_with(4, "must be its image's name")
+  end
+
   it 'lists the candidates when no cluster matches, or several' do
     install_ceph_csi({ 'one' => %w[a b], 'two' => %w[b c] })
     expect(tautline_apply(declare(monitors: ['z']))).to exit_with(4, /no Ceph cluster.*'one' \(a b.*'two'/)
@@ -79,12 +99,16 @@ RSpec.describe 'an RBD volume under ceph-csi' do
       { secret_ref: 'old', user: 'kube' } => "as admin, not as 'kube'",
       { access_modes: ['ReadWriteMany'] } => 'corrupt the filesystem',
       { reclaim_policy: 'Delete' } => "can't reclaim",
+      { fs_type: 'xsf' } => "Did you mean 'xfs'?",
+      { mount_options: ['ro'] } => 'Declare read_only => true',
+      { image: 'taken', read_only: true } => /nor under ceph-csi a reader.*clone_of/,
       { image: 'taken' } => "'#{name}-first' already writes to the image kube/taken",
     }.each do |attributes, message|
       expect(tautline_apply(declare(attributes.merge(force: true)))).to exit_with(4, message)
     end
     expect(live).to be_nil
-    expect(tautline_apply(declare(image: 'taken', read_only: true))).to exit_with(2)
+    create_volume({ csi: static_csi(name).merge(fsType: 'xsf') })
+    expect(tautline_apply(declare(fs_type: 'xsf'))).to have_attributes(status: 0, stderr: '')
   end
 
   it 'lets only one of two volumes in a run have an image, under noop too' do

@@ -29,7 +29,8 @@ RSpec.describe 'the image that a ceph-csi volume mounts' do
 
     it "is the image's name while that is free, and else one of its own" do
       # The last needs force, as the two clusters' monitors are known only by their names.
-      variants = [{ pool: 'ssd' }, { pool: 'hdd' }, { cluster_id: 'other' }, { read_only: true }, { force: true }]
+      variants = [{ pool: 'ssd' }, { pool: 'hdd' }, { cluster_id: 'other' }, { pool: 'nvme', read_only: true },
+                  { force: true }]
       variants.each_with_index do |own, at|
         resources = { type => { "#{name}-#{at}" => source.merge(own) } }
         expect(tautline_apply(resources)).to exit_with(2)

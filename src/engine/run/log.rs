@@ -67,7 +67,7 @@ impl RunLog {
         let (_, held) = self.leases.get(&wanted.key)?.iter().find(|(holder, held)| {
             holder.id != actor.id && actor.sees(holder.simulates) && held.overlaps(wanted)
         })?;
-        Some(wanted.refusal(&held.holder))
+        Some(held.refusal(&held.holder))
     }
 
     pub fn reserve(&mut self, actor: Actor, leases: &[Lease]) {

@@ -4,7 +4,7 @@ use derive_more::Display;
 use itertools::Itertools;
 
 use super::{CEPH, monitor};
-use crate::model::{Key, Lease};
+use crate::model::Key;
 
 /// The key that all images of a name have, in any cluster and pool.
 pub fn lease_key(name: &str) -> Key {
@@ -25,18 +25,6 @@ pub struct Image {
 }
 
 impl Image {
-    /// The exclusive right to write to the image.
-    pub fn lease(&self, holder: String) -> Lease {
-        let known = |part: &Option<String>| part.iter().cloned().collect();
-        Lease {
-            key: lease_key(&self.name),
-            facets: vec![monitor::hosts(&self.monitors), known(&self.pool), known(&self.namespace)],
-            holder,
-            conflict: format!("already writes to the image {self}"),
-            hint: "Two writers would corrupt it: remove that volume, or set read_only => true",
-        }
-    }
-
     /// The image that `rbd` opens. The in-tree driver hands it the name as it is, so that may hold a
     /// namespace and a snapshot too.
     pub fn as_opened(&self) -> Self {

@@ -2,15 +2,19 @@
 //! named, and what a volume needs of them.
 
 pub mod access;
+pub mod filesystem;
+pub mod handle;
 mod image;
 pub mod key;
 mod key_from;
 pub mod monitor;
 mod profile;
+mod sharing;
 
 pub use image::{Image, lease_key};
 pub use key_from::{KeyFrom, KeyOf};
 pub use profile::{Profile, VolumeKind};
+pub use sharing::{CLONE_HINT, Role};
 
 use std::fmt::Display;
 

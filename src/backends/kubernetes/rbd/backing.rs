@@ -8,7 +8,7 @@ use super::csi_config::{self, Choice, Entry, Inquiry, Installation};
 use super::source::Source;
 use super::spec::{CSI_ONLY, Driver, Reference, Spec};
 use crate::backends::kubernetes::api::{Context, KUBERNETES};
-use crate::model::{Change, Changes, Error, Key, Result, did_you_mean, unless_denied};
+use crate::model::{Change, Changes, Error, Key, Result, did_you_mean, enumerate, unless_denied};
 use crate::support::cache::{Age, confirmed};
 use crate::support::rbd::{Image, monitor};
 
@@ -125,6 +125,17 @@ impl Backing {
         };
         if let Some(attribute) = unused {
             context.warnings.add(format!("{attribute} has no effect under {driver}"));
+        }
+        if let (Some(Csi { cluster_id, .. }), Some(declared)) = (&self.csi, &spec.monitors) {
+            let unlisted = csi_config::unlisted(declared, &self.source.monitors);
+            let clause =
+                enumerate("ceph-csi won't use the monitor", unlisted.iter().map(String::as_str));
+            if let Some(clause) = clause {
+                context.warnings.add(format!(
+                    "{clause}, as its ConfigMap has only {} for cluster '{cluster_id}'. Bring that up to date",
+                    self.source.monitors.join(" ")
+                ));
+            }
         }
         if let Some(Csi { rados_namespace: Some(namespace), cluster_id, .. }) = &self.csi
             && !namespace.is_empty()
@@ -266,7 +277,8 @@ async fn declared_csi(
             source.monitors.clone_from(&old.source.monitors);
         }
         let is_same_image = (&old.source.image, &old.source.pool) == (&source.image, &source.pool);
-        let handle = if is_same_image { &csi.handle } else { &source.image }.clone();
+        let keeps_handle = is_same_image && !(csi.is_encrypted && csi.is_static);
+        let handle = if keeps_handle { &csi.handle } else { &source.image }.clone();
         return Ok(Csi { handle, mapping, ..csi.clone() });
     }
 
@@ -279,7 +291,9 @@ async fn declared_csi(
         entry.rados_namespace
     });
     let handle = source.image.clone();
-    Ok(Csi { driver, cluster_id, handle, is_static: true, rados_namespace, mapping })
+    // The volume keeps the attribute that says so.
+    let is_encrypted = old_csi.is_some_and(|old| old.is_encrypted);
+    Ok(Csi { driver, cluster_id, handle, is_static: true, is_encrypted, rados_namespace, mapping })
 }
 
 /// Chooses the driver and the cluster ID. An ID that no ConfigMap lists yet is only a warning for a new

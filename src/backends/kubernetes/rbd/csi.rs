@@ -11,10 +11,13 @@ use super::spec::{Mounter, Reference, Spec};
 use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::cluster::storage;
 use crate::model::{Change, Changes, Error, Result};
+use crate::support::rbd::handle;
 
 /// What ceph-csi's other drivers put in a volume, beside a cluster ID and a pool.
 const FOREIGN_ATTRIBUTES: [&str; 4] = ["fsName", "rootPath", "subvolumeName", "subsystemNQN"];
 const UUID_LENGTH: usize = 36;
+
+pub const OWN_NAME_HINT: &str = "An encrypted volume's handle must be its image's name. Give the image a plain name that no other has";
 
 /// The features that ceph-csi knows, and the one that each needs.
 const FEATURES: [(&str, Option<&str>); 6] = [
@@ -47,6 +50,8 @@ pub struct Csi {
     pub handle: String,
     /// Whether the volume names an existing image. If not, ceph-csi provisioned it and finds it by its own records.
     pub is_static: bool,
+    /// Whether ceph-csi opens the image with LUKS.
+    pub is_encrypted: bool,
     /// From the ConfigMap's entry. `None` if that is unknown.
     pub rados_namespace: Option<String>,
     pub mapping: Mapping,
@@ -99,7 +104,11 @@ impl CsiField {
             read_only: self.read_only,
             ..Source::default()
         };
+        let is_encrypted = attribute("encryptionType").as_deref() != Some("file")
+            && attribute("encrypted")
+                .is_some_and(|it| ["1", "t", "true"].contains(&&*it.to_lowercase()));
         let csi = Csi {
+            is_encrypted,
             driver: self.driver,
             cluster_id: attribute("clusterID").unwrap_or_default(),
             handle,
@@ -123,6 +132,26 @@ fn provisioned_name(handle: &str, prefix: Option<String>) -> Option<String> {
 }
 
 impl Csi {
+    /// Refuses a handle that ceph-csi fails on, for a volume of that image.
+    pub fn check_handle(&self, image: &str) -> Result<()> {
+        let handle = &self.handle;
+        if let Some(flaw) = handle::flaw(handle) {
+            let hint = "Apply it as a kubernetes_rbd_volume_source with replace => true, which gives it another";
+            return Err(Error::refused(format!(
+                "ceph-csi rejects the handle '{handle}', which {flaw}"
+            ))
+            .hint(if self.is_encrypted { OWN_NAME_HINT } else { hint }));
+        }
+        // It opens the LUKS device under the image's name, and looks for it under the handle.
+        if self.is_encrypted && self.is_static && handle != image {
+            let problem = format!(
+                "ceph-csi can't grow or close an encrypted image under the handle '{handle}'"
+            );
+            return Err(Error::refused(problem).hint(OWN_NAME_HINT));
+        }
+        Ok(())
+    }
+
     /// A merge patch for the `csi` field.
     pub fn patch(&self, source: &Source) -> Value {
         let shown = source.attributes();
@@ -271,6 +300,28 @@ mod tests {
         let uuid = "b0285c97-a0ce-11eb-8c66-0242ac110002";
         let handle = format!("0001-0004-main-0000000000000002-{uuid}");
         assert_eq!(image(csi_config::DRIVER, &handle, json!({})), Some(format!("csi-vol-{uuid}")));
+    }
+
+    #[test]
+    fn knows_the_handles_that_the_driver_fails_on() {
+        let long = "a".repeat(129);
+        for (handle, image, attributes, is_sound) in [
+            ("a.b", "a.b", json!({}), true),
+            ("a..b", "a..b", json!({}), false),
+            ("a\\b", "a\\b", json!({}), false),
+            (&long, &long, json!({}), false),
+            ("made-up", "a..b", json!({}), true),
+            ("db", "db", json!({"encrypted": "true"}), true),
+            ("made-up", "db", json!({"encrypted": "True"}), false),
+            ("made-up", "db", json!({"encrypted": "false"}), true),
+            ("made-up", "db", json!({"encrypted": "true", "encryptionType": "file"}), true),
+            ("0001-a", "db", json!({"encrypted": "true", "staticVolume": "false"}), true),
+        ] {
+            let mut field = json!({"driver": csi_config::DRIVER, "volumeHandle": handle, "volumeAttributes": {"staticVolume": "true"}});
+            json_patch::merge(&mut field["volumeAttributes"], &attributes);
+            let (_, csi) = CsiField::deserialize(field).unwrap().read().unwrap();
+            assert_eq!(csi.check_handle(image).is_ok(), is_sound, "{handle} {attributes}");
+        }
     }
 
     #[test]

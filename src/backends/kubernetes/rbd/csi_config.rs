@@ -51,6 +51,14 @@ pub struct Entry {
     config: (String, &'static str),
 }
 
+impl Entry {
+    /// Whether its ID is a hash. Rook adds such an entry for a pool's implicit RADOS namespace, and it leads to the
+    /// same images as the cluster's own.
+    fn is_derived(&self) -> bool {
+        self.id.len() == 32 && self.id.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+}
+
 /// What a volume asks of ceph-csi.
 #[derive(Clone, Copy, Default)]
 pub struct Inquiry<'a> {
@@ -98,9 +106,7 @@ pub async fn drivers(context: &Context<'_>, age: Age) -> Result<Vec<CsiDriver>> 
 impl CsiDriver {
     fn of(object: &Object) -> Self {
         // Helm's `driverName` can be anything, but the chart labels what it makes.
-        let mut labels = ["app", "chart"].iter().filter_map(|it| object.metadata().labels.get(*it));
-        let from_chart = labels.any(|value| value.starts_with("ceph-csi-rbd"));
-        let is_rbd = from_chart || has_rbd_name(object.name());
+        let is_rbd = is_from_chart(object) || has_rbd_name(object.name());
         let helm_namespace = object.annotation("meta.helm.sh/release-namespace").map(String::from);
         Self { name: object.name().into(), is_rbd, helm_namespace }
     }
@@ -112,14 +118,18 @@ impl CsiDriver {
     }
 }
 
-/// The entries of every driver's ConfigMap.
+/// The entries of every driver's ConfigMap. Rook 1.18 and later have theirs written to `ceph-csi-config`, and leave
+/// the old one beside it, which nothing reads or updates any more.
 pub async fn entries(context: &Context<'_>, age: Age) -> Result<Vec<Entry>> {
-    let mut entries = Vec::new();
+    let (mut entries, mut namespaces) = (Vec::new(), BTreeSet::new());
     for (name, key) in CONFIGS {
         let query = CONFIG_MAPS.select(None, Filter::Named(name));
         for config in view::list(context, query, age).await?.all() {
             let (whole, namespace) = (config.value()?, config.namespace().unwrap_or_default());
             let Some(text) = whole["data"][key].as_str() else { continue };
+            if !is_from_chart(&config) && !namespaces.insert(namespace.to_owned()) {
+                continue;
+            }
             let unfit = || format!("{key} in {} is not a list of Ceph clusters", config.key());
             match parse_entries(text, (namespace.into(), name)) {
                 Some(listed) => entries.extend(listed),
@@ -128,6 +138,18 @@ pub async fn entries(context: &Context<'_>, age: Age) -> Result<Vec<Entry>> {
         }
     }
     Ok(entries)
+}
+
+/// Whether ceph-csi's own Helm chart made an object.
+fn is_from_chart(object: &Object) -> bool {
+    let mut labels = ["app", "chart"].iter().filter_map(|it| object.metadata().labels.get(*it));
+    labels.any(|value| value.starts_with("ceph-csi-rbd"))
+}
+
+/// The declared monitors that an entry lacks. If it has none of them, they may be other names of the same.
+pub fn unlisted(declared: &[String], listed: &[String]) -> Vec<String> {
+    let (declared, listed) = (monitor::hosts(declared), monitor::hosts(listed));
+    declared.difference(&listed).filter(|_| !declared.is_disjoint(&listed)).cloned().collect()
 }
 
 /// Reads the list as ceph-csi does: keys in any case, and the first entry of each ID.
@@ -268,7 +290,13 @@ fn by_monitors<'a>(entries: &[&'a Entry], monitors: &[String]) -> Result<Vec<&'a
             return Err(error.hint(hint));
         }
     }
-    Ok(plain)
+    let outranks = |one: &Entry, other: &Entry| {
+        one.config == other.config
+            && monitor::hosts(&one.monitors) == monitor::hosts(&other.monitors)
+            && !one.is_derived()
+            && other.is_derived()
+    };
+    Ok(plain.iter().copied().filter(|it| !plain.iter().any(|other| outranks(other, it))).collect())
 }
 
 fn mismatch(problem: &str, monitors: &[String], candidates: &[&Entry]) -> Error {
@@ -348,6 +376,29 @@ mod tests {
         let both = plain("csi", json!([group, entry("main", &["a", "b"])]));
         assert_eq!(by_monitors(&both, &["a"]), "main by rbd.csi.ceph.com");
         assert_eq!(by_monitors(&plain("csi", json!([group])), &["a"]), "fs by rbd.csi.ceph.com");
+    }
+
+    #[test]
+    fn the_entry_of_an_implicit_namespace_yields_to_the_clusters_own() {
+        let hash = "2a74e5201e6ff9d15916ce2109c4f868";
+        let implicit =
+            json!({"clusterID": hash, "monitors": ["a", "b"], "rbd": {"radosNamespace": ""}});
+        let both = plain("csi", json!([implicit, entry("main", &["b", "a"])]));
+        for monitors in [&["a"][..], &["a", "b"]] {
+            assert_eq!(by_monitors(&both, monitors), "main by rbd.csi.ceph.com");
+        }
+        assert!(by_monitors(&plain("csi", json!([implicit])), &["a"]).starts_with(hash));
+        let apart = plain("csi", json!([implicit, entry("main", &["a", "c"])]));
+        assert!(by_monitors(&apart, &["a"]).starts_with("several"));
+    }
+
+    #[test]
+    fn a_monitor_is_unlisted_only_beside_one_that_is_listed() {
+        let listed = ["a:6789".into(), "b:3300".into()];
+        for (declared, expected) in [("a,b,c", "c:6789"), ("B", ""), ("v2:a:3300", ""), ("x,y", "")]
+        {
+            assert_eq!(unlisted(&[declared.into()], &listed).join(" "), expected);
+        }
     }
 
     #[test]

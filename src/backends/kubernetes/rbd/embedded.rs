@@ -62,8 +62,11 @@ pub async fn reservations(
     if let Some(new) = Volume::located(context, after).await? {
         ImageRequirements::of(&new).check_live(context).await?;
         let old = before.map(Volume::recognise).transpose()?.flatten();
-        if old.is_none_or(|old| old.check_mountable().is_ok()) {
+        if old.as_ref().is_none_or(|old| old.check_mountable().is_ok()) {
             new.check_mountable()?;
+        }
+        if old.is_none_or(|old| old.check_source().is_ok()) {
+            new.check_source()?;
         }
     }
     let Holdings { images, handle } = Holdings::gained(context, before, after).await?;
@@ -71,8 +74,8 @@ pub async fn reservations(
     if let Some(backing) = handle {
         reservations = VolumeIndex::beside(context, after.name()).claim_handle(&backing).await?;
     }
-    for (name, image) in images {
-        VolumeIndex::beside(context, &name).claim_image(&image, &mut reservations).await?;
+    for own in images {
+        VolumeIndex::beside(context, &own.volume).claim_image(&own, &mut reservations).await?;
     }
     Ok(reservations)
 }

@@ -12,7 +12,7 @@ use super::source::DEFAULT_USER;
 use super::spec::{Outputs, Spec};
 use super::usage::{self, ImageRequirements};
 use super::volume::{self, Volume};
-use super::volume_index::{Reservations, VolumeIndex};
+use super::volume_index::{Reservations, Use, VolumeIndex};
 use super::{
     access, advise, csi_config, leftovers, race, read, read_only, replace, reservation, update,
 };
@@ -253,18 +253,16 @@ pub async fn prepare(
     let mut reservations = others.choose_handle(&mut backing).await?;
     json_patch::merge(&mut body, &backing.patch());
     json_patch::merge(&mut body, &race::label(&backing));
-    if backing.source.read_only {
-        let enforcement = read_only::enforce(&Volume::unsaved(&body)?, spec)?;
-        json_patch::merge(&mut body, &enforcement);
-    }
+    let enforcement = read_only::enforce(&Volume::unsaved(&body)?, spec)?;
+    json_patch::merge(&mut body, &enforcement);
     let volume = Volume { backing, ..Volume::unsaved(&body)? };
     volume.check_mountable()?;
+    volume.check_source()?;
+    read_only::check_mountable(&volume)?;
     ImageRequirements::of(&volume).check_live(context).await?;
     volume.backing.warn_of_unused(context, &name, spec);
-    let image = volume.backing.image();
-    if volume.is_writable() {
-        others.claim_image(&image, &mut reservations).await?;
-    }
-    others.warn_of_namesakes(&image).await?;
+    let own = Use::of(&volume);
+    others.claim_image(&own, &mut reservations).await?;
+    others.warn_of_namesakes(&own.image).await?;
     Ok((volume, reservations))
 }

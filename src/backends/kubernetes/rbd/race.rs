@@ -1,4 +1,4 @@
-//! Two runs that give one image a writer at the same moment. The server can't make a write depend on other
+//! Two runs that give one image volumes that clash, at the same moment. The server can't make a write depend on other
 //! objects, so each run looks again after its write, and takes that back if it finds a rival.
 
 use std::collections::HashMap;
@@ -12,7 +12,7 @@ use super::backing::Backing;
 use super::inline::Inline;
 use super::read;
 use super::volume::Volume;
-use super::volume_index::{Doubts, VolumeIndex};
+use super::volume_index::{Doubts, Use, VolumeIndex};
 use crate::backends::kubernetes::api::{Context, Object, VOLUMES, tree};
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::removal;
@@ -20,15 +20,14 @@ use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
 use crate::backends::kubernetes::ownership::marks;
 use crate::model::{Error, ErrorKind, Result, lock, short_hash, unless_denied};
 use crate::support::cache::Age;
-use crate::support::rbd::Image;
+use crate::support::rbd::Role;
 
 const MOMENT: Duration = Duration::from_secs(1);
 
-/// What only one volume may have.
+/// What a volume has that others may not.
 #[derive(Default)]
 pub struct Holdings {
-    /// The images that it writes to, each with its volume's title.
-    pub images: Vec<(String, Image)>,
+    pub images: Vec<Use>,
     /// The backing whose handle it has.
     pub handle: Option<Backing>,
 }
@@ -39,7 +38,9 @@ impl Holdings {
         let mut gained = Self::of(context, new).await?;
         let Some(old) = old else { return Ok(gained) };
         let Self { images, handle } = Self::of(context, old).await?;
-        gained.images.retain(|(_, new)| !images.iter().any(|(_, old)| old.matches(new)));
+        let is_as_before =
+            |new: &Use, old: &Use| old.role == new.role && old.image.matches(&new.image);
+        gained.images.retain(|new| !images.iter().any(|old| is_as_before(new, old)));
         gained.handle.take_if(|new| new.handle() == handle.and_then(|old| old.handle()));
         Ok(gained)
     }
@@ -47,33 +48,32 @@ impl Holdings {
     async fn of(context: &Context<'_>, object: &Object) -> Result<Self> {
         let inline = Inline::all_in(object)?.into_iter().filter(|it| !it.source.read_only);
         let mut images =
-            Vec::from_iter(inline.map(|it| (it.address.to_string(), it.source.image())));
+            Vec::from_iter(inline.map(|it| Use::inline(&it.address, it.source.image())));
         let volume = Volume::located(context, object).await?;
-        let writer = volume.as_ref().filter(|it| it.is_writable());
-        images.extend(writer.map(|it| (it.name().into(), it.backing.image())));
+        images.extend(volume.as_ref().map(Use::of).filter(|it| it.role != Role::InTreeReader));
         Ok(Self { images, handle: volume.map(|it| it.backing).filter(|it| it.csi.is_some()) })
     }
 
     /// The titles of one of our volumes, and of another that has the same by now.
     async fn rival(&self, context: &Context<'_>, written: &Object) -> Result<Option<[String; 2]>> {
         let (name, since) = (journal::subject(written).unwrap_or(written.name()), Instant::now());
-        let (handle, mut writers) = (self.handle.as_ref().and_then(Backing::handle), Vec::new());
+        let (handle, mut others) = (self.handle.as_ref().and_then(Backing::handle), Vec::new());
         for other in labelled(context, written).await?.iter().map(read::stood_for) {
             let Some(other) = other?.filter(|it| it.name() != name) else { continue };
             if handle.is_some() && other.backing.handle() == handle {
                 return Ok(Some([name.into(), other.name().into()]));
             }
-            writers.extend(Self::of(context, &other.object).await?.images);
+            others.extend(Self::of(context, &other.object).await?.images);
         }
         let doubts = context.memo.get::<Doubts>();
-        for (own, image) in &self.images {
-            let index = VolumeIndex::beside(context, own).aged(Age::Since(since));
-            writers.extend(unless_denied(index.inline_writers(image).await)?.into_iter().flatten());
+        for own in &self.images {
+            let index = VolumeIndex::beside(context, &own.volume).aged(Age::Since(since));
+            others.extend(unless_denied(index.inline_rivals(own).await)?.into_iter().flatten());
             if !written.is(&VOLUMES) {
-                writers.extend(index.writers(image).await?);
+                others.extend(index.rivals(own).await?);
             }
-            let rivals = writers.iter().filter(|(_, theirs)| theirs.may_be(image));
-            let mut pairs = rivals.map(|(rival, _)| [own.clone(), rival.clone()]);
+            let rivals = others.iter().filter(|other| other.may_clash_with(own));
+            let mut pairs = rivals.map(|rival| [own.volume.clone(), rival.volume.clone()]);
             if let Some(pair) = pairs.find(|pair| !lock(&doubts.0).contains(pair)) {
                 return Ok(Some(pair));
             }

@@ -5,9 +5,9 @@ use async_trait::async_trait;
 use super::backing::Backing;
 use super::csi::Csi;
 use super::key::KeyWrite;
-use super::spec::{ReclaimPolicy, Spec, VolumeMode};
+use super::spec::{ReclaimPolicy, Spec};
 use super::volume::Volume;
-use super::{access, persistent, race, rebind, update};
+use super::{access, persistent, race, read_only, rebind, update};
 use crate::backends::kubernetes::api::{Context, Object, PODS, VOLUMES};
 use crate::backends::kubernetes::cluster::{storage, users};
 use crate::backends::kubernetes::lifecycle::replacement::{
@@ -38,9 +38,8 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
     let rebinding = rebind::plan(context, spec, old).await?;
     rebinding.iter().for_each(|it| it.add_to(&mut body, &mut changes));
     let (new, reservations) = persistent::prepare(context, spec, body, backing).await?;
-    let is_block = new.settings.volume_mode == VolumeMode::Block;
     let is_freed = old.is_read_only() && spec.read_only == Some(false);
-    if is_block && is_freed && spec.access_modes.is_none() && !new.is_writable() {
+    if is_freed && spec.access_modes.is_none() && read_only::is_mapped_read_only(&new) {
         return Err(Error::refused("its access mode ReadOnlyMany would keep it read-only")
             .hint("Declare access_modes too"));
     }
@@ -120,6 +119,7 @@ fn add_implied_changes(old: &Volume, new: &Volume, changes: &mut Changes) {
     if changes.first_of(&["read_only"]).is_none() {
         changes.compare("read_only", Some(&old.is_read_only()), Some(&new.is_read_only()));
     }
+    read_only::report_modes(old, new, changes);
     changes.0.extend(old.journal.iter().map(|_| Journal::change("begun anew")));
 }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::spec::{Reference, Spec};
 use crate::model::{Change, Changes, Error, Result};
-use crate::support::rbd::{Image, monitor};
+use crate::support::rbd::{Image, filesystem, monitor};
 
 /// What the server and the kubelet assume for a field that is unset.
 pub const DEFAULT_POOL: &str = "rbd";
@@ -60,6 +60,10 @@ impl Source {
         let mut changes = Changes::default();
         self.compare(&Spec { read_only: None, fs_type: None, ..other.attributes() }, &mut changes);
         changes.0.is_empty()
+    }
+
+    pub fn check_filesystem(&self) -> Result<()> {
+        filesystem::check("fs_type", self.fs_type.as_deref().unwrap_or_default())
     }
 
     /// This source with the declared attributes in place of its own.

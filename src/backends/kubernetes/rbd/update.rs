@@ -7,9 +7,9 @@ use super::persistent::Write;
 use super::spec::Spec;
 use super::usage::ImageRequirements;
 use super::volume::{ClaimRef, Volume};
-use super::volume_index::{self, Reservations, VolumeIndex};
+use super::volume_index::{self, Reservations, Use, VolumeIndex};
 use super::{IMMUTABLE, access, read_only, rebind, reservation};
-use crate::backends::kubernetes::api::Context;
+use crate::backends::kubernetes::api::{Context, tree};
 use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::lifecycle::removal;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, Replacement};
@@ -50,10 +50,8 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
         None => requirements.check_declared(context)?,
     }
     warn(context, spec, live);
-    let (others, image) = (VolumeIndex::beside(context, live.name()), live.backing.image());
-    if live.is_writable() {
-        others.warn_of_second_writer(&image).await?;
-    }
+    let (others, had) = (VolumeIndex::beside(context, live.name()), Use::of(live));
+    others.warn_of_rivals(&had).await?;
     if let Some(mut plan) = Replacement::call_off(&stored.live()) {
         plan.changes.extend(changes.0);
         return Ok(plan.map(|it| Write::Replace(it.into())).into());
@@ -67,16 +65,19 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
         Some(_) => access::prove(context, spec, live).await?,
         None => Vec::new(),
     };
-    if !mends && changes.0.is_empty() {
+    let completes = read_only::is_to_be_completed(live, spec, &changes);
+    if !mends && !completes && changes.0.is_empty() {
         let plan = Plan::new(Write::Send { old, request: None, key }, doubts);
         let projection = live.object.projection();
         return Ok(Plan { projection, ..plan }.changing(Vec::from_iter(key_change)));
     }
 
     let patched = |patch: &Value| Volume::require(&stored.object.patched(patch)?);
-    if mends || live.is_read_only() {
+    if mends || completes {
         let enforcement = read_only::enforce(&patched(&patch)?, spec)?;
         json_patch::merge(&mut patch, &enforcement);
+    } else if changes.first_of(&["mount_options"]).is_none() {
+        tree::take(&mut patch, &["spec", "mountOptions"]);
     }
     if mends {
         changes.0.push(Change::new("read_only", false, true));
@@ -86,13 +87,17 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
         ));
     }
     let changed = patched(&patch)?;
+    if !mends {
+        read_only::report_completion(live, &changed, &mut changes);
+    }
     // Checked only if these change, so that an existing fault doesn't block other updates.
     if changes.first_of(&["access_modes", "reclaim_policy"]).is_some() {
         changed.check_mountable()?;
     }
     let mut reservations = Reservations::default();
-    if changed.is_writable() && !live.is_writable() {
-        others.claim_image(&image, &mut reservations).await?;
+    if changed.is_writable() != live.is_writable() {
+        let own = Use { role: Use::of(&changed).role, ..had };
+        others.claim_image(&own, &mut reservations).await?;
     }
     let write = Write::Send { old, request: Some(live.object.patch(patch).into()), key };
     let mut plan = Plan::new(write, storage::provisioned(&live.object)?)
@@ -125,9 +130,17 @@ pub async fn compare_backing(
     live.backing.compare(context, &spec, changes).await
 }
 
-/// Warns of a handle that another volume has too. With `replace`, it is a change instead.
+/// Warns of a handle that another volume has too, or that ceph-csi fails on. With `replace`, it is a change instead.
 async fn shared_handle(context: &Context<'_>, live: &Volume) -> Result<Option<Change>> {
     let (name, Some(csi)) = (live.name(), &live.backing.csi) else { return Ok(None) };
+    let change =
+        Change { immutable: true, ..Change::new("volume_handle", &csi.handle, "one of its own") };
+    if let Err(error) = csi.check_handle(&live.backing.source.image) {
+        if context.replace && csi.is_static {
+            return Ok(Some(change));
+        }
+        context.warnings.add(format!("volume '{name}': {error}"));
+    }
     let others = VolumeIndex::beside(context, name).aged(Age::Any);
     let mut names = match others.sharing_handle(&live.backing).await {
         Err(error) if error.kind == ErrorKind::Denied => {
@@ -138,8 +151,7 @@ async fn shared_handle(context: &Context<'_>, live: &Volume) -> Result<Option<Ch
         others => others?,
     };
     if context.replace && csi.is_static {
-        let change = Change::new("volume_handle", &csi.handle, "one of its own");
-        return Ok(Some(Change { immutable: true, ..change }));
+        return Ok(Some(change));
     }
     names.push(name.into());
     names.sort();

@@ -145,9 +145,9 @@ impl Volume {
         self.backing.source.read_only && !self.is_writable()
     }
 
-    /// Mount options without those that `read_only` implies.
+    /// Mount options without those that reading only implies.
     pub fn beyond_read_only(&self, options: &[String]) -> Vec<String> {
-        let implied = if self.is_read_only() { read_only::options_for(self) } else { &[] };
+        let implied = if self.is_writable() { Vec::new() } else { read_only::options_for(self) };
         options.iter().filter(|option| !implied.contains(&option.as_str())).cloned().collect()
     }
 
@@ -204,7 +204,8 @@ impl Volume {
         let differs = changes.compare("capacity", self.capacity(), spec.capacity.as_ref());
         patch(differs, "capacity", json!({ "storage": spec.capacity }));
         // A kubelet passes only the first mode to ceph-csi.
-        let (modes, declared) = (&live.access_modes, spec.access_modes.as_ref());
+        let declared = read_only::modes_for(self, spec);
+        let (modes, declared) = (&live.access_modes, declared.as_ref());
         let is_csi = spec.chosen_driver().unwrap_or(self.backing.driver()) == Driver::Csi;
         let differs = match is_csi && declared.is_some_and(|it| it.first() != modes.first()) {
             true => changes.compare("access_modes", Some(modes), declared),
@@ -293,6 +294,15 @@ impl Volume {
         let alters = changes.0.iter().any(|it| !own_affairs.contains(&it.attribute()));
         let overruled = alters.then(|| self.marks().ownership.overruled(context.owner()));
         taken.chain(overruled.into_iter().flatten()).collect()
+    }
+
+    /// Refuses a filesystem or a handle that its driver would fail on. Only a replacement can change them.
+    pub fn check_source(&self) -> Result<()> {
+        let Backing { source, csi } = &self.backing;
+        if self.settings.volume_mode == VolumeMode::Filesystem {
+            source.check_filesystem()?;
+        }
+        csi.as_ref().map_or(Ok(()), |csi| csi.check_handle(&source.image))
     }
 
     /// Refuses a volume that can't mount or would corrupt data. The server accepts them all.

@@ -1,5 +1,5 @@
-//! The images and CSI handles that the cluster's other volumes use. The server lets two volumes write to
-//! one image, which corrupts it. It also lets them share a handle, which can give a pod the wrong image.
+//! The images and CSI handles that the cluster's other volumes use. The server lets any volumes share an image,
+//! whatever that does to it. It also lets them share a handle, which can give a pod the wrong image.
 
 use std::collections::HashSet;
 use std::sync::Mutex;
@@ -11,14 +11,14 @@ use super::inline::{self, Address, Inline};
 use super::spec::{Driver, Reference};
 use super::volume::Volume;
 use super::workload::Workload;
-use super::{csi_config, read};
+use super::{csi, csi_config, read};
 use crate::backends::kubernetes::api::{Context, SECRETS, VOLUMES};
 use crate::backends::kubernetes::cluster::view::{self, Index};
 use crate::model::{
     Error, ErrorKind, Intent, Key, Lease, Loss, Plan, Result, lock, short_hash, unless_denied,
 };
 use crate::support::cache::Age;
-use crate::support::rbd::Image;
+use crate::support::rbd::{CLONE_HINT, Image, Role};
 
 /// The RBD volumes, by `image NAME`, by handle and by Secret. A placeholder stands for the volume that it saves.
 pub static SOURCES: Index = Index {
@@ -40,7 +40,32 @@ pub static INLINE: Index = Index {
     terms: |it| Inline::all_in(it).iter().flatten().map(|it| term_of(&it.source.image())).collect(),
 };
 
-/// The pairs of volumes that may write to one image, and of which a plan has said so.
+/// A volume's use of an image.
+#[derive(Clone)]
+pub struct Use {
+    /// The volume's title.
+    pub volume: String,
+    pub image: Image,
+    pub role: Role,
+}
+
+impl Use {
+    pub fn of(volume: &Volume) -> Self {
+        let role = Role::of(volume.is_writable(), volume.backing.csi.is_some());
+        Self { volume: volume.name().into(), image: volume.backing.image(), role }
+    }
+
+    /// That of an inline volume that writes. One that only reads is in nobody's way.
+    pub fn inline(volume: impl ToString, image: Image) -> Self {
+        Self { volume: volume.to_string(), image, role: Role::Writer }
+    }
+
+    pub fn may_clash_with(&self, other: &Self) -> bool {
+        self.role.clashes_with(other.role) && self.image.may_be(&other.image)
+    }
+}
+
+/// The pairs of volumes that may clash over an image, and that a plan has let pass.
 #[derive(Default)]
 pub struct Doubts(pub Mutex<HashSet<[String; 2]>>);
 
@@ -112,18 +137,21 @@ impl<'a> VolumeIndex<'a> {
         }
     }
 
-    /// The PersistentVolumes that may write to an image, each with the image as it names it.
-    pub async fn writers(self, image: &Image) -> Result<Vec<(String, Image)>> {
-        let writes_it = |it: &Volume| it.is_writable() && it.backing.image().may_be(image);
-        let volumes = self.find(&term_of(image), writes_it).await?;
-        Ok(volumes.iter().map(|it| (it.name().into(), it.backing.image())).collect())
+    /// The PersistentVolumes that may clash with this use of an image.
+    pub async fn rivals(self, own: &Use) -> Result<Vec<Use>> {
+        if !own.role.clashes_with(Role::Writer) {
+            return Ok(Vec::new());
+        }
+        let clashes = |it: &Volume| Use::of(it).may_clash_with(own);
+        Ok(self.find(&term_of(&own.image), clashes).await?.iter().map(Use::of).collect())
     }
 
     /// The same for inline volumes. Only a cluster that still has the in-tree driver can mount them.
-    pub async fn inline_writers(self, image: &Image) -> Result<Vec<(String, Image)>> {
-        let (mut writers, is_mountable) =
-            (Vec::new(), !csi_config::lacks_in_tree(self.context).await?);
-        for kind in Workload::kinds().filter(|_| is_mountable) {
+    pub async fn inline_rivals(self, own: &Use) -> Result<Vec<Use>> {
+        let (image, mut rivals) = (&own.image, Vec::new());
+        let is_possible =
+            own.role.clashes_with(Role::Writer) && !csi_config::lacks_in_tree(self.context).await?;
+        for kind in Workload::kinds().filter(|_| is_possible) {
             let table = view::list(self.context, kind.collection.all(), self.age).await;
             let table = table.map_err(|error| error.during("looking for inline volumes"))?;
             let all: Vec<_> =
@@ -131,39 +159,53 @@ impl<'a> VolumeIndex<'a> {
             let namesakes = all.iter().flatten().filter(|it| it.source.image == image.name);
             for Inline { address, .. } in namesakes {
                 let written = inline::written_image(self.context, address).await?;
-                writers.extend(written.map(|it| (address.to_string(), it)));
+                rivals.extend(written.map(|it| Use::inline(address, it)));
             }
         }
-        writers.retain(|(other, theirs)| other != self.name && theirs.may_be(image));
-        Ok(writers)
+        rivals.retain(|other| other.volume != self.name && other.may_clash_with(own));
+        Ok(rivals)
     }
 
-    /// Makes the volume the image's only writer, or refuses.
-    pub async fn claim_image(self, image: &Image, reservations: &mut Reservations) -> Result<()> {
-        let (lease, mut writers) = (image.lease(holder(self.name)), self.writers(image).await?);
-        match self.inline_writers(image).await {
+    /// Gives the volume that use of its image, or refuses if another's is in the way.
+    pub async fn claim_image(self, own: &Use, reservations: &mut Reservations) -> Result<()> {
+        let (image, mut rivals) = (&own.image, self.rivals(own).await?);
+        match self.inline_rivals(own).await {
             Err(Error { kind: ErrorKind::Denied, message, .. }) => {
                 let doubt = format!("an inline volume may write to the image {image}: {message}");
                 reservations.losses.push(Loss::unseen(doubt));
             }
-            inline => writers.extend(inline?),
+            inline => rivals.extend(inline?),
         }
-        for (other, theirs) in writers {
-            let refusal = lease.refusal(&holder(&other));
-            if theirs.matches(image) {
-                return Err(refusal);
+        for Use { volume: other, image: theirs, role } in rivals {
+            // Otherwise, neither of two writers could be the first to become a reader.
+            let is_passing = !own.role.writes()
+                && self.is_to_become_reader(&other)
+                && self.reread(self.name).await?.is_some_and(|it| it.is_writable());
+            if !is_passing {
+                let problem = format!("{} {}", holder(&other), role.conflict(image));
+                if theirs.matches(image) {
+                    return Err(Error::refused(problem).hint(CLONE_HINT));
+                }
+                let monitors = theirs.monitors.join(" ");
+                let doubt =
+                    format!("{problem}, unless its monitors {monitors} are another Ceph cluster's");
+                let hint = "Name the monitors of both by their IP addresses";
+                reservations.losses.push(Loss::unseen(doubt).hint(hint));
             }
-            let (message, monitors) = (refusal.message, theirs.monitors.join(" "));
-            let doubt =
-                format!("{message}, unless its monitors {monitors} are another Ceph cluster's");
-            let hint = "Name the monitors of both by their IP addresses";
-            reservations.losses.push(Loss::unseen(doubt).hint(hint));
             lock(&self.context.memo.get::<Doubts>().0).insert([self.name.into(), other]);
         }
         let is_inline = Address::parse(self.name).is_ok();
         let is_mountable = !is_inline || !csi_config::lacks_in_tree(self.context).await?;
-        reservations.leases.extend(is_mountable.then_some(lease));
+        reservations
+            .leases
+            .extend(own.role.lease(image, holder(self.name)).filter(|_| is_mountable));
         Ok(())
+    }
+
+    /// Whether the run declares that volume read-only.
+    fn is_to_become_reader(self, name: &str) -> bool {
+        let declared = self.context.ledger.to_be_applied(&VOLUMES.identity(None, name));
+        declared.is_some_and(|it| it.get("read_only") == Some(&true.into()))
     }
 
     /// Warns of an image with the same pool and name in another Ceph cluster. A node knows a mapped image by
@@ -177,16 +219,25 @@ impl<'a> VolumeIndex<'a> {
         Ok(())
     }
 
-    /// Warns of another writer to the image of a volume that stands.
-    pub async fn warn_of_second_writer(self, image: &Image) -> Result<()> {
-        let writers = unless_denied(self.aged(Age::Any).writers(image).await)?.unwrap_or_default();
+    /// Warns of a clash between volumes that stand.
+    pub async fn warn_of_rivals(self, own: &Use) -> Result<()> {
+        let rivals = unless_denied(self.aged(Age::Any).rivals(own).await)?.unwrap_or_default();
         let stays =
             |name| self.context.ledger.intent(&VOLUMES.identity(None, name)) <= Some(Intent::Keep);
-        for (other, _) in writers.iter().filter(|(name, it)| it.matches(image) && stays(name)) {
-            let (one, other) = (self.name.min(other), self.name.max(other));
-            self.context.warnings.add(format!(
-                "volumes '{one}' and '{other}' both write to the image {image}, WHICH CORRUPTS IT. Remove one, or make it read-only"
-            ));
+        let image = &own.image;
+        for other in rivals.iter().filter(|it| it.image.matches(image) && stays(&it.volume)) {
+            let mut pair = [own, other];
+            pair.sort_by_key(|it| (it.role, &it.volume));
+            let [one, other] = pair.map(|it| &it.volume);
+            self.context.warnings.add(match pair.iter().all(|it| it.role.writes()) {
+                true => format!(
+                    "volumes '{one}' and '{other}' both write to the image {image}, WHICH CORRUPTS IT. Remove one, or give it a clone"
+                ),
+                false => format!(
+                    "volume '{one}' reads the image {image} that '{other}' writes to, and ceph-csi can't keep them apart: \
+                     THE READER MAY WRITE, or either fail. Give the reader a clone"
+                ),
+            });
         }
         Ok(())
     }
@@ -216,11 +267,20 @@ impl<'a> VolumeIndex<'a> {
         Ok(Reservations { leases: vec![lease], losses: Vec::new() })
     }
 
-    /// As [`claim_handle`](Self::claim_handle), but a static volume whose handle is taken gets another.
+    /// As [`claim_handle`](Self::claim_handle), but a static volume gets another handle if its own is taken, or
+    /// one that ceph-csi rejects.
     pub async fn choose_handle(self, backing: &mut Backing) -> Result<Reservations> {
         let (name, image) = (self.name, backing.image());
-        match (self.claim_handle(backing).await, &mut backing.csi) {
+        let claimed = match backing.csi.as_ref().map_or(Ok(()), |csi| csi.check_handle(&image.name))
+        {
+            Ok(()) => self.claim_handle(backing).await,
+            Err(error) => Err(error),
+        };
+        match (claimed, &mut backing.csi) {
             (Err(error), Some(csi)) if error.kind == ErrorKind::Refused && csi.is_static => {
+                if csi.is_encrypted {
+                    return Err(error.hint(csi::OWN_NAME_HINT));
+                }
                 // Short enough for CSI's limit of 128 bytes.
                 let hash =
                     short_hash(&format!("{name} {} {image} {}", csi.cluster_id, csi.handle), 6);

@@ -6,6 +6,7 @@ mod ceph;
 mod guards;
 mod journal;
 mod live;
+mod mountable;
 mod plan;
 mod plugin;
 mod secrets;

@@ -5,7 +5,7 @@ use super::live::{self, Batch, Live};
 use super::volume::Volume;
 use super::wanted::Wanted;
 use super::write::{Action, Write};
-use super::{capacity, ceph, guards, usage, write_only};
+use super::{capacity, ceph, guards, mountable, usage, write_only};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::wire::Map;
 use crate::backends::nomad::workflow::{Kind, Workflow, contradiction};
@@ -49,7 +49,7 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
         return Err(Error::needed_to_create(attribute));
     }
     namespace::require(context.client, namespace).await?;
-    let leases = check_new(context, wanted, &new).await?;
+    let leases = check_new(context, wanted, None, &new).await?;
     let steps = Vec::from_iter(journal.map(|_| "finish the interrupted replacement".into()));
     let mut losses = match record.has_vanished() && wanted.workflow == Workflow::Create {
         true => jobs::misled(context, Kind::Csi, namespace, &new.id, jobs::VANISHED).await?,
@@ -59,7 +59,13 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
     Ok(Plan { leases, steps, ..Plan::new(Write { record, action: Action::Create(new) }, losses) })
 }
 
-async fn check_new(context: &Context<'_>, wanted: &Wanted, new: &Volume) -> Result<Vec<Lease>> {
+async fn check_new(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    old: Option<&Volume>,
+    new: &Volume,
+) -> Result<Vec<Lease>> {
+    let lease = mountable::check(context, old, new).await?;
     if wanted.workflow == Workflow::Create {
         return Ok(vec![guards::name_lease(context, new).await?]);
     }
@@ -72,7 +78,7 @@ async fn check_new(context: &Context<'_>, wanted: &Wanted, new: &Volume) -> Resu
             ));
         }
     }
-    Ok(Vec::new())
+    Ok(Vec::from_iter(lease))
 }
 
 /// Refuses a volume of ceph-csi that can't mount, and returns the doubts.
@@ -123,6 +129,7 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
             .hint("Stop that job first"));
     }
     let new = wanted.update(range, volume.clone())?;
+    let leases = Vec::from_iter(mountable::check(context, Some(volume), &new).await?);
     let mut losses = Vec::from_iter(erasure(context, wanted, live).await?);
     if changes.iter().any(|change| ["secrets", "context"].contains(&change.attribute())) {
         losses.extend(prove(context, wanted, &new).await?);
@@ -135,7 +142,7 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     losses.extend(
         record.facts().into_iter().flat_map(|it| it.ownership().overruled(context.owner())),
     );
-    Ok(Plan::new(write(Some(new)), losses).changing([changes, notes].concat()))
+    Ok(Plan { leases, ..Plan::new(write(Some(new)), losses) }.changing([changes, notes].concat()))
 }
 
 pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Plan<Write>> {
@@ -146,7 +153,7 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Res
         let problem = "clone_id: the replacement would destroy its own source";
         return Err(Error::refused(problem).hint("Declare the clone under another ID"));
     }
-    let leases = check_new(context, wanted, &new).await?;
+    let leases = check_new(context, wanted, Some(old), &new).await?;
     losses.extend(prove(context, wanted, &new).await?);
     let steps = match wanted.workflow {
         Workflow::Register => {

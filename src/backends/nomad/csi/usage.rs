@@ -10,7 +10,7 @@ use super::{ceph, wanted};
 use crate::backends::nomad::client::{Context, concurrently};
 use crate::backends::nomad::workflow::Kind;
 use crate::backends::nomad::{jobs, namespace};
-use crate::model::{Effect, Inquiry, Listing, Result, Usage, unless_denied};
+use crate::model::{Effect, Inquiry, Key, Listing, Result, Usage, unless_denied};
 use crate::support::cache::{Age, Cached};
 use crate::support::rbd::{self, KeyFrom, Mount, MountKey, Profile, VolumeKind};
 
@@ -54,7 +54,8 @@ pub async fn survey(context: &Context<'_>) -> Result<Arc<Listing<Live>>> {
     context.memo.get::<Cached<Arc<Listing<Live>>>>().get(Age::Any, read).await
 }
 
-async fn candidates(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Live>> {
+/// The volumes that may need the subject.
+pub async fn candidates(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Live>> {
     let is_fresh = inquiry.is_for_destruction && !context.noop;
     let age = if is_fresh { Age::Wave(context.ledger.wave()) } else { Age::Any };
     let listed = context.memo.get::<Cached<Listed>>().get(age, list(context)).await?;
@@ -90,12 +91,16 @@ async fn list(context: &Context<'_>) -> Result<Listed> {
     Ok(Listed { stubs: stubs.into(), is_whole })
 }
 
-fn usage(context: &Context<'_>, live: &Live, jobs: Vec<String>) -> Option<Usage> {
-    let Live { title, volume, record, .. } = live;
-    let ledger = context.ledger;
+/// The keys by which a declaration may name a volume.
+pub fn keys(context: &Context<'_>, volume: &Volume) -> Vec<Key> {
     let is_implied = volume.namespace == namespace::or_default(context.client, None);
     let namespaces = [Some(&*volume.namespace)].into_iter().chain(is_implied.then_some(None));
-    let keys = Vec::from_iter(namespaces.map(|it| volume::key(it, &volume.id)));
+    namespaces.map(|it| volume::key(it, &volume.id)).collect()
+}
+
+fn usage(context: &Context<'_>, live: &Live, jobs: Vec<String>) -> Option<Usage> {
+    let Live { title, volume, record, .. } = live;
+    let (ledger, keys) = (context.ledger, keys(context, volume));
     if keys.iter().any(|key| matches!(ledger.simulated(key), Some(Effect::Removed))) {
         return None;
     }

@@ -11,7 +11,7 @@ use crate::backends::kubernetes::rbd::backing::Backing;
 use crate::backends::kubernetes::rbd::source::Source;
 use crate::backends::kubernetes::rbd::spec::Spec;
 use crate::backends::kubernetes::rbd::usage::ImageRequirements;
-use crate::backends::kubernetes::rbd::volume_index::{Reservations, VolumeIndex};
+use crate::backends::kubernetes::rbd::volume_index::{Reservations, Use, VolumeIndex};
 use crate::backends::kubernetes::rbd::workload::{Mount, Workload};
 use crate::model::{Change, Changes, Error, Loss, Plan, Projection, Result, Transition, Verdict};
 
@@ -34,8 +34,11 @@ pub async fn plan(
             let workload = Workload::parse(address.kind, &object)?;
             let new = Inline { address: address.clone(), workload, source };
             demand(&new.source).check_live(context).await?;
+            new.source.check_filesystem()?;
             if !new.source.read_only {
-                others.claim_image(&new.source.image(), &mut reservations).await?;
+                others
+                    .claim_image(&Use::inline(address, new.source.image()), &mut reservations)
+                    .await?;
             }
             losses.extend(access::prove_inline(context, &new).await?);
             edit(&new, spec, &mut Changes::default())?
@@ -47,9 +50,14 @@ pub async fn plan(
                 Some(_) => demand(&source).check_live(context).await?,
                 None => demand(&source).check_declared(context)?,
             }
+            if changes.first_of(&["fs_type"]).is_some() {
+                source.check_filesystem()?;
+            }
             let wrote_it = !live.source.read_only && live.source.image().matches(&source.image());
             if !source.read_only && !wrote_it {
-                others.claim_image(&source.image(), &mut reservations).await?;
+                others
+                    .claim_image(&Use::inline(address, source.image()), &mut reservations)
+                    .await?;
             }
             if !live.source.mounts_like(&source) {
                 let new = Inline { source: source.clone(), ..live.clone() };

@@ -1,0 +1,83 @@
+//! Refuses a volume that ceph-csi couldn't mount as declared. Nomad accepts them all.
+
+use std::collections::BTreeSet;
+
+use super::live::Live;
+use super::volume::{self, Volume};
+use super::{ceph, usage};
+use crate::backends::nomad::client::Context;
+use crate::model::{Effect, Error, Inquiry, Lease, Result};
+use crate::support::rbd::{self, CLONE_HINT, Image, Role, filesystem, handle};
+
+fn role(volume: &Volume) -> Role {
+    Role::of(!volume.requested_capabilities.iter().all(|it| it.is_read_only()), true)
+}
+
+/// The image, and the ID of its cluster.
+fn place(volume: &Volume) -> Option<(Image, Option<&String>)> {
+    Some((ceph::image(&volume.external_id, &volume.context)?, volume.context.get(ceph::CLUSTER)))
+}
+
+/// Checks what is new about a volume, and returns the lease on its image if it needs one.
+pub async fn check(
+    context: &Context<'_>,
+    old: Option<&Volume>,
+    new: &Volume,
+) -> Result<Option<Lease>> {
+    let fs_type = &new.mount_options.fs_type;
+    let names_ceph =
+        [&new.context, &new.parameters].iter().any(|it| it.contains_key(ceph::CLUSTER));
+    let is_cephfs = [&new.context, &new.parameters].iter().any(|it| it.contains_key("fsName"));
+    if names_ceph && !is_cephfs && old.is_none_or(|old| old.mount_options.fs_type != *fs_type) {
+        filesystem::check("mount_options.fs_type", fs_type)?;
+    }
+    let Some((image, cluster)) = place(new) else { return Ok(None) };
+    let is_new_id = old.is_none_or(|old| old.external_id != new.external_id);
+    if let Some(flaw) = handle::flaw(&new.external_id).filter(|_| is_new_id) {
+        return Err(Error::at("external_id", format!("ceph-csi rejects it, as it {flaw}"))
+            .hint("Give the image another name"));
+    }
+    if old.is_some_and(|old| place(old) == place(new) && role(old) == role(new)) {
+        return Ok(None);
+    }
+    let (own, subject) = (role(new), rbd::lease_key(&image.name));
+    let inquiry = Inquiry { subject: Some(&subject), is_for_destruction: true };
+    for Live { title, volume: other, .. } in usage::candidates(context, inquiry).await?.items {
+        let is_same =
+            place(&other).is_some_and(|(it, id)| id == cluster && it.is_namesake_of(&image));
+        let is_itself = (&other.namespace, &other.id) == (&new.namespace, &new.id);
+        if is_same && !is_itself && role(&other) != own && !gives_way(context, &other) {
+            let conflict = role(&other).conflict(&image);
+            return Err(Error::refused(format!("the volume '{title}' {conflict}")).hint(CLONE_HINT));
+        }
+    }
+    Ok(Some(lease(new, &image, cluster)))
+}
+
+/// Whether the run removes a volume, or declares its capabilities anew. Its own plan then meets this volume's lease.
+fn gives_way(context: &Context<'_>, other: &Volume) -> bool {
+    usage::keys(context, other).iter().any(|key| {
+        let declared =
+            context.ledger.to_be_applied(key).and_then(|it| it.get("capabilities").cloned());
+        let declared = declared.and_then(|it| serde_json::from_value(it).ok());
+        let new = declared
+            .map(|requested_capabilities| Volume { requested_capabilities, ..other.clone() });
+        matches!(context.ledger.simulated(key), Some(Effect::Removed))
+            || new.is_some_and(|new| role(&new) != role(other))
+    })
+}
+
+/// It keeps readers and writers apart. Two writers may stand, as ceph-csi won't map an image that another node has.
+fn lease(volume: &Volume, image: &Image, cluster: Option<&String>) -> Lease {
+    let (role, title) = (role(volume), format!("{}/{}", volume.namespace, volume.id));
+    // An empty set matches any, so two of a kind differ in one of these, and a reader and a writer in neither.
+    let own_if = |is_so: bool| BTreeSet::from_iter(is_so.then(|| title.clone()));
+    let cluster = cluster.into_iter().cloned().collect();
+    Lease {
+        key: volume::storage_key(&image.to_string()),
+        facets: vec![cluster, own_if(role.writes()), own_if(!role.writes())],
+        holder: format!("the volume '{title}'"),
+        conflict: role.conflict(image),
+        hint: CLONE_HINT,
+    }
+}
