@@ -6,6 +6,7 @@ require_relative 'volumes'
 require_relative 'objects'
 require_relative 'nomad'
 require_relative 'ceph'
+require_relative 'site'
 
 $stdout.sync = true
 folder, pattern = ARGV

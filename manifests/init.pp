@@ -1,4 +1,4 @@
-# @summary Installs the tautline executable, writes its targets, and declares resources from Hiera.
+# @summary Installs the tautline executable, writes its targets, declares resources from Hiera, and checks volumes.
 #
 # One first run both installs the executable and uses it.
 #
@@ -26,6 +26,11 @@
 #   The name of this node's catalog, for `tautline.yaml`, so that it can share a cluster with others. Without
 #   `targets`, the file keeps the targets that it has.
 # @param resources Resources to declare, as `TYPE => {TITLE => {attributes}}`. Hiera merges it deeply.
+# @param check_textfile
+#   A file in the folder of node_exporter's textfile collector. With it, a systemd timer runs `tautline check` and
+#   replaces the file. Without it, that timer and its file are removed.
+# @param check_interval Seconds from the end of one such check to the next.
+# @param check_files Files or folders on the node, as `tautline apply` takes them, whose drift the check reports too.
 class tautline (
   Boolean                                                    $manage_install  = true,
   Optional[Enum['package', 'module', 'url']]                 $install_from    = undef,
@@ -37,6 +42,9 @@ class tautline (
   Hash[String[1], Optional[Hash[String[1], Optional[Hash]]]] $resources       = {},
   Optional[String[1]]                                        $owner           = undef,
   Hash[String[1], Tautline::Download]                        $downloads       = {},
+  Optional[Pattern[/\A\/[^[:cntrl:]]+\.prom\z/]]             $check_textfile  = undef,
+  Integer[10]                                                $check_interval  = 300,
+  Array[Pattern[/\A\/[^[:cntrl:]]*\z/]]                      $check_files     = [],
 ) {
   # Root, unless Puppet runs as someone else.
   $user = $facts.get('identity.user', 'root')
@@ -77,6 +85,17 @@ class tautline (
       show_diff => false,
       backup    => false,
     }
+  }
+
+  if $check_textfile or $facts['tautline_check_textfile'] {
+    $is_own_file = $manage_install and $route != 'package'
+    class { 'tautline::check_timer':
+      textfile   => $check_textfile,
+      interval   => $check_interval,
+      files      => $check_files,
+      executable => if $is_own_file { [$executable_path] } else { ['/usr/bin/env', 'tautline'] },
+    }
+    contain tautline::check_timer
   }
 
   $resources.each |String $type, Optional[Hash] $titles| {

@@ -42,6 +42,10 @@ RSpec.describe 'Ceph together with Nomad' do
     ceph.rbd('cp', image, "#{pool}/moved")
     ceph.rbd('rm', image)
     expect_refusal(images(size: '1Mi'), "would lack the data of the volume '#{name}' in Nomad")
+    policy = File.read(File.join(Lab::ROOT, 'docs/monitoring.md'))[/^```hcl\n(.*?)^```/m, 1]
+    findings = tautline('check', env: { 'NOMAD_TOKEN' => nomad.token_with(policy) }).json
+    expect(findings.select { |it| it['subject'].end_with?(name) }).to match([include('code' => 'image-missing')])
+    expect(findings).to include(include('code' => 'orphan-image', 'subject' => "image #{pool}/moved"))
     ceph.rbd('rename', "#{pool}/moved", image)
     expect_change(images(**absent).merge(client(**absent), nomad_csi_volume_registration: { name => absent }))
   end
@@ -54,6 +58,7 @@ RSpec.describe 'Ceph together with Nomad' do
     both = registration(target: 'jobs').merge(images(**absent))
     expect([tautline_apply(both, '--noop'), tautline_apply(both)]).to all(exit_with(6, 'named by the declaration'))
     expect_refusal(images(**absent), "'#{name}' in Nomad on target 'jobs'", 'only in the namespaces')
+    expect(tautline('check').json).to include(include('code' => 'unseen', 'message' => /only in the namespaces/))
     expect_refusal(client(**absent), 'it may be the hidden user of the volume')
 
     write_targets(jobs: { nomad: { address: nomad.url, token: nomad.token_with('node { policy = "read" }') } })

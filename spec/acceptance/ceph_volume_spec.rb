@@ -226,24 +226,4 @@ RSpec.describe 'Ceph together with Kubernetes' do
       expect_refusal(images("#{pool}/new", size: '1Mi', force: true), 'a volume may expect data in it', 'set both')
     end
   end
-
-  it 'has doctor list the volumes whose image is missing or smaller, and the images of ours that none uses' do
-    ours = %w[fits small unused].to_h { |title| ["#{pool}/#{title}", { size: title == 'small' ? '1Mi' : '1Gi' }] }
-    expect(tautline_apply({ ceph_rbd_image: ours })).to exit_with(2)
-    ceph.rbd('create', '--size=1M', "#{pool}/theirs")
-    ceph.rbd('namespace', 'create', "#{pool}/tenant")
-    ceph.rbd('create', '--size=1G', "#{pool}/tenant/inner")
-    { 'nested' => 'tenant/inner', 'frozen' => 'fits@monday' }.each do |title, image|
-      create_volume({ rbd: { monitors: [ceph.monitor], pool: pool, image: image } }, volume: title)
-    end
-    { 'fits' => ceph.monitor, 'small' => ceph.monitor, 'gone' => 'ceph-a',
-      'far' => '192.0.2.1' }.each do |title, monitor|
-      create_volume({ rbd: { monitors: [monitor], pool: pool, image: title } }, volume: title)
-    end
-    expect(tautline('doctor').json.find { |checkup| checkup['backend'] == 'ceph' }['findings']).to contain_exactly(
-      "the volume 'gone' names the image #{pool}/gone, which is missing",
-      "the volume 'small' offers 1Gi, but its image #{pool}/small is smaller, at 1Mi",
-      "no volume uses the image #{pool}/unused, which Tautline made",
-    )
-  end
 end

@@ -176,6 +176,7 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
       it "is finished after a kill at #{step}, with all that the manifest omits" do
         plant(declare(old))
         kill_at(count, type => { name => change })
+        expect(tautline('check').json).to include(include('code' => 'interrupted', 'subject' => "Nomad volume #{name}"))
         expect(tautline_apply({ type => { name => change } })).to exit_with(2)
         expect_volume('new')
         expect(File.size(nomad.disk(name))).to eq(5 << 20)

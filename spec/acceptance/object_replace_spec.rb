@@ -91,6 +91,8 @@ RSpec.describe 'replacing a Kubernetes object' do
       after_deletion { :reset_before.tap { Process.kill('TERM', process) } }
       process = spawn_command(Commands.executable, 'apply', write_file('resources.json', JSON.generate(retyped)))
       expect(Process.wait2(process).last).not_to be_success
+      expect(tautline('check').json)
+        .to include(include('code' => 'interrupted', 'subject' => %r{\ASecret \S+/#{name}\z}))
       expect_next_run_to_finish
     end
   end

@@ -16,7 +16,7 @@ RSpec.describe 'the documentation of RBD volumes' do
 
   it "leaves no example that isn't applied here, or by the specs of its back end" do
     applied = /\A((rbd|nomad)_\w+|ceph_volume|spot_stateful_node|bundle|kubernetes_(application|custom_resource))\.pp\z/
-    expect(examples.map { |path| File.basename(path) } - ['control-repo']).to all(match(applied))
+    expect(examples.map { |path| File.basename(path) } - %w[control-repo prometheus]).to all(match(applied))
   end
 
   it 'gives a role that is enough to create, list, move and remove a volume' do

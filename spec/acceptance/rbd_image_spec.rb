@@ -70,7 +70,7 @@ RSpec.describe 'the image that a ceph-csi volume mounts' do
       warning = "volumes '#{name}' and '#{other}' have the same handle"
       expect(puppet_apply(manifest(pair))).to exit_with(0, /Warning: .*#{warning}/)
       expect(tautline_apply(declare(pool: 'ssd'))).to exit_with(0, warning)
-      expect(tautline('doctor')).to exit_with(1, warning)
+      expect(tautline('doctor')).to exit_with(1, "shared-handle: volume #{name}: it shares the handle")
 
       pair[type][other][:replace] = true
       expect(puppet_apply(manifest(pair))).to exit_with(2, /\[#{other}\].*replaced.*volume_handle/)
@@ -157,7 +157,7 @@ RSpec.describe 'the image that a ceph-csi volume mounts' do
     it 'is noted by doctor as a second writer' do
       create_volume({ csi: static_csi(name) })
       create_volume({ rbd: { monitors: ['ceph-b:3300'], image: name, pool: 'kube' } }, volume: other)
-      expect(tautline('doctor')).to exit_with(0, "both write to the image kube/#{name}")
+      expect(tautline('doctor')).to exit_with(0, "it writes to the image kube/#{name} beside the volume")
     end
   end
 

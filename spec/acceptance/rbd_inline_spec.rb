@@ -110,6 +110,6 @@ RSpec.describe 'an inline RBD volume' do
     state = tautline('get', type).json.find { |found| found['name'] == in_pod }
     expect(tautline_apply({ type => { in_pod => state } })).to exit_with(0)
     expect(tautline_apply({ type => { in_pod => { pool: 'x' } } })).to exit_with(4, "a Pod's volumes are fixed")
-    expect(tautline('doctor')).to exit_with(0, "inline volume #{in_pod} can't be mounted", "volume #{name} can't be")
+    expect(tautline('doctor')).to exit_with(0, "driver-missing: inline volume #{in_pod}", "volume #{name}: it can't be")
   end
 end

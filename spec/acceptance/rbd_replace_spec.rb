@@ -116,6 +116,7 @@ RSpec.describe 'replacing a bound RBD volume' do
       apply_and_kill(moved) { live.nil? }
       expect(live).to be_nil
       expect(tautline('get', type, name).json.first).to include('ensure' => 'present', 'phase' => 'Replacing')
+      expect(tautline('check').json).to include(include('code' => 'interrupted', 'subject' => "volume #{name}"))
       cluster.delete(claim_path)
       Lab.await('the claim to go') { cluster.get(claim_path).nil? }
       expect(puppet_apply(manifest(moved))).to exit_with(2, "'interrupted'} to {replacement => 'finished'}",

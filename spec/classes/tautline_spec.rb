@@ -19,6 +19,34 @@ RSpec.describe 'tautline', type: :class do
     end
   end
 
+  context 'with a file for the metrics of a check' do
+    let(:params) do
+      { check_textfile: '/metrics/new.prom', check_files: ['/srv/a "b" \\ 5% $c'], install_from: 'module' }
+    end
+    let(:facts) { super().merge(tautline_check_textfile: '/metrics/old.prom') }
+
+    it 'runs a timer, keeps odd names whole, and removes the former file' do
+      command = '"/usr/local/bin/tautline" "check" "--output=table" "--confdir=/agent" "--textfile=/metrics/new.prom"'
+      expect(catalogue.resource('File', '/etc/systemd/system/tautline-check.service')[:content].lines(chomp: true))
+        .to include(%(ExecStart=#{command} "/srv/a \\"b\\" \\\\ 5%% $$c"), 'X-Textfile=/metrics/new.prom')
+      is_expected.to compile
+      is_expected.to contain_service('tautline-check.timer').with(ensure: 'running', enable: true)
+      is_expected.to contain_file('/metrics/old.prom').with_ensure('absent')
+    end
+  end
+
+  context 'when that file is no longer named' do
+    let(:facts) { super().merge(tautline_check_textfile: '/metrics/old.prom') }
+
+    it 'stops the timer, and removes the file before the unit that records it' do
+      is_expected.to compile
+      is_expected.to contain_exec('tautline: stop the check').that_comes_before('File[/metrics/old.prom]')
+      is_expected.to contain_file('/metrics/old.prom')
+        .that_comes_before('File[/etc/systemd/system/tautline-check.service]')
+      expect(catalogue.resources.select { |it| it.type == 'File' }.map { |it| it[:ensure] }).to eq(['absent'] * 4)
+    end
+  end
+
   context 'with targets and resources, but no installation' do
     let(:params) do
       { manage_install: false, targets: { 'prod' => { 'nomad' => { 'token' => sensitive("a\"\nb") } } },

@@ -41,12 +41,12 @@ RSpec.shared_context 'with Ceph' do
     File.readlines(log, chomp: true)
   end
 
-  # A lock is no write, as it leaves nothing but an empty object.
+  # A lock is no write, as it leaves nothing but an empty object. Nor is a watch on one that doesn't exist.
   def writes(&block)
     calls(&block).grep_v(/\Arbd (info|du|status|children|(\S+ )?ls|image-meta (list|get)|mirror pool info)\b/)
                  .grep_v(/\Aceph (auth (get|ls)|mon dump|mgr stat|df|tell \S+ (sessions|config get))\b/)
                  .grep_v(/\Aceph osd (pool ls|crush dump|erasure-code-profile (ls|get))\b/)
-                 .grep_v(/\Arados (ls|get|getomapval|listomapkeys|\S+ tautline\.lock)\b/)
+                 .grep_v(/\Arados (ls|get|getomapval|listomapkeys|\S+ tautline\.lock|watch \S+\.none)\b/)
   end
 
   # What a run says of a wrong key. Ceph 20's programs sometimes wait for their timeout instead.

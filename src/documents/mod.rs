@@ -1,6 +1,7 @@
 //! Declarations as people and other tools write them: files, manifests, states and bundles.
 
 pub mod bundle;
+pub mod check;
 pub mod declarations;
 pub mod foreign;
 pub mod manifest;

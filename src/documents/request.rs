@@ -69,9 +69,12 @@ pub fn options(fields: impl Serialize) -> Attributes {
 }
 
 impl Request {
+    pub fn has_input(&self) -> bool {
+        !self.files.is_empty() || self.content.is_some() || self.resources.is_some()
+    }
+
     pub fn read(self, registry: &Registry) -> Result<Inputs> {
-        let has_input =
-            !self.files.is_empty() || self.content.is_some() || self.resources.is_some();
+        let has_input = self.has_input();
         if !has_input && (self.bundle.is_none() || self.ensure == Ensure::Present) {
             let hint = "Give files, content or resources";
             return Err(Error::invalid("there is no input").hint(hint));

@@ -3,12 +3,13 @@
 use std::marker::PhantomData;
 
 use async_trait::async_trait;
+use futures::future::join_all;
 
-use super::Session;
-use super::dependents::{self, Asker};
+use super::dependents::Asker;
+use super::{Dependent, Provider, Session};
 use crate::model::{
-    Attributes, Context, Diagnosis, Error, Inquiry, Listing, Projection, Result, ServerId, Usage,
-    Usages, Warnings,
+    Attributes, Context, Diagnosis, Error, Finding, Inquiry, Listing, Projection, Result, Server,
+    ServerId, Usage, Warnings,
 };
 use crate::settings::{Remote, Target};
 
@@ -65,9 +66,14 @@ pub trait Backend: Sized + Send + Sync + 'static {
         None
     }
 
-    /// For `doctor`: where this server and what depends on it don't match.
-    async fn examine_usages(&self, _usages: &Usages) -> Result<Vec<String>> {
+    /// For `check`: what this server alone can tell is wrong with the things that have usages.
+    async fn findings(_context: &Context<'_, Self>) -> Result<Vec<Finding>> {
         Ok(Vec::new())
+    }
+
+    /// For `check`: where this back end's servers fail what depends on them. There may be no server at all.
+    async fn judge(_providers: &[Provider<'_, Self>], _dependents: &[Dependent]) -> Vec<Finding> {
+        Vec::new()
     }
 }
 
@@ -110,6 +116,17 @@ pub trait AnyBackend: Send + Sync {
 
     /// [`Backend::identify`].
     async fn identify(&self, session: &Session, target: &str) -> Option<ServerId>;
+
+    /// [`Backend::findings`].
+    async fn findings(&self, session: &Session, target: &str) -> Result<Vec<Finding>>;
+
+    /// [`Backend::judge`]. Each server comes with whether it [is wanted](Provider::is_wanted).
+    async fn judge(
+        &self,
+        session: &Session,
+        servers: Vec<(Server, bool)>,
+        dependents: &[Dependent],
+    ) -> Vec<Finding>;
 
     /// Runs `doctor`'s checks of this back end in one target.
     async fn diagnose(&self, session: &Session, target: &str) -> Diagnosis;
@@ -174,6 +191,26 @@ impl<Client: Backend> AnyBackend for PhantomData<Client> {
         Client::identify(&session.connect(target).await.ok()?.bookkeeping(None)).await
     }
 
+    async fn findings(&self, session: &Session, target: &str) -> Result<Vec<Finding>> {
+        Client::findings(&session.connect(target).await?.bookkeeping(None)).await
+    }
+
+    async fn judge(
+        &self,
+        session: &Session,
+        servers: Vec<(Server, bool)>,
+        dependents: &[Dependent],
+    ) -> Vec<Finding> {
+        let connections = servers.iter().map(|(it, _)| session.connect::<Client>(&it.target));
+        let connections = join_all(connections).await;
+        let providers = servers.into_iter().zip(&connections).map(|((server, is_wanted), it)| {
+            let context = it.as_ref().map(|it| it.bookkeeping(None)).map_err(Clone::clone);
+            Provider { server, is_wanted, context }
+        });
+        let providers = Vec::from_iter(providers);
+        session.waits.of(Client::NAME.into(), Client::judge(&providers, dependents)).await
+    }
+
     async fn diagnose(&self, session: &Session, target: &str) -> Diagnosis {
         let connection = match session.connect::<Client>(target).await {
             Ok(connection) => connection,
@@ -183,15 +220,6 @@ impl<Client: Backend> AnyBackend for PhantomData<Client> {
                 return Diagnosis { origin, error: Some(error), ..Diagnosis::default() };
             }
         };
-        let mut diagnosis = connection.client.diagnose().await;
-        if diagnosis.server.is_some() && !session.registry.dependents_of(Client::NAME).is_empty() {
-            let inquiry = Inquiry::default();
-            let usages = dependents::ask(session, Client::NAME, target, &(), inquiry).await;
-            let findings = connection.client.examine_usages(&usages).await;
-            diagnosis.findings.extend(findings.unwrap_or_else(|error| {
-                vec![format!("it can't be compared with its volumes: {}", error.message)]
-            }));
-        }
-        diagnosis
+        connection.client.diagnose().await
     }
 }

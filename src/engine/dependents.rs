@@ -1,5 +1,6 @@
 //! Asks every configured target what depends on a back end.
 
+use futures::future::join_all;
 use itertools::Itertools;
 
 use super::{AnyBackend, Session};
@@ -55,7 +56,7 @@ pub async fn ask(
 }
 
 /// The targets, in groups that each lead to one server.
-async fn by_server<'a>(
+pub async fn by_server<'a>(
     session: &Session,
     backend: &dyn AnyBackend,
     targets: Vec<&'a str>,
@@ -64,8 +65,8 @@ async fn by_server<'a>(
         return vec![targets];
     }
     let mut groups: Vec<(Option<_>, Vec<_>)> = Vec::new();
-    for target in targets {
-        let id = backend.identify(session, target).await;
+    let ids = join_all(targets.iter().map(|target| backend.identify(session, target))).await;
+    for (target, id) in targets.into_iter().zip(ids) {
         let is_same =
             |other: &Option<_>| id.iter().zip(other).any(|(ours, theirs)| ours.is(theirs));
         match groups.iter_mut().find(|(other, _)| is_same(other)) {

@@ -3,6 +3,7 @@
 mod backend;
 mod bundle;
 mod catalog;
+pub mod check;
 mod converge;
 mod declaration;
 mod dependents;
@@ -18,6 +19,7 @@ mod types;
 
 pub use backend::{AnyBackend, Backend};
 pub use bundle::{Bundle, Inventory, Members, Record, Survey, Update};
+pub use check::{Dependent, Inspection, Provider};
 pub use converge::either::Either;
 pub use converge::handler::register;
 pub use declaration::{Common, Declaration, split_target};

@@ -37,6 +37,8 @@ pub struct Turn<'a> {
     pub is_member: bool,
     /// Whether it was previewed just before, as under Puppet.
     pub follows_preview: bool,
+    /// Whether noop leaves its writes untried, as the credentials may be for reading only.
+    pub skips_dry_runs: bool,
 }
 
 /// One resource's view of its run.

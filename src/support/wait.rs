@@ -63,6 +63,13 @@ impl Drop for Noted {
     }
 }
 
+/// Shows what a piece of work waits for, for as long as it lasts.
+pub async fn noted<T>(reason: &str, work: impl Future<Output = T>) -> T {
+    let noted = Noted;
+    noted.set(Some(reason));
+    work.await
+}
+
 /// What one look at the server showed.
 pub enum Progress<T> {
     Done(T),

@@ -2,6 +2,7 @@
 
 mod admission;
 mod call;
+mod check;
 mod client;
 mod config;
 mod doctor;
@@ -32,8 +33,8 @@ use async_trait::async_trait;
 use self::client::Client;
 use self::config::Config;
 use self::lock::Turns;
-use crate::engine::{AnyType, Backend, register};
-use crate::model::{Context, Diagnosis, Projection, Result, Usages};
+use crate::engine::{AnyType, Backend, Dependent, Provider, register};
+use crate::model::{Context, Diagnosis, Finding, Projection, Result};
 use crate::settings::Target;
 use crate::support::rbd::{self, CEPH, KeyOf};
 use crate::transport::Gate;
@@ -83,7 +84,7 @@ impl Backend for Client {
         doctor::examine(self).await
     }
 
-    async fn examine_usages(&self, usages: &Usages) -> Result<Vec<String>> {
-        doctor::compare(self, usages).await
+    async fn judge(providers: &[Provider<'_, Self>], dependents: &[Dependent]) -> Vec<Finding> {
+        check::judge(providers, dependents).await
     }
 }

@@ -1,8 +1,10 @@
 //! What `tautline doctor` asks a cluster.
 
-use super::api::rights;
-use super::{Client, rbd};
-use crate::model::{Context, Diagnosis, ErrorKind, Memo, Result, Warnings};
+use futures::future::try_join_all;
+
+use super::Client;
+use super::api::{KINDS, rights};
+use crate::model::{Diagnosis, Result};
 
 /// The rights to check: verbs, API group, `resource` or `resource/name`, and purpose. The right to read a
 /// volume's Secret is not here, as it is best granted by name.
@@ -29,12 +31,16 @@ pub async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
             diagnosis.missing_rights.push(format!("{} {resource}, {purpose}", missing.join(", ")));
         }
     }
-    let (memo, warnings) = (Memo::default(), Warnings::default());
-    match rbd::doctor::examine(&Context::reading(client, &memo, &warnings), diagnosis).await {
-        Err(error) if error.kind == ErrorKind::Denied => {
-            diagnosis.missing_rights.push(format!("to list every volume: {}", error.message))
-        }
-        outcome => outcome?,
+    let workloads = KINDS.iter().filter(|it| it.rules.pod_spec.is_some()).map(|it| &it.collection);
+    let answers = workloads.map(async |kind| {
+        let is_allowed = rights::is_allowed(client, "list", kind.group(), &kind.plural, None).await;
+        is_allowed.map(|it| (!it).then_some(&*kind.plural))
+    });
+    let unlisted = Vec::from_iter(try_join_all(answers).await?.into_iter().flatten());
+    if !unlisted.is_empty() {
+        diagnosis
+            .missing_rights
+            .push(format!("list {}, to find inline volumes", unlisted.join(", ")));
     }
     Ok(())
 }

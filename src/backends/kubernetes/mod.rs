@@ -17,7 +17,7 @@ use self::api::{Context, KUBERNETES};
 use self::api::{Filter, NAMESPACES};
 use self::cluster::view;
 use crate::engine::{AnyType, Backend};
-use crate::model::{Diagnosis, Inquiry, Listing, Result, ServerId, Usage};
+use crate::model::{Diagnosis, Finding, Inquiry, Listing, Result, ServerId, Usage};
 use crate::settings::Target;
 use crate::support::cache::Age;
 use crate::transport::http::{Endpoint, Request};
@@ -70,6 +70,10 @@ impl Backend for Client {
 
     async fn usages(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Usage>> {
         rbd::usage::find(context, inquiry).await
+    }
+
+    async fn findings(context: &Context<'_>) -> Result<Vec<Finding>> {
+        rbd::check::findings(context).await
     }
 
     /// A cluster has no ID of its own, but this namespace lasts as long as it does.

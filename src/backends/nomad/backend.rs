@@ -12,7 +12,7 @@ use super::wire::{NO_ID, is_uuid};
 use super::{Client, csi, host, namespace, variables};
 use crate::engine::Backend;
 use crate::model::{
-    Attributes, Diagnosis, Inquiry, Listing, Result, ServerId, Usage, unless_denied,
+    Attributes, Diagnosis, Finding, Inquiry, Listing, Result, ServerId, Usage, unless_denied,
 };
 use crate::settings::{Limits, Target};
 use crate::support::rbd::CEPH;
@@ -57,6 +57,10 @@ impl Backend for Client {
 
     async fn usages(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Usage>> {
         csi::usage::find(context, inquiry).await
+    }
+
+    async fn findings(context: &Context<'_>) -> Result<Vec<Finding>> {
+        csi::check::findings(context).await
     }
 
     async fn identify(context: &Context<'_>) -> Option<ServerId> {

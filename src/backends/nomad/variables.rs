@@ -6,9 +6,9 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Client;
 use super::errors::error_of;
 use super::wire::{Map, or_empty};
+use super::{Client, namespace};
 use crate::model::{Error, ErrorKind, Result, short_hash};
 use crate::transport::http::{Reply, Request};
 
@@ -18,6 +18,8 @@ const READABLE: usize = 60;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Variable {
+    #[serde(default)]
+    pub namespace: String,
     pub path: String,
     /// Empty in a list.
     #[serde(default, deserialize_with = "or_empty")]
@@ -49,14 +51,21 @@ pub async fn get(client: &Client, namespace: &str, path: &str) -> Result<Option<
 
 /// The paths in a folder.
 pub async fn paths(client: &Client, namespace: &str, folder: &str) -> Result<HashSet<String>> {
+    Ok(list(client, namespace, folder).await?.into_iter().map(|it| it.path).collect())
+}
+
+/// The variables in a folder, without their items. `namespace` may stand for [all](namespace::ALL).
+pub async fn list(client: &Client, namespace: &str, folder: &str) -> Result<Vec<Variable>> {
     let prefix = format!("tautline/{folder}/");
     let list = Request::get("/v1/vars").query("namespace", namespace).query("prefix", &prefix);
     let listed: Vec<Variable> = client.list(list, &right(namespace)).await?;
     if listed.is_empty() {
         // The list is also empty for a token that may not see it. A read fails with the reason.
+        let namespace =
+            namespace::or_default(client, Some(namespace).filter(|it| *it != namespace::ALL));
         get(client, namespace, &(prefix + "-")).await?;
     }
-    Ok(listed.into_iter().map(|variable| variable.path).collect())
+    Ok(listed)
 }
 
 /// Writes a variable that is still at `index`, which is 0 for one that doesn't exist.

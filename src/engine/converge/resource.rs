@@ -166,8 +166,10 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             }
             (Choice::Write(decision), Mode::Noop) => {
                 let Plan { write, cascade, changes, .. } = &decision.plan;
-                let tried = work.resource_type.dry_run(&work.context, &self.wanted, write).await;
-                tried.inspect_err(|_| scope.release())?;
+                if !scope.turn().skips_dry_runs {
+                    let tried = work.resource_type.dry_run(&work.context, &self.wanted, write);
+                    tried.await.inspect_err(|_| scope.release())?;
+                }
                 scope.record(decision.effect(), cascade);
                 // Once an interrupted replacement is finished, the declaration may ask for another.
                 return Ok(match work.check_replaceable(changes) {

@@ -2,6 +2,7 @@
 
 mod dispatch;
 pub mod doctor;
+mod drift;
 mod guards;
 mod ledger;
 mod live_relations;
@@ -75,6 +76,7 @@ pub struct Run<'s> {
     pub unwritten: Unwritten,
     /// Whether something else may have rewritten the bundles' files.
     has_stale_sources: bool,
+    skips_dry_runs: bool,
     /// The latest call of [`converge_one`](Self::converge_one), if nothing has happened since, and when its
     /// wave began.
     latest: Option<(Id, Mode, Instant)>,
@@ -102,6 +104,7 @@ impl<'s> Run<'s> {
             watcher: None,
             unwritten: Unwritten::default(),
             has_stale_sources: false,
+            skips_dry_runs: false,
             latest: None,
             logs: Mutex::default(),
             batches: Mutex::default(),

@@ -71,10 +71,20 @@ impl Place<'_> {
 impl Scope for Place<'_> {
     fn turn(&self) -> Turn<'_> {
         let Self { run, entry, mode, purpose, refresh, membership, .. } = *self;
-        let Run { session, latest, .. } = *run;
+        let Run { session, latest, skips_dry_runs, .. } = *run;
         let follows_preview = latest.is_some_and(|it| (it.0, it.1) == (self.id, Mode::Preview));
         let (removal, is_member) = (entry.removal, entry.bundle.is_some());
-        Turn { session, mode, purpose, removal, refresh, membership, is_member, follows_preview }
+        Turn {
+            session,
+            mode,
+            purpose,
+            removal,
+            refresh,
+            membership,
+            is_member,
+            follows_preview,
+            skips_dry_runs,
+        }
     }
 
     fn reference(&self) -> String {

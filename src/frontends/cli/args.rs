@@ -135,6 +135,8 @@ pub enum Command {
         #[arg(long)]
         show_secrets: bool,
     },
+    /// Find what keeps RBD volumes from mounting. Exits 0, 1 for a warning, 2 if critical, 3 if it can't see all
+    Check(Check),
     /// For each target: where its settings came from, whether it answers, which rights are missing
     Doctor {
         /// Check what the resources in these files need
@@ -210,6 +212,23 @@ impl SharedOptions {
         let defaults = Defaults { target, namespace, owner: None, wait, replace, force, timeout };
         Request { files, bundle, defaults, ..Request::default() }
     }
+}
+
+/// What `check` looks at.
+#[derive(Debug, Args)]
+pub struct Check {
+    /// Also report where the servers differ from these files
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Only this target; with files, also the target of the resources that name none
+    #[arg(long)]
+    pub target: Option<String>,
+    /// The namespace of the resources that name none
+    #[arg(short, long, requires = "files")]
+    pub namespace: Option<String>,
+    /// Also replace this file with Prometheus metrics, atomically. Exits 4 if it can't
+    #[arg(long, value_name = "FILE")]
+    pub textfile: Option<PathBuf>,
 }
 
 /// What `get` reads. Each option sets the attribute of the same name.

@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 
-use indicatif::{ProgressBar, ProgressState, ProgressStyle};
+use indicatif::ProgressBar;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::args::ChangeOptions;
 use super::output::{self, BOLD, Format, GREEN, RED, YELLOW, printable};
+use super::progress;
 use crate::documents::bundle;
 use crate::documents::declarations::Inputs;
 use crate::engine::{
@@ -16,7 +17,6 @@ use crate::engine::{
 };
 use crate::model::{Change, Error, Result, lock};
 use crate::support::readable;
-use crate::support::wait::Waits;
 
 /// How many changes are shown under one attribute.
 const SHOWN_CHANGES: usize = 25;
@@ -33,8 +33,11 @@ pub async fn converge(
         output::warning("the input declares no resources");
     }
     let mode = if options.noop { Mode::Noop } else { Mode::Apply };
-    let display =
-        Display { format, progress: progress_bar(session.waits.clone()), warned: Mutex::default() };
+    let display = Display {
+        format,
+        progress: progress::bar(session.waits.clone()),
+        warned: Mutex::default(),
+    };
     let unlisted = unlisted_backends(session, &inputs);
     let mut run = Run::new(session, std::mem::take(&mut inputs.declarations));
     run.watcher = Some(&display);
@@ -125,27 +128,6 @@ impl Watcher for Display {
         }
         self.progress.inc(1);
     }
-}
-
-/// The bar is drawn only on a terminal.
-fn progress_bar(waits: Waits) -> ProgressBar {
-    let waiting = move |_: &ProgressState, line: &mut dyn std::fmt::Write| {
-        let all = waits.all();
-        if let Some((reference, reason)) = all.first_key_value() {
-            let others =
-                if all.len() > 1 { format!(" and {} more", all.len() - 1) } else { String::new() };
-            let (reference, reason) = (printable(reference), printable(&Change::cut(reason, 150)));
-            let _ = write!(line, "\n  waiting for {reference}{others}: {reason}");
-        }
-    };
-    let style =
-        ProgressStyle::with_template("{spinner} {pos}/{len} resources {bar:30} {elapsed}{waiting}");
-    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).with_key("waiting", waiting);
-    let bar = ProgressBar::no_length().with_style(style);
-    if !bar.is_hidden() {
-        bar.enable_steady_tick(std::time::Duration::from_millis(200));
-    }
-    bar
 }
 
 fn diff(reference: &str, report: &Report) -> String {

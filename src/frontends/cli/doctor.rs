@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::inspect;
 use super::output::{BOLD, Format, GREEN, RED, YELLOW, printable};
 use crate::documents::declarations::Inputs;
-use crate::engine::{Run, Session};
-use crate::model::{Diagnosis, Error, Result, did_you_mean};
+use crate::engine::{Run, Session, check};
+use crate::model::{Code, Diagnosis, Error, Finding, Result, Server};
 
 #[derive(Serialize)]
 struct Checkup {
@@ -20,10 +20,10 @@ struct Checkup {
 }
 
 impl Checkup {
-    fn new(target: &str, backend: &'static str, diagnosis: Diagnosis) -> Self {
+    fn new((Server { target, backend }, diagnosis): (Server, Diagnosis)) -> Self {
         let Diagnosis { error, missing_rights, problems, .. } = &diagnosis;
         let ok = error.is_none() && missing_rights.is_empty() && problems.is_empty();
-        Self { target: target.into(), backend, ok, diagnosis }
+        Self { target, backend, ok, diagnosis }
     }
 }
 
@@ -32,45 +32,59 @@ pub async fn of_files(session: &Session, format: Format, inputs: &Inputs) -> Res
     format.refuse_puppet()?;
     let is_invalid = !inspect::check(session, inputs);
     let needs = Run::new(session, inputs.declarations.clone()).needs_by_server().await;
-    let examinations = needs.into_iter().map(async |((target, name), needs)| {
-        let backend = session.registry.backends().into_iter().find(|it| it.name() == name)?;
-        let mut diagnosis = backend.diagnose(session, &target).await;
+    let examinations = needs.into_iter().map(async |((target, backend), needs)| {
+        let (server, mut diagnosis) = diagnose(session, Server { target, backend }).await?;
         diagnosis.missing_rights.retain(|_| needs.is_general);
         diagnosis.missing_rights.extend(needs.missing_rights);
         diagnosis.error = diagnosis.error.or(needs.error);
-        Some(Checkup::new(&target, name, diagnosis))
+        Some((server, diagnosis))
     });
-    let checkups: Vec<Checkup> = join_all(examinations).await.into_iter().flatten().collect();
+    let checkups = with_findings(session, join_all(examinations).await).await?;
     Ok(print(format, &checkups)?.max(is_invalid.into()))
 }
 
 /// Examines every back end that has settings, in all targets or only one.
 pub async fn of_targets(session: &Session, format: Format, only: Option<String>) -> Result<u8> {
     format.refuse_puppet()?;
-    let mut targets = session.target_names()?;
-    if let Some(only) = only {
-        if !targets.contains(&only) {
-            let hint = did_you_mean(&only, targets.iter().map(String::as_str));
-            return Err(Error { hint, ..Error::settings(format!("there is no target '{only}'")) });
-        }
-        targets = vec![only];
+    let servers = check::configured(session, only.as_deref())?;
+    if servers.is_empty() {
+        return Err(check::no_settings(session));
     }
-    let backends = session.registry.backends();
+    let diagnoses = join_all(servers.into_iter().map(|it| diagnose(session, it))).await;
+    print(format, &with_findings(session, diagnoses).await?)
+}
 
-    let pairs = targets.iter().cartesian_product(&backends);
-    let pairs = pairs.filter(|(target, backend)| backend.is_configured(session, target));
-    let examinations = pairs.map(async |(target, backend)| {
-        Checkup::new(target, backend.name(), backend.diagnose(session, target).await)
-    });
-    let checkups: Vec<Checkup> = join_all(examinations).await;
-    if checkups.is_empty() {
-        let confdir = session.settings.confdir.display();
-        let names = backends.iter().map(|it| it.name()).join(", ");
-        let variables = backends.iter().map(|it| it.variable()).join(", ");
-        return Err(Error::settings(format!("no settings were found for {names}"))
-            .hint(format!("Set one of {variables}, or name targets in {confdir}/tautline.yaml")));
+async fn diagnose(session: &Session, server: Server) -> Option<(Server, Diagnosis)> {
+    let backend = session.registry.backends().into_iter().find(|it| it.name() == server.backend)?;
+    let diagnosis = backend.diagnose(session, &server.target).await;
+    Some((server, diagnosis))
+}
+
+/// Adds what `check` finds on the servers that have answered.
+async fn with_findings(
+    session: &Session,
+    diagnoses: Vec<Option<(Server, Diagnosis)>>,
+) -> Result<Vec<Checkup>> {
+    let mut diagnoses = Vec::from_iter(diagnoses.into_iter().flatten());
+    let answered = diagnoses.iter().filter(|(_, it)| it.server.is_some() && it.error.is_none());
+    let answered = Vec::from_iter(answered.map(|(server, _)| server.clone()));
+    let findings = match answered.is_empty() {
+        true => Vec::new(),
+        false => check::inspect(session, &answered).await?.findings,
+    };
+    for Finding { code, server, subject, message, hint, .. } in findings {
+        let own = diagnoses.iter().position(|(it, _)| *it == server);
+        let elsewhere =
+            own.map_or_else(|| format!(" on target '{}'", server.target), |_| "".into());
+        let Some((_, diagnosis)) = diagnoses.get_mut(own.unwrap_or(0)) else { continue };
+        let line = Error::refused(format!("{code}: {subject}{elsewhere}: {message}")).hint(hint);
+        match code {
+            Code::Unseen if diagnosis.error.is_some() => {}
+            Code::SharedHandle => diagnosis.problems.push(line.to_string()),
+            _ => diagnosis.findings.push(line.to_string()),
+        }
     }
-    print(format, &checkups)
+    Ok(diagnoses.into_iter().map(Checkup::new).collect())
 }
 
 fn print(format: Format, checkups: &[Checkup]) -> Result<u8> {

@@ -2,10 +2,12 @@
 
 mod args;
 mod change;
+mod check;
 mod convert;
 mod doctor;
 mod inspect;
 mod output;
+mod progress;
 mod read;
 
 use std::fs::File;
@@ -25,7 +27,7 @@ use crate::documents::declarations::Inputs;
 use crate::documents::registry;
 use crate::documents::request::{Defaults, Request};
 use crate::engine::Session;
-use crate::model::{Ensure, Error, Result};
+use crate::model::{Ensure, Error, Health, Result};
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
@@ -34,9 +36,10 @@ pub fn main() -> ExitCode {
         Err(usage) => {
             let _ = usage.print();
             // clap's own status for wrong usage is 2, which to Puppet users means "changed".
-            return ExitCode::from(u8::from(usage.use_stderr()));
+            return ExitCode::from(if usage.use_stderr() { failure(means_check()) } else { 0 });
         }
     };
+    let failure = failure(matches!(arguments.command, Command::Check(_)));
     if arguments.debug {
         // Only our own events: those of libraries may hold headers and bodies.
         let ours = Targets::new().with_target("tautline", LevelFilter::DEBUG);
@@ -44,7 +47,21 @@ pub fn main() -> ExitCode {
             tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
         let _ = tracing_subscriber::registry().with(lines.with_filter(ours)).try_init();
     }
-    ExitCode::from(run_blocking(arguments).inspect_err(|error| output::error(error)).unwrap_or(1))
+    ExitCode::from(
+        run_blocking(arguments).inspect_err(|error| output::error(error)).unwrap_or(failure),
+    )
+}
+
+/// The exit status of a command that couldn't do its work. To a monitoring system, 1 is only a warning.
+fn failure(is_check: bool) -> u8 {
+    if is_check { Health::Unknown.exit_status() } else { 1 }
+}
+
+/// Whether arguments that can't be parsed name `check` before any other command.
+fn means_check() -> bool {
+    let command = Arguments::command();
+    let named = std::env::args_os().skip(1).find_map(|word| command.find_subcommand(word));
+    named.is_some_and(|it| it.get_name() == "check")
 }
 
 fn run_blocking(arguments: Arguments) -> Result<u8> {
@@ -67,6 +84,9 @@ async fn run(arguments: Arguments) -> Result<u8> {
     let usual = if std::io::stdout().is_terminal() { Format::Table } else { Format::Json };
     let format = arguments.output.unwrap_or(usual);
     let converge = |inputs, options| change::converge(&session, format, inputs, options);
+    if !matches!(arguments.command, Command::Check(_)) {
+        format.refuse_prometheus()?;
+    }
     match arguments.command {
         Command::Types => inspect::types(registry, format),
         Command::Describe { type_name, schema } => {
@@ -89,6 +109,7 @@ async fn run(arguments: Arguments) -> Result<u8> {
             let format = arguments.output.unwrap_or(Format::Yaml);
             convert::compile(&session, format, &files, show_secrets).await
         }
+        Command::Check(arguments) => check::check(&session, format, arguments).await,
         Command::Doctor { files, target, .. } if files.is_empty() => {
             doctor::of_targets(&session, format, target).await
         }

@@ -22,6 +22,7 @@ pub enum Format {
     Yaml,
     Table,
     Puppet,
+    Prometheus,
 }
 
 impl Format {
@@ -30,6 +31,14 @@ impl Format {
         let hint = "Use json, yaml or table";
         match self {
             Self::Puppet => Err(Error::invalid("--output puppet is for `get`").hint(hint)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The same for `--output prometheus`, which only `check` supports.
+    pub fn refuse_prometheus(self) -> Result<()> {
+        match self {
+            Self::Prometheus => Err(Error::invalid("--output prometheus is for `check`")),
             _ => Ok(()),
         }
     }
@@ -54,8 +63,15 @@ impl Format {
             }
             Self::Table => styled(&for_people()),
             Self::Puppet => self.refuse_puppet(),
+            Self::Prometheus => self.refuse_prometheus(),
         }
     }
+}
+
+/// How many columns stdout has, or as many as any line takes if it is no terminal.
+pub fn width() -> usize {
+    let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok();
+    size.map(|it| it.ws_col.into()).filter(|columns| *columns > 0).unwrap_or(usize::MAX)
 }
 
 /// Prints text exactly.

@@ -1,5 +1,6 @@
 //! The Bolt tasks. Each reads one JSON object and answers with one, as Bolt's task contract has it.
 
+mod check;
 mod inventory;
 mod nomad_snapshot;
 mod resources;
@@ -45,10 +46,11 @@ const fn define<T: Task>(name: &'static str) -> Definition {
     }
 }
 
-pub static TASKS: [Definition; 7] = [
+pub static TASKS: [Definition; 8] = [
     define::<resources::Get>("get"),
     Definition { writes: true, ..define::<resources::Apply>("apply") },
     Definition { writes: true, ..define::<resources::Delete>("delete") },
+    define::<check::Check>("check"),
     define::<resources::NomadNodes>("nomad_nodes"),
     Definition { writes: true, ..define::<nomad_snapshot::NomadSnapshot>("nomad_snapshot") },
     Definition { writes: true, ..define::<spot_node::SpotNode>("spot_node") },

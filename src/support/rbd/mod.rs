@@ -81,13 +81,11 @@ pub fn image_in<'a>(inquiry: Inquiry<'a>) -> Option<&'a str> {
 
 /// What a live volume needs of Ceph: the details of its [`Usage`](crate::model::Usage).
 pub struct Mount {
-    #[allow(dead_code)]
     pub profile: Profile,
     pub image: Image,
     /// What ceph-csi knows the cluster by.
     pub cluster_id: Option<String>,
     /// Whether a workload can write through it.
-    #[allow(dead_code)]
     pub is_writable: bool,
     pub user: Option<String>,
     /// Looked up only if the inquiry is about that user, or about everything.

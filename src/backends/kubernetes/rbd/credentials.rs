@@ -59,7 +59,7 @@ fn key_in(data: &Value) -> Option<String> {
     ["key", "userKey"].iter().find_map(|name| data[name].as_str().map(String::from))
 }
 
-fn decoded(text: String) -> Option<String> {
+pub fn decoded(text: String) -> Option<String> {
     Some(String::from_utf8_lossy(&BASE64_STANDARD.decode(text).ok()?).into())
 }
 

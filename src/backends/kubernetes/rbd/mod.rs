@@ -2,10 +2,10 @@
 
 pub mod access;
 mod backing;
+pub mod check;
 mod credentials;
 mod csi;
 mod csi_config;
-pub mod doctor;
 pub mod embedded;
 mod inline;
 mod key;

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use futures::future::join_all;
 use itertools::Itertools;
 
+use super::credentials::Login;
 use super::inline::Inline;
 use super::spec::{Driver, Reference};
 use super::volume::Volume;
@@ -22,7 +21,6 @@ use crate::support::cache::{Age, Cached};
 
 pub struct Survey {
     /// Every PersistentVolume, whatever its source.
-    #[allow(dead_code)]
     pub objects: Vec<Object>,
     pub persistent: Vec<Surveyed<Volume>>,
     pub inline: Vec<Surveyed<Inline>>,
@@ -122,23 +120,21 @@ async fn opened(
     let content = match unless_denied(credentials::read(context, &secret, Age::Any).await)? {
         None => Content::Hidden,
         Some(None) => Content::Missing,
-        Some(Some(object)) => {
-            let data = credentials::data_of(&object)?;
-            let entry = |name: &str| data.get(name).filter(|value| !value.is_empty());
-            match driver {
-                Driver::InTree if data.len() > 1 => Content::SeveralEntries,
-                Driver::InTree => Content::of(data.keys().find_map(|name| entry(name))),
-                _ => Content::of(entry("key").or(entry("userID").and(entry("userKey")))),
-            }
-        }
+        Some(Some(object)) => Content::of(&object, driver)?,
     };
     Ok(Some((secret, content)))
 }
 
 impl Content {
-    fn of(encoded: Option<&String>) -> Self {
-        let bytes = encoded.and_then(|text| BASE64_STANDARD.decode(text).ok());
-        bytes.map_or(Self::NoKey, |it| Self::Key(String::from_utf8_lossy(&it).to_string().into()))
+    fn of(secret: &Object, driver: Driver) -> Result<Self> {
+        let data = credentials::data_of(secret)?;
+        let key = match (driver, credentials::of(secret)?) {
+            (Driver::InTree, _) if data.len() > 1 => return Ok(Self::SeveralEntries),
+            (Driver::InTree, _) => data.into_values().next().and_then(credentials::decoded),
+            (_, (Login::As(_), key)) => key,
+            _ => None,
+        };
+        Ok(key.filter(|it| !it.is_empty()).map_or(Self::NoKey, |it| Self::Key(it.into())))
     }
 }
 

@@ -300,7 +300,7 @@ impl<'a> VolumeIndex<'a> {
     }
 }
 
-pub fn namesake_warning(
+fn namesake_warning(
     (one, image): (&str, &Image),
     (other, theirs): (&str, &Image),
 ) -> Option<String> {

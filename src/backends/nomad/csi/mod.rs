@@ -3,6 +3,7 @@
 mod api;
 mod capacity;
 mod ceph;
+pub mod check;
 mod guards;
 mod journal;
 mod live;

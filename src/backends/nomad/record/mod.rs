@@ -18,6 +18,7 @@
 
 mod fingerprint;
 mod stored;
+mod unfinished;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, Mutex};
@@ -40,6 +41,7 @@ use crate::transport::Tally;
 
 pub use self::fingerprint::Fingerprint;
 pub use self::stored::{Facts, Instance};
+pub use self::unfinished::unfinished;
 
 /// How long a creation may take to reach Nomad's servers.
 const TRANSIT: Duration = Duration::from_secs(15);

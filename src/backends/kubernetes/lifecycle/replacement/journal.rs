@@ -166,6 +166,20 @@ async fn secrets(context: &Context<'_>, namespace: &str, age: Age) -> Result<Tab
     view::list(context, SECRETS.select(Some(namespace), Filter::Typed(RECORD)), age).await
 }
 
+/// The objects whose replacement is recorded in a Secret, in any namespace. A record that can't be read stands
+/// for its object.
+pub async fn recorded_in_secrets(context: &Context<'_>) -> Result<Vec<String>> {
+    let subject = |carrier: &Object| {
+        let text = carrier.parse::<Secret>().ok()?.data?.remove("record")?;
+        let Record { object, .. } = serde_json::from_slice(&text.0).ok()?;
+        let (kind, metadata) = (object["kind"].as_str()?, &object["metadata"]);
+        let path = metadata["namespace"].as_str().into_iter().chain(metadata["name"].as_str());
+        Some(format!("{kind} {}", path.format("/")))
+    };
+    let carriers = context.client.list(SECRETS.select(None, Filter::Typed(RECORD))).await?;
+    Ok(carriers.iter().map(|it| subject(it).unwrap_or_else(|| describe(it))).collect())
+}
+
 impl Journal {
     /// The journal of an object that was found `live`, or missing, by `read_at`. Only a later look is sure to
     /// find it: a journal is written before the old object goes, and removed after the new one is there.

@@ -1,0 +1,219 @@
+//! What `tautline check` finds between Ceph and the volumes that need it. `holdings`, `images` and `logins` gather
+//! the facts, and the other files judge them.
+
+mod holdings;
+mod images;
+mod location;
+mod logins;
+mod pools;
+mod sharing;
+mod volumes;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures::future::join_all;
+use itertools::Itertools;
+
+use self::holdings::Holdings;
+use self::images::Questions;
+use self::location::{Candidate, Location, locate};
+use super::client::{Client, Context};
+use super::config::Source;
+use super::index::Index;
+use super::monitors::{Monitors, Serves};
+use super::names::ImageName;
+use super::osd_map::{self, Pool};
+use crate::engine::{Dependent, Provider};
+use crate::model::{Code, Error, ErrorKind, Finding, Result, Server};
+use crate::support::cache::Age;
+use crate::support::rbd::{CEPH, Mount};
+use crate::support::wait;
+
+/// A Ceph target that has answered.
+struct Cluster<'a> {
+    /// Its position among all.
+    position: usize,
+    provider: &'a Provider<'a, Client>,
+    context: &'a Context<'a>,
+    monitors: Arc<Monitors>,
+    addresses: Vec<String>,
+    pools: Vec<Pool>,
+    holdings: Holdings,
+}
+
+struct Volume<'a> {
+    server: &'a Server,
+    mount: &'a Mount,
+    location: Location,
+    /// Whether its own server or its Ceph is being checked.
+    is_wanted: bool,
+}
+
+impl Volume<'_> {
+    fn finding(&self, code: Code, message: impl Into<String>, hint: &str) -> Finding {
+        Finding::new(code, &self.mount.profile, message, hint).on(self.server)
+    }
+}
+
+pub async fn judge(providers: &[Provider<'_, Client>], dependents: &[Dependent]) -> Vec<Finding> {
+    let mounts = dependents.iter().flat_map(|dependent| {
+        dependent.usages.iter().filter_map(move |it| Some((dependent, super::volumes::mount(it)?)))
+    });
+    let mounts = Vec::from_iter(mounts);
+    let named = BTreeSet::from_iter(mounts.iter().filter_map(|(_, it)| it.image.pool.as_deref()));
+    let reads = providers.iter().enumerate().map(async |(position, provider)| {
+        Cluster::read(position, provider, &named).await.map_err(|error| (provider, error))
+    });
+    let reads = wait::noted("its pools", join_all(reads)).await;
+    let (clusters, silent): (Vec<_>, Vec<_>) = reads.into_iter().partition_result();
+
+    let mut needed = BTreeSet::new();
+    let volumes = mounts.into_iter().map(|(dependent, mount)| {
+        let may_use = |it: &Provider<'_, Client>| dependent.may_use.contains(&it.server.target);
+        let usable = clusters.iter().filter(|it| may_use(it.provider));
+        let candidates = usable.filter_map(|it| it.candidate(&dependent.server, mount)).collect();
+        let silent = silent.iter().map(|(it, _)| *it).filter(|it| may_use(it));
+        let location = locate(candidates, silent.clone().next().is_some());
+        if dependent.is_wanted && matches!(location, Location::Unanswered) {
+            needed.extend(silent.map(|it| &it.server));
+        }
+        let ceph = location.ceph().and_then(|it| providers.get(it));
+        let is_wanted = dependent.is_wanted || ceph.is_some_and(|it| it.is_wanted);
+        Volume { server: &dependent.server, mount, location, is_wanted }
+    });
+    let volumes = Vec::from_iter(volumes);
+
+    let mut findings = sharing::judge(&volumes);
+    findings.extend(volumes::unlocated(&volumes));
+    findings.extend(volumes.iter().filter(|it| it.is_wanted).filter_map(volumes::malformed_key));
+    for (provider, error) in silent {
+        findings.extend(silence(provider, error, needed.contains(&provider.server)));
+    }
+    let examinations = clusters.iter().map(|it| it.examine(&volumes, dependents));
+    let examined = wait::noted("its images and users", join_all(examinations)).await;
+    // Two targets that lead to one cluster find the same things in it.
+    let examined = clusters
+        .iter()
+        .zip(examined)
+        .flat_map(|(cluster, found)| found.into_iter().map(move |it| (&cluster.addresses, it)));
+    let identity = |(cluster, it): &(&'_ Vec<String>, Finding)| {
+        let home = (it.server.backend != CEPH).then(|| it.server.clone());
+        ((*cluster).clone(), home, it.code, it.subject.clone())
+    };
+    findings.extend(examined.unique_by(identity).map(|(_, finding)| finding));
+    findings
+}
+
+/// `is_needed` says whether a volume's image may be in it.
+fn silence(provider: &Provider<'_, Client>, error: Error, is_needed: bool) -> Option<Finding> {
+    // Many Kubernetes nodes have a ceph.conf that was never meant for Tautline.
+    let is_stray = error.kind == ErrorKind::Denied
+        && provider.context.as_ref().is_ok_and(|it| it.client.config.source == Source::DefaultFile);
+    let finding = match (is_needed, provider.is_wanted, is_stray) {
+        (false, false, _) => return None,
+        (false, true, true) => {
+            Finding::of_error(Code::Unchecked, CEPH, error, "Check Ceph's settings")
+        }
+        _ => Finding::unseen(CEPH, error),
+    };
+    Some(finding.on(&provider.server))
+}
+
+impl<'a> Cluster<'a> {
+    async fn read(
+        position: usize,
+        provider: &'a Provider<'a, Client>,
+        named: &BTreeSet<&str>,
+    ) -> Result<Self> {
+        let context = provider.context.as_ref().map_err(Clone::clone)?;
+        let (monitors, pools) =
+            futures::try_join!(Monitors::of(context), osd_map::pools(context.client))?;
+        let holdings = Holdings::read(context.client, &pools, named).await?;
+        let addresses = monitors.addresses();
+        Ok(Self { position, provider, context, monitors, addresses, pools, holdings })
+    }
+
+    fn candidate(&self, server: &Server, mount: &Mount) -> Option<Candidate<'_>> {
+        let serves = self.monitors.serves(&mount.image.monitors, mount.cluster_id.as_deref());
+        (serves != Serves::No).then(|| Candidate {
+            ceph: self.position,
+            cluster: &self.addresses,
+            is_sure: serves == Serves::Surely,
+            is_home: server.target == self.provider.server.target,
+            sight: self.holdings.look_for(&mount.image),
+        })
+    }
+
+    async fn examine(&self, all: &[Volume<'_>], dependents: &[Dependent]) -> Vec<Finding> {
+        let (client, server) = (self.context.client, &self.provider.server);
+        let own = all.iter().filter(|it| it.is_wanted && it.location.ceph() == Some(self.position));
+        let (mut found, mut findings, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
+        let mut questions = BTreeMap::<&ImageName, Questions>::new();
+        for volume in own {
+            match &volume.location {
+                Location::Found { image, .. } => {
+                    questions.entry(image).or_default().add(volume.mount);
+                    found.push((volume, image));
+                }
+                Location::Hidden { error, .. } => unseen.push((volume, error.clone())),
+                _ => findings.push(volumes::missing(volume, server)),
+            }
+        }
+        let images = images::read(client, &questions).await;
+        let mut opened = Vec::new();
+        for (volume, image) in found.iter().copied() {
+            match images.facts.get(image) {
+                Some(Ok(Some(facts))) => {
+                    findings.extend(volumes::against_image(volume, image, facts));
+                    opened.push((volume, image, facts));
+                }
+                Some(Err(error)) if error.kind == ErrorKind::Rejected => {
+                    findings.push(volumes::damaged(volume, error));
+                }
+                Some(Err(error)) => unseen.push((volume, error.clone())),
+                _ => findings.push(volumes::missing(volume, server)),
+            }
+        }
+        for (volume, outcome) in logins::obstacles(self.context, &self.pools, opened).await {
+            match outcome {
+                Ok(obstacle) => {
+                    findings.extend(obstacle.map(|it| volumes::barred(volume, &it, server)))
+                }
+                Err(error) => unseen.push((volume, error)),
+            }
+        }
+
+        let used = BTreeSet::from_iter(found.iter().map(|(_, image)| image.place.pool.as_str()));
+        let mut own = volumes::unseen(unseen);
+        own.extend(pools::fullness(&self.pools, &self.holdings, &used));
+        if self.provider.is_wanted {
+            own.extend(pools::drafts(&self.holdings));
+            own.extend(pools::skipped(&self.holdings, all));
+            // An image is known to have no volume only if every volume is known.
+            let users = dependents.iter().filter(|it| it.may_use.contains(&server.target));
+            let is_each_whole = users.map(|it| it.is_whole).min() == Some(true);
+            if is_each_whole {
+                own.extend(self.orphans(all, &images.parents).await);
+            }
+        }
+        findings.extend(own.into_iter().map(|it| it.on(server)));
+        findings
+    }
+
+    async fn orphans(&self, all: &[Volume<'_>], parents: &BTreeSet<ImageName>) -> Vec<Finding> {
+        let mounts =
+            Vec::from_iter(all.iter().map(|it| it.mount).filter(|it| self.monitors.may_serve(it)));
+        let reads = pools::unused(&self.holdings, &mounts, parents).into_iter().map(
+            async |(place, images)| {
+                let holds = Index::read(self.context, &place, Age::Any).await.map(|it| it.all());
+                let is_shared = mounts.iter().any(|it| it.image.pool.as_ref() == Some(&place.pool));
+                match holds {
+                    Ok(holds) => pools::orphans(&place, images, &holds, is_shared),
+                    Err(error) => vec![Finding::unseen(format!("pool {place}"), error)],
+                }
+            },
+        );
+        join_all(reads).await.concat()
+    }
+}

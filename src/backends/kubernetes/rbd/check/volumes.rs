@@ -1,0 +1,242 @@
+//! What is wrong with a volume, as far as Kubernetes can tell.
+
+use itertools::Itertools;
+
+use crate::backends::kubernetes::rbd::inline::Inline;
+use crate::backends::kubernetes::rbd::spec::{Driver, Reference};
+use crate::backends::kubernetes::rbd::survey::{Content, Surveyed};
+use crate::backends::kubernetes::rbd::volume::Volume;
+use crate::model::{Code, Finding, enumerate};
+use crate::support::rbd::VolumeKind;
+
+/// Whether the cluster has a driver for a volume.
+#[derive(Clone)]
+pub enum Support {
+    Ready,
+    /// The in-tree driver, where it still exists.
+    Deprecated,
+    Removed,
+    NotInstalled(String),
+    UnknownCluster {
+        id: String,
+        known: String,
+    },
+}
+
+fn subject(volume: &Volume) -> String {
+    format!("{} {}", VolumeKind::Persistent, volume.name())
+}
+
+pub fn of_persistent(surveyed: &Surveyed<Volume>, support: &Support) -> Vec<Finding> {
+    let (volume, subject) = (&surveyed.volume, subject(&surveyed.volume));
+    let advice = "Install ceph-csi, and apply the volume with driver => csi and replace => true";
+    let misconfigured =
+        volume.check_mountable().and_then(|()| volume.check_source()).err().map(|error| {
+            Finding::of_error(Code::VolumeMisconfigured, &subject, error, "Correct its declaration")
+        });
+    let unenforced = (volume.backing.source.read_only && volume.is_writable()).then(|| {
+        let message = "it is marked readOnly, but pods can write to it";
+        Finding::new(Code::ReadOnlyWritable, &subject, message, "Apply it with read_only => true")
+    });
+    let findings = [
+        of_driver(&subject, support, advice),
+        of_secret(&subject, surveyed.secret.as_ref(), volume.backing.driver()),
+        misconfigured,
+        unenforced,
+        of_phase(&subject, volume),
+    ];
+    findings.into_iter().flatten().collect()
+}
+
+pub fn of_inline(surveyed: &Surveyed<Inline>, support: &Support) -> Vec<Finding> {
+    let subject = format!("{} {}", VolumeKind::Inline, surveyed.volume.address);
+    let advice = "Install ceph-csi, and give the workload a PersistentVolume and a claim instead";
+    let secret = of_secret(&subject, surveyed.secret.as_ref(), Driver::InTree);
+    of_driver(&subject, support, advice).into_iter().chain(secret).collect()
+}
+
+/// `advice` says how to leave the in-tree driver.
+fn of_driver(subject: &str, support: &Support, advice: &str) -> Option<Finding> {
+    let (code, message, hint) = match support {
+        Support::Ready => return None,
+        Support::Deprecated => (
+            Code::DriverDeprecated,
+            "it is in-tree, and can't be mounted after an upgrade to Kubernetes 1.31".into(),
+            advice,
+        ),
+        Support::Removed => (
+            Code::DriverMissing,
+            "it can't be mounted: it is in-tree, and Kubernetes 1.31 removed that driver".into(),
+            advice,
+        ),
+        Support::NotInstalled(driver) => (
+            Code::DriverMissing,
+            format!("it can't be mounted: the CSIDriver {driver} is not installed"),
+            "Install ceph-csi under that name",
+        ),
+        Support::UnknownCluster { id, known } => (
+            Code::ClusterUnknown,
+            format!("it can't be mounted: its driver has no cluster '{id}', only {known}"),
+            "Add that cluster to ceph-csi's ConfigMap",
+        ),
+    };
+    Some(Finding::new(code, subject, message, hint))
+}
+
+fn of_secret(
+    subject: &str,
+    secret: Option<&(Reference, Content)>,
+    driver: Driver,
+) -> Option<Finding> {
+    let declare = "Apply the volume with secret_ref, and key or key_from";
+    let (code, message, hint) = match secret {
+        Some((_, Content::Key(_) | Content::Hidden)) => return None,
+        // It signs in with a keyring on the nodes.
+        None if driver == Driver::InTree => return None,
+        None => (Code::SecretMissing, "it names no Secret, which ceph-csi needs".into(), declare),
+        Some((name, Content::Missing)) => {
+            (Code::SecretMissing, format!("its Secret {name} doesn't exist"), declare)
+        }
+        Some((name, Content::NoKey)) => {
+            let message = format!("its Secret {name} has no credentials that its driver can use");
+            (Code::SecretMissing, message, declare)
+        }
+        Some((name, Content::SeveralEntries)) => (
+            Code::VolumeMisconfigured,
+            format!("its Secret {name} has several entries, any of which may be taken for the key"),
+            "Give it a Secret that holds only the key",
+        ),
+    };
+    Some(Finding::new(code, subject, message, hint))
+}
+
+fn of_phase(subject: &str, volume: &Volume) -> Option<Finding> {
+    let has_class = volume.attributes().storage_class.is_some();
+    let (code, message, hint) = match (volume.claim(), volume.phase.as_deref()) {
+        _ if volume.journal.is_some() => return Some(interrupted(subject.into())),
+        (Some(claim), Some("Released" | "Failed")) => (
+            Code::VolumeReleased,
+            format!("its claim {claim} was deleted, and no new claim can have it"),
+            "To give its data to a claim, apply the volume with that claim and rebind => true",
+        ),
+        (Some(claim), Some("Bound")) if volume.object.is_terminating() => (
+            Code::VolumeTerminating,
+            format!("it was deleted, and goes as soon as its claim {claim} does"),
+            "Check that its reclaim policy is Retain, before anyone deletes the claim",
+        ),
+        (None, _) if !has_class => (
+            Code::VolumeUnreserved,
+            "any claim that fits can take it and its data, in any namespace".into(),
+            "Apply it with claim => 'NAMESPACE/NAME'",
+        ),
+        _ => return None,
+    };
+    Some(Finding::new(code, subject, message, hint))
+}
+
+pub fn interrupted(subject: String) -> Finding {
+    let hint = "Apply its declaration again, which finishes the job";
+    Finding::new(Code::Interrupted, subject, "it has an unfinished replacement", hint)
+}
+
+/// A node takes volumes with one handle for one volume.
+pub fn sharing_handles(volumes: &[&Volume]) -> Vec<Finding> {
+    let handles = volumes.iter().filter_map(|it| Some((it.backing.handle()?, *it)));
+    let shared = handles.into_group_map().into_iter();
+    let findings = shared.flat_map(|(handle, all)| {
+        let finding = |volume: &&Volume| {
+            let others = all.iter().map(|it| it.name()).filter(|it| *it != volume.name());
+            let clause = format!("it shares the handle '{}' with the volume", handle.name);
+            let message = enumerate(&clause, others)? + ", so a pod may get the wrong image";
+            let hint = "Stop their pods, and apply one of them with replace => true";
+            Some(Finding::new(Code::SharedHandle, subject(volume), message, hint))
+        };
+        Vec::from_iter(all.iter().filter_map(finding))
+    });
+    findings.collect()
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use serde_json::{Value, json};
+
+    use super::Code::*;
+    use super::*;
+
+    /// A bound in-tree volume, with a merge patch.
+    pub fn volume(patch: Value) -> Volume {
+        let mut volume = json!({
+            "metadata": { "name": "db" },
+            "spec": {
+                "rbd": { "monitors": ["a"], "image": "db" },
+                "accessModes": ["ReadWriteOnce"],
+                "claimRef": { "namespace": "shop", "name": "db", "uid": "1" },
+            },
+            "status": { "phase": "Bound" },
+        });
+        json_patch::merge(&mut volume, &patch);
+        Volume::unsaved(&volume).unwrap()
+    }
+
+    fn csi(name: &str, driver: &str) -> Value {
+        let attributes = json!({ "clusterID": "main", "pool": name, "staticVolume": "true" });
+        let csi = json!({ "driver": driver, "volumeHandle": "db", "volumeAttributes": attributes });
+        json!({ "metadata": { "name": name }, "spec": { "rbd": null, "csi": csi } })
+    }
+
+    fn codes(patch: Value, content: Option<Content>, support: &Support) -> Vec<Code> {
+        let secret = content.map(|it| (Reference::new(Some("shop"), "ceph"), it));
+        let surveyed = Surveyed { volume: volume(patch), secret, pods: Vec::new() };
+        of_persistent(&surveyed, support).iter().map(|it| it.code).collect()
+    }
+
+    #[test]
+    fn judges_a_volume_by_its_own_fields() {
+        let open = |class: &str| json!({ "spec": { "claimRef": null, "storageClassName": class } });
+        let read_only =
+            |options| json!({ "spec": { "rbd": { "readOnly": true }, "mountOptions": options } });
+        for (patch, expected) in [
+            (json!({}), &[][..]),
+            (json!({ "status": { "phase": "Available" } }), &[]),
+            (json!({ "status": { "phase": "Released" } }), &[VolumeReleased]),
+            (json!({ "status": { "phase": "Failed" } }), &[VolumeReleased]),
+            (json!({ "metadata": { "deletionTimestamp": "now" } }), &[VolumeTerminating]),
+            (open(""), &[VolumeUnreserved]),
+            (open("fast"), &[]),
+            (read_only(json!([])), &[ReadOnlyWritable]),
+            (read_only(json!(["ro"])), &[]),
+            (json!({ "spec": { "accessModes": ["ReadWriteMany"] } }), &[VolumeMisconfigured]),
+        ] {
+            assert_eq!(codes(patch.clone(), None, &Support::Ready), expected, "{patch}");
+        }
+    }
+
+    #[test]
+    fn judges_a_volume_by_its_driver_and_its_secret() {
+        let unknown = Support::UnknownCluster { id: "main".into(), known: "other".into() };
+        let key = || Some(Content::Key(String::new().into()));
+        for (is_csi, content, support, expected) in [
+            (false, key(), Support::Deprecated, &[DriverDeprecated][..]),
+            (false, Some(Content::Missing), Support::Removed, &[DriverMissing, SecretMissing]),
+            (false, Some(Content::SeveralEntries), Support::Ready, &[VolumeMisconfigured]),
+            (true, key(), Support::Ready, &[]),
+            (true, key(), Support::NotInstalled("rbd.csi.ceph.com".into()), &[DriverMissing]),
+            (true, key(), unknown, &[ClusterUnknown]),
+            (true, None, Support::Ready, &[SecretMissing]),
+            (true, Some(Content::NoKey), Support::Ready, &[SecretMissing]),
+            (true, Some(Content::Hidden), Support::Ready, &[]),
+        ] {
+            let patch = if is_csi { csi("db", "rbd.csi.ceph.com") } else { json!({}) };
+            assert_eq!(codes(patch, content, &support), expected);
+        }
+    }
+
+    #[test]
+    fn a_handle_is_shared_only_under_one_driver() {
+        let all =
+            [("a", "rbd.csi.ceph.com"), ("b", "rbd.csi.ceph.com"), ("c", "x.rbd.csi.ceph.com")]
+                .map(|(name, driver)| volume(csi(name, driver)));
+        let findings = sharing_handles(&Vec::from_iter(&all));
+        assert_eq!(Vec::from_iter(findings.iter().map(|it| &it.subject)), ["volume a", "volume b"]);
+    }
+}
