@@ -1,8 +1,9 @@
-# A Secret, a volume and the claim that it is reserved for. Keep the real key in encrypted Hiera data.
+# A Secret, a volume and the claim that it is reserved for. The key is all zeros: keep a real one in encrypted
+# Hiera data, or have key_from read it from Ceph.
 tautline::rbd_volume { 'reports':
   monitors => ['ceph-a:6789', 'ceph-b:6789'],
   pool     => 'kube',
   user     => 'kube',
-  key      => Sensitive('not-a-real-key'),
+  key      => Sensitive('AQAAAAAAAAAAABAAAAAAAAAAAAAAAAAAAAAAAA=='),
   capacity => '10Gi',
 }

@@ -21,4 +21,4 @@ data:
 apiVersion: v1
 kind: Secret
 metadata: { name: ceph }
-stringData: { userID: admin, userKey: not-a-real-key }
+stringData: { userID: admin, userKey: AQAAAAAAAAAAABAAAAAAAAAAAAAAAAAAAAAAAA== }

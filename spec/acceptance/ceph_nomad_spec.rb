@@ -29,12 +29,11 @@ RSpec.describe 'Ceph together with Nomad' do
 
     newer = Ceph.new_key
     expect_refusal(client(key: newer), "would lock out the volume '#{name}' in Nomad")
-    expect_refusal(client(key: key).merge(registration(newer)), 'gives its Ceph user another key')
-    expect(tautline_apply(client(key: newer, noop: true).merge(registration(newer))))
-      .to fail_with('leaves that unapplied')
+    expect_refusal(client(key: key).merge(registration(newer)), 'has another key')
+    expect(tautline_apply(client(key: newer, noop: true).merge(registration(newer)))).to fail_with('has another key')
     expect_change(client(key: newer).merge(registration(newer)))
 
-    elsewhere = { clusterID: 'main', pool: 'other', staticVolume: 'true' }
+    elsewhere = { clusterID: 'other', pool: pool, staticVolume: 'true' }
     nomad.name_volume(name, name, type: 'csi')
     expect_refusal(registration(newer, context: elsewhere), "would stay behind in the image #{image}")
     nomad.delete("job/#{name}")
@@ -48,6 +47,25 @@ RSpec.describe 'Ceph together with Nomad' do
     expect(findings).to include(include('code' => 'orphan-image', 'subject' => "image #{pool}/moved"))
     ceph.rbd('rename', "#{pool}/moved", image)
     expect_change(images(**absent).merge(client(**absent), nomad_csi_volume_registration: { name => absent }))
+  end
+
+  it 'registers a new image with the key that Ceph has, follows a rotation, and removes both' do
+    volume = { plugin_id: 'lab', cluster_id: 'main', pool: pool, key_from: user, capacity: '4Mi', manage_image: true,
+               rados_namespace: 'jobs' }
+    site = ->(**more) { manifest(client.merge('tautline::nomad_rbd_volume' => { name => volume.merge(more) })) }
+    expect(puppet_apply(site.call, '--noop')).to exit_with(0, /(ensure: [^\n]*noop.*){3}/m)
+    expect(puppet_apply(site.call)).to exit_with(2)
+    expect([info("#{pool}/jobs/#{name}")['size'], nomad.secrets_seen(name)])
+      .to eq([4 << 20, { 'userID' => user, 'userKey' => ceph.user(user)['key'] }])
+    expect(puppet_apply(site.call)).to be_quiet
+
+    expect(tautline_apply(client(key: key, force: true))).to exit_with(2)
+    expect(puppet_apply(site.call(capacity: '8Mi'))).to exit_with(2, '/size: changed', '{secrets => [redacted]}')
+    expect([nomad.secrets_seen(name)['userKey'], puppet_records]).to match([key, not_include(key)])
+    expect(puppet_apply(site.call(capacity: nil, key_from: nil, user: user, key: Ceph.new_key))).to exit_with(4, 'has another key')
+    expect(puppet_apply(site.call(access_modes: ['ReadWriteMany']))).to exit_with(4, 'corrupt the filesystem')
+    expect(puppet_apply(site.call(ensure: 'absent'))).to exit_with(2)
+    expect([nomad.csi_volume(name), trash("#{pool}/jobs").size]).to eq([nil, 1])
   end
 
   it "sees what a narrow token lets it see, and takes an unrecorded volume's user to be any that fits" do

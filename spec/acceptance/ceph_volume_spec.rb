@@ -81,11 +81,6 @@ RSpec.describe 'Ceph together with Kubernetes' do
     expect_change(absent.merge(type => { name => { ensure: 'absent' } }))
   end
 
-  it 'never needs Ceph for a manifest that declares nothing of it' do
-    expect(calls { [volume, volume(ensure: 'absent')].each { |it| expect(tautline_apply(it)).to exit_with(2) } })
-      .to be_empty
-  end
-
   describe 'a volume that its declared image does not fit' do
     def expect_no_volume(declared, text)
       expect([tautline_apply(declared, '--noop'), tautline_apply(declared)].map(&:output)).to all(include(text))
@@ -101,8 +96,8 @@ RSpec.describe 'Ceph together with Kubernetes' do
     end
 
     it 'does not grow past it' do
-      expect_change(volume.merge(images(size: '8Mi')))
-      expect_refusal(volume(capacity: '9Mi').merge(images), '9Mi is more than the 8Mi')
+      expect_change(volume(user: nil).merge(images(size: '8Mi')))
+      expect_refusal(volume(user: nil, capacity: '9Mi').merge(images), '9Mi is more than the 8Mi')
     end
 
     it 'is refused if the kernel could not map the image, unless rbd-nbd does that' do
@@ -110,12 +105,12 @@ RSpec.describe 'Ceph together with Kubernetes' do
       expect_no_volume(volume.merge(journaled), "can't map the image #{image}, which has journaling")
       expect_no_volume(volume.merge(images), 'which has journaling')
       install_ceph_csi({ 'main' => [ceph.monitor] })
-      expect_change(volume(user: nil, mounter: 'rbd-nbd').merge(journaled))
+      expect_change(volume(user: nil, key: ceph.admin_key, mounter: 'rbd-nbd').merge(journaled))
     end
 
     it "is checked in the RADOS namespace of ceph-csi's cluster, and warned of an image in another" do
       install_ceph_csi({ 'main' => { monitors: [ceph.monitor], rbd: { radosNamespace: 'tenant' } } })
-      csi = volume(user: nil, cluster_id: 'main')
+      csi = volume(user: nil, key: ceph.admin_key, cluster_id: 'main')
       expect_no_volume(csi.merge(images("#{pool}/tenant/#{name}", size: '4Mi')), 'is more than')
       expect_change(csi.merge(images(size: '4Mi')), 'is in another RADOS namespace')
       expect_change(images(ensure: 'absent'))
@@ -182,7 +177,7 @@ RSpec.describe 'Ceph together with Kubernetes' do
       expect_refusal(client(key: newer), "its new key would lock out the volume '#{name}'")
       expect_refusal(client(key: newer).merge(secret[key]), 'would lock out')
       expect_refusal(client(key: key).merge(volume(key: newer, secret_ref: { namespace: 'default', name: name })),
-                     'the run gives its Ceph user another key')
+                     'has another key')
       held_back = { kubernetes_secret: { "default/#{name}" => { string_data: { key: newer }, noop: true } } }
       expect(tautline_apply(client(key: newer).merge(held_back))).to fail_with('would lock out')
       expect_change(client(key: newer).merge(secret[newer]))

@@ -6,7 +6,7 @@ RSpec.describe "CSI volumes under a plugin with ceph-csi's habits" do
 
   let(:type) { 'nomad_csi_volume' }
   let(:registration) { 'nomad_csi_volume_registration' }
-  let(:secrets) { { userID: 'nomad', userKey: 'marker-key' } }
+  let(:secrets) { { userID: 'nomad', userKey: Ceph.key_for('marker') } }
   let(:place) { { clusterID: 'main', pool: 'nomad' } }
   let(:common) { { plugin_id: 'ceph', capabilities: [NomadLab::WRITER], secrets: secrets } }
   let(:required) { common.merge(parameters: place, capacity_min: '1MiB') }
@@ -30,8 +30,10 @@ RSpec.describe "CSI volumes under a plugin with ceph-csi's habits" do
   it "runs the manual's volume, and its commands for snapshots" do
     environment['NOMAD_TOKEN'] = nomad.token_with(documented_policy)
     examples = File.read(File.join(Lab::ROOT, 'docs/nomad.md')).scan(/^```puppet\n(nomad_csi.*?)^```/m).join
-    declared = examples.gsub("lookup('ceph_key')", "'key'").sub("'db'", "'#{name}'").sub("'archive'", "'#{name}-2'")
+    declared = examples.gsub("lookup('ceph_key')", "'#{secrets[:userKey]}'")
+                       .sub("'db'", "'#{name}'")
     expect(puppet_apply(declared.sub('10GiB', '1MiB'))).to exit_with(2)
+    expect(tautline_apply({ registration => { "#{name}-2" => static[registration][name] } })).to exit_with(2)
     expect([record, record("#{name}-2")]).to all(include('"ceph_user":"nomad"'))
     File.write(disk, 'Monday', 0)
 
@@ -71,7 +73,8 @@ RSpec.describe "CSI volumes under a plugin with ceph-csi's habits" do
     expect(tautline_apply(wrong).json.first['error']).to include('kind' => 'rejected', 'hint' => /userKey/)
     expect([live, record]).to eq([nil, nil])
 
-    proxy_nomad { |request| [500, {}, 'code = Internal: nomad:marker-key, ro'] if request.path.include?('/create') }
+    echo = "code = Internal: nomad:#{secrets[:userKey]}, ro"
+    proxy_nomad { |request| [500, {}, echo] if request.path.include?('/create') }
     hidden = { __ptype: 'Sensitive', __pvalue: secrets }
     expect(tautline_apply(declare(secrets: hidden, mount_options: { mount_flags: ['ro'] })))
       .to exit_with(4, 'nomad:[redacted], ro')
@@ -114,6 +117,7 @@ RSpec.describe "CSI volumes under a plugin with ceph-csi's habits" do
     include_context 'with Ceph'
 
     let(:place) { { clusterID: 'main', pool: 'rbd' } }
+    let(:secrets) { { userID: 'admin', userKey: ceph.admin_key } }
 
     def image(**attributes)
       { ceph_rbd_image: { "rbd/#{name}" => attributes } }

@@ -123,6 +123,29 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
       expect(tautline_apply(declare(reclaim_policy: 'Delete'))).to exit_with(4, 'would destroy its data')
     end
 
+    it 'fails once Released while its claim is declared or waits, and gives that the data with rebind' do
+      spec = cluster.get(claim_path)['spec']
+      claim = { kubernetes_persistent_volume_claim: { name => { spec: spec } } }
+      release = lambda do
+        cluster.delete(claim_path)
+        Lab.await('the release') { live.dig('status', 'phase') == 'Released' }
+      end
+      release.call
+      expect([tautline_apply(declare), tautline_apply(declare(rebind: true))]).to all(exit_with(0))
+      expect(puppet_apply(manifest(declare.merge(claim)))).to exit_with(4, 'which is declared', 'rebind => true')
+      expect(cluster.get(claim_path)).to be_nil
+      expect(tautline_apply(declare(rebind: true).merge(claim), '--noop')).to exit_with(2, 'a deleted one')
+      expect(puppet_apply(manifest(declare(rebind: true).merge(claim)))).to exit_with(2, 'a deleted one')
+      await_bound
+
+      release.call
+      cluster.create(File.dirname(claim_path), metadata: { name: name }, spec: spec.except('volumeName'))
+      expect(tautline_apply(declare(force: true))).to exit_with(4, "claim default/#{name}, which waits for it")
+      expect(tautline_apply(declare(rebind: true, monitors: ['ceph-c'], replace: true))).to exit_with(2)
+      expect(await_bound['metadata']['uid']).to eq(live.dig('spec', 'claimRef', 'uid'))
+      expect(tautline_apply(declare(rebind: true, monitors: ['ceph-c']))).to exit_with(0)
+    end
+
     it 'is not set to be reclaimed by a run that removes the claim, in either order' do
       both = declare(reclaim_policy: 'Delete')
       both[:kubernetes_persistent_volume_claim] = { name => { ensure: 'absent' } }

@@ -26,8 +26,9 @@ RSpec.describe 'an agent of Puppet Server' do
   end
 
   it 'gets the types by pluginsync, installs the executable, converges in one run, and is then quiet' do
+    key = Ceph.key_for('marker')
     deploy(<<~PUPPET)
-      tautline::rbd_volume { '#{name}': monitors => ['ceph-a'], key => Sensitive('marker-key'), namespace => '#{name}' }
+      tautline::rbd_volume { '#{name}': monitors => ['ceph-a'], key => Sensitive('#{key}'), namespace => '#{name}' }
       kubernetes_namespace { '#{name}': }
       class { 'tautline':
         executable_path => '#{home}/tautline',
@@ -42,8 +43,7 @@ RSpec.describe 'an agent of Puppet Server' do
     expect(first).to exit_with(2, "#{type.capitalize}[#{name}]/ensure: created")
     Lab.await('the claim to bind') { live.dig('status', 'phase') == 'Bound' }
     expect(cluster.writes { expect(agent).to be_quiet }).to be_empty
-    expect(first.output + File.read("#{home}/var/state/last_run_report.yaml")).not_to include('marker-key',
-                                                                                              cluster.token)
+    expect(first.output + File.read("#{home}/var/state/last_run_report.yaml")).not_to include(key, cluster.token)
     cluster.delete("/api/v1/namespaces/#{name}")
   end
 end

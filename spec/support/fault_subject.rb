@@ -1,9 +1,12 @@
 # frozen_string_literal: true
 
+require_relative 'ceph'
+
 module FaultSweep
   # Every secret of the sweep holds one of these: the text, or its base64.
   SECRET = 'sweep-secret'
-  SECRETS = [SECRET, [SECRET].pack('m0')].freeze
+  KEYS = %w[old new].map { |word| Ceph.key_for(word) }.freeze
+  SECRETS = [SECRET, *KEYS].flat_map { |text| [text, [text].pack('m0')] }.freeze
 
   # What the server holds of one resource, found without Tautline.
   #

@@ -46,8 +46,8 @@ pub trait Ledger: Sync {
         self.declared(key)
     }
 
-    /// Each declaration that this resource may mean by a thing of another back end, with whether it is to be applied.
-    fn candidates(&self, _key: &Key) -> Vec<(Attributes, bool)> {
+    /// Each declaration that this resource may mean by a thing of another back end.
+    fn candidates(&self, _key: &Key) -> Vec<Attributes> {
         Vec::new()
     }
 

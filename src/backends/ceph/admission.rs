@@ -15,6 +15,52 @@ use crate::support::rbd::{self, Image, Mount, MountKey, monitor};
 
 type Outcome = std::result::Result<Option<live::Image>, Obstacle>;
 
+/// Whom a volume signs in as, as far as that is known.
+struct Visitor<'a> {
+    name: Option<&'a str>,
+    key: Option<&'a Secret>,
+    /// `None` if the target may not read users.
+    found: Option<Found>,
+}
+
+impl<'a> Visitor<'a> {
+    async fn of(context: &Context<'_>, Mount { user, key, .. }: &'a Mount) -> Result<Self> {
+        let name = user.as_deref().filter(|it| !context.ledger.is_deferred(&rbd::user_key(it)));
+        let found = match name {
+            Some(name) => unless_denied(user::view::eventual(context, name).await)?,
+            None => None,
+        };
+        let key = if let MountKey::Known(key) = key { Some(key) } else { None };
+        Ok(Self { name, key, found })
+    }
+
+    /// Why it can't sign in. Ceph itself never says.
+    fn rejection(&self) -> (String, &'static str) {
+        let name = self.name.unwrap_or_default();
+        match &self.found {
+            None => (
+                format!("Ceph doesn't let '{name}' sign in"),
+                "Check the user's name and key, and that it has caps for mon",
+            ),
+            Some(Found::Live(None) | Found::Planned(None)) => (
+                format!("Ceph has no user '{name}'"),
+                "Check the name, or declare that ceph_client",
+            ),
+            Some(Found::Live(Some(user)) | Found::Planned(Some(user))) => match user
+                .has_caps_for("mon")
+            {
+                true => (
+                    format!("the Ceph user '{name}' has another key"),
+                    "Give the volume that key, or have key_from read it from Ceph",
+                ),
+                false => {
+                    (format!("the Ceph user '{name}' has no caps for mon"), "Give it 'profile rbd'")
+                }
+            },
+        }
+    }
+}
+
 pub async fn answer(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
     match admit(context, mount).await {
         // Many Kubernetes nodes have a ceph.conf that was never meant for Tautline.
@@ -46,22 +92,22 @@ async fn admit(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
         Some(namespace) => vec![Place::new(pool, namespace)],
         None => places_of(context, pool, name).await?,
     };
-    let mut refusal = Admission::Elsewhere;
+    let (visitor, mut refusal) = (Visitor::of(context, mount).await?, Admission::Elsewhere);
     for place in places {
         let image = place.image(name);
-        let (error, obstacle) = match outcome(context, mount, &image).await? {
+        let (error, obstacle) = match outcome(context, &visitor, &image).await? {
             Ok(live) if mount.profile.maps_journaling || !has_journaling(live.as_ref()) => {
                 return Ok(Admission::Granted);
             }
             Ok(_) => (rbd::unmappable(&image), None),
-            Err(obstacle) => (explain(&obstacle, mount, &image), Some(obstacle)),
+            Err(obstacle) => (explain(&obstacle, &visitor, &image), Some(obstacle)),
         };
         let has_user = mount.user.iter().any(|user| is_declared(rbd::user_key(user)));
+        let has_signed_in = visitor.name.and(visitor.key).is_some();
         let is_likely = match obstacle {
             Some(Obstacle::Rejected) => has_user,
-            _ if matches!(mount.key, MountKey::Known(_)) && mount.user.is_some() => true,
-            Some(Obstacle::CantRead | Obstacle::CantWrite(_)) => has_user,
-            Some(Obstacle::Missing) | None => false,
+            Some(Obstacle::CantRead | Obstacle::CantWrite(_)) => has_user || has_signed_in,
+            Some(Obstacle::Missing) | None => has_signed_in,
         };
         let certainty = match serves {
             Serves::Surely => Certainty::Sure,
@@ -93,50 +139,37 @@ async fn places_of(context: &Context<'_>, pool: &str, name: &str) -> Result<Vec<
 }
 
 /// Opens the image as the volume's user. What the run has yet to make of either is judged by its declaration.
-async fn outcome(context: &Context<'_>, mount: &Mount, image: &ImageName) -> Result<Outcome> {
+async fn outcome(
+    context: &Context<'_>,
+    visitor: &Visitor<'_>,
+    image: &ImageName,
+) -> Result<Outcome> {
     let planned = context.ledger.simulated(&image.key());
     let is_nameable = names::is_plain(&image.name) && names::is_plain(&image.place.pool);
     if !is_nameable || matches!(planned, Some(Effect::Removed)) {
         return Ok(Err(Obstacle::Missing));
     }
-    let name = mount.user.as_deref().filter(|it| !context.ledger.is_deferred(&rbd::user_key(it)));
-    let mut key = match &mount.key {
-        MountKey::Known(key) => Some(key.clone()),
-        _ => None,
-    };
-    if let Some(name) = name {
-        let found = unless_denied(user::view::eventual(context, name).await)?;
-        if let Some(Found::Live(user) | Found::Planned(user)) = &found {
-            if let Some(obstacle) = by_declaration(user.as_ref(), key.as_ref(), image) {
-                return Ok(Err(obstacle));
+    let key = match &visitor.found {
+        // A keyring on the nodes can't be read, but with Ceph's copy of the key the caps can still be tried.
+        Some(Found::Live(Some(user))) => visitor.key.or(Some(&user.key)),
+        Some(Found::Live(user) | Found::Planned(user)) => {
+            match sign_in::foreseen(user.as_ref(), visitor.key, image) {
+                Some(obstacle) => return Ok(Err(obstacle)),
+                None => None,
             }
-            // A keyring on the nodes can't be read, but the caps can still be tried.
-            key = user.as_ref().map(|it| it.key.clone());
         }
-        if let Some(key) = key.filter(|_| !matches!(found, Some(Found::Planned(_)))) {
-            return Ok(match sign_in::open(context, (name, &key), image).await? {
-                Ok(_) | Err(Obstacle::Missing) if planned.is_some() => Ok(None),
-                opened => opened.map(Some),
-            });
+        None => visitor.key,
+    };
+    match visitor.name.zip(key) {
+        Some(credentials) => Ok(match sign_in::open(context, credentials, image).await? {
+            Ok(_) | Err(Obstacle::Missing) if planned.is_some() => Ok(None),
+            opened => opened.map(Some),
+        }),
+        None if planned.is_some() => Ok(Ok(None)),
+        None => {
+            let found = unless_denied(live::find(context.client, image).await)?;
+            Ok(found.map(|live| live.ok_or(Obstacle::Missing)).transpose())
         }
-    }
-    if planned.is_some() {
-        return Ok(Ok(None));
-    }
-    let found = unless_denied(live::find(context.client, image).await)?;
-    Ok(found.map(|live| live.ok_or(Obstacle::Missing)).transpose())
-}
-
-/// What surely keeps a user out, by its key and caps alone.
-fn by_declaration(
-    user: Option<&user::User>,
-    key: Option<&Secret>,
-    image: &ImageName,
-) -> Option<Obstacle> {
-    match user.filter(|it| it.has_caps_for("mon") && key.is_none_or(|key| it.has_key(key))) {
-        Some(user) if user.may_write(&image.place) => None,
-        Some(_) => Some(Obstacle::CantWrite(image.place.clone())),
-        None => Some(Obstacle::Rejected),
     }
 }
 
@@ -151,13 +184,10 @@ fn stray_monitors(image: &Image) -> Error {
     ))
 }
 
-fn explain(obstacle: &Obstacle, mount: &Mount, image: &ImageName) -> Error {
-    let user = mount.user.as_deref().unwrap_or_default();
+fn explain(obstacle: &Obstacle, visitor: &Visitor<'_>, image: &ImageName) -> Error {
+    let user = visitor.name.unwrap_or_default();
     let (problem, hint) = match obstacle {
-        Obstacle::Rejected => (
-            format!("Ceph doesn't let '{user}' sign in"),
-            "Check the user's name and key, and that it has caps for mon. key_from reads the key from Ceph",
-        ),
+        Obstacle::Rejected => visitor.rejection(),
         Obstacle::CantRead => (
             format!(
                 "the caps of '{user}' don't let it read the image {image}, or a parent of that"

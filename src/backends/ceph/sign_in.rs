@@ -10,7 +10,7 @@ use super::exit::Exit;
 use super::live::{self, Image, Info};
 use super::lock::Turns;
 use super::names::{self, ImageName, Place};
-use super::user;
+use super::user::{self, User};
 use crate::model::{ErrorKind, Result, Secret, lock, unless_denied};
 use crate::settings::Limits;
 use crate::support::rbd::key;
@@ -44,15 +44,14 @@ pub async fn open(
     let (Ok(entity), Ok(key)) = (names::entity("user", user), key::check("key", key)) else {
         return Ok(Err(Obstacle::Rejected));
     };
-    let key = match unless_denied(user::view::live(context, user, !context.noop).await)? {
-        None => key,
-        Some(None) => return Ok(Err(Obstacle::Rejected)),
-        Some(Some(user)) if !user.has_key(&key) => return Ok(Err(Obstacle::Rejected)),
-        Some(Some(user)) if !user.has_caps_for("osd") => return Ok(Err(Obstacle::CantRead)),
-        // Signing in with a pending key would make Ceph drop the other one.
-        Some(Some(user)) => user.key,
-    };
-    let guest = guest(context, entity, key);
+    // What the target may read of the user spares most attempts, and the long silence after a hopeless one.
+    let known = unless_denied(user::view::live(context, user, !context.noop).await)?;
+    if let Some(obstacle) = known.as_ref().and_then(|it| foreseen(it.as_ref(), Some(&key), name)) {
+        return Ok(Err(obstacle));
+    }
+    let known = known.flatten();
+    // Signing in with a pending key would make Ceph drop the other one.
+    let guest = guest(context, entity, known.as_ref().map_or(key, |it| it.key.clone()));
     let info = Call::rbd("info").operand(name).option("format", "json");
     let image = match attempt(context.client, &guest, &info, name).await? {
         Ok(output) => guest.parse::<Info>(&info, &output)?.of(name),
@@ -63,7 +62,9 @@ pub async fn open(
         let place = Place::new(layout.data_pool.as_ref()?, &name.place.namespace);
         Some((place, layout.block_name_prefix.clone()))
     });
-    for (place, prefix) in Vec::from_iter([header].into_iter().chain(data)) {
+    let mut places = Vec::from_iter([header].into_iter().chain(data));
+    places.retain(|(place, _)| !known.as_ref().is_some_and(|user| user.writes(place)));
+    for (place, prefix) in places {
         // A watch takes the right to write, and on an object that doesn't exist it does nothing. Caps may be
         // for the objects of one image, so the name starts as theirs do.
         let object = format!("{prefix}.none");
@@ -75,6 +76,15 @@ pub async fn open(
         }
     }
     Ok(Ok(image))
+}
+
+/// What surely keeps a user out, by its key and caps alone.
+pub fn foreseen(user: Option<&User>, key: Option<&Secret>, image: &ImageName) -> Option<Obstacle> {
+    match user.filter(|it| it.has_caps_for("mon") && key.is_none_or(|key| it.has_key(key))) {
+        Some(user) if user.may_write(&image.place) => None,
+        Some(_) => Some(Obstacle::CantWrite(image.place.clone())),
+        None => Some(Obstacle::Rejected),
+    }
 }
 
 fn guest(context: &Context<'_>, entity: String, key: Secret) -> Arc<Client> {

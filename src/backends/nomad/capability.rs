@@ -18,6 +18,13 @@ impl Capability {
     pub fn writes(&self) -> bool {
         !self.access_mode.ends_with("reader-only")
     }
+
+    /// Whether several nodes may have its filesystem mounted while one of them writes.
+    pub fn shares_filesystem(&self) -> bool {
+        self.writes()
+            && self.access_mode.starts_with("multi-node")
+            && self.attachment_mode == "file-system"
+    }
 }
 
 impl Capability {

@@ -73,7 +73,7 @@ impl Ledger for Place<'_> {
 
     /// Those of other targets count only if this one may use them. Beside its own server, they only count along with
     /// a declaration for that.
-    fn candidates(&self, key: &Key) -> Vec<(Attributes, bool)> {
+    fn candidates(&self, key: &Key) -> Vec<Attributes> {
         let (session, own) = (self.run.session, self.entry.target().unwrap_or_default());
         let (beside, mut elsewhere): (Vec<_>, Vec<_>) = self
             .run
@@ -90,7 +90,7 @@ impl Ledger for Place<'_> {
                 && users.is_some_and(|all| all.iter().any(|it| it == own))
         });
         let all = beside.into_iter().chain(elsewhere);
-        all.filter_map(|it| Some((it.common()?.own.clone(), !it.meta.noop))).collect()
+        all.filter_map(|it| Some(it.common()?.own.clone())).collect()
     }
 
     fn is_deferred(&self, key: &Key) -> bool {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::key::KeyType;
 use super::{CEPH, Mount, MountKey, check_user, image_alias, misunderstood, user_key};
-use crate::model::{Attributes, Change, Context, Error, Loss, Result, Verdict};
+use crate::model::{Attributes, Context, Error, Loss, Result};
 
 /// What one Ceph cluster answers when it is asked about a [`Mount`].
 #[derive(Clone)]
@@ -79,44 +79,27 @@ fn weigh(answers: Vec<(String, Result<Admission>)>) -> Result<(Vec<Loss>, Vec<St
     Ok((losses, warnings))
 }
 
-/// Compares a volume's key with that of its user, if the run declares one. Several Ceph clusters may have a user of
-/// that name, so one that agrees is enough. A volume that is in sync fails if the run has just changed its user, and
-/// otherwise warns.
-pub fn check_key<Client, Write>(
-    context: &Context<'_, Client>,
-    verdict: Verdict<Write>,
-    user: &str,
-    key: &str,
-) -> Result<Verdict<Write>> {
-    const DIFFERS: &str = "it couldn't mount, as the run gives its Ceph user another key";
-    const HINT: &str = "Give both the same key";
+/// Compares a volume's key with that of its user, if the run declares one. It asks no server, so a quiet run does it too.
+/// Several Ceph clusters may have a user of that name, so one that agrees is enough. The volume fails if the run has
+/// just changed its user, and otherwise warns.
+pub fn check_key<Client>(context: &Context<'_, Client>, user: &str, key: &str) -> Result<()> {
     let declared = context.ledger.candidates(&user_key(user));
     let agrees = |it: &Attributes| {
         it.get("key").and_then(Value::as_str).is_none_or(|it| it.trim() == key.trim())
     };
-    let is_applied =
-        declared.iter().filter(|(it, _)| agrees(it)).map(|(_, is_applied)| *is_applied).max();
-    let rotates = |change: &Change| {
-        ["key", "secrets"].contains(&change.path.as_str()) && !change.from.is_null()
-    };
-    Ok(match (verdict, is_applied) {
-        (verdict, _) if declared.is_empty() => verdict,
-        (Verdict::InSync, None) if context.ledger.step(&user_key(user)).is_some() => {
-            return Err(Error::refused(DIFFERS).hint(HINT));
-        }
-        (Verdict::InSync, None) => {
-            context.warnings.add(format!("a volume has another key than its Ceph user '{user}' is declared with, and so can't mount"));
-            Verdict::InSync
-        }
-        (verdict, None) => verdict.losing([Loss::in_use(DIFFERS).hint(HINT)]),
-        (Verdict::Write(plan), Some(false)) if plan.changes.iter().any(rotates) => {
-            let doubt = Loss::unseen(
-                "its Ceph user may not have the new key, as this run leaves that unapplied",
-            );
-            plan.losing([doubt.hint("Apply both in one run")]).into()
-        }
-        (verdict, Some(_)) => verdict,
-    })
+    if declared.is_empty() || declared.iter().any(agrees) {
+        return Ok(());
+    }
+    if context.ledger.step(&user_key(user)).is_some() {
+        return Err(Error::refused(
+            "it couldn't mount, as the run gives its Ceph user another key",
+        )
+        .hint("Give both the same key"));
+    }
+    context.warnings.add(format!(
+        "a volume has another key than its Ceph user '{user}' is declared with, and so can't mount"
+    ));
+    Ok(())
 }
 
 #[cfg(test)]

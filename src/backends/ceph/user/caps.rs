@@ -253,4 +253,23 @@ mod tests {
         }
         assert_eq!(check("osd", " allow r,\n  allow w\n").unwrap(), "allow r, allow w");
     }
+
+    #[test]
+    fn rules_out_writing_only_by_grants_that_it_understands() {
+        for (osd, expected) in [
+            ("profile rbd", true),
+            ("profile rbd pool=other, allow rwx pool=p", true),
+            ("profile rbd pool=p namespace=a", true),
+            ("allow * namespace=a*", true),
+            ("allow rwx pool p object_prefix rbd_", true),
+            ("allow class-read object_prefix rbd_children, allow all", true),
+            ("", false),
+            ("profile rdb", false),
+            ("profile rbd-read-only pool=p", false),
+            ("allow rx pool=p, profile rbd pool=q", false),
+            ("profile rbd pool=p namespace=b", false),
+        ] {
+            assert_eq!(may_write(osd, &Place::new("p", "a")), expected, "{osd}");
+        }
+    }
 }

@@ -80,6 +80,10 @@ impl User {
         self.caps.get(daemon).is_some_and(|caps| !caps.is_empty())
     }
 
+    pub fn writes(&self, place: &Place) -> bool {
+        self.caps.get("osd").is_some_and(|osd| caps::reach(osd, place, true))
+    }
+
     pub fn may_write(&self, place: &Place) -> bool {
         self.caps.get("osd").is_some_and(|osd| caps::may_write(osd, place))
     }

@@ -160,7 +160,8 @@ impl ResourceType for PersistentSource {
             return Ok(verdict);
         };
         let user = spec.user.clone().or_else(|| live?.backing.attributes().user);
-        rbd::access::check_key(context, verdict, user.as_deref().unwrap_or(DEFAULT_USER), &key)
+        rbd::access::check_key(context, user.as_deref().unwrap_or(DEFAULT_USER), &key)
+            .map(|()| verdict)
     }
 
     async fn dry_run(&self, context: &Context<'_>, _: &Wanted, write: &Write) -> Result<()> {

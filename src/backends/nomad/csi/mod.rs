@@ -125,12 +125,13 @@ impl ResourceType for CsiVolume {
                 return Ok(plan::delete(context, wanted, live).await?.into());
             }
         };
-        match wanted.ceph_user().zip(wanted.spec.secrets.as_ref().and_then(ceph::key)) {
-            Some((user, key)) if wanted.spec.key_from.is_none() => {
-                rbd::access::check_key(context, verdict, user, key)
-            }
-            _ => Ok(verdict),
+        let key = wanted.spec.secrets.as_ref().and_then(ceph::key);
+        if let Some((user, key)) =
+            wanted.ceph_user().zip(key).filter(|_| wanted.spec.key_from.is_none())
+        {
+            rbd::access::check_key(context, user, key)?;
         }
+        Ok(verdict)
     }
 
     /// Under noop a plugin that isn't ready is no error: the real run would wait for it.

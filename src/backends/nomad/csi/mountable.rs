@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use super::live::Live;
 use super::volume::{self, Volume};
+use super::wanted::Wanted;
 use super::{ceph, usage};
+use crate::backends::nomad::capability::Capability;
 use crate::backends::nomad::client::Context;
-use crate::model::{Effect, Error, Inquiry, Lease, Result};
-use crate::support::rbd::{self, CLONE_HINT, Image, Role, filesystem, handle};
+use crate::model::{Effect, Error, Inquiry, Lease, Loss, Result};
+use crate::support::rbd::{self, CLONE_HINT, Image, MountKey, Role, access, filesystem, handle};
 
 fn role(volume: &Volume) -> Role {
     Role::of(!volume.requested_capabilities.iter().all(|it| it.is_read_only()), true)
@@ -52,6 +54,21 @@ pub async fn check(
         }
     }
     Ok(Some(lease(new, &image, cluster)))
+}
+
+/// Tries the volume's way into Ceph, and returns the doubts.
+pub async fn prove(context: &Context<'_>, wanted: &Wanted, new: &Volume) -> Result<Vec<Loss>> {
+    let key = MountKey::of(wanted.spec.secrets.as_ref().and_then(ceph::key));
+    let Some(mount) = usage::mount_of(new, wanted.ceph_user().map(Into::into), key) else {
+        return Ok(Vec::new());
+    };
+    if new.requested_capabilities.iter().any(Capability::shares_filesystem) {
+        return Err(Error::refused(
+            "capabilities: writing from several nodes would corrupt the filesystem",
+        )
+        .hint("Use single-node-writer, or a block device"));
+    }
+    access::prove(context, mount).await
 }
 
 /// Whether the run removes a volume, or declares its capabilities anew. Its own plan then meets this volume's lease.

@@ -5,13 +5,12 @@ use super::live::{self, Batch, Live};
 use super::volume::Volume;
 use super::wanted::Wanted;
 use super::write::{Action, Write};
-use super::{capacity, ceph, guards, mountable, usage, write_only};
+use super::{capacity, ceph, guards, mountable, write_only};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::wire::Map;
 use crate::backends::nomad::workflow::{Kind, Workflow, contradiction};
 use crate::backends::nomad::{jobs, namespace};
 use crate::model::{Error, Lease, Loss, NO_LOSS, Plan, Result, Verdict};
-use crate::support::rbd::{MountKey, access};
 
 /// What only a replacement can change.
 pub const IMMUTABLE: [&str; 7] = [
@@ -55,7 +54,7 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
         true => jobs::misled(context, Kind::Csi, namespace, &new.id, jobs::VANISHED).await?,
         false => Vec::new(),
     };
-    losses.extend(prove(context, wanted, &new).await?);
+    losses.extend(mountable::prove(context, wanted, &new).await?);
     Ok(Plan { leases, steps, ..Plan::new(Write { record, action: Action::Create(new) }, losses) })
 }
 
@@ -79,15 +78,6 @@ async fn check_new(
         }
     }
     Ok(Vec::from_iter(lease))
-}
-
-/// Refuses a volume of ceph-csi that can't mount, and returns the doubts.
-async fn prove(context: &Context<'_>, wanted: &Wanted, new: &Volume) -> Result<Vec<Loss>> {
-    let key = MountKey::of(wanted.spec.secrets.as_ref().and_then(ceph::key));
-    match usage::mount_of(new, wanted.ceph_user().map(Into::into), key) {
-        Some(mount) => access::prove(context, mount).await,
-        None => Ok(Vec::new()),
-    }
 }
 
 pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Verdict<Write>> {
@@ -131,8 +121,8 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     let new = wanted.update(range, volume.clone())?;
     let leases = Vec::from_iter(mountable::check(context, Some(volume), &new).await?);
     let mut losses = Vec::from_iter(erasure(context, wanted, live).await?);
-    if changes.iter().any(|change| ["secrets", "context"].contains(&change.attribute())) {
-        losses.extend(prove(context, wanted, &new).await?);
+    if changes.iter().any(|it| ["secrets", "context", "capabilities"].contains(&it.attribute())) {
+        losses.extend(mountable::prove(context, wanted, &new).await?);
     }
     if let Some(image) = ceph::abandoned(volume, &new) {
         let how = format!("its data would stay behind in the image {image}");
@@ -154,7 +144,7 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Res
         return Err(Error::refused(problem).hint("Declare the clone under another ID"));
     }
     let leases = check_new(context, wanted, Some(old), &new).await?;
-    losses.extend(prove(context, wanted, &new).await?);
+    losses.extend(mountable::prove(context, wanted, &new).await?);
     let steps = match wanted.workflow {
         Workflow::Register => {
             ["try the new registration under another ID", "deregister it", "register it anew"]

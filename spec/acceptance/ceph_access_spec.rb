@@ -1,0 +1,96 @@
+# frozen_string_literal: true
+
+RSpec.describe "a volume's way into Ceph" do
+  include_context 'with RBD volumes'
+  include_context 'with ceph-csi'
+  include_context 'with Ceph'
+
+  let(:user) { unique('kube') }
+  let(:secret) { "/api/v1/namespaces/default/secrets/#{name}" }
+
+  before { installed << secret }
+
+  def volume(title = name, **attributes)
+    { title => { monitors: [ceph.monitor], pool: pool, image: 'db', user: user, secret_ref: name }.merge(attributes) }
+  end
+
+  def errors(resources, *arguments)
+    tautline_apply(resources, *arguments).json.to_h { |report| [report['title'], report.dig('error', 'message')] }
+  end
+
+  def stored_key
+    cluster.get(secret)['data'].values_at('key', 'userKey').join.unpack1('m')
+  end
+
+  it 'is tried as its user before the volume is made, and not again by a quiet run' do
+    key = ceph.create_user(user, pool: pool)
+    reader = Ceph.new_key
+    ceph.rbd('create', '--size=1', image)
+    ceph.rbd('create', '--size=1', '--data-pool=rbd', "#{pool}/split")
+    ceph.rbd('create', '--size=1', '--image-feature=exclusive-lock,journaling', "#{pool}/journal")
+    caps = { mon: 'profile rbd', osd: "profile rbd-read-only pool=#{pool}" }
+    expect(tautline_apply({ ceph_client: { "#{user}-r" => { key: reader, caps: caps } } })).to exit_with(2)
+    faults = {
+      { key: 'changeme' } => 'is not a Ceph key', { key: [key].pack('m0') } => 'is not a Ceph key',
+      { key: reader } => /'#{user}' (has another key|sign in)/, { user: 'kueb' } => /(no user|doesn't let) 'kueb'/,
+      { user: "client.#{user}" } => "must not start with 'client.'", { image: 'bd' } => "no image #{pool}/bd",
+      { user: "#{user}-r", key: reader } => "let it write in #{pool}", { image: 'split' } => 'let it write in rbd',
+      { pool: 'rbd' } => /let it (write in|read the image) rbd/, { image: 'journal' } => 'has journaling'
+    }
+    titles = faults.keys.each_index.map { |index| "#{name}-#{index}" }
+    volumes = titles.zip(faults.keys).map { |title, it| volume(title, key: key, secret_ref: title, force: true, **it) }
+    expected = titles.zip(faults.values.map { |text| match(text) }).to_h
+    # The first can read users. The second can only sign in as them.
+    expect(cluster.writes { expect(errors({ type => volumes.reduce(:merge) })).to match(expected) }).to be_empty
+    write_targets(default: { ceph: { monitors: ["v1:#{ceph.monitor}"], user: user, key: key } })
+    expect(writes { expect(errors({ type => volumes.reduce(:merge) }, '--noop')).to match(expected) }).to be_empty
+
+    expect(tautline_apply({ type => volume(key: key) })).to exit_with(2)
+    expect(calls { expect(tautline_apply({ type => volume(key: key) })).to exit_with(0) }).to be_empty
+    expect(tautline_apply({ type => volume(key: reader) })).to exit_with(4, 'sign in')
+    expect(tautline_apply({ kubernetes_secret: { name => { string_data: { key: reader } } } }))
+      .to exit_with(4, "the volume #{name} uses it")
+    expect(stored_key).to eq(key)
+  end
+
+  it 'is tried for inline volumes and whole objects, and only at a configured cluster' do
+    rbd = { monitors: [ceph.monitor], pool: pool, image: 'db' }
+    pod = { containers: [{ name: 'app', image: 'app' }], volumes: [{ name: 'data', rbd: rbd }] }
+    whole = { capacity: { storage: '1Gi' }, accessModes: ['ReadWriteOnce'], rbd: rbd.merge(image: 'other') }
+    objects = { kubernetes_pod: { name => { spec: pod } }, kubernetes_persistent_volume: { "#{name}-2" => { spec: whole } } }
+    expect(errors(objects).values).to match([/no image/] * 2)
+
+    TCPServer.open('127.0.0.1', 0) do |stranger|
+      elsewhere = volume(monitors: ["127.0.0.1:#{stranger.addr[1]}"]).merge(volume("#{name}-3", monitors: ['z'], image: 'z'))
+      expect(tautline_apply({ type => elsewhere })).to exit_with(2, "can't mount if its cluster is the Ceph of target")
+      expect(stranger.accept_nonblock(exception: false)).to eq(:wait_readable)
+    end
+    intercept("echo 'rbd: broken' >&2; exit 5")
+    expect(tautline_apply({ type => volume("#{name}-4", image: 'a') })).to exit_with(4, "can't be asked", 'force')
+  end
+
+  it 'takes the key from Ceph, and follows a rotation there, with no key in any catalog or output' do
+    install_ceph_csi({ 'main' => [ceph.monitor] })
+    client = { caps: { mon: 'profile rbd', osd: "profile rbd pool=#{pool}" } }
+    volumes = [name, "#{name}-2"].map { |it| volume(it, image: it, user: nil, key_from: user) }.reduce(:merge)
+    site = { ceph_client: { user => client }, type => volumes,
+             ceph_rbd_image: volumes.keys.to_h { |it| ["#{pool}/#{it}", { size: '1Gi' }] } }
+    expect(tautline_apply({ type => volumes })).to exit_with(4, "key_from: Ceph has no user '#{user}'")
+    expect(tautline_apply(site.merge(ceph_client: { user => { caps: { mon: 'profile rbd' } } }), '--noop'))
+      .to exit_with(6, "don't let it write")
+    expect(tautline_apply(site, '--noop')).to exit_with(2)
+    runs = [puppet_apply(manifest(site), '--debug')]
+    expect([runs.last, stored_key]).to match([exit_with(2), first = ceph.user(user)['key']])
+    expect(calls { expect(tautline_apply({ type => volumes })).to exit_with(0) }).to eq(["ceph auth get client.#{user}"])
+
+    second = Ceph.new_key
+    expect(tautline_apply({ ceph_client: { user => { key: second, force: true } } })).to exit_with(2)
+    runs << puppet_apply(manifest(type => volumes), '--debug')
+    expect([runs.last, stored_key]).to match([exit_with(2, 'changed {key => [redacted]}'), second])
+    expect(runs.map(&:output).join + puppet_records).not_to include(first, second, [second].pack('m0'))
+
+    third = Ceph.new_key
+    expect_change(site.merge(ceph_client: { user => { key: third } }))
+    expect(stored_key).to eq(third)
+  end
+end
