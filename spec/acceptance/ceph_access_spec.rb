@@ -57,11 +57,13 @@ RSpec.describe "a volume's way into Ceph" do
     rbd = { monitors: [ceph.monitor], pool: pool, image: 'db' }
     pod = { containers: [{ name: 'app', image: 'app' }], volumes: [{ name: 'data', rbd: rbd }] }
     whole = { capacity: { storage: '1Gi' }, accessModes: ['ReadWriteOnce'], rbd: rbd.merge(image: 'other') }
-    objects = { kubernetes_pod: { name => { spec: pod } }, kubernetes_persistent_volume: { "#{name}-2" => { spec: whole } } }
+    objects = { kubernetes_pod: { name => { spec: pod } },
+                kubernetes_persistent_volume: { "#{name}-2" => { spec: whole } } }
     expect(errors(objects).values).to match([/no image/] * 2)
 
     TCPServer.open('127.0.0.1', 0) do |stranger|
-      elsewhere = volume(monitors: ["127.0.0.1:#{stranger.addr[1]}"]).merge(volume("#{name}-3", monitors: ['z'], image: 'z'))
+      elsewhere = volume(monitors: ["127.0.0.1:#{stranger.addr[1]}"]).merge(volume("#{name}-3", monitors: ['z'],
+                                                                                                image: 'z'))
       expect(tautline_apply({ type => elsewhere })).to exit_with(2, "can't mount if its cluster is the Ceph of target")
       expect(stranger.accept_nonblock(exception: false)).to eq(:wait_readable)
     end
@@ -81,7 +83,9 @@ RSpec.describe "a volume's way into Ceph" do
     expect(tautline_apply(site, '--noop')).to exit_with(2)
     runs = [puppet_apply(manifest(site), '--debug')]
     expect([runs.last, stored_key]).to match([exit_with(2), first = ceph.user(user)['key']])
-    expect(calls { expect(tautline_apply({ type => volumes })).to exit_with(0) }).to eq(["ceph auth get client.#{user}"])
+    expect(calls do
+             expect(tautline_apply({ type => volumes })).to exit_with(0)
+           end).to eq(["ceph auth get client.#{user}"])
 
     second = Ceph.new_key
     expect(tautline_apply({ ceph_client: { user => { key: second, force: true } } })).to exit_with(2)

@@ -57,14 +57,6 @@ impl<Write> Verdict<Write> {
         }
     }
 
-    /// Adds to what its write would lose, if it has one.
-    pub fn losing(self, losses: impl IntoIterator<Item = Loss>) -> Self {
-        match self {
-            Self::Write(plan) => Self::Write(plan.losing(losses)),
-            other => other,
-        }
-    }
-
     pub fn map<Other>(self, wrap: impl FnOnce(Write) -> Other) -> Verdict<Other> {
         match self {
             Self::InSync => Verdict::InSync,

@@ -27,12 +27,6 @@ impl Capability {
     }
 }
 
-impl Capability {
-    pub fn is_read_only(&self) -> bool {
-        self.access_mode.ends_with("-reader-only")
-    }
-}
-
 /// Capabilities as Nomad's API takes them.
 pub fn body(capabilities: &[Capability]) -> Value {
     let one = |each: &Capability| json!({ "AccessMode": each.access_mode, "AttachmentMode": each.attachment_mode });

@@ -12,7 +12,7 @@ use crate::model::{Effect, Error, Inquiry, Lease, Loss, Result};
 use crate::support::rbd::{self, CLONE_HINT, Image, MountKey, Role, access, filesystem, handle};
 
 fn role(volume: &Volume) -> Role {
-    Role::of(!volume.requested_capabilities.iter().all(|it| it.is_read_only()), true)
+    Role::of(volume.is_writable(), true)
 }
 
 /// The image, and the ID of its cluster.
