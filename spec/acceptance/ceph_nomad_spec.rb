@@ -62,12 +62,10 @@ RSpec.describe 'Ceph together with Nomad' do
     expect(tautline_apply(client(key: key, force: true))).to exit_with(2)
     expect(puppet_apply(site.call(capacity: '8Mi'))).to exit_with(2, '/size: changed', '{secrets => [redacted]}')
     expect([nomad.secrets_seen(name)['userKey'], puppet_records]).to match([key, not_include(key)])
-    expect(puppet_apply(site.call(capacity: nil, key_from: nil, user: user,
-                                  key: Ceph.new_key))).to exit_with(4,
-                                                                    'has another key')
-    expect(puppet_apply(site.call(capacity: nil,
-                                  access_modes: ['ReadWriteMany']))).to exit_with(4,
-                                                                                  'corrupt the filesystem')
+    { { key_from: nil, user: user, key: Ceph.new_key } => 'has another key',
+      { access_modes: ['ReadWriteMany'] } => 'corrupt the filesystem' }.each do |mistake, refusal|
+      expect(puppet_apply(site.call(capacity: nil, **mistake))).to exit_with(4, refusal)
+    end
     expect(puppet_apply(site.call(ensure: 'absent'))).to exit_with(2)
     expect([nomad.csi_volume(name), trash("#{pool}/jobs").size]).to eq([nil, 1])
   end
