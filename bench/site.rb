@@ -59,11 +59,11 @@ class Site < KubernetesLab
     place = { namespace: 'default', name: name }
     csi = { driver: 'rbd.csi.ceph.com', volumeHandle: name, nodeStageSecretRef: place,
             volumeAttributes: { clusterID: 'main', pool: 'rbd', staticVolume: 'true', imageFeatures: 'layering' } }
+    size = { storage: '1Gi' }
     shared = { accessModes: ['ReadWriteOnce'], storageClassName: '' }
     [object('Secret', name, 'default').merge(stringData: login),
-     object('PersistentVolume',
-            name).merge(spec: { **shared, capacity: { storage: '1Gi' }, claimRef: place, csi: csi }),
+     object('PersistentVolume', name).merge(spec: { **shared, capacity: size, claimRef: place, csi: csi }),
      object('PersistentVolumeClaim', name, 'default')
-       .merge(spec: { **shared, resources: { requests: { storage: '1Gi' } }, volumeName: name })]
+       .merge(spec: { **shared, resources: { requests: size }, volumeName: name })]
   end
 end

@@ -33,8 +33,9 @@ RSpec.describe 'tautline check' do
                                                  subjects: [{ kind: 'User', name: 'limited' }])
     reader = ceph.ceph('auth', 'get-or-create-key', "client.#{name}", 'mon', 'profile rbd',
                        'osd', "profile rbd-read-only pool=#{pool}").strip
+    access = { conf: ceph.file('ceph.conf'), user: name, key: reader }
     write_targets(default: { kubernetes: { kubeconfig: cluster.file('kubeconfig.limited') } },
-                  storage: { ceph: { conf: ceph.file('ceph.conf'), user: name, key: reader } })
+                  storage: { ceph: access }, twin: { ceph: access })
     environment['CEPH_CONF'] = nil
   end
 

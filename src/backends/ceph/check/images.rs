@@ -17,6 +17,8 @@ use crate::support::rbd::Mount;
 
 /// About what it costs to read one image, with several calls side by side.
 const READING_ONE: Duration = Duration::from_millis(50);
+/// What it may take to start any program, on a busy machine.
+const STARTING: Duration = Duration::from_secs(5);
 /// Up to this many images of a place are asked for their features one by one.
 const FEW: usize = 4;
 
@@ -101,9 +103,10 @@ async fn read_one(client: &Client, name: &ImageName, asked: Questions) -> Result
 async fn journaled(client: &Client, place: &Place, asked: usize) -> Option<BTreeSet<String>> {
     let patience = READING_ONE.saturating_mul(u32::try_from(asked).ok().filter(|_| asked > FEW)?);
     let listing = client.text(Call::rados_in("ls", place));
-    let objects = tokio::time::timeout(patience.min(client.gate.deadline / 2), listing)
-        .await
-        .ok()?
-        .ok()??;
+    let objects =
+        tokio::time::timeout((STARTING + patience).min(client.gate.deadline / 2), listing)
+            .await
+            .ok()?
+            .ok()??;
     Some(objects.lines().filter_map(|it| it.strip_prefix("journal.")).map_into().collect())
 }

@@ -8,11 +8,11 @@ use crate::backends::ceph::names::ImageName;
 use crate::model::Error;
 
 /// What a Ceph target that has answered, and may be the volume's, shows of its image.
-pub struct Candidate<'a> {
+pub struct Candidate {
     /// The target's position among all.
     pub ceph: usize,
-    /// Two targets may lead to one cluster.
-    pub cluster: &'a [String],
+    /// That of the first target that leads to the same cluster.
+    pub cluster: usize,
     pub is_sure: bool,
     /// Whether the volume is in this target too.
     pub is_home: bool,
@@ -23,6 +23,7 @@ pub struct Candidate<'a> {
 pub enum Location {
     Found {
         ceph: usize,
+        cluster: usize,
         image: ImageName,
         is_sure: bool,
     },
@@ -44,14 +45,14 @@ pub enum Location {
 }
 
 /// `is_any_silent` says whether a target that the volume may use has failed to answer.
-pub fn locate(mut candidates: Vec<Candidate<'_>>, is_any_silent: bool) -> Location {
+pub fn locate(mut candidates: Vec<Candidate>, is_any_silent: bool) -> Location {
     let is_sure = candidates.iter().any(|it| it.is_sure);
     candidates.retain(|it| it.is_sure == is_sure);
     // Another target's credentials may show what is hidden from one.
     let seen = candidates.iter().filter(|it| !matches!(it.sight, Sight::Hidden(_)));
     let seen = Vec::from_iter(seen.map(|it| it.cluster));
     candidates.retain(|it| !matches!(it.sight, Sight::Hidden(_)) || !seen.contains(&it.cluster));
-    let rank = |it: &Candidate<'_>| match it.sight {
+    let rank = |it: &Candidate| match it.sight {
         Sight::Found(_) => 0,
         Sight::Hidden(_) => 1,
         Sight::NoImage => 2,
@@ -59,13 +60,15 @@ pub fn locate(mut candidates: Vec<Candidate<'_>>, is_any_silent: bool) -> Locati
     };
     let holders = candidates.iter().filter(|it| rank(it) == 0).unique_by(|it| it.cluster).count();
     let best = candidates.into_iter().min_by_key(|it| (rank(it), !it.is_home));
-    match best.map(|it| (it.ceph, it.is_home, it.sight)) {
-        Some((_, false, Sight::Found(_))) if holders > 1 => Location::Ambiguous,
-        Some((ceph, _, Sight::Found(image))) => Location::Found { ceph, image, is_sure },
-        Some((ceph, _, Sight::Hidden(error))) => Location::Hidden { ceph, error },
+    match best.map(|it| (it.ceph, it.cluster, it.is_home, it.sight)) {
+        Some((_, _, false, Sight::Found(_))) if holders > 1 => Location::Ambiguous,
+        Some((ceph, cluster, _, Sight::Found(image))) => {
+            Location::Found { ceph, cluster, image, is_sure }
+        }
+        Some((ceph, .., Sight::Hidden(error))) => Location::Hidden { ceph, error },
         _ if is_any_silent && !is_sure => Location::Unanswered,
-        Some((ceph, _, Sight::NoImage)) => Location::Missing { ceph, is_sure },
-        Some((ceph, _, Sight::NoPool)) if is_sure => Location::Missing { ceph, is_sure },
+        Some((ceph, .., Sight::NoImage)) => Location::Missing { ceph, is_sure },
+        Some((ceph, .., Sight::NoPool)) if is_sure => Location::Missing { ceph, is_sure },
         _ => Location::Elsewhere,
     }
 }
@@ -89,7 +92,6 @@ mod tests {
     /// Each candidate is its cluster's letter, what it shows, and `sure` or `home` if it is.
     #[test]
     fn an_image_is_missing_only_where_no_cluster_could_have_it_unseen() {
-        let clusters = [["a".to_owned()], ["b".to_owned()]];
         for (candidates, is_any_silent, expected) in [
             (&[][..], false, "Elsewhere"),
             (&[], true, "Unanswered"),
@@ -109,7 +111,7 @@ mod tests {
         ] {
             let all = candidates.iter().enumerate().map(|(ceph, words)| Candidate {
                 ceph,
-                cluster: &clusters[usize::from(words.starts_with('b'))],
+                cluster: usize::from(words.starts_with('b')),
                 is_sure: words.ends_with("sure"),
                 is_home: words.ends_with("home"),
                 sight: match words.split(' ').nth(1) {

@@ -34,10 +34,11 @@ use crate::support::wait;
 struct Cluster<'a> {
     /// Its position among all.
     position: usize,
+    /// That of the first target that leads to the same cluster.
+    first: usize,
     provider: &'a Provider<'a, Client>,
     context: &'a Context<'a>,
     monitors: Arc<Monitors>,
-    addresses: Vec<String>,
     pools: Vec<Pool>,
     holdings: Holdings,
 }
@@ -66,7 +67,11 @@ pub async fn judge(providers: &[Provider<'_, Client>], dependents: &[Dependent])
         Cluster::read(position, provider, &named).await.map_err(|error| (provider, error))
     });
     let reads = wait::noted("its pools", join_all(reads)).await;
-    let (clusters, silent): (Vec<_>, Vec<_>) = reads.into_iter().partition_result();
+    let (mut clusters, silent): (Vec<_>, Vec<_>) = reads.into_iter().partition_result();
+    let mut firsts = BTreeMap::new();
+    for cluster in &mut clusters {
+        cluster.first = *firsts.entry(cluster.monitors.addresses()).or_insert(cluster.position);
+    }
 
     let mut needed = BTreeSet::new();
     let volumes = mounts.into_iter().map(|(dependent, mount)| {
@@ -96,10 +101,10 @@ pub async fn judge(providers: &[Provider<'_, Client>], dependents: &[Dependent])
     let examined = clusters
         .iter()
         .zip(examined)
-        .flat_map(|(cluster, found)| found.into_iter().map(move |it| (&cluster.addresses, it)));
-    let identity = |(cluster, it): &(&'_ Vec<String>, Finding)| {
+        .flat_map(|(cluster, found)| found.into_iter().map(move |it| (cluster.first, it)));
+    let identity = |(cluster, it): &(usize, Finding)| {
         let home = (it.server.backend != CEPH).then(|| it.server.clone());
-        ((*cluster).clone(), home, it.code, it.subject.clone())
+        (*cluster, home, it.code, it.subject.clone())
     };
     findings.extend(examined.unique_by(identity).map(|(_, finding)| finding));
     findings
@@ -130,15 +135,14 @@ impl<'a> Cluster<'a> {
         let (monitors, pools) =
             futures::try_join!(Monitors::of(context), osd_map::pools(context.client))?;
         let holdings = Holdings::read(context.client, &pools, named).await?;
-        let addresses = monitors.addresses();
-        Ok(Self { position, provider, context, monitors, addresses, pools, holdings })
+        Ok(Self { position, first: position, provider, context, monitors, pools, holdings })
     }
 
-    fn candidate(&self, server: &Server, mount: &Mount) -> Option<Candidate<'_>> {
+    fn candidate(&self, server: &Server, mount: &Mount) -> Option<Candidate> {
         let serves = self.monitors.serves(&mount.image.monitors, mount.cluster_id.as_deref());
         (serves != Serves::No).then(|| Candidate {
             ceph: self.position,
-            cluster: &self.addresses,
+            cluster: self.first,
             is_sure: serves == Serves::Surely,
             is_home: server.target == self.provider.server.target,
             sight: self.holdings.look_for(&mount.image),

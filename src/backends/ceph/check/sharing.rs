@@ -39,18 +39,15 @@ fn clash(volume: &Volume<'_>, other: &Volume<'_>) -> Option<Code> {
     let (image, their_image) = (ours.image.as_opened(), theirs.image.as_opened());
     let names_no_monitor = image.monitors.is_empty() || their_image.monitors.is_empty();
     let has_other_id = ours.cluster_id.iter().zip(&theirs.cluster_id).any(|(a, b)| a != b);
-    let is_same = match (&volume.location, &other.location) {
+    let located = match (&volume.location, &other.location) {
         (
-            Location::Found { ceph: a, image: x, is_sure: true },
-            Location::Found { ceph: b, image: y, is_sure: true },
-        ) => (a, x) == (b, y),
-        (Location::Found { ceph: a, image: x, .. }, Location::Found { ceph: b, image: y, .. })
-            if names_no_monitor =>
-        {
-            (a, x) == (b, y)
-        }
-        _ => image.matches(&their_image) && !(names_no_monitor && has_other_id),
+            Location::Found { cluster: a, image: x, is_sure, .. },
+            Location::Found { cluster: b, image: y, is_sure: too, .. },
+        ) if (*is_sure && *too) || names_no_monitor => Some((a, x) == (b, y)),
+        _ => None,
     };
+    let is_same = located
+        .unwrap_or_else(|| image.matches(&their_image) && !(names_no_monitor && has_other_id));
     let [role, their_role] =
         [ours, theirs].map(|it| Role::of(it.is_writable, it.cluster_id.is_some()));
     match (is_same, ours.is_writable, theirs.is_writable) {
@@ -62,7 +59,7 @@ fn clash(volume: &Volume<'_>, other: &Volume<'_>) -> Option<Code> {
         }
         // Volumes of two Kubernetes clusters never meet on a node, but may be two writers.
         (false, ours, theirs) => {
-            let may_be_same = ours && theirs && image.may_be(&their_image);
+            let may_be_same = ours && theirs && located.is_none() && image.may_be(&their_image);
             (volume.server == other.server || may_be_same).then_some(Code::ImageAmbiguous)
         }
     }
@@ -114,6 +111,7 @@ mod tests {
             ("m=a t=x", "m=b t=y", "image-ambiguous image-ambiguous"),
             ("m=10.0.0.1 t=x", "m=10.0.0.2 t=y", ""),
             ("m=10.0.0.1 in=0 sure", "m=10.0.0.2 in=0 sure", "two-writers two-writers"),
+            ("m=a t=x in=0 sure", "m=b t=y in=1 sure", ""),
             ("m=a id=1", "id=1", "two-writers two-writers"),
             ("m=a id=1", "id=2", ""),
             ("m=a id=1 in=0", "id=2 in=0", "two-writers two-writers"),
@@ -134,8 +132,9 @@ mod tests {
             });
             let volumes = parts.iter().map(|(words, mount, server)| {
                 let location =
-                    value(words, "in=").map_or(Location::Elsewhere, |ceph| Location::Found {
-                        ceph: ceph.parse().unwrap(),
+                    value(words, "in=").map_or(Location::Elsewhere, |cluster| Location::Found {
+                        ceph: 0,
+                        cluster: cluster.parse().unwrap(),
                         image: Place::new("kube", "").image("db"),
                         is_sure: words.contains("sure"),
                     });

@@ -9,7 +9,7 @@ use crate::backends::nomad::workflow::Kind;
 use crate::backends::nomad::{Client, namespace};
 use crate::engine::Backend;
 use crate::model::{Code, Finding, Result, enumerate};
-use crate::support::rbd::VolumeKind;
+use crate::support::rbd::{VolumeKind, filesystem};
 
 pub async fn findings(context: &Context<'_>) -> Result<Vec<Finding>> {
     let all = usage::survey(context).await?;
@@ -18,6 +18,7 @@ pub async fn findings(context: &Context<'_>) -> Result<Vec<Finding>> {
     let rbd = all.items.iter().filter(is_rbd);
     let mut findings =
         Vec::from_iter(rbd.clone().filter_map(|it| of_plugin(&it.title, &it.volume)));
+    findings.extend(rbd.clone().filter_map(of_filesystem));
     let clause = "Nomad shows no secrets, so no key was tried for the volume";
     let hint = "Declare their secrets, so that a run notices a key that differs";
     let untried = enumerate(clause, rbd.map(|it| &*it.title));
@@ -48,6 +49,12 @@ fn of_plugin(title: &str, volume: &Volume) -> Option<Finding> {
         format!("it can't be mounted: its plugin '{plugin}' {lack}"),
         "Look at `nomad plugin status`, and at the plugin's job",
     ))
+}
+
+fn of_filesystem(Live { title, volume, .. }: &Live) -> Option<Finding> {
+    let error = filesystem::check("mount_options.fs_type", &volume.mount_options.fs_type).err()?;
+    let subject = format!("{} {title}", VolumeKind::Nomad);
+    Some(Finding::of_error(Code::VolumeMisconfigured, subject, error, "Correct its declaration"))
 }
 
 fn interrupted(context: &Context<'_>, Subject { kind, namespace, name }: &Subject) -> Finding {
