@@ -95,7 +95,7 @@ RSpec.describe 'tautline check' do
     metrics = File.read("#{home}/tautline.prom")
     expect(metrics).to include('tautline_check_findings{code="two-writers",severity="critical"} 2')
     expect(run_command('promtool', 'check', 'metrics', stdin: metrics)).to exit_with(0)
-    expect(task('check', target: 'storage')).to error('critical', 'volume a: it writes to the image')
+    expect(task('check', target: 'twin')).to error('critical', 'volume a: it writes to the image')
   end
 
   it 'reports drift with no write and no value, and is never healthy while it is blind' do

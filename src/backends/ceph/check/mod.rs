@@ -83,8 +83,9 @@ pub async fn judge(providers: &[Provider<'_, Client>], dependents: &[Dependent])
         if dependent.is_wanted && matches!(location, Location::Unanswered) {
             needed.extend(silent.map(|it| &it.server));
         }
-        let ceph = location.ceph().and_then(|it| providers.get(it));
-        let is_wanted = dependent.is_wanted || ceph.is_some_and(|it| it.is_wanted);
+        let ceph = clusters.iter().find(|it| Some(it.position) == location.ceph());
+        let mut twins = clusters.iter().filter(|it| ceph.is_some_and(|own| own.first == it.first));
+        let is_wanted = dependent.is_wanted || twins.any(|it| it.provider.is_wanted);
         Volume { server: &dependent.server, mount, location, is_wanted }
     });
     let volumes = Vec::from_iter(volumes);
@@ -95,18 +96,20 @@ pub async fn judge(providers: &[Provider<'_, Client>], dependents: &[Dependent])
     for (provider, error) in silent {
         findings.extend(silence(provider, error, needed.contains(&provider.server)));
     }
-    let examinations = clusters.iter().map(|it| it.examine(&volumes, dependents));
-    let examined = wait::noted("its images and users", join_all(examinations)).await;
+    let examinations = join_all(clusters.iter().map(|it| it.examine(&volumes)));
+    let (examined, parents): (Vec<_>, Vec<_>) =
+        wait::noted("its images and users", examinations).await.into_iter().unzip();
+    let parents = BTreeSet::from_iter(parents.into_iter().flatten());
+    let searches = clusters.iter().map(|it| it.leftovers(&volumes, dependents, &parents));
+    let leftovers = wait::noted("its other images", join_all(searches)).await;
     // Two targets that lead to one cluster find the same things in it.
-    let examined = clusters
-        .iter()
-        .zip(examined)
-        .flat_map(|(cluster, found)| found.into_iter().map(move |it| (cluster.first, it)));
+    let found = clusters.iter().zip(examined).chain(clusters.iter().zip(leftovers));
+    let found = found.flat_map(|(cluster, all)| all.into_iter().map(|it| (cluster.first, it)));
     let identity = |(cluster, it): &(usize, Finding)| {
         let home = (it.server.backend != CEPH).then(|| it.server.clone());
         (*cluster, home, it.code, it.subject.clone())
     };
-    findings.extend(examined.unique_by(identity).map(|(_, finding)| finding));
+    findings.extend(found.unique_by(identity).map(|(_, finding)| finding));
     findings
 }
 
@@ -149,7 +152,8 @@ impl<'a> Cluster<'a> {
         })
     }
 
-    async fn examine(&self, all: &[Volume<'_>], dependents: &[Dependent]) -> Vec<Finding> {
+    /// What is wrong with its volumes, and the images that turn out to have clones.
+    async fn examine(&self, all: &[Volume<'_>]) -> (Vec<Finding>, BTreeSet<ImageName>) {
         let (client, server) = (self.context.client, &self.provider.server);
         let own = all.iter().filter(|it| it.is_wanted && it.location.ceph() == Some(self.position));
         let (mut found, mut findings, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
@@ -191,18 +195,27 @@ impl<'a> Cluster<'a> {
         let used = BTreeSet::from_iter(found.iter().map(|(_, image)| image.place.pool.as_str()));
         let mut own = volumes::unseen(unseen);
         own.extend(pools::fullness(&self.pools, &self.holdings, &used));
-        if self.provider.is_wanted {
-            own.extend(pools::drafts(&self.holdings));
-            own.extend(pools::skipped(&self.holdings, all));
-            // An image is known to have no volume only if every volume is known.
-            let users = dependents.iter().filter(|it| it.may_use.contains(&server.target));
-            let is_each_whole = users.map(|it| it.is_whole).min() == Some(true);
-            if is_each_whole {
-                own.extend(self.orphans(all, &images.parents).await);
-            }
-        }
         findings.extend(own.into_iter().map(|it| it.on(server)));
-        findings
+        (findings, images.parents)
+    }
+
+    /// What it holds that no volume mounts.
+    async fn leftovers(
+        &self,
+        all: &[Volume<'_>],
+        dependents: &[Dependent],
+        parents: &BTreeSet<ImageName>,
+    ) -> Vec<Finding> {
+        let Provider { server, is_wanted: true, .. } = self.provider else { return Vec::new() };
+        let mut findings = pools::skipped(&self.holdings, all);
+        findings.extend(pools::drafts(&self.holdings));
+        // An image is known to have no volume only if every volume is known.
+        let users = dependents.iter().filter(|it| it.may_use.contains(&server.target));
+        let is_each_whole = users.map(|it| it.is_whole).min() == Some(true);
+        if is_each_whole {
+            findings.extend(self.orphans(all, parents).await);
+        }
+        findings.into_iter().map(|it| it.on(server)).collect()
     }
 
     async fn orphans(&self, all: &[Volume<'_>], parents: &BTreeSet<ImageName>) -> Vec<Finding> {
