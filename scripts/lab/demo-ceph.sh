@@ -3,17 +3,13 @@
 
 demo_ceph() {
   local dir=${lab:?}/ceph
-  say "Starting a Ceph monitor and an OSD on loopback, with the empty pool kube"
+  say "Starting a Ceph monitor and an OSD on loopback, with no pool for volumes"
   scripts/lab/ceph-up "$dir"
   export CEPH_CONF=$dir/ceph.conf
-  ceph osd pool create kube
-  rbd pool init kube
 
   sed "s/\['ceph-a.*\]/['$(cat "$dir/monitor")']/" examples/ceph_volume.pp >"$dir/volume.pp"
-  say "One run makes the user, the image, the Secret, the volume and the claim"
+  say "One run makes the pool, the user, the image, the Secret, the volume and the claim"
   cat "$dir/volume.pp"
-  CEPH_KEY=$(ceph-authtool --gen-print-key)
-  export CEPH_KEY
   apply "$dir/volume.pp"
   kube wait --for=jsonpath='{.status.phase}'=Bound pvc/shop
   run_puppet resource ceph_rbd_image kube/shop

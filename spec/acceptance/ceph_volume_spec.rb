@@ -65,10 +65,11 @@ RSpec.describe 'Ceph together with Kubernetes' do
   it 'plans and applies the example, on a Ceph without its pool' do
     example = File.read(File.join(Lab::ROOT, 'examples/ceph_volume.pp'))
     planned = %w[rbd_pool client rbd_image rbd_snapshot rbd_volume_source].map { |it| /_#{it}\[.*\(noop\)/ }
-    expect(puppet_apply(example, '--noop', env: { 'CEPH_KEY' => key })).to exit_with(0, *planned)
-    expect(puppet_apply(example, env: { 'CEPH_KEY' => key })).to exit_with(2)
-    expect(puppet_apply(example, env: { 'CEPH_KEY' => key })).to be_quiet
-    expect([info('kube/shop@empty')['size'], ceph.user('kube')['key']]).to eq([10 << 30, key])
+    expect(puppet_apply(example, '--noop')).to exit_with(0, *planned)
+    expect(puppet_apply(example)).to exit_with(2)
+    expect(puppet_apply(example)).to be_quiet
+    stored = cluster.get('/api/v1/namespaces/default/secrets/shop-ceph').dig('data', 'key').unpack1('m')
+    expect([info('kube/shop@empty')['size'], ceph.user('kube')['key']]).to eq([10 << 30, stored])
   ensure
     ceph.delete_pool('kube')
     cluster.delete('/api/v1/namespaces/default/secrets/shop-ceph')

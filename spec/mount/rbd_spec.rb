@@ -94,22 +94,26 @@ RSpec.describe 'an RBD volume in a pod' do
   end
 
   context 'when one manifest owns the whole path' do
-    let(:key) { Ceph.new_key }
-
     def site(title, **attributes)
-      volume(title, pool: 'empty', user: 'app', manage_image: true, **attributes)
+      volume(title, pool: 'empty', user: nil, key: nil, key_from: 'app', manage_image: true, **attributes)
     end
 
-    it 'goes from an empty pool to a pod that writes, and on to a larger filesystem and a clone' do
-      ceph.create_pool('empty')
+    def rotate_key
+      caps = ceph.user('app')['caps'].map { |daemon, text| "caps #{daemon} = \"#{text}\"\n" }
+      ceph.ceph('auth', 'import', '-i', write_file('keyring', "[client.app]\nkey = #{Ceph.new_key}\n#{caps.join}"))
+    end
+
+    it 'goes from no pool to a pod that writes, and on to a new key, a larger filesystem and a clone' do
       environment['CEPH_CONF'] = ceph.file('ceph.conf')
-      user = manifest(ceph_client: { app: { key: key, caps: { mon: 'profile rbd', osd: 'profile rbd pool=empty' } } })
+      user = manifest(ceph_rbd_pool: { empty: {} },
+                      ceph_client: { app: { caps: { mon: 'profile rbd', osd: 'profile rbd pool=empty' } } })
       expect(puppet_apply(site(name) + user)).to exit_with(2)
       expect(node.run(pod(write))).to eq(["written\n"])
       expect(Ext4.read(node.settled("empty/#{name}"), 'new')).to eq(text)
 
       trial = manifest(ceph_rbd_snapshot: { "empty/#{name}@s" => {} }) + site('trial', clone_of: "empty/#{name}@s")
       expect(puppet_apply(site(name) + user + trial)).to exit_with(2)
+      expect { rotate_key }.to(change { ceph.user('app')['key'] })
       expect(puppet_apply(site(name, capacity: '64Mi') + user + trial)).to exit_with(2)
       read, megabytes = node.run(pod('cat /data/new && rm /data/new && sync', 'trial'),
                                  pod("df -m /data | awk 'END { print $(NF - 4) }'"))

@@ -8,15 +8,14 @@ RSpec.describe 'the tutorial' do
   # This lab has no scheduler, pod network or registry.
   let(:page) do
     File.read(File.join(Lab::ROOT, 'docs/tutorial.md'))
-        .gsub('/root/', "#{home}/").gsub('ceph-a:6789', ceph.monitor).gsub(/(?<=['=\[ ])kube\b/, 'tutorial')
+        .gsub('ceph-a:6789', ceph.monitor).gsub(/(?<=['=\[ ])kube\b/, 'tutorial')
         .sub("'restartPolicy'", "'nodeName' => 'node', 'hostNetwork' => true, 'enableServiceLinks' => false, \\0")
         .sub("'busybox:1'", "'lab.invalid/busybox:1', 'imagePullPolicy' => 'Never'")
   end
 
   before do
     environment.update('KUBECONFIG' => node.cluster.file('kubeconfig'), 'CEPH_CONF' => ceph.file('ceph.conf'))
-    ceph.create_pool('tutorial')
-    write_file('notes.key', "#{Ceph.new_key}\n")
+    node.clear
   end
 
   after { |example| warn node.report if example.exception }
@@ -27,7 +26,7 @@ RSpec.describe 'the tutorial' do
       case language
       when 'puppet' then write_file(text[/\A# (\S+)/, 1], text)
       when 'diff' then edit('volume.pp', text.lines)
-      when 'console' then text.split(/^# puppet /).drop(1).each { |session| run_session(*session.lines(chomp: true)) }
+      when 'console' then text.split(/^# /).drop(1).each { |session| run_session(*session.lines(chomp: true)) }
       end
     end
   end
@@ -38,8 +37,9 @@ RSpec.describe 'the tutorial' do
   end
 
   def run_session(command, *shown)
-    output = puppet(*command.shellsplit).output
-    expect(output).to include(*shown), "puppet #{command}:\n#{output}"
+    program, *arguments = command.shellsplit
+    output = program == 'kubectl' ? node.cluster.kubectl(*arguments) : public_send(program, *arguments).output
+    expect(output).to include(*shown), "#{command}:\n#{output}"
     expect(output).not_to match(/^Error: (?!Facter)/) unless shown.join.include?('refusing')
   end
 
@@ -47,17 +47,16 @@ RSpec.describe 'the tutorial' do
     node.settled('tutorial/notes')
   end
 
-  it 'takes an empty pool to a pod with data, and keeps that through growing, retiring and restoring' do
+  it 'takes a Ceph with no pool to a pod with data, and keeps that through growing, retiring and restoring' do
     follow(1)
     expect(puppet('apply', '--detailed-exitcodes', 'volume.pp').status).to eq(0)
     follow(2)
     expect(Ext4.read(image, 'greeting')).to eq("hello\n")
-    follow(3)
-    follow(4)
+    (3..5).each { |step| follow(step) }
     expect(ceph.query('snap', 'ls', 'tutorial/notes')).to match([include('name' => 'first', 'size' => 128 << 20)])
-    follow(5)
-    expect([ceph.query('ls', 'tutorial'), node.cluster.get('/api/v1/persistentvolumes/notes')]).to eq([[], nil])
     follow(6)
+    expect([ceph.query('ls', 'tutorial'), node.cluster.get('/api/v1/persistentvolumes/notes')]).to eq([[], nil])
+    follow(7)
     expect(Ext4.read(image, 'greeting')).to eq("hello\n")
   end
 end

@@ -32,13 +32,24 @@ class Kubelet
 
   # Runs pods side by side, once each, and returns their outputs when all have ended.
   def run(*specs)
-    names = specs.map do |spec|
-      pod = { metadata: { generateName: 'pod-' }, spec: spec.transform_keys(&:to_sym).merge(restartPolicy: 'Never') }
-      cluster.create(PODS, pod).dig('metadata', 'name')
-    end
+    names = specs.map { |spec| start(spec) }
     names.map { |name| await("#{name} to finish") { ending(name) }.fetch('message', '') }
   ensure
     names&.each { |name| cluster.delete("#{PODS}/#{name}") }
+  end
+
+  # Starts pods whose volume can't be mounted, side by side with the block. Returns the kubelet's complaint about each.
+  def complaints(specs)
+    names = specs.transform_values { |spec| start(spec) }
+    yield
+    names.transform_values { |name| await("#{name} to fail") { complaint(name) } }
+  ensure
+    names&.each_value { |name| cluster.delete("#{PODS}/#{name}?gracePeriodSeconds=0") }
+  end
+
+  # Removes what earlier examples have left in Kubernetes, for one that looks at all volumes.
+  def clear
+    cluster.kubectl('delete', 'deployments,pods,pvc,pv', '--all')
   end
 
   # An image's bytes, once the node has let go of it and so has nothing left to write.
@@ -56,6 +67,18 @@ class Kubelet
   end
 
   private
+
+  def start(spec)
+    pod = { metadata: { generateName: 'pod-' }, spec: spec.transform_keys(&:to_sym).merge(restartPolicy: 'Never') }
+    cluster.create(PODS, pod).dig('metadata', 'name')
+  end
+
+  def complaint(name)
+    raise "#{name} has started" unless cluster.get("#{PODS}/#{name}").dig('status', 'phase') == 'Pending'
+
+    selector = "involvedObject.name=#{name},reason=FailedMount"
+    cluster.get("/api/v1/events?fieldSelector=#{selector}")['items'].first&.fetch('message')
+  end
 
   def events
     cluster.get('/api/v1/events')['items'].sort_by { |event| event['lastTimestamp'].to_s }.map do |event|
