@@ -163,6 +163,8 @@ RSpec.describe 'ceph_rbd_pool' do
     expect(ceph.pool(pool)).to include('erasure_code_profile' => pool, 'flags_names' => /ec_overwrites/,
                                        'application_metadata' => { 'rbd' => {} })
     expect_no_change(pools(**coded))
+    expect(tautline_apply(pools(fresh, **coded).merge(images("#{fresh}/db", size: '1Mi')), '--noop').output)
+      .to include("can hold only an image's data")
     expect_refused(absent, "what it holds can't be seen")
   end
 end

@@ -17,21 +17,13 @@ use super::{osd_map, volumes};
 use crate::model::{Effect, Error, ErrorKind, Inquiry, Loss, Projection, Result};
 use crate::support::rbd::{self, CEPH};
 
-/// A pool that is yet to be created, and so holds nothing.
-#[derive(Clone, Copy)]
-pub struct NewPool {
-    pub is_erasure_coded: bool,
-}
+/// What the creation of a pool leaves: one that holds nothing.
+pub struct NewPool;
 
-impl NewPool {
-    pub fn projection(self) -> Option<Projection> {
-        Some(Arc::new(self))
-    }
-
-    /// The pool of that name, if noop has only planned its creation.
-    pub fn named(context: &Context<'_>, pool: &str) -> Option<Self> {
-        context.ledger.simulated(&rbd::pool_key(pool))?.projection().copied()
-    }
+/// Whether noop has only planned the pool's creation.
+pub fn is_new_pool(context: &Context<'_>, pool: &str) -> bool {
+    let effect = context.ledger.simulated(&rbd::pool_key(pool));
+    effect.is_some_and(|it| it.projection::<NewPool>().is_some())
 }
 
 /// Fails unless the pool exists, and could hold an image's data.
@@ -55,7 +47,7 @@ pub async fn in_pool<T: Default>(
     place: &Place,
     read: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    if NewPool::named(context, &place.pool).is_some() {
+    if is_new_pool(context, &place.pool) {
         return Ok(T::default());
     }
     match read.await {

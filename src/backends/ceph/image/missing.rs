@@ -8,7 +8,7 @@ use super::trash::{self, Trashed};
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::names::{ImageName, Place};
 use crate::backends::ceph::owners::{self, Stray};
-use crate::backends::ceph::view::{NewPool, Outline};
+use crate::backends::ceph::view::{self, Outline};
 use crate::backends::ceph::{lock, pool, volumes};
 use crate::model::{
     Error, ErrorKind, Inquiry, Loss, NO_LOSS, Plan, Result, StandingUser, enumerate,
@@ -17,15 +17,13 @@ use crate::support::rbd::{self, Mount};
 
 pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
     let (client, name) = (context.client, &wanted.name);
-    let new_pool = NewPool::named(context, &name.place.pool);
-    if new_pool.is_some_and(|pool| pool.is_erasure_coded) {
+    let pool = context.ledger.declared(&name.place.pool_key()).unwrap_or_default();
+    if pool.get("erasure_code_profile").is_some_and(|profile| profile != "") {
         return Err(Error::refused("an erasure-coded pool can hold only an image's data")
             .hint("Put the image in a replicated pool, and name this one as its data_pool"));
     }
-    let trashed = match new_pool {
-        Some(_) => None,
-        None => trash::namesakes(client, name).await?,
-    };
+    let is_new_pool = view::is_new_pool(context, &name.place.pool);
+    let trashed = if is_new_pool { None } else { trash::namesakes(client, name).await? };
     let needs_namespace = trashed.is_none();
     let trashed = trashed.unwrap_or_default();
     if let Some(latest) = trashed.first() {
@@ -44,10 +42,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
             return Ok(Plan { steps, projection, ..Plan::new(Write::Publish, NO_LOSS) });
         }
     }
-    let strays = match new_pool {
-        Some(_) => Vec::new(),
-        None => owners::strays(context, name).await?,
-    };
+    let strays = if is_new_pool { Vec::new() } else { owners::strays(context, name).await? };
     let renamed = strays.iter().find_map(|stray| stray.renamed_to.as_ref());
     match (wanted.restore, renamed) {
         (None, Some(new)) => {

@@ -2,6 +2,7 @@
 //! any later run can make too.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::crush::Crush;
 use super::spec::Wanted;
@@ -11,7 +12,7 @@ use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::monitors::Monitors;
 use crate::backends::ceph::osd_map::{self, AutoscaleMode};
 use crate::backends::ceph::view::NewPool;
-use crate::model::{Error, ErrorKind, NO_LOSS, Plan, Result, Verdict};
+use crate::model::{Error, ErrorKind, NO_LOSS, Plan, Projection, Result, Verdict};
 
 pub struct Creation(Wanted);
 
@@ -29,7 +30,7 @@ impl Creation {
         {
             settings::check_min_size(min_size, size)?;
         }
-        let projection = NewPool { is_erasure_coded: spec.profile().is_some() }.projection();
+        let projection = Some(Arc::new(NewPool) as Projection);
         Ok(Plan { projection, ..Plan::new(Self(wanted), NO_LOSS) })
     }
 

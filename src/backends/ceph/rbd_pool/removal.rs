@@ -43,7 +43,7 @@ impl Removal {
             let call = Call::on_pool("osd pool rm", &aside).option("pool2", &aside);
             client.write(call.flag("yes-i-really-really-mean-it")).await
         };
-        let Err(error) = deletion.await else { return Ok(()) };
+        let Err(error) = deletion.await else { return self.confirm(context).await };
         if osd_map::pool(client, &aside).await.is_ok_and(|pool| pool.is_none()) {
             // It has gone after all, or another run has given it its name back.
             return Err(error.with_kind(ErrorKind::Uncertain));
@@ -51,6 +51,18 @@ impl Removal {
         match client.write(rename(&aside, &self.name)).await {
             Ok(()) => Err(error),
             Err(_) => Err(error.hint(format!("It is named {aside} until the next run"))),
+        }
+    }
+
+    /// Ceph reports success for a name that no pool has, as when another run has just renamed this one back.
+    async fn confirm(&self, context: &Context<'_>) -> Result<()> {
+        let pools = osd_map::pools(context.client).await?;
+        match pools
+            .iter()
+            .any(|it| names::before_removal(&it.name).unwrap_or(&it.name) == self.name)
+        {
+            true => Err(Error::new(ErrorKind::Conflict, "another run has taken it back")),
+            false => Ok(()),
         }
     }
 }
