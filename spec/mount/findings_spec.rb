@@ -11,11 +11,11 @@ RSpec.describe 'what tautline check says of a mount' do
   # By volume: the finding, and what the kubelet says to its pod.
   let(:faults) do
     {
-      'no-image' => ['image-missing', /No such file or directory/],
-      'wrong-key' => ['credentials-rejected', /Permission denied|handle_auth_bad_method/],
-      'other-pool' => ['access-denied', /Operation not permitted/],
+      'no-image' => ['image-missing', /error opening image no-image: \(2\)/],
+      'wrong-key' => ['credentials-rejected', /exit status 13.*couldn't connect/m],
+      'other-pool' => ['access-denied', /error opening image.*Operation not permitted/],
       'read-only-caps' => ['access-denied', /map failed.*Operation not permitted/m],
-      'no-secret' => ['secret-missing', /failed to get secret/],
+      'no-secret' => ['secret-missing', /couldn't get secret/],
       'journaling' => ['image-unmappable', /feature set mismatch/],
       'released' => ['volume-released', /PVC is not bound/],
       'too-large-a-claim' => ['claim-pending', /PVC is not bound/],
@@ -92,9 +92,8 @@ RSpec.describe 'what tautline check says of a mount' do
     expect(run).to exit_with(2)
     expect(found).to include(*faults.map { |name, (code, _)| [name, code] }, %w[small image-too-small])
 
-    complaints = node.complaints(faults.keys.to_h { |name| [name, pod(name)] }) do
-      expect(Integer(node.run(pod('small')).first)).to be <= 16
-    end
+    complaints = node.complaints(faults.keys.to_h { |name| [name, pod(name)] })
     expect(complaints).to match(faults.transform_values(&:last))
+    expect(Integer(node.run(pod('small')).first)).to be <= 16
   end
 end

@@ -36,9 +36,17 @@ RSpec.describe 'the tutorial' do
     write_file(name, File.read(File.join(home, name)).sub(before, after))
   end
 
+  def output_of(program, *arguments)
+    case program
+    when 'puppet' then puppet(*arguments).output
+    when 'kubectl' then node.cluster.kubectl(*arguments)
+    # As in a terminal.
+    when 'tautline' then tautline(*arguments, '--output', 'table').output
+    end
+  end
+
   def run_session(command, *shown)
-    program, *arguments = command.shellsplit
-    output = program == 'kubectl' ? node.cluster.kubectl(*arguments) : public_send(program, *arguments).output
+    output = output_of(*command.shellsplit)
     expect(output).to include(*shown), "#{command}:\n#{output}"
     expect(output).not_to match(/^Error: (?!Facter)/) unless shown.join.include?('refusing')
   end

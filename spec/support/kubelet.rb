@@ -38,10 +38,9 @@ class Kubelet
     names&.each { |name| cluster.delete("#{PODS}/#{name}") }
   end
 
-  # Starts pods whose volume can't be mounted, side by side with the block. Returns the kubelet's complaint about each.
+  # Starts pods whose volume can't be mounted, side by side, and returns the kubelet's complaint about each.
   def complaints(specs)
     names = specs.transform_values { |spec| start(spec) }
-    yield
     names.transform_values { |name| await("#{name} to fail") { complaint(name) } }
   ensure
     names&.each_value { |name| cluster.delete("#{PODS}/#{name}?gracePeriodSeconds=0") }
