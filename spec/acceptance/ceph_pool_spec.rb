@@ -115,6 +115,7 @@ RSpec.describe 'ceph_rbd_pool' do
     expect(ceph.pool(fresh)).to include('min_size' => 1, 'application_metadata' => { 'rbd' => {} })
 
     kill_after('osd pool rename', pools(fresh, ensure: 'absent'))
+    expect(tautline('check').json).to include(include('code' => 'interrupted', 'subject' => "pool #{fresh}"))
     expect(tautline_apply(pools(fresh, ensure: 'absent'))).to exit_with(2)
     expect(names.grep(/#{fresh}/)).to be_empty
   end

@@ -208,6 +208,7 @@ impl<'a> Cluster<'a> {
     ) -> Vec<Finding> {
         let Provider { server, is_wanted: true, .. } = self.provider else { return Vec::new() };
         let mut findings = pools::skipped(&self.holdings, all);
+        findings.extend(pools::set_aside(&self.pools));
         findings.extend(pools::drafts(&self.holdings));
         // An image is known to have no volume only if every volume is known.
         let users = dependents.iter().filter(|it| it.may_use.contains(&server.target));

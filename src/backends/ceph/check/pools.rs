@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::Volume;
 use super::holdings::Holdings;
 use crate::backends::ceph::index::Hold;
-use crate::backends::ceph::names::{ImageName, Place};
+use crate::backends::ceph::names::{self, ImageName, Place};
 use crate::backends::ceph::osd_map::Pool;
 use crate::backends::ceph::volumes;
 use crate::model::{Code, Error, Finding, enumerate};
@@ -38,6 +38,15 @@ pub fn fullness(pools: &[Pool], holdings: &Holdings, used: &BTreeSet<&str>) -> V
         .filter(|it| used.contains(&*it.name) || may_hold_data(it))
         .filter_map(finding)
         .collect()
+}
+
+pub fn set_aside(pools: &[Pool]) -> impl Iterator<Item = Finding> {
+    pools.iter().filter_map(|Pool { name, .. }| {
+        let subject = format!("pool {}", names::before_removal(name)?);
+        let message = format!("a removal that was cut short has left it under the name {name}");
+        let hint = "Apply its declaration again. If that is gone, give it its name back with `ceph osd pool rename`";
+        Some(Finding::new(Code::Interrupted, subject, message, hint))
+    })
 }
 
 pub fn drafts(holdings: &Holdings) -> impl Iterator<Item = Finding> {

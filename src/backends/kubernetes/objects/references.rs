@@ -96,6 +96,6 @@ mod tests {
             "ServiceAccount a/runner, Secret a/registry, Secret a/password, ConfigMap a/settings, \
              PersistentVolumeClaim a/data, Secret a/tls, ConfigMap a/ca, Secret a/ceph"
         );
-        assert_eq!(shown(&found.follows), "RBD image name rbd/db, Ceph user admin");
+        assert_eq!(shown(&found.follows), "RBD image name rbd/db, pool rbd, Ceph user admin");
     }
 }

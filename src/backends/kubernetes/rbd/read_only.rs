@@ -95,7 +95,8 @@ pub fn options_for(volume: &Volume) -> Vec<&'static str> {
 /// Refuses a read-only filesystem that ceph-csi mounts only while its image is in the right state.
 pub fn check_mountable(volume: &Volume) -> Result<()> {
     let is_filesystem = volume.settings.volume_mode == VolumeMode::Filesystem;
-    if volume.backing.csi.is_none() || !is_filesystem || !is_enforced(volume) {
+    let is_static = volume.backing.csi.as_ref().is_some_and(|csi| csi.is_static);
+    if !is_static || !is_filesystem || !is_enforced(volume) {
         return Ok(());
     }
     if !is_mapped_read_only(volume) {
@@ -201,7 +202,9 @@ mod tests {
 
     fn volume(csi: bool, fields: Value) -> Value {
         let mut spec = match csi {
-            true => json!({"csi": {"driver": "rbd.csi.ceph.com", "readOnly": true}}),
+            true => {
+                json!({"csi": {"driver": "rbd.csi.ceph.com", "readOnly": true, "volumeAttributes": {"staticVolume": "true"}}})
+            }
             false => json!({"rbd": {"readOnly": true}}),
         };
         json_patch::merge(&mut spec, &json!({"accessModes": ["ReadWriteOnce"]}));

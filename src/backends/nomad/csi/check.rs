@@ -2,14 +2,14 @@
 
 use super::live::Live;
 use super::volume::Volume;
-use super::{ceph, usage};
+use super::{ceph, mountable, usage};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::record::{self, Subject};
 use crate::backends::nomad::workflow::Kind;
 use crate::backends::nomad::{Client, namespace};
 use crate::engine::Backend;
 use crate::model::{Code, Finding, Result, enumerate};
-use crate::support::rbd::{VolumeKind, filesystem};
+use crate::support::rbd::VolumeKind;
 
 pub async fn findings(context: &Context<'_>) -> Result<Vec<Finding>> {
     let all = usage::survey(context).await?;
@@ -18,7 +18,7 @@ pub async fn findings(context: &Context<'_>) -> Result<Vec<Finding>> {
     let rbd = all.items.iter().filter(is_rbd);
     let mut findings =
         Vec::from_iter(rbd.clone().filter_map(|it| of_plugin(&it.title, &it.volume)));
-    findings.extend(rbd.clone().filter_map(of_filesystem));
+    findings.extend(rbd.clone().filter_map(of_source));
     let clause = "Nomad shows no secrets, so no key was tried for the volume";
     let hint = "Declare their secrets, so that a run notices a key that differs";
     let untried = enumerate(clause, rbd.map(|it| &*it.title));
@@ -51,8 +51,8 @@ fn of_plugin(title: &str, volume: &Volume) -> Option<Finding> {
     ))
 }
 
-fn of_filesystem(Live { title, volume, .. }: &Live) -> Option<Finding> {
-    let error = filesystem::check("mount_options.fs_type", &volume.mount_options.fs_type).err()?;
+fn of_source(Live { title, volume, .. }: &Live) -> Option<Finding> {
+    let error = mountable::check_source(volume).err()?;
     let subject = format!("{} {title}", VolumeKind::Nomad);
     Some(Finding::of_error(Code::VolumeMisconfigured, subject, error, "Correct its declaration"))
 }

@@ -20,25 +20,30 @@ fn place(volume: &Volume) -> Option<(Image, Option<&String>)> {
     Some((ceph::image(&volume.external_id, &volume.context)?, volume.context.get(ceph::CLUSTER)))
 }
 
+/// Refuses a filesystem or an ID that ceph-csi would fail on.
+pub fn check_source(volume: &Volume) -> Result<()> {
+    let has = |key| volume.context.contains_key(key) || volume.parameters.contains_key(key);
+    if !has(ceph::CLUSTER) || has("fsName") {
+        return Ok(());
+    }
+    filesystem::check("mount_options.fs_type", &volume.mount_options.fs_type)?;
+    handle::flaw(&volume.external_id).map_or(Ok(()), |flaw| {
+        Err(Error::at("external_id", format!("ceph-csi rejects it, as it {flaw}"))
+            .hint("Give the image another name"))
+    })
+}
+
 /// Checks what is new about a volume, and returns the lease on its image if it needs one.
 pub async fn check(
     context: &Context<'_>,
     old: Option<&Volume>,
     new: &Volume,
 ) -> Result<Option<Lease>> {
-    let fs_type = &new.mount_options.fs_type;
-    let names_ceph =
-        [&new.context, &new.parameters].iter().any(|it| it.contains_key(ceph::CLUSTER));
-    let is_cephfs = [&new.context, &new.parameters].iter().any(|it| it.contains_key("fsName"));
-    if names_ceph && !is_cephfs && old.is_none_or(|old| old.mount_options.fs_type != *fs_type) {
-        filesystem::check("mount_options.fs_type", fs_type)?;
+    // An existing fault doesn't block other updates.
+    if old.is_none_or(|old| check_source(old).is_ok()) {
+        check_source(new)?;
     }
     let Some((image, cluster)) = place(new) else { return Ok(None) };
-    let is_new_id = old.is_none_or(|old| old.external_id != new.external_id);
-    if let Some(flaw) = handle::flaw(&new.external_id).filter(|_| is_new_id) {
-        return Err(Error::at("external_id", format!("ceph-csi rejects it, as it {flaw}"))
-            .hint("Give the image another name"));
-    }
     if old.is_some_and(|old| place(old) == place(new) && role(old) == role(new)) {
         return Ok(None);
     }

@@ -3,10 +3,11 @@
 use itertools::Itertools;
 
 use crate::backends::kubernetes::rbd::inline::Inline;
+use crate::backends::kubernetes::rbd::read_only;
 use crate::backends::kubernetes::rbd::spec::{Driver, Reference};
 use crate::backends::kubernetes::rbd::survey::{Content, Surveyed};
 use crate::backends::kubernetes::rbd::volume::Volume;
-use crate::model::{Code, Finding, enumerate};
+use crate::model::{Code, Error, Finding, enumerate};
 use crate::support::rbd::VolumeKind;
 
 /// Whether the cluster has a driver for a volume.
@@ -30,10 +31,10 @@ fn subject(volume: &Volume) -> String {
 pub fn of_persistent(surveyed: &Surveyed<Volume>, support: &Support) -> Vec<Finding> {
     let (volume, subject) = (&surveyed.volume, subject(&surveyed.volume));
     let advice = "Install ceph-csi, and apply the volume with driver => csi and replace => true";
+    let checks =
+        [volume.check_mountable(), volume.check_source(), read_only::check_mountable(volume)];
     let misconfigured =
-        volume.check_mountable().and_then(|()| volume.check_source()).err().map(|error| {
-            Finding::of_error(Code::VolumeMisconfigured, &subject, error, "Correct its declaration")
-        });
+        checks.into_iter().find_map(Result::err).map(|it| misconfigured(&subject, it));
     let unenforced = (volume.backing.source.read_only && volume.is_writable()).then(|| {
         let message = "it is marked readOnly, but pods can write to it";
         Finding::new(Code::ReadOnlyWritable, &subject, message, "Apply it with read_only => true")
@@ -52,7 +53,13 @@ pub fn of_inline(surveyed: &Surveyed<Inline>, support: &Support) -> Vec<Finding>
     let subject = format!("{} {}", VolumeKind::Inline, surveyed.volume.address);
     let advice = "Install ceph-csi, and give the workload a PersistentVolume and a claim instead";
     let secret = of_secret(&subject, surveyed.secret.as_ref(), Driver::InTree);
-    of_driver(&subject, support, advice).into_iter().chain(secret).collect()
+    let misconfigured =
+        surveyed.volume.source.check_filesystem().err().map(|it| misconfigured(&subject, it));
+    [of_driver(&subject, support, advice), secret, misconfigured].into_iter().flatten().collect()
+}
+
+fn misconfigured(subject: &str, error: Error) -> Finding {
+    Finding::of_error(Code::VolumeMisconfigured, subject, error, "Correct its declaration")
 }
 
 /// `advice` says how to leave the in-tree driver.
@@ -228,6 +235,27 @@ pub(super) mod tests {
         ] {
             let patch = if is_csi { csi("db", "rbd.csi.ceph.com") } else { json!({}) };
             assert_eq!(codes(patch, content, &support), expected);
+        }
+    }
+
+    #[test]
+    fn finds_what_ceph_csi_would_fail_on() {
+        let many = ["ReadOnlyMany"];
+        for (spec, is_found) in [
+            (json!({ "csi": { "fsType": "xsf" } }), true),
+            (json!({ "csi": { "volumeHandle": "a..b" } }), true),
+            (json!({ "mountOptions": ["ro", "norecovery"] }), true),
+            (json!({ "accessModes": many }), true),
+            (json!({ "accessModes": many, "mountOptions": ["norecovery"] }), false),
+            (
+                json!({ "accessModes": many, "csi": { "volumeAttributes": { "staticVolume": null } } }),
+                false,
+            ),
+        ] {
+            let mut patch = csi("db", "rbd.csi.ceph.com");
+            json_patch::merge(&mut patch["spec"], &spec);
+            let found = codes(patch, Some(Content::Hidden), &Support::Ready);
+            assert_eq!(found == [VolumeMisconfigured], is_found, "{spec}");
         }
     }
 
