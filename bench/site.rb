@@ -13,6 +13,8 @@ class Site < KubernetesLab
     rbd = -> { run('rbd', 'ls', '-l', 'rbd') + run('rbd', 'du', '--pool', 'rbd') }
     compare("Checking #{COUNT} volumes", { 'tautline check' => -> { tautline('check') }, 'rbd ls -l, rbd du' => rbd },
             rounds: 3)
+    compare("Listing #{COUNT} volumes",
+            { 'tautline volumes' => -> { tautline('volumes') }, 'rbd ls -l, rbd du' => rbd }, rounds: 3)
   end
 
   def open

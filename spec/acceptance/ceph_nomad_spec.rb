@@ -36,6 +36,9 @@ RSpec.describe 'Ceph together with Nomad' do
     elsewhere = { clusterID: 'other', pool: pool, staticVolume: 'true' }
     nomad.name_volume(name, name, type: 'csi')
     expect_refusal(registration(newer, context: elsewhere), "would stay behind in the image #{image}")
+    expect(tautline('volumes', '--pool', pool, '--namespace', 'default').json)
+      .to match([include('image' => image, 'volumes' => [include('kind' => 'nomad', 'workloads' => [name])])])
+    expect(tautline('volumes', '--output', 'puppet', '--pool', pool)).to exit_with(0, "volume '#{name}': left out")
     nomad.delete("job/#{name}")
 
     ceph.rbd('cp', image, "#{pool}/moved")

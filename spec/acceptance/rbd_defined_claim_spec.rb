@@ -78,7 +78,7 @@ RSpec.describe "tautline::rbd_volume's claim and Secret" do
     run = puppet_apply(volume(capacity: '10GB') + volume("#{name}-shared", access_modes: ['ReadWriteMany']) +
                        volume("#{name}-homeless", secret_namespace: 'missing') + volume('Not_A_Name'))
     expect(run).to exit_with(4, '10GB', 'ReadWriteMany', '"missing" not found', 'Not_A_Name')
-    expect([contents, cluster.get('/api/v1/persistentvolumes')['items']]).to all(be_empty)
+    expect([contents, live, live("#{name}-shared"), live("#{name}-homeless")]).to eq([[], nil, nil, nil])
   end
 
   it 'takes the target from the title, and hands all three to a new owner' do

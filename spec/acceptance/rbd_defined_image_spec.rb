@@ -26,7 +26,7 @@ RSpec.describe "tautline::rbd_volume's image" do
            volume('Not_A_Name')
     expect(puppet_apply(site)).to exit_with(6, 'no good', 'fast', 'Not_A_Name')
     expect(ceph.query('ls', pool)).to eq([name])
-    expect(cluster.get('/api/v1/persistentvolumes')['items'].size).to eq(1)
+    expect([live("#{name}-label"), live("#{name}-feature")]).to all(be_nil)
     expect(cluster.get(installed.last)['data']).to eq('userID' => [user].pack('m0'), 'userKey' => [key].pack('m0'))
     expect(ceph.query('info', image)['features']).to eq(['layering'])
     expect(ceph.query('image-meta', 'list', image)).to include('conf_rbd_qos_iops_limit' => '100')

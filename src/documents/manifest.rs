@@ -24,13 +24,27 @@ pub fn resource(resource_type: &dyn AnyType, title: &str, attributes: &Attribute
     let is_output = |name: &str| {
         resource_type.descriptor().attribute(name).is_some_and(|known| known.role == Role::ReadOnly)
     };
+    spelled(resource_type.name(), title, attributes, is_output)
+}
+
+/// The declaration of any type, a defined one too, with attributes that can all be set.
+pub fn declaration(type_name: &str, title: &str, attributes: &Attributes) -> String {
+    spelled(type_name, title, attributes, |_| false)
+}
+
+fn spelled(
+    name: &str,
+    title: &str,
+    attributes: &Attributes,
+    is_output: impl Fn(&str) -> bool,
+) -> String {
     let (outputs, mut settable): (Vec<_>, Vec<_>) =
         attributes.iter().partition(|(name, _)| is_output(name));
     settable.sort_by_key(|(name, _)| *name != "ensure");
     let outputs = pairs(outputs, 2, true);
     let comment = |line: &str| format!("  # {}\n", line.strip_prefix("  ").unwrap_or(line));
     let comments: String = outputs.lines().map(comment).collect();
-    let (name, title) = (resource_type.name(), literal(title));
+    let title = literal(title);
     excused(format!("{name} {{ {title}:\n{}{comments}}}\n", pairs(settable, 2, true)))
 }
 

@@ -7,6 +7,7 @@ pub mod foreign;
 pub mod manifest;
 pub mod request;
 pub mod validation;
+pub mod volumes;
 
 use crate::backends::{ceph, kubernetes, nomad, spot};
 use crate::engine::Registry;

@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 
 use async_trait::async_trait;
-use futures::future::join_all;
 
+use super::check::Connections;
 use super::dependents::Asker;
 use super::{Dependent, Provider, Session};
 use crate::model::{
@@ -201,13 +201,8 @@ impl<Client: Backend> AnyBackend for PhantomData<Client> {
         servers: Vec<(Server, bool)>,
         dependents: &[Dependent],
     ) -> Vec<Finding> {
-        let connections = servers.iter().map(|(it, _)| session.connect::<Client>(&it.target));
-        let connections = join_all(connections).await;
-        let providers = servers.into_iter().zip(&connections).map(|((server, is_wanted), it)| {
-            let context = it.as_ref().map(|it| it.bookkeeping(None)).map_err(Clone::clone);
-            Provider { server, is_wanted, context }
-        });
-        let providers = Vec::from_iter(providers);
+        let connections = Connections::<Client>::open(session, servers).await;
+        let providers = connections.providers();
         session.waits.of(Client::NAME.into(), Client::judge(&providers, dependents)).await
     }
 

@@ -1,9 +1,12 @@
 //! Asks the servers what is wrong with their volumes. It only reads.
 
+use std::sync::Arc;
+
 use futures::future::join_all;
 use itertools::Itertools;
 
-use super::{AnyBackend, Session, dependents};
+use super::session::Connection;
+use super::{AnyBackend, Backend, Session, dependents};
 use crate::model::{
     Code, Context, Error, Finding, Inquiry, Listing, Result, Server, Usage, Warnings, did_you_mean,
 };
@@ -19,6 +22,7 @@ pub struct Dependent {
     pub usages: Vec<Usage>,
     /// Whether those are all that it has.
     pub is_whole: bool,
+    pub has_answered: bool,
 }
 
 /// A server that others depend on.
@@ -65,45 +69,98 @@ pub fn no_settings(session: &Session) -> Error {
 
 /// Checks the wanted servers, and asks as many others as that takes.
 pub async fn inspect(session: &Session, wanted: &[Server]) -> Result<Inspection> {
-    let (all, mut inspection) = (configured(session, None)?, Inspection::default());
+    let mut inspection = Inspection::default();
     for backend in session.registry.backends() {
-        let kinds = session.registry.dependents_of(backend.name());
-        let mut providers = Vec::new();
-        for server in all.iter().filter(|it| !kinds.is_empty() && it.backend == backend.name()) {
-            providers.push((server, session.targets_using(&server.target)?));
-        }
-        let used_by = |target: &str| {
-            let used = providers.iter().filter(|(_, users)| users.iter().any(|it| it == target));
-            Vec::from_iter(used.map(|(server, _)| *server))
-        };
-        let is_due = |it: &&Server| {
-            wanted.contains(it) || used_by(&it.target).into_iter().any(|it| wanted.contains(it))
-        };
-        let groups = kinds.iter().map(async |&kind| {
-            let servers = all.iter().filter(|it| it.backend == kind.name()).filter(is_due);
-            // The first target of a server lends it its name.
-            let targets = servers.sorted_by_key(|it| !wanted.contains(it)).map(|it| &*it.target);
-            let groups = dependents::by_server(session, kind, targets.collect()).await;
-            Vec::from_iter(groups.into_iter().map(|twins| (kind, twins)))
-        });
-        let answers = join_all(groups).await.into_iter().flatten().map(async |(kind, twins)| {
-            let may_use = twins.iter().flat_map(|it| used_by(it)).map(|it| it.target.clone());
-            ask(session, kind, &twins, wanted, may_use.collect()).await
-        });
-        let (asked, findings): (Vec<_>, Vec<_>) = join_all(answers).await.into_iter().unzip();
-
-        let own = || asked.iter().filter(|it| it.is_wanted);
-        let servers = providers.iter().map(|(it, _)| ((*it).clone(), wanted.contains(it)));
-        let is_needed = |it: &Server| own().any(|own| own.may_use.contains(&it.target));
-        let servers = servers.filter(|(it, is_wanted)| *is_wanted || is_needed(it));
-        inspection.findings.extend(findings.into_iter().flatten());
-        inspection.findings.extend(backend.judge(session, servers.collect(), &asked).await);
-        inspection.volumes += own().map(|it| it.usages.len()).sum::<usize>();
-        inspection.dependents += asked.len();
+        let Gathering { providers, dependents, findings } =
+            gather(session, backend.name(), wanted, Depth::Findings).await?;
+        inspection.findings.extend(findings);
+        inspection.findings.extend(backend.judge(session, providers, &dependents).await);
+        let own = dependents.iter().filter(|it| it.is_wanted);
+        inspection.volumes += own.map(|it| it.usages.len()).sum::<usize>();
+        inspection.dependents += dependents.len();
     }
     inspection.findings.sort();
     inspection.findings.dedup();
     Ok(inspection)
+}
+
+/// What depends on one back end.
+pub struct Gathering {
+    /// That back end's servers, each with whether it [is wanted](Provider::is_wanted).
+    pub providers: Vec<(Server, bool)>,
+    pub dependents: Vec<Dependent>,
+    pub findings: Vec<Finding>,
+}
+
+/// What a wanted server is asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// The only findings are then what couldn't be seen.
+    Usages,
+    Findings,
+}
+
+/// Asks the wanted servers that depend on a back end, and those that may use a wanted server of it.
+pub async fn gather(
+    session: &Session,
+    backend: &str,
+    wanted: &[Server],
+    depth: Depth,
+) -> Result<Gathering> {
+    let (all, kinds) = (configured(session, None)?, session.registry.dependents_of(backend));
+    let mut providers = Vec::new();
+    for server in all.iter().filter(|it| !kinds.is_empty() && it.backend == backend) {
+        providers.push((server, session.targets_using(&server.target)?));
+    }
+    let used_by = |target: &str| {
+        let used = providers.iter().filter(|(_, users)| users.iter().any(|it| it == target));
+        Vec::from_iter(used.map(|(server, _)| *server))
+    };
+    let is_due = |it: &&Server| {
+        wanted.contains(it) || used_by(&it.target).into_iter().any(|it| wanted.contains(it))
+    };
+    let groups = kinds.iter().map(async |&kind| {
+        let servers = all.iter().filter(|it| it.backend == kind.name()).filter(is_due);
+        // The first target of a server lends it its name.
+        let targets = servers.sorted_by_key(|it| !wanted.contains(it)).map(|it| &*it.target);
+        let groups = dependents::by_server(session, kind, targets.collect()).await;
+        Vec::from_iter(groups.into_iter().map(|twins| (kind, twins)))
+    });
+    let answers = join_all(groups).await.into_iter().flatten().map(async |(kind, twins)| {
+        let may_use = twins.iter().flat_map(|it| used_by(it)).map(|it| it.target.clone());
+        ask(session, kind, &twins, wanted, may_use.collect(), depth).await
+    });
+    let (dependents, findings): (Vec<_>, Vec<_>) = join_all(answers).await.into_iter().unzip();
+
+    let is_needed = |server: &Server| {
+        dependents.iter().any(|it| it.is_wanted && it.may_use.contains(&server.target))
+    };
+    let servers = providers.iter().map(|(it, _)| ((*it).clone(), wanted.contains(it)));
+    let providers = servers.filter(|(it, is_wanted)| *is_wanted || is_needed(it)).collect();
+    Ok(Gathering { providers, dependents, findings: findings.concat() })
+}
+
+/// The connections to a [`Gathering`]'s providers.
+pub struct Connections<Client>(Vec<(Server, bool, Opened<Client>)>);
+
+type Opened<Client> = Result<Arc<Connection<Client>>>;
+
+impl<Client: Backend> Connections<Client> {
+    pub async fn open(session: &Session, servers: Vec<(Server, bool)>) -> Self {
+        let open = async |(server, is_wanted): (Server, bool)| {
+            let connection = session.connect(&server.target).await;
+            (server, is_wanted, connection)
+        };
+        Self(join_all(servers.into_iter().map(open)).await)
+    }
+
+    pub fn providers(&self) -> Vec<Provider<'_, Client>> {
+        let providers = self.0.iter().map(|(server, is_wanted, connection)| {
+            let context = connection.as_ref().map(|it| it.bookkeeping(None)).map_err(Clone::clone);
+            Provider { server: server.clone(), is_wanted: *is_wanted, context }
+        });
+        providers.collect()
+    }
 }
 
 /// Asks one server through each of its targets, whose credentials may differ, until one has seen everything.
@@ -113,13 +170,17 @@ async fn ask(
     twins: &[&str],
     wanted: &[Server],
     may_use: Vec<String>,
+    depth: Depth,
 ) -> (Dependent, Vec<Finding>) {
     let server = |target: &str| Server { target: target.into(), backend: backend.name() };
     let is_wanted = twins.iter().any(|it| wanted.contains(&server(it)));
     let unseen = |it: &[Finding]| it.iter().filter(|it| it.code == Code::Unseen).count();
     let mut answers = Vec::new();
     for target in twins {
-        let asking = wait::noted("its volumes", answer(session, backend, target, is_wanted));
+        let asking = wait::noted(
+            "its volumes",
+            answer(session, backend, target, is_wanted && depth == Depth::Findings),
+        );
         let name = format!("{} on target '{target}'", backend.name());
         let (usages, findings) = session.waits.of(name, asking).await;
         let is_best = unseen(&findings) == 0;
@@ -133,15 +194,15 @@ async fn ask(
     let server = server(twins.first().copied().unwrap_or_default());
     let findings = findings.into_iter().map(|it| it.on(&server)).collect();
     let is_whole = usages.as_ref().is_some_and(|it| it.gaps.is_empty());
-    let usages = usages.unwrap_or_default().items;
-    (Dependent { server, is_wanted, may_use, usages, is_whole }, findings)
+    let (has_answered, usages) = (usages.is_some(), usages.unwrap_or_default().items);
+    (Dependent { server, is_wanted, may_use, usages, is_whole, has_answered }, findings)
 }
 
 async fn answer(
     session: &Session,
     backend: &dyn AnyBackend,
     target: &str,
-    is_wanted: bool,
+    wants_findings: bool,
 ) -> (Option<Listing<Usage>>, Vec<Finding>) {
     let (warnings, name) = (Warnings::default(), backend.name());
     let mut usages = match backend.usages(session, target, &(), Inquiry::default(), &warnings).await
@@ -154,7 +215,7 @@ async fn answer(
         "Grant the rights that `tautline check` needs; the manual's page on monitoring lists them";
     let gaps = usages.gaps.iter().map(|gap| Finding::new(Code::Unseen, name, gap, hint));
     let mut findings = Vec::from_iter(gaps);
-    if is_wanted {
+    if wants_findings {
         let own = backend.findings(session, target).await;
         findings.extend(own.unwrap_or_else(|error| vec![Finding::unseen(name, error)]));
     }

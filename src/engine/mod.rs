@@ -6,7 +6,7 @@ mod catalog;
 pub mod check;
 mod converge;
 mod declaration;
-mod dependents;
+pub mod dependents;
 mod links;
 mod removal;
 mod report;

@@ -10,6 +10,7 @@ mod exit;
 mod features;
 mod image;
 mod index;
+pub mod inventory;
 mod live;
 mod lock;
 mod metadata;
@@ -20,7 +21,9 @@ mod owners;
 mod pool;
 mod rbd_pool;
 mod sign_in;
+mod site;
 mod snapshot;
+mod space;
 mod user;
 mod view;
 mod volumes;
@@ -30,7 +33,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::client::Client;
+pub use self::client::Client;
 use self::config::Config;
 use self::lock::Turns;
 use crate::engine::{AnyType, Backend, Dependent, Provider, register};

@@ -14,7 +14,7 @@ use super::osd_map::{self, Pool};
 use crate::model::{ErrorKind, Listing, Result};
 
 /// Up to this many images of a pool are read one by one.
-const FEW: usize = 4;
+pub const FEW: usize = 4;
 /// `rbd ls -l` opens every image, so it pays only while there are at most this many for each one wanted.
 const LISTED_PER_WANTED: usize = 50;
 
@@ -77,10 +77,12 @@ pub async fn namespaces(client: &Client, pool: &str) -> Result<Vec<String>> {
 
 /// `rbd ls -l` of a place that holds `count` images.
 pub async fn entries(client: &Client, place: &Place, count: usize) -> Result<Vec<Entry>> {
+    client.fetch(long_listing(place, count)).await
+}
+
+pub fn long_listing(place: &Place, count: usize) -> Call {
     let count = u64::try_from(count).unwrap_or(u64::MAX);
-    client
-        .fetch(Call::rbd("ls").flag("long").within(place).extended(count, LISTED_PER_DEADLINE))
-        .await
+    Call::rbd("ls").flag("long").within(place).extended(count, LISTED_PER_DEADLINE)
 }
 
 /// What `rbd ls` and `rbd ls -l` show of a pool or namespace.

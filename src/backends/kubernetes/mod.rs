@@ -25,6 +25,7 @@ use crate::transport::http::{Endpoint, Request};
 pub use api::Client;
 pub use cluster::inventory::nodes;
 pub use ownership::applyset::ApplySet;
+pub use rbd::adoption;
 
 /// This back end's types.
 pub fn types() -> Vec<Arc<dyn AnyType>> {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::FalseyValueParser;
+use clap::builder::{FalseyValueParser, NonEmptyStringValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
 use serde::Serialize;
 
@@ -137,6 +137,8 @@ pub enum Command {
     },
     /// Find what keeps RBD volumes from mounting. Exits 0, 1 for a warning, 2 if critical, 3 if it can't see all
     Check(Check),
+    /// List RBD images and who uses them; with --output puppet or yaml, the declarations that adopt them
+    Volumes(Volumes),
     /// For each target: where its settings came from, whether it answers, which rights are missing
     Doctor {
         /// Check what the resources in these files need
@@ -229,6 +231,19 @@ pub struct Check {
     /// Also replace this file with Prometheus metrics, atomically. Exits 4 if it can't
     #[arg(long, value_name = "FILE")]
     pub textfile: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct Volumes {
+    /// Only the images of this Ceph pool
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    pub pool: Option<String>,
+    /// Only those with a volume in this namespace of Kubernetes or Nomad
+    #[arg(short, long, value_parser = NonEmptyStringValueParser::new())]
+    pub namespace: Option<String>,
+    /// Only the images and volumes of this target
+    #[arg(long)]
+    pub target: Option<String>,
 }
 
 /// What `get` reads. Each option sets the attribute of the same name.

@@ -9,6 +9,7 @@ mod inspect;
 mod output;
 mod progress;
 mod read;
+mod volumes;
 
 use std::fs::File;
 use std::io::IsTerminal;
@@ -110,6 +111,7 @@ async fn run(arguments: Arguments) -> Result<u8> {
             convert::compile(&session, format, &files, show_secrets).await
         }
         Command::Check(arguments) => check::check(&session, format, arguments).await,
+        Command::Volumes(arguments) => volumes::volumes(&session, format, arguments).await,
         Command::Doctor { files, target, .. } if files.is_empty() => {
             doctor::of_targets(&session, format, target).await
         }

@@ -26,11 +26,13 @@ pub enum Format {
 }
 
 impl Format {
-    /// Rejects `--output puppet`, which only `get` supports. Call it before doing any work.
+    /// Rejects `--output puppet`, which only `get` and `volumes` support. Call it before doing any work.
     pub fn refuse_puppet(self) -> Result<()> {
         let hint = "Use json, yaml or table";
         match self {
-            Self::Puppet => Err(Error::invalid("--output puppet is for `get`").hint(hint)),
+            Self::Puppet => {
+                Err(Error::invalid("--output puppet is for `get` and `volumes`").hint(hint))
+            }
             _ => Ok(()),
         }
     }

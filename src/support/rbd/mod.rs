@@ -5,6 +5,7 @@ pub mod access;
 pub mod filesystem;
 pub mod handle;
 mod image;
+mod inventory;
 pub mod key;
 mod key_from;
 pub mod monitor;
@@ -12,6 +13,7 @@ mod profile;
 mod sharing;
 
 pub use image::{Image, lease_key};
+pub use inventory::{Field, Offer, Remarks, Row, Selection, Status};
 pub use key_from::{KeyFrom, KeyOf};
 pub use profile::{Profile, VolumeKind};
 pub use sharing::{CLONE_HINT, Role};

@@ -1,26 +1,36 @@
 //! What tells a person which volume it is that needs an image, and who has that volume.
 
 use derive_more::Display;
+use serde::Serialize;
 
 /// A volume, by the names that its own cluster has for it.
-#[derive(Clone, Debug, Default, Display)]
+#[derive(Clone, Debug, Default, Display, Serialize)]
 #[display("{kind} {name}")]
 pub struct Profile {
     pub kind: VolumeKind,
     /// Its title as a resource.
     pub name: String,
+    /// That of its claim, of its workload, or in Nomad.
+    pub namespace: Option<String>,
+    /// A PersistentVolume's.
+    pub phase: Option<String>,
+    #[serde(skip)]
+    pub owners: Vec<String>,
     /// The claim that it is bound to or reserved for, as `namespace/name`.
     pub claim: Option<String>,
     /// Whether its mounter can map an image that has journaling, which the kernel can't.
+    #[serde(skip)]
     pub maps_journaling: bool,
     /// The unfinished pods, as `namespace/name`, or the Nomad jobs that use it. They are looked up only if the
     /// inquiry is about everything.
     pub workloads: Vec<String>,
     /// Whether one of those runs, and so has it mounted.
+    #[serde(rename = "mounted")]
     pub is_mounted: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum VolumeKind {
     #[default]
     #[display("volume")]

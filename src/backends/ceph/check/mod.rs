@@ -1,55 +1,28 @@
-//! What `tautline check` finds between Ceph and the volumes that need it. `holdings`, `images` and `logins` gather
-//! the facts, and the other files judge them.
+//! What `tautline check` finds between Ceph and the volumes that need it. `images` and `logins` add
+//! to the facts of the [`Site`], and the other files judge them.
 
-mod holdings;
 mod images;
-mod location;
 mod logins;
 mod pools;
 mod sharing;
 mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use futures::future::join_all;
 use itertools::Itertools;
 
-use self::holdings::Holdings;
 use self::images::Questions;
-use self::location::{Candidate, Location, locate};
-use super::client::{Client, Context};
+use super::client::Client;
 use super::config::Source;
 use super::index::Index;
-use super::monitors::{Monitors, Serves};
 use super::names::ImageName;
-use super::osd_map::{self, Pool};
+use super::site::{Cluster, Location, Silent, Site, Volume};
 use crate::engine::{Dependent, Provider};
-use crate::model::{Code, Error, ErrorKind, Finding, Result, Server};
+use crate::model::{Code, ErrorKind, Finding};
 use crate::support::cache::Age;
-use crate::support::rbd::{CEPH, Mount};
+use crate::support::rbd::CEPH;
 use crate::support::wait;
-
-/// A Ceph target that has answered.
-struct Cluster<'a> {
-    /// Its position among all.
-    position: usize,
-    /// That of the first target that leads to the same cluster.
-    first: usize,
-    provider: &'a Provider<'a, Client>,
-    context: &'a Context<'a>,
-    monitors: Arc<Monitors>,
-    pools: Vec<Pool>,
-    holdings: Holdings,
-}
-
-struct Volume<'a> {
-    server: &'a Server,
-    mount: &'a Mount,
-    location: Location,
-    /// Whether its own server or its Ceph is being checked.
-    is_wanted: bool,
-}
 
 impl Volume<'_> {
     fn finding(&self, code: Code, message: impl Into<String>, hint: &str) -> Finding {
@@ -58,44 +31,11 @@ impl Volume<'_> {
 }
 
 pub async fn judge(providers: &[Provider<'_, Client>], dependents: &[Dependent]) -> Vec<Finding> {
-    let mounts = dependents.iter().flat_map(|dependent| {
-        dependent.usages.iter().filter_map(move |it| Some((dependent, super::volumes::mount(it)?)))
-    });
-    let mounts = Vec::from_iter(mounts);
-    let named = BTreeSet::from_iter(mounts.iter().filter_map(|(_, it)| it.image.pool.as_deref()));
-    let reads = providers.iter().enumerate().map(async |(position, provider)| {
-        Cluster::read(position, provider, &named).await.map_err(|error| (provider, error))
-    });
-    let reads = wait::noted("its pools", join_all(reads)).await;
-    let (mut clusters, silent): (Vec<_>, Vec<_>) = reads.into_iter().partition_result();
-    let mut firsts = BTreeMap::new();
-    for cluster in &mut clusters {
-        cluster.first = *firsts.entry(cluster.monitors.addresses()).or_insert(cluster.position);
-    }
-
-    let mut needed = BTreeSet::new();
-    let volumes = mounts.into_iter().map(|(dependent, mount)| {
-        let may_use = |it: &Provider<'_, Client>| dependent.may_use.contains(&it.server.target);
-        let usable = clusters.iter().filter(|it| may_use(it.provider));
-        let candidates = usable.filter_map(|it| it.candidate(&dependent.server, mount)).collect();
-        let silent = silent.iter().map(|(it, _)| *it).filter(|it| may_use(it));
-        let location = locate(candidates, silent.clone().next().is_some());
-        if dependent.is_wanted && matches!(location, Location::Unanswered) {
-            needed.extend(silent.map(|it| &it.server));
-        }
-        let ceph = clusters.iter().find(|it| Some(it.position) == location.ceph());
-        let mut twins = clusters.iter().filter(|it| ceph.is_some_and(|own| own.first == it.first));
-        let is_wanted = dependent.is_wanted || twins.any(|it| it.provider.is_wanted);
-        Volume { server: &dependent.server, mount, location, is_wanted }
-    });
-    let volumes = Vec::from_iter(volumes);
-
+    let Site { clusters, silent, volumes } = Site::read(providers, dependents, None).await;
     let mut findings = sharing::judge(&volumes);
     findings.extend(volumes::unlocated(&volumes));
     findings.extend(volumes.iter().filter(|it| it.is_wanted).filter_map(volumes::malformed_key));
-    for (provider, error) in silent {
-        findings.extend(silence(provider, error, needed.contains(&provider.server)));
-    }
+    findings.extend(silent.into_iter().filter_map(silence));
     let examinations = join_all(clusters.iter().map(|it| it.examine(&volumes)));
     let (examined, parents): (Vec<_>, Vec<_>) =
         wait::noted("its images and users", examinations).await.into_iter().unzip();
@@ -113,8 +53,7 @@ pub async fn judge(providers: &[Provider<'_, Client>], dependents: &[Dependent])
     findings
 }
 
-/// `is_needed` says whether a volume's image may be in it.
-fn silence(provider: &Provider<'_, Client>, error: Error, is_needed: bool) -> Option<Finding> {
+fn silence(Silent { provider, error, is_needed }: Silent<'_>) -> Option<Finding> {
     // Many Kubernetes nodes have a ceph.conf that was never meant for Tautline.
     let is_stray = error.kind == ErrorKind::Denied
         && provider.context.as_ref().is_ok_and(|it| it.client.config.source == Source::DefaultFile);
@@ -128,30 +67,7 @@ fn silence(provider: &Provider<'_, Client>, error: Error, is_needed: bool) -> Op
     Some(finding.on(&provider.server))
 }
 
-impl<'a> Cluster<'a> {
-    async fn read(
-        position: usize,
-        provider: &'a Provider<'a, Client>,
-        named: &BTreeSet<&str>,
-    ) -> Result<Self> {
-        let context = provider.context.as_ref().map_err(Clone::clone)?;
-        let (monitors, pools) =
-            futures::try_join!(Monitors::of(context), osd_map::pools(context.client))?;
-        let holdings = Holdings::read(context.client, &pools, named).await?;
-        Ok(Self { position, first: position, provider, context, monitors, pools, holdings })
-    }
-
-    fn candidate(&self, server: &Server, mount: &Mount) -> Option<Candidate> {
-        let serves = self.monitors.serves(&mount.image.monitors, mount.cluster_id.as_deref());
-        (serves != Serves::No).then(|| Candidate {
-            ceph: self.position,
-            cluster: self.first,
-            is_sure: serves == Serves::Surely,
-            is_home: server.target == self.provider.server.target,
-            sight: self.holdings.look_for(&mount.image),
-        })
-    }
-
+impl Cluster<'_> {
     /// What is wrong with its volumes, and the images that turn out to have clones.
     async fn examine(&self, all: &[Volume<'_>]) -> (Vec<Finding>, BTreeSet<ImageName>) {
         let (client, server) = (self.context.client, &self.provider.server);

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::Volume;
-use super::holdings::Holdings;
 use crate::backends::ceph::index::Hold;
 use crate::backends::ceph::names::{self, ImageName, Place};
 use crate::backends::ceph::osd_map::Pool;
+use crate::backends::ceph::site::Holdings;
 use crate::backends::ceph::volumes;
 use crate::model::{Code, Error, Finding, enumerate};
 use crate::support::rbd::Mount;

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::Volume;
-use super::location::Location;
+use crate::backends::ceph::site::Location;
 use crate::model::{Code, Finding, enumerate};
 use crate::support::rbd::{Role, VolumeKind};
 

@@ -4,9 +4,9 @@ use itertools::Itertools;
 
 use super::Volume;
 use super::images::Facts;
-use super::location::Location;
 use crate::backends::ceph::names::ImageName;
 use crate::backends::ceph::sign_in::Obstacle;
+use crate::backends::ceph::site::Location;
 use crate::model::{Code, Error, Finding, Secret, Server, enumerate};
 use crate::support::quantity::Size;
 use crate::support::rbd::key::KeyType;

@@ -1,6 +1,7 @@
 //! `kubernetes_rbd_volume_source`: an RBD image, held by a PersistentVolume or inline in a workload.
 
 pub mod access;
+pub mod adoption;
 mod backing;
 pub mod check;
 mod credentials;

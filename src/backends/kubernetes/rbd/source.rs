@@ -9,7 +9,7 @@ use crate::support::rbd::{Image, filesystem, monitor};
 /// What the server and the kubelet assume for a field that is unset.
 pub const DEFAULT_POOL: &str = "rbd";
 pub const DEFAULT_USER: &str = "admin";
-const DEFAULT_KEYRING: &str = "/etc/ceph/keyring";
+pub const DEFAULT_KEYRING: &str = "/etc/ceph/keyring";
 const DEFAULT_FS_TYPE: &str = "ext4";
 
 /// The `rbd` field of a volume.

@@ -95,6 +95,9 @@ pub fn mount_of(volume: &Volume, key: MountKey, pods: &[Pod]) -> Mount {
     let Spec { user, mounter, cluster_id, .. } = volume.backing.attributes();
     Mount {
         profile: Profile {
+            namespace: volume.claim().and_then(|it| it.namespace),
+            phase: volume.phase.clone(),
+            owners: volume.marks().ownership.owners().into_iter().map_into().collect(),
             claim: volume.claim().as_ref().map(Reference::to_string),
             maps_journaling: mounter == Some(Mounter::RbdNbd),
             ..profile(VolumeKind::Persistent, volume.name().into(), pods)
@@ -118,7 +121,10 @@ fn of_inline(inline: &Inline, key: MountKey, pods: &[Pod]) -> Usage {
 pub fn inline_mount_of(inline: &Inline, key: MountKey, pods: &[Pod]) -> Mount {
     let Inline { address, source, .. } = inline;
     Mount {
-        profile: profile(VolumeKind::Inline, address.to_string(), pods),
+        profile: Profile {
+            namespace: Some(address.namespace.clone()),
+            ..profile(VolumeKind::Inline, address.to_string(), pods)
+        },
         image: source.image(),
         cluster_id: None,
         is_writable: !source.read_only,

@@ -116,7 +116,9 @@ fn usage(context: &Context<'_>, live: &Live, jobs: Vec<String>) -> Option<Usage>
     };
     let user = key_from.map(|it| it.user).or(secret(["userID", "adminID"]).map(String::from));
     let mut mount = mount_of(volume, user.or(recorded), key)?;
-    mount.profile = Profile { name: title.clone(), workloads: jobs, ..mount.profile };
+    let (name, namespace) = (title.clone(), Some(volume.namespace.clone()));
+    mount.profile =
+        Profile { name, namespace, owners: record.owners(), workloads: jobs, ..mount.profile };
     Some(Usage::new(keys, format!("'{title}' in Nomad"), Arc::new(mount)))
 }
 

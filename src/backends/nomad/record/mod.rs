@@ -197,6 +197,10 @@ impl Record {
 
 /// Planning.
 impl Record {
+    pub fn owners(&self) -> Vec<String> {
+        self.facts().iter().flat_map(|it| &it.holders).filter_map(|it| it.owner.clone()).collect()
+    }
+
     /// For [`Owned::ownership`](crate::model::Owned::ownership). A purge fails if the record is hidden, and
     /// passes over what the type of the other workflow made.
     pub fn ownership(&self, context: &Context<'_>, workflow: Workflow) -> Result<Ownership> {

@@ -28,9 +28,9 @@ pub enum Sight {
 
 impl Holdings {
     /// Reads the pools that are for RBD or for nothing, and any other that a volume has `named`.
-    pub async fn read(client: &Client, pools: &[Pool], named: &BTreeSet<&str>) -> Result<Self> {
+    pub async fn read(client: &Client, pools: Vec<&Pool>, named: &BTreeSet<&str>) -> Result<Self> {
         let is_due = |it: &&Pool| it.foreign_application().is_none() || named.contains(&*it.name);
-        let pools = pools.iter().filter(is_due).filter(|it| names::is_plain(&it.name));
+        let pools = pools.into_iter().filter(is_due).filter(|it| names::is_plain(&it.name));
         let reads = pools
             .map(async |pool| Ok((pool.name.clone(), answered(namespaces(client, pool).await)?)));
         join_all(reads).await.into_iter().collect::<Result<_>>().map(Self)
@@ -43,6 +43,12 @@ impl Holdings {
                 names.iter().flatten().map(move |name| Place::new(pool, namespace).image(name))
             })
         })
+    }
+
+    /// How many can be seen in a place.
+    pub fn count(&self, Place { pool, namespace }: &Place) -> usize {
+        let names = self.0.get(pool).into_iter().flatten().filter_map(|it| it.get(namespace));
+        names.flatten().map(BTreeSet::len).sum()
     }
 
     /// Why the rest can't.
