@@ -19,7 +19,10 @@ have() { command -v "$1" >/dev/null; }
 
 # build debug|release: builds the executable, and points TAUTLINE_BIN at it.
 build() {
-  cargo build --locked --profile "${1/debug/dev}"
+  local targets=()
+  # With a test among the targets, crates get the features that `cargo test` needs, which then compiles none of them again.
+  [ "$1" = release ] || targets=(--bins --test layers)
+  cargo build --locked --profile "${1/debug/dev}" "${targets[@]}"
   TAUTLINE_BIN=$(realpath "${CARGO_TARGET_DIR:-target}/$1/tautline")
   export TAUTLINE_BIN
 }
