@@ -66,7 +66,18 @@ RSpec.describe 'tautline::rbd_volume' do
     it 'displaces no other value' do
       tautline_apply({ kubernetes_secret: { name => { string_data: { key: 'precious' } } } })
       expect(tautline_apply(keyed(name, [name]))).to exit_with(4, 'a Secret of its own')
+      expect(tautline_apply(keyed(name, [name], driver: 'in-tree'))).to exit_with(4, 'holds another value', 'force')
       expect(entries).to eq('key' => 'precious')
+    end
+
+    it "locks out no volume of another user, which the run doesn't declare" do
+      { 'csi' => name, 'in-tree' => "#{name}-in-tree" }.each do |driver, secret|
+        expect(tautline_apply(keyed(secret, [secret], driver: driver, user: 'a'))).to exit_with(2)
+        expect(tautline_apply(keyed(secret, [other], driver: driver, user: 'b', key: newer)))
+          .to exit_with(4, "has the key of another user, for the volume '#{secret}'")
+      end
+      expect(entries).to eq('userID' => 'a', 'userKey' => key)
+      installed << "#{secret_path}-in-tree"
     end
   end
 

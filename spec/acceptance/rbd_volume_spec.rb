@@ -139,6 +139,10 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
       await_bound
 
       release.call
+      cluster.create(File.dirname(claim_path), metadata: { name: name }, spec: spec.merge('volumeMode' => 'Block'))
+      expect(tautline_apply(declare(rebind: true))).to exit_with(4, 'asks for another volume mode')
+      cluster.delete(claim_path)
+      Lab.await('the claim to go') { cluster.get(claim_path).nil? }
       cluster.create(File.dirname(claim_path), metadata: { name: name }, spec: spec.except('volumeName'))
       expect(tautline_apply(declare(force: true))).to exit_with(4, "claim default/#{name}, which waits for it")
       expect(tautline_apply(declare(rebind: true, monitors: ['ceph-c'], replace: true))).to exit_with(2)

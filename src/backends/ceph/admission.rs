@@ -81,11 +81,15 @@ async fn admit(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
     };
     let is_declared = |key| context.ledger.intent(&key) == Some(Intent::Keep);
     let has_image = is_declared(rbd::image_alias(pool, name));
+    if serves == Serves::No && !has_image && !has_own_key(context, mount).await {
+        return Ok(Admission::Elsewhere);
+    }
     if serves == Serves::No {
-        return Ok(match has_image {
-            true => Admission::Refused(stray_monitors(&mount.image), Certainty::Possible),
-            false => Admission::Elsewhere,
-        });
+        return Ok(Admission::Refused(stray_monitors(monitors), Certainty::Possible));
+    }
+    // Its fsid says that it is this cluster's.
+    if monitor::are_apart(&Monitors::of(context).await?.addresses(), monitors) {
+        return Ok(Admission::Refused(stray_monitors(monitors), Certainty::Sure));
     }
 
     let places = match namespace {
@@ -112,6 +116,9 @@ async fn admit(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
         let certainty = match serves {
             Serves::Surely => Certainty::Sure,
             _ if is_likely || has_image => Certainty::Likely,
+            _ if matches!(live::find(context.client, &image).await, Ok(Some(_))) => {
+                Certainty::Likely
+            }
             _ => Certainty::Possible,
         };
         refusal = Admission::Refused(error, certainty);
@@ -177,11 +184,15 @@ fn has_journaling(image: Option<&live::Image>) -> bool {
     image.iter().flat_map(|it| &it.layout).any(|it| it.features.contains(Feature::Journaling))
 }
 
-fn stray_monitors(image: &Image) -> Error {
-    Error::refused(format!(
-        "the image {image} is declared there, but the monitors {} are not that cluster's",
-        image.monitors.join(" ")
-    ))
+/// Whether a user of this cluster has the volume's key, as far as that can be seen.
+async fn has_own_key(context: &Context<'_>, Mount { user, key, .. }: &Mount) -> bool {
+    let (Some(user), MountKey::Known(key)) = (user, key) else { return false };
+    matches!(user::view::live(context, user, false).await, Ok(Some(user)) if user.has_key(key))
+}
+
+fn stray_monitors(monitors: &[String]) -> Error {
+    Error::refused(format!("none of the monitors {} is that cluster's", monitors.join(" ")))
+        .hint("Compare them with `ceph mon dump`")
 }
 
 fn explain(obstacle: &Obstacle, visitor: &Visitor<'_>, image: &ImageName) -> Error {

@@ -58,9 +58,9 @@ pub async fn open(
         Err(obstacle) => return Ok(Err(obstacle)),
     };
     let header = (name.place.clone(), format!("rbd_header.{}", image.id));
-    let data = image.layout.iter().filter_map(|layout| {
-        let place = Place::new(layout.data_pool.as_ref()?, &name.place.namespace);
-        Some((place, layout.block_name_prefix.clone()))
+    let data = image.layout.iter().map(|layout| {
+        let pool = layout.data_pool.as_ref().unwrap_or(&name.place.pool);
+        (Place::new(pool, &name.place.namespace), layout.block_name_prefix.clone())
     });
     let mut places = Vec::from_iter([header].into_iter().chain(data));
     places.retain(|(place, _)| !known.as_ref().is_some_and(|user| user.writes(place)));

@@ -24,7 +24,7 @@ pub enum Admission {
 pub enum Certainty {
     /// Nothing says that it isn't.
     Possible,
-    /// The run declares the volume's image or user there, or it knows the volume's key.
+    /// It has the volume's image or knows its key, or the run declares the image or the user there.
     Likely,
     /// The volume names its monitors or its fsid.
     Sure,

@@ -63,6 +63,11 @@ pub fn ownership(object: &Object) -> Result<Ownership> {
     Ok(ownership)
 }
 
+/// Whether any catalog has written to an object, with or without declaring it.
+pub fn is_written_by_tautline(object: &Object) -> Result<bool> {
+    Ok(Managers::of(&object.value()?, None).0.iter().any(|it| it.name.starts_with("tautline")))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Manager {
     /// This catalog's server-side apply.

@@ -7,10 +7,11 @@ use super::inline::Inline;
 use super::spec::{Reference, Spec};
 use super::volume::Volume;
 use super::volume_index::SOURCES;
-use super::{read, usage};
-use crate::backends::kubernetes::api::{Context, Object, SECRETS, VOLUMES};
+use super::workload::Workload;
+use super::{csi_config, read, usage};
+use crate::backends::kubernetes::api::{Context, Filter, Object, SECRETS, VOLUMES};
 use crate::backends::kubernetes::cluster::view;
-use crate::model::{ErrorKind, Intent, Loss, Result, unless_denied};
+use crate::model::{ErrorKind, Intent, Key, Loss, Result, unless_denied};
 use crate::support::cache::Age;
 use crate::support::rbd::key::KeyType;
 use crate::support::rbd::{Mount, MountKey, access};
@@ -70,7 +71,46 @@ pub async fn prove_object(
     Ok(doubts)
 }
 
-/// The PersistentVolumes that a Secret's new credentials would lock out. One of each user and place is tried.
+/// The volumes that sign in with a Secret and stay, as far as they can be listed.
+pub async fn users_of(
+    context: &Context<'_>,
+    secret: &Object,
+    key: &MountKey,
+) -> Result<Vec<Mount>> {
+    let age = if context.noop { Age::Any } else { Age::Recent };
+    let stays = |key: &Key| context.ledger.intent(key) <= Some(Intent::Keep);
+    let (identity, (login, _), mut mounts) =
+        (secret.identity(), credentials::of(secret)?, Vec::new());
+    let volumes = unless_denied(view::list(context, VOLUMES.all(), age).await)?;
+    let volumes = volumes.map(|it| it.find(&SOURCES, &identity.to_string())).unwrap_or_default();
+    for mut volume in read::recognise_all(&volumes)? {
+        volume.backing.complete_image(context).await?;
+        if let (Some(_), Login::As(user)) = (&volume.backing.csi, &login) {
+            volume.backing.source.user = Some(user.clone());
+        }
+        mounts.extend(
+            stays(&volume.object.identity()).then(|| usage::mount_of(&volume, key.clone(), &[])),
+        );
+    }
+    let has_in_tree = !csi_config::lacks_in_tree(context).await?;
+    for kind in Workload::kinds().filter(|_| has_in_tree) {
+        let query = kind.collection.select(secret.namespace(), Filter::All);
+        let workloads = unless_denied(view::list(context, query, age).await)?;
+        for workload in workloads.map(|it| it.all()).unwrap_or_default() {
+            let uses_it = |it: &&Inline| {
+                it.secret().is_some_and(|own| own.key(&SECRETS) == identity)
+                    && [it.address.key(), it.address.workload_key()].iter().all(stays)
+            };
+            let all = Inline::all_in(&workload)?;
+            mounts.extend(
+                all.iter().filter(uses_it).map(|it| usage::inline_mount_of(it, key.clone(), &[])),
+            );
+        }
+    }
+    Ok(mounts)
+}
+
+/// The volumes that a Secret's new credentials would lock out. One of each user and place is tried.
 async fn prove_secret(
     context: &Context<'_>,
     before: Option<&Object>,
@@ -84,23 +124,11 @@ async fn prove_secret(
     if old.as_ref() == Some(&new) || !(is_csi || old.iter().chain([&new]).any(is_for_ceph)) {
         return Ok(Vec::new());
     }
-    let age = if context.noop { Age::Any } else { Age::Recent };
-    let Some(table) = unless_denied(view::list(context, VOLUMES.all(), age).await)? else {
-        return Ok(Vec::new());
-    };
-    let mut mounts = Vec::new();
-    for mut volume in read::recognise_all(&table.find(&SOURCES, &after.identity().to_string()))? {
-        let is_staying = context.ledger.intent(&volume.object.identity()) <= Some(Intent::Keep);
-        volume.backing.complete_image(context).await?;
-        if let (Some(_), Login::As(user)) = (&volume.backing.csi, &new.0) {
-            volume.backing.source.user = Some(user.clone());
-        }
-        let key = MountKey::of(Some(new.1.as_deref().unwrap_or_default()));
-        mounts.extend(is_staying.then(|| usage::mount_of(&volume, key, &[])));
-    }
+    let key = MountKey::of(Some(new.1.as_deref().unwrap_or_default()));
+    let mounts = users_of(context, after, &key).await?.into_iter();
     let sort = |it: &Mount| (it.user.clone(), it.image.pool.clone(), it.image.namespace.clone());
     let mut losses = Vec::new();
-    for mount in Vec::from_iter(mounts.into_iter().unique_by(sort)) {
+    for mount in Vec::from_iter(mounts.unique_by(sort)) {
         let volume = mount.profile.to_string();
         match access::prove(context, mount).await {
             Err(error) if matches!(error.kind, ErrorKind::Refused | ErrorKind::Invalid) => {

@@ -7,14 +7,20 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
-use super::credentials::{data_of, read};
+use super::access;
+use super::credentials::{self, Login, data_of, read};
 use super::spec::{Driver, Reference, Spec};
 use super::volume::Volume;
 use super::volume_index::VolumeIndex;
-use crate::backends::kubernetes::api::{Context, Mutation, NAMESPACES, Object, SECRETS, tree};
+use crate::backends::kubernetes::api::{
+    Context, Mutation, NAMESPACES, Object, SECRETS, VOLUMES, tree,
+};
+use crate::backends::kubernetes::ownership::managers;
 use crate::backends::kubernetes::ownership::marks::Marks;
-use crate::model::{Change, Effect, Error, REDACTED, Result};
+use crate::model::{Change, Effect, Error, Loss, REDACTED, Result, Secret};
 use crate::support::cache::Age;
+use crate::support::rbd::MountKey;
+use crate::support::rbd::key::KeyType;
 
 /// The declaration, with the key that its `key_from` stands for.
 pub async fn fetched<'a>(context: &Context<'_>, spec: &'a Spec) -> Result<Cow<'a, Spec>> {
@@ -27,6 +33,9 @@ pub struct KeyWrite {
     pub change: Change,
     request: Mutation,
     secret: Reference,
+    old: Option<Object>,
+    user: String,
+    key: Secret,
 }
 
 impl KeyWrite {
@@ -44,7 +53,8 @@ impl KeyWrite {
         }
         let driver = volume.backing.driver();
         let user = spec.user.clone().or_else(|| volume.backing.source.attributes().user);
-        let wanted = entries(driver, &user.unwrap_or_default(), key.expose().trim_start());
+        let user = user.unwrap_or_default();
+        let wanted = entries(driver, &user, key.expose().trim_start());
         let suits = |live: &Option<Object>| -> Result<bool> {
             let Some(data) = live.as_ref().map(data_of).transpose()? else { return Ok(false) };
             Ok(wanted.iter().all(|(name, value)| data.get(*name) == value.as_ref()))
@@ -92,7 +102,35 @@ impl KeyWrite {
             None => Object::new(&SECRETS, &new)?.creation(),
         };
         let change = Change::new("key", (!data.is_empty()).then_some(REDACTED), REDACTED);
-        Ok(Some(Self { change: Change { is_separate: true, ..change }, request, secret }))
+        let change = Change { is_separate: true, ..change };
+        Ok(Some(Self { change, request, secret, old: live, user, key: key.clone() }))
+    }
+
+    /// What the Secret holds so far, and who relies on that. `volume` is the name of the one that writes it.
+    pub async fn losses(&self, context: &Context<'_>, volume: &str) -> Result<Vec<Loss>> {
+        let (Self { secret, user, .. }, hint) = (self, "Give this volume a Secret of its own");
+        let Some(old) = &self.old else { return Ok(Vec::new()) };
+        let (login, Some(key)) = credentials::of(old)? else { return Ok(Vec::new()) };
+        let users = access::users_of(context, old, &MountKey::Unknown).await?;
+        let is_rotation = KeyType::of(key.trim()).is_some()
+            && (login == Login::As(user.clone()) || managers::is_written_by_tautline(old)?);
+        if users.is_empty() && !is_rotation && !["", self.key.expose().trim()].contains(&key.trim())
+        {
+            let clause =
+                format!("Secret {secret} holds another value, which no volume is known to use");
+            return Ok(vec![Loss::foreign(clause).hint(hint)]);
+        }
+        // One that the run gives a key agrees with this one, or neither would be valid.
+        let is_rewritten = |name: &str| {
+            let declared = context.ledger.to_be_applied(&VOLUMES.identity(None, name));
+            declared.is_some_and(|it| it.contains_key("key") || it.contains_key("key_from"))
+        };
+        let others =
+            users.iter().filter(|it| it.user.as_ref().is_some_and(|theirs| theirs != user));
+        let others =
+            others.map(|it| &it.profile.name).filter(|it| *it != volume && !is_rewritten(it));
+        let clause = format!("Secret {secret} has the key of another user, for the volume");
+        Ok(others.map(|name| Loss::in_use(&clause).of(format!("'{name}'")).hint(hint)).collect())
     }
 
     /// For the plan of a new volume, whose one event would otherwise hide this write.

@@ -236,10 +236,13 @@ async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<W
     let (volume, reservations) = prepare(context, spec, body, backing).await?;
     let key = KeyWrite::plan(context, spec, &volume).await?.map(Box::new);
     let steps = key.iter().flat_map(|key| ["create the volume".into(), key.step()]).collect();
+    let mut losses = access::prove(context, spec, &volume).await?;
+    if let Some(key) = &key {
+        losses.extend(key.losses(context, name).await?);
+    }
     let write = Write::Send { old: None, request: Some(volume.object.creation().into()), key };
     let projection = volume.object.projection();
-    let doubts = access::prove(context, spec, &volume).await?;
-    Ok(reservations.added_to(Plan { steps, projection, ..Plan::new(write, doubts) }))
+    Ok(reservations.added_to(Plan { steps, projection, ..Plan::new(write, losses) }))
 }
 
 /// Puts a backing into a volume that is to be created, unless that couldn't mount or would corrupt data.

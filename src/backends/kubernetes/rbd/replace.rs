@@ -53,6 +53,9 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
     let mut losses = Vec::from_iter(storage::provisioned(&old.object)?);
     losses.extend(old.conflicts(context, &changes));
     losses.extend(access::prove(context, spec, &new).await?);
+    if let Some(key) = &key {
+        losses.extend(key.losses(context, old.name()).await?);
+    }
     let before = Object::new(&VOLUMES, &old.template()?)?;
     if rebinding.is_none() {
         losses.extend(storage::of_volume_write(context, Some(&before), &new.object).await?);

@@ -61,13 +61,16 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     let mends = spec.read_only == Some(true) && live.is_writable();
     let key = KeyWrite::plan(context, spec, live).await?.map(Box::new);
     let (old, key_change) = (Some(live.object.clone()), key.as_ref().map(|key| key.change.clone()));
-    let doubts = match key {
-        Some(_) => access::prove(context, spec, live).await?,
+    let key_losses = match &key {
+        Some(key) => {
+            [access::prove(context, spec, live).await?, key.losses(context, live.name()).await?]
+                .concat()
+        }
         None => Vec::new(),
     };
     let completes = read_only::is_to_be_completed(live, spec, &changes);
     if !mends && !completes && changes.0.is_empty() {
-        let plan = Plan::new(Write::Send { old, request: None, key }, doubts);
+        let plan = Plan::new(Write::Send { old, request: None, key }, key_losses);
         let projection = live.object.projection();
         return Ok(Plan { projection, ..plan }.changing(Vec::from_iter(key_change)));
     }
@@ -102,7 +105,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     let write = Write::Send { old, request: Some(live.object.patch(patch).into()), key };
     let mut plan = Plan::new(write, storage::provisioned(&live.object)?)
         .losing(live.conflicts(context, &changes))
-        .losing(doubts);
+        .losing(key_losses);
     if rebinding.is_none() {
         plan.losses.extend(
             storage::of_volume_write(context, Some(&stored.object), &changed.object).await?,
