@@ -105,11 +105,7 @@ define tautline::rbd_volume (
   Optional[String[1]]                                       $owner            = undef,
 ) {
   $common = { 'ensure' => $ensure, 'force' => $force, 'timeout' => $timeout, 'target' => $target, 'owner' => $owner }
-  if $title =~ /\A([\w.-]+\/\/)(.+)\z/ {
-    [$prefix, $volume_name] = [$1, $2]
-  } else {
-    [$prefix, $volume_name] = [$target.then |String $it| { "${it}//" }, $title]
-  }
+  [$prefix, $volume_name] = tautline::split_title($title, $target)
   $image_name = $image.lest || { $volume_name }
   $claim_name = $claim.lest || { $volume_name }
   $secret_name = $secret.lest || { "${volume_name}-ceph" }
@@ -117,29 +113,20 @@ define tautline::rbd_volume (
   # Autorequires pass over an invalid resource, so the order of creation is spelled out.
   $is_present = $ensure == 'present'
 
-  $image_attributes = {
-    'features'   => $features,
-    'metadata'   => $metadata.then |Hash $all| { Hash($all.map |String $entry, Scalar $value| { [$entry, String($value)] }) },
-    'clone_of'   => $clone_of,
-    'trash_days' => $trash_days,
-    'restore'    => $restore,
+  $image_parameters = {
+    'rados_namespace' => $rados_namespace,
+    'features'        => $features,
+    'metadata'        => $metadata,
+    'clone_of'        => $clone_of,
+    'trash_days'      => $trash_days,
+    'restore'         => $restore,
   }
-  if $manage_image {
-    # Without it, the volume would keep whatever pool it has, and the image be another.
-    unless $pool {
-      fail("Tautline::Rbd_volume[${title}]: manage_image needs pool")
-    }
-    $image_path = [$pool, $rados_namespace, $image_name].filter |Optional[String] $part| { $part }
-    ceph_rbd_image { "${prefix}${image_path.join('/')}":
+  $self = "Tautline::Rbd_volume[${title}]"
+  tautline::managed_image($self, $manage_image, $pool, $image_name, $image_parameters).each |String $path, Hash $attributes| {
+    ceph_rbd_image { "${prefix}${path}":
       size   => $capacity,
       before => if $is_present { $volume },
-      *      => $image_attributes + $common,
-    }
-  } else {
-    ($image_attributes + { 'rados_namespace' => $rados_namespace }).each |String $parameter, Any $value| {
-      if $value != undef {
-        warning("Tautline::Rbd_volume[${title}]: ${parameter} has no effect without manage_image => true")
-      }
+      *      => $attributes + $common,
     }
   }
 

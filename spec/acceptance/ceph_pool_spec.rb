@@ -67,6 +67,9 @@ RSpec.describe 'ceph_rbd_pool' do
     ceph.rados('--pool', pool, '--namespace', 'other', 'create', 'notes')
     expect_refused(absent, 'it holds the object other/notes')
     ceph.rados('--pool', pool, '--namespace', 'other', 'rm', 'notes')
+    ceph.rados('--pool', pool, 'put', 'rbd_task', write_file('data', data))
+    expect_refused(absent, 'it holds the object rbd_task')
+    ceph.rados('--pool', pool, 'rm', 'rbd_task')
     ceph.rbd('mirror', 'pool', 'enable', pool, 'image')
     expect_refused(absent, 'entries in its object rbd_mirroring')
     ceph.rbd('mirror', 'pool', 'disable', pool)
@@ -112,18 +115,20 @@ RSpec.describe 'ceph_rbd_pool' do
     declared = pools(fresh, size: 3, min_size: 1, max_objects: 1000)
     kill_after('osd pool create', declared)
     expect(puppet_apply(manifest(declared))).to exit_with(2, 'min_size', 'rbd')
-    expect(ceph.pool(fresh)).to include('min_size' => 1, 'application_metadata' => { 'rbd' => {} })
+    expect(ceph.pool(fresh)).to include('min_size' => 1, 'options' => {}, 'application_metadata' => { 'rbd' => {} })
 
     kill_after('osd pool rename', pools(fresh, ensure: 'absent'))
     expect(tautline('check').json).to include(include('code' => 'interrupted', 'subject' => "pool #{fresh}"))
-    expect(tautline_apply(pools(fresh, ensure: 'absent'))).to exit_with(2)
-    expect(names.grep(/#{fresh}/)).to be_empty
+    expect(tautline_apply({ ceph_rbd_pool: [fresh, pool].to_h { |it| [it, { ensure: 'absent' }] } })).to exit_with(2)
+    expect(names.grep(/#{fresh}|#{pool}/)).to be_empty
   end
 
   it "takes over neither another application's pool, nor an untagged one with others' objects" do
     ceph.ceph('osd', 'pool', 'create', fresh)
     ceph.rados('--pool', fresh, 'create', 'notes')
     expect_refused(pools(fresh, force: true), 'has never been used for RBD, and holds the object notes')
+    ceph.ceph('osd', 'pool', 'set', fresh, 'size', '3')
+    expect_refused(pools(fresh, min_size: 1), 'with only 1 of its copies', "another application's objects")
     ceph.ceph('osd', 'pool', 'application', 'enable', fresh, 'rgw')
     %w[present absent].each { |it| expect_refused(pools(fresh, ensure: it, force: true), 'the application rgw') }
     expect(tautline('get', 'ceph_rbd_pool').json.map { |it| it['name'] } & [pool, fresh]).to eq([pool])

@@ -14,6 +14,10 @@ use crate::model::Result;
 /// The application that a pool is tagged with once it is initialised for RBD.
 pub const RBD: &str = "rbd";
 
+/// A new pool has this option and value until it is initialised. Only a few options can be set along with the
+/// creation, and to the autoscaler one byte means nothing.
+pub const DRAFT_MARK: (&str, u64) = ("target_size_bytes", 1);
+
 /// Ceph's number for the type of an erasure-coded pool, and of its rule.
 pub const ERASURE: u8 = 3;
 
@@ -46,6 +50,13 @@ pub struct Pool {
     flags_names: String,
     application_metadata: BTreeMap<String, IgnoredAny>,
     pub pool_snaps: Vec<PoolSnapshot>,
+    #[serde(default)]
+    options: Options,
+}
+
+#[derive(Clone, Default, Deserialize)]
+struct Options {
+    target_size_bytes: Option<u64>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -65,6 +76,11 @@ impl Pool {
 
     pub fn has_flag(&self, flag: &str) -> bool {
         self.flags_names.split(',').any(|it| it == flag)
+    }
+
+    /// Whether Tautline has begun to create it, and not finished.
+    pub fn is_draft(&self) -> bool {
+        self.options.target_size_bytes == Some(DRAFT_MARK.1)
     }
 
     pub fn is_initialised(&self) -> bool {

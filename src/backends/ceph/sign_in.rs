@@ -11,7 +11,7 @@ use super::live::{self, Image, Info};
 use super::lock::Turns;
 use super::names::{self, ImageName, Place};
 use super::user::{self, User};
-use crate::model::{ErrorKind, Result, Secret, lock, unless_denied};
+use crate::model::{ErrorKind, Result, Secret, lock, unless, unless_denied};
 use crate::settings::Limits;
 use crate::support::rbd::key;
 use crate::transport::Gate;
@@ -53,9 +53,14 @@ pub async fn open(
     // Signing in with a pending key would make Ceph drop the other one.
     let guest = guest(context, entity, known.as_ref().map_or(key, |it| it.key.clone()));
     let info = Call::rbd("info").operand(name).option("format", "json");
-    let image = match attempt(context.client, &guest, &info, name).await? {
-        Ok(output) => guest.parse::<Info>(&info, &output)?.of(name),
-        Err(obstacle) => return Ok(Err(obstacle)),
+    let image = match attempt(context.client, &guest, &info).await? {
+        Reply::Output(output) => guest.parse::<Info>(&info, &output)?.of(name),
+        Reply::Barred(obstacle) => return Ok(Err(obstacle)),
+        // That is how an OSD treats a user without any caps for it, and some monitors a wrong key. It is the cause
+        // if the target's own user gets an answer.
+        Reply::Silence(obstacle) => {
+            return live::find(context.client, name).await.map(|_| Err(obstacle));
+        }
     };
     let header = (name.place.clone(), format!("rbd_header.{}", image.id));
     let data = image.layout.iter().map(|layout| {
@@ -69,10 +74,12 @@ pub async fn open(
         // for the objects of one image, so the name starts as theirs do.
         let object = format!("{prefix}.none");
         let call = Call::rados("watch", &place, &object);
-        match attempt(context.client, &guest, &call.flag("force-full"), name).await? {
-            Ok(_) | Err(Obstacle::Missing) => {}
-            Err(Obstacle::CantRead) => return Ok(Err(Obstacle::CantWrite(place))),
-            Err(obstacle) => return Ok(Err(obstacle)),
+        match attempt(context.client, &guest, &call.flag("force-full")).await? {
+            Reply::Barred(Obstacle::CantRead) => return Ok(Err(Obstacle::CantWrite(place))),
+            Reply::Barred(Obstacle::Rejected) => return Ok(Err(Obstacle::Rejected)),
+            // A full OSD holds back every write, whoever asks.
+            Reply::Silence(_) => break,
+            _ => {}
         }
     }
     Ok(Ok(image))
@@ -98,33 +105,26 @@ fn guest(context: &Context<'_>, entity: String, key: Secret) -> Arc<Client> {
     Arc::clone(guest)
 }
 
-async fn attempt(
-    host: &Client,
-    guest: &Client,
-    call: &Call,
-    image: &ImageName,
-) -> Result<std::result::Result<Output, Obstacle>> {
-    let slot = host.gate.enter().await;
-    let outcome = guest.run(call).await;
-    drop(slot);
-    let (error, has_connected) = match outcome {
-        Err(error) if error.kind == ErrorKind::Unreachable => (None, true),
-        Err(error) => return Err(error),
-        Ok(output) => match Exit::of(&output) {
-            None => return Ok(Ok(output)),
-            Some(exit) if exit.is_missing() || exit.missing_pool().is_some() => {
-                return Ok(Err(Obstacle::Missing));
-            }
-            Some(exit) if exit.has_timed_out() => (None, exit.has_connected()),
-            Some(exit) => (Some(exit.error(&guest.config.entity, false)), exit.has_connected()),
-        },
+enum Reply {
+    Output(Output),
+    Barred(Obstacle),
+    /// With what that may stand for.
+    Silence(Obstacle),
+}
+
+async fn attempt(host: &Client, guest: &Client, call: &Call) -> Result<Reply> {
+    let _slot = host.gate.enter().await;
+    let Some(output) = unless(ErrorKind::Unreachable, guest.run(call).await)? else {
+        return Ok(Reply::Silence(Obstacle::CantRead));
     };
-    match error {
-        Some(error) if error.kind == ErrorKind::Denied => {}
-        Some(error) => return Err(error.during(call)),
-        // Silence is how an OSD treats a user without any caps for it, and some monitors a wrong key. That is
-        // the cause if the target's own user gets an answer.
-        None => drop(live::find(host, image).await?),
+    let Some(exit) = Exit::of(&output) else { return Ok(Reply::Output(output)) };
+    let obstacle = if exit.has_connected() { Obstacle::CantRead } else { Obstacle::Rejected };
+    match exit.error(&guest.config.entity, false) {
+        _ if exit.is_missing() || exit.missing_pool().is_some() => {
+            Ok(Reply::Barred(Obstacle::Missing))
+        }
+        _ if exit.has_timed_out() => Ok(Reply::Silence(obstacle)),
+        error if error.kind == ErrorKind::Denied => Ok(Reply::Barred(obstacle)),
+        error => Err(error.during(call)),
     }
-    Ok(Err(if has_connected { Obstacle::CantRead } else { Obstacle::Rejected }))
 }

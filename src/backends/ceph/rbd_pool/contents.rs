@@ -44,6 +44,15 @@ async fn look(context: &Context<'_>, pool: &Pool) -> Result<()> {
     }
     let all = objects::list(client, &pool.name).await?;
     refuse("it holds the object", all.iter().filter(|it| it.is_content()), BY_HAND)?;
+    let is_rbds = |it: &&Object| it.role() == Role::Directory || it.name == objects::RBD_INFO;
+    for object in Vec::from_iter(all.iter().filter(is_rbds)) {
+        let bytes = client.bytes(object.call("get", &pool.name).operand("-")).await?;
+        refuse(
+            "it holds the object",
+            bytes.filter(|it| !object.may_hold(it)).map(|_| object),
+            BY_HAND,
+        )?;
+    }
     // An erasure-coded pool can hold no entries.
     let lists = all.iter().filter(|it| it.role() == Role::Directory && !pool.is_erasure_coded());
     let filled = printing(client, "listomapkeys", pool, lists).await?;
@@ -51,11 +60,11 @@ async fn look(context: &Context<'_>, pool: &Pool) -> Result<()> {
     let locks = all.iter().filter(|it| lock::is_lock(&it.name));
     let held = printing(client, "listwatchers", pool, locks).await?;
     refuse("another run is at work in it, under the lock", held, "Run again once that has ended")?;
-    if all.iter().any(|it| it.name == objects::RBD_INFO) {
-        let guests = images_with_data_in(client, &pool.name).await?;
-        refuse("it is the data pool of the image", guests, BY_HAND)?;
-    }
-    Ok(())
+    refuse(
+        "it is the data pool of the image",
+        images_with_data_in(client, &pool.name).await?,
+        BY_HAND,
+    )
 }
 
 fn refuse(clause: &str, names: impl IntoIterator<Item: ToString>, hint: &str) -> Result<()> {

@@ -10,7 +10,7 @@ use super::{settings, update};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::monitors::Monitors;
-use crate::backends::ceph::osd_map::{self, AutoscaleMode};
+use crate::backends::ceph::osd_map::{self, AutoscaleMode, DRAFT_MARK};
 use crate::backends::ceph::view::NewPool;
 use crate::model::{Error, ErrorKind, NO_LOSS, Plan, Projection, Result, Verdict};
 
@@ -59,6 +59,7 @@ impl Creation {
             .options("size", spec.size)
             .options("pg_num", spec.pg_num)
             .options("autoscale_mode", mode)
+            .option(DRAFT_MARK.0, DRAFT_MARK.1)
     }
 }
 

@@ -12,6 +12,10 @@ use crate::backends::ceph::{names, volumes};
 use crate::model::{Error, ErrorKind, Inquiry, Plan, Result};
 use crate::support::rbd::{self, Mount};
 
+/// A run removes one pool at a time, as each removal looks into all the others by their names.
+#[derive(Default)]
+struct Turn(tokio::sync::Mutex<()>);
+
 pub struct Removal {
     name: String,
     verb: &'static str,
@@ -24,6 +28,8 @@ impl Removal {
         pool: &Pool,
         verb: &'static str,
     ) -> Result<Plan<Self>> {
+        let turn = context.memo.get::<Turn>();
+        let _turn = turn.0.lock().await;
         contents::check_empty(context, pool, verb).await?;
         check_allowed(context, pool).await?;
         let name = &pool.name;
@@ -35,6 +41,8 @@ impl Removal {
     }
 
     pub async fn apply(self, context: &Context<'_>) -> Result<()> {
+        let turn = context.memo.get::<Turn>();
+        let _turn = turn.0.lock().await;
         let (client, aside) = (context.client, names::set_aside(&self.name));
         client.write(rename(&self.name, &aside)).await?;
         let deletion = async {

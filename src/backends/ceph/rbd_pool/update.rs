@@ -8,7 +8,7 @@ use super::{creation, quota};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::names::Place;
-use crate::backends::ceph::osd_map::{AutoscaleMode, Pool, RBD};
+use crate::backends::ceph::osd_map::{AutoscaleMode, DRAFT_MARK, Pool, RBD};
 use crate::model::{Change, Error, Loss, Plan, Result, Verdict, enumerate};
 
 const OVERWRITES: &str = "allow_ec_overwrites";
@@ -24,7 +24,7 @@ pub async fn plan(
     }
     warn_of_autoscaler(context, spec, old);
     let lacks_overwrites = old.is_erasure_coded() && !old.has_flag("ec_overwrites");
-    let is_whole = old.is_initialised() && !lacks_overwrites;
+    let is_whole = old.is_initialised() && !lacks_overwrites && !old.is_draft();
     // Without a declared rule, a pool that is in sync needs no map.
     if is_whole
         && spec.crush_rule.is_none()
@@ -44,7 +44,11 @@ pub async fn plan(
     }
     // Any call on the objects of a pool that can't serve would hang.
     let serves = crush.shortage(old.crush_rule, old.min_size).is_none();
-    let is_new = !old.is_initialised() && (!serves || is_blank(client, name).await?);
+    let is_new = match (old.is_initialised(), serves) {
+        (true, _) => false,
+        (false, true) => is_blank(client, name).await?,
+        (false, false) => old.is_draft(),
+    };
     let mut losses = match is_new {
         // Ceph takes no `min_size` at creation.
         true => {
@@ -54,6 +58,11 @@ pub async fn plan(
         }
         false => difference.lost_redundancy(),
     };
+    if !serves && !is_new && !old.is_initialised() {
+        losses.push(Loss::unseen(
+            "it may hold another application's objects, and can't serve to show them",
+        ));
+    }
     if serves && !is_new {
         losses.extend(quota::losses(client, old, new).await);
     }
@@ -80,6 +89,10 @@ pub async fn plan(
             true => Call::on_pool("osd pool application enable", name).option("app", RBD),
             false => Call::rbd("pool init").within(&Place::new(name, "")),
         });
+    }
+    if old.is_draft() {
+        changes.push(Change::resumption("creation", "begun", "finished"));
+        calls.push(settings::set(old, DRAFT_MARK.0, 0));
     }
     calls.extend(quota::calls(old, new));
     Ok(Plan::new(calls, losses).changing(changes))
