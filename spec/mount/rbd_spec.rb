@@ -95,7 +95,8 @@ RSpec.describe 'an RBD volume in a pod' do
 
   context 'when one manifest owns the whole path' do
     def site(title, **attributes)
-      volume(title, pool: 'empty', user: nil, key: nil, key_from: 'app', manage_image: true, **attributes)
+      volume(title, pool: 'empty', user: nil, key: nil, key_from: 'app', secret_namespace: 'kube-system',
+                    manage_image: true, **attributes)
     end
 
     def rotate_key
