@@ -59,7 +59,8 @@ RSpec.describe 'tautline check' do
     ceph.rbd('snap', 'create', "#{pool}/stray@base")
     ceph.rbd('clone', '--rbd-default-clone-format=2', "#{pool}/stray@base", "#{pool}/spare")
     %w[gone small].each { |volume| create_static(volume) }
-    create_static('wrong-key', login: { userID: user, userKey: Ceph.new_key })
+    ceph.create_user("#{user}-2", pool: pool)
+    create_static('wrong-key', login: { userID: "#{user}-2", userKey: Ceph.new_key })
     create_static('junk-key', login: { userID: user, userKey: 'changeme' })
     create_static('no-caps', login: { userID: stranger, userKey: ceph.create_user(stranger, pool: 'rbd') })
     create_static('no-secret', login: nil)
@@ -96,6 +97,12 @@ RSpec.describe 'tautline check' do
     expect(metrics).to include('tautline_check_findings{code="two-writers",severity="critical"} 2')
     expect(run_command('promtool', 'check', 'metrics', stdin: metrics)).to exit_with(0)
     expect(task('check', target: 'twin')).to error('critical', 'volume a: it writes to the image')
+
+    create_static('stray', login: { userID: user, userKey: Ceph.new_key })
+    expect(tautline('check')).to exit_with(2, 'one user has different keys')
+    ceph.ceph('auth', 'caps', "client.#{name}", 'osd', 'profile rbd-read-only',
+              'mon', %(profile rbd, allow command "auth get" with entity=client.#{user}))
+    expect(found(tautline('check')).grep(/stray|unseen/)).to eq(['credentials-rejected volume stray'])
   end
 
   it 'reports drift with no write and no value, and is never healthy while it is blind' do
@@ -112,7 +119,7 @@ RSpec.describe 'tautline check' do
     expect(ceph.query('ls', pool)).to eq(['db'])
 
     expect(tautline('check', env: { 'CEPH_CONF' => nil })).to exit_with(3, 'ceph-unconfigured')
-    expect(tautline('check', env: { 'KUBECONFIG' => nil })).to exit_with(3, 'no volume was checked')
+    expect(tautline('check', site, env: { 'KUBECONFIG' => nil })).to exit_with(3, 'no volume was checked')
     expect(tautline('check', 'missing.yaml')).to exit_with(3, 'missing.yaml')
     expect([tautline('check', '--tagret=a'), tautline('check', '--target=a')]).to all(exit_with(3))
     expect(tautline('check', '--textfile=/nonexistent/a.prom')).to exit_with(4, "can't be written")

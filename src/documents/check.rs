@@ -9,11 +9,10 @@ use crate::support::wait;
 /// Checks all targets, or the request's. Whatever goes wrong is a finding.
 pub async fn run(session: &Session, request: Request) -> Inspection {
     let (target, has_input) = (request.defaults.target.clone(), request.has_input());
-    let mut inspection =
-        servers(session, target.as_deref(), has_input).await.unwrap_or_else(|error| {
-            let finding = Finding::of_error(Code::Unseen, "settings", error, "Correct them");
-            Inspection { findings: vec![finding], ..Inspection::default() }
-        });
+    let mut inspection = servers(session, target.as_deref()).await.unwrap_or_else(|error| {
+        let finding = Finding::of_error(Code::Unseen, "settings", error, "Correct them");
+        Inspection { findings: vec![finding], ..Inspection::default() }
+    });
     if has_input {
         inspection.findings.extend(drift(session, request).await.unwrap_or_else(|error| {
             vec![Finding::of_error(Code::Unseen, "declarations", error, "Correct the input")]
@@ -26,13 +25,13 @@ pub async fn run(session: &Session, request: Request) -> Inspection {
     inspection
 }
 
-async fn servers(session: &Session, target: Option<&str>, has_input: bool) -> Result<Inspection> {
+async fn servers(session: &Session, target: Option<&str>) -> Result<Inspection> {
     let wanted = match check::configured(session, target)? {
-        none if none.is_empty() && !has_input => return Err(check::no_settings(session)),
+        none if none.is_empty() => return Err(check::no_settings(session)),
         wanted => wanted,
     };
     let mut inspection = check::inspect(session, &wanted).await?;
-    if inspection.dependents == 0 && !has_input {
+    if inspection.dependents == 0 {
         let message = "no Kubernetes or Nomad cluster is configured, so no volume was checked";
         let hint = "Set KUBECONFIG or NOMAD_ADDR, or name the clusters in tautline.yaml";
         inspection.findings.push(Finding::new(Code::Unseen, "settings", message, hint));

@@ -211,13 +211,32 @@ async fn answer(
         Err(error) => return (None, vec![Finding::unseen(name, error)]),
     };
     usages.gaps.extend(warnings.take().into_iter().unique());
-    let hint =
-        "Grant the rights that `tautline check` needs; the manual's page on monitoring lists them";
-    let gaps = usages.gaps.iter().map(|gap| Finding::new(Code::Unseen, name, gap, hint));
-    let mut findings = Vec::from_iter(gaps);
+    let mut findings = Vec::from_iter(usages.gaps.iter().map(|gap| of_gap(name, gap)));
     if wants_findings {
         let own = backend.findings(session, target).await;
         findings.extend(own.unwrap_or_else(|error| vec![Finding::unseen(name, error)]));
     }
     (Some(usages), findings)
+}
+
+/// A gap that no right would close ends in a sentence that says what does.
+fn of_gap(subject: &str, gap: &str) -> Finding {
+    let rights =
+        "Grant the rights that `tautline check` needs; the manual's page on monitoring lists them";
+    let (message, hint) = gap.rsplit_once(". ").unwrap_or((gap, rights));
+    Finding::new(Code::Unseen, subject, message, hint)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_gap_without_a_next_step_asks_for_rights() {
+        for (gap, hint) in
+            [("can't list jobs.batch", "Grant"), ("a.json is junk. Repair it", "Repair")]
+        {
+            assert!(of_gap("", gap).hint.starts_with(hint), "{gap}");
+        }
+    }
 }

@@ -39,7 +39,7 @@ macro_rules! codes {
 
 codes! {
     Critical: TwoWriters, SharedHandle, ReaderBesideWriter, ImageMissing, ImageUnmappable, CredentialsRejected,
-        AccessDenied, SecretMissing, DriverMissing, ClusterUnknown, ClaimLost, ClaimPending, PoolFull;
+        AccessDenied, SecretMissing, DriverMissing, ClusterUnknown, VolumeUnmountable, ClaimLost, ClaimPending, PoolFull;
     Warning: Unseen, CephUnconfigured, ImageTooSmall, ImageAmbiguous, ReadOnlyWritable, VolumeMisconfigured,
         VolumeReleased, VolumeUnreserved, VolumeTerminating, PoolNearlyFull, Interrupted, Drift;
     Info: DriverDeprecated, OrphanImage, Unchecked;
@@ -93,7 +93,8 @@ impl Finding {
 
     /// What an error has kept from being checked.
     pub fn unseen(subject: impl ToString, error: Error) -> Self {
-        Self::of_error(Code::Unseen, subject, error, "Run `tautline doctor`")
+        let hint = "Check that the server answers, and that the credentials have the rights on the manual's page on monitoring";
+        Self::of_error(Code::Unseen, subject, error, hint)
     }
 
     pub fn on(self, server: &Server) -> Self {

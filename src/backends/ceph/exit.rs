@@ -43,6 +43,26 @@ fn printed_errno(stdout: &[u8], stderr: &str) -> Option<i32> {
     if stdout.starts_with(b"No such key") { Some(ENOENT) } else { stderr.lines().find_map(number) }
 }
 
+/// Another thread writes the log, so an entry can land within a line of the program's own. This parts them.
+fn untangled(stderr: &str) -> String {
+    let is_timestamp = |text: &[u8]| {
+        let shape = text.iter().map(|byte| if byte.is_ascii_digit() { &b'0' } else { byte });
+        shape.eq(b"0000-00-00T00:00:00.")
+    };
+    let (mut text, mut open) = (String::new(), String::new());
+    for line in stderr.split_inclusive('\n') {
+        let start = line.as_bytes().windows(20).position(is_timestamp);
+        match start.and_then(|it| line.split_at_checked(it)).filter(|(_, it)| it.contains(" -1 ")) {
+            Some((own, entry)) => {
+                open.push_str(own);
+                text.push_str(entry);
+            }
+            None => text.extend([&std::mem::take(&mut open), line]),
+        }
+    }
+    text + &open
+}
+
 /// A program that has failed.
 pub struct Exit {
     status: Option<i32>,
@@ -52,7 +72,7 @@ pub struct Exit {
 impl Exit {
     /// `None` for a success.
     pub fn of(output: &Output) -> Option<Self> {
-        let stderr = String::from(String::from_utf8_lossy(&output.stderr));
+        let stderr = untangled(&String::from_utf8_lossy(&output.stderr));
         let status = output
             .status
             .code()
@@ -162,7 +182,12 @@ impl Exit {
         let lines = self.stderr.split(['\n', '\r']);
         let own = lines.clone().filter(is_own).map(|line| line.trim_start_matches("rbd: "));
         let logged = lines.filter_map(|line| line.split_once(" -1 librbd")?.1.split_once(": "));
-        let mut words: Vec<&str> = own.take(3).chain(logged.map(|it| it.1).take(1)).collect();
+        let mut words = Vec::from_iter(own.take(3));
+        let reason = logged.map(|it| it.1).next().map(|reason| match reason.rsplit_once(": (") {
+            Some((step, errno)) if words.iter().any(|it| it.ends_with(errno)) => step,
+            _ => reason,
+        });
+        words.extend(reason);
         words.dedup();
         match (words.is_empty(), self.status) {
             (false, _) => words.join("; "),
@@ -214,6 +239,20 @@ mod tests {
                 assert_eq!(error.contains("too old"), is_blamed, "{error}");
                 assert!(!error.contains(key));
             }
+        }
+    }
+
+    #[test]
+    fn a_cause_has_its_errno_once_and_no_timestamp_wherever_the_log_lands() {
+        let own = "rbd: listing images failed: (1) Operation not permitted\n";
+        let log = "2026-01-02T03:04:05.929+0000 7f22f4bb4640 -1 librbd::api::Image: no list: (1) Operation not permitted\n";
+        for at in [0, 5, 28, own.len() - 1, own.len()] {
+            let (before, after) = own.split_at(at);
+            let cause = exit(1, &[before, log, after].concat()).cause();
+            assert_eq!(
+                cause, "listing images failed: (1) Operation not permitted; no list",
+                "{at}"
+            );
         }
     }
 }

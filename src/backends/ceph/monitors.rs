@@ -98,6 +98,11 @@ impl Monitors {
         }
     }
 
+    /// Whether a volume has this cluster's fsid for its ID, and only addresses that are none of its monitors'.
+    pub fn is_misaddressed(&self, monitors: &[String], cluster_id: Option<&str>) -> bool {
+        cluster_id == Some(&self.fsid) && self.serves(monitors, None) == Serves::No
+    }
+
     pub fn may_serve(&self, Mount { image, cluster_id, .. }: &Mount) -> bool {
         self.serves(&image.monitors, cluster_id.as_deref()) != Serves::No
     }
@@ -171,6 +176,14 @@ mod tests {
         ] {
             let list = Vec::from_iter(named.split_whitespace().map(String::from));
             assert_eq!(monitors.serves(&list, cluster_id), expected, "{named}");
+        }
+        for (named, id, expected) in [
+            ("10.0.0.9", "f51d", true),
+            ("10.0.0.1", "f51d", false),
+            ("ceph-z", "f51d", false),
+            ("10.0.0.9", "main", false),
+        ] {
+            assert_eq!(monitors.is_misaddressed(&[named.into()], Some(id)), expected, "{named}");
         }
     }
 }

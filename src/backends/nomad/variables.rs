@@ -41,12 +41,19 @@ pub fn right(namespace: &str) -> String {
     format!("variables \"tautline/*\" with read, write and destroy in namespace \"{namespace}\"")
 }
 
+/// As [`right`], for a call that only reads.
+fn right_to_read(namespace: &str) -> String {
+    format!(
+        "variables \"tautline/*\" with read (for changes, also write and destroy) in namespace \"{namespace}\""
+    )
+}
+
 pub fn request(method: Method, namespace: &str, path: &str) -> Request {
     Request::new(method, format!("/v1/var/{path}")).query("namespace", namespace)
 }
 
 pub async fn get(client: &Client, namespace: &str, path: &str) -> Result<Option<Variable>> {
-    client.get("variable", request(Method::GET, namespace, path), &right(namespace)).await
+    client.get("variable", request(Method::GET, namespace, path), &right_to_read(namespace)).await
 }
 
 /// The paths in a folder.
@@ -58,7 +65,7 @@ pub async fn paths(client: &Client, namespace: &str, folder: &str) -> Result<Has
 pub async fn list(client: &Client, namespace: &str, folder: &str) -> Result<Vec<Variable>> {
     let prefix = format!("tautline/{folder}/");
     let list = Request::get("/v1/vars").query("namespace", namespace).query("prefix", &prefix);
-    let listed: Vec<Variable> = client.list(list, &right(namespace)).await?;
+    let listed: Vec<Variable> = client.list(list, &right_to_read(namespace)).await?;
     if listed.is_empty() {
         // The list is also empty for a token that may not see it. A read fails with the reason.
         let namespace =

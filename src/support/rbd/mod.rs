@@ -2,6 +2,7 @@
 //! named, and what a volume needs of them.
 
 pub mod access;
+pub mod features;
 pub mod filesystem;
 pub mod handle;
 mod image;
@@ -27,8 +28,22 @@ pub const CEPH: &str = "ceph";
 
 pub const USER_PREFIX: &str = "client.";
 
+/// The usual name of ceph-csi's driver for RBD. Rook puts a prefix and a dot in front: its namespace, by default.
+pub const DRIVER: &str = "rbd.csi.ceph.com";
+
+/// What precedes a hint that may lead someone to remove a volume whose image would go with it.
+pub const RETAIN_FIRST: &str = "First set the reclaim policy to Retain, as removing a volume that has Delete destroys its image";
+
+/// The same for Nomad.
+pub const DEREGISTER_ONLY: &str =
+    "In Nomad, only deregister a volume, as deleting it destroys its image";
+
 const IMAGE: &str = "RBD image";
 const USER: &str = "Ceph user";
+
+pub fn has_rbd_name(driver: &str) -> bool {
+    driver.strip_suffix(DRIVER).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('.'))
+}
 
 /// The key of one image. `namespace` is empty for the pool's default RADOS namespace.
 pub fn image_key(pool: &str, namespace: &str, name: &str) -> Key {

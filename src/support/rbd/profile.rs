@@ -27,6 +27,10 @@ pub struct Profile {
     /// Whether one of those runs, and so has it mounted.
     #[serde(rename = "mounted")]
     pub is_mounted: bool,
+    /// Whether its claim was deleted, so that nothing can mount it.
+    pub is_released: bool,
+    /// Whether its reclaim policy has the image go with the volume.
+    pub deletes_image: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, Serialize)]

@@ -9,51 +9,110 @@ use crate::backends::ceph::client::Context;
 use crate::backends::ceph::names::{ImageName, Place};
 use crate::backends::ceph::osd_map::Pool;
 use crate::backends::ceph::sign_in::{self, Obstacle};
-use crate::model::{Error, Result};
-use crate::support::rbd::USER_PREFIX;
+use crate::backends::ceph::user::{self, User};
+use crate::model::{Error, Result, enumerate, unless_denied};
+use crate::support::rbd::{Mount, MountKey, USER_PREFIX};
 
 /// A volume whose image exists.
 pub type Opened<'a> = (&'a Volume<'a>, &'a ImageName, &'a Facts);
 
-/// What stands in the way of each volume whose key is known. A full pool answers no try at writing, so its
-/// volumes are left out: it has a finding of its own.
+type Outcome = Result<Option<Obstacle>>;
+
+/// What stands in the way of each volume. A full pool answers no try at writing, so its volumes are left out: it
+/// has a finding of its own. `all` are the volumes that may be this cluster's, checked or not.
 pub async fn obstacles<'a>(
     context: &Context<'_>,
     pools: &[Pool],
     mut opened: Vec<Opened<'a>>,
-) -> Vec<(&'a Volume<'a>, Result<Option<Obstacle>>)> {
+    all: &[&Mount],
+) -> Vec<(&'a Volume<'a>, Outcome)> {
     let is_full =
         |place: &Place| pools.iter().any(|it| it.name == place.pool && it.has_flag("full"));
-    opened.retain(|(_, image, _)| !is_full(&image.place));
-    let keyed = opened.into_iter().filter_map(|(volume, image, facts)| {
-        let (user, key) = volumes::login(volume.mount)?;
-        let parent = facts.parent.as_ref().map(|it| &it.image.place);
-        Some(((user, key.expose(), &image.place, parent), (volume, image)))
-    });
-    let groups = keyed.into_group_map().into_values().map(async |group| {
-        let Some(&(volume, image)) = group.first() else { return Vec::new() };
-        let outcome = attempt(context, volume, image).await;
-        let is_common = match &outcome {
-            Ok(Some(Obstacle::Missing)) => false,
-            Ok(Some(Obstacle::CantWrite(place))) if is_full(place) => return Vec::new(),
-            // Images of one place may have their data in different pools.
-            Ok(Some(Obstacle::CantWrite(place))) => *place == image.place,
-            _ => true,
-        };
-        let each = group.into_iter().map(async |(volume, image)| match is_common {
-            true => (volume, outcome.clone()),
-            false => (volume, attempt(context, volume, image).await),
+    opened.retain(|(volume, image, _)| !is_full(&image.place) && !volume.mount.profile.is_released);
+    let by_user = opened.into_iter().filter_map(|it| Some((it.0.mount.user.as_deref()?, it)));
+    let users = by_user.into_group_map().into_iter().map(async |(name, opened)| {
+        let user = user::view::live(context, name, false).await;
+        let (keyed, keyless): (Vec<_>, Vec<_>) =
+            opened.into_iter().partition(|(it, ..)| matches!(it.mount.key, MountKey::Known(_)));
+        let mut outcomes = Vec::from_iter(keyless.into_iter().filter_map(|(volume, image, _)| {
+            let user = unless_denied(user.clone()).transpose()?;
+            Some((volume, user.map(|it| sign_in::foreseen(it.as_ref(), None, image))))
+        }));
+        let keyed = keyed.into_iter().filter_map(|(volume, image, facts)| {
+            let (_, key) = volumes::login(volume.mount)?;
+            let parent = facts.parent.as_ref().map(|it| &it.image.place);
+            Some(((key.expose(), &image.place, parent), (volume, image)))
         });
-        join_all(each).await
+        if let (Err(_), Err(error)) = (&user, check_one_key(name, all)) {
+            outcomes.extend(keyed.map(|(_, (volume, _))| (volume, Err(error.clone()))));
+            return outcomes;
+        }
+        let is_by_image = user.iter().flatten().any(User::has_caps_by_image);
+        let groups = keyed.into_group_map().into_values();
+        outcomes
+            .extend(join_all(groups.map(|it| of_group(context, it, is_by_image))).await.concat());
+        outcomes
     });
-    join_all(groups).await.into_iter().flatten().collect()
+    let mut outcomes = join_all(users).await.concat();
+    outcomes
+        .retain(|(_, it)| !matches!(it, Ok(Some(Obstacle::CantWrite(place))) if is_full(place)));
+    outcomes
 }
 
-async fn attempt(
+/// Refuses a user whose volumes have several keys. One may be pending, and signing in with that makes Ceph drop
+/// the one that the others still need.
+fn check_one_key(user: &str, all: &[&Mount]) -> Result<()> {
+    let keys = all.iter().filter_map(|mount| {
+        let (_, key) = volumes::login(mount).filter(|(it, _)| *it == user)?;
+        Some((key.expose(), &*mount.profile.name))
+    });
+    let holders = Vec::from_iter(keys.unique_by(|(key, _)| *key).map(|(_, name)| name));
+    let clause = enumerate("one user has different keys in the volume", holders.iter().copied());
+    clause.filter(|_| holders.len() > 1).map_or(Ok(()), |clause| {
+        Err(Error::refused(format!(
+            "{clause}, and trying a pending key would make Ceph drop the other"
+        ))
+        .hint("Give them all the user's present key, or let Tautline's user run `ceph auth get`"))
+    })
+}
+
+/// Tries as few images of a group as tell about all.
+async fn of_group<'a>(
     context: &Context<'_>,
-    volume: &Volume<'_>,
-    image: &ImageName,
-) -> Result<Option<Obstacle>> {
+    group: Vec<(&'a Volume<'a>, &'a ImageName)>,
+    is_by_image: bool,
+) -> Vec<(&'a Volume<'a>, Outcome)> {
+    let Some(&(volume, first)) = group.first() else { return Vec::new() };
+    let outcome = attempt(context, volume, first).await;
+    let mut is_common = !is_by_image && may_be_common(&outcome, &first.place);
+    // Caps that can't be read may be by image too.
+    if is_common
+        && is_denial(&outcome)
+        && let Some((volume, second)) = group.iter().find(|(_, image)| *image != first)
+    {
+        is_common = is_denial(&attempt(context, volume, second).await);
+    }
+    let each = group.into_iter().map(async |(volume, image)| match is_common || image == first {
+        true => (volume, outcome.clone()),
+        false => (volume, attempt(context, volume, image).await),
+    });
+    join_all(each).await
+}
+
+fn may_be_common(outcome: &Outcome, place: &Place) -> bool {
+    match outcome {
+        Ok(Some(Obstacle::Missing)) => false,
+        // Images of one place may have their data in different pools.
+        Ok(Some(Obstacle::CantWrite(denied))) => denied == place,
+        _ => true,
+    }
+}
+
+fn is_denial(outcome: &Outcome) -> bool {
+    matches!(outcome, Ok(Some(Obstacle::CantRead | Obstacle::CantWrite(_))))
+}
+
+async fn attempt(context: &Context<'_>, volume: &Volume<'_>, image: &ImageName) -> Outcome {
     let Some(login @ (user, _)) = volumes::login(volume.mount) else { return Ok(None) };
     // Under ceph-csi, the user's name is one of a Secret's values.
     let unnamed = |error: Error| Error {
@@ -61,4 +120,30 @@ async fn attempt(
         ..error
     };
     sign_in::open(context, login, image).await.map(std::result::Result::err).map_err(unnamed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::rbd::key::KeyType;
+
+    #[test]
+    fn only_sound_keys_of_one_user_can_displace_each_other() {
+        let [old, new] = [(); 2].map(|()| KeyType::Aes.generate().unwrap());
+        let mount = |user: &str, key| Mount {
+            user: Some(user.into()),
+            key: MountKey::of(key),
+            ..volumes::tests::mount("db")
+        };
+        for (user, key, is_safe) in [
+            ("kube", Some(old.expose()), true),
+            ("kube", Some(new.expose()), false),
+            ("other", Some(new.expose()), true),
+            ("kube", Some("changeme"), true),
+            ("kube", None, true),
+        ] {
+            let all = [&mount("kube", Some(old.expose())), &mount(user, key)];
+            assert_eq!(check_one_key("kube", &all).is_ok(), is_safe, "{user} {key:?}");
+        }
+    }
 }

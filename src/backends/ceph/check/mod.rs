@@ -21,7 +21,7 @@ use super::site::{Cluster, Location, Silent, Site, Volume};
 use crate::engine::{Dependent, Provider};
 use crate::model::{Code, ErrorKind, Finding};
 use crate::support::cache::Age;
-use crate::support::rbd::CEPH;
+use crate::support::rbd::{CEPH, Mount};
 use crate::support::wait;
 
 impl Volume<'_> {
@@ -75,6 +75,12 @@ impl Cluster<'_> {
         let (mut found, mut findings, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
         let mut questions = BTreeMap::<&ImageName, Questions>::new();
         for volume in own {
+            let Mount { image, cluster_id, profile, .. } = volume.mount;
+            if !profile.is_released
+                && self.monitors.is_misaddressed(&image.monitors, cluster_id.as_deref())
+            {
+                findings.push(volumes::misaddressed(volume, &self.monitors.addresses()));
+            }
             match &volume.location {
                 Location::Found { image, .. } => {
                     questions.entry(image).or_default().add(volume.mount);
@@ -99,7 +105,11 @@ impl Cluster<'_> {
                 _ => findings.push(volumes::missing(volume, server)),
             }
         }
-        for (volume, outcome) in logins::obstacles(self.context, &self.pools, opened).await {
+        let is_elsewhere = |it: &Volume<'_>| matches!(it.location, Location::Found { cluster, is_sure: true, .. } if cluster != self.first);
+        let mounts = all.iter().filter(|it| !is_elsewhere(it)).map(|it| it.mount);
+        let mounts = Vec::from_iter(mounts.filter(|it| self.monitors.may_serve(it)));
+        for (volume, outcome) in logins::obstacles(self.context, &self.pools, opened, &mounts).await
+        {
             match outcome {
                 Ok(obstacle) => {
                     findings.extend(obstacle.map(|it| volumes::barred(volume, &it, server)))

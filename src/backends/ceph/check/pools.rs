@@ -30,7 +30,7 @@ pub fn fullness(pools: &[Pool], holdings: &Holdings, used: &BTreeSet<&str>) -> V
             [.., true] => (Code::PoolNearlyFull, "it is nearly full"),
             _ => return None,
         };
-        let hint = "Look at `ceph df`. Raise its quota, add disks, or empty its trash";
+        let hint = "Look at `ceph df`. Raise its quota, or add disks";
         Some(Finding::new(code, format!("pool {}", pool.name), message, hint))
     };
     pools

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::Volume;
+use super::volumes::removal_hint;
 use crate::backends::ceph::site::Location;
 use crate::model::{Code, Finding, enumerate};
 use crate::support::rbd::{Role, VolumeKind};
@@ -10,13 +11,13 @@ use crate::support::rbd::{Role, VolumeKind};
 pub fn judge(volumes: &[Volume<'_>]) -> Vec<Finding> {
     // A snapshot never changes, and is mapped apart from its image.
     let of_images = volumes.iter().filter(|it| !it.mount.image.name.contains('@'));
+    let of_images = of_images.filter(|it| !it.mount.profile.is_released);
     let mut findings = Vec::new();
     for namesakes in of_images.into_group_map_by(|it| it.mount.image.as_opened().name).into_values()
     {
         for &volume in namesakes.iter().filter(|it| it.is_wanted) {
             let others = namesakes.iter().filter(|other| !std::ptr::eq(volume, **other));
-            let clashes =
-                others.filter_map(|other| Some((clash(volume, other)?, name(other, volume))));
+            let clashes = others.filter_map(|other| Some((clash(volume, other)?, *other)));
             findings
                 .extend(clashes.into_group_map().into_iter().filter_map(|it| finding(volume, it)));
         }
@@ -65,28 +66,33 @@ fn clash(volume: &Volume<'_>, other: &Volume<'_>) -> Option<Code> {
     }
 }
 
-fn finding(volume: &Volume<'_>, (code, others): (Code, Vec<String>)) -> Option<Finding> {
+fn finding<'a>(
+    volume: &'a Volume<'a>,
+    (code, mut all): (Code, Vec<&'a Volume<'a>>),
+) -> Option<Finding> {
+    let others = Vec::from_iter(all.iter().map(|other| name(other, volume)));
+    all.push(volume);
     let (image, others) =
         (&volume.mount.image, enumerate("the volume", others.iter().map(String::as_str))?);
     let (message, hint) = match code {
         Code::TwoWriters => (
             format!("it writes to the image {image} beside {others}, which can corrupt it"),
-            "Stop what uses one of them, and remove that volume",
+            removal_hint("Stop what uses one of them, and remove that volume", &all),
         ),
         Code::ReaderBesideWriter => (
             format!(
                 "it is read-only, but shares the image {image} with {others}, and ceph-csi can't keep a reader apart from a writer"
             ),
-            "Give the reader a clone of the image",
+            removal_hint("Give the reader a clone of the image", &all),
         ),
         _ => (
             format!(
                 "its image {image} has the name of that of {others}, with no monitor in common"
             ),
-            "If that is one Ceph, name its monitors alike. If two, keep the pods on different nodes, as a node would take one image for the other",
+            "If that is one Ceph, name its monitors alike. If two, keep the pods on different nodes, as a node would take one image for the other".into(),
         ),
     };
-    Some(volume.finding(code, message, hint))
+    Some(volume.finding(code, message, &hint))
 }
 
 #[cfg(test)]
@@ -97,13 +103,14 @@ mod tests {
     use crate::model::Server;
 
     /// Each volume is given in words: `m=` its monitor, `id=` its cluster ID, `t=` its target, `in=` the Ceph that
-    /// has its image, `sure` if that is, and `ro`.
+    /// has its image, `sure` if that is, `ro` and `released`.
     #[test]
     fn volumes_clash_only_over_one_image() {
         for (first, second, expected) in [
             ("m=a", "m=a", "two-writers two-writers"),
             ("m=a t=x", "m=a t=y", "two-writers two-writers"),
             ("m=a", "m=a ro", ""),
+            ("m=a", "m=a released", ""),
             ("m=a id=1", "m=a id=1 ro", "reader-beside-writer"),
             ("m=a id=1 ro", "m=a id=1 ro", ""),
             ("m=a id=1", "m=a ro snapshot", ""),
@@ -123,6 +130,7 @@ mod tests {
                 let mut mount = mount(if words.contains("snapshot") { "db@monday" } else { "db" });
                 mount.image.monitors = Vec::from_iter(value(words, "m=").map(Into::into));
                 mount.cluster_id = value(words, "id=").map(Into::into);
+                mount.profile.is_released = words.contains("released");
                 mount.is_writable = value(words, "ro").is_none();
                 (
                     words,
@@ -142,6 +150,26 @@ mod tests {
             });
             let codes = judge(&Vec::from_iter(volumes)).iter().map(|it| it.code).join(" ");
             assert_eq!(codes, expected, "{first}, and {second}");
+        }
+    }
+
+    #[test]
+    fn no_hint_leads_to_a_removal_that_takes_the_image() {
+        for (kind, deletes_image, expected) in [
+            (VolumeKind::Persistent, false, "Stop what"),
+            (VolumeKind::Persistent, true, "First set the reclaim policy to Retain"),
+            (VolumeKind::Nomad, false, "only deregister"),
+        ] {
+            let (server, mut mounts) = (&Server::default(), [mount("db"), mount("db")]);
+            (mounts[1].profile.kind, mounts[1].profile.deletes_image) = (kind, deletes_image);
+            let volume =
+                |mount| Volume { server, mount, location: Location::Elsewhere, is_wanted: true };
+            let findings = judge(&mounts.each_ref().map(volume));
+            assert_eq!(
+                findings.iter().filter(|it| it.hint.contains(expected)).count(),
+                2,
+                "{expected}"
+            );
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::backends::ceph::site::Location;
 use crate::model::{Code, Error, Finding, Secret, Server, enumerate};
 use crate::support::quantity::Size;
 use crate::support::rbd::key::KeyType;
-use crate::support::rbd::{Mount, MountKey};
+use crate::support::rbd::{DEREGISTER_ONLY, Mount, MountKey, RETAIN_FIRST, VolumeKind};
 
 const NEW_KEY: &str = "Apply the volume with its user's present key, or with key_from";
 
@@ -22,15 +22,15 @@ pub fn login(mount: &Mount) -> Option<(&str, &Secret)> {
 
 /// It takes no Ceph to tell this.
 pub fn malformed_key(volume: &Volume<'_>) -> Option<Finding> {
-    matches!(&volume.mount.key, MountKey::Known(key) if KeyType::of(key.expose()).is_none()).then(
-        || {
-            volume.finding(
-                Code::CredentialsRejected,
-                "what its Secret holds is not a Ceph key",
-                NEW_KEY,
-            )
-        },
-    )
+    let is_malformed =
+        matches!(&volume.mount.key, MountKey::Known(key) if KeyType::of(key.expose()).is_none());
+    (is_malformed && !volume.mount.profile.is_released).then(|| {
+        volume.finding(
+            Code::CredentialsRejected,
+            "what its Secret holds is not a Ceph key",
+            NEW_KEY,
+        )
+    })
 }
 
 /// One finding for each cluster whose volumes have no Ceph to be checked against.
@@ -72,6 +72,14 @@ pub fn unseen(failures: Vec<(&Volume<'_>, Error)>) -> Vec<Finding> {
     findings.collect()
 }
 
+/// A hint that may lead someone to remove one of these volumes, with what keeps the image from going too.
+pub fn removal_hint(hint: &str, volumes: &[&Volume<'_>]) -> String {
+    let profiles = || volumes.iter().map(|it| &it.mount.profile);
+    let retain = profiles().any(|it| it.deletes_image).then_some(RETAIN_FIRST);
+    let deregister = profiles().any(|it| it.kind == VolumeKind::Nomad).then_some(DEREGISTER_ONLY);
+    [retain, Some(hint), deregister].into_iter().flatten().join(". ")
+}
+
 pub fn missing(volume: &Volume<'_>, ceph: &Server) -> Finding {
     let (image, target) = (&volume.mount.image, &ceph.target);
     let message = format!("its image {image} is missing from the Ceph of target '{target}'");
@@ -84,6 +92,15 @@ pub fn missing(volume: &Volume<'_>, ceph: &Server) -> Finding {
         }
         _ => volume.finding(Code::ImageMissing, message, hint),
     }
+}
+
+/// `actual` are the addresses of its cluster's monitors.
+pub fn misaddressed(volume: &Volume<'_>, actual: &[String]) -> Finding {
+    let (listed, actual) = (volume.mount.image.monitors.join(" "), actual.join(" "));
+    let message = format!(
+        "it can't be mounted: its driver has the monitors {listed}, but its cluster's are {actual}"
+    );
+    volume.finding(Code::ClusterUnknown, message, "Correct them in ceph-csi's ConfigMap")
 }
 
 pub fn damaged(volume: &Volume<'_>, error: &Error) -> Finding {
@@ -101,7 +118,7 @@ pub fn against_image(volume: &Volume<'_>, image: &ImageName, facts: &Facts) -> V
             return vec![volume.finding(
                 Code::ImageMissing,
                 message,
-                "Point it at another snapshot, or remove it",
+                &removal_hint("Point it at another snapshot, or remove it", &[volume]),
             )];
         }
     };
@@ -110,9 +127,9 @@ pub fn against_image(volume: &Volume<'_>, image: &ImageName, facts: &Facts) -> V
         let message = format!("it offers {offer}, but its image {image} has only {size}");
         volume.finding(Code::ImageTooSmall, message, "Grow the image")
     });
-    let unmappable = (facts.has_journaling && !profile.maps_journaling).then(|| {
+    let unmappable = (facts.has_journaling && !profile.maps_journaling && !profile.is_released).then(|| {
         let message = format!("the kernel can't map its image {image}, which has journaling");
-        let hint = "Drop that feature, or use ceph-csi with mounter => 'rbd-nbd'";
+        let hint = "Use ceph-csi with mounter => 'rbd-nbd', or drop that feature if no mirror needs it";
         volume.finding(Code::ImageUnmappable, message, hint)
     });
     unmappable.into_iter().chain(small).collect()
@@ -122,6 +139,14 @@ pub fn against_image(volume: &Volume<'_>, image: &ImageName, facts: &Facts) -> V
 pub fn barred(volume: &Volume<'_>, obstacle: &Obstacle, ceph: &Server) -> Finding {
     let message = match obstacle {
         Obstacle::Missing => return missing(volume, ceph),
+        Obstacle::Rejected if login(volume.mount).is_none() => {
+            let message = "Ceph doesn't have its user, or that has no caps for mon";
+            return volume.finding(
+                Code::CredentialsRejected,
+                message,
+                "Create the user, or give the volume another",
+            );
+        }
         Obstacle::Rejected => {
             let message = "Ceph doesn't accept its user with the key in its Secret";
             return volume.finding(Code::CredentialsRejected, message, NEW_KEY);

@@ -80,6 +80,11 @@ impl User {
         self.caps.get(daemon).is_some_and(|caps| !caps.is_empty())
     }
 
+    /// Whether its caps may differ between the images of one place.
+    pub fn has_caps_by_image(&self) -> bool {
+        self.caps.get("osd").is_some_and(|osd| osd.contains("object_prefix"))
+    }
+
     pub fn writes(&self, place: &Place) -> bool {
         self.caps.get("osd").is_some_and(|osd| caps::reach(osd, place, true))
     }

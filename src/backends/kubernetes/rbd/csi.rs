@@ -5,29 +5,18 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::csi_config;
 use super::source::Source;
 use super::spec::{Mounter, Reference, Spec};
 use crate::backends::kubernetes::api::tree;
 use crate::backends::kubernetes::cluster::storage;
 use crate::model::{Change, Changes, Error, Result};
-use crate::support::rbd::handle;
+use crate::support::rbd::{self, features, handle};
 
 /// What ceph-csi's other drivers put in a volume, beside a cluster ID and a pool.
 const FOREIGN_ATTRIBUTES: [&str; 4] = ["fsName", "rootPath", "subvolumeName", "subsystemNQN"];
 const UUID_LENGTH: usize = 36;
 
 pub const OWN_NAME_HINT: &str = "An encrypted volume's handle must be its image's name. Give the image a plain name that no other has";
-
-/// The features that ceph-csi knows, and the one that each needs.
-const FEATURES: [(&str, Option<&str>); 6] = [
-    ("layering", None),
-    ("exclusive-lock", None),
-    ("object-map", Some("exclusive-lock")),
-    ("fast-diff", Some("object-map")),
-    ("deep-flatten", None),
-    ("journaling", Some("exclusive-lock")),
-];
 
 /// The field as the server has it.
 #[derive(Default, Deserialize)]
@@ -75,7 +64,7 @@ impl CsiField {
     /// A driver can be given any name, so an unusual one is known by its volume's attributes.
     fn is_rbd(&self) -> bool {
         let has = |name: &&str| self.volume_attributes.contains_key(*name);
-        csi_config::has_rbd_name(&self.driver)
+        rbd::has_rbd_name(&self.driver)
             || (["clusterID", "pool"].iter().all(has)
                 && ["staticVolume", "imageName", "imageFeatures"].iter().any(has)
                 && !FOREIGN_ATTRIBUTES.iter().any(has))
@@ -152,6 +141,24 @@ impl Csi {
         Ok(())
     }
 
+    /// Refuses a volume that ceph-csi surely can't mount.
+    pub fn check_stageable(&self, source: &Source) -> Result<()> {
+        if handle::flaw(&self.handle).is_some() {
+            return self.check_handle(&source.image);
+        }
+        handle::check_findable(
+            &self.handle,
+            self.is_static,
+            Some(&self.cluster_id),
+            source.pool.as_deref(),
+        )?;
+        // It reads a provisioned image's features from the image.
+        let Some(list) = self.mapping.features.as_ref().filter(|_| self.is_static) else {
+            return Ok(());
+        };
+        features::check("imageFeatures", list).and_then(|()| self.mapping.check())
+    }
+
     /// A merge patch for the `csi` field.
     pub fn patch(&self, source: &Source) -> Value {
         let shown = source.attributes();
@@ -205,7 +212,7 @@ impl Mapping {
         Spec {
             mounter: Some(self.mounter()),
             map_options: Some(options).filter(|it| !it.is_empty() && check_options(it).is_ok()),
-            image_features: Some(features).filter(|it| check_features(it).is_ok()),
+            image_features: Some(features).filter(|it| features::check("", &it.join(",")).is_ok()),
             ..Spec::default()
         }
     }
@@ -223,12 +230,8 @@ impl Mapping {
 
     /// Refuses a mapping now that ceph-csi would reject only when a pod tries to mount the volume.
     pub fn check(&self) -> Result<()> {
-        let has_journaling = split(&self.features).iter().any(|it| it == "journaling");
-        if has_journaling && self.mounter() != Mounter::RbdNbd {
-            let problem = "the kernel can't map an image with journaling";
-            return Err(Error::at("image_features", problem).hint("Set mounter => 'rbd-nbd'"));
-        }
-        Ok(())
+        let list = self.features.as_deref().unwrap_or_default();
+        features::check_mounter("image_features", list, self.mounter.as_deref())
     }
 }
 
@@ -262,20 +265,6 @@ pub fn check_options(options: &[String]) -> Result<()> {
         .hint("Start the first option with krbd: or nbd:"))
 }
 
-pub fn check_features(declared: &[String]) -> Result<()> {
-    let features = split(&Some(declared.join(",")));
-    features.iter().try_for_each(|feature| {
-        match FEATURES.iter().find(|(name, _)| name == feature) {
-            None => Err(Error::at("image_features", format!("ceph-csi doesn't know '{feature}'"))
-                .hint(format!("Use {}", FEATURES.map(|(name, _)| name).join(", ")))),
-            Some((_, Some(needed))) if !features.iter().any(|other| other == needed) => {
-                Err(Error::at("image_features", format!("{feature} needs {needed} beside it")))
-            }
-            Some(_) => Ok(()),
-        }
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -288,7 +277,7 @@ mod tests {
 
     #[test]
     fn finds_the_image_that_the_driver_would_map() {
-        let read = |attributes| image(csi_config::DRIVER, "handle", attributes).unwrap();
+        let read = |attributes| image(rbd::DRIVER, "handle", attributes).unwrap();
         for spelling in ["1", "t", "T", "true", "True", "TRUE"] {
             assert_eq!(read(json!({"staticVolume": spelling, "imageName": "named"})), "handle");
         }
@@ -299,7 +288,7 @@ mod tests {
 
         let uuid = "b0285c97-a0ce-11eb-8c66-0242ac110002";
         let handle = format!("0001-0004-main-0000000000000002-{uuid}");
-        assert_eq!(image(csi_config::DRIVER, &handle, json!({})), Some(format!("csi-vol-{uuid}")));
+        assert_eq!(image(rbd::DRIVER, &handle, json!({})), Some(format!("csi-vol-{uuid}")));
     }
 
     #[test]
@@ -317,7 +306,7 @@ mod tests {
             ("made-up", "db", json!({"encrypted": "true", "encryptionType": "file"}), true),
             ("0001-a", "db", json!({"encrypted": "true", "staticVolume": "false"}), true),
         ] {
-            let mut field = json!({"driver": csi_config::DRIVER, "volumeHandle": handle, "volumeAttributes": {"staticVolume": "true"}});
+            let mut field = json!({"driver": rbd::DRIVER, "volumeHandle": handle, "volumeAttributes": {"staticVolume": "true"}});
             json_patch::merge(&mut field["volumeAttributes"], &attributes);
             let (_, csi) = CsiField::deserialize(field).unwrap().read().unwrap();
             assert_eq!(csi.check_handle(image).is_ok(), is_sound, "{handle} {attributes}");
@@ -340,8 +329,5 @@ mod tests {
         assert_eq!(join_options(&mixed), "krbd:rxbounce,crush_location=zone:a;nbd:try-netlink");
         assert!(check_options(&mixed).is_ok());
         assert!(check_options(&list(&["crush_location=zone:a"])).is_err());
-        assert!(check_features(&list(&["layering,exclusive-lock", "object-map"])).is_ok());
-        assert!(check_features(&list(&["fast-diff"])).is_err());
-        assert!(check_features(&list(&["striping"])).is_err());
     }
 }

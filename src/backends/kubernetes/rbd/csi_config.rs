@@ -11,10 +11,8 @@ use crate::backends::kubernetes::api::{
 use crate::backends::kubernetes::cluster::view;
 use crate::model::{Error, ErrorKind, Key, Result, unless_denied};
 use crate::support::cache::{Age, Cached};
-use crate::support::rbd::monitor;
+use crate::support::rbd::{DRIVER, has_rbd_name, monitor};
 
-/// The driver's usual name. Rook puts a prefix and a dot in front: its namespace, by default.
-pub const DRIVER: &str = "rbd.csi.ceph.com";
 static DRIVERS: Collection =
     Collection::new(["storage.k8s.io/v1", "CSIDriver", "csidrivers"], false);
 
@@ -76,10 +74,6 @@ pub struct Choice {
     pub entry: Option<Entry>,
 }
 
-pub fn has_rbd_name(driver: &str) -> bool {
-    driver.strip_suffix(DRIVER).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('.'))
-}
-
 /// The keys of the objects that tell how ceph-csi is installed, should a run declare them.
 pub fn settings_keys(driver: Option<&str>) -> impl Iterator<Item = Key> {
     let usual = [DRIVER.into(), format!("rook-ceph.{DRIVER}")];
@@ -121,7 +115,12 @@ impl CsiDriver {
 /// The entries of every driver's ConfigMap. Rook 1.18 and later have theirs written to `ceph-csi-config`, and leave
 /// the old one beside it, which nothing reads or updates any more.
 pub async fn entries(context: &Context<'_>, age: Age) -> Result<Vec<Entry>> {
-    let (mut entries, mut namespaces) = (Vec::new(), BTreeSet::new());
+    Ok(lists(context, age).await?.into_iter().flatten().flatten().collect())
+}
+
+/// As [`entries`], by ConfigMap. `None` stands for one that is malformed.
+pub async fn lists(context: &Context<'_>, age: Age) -> Result<Vec<Option<Vec<Entry>>>> {
+    let (mut lists, mut namespaces) = (Vec::new(), BTreeSet::new());
     for (name, key) in CONFIGS {
         let query = CONFIG_MAPS.select(None, Filter::Named(name));
         for config in view::list(context, query, age).await?.all() {
@@ -130,14 +129,17 @@ pub async fn entries(context: &Context<'_>, age: Age) -> Result<Vec<Entry>> {
             if !is_from_chart(&config) && !namespaces.insert(namespace.to_owned()) {
                 continue;
             }
-            let unfit = || format!("{key} in {} is not a list of Ceph clusters", config.key());
-            match parse_entries(text, (namespace.into(), name)) {
-                Some(listed) => entries.extend(listed),
-                None => context.warnings.add(unfit()),
+            let listed = parse_entries(text, (namespace.into(), name));
+            if listed.is_none() {
+                let config = config.key();
+                context
+                    .warnings
+                    .add(format!("{key} in {config} is not a list of Ceph clusters. Repair it"));
             }
+            lists.push(listed);
         }
     }
-    Ok(entries)
+    Ok(lists)
 }
 
 /// Whether ceph-csi's own Helm chart made an object.
@@ -223,6 +225,15 @@ impl<'a> Installation<'a> {
             _ => {}
         }
         readers.iter().map(|driver| driver.name.as_str()).collect()
+    }
+
+    /// The entries of that ID that a driver may read.
+    pub fn entries_for(&self, driver: &str, id: &str) -> Vec<&'a Entry> {
+        self.entries.iter().filter(|it| it.id == id && self.readers(it).contains(&driver)).collect()
+    }
+
+    pub fn has_one_driver(&self) -> bool {
+        self.drivers.len() == 1
     }
 
     /// The IDs that a driver is known to have.
@@ -318,12 +329,16 @@ fn mismatch(problem: &str, monitors: &[String], candidates: &[&Entry]) -> Error 
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use serde_json::json;
 
     use super::*;
 
-    fn plain(namespace: &str, list: Value) -> Vec<Entry> {
+    pub fn driver(name: &str) -> CsiDriver {
+        CsiDriver { is_rbd: has_rbd_name(name), name: name.into(), helm_namespace: None }
+    }
+
+    pub fn plain(namespace: &str, list: Value) -> Vec<Entry> {
         parse_entries(&list.to_string(), (namespace.into(), CONFIGS[0].0)).unwrap()
     }
 
@@ -337,9 +352,7 @@ mod tests {
 
     /// "ID by DRIVER", or the error.
     fn pick(drivers: &[&str], entries: &[Entry], query: Inquiry<'_>, monitors: &[&str]) -> String {
-        let driver =
-            |name: String| CsiDriver { is_rbd: has_rbd_name(&name), name, helm_namespace: None };
-        let drivers: Vec<_> = drivers.iter().map(|name| driver(name.to_string())).collect();
+        let drivers: Vec<_> = drivers.iter().map(|name| driver(name)).collect();
         let monitors: Vec<_> = monitors.iter().map(ToString::to_string).collect();
         let installation = Installation::new(&drivers, entries, query.driver);
         match installation.choose(Inquiry { monitors: &monitors, ..query }) {

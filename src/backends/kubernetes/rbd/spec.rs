@@ -12,6 +12,7 @@ use super::csi;
 use crate::backends::kubernetes::api::{Collection, names, split_title};
 use crate::model::{Error, Key, Result, Secret};
 use crate::support::quantity::Size;
+use crate::support::rbd::features;
 use crate::support::rbd::{KeyFrom, monitor};
 
 /// The attributes that only ceph-csi acts on.
@@ -244,7 +245,9 @@ impl Spec {
             return Err(Error::at(attribute, "belongs to ceph-csi, but the driver is in-tree"));
         }
         self.map_options.iter().try_for_each(|options| csi::check_options(options))?;
-        self.image_features.iter().try_for_each(|features| csi::check_features(features))?;
+        self.image_features
+            .iter()
+            .try_for_each(|it| features::check("image_features", &it.join(",")))?;
         if self.key.as_ref().is_some_and(|key| key.expose().is_empty()) {
             return Err(Error::at("key", "is empty"));
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use itertools::Itertools;
+use serde_json::Value;
 
 use super::credentials::Login;
 use super::inline::Inline;
@@ -23,6 +24,7 @@ pub struct Survey {
     /// Every PersistentVolume, whatever its source.
     pub objects: Vec<Object>,
     pub persistent: Vec<Surveyed<Volume>>,
+    /// Without those of finished pods and Jobs, which never mount them again.
     pub inline: Vec<Surveyed<Inline>>,
     /// The kinds of workload that the credentials may not list.
     pub gaps: Vec<String>,
@@ -71,7 +73,10 @@ impl Survey {
                 Err(error) if error.kind == ErrorKind::Denied => gaps.push(error.message),
                 listed => {
                     for workload in listed? {
-                        inline.extend(Inline::all_in(&workload)?);
+                        let volumes = Inline::all_in(&workload)?;
+                        if !volumes.is_empty() && !has_finished(&workload.value()?["status"]) {
+                            inline.extend(volumes);
+                        }
                         pods.enter(&workload)?;
                     }
                 }
@@ -92,6 +97,14 @@ impl Survey {
         }
         Ok(survey)
     }
+}
+
+/// Whether a status is that of a pod or a Job that has ended for good.
+fn has_finished(status: &Value) -> bool {
+    let is_final =
+        |it: &Value| it["status"] == "True" && (it["type"] == "Complete" || it["type"] == "Failed");
+    matches!(status["phase"].as_str(), Some("Succeeded" | "Failed"))
+        || tree::items(&status["conditions"]).iter().any(is_final)
 }
 
 /// Reads Secrets into the view: many with one list, if the credentials may, and else each by its name.
@@ -154,7 +167,7 @@ impl Pods {
         }
         let (whole, namespace) = (object.value()?, object.namespace().unwrap_or_default());
         let phase = &whole["status"]["phase"];
-        if phase == "Succeeded" || phase == "Failed" {
+        if has_finished(&whole["status"]) {
             return Ok(());
         }
         let name = format!("{namespace}/{}", object.name());
@@ -175,13 +188,37 @@ impl Pods {
 
     /// A Released volume still names its claim, whose namesake may by now have another volume.
     fn of_volume(&self, volume: &Volume) -> Vec<Pod> {
-        let is_released = matches!(volume.phase.as_deref(), Some("Released" | "Failed"));
-        let claim = volume.claim().filter(|_| !is_released);
+        let claim = volume.claim().filter(|_| !volume.is_released());
         claim.and_then(|it| self.by_claim.get(&it.to_string())).cloned().unwrap_or_default()
     }
 
     fn of_inline(&self, Inline { address, source, .. }: &Inline) -> Vec<Pod> {
         let key = [address.namespace.clone(), address.key().name, source.image.clone()];
         self.by_inline.get(&key).cloned().unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_pod_or_a_job_that_has_ended_is_finished() {
+        let condition =
+            |kind, status| json!({ "conditions": [{ "type": kind, "status": status }] });
+        for (status, expected) in [
+            (Value::Null, false),
+            (json!({ "phase": "Pending" }), false),
+            (json!({ "phase": "Succeeded" }), true),
+            (json!({ "phase": "Failed" }), true),
+            (condition("Complete", "True"), true),
+            (condition("Failed", "True"), true),
+            (condition("Failed", "False"), false),
+            (condition("Suspended", "True"), false),
+        ] {
+            assert_eq!(has_finished(&status), expected, "{status}");
+        }
     }
 }

@@ -100,6 +100,8 @@ pub fn mount_of(volume: &Volume, key: MountKey, pods: &[Pod]) -> Mount {
             owners: volume.marks().ownership.owners().into_iter().map_into().collect(),
             claim: volume.claim().as_ref().map(Reference::to_string),
             maps_journaling: mounter == Some(Mounter::RbdNbd),
+            is_released: volume.is_released(),
+            deletes_image: volume.deletes_image(),
             ..profile(VolumeKind::Persistent, volume.name().into(), pods)
         },
         image: volume.backing.image(),

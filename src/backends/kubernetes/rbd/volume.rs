@@ -124,6 +124,16 @@ impl Volume {
         self.settings.persistent_volume_reclaim_policy
     }
 
+    /// Whether its claim was deleted. Nothing can mount it until it is given to another.
+    pub fn is_released(&self) -> bool {
+        matches!(self.phase.as_deref(), Some("Released" | "Failed"))
+    }
+
+    /// Whether its image goes with it.
+    pub fn deletes_image(&self) -> bool {
+        self.policy() == ReclaimPolicy::Delete
+    }
+
     pub fn claim(&self) -> Option<Reference> {
         self.settings.claim_ref.as_ref().map(ClaimRef::reference)
     }

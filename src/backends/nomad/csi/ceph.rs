@@ -36,6 +36,14 @@ pub fn image(external_id: &str, context: &Map) -> Option<Image> {
     (!name.is_empty()).then(|| Image { monitors: Vec::new(), pool, namespace, name: name.into() })
 }
 
+/// Whether a volume is for ceph-csi's RBD driver, even if it doesn't tell its image.
+pub fn is_rbd(Volume { provider, external_id, context, .. }: &Volume) -> bool {
+    let has = |key| context.contains_key(key);
+    rbd::has_rbd_name(provider)
+        || image(external_id, context).is_some()
+        || (has(CLUSTER) && has("pool") && !has("fsName") && !has("subsystemNQN"))
+}
+
 /// Whether a volume's image may have this name, by its external ID alone. ceph-csi ends the ID and the name of
 /// what it makes with one UUID.
 pub fn may_name(external_id: &str, image: &str) -> bool {

@@ -1,6 +1,5 @@
 //! What `tautline check` finds within a Nomad cluster.
 
-use super::live::Live;
 use super::volume::Volume;
 use super::{ceph, mountable, usage};
 use crate::backends::nomad::client::Context;
@@ -9,16 +8,14 @@ use crate::backends::nomad::workflow::Kind;
 use crate::backends::nomad::{Client, namespace};
 use crate::engine::Backend;
 use crate::model::{Code, Finding, Result, enumerate};
-use crate::support::rbd::VolumeKind;
+use crate::support::rbd::{DEREGISTER_ONLY, VolumeKind};
 
 pub async fn findings(context: &Context<'_>) -> Result<Vec<Finding>> {
     let all = usage::survey(context).await?;
-    let is_rbd =
-        |Live { volume, .. }: &&Live| ceph::image(&volume.external_id, &volume.context).is_some();
-    let rbd = all.items.iter().filter(is_rbd);
+    let rbd = all.items.iter().filter(|it| ceph::is_rbd(&it.volume));
     let mut findings =
         Vec::from_iter(rbd.clone().filter_map(|it| of_plugin(&it.title, &it.volume)));
-    findings.extend(rbd.clone().filter_map(of_source));
+    findings.extend(rbd.clone().filter_map(|it| of_source(&it.title, &it.volume)));
     let clause = "Nomad shows no secrets, so no key was tried for the volume";
     let hint = "Declare their secrets, so that a run notices a key that differs";
     let untried = enumerate(clause, rbd.map(|it| &*it.title));
@@ -51,10 +48,13 @@ fn of_plugin(title: &str, volume: &Volume) -> Option<Finding> {
     ))
 }
 
-fn of_source(Live { title, volume, .. }: &Live) -> Option<Finding> {
-    let error = mountable::check_source(volume).err()?;
+fn of_source(title: &str, volume: &Volume) -> Option<Finding> {
+    let error = mountable::check_live(volume).err()?.during("it can't be mounted");
     let subject = format!("{} {title}", VolumeKind::Nomad);
-    Some(Finding::of_error(Code::VolumeMisconfigured, subject, error, "Correct its declaration"))
+    let mut finding =
+        Finding::of_error(Code::VolumeUnmountable, subject, error, "Correct its declaration");
+    finding.hint = format!("{DEREGISTER_ONLY}. {}", finding.hint);
+    Some(finding)
 }
 
 fn interrupted(context: &Context<'_>, Subject { kind, namespace, name }: &Subject) -> Finding {
@@ -89,6 +89,38 @@ mod tests {
             };
             let message = of_plugin("db", &volume).map(|it| it.message);
             assert_eq!(message.as_deref().and_then(|it| it.split("'' ").nth(1)), expected);
+        }
+    }
+
+    #[test]
+    fn finds_what_is_wrong_with_a_volume_that_was_registered_by_hand() {
+        let made = "0001-0004-main-0000000000000002-b0285c97-a0ce-11eb-8c66-0242ac110002";
+        let sound = "clusterID=main pool=kube staticVolume=true";
+        for (id, context, access_mode, fs_type, is_found) in [
+            ("db", sound, "single-node-writer", "xfs", false),
+            ("db", sound, "single-node-writer", "xsf", true),
+            ("db", sound, "multi-node-multi-writer", "", true),
+            ("db", &format!("{sound} imageFeatures=layring"), "single-node-writer", "", true),
+            ("db", "clusterID=main pool=kube", "single-node-writer", "", true),
+            ("db", "clusterID=main staticVolume=true", "single-node-writer", "", true),
+            (made, "", "single-node-writer", "", false),
+            (made, "", "single-node-writer", "xsf", true),
+        ] {
+            let pairs = context.split(' ').filter_map(|pair| pair.split_once('='));
+            let capability = serde_json::json!([{ "access_mode": access_mode, "attachment_mode": "file-system" }]);
+            let mut volume = Volume {
+                provider: crate::support::rbd::DRIVER.into(),
+                external_id: id.into(),
+                context: pairs.map(|(key, value)| (key.into(), value.into())).collect(),
+                requested_capabilities: serde_json::from_value(capability).unwrap(),
+                ..Volume::default()
+            };
+            volume.mount_options.fs_type = fs_type.into();
+            assert_eq!(
+                of_source("db", &volume).is_some(),
+                is_found,
+                "{id} {context} {access_mode} {fs_type}"
+            );
         }
     }
 }

@@ -9,7 +9,9 @@ use super::{ceph, usage};
 use crate::backends::nomad::capability::Capability;
 use crate::backends::nomad::client::Context;
 use crate::model::{Effect, Error, Inquiry, Lease, Loss, Result};
-use crate::support::rbd::{self, CLONE_HINT, Image, MountKey, Role, access, filesystem, handle};
+use crate::support::rbd::{
+    self, CLONE_HINT, Image, MountKey, Role, access, features, filesystem, handle,
+};
 
 fn role(volume: &Volume) -> Role {
     Role::of(volume.is_writable(), true)
@@ -23,7 +25,7 @@ fn place(volume: &Volume) -> Option<(Image, Option<&String>)> {
 /// Refuses a filesystem or an ID that ceph-csi would fail on.
 pub fn check_source(volume: &Volume) -> Result<()> {
     let has = |key| volume.context.contains_key(key) || volume.parameters.contains_key(key);
-    if !has(ceph::CLUSTER) || has("fsName") {
+    if !ceph::is_rbd(volume) && (!has(ceph::CLUSTER) || has("fsName")) {
         return Ok(());
     }
     filesystem::check("mount_options.fs_type", &volume.mount_options.fs_type)?;
@@ -31,6 +33,39 @@ pub fn check_source(volume: &Volume) -> Result<()> {
         Err(Error::at("external_id", format!("ceph-csi rejects it, as it {flaw}"))
             .hint("Give the image another name"))
     })
+}
+
+/// Its `imageFeatures` and its mounter.
+fn mapping(volume: &Volume) -> [Option<&str>; 2] {
+    ["imageFeatures", "mounter"]
+        .map(|key| volume.context.get(key).or(volume.parameters.get(key)).map(String::as_str))
+}
+
+fn check_features(volume: &Volume) -> Result<()> {
+    let [Some(list), mounter] = mapping(volume) else { return Ok(()) };
+    features::check("imageFeatures", list)?;
+    features::check_mounter("imageFeatures", list, mounter)
+}
+
+fn check_capabilities(volume: &Volume) -> Result<()> {
+    if volume.requested_capabilities.iter().any(Capability::shares_filesystem) {
+        return Err(Error::refused(
+            "capabilities: writing from several nodes would corrupt the filesystem",
+        )
+        .hint("Use single-node-writer, or a block device"));
+    }
+    Ok(())
+}
+
+/// Every rule, for a live RBD volume that anyone may have registered.
+pub fn check_live(volume: &Volume) -> Result<()> {
+    let (is_static, value) =
+        (ceph::is_static(&volume.context), |key| volume.context.get(key).map(String::as_str));
+    check_source(volume)?;
+    check_capabilities(volume)?;
+    handle::check_findable(&volume.external_id, is_static, value(ceph::CLUSTER), value("pool"))?;
+    // ceph-csi reads a provisioned image's features from the image.
+    if is_static { check_features(volume) } else { Ok(()) }
 }
 
 /// Checks what is new about a volume, and returns the lease on its image if it needs one.
@@ -42,6 +77,9 @@ pub async fn check(
     // An existing fault doesn't block other updates.
     if old.is_none_or(|old| check_source(old).is_ok()) {
         check_source(new)?;
+    }
+    if old.is_none_or(|old| mapping(old) != mapping(new)) {
+        check_features(new)?;
     }
     let Some((image, cluster)) = place(new) else { return Ok(None) };
     if old.is_some_and(|old| place(old) == place(new) && role(old) == role(new)) {
@@ -67,12 +105,7 @@ pub async fn prove(context: &Context<'_>, wanted: &Wanted, new: &Volume) -> Resu
     let Some(mount) = usage::mount_of(new, wanted.ceph_user().map(Into::into), key) else {
         return Ok(Vec::new());
     };
-    if new.requested_capabilities.iter().any(Capability::shares_filesystem) {
-        return Err(Error::refused(
-            "capabilities: writing from several nodes would corrupt the filesystem",
-        )
-        .hint("Use single-node-writer, or a block device"));
-    }
+    check_capabilities(new)?;
     access::prove(context, mount).await
 }
 

@@ -10,7 +10,7 @@ use super::{ceph, wanted};
 use crate::backends::nomad::client::{Context, concurrently};
 use crate::backends::nomad::workflow::Kind;
 use crate::backends::nomad::{jobs, namespace};
-use crate::model::{Effect, Inquiry, Key, Listing, Result, Usage, unless_denied};
+use crate::model::{Effect, Inquiry, Key, Listing, Result, Usage, enumerate, unless_denied};
 use crate::support::cache::{Age, Cached};
 use crate::support::rbd::{self, KeyFrom, Mount, MountKey, Profile, VolumeKind};
 
@@ -33,10 +33,17 @@ pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing
     }
     let all = survey(context).await?;
     let mut found = Listing { items: Vec::new(), gaps: all.gaps.clone() };
-    for live @ Live { volume: Volume { namespace, id, .. }, .. } in &all.items {
-        if ceph::image(&live.volume.external_id, &live.volume.context).is_none() {
-            continue;
-        }
+    let rbd = all.items.iter().filter(|it| ceph::is_rbd(&it.volume));
+    let (placed, unplaced): (Vec<_>, Vec<_>) =
+        rbd.partition(|it| ceph::image(&it.volume.external_id, &it.volume.context).is_some());
+    let clause = enumerate(
+        "no image is named by the context of the RBD volume",
+        unplaced.iter().map(|it| &*it.title),
+    );
+    found.gaps.extend(
+        clause.map(|it| it + ". Register each with clusterID, pool, and staticVolume or imageName"),
+    );
+    for live @ Live { volume: Volume { namespace, id, .. }, .. } in placed {
         let jobs = jobs::users_as_of(context, Kind::Csi, namespace, id, Age::Any).await;
         let jobs = unless_denied(jobs)?;
         let gap = format!("the token lacks {}", namespace::right("read-job", namespace));

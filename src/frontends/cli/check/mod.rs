@@ -33,17 +33,18 @@ pub async fn check(session: &Session, format: Format, arguments: Check) -> Resul
     spinner.finish_and_clear();
 
     let metrics = || prometheus::metrics(&inspection, jiff::Timestamp::now(), began.elapsed());
+    let mut status = Health::of(&inspection.findings).exit_status();
     if let Some(path) = textfile
         && let Err(error) = replace(&path, &metrics())
     {
         output::error(format_args!("{} can't be written: {error}", path.display()));
-        return Ok(UNWRITTEN);
+        status = UNWRITTEN;
     }
     match format {
         Format::Prometheus => output::plain(&metrics())?,
         _ => format.print(&inspection.findings, || table::table(&inspection, output::width()))?,
     }
-    Ok(Health::of(&inspection.findings).exit_status())
+    Ok(status)
 }
 
 /// Replaces a file so that any reader gets the old text or the new, whole. node_exporter reads only `*.prom`, and

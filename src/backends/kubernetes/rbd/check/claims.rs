@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use crate::backends::kubernetes::api::{Object, tree};
-use crate::backends::kubernetes::rbd::csi_config;
 use crate::backends::kubernetes::rbd::volume::Volume;
 use crate::model::{Code, Finding, Result};
+use crate::support::rbd;
 
 const PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 const IN_TREE_PROVISIONER: &str = "kubernetes.io/rbd";
@@ -39,7 +39,7 @@ pub fn judge(claims: &[Claim], volumes: &[&Volume], names: &BTreeSet<&str>) -> V
         volumes.iter().filter_map(|it| Some((it.claim()?.to_string(), *it))).collect();
     let drivers = volumes.iter().filter_map(|it| Some(&*it.backing.csi.as_ref()?.driver));
     let drivers = BTreeSet::from_iter(drivers.chain([IN_TREE_PROVISIONER]));
-    let is_rbd = |name: &str| drivers.contains(name) || csi_config::has_rbd_name(name);
+    let is_rbd = |name: &str| drivers.contains(name) || rbd::has_rbd_name(name);
     let finding = |claim: &Claim| {
         let code = match &*claim.phase {
             "Pending" => Code::ClaimPending,
@@ -57,7 +57,7 @@ pub fn judge(claims: &[Claim], volumes: &[&Volume], names: &BTreeSet<&str>) -> V
             // Nothing says any more what kind of volume that was.
             (None, Some(name), _) => (
                 format!("its volume {name} doesn't exist"),
-                "Declare that volume, with this claim and the image that holds its data",
+                "Create that volume, for this claim and on the storage that holds its data. If nothing needs the claim, delete it",
             ),
             (None, None, Some(provisioner)) => (
                 format!("{provisioner} hasn't made a volume for it"),
@@ -80,7 +80,7 @@ fn obstacle(claim: &Claim, volume: &Volume) -> (String, &'static str) {
         ),
         (Some("Released" | "Failed"), _) => (
             format!("its volume {name} is Released, and holds the data of an earlier claim"),
-            "If that data is for this claim, apply the volume with this claim and rebind => true",
+            "If that data is for this claim, and no other volume has its image, apply the volume with this claim and rebind => true",
         ),
         (_, Some(other)) => {
             (format!("its volume {name} belongs to the claim {other}"), "Give it another volume")

@@ -32,23 +32,28 @@ pub async fn findings(context: &Context<'_>) -> Result<Vec<Finding>> {
         true => Support::Removed,
         false => Support::Deprecated,
     };
-    let (mut drivers, mut entries) = (None, None);
+    let (mut drivers, mut lists) = (None, None);
     if survey.persistent.iter().any(|it| it.volume.backing.csi.is_some()) {
         drivers = seen(csi_config::drivers(context, Age::Any).await, &mut findings)?;
-        entries = seen(csi_config::entries(context, Age::Any).await, &mut findings)?;
+        lists = seen(csi_config::lists(context, Age::Any).await, &mut findings)?;
     }
+    let persistent = Vec::from_iter(survey.persistent.iter().map(|it| &it.volume));
     for surveyed in &survey.persistent {
         let support = match (&surveyed.volume.backing.csi, &drivers) {
             (None, _) => in_tree.clone(),
             (Some(_), None) => Support::Ready,
-            (Some(csi), Some(drivers)) => {
-                support(context, csi, drivers, entries.as_deref().unwrap_or_default()).await?
-            }
+            (Some(csi), Some(drivers)) => match support(csi, drivers, lists.as_deref()) {
+                Support::UnknownCluster { .. }
+                    if !csi.is_static && is_mapped(context, &csi.cluster_id).await? =>
+                {
+                    Support::Ready
+                }
+                support => support,
+            },
         };
-        findings.extend(volumes::of_persistent(surveyed, &support));
+        findings.extend(volumes::of_persistent(surveyed, &support, &persistent));
     }
     findings.extend(survey.inline.iter().flat_map(|it| volumes::of_inline(it, &in_tree)));
-    let persistent = Vec::from_iter(survey.persistent.iter().map(|it| &it.volume));
     findings.extend(volumes::sharing_handles(&persistent));
     findings.extend(hidden_secrets(&survey));
     findings.extend(keyrings(&survey));
@@ -73,24 +78,32 @@ fn seen<T>(listed: Result<T>, findings: &mut Vec<Finding>) -> Result<Option<T>> 
     }
 }
 
-async fn support(
-    context: &Context<'_>,
-    Csi { driver, cluster_id, is_static, .. }: &Csi,
+/// `lists` are those of ceph-csi's ConfigMaps. One that is denied or malformed has a finding of its own.
+fn support(
+    Csi { driver, cluster_id: id, .. }: &Csi,
     drivers: &[CsiDriver],
-    entries: &[Entry],
-) -> Result<Support> {
+    lists: Option<&[Option<Vec<Entry>>]>,
+) -> Support {
     if !drivers.iter().any(|installed| installed.name == *driver) {
-        return Ok(Support::NotInstalled(driver.clone()));
+        return Support::NotInstalled(driver.clone());
     }
-    // Its ConfigMap may have another name, and then none is known.
-    let known = Installation::new(drivers, entries, Some(driver)).ids_of(driver);
-    if known.is_empty()
-        || known.contains(&cluster_id.as_str())
-        || (!is_static && is_mapped(context, cluster_id).await?)
-    {
-        return Ok(Support::Ready);
+    let Some(lists) = lists else { return Support::Ready };
+    let entries = Vec::from_iter(lists.iter().flatten().flatten().cloned());
+    let installation = Installation::new(drivers, &entries, Some(driver));
+    let (own, known) = (installation.entries_for(driver, id), installation.ids_of(driver));
+    if own.iter().any(|it| it.monitors.iter().any(|monitor| !monitor.is_empty())) {
+        Support::Ready
+    } else if !own.is_empty() {
+        Support::NoMonitors(id.clone())
+    } else if !known.is_empty() {
+        Support::UnknownCluster { id: id.clone(), known: known.join(", ") }
+    } else if lists.iter().any(Option::is_none) {
+        Support::Ready
+    } else if !lists.is_empty() && entries.is_empty() && installation.has_one_driver() {
+        Support::UnknownCluster { id: id.clone(), known: "an empty list".into() }
+    } else {
+        Support::NoConfig(driver.clone())
     }
-    Ok(Support::UnknownCluster { id: cluster_id.clone(), known: known.join(", ") })
 }
 
 async fn is_mapped(context: &Context<'_>, id: &str) -> Result<bool> {
@@ -149,4 +162,32 @@ async fn other_replacements(context: &Context<'_>, survey: &Survey) -> Result<Ve
         .chain(objects)
         .map(volumes::interrupted)
         .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::csi_config::tests::{driver, plain};
+    use super::volumes::tests::{csi, volume};
+    use super::*;
+    use crate::support::rbd::DRIVER;
+
+    #[test]
+    fn a_driver_is_ready_only_with_monitors_for_the_volumes_cluster() {
+        let csi = volume(csi("db", DRIVER)).backing.csi.unwrap();
+        let list = |id, monitors: &[&str]| {
+            Some(plain("csi", json!([{ "clusterID": id, "monitors": monitors }])))
+        };
+        for (lists, expected) in [
+            (vec![list("main", &["a"])], "Ready"),
+            (vec![list("main", &[])], "NoMonitors"),
+            (vec![list("other", &["a"])], "UnknownCluster"),
+            (vec![Some(Vec::new())], "UnknownCluster"),
+            (vec![], "NoConfig"),
+        ] {
+            let found = format!("{:?}", support(&csi, &[driver(DRIVER)], Some(&lists)));
+            assert!(found.starts_with(expected), "{lists:?}: {found}");
+        }
+    }
 }

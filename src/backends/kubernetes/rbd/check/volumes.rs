@@ -4,20 +4,26 @@ use itertools::Itertools;
 
 use crate::backends::kubernetes::rbd::inline::Inline;
 use crate::backends::kubernetes::rbd::read_only;
-use crate::backends::kubernetes::rbd::spec::{Driver, Reference};
+use crate::backends::kubernetes::rbd::spec::{AccessMode, Driver, Reference, VolumeMode};
 use crate::backends::kubernetes::rbd::survey::{Content, Surveyed};
 use crate::backends::kubernetes::rbd::volume::Volume;
-use crate::model::{Code, Error, Finding, enumerate};
-use crate::support::rbd::VolumeKind;
+use crate::model::{Code, Error, Finding, Result, enumerate};
+use crate::support::rbd::{RETAIN_FIRST, VolumeKind};
+
+const CORRECT: &str = "Correct its declaration";
 
 /// Whether the cluster has a driver for a volume.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Support {
     Ready,
     /// The in-tree driver, where it still exists.
     Deprecated,
     Removed,
     NotInstalled(String),
+    /// That driver's ConfigMap is gone, or has another name.
+    NoConfig(String),
+    /// The entry of that ID lists none.
+    NoMonitors(String),
     UnknownCluster {
         id: String,
         known: String,
@@ -28,13 +34,26 @@ fn subject(volume: &Volume) -> String {
     format!("{} {}", VolumeKind::Persistent, volume.name())
 }
 
-pub fn of_persistent(surveyed: &Surveyed<Volume>, support: &Support) -> Vec<Finding> {
+/// `all` are the cluster's volumes.
+pub fn of_persistent(
+    surveyed: &Surveyed<Volume>,
+    support: &Support,
+    all: &[&Volume],
+) -> Vec<Finding> {
     let (volume, subject) = (&surveyed.volume, subject(&surveyed.volume));
+    if volume.is_released() && volume.journal.is_none() {
+        return vec![released(volume, all)];
+    }
     let advice = "Install ceph-csi, and apply the volume with driver => csi and replace => true";
     let checks =
         [volume.check_mountable(), volume.check_source(), read_only::check_mountable(volume)];
-    let misconfigured =
-        checks.into_iter().find_map(Result::err).map(|it| misconfigured(&subject, it));
+    let misconfigured = match check_stageable(volume) {
+        Err(error) => Some(unmountable(&subject, error)),
+        Ok(()) => checks
+            .into_iter()
+            .find_map(Result::err)
+            .map(|error| Finding::of_error(Code::VolumeMisconfigured, &subject, error, CORRECT)),
+    };
     let unenforced = (volume.backing.source.read_only && volume.is_writable()).then(|| {
         let message = "it is marked readOnly, but pods can write to it";
         Finding::new(Code::ReadOnlyWritable, &subject, message, "Apply it with read_only => true")
@@ -42,7 +61,7 @@ pub fn of_persistent(surveyed: &Surveyed<Volume>, support: &Support) -> Vec<Find
     let findings = [
         of_driver(&subject, support, advice),
         of_secret(&subject, surveyed.secret.as_ref(), volume.backing.driver()),
-        misconfigured,
+        misconfigured.map(|it| retaining(it, &[volume])),
         unenforced,
         of_phase(&subject, volume),
     ];
@@ -54,12 +73,61 @@ pub fn of_inline(surveyed: &Surveyed<Inline>, support: &Support) -> Vec<Finding>
     let advice = "Install ceph-csi, and give the workload a PersistentVolume and a claim instead";
     let secret = of_secret(&subject, surveyed.secret.as_ref(), Driver::InTree);
     let misconfigured =
-        surveyed.volume.source.check_filesystem().err().map(|it| misconfigured(&subject, it));
+        surveyed.volume.source.check_filesystem().err().map(|it| unmountable(&subject, it));
     [of_driver(&subject, support, advice), secret, misconfigured].into_iter().flatten().collect()
 }
 
-fn misconfigured(subject: &str, error: Error) -> Finding {
-    Finding::of_error(Code::VolumeMisconfigured, subject, error, "Correct its declaration")
+/// Refuses a volume that surely doesn't mount.
+fn check_stageable(volume: &Volume) -> Result<()> {
+    let (source, settings) = (&volume.backing.source, &volume.settings);
+    let is_filesystem = settings.volume_mode == VolumeMode::Filesystem;
+    if is_filesystem {
+        source.check_filesystem()?;
+    }
+    let Some(csi) = &volume.backing.csi else { return Ok(()) };
+    if is_filesystem && settings.access_modes.first() == Some(&AccessMode::ReadWriteMany) {
+        volume.check_mountable()?;
+    }
+    csi.check_stageable(source)
+}
+
+fn unmountable(subject: &str, error: Error) -> Finding {
+    Finding::of_error(
+        Code::VolumeUnmountable,
+        subject,
+        error.during("it can't be mounted"),
+        CORRECT,
+    )
+}
+
+/// For a finding whose hint may lead someone to remove one of these volumes.
+fn retaining(mut finding: Finding, volumes: &[&Volume]) -> Finding {
+    if volumes.iter().any(|it| it.deletes_image()) {
+        finding.hint = format!("{RETAIN_FIRST}. {}", finding.hint);
+    }
+    finding
+}
+
+/// Nothing mounts such a volume, so whatever else is wrong with it does no harm.
+fn released(volume: &Volume, all: &[&Volume]) -> Finding {
+    let image = volume.backing.image();
+    let is_heir = |it: &&&Volume| !it.is_released() && it.backing.image().matches(&image);
+    let finding =
+        |message: String, hint| Finding::new(Code::VolumeReleased, subject(volume), message, hint);
+    let claim = volume.claim().map(|it| format!(" {it}")).unwrap_or_default();
+    match all.iter().find(is_heir) {
+        Some(heir) => {
+            let message = format!(
+                "its claim{claim} was deleted, and the volume '{}' has its image",
+                heir.name()
+            );
+            retaining(finding(message, "Remove this volume, and keep the image"), &[volume])
+        }
+        None => finding(
+            format!("its claim{claim} was deleted, and no new claim can have it"),
+            "To give its data to a claim, see that no other volume has its image, and apply it with that claim and rebind => true",
+        ),
+    }
 }
 
 /// `advice` says how to leave the in-tree driver.
@@ -80,6 +148,16 @@ fn of_driver(subject: &str, support: &Support, advice: &str) -> Option<Finding> 
             Code::DriverMissing,
             format!("it can't be mounted: the CSIDriver {driver} is not installed"),
             "Install ceph-csi under that name",
+        ),
+        Support::NoConfig(driver) => {
+            let message = "its ConfigMap can't be found, so its volumes' clusters are unknown";
+            let hint = "Restore the ConfigMap ceph-csi-config. If the driver reads one of another name, keep a copy under this one";
+            return Some(Finding::new(Code::Unseen, format!("driver {driver}"), message, hint));
+        }
+        Support::NoMonitors(id) => (
+            Code::ClusterUnknown,
+            format!("it can't be mounted: its driver has no monitors for cluster '{id}'"),
+            "Add them to ceph-csi's ConfigMap",
         ),
         Support::UnknownCluster { id, known } => (
             Code::ClusterUnknown,
@@ -121,11 +199,6 @@ fn of_phase(subject: &str, volume: &Volume) -> Option<Finding> {
     let has_class = volume.attributes().storage_class.is_some();
     let (code, message, hint) = match (volume.claim(), volume.phase.as_deref()) {
         _ if volume.journal.is_some() => return Some(interrupted(subject.into())),
-        (Some(claim), Some("Released" | "Failed")) => (
-            Code::VolumeReleased,
-            format!("its claim {claim} was deleted, and no new claim can have it"),
-            "To give its data to a claim, apply the volume with that claim and rebind => true",
-        ),
         (Some(claim), Some("Bound")) if volume.object.is_terminating() => (
             Code::VolumeTerminating,
             format!("it was deleted, and goes as soon as its claim {claim} does"),
@@ -148,7 +221,10 @@ pub fn interrupted(subject: String) -> Finding {
 
 /// A node takes volumes with one handle for one volume.
 pub fn sharing_handles(volumes: &[&Volume]) -> Vec<Finding> {
-    let handles = volumes.iter().filter_map(|it| Some((it.backing.handle()?, *it)));
+    let handles = volumes
+        .iter()
+        .filter(|it| !it.is_released())
+        .filter_map(|it| Some((it.backing.handle()?, *it)));
     let shared = handles.into_group_map().into_iter();
     let findings = shared.flat_map(|(handle, all)| {
         let finding = |volume: &&Volume| {
@@ -156,7 +232,7 @@ pub fn sharing_handles(volumes: &[&Volume]) -> Vec<Finding> {
             let clause = format!("it shares the handle '{}' with the volume", handle.name);
             let message = enumerate(&clause, others)? + ", so a pod may get the wrong image";
             let hint = "Stop their pods, and apply one of them with replace => true";
-            Some(Finding::new(Code::SharedHandle, subject(volume), message, hint))
+            Some(retaining(Finding::new(Code::SharedHandle, subject(volume), message, hint), &all))
         };
         Vec::from_iter(all.iter().filter_map(finding))
     });
@@ -185,7 +261,7 @@ pub(super) mod tests {
         Volume::unsaved(&volume).unwrap()
     }
 
-    fn csi(name: &str, driver: &str) -> Value {
+    pub fn csi(name: &str, driver: &str) -> Value {
         let attributes = json!({ "clusterID": "main", "pool": name, "staticVolume": "true" });
         let csi = json!({ "driver": driver, "volumeHandle": "db", "volumeAttributes": attributes });
         json!({ "metadata": { "name": name }, "spec": { "rbd": null, "csi": csi } })
@@ -194,7 +270,7 @@ pub(super) mod tests {
     fn codes(patch: Value, content: Option<Content>, support: &Support) -> Vec<Code> {
         let secret = content.map(|it| (Reference::new(Some("shop"), "ceph"), it));
         let surveyed = Surveyed { volume: volume(patch), secret, pods: Vec::new() };
-        of_persistent(&surveyed, support).iter().map(|it| it.code).collect()
+        of_persistent(&surveyed, support, &[]).iter().map(|it| it.code).collect()
     }
 
     #[test]
@@ -241,22 +317,45 @@ pub(super) mod tests {
     #[test]
     fn finds_what_ceph_csi_would_fail_on() {
         let many = ["ReadOnlyMany"];
-        for (spec, is_found) in [
-            (json!({ "csi": { "fsType": "xsf" } }), true),
-            (json!({ "csi": { "volumeHandle": "a..b" } }), true),
-            (json!({ "mountOptions": ["ro", "norecovery"] }), true),
-            (json!({ "accessModes": many }), true),
-            (json!({ "accessModes": many, "mountOptions": ["norecovery"] }), false),
-            (
-                json!({ "accessModes": many, "csi": { "volumeAttributes": { "staticVolume": null } } }),
-                false,
-            ),
+        let attributes = |it| json!({ "csi": { "volumeAttributes": it } });
+        let made = "0001-0004-main-0000000000000002-b0285c97-a0ce-11eb-8c66-0242ac110002";
+        let provisioned =
+            json!({ "volumeHandle": made, "volumeAttributes": { "staticVolume": null } });
+        for (spec, expected) in [
+            (json!({ "csi": { "fsType": "xsf" } }), &[VolumeUnmountable][..]),
+            (json!({ "csi": { "fsType": "xsf" }, "volumeMode": "Block" }), &[]),
+            (json!({ "csi": { "volumeHandle": "a/b" } }), &[VolumeUnmountable]),
+            (json!({ "accessModes": ["ReadWriteMany"] }), &[VolumeUnmountable]),
+            (attributes(json!({ "staticVolume": null })), &[VolumeUnmountable]),
+            (attributes(json!({ "pool": null })), &[VolumeUnmountable]),
+            (attributes(json!({ "imageFeatures": "layering,bogus" })), &[VolumeUnmountable]),
+            (json!({ "mountOptions": ["ro", "norecovery"] }), &[VolumeMisconfigured]),
+            (json!({ "accessModes": many }), &[VolumeMisconfigured]),
+            (json!({ "accessModes": many, "mountOptions": ["norecovery"] }), &[]),
+            (json!({ "accessModes": many, "csi": provisioned }), &[]),
         ] {
             let mut patch = csi("db", "rbd.csi.ceph.com");
             json_patch::merge(&mut patch["spec"], &spec);
-            let found = codes(patch, Some(Content::Hidden), &Support::Ready);
-            assert_eq!(found == [VolumeMisconfigured], is_found, "{spec}");
+            assert_eq!(codes(patch, Some(Content::Hidden), &Support::Ready), expected, "{spec}");
         }
+    }
+
+    #[test]
+    fn a_released_volume_is_rebound_only_if_no_other_has_its_image() {
+        let live = volume(json!({}));
+        for (policy, all, hint) in [
+            ("Retain", &[][..], "To give its data"),
+            ("Retain", &[&live], "Remove this"),
+            ("Delete", &[&live], RETAIN_FIRST),
+        ] {
+            let old = json!({ "spec": { "persistentVolumeReclaimPolicy": policy }, "status": { "phase": "Released" } });
+            assert!(released(&volume(old), all).hint.starts_with(hint), "{hint}");
+        }
+        let twins = ["Bound", "Released"].map(|phase| Volume {
+            phase: Some(phase.into()),
+            ..volume(csi("db", "rbd.csi.ceph.com"))
+        });
+        assert_eq!(sharing_handles(&Vec::from_iter(&twins)), []);
     }
 
     #[test]
