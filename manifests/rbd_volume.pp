@@ -2,7 +2,7 @@
 #
 # The title is `NAME` or `TARGET//NAME`. The name is the volume's, and the claim's and the image's unless they are given.
 # Removal deletes those three objects. It leaves the image, unless `manage_image` moves that to Ceph's trash.
-# Volumes under one driver may share a Secret, which stays until all of them are absent.
+# Volumes under one driver may share a Secret. It stays, also under `force`, while anything uses it or it holds more than the key.
 # `tautline volumes --output puppet` prints the declarations of the volumes that exist.
 #
 # @example
@@ -30,7 +30,8 @@
 # @param wait Whether to wait until the claim is bound.
 # @param secret The Secret's name, or `false` for none.
 # @param secret_namespace The Secret's namespace, if it isn't the claim's. Whoever can read Secrets or run pods there
-#   can get the key, so choose one that tenants have no access to. Changing it takes `replace`, and deletes the old Secret.
+#   can get the key, so choose one that tenants have no access to. Changing it takes `replace`, and deletes the old Secret
+#   if this catalog created it.
 # @param capacity The volume's size. A new claim asks for it, and an existing one keeps its request.
 # @param access_modes How the volume may be mounted.
 # @param volume_mode Whether pods get a filesystem or the block device.

@@ -47,6 +47,7 @@ RSpec.describe "a volume's way into Ceph" do
 
     expect(tautline_apply({ type => volume(key: key) })).to exit_with(2)
     expect(calls { expect(tautline_apply({ type => volume(key: key) })).to exit_with(0) }).to be_empty
+    expect(tautline_apply({ type => volume(capacity: '2Gi') })).to exit_with(2, "its image #{image} has only 1Mi")
     expect(tautline_apply({ type => volume(key: reader) })).to exit_with(4, 'sign in')
     expect(tautline_apply({ kubernetes_secret: { name => { string_data: { key: reader } } } }))
       .to exit_with(4, "the volume #{name} uses it")

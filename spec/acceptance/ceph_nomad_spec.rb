@@ -74,7 +74,7 @@ RSpec.describe 'Ceph together with Nomad' do
   end
 
   it "sees what a narrow token lets it see, and takes an unrecorded volume's user to be any that fits" do
-    expect(tautline_apply(images(size: '1Mi').merge(client))).to exit_with(2)
+    expect(tautline_apply(images(size: '1Mi').merge(client(key: key)))).to exit_with(2)
     rules = 'namespace "default" { capabilities = ["csi-read-volume", "csi-write-volume"] } plugin { policy = "read" }'
     write_targets(jobs: { nomad: { address: nomad.url, token: nomad.token_with(rules) } })
     environment.merge!('NOMAD_ADDR' => nil, 'NOMAD_TOKEN' => nil)

@@ -116,8 +116,14 @@ RSpec.describe 'tautline::rbd_volume' do
     expect(puppet_apply(volume + volume(other))).to be_quiet
     expect(puppet_apply(volume + volume(other, key: newer))).to exit_with(4, "gives Secret default/#{name} another")
 
-    expect(puppet_apply(volume(ensure: 'absent') + volume(other))).to exit_with(2)
+    expect(puppet_apply(volume(ensure: 'absent', force: true))).to exit_with(2)
     expect([live, entries]).to match([nil, include('userKey')])
+    expect(puppet_apply(volume(ensure: 'absent') + volume(other))).to be_quiet
+
+    cluster.kubectl('patch', 'secret', name, '-p', JSON.generate(stringData: { encryptionPassphrase: 'precious' }))
+    expect(puppet_apply(volume(other, ensure: 'absent'))).to exit_with(2, "holds more than a volume's key")
+    expect([live(other), entries]).to match([nil, include('encryptionPassphrase' => 'precious')])
+    cluster.kubectl('patch', 'secret', name, '-p', JSON.generate(data: { encryptionPassphrase: nil }))
     expect(puppet_apply(volume(ensure: 'absent') + volume(other, ensure: 'absent'))).to exit_with(2)
     expect(cluster.get(secret_path)).to be_nil
   end

@@ -63,7 +63,7 @@ Puppet::ResourceApi.register_type(
     },
     create: {
       type: 'Optional[Boolean]',
-      desc: 'With `false`, a missing Secret is left for the volume whose key it holds to create. So a volume that fails leaves none behind.',
+      desc: 'With `false`, the Secret only follows the volumes whose key it holds. They create it, so one that fails leaves none behind. Declared absent, it stays while it is in use or holds more than the key.',
       behaviour: :parameter,
     },
     target: {

@@ -101,7 +101,7 @@ async fn admit(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
         let image = place.image(name);
         let (error, obstacle) = match outcome(context, &visitor, &image).await? {
             Ok(live) if mount.profile.maps_journaling || !has_journaling(live.as_ref()) => {
-                return Ok(Admission::Granted);
+                return Ok(Admission::Granted(live.map(|it| it.size)));
             }
             Ok(_) => (rbd::unmappable(&image), None),
             Err(obstacle) => (explain(&obstacle, &visitor, &image), Some(obstacle)),

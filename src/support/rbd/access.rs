@@ -7,13 +7,15 @@ use serde_json::Value;
 use super::key::KeyType;
 use super::{CEPH, Mount, MountKey, check_user, image_alias, misunderstood, user_key};
 use crate::model::{Attributes, Context, Error, Loss, Result};
+use crate::support::quantity::Size;
 
 /// What one Ceph cluster answers when it is asked about a [`Mount`].
 #[derive(Clone)]
 pub enum Admission {
     /// The volume is another cluster's.
     Elsewhere,
-    Granted,
+    /// With the image's size in bytes, if it exists already.
+    Granted(Option<u64>),
     Refused(Error, Certainty),
     /// It can't be asked, but its settings were only found lying about, and may not be meant for Tautline.
     Unasked(Error),
@@ -46,6 +48,18 @@ pub async fn prove<Client>(context: &Context<'_, Client>, mount: Mount) -> Resul
         let answer = answer.and_then(|it| it.downcast_ref().cloned().ok_or_else(misunderstood));
         answers.push((supplier.target, answer));
     }
+    let size = answers.iter().filter_map(|(_, answer)| match answer {
+        Ok(Admission::Granted(size)) => *size,
+        _ => None,
+    });
+    if let Some((size, capacity)) = size.max().zip(question.capacity).filter(|(size, it)| size < it)
+    {
+        let (Mount { profile, image, .. }, [size, capacity]) =
+            (&*question, [size, capacity].map(Size::of));
+        context.warnings.add(format!(
+            "the {profile} offers {capacity}, but its image {image} has only {size}. To grow that, declare it, as manage_image does"
+        ));
+    }
     let (losses, warnings) = weigh(answers)?;
     warnings.into_iter().for_each(|warning| context.warnings.add(warning));
     Ok(losses)
@@ -54,7 +68,7 @@ pub async fn prove<Client>(context: &Context<'_, Client>, mount: Mount) -> Resul
 /// The losses and warnings that follow from each target's answer. A cluster that lets the volume in settles the
 /// matter, unless the volume names one that doesn't: a mirror has the same images, and may have the same keys.
 fn weigh(answers: Vec<(String, Result<Admission>)>) -> Result<(Vec<Loss>, Vec<String>)> {
-    let is_granted = answers.iter().any(|(_, it)| matches!(it, Ok(Admission::Granted)));
+    let is_granted = answers.iter().any(|(_, it)| matches!(it, Ok(Admission::Granted(_))));
     let enough = if is_granted { Certainty::Sure } else { Certainty::Likely };
     let (mut losses, mut warnings) = (Vec::new(), Vec::new());
     for (target, answer) in answers {
@@ -63,7 +77,7 @@ fn weigh(answers: Vec<(String, Result<Admission>)>) -> Result<(Vec<Loss>, Vec<St
             Ok(Admission::Refused(error, certainty)) if certainty >= enough => {
                 return Err(error.during("it couldn't mount"));
             }
-            Ok(Admission::Elsewhere | Admission::Granted) => {}
+            Ok(Admission::Elsewhere | Admission::Granted(_)) => {}
             _ if is_granted => {}
             Ok(Admission::Refused(error, _)) => {
                 warnings.push(format!("a volume can't mount if its cluster is {ceph}: {error}"));
@@ -110,7 +124,7 @@ mod tests {
     fn only_the_volumes_own_cluster_refuses_it() {
         let answer = |word| match word {
             "elsewhere" => Ok(Admission::Elsewhere),
-            "granted" => Ok(Admission::Granted),
+            "granted" => Ok(Admission::Granted(None)),
             "sure" => Ok(Admission::Refused(Error::refused(""), Certainty::Sure)),
             "likely" => Ok(Admission::Refused(Error::refused(""), Certainty::Likely)),
             "possible" => Ok(Admission::Refused(Error::refused(""), Certainty::Possible)),

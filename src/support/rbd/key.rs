@@ -60,6 +60,12 @@ impl KeyType {
     }
 }
 
+/// Whether a key stands anywhere in a text, as in `secret=KEY`.
+pub fn is_in(text: &str) -> bool {
+    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c));
+    words.any(|word| ["=", "=="].iter().any(|end| KeyType::of(&format!("{word}{end}")).is_some()))
+}
+
 /// Checks a key before Ceph's programs see it, since they print any key that they can't decode.
 /// Whitespace around it, such as a file's last newline, is dropped.
 pub fn check(attribute: &str, key: &Secret) -> Result<Secret> {
@@ -79,6 +85,7 @@ mod tests {
         for kind in [KeyType::Aes, KeyType::Aes256k] {
             let [one, other] = [(); 2].map(|()| kind.generate().unwrap());
             assert_eq!(KeyType::of(one.expose()), Some(kind));
+            assert!(is_in(&format!("ro,secret={},b", one.expose())) && !is_in("secret=AQAA"));
             assert_ne!(one.expose(), other.expose());
         }
     }

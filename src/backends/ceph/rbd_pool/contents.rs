@@ -44,8 +44,7 @@ async fn look(context: &Context<'_>, pool: &Pool) -> Result<()> {
     }
     let all = objects::list(client, &pool.name).await?;
     refuse("it holds the object", all.iter().filter(|it| it.is_content()), BY_HAND)?;
-    let is_rbds = |it: &&Object| it.role() == Role::Directory || it.name == objects::RBD_INFO;
-    for object in Vec::from_iter(all.iter().filter(is_rbds)) {
+    for object in &all {
         let bytes = client.bytes(object.call("get", &pool.name).operand("-")).await?;
         refuse(
             "it holds the object",

@@ -63,7 +63,7 @@ impl Object {
         !matches!(self.role(), Role::Bookkeeping | Role::Directory)
     }
 
-    /// Whether these bytes are what RBD keeps in an object of this name, and not a namesake's data.
+    /// Whether these bytes are what RBD or Tautline keeps in an object of this name, and not a namesake's data.
     pub fn may_hold(&self, bytes: &[u8]) -> bool {
         let notes: [&[u8]; 2] = [b"validate", b"overwrite validated"];
         bytes.is_empty() || (self.name == RBD_INFO && notes.contains(&bytes))

@@ -49,7 +49,7 @@ pub async fn plan(
         (false, true) => is_blank(client, name).await?,
         (false, false) => old.is_draft(),
     };
-    let mut losses = match is_new {
+    let mut losses = match is_new && old.is_draft() {
         // Ceph takes no `min_size` at creation.
         true => {
             let mut created = old.clone();

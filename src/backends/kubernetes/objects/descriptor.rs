@@ -93,8 +93,8 @@ pub fn of_alias(kind: &Kind) -> Descriptor {
 fn own_parameter(kind: BuiltIn) -> Option<(&'static str, Value)> {
     const VOLUME: &str = "In place of `spec`: the PersistentVolume that the claim is for. A new claim asks for that \
         volume's capacity, modes and class. An existing one keeps its spec, and fails if it can't have the volume.";
-    const CREATE: &str = "With `false`, a missing Secret is left for the volume whose key it holds to create. So a \
-        volume that fails leaves none behind.";
+    const CREATE: &str = "With `false`, the Secret only follows the volumes whose key it holds. They create it, so one \
+        that fails leaves none behind. Declared absent, it stays while it is in use or holds more than the key.";
     match kind {
         BuiltIn::PersistentVolumeClaim => Some(("volume", text(VOLUME))),
         BuiltIn::Secret => Some(("create", json!({ "type": "boolean", "description": CREATE }))),

@@ -43,6 +43,7 @@ use super::lifecycle::live::Live;
 use super::lifecycle::release;
 use super::lifecycle::removal::Removal;
 use super::ownership::managers;
+use crate::backends::kubernetes::rbd::embedded;
 use crate::engine::{AnyType, register};
 use crate::model::{
     Attributes, Capabilities, Descriptor, Ensure, Export, Found, Listing, Need, Owned, Ownership,
@@ -145,7 +146,11 @@ impl ResourceType for ObjectType {
             }
             Transition::Replace(live) => replace::plan(context, wanted, live).await?.into(),
             Transition::Delete(live) => {
-                Removal::plan(context, live.clone()).await?.map(Write::Remove).into()
+                let plan = Removal::plan(context, live.clone()).await?;
+                match wanted.creates || embedded::is_spent(context, &live.object, &plan.losses)? {
+                    true => plan.map(Write::Remove).into(),
+                    false => Verdict::InSync,
+                }
             }
         })
     }

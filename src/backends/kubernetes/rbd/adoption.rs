@@ -12,6 +12,7 @@ use crate::backends::kubernetes::api::{CLAIMS, Context, DEFAULT_NAMESPACE, Filte
 use crate::backends::kubernetes::cluster::storage;
 use crate::model::{Attributes, Result, enumerate, unless_denied};
 use crate::support::rbd::Selection;
+use crate::support::rbd::key;
 
 const DEFINED_TYPE: &str = "tautline::rbd_volume";
 
@@ -158,9 +159,18 @@ fn declarable(volume: &Volume, notes: &mut Vec<String>) -> std::result::Result<S
     // ceph-csi has them in its ConfigMap, under the cluster's ID.
     spec.monitors.take_if(|_| volume.backing.csi.is_some());
     spec.fs_type.take_if(|_| volume.settings.volume_mode == VolumeMode::Block);
-    let has_key = |it: &String| it.split([':', ';', ',']).any(|it| it.starts_with("secret="));
-    if spec.map_options.take_if(|options| options.iter().any(has_key)).is_some() {
-        notes.push("map_options are left out, as they hold a key".into());
+    let is_secret = |text: &String| text.contains("secret=") || key::is_in(text);
+    let holds_key = |options: &mut Vec<String>| options.iter().any(is_secret);
+    let hidden = [
+        ("map_options", spec.map_options.take_if(holds_key).is_some()),
+        ("mount_options", spec.mount_options.take_if(holds_key).is_some()),
+        ("keyring", spec.keyring.take_if(|it| is_secret(it)).is_some()),
+    ];
+    for (attribute, _) in hidden.into_iter().filter(|(_, is_hidden)| *is_hidden) {
+        notes.push(format!("{attribute} is left out, as it holds a key"));
+    }
+    if key::is_in(&json!(spec).to_string()) {
+        return Err("one of its fields holds a key".into());
     }
     while let Err(error) = spec.check() {
         let mut rest = attributes(&spec);

@@ -32,6 +32,11 @@ pub fn data_of(secret: &Object) -> Result<Data> {
     secret.parse().map(|fields: Fields| fields.data)
 }
 
+/// Whether a Secret has entries that no volume writes, such as a passphrase.
+pub fn has_more_than_a_key(secret: &Object) -> Result<bool> {
+    Ok(data_of(secret)?.keys().any(|entry| !["key", "userID", "userKey"].contains(&entry.as_str())))
+}
+
 /// The Ceph user that ceph-csi would sign in as with a Secret, or why it can't.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Login {

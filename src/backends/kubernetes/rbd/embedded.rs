@@ -4,12 +4,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::backing::Backing;
+use super::credentials;
 use super::race::{self, Holdings};
 use super::usage::{self, ImageRequirements};
 use super::volume::Volume;
 use super::volume_index::{Reservations, VolumeIndex};
 use crate::backends::kubernetes::api::{Context, Object, VOLUMES, tree};
-use crate::model::{Key, Result};
+use crate::model::{Intent, Key, Loss, Result};
 use crate::support::rbd;
 
 /// The backing in a PersistentVolume's `spec`, or in one of a pod's `volumes`.
@@ -50,6 +51,23 @@ pub fn prepare_creation(context: &Context<'_>, name: &str, fields: &mut Value) {
         ));
     }
     label(fields);
+}
+
+/// Whether a Secret that only follows its volumes may go with them: it holds nothing but their key, and nothing
+/// that stays uses it.
+pub fn is_spent(context: &Context<'_>, secret: &Object, losses: &[Loss]) -> Result<bool> {
+    let goes = |key: &Key| context.ledger.intent(key) > Some(Intent::Keep);
+    if losses.iter().any(|it| it.kind.is_use() && !it.cleared_by.iter().any(goes)) {
+        return Ok(false);
+    }
+    let has_more = credentials::has_more_than_a_key(secret)?;
+    if has_more {
+        context.warnings.add(format!(
+            "{} stays, as it holds more than a volume's key. To remove it, declare it absent yourself",
+            secret.key()
+        ));
+    }
+    Ok(!has_more)
 }
 
 /// The leases on the images and the handle that `after` uses and `before` didn't. Refuses any that another

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
 use super::access;
-use super::credentials::{self, Login, data_of, read};
+use super::credentials::{data_of, decoded, read};
 use super::spec::{Driver, Reference, Spec};
 use super::volume::Volume;
 use super::volume_index::VolumeIndex;
@@ -19,8 +19,8 @@ use crate::backends::kubernetes::ownership::managers;
 use crate::backends::kubernetes::ownership::marks::Marks;
 use crate::model::{Change, Effect, Error, Loss, REDACTED, Result, Secret};
 use crate::support::cache::Age;
-use crate::support::rbd::MountKey;
 use crate::support::rbd::key::KeyType;
+use crate::support::rbd::{Mount, MountKey, monitor};
 
 /// The declaration, with the key that its `key_from` stands for.
 pub async fn fetched<'a>(context: &Context<'_>, spec: &'a Spec) -> Result<Cow<'a, Spec>> {
@@ -106,31 +106,46 @@ impl KeyWrite {
         Ok(Some(Self { change, request, secret, old: live, user, key: key.clone() }))
     }
 
-    /// What the Secret holds so far, and who relies on that. `volume` is the name of the one that writes it.
-    pub async fn losses(&self, context: &Context<'_>, volume: &str) -> Result<Vec<Loss>> {
-        let (Self { secret, user, .. }, hint) = (self, "Give this volume a Secret of its own");
+    /// What the Secret holds so far, and who relies on that. `volume` is the one that writes it.
+    pub async fn losses(&self, context: &Context<'_>, volume: &Volume) -> Result<Vec<Loss>> {
+        let (Self { secret, user, key, .. }, hint) = (self, "Give this volume a Secret of its own");
         let Some(old) = &self.old else { return Ok(Vec::new()) };
-        let (login, Some(key)) = credentials::of(old)? else { return Ok(Vec::new()) };
-        let users = access::users_of(context, old, &MountKey::Unknown).await?;
-        let is_rotation = KeyType::of(key.trim()).is_some()
-            && (login == Login::As(user.clone()) || managers::is_written_by_tautline(old)?);
-        if users.is_empty() && !is_rotation && !["", self.key.expose().trim()].contains(&key.trim())
-        {
-            let clause =
-                format!("Secret {secret} holds another value, which no volume is known to use");
+        let former = Former::of(&data_of(old)?, user, key.expose());
+        if former == Former::Alike {
+            return Ok(Vec::new());
+        }
+        let (users, monitors) = (
+            access::users_of(context, old, &MountKey::Unknown).await?,
+            volume.backing.image().monitors,
+        );
+        let (own, others): (Vec<_>, Vec<_>) =
+            users.iter().partition(|it| it.profile.name == volume.name());
+        let (peers, mut strangers): (Vec<_>, Vec<_>) = others.into_iter().partition(|it| {
+            it.user.as_ref().is_none_or(|theirs| theirs == user)
+                && !monitor::are_apart(&it.image.monitors, &monitors)
+        });
+        // One that the run gives a key agrees with this one, or neither would be valid.
+        strangers.retain(|it| {
+            let declared = context.ledger.to_be_applied(&VOLUMES.identity(None, &it.profile.name));
+            !declared.is_some_and(|it| it.contains_key("key") || it.contains_key("key_from"))
+        });
+        let is_rotation = match former {
+            Former::Alike | Former::OwnKey => true,
+            Former::SomeKey => !own.is_empty() || !peers.is_empty(),
+            Former::OtherUser => !own.is_empty(),
+            // An earlier run may have written a mistaken key.
+            Former::NoKey => !own.is_empty() && managers::is_written_by_tautline(old)?,
+        };
+        if strangers.is_empty() && !is_rotation {
+            let clause = format!(
+                "Secret {secret} holds another value, which isn't known to be this user's key"
+            );
             return Ok(vec![Loss::foreign(clause).hint(hint)]);
         }
-        // One that the run gives a key agrees with this one, or neither would be valid.
-        let is_rewritten = |name: &str| {
-            let declared = context.ledger.to_be_applied(&VOLUMES.identity(None, name));
-            declared.is_some_and(|it| it.contains_key("key") || it.contains_key("key_from"))
-        };
-        let others =
-            users.iter().filter(|it| it.user.as_ref().is_some_and(|theirs| theirs != user));
-        let others =
-            others.map(|it| &it.profile.name).filter(|it| *it != volume && !is_rewritten(it));
         let clause = format!("Secret {secret} has the key of another user, for the volume");
-        Ok(others.map(|name| Loss::in_use(&clause).of(format!("'{name}'")).hint(hint)).collect())
+        let loss =
+            |it: &Mount| Loss::in_use(&clause).of(format!("'{}'", it.profile.name)).hint(hint);
+        Ok(strangers.into_iter().map(loss).collect())
     }
 
     /// For the plan of a new volume, whose one event would otherwise hide this write.
@@ -152,6 +167,36 @@ impl KeyWrite {
     }
 }
 
+/// What a Secret holds in the entries that a user's key is to take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Former {
+    /// Nothing, or the same in the other driver's form.
+    Alike,
+    OwnKey,
+    /// A Ceph key without its user's name.
+    SomeKey,
+    OtherUser,
+    NoKey,
+}
+
+impl Former {
+    fn of(data: &BTreeMap<String, String>, user: &str, key: &str) -> Self {
+        let values = |entries: [&str; 2]| {
+            let texts = entries.into_iter().filter_map(|it| decoded(data.get(it)?.clone()));
+            Vec::from_iter(texts.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()))
+        };
+        let (names, mut keys) = (values(["userID", "adminId"]), values(["key", "userKey"]));
+        keys.retain(|it| it != key.trim());
+        match (keys.is_empty(), names.is_empty()) {
+            _ if keys.iter().any(|it| KeyType::of(it).is_none()) => Self::NoKey,
+            _ if names.iter().any(|it| it != user) => Self::OtherUser,
+            (true, _) => Self::Alike,
+            (false, true) => Self::SomeKey,
+            (false, false) => Self::OwnKey,
+        }
+    }
+}
+
 /// The entries that a driver needs, and as `None` those that would mislead it.
 fn entries(driver: Driver, user: &str, key: &str) -> BTreeMap<&'static str, Option<String>> {
     let under = |needed_by, text: &str| (driver == needed_by).then(|| BASE64_STANDARD.encode(text));
@@ -161,4 +206,36 @@ fn entries(driver: Driver, user: &str, key: &str) -> BTreeMap<&'static str, Opti
         ("userID", under(Driver::Csi, user)),
         ("userKey", under(Driver::Csi, key)),
     ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tells_a_users_former_key_from_other_values() {
+        let [new, old] = [(); 2].map(|()| KeyType::Aes.generate().unwrap().expose().to_owned());
+        for (entries, expected) in [
+            ("password=pw", Former::Alike),
+            ("key=NEW", Former::Alike),
+            ("userID=kube userKey=NEW key=", Former::Alike),
+            ("userID=kube userKey=OLD", Former::OwnKey),
+            ("key=OLD", Former::SomeKey),
+            ("userID=other userKey=OLD", Former::OtherUser),
+            ("adminId=root password=pw", Former::OtherUser),
+            ("key=token", Former::NoKey),
+            ("userID=kube userKey=changeme", Former::NoKey),
+        ] {
+            let data =
+                entries.split(' ').filter_map(|it| it.split_once('=')).map(|(name, value)| {
+                    let value = match value {
+                        "NEW" => &new,
+                        "OLD" => &old,
+                        other => other,
+                    };
+                    (name.to_owned(), BASE64_STANDARD.encode(value))
+                });
+            assert_eq!(Former::of(&data.collect(), "kube", &new), expected, "{entries}");
+        }
+    }
 }

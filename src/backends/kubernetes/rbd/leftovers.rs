@@ -5,7 +5,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::credentials::data_of;
+use super::credentials::has_more_than_a_key;
 use super::persistent::Write;
 use super::spec::{Reference, Spec};
 use super::volume::Volume;
@@ -19,9 +19,6 @@ use crate::model::{
 
 /// Each as `Kind namespace/name`, with commas between. It is stored on users' servers, so it never changes.
 const ANNOTATION: &str = "tautline/leftovers";
-
-/// What a volume writes to its Secret.
-const ENTRIES: [&str; 3] = ["key", "userID", "userKey"];
 
 /// The merge patch that lists what a volume leaves behind by following its declaration.
 pub fn note(live: &Volume, spec: &Spec) -> Value {
@@ -128,13 +125,10 @@ async fn removable(context: &Context<'_>, volume: &Object) -> Result<Vec<Object>
 
 /// Why a leftover has to stay, if it does.
 fn obstacle(context: &Context<'_>, object: &Object, uses: &[Loss]) -> Result<Option<String>> {
-    let is_foreign = |entry: &String| !ENTRIES.contains(&entry.as_str());
     Ok(match managers::ownership(object)?.on_purge(context.declarant) {
         OnPurge::Leave => Some("nothing shows that this catalog created it".into()),
         OnPurge::Release(why) => Some(why.into()),
-        OnPurge::Delete if data_of(object)?.keys().any(is_foreign) => {
-            Some("it has other entries too".into())
-        }
+        OnPurge::Delete if has_more_than_a_key(object)? => Some("it has other entries too".into()),
         OnPurge::Delete => uses.first().map(told),
     })
 }

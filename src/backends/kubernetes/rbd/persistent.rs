@@ -238,7 +238,7 @@ async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<W
     let steps = key.iter().flat_map(|key| ["create the volume".into(), key.step()]).collect();
     let mut losses = access::prove(context, spec, &volume).await?;
     if let Some(key) = &key {
-        losses.extend(key.losses(context, name).await?);
+        losses.extend(key.losses(context, &volume).await?);
     }
     let write = Write::Send { old: None, request: Some(volume.object.creation().into()), key };
     let projection = volume.object.projection();

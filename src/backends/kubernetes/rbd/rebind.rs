@@ -98,12 +98,16 @@ fn check_fit(live: &Volume, spec: &Spec, claim: &Object) -> Result<()> {
     let offered = json!(spec.access_modes.as_ref().unwrap_or(&live.settings.access_modes));
     let is_offered = |mode: &String| tree::items(&offered).iter().any(|it| it == mode);
     let mode = json!(spec.volume_mode.unwrap_or(live.settings.volume_mode));
+    let class = tree::text(&live.object.value()?["spec"]["volumeAttributesClassName"]);
     let misfit = match request.zip(capacity) {
         Some((request, capacity)) if request.bytes() > capacity.bytes() => {
             format!("{request}, and the volume has {capacity}")
         }
         _ if mode != asked.volume_mode.as_deref().unwrap_or("Filesystem") => {
             "another volume mode".into()
+        }
+        _ if asked.volume_attributes_class_name.unwrap_or_default() != class => {
+            "another class of volume attributes".into()
         }
         // A claim that names its volume is held to less.
         _ if asked.volume_name.is_none()

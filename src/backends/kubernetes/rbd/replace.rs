@@ -54,7 +54,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
     losses.extend(old.conflicts(context, &changes));
     losses.extend(access::prove(context, spec, &new).await?);
     if let Some(key) = &key {
-        losses.extend(key.losses(context, old.name()).await?);
+        losses.extend(key.losses(context, &new).await?);
     }
     let before = Object::new(&VOLUMES, &old.template()?)?;
     if rebinding.is_none() {

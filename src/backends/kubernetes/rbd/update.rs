@@ -15,6 +15,7 @@ use crate::backends::kubernetes::lifecycle::removal;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, Replacement};
 use crate::model::{Change, Changes, ErrorKind, Plan, Result, Verdict};
 use crate::support::cache::Age;
+use crate::support::quantity::Size;
 
 pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result<Verdict<Write>> {
     if let Some(journal) = stored.live().committed() {
@@ -63,8 +64,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     let (old, key_change) = (Some(live.object.clone()), key.as_ref().map(|key| key.change.clone()));
     let key_losses = match &key {
         Some(key) => {
-            [access::prove(context, spec, live).await?, key.losses(context, live.name()).await?]
-                .concat()
+            [access::prove(context, spec, live).await?, key.losses(context, live).await?].concat()
         }
         None => Vec::new(),
     };
@@ -96,6 +96,10 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     // Checked only if these change, so that an existing fault doesn't block other updates.
     if changes.first_of(&["access_modes", "reclaim_policy"]).is_some() {
         changed.check_mountable()?;
+    }
+    if changed.capacity().map(Size::value) > live.capacity().map(Size::value) {
+        // Only for its warning of a smaller image: no fault is made worse by a capacity.
+        let _ = access::prove(context, spec, &changed).await;
     }
     let mut reservations = Reservations::default();
     if changed.is_writable() != live.is_writable() {
