@@ -113,7 +113,7 @@ RSpec.describe "Terraform's and Pulumi's states" do
       declared = shown.stdout.gsub(%r{'(default/|db-|rbd' *:)}) { |it| it.sub(/default|db|rbd/, name) }
       expect(puppet_apply(declared.gsub(%r{policy/default|'default'}) { |it| it.sub('default', name) })).to exit_with(2)
       expect(cluster.get("/api/v1/namespaces/#{name}/secrets/ceph")['data'])
-        .to eq('key' => ['marker-key'].pack('m0'), 'raw_bytes' => 'AAEC')
+        .to eq('key' => ['AQAAAAAAAAAAABAAmarkerkeymarkerkeymarA=='].pack('m0'), 'raw_bytes' => 'AAEC')
       expect(cluster.get("/api/v1/persistentvolumes/#{name}-eu-0").dig('spec', 'rbd'))
         .to include('monitors' => ['10.0.0.1:6789'], 'image' => 'db', 'pool' => 'kube', 'user' => 'kube')
     ensure
