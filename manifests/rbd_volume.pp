@@ -2,7 +2,7 @@
 #
 # The title is `NAME` or `TARGET//NAME`. The name is the volume's, and the claim's and the image's unless they are given.
 # Removal deletes those three objects. It leaves the image, unless `manage_image` moves that to Ceph's trash.
-# Volumes under one driver may share a Secret. It stays, also under `force`, while anything uses it or it holds more than the key.
+# Volumes under one driver may share a Secret. It stays, also under `force`, while it is in use or it holds more than the key.
 # `tautline volumes --output puppet` prints the declarations of the volumes that exist.
 #
 # @example

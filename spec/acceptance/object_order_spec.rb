@@ -46,7 +46,7 @@ RSpec.describe 'ordering and waiting for Kubernetes objects' do
       kubernetes_deployment: { title => { spec: workload({}, volumes: volumes) } },
       kubernetes_persistent_volume_claim: { title => { spec: claim_spec(volumeName: name), wait: true } },
       kubernetes_rbd_volume_source: { name => { monitors: ['ceph-a'], image: name, secret_ref: title } },
-      kubernetes_secret: { title => { string_data: { key: 'k' } } },
+      kubernetes_secret: { title => { string_data: { key: Ceph.key_for('k') } } },
     }
     expect(cluster.writes { expect(tautline_apply(resources)).to exit_with(2) })
       .to match([/secrets/, /persistentvolumes/, /persistentvolumeclaims/, /deployments/])

@@ -179,7 +179,8 @@ impl Descriptor {
     }
 
     fn mark(mut self, names: &[&str], mark: impl Fn(&mut Attribute)) -> Self {
-        debug_assert!(names.iter().all(|name| self.attribute(name).is_some()), "{names:?}");
+        #[cfg(test)]
+        assert!(names.iter().all(|name| self.attribute(name).is_some()), "{names:?}");
         self.attributes.iter_mut().filter(|each| names.contains(&&*each.name)).for_each(mark);
         self
     }

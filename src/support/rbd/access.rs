@@ -32,15 +32,25 @@ pub enum Certainty {
     Sure,
 }
 
-/// Refuses a volume that can't mount. Only configured targets are asked, never the monitors that the volume names.
-/// Returns the doubts about those that don't answer.
+/// Refuses a volume that can't mount. Returns the doubts about the targets that don't answer.
 pub async fn prove<Client>(context: &Context<'_, Client>, mount: Mount) -> Result<Vec<Loss>> {
+    check_form(&mount)?;
+    try_at_ceph(context, mount).await
+}
+
+/// Refuses credentials that no Ceph would take.
+pub fn check_form(mount: &Mount) -> Result<()> {
     mount.user.iter().try_for_each(|user| check_user("user", user))?;
     if matches!(&mount.key, MountKey::Known(key) if KeyType::of(key.expose()).is_none()) {
         return Err(Error::refused("it couldn't mount, as its key is not a Ceph key").hint(
             "Give it what `ceph auth get-key` prints, not encoded again, or declare key_from",
         ));
     }
+    Ok(())
+}
+
+/// Only configured targets are asked, never the monitors that the volume names.
+pub async fn try_at_ceph<Client>(context: &Context<'_, Client>, mount: Mount) -> Result<Vec<Loss>> {
     let subject = image_alias(mount.image.pool.as_deref().unwrap_or_default(), &mount.image.name);
     let (question, mut answers) = (Arc::new(mount), Vec::new());
     for supplier in context.ledger.suppliers(&subject)? {

@@ -62,8 +62,11 @@ impl KeyType {
 
 /// Whether a key stands anywhere in a text, as in `secret=KEY`.
 pub fn is_in(text: &str) -> bool {
-    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c));
-    words.any(|word| ["=", "=="].iter().any(|end| KeyType::of(&format!("{word}{end}")).is_some()))
+    // The lengths of the two types' text.
+    let is_key = |start: usize| {
+        [40, 60].iter().any(|it| text.get(start..start + it).and_then(KeyType::of).is_some())
+    };
+    text.match_indices('A').any(|(start, _)| is_key(start))
 }
 
 /// Checks a key before Ceph's programs see it, since they print any key that they can't decode.
@@ -85,7 +88,7 @@ mod tests {
         for kind in [KeyType::Aes, KeyType::Aes256k] {
             let [one, other] = [(); 2].map(|()| kind.generate().unwrap());
             assert_eq!(KeyType::of(one.expose()), Some(kind));
-            assert!(is_in(&format!("ro,secret={},b", one.expose())) && !is_in("secret=AQAA"));
+            assert!(is_in(&format!("ro,secret=/etc/{},b", one.expose())) && !is_in("secret=AQAA"));
             assert_ne!(one.expose(), other.expose());
         }
     }

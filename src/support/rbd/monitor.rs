@@ -67,6 +67,11 @@ fn is_host(host: &str) -> bool {
     host.len() <= 253 && host.strip_suffix('.').unwrap_or(host).split('.').all(is_label)
 }
 
+/// Whether Ceph could read an entry as one or more monitors.
+pub fn is_address(entry: &str) -> bool {
+    parse(entry).is_some()
+}
+
 /// Checks declared addresses.
 pub fn check(addresses: &[String]) -> Result<()> {
     let Some(address) = addresses.iter().find(|it| parse(it).is_none() || is_slip(it)) else {

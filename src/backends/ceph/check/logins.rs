@@ -59,9 +59,19 @@ pub async fn obstacles<'a>(
     outcomes
 }
 
-/// Refuses a user whose volumes have several keys. One may be pending, and signing in with that makes Ceph drop
+/// Refuses a user whose volumes may have several keys. One may be pending, and signing in with that makes Ceph drop
 /// the one that the others still need.
 fn check_one_key(user: &str, all: &[&Mount]) -> Result<()> {
+    const HINT: &str = "let Tautline's user run `ceph auth get`";
+    let may_be_its = |it: &&&Mount| it.user.as_ref().is_none_or(|name| name == user);
+    if let Some(mount) = all.iter().filter(may_be_its).find(|it| matches!(it.key, MountKey::Hidden))
+    {
+        return Err(Error::refused(format!(
+            "the key of the {} can't be read, and trying a pending key would make Ceph drop that",
+            mount.profile
+        ))
+        .hint(format!("Grant the right to read its Secret, or {HINT}")));
+    }
     let keys = all.iter().filter_map(|mount| {
         let (_, key) = volumes::login(mount).filter(|(it, _)| *it == user)?;
         Some((key.expose(), &*mount.profile.name))
@@ -72,7 +82,7 @@ fn check_one_key(user: &str, all: &[&Mount]) -> Result<()> {
         Err(Error::refused(format!(
             "{clause}, and trying a pending key would make Ceph drop the other"
         ))
-        .hint("Give them all the user's present key, or let Tautline's user run `ceph auth get`"))
+        .hint(format!("Give them all the user's present key, or {HINT}")))
     })
 }
 
@@ -145,5 +155,7 @@ mod tests {
             let all = [&mount("kube", Some(old.expose())), &mount(user, key)];
             assert_eq!(check_one_key("kube", &all).is_ok(), is_safe, "{user} {key:?}");
         }
+        let hidden = Mount { user: None, key: MountKey::Hidden, ..mount("", None) };
+        assert!(check_one_key("kube", &[&mount("kube", Some(old.expose())), &hidden]).is_err());
     }
 }

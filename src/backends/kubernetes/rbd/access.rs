@@ -18,6 +18,31 @@ use crate::support::rbd::{Mount, MountKey, access};
 
 /// For a PersistentVolume, as it would be with this declaration. Returns the doubts.
 pub async fn prove(context: &Context<'_>, spec: &Spec, volume: &Volume) -> Result<Vec<Loss>> {
+    access::prove(context, mount(context, spec, volume).await?).await
+}
+
+/// As [`prove`], for the volume that replaces `old`. What was wrong with someone else's Secret before doesn't keep a
+/// replacement from being made or finished, unless Ceph itself says so.
+pub async fn prove_successor(
+    context: &Context<'_>,
+    spec: &Spec,
+    [old, new]: [&Volume; 2],
+) -> Result<Vec<Loss>> {
+    let mount = mount(context, spec, new).await?;
+    match access::check_form(&mount) {
+        Err(error)
+            if spec.key.is_none()
+                && error.kind == ErrorKind::Refused
+                && old.secret() == new.secret() =>
+        {
+            context.warnings.add(format!("volume '{}': {error}", new.name()));
+        }
+        form => form?,
+    }
+    access::try_at_ceph(context, mount).await
+}
+
+async fn mount(context: &Context<'_>, spec: &Spec, volume: &Volume) -> Result<Mount> {
     let mut volume = volume.clone();
     let key = match &spec.key {
         Some(key) => {
@@ -30,7 +55,7 @@ pub async fn prove(context: &Context<'_>, spec: &Spec, volume: &Volume) -> Resul
             key_in(context, volume.secret()).await?
         }
     };
-    access::prove(context, usage::mount_of(&volume, key, &[])).await
+    Ok(usage::mount_of(&volume, key, &[]))
 }
 
 pub async fn prove_inline(context: &Context<'_>, inline: &Inline) -> Result<Vec<Loss>> {

@@ -11,9 +11,11 @@ use super::csi_config;
 use super::spec::Reference;
 use crate::backends::kubernetes::api::{Context, Filter, Object, SECRETS};
 use crate::backends::kubernetes::cluster::view;
+use crate::backends::kubernetes::ownership::managers;
 use crate::model::{Error, ErrorKind, Result, unless_denied};
 use crate::support::cache::Age;
 use crate::support::rbd::MountKey;
+use crate::support::rbd::key::KeyType;
 
 /// A Secret's values, in base64.
 type Data = BTreeMap<String, String>;
@@ -32,9 +34,15 @@ pub fn data_of(secret: &Object) -> Result<Data> {
     secret.parse().map(|fields: Fields| fields.data)
 }
 
-/// Whether a Secret has entries that no volume writes, such as a passphrase.
+/// Whether a Secret has what no volume wrote and Ceph doesn't have, such as a passphrase.
 pub fn has_more_than_a_key(secret: &Object) -> Result<bool> {
-    Ok(data_of(secret)?.keys().any(|entry| !["key", "userID", "userKey"].contains(&entry.as_str())))
+    let is_ours = managers::is_written_by_tautline(secret)?;
+    Ok(data_of(secret)?.into_iter().any(|(entry, value)| match entry.as_str() {
+        "key" | "userKey" => {
+            !is_ours && decoded(value).is_none_or(|it| KeyType::of(it.trim()).is_none())
+        }
+        other => other != "userID",
+    }))
 }
 
 /// The Ceph user that ceph-csi would sign in as with a Secret, or why it can't.

@@ -152,6 +152,7 @@ impl Csi {
             Some(&self.cluster_id),
             source.pool.as_deref(),
         )?;
+        self.mapping.options.iter().try_for_each(|it| check_options(std::slice::from_ref(it)))?;
         // It reads a provisioned image's features from the image.
         let Some(list) = self.mapping.features.as_ref().filter(|_| self.is_static) else {
             return Ok(());

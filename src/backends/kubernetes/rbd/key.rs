@@ -132,9 +132,10 @@ impl KeyWrite {
         let is_rotation = match former {
             Former::Alike | Former::OwnKey => true,
             Former::SomeKey => !own.is_empty() || !peers.is_empty(),
-            Former::OtherUser => !own.is_empty(),
-            // An earlier run may have written a mistaken key.
-            Former::NoKey => !own.is_empty() && managers::is_written_by_tautline(old)?,
+            // An earlier run may have written another user's, or a mistaken one.
+            Former::OtherUser | Former::NoKey => {
+                !own.is_empty() && managers::is_written_by_tautline(old)?
+            }
         };
         if strangers.is_empty() && !is_rotation {
             let clause = format!(

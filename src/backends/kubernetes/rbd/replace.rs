@@ -52,7 +52,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
 
     let mut losses = Vec::from_iter(storage::provisioned(&old.object)?);
     losses.extend(old.conflicts(context, &changes));
-    losses.extend(access::prove(context, spec, &new).await?);
+    losses.extend(access::prove_successor(context, spec, [old, &new]).await?);
     if let Some(key) = &key {
         losses.extend(key.losses(context, &new).await?);
     }

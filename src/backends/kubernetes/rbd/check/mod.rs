@@ -19,6 +19,7 @@ use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::replacement::journal;
 use crate::model::{Code, ErrorKind, Finding, Result, enumerate, unless_denied};
 use crate::support::cache::Age;
+use crate::support::rbd::monitor;
 
 /// The ConfigMaps that map the IDs of a cluster that has failed over, and the key in each.
 const MAPPINGS: [(&str, &str); 2] = [
@@ -91,7 +92,7 @@ fn support(
     let entries = Vec::from_iter(lists.iter().flatten().flatten().cloned());
     let installation = Installation::new(drivers, &entries, Some(driver));
     let (own, known) = (installation.entries_for(driver, id), installation.ids_of(driver));
-    if own.iter().any(|it| it.monitors.iter().any(|monitor| !monitor.is_empty())) {
+    if own.iter().any(|it| it.monitors.iter().any(|entry| monitor::is_address(entry))) {
         Support::Ready
     } else if !own.is_empty() {
         Support::NoMonitors(id.clone())

@@ -327,6 +327,8 @@ pub(super) mod tests {
             (json!({ "csi": { "volumeHandle": "a/b" } }), &[VolumeUnmountable]),
             (json!({ "accessModes": ["ReadWriteMany"] }), &[VolumeUnmountable]),
             (attributes(json!({ "staticVolume": null })), &[VolumeUnmountable]),
+            (attributes(json!({ "mapOptions": "crush_location=zone:a" })), &[VolumeUnmountable]),
+            (attributes(json!({ "mapOptions": "krbd:crush_location=zone:a;nbd:b" })), &[]),
             (attributes(json!({ "pool": null })), &[VolumeUnmountable]),
             (attributes(json!({ "imageFeatures": "layering,bogus" })), &[VolumeUnmountable]),
             (json!({ "mountOptions": ["ro", "norecovery"] }), &[VolumeMisconfigured]),
