@@ -18,3 +18,14 @@ pub fn registry() -> Registry {
     types.push(std::sync::Arc::new(bundle::BundleType::default()));
     Registry::new(types)
 }
+
+#[cfg(test)]
+mod tests {
+    /// Under test, building a descriptor also asserts that each attribute which it marks exists.
+    #[test]
+    fn every_type_describes_its_attributes() {
+        for each in super::registry().types() {
+            assert!(each.descriptor().attribute("name").is_some(), "{}", each.name());
+        }
+    }
+}
