@@ -45,7 +45,8 @@ pub async fn key(context: &Context<'_>, name: &str) -> Result<Secret> {
     })
 }
 
-/// The user once the run is over. A Secret doesn't wait for its volume's user, so that may be yet to change.
+/// The user once the run is over. A Secret doesn't wait for its volume's user, so that may be yet to change, or
+/// be changing while it is read.
 pub async fn eventual(context: &Context<'_>, name: &str) -> Result<Found> {
     #[derive(Default, Deserialize)]
     struct Declaration {
@@ -57,7 +58,7 @@ pub async fn eventual(context: &Context<'_>, name: &str) -> Result<Found> {
         return Ok(Found::Planned(effect.projection().cloned()));
     }
     let live = live(context, name, !context.noop).await?;
-    let is_due = ledger.intent(&identity) == Some(Intent::Keep) && ledger.step(&identity).is_none();
+    let is_due = ledger.intent(&identity) == Some(Intent::Keep);
     let declared = ledger.to_be_applied(&identity).filter(|_| is_due);
     let Declaration { key, caps } =
         declared.and_then(|it| Declaration::deserialize(&it).ok()).unwrap_or_default();
