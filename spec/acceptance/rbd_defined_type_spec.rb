@@ -70,6 +70,17 @@ RSpec.describe 'tautline::rbd_volume' do
       expect(entries).to eq('key' => 'precious')
     end
 
+    it "leaves a hand-made Secret with another user's key, or with a value that is no key" do
+      theirs = { userID: 'other', userKey: newer }
+      cluster.create(File.dirname(secret_path), metadata: { name: name }, stringData: theirs)
+      expect(tautline_apply(keyed(name, [name], key: nil))).to exit_with(2)
+      expect(tautline_apply(keyed(name, [name], user: 'kube'))).to exit_with(4, 'holds another value')
+
+      cluster.patch(secret_path, stringData: { userKey: 'precious' })
+      expect(puppet_apply(volume(ensure: 'absent'))).to exit_with(2, "holds more than a volume's key")
+      expect(entries).to eq('userID' => 'other', 'userKey' => 'precious')
+    end
+
     it "locks out no volume of another user, which the run doesn't declare" do
       { 'csi' => name, 'in-tree' => "#{name}-in-tree" }.each do |driver, secret|
         expect(tautline_apply(keyed(secret, [secret], driver: driver, user: 'a'))).to exit_with(2)
