@@ -2,7 +2,6 @@
 
 use super::client::Context;
 use super::config::Source;
-use super::features::Feature;
 use super::monitors::{Monitors, Serves};
 use super::names::{self, ImageName, Place};
 use super::sign_in::{self, Obstacle};
@@ -100,7 +99,10 @@ async fn admit(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
     for place in places {
         let image = place.image(name);
         let (error, obstacle) = match outcome(context, &visitor, &image).await? {
-            Ok(live) if mount.profile.maps_journaling || !has_journaling(live.as_ref()) => {
+            Ok(live)
+                if mount.profile.maps_journaling
+                    || !live.iter().any(live::Image::has_journaling) =>
+            {
                 return Ok(Admission::Granted(live.map(|it| it.size)));
             }
             Ok(_) => (rbd::unmappable(&image), None),
@@ -178,10 +180,6 @@ async fn outcome(
             Ok(found.map(|live| live.ok_or(Obstacle::Missing)).transpose())
         }
     }
-}
-
-fn has_journaling(image: Option<&live::Image>) -> bool {
-    image.iter().flat_map(|it| &it.layout).any(|it| it.features.contains(Feature::Journaling))
 }
 
 /// Whether a user of this cluster has the volume's key, as far as that can be seen.

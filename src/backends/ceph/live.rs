@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::call::Call;
 use super::client::Client;
-use super::features::Features;
+use super::features::{Feature, Features};
 use super::lock;
 use super::metadata::Metadata;
 use super::names::{ImageName, SnapshotName};
@@ -136,6 +136,11 @@ impl Image {
     pub fn listed(name: ImageName, entry: Entry) -> Self {
         let Entry { id, size, parent, .. } = entry;
         Self { name, id, size, parent, layout: None, metadata: None, read_at: Instant::now() }
+    }
+
+    /// False if it came from a pool's listing, which shows no features.
+    pub fn has_journaling(&self) -> bool {
+        self.layout.as_ref().is_some_and(|it| it.features.contains(Feature::Journaling))
     }
 
     /// Reads an image with its metadata, and fails if it is missing.

@@ -8,7 +8,6 @@ use itertools::Itertools;
 
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Client;
-use crate::backends::ceph::features::Feature;
 use crate::backends::ceph::live;
 use crate::backends::ceph::names::{ImageName, Place, SnapshotName};
 use crate::backends::ceph::pool::{self, Entry};
@@ -90,10 +89,10 @@ async fn read_one(client: &Client, name: &ImageName, asked: Questions) -> Result
     let Some(image) = live::read(client, name).await? else { return Ok(None) };
     let snapshots = if asked.snapshots { live::snapshots(client, name).await? } else { Vec::new() };
     Ok(Some(Facts {
+        has_journaling: image.has_journaling(),
         size: image.size,
         parent: image.parent,
         snapshots: snapshots.into_iter().map(|it| (it.name.name, it.size)).collect(),
-        has_journaling: image.layout.is_some_and(|it| it.features.contains(Feature::Journaling)),
     }))
 }
 

@@ -35,7 +35,7 @@ impl Rebinding {
 
 /// `None` unless the volume is Released while its claim is declared or waits. Then it takes `rebind`.
 pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<Option<Rebinding>> {
-    if !matches!(live.phase.as_deref(), Some("Released" | "Failed")) {
+    if !live.is_released() {
         return Ok(None);
     }
     let (Some(former), Some(claim)) =
