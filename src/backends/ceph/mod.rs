@@ -1,6 +1,7 @@
 //! Ceph: the client, which runs `rbd`, `rados` and `ceph`, and the types that use it.
 
 mod admission;
+mod automatic;
 mod call;
 mod check;
 mod client;

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::spec::Wanted;
 use super::update::Difference;
+use crate::backends::ceph::automatic::Automatic;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::live::{Image, Info, ListedSnapshot, Snapshot};
@@ -87,7 +88,10 @@ impl Trashing {
             }
         };
         let mut losses = status.users(context, image).await?;
-        for Snapshot { name, .. } in &snapshots {
+        // Automatic snapshots show no one's interest in the image. They go to the trash with it, and come back with it.
+        for Snapshot { name, .. } in
+            snapshots.iter().filter(|it| Automatic::of(&it.name.name).is_none())
+        {
             losses
                 .push(Loss::in_use("it has the snapshot").of(&name.name).cleared_by([name.key()]));
         }
