@@ -35,7 +35,9 @@
 # @param rados_namespace With `manage_image`: the RADOS namespace that `cluster_id` stands for in ceph-csi.
 # @param features With `manage_image`: all of the image's features.
 # @param metadata With `manage_image`: keys and values to store with the image.
-# @param clone_of With `manage_image`: the snapshot that the image starts as a clone of.
+# @param clone_of With `manage_image`: the snapshot that the image starts as a clone of, or an image for its newest snapshot.
+# @param clone_generation With `manage_image`: raise it to make the clone anew from `clone_of`. The old image goes to the trash.
+# @param flatten With `manage_image`: whether a clone gets its own copy of all its data; `true` by default with `clone_generation`.
 # @param trash_days With `manage_image`: for how many days a removed image can't be purged from the trash.
 # @param restore With `manage_image`: whether to bring back a missing image from the trash, or make a new one.
 #   A new one takes `force` too, if the volume exists.
@@ -46,36 +48,38 @@
 # @param owner The name of the catalog, if it isn't the node's.
 # @param target A target from `tautline.yaml`.
 define tautline::nomad_rbd_volume (
-  Enum['present', 'absent']                                 $ensure          = 'present',
-  Optional[String[1]]                                       $plugin_id       = undef,
-  Optional[String[1]]                                       $cluster_id      = undef,
-  Optional[String[1]]                                       $image           = undef,
-  Optional[String[1]]                                       $pool            = undef,
-  Optional[String[1]]                                       $user            = undef,
-  Optional[Variant[String[1], Sensitive[String], Deferred]] $key             = undef,
-  Optional[String[1]]                                       $key_from        = undef,
-  Optional[String[1]]                                       $namespace       = undef,
-  Optional[Variant[String[1], Integer[1]]]                  $capacity        = undef,
-  Optional[Array[String[1], 1]]                             $access_modes    = undef,
-  Enum['Filesystem', 'Block']                               $volume_mode     = 'Filesystem',
-  Optional[String[1]]                                       $fs_type         = undef,
-  Boolean                                                   $read_only       = false,
-  Array[String[1]]                                          $mount_options   = [],
-  Optional[Enum['rbd', 'rbd-nbd']]                          $mounter         = undef,
-  Array[String[1]]                                          $map_options     = [],
-  Array[String[1], 1]                                       $image_features  = ['layering'],
-  Boolean                                                   $manage_image    = false,
-  Optional[String[1]]                                       $rados_namespace = undef,
-  Optional[Array[String[1]]]                                $features        = undef,
-  Optional[Hash[String[1], Scalar]]                         $metadata        = undef,
-  Optional[String[1]]                                       $clone_of        = undef,
-  Optional[Integer[0]]                                      $trash_days      = undef,
-  Optional[Boolean]                                         $restore         = undef,
-  Boolean                                                   $replace         = false,
-  Boolean                                                   $force           = false,
-  Optional[Integer[0]]                                      $timeout         = undef,
-  Optional[String[1]]                                       $target          = undef,
-  Optional[String[1]]                                       $owner           = undef,
+  Enum['present', 'absent']                                 $ensure           = 'present',
+  Optional[String[1]]                                       $plugin_id        = undef,
+  Optional[String[1]]                                       $cluster_id       = undef,
+  Optional[String[1]]                                       $image            = undef,
+  Optional[String[1]]                                       $pool             = undef,
+  Optional[String[1]]                                       $user             = undef,
+  Optional[Variant[String[1], Sensitive[String], Deferred]] $key              = undef,
+  Optional[String[1]]                                       $key_from         = undef,
+  Optional[String[1]]                                       $namespace        = undef,
+  Optional[Variant[String[1], Integer[1]]]                  $capacity         = undef,
+  Optional[Array[String[1], 1]]                             $access_modes     = undef,
+  Enum['Filesystem', 'Block']                               $volume_mode      = 'Filesystem',
+  Optional[String[1]]                                       $fs_type          = undef,
+  Boolean                                                   $read_only        = false,
+  Array[String[1]]                                          $mount_options    = [],
+  Optional[Enum['rbd', 'rbd-nbd']]                          $mounter          = undef,
+  Array[String[1]]                                          $map_options      = [],
+  Array[String[1], 1]                                       $image_features   = ['layering'],
+  Boolean                                                   $manage_image     = false,
+  Optional[String[1]]                                       $rados_namespace  = undef,
+  Optional[Array[String[1]]]                                $features         = undef,
+  Optional[Hash[String[1], Scalar]]                         $metadata         = undef,
+  Optional[String[1]]                                       $clone_of         = undef,
+  Optional[Integer[1]]                                      $clone_generation = undef,
+  Optional[Boolean]                                         $flatten          = undef,
+  Optional[Integer[0]]                                      $trash_days       = undef,
+  Optional[Boolean]                                         $restore          = undef,
+  Boolean                                                   $replace          = false,
+  Boolean                                                   $force            = false,
+  Optional[Integer[0]]                                      $timeout          = undef,
+  Optional[String[1]]                                       $target           = undef,
+  Optional[String[1]]                                       $owner            = undef,
 ) {
   $self = "Tautline::Nomad_rbd_volume[${title}]"
   $common = { 'ensure' => $ensure, 'force' => $force, 'timeout' => $timeout, 'target' => $target, 'owner' => $owner }
@@ -84,12 +88,14 @@ define tautline::nomad_rbd_volume (
   $is_present = $ensure == 'present'
 
   $image_parameters = {
-    'rados_namespace' => $rados_namespace,
-    'features'        => $features,
-    'metadata'        => $metadata,
-    'clone_of'        => $clone_of,
-    'trash_days'      => $trash_days,
-    'restore'         => $restore,
+    'rados_namespace'  => $rados_namespace,
+    'features'         => $features,
+    'metadata'         => $metadata,
+    'clone_of'         => $clone_of,
+    'clone_generation' => $clone_generation,
+    'flatten'          => $flatten,
+    'trash_days'       => $trash_days,
+    'restore'          => $restore,
   }
   tautline::managed_image($self, $manage_image, $pool, $image_name, $image_parameters).each |String $path, Hash $attributes| {
     ceph_rbd_image { "${prefix}${path}":

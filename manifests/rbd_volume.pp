@@ -51,7 +51,9 @@
 # @param rados_namespace With `manage_image`: the RADOS namespace that `cluster_id` stands for in ceph-csi.
 # @param features With `manage_image`: all of the image's features.
 # @param metadata With `manage_image`: keys and values to store with the image.
-# @param clone_of With `manage_image`: the snapshot that the image starts as a clone of.
+# @param clone_of With `manage_image`: the snapshot that the image starts as a clone of, or an image for its newest snapshot.
+# @param clone_generation With `manage_image`: raise it to make the clone anew from `clone_of`. The old image goes to the trash.
+# @param flatten With `manage_image`: whether a clone gets its own copy of all its data; `true` by default with `clone_generation`.
 # @param trash_days With `manage_image`: for how many days a removed image can't be purged from the trash.
 # @param restore With `manage_image`: whether to bring back a missing image from the trash, or make a new one.
 #   A new one takes `force` too once the volume has been bound, or if the volume has another image so far.
@@ -97,6 +99,8 @@ define tautline::rbd_volume (
   Optional[Array[String[1]]]                                $features         = undef,
   Optional[Hash[String[1], Scalar]]                         $metadata         = undef,
   Optional[String[1]]                                       $clone_of         = undef,
+  Optional[Integer[1]]                                      $clone_generation = undef,
+  Optional[Boolean]                                         $flatten          = undef,
   Optional[Integer[0]]                                      $trash_days       = undef,
   Optional[Boolean]                                         $restore          = undef,
   Boolean                                                   $replace          = false,
@@ -115,12 +119,14 @@ define tautline::rbd_volume (
   $is_present = $ensure == 'present'
 
   $image_parameters = {
-    'rados_namespace' => $rados_namespace,
-    'features'        => $features,
-    'metadata'        => $metadata,
-    'clone_of'        => $clone_of,
-    'trash_days'      => $trash_days,
-    'restore'         => $restore,
+    'rados_namespace'  => $rados_namespace,
+    'features'         => $features,
+    'metadata'         => $metadata,
+    'clone_of'         => $clone_of,
+    'clone_generation' => $clone_generation,
+    'flatten'          => $flatten,
+    'trash_days'       => $trash_days,
+    'restore'          => $restore,
   }
   $self = "Tautline::Rbd_volume[${title}]"
   tautline::managed_image($self, $manage_image, $pool, $image_name, $image_parameters).each |String $path, Hash $attributes| {

@@ -43,10 +43,10 @@ RSpec.shared_context 'with Ceph' do
 
   # A lock is no write, as it leaves nothing but an empty object. Nor is a watch on one that doesn't exist.
   def writes(&block)
-    calls(&block).grep_v(/\Arbd (info|du|status|children|(\S+ )?ls|image-meta (list|get)|mirror pool info)\b/)
+    calls(&block).grep_v(/\Arbd (info|du|diff|status|children|(\S+ )?ls|image-meta (list|get)|mirror pool info)\b/)
                  .grep_v(/\Aceph (auth (get|ls)|mon dump|mgr stat|df|tell \S+ (sessions|config get))\b/)
                  .grep_v(/\Aceph osd (pool ls|crush dump|erasure-code-profile (ls|get))\b/)
-                 .grep_v(/\Arados (ls|get|getomapval|listomapkeys|\S+ tautline\.lock|watch \S+\.none)\b/)
+                 .grep_v(/\Arados (ls|get|getomapval|listomapkeys|listwatchers|\S+ tautline\.lock|watch \S+\.none)\b/)
   end
 
   # What a run says of a wrong key. Ceph 20's programs sometimes wait for their timeout instead.

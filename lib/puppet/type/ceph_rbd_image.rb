@@ -47,7 +47,17 @@ Puppet::ResourceApi.register_type(
     },
     clone_of: {
       type: 'Optional[String]',
-      desc: 'The snapshot that it starts as a clone of: `pool/image@snapshot`. Changing it takes `replace => true`.',
+      desc: 'The snapshot that it starts as a clone of: `pool/image@snapshot`. With only `pool/image`, it is the newest that this image has at the time. Changing it takes `replace => true`.',
+    },
+    clone_generation: {
+      type: 'Optional[Integer[1]]',
+      desc: 'Raise this number to refresh a clone: it is made anew from `clone_of`, and the old image goes to the trash. Its volumes stay. That is refused while the image is open. A clone that was made without it counts as 1.',
+      behaviour: :parameter,
+    },
+    flatten: {
+      type: 'Optional[Boolean]',
+      desc: 'Whether a clone gets its own copy of all its data, so that it no longer needs its parent. That can\'t be undone. It is `true` by default with `clone_generation`.',
+      behaviour: :parameter,
     },
     metadata: {
       type: 'Optional[Hash[String, String]]',

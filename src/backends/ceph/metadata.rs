@@ -34,6 +34,9 @@ pub struct Record {
     /// What it was cloned from, which Ceph forgets when a clone is flattened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clone_of: Option<String>,
+    /// The `clone_generation` that it was made for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<u32>,
     /// The ID of the image that it was made to replace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaces: Option<String>,

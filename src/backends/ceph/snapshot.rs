@@ -250,6 +250,6 @@ async fn check_no_clones(context: &Context<'_>, name: &SnapshotName, verb: &str)
     let clones: Vec<String> = clones.iter().map(ToString::to_string).collect();
     enumerate("it has the clone", clones.iter().map(String::as_str)).map_or(Ok(()), |clause| {
         Err(Error::refused(format!("refusing to {verb} it: {clause}"))
-            .hint("Detach each with `rbd flatten`, or delete one in the trash for good with `rbd trash rm --force POOL/ID`"))
+            .hint("Give each flatten => true, or delete one in the trash for good with `rbd trash rm --force POOL/ID`"))
     })
 }

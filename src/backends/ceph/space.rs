@@ -7,9 +7,9 @@ use serde::Deserialize;
 
 use super::call::Call;
 use super::client::Client;
-use super::names::Place;
+use super::names::{ImageName, Place};
 use super::pool::{self, FEW};
-use crate::model::Error;
+use crate::model::{Error, Result};
 
 /// Without `fast-diff`, `rbd du` asks for each of an image's objects. It gets another deadline for this many bytes.
 const MEASURED_PER_DEADLINE: u64 = 20 << 30;
@@ -66,7 +66,7 @@ pub async fn read(
         listed.iter().map(|it: &Line| it.size.saturating_add(OPENING)).fold(0, u64::saturating_add);
     let work = if listed.is_empty() { MEASURED_PER_DEADLINE * 10 } else { work };
     let measure = async |name: Option<&str>| {
-        let call = Call::rbd("du").extended(work, MEASURED_PER_DEADLINE);
+        let call = measuring("du", work);
         let call = match name {
             Some(name) => call.operand(place.image(name)),
             None => call.within(place),
@@ -81,6 +81,18 @@ pub async fn read(
         }
     }
     (all, error)
+}
+
+/// A call that may ask for each object in that many bytes.
+pub fn measuring(command: &'static str, bytes: u64) -> Call {
+    Call::rbd(command).extended(bytes, MEASURED_PER_DEADLINE)
+}
+
+/// What an image of that size uses itself, without its parent and what only its snapshots hold.
+pub async fn of_head(client: &Client, image: &ImageName, size: u64) -> Result<u64> {
+    let Usage { images } =
+        client.fetch(measuring("du", size).flag("merge-snapshots").operand(image)).await?;
+    Ok(images.iter().find_map(|it| it.used_size).unwrap_or(0))
 }
 
 fn summed(mut lines: Vec<Line>) -> BTreeMap<String, Space> {

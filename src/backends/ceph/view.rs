@@ -130,6 +130,10 @@ pub async fn clones(
         Some(Outline { snapshots: Some(_), .. }) => Vec::new(),
         _ => context.client.fetch(Call::rbd("children").flag("all").operand(target)).await?,
     };
+    all.retain(|child| {
+        let effect = context.ledger.simulated(&child.name.key());
+        !matches!(effect.as_ref().and_then(Effect::projection), Some(Outline { parent: None, .. }))
+    });
     for child in &mut all {
         child.trash |= matches!(context.ledger.simulated(&child.name.key()), Some(Effect::Removed));
     }

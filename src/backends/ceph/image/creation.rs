@@ -2,6 +2,8 @@
 //! under another name, and renamed once it is whole. A run that is killed leaves at most a blank
 //! draft, which the next one discards under the image's lock.
 
+use super::flatten;
+use super::origin::Origin;
 use super::spec::Wanted;
 use super::trash::{Trashed, Trashing};
 use super::update::Difference;
@@ -9,10 +11,10 @@ use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::live::{self, Image, Info, Snapshot};
 use crate::backends::ceph::metadata::{self, Entries, Metadata, Record};
-use crate::backends::ceph::names::{ImageName, SnapshotName};
+use crate::backends::ceph::names::ImageName;
 use crate::backends::ceph::view::{self, Outline};
 use crate::backends::ceph::{owners, pool};
-use crate::model::{Error, ErrorKind, NO_LOSS, Plan, Result, unless};
+use crate::model::{Error, ErrorKind, Plan, Result, unless};
 use crate::support::quantity::Size;
 
 pub struct Creation {
@@ -46,7 +48,7 @@ impl Creation {
         needs_namespace: bool,
     ) -> Result<Plan<Self>> {
         let parent = match &wanted.clone_of {
-            Some(name) => Some(find_parent(context, name).await?),
+            Some(origin) => Some(origin.find(context).await?),
             None => None,
         };
         let least = parent.as_ref().map(|parent| parent.size);
@@ -72,17 +74,22 @@ impl Creation {
         if let Some(pool) = &wanted.data_pool {
             view::check_data_pool(context, pool).await?;
         }
+        let (mut steps, mut overflow) = (Vec::new(), None);
+        if let Some(parent) = parent.as_ref().filter(|_| wanted.flatten) {
+            steps.push(flatten::step(&parent.name));
+            overflow = flatten::losses_of_new(context, &wanted, parent).await?;
+        }
         let outline = Outline {
             name: wanted.name.clone(),
             size,
             has_layering: wanted.has_layering(),
             writable: Ok(()),
-            parent: wanted.clone_of.clone(),
+            parent: parent.as_ref().filter(|_| !wanted.flatten).map(|it| it.name.clone()),
             snapshots: Some(Vec::new()),
         };
         let creation =
             Self { wanted, parent, needs_namespace, replaces: None, inherited: Entries::new() };
-        Ok(Plan { projection: outline.projection(), ..Plan::new(creation, NO_LOSS) })
+        Ok(Plan { steps, projection: outline.projection(), ..Plan::new(creation, overflow) })
     }
 
     /// Plans a new image to replace `old`. Attributes that aren't declared keep the values of `old`.
@@ -90,27 +97,29 @@ impl Creation {
         context: &Context<'_>,
         wanted: &Wanted,
         old: &Image,
+        trashing: Plan<Trashing>,
     ) -> Result<Plan<Self>> {
         let client = context.client;
-        let Plan { losses, mut steps, cascade, write, .. } =
-            Trashing::plan(context, old, wanted.trash_days).await?;
+        let Plan { losses, mut steps, cascade, write, .. } = trashing;
         steps.push("put a new image in its place, WITHOUT ITS DATA".into());
         let (layout, metadata) = (old.layout(client).await?, old.metadata(client).await?);
         let mut inherited = metadata.declarable();
         let declared = wanted.metadata.as_ref();
         inherited.retain(|key, _| declared.is_none() || !metadata.is_ours(key));
-        let is_reparented = wanted.clone_of.is_some() && wanted.clone_of != old.parent;
+        let former = old.parent.clone().map(Origin::Snapshot);
+        let is_reparented = wanted.clone_of.is_some() && wanted.clone_of != former;
         let whole = Wanted {
             size: wanted.size.or((!is_reparented).then_some(old.size)),
             features: wanted.features.clone().or(Some(layout.features)),
             object_size: wanted.object_size.or(Some(layout.object_size)),
             data_pool: wanted.data_pool.clone().or(layout.data_pool),
-            clone_of: wanted.clone_of.clone().or(old.parent.clone()),
+            clone_of: wanted.clone_of.clone().or(former),
             ..wanted.clone()
         };
         let mut plan = Self::plan(context, whole, false).await?;
         (plan.write.replaces, plan.write.inherited) = (Some(write), inherited);
-        Ok(Plan { losses, steps, cascade, ..plan })
+        steps.append(&mut plan.steps);
+        Ok(Plan { steps, cascade, ..plan }.losing(losses))
     }
 
     pub async fn apply(self, context: &Context<'_>) -> Result<()> {
@@ -181,6 +190,7 @@ impl Creation {
             created: true,
             owner: context.owner().map(Into::into),
             clone_of: self.parent.as_ref().map(|parent| parent.name.to_string()),
+            generation: self.wanted.clone_generation,
             replaces: self.replaces.as_ref().map(|old| old.id.clone()),
             keys: self.wanted.metadata.as_ref().map(Record::keys_of).unwrap_or_default(),
         };
@@ -189,21 +199,6 @@ impl Creation {
         owners::enter_new(context, &self.wanted.name, &image.id).await?;
         // The record is written last, so a draft that has one is complete.
         client.write(record.write(draft)).await
-    }
-}
-
-async fn find_parent(context: &Context<'_>, name: &SnapshotName) -> Result<Snapshot> {
-    let snapshots = view::snapshots(context, &name.image).await?;
-    let Some(snapshot) = snapshots.into_iter().find(|snapshot| snapshot.name == *name) else {
-        return Err(Error::refused(format!("the snapshot {name} doesn't exist"))
-            .hint("Declare it as a ceph_rbd_snapshot, or check its name"));
-    };
-    match view::image(context, &name.image).await?.is_some_and(|image| image.has_layering) {
-        true => Ok(snapshot),
-        false => Err(Error::refused(format!(
-            "the image {} lacks the feature layering, so it can't be cloned",
-            name.image
-        ))),
     }
 }
 

@@ -32,7 +32,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
         if pool::is_listed(client, name).await? {
             return Err(Error::new(ErrorKind::Conflict, "it has appeared meanwhile"));
         }
-        if context.replace
+        if (context.replace || wanted.clone_generation.is_some())
             && wanted.restore != Some(true)
             && let Some(draft) = creation::unfinished_replacement(context, wanted, latest).await?
         {
@@ -139,7 +139,7 @@ async fn data_elsewhere(context: &Context<'_>, wanted: &Wanted) -> Result<Vec<Lo
     for volume in volumes {
         let Some(old) = former_image(&volume, name) else { continue };
         // Either shows that a second image is meant, and no new name for the first.
-        let is_parent = clone_of.as_ref().is_some_and(|parent| parent.image == old);
+        let is_parent = clone_of.as_ref().is_some_and(|parent| *parent.image() == old);
         if is_parent || context.ledger.declared(&old.key()).is_some() {
             continue;
         }

@@ -1,7 +1,10 @@
 //! `ceph_rbd_image`.
 
 mod creation;
+mod flatten;
 mod missing;
+mod origin;
+mod refresh;
 mod spec;
 mod trash;
 mod update;
@@ -9,6 +12,8 @@ mod update;
 use async_trait::async_trait;
 
 use self::creation::Creation;
+use self::origin::Origin;
+use self::refresh::Refresh;
 use self::spec::{Outputs, Spec, Wanted};
 use self::trash::Trashing;
 use self::update::Difference;
@@ -45,6 +50,7 @@ pub enum Live {
 
 pub enum Write {
     Create(Box<Creation>),
+    Refresh(Box<Refresh>),
     /// Renames the draft of a replacement that was cut short.
     Publish,
     /// The ID of an image in the trash.
@@ -71,7 +77,7 @@ impl ResourceType for RbdImage {
         let name = "`pool/image`, or `pool/namespace/image` in a RADOS namespace.";
         Descriptor::new::<Spec>(name, DEFAULT_TIMEOUT)
             .outputs::<Outputs>()
-            .parameters(&["trash_days", "restore"])
+            .parameters(&["trash_days", "restore", "flatten", "clone_generation"])
             .immutable(&["object_size", "data_pool", "clone_of"])
             .owned()
             .columns(&["size", "clone_of", "data_pool", "features"])
@@ -84,7 +90,7 @@ impl ResourceType for RbdImage {
     }
 
     fn relations(&self, Wanted { name, clone_of, data_pool, .. }: &Wanted) -> Relations {
-        let follows = clone_of.iter().flat_map(|parent| [parent.key(), parent.image.key()]);
+        let follows = clone_of.iter().flat_map(Origin::keys);
         Relations {
             aliases: vec![rbd::image_alias(&name.place.pool, &name.name)],
             within: vec![name.place.pool_key()],
@@ -157,10 +163,15 @@ impl ResourceType for RbdImage {
     ) -> Result<Verdict<Write>> {
         Ok(match transition {
             Transition::Update(Live::Image(live)) => {
-                update::plan(context, wanted, live).await?.map(Write::Update)
+                if let Some(plan) = refresh::plan(context, wanted, live).await? {
+                    return Ok(plan.into());
+                }
+                let verdict = update::plan(context, wanted, live).await?;
+                flatten::plan(context, wanted, live, verdict).await?.map(Write::Update)
             }
             Transition::Replace(Live::Image(old)) => {
-                let plan = Creation::plan_in_place_of(context, wanted, old).await?;
+                let trashing = Trashing::plan(context, old, wanted.trash_days).await?;
+                let plan = Creation::plan_in_place_of(context, wanted, old, trashing).await?;
                 plan.map(|creation| Write::Create(creation.into())).into()
             }
             Transition::Delete(Live::Image(live)) => {
@@ -185,6 +196,7 @@ impl ResourceType for RbdImage {
         let (client, name) = (context.client, &wanted.name);
         match write {
             Write::Create(creation) => creation.apply(context).await?,
+            Write::Refresh(refresh) => refresh.apply(context, wanted).await?,
             Write::Publish => {
                 creation::publish(client, name).await?;
                 update::catch_up(context, wanted).await?;
@@ -202,6 +214,9 @@ impl ResourceType for RbdImage {
                 creation::discard_any_draft(client, name).await?;
             }
             Write::DiscardDraft => creation::discard_draft(client, name).await?,
+        }
+        if wanted.flatten {
+            flatten::apply(context, name).await?;
         }
         Ok(Found::Unknown)
     }

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::origin::Origin;
 use crate::backends::ceph::client::Client;
 use crate::backends::ceph::features::{Feature, Features};
 use crate::backends::ceph::live::Image;
@@ -29,8 +30,16 @@ pub struct Spec {
     pub object_size: Option<Size>,
     /// Another pool to hold its data, such as an erasure-coded one.
     pub data_pool: Option<String>,
-    /// The snapshot that it starts as a clone of: `pool/image@snapshot`.
+    /// The snapshot that it starts as a clone of: `pool/image@snapshot`. With only `pool/image`, it is the
+    /// newest that this image has at the time.
     pub clone_of: Option<String>,
+    /// Raise this number to refresh a clone: it is made anew from `clone_of`, and the old image goes to the trash.
+    /// Its volumes stay. That is refused while the image is open. A clone that was made without it counts as 1.
+    #[schemars(range(min = 1))]
+    pub clone_generation: Option<u32>,
+    /// Whether a clone gets its own copy of all its data, so that it no longer needs its parent. That can't be
+    /// undone. It is `true` by default with `clone_generation`.
+    pub flatten: Option<bool>,
     /// Keys and values to store with the image. A key that Tautline set is removed when it is dropped
     /// from here, and any key if its value is `''`. Those that others set stay.
     pub metadata: Option<Entries>,
@@ -75,7 +84,9 @@ pub struct Wanted {
     pub features: Option<Features>,
     pub object_size: Option<u64>,
     pub data_pool: Option<String>,
-    pub clone_of: Option<SnapshotName>,
+    pub clone_of: Option<Origin>,
+    pub clone_generation: Option<u32>,
+    pub flatten: bool,
     pub metadata: Option<Entries>,
     pub trash_days: u32,
     pub restore: Option<bool>,
@@ -90,7 +101,10 @@ impl Wanted {
             features: spec.features.map(Features::declared).transpose()?,
             object_size: spec.object_size.map(|size| size.check("object_size")).transpose()?,
             data_pool: spec.data_pool,
-            clone_of: spec.clone_of.map(|it| SnapshotName::parse("clone_of", &it)).transpose()?,
+            clone_of: spec.clone_of.as_deref().map(Origin::parse).transpose()?,
+            clone_generation: spec.clone_generation,
+            flatten: ensure == Ensure::Present
+                && spec.flatten.unwrap_or(spec.clone_generation.is_some()),
             metadata: spec.metadata,
             trash_days: spec.trash_days.unwrap_or(DEFAULT_TRASH_DAYS),
             restore: spec.restore,
@@ -107,8 +121,11 @@ impl Wanted {
         if let Some(pool) = self.data_pool.as_ref().filter(|pool| !names::is_plain(pool)) {
             return Err(Error::at("data_pool", format!("{pool:?} is not a pool's name")));
         }
+        if self.clone_generation.is_some() && self.clone_of.is_none() {
+            return Err(Error::at("clone_generation", "needs clone_of beside it"));
+        }
         if let Some(parent) = &self.clone_of {
-            if parent.image == self.name {
+            if *parent.image() == self.name {
                 return Err(Error::at("clone_of", "is a snapshot of this image itself")
                     .hint("Give the clone another name"));
             }

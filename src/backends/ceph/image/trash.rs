@@ -15,7 +15,7 @@ use crate::backends::ceph::metadata::{Metadata, Record};
 use crate::backends::ceph::names::ImageName;
 use crate::backends::ceph::view::{self, Outline, Status};
 use crate::backends::ceph::{index, owners};
-use crate::model::{Error, Loss, Plan, Result};
+use crate::model::{Error, Loss, Plan, Result, enumerate};
 
 /// A line of `rbd trash ls -l`.
 #[derive(Deserialize)]
@@ -67,11 +67,35 @@ pub struct Trashing {
     days: u32,
     /// Whether its record names this catalog's owner.
     is_own: bool,
+    /// Whether a watcher stops it. Otherwise the judge has ruled on those.
+    spares_open: bool,
 }
 
 impl Trashing {
     /// Plans it, with what it loses. Ceph itself would allow it while a pod uses the image.
     pub async fn plan(context: &Context<'_>, live: &Image, days: u32) -> Result<Plan<Self>> {
+        let (mut plan, status) = Self::plan_alone(context, live, days).await?;
+        plan.losses.splice(..0, status.users(context, &live.name).await?);
+        Ok(plan)
+    }
+
+    /// Plans it for an image whose volumes are to go on with its successor. They lose nothing unless they have it open.
+    pub async fn plan_for_successor(
+        context: &Context<'_>,
+        live: &Image,
+        days: u32,
+    ) -> Result<Plan<Self>> {
+        check_closed(context.client, &live.name, &live.id).await?;
+        let (plan, _) = Self::plan_alone(context, live, days).await?;
+        Ok(plan.map(|trashing| Self { spares_open: true, ..trashing }))
+    }
+
+    /// The plan without regard to the image's users.
+    async fn plan_alone(
+        context: &Context<'_>,
+        live: &Image,
+        days: u32,
+    ) -> Result<(Plan<Self>, Status)> {
         let (image, layout) = (&live.name, live.layout(context.client).await?);
         layout.check_primary(image)?;
         let status = Status::read(context, image).await?;
@@ -87,7 +111,7 @@ impl Trashing {
                 (view::snapshots(context, image).await?, view::clones(context, image, None).await?)
             }
         };
-        let mut losses = status.users(context, image).await?;
+        let mut losses = Vec::new();
         // Automatic snapshots show no one's interest in the image. They go to the trash with it, and come back with it.
         for Snapshot { name, .. } in
             snapshots.iter().filter(|it| Automatic::of(&it.name.name).is_none())
@@ -116,13 +140,22 @@ impl Trashing {
             (leaving.chain([moving]).collect(), snapshots.iter().map(|it| it.name.key()).collect());
         let maker = live.metadata(context.client).await?.record.owner.clone();
         let is_own = maker.as_deref() == context.owner();
-        let trashing =
-            Self { image: image.clone(), id: live.id.clone(), group: layout.group, days, is_own };
-        Ok(Plan { steps, cascade, ..Plan::new(trashing, losses) })
+        let trashing = Self {
+            image: image.clone(),
+            id: live.id.clone(),
+            group: layout.group,
+            days,
+            is_own,
+            spares_open: false,
+        };
+        Ok((Plan { steps, cascade, ..Plan::new(trashing, losses) }, status))
     }
 
     pub async fn apply(self, context: &Context<'_>) -> Result<()> {
-        let (client, Self { image, id, group, days, is_own }) = (context.client, self);
+        let (client, Self { image, id, group, days, is_own, spares_open }) = (context.client, self);
+        if spares_open {
+            check_closed(client, &image, &id).await?;
+        }
         // Without an expiry, any `rbd trash purge` could destroy it at once.
         let expiry = Timestamp::now().checked_add(SignedDuration::from_hours(24 * i64::from(days)));
         let expiry = expiry.map_err(|error| Error::at("trash_days", error))?;
@@ -132,12 +165,27 @@ impl Trashing {
             client.write(Call::rbd("group image rm").operand(group).operand(&image)).await?;
         }
         client.write(Call::rbd("trash mv").options("expires-at", expiry).operand(&image)).await?;
+        // Ceph takes no precondition, so a pod may have opened it at the last moment.
+        if spares_open && let Err(refusal) = check_closed(client, &image, &id).await {
+            return restore(client, &image, &id).await.and(Err(refusal));
+        }
         // The record still names its maker in the trash, so the index needn't grow with each removal.
         match is_own {
             true => index::leave(context, &image.place, &id).await,
             false => index::retire(context, &image.place, &id).await,
         }
     }
+}
+
+/// Refuses an image that is open. It goes by the ID, so it works in the trash too.
+async fn check_closed(client: &Client, image: &ImageName, id: &str) -> Result<()> {
+    let call = Call::rados("listwatchers", &image.place, &format!("rbd_header.{id}"));
+    let listed = client.text(call).await?.unwrap_or_default();
+    let addresses = listed.split_whitespace().filter_map(|it| it.strip_prefix("watcher="));
+    enumerate("it is open at the watcher", addresses).map_or(Ok(()), |clause| {
+        Err(Error::refused(format!("refusing to refresh it: {clause}"))
+            .hint("Stop the pods or jobs that use it, and run again"))
+    })
 }
 
 /// Plans to restore `latest` from the trash. The plan's write is that image's ID.

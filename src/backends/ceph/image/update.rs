@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::origin::Origin;
 use super::spec::Wanted;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
@@ -35,7 +36,8 @@ impl Difference {
         if wanted.declares_layout() {
             difference.layout(wanted, live, &live.layout(client).await?);
         }
-        if let Some(parent) = wanted.clone_of.as_ref().filter(|it| live.parent.as_ref() != Some(it))
+        if let Some(parent) = &wanted.clone_of
+            && !live.parent.as_ref().is_some_and(|it| parent.admits(it))
         {
             difference.origin(context, parent, live).await?;
         }
@@ -56,13 +58,9 @@ impl Difference {
 
     /// Compares a declared parent that the image doesn't have now. Ceph forgets the parent of a flattened
     /// clone, so without a parent only the record of Tautline's own creation can contradict it.
-    async fn origin(
-        &mut self,
-        context: &Context<'_>,
-        parent: &SnapshotName,
-        live: &Image,
-    ) -> Result<()> {
+    async fn origin(&mut self, context: &Context<'_>, parent: &Origin, live: &Image) -> Result<()> {
         let record = &live.metadata(context.client).await?.record;
+        let recorded = record.clone_of.as_ref().and_then(|it| SnapshotName::parse("", it).ok());
         if live.parent.is_none() && !record.created && record.clone_of.is_none() {
             if context.replace {
                 context.warnings.add(format!(
@@ -70,7 +68,7 @@ impl Difference {
                     live.name
                 ));
             }
-        } else if record.clone_of != Some(parent.to_string()) {
+        } else if !recorded.is_some_and(|it| parent.admits(&it)) {
             let from = live.parent.as_ref().map(ToString::to_string).or(record.clone_of.clone());
             self.fixed(Change::new("clone_of", from, parent.to_string()));
         }

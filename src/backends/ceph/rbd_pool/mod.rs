@@ -10,6 +10,7 @@ mod settings;
 mod spec;
 mod update;
 
+pub use self::quota::Room;
 use async_trait::async_trait;
 use serde_json::Value;
 

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::objects::{self, Object, Role};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Client;
-use crate::backends::ceph::osd_map::Pool;
+use crate::backends::ceph::osd_map::{self, Pool};
 use crate::backends::ceph::pool;
 use crate::model::{Loss, Result};
 use crate::support::quantity::Size;
@@ -20,6 +20,8 @@ const LARGEST_OBJECT: u64 = 128 << 20;
 struct Fill {
     stored: u64,
     objects: u64,
+    /// What the OSDs could still take. Only a manager tells.
+    max_avail: Option<u64>,
     /// Whether `stored` is an estimate, on the high side.
     #[serde(skip)]
     is_estimate: bool,
@@ -63,6 +65,13 @@ pub async fn losses(client: &Client, old: &Pool, new: &Pool) -> Vec<Loss> {
 }
 
 impl Fill {
+    fn room(self, max_bytes: Option<u64>, max_objects: Option<u64>) -> Option<u64> {
+        let objects = max_objects.map(|most| most.saturating_sub(self.objects));
+        let bytes = max_bytes.map(|most| most.saturating_sub(self.stored));
+        let limits = [bytes, objects.map(|it| it.saturating_mul(IMAGE_OBJECT)), self.max_avail];
+        limits.into_iter().flatten().min()
+    }
+
     fn losses(self, max_bytes: Option<u64>, max_objects: Option<u64>) -> Vec<Loss> {
         const STOPS: &str = "would stop every write to it, as it holds";
         let stored = format!("{}Mi", self.stored.div_ceil(1 << 20));
@@ -78,6 +87,36 @@ impl Fill {
             Loss::in_use(format!("a quota of {most} objects {STOPS} {}", self.objects))
         });
         bytes.into_iter().chain(objects).map(|loss| loss.hint("Declare a larger one")).collect()
+    }
+}
+
+/// How much more a pool takes, before a quota or its OSDs stop every write to it.
+pub struct Room {
+    pub bytes: u64,
+    is_estimate: bool,
+}
+
+impl Room {
+    /// `None` if no limit is known.
+    pub async fn in_pool(client: &Client, name: &str) -> Result<Option<Self>> {
+        let Some(pool) = osd_map::pool(client, name).await? else { return Ok(None) };
+        let [bytes, objects] = quotas(&pool).map(|(_, most)| (most > 0).then_some(most));
+        let fill = match reported(client, &pool).await {
+            Some(fill) => fill,
+            None if bytes.or(objects).is_some() => counted(client, &pool).await?,
+            None => return Ok(None),
+        };
+        Ok(fill.room(bytes, objects).map(|bytes| Self { bytes, is_estimate: fill.is_estimate }))
+    }
+
+    /// What the pool's volumes lose if that many bytes are copied into it.
+    pub fn overflow(&self, pool: &str, bytes: u64) -> Option<Loss> {
+        let (about, room) = (if self.is_estimate { "about " } else { "" }, self.bytes >> 20);
+        let clause = format!(
+            "copying {}Mi would stop every write to the pool '{pool}', which has room for {about}{room}Mi",
+            bytes.div_ceil(1 << 20)
+        );
+        (bytes > 0 && bytes >= self.bytes).then(|| Loss::in_use(clause).hint("Make room first"))
     }
 }
 
@@ -122,7 +161,12 @@ async fn counted(client: &Client, pool: &Pool) -> Result<Fill> {
         by_images = by_images.saturating_add(total_used_size);
     }
     let objects = all.len().try_into().unwrap_or(u64::MAX);
-    Ok(Fill { stored: by_images.max(by_objects.sum()), objects, is_estimate: true })
+    Ok(Fill {
+        stored: by_images.max(by_objects.sum()),
+        objects,
+        max_avail: None,
+        is_estimate: true,
+    })
 }
 
 #[cfg(test)]
@@ -130,8 +174,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_room_is_that_under_the_nearest_limit() {
+        for (max_bytes, max_objects, max_avail, room) in [
+            (None, None, None, None),
+            (Some(130), None, Some(50), Some(30)),
+            (Some(200), None, Some(50), Some(50)),
+            (Some(90), None, None, Some(0)),
+            (None, Some(12), None, Some(2 * IMAGE_OBJECT)),
+        ] {
+            let fill = Fill { stored: 100, objects: 10, max_avail, is_estimate: false };
+            assert_eq!(fill.room(max_bytes, max_objects), room);
+        }
+    }
+
+    #[test]
     fn only_a_tighter_quota_that_is_reached_is_a_loss() {
-        let fill = Fill { stored: 100, objects: 100, is_estimate: false };
+        let fill = Fill { stored: 100, objects: 100, ..Fill::default() };
         for (from, to, is_loss) in [
             (0, 100, true),
             (0, 101, false),
