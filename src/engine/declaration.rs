@@ -20,6 +20,9 @@ const TARGET_SEPARATOR: &str = "//";
 
 const INHERITED: [&str; 4] = ["owner", "force", "replace", "timeout"];
 
+/// It lets a run end before an agent's next one is due.
+const COPY_TIMEOUT: Duration = Duration::from_mins(20);
+
 /// One declared resource, not yet checked.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Declaration {
@@ -113,6 +116,7 @@ pub struct Common {
     pub force: bool,
     pub replace: bool,
     pub timeout: Duration,
+    pub copy_timeout: Duration,
     pub owner: Option<String>,
     /// `target`, `owner`, `force`, `replace` and `timeout` as declared, which a bundle's members inherit.
     pub inherited: Attributes,
@@ -188,6 +192,7 @@ impl Common {
         inherited.insert("target".into(), target.as_str().into());
         let owner = take("owner").as_str().map(String::from);
         owner.as_deref().map(check_owner).transpose()?;
+        let timeout = take("timeout").as_u64().map(Duration::from_secs);
         Ok(Self {
             owner,
             inherited,
@@ -196,9 +201,8 @@ impl Common {
             ensure: if take("ensure") == "absent" { Ensure::Absent } else { Ensure::Present },
             force: take("force") == true,
             replace: take("replace") == true,
-            timeout: take("timeout")
-                .as_u64()
-                .map_or(descriptor.default_timeout, Duration::from_secs),
+            timeout: timeout.unwrap_or(descriptor.default_timeout),
+            copy_timeout: timeout.unwrap_or(COPY_TIMEOUT),
             own,
             outputs,
             sensitive,

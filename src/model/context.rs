@@ -21,6 +21,8 @@ pub struct Context<'a, Client> {
     pub replace: bool,
     /// How long to wait for the server to reach a state.
     pub timeout: Duration,
+    /// How long to work at a copy of data, before leaving it for the next run.
+    pub copy_timeout: Duration,
 }
 
 /// Why a resource is read.
@@ -47,6 +49,7 @@ impl<'a, Client> Context<'a, Client> {
             refresh: false,
             replace: false,
             timeout: Duration::ZERO,
+            copy_timeout: Duration::ZERO,
         }
     }
 

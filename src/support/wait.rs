@@ -13,6 +13,10 @@ use crate::model::{Error, ErrorKind, Result, lock};
 /// How long to look for the effect of a write whose reply was lost. It is short, as there may be none.
 const PATIENCE_AFTER_LOSS: Duration = Duration::from_secs(5);
 
+/// When long work first tells the log how far it has got, and how often after that.
+const FIRST_NEWS: Duration = Duration::from_secs(3);
+const NEWS_EVERY: Duration = Duration::from_secs(30);
+
 tokio::task_local! {
     static WAITER: (Waits, String);
 }
@@ -22,6 +26,7 @@ tokio::task_local! {
 pub struct Waits {
     reasons: Arc<Mutex<BTreeMap<String, String>>>,
     has_waited: Arc<AtomicBool>,
+    news: Arc<Mutex<Vec<String>>>,
 }
 
 impl Waits {
@@ -33,6 +38,11 @@ impl Waits {
     /// The resources by name, each with its reason.
     pub fn all(&self) -> BTreeMap<String, String> {
         lock(&self.reasons).clone()
+    }
+
+    /// The lines that long work has had for the log since this was last asked.
+    pub fn news(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.news))
     }
 
     /// Whether any resource has had to wait since this was last asked.
@@ -47,7 +57,7 @@ struct Noted;
 impl Noted {
     fn set(&self, reason: Option<&str>) {
         // Outside a resource's work, nobody is watching.
-        let _ = WAITER.try_with(|(Waits { reasons, has_waited }, name)| {
+        let _ = WAITER.try_with(|(Waits { reasons, has_waited, .. }, name)| {
             has_waited.fetch_or(reason.is_some(), Ordering::Relaxed);
             match reason {
                 Some(reason) => lock(reasons).insert(name.clone(), reason.into()),
@@ -68,6 +78,23 @@ pub async fn noted<T>(reason: &str, work: impl Future<Output = T>) -> T {
     let noted = Noted;
     noted.set(Some(reason));
     work.await
+}
+
+/// As [`noted`], for work that may take hours. The log too is told its `state` now and then, even if that is unchanged.
+pub async fn with_heartbeat<T>(state: impl Fn() -> String, work: impl Future<Output = T>) -> T {
+    let (noted, mut work, mut due) = (Noted, std::pin::pin!(work), Instant::now() + FIRST_NEWS);
+    loop {
+        if let Ok(outcome) = tokio::time::timeout(Duration::from_secs(1), &mut work).await {
+            return outcome;
+        }
+        let state = state();
+        noted.set(Some(&state));
+        if Instant::now() >= due {
+            due += NEWS_EVERY;
+            let _ =
+                WAITER.try_with(|(waits, name)| lock(&waits.news).push(format!("{name}: {state}")));
+        }
+    }
 }
 
 /// What one look at the server showed.
@@ -130,4 +157,20 @@ pub async fn recover<T, Look: Future<Output = Result<Progress<T>>>>(
         return Err(error);
     }
     until("the write to show", timeout.min(PATIENCE_AFTER_LOSS), look).await.map_err(|_| error)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_work_that_lasts_is_told_to_the_log_and_twice_a_minute() {
+        for (seconds, lines) in [(2, 0), (4, 1), (3600, 120)] {
+            let (waits, work) =
+                (Waits::default(), tokio::time::sleep(Duration::from_secs(seconds)));
+            waits.of("db".into(), with_heartbeat(|| "5%".into(), work)).await;
+            assert_eq!(waits.news(), vec!["db: 5%"; lines]);
+            assert!(waits.all().is_empty() && waits.news().is_empty());
+        }
+    }
 }

@@ -26,29 +26,38 @@ impl Gate {
     /// server by itself.
     pub async fn run(
         &self,
-        mut command: Command,
+        command: Command,
         input: &str,
         deadline: Duration,
         has_stalled: impl Fn(&Output) -> bool,
     ) -> Result<Output, Failure> {
         let _slot = self.enter().await.ok_or(Failure::Skipped)?;
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.kill_on_drop(true).spawn().map_err(Failure::NotStarted)?;
-        let stdin = child.stdin.take();
-        let feeding = async move {
-            if let Some(mut stdin) = stdin {
-                // A program that ends without reading says why in its own output.
-                let _ = stdin.write_all(input.as_bytes()).await;
-            }
-        };
-        let running = async { tokio::join!(feeding, child.wait_with_output()).1 };
-        let output = self.attempt(deadline, running).await.ok_or_else(|| late(deadline))?;
-        let output = output.map_err(|error| Failure::Lost(error.to_string()))?;
-        match has_stalled(&output) {
+        let running = finish(spawn(command)?, input, |_| ());
+        let output = self.attempt(deadline, running).await.ok_or_else(|| late(deadline))??;
+        self.record_exit(has_stalled(&output));
+        Ok(output)
+    }
+
+    /// As [`run`](Self::run), with no deadline. `listen` gets the program's stderr so far, whenever that grows.
+    /// Dropping the future kills the program.
+    pub async fn run_long(
+        &self,
+        command: Command,
+        input: &str,
+        listen: impl Fn(&[u8]),
+        has_stalled: impl Fn(&Output) -> bool,
+    ) -> Result<Output, Failure> {
+        let _slot = self.enter().await.ok_or(Failure::Skipped)?;
+        let output = finish(spawn(command)?, input, listen).await?;
+        self.record_exit(has_stalled(&output));
+        Ok(output)
+    }
+
+    fn record_exit(&self, has_stalled: bool) {
+        match has_stalled {
             true => self.record_stall(),
             false => self.record(true),
         }
-        Ok(output)
     }
 
     /// Starts a program that prints a prompt once it holds something, and then waits for a line. The inner
@@ -75,6 +84,33 @@ impl Gate {
             self.attempt(self.deadline, starting).await.ok_or_else(|| late(self.deadline))?;
         started.map_err(|error| Failure::Lost(error.to_string()))
     }
+}
+
+fn spawn(mut command: Command) -> Result<Child, Failure> {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.kill_on_drop(true).spawn().map_err(Failure::NotStarted)
+}
+
+async fn finish(mut child: Child, input: &str, listen: impl Fn(&[u8])) -> Result<Output, Failure> {
+    let (stdin, stderr) = (child.stdin.take(), child.stderr.take());
+    let feeding = async move {
+        if let Some(mut stdin) = stdin {
+            // A program that ends without reading says why in its own output.
+            let _ = stdin.write_all(input.as_bytes()).await;
+        }
+    };
+    let listening = async move {
+        let mut text = Vec::new();
+        if let Some(mut stderr) = stderr {
+            while stderr.read_buf(&mut text).await? > 0 {
+                listen(&text);
+            }
+        }
+        std::io::Result::Ok(text)
+    };
+    let ((), stderr, output) = tokio::join!(feeding, listening, child.wait_with_output());
+    let output = stderr.and_then(|stderr| Ok(Output { stderr, ..output? }));
+    output.map_err(|error| Failure::Lost(error.to_string()))
 }
 
 fn late(deadline: Duration) -> Failure {

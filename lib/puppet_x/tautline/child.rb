@@ -58,8 +58,9 @@ module PuppetX
         raise Puppet::Error, @failure if @failure
 
         write("#{JSON.generate(arguments.merge(op: operation), max_nesting: false)}\n")
-        reply = read
-        reply = read while reply['working']
+        while (reply = read)['working']
+          reply['progress']&.each { |line| Puppet.notice(line) }
+        end
         reply.fetch('result') { raise Puppet::Error, explain(reply['error']) }
       end
 

@@ -2,6 +2,7 @@
 //! `=`, or into an operand, after `--`.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use super::names::Place;
 use crate::model::Secret;
@@ -21,6 +22,14 @@ pub struct Call {
     pub writes: bool,
     /// How many deadlines it gets beyond the usual one, as its work grows with a pool or an image.
     pub extensions: u32,
+    pub long: Option<Long>,
+}
+
+/// What sets apart a write that goes through all of an image's data.
+pub struct Long {
+    /// For the heartbeat: "copying its data".
+    pub activity: &'static str,
+    pub limit: Option<Duration>,
 }
 
 impl Call {
@@ -51,6 +60,11 @@ impl Call {
     /// Gives it another deadline for each `unit` of its work.
     pub fn extended(self, work: u64, unit: u64) -> Self {
         Self { extensions: u32::try_from(work / unit).unwrap_or(u32::MAX), ..self }
+    }
+
+    /// Gives it a heartbeat in place of a deadline. Only work that a later run can go on with should have a `limit`.
+    pub fn long(self, activity: &'static str, limit: Option<Duration>) -> Self {
+        Self { long: Some(Long { activity, limit }), ..self }
     }
 
     pub fn flag(mut self, name: &'static str) -> Self {

@@ -5,17 +5,19 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::process::Output;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::de::DeserializeOwned;
 use tokio::process::Command;
 
-use super::call::Call;
+use super::call::{Call, Long};
 use super::config::{self, Config, Source};
-use super::exit::Exit;
+use super::exit::{self, Exit};
 use super::lock::Turns;
-use crate::model::ErrorKind::{Rejected, Uncertain, Unreachable};
+use crate::model::ErrorKind::{Rejected, Timeout, Uncertain, Unreachable};
 use crate::model::{Error, Result, Secret};
+use crate::support::wait;
 use crate::transport::program::{Failure, Resident};
 use crate::transport::{Gate, Tally};
 
@@ -69,6 +71,7 @@ impl Client {
         let outcome = self.run(&call).await.and_then(|output| self.check(&call, &output));
         match &outcome {
             Ok(()) => Tally::count(true),
+            Err(error) if error.kind == Timeout => Tally::count(true),
             Err(error) if error.kind == Uncertain => Tally::count(false),
             Err(_) => {}
         }
@@ -111,15 +114,36 @@ impl Client {
             (keyring, None) => (keyring.as_ref(), None),
         };
         command.args(call.arguments());
-        let has_stalled = |output: &Output| Exit::of(output).is_some_and(|it| it.has_timed_out());
+        let input = input.map_or("", Secret::expose);
         let deadline = self.gate.deadline.saturating_mul(call.extensions.saturating_add(1));
-        let outcome =
-            self.gate.run(command, input.map_or("", Secret::expose), deadline, has_stalled).await;
+        let outcome = match &call.long {
+            Some(long) => self.run_long(command, input, long).await?,
+            None => self.gate.run(command, input, deadline, has_stalled).await,
+        };
         match &outcome {
             Ok(output) => tracing::debug!("{call}: {}", output.status),
             Err(_) => tracing::debug!("{call}: no answer"),
         }
         outcome.map_err(|failure| error_of(failure, call))
+    }
+
+    /// A stalled OSD still ends it, by the program's own limit on each operation.
+    async fn run_long(
+        &self,
+        command: Command,
+        input: &str,
+        Long { activity, limit }: &Long,
+    ) -> Result<std::result::Result<Output, Failure>> {
+        let percent = AtomicU8::new(0);
+        let listen = |stderr: &[u8]| percent.store(exit::percent_done(stderr), Ordering::Relaxed);
+        let state = || format!("{activity}, {}% done", percent.load(Ordering::Relaxed));
+        let running =
+            wait::with_heartbeat(state, self.gate.run_long(command, input, listen, has_stalled));
+        let Some(limit) = *limit else { return Ok(running.await) };
+        tokio::time::timeout(limit, running).await.map_err(|_| {
+            Error::new(Timeout, format!("stopped after {} s of {}", limit.as_secs(), state()))
+                .hint("The next run goes on with it; raise `timeout` for a run to get further")
+        })
     }
 
     fn command(&self, program: &str) -> Command {
@@ -144,6 +168,10 @@ impl Client {
 }
 
 pub type Context<'a> = crate::model::Context<'a, Client>;
+
+fn has_stalled(output: &Output) -> bool {
+    Exit::of(output).is_some_and(|it| it.has_timed_out())
+}
 
 fn unless_missing(output: Output) -> Option<Output> {
     Some(output).filter(|output| !Exit::of(output).is_some_and(|exit| exit.is_missing()))

@@ -63,6 +63,15 @@ fn untangled(stderr: &str) -> String {
     text + &open
 }
 
+/// The latest of `rbd`'s messages of the form `Image flatten: 12% complete...`.
+pub fn percent_done(stderr: &[u8]) -> u8 {
+    let percent = |line: &[u8]| {
+        let line = String::from_utf8_lossy(line);
+        line.split_once("% complete")?.0.rsplit_once(' ')?.1.parse().ok()
+    };
+    stderr.rsplit(|byte| *byte == b'\r').find_map(percent).unwrap_or(0)
+}
+
 /// A program that has failed.
 pub struct Exit {
     status: Option<i32>,
@@ -210,6 +219,15 @@ mod tests {
         use std::os::unix::process::ExitStatusExt;
         let status = std::process::ExitStatus::from_raw(status << 8);
         Exit::of(&Output { status, stdout: Vec::new(), stderr: stderr.into() }).unwrap()
+    }
+
+    #[test]
+    fn progress_is_the_latest_whole_message() {
+        let told = "\rImage migration: 3% complete...\rImage migration: 12% complete...";
+        for (stderr, percent) in [("", 0), (told, 12), (&format!("{told}\rImage migration: 1"), 12)]
+        {
+            assert_eq!(percent_done(stderr.as_bytes()), percent, "{stderr}");
+        }
     }
 
     #[test]

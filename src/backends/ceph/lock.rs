@@ -4,7 +4,7 @@
 //! long as the work does and no longer: it ends with its run, or 30 s after that run's machine has gone.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -21,9 +21,15 @@ const PREFIX: &str = "tautline.lock.";
 
 /// The resources of this run take turns at each lock before they ask Ceph for it.
 #[derive(Default)]
-pub struct Turns(Mutex<BTreeMap<(Place, String), Turn>>);
+pub struct Turns {
+    by_object: Mutex<BTreeMap<(Place, String), Turn>>,
+    by_image: Mutex<BTreeMap<ImageName, Weak<Slot>>>,
+}
 
 type Turn = Arc<tokio::sync::Mutex<()>>;
+
+/// Empty while its holder has [`paused`].
+type Slot = Mutex<Option<Held>>;
 
 struct Held {
     watch: Resident,
@@ -31,12 +37,21 @@ struct Held {
     _turn: OwnedMutexGuard<()>,
 }
 
-#[async_trait]
-impl Lock for Held {
-    async fn release(self: Box<Self>) {
-        self.watch.end(self.patience).await;
+async fn empty(slot: &Slot) {
+    let held = lock(slot).take();
+    if let Some(Held { watch, patience, _turn }) = held {
+        watch.end(patience).await;
     }
 }
+
+#[async_trait]
+impl Lock for Handle {
+    async fn release(self: Box<Self>) {
+        empty(&self.0).await;
+    }
+}
+
+struct Handle(Arc<Slot>);
 
 /// Removing a lock's object would end others' watches unnoticed. So it stays, and images share sixteen.
 /// Runs of different releases must agree on this name.
@@ -53,7 +68,9 @@ fn call(command: &'static str, image: &ImageName) -> Call {
 }
 
 fn turn(client: &Client, image: &ImageName) -> Turn {
-    Arc::clone(lock(&client.turns.0).entry((image.place.clone(), object(image))).or_default())
+    Arc::clone(
+        lock(&client.turns.by_object).entry((image.place.clone(), object(image))).or_default(),
+    )
 }
 
 async fn watchers(client: &Client, image: &ImageName) -> Result<usize> {
@@ -65,6 +82,29 @@ fn busy<T>(image: &ImageName) -> Progress<T> {
 }
 
 pub async fn take(context: &Context<'_>, image: &ImageName) -> Result<Box<dyn Lock>> {
+    let slot = Arc::new(Slot::new(Some(acquire(context, image).await?)));
+    lock(&context.client.turns.by_image).insert(image.clone(), Arc::downgrade(&slot));
+    Ok(Box::new(Handle(slot)))
+}
+
+/// Lets go of the caller's lock during work that may take hours, which would hold up the images that share it.
+pub async fn paused(
+    context: &Context<'_>,
+    image: &ImageName,
+    work: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let slot = lock(&context.client.turns.by_image).get(image).and_then(Weak::upgrade);
+    let Some(slot) = slot else { return work.await };
+    empty(&slot).await;
+    let outcome = work.await;
+    // The engine may plan and write again after a failure too.
+    let held = acquire(context, image).await?;
+    *lock(&slot) = Some(held);
+    lock(&context.client.turns.by_image).insert(image.clone(), Arc::downgrade(&slot));
+    outcome
+}
+
+async fn acquire(context: &Context<'_>, image: &ImageName) -> Result<Held> {
     let (client, patience) = (context.client, context.client.gate.deadline);
     let _turn = turn(client, image).lock_owned().await;
     let attempt = || async {
@@ -83,7 +123,7 @@ pub async fn take(context: &Context<'_>, image: &ImageName) -> Result<Box<dyn Lo
         Ok(busy(image))
     };
     let watch = wait::until("its lock", context.timeout, attempt).await?;
-    Ok(Box::new(Held { watch, patience, _turn }))
+    Ok(Held { watch, patience, _turn })
 }
 
 /// Waits a while for any other run that is changing an image, so that its half-done work isn't taken for damage.

@@ -114,9 +114,17 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         let Turn { mode, purpose, refresh, membership, .. } = scope.turn();
         let mut context = connection.reading(common.owner.as_deref(), warnings);
         context.declarant.membership = membership;
-        let (noop, &Common { replace, timeout, .. }) = (mode == Mode::Noop, common);
-        let context =
-            Context { ledger: scope, noop, purpose, refresh, replace, timeout, ..context };
+        let (noop, &Common { replace, timeout, copy_timeout, .. }) = (mode == Mode::Noop, common);
+        let context = Context {
+            ledger: scope,
+            noop,
+            purpose,
+            refresh,
+            replace,
+            timeout,
+            copy_timeout,
+            ..context
+        };
         let (resource_type, handler) = (&handler.resource_type, &**handler);
         let owned = resource_type.capabilities().owned;
         let connection = connection.id;

@@ -88,6 +88,9 @@ async fn run(arguments: Arguments) -> Result<u8> {
     if !matches!(arguments.command, Command::Check(_)) {
         format.refuse_prometheus()?;
     }
+    if !matches!(arguments.command, Command::Serve) && !std::io::stderr().is_terminal() {
+        tokio::spawn(progress::log(session.waits.clone()));
+    }
     match arguments.command {
         Command::Types => inspect::types(registry, format),
         Command::Describe { type_name, schema } => {

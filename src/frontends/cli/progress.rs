@@ -1,4 +1,7 @@
-//! Shows on stderr that work goes on, and what it waits for. Nothing is drawn unless that is a terminal.
+//! Shows on stderr that work goes on, and what it waits for. A terminal gets a bar, and a log a line now and then.
+
+use std::io::Write;
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
@@ -16,6 +19,16 @@ pub fn spinner(activity: &'static str, waits: Waits) -> ProgressBar {
     drawn("{spinner} {msg} {elapsed}{waiting}", waits).with_message(activity)
 }
 
+/// Prints the heartbeats of long work, for as long as the process runs.
+pub async fn log(waits: Waits) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        for line in waits.news() {
+            let _ = writeln!(std::io::stderr(), "{}", printable(&line));
+        }
+    }
+}
+
 fn drawn(template: &str, waits: Waits) -> ProgressBar {
     let waiting = move |_: &ProgressState, line: &mut dyn std::fmt::Write| {
         let all = waits.all();
@@ -30,7 +43,7 @@ fn drawn(template: &str, waits: Waits) -> ProgressBar {
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).with_key("waiting", waiting);
     let bar = ProgressBar::no_length().with_style(style);
     if !bar.is_hidden() {
-        bar.enable_steady_tick(std::time::Duration::from_millis(200));
+        bar.enable_steady_tick(Duration::from_millis(200));
     }
     bar
 }

@@ -103,7 +103,10 @@ pub async fn serve(
                 Ok(Ok(result)) => break json!({ "result": result }),
                 Ok(Err(error)) => break json!({ "error": error }),
                 // Tells Puppet that this is no hang, and ends this process if Puppet is gone.
-                Err(_) => send(json!({ "working": true }))?,
+                Err(_) => send(match session.waits.news() {
+                    news if news.is_empty() => json!({ "working": true }),
+                    news => json!({ "working": true, "progress": news }),
+                })?,
             }
         };
         send(reply)?;

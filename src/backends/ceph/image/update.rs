@@ -16,8 +16,6 @@ use crate::model::{Change, Error, Loss, Plan, Result, Verdict};
 use crate::support::quantity::Size;
 
 const OWNER: &str = "owner";
-/// Rebuilding an object map gets another deadline for this many bytes.
-const REBUILT_PER_DEADLINE: u64 = 10 << 30;
 
 #[derive(Default)]
 pub struct Difference {
@@ -145,8 +143,7 @@ impl Difference {
         }
         if is_invalid || self.added.contains(&Feature::ObjectMap) {
             let rebuild = Call::rbd("object-map rebuild").operand(&live.name);
-            self.calls
-                .push(rebuild.extended(wanted.size.unwrap_or(live.size), REBUILT_PER_DEADLINE));
+            self.calls.push(rebuild.long("rebuilding its object map", None));
         }
     }
 
