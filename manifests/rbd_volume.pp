@@ -26,7 +26,8 @@
 # @param namespace The claim's namespace.
 # @param claim The claim's name. With `false` there is none, and the volume keeps any reservation that it has.
 # @param manage_claim With `false`, the volume is reserved for the claim, but someone else makes that.
-# @param rebind Whether a new claim gets the data of an earlier one of its name, which was deleted.
+# @param rebind Whether a new claim gets the data: when `claim` or `namespace` is changed, or the claim was deleted.
+#   Drop it afterwards, so that a mistyped name is refused.
 # @param wait Whether to wait until the claim is bound.
 # @param secret The Secret's name, or `false` for none.
 # @param secret_namespace The Secret's namespace, if it isn't the claim's. Whoever can read Secrets or run pods there
@@ -58,7 +59,7 @@
 # @param restore With `manage_image`: whether to bring back a missing image from the trash, or make a new one.
 #   A new one takes `force` too once the volume has been bound, or if the volume has another image so far.
 # @param replace Whether the volume may be replaced when it can't change in place. The image never is.
-# @param force Whether it may be replaced or removed while a pod uses it, or given to another claim. With `manage_image`, a
+# @param force Whether it may be replaced or removed while a pod uses it. With `manage_image`, a
 #   removal then also moves the image to the trash in spite of its watchers, snapshots, clones and other volumes.
 # @param timeout Seconds to wait for a server to finish a change, and for `wait`.
 # @param owner The name of the catalog, if it isn't the node's.

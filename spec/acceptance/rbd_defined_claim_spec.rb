@@ -109,6 +109,34 @@ RSpec.describe "tautline::rbd_volume's claim and Secret" do
       expect(puppet_apply(moved)).to be_quiet
     end
 
+    it 'goes to another namespace in one run, with rebind and only once nothing stands in the way' do
+      puppet_apply(volume(wait: true))
+      template = { metadata: { labels: { app: 'a' } },
+                   spec: { containers: [{ name: 'a', image: 'a' }],
+                           volumes: [{ name: 'data', persistentVolumeClaim: { claimName: name } }] } }
+      deployments = "/apis/apps/v1/namespaces/#{shop}/deployments"
+      cluster.create(deployments, metadata: { name: 'app' },
+                                  spec: { replicas: 0, selector: { matchLabels: { app: 'a' } }, template: template })
+      limit = { type: 'PersistentVolumeClaim', max: { storage: '1Mi' } }
+      cluster.create(path('limitranges', elsewhere), metadata: { name: 'small' }, spec: { limits: [limit] })
+      refused = cluster.writes do
+        expect(puppet_apply(volume(namespace: elsewhere)))
+          .to exit_with(4, "holds the data of claim #{shop}/#{name}", "is used by the deployment #{shop}/app",
+                        "can't be made", 'maximum storage', 'set rebind => true')
+      end
+      expect(refused).to be_empty
+
+      cluster.delete("#{deployments}/app")
+      cluster.delete("#{path('limitranges', elsewhere)}/small")
+      moved = volume(namespace: elsewhere, rebind: true, wait: true)
+      expect(puppet_apply(moved, '--noop')).to exit_with(0, "delete the former Secret #{shop}/#{name}-ceph")
+      expect(puppet_apply(moved)).to exit_with(2, "from claim #{shop}/#{name} to claim #{elsewhere}/#{name}")
+      expect([contents, contents(elsewhere)]).to eq([[], [name, "#{name}-ceph"]])
+      expect(live['spec']).to include('claimRef' => include('uid' => claim(name, elsewhere).dig('metadata', 'uid')),
+                                      'csi' => include('volumeHandle' => name))
+      expect(puppet_apply(moved)).to be_quiet
+    end
+
     it 'plans for the new claim, deletes what it made, and names what has to stay' do
       theirs = "#{name}-theirs"
       create_claim(theirs)

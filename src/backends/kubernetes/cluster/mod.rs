@@ -3,6 +3,7 @@
 pub mod dependents;
 pub mod discovery;
 pub mod inventory;
+pub mod offer;
 pub mod references;
 pub mod storage;
 pub mod users;

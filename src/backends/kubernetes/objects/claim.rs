@@ -1,29 +1,20 @@
 //! A claim that is declared by its `volume`. Its spec can't change, so it is taken from the volume once, at creation.
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::backends::kubernetes::api::{Context, Object, VOLUMES};
+use crate::backends::kubernetes::cluster::offer::{self, Offer};
 use crate::backends::kubernetes::cluster::{storage, view};
 use crate::model::{Error, Result};
-use crate::support::quantity;
 
-const FILESYSTEM: &str = "Filesystem";
 const ONE_POD: &str = "ReadWriteOncePod";
 const ANEW: &str =
     "Name another claim, or delete this one, so that the next run makes one that fits";
 
 /// The spec of a new claim, unless it would stay Pending.
 pub async fn spec_for(context: &Context<'_>, volume: &str, claim: &Object) -> Result<Value> {
-    let spec = offered(context, volume, claim).await?.spec.unwrap_or_default();
-    Ok(json!({
-        "volumeName": volume,
-        "accessModes": spec.access_modes,
-        "volumeMode": spec.volume_mode.as_deref().unwrap_or(FILESYSTEM),
-        // Left out, it would become the cluster's default class.
-        "storageClassName": spec.storage_class_name.unwrap_or_default(),
-        "resources": { "requests": { "storage": spec.capacity.unwrap_or_default().get("storage") } },
-    }))
+    Ok(offered(context, volume, claim).await?.claim_spec())
 }
 
 /// Refuses a live claim that can't have the volume, or whose pods couldn't mount it. One that names the volume, and
@@ -38,11 +29,8 @@ pub async fn check(context: &Context<'_>, volume: &str, claim: &Object) -> Resul
         .hint("Name another claim"));
     }
     let declared = Value::from(context.ledger.declared(&VOLUMES.identity(None, volume)));
-    let mode = spec.volume_mode.as_deref().unwrap_or(FILESYSTEM);
-    if let Some(other) = declared["volume_mode"].as_str().filter(|it| *it != mode) {
-        let problem =
-            format!("its volume mode is {mode}, but that of volume '{volume}' is {other}");
-        return Err(Error::refused(problem).hint(ANEW));
+    if let Some(mode) = declared["volume_mode"].as_str() {
+        refuse(offer::other_mode(claim, volume, mode)?)?;
     }
     let is_exclusive = spec.access_modes.iter().flatten().any(|it| it == ONE_POD);
     if declared["access_modes"][0] == ONE_POD && !is_exclusive {
@@ -52,29 +40,23 @@ pub async fn check(context: &Context<'_>, volume: &str, claim: &Object) -> Resul
     if named.is_some() && status.and_then(|it| it.phase).as_deref() != Some("Lost") {
         return Ok(());
     }
-
-    let capacity = offered(context, volume, claim).await?.spec.and_then(|it| it.capacity);
-    let request = spec.resources.and_then(|it| it.requests);
-    let [has, asks] = [capacity, request].map(|it| it?.remove("storage").map(|size| size.0));
-    match has.zip(asks).filter(|(has, asks)| quantity::parse(asks) > quantity::parse(has)) {
-        Some((has, asks)) if named.is_none() => {
-            Err(Error::refused(format!("it asks for {asks}, but volume '{volume}' has {has}"))
-                .hint(ANEW))
-        }
-        _ => Ok(()),
-    }
+    refuse(offered(context, volume, claim).await?.misfit(claim)?)
 }
 
-/// The volume, if the cluster would bind it to this claim.
-async fn offered(context: &Context<'_>, name: &str, claim: &Object) -> Result<PersistentVolume> {
+fn refuse(misfit: Option<String>) -> Result<()> {
+    misfit.map_or(Ok(()), |problem| Err(Error::refused(problem).hint(ANEW)))
+}
+
+/// What the volume offers, if the cluster would bind it to this claim.
+async fn offered(context: &Context<'_>, name: &str, claim: &Object) -> Result<Offer> {
     let found = view::get(context, &VOLUMES, (None, name)).await?;
     let Some(volume) = found.filter(|it| !it.is_terminating()) else {
         return Err(Error::refused(format!("its volume '{name}' doesn't exist"))
             .hint("Declare that too, or check its name"));
     };
-    let volume: PersistentVolume = volume.parse()?;
+    let (offer, volume) = (Offer::of(&volume)?, volume.parse::<PersistentVolume>()?);
     let Some(holder) = volume.spec.as_ref().and_then(|it| it.claim_ref.as_ref()) else {
-        return Ok(volume);
+        return Ok(offer);
     };
     let [namespace, holder, uid] =
         [&holder.namespace, &holder.name, &holder.uid].map(|it| it.as_deref().unwrap_or_default());
@@ -83,8 +65,8 @@ async fn offered(context: &Context<'_>, name: &str, claim: &Object) -> Result<Pe
         return Err(Error::refused(problem).hint("Declare the volume with this claim"));
     }
     match (uid, storage::is_bound(claim)?) {
-        ("", false) => Ok(volume),
-        _ if uid == claim.uid() => Ok(volume),
+        ("", false) => Ok(offer),
+        _ if uid == claim.uid() => Ok(offer),
         ("", true) => {
             Err(Error::refused(format!("it has lost volume '{name}' for good")).hint(ANEW))
         }

@@ -14,7 +14,7 @@ use crate::backends::kubernetes::cluster::{storage, users, view};
 use crate::backends::kubernetes::lifecycle::removal::Removal;
 use crate::backends::kubernetes::ownership::managers;
 use crate::model::{
-    Change, Key, Loss, LossKind, NO_LOSS, OnPurge, Plan, Result, Verdict, unless_denied,
+    Change, Intent, Key, Loss, LossKind, NO_LOSS, OnPurge, Plan, Result, Verdict, unless_denied,
 };
 
 /// Each as `Kind namespace/name`, with commas between. It is stored on users' servers, so it never changes.
@@ -98,8 +98,8 @@ async fn removable(context: &Context<'_>, volume: &Object) -> Result<Vec<Object>
         };
         let place @ (namespace, name) = split_title(title);
         let key = kind.identity(namespace, name);
-        if current == Some(Reference::new(namespace, name)) || context.ledger.intent(&key).is_some()
-        {
+        let is_named = context.ledger.intent(&key).is_some_and(|it| it != Intent::Purge);
+        if is_named || current == Some(Reference::new(namespace, name)) {
             continue;
         }
         let Some(found) = unless_denied(view::get(context, kind, place).await)? else {
@@ -124,7 +124,7 @@ async fn removable(context: &Context<'_>, volume: &Object) -> Result<Vec<Object>
 }
 
 /// Why a leftover has to stay, if it does.
-fn obstacle(context: &Context<'_>, object: &Object, uses: &[Loss]) -> Result<Option<String>> {
+pub fn obstacle(context: &Context<'_>, object: &Object, uses: &[Loss]) -> Result<Option<String>> {
     Ok(match managers::ownership(object)?.on_purge(context.declarant) {
         OnPurge::Leave => Some("nothing shows that this catalog created it".into()),
         OnPurge::Release(why) => Some(why.into()),

@@ -8,6 +8,7 @@ mod credentials;
 mod csi;
 mod csi_config;
 pub mod embedded;
+mod handover;
 mod inline;
 mod key;
 mod leftovers;

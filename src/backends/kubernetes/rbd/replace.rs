@@ -7,7 +7,7 @@ use super::csi::Csi;
 use super::key::KeyWrite;
 use super::spec::{ReclaimPolicy, Spec};
 use super::volume::Volume;
-use super::{access, persistent, race, read_only, rebind, update};
+use super::{access, handover, persistent, race, read_only, rebind, update};
 use crate::backends::kubernetes::api::{Context, Object, PODS, VOLUMES};
 use crate::backends::kubernetes::cluster::{storage, users};
 use crate::backends::kubernetes::lifecycle::replacement::{
@@ -57,14 +57,14 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
         losses.extend(key.losses(context, &new).await?);
     }
     let before = Object::new(&VOLUMES, &old.template()?)?;
-    if rebinding.is_none() {
-        losses.extend(storage::of_volume_write(context, Some(&before), &new.object).await?);
-    }
+    losses.extend(match rebinding {
+        Some(rebinding) => rebinding.losses,
+        None => storage::of_volume_write(context, Some(&before), &new.object).await?,
+    });
     let bound = storage::bound_claim(context, &old.object).await?;
     if let Some(claim) = &bound {
-        let used = Loss::in_use(format!("claim {claim} is used by pod"));
         let pods = users::among(context, &PODS, &claim.key(), Age::Now).await?;
-        losses.extend(pods.iter().map(|pod| used.clone().of(pod.name())));
+        losses.extend(pods.iter().map(|pod| handover::used_by(claim, pod)));
         losses.extend(doubt.map(Loss::unseen));
         losses.extend(other_data.map(|it| {
             Loss::foreign(format!("another {it} would change the data that claim {claim} sees"))

@@ -76,8 +76,8 @@ pub struct Spec {
     /// Without it or a `storage_class`, a new volume is reserved for a claim that names it, or else for one
     /// of its own name in its Secret's namespace. `''` lets any claim that fits take it.
     pub claim: Option<Reference>,
-    /// Whether a new claim may have the volume and its data, once the claim that it was bound to is deleted.
-    /// Otherwise the volume fails for as long as its claim is declared or waits.
+    /// Whether a new claim may have the volume and its data: when `claim` is changed, or once the claim that it was
+    /// bound to is deleted. Otherwise the volume fails. Drop it afterwards, so that a mistyped `claim` is refused.
     pub rebind: Option<bool>,
     /// What mounts the volume. `auto`, the default, leaves an existing volume as it is. For a new one
     /// it picks `csi` if the cluster is 1.31 or later and has ceph-csi, and `in-tree` otherwise.

@@ -110,11 +110,10 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     let mut plan = Plan::new(write, storage::provisioned(&live.object)?)
         .losing(live.conflicts(context, &changes))
         .losing(key_losses);
-    if rebinding.is_none() {
-        plan.losses.extend(
-            storage::of_volume_write(context, Some(&stored.object), &changed.object).await?,
-        );
-    }
+    plan.losses.extend(match rebinding {
+        Some(rebinding) => rebinding.losses,
+        None => storage::of_volume_write(context, Some(&stored.object), &changed.object).await?,
+    });
     plan.projection = changed.object.projection();
     changes.0.extend(key_change);
     Ok(reservations.added_to(plan).changing(changes.0))
