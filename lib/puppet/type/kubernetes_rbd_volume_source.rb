@@ -108,7 +108,7 @@ Puppet::ResourceApi.register_type(
     },
     rebind: {
       type: 'Optional[Boolean]',
-      desc: 'Whether a new claim may have the volume and its data, once the claim that it was bound to is deleted. Otherwise the volume fails for as long as its claim is declared or waits.',
+      desc: 'Whether a new claim may have the volume and its data: when `claim` is changed, or once the claim that it was bound to is deleted. Otherwise the volume fails. Drop it afterwards, so that a mistyped `claim` is refused.',
       behaviour: :parameter,
     },
     driver: {

@@ -56,15 +56,18 @@ impl Offer {
         let request = asked.resources.and_then(|it| it.requests?.remove("storage"));
         let mut modes = asked.access_modes.iter().flatten();
         // A claim that names its volume is held to less.
-        let lacking =
-            modes.find(|it| !self.access_modes.contains(it)).filter(|_| asked.volume_name.is_none());
+        let lacking = modes
+            .find(|it| !self.access_modes.contains(it))
+            .filter(|_| asked.volume_name.is_none());
         Ok(match (request.zip(capacity.as_ref()), lacking) {
             (Some((asks, has)), _) if quantity::parse(&asks.0) > quantity::parse(has) => {
                 Some(format!("it asks for {}, but volume '{volume}' has {has}", asks.0))
             }
             (_, Some(mode)) => Some(format!("it asks for {mode}, which volume '{volume}' lacks")),
             _ => (asked.volume_attributes_class_name.unwrap_or_default() != self.attributes_class)
-                .then(|| format!("it asks for another class of attributes than volume '{volume}' has")),
+                .then(|| {
+                    format!("it asks for another class of attributes than volume '{volume}' has")
+                }),
         })
     }
 }
@@ -95,12 +98,17 @@ mod tests {
             (size("2Gi"), "Bound", None),
             (json!({ "volumeMode": "Block" }), "Bound", Some("mode is Block")),
             (json!({ "accessModes": ["ReadOnlyMany"] }), "Pending", None),
-            (json!({ "accessModes": ["ReadOnlyMany"], "volumeName": null }), "Pending", Some("lacks")),
+            (
+                json!({ "accessModes": ["ReadOnlyMany"], "volumeName": null }),
+                "Pending",
+                Some("lacks"),
+            ),
             (json!({ "volumeAttributesClassName": "gold" }), "Pending", Some("another class")),
         ] {
             let mut spec = offer.claim_spec();
             json_patch::merge(&mut spec, &asked);
-            let claim = json!({ "metadata": { "name": "db" }, "spec": spec, "status": { "phase": phase } });
+            let claim =
+                json!({ "metadata": { "name": "db" }, "spec": spec, "status": { "phase": phase } });
             match (offer.misfit(&Object::new(&CLAIMS, &claim).unwrap()).unwrap(), misfit) {
                 (Some(found), Some(misfit)) => assert!(found.contains(misfit), "{found}"),
                 (found, misfit) => assert_eq!(found.as_deref(), misfit, "{asked}"),

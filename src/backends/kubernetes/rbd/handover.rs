@@ -40,9 +40,13 @@ pub async fn of_giver(
     if let Some(why) = why_it_stays(context, &claim).await? {
         let hint = match volume.policy() {
             ReclaimPolicy::Retain => "Delete that claim first, which leaves the data in the volume",
-            _ => "Apply reclaim_policy => 'Retain' with the old claim, and only then delete that claim",
+            _ => {
+                "Apply reclaim_policy => 'Retain' with the old claim, and only then delete that claim"
+            }
         };
-        losses.push(Loss::foreign(format!("claim {former} would stay behind Lost, as {why}")).hint(hint));
+        losses.push(
+            Loss::foreign(format!("claim {former} would stay behind Lost, as {why}")).hint(hint),
+        );
     }
     Ok(losses)
 }
@@ -74,7 +78,9 @@ pub async fn of_taker(
     found: Option<&Option<Object>>,
 ) -> Result<Option<Loss>> {
     match found {
-        None => Ok(Some(Loss::unseen(format!("claim {claim} can't be read, and may have another volume")))),
+        None => Ok(Some(Loss::unseen(format!(
+            "claim {claim} can't be read, and may have another volume"
+        )))),
         Some(Some(found)) => match storage::volume_name(found)?.filter(|it| it != volume.name()) {
             Some(other) => Err(Error::refused(format!("{claim} is the claim of volume '{other}'"))
                 .hint("Name another claim")),
@@ -82,9 +88,9 @@ pub async fn of_taker(
         },
         // The old claim would count against a quota in the trial, but goes before the new one is made.
         Some(None) if volume.claim().is_some_and(|it| it.namespace == claim.namespace) => Ok(None),
-        Some(None) => Ok(why_it_cant_be_made(context, offer, claim).await?.map(|why| {
-            Loss::unseen(format!("claim {claim} can't be made: {why}"))
-        })),
+        Some(None) => Ok(why_it_cant_be_made(context, offer, claim)
+            .await?
+            .map(|why| Loss::unseen(format!("claim {claim} can't be made: {why}")))),
     }
 }
 

@@ -14,7 +14,8 @@ use super::usage::{self, ImageRequirements};
 use super::volume::{self, Volume};
 use super::volume_index::{Reservations, Use, VolumeIndex};
 use super::{
-    access, advise, csi_config, leftovers, race, read, read_only, rebind, replace, reservation, update,
+    access, advise, csi_config, leftovers, race, read, read_only, rebind, replace, reservation,
+    update,
 };
 use crate::backends::kubernetes::Client;
 use crate::backends::kubernetes::api::{

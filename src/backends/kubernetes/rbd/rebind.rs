@@ -88,7 +88,8 @@ async fn bound(
         return released(context, spec, live, former, claim).await;
     }
     let (offer, waiting) = (offer(context, spec, live)?, find(context, &claim).await?);
-    let mut losses = Vec::from_iter((spec.rebind != Some(true)).then(|| unconsented(&former, &claim)));
+    let mut losses =
+        Vec::from_iter((spec.rebind != Some(true)).then(|| unconsented(&former, &claim)));
     losses.extend(handover::of_giver(context, live, &former, old.flatten()).await?);
     losses.extend(handover::of_taker(context, live, &offer, &claim, waiting.as_ref()).await?);
     let waiting = waiting.flatten();
