@@ -140,7 +140,7 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
 
       release.call
       cluster.create(File.dirname(claim_path), metadata: { name: name }, spec: spec.merge('volumeMode' => 'Block'))
-      expect(tautline_apply(declare(rebind: true))).to exit_with(4, 'asks for another volume mode')
+      expect(tautline_apply(declare(rebind: true))).to exit_with(4, 'its volume mode is Block')
       cluster.delete(claim_path)
       Lab.await('the claim to go') { cluster.get(claim_path).nil? }
       cluster.create(File.dirname(claim_path), metadata: { name: name }, spec: spec.except('volumeName'))

@@ -14,7 +14,7 @@ use crate::backends::ceph::live::{self, Image, Snapshot};
 use crate::backends::ceph::names::{ImageName, SnapshotName};
 use crate::backends::ceph::rbd_pool::Room;
 use crate::backends::ceph::view::{self, Outline};
-use crate::backends::ceph::{owners, space};
+use crate::backends::ceph::{lock, owners, space};
 use crate::model::{Change, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict};
 
 /// Adds the flattening of a live image to what else it needs.
@@ -113,8 +113,9 @@ pub async fn apply(context: &Context<'_>, image: &ImageName) -> Result<()> {
     if !is_clone().await? {
         return Ok(());
     }
-    let call = Call::rbd("flatten").operand(image);
-    match client.write(call).await {
+    let call =
+        Call::rbd("flatten").operand(image).long("flattening it", Some(context.copy_timeout));
+    match lock::paused(context, image, client.write(call)).await {
         // Another run has finished first.
         Err(error) if error.kind == ErrorKind::Rejected && !is_clone().await? => Ok(()),
         outcome => outcome,

@@ -6,6 +6,7 @@ use derive_more::Display;
 use k8s_openapi::api::core::v1::{
     ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec,
 };
+use serde_json::Value;
 
 use super::view;
 use crate::backends::kubernetes::api::{CLAIMS, Context, Object, VOLUMES};
@@ -146,11 +147,14 @@ pub async fn of_claim_removal(context: &Context<'_>, claim: &Object) -> Result<V
     let mut losses = Vec::from_iter(data);
     let Some(volume) = bound_volume(context, claim).await? else { return Ok(losses) };
     let (name, policy) = (volume.name(), reclaim_policy(&volume)?);
+    let key = VOLUMES.identity(None, name);
+    // Such a volume needn't keep this claim, as it passes with its data to the next.
+    let rebinds = Value::from(context.ledger.to_be_applied(&key))["rebind"] == true;
     if policy != RETAIN {
         losses.push(Loss::foreign(format!(
             "it is bound to volume {name}, whose reclaim policy {policy} destroys the data"
         )));
-    } else if context.ledger.intent(&VOLUMES.identity(None, name)) != Some(Intent::Remove) {
+    } else if !rebinds && context.ledger.intent(&key) != Some(Intent::Remove) {
         let loss = Loss::in_use(format!("it is bound to volume {name}"));
         losses.push(loss.hint("Declare both the claim and its volume absent"));
     }
