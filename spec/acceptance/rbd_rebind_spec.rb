@@ -18,16 +18,19 @@ RSpec.describe "moving a volume's claim to another namespace" do
                  kubernetes_persistent_volume_claim: { "#{home}/db" => { volume: name, wait: true } }.merge(claims))
   end
 
+  def volumes
+    cluster.get('/api/v1/persistentvolumes')['items'].map { |volume| volume['spec'] }
+  end
+
   def contents(home)
-    %w[persistentvolumeclaims secrets].flat_map { |plural| cluster.get("/api/v1/namespaces/#{home}/#{plural}")['items'] }
-                                      .map { |object| object.dig('status', 'phase') || object['metadata']['name'] }
+    all = %w[persistentvolumeclaims secrets].flat_map { |it| cluster.get("/api/v1/namespaces/#{home}/#{it}")['items'] }
+    all.map { |object| object.dig('status', 'phase') || object['metadata']['name'] }
   end
 
   def expect_only_in(home)
     expect(homes.to_h { |it| [it, contents(it)] }).to eq(homes.to_h { |it| [it, it == home ? %w[Bound key] : []] })
-    expect(cluster.get('/api/v1/persistentvolumes')['items'].map { |it| it['spec'] }).to match(
-      [include('claimRef' => include('namespace' => home), 'csi' => include('volumeHandle' => name))],
-    )
+    expect(volumes).to match([include('claimRef' => include('namespace' => home),
+                                      'csi' => include('volumeHandle' => name))])
   end
 
   # Kills a run once the server has made its nth write. False if it makes fewer.
@@ -47,7 +50,7 @@ RSpec.describe "moving a volume's claim to another namespace" do
       moved = site(homes[step % 2], rebind: true)
       break step - 1 unless kill_after(step, moved)
 
-      expect(cluster.get('/api/v1/persistentvolumes')['items'].map { |it| it.dig('spec', 'claimRef') }).to all(be_truthy)
+      expect(volumes).to all(include('claimRef'))
       expect(tautline_apply(moved)).to exit_with(2).or exit_with(0)
       expect_only_in(homes[step % 2])
       expect(cluster.writes { expect(tautline_apply(moved)).to exit_with(0) }).to be_empty
