@@ -84,7 +84,7 @@ RSpec.describe 'a clone' do
 
         intercept('')
         expect([old, new]).to include(checksum(clone)) if ceph.query('ls', pool).include?('staging')
-        expect(tautline_apply(generation(step + 1)).status).to eq(0).or eq(2)
+        expect(tautline_apply(generation(step + 1, restore: true)).status).to eq(0).or eq(2)
         expect([checksum(clone), children, ceph.query('ls', pool)]).to eq([new, [], %w[db staging]])
         old = new
       end
@@ -107,6 +107,7 @@ RSpec.describe 'a clone' do
       intercept('')
       expect([checksum(clone), children, trash]).to eq([old, [], []])
 
+      expect(tautline_apply(generation(1, object_size: '1Mi', replace: true))).to exit_with(4, 'raise clone_generation')
       expect_change(generation(2), "clone #{image}@later")
       expect(tautline_apply(generation(1))).to exit_with(0, 'of generation 2 already')
       expect([checksum(clone), children]).to eq([new, []])

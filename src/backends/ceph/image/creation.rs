@@ -35,7 +35,13 @@ pub async fn unfinished_replacement(
 ) -> Result<Option<Image>> {
     let client = context.client;
     let Some(draft) = live::find(client, &wanted.name.draft()).await? else { return Ok(None) };
-    let replaces = draft.metadata(client).await?.record.replaces.clone();
+    let Record { replaces, generation, .. } = draft.metadata(client).await?.record.clone();
+    // `restore` calls a replacement off, but not a refresh that is still asked for.
+    if wanted.restore == Some(true)
+        && (generation.is_none() || generation != wanted.clone_generation)
+    {
+        return Ok(None);
+    }
     let difference = Difference::between(context, wanted, &draft).await;
     let fits = difference.is_ok_and(|difference| difference.immutable().is_none());
     Ok((fits && replaces.as_ref() == Some(&latest.id)).then_some(draft))

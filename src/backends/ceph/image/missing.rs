@@ -33,7 +33,6 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
             return Err(Error::new(ErrorKind::Conflict, "it has appeared meanwhile"));
         }
         if (context.replace || wanted.clone_generation.is_some())
-            && wanted.restore != Some(true)
             && let Some(draft) = creation::unfinished_replacement(context, wanted, latest).await?
         {
             let outline = wanted.outline(client, &draft).await?;

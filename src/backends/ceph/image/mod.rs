@@ -270,7 +270,9 @@ async fn read(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
     })
 }
 
-/// Whether a read must include the metadata: an export shows it, and purge goes by the record in it.
+/// Whether a read must include the metadata: an export shows it, and purge and a refresh go by the record in it.
 fn needs_whole(context: &Context<'_>, wanted: &Wanted) -> bool {
-    context.purpose == Purpose::Show || wanted.ensure == Ensure::Absent
+    context.purpose == Purpose::Show
+        || wanted.ensure == Ensure::Absent
+        || wanted.clone_generation.is_some()
 }

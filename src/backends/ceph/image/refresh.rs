@@ -12,7 +12,6 @@ use super::trash::Trashing;
 use super::{Write, flatten};
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::Image;
-use crate::backends::ceph::metadata::Record;
 use crate::backends::ceph::owners;
 use crate::model::{Change, Error, ErrorKind, Plan, Result};
 
@@ -20,11 +19,6 @@ pub struct Refresh {
     creation: Creation,
     /// In the trash, a clone would keep its snapshot from ever being removed.
     flattens_old: bool,
-}
-
-/// The generation of an image. One that was made without any is the first.
-fn generation(record: &Record) -> u32 {
-    record.generation.unwrap_or(1)
 }
 
 /// `None` unless a refresh is due.
@@ -36,9 +30,8 @@ pub async fn plan(
     let (Some(declared), Some(origin)) = (wanted.clone_generation, &wanted.clone_of) else {
         return Ok(None);
     };
-    let old = &old.clone().with_metadata(context.client).await?;
     let (name, record) = (&old.name, &old.metadata(context.client).await?.record);
-    let live = generation(record);
+    let live = record.generation.unwrap_or(1);
     match declared.cmp(&live) {
         Ordering::Equal => return Ok(None),
         Ordering::Less => {

@@ -206,6 +206,10 @@ pub async fn plan(
     live: &Image,
 ) -> Result<Verdict<Difference>> {
     let difference = Difference::between(context, wanted, live).await?;
+    if let (Some(change), Some(_)) = (difference.immutable(), wanted.clone_generation) {
+        return Err(Error::refused(format!("can't change {change} in place"))
+            .hint("Declare the live value, or raise clone_generation to make the clone anew"));
+    }
     if let (Some(change), Some(whole)) = (difference.immutable(), context.ledger.whole()) {
         let problem =
             format!("can't change {change} in place, and {whole} never replaces its image");

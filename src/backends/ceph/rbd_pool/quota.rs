@@ -7,7 +7,7 @@ use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Client;
 use crate::backends::ceph::osd_map::{self, Pool};
 use crate::backends::ceph::pool;
-use crate::model::{Loss, Result};
+use crate::model::{Loss, Result, unless_denied};
 use crate::support::quantity::Size;
 
 /// An image's objects have this size by default.
@@ -135,7 +135,11 @@ async fn reported(client: &Client, pool: &Pool) -> Option<Fill> {
         name: String,
         stats: Fill,
     }
-    client.fetch::<Manager>(Call::ceph("mgr stat")).await.ok().filter(|it| it.available)?;
+    // `profile rbd` may read the statistics, but not ask for the manager.
+    let manager = unless_denied(client.fetch::<Manager>(Call::ceph("mgr stat")).await).ok()?;
+    if manager.is_some_and(|it| !it.available) {
+        return None;
+    }
     let Report { pools } = client.fetch(Call::ceph("df")).await.ok()?;
     pools.into_iter().find(|line| line.name == pool.name).map(|line| line.stats)
 }
