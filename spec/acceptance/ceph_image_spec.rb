@@ -197,10 +197,11 @@ RSpec.describe 'ceph_rbd_image' do
     end
   end
 
-  it 'reads many that declare only a size with two calls' do
+  it 'reads many that declare only a size with three calls' do
     declared = (1..12).to_h { |number| ["#{pool}/db#{number}", { size: '1Mi' }] }
     expect(tautline_apply({ ceph_rbd_image: declared })).to exit_with(2)
-    expect(calls { expect(puppet_apply(manifest(ceph_rbd_image: declared))).to be_quiet }).to eq(['rbd ls'] * 2)
+    expect(calls { expect(puppet_apply(manifest(ceph_rbd_image: declared))).to be_quiet })
+      .to eq(['rbd ls', 'rbd ls', 'rados listomapkeys tautline.index'])
     expect(tautline('get', 'ceph_rbd_image', *declared.keys).json).to all(include('features', 'object_size'))
   end
 

@@ -94,6 +94,10 @@ RSpec.describe 'an RBD volume in a pod' do
   end
 
   context 'when one manifest owns the whole path' do
+    include Tasks
+
+    let(:print_megabytes) { "df -m /data | awk 'END { print $(NF - 4) }'" }
+
     def site(title, **attributes)
       volume(title, pool: 'empty', user: nil, key: nil, key_from: 'app', secret_namespace: 'kube-system',
                     manage_image: true, **attributes)
@@ -104,7 +108,7 @@ RSpec.describe 'an RBD volume in a pod' do
       ceph.ceph('auth', 'import', '-i', write_file('keyring', "[client.app]\nkey = #{Ceph.new_key}\n#{caps.join}"))
     end
 
-    it 'goes from no pool to a pod that writes, and on to a new key, a larger filesystem and a clone' do
+    it 'goes from no pool to a pod that writes, and on to a new key, a larger filesystem, a clone and a rollback' do
       environment['CEPH_CONF'] = ceph.file('ceph.conf')
       user = manifest(ceph_rbd_pool: { empty: {} },
                       ceph_client: { app: { caps: { mon: 'profile rbd', osd: 'profile rbd pool=empty' } } })
@@ -117,10 +121,15 @@ RSpec.describe 'an RBD volume in a pod' do
       expect { rotate_key }.to(change { ceph.user('app')['key'] })
       expect(puppet_apply(site(name, capacity: '64Mi') + user + trial)).to exit_with(2)
       read, megabytes = node.run(pod('cat /data/new && rm /data/new && sync', 'trial'),
-                                 pod("df -m /data | awk 'END { print $(NF - 4) }'"))
+                                 pod("mv /data/new /data/moved && sync && #{print_megabytes}"))
+      expect([read, Integer(megabytes)]).to match([text, be > 48])
+      expect(Ext4.read(node.settled("empty/#{name}"), 'moved')).to eq(text)
+
+      expect(task('rbd_restore', claim: name, snapshot: 's')).to include('changed' => true)
+      expect(puppet_apply(site(name, capacity: '64Mi') + user + trial).status).to eq(0)
+      read, megabytes = node.run(pod("cat /data/new /data/moved 2>/dev/null; echo; #{print_megabytes}")).first.split
       expect([read, Integer(megabytes)]).to match([text, be > 48])
       expect(Ext4.read(node.settled("empty/#{name}"), 'new')).to eq(text)
-      expect(puppet_apply(site(name, capacity: '64Mi') + user + trial).status).to eq(0)
     end
   end
 

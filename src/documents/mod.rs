@@ -6,6 +6,8 @@ pub mod declarations;
 pub mod foreign;
 pub mod manifest;
 pub mod request;
+pub mod restore;
+pub mod rollback;
 pub mod validation;
 pub mod volumes;
 

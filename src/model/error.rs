@@ -97,6 +97,12 @@ impl Error {
         Self { hint: Some(hint.into()), ..self }
     }
 
+    /// Adds a further step after its hint.
+    pub fn then(self, step: impl Into<String>) -> Self {
+        let hint = self.hint.iter().cloned().chain([step.into()]).join(". ").replace("?. ", "? ");
+        self.hint(hint)
+    }
+
     pub fn contradicting(self, attribute: &'static str) -> Self {
         Self { contradicts: Some(attribute), ..self }
     }

@@ -156,6 +156,16 @@ fn abridged(value: &Value) -> Value {
     }
 }
 
+/// Text as one word of a command that a person may paste into a shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/@._-".contains(c);
+    if text.chars().all(is_plain) {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

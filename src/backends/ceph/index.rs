@@ -17,6 +17,13 @@ pub const OBJECT: &str = "tautline.index";
 /// The key that says that the images of releases before the index have been entered.
 const COMPLETE: &str = "complete";
 
+/// How the key of an [unfinished rollback](super::unfinished) starts. The image's ID follows.
+const ROLLBACK: &str = "rollback ";
+
+pub fn rollback_key(id: &str) -> String {
+    format!("{ROLLBACK}{id}")
+}
+
 /// Stands for the catalogs without an owner, which is no valid name. They hold nothing, but their images are
 /// entered, so that one that is moved by hand is missed.
 pub const NOBODY: &str = "-";
@@ -55,6 +62,8 @@ impl Hold {
 pub struct Index {
     place: Place,
     pub is_complete: bool,
+    /// The IDs of the images whose rollback hasn't finished.
+    pub rollbacks: Arc<[String]>,
     by_id: Arc<Mutex<BTreeMap<String, BTreeSet<Hold>>>>,
 }
 
@@ -67,7 +76,10 @@ impl Index {
                 .await?
                 .unwrap_or_default();
             let is_complete = keys.lines().any(|key| key == COMPLETE);
-            let index = Self { place: place.clone(), is_complete, by_id: Arc::default() };
+            let rollbacks =
+                keys.lines().filter_map(|key| Some(key.strip_prefix(ROLLBACK)?.into())).collect();
+            let index =
+                Self { place: place.clone(), is_complete, rollbacks, by_id: Arc::default() };
             keys.lines().filter_map(Hold::parse).for_each(|hold| index.note(hold));
             Ok(index)
         };

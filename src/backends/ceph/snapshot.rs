@@ -12,6 +12,7 @@ use super::client::{Client, Context};
 use super::live::{self, Snapshot};
 use super::names::{self, ImageName, SnapshotName};
 use super::pool::{self, Entry};
+use super::unfinished::Unfinished;
 use super::view::{self, Outline};
 use super::{DEFAULT_TIMEOUT, config, lock, owners, volumes};
 use crate::model::{
@@ -19,6 +20,7 @@ use crate::model::{
     Lock, Loss, LossKind, NO_LOSS, Plan, Purpose, Relations, ResourceType, Result, Transition,
     Verdict, enumerate,
 };
+use crate::support::cache::Age;
 use crate::support::quantity::Size;
 use crate::support::rbd::Mount;
 
@@ -204,6 +206,7 @@ async fn remove(context: &Context<'_>, Snapshot { name, is_protected, .. }: &Sna
     check_no_clones(context, name, "remove").await?;
     let mut losses = overruled(context, &name.image).await?;
     losses.push(Loss::own_data("it is a snapshot, which holds data"));
+    losses.extend(Unfinished::needing(context, name).await?);
     losses.extend(
         is_protected
             .then(|| Loss::held("it is protected").hint("Apply it with protected => false first")),
@@ -233,6 +236,7 @@ async fn overruled(context: &Context<'_>, image: &ImageName) -> Result<Vec<Loss>
 
 /// The snapshot's image. Fails if that is missing, or lacks the layering that protection needs.
 async fn image_of(context: &Context<'_>, image: &ImageName, is_protected: bool) -> Result<Outline> {
+    Unfinished::refuse(context, image, Age::Recent).await?;
     match view::image(context, image).await? {
         None => Err(Error::refused(format!("the image {image} doesn't exist"))
             .hint("Declare it as a ceph_rbd_image, or check its name")),

@@ -7,6 +7,7 @@ mod lifecycle;
 pub mod objects;
 mod ownership;
 mod rbd;
+pub mod restore;
 
 use std::sync::Arc;
 

@@ -139,6 +139,8 @@ pub enum Command {
     Check(Check),
     /// List RBD images and who uses them; with --output puppet or yaml, the declarations that adopt them
     Volumes(Volumes),
+    /// Roll an RBD image back to a snapshot, after taking one of what it holds now
+    Rollback(Rollback),
     /// For each target: where its settings came from, whether it answers, which rights are missing
     Doctor {
         /// Check what the resources in these files need
@@ -244,6 +246,25 @@ pub struct Volumes {
     /// Only the images and volumes of this target
     #[arg(long)]
     pub target: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Rollback {
+    /// pool/image@snapshot, or pool/namespace/image@snapshot
+    #[arg(value_name = "IMAGE@SNAPSHOT")]
+    pub snapshot: String,
+    /// Show what would be done, and change nothing
+    #[arg(long)]
+    pub noop: bool,
+    /// Go on although another owner holds the image, a pod has its volume or a cluster can't be asked. Never if it is open
+    #[arg(long)]
+    pub force: bool,
+    /// A target from tautline.yaml
+    #[arg(long)]
+    pub target: Option<String>,
+    /// How long to wait for another run, or for a killed one to let go. The rollback has no limit [default: 60]
+    #[arg(long, value_name = "SECONDS")]
+    pub timeout: Option<u32>,
 }
 
 /// What `get` reads. Each option sets the attribute of the same name.

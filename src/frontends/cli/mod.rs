@@ -9,6 +9,7 @@ mod inspect;
 mod output;
 mod progress;
 mod read;
+mod rollback;
 mod volumes;
 
 use std::fs::File;
@@ -115,6 +116,7 @@ async fn run(arguments: Arguments) -> Result<u8> {
         }
         Command::Check(arguments) => check::check(&session, format, arguments).await,
         Command::Volumes(arguments) => volumes::volumes(&session, format, arguments).await,
+        Command::Rollback(arguments) => rollback::rollback(&session, format, arguments).await,
         Command::Doctor { files, target, .. } if files.is_empty() => {
             doctor::of_targets(&session, format, target).await
         }

@@ -4,6 +4,7 @@ mod check;
 mod inventory;
 mod nomad_snapshot;
 mod resources;
+mod rollback;
 mod spot_node;
 
 use std::path::Path;
@@ -46,11 +47,13 @@ const fn define<T: Task>(name: &'static str) -> Definition {
     }
 }
 
-pub static TASKS: [Definition; 8] = [
+pub static TASKS: [Definition; 10] = [
     define::<resources::Get>("get"),
     Definition { writes: true, ..define::<resources::Apply>("apply") },
     Definition { writes: true, ..define::<resources::Delete>("delete") },
     define::<check::Check>("check"),
+    Definition { writes: true, ..define::<rollback::RbdRollback>("rbd_rollback") },
+    Definition { writes: true, ..define::<rollback::RbdRestore>("rbd_restore") },
     define::<resources::NomadNodes>("nomad_nodes"),
     Definition { writes: true, ..define::<nomad_snapshot::NomadSnapshot>("nomad_snapshot") },
     Definition { writes: true, ..define::<spot_node::SpotNode>("spot_node") },
@@ -86,7 +89,10 @@ async fn attempt(base: &Session, name: &str) -> Result<Value> {
     let in_project = bolts["_boltdir"].as_str().map(|it| Path::new(it).join("tautline.yaml"));
     settings.config = settings.config.or(in_project.filter(|path| path.is_file()));
     let mode = if bolts["_noop"] == true { Mode::Noop } else { Mode::Apply };
-    (task.run)(&Session::new(settings, base.registry.clone()), parameters.into(), mode).await
+    let mut session = Session::new(settings, base.registry.clone());
+    // So that long work shows on stderr.
+    session.waits = base.waits.clone();
+    (task.run)(&session, parameters.into(), mode).await
 }
 
 fn failure(error: &Error) -> Value {

@@ -18,6 +18,7 @@ use super::config::Source;
 use super::index::Index;
 use super::names::ImageName;
 use super::site::{Cluster, Location, Silent, Site, Volume};
+use super::unfinished::Unfinished;
 use crate::engine::{Dependent, Provider};
 use crate::model::{Code, ErrorKind, Finding};
 use crate::support::cache::Age;
@@ -136,6 +137,7 @@ impl Cluster<'_> {
         let mut findings = pools::skipped(&self.holdings, all);
         findings.extend(pools::set_aside(&self.pools));
         findings.extend(pools::drafts(&self.holdings));
+        findings.extend(self.rollbacks().await);
         // An image is known to have no volume only if every volume is known.
         let users = dependents.iter().filter(|it| it.may_use.contains(&server.target));
         let is_each_whole = users.map(|it| it.is_whole).min() == Some(true);
@@ -143,6 +145,19 @@ impl Cluster<'_> {
             findings.extend(self.orphans(all, parents).await);
         }
         findings.into_iter().map(|it| it.on(server)).collect()
+    }
+
+    async fn rollbacks(&self) -> Vec<Finding> {
+        let finding = |(image, record): (ImageName, Unfinished)| {
+            Finding::of_error(Code::Interrupted, format!("image {image}"), record.error(&image), "")
+        };
+        let reads = self.holdings.images().map(|it| it.place).dedup().map(async |place| {
+            match Unfinished::all(self.context, &place, Age::Any).await {
+                Ok(all) => all.into_iter().map(finding).collect(),
+                Err(error) => vec![Finding::unseen(format!("pool {place}"), error)],
+            }
+        });
+        join_all(reads).await.concat()
     }
 
     async fn orphans(&self, all: &[Volume<'_>], parents: &BTreeSet<ImageName>) -> Vec<Finding> {

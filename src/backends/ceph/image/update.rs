@@ -11,8 +11,10 @@ use crate::backends::ceph::live::{Image, Layout};
 use crate::backends::ceph::metadata::Record;
 use crate::backends::ceph::names::{ImageName, SnapshotName};
 use crate::backends::ceph::owners;
+use crate::backends::ceph::unfinished::Unfinished;
 use crate::backends::ceph::view::Status;
 use crate::model::{Change, Error, Loss, Plan, Result, Verdict};
+use crate::support::cache::Age;
 use crate::support::quantity::Size;
 
 const OWNER: &str = "owner";
@@ -205,6 +207,7 @@ pub async fn plan(
     wanted: &Wanted,
     live: &Image,
 ) -> Result<Verdict<Difference>> {
+    Unfinished::refuse(context, &live.name, Age::Any).await?;
     let difference = Difference::between(context, wanted, live).await?;
     if let (Some(change), Some(_)) = (difference.immutable(), wanted.clone_generation) {
         return Err(Error::refused(format!("can't change {change} in place"))

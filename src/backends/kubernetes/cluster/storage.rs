@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use derive_more::Display;
+use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec};
 use k8s_openapi::api::core::v1::{
     ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec,
 };
@@ -175,4 +176,22 @@ async fn bound_volume(context: &Context<'_>, claim: &Object) -> Result<Option<Ob
     let Some(volume) = view::get(context, &VOLUMES, (None, &name)).await? else { return Ok(None) };
     let is_bound = Binding::of(&volume)?.is_some_and(|binding| binding.uid == claim.metadata().uid);
     Ok(is_bound.then_some(volume))
+}
+
+/// With `whenScaled: Delete`, scaling down deletes the claims of the pods that are removed.
+pub fn of_scaling(before: &Object, after: &Object) -> Result<Option<Loss>> {
+    let spec = |object: &Object| object.parse().map(|it: StatefulSet| it.spec.unwrap_or_default());
+    let ordinals = |spec: &StatefulSetSpec| {
+        let start = spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or(0);
+        start..start.saturating_add(spec.replicas.unwrap_or(1))
+    };
+    let (old, new) = (spec(before)?, spec(after)?);
+    let (had, has) = (ordinals(&old), ordinals(&new));
+    let policy = new.persistent_volume_claim_retention_policy.and_then(|policy| policy.when_scaled);
+    let loses_pods = !had.is_empty() && (has.start > had.start || has.end < had.end);
+    let has_claims = old.volume_claim_templates.is_some_and(|templates| !templates.is_empty());
+    let clause =
+        "whenScaled is Delete, so the claims of the pods that it gives up would be deleted";
+    Ok((loses_pods && has_claims && policy.as_deref() == Some("Delete"))
+        .then(|| Loss::foreign(clause)))
 }

@@ -136,7 +136,7 @@ fn has_storage_key(secret: &Object) -> bool {
 }
 
 /// What an object goes with, nearest first. `None` if one of those is gone, so that it is on its way out.
-async fn controllers(context: &Context<'_>, object: &Object) -> Result<Option<Vec<Key>>> {
+pub async fn controllers(context: &Context<'_>, object: &Object) -> Result<Option<Vec<Key>>> {
     let (mut keys, mut dependent) = (Vec::new(), object.clone());
     while let ([owner], ..MAX_DEPTH) = (&dependent.metadata().owner_references[..], keys.len()) {
         let kind = KindName::of_owner(owner);

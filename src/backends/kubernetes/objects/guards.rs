@@ -1,12 +1,12 @@
 //! What a creation, update or replacement would lose, and the leases that it takes.
 
-use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::stored_fields;
 use crate::backends::kubernetes::api::{BuiltIn, CLAIMS, Context, KindName, Object, VOLUMES};
 use crate::backends::kubernetes::cluster::{discovery, storage, view};
 use crate::backends::kubernetes::rbd::{access, embedded};
+use crate::backends::kubernetes::restore::hold;
 use crate::model::{Error, ErrorKind, Loss, Plan, Result, unless_denied};
 
 /// Adds to a plan the losses, leases and projection of writing `after` over `before`.
@@ -26,11 +26,14 @@ pub async fn check<Write>(
                 Loss::own_data("without its claimRef, any claim that fits could take its data");
             losses.extend((before.is_some_and(is_reserved) && !is_reserved(after)).then_some(open));
         }
-        (BuiltIn::StatefulSet, Some(before)) => losses.extend(scaling_down(before, after)?),
+        (BuiltIn::StatefulSet, Some(before)) => losses.extend(storage::of_scaling(before, after)?),
         (BuiltIn::CustomResourceDefinition, Some(before)) => {
             losses.extend(stored_fields::losses(context, before, after).await?)
         }
         _ => {}
+    }
+    if let Some(before) = before {
+        losses.extend(hold::loss(before, after)?);
     }
     let owners = |it: &Object| it.metadata().owner_references.clone();
     if !owners(after).is_empty() && before.map(owners) != Some(owners(after)) {
@@ -71,22 +74,4 @@ async fn stays(context: &Context<'_>, owner: &OwnerReference, dependent: &Object
     }
     let live = context.client.get(&kind, (dependent.namespace(), &owner.name)).await?;
     Ok(live.is_some_and(|it| it.uid() == owner.uid && !view::is_leaving(context, &it)))
-}
-
-/// With `whenScaled: Delete`, scaling down deletes the claims of the pods that are removed.
-fn scaling_down(before: &Object, after: &Object) -> Result<Option<Loss>> {
-    let spec = |object: &Object| object.parse().map(|it: StatefulSet| it.spec.unwrap_or_default());
-    let ordinals = |spec: &StatefulSetSpec| {
-        let start = spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or(0);
-        start..start.saturating_add(spec.replicas.unwrap_or(1))
-    };
-    let (old, new) = (spec(before)?, spec(after)?);
-    let (had, has) = (ordinals(&old), ordinals(&new));
-    let policy = new.persistent_volume_claim_retention_policy.and_then(|policy| policy.when_scaled);
-    let loses_pods = !had.is_empty() && (has.start > had.start || has.end < had.end);
-    let has_claims = old.volume_claim_templates.is_some_and(|templates| !templates.is_empty());
-    let clause =
-        "whenScaled is Delete, so the claims of the pods that it gives up would be deleted";
-    Ok((loses_pods && has_claims && policy.as_deref() == Some("Delete"))
-        .then(|| Loss::foreign(clause)))
 }

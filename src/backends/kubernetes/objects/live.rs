@@ -8,10 +8,11 @@ use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::lifecycle::replacement::journal;
 use crate::backends::kubernetes::ownership::managers::{Manager, Managers};
 use crate::backends::kubernetes::ownership::marks;
+use crate::backends::kubernetes::restore::{hold, record};
 use crate::model::Result;
 
 /// What is ignored in a declaration, so that `kubectl get -o yaml` can be applied as it is.
-pub const BOOKKEEPING: [tree::Path<'static>; 14] = [
+pub const BOOKKEEPING: [tree::Path<'static>; 17] = [
     &["status"],
     &["metadata", "uid"],
     &["metadata", "resourceVersion"],
@@ -26,6 +27,9 @@ pub const BOOKKEEPING: [tree::Path<'static>; 14] = [
     &["metadata", "annotations", "deprecated.daemonset.template.generation"],
     &["metadata", "annotations", journal::MARK],
     &["metadata", "annotations", journal::FENCE],
+    &["metadata", "annotations", record::ANNOTATION],
+    &["metadata", "labels", hold::STOPPED_FOR],
+    &["metadata", "labels", hold::RESUME_WITH],
 ];
 
 /// What the cluster or another of our types fills in, unless a manifest declares it.

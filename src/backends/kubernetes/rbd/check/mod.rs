@@ -17,6 +17,7 @@ use crate::backends::kubernetes::api::{
 };
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::replacement::journal;
+use crate::backends::kubernetes::restore;
 use crate::model::{Code, ErrorKind, Finding, Result, enumerate, unless_denied};
 use crate::support::cache::Age;
 use crate::support::rbd::monitor;
@@ -60,8 +61,9 @@ pub async fn findings(context: &Context<'_>) -> Result<Vec<Finding>> {
     findings.extend(keyrings(&survey));
 
     let listed = context.client.list(CLAIMS.select(None, Filter::Bulk)).await;
-    let claims: Vec<Claim> =
-        seen(listed, &mut findings)?.iter().flatten().map(Claim::of).try_collect()?;
+    let listed = seen(listed, &mut findings)?.unwrap_or_default();
+    findings.extend(listed.iter().filter_map(restore::record::finding));
+    let claims: Vec<Claim> = listed.iter().map(Claim::of).try_collect()?;
     let names = BTreeSet::from_iter(survey.objects.iter().map(Object::name));
     findings.extend(claims::judge(&claims, &persistent, &names));
     findings.extend(other_replacements(context, &survey).await?);

@@ -1,0 +1,124 @@
+# frozen_string_literal: true
+
+RSpec.describe 'tautline rollback', :aggregate_failures do
+  include_context 'with Ceph'
+  include Tasks
+
+  let(:newer) { SecureRandom.bytes(2 << 20) }
+  let(:restored) { data.ljust(newer.size, "\0") }
+
+  before do
+    ceph.import(image, data)
+    ceph.rbd('snap', 'create', "#{image}@monday")
+    ceph.rbd('resize', '--size=2M', image)
+    ceph.write(image, newer)
+  end
+
+  def rollback(*options, to: "#{image}@monday")
+    tautline('rollback', to, *options)
+  end
+
+  def undo_snapshots
+    ceph.query('snap', 'ls', image).map { |it| "#{image}@#{it['name']}" }.grep(/@tautline-undo-\d{8}T\d{6}Z\z/)
+  end
+
+  def expect_data(bytes, name = image)
+    expect(Digest::SHA256.hexdigest(ceph.export(name))).to eq(Digest::SHA256.hexdigest(bytes)), "#{name} has other data"
+  end
+
+  def interrupted
+    tautline('check').json.select { |it| it['code'] == 'interrupted' }
+  end
+
+  it 'brings the data back at the present size, and says how to undo that' do
+    preview = nil
+    expect(writes { preview = task('rbd_rollback', snapshot: "#{image}@monday", _noop: true) }).to be_empty
+    steps = [/\Atake the snapshot #{image}@tautline-undo-/, "roll the image back to #{image}@monday", /grow .* 2Mi/]
+    expect(preview).to include('noop' => true, 'steps' => match(steps))
+
+    done = task('rbd_rollback', snapshot: "#{image}@monday")
+    expect(done).to include('changed' => true, 'steps' => match(steps), 'undo' => undo_snapshots.first)
+    expect_data(restored)
+    expect(tautline(*done['undo_command'].shellsplit.drop(1), '--output=table'))
+      .to exit_with(0, "To undo it: tautline rollback #{image}@tautline-undo-")
+    expect_data(newer)
+    expect_data(restored, undo_snapshots.last)
+    expect_no_change(images(size: '2Mi'))
+  end
+
+  it "refuses what is missing, open, migrating, a mirror's copy or another owner's, and writes nothing" do
+    expect(tautline_apply(images(owner: 'shop'))).to exit_with(2)
+    made = writes do
+      expect(rollback(to: image)).to exit_with(1, "is not a snapshot's name")
+      expect(rollback(to: "#{image}@mondy")).to exit_with(1, "Did you mean 'monday'?")
+      expect(rollback).to exit_with(1, "the owner 'shop'")
+      expect(rollback('--noop', '--owner=shop').json['undo_command']).to end_with('Z --owner shop')
+      ceph.watching(image) { expect(rollback('--force')).to exit_with(1, 'the image is open at the watcher') }
+      ceph.rbd('migration', 'prepare', image, "#{pool}/moved")
+      expect(rollback('--force')).to exit_with(1, "doesn't exist")
+      expect(rollback('--force', to: "#{pool}/moved@monday")).to exit_with(1, 'being migrated')
+      ceph.rbd('migration', 'abort', "#{pool}/moved")
+      ceph.rbd('mirror', 'pool', 'enable', pool, 'image')
+      ceph.rbd('mirror', 'image', 'enable', image, 'snapshot')
+      expect(rollback('--force', '--noop')).to exit_with(0, "its peer's copy goes back too")
+      ceph.rbd('mirror', 'image', 'demote', image)
+      expect(rollback('--force')).to exit_with(1, 'non-primary')
+    end
+    expect(made).to be_empty
+    expect_data(newer)
+  end
+
+  it 'is the only watcher throughout, keeps a second rollback out, and notices who opens the image anyway' do
+    pause = ->(step) { intercept("if [[ $call == *'#{step}'* ]]; then read -r <#{home}/go; fi") }
+    File.mkfifo("#{home}/go")
+    outputs = ['snap create', 'snap rollback'].map do |step|
+      pause.call(step)
+      run = Thread.new { rollback }
+      File.open("#{home}/go", 'w') do |go|
+        expect(ceph.query('status', image)['watchers'].size).to eq(1)
+        expect(rollback('--timeout=0')).to exit_with(1, step == 'snap create' ? 'another run is changing' : 'is open')
+        ceph.watching(image) do
+          Lab.await('the second watcher') { ceph.query('status', image)['watchers'].size == 2 }
+          go.close
+          [run.value.output, undo_snapshots.size]
+        end
+      end
+    end
+    expect(outputs).to match([[/db: the image is open/, 0], [/after the rollback: the image is open.*may be half written/, 1]])
+    expect(interrupted.size).to eq(1)
+  end
+
+  it 'shows when it was killed at any step, and finishes with its first undo snapshot and nothing lost' do
+    kill_after = lambda do |step|
+      intercept("if [[ $call == #{step} ]]; then real \"$@\"; kill -9 $PPID; exit; fi")
+      expect(rollback.status).to be_nil
+      intercept('')
+    end
+    kill_after.call('*snap\ create*')
+    expect_data(newer)
+    kill_after.call('*setomapval*false*')
+    first = undo_snapshots.last
+
+    # What a rollback leaves half way, with what a pod may write to that.
+    ceph.write(image, "#{data[0, 1 << 19]}a pod's")
+    mixed = ceph.export(image)
+    ways_out = "finish it with `tautline rollback #{image}@monday`, or undo it with `tautline rollback #{first}`"
+    expect(interrupted).to match([include('subject' => "image #{image}", 'hint' => include(ways_out))])
+    expect_refusal(images, 'may be half written', ways_out)
+    expect(tautline_apply(snapshots("#{image}@new"))).to exit_with(4, 'may be half written')
+    expect(tautline_apply(snapshots(first, ensure: 'absent'))).to exit_with(4, 'an unfinished rollback needs it')
+
+    kill_after.call('*snap\ rollback*')
+    expect_data(mixed, undo_snapshots.last)
+    kill_after.call('*setomapval*true*')
+    expect_data(data)
+    expect(interrupted).to match([include('message' => /too small/)])
+    ceph.write(image, 'since')
+    kill_after.call('*resize*')
+    expect(rollback.json).to include('undo' => first, 'steps' => include(/whose data is back already/))
+    expect_data("since#{restored[5..]}")
+    expect_data(newer, first)
+    expect(interrupted).to be_empty
+    expect_no_change(images(size: '2Mi'))
+  end
+end

@@ -1,0 +1,156 @@
+# frozen_string_literal: true
+
+# The plan tautline::restore_volume is one call of this task. With no kubelet, the controllers' pods stay Pending.
+RSpec.describe 'restoring a claim', :aggregate_failures do
+  include_context 'with Ceph'
+  include Tasks
+
+  attr_reader :cluster
+
+  before(:context) { @cluster = Cluster.new(Lab.start('kube-up', 'TAUTLINE_LAB_WORKLOADS' => '1')) }
+  after(:context) { system(File.join(Lab::ROOT, 'scripts/lab/down'), @cluster.file('')) if @cluster }
+
+  let(:namespace) { unique('shop') }
+  let(:claim) { 'data-db-0' }
+  let(:newer) { SecureRandom.bytes(2 << 20) }
+  let(:restored) { data.ljust(newer.size, "\0") }
+  let(:parameters) { { claim: "#{namespace}/#{claim}", snapshot: 'monday' } }
+  let(:pod) do
+    { containers: [{ name: 'app', image: 'app' }],
+      volumes: [{ name: 'data', persistentVolumeClaim: { claimName: claim } }] }
+  end
+  let(:web) { { kubernetes_deployment: { "#{namespace}/web" => { spec: scaled('web', 2), owner: 'shop' } } } }
+
+  before do
+    environment['KUBECONFIG'] = cluster.file('kubeconfig')
+    ceph.import(image, data)
+    ceph.rbd('snap', 'create', "#{image}@monday")
+    ceph.rbd('resize', '--size=2M', image)
+    ceph.write(image, newer)
+    shared = { accessModes: ['ReadWriteOnce'], storageClassName: '' }
+    volume = { rbd: { monitors: [ceph.monitor], pool: pool, image: 'db' }, capacity: { storage: '2Mi' } }
+    cluster.create('/api/v1/namespaces', metadata: { name: namespace })
+    cluster.create('/api/v1/persistentvolumes', metadata: { name: namespace }, spec: shared.merge(volume))
+    create(:persistentvolumeclaims, claim, **shared, volumeName: namespace, resources: { requests: { storage: '1' } })
+    expect(tautline_apply(web)).to exit_with(2)
+    Lab.await('the claim') { live(:persistentvolumeclaims, claim).dig('status', 'phase') == 'Bound' }
+  end
+
+  def path(kind, name = nil)
+    group = { deployments: 'apis/apps', statefulsets: 'apis/apps', cronjobs: 'apis/batch', jobs: 'apis/batch' }
+    ["/#{group.fetch(kind, 'api')}/v1/namespaces", namespace, kind, name].compact.join('/')
+  end
+
+  def create(kind, name, **spec)
+    cluster.create(path(kind), metadata: { name: name }, spec: spec)
+  end
+
+  def live(kind, name = nil)
+    cluster.get(path(kind, name))
+  end
+
+  def scaled(name, replicas, spec = pod)
+    labels = { app: name }
+    { replicas: replicas, selector: { matchLabels: labels }, template: { metadata: { labels: labels }, spec: spec } }
+  end
+
+  def create_set(**spec)
+    claims = [{ metadata: { name: 'data' },
+                spec: { accessModes: ['ReadWriteOnce'], resources: { requests: { storage: '1' } } } }]
+    create(:statefulsets, 'db', **scaled('db', 1, pod.except(:volumes)), volumeClaimTemplates: claims, **spec)
+  end
+
+  def job
+    { template: { spec: pod.merge(restartPolicy: 'Never') } }
+  end
+
+  def await_pods(count)
+    Lab.await("#{count} pods") { live(:pods)['items'].size == count }
+  end
+
+  def restore(**more)
+    task('rbd_restore', **parameters, **more)
+  end
+
+  def expect_data(bytes, name = image)
+    expect(Digest::SHA256.hexdigest(ceph.export(name))).to eq(Digest::SHA256.hexdigest(bytes)), "#{name} has other data"
+  end
+
+  def interrupted
+    tautline('check').json.select { |it| it['code'] == 'interrupted' }.map { |it| it['subject'] }
+  end
+
+  # Runs the task, and kills it once it has made the write to Kubernetes or the call to Ceph that the text is in.
+  def kill_after(text)
+    pid = nil
+    proxy = FaultProxy.open(cluster.url, ca_file: cluster.file('ca.crt')) do |request|
+      -> { Process.kill('KILL', pid) } if request.write? && "#{request.path} #{request.body}".match?(text)
+    end
+    write_targets(default: { kubernetes: { server: proxy.url, token: cluster.token } })
+    intercept("if [[ $call =~ #{text} ]]; then real \"$@\"; kill -9 $PPID; exit; fi")
+    input = write_file('input', JSON.generate(parameters))
+    pid = spawn_command('sh', '-c', 'exec "$0" task rbd_restore <"$1"', Commands.executable, input)
+    expect(Process.wait2(pid).last).to be_signaled, "it never got to #{text}: #{File.read("#{home}/spawned.log")}"
+    intercept('')
+    File.delete("#{home}/tautline.yaml")
+  end
+
+  it 'goes on after a kill at each step, holds off Puppet, and rolls back once' do
+    create_set
+    create(:cronjobs, 'report', schedule: '0 0 1 1 *', jobTemplate: { spec: job })
+    await_pods(3)
+    preview = nil
+    expect(cluster.writes { expect(writes { preview = restore(_noop: true) }).to be_empty }).to be_empty
+    expect(preview['steps']).to include("stop the StatefulSet #{namespace}/db", /roll the image back to .*@monday/,
+                                        "start the Deployment #{namespace}/web with replicas 2")
+
+    %w[persistentvolumeclaims deployments statefulsets cronjobs].each { |step| kill_after(step) }
+    await_pods(0)
+    expect(live(:cronjobs, 'report')['spec']).to include('suspend' => true)
+    expect(tautline_apply(web)).to exit_with(4, "it is stopped while its claim #{claim} is restored")
+    expect_data(newer)
+
+    %w[snap.create setomapval snap.rollback].each { |step| kill_after(step) }
+    expect(interrupted).to contain_exactly("claim #{namespace}/#{claim}", "image #{image}")
+    expect(restore(abort: true)).to error('refused', 'half written')
+    %w[is_written..true latest_undo resize rmomapkey deployments.*resume-with..null].each { |step| kill_after(step) }
+    expect_data(restored)
+
+    ceph.write(image, 'since')
+    %w[statefulsets.*resume-with..null is_finished...true].each { |step| kill_after(step) }
+    done = restore
+    expect(done).to include('changed' => false, 'warnings' => [/again=true/])
+    expect_data("since#{restored[5..]}")
+    expect_data(newer, "#{image}@#{done['undo']}")
+    workloads = [live(:deployments, 'web'), live(:statefulsets, 'db'), live(:cronjobs, 'report')]
+    expect(workloads.map { |it| it['spec'].slice('replicas', 'suspend').values }).to eq([[2], [1], [false]])
+    expect(JSON.generate(workloads)).not_to include('tautline/stopped-for')
+    expect(interrupted).to be_empty
+    expect_no_change(web)
+
+    expect(restore(again: true)).to include('changed' => true, 'steps' => include(/stop the Deployment/, /start the/))
+    expect_data(restored)
+  end
+
+  it "refuses whatever it can't stop before any change, and can be given up while the image stays open" do
+    create_set(persistentVolumeClaimRetentionPolicy: { whenScaled: 'Delete' })
+    create(:jobs, 'import', **job)
+    create(:pods, 'shell', **pod)
+    await_pods(5)
+    made = cluster.writes do
+      expect(restore).to error('refused', 'deletes its claims')
+        .and error('refused', "Job #{namespace}/import").and error('refused', "Pod #{namespace}/shell")
+      expect(restore(snapshot: "#{pool}/other@monday")).to error('invalid', "the claim's image is #{image}")
+      expect(tautline('rollback', "#{image}@monday")).to exit_with(1, 'is used by the workload', 'restore_volume')
+    end
+    expect(made).to be_empty
+
+    cluster.patch(path(:statefulsets, 'db'), spec: { persistentVolumeClaimRetentionPolicy: { whenScaled: 'Retain' } })
+    cluster.patch(path(:jobs, 'import'), spec: { suspend: true })
+    cluster.delete(path(:pods, 'shell'))
+    ceph.watching(image) { expect(restore(timeout: 2)).to error('refused', 'is open').and error('refused', 'abort=') }
+    expect(restore(abort: true)).to include('steps' => include("start the StatefulSet #{namespace}/db with replicas 1"))
+    await_pods(3)
+    expect_data(newer)
+  end
+end

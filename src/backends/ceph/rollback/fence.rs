@@ -1,0 +1,107 @@
+//! Keeps pods off an image. Ceph would roll back one that is open, but neither the kubelet nor ceph-csi maps
+//! an image for writing while it has a watcher. So a rollback is the image's only watcher from start to end.
+
+use std::time::Duration;
+
+use crate::backends::ceph::call::Call;
+use crate::backends::ceph::client::Context;
+use crate::backends::ceph::live::Image;
+use crate::backends::ceph::names::Place;
+use crate::backends::ceph::view::Status;
+use crate::model::{Error, ErrorKind, Result, enumerate};
+use crate::support::wait::{self, Progress};
+use crate::transport::program::Resident;
+
+/// Some calls of `rbd` that only read, such as another run's, watch the image for a moment.
+pub const MOMENT: Duration = Duration::from_millis(1500);
+
+pub struct Fence {
+    watch: Resident,
+    address: Option<String>,
+}
+
+impl Fence {
+    pub async fn raise(context: &Context<'_>, image: &Image) -> Result<Self> {
+        let header = format!("rbd_header.{}", image.id);
+        let watch = context.client.watch(Call::rados("watch", &image.name.place, &header)).await?;
+        let watch = watch.ok_or_else(|| Error::refused("the image has just gone"))?;
+        let alone = await_watchers(context, image, MOMENT, |all| all.len() <= 1);
+        Ok(Self { watch, address: alone.await?.pop() })
+    }
+
+    /// Fails if someone has opened the image in spite of it.
+    pub async fn check(&self, context: &Context<'_>, image: &Image) -> Result<()> {
+        let is_alone = |all: &[String]| all.iter().all(|it| Some(it) == self.address.as_ref());
+        await_watchers(context, image, MOMENT, is_alone).await.map(drop)
+    }
+
+    pub async fn lower(self, context: &Context<'_>) {
+        self.watch.end(context.client.gate.deadline).await;
+    }
+}
+
+/// Fails unless the image is closed, or soon will be.
+pub async fn await_closed(context: &Context<'_>, image: &Image, patience: Duration) -> Result<()> {
+    await_watchers(context, image, patience, <[String]>::is_empty).await.map(drop)
+}
+
+async fn await_watchers(
+    context: &Context<'_>,
+    image: &Image,
+    patience: Duration,
+    are_fine: impl Fn(&[String]) -> bool,
+) -> Result<Vec<String>> {
+    let look = || async {
+        let all = watchers(context, image).await?;
+        Ok(if are_fine(&all) { Progress::Done(all) } else { Progress::Waiting(open_at(&all)) })
+    };
+    let all = match wait::until("the image to be closed", patience, look).await {
+        Err(error) if error.kind == ErrorKind::Timeout => watchers(context, image).await?,
+        outcome => return outcome,
+    };
+    if are_fine(&all) {
+        return Ok(all);
+    }
+    Err(Error::refused(open_at(&all)).hint(
+        "Stop what has it mapped, and try again. The watcher of a client that was killed lasts 30 s",
+    ))
+}
+
+fn open_at(watchers: &[String]) -> String {
+    enumerate("the image is open at the watcher", watchers.iter().map(String::as_str))
+        .unwrap_or_default()
+}
+
+/// Their addresses. A mirror's daemons don't count, as they never let go and only read.
+async fn watchers(context: &Context<'_>, image: &Image) -> Result<Vec<String>> {
+    let mut all = Status::read(context, &image.name).await?.addresses();
+    if !all.is_empty() && image.layout(context.client).await?.mirroring().is_some() {
+        let place = &image.name.place;
+        for place in [place, &Place::new(&place.pool, "")] {
+            let daemons = context.client.text(Call::rados("listwatchers", place, "rbd_mirroring"));
+            let daemons = daemons.await?.unwrap_or_default();
+            all.retain(|address| !lists(&daemons, address));
+        }
+    }
+    Ok(all)
+}
+
+/// Whether the output of `rados listwatchers` has that address.
+fn lists(watchers: &str, address: &str) -> bool {
+    watchers.split_whitespace().any(|word| word.strip_prefix("watcher=") == Some(address))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_daemon_is_known_by_its_whole_address() {
+        let daemons = "watcher=10.0.0.1:0/2011 client.4167 cookie=9\nwatcher=10.0.0.2:0/7 client.5 cookie=1\n";
+        for (address, is_listed) in
+            [("10.0.0.2:0/7", true), ("10.0.0.1:0/201", false), ("10.0.0.1:0/7", false)]
+        {
+            assert_eq!(lists(daemons, address), is_listed, "{address}");
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What stands in the way of a rollback, besides an image that is open.
+
+use crate::backends::ceph::client::Context;
+use crate::backends::ceph::live::Image;
+use crate::backends::ceph::view::Status;
+use crate::backends::ceph::{owners, volumes};
+use crate::model::{Case, Error, Fate, Inquiry, Judgement, Loss, Reason, Result, Usage, judge};
+use crate::support::rbd::Mount;
+
+/// Who asks for a rollback.
+#[derive(Clone, Copy, Default)]
+pub struct Consent<'a> {
+    pub force: bool,
+    /// The claim whose pods the caller stops first, as `namespace/name`.
+    pub claim: Option<&'a str>,
+}
+
+/// Refuses, or returns the largest capacity among the image's volumes.
+pub async fn check(context: &Context<'_>, image: &Image, consent: Consent<'_>) -> Result<u64> {
+    let (name, layout) = (&image.name, image.layout(context.client).await?);
+    layout.check_primary(name)?;
+    if Status::read(context, name).await?.migration.is_some() {
+        return Err(Error::refused("the image is being migrated")
+            .hint("Finish its move first, or abort that"));
+    }
+    if layout.mirroring().is_some() {
+        context.warnings.add(format!("{name} is mirrored, so its peer's copy goes back too"));
+    }
+    // Only a question about everything is answered with the pods. A snapshot's own volume isn't affected.
+    let has_it = |it: &Mount| volumes::names(it, name) && !it.image.name.contains('@');
+    let usages = volumes::find(context, Inquiry::default(), has_it).await?;
+    let mut losses = owners::of(context, image).await?.overruled(context.owner());
+    losses = losses.into_iter().map(|it| it.hint("Act as its owner")).collect();
+    losses.extend(usages.items.iter().flat_map(|it| users(it, consent.claim)));
+    losses.extend(volumes::unseen(context, &usages));
+    let (reference, force) = (name.to_string(), consent.force);
+    let case = Case { reference, reason: Reason::Updated, force, losses, dropped_for: None };
+    if let Judgement::Refuse(error) = judge(&case, |_| Fate::Stays) {
+        return Err(error);
+    }
+    // No image is ever shrunk again, so it doesn't grow for a volume that may be a namesake's.
+    let mounts = usages.items.iter().filter_map(volumes::mount);
+    let sure = mounts.filter(|it| it.image.pool.is_some() && it.image.namespace.is_some());
+    Ok(sure.filter_map(|it| it.capacity).max().unwrap_or(0))
+}
+
+/// A pod that is starting has no watcher yet, and one that maps the image read-only never has one.
+fn users(usage: &Usage, stopped: Option<&str>) -> Vec<Loss> {
+    let Some(Mount { profile, .. }) = volumes::mount(usage) else { return Vec::new() };
+    if stopped.is_some() && profile.claim.as_deref() == stopped {
+        return Vec::new();
+    }
+    let hint = match stopped {
+        None if profile.claim.is_some() => {
+            "Stop that first, as the plan tautline::restore_volume does"
+        }
+        _ => "Stop that first",
+    };
+    let clause = format!("its volume {usage} is used by the workload");
+    profile.workloads.iter().map(|name| Loss::in_use(&clause).of(name).hint(hint)).collect()
+}

@@ -1,0 +1,101 @@
+//! The record of a rollback that has begun to overwrite an image. It is in the [index](super::index), where one
+//! call tells of all the images of a pool.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::call::Call;
+use super::client::Context;
+use super::index::{self, Index};
+use super::names::{ImageName, Place, SnapshotName};
+use super::{pool, view};
+use crate::model::{Error, ErrorKind, Loss, Result};
+use crate::support::cache::Age;
+use crate::support::readable::shell_word;
+
+/// It is stored on users' clusters, so its fields must never change.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Unfinished {
+    /// The snapshot that the image goes back to.
+    pub snapshot: String,
+    /// The snapshot of what the image held before the first attempt.
+    pub undo: String,
+    /// How large the image has to be in the end.
+    pub size: u64,
+    /// Whether all the data is back, so that it must not be written again.
+    pub is_written: bool,
+}
+
+fn call(command: &'static str, place: &Place, id: &str) -> Call {
+    Call::rados(command, place, index::OBJECT).operand(index::rollback_key(id))
+}
+
+impl Unfinished {
+    /// That of the image with this ID, as it is now.
+    pub async fn read(context: &Context<'_>, place: &Place, id: &str) -> Result<Option<Self>> {
+        let call = call("getomapval", place, id).operand("-");
+        let unreadable = |_| Error::new(ErrorKind::Rejected, "a rollback's record can't be read");
+        let stored = context.client.bytes(call).await?;
+        stored.map(|json| serde_json::from_slice(&json).map_err(unreadable)).transpose()
+    }
+
+    /// Those of a place, without the images that are in the trash or gone.
+    pub async fn all(
+        context: &Context<'_>,
+        place: &Place,
+        age: Age,
+    ) -> Result<Vec<(ImageName, Self)>> {
+        let mut all = Vec::new();
+        for id in Index::read(context, place, age).await?.rollbacks.iter() {
+            if let Some(name) = pool::name_of(context.client, place, id).await? {
+                all.extend(
+                    Self::read(context, place, id).await?.map(|it| (place.image(&name), it)),
+                );
+            }
+        }
+        Ok(all)
+    }
+
+    async fn of(context: &Context<'_>, image: &ImageName, age: Age) -> Result<Option<Self>> {
+        let all = view::in_pool(context, &image.place, Self::all(context, &image.place, age));
+        Ok(all.await?.into_iter().find(|(name, _)| name == image).map(|(_, it)| it))
+    }
+
+    /// Fails for an image whose rollback hasn't finished. Whatever relies on an image's data asks this first.
+    pub async fn refuse(context: &Context<'_>, image: &ImageName, age: Age) -> Result<()> {
+        Self::of(context, image, age).await?.map_or(Ok(()), |it| Err(it.error(image)))
+    }
+
+    /// What is lost with a snapshot that a rollback has yet to reach, or to be undone with.
+    pub async fn needing(context: &Context<'_>, snapshot: &SnapshotName) -> Result<Option<Loss>> {
+        let record = Self::of(context, &snapshot.image, Age::Recent).await?;
+        let record = record.filter(|it| [&it.snapshot, &it.undo].contains(&&snapshot.name));
+        let hint = |it: Self| format!("First {}", it.ways_out(&snapshot.image));
+        Ok(record.map(|it| Loss::in_use("an unfinished rollback needs it").hint(hint(it))))
+    }
+
+    pub fn error(&self, image: &ImageName) -> Error {
+        let state = if self.is_written { "too small" } else { "half written" };
+        let snapshot = image.snapshot(&self.snapshot);
+        Error::refused(format!(
+            "the rollback to {snapshot} hasn't finished, so the image may be {state}"
+        ))
+        .hint(format!("Unless it is still running: {}", self.ways_out(image)))
+    }
+
+    pub fn ways_out(&self, image: &ImageName) -> String {
+        let [forth, back] =
+            [&self.snapshot, &self.undo].map(|it| shell_word(&image.snapshot(it).to_string()));
+        format!(
+            "finish it with `tautline rollback {forth}`, or undo it with `tautline rollback {back}`"
+        )
+    }
+
+    pub async fn write(&self, context: &Context<'_>, place: &Place, id: &str) -> Result<()> {
+        context.client.write(call("setomapval", place, id).operand(json!(self))).await
+    }
+
+    pub async fn clear(context: &Context<'_>, place: &Place, id: &str) -> Result<()> {
+        context.client.write(call("rmomapkey", place, id)).await
+    }
+}

@@ -1,0 +1,111 @@
+//! What `tautline rollback` and its task are asked for: an image, as it was at one of its snapshots.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::backends::ceph::Client;
+use crate::backends::ceph::rollback::{self, Consent, Outline, Rollback, SnapshotName};
+use crate::engine::{Backend, Session, dependents};
+use crate::model::{Context, Inquiry, Ledger, Result, Usages, Warnings, check_owner};
+use crate::settings::DEFAULT_TARGET;
+use crate::support::readable::shell_word;
+
+/// It outlasts the watcher of an attempt that was killed.
+const TIMEOUT: u32 = 60;
+
+/// What a rollback and a restore both take.
+#[derive(Default)]
+pub struct Options {
+    pub target: Option<String>,
+    pub owner: Option<String>,
+    pub force: bool,
+    pub noop: bool,
+    /// In seconds. It limits each wait, and never the rollback itself.
+    pub timeout: Option<u32>,
+}
+
+#[derive(Serialize)]
+pub struct Outcome {
+    pub changed: bool,
+    pub noop: bool,
+    pub snapshot: String,
+    #[serde(flatten)]
+    pub outline: Outline,
+    pub undo_command: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+/// A Ceph target outside any run, which can still ask the others for their volumes.
+pub struct Outsider<'a> {
+    pub session: &'a Session,
+    pub target: &'a str,
+}
+
+#[async_trait]
+impl Ledger for Outsider<'_> {
+    async fn usages(&self, inquiry: Inquiry<'_>) -> Usages {
+        dependents::ask(self.session, Client::NAME, self.target, &(), inquiry).await
+    }
+}
+
+impl Options {
+    pub fn target(&self) -> &str {
+        self.target.as_deref().unwrap_or(DEFAULT_TARGET)
+    }
+
+    pub fn owner(&self) -> Result<Option<&str>> {
+        self.owner.as_deref().map(|it| check_owner(it).map(|()| it)).transpose()
+    }
+
+    pub fn applied_to<'a, C>(&self, context: Context<'a, C>, usual_timeout: u32) -> Context<'a, C> {
+        let timeout = Duration::from_secs(self.timeout.unwrap_or(usual_timeout).into());
+        Context { noop: self.noop, timeout, ..context }
+    }
+}
+
+pub async fn run(session: &Session, title: &str, options: &Options) -> Result<Outcome> {
+    let (snapshot, target) = (SnapshotName::parse("snapshot", title)?, options.target());
+    let (connection, warnings) = (session.connect::<Client>(target).await?, Warnings::default());
+    let reading = connection.reading(options.owner()?, &warnings);
+    let context =
+        Context { ledger: &Outsider { session, target }, ..options.applied_to(reading, TIMEOUT) };
+    let work = async {
+        let consent = Consent { force: options.force, claim: None };
+        let mut rollback = Rollback::plan(&context, &snapshot, consent).await?;
+        rollback.await_closed(&context, false).await?;
+        if !context.noop {
+            // That attempt may have been at work until now.
+            if rollback.follows_attempt {
+                session.forget();
+                rollback = Rollback::plan(&context, &snapshot, consent).await?;
+            }
+            rollback.write(&context).await?;
+            rollback::conclude(&context, &snapshot.image).await?;
+        }
+        Ok(rollback.outline())
+    };
+    let locked = rollback::exclusively(&context, &snapshot.image, work);
+    let outline = session.waits.of(snapshot.image.to_string(), locked).await;
+    let mut outline = outline.map_err(|error| warnings.scrubbed(error).during(&snapshot.image))?;
+
+    outline.undo = snapshot.image.snapshot(&outline.undo).to_string();
+    let flags = [("target", options.target.as_deref()), ("owner", context.owner())];
+    let flags = flags
+        .iter()
+        .filter_map(|(flag, value)| Some(format!(" --{flag} {}", shell_word((*value)?))));
+    let undo_command =
+        format!("tautline rollback {}{}", shell_word(&outline.undo), flags.format(""));
+    let warnings = warnings.take().into_iter().unique().collect();
+    Ok(Outcome {
+        changed: true,
+        noop: context.noop,
+        snapshot: title.into(),
+        outline,
+        undo_command,
+        warnings,
+    })
+}
