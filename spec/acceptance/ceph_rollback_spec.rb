@@ -84,7 +84,7 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
         end
       end
     end
-    expect(outputs).to match([[/db: the image is open/, 0], [/after the rollback: the image is open.*may be half written/, 1]])
+    expect(outputs).to match([[/db: the image is open/, 0], [/after the rollback: .* open.*half written/, 1]])
     expect(interrupted.size).to eq(1)
   end
 

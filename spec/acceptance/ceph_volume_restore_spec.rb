@@ -125,6 +125,7 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
     workloads = [live(:deployments, 'web'), live(:statefulsets, 'db'), live(:cronjobs, 'report')]
     expect(workloads.map { |it| it['spec'].slice('replicas', 'suspend').values }).to eq([[2], [1], [false]])
     expect(JSON.generate(workloads)).not_to include('tautline/stopped-for')
+    expect(live(:persistentvolumeclaims, claim).dig('status', 'capacity')).to eq('storage' => '1Mi')
     expect(interrupted).to be_empty
     expect_no_change(web)
 

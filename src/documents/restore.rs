@@ -174,6 +174,7 @@ impl Restore<'_> {
         // A dry run shows a missing right before anything has stopped.
         let trial = Context { noop: true, ..**cluster };
         stop(&trial).await?;
+        claim.regrow(&trial, rollback.written_size()).await?;
         if !cluster.noop {
             let work = async {
                 stop(cluster).await?;
@@ -184,6 +185,7 @@ impl Restore<'_> {
                 rollback =
                     Rollback::plan(ceph, snapshot, Consent { claim: None, ..consent }).await?;
                 rollback.write(ceph).await?;
+                claim.regrow(cluster, rollback.written_size()).await?;
                 claim.note(cluster, Some(&record(Some(rolled_back(&rollback))))).await
             };
             work.await.map_err(unfinished)?;

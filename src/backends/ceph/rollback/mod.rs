@@ -68,7 +68,7 @@ impl Course {
         let is_resumed = earlier.as_ref().is_some_and(|it| it.snapshot == wanted.name);
         if let Some(record) = earlier.clone().filter(|it| is_resumed && it.is_written) {
             let latest_undo = latest_undo(snapshots).unwrap_or(&record.undo).into();
-            let written_size = find(&wanted.name).map_or(0, |it| it.size);
+            let written_size = find(&wanted.name).map_or(record.size, |it| it.size);
             return Ok(Self { record, to_take: None, latest_undo, written_size, is_resumed });
         }
         let Some(source) = find(&wanted.name) else {
@@ -112,6 +112,11 @@ impl Rollback {
             course.record.size = course.record.size.max(capacity);
         }
         Ok(Self { image, course, follows_attempt })
+    }
+
+    /// The image's size at the snapshot, which its filesystem comes back with.
+    pub fn written_size(&self) -> u64 {
+        self.course.written_size
     }
 
     pub fn outline(&self) -> Outline {

@@ -135,6 +135,18 @@ impl Object {
         self.patch_in("application/merge-patch+json", &patch)
     }
 
+    /// As [`amend`](Self::amend), for its `status`, which takes a right of its own.
+    pub fn amend_status(&self, status: &Value) -> Mutation {
+        let path = format!("{}/status", self.collection().object_path(self.place()));
+        let patch = json!({ "metadata": { "uid": self.uid() }, "status": status }).to_string();
+        Mutation::new(
+            self.collection(),
+            Request::new(Method::PATCH, path),
+            "application/merge-patch+json",
+            patch,
+        )
+    }
+
     /// Turns it into `new`, and fails if it changed since it was read. It is a patch, so that it needs no
     /// right that an apply doesn't.
     pub fn rewrite(&self, new: &Value) -> Result<Mutation> {

@@ -14,12 +14,14 @@ use self::hold::Switch;
 use self::obstacles::named;
 pub use self::record::{Record, RolledBack};
 use super::api::{
-    BuiltIn, CLAIMS, Context, DEFAULT_NAMESPACE, Filter, KINDS, Mutation, Object, PODS, names,
-    split_title, tree,
+    BuiltIn, CLAIMS, Context, DEFAULT_NAMESPACE, Filter, KINDS, Mutation, Object, PODS, VOLUMES,
+    names, split_title, tree,
 };
 use super::cluster::users;
+use super::rbd;
 use crate::model::{Error, Result, enumerate};
 use crate::support::cache::Age;
+use crate::support::quantity::{self, Size};
 use crate::support::wait::{self, Progress};
 
 const MANAGER: &str = "tautline-restore";
@@ -111,6 +113,22 @@ impl Claim {
         let text = record.map(|it| json!(it).to_string());
         let patch = json!({ "metadata": { "annotations": { record::ANNOTATION: text } } });
         send(context, self.object.amend(patch)).await
+    }
+
+    /// Has the kubelet grow a filesystem again that comes back with this size, as it did when the volume was grown.
+    pub async fn regrow(&self, context: &Context<'_>, size: u64) -> Result<()> {
+        let shown =
+            quantity::parse(&tree::text(&self.object.value()?["status"]["capacity"]["storage"]));
+        if shown <= quantity::parse(&size.to_string()) {
+            return Ok(());
+        }
+        match context.client.get(&VOLUMES, (None, &self.volume)).await? {
+            Some(volume) if rbd::grows_by_claim(&volume)? => {
+                let status = json!({ "capacity": { "storage": Size::of(size) } });
+                send(context, self.object.amend_status(&status)).await
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The workloads to stop. It fails with every reason why a user of the claim wouldn't stop and stay so.
