@@ -14,6 +14,16 @@ class Ceph < Lab
               'a loop of rbd info' => -> { run('xargs', '-n', '1', 'rbd', 'info', input: list) } }, rounds: 3)
   end
 
+  comparison 'ceph policies' do
+    titles = names(200, 'rbd/image')
+    policies = { ceph_rbd_snapshot_policy: titles.to_h { |title| [title, { every: '1d', keep: 7 }] } }
+    apply({ ceph_rbd_image: titles.to_h { |title| [title, { size: '1Gi' }] } }.merge(policies))
+    list = file('titles', titles.join("\n"))
+    compare('Quiet run, 200 snapshot policies',
+            { 'tautline' => -> { apply(policies, status: 0) },
+              'a loop of rbd snap ls' => -> { run('xargs', '-n', '1', 'rbd', 'snap', 'ls', input: list) } }, rounds: 3)
+  end
+
   comparison 'ceph purge' do
     others = file('others', names(2000, 'rbd/other').join("\n"))
     run('xargs', '-P', '4', '-n', '1', 'rbd', 'create', '--size=1M', input: others)

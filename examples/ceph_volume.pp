@@ -13,6 +13,7 @@ tautline::rbd_volume { 'shop':
   key_from     => 'kube',
   capacity     => '10Gi',
   manage_image => true,
+  snapshots    => { 'every' => '1d', 'keep' => { 'daily' => 7, 'weekly' => 4 } },
 }
 
 ceph_rbd_snapshot { 'kube/shop@empty':

@@ -23,7 +23,7 @@ function tautline::managed_image(
   unless $pool {
     fail("${volume}: manage_image needs pool")
   }
-  $path = [$pool, $parameters['rados_namespace'], $image].filter |Optional[String] $part| { $part }.join('/')
+  $path = tautline::image_title($pool, $parameters['rados_namespace'], $image)
   $metadata = $parameters['metadata'].then |Hash $all| { Hash($all.map |String $entry, Scalar $value| { [$entry, String($value)] }) }
   $attributes = $parameters - 'rados_namespace' + { 'metadata' => $metadata }
   Hash([$path, $attributes])

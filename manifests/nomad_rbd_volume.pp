@@ -31,8 +31,10 @@
 # @param mounter What maps the image on a node.
 # @param map_options Options for mapping the image.
 # @param image_features The features that the mounter must support.
+# @param snapshots The attributes of a `ceph_rbd_snapshot_policy` for the image, with or without `manage_image`. It needs `pool`.
+#   `false` removes the policy, and keeps its snapshots.
 # @param manage_image Whether to declare the image too, with `capacity` as its size.
-# @param rados_namespace With `manage_image`: the RADOS namespace that `cluster_id` stands for in ceph-csi.
+# @param rados_namespace With `manage_image` or `snapshots`: the RADOS namespace that `cluster_id` stands for in ceph-csi.
 # @param features With `manage_image`: all of the image's features.
 # @param metadata With `manage_image`: keys and values to store with the image.
 # @param clone_of With `manage_image`: the snapshot that the image starts as a clone of, or an image for its newest snapshot.
@@ -66,6 +68,7 @@ define tautline::nomad_rbd_volume (
   Optional[Enum['rbd', 'rbd-nbd']]                          $mounter          = undef,
   Array[String[1]]                                          $map_options      = [],
   Array[String[1], 1]                                       $image_features   = ['layering'],
+  Optional[Tautline::Snapshots]                             $snapshots        = undef,
   Boolean                                                   $manage_image     = false,
   Optional[String[1]]                                       $rados_namespace  = undef,
   Optional[Array[String[1]]]                                $features         = undef,
@@ -88,7 +91,7 @@ define tautline::nomad_rbd_volume (
   $is_present = $ensure == 'present'
 
   $image_parameters = {
-    'rados_namespace'  => $rados_namespace,
+    'rados_namespace'  => if $manage_image or $snapshots == undef { $rados_namespace },
     'features'         => $features,
     'metadata'         => $metadata,
     'clone_of'         => $clone_of,
@@ -103,6 +106,9 @@ define tautline::nomad_rbd_volume (
       before => if $is_present { Nomad_csi_volume_registration[$title] },
       *      => $attributes + $common,
     }
+  }
+  tautline::snapshot_policy($self, $snapshots, $pool, $rados_namespace, $image_name).each |String $path, Hash $attributes| {
+    ceph_rbd_snapshot_policy { "${prefix}${path}": * => $common + $attributes }
   }
 
   if $is_present {

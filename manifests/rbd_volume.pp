@@ -48,8 +48,10 @@
 # @param mounter Under ceph-csi: what maps the image on a node.
 # @param map_options Under ceph-csi: options for mapping the image.
 # @param image_features Under ceph-csi: the features that the mounter must support.
+# @param snapshots The attributes of a `ceph_rbd_snapshot_policy` for the image, with or without `manage_image`. It needs `pool`.
+#   `false` removes the policy, and keeps its snapshots.
 # @param manage_image Whether to declare the image too, with `capacity` as its size. It needs `pool`.
-# @param rados_namespace With `manage_image`: the RADOS namespace that `cluster_id` stands for in ceph-csi.
+# @param rados_namespace With `manage_image` or `snapshots`: the RADOS namespace that `cluster_id` stands for in ceph-csi.
 # @param features With `manage_image`: all of the image's features.
 # @param metadata With `manage_image`: keys and values to store with the image.
 # @param clone_of With `manage_image`: the snapshot that the image starts as a clone of, or an image for its newest snapshot.
@@ -95,6 +97,7 @@ define tautline::rbd_volume (
   Optional[Enum['rbd', 'rbd-nbd']]                          $mounter          = undef,
   Optional[Array[String[1]]]                                $map_options      = undef,
   Optional[Array[String[1]]]                                $image_features   = undef,
+  Optional[Tautline::Snapshots]                             $snapshots        = undef,
   Boolean                                                   $manage_image     = false,
   Optional[String[1]]                                       $rados_namespace  = undef,
   Optional[Array[String[1]]]                                $features         = undef,
@@ -120,7 +123,7 @@ define tautline::rbd_volume (
   $is_present = $ensure == 'present'
 
   $image_parameters = {
-    'rados_namespace'  => $rados_namespace,
+    'rados_namespace'  => if $manage_image or $snapshots == undef { $rados_namespace },
     'features'         => $features,
     'metadata'         => $metadata,
     'clone_of'         => $clone_of,
@@ -136,6 +139,9 @@ define tautline::rbd_volume (
       before => if $is_present { $volume },
       *      => $attributes + $common,
     }
+  }
+  tautline::snapshot_policy($self, $snapshots, $pool, $rados_namespace, $image_name).each |String $path, Hash $attributes| {
+    ceph_rbd_snapshot_policy { "${prefix}${path}": * => $common + $attributes }
   }
 
   if $secret_name and ($key or $key_from) {

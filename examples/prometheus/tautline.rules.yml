@@ -14,13 +14,23 @@ groups:
 
       # Longer than Puppet's interval, as its next run mends drift and finishes what was interrupted.
       - alert: TautlineVolumeWarning
-        expr: tautline_check_findings{severity="warning", code!~"unseen|ceph-unconfigured"} > 0
+        expr: tautline_check_findings{severity="warning", code!~"unseen|ceph-unconfigured|snapshot-overdue"} > 0
         for: 1h
         labels:
           severity: warning
         annotations:
           summary: '{{ $labels.code }}: {{ $value }} found'
           description: Run `tautline check` on {{ $labels.instance }} for the causes and the next steps.
+
+      # The finding has already allowed for a late run.
+      - alert: TautlineSnapshotOverdue
+        expr: tautline_check_finding{code="snapshot-overdue"} > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.subject }} on target {{ $labels.target }} lacks a recent snapshot'
+          description: See why Puppet doesn't apply its ceph_rbd_snapshot_policy.
 
       - alert: TautlineCheckBlind
         expr: tautline_check_findings{code=~"unseen|ceph-unconfigured"} > 0

@@ -54,6 +54,22 @@ tests:
       - { alertname: TautlineVolumeWarning, eval_time: 72m, exp_alerts: [] }
       - { alertname: TautlineCheckBlind, eval_time: 72m, exp_alerts: [] }
 
+  - name: an overdue snapshot warns once, by its image
+    interval: 1m
+    input_series:
+      - { series: 'tautline_check_findings{instance="a", code="snapshot-overdue", severity="warning"}', values: 1x70 }
+      - series: 'tautline_check_finding{instance="a", code="snapshot-overdue", severity="warning", target="prod", subject="image kube/db"}'
+        values: 1x70
+    alert_rule_test:
+      - { alertname: TautlineVolumeWarning, eval_time: 65m, exp_alerts: [] }
+      - alertname: TautlineSnapshotOverdue
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { instance: a, code: snapshot-overdue, severity: warning, target: prod, subject: image kube/db }
+            exp_annotations:
+              summary: image kube/db on target prod lacks a recent snapshot
+              description: See why Puppet doesn't apply its ceph_rbd_snapshot_policy.
+
   - name: a file that is no longer replaced pages, and so does one that is gone
     interval: 1m
     input_series:

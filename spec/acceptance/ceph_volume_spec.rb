@@ -64,7 +64,8 @@ RSpec.describe 'Ceph together with Kubernetes' do
 
   it 'plans and applies the example, on a Ceph without its pool' do
     example = File.read(File.join(Lab::ROOT, 'examples/ceph_volume.pp'))
-    planned = %w[rbd_pool client rbd_image rbd_snapshot rbd_volume_source].map { |it| /_#{it}\[.*\(noop\)/ }
+    planned = %w[rbd_pool client rbd_image rbd_snapshot rbd_snapshot_policy rbd_volume_source]
+              .map { |it| /_#{it}\[.*\(noop\)/ }
     expect(puppet_apply(example, '--noop')).to exit_with(0, *planned)
     expect(puppet_apply(example)).to exit_with(2)
     expect(puppet_apply(example)).to be_quiet
@@ -135,6 +136,18 @@ RSpec.describe 'Ceph together with Kubernetes' do
       ceph.rbd('snap', 'create', "#{image}@s")
       expect_refusal(snapshots("#{image}@s", ensure: 'absent'), "named by the volume '#{name}'")
       expect_refusal(images(ensure: 'absent', target: 'storage'), "'#{name}' on target 'default'")
+    end
+
+    it "outlasts a policy's keep, as all its snapshots do while a cluster can't be asked" do
+      old = %w[1 2].map { |day| "tautline-auto-2020010#{day}T000000Z" }
+      old.each { |snapshot| ceph.rbd('snap', 'create', "#{image}@#{snapshot}") }
+      create_volume({ rbd: { monitors: [ceph.monitor], pool: pool, image: "#{name}@#{old.first}" } })
+      policy = { ceph_rbd_snapshot_policy: { image => { every: '1d', keep: 1 } } }
+      left = -> { ceph.query('snap', 'ls', image).map { |entry| entry['name'] } }
+      expect(tautline_apply(policy, env: { 'KUBECONFIG' => write_file('broken', '{') })).to exit_with(2, 'stay for now')
+      expect(left.call).to match([*old, /-auto-/])
+      expect(tautline_apply(policy)).to exit_with(2)
+      expect(left.call).to match([old.first, /-auto-/])
     end
 
     it 'takes force for an inline volume, and for one that the same run creates' do

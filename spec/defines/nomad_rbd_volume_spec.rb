@@ -13,10 +13,11 @@ RSpec.describe 'tautline::nomad_rbd_volume', type: :define do
   end
 
   it 'registers the image that its ID names, in its target' do
-    params[:manage_image] = true
+    params.merge!(manage_image: true, snapshots: { 'every' => '1h', 'keep' => { 'hourly' => 24 } })
     is_expected.to volume.with(external_id: 'db', context: place, secrets: { 'userID' => 'admin', 'userKey' => 'k' },
                                capabilities: capability('single-node-writer', 'file-system'))
     is_expected.to contain_ceph_rbd_image('prod//nomad/db')
+    is_expected.to contain_ceph_rbd_snapshot_policy('prod//nomad/db').with(every: '1h', keep: { 'hourly' => 24 })
   end
 
   it 'spells a shared device and its mapping as ceph-csi wants them' do

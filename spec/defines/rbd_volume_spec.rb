@@ -35,6 +35,24 @@ RSpec.describe 'tautline::rbd_volume', type: :define do
     it { is_expected.to contain_ceph_rbd_image('p//rbd/a/db').with(size: '2Gi', target: 'p').without_replace }
   end
 
+  context 'with snapshots' do
+    let(:params) { super().merge(pool: 'rbd', rados_namespace: 'a', snapshots: { 'every' => '1d', 'keep' => 7 }) }
+
+    it 'gives the image a policy, also without manage_image' do
+      is_expected.to contain_ceph_rbd_snapshot_policy('rbd/a/db').with(ensure: 'present', every: '1d', keep: 7)
+    end
+
+    it 'removes the policy for false' do
+      params[:snapshots] = false
+      is_expected.to contain_ceph_rbd_snapshot_policy('rbd/a/db').with_ensure('absent')
+    end
+
+    it 'needs the pool' do
+      params.delete(:pool)
+      is_expected.to compile.and_raise_error(/snapshots needs pool/)
+    end
+  end
+
   it 'leaves the Secret alone without a key' do
     params.delete(:key)
     is_expected.to have_kubernetes_secret_resource_count(0)

@@ -22,6 +22,11 @@ pub async fn run(session: &Session, request: Request) -> Inspection {
         finding.server.target = target.as_deref().unwrap_or(DEFAULT_TARGET).into();
     }
     inspection.findings.sort();
+    // Both a declared policy and its record on the server tell of an overdue snapshot.
+    inspection.findings.dedup_by(|one, other| {
+        (one.code, other.code) == (Code::SnapshotOverdue, Code::SnapshotOverdue)
+            && (&one.server, &one.subject) == (&other.server, &other.subject)
+    });
     inspection
 }
 

@@ -6,7 +6,7 @@ use derive_more::Display;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Ensure, REDACTED};
+use super::{Ensure, Finding, REDACTED};
 
 /// One field that differs. A null side means that the field is unset there.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Display)]
@@ -30,6 +30,18 @@ pub struct Change {
     /// Whether no read can confirm it, as with a restart. It is then not reported after a failed write.
     #[serde(skip)]
     pub is_invisible: bool,
+    #[serde(skip)]
+    pub checked: Checked,
+}
+
+/// What `tautline check` makes of a change that is yet to be made.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Checked {
+    #[default]
+    Drift,
+    /// Nothing, as it falls due by itself, like a snapshot on a schedule.
+    Routine,
+    Finding(Box<Finding>),
 }
 
 impl Change {

@@ -41,7 +41,7 @@ codes! {
     Critical: TwoWriters, SharedHandle, ReaderBesideWriter, ImageMissing, ImageUnmappable, CredentialsRejected,
         AccessDenied, SecretMissing, DriverMissing, ClusterUnknown, VolumeUnmountable, ClaimLost, ClaimPending, PoolFull;
     Warning: Unseen, CephUnconfigured, ImageTooSmall, ImageAmbiguous, ReadOnlyWritable, VolumeMisconfigured,
-        VolumeReleased, VolumeUnreserved, VolumeTerminating, PoolNearlyFull, Interrupted, Drift;
+        VolumeReleased, VolumeUnreserved, VolumeTerminating, PoolNearlyFull, SnapshotOverdue, Interrupted, Drift;
     Info: DriverDeprecated, OrphanImage, Unchecked;
 }
 

@@ -24,7 +24,7 @@ pub mod sensitive;
 mod usage;
 mod values;
 
-pub use change::{Change, Changes};
+pub use change::{Change, Changes, Checked};
 pub use context::{Context, Purpose, Warnings};
 pub use descriptor::{Attribute, Descriptor, Misuse, Role};
 pub use diagnosis::{Diagnosis, Need};

@@ -58,6 +58,11 @@ Puppet::ResourceApi.register_type(
       desc: 'The image\'s size when the snapshot was taken.',
       behaviour: :read_only,
     },
+    taken_at: {
+      type: 'Optional[String]',
+      desc: 'When it was taken, in UTC. Moving the image to another pool or namespace resets that, except for the snapshots of policies and rollbacks.',
+      behaviour: :read_only,
+    },
     owner: {
       type: 'Optional[String[1]]',
       desc: 'The name of the catalog that declares it, so that catalogs can share a server. The default is `TAUTLINE_OWNER`, or else `owner` in `tautline.yaml`.',

@@ -16,6 +16,8 @@ use crate::support::cache::{Age, CachedBy};
 pub const OBJECT: &str = "tautline.index";
 /// The key that says that the images of releases before the index have been entered.
 const COMPLETE: &str = "complete";
+/// How the key starts that holds a snapshot policy. JSON follows.
+pub const POLICY: &str = "policy ";
 
 /// How the key of an [unfinished rollback](super::unfinished) starts. The image's ID follows.
 const ROLLBACK: &str = "rollback ";
@@ -51,7 +53,7 @@ impl Hold {
     }
 
     fn parse(key: &str) -> Option<Self> {
-        let (id, rest) = key.split_once(' ')?;
+        let (id, rest) = key.split_once(' ').filter(|_| !key.starts_with(POLICY))?;
         let (owner, name) = rest.split_once(' ')?;
         Some(Self { id: id.into(), owner: owner.into(), name: name.into() })
     }
@@ -64,6 +66,8 @@ pub struct Index {
     pub is_complete: bool,
     /// The IDs of the images whose rollback hasn't finished.
     pub rollbacks: Arc<[String]>,
+    /// The snapshot policies, without this run's writes.
+    pub policies: Arc<[String]>,
     by_id: Arc<Mutex<BTreeMap<String, BTreeSet<Hold>>>>,
 }
 
@@ -76,10 +80,11 @@ impl Index {
                 .await?
                 .unwrap_or_default();
             let is_complete = keys.lines().any(|key| key == COMPLETE);
-            let rollbacks =
-                keys.lines().filter_map(|key| Some(key.strip_prefix(ROLLBACK)?.into())).collect();
-            let index =
-                Self { place: place.clone(), is_complete, rollbacks, by_id: Arc::default() };
+            let after = |prefix| {
+                keys.lines().filter_map(|key| Some(key.strip_prefix(prefix)?.into())).collect()
+            };
+            let (place, rollbacks, policies) = (place.clone(), after(ROLLBACK), after(POLICY));
+            let index = Self { place, is_complete, rollbacks, policies, by_id: Arc::default() };
             keys.lines().filter_map(Hold::parse).for_each(|hold| index.note(hold));
             Ok(index)
         };

@@ -4,8 +4,12 @@
 use std::borrow::Cow;
 use std::time::Instant;
 
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
 use serde::Deserialize;
 
+use super::automatic::Automatic;
 use super::call::Call;
 use super::client::Client;
 use super::features::{Feature, Features};
@@ -173,11 +177,13 @@ pub struct Snapshot {
     pub name: SnapshotName,
     pub size: u64,
     pub is_protected: bool,
+    /// `None` if it came from a pool's listing.
+    pub taken_at: Option<Timestamp>,
 }
 
 impl Snapshot {
     pub fn new(name: SnapshotName, size: u64, protected: Option<&str>) -> Self {
-        Self { name, size, is_protected: protected == Some("true") }
+        Self { name, size, is_protected: protected == Some("true"), taken_at: None }
     }
 }
 
@@ -187,11 +193,22 @@ pub struct ListedSnapshot {
     name: String,
     size: u64,
     protected: Option<String>,
+    #[serde(default)]
+    timestamp: String,
+}
+
+/// A time as `rbd` prints it: in words, and in UTC, because it runs with `TZ=UTC`.
+pub fn printed_time(text: &str) -> Option<Timestamp> {
+    Offset::UTC.to_timestamp(DateTime::strptime("%a %b %e %H:%M:%S %Y", text).ok()?).ok()
 }
 
 impl ListedSnapshot {
     pub fn of(self, image: &ImageName) -> Snapshot {
-        Snapshot::new(image.snapshot(&self.name), self.size, self.protected.as_deref())
+        let Self { name, size, protected, timestamp } = self;
+        // A migration sets Ceph's own times anew.
+        let named = Automatic::of(&name).and_then(|kind| kind.time(&name));
+        let taken_at = named.or_else(|| printed_time(&timestamp));
+        Snapshot { taken_at, ..Snapshot::new(image.snapshot(&name), size, protected.as_deref()) }
     }
 }
 

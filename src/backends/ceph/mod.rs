@@ -19,6 +19,7 @@ mod monitors;
 mod names;
 mod osd_map;
 mod owners;
+mod policy;
 mod pool;
 mod rbd_pool;
 pub mod rollback;
@@ -55,6 +56,7 @@ pub fn types() -> Vec<Arc<dyn AnyType>> {
         register("ceph_rbd_pool", rbd_pool::RbdPool),
         register("ceph_rbd_image", image::RbdImage),
         register("ceph_rbd_snapshot", snapshot::RbdSnapshot),
+        register("ceph_rbd_snapshot_policy", policy::SnapshotPolicy),
         register("ceph_client", user::CephClient),
     ]
 }

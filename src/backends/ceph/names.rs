@@ -111,6 +111,10 @@ impl ImageName {
         rbd::image_key(&self.place.pool, &self.place.namespace, &self.name)
     }
 
+    pub fn policy_key(&self) -> Key {
+        Key::new(CEPH, "snapshot policy", self.to_string())
+    }
+
     pub fn snapshot(&self, name: &str) -> SnapshotName {
         SnapshotName { image: self.clone(), name: name.into() }
     }

@@ -1,17 +1,20 @@
 //! What the pools hold.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use futures::future::join_all;
 use itertools::Itertools;
 use serde::Deserialize;
 
 use super::call::Call;
-use super::client::Client;
+use super::client::{Client, Context};
 use super::exit::missing_pool;
+use super::live::Snapshot;
 use super::names::{self, ImageName, Place, SnapshotName};
 use super::osd_map::{self, Pool};
-use crate::model::{ErrorKind, Listing, Result};
+use crate::model::{ErrorKind, Listing, Result, lock};
 
 /// Up to this many images of a pool are read one by one.
 pub const FEW: usize = 4;
@@ -32,6 +35,14 @@ pub struct Entry {
     pub parent: Option<SnapshotName>,
     pub snapshot: Option<String>,
     pub protected: Option<String>,
+}
+
+impl Entry {
+    /// `None` for the line of the image itself.
+    pub fn snapshot_of(&self, image: &ImageName) -> Option<Snapshot> {
+        let name = image.snapshot(self.snapshot.as_ref()?);
+        Some(Snapshot::new(name, self.size, self.protected.as_deref()))
+    }
 }
 
 /// The names of the images in a place. `None` if it is a namespace that its pool lacks.
@@ -90,12 +101,20 @@ pub struct Survey {
     pub names: BTreeSet<String>,
     /// By image. Empty if the long listing failed or doesn't pay.
     pub entries: HashMap<String, Vec<Entry>>,
+    pub read_at: Instant,
 }
+
+pub type Surveys = BTreeMap<Place, Arc<Survey>>;
+
+/// The run's latest surveys that have entries.
+#[derive(Default)]
+struct Latest(Mutex<Surveys>);
 
 /// Lists each pool or namespace that holds more than a few of `images`. An image's flag says whether
 /// the long listing would spare reading that image alone. Errors are dropped, since reading each image
 /// alone reports them.
-pub async fn survey(client: &Client, images: Vec<(&ImageName, bool)>) -> BTreeMap<Place, Survey> {
+pub async fn survey(context: &Context<'_>, images: Vec<(&ImageName, bool)>) -> Surveys {
+    let (client, read_at) = (context.client, Instant::now());
     let mut wanted = BTreeMap::<&Place, Vec<Option<&String>>>::new();
     for (image, wants_entries) in images {
         wanted.entry(&image.place).or_default().push(wants_entries.then_some(&image.name));
@@ -107,9 +126,20 @@ pub async fn survey(client: &Client, images: Vec<(&ImageName, bool)>) -> BTreeMa
         let pays = present > FEW && names.len() <= present * LISTED_PER_WANTED;
         let listed = if pays { entries(client, place, names.len()).await.ok() } else { None };
         let entries = listed.into_iter().flatten().into_group_map_by(|entry| entry.image.clone());
-        Some((place.clone(), Survey { names, entries }))
+        Some((place.clone(), Arc::new(Survey { names, entries, read_at })))
     });
-    join_all(surveys).await.into_iter().flatten().collect()
+    let surveys = Surveys::from_iter(join_all(surveys).await.into_iter().flatten());
+    let long = surveys.clone().into_iter().filter(|(_, it)| !it.entries.is_empty());
+    lock(&context.memo.get::<Latest>().0).extend(long);
+    surveys
+}
+
+/// As [`survey`], but content with a long listing from any time in this run.
+pub async fn survey_once(context: &Context<'_>, images: &[&ImageName]) -> Surveys {
+    let mut known = lock(&context.memo.get::<Latest>().0).clone();
+    let rest = images.iter().filter(|it| !known.contains_key(&it.place)).map(|it| (*it, true));
+    known.extend(survey(context, rest.collect()).await);
+    known
 }
 
 /// The places in a pool. An erasure-coded one has none, as it can hold only images' data.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
+use super::automatic::Automatic;
 use super::call::Call;
 use super::client::{Client, Context};
 use super::live::{self, Snapshot};
@@ -22,7 +23,6 @@ use crate::model::{
 };
 use crate::support::cache::Age;
 use crate::support::quantity::Size;
-use crate::support::rbd::Mount;
 
 const EXAMPLE: &str = "
 ceph_rbd_snapshot { 'kube/db@before-upgrade':
@@ -46,6 +46,9 @@ pub struct Spec {
 struct Outputs {
     /// The image's size when the snapshot was taken.
     size: Option<Size>,
+    /// When it was taken, in UTC. Moving the image to another pool or namespace resets that, except for the snapshots of
+    /// policies and rollbacks.
+    taken_at: Option<String>,
 }
 
 pub struct Wanted {
@@ -62,7 +65,7 @@ impl ResourceType for RbdSnapshot {
     type Spec = Spec;
     type Wanted = Wanted;
     type Live = Snapshot;
-    type Write = Commands;
+    type Write = Vec<Call>;
 
     const CONDITIONAL_WRITES: bool = false;
 
@@ -95,43 +98,51 @@ impl ResourceType for RbdSnapshot {
         context: &Context<'_>,
         wanted: &[&Wanted],
     ) -> Result<Vec<Found<Snapshot>>> {
+        // A pool's listing has no times.
+        if context.purpose == Purpose::Show {
+            return Ok(Vec::new());
+        }
         let images = wanted.iter().map(|wanted| (&wanted.name.image, true)).collect();
-        let surveys = pool::survey(context.client, images).await;
+        let surveys = pool::survey(context, images).await;
         let find = |name: &SnapshotName| {
             let survey = surveys.get(&name.image.place)?;
             if !survey.names.contains(&name.image.name) {
-                return (context.purpose == Purpose::Show || !context.noop)
-                    .then_some(Found::Absent);
+                return (!context.noop).then_some(Found::Absent);
             }
-            let mut entries = survey.entries.get(&name.image.name)?.iter();
-            let entry = entries.find(|entry| entry.snapshot.as_ref() == Some(&name.name));
-            let found =
-                entry.map(|it| Snapshot::new(name.clone(), it.size, it.protected.as_deref()));
-            Some(found.into())
+            let entries = survey.entries.get(&name.image.name)?.iter();
+            Some(
+                entries
+                    .filter_map(|it| it.snapshot_of(&name.image))
+                    .find(|it| it.name == *name)
+                    .into(),
+            )
         };
         Ok(wanted.iter().map(|wanted| find(&wanted.name).unwrap_or(Found::Unknown)).collect())
     }
 
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Snapshot>> {
+        // Only an image's own list has the times, so the pool's just tells which images have snapshots.
+        let listed = |image: ImageName, entry: Entry| entry.snapshot.map(|_| image);
+        let unlisted = |image| async move { Ok(Some(image)) };
+        let Listing { items: images, gaps } =
+            pool::read_all(context.client, 0, listed, unlisted).await?;
+        let mut listing = Listing { items: Vec::new(), gaps };
         let read = |image| async move { live::snapshots(context.client, &image).await };
-        let listed = |image: ImageName, entry: Entry| {
-            Some(Snapshot::new(
-                image.snapshot(&entry.snapshot?),
-                entry.size,
-                entry.protected.as_deref(),
-            ))
-        };
-        let Listing { mut items, mut gaps } =
-            pool::read_all(context.client, 0, listed, read).await?;
+        pool::read_each(images.into_iter().dedup().collect(), read, &mut listing).await?;
+        let Listing { mut items, mut gaps } = listing;
         for odd in items.extract_if(.., |it| !names::is_plain(&it.name.name)) {
             gaps.push(format!("rbd can't take the name {:?}", odd.name.to_string()));
         }
+        items.retain(|it| {
+            context.purpose != Purpose::Purge || Automatic::of(&it.name.name).is_none()
+        });
         Ok(Listing { items, gaps })
     }
 
     fn export(&self, live: &Snapshot) -> Result<Export> {
-        let state = json!({ "protected": live.is_protected, "size": Size::of(live.size) });
-        Export::new(live.name.to_string(), state)
+        let spec = Spec { protected: Some(live.is_protected) };
+        let (size, taken_at) = (Some(Size::of(live.size)), live.taken_at.map(|it| it.to_string()));
+        Export::with_outputs(live.name.to_string(), spec, Outputs { size, taken_at })
     }
 
     async fn plan(
@@ -152,12 +163,10 @@ impl ResourceType for RbdSnapshot {
     async fn apply(
         &self,
         context: &Context<'_>,
-        wanted: &Wanted,
-        commands: Self::Write,
+        _: &Wanted,
+        calls: Self::Write,
     ) -> Result<Found<Snapshot>> {
-        for command in commands {
-            context.client.write(Call::rbd(command).operand(&wanted.name)).await?;
-        }
+        context.client.write_all(calls).await?;
         Ok(Found::Unknown)
     }
 }
@@ -173,16 +182,20 @@ impl Exclusive<Self> for RbdSnapshot {
     }
 }
 
-/// The subcommands of `rbd` to run on a snapshot.
-type Commands = Vec<&'static str>;
-type Planned = Result<Verdict<Commands>>;
+type Planned = Result<Verdict<Vec<Call>>>;
+
+/// Its work grows with the image, as the next snapshot's object map is updated.
+pub fn removal(name: &SnapshotName) -> Call {
+    Call::rbd("snap rm").operand(name).long("removing a snapshot", None)
+}
 
 async fn create(context: &Context<'_>, wanted: &Wanted) -> Planned {
     let (name, is_protected) = (wanted.name.clone(), wanted.protected == Some(true));
     let image = image_of(context, &name.image, is_protected).await?;
     let commands = ["snap create"].into_iter().chain(is_protected.then_some("snap protect"));
-    let projection = Arc::new(Snapshot { name, size: image.size, is_protected });
-    Ok(Plan { projection: Some(projection), ..Plan::new(commands.collect(), NO_LOSS) }.into())
+    let calls = commands.map(|command| Call::rbd(command).operand(&name)).collect();
+    let projection = Arc::new(Snapshot { name, size: image.size, is_protected, taken_at: None });
+    Ok(Plan { projection: Some(projection), ..Plan::new(calls, NO_LOSS) }.into())
 }
 
 async fn update(context: &Context<'_>, wanted: &Wanted, live: &Snapshot) -> Planned {
@@ -198,12 +211,16 @@ async fn update(context: &Context<'_>, wanted: &Wanted, live: &Snapshot) -> Plan
         ("snap protect", Vec::new())
     };
     let projection = Arc::new(Snapshot { is_protected: !live.is_protected, ..live.clone() });
-    Ok(Plan { projection: Some(projection), ..Plan::new(vec![command], losses) }
-        .changing(changes.0))
+    Ok(Plan {
+        projection: Some(projection),
+        ..Plan::new(vec![Call::rbd(command).operand(&live.name)], losses)
+    }
+    .changing(changes.0))
 }
 
 async fn remove(context: &Context<'_>, Snapshot { name, is_protected, .. }: &Snapshot) -> Planned {
     check_no_clones(context, name, "remove").await?;
+    check_not_migrating(context, &name.image).await?;
     let mut losses = overruled(context, &name.image).await?;
     losses.push(Loss::own_data("it is a snapshot, which holds data"));
     losses.extend(Unfinished::needing(context, name).await?);
@@ -213,17 +230,14 @@ async fn remove(context: &Context<'_>, Snapshot { name, is_protected, .. }: &Sna
     );
     // The in-tree driver can mount a snapshot. That is rare, so a cluster that doesn't answer stops no named removal.
     let inquiry = Inquiry { subject: Some(&name.image.key()), is_for_destruction: true };
-    let mounts_it = |mount: &Mount| {
-        volumes::names(mount, &name.image)
-            && mount.image.name.split_once('@').is_some_and(|it| it.1 == name.name)
-    };
-    let usages = volumes::find(context, inquiry, mounts_it).await?;
+    let usages =
+        volumes::find(context, inquiry, |mount| volumes::names_snapshot(mount, name)).await?;
     losses.extend(volumes::naming(&usages));
     let doubts =
         usages.unasked.iter().map(|why| volumes::doubt("a volume may mount a snapshot", why));
     losses.extend(doubts.map(|doubt| Loss { kind: LossKind::Denied, ..doubt }));
-    let commands = is_protected.then_some("snap unprotect").into_iter().chain(["snap rm"]);
-    Ok(Plan::new(commands.collect(), losses).into())
+    let unprotection = is_protected.then(|| Call::rbd("snap unprotect").operand(name));
+    Ok(Plan::new(unprotection.into_iter().chain([removal(name)]).collect(), losses).into())
 }
 
 /// What the other owners of an image lose with one of its snapshots.
@@ -235,7 +249,11 @@ async fn overruled(context: &Context<'_>, image: &ImageName) -> Result<Vec<Loss>
 }
 
 /// The snapshot's image. Fails if that is missing, or lacks the layering that protection needs.
-async fn image_of(context: &Context<'_>, image: &ImageName, is_protected: bool) -> Result<Outline> {
+pub async fn image_of(
+    context: &Context<'_>,
+    image: &ImageName,
+    is_protected: bool,
+) -> Result<Outline> {
     Unfinished::refuse(context, image, Age::Recent).await?;
     match view::image(context, image).await? {
         None => Err(Error::refused(format!("the image {image} doesn't exist"))
@@ -244,6 +262,15 @@ async fn image_of(context: &Context<'_>, image: &ImageName, is_protected: bool) 
             "the image {image} lacks the feature layering, so its snapshots can't be protected"
         ))),
         Some(found) => found.writable.clone().map(|()| found),
+    }
+}
+
+/// Ceph lets a snapshot go during a migration, which can then never finish.
+async fn check_not_migrating(context: &Context<'_>, image: &ImageName) -> Result<()> {
+    match view::is_migrating(context, image).await? {
+        true => Err(Error::refused("refusing to remove it: its image is being migrated")
+            .hint("Finish the migration first, or abort it")),
+        false => Ok(()),
     }
 }
 

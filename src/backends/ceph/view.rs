@@ -93,6 +93,13 @@ pub async fn image(context: &Context<'_>, name: &ImageName) -> Result<Option<Out
     Ok(Some(Outline { name, size, has_layering, writable, parent, snapshots: None }))
 }
 
+/// What a policy does to its image's snapshots.
+#[derive(Default)]
+pub struct Rotation {
+    pub taken: Option<Snapshot>,
+    pub removed: Vec<SnapshotName>,
+}
+
 /// An image's snapshots. A missing image has none.
 pub async fn snapshots(context: &Context<'_>, image: &ImageName) -> Result<Vec<Snapshot>> {
     let mut all = match context.ledger.simulated(&image.key()).map(|it| it.projection().cloned()) {
@@ -100,6 +107,11 @@ pub async fn snapshots(context: &Context<'_>, image: &ImageName) -> Result<Vec<S
         Some(Some(Outline { snapshots: Some(own), .. })) => own,
         _ => in_pool(context, &image.place, live::snapshots(context.client, image)).await?,
     };
+    let policy = context.ledger.simulated(&image.policy_key());
+    if let Some(Rotation { taken, removed }) = policy.as_ref().and_then(Effect::projection) {
+        all.retain(|snapshot| !removed.contains(&snapshot.name));
+        all.extend(taken.clone());
+    }
     all.retain(|snapshot| context.ledger.simulated(&snapshot.name.key()).is_none());
     let simulated = context.ledger.simulated_steps(CEPH, SNAPSHOT_KIND);
     let simulated = simulated.values().filter_map(|effect| effect.projection::<Snapshot>());
@@ -148,6 +160,14 @@ pub async fn clones(
         }
     }
     Ok(all)
+}
+
+pub async fn is_migrating(context: &Context<'_>, image: &ImageName) -> Result<bool> {
+    let simulated = context.ledger.simulated(&image.key());
+    match simulated.as_ref().and_then(Effect::projection) {
+        Some(Outline { snapshots: Some(_), .. }) => Ok(false),
+        _ => Ok(Status::read(context, image).await?.migration.is_some()),
+    }
 }
 
 /// What `rbd status` prints.

@@ -2,7 +2,7 @@
 
 use super::client::Context;
 use super::monitors::Monitors;
-use super::names::ImageName;
+use super::names::{ImageName, SnapshotName};
 use crate::model::{Inquiry, Loss, Result, Usage, Usages};
 use crate::support::rbd::{Image, Mount};
 
@@ -15,6 +15,11 @@ pub fn names(mount: &Mount, ImageName { place, name }: &ImageName) -> bool {
     let (pool, namespace) = (Some(place.pool.clone()), Some(place.namespace.clone()));
     let image = Image { monitors: Vec::new(), pool, namespace, name: name.clone() };
     mount.image.as_opened().is_namesake_of(&image)
+}
+
+/// Whether a volume mounts this snapshot, as only the in-tree driver can.
+pub fn names_snapshot(mount: &Mount, SnapshotName { image, name }: &SnapshotName) -> bool {
+    names(mount, image) && mount.image.name.split_once('@').is_some_and(|it| it.1 == name)
 }
 
 /// The volumes of every configured target that `needs_it` picks.

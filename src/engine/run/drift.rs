@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::engine::catalog::{Entry, Id};
 use crate::engine::{Mode, Outcome, Report, Run};
-use crate::model::{Code, Error, ErrorKind, Finding, Server, enumerate};
+use crate::model::{Checked, Code, Error, ErrorKind, Finding, Server, enumerate};
 
 impl Run<'_> {
     /// Plans the run without sending any write for a dry run, which would take the right to make it. `locate` says
@@ -56,7 +56,11 @@ fn judge(reports: Vec<(Server, &Report)>) -> Vec<Finding> {
                 }
             },
         };
-        findings.extend(finding.map(|it| it.on(server)));
+        let own = report.changes.iter().filter_map(|change| match &change.checked {
+            Checked::Finding(finding) => Some((**finding).clone()),
+            _ => None,
+        });
+        findings.extend(finding.into_iter().chain(own).map(|it| it.on(server)));
     }
     for (server, failures) in unplanned.into_iter().into_group_map() {
         let names = failures.iter().map(|(subject, _)| subject.as_str());
@@ -70,7 +74,8 @@ fn judge(reports: Vec<(Server, &Report)>) -> Vec<Finding> {
 
 /// It names attributes, and never their values.
 fn differences(report: &Report) -> Option<String> {
-    let attributes = report.changes.iter().map(|change| change.attribute()).unique();
+    let drifted = report.changes.iter().filter(|change| change.checked == Checked::Drift);
+    let attributes = drifted.map(|change| change.attribute()).unique();
     match report.outcome {
         // A bundle's outcome repeats those of its members.
         _ if report.changes.is_empty() => None,

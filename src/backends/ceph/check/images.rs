@@ -7,7 +7,7 @@ use futures::future::join_all;
 use itertools::Itertools;
 
 use crate::backends::ceph::call::Call;
-use crate::backends::ceph::client::Client;
+use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::live;
 use crate::backends::ceph::names::{ImageName, Place, SnapshotName};
 use crate::backends::ceph::pool::{self, Entry};
@@ -52,8 +52,9 @@ pub struct Images {
     pub parents: BTreeSet<ImageName>,
 }
 
-pub async fn read(client: &Client, wanted: &BTreeMap<&ImageName, Questions>) -> Images {
-    let surveys = pool::survey(client, wanted.keys().map(|name| (*name, true)).collect()).await;
+pub async fn read(context: &Context<'_>, wanted: &BTreeMap<&ImageName, Questions>) -> Images {
+    let client = context.client;
+    let surveys = pool::survey(context, wanted.keys().map(|name| (*name, true)).collect()).await;
     let mut journals = BTreeMap::new();
     for place in surveys.keys() {
         let asked =

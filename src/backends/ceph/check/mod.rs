@@ -17,6 +17,7 @@ use super::client::Client;
 use super::config::Source;
 use super::index::Index;
 use super::names::ImageName;
+use super::policy;
 use super::site::{Cluster, Location, Silent, Site, Volume};
 use super::unfinished::Unfinished;
 use crate::engine::{Dependent, Provider};
@@ -71,7 +72,7 @@ fn silence(Silent { provider, error, is_needed }: Silent<'_>) -> Option<Finding>
 impl Cluster<'_> {
     /// What is wrong with its volumes, and the images that turn out to have clones.
     async fn examine(&self, all: &[Volume<'_>]) -> (Vec<Finding>, BTreeSet<ImageName>) {
-        let (client, server) = (self.context.client, &self.provider.server);
+        let server = &self.provider.server;
         let own = all.iter().filter(|it| it.is_wanted && it.location.ceph() == Some(self.position));
         let (mut found, mut findings, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
         let mut questions = BTreeMap::<&ImageName, Questions>::new();
@@ -91,7 +92,7 @@ impl Cluster<'_> {
                 _ => findings.push(volumes::missing(volume, server)),
             }
         }
-        let images = images::read(client, &questions).await;
+        let images = images::read(self.context, &questions).await;
         let mut opened = Vec::new();
         for (volume, image) in found.iter().copied() {
             match images.facts.get(image) {
@@ -126,7 +127,7 @@ impl Cluster<'_> {
         (findings, images.parents)
     }
 
-    /// What it holds that no volume mounts.
+    /// What is wrong with what it holds, whether or not a volume mounts that.
     async fn leftovers(
         &self,
         all: &[Volume<'_>],
@@ -138,6 +139,9 @@ impl Cluster<'_> {
         findings.extend(pools::set_aside(&self.pools));
         findings.extend(pools::drafts(&self.holdings));
         findings.extend(self.rollbacks().await);
+        let places = self.holdings.images().into_group_map_by(|it| it.place.clone());
+        let overdue = places.iter().map(|(place, all)| policy::overdue(self.context, place, all));
+        findings.extend(join_all(overdue).await.concat());
         // An image is known to have no volume only if every volume is known.
         let users = dependents.iter().filter(|it| it.may_use.contains(&server.target));
         let is_each_whole = users.map(|it| it.is_whole).min() == Some(true);

@@ -96,6 +96,7 @@ impl ResourceType for RbdImage {
             within: vec![name.place.pool_key()],
             uses: Vec::from_iter(data_pool.as_deref().map(rbd::pool_key)),
             follows: follows.collect(),
+            precedes: clone_of.iter().filter_map(Origin::rival).collect(),
             ..config::relations(name.key())
         }
     }
@@ -107,7 +108,7 @@ impl ResourceType for RbdImage {
     async fn read_many(&self, context: &Context<'_>, all: &[&Wanted]) -> Result<Vec<Found<Live>>> {
         let is_brief = |it: &Wanted| !needs_whole(context, it) && !it.declares_layout();
         let names = all.iter().map(|it| (&it.name, is_brief(it))).collect();
-        let surveys = pool::survey(context.client, names).await;
+        let surveys = pool::survey(context, names).await;
         let find = |wanted: &Wanted| {
             let (name, survey) = (&wanted.name, surveys.get(&wanted.name.place)?);
             if !survey.names.contains(&name.name) {

@@ -34,7 +34,15 @@ impl Origin {
     pub fn keys(&self) -> [Key; 2] {
         match self {
             Self::Snapshot(name) => [name.key(), name.image.key()],
-            Self::Newest(image) => [image.key(), image.key()],
+            Self::Newest(image) => [image.policy_key(), image.key()],
+        }
+    }
+
+    /// The policy that might give up the snapshot before the clone is made.
+    pub fn rival(&self) -> Option<Key> {
+        match self {
+            Self::Snapshot(name) => Some(name.image.policy_key()),
+            Self::Newest(_) => None,
         }
     }
 

@@ -1,7 +1,6 @@
 //! A pool's trash, which may hold several images of one name.
 
 use itertools::Itertools;
-use jiff::civil::DateTime;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
@@ -10,7 +9,7 @@ use super::update::Difference;
 use crate::backends::ceph::automatic::Automatic;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
-use crate::backends::ceph::live::{Image, Info, ListedSnapshot, Snapshot};
+use crate::backends::ceph::live::{self, Image, Info, ListedSnapshot, Snapshot};
 use crate::backends::ceph::metadata::{Metadata, Record};
 use crate::backends::ceph::names::ImageName;
 use crate::backends::ceph::view::{self, Outline, Status};
@@ -29,8 +28,8 @@ pub struct Trashed {
 }
 
 impl Trashed {
-    fn time(&self) -> Option<DateTime> {
-        DateTime::strptime("%a %b %e %H:%M:%S %Y", &self.deleted_at).ok()
+    fn time(&self) -> Option<Timestamp> {
+        live::printed_time(&self.deleted_at)
     }
 }
 

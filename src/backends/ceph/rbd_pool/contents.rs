@@ -87,7 +87,8 @@ async fn check_no_images(context: &Context<'_>, place: &Place) -> Result<()> {
     refuse("it holds the RADOS namespace", pool::namespaces(client, &place.pool).await?, BY_HAND)?;
     trashed.extend(trash(client, place).await?.into_iter().map(|it| it.name));
     trashed.sort();
-    let hint = "Once that data is no longer needed, delete it for good with `rbd trash purge` or `rbd trash rm`";
+    let hint = "Once that data is no longer needed, delete it for good with `rbd trash purge` or `rbd trash rm`. \
+                If it has snapshots, run `rbd snap purge --pool POOL --image-id ID` first";
     refuse("its trash holds the image", trashed, hint)
 }
 
