@@ -108,7 +108,7 @@ RSpec.describe 'a clone' do
       expect([checksum(clone), children, trash]).to eq([old, [], []])
 
       expect(tautline_apply(generation(1, object_size: '1Mi', replace: true))).to exit_with(4, 'raise clone_generation')
-      expect_change(generation(2), "clone #{image}@later")
+      expect_change(generation(2), "#{image}@later")
       expect(tautline_apply(generation(1))).to exit_with(0, 'of generation 2 already')
       expect([checksum(clone), children]).to eq([new, []])
     end

@@ -13,7 +13,7 @@ use super::{Write, flatten};
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::Image;
 use crate::backends::ceph::owners;
-use crate::model::{Change, Error, ErrorKind, Plan, Result};
+use crate::model::{Change, Changes, Error, ErrorKind, Plan, Result};
 
 pub struct Refresh {
     creation: Creation,
@@ -55,8 +55,9 @@ pub async fn plan(
         ..wanted.clone()
     };
     let mut plan = Creation::plan_in_place_of(context, &whole, old, trashing).await?;
-    plan.changes = vec![Change::new("clone_generation", live, declared)];
-    plan.steps.insert(0, format!("clone {}, where the old image came from {former}", parent.name));
+    let mut changes = Changes(vec![Change::new("clone_generation", live, declared)]);
+    changes.compare("clone_of", Some(former), Some(&parent.name.to_string()));
+    plan.changes = changes.0;
     plan.losses.extend(owners::of(context, old).await?.overruled(context.owner()));
     match &old.parent {
         Some(parent) if wanted.flatten => {
