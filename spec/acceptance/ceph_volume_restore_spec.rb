@@ -2,14 +2,14 @@
 
 # The plan tautline::restore_volume is one call of this task. With no kubelet, the controllers' pods stay Pending.
 RSpec.describe 'restoring a claim', :aggregate_failures do
+  include_context 'with a cluster'
   include_context 'with Ceph'
   include Tasks
-
-  attr_reader :cluster
 
   before(:context) { @cluster = Cluster.new(Lab.start('kube-up', 'TAUTLINE_LAB_WORKLOADS' => '1')) }
   after(:context) { system(File.join(Lab::ROOT, 'scripts/lab/down'), @cluster.file('')) if @cluster }
 
+  let(:cluster) { @cluster }
   let(:namespace) { unique('shop') }
   let(:claim) { 'data-db-0' }
   let(:newer) { SecureRandom.bytes(2 << 20) }
@@ -22,7 +22,6 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
   let(:web) { { kubernetes_deployment: { "#{namespace}/web" => { spec: scaled('web', 2), owner: 'shop' } } } }
 
   before do
-    environment['KUBECONFIG'] = cluster.file('kubeconfig')
     ceph.import(image, data)
     ceph.rbd('snap', 'create', "#{image}@monday")
     ceph.rbd('resize', '--size=2M', image)
@@ -83,16 +82,15 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
   # Runs the task, and kills it once it has made the write to Kubernetes or the call to Ceph that the text is in.
   def kill_after(text)
     pid = nil
-    proxy = FaultProxy.open(cluster.url, ca_file: cluster.file('ca.crt')) do |request|
+    proxy_cluster do |request|
       -> { Process.kill('KILL', pid) } if request.write? && "#{request.path} #{request.body}".match?(text)
     end
-    write_targets(default: { kubernetes: { server: proxy.url, token: cluster.token } })
     intercept("if [[ $call =~ #{text} ]]; then real \"$@\"; kill -9 $PPID; exit; fi")
     input = write_file('input', JSON.generate(parameters))
     pid = spawn_command('sh', '-c', 'exec "$0" task rbd_restore <"$1"', Commands.executable, input)
     expect(Process.wait2(pid).last).to be_signaled, "it never got to #{text}: #{File.read("#{home}/spawned.log")}"
     intercept('')
-    File.delete("#{home}/tautline.yaml")
+    proxy_cluster
   end
 
   it 'goes on after a kill at each step, holds off Puppet, and rolls back once' do
@@ -149,6 +147,13 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
     cluster.patch(path(:statefulsets, 'db'), spec: { persistentVolumeClaimRetentionPolicy: { whenScaled: 'Retain' } })
     cluster.patch(path(:jobs, 'import'), spec: { suspend: true })
     cluster.delete(path(:pods, 'shell'))
+    proxy_cluster do |request|
+      next unless request.write? && request.path.include?('deployments')
+
+      -> { cluster.patch(path(:deployments, 'web'), spec: { replicas: 5 }) }
+    end
+    expect(restore(timeout: 0)).to error('refused', "something has started the Deployment #{namespace}/web again")
+    proxy_cluster
     ceph.watching(image) { expect(restore(timeout: 2)).to error('refused', 'is open').and error('refused', 'abort=') }
     expect(restore(abort: true)).to include('steps' => include("start the StatefulSet #{namespace}/db with replicas 1"))
     await_pods(3)

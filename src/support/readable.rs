@@ -172,6 +172,15 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_shell_takes_a_word_as_it_is() {
+        for (text, word) in
+            [("p/db@s-1", "p/db@s-1"), ("a $(b)", "'a $(b)'"), ("it's", r"'it'\''s'")]
+        {
+            assert_eq!(shell_word(text), word);
+        }
+    }
+
     fn shown(from: Value, to: Value) -> Vec<String> {
         condense(&[Change::new("a", from, to)], 5).0.iter().map(Change::to_string).collect()
     }
