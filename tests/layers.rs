@@ -26,7 +26,15 @@ const FOLDERS: &[(&str, Layers)] = &[
     ("backends", &[&["ceph", "kubernetes", "nomad", "spot"]]),
     (
         "backends/kubernetes",
-        &[&["api"], &["cluster"], &["ownership"], &["lifecycle"], &["rbd"], &["objects", "doctor"]],
+        &[
+            &["api"],
+            &["cluster"],
+            &["ownership"],
+            &["lifecycle"],
+            &["rbd"],
+            &["restore"],
+            &["objects", "doctor"],
+        ],
     ),
 ];
 

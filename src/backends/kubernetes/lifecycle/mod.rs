@@ -5,3 +5,4 @@ pub mod losses;
 pub mod release;
 pub mod removal;
 pub mod replacement;
+pub mod restoration;

@@ -6,9 +6,10 @@ use super::merge;
 use crate::backends::kubernetes::api::{BuiltIn, Object, tree};
 use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::lifecycle::replacement::journal;
+use crate::backends::kubernetes::lifecycle::restoration;
 use crate::backends::kubernetes::ownership::managers::{Manager, Managers};
 use crate::backends::kubernetes::ownership::marks;
-use crate::backends::kubernetes::restore::{hold, record};
+use crate::backends::kubernetes::restore::hold;
 use crate::model::Result;
 
 /// What is ignored in a declaration, so that `kubectl get -o yaml` can be applied as it is.
@@ -27,7 +28,7 @@ pub const BOOKKEEPING: [tree::Path<'static>; 17] = [
     &["metadata", "annotations", "deprecated.daemonset.template.generation"],
     &["metadata", "annotations", journal::MARK],
     &["metadata", "annotations", journal::FENCE],
-    &["metadata", "annotations", record::ANNOTATION],
+    &["metadata", "annotations", restoration::ANNOTATION],
     &["metadata", "labels", hold::STOPPED_FOR],
     &["metadata", "labels", hold::RESUME_WITH],
 ];

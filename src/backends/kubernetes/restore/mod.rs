@@ -2,7 +2,6 @@
 
 pub(super) mod hold;
 mod obstacles;
-pub(super) mod record;
 
 use std::collections::HashSet;
 
@@ -12,12 +11,13 @@ use serde_json::{Value, json};
 
 use self::hold::Switch;
 use self::obstacles::named;
-pub use self::record::{Record, RolledBack};
 use super::api::{
     BuiltIn, CLAIMS, Context, DEFAULT_NAMESPACE, Filter, KINDS, Mutation, Object, PODS, VOLUMES,
     names, split_title, tree,
 };
 use super::cluster::users;
+use super::lifecycle::restoration;
+pub use super::lifecycle::restoration::{Record, RolledBack};
 use super::rbd;
 use crate::model::{Error, Result, enumerate};
 use crate::support::cache::Age;
@@ -111,7 +111,7 @@ impl Claim {
 
     pub async fn note(&self, context: &Context<'_>, record: Option<&Record>) -> Result<()> {
         let text = record.map(|it| json!(it).to_string());
-        let patch = json!({ "metadata": { "annotations": { record::ANNOTATION: text } } });
+        let patch = json!({ "metadata": { "annotations": { restoration::ANNOTATION: text } } });
         send(context, self.object.amend(patch)).await
     }
 

@@ -17,7 +17,7 @@ use crate::backends::kubernetes::api::{
 };
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::replacement::journal;
-use crate::backends::kubernetes::restore;
+use crate::backends::kubernetes::lifecycle::restoration;
 use crate::model::{Code, ErrorKind, Finding, Result, enumerate, unless_denied};
 use crate::support::cache::Age;
 use crate::support::rbd::monitor;
@@ -62,7 +62,7 @@ pub async fn findings(context: &Context<'_>) -> Result<Vec<Finding>> {
 
     let listed = context.client.list(CLAIMS.select(None, Filter::Bulk)).await;
     let listed = seen(listed, &mut findings)?.unwrap_or_default();
-    findings.extend(listed.iter().filter_map(restore::record::finding));
+    findings.extend(listed.iter().filter_map(restoration::finding));
     let claims: Vec<Claim> = listed.iter().map(Claim::of).try_collect()?;
     let names = BTreeSet::from_iter(survey.objects.iter().map(Object::name));
     findings.extend(claims::judge(&claims, &persistent, &names));
