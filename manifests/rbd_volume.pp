@@ -57,6 +57,8 @@
 # @param clone_of With `manage_image`: the snapshot that the image starts as a clone of, or an image for its newest snapshot.
 # @param clone_generation With `manage_image`: raise it to make the clone anew from `clone_of`. The old image goes to the trash.
 # @param flatten With `manage_image`: whether a clone gets its own copy of all its data; `true` by default with `clone_generation`.
+# @param moved_from With `manage_image`: the image's former name, as `pool/image` or `pool/namespace/image`. It is moved with
+#   its data, and the volume follows.
 # @param trash_days With `manage_image`: for how many days a removed image can't be purged from the trash.
 # @param restore With `manage_image`: whether to bring back a missing image from the trash, or make a new one.
 #   A new one takes `force` too once the volume has been bound, or if the volume has another image so far.
@@ -105,6 +107,7 @@ define tautline::rbd_volume (
   Optional[String[1]]                                       $clone_of         = undef,
   Optional[Integer[1]]                                      $clone_generation = undef,
   Optional[Boolean]                                         $flatten          = undef,
+  Optional[String[1]]                                       $moved_from       = undef,
   Optional[Integer[0]]                                      $trash_days       = undef,
   Optional[Boolean]                                         $restore          = undef,
   Boolean                                                   $replace          = false,
@@ -129,6 +132,7 @@ define tautline::rbd_volume (
     'clone_of'         => $clone_of,
     'clone_generation' => $clone_generation,
     'flatten'          => $flatten,
+    'moved_from'       => $moved_from,
     'trash_days'       => $trash_days,
     'restore'          => $restore,
   }

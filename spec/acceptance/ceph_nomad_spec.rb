@@ -22,6 +22,18 @@ RSpec.describe 'Ceph together with Nomad' do
     { ceph_client: { user => { caps: { mon: 'profile rbd', osd: "profile rbd pool=#{pool}" }, **attributes } } }
   end
 
+  it 'has a registration follow its image, though a job names it' do
+    tautline_apply(registration.merge(images(size: '1Mi'), client(key: key)))
+    ceph.write(image, data)
+    nomad.name_volume(name, name, type: 'csi')
+    moving = images("#{pool}/new", moved_from: image)
+    expect_refusal(moving.merge(registration), "leave behind the volume '#{name}' in Nomad")
+    expect_change(moving.merge(registration(external_id: 'new')), '"replaced"')
+    expect(ceph.export("#{pool}/new")).to eq(data)
+    nomad.delete("job/#{name}")
+    tautline_apply(registration(external_id: 'new', **absent))
+  end
+
   it "makes a registration's image and user first, keeps them for it, and removes them last" do
     expect_refusal(registration.merge(images(size: '1Mi', restore: true)), 'the trash holds no', '"skipped"')
     expect_change(registration.merge(images(size: '1Mi'), client(key: key)))

@@ -35,17 +35,53 @@ RSpec.describe "tautline::rbd_volume's image" do
   it 'gets no blank successor when its name changes, and each hint works' do
     puppet_apply(volume(wait: true))
     ceph.write(image, 'precious')
-    consent = { replace: true, force: true }
-    [{ pool: 'rbd' }, { rados_namespace: 'tenant' }, { image: 'moved', **consent }].each do |change|
+    [{ pool: 'rbd' }, { rados_namespace: 'tenant' }, { image: 'moved', replace: true, force: true }].each do |change|
       expect(puppet_apply(volume(**change))).to exit_with(4,
                                                           "lack the data of the volume '#{name}', which is in #{image}")
     end
     expect([ceph.query('ls', pool), ceph.query('namespace', 'ls', pool)]).to eq([[name], []])
 
-    hint = puppet_apply(volume(image: 'moved')).output[/`rbd (.*?)`/, 1]
-    ceph.rbd(*hint.split)
-    expect(puppet_apply(volume(image: 'moved', **consent))).to exit_with(2)
+    hint = puppet_apply(volume(image: 'moved')).output[/moved_from => '(.*?)'/, 1]
+    expect(puppet_apply(volume(image: 'moved', moved_from: hint))).to exit_with(2)
     expect(ceph.export("#{pool}/#{live.dig('spec', 'csi', 'volumeHandle')}")).to start_with('precious')
+  end
+
+  context 'when it moves to another pool' do
+    let(:other) { unique('pool') }
+    let(:move) { { pool: other, moved_from: image } }
+
+    before { ceph.create_pool(other) }
+
+    after { ceph.delete_pool(other) }
+
+    it 'waits until the volume can follow, which then keeps its claim' do
+      puppet_apply(volume(wait: true))
+      ceph.write(image, 'precious')
+      claim = await_bound['metadata']['uid']
+      source = { type => { name => { image: name, pool: other } } }
+      moving = images("#{other}/#{name}", moved_from: image)
+      expect_refusal(moving, "leave behind the volume '#{name}'")
+      expect_refusal(moving.merge(source), "wouldn't let the volume '#{name}' write in #{other}")
+      expect_refusal(images("#{other}/ns/#{name}", moved_from: image).merge(source), 'leave behind')
+      ceph.ceph('auth', 'caps', "client.#{user}", 'mon', 'profile rbd', 'osd', 'profile rbd')
+      create_pod(persistentVolumeClaim: { claimName: name })
+      expect_refusal(images("#{other}/#{name}", moved_from: image, force: true).merge(source), 'used by the pod')
+      cluster.delete('/api/v1/namespaces/default/pods')
+
+      expect(writes { expect(puppet_apply(volume(**move), '--noop').output).not_to include('Error') }).to be_empty
+      intercept('[[ $call != *"migration commit"* ]] || { real "$@"; kill -9 $PPID; exit; }')
+      expect(puppet_apply(volume(**move))).to exit_with(4)
+      intercept('')
+      expect(puppet_apply(volume(pool: pool))).to exit_with(4, "has been moved to #{other}/#{name}")
+      expect(puppet_apply(volume(**move))).to exit_with(2)
+      expect(puppet_apply(volume(**move))).to be_quiet
+      expect(await_bound['metadata']['uid']).to eq(claim)
+      expect(live.dig('spec', 'csi', 'volumeAttributes', 'pool')).to eq(other)
+      expect(ceph.export("#{other}/#{name}")).to start_with('precious')
+
+      ceph.import("#{other}/stranger", data)
+      expect_refusal({ type => { name => { image: 'stranger' } } }, "can't change image")
+    end
   end
 
   it 'is never replaced, and the error leads to a new one beside it' do

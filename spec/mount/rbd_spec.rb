@@ -108,7 +108,7 @@ RSpec.describe 'an RBD volume in a pod' do
       ceph.ceph('auth', 'import', '-i', write_file('keyring', "[client.app]\nkey = #{Ceph.new_key}\n#{caps.join}"))
     end
 
-    it 'goes from no pool to a pod that writes, and on to a new key, a larger filesystem, a clone and a rollback' do
+    it 'goes from no pool to a pod that writes, and on to a new key, a larger filesystem, a clone, a rollback and a move' do
       environment['CEPH_CONF'] = ceph.file('ceph.conf')
       user = manifest(ceph_rbd_pool: { empty: {} },
                       ceph_client: { app: { caps: { mon: 'profile rbd', osd: 'profile rbd pool=empty' } } })
@@ -130,6 +130,13 @@ RSpec.describe 'an RBD volume in a pod' do
       read, megabytes = node.run(pod("cat /data/new /data/moved 2>/dev/null; echo; #{print_megabytes}")).first.split
       expect([read, Integer(megabytes)]).to match([text, be > 48])
       expect(Ext4.read(node.settled("empty/#{name}"), 'new')).to eq(text)
+
+      moved = manifest(ceph_rbd_pool: { roomy: {} },
+                       ceph_client: { app: { caps: { osd: 'profile rbd pool=empty, profile rbd pool=roomy' } } }) +
+              site(name, capacity: '64Mi', pool: 'roomy', moved_from: "empty/#{name}")
+      expect(puppet_apply(moved)).to exit_with(2)
+      expect(ceph.query('ls', 'empty')).to eq(['trial'])
+      expect(node.run(pod('cat /data/new'), pod('ls /data', 'trial'))).to eq([text, 'lost+found'])
     end
   end
 

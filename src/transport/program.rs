@@ -27,7 +27,7 @@ impl Gate {
     pub async fn run(
         &self,
         command: Command,
-        input: &str,
+        input: &[u8],
         deadline: Duration,
         has_stalled: impl Fn(&Output) -> bool,
     ) -> Result<Output, Failure> {
@@ -43,7 +43,7 @@ impl Gate {
     pub async fn run_long(
         &self,
         command: Command,
-        input: &str,
+        input: &[u8],
         listen: impl Fn(&[u8]),
         has_stalled: impl Fn(&Output) -> bool,
     ) -> Result<Output, Failure> {
@@ -91,12 +91,12 @@ fn spawn(mut command: Command) -> Result<Child, Failure> {
     command.kill_on_drop(true).spawn().map_err(Failure::NotStarted)
 }
 
-async fn finish(mut child: Child, input: &str, listen: impl Fn(&[u8])) -> Result<Output, Failure> {
+async fn finish(mut child: Child, input: &[u8], listen: impl Fn(&[u8])) -> Result<Output, Failure> {
     let (stdin, stderr) = (child.stdin.take(), child.stderr.take());
     let feeding = async move {
         if let Some(mut stdin) = stdin {
             // A program that ends without reading says why in its own output.
-            let _ = stdin.write_all(input.as_bytes()).await;
+            let _ = stdin.write_all(input).await;
         }
     };
     let listening = async move {

@@ -2,14 +2,18 @@
 
 use super::client::Context;
 use super::config::Source;
+use super::metadata::Record;
 use super::monitors::{Monitors, Serves};
+use super::moves::Move;
 use super::names::{self, ImageName, Place};
 use super::sign_in::{self, Obstacle};
 use super::user::view::Found;
-use super::view::Outline;
-use super::{live, pool, user};
+use super::view::{self, Outline};
+use super::{live, pool, user, volumes};
 use crate::model::{Effect, Error, ErrorKind, Intent, Result, Secret, unless, unless_denied};
+use crate::support::cache::Age;
 use crate::support::rbd::access::{Admission, Certainty};
+use crate::support::rbd::following::Relocation;
 use crate::support::rbd::{self, Image, Mount, MountKey, monitor};
 
 type Outcome = std::result::Result<Option<live::Image>, Obstacle>;
@@ -99,6 +103,13 @@ async fn admit(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
     for place in places {
         let image = place.image(name);
         let (error, obstacle) = match outcome(context, &visitor, &image).await? {
+            Ok(Some(live))
+                if live.is_migrating() && context.ledger.simulated(&image.key()).is_none() =>
+            {
+                let problem =
+                    format!("the kernel can't map the image {image} while it is being moved");
+                (Error::refused(problem).hint("Let the move finish first"), None)
+            }
             Ok(live)
                 if mount.profile.maps_journaling
                     || !live.iter().any(live::Image::has_journaling) =>
@@ -126,6 +137,50 @@ async fn admit(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
         refusal = Admission::Refused(error, certainty);
     }
     Ok(refusal)
+}
+
+/// Whether a volume would find at its new image what it has had at its old one.
+pub async fn has_moved(
+    context: &Context<'_>,
+    Relocation { old, new }: &Relocation,
+) -> Result<bool> {
+    let Image { pool: Some(pool), namespace, name, .. } = &new.image.as_opened() else {
+        return Ok(false);
+    };
+    let places = match namespace {
+        Some(namespace) => vec![Place::new(pool, namespace)],
+        None => places_of(context, pool, name).await?,
+    };
+    for image in places.iter().map(|place| place.image(name)) {
+        if let Some(former) = former_name(context, &image).await?
+            && volumes::names(old, &former)
+            && volumes::keeps_up(old, new, [&former, &image])
+        {
+            let monitors = Monitors::of(context).await?;
+            return Ok(monitors.may_serve(old) && monitors.may_serve(new));
+        }
+    }
+    Ok(false)
+}
+
+/// The name that an image was moved from, unless another image has had that since.
+async fn former_name(context: &Context<'_>, image: &ImageName) -> Result<Option<ImageName>> {
+    let planned = context.ledger.simulated(&image.key());
+    if let Some(Outline { moved_from: Some(former), .. }) =
+        planned.as_ref().and_then(Effect::projection)
+    {
+        return Ok(Some(former.clone()));
+    }
+    let client = context.client;
+    let Some(live) = view::in_pool(context, &image.place, live::find(client, image)).await? else {
+        return Ok(None);
+    };
+    let Some(former) = Record::read_by_id(client, &image.place, &live.id).await?.moved_from else {
+        return Ok(None);
+    };
+    let is_latest =
+        Move::away_from(context, &former, Age::Recent).await?.is_some_and(|it| it.to == *image);
+    Ok((is_latest && !pool::is_listed(client, &former).await?).then_some(former))
 }
 
 /// Where an image may be whose RADOS namespace only ceph-csi's settings tell.

@@ -17,12 +17,13 @@ pub struct Call {
     operands: Vec<String>,
     /// What the call is about, for messages.
     subject: Option<String>,
-    /// A keyring for the program's stdin.
-    pub input: Option<Secret>,
+    /// For the program's stdin. It may be a keyring.
+    pub input: Option<Vec<u8>>,
     pub writes: bool,
     /// How many deadlines it gets beyond the usual one, as its work grows with a pool or an image.
     pub extensions: u32,
     pub long: Option<Long>,
+    pub is_shielded: bool,
 }
 
 /// What sets apart a write that goes through all of an image's data.
@@ -100,7 +101,16 @@ impl Call {
     }
 
     pub fn keyring(self, keyring: Secret) -> Self {
-        Self { input: Some(keyring), ..self.option("in-file", "-") }
+        Self { input: Some(keyring.expose().into()), ..self.option("in-file", "-") }
+    }
+
+    pub fn fed(self, input: Vec<u8>) -> Self {
+        Self { input: Some(input), ..self }
+    }
+
+    /// For a step that Ceph can't take up again: an interrupt then ends only this process.
+    pub fn shielded(self) -> Self {
+        Self { is_shielded: true, ..self }
     }
 
     pub fn arguments(&self) -> Vec<&str> {

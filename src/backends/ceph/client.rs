@@ -106,15 +106,18 @@ impl Client {
         let (input, _key_file) = match (&call.input, &self.config.key) {
             (None, Some(key)) => {
                 command.arg("--keyfile=-");
-                (Some(key), None)
+                (Some(key.expose().as_bytes()), None)
             }
-            (Some(keyring), Some(key)) => {
-                (Some(keyring), Some(offer_key(&mut command, key).map_err(unstarted)?))
+            (Some(input), Some(key)) => {
+                (Some(input.as_slice()), Some(offer_key(&mut command, key).map_err(unstarted)?))
             }
-            (keyring, None) => (keyring.as_ref(), None),
+            (input, None) => (input.as_deref(), None),
         };
         command.args(call.arguments());
-        let input = input.map_or("", Secret::expose);
+        if call.is_shielded {
+            command.process_group(0);
+        }
+        let input = input.unwrap_or_default();
         let deadline = self.gate.deadline.saturating_mul(call.extensions.saturating_add(1));
         let outcome = match &call.long {
             Some(long) => self.run_long(command, input, long).await?,
@@ -131,7 +134,7 @@ impl Client {
     async fn run_long(
         &self,
         command: Command,
-        input: &str,
+        input: &[u8],
         Long { activity, limit }: &Long,
     ) -> Result<std::result::Result<Output, Failure>> {
         let percent = AtomicU8::new(0);

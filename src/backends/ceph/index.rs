@@ -1,7 +1,8 @@
 //! Which owners hold which images, in one object of each pool or namespace. Ceph can read metadata only image by
-//! image, and not at all in the trash.
+//! image, and not at all in the trash. The object also has notes, each a word and a text, which one call reads with the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::{Arc, Mutex};
 
 use derive_more::Display;
@@ -16,15 +17,6 @@ use crate::support::cache::{Age, CachedBy};
 pub const OBJECT: &str = "tautline.index";
 /// The key that says that the images of releases before the index have been entered.
 const COMPLETE: &str = "complete";
-/// How the key starts that holds a snapshot policy. JSON follows.
-pub const POLICY: &str = "policy ";
-
-/// How the key of an [unfinished rollback](super::unfinished) starts. The image's ID follows.
-const ROLLBACK: &str = "rollback ";
-
-pub fn rollback_key(id: &str) -> String {
-    format!("{ROLLBACK}{id}")
-}
 
 /// Stands for the catalogs without an owner, which is no valid name. They hold nothing, but their images are
 /// entered, so that one that is moved by hand is missed.
@@ -53,7 +45,8 @@ impl Hold {
     }
 
     fn parse(key: &str) -> Option<Self> {
-        let (id, rest) = key.split_once(' ').filter(|_| !key.starts_with(POLICY))?;
+        let is_id = |word: &str| word.bytes().all(|it| it.is_ascii_hexdigit());
+        let (id, rest) = key.split_once(' ').filter(|(word, _)| is_id(word))?;
         let (owner, name) = rest.split_once(' ')?;
         Some(Self { id: id.into(), owner: owner.into(), name: name.into() })
     }
@@ -64,11 +57,8 @@ impl Hold {
 pub struct Index {
     place: Place,
     pub is_complete: bool,
-    /// The IDs of the images whose rollback hasn't finished.
-    pub rollbacks: Arc<[String]>,
-    /// The snapshot policies, without this run's writes.
-    pub policies: Arc<[String]>,
     by_id: Arc<Mutex<BTreeMap<String, BTreeSet<Hold>>>>,
+    notes: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Index {
@@ -80,12 +70,10 @@ impl Index {
                 .await?
                 .unwrap_or_default();
             let is_complete = keys.lines().any(|key| key == COMPLETE);
-            let after = |prefix| {
-                keys.lines().filter_map(|key| Some(key.strip_prefix(prefix)?.into())).collect()
-            };
-            let (place, rollbacks, policies) = (place.clone(), after(ROLLBACK), after(POLICY));
-            let index = Self { place, is_complete, rollbacks, policies, by_id: Arc::default() };
-            keys.lines().filter_map(Hold::parse).for_each(|hold| index.note(hold));
+            let notes = keys.lines().filter(|key| Hold::parse(key).is_none()).map(String::from);
+            let notes = Arc::new(Mutex::new(notes.collect()));
+            let index = Self { place: place.clone(), is_complete, by_id: Arc::default(), notes };
+            keys.lines().filter_map(Hold::parse).for_each(|hold| index.insert(hold));
             Ok(index)
         };
         context.memo.get::<CachedBy<Place, Self>>().of(place.clone()).get(age, read).await
@@ -111,7 +99,14 @@ impl Index {
             .collect()
     }
 
-    fn note(&self, hold: Hold) {
+    /// The rest of each note that starts with `word`.
+    pub fn notes(&self, word: &str) -> Vec<String> {
+        let notes = lock(&self.notes);
+        let from_there = notes.range::<str, _>((Bound::Included(word), Bound::Unbounded));
+        from_there.map_while(|note| note.strip_prefix(word)).map(String::from).collect()
+    }
+
+    fn insert(&self, hold: Hold) {
         lock(&self.by_id).entry(hold.id.clone()).or_default().insert(hold);
     }
 
@@ -129,13 +124,8 @@ impl Index {
 
 /// Enters a hold unless it is there, in place of this catalog's under a former name or without an owner.
 pub async fn enter(context: &Context<'_>, place: &Place, hold: Hold) -> Result<()> {
-    let index = Index::read(context, place, Age::Any).await?;
-    let holds = index.on(&hold.id);
-    if !holds.contains(&hold) {
-        index.set(context, &hold).await?;
-        // Another resource may have read the index anew, just before the write.
-        Index::read(context, place, Age::Any).await?.note(hold.clone());
-    }
+    let holds = Index::read(context, place, Age::Any).await?.on(&hold.id);
+    add(context, place, &hold).await?;
     remove(context, place, holds.iter().filter(|it| it.is_own(context) && **it != hold).collect())
         .await
 }
@@ -153,6 +143,44 @@ pub async fn retire(context: &Context<'_>, place: &Place, id: &str) -> Result<()
 pub async fn leave(context: &Context<'_>, place: &Place, id: &str) -> Result<()> {
     let holds = Index::read(context, place, Age::Any).await?.on(id);
     remove(context, place, holds.iter().filter(|hold| hold.is_own(context)).collect()).await
+}
+
+/// Passes other catalogs' holds on one image to another, and ends all on the first.
+pub async fn transfer(
+    context: &Context<'_>,
+    (from, old): (&Place, &str),
+    (to, new): (&Place, &str),
+) -> Result<()> {
+    let holds = Index::read(context, from, Age::Any).await?.on(old);
+    for hold in holds.iter().filter(|hold| !hold.is_own(context)) {
+        add(context, to, &Hold { id: new.into(), ..hold.clone() }).await?;
+    }
+    remove(context, from, holds.iter().collect()).await
+}
+
+pub async fn add_note(context: &Context<'_>, place: &Place, note: &str) -> Result<()> {
+    let index = Index::read(context, place, Age::Any).await?;
+    if !lock(&index.notes).contains(note) {
+        index.set(context, note).await?;
+        lock(&Index::read(context, place, Age::Any).await?.notes).insert(note.into());
+    }
+    Ok(())
+}
+
+pub async fn remove_note(context: &Context<'_>, place: &Place, note: &str) -> Result<()> {
+    context.client.write(Call::rados("rmomapkey", place, OBJECT).operand(note)).await?;
+    lock(&Index::read(context, place, Age::Any).await?.notes).remove(note);
+    Ok(())
+}
+
+async fn add(context: &Context<'_>, place: &Place, hold: &Hold) -> Result<()> {
+    let index = Index::read(context, place, Age::Any).await?;
+    if !index.on(&hold.id).contains(hold) {
+        index.set(context, hold).await?;
+        // Another resource may have read the index anew, just before the write.
+        Index::read(context, place, Age::Any).await?.insert(hold.clone());
+    }
+    Ok(())
 }
 
 async fn remove(context: &Context<'_>, place: &Place, holds: Vec<&Hold>) -> Result<()> {

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::automatic::Automatic;
 use super::call::Call;
@@ -34,8 +35,10 @@ pub struct Image {
 
 #[derive(Clone, Deserialize)]
 pub struct Layout {
-    #[serde(default)]
+    #[serde(skip)]
     pub features: Features,
+    #[serde(skip)]
+    is_migrating: bool,
     pub object_size: u64,
     pub data_pool: Option<String>,
     /// How the names of its data's objects start.
@@ -82,14 +85,21 @@ pub struct Info {
     id: String,
     size: u64,
     parent: Option<SnapshotName>,
+    #[serde(default)]
+    features: Vec<Value>,
     #[serde(flatten)]
     layout: Layout,
 }
 
 impl Info {
+    fn layout(&self) -> Layout {
+        let is_migrating = self.features.contains(&"migrating".into());
+        Layout { features: self.features.clone().into(), is_migrating, ..self.layout.clone() }
+    }
+
     pub fn of(self, name: &ImageName) -> Image {
-        let Self { id, size, parent, layout } = self;
-        let layout = Some(layout);
+        let layout = Some(self.layout());
+        let Self { id, size, parent, .. } = self;
         Image {
             name: name.clone(),
             id,
@@ -147,6 +157,11 @@ impl Image {
         self.layout.as_ref().is_some_and(|it| it.features.contains(Feature::Journaling))
     }
 
+    /// Likewise. The kernel can't map an image in the middle of an `rbd migration`.
+    pub fn is_migrating(&self) -> bool {
+        self.layout.as_ref().is_some_and(|it| it.is_migrating)
+    }
+
     /// Reads an image with its metadata, and fails if it is missing.
     pub async fn fetch(client: &Client, name: &ImageName) -> Result<Self> {
         let info: Info = client.fetch(Call::rbd("info").operand(name)).await?;
@@ -160,7 +175,7 @@ impl Image {
     pub async fn layout(&self, client: &Client) -> Result<Layout> {
         match &self.layout {
             Some(layout) => Ok(layout.clone()),
-            None => Ok(client.fetch::<Info>(Call::rbd("info").operand(&self.name)).await?.layout),
+            None => Ok(client.fetch::<Info>(Call::rbd("info").operand(&self.name)).await?.layout()),
         }
     }
 

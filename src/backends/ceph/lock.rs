@@ -29,7 +29,7 @@ pub struct Turns {
 type Turn = Arc<tokio::sync::Mutex<()>>;
 
 /// Empty while its holder has [`paused`].
-type Slot = Mutex<Option<Held>>;
+type Slot = Mutex<Vec<Held>>;
 
 struct Held {
     watch: Resident,
@@ -38,8 +38,8 @@ struct Held {
 }
 
 async fn empty(slot: &Slot) {
-    let held = lock(slot).take();
-    if let Some(Held { watch, patience, _turn }) = held {
+    let all = std::mem::take(&mut *lock(slot));
+    for Held { watch, patience, _turn } in all {
         watch.end(patience).await;
     }
 }
@@ -82,7 +82,23 @@ fn busy<T>(image: &ImageName) -> Progress<T> {
 }
 
 pub async fn take(context: &Context<'_>, image: &ImageName) -> Result<Box<dyn Lock>> {
-    let slot = Arc::new(Slot::new(Some(acquire(context, image).await?)));
+    take_with(context, image, None).await
+}
+
+/// Takes another image's lock too. Every run takes two in the same order, so that none waits for its own waiter.
+pub async fn take_with(
+    context: &Context<'_>,
+    image: &ImageName,
+    other: Option<&ImageName>,
+) -> Result<Box<dyn Lock>> {
+    let by_lock = BTreeMap::from_iter(
+        other.into_iter().chain([image]).map(|it| ((&it.place, object(it)), it)),
+    );
+    let slot = Arc::new(Slot::default());
+    for image in by_lock.into_values() {
+        let held = acquire(context, image).await?;
+        lock(&slot).push(held);
+    }
     lock(&context.client.turns.by_image).insert(image.clone(), Arc::downgrade(&slot));
     Ok(Box::new(Handle(slot)))
 }
@@ -99,7 +115,7 @@ pub async fn paused(
     let outcome = work.await;
     // The engine may plan and write again after a failure too.
     let held = acquire(context, image).await?;
-    *lock(&slot) = Some(held);
+    lock(&slot).push(held);
     lock(&context.client.turns.by_image).insert(image.clone(), Arc::downgrade(&slot));
     outcome
 }

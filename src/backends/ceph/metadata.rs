@@ -37,6 +37,9 @@ pub struct Record {
     /// The `clone_generation` that it was made for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generation: Option<u32>,
+    /// The name that it had before its last move.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub moved_from: Option<ImageName>,
     /// The ID of the image that it was made to replace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaces: Option<String>,

@@ -16,6 +16,7 @@ mod live;
 mod lock;
 mod metadata;
 mod monitors;
+mod moves;
 mod names;
 mod osd_map;
 mod owners;
@@ -83,6 +84,9 @@ impl Backend for Client {
     async fn answer(context: &Context<'_, Self>, question: Projection) -> Result<Projection> {
         if let Some(KeyOf(name)) = question.downcast_ref() {
             return Ok(Arc::new(user::view::key(context, name).await?));
+        }
+        if let Some(relocation) = question.downcast_ref() {
+            return Ok(Arc::new(admission::has_moved(context, relocation).await?));
         }
         let mount = question.downcast_ref().ok_or_else(rbd::misunderstood)?;
         Ok(Arc::new(admission::answer(context, mount).await?))

@@ -2,7 +2,7 @@
 //! so no part of a name may hold one. They deserialize from `rbd`'s JSON for a parent or a clone.
 
 use derive_more::Display;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::model::{Error, Key, Result};
 use crate::support::rbd::{self, CEPH, USER_PREFIX};
@@ -16,7 +16,7 @@ const ASIDE_PREFIX: &str = "tautline-removing.";
 pub const SNAPSHOT_KIND: &str = "RBD snapshot";
 
 /// A pool, or a RADOS namespace in one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Display)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize, Display)]
 #[display("{pool}{}{namespace}", if namespace.is_empty() { "" } else { "/" })]
 pub struct Place {
     pub pool: String,
@@ -25,7 +25,7 @@ pub struct Place {
     pub namespace: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Display)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, Display)]
 #[display("{place}/{name}")]
 pub struct ImageName {
     #[serde(flatten)]

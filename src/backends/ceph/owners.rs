@@ -7,7 +7,7 @@ use super::index::{self, Hold, Index, NOBODY};
 use super::live::{self, Image};
 use super::metadata::Record;
 use super::names::ImageName;
-use super::pool;
+use super::{moves, pool};
 use crate::model::{Holder, Listing, Loss, Ownership, Result};
 use crate::support::cache::Age;
 
@@ -54,6 +54,11 @@ pub async fn enter(context: &Context<'_>, name: &ImageName, id: &str) -> Result<
 
 /// Notes that the image with that ID is about to take a name, in place of those that have had it.
 pub async fn enter_new(context: &Context<'_>, name: &ImageName, id: &str) -> Result<()> {
+    take_name(context, name, id).await?;
+    moves::note_taken(context, name).await
+}
+
+async fn take_name(context: &Context<'_>, name: &ImageName, id: &str) -> Result<()> {
     let place = &name.place;
     index::enter(context, place, Hold::new(name, id, context.owner().unwrap_or(NOBODY))).await?;
     let holds = Index::read(context, place, Age::Any).await?.own_named(context, &name.name);
@@ -65,6 +70,19 @@ pub async fn enter_new(context: &Context<'_>, name: &ImageName, id: &str) -> Res
         }
     }
     Ok(())
+}
+
+/// Passes all holds on an image to what it has become by a move. Others' keep the names under which they declare it.
+pub async fn pass_on(
+    context: &Context<'_>,
+    (old, old_id): (&ImageName, &str),
+    (new, new_id): (&ImageName, &str),
+) -> Result<()> {
+    take_name(context, new, new_id).await?;
+    if (&old.place, old_id) == (&new.place, new_id) {
+        return Ok(());
+    }
+    index::transfer(context, (&old.place, old_id), (&new.place, new_id)).await
 }
 
 /// Gives up this catalog's hold. If it made the image, another holder takes its place.

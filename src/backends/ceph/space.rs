@@ -95,6 +95,12 @@ pub async fn of_head(client: &Client, image: &ImageName, size: u64) -> Result<u6
     Ok(images.iter().find_map(|it| it.used_size).unwrap_or(0))
 }
 
+/// What an image uses with its snapshots, which together have that size.
+pub async fn of_whole(client: &Client, image: &ImageName, size: u64) -> Result<u64> {
+    let Usage { images } = client.fetch(measuring("du", size).operand(image)).await?;
+    Ok(images.iter().filter_map(|it| it.used_size).fold(0, u64::saturating_add))
+}
+
 fn summed(mut lines: Vec<Line>) -> BTreeMap<String, Space> {
     let mut all = BTreeMap::<_, Space>::new();
     lines.sort_by_key(|it| it.snapshot_id);

@@ -13,6 +13,9 @@ use crate::model::{Error, ErrorKind, Loss, Result};
 use crate::support::cache::Age;
 use crate::support::readable::shell_word;
 
+/// How its key starts. The image's ID follows.
+const WORD: &str = "rollback ";
+
 /// It is stored on users' clusters, so its fields must never change.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Unfinished {
@@ -27,7 +30,7 @@ pub struct Unfinished {
 }
 
 fn call(command: &'static str, place: &Place, id: &str) -> Call {
-    Call::rados(command, place, index::OBJECT).operand(index::rollback_key(id))
+    Call::rados(command, place, index::OBJECT).operand(format!("{WORD}{id}"))
 }
 
 impl Unfinished {
@@ -46,7 +49,7 @@ impl Unfinished {
         age: Age,
     ) -> Result<Vec<(ImageName, Self)>> {
         let mut all = Vec::new();
-        for id in Index::read(context, place, age).await?.rollbacks.iter() {
+        for id in Index::read(context, place, age).await?.notes(WORD).iter() {
             if let Some(name) = pool::name_of(context.client, place, id).await? {
                 all.extend(
                     Self::read(context, place, id).await?.map(|it| (place.image(&name), it)),

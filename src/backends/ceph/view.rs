@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use derive_more::Display;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::call::Call;
 use super::client::Context;
@@ -37,6 +36,16 @@ pub async fn check_data_pool(context: &Context<'_>, name: &str) -> Result<()> {
             "the erasure-coded pool '{name}' allows no overwrites"
         ))
         .hint("Declare it as a ceph_rbd_pool, which allows them"));
+    }
+    Ok(())
+}
+
+/// Refuses a place for an image in a pool that the run declares as erasure-coded.
+pub fn check_replicated(context: &Context<'_>, place: &Place) -> Result<()> {
+    let pool = context.ledger.declared(&place.pool_key()).unwrap_or_default();
+    if pool.get("erasure_code_profile").is_some_and(|profile| profile != "") {
+        return Err(Error::refused("an erasure-coded pool can hold only an image's data")
+            .hint("Put the image in a replicated pool, and name this one as its data_pool"));
     }
     Ok(())
 }
@@ -73,6 +82,8 @@ pub struct Outline {
     pub parent: Option<SnapshotName>,
     /// Set for an image that is yet to be created or restored, whose snapshots can't be read by its name.
     pub snapshots: Option<Vec<Snapshot>>,
+    /// Set for one that is yet to be moved to its name.
+    pub moved_from: Option<ImageName>,
 }
 
 impl Outline {
@@ -90,7 +101,22 @@ pub async fn image(context: &Context<'_>, name: &ImageName) -> Result<Option<Out
     let Image { name, size, parent, layout, .. } = live;
     let writable = layout.as_ref().map_or(Ok(()), |it| it.check_primary(&name));
     let has_layering = layout.is_some_and(|it| it.features.contains(Feature::Layering));
-    Ok(Some(Outline { name, size, has_layering, writable, parent, snapshots: None }))
+    Ok(Some(Outline {
+        name,
+        size,
+        has_layering,
+        writable,
+        parent,
+        snapshots: None,
+        moved_from: None,
+    }))
+}
+
+/// Whether noop has only planned that an image leaves this name.
+pub fn is_moved_away(context: &Context<'_>, name: &ImageName) -> bool {
+    let planned = context.ledger.simulated_steps(CEPH, &name.key().kind);
+    let mut outlines = planned.values().filter_map(Effect::projection::<Outline>);
+    outlines.any(|it| it.moved_from.as_ref() == Some(name))
 }
 
 /// What a policy does to its image's snapshots.
@@ -124,8 +150,8 @@ pub async fn snapshots(context: &Context<'_>, image: &ImageName) -> Result<Vec<S
 #[display("{name}{}", if *trash { format!(" (in the trash, with ID {id})") } else { "".into() })]
 pub struct Child {
     #[serde(flatten)]
-    name: ImageName,
-    id: String,
+    pub name: ImageName,
+    pub id: String,
     /// Whether it is in the trash, where it still needs its parent.
     trash: bool,
 }
@@ -174,7 +200,26 @@ pub async fn is_migrating(context: &Context<'_>, image: &ImageName) -> Result<bo
 #[derive(Deserialize)]
 pub struct Status {
     watchers: Vec<Watcher>,
-    pub migration: Option<IgnoredAny>,
+    pub migration: Option<Migration>,
+}
+
+/// An image's `rbd migration`, as its destination shows it. An import has no source in this cluster.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Migration {
+    source_pool_name: String,
+    source_pool_namespace: String,
+    source_image_name: String,
+    pub source_image_id: String,
+    /// `preparing`, `prepared`, `executing`, `executed`, `aborting` or `error`.
+    pub state: String,
+}
+
+impl Migration {
+    pub fn source(&self) -> ImageName {
+        Place::new(&self.source_pool_name, &self.source_pool_namespace)
+            .image(&self.source_image_name)
+    }
 }
 
 #[derive(Deserialize)]

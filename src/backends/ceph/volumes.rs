@@ -22,6 +22,14 @@ pub fn names_snapshot(mount: &Mount, SnapshotName { image, name }: &SnapshotName
     names(mount, image) && mount.image.name.split_once('@').is_some_and(|it| it.1 == name)
 }
 
+/// Whether a volume that names an image, declared as `new`, names it again once it has moved. Where ceph-csi's
+/// settings can't be read, only another cluster ID shows another RADOS namespace.
+pub fn keeps_up(old: &Mount, new: &Mount, [from, to]: [&ImageName; 2]) -> bool {
+    let is_plausible =
+        (old.cluster_id == new.cluster_id) == (from.place.namespace == to.place.namespace);
+    names(new, to) && (new.image.as_opened().namespace.is_some() || is_plausible)
+}
+
 /// The volumes of every configured target that `needs_it` picks.
 pub async fn find(
     context: &Context<'_>,

@@ -221,7 +221,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
 
     /// Refuses changes that only a replacement can make, unless the declaration allows one.
     pub fn check_replaceable(&self, changes: &[Change]) -> Result<()> {
-        let immutable = changes.iter().filter(|change| change.immutable).join(", and ");
+        let immutable = changes.iter().filter(|it| it.immutable && !it.follows_data).join(", and ");
         if immutable.is_empty() || self.common.replace {
             return Ok(());
         }
@@ -232,7 +232,9 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
     async fn replacement(&self, live: &T::Live, changes: Vec<Change>) -> Result<Verdict<T::Write>> {
         if !self.common.replace {
             self.check_replaceable(&changes)?;
-            return Err(Error::refused("it can't be changed in place"));
+            if !changes.iter().any(|change| change.follows_data) {
+                return Err(Error::refused("it can't be changed in place"));
+            }
         }
         self.check_outputs(Transition::Replace(live)).await?;
         Ok(match self.plan(Transition::Replace(live)).await? {

@@ -4,6 +4,7 @@
 pub mod access;
 pub mod features;
 pub mod filesystem;
+pub mod following;
 pub mod handle;
 mod image;
 mod inventory;
@@ -39,6 +40,7 @@ pub const DEREGISTER_ONLY: &str =
     "In Nomad, only deregister a volume, as deleting it destroys its image";
 
 const IMAGE: &str = "RBD image";
+const MOVE: &str = "move of an RBD image";
 const USER: &str = "Ceph user";
 
 pub fn has_rbd_name(driver: &str) -> bool {
@@ -55,6 +57,11 @@ pub fn image_key(pool: &str, namespace: &str, name: &str) -> Key {
 /// namespace, which is in ceph-csi's settings.
 pub fn image_alias(pool: &str, name: &str) -> Key {
     Key::new(CEPH, "RBD image name", name).within(Some(pool))
+}
+
+/// The subject of an inquiry about the volumes that would have to follow an image of this name.
+pub fn move_key(name: &str) -> Key {
+    Key::new(CEPH, MOVE, name)
 }
 
 pub fn pool_key(name: &str) -> Key {
@@ -93,7 +100,11 @@ pub fn user_in<'a>(inquiry: Inquiry<'a>) -> Option<&'a str> {
 
 /// The bare name of the image that an inquiry is about, if it is about one.
 pub fn image_in<'a>(inquiry: Inquiry<'a>) -> Option<&'a str> {
-    inquiry.subject.filter(|key| key.kind == IMAGE).map(|key| key.name.as_str())
+    inquiry.subject.filter(|key| key.kind == IMAGE || key.kind == MOVE).map(|key| key.name.as_str())
+}
+
+pub fn is_about_move(inquiry: Inquiry<'_>) -> bool {
+    inquiry.subject.is_some_and(|key| key.kind == MOVE)
 }
 
 /// What a live volume needs of Ceph: the details of its [`Usage`](crate::model::Usage).

@@ -3,8 +3,10 @@
 use derive_more::Display;
 use serde::Serialize;
 
+use super::following::Prospect;
+
 /// A volume, by the names that its own cluster has for it.
-#[derive(Clone, Debug, Default, Display, Serialize)]
+#[derive(Clone, Default, Display, Serialize)]
 #[display("{kind} {name}")]
 pub struct Profile {
     pub kind: VolumeKind,
@@ -22,7 +24,7 @@ pub struct Profile {
     #[serde(skip)]
     pub maps_journaling: bool,
     /// The unfinished pods, as `namespace/name`, or the Nomad jobs that use it. They are looked up only if the
-    /// inquiry is about everything.
+    /// inquiry is about everything, and pods also for a move.
     pub workloads: Vec<String>,
     /// Whether one of those runs, and so has it mounted.
     #[serde(rename = "mounted")]
@@ -31,6 +33,8 @@ pub struct Profile {
     pub is_released: bool,
     /// Whether its reclaim policy has the image go with the volume.
     pub deletes_image: bool,
+    #[serde(skip)]
+    pub prospect: Prospect,
 }
 
 #[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, Serialize)]

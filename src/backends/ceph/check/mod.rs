@@ -16,7 +16,8 @@ use self::images::Questions;
 use super::client::Client;
 use super::config::Source;
 use super::index::Index;
-use super::names::ImageName;
+use super::moves::Move;
+use super::names::{ImageName, Place};
 use super::policy;
 use super::site::{Cluster, Location, Silent, Site, Volume};
 use super::unfinished::Unfinished;
@@ -138,7 +139,7 @@ impl Cluster<'_> {
         let mut findings = pools::skipped(&self.holdings, all);
         findings.extend(pools::set_aside(&self.pools));
         findings.extend(pools::drafts(&self.holdings));
-        findings.extend(self.rollbacks().await);
+        findings.extend(self.unfinished().await);
         let places = self.holdings.images().into_group_map_by(|it| it.place.clone());
         let overdue = places.iter().map(|(place, all)| policy::overdue(self.context, place, all));
         findings.extend(join_all(overdue).await.concat());
@@ -151,15 +152,33 @@ impl Cluster<'_> {
         findings.into_iter().map(|it| it.on(server)).collect()
     }
 
-    async fn rollbacks(&self) -> Vec<Finding> {
-        let finding = |(image, record): (ImageName, Unfinished)| {
+    /// The rollbacks and moves that haven't finished.
+    async fn unfinished(&self) -> Vec<Finding> {
+        let rollback = |(image, record): (ImageName, Unfinished)| {
             Finding::of_error(Code::Interrupted, format!("image {image}"), record.error(&image), "")
         };
+        let arrival = |Move { from, to, .. }| {
+            let message = format!("its move from {from} hasn't finished");
+            Finding::new(
+                Code::Interrupted,
+                format!("image {to}"),
+                message,
+                "Apply its declaration, which goes on with it",
+            )
+        };
+        let in_place = async |place: &Place| {
+            let rollbacks = Unfinished::all(self.context, place, Age::Any).await?;
+            let arrivals = Move::arriving_in(self.context, place, Age::Any).await?;
+            Ok(rollbacks
+                .into_iter()
+                .map(rollback)
+                .chain(arrivals.into_iter().map(arrival))
+                .collect())
+        };
         let reads = self.holdings.images().map(|it| it.place).dedup().map(async |place| {
-            match Unfinished::all(self.context, &place, Age::Any).await {
-                Ok(all) => all.into_iter().map(finding).collect(),
-                Err(error) => vec![Finding::unseen(format!("pool {place}"), error)],
-            }
+            in_place(&place)
+                .await
+                .unwrap_or_else(|error| vec![Finding::unseen(format!("pool {place}"), error)])
         });
         join_all(reads).await.concat()
     }

@@ -11,7 +11,7 @@ use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::live::{self, Image, Info, Snapshot};
 use crate::backends::ceph::metadata::{self, Entries, Metadata, Record};
-use crate::backends::ceph::names::ImageName;
+use crate::backends::ceph::names::{ImageName, Place};
 use crate::backends::ceph::view::{self, Outline};
 use crate::backends::ceph::{owners, pool};
 use crate::model::{Error, ErrorKind, Plan, Result, unless};
@@ -92,6 +92,7 @@ impl Creation {
             writable: Ok(()),
             parent: parent.as_ref().filter(|_| !wanted.flatten).map(|it| it.name.clone()),
             snapshots: Some(Vec::new()),
+            moved_from: None,
         };
         let creation =
             Self { wanted, parent, needs_namespace, replaces: None, inherited: Entries::new() };
@@ -131,8 +132,7 @@ impl Creation {
     pub async fn apply(self, context: &Context<'_>) -> Result<()> {
         let (client, name, draft) = (context.client, &self.wanted.name, self.wanted.name.draft());
         if self.needs_namespace {
-            // Another image of this run may have just created it.
-            write_unless_done(client, Call::rbd("namespace create").within(&name.place)).await?;
+            create_namespace(client, &name.place).await?;
         }
         if unless(ErrorKind::Conflict, client.write(self.call(&draft)).await)?.is_none() {
             discard_draft(client, name).await?;
@@ -197,6 +197,7 @@ impl Creation {
             owner: context.owner().map(Into::into),
             clone_of: self.parent.as_ref().map(|parent| parent.name.to_string()),
             generation: self.wanted.clone_generation,
+            moved_from: None,
             replaces: self.replaces.as_ref().map(|old| old.id.clone()),
             keys: self.wanted.metadata.as_ref().map(Record::keys_of).unwrap_or_default(),
         };
@@ -206,6 +207,11 @@ impl Creation {
         // The record is written last, so a draft that has one is complete.
         client.write(record.write(draft)).await
     }
+}
+
+/// Another image of this run may have just created it.
+pub async fn create_namespace(client: &Client, place: &Place) -> Result<()> {
+    write_unless_done(client, Call::rbd("namespace create").within(place)).await
 }
 
 /// Makes a write that is not needed if what it creates exists, or if what it removes is missing.

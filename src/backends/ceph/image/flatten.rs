@@ -77,7 +77,7 @@ pub async fn losses_of_new(
 }
 
 /// What a pool's other images lose if it has no room for the copy. `lacking` takes a while, and is at most `size`.
-async fn overflow(
+pub async fn overflow(
     context: &Context<'_>,
     pool: &str,
     size: u64,

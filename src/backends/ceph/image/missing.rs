@@ -1,11 +1,12 @@
 //! What to do about an image that is declared and missing. A blank one is the last resort: a node would format
 //! it, and nothing would show any more that data is missing.
 
-use super::Write;
 use super::creation::{self, Creation};
 use super::spec::Wanted;
 use super::trash::{self, Trashed};
+use super::{Write, moving};
 use crate::backends::ceph::client::Context;
+use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::{ImageName, Place};
 use crate::backends::ceph::owners::{self, Stray};
 use crate::backends::ceph::view::{self, Outline};
@@ -13,19 +14,22 @@ use crate::backends::ceph::{lock, pool, volumes};
 use crate::model::{
     Error, ErrorKind, Inquiry, Loss, NO_LOSS, Plan, Result, StandingUser, enumerate,
 };
+use crate::support::cache::Age;
 use crate::support::rbd::{self, Mount};
 
 pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
     let (client, name) = (context.client, &wanted.name);
-    let pool = context.ledger.declared(&name.place.pool_key()).unwrap_or_default();
-    if pool.get("erasure_code_profile").is_some_and(|profile| profile != "") {
-        return Err(Error::refused("an erasure-coded pool can hold only an image's data")
-            .hint("Put the image in a replicated pool, and name this one as its data_pool"));
-    }
+    view::check_replicated(context, &name.place)?;
     let is_new_pool = view::is_new_pool(context, &name.place.pool);
     let trashed = if is_new_pool { None } else { trash::namesakes(client, name).await? };
     let needs_namespace = trashed.is_none();
     let trashed = trashed.unwrap_or_default();
+    if let Some(original) = trashed.iter().find(|it| it.is_migrating()) {
+        return Ok(moving::plan_undo(context, wanted, original).await?.map(Write::Move));
+    }
+    if let Some(plan) = moving::plan_sourceless(context, wanted, !trashed.is_empty()).await? {
+        return Ok(plan.map(Write::Move));
+    }
     if let Some(latest) = trashed.first() {
         // Another run may be in the middle of a replacement.
         lock::await_others(client, name).await;
@@ -42,6 +46,12 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
         }
     }
     let strays = if is_new_pool { Vec::new() } else { owners::strays(context, name).await? };
+    if wanted.restore.is_none()
+        && !is_new_pool
+        && let Some(order) = Move::away_from(context, name, Age::Recent).await?
+    {
+        return Err(moving::moved_away(&order));
+    }
     let renamed = strays.iter().find_map(|stray| stray.renamed_to.as_ref());
     match (wanted.restore, renamed) {
         (None, Some(new)) => {
@@ -144,12 +154,11 @@ async fn data_elsewhere(context: &Context<'_>, wanted: &Wanted) -> Result<Vec<Lo
         }
         let volume = format!("'{}', which is in {old}", volume.name);
         let hint = format!(
-            "Declare that image again. To move the data, stop what uses the volume, run `rbd deep cp {old} {name}`, and \
-             apply with replace => true and force => true"
+            "Declare that image again. To move it here with its data, set moved_from => '{old}'"
         );
         if restore.is_none() {
             return Err(Error::refused(format!("refusing to create it: {CLAUSE} {volume}")).hint(
-                format!("{hint}. To start afresh, without the data, set restore => false too"),
+                format!("{hint}. To start afresh, without the data, set restore => false, replace => true and force => true"),
             ));
         }
         losses.push(Loss::in_use(CLAUSE).of(volume).hint(hint));

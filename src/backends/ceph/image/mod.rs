@@ -2,7 +2,10 @@
 
 mod creation;
 mod flatten;
+mod followers;
+mod migration;
 mod missing;
+mod moving;
 mod origin;
 mod refresh;
 mod spec;
@@ -12,6 +15,7 @@ mod update;
 use async_trait::async_trait;
 
 use self::creation::Creation;
+use self::migration::Step;
 use self::origin::Origin;
 use self::refresh::Refresh;
 use self::spec::{Outputs, Spec, Wanted};
@@ -44,6 +48,8 @@ pub enum Live {
     Image(Box<Image>),
     /// No image, only the draft that a killed creation left. It is reported only for `ensure => absent`.
     Draft(ImageName),
+    /// No image under the first name, but one that is to be moved there.
+    Elsewhere(ImageName, Box<Image>),
     /// An image that the index has as this owner's. Only a purge's listing has these.
     Held(ImageName),
 }
@@ -56,6 +62,7 @@ pub enum Write {
     /// The ID of an image in the trash.
     Restore(String),
     Update(Difference),
+    Move(Step),
     Trash(Trashing),
     DiscardDraft,
     LetGo(Box<Image>),
@@ -77,7 +84,7 @@ impl ResourceType for RbdImage {
         let name = "`pool/image`, or `pool/namespace/image` in a RADOS namespace.";
         Descriptor::new::<Spec>(name, DEFAULT_TIMEOUT)
             .outputs::<Outputs>()
-            .parameters(&["trash_days", "restore", "flatten", "clone_generation"])
+            .parameters(&["trash_days", "restore", "moved_from", "flatten", "clone_generation"])
             .immutable(&["object_size", "data_pool", "clone_of"])
             .owned()
             .columns(&["size", "clone_of", "data_pool", "features"])
@@ -89,12 +96,17 @@ impl ResourceType for RbdImage {
         Wanted::resolve(name, ensure, spec)
     }
 
-    fn relations(&self, Wanted { name, clone_of, data_pool, .. }: &Wanted) -> Relations {
+    fn relations(
+        &self,
+        Wanted { name, clone_of, data_pool, moved_from, .. }: &Wanted,
+    ) -> Relations {
+        // So no removal takes the image under its old name first.
+        let uses = moved_from.iter().map(ImageName::key);
         let follows = clone_of.iter().flat_map(Origin::keys);
         Relations {
             aliases: vec![rbd::image_alias(&name.place.pool, &name.name)],
             within: vec![name.place.pool_key()],
-            uses: Vec::from_iter(data_pool.as_deref().map(rbd::pool_key)),
+            uses: uses.chain(data_pool.as_deref().map(rbd::pool_key)).collect(),
             follows: follows.collect(),
             precedes: clone_of.iter().filter_map(Origin::rival).collect(),
             ..config::relations(name.key())
@@ -102,7 +114,16 @@ impl ResourceType for RbdImage {
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
-        view::in_pool(context, &wanted.name.place, read(context, wanted)).await
+        let name = &wanted.name;
+        if wanted.ensure == Ensure::Absent && view::is_moved_away(context, name) {
+            return Ok(None);
+        }
+        match view::in_pool(context, &name.place, read(context, wanted)).await? {
+            None => Ok(moving::source(context, wanted)
+                .await?
+                .map(|it| Live::Elsewhere(name.clone(), it.into()))),
+            found => Ok(found),
+        }
     }
 
     async fn read_many(&self, context: &Context<'_>, all: &[&Wanted]) -> Result<Vec<Found<Live>>> {
@@ -112,6 +133,9 @@ impl ResourceType for RbdImage {
         let find = |wanted: &Wanted| {
             let (name, survey) = (&wanted.name, surveys.get(&wanted.name.place)?);
             if !survey.names.contains(&name.name) {
+                if wanted.moved_from.is_some() {
+                    return None;
+                }
                 let has_draft =
                     wanted.ensure == Ensure::Absent && survey.names.contains(&name.draft().name);
                 return Some(has_draft.then(|| Live::Draft(name.clone())).into());
@@ -148,6 +172,7 @@ impl ResourceType for RbdImage {
                 let outputs = Outputs { id: Some(image.id.clone()) };
                 Export::with_outputs(image.name.to_string(), Spec::from(&**image), outputs)
             }
+            Live::Elsewhere(name, image) => Export::new(name.to_string(), Spec::from(&**image)),
             Live::Draft(name) | Live::Held(name) => Export::new(name.to_string(), Spec::default()),
         }
     }
@@ -164,12 +189,19 @@ impl ResourceType for RbdImage {
     ) -> Result<Verdict<Write>> {
         Ok(match transition {
             Transition::Update(Live::Image(live)) => {
+                if let Some(plan) = moving::plan_finish(context, wanted, live).await? {
+                    return Ok(plan.map(Write::Move).into());
+                }
                 if let Some(plan) = refresh::plan(context, wanted, live).await? {
                     return Ok(plan.into());
                 }
                 let verdict = update::plan(context, wanted, live).await?;
                 flatten::plan(context, wanted, live, verdict).await?.map(Write::Update)
             }
+            Transition::Update(Live::Elsewhere(_, old)) => {
+                moving::plan(context, wanted, old).await?.map(Write::Move).into()
+            }
+            Transition::Delete(Live::Elsewhere(..)) => Verdict::InSync,
             Transition::Replace(Live::Image(old)) => {
                 let trashing = Trashing::plan(context, old, wanted.trash_days).await?;
                 let plan = Creation::plan_in_place_of(context, wanted, old, trashing).await?;
@@ -209,6 +241,12 @@ impl ResourceType for RbdImage {
                 update::catch_up(context, wanted).await?;
             }
             Write::Update(difference) => difference.apply(context).await?,
+            Write::Move(step @ Step::Begin(_)) => {
+                step.apply(context).await?;
+                update::catch_up(context, wanted).await?;
+            }
+            // What else the declaration asks for has yet to be judged.
+            Write::Move(step) => return step.apply(context).await.map(|()| Found::Unknown),
             Write::LetGo(image) => owners::let_go(context, &image).await?,
             Write::Trash(trashing) => {
                 trashing.apply(context).await?;
@@ -227,7 +265,7 @@ impl ResourceType for RbdImage {
 impl Owned<Self> for RbdImage {
     async fn ownership(&self, context: &Context<'_>, live: &Live) -> Result<Ownership> {
         match live {
-            Live::Image(image) => owners::of(context, image).await,
+            Live::Image(image) | Live::Elsewhere(_, image) => owners::of(context, image).await,
             Live::Draft(_) => Ok(Ownership::default()),
             Live::Held(_) => Ok(Ownership::created_by(context.owner())),
         }
@@ -255,7 +293,8 @@ impl Owned<Self> for RbdImage {
 #[async_trait]
 impl Exclusive<Self> for RbdImage {
     async fn lock(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Box<dyn Lock>>> {
-        lock::take(context, &wanted.name).await.map(Some)
+        let source = moving::taken_source(context, wanted).await?;
+        lock::take_with(context, &wanted.name, source).await.map(Some)
     }
 }
 

@@ -40,6 +40,10 @@ pub struct Spec {
     /// Whether a clone gets its own copy of all its data, so that it no longer needs its parent. That can't be
     /// undone. It is `true` by default with `clone_generation`.
     pub flatten: Option<bool>,
+    /// Its former name. If only that one exists, the image is renamed, or moved to this pool or RADOS namespace with its
+    /// data and snapshots. That is refused while it is in use. A run works at the copy for 20 minutes, or for `timeout`,
+    /// and the next one goes on. It may stay in the manifest afterwards.
+    pub moved_from: Option<String>,
     /// Keys and values to store with the image. A key that Tautline set is removed when it is dropped
     /// from here, and any key if its value is `''`. Those that others set stay.
     pub metadata: Option<Entries>,
@@ -87,6 +91,7 @@ pub struct Wanted {
     pub clone_of: Option<Origin>,
     pub clone_generation: Option<u32>,
     pub flatten: bool,
+    pub moved_from: Option<ImageName>,
     pub metadata: Option<Entries>,
     pub trash_days: u32,
     pub restore: Option<bool>,
@@ -94,7 +99,10 @@ pub struct Wanted {
 
 impl Wanted {
     pub fn resolve(name: &str, ensure: Ensure, spec: Spec) -> Result<Self> {
+        let moved_from =
+            spec.moved_from.map(|it| ImageName::parse("moved_from", &it)).transpose()?;
         let wanted = Self {
+            moved_from: moved_from.filter(|_| ensure == Ensure::Present),
             name: ImageName::parse("name", name)?,
             ensure,
             size: spec.size.map(|size| size.check("size")).transpose()?,
@@ -117,6 +125,10 @@ impl Wanted {
         let is_object_size = |it: u64| it.is_power_of_two() && (4 << 10..=32 << 20).contains(&it);
         if self.object_size.is_some_and(|size| !is_object_size(size)) {
             return Err(Error::at("object_size", "must be a power of two from 4Ki to 32Mi"));
+        }
+        if self.moved_from.as_ref() == Some(&self.name) {
+            return Err(Error::at("moved_from", "is this image's own name")
+                .hint("Give the name that it had before"));
         }
         if let Some(pool) = self.data_pool.as_ref().filter(|pool| !names::is_plain(pool)) {
             return Err(Error::at("data_pool", format!("{pool:?} is not a pool's name")));
@@ -149,6 +161,7 @@ impl Wanted {
             writable,
             parent: live.parent.clone(),
             snapshots: None,
+            moved_from: None,
         })
     }
 

@@ -28,6 +28,11 @@ pub struct Trashed {
 }
 
 impl Trashed {
+    /// Whether it is the original of an `rbd migration`, and so hasn't been removed at all.
+    pub fn is_migrating(&self) -> bool {
+        self.source == "MIGRATION"
+    }
+
     fn time(&self) -> Option<Timestamp> {
         live::printed_time(&self.deleted_at)
     }
@@ -38,14 +43,26 @@ pub async fn namesakes(client: &Client, image: &ImageName) -> Result<Option<Vec<
     let call = Call::rbd("trash ls").flag("long").flag("all").within(&image.place);
     let Some(mut all) = client.find::<Vec<Trashed>>(call).await? else { return Ok(None) };
     all.retain(|it| it.name == image.name && !["REMOVING", "USER_PARENT"].contains(&&*it.source));
-    if all.iter().any(|trashed| trashed.source == "MIGRATION") {
-        return Err(Error::refused(
-            "it is being migrated, and a new image of its name would keep that from being aborted",
-        )
-        .hint("Declare it under its new name, or bring it back with `rbd migration abort`"));
-    }
     all.sort_by_key(|trashed| std::cmp::Reverse(trashed.time()));
     Ok(Some(all))
+}
+
+/// Whether the trash holds that image as the original of a migration.
+pub async fn is_migrating(client: &Client, image: &ImageName, id: &str) -> Result<bool> {
+    Ok(namesakes(client, image).await?.iter().flatten().any(|it| it.id == id && it.is_migrating()))
+}
+
+pub fn migrating() -> Error {
+    Error::refused(
+        "it is being migrated, and a new image of its name would keep that from being aborted",
+    )
+    .hint("Declare it under its new name, or bring it back with `rbd migration abort`")
+}
+
+pub async fn snapshots(client: &Client, image: &ImageName, id: &str) -> Result<Vec<Snapshot>> {
+    let call = Call::rbd("snap ls").within(&image.place).option("image-id", id);
+    let listed: Vec<ListedSnapshot> = client.fetch(call).await?;
+    Ok(listed.into_iter().map(|snapshot| snapshot.of(image)).collect())
 }
 
 fn describe(all: &[Trashed]) -> String {
@@ -102,7 +119,7 @@ impl Trashing {
             return Err(Error::refused(
                 "it is being migrated, so Ceph wouldn't move it to the trash",
             )
-            .hint("Finish that with `rbd migration execute` and `commit`, or abort it"));
+            .hint("Declare it present with moved_from until that has finished, or abort it with `rbd migration abort`"));
         }
         let (snapshots, clones) = match layout.snapshot_count {
             Some(0) if !context.noop => Default::default(),
@@ -176,12 +193,16 @@ impl Trashing {
     }
 }
 
-/// Refuses an image that is open. It goes by the ID, so it works in the trash too.
-async fn check_closed(client: &Client, image: &ImageName, id: &str) -> Result<()> {
+/// Who has an image open, as a clause. It goes by the ID, so it works in the trash too.
+pub async fn openers(client: &Client, image: &ImageName, id: &str) -> Result<Option<String>> {
     let call = Call::rados("listwatchers", &image.place, &format!("rbd_header.{id}"));
     let listed = client.text(call).await?.unwrap_or_default();
     let addresses = listed.split_whitespace().filter_map(|it| it.strip_prefix("watcher="));
-    enumerate("it is open at the watcher", addresses).map_or(Ok(()), |clause| {
+    Ok(enumerate("it is open at the watcher", addresses))
+}
+
+async fn check_closed(client: &Client, image: &ImageName, id: &str) -> Result<()> {
+    openers(client, image, id).await?.map_or(Ok(()), |clause| {
         Err(Error::refused(format!("refusing to refresh it: {clause}"))
             .hint("Stop the pods or jobs that use it, and run again"))
     })
@@ -223,8 +244,7 @@ pub async fn plan_restore(
     if difference.changes_image() {
         losses.extend(owners::maker_overruled(context, &image).await?);
     }
-    let snapshots: Vec<ListedSnapshot> = client.fetch(by_id("snap ls")).await?;
-    let snapshots = snapshots.into_iter().map(|snapshot| snapshot.of(name)).collect();
+    let snapshots = snapshots(client, name, id).await?;
     let outline = Outline { snapshots: Some(snapshots), ..wanted.outline(client, &image).await? };
     let steps = vec![format!("restore the image with ID {id} from the trash")];
     Ok(Plan { steps, projection: outline.projection(), ..Plan::new(id.clone(), losses) })

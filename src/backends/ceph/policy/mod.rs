@@ -16,6 +16,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::record::pass_on;
 use self::record::{Record, Revision};
 use self::retention::Keep;
 use self::schedule::Period;

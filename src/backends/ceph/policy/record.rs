@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -15,6 +16,9 @@ use crate::backends::ceph::index::{self, Index};
 use crate::backends::ceph::names::{ImageName, Place};
 use crate::model::{Change, Changes, Holder, Loss, Ownership, Result};
 use crate::support::cache::Age;
+
+/// How its key starts. JSON follows.
+const WORD: &str = "policy ";
 
 /// Its JSON is stored on users' clusters, so its fields must never change.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -32,7 +36,7 @@ impl Record {
     /// Those of a place, whether or not their images exist.
     pub async fn all(context: &Context<'_>, place: &Place, age: Age) -> Result<Vec<Self>> {
         let index = Index::read(context, place, age).await?;
-        Ok(index.policies.iter().filter_map(|json| serde_json::from_str(json).ok()).collect())
+        Ok(index.notes(WORD).iter().filter_map(|json| serde_json::from_str(json).ok()).collect())
     }
 
     pub fn start(&self) -> Timestamp {
@@ -48,17 +52,39 @@ impl Record {
     }
 
     fn call(&self, command: &'static str, place: &Place) -> Call {
-        Call::rados(command, place, index::OBJECT).operand(format!(
-            "{}{}",
-            index::POLICY,
-            json!(self)
-        ))
+        Call::rados(command, place, index::OBJECT).operand(self.note())
+    }
+
+    fn note(&self) -> String {
+        format!("{WORD}{}", json!(self))
     }
 
     /// One without an owner may be this catalog's, from before it had a name.
     pub fn is_own(&self, owner: Option<&str>) -> bool {
         self.owner.is_none() || self.owner.as_deref() == owner
     }
+}
+
+/// Has an image's policy move with it. One that the new name has already stands.
+pub async fn pass_on(context: &Context<'_>, from: &ImageName, to: &ImageName) -> Result<()> {
+    let of = async |ImageName { place, name }: &ImageName| {
+        Record::all(context, place, Age::Any)
+            .await
+            .map(|all| all.into_iter().filter(|it| it.image == *name).collect_vec())
+    };
+    let standing = of(to).await?;
+    for old in of(from).await? {
+        if standing.iter().all(|it| it.owner != old.owner) {
+            index::add_note(
+                context,
+                &to.place,
+                &Record { image: to.name.clone(), ..old.clone() }.note(),
+            )
+            .await?;
+        }
+        index::remove_note(context, &from.place, &old.note()).await?;
+    }
+    Ok(())
 }
 
 /// The record that tells a catalog what the policy is. They all agree, unless a run was cut short.
@@ -117,7 +143,6 @@ impl Revision {
 
 #[cfg(test)]
 mod tests {
-    use itertools::Itertools;
 
     use super::*;
 

@@ -48,20 +48,12 @@ pub async fn key(context: &Context<'_>, name: &str) -> Result<Secret> {
 /// The user once the run is over. A Secret doesn't wait for its volume's user, so that may be yet to change, or
 /// be changing while it is read.
 pub async fn eventual(context: &Context<'_>, name: &str) -> Result<Found> {
-    #[derive(Default, Deserialize)]
-    struct Declaration {
-        key: Option<Secret>,
-        caps: Option<Declared>,
-    }
     let (ledger, identity) = (context.ledger, user_key(name));
     if let Some(effect) = ledger.simulated(&identity) {
         return Ok(Found::Planned(effect.projection().cloned()));
     }
     let live = live(context, name, !context.noop).await?;
-    let is_due = ledger.intent(&identity) == Some(Intent::Keep);
-    let declared = ledger.to_be_applied(&identity).filter(|_| is_due);
-    let Declaration { key, caps } =
-        declared.and_then(|it| Declaration::deserialize(&it).ok()).unwrap_or_default();
+    let Declaration { key, caps } = Declaration::of(context, name);
     let key = key.map(|it| Secret::from(it.expose().trim().to_owned()));
     let Some(key) = key.filter(|key| live.as_ref().is_none_or(|it| !it.has_key(key))) else {
         return Ok(Found::Live(live));
@@ -70,6 +62,28 @@ pub async fn eventual(context: &Context<'_>, name: &str) -> Result<Found> {
     all.extend(caps.unwrap_or_default().check()?);
     let (entity, caps) = (entity("user", name)?, granted(all));
     Ok(Found::Planned(Some(User { entity, key, pending_key: None, caps })))
+}
+
+/// The live user, with the caps that the run is to give it.
+pub async fn with_final_caps(context: &Context<'_>, name: &str) -> Result<Option<User>> {
+    let Some(mut user) = live(context, name, !context.noop).await? else { return Ok(None) };
+    user.caps.extend(Declaration::of(context, name).caps.unwrap_or_default().check()?);
+    Ok(Some(User { caps: granted(user.caps), ..user }))
+}
+
+#[derive(Default, Deserialize)]
+struct Declaration {
+    key: Option<Secret>,
+    caps: Option<Declared>,
+}
+
+impl Declaration {
+    fn of(context: &Context<'_>, name: &str) -> Self {
+        let (ledger, identity) = (context.ledger, user_key(name));
+        let is_due = ledger.intent(&identity) == Some(Intent::Keep);
+        let declared = ledger.to_be_applied(&identity).filter(|_| is_due);
+        declared.and_then(|it| Self::deserialize(&it).ok()).unwrap_or_default()
+    }
 }
 
 impl User {
@@ -88,6 +102,10 @@ impl User {
 
     pub fn writes(&self, place: &Place) -> bool {
         self.caps.get("osd").is_some_and(|osd| caps::reach(osd, place, true))
+    }
+
+    pub fn may_reach(&self, pool: &str) -> bool {
+        self.caps.get("osd").is_some_and(|osd| caps::may_reach(osd, Some(pool)))
     }
 
     pub fn may_write(&self, place: &Place) -> bool {

@@ -8,6 +8,7 @@ mod credentials;
 mod csi;
 mod csi_config;
 pub mod embedded;
+mod following;
 mod handover;
 mod inline;
 mod key;

@@ -7,7 +7,7 @@ use super::csi::Csi;
 use super::key::KeyWrite;
 use super::spec::{ReclaimPolicy, Spec};
 use super::volume::Volume;
-use super::{access, handover, persistent, race, read_only, rebind, update};
+use super::{access, following, handover, persistent, race, read_only, rebind, update};
 use crate::backends::kubernetes::api::{Context, Object, PODS, VOLUMES};
 use crate::backends::kubernetes::cluster::{storage, users};
 use crate::backends::kubernetes::lifecycle::replacement::{
@@ -45,8 +45,11 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
     }
     update::warn_of_lower_capacity(context, spec, old);
 
-    let other_data = other_data(old, &new, &changes);
+    let declared = changes.0.len();
     add_implied_changes(old, &new, &mut changes);
+    following::mark(context, spec, old, &mut changes).await?;
+    let unexplained = changes.0.iter().take(declared).filter(|it| !it.follows_data);
+    let other_data = other_data(old, &new, &Changes(unexplained.cloned().collect()));
     let key = KeyWrite::plan(context, spec, &new).await?;
     changes.0.extend(key.iter().map(|key| key.change.clone()));
 
@@ -91,7 +94,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
     Ok(reservations.added_to(plan.map(Replacement::Begin)))
 }
 
-fn check_replaceable(old: &Volume, changes: &Changes) -> Result<()> {
+pub fn check_replaceable(old: &Volume, changes: &Changes) -> Result<()> {
     let is_passing = |name: &str| PASSING_FINALIZERS.iter().any(|known| name.starts_with(known));
     if let Some(finalizer) = old.object.metadata().finalizers.iter().find(|it| !is_passing(it)) {
         let problem = format!("its finalizer {finalizer} would block the replacement halfway");

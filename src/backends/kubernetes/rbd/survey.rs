@@ -153,7 +153,7 @@ impl Content {
 
 /// The cluster's pods, by what they mount.
 #[derive(Default)]
-struct Pods {
+pub struct Pods {
     /// By the claim's `namespace/name`.
     by_claim: HashMap<String, Vec<Pod>>,
     /// By the namespace, and the names of an inline volume and of its image.
@@ -161,6 +161,17 @@ struct Pods {
 }
 
 impl Pods {
+    /// Those of one namespace, as they are now.
+    pub async fn now_in(context: &Context<'_>, namespace: Option<&str>) -> Result<Self> {
+        let mut pods = Self::default();
+        if namespace.is_some() {
+            let all =
+                view::list(context, PODS.select(namespace, Filter::All), Age::Now).await?.all();
+            all.iter().try_for_each(|pod| pods.enter(pod))?;
+        }
+        Ok(pods)
+    }
+
     fn enter(&mut self, object: &Object) -> Result<()> {
         if !object.is(&PODS) {
             return Ok(());
@@ -187,12 +198,12 @@ impl Pods {
     }
 
     /// A Released volume still names its claim, whose namesake may by now have another volume.
-    fn of_volume(&self, volume: &Volume) -> Vec<Pod> {
+    pub fn of_volume(&self, volume: &Volume) -> Vec<Pod> {
         let claim = volume.claim().filter(|_| !volume.is_released());
         claim.and_then(|it| self.by_claim.get(&it.to_string())).cloned().unwrap_or_default()
     }
 
-    fn of_inline(&self, Inline { address, source, .. }: &Inline) -> Vec<Pod> {
+    pub fn of_inline(&self, Inline { address, source, .. }: &Inline) -> Vec<Pod> {
         let key = [address.namespace.clone(), address.key().name, source.image.clone()];
         self.by_inline.get(&key).cloned().unwrap_or_default()
     }

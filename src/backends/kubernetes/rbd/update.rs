@@ -8,7 +8,7 @@ use super::spec::Spec;
 use super::usage::ImageRequirements;
 use super::volume::{ClaimRef, Volume};
 use super::volume_index::{self, Reservations, Use, VolumeIndex};
-use super::{IMMUTABLE, access, read_only, rebind, reservation};
+use super::{IMMUTABLE, access, following, read_only, rebind, reservation};
 use crate::backends::kubernetes::api::{Context, tree};
 use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::lifecycle::removal;
@@ -43,6 +43,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     changes.0.extend(shared_handle(context, live).await?);
     if changes.first_of(&IMMUTABLE).is_some() || changes.0.iter().any(|change| change.immutable) {
         changes.0.extend(live.journal.iter().map(|_| Journal::change("begun anew")));
+        following::mark(context, spec, live, &mut changes).await?;
         return Ok(Verdict::NeedsReplacement(changes.0));
     }
     let requirements = ImageRequirements::new(&live.backing, spec.capacity.as_ref());

@@ -12,7 +12,7 @@ use super::survey::{Content, Pod, Survey};
 use super::volume::Volume;
 use super::volume_index::{INLINE, SOURCES, term};
 use super::workload::Workload;
-use super::{credentials, read};
+use super::{credentials, following, read};
 use crate::backends::kubernetes::api::{Collection, Context, Object, VOLUMES};
 use crate::backends::kubernetes::cluster::view;
 use crate::model::{Attributes, Effect, Error, ErrorKind, Inquiry, Key, Listing, Result, Usage};
@@ -49,7 +49,11 @@ pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing
     for mut volume in read::recognise_all(&list(&VOLUMES, &SOURCES).await?)? {
         volume.backing.complete(context).await?;
         let key = key_of(&volume.backing.attributes().user, volume.secret()).await?;
-        found.items.push(of_persistent(&volume, key, &[]));
+        let mut usage = of_persistent(&volume, key, &[]);
+        if rbd::is_about_move(inquiry) {
+            usage.details = Arc::new(following::describe(context, &volume).await?);
+        }
+        found.items.push(usage);
     }
     for kind in Workload::kinds() {
         let workloads = match list(&kind.collection, &INLINE).await {
@@ -69,7 +73,11 @@ pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing
                 }
             }
             let key = key_of(&inline.source.attributes().user, inline.secret()).await?;
-            found.items.push(of_inline(&inline, key, &[]));
+            let mut usage = of_inline(&inline, key, &[]);
+            if rbd::is_about_move(inquiry) {
+                usage.details = Arc::new(following::describe_inline(context, &inline).await?);
+            }
+            found.items.push(usage);
         }
     }
     Ok(found)

@@ -4,6 +4,7 @@ mod api;
 mod capacity;
 mod ceph;
 pub mod check;
+mod following;
 mod guards;
 mod journal;
 mod live;

@@ -5,12 +5,12 @@ use super::live::{self, Batch, Live};
 use super::volume::Volume;
 use super::wanted::Wanted;
 use super::write::{Action, Write};
-use super::{capacity, ceph, guards, mountable, write_only};
+use super::{capacity, ceph, following, guards, mountable, write_only};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::wire::Map;
 use crate::backends::nomad::workflow::{Kind, Workflow, contradiction};
 use crate::backends::nomad::{jobs, namespace};
-use crate::model::{Error, Lease, Loss, NO_LOSS, Plan, Result, Verdict};
+use crate::model::{Change, Error, Lease, Loss, NO_LOSS, Plan, Result, Verdict};
 
 /// What only a replacement can change.
 pub const IMMUTABLE: [&str; 7] = [
@@ -97,6 +97,9 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     let mut changes = wanted.changes(volume);
     let differing = write_only::changes(context, wanted, live).await;
     if changes.iter().any(|change| IMMUTABLE.contains(&change.attribute())) {
+        if let Ok(new) = wanted.successor(volume) {
+            mark_following(context, volume, &new, &mut changes).await?;
+        }
         let bounds = capacity::changes(wanted.range, volume);
         return Ok(Verdict::NeedsReplacement([changes, bounds, differing, notes].concat()));
     }
@@ -124,7 +127,9 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     if changes.iter().any(|it| ["secrets", "context", "capabilities"].contains(&it.attribute())) {
         losses.extend(mountable::prove(context, wanted, &new).await?);
     }
-    if let Some(image) = ceph::abandoned(volume, &new) {
+    if following::follows(context, volume, &new).await? {
+        losses.extend(volume.claims().map(Loss::in_use));
+    } else if let Some(image) = ceph::abandoned(volume, &new) {
         let how = format!("its data would stay behind in the image {image}");
         losses.extend(volume.claims().map(|claims| Loss::in_use(format!("{how}, and {claims}"))));
         losses.extend(jobs::misled(context, Kind::Csi, &volume.namespace, &volume.id, &how).await?);
@@ -133,6 +138,18 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
         record.facts().into_iter().flat_map(|it| it.ownership().overruled(context.owner())),
     );
     Ok(Plan { leases, ..Plan::new(write(Some(new)), losses) }.changing([changes, notes].concat()))
+}
+
+async fn mark_following(
+    context: &Context<'_>,
+    old: &Volume,
+    new: &Volume,
+    changes: &mut [Change],
+) -> Result<()> {
+    if following::follows(context, old, new).await? {
+        changes.iter_mut().for_each(|it| it.follows_data = it.attribute() == "external_id");
+    }
+    Ok(())
 }
 
 pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Plan<Write>> {
@@ -211,7 +228,11 @@ async fn removal(
     let old = &live.volume;
     let mut losses = Vec::from_iter(old.claims().map(Loss::in_use));
     let storage = |it: &Volume| (it.plugin_id.clone(), it.external_id.clone());
-    if successor.map(storage) != Some(storage(old)) {
+    let keeps_data = match successor {
+        Some(new) => storage(new) == storage(old) || following::follows(context, old, new).await?,
+        None => false,
+    };
+    if !keeps_data {
         losses.extend(guards::named_by_jobs(context, Workflow::Register, old).await?);
     }
     Ok(losses)

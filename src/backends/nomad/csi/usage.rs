@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::live::{self, Live};
 use super::volume::{self, Stub, Volume};
-use super::{ceph, wanted};
+use super::{ceph, following, wanted};
 use crate::backends::nomad::client::{Context, concurrently};
 use crate::backends::nomad::workflow::Kind;
 use crate::backends::nomad::{jobs, namespace};
@@ -28,7 +28,8 @@ struct Listed {
 pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Usage>> {
     if inquiry.subject.is_some() {
         let Listing { items, gaps } = candidates(context, inquiry).await?;
-        let items = items.iter().filter_map(|live| usage(context, live, Vec::new())).collect();
+        let items =
+            items.iter().filter_map(|live| usage(context, inquiry, live, Vec::new())).collect();
         return Ok(Listing { items, gaps });
     }
     let all = survey(context).await?;
@@ -50,7 +51,7 @@ pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing
         if jobs.is_none() && !found.gaps.contains(&gap) {
             found.gaps.push(gap);
         }
-        found.items.extend(usage(context, live, jobs.unwrap_or_default()));
+        found.items.extend(usage(context, inquiry, live, jobs.unwrap_or_default()));
     }
     Ok(found)
 }
@@ -105,14 +106,19 @@ pub fn keys(context: &Context<'_>, volume: &Volume) -> Vec<Key> {
     namespaces.map(|it| volume::key(it, &volume.id)).collect()
 }
 
-fn usage(context: &Context<'_>, live: &Live, jobs: Vec<String>) -> Option<Usage> {
+fn usage(
+    context: &Context<'_>,
+    inquiry: Inquiry<'_>,
+    live: &Live,
+    jobs: Vec<String>,
+) -> Option<Usage> {
     let Live { title, volume, record, .. } = live;
     let (ledger, keys) = (context.ledger, keys(context, volume));
     if keys.iter().any(|key| matches!(ledger.simulated(key), Some(Effect::Removed))) {
         return None;
     }
-    let declared =
-        Value::from(keys.iter().find_map(|key| ledger.to_be_applied(key)).unwrap_or_default());
+    let attributes = keys.iter().find_map(|key| ledger.to_be_applied(key));
+    let declared = Value::from(attributes.clone().unwrap_or_default());
     let secret = |names: [&str; 2]| names.iter().find_map(|it| declared["secrets"][it].as_str());
     let recorded = record.facts().and_then(|facts| facts.ceph_user.clone());
     let key_from = declared["key_from"].as_str().and_then(|it| KeyFrom::parse(it, None).ok());
@@ -123,6 +129,9 @@ fn usage(context: &Context<'_>, live: &Live, jobs: Vec<String>) -> Option<Usage>
     };
     let user = key_from.map(|it| it.user).or(secret(["userID", "adminID"]).map(String::from));
     let mut mount = mount_of(volume, user.or(recorded), key)?;
+    if rbd::is_about_move(inquiry) {
+        mount.profile.prospect = following::prospect(volume, attributes, mount.user.clone());
+    }
     let (name, namespace) = (title.clone(), Some(volume.namespace.clone()));
     mount.profile =
         Profile { name, namespace, owners: record.owners(), workloads: jobs, ..mount.profile };

@@ -1,0 +1,145 @@
+# frozen_string_literal: true
+
+RSpec.describe 'moving a ceph_rbd_image' do
+  include_context 'with Ceph'
+
+  let(:other) { unique('pool') }
+  let(:moved) { "#{other}/tenant/new" }
+  let(:newer) { 'newer'.b + data[5..] }
+
+  before do
+    ceph.create_pool(other)
+    environment['TAUTLINE_OWNER'] = 'mover'
+    tautline_apply(images(size: '1Mi', metadata: { tier: 'gold' }))
+    ceph.write(image, data)
+    ceph.rbd('snap', 'create', "#{image}@monday")
+    ceph.write(image, newer)
+  end
+
+  after { ceph.delete_pool(other) }
+
+  def move(to = moved, **attributes)
+    images(to, moved_from: image, **attributes)
+  end
+
+  def index(place)
+    pool, namespace = place.split('/')
+    ceph.rados('--pool', pool, '--namespace', namespace.to_s, 'listomapkeys', 'tautline.index').lines(chomp: true)
+  end
+
+  def expect_whole(name)
+    expect([ceph.export("#{name}@monday"), ceph.export(name)]).to eq([data, newer])
+  end
+
+  def expect_only(name)
+    expect_whole(name)
+    record = JSON.parse(ceph.query('image-meta', 'list', name).fetch('tautline/record'))
+    expect(record).to include('id' => info(name)['id'], 'created' => true, 'owner' => 'mover')
+    expect(ceph.query('trash', 'ls', '--all', pool)).to be_empty
+    expect(index(File.dirname(name)).grep_v(/\Amoved /)).to include("#{record['id']} mover #{File.basename(name)}")
+    expect((index(pool) + index(File.dirname(name))).grep(/\A(arriving|committing) /)).to be_empty
+  end
+
+  # Lets each run make one write, and yields after each kill.
+  def one_write_a_run(resources)
+    intercept(<<~SH)
+      if [[ $call =~ " "(setomapval|rmomapkey|set|create|rename|prepare|execute|commit|abort)" " && $call != *tautline.lock* ]]; then
+        real "$@"; kill -9 $PPID; exit
+      fi
+    SH
+    (0..20).find { tautline_apply(resources).status.tap { |status| yield unless status } }.tap { intercept('') }
+  end
+
+  it "takes along its snapshots, policy, clones and owners, and keeps others from making it anew under the old name" do
+    expect(tautline_apply(images(owner: 'reader'))).to exit_with(2)
+    tautline_apply({ ceph_rbd_snapshot_policy: { image => { every: '1d' } } })
+    ceph.rbd('clone', '--rbd-default-clone-format=2', "#{image}@monday", "#{pool}/clone")
+    resources = move(size: '1Mi', metadata: { tier: 'silver' }).merge(snapshots("#{moved}@monday"))
+    ceph.watching("#{pool}/clone") { expect_refusal(resources, "its clone #{pool}/clone: it is open") }
+    expect_change(resources, "copy #{image} with its snapshots", 'held by reader too', 'silver')
+    expect_only(moved)
+    expect(ceph.export("#{pool}/clone")).to eq(data)
+    expect_no_change({ ceph_rbd_snapshot_policy: { moved => { every: '1d' } } })
+    expect_refusal(images(moved, ensure: 'absent'), "owner 'reader'")
+    expect_refusal(images(size: '1Mi', owner: 'reader'), "has been moved to #{moved}")
+
+    expect_change(images(size: '1Mi', restore: false))
+    expect_no_change(move)
+  end
+
+  it 'is refused while that would lose or mislead' do
+    ceph.watching(image) { expect_refusal(move(force: true), 'it is open at the watcher') }
+    ceph.import("#{other}/taken", data)
+    {
+      move("#{other}/taken") => 'both images exist',
+      images(moved, moved_from: "#{pool}/bd", size: '1Mi') => "#{pool}/bd, which it is to be moved from, doesn't exist",
+      { ceph_rbd_image: { image => {}, moved => { moved_from: image } } } => 'still declared under that name',
+      { ceph_rbd_image: { image => { ensure: 'absent' }, moved => { moved_from: image, size: 1 } } } => 'shrink',
+      move(object_size: '1Mi', replace: true, force: true) => "can't change object_size",
+      move(owner: 'stranger') => "owner 'mover'",
+    }.each { |resources, cause| expect_refusal(resources, cause) }
+  end
+
+  it 'renames it under Puppet, before a purge can take it' do
+    site = "#{manifest(move("#{pool}/new"))}resources { 'ceph_rbd_image': purge => true }"
+    environment['TAUTLINE_OWNER'] = owner = unique('owner')
+    expect(tautline_apply(images("#{pool}/own", size: '1Mi'))).to exit_with(2)
+    site.sub!(image, "#{pool}/own")
+    expect(puppet_apply(site, '--noop').output).to include("rename #{pool}/own").and(satisfy { |it| it !~ /trash|Error/ })
+    expect(puppet_apply(site)).to exit_with(2, "#{pool}/own")
+    expect(puppet_apply(site)).to be_quiet
+    expect([ceph.query('ls', pool), trash]).to eq([%w[db new], []])
+    expect(index(pool)).to include("#{info("#{pool}/new")['id']} #{owner} new")
+  end
+
+  { 'a rename' => [5, ->(_) { "#{pool}/new" }], 'a migration' => [12, ->(_) { moved }] }.each do |kind, (least, name)|
+    it "has its data under one name after a kill at each step of #{kind}" do
+      to = instance_eval(&name)
+      kills = one_write_a_run(move(to)) { expect_whole(ceph.query('ls', pool).include?('db') ? image : to) }
+      expect(kills).to be >= least
+      expect_no_change(move(to))
+      expect_only(to)
+    end
+  end
+
+  it 'tells how far it has got, stops at its timeout, and is undone or finished by the next run' do
+    intercept(%([[ $call != *execute* ]] || { printf '\\rImage migration: 42%% complete...' >&2; exec sleep 60; }))
+    expect(puppet_apply(manifest(move(timeout: 4))))
+      .to exit_with(6, /Notice: .*copying its data, 42% done/, 'stopped after 4 s', 'The next run goes on')
+    intercept('')
+    expect(tautline('check').json).to include(include('code' => 'interrupted', 'subject' => "image #{moved}"))
+    expect_refusal(images(size: '1Mi', owner: 'reader'), "has been moved to #{moved}")
+    ceph.rbd('snap', 'create', "#{moved}@later")
+    expect_refusal(images, 'would delete the later snapshot')
+    ceph.rbd('snap', 'rm', "#{moved}@later")
+    expect(one_write_a_run(images) { nil }).to be >= 3
+    expect_only(image)
+
+    ceph.rbd('migration', 'prepare', image, moved)
+    expect { ceph.rbd('migration', 'commit', '--force', moved) }.to raise_error(/Invalid argument/)
+    expect_change(move, 'finish its move')
+    expect_only(moved)
+  end
+
+  it 'deletes what a killed commit has left of the original, and never brings that back' do
+    ceph.rbd('snap', 'protect', "#{image}@monday")
+    # This is the first thing that a commit does: the new image loses its mark, and keeps its other features.
+    intercept(<<~SH)
+      if [[ $call == *"migration commit"* ]]; then
+        id=$(real info --format=json #{moved} | grep -Po '"id":"\\K\\w+')
+        printf '=\\0\\0\\0\\0\\0\\0\\0' | #{Ceph::PROGRAMS}/rados -p #{other} -N tenant setomapval rbd_header.$id features
+        #{Ceph::PROGRAMS}/rados -p #{other} -N tenant rmomapkey rbd_header.$id migration
+        kill -9 $PPID; exit
+      fi
+    SH
+    expect(tautline_apply(move).status).to be_nil
+    intercept('')
+    expect_refusal(images, "has been moved to #{moved}")
+    ceph.rbd('rename', moved, "#{moved}-lost")
+    expect(tautline_apply(move)).to fail_with('is partly deleted')
+    ceph.rbd('rename', "#{moved}-lost", moved)
+    expect_change(images(moved), 'finish its move')
+    expect_only(moved)
+    expect(ceph.rados('--pool', pool, 'ls')).not_to include('rbd_data')
+  end
+end

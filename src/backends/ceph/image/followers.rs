@@ -1,0 +1,131 @@
+//! Whether an image's volumes and clones are ready for its move, and would find it afterwards.
+
+use super::trash;
+use crate::backends::ceph::call::Call;
+use crate::backends::ceph::client::Context;
+use crate::backends::ceph::live::Image;
+use crate::backends::ceph::moves::Move;
+use crate::backends::ceph::names::{ImageName, Place};
+use crate::backends::ceph::user::{self, User};
+use crate::backends::ceph::view::Child;
+use crate::backends::ceph::volumes;
+use crate::model::{Error, Inquiry, Loss, Result, Usage, Usages, enumerate, unless_denied};
+use crate::support::rbd::following::Prospect;
+use crate::support::rbd::{self, Mount};
+
+pub const STOP_HINT: &str = "Stop the pods or jobs that use it, and run again";
+
+/// What the volumes would lose. One that is in use, or can't follow, refuses the move.
+pub async fn losses(context: &Context<'_>, order: &Move, old: &Image) -> Result<Vec<Loss>> {
+    let Move { from, to, .. } = order;
+    let usages = idle_volumes(context, from).await?;
+    let mut losses = volumes::unseen(context, &usages);
+    for (usage, mount) in mounts(&usages) {
+        match &mount.profile.prospect {
+            Prospect::Declared(new) if volumes::keeps_up(mount, new, [from, to]) => {
+                check_caps(context, order, usage, new).await?;
+            }
+            Prospect::Stuck(error) => {
+                return Err(error.clone().during(format!("the volume {usage} couldn't follow")));
+            }
+            _ => losses.push(
+                Loss::in_use("the move would leave behind the volume")
+                    .of(usage)
+                    .cleared_by(usage.keys.clone())
+                    .hint("Give each such volume the new pool and image in the same run, and for another RADOS namespace its cluster_id"),
+            ),
+        }
+    }
+    // A volume that has never followed this image away from the name gets its own data back.
+    if old.metadata(context.client).await?.record.moved_from.as_ref() != Some(to) {
+        let inquiry = Inquiry { subject: Some(&to.key()), is_for_destruction: true };
+        let expects_other =
+            |it: &Mount| it.has_been_bound && volumes::names(it, to) && !volumes::names(it, from);
+        losses.extend(volumes::find(context, inquiry, expects_other).await?.items.iter().map(
+            |usage| {
+                Loss::foreign(format!("{from} would take the place of the data of the volume"))
+                    .of(usage)
+                    .hint("Bring that volume's image back, or choose another name")
+            },
+        ));
+    }
+    Ok(losses)
+}
+
+/// The volumes of an image, which no workload may have. A node that maps an image read-only is no watcher of it.
+async fn idle_volumes(context: &Context<'_>, image: &ImageName) -> Result<Usages> {
+    let inquiry = Inquiry { subject: Some(&rbd::move_key(&image.name)), is_for_destruction: true };
+    let usages = volumes::find(context, inquiry, |mount| volumes::names(mount, image)).await?;
+    for (usage, Mount { profile, .. }) in mounts(&usages) {
+        let clause = enumerate(
+            &format!("the volume {usage} is used by the pod"),
+            profile.workloads.iter().map(String::as_str),
+        );
+        if let Some(clause) =
+            clause.or(profile.is_mounted.then(|| format!("the volume {usage} is mounted")))
+        {
+            return Err(Error::refused(clause).hint(STOP_HINT));
+        }
+    }
+    Ok(usages)
+}
+
+fn mounts(usages: &Usages) -> impl Iterator<Item = (&Usage, &Mount)> {
+    usages.items.iter().filter_map(|it| Some((it, volumes::mount(it)?)))
+}
+
+/// Refuses while a clone of the image is in use, at any depth: its client would go on reading from the original, which a
+/// migration deletes. Returns the doubts.
+pub async fn check_clones(
+    context: &Context<'_>,
+    image: &ImageName,
+    to: &Place,
+) -> Result<Vec<Loss>> {
+    let call = Call::rbd("children").flag("all").flag("descendants").operand(image);
+    let mut doubts = Vec::new();
+    for Child { name, id, .. } in context.client.fetch::<Vec<Child>>(call).await? {
+        let check = async {
+            if let Some(clause) = trash::openers(context.client, &name, &id).await? {
+                return Err(Error::refused(clause).hint(STOP_HINT));
+            }
+            let usages = idle_volumes(context, &name).await?;
+            for (usage, mount) in mounts(&usages) {
+                if final_user(context, mount).await?.is_some_and(|it| !it.may_reach(&to.pool)) {
+                    return Err(Error::refused(format!(
+                        "the volume {usage} couldn't read its parent in {to}"
+                    ))
+                    .hint("Give its user osd 'profile rbd-read-only' there"));
+                }
+            }
+            Ok(volumes::unseen(context, &usages))
+        };
+        doubts.extend(check.await.map_err(|error| error.during(format!("its clone {name}")))?);
+    }
+    Ok(doubts)
+}
+
+/// `None` if it isn't known, or the target may not read users.
+async fn final_user(context: &Context<'_>, mount: &Mount) -> Result<Option<User>> {
+    let Some(name) = &mount.user else { return Ok(None) };
+    Ok(unless_denied(user::view::with_final_caps(context, name).await)?.flatten())
+}
+
+/// The user needs both places, since its caps are judged by where its volumes are so far.
+async fn check_caps(
+    context: &Context<'_>,
+    Move { from, to, .. }: &Move,
+    usage: &Usage,
+    new: &Mount,
+) -> Result<()> {
+    if from.place == to.place {
+        return Ok(());
+    }
+    let Some(user) = final_user(context, new).await? else { return Ok(()) };
+    match [&to.place, &from.place].into_iter().find(|place| !user.may_write(place)) {
+        Some(place) => Err(Error::refused(format!(
+            "the caps of its user wouldn't let the volume {usage} write in {place}"
+        ))
+        .hint("Give it osd 'profile rbd' on both the old and the new place, until the volume has followed")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,211 @@
+//! Moves an image: by `rbd rename` within its pool or namespace, and by `rbd migration` to another.
+//!
+//! ```text
+//! note --> prepare --> record, holds --> execute --> commit --> drop the note
+//!             '------------ abort ------------'
+//! ```
+//!
+//! From the first step on, the old name has no image and the new one has all the data. So a volume finds its data or
+//! nothing. Each step can be repeated, and the [notes](crate::backends::ceph::moves) tell the next run to do so.
+
+use super::{creation, followers, trash};
+use crate::backends::ceph::call::Call;
+use crate::backends::ceph::client::Context;
+use crate::backends::ceph::metadata::Record;
+use crate::backends::ceph::moves::{self, Move};
+use crate::backends::ceph::view::Status;
+use crate::backends::ceph::{live, lock, owners, policy, pool};
+use crate::model::{Error, ErrorKind, Result};
+use crate::support::wait::{self, Progress};
+
+/// The bit among the features in an image's header.
+const MIGRATING: u64 = 1 << 9;
+
+pub enum Step {
+    Begin(Start),
+    Finish(Move),
+    Undo(Move),
+}
+
+pub struct Start {
+    pub order: Move,
+    pub data_pool: Option<String>,
+    pub needs_namespace: bool,
+}
+
+impl Step {
+    pub async fn apply(self, context: &Context<'_>) -> Result<()> {
+        match self {
+            Self::Begin(start) => begin(context, start).await,
+            Self::Finish(order) => {
+                order.note(context).await?;
+                finish(context, &order).await
+            }
+            Self::Undo(order) => {
+                // The new name's lock keeps a commit and an abort apart, which would each delete one copy.
+                let undoing = async {
+                    let held = lock::take(context, &order.to).await?;
+                    let outcome = undo(context, &order).await;
+                    held.release().await;
+                    outcome
+                };
+                lock::paused(context, &order.from, undoing).await
+            }
+        }
+    }
+}
+
+async fn begin(
+    context: &Context<'_>,
+    Start { order, data_pool, needs_namespace }: Start,
+) -> Result<()> {
+    let client = context.client;
+    if needs_namespace {
+        creation::create_namespace(client, &order.to.place).await?;
+    }
+    order.note(context).await?;
+    let call = match order.is_rename() {
+        true => Call::rbd("rename"),
+        false => Call::rbd("migration prepare")
+            .options("data-pool", data_pool)
+            .long("preparing its move", None),
+    };
+    match client.write(call.operand(&order.from).operand(&order.to).shielded()).await {
+        Err(error)
+            if error.kind != ErrorKind::Uncertain
+                && pool::is_listed(client, &order.from).await? =>
+        {
+            order.note_undone(context).await.and(Err(error))
+        }
+        Err(error) => Err(error),
+        Ok(()) => finish(context, &order).await,
+    }
+}
+
+async fn finish(context: &Context<'_>, order: &Move) -> Result<()> {
+    let (client, to) = (context.client, &order.to);
+    let image = live::find(client, to).await?;
+    let state = match &image {
+        Some(image) if image.is_migrating() => state(context, order).await?,
+        Some(_) => None,
+        None => Some("preparing".into()),
+    };
+    let is_sound =
+        state.as_deref().is_none_or(|it| ["prepared", "executing", "executed"].contains(&it));
+    let Some(image) = image.filter(|_| is_sound) else {
+        undo(context, order).await?;
+        return Err(Error::new(
+            ErrorKind::Conflict,
+            "its move had to be undone, and is to begin anew",
+        ));
+    };
+
+    let record = Record::read_by_id(client, &to.place, &image.id).await?;
+    if record.moved_from.as_ref() != Some(&order.from) {
+        let record = Record::read_by_id(client, &order.from.place, &order.id).await?;
+        let record =
+            Record { id: image.id.clone(), moved_from: Some(order.from.clone()), ..record };
+        client.write(record.write(to)).await?;
+    }
+    owners::pass_on(context, (&order.from, &order.id), (to, &image.id)).await?;
+    policy::pass_on(context, &order.from, to).await?;
+    moves::note_taken(context, to).await?;
+
+    match state.as_deref() {
+        Some(state) => copy_and_commit(context, order, state).await?,
+        None if order.is_rename() && image.id == order.id => {}
+        None => delete_original(context, order).await?,
+    }
+    order.note_finished(context).await
+}
+
+/// The state of this move's migration, if that is under way.
+async fn state(context: &Context<'_>, order: &Move) -> Result<Option<String>> {
+    let migration = Status::read(context, &order.to).await?.migration;
+    Ok(migration.filter(|it| it.source_image_id == order.id).map(|it| it.state))
+}
+
+async fn copy_and_commit(context: &Context<'_>, order: &Move, state: &str) -> Result<()> {
+    let (client, to) = (context.client, &order.to);
+    if state != "executed" {
+        let call = Call::rbd("migration execute").operand(to);
+        let copying = client.write(call.long("copying its data", Some(context.copy_timeout)));
+        lock::paused(context, to, copying).await?;
+    }
+    // The flag only says that no clone is open. Ceph commits nothing that it hasn't copied whole, with it or without.
+    followers::check_clones(context, to, &to.place)
+        .await
+        .map_err(|it| it.during("its move can't be finished"))?;
+    order.note_commit(context).await?;
+    let call =
+        Call::rbd("migration commit").flag("force").operand(to).long("deleting the original", None);
+    match client.write(call.shielded()).await {
+        Err(error)
+            if error.kind == ErrorKind::Rejected
+                && self::state(context, order).await?.is_none() =>
+        {
+            Err(Error::new(ErrorKind::Conflict, "another run has finished or undone its move"))
+        }
+        outcome => outcome,
+    }
+}
+
+/// Does the rest of a commit that was killed. Ceph frees the new image first, and then refuses every command on what is
+/// left of the original, until that no longer has the feature that marks it as migrating.
+async fn delete_original(context: &Context<'_>, Move { from, id, .. }: &Move) -> Result<()> {
+    let (client, header) = (context.client, format!("rbd_header.{id}"));
+    if !trash::is_migrating(client, from, id).await? {
+        return Ok(());
+    }
+    let on_header = |command| Call::rados(command, &from.place, &header).operand("features");
+    let by_id = |command| Call::rbd(command).within(&from.place).option("image-id", id);
+    if let Some(features) = client.bytes(on_header("getomapval").operand("-")).await? {
+        let features = features.try_into().map(u64::from_le_bytes).map_err(|_| {
+            Error::new(ErrorKind::Rejected, format!("the features in {header} can't be read"))
+        })?;
+        await_closed(context, || trash::openers(client, from, id)).await?;
+        client
+            .write(on_header("setomapval").fed((features & !MIGRATING).to_le_bytes().into()))
+            .await?;
+        for snapshot in
+            trash::snapshots(client, from, id).await?.iter().filter(|it| it.is_protected)
+        {
+            client.write(by_id("snap unprotect").option("snap", &snapshot.name.name)).await?;
+        }
+        client.write(by_id("snap purge").long("deleting the original's snapshots", None)).await?;
+    }
+    client.write(by_id("trash rm").long("deleting the original", None)).await
+}
+
+/// A program that was killed counts as a watcher for another 30 s.
+async fn await_closed<Look: Future<Output = Result<Option<String>>>>(
+    context: &Context<'_>,
+    openers: impl Fn() -> Look,
+) -> Result<()> {
+    let look = || async { openers().await.map(Progress::unless) };
+    wait::until("the image to be closed", context.timeout, look).await
+}
+
+async fn undo(context: &Context<'_>, order: &Move) -> Result<()> {
+    let (client, Move { from, to, id, .. }) = (context.client, order);
+    let copy = live::find(client, to).await?;
+    if !trash::is_migrating(client, from, id).await?
+        || copy.as_ref().is_some_and(|it| !it.is_migrating())
+    {
+        return Err(Error::new(ErrorKind::Conflict, "another run has finished or undone its move"));
+    }
+    if let Some(copy) = copy {
+        await_closed(context, || trash::openers(client, to, &copy.id)).await?;
+        owners::pass_on(context, (to, &copy.id), (from, id)).await?;
+        policy::pass_on(context, to, from).await?;
+    } else if order.may_be_committed(context).await? {
+        return Err(Error::refused(format!(
+            "{to} is missing, and its original {from} is partly deleted"
+        ))
+        .hint("Look for it in the trash, or under another name"));
+    }
+    client
+        .write(Call::rbd("migration abort").operand(from).long("undoing its move", None).shielded())
+        .await?;
+    order.note_undone(context).await
+}

@@ -1,0 +1,287 @@
+//! Plans `moved_from`: whether an image is to be moved, may be, or is half way. [`migration`](super::migration) has
+//! the steps.
+
+use itertools::Itertools;
+
+use super::migration::{Start, Step};
+use super::spec::Wanted;
+use super::trash::{self, Trashed};
+use super::{flatten, followers, refresh, update};
+use crate::backends::ceph::client::Context;
+use crate::backends::ceph::live::{self, Image, Snapshot};
+use crate::backends::ceph::metadata::Record;
+use crate::backends::ceph::moves::Move;
+use crate::backends::ceph::names::ImageName;
+use crate::backends::ceph::view::{self, Migration, Outline, Status};
+use crate::backends::ceph::{owners, pool, space};
+use crate::model::{Change, Error, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict, unless};
+use crate::support::cache::Age;
+
+const MOVE: &str = "move";
+
+/// The image that has yet to be moved to a missing name. Its pool may have gone since an earlier move.
+pub async fn source(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Image>> {
+    let Some(from) = &wanted.moved_from else { return Ok(None) };
+    Ok(unless(ErrorKind::Refused, live::read_whole(context.client, from).await)?.flatten())
+}
+
+/// The old name, while an image has it.
+pub async fn taken_source<'a>(
+    context: &Context<'_>,
+    wanted: &'a Wanted,
+) -> Result<Option<&'a ImageName>> {
+    let Some(from) = &wanted.moved_from else { return Ok(None) };
+    let is_listed = unless(ErrorKind::Refused, pool::is_listed(context.client, from).await)?;
+    Ok((is_listed == Some(true)).then_some(from))
+}
+
+/// Plans the move of `old` to the declared name.
+pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Image) -> Result<Plan<Step>> {
+    let (client, from, to) = (context.client, &old.name, &wanted.name);
+    let by = context.owner().map(Into::into);
+    let order = Move { from: from.clone(), to: to.clone(), id: old.id.clone(), by };
+    let refusal = |why: &str| Error::refused(format!("refusing to move {from}: {why}"));
+    if context.ledger.declared(&from.key()).is_some() {
+        return Err(refusal("it is still declared under that name").hint("Drop that declaration"));
+    }
+    let layout = old.layout(client).await?;
+    layout.check_primary(from)?;
+    let earlier = Wanted { moved_from: None, ..wanted.clone() };
+    if old.is_migrating() || plan_finish(context, &earlier, old).await?.is_some() {
+        return Err(refusal("it hasn't finished its last move")
+            .hint("Declare it under that name until it has"));
+    }
+    if let Some(clause) = trash::openers(client, from, &old.id).await? {
+        return Err(refusal(&clause).hint(followers::STOP_HINT));
+    }
+    let needs_namespace = check_destination(context, &order).await?;
+
+    let Plan { mut changes, mut losses, steps: later, .. } =
+        plan_rest(context, wanted, old, &order).await?;
+    changes.insert(0, Change::new("name", from.to_string(), to.to_string()));
+    losses.extend(owners::maker_overruled(context, old).await?);
+    let refusing = |error: Error| error.during(format!("refusing to move {from}"));
+    losses.extend(followers::losses(context, &order, old).await.map_err(refusing)?);
+    let snapshots = view::snapshots(context, from).await?;
+    let data_pool =
+        wanted.data_pool.clone().or(layout.data_pool.clone()).filter(|it| *it != to.place.pool);
+    let mut steps = vec![format!("rename {from}")];
+    if !order.is_rename() {
+        steps = vec![format!("copy {from} with its snapshots, and then delete the original")];
+        losses.extend(layout.mirroring().map(|_| {
+            Loss::foreign("its mirroring would start over, and the peer delete its copy")
+                .hint("End that first with `rbd mirror image disable`")
+        }));
+        if layout.snapshot_count != Some(0) {
+            losses
+                .extend(followers::check_clones(context, from, &to.place).await.map_err(refusing)?);
+        }
+        if let Some(pool) = &data_pool {
+            view::check_data_pool(context, pool).await?;
+        }
+        let most = snapshots.iter().map(|it| it.size).fold(old.size, u64::saturating_add);
+        let (pool, used) =
+            (data_pool.as_ref().unwrap_or(&to.place.pool), space::of_whole(client, from, most));
+        losses.extend(flatten::overflow(context, pool, most, used).await?);
+    }
+    steps.extend(later);
+    let ownership = owners::of(context, old).await?;
+    let others =
+        ownership.owners().into_iter().filter(|it| Some(*it) != context.owner()).join(", ");
+    if !others.is_empty() {
+        context
+            .warnings
+            .add(format!("{from} is held by {others} too, which must then declare it as {to}"));
+    }
+
+    let renamed = |it: Snapshot| Snapshot { name: to.snapshot(&it.name.name), ..it };
+    let outline = Outline {
+        snapshots: Some(snapshots.into_iter().map(renamed).collect()),
+        moved_from: Some(from.clone()),
+        parent: old.parent.clone().filter(|_| !wanted.flatten),
+        ..wanted.outline(client, old).await?
+    };
+    let step = Step::Begin(Start { order, data_pool, needs_namespace });
+    Ok(Plan { changes, steps, projection: outline.projection(), ..Plan::new(step, losses) })
+}
+
+/// Refuses a name that can't or mustn't take the image. True if its namespace is missing.
+async fn check_destination(context: &Context<'_>, Move { from, to, .. }: &Move) -> Result<bool> {
+    view::check_replicated(context, &to.place)?;
+    if view::is_new_pool(context, &to.place.pool) {
+        return Ok(!to.place.namespace.is_empty());
+    }
+    let Some(trashed) = trash::namesakes(context.client, to).await? else { return Ok(true) };
+    for earlier in &trashed {
+        if earlier.is_migrating() {
+            return Err(trash::migrating());
+        }
+        let record = Record::read_by_id(context.client, &to.place, &earlier.id).await?;
+        if record.moved_from.as_ref() == Some(from) {
+            let problem = format!(
+                "refusing to move {from}: the image that had that name was moved earlier, and is in the trash"
+            );
+            return Err(Error::refused(problem)
+                .hint("To bring that one back, drop moved_from and set restore => true"));
+        }
+    }
+    Ok(false)
+}
+
+/// What else the declaration changes, which is judged before the move and done after it.
+async fn plan_rest(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    old: &Image,
+    order: &Move,
+) -> Result<Plan<()>> {
+    // A migration writes the data anew, and so to any pool.
+    let data_pool = wanted.data_pool.clone().filter(|_| order.is_rename());
+    let wanted = &Wanted { name: old.name.clone(), data_pool, ..wanted.clone() };
+    let refusal = |change: &Change| {
+        Error::refused(format!("can't change {change} in a move"))
+            .hint("Declare the live value until it has moved")
+    };
+    if let Some(change) =
+        refresh::plan(context, wanted, old).await?.iter().flat_map(|it| &it.changes).next()
+    {
+        return Err(refusal(change));
+    }
+    let verdict = update::plan(context, wanted, old).await?;
+    match flatten::plan(context, wanted, old, verdict).await? {
+        Verdict::Write(plan) => Ok(plan.map(drop)),
+        other => other
+            .changes()
+            .iter()
+            .find(|it| it.immutable)
+            .map_or(Ok(Plan::new((), NO_LOSS)), |it| Err(refusal(it))),
+    }
+}
+
+/// Plans the rest of a move that has brought `live` to its name. `None` if nothing is left of one.
+pub async fn plan_finish(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: &Image,
+) -> Result<Option<Plan<Step>>> {
+    let (client, to) = (context.client, &live.name);
+    let noted = Move::arriving_at(context, to).await?;
+    let is_settled = match (&noted, &wanted.moved_from) {
+        (Some(_), _) => false,
+        (None, Some(from)) => {
+            Move::away_from(context, from, Age::Any).await?.is_some_and(|it| it.to == *to)
+        }
+        (None, None) => true,
+    };
+    if is_settled {
+        return Ok(None);
+    }
+    let arrived_from = Record::read_by_id(client, &to.place, &live.id).await?.moved_from;
+    let migration = Status::read(context, to).await?.migration;
+    // A run may have been killed before its first step, and another image have taken the name.
+    let has_begun = |order: &Move| match &migration {
+        Some(migration) => migration.source_image_id == order.id,
+        None if order.is_rename() => live.id == order.id,
+        None => arrived_from.as_ref() == Some(&order.from),
+    };
+    let by_hand = migration.as_ref().filter(|it| Some(it.source()) == wanted.moved_from).map(
+        |it: &Migration| Move {
+            from: it.source(),
+            to: to.clone(),
+            id: it.source_image_id.clone(),
+            by: context.owner().map(Into::into),
+        },
+    );
+    let Some(order) = noted.filter(has_begun).or(by_hand) else {
+        return match taken_source(context, wanted)
+            .await?
+            .filter(|it| Some(*it) != arrived_from.as_ref())
+        {
+            Some(from) => {
+                Err(Error::refused(format!("{from} can't be moved here, as both images exist"))
+                    .hint("Remove the one that you don't need, or drop moved_from"))
+            }
+            None => Ok(None),
+        };
+    };
+    if context.ledger.declared(&order.from.key()).is_some() && migration.is_some() {
+        return Err(Error::refused(format!(
+            "it is being moved from {}, which is declared too",
+            order.from
+        ))
+        .hint("Drop one of the two declarations"));
+    }
+    let state = migration.map_or("nearly finished".into(), |it| it.state);
+    let (changes, steps) = (
+        vec![Change::resumption(MOVE, &state, "finished")],
+        vec![format!("finish its move from {}", order.from)],
+    );
+    let outline =
+        Outline { moved_from: Some(order.from.clone()), ..wanted.outline(client, live).await? };
+    Ok(Some(Plan {
+        changes,
+        steps,
+        projection: outline.projection(),
+        ..Plan::new(Step::Finish(order), NO_LOSS)
+    }))
+}
+
+/// Plans to undo the unfinished move that has left `original` in the trash. That is for the catalog that began it, once
+/// it declares the old name again.
+pub async fn plan_undo(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    original: &Trashed,
+) -> Result<Plan<Step>> {
+    let (client, name) = (context.client, &wanted.name);
+    let order = Move::away_from(context, name, Age::Now).await?.filter(|it| it.id == original.id);
+    let order = order.ok_or_else(trash::migrating)?;
+    let copy = live::find(client, &order.to).await?;
+    let is_ours = order.by.as_deref() == context.owner()
+        && context.ledger.declared(&order.to.key()).is_none();
+    if !is_ours || copy.as_ref().is_some_and(|it| !it.is_migrating()) {
+        return Err(moved_away(&order));
+    }
+    let kept = trash::snapshots(client, name, &order.id).await?;
+    let is_new = |it: &Snapshot| !kept.iter().any(|old| old.name.name == it.name.name);
+    let since = live::snapshots(client, &order.to).await?.into_iter().filter(is_new);
+    let lost = Loss::own_data("undoing its move would delete the later snapshot")
+        .hint("Let the move finish, and then move it back");
+    let losses = Vec::from_iter(since.map(|it| lost.clone().of(it.name)));
+    let steps = vec![format!("undo its unfinished move to {}", order.to)];
+    Ok(Plan { steps, ..Plan::new(Step::Undo(order), losses) })
+}
+
+/// For a declaration of the name that an image has left.
+pub fn moved_away(Move { to, .. }: &Move) -> Error {
+    Error::refused(format!("refusing to create it blank: the image has been moved to {to}")).hint(format!(
+        "Declare that name. To move it back, set moved_from => '{to}'. For a new image, set restore => false"
+    ))
+}
+
+/// Plans a declaration whose two names are both missing, if it has `moved_from`.
+pub async fn plan_sourceless(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    is_trashed: bool,
+) -> Result<Option<Plan<Step>>> {
+    let Some(from) = &wanted.moved_from else { return Ok(None) };
+    let order = Move::away_from(context, from, Age::Now).await?;
+    if let Some(order) = order.as_ref().filter(|it| it.to == wanted.name)
+        && trash::is_migrating(context.client, from, &order.id).await?
+    {
+        let steps = vec![format!("begin its move from {from} anew")];
+        return Ok(Some(Plan { steps, ..Plan::new(Step::Finish(order.clone()), NO_LOSS) }));
+    }
+    if wanted.restore.is_some() || is_trashed {
+        return Ok(None);
+    }
+    let fate = match order.filter(|it| it.to != wanted.name) {
+        Some(Move { to, .. }) => format!("has been moved to {to}"),
+        None => "doesn't exist".into(),
+    };
+    Err(Error::refused(format!(
+        "refusing to create it blank: {from}, which it is to be moved from, {fate}"
+    ))
+    .hint("Check moved_from. For a new image, drop that"))
+}

@@ -1,0 +1,111 @@
+//! The notes that a move leaves in the [index](super::index). One at the new name lasts until the move is finished. One
+//! at the old name stays, so that no catalog makes a blank image there, and so that a volume can follow.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::client::Context;
+use super::index::{self, Index};
+use super::names::{ImageName, Place};
+use crate::model::{ErrorKind, Result, unless};
+use crate::support::cache::Age;
+
+/// These words are stored on users' clusters, so they must never change.
+const ARRIVING: &str = "arriving ";
+const MOVED: &str = "moved ";
+const COMMITTING: &str = "committing ";
+
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
+pub struct Move {
+    pub from: ImageName,
+    pub to: ImageName,
+    /// The image's ID before the move. Only a rename keeps it.
+    pub id: String,
+    /// The owner of the catalog that began it.
+    pub by: Option<String>,
+}
+
+impl Move {
+    pub fn is_rename(&self) -> bool {
+        self.from.place == self.to.place
+    }
+
+    /// The moves to a place that haven't finished.
+    pub async fn arriving_in(context: &Context<'_>, place: &Place, age: Age) -> Result<Vec<Self>> {
+        noted(context, place, ARRIVING, age).await
+    }
+
+    pub async fn arriving_at(context: &Context<'_>, to: &ImageName) -> Result<Option<Self>> {
+        let all = Self::arriving_in(context, &to.place, Age::Any).await?;
+        Ok(all.into_iter().find(|it| it.to == *to))
+    }
+
+    /// The move by which the last image of this name has left it. The pool may have gone since.
+    pub async fn away_from(
+        context: &Context<'_>,
+        from: &ImageName,
+        age: Age,
+    ) -> Result<Option<Self>> {
+        let all = unless(ErrorKind::Refused, noted(context, &from.place, MOVED, age).await)?;
+        Ok(all.into_iter().flatten().find(|it| it.from == *from))
+    }
+
+    /// Writes both notes, in place of any that an earlier attempt has left.
+    pub async fn note(&self, context: &Context<'_>) -> Result<()> {
+        for (place, word) in [(&self.to.place, ARRIVING), (&self.from.place, MOVED)] {
+            let is_rival =
+                |it: &Self| if word == MOVED { it.from == self.from } else { it.to == self.to };
+            erase(context, place, word, |it| is_rival(it) && it != self).await?;
+            index::add_note(context, place, &self.key(word)).await?;
+        }
+        Ok(())
+    }
+
+    /// From here on, the original may lack data.
+    pub async fn note_commit(&self, context: &Context<'_>) -> Result<()> {
+        index::add_note(context, &self.from.place, &self.key(COMMITTING)).await
+    }
+
+    pub async fn may_be_committed(&self, context: &Context<'_>) -> Result<bool> {
+        Ok(noted(context, &self.from.place, COMMITTING, Age::Now)
+            .await?
+            .iter()
+            .any(|it| it.id == self.id))
+    }
+
+    pub async fn note_finished(&self, context: &Context<'_>) -> Result<()> {
+        erase(context, &self.from.place, COMMITTING, |it| it.id == self.id).await?;
+        erase(context, &self.to.place, ARRIVING, |it| it.to == self.to).await
+    }
+
+    pub async fn note_undone(&self, context: &Context<'_>) -> Result<()> {
+        self.note_finished(context).await?;
+        note_taken(context, &self.from).await
+    }
+
+    fn key(&self, word: &str) -> String {
+        format!("{word}{}", json!(self))
+    }
+}
+
+/// Notes that a name has an image again.
+pub async fn note_taken(context: &Context<'_>, name: &ImageName) -> Result<()> {
+    erase(context, &name.place, MOVED, |it| it.from == *name).await
+}
+
+async fn noted(context: &Context<'_>, place: &Place, word: &str, age: Age) -> Result<Vec<Move>> {
+    let notes = Index::read(context, place, age).await?.notes(word);
+    Ok(notes.iter().filter_map(|note| serde_json::from_str(note).ok()).collect())
+}
+
+async fn erase(
+    context: &Context<'_>,
+    place: &Place,
+    word: &str,
+    is_due: impl Fn(&Move) -> bool,
+) -> Result<()> {
+    for due in noted(context, place, word, Age::Any).await?.into_iter().filter(|it| is_due(it)) {
+        index::remove_note(context, place, &due.key(word)).await?;
+    }
+    Ok(())
+}
