@@ -59,6 +59,11 @@ Puppet::ResourceApi.register_type(
       desc: 'Whether a clone gets its own copy of all its data, so that it no longer needs its parent. That can\'t be undone. It is `true` by default with `clone_generation`.',
       behaviour: :parameter,
     },
+    moved_from: {
+      type: 'Optional[String]',
+      desc: 'Its former name. If only that one exists, the image is renamed, or moved to this pool or RADOS namespace with its data and snapshots. That is refused while it is in use. A run works at the copy for 20 minutes, or for `timeout`, and the next one goes on. It may stay in the manifest afterwards.',
+      behaviour: :parameter,
+    },
     metadata: {
       type: 'Optional[Hash[String, String]]',
       desc: 'Keys and values to store with the image. A key that Tautline set is removed when it is dropped from here, and any key if its value is `\'\'`. Those that others set stay.',
