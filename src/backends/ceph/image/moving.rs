@@ -12,6 +12,7 @@ use crate::backends::ceph::live::{self, Image, Snapshot};
 use crate::backends::ceph::metadata::Record;
 use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::ImageName;
+use crate::backends::ceph::unfinished::Unfinished;
 use crate::backends::ceph::view::{self, Migration, Outline, Status};
 use crate::backends::ceph::{owners, pool, space};
 use crate::model::{Change, Error, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict, unless};
@@ -46,6 +47,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Image) -> Result
     }
     let layout = old.layout(client).await?;
     layout.check_primary(from)?;
+    Unfinished::refuse(context, from, Age::Recent).await?;
     let earlier = Wanted { moved_from: None, ..wanted.clone() };
     if old.is_migrating() || plan_finish(context, &earlier, old).await?.is_some() {
         return Err(refusal("it hasn't finished its last move")
