@@ -50,7 +50,7 @@ RSpec.describe 'moving a ceph_rbd_image' do
     (0..20).find { tautline_apply(resources).status.tap { |status| yield unless status } }.tap { intercept('') }
   end
 
-  it "takes along its snapshots, policy, clones and owners, and keeps others from making it anew under the old name" do
+  it 'takes along its snapshots, policy, clones and owners, and keeps others from making it anew under the old name' do
     expect(tautline_apply(images(owner: 'reader'))).to exit_with(2)
     tautline_apply({ ceph_rbd_snapshot_policy: { image => { every: '1d' } } })
     ceph.rbd('clone', '--rbd-default-clone-format=2', "#{image}@monday", "#{pool}/clone")
@@ -85,7 +85,9 @@ RSpec.describe 'moving a ceph_rbd_image' do
     environment['TAUTLINE_OWNER'] = owner = unique('owner')
     expect(tautline_apply(images("#{pool}/own", size: '1Mi'))).to exit_with(2)
     site.sub!(image, "#{pool}/own")
-    expect(puppet_apply(site, '--noop').output).to include("rename #{pool}/own").and(satisfy { |it| it !~ /trash|Error/ })
+    expect(puppet_apply(site, '--noop').output).to include("rename #{pool}/own").and(satisfy do |it|
+                                                                                       it !~ /trash|Error/
+                                                                                     end)
     expect(puppet_apply(site)).to exit_with(2, "#{pool}/own")
     expect(puppet_apply(site)).to be_quiet
     expect([ceph.query('ls', pool), trash]).to eq([%w[db new], []])

@@ -133,7 +133,8 @@ RSpec.describe 'an RBD volume in a pod' do
               site(name, capacity: '64Mi', pool: 'roomy', moved_from: "empty/#{name}")
       expect(puppet_apply(moved)).to exit_with(2)
       expect(ceph.query('ls', 'empty')).to eq(['trial'])
-      own, clone = node.run(pod("cat /data/new /data/moved 2>/dev/null; echo; #{print_megabytes}"), pod('ls /data', 'trial'))
+      own, clone = node.run(pod("cat /data/new /data/moved 2>/dev/null; echo; #{print_megabytes}"),
+                            pod('ls /data', 'trial'))
       expect([*own.split, clone]).to match([text, satisfy { |size| Integer(size) > 48 }, 'lost+found'])
       expect(Ext4.read(node.settled("roomy/#{name}"), 'new')).to eq(text)
     end
