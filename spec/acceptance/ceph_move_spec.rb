@@ -36,8 +36,9 @@ RSpec.describe 'moving a ceph_rbd_image' do
     record = JSON.parse(ceph.query('image-meta', 'list', name).fetch('tautline/record'))
     expect(record).to include('id' => info(name)['id'], 'created' => true, 'owner' => 'mover')
     expect(ceph.query('trash', 'ls', '--all', pool)).to be_empty
-    expect(index(File.dirname(name)).grep_v(/\Amoved /)).to include("#{record['id']} mover #{File.basename(name)}")
-    expect((index(pool) + index(File.dirname(name))).grep(/\A(arriving|committing) /)).to be_empty
+    keys = index(File.dirname(name))
+    expect(keys).to include("#{record['id']} mover #{File.basename(name)}")
+    expect((keys + index(pool)).grep(/\A(arriving|committing) /)).to be_empty
   end
 
   # Lets each run make one write, and yields after each kill.
@@ -85,9 +86,9 @@ RSpec.describe 'moving a ceph_rbd_image' do
     environment['TAUTLINE_OWNER'] = owner = unique('owner')
     expect(tautline_apply(images("#{pool}/own", size: '1Mi'))).to exit_with(2)
     site.sub!(image, "#{pool}/own")
-    expect(puppet_apply(site, '--noop').output).to include("rename #{pool}/own").and(satisfy do |it|
-                                                                                       it !~ /trash|Error/
-                                                                                     end)
+    preview = puppet_apply(site, '--noop').output
+    expect(preview).to include("rename #{pool}/own")
+    expect(preview).not_to match(/trash|Error/)
     expect(puppet_apply(site)).to exit_with(2, "#{pool}/own")
     expect(puppet_apply(site)).to be_quiet
     expect([ceph.query('ls', pool), trash]).to eq([%w[db new], []])

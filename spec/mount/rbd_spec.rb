@@ -108,7 +108,7 @@ RSpec.describe 'an RBD volume in a pod' do
       ceph.ceph('auth', 'import', '-i', write_file('keyring', "[client.app]\nkey = #{Ceph.new_key}\n#{caps.join}"))
     end
 
-    it 'goes from no pool to a pod that writes, and on to a new key, a larger filesystem, a clone, a rollback and a move' do
+    it 'goes from no pool to a pod that writes, and on to a new key, more room, a clone, a rollback and a move' do
       environment['CEPH_CONF'] = ceph.file('ceph.conf')
       user = manifest(ceph_rbd_pool: { empty: {} },
                       ceph_client: { app: { caps: { mon: 'profile rbd', osd: 'profile rbd pool=empty' } } })
