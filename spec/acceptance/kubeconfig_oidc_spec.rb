@@ -40,6 +40,11 @@ RSpec.describe 'the oidc auth provider, beside real kubectl' do
     expect(issuer.spent).to eq(3)
   end
 
+  it 'sends nothing to an issuer in clear text' do
+    File.write(path, File.read(path).sub('https://localhost', 'http://0.0.0.0'))
+    expect(ask_tautline).to exit_with(1, 'would get the credentials in clear text')
+  end
+
   it 'spends one token when several runs start together' do
     expect(Array.new(4) { Thread.new { ask_tautline } }.map(&:value)).to all(exit_with(0))
     expect(issuer.spent).to eq(1)

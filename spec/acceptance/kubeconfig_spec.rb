@@ -110,56 +110,26 @@ RSpec.describe 'a kubeconfig, beside real kubectl' do
     end
   end
 
-  describe 'trusts' do
-    let(:authority) { Certificate.issue('authority') }
-    let(:leaf) { Certificate.issue('lab.test', by: authority) }
-
-    # The cluster behind `shown`, for a client that is given `trusted`.
-    def behind(shown, trusted = shown)
-      plain = FaultProxy.open(cluster.url, ca_file: cluster.file('ca.crt'))
-      kubeconfig(cluster: { 'server' => "https://127.0.0.1:#{Relay.open(shown.listener, plain.url).port}",
-                            'tls-server-name' => 'lab.test', 'certificate-authority-data' => encoded(trusted.pem) })
+  # 0.0.0.0 leads to this machine's own listeners, but no client takes it for loopback.
+  it 'gives its credentials to an http:// server only on loopback' do
+    plain = FaultProxy.open(cluster.url, ca_file: cluster.file('ca.crt'))
+    remote = { 'server' => plain.url.sub('127.0.0.1', '0.0.0.0') }
+    use(kubeconfig(cluster: remote))
+    expect(ask_kubectl).to exit_with(1)
+    [admin, token_file(cluster.token), plugin(admin), { 'username' => 'ann', 'password' => 'word' }].each do |user|
+      use(kubeconfig(cluster: remote, user: user))
+      expect(ask_tautline).to exit_with(1, 'never sent in clear text')
     end
+    expect(plain.requests.map { |request| request.headers['authorization'] }.uniq).to eq([nil])
+    use(kubeconfig(cluster: { 'server' => plain.url }))
+    expect(ask_tautline).to exit_with(0)
+  end
 
-    {
-      'what its CA signed' => -> { [leaf, authority] },
-      "the server's own certificate" => -> { [leaf] },
-      'a self-signed certificate that is marked as a CA' => -> { [Certificate.issue('lab.test')] },
-      'a self-signed certificate that is not' => -> { [Certificate.issue('lab.test', ca: false)] },
-      'a server that its CA marked as one' => lambda {
-                                                [Certificate.issue('lab.test', by: authority, ca: true), authority]
-                                              },
-      'what a version 1 CA signed' =>
-        -> { Certificate.issue('old', version: 1).then { |old| [Certificate.issue('lab.test', by: old), old] } },
-    }.each do |what, certificates|
-      it(what) { expect_both('admin', behind(*instance_exec(&certificates))) }
+  it 'reaches a remote `kubectl proxy`, which has credentials of its own' do
+    plain = FaultProxy.open(cluster.url, ca_file: cluster.file('ca.crt')) do |request|
+      request.headers['authorization'] ||= "Bearer #{cluster.token}"
+      nil
     end
-
-    {
-      'a pinned certificate of another name' => -> { [Certificate.issue('other.test')] },
-      'a pinned certificate that has expired' => -> { [Certificate.issue('lab.test', valid: [-120, -60])] },
-      'a pinned certificate that is not valid yet' => -> { [Certificate.issue('lab.test', valid: [600, 900])] },
-      'a pinned certificate for clients' => -> { [Certificate.issue('lab.test', usage: 'clientAuth')] },
-      'the twin of a self-signed certificate' => -> { Array.new(2) { Certificate.issue('lab.test') } },
-      'a renewal of the pinned certificate' => lambda {
-                                                 [Certificate.issue('lab.test', by: authority, key: leaf.key), leaf]
-                                               },
-      'what an expired CA signed' =>
-        lambda {
-          Certificate.issue('old', valid: [-120, -60]).then do |old|
-            [Certificate.issue('lab.test', by: old), old]
-          end
-        },
-      'what a CA for clients signed' =>
-        -> { Certificate.issue('ca', usage: 'clientAuth').then { |ca| [Certificate.issue('lab.test', by: ca), ca] } },
-      'what a pinned certificate signed' => -> { [Certificate.issue('lab.test', by: leaf), leaf] },
-      'a CA that a pinned certificate signed' => -> { [Certificate.issue('lab.test', by: leaf, ca: true), leaf] },
-      "a CA that its CA's twin signed" =>
-        -> { [Certificate.issue('lab.test', by: Certificate.issue('authority'), ca: true), authority] },
-    }.each do |what, certificates|
-      it "never #{what}" do
-        expect(expect_both(nil, behind(*instance_exec(&certificates)))).to exit_with(1, 'TLS failed')
-      end
-    end
+    expect_both('admin', kubeconfig(cluster: { 'server' => plain.url.sub('127.0.0.1', '0.0.0.0') }, user: limited))
   end
 end

@@ -44,6 +44,13 @@ RSpec.describe 'the Nomad client' do
       }.each { |section, message| expect(nodes_at({ address: nomad.url }.merge(section))).to exit_with(1, message) }
     end
 
+    it "sends the token to any http:// address, as Nomad's CLI does, and doctor says so" do
+      remote = { 'NOMAD_ADDR' => nomad.url.sub('127.0.0.1', '0.0.0.0') }
+      expect(nodes(remote)).to exit_with(0, 'n1')
+      expect(tautline('doctor', env: remote)).to exit_with(0, 'in clear text')
+      expect(tautline('doctor').output).not_to include('in clear text')
+    end
+
     it 'reaches a Unix socket, and reuses few connections' do
       environment['NOMAD_ADDR'] = "unix://#{home}/nomad.sock"
       relay = Relay.open(UNIXServer.new("#{home}/nomad.sock"), nomad.url)

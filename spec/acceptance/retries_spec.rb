@@ -19,12 +19,28 @@ RSpec.describe 'a failing server' do
     expect(run.stderr.lines.grep(/#{name}: no reply/).size).to eq(4)
   end
 
-  { too_many: 4, unavailable: 4, reset_after: 4, internal: 1, forbidden: 1 }.each do |fault, times|
+  { too_many: 11, unavailable: 4, reset_after: 4, internal: 1, forbidden: 1 }.each do |fault, times|
     it "gets #{times} of a read that meets #{fault}" do
       proxy = proxy_cluster { fault }
       expect(read).to exit_with(1)
       expect(proxy.requests.map(&:path)).to eq([path] * times)
     end
+  end
+
+  it 'gets a request as often as kubectl sends it, after a 5xx that names a pause' do
+    proxy = proxy_cluster { |request| [500, { 'Retry-After' => '0' }, ''] if request.path == path }
+    expect(run_command('kubectl', '--server', proxy.url, 'get', '--raw', path)).to exit_with(1)
+    expect(proxy.requests.map(&:path).count(path)).to eq(11)
+    expect(read).to exit_with(1)
+    expect(proxy.requests.map(&:path).count(path)).to eq(22)
+  end
+
+  it 'is asked whether a write has landed before it gets it again, after such a 5xx' do
+    refusals = Array.new(5) { [503, { 'Retry-After' => '0' }, ''] }
+    proxy = proxy_cluster { |request| refusals.pop if request.write? }
+    expect(tautline_apply({ kubernetes_config_map: { name => { data: { key: 'new' } } } })).to exit_with(2)
+    expect(proxy.requests.count(&:write?)).to eq(6)
+    expect(proxy.requests.each_cons(2).select { |pair| pair.all?(&:write?) }).to be_empty
   end
 
   it 'is not asked again after a 429 that asks for more than 65 s' do

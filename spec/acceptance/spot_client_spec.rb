@@ -68,6 +68,11 @@ RSpec.describe 'the Spot client' do
       expect(account_used(env: { 'TAUTLINE_SPOT_URL' => "http://#{Lab.dead_address}" })).to eq(FakeSpot::ACCOUNT)
     end
 
+    it 'sends the token in clear text only to loopback' do
+      remote = { 'TAUTLINE_SPOT_URL' => spot.url.sub('127.0.0.1', '0.0.0.0') }
+      expect(tautline('get', type, env: remote)).to exit_with(1, 'TAUTLINE_SPOT_URL', 'in clear text', 'https://')
+    end
+
     it 'says what is missing or wrong, and shows no token' do
       expect(tautline('get', type, env: no_variables)).to exit_with(1, 'found no credentials', 'SPOTINST_TOKEN')
       refused = tautline('get', type, env: { 'SPOTINST_TOKEN' => 'marker-token' })

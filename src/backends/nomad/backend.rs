@@ -16,7 +16,7 @@ use crate::model::{
 };
 use crate::settings::{Limits, Target};
 use crate::support::rbd::CEPH;
-use crate::transport::http::{Endpoint, Request};
+use crate::transport::http::{Endpoint, Request, is_exposed};
 
 #[async_trait]
 impl Backend for Client {
@@ -78,6 +78,10 @@ impl Backend for Client {
 async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
     if !client.verifies_tls {
         diagnosis.findings.push("the server's certificate is not verified".into());
+    }
+    if is_exposed(&client.endpoint.address, None) {
+        let finding = "requests cross the network in clear text, with any token; use https://";
+        diagnosis.findings.push(finding.into());
     }
     // This needs no token, so it tells a wrong address or region from a wrong token.
     client.call(Request::get("/v1/status/leader"), "nothing").await?.json::<String>()?;

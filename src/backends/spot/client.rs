@@ -41,7 +41,7 @@ impl Backend for Client {
             (None, Some(url)) => (url, URL_VARIABLE),
             (None, None) => (PUBLIC_URL.into(), PUBLIC_URL),
         };
-        let transport = WebTransport::new(&url, &Tls::default(), None)
+        let transport = WebTransport::confidential(&url, &Tls::default())
             .map_err(|error| error.during(url_origin))?
             .signed_with(HeaderMap::from_iter([(header::AUTHORIZATION, bearer)]));
         let endpoint = Endpoint::new(transport.base.clone(), transport, target.limits);

@@ -1,5 +1,7 @@
 //! A URL from the settings, whose password is never shown.
 
+use std::net::IpAddr;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use derive_more::Display;
@@ -43,6 +45,11 @@ impl Address {
     /// The host, without the brackets of an IPv6 address.
     pub fn host(&self) -> &str {
         self.url.host_str().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        let host = self.host();
+        host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
     }
 }
 

@@ -1,23 +1,15 @@
 //! One HTTP server, and when a request to it is tried again.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
-use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use http::StatusCode;
-use rustls::AlertDescription::HandshakeFailure;
-use rustls::Error::{AlertReceived, InvalidCertificate, NoCertificatesPresented};
 use tokio::time::sleep;
 
-use super::pem::KEY_TYPES;
-use super::{Proxy, Reply, Request};
+use super::retries::{Retries, Setback};
+use super::{Proxy, Reply, Request, tls};
 use crate::model::{Error, ErrorKind, Result};
 use crate::settings::Limits;
 use crate::transport::{Gate, Tally};
-
-const RETRIES: usize = 3;
-const LONGEST_RATE_LIMIT_PAUSE: Duration = Duration::from_secs(65);
 
 /// The outcome of sending a request once.
 pub type Sent<T = http::Response<Bytes>> = std::result::Result<T, Failure>;
@@ -44,16 +36,8 @@ impl Failure {
             }
         });
         let cause = causes.clone().last().map(ToString::to_string).unwrap_or_default();
-        let is_distrust = |cause: &&rustls::Error| {
-            matches!(cause, InvalidCertificate(_) | AlertReceived(_) | NoCertificatesPresented)
-        };
-        if let Some(cause) = causes.filter_map(|it| it.downcast_ref()).find(is_distrust) {
-            let keys =
-                format!("Check any client certificate, and that the server's key is {KEY_TYPES}");
-            let trust = "Check the CA certificate and its dates, the server's name and any \
-                client certificate";
-            let hint = if matches!(cause, AlertReceived(HandshakeFailure)) { &keys } else { trust };
-            return Self::Fatal(Error::settings(format!("TLS failed: {cause}")).hint(hint));
+        if let Some(error) = causes.filter_map(|it| it.downcast_ref()).find_map(tls::refusal) {
+            return Self::Fatal(error);
         }
         if connecting { Self::NotSent(cause) } else { Self::Lost(cause) }
     }
@@ -84,19 +68,14 @@ impl Endpoint {
     }
 
     /// Sends a request. A write is sent again only if it surely had no effect: it never left, or
-    /// got 429. A 500 is never retried, because servers also use it for invalid input.
+    /// got 429.
     pub async fn send(&self, request: &Request) -> Result<Reply> {
         let Some(_slot) = self.gate.enter().await else {
             let seconds = self.gate.deadline.as_secs();
             let cause = format!("not sent, as earlier requests got no reply within {seconds} s");
             return Err(self.failed(request, ErrorKind::Unreachable, &cause));
         };
-        let mut pauses = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(50))
-            .with_factor(3.0)
-            .with_jitter()
-            .with_max_times(if self.gate.is_down() { 0 } else { RETRIES })
-            .build();
+        let mut retries = Retries::new(request.writes, self.gate.is_down());
         let deadline = self.gate.deadline.max(request.timeout);
         loop {
             let Some(attempt) = self.gate.attempt(deadline, self.transport.send(request)).await
@@ -109,29 +88,19 @@ impl Endpoint {
                 Ok(reply) => tracing::debug!("{request}: {}", reply.status),
                 Err(_) => tracing::debug!("{request}: no reply"),
             }
-            match pauses.next().filter(|_| self.may_retry(request, &outcome)) {
+            let setback = match &outcome {
+                Ok(reply) => Setback::of(reply.status, &reply.headers),
+                Err(Failure::NotSent(_)) => Some(Setback::NotSent),
+                Err(Failure::Lost(_)) => Some(Setback::Lost),
+                Err(Failure::Fatal(_)) => None,
+            };
+            if let Some(pause) = setback.and_then(|setback| retries.pause_for_all(setback)) {
+                self.gate.throttle(pause);
+            }
+            match setback.and_then(|setback| retries.after(setback)) {
                 Some(pause) => sleep(pause).await,
                 None => return self.conclude(request, outcome),
             }
-        }
-    }
-
-    fn may_retry(&self, request: &Request, outcome: &Sent<Reply>) -> bool {
-        match outcome {
-            Ok(reply) if reply.status == 429 => {
-                let headers = ["retry-after", "x-ratelimit-reset"];
-                let seconds = headers.iter().find_map(|name| reply.header(name)?.parse().ok());
-                let pause = Duration::from_secs(seconds.unwrap_or_default());
-                let bearable = pause <= LONGEST_RATE_LIMIT_PAUSE;
-                if bearable {
-                    self.gate.throttle(pause);
-                }
-                bearable
-            }
-            Ok(reply) => !request.writes && matches!(reply.status.as_u16(), 502..=504),
-            Err(Failure::NotSent(_)) => true,
-            Err(Failure::Lost(_)) => !request.writes,
-            Err(Failure::Fatal(_)) => false,
         }
     }
 

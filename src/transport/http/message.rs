@@ -115,10 +115,6 @@ impl Reply {
         Self { status: head.status, headers: head.headers, body, call, unanswered }
     }
 
-    pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
-    }
-
     /// Reads the body. The error quotes none of it, since it may hold secrets.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         let mut reader = serde_json::Deserializer::from_slice(&self.body);

@@ -2,11 +2,14 @@
 //! where they are safe.
 
 mod address;
+mod certificate;
+mod chain;
 mod endpoint;
 mod message;
 mod pem;
 mod pool;
 mod proxy;
+mod retries;
 mod tls;
 mod web;
 
@@ -16,4 +19,4 @@ pub use message::{Reply, Request, segment};
 pub use pem::{Identity, Pem};
 pub use proxy::Proxy;
 pub use tls::Tls;
-pub use web::WebTransport;
+pub use web::{WebTransport, is_exposed};

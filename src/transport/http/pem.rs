@@ -7,9 +7,8 @@ use rustls::crypto::ring::sign::any_supported_type;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
-use x509_parser::certificate::X509Certificate;
-use x509_parser::public_key::PublicKey;
 
+use super::certificate::Certificate;
 use crate::model::{Error, Result, Secret};
 use crate::settings::read_non_empty;
 
@@ -42,7 +41,8 @@ impl Pem {
     /// Every certificate that can be read. There is at least one.
     pub fn certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
         let all = CertificateDer::pem_slice_iter(self.text().as_bytes()).flatten();
-        let found: Vec<_> = all.filter(|certificate| fields(certificate).is_some()).collect();
+        let found: Vec<_> =
+            all.filter(|certificate| Certificate::parse(certificate).is_some()).collect();
         if found.is_empty() {
             return Err(Error::settings(format!("{} holds no PEM certificate", self.name)));
         }
@@ -63,13 +63,14 @@ impl Pem {
     /// which servers accept.
     fn with_key(&self, key: &Self) -> Result<Identity> {
         let chain = self.certificates()?;
-        let leaf = chain.first().and_then(fields);
+        let leaf = chain.first().and_then(|leaf| Certificate::parse(leaf));
         let signer = any_supported_type(&key.private_key()?).map_err(|_| {
-            let kind = leaf.as_ref().and_then(key_type).unwrap_or_else(|| "of its type".into());
+            let kind = leaf.as_ref().map_or_else(|| "of its type".into(), Certificate::key_type);
             Error::settings(format!("{} holds a key that is not supported: {kind}", key.name))
                 .hint(format!("Use {KEY_TYPES}"))
         })?;
-        if signer.public_key().as_deref() != leaf.as_ref().map(|leaf| leaf.public_key().raw) {
+        if signer.public_key().as_deref() != leaf.as_ref().map(|leaf| leaf.fields.public_key().raw)
+        {
             let problem =
                 format!("{} and {} are not a certificate and its key", self.name, key.name);
             return Err(Error::settings(problem));
@@ -85,19 +86,5 @@ impl Pem {
                 .hint("Decrypt it with `openssl pkey`"),
             false => Error::settings(format!("{} holds no PEM private key", self.name)),
         })
-    }
-}
-
-pub(super) fn fields<'a>(certificate: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
-    x509_parser::parse_x509_certificate(certificate).ok().map(|(_, fields)| fields)
-}
-
-fn key_type(certificate: &X509Certificate<'_>) -> Option<String> {
-    match certificate.public_key().parsed().ok()? {
-        PublicKey::RSA(key) => Some(format!("RSA of {} bits", key.key_size())),
-        // The parser rounds up to whole bytes, so P-521 shows as 528 bits.
-        PublicKey::EC(key) if key.key_size() == 528 => Some("ECDSA with P-521".into()),
-        PublicKey::EC(key) => Some(format!("ECDSA with a curve of {} bits", key.key_size())),
-        _ => None,
     }
 }

@@ -32,9 +32,8 @@ impl Proxy {
         let name = if server.url.scheme() == "https" { "HTTPS_PROXY" } else { "HTTP_PROXY" };
         let exceptions = either("NO_PROXY").unwrap_or_default().to_lowercase();
         // Loopback is always direct: through a proxy, it would mean the proxy's own machine.
-        let is_direct = server.host() == "localhost"
-            || ip(server.host()).is_some_and(|address| address.is_loopback())
-            || exceptions.split(',').any(|entry| covers(entry.trim(), server));
+        let is_direct =
+            server.is_loopback() || exceptions.split(',').any(|entry| covers(entry.trim(), server));
         either(name).filter(|_| !is_direct).map(|text| Self::parse(name, &text)).transpose()
     }
 

@@ -3,18 +3,16 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
 use rustls::sign::SingleCertAndKey;
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, OtherError,
+    SignatureScheme,
 };
-use x509_parser::certificate::X509Certificate;
-use x509_parser::x509::X509Version;
 
-use super::pem::{Identity, fields};
+use super::chain::Trust;
+use super::pem::{Identity, KEY_TYPES};
 use crate::model::{Error, Result};
 
 type Verdict<T> = std::result::Result<T, rustls::Error>;
@@ -42,10 +40,7 @@ impl Tls {
         #[expect(deprecated, reason = "ring lacks post-quantum ciphers, but builds without CMake")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
-        let mut authorities = RootCertStore::empty();
-        let issuers = trusted.iter().filter(|it| fields(it).is_some_and(|it| may_issue(&it)));
-        authorities.add_parsable_certificates(issuers.cloned());
-        let verifier = Verifier { trusted, authorities, algorithms, skips: self.skip_verify };
+        let verifier = Verifier { trusted, algorithms, skips: self.skip_verify };
 
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
@@ -59,58 +54,49 @@ impl Tls {
     }
 }
 
-/// Verifies as browsers do, and accepts two more cases as Go's clients do: a server certificate that is
-/// itself in the trusted list, and one that is marked as a CA, as `openssl req -x509` marks it.
+/// The error for a handshake in which one side refused the other. `None` for any other failure.
+pub(super) fn refusal(error: &rustls::Error) -> Option<Error> {
+    use AlertDescription::*;
+    use rustls::Error::{AlertReceived, InvalidCertificate, NoCertificatesPresented};
+
+    let failed = |reason: &str| Error::settings(format!("TLS failed: {reason}"));
+    let check_server = "Check the CA certificate, and the certificates that the server sends";
+    let check_client = "Check the client certificate, its dates, and that the server trusts its CA";
+    Some(match error {
+        InvalidCertificate(CertificateError::Other(reason)) => {
+            failed(&reason.to_string()).hint(check_server)
+        }
+        InvalidCertificate(_) => {
+            failed("the handshake's signature doesn't fit the server's certificate")
+                .hint(check_server)
+        }
+        NoCertificatesPresented => failed("the server sent no certificate").hint(check_server),
+        AlertReceived(HandshakeFailure | InsufficientSecurity) => failed(
+            "the server wants a client certificate, or has only ciphers or keys that are not \
+             supported, such as P-521",
+        )
+        .hint(format!("Check any client certificate, and that the server's key is {KEY_TYPES}")),
+        AlertReceived(ProtocolVersion) => {
+            failed("the server speaks neither TLS 1.2 nor 1.3").hint("Turn one of them on")
+        }
+        AlertReceived(CertificateRequired) => {
+            failed("the server wants a client certificate").hint("Set one, with its key")
+        }
+        AlertReceived(BadCertificate | CertificateExpired | CertificateUnknown | UnknownCA) => {
+            failed("the server refused the client certificate, or wants one").hint(check_client)
+        }
+        AlertReceived(alert) => failed(&format!("the server ended it with the alert {alert:?}"))
+            .hint("Check the server's name and any client certificate. Its log may say more"),
+        _ => return None,
+    })
+}
+
+/// Lets [`Trust`] judge the server's chain, and rustls the handshake.
 #[derive(Debug)]
 struct Verifier {
     trusted: Vec<CertificateDer<'static>>,
-    authorities: RootCertStore,
     algorithms: WebPkiSupportedAlgorithms,
     skips: bool,
-}
-
-impl Verifier {
-    /// Whether a trusted CA signed `leaf` directly. A CA with name constraints doesn't count, as
-    /// nothing here would enforce them.
-    fn issued(&self, leaf: &X509Certificate<'_>) -> bool {
-        let signed_by = |issuer: &X509Certificate<'_>| {
-            let key = &issuer.public_key().subject_public_key.data;
-            let (signed, signature) = (leaf.tbs_certificate.as_ref(), &leaf.signature_value.data);
-            self.algorithms.all.iter().any(|it| it.verify_signature(key, signed, signature).is_ok())
-        };
-        self.trusted.iter().filter_map(fields).any(|issuer| {
-            issuer.subject() == leaf.issuer()
-                && may_issue(&issuer)
-                && matches!(issuer.name_constraints(), Ok(None))
-                && signed_by(&issuer)
-        })
-    }
-}
-
-/// Whether a trusted certificate may act as a CA. It must be marked as one, unless it is of version 1,
-/// which has no such mark. As in Go, and unlike in browsers, its own dates and purposes count too.
-fn may_issue(certificate: &X509Certificate<'_>) -> bool {
-    let signs =
-        certificate.key_usage().is_ok_and(|it| it.is_none_or(|it| it.value.key_cert_sign()));
-    (certificate.is_ca() || certificate.version() == X509Version::V1)
-        && signs
-        && check_dates_and_purpose(certificate, UnixTime::now()).is_ok()
-}
-
-fn check_dates_and_purpose(certificate: &X509Certificate<'_>, now: UnixTime) -> Verdict<()> {
-    let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
-    let is_for_servers = certificate
-        .extended_key_usage()
-        .is_ok_and(|usage| usage.is_none_or(|usage| usage.value.any || usage.value.server_auth));
-    if now < certificate.validity().not_before.timestamp() {
-        Err(CertificateError::NotValidYet.into())
-    } else if now > certificate.validity().not_after.timestamp() {
-        Err(CertificateError::Expired.into())
-    } else if !is_for_servers {
-        Err(CertificateError::InvalidPurpose.into())
-    } else {
-        Ok(())
-    }
 }
 
 impl ServerCertVerifier for Verifier {
@@ -122,20 +108,14 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Verdict<ServerCertVerified> {
-        if self.skips {
-            return Ok(ServerCertVerified::assertion());
+        if !self.skips {
+            let trust = Trust { trusted: &self.trusted, algorithms: self.algorithms.all, now };
+            trust.verify(certificate, chain, name).map_err(|reason| {
+                let reason = Box::<dyn std::error::Error + Send + Sync>::from(reason);
+                CertificateError::Other(OtherError(reason.into()))
+            })?;
         }
-        let parsed = ParsedCertificate::try_from(certificate)?;
-        let leaf = fields(certificate).ok_or(CertificateError::BadEncoding)?;
-        if self.trusted.contains(certificate) || (leaf.is_ca() && self.issued(&leaf)) {
-            check_dates_and_purpose(&leaf, now)?;
-        } else if leaf.is_ca() {
-            return Err(CertificateError::UnknownIssuer.into());
-        } else {
-            let (roots, algorithms) = (&self.authorities, self.algorithms.all);
-            verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, algorithms)?;
-        }
-        verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
+        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

@@ -15,6 +15,14 @@ use crate::settings::variable;
 const USER_AGENT: HeaderValue =
     HeaderValue::from_static(concat!("tautline/", env!("CARGO_PKG_VERSION")));
 
+/// Whether requests to `address` would cross a network in clear text. Behind a proxy on another machine,
+/// loopback does too. The environment's proxies don't matter, as they never apply to loopback.
+pub fn is_exposed(address: &str, proxy: Option<&Proxy>) -> bool {
+    Address::parse(address, &["http"]).is_some_and(|address| {
+        !address.is_loopback() || proxy.is_some_and(|proxy| !proxy.0.is_loopback())
+    })
+}
+
 /// A connection pool for one base URL.
 #[derive(Clone)]
 pub struct WebTransport {
@@ -41,6 +49,18 @@ impl WebTransport {
         };
         let headers = address.basic()?.map(|login| (header::AUTHORIZATION, login));
         Ok(Self { pool, base: address.to_string(), proxy, headers: headers.into_iter().collect() })
+    }
+
+    /// As [`Self::new`], for a server that is of no use without credentials. They must not be exposed.
+    pub fn confidential(address: &str, tls: &Tls) -> Result<Self> {
+        let transport = Self::new(address, tls, None)?;
+        if is_exposed(address, None) {
+            let problem = format!("{} would get the credentials in clear text", transport.base);
+            return Err(
+                Error::settings(problem).hint("Use https://. Only loopback may use http://")
+            );
+        }
+        Ok(transport)
     }
 
     pub fn at_socket(socket: &Path) -> Result<Self> {
@@ -91,5 +111,32 @@ impl Transport for WebTransport {
 
     fn proxy(&self) -> Option<&Proxy> {
         self.proxy.as_ref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_tls_and_loopback_keep_requests_private() {
+        for (address, proxy, exposed) in [
+            ("https://lab.test", None, false),
+            ("https://lab.test", Some("proxy.test"), false),
+            ("http://127.8.0.1:8001", None, false),
+            ("http://LOCALHOST", None, false),
+            ("http://[::1]", None, false),
+            ("http://[::ffff:127.0.0.1]", None, false),
+            ("http://localhost", Some("socks5://127.0.0.1"), false),
+            ("http://localhost", Some("proxy.test"), true),
+            ("http://lab.test", Some("localhost"), true),
+            (" HTTP://lab.test", None, true),
+            ("http://192.0.2.1", None, true),
+            ("http://127.0.0.1.lab.test", None, true),
+            ("http://localhost@lab.test", None, true),
+        ] {
+            let proxy = proxy.map(|text| Proxy::parse("proxy", text).unwrap());
+            assert_eq!(is_exposed(address, proxy.as_ref()), exposed, "{address}");
+        }
     }
 }

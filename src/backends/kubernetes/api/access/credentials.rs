@@ -40,6 +40,11 @@ impl Credentials {
         Ok(Self { headers, identity })
     }
 
+    /// Whether the user has anything that would be sent in a header.
+    pub fn exist(user: &User) -> bool {
+        Self::may_change(user) || user.token.get().or(user.username.get()).is_some()
+    }
+
     /// Whether loading the credentials again might give new ones.
     pub fn may_change(user: &User) -> bool {
         user.exec.is_some() || user.auth_provider.is_some() || user.token_file.get().is_some()

@@ -132,7 +132,7 @@ impl<'a> Issuer<'a> {
     }
 
     async fn send(&self, url: &str, headers: HeaderMap, request: Request) -> Result<Reply> {
-        let transport = WebTransport::new(url, &self.tls, None)?.signed_with(headers);
+        let transport = WebTransport::confidential(url, &self.tls)?.signed_with(headers);
         let limits = Limits { request_timeout: self.deadline, concurrency: 1 };
         Endpoint::new(transport.base.clone(), transport, limits).send(&request).await
     }

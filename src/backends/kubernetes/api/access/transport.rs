@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use super::credentials::Credentials;
 use super::kubeconfig::{Cluster, User};
 use crate::model::{Error, Result};
-use crate::transport::http::{Failure, Proxy, Request, Tls, Transport, WebTransport};
+use crate::transport::http::{Failure, Proxy, Request, Tls, Transport, WebTransport, is_exposed};
 
 /// A connection pool, with what it takes to sign in again.
 pub struct KubeTransport {
@@ -18,6 +18,8 @@ pub struct KubeTransport {
     proxy: Option<Proxy>,
     cluster: Cluster,
     user: User,
+    /// Whether the user has credentials that are held back, as they would travel in clear text.
+    withholds: bool,
     deadline: Duration,
     signed_in: Mutex<SignedIn>,
 }
@@ -32,10 +34,15 @@ struct SignedIn {
 
 impl KubeTransport {
     pub async fn new(cluster: Cluster, user: User, deadline: Duration) -> Result<Self> {
+        let server = cluster.server.get().unwrap_or_default();
+        let withholds =
+            is_exposed(server, proxy_of(&cluster)?.as_ref()) && Credentials::exist(&user);
+        // Like kubectl, go on without them: the server may be a `kubectl proxy`, which needs none.
+        let user = if withholds { user.without_credentials() } else { user };
         let web = sign_in(&cluster, &user, deadline).await?;
         let (address, proxy) = (web.base.clone(), web.proxy.clone());
         let signed_in = Mutex::new(SignedIn { web, generation: 0, worked: false });
-        Ok(Self { address, proxy, cluster, user, deadline, signed_in })
+        Ok(Self { address, proxy, cluster, user, withholds, deadline, signed_in })
     }
 
     /// The connection pool to retry with after `used` got a 401. `None` if signing in again wouldn't help.
@@ -58,6 +65,11 @@ impl Transport for KubeTransport {
     async fn send(&self, request: &Request) -> std::result::Result<http::Response<Bytes>, Failure> {
         let mut used = self.signed_in.lock().await.clone();
         let mut response = used.web.send(request).await?;
+        if self.withholds && wants_credentials(&response) {
+            let problem = "the server wants credentials, and they are never sent in clear text";
+            let hint = "Use https://. Only loopback gets them over http://";
+            return Err(Failure::Fatal(Error::settings(problem).hint(hint)));
+        }
         if response.status() == 401
             && let Some(renewed) = self.renew(&used).await.map_err(Failure::Fatal)?
         {
@@ -75,10 +87,19 @@ impl Transport for KubeTransport {
     }
 }
 
+fn wants_credentials(response: &http::Response<Bytes>) -> bool {
+    let is_anonymous = || String::from_utf8_lossy(response.body()).contains("system:anonymous");
+    response.status() == 401 || (response.status() == 403 && is_anonymous())
+}
+
+fn proxy_of(cluster: &Cluster) -> Result<Option<Proxy>> {
+    cluster.proxy_url.get().map(|url| Proxy::parse("proxy-url", url)).transpose()
+}
+
 async fn sign_in(cluster: &Cluster, user: &User, deadline: Duration) -> Result<WebTransport> {
     let server =
         cluster.server.get().ok_or_else(|| Error::settings("the cluster has no server"))?;
-    let proxy = cluster.proxy_url.get().map(|url| Proxy::parse("proxy-url", url)).transpose()?;
+    let proxy = proxy_of(cluster)?;
     let trusted = cluster.authority()?.map(|pem| pem.certificates()).transpose()?;
     let Credentials { headers, identity } = Credentials::of(user, cluster, deadline).await?;
     let tls = Tls {
