@@ -12,7 +12,7 @@ use super::foreign::{self, Translation};
 use crate::backends::kubernetes::objects::{documents, helm};
 use crate::engine::{Declaration, Registry};
 use crate::model::{Error, ErrorKind, Result};
-use crate::support::input::Source;
+use crate::support::input::{Source, shown_key};
 
 const TERRAFORM_BLOCKS: [&str; 4] = ["resource \"", "module \"", "provider \"", "terraform {"];
 
@@ -194,7 +194,14 @@ pub fn by_type(document: Value, check_type: impl Fn(&str) -> Result<()>) -> Resu
     };
     let mut found = Vec::new();
     for (type_name, resources) in types {
-        check_type(&type_name).map_err(|error| Error { path: vec![type_name.clone()], ..error })?;
+        if let Err(mut error) = check_type(&type_name) {
+            // A key without a value may be a secret that has lost its own key.
+            if resources.is_null() && !type_name.contains("::") {
+                let quoted = format!("'{type_name}'");
+                error.message = error.message.replace(&quoted, &shown_key(&type_name));
+            }
+            return Err(Error { path: vec![type_name], ..error });
+        }
         let resources = match resources {
             Value::Object(resources) => resources,
             Value::Null => continue,

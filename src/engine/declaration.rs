@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::LINK_NAMES;
 use super::links::listed;
 use crate::model::{
-    Attributes, Descriptor, Ensure, Error, Result, Role, Secrets, check_owner, sensitive,
+    Attributes, Descriptor, Ensure, Error, Result, Role, Secrets, check_owner, scalars, sensitive,
 };
 use crate::settings::DEFAULT_TARGET;
 use crate::support::input::{Checker, coerce, secret_texts};
@@ -124,8 +124,8 @@ pub struct Common {
     pub own: Attributes,
     /// The read-only attributes that it declares.
     pub outputs: Attributes,
-    /// The attributes that the manifest marked Sensitive.
-    pub sensitive: Vec<String>,
+    /// What the manifest marked Sensitive: each an attribute, and the keys inside it.
+    pub sensitive: Vec<Vec<String>>,
     pub secrets: Secrets,
 }
 
@@ -141,19 +141,16 @@ impl Common {
         let marked =
             marked.filter_map(|it| Some((it.name.clone(), attributes.get(&it.name)?.clone())));
         let mut marked: Attributes = marked.collect();
-        let mut texts = Vec::new();
-        let unwrap = |(name, value): (&String, &mut Value)| {
-            let mut inside = Vec::new();
-            let is_marked = unwrap_sensitive(value, &mut inside);
-            let picks = descriptor.attribute(name).is_some_and(|it| it.secret_texts.is_some());
+        let (mut texts, mut sensitive) = (Vec::new(), Vec::new());
+        for (name, value) in &mut attributes {
+            let (mut inside, known) = (Vec::new(), descriptor.attribute(name));
+            let paths = unwrap_sensitive(value, &mut inside);
+            if !paths.is_empty() && known.is_some_and(|it| it.never_secret) {
+                return Err(Error::at(name, "can't be Sensitive, as it goes on a command line"));
+            }
+            let picks = known.is_some_and(|it| it.secret_texts.is_some());
             texts.extend(inside.into_iter().filter(|_| !picks));
-            is_marked.then(|| name.clone())
-        };
-        let sensitive = Vec::from_iter(attributes.iter_mut().filter_map(unwrap));
-        let is_exposed =
-            |name: &&String| descriptor.attribute(name).is_some_and(|known| known.never_secret);
-        if let Some(name) = sensitive.iter().find(is_exposed) {
-            return Err(Error::at(name, "can't be Sensitive, as it goes on a command line"));
+            sensitive.extend(under(name, paths));
         }
 
         // Read-only attributes aren't validated: a value of the wrong type merely differs from the live
@@ -171,18 +168,18 @@ impl Common {
         checker.as_ref().map_err(Clone::clone)?.check(&mut checked, &|name| {
             let is_secret =
                 descriptor.attribute(name).is_some_and(|it| it.secret || it.sometimes_secret);
-            is_secret || sensitive.iter().any(|marked| marked == name)
+            is_secret || leads_into(&sensitive, name)
         })?;
         for attribute in descriptor.attributes.iter().filter(|attribute| attribute.secret) {
             let value = &checked[&attribute.name];
             match attribute.secret_texts {
                 Some(pick) => texts.extend(pick(value)),
-                None => secret_texts(&attribute.schema, value, false, &mut texts),
+                None => secret_texts(&attribute.schema, value, &mut texts),
             }
         }
 
         let mut own = if let Value::Object(own) = checked { own } else { Attributes::new() };
-        marked.retain(|name, _| sensitive.contains(name));
+        marked.retain(|name, _| leads_into(&sensitive, name));
         own.extend(marked);
         let inherit = |name: &&str| Some((name.to_string(), own.get(*name)?.clone()));
         let mut inherited = Attributes::from_iter(INHERITED.iter().filter_map(inherit));
@@ -210,6 +207,11 @@ impl Common {
         })
     }
 
+    /// Whether any part of an attribute is Sensitive.
+    pub fn is_sensitive(&self, attribute: &str) -> bool {
+        leads_into(&self.sensitive, attribute)
+    }
+
     /// The type's own attributes as its struct.
     pub fn spec<Spec: DeserializeOwned>(&self) -> Result<Spec> {
         serde_path_to_error::deserialize(&self.own)
@@ -226,20 +228,33 @@ impl Common {
     }
 }
 
-/// Strips Sensitive wrappers, collects the text inside them, and says whether there was any.
-fn unwrap_sensitive(value: &mut Value, texts: &mut Vec<String>) -> bool {
+/// Strips Sensitive wrappers, collects the text inside them, and returns the keys that lead to each.
+fn unwrap_sensitive(value: &mut Value, texts: &mut Vec<String>) -> Vec<Vec<String>> {
     if sensitive::is_wrapped(value) {
         *value = sensitive::unwrapped_mut(value).take();
         unwrap_sensitive(value, texts);
-        secret_texts(&Value::Null, value, true, texts);
-        return true;
+        texts.extend(scalars(value));
+        return vec![Vec::new()];
     }
-    let inner: Vec<_> = match value {
-        Value::Array(items) => items.iter_mut().collect(),
-        Value::Object(entries) => entries.values_mut().collect(),
+    match value {
+        Value::Array(items) => {
+            items.iter_mut().flat_map(|it| unwrap_sensitive(it, texts)).collect()
+        }
+        Value::Object(entries) => entries
+            .iter_mut()
+            .flat_map(|(key, it)| under(key, unwrap_sensitive(it, texts)))
+            .collect(),
         _ => Vec::new(),
-    };
-    inner.into_iter().fold(false, |found, it| unwrap_sensitive(it, texts) | found)
+    }
+}
+
+fn under(key: &str, mut paths: Vec<Vec<String>>) -> Vec<Vec<String>> {
+    paths.iter_mut().for_each(|path| path.insert(0, key.into()));
+    paths
+}
+
+fn leads_into(paths: &[Vec<String>], attribute: &str) -> bool {
+    paths.iter().any(|path| path.first().is_some_and(|first| first == attribute))
 }
 
 /// Splits `TARGET//NAME` into the name and the target. `attribute` is the declared `target`, if any.

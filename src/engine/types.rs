@@ -11,6 +11,7 @@ use crate::model::{
     Attributes, Case, Descriptor, Error, Export, Key, Listing, Need, Purpose, Relations, Result,
     Warnings, bundle_key, did_you_mean,
 };
+use crate::support::input::{is_joined, shown_key};
 
 /// A request for every resource of a type.
 #[derive(Clone, Copy)]
@@ -153,6 +154,7 @@ impl Registry {
     pub fn find(&self, name: &str) -> Result<&Arc<dyn AnyType>> {
         self.0.iter().find(|candidate| candidate.name() == name).ok_or_else(|| {
             let hint = did_you_mean(name, self.0.iter().map(|candidate| candidate.name()));
+            let name = if is_joined(name) { shown_key(name) } else { name.into() };
             Error::invalid(format!("unknown resource type '{name}'"))
                 .hint(hint.unwrap_or_else(|| "`tautline types` lists them".into()))
         })

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use super::{Declarant, Error, Ledger, Memo, Secrets, lock};
+use super::{Declarant, Error, ErrorKind, Ledger, Memo, Secrets, lock};
 
 /// What the engine passes to each method of a type.
 pub struct Context<'a, Client> {
@@ -64,6 +64,7 @@ impl<'a, Client> Context<'a, Client> {
 pub struct Warnings {
     texts: Mutex<Vec<String>>,
     secrets: Mutex<Secrets>,
+    suspects: Mutex<Secrets>,
 }
 
 impl Warnings {
@@ -79,6 +80,19 @@ impl Warnings {
         }
     }
 
+    /// As [`conceal`](Self::conceal), for former values that only may be secrets. Tautline's own refusals keep them, as
+    /// they name just such things as a pool.
+    pub fn suspect(&self, values: Vec<String>) {
+        lock(&self.suspects).extend(values);
+    }
+
+    /// Sets [`Secrets::subject`].
+    pub fn concern(&self, subject: &str) {
+        for secrets in [&self.secrets, &self.suspects] {
+            lock(secrets).subject = subject.into();
+        }
+    }
+
     /// The warnings so far, without the concealed secrets.
     pub fn take(&self) -> Vec<String> {
         let mut texts = std::mem::take(&mut *lock(&self.texts));
@@ -91,6 +105,7 @@ impl Warnings {
     }
 
     pub fn scrubbed(&self, error: Error) -> Error {
-        lock(&self.secrets).scrubbed(error)
+        let error = lock(&self.secrets).scrubbed(error);
+        if error.kind == ErrorKind::Refused { error } else { lock(&self.suspects).scrubbed(error) }
     }
 }

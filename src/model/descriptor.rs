@@ -50,6 +50,8 @@ pub struct Attribute {
     pub secret_texts: Option<fn(&Value) -> Vec<String>>,
     /// Whether it is secret for some resources, so that Puppet must not store its values.
     pub sometimes_secret: bool,
+    /// Whether it takes any text, so that a live value which is no longer declared may have been Sensitive.
+    pub free_text: bool,
     /// Whether its values go on a command line, where any user of the machine can read them.
     pub never_secret: bool,
     /// Whether it holds other declarations, as a bundle's `resources` does. Its Sensitive wrappers are
@@ -144,6 +146,10 @@ impl Descriptor {
 
     pub fn secret_texts(self, name: &str, pick: fn(&Value) -> Vec<String>) -> Self {
         self.mark(&[name], |attribute| attribute.secret_texts = Some(pick))
+    }
+
+    pub fn free_text(self, names: &[&str]) -> Self {
+        self.mark(names, |attribute| attribute.free_text = true)
     }
 
     pub fn never_secret(self, names: &[&str]) -> Self {

@@ -43,6 +43,10 @@ pub trait ResourceType: Sized + Send + Sync + 'static {
     /// Which thing this is, and which others it needs.
     fn relations(&self, wanted: &Self::Wanted) -> Relations;
 
+    /// Tells where the declaration has Sensitive values, each as an attribute and the keys inside it. It is for a
+    /// type whose server can remember that. Others list their [`free_text`](Descriptor::free_text).
+    fn note_sensitive(&self, _wanted: &mut Self::Wanted, _paths: &[Vec<String>]) {}
+
     /// Secret text that the server may echo: in the live resource or, without one, in the declaration,
     /// where the schema doesn't mark it as such.
     fn secrets(&self, _wanted: &Self::Wanted, _live: Option<&Self::Live>) -> Vec<String> {

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use serde_json::Value;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
-use crate::model::Change;
+use crate::model::{Change, REDACTED};
 
 /// The most characters that are shown of one value.
 const LONGEST: usize = 100;
@@ -65,6 +65,9 @@ pub fn fit_line(changes: &mut Vec<Change>) -> usize {
 fn split(path: &str, from: &Value, to: &Value) -> Vec<Change> {
     match (from, to) {
         _ if is_short(from) && is_short(to) => vec![Change::new(path, from, to)],
+        _ if from == REDACTED || to == REDACTED => {
+            vec![Change::new(path, abridged(from), abridged(to))]
+        }
         (Value::Object(old), Value::Object(new)) => {
             let keys = new.keys().chain(old.keys().filter(|key| !new.contains_key(*key)));
             let field = |key| split(&format!("{path}.{key}"), &from[key], &to[key]);

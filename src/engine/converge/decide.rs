@@ -10,8 +10,9 @@ use super::managed::{Convergence, Decision};
 use crate::engine::scope::Duplicates;
 use crate::engine::{Backend, Outcome, Report};
 use crate::model::{
-    Attribute, Case, Change, Ensure, Error, ErrorKind, Fate, Judgement, Key, OnPurge, Plan, Reason,
-    Relations, Release, ResourceType, Result, Role, Transition, Verdict, judge,
+    Attribute, Case, Change, Ensure, Error, ErrorKind, Fate, FormerSecrets, Judgement, Key,
+    OnPurge, Plan, Reason, Relations, Release, ResourceType, Result, Role, Transition, Verdict,
+    judge, scalars,
 };
 
 /// How many dependents a plan lists by name.
@@ -269,13 +270,22 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         for change in changes.iter_mut() {
             let known = attribute(change.attribute());
             change.immutable |= replacing && known.is_some_and(|it| it.immutable);
-            let is_marked = self.common.sensitive.iter().any(|name| name == change.attribute());
-            if is_marked || known.is_some_and(|it| it.secret) {
-                change.hide();
-            }
+            self.hide_secrets(change, known);
         }
         changes.splice(..0, existence);
         Ok(verdict)
+    }
+
+    fn hide_secrets(&self, change: &mut Change, attribute: Option<&Attribute>) {
+        if let Some(Attribute { name, .. }) = attribute.filter(|it| it.free_text) {
+            let declared = self.common.own.get(name).unwrap_or_default();
+            let former = FormerSecrets::new(Vec::new(), scalars(&change.from), declared);
+            self.context.warnings.suspect(former.texts());
+            former.hide_in(change);
+        }
+        if self.common.is_sensitive(change.attribute()) || attribute.is_some_and(|it| it.secret) {
+            change.hide();
+        }
     }
 }
 

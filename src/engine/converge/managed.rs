@@ -90,7 +90,11 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
     pub fn new(handler: Arc<Handler<T>>, mut common: Common) -> Result<Self> {
         let resource_type = &handler.resource_type;
         let resolve = |spec| resource_type.resolve(&common.name, common.ensure, spec);
-        let wanted = common.spec().and_then(resolve).map_err(|it| common.secrets.scrubbed(it))?;
+        let mut wanted =
+            common.spec().and_then(resolve).map_err(|it| common.secrets.scrubbed(it))?;
+        resource_type.note_sensitive(&mut wanted, &common.sensitive);
+        common.secrets.subject =
+            format!("{} {}", handler.name(), resource_type.relations(&wanted).identity);
         common.secrets.extend(resource_type.secrets(&wanted, None));
         let (snapshot, server_key) = (Mutex::default(), Mutex::default());
         Ok(Self { handler, common, wanted, snapshot, server_key })
@@ -112,6 +116,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
     ) -> Convergence<'a, T> {
         let Self { handler, common, wanted, .. } = self;
         let Turn { mode, purpose, refresh, membership, .. } = scope.turn();
+        warnings.concern(&common.secrets.subject);
         let mut context = connection.reading(common.owner.as_deref(), warnings);
         context.declarant.membership = membership;
         let (noop, &Common { replace, timeout, copy_timeout, .. }) = (mode == Mode::Noop, common);

@@ -81,7 +81,7 @@ fn compare(descriptor: &Descriptor, common: &Common, live: Option<&Export>) -> V
         if holds(actual.unwrap_or(&Value::Null), declared) {
             return None;
         }
-        let is_secret = common.sensitive.contains(name);
+        let is_secret = common.is_sensitive(name);
         let show = |value| if is_secret { REDACTED.into() } else { Change::show(value) };
         let clause = match actual {
             Some(actual) => {

@@ -21,16 +21,34 @@ pub fn parse<T: DeserializeOwned + JsonSchema>(mut value: Value) -> Result<T> {
     })
 }
 
+pub const JOINED_HINT: &str = "Put a colon and a space before its value";
+
+/// What a typo leaves between a key and its value, where YAML then sees only a key.
+const JOINTS: [char; 4] = [':', '=', ' ', '\u{a0}'];
+
+/// Whether a key may have swallowed its value, as in `{token:SECRET}`.
+pub fn is_joined(key: &str) -> bool {
+    key.contains(JOINTS)
+}
+
+/// What is safe to show of a key that may hold a secret, or be one: a word before a colon.
+pub fn shown_key(key: &str) -> String {
+    let is_word =
+        |it: &&str| it.len() <= 24 && it.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+    let start = key.split_once(':').map(|(start, _)| start).filter(is_word);
+    start.map_or_else(|| REDACTED.into(), |start| format!("{start}…"))
+}
+
 /// The error for a key under `parent` that is not among `known`. A typo can put a secret into a key, as
 /// in `{token:SECRET}`, and a key without a value (`is_bare`) may be a secret itself. The error quotes
 /// neither.
 pub fn unknown_key(parent: &str, key: &str, is_bare: bool, known: &[&str]) -> Error {
-    let start = key.split([':', '=', ' ']).next().unwrap_or(key);
+    let start = key.split(JOINTS).next().unwrap_or(key);
     let is_joined = start != key;
     let nearest = did_you_mean(start, known.iter().copied());
     let valid = format!("The valid ones are {}", known.join(", "));
     let (shown, hint) = match (known.contains(&start), nearest) {
-        (true, _) => (format!("{start}…"), "Put a colon and a space before its value".into()),
+        (true, _) => (format!("{start}…"), JOINED_HINT.into()),
         (false, Some(hint)) if is_joined => (format!("{start}…"), hint),
         (false, None) if is_joined || is_bare => (REDACTED.into(), valid),
         (false, hint) => (key.into(), hint.unwrap_or(valid)),
@@ -79,7 +97,7 @@ impl Checker {
     fn explain(&self, violation: &ValidationError<'_>, root: &Value, secret: Secrecy<'_>) -> Error {
         let pointer = Pointer::parse(violation.instance_path().as_str()).unwrap_or(Pointer::root());
         let mut path: Vec<String> = pointer.tokens().map(|key| key.decoded().into()).collect();
-        let (schema, shown) = self.follow(&path, root);
+        let (schema, shown) = self.follow(&path, root, secret);
         let value: &Value = violation.instance();
         let given = describe(value, secret(path.first().map_or("", String::as_str)));
 
@@ -88,8 +106,7 @@ impl Checker {
                 let key = unexpected.first().cloned().unwrap_or_default();
                 let fields = matching(schema, value).and_then(|it| it["properties"].as_object());
                 let known = fields.into_iter().flatten().map(|(name, _)| &**name).collect_vec();
-                let is_bare = value[&key].is_null() && secret(path.first().unwrap_or(&key));
-                let error = unknown_key(&shown, &key, is_bare, &known);
+                let error = unknown_key(&shown, &key, value[&key].is_null(), &known);
                 path.push(key);
                 return Error { path, ..error };
             }
@@ -99,6 +116,9 @@ impl Checker {
                 let words: Vec<&str> = options.filter_map(Value::as_str).collect();
                 let hint = value.as_str().and_then(|it| did_you_mean(it, words.iter().copied()));
                 (format!("must be one of {}, not {given}", words.join(", ")), hint)
+            }
+            _ if value.is_null() && path.last().is_some_and(|key| is_joined(key)) => {
+                ("has no value".into(), Some(JOINED_HINT.into()))
             }
             Violation::Type { .. } | Violation::AnyOf { .. } => {
                 let types = json_types(schema);
@@ -115,8 +135,14 @@ impl Checker {
         Error { hint, path, ..Error::invalid(message) }
     }
 
-    /// The schema at `path`, and the path as people write it.
-    fn follow<'a>(&'a self, path: &[String], mut value: &Value) -> (&'a Value, String) {
+    /// The schema at `path`, and the path as people write it, without the keys that may hold a secret.
+    fn follow<'a>(
+        &'a self,
+        path: &[String],
+        mut value: &Value,
+        secret: Secrecy<'_>,
+    ) -> (&'a Value, String) {
+        let is_secret = path.first().is_some_and(|attribute| secret(attribute));
         let mut schema = &self.schema;
         let mut shown = String::new();
         for key in path {
@@ -126,6 +152,11 @@ impl Checker {
                 shown += &format!("[{index}]");
             } else {
                 (schema, value) = (entry_schema(chosen, key), &value[key]);
+                let (is_known, is_bare) =
+                    (chosen["properties"].get(key).is_some(), value.is_null());
+                let is_doubtful =
+                    if is_secret { is_bare || is_joined(key) } else { is_bare && is_joined(key) };
+                let key = if is_doubtful && !is_known { shown_key(key) } else { key.clone() };
                 shown += &format!("{}{key}", if shown.is_empty() { "" } else { "." });
             }
         }

@@ -4,7 +4,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{alternatives, is_secret, json_types};
+use crate::model::{alternatives, is_secret, json_types, scalars};
 
 /// Parses quoted numbers and booleans, wraps a single item where a list is wanted, unwraps a list of
 /// one where a hash is wanted, and drops nulls, which mean "omitted".
@@ -28,13 +28,11 @@ pub fn coerce(schema: &Value, value: &mut Value) {
 }
 
 /// Every string that the schema marks as secret.
-pub fn secret_texts(schema: &Value, value: &Value, all: bool, found: &mut Vec<String>) {
+pub fn secret_texts(schema: &Value, value: &Value, found: &mut Vec<String>) {
     let chosen = matching(schema, value).unwrap_or(&Value::Null);
-    let all = all || is_secret(schema) || is_secret(chosen);
-    let mut search = |schema, inner| secret_texts(schema, inner, all, found);
+    let mut search = |schema, inner| secret_texts(schema, inner, found);
     match value {
-        Value::String(text) if all => found.push(text.clone()),
-        Value::Number(number) if all => found.push(number.to_string()),
+        _ if is_secret(schema) || is_secret(chosen) => found.extend(scalars(value)),
         Value::Array(items) => items.iter().for_each(|item| search(&chosen["items"], item)),
         Value::Object(entries) => {
             entries.iter().for_each(|(key, it)| search(entry_schema(chosen, key), it))

@@ -20,6 +20,6 @@ mod json;
 mod lines;
 mod source;
 
-pub use check::{Checker, parse, remove_at, unknown_key};
+pub use check::{Checker, JOINED_HINT, is_joined, parse, remove_at, shown_key, unknown_key};
 pub use coerce::{coerce, is_required, parse_boolean, parse_integer, secret_texts};
 pub use source::{STANDARD_INPUT, Source, read_text};

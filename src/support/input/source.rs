@@ -11,8 +11,8 @@ use serde_saphyr::Error::{AliasError, AliasReplayLimitExceeded, Budget, Duplicat
 use serde_saphyr::UserMessageFormatter;
 use serde_saphyr::budget::BudgetBreach;
 
-use super::json;
 use super::lines::Lines;
+use super::{is_joined, json, shown_key};
 use crate::model::{Error, Result};
 
 const MAX_BYTES: u64 = 64 << 20;
@@ -121,6 +121,9 @@ impl Source {
                 format!("is nested more than {MAX_DEPTH} deep")
             }
             (Budget { .. } | AliasReplayLimitExceeded { .. }, _) => TOO_LARGE.into(),
+            (DuplicateMappingKey { key: Some(key), .. }, _) if is_joined(key) => {
+                message.replace(key, &shown_key(key))
+            }
             (DuplicateMappingKey { .. }, _) | (_, None) => message,
             // What the parser quotes may be a password that starts with `!` or `*`.
             (_, Some((start, _))) => {
@@ -234,7 +237,7 @@ mod tests {
     fn quotes_no_value_in_an_error() {
         let tagged = ["!marker", "!!int marker", "!!binary marker!"];
         let others = ["*marker", "@marker", "\"marker\\q\"", "marker: x: y", "&a &marker x"];
-        for value in tagged.into_iter().chain(others) {
+        for value in tagged.into_iter().chain(others).chain(["{a:marker, a:marker}"]) {
             let message = parse(&format!("key: {value}")).unwrap_err().message;
             assert!(!message.contains("marker"), "{message}");
         }

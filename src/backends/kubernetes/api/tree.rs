@@ -69,13 +69,12 @@ pub fn items_mut<'a>(value: &'a mut Value, pointer: &str) -> &'a mut [Value] {
     value.pointer_mut(pointer).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
 }
 
-/// Changes every string value.
-pub fn each_text(value: &mut Value, change: &dyn Fn(&mut String)) {
+/// Changes every value that is no hash and no list.
+pub fn each_scalar(value: &mut Value, change: &dyn Fn(&mut Value)) {
     match value {
-        Value::String(text) => change(text),
-        Value::Object(entries) => entries.values_mut().for_each(|entry| each_text(entry, change)),
-        Value::Array(items) => items.iter_mut().for_each(|item| each_text(item, change)),
-        _ => {}
+        Value::Object(entries) => entries.values_mut().for_each(|entry| each_scalar(entry, change)),
+        Value::Array(items) => items.iter_mut().for_each(|item| each_scalar(item, change)),
+        scalar => change(scalar),
     }
 }
 

@@ -107,9 +107,8 @@ pub async fn compile(
     legacy::add_selector(kind, &mut wanted.fields);
     if !show_secrets {
         secret::redact_declared(&wanted.identity.kind.kind, &mut wanted.fields);
-        if common.sensitive.iter().any(|name| kind != BuiltIn::Secret || name == "metadata") {
-            tree::each_text(&mut wanted.fields, &|text| common.secrets.scrub(text));
-        }
+        wanted.note_sensitive(&common.sensitive);
+        wanted.sensitive.redact(&mut wanted.fields);
     }
     Ok(Some(wanted.identity.object(&wanted.fields)))
 }

@@ -14,6 +14,7 @@ mod merge;
 mod mismatch;
 mod obstacles;
 mod placeholders;
+mod places;
 mod plan;
 mod read;
 mod readiness;
@@ -84,12 +85,12 @@ impl ResourceType for ObjectType {
         references::relations(wanted)
     }
 
+    fn note_sensitive(&self, wanted: &mut Wanted, paths: &[Vec<String>]) {
+        wanted.note_sensitive(paths);
+    }
+
     fn secrets(&self, wanted: &Wanted, live: Option<&Live>) -> Vec<String> {
-        match live {
-            _ if wanted.identity.kind.built_in() != BuiltIn::Secret => Vec::new(),
-            Some(live) => secret::texts(&live.object.value().unwrap_or_default()),
-            None => secret::texts(&wanted.fields),
-        }
+        live.map_or_else(|| secret::declared(wanted), |live| secret::live(wanted, &live.object))
     }
 
     fn capabilities(&self) -> Capabilities<'_, Self> {

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
+use super::places::Places;
 use super::schema::{self, Schema};
 use super::wanted::{Spelling, TIME_TO_LIVE, Wanted};
-use super::{claim, compare, guards, legacy, mismatch, placeholders, secret};
+use super::{claim, compare, guards, legacy, live, mismatch, placeholders, secret};
 use crate::backends::kubernetes::api::{
     BuiltIn, Collection, Context, Identity, KindName, Mutation, Object, VOLUMES, tree,
 };
@@ -13,7 +14,7 @@ use crate::backends::kubernetes::lifecycle::live::Live;
 use crate::backends::kubernetes::lifecycle::removal::Removal;
 use crate::backends::kubernetes::lifecycle::replacement::Replacement;
 use crate::backends::kubernetes::ownership::fields::NONE;
-use crate::backends::kubernetes::ownership::marks::Marks;
+use crate::backends::kubernetes::ownership::marks::{Marks, SENSITIVE};
 use crate::backends::kubernetes::rbd::embedded;
 use crate::model::{Change, Error, NO_LOSS, Plan, Result};
 
@@ -63,15 +64,22 @@ pub fn respelled(
     Ok(fields)
 }
 
-/// Puts changes into the declaration's terms, and hides a Secret's values.
-pub fn presented(wanted: &Wanted, mut changes: Vec<Change>) -> Vec<Change> {
+/// Puts changes into the declaration's terms, and hides a Secret's values, and the former secrets of the `old` object.
+pub fn presented(wanted: &Wanted, old: &Value, mut changes: Vec<Change>) -> Vec<Change> {
+    if changes.is_empty() {
+        return changes;
+    }
+    let recorded = Places::recorded(old["metadata"]["annotations"][SENSITIVE].as_str());
+    let (kind, old) = (wanted.identity.kind.built_in(), live::comparable(old.clone()));
+    let former = recorded.with(&wanted.sensitive).former_secrets(kind, &old, &wanted.fields);
     for change in &mut changes {
+        former.hide_in(change);
         let field = change.attribute().to_owned();
         // An annotation may hold a copy of the values.
         let is_open = ["type", "immutable"].contains(&&*field)
             || (change.path.starts_with("metadata.")
                 && !change.path.starts_with("metadata.annotations"));
-        if wanted.identity.kind.built_in() == BuiltIn::Secret && !is_open {
+        if kind == BuiltIn::Secret && !is_open {
             change.hide();
         }
         let inside = change.path.strip_prefix(&field).unwrap_or_default();
@@ -143,13 +151,15 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
     }
     let mut marked = fields.clone();
     Marks::put_new(context, &collection.key(namespace, name), &mut marked);
+    let places = wanted.sensitive.annotation();
+    tree::set(&mut marked, &["metadata", "annotations", SENSITIVE], places.into());
     if collection == VOLUMES {
         embedded::prepare_creation(context, name, &mut marked);
     }
     let new = Object::new(&collection, &identity.object(&marked))?;
 
     tree::drop_if_empty(&mut fields, &["metadata"]);
-    let changes = presented(wanted, compare::differences(&json!({}), &fields, &NONE));
+    let changes = presented(wanted, &Value::Null, compare::differences(&json!({}), &fields, &NONE));
     let plan = Plan { changes, ..Plan::new(Write::Create(new.clone()), NO_LOSS) };
     guards::check(context, None, &new, plan).await
 }

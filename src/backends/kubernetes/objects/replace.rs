@@ -197,7 +197,8 @@ pub async fn resume(
         && managers::ownership(&as_it_was)?.overruled(context.owner()).is_empty()
         && !matches!(trial::creation(context, &before, &resumed).await, Ok(Err(_)));
     let new = if takes_changes { &resumed } else { saved };
-    let plan = finish(new, plan::presented(wanted, compare::differences(saved, new, &NONE)))?;
+    let plan =
+        finish(new, plan::presented(wanted, saved, compare::differences(saved, new, &NONE)))?;
     guards::check(context, Some(&before), &Object::new(object.collection(), new)?, plan).await
 }
 

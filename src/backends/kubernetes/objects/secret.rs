@@ -1,14 +1,53 @@
-//! A Secret's values: normalizing them for comparison, and redacting them for display.
+//! A Secret's values: normalizing them for comparison, and redacting them for display. Also the secret texts of any
+//! object.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
-use crate::backends::kubernetes::api::tree;
+use super::live::comparable;
+use super::places::Places;
+use super::wanted::Wanted;
+use crate::backends::kubernetes::api::{BuiltIn, Object, tree};
+use crate::backends::kubernetes::ownership::managers::Managers;
 use crate::model::{Attributes, Error, REDACTED, Result, Secrets};
+use crate::support::input::{JOINED_HINT, is_joined, shown_key};
 
 const DATA: &str = "/data";
 const ANNOTATIONS: &str = "/metadata/annotations";
+
+/// The texts of a declaration that no message may quote.
+pub fn declared(wanted: &Wanted) -> Vec<String> {
+    let is_secret = wanted.identity.kind.built_in() == BuiltIn::Secret;
+    let own = if is_secret { texts(&wanted.fields) } else { Vec::new() };
+    [own, wanted.sensitive.values(&wanted.fields)].concat()
+}
+
+/// The texts of a live object that no message may quote.
+pub fn live(wanted: &Wanted, object: &Object) -> Vec<String> {
+    let (kind, places) = (object.built_in(), Places::of(object).with(&wanted.sensitive));
+    if kind != BuiltIn::Secret && places.is_empty() {
+        return Vec::new();
+    }
+    let whole = object.value().unwrap_or_default();
+    let own = if kind == BuiltIn::Secret { texts(&whole) } else { Vec::new() };
+    // Messages need what others wrote, such as the name of a Helm release.
+    let ours = comparable(Managers::of(&whole, None).by_tautline().part_of(&whole));
+    let former = places.former_secrets(kind, &ours, &wanted.fields);
+    [own, former.texts(), places.values(&comparable(whole))].concat()
+}
+
+/// Refuses a key that has swallowed its value, as in `{password:VALUE}`. The server would quote it, or, as it has no
+/// value, never see it.
+pub fn check_keys(fields: &Value) -> Result<()> {
+    for field in ["data", "stringData"] {
+        if let Some((key, _)) = tree::entries(&fields[field]).find(|(key, _)| is_joined(key)) {
+            let problem = format!("{} is not a valid key", shown_key(key));
+            return Err(Error::at(field, problem).hint(JOINED_HINT));
+        }
+    }
+    Ok(())
+}
 
 /// Moves `stringData` into `data`. The server would too, but it then can't tell when a key is dropped.
 pub fn normalize(fields: &mut Value) -> Result<()> {
@@ -42,7 +81,7 @@ fn decode(text: &str) -> Option<Vec<u8>> {
 }
 
 /// Each value of a Secret, in base64 and as the text that it stands for.
-pub fn texts(secret: &Value) -> Vec<String> {
+fn texts(secret: &Value) -> Vec<String> {
     let encoded = tree::entries(&secret["data"]).filter_map(|(_, value)| value.as_str());
     let plain = |text| Some(String::from_utf8_lossy(&decode(text)?).into_owned());
     encoded.flat_map(|text| plain(text).into_iter().chain([text.to_owned()])).collect()

@@ -3,6 +3,7 @@
 
 use serde_json::{Value, json};
 
+use super::places::Places;
 use super::plan::{self, Write};
 use super::schema::{self, Schema};
 use super::wanted::{Spelling, Wanted};
@@ -156,7 +157,23 @@ impl<'a> Comparison<'a> {
             false => compare::is_settled(&fields, &self.current, &ours, schema),
         };
         self.fields = fields;
+        self.record_sensitive();
         Ok(settled && self.marking.changes.is_empty())
+    }
+
+    /// Adds new places of Sensitive values to the object's record. An object without one gets it only along with
+    /// another write, as all its free text is hidden anyway.
+    fn record_sensitive(&mut self) {
+        let (recorded, declared) = (Places::of(self.live), &self.wanted.sensitive);
+        if recorded.covers(declared) {
+            return;
+        }
+        let (old, new) = (recorded.annotation(), recorded.with(declared).annotation());
+        if self.live.metadata().annotations.contains_key(marks::SENSITIVE) {
+            self.marking.changes.push(Change::new("sensitive", old, &new));
+        }
+        self.marking.set_sensitive(new);
+        self.marking.put(&mut self.fields, |_| false);
     }
 
     /// What a claim's `volume` stands for: the spec as any catalog has declared it, so that one with a new owner takes
@@ -309,7 +326,7 @@ impl<'a> Comparison<'a> {
         let managers = Managers::of(&result, context.owner());
         let changes = self.differences(result.clone());
         let rolls_pods = changes.iter().any(|change| change.path.starts_with("spec.template"));
-        let mut changes = plan::presented(self.wanted, changes);
+        let mut changes = plan::presented(self.wanted, &self.current, changes);
         let alters = !changes.is_empty();
         changes.extend(self.marking.changes.clone());
         if changes.is_empty() {
@@ -363,6 +380,6 @@ impl<'a> Comparison<'a> {
                 changes.push(Change { immutable: true, ..change });
             }
         }
-        plan::presented(self.wanted, changes)
+        plan::presented(self.wanted, &self.current, changes)
     }
 }

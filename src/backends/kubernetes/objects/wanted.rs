@@ -3,6 +3,7 @@
 use heck::ToSnakeCase;
 use serde_json::{Value, json};
 
+use super::places::Places;
 use super::readiness::Wait;
 use super::{legacy, live, secret};
 use crate::backends::kubernetes::api::{
@@ -25,6 +26,7 @@ pub struct Wanted {
     pub volume: Option<String>,
     /// False for a Secret that is left for a volume to create.
     pub creates: bool,
+    pub sensitive: Places,
 }
 
 /// How the fields were declared.
@@ -88,6 +90,9 @@ impl Wanted {
     }
 
     fn new(identity: Identity, mut fields: Value, spelling: Spelling) -> Result<Self> {
+        if identity.kind.built_in() == BuiltIn::Secret {
+            secret::check_keys(&fields)?;
+        }
         tree::drop_nulls(&mut fields);
         live::drop_bookkeeping(&mut fields);
         if let Some(kind) = identity.kind.alias() {
@@ -96,7 +101,35 @@ impl Wanted {
         if identity.kind.built_in() == BuiltIn::Secret {
             secret::normalize(&mut fields)?;
         }
-        Ok(Self { identity, fields, spelling, wait: None, volume: None, creates: true })
+        let sensitive = Places::default();
+        Ok(Self { identity, fields, spelling, wait: None, volume: None, creates: true, sensitive })
+    }
+
+    /// Finds the fields that Sensitive parts of the attributes stand for. A Secret's values are hidden anyway.
+    pub fn note_sensitive(&mut self, paths: &[Vec<String>]) {
+        let is_secret = self.identity.kind.built_in() == BuiltIn::Secret;
+        let fields = tree::entries(&self.fields).map(|(field, _)| field.as_str());
+        let mut found = Vec::new();
+        for field in fields.filter(|field| !is_secret || *field != "data") {
+            for path in paths {
+                let inside = match (&self.spelling, path.as_slice()) {
+                    (Spelling::Content, [whole]) if whole == "content" => &[][..],
+                    (Spelling::Content, [whole, first, inside @ ..])
+                        if whole == "content" && first == field =>
+                    {
+                        inside
+                    }
+                    (Spelling::Attributes { .. }, [first, inside @ ..])
+                        if *first == field.to_snake_case() =>
+                    {
+                        inside
+                    }
+                    _ => continue,
+                };
+                found.push([field].into_iter().chain(inside.iter().map(String::as_str)).collect());
+            }
+        }
+        self.sensitive = Places::new(found);
     }
 
     /// The name of a top-level field in this declaration. `key` is the first key inside it.

@@ -26,6 +26,8 @@ const HOLDERS: &str = "tautline/holders";
 const DROPPED: &str = "tautline/dropped";
 /// A hash of a volume's image's name, by which a run finds a volume that another has just made.
 pub const IMAGE: &str = "tautline/image";
+/// Where the object has ever had Sensitive values, as a JSON list.
+pub const SENSITIVE: &str = "tautline/sensitive";
 /// The annotation that lists an RBD volume's declared label keys, so that a label dropped from the manifest
 /// can be told from someone else's. A catalog with an owner uses `tautline/labels.OWNER`.
 pub const LABELS_ANNOTATION: &str = "tautline/labels";
@@ -44,7 +46,8 @@ pub fn owner_label(owner: &str) -> String {
 
 /// Whether this is the key of a mark.
 pub fn is_mark(key: &str) -> bool {
-    [CREATED, BUNDLE, PART_OF, HOLDERS, DROPPED, IMAGE].contains(&key) || key.starts_with(OWNER)
+    [CREATED, BUNDLE, PART_OF, HOLDERS, DROPPED, IMAGE, SENSITIVE].contains(&key)
+        || key.starts_with(OWNER)
 }
 
 /// Removes the marks from an object. Its ApplySet label stays unless that ApplySet is a Tautline bundle.
@@ -106,6 +109,8 @@ impl Marks {
             labels.contains_key(PART_OF) && !stored.contains_key(PART_OF) && !is_copy;
         ownership.is_kept = keep::is_kept(object.metadata());
         stored.retain(|_, _| ownership.is_tracked());
+        // This mark is about the values, so it holds for a copy too.
+        stored.extend(annotations.get(SENSITIVE).map(|places| (SENSITIVE.into(), places.clone())));
         Self { key, stored, ownership }
     }
 
@@ -123,6 +128,9 @@ impl Marks {
         let (old, mut due) = (&self.ownership, encode(&self.key, &new, self.stored.get(PART_OF)));
         let image = self.stored.get(IMAGE).filter(|_| new.is_tracked());
         due.extend(image.map(|hash| (IMAGE.into(), hash.clone())));
+        let is_let_go = old.is_tracked() && !new.is_tracked();
+        let sensitive = self.stored.get(SENSITIVE).filter(|places| !is_let_go || *places != "[]");
+        due.extend(sensitive.map(|places| (SENSITIVE.into(), places.clone())));
         let shown =
             |names: BTreeSet<&str>| (!names.is_empty()).then(|| Vec::from_iter(names).join(", "));
         let time = |it: &Ownership| it.dropped_at.map(|moment| moment.to_string());
@@ -230,6 +238,10 @@ impl Marking {
                 tree::set(fields, &path(key), value.as_str().into());
             }
         }
+    }
+
+    pub fn set_sensitive(&mut self, places: String) {
+        self.due.insert(SENSITIVE.into(), places);
     }
 
     /// A merge patch that removes the marks that have to go, if any do.

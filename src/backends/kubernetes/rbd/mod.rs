@@ -84,6 +84,7 @@ fn descriptor() -> Descriptor {
         .outputs::<Outputs>()
         .immutable(&IMMUTABLE)
         .parameters(&["rebind"])
+        .free_text(&["mount_options", "map_options"])
         .owned()
         .columns(&COLUMNS)
         .example(EXAMPLE)

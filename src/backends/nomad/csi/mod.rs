@@ -66,6 +66,7 @@ impl ResourceType for CsiVolume {
             .parameters(&["volume_id", "namespace", "secrets", "key_from", "deregister_on_destroy"])
             .secret_texts("secrets", secrets::in_secrets)
             .secret_texts("mount_options", secrets::in_mount_options)
+            .free_text(&["parameters", "context"])
             .filters(&["namespace"])
             .outputs::<Outputs>()
             .misused(&["capacity"], size::ASK_FOR_SIZE)

@@ -128,6 +128,7 @@ pub fn descriptor(volume_type: &VolumeType) -> Descriptor {
         .owned()
         .immutable(&IMMUTABLE)
         .parameters(&IDENTITY)
+        .free_text(&["parameters"])
         .filters(&IDENTITY)
         .outputs::<Outputs>()
         .misused(&["plugin_id"], Misuse::Setting(create))

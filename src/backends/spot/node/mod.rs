@@ -102,6 +102,7 @@ impl ResourceType for StatefulNodeAzure {
             .misused(&["vm_size"], Misuse::Setting("To choose sizes, declare vm_sizes"))
             .misused(&["life_cycle"], Misuse::Setting("Declare preferred_life_cycle in strategy"))
             .parameters(&["id", "should_persist_vm", "import_vms", "deletes"])
+            .free_text(&["description", "tags"])
             .immutable(&update::IMMUTABLE)
             .filters(&["region", "resource_group_name"])
             .owned()

@@ -68,6 +68,7 @@ impl ResourceType for NodeState {
         Descriptor::new::<Spec>(TITLE, TIMEOUT)
             .outputs::<Outputs>()
             .parameters(&["node_id", "drain_deadline", "ignore_system_jobs"])
+            .free_text(&["meta"])
             .columns(&["node_pool", "status", "eligible", "drain"])
             .example(EXAMPLE)
     }

@@ -1,0 +1,111 @@
+//! Keeps former secrets out of changes. A declaration says what is secret now, but not what once was.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::{Change, REDACTED};
+
+/// The values of a live resource that no change may show.
+#[derive(Debug, Default)]
+pub struct FormerSecrets {
+    known: HashSet<String>,
+    suspected: HashSet<String>,
+    open_lines: HashSet<String>,
+}
+
+impl FormerSecrets {
+    /// `known` values were declared secret. `suspected` ones may have been, so only those of their lines are shown
+    /// that are still `declared`.
+    pub fn new(known: Vec<String>, mut suspected: Vec<String>, declared: &Value) -> Self {
+        suspected.retain(|text| text.parse::<bool>().is_err());
+        let open = if suspected.is_empty() { Vec::new() } else { scalars(declared) };
+        let open_lines = open.iter().flat_map(|text| text.split('\n')).map(Into::into).collect();
+        Self {
+            known: known.into_iter().collect(),
+            suspected: HashSet::from_iter(suspected),
+            open_lines,
+        }
+    }
+
+    pub fn hide_in(&self, change: &mut Change) {
+        let differed = change.from != change.to;
+        self.mask(&mut change.from);
+        self.mask(&mut change.to);
+        // A short diff would find nothing to show of two sides that have come to look alike.
+        if differed && change.from == change.to {
+            change.hide();
+        }
+    }
+
+    /// What to remove from messages.
+    pub fn texts(&self) -> Vec<String> {
+        let lines = self.suspected.iter().flat_map(|text| text.split('\n'));
+        let hidden = lines.filter(|line| !self.is_open(line)).map(String::from);
+        hidden.chain(self.known.iter().cloned()).collect()
+    }
+
+    fn is_open(&self, line: &str) -> bool {
+        line.is_empty() || self.open_lines.contains(line)
+    }
+
+    fn mask(&self, value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask(item)),
+            Value::Object(entries) => entries.values_mut().for_each(|entry| self.mask(entry)),
+            Value::Number(number) if self.known.contains(&number.to_string()) => {
+                *value = REDACTED.into();
+            }
+            Value::String(text) if self.known.contains(text) => *text = REDACTED.into(),
+            Value::String(text) if self.suspected.contains(text) => {
+                let shown = |line| if self.is_open(line) { line } else { REDACTED };
+                *text = text.split('\n').map(shown).join("\n");
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Each text and number in a value.
+pub fn scalars(value: &Value) -> Vec<String> {
+    match value {
+        Value::String(text) => vec![text.clone()],
+        Value::Number(number) => vec![number.to_string()],
+        Value::Array(items) => items.iter().flat_map(scalars).collect(),
+        Value::Object(entries) => entries.values().flat_map(scalars).collect(),
+        Value::Null | Value::Bool(_) => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn hides_what_was_or_may_have_been_secret_and_shows_the_rest() {
+        let known = vec!["known".into(), "1234".into()];
+        let suspected = ["old", "kept", "true", "7", "kept\nold\n"].map(String::from).into();
+        let former = FormerSecrets::new(known, suspected, &json!(["kept\nnew\n", "known"]));
+        for (from, to, expected) in [
+            (json!("known"), json!(null), "[redacted] to (unset)"),
+            (json!([1234, 7]), json!(["known"]), r#"["[redacted]",7] to ["[redacted]"]"#),
+            (json!({"a": "old"}), json!("kept"), r#"{"a":"[redacted]"} to "kept""#),
+            (json!("true"), json!("new"), r#""true" to "new""#),
+            (
+                json!("kept\nold\n"),
+                json!("kept\nnew\n"),
+                r#""kept\n[redacted]\n" to "kept\nnew\n""#,
+            ),
+            (json!(["old"]), json!(["known"]), "[redacted] to [redacted]"),
+        ] {
+            let mut change = Change::new("a", from, to);
+            former.hide_in(&mut change);
+            assert_eq!(change.to_string(), format!("a from {expected}"));
+        }
+        let texts = former.texts().into_iter().sorted().dedup().collect_vec();
+        assert_eq!(texts, ["1234", "7", "known", "old"]);
+    }
+}
