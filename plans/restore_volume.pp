@@ -10,7 +10,7 @@
 # @param claim The claim, as `namespace/name`.
 # @param snapshot The name of a snapshot of the claim's image. Only `abort` does without.
 # @param preview Whether to only show what would be done.
-# @param again Whether to roll back although the claim's last restore was from this snapshot, and has finished.
+# @param again Whether to roll back although the claim's last restore was from this snapshot, and has finished or was overtaken.
 # @param abort Whether to only start the workloads that an unfinished restore has stopped.
 # @param force Whether to go on although another owner holds the image, a pod has another volume of it or a cluster can't be asked.
 # @param timeout Seconds to wait for the pods to end, and again for the image to be let go. The default is 600.

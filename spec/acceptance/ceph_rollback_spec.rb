@@ -18,8 +18,8 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     tautline('rollback', to, *options)
   end
 
-  def undo_snapshots
-    ceph.query('snap', 'ls', image).map { |it| "#{image}@#{it['name']}" }.grep(/@tautline-undo-\d{8}T\d{6}Z\z/)
+  def undo_snapshots(kind = 'undo')
+    ceph.query('snap', 'ls', image).map { |it| "#{image}@#{it['name']}" }.grep(/@tautline-#{kind}-\d{8}T\d{6}Z\z/)
   end
 
   def expect_data(bytes, name = image)
@@ -27,7 +27,7 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
   end
 
   def interrupted
-    tautline('check').json.select { |it| it['code'] == 'interrupted' }
+    tautline('check').json.select { |it| %w[interrupted image-half-written].include?(it['code']) }
   end
 
   it 'brings the data back at the present size, and says how to undo that' do
@@ -51,7 +51,7 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     made = writes do
       expect(rollback(to: image)).to exit_with(1, "is not a snapshot's name")
       expect(rollback(to: "#{image}@mondy")).to exit_with(1, "Did you mean 'monday'?")
-      expect(rollback).to exit_with(1, "the owner 'shop'")
+      expect(rollback).to exit_with(1, "the owner 'shop'", 'or give --force')
       expect(rollback('--noop', '--owner=shop').json['undo_command']).to end_with('Z --owner shop')
       ceph.watching(image) { expect(rollback('--force')).to exit_with(1, 'the image is open at the watcher') }
       ceph.rbd('migration', 'prepare', image, "#{pool}/moved")
@@ -68,7 +68,7 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     expect_data(newer)
   end
 
-  it 'is the only watcher throughout, keeps a second rollback out, and notices who opens the image anyway' do
+  it 'is the only watcher throughout, keeps a second rollback out, and notices who opens it or takes over' do
     pause = ->(step) { intercept("if [[ $call == *'#{step}'* ]]; then read -r <#{home}/go; fi") }
     File.mkfifo("#{home}/go")
     outputs = ['snap create', 'snap rollback'].map do |step|
@@ -85,7 +85,11 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
       end
     end
     expect(outputs).to match([[/db: the image is open/, 0], [/after the rollback: .* open.*half written/, 1]])
-    expect(interrupted.size).to eq(1)
+
+    intercept("if [[ $call == *setomapval*true* ]]; then real \"$@\"; read -r <#{home}/go; exit 0; fi")
+    run = Thread.new { rollback }
+    File.open("#{home}/go", 'w') { expect(rollback).to exit_with(0, 'whose data is back already') }
+    expect(run.value).to exit_with(1, 'another run has overtaken the rollback')
   end
 
   it 'shows when it was killed at any step, and finishes with its first undo snapshot and nothing lost' do
@@ -94,27 +98,26 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
       expect(rollback.status).to be_nil
       intercept('')
     end
-    kill_after.call('*snap\ create*')
-    expect_data(newer)
     kill_after.call('*setomapval*false*')
     first = undo_snapshots.last
 
     # What a rollback leaves half way, with what a pod may write to that.
     ceph.write(image, "#{data[0, 1 << 19]}a pod's")
     mixed = ceph.export(image)
-    ways_out = "finish it with `tautline rollback #{image}@monday`, or undo it with `tautline rollback #{first}`"
-    expect(interrupted).to match([include('subject' => "image #{image}", 'hint' => include(ways_out))])
-    expect_refusal(images, 'may be half written', ways_out)
+    way_out = "repeat the rollback to #{image}@monday, or undo it with one to #{first}"
+    expect(interrupted).to match([include('severity' => 'critical', 'hint' => include(way_out))])
+    expect_refusal(images, 'may be half written', way_out)
     expect(tautline_apply(snapshots("#{image}@new"))).to exit_with(4, 'may be half written')
     expect(tautline_apply(snapshots(first, ensure: 'absent'))).to exit_with(4, 'an unfinished rollback needs it')
 
     kill_after.call('*snap\ rollback*')
-    expect_data(mixed, undo_snapshots.last)
+    partial = undo_snapshots('partial').last
+    expect_data(mixed, partial)
+    expect(rollback(to: partial)).to exit_with(1, 'was taken while it was half written')
     kill_after.call('*setomapval*true*')
     expect_data(data)
     expect(interrupted).to match([include('message' => /too small/)])
     ceph.write(image, 'since')
-    kill_after.call('*resize*')
     expect(rollback.json).to include('undo' => first, 'steps' => include(/whose data is back already/))
     expect_data("since#{restored[5..]}")
     expect_data(newer, first)

@@ -76,17 +76,17 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
   end
 
   def interrupted
-    tautline('check').json.select { |it| it['code'] == 'interrupted' }.map { |it| it['subject'] }
+    tautline('check').json.select { |it| it['code'].match?(/interrupted|half-written/) }.map { |it| it['subject'] }
   end
 
   # Runs the task, and kills it once it has made the write to Kubernetes or the call to Ceph that the text is in.
-  def kill_after(text)
+  def kill_after(text, **more)
     pid = nil
     proxy_cluster do |request|
       -> { Process.kill('KILL', pid) } if request.write? && "#{request.path} #{request.body}".match?(text)
     end
     intercept("if [[ $call =~ #{text} ]]; then real \"$@\"; kill -9 $PPID; exit; fi")
-    input = write_file('input', JSON.generate(parameters))
+    input = write_file('input', JSON.generate(parameters.merge(more)))
     pid = spawn_command('sh', '-c', 'exec "$0" task rbd_restore <"$1"', Commands.executable, input)
     expect(Process.wait2(pid).last).to be_signaled, "it never got to #{text}: #{File.read("#{home}/spawned.log")}"
     intercept('')
@@ -102,20 +102,20 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
     expect(preview['steps']).to include("stop the StatefulSet #{namespace}/db", /roll the image back to .*@monday/,
                                         "start the Deployment #{namespace}/web with replicas 2")
 
-    %w[persistentvolumeclaims deployments statefulsets cronjobs].each { |step| kill_after(step) }
+    %w[persistentvolumeclaims deployments cronjobs].each { |step| kill_after(step) }
     await_pods(0)
     expect(live(:cronjobs, 'report')['spec']).to include('suspend' => true)
     expect(tautline_apply(web)).to exit_with(4, "it is stopped while its claim #{claim} is restored")
     expect_data(newer)
 
-    %w[snap.create setomapval snap.rollback].each { |step| kill_after(step) }
+    %w[snap.create snap.rollback].each { |step| kill_after(step) }
     expect(interrupted).to contain_exactly("claim #{namespace}/#{claim}", "image #{image}")
     expect(restore(abort: true)).to error('refused', 'half written')
-    %w[is_written..true latest_undo resize rmomapkey deployments.*resume-with..null].each { |step| kill_after(step) }
+    %w[is_written..true resize deployments.*resume-with..null].each { |step| kill_after(step) }
     expect_data(restored)
 
     ceph.write(image, 'since')
-    %w[statefulsets.*resume-with..null is_finished...true].each { |step| kill_after(step) }
+    %w[underway...null rmomapkey].each { |step| kill_after(step) }
     done = restore
     expect(done).to include('changed' => false, 'warnings' => [/again=true/])
     expect_data("since#{restored[5..]}")
@@ -127,8 +127,11 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
     expect(interrupted).to be_empty
     expect_no_change(web)
 
-    expect(restore(again: true)).to include('changed' => true, 'steps' => include(/stop the Deployment/, /start the/))
-    expect_data(restored)
+    kill_after('is_written..true', again: true)
+    expect_data(data)
+    expect(tautline('rollback', "#{image}@#{done['undo']}")).to exit_with(0, 'abort=true')
+    expect(restore).to error('refused', 'another rollback has followed it').and error('refused', 'again=true')
+    expect_data(newer)
   end
 
   it "refuses whatever it can't stop before any change, and can be given up while the image stays open" do

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::backends::ceph::Client;
-use crate::backends::ceph::rollback::{self, Consent, Outline, Rollback, SnapshotName};
+use crate::backends::ceph::rollback::{self, Consent, Outline, SnapshotName, Survey};
 use crate::engine::{Backend, Session, dependents};
 use crate::model::{Context, Inquiry, Ledger, Result, Usages, Warnings, check_owner};
 use crate::settings::DEFAULT_TARGET;
@@ -17,11 +17,12 @@ use crate::support::readable::shell_word;
 const TIMEOUT: u32 = 60;
 
 /// What a rollback and a restore both take.
-#[derive(Default)]
 pub struct Options {
     pub target: Option<String>,
     pub owner: Option<String>,
     pub force: bool,
+    /// How a refusal tells the user to give `force`.
+    pub how_to_force: &'static str,
     pub noop: bool,
     /// In seconds. It limits each wait, and never the rollback itself.
     pub timeout: Option<u32>,
@@ -34,7 +35,7 @@ pub struct Outcome {
     pub snapshot: String,
     #[serde(flatten)]
     pub outline: Outline,
-    pub undo_command: String,
+    pub undo_command: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -61,6 +62,15 @@ impl Options {
         self.owner.as_deref().map(|it| check_owner(it).map(|()| it)).transpose()
     }
 
+    pub fn consent(&self) -> Consent<'static> {
+        Consent {
+            force: self.force,
+            how_to_force: self.how_to_force,
+            claim: None,
+            will_stop_pods: false,
+        }
+    }
+
     pub fn applied_to<'a, C>(&self, context: Context<'a, C>, usual_timeout: u32) -> Context<'a, C> {
         let timeout = Duration::from_secs(self.timeout.unwrap_or(usual_timeout).into());
         Context { noop: self.noop, timeout, ..context }
@@ -74,17 +84,29 @@ pub async fn run(session: &Session, title: &str, options: &Options) -> Result<Ou
     let context =
         Context { ledger: &Outsider { session, target }, ..options.applied_to(reading, TIMEOUT) };
     let work = async {
-        let consent = Consent { force: options.force, claim: None };
-        let mut rollback = Rollback::plan(&context, &snapshot, consent).await?;
+        let plan = async || {
+            Survey::read(&context, &snapshot.image)
+                .await?
+                .plan(&context, &snapshot, options.consent())
+                .await
+        };
+        let mut rollback = plan().await?;
         rollback.await_closed(&context, false).await?;
+        if let Some(claim) = rollback.history.unfinished.as_ref().and_then(|it| it.claim.as_ref()) {
+            warnings.add(format!(
+                "this takes over from the restore of the claim {claim}. To start its workloads, run the plan \
+                 tautline::restore_volume with abort=true"
+            ));
+        }
         if !context.noop {
             // That attempt may have been at work until now.
-            if rollback.follows_attempt {
+            if rollback.history.unfinished.is_some() {
                 session.forget();
-                rollback = Rollback::plan(&context, &snapshot, consent).await?;
+                rollback = plan().await?;
             }
-            rollback.write(&context).await?;
-            rollback::conclude(&context, &snapshot.image).await?;
+            rollback.begin(&context).await?.write(&context, async { Ok(()) }).await?;
+            rollback.grow(&context).await?;
+            rollback.conclude(&context).await?;
         }
         Ok(rollback.outline())
     };
@@ -92,13 +114,15 @@ pub async fn run(session: &Session, title: &str, options: &Options) -> Result<Ou
     let outline = session.waits.of(snapshot.image.to_string(), locked).await;
     let mut outline = outline.map_err(|error| warnings.scrubbed(error).during(&snapshot.image))?;
 
-    outline.undo = snapshot.image.snapshot(&outline.undo).to_string();
+    outline.undo = outline.undo.map(|it| snapshot.image.snapshot(&it).to_string());
     let flags = [("target", options.target.as_deref()), ("owner", context.owner())];
     let flags = flags
         .iter()
         .filter_map(|(flag, value)| Some(format!(" --{flag} {}", shell_word((*value)?))));
-    let undo_command =
-        format!("tautline rollback {}{}", shell_word(&outline.undo), flags.format(""));
+    let undo_command = outline
+        .undo
+        .as_ref()
+        .map(|it| format!("tautline rollback {}{}", shell_word(it), flags.format("")));
     let warnings = warnings.take().into_iter().unique().collect();
     Ok(Outcome {
         changed: true,

@@ -38,8 +38,9 @@ macro_rules! codes {
 }
 
 codes! {
-    Critical: TwoWriters, SharedHandle, ReaderBesideWriter, ImageMissing, ImageUnmappable, CredentialsRejected,
-        AccessDenied, SecretMissing, DriverMissing, ClusterUnknown, VolumeUnmountable, ClaimLost, ClaimPending, PoolFull;
+    Critical: TwoWriters, SharedHandle, ReaderBesideWriter, ImageMissing, ImageHalfWritten, ImageUnmappable,
+        CredentialsRejected, AccessDenied, SecretMissing, DriverMissing, ClusterUnknown, VolumeUnmountable, ClaimLost,
+        ClaimPending, PoolFull;
     Warning: Unseen, CephUnconfigured, ImageTooSmall, ImageAmbiguous, ReadOnlyWritable, VolumeMisconfigured,
         VolumeReleased, VolumeUnreserved, VolumeTerminating, PoolNearlyFull, SnapshotOverdue, Interrupted, Drift;
     Info: DriverDeprecated, OrphanImage, Unchecked;

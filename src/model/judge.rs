@@ -108,6 +108,20 @@ fn ruling(case: &Case, loss: &Loss, fate: impl Fn(&Key) -> Fate) -> Ruling {
 
 /// Judges one write. `fate` tells of the removals that would clear its losses.
 pub fn judge(case: &Case, fate: impl Fn(&Key) -> Fate) -> Judgement {
+    verdict(case, fate, "set force => true")
+}
+
+impl Case {
+    /// Judges a write that a command makes, outside any run. `how_to_force` is in that command's words.
+    pub fn check(&self, how_to_force: &str) -> Result<(), Error> {
+        match verdict(self, |_| Fate::Stays, how_to_force) {
+            Judgement::Refuse(error) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn verdict(case: &Case, fate: impl Fn(&Key) -> Fate, how_to_force: &str) -> Judgement {
     let rulings = Vec::from_iter(case.losses.iter().map(|loss| (ruling(case, loss, &fate), loss)));
     let strictest = rulings.iter().map(|(ruling, _)| *ruling).max().unwrap_or(Ruling::Allow);
     let decisive = Vec::from_iter(rulings.iter().filter(|it| it.0 == strictest).map(|it| it.1));
@@ -130,7 +144,7 @@ pub fn judge(case: &Case, fate: impl Fn(&Key) -> Fate) -> Judgement {
             let consent = consents.then(|| format!("Declare {} absent first", case.reference));
             let step = consent.or_else(|| decisive.iter().find_map(|loss| loss.hint.clone()));
             let step = step.as_deref().unwrap_or("Resolve that first");
-            Judgement::Refuse(refusal.hint(format!("{step}, or set force => true")))
+            Judgement::Refuse(refusal.hint(format!("{step}, or {how_to_force}")))
         }
     }
 }

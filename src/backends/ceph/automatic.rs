@@ -17,6 +17,9 @@ pub enum Automatic {
     /// By a rollback, of what it was about to overwrite.
     #[display("tautline-undo-")]
     Undo,
+    /// By a rollback that found the image half written.
+    #[display("tautline-partial-")]
+    Partial,
 }
 
 impl Automatic {
@@ -33,7 +36,14 @@ impl Automatic {
 
     /// The kind of a snapshot, unless a person has named it.
     pub fn of(name: &str) -> Option<Self> {
-        [Self::Scheduled, Self::Undo].into_iter().find(|kind| kind.time(name).is_some())
+        [Self::Scheduled, Self::Undo, Self::Partial]
+            .into_iter()
+            .find(|kind| kind.time(name).is_some())
+    }
+
+    /// Whether a rollback has taken the snapshot of that name.
+    pub fn is_by_rollback(name: &str) -> bool {
+        matches!(Self::of(name), Some(Self::Undo | Self::Partial))
     }
 }
 
@@ -48,6 +58,7 @@ mod tests {
         for (name, kind) in [
             ("tautline-auto-20270102T030405Z", Some(Automatic::Scheduled)),
             ("tautline-undo-20270102T030405Z", Some(Automatic::Undo)),
+            ("tautline-partial-20270102T030405Z", Some(Automatic::Partial)),
             ("tautline-auto-20270102T030405Z-keep", None),
             ("tautline-auto-20270102T030405", None),
             ("tautline-auto-20270230T030405Z", None),

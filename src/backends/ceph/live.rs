@@ -190,6 +190,8 @@ impl Image {
 #[derive(Clone)]
 pub struct Snapshot {
     pub name: SnapshotName,
+    /// Ceph's own, which rises with each snapshot and is never used again. 0 unless it came from its image's list.
+    pub id: u64,
     pub size: u64,
     pub is_protected: bool,
     /// `None` if it came from a pool's listing.
@@ -198,13 +200,14 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn new(name: SnapshotName, size: u64, protected: Option<&str>) -> Self {
-        Self { name, size, is_protected: protected == Some("true"), taken_at: None }
+        Self { name, id: 0, size, is_protected: protected == Some("true"), taken_at: None }
     }
 }
 
 /// A line of `rbd snap ls`.
 #[derive(Deserialize)]
 pub struct ListedSnapshot {
+    id: u64,
     name: String,
     size: u64,
     protected: Option<String>,
@@ -219,11 +222,15 @@ pub fn printed_time(text: &str) -> Option<Timestamp> {
 
 impl ListedSnapshot {
     pub fn of(self, image: &ImageName) -> Snapshot {
-        let Self { name, size, protected, timestamp } = self;
+        let Self { id, name, size, protected, timestamp } = self;
         // A migration sets Ceph's own times anew.
         let named = Automatic::of(&name).and_then(|kind| kind.time(&name));
         let taken_at = named.or_else(|| printed_time(&timestamp));
-        Snapshot { taken_at, ..Snapshot::new(image.snapshot(&name), size, protected.as_deref()) }
+        Snapshot {
+            id,
+            taken_at,
+            ..Snapshot::new(image.snapshot(&name), size, protected.as_deref())
+        }
     }
 }
 

@@ -194,7 +194,7 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Planned {
     let image = image_of(context, &name.image, is_protected).await?;
     let commands = ["snap create"].into_iter().chain(is_protected.then_some("snap protect"));
     let calls = commands.map(|command| Call::rbd(command).operand(&name)).collect();
-    let projection = Arc::new(Snapshot { name, size: image.size, is_protected, taken_at: None });
+    let projection = Arc::new(Snapshot { is_protected, ..Snapshot::new(name, image.size, None) });
     Ok(Plan { projection: Some(projection), ..Plan::new(calls, NO_LOSS) }.into())
 }
 

@@ -11,7 +11,6 @@ use super::names::{ImageName, Place, SnapshotName};
 use super::{pool, view};
 use crate::model::{Error, ErrorKind, Loss, Result};
 use crate::support::cache::Age;
-use crate::support::readable::shell_word;
 
 /// How its key starts. The image's ID follows.
 const WORD: &str = "rollback ";
@@ -20,13 +19,26 @@ const WORD: &str = "rollback ";
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Unfinished {
     /// The snapshot that the image goes back to.
-    pub snapshot: String,
+    pub source: Mark,
     /// The snapshot of what the image held before the first attempt.
-    pub undo: String,
+    pub undo: Mark,
+    /// The ID of the snapshot that the latest attempt took, which tells that attempt from any other.
+    pub attempt: u64,
+    /// The size that the data comes back with.
+    pub written_size: u64,
     /// How large the image has to be in the end.
     pub size: u64,
     /// Whether all the data is back, so that it must not be written again.
     pub is_written: bool,
+    /// The claim whose restore it is part of, as `namespace/name`.
+    pub claim: Option<String>,
+}
+
+/// A snapshot, which only its ID tells from a later one of its name.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Mark {
+    pub name: String,
+    pub id: u64,
 }
 
 fn call(command: &'static str, place: &Place, id: &str) -> Call {
@@ -72,26 +84,29 @@ impl Unfinished {
     /// What is lost with a snapshot that a rollback has yet to reach, or to be undone with.
     pub async fn needing(context: &Context<'_>, snapshot: &SnapshotName) -> Result<Option<Loss>> {
         let record = Self::of(context, &snapshot.image, Age::Recent).await?;
-        let record = record.filter(|it| [&it.snapshot, &it.undo].contains(&&snapshot.name));
-        let hint = |it: Self| format!("First {}", it.ways_out(&snapshot.image));
+        let record = record.filter(|it| [&it.source.name, &it.undo.name].contains(&&snapshot.name));
+        let hint = |it: Self| format!("First {}", it.way_out(&snapshot.image));
         Ok(record.map(|it| Loss::in_use("an unfinished rollback needs it").hint(hint(it))))
     }
 
     pub fn error(&self, image: &ImageName) -> Error {
         let state = if self.is_written { "too small" } else { "half written" };
-        let snapshot = image.snapshot(&self.snapshot);
+        let snapshot = image.snapshot(&self.source.name);
         Error::refused(format!(
             "the rollback to {snapshot} hasn't finished, so the image may be {state}"
         ))
-        .hint(format!("Unless it is still running: {}", self.ways_out(image)))
+        .hint(format!("Unless it is still running: {}", self.way_out(image)))
     }
 
-    pub fn ways_out(&self, image: &ImageName) -> String {
-        let [forth, back] =
-            [&self.snapshot, &self.undo].map(|it| shell_word(&image.snapshot(it).to_string()));
-        format!(
-            "finish it with `tautline rollback {forth}`, or undo it with `tautline rollback {back}`"
-        )
+    /// It gives no command to paste, which would lack the target and the owner.
+    pub fn way_out(&self, image: &ImageName) -> String {
+        let [forth, back] = [&self.source, &self.undo].map(|it| image.snapshot(&it.name));
+        match &self.claim {
+            Some(claim) => {
+                format!("run the plan tautline::restore_volume again for the claim {claim}")
+            }
+            None => format!("repeat the rollback to {forth}, or undo it with one to {back}"),
+        }
     }
 
     pub async fn write(&self, context: &Context<'_>, place: &Place, id: &str) -> Result<()> {

@@ -10,6 +10,8 @@ use crate::documents::rollback::{self, Options};
 use crate::engine::{Mode, Session};
 use crate::model::{Error, Result};
 
+const HOW_TO_FORCE: &str = "give force=true";
+
 /// Rolls an RBD image back to a snapshot, unless it is open. It returns `undo`, a snapshot of what it has overwritten.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -30,7 +32,7 @@ impl Task for RbdRollback {
     async fn run(self, session: &Session, mode: Mode) -> Result<Value> {
         let Self { snapshot, force, owner, timeout, target } = self;
         let (force, noop) = (force == Some(true), mode == Mode::Noop);
-        let options = Options { target, owner, force, noop, timeout };
+        let options = Options { target, owner, force, how_to_force: HOW_TO_FORCE, noop, timeout };
         Ok(json!(rollback::run(session, &snapshot, &options).await?))
     }
 }
@@ -43,7 +45,7 @@ pub struct RbdRestore {
     claim: String,
     /// The name of a snapshot of the claim's image. Only `abort` does without.
     snapshot: Option<String>,
-    /// Rolls back although the claim's last restore was from this snapshot, and has finished.
+    /// Rolls back although the claim's last restore was from this snapshot, and has finished or was overtaken.
     again: Option<bool>,
     /// Only starts the workloads that an unfinished restore has stopped.
     abort: Option<bool>,
@@ -66,7 +68,14 @@ impl Task for RbdRestore {
             (Some(snapshot), _) => Goal::Restore { snapshot, again },
             (None, _) => return Err(Error::at("snapshot", "is needed")),
         };
-        let options = Options { target, owner, force, noop: mode == Mode::Noop, timeout };
+        let options = Options {
+            target,
+            owner,
+            force,
+            how_to_force: HOW_TO_FORCE,
+            noop: mode == Mode::Noop,
+            timeout,
+        };
         Ok(json!(restore::run(session, &claim, goal, &options).await?))
     }
 }

@@ -155,7 +155,8 @@ impl Cluster<'_> {
     /// The rollbacks and moves that haven't finished.
     async fn unfinished(&self) -> Vec<Finding> {
         let rollback = |(image, record): (ImageName, Unfinished)| {
-            Finding::of_error(Code::Interrupted, format!("image {image}"), record.error(&image), "")
+            let code = if record.is_written { Code::Interrupted } else { Code::ImageHalfWritten };
+            Finding::of_error(code, format!("image {image}"), record.error(&image), "")
         };
         let arrival = |Move { from, to, .. }| {
             let message = format!("its move from {from} hasn't finished");

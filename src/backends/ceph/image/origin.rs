@@ -80,7 +80,7 @@ impl Origin {
     fn pick(&self, all: Vec<Snapshot>) -> Option<Snapshot> {
         all.into_iter().rfind(|Snapshot { name, .. }| match self {
             Self::Snapshot(wanted) => name == wanted,
-            Self::Newest(_) => Automatic::of(&name.name) != Some(Automatic::Undo),
+            Self::Newest(_) => !Automatic::is_by_rollback(&name.name),
         })
     }
 }

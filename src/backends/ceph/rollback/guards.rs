@@ -1,22 +1,32 @@
 //! What stands in the way of a rollback, besides an image that is open.
 
+use super::course::Course;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::Image;
 use crate::backends::ceph::view::Status;
 use crate::backends::ceph::{owners, volumes};
-use crate::model::{Case, Error, Fate, Inquiry, Judgement, Loss, Reason, Result, Usage, judge};
+use crate::model::{Case, Error, Inquiry, Loss, Reason, Result, Usage};
 use crate::support::rbd::Mount;
 
 /// Who asks for a rollback.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Consent<'a> {
     pub force: bool,
-    /// The claim whose pods the caller stops first, as `namespace/name`.
+    /// How a refusal tells the caller to give `force`.
+    pub how_to_force: &'a str,
+    /// The claim that the caller restores, as `namespace/name`.
     pub claim: Option<&'a str>,
+    /// Whether that claim's pods are yet to be stopped, and so don't count.
+    pub will_stop_pods: bool,
 }
 
 /// Refuses, or returns the largest capacity among the image's volumes.
-pub async fn check(context: &Context<'_>, image: &Image, consent: Consent<'_>) -> Result<u64> {
+pub async fn check(
+    context: &Context<'_>,
+    image: &Image,
+    course: &Course,
+    consent: Consent<'_>,
+) -> Result<u64> {
     let (name, layout) = (&image.name, image.layout(context.client).await?);
     layout.check_primary(name)?;
     if Status::read(context, name).await?.migration.is_some() {
@@ -31,13 +41,18 @@ pub async fn check(context: &Context<'_>, image: &Image, consent: Consent<'_>) -
     let usages = volumes::find(context, Inquiry::default(), has_it).await?;
     let mut losses = owners::of(context, image).await?.overruled(context.owner());
     losses = losses.into_iter().map(|it| it.hint("Act as its owner")).collect();
-    losses.extend(usages.items.iter().flat_map(|it| users(it, consent.claim)));
+    losses.extend(usages.items.iter().flat_map(|it| users(it, consent)));
     losses.extend(volumes::unseen(context, &usages));
+    losses.extend(course.is_source_partial.then(|| {
+        Loss::held(format!(
+            "the snapshot {} was taken while it was half written",
+            course.record.source.name
+        ))
+        .hint("Choose another snapshot")
+    }));
     let (reference, force) = (name.to_string(), consent.force);
     let case = Case { reference, reason: Reason::Updated, force, losses, dropped_for: None };
-    if let Judgement::Refuse(error) = judge(&case, |_| Fate::Stays) {
-        return Err(error);
-    }
+    case.check(consent.how_to_force)?;
     // No image is ever shrunk again, so it doesn't grow for a volume that may be a namesake's.
     let mounts = usages.items.iter().filter_map(volumes::mount);
     let sure = mounts.filter(|it| it.image.pool.is_some() && it.image.namespace.is_some());
@@ -45,12 +60,12 @@ pub async fn check(context: &Context<'_>, image: &Image, consent: Consent<'_>) -
 }
 
 /// A pod that is starting has no watcher yet, and one that maps the image read-only never has one.
-fn users(usage: &Usage, stopped: Option<&str>) -> Vec<Loss> {
+fn users(usage: &Usage, consent: Consent<'_>) -> Vec<Loss> {
     let Some(Mount { profile, .. }) = volumes::mount(usage) else { return Vec::new() };
-    if stopped.is_some() && profile.claim.as_deref() == stopped {
+    if consent.will_stop_pods && profile.claim.as_deref() == consent.claim {
         return Vec::new();
     }
-    let hint = match stopped {
+    let hint = match consent.claim {
         None if profile.claim.is_some() => {
             "Stop that first, as the plan tautline::restore_volume does"
         }

@@ -8,37 +8,56 @@ use crate::model::{Code, Error, Finding, Result};
 /// It is stored on users' clusters, so neither it nor the record's fields must ever change.
 pub const ANNOTATION: &str = "tautline/restore";
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Record {
-    pub snapshot: String,
-    /// Set once the data is back. From then on pods may write, so the rollback must not be repeated.
-    pub rollback: Option<RolledBack>,
-    /// Whether all workloads were started again. The record stays, as whoever was cut off just then can't know.
-    pub is_finished: bool,
+    /// The last restore that has written, or may have. Pods may have written since, so it isn't repeated unasked.
+    pub last: Option<Restored>,
+    /// The restore that workloads may be stopped for.
+    pub underway: Option<Underway>,
+}
+
+/// The snapshot that a restore goes to. The IDs are Ceph's.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Source {
+    pub name: String,
+    pub id: u64,
+    pub image_id: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub struct RolledBack {
-    pub undo: String,
-    /// The image's newest undo snapshot, which tells whether there was another rollback since.
-    pub latest_undo: String,
+pub struct Restored {
+    pub source: Source,
+    /// The ID of the snapshot that its last attempt took. `None` if it never saw its own end.
+    pub attempt: Option<u64>,
+    /// The name of its undo snapshot.
+    pub undo: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Underway {
+    pub source: Source,
+    /// The ID of the last snapshot that any rollback had taken before.
+    pub since: u64,
+    /// The snapshot that it is about to take, which is thus no sign of another rollback.
+    pub taking: Option<String>,
+    /// Whether the image has had a rollback's record for it, and so may have been written to.
+    pub has_begun: bool,
 }
 
 impl Record {
-    pub fn of(claim: &Object) -> Result<Option<Self>> {
+    pub fn of(claim: &Object) -> Result<Self> {
         let unreadable = |_| {
             Error::refused(format!("the claim's annotation {ANNOTATION} can't be read"))
                 .hint("Remove it")
         };
         claim
             .annotation(ANNOTATION)
-            .map(|it| serde_json::from_str(it).map_err(unreadable))
-            .transpose()
+            .map_or_else(|| Ok(Self::default()), |it| serde_json::from_str(it).map_err(unreadable))
     }
 }
 
 pub fn finding(claim: &Object) -> Option<Finding> {
-    let Record { snapshot, .. } = Record::of(claim).ok()?.filter(|it| !it.is_finished)?;
+    let snapshot = Record::of(claim).ok()?.underway?.source.name;
     Some(Finding::new(
         Code::Interrupted,
         format!("claim {}", claim.identity().path()),

@@ -17,7 +17,7 @@ use super::api::{
 };
 use super::cluster::users;
 use super::lifecycle::restoration;
-pub use super::lifecycle::restoration::{Record, RolledBack};
+pub use super::lifecycle::restoration::{Record, Restored, Source, Underway};
 use super::rbd;
 use crate::model::{Error, Result, enumerate};
 use crate::support::cache::Age;
@@ -32,7 +32,7 @@ const ATTEMPTS: usize = 8;
 pub struct Claim {
     object: Object,
     pub volume: String,
-    pub record: Option<Record>,
+    pub record: Record,
 }
 
 /// A workload that can be stopped.
@@ -109,8 +109,8 @@ impl Claim {
         self.object.identity().path().into()
     }
 
-    pub async fn note(&self, context: &Context<'_>, record: Option<&Record>) -> Result<()> {
-        let text = record.map(|it| json!(it).to_string());
+    pub async fn note(&self, context: &Context<'_>, record: &Record) -> Result<()> {
+        let text = (*record != Record::default()).then(|| json!(record).to_string());
         let patch = json!({ "metadata": { "annotations": { restoration::ANNOTATION: text } } });
         send(context, self.object.amend(patch)).await
     }
