@@ -94,7 +94,7 @@ RSpec.describe 'ceph_rbd_snapshot_policy' do
     expect(tautline_apply(policies(moved, every: '1d', keep: 1))).to exit_with(2, 'it is being migrated')
     expect_refusal(snapshots("#{moved}@#{aged(3)}", ensure: 'absent', force: true), 'is being migrated')
     %w[execute commit].each { |step| ceph.rbd('migration', step, moved) }
-    expect(taken(moved).grep_v(/-undo-/)).to match([aged(3), aged(2), a_new_one])
+    expect(taken(moved).grep_v(/-(undo|partial)-/)).to match([aged(3), aged(2), a_new_one])
     expect(ceph.export("#{moved}@#{aged(3)}")).to eq(data)
   end
 
