@@ -68,34 +68,42 @@ RSpec.describe 'a clone' do
       checksum(image)
     end
 
-    it 'is killed after each write of a refresh, and always has the old data or the new' do
-      tautline_apply(generation(1))
+    it 'has the old data or the new after each kill, and the old again if the refresh is called off' do
+      ceph.rbd('image-meta', 'set', image, 'schema', '1')
+      tautline_apply(generation(1, metadata: { tier: 'test' }))
       old = checksum(clone)
-      steps = (1..).each do |step|
-        new = advance("day-#{step}")
-        write_file('count', '')
-        intercept(<<~SH)
-          if [[ $call =~ \\ (clone|set|mv|rename|flatten)\\  ]]; then
-            echo >>#{home}/count
-            if [ "$(wc -l <#{home}/count)" = #{step} ]; then real "$@"; kill -9 $PPID; exit; fi
-          fi
-        SH
-        break step - 1 if tautline_apply(generation(step + 1)).status
+      ceph.rbd('image-meta', 'set', image, 'schema', '2')
+      new = advance('later')
+      state = -> { [checksum(clone), children, ceph.query('ls', pool)] }
 
-        intercept('')
-        expect([old, new]).to include(checksum(clone)) if ceph.query('ls', pool).include?('staging')
-        expect(tautline_apply(generation(step + 1, restore: true)).status).to eq(0).or eq(2)
-        expect([checksum(clone), children, ceph.query('ls', pool)]).to eq([new, [], %w[db staging]])
-        old = new
+      %w[clone set].each do |write|
+        kill_after(write, generation(2))
+        expect(checksum(clone)).to eq(old)
       end
-      expect([steps, trash.size]).to eq([5, 6])
+      expect(tautline_apply(generation(1))).to exit_with(2, 'delete the unfinished image')
+      expect(state.call).to eq([old, [], %w[db staging]])
+      kill_after('mv', generation(2))
+      expect(tautline_apply(generation(1))).to exit_with(2, 'from the trash')
+      expect(state.call).to eq([old, [], %w[db staging]])
+
+      kill_after('mv', generation(2))
+      %w[rename flatten].each do |write|
+        kill_after(write, generation(2, restore: true))
+        expect(checksum(clone)).to eq(new)
+      end
+      expect([children, ceph.query('ls', pool), trash.size]).to eq([[], %w[db staging], 1])
+      expect(ceph.query('image-meta', 'list', clone)).to include('schema' => '2', 'tier' => 'test')
+
+      moved = "#{pool}/shop"
+      following = { ceph_rbd_image: { moved => { moved_from: image },
+                                      clone => { clone_of: moved, clone_generation: 2 } } }
+      expect([tautline_apply(following, '--noop'), tautline_apply(following)]).to all(exit_with(2))
     end
 
     it 'spares an open image and one that is no clone, and leaves no tie in the trash' do
       tautline_apply(images(clone, clone_of: image))
       old = checksum(clone)
       new = advance('later')
-      advance('tautline-undo-20270101T000000Z')
       ceph.watching(clone) { expect_refusal(generation(2, force: true), 'refusing to refresh it: it is open') }
       ceph.import("#{pool}/precious", 'precious')
       expect(tautline_apply(generation(2, "#{pool}/precious", force: true))).to exit_with(4, 'make it as a clone')
@@ -111,6 +119,10 @@ RSpec.describe 'a clone' do
       expect_change(generation(2), "#{image}@later")
       expect(tautline_apply(generation(1))).to exit_with(0, 'of generation 2 already')
       expect([checksum(clone), children]).to eq([new, []])
+
+      by_id = ['--pool', pool, '--image-id', trash.first['id']]
+      [%w[snap purge], %w[trash rm --force]].each { |command| ceph.rbd(*command, *by_id) }
+      expect(trash).to be_empty
     end
   end
 end

@@ -98,49 +98,49 @@ RSpec.describe 'ceph_rbd_snapshot_policy' do
     expect(ceph.export("#{moved}@#{aged(3)}")).to eq(data)
   end
 
-  it 'comes before a clone of the newest snapshot, and after one of a snapshot that it would give up' do
+  it 'comes before a clone of the newest snapshot, spares one that a clone names, and outlives a failing clone' do
     take(aged(3))
-    clones = { "#{pool}/new" => { clone_of: image }, "#{pool}/old" => { clone_of: "#{image}@#{aged(3)}" } }
+    clones = { "#{pool}/new" => { clone_of: image },
+               "#{pool}/old" => { clone_of: "#{image}@#{aged(3)}", flatten: true },
+               "#{pool}/bad" => { clone_of: "#{image}@typo" } }
     all = policies(every: '1d', keep: 1).merge(ceph_rbd_image: clones)
-    runs = [tautline_apply(all, '--noop'), tautline_apply(all)]
-    expect(runs).to all(exit_with(2))
-    expect(runs.map(&:stdout).join).not_to include('remove the snapshot')
-    expect(clones.keys.map { |clone| info(clone).dig('parent', 'snapshot') }).to match([a_new_one, aged(3)])
+    expect(puppet_apply(manifest(all))).to exit_with(6, "#{image}@typo doesn't exist")
+    expect([info("#{pool}/new").dig('parent', 'snapshot'), taken]).to match([a_new_one, [aged(3), a_new_one]])
   end
 
-  it 'is finished by the next run after a kill at any step, and each snapshot has its data' do
-    statuses = (1..4).map do |step|
-      name = "#{pool}/db#{step}"
-      ceph.import(name, data)
-      take(aged(3), aged(1.5), of: name)
-      expect(tautline_apply(policies(name, every: '1w', keep: 9))).to exit_with(2)
-      ceph.write(name, later = data.reverse)
-      write_file('count', '')
-      intercept(<<~SH)
-        if [[ $call =~ \\ (setomapval|rmomapkey|snap\\ create|snap\\ rm)\\  ]]; then
-          echo >>#{home}/count
-          if [ "$(wc -l <#{home}/count)" = #{step} ]; then real "$@"; kill -9 $PPID; exit; fi
-        fi
-      SH
-      expect(tautline_apply(policies(name, every: '1d', keep: 2)).status).to be_nil
-      intercept('')
-      run = tautline_apply(policies(name, every: '1d', keep: 2))
-      expect(names = taken(name)).to match([aged(1.5), a_new_one])
-      expect(names.map { |it| Digest::SHA256.hexdigest(ceph.export("#{name}@#{it}")) })
-        .to eq([data, later].map { |it| Digest::SHA256.hexdigest(it) })
-      expect(records.grep(/"db#{step}"/)).to match([include('"every":"1d","keep":2')])
-      run.status
+  it 'goes on after a kill at each step, and each snapshot keeps its data' do
+    take(aged(3), aged(1.5))
+    expect(tautline_apply(policies(every: '1w', keep: 9))).to exit_with(2)
+    ceph.write(image, later = data.reverse)
+    declared = policies(every: '1d', keep: 2)
+    %w[setomapval rmomapkey create rm].each do |write|
+      kill_after(write, declared)
+      expect(ceph.export("#{image}@#{aged(1.5)}") == data).to be(true)
     end
-    expect(statuses).to eq([2, 2, 2, 0])
+    expect_no_change(declared)
+    expect(names = taken).to match([aged(1.5), a_new_one])
+    expect(ceph.export("#{image}@#{names.last}") == later).to be(true)
+    expect(records).to match([include('"every":"1d","keep":2')])
+
+    expect(tautline_apply(policies(every: '1d'))).to exit_with(2)
+    expect(records).to match([include('"keep":null')])
   end
 
-  it 'takes one snapshot between two nodes, and is verified though the next falls due meanwhile' do
+  it "takes one snapshot between two nodes, and force to remove what it has found on another owner's image" do
+    take(aged(3))
+    tautline_apply(images(owner: 'a'))
     intercept('[[ $call != *"snap create"* ]] || sleep 1.1')
-    declared = policies(every: '1h', keep: 5)
+    declared = policies(every: '1h', keep: 1, owner: 'b')
     runs = Array.new(2) { Thread.new { tautline_apply(declared) } }.map(&:value)
-    expect([runs.map(&:status).sort, taken]).to match([[0, 2], [a_new_one]])
-    expect(tautline_apply(policies(every: '1s', keep: 5))).to exit_with(2)
-    expect(taken.size).to eq(2)
+    expect([runs.map(&:status).sort, before = taken]).to match([[0, 2], [aged(3), a_new_one]])
+
+    # It is verified, though the next falls due meanwhile.
+    often = { every: '1s', keep: 1, owner: 'b' }
+    expect(tautline_apply(policies(**often))).to exit_with(2, 'from before this policy stay', "the owner 'a'")
+    expect(taken).to match([aged(3), be > before.last])
+    intercept('')
+    expect(tautline_apply(policies(**often, force: true))).to exit_with(2)
+    expect(taken).to match([a_new_one])
   end
 
   it "is shared by owners that agree, and a purge ends only one's own" do
@@ -170,7 +170,7 @@ RSpec.describe 'ceph_rbd_snapshot_policy' do
     removal = images(titles.first, ensure: 'absent', owner: 'a')
     expect(tautline_apply(removal.merge(policies(titles.first)))).to exit_with(4, 'declared present')
     expect(tautline_apply(removal)).to exit_with(2)
-    expect_change(images(titles.first, restore: true, owner: 'a').merge(policies(titles.first, every: '1d')))
+    expect_change(images(titles.first, restore: true, owner: 'a').merge(policies(titles.first, every: '1d', keep: 3)))
     expect(taken(titles.first)).to match([a_new_one])
   end
 

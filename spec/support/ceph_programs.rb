@@ -30,6 +30,13 @@ RSpec.shared_context 'with Ceph' do
     write_file('interception', script)
   end
 
+  # Applies the resources in a run that is killed once it has made a call with one of these words.
+  def kill_after(words, resources)
+    intercept(%([[ ! $call =~ " "(#{words})" " ]] || { real "$@"; kill -9 $PPID; exit; }))
+    expect(tautline_apply(resources).status).to be_nil
+    intercept('')
+  end
+
   # The calls that were made during the block, without their options and quotes.
   def calls(&block)
     command_lines(&block).map { |line| line.gsub(/ '--[^']*'/, '').delete("'") }

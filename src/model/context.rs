@@ -19,6 +19,8 @@ pub struct Context<'a, Client> {
     pub refresh: bool,
     /// Whether the declaration allows a replacement.
     pub replace: bool,
+    /// Whether it consents to losses. Only for a write that leaves out what would be lost, and makes the rest.
+    pub force: bool,
     /// How long to wait for the server to reach a state.
     pub timeout: Duration,
     /// How long to work at a copy of data, before leaving it for the next run.
@@ -48,6 +50,7 @@ impl<'a, Client> Context<'a, Client> {
             declarant: Declarant::default(),
             refresh: false,
             replace: false,
+            force: false,
             timeout: Duration::ZERO,
             copy_timeout: Duration::ZERO,
         }

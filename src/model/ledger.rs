@@ -61,6 +61,11 @@ pub trait Ledger: Sync {
         Vec::new()
     }
 
+    /// Whether anything that the run declares present names this thing, in any target, even if it could do without.
+    fn is_named(&self, _key: &Key) -> bool {
+        false
+    }
+
     /// The kinds of thing that the run declares present inside this one.
     fn kinds_within(&self, _key: &Key) -> Vec<String> {
         Vec::new()

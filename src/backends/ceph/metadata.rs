@@ -47,6 +47,9 @@ pub struct Record {
     /// declaration is removed only if nobody else has changed its value.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub keys: BTreeMap<String, String>,
+    /// Likewise, the keys that a clone has got from its parent.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub parents_keys: BTreeMap<String, String>,
 }
 
 fn hash(value: &str) -> String {
@@ -115,7 +118,16 @@ impl Metadata {
 
     /// Whether a key still has the value that a declaration gave it.
     pub fn is_ours(&self, key: &str) -> bool {
-        self.entries.get(key).is_some_and(|value| self.record.keys.get(key) == Some(&hash(value)))
+        self.is_as_in(&self.record.keys, key)
+    }
+
+    /// Whether a key still has the value that came with the cloning, and that no declaration has given it.
+    pub fn is_parents(&self, key: &str) -> bool {
+        self.is_as_in(&self.record.parents_keys, key) && !self.is_ours(key)
+    }
+
+    fn is_as_in(&self, hashes: &BTreeMap<String, String>, key: &str) -> bool {
+        self.entries.get(key).is_some_and(|value| hashes.get(key) == Some(&hash(value)))
     }
 
     /// What differs from a declaration, and the calls that correct it.

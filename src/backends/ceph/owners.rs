@@ -72,6 +72,17 @@ async fn take_name(context: &Context<'_>, name: &ImageName, id: &str) -> Result<
     Ok(())
 }
 
+/// Takes out this catalog's hold on a draft that is about to go. It would pass for a later image of that name.
+pub async fn leave_draft(context: &Context<'_>, name: &ImageName) -> Result<()> {
+    let place = &name.place;
+    for hold in Index::read(context, place, Age::Any).await?.own_named(context, &name.name) {
+        if pool::name_of(context.client, place, &hold.id).await? == Some(name.draft().name) {
+            index::leave(context, place, &hold.id).await?;
+        }
+    }
+    Ok(())
+}
+
 /// Passes all holds on an image to what it has become by a move. Others' keep the names under which they declare it.
 pub async fn pass_on(
     context: &Context<'_>,

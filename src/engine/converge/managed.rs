@@ -126,6 +126,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             purpose,
             refresh,
             replace,
+            force: common.force,
             timeout,
             copy_timeout,
             ..context

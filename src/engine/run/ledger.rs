@@ -105,6 +105,10 @@ impl Ledger for Place<'_> {
         users.map(|it| it.identity.clone()).collect()
     }
 
+    fn is_named(&self, key: &Key) -> bool {
+        self.run.catalog.needing(key).any(|(_, other)| other.keeps())
+    }
+
     fn kinds_within(&self, key: &Key) -> Vec<String> {
         self.run.catalog.kinds_within(key)
     }

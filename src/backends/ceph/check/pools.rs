@@ -53,7 +53,7 @@ pub fn drafts(holdings: &Holdings) -> impl Iterator<Item = Finding> {
     holdings.images().filter(ImageName::is_draft).map(|draft| {
         let message = "it is left from a creation that was cut short";
         let hint =
-            "Apply the image's declaration again. If that is gone, discard the draft with `rbd rm`";
+            "Apply the image's declaration again. If the draft stays, discard it with `rbd rm`";
         Finding::new(Code::Interrupted, format!("image {draft}"), message, hint)
     })
 }

@@ -2,18 +2,18 @@
 //! under another name, and renamed once it is whole. A run that is killed leaves at most a blank
 //! draft, which the next one discards under the image's lock.
 
-use super::flatten;
 use super::origin::Origin;
 use super::spec::Wanted;
-use super::trash::{Trashed, Trashing};
+use super::trash::Trashing;
 use super::update::Difference;
+use super::{flatten, leftover};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::live::{self, Image, Info, Snapshot};
 use crate::backends::ceph::metadata::{self, Entries, Metadata, Record};
 use crate::backends::ceph::names::{ImageName, Place};
+use crate::backends::ceph::owners;
 use crate::backends::ceph::view::{self, Outline};
-use crate::backends::ceph::{owners, pool};
 use crate::model::{Error, ErrorKind, Plan, Result, unless};
 use crate::support::quantity::Size;
 
@@ -25,26 +25,6 @@ pub struct Creation {
     replaces: Option<Trashing>,
     /// The replaced image's metadata that the new one keeps.
     inherited: Entries,
-}
-
-/// The draft of a replacement that was cut short after the old image had gone to the trash.
-pub async fn unfinished_replacement(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    latest: &Trashed,
-) -> Result<Option<Image>> {
-    let client = context.client;
-    let Some(draft) = live::find(client, &wanted.name.draft()).await? else { return Ok(None) };
-    let Record { replaces, generation, .. } = draft.metadata(client).await?.record.clone();
-    // `restore` calls a replacement off, but not a refresh that is still asked for.
-    if wanted.restore == Some(true)
-        && (generation.is_none() || generation != wanted.clone_generation)
-    {
-        return Ok(None);
-    }
-    let difference = Difference::between(context, wanted, &draft).await;
-    let fits = difference.is_ok_and(|difference| difference.immutable().is_none());
-    Ok((fits && replaces.as_ref() == Some(&latest.id)).then_some(draft))
 }
 
 impl Creation {
@@ -114,6 +94,10 @@ impl Creation {
         let declared = wanted.metadata.as_ref();
         inherited.retain(|key, _| declared.is_none() || !metadata.is_ours(key));
         let former = old.parent.clone().map(Origin::Snapshot);
+        if wanted.clone_of.is_some() || former.is_some() {
+            // The new clone gets these from its parent, as they are now.
+            inherited.retain(|key, _| !metadata.is_parents(key));
+        }
         let is_reparented = wanted.clone_of.is_some() && wanted.clone_of != former;
         let whole = Wanted {
             size: wanted.size.or((!is_reparented).then_some(old.size)),
@@ -133,6 +117,9 @@ impl Creation {
         let (client, name, draft) = (context.client, &self.wanted.name, self.wanted.name.draft());
         if self.needs_namespace {
             create_namespace(client, &name.place).await?;
+        }
+        if self.replaces.is_some() {
+            leftover::note(context, name).await?;
         }
         if unless(ErrorKind::Conflict, client.write(self.call(&draft)).await)?.is_none() {
             discard_draft(client, name).await?;
@@ -187,6 +174,8 @@ impl Creation {
             Some(_) => image.metadata(client).await?.entries.clone(),
             None => Entries::new(),
         };
+        let mut parents_keys = Record::keys_of(&entries);
+        parents_keys.retain(|key, _| !self.inherited.contains_key(key));
         for (key, value) in &self.inherited {
             client.write(metadata::set(draft, key, value)).await?;
             entries.insert(key.clone(), value.clone());
@@ -200,6 +189,7 @@ impl Creation {
             moved_from: None,
             replaces: self.replaces.as_ref().map(|old| old.id.clone()),
             keys: self.wanted.metadata.as_ref().map(Record::keys_of).unwrap_or_default(),
+            parents_keys,
         };
         let image = Image { metadata: Some(Metadata { entries, record: record.clone() }), ..image };
         Difference::between(context, &self.wanted, &image).await?.apply(context).await?;
@@ -231,13 +221,4 @@ pub async fn publish(client: &Client, image: &ImageName) -> Result<()> {
 /// No volume has ever seen a draft, so it needn't go to the trash.
 pub async fn discard_draft(client: &Client, image: &ImageName) -> Result<()> {
     write_unless_done(client, Call::rbd("rm").operand(image.draft())).await
-}
-
-/// Discards the draft that a killed run may have left beside an image.
-pub async fn discard_any_draft(client: &Client, image: &ImageName) -> Result<()> {
-    if pool::is_listed(client, &image.draft()).await? {
-        discard_draft(client, image).await
-    } else {
-        Ok(())
-    }
 }

@@ -1,19 +1,17 @@
 //! What to do about an image that is declared and missing. A blank one is the last resort: a node would format
 //! it, and nothing would show any more that data is missing.
 
-use super::creation::{self, Creation};
+use super::creation::Creation;
 use super::spec::Wanted;
 use super::trash::{self, Trashed};
-use super::{Write, moving};
+use super::{Write, leftover, moving};
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::{ImageName, Place};
 use crate::backends::ceph::owners::{self, Stray};
-use crate::backends::ceph::view::{self, Outline};
+use crate::backends::ceph::view;
 use crate::backends::ceph::{lock, pool, volumes};
-use crate::model::{
-    Error, ErrorKind, Inquiry, Loss, NO_LOSS, Plan, Result, StandingUser, enumerate,
-};
+use crate::model::{Error, ErrorKind, Inquiry, Loss, Plan, Result, StandingUser, enumerate};
 use crate::support::cache::Age;
 use crate::support::rbd::{self, Mount};
 
@@ -30,19 +28,14 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
     if let Some(plan) = moving::plan_sourceless(context, wanted, !trashed.is_empty()).await? {
         return Ok(plan.map(Write::Move));
     }
-    if let Some(latest) = trashed.first() {
+    if !trashed.is_empty() {
         // Another run may be in the middle of a replacement.
         lock::await_others(client, name).await;
         if pool::is_listed(client, name).await? {
             return Err(Error::new(ErrorKind::Conflict, "it has appeared meanwhile"));
         }
-        if (context.replace || wanted.clone_generation.is_some())
-            && let Some(draft) = creation::unfinished_replacement(context, wanted, latest).await?
-        {
-            let outline = wanted.outline(client, &draft).await?;
-            let projection = Outline { snapshots: Some(Vec::new()), ..outline }.projection();
-            let steps = vec!["finish the replacement that an earlier run began".into()];
-            return Ok(Plan { steps, projection, ..Plan::new(Write::Publish, NO_LOSS) });
+        if let Some(plan) = leftover::plan_in_place(context, wanted, &trashed).await? {
+            return Ok(plan);
         }
     }
     let strays = if is_new_pool { Vec::new() } else { owners::strays(context, name).await? };

@@ -3,6 +3,7 @@
 mod creation;
 mod flatten;
 mod followers;
+mod leftover;
 mod migration;
 mod missing;
 mod moving;
@@ -108,7 +109,6 @@ impl ResourceType for RbdImage {
             within: vec![name.place.pool_key()],
             uses: uses.chain(data_pool.as_deref().map(rbd::pool_key)).collect(),
             follows: follows.collect(),
-            precedes: clone_of.iter().filter_map(Origin::rival).collect(),
             ..config::relations(name.key())
         }
     }
@@ -196,7 +196,8 @@ impl ResourceType for RbdImage {
                     return Ok(plan.into());
                 }
                 let verdict = update::plan(context, wanted, live).await?;
-                flatten::plan(context, wanted, live, verdict).await?.map(Write::Update)
+                let verdict = flatten::plan(context, wanted, live, verdict).await?;
+                leftover::plan_beside(context, wanted, live, verdict).await?.map(Write::Update)
             }
             Transition::Update(Live::Elsewhere(_, old)) => {
                 moving::plan(context, wanted, old).await?.map(Write::Move).into()
@@ -236,8 +237,8 @@ impl ResourceType for RbdImage {
             }
             Write::Restore(id) => {
                 trash::restore(client, name, &id).await?;
+                leftover::discard(context, name).await?;
                 owners::enter_new(context, name, &id).await?;
-                creation::discard_any_draft(client, name).await?;
                 update::catch_up(context, wanted).await?;
             }
             Write::Update(difference) => difference.apply(context).await?,
@@ -250,10 +251,11 @@ impl ResourceType for RbdImage {
             Write::LetGo(image) => owners::let_go(context, &image).await?,
             Write::Trash(trashing) => {
                 trashing.apply(context).await?;
-                creation::discard_any_draft(client, name).await?;
+                leftover::discard(context, name).await?;
             }
             Write::DiscardDraft => creation::discard_draft(client, name).await?,
         }
+        leftover::clear(context, name).await?;
         if wanted.flatten {
             flatten::apply(context, name).await?;
         }

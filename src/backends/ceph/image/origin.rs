@@ -4,10 +4,14 @@ use derive_more::Display;
 
 use crate::backends::ceph::automatic::Automatic;
 use crate::backends::ceph::client::Context;
-use crate::backends::ceph::live::Snapshot;
+use crate::backends::ceph::live::{self, Snapshot};
+use crate::backends::ceph::metadata::Record;
+use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::{ImageName, SnapshotName};
-use crate::backends::ceph::view;
+use crate::backends::ceph::unfinished::Unfinished;
+use crate::backends::ceph::view::{self, Outline};
 use crate::model::{Error, Key, Result};
+use crate::support::cache::Age;
 
 #[derive(Clone, PartialEq, Eq, Display)]
 pub enum Origin {
@@ -38,14 +42,6 @@ impl Origin {
         }
     }
 
-    /// The policy that might give up the snapshot before the clone is made.
-    pub fn rival(&self) -> Option<Key> {
-        match self {
-            Self::Snapshot(name) => Some(name.image.policy_key()),
-            Self::Newest(_) => None,
-        }
-    }
-
     /// Whether a clone of that snapshot is as declared. A newer snapshot makes no clone outdated.
     pub fn admits(&self, parent: &SnapshotName) -> bool {
         match self {
@@ -54,20 +50,40 @@ impl Origin {
         }
     }
 
+    /// As [`admits`](Self::admits), for a snapshot whose image may have been moved since it had that name.
+    pub async fn admits_moved(&self, context: &Context<'_>, parent: &SnapshotName) -> Result<bool> {
+        let image = self.image();
+        if !self.admits(&image.snapshot(&parent.name)) {
+            return Ok(false);
+        }
+        let (mut names, mut next) = (Vec::new(), Some(parent.image.clone()));
+        while let Some(name) = next.filter(|it| !names.contains(it)) {
+            if name == *image {
+                return Ok(true);
+            }
+            next = Move::away_from(context, &name, Age::Any).await?.map(|it| it.to);
+            names.push(name);
+        }
+        // No note tells of a move that noop has only planned, or of one whose old name has a new image.
+        let former = match context.ledger.simulated(&image.key()) {
+            Some(effect) => effect.projection::<Outline>().and_then(|it| it.moved_from.clone()),
+            None => None,
+        };
+        if former.is_some_and(|it| names.contains(&it)) {
+            return Ok(true);
+        }
+        let Some(live) = live::find(context.client, image).await? else { return Ok(false) };
+        let record = Record::read_by_id(context.client, &image.place, &live.id).await?;
+        Ok(record.moved_from.is_some_and(|it| names.contains(&it)))
+    }
+
     /// The snapshot to clone now.
     pub async fn find(&self, context: &Context<'_>) -> Result<Snapshot> {
         let image = self.image();
-        let snapshot =
-            self.pick(view::snapshots(context, image).await?).ok_or_else(|| match self {
-                Self::Snapshot(name) => {
-                    Error::refused(format!("the snapshot {name} doesn't exist"))
-                        .hint("Declare it as a ceph_rbd_snapshot, or check its name")
-                }
-                Self::Newest(_) => {
-                    Error::refused(format!("there is no snapshot of {image} to clone"))
-                        .hint("Give that image a ceph_rbd_snapshot_policy, or check its name")
-                }
-            })?;
+        if let Self::Newest(_) = self {
+            Unfinished::refuse(context, image, Age::Recent).await?;
+        }
+        let snapshot = self.pick(view::snapshots(context, image).await?)?;
         match view::image(context, image).await?.is_some_and(|image| image.has_layering) {
             true => Ok(snapshot),
             false => Err(Error::refused(format!(
@@ -76,11 +92,62 @@ impl Origin {
         }
     }
 
-    /// Ceph lists snapshots oldest first. The one that a rollback took holds just what was given up.
-    fn pick(&self, all: Vec<Snapshot>) -> Option<Snapshot> {
-        all.into_iter().rfind(|Snapshot { name, .. }| match self {
-            Self::Snapshot(wanted) => name == wanted,
-            Self::Newest(_) => !Automatic::is_by_rollback(&name.name),
-        })
+    /// Ceph lists snapshots oldest first.
+    fn pick(&self, mut all: Vec<Snapshot>) -> Result<Snapshot> {
+        match self {
+            Self::Snapshot(name) => all.into_iter().find(|it| it.name == *name).ok_or_else(|| {
+                Error::refused(format!("the snapshot {name} doesn't exist"))
+                    .hint("Declare it as a ceph_rbd_snapshot, or check its name")
+            }),
+            Self::Newest(image) => match all.pop() {
+                None => Err(Error::refused(format!("there is no snapshot of {image} to clone"))
+                    .hint("Give that image a ceph_rbd_snapshot_policy, or check its name")),
+                // It holds what was given up, and so may any before it.
+                Some(newest) if Automatic::is_by_rollback(&newest.name.name) => Err(Error::refused(format!(
+                    "{image} has had no snapshot since its rollback, so a clone could get the data that was given up"
+                ))
+                .hint("Take a snapshot, wait for the policy's next, or name one in clone_of")),
+                Some(newest) => Ok(newest),
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+
+    #[test]
+    fn the_newest_snapshot_is_never_one_from_before_a_rollback() {
+        let [auto, undo] =
+            [Automatic::Scheduled, Automatic::Undo].map(|it| it.name(Timestamp::UNIX_EPOCH));
+        let (auto, undo, named_undo) = (&*auto, &*undo, format!("p/db@{undo}"));
+        for (clone_of, taken, expected) in [
+            ("p/db", &["monday", auto][..], Ok(auto)),
+            ("p/db", &[], Err("there is no snapshot")),
+            ("p/db", &["monday", "tuesday", undo], Err("since its rollback")),
+            (
+                "p/db",
+                &[undo, "mine", "tautline-partial-20270102T030405Z"],
+                Err("since its rollback"),
+            ),
+            ("p/db", &["monday", undo, auto], Ok(auto)),
+            ("p/db", &["monday", undo, "mine"], Ok("mine")),
+            ("p/db@monday", &["monday", "tuesday", undo], Ok("monday")),
+            (&named_undo, &["monday", undo], Ok(undo)),
+            ("p/db@typo", &["monday"], Err("doesn't exist")),
+        ] {
+            let origin = Origin::parse(clone_of).unwrap();
+            let all = taken.iter().map(|it| Snapshot::new(origin.image().snapshot(it), 0, None));
+            let picked = origin.pick(all.collect()).map(|it| it.name.name);
+            match expected {
+                Ok(name) => assert_eq!(picked.unwrap(), name, "{clone_of} {taken:?}"),
+                Err(text) => {
+                    assert!(picked.unwrap_err().message.contains(text), "{clone_of} {taken:?}");
+                }
+            }
+        }
     }
 }

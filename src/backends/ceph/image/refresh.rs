@@ -5,15 +5,16 @@
 
 use std::cmp::Ordering;
 
-use super::creation::{self, Creation};
+use super::creation::Creation;
 use super::origin::Origin;
 use super::spec::Wanted;
 use super::trash::Trashing;
-use super::{Write, flatten};
+use super::{Write, flatten, leftover};
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::Image;
 use crate::backends::ceph::owners;
 use crate::model::{Change, Changes, Error, ErrorKind, Plan, Result};
+use crate::support::readable::shell_word;
 
 pub struct Refresh {
     creation: Creation,
@@ -65,13 +66,24 @@ pub async fn plan(
             plan.losses.extend(flatten::losses(context, old).await?);
         }
         Some(parent) => context.warnings.add(format!(
-            "the old {name} isn't flattened, so {parent} has to stay until `rbd trash rm --force {}/{}`",
-            name.place, old.id
+            "the old {name} isn't flattened, so {parent} has to stay until that is deleted: `rbd snap purge {by_id}`, and then `rbd trash rm --force {by_id}`",
+            by_id = by_id(old),
         )),
         None => {}
     }
     let flattens_old = wanted.flatten && old.parent.is_some();
     Ok(Some(plan.map(|creation| Write::Refresh(Refresh { creation, flattens_old }.into()))))
+}
+
+/// The options by which `rbd` finds an image in the trash.
+fn by_id(Image { name, id, .. }: &Image) -> String {
+    let namespace = Some(&name.place.namespace).filter(|it| !it.is_empty());
+    let namespace = namespace.map(|it| format!(" --namespace {}", shell_word(it)));
+    format!(
+        "--pool {}{} --image-id {id}",
+        shell_word(&name.place.pool),
+        namespace.unwrap_or_default()
+    )
 }
 
 impl Refresh {
@@ -82,7 +94,7 @@ impl Refresh {
         match self.creation.apply(context).await {
             // The image was opened meanwhile, and may stay so for long. The draft would hold its snapshot till then.
             Err(error) if error.kind == ErrorKind::Refused => {
-                creation::discard_any_draft(context.client, name).await.and(Err(error))
+                leftover::clear(context, name).await.and(Err(error))
             }
             outcome => outcome,
         }

@@ -47,6 +47,12 @@ pub async fn namesakes(client: &Client, image: &ImageName) -> Result<Option<Vec<
     Ok(Some(all))
 }
 
+/// Those of an image's [`namesakes`] that were removed last. Ceph tells the time only to the second.
+pub fn latest(all: &[Trashed]) -> impl Iterator<Item = &Trashed> {
+    let last = all.first().and_then(Trashed::time);
+    all.iter().take_while(move |it| it.time() == last)
+}
+
 /// Whether the trash holds that image as the original of a migration.
 pub async fn is_migrating(client: &Client, image: &ImageName, id: &str) -> Result<bool> {
     Ok(namesakes(client, image).await?.iter().flatten().any(|it| it.id == id && it.is_migrating()))

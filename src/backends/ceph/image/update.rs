@@ -68,10 +68,15 @@ impl Difference {
                     live.name
                 ));
             }
-        } else if !recorded.is_some_and(|it| parent.admits(&it)) {
-            let from = live.parent.as_ref().map(ToString::to_string).or(record.clone_of.clone());
-            self.fixed(Change::new("clone_of", from, parent.to_string()));
+            return Ok(());
         }
+        for actual in recorded.iter().chain(&live.parent) {
+            if parent.admits_moved(context, actual).await? {
+                return Ok(());
+            }
+        }
+        let from = live.parent.as_ref().map(ToString::to_string).or(record.clone_of.clone());
+        self.fixed(Change::new("clone_of", from, parent.to_string()));
         Ok(())
     }
 

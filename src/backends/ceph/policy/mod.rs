@@ -43,7 +43,7 @@ ceph_rbd_snapshot_policy { 'kube/db':
 /// Snapshots of an RBD image on a schedule.
 ///
 /// A run takes a snapshot if one is due, and then removes those of the policy's snapshots that `keep` gives up. It
-/// never removes the newest, a protected one, a clone's parent, or one that is declared or mounted. Removing the policy
+/// never removes the newest, a protected one, a clone's parent, or one that a declaration names or a volume mounts. Removing the policy
 /// keeps them all. They are in the same cluster as the image, and so are no backup.
 #[derive(Deserialize, Serialize, JsonSchema)]
 pub struct Spec {
@@ -316,16 +316,19 @@ async fn plan(
         Some(series) => series.clone(),
         None => Series::read(context, image).await?,
     };
-    let now = series.now;
+    let (now, newest) = (series.now, series.newest(every));
+    let own = former.filter(|it| it.is_own(context.owner()));
+    let after_newest = newest.map_or(0, |it| it.as_second() + 1);
     let declared = Record {
         image: image.name.clone(),
         owner: context.owner().map(Into::into),
         every,
-        keep: wanted.keep.or(former.and_then(|it| it.keep)),
-        start: former.map_or(series.newest(every).unwrap_or(now).as_second(), |it| it.start),
+        keep: wanted.keep,
+        start: former.map_or(newest.unwrap_or(now).as_second(), |it| it.start),
+        since: own.map_or(now.as_second().max(after_newest), |it| it.since),
     };
     let revision = Revision::of(stored, &declared);
-    let upkeep = Upkeep::plan(context, image, &declared, wanted.keep, series).await?;
+    let upkeep = Upkeep::plan(context, image, stored, &declared, series).await?;
     let calls = revision.calls(image).into_iter().chain(upkeep.calls()).collect();
     let (steps, projection) = (upkeep.steps(), Arc::new(upkeep.rotation));
     let plan = Plan::new(Write { calls, now }, revision.losses);

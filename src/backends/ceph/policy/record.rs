@@ -30,6 +30,8 @@ pub struct Record {
     pub keep: Option<Keep>,
     /// The second from which the periods are counted.
     pub start: i64,
+    /// The second from which the snapshots are this owner's doing. Earlier ones were there before.
+    pub since: i64,
 }
 
 impl Record {
@@ -92,6 +94,17 @@ pub fn leading<'a>(records: &'a [Record], owner: Option<&str>) -> Option<&'a Rec
     records.iter().find(|it| it.is_own(owner)).or(records.first())
 }
 
+/// Those of an image's owners who haven't agreed to what a policy removes, by declaring it or one with the same `keep`.
+pub fn dissenters<'a>(
+    owners: impl IntoIterator<Item = &'a str>,
+    stored: &[Record],
+    declared: &Record,
+) -> Vec<&'a str> {
+    let agreeing = stored.iter().chain([declared]).filter(|it| it.keep == declared.keep);
+    let agreeing = BTreeSet::from_iter(agreeing.filter_map(|it| it.owner.as_deref()));
+    owners.into_iter().filter(|owner| !agreeing.contains(owner)).collect()
+}
+
 pub fn ownership<'a>(records: impl IntoIterator<Item = &'a Record>) -> Ownership {
     let holders = records.into_iter().map(|it| Holder::plain(it.owner.as_deref()));
     Ownership { is_created: true, holders: BTreeSet::from_iter(holders), ..Ownership::default() }
@@ -150,15 +163,33 @@ mod tests {
     fn record(text: &str) -> Record {
         let (owner, keep) = text.split_once(':').unwrap();
         let (owner, keep) = (Some(owner).filter(|it| !it.is_empty()), keep.parse::<u32>().ok());
-        let json =
-            json!({ "image": "db", "owner": owner, "every": "1d", "keep": keep, "start": 0 });
+        let json = json!({ "image": "db", "owner": owner, "every": "1d", "keep": keep, "start": 0, "since": 0 });
         serde_json::from_value(json).unwrap()
     }
 
     #[test]
     fn is_stored_as_it_always_was() {
-        let stored = r#"{"image":"a b","owner":null,"every":"1d","keep":{"daily":7},"start":5}"#;
+        let stored =
+            r#"{"image":"a b","owner":null,"every":"1d","keep":{"daily":7},"start":5,"since":6}"#;
         assert_eq!(json!(serde_json::from_str::<Record>(stored).unwrap()).to_string(), stored);
+    }
+
+    #[test]
+    fn an_owner_of_the_image_agrees_by_declaring_the_same_keep() {
+        for (owners, stored, declared, expected) in [
+            ("", "", "b:1", ""),
+            ("b", "", "b:1", ""),
+            ("a", "", "b:1", "a"),
+            ("a", ":1", ":1", "a"),
+            ("a b", "b:1", "b:1", "a"),
+            ("a b", "a:1", "b:1", ""),
+            ("a b", "a:7", "b:1", "a"),
+            ("a c", "a:1 b:1", "b:1", "c"),
+        ] {
+            let records = Vec::from_iter(stored.split_whitespace().map(record));
+            let found = dissenters(owners.split_whitespace(), &records, &record(declared));
+            assert_eq!(found.join(" "), expected, "{owners}, {stored} and {declared}");
+        }
     }
 
     #[test]
@@ -173,6 +204,8 @@ mod tests {
             ("a:7", ":7", "", 0, "a:7"),
             ("a:7", ":3", "keep", 1, ":3"),
             ("a:7", "b:3", "keep owner", 1, "b:3"),
+            ("a:7", "a:", "keep", 0, "a:"),
+            ("a:7", "b:", "keep owner", 1, "b:"),
             ("a:7 b:7", "b:9", "keep", 1, "b:9"),
             // What a killed run leaves.
             ("a:3 a:7", "a:3", "keep", 0, "a:3"),

@@ -2,17 +2,17 @@
 
 use futures::future::try_join_all;
 
-use super::record::Record;
-use super::retention::Keep;
+use super::record::{self, Record};
 use super::series::Series;
 use crate::backends::ceph::automatic::Automatic;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
-use crate::backends::ceph::live::Snapshot;
+use crate::backends::ceph::live::{self, Snapshot};
 use crate::backends::ceph::names::{ImageName, SnapshotName};
 use crate::backends::ceph::view::{self, Rotation};
-use crate::backends::ceph::{snapshot, volumes};
+use crate::backends::ceph::{owners, snapshot, volumes};
 use crate::model::{Change, Checked, Inquiry, Intent, Result, enumerate};
+use crate::support::rbd;
 
 #[derive(Default)]
 pub struct Upkeep {
@@ -21,12 +21,11 @@ pub struct Upkeep {
 }
 
 impl Upkeep {
-    /// Only a `keep` that is declared removes anything, so that of the record doesn't count.
     pub async fn plan(
         context: &Context<'_>,
         image: &ImageName,
+        stored: &[Record],
         policy: &Record,
-        keep: Option<Keep>,
         mut series: Series,
     ) -> Result<Self> {
         let (every, now) = (policy.every, series.now);
@@ -44,15 +43,18 @@ impl Upkeep {
         let due = every.is_due(policy.start(), newest, now);
         let due = due.then(|| image.snapshot(&Automatic::Scheduled.name(now)));
         series.snapshots.extend(due.clone().map(|name| (now, Snapshot::new(name, 0, None))));
-        let mut surplus = keep.map_or(Vec::new(), |keep| series.surplus(every, keep));
+        let mut surplus = policy.keep.map_or(Vec::new(), |keep| series.surplus(every, keep));
         surplus.retain(|it| {
-            !it.is_protected && intent(it).is_none() && !series.parents.contains(&it.name.name)
+            !it.is_protected
+                && !is_named(context, &it.name)
+                && !series.parents.contains(&it.name.name)
         });
         if due.is_none() && surplus.is_empty() {
             return Ok(Self::default());
         }
 
         let outline = snapshot::image_of(context, image, false).await?;
+        let surplus = agreed(context, image, stored, policy, surplus).await?;
         let removed = unneeded(context, image, surplus).await?;
         let taking = due.iter().map(|name| {
             let newest = newest.map(|time| Automatic::Scheduled.name(time));
@@ -81,6 +83,44 @@ impl Upkeep {
         let taking = taken.iter().map(|it| Call::rbd("snap create").operand(&it.name));
         taking.chain(removed.iter().map(snapshot::removal))
     }
+}
+
+/// Whether the run declares a snapshot, a clone of it, or a volume that mounts it. Those may be yet to be made.
+fn is_named(Context { ledger, .. }: &Context<'_>, snapshot: &SnapshotName) -> bool {
+    let SnapshotName { image, name } = snapshot;
+    let mounted = rbd::image_alias(&image.place.pool, &format!("{}@{name}", image.name));
+    let key = snapshot.key();
+    ledger.intent(&key).is_some() || ledger.is_named(&key) || ledger.is_named(&mounted)
+}
+
+/// Leaves out those that are older than the policy, if the image's other owners may rely on them. A refusal would
+/// stop the new snapshot too.
+async fn agreed<'a>(
+    context: &Context<'_>,
+    image: &ImageName,
+    stored: &[Record],
+    policy: &Record,
+    mut surplus: Vec<&'a Snapshot>,
+) -> Result<Vec<&'a Snapshot>> {
+    let is_own = |it: &&Snapshot| {
+        Automatic::Scheduled.time(&it.name.name).is_some_and(|it| it.as_second() >= policy.since)
+    };
+    if context.force || surplus.iter().all(is_own) {
+        return Ok(surplus);
+    }
+    // Under noop, the image may be yet to be restored.
+    let Some(live) = live::find(context.client, image).await? else { return Ok(surplus) };
+    let ownership = owners::of(context, &live).await?;
+    let others = record::dissenters(ownership.owners(), stored, policy);
+    let others = Vec::from_iter(others.iter().map(|it| format!("'{it}'")));
+    let clause = enumerate("it is also declared by the owner", others.iter().map(String::as_str));
+    if let Some(clause) = clause {
+        context.warnings.add(format!(
+            "the snapshots of {image} from before this policy stay, as {clause}. Declare the same policy there, or set force => true"
+        ));
+        surplus.retain(is_own);
+    }
+    Ok(surplus)
 }
 
 /// Those that nothing needs. In doubt they stay for a later run, and the new snapshot is taken all the same.
