@@ -168,7 +168,7 @@ RSpec.describe 'ceph_rbd_snapshot_policy' do
       .to eq(titles.map { |it| { 'name' => it, 'ensure' => 'present', 'every' => '1d', 'keep' => 3 } })
 
     removal = images(titles.first, ensure: 'absent', owner: 'a')
-    expect(tautline_apply(removal.merge(policies(titles.first)))).to exit_with(4, 'declared present')
+    expect(tautline_apply(removal.merge(policies(titles.first, keep: 3)))).to exit_with(4, 'declared present')
     expect(tautline_apply(removal)).to exit_with(2)
     expect_change(images(titles.first, restore: true, owner: 'a').merge(policies(titles.first, every: '1d', keep: 3)))
     expect(taken(titles.first)).to match([a_new_one])

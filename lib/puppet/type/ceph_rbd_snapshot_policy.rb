@@ -9,7 +9,7 @@ Puppet::ResourceApi.register_type(
   docs: <<~'DOCS',
     @summary Snapshots of an RBD image on a schedule.
 
-    A run takes a snapshot if one is due, and then removes those of the policy's snapshots that `keep` gives up. It never removes the newest, a protected one, a clone's parent, or one that is declared or mounted. Removing the policy keeps them all. They are in the same cluster as the image, and so are no backup.
+    A run takes a snapshot if one is due, and then removes those of the policy's snapshots that `keep` gives up. It never removes the newest, a protected one, a clone's parent, or one that a declaration names or a volume mounts. Removing the policy keeps them all. They are in the same cluster as the image, and so are no backup.
 
     @example Declaring one
       ceph_rbd_snapshot_policy { 'kube/db':
