@@ -5,7 +5,7 @@ require_relative 'lab'
 # Images in a Ceph with one OSD. What counts as a request here is a call of `rbd`, `rados` or `ceph`.
 class Ceph < Lab
   # The OSD holds it twice, in memory.
-  MOVED_SIZE = ENV.fetch('BENCH_MOVED_SIZE', '6G')
+  MOVED_SIZE = ENV.fetch('BENCH_MOVED_SIZE', '3G')
 
   comparison 'ceph quiet' do
     titles = names(200, 'rbd/image')
@@ -50,7 +50,8 @@ class Ceph < Lab
     by_hand = [%w[prepare other/db rbd/db], %w[execute rbd/db], %w[commit rbd/db]]
     compare("Moving an image of #{MOVED_SIZE}iB to another pool",
             { 'tautline' => -> { apply({ ceph_rbd_image: { 'other/db' => { moved_from: 'rbd/db' } } }) },
-              'rbd migration' => -> { by_hand.map { |step| run('rbd', 'migration', *step) }.inject(:+) } })
+              'rbd migration' => -> { by_hand.map { |step| run('rbd', 'migration', *step) }.inject(:+) } },
+            rounds: 3)
   end
 
   private

@@ -56,15 +56,16 @@ RSpec.describe 'moving a ceph_rbd_image' do
     tautline_apply({ ceph_rbd_snapshot_policy: { image => { every: '1d' } } })
     ceph.rbd('clone', '--rbd-default-clone-format=2', "#{image}@monday", "#{pool}/clone")
     resources = move(size: '1Mi', metadata: { tier: 'silver' }).merge(snapshots("#{moved}@monday"))
-    ceph.watching("#{pool}/clone") { expect_refusal(resources, "its clone #{pool}/clone: it is open") }
+    ceph.watching("#{pool}/clone") { expect(tautline_apply(move)).to exit_with(4, "clone #{pool}/clone: it is open") }
     expect_change(resources, "copy #{image} with its snapshots", 'held by reader too', 'silver')
     expect_only(moved)
-    expect(ceph.export("#{pool}/clone")).to eq(data)
     expect_no_change({ ceph_rbd_snapshot_policy: { moved => { every: '1d' } } })
-    expect_refusal(images(moved, ensure: 'absent'), "owner 'reader'")
-    expect_refusal(images(size: '1Mi', owner: 'reader'), "has been moved to #{moved}")
+    expect(tautline_apply(images(moved, ensure: 'absent'))).to exit_with(4, "owner 'reader'")
+    expect(tautline_apply(images(size: '1Mi', owner: 'reader'))).to exit_with(4, "has been moved to #{moved}")
 
-    expect_change(images(size: '1Mi', restore: false))
+    expect(tautline_apply(images("#{other}/clone", moved_from: "#{pool}/clone"))).to exit_with(2)
+    expect(ceph.export("#{other}/clone")).to eq(data)
+    expect(tautline_apply(images(size: '1Mi', restore: false))).to exit_with(2)
     expect_no_change(move)
   end
 
@@ -78,7 +79,8 @@ RSpec.describe 'moving a ceph_rbd_image' do
       { ceph_rbd_image: { image => { ensure: 'absent' }, moved => { moved_from: image, size: 1 } } } => 'shrink',
       move(object_size: '1Mi', replace: true, force: true) => "can't change object_size",
       move(owner: 'stranger') => "owner 'mover'",
-    }.each { |resources, cause| expect_refusal(resources, cause) }
+      { ceph_rbd_image: %w[a b].to_h { |it| ["#{pool}/#{it}", { moved_from: image }] } } => 'several images',
+    }.each { |resources, cause| expect(writes { expect(tautline_apply(resources)).to exit_with(4, cause) }).to eq([]) }
   end
 
   it 'renames it under Puppet, before a purge can take it' do
@@ -111,16 +113,17 @@ RSpec.describe 'moving a ceph_rbd_image' do
       .to exit_with(6, /Notice: .*copying its data, 42% done/, 'stopped after 4 s', 'The next run goes on')
     intercept('')
     expect(tautline('check').json).to include(include('code' => 'interrupted', 'subject' => "image #{moved}"))
-    expect_refusal(images(size: '1Mi', owner: 'reader'), "has been moved to #{moved}")
+    expect(tautline_apply(images(owner: 'reader'))).to exit_with(4, "has been moved to #{moved}")
     ceph.rbd('snap', 'create', "#{moved}@later")
-    expect_refusal(images, 'would delete the later snapshot')
-    ceph.rbd('snap', 'rm', "#{moved}@later")
-    expect(one_write_a_run(images) { nil }).to be >= 3
+    ceph.rbd('resize', '--size=2M', moved)
+    ceph.rbd('image-meta', 'set', moved, 'note', 'new')
+    expect(tautline_apply(images)).to exit_with(4, 'delete the later snapshot', 'shrink it', 'metadata key note')
+    expect(one_write_a_run(images(force: true)) { nil }).to be >= 3
     expect_only(image)
 
     ceph.rbd('migration', 'prepare', image, moved)
     expect { ceph.rbd('migration', 'commit', '--force', moved) }.to raise_error(/Invalid argument/)
-    expect_change(move, 'finish its move')
+    expect(tautline_apply(move)).to exit_with(2, 'finish its move')
     expect_only(moved)
   end
 

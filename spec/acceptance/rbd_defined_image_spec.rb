@@ -60,19 +60,21 @@ RSpec.describe "tautline::rbd_volume's image" do
       claim = await_bound['metadata']['uid']
       source = { type => { name => { image: name, pool: other } } }
       moving = images("#{other}/#{name}", moved_from: image)
-      expect_refusal(moving, "leave behind the volume '#{name}'")
-      expect_refusal(moving.merge(source), "wouldn't let the volume '#{name}' write in #{other}")
-      expect_refusal(images("#{other}/ns/#{name}", moved_from: image).merge(source), 'leave behind')
+      refused = ->(resources, cause) { expect(tautline_apply(resources)).to exit_with(4, cause) }
+      refused[moving, "leave behind the volume '#{name}'"]
+      refused[moving.merge(source), "wouldn't let the volume '#{name}' write in #{other}"]
       ceph.ceph('auth', 'caps', "client.#{user}", 'mon', 'profile rbd', 'osd', 'profile rbd')
+      refused[moving.merge(type => { name => { pool: other, image: name, fs_type: 'xfs' } }), "can't change fs_type"]
       create_pod(persistentVolumeClaim: { claimName: name })
-      expect_refusal(images("#{other}/#{name}", moved_from: image, force: true).merge(source), 'used by the pod')
+      refused[images("#{other}/#{name}", moved_from: image, force: true).merge(source), 'used by the pod']
       cluster.delete('/api/v1/namespaces/default/pods')
+      expect(ceph.query('ls', other)).to be_empty
 
       expect(writes { expect(puppet_apply(volume(**move), '--noop').output).not_to include('Error') }).to be_empty
       intercept('[[ $call != *"migration commit"* ]] || { real "$@"; kill -9 $PPID; exit; }')
       expect(puppet_apply(volume(**move))).to exit_with(4)
       intercept('')
-      expect(puppet_apply(volume(pool: pool))).to exit_with(4, "has been moved to #{other}/#{name}")
+      refused[images(size: '8Mi'), "has been moved to #{other}/#{name}"]
       expect(puppet_apply(volume(**move))).to exit_with(2)
       expect(puppet_apply(volume(**move))).to be_quiet
       expect(await_bound['metadata']['uid']).to eq(claim)
@@ -80,7 +82,7 @@ RSpec.describe "tautline::rbd_volume's image" do
       expect(ceph.export("#{other}/#{name}")).to start_with('precious')
 
       ceph.import("#{other}/stranger", data)
-      expect_refusal({ type => { name => { image: 'stranger' } } }, "can't change image")
+      refused[{ type => { name => { image: 'stranger' } } }, "can't change image"]
     end
   end
 

@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use super::scope::Scope;
 use super::{AnyBackend, Bundle, Common, Report, Session};
 use crate::model::{
-    Attributes, Case, Descriptor, Error, Export, Key, Listing, Need, Purpose, Relations, Result,
-    Warnings, bundle_key, did_you_mean,
+    Attributes, Case, Descriptor, Effect, Error, Export, Key, Listing, Need, Purpose, Relations,
+    Result, Warnings, bundle_key, did_you_mean,
 };
 use crate::support::input::{is_joined, shown_key};
 
@@ -105,6 +105,9 @@ pub trait AnyResource: Any + Send + Sync {
 
     /// What its removal would lose. `None` if it is gone, or a purge or prune won't delete it.
     async fn impact(&self, scope: &dyn Scope) -> Result<Option<Impact>>;
+
+    /// What it would do, if anything. It is judged, but reserves and records nothing.
+    async fn rehearse(&self, scope: &dyn Scope) -> Result<Option<Effect>>;
 
     /// [`Ambiguous::server_key`](crate::model::Ambiguous::server_key).
     async fn server_key(&self, scope: &dyn Scope) -> Result<Option<Key>>;

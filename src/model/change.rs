@@ -20,9 +20,9 @@ pub struct Change {
     /// that the descriptor lists as immutable.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub immutable: bool,
-    /// Whether it only follows the data to where it has moved, so that a replacement for it takes no `replace`.
+    /// Whether it only follows a move that has its own consent, so that a replacement for it takes no `replace`.
     #[serde(skip)]
-    pub follows_data: bool,
+    pub is_implied: bool,
     /// Whether it resumes a half-done operation. `from` then holds that operation's state.
     #[serde(skip)]
     pub resumes: bool,

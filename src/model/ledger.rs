@@ -86,6 +86,12 @@ pub trait Ledger: Sync {
         Ok(Vec::new())
     }
 
+    /// Plans the declarations that need this resource by that key, as if its write had left `projection`. It fails
+    /// if one of them would.
+    async fn rehearse(&self, _key: &Key, _projection: Option<Projection>) -> Result<()> {
+        Ok(())
+    }
+
     /// What depends on a thing of this resource's back end from other back ends, in any configured target.
     async fn usages(&self, _inquiry: Inquiry<'_>) -> Usages {
         Usages::default()

@@ -46,6 +46,8 @@ pub struct Layout {
     pub block_name_prefix: String,
     #[serde(default)]
     pub flags: Vec<String>,
+    #[serde(default)]
+    op_features: Vec<String>,
     /// Hidden ones count too.
     pub snapshot_count: Option<u64>,
     mirroring: Option<Mirroring>,
@@ -62,6 +64,11 @@ pub struct Mirroring {
 }
 
 impl Layout {
+    /// Whether it is a clone of format 2, whose parent needn't be protected.
+    pub fn is_newer_clone(&self) -> bool {
+        self.op_features.iter().any(|it| it == "clone-child")
+    }
+
     pub fn mirroring(&self) -> Option<&Mirroring> {
         self.mirroring.as_ref().filter(|it| it.state != "disabled")
     }

@@ -50,6 +50,18 @@ impl Move {
         Ok(all.into_iter().flatten().find(|it| it.from == *from))
     }
 
+    /// The last of the moves that began at this name, one after the other.
+    pub async fn latest_of(context: &Context<'_>, name: &ImageName) -> Result<Option<Self>> {
+        let mut chain = Vec::<Self>::new();
+        while let Some(next) =
+            Self::away_from(context, chain.last().map_or(name, |it| &it.to), Age::Recent).await?
+            && !chain.contains(&next)
+        {
+            chain.push(next);
+        }
+        Ok(chain.pop())
+    }
+
     /// Writes both notes, in place of any that an earlier attempt has left.
     pub async fn note(&self, context: &Context<'_>) -> Result<()> {
         for (place, word) in [(&self.to.place, ARRIVING), (&self.from.place, MOVED)] {

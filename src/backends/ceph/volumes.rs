@@ -78,3 +78,46 @@ pub fn doubt(risk: &str, why: &str) -> Loss {
         "Repair that target, or say with uses_ceph in its settings that it doesn't use this Ceph",
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::rbd::{MountKey, Profile};
+
+    #[test]
+    fn a_volume_keeps_up_only_if_it_gets_to_the_new_namespace_too() {
+        let mount = |pool: &str, namespace: Option<&str>, cluster: &str| Mount {
+            profile: Profile::default(),
+            image: Image {
+                monitors: Vec::new(),
+                pool: Some(pool.into()),
+                namespace: namespace.map(Into::into),
+                name: "db".into(),
+            },
+            cluster_id: Some(cluster.into()),
+            is_writable: true,
+            user: None,
+            key: MountKey::Unknown,
+            capacity: None,
+            has_been_bound: true,
+        };
+        for (to, (pool, namespace, cluster), expected) in [
+            ("ssd/db", ("ssd", Some(""), "main"), true),
+            ("ssd/db", ("hdd", Some(""), "main"), false),
+            ("ssd/db", ("ssd", None, "main"), true),
+            ("ssd/db", ("ssd", None, "other"), false),
+            ("hdd/tenant/db", ("hdd", Some("tenant"), "other"), true),
+            ("hdd/tenant/db", ("hdd", Some(""), "main"), false),
+            ("hdd/tenant/db", ("hdd", None, "other"), true),
+            ("hdd/tenant/db", ("hdd", None, "main"), false),
+        ] {
+            let [from, to] = ["hdd/db", to].map(|it| ImageName::parse("", it).unwrap());
+            let (old, new) = (mount("hdd", Some(""), "main"), mount(pool, namespace, cluster));
+            assert_eq!(
+                keeps_up(&old, &new, [&from, &to]),
+                expected,
+                "{to} {pool} {namespace:?} {cluster}"
+            );
+        }
+    }
+}

@@ -68,7 +68,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         self.decide(live).await
     }
 
-    async fn judged(&self, live: Option<&T::Live>) -> Result<Choice<T>> {
+    pub async fn judged(&self, live: Option<&T::Live>) -> Result<Choice<T>> {
         let nothing = || Ok(Choice::Nothing(Report::default()));
         if let Some(live) = live {
             match self.on_purge(live).await? {
@@ -222,7 +222,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
 
     /// Refuses changes that only a replacement can make, unless the declaration allows one.
     pub fn check_replaceable(&self, changes: &[Change]) -> Result<()> {
-        let immutable = changes.iter().filter(|it| it.immutable && !it.follows_data).join(", and ");
+        let immutable = changes.iter().filter(|it| it.immutable && !it.is_implied).join(", and ");
         if immutable.is_empty() || self.common.replace {
             return Ok(());
         }
@@ -233,7 +233,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
     async fn replacement(&self, live: &T::Live, changes: Vec<Change>) -> Result<Verdict<T::Write>> {
         if !self.common.replace {
             self.check_replaceable(&changes)?;
-            if !changes.iter().any(|change| change.follows_data) {
+            if !changes.iter().any(|change| change.is_implied) {
                 return Err(Error::refused("it can't be changed in place"));
             }
         }

@@ -8,8 +8,8 @@ use crate::engine::scope::{Scope, Turn};
 use crate::engine::types::{AnyResource, Impact};
 use crate::engine::{AnyType, Backend, Common, Mode, Outcome, Report};
 use crate::model::{
-    Ensure, ErrorKind, Export, Key, Need, OnPurge, Plan, Relations, ResourceType, Result, Role,
-    Warnings, lock,
+    Effect, Ensure, ErrorKind, Export, Key, Need, OnPurge, Plan, Relations, ResourceType, Result,
+    Role, Warnings, lock,
 };
 
 #[async_trait]
@@ -66,6 +66,16 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
                 return Ok(Some(Impact { case, cascade, follows }));
             }
             Ok(None)
+        };
+        self.peek(scope, &Warnings::default(), look).await
+    }
+
+    async fn rehearse(&self, scope: &dyn Scope) -> Result<Option<Effect>> {
+        let look = async |work: &Convergence<'_, T>, live: Option<&T::Live>| {
+            Ok(match work.judged(live).await? {
+                Choice::Write(decision) => Some(decision.effect()),
+                Choice::Nothing(_) => None,
+            })
         };
         self.peek(scope, &Warnings::default(), look).await
     }

@@ -9,8 +9,8 @@ use crate::engine::catalog::{Entry, Id};
 use crate::engine::dependents::{self, Asker};
 use crate::engine::{Declaration, Mode, Run};
 use crate::model::{
-    Attributes, Inquiry, Intent, Key, Lease, Ledger, Projection, Purpose, Relations, Result,
-    StandingUser, Step, Supplier, Usages, Warnings,
+    Attributes, Effect, Inquiry, Intent, Key, Lease, Ledger, Projection, Purpose, Relations,
+    Result, StandingUser, Step, Supplier, Usages, Warnings,
 };
 
 impl<'a> Place<'a> {
@@ -52,7 +52,7 @@ impl Ledger for Place<'_> {
     }
 
     fn step(&self, key: &Key) -> Option<Step> {
-        self.log(|log| log.step(self.actor(), key))
+        self.assumed_step(key).or_else(|| self.log(|log| log.step(self.actor(), key)))
     }
 
     fn steps(&self, backend: &str, kind: &str, since: Option<Instant>) -> Vec<(Key, Step)> {
@@ -127,10 +127,7 @@ impl Ledger for Place<'_> {
 
     async fn standing_users(&self, key: &Key) -> Result<Vec<StandingUser>> {
         let (catalog, mut users) = (&self.run.catalog, Vec::new());
-        let means_ours =
-            |user: &Entry| catalog.counterparts(user, key).iter().any(|(id, _)| *id == self.id);
-        let declared = catalog.needing(key).filter(|(_, it)| it.keeps() && means_ours(it));
-        for (id, entry) in Vec::from_iter(declared) {
+        for (id, entry) in self.dependents(key) {
             let Some(resource) = entry.resource() else { continue };
             let place = Place { purpose: Purpose::Show, ..self.run.place(id, entry, self.mode) };
             let Some(live) = resource.show(&place, &Warnings::default()).await? else { continue };
@@ -146,6 +143,10 @@ impl Ledger for Place<'_> {
             });
         }
         Ok(users)
+    }
+
+    async fn rehearse(&self, key: &Key, projection: Option<Projection>) -> Result<()> {
+        self.rehearse_dependents(key, Effect::Written(projection)).await
     }
 
     async fn usages(&self, inquiry: Inquiry<'_>) -> Usages {

@@ -10,6 +10,7 @@ mod log;
 pub mod order;
 pub mod place;
 pub mod read;
+mod rehearsal;
 pub mod schedule;
 
 use std::any::TypeId;

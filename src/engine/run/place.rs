@@ -29,6 +29,8 @@ pub struct Place<'a> {
     pub membership: Option<&'a Membership>,
     /// The removals that are being judged together with it, and so are read together.
     pub set: Option<&'a [Id]>,
+    /// In a [rehearsal](super::rehearsal), what other resources are taken to have done.
+    pub assumed: &'a [(&'a Entry, Effect)],
 }
 
 impl Run<'_> {
@@ -40,7 +42,18 @@ impl Run<'_> {
         let membership =
             expansion.and_then(|it| Some(&it.survey.as_ref()?.as_ref().ok()?.membership));
         let (purpose, wave) = (Purpose::Converge, Instant::now());
-        Place { run: self, id, entry, mode, purpose, refresh: false, wave, membership, set: None }
+        Place {
+            run: self,
+            id,
+            entry,
+            mode,
+            purpose,
+            refresh: false,
+            wave,
+            membership,
+            set: None,
+            assumed: &[],
+        }
     }
 }
 

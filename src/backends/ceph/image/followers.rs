@@ -1,5 +1,7 @@
 //! Whether an image's volumes and clones are ready for its move, and would find it afterwards.
 
+use itertools::Itertools;
+
 use super::trash;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
@@ -15,15 +17,21 @@ use crate::support::rbd::{self, Mount};
 
 pub const STOP_HINT: &str = "Stop the pods or jobs that use it, and run again";
 
-/// What the volumes would lose. One that is in use, or can't follow, refuses the move.
-pub async fn losses(context: &Context<'_>, order: &Move, old: &Image) -> Result<Vec<Loss>> {
+/// What the volumes would lose. One that is in use, or can't follow, refuses the move. `places` are those that the image
+/// newly has objects in.
+pub async fn losses(
+    context: &Context<'_>,
+    order: &Move,
+    old: &Image,
+    places: &[Place],
+) -> Result<Vec<Loss>> {
     let Move { from, to, .. } = order;
     let usages = idle_volumes(context, from).await?;
     let mut losses = volumes::unseen(context, &usages);
     for (usage, mount) in mounts(&usages) {
         match &mount.profile.prospect {
             Prospect::Declared(new) if volumes::keeps_up(mount, new, [from, to]) => {
-                check_caps(context, order, usage, new).await?;
+                check_caps(context, places, usage, new).await?;
             }
             Prospect::Stuck(error) => {
                 return Err(error.clone().during(format!("the volume {usage} couldn't follow")));
@@ -79,7 +87,7 @@ fn mounts(usages: &Usages) -> impl Iterator<Item = (&Usage, &Mount)> {
 pub async fn check_clones(
     context: &Context<'_>,
     image: &ImageName,
-    to: &Place,
+    places: &[Place],
 ) -> Result<Vec<Loss>> {
     let call = Call::rbd("children").flag("all").flag("descendants").operand(image);
     let mut doubts = Vec::new();
@@ -90,9 +98,13 @@ pub async fn check_clones(
             }
             let usages = idle_volumes(context, &name).await?;
             for (usage, mount) in mounts(&usages) {
-                if final_user(context, mount).await?.is_some_and(|it| !it.may_reach(&to.pool)) {
+                if final_user(context, mount)
+                    .await?
+                    .is_some_and(|it| !places.iter().all(|place| it.may_read(place)))
+                {
                     return Err(Error::refused(format!(
-                        "the volume {usage} couldn't read its parent in {to}"
+                        "the volume {usage} couldn't read its parent in {}",
+                        places.iter().join(" and ")
                     ))
                     .hint("Give its user osd 'profile rbd-read-only' there"));
                 }
@@ -110,22 +122,20 @@ async fn final_user(context: &Context<'_>, mount: &Mount) -> Result<Option<User>
     Ok(unless_denied(user::view::with_final_caps(context, name).await)?.flatten())
 }
 
-/// The user needs both places, since its caps are judged by where its volumes are so far.
+/// An image that is yet to be moved can't be opened as the volume's user.
 async fn check_caps(
     context: &Context<'_>,
-    Move { from, to, .. }: &Move,
+    places: &[Place],
     usage: &Usage,
     new: &Mount,
 ) -> Result<()> {
-    if from.place == to.place {
-        return Ok(());
+    for place in places {
+        if final_user(context, new).await?.is_some_and(|it| !it.may_write(place)) {
+            return Err(Error::refused(format!(
+                "the caps of its user wouldn't let the volume {usage} write in {place}"
+            ))
+            .hint("Give it osd 'profile rbd' there too"));
+        }
     }
-    let Some(user) = final_user(context, new).await? else { return Ok(()) };
-    match [&to.place, &from.place].into_iter().find(|place| !user.may_write(place)) {
-        Some(place) => Err(Error::refused(format!(
-            "the caps of its user wouldn't let the volume {usage} write in {place}"
-        ))
-        .hint("Give it osd 'profile rbd' on both the old and the new place, until the volume has followed")),
-        None => Ok(()),
-    }
+    Ok(())
 }

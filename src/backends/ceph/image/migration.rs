@@ -13,6 +13,7 @@ use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::metadata::Record;
 use crate::backends::ceph::moves::{self, Move};
+use crate::backends::ceph::names::Place;
 use crate::backends::ceph::view::Status;
 use crate::backends::ceph::{live, lock, owners, policy, pool};
 use crate::model::{Error, ErrorKind, Result};
@@ -31,6 +32,17 @@ pub struct Start {
     pub order: Move,
     pub data_pool: Option<String>,
     pub needs_namespace: bool,
+    /// A clone's copy is a clone too, by default of a format that needs a protected parent in its own namespace.
+    pub is_newer_clone: bool,
+}
+
+impl Start {
+    /// Where the image newly has objects.
+    pub fn places(&self) -> Vec<Place> {
+        let place = &self.order.to.place;
+        let data = self.data_pool.iter().map(|pool| Place::new(pool, &place.namespace));
+        std::iter::once(place.clone()).chain(data).filter(|_| !self.order.is_rename()).collect()
+    }
 }
 
 impl Step {
@@ -57,7 +69,7 @@ impl Step {
 
 async fn begin(
     context: &Context<'_>,
-    Start { order, data_pool, needs_namespace }: Start,
+    Start { order, data_pool, needs_namespace, is_newer_clone }: Start,
 ) -> Result<()> {
     let client = context.client;
     if needs_namespace {
@@ -68,6 +80,7 @@ async fn begin(
         true => Call::rbd("rename"),
         false => Call::rbd("migration prepare")
             .options("data-pool", data_pool)
+            .options("rbd-default-clone-format", is_newer_clone.then_some(2))
             .long("preparing its move", None),
     };
     match client.write(call.operand(&order.from).operand(&order.to).shielded()).await {
@@ -112,7 +125,17 @@ async fn finish(context: &Context<'_>, order: &Move) -> Result<()> {
     moves::note_taken(context, to).await?;
 
     match state.as_deref() {
-        Some(state) => copy_and_commit(context, order, state).await?,
+        Some(state) => match copy_and_commit(context, order, state).await {
+            // To plan it anew would overrule that run.
+            Err(_)
+                if pool::is_listed(client, &order.from).await?
+                    && !pool::is_listed(client, to).await? =>
+            {
+                return Err(Error::refused("another run has undone its move")
+                    .hint("Have every catalog declare it under the same name"));
+            }
+            outcome => outcome?,
+        },
         None if order.is_rename() && image.id == order.id => {}
         None => delete_original(context, order).await?,
     }
@@ -133,7 +156,7 @@ async fn copy_and_commit(context: &Context<'_>, order: &Move, state: &str) -> Re
         lock::paused(context, to, copying).await?;
     }
     // The flag only says that no clone is open. Ceph commits nothing that it hasn't copied whole, with it or without.
-    followers::check_clones(context, to, &to.place)
+    followers::check_clones(context, to, &[])
         .await
         .map_err(|it| it.during("its move can't be finished"))?;
     order.note_commit(context).await?;

@@ -1,14 +1,17 @@
 //! Plans `moved_from`: whether an image is to be moved, may be, or is half way. [`migration`](super::migration) has
 //! the steps.
 
+use futures::try_join;
 use itertools::Itertools;
+use serde_json::Value;
 
 use super::migration::{Start, Step};
 use super::spec::Wanted;
 use super::trash::{self, Trashed};
 use super::{flatten, followers, refresh, update};
+use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
-use crate::backends::ceph::live::{self, Image, Snapshot};
+use crate::backends::ceph::live::{self, Image, Info, Snapshot};
 use crate::backends::ceph::metadata::Record;
 use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::ImageName;
@@ -17,6 +20,7 @@ use crate::backends::ceph::view::{self, Migration, Outline, Status};
 use crate::backends::ceph::{owners, pool, space};
 use crate::model::{Change, Error, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict, unless};
 use crate::support::cache::Age;
+use crate::support::rbd;
 
 const MOVE: &str = "move";
 
@@ -45,6 +49,10 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Image) -> Result
     if context.ledger.declared(&from.key()).is_some() {
         return Err(refusal("it is still declared under that name").hint("Drop that declaration"));
     }
+    if context.ledger.users(&from.key()).len() > 1 {
+        return Err(refusal("several images are declared as moved from it")
+            .hint("Keep moved_from on one of them"));
+    }
     let layout = old.layout(client).await?;
     layout.check_primary(from)?;
     Unfinished::refuse(context, from, Age::Recent).await?;
@@ -56,37 +64,35 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Image) -> Result
     if let Some(clause) = trash::openers(client, from, &old.id).await? {
         return Err(refusal(&clause).hint(followers::STOP_HINT));
     }
-    let needs_namespace = check_destination(context, &order).await?;
-
-    let Plan { mut changes, mut losses, steps: later, .. } =
-        plan_rest(context, wanted, old, &order).await?;
+    let refusing = |error: Error| error.during(format!("refusing to move {from}"));
+    let (needs_namespace, rest, snapshots) = try_join!(
+        check_destination(context, &order),
+        plan_rest(context, wanted, old, &order),
+        view::snapshots(context, from),
+    )?;
+    let Plan { mut changes, mut losses, mut steps, .. } = rest;
     changes.insert(0, Change::new("name", from.to_string(), to.to_string()));
     losses.extend(owners::maker_overruled(context, old).await?);
-    let refusing = |error: Error| error.during(format!("refusing to move {from}"));
-    losses.extend(followers::losses(context, &order, old).await.map_err(refusing)?);
-    let snapshots = view::snapshots(context, from).await?;
+
     let data_pool =
         wanted.data_pool.clone().or(layout.data_pool.clone()).filter(|it| *it != to.place.pool);
-    let mut steps = vec![format!("rename {from}")];
-    if !order.is_rename() {
-        steps = vec![format!("copy {from} with its snapshots, and then delete the original")];
-        losses.extend(layout.mirroring().map(|_| {
-            Loss::foreign("its mirroring would start over, and the peer delete its copy")
-                .hint("End that first with `rbd mirror image disable`")
-        }));
-        if layout.snapshot_count != Some(0) {
-            losses
-                .extend(followers::check_clones(context, from, &to.place).await.map_err(refusing)?);
-        }
-        if let Some(pool) = &data_pool {
-            view::check_data_pool(context, pool).await?;
-        }
-        let most = snapshots.iter().map(|it| it.size).fold(old.size, u64::saturating_add);
-        let (pool, used) =
-            (data_pool.as_ref().unwrap_or(&to.place.pool), space::of_whole(client, from, most));
-        losses.extend(flatten::overflow(context, pool, most, used).await?);
+    let is_foreign_parent =
+        old.parent.as_ref().is_some_and(|it| it.image.place.namespace != to.place.namespace);
+    let start = Start {
+        order,
+        data_pool,
+        needs_namespace,
+        is_newer_clone: layout.is_newer_clone() || is_foreign_parent,
+    };
+    losses.extend(
+        followers::losses(context, &start.order, old, &start.places()).await.map_err(refusing)?,
+    );
+    if start.order.is_rename() {
+        steps.insert(0, format!("rename {from}"));
+    } else {
+        steps.insert(0, format!("copy {from} with its snapshots, and then delete the original"));
+        losses.extend(losses_of_copy(context, &start, old, &snapshots).await.map_err(refusing)?);
     }
-    steps.extend(later);
     let ownership = owners::of(context, old).await?;
     let others =
         ownership.owners().into_iter().filter(|it| Some(*it) != context.owner()).join(", ");
@@ -103,8 +109,44 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Image) -> Result
         parent: old.parent.clone().filter(|_| !wanted.flatten),
         ..wanted.outline(client, old).await?
     };
-    let step = Step::Begin(Start { order, data_pool, needs_namespace });
-    Ok(Plan { changes, steps, projection: outline.projection(), ..Plan::new(step, losses) })
+    let (alias, projection) = (rbd::image_alias(&to.place.pool, &to.name), outline.projection());
+    context.ledger.rehearse(&alias, projection.clone()).await.map_err(refusing)?;
+    Ok(Plan { changes, steps, projection, ..Plan::new(Step::Begin(start), losses) })
+}
+
+/// What speaks against a migration, and wouldn't against a rename.
+async fn losses_of_copy(
+    context: &Context<'_>,
+    start: &Start,
+    old: &Image,
+    snapshots: &[Snapshot],
+) -> Result<Vec<Loss>> {
+    let (client, layout) = (context.client, old.layout(context.client).await?);
+    let mut losses = Vec::from_iter(layout.mirroring().map(|_| {
+        Loss::foreign("its mirroring would start over, and the peer delete its copy")
+            .hint("End that first with `rbd mirror image disable`")
+    }));
+    if layout.snapshot_count != Some(0) {
+        let call = Call::rbd("snap ls").flag("all").operand(&old.name);
+        let all: Vec<Value> = client.fetch(call).await?;
+        if all
+            .iter()
+            .any(|it| it["namespace"]["type"] == "group" || it["namespace"]["type"] == "trash")
+        {
+            return Err(Error::refused("Ceph can't move a group's snapshot, or a removed one that a clone still needs")
+                .hint("Find it with `rbd snap ls --all`. Remove the group's snapshot, or flatten the clone"));
+        }
+        losses.extend(followers::check_clones(context, &old.name, &start.places()).await?);
+    }
+    if let Some(pool) = &start.data_pool {
+        view::check_data_pool(context, pool).await?;
+    }
+    let most = snapshots.iter().map(|it| it.size).fold(old.size, u64::saturating_add);
+    let pool = start.data_pool.as_ref().unwrap_or(&start.order.to.place.pool);
+    losses.extend(
+        flatten::overflow(context, pool, most, space::of_whole(client, &old.name, most)).await?,
+    );
+    Ok(losses)
 }
 
 /// Refuses a name that can't or mustn't take the image. True if its namespace is missing.
@@ -244,14 +286,46 @@ pub async fn plan_undo(
     if !is_ours || copy.as_ref().is_some_and(|it| !it.is_migrating()) {
         return Err(moved_away(&order));
     }
-    let kept = trash::snapshots(client, name, &order.id).await?;
-    let is_new = |it: &Snapshot| !kept.iter().any(|old| old.name.name == it.name.name);
-    let since = live::snapshots(client, &order.to).await?.into_iter().filter(is_new);
-    let lost = Loss::own_data("undoing its move would delete the later snapshot")
-        .hint("Let the move finish, and then move it back");
-    let losses = Vec::from_iter(since.map(|it| lost.clone().of(it.name)));
+    let losses = match &copy {
+        Some(copy) => gained(context, &order, copy).await?,
+        None => Vec::new(),
+    };
     let steps = vec![format!("undo its unfinished move to {}", order.to)];
     Ok(Plan { steps, ..Plan::new(Step::Undo(order), losses) })
+}
+
+/// What the copy has got that its original lacks. An abort takes back only data, and only within the old size.
+async fn gained(
+    context: &Context<'_>,
+    Move { from, id, .. }: &Move,
+    copy: &Image,
+) -> Result<Vec<Loss>> {
+    let client = context.client;
+    let (original, kept, snapshots, keys) = try_join!(
+        client.fetch::<Info>(Call::rbd("info").within(&from.place).option("image-id", id)),
+        trash::snapshots(client, from, id),
+        live::snapshots(client, &copy.name),
+        client.text(Call::rados("listomapkeys", &from.place, &format!("rbd_header.{id}"))),
+    )?;
+    let lost = |what: &str| Loss::own_data(format!("undoing its move would {what}"));
+    let is_new = |it: &&Snapshot| !kept.iter().any(|old| old.name.name == it.name.name);
+    let mut losses = Vec::from_iter(
+        snapshots.iter().filter(is_new).map(|it| lost("delete the later snapshot").of(&it.name)),
+    );
+    losses
+        .extend((copy.size > original.of(from).size).then(|| lost("shrink it to its former size")));
+    let had = |key: &str| {
+        keys.iter().flat_map(|it| it.lines()).any(|it| it.strip_prefix("metadata_") == Some(key))
+    };
+    let metadata = copy.metadata(client).await?;
+    losses.extend(
+        metadata
+            .entries
+            .keys()
+            .filter(|key| !had(key))
+            .map(|key| lost("drop the later metadata key").of(key)),
+    );
+    Ok(losses.into_iter().map(|it| it.hint("Let the move finish, and then move it back")).collect())
 }
 
 /// For a declaration of the name that an image has left.
@@ -280,10 +354,21 @@ pub async fn plan_sourceless(
     }
     let fate = match order.filter(|it| it.to != wanted.name) {
         Some(Move { to, .. }) => format!("has been moved to {to}"),
+        None if is_in_trash(context, from).await? => {
+            return Err(Error::refused(format!(
+                "refusing to create it blank: {from}, which it is to be moved from, is in the trash"
+            ))
+            .hint("First declare that name, with restore => true"));
+        }
         None => "doesn't exist".into(),
     };
     Err(Error::refused(format!(
         "refusing to create it blank: {from}, which it is to be moved from, {fate}"
     ))
     .hint("Check moved_from. For a new image, drop that"))
+}
+
+async fn is_in_trash(context: &Context<'_>, image: &ImageName) -> Result<bool> {
+    let namesakes = unless(ErrorKind::Refused, trash::namesakes(context.client, image).await)?;
+    Ok(namesakes.flatten().is_some_and(|it| !it.is_empty()))
 }

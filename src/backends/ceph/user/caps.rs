@@ -139,9 +139,15 @@ pub fn may_reach(osd: &str, pool: Option<&str>) -> bool {
 
 /// Whether caps for osd may let a client write in a place. Only a grant that is understood can rule that out.
 pub fn may_write(osd: &str, place: &Place) -> bool {
+    may_use(osd, place, true)
+}
+
+/// The same, or only for reading.
+pub fn may_use(osd: &str, place: &Place, writes: bool) -> bool {
     grants(osd).iter().any(|grant| {
         let after = |name| grant.iter().skip_while(|word| *word != name).nth(1);
         let is_enough = match &grant[..] {
+            [_, _, ..] if !writes => true,
             [verb, profile, ..] if verb == "profile" => profile == "rbd",
             [_, rights @ ..] => {
                 let is_letters = |word: &str| word.chars().all(|c| "rwx".contains(c));
@@ -188,6 +194,13 @@ pub fn doubts(text: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn reading_is_ruled_out_by_the_namespace_too() {
+        let osd = "profile rbd pool=p namespace=own, profile rbd-read-only pool=p namespace=base";
+        let may_read = |namespace| may_use(osd, &Place::new("p", namespace), false);
+        assert_eq!(["own", "base", "base2", ""].map(may_read), [true, true, false, false]);
+    }
 
     #[test]
     fn spelling_and_order_are_no_difference() {

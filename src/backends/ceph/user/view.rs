@@ -104,8 +104,8 @@ impl User {
         self.caps.get("osd").is_some_and(|osd| caps::reach(osd, place, true))
     }
 
-    pub fn may_reach(&self, pool: &str) -> bool {
-        self.caps.get("osd").is_some_and(|osd| caps::may_reach(osd, Some(pool)))
+    pub fn may_read(&self, place: &Place) -> bool {
+        self.caps.get("osd").is_some_and(|osd| caps::may_use(osd, place, false))
     }
 
     pub fn may_write(&self, place: &Place) -> bool {

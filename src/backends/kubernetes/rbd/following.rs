@@ -9,30 +9,31 @@ use super::inline::Inline;
 use super::spec::Spec;
 use super::survey::Pods;
 use super::volume::Volume;
-use super::{replace, usage};
+use super::{rebind, usage};
 use crate::backends::kubernetes::api::Context;
-use crate::model::{Changes, ErrorKind, Key, Result};
+use crate::model::{Changes, Key, Result};
 use crate::support::rbd::following::{self, Prospect};
 use crate::support::rbd::{Mount, MountKey};
 
-/// What says where a volume's image is. The handle derives from the others.
-const PLACE: [&str; 4] = ["image", "pool", "cluster_id", "volume_handle"];
+/// What says where a volume's image is.
+const PLACE: [&str; 3] = ["image", "pool", "cluster_id"];
 
-/// Marks the changes with which a volume only follows its image.
+/// Marks the changes with which a volume only follows its image, or its Secret its claim.
 pub async fn mark(
     context: &Context<'_>,
     spec: &Spec,
     old: &Volume,
     changes: &mut Changes,
 ) -> Result<()> {
-    if changes.first_of(&PLACE[..3]).is_none() {
-        return Ok(());
-    }
+    let mut implied = Vec::from_iter(rebind::takes_secret_along(spec, old).then_some("secret_ref"));
     // The replacement's own plan reports what is wrong with the declaration.
-    let Ok(new) = successor(context, spec, old).await else { return Ok(()) };
-    if following::has_moved(context, mount(old), mount(&new)).await? {
-        changes.0.iter_mut().for_each(|it| it.follows_data = PLACE.contains(&it.attribute()));
+    if changes.first_of(&PLACE).is_some()
+        && let Ok(new) = successor(context, spec, old).await
+        && following::has_moved(context, mount(old), mount(&new)).await?
+    {
+        implied.extend(PLACE.into_iter().chain(["volume_handle"]));
     }
+    changes.0.iter_mut().for_each(|it| it.is_implied = implied.contains(&it.attribute()));
     Ok(())
 }
 
@@ -64,15 +65,12 @@ pub async fn describe(context: &Context<'_>, volume: &Volume) -> Result<Mount> {
     let pods = Pods::now_in(context, volume.claim().and_then(|it| it.namespace).as_deref()).await?;
     let mut described = usage::mount_of(volume, MountKey::Unknown, &pods.of_volume(volume));
     let Some(spec) = declared(context, &volume.object.identity()) else { return Ok(described) };
-    let prospect = async {
-        let (new, mut changes) = (successor(context, &spec, volume).await?, Changes::default());
-        volume.backing.source.compare(&new.backing.source.attributes(), &mut changes);
-        replace::check_replaceable(volume, &changes)?;
-        Result::Ok(Mount { user: spec.user.or(described.user.clone()), ..mount(&new) })
-    };
-    described.profile.prospect = match prospect.await {
-        Err(error) if error.kind != ErrorKind::Unreachable => Prospect::Stuck(error),
-        new => Prospect::Declared(Arc::new(new?)),
+    described.profile.prospect = match successor(context, &spec, volume).await {
+        Err(error) => Prospect::Stuck(error),
+        Ok(new) => {
+            let user = spec.user.or(described.user.clone());
+            Prospect::Declared(Arc::new(Mount { user, ..mount(&new) }))
+        }
     };
     Ok(described)
 }

@@ -14,8 +14,7 @@ use super::usage::{self, ImageRequirements};
 use super::volume::{self, Volume};
 use super::volume_index::{Reservations, Use, VolumeIndex};
 use super::{
-    access, advise, csi_config, leftovers, race, read, read_only, rebind, replace, reservation,
-    update,
+    access, advise, csi_config, leftovers, race, read, read_only, replace, reservation, update,
 };
 use crate::backends::kubernetes::Client;
 use crate::backends::kubernetes::api::{
@@ -139,15 +138,11 @@ impl ResourceType for PersistentSource {
         };
         let verdict = match transition {
             Transition::Create => create(context, name, spec).await?.into(),
-            Transition::Update(live) => match update::plan(context, spec, live).await? {
-                Verdict::NeedsReplacement(changes)
-                    if !context.replace && rebind::takes_secret_along(spec, live, &changes) =>
-                {
-                    replacement(context, spec, live).await?
-                }
-                verdict => verdict,
-            },
-            Transition::Replace(live) => replacement(context, spec, live).await?,
+            Transition::Update(live) => update::plan(context, spec, live).await?,
+            Transition::Replace(live) => {
+                let plan = advise(context, replace::plan(context, spec, live).await)?;
+                plan.map(|replacement| Write::Replace(replacement.into())).into()
+            }
             Transition::Delete(live) => {
                 let plan = Removal::plan(context, live.live());
                 return Ok(plan.await?.map(|removal| Write::Remove(removal.into())).into());
@@ -231,11 +226,6 @@ impl Owned<Self> for PersistentSource {
             (Some(volume.object.clone()), release::plan(context, &volume.object, release));
         Ok(plan.await?.map(|request| Write::Send { old, request: Some(request.into()), key: None }))
     }
-}
-
-async fn replacement(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<Verdict<Write>> {
-    let plan = advise(context, replace::plan(context, spec, live).await)?;
-    Ok(plan.map(|replacement| Write::Replace(replacement.into())).into())
 }
 
 async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<Write>> {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::spec::{ReclaimPolicy, Reference, Spec};
 use super::volume::Volume;
-use super::{IMMUTABLE, handover, leftovers};
+use super::{handover, leftovers};
 use crate::backends::kubernetes::api::{CLAIMS, Context, Object, VOLUMES};
 use crate::backends::kubernetes::cluster::offer::Offer;
 use crate::backends::kubernetes::cluster::storage::{self, Binding};
@@ -60,18 +60,16 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<O
     }
 }
 
-/// Whether the volume has to be replaced only because its Secret goes with its claim to another namespace. That
-/// is a part of the move, which has its own consent, so it takes no `replace`.
-pub fn takes_secret_along(spec: &Spec, live: &Volume, changes: &[Change]) -> bool {
+/// Whether the volume's Secret goes with its claim to another namespace, as a part of that move.
+pub fn takes_secret_along(spec: &Spec, live: &Volume) -> bool {
     let (Some(old), Some(Some(new))) = (live.claim(), spec.reservation()) else { return false };
     let secret = live.backing.source.with(spec).secret_ref.map(|it| it.beside(Some(&new)));
     let follows = live.secret().zip(secret).is_some_and(|(from, to)| {
         from.name == to.name && from.namespace == old.namespace && to.namespace == new.namespace
     });
-    let mut fixed = changes.iter().filter(|it| it.immutable || IMMUTABLE.contains(&it.attribute()));
     let is_bound = live.settings.claim_ref.as_ref().is_some_and(|it| it.uid.is_some());
     let is_move = is_bound || spec.rebind == Some(true) || leftovers::are_noted(&live.object);
-    is_move && follows && fixed.all(|it| it.attribute() == "secret_ref")
+    is_move && follows
 }
 
 /// The volume is bound, and declared with another claim.

@@ -48,7 +48,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
     let declared = changes.0.len();
     add_implied_changes(old, &new, &mut changes);
     following::mark(context, spec, old, &mut changes).await?;
-    let unexplained = changes.0.iter().take(declared).filter(|it| !it.follows_data);
+    let unexplained = changes.0.iter().take(declared).filter(|it| !it.is_implied);
     let other_data = other_data(old, &new, &Changes(unexplained.cloned().collect()));
     let key = KeyWrite::plan(context, spec, &new).await?;
     changes.0.extend(key.iter().map(|key| key.change.clone()));
@@ -94,7 +94,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
     Ok(reservations.added_to(plan.map(Replacement::Begin)))
 }
 
-pub fn check_replaceable(old: &Volume, changes: &Changes) -> Result<()> {
+fn check_replaceable(old: &Volume, changes: &Changes) -> Result<()> {
     let is_passing = |name: &str| PASSING_FINALIZERS.iter().any(|known| name.starts_with(known));
     if let Some(finalizer) = old.object.metadata().finalizers.iter().find(|it| !is_passing(it)) {
         let problem = format!("its finalizer {finalizer} would block the replacement halfway");

@@ -147,7 +147,7 @@ async fn mark_following(
     changes: &mut [Change],
 ) -> Result<()> {
     if following::follows(context, old, new).await? {
-        changes.iter_mut().for_each(|it| it.follows_data = it.attribute() == "external_id");
+        changes.iter_mut().for_each(|it| it.is_implied = it.attribute() == "external_id");
     }
     Ok(())
 }
