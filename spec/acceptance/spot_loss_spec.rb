@@ -71,7 +71,7 @@ RSpec.describe 'spotinst_stateful_node_azure: loss and owners' do
       marks = node.tags.except('team')
       expect(marks).to match('tautline-created' => String, 'tautline-owner' => 'red')
       expect(tautline('get', type).output).to include('team').and not_include('tautline-')
-      expect(apply_node(red.merge(tags: [])).json.first['changes']).to match([include('from' => [be_a(Hash)])])
+      expect(apply_node(red.merge(tags: [])).output).to include('team').and not_include('tautline-')
       expect(node.tags).to eq(marks)
       expect(apply_node(red.merge(tags: []))).to exit_with(0)
     end

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Attributes, holds_secret, schema_of};
+use super::{Attributes, holds_secret, scalars, schema_of};
 
 /// What an attribute is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -50,8 +50,8 @@ pub struct Attribute {
     pub secret_texts: Option<fn(&Value) -> Vec<String>>,
     /// Whether it is secret for some resources, so that Puppet must not store its values.
     pub sometimes_secret: bool,
-    /// Whether it takes any text, so that a live value which is no longer declared may have been Sensitive.
-    pub free_text: bool,
+    /// Picks the parts that take any text. If a live one is no longer declared, it may have been Sensitive.
+    pub free_text: Option<fn(&Value) -> Vec<String>>,
     /// Whether its values go on a command line, where any user of the machine can read them.
     pub never_secret: bool,
     /// Whether it holds other declarations, as a bundle's `resources` does. Its Sensitive wrappers are
@@ -149,7 +149,12 @@ impl Descriptor {
     }
 
     pub fn free_text(self, names: &[&str]) -> Self {
-        self.mark(names, |attribute| attribute.free_text = true)
+        self.mark(names, |attribute| attribute.free_text = Some(scalars))
+    }
+
+    /// As [`free_text`](Self::free_text), for an attribute that also holds names.
+    pub fn free_text_in(self, name: &str, pick: fn(&Value) -> Vec<String>) -> Self {
+        self.mark(&[name], |attribute| attribute.free_text = Some(pick))
     }
 
     pub fn never_secret(self, names: &[&str]) -> Self {

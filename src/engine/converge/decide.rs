@@ -12,7 +12,7 @@ use crate::engine::{Backend, Outcome, Report};
 use crate::model::{
     Attribute, Case, Change, Ensure, Error, ErrorKind, Fate, FormerSecrets, Judgement, Key,
     OnPurge, Plan, Reason, Relations, Release, ResourceType, Result, Role, Transition, Verdict,
-    judge, scalars,
+    judge,
 };
 
 /// How many dependents a plan lists by name.
@@ -277,9 +277,9 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
     }
 
     fn hide_secrets(&self, change: &mut Change, attribute: Option<&Attribute>) {
-        if let Some(Attribute { name, .. }) = attribute.filter(|it| it.free_text) {
+        if let Some(Attribute { name, free_text: Some(pick), .. }) = attribute {
             let declared = self.common.own.get(name).unwrap_or_default();
-            let former = FormerSecrets::new(Vec::new(), scalars(&change.from), declared);
+            let former = FormerSecrets::new(Vec::new(), pick(&change.from), declared);
             self.context.warnings.suspect(former.texts());
             former.hide_in(change);
         }

@@ -102,7 +102,11 @@ impl ResourceType for StatefulNodeAzure {
             .misused(&["vm_size"], Misuse::Setting("To choose sizes, declare vm_sizes"))
             .misused(&["life_cycle"], Misuse::Setting("Declare preferred_life_cycle in strategy"))
             .parameters(&["id", "should_persist_vm", "import_vms", "deletes"])
-            .free_text(&["description", "tags"])
+            .free_text(&["description"])
+            .free_text_in("tags", |tags| {
+                let values = tags.as_array().into_iter().flatten().map(|tag| &tag["tag_value"]);
+                values.filter_map(|value| value.as_str().map(String::from)).collect()
+            })
             .immutable(&update::IMMUTABLE)
             .filters(&["region", "resource_group_name"])
             .owned()
