@@ -116,8 +116,8 @@ RSpec.describe 'moving a ceph_rbd_image' do
     expect(tautline_apply(images(owner: 'reader'))).to exit_with(4, "has been moved to #{moved}")
     ceph.rbd('snap', 'create', "#{moved}@later")
     ceph.rbd('resize', '--size=2M', moved)
-    ceph.rbd('image-meta', 'set', moved, 'note', 'new')
-    expect(tautline_apply(images)).to exit_with(4, 'delete the later snapshot', 'shrink it', 'metadata key note')
+    ceph.rbd('image-meta', 'set', moved, 'tier', 'silver')
+    expect(tautline_apply(images)).to exit_with(4, 'delete the later snapshot', 'shrink it', 'metadata key tier')
     expect(one_write_a_run(images(force: true)) { nil }).to be >= 3
     expect_only(image)
 

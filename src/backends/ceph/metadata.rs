@@ -67,11 +67,8 @@ impl Record {
         record.filter(|it| it.id == id).unwrap_or(Self { id: id.into(), ..Self::default() })
     }
 
-    /// Reads it from the image's header, which is the only way in the trash.
     pub async fn read_by_id(client: &Client, place: &Place, id: &str) -> Result<Self> {
-        let call = Call::rados("getomapval", place, &format!("rbd_header.{id}"));
-        let text = client.text(call.operand(format!("metadata_{RECORD_KEY}")).operand("-")).await?;
-        Ok(Self::of(id, text.as_ref()))
+        Ok(Self::of(id, read_by_id(client, place, id, RECORD_KEY).await?.as_ref()))
     }
 
     /// Whether an image has a record, its own or an inherited one. That takes no ID, and so only one call.
@@ -162,6 +159,17 @@ impl Metadata {
 pub fn describes_data(key: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     key.starts_with('.') || domain.ends_with("csi.ceph.com") || domain == "csi.storage.k8s.io"
+}
+
+/// Reads a key from the image's header, which is the only way in the trash.
+pub async fn read_by_id(
+    client: &Client,
+    place: &Place,
+    id: &str,
+    key: &str,
+) -> Result<Option<String>> {
+    let call = Call::rados("getomapval", place, &format!("rbd_header.{id}"));
+    client.text(call.operand(format!("metadata_{key}")).operand("-")).await
 }
 
 pub fn set(image: &ImageName, key: &str, value: &str) -> Call {

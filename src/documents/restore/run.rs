@@ -74,12 +74,13 @@ impl Restore<'_> {
     }
 
     pub async fn abort(&self) -> Result<Report> {
+        let survey = Survey::read(self.ceph, self.image).await?;
         if self.claim.record.underway.is_none()
+            && !survey.history.unfinished.as_ref().is_some_and(|it| it.is_written)
             && self.claim.stopped(self.cluster).await?.is_empty()
         {
             return Ok(Report::default());
         }
-        let survey = Survey::read(self.ceph, self.image).await?;
         let last = verdict::last(&self.claim.record, &survey.history);
         // Once the data is back, there is nothing left to give up.
         if let Some(rollback) = survey.remaining()? {

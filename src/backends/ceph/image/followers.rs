@@ -5,9 +5,9 @@ use itertools::Itertools;
 use super::trash;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
-use crate::backends::ceph::live::Image;
+use crate::backends::ceph::live::{self, Image};
 use crate::backends::ceph::moves::Move;
-use crate::backends::ceph::names::{ImageName, Place};
+use crate::backends::ceph::names::{ImageName, Place, SnapshotName};
 use crate::backends::ceph::user::{self, User};
 use crate::backends::ceph::view::Child;
 use crate::backends::ceph::volumes;
@@ -18,7 +18,7 @@ use crate::support::rbd::{self, Mount};
 pub const STOP_HINT: &str = "Stop the pods or jobs that use it, and run again";
 
 /// What the volumes would lose. One that is in use, or can't follow, refuses the move. `places` are those that the image
-/// newly has objects in.
+/// then has objects in.
 pub async fn losses(
     context: &Context<'_>,
     order: &Move,
@@ -31,7 +31,7 @@ pub async fn losses(
     for (usage, mount) in mounts(&usages) {
         match &mount.profile.prospect {
             Prospect::Declared(new) if volumes::keeps_up(mount, new, [from, to]) => {
-                check_caps(context, places, usage, new).await?;
+                check_caps(context, old, places, usage, new).await?;
             }
             Prospect::Stuck(error) => {
                 return Err(error.clone().during(format!("the volume {usage} couldn't follow")));
@@ -98,15 +98,16 @@ pub async fn check_clones(
             }
             let usages = idle_volumes(context, &name).await?;
             for (usage, mount) in mounts(&usages) {
-                if final_user(context, mount)
-                    .await?
-                    .is_some_and(|it| !places.iter().all(|place| it.may_read(place)))
-                {
+                // Nothing orders the user before this move, and its change may yet be refused.
+                let Some(name) = &mount.user else { continue };
+                let live = unless_denied(user::view::live(context, name, !context.noop).await)?;
+                let may_read = |it: &User| places.iter().all(|place| it.may_read(place));
+                if !live.flatten().iter().chain(&final_user(context, mount).await?).all(may_read) {
                     return Err(Error::refused(format!(
                         "the volume {usage} couldn't read its parent in {}",
                         places.iter().join(" and ")
                     ))
-                    .hint("Give its user osd 'profile rbd-read-only' there"));
+                    .hint("Give its user osd 'profile rbd-read-only' there too, before the move"));
                 }
             }
             Ok(volumes::unseen(context, &usages))
@@ -125,17 +126,25 @@ async fn final_user(context: &Context<'_>, mount: &Mount) -> Result<Option<User>
 /// An image that is yet to be moved can't be opened as the volume's user.
 async fn check_caps(
     context: &Context<'_>,
+    old: &Image,
     places: &[Place],
     usage: &Usage,
     new: &Mount,
 ) -> Result<()> {
-    for place in places {
-        if final_user(context, new).await?.is_some_and(|it| !it.may_write(place)) {
-            return Err(Error::refused(format!(
-                "the caps of its user wouldn't let the volume {usage} write in {place}"
-            ))
-            .hint("Give it osd 'profile rbd' there too"));
+    let Some(user) = final_user(context, new).await? else { return Ok(()) };
+    let refusal = |action: String, profile: &str| {
+        Error::refused(format!("the caps of its user wouldn't let the volume {usage} {action}"))
+            .hint(format!("Give it osd 'profile {profile}' there too"))
+    };
+    if let Some(place) = places.iter().find(|place| !user.may_write(place)) {
+        return Err(refusal(format!("write in {place}"), "rbd"));
+    }
+    let mut parent = old.parent.clone();
+    while let Some(SnapshotName { image, .. }) = parent {
+        if !user.may_read(&image.place) {
+            return Err(refusal(format!("read its parent {image}"), "rbd-read-only"));
         }
+        parent = live::find(context.client, &image).await?.and_then(|it| it.parent);
     }
     Ok(())
 }

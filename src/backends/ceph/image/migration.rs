@@ -37,11 +37,11 @@ pub struct Start {
 }
 
 impl Start {
-    /// Where the image newly has objects.
+    /// Where the image has its objects afterwards.
     pub fn places(&self) -> Vec<Place> {
         let place = &self.order.to.place;
         let data = self.data_pool.iter().map(|pool| Place::new(pool, &place.namespace));
-        std::iter::once(place.clone()).chain(data).filter(|_| !self.order.is_rename()).collect()
+        std::iter::once(place.clone()).chain(data).collect()
     }
 }
 
@@ -136,8 +136,8 @@ async fn finish(context: &Context<'_>, order: &Move) -> Result<()> {
             }
             outcome => outcome?,
         },
-        None if order.is_rename() && image.id == order.id => {}
-        None => delete_original(context, order).await?,
+        None if order.may_be_committed(context).await? => delete_original(context, order).await?,
+        None => {}
     }
     order.note_finished(context).await
 }

@@ -4,7 +4,7 @@
 use super::creation::Creation;
 use super::spec::Wanted;
 use super::trash::{self, Trashed};
-use super::{Write, leftover, moving};
+use super::{Write, leftover, moved};
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::{ImageName, Place};
@@ -22,9 +22,9 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
     let needs_namespace = trashed.is_none();
     let trashed = trashed.unwrap_or_default();
     if let Some(original) = trashed.iter().find(|it| it.is_migrating()) {
-        return Ok(moving::plan_undo(context, wanted, original).await?.map(Write::Move));
+        return Ok(moved::plan_undo(context, wanted, original).await?.map(Write::Move));
     }
-    if let Some(plan) = moving::plan_sourceless(context, wanted, !trashed.is_empty()).await? {
+    if let Some(plan) = moved::plan_sourceless(context, wanted, !trashed.is_empty()).await? {
         return Ok(plan.map(Write::Move));
     }
     if !trashed.is_empty() {
@@ -42,7 +42,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
         && !is_new_pool
         && let Some(order) = Move::latest_of(context, name).await?
     {
-        return Err(moving::moved_away(&order));
+        return Err(moved::moved_away(&order));
     }
     let renamed = strays.iter().find_map(|stray| stray.renamed_to.as_ref());
     match (wanted.restore, renamed) {

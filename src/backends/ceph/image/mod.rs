@@ -6,6 +6,7 @@ mod followers;
 mod leftover;
 mod migration;
 mod missing;
+mod moved;
 mod moving;
 mod origin;
 mod refresh;
@@ -189,7 +190,7 @@ impl ResourceType for RbdImage {
     ) -> Result<Verdict<Write>> {
         Ok(match transition {
             Transition::Update(Live::Image(live)) => {
-                if let Some(plan) = moving::plan_finish(context, wanted, live).await? {
+                if let Some(plan) = moved::plan_finish(context, wanted, live).await? {
                     return Ok(plan.map(Write::Move).into());
                 }
                 if let Some(plan) = refresh::plan(context, wanted, live).await? {
@@ -295,7 +296,7 @@ impl Owned<Self> for RbdImage {
 #[async_trait]
 impl Exclusive<Self> for RbdImage {
     async fn lock(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Box<dyn Lock>>> {
-        let source = moving::taken_source(context, wanted).await?;
+        let source = moved::taken_source(context, wanted).await?;
         lock::take_with(context, &wanted.name, source).await.map(Some)
     }
 }
