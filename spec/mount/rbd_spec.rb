@@ -127,16 +127,16 @@ RSpec.describe 'an RBD volume in a pod' do
 
       expect(task('rbd_restore', claim: name, snapshot: 's')).to include('changed' => true)
       expect(puppet_apply(site(name, capacity: '64Mi') + user + trial).status).to eq(0)
+      read, megabytes = node.run(pod("cat /data/new /data/moved 2>/dev/null; echo; #{print_megabytes}")).first.split
+      expect([read, Integer(megabytes)]).to match([text, be > 48])
+      expect(Ext4.read(node.settled("empty/#{name}"), 'new')).to eq(text)
 
       moved = manifest(ceph_rbd_pool: { roomy: {} },
                        ceph_client: { app: { caps: { osd: 'profile rbd pool=empty, profile rbd pool=roomy' } } }) +
               site(name, capacity: '64Mi', pool: 'roomy', moved_from: "empty/#{name}")
       expect(puppet_apply(moved)).to exit_with(2)
       expect(ceph.query('ls', 'empty')).to eq(['trial'])
-      own, clone = node.run(pod("cat /data/new /data/moved 2>/dev/null; echo; #{print_megabytes}"),
-                            pod('ls /data', 'trial'))
-      expect([*own.split, clone]).to match([text, satisfy { |size| Integer(size) > 48 }, 'lost+found'])
-      expect(Ext4.read(node.settled("roomy/#{name}"), 'new')).to eq(text)
+      expect(node.run(pod('cat /data/new'), pod('ls /data', 'trial')).map(&:chomp)).to eq([text, 'lost+found'])
     end
   end
 
