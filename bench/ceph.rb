@@ -5,7 +5,7 @@ require_relative 'lab'
 # Images in a Ceph with one OSD. What counts as a request here is a call of `rbd`, `rados` or `ceph`.
 class Ceph < Lab
   # The OSD holds it twice, in memory.
-  MOVED_SIZE = ENV.fetch('BENCH_MOVED_SIZE', '3G')
+  MOVED_SIZE = '3G'
 
   comparison 'ceph quiet' do
     titles = names(200, 'rbd/image')
