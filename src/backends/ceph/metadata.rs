@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::call::Call;
 use super::client::Client;
-use super::names::{ImageName, Place};
+use super::names::{self, ImageName, Place};
 use crate::model::{Change, Error, ErrorKind, Result, short_hash};
 
 const OWN_PREFIX: &str = "tautline/";
@@ -168,7 +168,7 @@ pub async fn read_by_id(
     id: &str,
     key: &str,
 ) -> Result<Option<String>> {
-    let call = Call::rados("getomapval", place, &format!("rbd_header.{id}"));
+    let call = Call::rados("getomapval", place, &names::header(id));
     client.text(call.operand(format!("metadata_{key}")).operand("-")).await
 }
 

@@ -43,6 +43,11 @@ pub struct SnapshotName {
     pub name: String,
 }
 
+/// The object that has the features, metadata and watchers of the image with that ID.
+pub fn header(id: &str) -> String {
+    format!("rbd_header.{id}")
+}
+
 /// Whether `rbd` takes this as one part of a name.
 pub fn is_plain(part: &str) -> bool {
     !part.is_empty() && !part.contains(|c: char| c == '/' || c == '@' || c.is_control())

@@ -62,7 +62,7 @@ pub async fn open(
             return live::find(context.client, name).await.map(|_| Err(obstacle));
         }
     };
-    let header = (name.place.clone(), format!("rbd_header.{}", image.id));
+    let header = (name.place.clone(), names::header(&image.id));
     let data = image.layout.iter().map(|layout| {
         let pool = layout.data_pool.as_ref().unwrap_or(&name.place.pool);
         (Place::new(pool, &name.place.namespace), layout.block_name_prefix.clone())

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::trash;
+use super::trash::{self, STOP_HINT};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::{self, Image};
@@ -14,8 +14,6 @@ use crate::backends::ceph::volumes;
 use crate::model::{Error, Inquiry, Loss, Result, Usage, Usages, enumerate, unless_denied};
 use crate::support::rbd::following::Prospect;
 use crate::support::rbd::{self, Mount};
-
-pub const STOP_HINT: &str = "Stop the pods or jobs that use it, and run again";
 
 /// What the volumes would lose. One that is in use, or can't follow, refuses the move. `places` are those that the image
 /// then has objects in.

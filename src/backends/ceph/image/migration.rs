@@ -13,7 +13,7 @@ use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::metadata::Record;
 use crate::backends::ceph::moves::{self, Move};
-use crate::backends::ceph::names::Place;
+use crate::backends::ceph::names::{self, Place};
 use crate::backends::ceph::view::Status;
 use crate::backends::ceph::{live, lock, owners, policy, pool};
 use crate::model::{Error, ErrorKind, Result};
@@ -176,7 +176,7 @@ async fn copy_and_commit(context: &Context<'_>, order: &Move, state: &str) -> Re
 /// Does the rest of a commit that was killed. Ceph frees the new image first, and then refuses every command on what is
 /// left of the original, until that no longer has the feature that marks it as migrating.
 async fn delete_original(context: &Context<'_>, Move { from, id, .. }: &Move) -> Result<()> {
-    let (client, header) = (context.client, format!("rbd_header.{id}"));
+    let (client, header) = (context.client, names::header(id));
     if !trash::is_migrating(client, from, id).await? {
         return Ok(());
     }

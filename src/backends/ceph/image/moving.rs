@@ -48,7 +48,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Image) -> Result
             .hint("Declare it under that name until it has"));
     }
     if let Some(clause) = trash::openers(client, from, &old.id).await? {
-        return Err(refusal(&clause).hint(followers::STOP_HINT));
+        return Err(refusal(&clause).hint(trash::STOP_HINT));
     }
     let refusing = |error: Error| error.during(format!("refusing to move {from}"));
     let (needs_namespace, rest, snapshots) = try_join!(

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::Image;
-use crate::backends::ceph::names::Place;
+use crate::backends::ceph::names::{self, Place};
 use crate::backends::ceph::view::Status;
 use crate::model::{Error, ErrorKind, Result, enumerate};
 use crate::support::wait::{self, Progress};
@@ -22,7 +22,7 @@ pub struct Fence {
 
 impl Fence {
     pub async fn raise(context: &Context<'_>, image: &Image) -> Result<Self> {
-        let header = format!("rbd_header.{}", image.id);
+        let header = names::header(&image.id);
         let watch = context.client.watch(Call::rados("watch", &image.name.place, &header)).await?;
         let watch = watch.ok_or_else(|| Error::refused("the image has just gone"))?;
         let alone = await_watchers(context, image, MOMENT, |all| all.len() <= 1);
