@@ -43,12 +43,9 @@ RSpec.describe 'moving a ceph_rbd_image' do
 
   # Lets each run make one write, and yields after each kill.
   def one_write_a_run(resources)
-    intercept(<<~SH)
-      if [[ $call =~ " "(setomapval|rmomapkey|set|create|rename|prepare|execute|commit|abort)" " && $call != *tautline.lock* ]]; then
-        real "$@"; kill -9 $PPID; exit
-      fi
-    SH
-    (0..20).find { tautline_apply(resources).status.tap { |status| yield unless status } }.tap { intercept('') }
+    killing_after('setomapval|rmomapkey|set|create|rename|prepare|execute|commit|abort') do
+      (0..20).find { tautline_apply(resources).status.tap { |status| yield unless status } }
+    end
   end
 
   it 'takes along its snapshots, policy, clones and owners, and keeps others from making it anew under the old name' do

@@ -21,13 +21,6 @@ RSpec.describe 'ceph_rbd_pool' do
     expect(writes { expect(tautline_apply(resources)).to exit_with(4, *fragments) }).to be_empty
   end
 
-  # Kills the executable once it has made that call.
-  def kill_after(call, resources)
-    intercept("if [[ $call == *#{call.shellescape}* ]]; then real \"$@\"; kill -9 $PPID; exit; fi")
-    expect(tautline_apply(resources).status).to be_nil
-    intercept('')
-  end
-
   it_behaves_like 'a managed resource' do
     let(:resources) do
       pools(fresh, size: 2, min_size: 1, pg_num: 2, crush_rule: 'replicated_rule', max_bytes: '1Gi', max_objects: 500)

@@ -18,6 +18,16 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     tautline('rollback', to, *options)
   end
 
+  def kill_rollback_after(words)
+    expect(killing_after(words) { rollback }.status).to be_nil
+  end
+
+  # A mirror's daemon watches both the image and the pool's rbd_mirroring.
+  def watching_as_mirror(&block)
+    intercept(%([[ $call != *listwatchers*rbd_mirroring ]] || set -- "${@/rbd_mirroring/rbd_header.#{info['id']}}"))
+    ceph.watching(image, &block)
+  end
+
   def undo_snapshots(kind = 'undo')
     ceph.query('snap', 'ls', image).map { |it| "#{image}@#{it['name']}" }.grep(/@tautline-#{kind}-\d{8}T\d{6}Z\z/)
   end
@@ -60,7 +70,10 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
       ceph.rbd('migration', 'abort', "#{pool}/moved")
       ceph.rbd('mirror', 'pool', 'enable', pool, 'image')
       ceph.rbd('mirror', 'image', 'enable', image, 'snapshot')
-      expect(rollback('--force', '--noop')).to exit_with(0, "its peer's copy goes back too")
+      watching_as_mirror do
+        expect(rollback('--force', '--noop')).to exit_with(0, "its peer's copy goes back too")
+        expect(tautline_apply(images("#{pool}/new", moved_from: image, owner: 'shop'), '--noop')).to exit_with(2)
+      end
       ceph.rbd('mirror', 'image', 'demote', image)
       expect(rollback('--force')).to exit_with(1, 'non-primary')
     end
@@ -93,12 +106,7 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
   end
 
   it 'shows when it was killed at any step, and finishes with its first undo snapshot and nothing lost' do
-    kill_after = lambda do |step|
-      intercept("if [[ $call == #{step} ]]; then real \"$@\"; kill -9 $PPID; exit; fi")
-      expect(rollback.status).to be_nil
-      intercept('')
-    end
-    kill_after.call('*setomapval*false*')
+    kill_rollback_after('setomapval .*false.*')
     first = undo_snapshots.last
 
     # What a rollback leaves half way, with what a pod may write to that.
@@ -110,11 +118,11 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     expect(tautline_apply(snapshots("#{image}@new"))).to exit_with(4, 'may be half written')
     expect(tautline_apply(snapshots(first, ensure: 'absent'))).to exit_with(4, 'an unfinished rollback needs it')
 
-    kill_after.call('*snap\ rollback*')
+    kill_rollback_after('snap rollback')
     partial = undo_snapshots('partial').last
     expect_data(mixed, partial)
     expect(rollback(to: partial)).to exit_with(1, 'was taken while it was half written')
-    kill_after.call('*setomapval*true*')
+    kill_rollback_after('setomapval .*true.*')
     expect_data(data)
     expect(interrupted).to match([include('message' => /too small/)])
     ceph.write(image, 'since')

@@ -80,16 +80,16 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
   end
 
   # Runs the task, and kills it once it has made the write to Kubernetes or the call to Ceph that the text is in.
-  def kill_after(text, **more)
+  def kill_restore_after(text, **more)
     pid = nil
     proxy_cluster do |request|
       -> { Process.kill('KILL', pid) } if request.write? && "#{request.path} #{request.body}".match?(text)
     end
-    intercept("if [[ $call =~ #{text} ]]; then real \"$@\"; kill -9 $PPID; exit; fi")
     input = write_file('input', JSON.generate(parameters.merge(more)))
-    pid = spawn_command('sh', '-c', 'exec "$0" task rbd_restore <"$1"', Commands.executable, input)
-    expect(Process.wait2(pid).last).to be_signaled, "it never got to #{text}: #{File.read("#{home}/spawned.log")}"
-    intercept('')
+    killing_after(".*#{text}.*") do
+      pid = spawn_command('sh', '-c', 'exec "$0" task rbd_restore <"$1"', Commands.executable, input)
+      expect(Process.wait2(pid).last).to be_signaled, "it never got to #{text}: #{File.read("#{home}/spawned.log")}"
+    end
     proxy_cluster
   end
 
@@ -102,20 +102,20 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
     expect(preview['steps']).to include("stop the StatefulSet #{namespace}/db", /roll the image back to .*@monday/,
                                         "start the Deployment #{namespace}/web with replicas 2")
 
-    %w[persistentvolumeclaims deployments cronjobs].each { |step| kill_after(step) }
+    %w[persistentvolumeclaims deployments cronjobs].each { |step| kill_restore_after(step) }
     await_pods(0)
     expect(live(:cronjobs, 'report')['spec']).to include('suspend' => true)
     expect(tautline_apply(web)).to exit_with(4, "it is stopped while its claim #{claim} is restored")
     expect_data(newer)
 
-    %w[snap.create snap.rollback].each { |step| kill_after(step) }
+    %w[snap.create snap.rollback].each { |step| kill_restore_after(step) }
     expect(interrupted).to contain_exactly("claim #{namespace}/#{claim}", "image #{image}")
     expect(restore(abort: true)).to error('refused', 'half written')
-    %w[is_written..true resize deployments.*resume-with..null].each { |step| kill_after(step) }
+    %w[is_written..true resize deployments.*resume-with..null].each { |step| kill_restore_after(step) }
     expect_data(restored)
 
     ceph.write(image, 'since')
-    %w[underway...null rmomapkey].each { |step| kill_after(step) }
+    %w[underway...null rmomapkey].each { |step| kill_restore_after(step) }
     done = restore
     expect(done).to include('changed' => false, 'warnings' => [/again=true/])
     expect_data("since#{restored[5..]}")
@@ -127,7 +127,7 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
     expect(interrupted).to be_empty
     expect_no_change(web)
 
-    kill_after('is_written..true', again: true)
+    kill_restore_after('is_written..true', again: true)
     expect_data(data)
     expect(tautline('rollback', "#{image}@#{done['undo']}")).to exit_with(0, 'abort=true')
     expect(restore).to error('refused', 'another rollback has followed it').and error('refused', 'again=true')

@@ -30,11 +30,18 @@ RSpec.shared_context 'with Ceph' do
     write_file('interception', script)
   end
 
-  # Applies the resources in a run that is killed once it has made a call with one of these words.
+  # Kills each run of the block once it has made a call with these words, a regular expression. Locks don't count.
+  def killing_after(words)
+    intercept(<<~SH)
+      words=#{" (#{words}) ".shellescape}
+      if [[ "$call " =~ $words && $call != *tautline.lock* ]]; then real "$@"; kill -9 $PPID; exit; fi
+    SH
+    yield.tap { intercept('') }
+  end
+
+  # Applies the resources in such a run.
   def kill_after(words, resources)
-    intercept(%([[ ! $call =~ " "(#{words})" " ]] || { real "$@"; kill -9 $PPID; exit; }))
-    expect(tautline_apply(resources).status).to be_nil
-    intercept('')
+    expect(killing_after(words) { tautline_apply(resources) }.status).to be_nil
   end
 
   # The calls that were made during the block, without their options and quotes.

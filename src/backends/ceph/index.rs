@@ -110,15 +110,8 @@ impl Index {
         lock(&self.by_id).entry(hold.id.clone()).or_default().insert(hold);
     }
 
-    async fn set(&self, context: &Context<'_>, key: impl std::fmt::Display) -> Result<()> {
-        context
-            .client
-            .write(Call::rados("setomapval", &self.place, OBJECT).operand(key).operand(""))
-            .await
-    }
-
     pub async fn mark_complete(&self, context: &Context<'_>) -> Result<()> {
-        self.set(context, COMPLETE).await
+        set(context, &self.place, COMPLETE, "").await
     }
 }
 
@@ -158,13 +151,28 @@ pub async fn transfer(
     remove(context, from, holds.iter().collect()).await
 }
 
+/// Adds a note without a value, unless it is there.
 pub async fn add_note(context: &Context<'_>, place: &Place, note: &str) -> Result<()> {
     let index = Index::read(context, place, Age::Any).await?;
-    if !lock(&index.notes).contains(note) {
-        index.set(context, note).await?;
-        lock(&Index::read(context, place, Age::Any).await?.notes).insert(note.into());
-    }
+    let is_there = lock(&index.notes).contains(note);
+    if is_there { Ok(()) } else { write_note(context, place, note, "").await }
+}
+
+/// A value takes a call of its own to read, but changes in one write.
+pub async fn write_note(
+    context: &Context<'_>,
+    place: &Place,
+    note: &str,
+    value: &str,
+) -> Result<()> {
+    set(context, place, note, value).await?;
+    lock(&Index::read(context, place, Age::Any).await?.notes).insert(note.into());
     Ok(())
+}
+
+/// The value that a note has now.
+pub async fn read_note(context: &Context<'_>, place: &Place, note: &str) -> Result<Option<String>> {
+    context.client.text(Call::rados("getomapval", place, OBJECT).operand(note).operand("-")).await
 }
 
 pub async fn remove_note(context: &Context<'_>, place: &Place, note: &str) -> Result<()> {
@@ -173,10 +181,19 @@ pub async fn remove_note(context: &Context<'_>, place: &Place, note: &str) -> Re
     Ok(())
 }
 
+async fn set(
+    context: &Context<'_>,
+    place: &Place,
+    key: impl std::fmt::Display,
+    value: &str,
+) -> Result<()> {
+    context.client.write(Call::rados("setomapval", place, OBJECT).operand(key).operand(value)).await
+}
+
 async fn add(context: &Context<'_>, place: &Place, hold: &Hold) -> Result<()> {
     let index = Index::read(context, place, Age::Any).await?;
     if !index.on(&hold.id).contains(hold) {
-        index.set(context, hold).await?;
+        set(context, place, hold, "").await?;
         // Another resource may have read the index anew, just before the write.
         Index::read(context, place, Age::Any).await?.insert(hold.clone());
     }

@@ -13,6 +13,7 @@ use tokio::sync::OwnedMutexGuard;
 use super::call::Call;
 use super::client::{Client, Context};
 use super::names::{ImageName, Place};
+use super::watchers;
 use crate::model::{ErrorKind, Lock, Result, lock, short_hash, unless};
 use crate::support::wait::{self, Progress};
 use crate::transport::program::Resident;
@@ -73,8 +74,8 @@ fn turn(client: &Client, image: &ImageName) -> Turn {
     )
 }
 
-async fn watchers(client: &Client, image: &ImageName) -> Result<usize> {
-    Ok(client.text(call("listwatchers", image)).await?.map_or(0, |text| text.lines().count()))
+async fn holders(client: &Client, image: &ImageName) -> Result<usize> {
+    Ok(watchers::of_object(client, &image.place, &object(image)).await?.len())
 }
 
 fn busy<T>(image: &ImageName) -> Progress<T> {
@@ -130,7 +131,7 @@ async fn acquire(context: &Context<'_>, image: &ImageName) -> Result<Held> {
             watch = client.watch(call("watch", image)).await?;
         }
         let Some(watch) = watch else { return Ok(busy(image)) };
-        if watchers(client, image).await? == 1 {
+        if holders(client, image).await? == 1 {
             return Ok(Progress::Done(watch));
         }
         watch.end(patience).await;
@@ -145,8 +146,7 @@ async fn acquire(context: &Context<'_>, image: &ImageName) -> Result<Held> {
 /// Waits a while for any other run that is changing an image, so that its half-done work isn't taken for damage.
 pub async fn await_others(client: &Client, image: &ImageName) {
     let look = || async {
-        let is_free =
-            turn(client, image).try_lock().is_err() || watchers(client, image).await? == 0;
+        let is_free = turn(client, image).try_lock().is_err() || holders(client, image).await? == 0;
         Ok(if is_free { Progress::Done(()) } else { busy(image) })
     };
     // The caller looks again either way, and reports what it finds.

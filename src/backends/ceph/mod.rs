@@ -32,6 +32,7 @@ mod unfinished;
 mod user;
 mod view;
 mod volumes;
+mod watchers;
 
 use std::sync::Arc;
 use std::time::Duration;

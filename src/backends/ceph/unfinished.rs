@@ -4,7 +4,6 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::call::Call;
 use super::client::Context;
 use super::index::{self, Index};
 use super::names::{ImageName, Place, SnapshotName};
@@ -41,17 +40,16 @@ pub struct Mark {
     pub id: u64,
 }
 
-fn call(command: &'static str, place: &Place, id: &str) -> Call {
-    Call::rados(command, place, index::OBJECT).operand(format!("{WORD}{id}"))
+fn note(id: &str) -> String {
+    format!("{WORD}{id}")
 }
 
 impl Unfinished {
     /// That of the image with this ID, as it is now.
     pub async fn read(context: &Context<'_>, place: &Place, id: &str) -> Result<Option<Self>> {
-        let call = call("getomapval", place, id).operand("-");
         let unreadable = |_| Error::new(ErrorKind::Rejected, "a rollback's record can't be read");
-        let stored = context.client.bytes(call).await?;
-        stored.map(|json| serde_json::from_slice(&json).map_err(unreadable)).transpose()
+        let stored = index::read_note(context, place, &note(id)).await?;
+        stored.map(|json| serde_json::from_str(&json).map_err(unreadable)).transpose()
     }
 
     /// Those of a place, without the images that are in the trash or gone.
@@ -110,10 +108,10 @@ impl Unfinished {
     }
 
     pub async fn write(&self, context: &Context<'_>, place: &Place, id: &str) -> Result<()> {
-        context.client.write(call("setomapval", place, id).operand(json!(self))).await
+        index::write_note(context, place, &note(id), &json!(self).to_string()).await
     }
 
     pub async fn clear(context: &Context<'_>, place: &Place, id: &str) -> Result<()> {
-        context.client.write(call("rmomapkey", place, id)).await
+        index::remove_note(context, place, &note(id)).await
     }
 }

@@ -232,10 +232,6 @@ impl Status {
         context.client.fetch(Call::rbd("status").operand(image)).await
     }
 
-    pub fn addresses(self) -> Vec<String> {
-        self.watchers.into_iter().map(|it| it.address).collect()
-    }
-
     /// Who has the image open. A lock proves nothing, since it outlives a killed client.
     pub fn watched(&self) -> impl Iterator<Item = Loss> {
         self.watchers.iter().map(|it| Loss::in_use("it is open at the watcher").of(&it.address))

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::trash::{self, STOP_HINT};
+use super::trash::STOP_HINT;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::{self, Image};
@@ -10,7 +10,7 @@ use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::{ImageName, Place, SnapshotName};
 use crate::backends::ceph::user::{self, User};
 use crate::backends::ceph::view::Child;
-use crate::backends::ceph::volumes;
+use crate::backends::ceph::{volumes, watchers};
 use crate::model::{Error, Inquiry, Loss, Result, Usage, Usages, enumerate, unless_denied};
 use crate::support::rbd::following::Prospect;
 use crate::support::rbd::{self, Mount};
@@ -91,7 +91,7 @@ pub async fn check_clones(
     let mut doubts = Vec::new();
     for Child { name, id, .. } in context.client.fetch::<Vec<Child>>(call).await? {
         let check = async {
-            if let Some(clause) = trash::openers(context.client, &name, &id).await? {
+            if let Some(clause) = watchers::clause(context.client, &name, &id).await? {
                 return Err(Error::refused(clause).hint(STOP_HINT));
             }
             let usages = idle_volumes(context, &name).await?;

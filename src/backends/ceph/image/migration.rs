@@ -15,7 +15,7 @@ use crate::backends::ceph::metadata::Record;
 use crate::backends::ceph::moves::{self, Move};
 use crate::backends::ceph::names::{self, Place};
 use crate::backends::ceph::view::Status;
-use crate::backends::ceph::{live, lock, owners, policy, pool};
+use crate::backends::ceph::{live, lock, owners, policy, pool, watchers};
 use crate::model::{Error, ErrorKind, Result};
 use crate::support::wait::{self, Progress};
 
@@ -186,7 +186,7 @@ async fn delete_original(context: &Context<'_>, Move { from, id, .. }: &Move) ->
         let features = features.try_into().map(u64::from_le_bytes).map_err(|_| {
             Error::new(ErrorKind::Rejected, format!("the features in {header} can't be read"))
         })?;
-        await_closed(context, || trash::openers(client, from, id)).await?;
+        await_closed(context, || watchers::clause(client, from, id)).await?;
         client
             .write(on_header("setomapval").fed((features & !MIGRATING).to_le_bytes().into()))
             .await?;
@@ -218,7 +218,7 @@ async fn undo(context: &Context<'_>, order: &Move) -> Result<()> {
         return Err(Error::new(ErrorKind::Conflict, "another run has finished or undone its move"));
     }
     if let Some(copy) = copy {
-        await_closed(context, || trash::openers(client, to, &copy.id)).await?;
+        await_closed(context, || watchers::clause(client, to, &copy.id)).await?;
         owners::pass_on(context, (to, &copy.id), (from, id)).await?;
         policy::pass_on(context, to, from).await?;
     } else if order.may_be_committed(context).await? {

@@ -15,7 +15,7 @@ use crate::backends::ceph::metadata::Record;
 use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::unfinished::Unfinished;
 use crate::backends::ceph::view::{self, Outline};
-use crate::backends::ceph::{owners, space};
+use crate::backends::ceph::{owners, space, watchers};
 use crate::model::{Change, Error, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict, unless};
 use crate::support::cache::Age;
 use crate::support::rbd;
@@ -47,7 +47,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, old: &Image) -> Result
         return Err(refusal("it hasn't finished its last move")
             .hint("Declare it under that name until it has"));
     }
-    if let Some(clause) = trash::openers(client, from, &old.id).await? {
+    if let Some(clause) = watchers::clause(client, from, &old.id).await? {
         return Err(refusal(&clause).hint(trash::STOP_HINT));
     }
     let refusing = |error: Error| error.during(format!("refusing to move {from}"));

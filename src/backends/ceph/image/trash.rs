@@ -11,10 +11,10 @@ use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::live::{self, Image, Info, ListedSnapshot, Snapshot};
 use crate::backends::ceph::metadata::{Metadata, Record};
-use crate::backends::ceph::names::{self, ImageName};
+use crate::backends::ceph::names::ImageName;
 use crate::backends::ceph::view::{self, Outline, Status};
-use crate::backends::ceph::{index, owners};
-use crate::model::{Error, Loss, Plan, Result, enumerate};
+use crate::backends::ceph::{index, owners, watchers};
+use crate::model::{Error, Loss, Plan, Result};
 
 pub const STOP_HINT: &str = "Stop the pods or jobs that use it, and run again";
 
@@ -201,16 +201,8 @@ impl Trashing {
     }
 }
 
-/// Who has an image open, as a clause. It goes by the ID, so it works in the trash too.
-pub async fn openers(client: &Client, image: &ImageName, id: &str) -> Result<Option<String>> {
-    let call = Call::rados("listwatchers", &image.place, &names::header(id));
-    let listed = client.text(call).await?.unwrap_or_default();
-    let addresses = listed.split_whitespace().filter_map(|it| it.strip_prefix("watcher="));
-    Ok(enumerate("it is open at the watcher", addresses))
-}
-
 async fn check_closed(client: &Client, image: &ImageName, id: &str) -> Result<()> {
-    openers(client, image, id).await?.map_or(Ok(()), |clause| {
+    watchers::clause(client, image, id).await?.map_or(Ok(()), |clause| {
         Err(Error::refused(format!("refusing to refresh it: {clause}")).hint(STOP_HINT))
     })
 }

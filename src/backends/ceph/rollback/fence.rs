@@ -6,8 +6,7 @@ use std::time::Duration;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::Image;
-use crate::backends::ceph::names::{self, Place};
-use crate::backends::ceph::view::Status;
+use crate::backends::ceph::{names, watchers};
 use crate::model::{Error, ErrorKind, Result, enumerate};
 use crate::support::wait::{self, Progress};
 use crate::transport::program::Resident;
@@ -51,12 +50,13 @@ async fn await_watchers(
     patience: Duration,
     are_fine: impl Fn(&[String]) -> bool,
 ) -> Result<Vec<String>> {
+    let list = || watchers::of(context.client, &image.name, &image.id);
     let look = || async {
-        let all = watchers(context, image).await?;
+        let all = list().await?;
         Ok(if are_fine(&all) { Progress::Done(all) } else { Progress::Waiting(open_at(&all)) })
     };
     let all = match wait::until("the image to be closed", patience, look).await {
-        Err(error) if error.kind == ErrorKind::Timeout => watchers(context, image).await?,
+        Err(error) if error.kind == ErrorKind::Timeout => list().await?,
         outcome => return outcome,
     };
     if are_fine(&all) {
@@ -70,38 +70,4 @@ async fn await_watchers(
 fn open_at(watchers: &[String]) -> String {
     enumerate("the image is open at the watcher", watchers.iter().map(String::as_str))
         .unwrap_or_default()
-}
-
-/// Their addresses. A mirror's daemons don't count, as they never let go and only read.
-async fn watchers(context: &Context<'_>, image: &Image) -> Result<Vec<String>> {
-    let mut all = Status::read(context, &image.name).await?.addresses();
-    if !all.is_empty() && image.layout(context.client).await?.mirroring().is_some() {
-        let place = &image.name.place;
-        for place in [place, &Place::new(&place.pool, "")] {
-            let daemons = context.client.text(Call::rados("listwatchers", place, "rbd_mirroring"));
-            let daemons = daemons.await?.unwrap_or_default();
-            all.retain(|address| !lists(&daemons, address));
-        }
-    }
-    Ok(all)
-}
-
-/// Whether the output of `rados listwatchers` has that address.
-fn lists(watchers: &str, address: &str) -> bool {
-    watchers.split_whitespace().any(|word| word.strip_prefix("watcher=") == Some(address))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_daemon_is_known_by_its_whole_address() {
-        let daemons = "watcher=10.0.0.1:0/2011 client.4167 cookie=9\nwatcher=10.0.0.2:0/7 client.5 cookie=1\n";
-        for (address, is_listed) in
-            [("10.0.0.2:0/7", true), ("10.0.0.1:0/201", false), ("10.0.0.1:0/7", false)]
-        {
-            assert_eq!(lists(daemons, address), is_listed, "{address}");
-        }
-    }
 }
