@@ -56,6 +56,18 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     expect_no_change(images(size: '2Mi'))
   end
 
+  it 'keeps clones off the snapshots from before it, also without its own and after a move' do
+    expect(rollback).to exit_with(0)
+    ceph.rbd('snap', 'rm', undo_snapshots.first)
+    expect_refusal(images("#{pool}/staging", clone_of: image), 'no snapshot since its rollback')
+    moved = "#{pool}/shop/db"
+    site = { ceph_rbd_image: { moved => { moved_from: image }, "#{pool}/shop/staging" => { clone_of: moved } } }
+    expect([tautline_apply(site, '--noop'), tautline_apply(site)]).to all(exit_with(6, 'no snapshot since'))
+    ceph.rbd('snap', 'rename', "#{moved}@monday", "#{moved}@old")
+    ceph.rbd('snap', 'create', "#{moved}@monday")
+    expect(tautline_apply(site, '--noop')).to exit_with(2)
+  end
+
   it "refuses what is missing, open, migrating, a mirror's copy or another owner's, and writes nothing" do
     expect(tautline_apply(images(owner: 'shop'))).to exit_with(2)
     made = writes do
@@ -89,7 +101,7 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
       run = Thread.new { rollback }
       File.open("#{home}/go", 'w') do |go|
         expect(ceph.query('status', image)['watchers'].size).to eq(1)
-        expect(rollback('--timeout=0')).to exit_with(1, step == 'snap create' ? 'another run is changing' : 'is open')
+        expect(rollback('--timeout=0')).to exit_with(1, step == 'snap create' ? 'is changing' : 'still writing')
         ceph.watching(image) do
           Lab.await('the second watcher') { ceph.query('status', image)['watchers'].size == 2 }
           go.close
@@ -103,6 +115,23 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     run = Thread.new { rollback }
     File.open("#{home}/go", 'w') { expect(rollback).to exit_with(0, 'whose data is back already') }
     expect(run.value).to exit_with(1, 'another run has overtaken the rollback')
+  end
+
+  it 'writes on behind its watcher when its whole process group is killed, and the next attempt waits for that' do
+    File.mkfifo("#{home}/go")
+    intercept("[[ $call != *'snap rollback'* ]] || read -r <#{home}/go")
+    pid = spawn_command(Commands.executable, 'rollback', "#{image}@monday")
+    second = File.open("#{home}/go", 'w') do
+      Process.kill('KILL', -pid)
+      Process.wait(pid)
+      intercept('')
+      expect(rollback('--noop')).to exit_with(1, 'an earlier rollback is still writing')
+      log = write_file('calls', '')
+      Thread.new { rollback }.tap { Lab.await('its wait') { File.read(log).scan(/listwatchers.*header/).size > 1 } }
+    end
+    expect(second.value).to exit_with(0, 'go on with the rollback')
+    expect_data(data, undo_snapshots('partial').last)
+    expect_data(restored)
   end
 
   it 'shows when it was killed at any step, and finishes with its first undo snapshot and nothing lost' do

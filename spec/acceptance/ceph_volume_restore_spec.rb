@@ -75,8 +75,18 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
     expect(Digest::SHA256.hexdigest(ceph.export(name))).to eq(Digest::SHA256.hexdigest(bytes)), "#{name} has other data"
   end
 
+  # The kubelet grows the filesystem if this is less than the volume's capacity.
+  def shown_capacity
+    live(:persistentvolumeclaims, claim).dig('status', 'capacity', 'storage')
+  end
+
+  def remove_last_snapshot
+    ceph.rbd('snap', 'rm', "#{image}@#{ceph.query('snap', 'ls', image).last['name']}")
+  end
+
   def interrupted
-    tautline('check').json.select { |it| it['code'].match?(/interrupted|half-written/) }.map { |it| it['subject'] }
+    findings = tautline('check').json.select { |it| it['code'].match?(/interrupted|half-written/) }
+    findings.map { |it| it['subject'] }.grep(/#{namespace}|#{pool}/)
   end
 
   # Runs the task, and kills it once it has made the write to Kubernetes or the call to Ceph that the text is in.
@@ -123,7 +133,7 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
     workloads = [live(:deployments, 'web'), live(:statefulsets, 'db'), live(:cronjobs, 'report')]
     expect(workloads.map { |it| it['spec'].slice('replicas', 'suspend').values }).to eq([[2], [1], [false]])
     expect(JSON.generate(workloads)).not_to include('tautline/stopped-for')
-    expect(live(:persistentvolumeclaims, claim).dig('status', 'capacity')).to eq('storage' => '1Mi')
+    expect(shown_capacity).to eq('1Mi')
     expect(interrupted).to be_empty
     expect_no_change(web)
 
@@ -161,5 +171,39 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
     expect(restore(abort: true)).to include('steps' => include("start the StatefulSet #{namespace}/db with replicas 1"))
     await_pods(3)
     expect_data(newer)
+  end
+
+  it 'is finished by abort at its last step, and remembered without the snapshots of rollbacks' do
+    kill_restore_after('underway...null')
+    expect(interrupted).to eq(["image #{image}"])
+    expect(restore(abort: true)).to include('changed' => true, 'undo' => /tautline-undo-/)
+    expect(interrupted).to be_empty
+    expect_data(restored)
+
+    ceph.rbd('snap', 'create', "#{image}@tuesday")
+    expect(tautline('rollback', "#{image}@tuesday", '--force')).to exit_with(0)
+    remove_last_snapshot
+    expect(restore).to error('refused', 'another rollback has followed it')
+  end
+
+  it 'has the filesystem grow after a plain rollback too, and after the volume is replaced before any mount' do
+    cluster.delete(path(:deployments, 'web'))
+    await_pods(0)
+    proxy_cluster { |request| :forbidden if request.verb != 'GET' }
+    expect(writes { expect(tautline('rollback', "#{image}@monday")).to exit_with(1, 'may stay at', '--force') })
+      .to be_empty
+    proxy_cluster
+    expect(tautline('rollback', "#{image}@monday")).to exit_with(0, "filesystem of the volume '#{namespace}' grow")
+    expect(shown_capacity).to eq('1Mi')
+
+    replace = lambda do |**attributes|
+      volume = { kubernetes_rbd_volume_source: { namespace => { replace: true, **attributes } } }
+      expect(tautline_apply(volume)).to exit_with(2)
+    end
+    replace.call(monitors: [ceph.monitor, 'other.invalid:6789'])
+    expect(shown_capacity).to eq('1Mi')
+    cluster.patch("#{path(:persistentvolumeclaims, claim)}/status", status: { capacity: { storage: '2Mi' } })
+    replace.call(monitors: [ceph.monitor], capacity: '3Mi')
+    expect(shown_capacity).to eq('2Mi')
   end
 end

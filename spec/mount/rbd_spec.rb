@@ -131,12 +131,15 @@ RSpec.describe 'an RBD volume in a pod' do
       expect([read, Integer(megabytes)]).to match([text, be > 48])
       expect(Ext4.read(node.settled("empty/#{name}"), 'new')).to eq(text)
 
+      expect(tautline('rollback', "empty/#{name}@s")).to exit_with(0)
       moved = manifest(ceph_rbd_pool: { roomy: {} },
                        ceph_client: { app: { caps: { osd: 'profile rbd pool=empty, profile rbd pool=roomy' } } }) +
               site(name, capacity: '64Mi', pool: 'roomy', moved_from: "empty/#{name}")
       expect(puppet_apply(moved)).to exit_with(2)
       expect(ceph.query('ls', 'empty')).to eq(['trial'])
-      expect(node.run(pod('cat /data/new'), pod('ls /data', 'trial')).map(&:chomp)).to eq([text, 'lost+found'])
+      read, megabytes, files = node.run(pod("cat /data/new; echo; #{print_megabytes}"), pod('ls /data', 'trial'))
+                                   .flat_map(&:split)
+      expect([read, Integer(megabytes), files]).to match([text, be > 48, 'lost+found'])
     end
   end
 

@@ -7,10 +7,12 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::backends::ceph::Client;
-use crate::backends::ceph::rollback::{self, Consent, Outline, SnapshotName, Survey};
+use crate::backends::ceph::rollback::{self, Consent, Outline, Rollback, SnapshotName, Survey};
+use crate::backends::kubernetes;
 use crate::engine::{Backend, Session, dependents};
-use crate::model::{Context, Inquiry, Ledger, Result, Usages, Warnings, check_owner};
+use crate::model::{Context, Error, Inquiry, Ledger, Result, Usages, Warnings, check_owner};
 use crate::settings::DEFAULT_TARGET;
+use crate::support::rbd::{Mount, VolumeKind};
 use crate::support::readable::shell_word;
 
 /// It outlasts the watcher of an attempt that was killed.
@@ -53,6 +55,51 @@ impl Ledger for Outsider<'_> {
     }
 }
 
+impl Outsider<'_> {
+    /// Has the filesystems of the image's volumes grow again at their next mount, and returns those steps. Under noop,
+    /// it shows a missing right.
+    pub async fn regrow(
+        &self,
+        ceph: &Context<'_, Client>,
+        rollback: &Rollback,
+        Consent { force, how_to_force, .. }: Consent<'_>,
+    ) -> Result<Vec<String>> {
+        let Usages { items, unasked, .. } = rollback.outgrown(ceph).await?;
+        let mut failures = Vec::from_iter(unasked.into_iter().map(Error::refused));
+        let mut steps = Vec::new();
+        for usage in items {
+            let profile = usage.details.downcast_ref::<Mount>().map(|it| &it.profile);
+            let Some(volume) = profile.filter(|it| it.kind == VolumeKind::Persistent) else {
+                continue;
+            };
+            let asking = async {
+                let target = usage.elsewhere.as_deref().unwrap_or(self.target);
+                let cluster = self.session.connect::<kubernetes::Client>(target).await?;
+                let cluster =
+                    Context { noop: ceph.noop, ..cluster.reading(ceph.owner(), ceph.warnings) };
+                kubernetes::restore::regrow(&cluster, &volume.name, rollback.record().written_size)
+                    .await
+            };
+            match asking.await {
+                Ok(true) => steps.push(format!(
+                    "have the filesystem of the volume {usage} grow at its next mount"
+                )),
+                Ok(false) => {}
+                Err(error) => failures.push(error.during(format!("the volume {usage}"))),
+            }
+        }
+        for error in
+            failures.into_iter().map(|it| it.during("a filesystem may stay at the snapshot's size"))
+        {
+            if !force {
+                return Err(error.then(format!("To accept that, {how_to_force}")));
+            }
+            ceph.warnings.add(error.message);
+        }
+        Ok(steps)
+    }
+}
+
 impl Options {
     pub fn target(&self) -> &str {
         self.target.as_deref().unwrap_or(DEFAULT_TARGET)
@@ -71,8 +118,13 @@ impl Options {
         }
     }
 
+    /// The timeout, if one was given.
+    pub fn limit(&self) -> Option<Duration> {
+        self.timeout.map(|it| Duration::from_secs(it.into()))
+    }
+
     pub fn applied_to<'a, C>(&self, context: Context<'a, C>, usual_timeout: u32) -> Context<'a, C> {
-        let timeout = Duration::from_secs(self.timeout.unwrap_or(usual_timeout).into());
+        let timeout = self.limit().unwrap_or(Duration::from_secs(usual_timeout.into()));
         Context { noop: self.noop, timeout, ..context }
     }
 }
@@ -81,16 +133,12 @@ pub async fn run(session: &Session, title: &str, options: &Options) -> Result<Ou
     let (snapshot, target) = (SnapshotName::parse("snapshot", title)?, options.target());
     let (connection, warnings) = (session.connect::<Client>(target).await?, Warnings::default());
     let reading = connection.reading(options.owner()?, &warnings);
-    let context =
-        Context { ledger: &Outsider { session, target }, ..options.applied_to(reading, TIMEOUT) };
-    let work = async {
-        let plan = async || {
-            Survey::read(&context, &snapshot.image)
-                .await?
-                .plan(&context, &snapshot, options.consent())
-                .await
-        };
-        let mut rollback = plan().await?;
+    let (outsider, consent) = (Outsider { session, target }, options.consent());
+    let context = Context { ledger: &outsider, ..options.applied_to(reading, TIMEOUT) };
+    let work = async |survey: Survey| {
+        let mut rollback = survey.plan(&context, &snapshot, consent).await?;
+        let trial = Context { noop: true, ..context };
+        let mut growth = outsider.regrow(&trial, &rollback, consent).await?;
         rollback.await_closed(&context, false).await?;
         if let Some(claim) = rollback.history.unfinished.as_ref().and_then(|it| it.claim.as_ref()) {
             warnings.add(format!(
@@ -102,15 +150,20 @@ pub async fn run(session: &Session, title: &str, options: &Options) -> Result<Ou
             // That attempt may have been at work until now.
             if rollback.history.unfinished.is_some() {
                 session.forget();
-                rollback = plan().await?;
+                let survey = Survey::read(&context, &snapshot.image).await?;
+                rollback = survey.plan(&context, &snapshot, consent).await?;
             }
             rollback.begin(&context).await?.write(&context, async { Ok(()) }).await?;
-            rollback.grow(&context).await?;
+            rollback.settle(&context).await?;
+            let regrown = outsider.regrow(&context, &rollback, consent).await;
+            growth = regrown.map_err(|it| rollback.stuck(it, "The data is back"))?;
             rollback.conclude(&context).await?;
         }
-        Ok(rollback.outline())
+        let mut outline = rollback.outline();
+        outline.steps.extend(growth);
+        Ok(outline)
     };
-    let locked = rollback::exclusively(&context, &snapshot.image, work);
+    let locked = rollback::exclusively(&context, &snapshot.image, options.limit(), work);
     let outline = session.waits.of(snapshot.image.to_string(), locked).await;
     let mut outline = outline.map_err(|error| warnings.scrubbed(error).during(&snapshot.image))?;
 

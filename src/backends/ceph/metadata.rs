@@ -43,6 +43,10 @@ pub struct Record {
     /// The ID of the image that it was made to replace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaces: Option<String>,
+    /// The ID of the snapshot that its last rollback took, which may since have been removed. Neither that nor any
+    /// earlier one shows what the image has held since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<u64>,
     /// The keys that were last declared, each with a hash of its value. A key that is dropped from the
     /// declaration is removed only if nobody else has changed its value.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

@@ -23,6 +23,8 @@ pub struct Unfinished {
     pub undo: Mark,
     /// The ID of the snapshot that the latest attempt took, which tells that attempt from any other.
     pub attempt: u64,
+    /// The address of that attempt's watcher, which lasts for as long as its `rbd` writes.
+    pub watcher: Option<String>,
     /// The size that the data comes back with.
     pub written_size: u64,
     /// How large the image has to be in the end.

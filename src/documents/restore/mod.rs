@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use self::run::{Report, Restore};
 use super::rollback::{Options, Outsider};
-use crate::backends::ceph::rollback::{self, Consent, ImageName};
+use crate::backends::ceph::rollback::{self, Consent, ImageName, Survey};
 use crate::backends::kubernetes::restore::Claim;
 use crate::backends::{ceph, kubernetes};
 use crate::engine::{Backend, Session, check};
@@ -64,8 +64,9 @@ async fn attempt(
     let (target, image) = &locate(session, options.target(), &volume).await?;
     let ceph = session.connect::<ceph::Client>(target).await?;
     let ceph = options.applied_to(ceph.reading(owner, warnings), TIMEOUT);
-    let ceph = &Context { ledger: &Outsider { session, target }, ..ceph };
-    let work = async {
+    let outsider = &Outsider { session, target };
+    let ceph = &Context { ledger: outsider, ..ceph };
+    let work = async |survey: Survey| {
         // Another attempt may have had the lock.
         let claim = Claim::read(cluster, title).await?;
         if claim.volume != volume {
@@ -73,15 +74,18 @@ async fn attempt(
         }
         let title = claim.title();
         let consent = Consent { claim: Some(&title), ..options.consent() };
-        let restore = Restore { session, cluster, ceph, claim, image, consent };
+        let restore = Restore { outsider, cluster, ceph, claim, image, consent };
         let Report { undo, steps } = match goal {
-            Goal::Restore { snapshot, again } => restore.to(snapshot, again).await?,
-            Goal::Abort => restore.abort().await?,
+            Goal::Restore { snapshot, again } => restore.to(survey, snapshot, again).await?,
+            Goal::Abort => restore.abort(survey).await?,
         };
         let (changed, noop, image) = (!steps.is_empty(), options.noop, image.to_string());
         Ok(Outcome { changed, noop, claim: title, image, undo, steps, ..Outcome::default() })
     };
-    session.waits.of(image.to_string(), rollback::exclusively(ceph, image, work)).await
+    session
+        .waits
+        .of(image.to_string(), rollback::exclusively(ceph, image, options.limit(), work))
+        .await
 }
 
 /// A volume's image, and the target whose Ceph has it.

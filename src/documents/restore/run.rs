@@ -6,13 +6,13 @@ use crate::backends::ceph::rollback::{
 };
 use crate::backends::kubernetes::restore::{Claim, Record, Restored, Source, Underway, Workload};
 use crate::backends::{ceph, kubernetes};
-use crate::engine::Session;
+use crate::documents::rollback::Outsider;
 use crate::model::{Context, Error, Result};
 
 type Cluster<'a> = Context<'a, kubernetes::Client>;
 
 pub struct Restore<'a> {
-    pub session: &'a Session,
+    pub outsider: &'a Outsider<'a>,
     pub cluster: &'a Cluster<'a>,
     pub ceph: &'a Context<'a, ceph::Client>,
     pub claim: Claim,
@@ -27,29 +27,33 @@ pub struct Report {
 }
 
 impl Report {
-    fn of(stopped: &[Workload], rollback: &Rollback, started: &[Workload]) -> Result<Self> {
+    /// `rest` is what follows the rollback.
+    fn of(stopped: &[Workload], rollback: &Rollback, rest: Vec<String>) -> Self {
         let Outline { undo, steps, .. } = rollback.outline();
         let stops = stopped.iter().map(|it| format!("stop the {}", it.name()));
-        Ok(Self { undo, steps: stops.chain(steps).chain(starts(started)?).collect() })
+        Self { undo, steps: stops.chain(steps).chain(rest).collect() }
     }
 }
 
 impl Restore<'_> {
-    pub async fn to(&self, snapshot: &str, again: bool) -> Result<Report> {
+    pub async fn to(&self, survey: Survey, snapshot: &str, again: bool) -> Result<Report> {
         let snapshot = &self.snapshot(snapshot)?;
-        let survey = Survey::read(self.ceph, self.image).await?;
         match verdict::decide(&self.claim.record, &survey.history, &snapshot.name, again) {
             Verdict::RollBack => {
-                let (rollback, workloads) = self.rehearse(survey, snapshot).await?;
+                let (rollback, workloads, growth) = self.rehearse(survey, snapshot).await?;
                 if self.cluster.noop {
-                    return Report::of(&workloads, &rollback, &workloads);
+                    return Ok(Report::of(
+                        &workloads,
+                        &rollback,
+                        [growth, starts(&workloads)?].concat(),
+                    ));
                 }
                 let rollback = self.roll_back(rollback, snapshot, &workloads).await?;
-                Report::of(&workloads, &rollback, &self.finish(&rollback).await?)
+                Ok(Report::of(&workloads, &rollback, self.finish(&rollback).await?))
             }
             Verdict::Resume => {
                 let rollback = survey.plan(self.ceph, snapshot, self.consent).await?;
-                Report::of(&[], &rollback, &self.finish(&rollback).await?)
+                Ok(Report::of(&[], &rollback, self.finish(&rollback).await?))
             }
             Verdict::Done { undo } => {
                 self.ceph.warnings.add(format!(
@@ -73,8 +77,7 @@ impl Restore<'_> {
         }
     }
 
-    pub async fn abort(&self) -> Result<Report> {
-        let survey = Survey::read(self.ceph, self.image).await?;
+    pub async fn abort(&self, survey: Survey) -> Result<Report> {
         if self.claim.record.underway.is_none()
             && !survey.history.unfinished.as_ref().is_some_and(|it| it.is_written)
             && self.claim.stopped(self.cluster).await?.is_empty()
@@ -84,7 +87,7 @@ impl Restore<'_> {
         let last = verdict::last(&self.claim.record, &survey.history);
         // Once the data is back, there is nothing left to give up.
         if let Some(rollback) = survey.remaining()? {
-            return Report::of(&[], &rollback, &self.finish(&rollback).await?);
+            return Ok(Report::of(&[], &rollback, self.finish(&rollback).await?));
         }
         let mut steps = vec!["give up the restore, and keep what the image holds now".into()];
         steps.extend(starts(&self.start(last).await?)?);
@@ -101,19 +104,21 @@ impl Restore<'_> {
         Ok(snapshot)
     }
 
-    /// Shows each refusal, and each missing right, before anything has stopped.
+    /// Shows each refusal, and each missing right, before anything has stopped. It also returns the steps that grow
+    /// filesystems.
     async fn rehearse(
         &self,
         survey: Survey,
         snapshot: &SnapshotName,
-    ) -> Result<(Rollback, Vec<Workload>)> {
+    ) -> Result<(Rollback, Vec<Workload>, Vec<String>)> {
         let consent = Consent { will_stop_pods: true, ..self.consent };
         let rollback = survey.plan(self.ceph, snapshot, consent).await?;
         let workloads = self.claim.workloads(self.cluster).await?;
         let trial = Context { noop: true, ..*self.cluster };
         self.stop(&trial, &rollback, &workloads).await?;
-        self.claim.regrow(&trial, rollback.record().written_size).await?;
-        Ok((rollback, workloads))
+        let trial = Context { noop: true, ..*self.ceph };
+        let growth = self.outsider.regrow(&trial, &rollback, consent).await?;
+        Ok((rollback, workloads, growth))
     }
 
     /// Stops the workloads, and brings the data back.
@@ -129,7 +134,7 @@ impl Restore<'_> {
             claim.await_pods(cluster).await?;
             rehearsed.await_closed(ceph, true).await?;
             // That may have taken minutes.
-            self.session.forget();
+            self.outsider.session.forget();
             let survey = Survey::read(ceph, self.image).await?;
             let rollback = survey.plan(ceph, snapshot, self.consent).await?;
             claim.note(cluster, &self.underway(&rollback, rollback.to_take(), false)).await?;
@@ -155,22 +160,18 @@ impl Restore<'_> {
         Ok(())
     }
 
-    /// Does all that follows once the data is back, and returns the workloads that it has started.
-    async fn finish(&self, rollback: &Rollback) -> Result<Vec<Workload>> {
-        let (record, undo) = (rollback.record(), rollback.outline().undo);
-        rollback.grow(self.ceph).await?;
+    /// Does all that follows once the data is back, and returns the steps in Kubernetes.
+    async fn finish(&self, rollback: &Rollback) -> Result<Vec<String>> {
+        let (attempt, undo) = (Some(rollback.record().attempt), rollback.outline().undo);
+        rollback.settle(self.ceph).await?;
         let starting = async {
-            self.claim.regrow(self.cluster, record.written_size).await?;
-            self.start(Some(Restored {
-                source: source(rollback),
-                attempt: Some(record.attempt),
-                undo,
-            }))
-            .await
+            let growth = self.outsider.regrow(self.ceph, rollback, self.consent).await?;
+            let started =
+                self.start(Some(Restored { source: source(rollback), attempt, undo })).await?;
+            Result::Ok([growth, starts(&started)?].concat())
         };
-        let started =
-            starting.await.map_err(|it| it.then("The data is back: run the plan again"))?;
-        rollback.conclude(self.ceph).await.map(|()| started)
+        let steps = starting.await.map_err(|it| it.then("The data is back: run the plan again"))?;
+        rollback.conclude(self.ceph).await.map(|()| steps)
     }
 
     async fn start(&self, last: Option<Restored>) -> Result<Vec<Workload>> {

@@ -22,7 +22,7 @@ pub enum Verdict {
 pub enum Doubt {
     #[display("another rollback has followed it or taken it over")]
     Overtaken,
-    #[display("the snapshot that it took is gone, so another rollback may have followed")]
+    #[display("the image has no trace of it, so another rollback may have followed")]
     Untraceable,
     #[display("the image has been moved or replaced since")]
     Moved,
@@ -54,7 +54,7 @@ pub fn decide(record: &Record, history: &History, wanted: &str, again: bool) -> 
         _ if is_moved(&last.source) => Verdict::Ask(Doubt::Moved),
         None => Verdict::Ask(Doubt::Overtaken),
         Some(id) if history.last_attempt() > id => Verdict::Ask(Doubt::Overtaken),
-        Some(id) if history.name_of(id).is_none() => Verdict::Ask(Doubt::Untraceable),
+        Some(id) if history.last_attempt() < id => Verdict::Ask(Doubt::Untraceable),
         Some(_) if record.underway.is_some() => Verdict::Ask(Doubt::Busy),
         Some(_) => Verdict::Done { undo: last.undo.filter(|it| history.find(it).is_some()) },
     }
@@ -76,7 +76,7 @@ fn is_untouched(underway: &Underway, history: &History) -> bool {
     let mut later = history.attempts().filter(|it| it.id > *since);
     !has_begun
         && source.image_id == history.image_id
-        && history.unfinished.as_ref().is_none_or(|it| it.attempt <= *since)
+        && history.last_write() <= *since
         && later.all(|it| Some(&it.name.name) == taking.as_ref())
 }
 
@@ -136,7 +136,7 @@ mod tests {
             ("finished", finished, &[S, UNDO], None, done.clone()),
             ("finished, with a new snapshot", finished, &[S, UNDO, (7, "new")], None, done),
             ("finished, but for the record", finished, &[S, UNDO], Some((1, 3, true)), Resume),
-            ("finished, and tidied", finished, &[S], None, Ask(Untraceable)),
+            ("finished, and all traces gone", finished, &[S], None, Ask(Untraceable)),
             ("finished, and undone", finished, &[S, UNDO, LATER], None, Ask(Overtaken)),
             ("finished, from a namesake", finished, &[UNDO, RETAKEN], None, RollBack),
             ("killed while repeating", repeating, &[S, UNDO], None, RollBack),
@@ -146,6 +146,18 @@ mod tests {
             assert_eq!(decide(record, &history, "s", false), expected, "{case}");
             let forced = if expected == Resume { Resume } else { RollBack };
             assert_eq!(decide(record, &history, "s", true), forced, "{case}, again");
+        }
+    }
+
+    #[test]
+    fn removing_the_snapshots_of_rollbacks_hides_none_of_them() {
+        for (record, snapshots, settled, expected) in [
+            (finished(), &[S][..], UNDO, Done { undo: None }),
+            (finished(), &[S, UNDO], LATER, Ask(Overtaken)),
+            (underway(S, None, false), &[S], LATER, Ask(Overtaken)),
+        ] {
+            let history = History { settled: Some(settled.0), ..History::of(snapshots, None) };
+            assert_eq!(decide(&record, &history, "s", false), expected, "{record:?} {settled:?}");
         }
     }
 

@@ -262,7 +262,7 @@ pub struct Rollback {
     /// A target from tautline.yaml
     #[arg(long)]
     pub target: Option<String>,
-    /// How long to wait for another run, or for a killed one to let go. The rollback has no limit [default: 60]
+    /// How long to wait for another run [default: 60, or for as long as an earlier rollback is writing]
     #[arg(long, value_name = "SECONDS")]
     pub timeout: Option<u32>,
 }

@@ -22,7 +22,7 @@ pub struct RbdRollback {
     force: Option<bool>,
     /// The owner to act as. The default is `TAUTLINE_OWNER`, or else `owner` in `tautline.yaml`.
     owner: Option<String>,
-    /// Seconds to wait for another run, or for a killed one to let go. The default is 60. The rollback has no limit.
+    /// Seconds to wait for another run. The default is 60, or for as long as an earlier rollback is writing.
     timeout: Option<u32>,
     /// A target from `tautline.yaml` on the host.
     target: Option<String>,

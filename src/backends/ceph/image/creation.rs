@@ -187,6 +187,7 @@ impl Creation {
             clone_of: self.parent.as_ref().map(|parent| parent.name.to_string()),
             generation: self.wanted.clone_generation,
             moved_from: None,
+            rollback: None,
             replaces: self.replaces.as_ref().map(|old| old.id.clone()),
             keys: self.wanted.metadata.as_ref().map(Record::keys_of).unwrap_or_default(),
             parents_keys,

@@ -116,8 +116,9 @@ async fn finish(context: &Context<'_>, order: &Move) -> Result<()> {
     let record = Record::read_by_id(client, &to.place, &image.id).await?;
     if record.moved_from.as_ref() != Some(&order.from) {
         let record = Record::read_by_id(client, &order.from.place, &order.id).await?;
-        let record =
-            Record { id: image.id.clone(), moved_from: Some(order.from.clone()), ..record };
+        let rollback = renumbered(context, order, record.rollback).await?;
+        let moved_from = Some(order.from.clone());
+        let record = Record { id: image.id.clone(), moved_from, rollback, ..record };
         client.write(record.write(to)).await?;
     }
     owners::pass_on(context, (&order.from, &order.id), (to, &image.id)).await?;
@@ -140,6 +141,15 @@ async fn finish(context: &Context<'_>, order: &Move) -> Result<()> {
         None => {}
     }
     order.note_finished(context).await
+}
+
+/// A migration numbers the snapshots anew. This is the new ID of the last one that had at most that ID.
+async fn renumbered(context: &Context<'_>, order: &Move, id: Option<u64>) -> Result<Option<u64>> {
+    let Some(id) = id.filter(|_| !order.is_rename()) else { return Ok(id) };
+    let old = trash::snapshots(context.client, &order.from, &order.id).await?;
+    let mut new = live::snapshots(context.client, &order.to).await?;
+    new.retain(|new| old.iter().any(|old| old.id <= id && old.name.name == new.name.name));
+    Ok(new.iter().map(|it| it.id).max())
 }
 
 /// The state of this move's migration, if that is under way.

@@ -80,11 +80,17 @@ impl Origin {
     /// The snapshot to clone now.
     pub async fn find(&self, context: &Context<'_>) -> Result<Snapshot> {
         let image = self.image();
+        let (outline, mut rollback) = (view::image(context, image).await?, None);
         if let Self::Newest(_) = self {
             Unfinished::refuse(context, image, Age::Recent).await?;
+            let name = outline.as_ref().and_then(|it| it.moved_from.as_ref()).unwrap_or(image);
+            if let Some(live) = live::find(context.client, name).await? {
+                rollback =
+                    Record::read_by_id(context.client, &name.place, &live.id).await?.rollback;
+            }
         }
-        let snapshot = self.pick(view::snapshots(context, image).await?)?;
-        match view::image(context, image).await?.is_some_and(|image| image.has_layering) {
+        let snapshot = self.pick(view::snapshots(context, image).await?, rollback)?;
+        match outline.is_some_and(|image| image.has_layering) {
             true => Ok(snapshot),
             false => Err(Error::refused(format!(
                 "the image {image} lacks the feature layering, so it can't be cloned"
@@ -92,8 +98,11 @@ impl Origin {
         }
     }
 
-    /// Ceph lists snapshots oldest first.
-    fn pick(&self, mut all: Vec<Snapshot>) -> Result<Snapshot> {
+    /// Ceph lists snapshots oldest first. One that noop has only planned has the ID 0.
+    fn pick(&self, mut all: Vec<Snapshot>, rollback: Option<u64>) -> Result<Snapshot> {
+        let is_outdated = |it: &Snapshot| {
+            (1..=rollback.unwrap_or(0)).contains(&it.id) || Automatic::is_by_rollback(&it.name.name)
+        };
         match self {
             Self::Snapshot(name) => all.into_iter().find(|it| it.name == *name).ok_or_else(|| {
                 Error::refused(format!("the snapshot {name} doesn't exist"))
@@ -102,8 +111,7 @@ impl Origin {
             Self::Newest(image) => match all.pop() {
                 None => Err(Error::refused(format!("there is no snapshot of {image} to clone"))
                     .hint("Give that image a ceph_rbd_snapshot_policy, or check its name")),
-                // It holds what was given up, and so may any before it.
-                Some(newest) if Automatic::is_by_rollback(&newest.name.name) => Err(Error::refused(format!(
+                Some(newest) if is_outdated(&newest) => Err(Error::refused(format!(
                     "{image} has had no snapshot since its rollback, so a clone could get the data that was given up"
                 ))
                 .hint("Take a snapshot, wait for the policy's next, or name one in clone_of")),
@@ -141,13 +149,22 @@ mod tests {
         ] {
             let origin = Origin::parse(clone_of).unwrap();
             let all = taken.iter().map(|it| Snapshot::new(origin.image().snapshot(it), 0, None));
-            let picked = origin.pick(all.collect()).map(|it| it.name.name);
+            let picked = origin.pick(all.collect(), None).map(|it| it.name.name);
             match expected {
                 Ok(name) => assert_eq!(picked.unwrap(), name, "{clone_of} {taken:?}"),
                 Err(text) => {
                     assert!(picked.unwrap_err().message.contains(text), "{clone_of} {taken:?}");
                 }
             }
+        }
+    }
+
+    #[test]
+    fn a_rollback_counts_without_its_snapshot() {
+        let origin = Origin::parse("p/db").unwrap();
+        for (id, is_picked) in [(4, false), (5, false), (6, true), (0, true)] {
+            let newest = Snapshot { id, ..Snapshot::new(origin.image().snapshot("s"), 0, None) };
+            assert_eq!(origin.pick(vec![newest], Some(5)).is_ok(), is_picked, "{id}");
         }
     }
 }

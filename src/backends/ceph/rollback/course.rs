@@ -62,6 +62,7 @@ impl Course {
             source: Mark { name: wanted.name.clone(), id: source.id },
             undo: first.cloned().unwrap_or_else(|| Mark { name: fresh.clone(), id: 0 }),
             attempt: 0,
+            watcher: None,
             written_size: source.size,
             size: size.max(source.size).max(history.unfinished.as_ref().map_or(0, |it| it.size)),
             is_written: false,

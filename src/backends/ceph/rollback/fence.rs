@@ -1,7 +1,10 @@
 //! Keeps pods off an image. Ceph would roll back one that is open, but neither the kubelet nor ceph-csi maps
 //! an image for writing while it has a watcher. So a rollback is the image's only watcher from start to end.
+//!
+//! The watch outlives a killed run for as long as that run's `rbd` does. A lock is no help: one that keeps writers
+//! off stops `rbd snap rollback` too, and they break the one that `rbd` takes as soon as its watcher has gone.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
@@ -14,9 +17,11 @@ use crate::transport::program::Resident;
 /// Some calls of `rbd` that only read, such as another run's, watch the image for a moment.
 pub const MOMENT: Duration = Duration::from_millis(1500);
 
+pub const STILL_WRITING: &str = "an earlier rollback is still writing";
+
 pub struct Fence {
     watch: Resident,
-    address: Option<String>,
+    pub address: Option<String>,
 }
 
 impl Fence {
@@ -37,6 +42,34 @@ impl Fence {
     pub async fn lower(self, context: &Context<'_>) {
         self.watch.end(context.client.gate.deadline).await;
     }
+}
+
+/// Whether the fence with that address still stands.
+pub async fn stands(context: &Context<'_>, image: &Image, address: &str) -> Result<bool> {
+    let header = names::header(&image.id);
+    let all = watchers::of_object(context.client, &image.name.place, &header).await?;
+    Ok(all.iter().any(|it| it == address))
+}
+
+/// Waits until it is down, which may take as long as a rollback does.
+pub async fn await_down(
+    context: &Context<'_>,
+    image: &Image,
+    address: &str,
+    limit: Option<Duration>,
+) -> Result<()> {
+    let start = Instant::now();
+    let waiting = async {
+        while stands(context, image, address).await? {
+            if limit.is_some_and(|it| start.elapsed() >= it) {
+                return Err(Error::new(ErrorKind::Timeout, STILL_WRITING)
+                    .hint("Without a timeout, this waits for it"));
+            }
+            tokio::time::sleep(MOMENT).await;
+        }
+        Ok(())
+    };
+    wait::with_heartbeat(|| STILL_WRITING.into(), waiting).await
 }
 
 /// Fails unless the image is closed, or soon will be.

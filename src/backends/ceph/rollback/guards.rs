@@ -3,9 +3,10 @@
 use super::course::Course;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::Image;
+use crate::backends::ceph::names::ImageName;
 use crate::backends::ceph::view::Status;
 use crate::backends::ceph::{owners, volumes};
-use crate::model::{Case, Error, Inquiry, Loss, Reason, Result, Usage};
+use crate::model::{Case, Error, Inquiry, Loss, Reason, Result, Usage, Usages};
 use crate::support::rbd::Mount;
 
 /// Who asks for a rollback.
@@ -36,9 +37,7 @@ pub async fn check(
     if layout.mirroring().is_some() {
         context.warnings.add(format!("{name} is mirrored, so its peer's copy goes back too"));
     }
-    // Only a question about everything is answered with the pods. A snapshot's own volume isn't affected.
-    let has_it = |it: &Mount| volumes::names(it, name) && !it.image.name.contains('@');
-    let usages = volumes::find(context, Inquiry::default(), has_it).await?;
+    let usages = volumes_of(context, name).await?;
     let mut losses = owners::of(context, image).await?.overruled(context.owner());
     losses = losses.into_iter().map(|it| it.hint("Act as its owner")).collect();
     losses.extend(usages.items.iter().flat_map(|it| users(it, consent)));
@@ -57,6 +56,12 @@ pub async fn check(
     let mounts = usages.items.iter().filter_map(volumes::mount);
     let sure = mounts.filter(|it| it.image.pool.is_some() && it.image.namespace.is_some());
     Ok(sure.filter_map(|it| it.capacity).max().unwrap_or(0))
+}
+
+/// Only a question about everything is answered with the pods. A snapshot's own volume isn't affected.
+pub async fn volumes_of(context: &Context<'_>, image: &ImageName) -> Result<Usages> {
+    let has_it = |it: &Mount| volumes::names(it, image) && !it.image.name.contains('@');
+    volumes::find(context, Inquiry::default(), has_it).await
 }
 
 /// A pod that is starting has no watcher yet, and one that maps the image read-only never has one.

@@ -9,6 +9,8 @@ pub struct History {
     pub image_id: String,
     pub snapshots: Vec<Snapshot>,
     pub unfinished: Option<Unfinished>,
+    /// The ID of the last attempt that got its data back, from the image's record.
+    pub settled: Option<u64>,
 }
 
 impl History {
@@ -28,8 +30,12 @@ impl History {
 
     /// The ID of the latest attempt that has left a trace, or 0.
     pub fn last_attempt(&self) -> u64 {
-        let recorded = self.unfinished.iter().map(|it| it.attempt);
-        self.attempts().map(|it| it.id).chain(recorded).max().unwrap_or(0)
+        self.attempts().map(|it| it.id).fold(self.last_write(), u64::max)
+    }
+
+    /// The ID of the latest attempt that may have written, or 0. It stays when that snapshot is removed.
+    pub fn last_write(&self) -> u64 {
+        self.unfinished.as_ref().map(|it| it.attempt).max(self.settled).unwrap_or(0)
     }
 
     pub fn half_written(&self) -> Option<&Unfinished> {
@@ -64,6 +70,7 @@ impl History {
             source: mark(source),
             undo: mark(undo),
             attempt: undo,
+            watcher: None,
             written_size: source,
             size: undo,
             is_written,
@@ -73,6 +80,7 @@ impl History {
             image_id: "db".into(),
             snapshots: snapshots.iter().map(snapshot).collect(),
             unfinished,
+            settled: None,
         }
     }
 }

@@ -7,11 +7,13 @@ mod guards;
 mod history;
 mod locate;
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use self::course::Course;
 pub use self::course::Outline;
-use self::fence::{Fence, MOMENT};
+use self::fence::{Fence, MOMENT, STILL_WRITING};
 pub use self::guards::Consent;
 pub use self::history::History;
 pub use self::locate::locate;
@@ -19,9 +21,10 @@ use super::call::Call;
 use super::client::Context;
 use super::live::{self, Image};
 use super::lock;
+use super::metadata::Record;
 pub use super::names::{ImageName, SnapshotName};
 use super::unfinished::Unfinished;
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, ErrorKind, Result, Usages};
 
 /// An image, as a rollback finds it. What is to be acted on has to be read [`exclusively`].
 pub struct Survey {
@@ -49,7 +52,31 @@ impl Survey {
     pub async fn read(context: &Context<'_>, name: &ImageName) -> Result<Self> {
         let (image, unfinished) = read(context, name).await?;
         let snapshots = live::snapshots(context.client, name).await?;
-        Ok(Self { history: History { image_id: image.id.clone(), snapshots, unfinished }, image })
+        let settled = Record::read_by_id(context.client, &name.place, &image.id).await?.rollback;
+        let history = History { image_id: image.id.clone(), snapshots, unfinished, settled };
+        Ok(Self { image, history })
+    }
+
+    /// Reads it once no earlier attempt is writing.
+    async fn at_rest(
+        context: &Context<'_>,
+        name: &ImageName,
+        limit: Option<Duration>,
+    ) -> Result<Self> {
+        loop {
+            let survey = Self::read(context, name).await?;
+            let address = survey.history.half_written().and_then(|it| it.watcher.as_deref());
+            match address {
+                Some(address) if fence::stands(context, &survey.image, address).await? => {
+                    if context.noop {
+                        return Err(Error::refused(STILL_WRITING).hint("A real run waits for it"));
+                    }
+                    let waiting = fence::await_down(context, &survey.image, address, limit);
+                    lock::paused(context, name, waiting).await?;
+                }
+                _ => return Ok(survey),
+            }
+        }
     }
 
     /// Only reads.
@@ -94,6 +121,14 @@ impl Rollback {
         self.course.outline(&self.image.name)
     }
 
+    /// The volumes whose filesystem may come back smaller than they are.
+    pub async fn outgrown(&self, context: &Context<'_>) -> Result<Usages> {
+        if self.record().written_size >= self.record().size {
+            return Ok(Usages::default());
+        }
+        guards::volumes_of(context, &self.image.name).await
+    }
+
     /// Fails if the image is open. It waits until the timeout if that `is_expected` to end, or may be the doing of an
     /// attempt that was killed. The plan may be outdated by then.
     pub async fn await_closed(&self, context: &Context<'_>, is_expected: bool) -> Result<()> {
@@ -135,35 +170,43 @@ impl Rollback {
         let missing =
             || Error::new(ErrorKind::Unverified, format!("the snapshot {fresh} has just gone"));
         self.course.taken(taken.ok_or_else(missing)?.id);
+        self.course.record.watcher.clone_from(&fence.address);
         self.course.record.write(context, &image.name.place, &image.id).await
     }
 
     async fn overwrite(&self, context: &Context<'_>, fence: &Fence) -> Result<()> {
         let (image, record) = (&self.image, &self.course.record);
         let call = Call::rbd("snap rollback").operand(image.name.snapshot(&record.source.name));
-        context.client.write(call.long("rolling back", None)).await?;
+        context.client.write(call.long("rolling back", None).shielded()).await?;
         fence.check(context, image).await.map_err(|it| it.during("after the rollback"))?;
         let record = Unfinished { is_written: true, ..record.clone() };
         record.write(context, &image.name.place, &image.id).await
     }
 
-    /// Gives the image its size again, once the data is back.
-    pub async fn grow(&self, context: &Context<'_>) -> Result<()> {
-        let (client, name, size) = (context.client, &self.image.name, self.record().size);
-        if context.noop || self.image.size >= size {
+    /// Once the data is back, notes that in the image's record, and gives the image its size again.
+    pub async fn settle(&self, context: &Context<'_>) -> Result<()> {
+        if context.noop {
             return Ok(());
         }
-        let growing = async {
-            client.write(Call::rbd("resize").bytes("size", Some(size)).operand(name)).await?;
-            if live::read(client, name).await?.is_none_or(|it| it.size < size) {
-                return Err(Error::new(ErrorKind::Unverified, "the image hasn't grown"));
+        let (client, Image { name, id, .. }) = (context.client, &self.image);
+        let (size, rollback) = (self.record().size, Some(self.record().attempt));
+        let settling = async {
+            let record = Record::read_by_id(client, &name.place, id).await?;
+            if record.rollback != rollback {
+                client.write(Record { rollback, ..record }.write(name)).await?;
+            }
+            if self.image.size < size {
+                client.write(Call::rbd("resize").bytes("size", Some(size)).operand(name)).await?;
+                if live::read(client, name).await?.is_none_or(|it| it.size < size) {
+                    return Err(Error::new(ErrorKind::Unverified, "the image hasn't grown"));
+                }
             }
             Ok(())
         };
-        growing.await.map_err(|it| self.stuck(it, "The data is back"))
+        settling.await.map_err(|it| self.stuck(it, "The data is back"))
     }
 
-    /// Removes the record. That comes last, as it is the only proof of whose data the image holds.
+    /// Removes the record. That comes last, as it is the only proof that the rest is still to do.
     pub async fn conclude(&self, context: &Context<'_>) -> Result<()> {
         if context.noop {
             return Ok(());
@@ -172,7 +215,8 @@ impl Rollback {
         cleared.map_err(|it| self.stuck(it, "The data is back"))
     }
 
-    fn stuck(&self, error: Error, state: &str) -> Error {
+    /// Adds the state that the image is in, and the way out.
+    pub fn stuck(&self, error: Error, state: &str) -> Error {
         error.then(format!("{state}: {}", self.record().way_out(&self.image.name)))
     }
 }
@@ -213,12 +257,15 @@ impl Begun<'_> {
     }
 }
 
-/// Does the work under the image's lock, unless that is noop.
+/// Does the work under the image's lock, unless that is noop. `limit` is how long to wait for an earlier attempt that
+/// is still writing, if not for as long as that takes.
 pub async fn exclusively<T>(
     context: &Context<'_>,
     image: &ImageName,
-    work: impl Future<Output = Result<T>>,
+    limit: Option<Duration>,
+    work: impl AsyncFnOnce(Survey) -> Result<T>,
 ) -> Result<T> {
+    let work = async { work(Survey::at_rest(context, image, limit).await?).await };
     if context.noop {
         return work.await;
     }

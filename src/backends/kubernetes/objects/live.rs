@@ -9,6 +9,7 @@ use crate::backends::kubernetes::lifecycle::replacement::journal;
 use crate::backends::kubernetes::lifecycle::restoration;
 use crate::backends::kubernetes::ownership::managers::{Manager, Managers};
 use crate::backends::kubernetes::ownership::marks;
+use crate::backends::kubernetes::rbd::growth;
 use crate::backends::kubernetes::restore::hold;
 use crate::model::Result;
 
@@ -34,7 +35,7 @@ pub const BOOKKEEPING: [tree::Path<'static>; 17] = [
 ];
 
 /// What the cluster or another of our types fills in, unless a manifest declares it.
-pub const SERVER_MADE: [tree::Path<'static>; 9] = [
+pub const SERVER_MADE: [tree::Path<'static>; 10] = [
     &["metadata", "annotations", marks::RESERVED],
     &["metadata", "annotations", marks::LABELS_ANNOTATION],
     &["metadata", "generateName"],
@@ -43,6 +44,7 @@ pub const SERVER_MADE: [tree::Path<'static>; 9] = [
     &["metadata", "labels", "kubernetes.io/metadata.name"],
     &["metadata", "annotations", "pv.kubernetes.io/bind-completed"],
     &["metadata", "annotations", storage::BOUND_BY_CONTROLLER],
+    &["metadata", "annotations", growth::ANNOTATION],
     &["metadata", "annotations", "batch.kubernetes.io/job-tracking"],
 ];
 

@@ -9,6 +9,7 @@ mod csi;
 mod csi_config;
 pub mod embedded;
 mod following;
+pub mod growth;
 mod handover;
 mod inline;
 mod key;
@@ -33,9 +34,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::spec::{Outputs, Spec};
-use super::api::{Context, Object};
+use super::api::Context;
 use crate::engine::{AnyType, Either, register};
-use crate::model::{Descriptor, Result};
+use crate::model::Descriptor;
 
 const NAME: &str = "kubernetes_rbd_volume_source";
 
@@ -88,14 +89,6 @@ fn descriptor() -> Descriptor {
         .owned()
         .columns(&COLUMNS)
         .example(EXAMPLE)
-}
-
-/// Whether a PersistentVolume has a filesystem that the kubelet grows only when the claim's status shows less than
-/// the volume's capacity. ceph-csi looks at the filesystem itself.
-pub fn grows_by_claim(object: &Object) -> Result<bool> {
-    let is_block = object.value()?["spec"]["volumeMode"] == "Block";
-    let volume = volume::Volume::recognise(object)?;
-    Ok(!is_block && volume.is_some_and(|it| it.backing.csi.is_none() && it.is_writable()))
 }
 
 /// Adds advice on moving to ceph-csi to the server's warning about the in-tree driver.

@@ -7,7 +7,7 @@ use super::csi::Csi;
 use super::key::KeyWrite;
 use super::spec::{ReclaimPolicy, Spec};
 use super::volume::Volume;
-use super::{access, following, handover, persistent, race, read_only, rebind, update};
+use super::{access, following, growth, handover, persistent, race, read_only, rebind, update};
 use crate::backends::kubernetes::api::{Context, Object, PODS, VOLUMES};
 use crate::backends::kubernetes::cluster::{storage, users};
 use crate::backends::kubernetes::lifecycle::replacement::{
@@ -38,6 +38,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
     let rebinding = rebind::plan(context, spec, old).await?;
     rebinding.iter().for_each(|it| it.add_to(&mut body, &mut changes));
     let (new, reservations) = persistent::prepare(context, spec, body, backing).await?;
+    let new = growth::carry_over(context, old, new).await?;
     let is_freed = old.is_read_only() && spec.read_only == Some(false);
     if is_freed && spec.access_modes.is_none() && read_only::is_mapped_read_only(&new) {
         return Err(Error::refused("its access mode ReadOnlyMany would keep it read-only")

@@ -12,16 +12,16 @@ use serde_json::{Value, json};
 use self::hold::Switch;
 use self::obstacles::named;
 use super::api::{
-    BuiltIn, CLAIMS, Context, DEFAULT_NAMESPACE, Filter, KINDS, Mutation, Object, PODS, VOLUMES,
-    names, split_title, tree,
+    BuiltIn, CLAIMS, Context, DEFAULT_NAMESPACE, Filter, KINDS, Mutation, Object, PODS, names,
+    split_title, tree,
 };
 use super::cluster::users;
 use super::lifecycle::restoration;
 pub use super::lifecycle::restoration::{Record, Restored, Source, Underway};
-use super::rbd;
+use super::rbd::growth;
+use crate::engine::Backend;
 use crate::model::{Error, Result, enumerate};
 use crate::support::cache::Age;
-use crate::support::quantity::{self, Size};
 use crate::support::wait::{self, Progress};
 
 const MANAGER: &str = "tautline-restore";
@@ -83,6 +83,17 @@ async fn send(context: &Context<'_>, mutation: Mutation) -> Result<()> {
     }
 }
 
+/// Has the kubelet grow a volume's filesystem that comes back with this size. `false` if that takes no telling.
+pub async fn regrow(context: &Context<'_>, volume: &str, size: u64) -> Result<bool> {
+    let writes = growth::request(context, volume, size).await?;
+    let is_due = !writes.is_empty();
+    for write in writes {
+        context.client.check_writable()?;
+        send(context, write).await?;
+    }
+    Ok(is_due)
+}
+
 impl Claim {
     /// `title` is `namespace/name`, or a name in the default namespace.
     pub async fn read(context: &Context<'_>, title: &str) -> Result<Self> {
@@ -113,22 +124,6 @@ impl Claim {
         let text = (*record != Record::default()).then(|| json!(record).to_string());
         let patch = json!({ "metadata": { "annotations": { restoration::ANNOTATION: text } } });
         send(context, self.object.amend(patch)).await
-    }
-
-    /// Has the kubelet grow a filesystem again that comes back with this size, as it did when the volume was grown.
-    pub async fn regrow(&self, context: &Context<'_>, size: u64) -> Result<()> {
-        let shown =
-            quantity::parse(&tree::text(&self.object.value()?["status"]["capacity"]["storage"]));
-        if shown <= quantity::parse(&size.to_string()) {
-            return Ok(());
-        }
-        match context.client.get(&VOLUMES, (None, &self.volume)).await? {
-            Some(volume) if rbd::grows_by_claim(&volume)? => {
-                let status = json!({ "capacity": { "storage": Size::of(size) } });
-                send(context, self.object.amend_status(&status)).await
-            }
-            _ => Ok(()),
-        }
     }
 
     /// The workloads to stop. It fails with every reason why a user of the claim wouldn't stop and stay so.
