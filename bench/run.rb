@@ -7,6 +7,7 @@ require_relative 'objects'
 require_relative 'nomad'
 require_relative 'ceph'
 require_relative 'site'
+require_relative 'files'
 
 $stdout.sync = true
 folder, pattern = ARGV

@@ -12,6 +12,8 @@ mod support;
 mod transport;
 
 pub use frontends::cli;
+#[doc(hidden)]
+pub use frontends::properties;
 
 /// Settings for property tests: the same cases on every run.
 #[cfg(test)]

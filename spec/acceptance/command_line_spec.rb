@@ -90,7 +90,7 @@ RSpec.describe 'the command line' do
         clean.sub('image', 'imgae') => "input.yaml:4: imgae: unknown attribute. Did you mean 'image'?",
         clean.sub('café', '007') => 'input.yaml:4: image: must be text, not 7. Put it in quotes.',
         "---\n#{clean.sub('rbd', 'rdb')}" => /input.yaml:2: unknown resource type .* Did you mean '#{type}'/,
-        "#{clean}  db: {}\n" => /input.yaml:6: duplicate.*db/,
+        "#{clean}  db: {}\n" => 'input.yaml:6: repeats the key db',
         "#{clean}---\n#{clean}" => 'input.yaml:8: this title is declared twice',
         clean.encode('ISO-8859-1') => 'is not UTF-8',
         clean.sub('    image', "\timage") => /input.yaml:4: .*tab/,

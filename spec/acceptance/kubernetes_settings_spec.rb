@@ -110,7 +110,7 @@ RSpec.describe 'reaching a cluster' do
 
   it 'quotes no credential from a broken file' do
     environment['KUBECONFIG'] = write_file('kubeconfig', "users:\n- user: {token: marker\n  name: [")
-    expect(look).to exit_with(1, 'not a valid kubeconfig, at line')
+    expect(look).to exit_with(1, 'kubeconfig:3: while parsing a flow mapping')
     results = [look, write_targets(default: { kubernetes: { in_cluster: 'marker' } }) && look]
     expect(results.map(&:output).join).not_to include('marker')
   end

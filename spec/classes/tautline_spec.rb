@@ -49,7 +49,8 @@ RSpec.describe 'tautline', type: :class do
 
   context 'with targets and resources, but no installation' do
     let(:params) do
-      { manage_install: false, targets: { 'prod' => { 'nomad' => { 'token' => sensitive("a\"\nb") } } },
+      { manage_install: false,
+        targets: { 'prod' => { 'nomad' => { 'token' => sensitive("a\"\nb"), 'region' => :undef } } },
         resources: { 'kubernetes_rbd_volume_source' => { 'db' => { 'image' => 'db' }, 'bare' => :undef } } }
     end
 

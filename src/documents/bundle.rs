@@ -168,7 +168,10 @@ impl Spec {
             for source in sources {
                 let found = |inputs: &Inputs| inputs.declarations.len() + inputs.warnings.len();
                 let (file, earlier) = (source.name().to_owned(), found(&inputs));
-                inputs.add_source(registry, source)?;
+                match self.resources.is_some() && file == "resources" {
+                    true => inputs.add_data(registry, source)?,
+                    false => inputs.add_source(registry, source)?,
+                }
                 if found(&inputs) == earlier {
                     return Err(empty(&file));
                 }

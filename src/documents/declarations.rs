@@ -8,11 +8,12 @@ use std::sync::Arc;
 use serde_json::Value;
 use walkdir::WalkDir;
 
+use super::bundle;
 use super::foreign::{self, Translation};
 use crate::backends::kubernetes::objects::{documents, helm};
 use crate::engine::{Declaration, Registry};
-use crate::model::{Error, ErrorKind, Result};
-use crate::support::input::{Source, shown_key};
+use crate::model::{Attributes, Error, ErrorKind, Result};
+use crate::support::input::{Source, places, shown_key};
 
 const TERRAFORM_BLOCKS: [&str; 4] = ["resource \"", "module \"", "provider \"", "terraform {"];
 
@@ -71,7 +72,22 @@ impl Inputs {
         Ok(self)
     }
 
+    /// Adds what a file or a text declares.
     pub fn add_source(&mut self, registry: &Registry, source: Source) -> Result<()> {
+        let before = self.declarations.len();
+        self.add_data(registry, source)?;
+        self.keep_blanks(registry, before);
+        Ok(())
+    }
+
+    fn keep_blanks(&mut self, registry: &Registry, start: usize) {
+        for it in self.declarations.iter_mut().skip(start) {
+            keep_blanks(registry, &it.type_name, &mut it.attributes);
+        }
+    }
+
+    /// As [`add_source`](Self::add_source), for Puppet's data, in which a null is undef.
+    pub fn add_data(&mut self, registry: &Registry, source: Source) -> Result<()> {
         let source = Arc::new(source);
         let unfit = |problem: &str| Error::invalid(problem).during(source.name());
         if source.is_hcl() {
@@ -117,6 +133,7 @@ impl Inputs {
         for (document, value) in source.documents()? {
             inputs.add(Origin::new(&source, document), changes(type_name, value))?;
         }
+        inputs.keep_blanks(registry, 0);
         Ok(inputs)
     }
 
@@ -147,6 +164,19 @@ impl Inputs {
     /// Whether the declaration with that index was written as a Kubernetes object.
     pub fn is_plain_object(&self, index: usize) -> bool {
         self.origins.get(index).is_some_and(|origin| origin.is_plain_object)
+    }
+}
+
+/// [`places::keep_blanks`], also for the members of a bundle.
+pub fn keep_blanks(registry: &Registry, type_name: &str, attributes: &mut Attributes) {
+    let Ok(found) = registry.find(type_name) else { return };
+    places::keep_blanks(found.descriptor(), attributes);
+    let members = attributes.get_mut("resources").filter(|_| type_name == bundle::TYPE);
+    for (type_name, titles) in members.and_then(Value::as_object_mut).into_iter().flatten() {
+        let members = titles.as_object_mut().into_iter().flat_map(|it| it.values_mut());
+        members
+            .filter_map(Value::as_object_mut)
+            .for_each(|it| keep_blanks(registry, type_name, it));
     }
 }
 

@@ -103,9 +103,11 @@ impl Request {
 
     fn as_resources(&self, registry: &Registry) -> Result<Inputs> {
         let mut inputs = Inputs::read(registry, &self.files)?;
-        let resources = self.resources.as_ref().map(|resources| json!(resources).to_string());
-        for (name, text) in [("content", self.content.clone()), ("resources", resources)] {
-            text.map(|text| inputs.add_source(registry, Source::new(name, text))).transpose()?;
+        if let Some(text) = &self.content {
+            inputs.add_source(registry, Source::new("content", text.clone()))?;
+        }
+        if let Some(resources) = &self.resources {
+            inputs.add_data(registry, Source::new("resources", json!(resources).to_string()))?;
         }
         if self.ensure == Ensure::Absent {
             // A read-only resource can't be removed. It stays in the run, as others may refer to it.

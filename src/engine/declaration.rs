@@ -13,7 +13,7 @@ use crate::model::{
     Attributes, Descriptor, Ensure, Error, Result, Role, Secrets, check_owner, scalars, sensitive,
 };
 use crate::settings::DEFAULT_TARGET;
-use crate::support::input::{Checker, coerce, secret_texts};
+use crate::support::input::{Checker, coerce, places, secret_texts};
 
 /// Separates a target from a name, as in `prod//db`. No back end's names start that way.
 const TARGET_SEPARATOR: &str = "//";
@@ -153,6 +153,8 @@ impl Common {
             sensitive.extend(under(name, paths));
         }
 
+        places::check_places(descriptor, &attributes)?;
+
         // Read-only attributes aren't validated: a value of the wrong type merely differs from the live
         // one.
         let outputs = descriptor.attributes.iter().filter(|known| known.role == Role::ReadOnly);
@@ -265,6 +267,9 @@ pub fn split_target(name: &str, attribute: Option<&str>) -> Result<(String, Stri
     if attribute.is_some_and(|target| !is_target(target)) {
         return Err(Error::at("target", "may hold only letters, digits, '-', '_' and '.'"));
     }
+    if name.starts_with(TARGET_SEPARATOR) {
+        return Err(Error::at("name", "has no target before //").hint("Write NAME or TARGET//NAME"));
+    }
     match (name.split_once(TARGET_SEPARATOR).filter(|(prefix, _)| is_target(prefix)), attribute) {
         (Some((prefix, _)), Some(target)) if prefix != target => {
             Err(Error::at("target", format!("is '{target}', but the name says '{prefix}'"))
@@ -310,5 +315,6 @@ mod tests {
         assert_eq!(split("prod//db", Some("prod")).unwrap(), "prod db");
         assert_eq!(split("https://x", Some("prod")).unwrap(), "prod https://x");
         assert!(split("prod//db", Some("test")).is_err());
+        assert!(split("//db", None).is_err());
     }
 }

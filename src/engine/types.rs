@@ -11,7 +11,7 @@ use crate::model::{
     Attributes, Case, Descriptor, Effect, Error, Export, Key, Listing, Need, Purpose, Relations,
     Result, Warnings, bundle_key, did_you_mean,
 };
-use crate::support::input::{is_joined, shown_key};
+use crate::support::input::{is_joined, places, shown_key};
 
 /// A request for every resource of a type.
 #[derive(Clone, Copy)]
@@ -51,7 +51,10 @@ impl dyn AnyType {
     /// Checks a declaration offline.
     pub fn validate(self: Arc<Self>, title: &str, attributes: Attributes) -> Result<Checked> {
         let common = self.check_schema(title, attributes)?;
-        self.resolve(common)
+        let is_blank = common.name.trim().is_empty();
+        // A type's own error says more.
+        let checked = self.resolve(common)?;
+        if is_blank { Err(places::blank("name")) } else { Ok(checked) }
     }
 }
 

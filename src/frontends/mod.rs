@@ -2,5 +2,6 @@
 
 pub mod cli;
 mod generate;
+pub mod properties;
 mod protocol;
 mod task;

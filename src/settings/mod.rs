@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::model::{Attributes, Error, ErrorKind, Result, check_owner, did_you_mean, lock};
-use crate::support::input::{self, parse, unknown_key};
+use crate::support::input::{self, parse, places, unknown_key};
 
 /// The target of a resource that names none.
 pub const DEFAULT_TARGET: &str = "default";
@@ -158,6 +158,13 @@ impl Settings {
 }
 
 fn parse_file(document: Value, backends: &[&str]) -> Result<ConfigFile> {
+    document.as_object().map(|it| places::check_settings(it, &["owner"])).transpose()?;
+    for (target, sections) in document["targets"].as_object().into_iter().flatten() {
+        if let Some(name) = backends.iter().find(|it| sections.get(it).is_some_and(Value::is_null))
+        {
+            return Err(places::blank(&format!("targets.{target}.{name}")));
+        }
+    }
     let file: ConfigFile = parse(document)?;
     file.owner.as_deref().map(check_owner).transpose()?;
     for (target, Sections { uses_ceph, by_backend }) in &file.targets {
@@ -238,8 +245,12 @@ pub struct Target {
 
 impl Target {
     /// The back end's section. Without one, the back end does as its vendor's own client would.
-    pub fn section<T: DeserializeOwned + JsonSchema>(&self) -> Result<Option<T>> {
-        let section = self.section.clone().map(|section| parse(section.into())).transpose();
+    /// `places` are the keys that, left blank, could lead to another server or another part of it.
+    pub fn section<T: DeserializeOwned + JsonSchema>(&self, places: &[&str]) -> Result<Option<T>> {
+        let read = |it: &Attributes| {
+            places::check_settings(it, places).and_then(|()| parse(it.clone().into()))
+        };
+        let section = self.section.as_ref().map(read).transpose();
         section.map_err(|error| error.with_kind(ErrorKind::Settings).during(&self.origin))
     }
 

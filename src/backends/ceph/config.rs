@@ -56,7 +56,7 @@ pub enum Source {
 
 impl Config {
     pub fn find(target: &Target) -> Result<Self> {
-        if let Some(section) = target.section::<Section>()? {
+        if let Some(section) = target.section::<Section>(&["conf", "monitors", "user"])? {
             return Self::of_section(target, section)
                 .map_err(|error| error.with_kind(ErrorKind::Settings).during(&target.origin));
         }

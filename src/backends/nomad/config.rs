@@ -54,7 +54,7 @@ impl Config {
     /// The settings, and where they came from. A section inherits no variable, so that one
     /// cluster's token never goes to another.
     pub fn find(target: &Target) -> Result<(Self, String)> {
-        if let Some(mut config) = target.section::<Self>()? {
+        if let Some(mut config) = target.section::<Self>(&["address", "region", "namespace"])? {
             config.files().for_each(|path| *path = target.path(path));
             return Ok((config, target.origin.clone()));
         }

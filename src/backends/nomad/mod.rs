@@ -14,7 +14,7 @@ mod lock;
 mod namespace;
 mod node;
 mod record;
-mod size;
+pub mod size;
 mod variables;
 mod wire;
 mod workflow;

@@ -32,7 +32,9 @@ impl Backend for Client {
     const VARIABLE: &'static str = "SPOTINST_TOKEN";
 
     async fn connect(target: &Target) -> Result<Self> {
-        let section: Section = target.section()?.unwrap_or_default();
+        // Without its own token, a target would get the environment's, and so another account.
+        let places = ["url", "account", "profile", "credentials_file", "token", "token_file"];
+        let section: Section = target.section(&places)?.unwrap_or_default();
         let credentials = Credentials::find(target, &section)?;
         let bearer = bearer(credentials.token.expose())
             .map_err(|error| error.during(&credentials.origin))?;

@@ -1,5 +1,7 @@
 //! Hiera data. Which files a node gets isn't known here, so each is checked as one level of a merge.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
 use super::Findings;
@@ -23,6 +25,8 @@ pub struct Level {
     /// The path of keys to each of the site's resources.
     paths: Vec<Vec<String>>,
     site: Site,
+    /// The index of each of the site's resources, by type and title.
+    indices: HashMap<(String, String), usize>,
     /// Misspellings of `tautline::resources`, which Hiera would silently ignore.
     typos: Vec<String>,
 }
@@ -32,7 +36,7 @@ fn is_unknown(text: &str) -> bool {
 }
 
 impl Level {
-    pub fn read(source: Source, document: usize, data: Value) -> Result<Self> {
+    pub fn read(registry: &Registry, source: Source, document: usize, data: Value) -> Result<Self> {
         let mut data = source.as_hiera_reads(document, data);
         let under_key = |path: &[String]| [&[KEY.into()], path].concat();
         let mut types = data.get_mut(KEY).map(Value::take).unwrap_or_default();
@@ -49,13 +53,19 @@ impl Level {
             // value, or it would count as omitted.
             let joined = it.attributes.iter_mut().filter(|(key, _)| key.contains([':', '=', ' ']));
             joined.for_each(|(_, value)| *value = "".into());
+            // To Puppet a blank is undef, so it would remove the thing in the default place.
+            if it.attributes.get("ensure").is_some_and(|ensure| ensure == "absent") {
+                declarations::keep_blanks(registry, &it.type_name, &mut it.attributes);
+            }
             paths.push(under_key(&path));
             resources.push(Declaration { type_name: it.type_name.to_lowercase(), ..it });
         }
         let keys = data.as_object().into_iter().flat_map(|entries| entries.keys());
         let typos = keys.filter(|key| (1..=2).contains(&strsim::damerau_levenshtein(key, KEY)));
+        let name = |it: &Declaration| (it.type_name.clone(), it.title.clone());
+        let indices = resources.iter().map(name).zip(0..).collect();
         let site = Site { resources, containment: Vec::new(), is_unknown };
-        Ok(Self { source, document, paths, site, typos: typos.cloned().collect() })
+        Ok(Self { source, document, paths, site, indices, typos: typos.cloned().collect() })
     }
 
     fn place(&self, path: &[String]) -> String {
@@ -80,8 +90,9 @@ impl Level {
         if self.site.check_alone(registry, &self.site.unlinked(own)).is_ok() {
             return false;
         }
-        let all = levels.iter().flat_map(|level| &level.site.resources);
-        let namesakes = all.filter(|it| it.type_name == own.type_name && it.title == own.title);
+        let name = (own.type_name.clone(), own.title.clone());
+        let namesakes =
+            levels.iter().filter_map(|it| it.site.resources.get(*it.indices.get(&name)?));
         let mut merged = Value::Null;
         for part in namesakes.chain([own]) {
             json_patch::merge(&mut merged, &part.attributes.clone().into());

@@ -52,7 +52,7 @@ impl Findings {
             } else if first["resources"].is_array() && first["edges"].is_array() {
                 findings.add(catalog::check(session, source.name(), first)?);
             } else if hiera::is_data(&first) {
-                levels.push(hiera::Level::read(source, index, first)?);
+                levels.push(hiera::Level::read(registry, source, index, first)?);
             } else {
                 let mut entries = first.as_object().into_iter().flatten();
                 let declares = documents::is_object(&first)

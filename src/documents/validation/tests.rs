@@ -41,6 +41,59 @@ fn reads_hiera_data_as_hiera_does() {
 }
 
 #[test]
+fn a_blank_place_in_a_file_is_not_the_default_one() {
+    for (type_name, title, places) in [
+        ("kubernetes_secret", "a", "name target namespace owner"),
+        ("kubernetes_object", "Secret/a", "namespace kind"),
+        ("kubernetes_rbd_volume_source", "a", "pool image monitors cluster_id secret_ref"),
+        ("ceph_rbd_image", "p/a", "target data_pool clone_of moved_from"),
+        ("nomad_dynamic_host_volume", "a", "namespace node_id node_pool"),
+        ("nomad_csi_volume", "a", "namespace volume_id plugin_id"),
+        ("spotinst_stateful_node_azure", "a", "id region resource_group_name"),
+        ("tautline_bundle", "a", "namespace source"),
+    ] {
+        let removal = format!("{type_name}:\n  {title}:\n    ensure: absent\n");
+        assert_errors(&[&removal], &[]);
+        for place in places.split(' ') {
+            for blank in ["", "null", "''", "'  '"] {
+                let expected = format!("{title}: f1:4: {place}: must not be empty");
+                assert_errors(&[&format!("{removal}    {place}: {blank}")], &[&expected]);
+            }
+        }
+    }
+    let one =
+        |type_name: &str, entry: &str| errors(&[&format!("{type_name}: {{{entry}}}")]).join("");
+    for (type_name, entry, expected) in [
+        ("kubernetes_secret", "/a: {}", "'/a' is not a valid name"),
+        ("kubernetes_secret", "a: {ensure: absent, metadata: {namespace: }}", "must not be empty"),
+        ("kubernetes_rbd_volume_source", "a: {claim: }", "claim: must not be empty"),
+        ("kubernetes_rbd_volume_source", "a: {claim: {name: a, namespace: }}", "claim: "),
+        (
+            "tautline_bundle",
+            "a: {resources: {kubernetes_secret: {a: {target: }}}}",
+            "target: must not",
+        ),
+        (
+            "tautline_bundle",
+            "a: {content: 'kubernetes_secret: {a: {target: }}'}",
+            "target: must not",
+        ),
+    ] {
+        assert!(one(type_name, entry).contains(expected), "{entry}: {}", one(type_name, entry));
+    }
+    for (type_name, entry) in [
+        ("kubernetes_secret", "a: {metadata: {namespace: }, immutable: }"),
+        ("kubernetes_secret", "a: {ensure: absent, namespace: a, metadata: {namespace: }}"),
+        ("kubernetes_namespace", "a: {ensure: absent, metadata: {namespace: }}"),
+        ("kubernetes_rbd_volume_source", "a: {claim: ''}"),
+    ] {
+        assert_eq!(one(type_name, entry), "");
+    }
+    assert_errors(&[&volume(&["pool:"])], &[]);
+    assert_errors(&[&volume(&["ensure: absent", "target:"])], &["db: f1:5: target: must not"]);
+}
+
+#[test]
 fn says_what_it_passes_over() {
     let beside_hiera = findings(&[&volume(&[]), "kubernetes_rbd_volume: {db: {}}", "ntp: {a: 1}"]);
     let warning = "f2: kubernetes_rbd_volume isn't checked, as it is no type";

@@ -55,6 +55,9 @@ impl Entry {
         };
         let checked =
             meta.as_ref().map_err(Clone::clone).and_then(|_| validate(attributes.clone()));
+        // At once, as each round of the salvage reads all the attributes.
+        attributes
+            .retain(|name, _| found.iter().any(|it| it.descriptor().attribute(name).is_some()));
         let (ensure, relations) = match &checked {
             Ok(checked) => (checked.common().ensure, Some(checked.relations())),
             Err(_) if is_absent => (Ensure::Absent, salvage(attributes, validate)),

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::output::Format;
 use crate::documents::request::{Defaults, Request};
+use crate::model::{Error, Result};
 use crate::settings::{self, Limits, Settings};
 
 /// Manages volumes and stateful nodes on Kubernetes, Ceph, Nomad and Spot, for Puppet, Bolt and the shell.
@@ -53,17 +54,27 @@ pub struct Arguments {
 const GLOBAL: &str = "Global options";
 
 impl Arguments {
-    pub fn settings(&self) -> Settings {
+    pub fn settings(&self) -> Result<Settings> {
+        let owner = self.owner.clone().map(OsString::from);
+        for (option, value) in
+            [("config", &self.config), ("confdir", &self.confdir), ("owner", &owner)]
+        {
+            // An empty variable counts as unset, as is the custom. An empty option is a script's slip.
+            let variable = std::env::var_os(format!("TAUTLINE_{}", option.to_uppercase()));
+            if value.as_ref().is_some_and(|it| it.is_empty()) && *value != variable {
+                return Err(Error::at(&format!("--{option}"), "must not be empty"));
+            }
+        }
         let path =
             |given: &Option<OsString>| given.clone().filter(|it| !it.is_empty()).map(PathBuf::from);
         let request_timeout = Duration::from_secs(self.request_timeout);
         let limits = Limits { request_timeout, concurrency: self.concurrency.into() };
-        Settings {
+        Ok(Settings {
             config: path(&self.config),
             owner: self.owner.clone().filter(|name| !name.is_empty()),
             is_unattended: matches!(self.command, Command::Serve),
             ..Settings::new(path(&self.confdir).unwrap_or_else(settings::default_confdir), limits)
-        }
+        })
     }
 }
 

@@ -81,7 +81,7 @@ fn not_started(error: std::io::Error) -> Error {
 }
 
 async fn run(arguments: Arguments) -> Result<u8> {
-    let session = Session::new(arguments.settings(), registry());
+    let session = Session::new(arguments.settings()?, registry());
     let registry = &session.registry;
     let usual = if std::io::stdout().is_terminal() { Format::Table } else { Format::Json };
     let format = arguments.output.unwrap_or(usual);

@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use crate::documents::manifest;
 use crate::engine::{Declaration, Mode, Reading, Report, Run, Session, State, Unwritten};
 use crate::model::{Attributes, Error, Listing, Result};
-use crate::support::readable;
+use crate::support::{input, readable};
 
 /// The one version that is served.
 pub const VERSION: u32 = 2;
@@ -114,6 +114,7 @@ pub async fn serve(
 }
 
 async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> Result<Value> {
+    input::check_request(&line)?;
     // The parser's own message may quote a value, which may be a secret.
     let request = serde_json::from_slice(&line).map_err(|error| {
         let problem = format!("the request is not one that protocol {VERSION} knows");
@@ -203,6 +204,17 @@ mod tests {
         runtime.block_on(serve(&session, input, &mut output)).unwrap();
         let all = serde_json::Deserializer::from_slice(&output).into_iter::<Value>();
         all.map(|reply| reply.unwrap()).filter(|reply| reply.get("working").is_none()).collect()
+    }
+
+    #[test]
+    fn a_request_has_the_limits_of_a_file() {
+        let (deep, wide) = ("[".repeat(200), format!("[{}1]", "1,".repeat(20_000)));
+        let replies = replies(format!("{deep}\n{wide}\n").as_bytes());
+        assert_eq!(replies[0]["error"]["message"], "the request: is nested more than 100 deep");
+        assert_eq!(
+            replies[1]["error"]["message"],
+            "the request: has more than 20000 keys and values"
+        );
     }
 
     fn any_text() -> impl Strategy<Value = String> {

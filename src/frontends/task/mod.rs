@@ -83,6 +83,7 @@ async fn attempt(base: &Session, name: &str) -> Result<Value> {
     };
     let (bolts, parameters): (Attributes, Attributes) =
         all.into_iter().partition(|(key, _)| key.starts_with('_'));
+    input::places::check_parameters(&parameters)?;
     let bolts = Value::Object(bolts);
     let mut settings = base.settings.clone();
     settings.remote = bolts["_target"].as_object().cloned();

@@ -48,6 +48,9 @@ pub fn unknown_key(parent: &str, key: &str, is_bare: bool, known: &[&str]) -> Er
     let nearest = did_you_mean(start, known.iter().copied());
     let valid = format!("The valid ones are {}", known.join(", "));
     let (shown, hint) = match (known.contains(&start), nearest) {
+        (true, _) if key.contains('\u{a0}') => {
+            (format!("{start}…"), "Put a plain space in place of its no-break space".into())
+        }
         (true, _) => (format!("{start}…"), JOINED_HINT.into()),
         (false, Some(hint)) if is_joined => (format!("{start}…"), hint),
         (false, None) if is_joined || is_bare => (REDACTED.into(), valid),

@@ -4,6 +4,8 @@
 
 use serde_json::{Value, json};
 
+use super::budget::Budget;
+use super::json;
 use crate::model::{alternatives, is_secret, json_types, scalars};
 
 /// Parses quoted numbers and booleans, wraps a single item where a list is wanted, unwraps a list of
@@ -69,7 +71,9 @@ fn has_type(value: &Value, name: &str) -> bool {
 
 fn respell(value: &Value, name: &str) -> Option<Value> {
     // `puppet resource TYPE NAME key=value` can give a list or hash only as text.
-    let as_json = |text: &str| serde_json::from_str(text).ok().filter(|json| has_type(json, name));
+    let as_json = |text: &str| {
+        json::parse(text, &mut Budget::default()).ok().filter(|json| has_type(json, name))
+    };
     match (name, value) {
         ("boolean", Value::String(text)) => parse_boolean(text).map(Value::from),
         ("integer", Value::String(text)) => parse_integer(text).map(Value::from),

@@ -1,175 +1,256 @@
 //! HCL 1, in which Nomad's volume specifications are written.
 //!
 //! The available crates parse only HCL 2, whose blocks can't hold quoted keys or commas, nor nest on
-//! one line. Its object expressions can, so the text is first rewritten as one of those, keeping the
-//! line numbers.
+//! one line.
 
-use std::sync::LazyLock;
-
-use hcl_edit::expr::{Expression, ObjectKey};
-use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::Source;
+use super::budget::{Budget, deeper};
+use super::fault::{Fault, repeated};
 use crate::model::{Attributes, Error, Result};
 
-const MAX_DEPTH: usize = 16;
-const SKIPPED: &str = r"(?:\s|#.*|//.*|/\*(?s:.*?)\*/)";
-const WORD: &str = r"[\p{L}_][\w.-]*";
-/// Inside `${...}`, a quote doesn't end the text.
-const TEXT: &str = r#""(?:\$\{[^}\n]*\}|\\.|[^"\\\n])*""#;
-
-static START: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let comments = r"(?:\s|(?:#|//).*\n|/\*(?s:.*?)\*/)*";
-    Regex::new(&format!(r"^{comments}(?:{WORD}|{TEXT})(?:[ \t]+{TEXT})*[ \t]*[={{]")).ok()
-});
-
-static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let token = format!(
-        r"^(?:(?<skip>{SKIPPED})|(?<key>{WORD}|{TEXT})[ \t]*(?:=|(?<block>\s*\{{))|(?<text>{TEXT})|<<-?(?<heredoc>\w+)\r?\n|(?<number>-?[0-9][\w.+-]*)|true|false|[\[\]{{}},])"
-    );
-    Regex::new(&token).ok()
-});
-
-static SPECIAL: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r"\$\{[^}\n]*\}|\\.|[$%]").ok());
-
-impl Source {
-    /// Whether it starts with `KEY =` or `KEY {`, as no file of YAML declarations does.
-    pub fn is_hcl(&self) -> bool {
-        START.as_ref().is_some_and(|start| start.is_match(self.text()))
+/// Whether a text starts with `KEY =` or `KEY {`, as no file of YAML declarations does.
+pub fn is_hcl(text: &str) -> bool {
+    let mut reader = Reader::new(text);
+    let mut has_key = reader.skip().is_ok() && reader.key().is_ok();
+    while has_key {
+        reader.take_while(|c| c.is_whitespace() && c != '\n');
+        if !reader.rest.starts_with('"') {
+            break;
+        }
+        has_key = reader.text().is_ok();
     }
-
-    /// Its keys and values. Blocks of one name make a list. No error quotes a value.
-    pub fn hcl(&self) -> Result<Value> {
-        let name = self.name();
-        let invalid = |line| Error::invalid("is not valid HCL").during(format!("{name}:{line}"));
-        let respelled = respell(self.text()).map_err(invalid)?;
-        let last_line = self.text().lines().count();
-        let expression = hcl_edit::parser::parse_expr(&respelled)
-            .map_err(|error| invalid(error.location().line().min(last_line)))?;
-        value(&expression).map_err(|error| error.during(self.name()))
-    }
+    has_key && reader.rest.starts_with(['=', '{'])
 }
 
-/// Rewrites HCL 1 as an HCL 2 object expression. The error is the number of the first invalid line.
-fn respell(source: &str) -> std::result::Result<String, usize> {
-    let (mut rest, mut output) = (source, String::from("{"));
-    let (mut depth, mut follows_value) = (0_usize, false);
-    while !rest.is_empty() {
-        let line = || output.matches('\n').count() + 1;
-        let found = TOKEN.as_ref().and_then(|token| token.captures(rest)).ok_or_else(line)?;
-        let mut token = &found[0];
-        let part = |name| found.name(name).map(|it| it.as_str());
-        let mut spelled = if part("skip").is_some() {
-            String::new()
-        } else if let Some(key) = part("key") {
-            // The crate would keep only the last of several equal keys, so each gets a unique prefix.
-            let key = escaped(key).ok_or_else(line)?;
-            let comma = if follows_value { "," } else { "" };
-            let brace = part("block").map_or("", |_| "{");
-            format!("{comma}\"{}:{key}\"={brace}", rest.len())
-        } else if let Some(text) = part("text") {
-            format!("\"{}\"", escaped(text).ok_or_else(line)?)
-        } else if let Some(marker) = part("heredoc") {
-            let (length, text) = heredoc(rest, marker).ok_or_else(line)?;
-            token = rest.get(..length).ok_or_else(line)?;
-            Value::from(text).to_string().replace('$', "\\u0024").replace('%', "\\u0025")
-        } else if let Some(text) = part("number") {
-            number(text).ok_or_else(line)?
-        } else {
-            token.into()
-        };
-        depth = match spelled.chars().next_back() {
-            Some('{' | '[') if depth < MAX_DEPTH => Some(depth + 1),
-            Some('{' | '[') => None,
-            Some('}' | ']') => depth.checked_sub(1),
-            _ => Some(depth),
-        }
-        .ok_or_else(line)?;
-        if let Some(last) = spelled.chars().next_back() {
-            follows_value = !"={[,".contains(last);
-        }
-        // Line breaks keep the line numbers right. They go inside comments, or HCL 2 would end the item
-        // there.
-        spelled += &"/*\n*/".repeat(token.matches('\n').count());
-        output += &spelled;
-        rest = rest.get(token.len()..).unwrap_or_default();
-    }
-    Ok(output + "}")
-}
-
-/// Escapes a word or the inside of a string, so that HCL 2 takes neither `$` nor `%` for a template.
-fn escaped(text: &str) -> Option<String> {
-    let text = text.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(text);
-    let escaped = SPECIAL.as_ref()?.replace_all(text, |found: &Captures<'_>| match &found[0] {
-        escape if escape.starts_with('\\') => escape.to_owned(),
-        literal => literal.chars().map(|c| format!("\\U{:08x}", u32::from(c))).collect(),
+/// Its keys and values. Blocks of one name make a list.
+pub fn parse(text: &str) -> std::result::Result<Value, Fault> {
+    let mut reader = Reader::new(text);
+    let document = reader.budget.spend().and_then(|()| reader.body(0));
+    let document = document.and_then(|it| match reader.rest.is_empty() {
+        true => Ok(it),
+        false => Err(invalid("a } closes nothing")),
     });
-    Some(escaped.into())
-}
-
-/// The length of the heredoc that `source` starts with, and its text.
-fn heredoc(source: &str, marker: &str) -> Option<(usize, String)> {
-    let lines: Vec<_> = source.split_inclusive('\n').collect();
-    let end = lines.iter().skip(1).position(|line| line.trim() == marker)? + 1;
-    let (body, last) = (lines.get(1..end)?, lines.get(end)?);
-    let indent = last.split(marker).next().filter(|_| source.starts_with("<<-"));
-    let indent = indent.filter(|it| body.iter().all(|line| line.starts_with(it))).unwrap_or("");
-    let text: String = body.iter().filter_map(|line| line.strip_prefix(indent)).collect();
-    let length =
-        lines.iter().take(end).map(|line| line.len()).sum::<usize>() + last.trim_end().len();
-    Some((length, text.replace("\r\n", "\n")))
-}
-
-/// HCL 1 has octal and hexadecimal numbers.
-fn number(text: &str) -> Option<String> {
-    let integer = match text.strip_prefix("0x") {
-        Some(digits) => i64::from_str_radix(digits, 16).ok(),
-        None => super::parse_integer(text),
-    };
-    let fraction =
-        || text.parse::<f64>().ok().filter(|it| it.is_finite() && text.contains(['.', 'e', 'E']));
-    integer.map(|it| it.to_string()).or_else(|| fraction().map(|it| format!("\"{it}\"")))
-}
-
-fn value(expression: &Expression) -> Result<Value> {
-    Ok(match expression {
-        Expression::Bool(truth) => (*truth.value()).into(),
-        Expression::Number(number) => number.value().as_i64().into(),
-        Expression::String(text) => text.as_str().into(),
-        Expression::Array(items) => items.iter().map(value).collect::<Result<_>>()?,
-        Expression::Object(items) => {
-            let mut entries = Attributes::new();
-            for (key, item) in items {
-                let ObjectKey::Expression(Expression::String(key)) = key else { continue };
-                let key = key.split_once(':').map_or("", |(_, key)| key);
-                add(&mut entries, key, value(item.expr())?)?;
-            }
-            entries.into()
-        }
-        _ => return Err(Error::invalid("is not valid HCL")),
+    document.map_err(|error| {
+        let read = text.strip_suffix(reader.rest).unwrap_or(text);
+        Fault::at((read.matches('\n').count() + 1).min(text.lines().count()), error)
     })
 }
 
-fn add(entries: &mut Attributes, key: &str, value: Value) -> Result<()> {
-    match (entries.get_mut(key), value) {
-        (None, value) => drop(entries.insert(key.into(), value)),
+fn invalid(problem: &str) -> Error {
+    Error::invalid(format!("is not valid HCL: {problem}"))
+}
+
+/// After an error, `rest` starts on the line that has the fault.
+struct Reader<'a> {
+    rest: &'a str,
+    budget: Budget,
+}
+
+impl<'a> Reader<'a> {
+    fn new(text: &'a str) -> Self {
+        Self { rest: text, budget: Budget::default() }
+    }
+
+    fn eat(&mut self, start: &str) -> bool {
+        self.rest.strip_prefix(start).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn take_while(&mut self, fits: impl Fn(char) -> bool) -> &'a str {
+        let taken;
+        (taken, self.rest) =
+            self.rest.split_at(self.rest.find(|c| !fits(c)).unwrap_or(self.rest.len()));
+        taken
+    }
+
+    /// Passes over white space and comments.
+    fn skip(&mut self) -> Result<()> {
+        loop {
+            self.rest = self.rest.trim_start();
+            if self.eat("#") || self.eat("//") {
+                self.take_while(|c| c != '\n');
+            } else if self.eat("/*") {
+                self.rest =
+                    self.rest.split_once("*/").ok_or_else(|| invalid("a comment has no end"))?.1;
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The entries up to a `}` or the end, of a hash at that depth.
+    fn body(&mut self, depth: usize) -> Result<Value> {
+        let (depth, mut entries) = (deeper(depth)?, Attributes::new());
+        self.skip()?;
+        while !self.rest.is_empty() && !self.rest.starts_with('}') {
+            let start = self.rest;
+            let (key, value) = self.entry(depth)?;
+            add(&mut entries, key, value).inspect_err(|_| self.rest = start)?;
+            self.skip()?;
+            self.eat(",");
+            self.skip()?;
+        }
+        Ok(entries.into())
+    }
+
+    /// `KEY = VALUE`, or a block. Each label of a block makes a hash around it.
+    fn entry(&mut self, depth: usize) -> Result<(String, Value)> {
+        self.budget.spend()?;
+        let key = self.key()?;
+        self.skip()?;
+        let value = if self.eat("=") { self.value(depth)? } else { self.block(depth)? };
+        Ok((key, value))
+    }
+
+    fn block(&mut self, depth: usize) -> Result<Value> {
+        if self.rest.starts_with('{') {
+            return self.value(depth);
+        }
+        self.budget.spend().and_then(|()| self.budget.spend())?;
+        let label = self.text().map_err(|_| invalid("a key needs = or { after it"))?;
+        self.skip()?;
+        Ok(Value::from_iter([(label, self.block(deeper(depth)?)?)]))
+    }
+
+    fn key(&mut self) -> Result<String> {
+        match self.rest.chars().next() {
+            Some('"') => self.text(),
+            Some(first) if first.is_alphabetic() || first == '_' => Ok(self.word().into()),
+            _ => Err(invalid("a key should be here")),
+        }
+    }
+
+    fn word(&mut self) -> &'a str {
+        self.take_while(|c| c.is_alphanumeric() || "_.+-".contains(c))
+    }
+
+    fn value(&mut self, depth: usize) -> Result<Value> {
+        self.budget.spend()?;
+        self.skip()?;
+        if self.eat("{") {
+            let body = self.body(depth)?;
+            self.eat("}").then_some(body).ok_or_else(|| invalid("a } is missing"))
+        } else if self.eat("[") {
+            self.list(deeper(depth)?)
+        } else if self.eat("<<") {
+            self.heredoc().map(Value::from).ok_or_else(|| invalid("a heredoc has no end"))
+        } else if self.rest.starts_with('"') {
+            self.text().map(Value::from)
+        } else {
+            scalar(self.word()).ok_or_else(|| {
+                invalid("a value should be here").hint("Put text in straight double quotes")
+            })
+        }
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Value> {
+        let mut items = Vec::new();
+        self.skip()?;
+        while !self.eat("]") {
+            items.push(self.value(depth)?);
+            self.skip()?;
+            if !self.eat(",") && !self.rest.starts_with(']') {
+                return Err(invalid("a comma or ] is missing"));
+            }
+            self.skip()?;
+        }
+        Ok(items.into())
+    }
+
+    /// Quoted text, with Go's escapes. Each `${...}` stays as it is, and a quote in it doesn't end the text.
+    fn text(&mut self) -> Result<String> {
+        let unclosed = || invalid("a quote is missing");
+        let mut chars = self.rest.strip_prefix('"').ok_or_else(unclosed)?.chars();
+        let (mut bytes, mut braces, mut previous) = (Vec::new(), 0_usize, ' ');
+        let bad_escape = || invalid("text has an unknown escape").hint(r"Write a backslash as \\");
+        loop {
+            let next = chars.next().ok_or_else(unclosed)?;
+            match (next, braces) {
+                ('"', 0) => break,
+                ('\n', 0) => return Err(unclosed()),
+                ('\\', 0) => unescape(&mut chars, &mut bytes).ok_or_else(bad_escape)?,
+                _ => push(&mut bytes, next),
+            }
+            match next {
+                '{' if braces > 0 || previous == '$' => braces += 1,
+                '}' => braces = braces.saturating_sub(1),
+                _ => {}
+            }
+            previous = next;
+        }
+        self.rest = chars.as_str();
+        String::from_utf8(bytes).map_err(|_| bad_escape())
+    }
+
+    /// What follows `<<`. With `<<-`, lines lose the indentation of the closing marker, if all have it.
+    fn heredoc(&mut self) -> Option<String> {
+        let is_indented = self.eat("-");
+        let marker = self.take_while(|c| c.is_alphanumeric() || c == '_');
+        let (header, rest) = self.rest.split_once('\n')?;
+        if marker.is_empty() || !header.trim().is_empty() {
+            return None;
+        }
+        let body = rest.split_inclusive('\n').take_while(|line| line.trim() != marker);
+        let (body, last) = rest.split_at(body.map(str::len).sum());
+        let (indent, rest) = last.split_once(marker)?;
+        self.rest = rest;
+        let dedents = is_indented && body.lines().all(|line| line.starts_with(indent));
+        let indent = if dedents { indent } else { "" };
+        Some(body.lines().flat_map(|it| [it.strip_prefix(indent).unwrap_or(it), "\n"]).collect())
+    }
+}
+
+fn push(bytes: &mut Vec<u8>, letter: char) {
+    bytes.extend_from_slice(letter.encode_utf8(&mut [0; 4]).as_bytes());
+}
+
+/// Reads what follows a backslash.
+fn unescape(chars: &mut std::str::Chars<'_>, bytes: &mut Vec<u8>) -> Option<()> {
+    let kind = chars.next()?;
+    let mut number = |start: u32, digits: usize, radix: u32| {
+        (0..digits).try_fold(start, |sum, _| Some(sum * radix + chars.next()?.to_digit(radix)?))
+    };
+    match kind {
+        '"' | '\\' | '/' => push(bytes, kind),
+        'u' => push(bytes, char::from_u32(number(0, 4, 16)?)?),
+        'U' => push(bytes, char::from_u32(number(0, 8, 16)?)?),
+        'x' => bytes.push(number(0, 2, 16)?.try_into().ok()?),
+        '0'..='7' => bytes.push(number(kind.to_digit(8)?, 2, 8)?.try_into().ok()?),
+        _ => bytes.push(*b"\x07\x08\x0c\n\r\t\x0b".get("abfnrtv".find(kind)?)?),
+    }
+    Some(())
+}
+
+/// A boolean or a number, which may be octal or hexadecimal. A fraction becomes text, as no attribute takes one.
+fn scalar(word: &str) -> Option<Value> {
+    let integer = match word.strip_prefix("0x") {
+        Some(digits) => i64::from_str_radix(digits, 16).ok(),
+        None => super::parse_integer(word),
+    };
+    let fraction =
+        || word.parse::<f64>().ok().filter(|it| it.is_finite() && word.contains(['.', 'e', 'E']));
+    let number = integer.map(Value::from).or_else(|| fraction().map(|it| it.to_string().into()));
+    number.or_else(|| word.parse::<bool>().ok().map(Value::from))
+}
+
+fn add(entries: &mut Attributes, key: String, value: Value) -> Result<()> {
+    match (entries.get_mut(&key), value) {
+        (None, value) => drop(entries.insert(key, value)),
         (Some(Value::Array(blocks)), block @ Value::Object(_)) => blocks.push(block),
         (Some(first @ Value::Object(_)), block @ Value::Object(_)) => {
             *first = vec![first.take(), block].into()
         }
-        _ => return Err(Error::invalid(format!("{key} is given twice"))),
+        _ => return Err(Error::invalid(repeated(&key))),
     }
     Ok(())
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::proptest;
     use serde_json::json;
 
     use super::*;
+    use crate::support::input::Source;
 
     fn parse(text: &str) -> Result<Value> {
         Source::new("f", text.into()).hcl()
@@ -191,6 +272,11 @@ mod tests {
         check("a = [\n\"x\", # one\n\"y\",\n]\nb =\n\"z\"", json!({"a": ["x", "y"], "b": "z"}));
         let heredocs = "a = <<EOF\n ${x}\nEOF\nb = <<-END\n  y\n   z\n  END";
         check(heredocs, json!({"a": " ${x}\n", "b": "y\n z\n"}));
+        check(
+            r#"a "b" "c" { d = "\x41\101\xc3\xa9\v" }"#,
+            json!({"a": {"b": {"c": {"d": "AAé\u{b}"}}}}),
+        );
+        check("a\u{a0}=\u{a0}<<E \r\nx\r\nE\r\n", json!({"a": "x\n"}));
     }
 
     #[test]
@@ -199,23 +285,17 @@ mod tests {
         let stray = ["b = marker", "b = \"marker\" }", "b = \"marker\" \"x\""];
         for second_line in unclosed.into_iter().chain(stray) {
             let text = &format!("a = 1\n{second_line}");
-            assert_eq!(parse(text).unwrap_err().message, "f:2: is not valid HCL", "{text}");
+            let message = parse(text).unwrap_err().message;
+            assert!(message.starts_with("f:2: is not valid HCL: "), "{text}: {message}");
+            assert!(!message.contains("marker"), "{message}");
         }
-        assert_eq!(parse("a = 1\na = 2").unwrap_err().message, "f: a is given twice");
-        assert!(parse(&"a {".repeat(100_000)).is_err());
+        assert_eq!(parse("a = 1\na = 2").unwrap_err().message, "f:2: repeats the key a");
     }
 
     #[test]
     fn yaml_is_no_hcl() {
         for text in ["a: {b: 1}", "# a = 1\nb: c = d", "{\"a\": 1}", "---\na = 1", "\"a\": {}"] {
             assert!(!Source::new("f", text.into()).is_hcl(), "{text}");
-        }
-    }
-
-    proptest! {
-        #[test]
-        fn nothing_panics(text in r#"([a"$\\={}\[\],#\n é0-]|<<E\n|\nE|/\*|\*/){0,24}"#) {
-            _ = parse(&text);
         }
     }
 }

@@ -1,14 +1,14 @@
 //! The line of every key and list item in a YAML document.
 
-use std::collections::HashMap;
 use std::fmt;
 
+use indexmap::IndexMap;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 
 /// The children of one value, by key or index.
 #[derive(Debug, Default)]
-pub struct Lines(HashMap<String, (u64, Lines)>);
+pub struct Lines(IndexMap<String, (u64, Lines)>);
 
 impl Lines {
     /// The line of the last key in `path` that exists; without one, the value's first line.
@@ -19,7 +19,7 @@ impl Lines {
             let Some((line, children)) = node.0.get(key) else { break };
             (found, node) = (Some(*line), children);
         }
-        found.or_else(|| self.0.values().map(|(line, _)| *line).min())
+        found.or_else(|| self.0.values().next().map(|(line, _)| *line))
     }
 }
 

@@ -13,13 +13,22 @@ macro_rules! visit_scalars {
     )*};
 }
 
+mod budget;
 mod check;
 mod coerce;
+mod fault;
 mod hcl;
 mod json;
 mod lines;
+pub mod places;
 mod source;
+mod spaces;
+#[cfg(test)]
+mod tests;
+mod yaml;
 
+pub use budget::{Limit, MAX_BYTES};
 pub use check::{Checker, JOINED_HINT, is_joined, parse, remove_at, shown_key, unknown_key};
 pub use coerce::{coerce, is_required, parse_boolean, parse_integer, secret_texts};
+pub use json::check_request;
 pub use source::{STANDARD_INPUT, Source, read_text};

@@ -55,8 +55,11 @@ impl Address {
 
 /// A credential as a header's value. `what` names it in the error.
 pub fn secret_header(what: &str, text: &str) -> Result<HeaderValue> {
-    let mut value = HeaderValue::from_str(text.trim())
-        .map_err(|_| Error::settings(format!("{what} holds a line break or control character")))?;
+    let mut value = HeaderValue::from_str(text.trim()).map_err(|_| {
+        Error::settings(format!(
+            "{what} holds a line break, or a character that is not plain ASCII"
+        ))
+    })?;
     value.set_sensitive(true);
     Ok(value)
 }

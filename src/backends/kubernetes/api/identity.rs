@@ -74,7 +74,8 @@ impl Identity {
     }
 }
 
-/// The namespace and name in `namespace/name` or `name`.
+/// The namespace and name in `namespace/name` or `name`. `/name` is all name, and so invalid.
 pub fn split_title(title: &str) -> Place<'_> {
-    title.split_once('/').map_or((None, title), |(namespace, name)| (Some(namespace), name))
+    let parts = title.split_once('/').filter(|(namespace, _)| !namespace.is_empty());
+    parts.map_or((None, title), |(namespace, name)| (Some(namespace), name))
 }

@@ -77,8 +77,12 @@ impl ResourceType for ObjectType {
         self.alias.map_or_else(descriptor::of_object, descriptor::of_alias)
     }
 
-    fn resolve(&self, name: &str, _: Ensure, attributes: Attributes) -> Result<Wanted> {
-        Wanted::resolve(self.alias, name, attributes)
+    fn resolve(&self, name: &str, ensure: Ensure, attributes: Attributes) -> Result<Wanted> {
+        let wanted = Wanted::resolve(self.alias, name, attributes)?;
+        if ensure == Ensure::Absent {
+            wanted.check_removable()?;
+        }
+        Ok(wanted)
     }
 
     fn relations(&self, wanted: &Wanted) -> Relations {

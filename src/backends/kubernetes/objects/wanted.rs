@@ -10,7 +10,7 @@ use crate::backends::kubernetes::api::{
     BuiltIn, Context, Identity, Kind, KindName, names, split_title, tree,
 };
 use crate::model::{Attributes, Error, Result, short_hash};
-use crate::support::input::Source;
+use crate::support::input::{Source, places};
 
 pub const TIME_TO_LIVE: tree::Path<'static> = &["spec", "ttlSecondsAfterFinished"];
 
@@ -27,6 +27,7 @@ pub struct Wanted {
     /// False for a Secret that is left for a volume to create.
     pub creates: bool,
     pub sensitive: Places,
+    has_blank_namespace: bool,
 }
 
 /// How the fields were declared.
@@ -74,7 +75,11 @@ impl Wanted {
         let namespaces = [in_title, in_metadata.as_deref(), text(&attributes, "namespace")];
         let identity = Identity::new(kind.collection.name(), &namespaces, name)?;
         let plain_keys = tree::entries(&fields["stringData"]).map(|(key, _)| key.clone()).collect();
-        Self::new(identity, fields, Spelling::Attributes { plain_keys })
+        let has_blank_namespace = in_metadata.as_deref() == Some("");
+        Ok(Self {
+            has_blank_namespace,
+            ..Self::new(identity, fields, Spelling::Attributes { plain_keys })?
+        })
     }
 
     fn of_object(title: &str, mut attributes: Attributes) -> Result<Self> {
@@ -84,9 +89,26 @@ impl Wanted {
             let identity = identity_in_title(title, text(&attributes, "kind"), namespace)?;
             return Self::new(identity, json!({}), Spelling::Title);
         };
+        // In a hash, a null is Puppet's undef.
+        let is_text = content.is_string();
         let mut fields = parse(content)?;
+        let has_blank_namespace = fields
+            .pointer("/metadata/namespace")
+            .is_some_and(|it| it == "" || (is_text && it.is_null()));
         let identity = take_identity(&mut fields, title, namespace).map_err(in_content)?;
-        Self::new(identity, fields, Spelling::Content).map_err(in_content)
+        let wanted = Self::new(identity, fields, Spelling::Content).map_err(in_content)?;
+        Ok(Self { has_blank_namespace, ..wanted })
+    }
+
+    /// Charts often leave `metadata.namespace` blank, and kubectl takes that for `default`. It is no ground for a removal.
+    pub fn check_removable(&self) -> Result<()> {
+        let Identity { kind, namespace, .. } = &self.identity;
+        let error = || places::blank("metadata.namespace");
+        match self.has_blank_namespace && namespace.is_none() && kind.may_be_namespaced() {
+            true if self.spelling == Spelling::Content => Err(in_content(error())),
+            true => Err(error()),
+            false => Ok(()),
+        }
     }
 
     fn new(identity: Identity, mut fields: Value, spelling: Spelling) -> Result<Self> {
@@ -102,7 +124,16 @@ impl Wanted {
             secret::normalize(&mut fields)?;
         }
         let sensitive = Places::default();
-        Ok(Self { identity, fields, spelling, wait: None, volume: None, creates: true, sensitive })
+        Ok(Self {
+            identity,
+            fields,
+            spelling,
+            wait: None,
+            volume: None,
+            creates: true,
+            sensitive,
+            has_blank_namespace: false,
+        })
     }
 
     /// Finds the fields that Sensitive parts of the attributes stand for. A Secret's values are hidden anyway.
@@ -189,6 +220,8 @@ pub fn take_identity(object: &mut Value, title: &str, namespace: Option<&str>) -
     let (in_title, name) = name.as_deref().map_or_else(|| split_title(title), |name| (None, name));
     let in_metadata = take_text(object, &["metadata", "namespace"])?;
     let kind = KindName::new(legacy::current_version(&api_version, &kind), &kind);
+    let mut own = in_metadata.iter().filter(|it| !it.is_empty() && kind.may_be_namespaced());
+    own.try_for_each(|it| names::check_label("metadata.namespace", it))?;
     Identity::new(kind, &[in_title, in_metadata.as_deref(), namespace], name)
 }
 

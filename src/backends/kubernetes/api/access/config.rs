@@ -40,7 +40,8 @@ pub struct Access {
 }
 
 pub fn find(target: &Target) -> Result<Access> {
-    let section: Section = target.section()?.unwrap_or_default();
+    let places = ["kubeconfig", "context", "server", "in_cluster"];
+    let section: Section = target.section(&places)?.unwrap_or_default();
     let invalid = |problem: &str| Err(Error::settings(problem).during(&target.origin));
     let sources = [section.kubeconfig.is_some(), section.server.is_some(), section.in_cluster];
     if sources.into_iter().filter(|given| *given).count() > 1 {

@@ -8,9 +8,8 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_saphyr::DuplicateKeyPolicy;
 
-use crate::model::{Error, Result};
+use crate::model::{Error, ErrorKind, Result};
 use crate::settings::read_file;
 use crate::support::input::Source;
 use crate::transport::http::Pem;
@@ -218,14 +217,8 @@ pub fn beside(kubeconfig: &Path, path: &Path) -> PathBuf {
 
 /// A file's documents, read as kubectl reads YAML.
 pub fn documents<T: DeserializeOwned>(path: &Path) -> Result<Vec<T>> {
-    let source = Source::new("", read_file(path)?);
-    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
-    serde_saphyr::from_multiple_with_options(source.text(), options).map_err(|error| {
-        // The parser's message would quote the lines around the fault, and so the credentials.
-        let line = error.location().map(|place| format!(", at line {}", place.line()));
-        Error::settings(format!("is not a valid kubeconfig{}", line.unwrap_or_default()))
-            .during(path.display())
-    })
+    let source = Source::new(path.display().to_string(), read_file(path)?);
+    source.as_kubectl_reads().map_err(|error| error.with_kind(ErrorKind::Settings))
 }
 
 /// What a field gives as `FIELD-data`, or else as a file.

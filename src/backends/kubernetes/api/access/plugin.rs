@@ -8,11 +8,12 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 use super::kubeconfig::{AuthProvider, Cluster, Exec, Text, entry};
 use crate::model::{Error, Result};
-use crate::support::input::Source;
+use crate::support::input::{Limit, MAX_BYTES, Source};
 use crate::transport::http::{Identity, Pem};
 
 #[derive(Deserialize)]
@@ -52,8 +53,8 @@ pub async fn run_exec(exec: &Exec, cluster: &Cluster, deadline: Duration) -> Res
     let printed = async {
         let output = run(&mut command, exec.install_hint.get(), deadline).await?;
         let output = Source::new("", String::from_utf8_lossy(&output).into());
-        let credential = serde_saphyr::from_str::<ExecCredential>(output.text());
-        let status = credential.map(|it| it.status).unwrap_or_default();
+        let credentials = output.as_kubectl_reads::<ExecCredential>().unwrap_or_default();
+        let status = credentials.into_iter().next().map(|it| it.status).unwrap_or_default();
         let pem = |name, text: &Text| text.get().map(|text| Pem::new(name, text.into()));
         let certificate = pem("clientCertificateData", &status.client_certificate_data);
         let identity = Pem::identity(certificate, pem("clientKeyData", &status.client_key_data))?;
@@ -104,17 +105,27 @@ pub async fn gcp_token(provider: &AuthProvider, deadline: Duration) -> Result<St
     };
     // `token-key` is a JSONPath such as `{.credential.access_token}`.
     let pointer = format!("/{}", key.trim_matches(['"', '{', '}', '$', '.']).replace('.', "/"));
-    let printed: Value = serde_json::from_slice(&output).unwrap_or_default();
+    let printed = Source::new("", String::from_utf8_lossy(&output).into()).documents();
+    let (_, printed) = printed.unwrap_or_default().pop().unwrap_or_default();
     let token = printed.pointer(&pointer).and_then(Value::as_str);
     token.map(String::from).ok_or_else(|| failed(Error::settings("printed no token at token-key")))
 }
 
 /// What the program prints. No error quotes any of it.
 async fn run(command: &mut Command, install: Option<&str>, deadline: Duration) -> Result<Vec<u8>> {
-    let running = command.stdin(Stdio::null()).kill_on_drop(true).output();
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+    let running = async {
+        let (mut child, mut output) = (command.spawn()?, Vec::new());
+        if let Some(stdout) = child.stdout.take() {
+            stdout.take(MAX_BYTES as u64 + 1).read_to_end(&mut output).await?;
+        }
+        let status = if output.len() > MAX_BYTES { None } else { Some(child.wait().await?) };
+        std::io::Result::Ok((status, output))
+    };
     match tokio::time::timeout(deadline, running).await {
-        Ok(Ok(output)) if output.status.success() => Ok(output.stdout),
-        Ok(Ok(output)) => Err(Error::settings(format!("failed with {}", output.status)).hint(
+        Ok(Ok((None, _))) => Err(Error::settings(format!("its output {}", Limit::Size))),
+        Ok(Ok((Some(status), output))) if status.success() => Ok(output),
+        Ok(Ok((Some(status), _))) => Err(Error::settings(format!("failed with {status}")).hint(
             "Run it by hand as this user; its output is withheld, as it may hold credentials",
         )),
         Ok(Err(error)) => Err(Error {
