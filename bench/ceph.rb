@@ -4,9 +4,6 @@ require_relative 'lab'
 
 # Images in a Ceph with one OSD. What counts as a request here is a call of `rbd`, `rados` or `ceph`.
 class Ceph < Lab
-  # The OSD holds it twice, in memory.
-  MOVED_SIZE = '3G'
-
   comparison 'ceph quiet' do
     titles = names(200, 'rbd/image')
     images = { ceph_rbd_image: titles.to_h { |title| [title, { size: '1Gi' }] } }
@@ -41,23 +38,14 @@ class Ceph < Lab
                                            'rbd ls -l' => -> { run('rbd', 'ls', '-l', 'rbd') } }, rounds: 1)
   end
 
-  comparison 'ceph move' do
-    run('ceph', 'osd', 'pool', 'create', 'other', '8')
-    run('rbd', 'pool', 'init', 'other')
-    run('rbd', 'create', '--size', MOVED_SIZE, 'rbd/db')
-    run('rbd', 'bench', '--io-type=write', '--io-size=4M', '--io-total', MOVED_SIZE, 'rbd/db')
-    # Each contender moves it to where the other finds it.
-    by_hand = [%w[prepare other/db rbd/db], %w[execute rbd/db], %w[commit rbd/db]]
-    compare("Moving an image of #{MOVED_SIZE}iB to another pool",
-            { 'tautline' => -> { apply({ ceph_rbd_image: { 'other/db' => { moved_from: 'rbd/db' } } }) },
-              'rbd migration' => -> { by_hand.map { |step| run('rbd', 'migration', *step) }.inject(:+) } },
-            rounds: 3)
-  end
-
   private
 
+  def store
+    { 'LAB_CEPH_GIB' => '32' }
+  end
+
   def start
-    system({ 'LAB_CEPH_GIB' => '32' }, 'scripts/lab/ceph-up', @server, exception: true)
+    system(store, 'scripts/lab/ceph-up', @server, exception: true)
     FileUtils.touch("#{@server}/calls")
     %w[rbd rados ceph].each do |program|
       counter = "#!/bin/sh\necho #{program} >>'#{@server}/calls'\nPATH=${PATH#*:} exec #{program} \"$@\"\n"

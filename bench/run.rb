@@ -6,6 +6,7 @@ require_relative 'volumes'
 require_relative 'objects'
 require_relative 'nomad'
 require_relative 'ceph'
+require_relative 'ceph_on_disk'
 require_relative 'site'
 require_relative 'files'
 

@@ -112,9 +112,11 @@ RSpec.describe 'moving a ceph_rbd_image' do
     expect(tautline('check').json).to include(include('code' => 'interrupted', 'subject' => "image #{moved}"))
     expect(tautline_apply(images(owner: 'reader'))).to exit_with(4, "has been moved to #{moved}")
     ceph.rbd('snap', 'create', "#{moved}@later")
+    expect(tautline_apply(images).output).to include("snapshot #{moved}@later").and not_include('@monday')
+    %w[rm create].each { |step| ceph.rbd('snap', step, "#{moved}@monday") }
     ceph.rbd('resize', '--size=2M', moved)
     ceph.rbd('image-meta', 'set', moved, 'tier', 'silver')
-    expect(tautline_apply(images)).to exit_with(4, 'delete the later snapshot', 'shrink it', 'metadata key tier')
+    expect(tautline_apply(images)).to exit_with(4, "#{moved}@monday", 'shrink it', 'metadata key tier')
     expect(one_write_a_run(images(force: true)) { nil }).to be >= 3
     expect_only(image)
 

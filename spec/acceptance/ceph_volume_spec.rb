@@ -83,6 +83,32 @@ RSpec.describe 'Ceph together with Kubernetes' do
     expect_change(absent.merge(type => { name => { ensure: 'absent' } }))
   end
 
+  it "moves no image while a volume's user couldn't reach its data pool or its parent" do
+    other, spare = %w[pool spare].map { |prefix| unique(prefix).tap { |it| ceph.create_pool(it) } }
+    ceph.import("#{other}/base", data)
+    ceph.rbd('snap', 'create', "#{other}/base@s")
+    ceph.rbd('clone', '--rbd-default-clone-format=2', '--data-pool', spare, "#{other}/base@s", image)
+    ceph.create_user(user, pool: pool)
+    create_volume({ rbd: { monitors: [ceph.monitor], pool: pool, image: name, user: user } })
+    grant = lambda do |*pools|
+      caps = pools.map { |it| "profile rbd pool=#{it}" }.join(',')
+      ceph.ceph('auth', 'caps', "client.#{user}", 'mon', 'profile rbd', 'osd', caps)
+    end
+
+    rename = images("#{pool}/new", moved_from: image).merge(type => { name => { image: 'new' } })
+    expect(tautline_apply(rename)).to exit_with(4, "wouldn't let the volume '#{name}' write in #{spare}")
+    grant[pool, spare]
+    expect(tautline_apply(rename)).to exit_with(4, "read its parent #{other}/base")
+
+    grant[pool, spare, other]
+    move = images("#{other}/tenant/base", moved_from: "#{other}/base", data_pool: 'rbd')
+    expect(tautline_apply(move)).to exit_with(4, "its clone #{image}", "couldn't read its parent in")
+    expect(tautline_apply(images("#{spare}/base", moved_from: "#{other}/base"))).to exit_with(2)
+    expect(ceph.export(image)).to eq(data)
+  ensure
+    [other, spare].each { |it| ceph.delete_pool(it) }
+  end
+
   describe 'a volume that its declared image does not fit' do
     def expect_no_volume(declared, text)
       expect([tautline_apply(declared, '--noop'), tautline_apply(declared)].map(&:output)).to all(include(text))

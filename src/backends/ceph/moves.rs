@@ -17,6 +17,7 @@ const COMMITTING: &str = "committing ";
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct Move {
+    /// It stands first, as notes are looked up by it.
     pub from: ImageName,
     pub to: ImageName,
     /// The image's ID before the move. Only a rename keeps it.
@@ -46,20 +47,30 @@ impl Move {
         from: &ImageName,
         age: Age,
     ) -> Result<Option<Self>> {
-        let all = unless(ErrorKind::Refused, noted(context, &from.place, MOVED, age).await)?;
-        Ok(all.into_iter().flatten().find(|it| it.from == *from))
+        let Some(index) = unless(ErrorKind::Refused, Index::read(context, &from.place, age).await)?
+        else {
+            return Ok(None);
+        };
+        // A pool keeps one of these for each image that has left it, so only this one's is parsed.
+        let start = format!(r#"{{"from":{}"#, json!(from));
+        let rests = index.notes(&format!("{MOVED}{start}"));
+        Ok(rests.iter().find_map(|rest| serde_json::from_str(&format!("{start}{rest}")).ok()))
     }
 
-    /// The last of the moves that began at this name, one after the other.
-    pub async fn latest_of(context: &Context<'_>, name: &ImageName) -> Result<Option<Self>> {
+    /// The moves that began at this name, one after the other.
+    pub async fn chain_from(
+        context: &Context<'_>,
+        name: &ImageName,
+        age: Age,
+    ) -> Result<Vec<Self>> {
         let mut chain = Vec::<Self>::new();
         while let Some(next) =
-            Self::away_from(context, chain.last().map_or(name, |it| &it.to), Age::Recent).await?
+            Self::away_from(context, chain.last().map_or(name, |it| &it.to), age).await?
             && !chain.contains(&next)
         {
             chain.push(next);
         }
-        Ok(chain.pop())
+        Ok(chain)
     }
 
     /// Writes both notes, in place of any that an earlier attempt has left.

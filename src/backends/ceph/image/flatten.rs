@@ -12,7 +12,7 @@ use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::features::Feature;
 use crate::backends::ceph::live::{self, Image, Snapshot};
 use crate::backends::ceph::names::{ImageName, SnapshotName};
-use crate::backends::ceph::rbd_pool::Room;
+use crate::backends::ceph::rbd_pool::overflow;
 use crate::backends::ceph::view::{self, Outline};
 use crate::backends::ceph::{lock, owners, space};
 use crate::model::{Change, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict};
@@ -61,7 +61,7 @@ pub async fn losses(context: &Context<'_>, clone: &Image) -> Result<Vec<Loss>> {
         Ok(all.saturating_sub(space::of_head(client, name, clone.size).await?))
     };
     let pool = layout.data_pool.as_ref().unwrap_or(&name.place.pool);
-    losses.extend(overflow(context, pool, clone.size, lacking).await?);
+    losses.extend(overflow(client, pool, clone.size, lacking).await?);
     Ok(losses)
 }
 
@@ -73,25 +73,7 @@ pub async fn losses_of_new(
 ) -> Result<Option<Loss>> {
     let pool = data_pool.as_ref().unwrap_or(&name.place.pool);
     let lacking = data_in(context.client, parent.name.to_string(), parent.size);
-    overflow(context, pool, parent.size, lacking).await
-}
-
-/// What a pool's other images lose if it has no room for the copy. `lacking` takes a while, and is at most `size`.
-pub async fn overflow(
-    context: &Context<'_>,
-    pool: &str,
-    size: u64,
-    lacking: impl Future<Output = Result<u64>>,
-) -> Result<Option<Loss>> {
-    match Room::in_pool(context.client, pool).await {
-        Ok(Some(room)) if room.bytes <= size => Ok(room.overflow(pool, lacking.await?)),
-        Ok(_) => Ok(None),
-        Err(error) if error.kind == ErrorKind::Denied => Ok(Some(Loss::unseen(format!(
-            "the pool '{pool}' may have no room for the copy: {}",
-            error.message
-        )))),
-        Err(error) => Err(error),
-    }
+    overflow(context.client, pool, parent.size, lacking).await
 }
 
 /// The bytes in the objects of an image or snapshot, with those of its ancestors. What noop has only planned has none.

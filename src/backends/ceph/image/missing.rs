@@ -12,6 +12,7 @@ use crate::backends::ceph::owners::{self, Stray};
 use crate::backends::ceph::view;
 use crate::backends::ceph::{lock, pool, volumes};
 use crate::model::{Error, ErrorKind, Inquiry, Loss, Plan, Result, StandingUser, enumerate};
+use crate::support::cache::Age;
 use crate::support::rbd::{self, Mount};
 
 pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
@@ -40,7 +41,7 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
     let strays = if is_new_pool { Vec::new() } else { owners::strays(context, name).await? };
     if wanted.restore.is_none()
         && !is_new_pool
-        && let Some(order) = Move::latest_of(context, name).await?
+        && let Some(order) = Move::chain_from(context, name, Age::Recent).await?.pop()
     {
         return Err(moved::moved_away(&order));
     }

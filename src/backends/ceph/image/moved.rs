@@ -1,5 +1,6 @@
 //! Plans for the two names of a move that has begun: it is finished under the new one, and undone or refused under the old.
 
+use bytes::Buf;
 use futures::try_join;
 
 use super::migration::Step;
@@ -10,7 +11,7 @@ use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::{self, Image, Info, Snapshot};
 use crate::backends::ceph::metadata::{self, Record};
 use crate::backends::ceph::moves::Move;
-use crate::backends::ceph::names::ImageName;
+use crate::backends::ceph::names::{self, ImageName};
 use crate::backends::ceph::pool;
 use crate::backends::ceph::view::{Migration, Outline, Status};
 use crate::model::{Change, Error, ErrorKind, Loss, NO_LOSS, Plan, Result, unless};
@@ -127,13 +128,16 @@ async fn gained(
     copy: &Image,
 ) -> Result<Vec<Loss>> {
     let client = context.client;
-    let (original, kept, snapshots) = try_join!(
+    let spec = Call::rados("getomapval", &copy.name.place, &names::header(&copy.id));
+    let (original, spec, snapshots) = try_join!(
         client.fetch::<Info>(Call::rbd("info").within(&from.place).option("image-id", id)),
-        trash::snapshots(client, from, id),
+        client.bytes(spec.operand("migration").operand("-")),
         live::snapshots(client, &copy.name),
     )?;
     let lost = |what: &str| Loss::own_data(format!("undoing its move would {what}"));
-    let is_new = |it: &&Snapshot| !kept.iter().any(|old| old.name.name == it.name.name);
+    // By ID, since a later snapshot may have taken the name of one that was copied.
+    let copied = spec.as_deref().and_then(copied_snapshots).unwrap_or_default();
+    let is_new = |it: &&Snapshot| !copied.contains(&it.id);
     let mut losses = Vec::from_iter(
         snapshots.iter().filter(is_new).map(|it| lost("delete the later snapshot").of(&it.name)),
     );
@@ -145,6 +149,18 @@ async fn gained(
         }
     }
     Ok(losses.into_iter().map(|it| it.hint("Let the move finish, and then move it back")).collect())
+}
+
+/// The IDs of the snapshots that `migration prepare` gave the copy, from Ceph's `MigrationSpec`. No command prints them.
+fn copied_snapshots(spec: &[u8]) -> Option<Vec<u64>> {
+    // It starts with two versions, its length, the header's type and the pool, and then the namespace, name and ID.
+    let mut rest = spec.get(2 + 4 + 1 + 8..)?;
+    for _ in 0..3 {
+        let length = rest.try_get_u32_le().ok()?;
+        rest = rest.get(length.try_into().ok()?..)?;
+    }
+    let count = rest.try_get_u32_le().ok()?;
+    (0..count).map(|_| rest.try_get_u64_le().and_then(|_| rest.try_get_u64_le()).ok()).collect()
 }
 
 /// For a declaration of the name that an image has left.

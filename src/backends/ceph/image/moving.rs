@@ -15,7 +15,7 @@ use crate::backends::ceph::metadata::Record;
 use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::unfinished::Unfinished;
 use crate::backends::ceph::view::{self, Outline};
-use crate::backends::ceph::{owners, space, watchers};
+use crate::backends::ceph::{owners, rbd_pool, space, watchers};
 use crate::model::{Change, Error, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict, unless};
 use crate::support::cache::Age;
 use crate::support::rbd;
@@ -129,9 +129,8 @@ async fn losses_of_copy(
     }
     let most = snapshots.iter().map(|it| it.size).fold(old.size, u64::saturating_add);
     let pool = start.data_pool.as_ref().unwrap_or(&start.order.to.place.pool);
-    losses.extend(
-        flatten::overflow(context, pool, most, space::of_whole(client, &old.name, most)).await?,
-    );
+    let copied = space::of_whole(client, &old.name, most);
+    losses.extend(rbd_pool::overflow(client, pool, most, copied).await?);
     Ok(losses)
 }
 

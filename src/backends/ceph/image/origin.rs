@@ -56,13 +56,10 @@ impl Origin {
         if !self.admits(&image.snapshot(&parent.name)) {
             return Ok(false);
         }
-        let (mut names, mut next) = (Vec::new(), Some(parent.image.clone()));
-        while let Some(name) = next.filter(|it| !names.contains(it)) {
-            if name == *image {
-                return Ok(true);
-            }
-            next = Move::away_from(context, &name, Age::Any).await?.map(|it| it.to);
-            names.push(name);
+        let moves = Move::chain_from(context, &parent.image, Age::Any).await?;
+        let names = Vec::from_iter(moves.into_iter().map(|it| it.to).chain([parent.image.clone()]));
+        if names.contains(image) {
+            return Ok(true);
         }
         // No note tells of a move that noop has only planned, or of one whose old name has a new image.
         let former = match context.ledger.simulated(&image.key()) {

@@ -10,7 +10,7 @@ mod settings;
 mod spec;
 mod update;
 
-pub use self::quota::Room;
+pub use self::quota::overflow;
 use async_trait::async_trait;
 use serde_json::Value;
 

@@ -7,7 +7,7 @@ use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Client;
 use crate::backends::ceph::osd_map::{self, Pool};
 use crate::backends::ceph::pool;
-use crate::model::{Loss, Result, unless_denied};
+use crate::model::{ErrorKind, Loss, Result, unless_denied};
 use crate::support::quantity::Size;
 
 /// An image's objects have this size by default.
@@ -90,34 +90,42 @@ impl Fill {
     }
 }
 
-/// How much more a pool takes, before a quota or its OSDs stop every write to it.
-pub struct Room {
-    pub bytes: u64,
-    is_estimate: bool,
+/// What a pool's volumes lose if it has no room for a copy, since a quota or full OSDs stop every write. `copied` takes a
+/// while to tell its bytes, which are at most `size`.
+pub async fn overflow(
+    client: &Client,
+    pool: &str,
+    size: u64,
+    copied: impl Future<Output = Result<u64>>,
+) -> Result<Option<Loss>> {
+    let (room, is_estimate) = match room(client, pool).await {
+        Ok(Some((room, is_estimate))) if room <= size => (room, is_estimate),
+        Ok(_) => return Ok(None),
+        Err(error) if error.kind == ErrorKind::Denied => {
+            let doubt = format!("the pool '{pool}' may have no room for the copy");
+            return Ok(Some(Loss::unseen(format!("{doubt}: {}", error.message))));
+        }
+        Err(error) => return Err(error),
+    };
+    let (bytes, about) = (copied.await?, if is_estimate { "about " } else { "" });
+    let clause = format!(
+        "copying {}Mi would stop every write to the pool '{pool}', which has room for {about}{}Mi",
+        bytes.div_ceil(1 << 20),
+        room >> 20
+    );
+    Ok((bytes > 0 && bytes >= room).then(|| Loss::in_use(clause).hint("Make room first")))
 }
 
-impl Room {
-    /// `None` if no limit is known.
-    pub async fn in_pool(client: &Client, name: &str) -> Result<Option<Self>> {
-        let Some(pool) = osd_map::pool(client, name).await? else { return Ok(None) };
-        let [bytes, objects] = quotas(&pool).map(|(_, most)| (most > 0).then_some(most));
-        let fill = match reported(client, &pool).await {
-            Some(fill) => fill,
-            None if bytes.or(objects).is_some() => counted(client, &pool).await?,
-            None => return Ok(None),
-        };
-        Ok(fill.room(bytes, objects).map(|bytes| Self { bytes, is_estimate: fill.is_estimate }))
-    }
-
-    /// What the pool's volumes lose if that many bytes are copied into it.
-    pub fn overflow(&self, pool: &str, bytes: u64) -> Option<Loss> {
-        let (about, room) = (if self.is_estimate { "about " } else { "" }, self.bytes >> 20);
-        let clause = format!(
-            "copying {}Mi would stop every write to the pool '{pool}', which has room for {about}{room}Mi",
-            bytes.div_ceil(1 << 20)
-        );
-        (bytes > 0 && bytes >= self.bytes).then(|| Loss::in_use(clause).hint("Make room first"))
-    }
+/// How many more bytes a pool takes, and whether that is an estimate. `None` if no limit is known.
+async fn room(client: &Client, name: &str) -> Result<Option<(u64, bool)>> {
+    let Some(pool) = osd_map::pool(client, name).await? else { return Ok(None) };
+    let [bytes, objects] = quotas(&pool).map(|(_, most)| (most > 0).then_some(most));
+    let fill = match reported(client, &pool).await {
+        Some(fill) => fill,
+        None if bytes.or(objects).is_some() => counted(client, &pool).await?,
+        None => return Ok(None),
+    };
+    Ok(fill.room(bytes, objects).map(|room| (room, fill.is_estimate)))
 }
 
 /// By the manager's statistics, by which Ceph enforces quotas. They stand still while no manager runs.
