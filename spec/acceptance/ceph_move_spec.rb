@@ -126,6 +126,57 @@ RSpec.describe 'moving a ceph_rbd_image' do
     expect_only(moved)
   end
 
+  # Leaves the move as `rbd migration prepare` does, and yields the IDs of the original and the copy.
+  def prepared
+    original = info['id']
+    intercept('[[ $call != *"migration prepare"* ]] || { real "$@"; kill -9 $PPID; exit; }')
+    expect(tautline_apply(move).status).to be_nil
+    intercept('')
+    yield [pool, '', original], [other, 'tenant', info(moved)['id']]
+  end
+
+  # Gives a header the state 1 (preparing) or 5 (aborting), or takes its mark away.
+  def mark((pool, namespace, id), state)
+    omap = ->(verb, *rest, stdin: '') { ceph.rados('-p', pool, '-N', namespace, verb, "rbd_header.#{id}", *rest, stdin: stdin) }
+    omap['setomapval', 'features', stdin: [state ? 573 : 61].pack('Q<')]
+    return omap['rmomapkey', 'migration'] unless state
+
+    omap['setomapval', 'migration', stdin: omap['getomapval', 'migration', '-'].tap { |it| it.setbyte(-10, state) }]
+  end
+
+  it 'never takes for the image the blank one that a killed prepare has left, and starts over' do
+    prepared { |original, copy| [mark(original, 1), mark(copy, nil)] }
+    expect(ceph.export(moved)).to eq("\0" * data.size)
+    expect_refusal(images(moved), 'was cut short', "moved_from => '#{image}'")
+    ceph.write(moved, 'stray')
+    expect(tautline_apply(move)).to fail_with('has been written to since')
+    ceph.rbd('snap', 'rollback', "#{moved}@monday")
+    expect(tautline_apply(move)).to exit_with(2)
+    expect_only(moved)
+  end
+
+  it 'gets its name back from the other states of a killed prepare or abort' do
+    [
+      ->(_, copy) { mark(copy, 1) },
+      lambda do |original, copy|
+        [original, copy].each { |it| mark(it, nil) }
+        [%w[snap purge], %w[rm]].each { |command| ceph.rbd(*command, moved) }
+      end,
+      lambda do |original, _|
+        omap = ['-p', pool, 'getomapval', "rbd_header.#{original.last}", 'migration', '-']
+        saved = ceph.rados(*omap)
+        ceph.rbd('migration', 'abort', image)
+        ceph.rados('-p', pool, 'setomapval', *omap[3, 2], stdin: saved)
+        mark(original, 5)
+      end,
+    ].each do |damage|
+      prepared(&damage)
+      expect(tautline_apply(images)).to exit_with(2, 'undo its unfinished move')
+      expect_only(image)
+      expect([info['features'], index("#{other}/tenant")]).to all(not_include(/migrating|arriving/))
+    end
+  end
+
   it 'deletes what a killed commit has left of the original, and never brings that back' do
     ceph.rbd('snap', 'protect', "#{image}@monday")
     # This is the first thing that a commit does: the new image loses its mark, and keeps its other features.

@@ -59,8 +59,8 @@ class Ceph
     run('rbd', *arguments, stdin: stdin)
   end
 
-  def rados(*arguments)
-    run('rados', *arguments)
+  def rados(*arguments, stdin: '')
+    run('rados', *arguments, stdin: stdin)
   end
 
   def query(*arguments)

@@ -2,6 +2,7 @@
 
 use super::client::Context;
 use super::config::Source;
+use super::image::broken_at;
 use super::metadata::Record;
 use super::monitors::{Monitors, Serves};
 use super::moves::Move;
@@ -211,6 +212,15 @@ async fn outcome(
     let planned = context.ledger.simulated(&image.key());
     let is_nameable = names::is_plain(&image.name) && names::is_plain(&image.place.pool);
     if !is_nameable || matches!(planned, Some(Effect::Removed)) {
+        return Ok(Err(Obstacle::Missing));
+    }
+    // It would open, and be blank. A missing pool shows again below.
+    if planned.is_none()
+        && unless(ErrorKind::Refused, unless_denied(broken_at(context, image).await))?
+            .flatten()
+            .flatten()
+            .is_some()
+    {
         return Ok(Err(Obstacle::Missing));
     }
     let key = match &visitor.found {

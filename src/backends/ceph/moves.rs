@@ -41,6 +41,16 @@ impl Move {
         Ok(all.into_iter().find(|it| it.to == *to))
     }
 
+    /// The move to or from a name that hasn't finished.
+    pub async fn unfinished_at(context: &Context<'_>, name: &ImageName) -> Result<Option<Self>> {
+        if let Some(order) = Self::arriving_at(context, name).await? {
+            return Ok(Some(order));
+        }
+        let Some(order) = Self::away_from(context, name, Age::Any).await? else { return Ok(None) };
+        let arriving = unless(ErrorKind::Refused, Self::arriving_at(context, &order.to).await)?;
+        Ok(arriving.flatten().filter(|it| *it == order))
+    }
+
     /// The move by which the last image of this name has left it. The pool may have gone since.
     pub async fn away_from(
         context: &Context<'_>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use derive_more::Display;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::call::Call;
 use super::client::Context;
@@ -200,26 +201,7 @@ pub async fn is_migrating(context: &Context<'_>, image: &ImageName) -> Result<bo
 #[derive(Deserialize)]
 pub struct Status {
     watchers: Vec<Watcher>,
-    pub migration: Option<Migration>,
-}
-
-/// An image's `rbd migration`, as its destination shows it. An import has no source in this cluster.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Migration {
-    source_pool_name: String,
-    source_pool_namespace: String,
-    source_image_name: String,
-    pub source_image_id: String,
-    /// `preparing`, `prepared`, `executing`, `executed`, `aborting` or `error`.
-    pub state: String,
-}
-
-impl Migration {
-    pub fn source(&self) -> ImageName {
-        Place::new(&self.source_pool_name, &self.source_pool_namespace)
-            .image(&self.source_image_name)
-    }
+    pub migration: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]

@@ -1,9 +1,10 @@
 //! Who has an image open. It goes by the image's ID, so it works in the trash too.
 
 use super::call::Call;
-use super::client::Client;
+use super::client::{Client, Context};
 use super::names::{self, ImageName, Place};
 use crate::model::{Result, enumerate, unless_denied};
+use crate::support::wait::{self, Progress};
 
 /// What each of a mirror's daemons watches, in the image's namespace or in its pool.
 const MIRRORING: &str = "rbd_mirroring";
@@ -29,6 +30,12 @@ pub async fn of(
 pub async fn clause(client: &Client, image: &ImageName, id: &str) -> Result<Option<String>> {
     let all = of(client, image, id).await?;
     Ok(enumerate("it is open at the watcher", all.iter().map(String::as_str)))
+}
+
+/// A program that was killed counts as a watcher for another 30 s.
+pub async fn await_none(context: &Context<'_>, image: &ImageName, id: &str) -> Result<()> {
+    let look = || async { clause(context.client, image, id).await.map(Progress::unless) };
+    wait::until("the image to be closed", context.timeout, look).await
 }
 
 /// The addresses of all that watch an object. A missing one has none.

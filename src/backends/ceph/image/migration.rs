@@ -5,22 +5,19 @@
 //!             '------------ abort ------------'
 //! ```
 //!
-//! From the first step on, the old name has no image and the new one has all the data. So a volume finds its data or
-//! nothing. Each step can be repeated, and the [notes](crate::backends::ceph::moves) tell the next run to do so.
+//! From the first step on, the old name has no image, and no volume gets the new one until that has all the data. Each step can
+//! be repeated or [undone](super::undo), and the [notes](crate::backends::ceph::moves) tell the next run to do so.
 
-use super::{creation, followers, trash};
+use super::mark::{self, Mark, State};
+use super::{creation, followers, trash, undo};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
+use crate::backends::ceph::live::{self, Image};
 use crate::backends::ceph::metadata::Record;
 use crate::backends::ceph::moves::{self, Move};
-use crate::backends::ceph::names::{self, Place};
-use crate::backends::ceph::view::Status;
-use crate::backends::ceph::{live, lock, owners, policy, pool, watchers};
+use crate::backends::ceph::names::Place;
+use crate::backends::ceph::{lock, owners, policy, pool, watchers};
 use crate::model::{Error, ErrorKind, Result};
-use crate::support::wait::{self, Progress};
-
-/// The bit among the features in an image's header.
-const MIGRATING: u64 = 1 << 9;
 
 pub enum Step {
     Begin(Start),
@@ -51,13 +48,13 @@ impl Step {
             Self::Begin(start) => begin(context, start).await,
             Self::Finish(order) => {
                 order.note(context).await?;
-                finish(context, &order).await
+                resume(context, &order).await
             }
             Self::Undo(order) => {
                 // The new name's lock keeps a commit and an abort apart, which would each delete one copy.
                 let undoing = async {
                     let held = lock::take(context, &order.to).await?;
-                    let outcome = undo(context, &order).await;
+                    let outcome = undo::apply(context, &order).await;
                     held.release().await;
                     outcome
                 };
@@ -95,23 +92,28 @@ async fn begin(
     }
 }
 
+async fn resume(context: &Context<'_>, order: &Move) -> Result<()> {
+    // The `prepare` of a killed run goes on by itself.
+    if undo::is_broken(context, order).await? {
+        watchers::await_none(context, &order.from, &order.id).await?;
+        if undo::is_broken(context, order).await? {
+            return start_over(context, order).await;
+        }
+    }
+    finish(context, order).await
+}
+
+async fn start_over(context: &Context<'_>, order: &Move) -> Result<()> {
+    undo::apply(context, order).await?;
+    Err(Error::new(ErrorKind::Conflict, "its move had to be undone, and is to begin anew"))
+}
+
 async fn finish(context: &Context<'_>, order: &Move) -> Result<()> {
     let (client, to) = (context.client, &order.to);
-    let image = live::find(client, to).await?;
-    let state = match &image {
-        Some(image) if image.is_migrating() => state(context, order).await?,
-        Some(_) => None,
-        None => Some("preparing".into()),
+    let Some(image) = live::find(client, to).await? else {
+        return start_over(context, order).await;
     };
-    let is_sound =
-        state.as_deref().is_none_or(|it| ["prepared", "executing", "executed"].contains(&it));
-    let Some(image) = image.filter(|_| is_sound) else {
-        undo(context, order).await?;
-        return Err(Error::new(
-            ErrorKind::Conflict,
-            "its move had to be undone, and is to begin anew",
-        ));
-    };
+    let state = if image.is_migrating() { state(context, order, &image).await? } else { None };
 
     let record = Record::read_by_id(client, &to.place, &image.id).await?;
     if record.moved_from.as_ref() != Some(&order.from) {
@@ -125,8 +127,8 @@ async fn finish(context: &Context<'_>, order: &Move) -> Result<()> {
     policy::pass_on(context, &order.from, to).await?;
     moves::note_taken(context, to).await?;
 
-    match state.as_deref() {
-        Some(state) => match copy_and_commit(context, order, state).await {
+    match state {
+        Some(state) => match copy_and_commit(context, order, &image, state).await {
             // To plan it anew would overrule that run.
             Err(_)
                 if pool::is_listed(client, &order.from).await?
@@ -153,14 +155,19 @@ async fn renumbered(context: &Context<'_>, order: &Move, id: Option<u64>) -> Res
 }
 
 /// The state of this move's migration, if that is under way.
-async fn state(context: &Context<'_>, order: &Move) -> Result<Option<String>> {
-    let migration = Status::read(context, &order.to).await?.migration;
-    Ok(migration.filter(|it| it.source_image_id == order.id).map(|it| it.state))
+async fn state(context: &Context<'_>, order: &Move, copy: &Image) -> Result<Option<State>> {
+    let mark = Mark::read(context.client, &order.to.place, &copy.id).await?;
+    Ok(mark.filter(|it| it.peer == order.id).map(|it| it.state))
 }
 
-async fn copy_and_commit(context: &Context<'_>, order: &Move, state: &str) -> Result<()> {
+async fn copy_and_commit(
+    context: &Context<'_>,
+    order: &Move,
+    copy: &Image,
+    state: State,
+) -> Result<()> {
     let (client, to) = (context.client, &order.to);
-    if state != "executed" {
+    if state != State::Executed {
         let call = Call::rbd("migration execute").operand(to);
         let copying = client.write(call.long("copying its data", Some(context.copy_timeout)));
         lock::paused(context, to, copying).await?;
@@ -175,9 +182,9 @@ async fn copy_and_commit(context: &Context<'_>, order: &Move, state: &str) -> Re
     match client.write(call.shielded()).await {
         Err(error)
             if error.kind == ErrorKind::Rejected
-                && self::state(context, order).await?.is_none() =>
+                && self::state(context, order, copy).await?.is_none() =>
         {
-            Err(Error::new(ErrorKind::Conflict, "another run has finished or undone its move"))
+            Err(undo::overtaken())
         }
         outcome => outcome,
     }
@@ -185,60 +192,15 @@ async fn copy_and_commit(context: &Context<'_>, order: &Move, state: &str) -> Re
 
 /// Does the rest of a commit that was killed. Ceph frees the new image first, and then refuses every command on what is
 /// left of the original, until that no longer has the feature that marks it as migrating.
-async fn delete_original(context: &Context<'_>, Move { from, id, .. }: &Move) -> Result<()> {
-    let (client, header) = (context.client, names::header(id));
+async fn delete_original(context: &Context<'_>, order: &Move) -> Result<()> {
+    let (client, Move { from, id, .. }) = (context.client, order);
     if !trash::is_migrating(client, from, id).await? {
         return Ok(());
     }
-    let on_header = |command| Call::rados(command, &from.place, &header).operand("features");
-    let by_id = |command| Call::rbd(command).within(&from.place).option("image-id", id);
-    if let Some(features) = client.bytes(on_header("getomapval").operand("-")).await? {
-        let features = features.try_into().map(u64::from_le_bytes).map_err(|_| {
-            Error::new(ErrorKind::Rejected, format!("the features in {header} can't be read"))
-        })?;
-        await_closed(context, || watchers::clause(client, from, id)).await?;
-        client
-            .write(on_header("setomapval").fed((features & !MIGRATING).to_le_bytes().into()))
-            .await?;
-        for snapshot in
-            trash::snapshots(client, from, id).await?.iter().filter(|it| it.is_protected)
-        {
-            client.write(by_id("snap unprotect").option("snap", &snapshot.name.name)).await?;
-        }
-        client.write(by_id("snap purge").long("deleting the original's snapshots", None)).await?;
+    watchers::await_none(context, from, id).await?;
+    if mark::clear_feature(client, &from.place, id).await? {
+        trash::purge_snapshots(client, from, id).await?;
     }
-    client.write(by_id("trash rm").long("deleting the original", None)).await
-}
-
-/// A program that was killed counts as a watcher for another 30 s.
-async fn await_closed<Look: Future<Output = Result<Option<String>>>>(
-    context: &Context<'_>,
-    openers: impl Fn() -> Look,
-) -> Result<()> {
-    let look = || async { openers().await.map(Progress::unless) };
-    wait::until("the image to be closed", context.timeout, look).await
-}
-
-async fn undo(context: &Context<'_>, order: &Move) -> Result<()> {
-    let (client, Move { from, to, id, .. }) = (context.client, order);
-    let copy = live::find(client, to).await?;
-    if !trash::is_migrating(client, from, id).await?
-        || copy.as_ref().is_some_and(|it| !it.is_migrating())
-    {
-        return Err(Error::new(ErrorKind::Conflict, "another run has finished or undone its move"));
-    }
-    if let Some(copy) = copy {
-        await_closed(context, || watchers::clause(client, to, &copy.id)).await?;
-        owners::pass_on(context, (to, &copy.id), (from, id)).await?;
-        policy::pass_on(context, to, from).await?;
-    } else if order.may_be_committed(context).await? {
-        return Err(Error::refused(format!(
-            "{to} is missing, and its original {from} is partly deleted"
-        ))
-        .hint("Look for it in the trash, or under another name"));
-    }
-    client
-        .write(Call::rbd("migration abort").operand(from).long("undoing its move", None).shielded())
-        .await?;
-    order.note_undone(context).await
+    let removal = Call::rbd("trash rm").within(&from.place).option("image-id", id);
+    client.write(removal.long("deleting the original", None)).await
 }

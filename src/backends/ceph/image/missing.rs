@@ -4,7 +4,7 @@
 use super::creation::Creation;
 use super::spec::Wanted;
 use super::trash::{self, Trashed};
-use super::{Write, leftover, moved};
+use super::{Write, leftover, moved, undo};
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::{ImageName, Place};
@@ -19,11 +19,14 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
     let (client, name) = (context.client, &wanted.name);
     view::check_replicated(context, &name.place)?;
     let is_new_pool = view::is_new_pool(context, &name.place.pool);
+    if !is_new_pool && let Some(plan) = undo::plan_repair(context, wanted, None).await? {
+        return Ok(plan.map(Write::Move));
+    }
     let trashed = if is_new_pool { None } else { trash::namesakes(client, name).await? };
     let needs_namespace = trashed.is_none();
     let trashed = trashed.unwrap_or_default();
     if let Some(original) = trashed.iter().find(|it| it.is_migrating()) {
-        return Ok(moved::plan_undo(context, wanted, original).await?.map(Write::Move));
+        return Ok(undo::plan(context, name, &original.id).await?.map(Write::Move));
     }
     if let Some(plan) = moved::plan_sourceless(context, wanted, !trashed.is_empty()).await? {
         return Ok(plan.map(Write::Move));

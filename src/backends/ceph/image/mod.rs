@@ -4,6 +4,7 @@ mod creation;
 mod flatten;
 mod followers;
 mod leftover;
+mod mark;
 mod migration;
 mod missing;
 mod moved;
@@ -12,6 +13,7 @@ mod origin;
 mod refresh;
 mod spec;
 mod trash;
+mod undo;
 mod update;
 
 use async_trait::async_trait;
@@ -22,6 +24,7 @@ use self::origin::Origin;
 use self::refresh::Refresh;
 use self::spec::{Outputs, Spec, Wanted};
 use self::trash::Trashing;
+pub use self::undo::broken_at;
 use self::update::Difference;
 use super::client::{Client, Context};
 use super::live::{self, Image};
@@ -119,6 +122,9 @@ impl ResourceType for RbdImage {
         if wanted.ensure == Ensure::Absent && view::is_moved_away(context, name) {
             return Ok(None);
         }
+        if view::in_pool(context, &name.place, broken_at(context, name)).await?.is_some() {
+            return Ok(None);
+        }
         match view::in_pool(context, &name.place, read(context, wanted)).await? {
             None => Ok(moving::source(context, wanted)
                 .await?
@@ -190,6 +196,9 @@ impl ResourceType for RbdImage {
     ) -> Result<Verdict<Write>> {
         Ok(match transition {
             Transition::Update(Live::Image(live)) => {
+                if let Some(plan) = undo::plan_repair(context, wanted, Some(live)).await? {
+                    return Ok(plan.map(Write::Move).into());
+                }
                 if let Some(plan) = moved::plan_finish(context, wanted, live).await? {
                     return Ok(plan.map(Write::Move).into());
                 }

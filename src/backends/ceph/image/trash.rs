@@ -73,6 +73,14 @@ pub async fn snapshots(client: &Client, image: &ImageName, id: &str) -> Result<V
     Ok(listed.into_iter().map(|snapshot| snapshot.of(image)).collect())
 }
 
+pub async fn purge_snapshots(client: &Client, image: &ImageName, id: &str) -> Result<()> {
+    let by_id = |command| Call::rbd(command).within(&image.place).option("image-id", id);
+    for snapshot in snapshots(client, image, id).await?.iter().filter(|it| it.is_protected) {
+        client.write(by_id("snap unprotect").option("snap", &snapshot.name.name)).await?;
+    }
+    client.write(by_id("snap purge").long("deleting its snapshots", None)).await
+}
+
 fn describe(all: &[Trashed]) -> String {
     all.iter().map(|it| format!("ID {}, removed {} UTC", it.id, it.deleted_at)).join("; ")
 }

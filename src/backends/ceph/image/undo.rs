@@ -1,0 +1,215 @@
+//! Undoes an unfinished move: because the old name is declared again, or because it is broken.
+//!
+//! A move is broken if `rbd migration prepare` or `abort` died half way, as with its host. The original is whole then, but
+//! the new name may have a blank image, and neither command takes up every such state.
+
+use futures::try_join;
+
+use super::mark::{self, Mark, State};
+use super::migration::Step;
+use super::spec::Wanted;
+use super::{moved, trash};
+use crate::backends::ceph::call::Call;
+use crate::backends::ceph::client::{Client, Context};
+use crate::backends::ceph::live::{self, Image, Info, Snapshot};
+use crate::backends::ceph::moves::Move;
+use crate::backends::ceph::names::ImageName;
+use crate::backends::ceph::{metadata, owners, policy, pool, space, watchers};
+use crate::model::{Change, Error, ErrorKind, Loss, NO_LOSS, Plan, Result, unless};
+use crate::support::cache::Age;
+
+pub async fn is_broken(context: &Context<'_>, order: &Move) -> Result<bool> {
+    let (client, Move { from, to, id, .. }) = (context.client, order);
+    if order.is_rename() {
+        return Ok(false);
+    }
+    // The old pool may have gone since.
+    let original = unless(ErrorKind::Refused, Mark::read(client, &from.place, id).await)?;
+    Ok(match original {
+        None => false,
+        Some(None) => {
+            trash::is_migrating(client, from, id).await? && !order.may_be_committed(context).await?
+        }
+        Some(Some(original)) if original.state.is_sound() => {
+            let copy = Mark::read(client, &to.place, &original.peer).await?;
+            copy.is_some_and(|it| !it.state.is_sound())
+        }
+        Some(Some(_)) => true,
+    })
+}
+
+/// The broken move to or from a name. Whatever Ceph has under that name doesn't count as an image.
+pub async fn broken_at(context: &Context<'_>, name: &ImageName) -> Result<Option<Move>> {
+    match Move::unfinished_at(context, name).await? {
+        Some(order) if is_broken(context, &order).await? => Ok(Some(order)),
+        _ => Ok(None),
+    }
+}
+
+/// Plans for a name that a move has left broken, or that still has its image and only the notes of one.
+pub async fn plan_repair(
+    context: &Context<'_>,
+    wanted: &Wanted,
+    live: Option<&Image>,
+) -> Result<Option<Plan<Step>>> {
+    let Some(order) = Move::unfinished_at(context, &wanted.name).await? else { return Ok(None) };
+    let is_old_name = order.from == wanted.name;
+    if !is_broken(context, &order).await? {
+        let is_called_off =
+            is_old_name && live.is_some_and(|it| it.id == order.id) && is_ours(context, &order);
+        return Ok(is_called_off.then(|| undoing(order, NO_LOSS)));
+    }
+    match (is_old_name, &wanted.moved_from) {
+        (true, _) if is_ours(context, &order) => Ok(Some(undoing(order, NO_LOSS))),
+        (true, _) => Err(moved::moved_away(&order)),
+        (false, Some(from)) if *from == order.from => Ok(Some(moved::plan_anew(order))),
+        (false, _) => Err(Error::refused(format!(
+            "its move from {} was cut short, and the data is still with the original",
+            order.from
+        ))
+        .hint(format!("Set moved_from => '{}', or declare that name again", order.from))),
+    }
+}
+
+/// Plans to undo the move that has left the image with that ID in the trash.
+pub async fn plan(context: &Context<'_>, name: &ImageName, id: &str) -> Result<Plan<Step>> {
+    let order = Move::away_from(context, name, Age::Now).await?.filter(|it| it.id == id);
+    let order = order.ok_or_else(trash::migrating)?;
+    let copy = live::find(context.client, &order.to).await?;
+    if !is_ours(context, &order) || copy.as_ref().is_some_and(|it| !it.is_migrating()) {
+        return Err(moved::moved_away(&order));
+    }
+    let losses = match &copy {
+        Some(copy) => gained(context.client, &order, copy).await?,
+        None => Vec::new(),
+    };
+    Ok(undoing(order, losses))
+}
+
+/// Only the catalog that began a move calls it off, by no longer declaring the new name.
+fn is_ours(context: &Context<'_>, order: &Move) -> bool {
+    order.by.as_deref() == context.owner() && context.ledger.declared(&order.to.key()).is_none()
+}
+
+fn undoing(order: Move, losses: impl IntoIterator<Item = Loss>) -> Plan<Step> {
+    let changes = vec![Change::resumption(moved::MOVE, "unfinished", "undone")];
+    let steps = vec![format!("undo its unfinished move to {}", order.to)];
+    Plan { changes, steps, ..Plan::new(Step::Undo(order), losses) }
+}
+
+/// What the copy has got that its original lacks. An abort takes back only data, and only within the old size.
+async fn gained(client: &Client, Move { from, id, .. }: &Move, copy: &Image) -> Result<Vec<Loss>> {
+    let (original, mark, snapshots) = try_join!(
+        client.fetch::<Info>(Call::rbd("info").within(&from.place).option("image-id", id)),
+        Mark::read(client, &copy.name.place, &copy.id),
+        live::snapshots(client, &copy.name),
+    )?;
+    let lost = |what: &str| Loss::own_data(format!("undoing its move would {what}"));
+    // By ID, since a later snapshot may have taken the name of one that was copied.
+    let is_new =
+        |it: &&Snapshot| !mark.as_ref().is_some_and(|mark| mark.snapshots.contains(&it.id));
+    let mut losses = Vec::from_iter(
+        snapshots.iter().filter(is_new).map(|it| lost("delete the later snapshot").of(&it.name)),
+    );
+    losses
+        .extend((copy.size > original.of(from).size).then(|| lost("shrink it to its former size")));
+    for (key, value) in &copy.metadata(client).await?.entries {
+        if metadata::read_by_id(client, &from.place, id, key).await?.as_ref() != Some(value) {
+            losses.push(lost("drop the later value of the metadata key").of(key));
+        }
+    }
+    Ok(losses.into_iter().map(|it| it.hint("Let the move finish, and then move it back")).collect())
+}
+
+pub async fn apply(context: &Context<'_>, order: &Move) -> Result<()> {
+    let (client, Move { from, id, .. }) = (context.client, order);
+    watchers::await_none(context, from, id).await?;
+    let is_trashed = trash::is_migrating(client, from, id).await?;
+    let name = pool::name_of(client, &from.place, id).await?;
+    match Mark::read(client, &from.place, id).await? {
+        Some(original) => {
+            release_copy(context, order, &original).await?;
+            match is_trashed {
+                true => {
+                    let abort = Call::rbd("migration abort").operand(from);
+                    client.write(abort.long("undoing its move", None).shielded()).await?;
+                }
+                false => mark::remove(client, &from.place, id).await?,
+            }
+        }
+        None if is_trashed && !order.may_be_committed(context).await? => {
+            relink(client, from, id).await?;
+        }
+        None if name.as_ref() == Some(&from.name) => {}
+        None => return Err(overtaken()),
+    }
+    order.note_undone(context).await
+}
+
+pub fn overtaken() -> Error {
+    Error::new(ErrorKind::Conflict, "another run has finished or undone its move")
+}
+
+/// Hands back what the copy was given, and removes one that `abort` would stumble over.
+async fn release_copy(context: &Context<'_>, order: &Move, original: &Mark) -> Result<()> {
+    let (client, Move { from, to, id, .. }) = (context.client, order);
+    let is_marked = Mark::read(client, &to.place, &original.peer).await?.is_some();
+    let is_listed =
+        pool::name_of(client, &to.place, &original.peer).await?.as_ref() == Some(&to.name);
+    // The first thing that a commit does is to take the copy's mark.
+    if !is_marked && original.state.is_sound() {
+        return Err(match is_listed {
+            true => overtaken(),
+            false => Error::refused(format!(
+                "{to} is missing, and its original {from} is partly deleted"
+            ))
+            .hint("Look for it in the trash, or under another name"),
+        });
+    }
+    watchers::await_none(context, to, &original.peer).await?;
+    owners::pass_on(context, (to, &original.peer), (from, id)).await?;
+    policy::pass_on(context, to, from).await?;
+    if is_marked || (!is_listed && pool::is_listed(client, to).await?) {
+        return Ok(());
+    }
+    if let Some(blank) = live::find(client, to).await? {
+        if original.state == State::Preparing && space::of_whole(client, to, blank.size).await? > 0
+        {
+            return Err(Error::refused(format!(
+                "its move was cut short and left a blank {to}, which has been written to since"
+            ))
+            .hint("Save what you need of that with `rbd export`, and remove it with `rbd snap purge` and `rbd rm`"));
+        }
+        trash::purge_snapshots(client, to, &blank.id).await?;
+    }
+    // This also takes what is left of an image that can't be opened, and then reports it as missing.
+    client.bytes(Call::rbd("rm").operand(to).shielded()).await.map(drop)
+}
+
+/// Gives its name back to an original that went to the trash and got no further. `rbd trash restore` refuses it for
+/// being a migration's, and `abort` for having no mark, so this makes the same writes.
+async fn relink(client: &Client, image: &ImageName, id: &str) -> Result<()> {
+    let ImageName { place, name } = image;
+    if pool::is_listed(client, image).await?
+        && pool::name_of(client, place, id).await?.as_ref() != Some(name)
+    {
+        return Err(Error::refused(format!(
+            "its move was cut short, and another image has become {image}"
+        ))
+        .hint("Rename that one"));
+    }
+    let encoded = |text: &str| {
+        [&u32::try_from(text.len()).unwrap_or_default().to_le_bytes(), text.as_bytes()].concat()
+    };
+    let list = |key: String, value| {
+        Call::rados("setomapval", place, "rbd_directory").operand(key).fed(encoded(value))
+    };
+    client
+        .write_all(vec![
+            Call::rados("put", place, &format!("rbd_id.{name}")).operand("-").fed(encoded(id)),
+            list(format!("id_{id}"), name),
+            list(format!("name_{name}"), id),
+            Call::rados("rmomapkey", place, "rbd_trash").operand(format!("id_{id}")),
+        ])
+        .await
+}
