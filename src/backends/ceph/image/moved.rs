@@ -36,6 +36,7 @@ pub async fn plan_finish(
     let noted = Move::arriving_at(context, to).await?;
     let is_settled = match (&noted, &wanted.moved_from) {
         (Some(_), _) => false,
+        (None, Some(_)) if live.is_migrating() => false,
         (None, Some(from)) => {
             Move::away_from(context, from, Age::Any).await?.is_some_and(|it| it.to == *to)
         }

@@ -52,14 +52,16 @@ pub async fn plan_repair(
     wanted: &Wanted,
     live: Option<&Image>,
 ) -> Result<Option<Plan<Step>>> {
-    let Some(order) = Move::unfinished_at(context, &wanted.name).await? else { return Ok(None) };
-    let is_old_name = order.from == wanted.name;
-    if !is_broken(context, &order).await? {
-        let is_called_off =
-            is_old_name && live.is_some_and(|it| it.id == order.id) && is_ours(context, &order);
-        return Ok(is_called_off.then(|| undoing(order, NO_LOSS)));
-    }
-    match (is_old_name, &wanted.moved_from) {
+    let name = &wanted.name;
+    let Some(order) = broken_at(context, name).await? else {
+        let is_back = Move::arriving_at(context, name).await?.is_some();
+        let left = Move::away_from(context, name, Age::Any).await?;
+        let is_called_off = |it: &Move| {
+            !is_back && live.is_some_and(|live| live.id == it.id) && is_ours(context, it)
+        };
+        return Ok(left.filter(is_called_off).map(|order| undoing(order, NO_LOSS)));
+    };
+    match (order.from == *name, &wanted.moved_from) {
         (true, _) if is_ours(context, &order) => Ok(Some(undoing(order, NO_LOSS))),
         (true, _) => Err(moved::moved_away(&order)),
         (false, Some(from)) if *from == order.from => Ok(Some(moved::plan_anew(order))),
@@ -183,7 +185,10 @@ async fn release_copy(context: &Context<'_>, order: &Move, original: &Mark) -> R
         trash::purge_snapshots(client, to, &blank.id).await?;
     }
     // This also takes what is left of an image that can't be opened, and then reports it as missing.
-    client.bytes(Call::rbd("rm").operand(to).shielded()).await.map(drop)
+    match client.write(Call::rbd("rm").operand(to).long("removing its blank copy", None)).await {
+        Err(error) if pool::is_listed(client, to).await? => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// Gives its name back to an original that went to the trash and got no further. `rbd trash restore` refuses it for
