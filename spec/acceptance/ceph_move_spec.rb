@@ -135,17 +135,8 @@ RSpec.describe 'moving a ceph_rbd_image' do
     yield [pool, '', original], [other, 'tenant', info(moved)['id']]
   end
 
-  # Gives a header the state 1 (preparing) or 5 (aborting), or takes its mark away.
-  def mark((pool, namespace, id), state)
-    omap = ->(verb, *rest, stdin: '') { ceph.rados('-p', pool, '-N', namespace, verb, "rbd_header.#{id}", *rest, stdin: stdin) }
-    omap['setomapval', 'features', stdin: [state ? 573 : 61].pack('Q<')]
-    return omap['rmomapkey', 'migration'] unless state
-
-    omap['setomapval', 'migration', stdin: omap['getomapval', 'migration', '-'].tap { |it| it.setbyte(-10, state) }]
-  end
-
   it 'never takes for the image the blank one that a killed prepare has left, and starts over' do
-    prepared { |original, copy| [mark(original, 1), mark(copy, nil)] }
+    prepared { |original, copy| [ceph.mark_migration(original, :preparing), ceph.mark_migration(copy, nil)] }
     expect(ceph.export(moved)).to eq("\0" * data.size)
     expect_refusal(images(moved), 'was cut short', "moved_from => '#{image}'")
     ceph.write(moved, 'stray')
@@ -157,9 +148,9 @@ RSpec.describe 'moving a ceph_rbd_image' do
 
   it 'gets its name back from the other states of a killed prepare or abort' do
     [
-      ->(_, copy) { mark(copy, 1) },
+      ->(_, copy) { ceph.mark_migration(copy, :preparing) },
       lambda do |original, copy|
-        [original, copy].each { |it| mark(it, nil) }
+        [original, copy].each { |it| ceph.mark_migration(it, nil) }
         [%w[snap purge], %w[rm]].each { |command| ceph.rbd(*command, moved) }
       end,
       lambda do |original, _|
@@ -167,7 +158,7 @@ RSpec.describe 'moving a ceph_rbd_image' do
         saved = ceph.rados(*omap)
         ceph.rbd('migration', 'abort', image)
         ceph.rados('-p', pool, 'setomapval', *omap[3, 2], stdin: saved)
-        mark(original, 5)
+        ceph.mark_migration(original, :aborting)
       end,
     ].each do |damage|
       prepared(&damage)

@@ -71,6 +71,14 @@ RSpec.describe "tautline::rbd_volume's image" do
       expect(ceph.query('ls', other)).to be_empty
 
       expect(writes { expect(puppet_apply(volume(**move), '--noop').output).not_to include('Error') }).to be_empty
+      original = [pool, '', info['id']]
+      intercept('[[ $call != *"migration prepare"* ]] || { real "$@"; kill -9 $PPID; exit; }')
+      tautline_apply(moving.merge(source))
+      ceph.mark_migration(original, :preparing)
+      ceph.mark_migration([other, '', info("#{other}/#{name}")['id']], nil)
+      blank = { monitors: [ceph.monitor], pool: other, image: name, capacity: '8Mi' }
+      refused[{ type => { "#{name}-blank" => blank } }, "Ceph has no image #{other}/#{name}"]
+
       intercept('[[ $call != *"migration commit"* ]] || { real "$@"; kill -9 $PPID; exit; }')
       expect(puppet_apply(volume(**move))).to exit_with(4)
       intercept('')

@@ -63,6 +63,19 @@ class Ceph
     run('rados', *arguments, stdin: stdin)
   end
 
+  # Sets the state in an image's header, as a dead `rbd migration` leaves it. With nil, it has none.
+  def mark_migration((pool, namespace, id), state)
+    omap = lambda do |verb, *rest, stdin: ''|
+      rados('-p', pool, '-N', namespace, verb, "rbd_header.#{id}", *rest, stdin: stdin)
+    end
+    omap['setomapval', 'features', stdin: [state ? 573 : 61].pack('Q<')]
+    return omap['rmomapkey', 'migration'] unless state
+
+    mark = omap['getomapval', 'migration', '-']
+    mark.setbyte(-10, { preparing: 1, aborting: 5 }.fetch(state))
+    omap['setomapval', 'migration', stdin: mark]
+  end
+
   def query(*arguments)
     output = rbd('--format=json', *arguments)
     output.strip.empty? ? {} : JSON.parse(output.force_encoding('UTF-8'))
