@@ -76,7 +76,7 @@ RSpec.describe "tautline::rbd_volume's image" do
       tautline_apply(moving.merge(source))
       ceph.mark_migration(original, :preparing)
       ceph.mark_migration([other, '', info("#{other}/#{name}")['id']], nil)
-      blank = { monitors: [ceph.monitor], pool: other, image: name, capacity: '8Mi' }
+      blank = { driver: 'in-tree', monitors: [ceph.monitor], pool: other, image: name, capacity: '8Mi' }
       refused[{ type => { "#{name}-blank" => blank } }, "Ceph has no image #{other}/#{name}"]
 
       intercept('[[ $call != *"migration commit"* ]] || { real "$@"; kill -9 $PPID; exit; }')
