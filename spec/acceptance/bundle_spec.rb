@@ -288,19 +288,62 @@ RSpec.describe 'a bundle from the shell' do
     expect(cluster.writes { delete_bundle }.first).to include('validatingwebhook')
   end
 
-  it "keeps its record in its own namespace if the credentials can't reach kube-system" do
-    rbac = "/apis/rbac.authorization.k8s.io/v1/namespaces/#{namespace}"
-    cluster.create("#{rbac}/roles", metadata: { name: name },
-                                    rules: [{ apiGroups: ['*'], resources: ['*'], verbs: ['*'] }])
-    cluster.create("#{rbac}/rolebindings", metadata: { name: name }, roleRef: { kind: 'Role', name: name },
-                                           subjects: [{ kind: 'User', name: 'limited' }])
-    environment['KUBECONFIG'] = cluster.file('kubeconfig.limited')
-    Lab.await('the role to take effect') { tautline('get', 'kubernetes_secret', '-n', namespace).status.zero? }
-    expect_rollout([config('a'), document('Secret', 'b')])
-    expect_rollout([config('a')])
-    expect([names(:secrets), names(:configmaps)]).to match([[], ['a', /\Atautline-bundle-/]])
-    expect(delete_bundle('-n', namespace)).to exit_with(2)
-    expect(names(:configmaps)).to be_empty
+  describe "of a tenant, who can't reach kube-system" do
+    let(:second) { unique('ns').tap { |made| cluster.create('/api/v1/namespaces', metadata: { name: made }) } }
+    let(:account) { document('ServiceAccount', 'c', metadata: { namespace: second }) }
+    let(:forbidden) do
+      [document('ClusterRole', name, api: 'rbac.authorization.k8s.io/v1'),
+       *[second, 'default'].map { |other| document('ConfigMap', name, metadata: { namespace: other }) }]
+    end
+
+    def grant(place, resources)
+      rbac = "/apis/rbac.authorization.k8s.io/v1/namespaces/#{place}"
+      cluster.create("#{rbac}/roles", metadata: { name: name },
+                                      rules: [{ apiGroups: ['*'], resources: [resources], verbs: ['*'] }])
+      cluster.create("#{rbac}/rolebindings", metadata: { name: name }, roleRef: { kind: 'Role', name: name },
+                                             subjects: [{ kind: 'User', name: 'limited' }])
+      await_rights(place, 0)
+    end
+
+    def await_rights(place, status)
+      Lab.await('the rights to change') { tautline('get', 'kubernetes_service_account', '-n', place).status == status }
+    end
+
+    before do
+      environment['KUBECONFIG'] = cluster.file('kubeconfig.limited')
+      grant(namespace, '*')
+    end
+
+    it 'keeps its record in its own namespace, and is held back only by places that it has written to' do
+      grant(second, 'serviceaccounts')
+      expect_rollout([config('a'), document('Secret', 'b'), account])
+      expect(roll_out([config('a'), document('Secret', 'b'), account, *forbidden])).to exit_with(6, '3 of its members')
+      expect_rollout([config('a'), account])
+      expect([names(:secrets), names(:configmaps)]).to match([[], ['a', /\Atautline-bundle-/]])
+
+      role = "/apis/rbac.authorization.k8s.io/v1/namespaces/#{second}/roles/#{name}"
+      rules = cluster.get(role)['rules']
+      cluster.patch(role, rules: [])
+      await_rights(second, 1)
+      expect([roll_out([config('a')]), delete_bundle('-n', namespace)]).to all(exit_with(4, "that can't be seen"))
+      cluster.patch(role, rules: rules)
+      await_rights(second, 0)
+      expect(roll_out([config('a'), *forbidden])).to exit_with(6, '3 of its members')
+      expect(delete_bundle('-n', namespace, '--force')).to exit_with(2, "ServiceAccount/#{second}/c")
+      expect(names(:configmaps)).to be_empty
+    end
+
+    it "goes on where an earlier release's record names what it may not touch, and forgets that only by force" do
+      expect_rollout([config('a'), document('Secret', 'b')])
+      record = path(:configmaps, names(:configmaps).last)
+      kinds = { 'applyset.kubernetes.io/contains-group-kinds' => 'ConfigMap,PersistentVolume,Secret' }
+      cluster.patch(record, metadata: { annotations: kinds }, data: { footprint: nil })
+      expect(expect_rollout([config('a')])).to exit_with(2, 'no rights on the recorded kind PersistentVolume')
+      expect(delete_bundle('-n', namespace)).to exit_with(2, 'set force once')
+      expect([names(:secrets), names(:configmaps)]).to match([[], [File.basename(record)]])
+      expect(delete_bundle('-n', namespace).output).to include('set force once').and not_include('no such bundle')
+      expect([delete_bundle('-n', namespace, '--force'), names(:configmaps)]).to match([exit_with(2), []])
+    end
   end
 
   it 'works the same as Bolt tasks' do

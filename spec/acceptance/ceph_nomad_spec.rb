@@ -75,7 +75,7 @@ RSpec.describe 'Ceph together with Nomad' do
     expect(puppet_apply(site.call)).to be_quiet
 
     expect(tautline_apply(client(key: key, force: true))).to exit_with(2)
-    expect(puppet_apply(site.call(capacity: '8Mi'))).to exit_with(2, '/size: changed', '{secrets => [redacted]}')
+    expect(puppet_apply(site.call(capacity: '8Mi'))).to exit_with(2, '/size: changed', '{key_from.key => [redacted]}')
     expect([nomad.secrets_seen(name)['userKey'], puppet_records]).to match([key, not_include(key)])
     { { key_from: nil, user: user, key: Ceph.new_key } => 'has another key',
       { access_modes: ['ReadWriteMany'] } => 'corrupt the filesystem' }.each do |mistake, refusal|

@@ -41,6 +41,8 @@ RSpec.describe 'ceph_rbd_snapshot_policy' do
 
   it_behaves_like 'a managed resource' do
     let(:resources) { policies(every: '24h', keep: { 'daily' => 7, 'weekly' => 0 }) }
+    # A snapshot that is due is no drift.
+    let(:repairs_drift) { false }
 
     after { expect(taken).to match([a_new_one]) }
 

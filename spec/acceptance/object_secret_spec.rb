@@ -18,7 +18,7 @@ RSpec.describe 'the values of a Secret' do
   it 'are compared by key, however they are spelled' do
     expect(changed_paths(apply(:secret, string_data: { a: 'a', b: 'b' }))).to eq(%w[ensure string_data.a string_data.b])
     expect_quiet { apply(:secret, data: { a: "YQ==\n" }, string_data: { b: 'b' }) }
-    expect(changed_paths(apply(:secret, string_data: { a: 'c' }))).to eq(%w[string_data.a data.b])
+    expect(changed_paths(apply(:secret, string_data: { a: 'c' }))).to eq(%w[string_data.a string_data.b])
     expect(live(:secrets)['data']).to eq('a' => encode('c'))
   end
 

@@ -3,6 +3,21 @@
 RSpec.describe 'kubernetes_rbd_volume_source' do
   include_context 'with RBD volumes'
 
+  it 'hides the former value of a label, name or size that was once Sensitive, also under another title' do
+    site = lambda do |title, word, size, mark|
+      <<~PUPPET
+        #{type} { '#{title}':
+          name => '#{name}', monitors => ['ceph-a'], image => '#{name}', replace => true, user => #{mark}('#{word}'),
+          labels => { pin => #{mark}('#{word}-pin'), tier => '#{size}' }, capacity => #{mark}('#{size}1Gi'),
+        }
+      PUPPET
+    end
+    runs = [['old', 'marker', 47, 'Sensitive'], ['new', 'plain', 2, 'String']].map { |it| puppet_apply(site[*it]) }
+    expect(runs.last).to exit_with(2, "changing [redacted] to 'plain'", "changing [redacted] to '21Gi'",
+                                   "{pin => [redacted], tier => '47'} to {pin => 'plain-pin', tier => '2'}")
+    expect(runs.map(&:output).join + puppet_records).not_to match(/marker|471Gi/)
+  end
+
   it_behaves_like 'a managed resource', puppet8: true do
     let(:resources) { declare(capacity: '10Gi', labels: { tier: 'gold' }, provider: 'swagger') }
 

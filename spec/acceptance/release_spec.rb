@@ -204,9 +204,10 @@ RSpec.describe 'upgrading' do
 
       it "changes nothing, writes nothing and doesn't run the Job again" do
         %w[tools agent].each { |bundle| expect_quiet { apply(bundle) } }
-        # The release noted only the first bundle on a shared member, so the second may add its mark.
+        # The release noted only the first bundle on a shared member, so the second may add its mark, and record that.
         before = common
-        expect(cluster.writes { expect(apply('front').status).to eq(0).or eq(2) }).to all(include('/configmaps/common'))
+        expect(cluster.writes { expect(apply('front').status).to eq(0).or eq(2) })
+          .to all(match(%r{/configmaps/(common|tautline-bundle-front)}))
         expect(common).to eq(before)
         owners.each_key { |bundle| expect_quiet { apply(bundle) } }
       end

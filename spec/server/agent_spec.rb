@@ -25,7 +25,7 @@ RSpec.describe 'an agent of Puppet Server' do
     run_command(*puppet_command('agent', *options, *address), env: env)
   end
 
-  it 'gets the types by pluginsync, installs the executable, converges in one run, and is then quiet' do
+  it 'gets the types by pluginsync, installs the executable, converges in one run, and then repairs only drift' do
     key = Ceph.key_for('marker')
     deploy(<<~PUPPET)
       tautline::rbd_volume { '#{name}': monitors => ['ceph-a'], key => Sensitive('#{key}'), namespace => '#{name}' }
@@ -43,6 +43,8 @@ RSpec.describe 'an agent of Puppet Server' do
     expect(first).to exit_with(2, "#{type.capitalize}[#{name}]/ensure: created")
     Lab.await('the claim to bind') { live.dig('status', 'phase') == 'Bound' }
     expect(cluster.writes { expect(agent).to be_quiet }).to be_empty
+    cluster.delete("/api/v1/namespaces/#{name}/secrets/#{name}-ceph")
+    expect([first.output, agent]).to match([not_include('(corrective)'), exit_with(2, %r{/key: .* \(corrective\)$})])
     expect(first.output + File.read("#{home}/var/state/last_run_report.yaml")).not_to include(key, cluster.token)
     cluster.delete("/api/v1/namespaces/#{name}")
   end

@@ -96,6 +96,12 @@ module Commands
     puppet('apply', '--detailed-exitcodes', *arguments, write_file('site.pp', manifest), **options)
   end
 
+  # Has `puppet apply` keep the transaction store, by which an agent tells corrective changes.
+  def as_agent(manifest)
+    enable = 'Puppet::Transaction::Persistence.define_method(:enabled?) { |catalog| catalog.host_config? }'
+    "$as_agent = inline_template('<% #{enable} %>')\n#{manifest}"
+  end
+
   # Everything that Puppet stored about its runs: reports and state.
   def puppet_records
     Dir[File.join(home, 'var/**/*')].select { |path| File.file?(path) }.map { |path| File.read(path) }.join

@@ -7,25 +7,38 @@
 #   existing   the titles that the server holds, found without Tautline
 #   writes     runs a block, and returns the writes that the server got meanwhile
 #
-# It may override `removals`, the same resources with `ensure => absent`.
+# It may override `removals`, the same resources with `ensure => absent`, and `repairs_drift`.
 RSpec.shared_examples 'a managed resource' do |puppet8: false|
   let(:titles) { resources.values.flat_map(&:keys) }
   let(:references) { resources.flat_map { |type, named| named.keys.map { |title| "#{type.capitalize}[#{title}]" } } }
+  let(:repairs_drift) { true }
   let(:removals) { resources.transform_values { |named| named.transform_values { { ensure: 'absent' } } } }
 
   def expect_no_write(&block)
     expect(writes(&block)).to be_empty
   end
 
-  def expect_convergence(declared, event = '')
-    events = references.map { |reference| /#{Regexp.escape(reference)}\S*: #{event}/ }
-    expect(puppet_apply(declared)).to exit_with(2, *events)
-    expect_no_write { expect(puppet_apply(declared)).to be_quiet }
+  def expect_events(result, status, text, corrective)
+    suffix = corrective ? '.* \(corrective\)$' : ''
+    expect(result).to exit_with(status, *references.map { |it| %r{#{Regexp.escape(it)}/\w+: #{text}#{suffix}} })
+    expect(result.output).not_to include('(corrective)') unless corrective
   end
 
-  def expect_preview(declared)
-    events = references.map { |reference| /#{Regexp.escape(reference)}.*\(noop\)/ }
-    expect_no_write { expect(puppet_apply(declared, '--noop')).to exit_with(0, *events) }
+  # A baseline that moved by itself would pass for drift.
+  def expect_convergence(declared, event = '', corrective: false)
+    expect_events(puppet_apply(as_agent(declared)), 2, event, corrective)
+    written = baselines
+    expect_no_write { expect(puppet_apply(as_agent(declared))).to be_quiet }
+    expect(baselines).to eq(written) unless event == 'removed'
+  end
+
+  def baselines
+    stored = YAML.load_file("#{home}/var/state/transactionstore.yaml")['resources']
+    references.map { |reference| stored.dig(reference, 'parameters').fetch('tautline baseline') }
+  end
+
+  def expect_preview(declared, corrective: false)
+    expect_no_write { expect_events(puppet_apply(as_agent(declared), '--noop'), 0, '.*\(noop\)', corrective) }
   end
 
   # One `puppet resource` shows that it prints what the executable does; the rest come from there.
@@ -47,8 +60,8 @@ RSpec.shared_examples 'a managed resource' do |puppet8: false|
     expect(existing).to match_array(titles)
 
     drift
-    expect_preview(declared)
-    expect_convergence(declared)
+    expect_preview(declared, corrective: repairs_drift)
+    expect_convergence(declared, corrective: repairs_drift)
 
     exported = export
     expect_no_write { expect(puppet_apply(exported)).to be_quiet }

@@ -42,10 +42,25 @@ RSpec.describe "Puppet's log and report" do
     expect(requests('set')).to be_empty
   end
 
-  it 'call a change corrective only if the declaration is the same as last time' do
-    script(plan: update, set: update)
-    corrective = [map, map, map.sub('new', 'newer')].map { |site| events(apply(site)).first.corrective_change }
-    expect(corrective).to eq([false, true, false])
+  it 'call corrective what the executable does, also of a secret, under noop and in a failed repair' do
+    plan, set = %w[data immutable].map do |drifted|
+      reported('updated', 'data.k' => %w[old new], 'immutable' => [false, true])
+        .each { |it| it[:log][:events][drifted][:corrective] = true }
+    end
+    corrective = [[set, false], [failed('refused'), false], [reported('unchanged'), false], [set, true]]
+                 .map do |result, noop|
+      script(plan: plan, set: result)
+      events(apply(map.sub('new', "Sensitive('new')"), noop: noop)).map(&:corrective_change)
+    end
+    expect(corrective).to eq([[false, true], [true], [false], [true, false]])
+    expect(lines).to include('notice: a/data: data.k to be updated (corrective)')
+  end
+
+  it 'put what follows from the change of one property under that' do
+    both = reported('updated', 'data.k' => %w[old new], 'owner' => [nil, 'web'])
+    script(plan: both, set: both)
+    apply(map)
+    expect(lines).to eq(['notice: a/data: updated all'])
   end
 
   describe 'of a write that fails' do
@@ -125,9 +140,8 @@ RSpec.describe "Puppet's log and report" do
     end
 
     it 'count no change and notify nobody when nothing was left to do' do
-      apply(map)
       script(plan: update)
-      expect(apply(map + subscriber)).to have_attributes(exit_status: 0, corrective_change: false)
+      expect(apply(map + subscriber).exit_status).to eq(0)
       expect(lines).to eq(['notice: a/data: nothing was left to change'])
     end
   end

@@ -23,8 +23,9 @@ RSpec.describe 'the patches to Puppet' do
   {
     event: ['Puppet::Transaction::Event', :status=],
     parameter: ['Puppet::ResourceApi::Parameter', :value=],
-    property: ['Puppet::ResourceApi::Property', :insync_values?],
+    property: ['Puppet::ResourceApi::Property', :def_ensure_insync?],
     ral: ['Puppet::Resource::Ral', :find],
+    resource_harness: ['Puppet::Transaction::ResourceHarness', :evaluate],
     resource_shim: ['Puppet::ResourceApi::ResourceShim', :to_hiera_hash],
     resources: ['Puppet::Type::Resources', :generate],
     value_collection: ['Puppet::Parameter::ValueCollection', :doc],

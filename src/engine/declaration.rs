@@ -10,7 +10,8 @@ use serde_json::Value;
 use super::LINK_NAMES;
 use super::links::listed;
 use crate::model::{
-    Attributes, Descriptor, Ensure, Error, Result, Role, Secrets, check_owner, scalars, sensitive,
+    Attributes, Descriptor, Digester, Ensure, Error, Key, Result, Role, Secrets, check_owner,
+    scalars, sensitive,
 };
 use crate::settings::DEFAULT_TARGET;
 use crate::support::input::{Checker, coerce, places, secret_texts};
@@ -218,6 +219,11 @@ impl Common {
     pub fn spec<Spec: DeserializeOwned>(&self) -> Result<Spec> {
         serde_path_to_error::deserialize(&self.own)
             .map_err(|error| Error::at(&error.path().to_string(), error.inner()))
+    }
+
+    /// [`Sighting::thing`](crate::model::Sighting::thing).
+    pub fn digest_of(&self, digester: &Digester, key: &Key, owner: Option<&str>) -> String {
+        digester.digest([&*self.target, &key.to_string(), owner.unwrap_or_default()].as_slice())
     }
 
     /// A name that also holds this resource's target.

@@ -28,6 +28,7 @@ pub use report::{Outcome, Report, Row, State};
 pub use run::doctor::Problem;
 pub use run::order::cycle_error;
 pub use run::read::Reading;
+pub use run::sensitive::OnceSensitive;
 pub use run::{Run, Unwritten, Watcher};
 pub use scope::Mode;
 pub use session::Session;

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::model::{Attributes, Change, Error, ErrorKind, Export, Plan};
+use crate::model::{Attributes, Change, Error, ErrorKind, Export, Plan, Sighting};
 
 /// What was done or, under noop, would be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -59,6 +59,9 @@ pub struct Report {
     /// Whether its removal is left to a later run.
     #[serde(skip)]
     pub is_waiting: bool,
+    /// Only for a caller that keeps baselines.
+    #[serde(skip)]
+    pub sighting: Option<Box<Sighting>>,
 }
 
 impl Report {

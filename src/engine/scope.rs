@@ -1,6 +1,7 @@
 //! All that converging one resource needs of the run around it.
 
 use std::any::{Any, TypeId};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,7 +9,7 @@ use tokio::sync::OnceCell;
 
 use super::Session;
 use crate::model::{
-    Effect, Error, Fate, Key, Lease, Ledger, Loss, Membership, Purpose, Reason, Result,
+    Digester, Effect, Error, Fate, Key, Lease, Ledger, Loss, Membership, Purpose, Reason, Result,
 };
 
 /// How far to go.
@@ -39,6 +40,8 @@ pub struct Turn<'a> {
     pub follows_preview: bool,
     /// Whether noop leaves its writes untried, as the credentials may be for reading only.
     pub skips_dry_runs: bool,
+    /// Only if the caller keeps baselines.
+    pub digester: Option<&'a Digester>,
 }
 
 /// One resource's view of its run.
@@ -51,6 +54,9 @@ pub trait Scope: Ledger {
 
     /// Whether the run has done already what the declaration asks, though the server may not show it.
     fn is_done(&self) -> bool;
+
+    /// The paths at which its thing is Sensitive, or is known to have been.
+    fn sensitive_paths(&self) -> BTreeSet<String>;
 
     /// Refuses a creation while another part of the same defined type is invalid.
     fn check_whole(&self) -> Result<()>;

@@ -23,6 +23,9 @@ pub struct Change {
     /// Whether it only follows a move that has its own consent, so that a replacement for it takes no `replace`.
     #[serde(skip)]
     pub is_implied: bool,
+    /// Whether it is known to follow from a change elsewhere, such as a rotated key, and so repairs no drift.
+    #[serde(skip)]
+    pub is_consequence: bool,
     /// Whether it resumes a half-done operation. `from` then holds that operation's state.
     #[serde(skip)]
     pub resumes: bool,

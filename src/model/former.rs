@@ -1,6 +1,6 @@
 //! Keeps former secrets out of changes. A declaration says what is secret now, but not what once was.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use itertools::Itertools;
 use serde_json::Value;
@@ -78,11 +78,51 @@ pub fn scalars(value: &Value) -> Vec<String> {
     }
 }
 
+/// The texts and numbers that lie at any of some dotted `paths`, in a value that itself lies at `own`. Positions in
+/// lists don't count, as in `env[A].value`.
+pub fn values_at(paths: &BTreeSet<String>, own: &str, value: &Value) -> Vec<String> {
+    let steps = own.split('[').map(|part| part.rsplit_once(']').map_or(part, |(_, rest)| rest));
+    let own: String = steps.collect();
+    let leads_to = |path: &str, inner: &str| {
+        inner.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    };
+    match value {
+        _ if paths.iter().any(|path| leads_to(path, &own)) => scalars(value),
+        _ if !paths.iter().any(|path| leads_to(&own, path)) => Vec::new(),
+        Value::Array(items) => items.iter().flat_map(|it| values_at(paths, &own, it)).collect(),
+        Value::Object(entries) => entries
+            .iter()
+            .flat_map(|(key, it)| values_at(paths, &format!("{own}.{key}"), it))
+            .collect(),
+        // A hash may be spelled as one text, as a claim's namespace and name are.
+        whole => scalars(whole),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn finds_the_values_at_some_paths_however_a_change_is_cut() {
+        let paths =
+            ["size", "labels.a.b/c", "claim.name", "spec.env.value"].map(String::from).into();
+        for (own, value, expected) in [
+            ("size", json!(7), "7"),
+            ("size_max", json!(7), ""),
+            ("labels.a.b/c", json!("x"), "x"),
+            ("labels.other", json!("x"), ""),
+            ("labels", json!({"a.b/c": "x", "other": "y"}), "x"),
+            ("claim", json!("shop/db"), "shop/db"),
+            ("spec.env[A].value", json!("x"), "x"),
+            ("spec.env[A]", json!({"name": "A", "value": "x"}), "x"),
+            ("spec", json!({"env": [{"name": "A", "value": "x"}], "replicas": 2}), "x"),
+        ] {
+            assert_eq!(values_at(&paths, own, &value).join(" "), expected, "{own}");
+        }
+    }
 
     #[test]
     fn hides_what_was_or_may_have_been_secret_and_shows_the_rest() {

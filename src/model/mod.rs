@@ -1,6 +1,7 @@
 //! What a resource type is: the trait, the values that pass through it, and the rules for loss and
 //! ownership. No I/O happens here.
 
+mod baseline;
 mod change;
 mod context;
 mod descriptor;
@@ -25,13 +26,14 @@ pub mod sensitive;
 mod usage;
 mod values;
 
+pub use baseline::{Baseline, Digester, Sighting};
 pub use change::{Change, Changes, Checked};
 pub use context::{Context, Purpose, Warnings};
 pub use descriptor::{Attribute, Descriptor, Misuse, Role};
 pub use diagnosis::{Diagnosis, Need};
 pub use error::{Error, ErrorKind, Result, did_you_mean, enumerate, unless, unless_denied};
 pub use finding::{Code, Finding, Health, Server, Severity};
-pub use former::{FormerSecrets, scalars};
+pub use former::{FormerSecrets, scalars, values_at};
 pub use judge::{Case, Fate, Judgement, Reason, judge, judge_set};
 pub use key::{Key, short_hash};
 pub use ledger::{Effect, Intent, Ledger, StandingUser, Step};

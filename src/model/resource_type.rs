@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 
 use super::{
-    Context, Descriptor, Ensure, Error, Export, Found, Key, Listing, Need, Ownership, Plan,
-    Relations, Result, Transition, Verdict,
+    Attributes, Context, Descriptor, Ensure, Error, Export, Found, Key, Listing, Need, Ownership,
+    Plan, Relations, Result, Transition, Verdict,
 };
 
 /// One type of resource.
@@ -83,6 +83,15 @@ pub trait ResourceType: Sized + Send + Sync + 'static {
 
     /// Spells a live resource as a declaration that plans no change.
     fn export(&self, live: &Self::Live) -> Result<Export>;
+
+    /// A live resource's attributes, as far as a change in them is drift. Of a hash, only the declared keys count.
+    fn managed(
+        &self,
+        _context: &Context<'_, Self::Client>,
+        live: &Self::Live,
+    ) -> Result<Attributes> {
+        Ok(self.export(live)?.attributes)
+    }
 
     /// Works out a transition, reading more if need be but writing nothing.
     async fn plan(

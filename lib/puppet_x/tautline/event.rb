@@ -6,8 +6,10 @@ module PuppetX
     # what it expects to happen, and offers no way to say that something else did.
     module Event
       # @param text [String]
+      # @param corrective [Boolean] whether the change repairs drift
       # @return [self]
-      def describe(text)
+      def describe(text, corrective: corrective_change)
+        self.corrective_change = corrective
         # Puppet may append to it.
         @message = text.dup
         self
@@ -15,12 +17,13 @@ module PuppetX
 
       # @param text [String]
       # @param change [Hash, nil] the property's value before and after, if known
+      # @param corrective (see #describe)
       # @return [void]
-      def changed(text, change)
+      def changed(text, change, corrective:)
         self.previous_value = change && change['from'] unless redacted
         self.desired_value = change['to'] if change
         self.name = :"#{resource[/\A\w+/].downcase}_#{verb_for(change)}" if property == 'ensure'
-        conclude('success', text)
+        conclude('success', text, corrective: corrective)
       end
 
       # @param error [String]
@@ -35,7 +38,7 @@ module PuppetX
       # @return [void]
       def unchanged
         self.name = :NONE
-        conclude('audit', 'nothing was left to change')
+        conclude('audit', 'nothing was left to change', corrective: false)
       end
 
       private
@@ -44,8 +47,8 @@ module PuppetX
         { 'present' => 'created', 'absent' => 'removed' }.fetch(change && change['to'], 'changed')
       end
 
-      def conclude(status, text)
-        describe(text).status = status
+      def conclude(status, text, **options)
+        describe(text, **options).status = status
         @concluded = true
       end
     end

@@ -101,6 +101,12 @@ module PuppetX
         event(selected, attribute).fetch('planned')
       end
 
+      # @param (see #summary)
+      # @return [Boolean] whether any of the changes repairs drift
+      def corrective?(selected, attribute)
+        event(selected, attribute).fetch('corrective', false)
+      end
+
       protected
 
       def lines(kind)

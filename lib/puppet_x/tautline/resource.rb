@@ -91,8 +91,8 @@ module PuppetX
         deleting? ? [] : properties.select(&:should).map(&:name) - [:ensure]
       end
 
-      # Assigns each change to the property that it belongs to. If any of those can't get an event, the
-      # fallback reports all the changes.
+      # Assigns each change to the property that it belongs to. If any of those can't get an event, the one
+      # that can, or else the fallback, reports all the changes.
       #
       # @param fallback [Symbol] a property that is certain to get an event
       # @param candidates [Array<Symbol>] the properties that can still get one
@@ -101,8 +101,11 @@ module PuppetX
         return {} unless report.changed?
 
         own = report.changes.group_by { |change| Report.attribute(change) }
-        fits = own.any? && (own.keys - candidates).empty? && (fallback == :ensure || own.key?(fallback))
-        fits ? own : { fallback => report.changes }
+        declared = own.keys & candidates
+        has_choice = own.any? && !own.key?(:ensure) && (fallback == :ensure || own.key?(fallback))
+        return own if has_choice && declared == own.keys
+
+        { (has_choice && declared.one? ? declared.first : fallback) => report.changes }
       end
     end
   end

@@ -22,11 +22,14 @@ module PuppetX
 
       # @return [Puppet::Resource::Catalog, nil]
       attr_reader :catalog
+      # @return [Memory]
+      attr_reader :memory
 
       # @param catalog [Puppet::Resource::Catalog, nil]
       def initialize(catalog)
         @catalog = catalog
         @files = Files.new(catalog)
+        @memory = Memory.new
         @progress = Progress.new
         @postponed = []
       end
@@ -68,7 +71,7 @@ module PuppetX
         return @session if @session&.child.equal?(child)
 
         @resources = catalog ? catalog.resources.grep(Resource) : []
-        @session = Session.new(child, @resources.map { |resource| early_entry(resource) })
+        @session = Session.new(child, @resources.map { |resource| early_entry(resource) }, memory)
       end
 
       private

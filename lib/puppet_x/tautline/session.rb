@@ -19,10 +19,12 @@ module PuppetX
 
       # @param child [Child]
       # @param declarations [Array<Hash>] each one's ID is its position
+      # @param memory [Memory]
       # @raise [Puppet::Error]
-      def initialize(child, declarations)
+      def initialize(child, declarations, memory = Memory.new)
         @child = child
-        reply = child.call(:declare, resources: declarations)
+        @memory = memory
+        reply = child.call(:declare, resources: declarations, sensitive: memory.sensitive)
         @order, @preferred, @files, @preferred_files =
           %w[order preferred files preferred_files].map { |name| reply.fetch(name, []) }
         @known = declarations.each_with_index.to_h { |declaration, id| [key(declaration), [id, declaration]] }
@@ -47,7 +49,8 @@ module PuppetX
       private
 
       def request(operation, declaration, **options)
-        reports = child.call(operation, id: identify(declaration), **options)
+        reports = child.call(operation, id: identify(declaration), **options, **@memory.recall(key(declaration)))
+        @memory.keep(key(declaration), reports.first)
         Report.new(*reports.map { |data| data.merge('error' => data['error'] && child.explain(data['error'])) })
       rescue Puppet::Error => e
         Report.failure(e.message)

@@ -13,8 +13,8 @@ use crate::engine::run::place::Place;
 use crate::engine::run::schedule::Reports;
 use crate::engine::{Mode, Outcome, Report};
 use crate::model::{
-    Case, Change, Ensure, Error, ErrorKind, Fate, Judgement, Key, Loss, Membership, Reason, Result,
-    judge,
+    Baseline, Case, Change, Ensure, Error, ErrorKind, Fate, Judgement, Key, Loss, Membership,
+    Reason, Result, Sighting, bundle_key, enumerate, judge,
 };
 
 /// One application of a bundle.
@@ -59,6 +59,10 @@ impl<'a> BundleApply<'a> {
         }
         let survey = expansion.survey.as_ref().map(Result::as_ref).transpose();
         let survey = survey.map_err(|error| error.clone().during("reading the bundle's record"))?;
+        let unseen = survey.iter().flat_map(|it| &it.unseen).map(String::as_str);
+        own.warnings.extend(enumerate("the credentials have no rights on the recorded kind", unseen).map(|it| {
+            format!("{it}, so any members there stay. If there are none, set force once, and the record forgets that")
+        }));
         let mut apply = Self { place, bundle, expansion, survey, own, members: Reports::new() };
         apply.check(survey.map(|it| it.doubts.clone()).unwrap_or_default())?;
         let outcome = match place.entry.ensure {
@@ -81,9 +85,9 @@ impl<'a> BundleApply<'a> {
         let Expansion { members, former_members, .. } = self.expansion;
         let declared = self.keys(members);
         if let Some(survey) = self.survey.filter(|it| !it.is_complete && !declared.is_empty()) {
-            self.record(&survey.membership, Record::Widen(declared.clone())).await?;
+            self.widen(&survey.membership, Vec::new()).await?;
             self.own.changes.push(match survey.exists {
-                true => Change::new("record", "outdated", "current"),
+                true => record_update(),
                 false => Change::existence(Ensure::Present),
             });
         }
@@ -95,27 +99,50 @@ impl<'a> BundleApply<'a> {
         let former_id = survey.membership.former_id.clone().filter(|_| !is_sound);
         let has_run = self.has_run(survey, false);
         let membership = Membership { has_run, former_id, ..survey.membership.clone() };
-        if membership != survey.membership {
-            if self.place.mode == Mode::Apply {
-                self.record(&membership, Record::Widen(declared.clone())).await?;
-            }
-            if !self.has_changed() {
-                self.own.changes.push(Change::new("record", "outdated", "current"));
-            }
+        let is_written = |id: &Id| self.members.get(id).is_some_and(Report::has_changed);
+        let written = Vec::from_iter(members.iter().copied().filter(is_written));
+        let (written, is_outdated) = (self.keys(&written), membership != survey.membership);
+        if self.place.mode == Mode::Apply && (is_outdated || !written.is_empty()) {
+            self.widen(&membership, written).await?;
+        }
+        if is_outdated {
+            self.report_record();
         }
         self.let_vanish(survey).await;
         if self.failures() > 0 || !self.bundle.prunes {
             return Ok(());
         }
         self.prune(former_members).await?;
+        let keeps_unseen = self.keeps_unseen();
+        if self.failures() == 0 && !keeps_unseen && !survey.unseen.is_empty() {
+            self.report_record();
+        }
         if self.failures() == 0 && self.has_changed() && self.place.mode == Mode::Apply {
             let kept =
                 Vec::from_iter(former_members.iter().copied().filter(|id| !self.has_left(*id)));
-            let narrow = Record::Narrow([declared, self.keys(&kept)].concat());
+            let narrow =
+                Record::Narrow { kept: [declared, self.keys(&kept)].concat(), keeps_unseen };
             check_former_members_seen(survey)?;
             self.record(&membership, narrow).await?;
         }
         check_former_members_seen(survey)
+    }
+
+    async fn widen(&self, membership: &Membership, written: Vec<&Key>) -> Result<()> {
+        let declared = self.keys(&self.expansion.members);
+        self.record(membership, Record::Widen { declared, written }).await
+    }
+
+    /// A write to the record is a change of its own only if there is no other.
+    fn report_record(&mut self) {
+        if !self.has_changed() {
+            self.own.changes.push(record_update());
+        }
+    }
+
+    /// Whether the record has to go on naming places that the credentials can't look into.
+    fn keeps_unseen(&self) -> bool {
+        !self.bundle.common.force && self.survey.is_some_and(|it| !it.unseen.is_empty())
     }
 
     /// A member that runs once is kept from vanishing until the record has it, so that no killed run can make
@@ -144,14 +171,16 @@ impl<'a> BundleApply<'a> {
         let Expansion { members, former_members, .. } = self.expansion;
         let (survey, all) =
             (self.survey.filter(|it| it.exists), [&members[..], former_members].concat());
-        if survey.is_none() || self.place.mode != Mode::Preview {
+        if survey.is_none() || self.keeps_unseen() || self.place.mode != Mode::Preview {
             self.prune(&all).await?;
         }
         let is_waiting = self.members.values().any(|report| report.is_waiting);
         if let Some(survey) = survey.filter(|_| self.failures() == 0 && !is_waiting) {
             check_former_members_seen(survey)?;
-            self.record(&survey.membership, Record::Remove).await?;
-            self.own.changes.push(Change::existence(Ensure::Absent));
+            if !self.keeps_unseen() {
+                self.record(&survey.membership, Record::Remove).await?;
+                self.own.changes.push(Change::existence(Ensure::Absent));
+            }
         }
         Ok(())
     }
@@ -243,12 +272,26 @@ impl<'a> BundleApply<'a> {
         self.members.values().filter(|report| report.outcome.is_failure()).count()
     }
 
+    /// Of the bundle itself, only the existence of its record can drift.
+    fn sighting(&self) -> Option<Sighting> {
+        let (Place { run, mode, .. }, common) = (self.place, &self.bundle.common);
+        let (digester, survey) = (run.digester.as_ref()?, self.survey?);
+        let thing = common.digest_of(digester, &bundle_key(&survey.membership.bundle.id), None);
+        let comes_or_goes = self.own.changes.iter().any(|change| change.path == "ensure");
+        let after =
+            (mode == Mode::Apply || !comes_or_goes).then_some(survey.exists != comes_or_goes);
+        let before = Baseline::of_existence(survey.exists);
+        Some(Sighting { thing, before, after: after.map(Baseline::of_existence) })
+    }
+
     fn report(self, outcome: Result<()>) -> Report {
         let (has_changed, failures) = (self.has_changed(), self.failures());
         let is_pending = self.place.mode == Mode::Preview && has_changed;
         let is_unpruned =
             self.expansion.former_members.iter().any(|id| !self.members.contains_key(id));
-        let Self { mut own, members, place, .. } = self;
+        let sighting = self.sighting().map(Box::new);
+        let Self { own, members, place, .. } = self;
+        let mut own = Report { sighting, ..own };
         own.members = members.into_values().collect();
         if own.members.iter().any(Report::has_changed) {
             own.changes.retain(|change| change.path == "ensure");
@@ -274,6 +317,11 @@ impl<'a> BundleApply<'a> {
         own.error = outcome.err().or(failed);
         Report { outcome: if own.error.is_some() { Outcome::Failed } else { own.outcome }, ..own }
     }
+}
+
+/// A record only follows its members.
+fn record_update() -> Change {
+    Change { is_consequence: true, ..Change::new("record", "outdated", "current") }
 }
 
 fn check_former_members_seen(survey: &Survey) -> Result<()> {

@@ -63,6 +63,8 @@ pub struct Survey {
     pub doubts: Vec<Loss>,
     /// The removals of the members that it no longer declares.
     pub former_members: Listing<Declaration>,
+    /// Where the credentials have no rights at all, and the record doesn't say whether a member was ever written.
+    pub unseen: Vec<String>,
 }
 
 /// A write to a bundle's record.
@@ -74,9 +76,16 @@ pub struct Update<'a> {
 }
 
 pub enum Record<'a> {
-    /// Makes the record cover these things too.
-    Widen(Vec<&'a Key>),
-    /// Makes the record cover only these things.
-    Narrow(Vec<&'a Key>),
+    /// Makes the record cover the declared things too. Those that the credentials may not write count as members
+    /// only once they are among the `written`.
+    Widen {
+        declared: Vec<&'a Key>,
+        written: Vec<&'a Key>,
+    },
+    /// Makes the record cover only these things, and perhaps what is [unseen](Survey::unseen).
+    Narrow {
+        kept: Vec<&'a Key>,
+        keeps_unseen: bool,
+    },
     Remove,
 }

@@ -1,10 +1,11 @@
 //! Decides what to do with one resource: asks its type for a plan, and has that judged.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use itertools::Itertools;
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::managed::{Convergence, Decision};
 use crate::engine::scope::Duplicates;
@@ -12,7 +13,7 @@ use crate::engine::{Backend, Outcome, Report};
 use crate::model::{
     Attribute, Case, Change, Ensure, Error, ErrorKind, Fate, FormerSecrets, Judgement, Key,
     OnPurge, Plan, Reason, Relations, Release, ResourceType, Result, Role, Transition, Verdict,
-    judge,
+    judge, values_at,
 };
 
 /// How many dependents a plan lists by name.
@@ -267,21 +268,41 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
             let shown = self.common.own.iter().filter(|it| attribute(it.0).is_some_and(is_shown));
             *changes = shown.map(|(name, value)| Change::new(name, (), value)).collect();
         }
+        let sensitive = self.scope.sensitive_paths();
         for change in changes.iter_mut() {
             let known = attribute(change.attribute());
-            change.immutable |= replacing && known.is_some_and(|it| it.immutable);
-            self.hide_secrets(change, known);
+            change.immutable |=
+                replacing && !change.is_separate && known.is_some_and(|it| it.immutable);
+            self.hide_secrets(change, known, &sensitive);
         }
         changes.splice(..0, existence);
         Ok(verdict)
     }
 
-    fn hide_secrets(&self, change: &mut Change, attribute: Option<&Attribute>) {
+    fn hide_secrets(
+        &self,
+        change: &mut Change,
+        attribute: Option<&Attribute>,
+        sensitive: &BTreeSet<String>,
+    ) {
         if let Some(Attribute { name, free_text: Some(pick), .. }) = attribute {
             let declared = self.common.own.get(name).unwrap_or_default();
             let former = FormerSecrets::new(Vec::new(), pick(&change.from), declared);
             self.context.warnings.suspect(former.texts());
             former.hide_in(change);
+        }
+        let known = values_at(sensitive, &change.path, &change.from);
+        if !known.is_empty() {
+            FormerSecrets::new(known, Vec::new(), &Value::Null).hide_in(change);
+        }
+        // What is no attribute, or only an output, may be made of others, as a volume's handle is of its image.
+        if attribute.is_none_or(|it| it.role == Role::ReadOnly) {
+            for side in [&mut change.from, &mut change.to] {
+                if let Value::String(text) = side {
+                    self.context.warnings.scrub(text);
+                    self.common.secrets.scrub(text);
+                }
+            }
         }
         if self.common.is_sensitive(change.attribute()) || attribute.is_some_and(|it| it.secret) {
             change.hide();

@@ -9,6 +9,7 @@ use crate::engine::session::Connection;
 use crate::engine::{AnyType, Backend, Common, Mode, Outcome, Report};
 use crate::model::{
     Context, Effect, Found, Key, Owned, Plan, Release, ResourceType, Result, Warnings, lock,
+    scalars, values_at,
 };
 
 /// A valid declaration of type `T`.
@@ -79,9 +80,26 @@ impl<T: ResourceType> Convergence<'_, T> {
 
     /// Registers the live resource's secrets, so that they are redacted from messages.
     pub fn conceal(&self, live: Option<&T::Live>) {
-        if live.is_some() {
-            self.context.warnings.conceal(self.resource_type.secrets(self.wanted, live));
+        if let Some(live) = live {
+            let secrets = self.resource_type.secrets(self.wanted, Some(live));
+            self.context.warnings.conceal([secrets, self.former_secrets(live)].concat());
         }
+    }
+
+    /// The live values that were Sensitive, and that the declaration no longer has.
+    fn former_secrets(&self, live: &T::Live) -> Vec<String> {
+        let paths = self.scope.sensitive_paths();
+        let export = (!paths.is_empty()).then(|| self.resource_type.export(live).ok());
+        let mut found = Vec::new();
+        for (name, value) in export.flatten().into_iter().flat_map(|it| it.attributes) {
+            // The type picks those of an attribute that holds a whole object.
+            if self.handler.descriptor().attribute(&name).is_some_and(|it| !it.sometimes_secret) {
+                let declared = self.common.own.get(&name).map(scalars).unwrap_or_default();
+                let values = values_at(&paths, &name, &value).into_iter();
+                found.extend(values.filter(|it| !declared.contains(it)));
+            }
+        }
+        found
     }
 }
 

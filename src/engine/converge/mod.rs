@@ -6,4 +6,5 @@ pub mod handler;
 mod managed;
 pub mod outputs;
 mod resource;
+mod sighting;
 mod write;

@@ -9,7 +9,7 @@ use crate::engine::types::{AnyResource, Impact};
 use crate::engine::{AnyType, Backend, Common, Mode, Outcome, Report};
 use crate::model::{
     Effect, Ensure, ErrorKind, Export, Key, Need, OnPurge, Plan, Relations, ResourceType, Result,
-    Role, Warnings, lock,
+    Role, Sighting, Warnings, lock,
 };
 
 #[async_trait]
@@ -96,8 +96,10 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
     }
 
     async fn converge(&self, scope: &dyn Scope) -> Report {
-        let warnings = Warnings::default();
-        let mut report = self.try_converge(scope, &warnings).await.unwrap_or_else(Report::from);
+        let (warnings, mut sighting) = (Warnings::default(), None);
+        let report = self.try_converge(scope, &warnings, &mut sighting).await;
+        let mut report =
+            Report { sighting: sighting.map(Box::new), ..report.unwrap_or_else(Report::from) };
         // Every report passes through here, so this is where its secrets are redacted.
         let declared = &self.common.secrets;
         report.error = report.error.map(|error| declared.scrubbed(warnings.scrubbed(error)));
@@ -127,7 +129,12 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
         (follows && scope.reserve(&decision.plan.leases).is_ok()).then_some(decision)
     }
 
-    async fn try_converge(&self, scope: &dyn Scope, warnings: &Warnings) -> Result<Report> {
+    async fn try_converge(
+        &self,
+        scope: &dyn Scope,
+        warnings: &Warnings,
+        sighting: &mut Option<Sighting>,
+    ) -> Result<Report> {
         if self.common.ensure == Ensure::Absent && scope.is_done() {
             return Ok(Report::default());
         }
@@ -160,6 +167,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             choice = work.decide_afresh(&mut live).await;
         }
 
+        *sighting = work.sight(live.as_ref());
         let (mut report, live) = match (choice?, mode) {
             (Choice::Nothing(report), _) => {
                 // If another member has a change, the whole bundle is planned again.
@@ -200,6 +208,12 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
                 return Ok(report);
             }
         };
+        if let Some(Sighting { before, after, .. }) =
+            sighting.as_mut().filter(|_| report.error.is_none())
+        {
+            let is_untouched = report.changes.is_empty();
+            *after = if is_untouched { Some(before.clone()) } else { work.baseline(live.as_ref()) };
+        }
         if let Some(held) = held {
             held.release().await;
         }

@@ -88,6 +88,7 @@ impl Run<'_> {
             let keys = entry.relations.iter().flat_map(Relations::keys).filter(|_| is_gone);
             keys.flat_map(|key| self.catalog.needing(key)).for_each(|(_, user)| user.forget());
         }
+        self.note_displacement(id, entry, &mut report);
         let sources = self.unwritten.sources.iter().filter(|_| entry.as_bundle().is_some());
         for file in sources.chain(&self.unwritten.settings).filter(|_| mode == Mode::Noop) {
             report.warnings.push(format!(
@@ -95,6 +96,17 @@ impl Run<'_> {
             ));
         }
         self.label(entry, mode, report)
+    }
+
+    /// To make again what a replacement has taken along repairs no drift.
+    fn note_displacement(&self, id: Id, entry: &Entry, report: &mut Report) {
+        let mut displaced = lock(&self.displaced);
+        if report.outcome == Outcome::Replaced {
+            let keys = entry.relations.iter().flat_map(Relations::keys);
+            displaced.extend(keys.flat_map(|key| self.catalog.needing(key)).map(|(user, _)| user));
+        } else if report.outcome == Outcome::Created && displaced.contains(&id) {
+            report.changes.iter_mut().for_each(|change| change.is_consequence = true);
+        }
     }
 
     async fn try_converge(&self, place: Place<'_>) -> Result<Report> {

@@ -12,6 +12,7 @@ pub mod place;
 pub mod read;
 mod rehearsal;
 pub mod schedule;
+pub mod sensitive;
 
 use std::any::TypeId;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -21,10 +22,11 @@ use std::time::Instant;
 use tokio::sync::OnceCell;
 
 use self::log::RunLog;
+use self::sensitive::OnceSensitive;
 use super::bundle::expand::Expansion;
 use super::catalog::{Catalog, Id};
 use super::{Declaration, Mode, Report, Session};
-use crate::model::{Error, Fate, Key};
+use crate::model::{Digester, Error, Fate, Key};
 
 /// Shows a run as it goes on.
 pub trait Watcher: Sync {
@@ -75,6 +77,9 @@ pub struct Run<'s> {
     pub(super) fates: Mutex<HashMap<Id, Fate>>,
     pub watcher: Option<&'s dyn Watcher>,
     pub unwritten: Unwritten,
+    /// With one, each report has a sighting.
+    pub digester: Option<Digester>,
+    pub once_sensitive: OnceSensitive,
     /// Whether something else may have rewritten the bundles' files.
     has_stale_sources: bool,
     skips_dry_runs: bool,
@@ -88,6 +93,8 @@ pub struct Run<'s> {
     finished: Mutex<HashSet<Id>>,
     /// What this run made or refreshed, so that a refresh has nothing left to do.
     refreshed: Mutex<HashSet<Id>>,
+    /// What needs a thing that this run has replaced, and may have gone with it.
+    displaced: Mutex<HashSet<Id>>,
 }
 
 impl<'s> Run<'s> {
@@ -104,6 +111,8 @@ impl<'s> Run<'s> {
             fates: Mutex::default(),
             watcher: None,
             unwritten: Unwritten::default(),
+            digester: None,
+            once_sensitive: OnceSensitive::new(),
             has_stale_sources: false,
             skips_dry_runs: false,
             latest: None,
@@ -112,6 +121,7 @@ impl<'s> Run<'s> {
             invalidations: 0,
             finished: Mutex::default(),
             refreshed: Mutex::default(),
+            displaced: Mutex::default(),
         };
         declarations.into_iter().for_each(|it| _ = run.catalog.push(&session.registry, it, None));
         (0..run.catalog.next_id()).for_each(|id| run.expand(id));

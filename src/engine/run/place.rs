@@ -1,6 +1,7 @@
 //! One declaration's place in its run, while it is being worked on.
 
 use std::any::{Any, TypeId};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -97,6 +98,7 @@ impl Scope for Place<'_> {
             is_member,
             follows_preview,
             skips_dry_runs,
+            digester: run.digester.as_ref(),
         }
     }
 
@@ -117,6 +119,10 @@ impl Scope for Place<'_> {
         let removes = |step: Step| matches!(step.effect, Effect::Removed);
         let is_purged = self.entry.is_unnamed() && self.step(identity).is_some_and(removes);
         is_purged || self.log(|log| log.was_taken_along(self.actor(), identity))
+    }
+
+    fn sensitive_paths(&self) -> BTreeSet<String> {
+        self.run.sensitive_paths(self.entry)
     }
 
     fn check_whole(&self) -> Result<()> {

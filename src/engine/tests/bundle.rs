@@ -94,7 +94,8 @@ impl Inventory for BundleName {
         let membership =
             Membership { bundle: self.clone(), former_id: None, has_run: BTreeMap::new() };
         let former_members = Vec::from_iter(removals).into();
-        Ok(Survey { membership, exists, is_complete: exists, doubts: Vec::new(), former_members })
+        let (doubts, unseen) = Default::default();
+        Ok(Survey { membership, exists, is_complete: exists, doubts, former_members, unseen })
     }
 
     async fn record(&self, _: &Session, Update { change, noop, .. }: Update<'_>) -> Result<()> {

@@ -53,7 +53,9 @@ pub async fn converge(
     display.progress.finish_and_clear();
     let is_unchanged = reports.iter().all(|it| it.outcome == Outcome::Unchanged);
     if let Some(backends) = unlisted {
-        explain_bundle_removal(&backends, is_unchanged)?;
+        // A record that has to stay says so in a warning.
+        let is_missing = is_unchanged && reports.iter().all(|it| it.warnings.is_empty());
+        explain_bundle_removal(&backends, is_missing)?;
     }
     format.print(&reports, || summary(&reports))?;
 
@@ -83,10 +85,10 @@ fn unlisted_backends(session: &Session, inputs: &Inputs) -> Option<Vec<&'static 
     Some(configured.map(AnyBackend::name).filter(|name| *name != own).collect())
 }
 
-fn explain_bundle_removal(unlisted: &[&str], is_unchanged: bool) -> Result<()> {
+fn explain_bundle_removal(unlisted: &[&str], is_missing: bool) -> Result<()> {
     let gap = format!("a bundle keeps no list of its members on {}", unlisted.join(" or "));
     let step = "To remove such members, give their files to `tautline delete`";
-    match (is_unchanged, unlisted.is_empty()) {
+    match (is_missing, unlisted.is_empty()) {
         (true, true) => output::warning(
             "there is no such bundle. If you expected one, check its owner and its target",
         ),

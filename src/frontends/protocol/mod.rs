@@ -1,7 +1,9 @@
 //! The JSON-lines protocol that the Ruby bridge speaks to `tautline serve`. See `docs/protocol.md`.
 
+mod corrective;
 mod log;
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::time::Duration;
 
@@ -9,9 +11,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
+use self::corrective::{Baselines, Recollection};
 use crate::documents::manifest;
-use crate::engine::{Declaration, Mode, Reading, Report, Run, Session, State, Unwritten};
-use crate::model::{Attributes, Error, Listing, Result};
+use crate::engine::{
+    Declaration, Mode, OnceSensitive, Reading, Report, Run, Session, State, Unwritten,
+};
+use crate::model::{Attributes, Digester, Error, Listing, Result};
 use crate::support::{input, readable};
 
 /// The one version that is served.
@@ -33,6 +38,8 @@ enum Request {
     },
     Declare {
         resources: Vec<Declaration>,
+        #[serde(default)]
+        sensitive: OnceSensitive,
     },
     Redeclare {
         resource: Declaration,
@@ -50,11 +57,13 @@ enum Request {
         /// The same for the settings files.
         #[serde(default)]
         unwritten_settings: Vec<String>,
+        baseline: Option<Recollection>,
     },
     Set {
         id: usize,
         #[serde(default)]
         refresh: bool,
+        baseline: Option<Recollection>,
     },
     Get {
         #[serde(rename = "type")]
@@ -129,8 +138,9 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
             return Err(Error::settings(problem).hint("Upgrade the module to that version"));
         }
         Request::Hello { .. } => json!({ "protocol": VERSION, "version": version, "log": true }),
-        Request::Declare { resources } => {
+        Request::Declare { resources, sensitive } => {
             *run = Run::new(session, resources);
+            run.once_sensitive = sensitive;
             run.prepare().await;
             let order = run.autorequires(None);
             json!({
@@ -141,15 +151,17 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
             })
         }
         Request::Redeclare { resource } => json!(run.redeclare(resource)),
-        Request::Plan { id, noop, stale, unwritten_sources, unwritten_settings } => {
+        Request::Plan { id, noop, stale, unwritten_sources, unwritten_settings, baseline } => {
             run.unwritten = Unwritten { sources: unwritten_sources, settings: unwritten_settings };
             if stale {
                 run.invalidate();
             }
             let mode = if noop { Mode::Noop } else { Mode::Preview };
-            for_log(run.converge_one(id, mode, false).await)
+            converge(run, id, mode, false, baseline).await
         }
-        Request::Set { id, refresh } => for_log(run.converge_one(id, Mode::Apply, refresh).await),
+        Request::Set { id, refresh, baseline } => {
+            converge(run, id, Mode::Apply, refresh, baseline).await
+        }
         Request::Get { type_name, names, query, purge, noop } => {
             let reading @ Reading { warnings, .. } = &Reading::new(session, &type_name, query);
             let Listing { items: states, gaps } = match purge {
@@ -164,9 +176,30 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
     })
 }
 
+/// Gives a resource its turn. Its report also has what Puppet is to keep for the next run.
+async fn converge(
+    run: &mut Run<'_>,
+    id: usize,
+    mode: Mode,
+    refresh: bool,
+    recollection: Option<Recollection>,
+) -> Value {
+    run.digester = recollection.as_ref().map(|it| Digester::new(&it.key));
+    let report = run.converge_one(id, mode, refresh).await;
+    let baselines = recollection.as_ref().map(Baselines::of);
+    let corrective = baselines.as_ref().map(|it| it.corrective(&report)).unwrap_or_default();
+    let baseline = baselines.map(|it| it.after(&report, mode == Mode::Apply));
+    let sensitive = Some(run.newly_sensitive(id)).filter(|it| !it.is_empty());
+    let mut reports = for_log(report, &corrective);
+    if let Some(own) = reports.get_mut(0) {
+        json_patch::merge(own, &json!({ "baseline": baseline, "sensitive": sensitive }));
+    }
+    reports
+}
+
 /// A resource's report and those of its members that have something to say, with their changes
 /// condensed to what a log can hold, and worded for it.
-fn for_log(report: Report) -> Value {
+fn for_log(report: Report, corrective: &BTreeSet<String>) -> Value {
     let is_silent =
         |it: &Report| it.changes.is_empty() && it.warnings.is_empty() && it.error.is_none();
     let reports = report.flattened().into_iter().filter(|it| it.bundle.is_none() || !is_silent(it));
@@ -176,7 +209,15 @@ fn for_log(report: Report) -> Value {
             omitted += readable::fit_line(&mut changes);
         }
         let report = Report { changes, ..report };
-        let more = json!({ "omitted": (omitted > 0).then_some(omitted), "log": log::lines(&report, omitted) });
+        let mut log = log::lines(&report, omitted);
+        for attribute in corrective {
+            if let Some(Value::Object(event)) =
+                log.get_mut("events").and_then(|it| it.get_mut(attribute))
+            {
+                event.insert("corrective".into(), true.into());
+            }
+        }
+        let more = json!({ "omitted": (omitted > 0).then_some(omitted), "log": log });
         let mut report = json!(report);
         json_patch::merge(&mut report, &more);
         report

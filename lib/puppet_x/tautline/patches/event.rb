@@ -8,6 +8,9 @@ module PuppetX
         # Ignores Puppet's message, which holds the planned values and perhaps secrets.
         def message=(_text); end
 
+        # Puppet would ask the property about its last declared value. The executable has compared more than that.
+        def calculate_corrective_change(_last_value); end
+
         # Keeps the status of a write that failed or changed nothing. Puppet would call it a success.
         def status=(status)
           super unless @concluded

@@ -19,25 +19,19 @@ module PuppetX
         # also reports the changes that belong to no declared property.
         def def_ensure_insync?; end
 
-        # Puppet reports a change as corrective if this is false. Its own version asks `insync?` about the
-        # last run's value, but ours ignores its argument, so every change would count as corrective.
-        def insync_values?(previously_declared, _current)
-          changes.nil? || previously_declared != @should
-        end
-
         # Puppet would print both whole values, or hide even the keys of a secret one. The executable
         # names the fields that differ, and has already hidden what is secret.
         def event(*)
           return super unless changes
 
           text = noop ? resource.report.preview(changes, name) : 'the change was interrupted'
-          @event = super.extend(Event, Tautline::Event).describe(text)
+          @event = super.extend(Event, Tautline::Event).describe(text, corrective: corrective?)
         end
 
         # Writes here, because the Resource API's `flush` comes after Puppet has logged the changes as made.
         def sync
           report = resource.write(name)
-          return @event.changed(report.summary(changes, name), own_change) if changes
+          return @event.changed(report.summary(changes, name), own_change, corrective: corrective?) if changes
 
           report.error ? @event.failed(report.error) : @event.unchanged
         end
@@ -47,6 +41,10 @@ module PuppetX
         # @return [Array<Hash>, nil] the changes that this property reports, or nil if it is in sync
         def changes
           resource.changes_for(name)
+        end
+
+        def corrective?
+          resource.report.corrective?(changes, name)
         end
 
         # @return [Hash, nil] the change to its whole value, if that may be recorded

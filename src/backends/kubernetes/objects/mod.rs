@@ -43,7 +43,7 @@ use super::api::{BuiltIn, Context, Identity, KINDS, Kind, KindName, OBJECT_TYPE,
 use super::lifecycle::live::Live;
 use super::lifecycle::release;
 use super::lifecycle::removal::Removal;
-use super::ownership::managers;
+use super::ownership::managers::{self, Managers};
 use crate::backends::kubernetes::rbd::embedded;
 use crate::engine::{AnyType, register};
 use crate::model::{
@@ -135,6 +135,22 @@ impl ResourceType for ObjectType {
             Some((field.to_snake_case(), value))
         });
         Ok(Export { name: identity.short_title(), attributes: attributes.collect(), ..export })
+    }
+
+    /// Its managed fields tell which part of an object is this catalog's.
+    fn managed(&self, context: &Context<'_>, Live { object, .. }: &Live) -> Result<Attributes> {
+        let whole = object.value()?;
+        let ours = Managers::of(&whole, context.owner()).ours();
+        let mut fields = live::comparable(ours.part_of(&whole));
+        if let Some(data) = fields.get("data").filter(|_| object.is(&SECRETS)).cloned() {
+            tree::set(&mut fields, &["stringData"], data);
+        }
+        tree::drop_if_empty(&mut fields, &["metadata"]);
+        let attribute = |(field, value): (&String, &Value)| (field.to_snake_case(), value.clone());
+        Ok(match self.alias {
+            Some(_) => tree::entries(&fields).map(attribute).collect(),
+            None => Attributes::from_iter([("content".into(), fields)]),
+        })
     }
 
     async fn plan(

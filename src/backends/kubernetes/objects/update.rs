@@ -170,7 +170,8 @@ impl<'a> Comparison<'a> {
         }
         let (old, new) = (recorded.annotation(), recorded.with(declared).annotation());
         if self.live.metadata().annotations.contains_key(marks::SENSITIVE) {
-            self.marking.changes.push(Change::new("sensitive", old, &new));
+            let change = Change::new("sensitive", old, &new);
+            self.marking.changes.push(Change { is_consequence: true, ..change });
         }
         self.marking.set_sensitive(new);
         self.marking.put(&mut self.fields, |_| false);

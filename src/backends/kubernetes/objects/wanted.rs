@@ -168,7 +168,11 @@ impl Wanted {
         let Spelling::Attributes { plain_keys } = &self.spelling else {
             return format!("content.{field}");
         };
-        let is_plain = field == "data" && plain_keys.iter().any(|plain| plain == key);
+        // A dropped key is in neither attribute.
+        let has_only_plain = || tree::entries(&self.fields["data"]).count() == plain_keys.len();
+        let is_plain = field == "data"
+            && !plain_keys.is_empty()
+            && (plain_keys.iter().any(|it| it == key) || has_only_plain());
         if is_plain { "string_data".into() } else { field.to_snake_case() }
     }
 

@@ -5,31 +5,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use backon::{ConstantBuilder, Retryable};
-use futures::future::{join_all, try_join_all};
-use itertools::Itertools;
 
-use super::marks::{Marks, PART_OF};
-use super::record::{HOME, Parent, Reach};
+use super::footprint::{Footprint, Reach};
+use super::members::{self, Search};
+use super::record::{HOME, Parent};
 use crate::backends::kubernetes::Client;
-use crate::backends::kubernetes::api::{
-    Context, DEFAULT_NAMESPACE, Filter, Identity, KindName, OBJECT_TYPE, Object,
-};
-use crate::backends::kubernetes::cluster::discovery;
-use crate::backends::kubernetes::cluster::view::{self, Index};
+use crate::backends::kubernetes::api::{Context, DEFAULT_NAMESPACE, Identity, OBJECT_TYPE, Object};
 use crate::engine::{Backend, Common, Declaration, Inventory, Record, Session, Survey, Update};
 use crate::model::{
     Attributes, Error, ErrorKind, Export, Listing, Loss, Membership, Relations, Result, enumerate,
     unless_denied,
-};
-use crate::support::cache::Age;
-
-/// By the ID of each bundle that holds an object.
-static BUNDLES: Index = Index {
-    name: "bundles",
-    terms: |object| {
-        let holders = Marks::of(object).ownership.holders.into_iter();
-        holders.filter_map(|holder| Some(holder.bundle?.id)).collect()
-    },
 };
 
 /// Which bundle is meant.
@@ -66,25 +51,35 @@ impl ApplySet {
     async fn write(&self, context: &Context<'_>, update: &Update<'_>) -> Result<()> {
         let Update { change: record, membership, .. } = update;
         let reach = match record {
-            Record::Widen(keys) | Record::Narrow(keys) => Reach::of(keys.iter().copied()),
+            Record::Widen { declared: keys, .. } | Record::Narrow { kept: keys, .. } => {
+                Reach::of(keys.iter().copied())
+            }
             Record::Remove => Reach::default(),
         };
         let parent = self.read(context, context.owner(), &reach).await?;
-        let mut present = parent.reach.clone();
+        let mut present = parent.clone();
         if parent.data.former.is_some() || membership.former_id.is_some() {
             let former = self.read(context, None, &reach).await?;
-            present = if parent.exists() { present } else { former.reach.clone() };
+            present = if parent.exists() { present } else { former.clone() };
             // The ownerless record is removed first, as nothing will refer to it after the next write.
             if matches!(record, Record::Remove) || membership.former_id.is_none() {
                 former.remove(context).await?;
             }
         }
-        let reach = match record {
-            Record::Widen(_) => reach.with(&present),
-            Record::Narrow(_) => reach,
+        let (reach, footprint) = match record {
+            Record::Widen { declared, written } => {
+                let footprint = present.footprint.with(written.iter().copied());
+                let new = members::writable(context, &footprint, declared.iter().copied()).await;
+                (reach.with(&present.reach), footprint.with(new))
+            }
+            Record::Narrow { kept, keeps_unseen } => {
+                let earlier = present.footprint.earlier.filter(|_| *keeps_unseen);
+                let footprint = Footprint::within(earlier).with(kept.iter().copied());
+                (footprint.reach(), footprint)
+            }
             Record::Remove => return parent.remove(context).await,
         };
-        parent.write(context, membership, self.namespace.as_deref(), &reach).await
+        parent.write(context, membership, self.namespace.as_deref(), &reach, &footprint).await
     }
 }
 
@@ -107,39 +102,43 @@ impl Inventory for ApplySet {
         let context = &connection.bookkeeping(self.owner.as_deref());
 
         let keys: BTreeSet<_> = declared.iter().flat_map(|relations| relations.keys()).collect();
-        let needed = Reach::of(declared.iter().map(|relations| &relations.identity));
+        let identities = || declared.iter().map(|relations| &relations.identity);
+        let needed = Reach::of(identities());
         let is_declared = |member: &Object| keys.contains(&member.identity());
         let mut parent = self.read(context, context.owner(), &needed).await?;
         // A bundle that has just got an owner takes over the members of its ownerless record. All of those must
         // still be declared: otherwise that may be another catalog's bundle, with the same name.
         if !parent.exists() && context.owner().is_some() {
             let former = self.read(context, None, &needed).await?;
-            let Listing { items, gaps } = members(context, &former).await?;
-            if !items.is_empty() && gaps.is_empty() && items.iter().all(is_declared) {
-                (parent.data.former, parent.reach) = (Some(former.id()), former.reach);
+            let Search { found, gaps, .. } = members::find(context, &former).await;
+            if !found.is_empty() && gaps.is_empty() && found.iter().all(is_declared) {
+                parent.data.former = Some(former.id());
+                (parent.reach, parent.footprint) = (former.reach, former.footprint);
             }
         }
-        let mut former_members = Listing::default();
-        if finds_former_members {
-            let Listing { items, gaps } = members(context, &parent).await?;
-            let titles =
-                items.iter().filter(|it| !is_declared(it)).map(|it| Identity::of(it).title());
-            let removal = |title| Declaration::new(OBJECT_TYPE, title, Attributes::new()).removal();
-            former_members = Listing { items: titles.map(removal).collect(), gaps };
-        }
+        let Search { found, gaps, unseen } = match finds_former_members {
+            true => members::find(context, &parent).await,
+            false => Search::default(),
+        };
+        let titles = found.iter().filter(|it| !is_declared(it)).map(|it| Identity::of(it).title());
+        let removal = |title| Declaration::new(OBJECT_TYPE, title, Attributes::new()).removal();
+        let former_members = Listing { items: titles.map(removal).collect(), gaps };
         let mut membership = parent.membership();
         let has_learned = learn_of_runs(context, &parent, declared, &mut membership).await?;
         let namespace = self.namespace.as_deref();
         let is_current =
             needed.clone().with(&parent.reach) == parent.reach && !parent.is_for_another(namespace);
-        let was = parent.data.namespace.as_deref();
-        let places = parent.reach.namespaces.iter().map(String::as_str);
+        let (was, had) = (parent.data.namespace.as_deref(), parent.footprint.reach());
+        let places = had.namespaces.iter().map(String::as_str);
         let doubt = enumerate("a bundle of this name is installed in the namespace", places)
-            .filter(|_| is_elsewhere(was, &parent.reach, namespace, &needed))
+            .filter(|_| is_elsewhere(was, &had, namespace, &needed))
             .map(|it| Loss::unseen(it).hint("Use another name for each installation"));
         let (exists, doubts) = (parent.exists(), Vec::from_iter(doubt));
-        let is_complete = exists && is_current && !has_learned;
-        Ok(Survey { membership, exists, is_complete, doubts, former_members })
+        let is_complete = exists
+            && is_current
+            && !has_learned
+            && members::writable(context, &parent.footprint, identities()).await.is_empty();
+        Ok(Survey { membership, exists, is_complete, doubts, former_members, unseen })
     }
 
     async fn record(&self, session: &Session, update: Update<'_>) -> Result<()> {
@@ -201,29 +200,6 @@ async fn learn_of_runs(
     let has_learned = !unknown.is_empty();
     membership.has_run.extend(unknown);
     Ok(has_learned)
-}
-
-/// The live members of a bundle, with only their metadata.
-async fn members(context: &Context<'_>, parent: &Parent) -> Result<Listing<Object>> {
-    let (Reach { kinds, namespaces }, own) = (&parent.reach, parent.membership());
-    let lists = kinds.iter().map(async |kind| {
-        let served = discovery::known(context, &KindName::parse(kind), Age::Recent).await?;
-        let Some(kind) = &served else { return Ok(Vec::new()) };
-        // A survey is outside the run's log, so an earlier list would lack the run's writes.
-        let select =
-            |place| view::list(context, kind.select(place, Filter::Marked(PART_OF)), Age::Now);
-        match select(None).await {
-            Err(error) if error.kind == ErrorKind::Denied && kind.namespaced => {
-                try_join_all(namespaces.iter().map(|it| select(Some(it)))).await
-            }
-            table => Ok(vec![table?]),
-        }
-    });
-    let (tables, errors): (Vec<_>, Vec<_>) = join_all(lists).await.into_iter().partition_result();
-    let found =
-        tables.iter().flatten().cartesian_product(own.former_id.iter().chain([&own.bundle.id]));
-    let items = found.flat_map(|(table, id)| table.find(&BUNDLES, id)).collect();
-    Ok(Listing { items, gaps: errors.into_iter().map(|error| error.message).collect() })
 }
 
 #[cfg(test)]

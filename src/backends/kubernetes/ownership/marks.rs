@@ -143,6 +143,9 @@ impl Marks {
         if changes.is_empty() && due != self.stored {
             changes.push(Change::new("holders", old.holders.len(), new.holders.len()));
         }
+        // Only a manifest makes a holder go.
+        let is_left = new.holders.len() < old.holders.len();
+        changes.iter_mut().for_each(|change| change.is_consequence = is_left);
         Marking { changes, ownership: new, due, stored: self.stored.clone() }
     }
 }

@@ -3,7 +3,9 @@
 pub mod apply;
 pub mod applyset;
 pub mod fields;
+mod footprint;
 mod keep;
 pub mod managers;
 pub mod marks;
+mod members;
 mod record;

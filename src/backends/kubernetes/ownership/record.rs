@@ -10,11 +10,12 @@ use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::footprint::{Footprint, Reach};
 use crate::backends::kubernetes::api::{
     CONFIG_MAPS, Context, Filter, Object, Propagation, rights, tree,
 };
 use crate::model::{
-    BundleName, Error, ErrorKind, Export, Key, Membership, Result, short_hash, unless_denied,
+    BundleName, Error, ErrorKind, Export, Membership, Result, short_hash, unless_denied,
 };
 
 /// The namespace for records. It outlasts any that a bundle creates, and needs only the bundle's name to find.
@@ -26,31 +27,6 @@ const NAMESPACES: &str = "applyset.kubernetes.io/additional-namespaces";
 /// The version is that of the record's format.
 const TOOL: &str = "tautline/v1";
 
-/// The kinds and namespaces in which a bundle may have members.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Reach {
-    pub kinds: BTreeSet<String>,
-    pub namespaces: BTreeSet<String>,
-}
-
-impl Reach {
-    pub fn of<'a>(keys: impl IntoIterator<Item = &'a Key>) -> Self {
-        let mut reach = Self::default();
-        // A key with a lowercase kind names only part of an object, such as an inline volume.
-        for key in keys.into_iter().filter(|key| key.kind.starts_with(char::is_uppercase)) {
-            reach.kinds.insert(key.kind.clone());
-            reach.namespaces.extend(key.namespace().map(String::from));
-        }
-        reach
-    }
-
-    pub fn with(mut self, other: &Self) -> Self {
-        self.kinds.extend(other.kinds.iter().cloned());
-        self.namespaces.extend(other.namespaces.iter().cloned());
-        self
-    }
-}
-
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Data {
@@ -61,6 +37,8 @@ pub struct Data {
     pub former: Option<String>,
     /// JSON: [`Membership::has_run`].
     pub jobs: Option<String>,
+    /// JSON: a [`Footprint`]. A record from before this was stored lacks it.
+    footprint: Option<String>,
 }
 
 /// A bundle's record, which may not exist yet.
@@ -71,6 +49,7 @@ pub struct Parent {
     object: Option<Object>,
     pub data: Data,
     pub reach: Reach,
+    pub footprint: Footprint,
 }
 
 impl Parent {
@@ -112,8 +91,9 @@ impl Parent {
             }
         }
         let data = Data { name: name.into(), owner: owner.map(Into::into), ..Data::default() };
-        let (namespace, reach) = (home.into(), Reach::default());
-        found.map_or(Ok(Self { namespace, object_name, object: None, data, reach }), Self::parse)
+        let (namespace, (reach, footprint)) = (home.into(), Default::default());
+        let unwritten = Self { namespace, object_name, object: None, data, reach, footprint };
+        found.map_or(Ok(unwritten), Self::parse)
     }
 
     /// The records in one namespace, of any owner.
@@ -132,11 +112,15 @@ impl Parent {
             let items = object.annotation(key).unwrap_or_default().split(',');
             items.filter(|item| !item.is_empty()).map(String::from).collect()
         };
+        let data = Data::deserialize(&object.value()?["data"]).unwrap_or_default();
+        let reach = Reach { kinds: list(KINDS), namespaces: list(NAMESPACES) };
+        let footprint = data.footprint.as_ref().and_then(|text| serde_json::from_str(text).ok());
         Ok(Self {
             namespace: object.namespace().unwrap_or_default().into(),
             object_name: object.name().into(),
-            data: Data::deserialize(&object.value()?["data"]).unwrap_or_default(),
-            reach: Reach { kinds: list(KINDS), namespaces: list(NAMESPACES) },
+            footprint: footprint.unwrap_or_else(|| Footprint::within(Some(reach.clone()))),
+            data,
+            reach,
             object: Some(object),
         })
     }
@@ -167,7 +151,13 @@ impl Parent {
         self.data.namespace.as_deref().is_some_and(|own| own != namespace.unwrap_or_default())
     }
 
-    fn body(&self, membership: &Membership, namespace: Option<&str>, reach: &Reach) -> Value {
+    fn body(
+        &self,
+        membership: &Membership,
+        namespace: Option<&str>,
+        reach: &Reach,
+        footprint: &Footprint,
+    ) -> Value {
         let join = |items: &BTreeSet<String>| Vec::from_iter(items.iter().cloned()).join(",");
         let jobs = &membership.has_run;
         json!({
@@ -183,6 +173,7 @@ impl Parent {
                 "namespace": namespace.unwrap_or_default(),
                 "former": membership.former_id,
                 "jobs": (!jobs.is_empty()).then(|| json!(jobs).to_string()),
+                "footprint": json!(footprint).to_string(),
             },
         })
     }
@@ -193,11 +184,12 @@ impl Parent {
         membership: &Membership,
         namespace: Option<&str>,
         reach: &Reach,
+        footprint: &Footprint,
     ) -> Result<()> {
         let known = self.membership();
-        let is_current = (reach, &membership.former_id, &membership.has_run)
-            == (&self.reach, &known.former_id, &known.has_run);
-        let body = self.body(membership, namespace, reach);
+        let is_current = (reach, footprint, &membership.former_id, &membership.has_run)
+            == (&self.reach, &self.footprint, &known.former_id, &known.has_run);
+        let body = self.body(membership, namespace, reach, footprint);
         let write = match &self.object {
             Some(_) if is_current && !self.is_for_another(namespace) => return Ok(()),
             Some(object) => object.patch(body),

@@ -15,7 +15,7 @@ use super::volume_index::VolumeIndex;
 use crate::backends::kubernetes::api::{
     Context, Mutation, NAMESPACES, Object, SECRETS, VOLUMES, tree,
 };
-use crate::backends::kubernetes::ownership::managers;
+use crate::backends::kubernetes::ownership::managers::{self, Managers};
 use crate::backends::kubernetes::ownership::marks::Marks;
 use crate::model::{Change, Effect, Error, Loss, REDACTED, Result, Secret};
 use crate::support::cache::Age;
@@ -30,7 +30,7 @@ pub async fn fetched<'a>(context: &Context<'_>, spec: &'a Spec) -> Result<Cow<'a
 
 /// A write that puts the declared `key` into a volume's Secret.
 pub struct KeyWrite {
-    pub change: Change,
+    pub changes: Vec<Change>,
     request: Mutation,
     secret: Reference,
     old: Option<Object>,
@@ -101,9 +101,20 @@ impl KeyWrite {
             Some(live) => live.patch(json!({ "data": wanted })),
             None => Object::new(&SECRETS, &new)?.creation(),
         };
-        let change = Change::new("key", (!data.is_empty()).then_some(REDACTED), REDACTED);
-        let change = Change { is_separate: true, ..change };
-        Ok(Some(Self { change, request, secret, old: live, user, key: key.clone() }))
+        let mut changes = differences(&data, &wanted, &user, key.expose());
+        if spec.key_from.is_some() {
+            // Entries that nobody else has touched differ only because Ceph has another key.
+            let ours = live.as_ref().map(Object::value).transpose()?.unwrap_or_default();
+            let ours = Managers::of(&ours, None).by_tautline();
+            let is_intact = wanted
+                .iter()
+                .all(|(name, value)| value.is_none() || ours.at(&["data", name]).is_some());
+            for change in changes.iter_mut().filter(|it| it.attribute() != "secret_ref") {
+                (change.path, change.is_consequence) =
+                    (format!("key_from.{}", change.path), is_intact);
+            }
+        }
+        Ok(Some(Self { changes, request, secret, old: live, user, key: key.clone() }))
     }
 
     /// What the Secret holds so far, and who relies on that. `volume` is the one that writes it.
@@ -182,11 +193,7 @@ enum Former {
 
 impl Former {
     fn of(data: &BTreeMap<String, String>, user: &str, key: &str) -> Self {
-        let values = |entries: [&str; 2]| {
-            let texts = entries.into_iter().filter_map(|it| decoded(data.get(it)?.clone()));
-            Vec::from_iter(texts.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()))
-        };
-        let (names, mut keys) = (values(["userID", "adminId"]), values(["key", "userKey"]));
+        let (names, mut keys) = logins(data);
         keys.retain(|it| it != key.trim());
         match (keys.is_empty(), names.is_empty()) {
             _ if keys.iter().any(|it| KeyType::of(it).is_none()) => Self::NoKey,
@@ -196,6 +203,38 @@ impl Former {
             (false, false) => Self::OwnKey,
         }
     }
+}
+
+/// The users and the keys that a Secret's entries name.
+fn logins(data: &BTreeMap<String, String>) -> (Vec<String>, Vec<String>) {
+    let values = |entries: [&str; 2]| {
+        let texts = entries.into_iter().filter_map(|it| decoded(data.get(it)?.clone()));
+        Vec::from_iter(texts.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()))
+    };
+    (values(["userID", "adminId"]), values(["key", "userKey"]))
+}
+
+/// What it changes to write the `wanted` entries: the user, the key, or only the form in which the Secret has them.
+fn differences(
+    data: &BTreeMap<String, String>,
+    wanted: &BTreeMap<&str, Option<String>>,
+    user: &str,
+    key: &str,
+) -> Vec<Change> {
+    let (names, keys) = logins(data);
+    // A key in the user's place must not show.
+    let shown = |name| if KeyType::of(name).is_some() { REDACTED } else { name };
+    let other_user = names.iter().find(|name| *name != user);
+    let mut changes = Vec::from_iter(other_user.map(|it| Change::new("user", shown(it), user)));
+    let old = Vec::from_iter(wanted.keys().filter(|name| data.contains_key(**name)));
+    let new = Vec::from_iter(wanted.iter().filter(|it| it.1.is_some()).map(|it| it.0));
+    let has_key = !keys.is_empty() && keys.iter().all(|it| it == key.trim());
+    if !has_key || (changes.is_empty() && old == new) {
+        changes.push(Change::new("key", (!data.is_empty()).then_some(REDACTED), REDACTED));
+    } else if changes.is_empty() {
+        changes.push(Change::new("secret_ref.entries", old, new));
+    }
+    changes.into_iter().map(|change| Change { is_separate: true, ..change }).collect()
 }
 
 /// The entries that a driver needs, and as `None` those that would mislead it.
@@ -214,18 +253,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn tells_a_users_former_key_from_other_values() {
+    fn tells_a_users_former_key_from_other_values_and_names_what_changes() {
         let [new, old] = [(); 2].map(|()| KeyType::Aes.generate().unwrap().expose().to_owned());
-        for (entries, expected) in [
-            ("password=pw", Former::Alike),
-            ("key=NEW", Former::Alike),
-            ("userID=kube userKey=NEW key=", Former::Alike),
-            ("userID=kube userKey=OLD", Former::OwnKey),
-            ("key=OLD", Former::SomeKey),
-            ("userID=other userKey=OLD", Former::OtherUser),
-            ("adminId=root password=pw", Former::OtherUser),
-            ("key=token", Former::NoKey),
-            ("userID=kube userKey=changeme", Former::NoKey),
+        let wanted = entries(Driver::Csi, "kube", &new);
+        for (entries, expected, changed) in [
+            ("password=pw", Former::Alike, "key"),
+            ("key=NEW", Former::Alike, "secret_ref.entries"),
+            ("userID=kube userKey=NEW key=", Former::Alike, "secret_ref.entries"),
+            ("userID=kube userKey=OLD", Former::OwnKey, "key"),
+            ("key=OLD", Former::SomeKey, "key"),
+            ("userID=other userKey=NEW", Former::OtherUser, "user"),
+            ("userID=other userKey=OLD", Former::OtherUser, "user key"),
+            ("userID=OLD userKey=NEW", Former::OtherUser, "user"),
+            ("adminId=root password=pw", Former::OtherUser, "user key"),
+            ("key=token", Former::NoKey, "key"),
+            ("userID=kube userKey=changeme", Former::NoKey, "key"),
         ] {
             let data =
                 entries.split(' ').filter_map(|it| it.split_once('=')).map(|(name, value)| {
@@ -236,7 +278,11 @@ mod tests {
                     };
                     (name.to_owned(), BASE64_STANDARD.encode(value))
                 });
-            assert_eq!(Former::of(&data.collect(), "kube", &new), expected, "{entries}");
+            let data = data.collect();
+            assert_eq!(Former::of(&data, "kube", &new), expected, "{entries}");
+            let changes = differences(&data, &wanted, "kube", &new);
+            assert_eq!(Vec::from_iter(changes.iter().map(|it| &*it.path)).join(" "), changed);
+            assert!(!format!("{changes:?}").contains(&old), "{entries}");
         }
     }
 }

@@ -26,8 +26,8 @@ use crate::backends::kubernetes::lifecycle::removal::Removal;
 use crate::backends::kubernetes::lifecycle::replacement::Replacement;
 use crate::backends::kubernetes::ownership::managers;
 use crate::model::{
-    Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, Owned, Ownership, Plan,
-    Relations, Release, ResourceType, Result, Transition, Verdict,
+    Attributes, Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, Owned, Ownership,
+    Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
 };
 use crate::support::rbd;
 
@@ -120,6 +120,13 @@ impl ResourceType for PersistentSource {
             rados_namespace: volume.backing.image().namespace.filter(|it| !it.is_empty()),
         };
         Export::with_outputs(volume.name(), volume.attributes(), outputs)
+    }
+
+    /// A ceph-csi volume has its user from its Secret, which a read just after a write may not show yet.
+    fn managed(&self, _: &Context<'_>, volume: &Volume) -> Result<Attributes> {
+        let all = volume.attributes();
+        let user = all.user.clone().filter(|_| volume.backing.csi.is_none());
+        Ok(Export::new(volume.name(), Spec { user, ..all })?.attributes)
     }
 
     fn capabilities(&self) -> Capabilities<'_, Self> {

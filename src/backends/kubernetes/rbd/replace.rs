@@ -52,7 +52,11 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
     let unexplained = changes.0.iter().take(declared).filter(|it| !it.is_implied);
     let other_data = other_data(old, &new, &Changes(unexplained.cloned().collect()));
     let key = KeyWrite::plan(context, spec, &new).await?;
-    changes.0.extend(key.iter().map(|key| key.change.clone()));
+    let key_changes = key.iter().flat_map(|key| key.changes.clone());
+    // An in-tree volume names its user itself.
+    let key_changes =
+        Vec::from_iter(key_changes.filter(|new| changes.0.iter().all(|it| it.path != new.path)));
+    changes.0.extend(key_changes);
 
     let mut losses = Vec::from_iter(storage::provisioned(&old.object)?);
     losses.extend(old.conflicts(context, &changes));

@@ -23,12 +23,17 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
         saved.backing.complete(context).await?;
         let plan = Replacement::finish(&stored.live(), journal, journal.record.object.clone())?;
         let mut changes = Changes(plan.changes.clone());
-        changes.0.extend(KeyWrite::plan(context, spec, &saved).await?.map(|it| it.change));
+        changes.0.extend(
+            KeyWrite::plan(context, spec, &saved).await?.into_iter().flat_map(|it| it.changes),
+        );
         // What the declaration asks of the new volume is shown now, but judged and done afterwards.
         if compare_backing(context, spec, &saved, &mut changes).await.is_ok() {
             saved.compare(context, spec, &mut changes);
         }
-        changes.0.iter_mut().for_each(|it| it.immutable |= IMMUTABLE.contains(&it.attribute()));
+        changes
+            .0
+            .iter_mut()
+            .for_each(|it| it.immutable |= !it.is_separate && IMMUTABLE.contains(&it.attribute()));
         return Ok(plan.map(|it| Write::Replace(it.into())).changing(changes.0));
     }
     if stored.journal.is_none() && stored.object.is_terminating() {
@@ -62,7 +67,8 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
 
     let mends = spec.read_only == Some(true) && live.is_writable();
     let key = KeyWrite::plan(context, spec, live).await?.map(Box::new);
-    let (old, key_change) = (Some(live.object.clone()), key.as_ref().map(|key| key.change.clone()));
+    let old = Some(live.object.clone());
+    let key_changes = key.as_ref().map(|key| key.changes.clone()).unwrap_or_default();
     let key_losses = match &key {
         Some(key) => {
             [access::prove(context, spec, live).await?, key.losses(context, live).await?].concat()
@@ -73,7 +79,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
     if !mends && !completes && changes.0.is_empty() {
         let plan = Plan::new(Write::Send { old, request: None, key }, key_losses);
         let projection = live.object.projection();
-        return Ok(Plan { projection, ..plan }.changing(Vec::from_iter(key_change)));
+        return Ok(Plan { projection, ..plan }.changing(key_changes));
     }
 
     let patched = |patch: &Value| Volume::require(&stored.object.patched(patch)?);
@@ -116,7 +122,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, stored: &Volume) -> Result
         None => storage::of_volume_write(context, Some(&stored.object), &changed.object).await?,
     });
     plan.projection = changed.object.projection();
-    changes.0.extend(key_change);
+    changes.0.extend(key_changes);
     Ok(reservations.added_to(plan).changing(changes.0))
 }
 

@@ -46,7 +46,8 @@ pub async fn changes(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Vec
     let mut changes = Vec::new();
     for (path, value) in declared(wanted) {
         if holds(context, live, path, &value).await == Some(false) {
-            changes.push(Change::new(path, REDACTED, REDACTED));
+            // Secrets are compared with what was last sent, so no drift in them can be seen.
+            changes.push(Change { is_consequence: path == SECRETS, ..change(wanted, path) });
         }
     }
     changes
@@ -54,7 +55,15 @@ pub async fn changes(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Vec
 
 /// What a refresh reports, which sends every declared value.
 pub fn pushes(wanted: &Wanted) -> Vec<Change> {
-    declared(wanted).map(|(path, _)| Change::new(path, REDACTED, REDACTED)).collect()
+    declared(wanted).map(|(path, _)| change(wanted, path)).collect()
+}
+
+fn change(wanted: &Wanted, path: &str) -> Change {
+    let is_fetched = |name: &String| ["userID", "userKey"].contains(&name.as_str());
+    let has_only_key = wanted.spec.key_from.is_some()
+        && wanted.spec.secrets.iter().flat_map(|it| it.keys()).all(is_fetched);
+    let path = if path == SECRETS && has_only_key { "key_from.key" } else { path };
+    Change::new(path, REDACTED, REDACTED)
 }
 
 /// Whether a volume has secrets, if that can be told.
