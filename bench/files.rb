@@ -50,7 +50,7 @@ class Files < Lab
   }.freeze
 
   comparison 'files growth' do
-    grow(15_000) do |count|
+    grow(10_000) do |count|
       SHAPES.transform_values do |head, part, tail, status|
         validate(head + Array.new(count) { |number| format(part, n: number) }.join + tail, status)
       end
