@@ -139,11 +139,36 @@ RSpec.describe 'moving a ceph_rbd_image' do
     prepared { |original, copy| [ceph.mark_migration(original, :preparing), ceph.mark_migration(copy, nil)] }
     expect(ceph.export(moved)).to eq("\0" * data.size)
     expect_refusal(images(moved), 'was cut short', "moved_from => '#{image}'")
+    [images("#{pool}/clone", clone_of: "#{moved}@monday"), snapshots("#{moved}@new")]
+      .each { |resources| expect(tautline_apply(resources)).to exit_with(4, 'was cut short') }
+    expect(tautline('rollback', "#{moved}@monday").output).to include('was cut short')
     ceph.write(moved, 'stray')
     expect(tautline_apply(move)).to fail_with('has been written to since')
     ceph.rbd('snap', 'rollback', "#{moved}@monday")
+    within = ['-p', other, '-N', 'tenant']
+    ceph.rados(*within, 'rm', ceph.rados(*within, 'ls')[/^rbd_object_map\.\h+\.\h+$/])
     expect(tautline_apply(move)).to exit_with(2)
     expect_only(moved)
+  end
+
+  it 'starts over if a killed prepare has left a clone with the original' do
+    ceph.rbd('snap', 'protect', "#{image}@monday")
+    ceph.rbd('clone', '--rbd-default-clone-format=1', "#{image}@monday", "#{pool}/clone")
+    key = write_file('children', children_key)
+    clones = ceph.rados('-p', pool, '--omap-key-file', key, 'getomapval', 'rbd_children', '-')
+    intercept('[[ $call != *"migration prepare"* ]] || { real "$@"; kill -9 $PPID; exit; }')
+    tautline_apply(move("#{other}/new"))
+    intercept('')
+    ceph.rados('-p', pool, '--omap-key-file', key, 'setomapval', 'rbd_children', stdin: clones)
+    expect(tautline_apply(move("#{other}/new"))).to exit_with(2, 'anew')
+    expect_only("#{other}/new")
+    expect(ceph.export("#{pool}/clone")).to eq(data)
+  end
+
+  # Under which Ceph lists the clones of the first snapshot: the IDs of its pool, its image and itself.
+  def children_key
+    id = info['id']
+    [ceph.pool(pool)['pool_id'], id.size, id, ceph.query('snap', 'ls', image).first['id']].pack('q<L<a*Q<')
   end
 
   it 'gets its name back from the other states of a killed prepare or abort' do

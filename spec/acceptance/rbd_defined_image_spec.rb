@@ -77,7 +77,7 @@ RSpec.describe "tautline::rbd_volume's image" do
       ceph.mark_migration(original, :preparing)
       ceph.mark_migration([other, '', info("#{other}/#{name}")['id']], nil)
       blank = { driver: 'in-tree', monitors: [ceph.monitor], pool: other, image: name, capacity: '8Mi' }
-      refused[{ type => { "#{name}-blank" => blank } }, "Ceph has no image #{other}/#{name}"]
+      refused[{ type => { "#{name}-blank" => blank } }, 'was cut short']
 
       intercept('[[ $call != *"migration commit"* ]] || { real "$@"; kill -9 $PPID; exit; }')
       expect(puppet_apply(volume(**move))).to exit_with(4)

@@ -2,7 +2,6 @@
 
 use super::client::Context;
 use super::config::Source;
-use super::image::broken_at;
 use super::metadata::Record;
 use super::monitors::{Monitors, Serves};
 use super::moves::Move;
@@ -214,14 +213,8 @@ async fn outcome(
     if !is_nameable || matches!(planned, Some(Effect::Removed)) {
         return Ok(Err(Obstacle::Missing));
     }
-    // It would open, and be blank. A missing pool shows again below.
-    if planned.is_none()
-        && unless(ErrorKind::Refused, unless_denied(broken_at(context, image).await))?
-            .flatten()
-            .flatten()
-            .is_some()
-    {
-        return Ok(Err(Obstacle::Missing));
+    if planned.is_none() {
+        unless_denied(Move::refuse_broken(context, image).await)?;
     }
     let key = match &visitor.found {
         // A keyring on the nodes can't be read, but with Ceph's copy of the key the caps can still be tried.

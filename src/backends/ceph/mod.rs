@@ -15,6 +15,7 @@ pub mod inventory;
 mod live;
 mod lock;
 mod metadata;
+mod migration_mark;
 mod monitors;
 mod moves;
 mod names;

@@ -6,8 +6,9 @@ use serde_json::json;
 
 use super::client::Context;
 use super::index::{self, Index};
+use super::migration_mark;
 use super::names::{ImageName, Place};
-use crate::model::{ErrorKind, Result, unless};
+use crate::model::{Error, ErrorKind, Result, unless};
 use crate::support::cache::Age;
 
 /// These words are stored on users' clusters, so they must never change.
@@ -39,6 +40,33 @@ impl Move {
     pub async fn arriving_at(context: &Context<'_>, to: &ImageName) -> Result<Option<Self>> {
         let all = Self::arriving_in(context, &to.place, Age::Any).await?;
         Ok(all.into_iter().find(|it| it.to == *to))
+    }
+
+    /// Refuses a name under which a broken move may have left a blank image.
+    pub async fn refuse_broken(context: &Context<'_>, name: &ImageName) -> Result<()> {
+        // A missing pool shows again when the image is opened.
+        let all =
+            unless(ErrorKind::Refused, Self::arriving_in(context, &name.place, Age::Recent).await)?;
+        for order in all.iter().flatten().filter(|it| it.to == *name && !it.is_rename()) {
+            let is_broken = migration_mark::is_broken(
+                context.client,
+                &order.from.place,
+                &order.id,
+                &name.place,
+            );
+            if unless(ErrorKind::Refused, is_broken.await)? == Some(Some(true)) {
+                return Err(order.cut_short());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn cut_short(&self) -> Error {
+        let Self { from, to, .. } = self;
+        Error::refused(format!(
+            "the move of {from} to {to} was cut short, and the data is still with the original"
+        ))
+        .hint(format!("Declare {to} with moved_from => '{from}', or {from} again"))
     }
 
     /// The move to or from a name that hasn't finished.

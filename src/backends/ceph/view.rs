@@ -12,6 +12,7 @@ use super::client::Context;
 use super::exit::missing_pool;
 use super::features::Feature;
 use super::live::{self, Image, Snapshot};
+use super::moves::Move;
 use super::names::{ImageName, Place, SNAPSHOT_KIND, SnapshotName};
 use super::{osd_map, volumes};
 use crate::model::{Effect, Error, ErrorKind, Inquiry, Loss, Projection, Result};
@@ -97,6 +98,7 @@ pub async fn image(context: &Context<'_>, name: &ImageName) -> Result<Option<Out
     if let Some(effect) = context.ledger.simulated(&name.key()) {
         return Ok(effect.projection().cloned());
     }
+    Move::refuse_broken(context, name).await?;
     let live = in_pool(context, &name.place, live::read(context.client, name)).await?;
     let Some(live) = live else { return Ok(None) };
     let Image { name, size, parent, layout, .. } = live;

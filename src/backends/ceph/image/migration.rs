@@ -8,12 +8,12 @@
 //! From the first step on, the old name has no image, and no volume gets the new one until that has all the data. Each step can
 //! be repeated or [undone](super::undo), and the [notes](crate::backends::ceph::moves) tell the next run to do so.
 
-use super::mark::{self, Mark, State};
 use super::{creation, followers, trash, undo};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::{self, Image};
 use crate::backends::ceph::metadata::Record;
+use crate::backends::ceph::migration_mark::{self, Mark, State};
 use crate::backends::ceph::moves::{self, Move};
 use crate::backends::ceph::names::Place;
 use crate::backends::ceph::{lock, owners, policy, pool, watchers};
@@ -198,7 +198,7 @@ async fn delete_original(context: &Context<'_>, order: &Move) -> Result<()> {
         return Ok(());
     }
     watchers::await_none(context, from, id).await?;
-    if mark::clear_feature(client, &from.place, id).await? {
+    if migration_mark::clear_feature(client, &from.place, id).await? {
         trash::purge_snapshots(client, from, id).await?;
     }
     let removal = Call::rbd("trash rm").within(&from.place).option("image-id", id);

@@ -4,7 +4,6 @@ mod creation;
 mod flatten;
 mod followers;
 mod leftover;
-mod mark;
 mod migration;
 mod missing;
 mod moved;
@@ -24,7 +23,6 @@ use self::origin::Origin;
 use self::refresh::Refresh;
 use self::spec::{Outputs, Spec, Wanted};
 use self::trash::Trashing;
-pub use self::undo::broken_at;
 use self::update::Difference;
 use super::client::{Client, Context};
 use super::live::{self, Image};
@@ -122,7 +120,7 @@ impl ResourceType for RbdImage {
         if wanted.ensure == Ensure::Absent && view::is_moved_away(context, name) {
             return Ok(None);
         }
-        if view::in_pool(context, &name.place, broken_at(context, name)).await?.is_some() {
+        if view::in_pool(context, &name.place, undo::broken_at(context, name)).await?.is_some() {
             return Ok(None);
         }
         match view::in_pool(context, &name.place, read(context, wanted)).await? {

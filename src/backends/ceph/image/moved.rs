@@ -1,12 +1,12 @@
 //! Plans for a move that has begun: it is finished under the new name, and the old one is refused.
 
-use super::mark::Mark;
 use super::migration::Step;
 use super::spec::Wanted;
 use super::trash::{self, Trashed};
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::Image;
 use crate::backends::ceph::metadata::Record;
+use crate::backends::ceph::migration_mark::Mark;
 use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::ImageName;
 use crate::backends::ceph::pool;

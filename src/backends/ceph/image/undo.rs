@@ -5,13 +5,13 @@
 
 use futures::try_join;
 
-use super::mark::{self, Mark, State};
 use super::migration::Step;
 use super::spec::Wanted;
 use super::{moved, trash};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::live::{self, Image, Info, Snapshot};
+use crate::backends::ceph::migration_mark::{self, Mark, State};
 use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::ImageName;
 use crate::backends::ceph::{metadata, owners, policy, pool, space, watchers};
@@ -24,17 +24,12 @@ pub async fn is_broken(context: &Context<'_>, order: &Move) -> Result<bool> {
         return Ok(false);
     }
     // The old pool may have gone since.
-    let original = unless(ErrorKind::Refused, Mark::read(client, &from.place, id).await)?;
-    Ok(match original {
-        None => false,
+    let by_marks = migration_mark::is_broken(client, &from.place, id, &to.place).await;
+    Ok(match unless(ErrorKind::Refused, by_marks)? {
         Some(None) => {
             trash::is_migrating(client, from, id).await? && !order.may_be_committed(context).await?
         }
-        Some(Some(original)) if original.state.is_sound() => {
-            let copy = Mark::read(client, &to.place, &original.peer).await?;
-            copy.is_some_and(|it| !it.state.is_sound())
-        }
-        Some(Some(_)) => true,
+        verdict => verdict.flatten().unwrap_or(false),
     })
 }
 
@@ -61,15 +56,14 @@ pub async fn plan_repair(
         };
         return Ok(left.filter(is_called_off).map(|order| undoing(order, NO_LOSS)));
     };
+    let losses = gained(context.client, &order).await?;
     match (order.from == *name, &wanted.moved_from) {
-        (true, _) if is_ours(context, &order) => Ok(Some(undoing(order, NO_LOSS))),
+        (true, _) if is_ours(context, &order) => Ok(Some(undoing(order, losses))),
         (true, _) => Err(moved::moved_away(&order)),
-        (false, Some(from)) if *from == order.from => Ok(Some(moved::plan_anew(order))),
-        (false, _) => Err(Error::refused(format!(
-            "its move from {} was cut short, and the data is still with the original",
-            order.from
-        ))
-        .hint(format!("Set moved_from => '{}', or declare that name again", order.from))),
+        (false, Some(from)) if *from == order.from => {
+            Ok(Some(moved::plan_anew(order).losing(losses)))
+        }
+        (false, _) => Err(order.cut_short()),
     }
 }
 
@@ -81,10 +75,7 @@ pub async fn plan(context: &Context<'_>, name: &ImageName, id: &str) -> Result<P
     if !is_ours(context, &order) || copy.as_ref().is_some_and(|it| !it.is_migrating()) {
         return Err(moved::moved_away(&order));
     }
-    let losses = match &copy {
-        Some(copy) => gained(context.client, &order, copy).await?,
-        None => Vec::new(),
-    };
+    let losses = gained(context.client, &order).await?;
     Ok(undoing(order, losses))
 }
 
@@ -100,16 +91,20 @@ fn undoing(order: Move, losses: impl IntoIterator<Item = Loss>) -> Plan<Step> {
 }
 
 /// What the copy has got that its original lacks. An abort takes back only data, and only within the old size.
-async fn gained(client: &Client, Move { from, id, .. }: &Move, copy: &Image) -> Result<Vec<Loss>> {
-    let (original, mark, snapshots) = try_join!(
+async fn gained(client: &Client, Move { from, to, id, .. }: &Move) -> Result<Vec<Loss>> {
+    let mark = match Mark::read(client, &from.place, id).await? {
+        Some(original) => Mark::read(client, &to.place, &original.peer).await?,
+        None => None,
+    };
+    let Some(mark) = mark.filter(|it| it.state.is_sound()) else { return Ok(Vec::new()) };
+    let (original, copy, snapshots) = try_join!(
         client.fetch::<Info>(Call::rbd("info").within(&from.place).option("image-id", id)),
-        Mark::read(client, &copy.name.place, &copy.id),
-        live::snapshots(client, &copy.name),
+        Image::fetch(client, to),
+        live::snapshots(client, to),
     )?;
     let lost = |what: &str| Loss::own_data(format!("undoing its move would {what}"));
     // By ID, since a later snapshot may have taken the name of one that was copied.
-    let is_new =
-        |it: &&Snapshot| !mark.as_ref().is_some_and(|mark| mark.snapshots.contains(&it.id));
+    let is_new = |it: &&Snapshot| !mark.snapshots.contains(&it.id);
     let mut losses = Vec::from_iter(
         snapshots.iter().filter(is_new).map(|it| lost("delete the later snapshot").of(&it.name)),
     );
@@ -136,7 +131,7 @@ pub async fn apply(context: &Context<'_>, order: &Move) -> Result<()> {
                     let abort = Call::rbd("migration abort").operand(from);
                     client.write(abort.long("undoing its move", None).shielded()).await?;
                 }
-                false => mark::remove(client, &from.place, id).await?,
+                false => migration_mark::remove(client, &from.place, id).await?,
             }
         }
         None if is_trashed && !order.may_be_committed(context).await? => {
@@ -175,8 +170,7 @@ async fn release_copy(context: &Context<'_>, order: &Move, original: &Mark) -> R
         return Ok(());
     }
     if let Some(blank) = live::find(client, to).await? {
-        if original.state == State::Preparing && space::of_whole(client, to, blank.size).await? > 0
-        {
+        if original.state == State::Preparing && is_written(client, &blank).await? {
             return Err(Error::refused(format!(
                 "its move was cut short and left a blank {to}, which has been written to since"
             ))
@@ -189,6 +183,18 @@ async fn release_copy(context: &Context<'_>, order: &Move, original: &Mark) -> R
         Err(error) if pool::is_listed(client, to).await? => Err(error),
         _ => Ok(()),
     }
+}
+
+async fn is_written(client: &Client, Image { name, size, .. }: &Image) -> Result<bool> {
+    match space::of_whole(client, name, *size).await {
+        // The last snapshot may have got no object map, without which it doesn't open.
+        Err(error) if error.kind != ErrorKind::Timeout => {
+            client.write(Call::rbd("feature disable").operand(name).operand("object-map")).await?;
+            space::of_whole(client, name, *size).await
+        }
+        used => used,
+    }
+    .map(|bytes| bytes > 0)
 }
 
 /// Gives its name back to an original that went to the trash and got no further. `rbd trash restore` refuses it for

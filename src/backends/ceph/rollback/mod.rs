@@ -22,6 +22,7 @@ use super::client::Context;
 use super::live::{self, Image};
 use super::lock;
 use super::metadata::Record;
+use super::moves::Move;
 pub use super::names::{ImageName, SnapshotName};
 use super::unfinished::Unfinished;
 use crate::model::{Error, ErrorKind, Result, Usages};
@@ -50,6 +51,7 @@ pub struct Begun<'a> {
 
 impl Survey {
     pub async fn read(context: &Context<'_>, name: &ImageName) -> Result<Self> {
+        Move::refuse_broken(context, name).await?;
         let (image, unfinished) = read(context, name).await?;
         let snapshots = live::snapshots(context.client, name).await?;
         let settled = Record::read_by_id(context.client, &name.place, &image.id).await?.rollback;
