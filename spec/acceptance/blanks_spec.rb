@@ -22,6 +22,9 @@ RSpec.describe 'a blank where a place is expected' do
               tautline('set', 'kubernetes_config_map', stdin: changes)]).to all(exit_with(1, 'must not be empty'))
       expect([task('apply', content: text), task('delete', resources: removal, target: ' ')])
         .to all(error('invalid', 'must not be empty'))
+      resources = "{ kubernetes_config_map => { '#{name}' => { ensure => absent, target => undef } } }"
+      expect(puppet_apply("class { 'tautline': manage_install => false, resources => #{resources} }").output)
+        .to include('target: must not be empty')
     end
     expect(writes).to be_empty
   end
