@@ -177,6 +177,28 @@ RSpec.describe 'replacing a Kubernetes object' do
     end
   end
 
+  it "knows the server's wordings for several kinds, and takes no invalid value for one" do
+    priority = { apiVersion: 'scheduling.k8s.io/v1', kind: 'PriorityClass', metadata: { name: name } }
+    pod = ->(spec) { { apiVersion: 'v1', kind: 'Pod', metadata: { name: name }, spec: pod_spec({}, spec) } }
+    node = { apiVersion: 'v1', kind: 'Node', metadata: { name: name } }
+    declare = lambda do |number, value = number|
+      contents = [priority.merge(value: value), node.merge(spec: { providerID: "id-#{number}" }),
+                  pod.call(activeDeadlineSeconds: 900 * number, tolerations: [{ key: "k#{number}", value: 'a' }])]
+      JSON.generate(apiVersion: 'v1', kind: 'List', items: contents)
+    end
+    run = ->(text, *options) { tautline('apply', '-', '-n', namespace, *options, stdin: text).json }
+    expect(run.call(declare.call(1))).to all(include('outcome' => 'created'))
+    expect(run.call(declare.call(2))).to all(include('error' => include('hint' => /replace/)))
+    expect(run.call(declare.call(2), '--replace')).to all(include('outcome' => 'replaced'))
+
+    # On an update, the server says of this value only that it may not be changed.
+    too_high = nil
+    expect(cluster.writes { too_high = run.call(declare.call(2, 2_000_000_000), '--replace') }).to be_empty
+    expect(too_high.first['error']).to include('message' => /maximum allowed value/)
+  ensure
+    cluster.kubectl('delete', 'priorityclass,node', name, '--ignore-not-found')
+  end
+
   it 'takes a field with the rule self == oldSelf for immutable' do
     spec = definition_spec
     size = spec[:versions].first.dig(:schema, :openAPIV3Schema, :properties, :spec, :properties, :size)
