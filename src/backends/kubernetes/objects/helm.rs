@@ -5,14 +5,45 @@ use serde_json::Value;
 
 const HOOK: &str = "helm.sh/hook";
 
-/// The warning for an object that must not be applied: a hook for tests, deletion or rollback. A
-/// pre-delete Job, for one, would uninstall what the chart has just installed.
+/// `crd-install` is Helm 2's. Definitions still carry it in a chart's `crds/`, where Helm ignores hooks.
+const DUE: [&str; 5] =
+    ["pre-install", "post-install", "pre-upgrade", "post-upgrade", "crd-install"];
+const NOT_DUE: [&str; 6] =
+    ["pre-delete", "post-delete", "pre-rollback", "post-rollback", "test", "test-success"];
+
+/// The warning for an object that must not be applied: a hook for tests, deletion or rollback, or one that Helm
+/// would skip. A pre-delete Job, for one, would uninstall what the chart has just installed.
 pub fn unfit_hook(object: &Value) -> Option<String> {
-    let events = object["metadata"]["annotations"][HOOK].as_str()?;
-    let is_due =
-        |event: &str| event.trim().ends_with("install") || event.trim().ends_with("upgrade");
-    let (kind, name) =
-        (object["kind"].as_str()?, object["metadata"]["name"].as_str().unwrap_or_default());
-    (!events.split(',').any(is_due))
-        .then(|| format!("{kind} {name} is left out, as it is Helm's hook for {events}"))
+    let listed = object["metadata"]["annotations"][HOOK].as_str()?.to_lowercase();
+    let mut events = listed.split(',').map(str::trim);
+    let reason = match events.clone().find(|it| !DUE.contains(it) && !NOT_DUE.contains(it)) {
+        Some(unknown) => format!("Helm skips it for the unknown hook '{unknown}'"),
+        None if events.any(|it| DUE.contains(&it)) => return None,
+        None => format!("it is Helm's hook for {}", listed.trim()),
+    };
+    let name = object["metadata"]["name"].as_str().unwrap_or_default();
+    Some(format!("{} {name} is left out, as {reason}", object["kind"].as_str()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn reads_hooks_as_helm_does() {
+        for (events, reason) in [
+            ("Pre-Install", None),
+            (" test ,\tPOST-UPGRADE\n", None),
+            ("crd-install", None),
+            ("Pre-Delete, test-success", Some("it is Helm's hook for pre-delete, test-success")),
+            ("pre-uninstall", Some("Helm skips it for the unknown hook 'pre-uninstall'")),
+            ("pre-install,", Some("Helm skips it for the unknown hook ''")),
+        ] {
+            let metadata = json!({ "name": "a", "annotations": { HOOK: events } });
+            let warning = unfit_hook(&json!({ "kind": "Job", "metadata": metadata }));
+            assert_eq!(warning, reason.map(|it| format!("Job a is left out, as {it}")));
+        }
+    }
 }
