@@ -4,14 +4,19 @@
 //! fields by no rule, so only those around storage are translated.
 
 use heck::{ToLowerCamelCase, ToUpperCamelCase};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::fit::{self, is_unset};
+use super::gap::{self, Gap};
+use super::omissions::NO_SUCH_TYPE;
 use super::stored::Stored;
 use crate::backends::kubernetes::objects::documents;
 use crate::documents::manifest::mark_sensitive;
 use crate::engine::{Declaration, Registry};
 use crate::model::{Attributes, Error, Result};
+
+const DATA: [&str; 3] = ["data", "stringData", "binaryData"];
 
 const SOURCES: [&str; 5] = ["rbd", "csi", "nfs", "host_path", "local"];
 
@@ -33,10 +38,17 @@ const LISTS: &str = "node_selector_term match_expressions match_fields allowed_t
     match_label_expressions";
 
 pub fn declare(registry: &Registry, stored: &Stored) -> Result<Declaration> {
+    if let Some((_, gap)) = stored.gaps.first() {
+        return Err(gap.error("a value"));
+    }
     let mut object = match stored.values.get("manifest") {
         Some(manifest) if stored.type_name == "kubernetes_manifest" => manifest.clone(),
         _ => translated(registry, stored)?,
     };
+    // Without some of its values, it would be created incomplete if it were ever missing.
+    if let Some((path, gap)) = first_gap(stored, &object) {
+        return Err(gap.error(&path).hint(export_hint(&object)));
+    }
     if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
         if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
             annotations.retain(|key, _| !key.starts_with("pulumi.com/"));
@@ -54,6 +66,28 @@ pub fn declare(registry: &Registry, stored: &Stored) -> Result<Declaration> {
     Ok(declaration)
 }
 
+/// A value of the object that the state doesn't hold as it is on the server.
+fn first_gap(stored: &Stored, object: &Value) -> Option<(String, Gap)> {
+    let holds_data = object["kind"] == "Secret" || object["kind"] == "ConfigMap";
+    let in_data = DATA.iter().filter(|_| holds_data).find_map(|field| {
+        let mut entries = object[field].as_object()?.iter();
+        entries.find_map(|(key, it)| Some((format!("the value of '{key}'"), Gap::in_data(it)?)))
+    });
+    let is_blank_secret = stored.type_name.starts_with("kubernetes_secret")
+        && DATA.iter().all(|field| object[field].is_null());
+    (gap::write_only(&stored.values).pop().map(|name| (name, Gap::WriteOnly)))
+        .or(in_data)
+        .or_else(|| gap::is_masked(object).then(|| ("a value".into(), Gap::Masked)))
+        .or_else(|| is_blank_secret.then(|| ("its data".into(), Gap::Missing)))
+}
+
+fn export_hint(object: &Value) -> String {
+    let metadata = &object["metadata"];
+    let parts = [&object["kind"], &metadata["namespace"], &metadata["name"]];
+    let title = parts.into_iter().filter_map(Value::as_str).join("/");
+    format!("Run `tautline get kubernetes_object {title} --output puppet`")
+}
+
 fn translated(registry: &Registry, stored: &Stored) -> Result<Value> {
     let name = stored.type_name.trim_end_matches(char::is_numeric);
     let name = name.strip_suffix("_v").unwrap_or(&stored.type_name);
@@ -63,7 +97,7 @@ fn translated(registry: &Registry, stored: &Stored) -> Result<Value> {
             Error::invalid("Terraform stores it in a form of its own")
                 .hint(format!("Run `tautline get {name} {title} --output puppet`"))
         }
-        Err(_) => Error::invalid("Tautline has no such type"),
+        Err(_) => Error::invalid(NO_SUCH_TYPE),
     };
     let short = name.strip_prefix("kubernetes_").unwrap_or_default();
     let api_version = match short {
@@ -76,6 +110,12 @@ fn translated(registry: &Registry, stored: &Stored) -> Result<Value> {
     let mut values = stored.values.clone();
     values.retain(|key, _| !["id", "timeouts"].contains(&key.as_str()));
     values.retain(|key, _| !key.starts_with("wait_") && !key.contains("_wo"));
+    // Where a key is in both, `binary_data` has its real bytes.
+    if let (Some(Value::Object(binary)), Some(Value::Object(text))) =
+        (stored.values.get("binary_data"), values.get_mut("data"))
+    {
+        text.retain(|key, _| !binary.contains_key(key));
+    }
     if let Some(Value::Object(spec)) = values.get_mut("spec").and_then(|spec| spec.get_mut(0)) {
         let sources =
             fit::blocks(spec.shift_remove("persistent_volume_source")).into_iter().flatten();

@@ -2,18 +2,23 @@
 //! state and Pulumi's export.
 
 mod fit;
+mod gap;
 mod kubernetes;
+mod omissions;
 mod pulumi;
 mod same_type;
 mod stored;
 mod terraform;
+#[cfg(test)]
+mod tests;
 mod volume_spec;
 
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use self::stored::Stored;
+use self::omissions::{DATA_SOURCE, NO_SUCH_TYPE, Omissions};
+use self::stored::{PROVIDERS, Stored, provider_of};
 use crate::engine::{Declaration, Registry};
 use crate::model::{Error, Result, Role};
 use crate::support::input::remove_at;
@@ -39,11 +44,11 @@ pub fn state(registry: &Registry, document: Value) -> Result<Translation> {
         true => terraform::resources(document)?,
         false => pulumi::resources(document)?,
     };
-    let mut translation = Translation::default();
+    let (mut declarations, mut omissions) = (Vec::new(), Omissions::default());
     let (mut titles, mut things) = (HashSet::new(), HashMap::new());
     for mut stored in resources {
         let declared = declare(registry, &mut stored);
-        let Stored { address, mut notes, .. } = stored;
+        let Stored { address, type_name, mut notes, .. } = stored;
         let declared = declared.and_then(|mut declaration| {
             let thing = drop_invalid_values(registry, &mut declaration, &mut notes)?;
             match things.entry(thing).or_insert_with(|| address.clone()) {
@@ -59,17 +64,21 @@ pub fn state(registry: &Registry, document: Value) -> Result<Translation> {
                     let name = std::mem::replace(&mut declaration.title, address.clone());
                     declaration.attributes.insert("name".into(), name.into());
                 }
-                translation.declarations.push(declaration);
-                translation.omissions.extend(notes.iter().map(|note| format!("{address}: {note}")));
+                declarations.push(declaration);
+                notes.into_iter().for_each(|note| omissions.note(&address, note));
             }
-            Err(error) => translation.omissions.push(format!("left out {address}: {error}")),
+            Err(error) => omissions.leave_out(address, type_name, &error),
         }
     }
-    Ok(translation)
+    Ok(Translation { declarations, omissions: omissions.into_lines() })
 }
 
 fn declare(registry: &Registry, stored: &mut Stored) -> Result<Declaration> {
-    if let Some(obstacle) = stored.obstacle {
+    let is_known = PROVIDERS.contains(&provider_of(&stored.type_name));
+    let obstacle = ((!is_known).then_some(NO_SUCH_TYPE))
+        .or(stored.is_data_source.then_some(DATA_SOURCE))
+        .or(stored.obstacle);
+    if let Some(obstacle) = obstacle {
         return Err(Error::invalid(obstacle));
     }
     let type_name = match stored.type_name.as_str() {
@@ -77,23 +86,16 @@ fn declare(registry: &Registry, stored: &mut Stored) -> Result<Declaration> {
         "nomad_external_volume" => "nomad_csi_volume",
         name => name,
     };
-    let show_secrets = "Export it with --show-secrets";
     let mut declaration = match type_name.split('_').next() {
-        Some("kubernetes") if !stored.encrypted.is_empty() => {
-            return Err(Error::invalid("it is encrypted").hint(show_secrets));
-        }
         Some("kubernetes") => kubernetes::declare(registry, stored)?,
         _ => {
             let ours = registry.find(type_name).ok().filter(|it| {
                 !it.descriptor().read_only && ["nomad", "spot"].contains(&it.backend().name())
             });
-            let ours = ours.ok_or_else(|| Error::invalid("Tautline has no such type"))?;
+            let ours = ours.ok_or_else(|| Error::invalid(NO_SUCH_TYPE))?;
             same_type::declare(ours.as_ref(), stored)?
         }
     };
-    for name in &stored.encrypted {
-        stored.notes.push(format!("left out {name}, which is encrypted. {show_secrets}"));
-    }
     let tainted = "it is tainted, and is declared as it stands";
     stored.notes.extend(stored.is_tainted.then(|| tainted.into()));
     if let Some(provider) = &stored.provider {

@@ -4,7 +4,8 @@ use heck::ToSnakeCase;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::stored::{Stored, shaped};
+use super::gap::Gap;
+use super::stored::{DEPOSED, Stored, shaped};
 use crate::model::{Attributes, Result};
 
 /// The key and value by which Pulumi marks a secret.
@@ -64,9 +65,9 @@ impl Resource {
                 _ => format!("{package}_{}", class.to_snake_case()),
             },
             provider: provider.map(String::from),
-            obstacle: (self.external.then_some("it is only read"))
-                .or(self.delete.then_some("it was replaced, and waits to be destroyed"))
+            obstacle: (self.delete.then_some(DEPOSED))
                 .or(is_patch.then_some("it changes an object that it doesn't own")),
+            is_data_source: self.external,
             ..Stored::default()
         };
         // A Kubernetes object's outputs include all that the server added, so its inputs are used. Any
@@ -90,11 +91,10 @@ impl Resource {
             let mut found = Secrets::default();
             found.reveal(&mut value);
             stored.sensitive.extend(found.any.then(|| name.clone()));
-            // One encrypted secret drops the whole attribute, since declaring the rest of it would be a
-            // change.
-            match found.are_encrypted {
-                true => stored.encrypted.push(name),
-                false => drop(stored.values.insert(name, value)),
+            // Among outputs, a secret that is null is only unset.
+            match found.gap.or((is_object && found.has_null).then_some(Gap::Missing)) {
+                Some(gap) => stored.gaps.push((name, gap)),
+                None => drop(stored.values.insert(name, value)),
             }
         }
         stored
@@ -104,7 +104,8 @@ impl Resource {
 #[derive(Default)]
 struct Secrets {
     any: bool,
-    are_encrypted: bool,
+    has_null: bool,
+    gap: Option<Gap>,
 }
 
 impl Secrets {
@@ -112,11 +113,16 @@ impl Secrets {
     fn reveal(&mut self, value: &mut Value) {
         if value[SECRET.0] == SECRET.1 {
             let plain = value["plaintext"].as_str().and_then(|it| serde_json::from_str(it).ok());
-            (self.any, self.are_encrypted) = (true, self.are_encrypted || plain.is_none());
+            (self.any, self.gap) = (true, self.gap.or(plain.is_none().then_some(Gap::Encrypted)));
             *value = plain.unwrap_or_default();
+            self.has_null |= value.is_null();
             return self.reveal(value);
         }
         match value {
+            // An asset, an archive or a reference to a resource.
+            Value::Object(entries) if entries.contains_key(SECRET.0) => {
+                self.gap = Some(Gap::Masked)
+            }
             Value::Array(items) => items.iter_mut().for_each(|item| self.reveal(item)),
             Value::Object(entries) => {
                 entries.retain(|key, entry| !(key == "__defaults" && entry.is_array()));

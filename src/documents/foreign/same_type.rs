@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::fit::{self, take, take_text};
+use super::gap::{self, Gap};
 use super::stored::Stored;
 use super::volume_spec;
 use crate::backends::nomad::Size;
@@ -13,8 +14,12 @@ use crate::model::{Attributes, Error, Result, Role};
 /// Attributes that record a past action, which Spot would repeat if they were declared.
 const ACTIONS: [&str; 4] = ["update_state", "attach_data_disk", "detach_data_disk", "import_vm"];
 
+/// Without one of these, a declaration could mean another resource.
+const IDENTITY: [&str; 5] = ["id", "name", "namespace", "node_id", "volume_id"];
+
 pub fn declare(resource_type: &dyn AnyType, stored: &mut Stored) -> Result<Declaration> {
     let descriptor = resource_type.descriptor();
+    drop_gaps(stored)?;
     let Stored { values, sensitive, notes, .. } = stored;
     let is_csi = descriptor.attribute("volume_id").is_some_and(|it| it.role != Role::ReadOnly);
     let missing = |key| Error::invalid(format!("it has no {key}"));
@@ -28,13 +33,14 @@ pub fn declare(resource_type: &dyn AnyType, stored: &mut Stored) -> Result<Decla
     }
     match resource_type.backend().name() {
         "spot" => prepare_spot(values, notes),
-        _ => prepare_nomad(values, notes),
+        _ => prepare_nomad(values),
     }
     // `timeouts` configures the other tool itself, and would be mistaken for our `timeout`.
     notes.extend(take(values, "timeouts").map(|_| "left out timeouts".into()));
 
     let (mut attributes, unknown) = fit::attributes(descriptor, std::mem::take(values));
-    notes.extend(unknown.iter().map(|path| format!("left out {path}, which Tautline lacks")));
+    let unknown = unknown.iter().filter(|path| !gap::is_about_write_only(path));
+    notes.extend(unknown.map(|path| format!("left out {path}, which Tautline lacks")));
     let id = attributes.get("id").and_then(Value::as_str);
     let title = match resource_type.backend().name() {
         // `//` in a title would be read as the end of a target's name.
@@ -46,7 +52,24 @@ pub fn declare(resource_type: &dyn AnyType, stored: &mut Stored) -> Result<Decla
     Ok(Declaration::new(resource_type.name(), title, attributes))
 }
 
-fn prepare_nomad(values: &mut Attributes, notes: &mut Vec<String>) {
+/// Leaves out each attribute that the state doesn't hold in full, since declaring the rest of it would be a change.
+fn drop_gaps(Stored { values, gaps, notes, .. }: &mut Stored) -> Result<()> {
+    values.retain(|name, value| {
+        let gap = Gap::within(value, fit::is_same_name(name, "secrets"));
+        gaps.extend(gap.map(|gap| (name.clone(), gap)));
+        gap.is_none()
+    });
+    gaps.extend(gap::write_only(values).into_iter().map(|name| (name, Gap::WriteOnly)));
+    for (name, gap) in gaps {
+        if IDENTITY.iter().any(|it| fit::is_same_name(it, name)) {
+            return Err(gap.error(name));
+        }
+        notes.push(format!("left out {name}, which {gap}. {}", gap.hint()));
+    }
+    Ok(())
+}
+
+fn prepare_nomad(values: &mut Attributes) {
     // The state rounds the sizes that have units, so the exact byte counts take their place.
     for name in ["capacity", "capacity_min", "capacity_max"] {
         let bytes = take(values, &format!("{name}_bytes")).and_then(|bytes| bytes.as_f64());
@@ -57,16 +80,8 @@ fn prepare_nomad(values: &mut Attributes, notes: &mut Vec<String>) {
     }
     // The provider's older types have a `type`, and the two modes in place of a capability.
     take(values, "type");
-    let modes = take(values, "access_mode").zip(take(values, "attachment_mode"));
-    if let Some((access, attachment)) = modes {
-        let one = serde_json::json!({ "access_mode": access, "attachment_mode": attachment });
-        let capabilities = take(values, "capability").unwrap_or(one);
-        values.insert("capabilities".into(), capabilities);
-    }
-    if take(values, "secrets_wo_version").is_some() {
-        let note = "its secrets aren't in the state. Declare them, or a change will erase them";
-        notes.push(note.into());
-    }
+    volume_spec::modes_as_capability(values);
+    values.retain(|name, _| !volume_spec::MODES.iter().any(|it| fit::is_same_name(it, name)));
     // `true` is the default.
     let keeps = take(values, "deregister_on_destroy").filter(|it| *it == false);
     values.extend(keeps.map(|it| ("deregister_on_destroy".into(), it)));

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::stored::{Stored, shaped};
+use super::stored::{DEPOSED, Stored, shaped};
 use crate::model::{Attributes, Error, Result};
 
 const SHOW: &str = "Convert the output of `terraform show -json`, without a plan file";
@@ -58,7 +58,8 @@ impl Module {
         let own = self.resources.into_iter().map(|shown| {
             let marked = shown.sensitive_values.into_iter().filter(|(_, marks)| has_mark(marks));
             Stored {
-                obstacle: obstacle(&shown.mode, shown.deposed_key.is_some()),
+                obstacle: shown.deposed_key.map(|_| DEPOSED),
+                is_data_source: shown.mode != "managed",
                 address: shown.address,
                 type_name: shown.r#type,
                 values: shown.values,
@@ -76,13 +77,6 @@ fn has_mark(marks: &Value) -> bool {
         Value::Array(items) => items.iter().any(has_mark),
         Value::Object(entries) => entries.values().any(has_mark),
         mark => *mark == true,
-    }
-}
-
-fn obstacle(mode: &str, is_deposed: bool) -> Option<&'static str> {
-    match mode {
-        "managed" => is_deposed.then_some("it was replaced, and waits to be destroyed"),
-        _ => Some("it is a data source"),
     }
 }
 
@@ -139,7 +133,8 @@ impl Resource {
                 sensitive: first_steps.filter_map(Value::as_str).map(String::from).collect(),
                 values: instance.attributes,
                 provider: alias.clone(),
-                obstacle: obstacle(&mode, instance.deposed.is_some()),
+                obstacle: instance.deposed.map(|_| DEPOSED),
+                is_data_source: mode != "managed",
                 is_tainted: instance.status.is_some_and(|status| status == "tainted"),
                 ..Stored::default()
             }

@@ -16,6 +16,8 @@ const CSI_KEYS: &str =
     "external_id snapshot_id clone_id secrets context mount_options topology_request";
 const HOST_KEYS: &str = "host_path node_id node_pool capacity constraint";
 
+pub const MODES: [&str; 2] = ["access_mode", "attachment_mode"];
+
 pub fn is_volume_spec(document: &Value) -> bool {
     let is_kind = |kind: &str| ["csi", "host"].contains(&kind.to_lowercase().as_str());
     let mut entries = document.as_object().into_iter().flatten();
@@ -32,6 +34,7 @@ pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> 
     }
     let mut spec: Attributes = blocks(Some(document)).into_iter().flatten().collect();
     let is_csi = take_text(&mut spec, "type").is_some_and(|it| it.eq_ignore_ascii_case("csi"));
+    modes_as_capability(&mut spec);
     let own = if is_csi { CSI_KEYS } else { HOST_KEYS };
     let known = || KEYS.split_whitespace().chain(own.split_whitespace());
     let is_read = |key: &str| known().any(|it| it.eq_ignore_ascii_case(key));
@@ -63,6 +66,14 @@ pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> 
         .then(|| format!("left out {}, of no use to {verb} volume '{name}'", unused.join(", ")));
     let declarations = vec![Declaration::new(&type_name, title, attributes)];
     Ok(Translation { declarations, omissions: Vec::from_iter(omission) })
+}
+
+/// Before Nomad 1.1, a volume had one capability, whose modes stood at the top. Beside a block, Nomad ignores them.
+pub fn modes_as_capability(spec: &mut Attributes) {
+    let capability = take(spec, "capability").unwrap_or_else(|| {
+        MODES.into_iter().filter_map(|name| Some((name, take(spec, name)?))).collect()
+    });
+    spec.insert("capability".into(), capability);
 }
 
 /// A title that no other volume has.
