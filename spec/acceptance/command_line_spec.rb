@@ -19,8 +19,9 @@ RSpec.describe 'the command line' do
     set = ->(should, *options) { tautline('set', type, *options, stdin: JSON.generate(name => { should: should })) }
     expect(set.call(source).json).to match([include('title' => name, 'outcome' => 'created', 'noop' => false)])
     state = tautline('get', type, name).json.first
-    expect(YAML.safe_load(tautline('get', type, name, '-o',
-                                   'yaml').stdout).first).to include(state.slice(*state.keys - ['phase']))
+    expect(YAML.safe_load(tautline('get', type, name, '-o', 'yaml').stdout))
+      .to match(type => { name => include(state.except('name', 'phase')) })
+    expect(tautline('apply', '-', stdin: JSON.generate([state])).json).to match([include('outcome' => 'unchanged')])
     expect(set.call(state).json).to match([include('outcome' => 'unchanged', 'changes' => [])])
     expect(set.call(state.merge('capacity' => '2Gi'), '--noop', '-o', 'table').stdout).to eq(<<~DIFF)
       ~ #{type}[#{name}] would be updated
@@ -28,6 +29,14 @@ RSpec.describe 'the command line' do
       1 to be updated
     DIFF
     expect(tautline('get', type, name, '-o', 'table').stdout).to match(/\ANAME +.*CAPACITY.*\n#{name} .* 1Gi/)
+  end
+
+  it 'prints a missing resource with the namespace that was asked for, so that applying it removes no namesake' do
+    missing = tautline('get', 'kubernetes_object', 'default', '--kind', 'ServiceAccount', '-n', name).stdout
+    expect(JSON.parse(missing))
+      .to eq([{ 'name' => 'default', 'ensure' => 'absent', 'namespace' => name, 'kind' => 'ServiceAccount' }])
+    expect(tautline('apply', '-', '--noop', '--type', 'kubernetes_object', stdin: missing).json)
+      .to match([include('outcome' => 'unchanged')])
   end
 
   it 'obeys the metaparameters that Hiera may hold' do

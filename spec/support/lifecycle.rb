@@ -51,6 +51,12 @@ RSpec.shared_examples 'a managed resource' do |puppet8: false|
     exports.map(&:stdout).join
   end
 
+  def expect_yaml_to_apply_unchanged
+    printed = resources.map { |type, named| tautline('get', type.to_s, *named.keys, '--output', 'yaml').stdout }
+    applied = tautline('apply', '-', stdin: printed.join)
+    expect(applied.json).to match([include('outcome' => 'unchanged')] * titles.size)
+  end
+
   it "goes through noop, create, rerun, drift, repair, export, delete and rerun#{' under Puppet 8' if puppet8}",
      puppet8: puppet8 do
     declared = manifest(resources)
@@ -64,7 +70,10 @@ RSpec.shared_examples 'a managed resource' do |puppet8: false|
     expect_convergence(declared, corrective: repairs_drift)
 
     exported = export
-    expect_no_write { expect(puppet_apply(exported)).to be_quiet }
+    expect_no_write do
+      expect(puppet_apply(exported)).to be_quiet
+      expect_yaml_to_apply_unchanged
+    end
 
     expect_convergence(manifest(removals), 'removed')
     expect(existing).to be_empty

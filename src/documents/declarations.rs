@@ -10,6 +10,7 @@ use walkdir::WalkDir;
 
 use super::bundle;
 use super::foreign::{self, Translation};
+use super::listing;
 use crate::backends::kubernetes::objects::{documents, helm};
 use crate::engine::{Declaration, Registry};
 use crate::model::{Attributes, Error, ErrorKind, Result};
@@ -42,6 +43,8 @@ pub struct Inputs {
     pub warnings: Vec<String>,
     /// Whether a file may be Terraform's or Pulumi's state.
     takes_states: bool,
+    /// The type of the resources in a list that `get` printed.
+    listed_type: Option<String>,
     origins: Vec<Origin>,
 }
 
@@ -55,6 +58,15 @@ impl Inputs {
     /// Reads files, the YAML and JSON files under folders, and standard input for `-`.
     pub fn read(registry: &Registry, paths: &[PathBuf]) -> Result<Self> {
         Self::default().with_files(registry, paths)
+    }
+
+    /// As [`read`](Self::read), and told the type of the resources in any list that `get` printed.
+    pub fn read_listed(
+        registry: &Registry,
+        paths: &[PathBuf],
+        listed_type: Option<String>,
+    ) -> Result<Self> {
+        Self { listed_type, ..Self::default() }.with_files(registry, paths)
     }
 
     /// As [`read`](Self::read), and other tools' states too. A state is a record of the past, so it
@@ -105,6 +117,9 @@ impl Inputs {
             let is_mistyped = value["type"].is_string() && !is_plain_object;
             if foreign::is_volume_spec(&value) || is_mistyped {
                 self.add_translation(origin, foreign::volume_spec(registry, value))?;
+            } else if let Some(states) = listing::states(&value) {
+                let found = listing::declarations(registry, self.listed_type.as_deref(), &states);
+                self.add(origin, found)?;
             } else if !foreign::is_state(&value) {
                 self.add(Origin { is_plain_object, ..origin }, declarations(registry, value))?;
             } else if self.takes_states {

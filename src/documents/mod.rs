@@ -4,6 +4,7 @@ pub mod bundle;
 pub mod check;
 pub mod declarations;
 pub mod foreign;
+pub mod listing;
 pub mod manifest;
 pub mod request;
 pub mod restore;

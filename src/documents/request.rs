@@ -34,6 +34,9 @@ pub struct Request {
     pub ensure: Ensure,
     #[serde(skip)]
     pub prune: bool,
+    /// The type of the resources in a list that `get` printed.
+    #[serde(skip)]
+    pub listed_type: Option<String>,
 }
 
 /// Each applies to the resources whose type has that attribute, and that don't set it.
@@ -102,7 +105,7 @@ impl Request {
     }
 
     fn as_resources(&self, registry: &Registry) -> Result<Inputs> {
-        let mut inputs = Inputs::read(registry, &self.files)?;
+        let mut inputs = Inputs::read_listed(registry, &self.files, self.listed_type.clone())?;
         if let Some(text) = &self.content {
             inputs.add_source(registry, Source::new("content", text.clone()))?;
         }

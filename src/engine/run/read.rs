@@ -72,7 +72,15 @@ impl<'a> Reading<'a> {
                 false => entry.title.clone(),
             };
             let place = Place { purpose: Purpose::Show, ..run.place(id, entry, Mode::Noop) };
-            Ok(Row::new(name, resource.show(&place, warnings).await?))
+            let export = resource.show(&place, warnings).await?;
+            // Applied without its namespace, a missing resource would remove its namesake in the default one.
+            let is_missing = export.is_none();
+            let scope = query
+                .iter()
+                .filter(|(key, _)| is_missing && ["namespace", "kind"].contains(&key.as_str()));
+            let mut row = Row::new(name, export);
+            row.state.extend(scope.map(|(key, value)| (key.clone(), value.clone())));
+            Ok(row)
         };
         let reads = run.catalog.entries().map(async |(id, entry)| {
             read(id, entry).await.map_err(|error: Error| error.during(entry.to_string()))

@@ -199,6 +199,9 @@ pub struct SharedOptions {
     /// Treat the files as the tautline_bundle of this name
     #[arg(long, value_name = "NAME")]
     bundle: Option<String>,
+    /// The type of the resources in a list that `get` printed as JSON
+    #[arg(long = "type", value_name = "TYPE", conflicts_with = "bundle")]
+    listed_type: Option<String>,
     /// A target from tautline.yaml
     #[arg(long, help_heading = DEFAULTS)]
     target: Option<String>,
@@ -223,9 +226,9 @@ const DEFAULTS: &str = "Defaults for each resource that has such an attribute";
 
 impl SharedOptions {
     pub fn request(self, files: Vec<PathBuf>) -> Request {
-        let Self { bundle, target, namespace, wait, replace, force, timeout } = self;
+        let Self { bundle, listed_type, target, namespace, wait, replace, force, timeout } = self;
         let defaults = Defaults { target, namespace, owner: None, wait, replace, force, timeout };
-        Request { files, bundle, defaults, ..Request::default() }
+        Request { files, bundle, listed_type, defaults, ..Request::default() }
     }
 }
 

@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use super::args::Query;
 use super::output::{self, Format};
-use crate::documents::manifest;
 use crate::documents::request::options;
-use crate::engine::{AnyType, Reading, Row, Session, State};
+use crate::documents::{listing, manifest};
+use crate::engine::{AnyType, Reading, Row, Session};
 use crate::model::{Error, Result};
 
 const TABLE_WIDTH: usize = 140;
@@ -32,8 +32,12 @@ pub async fn get(session: &Session, format: Format, request: Query) -> Result<u8
         let mut resources = rows.into_iter().map(|it| manifest::of_state(resource_type, it.state));
         output::plain(&resources.join("\n"))?;
     } else if !(failed && rows.is_empty()) {
-        let states: Vec<&State> = rows.iter().map(|row| &row.state).collect();
-        format.print(&states, || table(resource_type, &rows))?;
+        let states = rows.iter().map(|row| row.state.clone());
+        let data = match format {
+            Format::Yaml => listing::by_title(resource_type.name(), states),
+            _ => states.collect(),
+        };
+        format.print(&data, || table(resource_type, &rows))?;
     }
     Ok(failed.into())
 }
