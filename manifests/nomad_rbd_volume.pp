@@ -62,7 +62,7 @@ define tautline::nomad_rbd_volume (
   Optional[String[1]]                                       $key_from         = undef,
   Optional[String[1]]                                       $namespace        = undef,
   Optional[Variant[String[1], Integer[1]]]                  $capacity         = undef,
-  Optional[Array[String[1], 1]]                             $access_modes     = undef,
+  Optional[Array[Tautline::Nomad_access_mode, 1]]           $access_modes     = undef,
   Enum['Filesystem', 'Block']                               $volume_mode      = 'Filesystem',
   Optional[String[1]]                                       $fs_type          = undef,
   Boolean                                                   $read_only        = false,

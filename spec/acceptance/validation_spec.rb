@@ -58,6 +58,23 @@ RSpec.describe 'catching mistakes before a node sees them' do
     end
   end
 
+  it 'judges the defined types in Hiera as it does the parts that Puppet makes of them' do
+    both = [{}, { capacity: 'big' }, { namespace: 'A B' }, { pool: 'a@b' }, { features: ['layring'] },
+            { snapshots: { every: 'often' } }, { read_only: true, volume_mode: 'Block' }, { metadata: { a: 1 } }]
+    types = { 'tautline::rbd_volume' => [{ monitors: %w[a] }, { claim: false }, { secret: '_' }, { monitors: ['a b'] }],
+              'tautline::nomad_rbd_volume' => [{ cluster_id: 'c' }, { access_modes: ['ReadWriteOnce'] }] }
+    numbers = (1..).each
+    resources = types.transform_values do |base, *own|
+      (both + own).to_h { |it| ["v#{numbers.next}", { pool: 'p', key_from: 'u', manage_image: true, **base, **it }] }
+    end
+    data = JSON.generate('tautline::resources' => resources)
+    write_file('code/environments/production/hiera.yaml', 'version: 5')
+    results = [tautline('validate', write_file('code/environments/production/data/common.yaml', data)),
+               validate("class { 'tautline': manage_install => false }")]
+    blamed = results.map { |result| result.json['errors'].map { |error| error['title'][/v\d+/] }.uniq }
+    expect(blamed).to all(match_array([*2..6, 10, 11, *13..17].map { |number| "v#{number}" }))
+  end
+
   it 'is right about the cycle' do
     expect(puppet_apply(cycle, '--noop')).to exit_with(1, 'Found 1 dependency cycle')
   end

@@ -3,7 +3,9 @@
 
 mod catalog;
 mod cycles;
+mod defined;
 mod hiera;
+mod signature;
 mod site;
 #[cfg(test)]
 mod tests;

@@ -126,14 +126,14 @@ impl Site {
         Ok(())
     }
 
-    fn check_links(&self, resource: &Declaration) -> Result<()> {
+    pub fn check_links(&self, resource: &Declaration) -> Result<()> {
         let links = LINK_NAMES.iter().filter_map(|name| resource.attributes.get_key_value(*name));
         let mut known = links.filter(|(_, value)| !self.holds_unknown(value));
         known.try_for_each(|(name, value)| references(name, value).map(drop))
     }
 
     /// Whether `path` leads to a declared value, all of which is known.
-    fn is_known(&self, attributes: &Attributes, path: &[String]) -> bool {
+    pub fn is_known(&self, attributes: &Attributes, path: &[String]) -> bool {
         let Some((name, keys)) = path.split_first() else { return false };
         let Some(mut value) = attributes.get(name) else { return false };
         for key in keys {

@@ -160,6 +160,55 @@ fn checks_what_is_known_beside_what_is_not() {
     }
 }
 
+/// Hiera data with one resource of a defined type, whose parameters start on line 4.
+fn defined(type_name: &str, parameters: &[&str]) -> String {
+    volume(parameters).replace("kubernetes_rbd_volume_source", &format!("tautline::{type_name}"))
+}
+
+#[test]
+fn checks_the_names_and_values_of_both_defined_types() {
+    for type_name in ["rbd_volume", "nomad_rbd_volume"] {
+        let check = |parameters: &[&str], starts: &[&str]| {
+            assert_errors(&[&defined(type_name, parameters)], starts)
+        };
+        check(
+            &["capacty: 1Gi", "ensure: presnet"],
+            &["db: f1:4: capacty: unknown", "db: f1:5: ensure"],
+        );
+        for (parameter, start) in [
+            ("capacity: big", "capacity"),
+            ("force: 'true'", "force: must be true or false"),
+            ("access_modes: ReadWriteOnce", "access_modes: must be a list"),
+            ("access_modes: [ReadWriteOnc]", "access_modes[0]: must be one of"),
+            ("features: [layring]", "features"),
+            ("snapshots: {every: often}", "snapshots: every"),
+            ("snapshots: {every: 1d, keep: {dayly: 1}}", "snapshots.keep.dayly: unknown"),
+            ("snapshots: {keep: 1}", "snapshots: needs the key"),
+            ("snapshots: true", "snapshots"),
+            ("namespace: A B", "namespace"),
+            ("require: db", "require"),
+            ("imgae: '%{a}'", "imgae: unknown"),
+            ("{key:marker}", "key…"),
+        ] {
+            check(&[parameter], &[&format!("db: f1:4: {start}")]);
+        }
+        let unknown =
+            ["capacity: '%{a}Gi'", "snapshots: \"%{alias('a')}\"", "key: ENC[PKCS7,AAAA]"];
+        check(&unknown, &[]);
+        check(&["ensure: absent", "target:"], &["db: f1:5: target"]);
+        check(&["ensure: absent", "namespace:"], &["db: f1:5: namespace"]);
+        check(&[&unknown[..], &["mounter: nbd"]].concat(), &["db: f1:7: mounter"]);
+        check(&["pool:", "tag: a", "noop: true", "metadata: {a: 1}", "snapshots: false"], &[]);
+        let levels =
+            ["snapshots: {keep: 1}", "snapshots: {every: 1d}"].map(|it| defined(type_name, &[it]));
+        assert_errors(&[&levels[0], &levels[1]], &[]);
+    }
+    assert_errors(&[&defined("rbd_volum", &[])], &["db: f1:3: unknown resource type"]);
+
+    let bare = findings(&["tautline::rbd_volume: {db: {imgae: a}}"]).unwrap();
+    assert_eq!((bare.resources, bare.errors.len(), bare.warnings.len()), (1, 1, 1));
+}
+
 #[test]
 fn checks_the_members_of_a_bundle() {
     for value in ["YQ==", "'ENC[PKCS7,AAAA]'"] {

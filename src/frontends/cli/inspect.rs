@@ -57,7 +57,8 @@ pub fn validate(session: &Session, format: Format, files: &[PathBuf]) -> Result<
     let (is_valid, Findings { resources, errors, .. }) = (report(&findings), &findings);
     let data = json!({ "valid": is_valid, "resources": resources, "errors": errors });
     format.print(&data, || {
-        format!("{} valid, {} invalid\n", resources.saturating_sub(errors.len()), errors.len())
+        let invalid = errors.iter().unique_by(|it| (it.index, &it.type_name, &it.title)).count();
+        format!("{} valid, {invalid} invalid\n", resources.saturating_sub(invalid))
     })?;
     Ok((!is_valid).into())
 }

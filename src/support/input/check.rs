@@ -89,12 +89,21 @@ impl Checker {
     /// that is `secret`.
     pub fn check(&self, value: &mut Value, secret: Secrecy<'_>) -> Result<()> {
         coerce(&self.schema, value);
+        self.check_exactly(value, secret)
+    }
+
+    /// As [`check`](Self::check), for a value that nothing will coerce.
+    pub fn check_exactly(&self, value: &Value, secret: Secrecy<'_>) -> Result<()> {
         if self.validator.is_valid(value) {
             return Ok(());
         }
         let violations: Vec<_> = self.validator.iter_errors(value).take(100).collect();
         let first = most_telling(violations.iter().map(innermost));
         first.map_or(Ok(()), |violation| Err(self.explain(violation, value, secret)))
+    }
+
+    pub fn has_field(&self, name: &str) -> bool {
+        self.schema["properties"].get(name).is_some()
     }
 
     fn explain(&self, violation: &ValidationError<'_>, root: &Value, secret: Secrecy<'_>) -> Error {
