@@ -22,6 +22,14 @@ RSpec.describe 'the manual' do
     expect(broken).to be_empty
   end
 
+  it "has in its reference each attribute's description as the executable gives it" do
+    reference = File.read(File.join(Lab::ROOT, 'REFERENCE.md'), encoding: 'UTF-8').split.join(' ')
+    described = tautline('types').json.flat_map { |type| tautline('describe', type['name']).json['attributes'] }
+    descriptions = described.map { |attribute| attribute['description'].split.join(' ') }.uniq
+    expect(descriptions).to include(/'/)
+    expect(descriptions.reject { |text| reference.include?(text) }).to be_empty
+  end
+
   # The tutorial's are applied by its own spec.
   pages.reject { |page, _| page == 'docs/tutorial.md' }.each do |page, text|
     text.scan(/^```puppet\n(.*?)^```/m).flatten.grep(/^\S+ \{ /).each.with_index(1) do |example, number|

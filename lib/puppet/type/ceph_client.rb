@@ -22,7 +22,7 @@ Puppet::ResourceApi.register_type(
   attributes: {
     name: {
       type: 'String[1]',
-      desc: 'The user\'s name, without `client.`.',
+      desc: "The user's name, without `client.`.",
       behaviour: :namevar,
     },
     ensure: {
@@ -32,30 +32,30 @@ Puppet::ResourceApi.register_type(
     },
     caps: {
       type: 'Optional[Struct[{Optional[mon] => String, Optional[osd] => String, Optional[mgr] => String, Optional[mds] => String}]]',
-      desc: 'What the user may do, by daemon. A daemon that is left out keeps its caps, and `\'\'` takes them away. Spacing, quotes and the order of grants make no difference.',
+      desc: "What the user may do, by daemon. A daemon that is left out keeps its caps, and `''` takes them away. Spacing, quotes and the order of grants make no difference.",
     },
     key: {
       type: 'Optional[String]',
-      desc: 'The user\'s key, as `ceph-authtool --gen-print-key` makes one. Without it, Ceph makes one at creation. A new one replaces the old at once, though open sessions go on.',
+      desc: "The user's key, as `ceph-authtool --gen-print-key` makes one. Without it, Ceph makes one at creation. A new one replaces the old at once, though open sessions go on.",
       sensitive: true,
     },
     key_type: {
       type: 'Optional[Enum[aes, aes256k]]',
-      desc: 'The key\'s cipher. Ceph 20.2.4 and later make `aes256k`, which needs Linux 7.0 on the nodes; `aes` works with any, if the cluster allows it. Without `key`, a user that has the other type gets a new key.',
+      desc: "The key's cipher. Ceph 20.2.4 and later make `aes256k`, which needs Linux 7.0 on the nodes; `aes` works with any, if the cluster allows it. Without `key`, a user that has the other type gets a new key.",
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
+      desc: "Allows a change that would lose data, or take away what is in use or another owner's.",
       behaviour: :parameter,
     },
     replace: {
       type: 'Optional[Boolean]',
-      desc: 'Allows replacing the resource when an attribute can\'t be changed in place.',
+      desc: "Allows replacing the resource when an attribute can't be changed in place.",
       behaviour: :parameter,
     },
     timeout: {

@@ -35,7 +35,7 @@ Puppet::ResourceApi.register_type(
     },
     features: {
       type: 'Optional[Array[Enum[layering, "exclusive-lock", "object-map", "fast-diff", "deep-flatten", journaling]]]',
-      desc: 'All of its features; the cluster\'s defaults at creation. `object-map` and `fast-diff` come together. Changing `layering`, or adding `deep-flatten`, takes `replace => true`.',
+      desc: "All of its features; the cluster's defaults at creation. `object-map` and `fast-diff` come together. Changing `layering`, or adding `deep-flatten`, takes `replace => true`.",
     },
     object_size: {
       type: 'Optional[Variant[String, Integer[0]]]',
@@ -56,7 +56,7 @@ Puppet::ResourceApi.register_type(
     },
     flatten: {
       type: 'Optional[Boolean]',
-      desc: 'Whether a clone gets its own copy of all its data, so that it no longer needs its parent. That can\'t be undone. It is `true` by default with `clone_generation`.',
+      desc: "Whether a clone gets its own copy of all its data, so that it no longer needs its parent. That can't be undone. It is `true` by default with `clone_generation`.",
       behaviour: :parameter,
     },
     moved_from: {
@@ -66,11 +66,11 @@ Puppet::ResourceApi.register_type(
     },
     metadata: {
       type: 'Optional[Hash[String, String]]',
-      desc: 'Keys and values to store with the image. A key that Tautline set is removed when it is dropped from here, and any key if its value is `\'\'`. Those that others set stay.',
+      desc: "Keys and values to store with the image. A key that Tautline set is removed when it is dropped from here, and any key if its value is `''`. Those that others set stay.",
     },
     trash_days: {
       type: 'Optional[Integer[0, 36500]]',
-      desc: 'For how many days a removed image can\'t be purged from the trash. The default is 7.',
+      desc: "For how many days a removed image can't be purged from the trash. The default is 7.",
       behaviour: :parameter,
     },
     restore: {
@@ -80,17 +80,17 @@ Puppet::ResourceApi.register_type(
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
+      desc: "Allows a change that would lose data, or take away what is in use or another owner's.",
       behaviour: :parameter,
     },
     replace: {
       type: 'Optional[Boolean]',
-      desc: 'Allows replacing the resource when an attribute can\'t be changed in place.',
+      desc: "Allows replacing the resource when an attribute can't be changed in place.",
       behaviour: :parameter,
     },
     timeout: {
@@ -100,7 +100,7 @@ Puppet::ResourceApi.register_type(
     },
     id: {
       type: 'Optional[String]',
-      desc: 'Ceph\'s ID of the image, which it keeps in the trash.',
+      desc: "Ceph's ID of the image, which it keeps in the trash.",
       behaviour: :read_only,
     },
     owner: {

@@ -22,7 +22,7 @@ Puppet::ResourceApi.register_type(
   attributes: {
     name: {
       type: 'String[1]',
-      desc: 'The pool\'s name.',
+      desc: "The pool's name.",
       behaviour: :namevar,
     },
     ensure: {
@@ -32,7 +32,7 @@ Puppet::ResourceApi.register_type(
     },
     size: {
       type: 'Optional[Integer[1, 10]]',
-      desc: 'How many copies it keeps; the cluster\'s default at creation. Lowering it takes `force`.',
+      desc: "How many copies it keeps; the cluster's default at creation. Lowering it takes `force`.",
     },
     min_size: {
       type: 'Optional[Integer[1, 255]]',
@@ -44,15 +44,15 @@ Puppet::ResourceApi.register_type(
     },
     pg_autoscale_mode: {
       type: 'Optional[Enum[on, off, warn]]',
-      desc: 'Whether Ceph chooses `pg_num`. At creation it is `off` if `pg_num` is declared, and otherwise the cluster\'s default.',
+      desc: "Whether Ceph chooses `pg_num`. At creation it is `off` if `pg_num` is declared, and otherwise the cluster's default.",
     },
     crush_rule: {
       type: 'Optional[String[1]]',
-      desc: 'The name of the CRUSH rule that places its data. Changing to one with a narrower failure domain, or one that can\'t be compared, takes `force`.',
+      desc: "The name of the CRUSH rule that places its data. Changing to one with a narrower failure domain, or one that can't be compared, takes `force`.",
     },
     erasure_code_profile: {
       type: 'Optional[String]',
-      desc: 'Makes it an erasure-coded pool with overwrites, for use as an image\'s `data_pool`. `\'\'` means a replicated pool, which is the default at creation. Only an empty pool can be replaced. Changing it takes `replace => true`.',
+      desc: "Makes it an erasure-coded pool with overwrites, for use as an image's `data_pool`. `''` means a replicated pool, which is the default at creation. Only an empty pool can be replaced. Changing it takes `replace => true`.",
     },
     max_bytes: {
       type: 'Optional[Variant[String, Integer[0]]]',
@@ -64,17 +64,17 @@ Puppet::ResourceApi.register_type(
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
+      desc: "Allows a change that would lose data, or take away what is in use or another owner's.",
       behaviour: :parameter,
     },
     replace: {
       type: 'Optional[Boolean]',
-      desc: 'Allows replacing the resource when an attribute can\'t be changed in place.',
+      desc: "Allows replacing the resource when an attribute can't be changed in place.",
       behaviour: :parameter,
     },
     timeout: {

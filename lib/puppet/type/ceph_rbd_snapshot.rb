@@ -21,7 +21,7 @@ Puppet::ResourceApi.register_type(
   attributes: {
     name: {
       type: 'String[1]',
-      desc: 'The image\'s title, `@`, and the snapshot\'s name: `pool/image@snapshot`.',
+      desc: "The image's title, `@`, and the snapshot's name: `pool/image@snapshot`.",
       behaviour: :namevar,
     },
     ensure: {
@@ -35,17 +35,17 @@ Puppet::ResourceApi.register_type(
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
+      desc: "Allows a change that would lose data, or take away what is in use or another owner's.",
       behaviour: :parameter,
     },
     replace: {
       type: 'Optional[Boolean]',
-      desc: 'Allows replacing the resource when an attribute can\'t be changed in place.',
+      desc: "Allows replacing the resource when an attribute can't be changed in place.",
       behaviour: :parameter,
     },
     timeout: {
@@ -55,7 +55,7 @@ Puppet::ResourceApi.register_type(
     },
     size: {
       type: 'Optional[Variant[String, Integer[0]]]',
-      desc: 'The image\'s size when the snapshot was taken.',
+      desc: "The image's size when the snapshot was taken.",
       behaviour: :read_only,
     },
     taken_at: {

@@ -31,63 +31,63 @@ Puppet::ResourceApi.register_type(
     },
     metadata: {
       type: 'Optional[Hash[String, Data]]',
-      desc: 'The object\'s `metadata`, such as `labels` and `annotations`.',
+      desc: "The object's `metadata`, such as `labels` and `annotations`.",
     },
     involved_object: {
       type: 'Optional[Hash[String, Data]]',
-      desc: 'The object\'s `involvedObject`.',
+      desc: "The object's `involvedObject`.",
     },
     reason: {
       type: 'Optional[String]',
-      desc: 'The object\'s `reason`.',
+      desc: "The object's `reason`.",
     },
     message: {
       type: 'Optional[String]',
-      desc: 'The object\'s `message`.',
+      desc: "The object's `message`.",
     },
     source: {
       type: 'Optional[Hash[String, Data]]',
-      desc: 'The object\'s `source`.',
+      desc: "The object's `source`.",
     },
     first_timestamp: {
       type: 'Optional[String]',
-      desc: 'The object\'s `firstTimestamp`.',
+      desc: "The object's `firstTimestamp`.",
     },
     last_timestamp: {
       type: 'Optional[String]',
-      desc: 'The object\'s `lastTimestamp`.',
+      desc: "The object's `lastTimestamp`.",
     },
     count: {
       type: 'Optional[Integer]',
-      desc: 'The object\'s `count`.',
+      desc: "The object's `count`.",
     },
     type: {
       type: 'Optional[String]',
-      desc: 'The object\'s `type`.',
+      desc: "The object's `type`.",
     },
     event_time: {
       type: 'Optional[String]',
-      desc: 'The object\'s `eventTime`.',
+      desc: "The object's `eventTime`.",
     },
     series: {
       type: 'Optional[Hash[String, Data]]',
-      desc: 'The object\'s `series`.',
+      desc: "The object's `series`.",
     },
     action: {
       type: 'Optional[String]',
-      desc: 'The object\'s `action`.',
+      desc: "The object's `action`.",
     },
     related: {
       type: 'Optional[Hash[String, Data]]',
-      desc: 'The object\'s `related`.',
+      desc: "The object's `related`.",
     },
     reporting_component: {
       type: 'Optional[String]',
-      desc: 'The object\'s `reportingComponent`.',
+      desc: "The object's `reportingComponent`.",
     },
     reporting_instance: {
       type: 'Optional[String]',
-      desc: 'The object\'s `reportingInstance`.',
+      desc: "The object's `reportingInstance`.",
     },
     namespace: {
       type: 'Optional[String[1]]',
@@ -101,17 +101,17 @@ Puppet::ResourceApi.register_type(
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
+      desc: "Allows a change that would lose data, or take away what is in use or another owner's.",
       behaviour: :parameter,
     },
     replace: {
       type: 'Optional[Boolean]',
-      desc: 'Allows replacing the resource when an attribute can\'t be changed in place.',
+      desc: "Allows replacing the resource when an attribute can't be changed in place.",
       behaviour: :parameter,
     },
     timeout: {

@@ -51,15 +51,15 @@ Puppet::ResourceApi.register_type(
     },
     keyring: {
       type: 'Optional[String[1]]',
-      desc: 'The path of the user\'s keyring on each node; `/etc/ceph/keyring` at creation. `secret_ref` overrides it. Changing it takes `replace => true`.',
+      desc: "The path of the user's keyring on each node; `/etc/ceph/keyring` at creation. `secret_ref` overrides it. Changing it takes `replace => true`.",
     },
     secret_ref: {
       type: 'Optional[Variant[String, Struct[{name => String, Optional[namespace] => String}]]]',
-      desc: 'The Secret that holds the user\'s key: `name`, `namespace/name` or a hash. Changing it takes `replace => true`.',
+      desc: "The Secret that holds the user's key: `name`, `namespace/name` or a hash. Changing it takes `replace => true`.",
     },
     key: {
       type: 'Optional[String]',
-      desc: 'The user\'s key. With it, Tautline keeps the Secret in `secret_ref` in the form that the volume\'s driver needs, also while the volume moves to the other driver.',
+      desc: "The user's key. With it, Tautline keeps the Secret in `secret_ref` in the form that the volume's driver needs, also while the volume moves to the other driver.",
       sensitive: true,
     },
     key_from: {
@@ -76,7 +76,7 @@ Puppet::ResourceApi.register_type(
     },
     capacity: {
       type: 'Optional[Variant[String, Integer[0]]]',
-      desc: 'The size that claims see, such as `10Gi`; `1Gi` at creation. It doesn\'t resize the image.',
+      desc: "The size that claims see, such as `10Gi`; `1Gi` at creation. It doesn't resize the image.",
     },
     access_modes: {
       type: 'Optional[Array[Enum["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"], 1]]',
@@ -88,7 +88,7 @@ Puppet::ResourceApi.register_type(
     },
     storage_class: {
       type: 'Optional[String]',
-      desc: 'The storage class that a claim must ask for. `\'\'` means none.',
+      desc: "The storage class that a claim must ask for. `''` means none.",
     },
     reclaim_policy: {
       type: 'Optional[Enum["Retain", "Delete", "Recycle"]]',
@@ -104,7 +104,7 @@ Puppet::ResourceApi.register_type(
     },
     claim: {
       type: 'Optional[Variant[String, Struct[{name => String, Optional[namespace] => String}]]]',
-      desc: 'The only claim that may bind the volume: `namespace/name`, `name` in `default`, or a hash. Without it or a `storage_class`, a new volume is reserved for a claim that names it, or else for one of its own name in its Secret\'s namespace. `\'\'` lets any claim that fits take it.',
+      desc: "The only claim that may bind the volume: `namespace/name`, `name` in `default`, or a hash. Without it or a `storage_class`, a new volume is reserved for a claim that names it, or else for one of its own name in its Secret's namespace. `''` lets any claim that fits take it.",
     },
     rebind: {
       type: 'Optional[Boolean]',
@@ -117,15 +117,15 @@ Puppet::ResourceApi.register_type(
     },
     cluster_id: {
       type: 'Optional[String[1]]',
-      desc: 'The Ceph cluster\'s ID in ceph-csi\'s configuration. Without it, `monitors` are looked up there. Changing it takes `replace => true`.',
+      desc: "The Ceph cluster's ID in ceph-csi's configuration. Without it, `monitors` are looked up there. Changing it takes `replace => true`.",
     },
     csi_driver: {
       type: 'Optional[String[1]]',
-      desc: 'The name of ceph-csi\'s CSIDriver, where there are several or it was renamed. Changing it takes `replace => true`.',
+      desc: "The name of ceph-csi's CSIDriver, where there are several or it was renamed. Changing it takes `replace => true`.",
     },
     mounter: {
       type: 'Optional[Enum[rbd, "rbd-nbd"]]',
-      desc: 'Under ceph-csi: what maps the image on a node; `rbd`, the kernel\'s client, at creation. Changing it takes `replace => true`.',
+      desc: "Under ceph-csi: what maps the image on a node; `rbd`, the kernel's client, at creation. Changing it takes `replace => true`.",
     },
     map_options: {
       type: 'Optional[Array[String]]',
@@ -133,7 +133,7 @@ Puppet::ResourceApi.register_type(
     },
     image_features: {
       type: 'Optional[Array[String]]',
-      desc: 'Under ceph-csi: the image\'s features, which the mounter must support; `layering` at creation. Changing it takes `replace => true`.',
+      desc: "Under ceph-csi: the image's features, which the mounter must support; `layering` at creation. Changing it takes `replace => true`.",
     },
     mount_path: {
       type: 'Optional[String]',
@@ -145,17 +145,17 @@ Puppet::ResourceApi.register_type(
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
+      desc: "Allows a change that would lose data, or take away what is in use or another owner's.",
       behaviour: :parameter,
     },
     replace: {
       type: 'Optional[Boolean]',
-      desc: 'Allows replacing the resource when an attribute can\'t be changed in place.',
+      desc: "Allows replacing the resource when an attribute can't be changed in place.",
       behaviour: :parameter,
     },
     timeout: {
@@ -175,7 +175,7 @@ Puppet::ResourceApi.register_type(
     },
     volume_handle: {
       type: 'Optional[String]',
-      desc: 'Under ceph-csi: what nodes know the volume by. It is the image\'s name, unless that was taken.',
+      desc: "Under ceph-csi: what nodes know the volume by. It is the image's name, unless that was taken.",
       behaviour: :read_only,
     },
     rados_namespace: {

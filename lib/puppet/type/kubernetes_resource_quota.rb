@@ -31,11 +31,11 @@ Puppet::ResourceApi.register_type(
     },
     metadata: {
       type: 'Optional[Hash[String, Data]]',
-      desc: 'The object\'s `metadata`, such as `labels` and `annotations`.',
+      desc: "The object's `metadata`, such as `labels` and `annotations`.",
     },
     spec: {
       type: 'Optional[Hash[String, Data]]',
-      desc: 'The object\'s `spec`.',
+      desc: "The object's `spec`.",
     },
     status: {
       type: 'Optional[Hash[String, Data]]',
@@ -54,17 +54,17 @@ Puppet::ResourceApi.register_type(
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
+      desc: "Allows a change that would lose data, or take away what is in use or another owner's.",
       behaviour: :parameter,
     },
     replace: {
       type: 'Optional[Boolean]',
-      desc: 'Allows replacing the resource when an attribute can\'t be changed in place.',
+      desc: "Allows replacing the resource when an attribute can't be changed in place.",
       behaviour: :parameter,
     },
     timeout: {

@@ -21,7 +21,7 @@ Puppet::ResourceApi.register_type(
   attributes: {
     name: {
       type: 'String[1]',
-      desc: 'The object\'s name.',
+      desc: "The object's name.",
       behaviour: :namevar,
     },
     ensure: {
@@ -31,35 +31,35 @@ Puppet::ResourceApi.register_type(
     },
     metadata: {
       type: 'Optional[Hash[String, Data]]',
-      desc: 'The object\'s `metadata`, such as `labels` and `annotations`.',
+      desc: "The object's `metadata`, such as `labels` and `annotations`.",
     },
     provisioner: {
       type: 'Optional[String]',
-      desc: 'The object\'s `provisioner`.',
+      desc: "The object's `provisioner`.",
     },
     parameters: {
       type: 'Optional[Hash[String, Data]]',
-      desc: 'The object\'s `parameters`.',
+      desc: "The object's `parameters`.",
     },
     reclaim_policy: {
       type: 'Optional[String]',
-      desc: 'The object\'s `reclaimPolicy`.',
+      desc: "The object's `reclaimPolicy`.",
     },
     mount_options: {
       type: 'Optional[Array[Data]]',
-      desc: 'The object\'s `mountOptions`.',
+      desc: "The object's `mountOptions`.",
     },
     allow_volume_expansion: {
       type: 'Optional[Boolean]',
-      desc: 'The object\'s `allowVolumeExpansion`.',
+      desc: "The object's `allowVolumeExpansion`.",
     },
     volume_binding_mode: {
       type: 'Optional[String]',
-      desc: 'The object\'s `volumeBindingMode`.',
+      desc: "The object's `volumeBindingMode`.",
     },
     allowed_topologies: {
       type: 'Optional[Array[Data]]',
-      desc: 'The object\'s `allowedTopologies`.',
+      desc: "The object's `allowedTopologies`.",
     },
     wait: {
       type: 'Optional[Variant[Boolean, String[1]]]',
@@ -68,17 +68,17 @@ Puppet::ResourceApi.register_type(
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
+      desc: "Allows a change that would lose data, or take away what is in use or another owner's.",
       behaviour: :parameter,
     },
     replace: {
       type: 'Optional[Boolean]',
-      desc: 'Allows replacing the resource when an attribute can\'t be changed in place.',
+      desc: "Allows replacing the resource when an attribute can't be changed in place.",
       behaviour: :parameter,
     },
     timeout: {

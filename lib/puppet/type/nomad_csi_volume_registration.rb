@@ -24,7 +24,7 @@ Puppet::ResourceApi.register_type(
   attributes: {
     name: {
       type: 'String[1]',
-      desc: 'The volume\'s ID, or `NAMESPACE/ID`. With a `volume_id` that differs, it is the display name, as in Terraform.',
+      desc: "The volume's ID, or `NAMESPACE/ID`. With a `volume_id` that differs, it is the display name, as in Terraform.",
       behaviour: :namevar,
     },
     ensure: {
@@ -39,12 +39,12 @@ Puppet::ResourceApi.register_type(
     },
     namespace: {
       type: 'Optional[String]',
-      desc: 'The volume\'s namespace. The default is the target\'s, or else `default`.',
+      desc: "The volume's namespace. The default is the target's, or else `default`.",
       behaviour: :parameter,
     },
     display_name: {
       type: 'Optional[String[1]]',
-      desc: 'The name that Nomad shows and the storage system knows; the volume\'s ID at creation. Changing it takes `replace => true`.',
+      desc: "The name that Nomad shows and the storage system knows; the volume's ID at creation. Changing it takes `replace => true`.",
     },
     plugin_id: {
       type: 'Optional[String[1]]',
@@ -69,7 +69,7 @@ Puppet::ResourceApi.register_type(
     },
     parameters: {
       type: 'Optional[Hash[String, String]]',
-      desc: 'All of the volume\'s parameters, which Nomad hands to the plugin. Changing it takes `replace => true`.',
+      desc: "All of the volume's parameters, which Nomad hands to the plugin. Changing it takes `replace => true`.",
     },
     secrets: {
       type: 'Optional[Hash[String, String]]',
@@ -88,7 +88,7 @@ Puppet::ResourceApi.register_type(
     },
     external_id: {
       type: 'Optional[String[1]]',
-      desc: 'The storage system\'s ID of the volume. Needed at creation. Changing it takes `replace => true`.',
+      desc: "The storage system's ID of the volume. Needed at creation. Changing it takes `replace => true`.",
     },
     context: {
       type: 'Optional[Hash[String, String]]',
@@ -101,17 +101,17 @@ Puppet::ResourceApi.register_type(
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
+      desc: "Allows a change that would lose data, or take away what is in use or another owner's.",
       behaviour: :parameter,
     },
     replace: {
       type: 'Optional[Boolean]',
-      desc: 'Allows replacing the resource when an attribute can\'t be changed in place.',
+      desc: "Allows replacing the resource when an attribute can't be changed in place.",
       behaviour: :parameter,
     },
     timeout: {
@@ -121,12 +121,12 @@ Puppet::ResourceApi.register_type(
     },
     id: {
       type: 'Optional[String]',
-      desc: 'The volume\'s ID.',
+      desc: "The volume's ID.",
       behaviour: :read_only,
     },
     capacity: {
       type: 'Optional[Integer]',
-      desc: 'The volume\'s size in bytes, or 0 if the plugin hasn\'t said.',
+      desc: "The volume's size in bytes, or 0 if the plugin hasn't said.",
       behaviour: :read_only,
     },
     capacity_min_bytes: {
@@ -151,12 +151,12 @@ Puppet::ResourceApi.register_type(
     },
     controllers_expected: {
       type: 'Optional[Integer]',
-      desc: 'How many of the plugin\'s controllers should run.',
+      desc: "How many of the plugin's controllers should run.",
       behaviour: :read_only,
     },
     controllers_healthy: {
       type: 'Optional[Integer]',
-      desc: 'How many of the plugin\'s controllers are healthy.',
+      desc: "How many of the plugin's controllers are healthy.",
       behaviour: :read_only,
     },
     nodes_expected: {
@@ -176,7 +176,7 @@ Puppet::ResourceApi.register_type(
     },
     plugin_provider_version: {
       type: 'Optional[String]',
-      desc: 'The plugin\'s version.',
+      desc: "The plugin's version.",
       behaviour: :read_only,
     },
     topologies: {

@@ -23,7 +23,7 @@ Puppet::ResourceApi.register_type(
   attributes: {
     name: {
       type: 'String[1]',
-      desc: 'The volume\'s name, which jobs give as `source`. `NAMESPACE/NAME@NODE` also gives its namespace and node; either may be left out.',
+      desc: "The volume's name, which jobs give as `source`. `NAMESPACE/NAME@NODE` also gives its namespace and node; either may be left out.",
       behaviour: :namevar,
     },
     ensure: {
@@ -38,15 +38,15 @@ Puppet::ResourceApi.register_type(
     },
     plugin_id: {
       type: 'Optional[String[1]]',
-      desc: 'The host volume plugin; Nomad\'s own `mkdir` at creation. Changing it takes `replace => true`.',
+      desc: "The host volume plugin; Nomad's own `mkdir` at creation. Changing it takes `replace => true`.",
     },
     node_pool: {
       type: 'Optional[String[1]]',
-      desc: 'The pool that the volume\'s node must be in. Changing it takes `replace => true`.',
+      desc: "The pool that the volume's node must be in. Changing it takes `replace => true`.",
     },
     constraints: {
       type: 'Optional[Array[Struct[{attribute => String[1], Optional[operator] => Enum["=", "==", is, "!=", not, "<", "<=", ">", ">=", regexp, version, semver, set_contains, set_contains_all, set_contains_any, is_set, is_not_set], Optional[value] => String}]]]',
-      desc: 'What the volume\'s node must satisfy, in any order. The default `operator` is `=`. Those that the node meets already are no change. Changing it takes `replace => true`.',
+      desc: "What the volume's node must satisfy, in any order. The default `operator` is `=`. Those that the node meets already are no change. Changing it takes `replace => true`.",
     },
     capacity_min: {
       type: 'Optional[Variant[String, Integer[0]]]',
@@ -58,7 +58,7 @@ Puppet::ResourceApi.register_type(
     },
     namespace: {
       type: 'Optional[String]',
-      desc: 'The volume\'s namespace. The default is the target\'s, or else `default`.',
+      desc: "The volume's namespace. The default is the target's, or else `default`.",
       behaviour: :parameter,
     },
     capabilities: {
@@ -67,21 +67,21 @@ Puppet::ResourceApi.register_type(
     },
     parameters: {
       type: 'Optional[Hash[String, String]]',
-      desc: 'All of the volume\'s parameters, which Nomad hands to its plugin. `mkdir` applies its own only to a new directory.',
+      desc: "All of the volume's parameters, which Nomad hands to its plugin. `mkdir` applies its own only to a new directory.",
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
+      desc: "Allows a change that would lose data, or take away what is in use or another owner's.",
       behaviour: :parameter,
     },
     replace: {
       type: 'Optional[Boolean]',
-      desc: 'Allows replacing the resource when an attribute can\'t be changed in place.',
+      desc: "Allows replacing the resource when an attribute can't be changed in place.",
       behaviour: :parameter,
     },
     timeout: {
@@ -96,7 +96,7 @@ Puppet::ResourceApi.register_type(
     },
     node_name: {
       type: 'Optional[String]',
-      desc: 'The name of the volume\'s node.',
+      desc: "The name of the volume's node.",
       behaviour: :read_only,
     },
     id: {
@@ -111,7 +111,7 @@ Puppet::ResourceApi.register_type(
     },
     capacity_bytes: {
       type: 'Optional[Integer]',
-      desc: 'The volume\'s size.',
+      desc: "The volume's size.",
       behaviour: :read_only,
     },
     capacity_min_bytes: {

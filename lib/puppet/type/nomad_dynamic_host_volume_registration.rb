@@ -22,7 +22,7 @@ Puppet::ResourceApi.register_type(
   attributes: {
     name: {
       type: 'String[1]',
-      desc: 'The volume\'s name, which jobs give as `source`. `NAMESPACE/NAME@NODE` also gives its namespace and node; either may be left out.',
+      desc: "The volume's name, which jobs give as `source`. `NAMESPACE/NAME@NODE` also gives its namespace and node; either may be left out.",
       behaviour: :namevar,
     },
     ensure: {
@@ -45,7 +45,7 @@ Puppet::ResourceApi.register_type(
     },
     namespace: {
       type: 'Optional[String]',
-      desc: 'The volume\'s namespace. The default is the target\'s, or else `default`.',
+      desc: "The volume's namespace. The default is the target's, or else `default`.",
       behaviour: :parameter,
     },
     capabilities: {
@@ -54,21 +54,21 @@ Puppet::ResourceApi.register_type(
     },
     parameters: {
       type: 'Optional[Hash[String, String]]',
-      desc: 'All of the volume\'s parameters, which Nomad hands to its plugin. `mkdir` applies its own only to a new directory.',
+      desc: "All of the volume's parameters, which Nomad hands to its plugin. `mkdir` applies its own only to a new directory.",
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
+      desc: "Allows a change that would lose data, or take away what is in use or another owner's.",
       behaviour: :parameter,
     },
     replace: {
       type: 'Optional[Boolean]',
-      desc: 'Allows replacing the resource when an attribute can\'t be changed in place.',
+      desc: "Allows replacing the resource when an attribute can't be changed in place.",
       behaviour: :parameter,
     },
     timeout: {
@@ -83,7 +83,7 @@ Puppet::ResourceApi.register_type(
     },
     node_name: {
       type: 'Optional[String]',
-      desc: 'The name of the volume\'s node.',
+      desc: "The name of the volume's node.",
       behaviour: :read_only,
     },
     id: {
@@ -98,7 +98,7 @@ Puppet::ResourceApi.register_type(
     },
     capacity_bytes: {
       type: 'Optional[Integer]',
-      desc: 'The volume\'s size.',
+      desc: "The volume's size.",
       behaviour: :read_only,
     },
     capacity_min_bytes: {
@@ -113,7 +113,7 @@ Puppet::ResourceApi.register_type(
     },
     node_pool: {
       type: 'Optional[String]',
-      desc: 'The pool of the volume\'s node.',
+      desc: "The pool of the volume's node.",
       behaviour: :read_only,
     },
     plugin_id: {

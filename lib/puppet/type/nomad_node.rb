@@ -20,7 +20,7 @@ Puppet::ResourceApi.register_type(
   attributes: {
     name: {
       type: 'String[1]',
-      desc: 'The node\'s name or ID, or `local` for the node of the agent that Tautline talks to.',
+      desc: "The node's name or ID, or `local` for the node of the agent that Tautline talks to.",
       behaviour: :namevar,
     },
     ensure: {
@@ -35,7 +35,7 @@ Puppet::ResourceApi.register_type(
     },
     prefix: {
       type: 'Optional[String]',
-      desc: 'The start of the nodes\' IDs: an even number of hexadecimal digits.',
+      desc: "The start of the nodes' IDs: an even number of hexadecimal digits.",
       behaviour: :parameter,
     },
     os: {
@@ -50,22 +50,22 @@ Puppet::ResourceApi.register_type(
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     id: {
       type: 'Optional[String]',
-      desc: 'The node\'s ID.',
+      desc: "The node's ID.",
       behaviour: :read_only,
     },
     node_name: {
       type: 'Optional[String]',
-      desc: 'The node\'s name, which need not be unique.',
+      desc: "The node's name, which need not be unique.",
       behaviour: :read_only,
     },
     address: {
       type: 'Optional[String]',
-      desc: 'The node\'s IP address.',
+      desc: "The node's IP address.",
       behaviour: :read_only,
     },
     status: {
@@ -75,17 +75,17 @@ Puppet::ResourceApi.register_type(
     },
     datacenter: {
       type: 'Optional[String]',
-      desc: 'The node\'s datacenter.',
+      desc: "The node's datacenter.",
       behaviour: :read_only,
     },
     node_pool: {
       type: 'Optional[String]',
-      desc: 'The node\'s pool.',
+      desc: "The node's pool.",
       behaviour: :read_only,
     },
     node_class: {
       type: 'Optional[String]',
-      desc: 'The node\'s class.',
+      desc: "The node's class.",
       behaviour: :read_only,
     },
     drain: {
@@ -100,17 +100,17 @@ Puppet::ResourceApi.register_type(
     },
     status_description: {
       type: 'Optional[String]',
-      desc: 'Nomad\'s explanation of the status.',
+      desc: "Nomad's explanation of the status.",
       behaviour: :read_only,
     },
     version: {
       type: 'Optional[String]',
-      desc: 'The node\'s version of Nomad.',
+      desc: "The node's version of Nomad.",
       behaviour: :read_only,
     },
     attributes: {
       type: 'Optional[Hash[String, String]]',
-      desc: 'The operating system\'s attributes, with `os => true`.',
+      desc: "The operating system's attributes, with `os => true`.",
       behaviour: :read_only,
     },
     drivers: {

@@ -22,7 +22,7 @@ Puppet::ResourceApi.register_type(
   attributes: {
     name: {
       type: 'String[1]',
-      desc: 'The node\'s name or ID, or `local` for the node of the agent that Tautline talks to. With `node_id`, it is only a description.',
+      desc: "The node's name or ID, or `local` for the node of the agent that Tautline talks to. With `node_id`, it is only a description.",
       behaviour: :namevar,
     },
     ensure: {
@@ -32,7 +32,7 @@ Puppet::ResourceApi.register_type(
     },
     node_id: {
       type: 'Optional[String[1]]',
-      desc: 'The node\'s ID or name, or `local`. The default is the title.',
+      desc: "The node's ID or name, or `local`. The default is the title.",
       behaviour: :parameter,
     },
     eligible: {
@@ -41,7 +41,7 @@ Puppet::ResourceApi.register_type(
     },
     drain: {
       type: 'Optional[Boolean]',
-      desc: '`true` moves every allocation off the node, and waits for that. `false` cancels a running drain. Draining the last eligible node of a pool, or cancelling someone else\'s drain, takes `force => true`.',
+      desc: "`true` moves every allocation off the node, and waits for that. `false` cancels a running drain. Draining the last eligible node of a pool, or cancelling someone else's drain, takes `force => true`.",
     },
     drain_deadline: {
       type: 'Optional[Variant[String, Integer[0]]]',
@@ -55,21 +55,21 @@ Puppet::ResourceApi.register_type(
     },
     meta: {
       type: 'Optional[Hash[String, Variant[String, Undef]]]',
-      desc: 'Keys of the node\'s metadata. Others stay as they are, and `undef` removes one.',
+      desc: "Keys of the node's metadata. Others stay as they are, and `undef` removes one.",
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
+      desc: "Allows a change that would lose data, or take away what is in use or another owner's.",
       behaviour: :parameter,
     },
     replace: {
       type: 'Optional[Boolean]',
-      desc: 'Allows replacing the resource when an attribute can\'t be changed in place.',
+      desc: "Allows replacing the resource when an attribute can't be changed in place.",
       behaviour: :parameter,
     },
     timeout: {
@@ -79,17 +79,17 @@ Puppet::ResourceApi.register_type(
     },
     id: {
       type: 'Optional[String]',
-      desc: 'The node\'s ID.',
+      desc: "The node's ID.",
       behaviour: :read_only,
     },
     node_name: {
       type: 'Optional[String]',
-      desc: 'The node\'s name.',
+      desc: "The node's name.",
       behaviour: :read_only,
     },
     node_pool: {
       type: 'Optional[String]',
-      desc: 'The node\'s pool.',
+      desc: "The node's pool.",
       behaviour: :read_only,
     },
     status: {

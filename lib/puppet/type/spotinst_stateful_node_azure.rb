@@ -28,7 +28,7 @@ Puppet::ResourceApi.register_type(
   attributes: {
     name: {
       type: 'String[1]',
-      desc: 'The node\'s name in Spot, or the ID of one that exists.',
+      desc: "The node's name in Spot, or the ID of one that exists.",
       behaviour: :namevar,
     },
     ensure: {
@@ -38,7 +38,7 @@ Puppet::ResourceApi.register_type(
     },
     id: {
       type: 'Optional[String]',
-      desc: 'Spot\'s ID of the node, `ssn-...`, which picks one of several that have this name. With `replace`, it also means the node that has replaced that one.',
+      desc: "Spot's ID of the node, `ssn-...`, which picks one of several that have this name. With `replace`, it also means the node that has replaced that one.",
       behaviour: :parameter,
     },
     state: {
@@ -67,7 +67,7 @@ Puppet::ResourceApi.register_type(
     },
     health: {
       type: 'Optional[Struct[{Optional[health_check_types] => Array[Enum[vmState, applicationGateway]], Optional[auto_healing] => Boolean, Optional[grace_period] => Integer[0], Optional[unhealthy_duration] => Integer[120]}]]',
-      desc: 'How Spot judges the VM\'s health, and whether it replaces a sick one. Times are in seconds.',
+      desc: "How Spot judges the VM's health, and whether it replaces a sick one. Times are in seconds.",
     },
     scheduling_tasks: {
       type: 'Optional[Array[Struct[{"type" => Enum[pause, resume, recycle], cron_expression => String, is_enabled => Boolean}]]]',
@@ -75,7 +75,7 @@ Puppet::ResourceApi.register_type(
     },
     os: {
       type: 'Optional[Enum["Linux", "Windows"]]',
-      desc: 'The VM\'s operating system. Needed at creation. Changing it takes `replace => true`.',
+      desc: "The VM's operating system. Needed at creation. Changing it takes `replace => true`.",
     },
     vm_sizes: {
       type: 'Optional[Struct[{Optional[od_sizes] => Array[String[1], 1], Optional[spot_sizes] => Array[String[1]], Optional[preferred_spot_sizes] => Array[String[1]], Optional[excluded_vm_sizes] => Array[String[1]], Optional[spot_size_attributes] => Struct[{Optional[min_cpu] => Integer[0], Optional[max_cpu] => Integer[0], Optional[min_memory] => Integer[0], Optional[max_memory] => Integer[0], Optional[min_storage] => Integer[0], Optional[max_storage] => Integer[0]}]}]]',
@@ -95,11 +95,11 @@ Puppet::ResourceApi.register_type(
     },
     network: {
       type: 'Optional[Struct[{Optional[virtual_network_name] => String[1], Optional[network_resource_group_name] => String[1], Optional[network_interfaces] => Array[Struct[{is_primary => Boolean, subnet_name => String[1], Optional[assign_public_ip] => Boolean, Optional[public_ip_sku] => Enum["Standard", "Basic"], Optional[public_ips] => Array[Struct[{name => String[1], network_resource_group_name => String[1]}]], Optional[private_ip_addresses] => Array[String[1]], Optional[additional_ip_configurations] => Array[Struct[{name => String[1], Optional[private_ip_address_version] => Enum["IPv4", "IPv6"]}]], Optional[enable_ip_forwarding] => Boolean, Optional[network_security_groups] => Struct[{name => String[1], network_resource_group_name => String[1]}], Optional[application_security_groups] => Array[Struct[{name => String[1], network_resource_group_name => String[1]}]]}]]}]]',
-      desc: 'The virtual network and the VM\'s interfaces, of which one is primary. Needed at creation. It is fixed while `should_persist_network` is true.',
+      desc: "The virtual network and the VM's interfaces, of which one is primary. Needed at creation. It is fixed while `should_persist_network` is true.",
     },
     login: {
       type: 'Optional[Struct[{user_name => String[1], Optional[ssh_public_key] => String, Optional[password] => String[1]}]]',
-      desc: 'The administrator\'s account. Windows needs `password`, and Linux that or `ssh_public_key`. The password can\'t be read back; a refresh sends it. It is fixed while `should_persist_os_disk` is true.',
+      desc: "The administrator's account. Windows needs `password`, and Linux that or `ssh_public_key`. The password can't be read back; a refresh sends it. It is fixed while `should_persist_os_disk` is true.",
       sensitive: true,
     },
     os_disk: {
@@ -116,22 +116,22 @@ Puppet::ResourceApi.register_type(
     },
     custom_data: {
       type: 'Optional[String]',
-      desc: 'Provisioning data such as cloud-init\'s, as text or base64. It is fixed while `should_persist_os_disk` is true.',
+      desc: "Provisioning data such as cloud-init's, as text or base64. It is fixed while `should_persist_os_disk` is true.",
       sensitive: true,
     },
     user_data: {
       type: 'Optional[String]',
-      desc: 'Data that the VM can fetch from Azure\'s metadata service, as text or base64.',
+      desc: "Data that the VM can fetch from Azure's metadata service, as text or base64.",
       sensitive: true,
     },
     shutdown_script: {
       type: 'Optional[String]',
-      desc: 'A script that runs before a VM is ended, as text or base64. It can\'t be read back; a refresh sends it. It is fixed while `should_persist_os_disk` is true.',
+      desc: "A script that runs before a VM is ended, as text or base64. It can't be read back; a refresh sends it. It is fixed while `should_persist_os_disk` is true.",
       sensitive: true,
     },
     extensions: {
       type: 'Optional[Array[Struct[{name => String[1], "type" => String[1], publisher => String[1], api_version => String, minor_version_auto_upgrade => Boolean, Optional[public_settings] => Hash[String, Data], Optional[protected_settings] => Hash[String, Data]}]]]',
-      desc: 'Azure VM extensions, each known by its `name`. `protected_settings` can\'t be read back; a refresh or any change to the list sends them.',
+      desc: "Azure VM extensions, each known by its `name`. `protected_settings` can't be read back; a refresh or any change to the list sends them.",
       sensitive: true,
     },
     load_balancers: {
@@ -156,7 +156,7 @@ Puppet::ResourceApi.register_type(
     },
     tags: {
       type: 'Optional[Array[Struct[{tag_key => String[1, 512], Optional[tag_value] => String[default, 512]}]]]',
-      desc: 'All the Azure tags of the VM and its resources, except Tautline\'s own.',
+      desc: "All the Azure tags of the VM and its resources, except Tautline's own.",
     },
     license_type: {
       type: 'Optional[String[1]]',
@@ -172,7 +172,7 @@ Puppet::ResourceApi.register_type(
     },
     should_persist_os_disk: {
       type: 'Optional[Boolean]',
-      desc: 'Whether the next VM boots from this one\'s disk. If not, a pause or recycle loses it. Needed at creation. Turning it off takes `force => true`.',
+      desc: "Whether the next VM boots from this one's disk. If not, a pause or recycle loses it. Needed at creation. Turning it off takes `force => true`.",
     },
     os_disk_persistence_mode: {
       type: 'Optional[Enum[reattach, onLaunch]]',
@@ -180,7 +180,7 @@ Puppet::ResourceApi.register_type(
     },
     should_persist_data_disks: {
       type: 'Optional[Boolean]',
-      desc: 'Whether the next VM gets this one\'s data. If not, a pause or recycle loses it. Needed at creation. Turning it off takes `force => true`.',
+      desc: "Whether the next VM gets this one's data. If not, a pause or recycle loses it. Needed at creation. Turning it off takes `force => true`.",
     },
     data_disks_persistence_mode: {
       type: 'Optional[Enum[reattach, onLaunch]]',
@@ -188,7 +188,7 @@ Puppet::ResourceApi.register_type(
     },
     should_persist_network: {
       type: 'Optional[Boolean]',
-      desc: 'Whether the next VM gets this one\'s interfaces and addresses. Needed at creation. Turning it off takes `force => true`.',
+      desc: "Whether the next VM gets this one's interfaces and addresses. Needed at creation. Turning it off takes `force => true`.",
     },
     should_persist_vm: {
       type: 'Optional[Boolean]',
@@ -201,11 +201,11 @@ Puppet::ResourceApi.register_type(
     },
     attach_data_disks: {
       type: 'Optional[Array[Struct[{data_disk_name => String[1], data_disk_resource_group_name => String[1], storage_account_type => Enum["Standard_LRS", "StandardSSD_LRS", "StandardSSD_ZRS", "Premium_LRS", "Premium_ZRS", "PremiumV2_LRS", "UltraSSD_LRS"], size_gb => Integer[1, 1023], Optional[lun] => Integer[0], Optional[zone] => Variant[Enum["1", "2", "3"], Integer[1, 3]]}]]]',
-      desc: 'Disks to create and attach, unless the node has them. They wait while it isn\'t running.',
+      desc: "Disks to create and attach, unless the node has them. They wait while it isn't running.",
     },
     detach_data_disks: {
       type: 'Optional[Array[Struct[{data_disk_name => String[1], data_disk_resource_group_name => String[1], should_deallocate => Boolean, Optional[ttl_in_hours] => Integer[0]}]]]',
-      desc: 'Disks to detach, if the node has them. `should_deallocate` also deletes one, after `ttl_in_hours` or else 96. Fewer than 24 take `force => true`. They wait while the node isn\'t running.',
+      desc: "Disks to detach, if the node has them. `should_deallocate` also deletes one, after `ttl_in_hours` or else 96. Fewer than 24 take `force => true`. They wait while the node isn't running.",
     },
     import_vms: {
       type: 'Optional[Struct[{original_vm_name => String[1], resource_group_name => String[1], Optional[draining_timeout] => Integer[0, 1800], Optional[resources_retention_time] => Integer[0, 731]}]]',
@@ -219,17 +219,17 @@ Puppet::ResourceApi.register_type(
     },
     target: {
       type: 'Optional[String[1]]',
-      desc: 'The target in `tautline.yaml` that holds the server\'s address and credentials. A name that starts with `TARGET//` says the same.',
+      desc: "The target in `tautline.yaml` that holds the server's address and credentials. A name that starts with `TARGET//` says the same.",
       behaviour: :parameter,
     },
     force: {
       type: 'Optional[Boolean]',
-      desc: 'Allows a change that would lose data, or take away what is in use or another owner\'s.',
+      desc: "Allows a change that would lose data, or take away what is in use or another owner's.",
       behaviour: :parameter,
     },
     replace: {
       type: 'Optional[Boolean]',
-      desc: 'Allows replacing the resource when an attribute can\'t be changed in place.',
+      desc: "Allows replacing the resource when an attribute can't be changed in place.",
       behaviour: :parameter,
     },
     timeout: {
@@ -239,7 +239,7 @@ Puppet::ResourceApi.register_type(
     },
     status: {
       type: 'Optional[String]',
-      desc: 'Spot\'s word for what the node is doing, such as `ACTIVE`, `PAUSED`, `RECYCLING` or `ERROR`.',
+      desc: "Spot's word for what the node is doing, such as `ACTIVE`, `PAUSED`, `RECYCLING` or `ERROR`.",
       behaviour: :read_only,
     },
     current_vm_name: {
@@ -259,12 +259,12 @@ Puppet::ResourceApi.register_type(
     },
     private_ip: {
       type: 'Optional[String]',
-      desc: 'The VM\'s private address.',
+      desc: "The VM's private address.",
       behaviour: :read_only,
     },
     public_ip: {
       type: 'Optional[String]',
-      desc: 'The VM\'s public address.',
+      desc: "The VM's public address.",
       behaviour: :read_only,
     },
     error_reason: {
@@ -274,7 +274,7 @@ Puppet::ResourceApi.register_type(
     },
     rollback_reason: {
       type: 'Optional[String]',
-      desc: 'Why Spot undid the node\'s last action.',
+      desc: "Why Spot undid the node's last action.",
       behaviour: :read_only,
     },
     owner: {

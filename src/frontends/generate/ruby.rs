@@ -79,8 +79,14 @@ end
     )
 }
 
+/// A Ruby literal without escapes, since puppet-strings copies its source as it stands.
 fn quote(text: &str) -> String {
-    format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"))
+    let is_special_in_double_quotes = text.contains(['"', '\\', '#']);
+    match (text.contains('\''), is_special_in_double_quotes) {
+        (false, _) => format!("'{text}'"),
+        (true, false) => format!("\"{text}\""),
+        (true, true) => format!("%q({text})"),
+    }
 }
 
 fn indent(text: &str, width: usize) -> String {
