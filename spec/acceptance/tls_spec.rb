@@ -113,6 +113,12 @@ RSpec.describe "a server's chain, beside real kubectl" do
     'a CA outside them' => ['name constraints', -> { leaf(root(**limited_to('excluded;DNS:lab.test')), ca: true) }],
     'critical constraints of an unknown kind' =>
       ['not supported: nameConstraints', -> { leaf(root(**limited_to('permitted;RID:1.2.3.4'))) }],
+    'a malformed URI' => ['a..b', -> { leaf(with: { subjectAltName: 'DNS:lab.test,URI:spiffe://a..b/x' }) }],
+    'a malformed name under constraints' => ['"nobody"', lambda {
+      leaf(root(**limited_to('permitted;DNS:lab.test')), with: { subjectAltName: 'DNS:lab.test,email:nobody' })
+    }],
+    'a mask with a gap' =>
+      ['malformed extension', -> { leaf(root(**limited_to('permitted;IP:10.0.0.0/255.0.255.0'))) }],
     'SHA-1' => ['not supported: ECDSA with SHA-1', -> { leaf(digest: 'SHA1') }],
     'a negative serial number' => ['negative serial', -> { leaf(serial: -5) }],
     'an extension twice' => ['1.2.3.4 twice', -> { leaf(with: { '1.2.3.4' => ['DER:05:00'] * 2 }) }],
@@ -149,6 +155,8 @@ RSpec.describe "a server's chain, beside real kubectl" do
     'a CA as the server, under an intermediate' => ['is marked as a CA', -> { leaf(middle, ca: true) }],
     'critical policies' => ['not supported: certificatePolicies', -> { leaf(**policies) }],
     'critical policies in an intermediate' => ['"CN=middle.test" has a critical', -> { leaf(middle(**policies)) }],
+    'a wildcard over one label' => ['single label', -> { leaf(with: { subjectAltName: 'DNS:*.test' }) }],
+    'an empty extended key usage' => ['empty extended', -> { leaf(with: { extendedKeyUsage: 'DER:30:00' }) }],
     'seven intermediates' =>
       ['more than six', -> { leaf((1..7).reduce(root) { |above, level| middle(above, name: "m#{level}") }) }],
   }.each do |what, (reason, certificates)|

@@ -7,9 +7,11 @@ use rustls::pki_types::UnixTime;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::{GeneralName, ParsedExtension, X509Extension};
 use x509_parser::objects::{oid_registry, oid2sn};
-use x509_parser::oid_registry::Oid;
+use x509_parser::oid_registry::{OID_X509_EXT_EXTENDED_KEY_USAGE, Oid};
 use x509_parser::public_key::PublicKey;
 use x509_parser::x509::X509Version;
+
+use super::name_syntax;
 
 const ANY_POLICY: &str = "2.5.29.32.0";
 
@@ -59,16 +61,42 @@ impl<'a> Certificate<'a> {
         if let Some(extension) = extensions.iter().find(|it| is_malformed(it)) {
             return Err(format!("{self} has a malformed extension, {}", name_of(&extension.oid)));
         }
+        let names = [self.fields.subject(), self.fields.issuer()];
+        let is_well_typed = names.into_iter().all(name_syntax::is_well_typed);
+        self.unless(
+            !is_well_typed,
+            "has a character in its subject or issuer that its encoding forbids",
+        )?;
+        self.check_names(false)?;
         match self.curve().as_deref() {
             None | Some("P-224" | "P-256" | "P-384" | "P-521") => Ok(()),
             Some(_) => self.check_key(),
         }
     }
 
+    pub fn check_names(&self, is_constrained: bool) -> Check {
+        let names = self.fields.subject_alternative_name().ok().flatten();
+        let mut all = names.iter().flat_map(|it| &it.value.general_names);
+        match all.find_map(|it| name_syntax::misspelt(it, is_constrained)) {
+            Some(name) => {
+                Err(format!("{self} has a name that is malformed or not supported: {name:?}"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn has_name_constraints(&self) -> bool {
+        !matches!(self.fields.name_constraints(), Ok(None))
+    }
+
     /// What holds for each member of a chain. Unlike webpki, Go asks it of the root too.
     pub fn check_use(&self, now: UnixTime) -> Check {
         self.check_dates(now)?;
         self.check_critical(is_known_to_go)?;
+        let mut extensions = self.fields.extensions().iter();
+        let is_empty =
+            extensions.any(|it| it.oid == OID_X509_EXT_EXTENDED_KEY_USAGE && it.value == [0x30, 0]);
+        self.unless(is_empty, "has an empty extended key usage, which is not supported")?;
         let is_for_servers = self.fields.extended_key_usage().is_ok_and(|usage| {
             usage.is_none_or(|usage| usage.value.any || usage.value.server_auth)
         });
@@ -206,6 +234,7 @@ fn is_malformed(extension: &X509Extension<'_>) -> bool {
         AuthorityKeyIdentifier(_) | SubjectKeyIdentifier(_) | AuthorityInfoAccess(_) => {
             extension.critical
         }
+        NameConstraints(it) => !name_syntax::are_sound(it),
         SubjectAlternativeName(it) => it.general_names.iter().any(|name| match *name {
             GeneralName::IPAddress(bytes) => ip_address(bytes).is_none(),
             GeneralName::DNSName(text) | GeneralName::RFC822Name(text) | GeneralName::URI(text) => {

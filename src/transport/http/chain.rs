@@ -56,6 +56,15 @@ impl Trust<'_> {
         entity.verify_is_valid_for_subject_name(name).map_err(|_| {
             let hosts = match sent.leaf.hosts().join(", ") {
                 none if none.is_empty() => "it has no subjectAltName of a host".into(),
+                hosts
+                    if hosts
+                        .split(", ")
+                        .any(|it| it.strip_prefix("*.").is_some_and(|it| !it.contains('.'))) =>
+                {
+                    format!(
+                        "it is for {hosts}, and a wildcard over a single label is not supported"
+                    )
+                }
                 hosts => format!("it is for {hosts}"),
             };
             format!("{} is not valid for the name {}: {hosts}", sent.leaf, name.to_str())
@@ -90,8 +99,11 @@ impl Trust<'_> {
         root: &Certificate<'_>,
     ) -> Check {
         let der = CertificateDer::from(root.der);
-        let anchors = [webpki::anchor_from_trusted_cert(&der)
-            .map_err(|_| format!("{root} is trusted, but can't be read"))?];
+        let anchors = [webpki::anchor_from_trusted_cert(&der).map_err(|_| {
+            format!(
+                "{root} is trusted, but is malformed or of X.509 version 2, which is not supported"
+            )
+        })?];
         // webpki's errors have no room for a reason of ours.
         let refusal = Cell::new(None);
         let check = |path: &VerifiedPath<'_>| {
@@ -125,7 +137,7 @@ impl Trust<'_> {
     /// marks it. Only a root without name constraints may have signed it, so there is no path to verify.
     fn verify_marked_as_ca(&self, sent: &Sent<'_>, root: &Certificate<'_>) -> Check {
         let leaf = &sent.leaf;
-        if !leaf.names_as_issuer(root) || !matches!(root.fields.name_constraints(), Ok(None)) {
+        if !leaf.names_as_issuer(root) || root.has_name_constraints() {
             return Err(format!(
                 "{leaf} is the server's, but is marked as a CA, which is not supported under an \
                  intermediate or name constraints"
@@ -161,6 +173,10 @@ impl Trust<'_> {
         for (below, authority) in intermediates.iter().copied().chain([root]).enumerate() {
             authority.check_use(self.now)?;
             authority.check_authority(below)?;
+            if authority.has_name_constraints() {
+                let mut under_it = intermediates.iter().copied().take(below).chain([leaf]);
+                under_it.try_for_each(|it| it.check_names(true))?;
+            }
         }
         intermediates.iter().copied().chain([leaf]).try_for_each(|it| match it.is_twin_of(root) {
             true => Err(format!("{it} has the key of a trusted one, but is not that certificate")),
@@ -207,7 +223,9 @@ impl Trust<'_> {
                 (Ok(()), "is outside its CA's name constraints, or their kind is not supported")
             }
             UnsupportedCertVersion => (Ok(()), "is not of X.509 version 3"),
-            EmptyEkuExtension => (Ok(()), "has an empty extended key usage"),
+            EmptyEkuExtension => {
+                (Ok(()), "has an empty extended key usage, which is not supported")
+            }
             CertDistrusted => (Ok(()), "has a key that is publicly distrusted"),
             MaximumPathDepthExceeded => {
                 return "a chain of more than six intermediate certificates is not supported"

@@ -6,6 +6,7 @@ mod certificate;
 mod chain;
 mod endpoint;
 mod message;
+mod name_syntax;
 mod pem;
 mod pool;
 mod proxy;
