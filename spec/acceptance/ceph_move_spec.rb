@@ -139,7 +139,7 @@ RSpec.describe 'moving a ceph_rbd_image' do
     prepared { |original, copy| [ceph.mark_migration(original, :preparing), ceph.mark_migration(copy, nil)] }
     expect(ceph.export(moved)).to eq("\0" * data.size)
     expect_refusal(images(moved), 'was cut short', "moved_from => '#{image}'")
-    [images("#{pool}/clone", clone_of: "#{moved}@monday"), snapshots("#{moved}@new")]
+    [images("#{pool}/clone", clone_of: "#{moved}@monday"), snapshots("#{moved}@monday")]
       .each { |resources| expect(tautline_apply(resources)).to exit_with(4, 'was cut short') }
     expect(tautline('rollback', "#{moved}@monday").output).to include('was cut short')
     ceph.write(moved, 'stray')
@@ -160,6 +160,7 @@ RSpec.describe 'moving a ceph_rbd_image' do
     tautline_apply(move("#{other}/new"))
     intercept('')
     ceph.rados('-p', pool, '--omap-key-file', key, 'setomapval', 'rbd_children', stdin: clones)
+    expect(tautline_apply(images("#{pool}/clone", flatten: true))).to exit_with(4, 'was cut short')
     expect(tautline_apply(move("#{other}/new"))).to exit_with(2, 'anew')
     expect_only("#{other}/new")
     expect(ceph.export("#{pool}/clone")).to eq(data)

@@ -11,6 +11,7 @@ use super::automatic::Automatic;
 use super::call::Call;
 use super::client::{Client, Context};
 use super::live::{self, Snapshot};
+use super::moves::Move;
 use super::names::{self, ImageName, SnapshotName};
 use super::pool::{self, Entry};
 use super::unfinished::Unfinished;
@@ -88,6 +89,7 @@ impl ResourceType for RbdSnapshot {
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Snapshot>> {
+        Move::refuse_broken(context, &wanted.name.image).await?;
         // Under noop, the snapshot may be on an image that an earlier resource would restore from the trash.
         let all = view::snapshots(context, &wanted.name.image).await?;
         Ok(all.into_iter().find(|snapshot| snapshot.name == wanted.name))
@@ -104,8 +106,14 @@ impl ResourceType for RbdSnapshot {
         }
         let images = wanted.iter().map(|wanted| (&wanted.name.image, true)).collect();
         let surveys = pool::survey(context, images).await;
+        let mut arriving = Vec::new();
+        for place in surveys.keys() {
+            arriving
+                .extend(Move::arriving_in(context, place, Age::Any).await.into_iter().flatten());
+        }
         let find = |name: &SnapshotName| {
-            let survey = surveys.get(&name.image.place)?;
+            let is_settled = arriving.iter().all(|it| it.to != name.image);
+            let survey = surveys.get(&name.image.place).filter(|_| is_settled)?;
             if !survey.names.contains(&name.image.name) {
                 return (!context.noop).then_some(Found::Absent);
             }

@@ -11,6 +11,7 @@ use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::features::Feature;
 use crate::backends::ceph::live::{self, Image, Snapshot};
+use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::{ImageName, SnapshotName};
 use crate::backends::ceph::rbd_pool::overflow;
 use crate::backends::ceph::view::{self, Outline};
@@ -46,6 +47,10 @@ pub fn step(parent: &SnapshotName) -> String {
 /// What speaks against flattening a clone. That it is open doesn't: Ceph tells its clients.
 pub async fn losses(context: &Context<'_>, clone: &Image) -> Result<Vec<Loss>> {
     let (client, name) = (context.client, &clone.name);
+    // A clone that is half way from one parent to the other would leave the first with an entry that nothing removes.
+    if let Some(parent) = &clone.parent {
+        Move::refuse_broken(context, &parent.image).await?;
+    }
     let layout = clone.layout(client).await?;
     let mut losses = Vec::new();
     if !layout.features.contains(Feature::DeepFlatten) {

@@ -56,7 +56,8 @@ pub async fn plan_repair(
         };
         return Ok(left.filter(is_called_off).map(|order| undoing(order, NO_LOSS)));
     };
-    let losses = gained(context.client, &order).await?;
+    let gains = gained(context.client, &order).await?.into_iter();
+    let losses = gains.map(|it| it.hint("Save what you need of that, and take it back with `rbd`"));
     match (order.from == *name, &wanted.moved_from) {
         (true, _) if is_ours(context, &order) => Ok(Some(undoing(order, losses))),
         (true, _) => Err(moved::moved_away(&order)),
