@@ -168,6 +168,8 @@ RSpec.describe 'replacing a Kubernetes object' do
     it 'works with a fixed nodePort' do
       spec = { type: 'NodePort', ports: [{ port: 80, nodePort: 30_007 }] }
       expect(apply(:service, spec: spec.merge(clusterIP: '10.96.0.71'))).to exit_with(2)
+      taken = cluster.get('/api/v1/namespaces/default/services/kubernetes').dig('spec', 'clusterIP')
+      expect(apply(:service, spec: spec.merge(clusterIP: taken), replace: true)).to exit_with(4, "#{taken} belongs to")
       moved = { spec: spec.merge(clusterIP: '10.96.0.72'), replace: true }
       expect_replacement(:services, kubernetes_service: { title => moved })
       expect(live(:services)['spec'])

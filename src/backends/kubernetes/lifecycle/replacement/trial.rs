@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::backends::kubernetes::api::{BuiltIn, Context, Object, Validated, tree};
+use crate::backends::kubernetes::api::{BuiltIn, Context, Filter, Object, Validated, tree};
 use crate::model::{Error, ErrorKind, Result};
 use crate::support::quantity;
 
@@ -21,6 +21,7 @@ pub async fn creation(context: &Context<'_>, old: &Object, new: &Value) -> Resul
     let (before, mut trial) = (old.parse()?, new.clone());
     if old.built_in() == BuiltIn::Service {
         omit_allocations(&before, &mut trial);
+        check_addresses(context, old, &trial).await?;
     }
     match Object::new(old.collection(), &trial)?.creation().strict().dry_run().submit(context).await
     {
@@ -33,6 +34,31 @@ pub async fn creation(context: &Context<'_>, old: &Object, new: &Value) -> Resul
 /// Whether a creation failed on what the deleted object still holds, and soon won't.
 pub fn awaits_release(error: &Error) -> bool {
     ["exceeded quota", "already allocated"].iter().any(|words| error.message.contains(words))
+}
+
+/// Refuses an address that another Service has, which a dry run doesn't notice.
+async fn check_addresses(context: &Context<'_>, old: &Object, new: &Value) -> Result<()> {
+    fn addresses(service: &Value) -> impl Iterator<Item = &str> {
+        let spec = &service["spec"];
+        let all = tree::items(&spec["clusterIPs"]).iter().chain([&spec["clusterIP"]]);
+        all.filter_map(Value::as_str).filter(|it| !["", "None"].contains(it))
+    }
+    if addresses(new).next().is_none() {
+        return Ok(());
+    }
+    for other in context.client.list(old.collection().select(None, Filter::Bulk)).await? {
+        let held = other.parse()?;
+        if let Some(taken) = addresses(new).find(|it| addresses(&held).any(|held| held == *it))
+            && other.key() != old.key()
+        {
+            return Err(Error::refused(format!(
+                "the address {taken} belongs to the {}",
+                other.key()
+            ))
+            .hint("Declare another clusterIP, or none"));
+        }
+    }
+    Ok(())
 }
 
 /// Leaves out the ports and addresses that the old Service has, and will free.
