@@ -101,12 +101,8 @@ class tautline (
   $resources.each |String $type, Optional[Hash] $titles| {
     $titles.lest || { {} }.each |String $name, Optional[Hash] $given| {
       $attributes = $given.lest || { {} }
-      # A blank in Hiera is undef, with which a removal would act on the default place. As empty text, it is refused.
-      $blanks = ['target', 'namespace', 'node_id'].filter |String $key| {
-        $attributes['ensure'] == 'absent' and $key in $attributes.keys and $attributes[$key] =~ Undef
-      }
       Resource[$type] { $name:
-        * => $attributes + Hash($blanks.map |String $key| { [$key, ''] }),
+        * => if $attributes['ensure'] == 'absent' { tautline::keep_blanks($attributes) } else { $attributes },
       }
     }
   }

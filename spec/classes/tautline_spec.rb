@@ -62,7 +62,9 @@ RSpec.describe 'tautline', type: :class do
       is_expected.to contain_file('/agent/tautline.yaml').with(owner: 'root', mode: '0600', show_diff: false)
       file = catalogue.resource('File', '/agent/tautline.yaml')
       expect(file.sensitive_parameters).to eq([:content])
-      expect(YAML.safe_load(file[:content])).to eq('targets' => { 'prod' => { 'nomad' => { 'token' => "a\"\nb" } } })
+      # A blank stays, for the executable to refuse.
+      nomad = { 'token' => "a\"\nb", 'region' => nil }
+      expect(YAML.safe_load(file[:content])).to eq('targets' => { 'prod' => { 'nomad' => nomad } })
     end
   end
 end

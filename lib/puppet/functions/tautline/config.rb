@@ -26,7 +26,7 @@ Puppet::Functions.create_function(:'tautline::config') do
 
   def unwrap(value, deferred)
     case value
-    when Hash then value.transform_values { |entry| unwrap(entry, deferred) }.compact
+    when Hash then value.transform_values { |entry| unwrap(entry, deferred) }
     when Puppet::Pops::Types::PSensitiveType::Sensitive then unwrap(value.unwrap, deferred)
     else deferred.instance?(value) ? throw(:deferred) : value
     end
