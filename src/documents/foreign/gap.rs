@@ -10,7 +10,8 @@ use crate::model::{Attributes, Error};
 
 /// What stands in for a secret in Terraform's and Pulumi's output and in sanitized copies of it, and Pulumi's mark
 /// for a value that isn't known yet.
-const MASKS: [&str; 5] = [
+const MASKS: [&str; 6] = [
+    "<sensitive>",
     "(sensitive value)",
     "(sensitive)",
     "REDACTED_SENSITIVE",
@@ -31,6 +32,8 @@ pub enum Gap {
     Masked,
     #[display("is missing from the state")]
     Missing,
+    #[display("differs between the program and the server, as when changes to it are ignored")]
+    Overwritten,
     /// JSON holds only text, so each byte that is no UTF-8 became U+FFFD.
     #[display("is binary, and was damaged when the state stored it as text")]
     Damaged,

@@ -3,6 +3,7 @@
 //! Pulumi and `kubernetes_manifest` store an object as it is. Terraform's other types rename its
 //! fields by no rule, so only those around storage are translated.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use heck::{ToLowerCamelCase, ToUpperCamelCase};
 use itertools::Itertools;
 use serde_json::Value;
@@ -71,7 +72,10 @@ fn first_gap(stored: &Stored, object: &Value) -> Option<(String, Gap)> {
     let holds_data = object["kind"] == "Secret" || object["kind"] == "ConfigMap";
     let in_data = DATA.iter().filter(|_| holds_data).find_map(|field| {
         let mut entries = object[field].as_object()?.iter();
-        entries.find_map(|(key, it)| Some((format!("the value of '{key}'"), Gap::in_data(it)?)))
+        entries.find_map(|(key, it)| {
+            let overwritten = || is_overwritten(stored, field, key, it).then_some(Gap::Overwritten);
+            Some((format!("the value of '{key}'"), Gap::in_data(it).or_else(overwritten)?))
+        })
     });
     let is_blank_secret = stored.type_name.starts_with("kubernetes_secret")
         && DATA.iter().all(|field| object[field].is_null());
@@ -79,6 +83,16 @@ fn first_gap(stored: &Stored, object: &Value) -> Option<(String, Gap)> {
         .or(in_data)
         .or_else(|| gap::is_masked(object).then(|| ("a value".into(), Gap::Masked)))
         .or_else(|| is_blank_secret.then(|| ("its data".into(), Gap::Missing)))
+}
+
+/// Whether the server had another value than the program, when the state last saw it.
+fn is_overwritten(stored: &Stored, field: &str, key: &str, declared: &Value) -> bool {
+    let (field, declared) = match (field, declared.as_str()) {
+        ("stringData", Some(text)) => ("data", &BASE64_STANDARD.encode(text).into()),
+        _ => (field, declared),
+    };
+    let observed = stored.values.get("object").map(|it| &it[field][key]);
+    observed.is_some_and(|it| it.is_string() && it != declared)
 }
 
 fn export_hint(object: &Value) -> String {

@@ -81,7 +81,10 @@ impl Resource {
                     metadata.entry(key).or_insert(given.clone());
                 }
             }
-            values = Attributes::from_iter([("manifest".into(), values.into())]);
+            let data =
+                self.outputs.into_iter().filter(|(key, _)| key == "data" || key == "binaryData");
+            let observed = ("object".into(), data.collect());
+            values = Attributes::from_iter([("manifest".into(), values.into()), observed]);
         } else {
             values.extend(self.outputs.into_iter().filter(|(_, value)| !value.is_null()));
             values.extend(self.id.map(|id| ("id".into(), id.into())));

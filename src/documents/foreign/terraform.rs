@@ -120,10 +120,12 @@ impl Resource {
         let alias = alias.filter(|it| !it.contains("provider["));
         instances.into_iter().map(move |mut instance| {
             // Terraform wraps a dynamically typed value as `{value, type}`.
-            if let Some(manifest) = instance.attributes.get_mut("manifest")
-                && let Some(value) = manifest.get_mut("value").map(Value::take)
-            {
-                *manifest = value;
+            for name in ["manifest", "object"] {
+                if let Some(wrapped) = instance.attributes.get_mut(name)
+                    && let Some(value) = wrapped.get_mut("value").map(Value::take)
+                {
+                    *wrapped = value;
+                }
             }
             let index = instance.index_key.map(|key| format!("[{key}]")).unwrap_or_default();
             let first_steps = instance.sensitive_attributes.iter().map(|path| &path[0]["value"]);

@@ -140,3 +140,43 @@ fn takes_the_modes_of_an_older_volume_specification_for_a_capability() {
         assert_eq!(omissions.len(), warnings);
     }
 }
+
+#[test]
+fn leaves_out_a_secret_whose_value_on_the_server_is_another() {
+    let secret = json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": "a" } });
+    let inputs = with(secret, json!({ "stringData": { "k": "first" } }));
+    let both = |encoded: &str| {
+        let outputs = json!({ "data": { "k": encoded } });
+        let values = json!({ "manifest": { "value": inputs }, "object": { "value": outputs } });
+        let resource = json!({ "urn": "u", "custom": true, "type": "kubernetes:core/v1:Secret" });
+        let resources = [with(resource, json!({ "inputs": inputs, "outputs": outputs }))];
+        let export = json!({ "version": 3, "deployment": { "resources": resources } });
+        [terraform(&[("kubernetes_manifest", values)]), state(&registry(), export).unwrap()]
+    };
+    assert!(both("Zmlyc3Q=").iter().all(|it| it.declarations.len() == 1));
+    both("cmVhbA==").into_iter().for_each(|it| assert_left_out(it, "the value of 'k' differs"));
+}
+
+#[test]
+fn refuses_a_blank_place_in_a_volume_specification() {
+    for key in ["namespace", "NodeID", "external_id", "host_path"] {
+        for blank in [json!(""), Value::Null] {
+            let spec = json!({ "type": "host", "name": "a", key: blank });
+            let error = volume_spec(&registry(), spec).err().unwrap();
+            assert_eq!(error.message, format!("{key}: must not be empty"));
+        }
+    }
+}
+
+#[test]
+fn reads_repeated_blocks_of_a_volume_specification_as_nomad_does() {
+    let modes = |access| json!({ "access_mode": access, "attachment_mode": "file-system" });
+    let [one, other] = ["single-node-writer", "multi-node-reader-only"].map(modes);
+    let options = json!([{ "fs_type": "ext4" }, { "fs_type": "xfs" }]);
+    let spec = json!({
+        "type": "csi", "id": "db", "capability": one, "Capability": other, "mount_options": options
+    });
+    let attributes = &volume_spec(&registry(), spec).unwrap().declarations[0].attributes;
+    assert_eq!(attributes["capabilities"], json!([one, other]));
+    assert_eq!(attributes["mount_options"], json!({ "fs_type": "ext4" }));
+}

@@ -6,6 +6,7 @@ use super::Translation;
 use super::fit::{self, blocks, take, take_text};
 use crate::engine::{Declaration, Registry};
 use crate::model::{Attributes, Error, Result, Role};
+use crate::support::input::places;
 
 /// The keys that stand for a constraint's operator and value together.
 const SHORTHANDS: [&str; 4] = ["version", "semver", "regexp", "set_contains"];
@@ -15,6 +16,8 @@ const KEYS: &str = "id name namespace plugin_id capability capacity_min capacity
 const CSI_KEYS: &str =
     "external_id snapshot_id clone_id secrets context mount_options topology_request";
 const HOST_KEYS: &str = "host_path node_id node_pool capacity constraint";
+
+const PLACES: [&str; 4] = ["namespace", "node_id", "external_id", "host_path"];
 
 pub const MODES: [&str; 2] = ["access_mode", "attachment_mode"];
 
@@ -34,6 +37,7 @@ pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> 
     }
     let mut spec: Attributes = blocks(Some(document)).into_iter().flatten().collect();
     let is_csi = take_text(&mut spec, "type").is_some_and(|it| it.eq_ignore_ascii_case("csi"));
+    check_blanks(&spec)?;
     modes_as_capability(&mut spec);
     let own = if is_csi { CSI_KEYS } else { HOST_KEYS };
     let known = || KEYS.split_whitespace().chain(own.split_whitespace());
@@ -68,11 +72,23 @@ pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> 
     Ok(Translation { declarations, omissions: Vec::from_iter(omission) })
 }
 
+/// To Nomad a blank is unset, which would mean the default place, or new storage in place of the existing.
+fn check_blanks(spec: &Attributes) -> Result<()> {
+    let mut blanks = spec.iter().filter(|(_, value)| value.is_null() || *value == "");
+    let is_place = |key: &str| PLACES.iter().any(|it| fit::is_same_name(it, key));
+    blanks.find(|(key, _)| is_place(key)).map_or(Ok(()), |(key, _)| Err(places::blank(key)))
+}
+
 /// Before Nomad 1.1, a volume had one capability, whose modes stood at the top. Beside a block, Nomad ignores them.
 pub fn modes_as_capability(spec: &mut Attributes) {
-    let capability = take(spec, "capability").unwrap_or_else(|| {
-        MODES.into_iter().filter_map(|name| Some((name, take(spec, name)?))).collect()
-    });
+    // Blocks whose names differ in case are under keys of their own.
+    let given = std::iter::from_fn(|| take(spec, "capability")).flat_map(|it| blocks(Some(it)));
+    let capability = match Vec::from_iter(given) {
+        none if none.is_empty() => {
+            MODES.into_iter().filter_map(|name| Some((name, take(spec, name)?))).collect()
+        }
+        all => Value::from_iter(all),
+    };
     spec.insert("capability".into(), capability);
 }
 
@@ -94,6 +110,10 @@ fn csi(spec: &mut Attributes, unused: &mut Vec<String>) -> Result<String> {
     let id = take_text(spec, "id").ok_or_else(|| Error::at("id", "is needed"))?;
     let name = take(spec, "name");
     spec.extend(name.map(|name| ("display_name".into(), name)));
+    // Nomad reads only the first.
+    let mut options = blocks(take(spec, "mount_options")).into_iter();
+    spec.extend(options.next().map(|first| ("mount_options".into(), first.into())));
+    unused.extend(options.next().map(|_| "mount_options after the first".into()));
     let mut request = Attributes::new();
     for mut block in blocks(take(spec, "topology_request")) {
         for side in ["required", "preferred"] {

@@ -102,7 +102,11 @@ pub fn parse_boolean(text: &str) -> Option<bool> {
 /// An integer. A leading zero means octal, as it does without quotes in YAML and Puppet.
 pub fn parse_integer(text: &str) -> Option<i64> {
     let text = text.trim();
-    i64::from_str_radix(text, if text.starts_with('0') { 8 } else { 10 }).ok()
+    i64::from_str_radix(
+        text,
+        if text.trim_start_matches(['-', '+']).starts_with('0') { 8 } else { 10 },
+    )
+    .ok()
 }
 
 #[cfg(test)]

@@ -223,9 +223,11 @@ fn unescape(chars: &mut std::str::Chars<'_>, bytes: &mut Vec<u8>) -> Option<()> 
 
 /// A boolean or a number, which may be octal or hexadecimal. A fraction becomes text, as no attribute takes one.
 fn scalar(word: &str) -> Option<Value> {
-    let integer = match word.strip_prefix("0x") {
-        Some(digits) => i64::from_str_radix(digits, 16).ok(),
-        None => super::parse_integer(word),
+    let integer = match word.to_lowercase().split_once("0x") {
+        Some((sign @ ("" | "-"), digits)) => {
+            i64::from_str_radix(&format!("{sign}{digits}"), 16).ok()
+        }
+        _ => super::parse_integer(word),
     };
     let fraction =
         || word.parse::<f64>().ok().filter(|it| it.is_finite() && word.contains(['.', 'e', 'E']));
@@ -276,6 +278,7 @@ mod tests {
             r#"a "b" "c" { d = "\x41\101\xc3\xa9\v" }"#,
             json!({"a": {"b": {"c": {"d": "AAé\u{b}"}}}}),
         );
+        check("a = [-010, 0X10, -0x10]", json!({"a": [-8, 16, -16]}));
         check("a\u{a0}=\u{a0}<<E \r\nx\r\nE\r\n", json!({"a": "x\n"}));
     }
 

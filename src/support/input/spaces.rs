@@ -30,8 +30,13 @@ pub fn check(text: &str) -> Result<(), Fault> {
                 if scalar.end < suspect.end {
                     continue;
                 }
+                let is_one_line = text.get(scalar.clone()).is_some_and(|it| !it.contains('\n'));
                 let is_text = |it: &regex::Match<'_>| {
-                    let start = if style == ScalarStyle::Plain { it.start() } else { it.end() };
+                    // A whole item of a list may well be a sentence.
+                    let is_item = is_one_line
+                        && text.get(it.start()..scalar.start).is_some_and(|it| it.ends_with("- "));
+                    let is_bare = style == ScalarStyle::Plain && !is_item;
+                    let start = if is_bare { it.start() } else { it.end() };
                     scalar.start < start && it.end() <= scalar.end
                 };
                 if std::iter::from_fn(|| suspects.next_if(is_text)).count() > 0 {

@@ -161,6 +161,7 @@ fn names_a_no_break_space_unless_it_is_in_text() {
         "a: x\n  b:~y",
         "a: b:~c~",
         "a: ~b",
+        "a:\n- Note:~b\n- ~c",
     ] {
         let read = parse(&text.replace('~', "\u{a0}")).expect(text);
         assert_eq!(read[0].to_string().matches('\u{a0}').count(), text.matches('~').count());

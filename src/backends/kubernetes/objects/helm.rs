@@ -16,9 +16,12 @@ const NOT_DUE: [&str; 6] =
 pub fn unfit_hook(object: &Value) -> Option<String> {
     let listed = object["metadata"]["annotations"][HOOK].as_str()?.to_lowercase();
     let mut events = listed.split(',').map(str::trim);
-    let reason = match events.clone().find(|it| !DUE.contains(it) && !NOT_DUE.contains(it)) {
+    // Helm skips one with a typo beside a due hook too, but here a prune would then delete it.
+    if events.clone().any(|it| DUE.contains(&it)) {
+        return None;
+    }
+    let reason = match events.find(|it| !NOT_DUE.contains(it)) {
         Some(unknown) => format!("Helm skips it for the unknown hook '{unknown}'"),
-        None if events.any(|it| DUE.contains(&it)) => return None,
         None => format!("it is Helm's hook for {}", listed.trim()),
     };
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
@@ -39,7 +42,7 @@ mod tests {
             ("crd-install", None),
             ("Pre-Delete, test-success", Some("it is Helm's hook for pre-delete, test-success")),
             ("pre-uninstall", Some("Helm skips it for the unknown hook 'pre-uninstall'")),
-            ("pre-install,", Some("Helm skips it for the unknown hook ''")),
+            ("pre-install,post-instal,", None),
         ] {
             let metadata = json!({ "name": "a", "annotations": { HOOK: events } });
             let warning = unfit_hook(&json!({ "kind": "Job", "metadata": metadata }));
