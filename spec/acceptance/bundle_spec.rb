@@ -326,10 +326,36 @@ RSpec.describe 'a bundle from the shell' do
       cluster.patch(role, rules: [])
       await_rights(second, 1)
       expect([roll_out([config('a')]), delete_bundle('-n', namespace)]).to all(exit_with(4, "that can't be seen"))
+      summary = tautline('apply', '-', '--bundle', bundle, '--prune', '-n', namespace, '-o', 'table',
+                         stdin: yaml(config('a')))
+      expect(summary).to exit_with(1, '1 unchanged, 1 failed', 'set force once')
+      expect(expect_rollout([config('a')], '--force')).to exit_with(2, 'left behind')
+      expect_quiet { roll_out([config('a')]) }
       cluster.patch(role, rules: rules)
       await_rights(second, 0)
+      expect(roll_out([config('a'), account])).to exit_with(2)
       expect(roll_out([config('a'), *forbidden])).to exit_with(6, '3 of its members')
       expect(delete_bundle('-n', namespace, '--force')).to exit_with(2, "ServiceAccount/#{second}/c")
+      expect(names(:configmaps)).to be_empty
+    end
+
+    it 'forgets a place where every write was refused, and by force one that it has written to' do
+      grant(second, 'serviceaccounts')
+      role = "/apis/rbac.authorization.k8s.io/v1/namespaces/#{second}/roles/#{name}"
+      cluster.patch(role, rules: [{ apiGroups: [''], resources: %w[serviceaccounts], verbs: %w[get create] },
+                                  { apiGroups: [''], resources: %w[secrets], verbs: %w[get create patch] }])
+      await_rights(second, 1)
+      secret = document('Secret', 'b', metadata: { namespace: second })
+      refused = [widget({ size: 1 }, within: second), account, secret.merge(type: 'kubernetes.io/tls')]
+      expect(roll_out([config('a'), *refused])).to exit_with(6, '3 of its members')
+      cluster.create('/apis/apiextensions.k8s.io/v1/customresourcedefinitions', definition)
+      Lab.await('the kind to be served') { cluster.get("/apis/#{group}/v1") && cluster.get("/apis/#{group}") }
+      expect_quiet { roll_out([config('a')]) }
+
+      mixed = [config('a'), secret, document('Secret', 'c', type: 'kubernetes.io/tls', metadata: { namespace: second })]
+      expect(roll_out(mixed)).to exit_with(6, '1 of its members')
+      expect(delete_bundle('-n', namespace)).to exit_with(4, "that can't be seen")
+      expect(delete_bundle('-n', namespace, '--force')).to exit_with(2, 'left behind')
       expect(names(:configmaps)).to be_empty
     end
 

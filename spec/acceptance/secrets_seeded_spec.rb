@@ -64,11 +64,16 @@ RSpec.describe 'markers in secret values' do
     end
 
     it 'are not taken for a part of their key' do
-      ['nomad_csi_volume: {a: {secrets: {userKey:MARKER}}}',
-       '{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {userKey:MARKER}}'].each do |text|
+      secret = ->(rest) { "{apiVersion: v1, kind: Secret, metadata: {name: a#{rest}}" }
+      ['nomad_csi_volume: {a: {secrets: {userKey:MARKER}}}', 'nomad_csi_volume: {a: {secrets: {userKey：MARKER}}}',
+       *['}, stringData: {userKey:MARKER}', '}, stringData: {userKey：MARKER}', '}, userKey:MARKER',
+         ', annotations: {userKey:MARKER}}'].map(&secret)].each do |text|
         result = tautline('apply', '-', stdin: text)
         expect(result.output).to include('userKey…', 'Put a colon and a space')
         expect_hidden(result.output)
+      end
+      ['}, MARKER', '}, data: {userKey;MARKER}'].map(&secret).product(%w[apply convert]) do |text, command|
+        expect(tautline(command, '-', stdin: text)).to exit_with(1, '[redacted]')
       end
       expect(tautline('apply', '-', stdin: '{kubernetes_secret: {}, MARKER}')).to exit_with(1, 'type [redacted]')
     end

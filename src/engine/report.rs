@@ -59,6 +59,9 @@ pub struct Report {
     /// Whether its removal is left to a later run.
     #[serde(skip)]
     pub is_waiting: bool,
+    /// Whether it failed after a write that landed or may yet, even if no change shows.
+    #[serde(skip)]
+    pub may_have_written: bool,
     /// Only for a caller that keeps baselines.
     #[serde(skip)]
     pub sighting: Option<Box<Sighting>>,
@@ -88,6 +91,15 @@ impl Report {
     /// Whether the resource was created or replaced.
     pub fn made_anew(&self) -> bool {
         matches!(self.outcome, Outcome::Created | Outcome::Replaced) && !self.changes.is_empty()
+    }
+
+    /// Whether it failed or was skipped, and surely wrote nothing.
+    pub fn failed_without_writing(&self) -> bool {
+        // A wait fails only for something that exists.
+        let is_wait = |it: &Error| matches!(it.kind, ErrorKind::Timeout | ErrorKind::Unverified);
+        self.changes.is_empty()
+            && !self.may_have_written
+            && self.error.as_ref().is_some_and(|error| !is_wait(error))
     }
 
     /// Whether the run changed the resource or, if it is a noop run, would.

@@ -63,6 +63,9 @@ impl<'a> BundleApply<'a> {
         own.warnings.extend(enumerate("the credentials have no rights on the recorded kind", unseen).map(|it| {
             format!("{it}, so any members there stay. If there are none, set force once, and the record forgets that")
         }));
+        let denials = survey.iter().flat_map(|it| &it.denials).filter(|_| bundle.common.force);
+        let left = |why| format!("any former members that can't be seen are left behind: {why}");
+        own.warnings.extend(denials.map(left));
         let mut apply = Self { place, bundle, expansion, survey, own, members: Reports::new() };
         apply.check(survey.map(|it| it.doubts.clone()).unwrap_or_default())?;
         let outcome = match place.entry.ensure {
@@ -84,8 +87,9 @@ impl<'a> BundleApply<'a> {
     async fn apply(&mut self) -> Result<()> {
         let Expansion { members, former_members, .. } = self.expansion;
         let declared = self.keys(members);
+        let mut gained = Vec::new();
         if let Some(survey) = self.survey.filter(|it| !it.is_complete && !declared.is_empty()) {
-            self.widen(&survey.membership, Vec::new()).await?;
+            gained = self.widen(&survey.membership, Vec::new()).await?;
             self.own.changes.push(match survey.exists {
                 true => record_update(),
                 false => Change::existence(Ensure::Present),
@@ -103,18 +107,22 @@ impl<'a> BundleApply<'a> {
         let written = Vec::from_iter(members.iter().copied().filter(is_written));
         let (written, is_outdated) = (self.keys(&written), membership != survey.membership);
         if self.place.mode == Mode::Apply && (is_outdated || !written.is_empty()) {
-            self.widen(&membership, written).await?;
+            gained.extend(self.widen(&membership, written).await?);
         }
         if is_outdated {
             self.report_record();
         }
         self.let_vanish(survey).await;
+        self.withdraw(&membership, gained).await?;
         if self.failures() > 0 || !self.bundle.prunes {
             return Ok(());
         }
         self.prune(former_members).await?;
         let keeps_unseen = self.keeps_unseen();
-        if self.failures() == 0 && !keeps_unseen && !survey.unseen.is_empty() {
+        let forgets_unseen = !keeps_unseen && !survey.unseen.is_empty();
+        let has_vacated = survey.is_too_wide && former_members.is_empty();
+        self.check_former_members_seen()?;
+        if self.failures() == 0 && (forgets_unseen || has_vacated) {
             self.report_record();
         }
         if self.failures() == 0 && self.has_changed() && self.place.mode == Mode::Apply {
@@ -122,15 +130,46 @@ impl<'a> BundleApply<'a> {
                 Vec::from_iter(former_members.iter().copied().filter(|id| !self.has_left(*id)));
             let narrow =
                 Record::Narrow { kept: [declared, self.keys(&kept)].concat(), keeps_unseen };
-            check_former_members_seen(survey)?;
             self.record(&membership, narrow).await?;
         }
-        check_former_members_seen(survey)
+        Ok(())
     }
 
-    async fn widen(&self, membership: &Membership, written: Vec<&Key>) -> Result<()> {
+    async fn widen(&self, membership: &Membership, written: Vec<&Key>) -> Result<Vec<Key>> {
         let declared = self.keys(&self.expansion.members);
         self.record(membership, Record::Widen { declared, written }).await
+    }
+
+    /// Takes back each of the places just `gained` where nothing can have been written. It might otherwise look like
+    /// one with hidden members ever after.
+    async fn withdraw(&self, membership: &Membership, gained: Vec<Key>) -> Result<()> {
+        let members = &self.expansion.members;
+        let is_in_vain = |place: &Key| {
+            let is_there =
+                |key: &Key| key.kind == place.kind && key.namespace() == place.namespace();
+            let all = self.place.run.recorded(self.place.entry, members);
+            all.filter(|(_, it)| is_there(&it.identity))
+                .all(|(id, _)| self.members.get(&id).is_some_and(Report::failed_without_writing))
+        };
+        let refused = Vec::from_iter(gained.into_iter().filter(is_in_vain));
+        if self.place.mode == Mode::Apply && !refused.is_empty() {
+            self.record(membership, Record::Withdraw { declared: self.keys(members), refused })
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// `force` goes past a denial, which may last for ever, but not past a server's failure.
+    fn check_former_members_seen(&self) -> Result<()> {
+        let Some(Survey { former_members, denials, .. }) = self.survey else { return Ok(()) };
+        let denials = if self.bundle.common.force { &[][..] } else { denials };
+        let gaps = [&former_members.gaps[..], denials].concat().join("; ");
+        let error = Error::refused(format!("it may have members that can't be seen: {gaps}"));
+        match (&former_members.gaps[..], denials) {
+            ([], []) => Ok(()),
+            ([], _) => Err(error.hint("Grant that right, or set force once to leave them behind")),
+            _ => Err(error),
+        }
     }
 
     /// A write to the record is a change of its own only if there is no other.
@@ -176,7 +215,7 @@ impl<'a> BundleApply<'a> {
         }
         let is_waiting = self.members.values().any(|report| report.is_waiting);
         if let Some(survey) = survey.filter(|_| self.failures() == 0 && !is_waiting) {
-            check_former_members_seen(survey)?;
+            self.check_former_members_seen()?;
             if !self.keeps_unseen() {
                 self.record(&survey.membership, Record::Remove).await?;
                 self.own.changes.push(Change::existence(Ensure::Absent));
@@ -189,7 +228,7 @@ impl<'a> BundleApply<'a> {
     async fn prune(&mut self, ids: &[Id]) -> Result<()> {
         let Place { run, mode, .. } = self.place;
         if !self.bundle.common.force {
-            self.survey.map_or(Ok(()), check_former_members_seen)?;
+            self.check_former_members_seen()?;
         }
         if mode == Mode::Preview && self.has_changed() {
             return Ok(());
@@ -228,10 +267,10 @@ impl<'a> BundleApply<'a> {
         self.members.extend(reports);
     }
 
-    async fn record(&self, membership: &Membership, change: Record<'_>) -> Result<()> {
+    async fn record(&self, membership: &Membership, change: Record<'_>) -> Result<Vec<Key>> {
         let Place { run, mode, .. } = self.place;
         if mode == Mode::Preview {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let update = Update { change, membership, noop: mode == Mode::Noop };
         let written = self.bundle.inventory.record(run.session, update).await;
@@ -322,12 +361,4 @@ impl<'a> BundleApply<'a> {
 /// A record only follows its members.
 fn record_update() -> Change {
     Change { is_consequence: true, ..Change::new("record", "outdated", "current") }
-}
-
-fn check_former_members_seen(survey: &Survey) -> Result<()> {
-    if survey.former_members.gaps.is_empty() {
-        return Ok(());
-    }
-    let gaps = survey.former_members.gaps.join("; ");
-    Err(Error::refused(format!("it may have members that can't be seen: {gaps}")))
 }

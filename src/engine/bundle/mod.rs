@@ -38,7 +38,8 @@ pub trait Inventory: Send + Sync {
         finds_former_members: bool,
     ) -> Result<Survey>;
 
-    async fn record(&self, session: &Session, update: Update<'_>) -> Result<()>;
+    /// Returns one declared thing of each place that the record has gained ahead of any write there.
+    async fn record(&self, session: &Session, update: Update<'_>) -> Result<Vec<Key>>;
 
     async fn missing_rights(&self, session: &Session) -> Result<Vec<String>>;
 }
@@ -59,10 +60,14 @@ pub struct Survey {
     pub exists: bool,
     /// Whether the record covers every declared member, so that a later run can find them all.
     pub is_complete: bool,
+    /// Whether the record says that members were written where none is declared.
+    pub is_too_wide: bool,
     /// What would be lost if the record is that of another bundle of this name.
     pub doubts: Vec<Loss>,
     /// The removals of the members that it no longer declares.
     pub former_members: Listing<Declaration>,
+    /// The lists that were denied where members may have been written.
+    pub denials: Vec<String>,
     /// Where the credentials have no rights at all, and the record doesn't say whether a member was ever written.
     pub unseen: Vec<String>,
 }
@@ -81,6 +86,11 @@ pub enum Record<'a> {
     Widen {
         declared: Vec<&'a Key>,
         written: Vec<&'a Key>,
+    },
+    /// Takes back the places of the `refused`, which the record has just gained in vain.
+    Withdraw {
+        declared: Vec<&'a Key>,
+        refused: Vec<Key>,
     },
     /// Makes the record cover only these things, and perhaps what is [unseen](Survey::unseen).
     Narrow {

@@ -94,7 +94,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
             self.scope.record(Effect::Written(None), &[]);
         }
         let is_unknown = observed.is_none();
-        (report.failed(after_writing(error, is_unknown)), None)
+        (Report { may_have_written: true, ..report.failed(after_writing(error, is_unknown)) }, None)
     }
 
     async fn observe(

@@ -16,7 +16,7 @@ use crate::engine::{
     Session, Survey, Update,
 };
 use crate::model::{
-    Attributes, BundleName, Descriptor, Export, Listing, Membership, Relations, Result, lock,
+    Attributes, BundleName, Descriptor, Export, Key, Listing, Membership, Relations, Result, lock,
 };
 use crate::support::input::Checker;
 
@@ -94,17 +94,30 @@ impl Inventory for BundleName {
         let membership =
             Membership { bundle: self.clone(), former_id: None, has_run: BTreeMap::new() };
         let former_members = Vec::from_iter(removals).into();
-        let (doubts, unseen) = Default::default();
-        Ok(Survey { membership, exists, is_complete: exists, doubts, former_members, unseen })
+        let (is_too_wide, doubts, denials, unseen) = Default::default();
+        Ok(Survey {
+            membership,
+            exists,
+            is_complete: exists,
+            is_too_wide,
+            doubts,
+            former_members,
+            denials,
+            unseen,
+        })
     }
 
-    async fn record(&self, _: &Session, Update { change, noop, .. }: Update<'_>) -> Result<()> {
+    async fn record(
+        &self,
+        _: &Session,
+        Update { change, noop, .. }: Update<'_>,
+    ) -> Result<Vec<Key>> {
         with_records(|all| match change {
             _ if noop => false,
             Record::Remove => all.remove(&self.id),
             _ => all.insert(self.id.clone()),
         });
-        Ok(())
+        Ok(Vec::new())
     }
 
     async fn missing_rights(&self, _: &Session) -> Result<Vec<String>> {

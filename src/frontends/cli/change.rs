@@ -165,11 +165,13 @@ fn diff(reference: &str, report: &Report) -> String {
 }
 
 fn summary(reports: &[Report]) -> String {
-    // A bundle's outcome repeats those of its members.
-    let has_members =
-        |it: &Report| reports.iter().any(|member| member.bundle.as_ref() == Some(&it.title));
+    // A bundle's outcome repeats those of its members, unless it has failed by itself.
+    let is_explained = |it: &Report| {
+        let mut members = reports.iter().filter(|member| member.bundle.as_ref() == Some(&it.title));
+        members.any(|member| it.outcome != Outcome::Failed || member.outcome == Outcome::Failed)
+    };
     let is_repeat =
-        |it: &Report| it.type_name == bundle::TYPE && it.changes.is_empty() && has_members(it);
+        |it: &Report| it.type_name == bundle::TYPE && it.changes.is_empty() && is_explained(it);
     let counted = reports.iter().filter(|it| !is_repeat(it));
     let groups = counted.map(|it| (it.outcome, it.noop && it.outcome.is_change())).sorted();
     let mut counts = groups.dedup_with_count().map(|(count, (outcome, pending))| {

@@ -24,7 +24,7 @@ pub fn parse<T: DeserializeOwned + JsonSchema>(mut value: Value) -> Result<T> {
 pub const JOINED_HINT: &str = "Put a colon and a space before its value";
 
 /// What a typo leaves between a key and its value, where YAML then sees only a key.
-const JOINTS: [char; 4] = [':', '=', ' ', '\u{a0}'];
+const JOINTS: [char; 8] = [':', '：', '=', '＝', ' ', '\t', '\u{a0}', '\u{3000}'];
 
 /// Whether a key may have swallowed its value, as in `{token:SECRET}`.
 pub fn is_joined(key: &str) -> bool {
@@ -35,7 +35,7 @@ pub fn is_joined(key: &str) -> bool {
 pub fn shown_key(key: &str) -> String {
     let is_word =
         |it: &&str| it.len() <= 24 && it.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
-    let start = key.split_once(':').map(|(start, _)| start).filter(is_word);
+    let start = key.split_once([':', '：']).map(|(start, _)| start).filter(is_word);
     start.map_or_else(|| REDACTED.into(), |start| format!("{start}…"))
 }
 

@@ -49,6 +49,9 @@ pub fn declarations(mut document: Value) -> Vec<(Vec<String>, Declaration)> {
 pub fn for_manifest(mut declaration: Declaration) -> Result<Declaration> {
     let mut fields = declaration.attributes.shift_remove("content").unwrap_or_default();
     let identity = take_identity(&mut fields, "", None)?;
+    if identity.kind.built_in() == BuiltIn::Secret {
+        secret::check_keys(&fields)?;
+    }
     tree::drop_nulls(&mut fields);
     live::drop_bookkeeping(&mut fields);
     if identity.kind.built_in() == BuiltIn::Secret {

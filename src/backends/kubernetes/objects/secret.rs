@@ -40,13 +40,37 @@ pub fn live(wanted: &Wanted, object: &Object) -> Vec<String> {
 /// Refuses a key that has swallowed its value, as in `{password:VALUE}`. The server would quote it, or, as it has no
 /// value, never see it.
 pub fn check_keys(fields: &Value) -> Result<()> {
-    for field in ["data", "stringData"] {
-        if let Some((key, _)) = tree::entries(&fields[field]).find(|(key, _)| is_joined(key)) {
+    const FIELDS: [&str; 6] = ["metadata", "data", "stringData", "type", "immutable", "status"];
+    let is_name = |key: &str| key.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    for (field, value) in tree::entries(fields) {
+        if !FIELDS.contains(&field.as_str()) && (value.is_null() || !is_name(field)) {
+            return Err(Error::at(&shown_key(field), "is not a field of a Secret")
+                .hint(JOINED_HINT)
+                .then("A Secret's values belong under stringData"));
+        }
+        let invalid = match field.as_str() {
+            "data" | "stringData" => {
+                tree::entries(value).map(|(key, _)| key).find(|key| !is_name(key))
+            }
+            _ => joined_without_value(value),
+        };
+        if let Some(key) = invalid {
             let problem = format!("{} is not a valid key", shown_key(key));
-            return Err(Error::at(field, problem).hint(JOINED_HINT));
+            let hint = match is_joined(key) {
+                true => JOINED_HINT,
+                false => "A key has only letters, digits, '-', '_' and '.'",
+            };
+            return Err(Error::at(field, problem).hint(hint));
         }
     }
     Ok(())
+}
+
+fn joined_without_value(value: &Value) -> Option<&String> {
+    tree::entries(value).find_map(|(key, inner)| match inner {
+        Value::Null => Some(key).filter(|key| is_joined(key)),
+        _ => joined_without_value(inner),
+    })
 }
 
 /// Moves `stringData` into `data`. The server would too, but it then can't tell when a key is dropped.

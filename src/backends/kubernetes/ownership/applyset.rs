@@ -13,8 +13,8 @@ use crate::backends::kubernetes::Client;
 use crate::backends::kubernetes::api::{Context, DEFAULT_NAMESPACE, Identity, OBJECT_TYPE, Object};
 use crate::engine::{Backend, Common, Declaration, Inventory, Record, Session, Survey, Update};
 use crate::model::{
-    Attributes, Error, ErrorKind, Export, Listing, Loss, Membership, Relations, Result, enumerate,
-    unless_denied,
+    Attributes, Error, ErrorKind, Export, Key, Listing, Loss, Membership, Relations, Result,
+    enumerate, unless_denied,
 };
 
 /// Which bundle is meant.
@@ -48,12 +48,12 @@ impl ApplySet {
         Parent::read(context, owner, &self.name, self.namespace.as_deref(), reach).await
     }
 
-    async fn write(&self, context: &Context<'_>, update: &Update<'_>) -> Result<()> {
+    async fn write(&self, context: &Context<'_>, update: &Update<'_>) -> Result<Vec<Key>> {
         let Update { change: record, membership, .. } = update;
         let reach = match record {
-            Record::Widen { declared: keys, .. } | Record::Narrow { kept: keys, .. } => {
-                Reach::of(keys.iter().copied())
-            }
+            Record::Widen { declared: keys, .. }
+            | Record::Withdraw { declared: keys, .. }
+            | Record::Narrow { kept: keys, .. } => Reach::of(keys.iter().copied()),
             Record::Remove => Reach::default(),
         };
         let parent = self.read(context, context.owner(), &reach).await?;
@@ -66,20 +66,24 @@ impl ApplySet {
                 former.remove(context).await?;
             }
         }
+        let mut gained = Vec::new();
         let (reach, footprint) = match record {
             Record::Widen { declared, written } => {
                 let footprint = present.footprint.with(written.iter().copied());
                 let new = members::writable(context, &footprint, declared.iter().copied()).await;
-                (reach.with(&present.reach), footprint.with(new))
+                gained.extend(new.into_iter().cloned());
+                (reach.with(&present.reach), footprint.with(&gained))
             }
+            Record::Withdraw { refused, .. } => (present.reach, present.footprint.without(refused)),
             Record::Narrow { kept, keeps_unseen } => {
                 let earlier = present.footprint.earlier.filter(|_| *keeps_unseen);
                 let footprint = Footprint::within(earlier).with(kept.iter().copied());
                 (footprint.reach(), footprint)
             }
-            Record::Remove => return parent.remove(context).await,
+            Record::Remove => return parent.remove(context).await.map(|()| gained),
         };
-        parent.write(context, membership, self.namespace.as_deref(), &reach, &footprint).await
+        parent.write(context, membership, self.namespace.as_deref(), &reach, &footprint).await?;
+        Ok(gained)
     }
 }
 
@@ -110,13 +114,14 @@ impl Inventory for ApplySet {
         // still be declared: otherwise that may be another catalog's bundle, with the same name.
         if !parent.exists() && context.owner().is_some() {
             let former = self.read(context, None, &needed).await?;
-            let Search { found, gaps, .. } = members::find(context, &former).await;
-            if !found.is_empty() && gaps.is_empty() && found.iter().all(is_declared) {
+            let Search { found, gaps, denials, .. } = members::find(context, &former).await;
+            let is_whole = gaps.is_empty() && denials.is_empty();
+            if !found.is_empty() && is_whole && found.iter().all(is_declared) {
                 parent.data.former = Some(former.id());
                 (parent.reach, parent.footprint) = (former.reach, former.footprint);
             }
         }
-        let Search { found, gaps, unseen } = match finds_former_members {
+        let Search { found, gaps, denials, unseen } = match finds_former_members {
             true => members::find(context, &parent).await,
             false => Search::default(),
         };
@@ -138,10 +143,21 @@ impl Inventory for ApplySet {
             && is_current
             && !has_learned
             && members::writable(context, &parent.footprint, identities()).await.is_empty();
-        Ok(Survey { membership, exists, is_complete, doubts, former_members, unseen })
+        let is_too_wide = (finds_former_members && parent.footprint.exceeds(identities()))
+            || (parent.footprint.earlier.is_some() && !denials.is_empty());
+        Ok(Survey {
+            membership,
+            exists,
+            is_complete,
+            is_too_wide,
+            doubts,
+            former_members,
+            denials,
+            unseen,
+        })
     }
 
-    async fn record(&self, session: &Session, update: Update<'_>) -> Result<()> {
+    async fn record(&self, session: &Session, update: Update<'_>) -> Result<Vec<Key>> {
         let connection = session.connect::<Client>(&self.target).await?;
         let reading = connection.bookkeeping(self.owner.as_deref());
         let context = &Context { noop: update.noop, ..reading };

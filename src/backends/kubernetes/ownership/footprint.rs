@@ -57,6 +57,21 @@ impl Footprint {
         self
     }
 
+    pub fn without<'a>(mut self, keys: impl IntoIterator<Item = &'a Key>) -> Self {
+        for key in keys {
+            if let Some(namespaces) = self.written.get_mut(&key.kind) {
+                namespaces.remove(key.namespace().unwrap_or_default());
+            }
+        }
+        self.written.retain(|_, namespaces| !namespaces.is_empty());
+        self
+    }
+
+    /// Whether it has written to a place that none of these things is in.
+    pub fn exceeds<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) -> bool {
+        !self.clone().without(keys).written.is_empty()
+    }
+
     /// Without a namespace, it answers for all.
     pub fn presence(&self, kind: &str, namespace: Option<&str>) -> Presence {
         let has =
@@ -93,7 +108,10 @@ mod tests {
         let key = |kind, namespace| Key::new("kubernetes", kind, "x").within(namespace);
         let written = [key("Secret", Some("a")), key("Role", Some("b")), key("Node", None)];
         let earlier = Reach::of(&[key("Role", Some("c")), key("Namespace", None)]);
-        let stored = serde_json::json!(Footprint::within(Some(earlier)).with(&written));
+        let refused = [key("Secret", Some("b")), key("Pod", Some("a"))];
+        let all = Footprint::within(Some(earlier)).with(&written).with(&refused);
+        assert!(all.exceeds(&written) && !all.exceeds(written.iter().chain(&refused)));
+        let stored = serde_json::json!(all.without(&refused));
         let footprint: Footprint = serde_json::from_value(stored).unwrap();
         for (kind, namespace, expected) in [
             ("Secret", Some("a"), Presence::Written),

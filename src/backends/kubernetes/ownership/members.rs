@@ -6,7 +6,9 @@ use itertools::Itertools;
 use super::footprint::{Footprint, Presence};
 use super::marks::{Marks, PART_OF};
 use super::record::Parent;
-use crate::backends::kubernetes::api::{Collection, Context, Filter, KindName, Object, rights};
+use crate::backends::kubernetes::api::{
+    Collection, Context, Filter, KindName, Object, VOLUMES, rights,
+};
 use crate::backends::kubernetes::cluster::discovery;
 use crate::backends::kubernetes::cluster::view::{self, Index, Table};
 use crate::model::{ErrorKind, Key, Result, unless_denied};
@@ -28,6 +30,8 @@ pub struct Search {
     pub found: Vec<Object>,
     /// Why there may be more.
     pub gaps: Vec<String>,
+    /// [`Survey::denials`](crate::engine::Survey::denials).
+    pub denials: Vec<String>,
     /// [`Survey::unseen`](crate::engine::Survey::unseen).
     pub unseen: Vec<String>,
 }
@@ -36,6 +40,7 @@ pub struct Search {
 enum Look {
     Listed(Table),
     Gap(String),
+    Denied(String),
     Unseen(String),
     /// It can't be listed, but has never had a member.
     Needless,
@@ -52,6 +57,7 @@ pub async fn find(context: &Context<'_>, parent: &Parent) -> Search {
                     search.found.extend(ids.iter().flat_map(|id| table.find(&BUNDLES, id)));
                 }
                 Look::Gap(why) => search.gaps.push(why),
+                Look::Denied(why) => search.denials.push(why),
                 Look::Unseen(place) => search.unseen.push(place),
                 Look::Needless => {}
             }
@@ -70,10 +76,12 @@ async fn look_for(context: &Context<'_>, parent: &Parent, name: &str) -> Result<
         Err(error) if error.kind != ErrorKind::Denied => Look::Gap(error.message),
         Err(error) => match parent.footprint.presence(name, namespace) {
             Presence::Never => Look::Needless,
-            Presence::Unknown if may_write(context, kind, namespace).await.is_ok_and(|it| !it) => {
+            Presence::Unknown
+                if matches!(may_write(context, kind, namespace, "").await, Ok(false)) =>
+            {
                 Look::Unseen(namespace.map_or_else(|| name.into(), |it| format!("{name} in {it}")))
             }
-            _ => Look::Gap(error.message),
+            _ => Look::Denied(error.message),
         },
     };
     Ok(match select(None).await {
@@ -93,13 +101,22 @@ pub async fn writable<'a>(
     keys: impl IntoIterator<Item = &'a Key>,
 ) -> Vec<&'a Key> {
     let new = keys.into_iter().filter(|key| !footprint.covers(key));
-    let places = Vec::from_iter(new.unique_by(|key| (&key.kind, key.namespace())));
-    let answers = join_all(places.iter().map(|key| is_forbidden(context, key))).await;
-    places.into_iter().zip(answers).filter(|it| !matches!(it.1, Ok(true))).map(|it| it.0).collect()
+    let places = new.into_group_map_by(|&key| (&key.kind, key.namespace())).into_values();
+    // A right may be given for single names.
+    let first_allowed = async |keys: Vec<&'a Key>| {
+        for key in keys {
+            if !matches!(is_forbidden(context, key).await, Ok(true)) {
+                return Some(key);
+            }
+        }
+        None
+    };
+    join_all(places.map(first_allowed)).await.into_iter().flatten().collect()
 }
 
 async fn is_forbidden(context: &Context<'_>, key: &Key) -> Result<bool> {
     let served = discovery::known(context, &KindName::parse(&key.kind), Age::Recent).await?;
+    // It may be served by the time of the write.
     let Some(kind) = &served else { return Ok(false) };
     // Where all can be listed, no member is hidden.
     if unless_denied(list(context, kind, None, Age::Recent).await)?.is_some() {
@@ -107,7 +124,7 @@ async fn is_forbidden(context: &Context<'_>, key: &Key) -> Result<bool> {
     }
     let namespace = kind.scope(key.namespace());
     let read = unless_denied(context.client.get(kind, (namespace, &key.name)).await)?;
-    Ok(read.is_none() || !may_write(context, kind, namespace).await?)
+    Ok(read.is_none() || !may_write(context, kind, namespace, &key.name).await?)
 }
 
 async fn list(
@@ -119,7 +136,15 @@ async fn list(
     view::list(context, kind.select(namespace, Filter::Marked(PART_OF)), age).await
 }
 
-async fn may_write(context: &Context<'_>, kind: &Collection, place: Option<&str>) -> Result<bool> {
-    let may = |verb| rights::is_allowed(context.client, verb, kind.group(), &kind.plural, place);
-    Ok(may("create").await? || may("patch").await?)
+/// A server-side apply takes `patch` even to create. Only an RBD volume is created without one. An empty `name`
+/// stands for any.
+async fn may_write(
+    context: &Context<'_>,
+    kind: &Collection,
+    namespace: Option<&str>,
+    name: &str,
+) -> Result<bool> {
+    let resource = format!("{}/{name}", kind.plural);
+    let may = |verb| rights::is_allowed(context.client, verb, kind.group(), &resource, namespace);
+    Ok(may("patch").await? || (*kind == VOLUMES && may("create").await?))
 }
