@@ -82,19 +82,22 @@ RSpec.describe 'markers in secret values' do
   describe 'that are changed, dropped, moved into a Secret or no longer Sensitive' do
     def variable(value)
       source = value ? { value: value } : { valueFrom: { secretKeyRef: { name: name, key: 'a' } } }
-      { env: [{ name: 'PASSWORD', **source }] }
+      { env: [{ name: 'PASSWORD', **source }], workingDir: value }.compact
     end
 
     # A value of nil is one that is dropped.
     def site(value)
       entries = { kept: 'open', a: value }.compact
       job = template({ args: entries.values }, { restartPolicy: 'Never' })
+      mounts = entries.values.map { |entry| { name: 'v', mountPath: entry } }
+      mounting = template({ volumeMounts: mounts }, { volumes: [{ name: 'v', emptyDir: {} }] })
       whole = { apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: 'whole', namespace: namespace }, data: entries }
       tags = entries.map { |key, entry| { tag_key: key, tag_value: entry } }
       { kubernetes_deployment: { title => { spec: workload(variable(value)), metadata: { annotations: entries } } },
         kubernetes_config_map: { title => { data: entries } },
         kubernetes_service_account: { title => { metadata: { labels: entries } } },
         kubernetes_job: { title => { spec: { template: job }, replace: true } },
+        kubernetes_pod_template: { title => { template: mounting } },
         kubernetes_secret: { title => { string_data: entries } },
         kubernetes_object: { widget: { content: widget(entries) } },
         tautline_bundle: { name => { resources: { kubernetes_object: { a: { content: whole } } } } },
@@ -143,7 +146,9 @@ RSpec.describe 'markers in secret values' do
     end
 
     it 'are remembered from the run that first calls them Sensitive, and cut from an echo' do
-      apply(:config_map, data: { a: 'MARKER-1', b: 'one' })
+      apply(:config_map, data: { a: 'MARKER-1', b: 'one' }, metadata: { annotations: { url: 'db://MARKER-1@db' } })
+      moved = { data: { a: sensitive('MARKER-1') }, metadata: { annotations: { url: 'db://db' } } }
+      expect(apply(:config_map, '--noop', **moved).output).to include('db://[redacted]@db')
       secret = { data: { a: sensitive('MARKER-1'), b: 'one' } }
       expect(changed_paths(apply(:config_map, **secret))).to eq(['sensitive'])
       expect_quiet { apply(:config_map, **secret) }

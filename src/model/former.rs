@@ -1,5 +1,6 @@
 //! Keeps former secrets out of changes. A declaration says what is secret now, but not what once was.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashSet};
 
 use itertools::Itertools;
@@ -16,8 +17,8 @@ pub struct FormerSecrets {
 }
 
 impl FormerSecrets {
-    /// `known` values were declared secret. `suspected` ones may have been, so only those of their lines are shown
-    /// that are still `declared`.
+    /// `known` values are or were declared secret. `suspected` ones may have been, so only those of their lines are
+    /// shown that are still `declared` in the open.
     pub fn new(known: Vec<String>, mut suspected: Vec<String>, declared: &Value) -> Self {
         suspected.retain(|text| text.parse::<bool>().is_err());
         let open = if suspected.is_empty() { Vec::new() } else { scalars(declared) };
@@ -31,6 +32,7 @@ impl FormerSecrets {
 
     pub fn hide_in(&self, change: &mut Change) {
         let differed = change.from != change.to;
+        self.mask_item_names(&mut change.path);
         self.mask(&mut change.from);
         self.mask(&mut change.to);
         // A short diff would find nothing to show of two sides that have come to look alike.
@@ -48,6 +50,24 @@ impl FormerSecrets {
 
     fn is_open(&self, line: &str) -> bool {
         line.is_empty() || self.open_lines.contains(line)
+    }
+
+    /// A path names a list's item by the values of its key fields, as in `env[NAME]` or `ports[80/TCP]`.
+    fn mask_item_names(&self, path: &mut String) {
+        let Some((list, rest)) = path.split_once('[') else { return };
+        let suspected = self.suspected.iter().filter(|text| !self.is_open(text));
+        let hidden = self.known.iter().chain(suspected);
+        let present = hidden.filter(|text| !text.is_empty() && rest.contains(*text));
+        let mut items = format!("[{rest}");
+        // The longest goes first, as one may be a part of another.
+        for text in present.sorted_by_key(|text| Reverse(text.len())) {
+            for (start, end) in ['[', '/'].into_iter().cartesian_product([']', '/']) {
+                let [plain, masked] =
+                    [text.as_str(), REDACTED].map(|it| format!("{start}{it}{end}"));
+                items = items.replace(&plain, &masked);
+            }
+        }
+        *path = format!("{list}{items}");
     }
 
     fn mask(&self, value: &mut Value) {
@@ -121,6 +141,27 @@ mod tests {
             ("spec", json!({"env": [{"name": "A", "value": "x"}], "replicas": 2}), "x"),
         ] {
             assert_eq!(values_at(&paths, own, &value).join(" "), expected, "{own}");
+        }
+    }
+
+    #[test]
+    fn hides_a_secret_that_names_an_item() {
+        let known = ["PIN", "/a", "/a/b].c", "8443"].map(String::from).into();
+        let former =
+            FormerSecrets::new(known, vec!["/old".into(), "/kept".into()], &json!("/kept"));
+        for (path, expected) in [
+            ("containers[PIN].env[PIN].value", "containers[?].env[?].value"),
+            ("env[PINS]", "env[PINS]"),
+            ("data.PIN", "data.PIN"),
+            ("ports[8443/TCP].name", "ports[?/TCP].name"),
+            ("pairs[x/PIN]", "pairs[x/?]"),
+            ("mounts[/a/b].c].name", "mounts[?].name"),
+            ("mounts[/old]", "mounts[?]"),
+            ("mounts[/kept]", "mounts[/kept]"),
+        ] {
+            let mut change = Change::new(path, 1, 2);
+            former.hide_in(&mut change);
+            assert_eq!(change.path, expected.replace('?', REDACTED));
         }
     }
 

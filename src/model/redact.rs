@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
 
 use super::escapes::Unescaped;
 use super::{Error, REDACTED};
@@ -41,7 +42,7 @@ impl Secrets {
 
     pub fn extend(&mut self, texts: Vec<String>) {
         for text in texts.into_iter().filter(|text| !text.trim().is_empty() && text != REDACTED) {
-            let quoted = serde_json::Value::from(text.as_str()).to_string();
+            let quoted = Value::from(text.as_str()).to_string();
             let escaped = quoted.get(1..quoted.len() - 1).unwrap_or_default().to_owned();
             // An echo may be escaped or wrapped in other ways, which leave the long words whole.
             let words = text.split(|c: char| c.is_whitespace() || "\"'\\<>&".contains(c));
@@ -62,6 +63,16 @@ impl Secrets {
         }
         if !self.spellings.is_empty() && message.contains(['\\', '%', '&']) {
             *message = self.without_escaped(message);
+        }
+    }
+
+    /// Scrubs each text in a value.
+    pub fn scrub_within(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.scrub(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.scrub_within(item)),
+            Value::Object(entries) => entries.values_mut().for_each(|it| self.scrub_within(it)),
+            _ => {}
         }
     }
 

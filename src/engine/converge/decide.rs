@@ -295,6 +295,8 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         if !known.is_empty() {
             FormerSecrets::new(known, Vec::new(), &Value::Null).hide_in(change);
         }
+        // What is secret now may have stood in the open before, in another attribute or inside a longer text.
+        self.common.secrets.scrub_within(&mut change.from);
         // What is no attribute, or only an output, may be made of others, as a volume's handle is of its image.
         if attribute.is_none_or(|it| it.role == Role::ReadOnly) {
             for side in [&mut change.from, &mut change.to] {

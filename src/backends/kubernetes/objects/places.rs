@@ -15,7 +15,7 @@ const UNKNOWN: &str = "unknown";
 /// Of more places than this, only the top-level fields are recorded.
 const MOST: usize = 50;
 
-/// The fields of the built-in kinds that take any text, and so are where people put secrets.
+/// The fields where people put secrets. Nothing inside them is open, whatever its key or type.
 const FREE_TEXT: [&str; 12] = [
     "annotations",
     "args",
@@ -30,6 +30,21 @@ const FREE_TEXT: [&str; 12] = [
     "value",
     "volumeAttributes",
 ];
+
+/// The fields whose text is a name, in any kind.
+const NAMES: &str = "apiVersion claimName image kind name namespace secretName storageClassName";
+
+/// The further fields of the built-in kinds that hold only names, labels, amounts or one of a few words.
+const OPEN: &str = "\
+    accessModes apiGroup apiGroups capabilities capacity clusterIP clusterIPs default defaultRequest driver effect \
+    fieldPath finalizers generateName hard ingressClassName ipFamilies labels limits matchExpressions matchLabels max \
+    maxSurge maxUnavailable medium min minAvailable monitors nodeName nodeSelector operator ownerReferences \
+    policyTypes pool port priorityClassName protocol provisioner requests resourceNames resources runtimeClassName \
+    schedule schedulerName scopes selector serviceAccount serviceAccountName serviceName sessionAffinity sizeLimit \
+    targetPort timeZone topologyKey type uid verbs volumeName whenUnsatisfiable";
+
+/// So do those whose keys end like this.
+const OPEN_ENDINGS: [&str; 3] = ["Mode", "Policy", "Type"];
 
 /// JSON pointers without the positions in lists, such as `/spec/containers/env/value`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -88,13 +103,25 @@ impl Places {
         });
     }
 
-    /// What a change must not show of the `live` fields.
-    pub fn former_secrets(&self, kind: BuiltIn, live: &Value, declared: &Value) -> FormerSecrets {
+    /// What a change must not show of the `live` fields. `sensitive` are the secret places of the `declared` ones.
+    pub fn former_secrets(
+        &self,
+        kind: BuiltIn,
+        live: &Value,
+        declared: &Value,
+        sensitive: &Self,
+    ) -> FormerSecrets {
         let mut suspected = Vec::new();
         if self.0.contains(UNKNOWN) {
             free_text(live, kind == BuiltIn::Other, &mut suspected);
         }
-        FormerSecrets::new(self.values(live), suspected, declared)
+        let mut open = declared.clone();
+        sensitive.redact(&mut open);
+        FormerSecrets::new(
+            [self.values(live), sensitive.values(declared)].concat(),
+            suspected,
+            &open,
+        )
     }
 
     fn visit(&self, place: &str, value: &mut Value, act: &mut dyn FnMut(&mut Value)) {
@@ -115,19 +142,20 @@ fn step(key: &str) -> String {
     format!("/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
-/// Collects the texts that could be secrets. In a custom resource that is any text, but for labels and references.
+/// Collects the texts that could be secrets: all but those of the fields that are known to be open.
 fn free_text(value: &Value, is_custom: bool, found: &mut Vec<String>) {
+    let lists = |keys: &str, key: &str| keys.split(' ').any(|it| it == key);
+    let is_open = |key: &str| lists(OPEN, key) || OPEN_ENDINGS.iter().any(|it| key.ends_with(it));
     match value {
-        Value::String(text) if is_custom => found.push(text.clone()),
+        Value::String(text) => found.push(text.clone()),
         Value::Array(items) => items.iter().for_each(|item| free_text(item, is_custom, found)),
         Value::Object(entries) => {
             for (key, entry) in entries {
                 match key.as_str() {
                     key if FREE_TEXT.contains(&key) => found.extend(scalars(entry)),
                     "metadata" => free_text(entry, false, found),
-                    "apiVersion" | "claimName" | "image" | "kind" | "name" | "namespace"
-                    | "secretName" | "storageClassName"
-                        if entry.is_string() => {}
+                    key if entry.is_string() && lists(NAMES, key) => {}
+                    key if !is_custom && is_open(key) => {}
                     _ => free_text(entry, is_custom, found),
                 }
             }
@@ -141,6 +169,7 @@ mod tests {
     use itertools::Itertools;
 
     use super::*;
+    use crate::model::Change;
 
     fn places(paths: &[&str]) -> Places {
         Places::new(paths.iter().map(|path| path.split(' ').collect()))
@@ -151,17 +180,39 @@ mod tests {
         let container =
             json!({"image": "app:1", "args": ["-p"], "env": [{"name": "A", "value": "a"}]});
         let metadata = json!({"labels": {"x": "label"}, "annotations": {"a/b": "note"}});
-        let live = json!({"metadata": metadata, "spec": {"pin": 7, "url": "u", "containers": [container]}});
+        let spec =
+            json!({"pin": 7, "url": "u", "type": "t", "dnsPolicy": "d", "containers": [container]});
+        let live = json!({"metadata": metadata, "spec": spec});
         let recorded = places(&["metadata annotations a/b", "spec containers image", "spec pin"]);
         for (annotation, kind, expected) in [
             (Some("[]"), BuiltIn::Other, ""),
             (Some(&recorded.annotation()), BuiltIn::Pod, "7 app:1 note"),
-            (None, BuiltIn::Pod, "-p a note"),
-            (Some("damaged"), BuiltIn::Other, "-p a note u"),
-            (Some(r#"["/metadata/labels","unknown"]"#), BuiltIn::Pod, "-p a label note"),
+            (None, BuiltIn::Pod, "-p a note u"),
+            (Some("damaged"), BuiltIn::Other, "-p a d note t u"),
+            (Some(r#"["/metadata/labels","unknown"]"#), BuiltIn::Pod, "-p a label note u"),
         ] {
-            let former = Places::recorded(annotation).former_secrets(kind, &live, &Value::Null);
+            let former = Places::recorded(annotation).former_secrets(
+                kind,
+                &live,
+                &Value::Null,
+                &places(&[]),
+            );
             assert_eq!(former.texts().iter().sorted().join(" "), expected, "{annotation:?}");
+        }
+    }
+
+    #[test]
+    fn a_secret_that_moves_is_hidden_where_it_was() {
+        let live = json!({"data": {"old": "pin", "file": "kept\npin"}});
+        let (declared, sensitive) = (json!({"new": "pin", "other": "kept"}), places(&["new"]));
+        for (annotation, from, expected) in
+            [(Some("[]"), "pin", "[redacted]"), (None, "kept\npin", "kept\n[redacted]")]
+        {
+            let mut change = Change::new("data", from, ());
+            Places::recorded(annotation)
+                .former_secrets(BuiltIn::ConfigMap, &live, &declared, &sensitive)
+                .hide_in(&mut change);
+            assert_eq!(change.from, expected);
         }
     }
 

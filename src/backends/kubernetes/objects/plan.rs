@@ -71,7 +71,12 @@ pub fn presented(wanted: &Wanted, old: &Value, mut changes: Vec<Change>) -> Vec<
     }
     let recorded = Places::recorded(old["metadata"]["annotations"][SENSITIVE].as_str());
     let (kind, old) = (wanted.identity.kind.built_in(), live::comparable(old.clone()));
-    let former = recorded.with(&wanted.sensitive).former_secrets(kind, &old, &wanted.fields);
+    let former = recorded.with(&wanted.sensitive).former_secrets(
+        kind,
+        &old,
+        &wanted.fields,
+        &wanted.sensitive,
+    );
     for change in &mut changes {
         former.hide_in(change);
         let field = change.attribute().to_owned();

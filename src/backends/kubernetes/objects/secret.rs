@@ -33,7 +33,7 @@ pub fn live(wanted: &Wanted, object: &Object) -> Vec<String> {
     let own = if kind == BuiltIn::Secret { texts(&whole) } else { Vec::new() };
     // Messages need what others wrote, such as the name of a Helm release.
     let ours = comparable(Managers::of(&whole, None).by_tautline().part_of(&whole));
-    let former = places.former_secrets(kind, &ours, &wanted.fields);
+    let former = places.former_secrets(kind, &ours, &wanted.fields, &wanted.sensitive);
     [own, former.texts(), places.values(&comparable(whole))].concat()
 }
 
