@@ -9,12 +9,13 @@ RSpec.describe "an agent's report" do
 
   after { [path(:persistentvolumeclaims), volume].each { |object| cluster.delete(object) } }
 
-  def site(version, user: 'kube', members: %w[a b])
-    object = config('whole', { fixed: 'x', version: "v#{version}" })
+  def site(version, user: 'kube', members: %w[a b], fixed: 'x', **bundle)
+    object = config('whole', { fixed: fixed, version: "v#{version}" })
     bundled = members.map { |member| config(member, { key: member == 'a' ? "v#{version}" : 'x' }) }
     write_file('bundle.yaml', yaml(bundled))
-    declare_bundle(source: "#{home}/bundle.yaml") + <<~PUPPET
+    declare_bundle(source: "#{home}/bundle.yaml", **bundle) + <<~PUPPET
       kubernetes_object { 'whole': namespace => '#{namespace}', content => #{puppet_value(object)} }
+      kubernetes_config_map { '#{namespace}/found': data => { fixed => x, version => 'v#{[version, 2].max}' } }
       kubernetes_secret { '#{namespace}/login':
         string_data => { fixed => Sensitive('MARKER'), password => Sensitive('MARKER-#{version}') },
       }
@@ -36,13 +37,15 @@ RSpec.describe "an agent's report" do
   end
 
   def tamper
-    { 'b' => :key, 'whole' => :fixed }.each { |map, it| cluster.patch(path(:configmaps, map), data: { it => 'bad' }) }
+    { 'b' => :key, 'whole' => :fixed, 'found' => :fixed }
+      .each { |map, it| cluster.patch(path(:configmaps, map), data: { it => 'bad' }) }
     cluster.patch(path(:secrets, 'login'), stringData: { fixed: 'bad' })
     cluster.patch(volume, metadata: { labels: { tier: 'bad' } })
   end
 
   it 'calls repaired drift corrective, and a changed manifest intentional' do
     install_ceph_csi
+    cluster.create(path(:configmaps, nil), config('found', { fixed: 'x', version: 'v2' }))
     shared = ['bundle ensure', 'object content', 'secret string_data']
     all = ->(events, value) { events.to_h { |event| [event, value] } }
     expect(run(site(1)).values.tally).to eq(false => 5)
@@ -55,13 +58,17 @@ RSpec.describe "an agent's report" do
     expect(run(site(2, user: 'other'))).to eq(deploy.merge('rbd_volume_source user' => false))
 
     tamper
-    repair = all[[*shared, 'rbd_volume_source labels'], true]
+    repair = all[[*shared, 'config_map data', 'rbd_volume_source labels'], true]
     expect(run(site(2, user: 'other'), '--noop')).to eq(repair)
     expect(run(site(3, user: 'other'))).to eq(repair.merge('rbd_volume_source capacity' => false))
 
     cluster.delete(path(:secrets, "#{name}-ceph"))
     expect(run(site(3, user: 'other', members: %w[a c]))).to eq('bundle ensure' => false,
                                                                 'rbd_volume_source key' => true)
+
+    cluster.patch(path(:configmaps, 'whole'), data: { fixed: 'hotfix' })
+    expect(run(site(4, user: 'other', members: %w[a c], fixed: 'hotfix', name: "#{name}-2"), '--noop'))
+      .to eq(deploy.merge('config_map data' => false))
     expect(puppet_records).not_to include('MARKER', key)
   end
 end

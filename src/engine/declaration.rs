@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::LINK_NAMES;
 use super::links::listed;
 use crate::model::{
-    Attributes, Descriptor, Digester, Ensure, Error, Key, Result, Role, Secrets, check_owner,
-    scalars, sensitive,
+    Attributes, Declarant, Descriptor, Digester, Ensure, Error, Key, Result, Role, Secrets,
+    check_owner, scalars, sensitive,
 };
 use crate::settings::DEFAULT_TARGET;
 use crate::support::input::{Checker, coerce, places, secret_texts};
@@ -222,8 +222,10 @@ impl Common {
     }
 
     /// [`Sighting::thing`](crate::model::Sighting::thing).
-    pub fn digest_of(&self, digester: &Digester, key: &Key, owner: Option<&str>) -> String {
-        digester.digest([&*self.target, &key.to_string(), owner.unwrap_or_default()].as_slice())
+    pub fn digest_of(&self, digester: &Digester, key: &Key, declarant: Declarant<'_>) -> String {
+        let bundle = declarant.membership.map(|it| it.bundle.id.as_str());
+        let [owner, bundle] = [declarant.owner, bundle].map(Option::unwrap_or_default);
+        digester.digest([&*self.target, &key.to_string(), owner, bundle].as_slice())
     }
 
     /// A name that also holds this resource's target.

@@ -26,47 +26,101 @@ impl Digester {
     }
 }
 
-/// The digests of a declared value and, if the server shows one, of the live value.
+/// The digests of a live value.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-struct Part(String, Option<String>);
+#[serde(untagged)]
+enum Part {
+    /// `None` if the server doesn't show it.
+    Whole(Option<String>),
+    /// By the digests of its keys.
+    Hash(BTreeMap<String, Part>),
+}
 
-/// A resource and its declaration at one moment. It holds no value.
+/// The keys behind some digests.
+type Keys = BTreeMap<String, String>;
+
+impl Part {
+    fn new(digester: &Digester, live: &Value, keys: &mut Keys) -> Self {
+        let Value::Object(entries) = live else {
+            let shown = Some(live).filter(|it| !it.is_null() && *it != REDACTED);
+            return Self::Whole(shown.map(|it| digester.digest(it.clone())));
+        };
+        let part = |(key, entry): (&String, &Value)| {
+            let digest = digester.digest(key.as_str());
+            keys.insert(digest.clone(), key.clone());
+            (digest, Self::new(digester, entry, keys))
+        };
+        Self::Hash(entries.iter().map(part).collect())
+    }
+
+    fn is_shown(&self) -> bool {
+        match self {
+            Self::Whole(digest) => digest.is_some(),
+            Self::Hash(parts) => parts.values().any(Self::is_shown),
+        }
+    }
+
+    /// Whether the value at a change's `path` inside this part is another `now`. Only keys that both have count.
+    fn has_moved(&self, now: &Self, path: &str, keys: &Keys) -> bool {
+        let (Self::Hash(old), Self::Hash(new)) = (self, now) else {
+            return self != now && (self.is_shown() || now.is_shown());
+        };
+        old.iter().any(|(digest, was)| {
+            let rest = keys.get(digest).and_then(|key| beyond(key, path));
+            new.get(digest).zip(rest).is_some_and(|(is, rest)| was.has_moved(is, rest, keys))
+        })
+    }
+}
+
+/// What is left of a path inside a key, if it leads there. One that has ended, or that hides its item, leads anywhere.
+fn beyond<'a>(key: &str, path: &'a str) -> Option<&'a str> {
+    if path.is_empty() || path.strip_prefix('[').is_some_and(|it| it.starts_with(REDACTED)) {
+        return Some("");
+    }
+    let rest = path.strip_prefix('.').unwrap_or(path).strip_prefix(key)?;
+    (rest.is_empty() || rest.starts_with(['.', '['])).then_some(rest)
+}
+
+/// Of a live hash only the declared keys, at any depth, as others may own the rest. Those that it lacks are null.
+pub fn declared_part(declared: &Attributes, live: &Value) -> Attributes {
+    let part = |(key, declared): (&String, &Value)| match (declared, &live[key]) {
+        (Value::Object(inner), live @ (Value::Object(_) | Value::Null)) => {
+            (key.clone(), declared_part(inner, live).into())
+        }
+        (_, whole) => (key.clone(), whole.clone()),
+    };
+    declared.iter().map(part).collect()
+}
+
+/// A resource and its declaration at one moment. What is stored of it holds no value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Baseline {
     exists: bool,
-    /// The parts of each attribute, or `None` for a removal. A hash has one for each declared key, as others may own
-    /// the rest.
-    declared: Option<BTreeMap<String, BTreeMap<String, Part>>>,
+    /// The digests of each attribute's declared and live value, or `None` for a removal.
+    declared: Option<BTreeMap<String, (String, Part)>>,
+    #[serde(skip)]
+    keys: Keys,
 }
 
 impl Baseline {
+    /// `live` is what [`managed`](super::ResourceType::managed) returns.
     pub fn new(
         digester: &Digester,
         declared: Option<&Attributes>,
         live: Option<&Attributes>,
     ) -> Self {
-        let part = |key: &str, declared: &Value, live: &Value| {
-            let shown = Some(live).filter(|it| !it.is_null() && *it != REDACTED);
-            let digest = |value: &Value| digester.digest(value.clone());
-            (digester.digest(key), Part(digest(declared), shown.map(digest)))
-        };
+        let mut keys = Keys::new();
         let attribute = |(name, value): (&String, &Value)| {
             let live = live.and_then(|it| it.get(name)).unwrap_or_default();
-            let parts = match value {
-                Value::Object(all) => {
-                    all.iter().map(|(key, it)| part(key, it, &live[key])).collect()
-                }
-                whole => [part("", whole, live)].into(),
-            };
-            (name.clone(), parts)
+            (name.clone(), (digester.digest(value.clone()), Part::new(digester, live, &mut keys)))
         };
         let declared = declared.map(|all| all.iter().map(attribute).collect());
-        Self { exists: live.is_some(), declared }
+        Self { exists: live.is_some(), declared, keys }
     }
 
     /// The baseline of something of which only the existence counts.
     pub fn of_existence(exists: bool) -> Self {
-        Self { exists, declared: exists.then(BTreeMap::new) }
+        Self { exists, declared: exists.then(BTreeMap::new), keys: Keys::new() }
     }
 
     /// Those of the `changes` that repair drift since this baseline. They start from `now`.
@@ -84,27 +138,24 @@ impl Baseline {
                 false
             }
             _ if comes_or_goes => was_as_declared && self.exists != now.exists,
-            _ => self.exists && self.has_drifted(now, change.attribute(), is_replaced),
+            _ => self.exists && self.has_drifted(now, change, is_replaced),
         };
         changes.iter().filter(is_repair).collect()
     }
 
-    /// For an attribute that has to change.
-    fn has_drifted(&self, now: &Self, attribute: &str, is_replaced: bool) -> bool {
+    fn has_drifted(&self, now: &Self, change: &Change, is_replaced: bool) -> bool {
         let Some((old, new)) = self.declared.as_ref().zip(now.declared.as_ref()) else {
             return false;
         };
-        let declared = |parts: &BTreeMap<String, Part>| {
-            Vec::from_iter(parts.iter().map(|(key, part)| (key.clone(), part.0.clone())))
-        };
-        if old.keys().eq(new.keys()) && old.values().map(declared).eq(new.values().map(declared)) {
+        if old.keys().eq(new.keys()) && old.values().zip(new.values()).all(|(a, b)| a.0 == b.0) {
             return true;
         }
         // One changed attribute may bring about a change of another, so now it takes evidence.
+        let attribute = change.attribute();
         let Some((old, new)) = old.get(attribute).zip(new.get(attribute)) else { return false };
-        let has_moved = old.iter().any(|(key, was)| new.get(key).is_some_and(|is| is.1 != was.1));
-        let is_hidden = !old.is_empty() && old.values().all(|part| part.1.is_none());
-        has_moved || (is_hidden && old == new && !is_replaced)
+        let inside = change.path.strip_prefix(attribute).unwrap_or_default();
+        let is_hidden = !old.1.is_shown() && old.1 != Part::Hash(BTreeMap::new());
+        old.1.has_moved(&new.1, inside, &now.keys) || (is_hidden && old == new && !is_replaced)
     }
 }
 
@@ -134,11 +185,13 @@ mod tests {
             }
             all.as_object().filter(|_| text != "-").cloned()
         });
+        let live = live.map(|it| declared_part(&declared.clone().unwrap_or_default(), &it.into()));
         Baseline::new(&Digester::new("key"), declared.as_ref(), live.as_ref())
     }
 
     fn repairs(last: &Baseline, now: &Baseline, changes: &[Change]) -> String {
-        last.repairs(now, changes).iter().map(|it| &it.path).join(" ")
+        let stored: Baseline = serde_json::from_value(json!(last)).unwrap();
+        stored.repairs(now, changes).iter().map(|it| &it.path).join(" ")
     }
 
     #[test]
@@ -163,6 +216,31 @@ mod tests {
             let changes = changed.split(' ').map(|path| Change::new(path, 1, 2)).collect_vec();
             let found = repairs(&last, &baseline(declared, live), &changes);
             assert_eq!(found, expected, "{declared}, and {live}");
+        }
+    }
+
+    #[test]
+    fn drift_that_a_manifest_adopts_is_not_repaired() {
+        let state = |text: &str| {
+            let paths = ["spec.n", "spec.nn", "spec.env.[A].value", "spec.env.[B].value"];
+            let values = paths.iter().zip(text.chars()).filter(|(_, value)| *value != '-');
+            values.map(|(path, value)| format!("{path}={value}")).join(" ")
+        };
+        let last = baseline(&state("1111"), &state("1111"));
+        for (declared, live, changed, is_repair) in [
+            ("2211", "2111", "spec.nn", false),
+            ("1211", "2111", "spec.n", true),
+            ("1122", "1121", "spec.env[B].value", false),
+            ("1112", "1121", "spec.env[A].value", true),
+            ("1112", "11-1", "spec.env[A]", true),
+            ("1112", "11--", "spec.env", true),
+            ("11-1", "1111", "spec.env[A]", false),
+            ("1112", "1121", "spec.env[[redacted]].value", true),
+            ("2112", "2111", "spec.env[[redacted]].value", false),
+        ] {
+            let now = baseline(&state(declared), &state(live));
+            let found = repairs(&last, &now, &[Change::new(changed, 1, 2)]);
+            assert_eq!(found == changed, is_repair, "{declared}, and {live}");
         }
     }
 

@@ -26,7 +26,7 @@ pub mod sensitive;
 mod usage;
 mod values;
 
-pub use baseline::{Baseline, Digester, Sighting};
+pub use baseline::{Baseline, Digester, Sighting, declared_part};
 pub use change::{Change, Changes, Checked};
 pub use context::{Context, Purpose, Warnings};
 pub use descriptor::{Attribute, Descriptor, Misuse, Role};

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     Attributes, Context, Descriptor, Ensure, Error, Export, Found, Key, Listing, Need, Ownership,
-    Plan, Relations, Result, Transition, Verdict,
+    Plan, Relations, Result, Transition, Verdict, declared_part,
 };
 
 /// One type of resource.
@@ -84,13 +84,14 @@ pub trait ResourceType: Sized + Send + Sync + 'static {
     /// Spells a live resource as a declaration that plans no change.
     fn export(&self, live: &Self::Live) -> Result<Export>;
 
-    /// A live resource's attributes, as far as a change in them is drift. Of a hash, only the declared keys count.
+    /// A live resource's attributes, as far as a change in them is drift. Keys are spelled as in a change's path.
     fn managed(
         &self,
-        _context: &Context<'_, Self::Client>,
+        _wanted: &Self::Wanted,
+        declared: &Attributes,
         live: &Self::Live,
     ) -> Result<Attributes> {
-        Ok(self.export(live)?.attributes)
+        Ok(declared_part(declared, &self.export(live)?.attributes.into()))
     }
 
     /// Works out a transition, reading more if need be but writing nothing.

@@ -13,8 +13,8 @@ use crate::engine::run::place::Place;
 use crate::engine::run::schedule::Reports;
 use crate::engine::{Mode, Outcome, Report};
 use crate::model::{
-    Baseline, Case, Change, Ensure, Error, ErrorKind, Fate, Judgement, Key, Loss, Membership,
-    Reason, Result, Sighting, bundle_key, enumerate, judge,
+    Baseline, Case, Change, Declarant, Ensure, Error, ErrorKind, Fate, Judgement, Key, Loss,
+    Membership, Reason, Result, Sighting, bundle_key, enumerate, judge,
 };
 
 /// One application of a bundle.
@@ -315,7 +315,11 @@ impl<'a> BundleApply<'a> {
     fn sighting(&self) -> Option<Sighting> {
         let (Place { run, mode, .. }, common) = (self.place, &self.bundle.common);
         let (digester, survey) = (run.digester.as_ref()?, self.survey?);
-        let thing = common.digest_of(digester, &bundle_key(&survey.membership.bundle.id), None);
+        let thing = common.digest_of(
+            digester,
+            &bundle_key(&survey.membership.bundle.id),
+            Declarant::default(),
+        );
         let comes_or_goes = self.own.changes.iter().any(|change| change.path == "ensure");
         let after =
             (mode == Mode::Apply || !comes_or_goes).then_some(survey.exists != comes_or_goes);

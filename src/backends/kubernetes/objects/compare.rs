@@ -108,6 +108,20 @@ fn collect(path: &str, from: &Value, to: &Value, layout: &Fields, changes: &mut 
     }
 }
 
+/// A value in which each merged list is a hash, with keys such as `[web]`, as [`differences`] names its items.
+pub fn by_item_names(value: &Value, layout: &Fields) -> Value {
+    let inner = |value, layout: Option<&Fields>| by_item_names(value, layout.unwrap_or(&NONE));
+    match value {
+        Value::Object(entries) => {
+            entries.iter().map(|(key, it)| (key.clone(), inner(it, layout.key(key)))).collect()
+        }
+        Value::Array(items) if !layout.items.is_empty() => {
+            items.iter().map(|it| (layout.item_name(it), inner(it, layout.item(it)))).collect()
+        }
+        whole => whole.clone(),
+    }
+}
+
 /// Whether each item of a list has a key of its own. The server lets some lists repeat one.
 fn is_keyed(list: &Value, layout: &Fields) -> bool {
     let is_first = |item| layout.find(list, item).is_some_and(|first| std::ptr::eq(first, item));
@@ -139,6 +153,13 @@ mod tests {
         assert!(!settled(&[("A", "1"), ("A", "1")]));
         assert!(!settled(&[("A", "1"), ("B", "2000m")]));
         assert!(!settled(&[("A", "1"), ("B", "2"), ("THEIRS", "x")]));
+    }
+
+    #[test]
+    fn names_the_items_of_merged_lists_only() {
+        let value = json!({"env": [{"name": "A"}], "args": ["x"]});
+        let expected = json!({"env": {"[A]": {"name": "A"}}, "args": ["x"]});
+        assert_eq!(by_item_names(&value, &env()), expected);
     }
 
     #[test]

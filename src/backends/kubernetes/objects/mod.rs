@@ -48,7 +48,7 @@ use crate::backends::kubernetes::rbd::embedded;
 use crate::engine::{AnyType, register};
 use crate::model::{
     Attributes, Capabilities, Descriptor, Ensure, Export, Found, Listing, Need, Owned, Ownership,
-    Plan, Relations, Release, ResourceType, Result, Rights, Transition, Verdict,
+    Plan, Relations, Release, ResourceType, Result, Rights, Transition, Verdict, declared_part,
 };
 
 /// The types of this module.
@@ -137,15 +137,23 @@ impl ResourceType for ObjectType {
         Ok(Export { name: identity.short_title(), attributes: attributes.collect(), ..export })
     }
 
-    /// Its managed fields tell which part of an object is this catalog's.
-    fn managed(&self, context: &Context<'_>, Live { object, .. }: &Live) -> Result<Attributes> {
+    /// Whoever wrote them, as an object that was found as declared has no field of ours.
+    fn managed(
+        &self,
+        wanted: &Wanted,
+        _: &Attributes,
+        Live { object, .. }: &Live,
+    ) -> Result<Attributes> {
         let whole = object.value()?;
-        let ours = Managers::of(&whole, context.owner()).ours();
-        let mut fields = live::comparable(ours.part_of(&whole));
-        if let Some(data) = fields.get("data").filter(|_| object.is(&SECRETS)).cloned() {
+        let layout = Managers::of(&whole, None).all();
+        let [declared, live] =
+            [&wanted.fields, &whole].map(|it| compare::by_item_names(it, &layout));
+        let mut fields = Value::from(declared.as_object().map(|it| declared_part(it, &live)));
+        if let Some(data) =
+            fields.get("data").filter(|_| object.is(&SECRETS) && self.alias.is_some()).cloned()
+        {
             tree::set(&mut fields, &["stringData"], data);
         }
-        tree::drop_if_empty(&mut fields, &["metadata"]);
         let attribute = |(field, value): (&String, &Value)| (field.to_snake_case(), value.clone());
         Ok(match self.alias {
             Some(_) => tree::entries(&fields).map(attribute).collect(),

@@ -27,7 +27,7 @@ use crate::backends::kubernetes::lifecycle::replacement::Replacement;
 use crate::backends::kubernetes::ownership::managers;
 use crate::model::{
     Attributes, Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, Owned, Ownership,
-    Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
+    Plan, Relations, Release, ResourceType, Result, Transition, Verdict, declared_part,
 };
 use crate::support::rbd;
 
@@ -123,10 +123,16 @@ impl ResourceType for PersistentSource {
     }
 
     /// A ceph-csi volume has its user from its Secret, which a read just after a write may not show yet.
-    fn managed(&self, _: &Context<'_>, volume: &Volume) -> Result<Attributes> {
+    fn managed(
+        &self,
+        _: &Self::Wanted,
+        declared: &Attributes,
+        volume: &Volume,
+    ) -> Result<Attributes> {
         let all = volume.attributes();
         let user = all.user.clone().filter(|_| volume.backing.csi.is_none());
-        Ok(Export::new(volume.name(), Spec { user, ..all })?.attributes)
+        let export = Export::new(volume.name(), Spec { user, ..all })?;
+        Ok(declared_part(declared, &export.attributes.into()))
     }
 
     fn capabilities(&self) -> Capabilities<'_, Self> {
