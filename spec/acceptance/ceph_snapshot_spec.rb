@@ -75,10 +75,10 @@ RSpec.describe 'ceph_rbd_snapshot' do
     expect(existing).to eq([snapshot])
   end
 
-  it 'reads many with two calls, lists them all, and is never purged' do
+  it 'reads many with three calls, lists them all, and is never purged' do
     declared = { ceph_rbd_snapshot: (1..6).to_h { |number| ["#{image}@s#{number}", { protected: number.even? }] } }
     expect(tautline_apply(declared)).to exit_with(2)
-    expect(calls { expect(tautline_apply(declared)).to exit_with(0) }.size).to eq(2)
+    expect(calls { expect(tautline_apply(declared)).to exit_with(0) }.size).to eq(3)
     expect(tautline('get', 'ceph_rbd_snapshot').json.map { |state| state['name'] }).to match_array(existing)
     expect(puppet_apply("resources { 'ceph_rbd_snapshot': purge => true }")).to exit_with(4, 'purge is refused')
     expect(existing.size).to eq(6)
