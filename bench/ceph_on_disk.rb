@@ -2,15 +2,15 @@
 
 require_relative 'ceph'
 
-# Copies of data, on an OSD that stores it as real ones do. It takes up to 24 GiB of disk.
+# Copies of data, on an OSD that stores it as real ones do. It takes up to 36 GiB of disk.
 class CephOnDisk < Ceph
   comparison 'ceph move' do
     run('ceph', 'osd', 'pool', 'create', 'other', '8')
     run('rbd', 'pool', 'init', 'other')
-    run('rbd', 'create', '--size=10G', 'rbd/db')
+    run('rbd', 'create', '--size=16G', 'rbd/db')
     compare_moves('Moving an empty image to another pool')
-    run('rbd', 'bench', '--io-type=write', '--io-size=4M', '--io-total=10G', 'rbd/db')
-    compare_moves('The same with 10 GiB of data')
+    run('rbd', 'bench', '--io-type=write', '--io-size=4M', '--io-total=16G', 'rbd/db')
+    compare_moves('The same with 16 GiB of data')
   end
 
   private
@@ -25,6 +25,6 @@ class CephOnDisk < Ceph
   end
 
   def store
-    { 'LAB_CEPH_STORE' => 'bluestore', 'LAB_CEPH_GIB' => '24' }
+    { 'LAB_CEPH_STORE' => 'bluestore', 'LAB_CEPH_GIB' => '36' }
   end
 end

@@ -1,13 +1,15 @@
 //! A pool's quotas. Once one is reached, every write to the pool hangs.
 
+use futures::join;
 use serde::Deserialize;
 
 use super::objects::{self, Object, Role};
 use crate::backends::ceph::call::Call;
-use crate::backends::ceph::client::Client;
+use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::osd_map::{self, Pool};
 use crate::backends::ceph::pool;
 use crate::model::{ErrorKind, Loss, Result, unless_denied};
+use crate::support::cache::{Age, CachedBy};
 use crate::support::quantity::Size;
 
 /// An image's objects have this size by default.
@@ -52,7 +54,7 @@ pub async fn losses(client: &Client, old: &Pool, new: &Pool) -> Vec<Loss> {
     if bytes.or(objects).is_none() {
         return Vec::new();
     }
-    let fill = match reported(client, old).await {
+    let fill = match reported(client, &old.name).await {
         Some(fill) => Ok(fill),
         None => counted(client, old).await,
     };
@@ -93,13 +95,15 @@ impl Fill {
 /// What a pool's volumes lose if it has no room for a copy, since a quota or full OSDs stop every write. `copied` takes a
 /// while to tell its bytes, which are at most `size`.
 pub async fn overflow(
-    client: &Client,
+    context: &Context<'_>,
     pool: &str,
     size: u64,
     copied: impl Future<Output = Result<u64>>,
 ) -> Result<Option<Loss>> {
-    let (room, is_estimate) = match room(client, pool).await {
-        Ok(Some((room, is_estimate))) if room <= size => (room, is_estimate),
+    // A copy is planned again under its lock, a moment later.
+    let known = context.memo.get::<CachedBy<String, Room>>().of(pool);
+    let (room, is_estimate) = match known.get(Age::Recent, Room::read(context.client, pool)).await {
+        Ok(Room { bytes: Some(room), is_estimate }) if room <= size => (room, is_estimate),
         Ok(_) => return Ok(None),
         Err(error) if error.kind == ErrorKind::Denied => {
             let doubt = format!("the pool '{pool}' may have no room for the copy");
@@ -116,20 +120,30 @@ pub async fn overflow(
     Ok((bytes > 0 && bytes >= room).then(|| Loss::in_use(clause).hint("Make room first")))
 }
 
-/// How many more bytes a pool takes, and whether that is an estimate. `None` if no limit is known.
-async fn room(client: &Client, name: &str) -> Result<Option<(u64, bool)>> {
-    let Some(pool) = osd_map::pool(client, name).await? else { return Ok(None) };
-    let [bytes, objects] = quotas(&pool).map(|(_, most)| (most > 0).then_some(most));
-    let fill = match reported(client, &pool).await {
-        Some(fill) => fill,
-        None if bytes.or(objects).is_some() => counted(client, &pool).await?,
-        None => return Ok(None),
-    };
-    Ok(fill.room(bytes, objects).map(|room| (room, fill.is_estimate)))
+/// How much more a pool takes.
+#[derive(Clone, Default)]
+struct Room {
+    /// `None` if no limit is known.
+    bytes: Option<u64>,
+    is_estimate: bool,
+}
+
+impl Room {
+    async fn read(client: &Client, name: &str) -> Result<Self> {
+        let (pool, reported) = join!(osd_map::pool(client, name), reported(client, name));
+        let Some(pool) = pool? else { return Ok(Self::default()) };
+        let [bytes, objects] = quotas(&pool).map(|(_, most)| (most > 0).then_some(most));
+        let fill = match reported {
+            Some(fill) => fill,
+            None if bytes.or(objects).is_some() => counted(client, &pool).await?,
+            None => Fill::default(),
+        };
+        Ok(Self { bytes: fill.room(bytes, objects), is_estimate: fill.is_estimate })
+    }
 }
 
 /// By the manager's statistics, by which Ceph enforces quotas. They stand still while no manager runs.
-async fn reported(client: &Client, pool: &Pool) -> Option<Fill> {
+async fn reported(client: &Client, pool: &str) -> Option<Fill> {
     #[derive(Deserialize)]
     struct Manager {
         available: bool,
@@ -149,7 +163,7 @@ async fn reported(client: &Client, pool: &Pool) -> Option<Fill> {
         return None;
     }
     let Report { pools } = client.fetch(Call::ceph("df")).await.ok()?;
-    pools.into_iter().find(|line| line.name == pool.name).map(|line| line.stats)
+    pools.into_iter().find(|line| line.name == pool).map(|line| line.stats)
 }
 
 async fn counted(client: &Client, pool: &Pool) -> Result<Fill> {
