@@ -213,9 +213,6 @@ async fn outcome(
     if !is_nameable || matches!(planned, Some(Effect::Removed)) {
         return Ok(Err(Obstacle::Missing));
     }
-    if planned.is_none() {
-        unless_denied(Move::refuse_broken(context, image).await)?;
-    }
     let key = match &visitor.found {
         // A keyring on the nodes can't be read, but with Ceph's copy of the key the caps can still be tried.
         Some(Found::Live(Some(user))) => visitor.key.or(Some(&user.key)),
@@ -227,17 +224,21 @@ async fn outcome(
         }
         None => visitor.key,
     };
-    match visitor.name.zip(key) {
-        Some(credentials) => Ok(match sign_in::open(context, credentials, image).await? {
+    let outcome = match visitor.name.zip(key) {
+        Some(credentials) => match sign_in::open(context, credentials, image).await? {
             Ok(_) | Err(Obstacle::Missing) if planned.is_some() => Ok(None),
             opened => opened.map(Some),
-        }),
-        None if planned.is_some() => Ok(Ok(None)),
+        },
+        None if planned.is_some() => Ok(None),
         None => {
             let found = unless_denied(live::find(context.client, image).await)?;
-            Ok(found.map(|live| live.ok_or(Obstacle::Missing)).transpose())
+            found.map(|live| live.ok_or(Obstacle::Missing)).transpose()
         }
+    };
+    if let Ok(Some(_)) = outcome {
+        unless_denied(Move::refuse_broken(context, image).await)?;
     }
+    Ok(outcome)
 }
 
 /// Whether a user of this cluster has the volume's key, as far as that can be seen.

@@ -89,9 +89,9 @@ impl ResourceType for RbdSnapshot {
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Snapshot>> {
-        Move::refuse_broken(context, &wanted.name.image).await?;
         // Under noop, the snapshot may be on an image that an earlier resource would restore from the trash.
         let all = view::snapshots(context, &wanted.name.image).await?;
+        Move::refuse_broken(context, &wanted.name.image).await?;
         Ok(all.into_iter().find(|snapshot| snapshot.name == wanted.name))
     }
 

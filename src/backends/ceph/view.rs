@@ -98,9 +98,9 @@ pub async fn image(context: &Context<'_>, name: &ImageName) -> Result<Option<Out
     if let Some(effect) = context.ledger.simulated(&name.key()) {
         return Ok(effect.projection().cloned());
     }
-    Move::refuse_broken(context, name).await?;
     let live = in_pool(context, &name.place, live::read(context.client, name)).await?;
     let Some(live) = live else { return Ok(None) };
+    Move::refuse_broken(context, name).await?;
     let Image { name, size, parent, layout, .. } = live;
     let writable = layout.as_ref().map_or(Ok(()), |it| it.check_primary(&name));
     let has_layering = layout.is_some_and(|it| it.features.contains(Feature::Layering));

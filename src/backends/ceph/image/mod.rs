@@ -30,9 +30,9 @@ use super::names::ImageName;
 use super::pool::{self, Entry};
 use super::{DEFAULT_TIMEOUT, config, lock, owners, view};
 use crate::model::{
-    Capabilities, Change, Descriptor, Ensure, Error, Exclusive, Export, Found, Listing, Lock,
-    NO_LOSS, Owned, Ownership, Plan, Purpose, Relations, Release, ResourceType, Result, Transition,
-    Verdict,
+    Capabilities, Change, Descriptor, Ensure, Error, ErrorKind, Exclusive, Export, Found, Listing,
+    Lock, NO_LOSS, Owned, Ownership, Plan, Purpose, Relations, Release, ResourceType, Result,
+    Transition, Verdict,
 };
 use crate::support::rbd;
 
@@ -120,10 +120,21 @@ impl ResourceType for RbdImage {
         if wanted.ensure == Ensure::Absent && view::is_moved_away(context, name) {
             return Ok(None);
         }
-        if view::in_pool(context, &name.place, undo::broken_at(context, name)).await?.is_some() {
+        let is_broken = async || {
+            let order = view::in_pool(context, &name.place, undo::broken_at(context, name)).await;
+            order.map(|it| it.is_some())
+        };
+        // `rbd` hangs on a copy that is half prepared. Otherwise it goes first, as only it says why it can't sign in.
+        if wanted.moved_from.is_some() && is_broken().await? {
             return Ok(None);
         }
-        match view::in_pool(context, &name.place, read(context, wanted)).await? {
+        let found = view::in_pool(context, &name.place, read(context, wanted)).await;
+        let is_listed =
+            found.as_ref().map_or_else(|it| it.kind == ErrorKind::Rejected, Option::is_some);
+        if is_listed && is_broken().await? {
+            return Ok(None);
+        }
+        match found? {
             None => Ok(moving::source(context, wanted)
                 .await?
                 .map(|it| Live::Elsewhere(name.clone(), it.into()))),

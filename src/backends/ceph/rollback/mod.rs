@@ -51,8 +51,8 @@ pub struct Begun<'a> {
 
 impl Survey {
     pub async fn read(context: &Context<'_>, name: &ImageName) -> Result<Self> {
-        Move::refuse_broken(context, name).await?;
         let (image, unfinished) = read(context, name).await?;
+        Move::refuse_broken(context, name).await?;
         let snapshots = live::snapshots(context.client, name).await?;
         let settled = Record::read_by_id(context.client, &name.place, &image.id).await?.rollback;
         let history = History { image_id: image.id.clone(), snapshots, unfinished, settled };
