@@ -174,6 +174,11 @@ RSpec.describe 'replacing a Kubernetes object' do
       expect_replacement(:services, kubernetes_service: { title => moved })
       expect(live(:services)['spec'])
         .to include('clusterIP' => '10.96.0.72', 'ports' => [include('nodePort' => 30_007)])
+
+      proxy_cluster { |request| [403, {}, '{}'] if request.path.start_with?('/api/v1/services') }
+      unseen = { spec: spec.merge(clusterIP: '10.96.0.73'), replace: true }
+      expect(apply(:service, **unseen)).to exit_with(4, 'may have its new address', 'force')
+      expect(apply(:service, **unseen, force: true)).to exit_with(2)
     ensure
       cluster.delete(path(:services))
     end

@@ -117,6 +117,12 @@ RSpec.describe "a server's chain, beside real kubectl" do
     'a malformed name under constraints' => ['"nobody"', lambda {
       leaf(root(**limited_to('permitted;DNS:lab.test')), with: { subjectAltName: 'DNS:lab.test,email:nobody' })
     }],
+    'an underscore in a PrintableString' => ['its encoding forbids', lambda {
+      leaf.tap do |it|
+        it.x509.subject = OpenSSL::X509::Name.new([['CN', 'a_b', OpenSSL::ASN1::PRINTABLESTRING]])
+        it.x509.sign(it.issuers.last.key, 'SHA256')
+      end
+    }],
     'a mask with a gap' =>
       ['malformed extension', -> { leaf(root(**limited_to('permitted;IP:10.0.0.0/255.0.255.0'))) }],
     'SHA-1' => ['not supported: ECDSA with SHA-1', -> { leaf(digest: 'SHA1') }],

@@ -159,7 +159,7 @@ fn leaves_out_a_secret_whose_value_on_the_server_is_another() {
 
 #[test]
 fn refuses_a_blank_place_in_a_volume_specification() {
-    for key in ["namespace", "NodeID", "external_id", "host_path"] {
+    for key in ["namespace", "NodeID", "node_pool", "external_id", "host_path"] {
         for blank in [json!(""), Value::Null] {
             let spec = json!({ "type": "host", "name": "a", key: blank });
             let error = volume_spec(&registry(), spec).err().unwrap();

@@ -17,7 +17,7 @@ const CSI_KEYS: &str =
     "external_id snapshot_id clone_id secrets context mount_options topology_request";
 const HOST_KEYS: &str = "host_path node_id node_pool capacity constraint";
 
-const PLACES: [&str; 4] = ["namespace", "node_id", "external_id", "host_path"];
+const PLACES: [&str; 5] = ["namespace", "node_id", "node_pool", "external_id", "host_path"];
 
 pub const MODES: [&str; 2] = ["access_mode", "attachment_mode"];
 

@@ -30,10 +30,13 @@ pub fn check(text: &str) -> Result<(), Fault> {
                 if scalar.end < suspect.end {
                     continue;
                 }
-                let is_one_line = text.get(scalar.clone()).is_some_and(|it| !it.contains('\n'));
+                // An item of a list may well be a sentence, unless a colon or another such space shows it to be a hash.
+                let is_sentence = !text.get(scalar.end..).is_some_and(|it| it.starts_with(':'))
+                    && text.get(scalar.clone()).and_then(|it| it.split_once('\n')).is_none_or(
+                        |(_, rest)| !SUSPECT.as_ref().is_some_and(|it| it.is_match(rest)),
+                    );
                 let is_text = |it: &regex::Match<'_>| {
-                    // A whole item of a list may well be a sentence.
-                    let is_item = is_one_line
+                    let is_item = is_sentence
                         && text.get(it.start()..scalar.start).is_some_and(|it| it.ends_with("- "));
                     let is_bare = style == ScalarStyle::Plain && !is_item;
                     let start = if is_bare { it.start() } else { it.end() };

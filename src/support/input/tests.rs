@@ -149,7 +149,15 @@ fn names_a_fence_of_markdown() {
 #[test]
 fn names_a_no_break_space_unless_it_is_in_text() {
     let slips = ["b:~1", "b~: 1", "b:~\n  c: 1", "~~b: 1", "b:~1\nc: 2", "'b':~1", "~"];
-    let nested = ["a:\n  b:~1", "a:\n  -~x", "a:\n~~b:~1", "{\n  \"a\":~1\n}", "{\n~~\"a\": 1}"];
+    let nested = [
+        "a:\n- b:~1\n  c: 2",
+        "a:\n- b:~1\n  c:~2",
+        "a:\n  b:~1",
+        "a:\n  -~x",
+        "a:\n~~b:~1",
+        "{\n  \"a\":~1\n}",
+        "{\n~~\"a\": 1}",
+    ];
     for text in slips.map(|it| format!("a: 1\n{it}")).into_iter().chain(nested.map(String::from)) {
         let message = refusal(&text.replace('~', "\u{a0}"));
         assert_eq!(message, "f:2: has a no-break space where a plain one belongs", "{text}");
@@ -162,6 +170,7 @@ fn names_a_no_break_space_unless_it_is_in_text() {
         "a: b:~c~",
         "a: ~b",
         "a:\n- Note:~b\n- ~c",
+        "a:\n- Note:~b\n  folded",
     ] {
         let read = parse(&text.replace('~', "\u{a0}")).expect(text);
         assert_eq!(read[0].to_string().matches('\u{a0}').count(), text.matches('~').count());

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::backends::kubernetes::api::{BuiltIn, Context, Filter, Object, Validated, tree};
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, ErrorKind, Result, unless_denied};
 use crate::support::quantity;
 
 /// The fields by which a quota counts an object.
@@ -46,7 +46,15 @@ async fn check_addresses(context: &Context<'_>, old: &Object, new: &Value) -> Re
     if addresses(new).next().is_none() {
         return Ok(());
     }
-    for other in context.client.list(old.collection().select(None, Filter::Bulk)).await? {
+    let all =
+        unless_denied(context.client.list(old.collection().select(None, Filter::Bulk)).await)?;
+    if all.is_none() && !context.force {
+        return Err(Error::refused(
+            "refusing to replace it: another Service may have its new address",
+        )
+        .hint("Grant list on the Services of all namespaces, or set force => true"));
+    }
+    for other in all.into_iter().flatten() {
         let held = other.parse()?;
         if let Some(taken) = addresses(new).find(|it| addresses(&held).any(|held| held == *it))
             && other.key() != old.key()
