@@ -25,7 +25,7 @@ RSpec.describe 'nomad_csi_volume_registration' do
   end
 
   it 'needs external_id' do
-    expect_refusal(declare(external_id: nil), 'external_id: is needed')
+    expect_refusal({ type => { name => required.except(:external_id) } }, 'external_id: is needed')
   end
 
   it 'updates a claimed volume without sending the claim back, and keeps it registered' do

@@ -62,7 +62,7 @@ RSpec.describe 'spotinst_stateful_node_azure: configuration' do
     expect(exported).to include('status' => 'ACTIVE', 'private_ip' => '10.0.0.4', 'public_ip' => '192.0.2.4',
                                 'current_vm_name' => 'vm-1', 'life_cycle' => 'SPOT', 'id' => 'ssn-00000001')
     expect(apply_node(exported)).to exit_with(0)
-    expect(apply_node(exported.merge('name' => 'copy', 'id' => nil))).to exit_with(4, 'login.password: is the placeh')
+    expect(apply_node(exported.except('id').merge('name' => 'copy'))).to exit_with(4, 'login.password: is the placeh')
     expect(sent).to be_empty
   end
 
