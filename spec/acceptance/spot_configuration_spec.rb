@@ -219,7 +219,7 @@ RSpec.describe 'spotinst_stateful_node_azure: configuration' do
   end
 
   it 'names what creation lacks' do
-    essentials.each_key { |key| expect_refusal(essentials.merge(key => nil), "#{key}: is needed to create") }
+    essentials.each_key { |key| expect_refusal(essentials.except(key), "#{key}: is needed to create") }
     expect_refusal(essentials.merge(strategy: {}), 'strategy.fallback_to_on_demand: is needed')
     expect_refusal(essentials.merge(vm_sizes: { od_sizes: ['a'] }), 'needs spot_sizes or spot_size_attributes')
   end
