@@ -13,7 +13,7 @@ use crate::model::{BundleName, Change, DeclarationFacts, Holder, Key, Ownership,
 
 /// On what Tautline created. Its value is the object's own key.
 const CREATED: &str = "tautline/created";
-/// Appended to that while no ownerless catalog holds the object.
+/// Appended to that while no ownerless catalog holds the object. It keeps version 0.1.0 from purging it.
 const OWNED: &str = ", owned";
 /// The prefix of each owner's label.
 const OWNER: &str = "tautline/owner.";
