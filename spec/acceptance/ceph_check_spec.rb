@@ -8,6 +8,7 @@ RSpec.describe 'tautline check' do
 
   let(:user) { unique('kube') }
   let(:key) { ceph.create_user(user, pool: pool) }
+  let(:guide) { Page.new('docs/monitoring.md', 'kube' => pool) }
 
   # A volume with a Secret of its own, on the image of its name.
   def create_static(volume, image: volume, login: { userID: user, userKey: key }, csi: {}, **spec)
@@ -26,7 +27,7 @@ RSpec.describe 'tautline check' do
   end
 
   def use_documented_rights
-    role = YAML.safe_load(File.read(File.join(Lab::ROOT, 'docs/monitoring.md'))[/^apiVersion: rbac.*?(?=```)/m])
+    role = YAML.safe_load(guide.block('yaml', 'ClusterRole'))
     rbac = '/apis/rbac.authorization.k8s.io/v1'
     install("#{rbac}/clusterroles", name, rules: role['rules'])
     install("#{rbac}/clusterrolebindings", name, roleRef: { kind: 'ClusterRole', name: name },
@@ -105,9 +106,12 @@ RSpec.describe 'tautline check' do
     expect(found(tautline('check')).grep(/stray|unseen/)).to eq(['credentials-rejected volume stray'])
   end
 
-  it 'reports drift with no write and no value, and is never healthy while it is blind' do
-    create_images('db')
+  it 'prints what the guide shows, reports drift with no write and no value, and is never healthy while it is blind' do
     create_static('db')
+    command, shown = guide.console.first
+    expect(tautline(*command.drop(1), '--output=table')).to exit_with(2, *shown.split("\n"))
+
+    create_images('db')
     secret = { kubernetes_secret: { db: { string_data: { userKey: 'hunter2' } } } }
     declared = { type => { db: { capacity: '512Mi' } }, **images("#{pool}/new", size: '1Mi'), **secret }
     site = write_file('site.yaml', JSON.generate(declared))

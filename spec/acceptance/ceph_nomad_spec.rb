@@ -5,9 +5,13 @@ RSpec.describe 'Ceph together with Nomad' do
   include_context 'with Ceph'
 
   let(:name) { unique('db') }
-  let(:user) { unique('nomad') }
+  let(:user) { pool }
   let(:key) { Ceph.new_key }
   let(:absent) { { ensure: 'absent' } }
+  let(:guide) do
+    Page.new('docs/ceph-under-nomad.md', 'nomad' => pool, 'archive' => name, 'ceph' => 'lab', '10Gi' => '4Mi',
+                                         'aes' => ceph.key_types.first)
+  end
 
   before { nomad.await_plugin }
 
@@ -20,6 +24,11 @@ RSpec.describe 'Ceph together with Nomad' do
 
   def client(**attributes)
     { ceph_client: { user => { caps: { mon: 'profile rbd', osd: "profile rbd pool=#{pool}" }, **attributes } } }
+  end
+
+  # The guide's manifest, with other parameters for its volume.
+  def guide_with(**parameters)
+    "#{guide.block('puppet')}Tautline::Nomad_rbd_volume <| |> { * => #{puppet_value(parameters)} }"
   end
 
   it 'has a registration follow its image, though a job names it' do
@@ -56,7 +65,7 @@ RSpec.describe 'Ceph together with Nomad' do
     ceph.rbd('cp', image, "#{pool}/moved")
     ceph.rbd('rm', image)
     expect_refusal(images(size: '1Mi'), "would lack the data of the volume '#{name}' in Nomad")
-    policy = File.read(File.join(Lab::ROOT, 'docs/monitoring.md'))[/^```hcl\n(.*?)^```/m, 1]
+    policy = Page.new('docs/monitoring.md').block('hcl')
     findings = tautline('check', env: { 'NOMAD_TOKEN' => nomad.token_with(policy) }).json
     expect(findings.select { |it| it['subject'].end_with?(name) }).to match([include('code' => 'image-missing')])
     expect(findings).to include(include('code' => 'orphan-image', 'subject' => "image #{pool}/moved"))
@@ -65,13 +74,15 @@ RSpec.describe 'Ceph together with Nomad' do
   end
 
   it 'registers a new image with the key that Ceph has, follows a rotation, and removes both' do
-    volume = { plugin_id: 'lab', cluster_id: 'main', pool: pool, key_from: user, capacity: '4Mi', manage_image: true,
-               rados_namespace: 'jobs' }
-    site = ->(**more) { manifest(client.merge('tautline::nomad_rbd_volume' => { name => volume.merge(more) })) }
+    site = ->(**more) { guide_with(rados_namespace: 'jobs', **more) }
     expect(puppet_apply(site.call, '--noop')).to exit_with(0, /(ensure: [^\n]*noop.*){3}/m)
     expect(puppet_apply(site.call)).to exit_with(2)
     expect([info("#{pool}/jobs/#{name}")['size'], nomad.secrets_seen(name)])
       .to eq([4 << 20, { 'userID' => user, 'userKey' => ceph.user(user)['key'] }])
+    expect(ceph.query('snap', 'ls', "#{pool}/jobs/#{name}").size).to eq(1)
+    job = nomad.post('jobs/parse', JobHCL: %(job "app" {\ngroup "app" {\n#{guide.block('hcl')}}\n}))
+    expect(job.dig('TaskGroups', 0, 'Volumes', 'data'))
+      .to include('Type' => 'csi', 'Source' => name, **nomad.csi_volume(name)['RequestedCapabilities'].first)
     expect(puppet_apply(site.call)).to be_quiet
 
     expect(tautline_apply(client(key: key, force: true))).to exit_with(2)

@@ -15,7 +15,7 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
   end
 
   def rollback(*options, to: "#{image}@monday")
-    tautline('rollback', to, *options)
+    tautline(*Page.new('docs/restoring.md', 'kube/db@before-upgrade' => to).arguments('tautline'), *options)
   end
 
   def kill_rollback_after(words)

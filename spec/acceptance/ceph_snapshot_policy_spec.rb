@@ -176,7 +176,7 @@ RSpec.describe 'ceph_rbd_snapshot_policy' do
     expect(taken(titles.first)).to match([a_new_one])
   end
 
-  it 'is overdue to check, with or without its file, and no drift while it is only due' do
+  it 'is no drift to check while it is only due, and then overdue until the guide is followed' do
     file = write_file('policy.json', policies(every: '1d', keep: 1).to_json)
     overdue = "snapshot-overdue image #{image}"
     take(aged(2))
@@ -186,6 +186,11 @@ RSpec.describe 'ceph_rbd_snapshot_policy' do
     expect(findings(file)).to be_empty
     ceph.rbd('snap', 'rename', "#{image}@#{aged(1.01)}", "#{image}@#{aged(1.2)}")
     expect([findings, findings(file)]).to all(eq([overdue]))
+
+    guide = Page.new('docs/snapshots.md', 'kube' => pool)
+    expect(puppet_apply(guide.block('puppet'))).to exit_with(2)
+    expect(tautline(*guide.arguments('tautline')).json.map { |it| it['name'][/\A#{image}@(.*)/, 1] }.compact)
+      .to contain_exactly(aged(1.2), a_new_one, 'before-upgrade')
   end
 
   it 'refuses what it could not carry out, before any write' do

@@ -14,7 +14,11 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
   let(:claim) { 'data-db-0' }
   let(:newer) { SecureRandom.bytes(2 << 20) }
   let(:restored) { data.ljust(newer.size, "\0") }
-  let(:parameters) { { claim: "#{namespace}/#{claim}", snapshot: 'monday' } }
+  let(:parameters) do
+    guide = Page.new('docs/restoring.md', 'shop/db' => "#{namespace}/#{claim}", 'before-upgrade' => 'monday')
+    words = guide.arguments('bolt plan run tautline::restore_volume --targets localhost')
+    words.to_h { |word| word.split('=') }.transform_keys(&:to_sym)
+  end
   let(:pod) do
     { containers: [{ name: 'app', image: 'app' }],
       volumes: [{ name: 'data', persistentVolumeClaim: { claimName: claim } }] }

@@ -6,7 +6,7 @@ RSpec.describe 'Ceph together with Kubernetes' do
   include_context 'with Ceph'
 
   let(:image) { "#{pool}/#{name}" }
-  let(:user) { unique('kube') }
+  let(:user) { pool }
   let(:key) { Ceph.new_key }
 
   def volume(**attributes)
@@ -45,8 +45,10 @@ RSpec.describe 'Ceph together with Kubernetes' do
     expect(live.dig('spec', 'capacity', 'storage')).to eq('16Mi')
 
     rotated = Ceph.new_key
-    expect(puppet_apply(site(key: rotated, capacity: '16Mi'), '--tags=ceph_client')).to exit_with(4, 'would lock out')
-    expect(puppet_apply(site(key: rotated, capacity: '16Mi'))).to exit_with(2)
+    rotation = Page.new('docs/rotating-keys.md', 'kube' => pool, 'db' => name, 'ceph-a:6789' => ceph.monitor,
+                                                 '10Gi' => '16Mi', "lookup('ceph_key')" => "'#{rotated}'")
+    expect(puppet_apply(rotation.block('puppet'), '--tags=ceph_client')).to exit_with(4, 'would lock out')
+    expect(puppet_apply(rotation.block('puppet'))).to exit_with(2)
     expect([ceph.user(user)['key'], secret_key("#{name}-ceph")]).to eq([rotated, rotated])
 
     expect(puppet_apply(site(ensure: 'absent'), '--noop').output).not_to include('Error: /')
@@ -62,18 +64,29 @@ RSpec.describe 'Ceph together with Kubernetes' do
     expect_change({ ceph_rbd_image: { image => absent }, ceph_client: { user => absent }, type => { name => absent } })
   end
 
-  it 'plans and applies the example, on a Ceph without its pool' do
-    example = File.read(File.join(Lab::ROOT, 'examples/ceph_volume.pp'))
+  it 'plans and applies the README and the example, on a Ceph without their pool' do
+    install_ceph_csi({ 'main' => [ceph.monitor] })
+    readme = Page.new('README.md', 'ceph-a:6789' => ceph.monitor, 'aes' => ceph.key_types.first)
+    example = File.read(File.join(Lab::ROOT, 'examples/ceph_volume.pp')).sub(/'ceph-a.*'/, "'#{ceph.monitor}'")
     planned = %w[rbd_pool client rbd_image rbd_snapshot rbd_snapshot_policy rbd_volume_source]
               .map { |it| /_#{it}\[.*\(noop\)/ }
     expect(puppet_apply(example, '--noop')).to exit_with(0, *planned)
+
+    write_file('db.pp', readme.block('puppet'))
+    (apply, _nothing), *reports = readme.console
+    expect(puppet(*apply.drop(1), '--detailed-exitcodes')).to exit_with(2)
+    await_bound('db')
+    taken = ceph.query('snap', 'ls', 'kube/db').first['name']
+    expect(reports.map { |words, _shown| tautline(*words.drop(1), '--output=table') })
+      .to match(reports.map { |_words, shown| exit_with(0, shown.sub(/tautline-auto-\S+/, taken).chomp) })
+
     expect(puppet_apply(example)).to exit_with(2)
     expect(puppet_apply(example)).to be_quiet
-    stored = cluster.get('/api/v1/namespaces/default/secrets/shop-ceph').dig('data', 'key').unpack1('m')
+    stored = cluster.get('/api/v1/namespaces/default/secrets/shop-ceph').dig('data', 'userKey').unpack1('m')
     expect([info('kube/shop@empty')['size'], ceph.user('kube')['key']]).to eq([10 << 30, stored])
   ensure
     ceph.delete_pool('kube')
-    cluster.delete('/api/v1/namespaces/default/secrets/shop-ceph')
+    %w[db shop].each { |volume| cluster.delete("/api/v1/namespaces/default/secrets/#{volume}-ceph") }
   end
 
   it 'keeps an empty pool while a volume names it, and removes the two in order' do

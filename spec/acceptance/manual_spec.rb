@@ -30,8 +30,8 @@ RSpec.describe 'the manual' do
     expect(descriptions.reject { |text| reference.include?(text) }).to be_empty
   end
 
-  # The tutorial's are applied by its own spec.
-  pages.reject { |page, _| page == 'docs/tutorial.md' }.each do |page, text|
+  # Other specs apply the manifests of these pages, and those within a guide's steps.
+  pages.except('README.md', 'docs/tutorial.md', 'docs/cloning.md').each do |page, text|
     text.scan(/^```puppet\n(.*?)^```/m).flatten.grep(/^\S+ \{ /).each.with_index(1) do |example, number|
       it "has a valid manifest in example #{number} of #{page}" do
         write_file('code/modules/shop/files/budget.yaml', '{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}')

@@ -100,8 +100,14 @@ RSpec.describe 'adopting volumes' do
       .to contain_exactly('0123', 'keyring', 'device')
   end
 
-  it 'names the target in each title, and prints a cluster once' do
-    hand_make(name, in_tree(name))
+  it 'prints what the guide shows, names the target in each title, and prints a cluster once' do
+    hand_make(name, csi(name, { fsType: 'ext4' }).merge(capacity: { storage: '10Gi' }))
+    Lab.await('the claim to bind') { live.dig('status', 'phase') == 'Bound' }
+    guide = Page.new('docs/adopting.md', 'db' => name, 'shop.pp' => 'shop.pp', 'shop' => shop, 'storage' => 'default')
+    expect(run_command('sh', '-c', guide.block('sh', '>shop.pp').sub('tautline', '"$TAUTLINE_BIN"'))).to exit_with(0)
+    expect(File.read("#{home}/shop.pp")).to eq(guide.block('puppet'))
+    expect(puppet(*guide.arguments('puppet'))).to be_quiet
+
     settings = { kubernetes: { kubeconfig: cluster.file('kubeconfig') } }
     environment.delete('KUBECONFIG')
     write_targets(prod: settings, twin: settings)

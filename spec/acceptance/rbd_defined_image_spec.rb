@@ -6,7 +6,7 @@ RSpec.describe "tautline::rbd_volume's image" do
   include_context 'with Ceph'
 
   let(:image) { "#{pool}/#{name}" }
-  let(:user) { unique('kube') }
+  let(:user) { pool }
   let!(:key) { ceph.create_user(user, pool: pool) }
 
   before do
@@ -48,14 +48,18 @@ RSpec.describe "tautline::rbd_volume's image" do
 
   context 'when it moves to another pool' do
     let(:other) { unique('pool') }
-    let(:move) { { pool: other, moved_from: image } }
+    let(:move) do
+      names = { 'kube' => pool, 'ssd' => other, 'db' => name, 'ceph-a:6789' => ceph.monitor, '10Gi' => '8Mi' }
+      Page.new('docs/moving.md', names).block('puppet')
+    end
 
     before { ceph.create_pool(other) }
 
     after { ceph.delete_pool(other) }
 
     it 'waits until the volume can follow, which then keeps its claim' do
-      puppet_apply(volume(wait: true))
+      installed << "/api/v1/namespaces/default/secrets/#{name}-ceph"
+      puppet_apply(volume(secret: nil, wait: true))
       ceph.write(image, 'precious')
       claim = await_bound['metadata']['uid']
       source = { type => { name => { image: name, pool: other } } }
@@ -70,7 +74,7 @@ RSpec.describe "tautline::rbd_volume's image" do
       cluster.delete('/api/v1/namespaces/default/pods')
       expect(ceph.query('ls', other)).to be_empty
 
-      expect(writes { expect(puppet_apply(volume(**move), '--noop').output).not_to include('Error') }).to be_empty
+      expect(writes { expect(puppet_apply(move, '--noop').output).not_to include('Error') }).to be_empty
       original = [pool, '', info['id']]
       intercept('[[ $call != *"migration prepare"* ]] || { real "$@"; kill -9 $PPID; exit; }')
       tautline_apply(moving.merge(source))
@@ -80,11 +84,11 @@ RSpec.describe "tautline::rbd_volume's image" do
       refused[{ type => { "#{name}-blank" => blank } }, 'was cut short']
 
       intercept('[[ $call != *"migration commit"* ]] || { real "$@"; kill -9 $PPID; exit; }')
-      expect(puppet_apply(volume(**move))).to exit_with(4)
+      expect(puppet_apply(move)).to exit_with(6, '/caps: changed', 'SIGKILL')
       intercept('')
       refused[images(size: '8Mi'), "has been moved to #{other}/#{name}"]
-      expect(puppet_apply(volume(**move))).to exit_with(2)
-      expect(puppet_apply(volume(**move))).to be_quiet
+      expect(puppet_apply(move)).to exit_with(2)
+      expect(puppet_apply(move)).to be_quiet
       expect(await_bound['metadata']['uid']).to eq(claim)
       expect(live.dig('spec', 'csi', 'volumeAttributes', 'pool')).to eq(other)
       expect(ceph.export("#{other}/#{name}")).to start_with('precious')

@@ -5,21 +5,18 @@ RSpec.describe "the manual's staging copy" do
   include_context 'with ceph-csi'
   include_context 'with Ceph'
 
-  let(:user) { unique('kube') }
   let(:namespaces) { %w[shop staging storage].to_h { |it| [it, unique(it)] } }
 
   before do
     install_ceph_csi({ 'main' => [ceph.monitor] })
-    ceph.create_user(user, pool: pool)
+    ceph.create_user(pool, pool: pool)
     ceph.import(image, data)
     namespaces.each_value { |it| cluster.create('/api/v1/namespaces', metadata: { name: it }) }
   end
 
   def recipe(generation)
-    names = { 'ceph-a:6789' => ceph.monitor, '10Gi' => '1Mi', 'kube' => pool, 'kube/db' => image, **namespaces }
-    File.read(File.join(Lab::ROOT, 'docs/cloning.md'))[/^```puppet\n(.*?)^```/m, 1]
-        .sub("key_from => 'kube'", "key_from => '#{user}'").sub('generation => 1', "generation => #{generation}")
-        .gsub(/(?<=')[^' ]+(?=')/) { |word| names.fetch(word, word) }
+    names = { 'ceph-a:6789' => ceph.monitor, '10Gi' => '1Mi', 'kube' => pool, **namespaces }
+    Page.new('docs/cloning.md', names).block('puppet').sub('generation => 1', "generation => #{generation}")
   end
 
   def checksum(name)

@@ -30,7 +30,7 @@ RSpec.describe 'replacing a bound RBD volume' do
   it 'moves it to ceph-csi under Puppet, with the steps under noop' do
     claim = create_bound
     install_ceph_csi
-    site = manifest(declare(driver: 'csi', replace: true))
+    site = "#{type} { '#{name}':\n#{Page.new('docs/ceph-csi.md', 'ceph-csi/rbd-user' => 'ceph').block('puppet')}}"
     writes = cluster.writes { expect(puppet_apply(site, '--noop')).to exit_with(0, /Step 3: set .* Retain/, 'Step 7') }
     expect(writes).to be_empty
     expect(puppet_apply(site)).to exit_with(2, /replaced, changing.*'in-tree'.* to .*'csi'/)

@@ -21,7 +21,9 @@ RSpec.describe 'tautline', type: :class do
 
   context 'with a file for the metrics of a check' do
     let(:params) do
-      { check_textfile: '/metrics/new.prom', check_files: ['/srv/a "b" \\ 5% $c'], install_from: 'module' }
+      guide = Page.new('docs/monitoring.md', '/var/lib/prometheus/node-exporter/tautline.prom' => '/metrics/new.prom')
+      YAML.safe_load(guide.block('yaml')).transform_keys { |key| key.delete_prefix('tautline::') }
+          .merge('check_files' => ['/srv/a "b" \\ 5% $c'], 'install_from' => 'module')
     end
     let(:facts) { super().merge(tautline_check_textfile: '/metrics/old.prom') }
 

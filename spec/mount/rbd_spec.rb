@@ -86,7 +86,8 @@ RSpec.describe 'an RBD volume in a pod' do
     expect(cluster.get("/api/v1/namespaces/default/secrets/#{name}-ceph")['data'].keys).to eq(['key'])
 
     monitors = [ceph.monitor.sub(/.*:/, 'ceph.invalid:')]
-    expect { expect(puppet_apply(volume(monitors: monitors, replace: true))).to exit_with(2, 'replaced') }
+    guide = Page.new('docs/changing-monitors.md', 'db' => name, "'ceph-b:6789', 'ceph-c:6789'" => "'#{monitors.first}'")
+    expect { expect(puppet_apply(guide.block('puppet'))).to exit_with(2, 'replaced') }
       .to(change { live.dig('metadata', 'uid') })
     expect(live.dig('spec', 'rbd', 'monitors')).to eq(monitors)
     expect(node.run(pod('cp /data/new /data/copy && cat /data/copy'))).to eq([text])
