@@ -1,6 +1,6 @@
 //! Tautline manages volumes and stateful nodes for Puppet, Bolt and the shell.
 //!
-//! `docs/architecture.md` explains how the parts fit and how to add a type.
+//! `docs/architecture.md` explains how the parts fit, and `CONTRIBUTING.md` how to add a type.
 
 mod backends;
 mod documents;

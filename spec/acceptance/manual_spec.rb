@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
 RSpec.describe 'the manual' do
-  pages = Dir['{README.md,CHANGELOG.md,docs/*.md,examples/**/README.md}', base: Lab::ROOT].to_h do |page|
+  pages = Dir['{*.md,docs/*.md,examples/**/README.md}', base: Lab::ROOT].grep_v('REFERENCE.md').to_h do |page|
     [page, File.read(File.join(Lab::ROOT, page), encoding: 'UTF-8')]
   end
 
