@@ -25,12 +25,12 @@ function tautline::executable_source(
     $source = { 'source' => $download['url'], 'checksum' => 'sha256', 'checksum_value' => $download['sha256'].downcase }
   } elsif "tautline-${platform}" in $in_module {
     $source = { 'source' => "puppet:///modules/tautline/tautline-${platform}" }
-  } elsif 'tautline' in $in_module or $in_module.empty {
-    # The user's own build, which the file server may also get from elsewhere.
+  } elsif $in_module.empty or ('tautline' in $in_module and binary_file('tautline/tautline').length > 0) {
+    # The user's own build, which the file server may also get from elsewhere. A release has an empty file in its place.
     $source = { 'source' => 'puppet:///modules/tautline/tautline' }
   } else {
     fail(@("END"/L))
-      The tautline module has no executable for ${platform}, which this node is. It has ${in_module}. \
+      The tautline module has no executable for ${platform}, which this node is. It has ${$in_module - 'tautline'}. \
       Build one with `cargo install --root /usr/local`, and set tautline::manage_install to false
       |- END
   }

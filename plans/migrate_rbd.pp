@@ -29,6 +29,7 @@ plan tautline::migrate_rbd (
   unless $host.length == 1 {
     fail_plan("Give one target, not ${host.length}", 'tautline/invalid')
   }
+  tautline::probe($host)
 
   $type = 'kubernetes_rbd_volume_source'
   $found = run_task('tautline::get', $host, 'type' => $type, 'names' => $names, 'target' => $tautline_target).first['resources']

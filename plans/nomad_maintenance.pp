@@ -41,6 +41,7 @@ plan tautline::nomad_maintenance (
   $type = 'nomad_node_state'
   $boot_id = 'cat /proc/sys/kernel/random/boot_id'
   $patience = { 'limit' => $ready_timeout / 2 + 1, 'interval' => 2 }
+  tautline::probe($via.lest || { $targets })
 
   # Every node is found before the first is drained.
   $stops = get_targets($targets).map |Target $host| {
@@ -84,12 +85,18 @@ plan tautline::nomad_maintenance (
         unless $is_back {
           fail_plan("it hasn't rebooted after ${ready_timeout} s", 'tautline/timeout')
         }
-        $is_ready = ctrl::do_until($patience) || {
-          $look = run_task('tautline::get', $door, 'type' => $type, 'names' => [$id], 'target' => $tautline_target, '_catch_errors' => true)
-          $look.first.value.dig('resources', 0, 'status') == 'ready'
+        # One task waits for the node. It runs again only if it fails early, as on a host that is still starting.
+        $deadline = Timestamp() + $ready_timeout
+        $wait = ctrl::do_until('interval' => 2) || {
+          # The maintenance may have installed or removed the executable.
+          tautline::probe($door)
+          $attempt = run_task('tautline::nomad_ready', $door,
+            'node' => $id, 'timeout' => max(0, Integer($deadline - Timestamp()) + 1), 'target' => $tautline_target, '_catch_errors' => true,
+          ).first
+          if $attempt.ok or Timestamp() >= $deadline { $attempt }
         }
-        unless $is_ready {
-          fail_plan("its node isn't ready after ${ready_timeout} s", 'tautline/timeout')
+        unless $wait.ok {
+          fail_plan("its node isn't ready: ${wait.error.message}", 'tautline/timeout')
         }
         run_task('tautline::apply', $door, "undrain ${host.name}",
           'resources' => { $type => { $id => { 'drain' => false, 'eligible' => $stop['eligible'] } } }, 'target' => $tautline_target,

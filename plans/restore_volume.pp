@@ -33,6 +33,7 @@ plan tautline::restore_volume (
   unless $host.length == 1 {
     fail_plan("Give one target, not ${host.length}", 'tautline/invalid')
   }
+  tautline::probe($host)
 
   $result = run_task('tautline::rbd_restore', $host, $claim,
     'claim' => $claim, 'snapshot' => $snapshot, 'again' => $again, 'abort' => $abort, 'force' => $force,

@@ -22,6 +22,11 @@ RSpec.describe 'picking the executable' do
     architectures.each { |name| write_file("code/modules/tautline/files/tautline-#{name}", name, mode: 0o755) }
   end
 
+  def bundle_release
+    bundle('x86_64', 'aarch64')
+    write_file('code/modules/tautline/files/tautline', '', mode: 0o755)
+  end
+
   def pose_as(hardware)
     facts = "#{home}/var/facts/lab.yaml"
     File.write(facts, File.read(facts).sub(/hardware: \w+/, "hardware: #{hardware}"))
@@ -37,14 +42,53 @@ RSpec.describe 'picking the executable' do
   end
 
   it "runs the module's own for this machine, in Puppet and in a task" do
-    bundle('x86_64', 'aarch64')
+    expect(task).to exit_with(1, 'tautline/not-installed', 'Install its .deb or RPM')
+    bundle_release
     FileUtils.cp(Commands.executable, "#{root}/files/tautline-#{native}")
     expect(puppet_apply(manifest(declare))).to exit_with(2, 'created')
     expect(task).to exit_with(0, 'present')
   end
 
+  # The files that Bolt uploads: those of the first implementation whose requirements the target has. It picks a
+  # folder's files from those of all implementations, so that some may come twice.
+  def uploads(metadata, features, remote)
+    offered = metadata['implementations']
+    listed = offered.flat_map { |it| it['files'] }.uniq
+    known = listed.flat_map { |file| Dir.glob(file.sub(%r{/\z}, '/*'), base: "#{home}/code/modules") }
+    expect(known).to include(*listed.grep_v(%r{/\z}))
+    chosen = offered.find { |it| it['remote'] == remote && (it['requirements'] - features).empty? }
+    chosen['files'].flat_map { |file| file.end_with?('/') ? known : file }.map { |file| File.basename(file) }
+  end
+
+  def expect_uploads(by_features)
+    tasks = (Dir["#{root}/tasks/*.json"] - ["#{root}/tasks/probe.json"]).map { |path| JSON.parse(File.read(path)) }
+    expect(tasks).not_to be_empty
+    tasks.product(by_features.to_a, [false, true]) do |metadata, (features, executables), remote|
+      files = uploads(metadata, features, remote)
+      expect(files).to include('task.sh')
+      expect(files - ['task.sh']).to match_array(executables)
+    end
+  end
+
+  it 'lets Bolt upload none where it is installed, and else only that of a probed host' do
+    probe = -> { run_command("#{root}/tasks/probe.sh").json }
+    pose_as('aarch64')
+    expect(probe.call).to eq('installed' => false, 'platform' => 'aarch64')
+    write_file('bin/tautline', 'installed', mode: 0o755)
+    expect(probe.call).to include('installed' => true)
+    expect(JSON.parse(File.read("#{root}/tasks/probe.json"))['files']).to eq(['tautline/files/task.sh'])
+
+    expect_uploads([] => [], %w[tautline-aarch64] => [])
+    bundle('aarch64')
+    expect_uploads([] => %w[tautline-aarch64], %w[tautline] => [])
+    bundle_release
+    expect(tautline('generate', root)).to exit_with(0)
+    expect_uploads([] => %w[tautline tautline-aarch64 tautline-x86_64], %w[tautline-aarch64 tautline] => [],
+                   %w[tautline-aarch64] => %w[tautline-aarch64], %w[tautline-x86_64] => %w[tautline-x86_64])
+  end
+
   it "installs the node's from the module, or says that there is none" do
-    bundle('x86_64', 'aarch64')
+    bundle_release
     pose_as('aarch64')
     expect([install.status, File.read(installed)]).to eq([2, 'aarch64'])
     FileUtils.rm(installed)

@@ -57,6 +57,15 @@ RSpec.describe 'the Bolt tasks' do
       expect(task('resolve_reference', source: 'nomad', filter: 'Name == "n1"')['value'])
         .to match([include('name' => 'n1', 'uri' => '127.0.0.1')])
     end
+
+    it 'wait in one task until a node is ready' do
+      early = Array.new(2) { [200, {}, JSON.generate(nomad.get('nodes').map { |it| it.merge('Status' => 'down') })] }
+      proxy = FaultProxy.open(nomad.url) { early.shift }
+      wait = { node: nomad.node_id, _target: { endpoint: proxy.url, token: nomad.token } }
+      expect(task('nomad_ready', timeout: 0, **wait)).to error('timeout', 'it is down')
+      expect(task('nomad_ready', timeout: 60, **wait)).to eq({})
+      expect(early).to be_empty
+    end
   end
 
   describe "for a remote target that is another back end's" do

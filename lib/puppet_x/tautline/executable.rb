@@ -15,7 +15,7 @@ module PuppetX
 
       # @return [String, nil]
       def find
-        candidates.find { |path| File.file?(path) && File.executable?(path) }
+        candidates.find { |path| File.file?(path) && File.size?(path) && File.executable?(path) }
       end
 
       # @return [Array] something that changes when another executable would be found
@@ -33,7 +33,10 @@ module PuppetX
       end
 
       def advice
-        return 'Include the tautline class, or set TAUTLINE_BIN.' if ARCHITECTURES.include?(platform)
+        if ARCHITECTURES.include?(platform)
+          return 'Include the tautline class, or set TAUTLINE_BIN. The module from the Forge or Git holds no ' \
+                 'executable, so it needs the .deb, the RPM or tautline::downloads.'
+        end
 
         "Releases are built for Linux on #{ARCHITECTURES.join(' and ')}, and this is #{platform}: " \
           'build it with `cargo install`.'
@@ -44,7 +47,7 @@ module PuppetX
         Etc.uname.values_at(:sysname, :machine).join('-').delete_prefix('Linux-')
       end
 
-      # The executables inside the module. The one without an architecture is the user's own build.
+      # The executables inside the module. The one without an architecture is the user's own build, or empty.
       def bundled
         ["#{BUNDLED}-#{platform}", BUNDLED]
       end

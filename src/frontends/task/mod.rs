@@ -2,6 +2,7 @@
 
 mod check;
 mod inventory;
+mod nomad_ready;
 mod nomad_snapshot;
 mod resources;
 mod rollback;
@@ -29,8 +30,8 @@ pub struct Definition {
     pub name: &'static str,
     /// Whether it changes anything, and so takes `--noop`.
     pub writes: bool,
-    /// Whether Bolt calls it as a plugin, and not a person.
-    pub plugin: bool,
+    /// Whether only a plan or the inventory calls it, and not a person.
+    pub private: bool,
     pub schema: fn() -> Value,
     run: for<'a> fn(&'a Session, Value, Mode) -> LocalBoxFuture<'a, Result<Value>>,
 }
@@ -39,7 +40,7 @@ const fn define<T: Task>(name: &'static str) -> Definition {
     Definition {
         name,
         writes: false,
-        plugin: false,
+        private: false,
         schema: schema_of::<T>,
         run: |session, parameters, mode| {
             Box::pin(async move { input::parse::<T>(parameters)?.run(session, mode).await })
@@ -47,7 +48,7 @@ const fn define<T: Task>(name: &'static str) -> Definition {
     }
 }
 
-pub static TASKS: [Definition; 10] = [
+pub static TASKS: [Definition; 11] = [
     define::<resources::Get>("get"),
     Definition { writes: true, ..define::<resources::Apply>("apply") },
     Definition { writes: true, ..define::<resources::Delete>("delete") },
@@ -55,9 +56,10 @@ pub static TASKS: [Definition; 10] = [
     Definition { writes: true, ..define::<rollback::RbdRollback>("rbd_rollback") },
     Definition { writes: true, ..define::<rollback::RbdRestore>("rbd_restore") },
     define::<resources::NomadNodes>("nomad_nodes"),
+    Definition { private: true, ..define::<nomad_ready::NomadReady>("nomad_ready") },
     Definition { writes: true, ..define::<nomad_snapshot::NomadSnapshot>("nomad_snapshot") },
     Definition { writes: true, ..define::<spot_node::SpotNode>("spot_node") },
-    Definition { plugin: true, ..define::<inventory::ResolveReference>("resolve_reference") },
+    Definition { private: true, ..define::<inventory::ResolveReference>("resolve_reference") },
 ];
 
 /// Runs a task on the standard input, which may add to the settings of `base`. The result has
