@@ -101,8 +101,9 @@ class tautline (
   $resources.each |String $type, Optional[Hash] $titles| {
     $titles.lest || { {} }.each |String $name, Optional[Hash] $given| {
       $attributes = $given.lest || { {} }
+      $is_own = $type =~ /(?i)\A(::)?(ceph_rbd_|ceph_client|kubernetes_|nomad_|spotinst_|tautline)/
       Resource[$type] { $name:
-        * => if $attributes['ensure'] == 'absent' { tautline::keep_blanks($attributes) } else { $attributes },
+        * => if $is_own and $attributes['ensure'] == 'absent' { tautline::keep_blanks($attributes) } else { $attributes },
       }
     }
   }

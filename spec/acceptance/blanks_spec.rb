@@ -22,8 +22,9 @@ RSpec.describe 'a blank where a place is expected' do
               tautline('set', 'kubernetes_config_map', stdin: changes)]).to all(exit_with(1, 'must not be empty'))
       expect([task('apply', content: text), task('delete', resources: removal, target: ' ')])
         .to all(error('invalid', 'must not be empty'))
-      { target: 'target => undef', namespace: 'metadata => { namespace => undef }' }.each do |place, blank|
-        resources = "{ kubernetes_config_map => { '#{name}' => { ensure => absent, #{blank} } } }"
+      { target: [:kubernetes_config_map, 'target => undef'], cluster_id: [type, 'cluster_id => undef'],
+        namespace: [:kubernetes_config_map, 'metadata => { namespace => undef }'] }.each do |place, (kind, blank)|
+        resources = "{ #{kind} => { '#{name}' => { ensure => absent, #{blank} } } }"
         expect(puppet_apply("class { 'tautline': manage_install => false, resources => #{resources} }").output)
           .to include("#{place}: must not be empty")
       end

@@ -60,6 +60,14 @@ RSpec.describe "Nomad's volume specifications" do
       plugin_id = "lab"
       #{capability}
       topology_request { required { topology { segments { ssd = true, rack = 1 } } } }
+      parameters {
+        kept = <<END
+        END\s
+        END
+        cut = <<-END
+      END
+        END
+      }
     HCL
     json = { Type: 'csi', ID: "#{name}-2", name: "#{name}-2", plugin_id: 'lab', capability: [NomadLab::WRITER],
              parameters: { a: 1.0, z: nil } }

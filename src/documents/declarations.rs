@@ -185,7 +185,7 @@ impl Inputs {
 /// [`places::keep_blanks`], also for the members of a bundle.
 pub fn keep_blanks(registry: &Registry, type_name: &str, attributes: &mut Attributes) {
     let Ok(found) = registry.find(type_name) else { return };
-    places::keep_blanks(found.descriptor(), attributes);
+    places::keep_blanks(Some(found.descriptor()), attributes);
     let members = attributes.get_mut("resources").filter(|_| type_name == bundle::TYPE);
     for (type_name, titles) in members.and_then(Value::as_object_mut).into_iter().flatten() {
         let members = titles.as_object_mut().into_iter().flat_map(|it| it.values_mut());

@@ -159,12 +159,25 @@ fn leaves_out_a_secret_whose_value_on_the_server_is_another() {
 
 #[test]
 fn refuses_a_blank_place_in_a_volume_specification() {
-    for key in ["namespace", "NodeID", "node_pool", "external_id", "host_path"] {
+    for (kind, key, place) in [
+        ("host", "namespace", "namespace"),
+        ("host", "NodeID", "node_id"),
+        ("host", "node_pool", "node_pool"),
+        ("host", "host_path", "host_path"),
+        ("host", "plugin_id", "plugin_id"),
+        ("csi", "external_id", "external_id"),
+    ] {
         for blank in [json!(""), Value::Null] {
-            let spec = json!({ "type": "host", "name": "a", key: blank });
+            let spec = json!({ "type": kind, "id": "a", "name": "a", key: blank });
             let error = volume_spec(&registry(), spec).err().unwrap();
-            assert_eq!(error.message, format!("{key}: must not be empty"));
+            assert_eq!(error.message, format!("{place}: must not be empty"));
         }
+    }
+    for spec in [
+        json!({ "type": "host", "id": "", "name": "a", "host_path": "/a", "plugin_id": "" }),
+        json!({ "type": "csi", "id": "a", "snapshot_id": "" }),
+    ] {
+        assert!(volume_spec(&registry(), spec.clone()).is_ok(), "{spec}");
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Translation;
 use super::fit::{self, blocks, take, take_text};
 use crate::engine::{Declaration, Registry};
-use crate::model::{Attributes, Error, Result, Role};
+use crate::model::{Attributes, Descriptor, Error, Result, Role};
 use crate::support::input::places;
 
 /// The keys that stand for a constraint's operator and value together.
@@ -16,8 +16,6 @@ const KEYS: &str = "id name namespace plugin_id capability capacity_min capacity
 const CSI_KEYS: &str =
     "external_id snapshot_id clone_id secrets context mount_options topology_request";
 const HOST_KEYS: &str = "host_path node_id node_pool capacity constraint";
-
-const PLACES: [&str; 5] = ["namespace", "node_id", "node_pool", "external_id", "host_path"];
 
 pub const MODES: [&str; 2] = ["access_mode", "attachment_mode"];
 
@@ -37,7 +35,8 @@ pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> 
     }
     let mut spec: Attributes = blocks(Some(document)).into_iter().flatten().collect();
     let is_csi = take_text(&mut spec, "type").is_some_and(|it| it.eq_ignore_ascii_case("csi"));
-    check_blanks(&spec)?;
+    let mut blanks = spec.clone();
+    blanks.retain(|_, value| value.is_null() || *value == "");
     modes_as_capability(&mut spec);
     let own = if is_csi { CSI_KEYS } else { HOST_KEYS };
     let known = || KEYS.split_whitespace().chain(own.split_whitespace());
@@ -53,6 +52,10 @@ pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> 
         true => ("nomad_csi_volume", "external_id", csi(&mut spec, &mut unused)?),
         false => ("nomad_dynamic_host_volume", "host_path", host(&mut spec, &mut unused)?),
     };
+    // To leave it out would mean new storage in place of the existing.
+    if blanks.keys().any(|key| fit::is_same_name(key, storage)) {
+        return Err(places::blank(storage));
+    }
     let storage = take(&mut spec, storage).map(|value| (storage.to_owned(), value));
     let (type_name, verb) = match storage {
         Some(_) => (format!("{base}_registration"), "register"),
@@ -61,6 +64,7 @@ pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> 
     spec.extend(storage);
 
     let descriptor = registry.find(&type_name)?.descriptor();
+    check_blanks(descriptor, &blanks)?;
     let outputs = descriptor.attributes.iter().filter(|it| it.role == Role::ReadOnly);
     unused.extend(outputs.filter_map(|it| take(&mut spec, &it.name).map(|_| it.name.clone())));
     let (attributes, unknown) = fit::attributes(descriptor, spec);
@@ -72,11 +76,15 @@ pub fn volume_spec(registry: &Registry, document: Value) -> Result<Translation> 
     Ok(Translation { declarations, omissions: Vec::from_iter(omission) })
 }
 
-/// To Nomad a blank is unset, which would mean the default place, or new storage in place of the existing.
-fn check_blanks(spec: &Attributes) -> Result<()> {
-    let mut blanks = spec.iter().filter(|(_, value)| value.is_null() || *value == "");
-    let is_place = |key: &str| PLACES.iter().any(|it| fit::is_same_name(it, key));
-    blanks.find(|(key, _)| is_place(key)).map_or(Ok(()), |(key, _)| Err(places::blank(key)))
+/// To Nomad a blank is unset, which would mean the default place.
+fn check_blanks(descriptor: &Descriptor, blanks: &Attributes) -> Result<()> {
+    let declared = descriptor.attributes.iter().filter_map(|it| {
+        let (_, value) = blanks.iter().find(|(key, _)| fit::is_same_name(key, &it.name))?;
+        Some((it.name.clone(), value.clone()))
+    });
+    let mut declared = declared.collect();
+    places::keep_blanks(Some(descriptor), &mut declared);
+    places::check_places(descriptor, &declared)
 }
 
 /// Before Nomad 1.1, a volume had one capability, whose modes stood at the top. Beside a block, Nomad ignores them.

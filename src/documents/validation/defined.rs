@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use super::signature;
 use super::site::Site;
-use crate::documents::declarations;
 use crate::engine::{Declaration, PLAIN_METAPARAMETERS, Registry};
 use crate::model::{Attributes, Descriptor, Error, Result, did_you_mean};
 use crate::support::input::Checker;
@@ -94,13 +93,6 @@ pub fn exists(type_name: &str) -> bool {
 pub fn is_own(type_name: &str) -> bool {
     type_name.starts_with("tautline::")
         || TYPES.iter().any(|it| strsim::damerau_levenshtein(it.name, type_name) <= 1)
-}
-
-/// As [`declarations::keep_blanks`]. Between them, the two types of volume have all the places.
-pub fn keep_blanks(registry: &Registry, resource: &mut Declaration) {
-    for defined in TYPES.iter().filter(|_| exists(&resource.type_name)) {
-        declarations::keep_blanks(registry, defined.volume.type_name, &mut resource.attributes);
-    }
 }
 
 /// What is wrong with a resource, as far as its values are known.

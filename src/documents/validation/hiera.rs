@@ -10,7 +10,7 @@ use super::site::{Site, is_own};
 use crate::documents::declarations::{self, Placed};
 use crate::engine::{Declaration, Problem, Registry, Session};
 use crate::model::{Error, Result};
-use crate::support::input::Source;
+use crate::support::input::{Source, places};
 
 const KEY: &str = "tautline::resources";
 
@@ -66,8 +66,10 @@ impl Level {
             joined.for_each(|(_, value)| *value = "".into());
             // To Puppet a blank is undef, so it would remove the thing in the default place.
             if it.attributes.get("ensure").is_some_and(|ensure| ensure == "absent") {
-                declarations::keep_blanks(registry, &it.type_name, &mut it.attributes);
-                defined::keep_blanks(registry, &mut it);
+                match defined::exists(&it.type_name) {
+                    true => places::keep_blanks(None, &mut it.attributes),
+                    false => declarations::keep_blanks(registry, &it.type_name, &mut it.attributes),
+                }
             }
             paths.push(under_key(&path));
             resources.push(it);

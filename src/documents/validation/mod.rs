@@ -14,7 +14,7 @@ use super::declarations::Inputs;
 use super::foreign;
 use crate::backends::kubernetes::objects::documents;
 use crate::engine::{Problem, Run, Session};
-use crate::model::Result;
+use crate::model::{Error, Result};
 use crate::support::input::{STANDARD_INPUT, Source};
 
 #[derive(Debug, Default)]
@@ -49,8 +49,8 @@ impl Findings {
             // Hiera too reads only a file's first document.
             let (index, first) = source.documents()?.into_iter().next().unwrap_or_default();
             if first.is_null() && source.name() == STANDARD_INPUT {
-                let warning = "standard input is empty: did the command before it fail?";
-                findings.warnings.push(warning.into());
+                return Err(Error::invalid("standard input is empty")
+                    .hint("See whether the command before it has failed"));
             } else if first["resources"].is_array() && first["edges"].is_array() {
                 findings.add(catalog::check(session, source.name(), first)?);
             } else if hiera::is_data(&first) {

@@ -91,6 +91,34 @@ fn a_blank_place_in_a_file_is_not_the_default_one() {
     }
     assert_errors(&[&volume(&["pool:"])], &[]);
     assert_errors(&[&volume(&["ensure: absent", "target:"])], &["db: f1:5: target: must not"]);
+    let defined =
+        "tautline::resources: {tautline::rbd_volume: {db: {ensure: absent, secret_namespace: }}}";
+    assert_errors(&[defined], &["db: f1:1: secret_namespace: must not"]);
+}
+
+#[test]
+fn a_key_that_has_swallowed_its_value_is_not_omitted() {
+    for (resources, path) in [
+        ("kubernetes_config_map: {a: {data: {key:marker}}}", "data.key…"),
+        ("kubernetes_secret: {a: {metadata: {labels: {key:marker}}}}", "metadata.labels.key…"),
+        ("kubernetes_pod: {a: {spec: {containers: [{image=marker}]}}}", "containers.0.[redacted]"),
+        (
+            "{apiVersion: a.test/v1, kind: A, metadata: {name: a}, spec: {size:marker}}",
+            "spec.size…",
+        ),
+    ] {
+        let errors = errors(&[resources]).concat();
+        assert!(errors.ends_with(&format!("{path}: has no value")), "{errors}");
+    }
+    assert_errors(&["kubernetes_config_map: {a: {data: {key: , 'a:b': c}}}"], &[]);
+}
+
+#[test]
+fn a_command_that_has_printed_nothing_does_not_pass() {
+    let limits = Limits { request_timeout: Duration::ZERO, concurrency: 1 };
+    let session = Session::new(Settings::new("/".into(), limits), registry());
+    let findings = Findings::of_sources(&session, vec![Source::new(STANDARD_INPUT, "\n".into())]);
+    assert_eq!(findings.unwrap_err().message, "standard input is empty");
 }
 
 #[test]

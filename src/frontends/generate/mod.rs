@@ -1,6 +1,7 @@
-//! Text that is generated from the types: the module's Ruby files and tasks.
+//! Text that is generated from the types: the module's Ruby files, its tasks and a function.
 
 mod data_type;
+mod puppet;
 mod ruby;
 mod tasks;
 
@@ -31,6 +32,7 @@ pub fn write(registry: &Registry, module: &Path) -> Result<()> {
         save(&format!("tasks/{name}.json"), metadata)?;
         save(&format!("tasks/{name}.sh"), tasks::script(name))?;
     }
+    save("functions/keep_blanks.pp", puppet::keep_blanks())?;
     save("lib/puppet_x/tautline/version.rb", ruby::version_file())
 }
 

@@ -133,7 +133,10 @@ impl<'a> Reader<'a> {
         } else if self.eat("[") {
             self.list(deeper(depth)?)
         } else if self.eat("<<") {
-            self.heredoc().map(Value::from).ok_or_else(|| invalid("a heredoc has no end"))
+            let hint = "End it with its marker alone on a line. After <<-, indent that line";
+            self.heredoc()
+                .map(Value::from)
+                .ok_or_else(|| invalid("a heredoc has no end").hint(hint))
         } else if self.rest.starts_with('"') {
             self.text().map(Value::from)
         } else {
@@ -182,7 +185,8 @@ impl<'a> Reader<'a> {
         String::from_utf8(bytes).map_err(|_| bad_escape())
     }
 
-    /// What follows `<<`. With `<<-`, lines lose the indentation of the closing marker, if all have it.
+    /// What follows `<<`. The indentation of the closing marker is a part of the text. With `<<-`, there has to be
+    /// some, and the lines lose it instead, if all have it.
     fn heredoc(&mut self) -> Option<String> {
         let is_indented = self.eat("-");
         let marker = self.take_while(|c| c.is_alphanumeric() || c == '_');
@@ -190,13 +194,21 @@ impl<'a> Reader<'a> {
         if marker.is_empty() || !header.trim().is_empty() {
             return None;
         }
-        let body = rest.split_inclusive('\n').take_while(|line| line.trim() != marker);
+        let closes = |line: &str| {
+            let indent = line.trim_end_matches(['\r', '\n']).strip_suffix(marker);
+            indent.is_some_and(|it| it.trim_ascii().is_empty() && !(is_indented && it.is_empty()))
+        };
+        let body = rest.split_inclusive('\n').take_while(|line| !closes(line));
         let (body, last) = rest.split_at(body.map(str::len).sum());
         let (indent, rest) = last.split_once(marker)?;
         self.rest = rest;
-        let dedents = is_indented && body.lines().all(|line| line.starts_with(indent));
-        let indent = if dedents { indent } else { "" };
-        Some(body.lines().flat_map(|it| [it.strip_prefix(indent).unwrap_or(it), "\n"]).collect())
+        let (margin, end) = match is_indented {
+            true if body.lines().all(|line| line.starts_with(indent)) => (indent, ""),
+            true => ("", ""),
+            false => ("", indent),
+        };
+        let lines = body.lines().flat_map(|it| [it.strip_prefix(margin).unwrap_or(it), "\n"]);
+        Some(lines.chain([end]).collect())
     }
 }
 
@@ -280,6 +292,21 @@ mod tests {
         );
         check("a = [-010, 0X10, -0x10]", json!({"a": [-8, 16, -16]}));
         check("a\u{a0}=\u{a0}<<E \r\nx\r\nE\r\n", json!({"a": "x\n"}));
+    }
+
+    #[test]
+    fn a_heredoc_ends_where_it_does_for_nomad() {
+        for (heredoc, text) in [
+            ("E\n x\n  E", Some(" x\n  ")),
+            ("E\nE \n\u{a0}E\nxE\nE", Some("E \n\u{a0}E\nxE\n")),
+            ("-E\nx\nE\n E", Some("x\nE\n")),
+            ("-E\n x\n\n y\n E", Some(" x\n\n y\n")),
+            ("E\nx\nE ", None),
+            ("-E\nx\nE", None),
+        ] {
+            let read = parse(&format!("a = <<{heredoc}\n")).ok();
+            assert_eq!(read, text.map(|it| json!({ "a": it })), "{heredoc}");
+        }
     }
 
     #[test]

@@ -5,8 +5,9 @@ use serde_json::Value;
 
 use crate::model::{Attributes, Descriptor, Error, Result, Role, json_types};
 
-/// The attributes and task parameters that say which thing is meant, where it is, or where its data comes from.
-const PLACES: [&str; 29] = [
+/// The attributes, and the parameters of tasks and defined types, that say which thing is meant, where it is, or where
+/// its data comes from. The module's `tautline::keep_blanks` is generated from these lists.
+pub const PLACES: [&str; 32] = [
     "name",
     "id",
     "volume_id",
@@ -26,10 +27,13 @@ const PLACES: [&str; 29] = [
     "cluster_id",
     "pool",
     "data_pool",
+    "rados_namespace",
     "image",
     "claim",
     "volume",
     "secret_ref",
+    "secret",
+    "secret_namespace",
     "container",
     "source",
     "clone_of",
@@ -42,7 +46,7 @@ const PLACES: [&str; 29] = [
 const MAY_BE_NONE: [&str; 3] = ["claim", "clone_id", "snapshot_id"];
 
 /// The hashes that may hold an object's namespace.
-const NAMESPACED: [(&str, &str); 4] = [
+pub const NAMESPACED: [(&str, &str); 4] = [
     ("metadata", "/namespace"),
     ("content", "/metadata/namespace"),
     ("claim", "/namespace"),
@@ -58,12 +62,18 @@ fn is_place(descriptor: &Descriptor, name: &str) -> bool {
             .is_some_and(|it| it.role != Role::ReadOnly && takes_text(&it.schema))
 }
 
-/// For a declaration in a file: turns each place without a value into blank text, lest it count as omitted.
-pub fn keep_blanks(descriptor: &Descriptor, attributes: &mut Attributes) {
+/// What stands for a place without a value.
+pub fn blank_text(name: &str) -> &'static str {
+    if MAY_BE_NONE.contains(&name) { " " } else { "" }
+}
+
+/// For a declaration in a file: turns each place without a value into blank text, lest it count as omitted. A defined
+/// type has no descriptor.
+pub fn keep_blanks(descriptor: Option<&Descriptor>, attributes: &mut Attributes) {
     for (name, value) in attributes {
-        if value.is_null() && is_place(descriptor, name) {
-            // Not `''`, which for some has a meaning.
-            *value = " ".into();
+        if value.is_null() && descriptor.map_or(PLACES.contains(&&**name), |it| is_place(it, name))
+        {
+            *value = blank_text(name).into();
         }
         let pointer = NAMESPACED.iter().find(|(holder, _)| holder == name).map(|(_, it)| it);
         if let Some(namespace @ Value::Null) = pointer.and_then(|it| value.pointer_mut(it)) {

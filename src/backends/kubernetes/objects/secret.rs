@@ -37,8 +37,7 @@ pub fn live(wanted: &Wanted, object: &Object) -> Vec<String> {
     [own, former.texts(), places.values(&comparable(whole))].concat()
 }
 
-/// Refuses a key that has swallowed its value, as in `{password:VALUE}`. The server would quote it, or, as it has no
-/// value, never see it.
+/// Refuses a key of a Secret that may have swallowed its value, as in `{password:VALUE}`. The server would quote it.
 pub fn check_keys(fields: &Value) -> Result<()> {
     const FIELDS: [&str; 6] = ["metadata", "data", "stringData", "type", "immutable", "status"];
     let is_name = |key: &str| key.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
@@ -48,13 +47,9 @@ pub fn check_keys(fields: &Value) -> Result<()> {
                 .hint(JOINED_HINT)
                 .then("A Secret's values belong under stringData"));
         }
-        let invalid = match field.as_str() {
-            "data" | "stringData" => {
-                tree::entries(value).map(|(key, _)| key).find(|key| !is_name(key))
-            }
-            _ => joined_without_value(value),
-        };
-        if let Some(key) = invalid {
+        let holds_values = ["data", "stringData"].contains(&field.as_str());
+        if let Some((key, _)) = tree::entries(value).find(|(key, _)| holds_values && !is_name(key))
+        {
             let problem = format!("{} is not a valid key", shown_key(key));
             let hint = match is_joined(key) {
                 true => JOINED_HINT,
@@ -64,13 +59,6 @@ pub fn check_keys(fields: &Value) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn joined_without_value(value: &Value) -> Option<&String> {
-    tree::entries(value).find_map(|(key, inner)| match inner {
-        Value::Null => Some(key).filter(|key| is_joined(key)),
-        _ => joined_without_value(inner),
-    })
 }
 
 /// Moves `stringData` into `data`. The server would too, but it then can't tell when a key is dropped.

@@ -10,7 +10,7 @@ use crate::backends::kubernetes::api::{
     BuiltIn, Context, Identity, Kind, KindName, names, split_title, tree,
 };
 use crate::model::{Attributes, Error, Result, short_hash};
-use crate::support::input::{Source, places};
+use crate::support::input::{JOINED_HINT, Source, is_joined, places, shown_key};
 
 pub const TIME_TO_LIVE: tree::Path<'static> = &["spec", "ttlSecondsAfterFinished"];
 
@@ -114,6 +114,9 @@ impl Wanted {
     fn new(identity: Identity, mut fields: Value, spelling: Spelling) -> Result<Self> {
         if identity.kind.built_in() == BuiltIn::Secret {
             secret::check_keys(&fields)?;
+        }
+        if let Some(path) = joined_key(&fields) {
+            return Err(Error::at(&path, "has no value").hint(JOINED_HINT));
         }
         tree::drop_nulls(&mut fields);
         live::drop_bookkeeping(&mut fields);
@@ -249,6 +252,17 @@ fn parse(content: Value) -> Result<Value> {
         (_, others) => Err(Error::at("content", format!("holds {} documents", others + 1))
             .hint("Declare one resource for each; `tautline convert` writes them")),
     }
+}
+
+/// The path of a key that has swallowed its value, as in `{key:value}`. Having none, it would count as omitted.
+fn joined_key(value: &Value) -> Option<String> {
+    let in_entries = tree::entries(value).find_map(|(key, inner)| match inner {
+        Value::Null => is_joined(key).then(|| shown_key(key)),
+        _ => joined_key(inner).map(|path| format!("{key}.{path}")),
+    });
+    let mut items = tree::items(value).iter().enumerate();
+    in_entries
+        .or_else(|| items.find_map(|(index, it)| Some(format!("{index}.{}", joined_key(it)?))))
 }
 
 fn in_content(error: Error) -> Error {
