@@ -44,6 +44,9 @@ RSpec.describe 'reaching a cluster' do
     expect(puppet_apply(manifest(type => resources), env: { 'KUBECONFIG' => '/none' })).to exit_with(2)
     expect(tautline('get', type, "cert//#{name}-file").json).to match([include('image' => 'file')])
     expect(look('--target', 'crt')).to exit_with(1, "Did you mean 'cert'?")
+    write_targets(both: { kubernetes: server.merge(token: 'a', token_file: 'token') },
+                  lax: { kubernetes: { server: cluster.url, token_file: 'token', skip_verify: true } })
+    expect(tautline('doctor')).to exit_with(1, 'only one of token and token_file', 'certificate is not verified')
   end
 
   it "uses a pod's service account" do

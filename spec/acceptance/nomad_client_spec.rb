@@ -44,11 +44,17 @@ RSpec.describe 'the Nomad client' do
       }.each { |section, message| expect(nodes_at({ address: nomad.url }.merge(section))).to exit_with(1, message) }
     end
 
-    it "sends the token to any http:// address, as Nomad's CLI does, and doctor says so" do
-      remote = { 'NOMAD_ADDR' => nomad.url.sub('127.0.0.1', '0.0.0.0') }
-      expect(nodes(remote)).to exit_with(0, 'n1')
-      expect(tautline('doctor', env: remote)).to exit_with(0, 'in clear text')
+    # 0.0.0.0 leads to this machine's own listeners, but no client takes it for loopback.
+    it 'gives its token to an http:// address only on loopback, unless it is told that the network is safe' do
+      proxy = proxy_nomad { nil }
+      remote = { 'NOMAD_ADDR' => proxy.url.sub('127.0.0.1', '0.0.0.0') }
+      expect(nodes(remote)).to exit_with(1, 'would get the credentials in clear text', 'allow_plain_http')
+      expect(proxy.requests).to be_empty
+      expect(nodes(remote.merge('NOMAD_TOKEN' => nil))).to exit_with(1, '403')
+      allowed = remote.merge('TAUTLINE_NOMAD_ALLOW_PLAIN_HTTP' => 'true')
+      expect(tautline('doctor', env: allowed)).to exit_with(0, 'in clear text')
       expect(tautline('doctor').output).not_to include('in clear text')
+      expect(nodes_at(address: remote['NOMAD_ADDR'], allow_plain_http: true)).to exit_with(0, 'n1')
     end
 
     it 'reaches a Unix socket, and reuses few connections' do

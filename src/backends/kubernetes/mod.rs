@@ -65,7 +65,7 @@ impl Backend for Client {
     }
 
     async fn diagnose(&self) -> Diagnosis {
-        let mut diagnosis = Diagnosis::new(&self.origin, &self.endpoint.address);
+        let mut diagnosis = self.endpoint.diagnosis(&self.origin);
         diagnosis.error = doctor::examine(self, &mut diagnosis).await.err();
         diagnosis
     }

@@ -16,7 +16,7 @@ use crate::model::{
 };
 use crate::settings::{Limits, Target};
 use crate::support::rbd::CEPH;
-use crate::transport::http::{Endpoint, Request, is_exposed};
+use crate::transport::http::{Endpoint, Request};
 
 #[async_trait]
 impl Backend for Client {
@@ -34,7 +34,6 @@ impl Backend for Client {
             origin,
             region: config.region.filter(|region| !region.is_empty()),
             namespace: config.namespace.filter(|name| !matches!(name.as_str(), "" | "*")),
-            verifies_tls: !config.skip_verify,
         })
     }
 
@@ -69,20 +68,13 @@ impl Backend for Client {
     }
 
     async fn diagnose(&self) -> Diagnosis {
-        let mut diagnosis = Diagnosis::new(&self.origin, &self.endpoint.address);
+        let mut diagnosis = self.endpoint.diagnosis(&self.origin);
         diagnosis.error = examine(self, &mut diagnosis).await.err();
         diagnosis
     }
 }
 
 async fn examine(client: &Client, diagnosis: &mut Diagnosis) -> Result<()> {
-    if !client.verifies_tls {
-        diagnosis.findings.push("the server's certificate is not verified".into());
-    }
-    if is_exposed(&client.endpoint.address, None) {
-        let finding = "requests cross the network in clear text, with any token; use https://";
-        diagnosis.findings.push(finding.into());
-    }
     // This needs no token, so it tells a wrong address or region from a wrong token.
     client.call(Request::get("/v1/status/leader"), "nothing").await?.json::<String>()?;
     diagnosis.server = Some("Nomad".into());

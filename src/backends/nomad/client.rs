@@ -23,7 +23,6 @@ pub struct Client {
     pub(super) region: Option<String>,
     /// The namespace that the settings name, if any.
     pub namespace: Option<String>,
-    pub verifies_tls: bool,
 }
 
 impl Client {

@@ -16,8 +16,10 @@ use crate::transport::http::{Pem, Tls, WebTransport, basic, secret_header};
 
 const DEFAULT_ADDRESS: &str = "http://127.0.0.1:4646";
 
-/// Each variable that Nomad's CLI honours, and the key that says the same.
-const VARIABLES: [(&str, &str); 11] = [
+const ALLOW_PLAIN_HTTP: &str = "TAUTLINE_NOMAD_ALLOW_PLAIN_HTTP";
+
+/// Each variable that Nomad's CLI honours, one of our own, and the keys that say the same.
+const VARIABLES: [(&str, &str); 12] = [
     ("NOMAD_ADDR", "address"),
     ("NOMAD_TOKEN", "token"),
     ("NOMAD_REGION", "region"),
@@ -29,6 +31,7 @@ const VARIABLES: [(&str, &str); 11] = [
     ("NOMAD_CLIENT_KEY", "client_key"),
     ("NOMAD_TLS_SERVER_NAME", "tls_server_name"),
     ("NOMAD_SKIP_VERIFY", "skip_verify"),
+    (ALLOW_PLAIN_HTTP, "allow_plain_http"),
 ];
 
 /// The keys of a target's `nomad` section.
@@ -47,7 +50,10 @@ pub struct Config {
     client_key: Option<PathBuf>,
     tls_server_name: Option<String>,
     #[serde(default)]
-    pub skip_verify: bool,
+    skip_verify: bool,
+    /// An agent has no TLS by default, and the network to it may be encrypted instead.
+    #[serde(default)]
+    allow_plain_http: bool,
 }
 
 impl Config {
@@ -73,7 +79,9 @@ impl Config {
             let Some(text) = variable(name) else { continue };
             let not_boolean = || Error::settings(format!("{name} must be true or false"));
             let value = match key {
-                "skip_verify" => go_boolean(&text).ok_or_else(not_boolean)?.into(),
+                "skip_verify" | "allow_plain_http" => {
+                    go_boolean(&text).ok_or_else(not_boolean)?.into()
+                }
                 _ => text.into(),
             };
             section.insert(key.into(), value);
@@ -109,9 +117,15 @@ pub fn open(config: &Config) -> Result<(WebTransport, String)> {
         let transport = WebTransport::at_socket(socket.as_ref())?;
         return Ok((transport.signed_with(credentials), address.into()));
     }
-    let transport = WebTransport::new(address, &tls(config)?, None)?;
+    let transport = WebTransport::new(address, &tls(config)?, None)?.signed_with(credentials);
     let address = transport.base.clone();
-    Ok((transport.signed_with(credentials), address))
+    if config.allow_plain_http {
+        return Ok((transport, address));
+    }
+    let consent = format!(
+        "If the network is encrypted or trusted, set allow_plain_http: true beside the address, or {ALLOW_PLAIN_HTTP}=true"
+    );
+    Ok((transport.confidential_if_signed().map_err(|error| error.then(consent))?, address))
 }
 
 fn credentials(config: &Config) -> Result<HeaderMap> {

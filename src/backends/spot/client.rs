@@ -43,7 +43,8 @@ impl Backend for Client {
             (None, Some(url)) => (url, URL_VARIABLE),
             (None, None) => (PUBLIC_URL.into(), PUBLIC_URL),
         };
-        let transport = WebTransport::confidential(&url, &Tls::default())
+        let transport = WebTransport::new(&url, &Tls::default(), None)
+            .and_then(WebTransport::confidential)
             .map_err(|error| error.during(url_origin))?
             .signed_with(HeaderMap::from_iter([(header::AUTHORIZATION, bearer)]));
         let endpoint = Endpoint::new(transport.base.clone(), transport, target.limits);
@@ -55,7 +56,7 @@ impl Backend for Client {
     }
 
     async fn diagnose(&self) -> Diagnosis {
-        let mut diagnosis = Diagnosis::new(&self.credentials.origin, &self.endpoint.address);
+        let mut diagnosis = self.endpoint.diagnosis(&self.credentials.origin);
         let account = self.credentials.account.as_deref();
         if account.is_none() {
             let finding = "no account is set, so Spot may refuse, or use the organization's oldest";

@@ -17,7 +17,7 @@ const PROFILE_VARIABLES: [&str; 2] = ["SPOTINST_CREDENTIALS_PROFILE", "SPOTINST_
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Section {
-    token: Option<String>,
+    token: Option<Secret>,
     token_file: Option<PathBuf>,
     account: Option<String>,
     pub url: Option<String>,
@@ -53,7 +53,7 @@ impl Credentials {
         let only = |token, origin| Self::new(Keys { token: Some(token), account: None }, origin);
         let found = match (token, token_file, credentials_file.is_some() || profile.is_some()) {
             (None, None, false) => return Ok(None),
-            (Some(token), None, false) => only(token.clone(), target.origin.clone()),
+            (Some(token), None, false) => only(token.expose().into(), target.origin.clone()),
             (None, Some(file), false) => {
                 let path = target.path(file);
                 only(read_non_empty(&path)?, path.display().to_string())

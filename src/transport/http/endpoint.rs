@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::retries::{Retries, Setback};
 use super::{Proxy, Reply, Request, tls};
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Diagnosis, Error, ErrorKind, Result};
 use crate::settings::Limits;
 use crate::transport::{Gate, Tally};
 
@@ -52,6 +52,11 @@ pub trait Transport: Send + Sync + 'static {
     fn proxy(&self) -> Option<&Proxy> {
         None
     }
+
+    /// Why others may read or forge the requests, for `doctor` to say.
+    fn weakness(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// One server, with the deadline, retries and circuit breaker that every request to it goes through.
@@ -65,6 +70,12 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn new(address: impl Into<String>, transport: impl Transport, limits: Limits) -> Self {
         Self { address: address.into(), transport: Box::new(transport), gate: Gate::new(limits) }
+    }
+
+    /// What `doctor` knows before it asks the server. `origin` is where the settings came from.
+    pub fn diagnosis(&self, origin: &str) -> Diagnosis {
+        let findings = Vec::from_iter(self.transport.weakness().map(String::from));
+        Diagnosis { findings, ..Diagnosis::new(origin, &self.address) }
     }
 
     /// Sends a request. A write is sent again only if it surely had no effect: it never left, or

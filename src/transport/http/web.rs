@@ -31,6 +31,7 @@ pub struct WebTransport {
     pub base: String,
     pub proxy: Option<Proxy>,
     headers: HeaderMap,
+    skips_verification: bool,
 }
 
 impl WebTransport {
@@ -48,24 +49,34 @@ impl WebTransport {
             None => pool::open(config, proxy.as_ref())?,
         };
         let headers = address.basic()?.map(|login| (header::AUTHORIZATION, login));
-        Ok(Self { pool, base: address.to_string(), proxy, headers: headers.into_iter().collect() })
-    }
-
-    /// As [`Self::new`], for a server that is of no use without credentials. They must not be exposed.
-    pub fn confidential(address: &str, tls: &Tls) -> Result<Self> {
-        let transport = Self::new(address, tls, None)?;
-        if is_exposed(address, None) {
-            let problem = format!("{} would get the credentials in clear text", transport.base);
-            return Err(
-                Error::settings(problem).hint("Use https://. Only loopback may use http://")
-            );
-        }
-        Ok(transport)
+        let (base, headers) = (address.to_string(), headers.into_iter().collect());
+        let skips_verification = tls.skip_verify && is_secure(&address);
+        Ok(Self { pool, base, proxy, headers, skips_verification })
     }
 
     pub fn at_socket(socket: &Path) -> Result<Self> {
         let pool = pool::open_socket(Tls::default().config(false)?, socket)?;
-        Ok(Self { pool, base: "http://localhost".into(), proxy: None, headers: HeaderMap::new() })
+        let (base, headers) = ("http://localhost".into(), HeaderMap::new());
+        Ok(Self { pool, base, proxy: None, headers, skips_verification: false })
+    }
+
+    /// Refuses an address that [is exposed](is_exposed), as the requests will hold credentials.
+    pub fn confidential(self) -> Result<Self> {
+        if is_exposed(&self.base, self.proxy.as_ref()) {
+            let problem = format!("{} would get the credentials in clear text", self.base);
+            let hint = "Use https://. Only loopback gets them over http://";
+            return Err(Error::settings(problem).hint(hint));
+        }
+        Ok(self)
+    }
+
+    /// As [`confidential`](Self::confidential), for a server that may need no credentials.
+    pub fn confidential_if_signed(self) -> Result<Self> {
+        if self.headers.values().any(HeaderValue::is_sensitive) {
+            self.confidential()
+        } else {
+            Ok(self)
+        }
     }
 
     /// Sends these headers with every request. They override a login in the address.
@@ -112,11 +123,30 @@ impl Transport for WebTransport {
     fn proxy(&self) -> Option<&Proxy> {
         self.proxy.as_ref()
     }
+
+    fn weakness(&self) -> Option<&'static str> {
+        match is_exposed(&self.base, self.proxy.as_ref()) {
+            true => Some("requests cross the network in clear text; use https://"),
+            false => self.skips_verification.then_some("the server's certificate is not verified"),
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_login_in_the_address_is_a_credential_too() {
+        for (address, is_taken) in [
+            ("http://lab.test", true),
+            ("http://ann:word@lab.test", false),
+            ("http://ann:word@localhost", true),
+        ] {
+            let transport = WebTransport::new(address, &Tls::default(), None).unwrap();
+            assert_eq!(transport.confidential_if_signed().is_ok(), is_taken, "{address}");
+        }
+    }
 
     #[test]
     fn only_tls_and_loopback_keep_requests_private() {

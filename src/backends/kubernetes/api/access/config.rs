@@ -47,6 +47,9 @@ pub fn find(target: &Target) -> Result<Access> {
     if sources.into_iter().filter(|given| *given).count() > 1 {
         return invalid("give only one of kubeconfig, server and in_cluster");
     }
+    if section.token.is_some() && section.token_file.is_some() {
+        return invalid("give only one of token and token_file");
+    }
     if section.server.is_some() {
         let (cluster, user) = section.into_entries(target);
         return Ok(Access { cluster, user, origin: target.origin.clone(), ambiguity: None });
@@ -152,8 +155,7 @@ impl Section {
         };
         let user = User {
             token: self.token.as_ref().map(Secret::expose).into(),
-            // Here, unlike in a kubeconfig, the token overrides the file.
-            token_file: file(self.token_file.filter(|_| self.token.is_none())),
+            token_file: file(self.token_file),
             client_certificate: file(self.client_cert),
             client_key: file(self.client_key),
             ..User::default()

@@ -132,7 +132,8 @@ impl<'a> Issuer<'a> {
     }
 
     async fn send(&self, url: &str, headers: HeaderMap, request: Request) -> Result<Reply> {
-        let transport = WebTransport::confidential(url, &self.tls)?.signed_with(headers);
+        let transport =
+            WebTransport::new(url, &self.tls, None)?.confidential()?.signed_with(headers);
         let limits = Limits { request_timeout: self.deadline, concurrency: 1 };
         Endpoint::new(transport.base.clone(), transport, limits).send(&request).await
     }

@@ -16,6 +16,7 @@ pub struct KubeTransport {
     /// The server's URL, without credentials.
     pub address: String,
     proxy: Option<Proxy>,
+    weakness: Option<&'static str>,
     cluster: Cluster,
     user: User,
     /// Whether the user has credentials that are held back, as they would travel in clear text.
@@ -40,9 +41,9 @@ impl KubeTransport {
         // Like kubectl, go on without them: the server may be a `kubectl proxy`, which needs none.
         let user = if withholds { user.without_credentials() } else { user };
         let web = sign_in(&cluster, &user, deadline).await?;
-        let (address, proxy) = (web.base.clone(), web.proxy.clone());
+        let (address, proxy, weakness) = (web.base.clone(), web.proxy.clone(), web.weakness());
         let signed_in = Mutex::new(SignedIn { web, generation: 0, worked: false });
-        Ok(Self { address, proxy, cluster, user, withholds, deadline, signed_in })
+        Ok(Self { address, proxy, weakness, cluster, user, withholds, deadline, signed_in })
     }
 
     /// The connection pool to retry with after `used` got a 401. `None` if signing in again wouldn't help.
@@ -85,6 +86,10 @@ impl Transport for KubeTransport {
     fn proxy(&self) -> Option<&Proxy> {
         self.proxy.as_ref()
     }
+
+    fn weakness(&self) -> Option<&'static str> {
+        self.weakness
+    }
 }
 
 fn wants_credentials(response: &http::Response<Bytes>) -> bool {
@@ -108,5 +113,5 @@ async fn sign_in(cluster: &Cluster, user: &User, deadline: Duration) -> Result<W
         server_name: cluster.tls_server_name.get().map(String::from),
         skip_verify: cluster.insecure_skip_tls_verify.unwrap_or_default(),
     };
-    Ok(WebTransport::new(server, &tls, proxy)?.signed_with(headers))
+    WebTransport::new(server, &tls, proxy)?.signed_with(headers).confidential_if_signed()
 }
