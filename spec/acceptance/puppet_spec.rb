@@ -18,6 +18,15 @@ RSpec.describe 'the module under Puppet' do
     expect(File.read("#{home}/starts")).to eq("\n")
   end
 
+  it 'creates an audited resource, and tells of a change to what it leaves unmanaged' do
+    site = volume(name, "audit => all, user => Sensitive('marker')")
+    expect(puppet_apply(site)).to exit_with(2, 'created')
+    expect(puppet_apply(site)).to exit_with(0)
+    cluster.patch(volume_path, spec: { capacity: { storage: '7Gi' } })
+    expect(puppet_apply(site)).to exit_with(0, /capacity: audit change: .*1Gi.* has been changed to .*7Gi/)
+    expect(puppet_records).not_to include('marker')
+  end
+
   it 'obeys the tags of a class' do
     site = "class storage { #{volume(name)} }\ninclude storage"
     expect(puppet_apply(site, '--skip_tags', 'storage')).to be_quiet

@@ -12,6 +12,8 @@ module PuppetX
           super(declared ? declared.to_hash.merge(name: declared.title, catalog: declared.catalog) : source)
           @marked_sensitive = declared ? declared.sensitive_parameters : []
           adopt(declared) if declared
+          # `audit` adds its properties without a value, and Puppet then gives them no default.
+          self[:ensure] = 'present' if parameter(:ensure) && self[:ensure].nil?
           properties.each { |property| property.sensitive = true if secret?(property) }
         end
 
@@ -26,7 +28,7 @@ module PuppetX
           report.log_plan(self) if noop?
           report.check
           @changes = distribute(:ensure, value_properties)
-          Puppet::Resource.new(self.class, title, parameters: state_before)
+          Puppet::Resource.new(self.class, title, parameters: state_before.merge(audited))
         end
 
         # The Resource API would write a second time. Puppet calls this once it has recorded the
@@ -48,6 +50,14 @@ module PuppetX
         end
 
         private
+
+        # A plan shows only what is to change. Puppet stores and logs these values, so none is a secret.
+        def audited
+          names = Array(self[:audit]).map(&:to_sym).select { |name| property(name) && !property(name).sensitive }
+          return {} if names.empty?
+
+          my_provider.get(context, [title], declaration(&:resolve)).first.slice(*names - [:ensure])
+        end
 
         def adopt(declared)
           @declared_name = declared[:name]
