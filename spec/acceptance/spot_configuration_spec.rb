@@ -148,12 +148,13 @@ RSpec.describe 'spotinst_stateful_node_azure: configuration' do
     expect(sent).to eq([launch_update(dataDisks: [{ lun: 1, **disk }, { lun: 0, **disk, caching: 'ReadOnly' }])])
   end
 
-  it 'sends protected settings along with a changed extension, and warns of those that it lacks' do
+  it 'sends protected settings along with a changed extension, and drops none that it lacks' do
     live = { type: 't', publisher: 'p', apiVersion: '1', minorVersionAutoUpgrade: true, protectedSettings: { k: 'v' } }
     add_node(launch: { extensions: [{ name: 'a', **live }, { name: 'b', **live }] })
     common = { type: 't', publisher: 'p', api_version: '2', minor_version_auto_upgrade: true }
     extensions = [{ name: 'a', protected_settings: { k: 'new' }, **common }, { name: 'b', **common }]
-    converge_node({ extensions: extensions }, 'if extension b of node db has protected_settings')
+    expect_refusal({ extensions: extensions }, 'it would drop any protected_settings of the extension b')
+    converge_node({ extensions: [extensions.first, extensions.last.merge(protected_settings: {})] })
     expect(sent.dig(0, 1, :statefulNode, :compute, :launchSpecification, :extensions, 0))
       .to include(apiVersion: '2', protectedSettings: { k: 'new' })
   end

@@ -41,9 +41,6 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
         check_outcome(&node.wire, &patch)?;
     }
     changes.extend(keep_marks(context, wanted, live, &mut patch)?);
-    if changes.iter().any(|change| change.attribute() == "extensions") {
-        warn_of_protected_settings(context, wanted, node);
-    }
 
     // Only a running node shows which disks are due, so one that is about to run is waited for.
     let is_about_to_run = live.status.is_busy() && !live.status.is_paused_or_pausing();
@@ -63,6 +60,9 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
     causes.extend(recycles.then_some("a recycle").or(pauses.then_some("a pause")));
     let is_running = status.state() == Some(State::Running);
     let mut lost = losses_of(context, wanted, live, &outcome, &causes, is_running).await?;
+    if changes.iter().any(|change| change.attribute() == "extensions") {
+        lost.extend(undeclared_protected_settings(wanted, node));
+    }
     let mut steps = Vec::new();
     if is_running {
         let (due, losses) = wanted.disks.plan(context, &node.id).await?;
@@ -253,15 +253,11 @@ fn check_outcome(before: &Value, patch: &Value) -> Result<()> {
 
 /// Spot replaces the list of extensions whole, and never returns their `protected_settings`. So an
 /// update may drop any that aren't declared.
-fn warn_of_protected_settings(context: &Context<'_>, wanted: &Wanted, node: &Node) {
+fn undeclared_protected_settings(wanted: &Wanted, node: &Node) -> Vec<Loss> {
     let live = Configuration::from_wire(&node.wire).and_then(|live| live.launch.extensions);
-    for extension in wanted.configuration.launch.extensions.iter().flatten() {
-        let is_kept = live.iter().flatten().any(|live| live.name == extension.name);
-        if is_kept && extension.protected_settings.is_none() {
-            context.warnings.add(format!(
-                "if extension {} of node {} has protected_settings, this change may drop them, as they are not declared",
-                extension.name, node.name
-            ));
-        }
-    }
+    let declared = wanted.configuration.launch.extensions.iter().flatten();
+    let kept = declared.filter(|it| live.iter().flatten().any(|live| live.name == it.name));
+    let doubt = Loss::unseen("it would drop any protected_settings of the extension")
+        .hint("Declare them, as {} if there are none");
+    kept.filter(|it| it.protected_settings.is_none()).map(|it| doubt.clone().of(&it.name)).collect()
 }
