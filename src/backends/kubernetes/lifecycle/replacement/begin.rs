@@ -35,6 +35,7 @@ impl Planned {
         let last = Object::new(object.collection(), &planned.record.object)?;
         let first = if is_saved { interim(&last)? } else { last.clone() };
         let step = if is_volume { "checking the new volume" } else { "checking the new object" };
+        plan.losses.extend(trial::check_addresses(context, &object, &planned.record.object).await?);
         for new in [first.value()?, last.value()?].iter().dedup() {
             let tried = trial::creation(context, &object, new).await;
             tried.and_then(|it| it.map_err(|it| it.error)).map_err(|error| error.during(step))?;
@@ -55,7 +56,7 @@ impl Planned {
                 unless(ErrorKind::Conflict, object.patch(patch).quiet().check(context).await);
             tried.map_err(|error| error.during("checking the change to the old one"))?;
         }
-        object.check_deletion(context, Propagation::Orphan).await?;
+        object.check_deletion(context, planned.record.abandoned.propagation).await?;
         Ok(plan)
     }
 
@@ -115,7 +116,7 @@ impl Planned {
             if let Some(journal) = &journal {
                 strategy.confirm(context, &old, journal).await?;
             }
-            delete(context, &mut old).await
+            delete(context, &mut old, self.record.abandoned.propagation).await
         };
         match (deleted.await, journal) {
             (Ok(()), journal) => Committed::new(&old, self.record, journal),
@@ -146,9 +147,9 @@ async fn amend(context: &Context<'_>, old: &mut Object, patch: Option<Value>) ->
     Ok(())
 }
 
-async fn delete(context: &Context<'_>, old: &mut Object) -> Result<()> {
+async fn delete(context: &Context<'_>, old: &mut Object, how: Propagation) -> Result<()> {
     amend(context, old, retention(old)?).await?;
-    let Err(error) = old.delete(context, Propagation::Orphan).await else { return Ok(()) };
+    let Err(error) = old.delete(context, how).await else { return Ok(()) };
     let (old, stands) = (&*old, |now: Object| now.uid() == old.uid() && !now.is_terminating());
     // Without a journal, the engine couldn't tell this deletion from anyone else's.
     let look = async || {

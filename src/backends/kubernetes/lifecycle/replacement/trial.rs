@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::backends::kubernetes::api::{BuiltIn, Context, Filter, Object, Validated, tree};
-use crate::model::{Error, ErrorKind, Result, unless_denied};
+use crate::model::{Error, ErrorKind, Loss, Result, unless_denied};
 use crate::support::quantity;
 
 /// The fields by which a quota counts an object.
@@ -21,7 +21,6 @@ pub async fn creation(context: &Context<'_>, old: &Object, new: &Value) -> Resul
     let (before, mut trial) = (old.parse()?, new.clone());
     if old.built_in() == BuiltIn::Service {
         omit_allocations(&before, &mut trial);
-        check_addresses(context, old, &trial).await?;
     }
     match Object::new(old.collection(), &trial)?.creation().strict().dry_run().submit(context).await
     {
@@ -36,25 +35,29 @@ pub fn awaits_release(error: &Error) -> bool {
     ["exceeded quota", "already allocated"].iter().any(|words| error.message.contains(words))
 }
 
-/// Refuses an address that another Service has, which a dry run doesn't notice.
-async fn check_addresses(context: &Context<'_>, old: &Object, new: &Value) -> Result<()> {
+/// Refuses a Service's new address if another has that, which a dry run doesn't notice. Returns the doubt if that
+/// can't be seen.
+pub async fn check_addresses(
+    context: &Context<'_>,
+    old: &Object,
+    new: &Value,
+) -> Result<Option<Loss>> {
     fn addresses(service: &Value) -> impl Iterator<Item = &str> {
         let spec = &service["spec"];
         let all = tree::items(&spec["clusterIPs"]).iter().chain([&spec["clusterIP"]]);
         all.filter_map(Value::as_str).filter(|it| !["", "None"].contains(it))
     }
-    if addresses(new).next().is_none() {
-        return Ok(());
+    let before = old.parse()?;
+    let is_new = |address| addresses(&before).all(|held| held != address);
+    if old.built_in() != BuiltIn::Service || !addresses(new).any(is_new) {
+        return Ok(None);
     }
-    let all =
-        unless_denied(context.client.list(old.collection().select(None, Filter::Bulk)).await)?;
-    if all.is_none() && !context.force {
-        return Err(Error::refused(
-            "refusing to replace it: another Service may have its new address",
-        )
-        .hint("Grant list on the Services of all namespaces, or set force => true"));
-    }
-    for other in all.into_iter().flatten() {
+    let all = context.client.list(old.collection().select(None, Filter::Bulk)).await;
+    let Some(all) = unless_denied(all)? else {
+        let doubt = Loss::unseen("another Service may have its new address");
+        return Ok(Some(doubt.hint("Grant list on the Services of all namespaces")));
+    };
+    for other in all {
         let held = other.parse()?;
         if let Some(taken) = addresses(new).find(|it| addresses(&held).any(|held| held == *it))
             && other.key() != old.key()
@@ -66,7 +69,7 @@ async fn check_addresses(context: &Context<'_>, old: &Object, new: &Value) -> Re
             .hint("Declare another clusterIP, or none"));
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 /// Leaves out the ports and addresses that the old Service has, and will free.
