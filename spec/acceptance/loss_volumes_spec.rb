@@ -67,17 +67,24 @@ RSpec.describe "the data on a volume's image", :aggregate_failures do
 
   describe 'gets no second writer' do
     # Applies `ours`, while another node applies `theirs` between our last look and our first write.
-    def overtake(ours, theirs)
+    def overtake(ours, theirs, fault = nil)
       other = nil
       proxy_cluster do |request|
-        other ||= apply_elsewhere(theirs) if request.write? && request.path.include?('/persistentvolumes')
-        nil
+        next if other || !request.write? || !request.path.include?('/persistentvolumes')
+
+        other = apply_elsewhere(theirs)
+        fault
       end
       tautline_apply(ours).tap { expect(other).to exit_with(2) }
     end
 
     it 'from a run that another overtakes' do
       expect(overtake(writer("#{name}-a"), writer("#{name}-b"))).to fail_with('already writes')
+      expect(volume_names).to eq(["#{name}-b"])
+    end
+
+    it 'from such a run whose reply is lost' do
+      expect(overtake(writer("#{name}-a"), writer("#{name}-b"), :reset_after)).to fail_with('already writes')
       expect(volume_names).to eq(["#{name}-b"])
     end
 

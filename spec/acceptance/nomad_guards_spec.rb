@@ -84,6 +84,15 @@ RSpec.describe 'what Nomad volumes are kept from' do
       expect(tautline('get', type).json.map { |it| it['name'] }).to contain_exactly(name, "#{name}@#{old.last}")
     end
 
+    it 'gets no empty volume in place of one that a job names' do
+      created = { nomad_dynamic_host_volume: { name => { node_id: 'local', timeout: 0 } } }
+      expect(tautline_apply(created)).to exit_with(2)
+      nomad.name_volume(name, name)
+      environment['NOMAD_ADDR'] = nomad.url('n1.rebuilt')
+      expect_refusal(created, "its data stays in volume #{live['ID']}", "named by the job '#{name}'")
+      expect(tautline_apply(created, '--force')).to exit_with(2)
+    end
+
     it 'is listed by its ID, also when a query leaves the other out' do
       id = tautline('get', 'nomad_node').json.first['id']
       expect(tautline('get', 'nomad_node', '--prefix', id[0, 8]).json).to match([include('name' => id)])

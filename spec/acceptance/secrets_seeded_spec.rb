@@ -161,6 +161,20 @@ RSpec.describe 'markers in secret values' do
       FileUtils.rm(File.join(home, 'tautline.yaml'))
     end
 
+    it 'are remembered by the server where they were a name, a label or a size' do
+      create_as('someone', :configmaps, metadata: { labels: { pin: 'MARKER-1' } })
+      site = lambda do |word, size|
+        { kubernetes_config_map: { title => { metadata: { labels: { pin: word } } } },
+          kubernetes_rbd_volume_source: { name => { monitors: ['ceph-a'], image: name, labels: { pin: word } } },
+          nomad_dynamic_host_volume_registration: { name => { host_path: home, capacity: size, timeout: 0 } } }
+      end
+      secret = site.call(sensitive('MARKER-1'), sensitive('4711MB'))
+      expect(tautline_apply(secret)).to exit_with(2)
+      expect_quiet { tautline_apply(secret) }
+      changes = tautline_apply(site.call('plain', '5GB')).json.flat_map { |report| report['changes'] }
+      expect(changes.map { |change| change.values_at('from', 'to') }).to eq(['[redacted]'].product(%w[plain plain 5GB]))
+    end
+
     it 'are cut from an echo by a server that has no record of them' do
       node = ->(value) { tautline_apply({ nomad_node_state: { 'n1' => { meta: { name => value } } } }) }
       node.call(sensitive('MARKER-1'))

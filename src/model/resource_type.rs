@@ -1,5 +1,7 @@
 //! What a resource type must do, and what it may do besides.
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 
@@ -165,6 +167,23 @@ pub trait Owned<T: ResourceType>: Sync {
     /// Enters a resource that is in sync wherever a purge looks for it, if it isn't there yet, as after an
     /// upgrade. That is no change to the resource, and isn't reported. Not called under noop.
     async fn index(&self, _context: &Context<'_, T::Client>, _live: &T::Live) -> Result<()> {
+        Ok(())
+    }
+
+    /// The paths, such as `labels.tier`, that [`record_sensitive`](Self::record_sensitive) has noted.
+    fn once_sensitive(&self, _live: &T::Live) -> BTreeSet<String> {
+        BTreeSet::new()
+    }
+
+    /// Notes on the server that a resource which is in sync has Sensitive values at these paths, so that other nodes
+    /// and commands hide them too. Like [`index`](Self::index), it isn't reported, nor called under noop.
+    async fn record_sensitive(
+        &self,
+        _context: &Context<'_, T::Client>,
+        _wanted: &T::Wanted,
+        _live: &T::Live,
+        _paths: BTreeSet<String>,
+    ) -> Result<()> {
         Ok(())
     }
 

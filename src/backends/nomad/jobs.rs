@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::client::{Context, concurrently};
 use super::namespace;
-use super::wire::or_empty;
+use super::wire::{VolumeRequest, or_empty};
 use super::workflow::{Kind, Workflow};
 use crate::model::{ErrorKind, Loss, LossKind, Result};
 use crate::support::cache::{Age, CachedBy};
@@ -124,14 +124,6 @@ struct Group {
 #[serde(rename_all = "PascalCase")]
 struct Scaling {
     max: u64,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct VolumeRequest {
-    r#type: String,
-    source: String,
-    per_alloc: bool,
 }
 
 impl Job {

@@ -35,6 +35,11 @@ pub fn or_default<'a>(client: &'a Client, declared: Option<&'a str>) -> &'a str 
     declared.or(client.namespace.as_deref()).unwrap_or(DEFAULT)
 }
 
+/// The ways to declare a namespace. The target's own may be left out.
+pub fn spellings<'a>(client: &Client, name: &'a str) -> Vec<Option<&'a str>> {
+    [Some(name)].into_iter().chain((name == or_default(client, None)).then_some(None)).collect()
+}
+
 /// What a listing covers: the namespace asked for, or the target's, or else all.
 pub fn to_list<'a>(client: &'a Client, asked: Option<&'a str>) -> &'a str {
     asked.or(client.namespace.as_deref()).unwrap_or(ALL)

@@ -40,7 +40,16 @@ pub struct Allocation {
     pub name: String,
 }
 
-/// A new ID of that form.
+/// What a job's group asks of a volume.
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct VolumeRequest {
+    pub r#type: String,
+    pub source: String,
+    pub per_alloc: bool,
+}
+
+/// A new [ID](is_uuid).
 pub fn random_id() -> String {
     let digits = |count| String::from_iter((0..count).map(|_| fastrand::digit(16)));
     [8, 4, 4, 4, 12].map(digits).join("-")

@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::client::Context;
+use super::namespace;
 use crate::model::{Change, Descriptor, Error, Export, Loss, Result, Role};
 use crate::support::wait::{self, Progress};
+use crate::transport::http::{Reply, Request};
 
 /// What the removal of a volume that Nomad created loses.
 pub const DESTRUCTION: &str = "its data would be destroyed";
@@ -68,6 +70,29 @@ impl VolumeType {
 pub fn contradiction(Change { path, from, to, .. }: &Change) -> Loss {
     let (live, declared) = (Change::show(from), Change::show(to));
     Loss::unseen(format!("it may be another volume, as its {path} is {live}, not {declared}"))
+}
+
+/// Sends a write of a volume, and passes on Nomad's warnings. It waits for a plugin, and so may take the resource's
+/// timeout. `capability` is what the token needs for it.
+pub async fn send(
+    context: &Context<'_>,
+    request: Request,
+    namespace: &str,
+    capability: &str,
+) -> Result<Reply> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Answer {
+        warnings: String,
+    }
+    let request = request.query("namespace", namespace).with_timeout(context.timeout);
+    let reply = context.client.call(request, &namespace::right(capability, namespace)).await?;
+    if let Ok(Answer { warnings }) = reply.json()
+        && !warnings.is_empty()
+    {
+        context.warnings.add(warnings);
+    }
+    Ok(reply)
 }
 
 /// If the reply to a replacement's removal is lost, looks for its effect in order to go on. A fresh plan

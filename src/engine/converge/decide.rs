@@ -268,7 +268,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
             let shown = self.common.own.iter().filter(|it| attribute(it.0).is_some_and(is_shown));
             *changes = shown.map(|(name, value)| Change::new(name, (), value)).collect();
         }
-        let sensitive = self.scope.sensitive_paths();
+        let sensitive = self.sensitive_paths(live);
         for change in changes.iter_mut() {
             let known = attribute(change.attribute());
             change.immutable |=

@@ -1,6 +1,7 @@
 //! A valid declaration, and what has been read of it.
 
 use std::any::{Any, TypeId};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use super::handler::Handler;
@@ -8,8 +9,8 @@ use crate::engine::scope::{Scope, Turn};
 use crate::engine::session::Connection;
 use crate::engine::{AnyType, Backend, Common, Mode, Outcome, Report};
 use crate::model::{
-    Context, Effect, Found, Key, Owned, Plan, Release, ResourceType, Result, Warnings, lock,
-    scalars, values_at,
+    Context, Effect, ErrorKind, Found, Key, Owned, Plan, Release, ResourceType, Result, Role,
+    Warnings, lock, scalars, values_at,
 };
 
 /// A valid declaration of type `T`.
@@ -86,9 +87,36 @@ impl<T: ResourceType> Convergence<'_, T> {
         }
     }
 
+    /// Where it has or has had Sensitive values, as far as the declaration, the caller or the server knows.
+    pub fn sensitive_paths(&self, live: Option<&T::Live>) -> BTreeSet<String> {
+        let mut paths = self.scope.sensitive_paths();
+        paths.extend(
+            self.owned.zip(live).into_iter().flat_map(|(it, live)| it.once_sensitive(live)),
+        );
+        paths
+    }
+
+    /// Has the server note those paths that it lacks, and whose former values would otherwise show.
+    pub async fn record_sensitive(&self, live: &T::Live) {
+        let mut paths = self.scope.sensitive_paths();
+        paths.retain(|path| {
+            let attribute =
+                path.split('.').next().and_then(|it| self.handler.descriptor().attribute(it));
+            attribute.is_some_and(|it| it.role == Role::Property && it.free_text.is_none())
+        });
+        if let Some(owned) = self.owned.filter(|_| !paths.is_empty())
+            && !paths.is_subset(&owned.once_sensitive(live))
+            && let Err(error) = owned.record_sensitive(&self.context, self.wanted, live, paths).await
+            // A run that changes nothing needs no right to write, and the next one tries again.
+            && !matches!(error.kind, ErrorKind::Denied | ErrorKind::Conflict)
+        {
+            self.warn(format!("another node may show its former Sensitive values: {error}"));
+        }
+    }
+
     /// The live values that were Sensitive, and that the declaration no longer has.
     fn former_secrets(&self, live: &T::Live) -> Vec<String> {
-        let paths = self.scope.sensitive_paths();
+        let paths = self.sensitive_paths(Some(live));
         let export = (!paths.is_empty()).then(|| self.resource_type.export(live).ok());
         let mut found = Vec::new();
         for (name, value) in export.flatten().into_iter().flat_map(|it| it.attributes) {

@@ -232,6 +232,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             {
                 report = report.failed(error);
             }
+            work.record_sensitive(live).await;
         }
         Ok(report)
     }

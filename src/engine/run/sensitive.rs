@@ -1,4 +1,4 @@
-//! Where things have ever had Sensitive values. Most servers have no place to record that, so the caller may.
+//! Where things have ever had Sensitive values. Not every server has a place to record that, so the caller may.
 
 use std::collections::{BTreeMap, BTreeSet};
 

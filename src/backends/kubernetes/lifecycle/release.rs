@@ -8,11 +8,8 @@ use crate::backends::kubernetes::api::{
 };
 use crate::backends::kubernetes::ownership::apply;
 use crate::backends::kubernetes::ownership::managers::{self, Managers};
-use crate::backends::kubernetes::ownership::marks::{self, Marking, Marks};
+use crate::backends::kubernetes::ownership::marks::{self, CARETAKER, Marking, Marks};
 use crate::model::{Change, NO_LOSS, Ownership, Plan, Release, Result};
-
-/// The field manager of the marks that a catalog leaves behind for others.
-const CARETAKER: &str = "tautline-marks";
 
 pub async fn plan(context: &Context<'_>, object: &Object, how: Release) -> Result<Plan<Mutation>> {
     let (marks, current) = (Marks::of(object), object.value()?);

@@ -29,6 +29,7 @@ mod update;
 mod wanted;
 mod write;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -209,6 +210,17 @@ impl ResourceType for ObjectType {
 impl Owned<Self> for ObjectType {
     async fn ownership(&self, _: &Context<'_>, live: &Live) -> Result<Ownership> {
         managers::ownership(&live.object)
+    }
+
+    /// Any write records them too, so this is for an object that has needed none.
+    async fn record_sensitive(
+        &self,
+        context: &Context<'_>,
+        wanted: &Wanted,
+        live: &Live,
+        _: BTreeSet<String>,
+    ) -> Result<()> {
+        wanted.sensitive.record_open(context, &live.object, &wanted.fields).await
     }
 
     async fn plan_release(

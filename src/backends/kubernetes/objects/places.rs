@@ -5,12 +5,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::backends::kubernetes::api::{BuiltIn, Object, tree};
-use crate::backends::kubernetes::ownership::marks::SENSITIVE;
-use crate::model::{FormerSecrets, REDACTED, scalars};
-
-/// Stands for the time before the record was kept.
-const UNKNOWN: &str = "unknown";
+use crate::backends::kubernetes::api::{BuiltIn, Context, Object, tree};
+use crate::backends::kubernetes::ownership::sensitive::{self, UNKNOWN};
+use crate::model::{FormerSecrets, REDACTED, Result, scalars};
 
 /// Of more places than this, only the top-level fields are recorded.
 const MOST: usize = 50;
@@ -58,12 +55,11 @@ impl Places {
 
     /// What an object's annotation says. Without one, nothing is known.
     pub fn recorded(annotation: Option<&str>) -> Self {
-        let listed = annotation.and_then(|text| serde_json::from_str(text).ok());
-        Self(listed.unwrap_or_else(|| [UNKNOWN.into()].into()))
+        Self(sensitive::decode(annotation))
     }
 
     pub fn of(object: &Object) -> Self {
-        Self::recorded(object.metadata().annotations.get(SENSITIVE).map(String::as_str))
+        Self(sensitive::of(object))
     }
 
     pub fn annotation(&self) -> String {
@@ -94,6 +90,29 @@ impl Places {
             self.visit("", &mut fields.clone(), &mut |value| found.extend(scalars(value)));
         }
         found
+    }
+
+    /// Records those of these places that hold no free text, and whose values an object without a record would show.
+    /// A top-level field is left out: it is usually Sensitive for the sake of some text inside it.
+    pub async fn record_open(
+        &self,
+        context: &Context<'_>,
+        object: &Object,
+        fields: &Value,
+    ) -> Result<()> {
+        let (recorded, mut hidden) = (Self::of(object), Vec::new());
+        if recorded.covers(self) {
+            return Ok(());
+        }
+        free_text(fields, object.built_in() == BuiltIn::Other, &mut hidden);
+        let is_open = |place: &&String| {
+            let one = Self([String::clone(place)].into());
+            place.matches('/').count() > 1
+                && !recorded.covers(&one)
+                && !one.values(fields).iter().any(|value| hidden.contains(value))
+        };
+        let open = BTreeSet::from_iter(self.0.iter().filter(is_open).cloned());
+        if open.is_empty() { Ok(()) } else { sensitive::add(context, object, open).await }
     }
 
     /// Hides the values at these places, and keeps their keys.

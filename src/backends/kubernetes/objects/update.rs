@@ -161,8 +161,8 @@ impl<'a> Comparison<'a> {
         Ok(settled && self.marking.changes.is_empty())
     }
 
-    /// Adds new places of Sensitive values to the object's record. An object without one gets it only along with
-    /// another write, as all its free text is hidden anyway.
+    /// Adds new places of Sensitive values to the object's record. For an object without one, that alone is no
+    /// change.
     fn record_sensitive(&mut self) {
         let (recorded, declared) = (Places::of(self.live), &self.wanted.sensitive);
         if recorded.covers(declared) {

@@ -33,8 +33,9 @@ impl Write {
             Self::Create(new) => {
                 let (kind, creation) = (&wanted.identity.kind, apply::creation(context, &new)?);
                 let send = || creation.send(context);
-                let new = discovery::retry_after_definition_change(context, kind, send);
-                race::confirm(context, None, new.await?).await?
+                let sent = discovery::retry_after_definition_change(context, kind, send).await;
+                let new = race::created(context, new.collection(), new.place(), sent).await?;
+                race::confirm(context, None, new).await?
             }
             Self::Update { live, rewrite, fields, unmarking } => {
                 let apply = |object: &Object| apply::update(context, object, &fields);

@@ -11,6 +11,9 @@ use super::keep;
 use crate::backends::kubernetes::api::{Context, FIELD_MANAGER, Metadata, Object, tree};
 use crate::model::{BundleName, Change, DeclarationFacts, Holder, Key, Ownership, bundle_key};
 
+/// The field manager of the marks that a catalog leaves behind for others.
+pub const CARETAKER: &str = "tautline-marks";
+
 /// On what Tautline created. Its value is the object's own key.
 const CREATED: &str = "tautline/created";
 /// Appended to that while no ownerless catalog holds the object. It keeps version 0.1.0 from purging it.

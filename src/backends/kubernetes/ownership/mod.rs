@@ -9,3 +9,4 @@ pub mod managers;
 pub mod marks;
 mod members;
 mod record;
+pub mod sensitive;

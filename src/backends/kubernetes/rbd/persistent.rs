@@ -1,6 +1,7 @@
 //! The RBD type, for a source that is held by a PersistentVolume.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -24,7 +25,7 @@ use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::lifecycle::release;
 use crate::backends::kubernetes::lifecycle::removal::Removal;
 use crate::backends::kubernetes::lifecycle::replacement::Replacement;
-use crate::backends::kubernetes::ownership::managers;
+use crate::backends::kubernetes::ownership::{managers, sensitive};
 use crate::model::{
     Attributes, Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, Owned, Ownership,
     Plan, Relations, Release, ResourceType, Result, Transition, Verdict, declared_part,
@@ -204,8 +205,11 @@ impl ResourceType for PersistentSource {
                 if let (None, Some(key)) = (&old, &key) {
                     key.dry_run(context).await?;
                 }
-                let new = advise(context, request.send(context).await)?;
-                (Some(race::confirm(context, old.as_ref(), new).await?), key)
+                let mut sent = advise(context, request.send(context).await);
+                if old.is_none() {
+                    sent = race::created(context, &VOLUMES, (None, &wanted.name), sent).await;
+                }
+                (Some(race::confirm(context, old.as_ref(), sent?).await?), key)
             }
             Write::Replace(replacement) => {
                 let spec = key::fetched(context, &wanted.spec).await?;
@@ -227,6 +231,22 @@ impl ResourceType for PersistentSource {
 impl Owned<Self> for PersistentSource {
     async fn ownership(&self, _: &Context<'_>, volume: &Volume) -> Result<Ownership> {
         managers::ownership(&volume.object)
+    }
+
+    fn once_sensitive(&self, volume: &Volume) -> BTreeSet<String> {
+        let mut paths = sensitive::of(&volume.object);
+        paths.remove(sensitive::UNKNOWN);
+        paths
+    }
+
+    async fn record_sensitive(
+        &self,
+        context: &Context<'_>,
+        _: &Wanted,
+        volume: &Volume,
+        paths: BTreeSet<String>,
+    ) -> Result<()> {
+        sensitive::add(context, &volume.object, paths).await
     }
 
     async fn plan_release(

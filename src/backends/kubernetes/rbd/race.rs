@@ -13,12 +13,12 @@ use super::inline::Inline;
 use super::read;
 use super::volume::Volume;
 use super::volume_index::{Doubts, Use, VolumeIndex};
-use crate::backends::kubernetes::api::{Context, Object, VOLUMES, tree};
+use crate::backends::kubernetes::api::{Collection, Context, Object, Place, VOLUMES, tree};
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::removal;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
 use crate::backends::kubernetes::ownership::marks;
-use crate::model::{Error, ErrorKind, Result, lock, short_hash, unless_denied};
+use crate::model::{Error, ErrorKind, OnPurge, Result, lock, short_hash, unless_denied};
 use crate::support::cache::Age;
 use crate::support::rbd::Role;
 
@@ -54,6 +54,10 @@ impl Holdings {
         Ok(Self { images, handle: volume.map(|it| it.backing).filter(|it| it.csi.is_some()) })
     }
 
+    fn is_empty(&self) -> bool {
+        self.images.is_empty() && self.handle.is_none()
+    }
+
     /// The titles of one of our volumes, and of another that has the same by now.
     async fn rival(&self, context: &Context<'_>, written: &Object) -> Result<Option<[String; 2]>> {
         let (name, since) = (journal::subject(written).unwrap_or(written.name()), Instant::now());
@@ -85,6 +89,24 @@ impl Holdings {
 /// The patch that labels a volume, so that a rival finds it.
 pub fn label(backing: &Backing) -> Value {
     json!({ "metadata": { "labels": { marks::IMAGE: short_hash(&backing.source.image, 10) } } })
+}
+
+/// The outcome of a creation, to be [confirmed](confirm). If its reply was lost, the engine would find the object and
+/// be content, without the look for a rival.
+pub async fn created(
+    context: &Context<'_>,
+    kind: &Collection,
+    place: Place<'_>,
+    sent: Result<Object>,
+) -> Result<Object> {
+    if sent.as_ref().is_err_and(|error| error.kind == ErrorKind::Uncertain)
+        && let Ok(Some(found)) = context.client.get(kind, place).await
+        && marks::Marks::of(&found).ownership.on_purge(context.declarant) == OnPurge::Delete
+        && Holdings::of(context, &found).await.is_ok_and(|it| !it.is_empty())
+    {
+        return Ok(found);
+    }
+    sent
 }
 
 /// Returns what a creation or an update has written, or takes it back.
@@ -120,7 +142,7 @@ async fn rivalry(
     written: &mut Object,
 ) -> Result<Option<Error>> {
     let (gained, began) = (Holdings::gained(context, before, after).await?, Instant::now());
-    if gained.images.is_empty() && gained.handle.is_none() {
+    if gained.is_empty() {
         return Ok(None);
     }
     if let Some(label) = Volume::recognise(after)?.map(|it| label(&it.backing))

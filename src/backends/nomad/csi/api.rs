@@ -1,15 +1,13 @@
 //! The single requests that write a CSI volume.
 
 use http::Method;
-use serde::Deserialize;
 use serde_json::json;
 
 use super::secrets;
 use super::volume::{self, Volume};
 use super::wanted::Wanted;
 use crate::backends::nomad::client::Context;
-use crate::backends::nomad::namespace;
-use crate::backends::nomad::workflow::{Workflow, recover_removal};
+use crate::backends::nomad::workflow::{self, Workflow, recover_removal};
 use crate::model::{Ensure, Error, ErrorKind, Result};
 use crate::support::wait::{self, Progress};
 use crate::transport::http::Request;
@@ -87,20 +85,6 @@ async fn destroy(context: &Context<'_>, wanted: &Wanted, old: &Volume) -> Result
     }
 }
 
-#[derive(Default, Deserialize)]
-struct Answer {
-    #[serde(rename = "Warnings")]
-    warnings: String,
-}
-
 async fn send(context: &Context<'_>, request: Request, volume: &Volume) -> Result<()> {
-    let right = namespace::right("csi-write-volume", &volume.namespace);
-    let request = request.query("namespace", &volume.namespace).with_timeout(context.timeout);
-    let reply = context.client.call(request, &right).await?;
-    // Only a creation or registration has a body. The read that follows checks the outcome.
-    let Answer { warnings } = reply.json().unwrap_or_default();
-    if !warnings.is_empty() {
-        context.warnings.add(warnings);
-    }
-    Ok(())
+    workflow::send(context, request, &volume.namespace, "csi-write-volume").await.map(drop)
 }

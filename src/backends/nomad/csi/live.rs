@@ -5,7 +5,7 @@ use super::volume::{self, Stub, Volume};
 use super::wanted::{self, Wanted};
 use crate::backends::nomad::client::{Context, concurrently};
 use crate::backends::nomad::namespace;
-use crate::backends::nomad::record::Record;
+use crate::backends::nomad::record::{Read, Record};
 use crate::model::{Ensure, Listing, Result};
 
 /// A volume, and what Tautline knows of it.
@@ -26,20 +26,13 @@ impl Live {
     }
 }
 
-/// Whether a read is one of many, which share a list of the records.
-#[derive(Clone, Copy)]
-pub enum Batch {
-    Alone,
-    Shared,
-}
-
-pub async fn read(context: &Context<'_>, wanted: &Wanted, batch: Batch) -> Result<Option<Live>> {
+pub async fn read(context: &Context<'_>, wanted: &Wanted, how: Read) -> Result<Option<Live>> {
     let namespace = wanted.namespace(context.client);
-    let live = get(context, namespace, &wanted.id, batch).await?;
+    let live = get(context, namespace, &wanted.id, how).await?;
     if live.is_some() || wanted.ensure == Ensure::Present {
         return Ok(live);
     }
-    let record = record(context, namespace, &wanted.id, None, batch).await?;
+    let record = record(context, namespace, &wanted.id, None, how).await?;
     let remnant =
         |it: Journal| Live { is_remnant: true, ..Live::new(context, it.old, record.clone()) };
     Ok(record.journal()?.map(remnant))
@@ -61,21 +54,16 @@ pub async fn list(context: &Context<'_>, listed: &str) -> Result<Listing<Live>> 
 
 /// One of the volumes of a list, unless it has gone since.
 pub async fn listed(context: &Context<'_>, stub: &Stub) -> Result<Option<Live>> {
-    get(context, &stub.namespace, &stub.id, Batch::Shared).await
+    get(context, &stub.namespace, &stub.id, Read::Listed).await
 }
 
 pub fn gap(stub: &Stub) -> String {
     format!("Nomad can't read volume '{}', by its ID", stub.id)
 }
 
-async fn get(
-    context: &Context<'_>,
-    namespace: &str,
-    id: &str,
-    batch: Batch,
-) -> Result<Option<Live>> {
+async fn get(context: &Context<'_>, namespace: &str, id: &str, how: Read) -> Result<Option<Live>> {
     let Some(volume) = volume::get(context.client, namespace, id).await? else { return Ok(None) };
-    let record = record(context, namespace, id, Some(&volume), batch).await?;
+    let record = record(context, namespace, id, Some(&volume), how).await?;
     record
         .facts()
         .iter()
@@ -89,11 +77,8 @@ pub async fn record(
     namespace: &str,
     id: &str,
     volume: Option<&Volume>,
-    batch: Batch,
+    how: Read,
 ) -> Result<Record> {
-    let (subject, instance) = (volume::subject(namespace, id), volume.map(Volume::instance));
-    match batch {
-        Batch::Alone => Record::read(context, subject, instance.as_ref()).await,
-        Batch::Shared => Record::read_listed(context, subject, instance.as_ref()).await,
-    }
+    let instance = volume.map(Volume::instance);
+    Record::read(context, volume::subject(namespace, id), instance.as_ref(), how).await
 }

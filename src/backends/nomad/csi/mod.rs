@@ -21,20 +21,22 @@ mod wanted;
 mod write;
 mod write_only;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use self::live::{Batch, Live};
+use self::live::Live;
 use self::spec::{Outputs, Spec};
 use self::wanted::Wanted;
 use self::write::Write;
 use super::client::{Context, concurrently};
+use super::record::Read;
 use super::workflow::VolumeType;
 use super::{Client, namespace, size};
 use crate::model::{
-    Ambiguous, Capabilities, Descriptor, Ensure, ErrorKind, Export, Found, Intent, Key, Listing,
-    Misuse, Owned, Ownership, Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
+    Ambiguous, Capabilities, Descriptor, Ensure, ErrorKind, Export, Found, Key, Listing, Misuse,
+    Owned, Ownership, Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
 };
 
 use crate::support::rbd;
@@ -90,7 +92,7 @@ impl ResourceType for CsiVolume {
     }
 
     async fn read(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
-        live::read(context, wanted, Batch::Alone).await
+        live::read(context, wanted, Read::Fresh).await
     }
 
     /// Nomad's list lacks most attributes, so each volume is still read alone, but concurrently.
@@ -99,7 +101,7 @@ impl ResourceType for CsiVolume {
         context: &Context<'_>,
         wanted: &[&Wanted],
     ) -> Result<Vec<Found<Live>>> {
-        let reads = wanted.iter().map(|each| live::read(context, each, Batch::Shared));
+        let reads = wanted.iter().map(|each| live::read(context, each, Read::Listed));
         let reads = concurrently(reads.collect()).await;
         Ok(reads.into_iter().map(|read| read.map_or(Found::Unknown, Found::from)).collect())
     }
@@ -173,19 +175,21 @@ impl ResourceType for CsiVolume {
 #[async_trait]
 impl Owned<Self> for CsiVolume {
     async fn ownership(&self, context: &Context<'_>, live: &Live) -> Result<Ownership> {
-        // The target's own namespace may be left out, so a purge and a declaration can differ in their keys.
-        let volume::Volume { namespace, id, .. } = &live.volume;
-        let is_implied = namespace == super::namespace::or_default(context.client, None);
-        let spellings = [Some(namespace.as_str())].into_iter().chain(is_implied.then_some(None));
-        let intents =
-            Vec::from_iter(spellings.filter_map(|it| context.ledger.intent(&volume::key(it, id))));
-        if intents.contains(&Intent::Purge) {
-            if intents.iter().any(|intent| *intent != Intent::Purge) {
-                return Ok(Ownership::default());
-            }
-            live.record.check_visible()?;
-        }
-        live.record.ownership(context, self.0.workflow)
+        live.record.ownership(context, self.0.workflow, &usage::keys(context, &live.volume))
+    }
+
+    fn once_sensitive(&self, live: &Live) -> BTreeSet<String> {
+        live.record.recorded().sensitive
+    }
+
+    async fn record_sensitive(
+        &self,
+        context: &Context<'_>,
+        _: &Wanted,
+        live: &Live,
+        paths: BTreeSet<String>,
+    ) -> Result<()> {
+        live.record.add_sensitive(context, &live.volume.instance(), paths).await
     }
 
     async fn plan_release(

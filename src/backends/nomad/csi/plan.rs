@@ -1,12 +1,13 @@
 //! Plans each transition of a CSI volume.
 
 use super::journal::{self, Journal};
-use super::live::{self, Batch, Live};
+use super::live::{self, Live};
 use super::volume::Volume;
 use super::wanted::Wanted;
 use super::write::{Action, Write};
 use super::{capacity, ceph, following, guards, mountable, write_only};
 use crate::backends::nomad::client::Context;
+use crate::backends::nomad::record::Read;
 use crate::backends::nomad::wire::Map;
 use crate::backends::nomad::workflow::{Kind, Workflow, contradiction};
 use crate::backends::nomad::{jobs, namespace};
@@ -25,7 +26,7 @@ pub const IMMUTABLE: [&str; 7] = [
 
 pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>> {
     let namespace = wanted.namespace(context.client);
-    let record = live::record(context, namespace, &wanted.id, None, Batch::Alone).await?;
+    let record = live::record(context, namespace, &wanted.id, None, Read::Fresh).await?;
     let journal = record.journal::<Journal>()?.filter(|it| it.workflow == wanted.workflow);
     let new = match &journal {
         Some(Journal { old, had_secrets, .. }) => {
@@ -134,9 +135,7 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
         losses.extend(volume.claims().map(|claims| Loss::in_use(format!("{how}, and {claims}"))));
         losses.extend(jobs::misled(context, Kind::Csi, &volume.namespace, &volume.id, &how).await?);
     }
-    losses.extend(
-        record.facts().into_iter().flat_map(|it| it.ownership().overruled(context.owner())),
-    );
+    losses.extend(record.overruled(context));
     Ok(Plan { leases, ..Plan::new(write(Some(new)), losses) }.changing([changes, notes].concat()))
 }
 

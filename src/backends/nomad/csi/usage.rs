@@ -101,8 +101,7 @@ async fn list(context: &Context<'_>) -> Result<Listed> {
 
 /// The keys by which a declaration may name a volume.
 pub fn keys(context: &Context<'_>, volume: &Volume) -> Vec<Key> {
-    let is_implied = volume.namespace == namespace::or_default(context.client, None);
-    let namespaces = [Some(&*volume.namespace)].into_iter().chain(is_implied.then_some(None));
+    let namespaces = namespace::spellings(context.client, &volume.namespace).into_iter();
     namespaces.map(|it| volume::key(it, &volume.id)).collect()
 }
 

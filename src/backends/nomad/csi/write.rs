@@ -153,11 +153,11 @@ impl Work<'_> {
         let (context, instance) = (self.context, old.instance().id);
         let journal = self.record.journal()?;
         if journal.is_some() || self.record.declared(context).1.iter().any(|note| note.resumes) {
-            self.settle(old, self.recorded(), journal.as_ref()).await?;
+            self.settle(old, self.record.recorded(), journal.as_ref()).await?;
         }
         if let Some(new) = new {
             facts = write_only::sent(context, self.wanted, facts).await;
-            let meanwhile = write_only::in_doubt(context, &self.recorded(), &facts).await;
+            let meanwhile = write_only::in_doubt(context, &self.record.recorded(), &facts).await;
             self.record.save(context, &instance, meanwhile).await?;
             if let Err(error) = api::put(context, self.wanted, self.wanted.workflow, new).await {
                 self.recover_update(error, old).await?;
@@ -214,7 +214,7 @@ impl Work<'_> {
     async fn call_off(&mut self, journal: &Journal) {
         let stands = matches!(self.get(&journal.old.id).await, Ok(Some(_)));
         if stands && self.drop_trial(journal).await.is_ok() {
-            let (instance, facts) = (journal.old.instance().id, self.recorded());
+            let (instance, facts) = (journal.old.instance().id, self.record.recorded());
             let _ = self.record.save(self.context, &instance, facts).await;
         }
     }
@@ -294,10 +294,6 @@ impl Work<'_> {
     async fn facts_of_new(&self) -> Facts {
         let facts = self.record.of_new(self.context, self.wanted.workflow);
         write_only::sent(self.context, self.wanted, facts).await
-    }
-
-    fn recorded(&self) -> Facts {
-        self.record.facts().cloned().unwrap_or_default()
     }
 
     async fn get(&self, id: &str) -> Result<Option<Volume>> {

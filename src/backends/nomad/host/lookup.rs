@@ -8,12 +8,13 @@ use itertools::Itertools;
 
 use super::guards::MKDIR;
 use super::listing;
-use super::records::{self, Read};
+use super::records;
 use super::spec::Spec;
 use super::volume::{Live, Stub, Volume, workflow_of};
 use super::wanted::{LOCAL, Wanted, two_nodes};
 use crate::backends::nomad::client::{self, Context, concurrently};
 use crate::backends::nomad::node::lookup as nodes;
+use crate::backends::nomad::record::Read;
 use crate::backends::nomad::workflow::Workflow;
 use crate::backends::nomad::{Client, namespace};
 use crate::model::{Ensure, Error, ErrorKind, Found, Listing, Purpose, Result, unless_denied};

@@ -16,6 +16,8 @@ mod volume;
 mod wanted;
 mod write;
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 
 use self::spec::Spec;
@@ -128,14 +130,26 @@ impl ResourceType for HostVolume {
 #[async_trait]
 impl Owned<Self> for HostVolume {
     async fn ownership(&self, context: &Context<'_>, live: &Live) -> Result<Ownership> {
-        let intent = live.identity.as_ref().and_then(|key| context.ledger.intent(key));
-        if intent == Some(Intent::Purge) {
-            if spelling::is_declared(context, &live.volume).await? {
-                return Ok(Ownership::default());
-            }
-            live.record.check_visible()?;
+        let mut spellings = Vec::from_iter(live.identity.clone());
+        // The others take a request.
+        if spellings.iter().any(|key| context.ledger.intent(key) == Some(Intent::Purge)) {
+            spellings.extend(spelling::of_volume(context, &live.volume).await?);
         }
-        live.record.ownership(context, self.0.workflow)
+        live.record.ownership(context, self.0.workflow, &spellings)
+    }
+
+    fn once_sensitive(&self, live: &Live) -> BTreeSet<String> {
+        live.record.recorded().sensitive
+    }
+
+    async fn record_sensitive(
+        &self,
+        context: &Context<'_>,
+        _: &Wanted,
+        live: &Live,
+        paths: BTreeSet<String>,
+    ) -> Result<()> {
+        live.record.add_sensitive(context, &live.volume.instance(), paths).await
     }
 
     async fn plan_release(

@@ -26,9 +26,17 @@ struct Known {
     by_plugin: CachedBy<String, Arc<[Node]>>,
 }
 
-/// Checks that a new volume has somewhere to go. Returns the constraint that its node fails to meet,
-/// as a clause, since only some versions of Nomad refuse that.
-pub async fn check(context: &Context<'_>, new: &Volume) -> Result<Option<String>> {
+/// What speaks against a new volume's node, and doesn't rule it out.
+#[derive(Default)]
+pub struct Doubts {
+    /// The constraint that it fails to meet, as a clause. Only some versions of Nomad refuse that.
+    pub unmet: Option<String>,
+    /// The ID of the volume of this name that the machine had before it was rebuilt.
+    pub predecessor: Option<String>,
+}
+
+/// Checks that a new volume has somewhere to go.
+pub async fn check(context: &Context<'_>, new: &Volume) -> Result<Doubts> {
     let client = context.client;
     let known = context.memo.get::<Known>();
     let exists = namespace::require(client, &new.namespace);
@@ -37,7 +45,9 @@ pub async fn check(context: &Context<'_>, new: &Volume) -> Result<Option<String>
         known.patterns.of(pattern).get(Age::Any, check_pattern(client, pattern)).await?;
     }
     if new.node_id.is_empty() {
-        return confirmed(Age::Recent, |age| candidates(context, new, age)).await.map(|_| None);
+        return confirmed(Age::Recent, |age| candidates(context, new, age))
+            .await
+            .map(|_| Doubts::default());
     }
     let node = reachable_node(context, &new.node_id).await?;
     let refusal = |problem: String| Error::refused(format!("node {} {problem}", node.name));
@@ -68,22 +78,31 @@ pub async fn check(context: &Context<'_>, new: &Volume) -> Result<Option<String>
     };
     let mut stubs = confirmed(Age::Recent, namesakes).await?;
     stubs.retain(|stub| stub.namespace == new.namespace && stub.node_id != node.id);
-    warn_of_predecessors(context, &node, &stubs).await?;
+    let predecessor = predecessor(context, &node, &stubs).await?;
     let unmet = new.constraints.iter().find(|each| each.is_met_by(&node) == Some(false));
-    Ok(unmet.map(|unmet| format!("node {} doesn't meet the constraint {unmet}", node.name)))
+    let unmet =
+        unmet.map(|unmet| format!("node {} doesn't meet the constraint {unmet}", node.name));
+    Ok(Doubts { unmet, predecessor })
 }
 
 /// Warns if a volume of this name may be left on the node's former self: a rebuilt machine keeps its
-/// name but gets a new ID, and its volumes stay with the old ID.
-async fn warn_of_predecessors(context: &Context<'_>, node: &Node, others: &[Stub]) -> Result<()> {
+/// name but gets a new ID, and its volumes stay with the old ID. Returns the ID of one that surely is.
+async fn predecessor(
+    context: &Context<'_>,
+    node: &Node,
+    others: &[Stub],
+) -> Result<Option<String>> {
     if others.is_empty() {
-        return Ok(());
+        return Ok(None);
     }
-    let all = nodes::all(context).await?;
+    let (all, mut found) = (nodes::all(context).await?, None);
     for Stub { id, name, node_id, .. } in others {
         let place = match all.iter().find(|other| other.id == *node_id) {
             Some(other) if other.name != node.name => continue,
-            Some(_) => "which has the same name",
+            Some(_) => {
+                found = Some(id.clone());
+                "which has the same name"
+            }
             None => "which Nomad no longer knows",
         };
         context.warnings.add(format!(
@@ -92,7 +111,7 @@ async fn warn_of_predecessors(context: &Context<'_>, node: &Node, others: &[Stub
             node.name
         ));
     }
-    Ok(())
+    Ok(found)
 }
 
 /// Reserves a volume's name on its node. If Nomad chooses the node, it picks one on which the name is free.

@@ -1,7 +1,7 @@
 //! Plans each transition of a host volume.
 
 use super::creation::Creation;
-use super::records::{self, Read};
+use super::records;
 use super::replacement::Replacement;
 use super::spec::IMMUTABLE;
 use super::volume::{Live, Volume};
@@ -11,6 +11,7 @@ use super::{guards, lookup, paths, placement};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::jobs;
 use crate::backends::nomad::node::lookup as nodes;
+use crate::backends::nomad::record::Read;
 use crate::backends::nomad::workflow::{Kind, Workflow, contradiction};
 use crate::model::{Change, Error, Loss, NO_LOSS, Plan, Result, Verdict};
 
@@ -35,7 +36,8 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
         Some(journal) => resumed(context, wanted, journal, blank.node_id).await?,
         None => wanted.over(blank)?,
     };
-    if let Some(unmet) = placement::check(context, &new).await? {
+    let placement::Doubts { unmet, predecessor } = placement::check(context, &new).await?;
+    if let Some(unmet) = unmet {
         let name = &new.name;
         context.warnings.add(format!("host volume '{name}': {unmet}. Newer Nomads refuse that"));
     }
@@ -43,11 +45,15 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
     let leases = Vec::from_iter(placement::name_lease(&new));
     let facts = record.of_new(context, wanted.workflow);
     let is_sole = wanted.workflow == Workflow::Create && wanted.spec.node_id.is_none();
-    let losses = match record.has_vanished() && wanted.workflow == Workflow::Create {
-        true => {
-            jobs::misled(context, Kind::Host, &new.namespace, &new.name, jobs::VANISHED).await?
+    let emptiness = match predecessor {
+        Some(id) => {
+            Some(format!("its data stays in volume {id}, from before its node was rebuilt"))
         }
-        false => Vec::new(),
+        None => record.has_vanished().then(|| jobs::VANISHED.into()),
+    };
+    let losses = match emptiness.filter(|_| wanted.workflow == Workflow::Create) {
+        Some(how) => jobs::misled(context, Kind::Host, &new.namespace, &new.name, &how).await?,
+        None => Vec::new(),
     };
     let creation = Creation { volume: new, is_sole, record, facts };
     Ok(Plan { leases, steps, ..Plan::new(Write::Create(creation.into()), losses) })
@@ -117,9 +123,7 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
             guards::check_host_path(context, &new).await?;
         }
         losses = guards::claims(context.client, volume).await?;
-        losses.extend(
-            record.facts().into_iter().flat_map(|it| it.ownership().overruled(context.owner())),
-        );
+        losses.extend(record.overruled(context));
         // A directory that a person has moved is followed to where its data is.
         let has_data =
             || std::fs::read_dir(&new.host_path).is_ok_and(|mut all| all.next().is_some());
@@ -150,7 +154,7 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Res
     let node_id = if wanted.is_placed() { String::new() } else { old.node_id.clone() };
     let new =
         wanted.over(Volume { id: String::new(), node_id, capacity_bytes: 0, ..old.clone() })?;
-    let unmet = match placement::check(context, &new).await? {
+    let unmet = match placement::check(context, &new).await?.unmet {
         None if wanted.is_placed() => placement::lack_of_node(context, &new).await?,
         unmet => unmet,
     };

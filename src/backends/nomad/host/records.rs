@@ -6,17 +6,9 @@
 use super::volume::Volume;
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::lock::Lock;
-use crate::backends::nomad::record::{Instance, Record, Subject};
+use crate::backends::nomad::record::{Instance, Read, Record, Subject};
 use crate::backends::nomad::workflow::Kind;
 use crate::model::Result;
-
-/// How a record is read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Read {
-    Fresh,
-    /// Through [a shared list](Record::read_listed).
-    Listed,
-}
 
 /// The record of a live volume. If it has none, the place for one.
 pub async fn of(context: &Context<'_>, volume: &Volume, how: Read) -> Result<Record> {
@@ -37,11 +29,7 @@ pub async fn at(
     instance: Option<&Instance>,
     how: Read,
 ) -> Result<Record> {
-    let subject = subject(volume, node_id);
-    match how {
-        Read::Fresh => Record::read(context, subject, instance).await,
-        Read::Listed => Record::read_listed(context, subject, instance).await,
-    }
+    Record::read(context, subject(volume, node_id), instance, how).await
 }
 
 /// For a volume that is only shown.

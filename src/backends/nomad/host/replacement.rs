@@ -46,8 +46,7 @@ impl Replacement {
     }
 
     async fn prepare(&mut self, context: &Context<'_>) -> Result<()> {
-        let (old, facts) =
-            (self.old.volume.clone(), self.old.record.facts().cloned().unwrap_or_default());
+        let (old, facts) = (self.old.volume.clone(), self.old.record.recorded());
         self.new.record.speak_for(&old.id, facts.clone());
         self.record(context).await?;
         if !self.old.record.is_same(&self.new.record) {

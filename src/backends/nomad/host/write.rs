@@ -10,9 +10,8 @@ use super::replacement::{self, Replacement};
 use super::volume::Volume;
 use super::{listing, lookup, records};
 use crate::backends::nomad::client::Context;
-use crate::backends::nomad::namespace;
 use crate::backends::nomad::record::{Facts, Record};
-use crate::backends::nomad::workflow::{Workflow, recover_removal};
+use crate::backends::nomad::workflow::{self, Workflow, recover_removal};
 use crate::model::{Error, ErrorKind, Result};
 use crate::support::cache::Age;
 use crate::support::wait::{self, Progress};
@@ -112,20 +111,13 @@ pub async fn put(context: &Context<'_>, workflow: Workflow, volume: &Volume) -> 
     struct Answer {
         volume: Volume,
         index: u64,
-        #[serde(default)]
-        warnings: String,
     }
     let verb = if workflow == Workflow::Create { "create" } else { "register" };
     let request = Request::new(Method::PUT, format!("/v1/volume/host/{verb}"))
-        .query("namespace", &volume.namespace)
-        .json(&serde_json::json!({ "Volume": volume.body() }))
-        .with_timeout(context.timeout);
-    let right = namespace::right(&format!("host-volume-{verb}"), &volume.namespace);
-    let Answer { volume: mut written, index, warnings } =
-        context.client.call(request, &right).await?.json()?;
-    if !warnings.is_empty() {
-        context.warnings.add(warnings);
-    }
+        .json(&serde_json::json!({ "Volume": volume.body() }));
+    let right = format!("host-volume-{verb}");
+    let Answer { volume: mut written, index } =
+        workflow::send(context, request, &volume.namespace, &right).await?.json()?;
     if volume.id.is_empty() {
         written.create_index = index;
     }
@@ -135,9 +127,9 @@ pub async fn put(context: &Context<'_>, workflow: Workflow, volume: &Volume) -> 
 /// Removes a volume. If the reply is lost it looks for the effect, as further steps follow.
 pub async fn delete(context: &Context<'_>, volume: &Volume, without_node: bool) -> Result<()> {
     let Volume { id, namespace, .. } = volume;
-    let request = Request::new(Method::DELETE, lookup::path(id)).query("namespace", namespace);
-    let request = request.query("force", without_node.to_string()).with_timeout(context.timeout);
-    match context.client.call(request, &namespace::right(REMOVAL_RIGHT, namespace)).await {
+    let request =
+        Request::new(Method::DELETE, lookup::path(id)).query("force", without_node.to_string());
+    match workflow::send(context, request, namespace, REMOVAL_RIGHT).await {
         Err(error) => {
             recover_removal(context, error, || lookup::get(context.client, namespace, id)).await
         }

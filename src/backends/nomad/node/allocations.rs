@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::lookup;
-use crate::backends::nomad::wire::{Allocation, or_empty};
+use crate::backends::nomad::wire::{Allocation, VolumeRequest, or_empty};
 use crate::backends::nomad::{Client, namespace};
 use crate::model::Result;
 use crate::transport::http::Request;
@@ -44,14 +44,6 @@ struct Group {
     name: String,
     #[serde(default, deserialize_with = "or_empty")]
     volumes: BTreeMap<String, VolumeRequest>,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct VolumeRequest {
-    r#type: String,
-    source: String,
-    per_alloc: bool,
 }
 
 impl Placement {

@@ -33,8 +33,8 @@ use super::variables::{self, Variable};
 use super::wire::{Map, random_id};
 use super::workflow::{DESTRUCTION, Kind, Workflow};
 use crate::model::{
-    Change, DeclarationFacts, Error, ErrorKind, Holder, Loss, Ownership, Purpose, Result, lock,
-    unless_denied,
+    self, Change, DeclarationFacts, Error, ErrorKind, Holder, Key, Loss, Ownership, Purpose,
+    Result, lock, unless_denied,
 };
 use crate::support::cache::{Age, CachedBy};
 use crate::transport::Tally;
@@ -66,6 +66,15 @@ impl Subject {
     fn path(&self) -> String {
         variables::path(self.folder(), &self.name)
     }
+
+    async fn may_have_record(&self, context: &Context<'_>) -> Result<bool> {
+        let (listed, path) = (context.memo.get::<Listed>(), self.path());
+        let (namespace, folder) = (&self.namespace, self.folder());
+        let list =
+            async { variables::paths(context.client, namespace, folder).await.map(Arc::new) };
+        let paths = listed.paths.of((namespace.clone(), folder)).get(Age::Recent, list).await?;
+        Ok(paths.contains(&path) || lock(&listed.touched).contains(&path))
+    }
 }
 
 /// What the server holds under one [`Subject`], which may be nothing, as it bears on one volume.
@@ -87,38 +96,34 @@ struct Listed {
     touched: Mutex<HashSet<String>>,
 }
 
+/// How a record is read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Read {
+    Fresh,
+    /// For many volumes: a list that they share, and that may be two seconds old, saves the request for each that has
+    /// no record.
+    Listed,
+}
+
 /// Reading.
 impl Record {
-    /// Reads the record with one request. `volume` is the volume that has this name now, read before.
+    /// `volume` is the volume that has this name now, read before.
     pub async fn read(
         context: &Context<'_>,
         subject: Subject,
         volume: Option<&Instance>,
+        how: Read,
     ) -> Result<Self> {
+        if how == Read::Listed {
+            match unless_denied(subject.may_have_record(context).await)? {
+                Some(true) => {}
+                listed => return Ok(Self::blank(subject, listed.is_none())),
+            }
+        }
         let read = variables::get(context.client, &subject.namespace, &subject.path()).await;
         match unless_denied(read)? {
             Some(variable) => Self::decode(subject, variable, volume),
             None => Ok(Self::blank(subject, true)),
-        }
-    }
-
-    /// As [`read`](Self::read), for many volumes: a list that they share, and that may be two seconds old,
-    /// saves the request for each that has no record. For `read_many`, `list` and planning a creation.
-    pub async fn read_listed(
-        context: &Context<'_>,
-        subject: Subject,
-        volume: Option<&Instance>,
-    ) -> Result<Self> {
-        let (listed, path) = (context.memo.get::<Listed>(), subject.path());
-        let (namespace, folder) = (&subject.namespace, subject.folder());
-        let list =
-            async { variables::paths(context.client, namespace, folder).await.map(Arc::new) };
-        let paths = listed.paths.of((namespace.clone(), folder)).get(Age::Recent, list).await;
-        match unless_denied(paths)? {
-            Some(paths) if paths.contains(&path) || lock(&listed.touched).contains(&path) => {
-                Self::read(context, subject, volume).await
-            }
-            paths => Ok(Self::blank(subject, paths.is_none())),
         }
     }
 
@@ -154,7 +159,7 @@ impl Record {
     }
 
     /// Fails if it is hidden. Nothing that nobody has named goes without a look at its record.
-    pub fn check_visible(&self) -> Result<()> {
+    fn check_visible(&self) -> Result<()> {
         if !self.is_hidden {
             return Ok(());
         }
@@ -177,15 +182,14 @@ impl Record {
         self.known.as_ref().map(|it| &it.facts)
     }
 
+    /// As [`facts`](Self::facts), to build on.
+    pub fn recorded(&self) -> Facts {
+        self.facts().cloned().unwrap_or_default()
+    }
+
     /// When it was last written, in nanoseconds by the servers' clock.
     pub fn written_at(&self) -> i64 {
         self.version.time
-    }
-
-    /// For a volume that is missing: whether someone else has removed it. A replacement leaves a journal.
-    pub fn has_vanished(&self) -> bool {
-        self.stored.current.is_some()
-            && self.stored.intent.as_ref().is_none_or(|it| it.journal.is_none())
     }
 
     /// What an unfinished replacement has recorded. With the old volume gone, a creation builds on it.
@@ -201,15 +205,37 @@ impl Record {
         self.facts().iter().flat_map(|it| &it.holders).filter_map(|it| it.owner.clone()).collect()
     }
 
-    /// For [`Owned::ownership`](crate::model::Owned::ownership). A purge fails if the record is hidden, and
-    /// passes over what the type of the other workflow made.
-    pub fn ownership(&self, context: &Context<'_>, workflow: Workflow) -> Result<Ownership> {
+    /// For [`Owned::ownership`](crate::model::Owned::ownership). A purge spares a volume that the run declares under
+    /// any of its `spellings`, fails if the record is hidden, and passes over what the type of the other workflow made.
+    pub fn ownership(
+        &self,
+        context: &Context<'_>,
+        workflow: Workflow,
+        spellings: &[Key],
+    ) -> Result<Ownership> {
+        let intents = spellings.iter().filter_map(|key| context.ledger.intent(key));
+        let (purges, declarations): (Vec<_>, Vec<_>) =
+            intents.partition(|it| *it == model::Intent::Purge);
+        if !purges.is_empty() && !declarations.is_empty() {
+            return Ok(Ownership::default());
+        }
         let is_purge = context.purpose == Purpose::Purge;
-        if is_purge {
+        if is_purge || !purges.is_empty() {
             self.check_visible()?;
         }
         let facts = self.facts().filter(|facts| !is_purge || facts.origin == Some(workflow));
         Ok(facts.map(Facts::ownership).unwrap_or_default())
+    }
+
+    /// What other owners lose if this catalog changes the volume.
+    pub fn overruled(&self, context: &Context<'_>) -> Vec<Loss> {
+        self.recorded().ownership().overruled(context.owner())
+    }
+
+    /// For a volume that is missing: whether someone else has removed it. A replacement leaves a journal.
+    pub fn has_vanished(&self) -> bool {
+        self.stored.current.is_some()
+            && self.stored.intent.as_ref().is_none_or(|it| it.journal.is_none())
     }
 
     /// What destroying the volume's storage loses. It is the resource's own data only if Tautline created it.
@@ -235,14 +261,15 @@ impl Record {
         let replaced = self.stored.intent.as_ref().filter(|intent| intent.journal.is_some());
         let former = self.facts().or(replaced.map(|intent| &intent.facts));
         let holders = joined(context, &former.map(Facts::ownership).unwrap_or_default(), true);
-        Facts { origin: Some(workflow), holders, ..Facts::default() }
+        let sensitive = former.map(|it| it.sensitive.clone()).unwrap_or_default();
+        Facts { origin: Some(workflow), holders, sensitive, ..Facts::default() }
     }
 
     /// The facts of a live volume once this catalog declares it, and the changes to report for saving them.
     /// A volume without a record has none: it is adopted quietly.
     pub fn declared(&self, context: &Context<'_>) -> (Facts, Vec<Change>) {
-        let facts = self.facts().cloned().unwrap_or_default();
-        let (facts, mut changes) = self.held_by(joined(context, &facts.ownership(), false));
+        let (facts, mut changes) =
+            self.held_by(joined(context, &self.recorded().ownership(), false));
         if self.is_unfinished() {
             changes.push(Change::resumption("record", "unfinished", "complete"));
         }
@@ -251,12 +278,11 @@ impl Record {
 
     /// The same once this catalog has let go of it, for [`plan_release`](crate::model::Owned::plan_release).
     pub fn released(&self, context: &Context<'_>) -> (Facts, Vec<Change>) {
-        let ownership = self.facts().map(Facts::ownership).unwrap_or_default();
-        self.held_by(ownership.released(context.declarant).holders)
+        self.held_by(self.recorded().ownership().released(context.declarant).holders)
     }
 
     fn held_by(&self, holders: BTreeSet<Holder>) -> (Facts, Vec<Change>) {
-        let old = self.facts().cloned().unwrap_or_default();
+        let old = self.recorded();
         let new = Facts { holders, ..old.clone() };
         let owners = |facts: &Facts| {
             let names = Vec::from_iter(facts.holders.iter().filter_map(|it| it.owner.as_deref()));
@@ -282,7 +308,7 @@ impl Record {
         if self.is_hidden {
             return Ok(());
         }
-        let now = Self::read(context, self.subject.clone(), None).await?;
+        let now = Self::read(context, self.subject.clone(), None, Read::Fresh).await?;
         if now.version.index == self.version.index { Ok(()) } else { Err(variables::conflict()) }
     }
 
@@ -353,6 +379,24 @@ impl Record {
         self.put(context, Stored { current: current.clone(), intent: None }).await?;
         self.known = current;
         Ok(())
+    }
+
+    /// For [`Owned::record_sensitive`](crate::model::Owned::record_sensitive).
+    pub async fn add_sensitive(
+        &self,
+        context: &Context<'_>,
+        volume: &Instance,
+        paths: BTreeSet<String>,
+    ) -> Result<()> {
+        let mut now = Self::read(context, self.subject.clone(), Some(volume), Read::Fresh).await?;
+        // Another run is at work, and a save would end its intent or take its volume's record.
+        let is_anothers = now.known.is_none() && now.version.index != self.version.index;
+        if is_anothers || now.stored.intent.is_some() {
+            return Ok(());
+        }
+        let mut facts = now.recorded();
+        facts.sensitive.extend(paths);
+        now.save(context, &volume.id, facts).await
     }
 
     /// Removes the record of a volume that has gone. One that stays speaks for nothing, so a failure is only

@@ -24,6 +24,9 @@ pub struct Facts {
     /// The Ceph user that a CSI volume's secrets name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ceph_user: Option<String>,
+    /// Where it has ever had Sensitive values.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub sensitive: BTreeSet<String>,
 }
 
 impl Facts {
