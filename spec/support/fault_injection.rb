@@ -15,6 +15,13 @@ module FaultSweep
     ON_WRITES = [*PASSING, *LASTING, *LOST, *OUTAGES.keys, :kill].freeze
     ON_READS = %i[html html_not_found empty_object unauthorized].freeze
 
+    # The faults for one of a change's writes. The transport turns each lost reply into the same error, and waits out
+    # a 429 by itself. So the writes share those among them, though each has a reply lost.
+    def self.faults_at(write, writes)
+      lost = LOST.select.with_index { |_, index| index % writes == write % LOST.size }
+      ON_WRITES - LOST + lost - (write.zero? ? [] : [:too_many])
+    end
+
     attr_reader :fault, :after_writes, :requests, :spoiled
 
     # With `read`, it spoils the read of that index among those that follow the writes; else the next write.

@@ -62,8 +62,9 @@ module FaultSweep
 
     def batches_after(clean)
       subject = clean.subject
-      batches = Array.new(clean.injection.landed.size) do |writes|
-        Injection::ON_WRITES.map { |fault| Trial.new(subject, Injection.new(fault, after_writes: writes)) }
+      writes = clean.injection.landed.size
+      batches = Array.new(writes) do |write|
+        Injection.faults_at(write, writes).map { |fault| Trial.new(subject, Injection.new(fault, after_writes: write)) }
       end
       return [] if batches.empty?
 
