@@ -24,13 +24,14 @@ module Lab
       end
     end
 
-    # Returns the block's first truthy value.
-    def await(what, seconds: 60)
-      deadline = Time.now + seconds
+    # Returns the block's first truthy value. It asks ever less often, or many who wait would starve what they wait for.
+    def await(what, seconds: 120)
+      start = Time.now
       until (value = yield)
-        raise "gave up waiting for #{what}" if Time.now > deadline
+        waited = Time.now - start
+        raise "gave up waiting for #{what}" if waited > seconds
 
-        sleep 0.05
+        sleep((waited / 8).clamp(0.05, 1))
       end
       value
     end

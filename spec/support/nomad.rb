@@ -102,9 +102,12 @@ class NomadLab
     Lab.await("job #{name}") { get("job/#{name}/allocations").find { |it| it['ClientStatus'] == 'running' } }
   end
 
+  # A pending allocation counts too: Nomad would keep a later drain open for it until the deadline.
   def stop_job(name)
     delete("job/#{name}")
-    Lab.await("job #{name} to end") { get("job/#{name}/allocations").none? { |it| it['ClientStatus'] == 'running' } }
+    Lab.await("job #{name} to end") do
+      get("job/#{name}/allocations").none? { |it| %w[pending running].include?(it['ClientStatus']) }
+    end
   end
 
   # Starts scripts/lab/csi-plugin, once. It is healthy some seconds later. As 'ceph', it has ceph-csi's habits.
