@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-# A cluster for the including group alone, for specs that purge everything or leave much behind.
+# A cluster for the including group alone, for specs that look at everything, purge it, or leave much behind.
 RSpec.shared_context 'with a cluster of its own' do
   attr_reader :cluster
 
