@@ -4,6 +4,7 @@ RSpec.describe 'tautline check' do
   include Tasks
   include_context 'with RBD volumes'
   include_context 'with ceph-csi'
+  include_context 'with a cluster of its own'
   include_context 'with Ceph'
 
   let(:user) { unique('kube') }

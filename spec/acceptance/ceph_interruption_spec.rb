@@ -63,7 +63,7 @@ RSpec.describe 'a write to Ceph that is cut short' do
       tautline_apply(declared("#{pool}/copy"))
       intercept('')
       expect(tautline('doctor')).to exit_with(0, "#{pool}/tautline-draft.copy: it is left")
-      expect(tautline('get', 'ceph_rbd_image').stdout).not_to include('copy')
+      expect(tautline('get', 'ceph_rbd_image').printed).not_to include('copy')
       expect_change(images("#{pool}/copy", ensure: 'absent'))
       expect(ceph.query('ls', pool)).to eq(['db'])
     end

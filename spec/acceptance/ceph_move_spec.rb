@@ -85,9 +85,7 @@ RSpec.describe 'moving a ceph_rbd_image' do
     environment['TAUTLINE_OWNER'] = owner = unique('owner')
     expect(tautline_apply(images("#{pool}/own", size: '1Mi'))).to exit_with(2)
     site.sub!(image, "#{pool}/own")
-    preview = puppet_apply(site, '--noop').output
-    expect(preview).to include("rename #{pool}/own")
-    expect(preview).not_to match(/trash|Error/)
+    expect(puppet_apply(site, '--noop')).to exit_with(0, "rename #{pool}/own").without(/trash|Error/)
     expect(puppet_apply(site)).to exit_with(2, "#{pool}/own")
     expect(puppet_apply(site)).to be_quiet
     expect([ceph.query('ls', pool), trash]).to eq([%w[db new], []])

@@ -51,7 +51,7 @@ RSpec.describe 'Ceph together with Kubernetes' do
     expect(puppet_apply(rotation.block('puppet'))).to exit_with(2)
     expect([ceph.user(user)['key'], secret_key("#{name}-ceph")]).to eq([rotated, rotated])
 
-    expect(puppet_apply(site(ensure: 'absent'), '--noop').output).not_to include('Error: /')
+    expect(puppet_apply(site(ensure: 'absent'), '--noop')).to exit_with(0).without('Error: /')
     removed = puppet_apply(site(ensure: 'absent'))
     expect(removed).to exit_with(2)
     expect(order(removed)).to match([/Kubernetes/, /Ceph/, /Ceph/])

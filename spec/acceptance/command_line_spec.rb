@@ -19,7 +19,7 @@ RSpec.describe 'the command line' do
     set = ->(should, *options) { tautline('set', type, *options, stdin: JSON.generate(name => { should: should })) }
     expect(set.call(source).json).to match([include('title' => name, 'outcome' => 'created', 'noop' => false)])
     state = tautline('get', type, name).json.first
-    expect(YAML.safe_load(tautline('get', type, name, '-o', 'yaml').stdout))
+    expect(YAML.safe_load(tautline('get', type, name, '-o', 'yaml').printed))
       .to match(type => { name => include(state.except('name', 'phase')) })
     expect(tautline('apply', '-', stdin: JSON.generate([state])).json).to match([include('outcome' => 'unchanged')])
     expect(set.call(state).json).to match([include('outcome' => 'unchanged', 'changes' => [])])
@@ -28,11 +28,11 @@ RSpec.describe 'the command line' do
           capacity: "1Gi" -> "2Gi"
       1 to be updated
     DIFF
-    expect(tautline('get', type, name, '-o', 'table').stdout).to match(/\ANAME +.*CAPACITY.*\n#{name} .* 1Gi/)
+    expect(tautline('get', type, name, '-o', 'table').printed).to match(/\ANAME +.*CAPACITY.*\n#{name} .* 1Gi/)
   end
 
   it 'prints a missing resource with the namespace that was asked for, so that applying it removes no namesake' do
-    missing = tautline('get', 'kubernetes_object', 'default', '--kind', 'ServiceAccount', '-n', name).stdout
+    missing = tautline('get', 'kubernetes_object', 'default', '--kind', 'ServiceAccount', '-n', name).printed
     expect(JSON.parse(missing))
       .to eq([{ 'name' => 'default', 'ensure' => 'absent', 'namespace' => name, 'kind' => 'ServiceAccount' }])
     expect(tautline('apply', '-', '--noop', '--type', 'kubernetes_object', stdin: missing).json)
@@ -72,7 +72,7 @@ RSpec.describe 'the command line' do
     writes = cluster.writes do
       states = tautline('get', type, *volumes).json
       expect(tautline_apply({ type => volumes.zip(states).to_h })).to exit_with(0)
-      expect(puppet_apply(tautline('get', type, *volumes, '-o', 'puppet').stdout)).to be_quiet
+      expect(puppet_apply(tautline('get', type, *volumes, '-o', 'puppet').printed)).to be_quiet
     end
     expect(writes).to be_empty
   end
@@ -85,11 +85,11 @@ RSpec.describe 'the command line' do
     end
 
     it 'reads a file the same however it was saved' do
-      expected = tautline('convert', write_file('clean.yaml', clean)).stdout
+      expected = tautline('convert', write_file('clean.yaml', clean)).printed
       marked = %w[UTF-8 UTF-16LE UTF-16BE].map { |encoding| "\uFEFF#{clean}".encode(encoding) }
       json = JSON.pretty_generate(YAML.safe_load(clean), indent: "\t")
       [*marked, json, clean.gsub("\n", "\r\n"), "---\n---\n#{clean}---\n# nothing\n"].each do |content|
-        expect(tautline('convert', write_file('saved.yaml', content)).stdout).to eq(expected)
+        expect(tautline('convert', write_file('saved.yaml', content)).printed).to eq(expected)
       end
       expect([validate(clean.sub('true', '"true"')), validate(clean.sub('true', 'yes'))]).to all(exit_with(0))
     end

@@ -80,7 +80,7 @@ RSpec.describe 'plain Kubernetes YAML' do
       expect(live(:widgets)['spec']).to eq(spec)
       expect(tautline('get', 'kubernetes_object', "Widget.#{group}/#{title}").json.first['content']['spec']).to eq(spec)
 
-      compiled = tautline('compile', '-', stdin: widget(spec).to_json).stdout
+      compiled = tautline('compile', '-', stdin: widget(spec).to_json).printed
       expect(JSON.parse(cluster.kubectl('create', '--dry-run=client', '-o', 'json', '-f', '-',
                                         stdin: compiled))['spec'])
         .to eq(spec)

@@ -26,7 +26,7 @@ RSpec.describe 'an interrupted run' do
     yield group
     Process.wait(group)
     Lab.await('every process to end') { members(group).empty? }
-    expect(tautline_apply(resources).stdout).not_to include('failed')
+    expect(tautline_apply(resources)).to exit_with(0).or exit_with(2)
     expect(resources[type].keys.map { |volume| live(volume) }).to all(be_truthy)
   end
 

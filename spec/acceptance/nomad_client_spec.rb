@@ -53,7 +53,7 @@ RSpec.describe 'the Nomad client' do
       expect(nodes(remote.merge('NOMAD_TOKEN' => nil))).to exit_with(1, '403')
       allowed = remote.merge('TAUTLINE_NOMAD_ALLOW_PLAIN_HTTP' => 'true')
       expect(tautline('doctor', env: allowed)).to exit_with(0, 'in clear text')
-      expect(tautline('doctor').output).not_to include('in clear text')
+      expect(tautline('doctor')).to exit_with(0).without('in clear text')
       expect(nodes_at(address: remote['NOMAD_ADDR'], allow_plain_http: true)).to exit_with(0, 'n1')
     end
 

@@ -41,7 +41,7 @@ RSpec.describe 'what Nomad volumes are kept from' do
 
     it 'is made with a warning on a node that fails its constraints, and never replaced there' do
       expect(tautline_apply(declare(node_id: 'n1', constraints: elsewhere), '--noop')).to exit_with(2, "doesn't meet")
-      expect(tautline_apply(declare(node_id: 'n2', constraints: elsewhere), '--noop').output).not_to include('meet')
+      expect(tautline_apply(declare(node_id: 'n2', constraints: elsewhere), '--noop')).to exit_with(2).without('meet')
       tautline_apply(declare(node_id: 'n1'))
       expect_refusal(declare(node_id: 'n1', constraints: elsewhere, replace: true), "node n1 doesn't meet")
     end

@@ -78,7 +78,7 @@ RSpec.describe 'nomad_dynamic_host_volume' do
   it 'warns when a removal names no node and another has the volume' do
     typos = ['n2typo', nomad.node_id('n2').sub(/.{12}\z/, '0' * 12)]
     typos.each do |node|
-      expect(tautline_apply(declare(ensure: 'absent', node_id: node)).output).not_to include('no node has')
+      expect(tautline_apply(declare(ensure: 'absent', node_id: node))).to exit_with(0).without('no node has')
     end
     %w[n1 n2].each { |node| put_volume('create', PluginID: 'mkdir', NodeID: nomad.node_id(node)) }
     typos.product([0, 5]).each do |node, others|

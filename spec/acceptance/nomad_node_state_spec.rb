@@ -46,7 +46,7 @@ RSpec.describe 'nomad_node_state' do
     expect(puppet_apply(site)).to exit_with(2, 'drain')
     expect(JSON.parse(File.read("#{home}/seen"))).to include('ClientStatus' => 'complete')
     expect(writes { expect(puppet_apply(site)).to be_quiet }).to be_empty
-    expect(puppet_apply(tautline('get', 'nomad_node_state', '--output', 'puppet').stdout)).to be_quiet
+    expect(puppet_apply(tautline('get', 'nomad_node_state', '--output', 'puppet').printed)).to be_quiet
 
     expect(tautline_apply(state(drain: false))).to exit_with(0, 'stays ineligible')
     expect(tautline_apply(state(drain: false, eligible: true))).to exit_with(2)
@@ -123,7 +123,7 @@ RSpec.describe 'nomad_node_state' do
     expect([tautline_apply(state(eligible: false)), tautline_apply(back)]).to all(exit_with(2))
     expect(meta.keys.grep(/tautline/)).to be_empty
     expect(tautline_apply(state(eligible: false))).to exit_with(2)
-    expect(tautline('get', 'nomad_node_state', 'n2').output).not_to include('tautline')
+    expect(tautline('get', 'nomad_node_state', 'n2')).to exit_with(0, 'n2').without('tautline')
     %w[eligible ineligible].each { |eligibility| mark('n2', eligibility) }
     expect_refusal(back, 'someone else has taken it out of service', 'nomad node eligibility -enable')
     expect(tautline_apply(state(drain: true))).to exit_with(2)
@@ -242,7 +242,7 @@ RSpec.describe 'nomad_node_state' do
     expect(meta).to include('rack.row' => 'é "1"', 'theirs' => 'kept').and not_include('old')
     expect(node).to include('SchedulingEligibility' => 'ineligible')
     expect(writes { expect(puppet_apply(site)).to be_quiet }).to be_empty
-    expect(puppet_apply(puppet('resource', 'nomad_node_state').stdout)).to be_quiet
+    expect(puppet_apply(puppet('resource', 'nomad_node_state').printed)).to be_quiet
     expect_no_change(state(meta: { lab: 'n2' }))
   end
 

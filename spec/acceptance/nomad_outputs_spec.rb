@@ -7,7 +7,7 @@ RSpec.describe 'a declared read-only attribute' do
   end
 
   def expect_silence(resources)
-    expect(tautline_apply(resources)).to exit_with(0).and have_attributes(output: not_include('read-only'))
+    expect(tautline_apply(resources)).to exit_with(0).without('read-only')
   end
 
   describe 'of a node' do
@@ -50,7 +50,7 @@ RSpec.describe 'a declared read-only attribute' do
       tautline_apply(declare(node_id: 'n2', timeout: 60))
       export = exported("#{type}_registration").merge(type => exported(type)[type].slice(name))
       expect(export.dig(type, name)).to include('node_name' => 'n2', 'node_id' => nomad.node_id('n2'))
-      expect(tautline('get', type, '--output', 'table').stdout).to match(/^#{name} .* n2$/)
+      expect(tautline('get', type, '--output', 'table').printed).to match(/^#{name} .* n2$/)
       expect_silence(export.slice(type))
       expect_silence(type => { "#{name}@n2" => { node_id: nomad.node_id('n2') } })
       expect_refusal({ type => { "#{name}@n1" => { node_id: nomad.node_id('n2') } } }, "the name says 'n1'")
@@ -74,7 +74,7 @@ RSpec.describe 'a declared read-only attribute' do
 
     it "warns of an alias's status and a bundle's kinds" do
       service = { spec: { ports: [{ port: 80 }] } }
-      expect(apply(:service, status: { loadBalancer: {} }, **service).output).not_to include('read-only')
+      expect(apply(:service, status: { loadBalancer: {} }, **service)).to exit_with(2).without('read-only')
       expect(apply(:service, status: { loadBalancer: { ingress: [{ ip: '192.0.2.1' }] } }, **service))
         .to exit_with(0, 'status is read-only')
       declared = { namespace: namespace, content: yaml(config('a')), kinds: ['Secret'] }

@@ -199,7 +199,7 @@ RSpec.describe 'drift of Kubernetes objects' do
     create_as('kubectl-create', :jobs, spec: { template: template({}, restartPolicy: 'Never') })
     create_as('helm', :persistentvolumeclaims, spec: claim_spec(storageClassName: 'none'))
     exports = [%w[kubernetes_service], %w[kubernetes_job], %w[kubernetes_object --kind PersistentVolumeClaim]]
-              .map { |arguments| tautline('get', *arguments, '-n', namespace, '-o', 'puppet').stdout }.join
+              .map { |arguments| tautline('get', *arguments, '-n', namespace, '-o', 'puppet').printed }.join
     expect(exports.scan(/^kubernetes_/).size).to eq(3)
     expect(exports).not_to match(/uid|resourceVersion|managedFields|creationTimestamp|status|clusterIP|finalizers/)
     expect(cluster.writes { expect(puppet_apply(exports)).to be_quiet }).to be_empty

@@ -82,7 +82,7 @@ RSpec.describe "what vendors' files hold" do
                                                       /duplicate entries for key \[(name|containerPort)=/)
       cluster.create(path(:deployments, nil), deployment(repeat))
       expect_quiet { pipe([deployment(repeat)]) }
-      expect(puppet_apply(tautline('get', 'kubernetes_deployment', title, '-o', 'puppet').stdout)).to be_quiet
+      expect(puppet_apply(tautline('get', 'kubernetes_deployment', title, '-o', 'puppet').printed)).to be_quiet
       expect(pipe([deployment(repeat.merge(image: 'app:2'))])).to exit_with(4, 'duplicate entries')
       cluster.delete(path(:deployments))
     end
@@ -136,7 +136,7 @@ RSpec.describe "what vendors' files hold" do
           .to change { live(:deployments)['metadata']['generation'] }.by(1)
         expect { instance_exec(site('4', 'app:2', replicas: 2), &run) }.to(change { restarted_at })
         expect_quiet { instance_exec(site('4', 'app:2', replicas: 2), &run) }
-        expect(tautline('get', 'kubernetes_deployment', title).stdout).not_to include('restarted')
+        expect(tautline('get', 'kubernetes_deployment', title).printed).not_to include('restarted')
       end
     end
 

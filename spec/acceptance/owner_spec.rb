@@ -39,7 +39,8 @@ RSpec.describe 'owners' do
   it "purge only their own objects, and list no one else's" do
     expect([data(a, { key: '1' }), apply(:config_map, as: "#{title}-b", owner: b)]).to all(exit_with(2))
     asked = cluster.requests do
-      expect(purge(a, %w[kubernetes_config_map kubernetes_object], '--noop').output.scan('noop)').size).to be <= 3
+      expect(purge(a, %w[kubernetes_config_map kubernetes_object], '--noop').output.scan('noop)').size)
+        .to be_between(1, 3)
     end
     expect(asked.grep(%r{\Alist /api/v1/configmaps})).to all(include("labelSelector=tautline%2Fowner.#{a}"))
     expect(purge(a, %w[kubernetes_config_map kubernetes_object]).output.scan(/removed$/).size).to eq(1)
@@ -179,7 +180,7 @@ RSpec.describe 'owners' do
     expect([apply(:config_map), apply(:config_map, owner: 'c')]).to all(exit_with(2))
     expect(live(:configmaps)['metadata']['labels'].keys).to match_array([a, b, 'c'].map { |it| "tautline/owner.#{it}" })
     expect(apply(:config_map, owner: 'no good')).to exit_with(4, 'owner: "no good" is not a valid name')
-    exported = tautline('get', 'kubernetes_config_map', title, '-o', 'puppet').stdout
+    exported = tautline('get', 'kubernetes_config_map', title, '-o', 'puppet').printed
     expect([exported.include?('tautline/'), puppet_apply(exported)]).to match([false, be_quiet])
   end
 

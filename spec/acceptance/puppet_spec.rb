@@ -86,7 +86,7 @@ RSpec.describe 'the module under Puppet' do
   end
 
   it "waits for a file of the same run, as Puppet 8's Deferred values are lazy", :puppet8 do
-    expect(puppet('apply', '--version').stdout).to start_with('8.')
+    expect(puppet('apply', '--version').printed).to start_with('8.')
     site = volume(name, "pool => Deferred('file', ['#{home}/pool']), require => File['#{home}/pool']") +
            "file { '#{home}/pool': content => 'late' } class { 'tautline': manage_install => false, owner => 'a' }"
     expect(puppet_apply(site)).to exit_with(2)
@@ -121,7 +121,7 @@ RSpec.describe 'the module under Puppet' do
     expect(puppet('resource', type, name, 'capacity=4Gi', 'mount_options=ro')).to exit_with(0, /capacity +=> '4Gi'/)
     expect(live['spec']['mountOptions']).to eq(['ro'])
     expect(puppet('resource', type, name, 'pool=other')).to exit_with(1, "can't change pool")
-    expect(YAML.safe_load(puppet('resource', type, name, '--to_yaml').stdout)[type][name]).to include('pool' => 'kube')
+    expect(YAML.safe_load(puppet('resource', type, name, '--to_yaml').printed)[type][name]).to include('pool' => 'kube')
   end
 
   it 'works with puppet describe and puppet generate types' do

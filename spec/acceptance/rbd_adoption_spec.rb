@@ -3,6 +3,7 @@
 RSpec.describe 'adopting volumes' do
   include_context 'with RBD volumes'
   include_context 'with ceph-csi'
+  include_context 'with a cluster of its own'
 
   let(:shop) { unique('ns') }
   let(:key) { Ceph.key_of('aes') }
@@ -111,11 +112,11 @@ RSpec.describe 'adopting volumes' do
     settings = { kubernetes: { kubeconfig: cluster.file('kubeconfig') } }
     environment.delete('KUBECONFIG')
     write_targets(prod: settings, twin: settings)
-    titles = ->(*more) { tautline('volumes', '--output', 'puppet', *more).stdout.scan(/\{ '(.*)':/).flatten }
+    titles = ->(*more) { tautline('volumes', '--output', 'puppet', *more).printed.scan(/\{ '(.*)':/).flatten }
     expect([titles.call, titles['--target', 'twin'], titles['--pool', 'other'], titles['--namespace', 'other']])
       .to eq([["prod//#{name}"], ["twin//#{name}"], [], []])
     # Two clusters may each have a volume, a claim and a Secret of one name.
-    both = %w[prod twin].map { |target| tautline('volumes', '--output', 'puppet', '--target', target).stdout }.join
+    both = %w[prod twin].map { |target| tautline('volumes', '--output', 'puppet', '--target', target).printed }.join
     expect(puppet_apply(both)).to exit_with(0)
   end
 end

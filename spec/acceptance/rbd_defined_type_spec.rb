@@ -52,7 +52,7 @@ RSpec.describe 'tautline::rbd_volume' do
     it 'keeps its Secret from purge and removal' do
       tautline_apply({ kubernetes_secret: { name => { string_data: { userID: 'admin', userKey: key } } } })
       purge = "resources { 'kubernetes_secret': purge => true }"
-      expect(puppet_apply(manifest(keyed(name, [name])) + purge, '--noop').output).not_to include("default/#{name}]")
+      expect(puppet_apply(manifest(keyed(name, [name])) + purge, '--noop')).to exit_with(0).without("default/#{name}]")
       removal = keyed(name, [name]).merge(kubernetes_secret: { name => { ensure: 'absent' } })
       expect(tautline_apply(removal)).to exit_with(6, 'which is declared present')
       expect(entries).to include('userKey' => key)

@@ -202,7 +202,7 @@ RSpec.describe 'the image that a ceph-csi volume mounts' do
       written = { 'mounter' => 'rbd-nbd', 'mapOptions' => 'krbd:rxbounce;nbd:try-netlink',
                   'imageFeatures' => 'layering,exclusive-lock,journaling' }
       expect(csi['volumeAttributes']).to include(written)
-      expect(puppet_apply(puppet('resource', type, name).stdout)).to be_quiet
+      expect(puppet_apply(puppet('resource', type, name).printed)).to be_quiet
       expect_quiet(declare(image_features: mapping[:image_features].reverse))
 
       expect(tautline_apply(declare(map_options: []))).to exit_with(4, "can't change map_options")

@@ -121,7 +121,7 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
     end
 
     it 'warns when its capacity is lowered, and not when it is raised' do
-      expect(tautline_apply(declare(capacity: '5Gi')).output).not_to include('lowering')
+      expect(tautline_apply(declare(capacity: '5Gi'))).to exit_with(2).without('lowering')
       expect(tautline_apply(declare(capacity: '2Gi'))).to exit_with(2, /lowering .* "5Gi" to "2Gi" shrinks neither/)
     end
 

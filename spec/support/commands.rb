@@ -14,16 +14,28 @@ module Commands
     def json
       JSON.parse(stdout)
     end
+
+    # The stdout of a command that has to succeed.
+    def printed
+      status&.zero? ? stdout : raise("expected status 0, but got #{status.inspect}:\n#{output[0, 4000]}")
+    end
   end
 
   def self.executable
     ENV.fetch('TAUTLINE_BIN') { raise 'TAUTLINE_BIN is not set: run the specs through scripts/test' }
   end
 
+  # Copying it is much cheaper than making each home.
+  def self.model_home
+    @model_home ||= Lab.start('puppet-home')
+  end
+
   # The example's folder, which is also Puppet's confdir.
   def home
     @home ||= File.realpath(Dir.mktmpdir('tautline')).tap do |folder|
-      system(File.join(Lab::ROOT, 'scripts/lab/puppet-home'), folder, exception: true)
+      model = Commands.model_home
+      FileUtils.copy_entry(model, folder)
+      File.write("#{folder}/puppet.conf", File.read("#{model}/puppet.conf").gsub(model) { folder })
     end
   end
 
@@ -86,13 +98,13 @@ module Commands
   end
 
   def puppet(*arguments, stdin: '', env: {})
-    return run_command(*puppet_command(*arguments), stdin: stdin, env: env) if @puppet8
-
     options = { env: environment.merge(env).compact, chdir: home, stdin: stdin }
-    Result.new(*PuppetForker.run(puppet_command(*arguments).drop(1), **options))
+    Result.new(*PuppetForker.run(puppet_command(*arguments), **options))
   end
 
   def puppet_apply(manifest, *arguments, **options)
+    raise 'the manifest is empty, so its run would be quiet whatever is wrong' if manifest.strip.empty?
+
     puppet('apply', '--detailed-exitcodes', *arguments, write_file('site.pp', manifest), **options)
   end
 
@@ -104,6 +116,8 @@ module Commands
 
   # Everything that Puppet stored about its runs: reports and state.
   def puppet_records
+    raise 'Puppet has stored no report' unless File.exist?(File.join(home, 'var/state/last_run_report.yaml'))
+
     Dir[File.join(home, 'var/**/*')].select { |path| File.file?(path) }.map { |path| File.read(path) }.join
   end
 
@@ -124,29 +138,3 @@ module Commands
     end
   end
 end
-
-# Checks a command's exit status, and that its output holds each text or pattern.
-RSpec::Matchers.define :exit_with do |status, *fragments|
-  match { |result| result.status == status && fragments.all? { |part| result.output.index(part) } }
-  failure_message do |result|
-    "expected status #{status} and #{fragments.inspect}, but got status #{result.status}:\n#{result.output[0, 4000]}"
-  end
-end
-
-# A failure, whether or not the run also changed something.
-RSpec::Matchers.define :fail_with do |*fragments|
-  match { |result| [4, 6].include?(result.status) && fragments.all? { |part| result.output.index(part) } }
-  failure_message do |result|
-    "expected a failure with #{fragments.inspect}, but got status #{result.status}:\n#{result.output[0, 4000]}"
-  end
-end
-
-# A Puppet run that changed nothing and had nothing to say. Facter can print harmless errors.
-RSpec::Matchers.define :be_quiet do
-  match do |result|
-    result.status.zero? && result.output.lines.grep_v(/\ANotice: (Compiled|Applied) catalog|\AError: Facter:/).empty?
-  end
-  failure_message { |result| "expected a quiet run, but got status #{result.status}:\n#{result.output}" }
-end
-
-RSpec::Matchers.define_negated_matcher :not_include, :include

@@ -52,7 +52,7 @@ RSpec.shared_examples 'a managed resource' do |puppet8: false|
   end
 
   def expect_yaml_to_apply_unchanged
-    printed = resources.map { |type, named| tautline('get', type.to_s, *named.keys, '--output', 'yaml').stdout }
+    printed = resources.map { |type, named| tautline('get', type.to_s, *named.keys, '--output', 'yaml').printed }
     applied = tautline('apply', '-', stdin: printed.join)
     expect(applied.json).to match([include('outcome' => 'unchanged')] * titles.size)
   end
