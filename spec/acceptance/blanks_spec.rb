@@ -25,8 +25,8 @@ RSpec.describe 'a blank where a place is expected' do
       { target: [:kubernetes_config_map, 'target => undef'], cluster_id: [type, 'cluster_id => undef'],
         namespace: [:kubernetes_config_map, 'metadata => { namespace => undef }'] }.each do |place, (kind, blank)|
         resources = "{ #{kind} => { '#{name}' => { ensure => absent, #{blank} } } }"
-        expect(puppet_apply("class { 'tautline': manage_install => false, resources => #{resources} }").output)
-          .to include("#{place}: must not be empty")
+        expect(puppet_apply("class { 'tautline': manage_install => false, resources => #{resources} }"))
+          .to exit_with(4, "#{place}: must not be empty")
       end
     end
     expect(writes).to be_empty

@@ -243,7 +243,7 @@ RSpec.describe 'a bundle from the shell' do
       end
       was_killed = Process.wait2(pid = spawn_command(*command)).last.signaled?
       File.delete("#{home}/tautline.yaml")
-      expect(roll_out([config('a')]).status).to eq(0).or eq(2)
+      expect(roll_out([config('a')])).to exit_with(2)
       expect(%i[secrets serviceaccounts limitranges].flat_map { |plural| names(plural) }).to be_empty
       was_killed
     end
@@ -367,7 +367,7 @@ RSpec.describe 'a bundle from the shell' do
       expect(expect_rollout([config('a')])).to exit_with(2, 'no rights on the recorded kind PersistentVolume')
       expect(delete_bundle('-n', namespace)).to exit_with(2, 'set force once')
       expect([names(:secrets), names(:configmaps)]).to match([[], [File.basename(record)]])
-      expect(delete_bundle('-n', namespace).output).to include('set force once').and not_include('no such bundle')
+      expect(delete_bundle('-n', namespace)).to exit_with(0, 'set force once').without('no such bundle')
       expect([delete_bundle('-n', namespace, '--force'), names(:configmaps)]).to match([exit_with(2), []])
     end
   end

@@ -111,7 +111,7 @@ RSpec.describe 'a clone' do
       header = "rbd_header.#{info(clone)['id']}"
       opened = "[[ $call == *listwatchers*#{header} && -e #{home}/moved ]] && { echo watcher=10.0.0.1:0/1; exit; }"
       intercept("[[ $call != *'trash mv'* ]] || touch #{home}/moved; #{opened}")
-      expect(tautline_apply(generation(2)).output).to include('open at the watcher 10.0.0.1')
+      expect(tautline_apply(generation(2))).to exit_with(4, 'open at the watcher 10.0.0.1')
       intercept('')
       expect([checksum(clone), children, trash]).to eq([old, [], []])
 

@@ -70,7 +70,7 @@ RSpec.describe 'a write to Ceph that is cut short' do
 
     it "keeps someone else's image that took the name meanwhile, and doesn't claim it" do
       intercept("[[ $call != *rename* ]] || real cp #{image} #{pool}/new")
-      expect(tautline_apply(images("#{pool}/new", size: '1Mi')).status).to eq(0).or eq(2).or eq(6)
+      expect(tautline_apply(images("#{pool}/new", size: '1Mi'))).to exit_with(2)
       expect(ceph.export("#{pool}/new")).to eq(data)
       expect(ceph.query('image-meta', 'list', "#{pool}/new")).to be_empty
       expect(ceph.query('ls', pool)).to eq(%w[db new])

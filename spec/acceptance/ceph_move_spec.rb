@@ -110,7 +110,7 @@ RSpec.describe 'moving a ceph_rbd_image' do
     expect(tautline('check').json).to include(include('code' => 'interrupted', 'subject' => "image #{moved}"))
     expect(tautline_apply(images(owner: 'reader'))).to exit_with(4, "has been moved to #{moved}")
     ceph.rbd('snap', 'create', "#{moved}@later")
-    expect(tautline_apply(images).output).to include("snapshot #{moved}@later").and not_include('@monday')
+    expect(tautline_apply(images)).to exit_with(4, "snapshot #{moved}@later").without('@monday')
     %w[rm create].each { |step| ceph.rbd('snap', step, "#{moved}@monday") }
     ceph.rbd('resize', '--size=2M', moved)
     ceph.rbd('image-meta', 'set', moved, 'tier', 'silver')
@@ -139,7 +139,7 @@ RSpec.describe 'moving a ceph_rbd_image' do
     expect_refusal(images(moved), 'was cut short', "moved_from => '#{image}'")
     [images("#{pool}/clone", clone_of: "#{moved}@monday"), snapshots("#{moved}@monday")]
       .each { |resources| expect(tautline_apply(resources)).to exit_with(4, 'was cut short') }
-    expect(tautline('rollback', "#{moved}@monday").output).to include('was cut short')
+    expect(tautline('rollback', "#{moved}@monday")).to exit_with(1, 'was cut short')
     ceph.write(moved, 'stray')
     expect(tautline_apply(move)).to fail_with('has been written to since')
     ceph.rbd('snap', 'rollback', "#{moved}@monday")

@@ -75,7 +75,7 @@ RSpec.describe 'ceph_rbd_pool' do
     narrow = ceph.create_user(fresh, pool: pool)
     environment['CEPH_ARGS'] = "--id #{fresh} --keyfile #{write_file('key', narrow)}"
     expect_refused(absent, "can't be seen to be empty")
-    expect(tautline('doctor', write_file('pool.json', JSON.generate(absent))).output).to include("mon 'allow rw'")
+    expect(tautline('doctor', write_file('pool.json', JSON.generate(absent)))).to exit_with(1, "mon 'allow rw'")
   ensure
     ceph.ceph('auth', 'rm', "client.#{fresh}")
   end
@@ -162,8 +162,8 @@ RSpec.describe 'ceph_rbd_pool' do
     expect(ceph.pool(pool)).to include('erasure_code_profile' => pool, 'flags_names' => /ec_overwrites/,
                                        'application_metadata' => { 'rbd' => {} })
     expect_no_change(pools(**coded))
-    expect(tautline_apply(pools(fresh, **coded).merge(images("#{fresh}/db", size: '1Mi')), '--noop').output)
-      .to include("can hold only an image's data")
+    expect(tautline_apply(pools(fresh, **coded).merge(images("#{fresh}/db", size: '1Mi')), '--noop'))
+      .to exit_with(6, "can hold only an image's data")
     expect_refused(absent, "what it holds can't be seen")
   end
 end

@@ -197,7 +197,7 @@ RSpec.describe 'ceph_rbd_snapshot_policy' do
     { { keep: 3 } => 'every', { every: '1M' } => 'is not a period', { every: '1d', keep: 0 } => 'keep',
       { every: '1d', keep: { daily: 0 } } => 'would keep no snapshot',
       { every: '1d', keep: { yearly: 1 } } => 'yearly' }.each do |attributes, message|
-      expect(writes { expect(tautline_apply(policies(**attributes)).output).to include(message) }).to be_empty
+      expect(writes { expect(tautline_apply(policies(**attributes))).to exit_with(4, message) }).to be_empty
     end
   end
 end

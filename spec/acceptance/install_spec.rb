@@ -113,7 +113,7 @@ RSpec.describe 'picking the executable' do
     expect(install(downloads: { other: download.call(script) })).to exit_with(1, "has no executable for #{native}")
     expect(install(downloads: { native => download.call('other') })).to exit_with(4, 'did not match desired checksum')
     with_login = install(downloads: { native => download.call(script).merge(url: 'http://u:marker@127.0.0.1/t') })
-    expect(with_login).to exit_with(1, 'would log a login').and have_attributes(output: not_include('marker'))
+    expect(with_login).to exit_with(1, 'would log a login').without('marker')
     expect(File).not_to exist(installed)
 
     right = { downloads: { native => download.call(script) } }

@@ -68,9 +68,7 @@ RSpec.describe 'an object that others hold', :aggregate_failures do
       kept = document('LimitRange', 'kept', metadata: { annotations: { 'helm.sh/resource-policy' => 'keep' } })
       expect(declare_plainly([document('LimitRange', 'another-nodes'), kept])).to exit_with(2)
       expect_kept(path(:limitranges, 'another-nodes'), path(:limitranges, 'kept')) do
-        run = purge('kubernetes_limit_range', as: nil)
-        expect(run.output).to include('purge needs an owner')
-        expect(run.status).to eq(1).or eq(4)
+        expect(purge('kubernetes_limit_range', as: nil)).to exit_with(4, 'purge needs an owner')
       end
     end
 

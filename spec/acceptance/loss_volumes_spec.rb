@@ -133,7 +133,7 @@ RSpec.describe "the data on a volume's image", :aggregate_failures do
       rounds.times do |round|
         image = "#{name}-#{round}-"
         both = %w[one two].to_h { |target| ["#{image}#{target}", source("#{image}i").merge(target: target)] }
-        expect(tautline_apply({ type => both }).status).to eq(4).or eq(6)
+        expect(tautline_apply({ type => both })).to fail_with
         expect(volume_names(image).size).to be <= 1
       end
     end
@@ -213,7 +213,7 @@ RSpec.describe "the data on a volume's image", :aggregate_failures do
     end
 
     def expect_next_run_to_mend
-      expect(tautline_apply(moved).status).to eq(0).or eq(2)
+      expect(tautline_apply(moved)).to exit_with(2)
       expect(live.values_at('metadata', 'spec')).to match(mended)
       expect(cluster.get(claim_path).dig('status', 'phase')).to eq('Bound')
       expect(volume_names("tautline-replacing-#{name}")).to be_empty

@@ -71,7 +71,7 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
 
   it 'keeps storage that the same run registers anew, or has yet to clone' do
     plant
-    expect(tautline_apply(removal.merge(registering("#{name}-2")), '--noop').output).to include('storage is named by')
+    expect(tautline_apply(removal.merge(registering("#{name}-2")), '--noop')).to exit_with(6, 'storage is named by')
     stuck = declare({ clone_id: name, plugin_id: 'stopped', timeout: 0 }, "#{name}-3")
     expect(tautline_apply({ type => removal[type].merge(stuck[type]) })).to exit_with(4, 'has yet to be cloned')
     expect(tautline_apply(declare({ clone_id: name }, "#{name}-3"))).to exit_with(2)

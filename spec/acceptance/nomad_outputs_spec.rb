@@ -29,7 +29,7 @@ RSpec.describe 'a declared read-only attribute' do
 
     it 'stays out of the warning if it is Sensitive' do
       result = puppet_apply("nomad_node { 'n1': address => Sensitive('marker') }")
-      expect(result).to exit_with(0, 'address is read-only').and have_attributes(output: not_include('marker'))
+      expect(result).to exit_with(0, 'address is read-only').without('marker')
     end
   end
 

@@ -118,7 +118,7 @@ RSpec.describe "Nomad's volume specifications" do
       'name = "db"' => 'no Nomad volume specification',
       "type = \"csi\"\nid = \"a\"\ncapacity_min = \"big\"" => 'is not a size' }.each do |text, message|
       result = tautline('validate', write_file('volume.hcl', text))
-      expect(result).to exit_with(1, message).and have_attributes(output: not_include('marker'))
+      expect(result).to exit_with(1, message).without('marker')
     end
   end
 end

@@ -100,7 +100,7 @@ RSpec.describe 'replacing a Kubernetes object' do
   describe 'cut short before the deletion' do
     def stop_before_deletion(resources)
       proxy_cluster { |request| :forbidden if request.verb == 'DELETE' && !request.path.include?('dryRun') }
-      expect(tautline_apply(resources).output).to include('the old one stands')
+      expect(tautline_apply(resources)).to exit_with(6, 'the old one stands')
       FileUtils.rm_f(File.join(home, 'tautline.yaml'))
     end
 
@@ -125,7 +125,7 @@ RSpec.describe 'replacing a Kubernetes object' do
       volumes = [{ name: 'data', persistentVolumeClaim: { claimName: name } }]
       create_as('someone', :pods, spec: pod_spec({}, { nodeName: 'a-node', volumes: volumes }))
       cluster.delete(path(:persistentvolumeclaims))
-      expect(tautline_apply(resources).output).to include('held by the finalizer kubernetes.io/pvc-protection')
+      expect(tautline_apply(resources)).to exit_with(4, 'held by the finalizer kubernetes.io/pvc-protection')
     end
   end
 

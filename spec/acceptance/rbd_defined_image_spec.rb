@@ -74,7 +74,7 @@ RSpec.describe "tautline::rbd_volume's image" do
       cluster.delete('/api/v1/namespaces/default/pods')
       expect(ceph.query('ls', other)).to be_empty
 
-      expect(writes { expect(puppet_apply(move, '--noop').output).not_to include('Error') }).to be_empty
+      expect(writes { expect(puppet_apply(move, '--noop')).to exit_with(0).without('Error') }).to be_empty
       original = [pool, '', info['id']]
       intercept('[[ $call != *"migration prepare"* ]] || { real "$@"; kill -9 $PPID; exit; }')
       tautline_apply(moving.merge(source))

@@ -50,9 +50,12 @@ RSpec.describe 'tautline::rbd_volume' do
     end
 
     it 'keeps its Secret from purge and removal' do
-      tautline_apply({ kubernetes_secret: { name => { string_data: { userID: 'admin', userKey: key } } } })
+      environment['TAUTLINE_OWNER'] = unique('owner')
+      secrets = [name, "#{name}-spare"].to_h { |title| [title, { string_data: { userID: 'admin', userKey: key } }] }
+      expect(tautline_apply({ kubernetes_secret: secrets })).to exit_with(2)
       purge = "resources { 'kubernetes_secret': purge => true }"
-      expect(puppet_apply(manifest(keyed(name, [name])) + purge, '--noop')).to exit_with(0).without("default/#{name}]")
+      expect(puppet_apply(manifest(keyed(name, [name])) + purge, '--noop'))
+        .to exit_with(0, "default/#{name}-spare]").without("default/#{name}]")
       removal = keyed(name, [name]).merge(kubernetes_secret: { name => { ensure: 'absent' } })
       expect(tautline_apply(removal)).to exit_with(6, 'which is declared present')
       expect(entries).to include('userKey' => key)

@@ -49,7 +49,7 @@ RSpec.describe 'upgrading' do
         expect(puppet_apply(purge)).to exit_with(2)
         # Secrets wait for a week, and their namespace with them.
         stored.each_key { |path| Backdating.age(cluster, path) }
-        expect(puppet_apply(purge).status).to eq(0).or eq(2)
+        expect(puppet_apply(purge)).to exit_with(2)
         kept = stored.keys.grep(%r{/default/|csidrivers})
         expect(kept).to include(end_with('/adopted'))
         expect(stored.keys.select { |path| cluster.get(path) }).to eq(kept)
@@ -176,7 +176,7 @@ RSpec.describe 'upgrading' do
         expect(purge('storage', 'kubernetes_config_map', 'kubernetes_secret', 'kubernetes_rbd_volume_source'))
           .to exit_with(2, '[depot/deployment/web/pages]/ensure: removed')
         Backdating.age(cluster, '/api/v1/namespaces/depot/secrets/login')
-        expect(purge('storage', 'kubernetes_secret').status).to eq(0).or eq(2)
+        expect(purge('storage', 'kubernetes_secret')).to exit_with(2)
         expect(gone).to match_array(%w[configmaps/shop configmaps/shared configmaps/storage secrets/login
                                        persistentvolumes/depot-data])
         expect(data('amended')).to include('theirs' => 'x')
@@ -206,7 +206,7 @@ RSpec.describe 'upgrading' do
         %w[tools agent].each { |bundle| expect_quiet { apply(bundle) } }
         # The release noted only the first bundle on a shared member, so the second may add its mark, and record that.
         before = common
-        expect(cluster.writes { expect(apply('front').status).to eq(0).or eq(2) })
+        expect(cluster.writes { expect(apply('front')).to exit_with(2) })
           .to all(match(%r{/configmaps/(common|tautline-bundle-front)}))
         expect(common).to eq(before)
         owners.each_key { |bundle| expect_quiet { apply(bundle) } }
@@ -215,7 +215,7 @@ RSpec.describe 'upgrading' do
       it 'prunes what each bundle had dropped, and nothing else' do
         expect(apply('tools', '--prune')).to exit_with(2)
         expect(gone).to eq(%w[configmaps/tools-dropped])
-        expect(apply('front', '--prune').status).to eq(0).or eq(2)
+        expect(apply('front', '--prune')).to exit_with(2)
         expect(gone).to eq(%w[configmaps/tools-dropped])
         expect(apply('agent', '--prune')).to exit_with(2)
         expect(gone).to eq(%w[configmaps/agent-dropped configmaps/tools-dropped])
@@ -226,7 +226,7 @@ RSpec.describe 'upgrading' do
         expect(remove('agent')).to exit_with(2)
         expect(gone).to contain_exactly(/bundle-agent/, 'configmaps/agent', 'configmaps/agent-dropped', 'secrets/agent')
         expect(common).to eq([uid, { 'shop' => '2' }])
-        expect(apply('front').status).to eq(0).or eq(2)
+        expect(apply('front')).to exit_with(2)
         expect(remove('front')).to exit_with(2)
         expect(gone).to include('configmaps/common', 'configmaps/front').and not_include(/tools|adopted/)
       end
@@ -243,7 +243,7 @@ RSpec.describe 'upgrading' do
       def expect_to_end_as(expected, **attributes)
         declared = { kubernetes_secret: { "secret-#{stage}/login" => { string_data: { user: 'dummy-user' },
                                                                        owner: 'vault', **attributes } } }
-        expect(tautline_apply(declared).status).to eq(0).or eq(2)
+        expect(tautline_apply(declared)).to exit_with(2)
         data = { 'user' => 'dummy-user', 'password' => 'dummy-password' }.transform_values { |it| [it].pack('m0') }
         expect(cluster.get(secrets)['items']).to match([include('type' => expected, 'data' => data)])
         expect_quiet { tautline_apply(declared) }

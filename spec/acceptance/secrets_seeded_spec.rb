@@ -148,12 +148,12 @@ RSpec.describe 'markers in secret values' do
     it 'are remembered from the run that first calls them Sensitive, and cut from an echo' do
       apply(:config_map, data: { a: 'MARKER-1', b: 'one' }, metadata: { annotations: { url: 'db://MARKER-1@db' } })
       moved = { data: { a: sensitive('MARKER-1') }, metadata: { annotations: { url: 'db://db' } } }
-      expect(apply(:config_map, '--noop', **moved).output).to include('db://[redacted]@db')
+      expect(apply(:config_map, '--noop', **moved)).to exit_with(2, 'db://[redacted]@db')
       secret = { data: { a: sensitive('MARKER-1'), b: 'one' } }
       expect(changed_paths(apply(:config_map, **secret))).to eq(['sensitive'])
       expect_quiet { apply(:config_map, **secret) }
-      expect(apply(:config_map, '--noop', '-o', 'table', data: { b: 'two' }).output)
-        .to match(/data.b.*"one".*"two"/).and match(/data.a.*\[redacted\]/)
+      expect(apply(:config_map, '--noop', '-o', 'table', data: { b: 'two' }))
+        .to exit_with(2, /data.b.*"one".*"two"/, /data.a.*\[redacted\]/)
       proxy_cluster { |request| [400, {}, { message: 'it was MARKER-1, one' }.to_json] if request.verb == 'PATCH' }
       expect(apply(:config_map, data: { b: 'two' })).to exit_with(4, 'it was [redacted], one')
       forget_record(:configmaps)

@@ -40,7 +40,7 @@ RSpec.describe 'the Spot client' do
     it 'says that no account was sent, when Spot refuses' do
       spot.intercept('GET /', status: 400, body: spot.refusal(400, 'VALIDATION_ERROR', 'Bad request'), times: 2)
       expect(tautline('get', type, 'db', env: { 'SPOTINST_ACCOUNT' => nil })).to exit_with(1, 'set SPOTINST_ACCOUNT')
-      expect(tautline('get', type, 'db').output).to include('Bad request').and not_include('SPOTINST_ACCOUNT')
+      expect(tautline('get', type, 'db')).to exit_with(1, 'Bad request').without('SPOTINST_ACCOUNT')
     end
 
     it 'mixes the variables with the file only when asked to' do

@@ -12,7 +12,7 @@ RSpec.describe 'spotinst_stateful_node_azure: loss and owners' do
       node = add_node(persistence: lasting, launch: { dataDisks: [{ lun: 0, sizeGB: 8, type: 'Premium_LRS' }] })
       expect_refusal({ should_persist_data_disks: false }, 'would lose its data disks', 'force => true')
       expect_refusal({ data_disks: [] }, 'would lack the data disk at lun 0')
-      expect(apply_node(login: { user_name: 'other' }).output).to include("can't change").and not_include('=> false')
+      expect(apply_node(login: { user_name: 'other' })).to exit_with(4, "can't change").without('=> false')
       converge_node(data_disks: [], should_persist_os_disk: false, force: true)
       expect(node.configuration['persistence']).to include('shouldPersistOsDisk' => false)
     end
@@ -66,12 +66,12 @@ RSpec.describe 'spotinst_stateful_node_azure: loss and owners' do
     let(:red) { essentials.merge(owner: 'red', tags: [{ tag_key: 'team', tag_value: 'a' }]) }
 
     it 'are in no change or export, and outlast any update' do
-      expect(apply_node(red).output).to include('team').and not_include('tautline-')
+      expect(apply_node(red)).to exit_with(2, 'team').without('tautline-')
       node = spot.account.live.first
       marks = node.tags.except('team')
       expect(marks).to match('tautline-created' => String, 'tautline-owner' => 'red')
-      expect(tautline('get', type).output).to include('team').and not_include('tautline-')
-      expect(apply_node(red.merge(tags: [])).output).to include('team').and not_include('tautline-')
+      expect(tautline('get', type)).to exit_with(0, 'team').without('tautline-')
+      expect(apply_node(red.merge(tags: []))).to exit_with(2, 'team').without('tautline-')
       expect(node.tags).to eq(marks)
       expect(apply_node(red.merge(tags: []))).to exit_with(0)
     end
