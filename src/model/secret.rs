@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
+use derive_more::Debug;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 /// What stands in the place of a secret in all output.
@@ -15,17 +15,18 @@ pub const REDACTED: &str = "[redacted]";
 /// removes its text from messages.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(transparent)]
-pub struct Secret(SecretString);
+#[debug("{REDACTED}")]
+pub struct Secret(String);
 
 impl From<String> for Secret {
     fn from(text: String) -> Self {
-        Self(text.into())
+        Self(text)
     }
 }
 
 impl Secret {
     pub fn expose(&self) -> &str {
-        self.0.expose_secret()
+        &self.0
     }
 }
 

@@ -1,6 +1,7 @@
 //! The rules for calling any server, over HTTP or through a program: a deadline, a bound on
 //! concurrency, a circuit breaker, and a tally of the writes that may have landed.
 
+pub mod debug;
 pub mod http;
 pub mod program;
 

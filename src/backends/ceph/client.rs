@@ -18,6 +18,7 @@ use super::lock::Turns;
 use crate::model::ErrorKind::{Rejected, Timeout, Uncertain, Unreachable};
 use crate::model::{Error, Result, Secret};
 use crate::support::wait;
+use crate::transport::debug;
 use crate::transport::program::{Failure, Resident};
 use crate::transport::{Gate, Tally};
 
@@ -124,8 +125,8 @@ impl Client {
             None => self.gate.run(command, input, deadline, has_stalled).await,
         };
         match &outcome {
-            Ok(output) => tracing::debug!("{call}: {}", output.status),
-            Err(_) => tracing::debug!("{call}: no answer"),
+            Ok(output) => debug::log(call, output.status),
+            Err(_) => debug::log(call, "no answer"),
         }
         outcome.map_err(|failure| error_of(failure, call))
     }

@@ -19,8 +19,6 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 use self::args::{Arguments, Command};
 use self::output::Format;
@@ -30,6 +28,7 @@ use crate::documents::registry;
 use crate::documents::request::{Defaults, Request};
 use crate::engine::Session;
 use crate::model::{Ensure, Error, Health, Result};
+use crate::transport::debug;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
@@ -43,11 +42,7 @@ pub fn main() -> ExitCode {
     };
     let failure = failure(matches!(arguments.command, Command::Check(_)));
     if arguments.debug {
-        // Only our own events: those of libraries may hold headers and bodies.
-        let ours = Targets::new().with_target("tautline", LevelFilter::DEBUG);
-        let lines =
-            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-        let _ = tracing_subscriber::registry().with(lines.with_filter(ours)).try_init();
+        debug::turn_on();
     }
     ExitCode::from(
         run_blocking(arguments).inspect_err(|error| output::error(error)).unwrap_or(failure),

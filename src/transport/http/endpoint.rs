@@ -9,6 +9,7 @@ use super::retries::{Retries, Setback};
 use super::{Proxy, Reply, Request, tls};
 use crate::model::{Diagnosis, Error, ErrorKind, Result};
 use crate::settings::Limits;
+use crate::transport::debug;
 use crate::transport::{Gate, Tally};
 
 /// The outcome of sending a request once.
@@ -96,8 +97,8 @@ impl Endpoint {
             };
             let outcome = attempt.map(|response| Reply::new(request, response));
             match &outcome {
-                Ok(reply) => tracing::debug!("{request}: {}", reply.status),
-                Err(_) => tracing::debug!("{request}: no reply"),
+                Ok(reply) => debug::log(request, reply.status),
+                Err(_) => debug::log(request, "no reply"),
             }
             let setback = match &outcome {
                 Ok(reply) => Setback::of(reply.status, &reply.headers),

@@ -5,10 +5,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use http::HeaderValue;
 use http::header::ACCEPT;
 use itertools::Itertools;
-use kube::core::Status;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::fields::Status;
 use super::object::{Document, Object};
 use super::{Collection, Place, SECRETS};
 use crate::model::{Error, ErrorKind, Key, Result, Warnings};

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use heck::ToSnakeCase;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
+use super::fields::OwnerReference;
 use super::tree::Path;
 use super::{Collection, KUBERNETES};
 use crate::model::Key;

@@ -3,6 +3,8 @@
 pub mod access;
 mod client;
 mod collection;
+pub mod discovery;
+pub mod fields;
 mod identity;
 mod kinds;
 mod mutation;

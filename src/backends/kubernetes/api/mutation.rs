@@ -3,12 +3,12 @@
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method};
 use json_patch::jsonptr::PointerBuf;
-use kube::core::response::StatusCause;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::client::{Context, error_of, missing_kind, status_of};
 use super::collection::Collection;
+use super::fields::StatusCause;
 use super::object::{Document, Object};
 use super::tree;
 use crate::model::{Error, ErrorKind, Result, Warnings, unless};

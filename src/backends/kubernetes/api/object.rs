@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Place;
 use super::collection::Collection;
+use super::fields::OwnerReference;
 use super::kinds::{BuiltIn, KindName};
 use crate::model::{Error, ErrorKind, Key, Projection, Result};
 

@@ -8,10 +8,10 @@ use std::collections::HashSet;
 
 use futures::future::join_all;
 use indexmap::IndexMap;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::discovery;
 use super::view::{self, Index, Table};
+use crate::backends::kubernetes::api::fields::OwnerReference;
 use crate::backends::kubernetes::api::{
     BuiltIn, CLAIMS, Collection, Context, Filter, KindName, NAMESPACES, Object, Propagation,
 };

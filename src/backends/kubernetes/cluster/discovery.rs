@@ -8,11 +8,9 @@ use futures::future::join_all;
 use http::HeaderValue;
 use http::header::ACCEPT;
 use itertools::Itertools;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
-use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscovery};
-use serde::Deserialize;
 use serde_json::Value;
 
+use crate::backends::kubernetes::api::discovery::{AGGREGATED, Group, ResourceList, Root, Verbs};
 use crate::backends::kubernetes::api::{
     Collection, Context, KindName, group_of, tree, version_path,
 };
@@ -76,19 +74,10 @@ impl Unavailable {
 
 type Cache = Cached<Arc<Discovered>>;
 
-/// The answer at `/api` or `/apis`. Servers before 1.27 only name their versions.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Root {
-    Aggregated { items: Vec<APIGroupDiscovery> },
-    Groups { groups: Vec<APIGroup> },
-    Core { versions: Vec<String> },
-}
-
 impl Discovered {
     async fn read(context: &Context<'_>) -> Result<Arc<Self>> {
         let root = async |path| {
-            let accept = HeaderValue::from_static(ACCEPT_AGGREGATED_DISCOVERY_V2);
+            let accept = HeaderValue::from_static(AGGREGATED);
             context.client.fetch::<Root>(&Request::get(path).header(ACCEPT, accept)).await
         };
         let mut discovered = Self::default();
@@ -108,21 +97,19 @@ impl Discovered {
         Ok(discovered.into())
     }
 
-    fn add_group(&mut self, group: APIGroupDiscovery) {
-        let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+    fn add_group(&mut self, group: Group) {
+        let name = group.metadata.name;
         for version in group.versions {
-            let api_version = format!("{name}/{}", version.version.unwrap_or_default());
+            let api_version = format!("{name}/{}", version.version);
             let api_version = api_version.trim_start_matches('/');
-            if version.freshness.as_deref() == Some("Stale") {
+            if version.freshness == "Stale" {
                 let cause = "its server doesn't answer".into();
                 self.unavailable.push(Unavailable { version: api_version.into(), cause });
                 continue;
             }
             for resource in version.resources {
-                let kind = resource.response_kind.and_then(|it| it.kind).unwrap_or_default();
-                let names = (kind, resource.resource.unwrap_or_default());
-                let namespaced = resource.scope.as_deref() == Some("Namespaced");
-                self.add(api_version, names, namespaced, &resource.verbs);
+                let names = (resource.response_kind.unwrap_or_default().kind, resource.resource);
+                self.add(api_version, names, resource.scope == "Namespaced", resource.verbs);
             }
         }
     }
@@ -130,22 +117,22 @@ impl Discovered {
     async fn add_versions(&mut self, context: &Context<'_>, versions: Vec<String>) {
         let lists = versions.iter().map(async |version| {
             let request = Request::get(format!("/{}", version_path(version)));
-            context.client.fetch::<APIResourceList>(&request).await
+            context.client.fetch::<ResourceList>(&request).await
         });
         for (list, version) in join_all(lists).await.into_iter().zip(versions) {
             match list {
                 Err(error) => self.unavailable.push(Unavailable { version, cause: error.message }),
-                Ok(list) => list.resources.into_iter().for_each(|it| {
-                    self.add(&version, (it.kind, it.name), it.namespaced, &it.verbs);
+                Ok(list) => list.resources.into_iter().flatten().for_each(|it| {
+                    self.add(&version, (it.kind, it.name), it.namespaced, it.verbs);
                 }),
             }
         }
     }
 
     /// Leaves out subresources and reviews, which store nothing.
-    fn add(&mut self, version: &str, names: (String, String), namespaced: bool, verbs: &[String]) {
+    fn add(&mut self, version: &str, names: (String, String), namespaced: bool, verbs: Verbs) {
         let (api_version, kind, plural) = (version.to_owned().into(), names.0.into(), names.1);
-        if !plural.contains('/') && verbs.iter().any(|verb| verb == "list") {
+        if !plural.contains('/') && verbs.iter().flatten().any(|verb| verb == "list") {
             self.kinds.push(Collection { api_version, kind, plural: plural.into(), namespaced });
         }
     }

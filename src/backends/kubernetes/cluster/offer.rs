@@ -1,10 +1,10 @@
 //! Whether a claim fits a volume, as Kubernetes' binder and the kubelet see it.
 
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use serde_json::{Value, json};
 
 use super::storage;
 use crate::backends::kubernetes::api::Object;
+use crate::backends::kubernetes::api::fields::{PersistentVolume, PersistentVolumeClaim};
 use crate::model::Result;
 use crate::support::quantity;
 
@@ -25,7 +25,7 @@ impl Offer {
         let spec = volume.parse::<PersistentVolume>()?.spec.unwrap_or_default();
         Ok(Self {
             volume: volume.name().into(),
-            capacity: spec.capacity.and_then(|mut it| it.remove("storage")).map(|it| it.0),
+            capacity: spec.capacity.and_then(|it| it.storage).map(|it| it.to_string()),
             access_modes: spec.access_modes.unwrap_or_default(),
             volume_mode: spec.volume_mode.unwrap_or(FILESYSTEM.into()),
             storage_class: spec.storage_class_name.unwrap_or_default(),
@@ -53,15 +53,15 @@ impl Offer {
             return Ok(mismatch);
         }
         let asked = claim.parse::<PersistentVolumeClaim>()?.spec.unwrap_or_default();
-        let request = asked.resources.and_then(|it| it.requests?.remove("storage"));
+        let request = asked.resources.and_then(|it| it.requests?.storage).map(|it| it.to_string());
         let mut modes = asked.access_modes.iter().flatten();
         // A claim that names its volume is held to less.
         let lacking = modes
             .find(|it| !self.access_modes.contains(it))
             .filter(|_| asked.volume_name.is_none());
         Ok(match (request.zip(capacity.as_ref()), lacking) {
-            (Some((asks, has)), _) if quantity::parse(&asks.0) > quantity::parse(has) => {
-                Some(format!("it asks for {}, but volume '{volume}' has {has}", asks.0))
+            (Some((asks, has)), _) if quantity::parse(&asks) > quantity::parse(has) => {
+                Some(format!("it asks for {asks}, but volume '{volume}' has {has}"))
             }
             (_, Some(mode)) => Some(format!("it asks for {mode}, which volume '{volume}' lacks")),
             _ => (asked.volume_attributes_class_name.unwrap_or_default() != self.attributes_class)
@@ -95,6 +95,7 @@ mod tests {
             (json!({}), "Pending", None),
             (size("1024Mi"), "Pending", None),
             (size("1025Mi"), "Pending", Some("asks for 1025Mi")),
+            (json!({ "resources": { "requests": { "storage": 2e9 } } }), "Pending", Some("asks")),
             (size("2Gi"), "Bound", None),
             (json!({ "volumeMode": "Block" }), "Bound", Some("mode is Block")),
             (json!({ "accessModes": ["ReadOnlyMany"] }), "Pending", None),

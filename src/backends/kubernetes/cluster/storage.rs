@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use derive_more::Display;
-use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetSpec};
-use k8s_openapi::api::core::v1::{
-    ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec,
-};
 use serde_json::Value;
 
 use super::view;
+use crate::backends::kubernetes::api::fields::{
+    ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec, StatefulSet,
+    StatefulSetSpec,
+};
 use crate::backends::kubernetes::api::{CLAIMS, Context, Object, VOLUMES};
 use crate::model::{Intent, Key, Loss, Result, unless_denied};
 

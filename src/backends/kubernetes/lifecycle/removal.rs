@@ -2,11 +2,11 @@
 
 use std::sync::Mutex;
 
-use k8s_openapi::api::core::v1::Namespace;
 use serde_json::json;
 
 use super::live::Live;
 use super::losses;
+use crate::backends::kubernetes::api::fields::Namespace;
 use crate::backends::kubernetes::api::{BuiltIn, Context, Object, Propagation, VOLUMES};
 use crate::model::{Change, Error, LossKind, Plan, Result, Verdict, lock};
 use crate::support::wait::{self, Progress};
@@ -122,6 +122,7 @@ fn holdup(object: &Object) -> Result<String> {
         BuiltIn::Namespace => object.parse::<Namespace>()?.status.and_then(|it| it.conditions),
         _ => None,
     };
-    let holding = conditions.into_iter().flatten().filter(|condition| condition.status == "True");
+    let holding =
+        conditions.into_iter().flatten().filter(|it| it.status.as_deref() == Some("True"));
     Ok(holding.filter_map(|it| it.message).fold(own, |all, message| format!("{all}: {message}")))
 }

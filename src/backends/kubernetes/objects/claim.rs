@@ -1,8 +1,8 @@
 //! A claim that is declared by its `volume`. Its spec can't change, so it is taken from the volume once, at creation.
 
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use serde_json::Value;
 
+use crate::backends::kubernetes::api::fields::{PersistentVolume, PersistentVolumeClaim};
 use crate::backends::kubernetes::api::{Context, Object, VOLUMES};
 use crate::backends::kubernetes::cluster::offer::{self, Offer};
 use crate::backends::kubernetes::cluster::{storage, view};

@@ -1,8 +1,7 @@
 //! What a creation, update or replacement would lose, and the leases that it takes.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-
 use super::stored_fields;
+use crate::backends::kubernetes::api::fields::OwnerReference;
 use crate::backends::kubernetes::api::{BuiltIn, CLAIMS, Context, KindName, Object, VOLUMES};
 use crate::backends::kubernetes::cluster::{discovery, storage, view};
 use crate::backends::kubernetes::rbd::{access, embedded};

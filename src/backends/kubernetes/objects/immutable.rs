@@ -1,11 +1,10 @@
 //! Tells a change that only a replacement can make from one that is simply invalid.
 
 use itertools::Itertools;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule as Rule;
-use kube::core::response::StatusCause;
 
-use super::schema::Schema;
+use super::schema::{Rule, Schema};
 use crate::backends::kubernetes::api::Rejection;
+use crate::backends::kubernetes::api::fields::StatusCause;
 
 /// The server's ways of saying that a field can't change, from its validation of updates. It has no code for that,
 /// and any wider test would let a typo lead to a replacement.
@@ -138,10 +137,8 @@ mod tests {
 
     #[test]
     fn only_the_servers_own_words_say_that_a_field_is_immutable() {
-        let says = |message: &str| {
-            let (reason, field) = Default::default();
-            says_immutable(&StatusCause { reason, field, message: message.into() })
-        };
+        let says =
+            |it: &str| says_immutable(&StatusCause { message: it.into(), ..Default::default() });
         for message in [
             "Forbidden: may not be changed in an update.",
             "Forbidden: updates to parameters are forbidden.",

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -40,9 +39,18 @@ struct Definition {
     #[serde(rename = "x-kubernetes-group-version-kind")]
     kinds: Vec<Value>,
     #[serde(rename = "x-kubernetes-validations")]
-    rules: Vec<ValidationRule>,
+    rules: Vec<Rule>,
     #[serde(rename = "x-kubernetes-preserve-unknown-fields")]
     is_open: bool,
+}
+
+/// A CustomResourceDefinition's rule in CEL.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rule {
+    pub rule: String,
+    pub message: Option<String>,
+    pub message_expression: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -115,7 +123,7 @@ impl<'a> Schema<'a> {
         self.step(|parent| nested(&parent.items))
     }
 
-    pub fn rules(self) -> &'a [ValidationRule] {
+    pub fn rules(self) -> &'a [Rule] {
         self.definition.map_or(&[], |definition| &definition.rules)
     }
 

@@ -12,7 +12,6 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use derive_more::Display;
 use itertools::Itertools;
-use k8s_openapi::api::core::v1::Secret;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -170,14 +169,17 @@ async fn secrets(context: &Context<'_>, namespace: &str, age: Age) -> Result<Tab
 /// for its object.
 pub async fn recorded_in_secrets(context: &Context<'_>) -> Result<Vec<String>> {
     let subject = |carrier: &Object| {
-        let text = carrier.parse::<Secret>().ok()?.data?.remove("record")?;
-        let Record { object, .. } = serde_json::from_slice(&text.0).ok()?;
+        let Record { object, .. } = serde_json::from_slice(&record_in(carrier)?).ok()?;
         let (kind, metadata) = (object["kind"].as_str()?, &object["metadata"]);
         let path = metadata["namespace"].as_str().into_iter().chain(metadata["name"].as_str());
         Some(format!("{kind} {}", path.format("/")))
     };
     let carriers = context.client.list(SECRETS.select(None, Filter::Typed(RECORD))).await?;
     Ok(carriers.iter().map(|it| subject(it).unwrap_or_else(|| describe(it))).collect())
+}
+
+fn record_in(secret: &Object) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(secret.value().ok()?["data"]["record"].as_str()?).ok()
 }
 
 impl Journal {
@@ -199,8 +201,8 @@ impl Journal {
             // Credentials that may not list here are never used to save a record here.
             let listed = unless_denied(secrets(context, place, Age::Since(read_at)).await)?;
             if let Some(carrier) = listed.and_then(|all| all.get(&key)) {
-                let text = carrier.parse::<Secret>()?.data.unwrap_or_default().remove("record");
-                return Self::parse(&carrier, &text.unwrap_or_default().0, name).map(Some);
+                let text = record_in(&carrier).unwrap_or_default();
+                return Self::parse(&carrier, &text, name).map(Some);
             }
         }
         Ok(None)
