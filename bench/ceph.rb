@@ -24,21 +24,31 @@ class Ceph < Lab
               'a loop of rbd snap ls' => -> { run('xargs', '-n', '1', 'rbd', 'snap', 'ls', input: list) } }, rounds: 3)
   end
 
-  comparison 'ceph purge' do
-    others = file('others', names(2000, 'rbd/other').join("\n"))
-    run('xargs', '-P', '4', '-n', '1', 'rbd', 'create', '--size=1M', input: others)
+  comparison 'ceph growth' do
     file('puppet/tautline.yaml', "owner: bench\n")
-    purge = lambda do
-      apply({ ceph_rbd_image: names(5, 'rbd/image').to_h { |title| [title, { size: '1Gi', restore: false }] } })
-      puppet("resources { 'ceph_rbd_image': purge => true }", status: 2)
+    grow(200) do |count, round|
+      once(count) { fill(count) }
+      one = ->(**attributes) { apply({ ceph_rbd_image: { "rbd/one-#{count}-#{round}" => attributes } }) }
+      { 'Creating an image, beside that many' => one.call(size: '1Gi'), 'Removing it' => one.call(ensure: 'absent'),
+        'Purging 5 images' => purge, 'Listing them all' => tautline('get', 'ceph_rbd_image') }
     end
-    compare('The first purge of 5 Ceph images, beside 2,000', { 'puppet' => purge }, rounds: 1)
-    compare('A later one', { 'puppet' => purge }, rounds: 3)
     compare('Listing 2,000 Ceph images', { 'tautline' => -> { tautline('get', 'ceph_rbd_image') },
-                                           'rbd ls -l' => -> { run('rbd', 'ls', '-l', 'rbd') } }, rounds: 1)
+                                           'rbd ls -l' => -> { run('rbd', 'ls', '-l', 'rbd') } }, rounds: 3)
   end
 
   private
+
+  # Adds someone else's images, until there are that many. The first purge after that reads each of them.
+  def fill(count)
+    missing = names(count, 'other') - run('rbd', 'ls').output.split
+    run('xargs', '-P', '4', '-n', '1', 'rbd', 'create', '--size=1M', input: file('others', missing.join("\n")))
+    compare("The first purge of 5 images, beside #{count}", { 'puppet' => -> { purge } }, rounds: 1)
+  end
+
+  def purge
+    apply({ ceph_rbd_image: names(5, 'rbd/image').to_h { |title| [title, { size: '1Gi', restore: false }] } })
+    puppet("resources { 'ceph_rbd_image': purge => true }", status: 2)
+  end
 
   def store
     { 'LAB_CEPH_GIB' => '32' }

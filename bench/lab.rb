@@ -57,6 +57,11 @@ class Lab
     @logged
   end
 
+  # Prepares what the rounds of a comparison share.
+  def once(key)
+    (@prepared ||= {}).fetch(key) { @prepared[key] = yield }
+  end
+
   def file(name, text)
     File.join(@folder, name).tap do |path|
       FileUtils.mkdir_p(File.dirname(path))

@@ -16,7 +16,7 @@ class Nomad < Lab
 
   comparison 'nomad noop' do
     grow(400) do |count|
-      register(names(count, 'kept') + names(count, 'removed'))
+      once(count) { register(names(count, 'kept') + names(count, 'removed')) }
       declared = registrations(names(count, 'kept'))
       declared.each_value { |it| it.merge!(names(count, 'removed').to_h { |name| [name, { ensure: 'absent' }] }) }
       { 'Noop of kept Nomad volumes, and as many removed' => apply(declared, '--noop') }
@@ -24,8 +24,8 @@ class Nomad < Lab
   end
 
   comparison 'nomad bundle' do
-    grow(20) do |count|
-      volumes = names(count, "of-#{count}").to_h { |name| [name, { plugin_id: 'mkdir' }] }
+    grow(20) do |count, round|
+      volumes = names(count, "of-#{count}-#{round}").to_h { |name| [name, { plugin_id: 'mkdir' }] }
       created = puppet_bundle({ nomad_dynamic_host_volume: volumes })
       { 'Creating Nomad host volumes as a bundle under Puppet' => created }
     end
@@ -33,8 +33,9 @@ class Nomad < Lab
 
   comparison 'nomad create' do
     grow(200) do |count|
-      volumes = names(count, "new-#{count}").to_h { |name| [name, { plugin_id: 'mkdir' }] }
-      { 'Creating Nomad host volumes' => apply({ nomad_dynamic_host_volume: volumes }) }
+      volumes = ->(**attributes) { { nomad_dynamic_host_volume: names(count, 'new').product([attributes]).to_h } }
+      { 'Creating Nomad host volumes' => apply(volumes.call(plugin_id: 'mkdir')),
+        'Removing them' => apply(volumes.call(ensure: 'absent')) }
     end
   end
 

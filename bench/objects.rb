@@ -32,7 +32,7 @@ class Objects < KubernetesLab
     grow(6) do |count|
       titles = names(count, 'ours').zip(spaces.cycle).map { |name, namespace| "#{namespace}/#{name}" }
       secrets = { kubernetes_secret: titles.to_h { |title| [title, { string_data: { key: title }, owner: 'bench' }] } }
-      apply(secrets)
+      once(count) { apply(secrets) }
       purge = list_for_purge('kubernetes_secret', titles)
       puts format('Longest silence while listing %<count>d Secrets: %<silence>.2f s', count: count, **purge.to_h)
       { 'Quiet run of Secrets beside 70 MB of others' => apply(secrets, status: 0),
@@ -43,7 +43,8 @@ class Objects < KubernetesLab
   comparison 'objects claims' do
     grow(200) do |count|
       namespace = "claims-#{count}"
-      create([object('Namespace', namespace), *names(count, 'app').map { |name| pod(name, namespace) }])
+      pods = names(count, 'app').map { |name| pod(name, namespace) }
+      once(count) { create([object('Namespace', namespace), *pods]) }
       titles = names(count, "#{namespace}/claim")
       spec = { accessModes: ['ReadWriteOnce'], resources: { requests: { storage: '1Gi' } } }
       apply({ kubernetes_persistent_volume_claim: titles.to_h { |title| [title, { spec: spec }] } })

@@ -4,6 +4,7 @@
 
 require_relative 'volumes'
 require_relative 'objects'
+require_relative 'removals'
 require_relative 'nomad'
 require_relative 'ceph'
 require_relative 'ceph_on_disk'

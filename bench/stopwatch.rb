@@ -59,18 +59,28 @@ class Stopwatch
   # Prints what some work costs, and how that grows with ten times the resources.
   #
   # @yieldparam count [Integer]
+  # @yieldparam round [Integer]
   # @yieldreturn [Hash{String => Sample}] by the name of the work
-  def grow(count)
-    few = yield count
-    yield(count * 10).each do |title, large|
+  def grow(count, &work)
+    few = medians(count, &work)
+    medians(count * 10, &work).each do |title, large|
       small = few.fetch(title)
       puts title, "  #{count.to_s.ljust(24)} #{small}", "  #{(count * 10).to_s.ljust(24)} #{large}"
-      puts format('  %<cpu>.1f times the CPU, %<memory>.1f times the memory',
-                  cpu: large.cpu / small.cpu, memory: large.megabytes.fdiv(small.megabytes))
+      puts format('  %<cpu>.1f times the CPU, %<memory>.1f times the memory, %<requests>.1f times the requests',
+                  cpu: large.cpu / small.cpu, memory: large.megabytes.fdiv(small.megabytes),
+                  requests: large.requests.fdiv(small.requests))
     end
   end
 
   private
+
+  # Of three rounds, by CPU. One that takes over a minute evens out its own noise, and isn't repeated.
+  def medians(count)
+    began = now
+    rounds = [yield(count, 0)]
+    rounds.push(yield(count, 1), yield(count, 2)) if now - began < 60
+    rounds.first.keys.to_h { |title| [title, rounds.map { |it| it.fetch(title) }.sort_by(&:cpu)[rounds.size / 2]] }
+  end
 
   def now
     Process.clock_gettime(Process::CLOCK_MONOTONIC)

@@ -47,9 +47,9 @@ class Volumes < KubernetesLab
 
   comparison 'volumes dependents' do
     grow(200) do |count|
-      kept = volumes(count * 5 / 2).tap { |resources| apply(resources) }
-      settle
-      absent = owners_and_dependents(count).to_h { |name| ["default/#{name}", { ensure: 'absent' }] }
+      kept = volumes(count * 5 / 2)
+      removed = once(count) { apply(kept).then { settle }.then { owners_and_dependents(count) } }
+      absent = removed.to_h { |name| ["default/#{name}", { ensure: 'absent' }] }
       { 'Noop of removals with dependents, beside 2.5 times as many volumes' =>
           apply(kept.merge(kubernetes_config_map: absent), '--noop') }
     end
@@ -60,7 +60,7 @@ class Volumes < KubernetesLab
       created = puppet_bundle(volumes(count)).tap { settle }
       samples = { 'Creating volumes as a bundle under Puppet' => created,
                   'Quiet run of that bundle' => puppet_bundle(volumes(count), status: 0) }
-      samples.tap { tautline('delete', '--bundle', 'all') if count == 1000 }
+      samples.tap { tautline('delete', '--bundle', 'all') }
     end
   end
 
