@@ -96,6 +96,9 @@ pub trait AnyResource: Any + Send + Sync {
 
     fn relations(&self) -> Relations;
 
+    /// [`ResourceType::prefetch`](crate::model::ResourceType::prefetch).
+    async fn prefetch(&self, session: &Session);
+
     /// The live resource.
     async fn show(&self, scope: &dyn Scope, warnings: &Warnings) -> Result<Option<Export>>;
 

@@ -76,6 +76,9 @@ pub trait ResourceType: Sized + Send + Sync + 'static {
         Ok(Vec::new())
     }
 
+    /// Starts on what `read_many` will need, while the declarations of a large run are still being checked.
+    async fn prefetch(&self, _context: &Context<'_, Self::Client>) {}
+
     /// Reads every resource. `query` holds those attributes that the descriptor lists as filters.
     async fn list(
         &self,

@@ -9,6 +9,9 @@ use tokio::sync::Mutex;
 
 use crate::model::{ErrorKind, Result, lock};
 
+/// How long an answer counts as recent.
+pub const RECENT: Duration = Duration::from_secs(2);
+
 /// How old an answer may be.
 #[derive(Clone, Copy)]
 pub enum Age {
@@ -16,9 +19,11 @@ pub enum Age {
     Any,
     /// Recent enough to base a write on, yet old enough for concurrent writes to share.
     Recent,
+    /// Received at most that long ago.
+    Within(Duration),
     /// Asked for after that moment.
     Since(Instant),
-    /// Both of the above, for the guards of a wave of removals that began then.
+    /// Recent, and asked for since a wave of removals began, for its guards.
     Wave(Instant),
     Now,
 }
@@ -47,7 +52,8 @@ impl Age {
     fn accepts<T>(self, answer: &Answer<T>) -> bool {
         match self {
             Self::Any => true,
-            Self::Recent => answer.received_at.elapsed() < Duration::from_secs(2),
+            Self::Recent => Self::Within(RECENT).accepts(answer),
+            Self::Within(time) => answer.received_at.elapsed() < time,
             Self::Since(moment) => answer.requested_at >= moment,
             Self::Wave(start) => Self::Since(start).accepts(answer) && Self::Recent.accepts(answer),
             Self::Now => false,

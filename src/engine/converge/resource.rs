@@ -6,7 +6,7 @@ use super::decide::Choice;
 use super::managed::{Convergence, Decision, Managed, Snapshot};
 use crate::engine::scope::{Scope, Turn};
 use crate::engine::types::{AnyResource, Impact};
-use crate::engine::{AnyType, Backend, Common, Mode, Outcome, Report};
+use crate::engine::{AnyType, Backend, Common, Mode, Outcome, Report, Session};
 use crate::model::{
     Effect, Ensure, ErrorKind, Export, Key, Need, OnPurge, Plan, Relations, ResourceType, Result,
     Role, Sighting, Warnings, lock,
@@ -20,6 +20,12 @@ impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
 
     fn relations(&self) -> Relations {
         self.resource_type().relations(&self.wanted)
+    }
+
+    async fn prefetch(&self, session: &Session) {
+        if let Ok(connection) = session.connect(&self.common.target).await {
+            self.resource_type().prefetch(&connection.bookkeeping(None)).await;
+        }
     }
 
     async fn show(&self, scope: &dyn Scope, warnings: &Warnings) -> Result<Option<Export>> {

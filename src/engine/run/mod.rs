@@ -4,6 +4,7 @@ mod dispatch;
 pub mod doctor;
 mod drift;
 mod guards;
+mod head_start;
 mod ledger;
 mod live_relations;
 mod log;
@@ -123,9 +124,14 @@ impl<'s> Run<'s> {
             refreshed: Mutex::default(),
             displaced: Mutex::default(),
         };
-        declarations.into_iter().for_each(|it| _ = run.catalog.push(&session.registry, it, None));
-        (0..run.catalog.next_id()).for_each(|id| run.expand(id));
+        run.declare(declarations);
         run
+    }
+
+    fn declare(&mut self, declarations: Vec<Declaration>) {
+        let registry = &self.session.registry;
+        declarations.into_iter().for_each(|it| _ = self.catalog.push(registry, it, None));
+        (0..self.catalog.next_id()).for_each(|id| self.expand(id));
     }
 
     /// Adds a declaration, in place of any with the same type and title.

@@ -39,7 +39,7 @@ pub async fn converge(
         warned: Mutex::default(),
     };
     let unlisted = unlisted_backends(session, &inputs);
-    let mut run = Run::new(session, std::mem::take(&mut inputs.declarations));
+    let mut run = Run::with_head_start(session, std::mem::take(&mut inputs.declarations));
     run.watcher = Some(&display);
     run.prepare().await;
     display.progress.set_length(run.size() as u64);

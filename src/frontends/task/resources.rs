@@ -72,7 +72,8 @@ impl Task for Delete {
 
 async fn converge(session: &Session, mode: Mode, request: Request) -> Result<Value> {
     let Inputs { declarations, warnings, .. } = request.read(&session.registry)?;
-    let mut result = outcome(&Run::new(session, declarations).converge_all(mode, |_, _| {}).await);
+    let mut result =
+        outcome(&Run::with_head_start(session, declarations).converge_all(mode, |_, _| {}).await);
     if !warnings.is_empty() {
         result["warnings"] = warnings.into();
     }

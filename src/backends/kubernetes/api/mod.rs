@@ -5,6 +5,7 @@ mod client;
 mod collection;
 pub mod discovery;
 pub mod fields;
+pub mod head_start;
 mod identity;
 mod kinds;
 mod mutation;

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::client::{Context, error_of, missing_kind, status_of};
 use super::collection::Collection;
 use super::fields::StatusCause;
+use super::head_start;
 use super::object::{Document, Object};
 use super::tree;
 use crate::model::{Error, ErrorKind, Result, Warnings, unless};
@@ -93,6 +94,7 @@ impl Mutation {
     pub async fn submit(&self, context: &Context<'_>) -> Result<Validated> {
         let request = self.request.clone().query("fieldManager", &self.manager);
         let warnings = if self.is_quiet { &Warnings::default() } else { context.warnings };
+        head_start::forget(context);
         let reply = context.client.send(&request, warnings).await?;
         if reply.status.is_success() {
             return Ok(Ok(reply.json::<Document>()?.of(&self.kind)));
@@ -201,6 +203,7 @@ impl Object {
     async fn send_deletion(&self, context: &Context<'_>, options: &Value) -> Result<Option<Self>> {
         let request = self.request(Method::DELETE).json(options);
         let request = if options["dryRun"].is_null() { request } else { dry_run(request) };
+        head_start::forget(context);
         let reply = context.client.send(&request, context.warnings).await?;
         if !reply.status.is_success() && missing_kind(&reply).is_none() {
             return Err(error_of(&reply));

@@ -120,6 +120,10 @@ impl Table {
         lock(&self.0).objects.values().cloned().collect()
     }
 
+    pub fn size(&self) -> usize {
+        lock(&self.0).objects.len()
+    }
+
     pub fn get(&self, key: &Key) -> Option<Object> {
         lock(&self.0).objects.get(key).cloned()
     }

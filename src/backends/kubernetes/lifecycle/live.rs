@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::removal::ORPHAN;
 use super::replacement::{Journal, journal};
-use crate::backends::kubernetes::api::{Collection, Context, Object, Place, VOLUMES};
+use crate::backends::kubernetes::api::{Collection, Context, Object, Place, VOLUMES, head_start};
 use crate::backends::kubernetes::cluster::{storage, view};
 use crate::model::{Found, Result};
 
@@ -48,8 +48,12 @@ impl Live {
         collection: &Collection,
         places: &[Place<'_>],
     ) -> Result<Vec<Found<Self>>> {
-        let (requested_at, mut found) = (Instant::now(), Vec::new());
-        let listed = context.client.list_for(collection, places).await?;
+        let (early, mut found) = (head_start::take(context, collection), Vec::new());
+        let requested_at = early.as_ref().map_or_else(Instant::now, |it| it.requested_at);
+        let listed = match early {
+            Some(early) => Some(early.objects.into_iter().map(|it| (it.key(), it)).collect()),
+            None => context.client.list_for(collection, places).await?,
+        };
         let Some(all) = listed else { return Ok(found) };
         let (read_at, get) =
             (Instant::now(), |place: Place<'_>| all.get(&collection.key(place.0, place.1)));

@@ -6,7 +6,7 @@ use super::credentials::{self, Login};
 use super::csi::{Csi, CsiField};
 use super::csi_config::{self, Choice, Entry, Inquiry, Installation};
 use super::source::Source;
-use super::spec::{CSI_ONLY, Driver, Reference, Spec};
+use super::spec::{Driver, Reference, Spec};
 use crate::backends::kubernetes::api::{Context, KUBERNETES};
 use crate::model::{Change, Changes, Error, Key, Result, did_you_mean, enumerate, unless_denied};
 use crate::support::cache::{Age, confirmed};
@@ -120,8 +120,8 @@ impl Backing {
     /// Warns of what a declaration says that this backing doesn't act on.
     pub fn warn_of_unused(&self, context: &Context<'_>, name: &str, spec: &Spec) {
         let (unused, driver) = match &self.csi {
-            Some(_) => (spec.first_of(&["keyring"]), "ceph-csi"),
-            None => (spec.first_of(&CSI_ONLY), "the in-tree driver"),
+            Some(_) => (spec.keyring.as_ref().map(|_| "keyring"), "ceph-csi"),
+            None => (spec.first_for_csi(), "the in-tree driver"),
         };
         if let Some(attribute) = unused {
             context.warnings.add(format!("{attribute} has no effect under {driver}"));

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::backends::kubernetes::Client;
 use crate::backends::kubernetes::api::{
-    CLAIMS, Context, Mutation, NAMESPACES, Object, SECRETS, VOLUMES, names, tree,
+    CLAIMS, Context, Mutation, NAMESPACES, Object, SECRETS, VOLUMES, head_start, names, tree,
 };
 use crate::backends::kubernetes::cluster::storage;
 use crate::backends::kubernetes::lifecycle::release;
@@ -68,7 +68,7 @@ impl ResourceType for PersistentSource {
         spec.check()?;
         spec.user = spec.key_from()?.map(|it| it.user).or(spec.user);
         names::check_subdomain("name", name)?;
-        if let Some(attribute) = spec.first_of(&["mount_path", "container"]) {
+        if let Some(attribute) = spec.first_for_inline() {
             return Err(Error::at(attribute, "belongs to an inline volume")
                 .hint("Its title is namespace/kind/workload/volume"));
         }
@@ -107,6 +107,10 @@ impl ResourceType for PersistentSource {
         wanted: &[&Wanted],
     ) -> Result<Vec<Found<Volume>>> {
         read::many(context, &Vec::from_iter(wanted.iter().map(|it| (None, &*it.name)))).await
+    }
+
+    async fn prefetch(&self, context: &Context<'_>) {
+        head_start::fetch(context, &VOLUMES).await;
     }
 
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Volume>> {

@@ -52,7 +52,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<O
     else {
         return Ok(None);
     };
-    match Binding::of(&live.object)? {
+    match live.binding() {
         Some(former) if live.is_released() => released(context, spec, live, former, claim).await,
         _ if claim == held => Ok(None),
         Some(former) => bound(context, spec, live, former, claim).await,

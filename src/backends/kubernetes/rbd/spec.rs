@@ -15,10 +15,6 @@ use crate::support::quantity::Size;
 use crate::support::rbd::features;
 use crate::support::rbd::{KeyFrom, monitor};
 
-/// The attributes that only ceph-csi acts on.
-pub const CSI_ONLY: [&str; 5] =
-    ["cluster_id", "csi_driver", "mounter", "map_options", "image_features"];
-
 /// A Ceph RBD image that pods can mount.
 ///
 /// An RBD source is not an object of its own in Kubernetes, so this manages the PersistentVolume
@@ -240,7 +236,7 @@ impl Spec {
         }
         self.capacity.iter().try_for_each(|size| size.check("capacity").map(drop))?;
         if self.driver == Some(Driver::InTree)
-            && let Some(attribute) = self.first_of(&CSI_ONLY)
+            && let Some(attribute) = self.first_for_csi()
         {
             return Err(Error::at(attribute, "belongs to ceph-csi, but the driver is in-tree"));
         }
@@ -270,6 +266,22 @@ impl Spec {
     pub fn first_of(&self, attributes: &[&'static str]) -> Option<&'static str> {
         let declared = serde_json::json!(self);
         attributes.iter().copied().find(|name| !declared[name].is_null())
+    }
+
+    /// The first declared attribute that only ceph-csi has.
+    pub fn first_for_csi(&self) -> Option<&'static str> {
+        let cluster = self.cluster_id.as_ref().map(|_| "cluster_id");
+        cluster
+            .or(self.csi_driver.as_ref().map(|_| "csi_driver"))
+            .or(self.mounter.as_ref().map(|_| "mounter"))
+            .or(self.map_options.as_ref().map(|_| "map_options"))
+            .or(self.image_features.as_ref().map(|_| "image_features"))
+    }
+
+    /// The first declared attribute that only an inline volume has.
+    pub fn first_for_inline(&self) -> Option<&'static str> {
+        let path = self.mount_path.as_ref().map(|_| "mount_path");
+        path.or(self.container.as_ref().map(|_| "container"))
     }
 
     /// The declared driver, unless the choice is left to Tautline.

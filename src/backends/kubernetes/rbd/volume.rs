@@ -12,7 +12,7 @@ use super::source::Source;
 use super::spec::{AccessMode, Driver, ReclaimPolicy, Reference, Spec, VolumeMode};
 use super::{leftovers, read_only};
 use crate::backends::kubernetes::api::{Context, Object, VOLUMES, tree};
-use crate::backends::kubernetes::cluster::storage::BOUND_BY_CONTROLLER;
+use crate::backends::kubernetes::cluster::storage::{BOUND_BY_CONTROLLER, Binding};
 use crate::backends::kubernetes::lifecycle::live::Live;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
 use crate::backends::kubernetes::ownership::marks::{
@@ -136,6 +136,12 @@ impl Volume {
 
     pub fn claim(&self) -> Option<Reference> {
         self.settings.claim_ref.as_ref().map(ClaimRef::reference)
+    }
+
+    /// The claim that it was bound to.
+    pub fn binding(&self) -> Option<Binding> {
+        let ClaimRef { namespace, name, uid } = self.settings.claim_ref.clone()?;
+        uid.filter(|uid| !uid.is_empty()).map(|uid| Binding { namespace, name, uid })
     }
 
     pub fn secret(&self) -> Option<Reference> {

@@ -13,11 +13,12 @@ use super::volume::Volume;
 use super::workload::Workload;
 use super::{csi, csi_config, read};
 use crate::backends::kubernetes::api::{Context, SECRETS, VOLUMES};
-use crate::backends::kubernetes::cluster::view::{self, Index};
+use crate::backends::kubernetes::cluster::view::{self, Index, Table};
+use crate::backends::kubernetes::lifecycle::replacement::journal;
 use crate::model::{
     Error, ErrorKind, Intent, Key, Lease, Loss, Plan, Result, lock, short_hash, unless_denied,
 };
-use crate::support::cache::Age;
+use crate::support::cache::{Age, RECENT};
 use crate::support::rbd::{CLONE_HINT, Image, Role};
 
 /// The RBD volumes, by `image NAME`, by handle and by Secret. A placeholder stands for the volume that it saves.
@@ -114,14 +115,24 @@ impl<'a> VolumeIndex<'a> {
         Self { age, ..self }
     }
 
+    /// A list of more than a thousand stays recent for longer in proportion, or creating many volumes would take
+    /// quadratic time. What another run has written meanwhile is found by the second look, after the write.
+    async fn table(self) -> Result<Table> {
+        let list = |age| view::list(self.context, VOLUMES.all(), age);
+        let Age::Recent = self.age else { return list(self.age).await };
+        let thousands = u32::try_from(list(Age::Any).await?.size() / 1000).unwrap_or(u32::MAX);
+        list(Age::Within(RECENT * thousands.max(1))).await
+    }
+
     /// Those that have a term of [`SOURCES`], and pass `test` when read again.
     async fn find(self, term: &str, test: impl Fn(&Volume) -> bool) -> Result<Vec<Volume>> {
-        let table = view::list(self.context, VOLUMES.all(), self.age).await;
+        let table = self.table().await;
         let table = table.map_err(|error| error.during("looking at the other volumes"))?;
-        let mut found = Vec::new();
-        for mut other in read::recognise_all(&table.find(&SOURCES, term))? {
+        let (mut others, mut found) = (table.find(&SOURCES, term), Vec::new());
+        others.retain(|it| journal::subject(it).unwrap_or(it.name()) != self.name);
+        for mut other in read::recognise_all(&others)? {
             other.backing.complete_image(self.context).await?;
-            if other.name() != self.name && test(&other) {
+            if test(&other) {
                 found.extend(self.reread(other.name()).await?.filter(&test));
             }
         }

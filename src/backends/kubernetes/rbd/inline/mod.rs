@@ -7,7 +7,7 @@ use derive_more::Display;
 use serde::Deserialize;
 
 use super::source::Source;
-use super::spec::{CSI_ONLY, Driver, Reference, Spec};
+use super::spec::{Driver, Reference, Spec};
 use super::workload::{self, Mount, Workload};
 use super::{advise, race, usage};
 use crate::backends::kubernetes::Client;
@@ -296,7 +296,9 @@ pub async fn list(context: &Context<'_>) -> Result<Vec<Inline>> {
 fn check(address: &Address, spec: &Spec) -> Result<()> {
     let storage = ["capacity", "access_modes", "volume_mode", "storage_class", "reclaim_policy"];
     let others = ["mount_options", "labels", "claim", "rebind", "key", "key_from"];
-    if let Some(attribute) = spec.first_of(&[&storage[..], &others, &CSI_ONLY].concat()) {
+    if let Some(attribute) =
+        spec.first_of(&[&storage[..], &others].concat()).or(spec.first_for_csi())
+    {
         return Err(Error::at(attribute, "belongs to a PersistentVolume, not to an inline volume"));
     }
     if spec.driver == Some(Driver::Csi) {
