@@ -56,6 +56,19 @@ RSpec.describe 'the command line' do
       .to eq(['list /api/v1/persistentvolumes?limit=500'])
   end
 
+  it 'lists the volumes of a large run at once, and again if it writes something before their turn' do
+    lists = lambda do |others, **attributes|
+      volumes = Array.new(250) { |index| ["#{name}-#{index}", source.merge(image: "#{name}-#{index}", **attributes)] }
+      requests = cluster.requests do
+        expect(tautline_apply(others.merge(type => volumes.to_h), '--noop')).to exit_with(2)
+      end
+      requests.grep(%r{\Alist /api/v1/persistentvolumes\?limit=(\d+)\z}) { Regexp.last_match(1) }
+    end
+    expect(lists.call({})).to eq(%w[2500])
+    expect(lists.call({ kubernetes_config_map: { name => {} } }, require: "kubernetes_config_map[#{name}]"))
+      .to eq(%w[2500 500])
+  end
+
   it 'exports any volume as a declaration that plans no change' do
     random = Random.new(1)
     maybe = ->(*choices) { [nil, *choices].sample(random: random) }

@@ -3,7 +3,8 @@
 use std::hash::Hash;
 
 use serde_json::Value;
-use similar::{Algorithm, DiffTag, capture_diff_slices};
+use similar::DiffTag;
+use similar::algorithms::{Capture, Compact, Replace, patience};
 
 use crate::model::{Change, REDACTED};
 
@@ -130,7 +131,10 @@ fn excerpt(path: &str, old: &str, new: &str) -> Change {
 /// The positions of each item before and after. With `pairs_replaced`, an item that takes another's
 /// place counts as that one, changed.
 fn align<T: Ord + Hash>(old: &[T], new: &[T], pairs_replaced: bool) -> Vec<[Option<usize>; 2]> {
-    let operations = capture_diff_slices(Algorithm::Patience, old, new);
+    // `capture_diff` would put all of the crate's algorithms into the executable.
+    let mut found = Compact::new(Replace::new(Capture::new()), old, new);
+    let Ok(()) = patience::diff(&mut found, old, 0..old.len(), new, 0..new.len());
+    let operations = found.into_inner().into_inner().into_ops();
     let aligned = operations.iter().flat_map(|operation| {
         let (tag, mut before, mut after) = operation.as_tag_tuple();
         let pairs = tag == DiffTag::Equal || pairs_replaced;
