@@ -62,6 +62,9 @@ RSpec.describe "a volume's way into Ceph" do
                 kubernetes_persistent_volume: { "#{name}-2" => { spec: whole } } }
     expect(errors(objects).values).to match([/no image/] * 2)
 
+    raw = whole.except(:rbd).merge(csi: static_csi('db', pool: pool, staticVolume: 'false'))
+    expect(errors({ kubernetes_persistent_volume: { name => { spec: raw } } }).values).to match([/isn't static/])
+
     TCPServer.open('127.0.0.1', 0) do |stranger|
       elsewhere = volume(monitors: ["127.0.0.1:#{stranger.addr[1]}"]).merge(volume("#{name}-3", monitors: ['z'],
                                                                                                 image: 'z'))
@@ -70,6 +73,31 @@ RSpec.describe "a volume's way into Ceph" do
     end
     intercept("echo 'rbd: broken' >&2; exit 5")
     expect(tautline_apply({ type => volume("#{name}-4", image: 'a') })).to exit_with(4, "can't be asked", 'force')
+  end
+
+  it 'stays open for StorageClasses and CephFS volumes, whose Secret gets no key that its user is refused' do
+    key = ceph.create_user(user, pool: pool)
+    newer = Ceph.new_key
+    install_secret(name, userID: user, userKey: key)
+    install_csi_config({ 'main' => [ceph.monitor] })
+    login = { 'csi.storage.k8s.io/provisioner-secret-name': name,
+              'csi.storage.k8s.io/provisioner-secret-namespace': 'default' }
+    install('/apis/storage.k8s.io/v1/storageclasses', name,
+            provisioner: 'rbd.csi.ceph.com', parameters: { clusterID: 'main', pool: pool, **login })
+    files = { capacity: { storage: '1Gi' }, accessModes: ['ReadWriteMany'],
+              cephfs: { monitors: [ceph.monitor], user: user } }
+    install('/api/v1/persistentvolumes', "#{name}-fs", spec: files)
+    expect(tautline_apply({ ceph_client: { user => { ensure: 'absent' } } }))
+      .to exit_with(4, "'#{name}' (a StorageClass)", "'#{name}-fs'")
+
+    site = { kubernetes_secret: { name => { string_data: { userID: user, userKey: newer } } },
+             ceph_client: { user => { key: newer } } }
+    expect(errors(site)).to match(name => /StorageClass\) uses it.*has another key/, user => /lock out.* '#{name}-fs'/)
+    expect([ceph.user(user)['key'], stored_key]).to eq([key, key])
+    cluster.delete("/api/v1/persistentvolumes/#{name}-fs")
+    Lab.await('the volume to go') { cluster.get("/api/v1/persistentvolumes/#{name}-fs").nil? }
+    expect(tautline_apply(site)).to exit_with(2)
+    expect([ceph.user(user)['key'], stored_key]).to eq([newer, newer])
   end
 
   it 'takes the key from Ceph, and follows a rotation there, with no key in any catalog or output' do

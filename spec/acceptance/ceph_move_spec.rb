@@ -78,6 +78,8 @@ RSpec.describe 'moving a ceph_rbd_image' do
       move(owner: 'stranger') => "owner 'mover'",
       { ceph_rbd_image: %w[a b].to_h { |it| ["#{pool}/#{it}", { moved_from: image }] } } => 'several images',
     }.each { |resources, cause| expect(writes { expect(tautline_apply(resources)).to exit_with(4, cause) }).to eq([]) }
+    write_targets(default: { ceph: { monitors: ["v1:#{ceph.monitor}"], key: Ceph.new_key } })
+    expect(tautline_apply(move)).to exit_with(4, *wrong_key('admin'))
   end
 
   it 'renames it under Puppet, before a purge can take it' do
@@ -109,6 +111,7 @@ RSpec.describe 'moving a ceph_rbd_image' do
     intercept('')
     expect(tautline('check').json).to include(include('code' => 'interrupted', 'subject' => "image #{moved}"))
     expect(tautline_apply(images(owner: 'reader'))).to exit_with(4, "has been moved to #{moved}")
+    expect(tautline_apply(images, '--noop')).to exit_with(2, 'undo its unfinished move', '"outcome": "updated"')
     ceph.rbd('snap', 'create', "#{moved}@later")
     expect(tautline_apply(images)).to exit_with(4, "snapshot #{moved}@later").without('@monday')
     %w[rm create].each { |step| ceph.rbd('snap', step, "#{moved}@monday") }
@@ -159,7 +162,13 @@ RSpec.describe 'moving a ceph_rbd_image' do
     intercept('')
     ceph.rados('-p', pool, '--omap-key-file', key, 'setomapval', 'rbd_children', stdin: clones)
     expect(tautline_apply(images("#{pool}/clone", flatten: true))).to exit_with(4, 'was cut short')
-    expect(tautline_apply(move("#{other}/new"))).to exit_with(2, 'anew')
+    # Without its notes, it is one that was begun by hand.
+    [pool, other].each do |place|
+      index(place).grep(/\A(arriving|moved) /).each { |it| ceph.rados('-p', place, 'rmomapkey', 'tautline.index', it) }
+    end
+    ceph.rbd('snap', 'create', "#{other}/new@later")
+    expect(tautline_apply(move("#{other}/new"))).to exit_with(4, "delete the later snapshot #{other}/new@later")
+    expect(tautline_apply(move("#{other}/new", force: true))).to exit_with(2, 'anew', '"outcome": "updated"')
     expect_only("#{other}/new")
     expect(ceph.export("#{pool}/clone")).to eq(data)
   end
@@ -186,7 +195,7 @@ RSpec.describe 'moving a ceph_rbd_image' do
       end,
     ].each do |damage|
       prepared(&damage)
-      expect(tautline_apply(images)).to exit_with(2, 'undo its unfinished move')
+      expect(tautline_apply(images)).to exit_with(2, 'undo its unfinished move', '"outcome": "updated"')
       expect_only(image)
       expect([info['features'], index("#{other}/tenant")]).to all(not_include(/migrating|arriving/))
     end

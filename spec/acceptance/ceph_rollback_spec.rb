@@ -28,8 +28,8 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     ceph.watching(image, &block)
   end
 
-  def undo_snapshots(kind = 'undo')
-    ceph.query('snap', 'ls', image).map { |it| "#{image}@#{it['name']}" }.grep(/@tautline-#{kind}-\d{8}T\d{6}Z\z/)
+  def undo_snapshots(kind = 'undo', by: image)
+    ceph.query('snap', 'ls', by).map { |it| "#{image}@#{it['name']}" }.grep(/@tautline-#{kind}-\d{8}T\d{6}Z\z/)
   end
 
   def expect_data(bytes, name = image)
@@ -96,16 +96,16 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
   it 'is the only watcher throughout, keeps a second rollback out, and notices who opens it or takes over' do
     pause = ->(step) { intercept("if [[ $call == *'#{step}'* ]]; then read -r <#{home}/go; fi") }
     File.mkfifo("#{home}/go")
-    outputs = ['snap create', 'snap rollback'].map do |step|
+    outputs = { 'snap create' => image, 'snap rollback' => ceph.alias_of(image) }.map do |step, name|
       pause.call(step)
       run = Thread.new { rollback }
       File.open("#{home}/go", 'w') do |go|
-        expect(ceph.query('status', image)['watchers'].size).to eq(1)
+        expect(ceph.query('status', name)['watchers'].size).to eq(1)
         expect(rollback('--timeout=0')).to exit_with(1, step == 'snap create' ? 'is changing' : 'still writing')
-        ceph.watching(image) do
-          Lab.await('the second watcher') { ceph.query('status', image)['watchers'].size == 2 }
+        ceph.watching(name) do
+          Lab.await('the second watcher') { ceph.query('status', name)['watchers'].size == 2 }
           go.close
-          [run.value.output, undo_snapshots.size]
+          [run.value.output, undo_snapshots(by: name).size]
         end
       end
     end
@@ -134,6 +134,28 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     expect_data(restored)
   end
 
+  it 'lets nothing open the image, or take its name, from the death of rbd until it is repeated or undone' do
+    ceph.rbd('clone', '--rbd-default-clone-format=2', "#{image}@monday", "#{pool}/clone")
+    intercept("[[ $call != *'snap rollback'* ]] || { real \"$@\"; kill -9 $$; }")
+    expect(rollback).to exit_with(1, 'may be half written')
+    intercept('')
+    expect { ceph.export(image) }.to raise_error(/No such file/)
+    expect { ceph.rbd('create', '--size=1', image) }.to raise_error(/File exists/)
+    expect { ceph.rbd('rename', "#{pool}/clone", image) }.to raise_error(/File exists/)
+    expect_data(data, "#{pool}/clone")
+
+    [images(size: '2Mi', restore: false, force: true), images(ensure: 'absent', force: true),
+     images("#{pool}/new", moved_from: image, size: '2Mi', restore: false),
+     snapshots("#{image}@monday", ensure: 'absent', force: true)].each do |resources|
+      expect(writes { expect(tautline_apply(resources)).to exit_with(4, /rollback (to|has)/) }).to be_empty
+    end
+    undo = undo_snapshots(by: ceph.alias_of(image)).first
+    expect(tautline('get', 'ceph_rbd_snapshot').output).to include(undo)
+    expect(rollback(to: undo)).to exit_with(0)
+    expect_data(newer)
+    expect(ceph.rados('-p', pool, 'ls').split.grep(/rbd_id/)).to contain_exactly('rbd_id.db', 'rbd_id.clone')
+  end
+
   it 'shows when it was killed at any step, and finishes with its first undo snapshot and nothing lost' do
     kill_rollback_after('setomapval .*false.*')
     first = undo_snapshots.last
@@ -148,12 +170,14 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     expect(tautline_apply(snapshots(first, ensure: 'absent'))).to exit_with(4, 'an unfinished rollback needs it')
 
     kill_rollback_after('snap rollback')
-    partial = undo_snapshots('partial').last
-    expect_data(mixed, partial)
+    barred = ceph.alias_of(image)
+    partial = undo_snapshots('partial', by: barred).last
+    expect_data(mixed, partial.sub(image, barred))
     expect(rollback(to: partial)).to exit_with(1, 'was taken while it was half written')
     kill_rollback_after('setomapval .*true.*')
-    expect_data(data)
     expect(interrupted).to match([include('message' => /too small/)])
+    kill_rollback_after('put .*rbd_id.db')
+    expect_data(data)
     ceph.write(image, 'since')
     expect(rollback.json).to include('undo' => first, 'steps' => include(/whose data is back already/))
     expect_data("since#{restored[5..]}")

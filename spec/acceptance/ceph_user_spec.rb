@@ -98,6 +98,7 @@ RSpec.describe 'ceph_client' do
     ceph.watching(image, '--id', name, '--keyfile', write_file('key', ceph.create_user(name, pool: pool))) do
       expect_refusal(user(ensure: 'absent'), 'it is signed in from the host 127.0.0.1')
       expect_refusal(user(caps: { osd: '' }), 'it is signed in')
+      expect_refusal(user(key: key), 'it is signed in', 'keep the old key')
     end
     expect_change(user(ensure: 'absent'))
     expect_refusal(user('bootstrap-osd', ensure: 'absent'), "Ceph's own daemons")

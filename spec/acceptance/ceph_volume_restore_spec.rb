@@ -142,7 +142,7 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
     expect_no_change(web)
 
     kill_restore_after('is_written..true', again: true)
-    expect_data(data)
+    expect_data(data, ceph.alias_of(image))
     expect(tautline('rollback', "#{image}@#{done['undo']}")).to exit_with(0, 'abort=true')
     expect(restore).to error('refused', 'another rollback has followed it').and error('refused', 'again=true')
     expect_data(newer)
@@ -182,6 +182,13 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
     expect(interrupted).to eq(["image #{image}"])
     expect(restore(abort: true)).to include('changed' => true, 'undo' => /tautline-undo-/)
     expect(interrupted).to be_empty
+    expect_data(restored)
+
+    kill_restore_after('is_written..true', again: true)
+    expect(restore(again: true)).to include('warnings' => include(/nothing was rolled back anew/))
+    kill_restore_after('underway...null', again: true)
+    ceph.write(image, 'since')
+    expect(restore(again: true)).to include('steps' => include(/roll the image back/))
     expect_data(restored)
 
     ceph.rbd('snap', 'create', "#{image}@tuesday")

@@ -116,7 +116,11 @@ RSpec.describe 'Ceph together with Kubernetes' do
     grant[pool, spare, other]
     move = images("#{other}/tenant/base", moved_from: "#{other}/base", data_pool: 'rbd')
     expect(tautline_apply(move)).to exit_with(4, "its clone #{image}", "couldn't read its parent in")
-    expect(tautline_apply(images("#{spare}/base", moved_from: "#{other}/base"))).to exit_with(2)
+    move = images("#{spare}/base", moved_from: "#{other}/base")
+    create_volume({ rbd: { monitors: [ceph.monitor], pool: spare, image: 'base' } }, volume: "#{name}-early")
+    expect(tautline_apply(move)).to exit_with(4, "is already named by the volume '#{name}-early'")
+    expect(tautline_apply({ type => { "#{name}-early" => { ensure: 'absent' } } })).to exit_with(2)
+    expect(tautline_apply(move)).to exit_with(2)
     expect(ceph.export(image)).to eq(data)
   ensure
     [other, spare].each { |it| ceph.delete_pool(it) }

@@ -17,6 +17,7 @@ RSpec.describe 'what tautline check says of a mount' do
       'read-only-caps' => ['access-denied', /map failed.*Operation not permitted/m],
       'no-secret' => ['secret-missing', /couldn't get secret/],
       'journaling' => ['image-unmappable', /feature set mismatch/],
+      'half-written' => ['image-half-written', /map failed.*No such file/m],
       'released' => ['volume-released', /PVC is not bound/],
       'too-large-a-claim' => ['claim-pending', /PVC is not bound/],
       'deleted' => ['claim-lost', /PVC is not bound/],
@@ -37,14 +38,30 @@ RSpec.describe 'what tautline check says of a mount' do
     ceph.rbd('cp', "#{pool}/original", "#{pool}/#{name}")
     cluster.create('/api/v1/namespaces/default/secrets', metadata: { name: name }, stringData: { key: key }) if key
     source = { monitors: ["v1:#{ceph.monitor}"], pool: pool, image: name, user: user, secretRef: { name: name } }
-    spec = { rbd: source, capacity: { storage: capacity }, accessModes: ['ReadWriteOnce'],
+    spec = { rbd: source, capacity: { storage: capacity }, accessModes: modes(name),
              claimRef: { namespace: 'default', name: name } }
     cluster.create('/api/v1/persistentvolumes', metadata: { name: name }, spec: spec)
     create_claim(name, request)
   end
 
+  # Only for a reader does the kubelet go straight to the kernel, without asking librbd for watchers.
+  def modes(name)
+    [name == 'half-written' ? 'ReadOnlyMany' : 'ReadWriteOnce']
+  end
+
+  def die_in_rollback(image)
+    ceph.rbd('snap', 'create', "#{image}@s")
+    write_file('bin/rbd', <<~SH, mode: 0o755)
+      #!/bin/bash
+      [[ $* != *'snap rollback'* ]] || kill -9 $$
+      exec #{Ceph::PROGRAMS.shellescape}/rbd "$@"
+    SH
+    environment['PATH'] = "#{home}/bin:#{environment['PATH']}"
+    expect(tautline('rollback', "#{image}@s")).to exit_with(1, 'half written')
+  end
+
   def create_claim(name, request = '1')
-    spec = { accessModes: ['ReadWriteOnce'], storageClassName: '', resources: { requests: { storage: request } } }
+    spec = { accessModes: modes(name), storageClassName: '', resources: { requests: { storage: request } } }
     cluster.create(claims, metadata: { name: name }, spec: spec)
   end
 
@@ -57,7 +74,7 @@ RSpec.describe 'what tautline check says of a mount' do
   end
 
   def create_volumes
-    %w[no-image journaling released deleted].each { |name| create_volume(name) }
+    %w[no-image journaling half-written released deleted].each { |name| create_volume(name) }
     create_volume('wrong-key', key: Ceph.new_key)
     create_volume('other-pool', **user_with('stranger', 'profile rbd pool=rbd'))
     create_volume('read-only-caps', **user_with('reader', "profile rbd-read-only pool=#{pool}"))
@@ -70,6 +87,7 @@ RSpec.describe 'what tautline check says of a mount' do
   def break_volumes
     ceph.rbd('rm', "#{pool}/no-image")
     ceph.rbd('feature', 'enable', "#{pool}/journaling", 'journaling')
+    die_in_rollback("#{pool}/half-written")
     cluster.delete("#{claims}/released")
     await_phase('/api/v1/persistentvolumes/released', 'Released')
     create_claim('released')

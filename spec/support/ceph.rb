@@ -76,6 +76,12 @@ class Ceph
     omap['setomapval', 'migration', stdin: mark]
   end
 
+  # The name that opens POOL/IMAGE while a rollback bars it.
+  def alias_of(image)
+    pool, name = image.split('/')
+    "#{pool}/tautline-rollback.#{rados('-p', pool, 'getomapval', 'rbd_directory', "name_#{name}", '-')[4..]}"
+  end
+
   def query(*arguments)
     output = rbd('--format=json', *arguments)
     output.strip.empty? ? {} : JSON.parse(output.force_encoding('UTF-8'))

@@ -10,7 +10,7 @@ use crate::backends::ceph::Client;
 use crate::backends::ceph::rollback::{self, Consent, Outline, Rollback, SnapshotName, Survey};
 use crate::backends::kubernetes;
 use crate::engine::{Backend, Session, dependents};
-use crate::model::{Context, Error, Inquiry, Ledger, Result, Usages, Warnings, check_owner};
+use crate::model::{Context, Error, Inquiry, Ledger, Loss, Result, Usages, Warnings, check_owner};
 use crate::settings::DEFAULT_TARGET;
 use crate::support::rbd::{Mount, VolumeKind};
 use crate::support::readable::shell_word;
@@ -62,10 +62,12 @@ impl Outsider<'_> {
         &self,
         ceph: &Context<'_, Client>,
         rollback: &Rollback,
-        Consent { force, how_to_force, .. }: Consent<'_>,
+        consent: Consent<'_>,
     ) -> Result<Vec<String>> {
-        let Usages { items, unasked, .. } = rollback.outgrown(ceph).await?;
-        let mut failures = Vec::from_iter(unasked.into_iter().map(Error::refused));
+        let Some(Usages { items, unasked, .. }) = rollback.outgrown() else {
+            return Ok(Vec::new());
+        };
+        let mut failures = Vec::from_iter(unasked.iter().map(Error::refused));
         let mut steps = Vec::new();
         for usage in items {
             let profile = usage.details.downcast_ref::<Mount>().map(|it| &it.profile);
@@ -88,14 +90,13 @@ impl Outsider<'_> {
                 Err(error) => failures.push(error.during(format!("the volume {usage}"))),
             }
         }
-        for error in
-            failures.into_iter().map(|it| it.during("a filesystem may stay at the snapshot's size"))
-        {
-            if !force {
-                return Err(error.then(format!("To accept that, {how_to_force}")));
-            }
-            ceph.warnings.add(error.message);
-        }
+        let loss = |Error { message, hint, .. }| Loss {
+            hint,
+            ..Loss::unseen(format!("a filesystem may stay at the snapshot's size: {message}"))
+        };
+        let losses = Vec::from_iter(failures.into_iter().map(loss));
+        consent.check(rollback.image(), losses.clone())?;
+        losses.into_iter().for_each(|it| ceph.warnings.add(it.clause));
         Ok(steps)
     }
 }

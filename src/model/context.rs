@@ -19,7 +19,7 @@ pub struct Context<'a, Client> {
     pub refresh: bool,
     /// Whether the declaration allows a replacement.
     pub replace: bool,
-    /// Whether it consents to losses. Only for a write that leaves out what would be lost, and makes the rest.
+    /// Whether it consents to losses. Only the judge reads it: see [`may_lose`](Self::may_lose).
     pub force: bool,
     /// How long to wait for the server to reach a state.
     pub timeout: Duration,

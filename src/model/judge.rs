@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use jiff::SignedDuration;
 
+use super::context::Context;
 use super::error::{Error, enumerate};
 use super::key::Key;
 use super::loss::{Loss, LossKind};
@@ -118,6 +119,16 @@ impl Case {
             Judgement::Refuse(error) => Err(error),
             _ => Ok(()),
         }
+    }
+}
+
+impl<Client> Context<'_, Client> {
+    /// Judges a part of an update that can be left out, so that a refusal needn't stop the rest.
+    pub fn may_lose(&self, loss: Loss) -> bool {
+        let (reference, force, losses) = (String::new(), self.force, vec![loss]);
+        Case { reference, reason: Reason::Updated, force, losses, dropped_for: None }
+            .check("")
+            .is_ok()
     }
 }
 

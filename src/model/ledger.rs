@@ -92,6 +92,11 @@ pub trait Ledger: Sync {
         Ok(())
     }
 
+    /// Plans the declaration of a thing that this resource doesn't wait for. It fails if applying that would.
+    async fn foresee(&self, _key: &Key) -> Result<()> {
+        Ok(())
+    }
+
     /// What depends on a thing of this resource's back end from other back ends, in any configured target.
     async fn usages(&self, _inquiry: Inquiry<'_>) -> Usages {
         Usages::default()

@@ -36,7 +36,7 @@ Puppet::ResourceApi.register_type(
     },
     key: {
       type: 'Optional[String]',
-      desc: "The user's key, as `ceph-authtool --gen-print-key` makes one. Without it, Ceph makes one at creation. A new one replaces the old at once, though open sessions go on.",
+      desc: "The user's key, as `ceph-authtool --gen-print-key` makes one. Without it, Ceph makes one at creation. A new one replaces the old at once, so it takes `force` while a client is signed in.",
       sensitive: true,
     },
     key_type: {

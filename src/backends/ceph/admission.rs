@@ -7,6 +7,7 @@ use super::monitors::{Monitors, Serves};
 use super::moves::Move;
 use super::names::{self, ImageName, Place};
 use super::sign_in::{self, Obstacle};
+use super::unfinished::Unfinished;
 use super::user::view::Found;
 use super::view::{self, Outline};
 use super::{live, pool, user, volumes};
@@ -75,6 +76,9 @@ pub async fn answer(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
 }
 
 async fn admit(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
+    if mount.image.name.is_empty() {
+        return admit_imageless(context, mount).await;
+    }
     let Image { monitors, pool: Some(pool), namespace, name } = &mount.image.as_opened() else {
         return Ok(Admission::Elsewhere);
     };
@@ -137,6 +141,29 @@ async fn admit(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
         refusal = Admission::Refused(error, certainty);
     }
     Ok(refusal)
+}
+
+/// With no image to open, only the user's key can be compared.
+async fn admit_imageless(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
+    let serves =
+        Monitors::of(context).await?.serves(&mount.image.monitors, mount.cluster_id.as_deref());
+    if serves == Serves::No {
+        return Ok(Admission::Elsewhere);
+    }
+    let visitor = Visitor::of(context, mount).await?;
+    let Some(Found::Live(user) | Found::Planned(user)) = &visitor.found else {
+        return Ok(Admission::Elsewhere);
+    };
+    let certainty = match user {
+        Some(user) if visitor.key.is_none_or(|key| user.has_key(key)) => {
+            return Ok(Admission::Granted(None));
+        }
+        _ if serves == Serves::Surely => Certainty::Sure,
+        // Rook gives the users of every cluster the same names.
+        _ => Certainty::Possible,
+    };
+    let (problem, hint) = visitor.rejection();
+    Ok(Admission::Refused(Error::refused(problem).hint(hint), certainty))
 }
 
 /// Whether a volume would find at its new image what it has had at its old one.
@@ -235,9 +262,15 @@ async fn outcome(
             found.map(|live| live.ok_or(Obstacle::Missing)).transpose()
         }
     };
-    if let Ok(Some(_)) = outcome {
-        unless_denied(Move::refuse_broken(context, image).await)?;
-    }
+    let doubt = match outcome {
+        Ok(Some(_)) => Move::refuse_broken(context, image).await,
+        // That is how an image looks during its rollback.
+        Err(Obstacle::Missing) if let Ok(true) = pool::is_listed(context.client, image).await => {
+            Unfinished::refuse(context, image, Age::Recent).await
+        }
+        _ => Ok(()),
+    };
+    unless_denied(doubt)?;
     Ok(outcome)
 }
 

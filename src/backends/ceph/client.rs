@@ -161,6 +161,8 @@ impl Client {
         command.env("TZ", "UTC").env("LC_ALL", "C").args(&self.config.options);
         // A ceph.conf may send the log to stdout.
         command.arg("--log-file=/dev/null");
+        // Connecting fetches the monitors' settings anyway. The earlier fetch that this skips fails without saying why.
+        command.args((program == "rados").then_some("--no-mon-config"));
         // Left alone, the programs wait for minutes or for ever. Giving up on the monitors well
         // before the deadline proves that nothing was written. The other limits end a program
         // that has outlived this process.
@@ -204,6 +206,10 @@ fn offer_key(command: &mut Command, key: &Secret) -> std::io::Result<File> {
 fn not_started(program: &str, error: &std::io::Error) -> Error {
     match error.kind() {
         std::io::ErrorKind::NotFound => {
+            // Where the whole package is missing, the message mustn't depend on which call came first.
+            let path = std::env::var_os("PATH").unwrap_or_default();
+            let has_rbd = std::env::split_paths(&path).any(|it| it.join("rbd").exists());
+            let program = if has_rbd { program } else { "rbd" };
             Error::settings(format!("the program {program} is missing"))
                 .hint("Install the package ceph-common, or put its programs on PATH")
         }

@@ -24,8 +24,9 @@ const NOT_CONNECTED: [&str; 6] = [
 ];
 
 /// Only lines of stderr that start like this are shown. Others can quote a key or a keyring.
-const QUOTABLE: [&str; 8] = [
+const QUOTABLE: [&str; 9] = [
     "rbd: ",
+    "couldn't connect",
     "rados_nobjects_list",
     "error ",
     "Error E",
@@ -38,7 +39,8 @@ const QUOTABLE: [&str; 8] = [
 /// The number in a line of `rados` such as `error calling watch: (2) No such file or directory`.
 fn printed_errno(stdout: &[u8], stderr: &str) -> Option<i32> {
     let number = |line: &str| {
-        line.strip_prefix("error ")?.rsplit_once(": (")?.1.split_once(')')?.0.parse().ok()
+        let rest = line.strip_prefix("error ").or(line.strip_prefix("couldn't connect"))?;
+        rest.rsplit_once(": (")?.1.split_once(')')?.0.parse().ok()
     };
     if stdout.starts_with(b"No such key") { Some(ENOENT) } else { stderr.lines().find_map(number) }
 }
@@ -108,9 +110,7 @@ impl Exit {
     }
 
     pub fn has_timed_out(&self) -> bool {
-        // `rados` doesn't say why it got no settings, and is silent only about a timeout.
-        let is_silent = self.stderr.starts_with("failed to fetch mon config");
-        self.status == Some(ETIMEDOUT) || self.says("[errno 110]") || is_silent
+        self.status == Some(ETIMEDOUT) || self.says("[errno 110]")
     }
 
     /// The error for a call that signed in as `entity`. Its kind is `Uncertain` if a write may have landed.
@@ -236,9 +236,21 @@ mod tests {
             ("error getting omap value p/a: (1) b/c: (2) No such file or directory\n", true),
             ("error getting omap value p/a: (2) b/c: (1) Operation not permitted\n", false),
             ("error opening pool p: (2) No such file or directory\n", false),
-            ("failed to fetch mon config (--no-mon-config to skip)\n", false),
+            ("couldn't connect to cluster: (2) No such file or directory\n", false),
         ] {
             assert_eq!(exit(1, stderr).is_missing(), is_missing, "{stderr}");
+        }
+    }
+
+    #[test]
+    fn rados_tells_a_wrong_key_from_silent_monitors() {
+        for (cause, kind) in [
+            ("(13) Permission denied", ErrorKind::Denied),
+            ("(110) Connection timed out", ErrorKind::Unreachable),
+        ] {
+            let exit = exit(1, &format!("couldn't connect to cluster: {cause}\n"));
+            assert_eq!(exit.error("client.a", false).kind, kind);
+            assert_eq!(exit.has_timed_out(), kind == ErrorKind::Unreachable);
         }
     }
 

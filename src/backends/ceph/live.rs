@@ -8,16 +8,17 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::automatic::Automatic;
 use super::call::Call;
 use super::client::Client;
 use super::features::{Feature, Features};
-use super::lock;
 use super::metadata::Metadata;
 use super::names::{ImageName, SnapshotName};
 use super::pool::{self, Entry};
+use super::{link, lock};
 use crate::model::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
@@ -119,25 +120,49 @@ impl Info {
     }
 }
 
-/// The image without its metadata. `None` may also mean a missing pool, or a damaged image.
+/// The image without its metadata. `None` may also mean a missing pool, or an image that is damaged or barred.
 pub async fn find(client: &Client, name: &ImageName) -> Result<Option<Image>> {
     Ok(client.find(Call::rbd("info").operand(name)).await?.map(|info: Info| info.of(name)))
 }
 
 /// The image without its metadata.
 pub async fn read(client: &Client, name: &ImageName) -> Result<Option<Image>> {
-    open(client, name, || find(client, name)).await
+    match read_even_barred(client, name).await? {
+        Some((_, opened)) if opened != *name => Err(Error::new(
+            ErrorKind::Rejected,
+            format!("the image {name} can't be opened until its rollback has finished"),
+        )
+        .hint("Unless that is still running, repeat it: `tautline check` says how")),
+        found => Ok(found.map(|(image, _)| image)),
+    }
 }
 
-/// Runs a call that opens an image, and tells a missing image from a damaged one.
-async fn open<T, Opening: Future<Output = Result<Option<T>>>>(
+/// The image, and the name that opens it.
+pub async fn read_even_barred(
     client: &Client,
     name: &ImageName,
-    call: impl Fn() -> Opening,
-) -> Result<Option<T>> {
+) -> Result<Option<(Image, ImageName)>> {
+    let found = open::<Info>(client, "info", name).await?;
+    Ok(found.map(|(info, opened)| (info.of(name), opened)))
+}
+
+/// Runs a command that opens an image, and tells a missing image from a damaged one. It also returns the name that
+/// worked, which for a [barred](link) image is its alias.
+async fn open<T: DeserializeOwned>(
+    client: &Client,
+    command: &'static str,
+    name: &ImageName,
+) -> Result<Option<(T, ImageName)>> {
+    let by = async |name: ImageName| {
+        let found = client.find(Call::rbd(command).operand(&name)).await?;
+        Result::Ok(found.map(|it| (it, name)))
+    };
     for is_first in [true, false] {
-        let found = call().await?;
-        if found.is_some() || !pool::is_listed(client, name).await? {
+        if let found @ Some(_) = by(name.clone()).await? {
+            return Ok(found);
+        }
+        let Some(id) = pool::id_of(client, name).await? else { return Ok(None) };
+        if let found @ Some(_) = by(link::alias(&name.place, &id)).await? {
             return Ok(found);
         }
         if is_first {
@@ -243,8 +268,6 @@ impl ListedSnapshot {
 
 /// An image's snapshots. A missing image has none.
 pub async fn snapshots(client: &Client, image: &ImageName) -> Result<Vec<Snapshot>> {
-    let listed = open(client, image, || client.find(Call::rbd("snap ls").operand(image))).await?;
-    Ok(listed.map_or(Vec::new(), |all: Vec<ListedSnapshot>| {
-        all.into_iter().map(|it| it.of(image)).collect()
-    }))
+    let listed = open::<Vec<ListedSnapshot>>(client, "snap ls", image).await?;
+    Ok(listed.into_iter().flat_map(|(all, _)| all).map(|it| it.of(image)).collect())
 }

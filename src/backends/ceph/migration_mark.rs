@@ -3,7 +3,6 @@
 
 use bytes::Buf;
 use derive_more::Display;
-use serde::de::IgnoredAny;
 
 use super::call::Call;
 use super::client::Client;
@@ -66,24 +65,6 @@ impl Mark {
         let state = *[Error, Preparing, Prepared, Executing, Executed, Aborting].get(state)?;
         Some(Self { peer: String::from_utf8_lossy(peer).into(), snapshots, state })
     }
-}
-
-/// Whether the `prepare` or `abort` of a migration has died half way. `None` if its original has no mark.
-pub async fn is_broken(
-    client: &Client,
-    from: &Place,
-    id: &str,
-    to: &Place,
-) -> Result<Option<bool>> {
-    let Some(original) = Mark::read(client, from, id).await? else { return Ok(None) };
-    if !original.state.is_sound() {
-        return Ok(Some(true));
-    }
-    // The first thing that a commit does is to take the copy's mark.
-    let Some(copy) = Mark::read(client, to, &original.peer).await? else { return Ok(Some(false)) };
-    // Clones pass to the copy only after both are marked as prepared.
-    let clones = Call::rbd("children").flag("all").within(from).option("image-id", id);
-    Ok(Some(!copy.state.is_sound() || !client.fetch::<Vec<IgnoredAny>>(clones).await?.is_empty()))
 }
 
 /// Clears the feature for which Ceph refuses other commands on an image. False if the header is gone.

@@ -1,13 +1,16 @@
 //! The notes that a move leaves in the [index](super::index). One at the new name lasts until the move is finished. One
 //! at the old name stays, so that no catalog makes a blank image there, and so that a volume can follow.
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::call::Call;
 use super::client::Context;
 use super::index::{self, Index};
-use super::migration_mark;
+use super::migration_mark::Mark;
 use super::names::{ImageName, Place};
+use super::trashed;
 use crate::model::{Error, ErrorKind, Result, unless};
 use crate::support::cache::Age;
 
@@ -25,6 +28,18 @@ pub struct Move {
     pub id: String,
     /// The owner of the catalog that began it.
     pub by: Option<String>,
+}
+
+/// What the headers of an original and its copy say of a move.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// It can be finished or undone.
+    Underway,
+    /// `rbd migration prepare` or `abort` has died half way, as with its host. The original is whole, but the new name
+    /// may have a blank image, on which `rbd` may hang.
+    Broken,
+    /// Only one name has the data: it is a rename, or hasn't begun, or its commit has.
+    Decided,
 }
 
 impl Move {
@@ -47,18 +62,43 @@ impl Move {
         // A missing pool shows again when the image is opened.
         let all =
             unless(ErrorKind::Refused, Self::arriving_in(context, &name.place, Age::Recent).await)?;
-        for order in all.iter().flatten().filter(|it| it.to == *name && !it.is_rename()) {
-            let is_broken = migration_mark::is_broken(
-                context.client,
-                &order.from.place,
-                &order.id,
-                &name.place,
-            );
-            if unless(ErrorKind::Refused, is_broken.await)? == Some(Some(true)) {
+        for order in all.iter().flatten().filter(|it| it.to == *name) {
+            if order.stage(context).await? == Stage::Broken {
                 return Err(order.cut_short());
             }
         }
         Ok(())
+    }
+
+    pub async fn stage(&self, context: &Context<'_>) -> Result<Stage> {
+        if self.is_rename() {
+            return Ok(Stage::Decided);
+        }
+        // The old pool may have gone since.
+        Ok(unless(ErrorKind::Refused, self.stage_of_migration(context).await)?
+            .unwrap_or(Stage::Decided))
+    }
+
+    async fn stage_of_migration(&self, context: &Context<'_>) -> Result<Stage> {
+        let (client, Self { from, to, id, .. }) = (context.client, self);
+        let Some(original) = Mark::read(client, &from.place, id).await? else {
+            // It goes to the trash before it is marked.
+            let is_broken = trashed::is_migrating(client, from, id).await?
+                && !self.may_be_committed(context).await?;
+            return Ok(if is_broken { Stage::Broken } else { Stage::Decided });
+        };
+        if !original.state.is_sound() {
+            return Ok(Stage::Broken);
+        }
+        // The first thing that a commit does is to take the copy's mark.
+        let Some(copy) = Mark::read(client, &to.place, &original.peer).await? else {
+            return Ok(Stage::Decided);
+        };
+        // Clones pass to the copy only after both are marked as prepared.
+        let clones = Call::rbd("children").flag("all").within(&from.place).option("image-id", id);
+        let is_sound =
+            copy.state.is_sound() && client.fetch::<Vec<IgnoredAny>>(clones).await?.is_empty();
+        Ok(if is_sound { Stage::Underway } else { Stage::Broken })
     }
 
     pub fn cut_short(&self) -> Error {

@@ -59,21 +59,28 @@ pub async fn names(client: &Client, place: &Place) -> Result<Option<BTreeSet<Str
 }
 
 /// Whether `rbd ls` would list an image, which it also does if that is damaged. A missing pool is an error.
-pub async fn is_listed(client: &Client, ImageName { place, name }: &ImageName) -> Result<bool> {
-    let call = Call::rados("getomapval", place, "rbd_directory").operand(format!("name_{name}"));
-    Ok(client.text(call).await?.is_some())
+pub async fn is_listed(client: &Client, image: &ImageName) -> Result<bool> {
+    Ok(id_of(client, image).await?.is_some())
+}
+
+/// The ID of the image that is listed under a name.
+pub async fn id_of(
+    client: &Client,
+    ImageName { place, name }: &ImageName,
+) -> Result<Option<String>> {
+    look_up(client, place, format!("name_{name}")).await
 }
 
 /// The name of the image with that ID, unless it is gone or in the trash.
 pub async fn name_of(client: &Client, place: &Place, id: &str) -> Result<Option<String>> {
-    let call =
-        Call::rados("getomapval", place, "rbd_directory").operand(format!("id_{id}")).operand("-");
+    look_up(client, place, format!("id_{id}")).await
+}
+
+async fn look_up(client: &Client, place: &Place, key: String) -> Result<Option<String>> {
+    let call = Call::rados("getomapval", place, "rbd_directory").operand(key).operand("-");
     // Four bytes give its length.
-    let name = client
-        .bytes(call)
-        .await?
-        .and_then(|mut bytes| (bytes.len() > 4).then(|| bytes.split_off(4)));
-    Ok(name.map(|name| String::from_utf8_lossy(&name).into()))
+    let text = |bytes: Vec<u8>| String::from_utf8_lossy(bytes.get(4..).unwrap_or_default()).into();
+    Ok(client.bytes(call).await?.map(text))
 }
 
 pub async fn namespaces(client: &Client, pool: &str) -> Result<Vec<String>> {
@@ -217,8 +224,8 @@ pub async fn read_each<Items: IntoIterator, Reading: Future<Output = Result<Item
     Ok(())
 }
 
-/// Lists all images or snapshots. A place with up to `few` images is read image by image, and so is one whose
-/// long listing fails, as it does beside a damaged image.
+/// Lists all images or snapshots. A place with up to `few` images is read image by image, and so is what the
+/// long listing lacks. Ceph 16 fails beside an image that can't be opened, and 18 leaves that out.
 pub async fn read_all<Items: IntoIterator, Reading: Future<Output = Result<Items>>>(
     client: &Client,
     few: usize,
@@ -227,16 +234,15 @@ pub async fn read_all<Items: IntoIterator, Reading: Future<Output = Result<Items
 ) -> Result<Listing<Items::Item>> {
     let Listing { items: places, gaps } = finished_images(client).await?;
     let mut listing = Listing { items: Vec::new(), gaps };
-    for (place, images) in places {
+    for (place, mut images) in places {
         let long = if images.len() > few {
-            entries(client, &place, images.len()).await.ok()
+            entries(client, &place, images.len()).await.unwrap_or_default()
         } else {
-            None
+            Vec::new()
         };
-        let Some(long) = long else {
-            read_each(images, &read, &mut listing).await?;
-            continue;
-        };
+        let shown = BTreeSet::from_iter(long.iter().map(|entry| &entry.image));
+        images.retain(|image| !shown.contains(&image.name));
+        read_each(images, &read, &mut listing).await?;
         let named = long.into_iter().map(|entry| (place.image(&entry.image), entry));
         let plain = named.filter(|(image, _)| !image.is_draft() && names::is_plain(&image.name));
         listing.items.extend(plain.filter_map(|(image, entry)| listed(image, entry)));

@@ -227,9 +227,9 @@ async fn update(context: &Context<'_>, wanted: &Wanted, live: &Snapshot) -> Plan
 }
 
 async fn remove(context: &Context<'_>, Snapshot { name, is_protected, .. }: &Snapshot) -> Planned {
+    let mut losses = overruled(context, &name.image).await?;
     check_no_clones(context, name, "remove").await?;
     check_not_migrating(context, &name.image).await?;
-    let mut losses = overruled(context, &name.image).await?;
     losses.push(Loss::own_data("it is a snapshot, which holds data"));
     losses.extend(Unfinished::needing(context, name).await?);
     losses.extend(
@@ -251,7 +251,11 @@ async fn remove(context: &Context<'_>, Snapshot { name, is_protected, .. }: &Sna
 /// What the other owners of an image lose with one of its snapshots.
 async fn overruled(context: &Context<'_>, image: &ImageName) -> Result<Vec<Loss>> {
     // Under noop, the image may be yet to be restored.
-    let Some(live) = live::find(context.client, image).await? else { return Ok(Vec::new()) };
+    let Some(live) =
+        view::in_pool(context, &image.place, live::read(context.client, image)).await?
+    else {
+        return Ok(Vec::new());
+    };
     live.layout(context.client).await?.check_primary(image)?;
     Ok(owners::of(context, &live).await?.overruled(context.owner()))
 }

@@ -90,7 +90,8 @@ impl Unfinished {
     }
 
     pub fn error(&self, image: &ImageName) -> Error {
-        let state = if self.is_written { "too small" } else { "half written" };
+        let state =
+            if self.is_written { "too small, or closed to clients" } else { "half written" };
         let snapshot = image.snapshot(&self.source.name);
         Error::refused(format!(
             "the rollback to {snapshot} hasn't finished, so the image may be {state}"

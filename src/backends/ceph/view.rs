@@ -77,6 +77,8 @@ pub async fn in_pool<T: Default>(
 #[derive(Clone)]
 pub struct Outline {
     pub name: ImageName,
+    /// That of the image as Ceph has it so far. `None` for one that is yet to be created.
+    pub id: Option<String>,
     pub size: u64,
     pub has_layering: bool,
     /// An error if it is a mirror's copy.
@@ -101,11 +103,12 @@ pub async fn image(context: &Context<'_>, name: &ImageName) -> Result<Option<Out
     let live = in_pool(context, &name.place, live::read(context.client, name)).await?;
     let Some(live) = live else { return Ok(None) };
     Move::refuse_broken(context, name).await?;
-    let Image { name, size, parent, layout, .. } = live;
+    let Image { name, id, size, parent, layout, .. } = live;
     let writable = layout.as_ref().map_or(Ok(()), |it| it.check_primary(&name));
     let has_layering = layout.is_some_and(|it| it.features.contains(Feature::Layering));
     Ok(Some(Outline {
         name,
+        id: Some(id),
         size,
         has_layering,
         writable,

@@ -36,8 +36,11 @@ impl Report {
 }
 
 impl Restore<'_> {
-    pub async fn to(&self, survey: Survey, snapshot: &str, again: bool) -> Result<Report> {
+    pub async fn to(&self, mut survey: Survey, snapshot: &str, again: bool) -> Result<Report> {
         let snapshot = &self.snapshot(snapshot)?;
+        if again && verdict::has_ended(&self.claim.record, &survey.history) {
+            survey.conclude(self.ceph).await?;
+        }
         match verdict::decide(&self.claim.record, &survey.history, &snapshot.name, again) {
             Verdict::RollBack => {
                 let (rollback, workloads, growth) = self.rehearse(survey, snapshot).await?;
@@ -52,6 +55,12 @@ impl Restore<'_> {
                 Ok(Report::of(&workloads, &rollback, self.finish(&rollback).await?))
             }
             Verdict::Resume => {
+                if again {
+                    self.ceph.warnings.add(format!(
+                        "nothing was rolled back anew, as an earlier restore from {snapshot} had yet to be finished. \
+                         To do it once more, run the plan again"
+                    ));
+                }
                 let rollback = survey.plan(self.ceph, snapshot, self.consent).await?;
                 Ok(Report::of(&[], &rollback, self.finish(&rollback).await?))
             }
@@ -86,7 +95,7 @@ impl Restore<'_> {
         }
         let last = verdict::last(&self.claim.record, &survey.history);
         // Once the data is back, there is nothing left to give up.
-        if let Some(rollback) = survey.remaining()? {
+        if let Some(rollback) = survey.remaining(self.ceph).await? {
             return Ok(Report::of(&[], &rollback, self.finish(&rollback).await?));
         }
         let mut steps = vec!["give up the restore, and keep what the image holds now".into()];

@@ -60,6 +60,14 @@ pub fn decide(record: &Record, history: &History, wanted: &str, again: bool) -> 
     }
 }
 
+/// Whether the last restore has started the workloads, and only failed to remove its rollback's record.
+pub fn has_ended(Record { last, underway }: &Record, history: &History) -> bool {
+    let pair = last.as_ref().zip(history.unfinished.as_ref()).filter(|_| underway.is_none());
+    pair.is_some_and(|(last, rollback)| {
+        last.source.image_id == history.image_id && last.attempt == Some(rollback.attempt)
+    })
+}
+
 /// The restore to remember, once the one that is underway is given up or replaced.
 pub fn last(record: &Record, history: &History) -> Option<Restored> {
     match &record.underway {
@@ -146,6 +154,19 @@ mod tests {
             assert_eq!(decide(record, &history, "s", false), expected, "{case}");
             let forced = if expected == Resume { Resume } else { RollBack };
             assert_eq!(decide(record, &history, "s", true), forced, "{case}, again");
+        }
+    }
+
+    #[test]
+    fn a_restore_has_ended_once_the_claim_remembers_that_very_attempt() {
+        for (record, rollback, expected) in [
+            (finished(), (1, 3, true), true),
+            (finished(), (1, 5, true), false),
+            (underway(S, None, true), (1, 3, true), false),
+            (stopping_after_finished(S), (1, 3, true), false),
+        ] {
+            let history = History::of(&[S, UNDO, LATER], Some(rollback));
+            assert_eq!(has_ended(&record, &history), expected, "{record:?} {rollback:?}");
         }
     }
 

@@ -149,6 +149,11 @@ impl Ledger for Place<'_> {
         self.rehearse_dependents(key, Effect::Written(projection)).await
     }
 
+    async fn foresee(&self, key: &Key) -> Result<()> {
+        let Some((id, entry)) = self.keeper(key) else { return Ok(()) };
+        self.rehearse_one(id, entry, &[]).await.map(drop)
+    }
+
     async fn usages(&self, inquiry: Inquiry<'_>) -> Usages {
         let Some((backend, own)) = self.entry.backend().zip(self.entry.target()) else {
             return Usages::default();

@@ -38,7 +38,7 @@ impl<'a> Place<'a> {
         Ok(())
     }
 
-    async fn rehearse_one(
+    pub(super) async fn rehearse_one(
         &self,
         id: Id,
         entry: &Entry,

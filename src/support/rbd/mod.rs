@@ -110,6 +110,7 @@ pub fn is_about_move(inquiry: Inquiry<'_>) -> bool {
 /// What a live volume needs of Ceph: the details of its [`Usage`](crate::model::Usage).
 pub struct Mount {
     pub profile: Profile,
+    /// Its name is empty for what only signs in, as a StorageClass or a CephFS volume does.
     pub image: Image,
     /// What ceph-csi knows the cluster by.
     pub cluster_id: Option<String>,

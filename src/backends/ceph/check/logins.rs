@@ -11,7 +11,7 @@ use crate::backends::ceph::osd_map::Pool;
 use crate::backends::ceph::sign_in::{self, Obstacle};
 use crate::backends::ceph::user::{self, User};
 use crate::model::{Error, Result, enumerate, unless_denied};
-use crate::support::rbd::{Mount, MountKey, USER_PREFIX};
+use crate::support::rbd::{Mount, MountKey, USER_PREFIX, VolumeKind};
 
 /// A volume whose image exists.
 pub type Opened<'a> = (&'a Volume<'a>, &'a ImageName, &'a Facts);
@@ -71,6 +71,22 @@ fn check_one_key(user: &str, all: &[&Mount]) -> Result<()> {
             mount.profile
         ))
         .hint(format!("Grant the right to read its Secret, or {HINT}")));
+    }
+    let own = || all.iter().filter(|it| it.user.as_deref() == Some(user));
+    // Nomad shows neither a volume's key nor, unless Tautline registered it, its user.
+    let may_have_other = |it: &&&Mount| match &it.user {
+        Some(name) => name == user,
+        None => {
+            it.profile.kind == VolumeKind::Nomad && own().any(|own| own.image.pool == it.image.pool)
+        }
+    };
+    let mut unknown =
+        all.iter().filter(|it| matches!(it.key, MountKey::Unknown) && !it.profile.is_released);
+    if let Some(Mount { profile, .. }) = unknown.find(may_have_other) {
+        return Err(Error::refused(format!(
+            "the {profile} may have another key, which trying a pending one would make Ceph drop"
+        ))
+        .hint(format!("To have the keys tried, {HINT}")));
     }
     let keys = all.iter().filter_map(|mount| {
         let (_, key) = volumes::login(mount).filter(|(it, _)| *it == user)?;
@@ -150,10 +166,19 @@ mod tests {
             ("kube", Some(new.expose()), false),
             ("other", Some(new.expose()), true),
             ("kube", Some("changeme"), true),
-            ("kube", None, true),
+            ("kube", None, false),
+            ("other", None, true),
         ] {
             let all = [&mount("kube", Some(old.expose())), &mount(user, key)];
             assert_eq!(check_one_key("kube", &all).is_ok(), is_safe, "{user} {key:?}");
+        }
+        for (pool, is_safe) in [(mount("", None).image.pool, false), (Some("other".into()), true)] {
+            let mut nomad = Mount { user: None, ..mount("", None) };
+            (nomad.profile.kind, nomad.image.pool) = (VolumeKind::Nomad, pool);
+            assert_eq!(
+                check_one_key("kube", &[&mount("kube", Some(old.expose())), &nomad]).is_ok(),
+                is_safe
+            );
         }
         let hidden = Mount { user: None, key: MountKey::Hidden, ..mount("", None) };
         assert!(check_one_key("kube", &[&mount("kube", Some(old.expose())), &hidden]).is_err());

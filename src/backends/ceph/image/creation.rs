@@ -67,6 +67,7 @@ impl Creation {
         }
         let outline = Outline {
             name: wanted.name.clone(),
+            id: None,
             size,
             has_layering: wanted.has_layering(),
             writable: Ok(()),

@@ -45,15 +45,26 @@ pub async fn losses(
     // A volume that has never followed this image away from the name gets its own data back.
     if old.metadata(context.client).await?.record.moved_from.as_ref() != Some(to) {
         let inquiry = Inquiry { subject: Some(&to.key()), is_for_destruction: true };
-        let expects_other =
-            |it: &Mount| it.has_been_bound && volumes::names(it, to) && !volumes::names(it, from);
-        losses.extend(volumes::find(context, inquiry, expects_other).await?.items.iter().map(
-            |usage| {
-                Loss::foreign(format!("{from} would take the place of the data of the volume"))
-                    .of(usage)
-                    .hint("Bring that volume's image back, or choose another name")
-            },
-        ));
+        // Any other could mount the blank copy that a dead `prepare` leaves.
+        let is_exposed = |it: &Mount| it.has_been_bound || !order.is_rename();
+        let names_it =
+            |it: &Mount| is_exposed(it) && volumes::names(it, to) && !volumes::names(it, from);
+        let usages = volumes::find(context, inquiry, names_it).await?;
+        losses.extend(mounts(&usages).map(|(usage, mount)| {
+            match mount.has_been_bound {
+                true => {
+                    Loss::foreign(format!("{from} would take the place of the data of the volume"))
+                        .of(usage)
+                        .hint("Bring that volume's image back, or choose another name")
+                }
+                false => Loss::in_use(format!(
+                    "{to} is blank at first, and is already named by the volume"
+                ))
+                .of(usage)
+                .cleared_by(usage.keys.clone())
+                .hint("Remove that volume until the image has moved"),
+            }
+        }));
     }
     Ok(losses)
 }

@@ -4,13 +4,14 @@
 //! nothing to do needn't look for one beside each image.
 
 use super::spec::Wanted;
-use super::trash::{self, Trashed};
+use super::trash;
 use super::update::Difference;
 use super::{Write, creation};
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::index::{self, Index};
 use crate::backends::ceph::live::{self, Image};
 use crate::backends::ceph::names::ImageName;
+use crate::backends::ceph::trashed::{self, Trashed};
 use crate::backends::ceph::view::Outline;
 use crate::backends::ceph::{owners, pool};
 use crate::model::{Change, NO_LOSS, Plan, Result, Verdict};
@@ -78,7 +79,7 @@ pub async fn plan_in_place(
     let client = context.client;
     let Some(draft) = live::find(client, &wanted.name.draft()).await? else { return Ok(None) };
     let record = draft.metadata(client).await?.record.clone();
-    let old = trash::latest(trashed).find(|it| record.replaces.as_ref() == Some(&it.id));
+    let old = trashed::latest(trashed).find(|it| record.replaces.as_ref() == Some(&it.id));
     let Some(old) = old else { return Ok(None) };
     let may_replace = context.replace && wanted.restore != Some(true);
     match Course::of(record.generation, wanted.clone_generation, may_replace) {

@@ -14,14 +14,16 @@ use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::{self, Image};
 use crate::backends::ceph::metadata::Record;
 use crate::backends::ceph::migration_mark::{self, Mark, State};
-use crate::backends::ceph::moves::{self, Move};
+use crate::backends::ceph::moves::{self, Move, Stage};
 use crate::backends::ceph::names::Place;
-use crate::backends::ceph::{lock, owners, policy, pool, watchers};
+use crate::backends::ceph::{lock, owners, policy, pool, trashed, watchers};
 use crate::model::{Error, ErrorKind, Result};
 
 pub enum Step {
     Begin(Start),
     Finish(Move),
+    /// Undoes a broken move, so that it can begin anew.
+    Restart(Move),
     Undo(Move),
 }
 
@@ -48,7 +50,16 @@ impl Step {
             Self::Begin(start) => begin(context, start).await,
             Self::Finish(order) => {
                 order.note(context).await?;
-                resume(context, &order).await
+                finish(context, &order).await
+            }
+            Self::Restart(order) => {
+                order.note(context).await?;
+                // The `prepare` of a killed run goes on by itself.
+                watchers::await_none(context, &order.from, &order.id).await?;
+                match order.stage(context).await? {
+                    Stage::Broken => start_over(context, &order).await,
+                    _ => finish(context, &order).await,
+                }
             }
             Self::Undo(order) => {
                 // The new name's lock keeps a commit and an abort apart, which would each delete one copy.
@@ -90,17 +101,6 @@ async fn begin(
         Err(error) => Err(error),
         Ok(()) => finish(context, &order).await,
     }
-}
-
-async fn resume(context: &Context<'_>, order: &Move) -> Result<()> {
-    // The `prepare` of a killed run goes on by itself.
-    if undo::is_broken(context, order).await? {
-        watchers::await_none(context, &order.from, &order.id).await?;
-        if undo::is_broken(context, order).await? {
-            return start_over(context, order).await;
-        }
-    }
-    finish(context, order).await
 }
 
 async fn start_over(context: &Context<'_>, order: &Move) -> Result<()> {
@@ -194,7 +194,7 @@ async fn copy_and_commit(
 /// left of the original, until that no longer has the feature that marks it as migrating.
 async fn delete_original(context: &Context<'_>, order: &Move) -> Result<()> {
     let (client, Move { from, id, .. }) = (context.client, order);
-    if !trash::is_migrating(client, from, id).await? {
+    if !trashed::is_migrating(client, from, id).await? {
         return Ok(());
     }
     watchers::await_none(context, from, id).await?;

@@ -3,12 +3,12 @@
 
 use super::creation::Creation;
 use super::spec::Wanted;
-use super::trash::{self, Trashed};
-use super::{Write, leftover, moved, undo};
+use super::{Write, leftover, moved, trash};
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::{ImageName, Place};
 use crate::backends::ceph::owners::{self, Stray};
+use crate::backends::ceph::trashed::{self, Trashed};
 use crate::backends::ceph::view;
 use crate::backends::ceph::{lock, pool, volumes};
 use crate::model::{Error, ErrorKind, Inquiry, Loss, Plan, Result, StandingUser, enumerate};
@@ -19,14 +19,13 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write>>
     let (client, name) = (context.client, &wanted.name);
     view::check_replicated(context, &name.place)?;
     let is_new_pool = view::is_new_pool(context, &name.place.pool);
-    if !is_new_pool && let Some(plan) = undo::plan_repair(context, wanted, None).await? {
-        return Ok(plan.map(Write::Move));
-    }
-    let trashed = if is_new_pool { None } else { trash::namesakes(client, name).await? };
+    let trashed = if is_new_pool { None } else { trashed::namesakes(client, name).await? };
     let needs_namespace = trashed.is_none();
     let trashed = trashed.unwrap_or_default();
     if let Some(original) = trashed.iter().find(|it| it.is_migrating()) {
-        return Ok(undo::plan(context, name, &original.id).await?.map(Write::Move));
+        let order =
+            Move::away_from(context, name, Age::Now).await?.filter(|it| it.id == original.id);
+        return Err(order.as_ref().map_or_else(trash::migrating, moved::moved_away));
     }
     if let Some(plan) = moved::plan_sourceless(context, wanted, !trashed.is_empty()).await? {
         return Ok(plan.map(Write::Move));

@@ -23,17 +23,21 @@ use self::origin::Origin;
 use self::refresh::Refresh;
 use self::spec::{Outputs, Spec, Wanted};
 use self::trash::Trashing;
+use self::undo::Stranded;
 use self::update::Difference;
 use super::client::{Client, Context};
 use super::live::{self, Image};
+use super::moves::Stage;
 use super::names::ImageName;
 use super::pool::{self, Entry};
+use super::unfinished::Unfinished;
 use super::{DEFAULT_TIMEOUT, config, lock, owners, view};
 use crate::model::{
     Capabilities, Change, Descriptor, Ensure, Error, ErrorKind, Exclusive, Export, Found, Listing,
     Lock, NO_LOSS, Owned, Ownership, Plan, Purpose, Relations, Release, ResourceType, Result,
     Transition, Verdict,
 };
+use crate::support::cache::Age;
 use crate::support::rbd;
 
 /// A listing reads the features and metadata of up to this many images in a place. That takes two calls for each.
@@ -53,6 +57,8 @@ pub enum Live {
     Draft(ImageName),
     /// No image under the first name, but one that is to be moved there.
     Elsewhere(ImageName, Box<Image>),
+    /// No image to work on, because of an unfinished move. It is reported only for `ensure => present`.
+    Stranded(Box<Stranded>),
     /// An image that the index has as this owner's. Only a purge's listing has these.
     Held(ImageName),
 }
@@ -120,26 +126,29 @@ impl ResourceType for RbdImage {
         if wanted.ensure == Ensure::Absent && view::is_moved_away(context, name) {
             return Ok(None);
         }
-        let is_broken = async || {
-            let order = view::in_pool(context, &name.place, undo::broken_at(context, name)).await;
-            order.map(|it| it.is_some())
-        };
-        // `rbd` hangs on a copy that is half prepared. Otherwise it goes first, as only it says why it can't sign in.
-        if wanted.moved_from.is_some() && is_broken().await? {
-            return Ok(None);
+        // This goes first, as `rbd` hangs on a copy that is half prepared.
+        let mut stranded = None;
+        if let Some(order) =
+            view::in_pool(context, &name.place, moved::unfinished(context, wanted)).await?
+        {
+            let stage = order.stage(context).await?;
+            stranded = Some(Stranded { name: name.clone(), order, stage });
         }
-        let found = view::in_pool(context, &name.place, read(context, wanted)).await;
-        let is_listed =
-            found.as_ref().map_or_else(|it| it.kind == ErrorKind::Rejected, Option::is_some);
-        if is_listed && is_broken().await? {
-            return Ok(None);
+        if stranded.as_ref().is_none_or(|it| it.stage != Stage::Broken) {
+            if let found @ Some(_) =
+                view::in_pool(context, &name.place, read(context, wanted)).await?
+            {
+                return Ok(found);
+            }
+            stranded = stranded.filter(|it| it.stage == Stage::Underway && it.order.from == *name);
         }
-        match found? {
-            None => Ok(moving::source(context, wanted)
+        let is_to_be_planned = wanted.ensure == Ensure::Present && context.purpose != Purpose::Show;
+        Ok(match stranded {
+            Some(stranded) => is_to_be_planned.then(|| Live::Stranded(stranded.into())),
+            None => moving::source(context, wanted)
                 .await?
-                .map(|it| Live::Elsewhere(name.clone(), it.into()))),
-            found => Ok(found),
-        }
+                .map(|it| Live::Elsewhere(name.clone(), it.into())),
+        })
     }
 
     async fn read_many(&self, context: &Context<'_>, all: &[&Wanted]) -> Result<Vec<Found<Live>>> {
@@ -160,7 +169,14 @@ impl ResourceType for RbdImage {
             let entry = entries.find(|entry| entry.snapshot.is_none())?;
             Some(Found::Present(Live::Image(Image::listed(name.clone(), entry.clone()).into())))
         };
-        Ok(all.iter().map(|wanted| find(wanted).unwrap_or(Found::Unknown)).collect())
+        let mut found = Vec::new();
+        for wanted in all {
+            found.push(match find(wanted) {
+                Some(it) if let Ok(None) = moved::unfinished(context, wanted).await => it,
+                _ => Found::Unknown,
+            });
+        }
+        Ok(found)
     }
 
     async fn list(&self, context: &Context<'_>, _: Spec) -> Result<Listing<Live>> {
@@ -189,6 +205,7 @@ impl ResourceType for RbdImage {
                 Export::with_outputs(image.name.to_string(), Spec::from(&**image), outputs)
             }
             Live::Elsewhere(name, image) => Export::new(name.to_string(), Spec::from(&**image)),
+            Live::Stranded(it) => Export::new(it.name.to_string(), Spec::default()),
             Live::Draft(name) | Live::Held(name) => Export::new(name.to_string(), Spec::default()),
         }
     }
@@ -205,7 +222,7 @@ impl ResourceType for RbdImage {
     ) -> Result<Verdict<Write>> {
         Ok(match transition {
             Transition::Update(Live::Image(live)) => {
-                if let Some(plan) = undo::plan_repair(context, wanted, Some(live)).await? {
+                if let Some(plan) = undo::plan_called_off(context, live).await? {
                     return Ok(plan.map(Write::Move).into());
                 }
                 if let Some(plan) = moved::plan_finish(context, wanted, live).await? {
@@ -221,7 +238,10 @@ impl ResourceType for RbdImage {
             Transition::Update(Live::Elsewhere(_, old)) => {
                 moving::plan(context, wanted, old).await?.map(Write::Move).into()
             }
-            Transition::Delete(Live::Elsewhere(..)) => Verdict::InSync,
+            Transition::Update(Live::Stranded(stranded)) => {
+                stranded.plan(context, wanted).await?.map(Write::Move).into()
+            }
+            Transition::Delete(Live::Elsewhere(..) | Live::Stranded(_)) => Verdict::InSync,
             Transition::Replace(Live::Image(old)) => {
                 let trashing = Trashing::plan(context, old, wanted.trash_days).await?;
                 let plan = Creation::plan_in_place_of(context, wanted, old, trashing).await?;
@@ -287,7 +307,7 @@ impl Owned<Self> for RbdImage {
     async fn ownership(&self, context: &Context<'_>, live: &Live) -> Result<Ownership> {
         match live {
             Live::Image(image) | Live::Elsewhere(_, image) => owners::of(context, image).await,
-            Live::Draft(_) => Ok(Ownership::default()),
+            Live::Draft(_) | Live::Stranded(_) => Ok(Ownership::default()),
             Live::Held(_) => Ok(Ownership::created_by(context.owner())),
         }
     }
@@ -321,7 +341,12 @@ impl Exclusive<Self> for RbdImage {
 
 async fn read(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
     let (client, name) = (context.client, &wanted.name);
-    Ok(match live::read(client, name).await? {
+    let found = live::read(client, name).await;
+    if found.as_ref().is_err_and(|it| it.kind == ErrorKind::Rejected) {
+        // The record of a rollback knows the way out.
+        Unfinished::refuse(context, name, Age::Recent).await?;
+    }
+    Ok(match found? {
         Some(image) if needs_whole(context, wanted) => {
             Some(Live::Image(image.with_metadata(client).await?.into()))
         }

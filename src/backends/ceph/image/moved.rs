@@ -2,7 +2,6 @@
 
 use super::migration::Step;
 use super::spec::Wanted;
-use super::trash::{self, Trashed};
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::Image;
 use crate::backends::ceph::metadata::Record;
@@ -10,6 +9,7 @@ use crate::backends::ceph::migration_mark::Mark;
 use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::ImageName;
 use crate::backends::ceph::pool;
+use crate::backends::ceph::trashed::{self, Trashed};
 use crate::backends::ceph::view::Outline;
 use crate::model::{Change, Error, ErrorKind, NO_LOSS, Plan, Result, unless};
 use crate::support::cache::Age;
@@ -26,6 +26,20 @@ pub async fn taken_source<'a>(
     Ok((is_listed == Some(true)).then_some(from))
 }
 
+/// The move to or from a declared name that hasn't finished, whoever began it.
+pub async fn unfinished(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Move>> {
+    match Move::unfinished_at(context, &wanted.name).await? {
+        None if !is_noted(context, wanted).await? => begun_by_hand(context, wanted).await,
+        noted => Ok(noted),
+    }
+}
+
+/// Whether the old name has a note of the declared move, if one is declared.
+async fn is_noted(context: &Context<'_>, wanted: &Wanted) -> Result<bool> {
+    let Some(from) = &wanted.moved_from else { return Ok(true) };
+    Ok(Move::away_from(context, from, Age::Any).await?.is_some_and(|it| it.to == wanted.name))
+}
+
 /// Plans the rest of a move that has brought `live` to its name. `None` if nothing is left of one.
 pub async fn plan_finish(
     context: &Context<'_>,
@@ -34,15 +48,10 @@ pub async fn plan_finish(
 ) -> Result<Option<Plan<Step>>> {
     let (client, to) = (context.client, &live.name);
     let noted = Move::arriving_at(context, to).await?;
-    let is_settled = match (&noted, &wanted.moved_from) {
-        (Some(_), _) => false,
-        (None, Some(_)) if live.is_migrating() => false,
-        (None, Some(from)) => {
-            Move::away_from(context, from, Age::Any).await?.is_some_and(|it| it.to == *to)
-        }
-        (None, None) => true,
-    };
-    if is_settled {
+    if noted.is_none()
+        && is_noted(context, wanted).await?
+        && !(wanted.moved_from.is_some() && live.is_migrating())
+    {
         return Ok(None);
     }
     let arrived_from = Record::read_by_id(client, &to.place, &live.id).await?.moved_from;
@@ -54,7 +63,7 @@ pub async fn plan_finish(
         None => arrived_from.as_ref() == Some(&order.from),
     };
     let order = match noted.filter(has_begun) {
-        None => begun_by_hand(context, wanted, live).await?,
+        None => begun_by_hand(context, wanted).await?,
         noted => noted,
     };
     let Some(order) = order else {
@@ -91,20 +100,18 @@ pub async fn plan_finish(
     }))
 }
 
-/// The migration from the old name of which `live` is the copy, be that only a blank one so far.
-async fn begun_by_hand(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    live: &Image,
-) -> Result<Option<Move>> {
+/// The migration from the old name whose copy has the declared one, be that only a blank one so far.
+async fn begun_by_hand(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Move>> {
+    let (client, to) = (context.client, &wanted.name);
     let Some(from) = &wanted.moved_from else { return Ok(None) };
     for Trashed { id, .. } in
-        trashed(context, from).await?.into_iter().filter(Trashed::is_migrating)
+        in_trash(context, from).await?.into_iter().filter(Trashed::is_migrating)
     {
-        if Mark::read(context.client, &from.place, &id).await?.is_some_and(|it| it.peer == live.id)
+        if let Some(mark) = Mark::read(client, &from.place, &id).await?
+            && pool::id_of(client, to).await? == Some(mark.peer)
         {
             let by = context.owner().map(Into::into);
-            return Ok(Some(Move { from: from.clone(), to: live.name.clone(), id, by }));
+            return Ok(Some(Move { from: from.clone(), to: to.clone(), id, by }));
         }
     }
     Ok(None)
@@ -113,7 +120,7 @@ async fn begun_by_hand(
 pub fn plan_anew(order: Move) -> Plan<Step> {
     let changes = vec![Change::resumption(MOVE, "cut short", "finished")];
     let steps = vec![format!("begin its move from {} anew", order.from)];
-    Plan { changes, steps, ..Plan::new(Step::Finish(order), NO_LOSS) }
+    Plan { changes, steps, ..Plan::new(Step::Restart(order), NO_LOSS) }
 }
 
 /// For a declaration of the name that an image has left.
@@ -132,7 +139,7 @@ pub async fn plan_sourceless(
     let Some(from) = &wanted.moved_from else { return Ok(None) };
     let order = Move::away_from(context, from, Age::Now).await?;
     if let Some(order) = order.as_ref().filter(|it| it.to == wanted.name)
-        && trash::is_migrating(context.client, from, &order.id).await?
+        && trashed::is_migrating(context.client, from, &order.id).await?
     {
         return Ok(Some(plan_anew(order.clone())));
     }
@@ -141,7 +148,7 @@ pub async fn plan_sourceless(
     }
     let fate = match order.filter(|it| it.to != wanted.name) {
         Some(Move { to, .. }) => format!("has been moved to {to}"),
-        None if !trashed(context, from).await?.is_empty() => {
+        None if !in_trash(context, from).await?.is_empty() => {
             return Err(Error::refused(format!(
                 "refusing to create it blank: {from}, which it is to be moved from, is in the trash"
             ))
@@ -156,7 +163,7 @@ pub async fn plan_sourceless(
 }
 
 /// Its pool may have gone since an earlier move.
-async fn trashed(context: &Context<'_>, image: &ImageName) -> Result<Vec<Trashed>> {
-    let namesakes = unless(ErrorKind::Refused, trash::namesakes(context.client, image).await)?;
+async fn in_trash(context: &Context<'_>, image: &ImageName) -> Result<Vec<Trashed>> {
+    let namesakes = unless(ErrorKind::Refused, trashed::namesakes(context.client, image).await)?;
     Ok(namesakes.flatten().unwrap_or_default())
 }

@@ -15,7 +15,7 @@ use crate::backends::ceph::metadata::Record;
 use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::unfinished::Unfinished;
 use crate::backends::ceph::view::{self, Outline};
-use crate::backends::ceph::{owners, rbd_pool, space, watchers};
+use crate::backends::ceph::{owners, rbd_pool, space, trashed, watchers};
 use crate::model::{Change, Error, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict, unless};
 use crate::support::cache::Age;
 use crate::support::rbd;
@@ -140,7 +140,7 @@ async fn check_destination(context: &Context<'_>, Move { from, to, .. }: &Move) 
     if view::is_new_pool(context, &to.place.pool) {
         return Ok(!to.place.namespace.is_empty());
     }
-    let Some(trashed) = trash::namesakes(context.client, to).await? else { return Ok(true) };
+    let Some(trashed) = trashed::namesakes(context.client, to).await? else { return Ok(true) };
     for earlier in &trashed {
         if earlier.is_migrating() {
             return Err(trash::migrating());

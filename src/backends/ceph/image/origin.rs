@@ -80,10 +80,9 @@ impl Origin {
         let (outline, mut rollback) = (view::image(context, image).await?, None);
         if let Self::Newest(_) = self {
             Unfinished::refuse(context, image, Age::Recent).await?;
-            let name = outline.as_ref().and_then(|it| it.moved_from.as_ref()).unwrap_or(image);
-            if let Some(live) = live::find(context.client, name).await? {
-                rollback =
-                    Record::read_by_id(context.client, &name.place, &live.id).await?.rollback;
+            if let Some(Outline { id: Some(id), name, moved_from, .. }) = &outline {
+                let place = &moved_from.as_ref().unwrap_or(name).place;
+                rollback = Record::read_by_id(context.client, place, id).await?.rollback;
             }
         }
         let snapshot = self.pick(view::snapshots(context, image).await?, rollback)?;

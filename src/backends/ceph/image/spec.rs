@@ -156,6 +156,7 @@ impl Wanted {
         let (name, size) = (self.name.clone(), self.size.unwrap_or(live.size));
         Ok(Outline {
             name,
+            id: Some(live.id.clone()),
             size,
             has_layering,
             writable,

@@ -1,64 +1,22 @@
-//! A pool's trash, which may hold several images of one name.
+//! Moves an image to the trash, and brings it back.
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
 
 use super::spec::Wanted;
 use super::update::Difference;
 use crate::backends::ceph::automatic::Automatic;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
-use crate::backends::ceph::live::{self, Image, Info, ListedSnapshot, Snapshot};
+use crate::backends::ceph::live::{Image, Info, ListedSnapshot, Snapshot};
 use crate::backends::ceph::metadata::{Metadata, Record};
 use crate::backends::ceph::names::ImageName;
+use crate::backends::ceph::trashed::Trashed;
 use crate::backends::ceph::view::{self, Outline, Status};
 use crate::backends::ceph::{index, owners, watchers};
 use crate::model::{Error, Loss, Plan, Result};
 
 pub const STOP_HINT: &str = "Stop the pods or jobs that use it, and run again";
-
-/// A line of `rbd trash ls -l`.
-#[derive(Deserialize)]
-pub struct Trashed {
-    pub id: String,
-    name: String,
-    /// What put it there: `USER`, `MIRRORING`, `MIGRATION`, or a deletion that is under way.
-    source: String,
-    /// A date in words. It is in UTC, because `rbd` runs with `TZ=UTC`.
-    deleted_at: String,
-}
-
-impl Trashed {
-    /// Whether it is the original of an `rbd migration`, and so hasn't been removed at all.
-    pub fn is_migrating(&self) -> bool {
-        self.source == "MIGRATION"
-    }
-
-    fn time(&self) -> Option<Timestamp> {
-        live::printed_time(&self.deleted_at)
-    }
-}
-
-/// The images of this name in the trash, the latest to be removed first. `None` if their namespace is missing.
-pub async fn namesakes(client: &Client, image: &ImageName) -> Result<Option<Vec<Trashed>>> {
-    let call = Call::rbd("trash ls").flag("long").flag("all").within(&image.place);
-    let Some(mut all) = client.find::<Vec<Trashed>>(call).await? else { return Ok(None) };
-    all.retain(|it| it.name == image.name && !["REMOVING", "USER_PARENT"].contains(&&*it.source));
-    all.sort_by_key(|trashed| std::cmp::Reverse(trashed.time()));
-    Ok(Some(all))
-}
-
-/// Those of an image's [`namesakes`] that were removed last. Ceph tells the time only to the second.
-pub fn latest(all: &[Trashed]) -> impl Iterator<Item = &Trashed> {
-    let last = all.first().and_then(Trashed::time);
-    all.iter().take_while(move |it| it.time() == last)
-}
-
-/// Whether the trash holds that image as the original of a migration.
-pub async fn is_migrating(client: &Client, image: &ImageName, id: &str) -> Result<bool> {
-    Ok(namesakes(client, image).await?.iter().flatten().any(|it| it.id == id && it.is_migrating()))
-}
 
 pub fn migrating() -> Error {
     Error::refused(

@@ -1,7 +1,6 @@
 //! Undoes an unfinished move: because the old name is declared again, or because it is broken.
 //!
-//! A move is broken if `rbd migration prepare` or `abort` died half way, as with its host. The original is whole then, but
-//! the new name may have a blank image, and neither command takes up every such state.
+//! Neither `rbd migration prepare` nor `abort` takes up every state that is [broken](Stage::Broken).
 
 use futures::try_join;
 
@@ -12,72 +11,42 @@ use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::live::{self, Image, Info, Snapshot};
 use crate::backends::ceph::migration_mark::{self, Mark, State};
-use crate::backends::ceph::moves::Move;
+use crate::backends::ceph::moves::{Move, Stage};
 use crate::backends::ceph::names::ImageName;
-use crate::backends::ceph::{metadata, owners, policy, pool, space, watchers};
-use crate::model::{Change, Error, ErrorKind, Loss, NO_LOSS, Plan, Result, unless};
+use crate::backends::ceph::{link, metadata, owners, policy, pool, space, trashed, watchers};
+use crate::model::{Change, Error, ErrorKind, Loss, NO_LOSS, Plan, Result};
 use crate::support::cache::Age;
 
-pub async fn is_broken(context: &Context<'_>, order: &Move) -> Result<bool> {
-    let (client, Move { from, to, id, .. }) = (context.client, order);
-    if order.is_rename() {
-        return Ok(false);
-    }
-    // The old pool may have gone since.
-    let by_marks = migration_mark::is_broken(client, &from.place, id, &to.place).await;
-    Ok(match unless(ErrorKind::Refused, by_marks)? {
-        Some(None) => {
-            trash::is_migrating(client, from, id).await? && !order.may_be_committed(context).await?
-        }
-        verdict => verdict.flatten().unwrap_or(false),
-    })
+/// A move that has left a name without an image to work on: it is broken, or has taken the image away.
+#[derive(Clone)]
+pub struct Stranded {
+    pub name: ImageName,
+    pub order: Move,
+    pub stage: Stage,
 }
 
-/// The broken move to or from a name. Whatever Ceph has under that name doesn't count as an image.
-pub async fn broken_at(context: &Context<'_>, name: &ImageName) -> Result<Option<Move>> {
-    match Move::unfinished_at(context, name).await? {
-        Some(order) if is_broken(context, &order).await? => Ok(Some(order)),
-        _ => Ok(None),
-    }
-}
-
-/// Plans for a name that a move has left broken, or that still has its image and only the notes of one.
-pub async fn plan_repair(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    live: Option<&Image>,
-) -> Result<Option<Plan<Step>>> {
-    let name = &wanted.name;
-    let Some(order) = broken_at(context, name).await? else {
-        let is_back = Move::arriving_at(context, name).await?.is_some();
-        let left = Move::away_from(context, name, Age::Any).await?;
-        let is_called_off = |it: &Move| {
-            !is_back && live.is_some_and(|live| live.id == it.id) && is_ours(context, it)
+impl Stranded {
+    pub async fn plan(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Step>> {
+        let Self { name, order, stage } = self;
+        let plan = match (order.from == *name, &wanted.moved_from) {
+            (true, _) if is_ours(context, order) => undoing(order.clone()),
+            (true, _) => return Err(moved::moved_away(order)),
+            (false, Some(from)) if *from == order.from => moved::plan_anew(order.clone()),
+            (false, _) => return Err(order.cut_short()),
         };
-        return Ok(left.filter(is_called_off).map(|order| undoing(order, NO_LOSS)));
-    };
-    let gains = gained(context.client, &order).await?.into_iter();
-    let losses = gains.map(|it| it.hint("Save what you need of that, and take it back with `rbd`"));
-    match (order.from == *name, &wanted.moved_from) {
-        (true, _) if is_ours(context, &order) => Ok(Some(undoing(order, losses))),
-        (true, _) => Err(moved::moved_away(&order)),
-        (false, Some(from)) if *from == order.from => {
-            Ok(Some(moved::plan_anew(order).losing(losses)))
-        }
-        (false, _) => Err(order.cut_short()),
+        let hint = match stage {
+            Stage::Broken => "Save what you need of that, and take it back with `rbd`",
+            _ => "Let the move finish, and then move it back",
+        };
+        Ok(plan.losing(gained(context.client, order).await?.into_iter().map(|it| it.hint(hint))))
     }
 }
 
-/// Plans to undo the move that has left the image with that ID in the trash.
-pub async fn plan(context: &Context<'_>, name: &ImageName, id: &str) -> Result<Plan<Step>> {
-    let order = Move::away_from(context, name, Age::Now).await?.filter(|it| it.id == id);
-    let order = order.ok_or_else(trash::migrating)?;
-    let copy = live::find(context.client, &order.to).await?;
-    if !is_ours(context, &order) || copy.as_ref().is_some_and(|it| !it.is_migrating()) {
-        return Err(moved::moved_away(&order));
-    }
-    let losses = gained(context.client, &order).await?;
-    Ok(undoing(order, losses))
+/// Plans for an image that is still under its name, with only the notes of a move.
+pub async fn plan_called_off(context: &Context<'_>, live: &Image) -> Result<Option<Plan<Step>>> {
+    let is_back = Move::arriving_at(context, &live.name).await?.is_some();
+    let left = Move::away_from(context, &live.name, Age::Any).await?;
+    Ok(left.filter(|it| !is_back && live.id == it.id && is_ours(context, it)).map(undoing))
 }
 
 /// Only the catalog that began a move calls it off, by no longer declaring the new name.
@@ -85,10 +54,10 @@ fn is_ours(context: &Context<'_>, order: &Move) -> bool {
     order.by.as_deref() == context.owner() && context.ledger.declared(&order.to.key()).is_none()
 }
 
-fn undoing(order: Move, losses: impl IntoIterator<Item = Loss>) -> Plan<Step> {
+fn undoing(order: Move) -> Plan<Step> {
     let changes = vec![Change::resumption(moved::MOVE, "unfinished", "undone")];
     let steps = vec![format!("undo its unfinished move to {}", order.to)];
-    Plan { changes, steps, ..Plan::new(Step::Undo(order), losses) }
+    Plan { changes, steps, ..Plan::new(Step::Undo(order), NO_LOSS) }
 }
 
 /// What the copy has got that its original lacks. An abort takes back only data, and only within the old size.
@@ -116,13 +85,13 @@ async fn gained(client: &Client, Move { from, to, id, .. }: &Move) -> Result<Vec
             losses.push(lost("drop the later value of the metadata key").of(key));
         }
     }
-    Ok(losses.into_iter().map(|it| it.hint("Let the move finish, and then move it back")).collect())
+    Ok(losses)
 }
 
 pub async fn apply(context: &Context<'_>, order: &Move) -> Result<()> {
     let (client, Move { from, id, .. }) = (context.client, order);
     watchers::await_none(context, from, id).await?;
-    let is_trashed = trash::is_migrating(client, from, id).await?;
+    let is_trashed = trashed::is_migrating(client, from, id).await?;
     let name = pool::name_of(client, &from.place, id).await?;
     match Mark::read(client, &from.place, id).await? {
         Some(original) => {
@@ -199,7 +168,7 @@ async fn is_written(client: &Client, Image { name, size, .. }: &Image) -> Result
 }
 
 /// Gives its name back to an original that went to the trash and got no further. `rbd trash restore` refuses it for
-/// being a migration's, and `abort` for having no mark, so this makes the same writes.
+/// being a migration's, and `abort` for having no mark.
 async fn relink(client: &Client, image: &ImageName, id: &str) -> Result<()> {
     let ImageName { place, name } = image;
     if pool::is_listed(client, image).await?
@@ -210,18 +179,5 @@ async fn relink(client: &Client, image: &ImageName, id: &str) -> Result<()> {
         ))
         .hint("Rename that one"));
     }
-    let encoded = |text: &str| {
-        [&u32::try_from(text.len()).unwrap_or_default().to_le_bytes(), text.as_bytes()].concat()
-    };
-    let list = |key: String, value| {
-        Call::rados("setomapval", place, "rbd_directory").operand(key).fed(encoded(value))
-    };
-    client
-        .write_all(vec![
-            Call::rados("put", place, &format!("rbd_id.{name}")).operand("-").fed(encoded(id)),
-            list(format!("id_{id}"), name),
-            list(format!("name_{name}"), id),
-            Call::rados("rmomapkey", place, "rbd_trash").operand(format!("id_{id}")),
-        ])
-        .await
+    link::restore(client, image, id).await
 }

@@ -11,7 +11,7 @@ use crate::backends::ceph::live::{self, Snapshot};
 use crate::backends::ceph::names::{ImageName, SnapshotName};
 use crate::backends::ceph::view::{self, Rotation};
 use crate::backends::ceph::{owners, snapshot, volumes};
-use crate::model::{Change, Checked, Inquiry, Intent, Result, enumerate};
+use crate::model::{Change, Checked, Inquiry, Intent, Loss, Result, enumerate};
 use crate::support::rbd;
 
 #[derive(Default)]
@@ -105,7 +105,7 @@ async fn agreed<'a>(
     let is_own = |it: &&Snapshot| {
         Automatic::Scheduled.time(&it.name.name).is_some_and(|it| it.as_second() >= policy.since)
     };
-    if context.force || surplus.iter().all(is_own) {
+    if surplus.iter().all(is_own) {
         return Ok(surplus);
     }
     // Under noop, the image may be yet to be restored.
@@ -114,7 +114,7 @@ async fn agreed<'a>(
     let others = record::dissenters(ownership.owners(), stored, policy);
     let others = Vec::from_iter(others.iter().map(|it| format!("'{it}'")));
     let clause = enumerate("it is also declared by the owner", others.iter().map(String::as_str));
-    if let Some(clause) = clause {
+    if let Some(clause) = clause.filter(|it| !context.may_lose(Loss::held(it))) {
         context.warnings.add(format!(
             "the snapshots of {image} from before this policy stay, as {clause}. Declare the same policy there, or set force => true"
         ));

@@ -1,8 +1,8 @@
-//! Keeps pods off an image. Ceph would roll back one that is open, but neither the kubelet nor ceph-csi maps
-//! an image for writing while it has a watcher. So a rollback is the image's only watcher from start to end.
+//! Shows who else has an image open, and whether a rollback is still writing. Ceph would roll back an image that is
+//! open, so a rollback has to be its only watcher from start to end.
 //!
-//! The watch outlives a killed run for as long as that run's `rbd` does. A lock is no help: one that keeps writers
-//! off stops `rbd snap rollback` too, and they break the one that `rbd` takes as soon as its watcher has gone.
+//! The watch outlives a killed run for as long as that run's `rbd` does, and no longer. A lock lasts no better, as
+//! writers break it once its watcher has gone. So what keeps new clients off is the [bar](crate::backends::ceph::link).
 
 use std::time::{Duration, Instant};
 

@@ -4,7 +4,6 @@ use super::course::Course;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::Image;
 use crate::backends::ceph::names::ImageName;
-use crate::backends::ceph::view::Status;
 use crate::backends::ceph::{owners, volumes};
 use crate::model::{Case, Error, Inquiry, Loss, Reason, Result, Usage, Usages};
 use crate::support::rbd::Mount;
@@ -21,27 +20,36 @@ pub struct Consent<'a> {
     pub will_stop_pods: bool,
 }
 
+impl Consent<'_> {
+    /// Has the judge rule on what a rollback would lose.
+    pub fn check(self, image: &ImageName, losses: Vec<Loss>) -> Result<()> {
+        let (reference, force) = (image.to_string(), self.force);
+        let case = Case { reference, reason: Reason::Updated, force, losses, dropped_for: None };
+        case.check(self.how_to_force)
+    }
+}
+
 /// Refuses, or returns the largest capacity among the image's volumes.
 pub async fn check(
     context: &Context<'_>,
     image: &Image,
+    usages: &Usages,
     course: &Course,
     consent: Consent<'_>,
 ) -> Result<u64> {
     let (name, layout) = (&image.name, image.layout(context.client).await?);
     layout.check_primary(name)?;
-    if Status::read(context, name).await?.migration.is_some() {
+    if image.is_migrating() {
         return Err(Error::refused("the image is being migrated")
             .hint("Finish its move first, or abort that"));
     }
     if layout.mirroring().is_some() {
         context.warnings.add(format!("{name} is mirrored, so its peer's copy goes back too"));
     }
-    let usages = volumes_of(context, name).await?;
     let mut losses = owners::of(context, image).await?.overruled(context.owner());
     losses = losses.into_iter().map(|it| it.hint("Act as its owner")).collect();
     losses.extend(usages.items.iter().flat_map(|it| users(it, consent)));
-    losses.extend(volumes::unseen(context, &usages));
+    losses.extend(volumes::unseen(context, usages));
     losses.extend(course.is_source_partial.then(|| {
         Loss::held(format!(
             "the snapshot {} was taken while it was half written",
@@ -49,9 +57,7 @@ pub async fn check(
         ))
         .hint("Choose another snapshot")
     }));
-    let (reference, force) = (name.to_string(), consent.force);
-    let case = Case { reference, reason: Reason::Updated, force, losses, dropped_for: None };
-    case.check(consent.how_to_force)?;
+    consent.check(name, losses)?;
     // No image is ever shrunk again, so it doesn't grow for a volume that may be a namesake's.
     let mounts = usages.items.iter().filter_map(volumes::mount);
     let sure = mounts.filter(|it| it.image.pool.is_some() && it.image.namespace.is_some());

@@ -1,5 +1,5 @@
 //! Rolls an image back to a snapshot. Every attempt first takes a snapshot of what it overwrites, and an
-//! [`Unfinished`] record stands for as long as the image may be half written.
+//! [`Unfinished`] record stands for as long as the image may be half written. Meanwhile the image is [barred](link).
 
 mod course;
 mod fence;
@@ -20,23 +20,27 @@ pub use self::locate::locate;
 use super::call::Call;
 use super::client::Context;
 use super::live::{self, Image};
-use super::lock;
 use super::metadata::Record;
 use super::moves::Move;
 pub use super::names::{ImageName, SnapshotName};
 use super::unfinished::Unfinished;
+use super::{link, lock};
 use crate::model::{Error, ErrorKind, Result, Usages};
 
 /// An image, as a rollback finds it. What is to be acted on has to be read [`exclusively`].
 pub struct Survey {
     image: Image,
+    /// Its alias, if an earlier attempt has barred it.
+    opened_as: ImageName,
     pub history: History,
 }
 
 /// A rollback that nothing but an open image stands in the way of.
 pub struct Rollback {
     image: Image,
+    opened_as: ImageName,
     course: Course,
+    volumes: Usages,
     /// What it was planned from.
     pub history: History,
 }
@@ -51,12 +55,12 @@ pub struct Begun<'a> {
 
 impl Survey {
     pub async fn read(context: &Context<'_>, name: &ImageName) -> Result<Self> {
-        let (image, unfinished) = read(context, name).await?;
         Move::refuse_broken(context, name).await?;
+        let (image, opened_as, unfinished) = read(context, name).await?;
         let snapshots = live::snapshots(context.client, name).await?;
         let settled = Record::read_by_id(context.client, &name.place, &image.id).await?.rollback;
         let history = History { image_id: image.id.clone(), snapshots, unfinished, settled };
-        Ok(Self { image, history })
+        Ok(Self { image, opened_as, history })
     }
 
     /// Reads it once no earlier attempt is writing.
@@ -88,24 +92,37 @@ impl Survey {
         snapshot: &SnapshotName,
         consent: Consent<'_>,
     ) -> Result<Rollback> {
-        let Self { image, history } = self;
-        let mut course = Course::of(snapshot, &history, image.size, Timestamp::now())?;
+        let mut course = Course::of(snapshot, &self.history, self.image.size, Timestamp::now())?;
         course.record.claim = consent.claim.map(String::from);
+        let mut rollback = self.with(context, course).await?;
+        let Rollback { image, course, volumes, .. } = &mut rollback;
         // Growing harms nobody who has the image.
         if course.to_take.is_some() {
-            let capacity = guards::check(context, &image, &course, consent).await?;
+            let capacity = guards::check(context, image, volumes, course, consent).await?;
             course.record.size = course.record.size.max(capacity);
         }
-        Ok(Rollback { image, course, history })
+        Ok(rollback)
     }
 
     /// The rollback whose data is back, if the image has one. It fails for one that is half written.
-    pub fn remaining(self) -> Result<Option<Rollback>> {
-        let Self { image, history } = self;
-        if let Some(record) = history.half_written() {
-            return Err(record.error(&image.name));
+    pub async fn remaining(self, context: &Context<'_>) -> Result<Option<Rollback>> {
+        if let Some(record) = self.history.half_written() {
+            return Err(record.error(&self.image.name));
         }
-        Ok(Course::remaining(&history).map(|course| Rollback { image, course, history }))
+        let Some(course) = Course::remaining(&self.history) else { return Ok(None) };
+        self.with(context, course).await.map(Some)
+    }
+
+    /// Removes the record of a rollback of which nothing else is left to do.
+    pub async fn conclude(&mut self, context: &Context<'_>) -> Result<()> {
+        self.history.unfinished = None;
+        conclude(context, &self.image).await
+    }
+
+    async fn with(self, context: &Context<'_>, course: Course) -> Result<Rollback> {
+        let Self { image, opened_as, history } = self;
+        let volumes = guards::volumes_of(context, &image.name).await?;
+        Ok(Rollback { image, opened_as, course, volumes, history })
     }
 }
 
@@ -123,12 +140,13 @@ impl Rollback {
         self.course.outline(&self.image.name)
     }
 
-    /// The volumes whose filesystem may come back smaller than they are.
-    pub async fn outgrown(&self, context: &Context<'_>) -> Result<Usages> {
-        if self.record().written_size >= self.record().size {
-            return Ok(Usages::default());
-        }
-        guards::volumes_of(context, &self.image.name).await
+    pub fn image(&self) -> &ImageName {
+        &self.image.name
+    }
+
+    /// Its volumes, if their filesystem may come back smaller than they are.
+    pub fn outgrown(&self) -> Option<&Usages> {
+        (self.record().written_size < self.record().size).then_some(&self.volumes)
     }
 
     /// Fails if the image is open. It waits until the timeout if that `is_expected` to end, or may be the doing of an
@@ -157,8 +175,8 @@ impl Rollback {
 
     async fn prepare(&mut self, context: &Context<'_>, fence: &Fence, fresh: &str) -> Result<()> {
         let (client, image) = (context.client, &self.image);
-        let on_fresh = |command| Call::rbd(command).operand(image.name.snapshot(fresh));
-        // Even half-written data gets its snapshot, as a pod may have written to it since.
+        let on_fresh = |command| Call::rbd(command).operand(self.opened_as.snapshot(fresh));
+        // Even half-written data gets its snapshot, as a client that had it open may have written to it.
         client.write(on_fresh("snap create")).await?;
         if let Err(error) = fence.check(context, image).await {
             // It does no harm if it stays.
@@ -178,14 +196,15 @@ impl Rollback {
 
     async fn overwrite(&self, context: &Context<'_>, fence: &Fence) -> Result<()> {
         let (image, record) = (&self.image, &self.course.record);
-        let call = Call::rbd("snap rollback").operand(image.name.snapshot(&record.source.name));
+        let source = link::alias(&image.name.place, &image.id).snapshot(&record.source.name);
+        let call = Call::rbd("snap rollback").operand(source);
         context.client.write(call.long("rolling back", None).shielded()).await?;
         fence.check(context, image).await.map_err(|it| it.during("after the rollback"))?;
         let record = Unfinished { is_written: true, ..record.clone() };
         record.write(context, &image.name.place, &image.id).await
     }
 
-    /// Once the data is back, notes that in the image's record, and gives the image its size again.
+    /// Once the data is back, lets clients at the image, notes that in its record, and gives it its size again.
     pub async fn settle(&self, context: &Context<'_>) -> Result<()> {
         if context.noop {
             return Ok(());
@@ -193,6 +212,7 @@ impl Rollback {
         let (client, Image { name, id, .. }) = (context.client, &self.image);
         let (size, rollback) = (self.record().size, Some(self.record().attempt));
         let settling = async {
+            link::unbar(client, name, id).await?;
             let record = Record::read_by_id(client, &name.place, id).await?;
             if record.rollback != rollback {
                 client.write(Record { rollback, ..record }.write(name)).await?;
@@ -210,11 +230,7 @@ impl Rollback {
 
     /// Removes the record. That comes last, as it is the only proof that the rest is still to do.
     pub async fn conclude(&self, context: &Context<'_>) -> Result<()> {
-        if context.noop {
-            return Ok(());
-        }
-        let cleared = Unfinished::clear(context, &self.image.name.place, &self.image.id).await;
-        cleared.map_err(|it| self.stuck(it, "The data is back"))
+        conclude(context, &self.image).await.map_err(|it| self.stuck(it, "The data is back"))
     }
 
     /// Adds the state that the image is in, and the way out.
@@ -231,8 +247,13 @@ impl Begun<'_> {
         first: impl Future<Output = Result<()>>,
     ) -> Result<()> {
         let Self { rollback, fence: Some(fence) } = self else { return Ok(()) };
-        let name = &rollback.image.name;
-        if let Err(error) = first.await {
+        let Image { name, id, .. } = &rollback.image;
+        let barring = async {
+            first.await?;
+            link::bar(context.client, name, id).await?;
+            fence.check(context, &rollback.image).await
+        };
+        if let Err(error) = barring.await {
             fence.lower(context).await;
             return Err(rollback.stuck(error, "The rollback is unfinished"));
         }
@@ -245,7 +266,7 @@ impl Begun<'_> {
         let written = lock::paused(context, name, overwriting).await;
         written.map_err(|it| rollback.stuck(it, "The image may be half written"))?;
         // A run that waited for the fence has had the lock first.
-        let (image, record) =
+        let (image, _, record) =
             read(context, name).await.map_err(|it| rollback.stuck(it, "The data is back"))?;
         if record.is_none_or(|it| it.attempt != rollback.record().attempt) {
             let source = name.snapshot(&rollback.record().source.name);
@@ -277,9 +298,17 @@ pub async fn exclusively<T>(
     outcome
 }
 
-async fn read(context: &Context<'_>, name: &ImageName) -> Result<(Image, Option<Unfinished>)> {
+async fn read(
+    context: &Context<'_>,
+    name: &ImageName,
+) -> Result<(Image, ImageName, Option<Unfinished>)> {
     let missing = || Error::refused(format!("the image {name} doesn't exist"));
-    let image = live::read(context.client, name).await?.ok_or_else(missing)?;
+    let (image, opened_as) =
+        live::read_even_barred(context.client, name).await?.ok_or_else(missing)?;
     let record = Unfinished::read(context, &name.place, &image.id).await?;
-    Ok((image, record))
+    Ok((image, opened_as, record))
+}
+
+async fn conclude(context: &Context<'_>, Image { name, id, .. }: &Image) -> Result<()> {
+    if context.noop { Ok(()) } else { Unfinished::clear(context, &name.place, id).await }
 }

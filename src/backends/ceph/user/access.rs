@@ -5,8 +5,8 @@ use super::caps::{self, Caps};
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::monitors::Monitors;
 use crate::backends::ceph::names::Place;
-use crate::backends::ceph::{live, volumes};
-use crate::model::{Error, ErrorKind, Inquiry, Loss, Result, Secret, Usages};
+use crate::backends::ceph::{live, pool, volumes};
+use crate::model::{Error, ErrorKind, Inquiry, Loss, Result, Secret, Usages, unless};
 use crate::support::rbd::{self, Image, Mount, MountKey};
 
 /// A clone's parent may be a clone too. The kernel maps no deeper chain than this.
@@ -112,7 +112,8 @@ pub async fn by_creation(context: &Context<'_>, wanted: &Wanted, caps: &Caps) ->
     Ok(losses)
 }
 
-/// The volumes that would be left with another key than `new`.
+/// The volumes that would be left with another key than `new`, and the clients that have signed in with the old one.
+/// Those keep that key, so they can't renew their tickets, and lose the monitors when these run out.
 pub async fn by_key(
     context: &Context<'_>,
     wanted: &Wanted,
@@ -121,6 +122,9 @@ pub async fn by_key(
 ) -> Result<Vec<Loss>> {
     let usages = volumes_of(context, wanted, old).await?;
     let mut losses = volumes::unseen(context, &usages);
+    let hint =
+        "Stop the pods that have its images mapped, which keep the old key and would hang later";
+    losses.extend(sessions(context, wanted).await?.into_iter().map(|it| it.hint(hint)));
     for usage in &usages.items {
         match volumes::mount(usage).map(|mount| &mount.key) {
             Some(MountKey::Known(key)) if key.expose() == new.expose() => {}
@@ -168,6 +172,9 @@ async fn reaches(context: &Context<'_>, osd: &str, mount: &Mount) -> Result<bool
     else {
         return Ok(false);
     };
+    if name.is_empty() {
+        return Ok(caps::reach(osd, &Place::new(&pool, &namespace), true));
+    }
     let mut image = Place::new(&pool, &namespace).image(&name);
     for depth in 0..=MOST_PARENTS {
         let reach =
@@ -180,7 +187,12 @@ async fn reaches(context: &Context<'_>, osd: &str, mount: &Mount) -> Result<bool
             // A parent that can't be opened by its name is in the trash, and may have parents of its own.
             found => match found? {
                 Some(live) => live,
-                None => return Ok(depth == 0),
+                None if depth > 0 => return Ok(false),
+                // One that is listed all the same is being rolled back, and may have a data pool.
+                None => {
+                    let is_listed = pool::is_listed(context.client, &image).await;
+                    return Ok(unless(ErrorKind::Refused, is_listed)? != Some(true));
+                }
             },
         };
         if live.layout.and_then(|it| it.data_pool).is_some_and(|pool: String| !reach(&pool)) {

@@ -42,7 +42,7 @@ pub struct Spec {
     /// them away. Spacing, quotes and the order of grants make no difference.
     caps: Option<caps::Declared>,
     /// The user's key, as `ceph-authtool --gen-print-key` makes one. Without it, Ceph makes one at
-    /// creation. A new one replaces the old at once, though open sessions go on.
+    /// creation. A new one replaces the old at once, so it takes `force` while a client is signed in.
     key: Option<Secret>,
     /// The key's cipher. Ceph 20.2.4 and later make `aes256k`, which needs Linux 7.0 on the nodes; `aes` works with
     /// any, if the cluster allows it. Without `key`, a user that has the other type gets a new key.

@@ -58,6 +58,10 @@ pub async fn eventual(context: &Context<'_>, name: &str) -> Result<Found> {
     let Some(key) = key.filter(|key| live.as_ref().is_none_or(|it| !it.has_key(key))) else {
         return Ok(Found::Live(live));
     };
+    // A key that the user will be refused must not get into a Secret first.
+    if ledger.foresee(&identity).await.is_err() {
+        return Ok(Found::Live(live));
+    }
     let mut all = live.map(|it| it.caps).unwrap_or_default();
     all.extend(caps.unwrap_or_default().check()?);
     let (entity, caps) = (entity("user", name)?, granted(all));

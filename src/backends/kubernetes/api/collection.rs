@@ -19,6 +19,8 @@ pub static PODS: Collection = Collection::new(["v1", "Pod", "pods"], true);
 pub static NAMESPACES: Collection = Collection::new(["v1", "Namespace", "namespaces"], false);
 pub static VOLUMES: Collection =
     Collection::new(["v1", "PersistentVolume", "persistentvolumes"], false);
+pub static STORAGE_CLASSES: Collection =
+    Collection::new(["storage.k8s.io/v1", "StorageClass", "storageclasses"], false);
 pub static CLAIMS: Collection =
     Collection::new(["v1", "PersistentVolumeClaim", "persistentvolumeclaims"], true);
 

@@ -17,7 +17,7 @@ pub mod tree;
 pub use client::{Client, Context, FEW, Filter, Query, error_of};
 pub use collection::{
     ANY_NAMESPACE, CLAIMS, CONFIG_MAPS, Collection, KUBERNETES, NAMESPACES, PODS, Place, SECRETS,
-    VOLUMES, version_path,
+    STORAGE_CLASSES, VOLUMES, version_path,
 };
 pub use identity::{Identity, split_title};
 pub use kinds::{

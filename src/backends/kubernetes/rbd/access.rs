@@ -8,7 +8,7 @@ use super::spec::{Reference, Spec};
 use super::volume::Volume;
 use super::volume_index::SOURCES;
 use super::workload::Workload;
-use super::{csi_config, read, usage};
+use super::{csi_config, imageless, read, usage};
 use crate::backends::kubernetes::api::{Context, Filter, Object, SECRETS, VOLUMES};
 use crate::backends::kubernetes::cluster::view;
 use crate::model::{ErrorKind, Intent, Key, Loss, Result, unless_denied};
@@ -82,6 +82,10 @@ pub async fn prove_object(
     if let Some(volume) = Volume::recognise(after)?
         && before.map(source).transpose()? != Some(source(after)?)
     {
+        if let Some(csi) = &volume.backing.csi {
+            csi.check_stageable(&volume.backing.source)
+                .map_err(|it| it.during("it couldn't mount"))?;
+        }
         return prove(context, &Spec::default(), &volume).await;
     }
     let (had, mut doubts) =
@@ -117,6 +121,8 @@ pub async fn users_of(
             stays(&volume.object.identity()).then(|| usage::mount_of(&volume, key.clone(), &[])),
         );
     }
+    let others = imageless::of_secret(context, secret, key, age).await?.into_iter();
+    mounts.extend(others.filter(|(holder, _)| stays(holder)).map(|(_, mount)| mount));
     let has_in_tree = !csi_config::lacks_in_tree(context).await?;
     for kind in Workload::kinds().filter(|_| has_in_tree) {
         let query = kind.collection.select(secret.namespace(), Filter::All);

@@ -69,7 +69,7 @@ fn login_of(data: &Data) -> Login {
 }
 
 fn key_in(data: &Value) -> Option<String> {
-    ["key", "userKey"].iter().find_map(|name| data[name].as_str().map(String::from))
+    ["key", "userKey", "adminKey"].iter().find_map(|name| data[name].as_str().map(String::from))
 }
 
 pub fn decoded(text: String) -> Option<String> {
@@ -80,6 +80,15 @@ pub fn decoded(text: String) -> Option<String> {
 pub fn of(secret: &Object) -> Result<(Login, Option<String>)> {
     let key = key_in(&secret.value()?["data"]).and_then(decoded);
     Ok((login_of(&data_of(secret)?), key))
+}
+
+/// The user in a Secret of any of ceph-csi's drivers. That for CephFS also takes `adminID`.
+pub fn user_of(secret: &Object) -> Result<Option<String>> {
+    let mut data = data_of(secret)?;
+    Ok(match login_of(&data) {
+        Login::As(user) => Some(user),
+        _ => data.remove("adminID").and_then(decoded),
+    })
 }
 
 /// The key that the run is to write to a Secret, by the Secret's own declaration.

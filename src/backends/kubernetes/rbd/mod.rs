@@ -11,6 +11,7 @@ pub mod embedded;
 mod following;
 pub mod growth;
 mod handover;
+mod imageless;
 mod inline;
 mod key;
 mod leftovers;

@@ -12,7 +12,7 @@ use super::survey::{Content, Pod, Survey};
 use super::volume::Volume;
 use super::volume_index::{INLINE, SOURCES, term};
 use super::workload::Workload;
-use super::{credentials, following, read};
+use super::{credentials, following, imageless, read};
 use crate::backends::kubernetes::api::{Collection, Context, Object, VOLUMES};
 use crate::backends::kubernetes::cluster::view;
 use crate::model::{Attributes, Effect, Error, ErrorKind, Inquiry, Key, Listing, Result, Usage};
@@ -54,6 +54,9 @@ pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing
             usage.details = Arc::new(following::describe(context, &volume).await?);
         }
         found.items.push(usage);
+    }
+    if let Some(user) = rbd::user_in(inquiry).filter(|_| inquiry.is_for_destruction) {
+        found.items.extend(imageless::of_user(context, user, age).await?);
     }
     for kind in Workload::kinds() {
         let workloads = match list(&kind.collection, &INLINE).await {
