@@ -45,6 +45,17 @@ class Volumes < KubernetesLab
     end
   end
 
+  comparison 'volumes keys' do
+    login = { key: [[1, 0, 16].pack('vQv') + ('k' * 16)].pack('m0'), secret_ref: 'default/ceph' }
+    grow(300) do |count|
+      created = apply(volumes(count, **login)).tap { settle }
+      and_clear do
+        { 'Creating volumes that write one Secret' => created,
+          'Their quiet run' => apply(volumes(count, **login), status: 0) }
+      end
+    end
+  end
+
   comparison 'volumes dependents' do
     grow(200) do |count|
       kept = volumes(count * 5 / 2)

@@ -56,6 +56,16 @@ pub trait Ledger: Sync {
         false
     }
 
+    /// The same for any of its [users](Self::users).
+    fn has_deferred_user(&self, _key: &Key) -> bool {
+        false
+    }
+
+    /// The declaration of one that is to write a [shared](super::Relations::shares) value to this thing.
+    fn sharer(&self, _key: &Key) -> Option<Attributes> {
+        None
+    }
+
     /// The things that the run declares present, and that use this one.
     fn users(&self, _key: &Key) -> Vec<Key> {
         Vec::new()

@@ -175,6 +175,12 @@ impl Catalog {
         self.among(self.by_need.0.get(key))
     }
 
+    /// The entries that keep a value in the thing with that key.
+    pub fn sharing(&self, key: &Key) -> impl Iterator<Item = (Id, &Entry)> + use<'_> {
+        let values = self.by_share.get(key).into_iter().flat_map(BTreeMap::values);
+        values.flat_map(|ids| self.among(Some(ids)))
+    }
+
     pub fn kinds_within(&self, key: &Key) -> Vec<String> {
         self.kinds_within.get(key).into_iter().flatten().cloned().collect()
     }

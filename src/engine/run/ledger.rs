@@ -19,6 +19,11 @@ impl<'a> Place<'a> {
         let declared = self.run.catalog.counterparts(self.entry, key);
         declared.into_iter().find(|(_, other)| other.keeps() && !other.partial)
     }
+
+    /// Whether the run is to make another declaration's thing present, in this one's target.
+    fn applies(&self, other: &Entry) -> bool {
+        other.keeps() && !other.meta.noop && other.has_same_target(self.entry)
+    }
 }
 
 impl Asker for Place<'_> {
@@ -94,10 +99,19 @@ impl Ledger for Place<'_> {
     }
 
     fn is_deferred(&self, key: &Key) -> bool {
-        let mut declared = self.run.catalog.naming(key);
-        declared.any(|(_, other)| {
-            other.keeps() && other.partial && !other.meta.noop && other.has_same_target(self.entry)
-        })
+        self.run.catalog.naming(key).any(|(_, other)| other.partial && self.applies(other))
+    }
+
+    fn has_deferred_user(&self, key: &Key) -> bool {
+        let uses_it = |other: &Entry| other.relations.iter().any(|it| it.uses.contains(key));
+        let mut deferred = self.run.catalog.unidentified().filter(|(_, other)| other.partial);
+        deferred.any(|(_, other)| self.applies(other) && uses_it(other))
+    }
+
+    fn sharer(&self, key: &Key) -> Option<Attributes> {
+        let (_, sharer) =
+            self.run.catalog.sharing(key).find(|(_, it)| !it.partial && self.applies(it))?;
+        Some(sharer.common()?.own.clone())
     }
 
     fn users(&self, key: &Key) -> Vec<Key> {

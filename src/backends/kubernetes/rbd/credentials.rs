@@ -105,19 +105,16 @@ pub async fn final_key(context: &Context<'_>, secret: &Reference) -> Result<Moun
     let live = unless_denied(read(context, secret, Age::Recent).await)?.flatten();
     let live = live.as_ref().map(Object::value).transpose()?.unwrap_or_default();
     // A volume's `key` can't get into an immutable Secret.
-    let mut volumes = ledger.users(&identity);
-    volumes.retain(|_| live["immutable"] != true);
-    let of_volume =
-        |volume| Some(String::from(ledger.to_be_applied(volume)?.get("key")?.as_str()?));
-    if volumes
-        .iter()
-        .filter_map(|it| ledger.to_be_applied(it))
-        .any(|it| it.contains_key("key_from"))
-    {
+    let is_mutable = live["immutable"] != true;
+    let volume = Value::from(ledger.sharer(&identity).filter(|_| is_mutable));
+    if !volume["key_from"].is_null() {
         return Ok(MountKey::OfUser);
     }
-    let declared = volumes.iter().find_map(of_volume).or_else(|| declared_key(context, secret));
-    if declared.is_none() && volumes.iter().chain([&identity]).any(|key| ledger.is_deferred(key)) {
+    let declared =
+        volume["key"].as_str().map(String::from).or_else(|| declared_key(context, secret));
+    if declared.is_none()
+        && (ledger.is_deferred(&identity) || (is_mutable && ledger.has_deferred_user(&identity)))
+    {
         return Ok(MountKey::Deferred);
     }
     Ok(MountKey::of(declared.or_else(|| decoded(key_in(&live["data"])?)).as_deref()))
