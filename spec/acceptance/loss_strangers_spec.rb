@@ -71,15 +71,6 @@ RSpec.describe "a stranger's work", :aggregate_failures do
     end
   end
 
-  it "is not a replaced Job's pod, which goes even if the run gets no further than the Job's deletion" do
-    job = ->(image) { { spec: { template: template({ image: image }, { restartPolicy: 'Never' }) } } }
-    expect(apply(:job, **job.call('app:1'))).to exit_with(2)
-    create_as('a-controller', :pods, metadata: owned_by(:jobs, controller: true), spec: pod_spec)
-    proxy_cluster { |request| :forbidden if request.verb == 'DELETE' && request.path.include?('/pods/') }
-    expect(apply(:job, '--replace', **job.call('app:2'))).to exit_with(2)
-    Lab.await('the pod to go', seconds: 20) { live(:pods).nil? }
-  end
-
   it 'is told from what an operator has made, whoever has edited either since' do
     install_definition
     expect(roll_out([widget({})])).to exit_with(2)

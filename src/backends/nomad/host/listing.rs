@@ -1,27 +1,38 @@
 //! Lists of host volumes. A run with few volumes asks for each by name. One with many lists whole namespaces,
 //! and its volumes share those lists.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+
+use itertools::Itertools;
 
 use super::lookup::{self, READ};
 use super::volume::Stub;
 use crate::backends::nomad::client::{self, Context};
 use crate::backends::nomad::wire::NO_ID;
-use crate::backends::nomad::{Client, namespace};
-use crate::model::Result;
+use crate::backends::nomad::{Client, filter, namespace};
+use crate::model::{Result, lock};
 use crate::support::cache::{Age, CachedBy};
 use crate::transport::http::Request;
 
 /// How long a volume that needs a fresh list waits for others that need one too.
 const GATHERING: Duration = Duration::from_millis(25);
+/// How many names one request asks for, so that its URL stays short.
+const MOST_NAMES: usize = 64;
 
 #[derive(Default)]
 struct Shared {
     is_used: AtomicBool,
     by_namespace: CachedBy<String, Arc<[Stub]>>,
+    /// By namespace, the names that wait for a new list.
+    wanted: Mutex<HashMap<String, Vec<String>>>,
+    latest: CachedBy<String, Gathered>,
 }
+
+/// Some names, and their volumes.
+type Gathered = (Arc<[String]>, Arc<[Stub]>);
 
 /// Notes that the run has many volumes.
 pub fn share(context: &Context<'_>) {
@@ -39,22 +50,34 @@ pub async fn namesakes(
     name: &str,
     age: Age,
 ) -> Result<Vec<Stub>> {
-    let is_named = |stub: &&Stub| stub.name == name;
-    if !is_shared(context) {
-        let stubs = stubs(context.client, namespace, None, name).await?;
-        return Ok(stubs.iter().filter(is_named).cloned().collect());
-    }
-    let age = match age {
-        Age::Now => {
-            let moment = Instant::now();
-            tokio::time::sleep(GATHERING).await;
-            Age::Since(moment)
+    let stubs = match age {
+        _ if !is_shared(context) => stubs(context.client, namespace, None, name).await?.into(),
+        Age::Now => gathered(context, namespace, name).await?,
+        _ => {
+            let list = async { stubs(context.client, namespace, None, "").await.map(Arc::from) };
+            context.memo.get::<Shared>().by_namespace.of(namespace).get(age, list).await?
         }
-        age => age,
     };
-    let list = async { stubs(context.client, namespace, None, "").await.map(Arc::from) };
-    let all = context.memo.get::<Shared>().by_namespace.of(namespace).get(age, list).await?;
-    Ok(all.iter().filter(is_named).cloned().collect())
+    Ok(stubs.iter().filter(|stub| stub.name == name).cloned().collect())
+}
+
+/// A new list that has the volumes of this name, and of the other names that are asked for just now. A whole list for
+/// each batch would take quadratic time.
+async fn gathered(context: &Context<'_>, namespace: &str, name: &str) -> Result<Arc<[Stub]>> {
+    let (shared, moment) = (context.memo.get::<Shared>(), Instant::now());
+    lock(&shared.wanted).entry(namespace.into()).or_default().push(name.into());
+    tokio::time::sleep(GATHERING).await;
+    let list = async {
+        let mut names = lock(&shared.wanted).remove(namespace).unwrap_or_default();
+        names.truncate(MOST_NAMES);
+        let pattern = format!("^({})$", names.iter().map(|it| regex::escape(it)).join("|"));
+        let request = filter::matching(all_in(namespace), "Name", &pattern);
+        Ok((names.into(), read(context.client, namespace, request).await?.into()))
+    };
+    match shared.latest.of(namespace).get(Age::Since(moment), list).await? {
+        (names, found) if names.iter().any(|it| it == name) => Ok(found),
+        _ => stubs(context.client, namespace, None, name).await.map(Arc::from),
+    }
 }
 
 /// The volumes whose name or ID starts with `prefix`, on one node or on all.
@@ -64,8 +87,15 @@ pub async fn stubs(
     node_id: Option<&str>,
     prefix: &str,
 ) -> Result<Vec<Stub>> {
-    let all = Request::get("/v1/volumes").query("type", "host").query("namespace", namespace);
-    let request = all.query("node_id", node_id.unwrap_or_default()).query("prefix", prefix);
+    let on_node = all_in(namespace).query("node_id", node_id.unwrap_or_default());
+    read(client, namespace, on_node.query("prefix", prefix)).await
+}
+
+fn all_in(namespace: &str) -> Request {
+    Request::get("/v1/volumes").query("type", "host").query("namespace", namespace)
+}
+
+async fn read(client: &Client, namespace: &str, request: Request) -> Result<Vec<Stub>> {
     let right = namespace::right(READ, namespace);
     let pages = client.pages(request, &right, client::token_in_header).await?;
     let stubs = client::items::<Stub>(&pages);

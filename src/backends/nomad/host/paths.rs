@@ -1,6 +1,6 @@
 //! Which other volumes offer a volume's directory, a part of it, or a directory that holds it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use crate::model::{Effect, Key, Loss, Result, unless_denied};
 use crate::support::cache::{Age, CachedBy};
 
 /// A path without what doesn't change its meaning, such as a final slash or `..`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Directory(Vec<String>);
 
 impl Directory {
@@ -43,8 +43,11 @@ impl Directory {
         [Self::new(path)].into_iter().chain(target).dedup().collect()
     }
 
-    fn overlaps(&self, other: &Self) -> bool {
-        self.0.starts_with(&other.0) || other.0.starts_with(&self.0)
+    /// The values of the directories that this one is, holds or is in.
+    fn overlapping<'a, T>(&'a self, all: &'a BTreeMap<Self, T>) -> impl Iterator<Item = &'a T> {
+        let above = (0..self.0.len()).filter_map(|it| all.get(&Self(self.0.get(..it)?.to_vec())));
+        let within = all.range(self..).take_while(|(other, _)| other.0.starts_with(&self.0));
+        above.chain(within.map(|(_, value)| value))
     }
 
     /// The keys of a kind for the directory itself, and then for each that holds it.
@@ -75,19 +78,21 @@ pub async fn losses(context: &Context<'_>, volume: &Volume) -> Result<Vec<Loss>>
     };
     let own = resolve(&volume.host_path);
     let mut losses = declared(context, volume, &own).await?;
-    let list = async { offers(context, &volume.node_id).await.map(Arc::new) };
+    let list = async {
+        let mut by_directory = Offers::new();
+        for offer in offers(context, &volume.node_id).await? {
+            for directory in resolve(&offer.path) {
+                by_directory.entry(directory).or_default().push(offer.clone());
+            }
+        }
+        Ok(Arc::new(by_directory))
+    };
     let cached = context.memo.get::<Known>().by_node.of(volume.node_id.as_str());
-    for Offer { id, path, name, key } in
-        cached.get(Age::Wave(context.ledger.wave()), list).await?.iter()
-    {
+    let all = cached.get(Age::Wave(context.ledger.wave()), list).await?;
+    let sharing = own.iter().flat_map(|it| it.overlapping(&all)).flatten();
+    for Offer { id, name, key, .. } in sharing.unique_by(|it| (&it.id, &it.name)) {
         let step = key.as_ref().and_then(|key| context.ledger.step(key));
-        if *id != volume.id
-            && !step.is_some_and(|step| matches!(step.effect, Effect::Removed))
-            && resolve(path)
-                .iter()
-                .cartesian_product(&own)
-                .any(|(theirs, own)| theirs.overlaps(own))
-        {
+        if *id != volume.id && !step.is_some_and(|step| matches!(step.effect, Effect::Removed)) {
             let loss = Loss::in_use("its directory is shared with the host volume").of(name);
             losses.push(loss.cleared_by(key.clone()).hint(HINT));
         }
@@ -111,6 +116,7 @@ async fn declared(context: &Context<'_>, volume: &Volume, own: &[Directory]) -> 
 }
 
 /// A directory that a node offers to jobs.
+#[derive(Clone)]
 struct Offer {
     /// Empty for a static volume.
     id: String,
@@ -120,9 +126,11 @@ struct Offer {
     key: Option<Key>,
 }
 
+type Offers = BTreeMap<Directory, Vec<Offer>>;
+
 #[derive(Default)]
 struct Known {
-    by_node: CachedBy<String, Arc<Vec<Offer>>>,
+    by_node: CachedBy<String, Arc<Offers>>,
     /// By a volume's ID and index.
     paths: CachedBy<(String, u64), Option<String>>,
 }
@@ -141,22 +149,19 @@ async fn offers(context: &Context<'_>, node_id: &str) -> Result<Vec<Offer>> {
         offers.extend(path?.map(|path| Offer { id, path, name, key }));
     }
     let mut unlisted = BTreeMap::from_iter(node.iter().flat_map(|node| &node.host_volumes));
-    unlisted.retain(|_, mount| stubs.iter().all(|stub| stub.id != mount.id));
+    let listed: HashSet<_> = stubs.iter().map(|stub| &stub.id).collect();
+    unlisted.retain(|_, mount| !listed.contains(&mount.id));
     // Only a rule for every namespace covers one that doesn't exist. What such a token isn't shown has gone.
     if unlisted.values().any(|mount| !mount.id.is_empty())
         && unless_denied(lookup::get(client, NO_ID, NO_ID).await)?.is_some()
     {
         unlisted.retain(|_, mount| mount.id.is_empty());
     }
-    let removed = context.ledger.steps(Client::NAME, KIND, None);
-    let was_removed = |name: &str| {
-        removed.iter().any(|(key, step)| {
-            key.name == name
-                && key.path().ends_with(node_id)
-                && matches!(step.effect, Effect::Removed)
-        })
-    };
-    offers.extend(unlisted.into_iter().filter(|(name, _)| !was_removed(name)).map(
+    let mut removed = context.ledger.steps(Client::NAME, KIND, None);
+    removed
+        .retain(|(key, it)| key.path().ends_with(node_id) && matches!(it.effect, Effect::Removed));
+    let removed: HashSet<_> = removed.into_iter().map(|(key, _)| key.name).collect();
+    offers.extend(unlisted.into_iter().filter(|(name, _)| !removed.contains(*name)).map(
         |(name, mount)| Offer {
             id: mount.id.clone(),
             path: mount.path.clone(),
@@ -206,7 +211,8 @@ mod tests {
             (r"C:\Data\db", "c:/data/DB/logs", true),
         ] {
             let own = Directory::new(one);
-            assert_eq!(own.overlaps(&Directory::new(other)), expected, "{one} {other}");
+            let offered = BTreeMap::from([(Directory::new(other), ())]);
+            assert_eq!(own.overlapping(&offered).count(), usize::from(expected), "{one} {other}");
             let declared = uses(Path::new(other), None);
             let is_found = |node| {
                 let mut keys =

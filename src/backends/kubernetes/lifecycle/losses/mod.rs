@@ -27,30 +27,20 @@ pub async fn of_removal(context: &Context<'_>, object: &Object) -> Result<Plan<P
     with_dependents(context, object, losses, dependents::of(context, object).await?).await
 }
 
-/// The pods and revisions that a replaced workload's successor may not adopt, and that would run on beside its own.
-#[derive(Clone, Default)]
-pub struct Abandoned {
-    pub objects: Vec<Object>,
-    /// For every deletion. If these are all that the workload owns, the server takes them along, so that a run which
-    /// is killed leaves none.
-    pub propagation: Propagation,
-}
-
-/// A replacement keeps the object's name, its content and what it owns, but for what is [`Abandoned`].
+/// A replacement keeps the object's name, its content and what it owns. The plan holds the exception: pods that the
+/// `new` workload may not adopt, and that would otherwise run on beside their successors.
 pub async fn of_replacement(
     context: &Context<'_>,
     object: &Object,
     new: &Value,
-) -> Result<Plan<Abandoned>> {
+) -> Result<Plan<Vec<Object>>> {
     let mut losses = beyond_content(context, object).await?;
     if object.is(&CLAIMS) {
         losses.extend(users::losses(context, object).await?);
     }
     let dependents = dependents::of(context, object).await?;
     if is_container(object) {
-        return Ok(with_dependents(context, object, losses, dependents)
-            .await?
-            .map(|_| Abandoned::default()));
+        return Ok(with_dependents(context, object, losses, dependents).await?.map(|_| Vec::new()));
     }
     let selects_others = tree::get(&object.value()?, SELECTOR) != tree::get(new, SELECTOR);
     let abandons =
@@ -75,10 +65,6 @@ pub async fn of_replacement(
     let step = enumerate("leave without an owner the object", orphans.iter().map(String::as_str));
     let mut plan = with_dependents(context, object, losses, Dependents::default()).await?;
     plan.cascade.extend(abandoned.iter().map(Object::identity));
-    let is_all =
-        abandons && dependents.gaps.is_empty() && abandoned.len() == dependents.going.len();
-    let propagation = if is_all { dependents.propagation } else { Propagation::Orphan };
-    let abandoned = Abandoned { objects: abandoned, propagation };
     Ok(Plan { steps: Vec::from_iter(step), ..plan.map(|_| abandoned) })
 }
 

@@ -19,7 +19,6 @@ use crate::backends::kubernetes::api::{
     Collection, Context, Filter, Object, Place, Propagation, SECRETS, VOLUMES, tree,
 };
 use crate::backends::kubernetes::cluster::view::{self, Table};
-use crate::backends::kubernetes::lifecycle::losses::Abandoned;
 use crate::backends::kubernetes::lifecycle::removal;
 use crate::backends::kubernetes::ownership::marks::IMAGE;
 use crate::model::{Change, Error, ErrorKind, Key, Result, short_hash, unless, unless_denied};
@@ -55,8 +54,9 @@ pub struct Record {
     /// Whether `force` allowed the deletion, so that a claim's protection may be lifted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_forced: bool,
+    /// What goes once the old object has, each without what it owns.
     #[serde(skip)]
-    pub abandoned: Abandoned,
+    pub abandoned: Vec<Object>,
 }
 
 impl Record {
