@@ -171,6 +171,9 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
 
     kill_rollback_after('snap rollback')
     barred = ceph.alias_of(image)
+    ceph.rbd('trash', 'mv', image)
+    expect(tautline_apply(images(restore: true))).to exit_with(4, 'may be half written')
+    expect { ceph.rbd('info', image) }.to raise_error(/No such file/)
     partial = undo_snapshots('partial', by: barred).last
     expect_data(mixed, partial.sub(image, barred))
     expect(rollback(to: partial)).to exit_with(1, 'was taken while it was half written')

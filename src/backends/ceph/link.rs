@@ -32,13 +32,23 @@ pub async fn unbar(client: &Client, image: &ImageName, id: &str) -> Result<()> {
 
 /// Makes the writes of `rbd trash restore`, for an image that it refuses.
 pub async fn restore(client: &Client, image: &ImageName, id: &str) -> Result<()> {
+    client.write(point(image, id)).await?;
+    take_from_trash(client, image, id).await
+}
+
+/// The same for an image that no client may open meanwhile.
+pub async fn restore_barred(client: &Client, image: &ImageName, id: &str) -> Result<()> {
+    bar(client, image, id).await?;
+    take_from_trash(client, image, id).await
+}
+
+async fn take_from_trash(client: &Client, image: &ImageName, id: &str) -> Result<()> {
     let ImageName { place, name } = image;
     let list = |key: String, value| {
         Call::rados("setomapval", place, "rbd_directory").operand(key).fed(encoded(value))
     };
     client
         .write_all(vec![
-            point(image, id),
             list(format!("id_{id}"), name),
             list(format!("name_{name}"), id),
             Call::rados("rmomapkey", place, "rbd_trash").operand(format!("id_{id}")),

@@ -102,7 +102,11 @@ impl Cluster<'_> {
                     opened.push((volume, image, facts));
                 }
                 Some(Err(error)) if error.kind == ErrorKind::Rejected => {
-                    findings.push(volumes::damaged(volume, error));
+                    // An image that a rollback has barred gets a finding of its own.
+                    let rollback = Unfinished::refuse(self.context, image, Age::Any).await;
+                    if !rollback.is_err_and(|it| it.kind == ErrorKind::Refused) {
+                        findings.push(volumes::damaged(volume, error));
+                    }
                 }
                 Some(Err(error)) => unseen.push((volume, error.clone())),
                 _ => findings.push(volumes::missing(volume, server)),

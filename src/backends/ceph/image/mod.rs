@@ -275,7 +275,7 @@ impl ResourceType for RbdImage {
                 update::catch_up(context, wanted).await?;
             }
             Write::Restore(id) => {
-                trash::restore(client, name, &id).await?;
+                trash::restore(context, name, &id).await?;
                 leftover::discard(context, name).await?;
                 owners::enter_new(context, name, &id).await?;
                 update::catch_up(context, wanted).await?;

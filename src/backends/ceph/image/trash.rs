@@ -8,10 +8,12 @@ use super::update::Difference;
 use crate::backends::ceph::automatic::Automatic;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
+use crate::backends::ceph::link;
 use crate::backends::ceph::live::{Image, Info, ListedSnapshot, Snapshot};
 use crate::backends::ceph::metadata::{Metadata, Record};
 use crate::backends::ceph::names::ImageName;
 use crate::backends::ceph::trashed::Trashed;
+use crate::backends::ceph::unfinished::Unfinished;
 use crate::backends::ceph::view::{self, Outline, Status};
 use crate::backends::ceph::{index, owners, watchers};
 use crate::model::{Error, Loss, Plan, Result};
@@ -157,7 +159,7 @@ impl Trashing {
         client.write(Call::rbd("trash mv").options("expires-at", expiry).operand(&image)).await?;
         // Ceph takes no precondition, so a pod may have opened it at the last moment.
         if spares_open && let Err(refusal) = check_closed(client, &image, &id).await {
-            return restore(client, &image, &id).await.and(Err(refusal));
+            return restore(context, &image, &id).await.and(Err(refusal));
         }
         // The record still names its maker in the trash, so the index needn't grow with each removal.
         match is_own {
@@ -215,6 +217,11 @@ pub async fn plan_restore(
     Ok(Plan { steps, projection: outline.projection(), ..Plan::new(id.clone(), losses) })
 }
 
-pub async fn restore(client: &Client, image: &ImageName, id: &str) -> Result<()> {
+/// Fails afterwards for an image that is half written, which comes back barred so that its rollback can go on.
+pub async fn restore(context: &Context<'_>, image: &ImageName, id: &str) -> Result<()> {
+    let (client, rollback) = (context.client, Unfinished::read(context, &image.place, id).await?);
+    if let Some(rollback) = rollback.filter(|it| !it.is_written) {
+        return link::restore_barred(client, image, id).await.and(Err(rollback.error(image)));
+    }
     client.write(Call::rbd("trash restore").within(&image.place).option("image-id", id)).await
 }
