@@ -56,7 +56,7 @@ impl Planned {
                 unless(ErrorKind::Conflict, object.patch(patch).quiet().check(context).await);
             tried.map_err(|error| error.during("checking the change to the old one"))?;
         }
-        object.check_deletion(context, planned.record.abandoned.propagation).await?;
+        object.check_deletion(context, Propagation::Orphan).await?;
         Ok(plan)
     }
 
@@ -116,7 +116,7 @@ impl Planned {
             if let Some(journal) = &journal {
                 strategy.confirm(context, &old, journal).await?;
             }
-            delete(context, &mut old, self.record.abandoned.propagation).await
+            delete(context, &mut old).await
         };
         match (deleted.await, journal) {
             (Ok(()), journal) => Committed::new(&old, self.record, journal),
@@ -147,9 +147,10 @@ async fn amend(context: &Context<'_>, old: &mut Object, patch: Option<Value>) ->
     Ok(())
 }
 
-async fn delete(context: &Context<'_>, old: &mut Object, how: Propagation) -> Result<()> {
+async fn delete(context: &Context<'_>, old: &mut Object) -> Result<()> {
     amend(context, old, retention(old)?).await?;
-    let Err(error) = old.delete(context, how).await else { return Ok(()) };
+    // A cascade would also take a claim that has gained this owner since the plan.
+    let Err(error) = old.delete(context, Propagation::Orphan).await else { return Ok(()) };
     let (old, stands) = (&*old, |now: Object| now.uid() == old.uid() && !now.is_terminating());
     // Without a journal, the engine couldn't tell this deletion from anyone else's.
     let look = async || {
