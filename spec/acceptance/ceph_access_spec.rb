@@ -71,6 +71,8 @@ RSpec.describe "a volume's way into Ceph" do
       expect(tautline_apply({ type => elsewhere })).to exit_with(2, "can't mount if its cluster is the Ceph of target")
       expect(stranger.accept_nonblock(exception: false)).to eq(:wait_readable)
     end
+    expect(tautline_apply({ type => volume("#{name}-3", monitors: ['y'], image: 'z', replace: true) }))
+      .to exit_with(4, "no target's Ceph has the monitors y", 'force')
     intercept("echo 'rbd: broken' >&2; exit 5")
     expect(tautline_apply({ type => volume("#{name}-4", image: 'a') })).to exit_with(4, "can't be asked", 'force')
   end

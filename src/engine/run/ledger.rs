@@ -103,9 +103,9 @@ impl Ledger for Place<'_> {
     }
 
     fn has_deferred_user(&self, key: &Key) -> bool {
-        let uses_it = |other: &Entry| other.relations.iter().any(|it| it.uses.contains(key));
-        let mut deferred = self.run.catalog.unidentified().filter(|(_, other)| other.partial);
-        deferred.any(|(_, other)| self.applies(other) && uses_it(other))
+        let catalog = &self.run.catalog;
+        catalog.unidentified().next().is_some()
+            && catalog.needing(key).any(|(_, it)| it.partial && self.applies(it))
     }
 
     fn sharer(&self, key: &Key) -> Option<Attributes> {

@@ -35,7 +35,7 @@ pub enum Certainty {
 /// Refuses a volume that can't mount. Returns the doubts about the targets that don't answer.
 pub async fn prove<Client>(context: &Context<'_, Client>, mount: Mount) -> Result<Vec<Loss>> {
     check_form(&mount)?;
-    try_at_ceph(context, mount).await
+    try_at_ceph(context, mount, false).await
 }
 
 /// Refuses credentials that no Ceph would take.
@@ -50,7 +50,12 @@ pub fn check_form(mount: &Mount) -> Result<()> {
 }
 
 /// Only configured targets are asked, never the monitors that the volume names.
-pub async fn try_at_ceph<Client>(context: &Context<'_, Client>, mount: Mount) -> Result<Vec<Loss>> {
+/// A volume that `leaves_monitors`, all of them, has to be known where it goes.
+pub async fn try_at_ceph<Client>(
+    context: &Context<'_, Client>,
+    mount: Mount,
+    leaves_monitors: bool,
+) -> Result<Vec<Loss>> {
     let subject = image_alias(mount.image.pool.as_deref().unwrap_or_default(), &mount.image.name);
     let (question, mut answers) = (Arc::new(mount), Vec::new());
     for supplier in context.ledger.suppliers(&subject)? {
@@ -70,7 +75,18 @@ pub async fn try_at_ceph<Client>(context: &Context<'_, Client>, mount: Mount) ->
             "the {profile} offers {capacity}, but its image {image} has only {size}. To grow that, declare it, as manage_image does"
         ));
     }
-    let (losses, warnings) = weigh(answers)?;
+    let answered = answers.iter().filter_map(|(_, answer)| answer.as_ref().ok());
+    let answered = Vec::from_iter(answered.filter(|it| !matches!(it, Admission::Unasked(_))));
+    let is_unknown =
+        !answered.is_empty() && !answered.iter().any(|it| matches!(it, Admission::Granted(_)));
+    let (mut losses, warnings) = weigh(answers)?;
+    losses.extend((leaves_monitors && is_unknown).then(|| {
+        let monitors = question.image.monitors.join(" ");
+        Loss::unseen(format!(
+            "no target's Ceph has the monitors {monitors}, so it may lose its image"
+        ))
+        .hint("Check their addresses")
+    }));
     warnings.into_iter().for_each(|warning| context.warnings.add(warning));
     Ok(losses)
 }

@@ -39,7 +39,9 @@ pub async fn prove_successor(
         }
         form => form?,
     }
-    access::try_at_ceph(context, mount).await
+    let is_in_tree = old.backing.csi.is_none() && new.backing.csi.is_none();
+    let leaves_monitors = is_in_tree && old.backing.image().shares_no_monitor_with(&mount.image);
+    access::try_at_ceph(context, mount, leaves_monitors).await
 }
 
 async fn mount(context: &Context<'_>, spec: &Spec, volume: &Volume) -> Result<Mount> {

@@ -116,7 +116,8 @@ impl<'a> VolumeIndex<'a> {
     }
 
     /// A list of more than a thousand stays recent for longer in proportion, or creating many volumes would take
-    /// quadratic time. What another run has written meanwhile is found by the second look, after the write.
+    /// quadratic time. The second look, after the write, finds what another run has made meanwhile. Another tool's
+    /// volume shows in the next run, as one does that is made just after ours.
     async fn table(self) -> Result<Table> {
         let list = |age| view::list(self.context, VOLUMES.all(), age);
         let Age::Recent = self.age else { return list(self.age).await };
@@ -306,7 +307,9 @@ impl<'a> VolumeIndex<'a> {
     pub async fn clashing_user(self, own: Driver, secret: &Reference) -> Result<Option<String>> {
         let clashes =
             |it: &Volume| it.backing.driver() != own && it.secret().as_ref() == Some(secret);
-        let others = self.find(&secret.key(&SECRETS).to_string(), clashes).await?;
+        // Nothing looks again after this write.
+        let age = if let Age::Recent = self.age { Age::Within(RECENT) } else { self.age };
+        let others = self.aged(age).find(&secret.key(&SECRETS).to_string(), clashes).await?;
         Ok(others.first().map(|other| other.name().into()))
     }
 }
