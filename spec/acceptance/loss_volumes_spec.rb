@@ -96,10 +96,13 @@ RSpec.describe "the data on a volume's image", :aggregate_failures do
       expect(volume_names("tautline-replacing-#{name}")).to be_empty
     end
 
-    it 'from an update that another run overtakes' do
-      expect(tautline_apply(writer("#{name}-a", mount_options: ['ro']))).to exit_with(2)
-      expect(overtake(writer("#{name}-a", mount_options: []), writer("#{name}-b"))).to fail_with('already writes')
-      expect(live("#{name}-a").dig('spec', 'mountOptions')).to eq(['ro'])
+    { 'that another run overtakes' => nil, 'whose reply is lost as well' => :reset_after }.each do |what, fault|
+      it "from an update #{what}" do
+        expect(tautline_apply(writer("#{name}-a", mount_options: ['ro']))).to exit_with(2)
+        expect(overtake(writer("#{name}-a", mount_options: []), writer("#{name}-b"), fault))
+          .to fail_with('already writes')
+        expect(live("#{name}-a").dig('spec', 'mountOptions')).to eq(['ro'])
+      end
     end
 
     it 'nor, under ceph-csi, a reader beside its writer, from a run that another overtakes' do

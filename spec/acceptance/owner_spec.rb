@@ -162,6 +162,22 @@ RSpec.describe 'owners' do
     end
   end
 
+  it 'share an inline RBD volume, which goes with the last of them' do
+    create_as('kubectl-create', :deployments, spec: workload)
+    type = 'kubernetes_rbd_volume_source'
+    volume = { monitors: ['ceph-a'], image: name, mount_path: '/data' }
+    site = ->(**more) { { type => { "#{namespace}/deployment/#{name}/data" => volume.merge(more) } } }
+    expect(tautline_apply(site.call, '--owner', a)).to exit_with(2)
+    before = live(:deployments)['spec']
+    expect(changed_paths(tautline_apply(site.call, '--owner', b))).to eq(['holders'])
+    expect_quiet { tautline_apply(site.call, '--owner', a) }
+    expect(tautline_apply(site.call(pool: 'other'), '--owner', b)).to exit_with(4, "owner '#{a}'")
+    expect(purge(a, type)).to exit_with(2, 'others declare it too')
+    expect(live(:deployments)['spec']).to eq(before)
+    expect_quiet { tautline_apply(site.call, '--owner', b) }
+    expect(purge(b, type)).to exit_with(2, 'removed')
+  end
+
   it 'keep their marks through a replacement' do
     frozen = ->(value) { apply(:config_map, owner: a, immutable: true, replace: true, data: { key: value }) }
     expect([frozen.call('1'), frozen.call('2')]).to all(exit_with(2))

@@ -76,6 +76,13 @@ RSpec.describe 'an inline RBD volume' do
     expect(pod_spec).to eq(before)
   end
 
+  it 'has its workload remember what was Sensitive' do
+    apply_workload
+    secret = inline({ pool: { __ptype: 'Sensitive', __pvalue: 'marker' } })
+    expect([tautline_apply(secret), tautline_apply(secret)]).to match([exit_with(2), exit_with(0)])
+    expect(tautline_apply(inline({ pool: 'plain' }))).to exit_with(2, 'plain').without('marker')
+  end
+
   it 'moves its mount between paths and containers' do
     pod[:containers] << { name: 'side', image: 'side' }
     apply_workload

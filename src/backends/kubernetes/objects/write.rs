@@ -34,19 +34,21 @@ impl Write {
                 let (kind, creation) = (&wanted.identity.kind, apply::creation(context, &new)?);
                 let send = || creation.send(context);
                 let sent = discovery::retry_after_definition_change(context, kind, send).await;
-                let new = race::created(context, new.collection(), new.place(), sent).await?;
-                race::confirm(context, None, new).await?
+                race::created(context, new.collection(), new.place(), sent).await?
             }
             Self::Update { live, rewrite, fields, unmarking } => {
                 let apply = |object: &Object| apply::update(context, object, &fields);
-                let mut new = match rewrite {
-                    None => apply(&live).send(context).await?,
-                    Some(first) => follow_up(context, first.send(context).await?, apply).await?,
+                let send = async {
+                    let new = match rewrite {
+                        None => apply(&live).send(context).await?,
+                        Some(first) => {
+                            follow_up(context, first.send(context).await?, apply).await?
+                        }
+                    };
+                    let Some(patch) = unmarking else { return Ok(new) };
+                    follow_up(context, new, |it| it.patch(patch.clone())).await
                 };
-                if let Some(patch) = unmarking {
-                    new = follow_up(context, new, |it| it.patch(patch.clone())).await?;
-                }
-                race::confirm(context, Some(&live), new).await?
+                race::updated(context, &live, send.await).await?
             }
             Self::Replace { replacement, is_resumed } => {
                 replacement.apply(context, &Whole { wanted, is_resumed }).await?

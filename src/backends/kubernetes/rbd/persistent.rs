@@ -209,11 +209,12 @@ impl ResourceType for PersistentSource {
                 if let (None, Some(key)) = (&old, &key) {
                     key.dry_run(context).await?;
                 }
-                let mut sent = advise(context, request.send(context).await);
-                if old.is_none() {
-                    sent = race::created(context, &VOLUMES, (None, &wanted.name), sent).await;
-                }
-                (Some(race::confirm(context, old.as_ref(), sent?).await?), key)
+                let sent = advise(context, request.send(context).await);
+                let written = match &old {
+                    Some(old) => race::updated(context, old, sent).await,
+                    None => race::created(context, &VOLUMES, (None, &wanted.name), sent).await,
+                };
+                (Some(written?), key)
             }
             Write::Replace(replacement) => {
                 let spec = key::fetched(context, &wanted.spec).await?;

@@ -91,7 +91,7 @@ pub fn label(backing: &Backing) -> Value {
     json!({ "metadata": { "labels": { marks::IMAGE: short_hash(&backing.source.image, 10) } } })
 }
 
-/// The outcome of a creation, to be [confirmed](confirm). If its reply was lost, the engine would find the object and
+/// The [confirmed](confirm) outcome of a creation. If its reply was lost, the engine would find the object and
 /// be content, without the look for a rival.
 pub async fn created(
     context: &Context<'_>,
@@ -104,13 +104,28 @@ pub async fn created(
         && marks::Marks::of(&found).ownership.on_purge(context.declarant) == OnPurge::Delete
         && Holdings::of(context, &found).await.is_ok_and(|it| !it.is_empty())
     {
-        return Ok(found);
+        return confirm(context, None, found).await;
     }
-    sent
+    confirm(context, None, sent?).await
+}
+
+/// The [confirmed](confirm) outcome of an update. One whose reply was lost may have landed, and gets its look too.
+pub async fn updated(context: &Context<'_>, old: &Object, sent: Result<Object>) -> Result<Object> {
+    let error = match sent {
+        Ok(new) => return confirm(context, Some(old), new).await,
+        Err(error) => error,
+    };
+    if error.kind == ErrorKind::Uncertain
+        && let Ok(Some(now)) = context.client.reread(old).await
+        && now.uid() == old.uid()
+    {
+        confirm(context, Some(old), now).await?;
+    }
+    Err(error)
 }
 
 /// Returns what a creation or an update has written, or takes it back.
-pub async fn confirm(context: &Context<'_>, old: Option<&Object>, new: Object) -> Result<Object> {
+async fn confirm(context: &Context<'_>, old: Option<&Object>, new: Object) -> Result<Object> {
     let mut written = new.clone();
     let Some(conflict) = rivalry(context, old, &new, &mut written).await? else {
         return Ok(written);

@@ -1,5 +1,6 @@
 //! Objects that hold a pod spec, and so may hold inline volumes.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::backends::kubernetes::api::tree::{self, Path, text};
@@ -41,7 +42,7 @@ pub struct Workload {
     pod_spec: Value,
     metadata: Value,
     /// `managedFields`, if they are to be rewritten.
-    renamed: Option<Value>,
+    credits: Option<Vec<Value>>,
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -67,7 +68,7 @@ impl Workload {
         let (whole, path) = (object.value()?, kind.rules.pod_spec.unwrap_or_default());
         let pod_spec = tree::get(&whole, path).cloned().unwrap_or_default();
         let metadata = whole["metadata"].clone();
-        Ok(Self { path, object: object.clone(), pod_spec, metadata, renamed: None })
+        Ok(Self { path, object: object.clone(), pod_spec, metadata, credits: None })
     }
 
     /// The workload whose template this one is a copy of, as `Deployment web`.
@@ -106,12 +107,23 @@ impl Workload {
         items(&self.metadata["managedFields"]).filter_map(|entry| entry["manager"].as_str())
     }
 
-    /// Credits a manager's fields to another, once the [`patch`](Self::patch) is sent.
-    pub fn rename_manager(&mut self, old: &str, new: &str) {
-        let mut entries = self.metadata["managedFields"].clone();
-        let own = tree::items_mut(&mut entries, "").iter_mut().filter(|it| it["manager"] == old);
-        own.for_each(|entry| tree::set(entry, &["manager"], new.into()));
-        self.renamed = Some(entries);
+    /// Credits a manager's fields to another too, once the [`patch`](Self::patch) is sent.
+    pub fn share_fields(&mut self, old: &str, new: &str) {
+        let mut entry = json!({});
+        let both = items(&self.metadata["managedFields"])
+            .filter(|it| it["manager"] == old || it["manager"] == new);
+        both.for_each(|it| json_patch::merge(&mut entry, it));
+        // The server keeps only the latest ten managers apart.
+        let time = Timestamp::now().strftime("%FT%TZ").to_string();
+        json_patch::merge(&mut entry, &json!({ "manager": new, "time": time }));
+        self.drop_manager(new);
+        self.credits.get_or_insert_default().push(entry);
+    }
+
+    /// Credits a manager with nothing, once the [`patch`](Self::patch) is sent.
+    pub fn drop_manager(&mut self, name: &str) {
+        let stored = || items(&self.metadata["managedFields"]).cloned().collect();
+        self.credits.get_or_insert_with(stored).retain(|it| it["manager"] != name);
     }
 
     /// Whether `manager` added the list item that these `managedFields` keys lead to from the pod spec.
@@ -175,8 +187,8 @@ impl Workload {
         let lists = ["volumes", "containers", "initContainers"].into_iter().filter_map(list);
         let mut patch = json!({});
         tree::set(&mut patch, self.path, lists.collect());
-        if let Some(entries) = &self.renamed {
-            tree::set(&mut patch, &["metadata", "managedFields"], entries.clone());
+        if let Some(entries) = &self.credits {
+            tree::set(&mut patch, &["metadata", "managedFields"], json!(entries));
         }
         patch
     }

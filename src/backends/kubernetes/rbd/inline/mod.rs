@@ -2,6 +2,8 @@
 
 mod plan;
 
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use derive_more::Display;
 use serde::Deserialize;
@@ -15,9 +17,10 @@ use crate::backends::kubernetes::api::{
     Context, KUBERNETES, Kind, Mutation, NAMESPACES, Object, Place, SECRETS, names, tree,
 };
 use crate::backends::kubernetes::cluster::view;
+use crate::backends::kubernetes::ownership::sensitive;
 use crate::model::{
-    Capabilities, Descriptor, Effect, Ensure, Error, Export, Found, Key, Listing, Owned, Ownership,
-    Relations, ResourceType, Result, Transition, Verdict,
+    Capabilities, Descriptor, Effect, Ensure, Error, Export, Found, Holder, Key, Listing, Owned,
+    Ownership, Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
 };
 use crate::support::rbd::{self, Image};
 
@@ -127,8 +130,8 @@ impl ResourceType for InlineSource {
         wanted: &Wanted,
         write: Write,
     ) -> Result<Found<Inline>> {
-        let workload = advise(context, write.request.send(context).await)?;
-        let workload = race::confirm(context, Some(&write.old), workload).await?;
+        let sent = advise(context, write.request.send(context).await);
+        let workload = race::updated(context, &write.old, sent).await?;
         Inline::find(&wanted.address, &workload).map(Found::from)
     }
 }
@@ -137,6 +140,31 @@ impl ResourceType for InlineSource {
 impl Owned<Self> for InlineSource {
     async fn ownership(&self, _: &Context<'_>, live: &Inline) -> Result<Ownership> {
         Ok(live.ownership())
+    }
+
+    fn once_sensitive(&self, live: &Inline) -> BTreeSet<String> {
+        let (all, prefix) = (sensitive::of(&live.workload.object), live.address.sensitive(""));
+        all.iter().filter_map(|it| it.strip_prefix(&prefix)).map(Into::into).collect()
+    }
+
+    async fn record_sensitive(
+        &self,
+        context: &Context<'_>,
+        _: &Wanted,
+        live: &Inline,
+        paths: BTreeSet<String>,
+    ) -> Result<()> {
+        let places = paths.iter().map(|path| live.address.sensitive(path)).collect();
+        sensitive::add(context, &live.workload.object, places).await
+    }
+
+    async fn plan_release(
+        &self,
+        context: &Context<'_>,
+        live: &Inline,
+        _: Release,
+    ) -> Result<Plan<Write>> {
+        Ok(plan::release(context, live))
     }
 }
 
@@ -184,6 +212,11 @@ impl Address {
         format!("tautline-volume-{}{owner}", self.volume)
     }
 
+    /// How the workload's list of Sensitive places names one of this volume's attributes.
+    fn sensitive(&self, path: &str) -> String {
+        format!("{}:{path}", self.volume)
+    }
+
     fn place(&self) -> Place<'_> {
         (Some(&self.namespace), &self.workload)
     }
@@ -225,11 +258,13 @@ impl Inline {
         self.workload.volume_added_by(&self.address.manager(owner), &self.address.volume)
     }
 
+    /// Each holder's field manager is credited with the volume's entry.
     fn ownership(&self) -> Ownership {
         let prefix = self.address.manager(Some(""));
         let owners = self.workload.managers().filter_map(|it| it.strip_prefix(&prefix)).map(Some);
-        let creator = owners.chain([None]).find(|owner| self.is_added_by(*owner));
-        creator.map(Ownership::created_by).unwrap_or_default()
+        let holders = owners.chain([None]).filter(|owner| self.is_added_by(*owner));
+        let holders = BTreeSet::from_iter(holders.map(Holder::plain));
+        Ownership { is_created: !holders.is_empty(), holders, ..Ownership::default() }
     }
 
     /// Whether Tautline added a mount, for any owner.

@@ -13,7 +13,9 @@ use crate::backends::kubernetes::rbd::spec::Spec;
 use crate::backends::kubernetes::rbd::usage::ImageRequirements;
 use crate::backends::kubernetes::rbd::volume_index::{Reservations, Use, VolumeIndex};
 use crate::backends::kubernetes::rbd::workload::{Mount, Workload};
-use crate::model::{Change, Changes, Error, Loss, Plan, Projection, Result, Transition, Verdict};
+use crate::model::{
+    Change, Changes, Error, Loss, NO_LOSS, Plan, Projection, Result, Transition, Verdict,
+};
 
 pub async fn plan(
     context: &Context<'_>,
@@ -65,11 +67,10 @@ pub async fn plan(
             }
             projection = Some(Arc::new(source) as Projection);
             let mut edited = edit(live, spec, &mut changes)?;
-            if let Some(owner) = context.owner().filter(|_| live.is_added_by(None)) {
-                edited.rename_manager(&address.manager(None), &address.manager(Some(owner)));
-                changes.0.push(Change::new("owner", (), owner));
+            if !changes.0.is_empty() {
+                losses.extend(live.ownership().overruled(context.owner()));
             }
-            losses.extend(live.ownership().overruled(context.owner()));
+            changes.0.extend(hold(live, context.owner(), &mut edited));
             if changes.0.is_empty() {
                 return Ok(Verdict::InSync);
             }
@@ -96,9 +97,34 @@ pub async fn plan(
         return Err(Error::refused(format!("{controller} controls this workload"))
             .hint("Declare the volume on that one"));
     }
-    let request = edited.object.patch(edited.patch()).by(address.manager(context.owner()));
-    let plan = Plan::new(Write { old: edited.object, request }, losses);
+    let plan = Plan::new(write(context, address, edited), losses);
     Ok(reservations.added_to(Plan { changes: changes.0, projection, ..plan }).into())
+}
+
+/// Gives up this catalog's hold, and leaves the volume to its other holders.
+pub fn release(context: &Context<'_>, live: &Inline) -> Plan<Write> {
+    let mut edited = live.workload.clone();
+    edited.drop_manager(&live.address.manager(context.owner()));
+    let changes = vec![Change::new("owner", context.owner(), ())];
+    Plan { changes, ..Plan::new(write(context, &live.address, edited), NO_LOSS) }
+}
+
+/// Has a catalog join the holders of a volume that Tautline added, so that another's purge leaves it.
+fn hold(live: &Inline, owner: Option<&str>, edited: &mut Workload) -> Option<Change> {
+    let (holders, address) = (live.ownership().holders, &live.address);
+    let first = holders.first().filter(|_| !live.is_added_by(owner))?.owner.as_deref();
+    edited.share_fields(&address.manager(first), &address.manager(owner));
+    // A sole holder without an owner is probably this same catalog, from before it had one.
+    if first.is_none() && holders.len() == 1 {
+        edited.drop_manager(&address.manager(None));
+        return Some(Change::new("owner", (), owner));
+    }
+    Some(Change::new("holders", holders.len(), holders.len() + 1))
+}
+
+fn write(context: &Context<'_>, address: &Address, edited: Workload) -> Write {
+    let request = edited.object.patch(edited.patch()).by(address.manager(context.owner()));
+    Write { old: edited.object, request }
 }
 
 fn is_declared(spec: &Spec, Mount { container, path }: &Mount) -> bool {
