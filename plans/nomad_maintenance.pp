@@ -1,7 +1,7 @@
 # @summary Takes Nomad nodes through drain, a task and undrain, one at a time, and stops at the first failure.
 #
-# The node that failed stays drained, so that it gets no work before someone has looked at it. A node that
-# was ineligible to begin with stays so.
+# The node that failed stays drained, so that it gets no work before someone has looked at it. A later run that
+# succeeds on it returns it to service. A node that was ineligible for any other reason stays so.
 #
 # @example
 #   bolt plan run tautline::nomad_maintenance --targets workers task=reboot reboots=true
@@ -39,6 +39,8 @@ plan tautline::nomad_maintenance (
     fail_plan("Give one target as via, not ${get_targets($via).length}", 'tautline/invalid')
   }
   $type = 'nomad_node_state'
+  # A key of the node's metadata, for as long as this plan keeps it out of service.
+  $mark = 'unique.tautline.maintenance'
   $boot_id = 'cat /proc/sys/kernel/random/boot_id'
   $patience = { 'limit' => $ready_timeout / 2 + 1, 'interval' => 2 }
   tautline::probe($via.lest || { $targets })
@@ -54,7 +56,7 @@ plan tautline::nomad_maintenance (
     if $node['ensure'] == 'absent' {
       fail_plan("Nomad has no node for ${host.name}", 'tautline/invalid')
     }
-    ({ 'host' => $host, 'door' => $door, 'id' => $node['id'], 'eligible' => $node['eligible'] })
+    ({ 'host' => $host, 'door' => $door, 'id' => $node['id'], 'eligible' => $node['eligible'], 'status' => $node['status'] })
   }
   $ids = $stops.map |Hash $stop| { $stop['id'] }
   if $ids.unique != $ids {
@@ -69,6 +71,7 @@ plan tautline::nomad_maintenance (
       'ignore_system_jobs' => $ignore_system_jobs,
       'timeout'            => $timeout,
       'force'              => $force,
+      'meta'               => if $stop['eligible'] and $stop['status'] == 'ready' and !$preview { ({ $mark => String(Timestamp()) }) },
     }
     $outcome = catch_errors() || {
       $report = run_task('tautline::apply', $door, "drain ${host.name}",
@@ -98,8 +101,13 @@ plan tautline::nomad_maintenance (
         unless $wait.ok {
           fail_plan("its node isn't ready: ${wait.error.message}", 'tautline/timeout')
         }
+        # Only a node that is up shows its metadata, which it may not have been at the start.
+        $returns = $stop['eligible'] or run_task('tautline::get', $door,
+          'type' => $type, 'names' => [$id], 'target' => $tautline_target,
+        ).first['resources'][0].dig('meta', $mark) =~ String
+        $undrain = { 'drain' => false, 'eligible' => $returns, 'meta' => { $mark => undef } }
         run_task('tautline::apply', $door, "undrain ${host.name}",
-          'resources' => { $type => { $id => { 'drain' => false, 'eligible' => $stop['eligible'] } } }, 'target' => $tautline_target,
+          'resources' => { $type => { $id => $undrain } }, 'target' => $tautline_target,
         )
         $value
       }

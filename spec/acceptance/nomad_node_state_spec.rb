@@ -35,6 +35,14 @@ RSpec.describe 'nomad_node_state' do
     nomad.run_job(job, node: 'n2', job: { Type: 'batch' })
   end
 
+  it "drops a failed maintenance plan's mark when the node is next taken out of service" do
+    key = 'unique.tautline.maintenance'
+    expect(tautline_apply(state(meta: { key => 'noon' }))).to exit_with(2)
+    Lab.await('the servers to see the mark') { node['Meta'][key] }
+    expect(tautline_apply(state(eligible: false))).to exit_with(2)
+    expect(meta).not_to include(key)
+  end
+
   it 'drains, lets what depends on it run on the empty node, and is then quiet' do
     stubborn = { Config: { command: '/bin/sh', args: ['-c', 'trap "" INT; sleep 600'] }, KillTimeout: 3_000_000_000 }
     allocation = nomad.run_job(job, node: 'n2', task: stubborn)

@@ -21,6 +21,9 @@ use crate::transport::http::Request;
 
 const RIGHT: &str = "node { policy = \"write\" }";
 
+/// The key of a node's metadata by which `tautline::nomad_maintenance` knows that it has to return the node to service.
+const IN_MAINTENANCE: &str = "unique.tautline.maintenance";
+
 /// A planned write.
 pub struct Write {
     pub node: Node,
@@ -54,7 +57,12 @@ pub struct Drain {
 
 impl Write {
     pub async fn apply(self, context: &Context<'_>) -> Result<()> {
-        let Self { node, scheduling, needs_another, meta } = self;
+        let Self { node, scheduling, needs_another, mut meta } = self;
+        // The node has been back in service since a plan failed on it, so that plan has no say in this withdrawal.
+        let is_withdrawal = scheduling.is_some() && node.is_eligible();
+        if is_withdrawal && node.is_reachable() && node.meta.contains_key(IN_MAINTENANCE) {
+            meta.entry(IN_MAINTENANCE.into()).or_default();
+        }
         if !meta.is_empty() {
             write_meta(context.client, &node.id, &meta).await?;
         }
