@@ -38,11 +38,11 @@ class Ceph < Lab
 
   private
 
-  # Adds someone else's images, until there are that many. The first purge after that reads each of them.
+  # Adds someone else's images, until there are that many.
   def fill(count)
     missing = names(count, 'other') - run('rbd', 'ls').output.split
     run('xargs', '-P', '4', '-n', '1', 'rbd', 'create', '--size=1M', input: file('others', missing.join("\n")))
-    compare("The first purge of 5 images, beside #{count}", { 'puppet' => -> { purge } }, rounds: 1)
+    once(:index) { compare("The pool's first purge, beside #{count}", { 'puppet' => -> { purge } }, rounds: 1) }
   end
 
   def purge
