@@ -54,6 +54,22 @@ RSpec.describe "a volume's way into Ceph" do
     expect(stored_key).to eq(key)
   end
 
+  it 'is not given up for monitors that lead to no Ceph' do
+    key = ceph.create_user(user, pool: pool)
+    %w[db inline].each { |it| ceph.rbd('create', '--size=1', "#{pool}/#{it}") }
+    template = { metadata: { labels: { app: name } }, spec: { containers: [{ name: 'app', image: 'app' }] } }
+    installed << "/apis/apps/v1/namespaces/default/deployments/#{name}"
+    cluster.create(File.dirname(installed.last), metadata: { name: name },
+                                                 spec: { selector: { matchLabels: { app: name } }, template: template })
+    both = lambda do |*monitors|
+      inline = volume("default/deployment/#{name}/data", monitors: monitors, image: 'inline', mount_path: '/data')
+      { type => volume(monitors: monitors, key: key, replace: true).merge(inline) }
+    end
+    expect(tautline_apply(both.call(ceph.monitor, '127.0.0.9:1'))).to exit_with(2)
+    expect(errors(both.call('127.0.0.9:1')).values).to match([/no target's Ceph has the monitors 127.0.0.9:1/] * 2)
+    expect(tautline_apply(both.call(ceph.monitor)).json.map { |it| it['outcome'] }).to eq(%w[replaced updated])
+  end
+
   it 'is tried for inline volumes and whole objects, and only at a configured cluster' do
     rbd = { monitors: [ceph.monitor], pool: pool, image: 'db' }
     pod = { containers: [{ name: 'app', image: 'app' }], volumes: [{ name: 'data', rbd: rbd }] }
@@ -71,8 +87,6 @@ RSpec.describe "a volume's way into Ceph" do
       expect(tautline_apply({ type => elsewhere })).to exit_with(2, "can't mount if its cluster is the Ceph of target")
       expect(stranger.accept_nonblock(exception: false)).to eq(:wait_readable)
     end
-    expect(tautline_apply({ type => volume("#{name}-3", monitors: ['y'], image: 'z', replace: true) }))
-      .to exit_with(4, "no target's Ceph has the monitors y", 'force')
     intercept("echo 'rbd: broken' >&2; exit 5")
     expect(tautline_apply({ type => volume("#{name}-4", image: 'a') })).to exit_with(4, "can't be asked", 'force')
   end

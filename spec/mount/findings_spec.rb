@@ -109,9 +109,14 @@ RSpec.describe 'what tautline check says of a mount' do
     found = run.json.map { |finding| [finding['subject'][%r{[^ /]+\z}], finding['code']] }
     expect(run).to exit_with(2)
     expect(found).to include(*faults.map { |name, (code, _)| [name, code] }, %w[small image-too-small])
+    expect(found).not_to include(%w[half-written image-missing])
 
     complaints = node.complaints(faults.keys.to_h { |name| [name, pod(name)] })
     expect(complaints).to match(faults.transform_values(&:last))
     expect(Integer(node.run(pod('small')).first)).to be <= 16
+
+    # Other examples check this Ceph too.
+    File.delete("#{home}/bin/rbd")
+    expect(tautline('rollback', "#{pool}/half-written@s")).to exit_with(0)
   end
 end

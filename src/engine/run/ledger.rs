@@ -103,9 +103,10 @@ impl Ledger for Place<'_> {
     }
 
     fn has_deferred_user(&self, key: &Key) -> bool {
+        let uses_it = |other: &Entry| other.relations.iter().any(|it| it.uses.contains(key));
         let catalog = &self.run.catalog;
         catalog.unidentified().next().is_some()
-            && catalog.needing(key).any(|(_, it)| it.partial && self.applies(it))
+            && catalog.needing(key).any(|(_, it)| it.partial && self.applies(it) && uses_it(it))
     }
 
     fn sharer(&self, key: &Key) -> Option<Attributes> {

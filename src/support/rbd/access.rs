@@ -35,7 +35,7 @@ pub enum Certainty {
 /// Refuses a volume that can't mount. Returns the doubts about the targets that don't answer.
 pub async fn prove<Client>(context: &Context<'_, Client>, mount: Mount) -> Result<Vec<Loss>> {
     check_form(&mount)?;
-    try_at_ceph(context, mount, false).await
+    try_at_ceph(context, mount, None).await
 }
 
 /// Refuses credentials that no Ceph would take.
@@ -49,20 +49,14 @@ pub fn check_form(mount: &Mount) -> Result<()> {
     Ok(())
 }
 
-/// Only configured targets are asked, never the monitors that the volume names.
-/// A volume that `leaves_monitors`, all of them, has to be known where it goes.
+/// `former` is the volume that this one succeeds.
 pub async fn try_at_ceph<Client>(
     context: &Context<'_, Client>,
     mount: Mount,
-    leaves_monitors: bool,
+    former: Option<Mount>,
 ) -> Result<Vec<Loss>> {
-    let subject = image_alias(mount.image.pool.as_deref().unwrap_or_default(), &mount.image.name);
-    let (question, mut answers) = (Arc::new(mount), Vec::new());
-    for supplier in context.ledger.suppliers(&subject)? {
-        let answer = context.ledger.consult(CEPH, &supplier.target, question.clone()).await;
-        let answer = answer.and_then(|it| it.downcast_ref().cloned().ok_or_else(misunderstood));
-        answers.push((supplier.target, answer));
-    }
+    let question = Arc::new(mount);
+    let answers = ask(context, &question).await?;
     let size = answers.iter().filter_map(|(_, answer)| match answer {
         Ok(Admission::Granted(size)) => *size,
         _ => None,
@@ -75,25 +69,54 @@ pub async fn try_at_ceph<Client>(
             "the {profile} offers {capacity}, but its image {image} has only {size}. To grow that, declare it, as manage_image does"
         ));
     }
-    let answered = answers.iter().filter_map(|(_, answer)| answer.as_ref().ok());
-    let answered = Vec::from_iter(answered.filter(|it| !matches!(it, Admission::Unasked(_))));
-    let is_unknown =
-        !answered.is_empty() && !answered.iter().any(|it| matches!(it, Admission::Granted(_)));
+    let strayed = match former.filter(|it| it.image.monitors != question.image.monitors) {
+        Some(former) => strayed(context, &question, former, &answers).await?,
+        None => None,
+    };
     let (mut losses, warnings) = weigh(answers)?;
-    losses.extend((leaves_monitors && is_unknown).then(|| {
-        let monitors = question.image.monitors.join(" ");
-        Loss::unseen(format!(
-            "no target's Ceph has the monitors {monitors}, so it may lose its image"
-        ))
-        .hint("Check their addresses")
-    }));
+    losses.extend(strayed);
     warnings.into_iter().for_each(|warning| context.warnings.add(warning));
     Ok(losses)
 }
 
+type Answers = Vec<(String, Result<Admission>)>;
+
+/// Only configured targets are asked, never the monitors that the volume names.
+async fn ask<Client>(context: &Context<'_, Client>, question: &Arc<Mount>) -> Result<Answers> {
+    let Mount { image, .. } = &**question;
+    let subject = image_alias(image.pool.as_deref().unwrap_or_default(), &image.name);
+    let mut answers = Vec::new();
+    for supplier in context.ledger.suppliers(&subject)? {
+        let answer = context.ledger.consult(CEPH, &supplier.target, question.clone()).await;
+        let answer = answer.and_then(|it| it.downcast_ref().cloned().ok_or_else(misunderstood));
+        answers.push((supplier.target, answer));
+    }
+    Ok(answers)
+}
+
+/// The doubt about new monitors that lead to no target's Ceph, for a volume that one of those has had.
+async fn strayed<Client>(
+    context: &Context<'_, Client>,
+    new: &Mount,
+    former: Mount,
+    answers: &Answers,
+) -> Result<Option<Loss>> {
+    let is_known = |answers: &Answers| {
+        answers.iter().any(|it| matches!(it.1, Ok(Admission::Granted(_) | Admission::Refused(..))))
+    };
+    if answers.iter().any(|it| matches!(it.1, Ok(Admission::Granted(_))))
+        || !is_known(&ask(context, &former.into()).await?)
+    {
+        return Ok(None);
+    }
+    let monitors = new.image.monitors.join(" ");
+    let clause = format!("no target's Ceph has the monitors {monitors}, so it may lose its image");
+    Ok(Some(Loss::unseen(clause).hint("Check their addresses")))
+}
+
 /// The losses and warnings that follow from each target's answer. A cluster that lets the volume in settles the
 /// matter, unless the volume names one that doesn't: a mirror has the same images, and may have the same keys.
-fn weigh(answers: Vec<(String, Result<Admission>)>) -> Result<(Vec<Loss>, Vec<String>)> {
+fn weigh(answers: Answers) -> Result<(Vec<Loss>, Vec<String>)> {
     let is_granted = answers.iter().any(|(_, it)| matches!(it, Ok(Admission::Granted(_))));
     let enough = if is_granted { Certainty::Sure } else { Certainty::Likely };
     let (mut losses, mut warnings) = (Vec::new(), Vec::new());

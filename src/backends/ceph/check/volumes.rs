@@ -83,7 +83,7 @@ pub fn removal_hint(hint: &str, volumes: &[&Volume<'_>]) -> String {
 pub fn missing(volume: &Volume<'_>, ceph: &Server) -> Finding {
     let (image, target) = (&volume.mount.image, &ceph.target);
     let message = format!("its image {image} is missing from the Ceph of target '{target}'");
-    let hint = "Look for it with `rbd trash ls` and in other pools, and bring it back. A new image would be blank";
+    let hint = "Look for it in other pools, or bring it back from the trash with restore => true. A new image would be blank";
     match volume.location {
         Location::Missing { is_sure: false, .. } => {
             let hint =

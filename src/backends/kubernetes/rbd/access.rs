@@ -40,8 +40,8 @@ pub async fn prove_successor(
         form => form?,
     }
     let is_in_tree = old.backing.csi.is_none() && new.backing.csi.is_none();
-    let leaves_monitors = is_in_tree && old.backing.image().shares_no_monitor_with(&mount.image);
-    access::try_at_ceph(context, mount, leaves_monitors).await
+    let former = is_in_tree.then(|| usage::mount_of(old, MountKey::Unknown, &[]));
+    access::try_at_ceph(context, mount, former).await
 }
 
 async fn mount(context: &Context<'_>, spec: &Spec, volume: &Volume) -> Result<Mount> {
@@ -60,9 +60,15 @@ async fn mount(context: &Context<'_>, spec: &Spec, volume: &Volume) -> Result<Mo
     Ok(usage::mount_of(&volume, key, &[]))
 }
 
-pub async fn prove_inline(context: &Context<'_>, inline: &Inline) -> Result<Vec<Loss>> {
-    let key = key_in(context, inline.secret()).await?;
-    access::prove(context, usage::inline_mount_of(inline, key, &[])).await
+pub async fn prove_inline(
+    context: &Context<'_>,
+    old: Option<&Inline>,
+    new: &Inline,
+) -> Result<Vec<Loss>> {
+    let mount = usage::inline_mount_of(new, key_in(context, new.secret()).await?, &[]);
+    access::check_form(&mount)?;
+    let former = old.map(|it| usage::inline_mount_of(it, MountKey::Unknown, &[]));
+    access::try_at_ceph(context, mount, former).await
 }
 
 async fn key_in(context: &Context<'_>, secret: Option<Reference>) -> Result<MountKey> {
@@ -94,7 +100,8 @@ pub async fn prove_object(
         (before.map(Inline::all_in).transpose()?.unwrap_or_default(), Vec::new());
     for inline in Inline::all_in(after)? {
         if !had.iter().any(|old| old.source.mounts_like(&inline.source)) {
-            let proof = prove_inline(context, &inline).await;
+            let old = had.iter().find(|old| old.address.to_string() == inline.address.to_string());
+            let proof = prove_inline(context, old, &inline).await;
             doubts
                 .extend(proof.map_err(|error| error.during(format!("volume {}", inline.address)))?);
         }

@@ -1,7 +1,7 @@
 //! Two runs that give one image volumes that clash, at the same moment. The server can't make a write depend on other
 //! objects, so each run looks again after its write, and takes that back if it finds a rival.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,9 @@ use super::inline::Inline;
 use super::read;
 use super::volume::Volume;
 use super::volume_index::{Doubts, Use, VolumeIndex};
-use crate::backends::kubernetes::api::{Collection, Context, Object, Place, VOLUMES, tree};
+use crate::backends::kubernetes::api::{
+    Collection, Context, FIELD_MANAGER, Object, Place, VOLUMES, tree,
+};
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::removal;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
@@ -118,10 +120,21 @@ pub async fn updated(context: &Context<'_>, old: &Object, sent: Result<Object>) 
     if error.kind == ErrorKind::Uncertain
         && let Ok(Some(now)) = context.client.reread(old).await
         && now.uid() == old.uid()
+        // Otherwise, taking the update back would take theirs too.
+        && others_writes(&now)?.is_subset(&others_writes(old)?)
     {
         confirm(context, Some(old), now).await?;
     }
     Err(error)
+}
+
+/// Who else has written more than an object's status, and when.
+fn others_writes(object: &Object) -> Result<HashSet<[String; 2]>> {
+    let whole = object.value()?;
+    let entries = tree::items(&whole["metadata"]["managedFields"]).iter();
+    let writes = entries.filter(|it| it["subresource"] != "status");
+    let writes = writes.map(|it| ["manager", "time"].map(|key| tree::text(&it[key])));
+    Ok(writes.filter(|[manager, _]| !manager.starts_with(FIELD_MANAGER)).collect())
 }
 
 /// Returns what a creation or an update has written, or takes it back.

@@ -42,7 +42,7 @@ pub async fn plan(
                     .claim_image(&Use::inline(address, new.source.image()), &mut reservations)
                     .await?;
             }
-            losses.extend(access::prove_inline(context, &new).await?);
+            losses.extend(access::prove_inline(context, None, &new).await?);
             edit(&new, spec, &mut Changes::default())?
         }
         Transition::Update(live) | Transition::Replace(live) => {
@@ -63,7 +63,7 @@ pub async fn plan(
             }
             if !live.source.mounts_like(&source) {
                 let new = Inline { source: source.clone(), ..live.clone() };
-                losses.extend(access::prove_inline(context, &new).await?);
+                losses.extend(access::prove_inline(context, Some(live), &new).await?);
             }
             projection = Some(Arc::new(source) as Projection);
             let mut edited = edit(live, spec, &mut changes)?;

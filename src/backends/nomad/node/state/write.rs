@@ -63,6 +63,12 @@ impl Write {
         if is_withdrawal && node.is_reachable() && node.meta.contains_key(IN_MAINTENANCE) {
             meta.entry(IN_MAINTENANCE.into()).or_default();
         }
+        // That key goes last, or a run that fails in between would leave the node out of service for good.
+        let is_return = matches!(
+            scheduling,
+            Some(Scheduling::Cancel { is_eligible: true } | Scheduling::Mark { is_eligible: true })
+        );
+        let last = Meta::from_iter(is_return.then(|| meta.remove_entry(IN_MAINTENANCE)).flatten());
         if !meta.is_empty() {
             write_meta(context.client, &node.id, &meta).await?;
         }
@@ -76,6 +82,9 @@ impl Write {
                 call.send(context.client, &node.id).await?;
                 if is_eligible {
                     set_note(context, &node, None).await;
+                }
+                if !last.is_empty() {
+                    write_meta(context.client, &node.id, &last).await?;
                 }
                 return Ok(());
             }
