@@ -209,7 +209,7 @@ RSpec.describe 'Ceph together with Kubernetes' do
       write_targets(apps: { kubernetes: { kubeconfig: cluster.file('kubeconfig') } })
       expect(tautline_apply(volume(target: 'apps'))).to exit_with(2)
       expect_refusal(images(ensure: 'absent'), "'#{name}' on target 'apps'")
-      expect_change(volume(target: 'apps', monitors: ['192.0.2.1'], replace: true))
+      expect_change(volume(target: 'apps', monitors: ['192.0.2.1'], replace: true, force: true))
       expect_change(volume(target: 'apps', monitors: ['192.0.2.1']).merge(images(ensure: 'absent')))
     end
 
