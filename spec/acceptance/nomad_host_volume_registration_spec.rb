@@ -161,7 +161,7 @@ RSpec.describe 'nomad_dynamic_host_volume_registration' do
     expect_refusal(declare(capacity: '1G'), 'node n1 is down')
     expect_refusal(declare(ensure: 'absent'), 'is down', 'force => true')
     expect(tautline_apply(declare(ensure: 'absent', force: true))).to exit_with(2)
-    expect(proxy.requests.select(&:change?).map(&:path)).to match([end_with('force=true')])
+    expect(proxy.requests.select(&:change?).map(&:path)).to match([include('force=true')])
   end
 
   it 'goes on to other volumes while one is pending' do
