@@ -18,6 +18,8 @@ RSpec.describe 'ordering and waiting for Kubernetes objects' do
       expect(puppet_apply(declared, '--noop').stdout.scan(/Kubernetes_\w+\[.*ensure: .*noop/).size).to eq(4)
       expect(puppet_apply(declared)).to exit_with(2)
       expect(live(:widgets)['spec']).to eq('size' => 3, 'note' => '3')
+      # The server may take a while to publish a new schema.
+      proxy_cluster { |request| [404, {}, ''] if request.path.start_with?('/openapi/') }
       expect(puppet_apply(declared)).to be_quiet
 
       gone = { ensure: 'absent' }

@@ -7,11 +7,16 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::backends::kubernetes::api::{Collection, Context, Object, error_of, tree, version_path};
-use crate::model::{Error, Result};
+use crate::backends::kubernetes::api::{
+    Collection, Context, KindName, Object, error_of, tree, version_path,
+};
+use crate::backends::kubernetes::cluster::discovery;
+use crate::model::{Error, Result, unless_denied};
 use crate::support::cache::{Age, CachedBy};
 use crate::support::input::{parse_boolean, parse_integer};
 use crate::transport::http::Request;
+
+const DEFINITIONS: &str = "CustomResourceDefinition.apiextensions.k8s.io";
 
 /// The schemas of one API version.
 #[derive(Default, Deserialize)]
@@ -63,20 +68,32 @@ enum Nested {
 /// The document that describes a collection. It is empty if the server shows none: values then go
 /// as they are written.
 pub async fn load(context: &Context<'_>, collection: &Collection) -> Result<Arc<Document>> {
-    if let Some(document) = from_definition(context, collection)? {
+    // The server publishes a definition's schema only after a delay, and under noop not at all.
+    let step = context.ledger.step(&collection.name().definition_key());
+    let written = step.as_ref().and_then(|step| step.effect.projection::<Object>());
+    if let Some(document) = from_definition(written, collection)? {
         return Ok(document.into());
     }
     let documents = context.memo.get::<CachedBy<String, Arc<Document>>>();
     let fetching = async { fetch(context, collection).await.map(Arc::new) };
-    documents.of(&*collection.api_version).get(Age::Any, fetching).await
+    let published = documents.of(&*collection.api_version).get(Age::Any, fetching).await?;
+    if published.of(collection).definition.is_some() || !collection.group().contains('.') {
+        return Ok(published);
+    }
+    let name = format!("{}.{}", collection.plural, collection.group());
+    let reading = async {
+        let definitions = discovery::require(context, &KindName::parse(DEFINITIONS)).await?;
+        let live = unless_denied(context.client.get(&definitions, (None, &name)).await)?.flatten();
+        Ok(from_definition(live.as_ref(), collection)?.unwrap_or_default().into())
+    };
+    documents.of(collection.path(None)).get(Age::Any, reading).await
 }
 
-/// The schema from a CustomResourceDefinition that this run has written. The server publishes it only after
-/// a delay, and under noop not at all.
-fn from_definition(context: &Context<'_>, collection: &Collection) -> Result<Option<Document>> {
-    let step = context.ledger.step(&collection.name().definition_key());
-    let written = step.as_ref().and_then(|step| step.effect.projection::<Object>());
-    let Some(definition) = written.map(Object::value).transpose()? else { return Ok(None) };
+fn from_definition(
+    definition: Option<&Object>,
+    collection: &Collection,
+) -> Result<Option<Document>> {
+    let Some(definition) = definition.map(Object::value).transpose()? else { return Ok(None) };
     let name = collection.api_version.rsplit('/').next().unwrap_or_default();
     let version = tree::items(&definition["spec"]["versions"]).iter().find(|it| it["name"] == name);
     let root =
