@@ -81,6 +81,10 @@ pub async fn try_at_ceph<Client>(
 
 type Answers = Vec<(String, Result<Admission>)>;
 
+fn is_granted(answers: &Answers) -> bool {
+    answers.iter().any(|(_, it)| matches!(it, Ok(Admission::Granted(_))))
+}
+
 /// Only configured targets are asked, never the monitors that the volume names.
 async fn ask<Client>(context: &Context<'_, Client>, question: &Arc<Mount>) -> Result<Answers> {
     let Mount { image, .. } = &**question;
@@ -104,9 +108,7 @@ async fn strayed<Client>(
     let is_known = |answers: &Answers| {
         answers.iter().any(|it| matches!(it.1, Ok(Admission::Granted(_) | Admission::Refused(..))))
     };
-    if answers.iter().any(|it| matches!(it.1, Ok(Admission::Granted(_))))
-        || !is_known(&ask(context, &former.into()).await?)
-    {
+    if is_granted(answers) || !is_known(&ask(context, &former.into()).await?) {
         return Ok(None);
     }
     let monitors = new.image.monitors.join(" ");
@@ -117,7 +119,7 @@ async fn strayed<Client>(
 /// The losses and warnings that follow from each target's answer. A cluster that lets the volume in settles the
 /// matter, unless the volume names one that doesn't: a mirror has the same images, and may have the same keys.
 fn weigh(answers: Answers) -> Result<(Vec<Loss>, Vec<String>)> {
-    let is_granted = answers.iter().any(|(_, it)| matches!(it, Ok(Admission::Granted(_))));
+    let is_granted = is_granted(&answers);
     let enough = if is_granted { Certainty::Sure } else { Certainty::Likely };
     let (mut losses, mut warnings) = (Vec::new(), Vec::new());
     for (target, answer) in answers {
