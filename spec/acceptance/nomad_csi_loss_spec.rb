@@ -51,6 +51,24 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
     expect(tautline_apply(declare(ensure: 'absent', force: true))).to exit_with(2)
   end
 
+  it 'destroys the disk that a new volume got from a deregistered one only with force' do
+    heir = ->(**more) { declare({ display_name: name, **more }, "#{name}-2") }
+    plant
+    expect([tautline_apply({ registration => removal[type] }), tautline_apply(heir.call)]).to all(exit_with(2))
+    expect_refusal(heir.call(ensure: 'absent'), 'data of an earlier volume')
+    expect(data("#{name}-2")).to eq('data')
+    # The name is clean once that disk is gone, and the end of a second registration orphans nothing.
+    steps = [heir.call(ensure: 'absent', force: true), declare, registering("#{name}-3"),
+             registering("#{name}-3", ensure: 'absent'), removal]
+    expect(steps.map { |resources| tautline_apply(resources) }).to all(exit_with(2))
+
+    plant
+    nomad.delete("volume/csi/#{name}")
+    expect(tautline_apply(declare(snapshot_id: 'none'))).to exit_with(4)
+    expect(tautline_apply(declare)).to exit_with(2)
+    expect_refusal(removal, 'data of an earlier volume')
+  end
+
   it "guards the secrets of someone else's volume, and adopts the declared ones quietly" do
     register(Secrets: { key: 'old' })
     expect_refusal(declare, 'would erase any secrets', '{} if it has none')

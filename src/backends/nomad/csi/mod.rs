@@ -9,6 +9,7 @@ mod guards;
 mod journal;
 mod live;
 mod mountable;
+mod orphans;
 mod plan;
 mod plugin;
 mod secrets;

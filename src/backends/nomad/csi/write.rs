@@ -6,7 +6,7 @@ use super::journal::{self, Journal};
 use super::live::Live;
 use super::volume::{self, Volume};
 use super::wanted::Wanted;
-use super::{api, guards, plugin, write_only};
+use super::{api, ceph, guards, orphans, plugin, write_only};
 use crate::backends::nomad::Client;
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::lock::Lock;
@@ -197,7 +197,7 @@ impl Work<'_> {
             if self.get(&old.id).await?.is_none_or(|now| now.modify_index != old.modify_index) {
                 return Err(Error::new(ErrorKind::Conflict, "it was changed meanwhile"));
             }
-            api::remove(context, wanted, how, old).await
+            self.take_away(old, Some(new)).await
         };
         if let Err(error) = removal.await {
             if matches!(error.kind, ErrorKind::Rejected | ErrorKind::Denied | ErrorKind::Conflict) {
@@ -224,9 +224,25 @@ impl Work<'_> {
             self.drop_trial(&journal).await?;
         }
         if let Some(old) = old {
-            api::remove(self.context, self.wanted, self.wanted.workflow, old).await?;
+            self.take_away(old, None).await?;
         }
         self.record.remove(self.context).await;
+        Ok(())
+    }
+
+    /// Destroys the declared volume, or deregisters it.
+    async fn take_away(&self, old: &Volume, successor: Option<&Volume>) -> Result<()> {
+        let Self { context, wanted, .. } = *self;
+        let is_destroyed = wanted.workflow == Workflow::Create;
+        let is_handed_on = successor.is_some_and(|new| new.external_id == old.external_id);
+        // No creation is ever answered with a static image.
+        if !is_destroyed && !is_handed_on && !ceph::is_static(&old.context) {
+            orphans::note(context, old).await?;
+        }
+        api::remove(context, wanted, wanted.workflow, old).await?;
+        if is_destroyed {
+            orphans::forget(context, old).await;
+        }
         Ok(())
     }
 

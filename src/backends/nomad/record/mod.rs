@@ -262,7 +262,15 @@ impl Record {
         let former = self.facts().or(replaced.map(|intent| &intent.facts));
         let holders = joined(context, &former.map(Facts::ownership).unwrap_or_default(), true);
         let sensitive = former.map(|it| it.sensitive.clone()).unwrap_or_default();
-        Facts { origin: Some(workflow), holders, sensitive, ..Facts::default() }
+        let may_be_inherited = (self.subject.kind, workflow) == (Kind::Csi, Workflow::Create)
+            && self.known.is_none()
+            && (self.has_vanished() || self.intends_heir());
+        Facts { origin: Some(workflow), may_be_inherited, holders, sensitive, ..Facts::default() }
+    }
+
+    /// Whether an earlier attempt has found the volume vanished. Its intent is then all that tells.
+    fn intends_heir(&self) -> bool {
+        self.stored.intent.as_ref().is_some_and(|it| it.facts.may_be_inherited)
     }
 
     /// The facts of a live volume once this catalog declares it, and the changes to report for saving them.
@@ -354,6 +362,7 @@ impl Record {
     /// Takes back the intent of a creation that has surely failed. A replacement's journal stays.
     pub async fn withdraw(&mut self, context: &Context<'_>) {
         if self.known.is_none()
+            && !self.intends_heir()
             && self.stored.intent.as_ref().is_some_and(|it| it.journal.is_none())
         {
             self.remove(context).await;

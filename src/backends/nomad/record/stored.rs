@@ -16,6 +16,9 @@ pub struct Facts {
     /// Whether Tautline created the storage, or only registered it. `None` if someone else did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Workflow>,
+    /// Whether it was created in place of a CSI volume that someone else removed, and perhaps only deregistered.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_be_inherited: bool,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub holders: BTreeSet<Holder>,
     /// What was last sent of each write-only attribute, by its name.
