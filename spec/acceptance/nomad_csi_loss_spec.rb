@@ -69,6 +69,21 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
     expect_refusal(removal, 'data of an earlier volume')
   end
 
+  # 0.0.0.0 leads to the proxy, which needs no token, but no client takes it for loopback.
+  it 'sends no secrets in clear text, unless it is told that the network is safe' do
+    proxy = proxy_nomad { |request| request.headers.store('x-nomad-token', nomad.token) && nil }
+    remote = { 'NOMAD_ADDR' => proxy.url.sub('127.0.0.1', '0.0.0.0'), 'NOMAD_TOKEN' => nil }
+    secret = declare(secrets: { key: 'marker' })
+    expect(tautline_apply(declare, env: remote)).to exit_with(2)
+    [secret, declare(mount_options: { mount_flags: ['password=marker'] }),
+     declare(ensure: 'absent', secrets: { key: 'marker' })].each do |resources|
+      expect(tautline_apply(resources, env: remote)).to exit_with(4, 'in clear text', 'allow_plain_http')
+    end
+    expect(proxy.requests.to_s).not_to include('marker')
+    expect(tautline_apply(secret, env: remote.merge('TAUTLINE_NOMAD_ALLOW_PLAIN_HTTP' => 'true'))).to exit_with(2)
+    expect(tautline_apply(secret, env: remote)).to exit_with(0)
+  end
+
   it "guards the secrets of someone else's volume, and adopts the declared ones quietly" do
     register(Secrets: { key: 'old' })
     expect_refusal(declare, 'would erase any secrets', '{} if it has none')

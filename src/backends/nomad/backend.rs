@@ -16,7 +16,7 @@ use crate::model::{
 };
 use crate::settings::{Limits, Target};
 use crate::support::rbd::CEPH;
-use crate::transport::http::{Endpoint, Request};
+use crate::transport::http::{Endpoint, Request, WebTransport};
 
 #[async_trait]
 impl Backend for Client {
@@ -30,6 +30,7 @@ impl Backend for Client {
         let (transport, address) = config::open(&config).map_err(|error| error.during(&origin))?;
         let concurrency = target.limits.concurrency.min(MAX_CONNECTIONS);
         Ok(Self {
+            confidential: config.guard(transport.clone(), WebTransport::confidential).map(drop),
             endpoint: Endpoint::new(address, transport, Limits { concurrency, ..target.limits }),
             origin,
             region: config.region.filter(|region| !region.is_empty()),

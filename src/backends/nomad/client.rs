@@ -19,6 +19,8 @@ pub const MAX_CONNECTIONS: usize = 32;
 /// One Nomad agent, and the region behind it.
 pub struct Client {
     pub(super) endpoint: Endpoint,
+    /// An error if no secrets may be sent to it.
+    pub(super) confidential: Result<()>,
     pub(super) origin: String,
     pub(super) region: Option<String>,
     /// The namespace that the settings name, if any.

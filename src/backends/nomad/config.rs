@@ -90,6 +90,21 @@ impl Config {
             .map_err(|_| Error::settings("the NOMAD_* variables can't be used"))
     }
 
+    /// Applies a `check` against clear text, unless the user has consented to that.
+    pub fn guard(
+        &self,
+        transport: WebTransport,
+        check: fn(WebTransport) -> Result<WebTransport>,
+    ) -> Result<WebTransport> {
+        if self.allow_plain_http {
+            return Ok(transport);
+        }
+        let consent = format!(
+            "If the network is encrypted or trusted, set allow_plain_http: true beside the address, or {ALLOW_PLAIN_HTTP}=true"
+        );
+        check(transport).map_err(|error| error.then(consent))
+    }
+
     fn files(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let Self { token_file, ca_file, ca_path, client_cert, client_key, .. } = self;
         [token_file, ca_file, ca_path, client_cert, client_key].into_iter().flatten()
@@ -119,13 +134,7 @@ pub fn open(config: &Config) -> Result<(WebTransport, String)> {
     }
     let transport = WebTransport::new(address, &tls(config)?, None)?.signed_with(credentials);
     let address = transport.base.clone();
-    if config.allow_plain_http {
-        return Ok((transport, address));
-    }
-    let consent = format!(
-        "If the network is encrypted or trusted, set allow_plain_http: true beside the address, or {ALLOW_PLAIN_HTTP}=true"
-    );
-    Ok((transport.confidential_if_signed().map_err(|error| error.then(consent))?, address))
+    Ok((config.guard(transport, WebTransport::confidential_if_signed)?, address))
 }
 
 fn credentials(config: &Config) -> Result<HeaderMap> {

@@ -126,11 +126,13 @@ impl ResourceType for CsiVolume {
             Transition::Create => plan::create(context, wanted).await?.into(),
             Transition::Update(live) => plan::update(context, wanted, live).await?,
             Transition::Replace(live) => plan::replace(context, wanted, live).await?.into(),
-            Transition::Delete(live) => {
-                return Ok(plan::delete(context, wanted, live).await?.into());
-            }
+            Transition::Delete(live) => plan::delete(context, wanted, live).await?.into(),
         };
-        let key = wanted.spec.secrets.as_ref().and_then(ceph::key);
+        if matches!(&verdict, Verdict::Write(plan) if plan.write.sends_credentials(wanted)) {
+            context.client.confidential.clone()?;
+        }
+        let secrets = wanted.spec.secrets.as_ref().filter(|_| wanted.ensure == Ensure::Present);
+        let key = secrets.and_then(ceph::key);
         if let Some((user, key)) =
             wanted.ceph_user().zip(key).filter(|_| wanted.spec.key_from.is_none())
         {

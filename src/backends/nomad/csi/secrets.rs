@@ -24,6 +24,12 @@ pub fn is_confidential(name: &str, value: &str) -> bool {
         || !(is_word || USERS.iter().any(|end| name.ends_with(end)))
 }
 
+/// Whether a mount flag has a setting such as `password=`.
+pub fn sets_credential(flag: &str) -> bool {
+    let mut settings = flag.split(',').filter_map(|option| option.split_once('='));
+    settings.any(|(name, _)| is_confidential(name, ""))
+}
+
 /// The confidential texts in the attribute `secrets`.
 pub fn in_secrets(secrets: &Value) -> Vec<String> {
     let entries = secrets.as_object().into_iter().flatten();
@@ -101,5 +107,7 @@ mod tests {
         assert_eq!(of("noatime"), [""; 0]);
         assert_eq!(of("vers=4.1"), ["vers=4.1"]);
         assert_eq!(of("user=nomad,password=1234"), ["1234", "user=nomad,password=1234"]);
+        let flags = ["noatime", "vers=4.1", "user=nomad,password=1234"];
+        assert_eq!(flags.map(sets_credential), [false, false, true]);
     }
 }

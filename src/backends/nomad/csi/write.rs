@@ -6,7 +6,7 @@ use super::journal::{self, Journal};
 use super::live::Live;
 use super::volume::{self, Volume};
 use super::wanted::Wanted;
-use super::{api, ceph, guards, orphans, plugin, write_only};
+use super::{api, ceph, guards, orphans, plugin, secrets, write_only};
 use crate::backends::nomad::Client;
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::lock::Lock;
@@ -81,6 +81,22 @@ impl Write {
         let (first, second) = (lock((&id).min(&name)), lock((&id).max(&name)));
         let work = Work { context, wanted, record: self.record };
         first.hold(context, |_| second.hold(context, |_| work.run(self.action))).await
+    }
+
+    /// Whether it may hand Nomad a secret, or a mount flag such as a password.
+    pub fn sends_credentials(&self, wanted: &Wanted) -> bool {
+        let (puts, destroys) = match &self.action {
+            Action::Create(_) | Action::Replace { .. } => (true, false),
+            // Without a volume to send, it may still clear away a trial.
+            Action::Update { new, .. } => (new.is_some(), self.record.is_unfinished()),
+            Action::Remove(old) => {
+                let has_trial = old.is_none() || self.record.is_unfinished();
+                (false, has_trial || wanted.workflow == Workflow::Create)
+            }
+        };
+        let has_secrets = wanted.spec.secrets.as_ref().is_some_and(|it| !it.is_empty());
+        (has_secrets && (puts || destroys))
+            || (puts && wanted.exposed_flags().into_iter().any(secrets::sets_credential))
     }
 
     /// Why a plugin that this write needs isn't ready. Deregistering needs none.

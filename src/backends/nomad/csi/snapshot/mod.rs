@@ -88,6 +88,9 @@ impl<'a> Snapshots<'a> {
         let secrets = secrets::exposed(selection.secrets);
         let confidential = secrets.iter().filter(|(name, it)| secrets::is_confidential(name, it));
         context.warnings.conceal(confidential.map(|(_, it)| it.to_string()).collect());
+        if !secrets.is_empty() {
+            client.confidential.clone()?;
+        }
         let (namespace, id) =
             namespace::split(selection.volume.unwrap_or_default(), selection.namespace)?;
         let namespace = namespace::or_default(client, namespace.as_deref()).to_owned();
