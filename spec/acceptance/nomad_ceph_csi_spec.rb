@@ -39,7 +39,7 @@ RSpec.describe "CSI volumes under a plugin with ceph-csi's habits" do
 
     taken = snapshots('create', name: name)
     expect(taken).to include('changed' => true, 'snapshot' => include('external_volume_id' => live['ExternalID']))
-    expect(snapshots('create', name: name)).to eq(taken.merge('changed' => false))
+    expect(snapshots('create', name: name)).to match(taken.merge('changed' => false, 'warnings' => [/no snapshot/]))
     expect(snapshots('list')['snapshots']).to eq([taken['snapshot']])
     id = taken.dig('snapshot', 'id')
     expect(tautline_apply(declare({ snapshot_id: id }, "#{name}-3"))).to exit_with(2)

@@ -29,9 +29,11 @@ RSpec.describe 'the task tautline::nomad_snapshot' do
     taken = snapshot
     expect(taken).to include('changed' => true, 'snapshot' => include('external_volume_id' => name, 'ready' => true))
     File.write(nomad.disk(name), 'Friday', 0)
-    expect(snapshot).to eq(taken.merge('changed' => false))
-
+    expect(snapshot).to match(taken.merge('changed' => false, 'warnings' => [/no snapshot was taken/]))
     id = taken.dig('snapshot', 'id')
+    FileUtils.touch(nomad.disk("snapshots/#{id}/#{name}"), mtime: Time.now - 3600)
+    expect(snapshot).to error('refused', "no snapshot was taken: the name '#{name}-nightly' is that of #{id}")
+
     restored = manifest(declare({ snapshot_id: id, capacity_min: '1MiB' }, "#{name}-restored"))
     expect(puppet_apply(restored)).to exit_with(2)
     expect(File.read(nomad.disk("#{name}-restored"), 6)).to eq('Monday')

@@ -25,7 +25,7 @@ pub struct NomadSnapshot {
     /// The volume, as `ID` or `NAMESPACE/ID`. `create` needs it. The others then keep to its snapshots.
     #[schemars(length(min = 1))]
     volume: Option<String>,
-    /// For `create`: the snapshot's name. Repeating a name gives the snapshot that it made before.
+    /// For `create`: the snapshot's name. A used one is an error, except in a retry within `timeout` and ten minutes.
     #[schemars(length(min = 1))]
     name: Option<String>,
     /// For `delete`: the `id` that `create` or `list` returned.

@@ -23,6 +23,11 @@ use crate::transport::http::{Reply, Request};
 
 const PATH: &str = "/v1/volumes/snapshot";
 
+/// How many seconds after a call has timed out another with its name still counts as a retry.
+const RETRY_WINDOW: u64 = 600;
+/// How many seconds the storage system's clock may be behind ours.
+const CLOCK_SKEW: u64 = 60;
+
 /// A snapshot as its plugin reports it.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Snapshot {
@@ -40,9 +45,26 @@ pub struct Snapshot {
     ready: bool,
 }
 
+impl Snapshot {
+    /// How many seconds before `moment` it was taken. 0 if the plugin doesn't say.
+    fn age(&self, moment: Timestamp) -> u64 {
+        let seconds = time(self.created).map_or(0, |it| moment.duration_since(it).as_secs());
+        seconds.try_into().unwrap_or(0)
+    }
+
+    /// For a snapshot that a creation has found, and not taken.
+    fn found_again(&self, name: &str) -> String {
+        let when = time(self.created).map_or("earlier".into(), |it| format!("at {it}"));
+        format!("no snapshot was taken: the name '{name}' is that of {}, taken {when}", self.id)
+    }
+}
+
+fn time(seconds: i64) -> Option<Timestamp> {
+    Timestamp::from_second(seconds).ok().filter(|_| seconds > 0)
+}
+
 fn as_time<S: Serializer>(seconds: &i64, writer: S) -> std::result::Result<S::Ok, S::Error> {
-    let time = Timestamp::from_second(*seconds).ok().filter(|_| *seconds > 0);
-    time.map(|time| time.to_string()).serialize(writer)
+    time(*seconds).map(|time| time.to_string()).serialize(writer)
 }
 
 #[derive(Deserialize)]
@@ -135,7 +157,7 @@ impl<'a> Snapshots<'a> {
     }
 
     /// Takes a snapshot, and waits until it is ready. If the name was used before, the plugin returns
-    /// the snapshot that it made then.
+    /// the snapshot that it made then. That is an error, unless it is so recent that this may be a retry.
     pub async fn create(&self, name: &str, parameters: &Map) -> Result<Done> {
         let volume =
             self.volume.as_ref().ok_or_else(|| Error::at("volume", "is needed for this action"))?;
@@ -166,16 +188,26 @@ impl<'a> Snapshots<'a> {
             "Secrets": self.secrets,
             "Parameters": parameters,
         }]});
+        let asked_at = Timestamp::now();
         let mut snapshot = self.take(volume, &body).await?;
         let id = snapshot.id.clone();
         if !self.is_selected(&snapshot) {
             let problem = format!("the name '{name}' is that of another volume's snapshot, {id}");
             return Err(Error::refused(problem).hint("Choose another"));
         }
-        let changed = match before {
-            Some(all) => all.iter().all(|other| other.id != id),
-            None => self.note(&snapshot, name).await,
+        let is_new = before.map(|all| all.iter().all(|other| other.id != id));
+        let age = snapshot.age(asked_at);
+        if is_new != Some(true) && age > self.context.timeout.as_secs().saturating_add(RETRY_WINDOW)
+        {
+            return Err(Error::refused(snapshot.found_again(name)).hint("Choose another name"));
+        }
+        let changed = match is_new {
+            Some(is_new) => is_new,
+            None => self.note(&snapshot, name).await && age <= CLOCK_SKEW,
         };
+        if !changed {
+            self.context.warnings.add(snapshot.found_again(name));
+        }
         if !snapshot.ready && !self.context.timeout.is_zero() {
             // In CSI, a caller polls a snapshot by repeating the request that creates it.
             let look = || async {
@@ -205,7 +237,7 @@ impl<'a> Snapshots<'a> {
     }
 
     async fn take(&self, volume: &Volume, body: &Value) -> Result<Snapshot> {
-        let hint = "Run it again with the same name, which makes no second snapshot";
+        let hint = "Run it again now with the same name, which makes no second snapshot";
         let reply = match self.write(self.request(Method::PUT).json(body)).await {
             Err(error) if error.kind == ErrorKind::Uncertain => return Err(error.hint(hint)),
             reply => reply?,
