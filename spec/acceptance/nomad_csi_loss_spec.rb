@@ -273,6 +273,17 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
       end
     end
 
+    it 'register no reader beside a writer of one image' do
+      nomad.create_namespace('elsewhere')
+      context = { clusterID: 'main', pool: 'nomad', staticVolume: 'true' }
+      reading = [{ access_mode: 'multi-node-reader-only', attachment_mode: 'block-device' }]
+      FileUtils.touch(nomad.disk(name))
+      runs = race(registering("#{name}-a", context: context),
+                  registering("elsewhere/#{name}-b", context: context, capabilities: reading))
+      expect(runs).to contain_exactly(exit_with(2), exit_with(4, 'clone_of'))
+      expect(on_disk).to eq(1)
+    end
+
     it 'replace a volume once' do
       plant
       replaced = declare(parameters: { seconds: '0.2' }, replace: true, force: true)

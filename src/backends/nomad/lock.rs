@@ -28,6 +28,9 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(45);
 /// A plan that has waited this long for its lock is made again.
 const STALE_AFTER: Duration = Duration::from_secs(2);
 
+/// For what belongs to no namespace. All runs must meet in one, whatever their targets say, and this one always exists.
+pub const SHARED_NAMESPACE: &str = "default";
+
 /// A named lock in one namespace. It keeps out other runs only: the resources of one run share it, as
 /// [leases](crate::model::Lease) keep those apart.
 pub struct Lock {

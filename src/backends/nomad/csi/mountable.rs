@@ -9,6 +9,7 @@ use super::{ceph, usage};
 use crate::backends::nomad::capability::Capability;
 use crate::backends::nomad::client::Context;
 use crate::model::{Effect, Error, Inquiry, Lease, Loss, Result};
+use crate::support::cache::Age;
 use crate::support::rbd::{
     self, CLONE_HINT, Image, MountKey, Role, access, features, filesystem, handle,
 };
@@ -81,13 +82,25 @@ pub async fn check(
     if old.is_none_or(|old| mapping(old) != mapping(new)) {
         check_features(new)?;
     }
-    let Some((image, cluster)) = place(new) else { return Ok(None) };
-    if old.is_some_and(|old| place(old) == place(new) && role(old) == role(new)) {
-        return Ok(None);
-    }
+    check_sharing(context, old, new, usage::for_destruction(context)).await
+}
+
+/// The image on which a write gives a volume a new role.
+pub fn gained<'a>(old: Option<&Volume>, new: &'a Volume) -> Option<(Image, Option<&'a String>)> {
+    place(new).filter(|_| old.is_none_or(|old| place(old) != place(new) || role(old) != role(new)))
+}
+
+/// Refuses a reader beside a writer, and the reverse, by a list of that `age`.
+pub async fn check_sharing(
+    context: &Context<'_>,
+    old: Option<&Volume>,
+    new: &Volume,
+    age: Age,
+) -> Result<Option<Lease>> {
+    let Some((image, cluster)) = gained(old, new) else { return Ok(None) };
     let (own, subject) = (role(new), rbd::lease_key(&image.name));
     let inquiry = Inquiry { subject: Some(&subject), is_for_destruction: true };
-    for Live { title, volume: other, .. } in usage::candidates(context, inquiry).await?.items {
+    for Live { title, volume: other, .. } in usage::candidates(context, inquiry, age).await?.items {
         let is_same =
             place(&other).is_some_and(|(it, id)| id == cluster && it.is_namesake_of(&image));
         let is_itself = (&other.namespace, &other.id) == (&new.namespace, &new.id);

@@ -5,6 +5,7 @@ use itertools::Itertools;
 
 use super::volume::Volume;
 use crate::backends::nomad::client::Context;
+use crate::backends::nomad::lock::SHARED_NAMESPACE;
 use crate::backends::nomad::variables::{self, Variable};
 use crate::backends::nomad::wire::Map;
 use crate::model::{Result, unless_denied};
@@ -13,7 +14,7 @@ use crate::transport::Tally;
 /// Where a note may be, best first. Storage has no namespace, and a note keeps any but the default one from being
 /// deleted. But a token may have rights only in its own.
 fn places(volume: &Volume) -> Vec<&str> {
-    ["default", &volume.namespace].into_iter().dedup().collect()
+    [SHARED_NAMESPACE, &volume.namespace].into_iter().dedup().collect()
 }
 
 fn path(volume: &Volume) -> String {

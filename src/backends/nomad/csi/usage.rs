@@ -27,7 +27,8 @@ struct Listed {
 /// The volumes of ceph-csi that may need the subject, as a real run would find them by now.
 pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Usage>> {
     if inquiry.subject.is_some() {
-        let Listing { items, gaps } = candidates(context, inquiry).await?;
+        let age = if inquiry.is_for_destruction { for_destruction(context) } else { Age::Any };
+        let Listing { items, gaps } = candidates(context, inquiry, age).await?;
         let items =
             items.iter().filter_map(|live| usage(context, inquiry, live, Vec::new())).collect();
         return Ok(Listing { items, gaps });
@@ -58,14 +59,21 @@ pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing
 
 /// Every CSI volume, of any plugin. They are read once for a connection.
 pub async fn survey(context: &Context<'_>) -> Result<Arc<Listing<Live>>> {
-    let read = async { candidates(context, Inquiry::default()).await.map(Arc::new) };
+    let read = async { candidates(context, Inquiry::default(), Age::Any).await.map(Arc::new) };
     context.memo.get::<Cached<Arc<Listing<Live>>>>().get(Age::Any, read).await
 }
 
+/// How old a guard's list may be.
+pub fn for_destruction(context: &Context<'_>) -> Age {
+    if context.noop { Age::Any } else { Age::Wave(context.ledger.wave()) }
+}
+
 /// The volumes that may need the subject.
-pub async fn candidates(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing<Live>> {
-    let is_fresh = inquiry.is_for_destruction && !context.noop;
-    let age = if is_fresh { Age::Wave(context.ledger.wave()) } else { Age::Any };
+pub async fn candidates(
+    context: &Context<'_>,
+    inquiry: Inquiry<'_>,
+    age: Age,
+) -> Result<Listing<Live>> {
     let listed = context.memo.get::<Cached<Listed>>().get(age, list(context)).await?;
     if !listed.is_whole {
         context.warnings.add(

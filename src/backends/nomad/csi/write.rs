@@ -1,18 +1,22 @@
 //! Carries out a plan: under a lock, and in step with the volume's record.
 
+use std::time::Instant;
+
+use futures::FutureExt;
 use serde_json::json;
 
 use super::journal::{self, Journal};
 use super::live::Live;
 use super::volume::{self, Volume};
 use super::wanted::Wanted;
-use super::{api, ceph, guards, orphans, plugin, secrets, write_only};
+use super::{api, ceph, guards, mountable, orphans, plugin, secrets, write_only};
 use crate::backends::nomad::Client;
 use crate::backends::nomad::client::Context;
-use crate::backends::nomad::lock::Lock;
+use crate::backends::nomad::lock::{Lock, SHARED_NAMESPACE};
 use crate::backends::nomad::record::{Facts, Record};
 use crate::backends::nomad::workflow::Workflow;
 use crate::model::{Error, ErrorKind, Result};
+use crate::support::cache::Age;
 use crate::support::wait::{self, Progress};
 
 /// A planned write.
@@ -50,6 +54,14 @@ impl Action {
         }
     }
 
+    /// The volume that it sends.
+    fn sent(&self) -> Option<&Volume> {
+        match self {
+            Self::Update { new, .. } => new.as_ref(),
+            _ => self.made(),
+        }
+    }
+
     /// The volume that it makes.
     fn made(&self) -> Option<&Volume> {
         match self {
@@ -77,10 +89,19 @@ impl Write {
         let id = wanted.id.clone();
         let named = self.action.made().filter(|_| wanted.workflow == Workflow::Create);
         let name = named.map_or(&id, |new| &new.name).clone();
-        let lock = |text| Lock::new(wanted.namespace(context.client), format!("CSI volume {text}"));
-        let (first, second) = (lock((&id).min(&name)), lock((&id).max(&name)));
-        let work = Work { context, wanted, record: self.record };
-        first.hold(context, |_| second.hold(context, |_| work.run(self.action))).await
+        let namespace = wanted.namespace(context.client);
+        let lock = |text| Lock::new(namespace, format!("CSI volume {text}"));
+        let mut locks = vec![lock((&id).min(&name)), lock((&id).max(&name))];
+        let gained = self.action.sent().and_then(|new| mountable::gained(self.action.old(), new));
+        if let Some((image, _)) = gained {
+            // A token may have the right to locks only in its own namespace.
+            locks.extend(
+                [SHARED_NAMESPACE, namespace]
+                    .map(|it| Lock::new(it, format!("RBD image {}", image.name))),
+            );
+        }
+        let work = Work { context, wanted, record: self.record }.run(self.action).boxed();
+        locks.iter().rfold(work, |work, lock| lock.hold(context, |_| work).boxed()).await
     }
 
     /// Whether it may hand Nomad a secret, or a mount flag such as a password.
@@ -142,6 +163,10 @@ impl Work<'_> {
         }
         if let Some(new) = action.made().filter(|_| self.wanted.workflow == Workflow::Create) {
             guards::name_lease(self.context, new).await?;
+        }
+        if let Some(new) = action.sent() {
+            mountable::check_sharing(self.context, action.old(), new, Age::Since(Instant::now()))
+                .await?;
         }
         match action {
             // Writing the intent tells.

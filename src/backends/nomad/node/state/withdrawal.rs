@@ -4,14 +4,11 @@ use super::history::NOTE;
 use super::live::Live;
 use super::write::{Drain, Scheduling, write_meta};
 use crate::backends::nomad::client::Context;
-use crate::backends::nomad::lock::Lock;
+use crate::backends::nomad::lock::{Lock, SHARED_NAMESPACE};
 use crate::backends::nomad::node::lookup::{self, Node};
 use crate::model::{Error, ErrorKind, Result};
 use crate::support::wait::{self, Progress};
 use crate::transport::Tally;
-
-/// Pools have no namespace. All runs must meet in one, whatever their targets say, and this one always exists.
-const LOCK_NAMESPACE: &str = "default";
 
 /// Makes a node ineligible, and drains it if `drain` says so.
 pub struct Withdrawal {
@@ -24,7 +21,8 @@ pub struct Withdrawal {
 
 impl Withdrawal {
     pub async fn apply(&self, context: &Context<'_>) -> Result<()> {
-        let lock = Lock::new(LOCK_NAMESPACE, format!("the nodes of pool {}", self.node.node_pool));
+        let lock =
+            Lock::new(SHARED_NAMESPACE, format!("the nodes of pool {}", self.node.node_pool));
         // Even the lock's holder looks again after its write, as another run's token may get no lock.
         lock.hold(context, |_| self.withdraw(context)).await
     }
