@@ -39,8 +39,8 @@ plan tautline::nomad_maintenance (
     fail_plan("Give one target as via, not ${get_targets($via).length}", 'tautline/invalid')
   }
   $type = 'nomad_node_state'
-  # A key of the node's metadata, for as long as this plan keeps it out of service.
-  $mark = 'unique.tautline.maintenance'
+  # By this a later run knows a node that this plan has left out of service.
+  $reason = 'tautline::nomad_maintenance'
   $boot_id = 'cat /proc/sys/kernel/random/boot_id'
   $patience = { 'limit' => $ready_timeout / 2 + 1, 'interval' => 2 }
   tautline::probe($via.lest || { $targets })
@@ -71,7 +71,7 @@ plan tautline::nomad_maintenance (
       'ignore_system_jobs' => $ignore_system_jobs,
       'timeout'            => $timeout,
       'force'              => $force,
-      'meta'               => if $stop['eligible'] and $stop['status'] == 'ready' and !$preview { ({ $mark => String(Timestamp()) }) },
+      'reason'             => $reason,
     }
     $outcome = catch_errors() || {
       $report = run_task('tautline::apply', $door, "drain ${host.name}",
@@ -104,8 +104,8 @@ plan tautline::nomad_maintenance (
         # Only a node that is up shows its metadata, which it may not have been at the start.
         $returns = $stop['eligible'] or run_task('tautline::get', $door,
           'type' => $type, 'names' => [$id], 'target' => $tautline_target,
-        ).first['resources'][0].dig('meta', $mark) =~ String
-        $undrain = { 'drain' => false, 'eligible' => $returns, 'meta' => { $mark => undef } }
+        ).first['resources'][0]['withdrawn_for'] == $reason
+        $undrain = { 'drain' => false, 'eligible' => $returns }
         run_task('tautline::apply', $door, "undrain ${host.name}",
           'resources' => { $type => { $id => $undrain } }, 'target' => $tautline_target,
         )

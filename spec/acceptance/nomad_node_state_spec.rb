@@ -35,12 +35,16 @@ RSpec.describe 'nomad_node_state' do
     nomad.run_job(job, node: 'n2', job: { Type: 'batch' })
   end
 
-  it "drops a failed maintenance plan's mark when the node is next taken out of service" do
-    key = 'unique.tautline.maintenance'
-    expect(tautline_apply(state(meta: { key => 'noon' }))).to exit_with(2)
-    Lab.await('the servers to see the mark') { node['Meta'][key] }
-    expect(tautline_apply(state(eligible: false))).to exit_with(2)
-    expect(meta).not_to include(key)
+  it 'shows its reason for as long as the node is out of service for it, so that a failed maintenance can end' do
+    reason = -> { tautline('get', 'nomad_node_state', 'local', '--output', 'json').json.first['withdrawn_for'] }
+    routes = ->(&run) { writes(&run).grep_v(%r{/var/}).map { |write| File.basename(write)[/\w+/] } }
+    withdrawal = state(drain: true, reason: 'new kernel')
+    expect(routes.call { tautline_apply(withdrawal) }).to eq(%w[metadata eligibility drain])
+    expect(reason.call).to eq('new kernel')
+    %w[eligible ineligible].each { |eligibility| mark('n2', eligibility) }
+    expect(tautline_apply(withdrawal)).to exit_with(2)
+    expect(reason.call).to be_nil
+    expect(routes.call { tautline_apply(state(eligible: true, force: true)) }).to eq(%w[eligibility metadata])
   end
 
   it 'drains, lets what depends on it run on the empty node, and is then quiet' do

@@ -53,6 +53,11 @@ Puppet::ResourceApi.register_type(
       desc: 'Whether a new drain leaves system jobs running. By default it does on a node with a CSI plugin, which other allocations need in order to unmount. Only with `false` is a node drained again to stop them.',
       behaviour: :parameter,
     },
+    reason: {
+      type: 'Optional[String[1]]',
+      desc: 'Why the node is taken out of service. It is noted only when this resource does that, and `withdrawn_for` shows it.',
+      behaviour: :parameter,
+    },
     meta: {
       type: 'Optional[Hash[String, Variant[String, Undef]]]',
       desc: "Keys of the node's metadata. Others stay as they are, and `undef` removes one.",
@@ -95,6 +100,11 @@ Puppet::ResourceApi.register_type(
     status: {
       type: 'Optional[String]',
       desc: '`initializing`, `ready`, `down` or `disconnected`.',
+      behaviour: :read_only,
+    },
+    withdrawn_for: {
+      type: 'Optional[String]',
+      desc: 'The `reason` with which Tautline took it out of service, until it returns or someone else takes it out.',
       behaviour: :read_only,
     },
   },

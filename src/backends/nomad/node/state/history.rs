@@ -1,6 +1,7 @@
 //! Who took a node out of service. A drain carries Tautline's mark itself. Ineligibility can't, so a key of
 //! the node's metadata notes the moment before it, and the node's events tell what has happened since.
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -83,14 +84,20 @@ impl History {
             && !since.any(Event::is_eligibility)
     }
 
-    /// The value of the [`NOTE`] for this moment: the node's index, and when its last drain began.
-    pub fn note(&self) -> String {
-        format!("{} {}", self.modify_index, self.drain_began())
+    /// The value of the [`NOTE`] for this moment: the node's index, when its last drain began, and any reason.
+    pub fn note(&self, reason: Option<&str>) -> String {
+        let reason = reason.map(|it| format!(" {it}")).unwrap_or_default();
+        format!("{} {}{reason}", self.modify_index, self.drain_began())
+    }
+
+    /// The reason in an ineligible node's [`NOTE`], unless that is of an earlier withdrawal.
+    pub fn reason<'a>(&self, note: &'a str) -> Option<&'a str> {
+        note.splitn(3, ' ').nth(2).filter(|_| self.own(Some(note)).ineligibility)
     }
 
     /// For a node that is ineligible, and has that [`NOTE`].
     pub fn own(&self, note: Option<&str>) -> Own {
-        let note = note.and_then(|note| note.split_once(' '));
+        let note = note.and_then(|note| note.split(' ').next_tuple());
         let note = note.and_then(|(index, began)| Some((index.parse::<u64>().ok()?, began)));
         let moves = || self.events.iter().filter(|it| it.is_drain() || it.is_eligibility());
         let since_note = || moves().filter(|it| note.is_some_and(|(at, _)| it.create_index > at));
@@ -159,8 +166,17 @@ mod tests {
             ("xx", theirs(), Some("0 noon"), true),
             ("xx", theirs(), Some("0 dawn"), false),
         ] {
-            let own = history(events, meta.clone()).own(note);
-            assert_eq!(own.ineligibility, expected, "{events} {meta} {note:?}");
+            let history = history(events, meta.clone());
+            assert_eq!(history.own(note).ineligibility, expected, "{events} {meta} {note:?}");
+            if let Some(note) = note.filter(|it| it.contains(' ')) {
+                let (with_reason, reason) =
+                    (format!("{note} new kernel"), expected.then_some("new kernel"));
+                assert_eq!(
+                    [history.reason(note), history.reason(&with_reason)],
+                    [None, reason],
+                    "{events} {note}"
+                );
+            }
         }
     }
 }

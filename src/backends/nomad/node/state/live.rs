@@ -108,6 +108,11 @@ impl Live {
         self.history.own(meta.get(NOTE).map(String::as_str))
     }
 
+    pub fn withdrawn_for(&self) -> Option<&str> {
+        let meta = self.meta.as_ref().map_or(&self.node.meta, |fresh| &fresh.meta);
+        self.history.reason(meta.get(NOTE).filter(|_| !self.node.is_eligible())?)
+    }
+
     pub fn is_draining(&self) -> bool {
         self.history.is_draining()
     }

@@ -52,6 +52,9 @@ struct Outputs {
     node_pool: String,
     /// `initializing`, `ready`, `down` or `disconnected`.
     status: String,
+    /// The `reason` with which Tautline took it out of service, until it returns or someone else takes it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    withdrawn_for: Option<String>,
 }
 
 #[async_trait]
@@ -67,7 +70,7 @@ impl ResourceType for NodeState {
     fn descriptor(&self) -> Descriptor {
         Descriptor::new::<Spec>(TITLE, TIMEOUT)
             .outputs::<Outputs>()
-            .parameters(&["node_id", "drain_deadline", "ignore_system_jobs"])
+            .parameters(&["node_id", "drain_deadline", "ignore_system_jobs", "reason"])
             .free_text(&["meta"])
             .columns(&["node_pool", "status", "eligible", "drain"])
             .example(EXAMPLE)
@@ -119,7 +122,12 @@ impl ResourceType for NodeState {
         let spec =
             json!({ "eligible": live.node.is_eligible(), "drain": drain, "meta": if_set(&meta) });
         let Node { id, name, node_pool, status, .. } = live.node.clone();
-        Export::with_outputs(&live.title, spec, Outputs { id, node_name: name, node_pool, status })
+        let withdrawn_for = live.withdrawn_for().map(Into::into);
+        Export::with_outputs(
+            &live.title,
+            spec,
+            Outputs { id, node_name: name, node_pool, status, withdrawn_for },
+        )
     }
 
     async fn plan(

@@ -97,7 +97,8 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     if wanted.drain == Some(true) {
         warn_of_unseen_work(context, node, &now).await?;
     }
-    let write = Write { node: node.clone(), scheduling, needs_another: false, meta };
+    let reason = wanted.reason.clone();
+    let write = Write { node: node.clone(), scheduling, needs_another: false, reason, meta };
     let mut plan = Plan::new(write, scheduling.and_then(|it| now.overruled(it)));
     if let Some(after) = scheduling.map(|scheduling| now.clone().after(scheduling)) {
         if !after.is_eligible {

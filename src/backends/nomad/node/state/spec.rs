@@ -41,6 +41,9 @@ pub struct Spec {
     /// Whether a new drain leaves system jobs running. By default it does on a node with a CSI plugin, which
     /// other allocations need in order to unmount. Only with `false` is a node drained again to stop them.
     ignore_system_jobs: Option<bool>,
+    /// Why the node is taken out of service. It is noted only when this resource does that, and `withdrawn_for` shows it.
+    #[schemars(length(min = 1))]
+    reason: Option<String>,
     /// Keys of the node's metadata. Others stay as they are, and `undef` removes one.
     #[serde(default)]
     #[schemars(schema_with = "meta_schema")]
@@ -71,12 +74,14 @@ pub struct Wanted {
     /// `None` lets a drain take as long as it needs.
     pub deadline: Option<Duration>,
     pub ignore_system_jobs: Option<bool>,
+    pub reason: Option<String>,
     pub meta: Meta,
 }
 
 impl Spec {
     pub fn resolve(self, title: &str) -> Result<Wanted> {
-        let Self { node_id, eligible, drain, drain_deadline, ignore_system_jobs, meta } = self;
+        let Self { node_id, eligible, drain, drain_deadline, ignore_system_jobs, reason, meta } =
+            self;
         if (drain, eligible) == (Some(true), Some(true)) {
             return Err(Error::at("eligible", "can't be true beside drain => true")
                 .hint("A drain makes the node ineligible"));
@@ -97,6 +102,7 @@ impl Spec {
             drain,
             deadline: drain_deadline.map_or(Ok(Some(DEFAULT_DEADLINE)), Deadline::parse)?,
             ignore_system_jobs,
+            reason,
             meta,
         })
     }

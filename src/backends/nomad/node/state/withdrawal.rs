@@ -17,6 +17,7 @@ pub struct Withdrawal {
     pub drain: Option<Drain>,
     /// Whether the plan was judged on the grounds that another node of the pool takes work.
     pub needs_another: bool,
+    pub reason: Option<String>,
 }
 
 impl Withdrawal {
@@ -40,7 +41,8 @@ impl Withdrawal {
         }
 
         // Unlike a drain, this moves nothing, and so can be taken back.
-        let is_noted = set_note(context, &now.node, Some(now.history.note())).await;
+        let is_noted =
+            set_note(context, &now.node, Some(now.history.note(self.reason.as_deref()))).await;
         self.mark(context, false).await?;
         let rest = async {
             self.check_pool(context).await?;

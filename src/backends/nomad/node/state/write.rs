@@ -21,15 +21,13 @@ use crate::transport::http::Request;
 
 const RIGHT: &str = "node { policy = \"write\" }";
 
-/// The key of a node's metadata by which `tautline::nomad_maintenance` knows that it has to return the node to service.
-const IN_MAINTENANCE: &str = "unique.tautline.maintenance";
-
 /// A planned write.
 pub struct Write {
     pub node: Node,
     pub scheduling: Option<Scheduling>,
     /// See [`Withdrawal::needs_another`].
     pub needs_another: bool,
+    pub reason: Option<String>,
     /// The keys that differ.
     pub meta: Meta,
 }
@@ -57,18 +55,7 @@ pub struct Drain {
 
 impl Write {
     pub async fn apply(self, context: &Context<'_>) -> Result<()> {
-        let Self { node, scheduling, needs_another, mut meta } = self;
-        // The node has been back in service since a plan failed on it, so that plan has no say in this withdrawal.
-        let is_withdrawal = scheduling.is_some() && node.is_eligible();
-        if is_withdrawal && node.is_reachable() && node.meta.contains_key(IN_MAINTENANCE) {
-            meta.entry(IN_MAINTENANCE.into()).or_default();
-        }
-        // That key goes last, or a run that fails in between would leave the node out of service for good.
-        let is_return = matches!(
-            scheduling,
-            Some(Scheduling::Cancel { is_eligible: true } | Scheduling::Mark { is_eligible: true })
-        );
-        let last = Meta::from_iter(is_return.then(|| meta.remove_entry(IN_MAINTENANCE)).flatten());
+        let Self { node, scheduling, needs_another, reason, meta } = self;
         if !meta.is_empty() {
             write_meta(context.client, &node.id, &meta).await?;
         }
@@ -80,16 +67,14 @@ impl Write {
                 call @ (Scheduling::Cancel { is_eligible } | Scheduling::Mark { is_eligible }),
             ) => {
                 call.send(context.client, &node.id).await?;
+                // The note goes last, or a run that fails in between would leave the node out of service for good.
                 if is_eligible {
                     set_note(context, &node, None).await;
-                }
-                if !last.is_empty() {
-                    write_meta(context.client, &node.id, &last).await?;
                 }
                 return Ok(());
             }
         };
-        Withdrawal { node, drain, needs_another }.apply(context).await
+        Withdrawal { node, drain, needs_another, reason }.apply(context).await
     }
 }
 
