@@ -2,6 +2,7 @@
 
 RSpec.describe 'a bundle among the controllers of workloads', :aggregate_failures do
   include_context 'with things to lose'
+  include_context 'with two nodes'
 
   # These controllers would start pods for all that other examples have left in the suite's cluster.
   attr_reader :cluster
@@ -39,6 +40,18 @@ RSpec.describe 'a bundle among the controllers of workloads', :aggregate_failure
     await_pods(1)
   end
 
+  # Its orphaned ReplicaSet then makes a pod that the killed run never saw.
+  def kill_after_deleting_deployment(members)
+    command = ['apply', write_file('web.yaml', yaml(members.take(2))), '--bundle', bundle, '-n', namespace, '--replace']
+    killed = run_killable(*command) do |request, kill|
+      kill if request.verb == 'DELETE' && request.path.include?('/deployments/') && !request.body.include?('dryRun')
+    end
+    expect(killed).to be(true)
+    pod = await_pods(2).map { |it| it['metadata']['name'] }.grep(/\Aweb/).first
+    cluster.delete(path(:pods, pod))
+    await_pods(2)
+  end
+
   it 'is installed, upgraded and removed without force, and leaves nothing' do
     expect(roll_out(release(1))).to exit_with(2)
     old = await_pods(1).first
@@ -70,7 +83,8 @@ RSpec.describe 'a bundle among the controllers of workloads', :aggregate_failure
                                      spec: { selector: { matchLabels: pod[:metadata][:labels] }, template: pod }),
        document('Job', 'migrate', api: 'batch/v1', spec: { template: { spec: once } })]
     end
-    [1, 2].each do |version|
+    [1, 2, 3].each do |version|
+      kill_after_deleting_deployment(members.call(version)) if version == 3
       expect(roll_out(members.call(version), '--replace')).to exit_with(2)
       images = -> { cluster.get(path(:pods, nil))['items'].map { |pod| pod.dig('spec', 'containers', 0, 'image') } }
       Lab.await('only the new pods', seconds: 20) { images.call == ["app:#{version}"] * 2 }

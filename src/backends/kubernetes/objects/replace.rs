@@ -13,7 +13,7 @@ use crate::backends::kubernetes::cluster::storage::{self, Binding};
 use crate::backends::kubernetes::lifecycle::live::Live;
 use crate::backends::kubernetes::lifecycle::losses::{self, DATA};
 use crate::backends::kubernetes::lifecycle::replacement::{
-    Journal, Planned, Record, Replacement, Strategy, journal, policy_patch, trial,
+    Journal, Planned, Record, Replacement, Saving, Strategy, journal, policy_patch, trial,
 };
 use crate::backends::kubernetes::ownership::apply;
 use crate::backends::kubernetes::ownership::fields::{Fields, NONE};
@@ -55,12 +55,17 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
 
     let policy = is_volume.then(|| live.policy_before_replacement()).transpose()?;
     let mut record = Record::new(old, policy, new);
-    record.abandoned = abandoned;
+    record.abandoned = abandoned.iter().map(|it| it.uid().into()).collect();
     record.is_forced = !is_volume && !losses.is_empty();
-    if is_saved {
+    let saving = match is_saved {
+        true => Saving::Needed,
+        false if !abandoned.is_empty() => Saving::IfAllowed,
+        false => Saving::No,
+    };
+    if saving != Saving::No {
         record.managed_fields = tree::items(&before["metadata"]["managedFields"]).into();
     }
-    let plan = Planned::plan(context, live.clone(), record, is_saved).await?;
+    let plan = Planned::plan(context, live.clone(), record, saving).await?;
 
     let steps =
         [plan.write.steps(vec!["create it anew".into()], claim.as_ref()), orphaning].concat();

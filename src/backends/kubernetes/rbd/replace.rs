@@ -11,7 +11,7 @@ use super::{access, following, growth, handover, persistent, race, read_only, re
 use crate::backends::kubernetes::api::{Context, Object, PODS, VOLUMES};
 use crate::backends::kubernetes::cluster::{storage, users};
 use crate::backends::kubernetes::lifecycle::replacement::{
-    Journal, Planned, Record, Replacement, Strategy,
+    Journal, Planned, Record, Replacement, Saving, Strategy,
 };
 use crate::model::{Changes, Error, Loss, Plan, Result};
 use crate::support::cache::Age;
@@ -81,7 +81,7 @@ pub async fn plan(context: &Context<'_>, spec: &Spec, live: &Volume) -> Result<P
 
     let record =
         Record::new(&old.object, Some(storage::reclaim_policy(&before)?), new.object.value()?);
-    let plan = Planned::plan(context, old.live(), record, true).await?.losing(losses);
+    let plan = Planned::plan(context, old.live(), record, Saving::Needed).await?.losing(losses);
     if let Some(key) = &key {
         key.dry_run(context).await?;
     }

@@ -14,6 +14,7 @@ use crate::backends::kubernetes::cluster::dependents::{self, Dependents, Gap};
 use crate::backends::kubernetes::cluster::{storage, users};
 use crate::model::{Error, ErrorKind, Loss, LossKind, Plan, Result, enumerate};
 
+pub use self::along::is_scratch_space;
 pub use self::own::{DATA, data_among, finalizers};
 
 /// The kinds that a workload's controller makes from its template.
@@ -49,10 +50,7 @@ pub async fn of_replacement(
     for child in dependents.going.iter().map(|it| &it.object) {
         let is_controlled = child.controller().is_some_and(|it| parents.contains(&&*it.uid));
         let is_rollout = ROLLOUT.contains(&&*child.kind().to_string());
-        if abandons
-            && is_controlled
-            && (is_rollout || along::is_scratch_space(context, child).await?)
-        {
+        if abandons && is_controlled && (is_rollout || is_scratch_space(context, child).await?) {
             parents.push(child.uid());
             abandoned.push(child.clone());
         } else if child.metadata().owner_references.iter().any(|it| parents.contains(&&*it.uid)) {

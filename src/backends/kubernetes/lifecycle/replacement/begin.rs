@@ -12,6 +12,16 @@ use crate::backends::kubernetes::lifecycle::live::Live;
 use crate::model::{Error, ErrorKind, Loss, NO_LOSS, Plan, Result, unless};
 use crate::support::wait::{self, Progress};
 
+/// Whether a replacement keeps a record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Saving {
+    No,
+    /// The object could be made from its declaration, but other runs have a use for the record.
+    IfAllowed,
+    /// A crash would otherwise lose a part of the object.
+    Needed,
+}
+
 /// A replacement whose writes have passed their dry runs.
 pub struct Planned {
     /// Its journal is that of an earlier attempt, which stopped before the deletion.
@@ -27,12 +37,13 @@ impl Planned {
         context: &Context<'_>,
         old: Live,
         record: Record,
-        is_saved: bool,
+        saving: Saving,
     ) -> Result<Plan<Self>> {
         let (object, mut plan) =
             (old.object.clone(), Plan::new(Self { old, record, journal: None }, NO_LOSS));
         let (planned, is_volume) = (&mut plan.write, object.is(&VOLUMES));
         let last = Object::new(object.collection(), &planned.record.object)?;
+        let is_saved = saving != Saving::No;
         let first = if is_saved { interim(&last)? } else { last.clone() };
         let step = if is_volume { "checking the new volume" } else { "checking the new object" };
         plan.losses.extend(trial::check_addresses(context, &object, &planned.record.object).await?);
@@ -45,7 +56,7 @@ impl Planned {
                 Ok(journal) => planned.journal = Some(journal),
                 Err(error) if is_refusal(&error) && !is_volume && planned.old.journal.is_none() => {
                     let clause = format!("a crash halfway would lose it, as {}", error.message);
-                    plan.losses.push(Loss::own_data(clause));
+                    plan.losses.extend((saving == Saving::Needed).then(|| Loss::own_data(clause)));
                 }
                 Err(error) => return Err(error),
             }

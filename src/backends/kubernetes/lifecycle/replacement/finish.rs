@@ -5,10 +5,8 @@ use std::time::Instant;
 use serde_json::json;
 
 use super::journal::{self, Journal, Record};
-use super::{Strategy, interim, policy_patch, trial, unmarking};
-use crate::backends::kubernetes::api::{
-    CONFIG_MAPS, Context, Mutation, Object, Propagation, SECRETS, VOLUMES,
-};
+use super::{Strategy, abandoned, interim, policy_patch, trial, unmarking};
+use crate::backends::kubernetes::api::{CONFIG_MAPS, Context, Mutation, Object, SECRETS, VOLUMES};
 use crate::backends::kubernetes::cluster::storage::{self, Binding};
 use crate::backends::kubernetes::lifecycle::{losses, removal};
 use crate::backends::kubernetes::ownership::apply;
@@ -45,10 +43,8 @@ impl Committed {
 
     async fn recreate(&self, context: &Context<'_>, strategy: &impl Strategy) -> Result<Object> {
         let made = self.await_old(context).await?;
-        for object in &self.record.abandoned {
-            if let Err(error) = object.discard(context, Propagation::Orphan).await {
-                context.warnings.add(format!("{} stays: {}", object.identity(), error.message));
-            }
+        if made.is_none() {
+            abandoned::discard(context, self.new.namespace(), &self.record).await?;
         }
         strategy.prepare(context, &self.new).await?;
         // An object that has no more than its declaration says is made in its final form.

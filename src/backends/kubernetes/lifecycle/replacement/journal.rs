@@ -54,9 +54,9 @@ pub struct Record {
     /// Whether `force` allowed the deletion, so that a claim's protection may be lifted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_forced: bool,
-    /// What goes once the old object has, each without what it owns.
-    #[serde(skip)]
-    pub abandoned: Vec<Object>,
+    /// The uids of [what goes](super::abandoned) once the old object has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub abandoned: Vec<String>,
 }
 
 impl Record {

@@ -9,12 +9,12 @@
 //! deletion by whoever recorded it fail. A committed one can only be finished, which any run does from the
 //! [journal]. A volume keeps its claim.
 
+mod abandoned;
 mod begin;
 mod finish;
 pub mod journal;
 pub mod trial;
 
-pub use self::begin::Planned;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
@@ -25,6 +25,7 @@ use crate::backends::kubernetes::api::{Context, Object, VOLUMES, tree};
 use crate::backends::kubernetes::cluster::storage::{self, RETAIN};
 use crate::model::{NO_LOSS, Plan, Result};
 
+pub use self::begin::{Planned, Saving};
 pub use self::journal::{Journal, Record};
 
 /// What a type adds to the steps that all replacements share.
