@@ -96,6 +96,27 @@ RSpec.describe "the data on a volume's image", :aggregate_failures do
       expect(volume_names("tautline-replacing-#{name}")).to be_empty
     end
 
+    it "beside a workload's inline volume, while that workload is being replaced" do
+      job = lambda do |*volumes|
+        pod = { restartPolicy: 'Never', containers: [{ name: 'app', image: 'app' }], volumes: volumes }
+        { kubernetes_job: { "default/#{name}" => { spec: { template: { spec: pod } }, replace: true } } }
+      end
+      other = nil
+      expect(tautline_apply(job.call)).to exit_with(2)
+      proxy_cluster do |request|
+        next [200, {}, '{"gitVersion": "v1.30.9"}'] if request.path == '/version'
+
+        is_deletion = request.verb == 'DELETE' && request.path.include?('/jobs/') && !request.body.include?('dryRun')
+        other = pretend_in_tree_works && tautline_apply(writer(name)) if is_deletion
+        nil
+      end
+      inline = { name: 'data', rbd: source(name).slice(:monitors, :image, :pool) }
+      expect(tautline_apply(job.call(inline))).to exit_with(2)
+      expect(other).to fail_with('already writes')
+    ensure
+      cluster.delete("/apis/batch/v1/namespaces/default/jobs/#{name}?propagationPolicy=Background")
+    end
+
     { 'that another run overtakes' => nil, 'whose reply is lost as well' => :reset_after }.each do |what, fault|
       it "from an update #{what}" do
         expect(tautline_apply(writer("#{name}-a", mount_options: ['ro']))).to exit_with(2)

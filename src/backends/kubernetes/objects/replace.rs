@@ -18,7 +18,8 @@ use crate::backends::kubernetes::lifecycle::replacement::{
 use crate::backends::kubernetes::ownership::apply;
 use crate::backends::kubernetes::ownership::fields::{Fields, NONE};
 use crate::backends::kubernetes::ownership::managers::{self, Managers};
-use crate::backends::kubernetes::rbd::{embedded, race};
+use crate::backends::kubernetes::rbd::embedded;
+use crate::backends::kubernetes::rbd::race::{self, Holdings};
 use crate::model::{Loss, Plan, Result, Verdict};
 
 pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<Plan<Write>> {
@@ -57,9 +58,10 @@ pub async fn plan(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result
     let mut record = Record::new(old, policy, new);
     record.abandoned = abandoned.iter().map(|it| it.uid().into()).collect();
     record.is_forced = !is_volume && !losses.is_empty();
+    let writes_image = !Holdings::of(context, &after).await?.is_empty();
     let saving = match is_saved {
         true => Saving::Needed,
-        false if !abandoned.is_empty() => Saving::IfAllowed,
+        false if writes_image || !abandoned.is_empty() => Saving::IfAllowed,
         false => Saving::No,
     };
     if saving != Saving::No {

@@ -47,7 +47,7 @@ impl Holdings {
         Ok(gained)
     }
 
-    async fn of(context: &Context<'_>, object: &Object) -> Result<Self> {
+    pub async fn of(context: &Context<'_>, object: &Object) -> Result<Self> {
         let inline = Inline::all_in(object)?.into_iter().filter(|it| !it.source.read_only);
         let mut images =
             Vec::from_iter(inline.map(|it| Use::inline(&it.address, it.source.image())));
@@ -56,7 +56,7 @@ impl Holdings {
         Ok(Self { images, handle: volume.map(|it| it.backing).filter(|it| it.csi.is_some()) })
     }
 
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.images.is_empty() && self.handle.is_none()
     }
 

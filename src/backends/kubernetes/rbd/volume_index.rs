@@ -12,7 +12,7 @@ use super::spec::{Driver, Reference};
 use super::volume::Volume;
 use super::workload::Workload;
 use super::{csi, csi_config, read};
-use crate::backends::kubernetes::api::{Context, SECRETS, VOLUMES};
+use crate::backends::kubernetes::api::{Context, Object, SECRETS, VOLUMES};
 use crate::backends::kubernetes::cluster::view::{self, Index, Table};
 use crate::backends::kubernetes::lifecycle::replacement::journal;
 use crate::model::{
@@ -40,6 +40,21 @@ pub static INLINE: Index = Index {
     name: "inline images",
     terms: |it| Inline::all_in(it).iter().flatten().map(|it| term_of(&it.source.image())).collect(),
 };
+
+/// The records of replacements, by the same terms.
+static RECORDED: Index = Index {
+    name: "recorded inline images",
+    terms: |it| recorded_writers(it).iter().map(|it| term_of(&it.source.image())).collect(),
+};
+
+/// The inline volumes that will write once the replacement in this record is finished.
+fn recorded_writers(record: &Object) -> Vec<Inline> {
+    let saved = journal::saved_in(record).unwrap_or_default();
+    let kind = Workload::kinds().find(|it| saved["kind"] == *it.collection.kind);
+    let workload = kind.and_then(|it| Object::new(&it.collection, &saved).ok());
+    let all = workload.and_then(|it| Inline::all_in(&it).ok()).unwrap_or_default();
+    all.into_iter().filter(|it| !it.source.read_only).collect()
+}
 
 /// A volume's use of an image.
 #[derive(Clone)]
@@ -163,7 +178,19 @@ impl<'a> VolumeIndex<'a> {
         let (image, mut rivals) = (&own.image, Vec::new());
         let is_possible =
             own.role.clashes_with(Role::Writer) && !csi_config::lacks_in_tree(self.context).await?;
-        for kind in Workload::kinds().filter(|_| is_possible) {
+        if !is_possible {
+            return Ok(rivals);
+        }
+        // A record outlasts the creation of its workload, so in this order one of the two is seen.
+        let records = unless_denied(journal::secrets(self.context, None, self.age).await)?;
+        let records = records.map(|it| it.find(&RECORDED, &term_of(image))).unwrap_or_default();
+        let home = Address::parse(self.name).ok().map(|it| it.workload_key());
+        for Inline { address, source, .. } in records.iter().flat_map(recorded_writers) {
+            if Some(address.workload_key()) != home {
+                rivals.push(Use::inline(address, source.image()));
+            }
+        }
+        for kind in Workload::kinds() {
             let table = view::list(self.context, kind.collection.all(), self.age).await;
             let table = table.map_err(|error| error.during("looking for inline volumes"))?;
             let all: Vec<_> =

@@ -161,15 +161,20 @@ fn describe(carrier: &Object) -> String {
 }
 
 /// One list serves all the objects that are missing from a namespace.
-async fn secrets(context: &Context<'_>, namespace: &str, age: Age) -> Result<Table> {
-    view::list(context, SECRETS.select(Some(namespace), Filter::Typed(RECORD)), age).await
+pub async fn secrets(context: &Context<'_>, namespace: Option<&str>, age: Age) -> Result<Table> {
+    view::list(context, SECRETS.select(namespace, Filter::Typed(RECORD)), age).await
+}
+
+/// The new object in one of those Secrets.
+pub fn saved_in(secret: &Object) -> Option<Value> {
+    serde_json::from_slice(&record_in(secret)?).ok().map(|it: Record| it.object)
 }
 
 /// The objects whose replacement is recorded in a Secret, in any namespace. A record that can't be read stands
 /// for its object.
 pub async fn recorded_in_secrets(context: &Context<'_>) -> Result<Vec<String>> {
     let subject = |carrier: &Object| {
-        let Record { object, .. } = serde_json::from_slice(&record_in(carrier)?).ok()?;
+        let object = saved_in(carrier)?;
         let (kind, metadata) = (object["kind"].as_str()?, &object["metadata"]);
         let path = metadata["namespace"].as_str().into_iter().chain(metadata["name"].as_str());
         Some(format!("{kind} {}", path.format("/")))
@@ -199,7 +204,7 @@ impl Journal {
         for place in places(namespace).filter(|_| live.is_none_or(is_marked)) {
             let key = SECRETS.identity(Some(place), &secret_name(&collection.key(namespace, name)));
             // Credentials that may not list here are never used to save a record here.
-            let listed = unless_denied(secrets(context, place, Age::Since(read_at)).await)?;
+            let listed = unless_denied(secrets(context, Some(place), Age::Since(read_at)).await)?;
             if let Some(carrier) = listed.and_then(|all| all.get(&key)) {
                 let text = record_in(&carrier).unwrap_or_default();
                 return Self::parse(&carrier, &text, name).map(Some);
@@ -242,7 +247,7 @@ impl Journal {
         unless(ErrorKind::Conflict, self.carrier.creation().quiet().check(context).await)?;
         self.carrier.check_deletion(context, Propagation::Background).await?;
         if let Some(namespace) = self.carrier.namespace() {
-            secrets(context, namespace, Age::Any).await?;
+            secrets(context, Some(namespace), Age::Any).await?;
         }
         Ok(())
     }
