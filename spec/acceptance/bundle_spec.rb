@@ -261,6 +261,14 @@ RSpec.describe 'a bundle from the shell' do
       vanish.call
       expect_quiet { roll_out([job.call(image)]) }
     end
+    expect(roll_out([job.call('app:3')])).to exit_with(2)
+    conditions = %w[FailureTarget Failed].map { |type| { type: type, status: 'True', reason: 'BackoffLimitExceeded' } }
+    cluster.patch("#{path(:jobs)}/status", status: { startTime: Time.now.utc.iso8601, conditions: conditions })
+    expect(tautline('apply', '-', '--bundle', bundle, '-n', namespace, stdin: yaml(job.call('app:3'))))
+      .to exit_with(1, 'the Job failed')
+    vanish.call
+    expect(outcomes(roll_out([job.call('app:3')]))).to include(a_string_including(name) => 'created')
+    vanish.call
     expect(tautline('apply', '-', '-n', namespace, stdin: yaml(job.call('app:1')))).to exit_with(0, 'starts it again')
   end
 

@@ -59,6 +59,9 @@ pub struct Report {
     /// Whether its removal is left to a later run.
     #[serde(skip)]
     pub is_waiting: bool,
+    /// Whether it is as declared, and its error came from waiting for it.
+    #[serde(skip)]
+    pub is_unready: bool,
     /// Whether it failed after a write that landed or may yet, even if no change shows.
     #[serde(skip)]
     pub may_have_written: bool,

@@ -2,7 +2,7 @@
 //! says where to look for members. It is widened before any member is written and narrowed after the
 //! last is pruned, so a killed run leaves nothing that a later one can't find.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::expand::Expansion;
@@ -282,21 +282,30 @@ impl<'a> BundleApply<'a> {
     }
 
     /// The fingerprint with which each run-once member last succeeded. A failed one keeps its old
-    /// fingerprint, so that it runs again, unless `with_failed`.
+    /// fingerprint, so that it runs again, unless `with_failed`. It loses one that was recorded before it had ended.
     fn has_run(&self, survey: &Survey, with_failed: bool) -> BTreeMap<String, String> {
         let members = self.place.run.recorded(self.place.entry, &self.expansion.members);
         let runs = members.filter_map(|(id, relations)| {
             let key = relations.identity.to_string();
-            let has_ended = |error: &Error| with_failed && error.kind == ErrorKind::Unverified;
+            let has_ended = |error: &Error| error.kind == ErrorKind::Unverified;
             let report = self.members.get(&id).filter(|it| !it.is_held_back);
-            let has_succeeded = report.is_some_and(|it| it.error.as_ref().is_none_or(has_ended));
-            let latest = relations.runs_once.as_ref().filter(|_| has_succeeded);
-            let fingerprint = latest.or(survey.membership.has_run.get(&key))?.clone();
+            let has_succeeded = report.is_some_and(|it| {
+                it.error.as_ref().is_none_or(|error| with_failed && has_ended(error))
+            });
+            let has_failed =
+                report.is_some_and(|it| it.is_unready && it.error.as_ref().is_some_and(has_ended));
+            let (latest, recorded) =
+                (relations.runs_once.as_ref(), survey.membership.has_run.get(&key));
+            let recorded = recorded.filter(|_| !has_failed || recorded != latest);
+            let fingerprint = latest.filter(|_| has_succeeded).or(recorded)?.clone();
             Some((key, fingerprint))
         });
         // Without a prune, what the bundle no longer lists is still a member.
-        let dropped = survey.membership.has_run.clone().into_iter().filter(|_| !self.bundle.prunes);
-        dropped.chain(runs).collect()
+        let mut dropped = survey.membership.has_run.clone();
+        let listed =
+            BTreeSet::from_iter(self.keys(&self.expansion.members).into_iter().map(Key::to_string));
+        dropped.retain(|key, _| !self.bundle.prunes && !listed.contains(key));
+        dropped.into_iter().chain(runs).collect()
     }
 
     fn has_left(&self, id: Id) -> bool {

@@ -236,7 +236,7 @@ impl<T: ResourceType<Client: Backend>> Managed<T> {
             if let Err(error) =
                 work.resource_type.await_ready(&work.context, &self.wanted, live).await
             {
-                report = report.failed(error);
+                report = Report { is_unready: true, ..report.failed(error) };
             }
             work.record_sensitive(live).await;
         }

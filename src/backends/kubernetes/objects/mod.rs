@@ -199,6 +199,10 @@ impl ResourceType for ObjectType {
     }
 
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
+        // Its bundle would otherwise go on taking it for done.
+        if context.declarant.membership.is_some() && wanted.runs_once().is_some() {
+            readiness::check_job(&live.object.value()?)?;
+        }
         // A definition is of no use to the rest of the run until it is established.
         let is_definition = live.object.built_in() == BuiltIn::CustomResourceDefinition;
         let default = if is_definition { Wait::Ready } else { Wait::No };

@@ -69,6 +69,11 @@ pub async fn wait(context: &Context<'_>, wait: &Wait, object: &Object) -> Result
     .await
 }
 
+/// Fails if a Job has failed.
+pub fn check_job(object: &Value) -> Result<()> {
+    of_built_in(BuiltIn::Job, &State { object, status: &object["status"] }).map(drop)
+}
+
 /// An object's status, for a table. It is empty for one that reports nothing.
 pub fn summary(kind: &KindName, object: &Value) -> String {
     let is_silent = tree::entries(&object["status"]).next().is_none();
