@@ -16,6 +16,9 @@ RSpec.describe 'the classes under real Puppet' do
       { name: level, path: "#{level}.yaml", data_hash: 'yaml_data' }
     end
     write_file('hiera.yaml', JSON.generate(version: 5, hierarchy: levels))
+    preview = puppet_apply('include tautline', '--noop', env: { 'KUBECONFIG' => nil })
+    expect(preview).to exit_with(0, "[#{name}]/ensure: current_value 'absent'")
+    expect(File).not_to exist("#{home}/tautline.yaml")
     expect(puppet_apply('include tautline', env: { 'KUBECONFIG' => nil })).to exit_with(2)
     expect(live['spec']).to include('capacity' => { 'storage' => '7Gi' }, 'rbd' => include('image' => name))
     expect(File.stat("#{home}/tautline.yaml").mode & 0o777).to eq(0o600)

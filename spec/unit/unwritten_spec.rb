@@ -55,10 +55,17 @@ RSpec.describe 'the files that a plan calls unwritten' do
     expect(requests('plan')).to match([include('title' => 'a', 'unwritten_sources' => ["File[#{path}]"])])
   end
 
-  it 'list the settings apart' do
-    apply("#{bundle} file { '#{settings}': content => '' }", noop: true)
+  it 'list the settings apart, if no real run would write them' do
+    apply("#{bundle} file { '#{settings}': content => '', noop => true }", noop: true)
     expect(requests('plan')).to match([include('unwritten_settings' => ["File[#{settings}]"])])
-      .and all(not_include('unwritten_sources'))
+      .and all(not_include('unwritten_sources')).and all(not_include('settings'))
+  end
+
+  it 'make way for the content of the settings, in the plans that no write follows' do
+    apply("#{bundle} kubernetes_config_map { 'a': noop => false }
+           file { '#{settings}': content => Sensitive('owner: new') }", noop: true)
+    expect(requests('plan')).to match([include('settings' => 'owner: new', 'unwritten_settings' => []),
+                                       not_include('settings')])
   end
 
   it 'leave out a file that only another type needs' do

@@ -133,6 +133,11 @@ impl Session {
         lock(&self.memos).iter().filter_map(Weak::upgrade).for_each(|memo| memo.clear());
     }
 
+    /// Has each target connected anew when it is next needed.
+    pub fn disconnect(&self) {
+        self.pools.clear();
+    }
+
     /// The connection to a target, made anew if a file that it came from has changed.
     pub async fn connect<Client: Backend>(&self, name: &str) -> Result<Arc<Connection<Client>>> {
         let pool = self.pools.get::<Pool<Client>>();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::model::{Attributes, Error, ErrorKind, Result, check_owner, did_you_mean, lock};
+use crate::model::{Attributes, Error, ErrorKind, Result, Secret, check_owner, did_you_mean, lock};
 use crate::support::input::{self, parse, places, unknown_key};
 
 /// The target of a resource that names none.
@@ -39,6 +39,8 @@ pub struct Settings {
     pub remote: Option<Attributes>,
     /// Whether Puppet runs it, so that nobody has just looked at where the settings lead.
     pub is_unattended: bool,
+    /// Stands in for the file of targets: what a real run would have written there by now.
+    pub planned: Arc<Mutex<Option<Secret>>>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -61,7 +63,15 @@ struct Sections {
 impl Settings {
     /// The settings of a confdir, with nothing overridden.
     pub fn new(confdir: PathBuf, limits: Limits) -> Self {
-        Self { confdir, config: None, limits, owner: None, remote: None, is_unattended: false }
+        let (config, owner, remote, planned) = Default::default();
+        Self { confdir, config, limits, owner, remote, is_unattended: false, planned }
+    }
+
+    /// Has this text stand in for the file of targets, or none. Says whether that is a change.
+    pub fn suppose(&self, text: Option<Secret>) -> bool {
+        let mut planned = lock(&self.planned);
+        let former = std::mem::replace(&mut *planned, text);
+        former.as_ref().map(Secret::expose) != planned.as_ref().map(Secret::expose)
     }
 
     fn config_path(&self) -> PathBuf {
@@ -70,10 +80,13 @@ impl Settings {
 
     fn file(&self, backends: &[&str]) -> Result<ConfigFile> {
         let path = self.config_path();
-        if self.config.is_none() && matches!(path.try_exists(), Ok(false)) {
-            return Ok(ConfigFile::default());
-        }
-        let source = input::Source::read(&path)?;
+        let source = match lock(&self.planned).clone() {
+            Some(text) => input::Source::new(path.display().to_string(), text.expose().into()),
+            None if self.config.is_none() && matches!(path.try_exists(), Ok(false)) => {
+                return Ok(ConfigFile::default());
+            }
+            None => input::Source::read(&path)?,
+        };
         match source.documents()?.as_slice() {
             [] => Ok(ConfigFile::default()),
             [(index, document)] => {

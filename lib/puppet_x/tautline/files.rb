@@ -19,6 +19,12 @@ module PuppetX
         end
       end
 
+      # @return [Puppet::Type, nil] that of the one file of targets that the executable reads
+      def targets
+        path = ENV.fetch('TAUTLINE_CONFIG', '')
+        @catalog&.resource(:file, path.empty? ? File.join(Puppet[:confdir], 'tautline.yaml') : path)
+      end
+
       # @param path [String]
       # @return [Array<Puppet::Type>] the File of a path, one above it that copies a whole tree, and
       #   if the path ends in a slash, those under it

@@ -59,7 +59,9 @@ module PuppetX
         declaration = entry(resource, resource.desired)
         # Only now, so that a failure above loses no status.
         recent = @progress.advance
-        known.plan(declaration, noop: resource.noop? == true, stale: others_acted?(recent), **unwritten(recent || []))
+        files = unwritten(recent || [])
+        files = with_planned_settings(files) if resource.noop?
+        known.plan(declaration, noop: resource.noop? == true, stale: others_acted?(recent), **files)
       rescue Puppet::Error => e
         Report.failure(e.message)
       end
@@ -158,6 +160,13 @@ module PuppetX
         @unwritten ||= { unwritten_sources: sources, unwritten_settings: @files.settings }
                        .transform_values { |files| Unwritten.new(files, @progress) }
         @unwritten.transform_values { |files| files.refs(recent) }.reject { |_, refs| refs.empty? }
+      end
+
+      # Noop doesn't write `tautline.yaml`, so its content goes along with the plan.
+      def with_planned_settings(fields)
+        file = @files.targets
+        text = file && @unwritten[:unwritten_settings].content(file)
+        text ? fields.merge(settings: text, unwritten_settings: fields[:unwritten_settings] - [file.ref]) : fields
       end
 
       def sources

@@ -33,7 +33,7 @@ module PuppetX
       # @param declaration [Hash]
       # @param noop [Boolean] whether no `set` will follow
       # @param stale [Boolean] whether something else may have changed the servers since the last request
-      # @param unwritten [Hash{Symbol => Array<String>}] `unwritten_sources` and `unwritten_settings`
+      # @param unwritten [Hash] `unwritten_sources`, `unwritten_settings` and `settings`
       # @return [Report] what would change
       def plan(declaration, noop: false, stale: false, **unwritten)
         request(:plan, declaration, noop: noop, stale: stale, **unwritten)

@@ -23,6 +23,16 @@ module PuppetX
         @refs.to_a
       end
 
+      # @param file [Puppet::Type]
+      # @return [String, nil] what the file would hold by now, were it not for `--noop`
+      def content(file)
+        return unless @refs.include?(file.ref) && evaluated?(@progress.status(file))
+        return if file.parameter(:noop) || !file.should_be_file? || (!file.replace? && file.exist?)
+
+        text = file.parameter(:content)&.actual_content
+        Values.text(text) if text.is_a?(String)
+      end
+
       private
 
       def judge(file)
@@ -32,8 +42,12 @@ module PuppetX
         written ? @refs.delete(file.ref) : @refs.add(file.ref)
       end
 
+      def evaluated?(status)
+        status && !status.skipped && !status.failed
+      end
+
       def synced?(status)
-        status && !status.skipped && !status.failed && status.events.none? { |event| event.status == 'noop' }
+        evaluated?(status) && status.events.none? { |event| event.status == 'noop' }
       end
 
       # A recursive File generates one for each entry, and a whit that follows them all. If generating

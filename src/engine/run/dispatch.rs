@@ -7,7 +7,7 @@ use super::place::Place;
 use crate::engine::bundle::apply::BundleApply;
 use crate::engine::catalog::{Entry, Id};
 use crate::engine::{Checked, Mode, Outcome, Report};
-use crate::model::{Error, Fate, Relations, Result, lock};
+use crate::model::{Error, Fate, Relations, Result, Secret, lock};
 
 /// How often a run prefetches again after an invalidation. Beyond that, resources are read one by one,
 /// since a catalog that interleaves them with other changes would otherwise refetch all each time.
@@ -48,6 +48,14 @@ impl Run<'_> {
             expansion.is_surveyed = false;
         }
         report
+    }
+
+    /// Goes on with this text in place of `tautline.yaml`, or with the file itself.
+    pub fn suppose_settings(&mut self, text: Option<Secret>) {
+        if self.session.settings.suppose(text) {
+            self.invalidate();
+            self.session.disconnect();
+        }
     }
 
     /// Drops all that was read, because something else may have changed the servers.

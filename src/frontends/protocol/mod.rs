@@ -16,7 +16,7 @@ use crate::documents::manifest;
 use crate::engine::{
     Declaration, Mode, OnceSensitive, Reading, Report, Run, Session, State, Unwritten,
 };
-use crate::model::{Attributes, Digester, Error, Listing, Result};
+use crate::model::{Attributes, Digester, Error, Listing, Result, Secret};
 use crate::support::{input, readable};
 
 /// The one version that is served.
@@ -57,6 +57,8 @@ enum Request {
         /// The same for the settings files.
         #[serde(default)]
         unwritten_settings: Vec<String>,
+        /// Under noop, what a real run would have written to `tautline.yaml` by now.
+        settings: Option<Secret>,
         baseline: Option<Recollection>,
     },
     Set {
@@ -132,6 +134,12 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
     })?;
     drop(line);
     let version = env!("CARGO_PKG_VERSION");
+    match &request {
+        Request::Plan { noop: true, settings, .. } => run.suppose_settings(settings.clone()),
+        // It comes between two plans, and asks no server.
+        Request::Redeclare { .. } => {}
+        _ => run.suppose_settings(None),
+    }
     Ok(match request {
         Request::Hello { protocol: ..VERSION } => {
             let problem = format!("the Puppet module is too old for tautline {version}");
@@ -151,7 +159,9 @@ async fn answer<'s>(session: &'s Session, run: &mut Run<'s>, line: Vec<u8>) -> R
             })
         }
         Request::Redeclare { resource } => json!(run.redeclare(resource)),
-        Request::Plan { id, noop, stale, unwritten_sources, unwritten_settings, baseline } => {
+        Request::Plan {
+            id, noop, stale, unwritten_sources, unwritten_settings, baseline, ..
+        } => {
             run.unwritten = Unwritten { sources: unwritten_sources, settings: unwritten_settings };
             if stale {
                 run.invalidate();
