@@ -47,7 +47,7 @@ pub use plan::{Lease, Plan, Projection, Transition, Verdict};
 pub use redact::Secrets;
 pub use relations::{Relations, Tier};
 pub use resource_type::{
-    Ambiguous, Capabilities, Exclusive, Lock, Owned, Release, ResourceType, Rights,
+    Ambiguous, Capabilities, Exclusive, Lock, Owned, Release, ResourceType, Rights, SecondLook,
 };
 pub use schema::{alternatives, holds_secret, is_secret, json_types, schema_of};
 pub use secret::{REDACTED, Secret};

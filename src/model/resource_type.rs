@@ -126,6 +126,11 @@ pub trait ResourceType: Sized + Send + Sync + 'static {
         write: Self::Write,
     ) -> Result<Found<Self::Live>>;
 
+    /// What `apply` checks after this write, for the engine to do if the write's reply is lost.
+    fn second_look(&self, _write: &Self::Write) -> Option<Box<dyn SecondLook<Self>>> {
+        None
+    }
+
     /// Waits until a resource that is in sync is also fit for use. Not called under noop.
     async fn await_ready(
         &self,
@@ -135,6 +140,13 @@ pub trait ResourceType: Sized + Send + Sync + 'static {
     ) -> Result<()> {
         Ok(())
     }
+}
+
+/// A check that a write doesn't clash with one that another run made at the same moment.
+#[async_trait]
+pub trait SecondLook<T: ResourceType>: Send + Sync {
+    /// `now` may or may not show the write. After a clash, this takes the write back and gives a conflict.
+    async fn take(&self, context: &Context<'_, T::Client>, now: &T::Live) -> Result<()>;
 }
 
 /// What a type can do beyond the core.

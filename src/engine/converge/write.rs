@@ -8,7 +8,7 @@ use super::managed::{Convergence, Decision};
 use crate::engine::{Backend, Outcome, Report};
 use crate::model::{
     Change, Context, Effect, Ensure, Error, ErrorKind, Found, OnPurge, Release, ResourceType,
-    Result, Transition, unless,
+    Result, SecondLook, Transition, unless,
 };
 use crate::support::wait::{self, Progress};
 use crate::transport::Tally;
@@ -37,6 +37,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         let (observed, error) = loop {
             let (effect, attempt) = (decision.effect(), decision.report());
             let Decision { plan, release, .. } = decision;
+            let second_look = self.resource_type.second_look(&plan.write);
             let (applied, tally) =
                 Tally::of(self.resource_type.apply(&self.context, self.wanted, plan.write)).await;
             (total, attempts) = (total + tally, attempts + 1);
@@ -49,7 +50,9 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
                     }
                 },
                 Err(error) if total.is_empty() && !error.may_retry() => Next::Fail(None, error),
-                Err(error) => self.look_up(release, &attempt, tally, attempts, error).await,
+                Err(error) => {
+                    self.look_up(release, &attempt, tally, attempts, second_look, error).await
+                }
             };
             let (mut observed, error) = match next {
                 Next::Done(live) => {
@@ -145,19 +148,30 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
         attempt: &Report,
         tally: Tally,
         attempts: u32,
+        second_look: Option<Box<dyn SecondLook<T>>>,
         error: Error,
     ) -> Next<T> {
         // The write was accepted, but polling for its effect was refused. The server may still be at work.
-        let error = match !T::CONDITIONAL_WRITES && tally.is_unverified() {
+        let mut error = match !T::CONDITIONAL_WRITES && tally.is_unverified() {
             true => error.with_kind(ErrorKind::Uncertain),
             false => error,
         };
-        let is_lost = error.kind == ErrorKind::Uncertain;
+        make_way(attempts).await;
+        let (mut is_lost, mut found) = (error.kind == ErrorKind::Uncertain, Found::Unknown);
+        if let Some(look) = second_look.filter(|_| is_lost) {
+            let Ok(now) = self.read().await else { return Next::Fail(None, error) };
+            if let Some(now) = &now
+                && let Err(clash) = look.take(&self.context, now).await
+            {
+                (is_lost, error) = (false, clash);
+            } else {
+                found = now.into();
+            }
+        }
         // No read can tell whether a refresh's write-only value arrived.
         if is_lost && self.context.refresh {
             return Next::Fail(None, error);
         }
-        make_way(attempts).await;
         // Without conditional writes, a repeat could create a duplicate, so the lost write must show
         // before any retry. If earlier writes of this attempt were accepted, a partial change proves
         // nothing: the resource must be in sync.
@@ -180,7 +194,7 @@ impl<T: ResourceType<Client: Backend>> Convergence<'_, T> {
             };
         }
         let is_overtaken = error.kind == ErrorKind::Conflict;
-        match self.observe(release, Found::Unknown).await {
+        match self.observe(release, found).await {
             // Another run has got there first, and the type has taken its own write back.
             Err(refusal) if is_overtaken && refusal.kind == ErrorKind::Refused => {
                 let remaining = attempt.changes.clone();

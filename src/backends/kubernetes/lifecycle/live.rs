@@ -24,6 +24,12 @@ impl From<Object> for Live {
     }
 }
 
+impl AsRef<Object> for Live {
+    fn as_ref(&self) -> &Object {
+        &self.object
+    }
+}
+
 impl Live {
     pub async fn read(
         context: &Context<'_>,

@@ -49,7 +49,8 @@ use crate::backends::kubernetes::rbd::embedded;
 use crate::engine::{AnyType, register};
 use crate::model::{
     Attributes, Capabilities, Descriptor, Ensure, Export, Found, Listing, Need, Owned, Ownership,
-    Plan, Relations, Release, ResourceType, Result, Rights, Transition, Verdict, declared_part,
+    Plan, Relations, Release, ResourceType, Result, Rights, SecondLook, Transition, Verdict,
+    declared_part,
 };
 
 /// The types of this module.
@@ -196,6 +197,10 @@ impl ResourceType for ObjectType {
         write: Write,
     ) -> Result<Found<Live>> {
         explained(context, wanted, write.apply(context, wanted)).await
+    }
+
+    fn second_look(&self, write: &Write) -> Option<Box<dyn SecondLook<Self>>> {
+        Some(Box::new(write.unconfirmed()?))
     }
 
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::backends::kubernetes::cluster::discovery;
 use crate::backends::kubernetes::lifecycle::live::Live;
 use crate::backends::kubernetes::ownership::apply;
 use crate::backends::kubernetes::ownership::marks::Marks;
-use crate::backends::kubernetes::rbd::race;
+use crate::backends::kubernetes::rbd::race::{self, Unconfirmed};
 use crate::model::{Effect, Error, ErrorKind, Found, Key, Result};
 
 impl Write {
@@ -27,6 +27,15 @@ impl Write {
         }
     }
 
+    pub fn unconfirmed(&self) -> Option<Unconfirmed> {
+        match self {
+            Self::Create(_) => Some(Unconfirmed(None)),
+            Self::Update { live, .. } => Some(Unconfirmed(Some(live.clone()))),
+            Self::Restart(_, update) => update.as_ref()?.unconfirmed(),
+            Self::Replace { .. } | Self::Remove(_) | Self::Release(_) => None,
+        }
+    }
+
     /// Writes, and returns the object as the server then has it.
     pub async fn apply(self, context: &Context<'_>, wanted: &Wanted) -> Result<Found<Live>> {
         let object = match self {
@@ -34,7 +43,7 @@ impl Write {
                 let (kind, creation) = (&wanted.identity.kind, apply::creation(context, &new)?);
                 let send = || creation.send(context);
                 let sent = discovery::retry_after_definition_change(context, kind, send).await;
-                race::created(context, new.collection(), new.place(), sent).await?
+                race::confirm(context, None, sent?).await?
             }
             Self::Update { live, rewrite, fields, unmarking } => {
                 let apply = |object: &Object| apply::update(context, object, &fields);
@@ -48,7 +57,7 @@ impl Write {
                     let Some(patch) = unmarking else { return Ok(new) };
                     follow_up(context, new, |it| it.patch(patch.clone())).await
                 };
-                race::updated(context, &live, send.await).await?
+                race::confirm(context, Some(&live), send.await?).await?
             }
             Self::Replace { replacement, is_resumed } => {
                 replacement.apply(context, &Whole { wanted, is_resumed }).await?

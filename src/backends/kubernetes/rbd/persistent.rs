@@ -28,7 +28,7 @@ use crate::backends::kubernetes::lifecycle::replacement::Replacement;
 use crate::backends::kubernetes::ownership::{managers, sensitive};
 use crate::model::{
     Attributes, Capabilities, Descriptor, Ensure, Error, Export, Found, Listing, Owned, Ownership,
-    Plan, Relations, Release, ResourceType, Result, Transition, Verdict, declared_part,
+    Plan, Relations, Release, ResourceType, Result, SecondLook, Transition, Verdict, declared_part,
 };
 use crate::support::rbd;
 
@@ -209,12 +209,8 @@ impl ResourceType for PersistentSource {
                 if let (None, Some(key)) = (&old, &key) {
                     key.dry_run(context).await?;
                 }
-                let sent = advise(context, request.send(context).await);
-                let written = match &old {
-                    Some(old) => race::updated(context, old, sent).await,
-                    None => race::created(context, &VOLUMES, (None, &wanted.name), sent).await,
-                };
-                (Some(written?), key)
+                let sent = advise(context, request.send(context).await)?;
+                (Some(race::confirm(context, old.as_ref(), sent).await?), key)
             }
             Write::Replace(replacement) => {
                 let spec = key::fetched(context, &wanted.spec).await?;
@@ -229,6 +225,11 @@ impl ResourceType for PersistentSource {
         let Some(volume) = written else { return Ok(Found::Unknown) };
         let volume = leftovers::clear(context, volume).await?;
         Ok(read::assemble(context, volume.into()).await.map_or(Found::Unknown, Found::Present))
+    }
+
+    fn second_look(&self, write: &Write) -> Option<Box<dyn SecondLook<Self>>> {
+        let Write::Send { old, request: Some(_), .. } = write else { return None };
+        Some(Box::new(race::Unconfirmed(old.clone())))
     }
 }
 

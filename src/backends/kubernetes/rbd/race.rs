@@ -1,10 +1,11 @@
 //! Two runs that give one image volumes that clash, at the same moment. The server can't make a write depend on other
 //! objects, so each run looks again after its write, and takes that back if it finds a rival.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Mutex;
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -13,15 +14,16 @@ use super::inline::Inline;
 use super::read;
 use super::volume::Volume;
 use super::volume_index::{Doubts, Use, VolumeIndex};
-use crate::backends::kubernetes::api::{
-    Collection, Context, FIELD_MANAGER, Object, Place, VOLUMES, tree,
-};
+use crate::backends::kubernetes::api::{Client, Context, FIELD_MANAGER, Object, VOLUMES, tree};
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::removal;
 use crate::backends::kubernetes::lifecycle::replacement::{Journal, journal};
 use crate::backends::kubernetes::ownership::marks;
-use crate::model::{Error, ErrorKind, OnPurge, Result, lock, short_hash, unless_denied};
-use crate::support::cache::Age;
+use crate::model::{
+    Declarant, Error, ErrorKind, OnPurge, ResourceType, Result, SecondLook, lock, short_hash,
+    unless_denied,
+};
+use crate::support::cache::{Age, Batched};
 use crate::support::rbd::Role;
 
 const MOMENT: Duration = Duration::from_secs(1);
@@ -93,39 +95,32 @@ pub fn label(backing: &Backing) -> Value {
     json!({ "metadata": { "labels": { marks::IMAGE: short_hash(&backing.source.image, 10) } } })
 }
 
-/// The [confirmed](confirm) outcome of a creation. If its reply was lost, the engine would find the object and
-/// be content, without the look for a rival.
-pub async fn created(
-    context: &Context<'_>,
-    kind: &Collection,
-    place: Place<'_>,
-    sent: Result<Object>,
-) -> Result<Object> {
-    if sent.as_ref().is_err_and(|error| error.kind == ErrorKind::Uncertain)
-        && let Ok(Some(found)) = context.client.get(kind, place).await
-        && marks::Marks::of(&found).ownership.on_purge(context.declarant) == OnPurge::Delete
-        && Holdings::of(context, &found).await.is_ok_and(|it| !it.is_empty())
-    {
-        return confirm(context, None, found).await;
+/// A creation, or the update of this object, whose reply may get lost.
+pub struct Unconfirmed(pub Option<Object>);
+
+impl Unconfirmed {
+    /// Whether all that is new in an object is this run's, so that taking it back takes nobody else's write along.
+    fn covers(&self, now: &Object, declarant: Declarant<'_>) -> Result<bool> {
+        Ok(match &self.0 {
+            None => {
+                now.is_saved()
+                    && marks::Marks::of(now).ownership.on_purge(declarant) == OnPurge::Delete
+            }
+            Some(old) => {
+                now.uid() == old.uid() && others_writes(now)?.is_subset(&others_writes(old)?)
+            }
+        })
     }
-    confirm(context, None, sent?).await
 }
 
-/// The [confirmed](confirm) outcome of an update. One whose reply was lost may have landed, and gets its look too.
-pub async fn updated(context: &Context<'_>, old: &Object, sent: Result<Object>) -> Result<Object> {
-    let error = match sent {
-        Ok(new) => return confirm(context, Some(old), new).await,
-        Err(error) => error,
-    };
-    if error.kind == ErrorKind::Uncertain
-        && let Ok(Some(now)) = context.client.reread(old).await
-        && now.uid() == old.uid()
-        // Otherwise, taking the update back would take theirs too.
-        && others_writes(&now)?.is_subset(&others_writes(old)?)
-    {
-        confirm(context, Some(old), now).await?;
+#[async_trait]
+impl<T: ResourceType<Client = Client, Live: AsRef<Object>>> SecondLook<T> for Unconfirmed {
+    async fn take(&self, context: &Context<'_>, now: &T::Live) -> Result<()> {
+        if self.covers(now.as_ref(), context.declarant)? {
+            confirm(context, self.0.as_ref(), now.as_ref().clone()).await?;
+        }
+        Ok(())
     }
-    Err(error)
 }
 
 /// Who else has written more than an object's status, and when.
@@ -138,7 +133,7 @@ fn others_writes(object: &Object) -> Result<HashSet<[String; 2]>> {
 }
 
 /// Returns what a creation or an update has written, or takes it back.
-async fn confirm(context: &Context<'_>, old: Option<&Object>, new: Object) -> Result<Object> {
+pub async fn confirm(context: &Context<'_>, old: Option<&Object>, new: Object) -> Result<Object> {
     let mut written = new.clone();
     let Some(conflict) = rivalry(context, old, &new, &mut written).await? else {
         return Ok(written);
@@ -192,31 +187,51 @@ async fn rivalry(
     Ok(None)
 }
 
-/// Lets concurrent writes share a list.
-#[derive(Default)]
-struct Looks {
-    waiting: Mutex<Vec<Object>>,
-    /// By the uid of the volume that waits for it.
-    found: tokio::sync::Mutex<HashMap<String, Vec<Object>>>,
-}
-
-/// The volumes that had the image label of this one when it was written.
+/// The volumes that had the image label of this one when it was written. Concurrent writes share a list.
 async fn labelled(context: &Context<'_>, volume: &Object) -> Result<Vec<Object>> {
-    let looks = context.memo.get::<Looks>();
     let hash = |it: &Object| it.metadata().labels.get(marks::IMAGE).cloned();
     if !volume.is(&VOLUMES) {
         return Ok(Vec::new());
     }
-    lock(&looks.waiting).push(volume.clone());
-    let mut found = looks.found.lock().await;
-    if !found.contains_key(volume.uid()) {
-        let batch = [std::mem::take(&mut *lock(&looks.waiting)), vec![volume.clone()]].concat();
+    let list = |batch: Vec<Object>| async move {
         let selector = format!("{} in ({})", marks::IMAGE, batch.iter().filter_map(hash).join(","));
         let newest =
             batch.iter().max_by_key(|it| it.metadata().resource_version.parse::<u128>().ok());
-        let all = context.client.list_beside(newest.unwrap_or(volume), &selector).await?;
-        let namesakes = |own| all.iter().filter(|it| hash(it) == hash(own)).cloned().collect();
-        found.extend(batch.iter().map(|own| (own.uid().into(), namesakes(own))));
+        context.client.list_beside(newest.unwrap_or(volume), &selector).await.map(Arc::from)
+    };
+    let looks = context.memo.get::<Batched<Object, Arc<[Object]>>>();
+    let all = looks.get(volume.clone(), Duration::ZERO, list).await?;
+    Ok(all.iter().filter(|it| hash(it) == hash(volume)).cloned().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each write is `MANAGER TIME [SUBRESOURCE]`.
+    fn volume(uid: &str, writes: &str) -> Object {
+        let entry = |write: &str| {
+            Value::from_iter(["manager", "time", "subresource"].into_iter().zip(write.split(' ')))
+        };
+        let writes = Value::from_iter(writes.split(", ").map(entry));
+        let metadata = json!({ "name": "db", "uid": uid, "managedFields": writes });
+        Object::new(&VOLUMES, &json!({ "metadata": metadata })).unwrap()
     }
-    Ok(found.remove(volume.uid()).unwrap_or_default())
+
+    #[test]
+    fn a_lost_update_is_taken_back_only_if_nobody_else_has_written_since() {
+        let update = Unconfirmed(Some(volume("a", "kubectl 1, tautline 1")));
+        for (uid, writes, expected) in [
+            ("a", "kubectl 1, tautline 2", true),
+            ("a", "tautline-shop 2", true),
+            ("a", "kubectl 1, tautline 2, controller 2 status", true),
+            ("a", "kubectl 2, tautline 2", false),
+            ("a", "kubectl 1, tautline 2, helm 1", false),
+            ("a", "kubectl 1, tautline 2, autoscaler 2 scale", false),
+            ("b", "kubectl 1, tautline 2", false),
+        ] {
+            let covers = update.covers(&volume(uid, writes), Declarant::default()).unwrap();
+            assert_eq!(covers, expected, "{uid} {writes}");
+        }
+    }
 }

@@ -32,6 +32,12 @@ pub struct Volume {
     pub journal: Option<Journal>,
 }
 
+impl AsRef<Object> for Volume {
+    fn as_ref(&self) -> &Object {
+        &self.object
+    }
+}
+
 /// The fields of `spec` beside the source.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use itertools::Itertools;
 
@@ -14,25 +14,21 @@ use crate::backends::nomad::client::{self, Context};
 use crate::backends::nomad::wire::NO_ID;
 use crate::backends::nomad::{Client, filter, namespace};
 use crate::model::{Result, lock};
-use crate::support::cache::{Age, CachedBy};
+use crate::support::cache::{Age, Batched, CachedBy};
 use crate::transport::http::Request;
 
 /// How long a volume that needs a fresh list waits for others that need one too.
 const GATHERING: Duration = Duration::from_millis(25);
-/// How many names one request asks for, so that its URL stays short.
-const MOST_NAMES: usize = 64;
 
 #[derive(Default)]
 struct Shared {
     is_used: AtomicBool,
     by_namespace: CachedBy<String, Arc<[Stub]>>,
-    /// By namespace, the names that wait for a new list.
-    wanted: Mutex<HashMap<String, Vec<String>>>,
-    latest: CachedBy<String, Gathered>,
+    /// By namespace.
+    batches: Mutex<HashMap<String, Arc<ByNames>>>,
 }
 
-/// Some names, and their volumes.
-type Gathered = (Arc<[String]>, Arc<[Stub]>);
+type ByNames = Batched<String, Arc<[Stub]>>;
 
 /// Notes that the run has many volumes.
 pub fn share(context: &Context<'_>) {
@@ -64,20 +60,14 @@ pub async fn namesakes(
 /// A new list that has the volumes of this name, and of the other names that are asked for just now. A whole list for
 /// each batch would take quadratic time.
 async fn gathered(context: &Context<'_>, namespace: &str, name: &str) -> Result<Arc<[Stub]>> {
-    let (shared, moment) = (context.memo.get::<Shared>(), Instant::now());
-    lock(&shared.wanted).entry(namespace.into()).or_default().push(name.into());
-    tokio::time::sleep(GATHERING).await;
-    let list = async {
-        let mut names = lock(&shared.wanted).remove(namespace).unwrap_or_default();
-        names.truncate(MOST_NAMES);
+    let shared = context.memo.get::<Shared>();
+    let batched = Arc::clone(lock(&shared.batches).entry(namespace.into()).or_default());
+    let list = |names: Vec<String>| async move {
         let pattern = format!("^({})$", names.iter().map(|it| regex::escape(it)).join("|"));
         let request = filter::matching(all_in(namespace), "Name", &pattern);
-        Ok((names.into(), read(context.client, namespace, request).await?.into()))
+        read(context.client, namespace, request).await.map(Arc::from)
     };
-    match shared.latest.of(namespace).get(Age::Since(moment), list).await? {
-        (names, found) if names.iter().any(|it| it == name) => Ok(found),
-        _ => stubs(context.client, namespace, None, name).await.map(Arc::from),
-    }
+    batched.get(name.into(), GATHERING, list).await
 }
 
 /// The volumes whose name or ID starts with `prefix`, on one node or on all.

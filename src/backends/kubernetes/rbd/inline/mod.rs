@@ -20,7 +20,7 @@ use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::ownership::sensitive;
 use crate::model::{
     Capabilities, Descriptor, Effect, Ensure, Error, Export, Found, Holder, Key, Listing, Owned,
-    Ownership, Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
+    Ownership, Plan, Relations, Release, ResourceType, Result, SecondLook, Transition, Verdict,
 };
 use crate::support::rbd::{self, Image};
 
@@ -130,9 +130,13 @@ impl ResourceType for InlineSource {
         wanted: &Wanted,
         write: Write,
     ) -> Result<Found<Inline>> {
-        let sent = advise(context, write.request.send(context).await);
-        let workload = race::updated(context, &write.old, sent).await?;
+        let sent = advise(context, write.request.send(context).await)?;
+        let workload = race::confirm(context, Some(&write.old), sent).await?;
         Inline::find(&wanted.address, &workload).map(Found::from)
+    }
+
+    fn second_look(&self, write: &Write) -> Option<Box<dyn SecondLook<Self>>> {
+        Some(Box::new(race::Unconfirmed(Some(write.old.clone()))))
     }
 }
 
@@ -232,6 +236,12 @@ pub struct Inline {
     pub address: Address,
     workload: Workload,
     pub source: Source,
+}
+
+impl AsRef<Object> for Inline {
+    fn as_ref(&self) -> &Object {
+        &self.workload.object
+    }
 }
 
 impl Inline {
