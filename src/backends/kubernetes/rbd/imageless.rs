@@ -12,20 +12,21 @@ use super::{credentials, csi_config};
 use crate::backends::kubernetes::api::{
     Context, DEFAULT_NAMESPACE, Object, SECRETS, STORAGE_CLASSES, VOLUMES, tree,
 };
-use crate::backends::kubernetes::cluster::view::{self, Index};
+use crate::backends::kubernetes::cluster::view::{self, Index, Table};
 use crate::model::{Key, Result, Usage, unless_denied};
 use crate::support::cache::Age;
 use crate::support::rbd::{Image, Mount, MountKey, Profile};
 
-/// The term that every object with a login has.
-const ANY: &str = "any";
+/// How the term starts of a login that names its user, and of one whose Secret does.
+const AS_USER: &str = "user named ";
+const AS_IN_SECRET: &str = "user in ";
 
 static LOGINS: Index = Index {
     name: "Ceph logins",
     terms: |object| {
         let all = Login::all_in(&object.value().unwrap_or_default());
         let secrets = all.iter().flat_map(|it| &it.secret).map(|it| it.key(&SECRETS).to_string());
-        secrets.chain(all.first().map(|_| ANY.into())).unique().collect()
+        secrets.chain(all.iter().filter_map(Login::user_term)).unique().collect()
     },
 };
 
@@ -87,6 +88,11 @@ impl Login {
         }
     }
 
+    fn user_term(&self) -> Option<String> {
+        let named = self.user.as_ref().map(|user| format!("{AS_USER}{user}"));
+        named.or_else(|| self.secret.as_ref().map(|secret| format!("{AS_IN_SECRET}{secret}")))
+    }
+
     async fn mount(self, context: &Context<'_>, holder: &Object, key: MountKey) -> Result<Mount> {
         let Self { user, mut monitors, csi, pool, .. } = self;
         if let Some((driver, id)) = &csi {
@@ -128,43 +134,58 @@ fn remark(holder: &Object) -> &'static str {
     if holder.is(&STORAGE_CLASSES) { " (a StorageClass)" } else { "" }
 }
 
-/// Credentials that were made for RBD volumes alone may not list StorageClasses, so a denial only warns.
-async fn find(context: &Context<'_>, term: &str, age: Age) -> Result<Vec<(Object, Login)>> {
-    let mut found = Vec::new();
+/// Credentials that were made for RBD volumes alone may not list StorageClasses, so a denial is only a warning.
+async fn tables(context: &Context<'_>, age: Age) -> Result<Vec<Table>> {
+    let mut tables = Vec::new();
     for collection in [&STORAGE_CLASSES, &VOLUMES] {
-        let Some(table) = unless_denied(view::list(context, collection.all(), age).await)? else {
-            context.warnings.add("a StorageClass or a CephFS volume may need the Ceph user too, and they can't be listed");
-            continue;
-        };
-        for object in table.find(&LOGINS, term) {
-            found
-                .extend(Login::all_in(&object.value()?).into_iter().map(|it| (object.clone(), it)));
+        match unless_denied(view::list(context, collection.all(), age).await)? {
+            Some(table) => tables.push(table),
+            None => context.warnings.add("a StorageClass or a CephFS volume may need the Ceph user too, and they can't be listed"),
         }
+    }
+    Ok(tables)
+}
+
+fn find(tables: &[Table], term: &str) -> Result<Vec<(Object, Login)>> {
+    let mut found = Vec::new();
+    for object in tables.iter().flat_map(|table| table.find(&LOGINS, term)) {
+        found.extend(Login::all_in(&object.value()?).into_iter().map(|it| (object.clone(), it)));
     }
     Ok(found)
 }
 
 /// Those that sign in as a Ceph user.
 pub async fn of_user(context: &Context<'_>, user: &str, age: Age) -> Result<Vec<Usage>> {
-    let mut usages = Vec::new();
-    for (holder, mut login) in find(context, ANY, age).await? {
-        if let (None, Some(secret)) = (&login.user, &login.secret) {
-            let Some(secret) = unless_denied(credentials::read(context, secret, age).await)? else {
-                context.warnings.add(format!(
-                    "{} may need the Ceph user too, and its Secret can't be read",
-                    holder.identity()
-                ));
-                continue;
-            };
-            login.user = secret.as_ref().map(credentials::user_of).transpose()?.flatten();
+    let (tables, mut terms) = (tables(context, age).await?, vec![format!("{AS_USER}{user}")]);
+    let by_secret = tables.iter().flat_map(|it| it.terms(&LOGINS, AS_IN_SECRET)).unique();
+    for term in Vec::from_iter(by_secret) {
+        let Some((namespace, name)) =
+            term.strip_prefix(AS_IN_SECRET).and_then(|it| it.split_once('/'))
+        else {
+            continue;
+        };
+        let secret = Reference { namespace: Some(namespace.into()), name: name.into() };
+        match unless_denied(credentials::read(context, &secret, age).await)? {
+            Some(Some(it)) if credentials::user_of(&it)?.as_deref() == Some(user) => terms.push(term),
+            Some(_) => {}
+            None => context.warnings.add(format!(
+                "a StorageClass or a CephFS volume may need the Ceph user too, and its Secret {secret} can't be read"
+            )),
         }
-        if login.user.as_deref() == Some(user) {
+    }
+    let mut usages = Vec::new();
+    for term in &terms {
+        for (holder, login) in find(&tables, term)? {
+            if login.user_term().as_ref() != Some(term) {
+                continue;
+            }
             let key = match &login.secret {
                 Some(secret) => credentials::final_key(context, secret).await?,
                 None => MountKey::Unknown,
             };
             let name = format!("'{}'{}", holder.name(), remark(&holder));
-            let mount = login.mount(context, &holder, key).await?;
+            let mount =
+                Login { user: Some(user.into()), ..login }.mount(context, &holder, key).await?;
             usages.push(Usage::new(vec![holder.identity()], name, Arc::new(mount)));
         }
     }
@@ -179,7 +200,7 @@ pub async fn of_secret(
     age: Age,
 ) -> Result<Vec<(Key, Mount)>> {
     let (identity, mut mounts) = (secret.identity(), Vec::new());
-    for (holder, login) in find(context, &identity.to_string(), age).await? {
+    for (holder, login) in find(&tables(context, age).await?, &identity.to_string())? {
         if login.secret.as_ref().is_some_and(|it| it.key(&SECRETS) == identity) {
             let login = Login { user: login.user.or(credentials::user_of(secret)?), ..login };
             mounts.push((holder.identity(), login.mount(context, &holder, key.clone()).await?));
