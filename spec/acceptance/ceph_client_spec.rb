@@ -34,7 +34,8 @@ RSpec.describe 'the Ceph client' do
   end
 
   it 'says which package to install' do
-    expect(tautline_apply(creation, env: { 'PATH' => '/nonexistent' })).to exit_with(4, 'rbd is missing', 'ceph-common')
+    expect(tautline_apply(creation, env: { 'PATH' => '/nonexistent' }))
+      .to exit_with(4, 'ceph, rados or rbd is missing', 'ceph-common')
     expect(tautline('doctor', env: { 'PATH' => '/nonexistent' })).to exit_with(1, 'ceph-common')
   end
 

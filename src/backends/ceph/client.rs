@@ -206,11 +206,8 @@ fn offer_key(command: &mut Command, key: &Secret) -> std::io::Result<File> {
 fn not_started(program: &str, error: &std::io::Error) -> Error {
     match error.kind() {
         std::io::ErrorKind::NotFound => {
-            // Where the whole package is missing, the message mustn't depend on which call came first.
-            let path = std::env::var_os("PATH").unwrap_or_default();
-            let has_rbd = std::env::split_paths(&path).any(|it| it.join("rbd").exists());
-            let program = if has_rbd { program } else { "rbd" };
-            Error::settings(format!("the program {program} is missing"))
+            // The message mustn't depend on which call came first.
+            Error::settings("the program ceph, rados or rbd is missing")
                 .hint("Install the package ceph-common, or put its programs on PATH")
         }
         _ => Error::settings(format!("the program {program} can't be started: {error}")),
