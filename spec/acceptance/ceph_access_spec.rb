@@ -18,18 +18,21 @@ RSpec.describe "a volume's way into Ceph" do
     tautline_apply(resources, *arguments).json.to_h { |report| [report['title'], report.dig('error', 'message')] }
   end
 
+  def options
+    live.dig('spec', 'mountOptions')
+  end
+
   def stored_key
     cluster.get(secret)['data'].values_at('key', 'userKey').join.unpack1('m')
   end
 
   it 'is tried as its user before the volume is made, and not again by a quiet run' do
     key = ceph.create_user(user, pool: pool)
-    reader = Ceph.new_key
     ceph.rbd('create', '--size=1', image)
     ceph.rbd('create', '--size=1', '--data-pool=rbd', "#{pool}/split")
     ceph.rbd('create', '--size=1', '--image-feature=exclusive-lock,journaling', "#{pool}/journal")
-    caps = { mon: 'profile rbd', osd: "profile rbd-read-only pool=#{pool}" }
-    expect(tautline_apply({ ceph_client: { "#{user}-r" => { key: reader, caps: caps } } })).to exit_with(2)
+    reader = ceph.ceph('auth', 'get-or-create-key', "client.#{user}-r", 'mon', 'profile rbd',
+                       'osd', "profile rbd-read-only pool=#{pool}").strip
     faults = {
       { key: 'changeme' } => 'is not a Ceph key', { key: [key].pack('m0') } => 'is not a Ceph key',
       { key: reader } => /'#{user}' (has another key|sign in)/, { user: 'kueb' } => /(no user|doesn't let) 'kueb'/,
@@ -44,8 +47,17 @@ RSpec.describe "a volume's way into Ceph" do
     expect(cluster.writes { expect(errors({ type => volumes.reduce(:merge) })).to match(expected) }).to be_empty
     write_targets(default: { ceph: { monitors: ["v1:#{ceph.monitor}"], user: user, key: key } })
     expect(writes { expect(errors({ type => volumes.reduce(:merge) }, '--noop')).to match(expected) }).to be_empty
+    # A check tries no key of a user that it can't read, as that may be a pending one.
+    site = write_file('site.yaml', JSON.generate(type => volume(user: "#{user}-r", key: reader)))
+    expect(command_lines { tautline('check', site) }.grep(/#{user}-r/)).to all(include("'auth' 'get'")).and be_any
 
-    expect(tautline_apply({ type => volume(key: key) })).to exit_with(2)
+    # An XFS clone has its parent's UUID.
+    origin = images(clone_of: "#{pool}/base@a")
+    clone = ->(**rest) { origin.merge(type => volume(key: key, fs_type: 'xfs', capacity: '1Mi', **rest)) }
+    expect(tautline_apply(clone.call(mount_options: ['noatime']))).to exit_with(2)
+    expect([tautline_apply(clone.call(mount_options: ['noatime'])).status, options]).to eq([0, %w[noatime nouuid]])
+    cluster.patch(volume_path, spec: { mountOptions: ['discard'] })
+    expect([tautline_apply(clone.call).status, options]).to eq([2, %w[discard nouuid]])
     expect(calls { expect(tautline_apply({ type => volume(key: key) })).to exit_with(0) }).to be_empty
     expect(tautline_apply({ type => volume(capacity: '2Gi') })).to exit_with(2, "its image #{image} has only 1Mi")
     expect(tautline_apply({ type => volume(key: reader) })).to exit_with(4, 'sign in')
@@ -54,9 +66,9 @@ RSpec.describe "a volume's way into Ceph" do
     expect(stored_key).to eq(key)
   end
 
-  it 'is not given up for monitors that lead to no Ceph' do
+  it "is not given up for monitors that lead to no Ceph, or that the kernel can't talk to" do
     key = ceph.create_user(user, pool: pool)
-    %w[db inline].each { |it| ceph.rbd('create', '--size=1', "#{pool}/#{it}") }
+    %w[db inline other].each { |it| ceph.rbd('create', '--size=1', "#{pool}/#{it}") }
     template = { metadata: { labels: { app: name } }, spec: { containers: [{ name: 'app', image: 'app' }] } }
     installed << "/apis/apps/v1/namespaces/default/deployments/#{name}"
     cluster.create(File.dirname(installed.last), metadata: { name: name },
@@ -67,6 +79,9 @@ RSpec.describe "a volume's way into Ceph" do
     end
     expect(tautline_apply(both.call(ceph.monitor, '127.0.0.9:1'))).to exit_with(2)
     expect(errors(both.call('127.0.0.9:1')).values).to match([/no target's Ceph has the monitors 127.0.0.9:1/] * 2)
+    newer = File.read(ceph.file('monitor.v2')).strip
+    site = both.call(newer).tap { |it| it[type].merge!(volume("#{name}-2", monitors: [newer], image: 'other')) }
+    expect(errors(site, '--noop').values).to match([/the monitors #{newer} only msgr2/] * 3)
     expect(tautline_apply(both.call(ceph.monitor)).json.map { |it| it['outcome'] }).to eq(%w[replaced updated])
   end
 
@@ -133,7 +148,8 @@ RSpec.describe "a volume's way into Ceph" do
            end).to eq(["ceph auth get client.#{user}"])
 
     second = Ceph.new_key
-    expect(tautline_apply({ ceph_client: { user => { key: second, force: true } } })).to exit_with(2)
+    keyring = "[client.#{user}]\nkey = #{second}\n#{client[:caps].map { |it| "caps #{it.join(' = ')}\n" }.join}"
+    ceph.ceph('auth', 'import', '-i', write_file('keyring', keyring))
     runs << puppet_apply(manifest(type => volumes), '--debug')
     expect([runs.last, stored_key]).to match([exit_with(2, 'changed {key => [redacted]}'), second])
     expect(runs.map(&:output).join + puppet_records).not_to include(first, second, [second].pack('m0'))

@@ -9,7 +9,7 @@ RSpec.describe 'tautline check' do
 
   let(:user) { unique('kube') }
   let(:key) { ceph.create_user(user, pool: pool) }
-  let(:guide) { Page.new('docs/monitoring.md', 'kube' => pool) }
+  let(:guide) { Page.new('docs/monitoring.md', 'kube' => pool, 'client.kube' => "client.#{user}") }
 
   # A volume with a Secret of its own, on the image of its name.
   def create_static(volume, image: volume, login: { userID: user, userKey: key }, csi: {}, **spec)
@@ -33,7 +33,8 @@ RSpec.describe 'tautline check' do
     install("#{rbac}/clusterroles", name, rules: role['rules'])
     install("#{rbac}/clusterrolebindings", name, roleRef: { kind: 'ClusterRole', name: name },
                                                  subjects: [{ kind: 'User', name: 'limited' }])
-    reader = ceph.ceph('auth', 'get-or-create-key', "client.#{name}", 'mon', 'profile rbd',
+    mon = guide.block('sh', 'auth get')[/mon "(.*)"/, 1]
+    reader = ceph.ceph('auth', 'get-or-create-key', "client.#{name}", 'mon', mon,
                        'osd', "profile rbd-read-only pool=#{pool}").strip
     access = { conf: ceph.file('ceph.conf'), user: name, key: reader }
     write_targets(default: { kubernetes: { kubeconfig: cluster.file('kubeconfig.limited') } },
@@ -54,15 +55,14 @@ RSpec.describe 'tautline check' do
     expect(requests.grep(%r{/secrets/})).to be_empty
     expect(made.grep(%r{#{pool}/[a-e]\b}).size).to be_between(1, 3)
 
-    stranger = unique('other')
+    stranger = "#{user}-2"
     create_images('wrong-key', 'no-caps', 'junk-key', 'no-secret', 'lost-id', 'stray', 'tautline-draft.x', 'in-tree')
     create_images('small', size: '1M')
     ceph.rbd('feature', 'enable', "#{pool}/e", 'journaling')
     ceph.rbd('snap', 'create', "#{pool}/stray@base")
     ceph.rbd('clone', '--rbd-default-clone-format=2', "#{pool}/stray@base", "#{pool}/spare")
     %w[gone small].each { |volume| create_static(volume) }
-    ceph.create_user("#{user}-2", pool: pool)
-    create_static('wrong-key', login: { userID: "#{user}-2", userKey: Ceph.new_key })
+    create_static('wrong-key', login: { userID: user, userKey: Ceph.new_key })
     create_static('junk-key', login: { userID: user, userKey: 'changeme' })
     create_static('no-caps', login: { userID: stranger, userKey: ceph.create_user(stranger, pool: 'rbd') })
     create_static('no-secret', login: nil)
@@ -88,7 +88,7 @@ RSpec.describe 'tautline check' do
     expect(found(run)).to contain_exactly(
       'two-writers volume a', 'two-writers volume twin', 'shared-handle volume a', 'shared-handle volume twin',
       'image-missing volume gone', 'image-unmappable volume e', 'image-too-small volume small',
-      'credentials-rejected volume wrong-key', 'credentials-rejected volume junk-key', 'access-denied volume no-caps',
+      'credentials-rejected volume wrong-key', 'credentials-rejected volume junk-key', "unseen pool #{pool}",
       'secret-missing volume no-secret', 'cluster-unknown volume lost-id', 'driver-missing volume in-tree',
       "driver-missing inline volume default/pod/#{name}/data", 'volume-unreserved volume in-tree',
       'volume-released volume b', 'claim-pending claim default/b', 'claim-lost claim default/c',
@@ -100,11 +100,11 @@ RSpec.describe 'tautline check' do
     expect(run_command('promtool', 'check', 'metrics', stdin: metrics)).to exit_with(0)
     expect(task('check', target: 'twin')).to error('critical', 'volume a: it writes to the image')
 
-    create_static('stray', login: { userID: user, userKey: Ceph.new_key })
-    expect(tautline('check')).to exit_with(2, 'one user has different keys')
-    ceph.ceph('auth', 'caps', "client.#{name}", 'osd', 'profile rbd-read-only',
-              'mon', %(profile rbd, allow command "auth get" with entity=client.#{user}))
-    expect(found(tautline('check')).grep(/stray|unseen/)).to eq(['credentials-rejected volume stray'])
+    # To sign in with a pending key would make Ceph drop the former one.
+    expect(File.readlines("#{home}/calls").grep(/#{stranger}/)).to all(include("'auth' 'get'")).and be_any
+    cap = run.output[/allow command [^:]*#{stranger}'/]
+    ceph.ceph('auth', 'caps', "client.#{name}", 'osd', 'profile rbd-read-only', 'mon', "profile rbd, #{cap}")
+    expect(found(tautline('check'))).to include('access-denied volume no-caps')
   end
 
   it 'prints what the guide shows, reports drift with no write and no value, and is never healthy while it is blind' do

@@ -9,8 +9,7 @@ RSpec.describe 'Ceph together with Nomad' do
   let(:key) { Ceph.new_key }
   let(:absent) { { ensure: 'absent' } }
   let(:guide) do
-    Page.new('docs/ceph-under-nomad.md', 'nomad' => pool, 'archive' => name, 'ceph' => 'lab', '10Gi' => '4Mi',
-                                         'aes' => ceph.key_types.first)
+    Page.new('docs/ceph-under-nomad.md', 'nomad' => pool, 'archive' => name, 'ceph' => 'lab', '10Gi' => '4Mi')
   end
 
   before { nomad.await_plugin }
@@ -105,7 +104,14 @@ RSpec.describe 'Ceph together with Nomad' do
     expect([tautline_apply(both, '--noop'), tautline_apply(both)]).to all(exit_with(6, 'named by the declaration'))
     expect_refusal(images(**absent), "'#{name}' in Nomad on target 'jobs'", 'only in the namespaces')
     expect(tautline('check').json).to include(include('code' => 'unseen', 'message' => /only in the namespaces/))
-    expect_refusal(client(**absent), 'it may be the hidden user of the volume')
+    ceph.ceph('auth', 'add', "client.#{user}-idle")
+    %w[spare final].each { |title| ceph.rbd('create', '--size=1', "#{pool}/#{title}") }
+    ceph.rbd('snap', 'create', "#{image}@s")
+    removals = { ceph_client: { user => absent, "#{user}-idle" => absent }, **snapshots("#{image}@s", **absent),
+                 ceph_rbd_image: { "#{pool}/spare" => absent, "#{pool}/final" => { trash_days: 0, **absent } } }
+    errors = tautline_apply(removals).json.to_h { |it| [it['title'], it.dig('error', 'message')] }
+    blind = ["#{user}-idle", "#{image}@s", "#{pool}/final"].to_h { |it| [it, /for good, and .*only in the namespaces/] }
+    expect(errors).to match(user => /may be the hidden user of the volume/, "#{pool}/spare" => nil, **blind)
 
     write_targets(jobs: { nomad: { address: nomad.url, token: nomad.token_with('node { policy = "read" }') } })
     expect_refusal(images(**absent), "nomad on target 'jobs' can't be asked")

@@ -10,7 +10,7 @@ RSpec.describe 'several runs on one Ceph at once' do
   it 'make each image, snapshot and user once, and whole' do
     names = %W[#{pool}/a #{pool}/b #{pool}/tenant/c]
     catalog = { ceph_rbd_image: names.to_h { |name| [name, { size: '1Mi', metadata: { a: 'b' }, owner: 'shop' }] },
-                ceph_client: { unique => { caps: { mon: 'allow r' }, key_type: ceph.key_types.first } },
+                ceph_client: { unique => { caps: { mon: 'allow r' } } },
                 **snapshots("#{pool}/a@s", protected: true) }
     runs = together(catalog, catalog, catalog)
     expect(runs).to all(exit_with(0).or(exit_with(2)))

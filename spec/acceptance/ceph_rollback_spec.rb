@@ -40,7 +40,7 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     tautline('check').json.select { |it| %w[interrupted image-half-written].include?(it['code']) }
   end
 
-  it 'brings the data back at the present size, and says how to undo that' do
+  it 'brings the data back at the present size, says how to undo that, and keeps clones off earlier snapshots' do
     preview = nil
     expect(writes { preview = task('rbd_rollback', snapshot: "#{image}@monday", _noop: true) }).to be_empty
     steps = [/\Atake the snapshot #{image}@tautline-undo-/, "roll the image back to #{image}@monday", /grow .* 2Mi/]
@@ -54,11 +54,8 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     expect_data(newer)
     expect_data(restored, undo_snapshots.last)
     expect_no_change(images(size: '2Mi'))
-  end
 
-  it 'keeps clones off the snapshots from before it, also without its own and after a move' do
-    expect(rollback).to exit_with(0)
-    ceph.rbd('snap', 'rm', undo_snapshots.first)
+    undo_snapshots.each { |snapshot| ceph.rbd('snap', 'rm', snapshot) }
     expect_refusal(images("#{pool}/staging", clone_of: image), 'no snapshot since its rollback')
     moved = "#{pool}/shop/db"
     site = { ceph_rbd_image: { moved => { moved_from: image }, "#{pool}/shop/staging" => { clone_of: moved } } }
@@ -111,7 +108,7 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     end
     expect(outputs).to match([[/db: the image is open/, 0], [/after the rollback: .* open.*half written/, 1]])
 
-    intercept("if [[ $call == *setomapval*true* ]]; then real \"$@\"; read -r <#{home}/go; exit 0; fi")
+    intercept("if [[ $call == *setomapval*is_written??true* ]]; then real \"$@\"; read -r <#{home}/go; exit 0; fi")
     run = Thread.new { rollback }
     File.open("#{home}/go", 'w') { expect(rollback).to exit_with(0, 'whose data is back already') }
     expect(run.value).to exit_with(1, 'another run has overtaken the rollback')
@@ -126,6 +123,8 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
       Process.wait(pid)
       intercept('')
       expect(rollback('--noop')).to exit_with(1, 'an earlier rollback is still writing')
+      expect(tautline_apply(snapshots("#{image}@monday", ensure: 'absent', force: true)))
+        .to exit_with(4, 'still writing')
       log = write_file('calls', '')
       Thread.new { rollback }.tap { Lab.await('its wait') { File.read(log).scan(/listwatchers.*header/).size > 1 } }
     end
@@ -136,6 +135,7 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
 
   it 'lets nothing open the image, or take its name, from the death of rbd until it is repeated or undone' do
     ceph.rbd('clone', '--rbd-default-clone-format=2', "#{image}@monday", "#{pool}/clone")
+    ceph.rbd('snap', 'create', "#{image}@bulky")
     intercept("[[ $call != *'snap rollback'* ]] || { real \"$@\"; kill -9 $$; }")
     expect(rollback).to exit_with(1, 'may be half written')
     intercept('')
@@ -144,11 +144,11 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     expect { ceph.rbd('rename', "#{pool}/clone", image) }.to raise_error(/File exists/)
     expect_data(data, "#{pool}/clone")
 
-    [images(size: '2Mi', restore: false, force: true), images(ensure: 'absent', force: true),
-     images("#{pool}/new", moved_from: image, size: '2Mi', restore: false),
-     snapshots("#{image}@monday", ensure: 'absent', force: true)].each do |resources|
-      expect(writes { expect(tautline_apply(resources)).to exit_with(4, /rollback (to|has)/) }).to be_empty
+    [images(size: '2Mi', restore: false, force: true), images(ensure: 'absent'),
+     images("#{pool}/new", moved_from: image, size: '2Mi', restore: false)].each do |resources|
+      expect(writes { expect(tautline_apply(resources)).to exit_with(4, 'repeat the rollback to') }).to be_empty
     end
+    expect(tautline_apply(snapshots("#{image}@bulky", ensure: 'absent'))).to exit_with(2)
     undo = undo_snapshots(by: ceph.alias_of(image)).first
     expect(tautline('get', 'ceph_rbd_snapshot').output).to include(undo)
     expect(rollback(to: undo)).to exit_with(0)
@@ -157,35 +157,37 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
   end
 
   it 'shows when it was killed at any step, and finishes with its first undo snapshot and nothing lost' do
-    kill_rollback_after('setomapval .*false.*')
-    first = undo_snapshots.last
-
-    # What a rollback leaves half way, with what a pod may write to that.
-    ceph.write(image, "#{data[0, 1 << 19]}a pod's")
-    mixed = ceph.export(image)
-    way_out = "repeat the rollback to #{image}@monday, or undo it with one to #{first}"
+    kill_rollback_after('setomapval .*is_untouched..true.*')
+    ceph.write(image, "a pod's")
+    whole = ceph.export(image)
+    way_out = "repeat the rollback to #{image}@monday, or undo it with one to #{undo_snapshots.last}"
     expect(interrupted).to match([include('severity' => 'critical', 'hint' => include(way_out))])
-    expect_refusal(images, 'may be half written', way_out)
-    expect(tautline_apply(snapshots("#{image}@new"))).to exit_with(4, 'may be half written')
-    expect(tautline_apply(snapshots(first, ensure: 'absent'))).to exit_with(4, 'an unfinished rollback needs it')
+    expect(tautline_apply(images)).to exit_with(4, "hasn't finished", way_out)
+    expect(tautline_apply(snapshots("#{image}@new"))).to exit_with(4, "hasn't finished")
 
-    kill_rollback_after('snap rollback')
+    kill_rollback_after('setomapval .*is_untouched..false.*')
     barred = ceph.alias_of(image)
-    ceph.rbd('trash', 'mv', image)
-    expect(tautline_apply(images(restore: true))).to exit_with(4, 'may be half written')
+    first = undo_snapshots(by: barred).last
+    expect(tautline_apply(snapshots(first, ensure: 'absent'))).to exit_with(4, 'an unfinished rollback needs it')
+    # What a rollback leaves half way.
+    ceph.write(barred, data[0, 1 << 19])
+    mixed = ceph.export(barred)
+    expect(tautline_apply(images(ensure: 'absent', force: true))).to exit_with(2)
+    expect(ceph.rados('-p', pool, 'ls')).not_to include('rbd_id.')
+    expect([tautline_apply(images(restore: true), '--noop'), tautline_apply(images(restore: true))])
+      .to all(exit_with(4, 'back from the trash, but closed to clients', 'Then repeat the rollback'))
     expect { ceph.rbd('info', image) }.to raise_error(/No such file/)
+    kill_rollback_after('setomapval .*is_written..true.*')
     partial = undo_snapshots('partial', by: barred).last
     expect_data(mixed, partial.sub(image, barred))
     expect(rollback(to: partial)).to exit_with(1, 'was taken while it was half written')
-    kill_rollback_after('setomapval .*true.*')
     expect(interrupted).to match([include('message' => /too small/)])
     kill_rollback_after('put .*rbd_id.db')
     expect_data(data)
     ceph.write(image, 'since')
     expect(rollback.json).to include('undo' => first, 'steps' => include(/whose data is back already/))
     expect_data("since#{restored[5..]}")
-    expect_data(newer, first)
+    expect_data(whole, first)
     expect(interrupted).to be_empty
-    expect_no_change(images(size: '2Mi'))
   end
 end

@@ -82,15 +82,22 @@ RSpec.describe 'ceph_client' do
     expect(verdicts.zip(rows).reject { |verdict, row| verdict == row.first }).to be_empty
   end
 
-  it 'makes a key of the declared type, and refuses a type that could not sign in' do
-    allowed, other = %w[aes aes256k].partition { |type| ceph.key_types.include?(type) }.map(&:first)
-    expect_refusal(user(caps: caps, key: Ceph.key_of(other)), "allows no key of the type #{other}")
-    expect_refusal(user(caps: caps, key: Ceph.key_of(allowed), key_type: other), 'contradicts key_type')
-    expect_change(user(caps: caps, key_type: allowed))
-    expect_refusal(user(key_type: other, force: true), "allows no key of the type #{other}")
-    expect(tautline('get', 'ceph_client', name).json).to match([include('key_type' => allowed)])
+  it 'makes a key that any kernel can use, and none that could not sign in' do
+    expect_change(user(caps: caps))
+    expect(tautline('get', 'ceph_client', name).json).to match([include('key_type' => 'aes')])
     sign_in(name, ceph.user(name)['key'])
     expect(tautline_apply(images(size: '1Mi', owner: 'a'))).to exit_with(2)
+
+    # As on a cluster that was installed with Ceph 20.2.4 or later.
+    dump = JSON.parse(ceph.ceph('mon', 'dump', '--format=json')).merge('auth_allowed_ciphers' => [{ name: 'aes256k' }])
+    intercept("[[ $call != *'mon dump'* ]] || exec cat #{write_file('dump', JSON.generate(dump))}")
+    sign_in('admin', ceph.admin_key)
+    declared = { name => { caps: caps }, "#{name}.a" => {}, "#{name}.b" => { key: Ceph.key_of('aes') },
+                 "#{name}.c" => { key: Ceph.key_of('aes'), key_type: 'aes256k' },
+                 "#{name}.d" => { key_type: 'aes256k' } }
+    run = tautline_apply({ ceph_client: declared }, '--noop')
+    expect(run).to exit_with(6, /aes256k,aes`, or declare key_type/, 'of an allowed type (aes256k)', 'contradicts')
+    expect(run.json.map { |it| it['outcome'] }).to match_array(%w[unchanged failed failed failed created])
   end
 
   it "takes force to lock out a user that has an image open, or one of Ceph's own" do

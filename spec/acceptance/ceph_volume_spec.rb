@@ -66,7 +66,7 @@ RSpec.describe 'Ceph together with Kubernetes' do
 
   it 'plans and applies the README and the example, on a Ceph without their pool' do
     install_ceph_csi({ 'main' => [ceph.monitor] })
-    readme = Page.new('README.md', 'ceph-a:6789' => ceph.monitor, 'aes' => ceph.key_types.first)
+    readme = Page.new('README.md', 'ceph-a:6789' => ceph.monitor)
     example = File.read(File.join(Lab::ROOT, 'examples/ceph_volume.pp')).sub(/'ceph-a.*'/, "'#{ceph.monitor}'")
     planned = %w[rbd_pool client rbd_image rbd_snapshot rbd_snapshot_policy rbd_volume_source]
               .map { |it| /_#{it}\[.*\(noop\)/ }

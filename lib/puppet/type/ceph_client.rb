@@ -36,12 +36,12 @@ Puppet::ResourceApi.register_type(
     },
     key: {
       type: 'Optional[String]',
-      desc: "The user's key, as `ceph-authtool --gen-print-key` makes one. Without it, Ceph makes one at creation. A new one replaces the old at once, so it takes `force` while a client is signed in.",
+      desc: "The user's key, as `ceph-authtool --gen-print-key` makes one. Without it, one is made at creation. A new one replaces the old at once, so it takes `force` while a client is signed in.",
       sensitive: true,
     },
     key_type: {
       type: 'Optional[Enum[aes, aes256k]]',
-      desc: "The key's cipher. Ceph 20.2.4 and later make `aes256k`, which needs Linux 7.0 on the nodes; `aes` works with any, if the cluster allows it. Without `key`, a user that has the other type gets a new key.",
+      desc: "The key's cipher; `aes` at creation, which any kernel can use. Ceph 20.2.4 and later also know `aes256k`, which needs Linux 7.0 on the nodes. Without `key`, a user that has the other type gets a new key.",
     },
     target: {
       type: 'Optional[String[1]]',

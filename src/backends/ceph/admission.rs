@@ -7,12 +7,11 @@ use super::monitors::{Monitors, Serves};
 use super::moves::Move;
 use super::names::{self, ImageName, Place};
 use super::sign_in::{self, Obstacle};
-use super::unfinished::Unfinished;
 use super::user::view::Found;
 use super::view::{self, Outline};
 use super::{live, pool, user, volumes};
-use crate::model::{Effect, Error, ErrorKind, Intent, Result, Secret, unless, unless_denied};
-use crate::support::cache::Age;
+use crate::model::{Effect, Error, ErrorKind, Intent, Key, Result, Secret, unless, unless_denied};
+use crate::support::cache::{Age, CachedBy};
 use crate::support::rbd::access::{Admission, Certainty};
 use crate::support::rbd::following::Relocation;
 use crate::support::rbd::{self, Image, Mount, MountKey, monitor};
@@ -35,6 +34,8 @@ impl<'a> Visitor<'a> {
             None => None,
         };
         let key = if let MountKey::Known(key) = key { Some(key) } else { None };
+        // It may be a pending key, whose first use makes Ceph drop the former one.
+        let key = key.filter(|_| found.is_some() || !context.ledger.skips_dry_runs());
         Ok(Self { name, key, found })
     }
 
@@ -99,9 +100,10 @@ async fn admit(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
         return Ok(Admission::Refused(stray_monitors(monitors), Certainty::Sure));
     }
 
-    let places = match namespace {
-        Some(namespace) => vec![Place::new(pool, namespace)],
-        None => places_of(context, pool, name).await?,
+    let places = places_of(context, pool, namespace.as_deref(), name).await?;
+    let stray_ports = match mount.profile.needs_msgr1 {
+        true => Monitors::of(context).await?.check_msgr1(monitors),
+        false => Ok(()),
     };
     let (visitor, mut refusal) = (Visitor::of(context, mount).await?, Admission::Elsewhere);
     for place in places {
@@ -114,6 +116,7 @@ async fn admit(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
                     format!("the kernel can't map the image {image} while it is being moved");
                 (Error::refused(problem).hint("Let the move finish first"), None)
             }
+            Ok(_) if let Err(error) = &stray_ports => (error.clone(), None),
             Ok(live)
                 if mount.profile.maps_journaling
                     || !live.iter().any(live::Image::has_journaling) =>
@@ -174,10 +177,7 @@ pub async fn has_moved(
     let Image { pool: Some(pool), namespace, name, .. } = &new.image.as_opened() else {
         return Ok(false);
     };
-    let places = match namespace {
-        Some(namespace) => vec![Place::new(pool, namespace)],
-        None => places_of(context, pool, name).await?,
-    };
+    let places = places_of(context, pool, namespace.as_deref(), name).await?;
     for image in places.iter().map(|place| place.image(name)) {
         if let Some(former) = former_name(context, &image).await?
             && volumes::names(old, &former)
@@ -198,6 +198,13 @@ async fn former_name(context: &Context<'_>, image: &ImageName) -> Result<Option<
     {
         return Ok(Some(former.clone()));
     }
+    // A volume asks when it is found to differ, and again for the plan of its replacement.
+    let age = context.ledger.step(&image.key()).map_or(Age::Recent, |it| Age::Wave(it.finished_at));
+    let known = context.memo.get::<CachedBy<Key, Option<ImageName>>>();
+    known.of(image.key()).get(age, read_former_name(context, image)).await
+}
+
+async fn read_former_name(context: &Context<'_>, image: &ImageName) -> Result<Option<ImageName>> {
     let client = context.client;
     let Some(live) = view::in_pool(context, &image.place, live::find(client, image)).await? else {
         return Ok(None);
@@ -210,8 +217,16 @@ async fn former_name(context: &Context<'_>, image: &ImageName) -> Result<Option<
     Ok((is_latest && !pool::is_listed(client, &former).await?).then_some(former))
 }
 
-/// Where an image may be whose RADOS namespace only ceph-csi's settings tell.
-async fn places_of(context: &Context<'_>, pool: &str, name: &str) -> Result<Vec<Place>> {
+/// Where an image may be. Without a `namespace`, only ceph-csi's settings would tell.
+async fn places_of(
+    context: &Context<'_>,
+    pool: &str,
+    namespace: Option<&str>,
+    name: &str,
+) -> Result<Vec<Place>> {
+    if let Some(namespace) = namespace {
+        return Ok(vec![Place::new(pool, namespace)]);
+    }
     let step = context.ledger.step(&rbd::image_alias(pool, name));
     if let Some(Outline { name, .. }) = step.as_ref().and_then(|it| it.effect.projection()) {
         return Ok(vec![name.place.clone()]);
@@ -266,7 +281,7 @@ async fn outcome(
         Ok(Some(_)) => Move::refuse_broken(context, image).await,
         // That is how an image looks during its rollback.
         Err(Obstacle::Missing) if let Ok(true) = pool::is_listed(context.client, image).await => {
-            Unfinished::refuse(context, image, Age::Recent).await
+            unless(ErrorKind::Rejected, live::read(context, image).await).map(drop)
         }
         _ => Ok(()),
     };

@@ -38,6 +38,11 @@ impl Call {
         Self { program: "rbd", command, ..Self::default() }
     }
 
+    /// A call of `rbd` on the image with that ID, which may be in the trash.
+    pub fn by_id(command: &'static str, place: &Place, id: &str) -> Self {
+        Self::rbd(command).within(place).option("image-id", id)
+    }
+
     pub fn ceph(command: &'static str) -> Self {
         Self { program: "ceph", ..Self::rbd(command) }
     }

@@ -26,6 +26,11 @@ pub async fn bar(client: &Client, image: &ImageName, id: &str) -> Result<()> {
 /// It may be repeated.
 pub async fn unbar(client: &Client, image: &ImageName, id: &str) -> Result<()> {
     client.write(point(image, id)).await?;
+    drop_alias(client, image, id).await
+}
+
+/// It may be missing.
+pub async fn drop_alias(client: &Client, image: &ImageName, id: &str) -> Result<()> {
     let removal = client.write(on_object("rm", &alias(&image.place, id))).await;
     unless(ErrorKind::Conflict, removal).map(drop)
 }

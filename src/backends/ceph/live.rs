@@ -13,13 +13,15 @@ use serde_json::Value;
 
 use super::automatic::Automatic;
 use super::call::Call;
-use super::client::Client;
+use super::client::{Client, Context};
 use super::features::{Feature, Features};
 use super::metadata::Metadata;
 use super::names::{ImageName, SnapshotName};
 use super::pool::{self, Entry};
+use super::unfinished::Unfinished;
 use super::{link, lock};
 use crate::model::{Error, ErrorKind, Result};
+use crate::support::cache::Age;
 
 #[derive(Clone)]
 pub struct Image {
@@ -32,6 +34,8 @@ pub struct Image {
     /// `None` if it hasn't been read.
     pub metadata: Option<Metadata>,
     pub read_at: Instant,
+    /// Whether a rollback has [barred](link) it.
+    pub is_barred: bool,
 }
 
 #[derive(Clone, Deserialize)]
@@ -116,6 +120,7 @@ impl Info {
             layout,
             metadata: None,
             read_at: Instant::now(),
+            is_barred: false,
         }
     }
 }
@@ -125,45 +130,47 @@ pub async fn find(client: &Client, name: &ImageName) -> Result<Option<Image>> {
     Ok(client.find(Call::rbd("info").operand(name)).await?.map(|info: Info| info.of(name)))
 }
 
-/// The image without its metadata.
-pub async fn read(client: &Client, name: &ImageName) -> Result<Option<Image>> {
-    match read_even_barred(client, name).await? {
-        Some((_, opened)) if opened != *name => Err(Error::new(
-            ErrorKind::Rejected,
-            format!("the image {name} can't be opened until its rollback has finished"),
-        )
-        .hint("Unless that is still running, repeat it: `tautline check` says how")),
-        found => Ok(found.map(|(image, _)| image)),
+/// The image without its metadata. One that is barred fails with its rollback's error.
+pub async fn read(context: &Context<'_>, name: &ImageName) -> Result<Option<Image>> {
+    let found = read_even_barred(context.client, name).await?;
+    if found.as_ref().is_some_and(|it| it.is_barred) {
+        Unfinished::refuse(context, name, Age::Now).await?;
+        let problem = format!("the image {name} can't be opened until its rollback has finished");
+        return Err(Error::new(ErrorKind::Rejected, problem)
+            .hint("Repeat that, unless it is still running"));
     }
+    Ok(found)
 }
 
-/// The image, and the name that opens it.
-pub async fn read_even_barred(
+pub async fn read_even_barred(client: &Client, name: &ImageName) -> Result<Option<Image>> {
+    let found = open::<Info>(client, name, |it| Call::rbd("info").operand(it)).await?;
+    Ok(found.map(|(info, is_barred)| Image { is_barred, ..info.of(name) }))
+}
+
+/// Reads something of an image that has to exist, and may be barred.
+pub async fn ask<T: DeserializeOwned>(
     client: &Client,
     name: &ImageName,
-) -> Result<Option<(Image, ImageName)>> {
-    let found = open::<Info>(client, "info", name).await?;
-    Ok(found.map(|(info, opened)| (info.of(name), opened)))
+    call: impl Fn(&ImageName) -> Call,
+) -> Result<T> {
+    let gone = || Error::new(ErrorKind::Rejected, format!("the image {name} has just gone"));
+    Ok(open(client, name, call).await?.ok_or_else(gone)?.0)
 }
 
-/// Runs a command that opens an image, and tells a missing image from a damaged one. It also returns the name that
-/// worked, which for a [barred](link) image is its alias.
+/// Makes a call that opens an image, and tells a missing image from a damaged one. It also returns whether that took
+/// the alias of a [barred](link) image.
 async fn open<T: DeserializeOwned>(
     client: &Client,
-    command: &'static str,
     name: &ImageName,
-) -> Result<Option<(T, ImageName)>> {
-    let by = async |name: ImageName| {
-        let found = client.find(Call::rbd(command).operand(&name)).await?;
-        Result::Ok(found.map(|it| (it, name)))
-    };
+    call: impl Fn(&ImageName) -> Call,
+) -> Result<Option<(T, bool)>> {
     for is_first in [true, false] {
-        if let found @ Some(_) = by(name.clone()).await? {
-            return Ok(found);
+        if let Some(found) = client.find(call(name)).await? {
+            return Ok(Some((found, false)));
         }
         let Some(id) = pool::id_of(client, name).await? else { return Ok(None) };
-        if let found @ Some(_) = by(link::alias(&name.place, &id)).await? {
-            return Ok(found);
+        if let Some(found) = client.find(call(&link::alias(&name.place, &id))).await? {
+            return Ok(Some((found, true)));
         }
         if is_first {
             lock::await_others(client, name).await;
@@ -173,15 +180,29 @@ async fn open<T: DeserializeOwned>(
         .hint("Its header may be lost, or it is just being made or removed; look at `rbd info`"))
 }
 
-pub async fn read_whole(client: &Client, name: &ImageName) -> Result<Option<Image>> {
-    let Some(image) = read(client, name).await? else { return Ok(None) };
-    image.with_metadata(client).await.map(Some)
+pub async fn read_whole(context: &Context<'_>, name: &ImageName) -> Result<Option<Image>> {
+    let Some(image) = read(context, name).await? else { return Ok(None) };
+    image.with_metadata(context.client).await.map(Some)
 }
 
 impl Image {
     pub fn listed(name: ImageName, entry: Entry) -> Self {
         let Entry { id, size, parent, .. } = entry;
-        Self { name, id, size, parent, layout: None, metadata: None, read_at: Instant::now() }
+        Self {
+            name,
+            id,
+            size,
+            parent,
+            layout: None,
+            metadata: None,
+            read_at: Instant::now(),
+            is_barred: false,
+        }
+    }
+
+    /// The name by which `rbd` gets at it.
+    pub fn opened_as(&self) -> ImageName {
+        if self.is_barred { link::alias(&self.name.place, &self.id) } else { self.name.clone() }
     }
 
     /// False if it came from a pool's listing, which shows no features.
@@ -214,7 +235,7 @@ impl Image {
     pub async fn metadata(&self, client: &Client) -> Result<Cow<'_, Metadata>> {
         match &self.metadata {
             Some(metadata) => Ok(Cow::Borrowed(metadata)),
-            None => Metadata::read(client, &self.name, &self.id).await.map(Cow::Owned),
+            None => Metadata::read(client, &self.opened_as(), &self.id).await.map(Cow::Owned),
         }
     }
 }
@@ -268,6 +289,7 @@ impl ListedSnapshot {
 
 /// An image's snapshots. A missing image has none.
 pub async fn snapshots(client: &Client, image: &ImageName) -> Result<Vec<Snapshot>> {
-    let listed = open::<Vec<ListedSnapshot>>(client, "snap ls", image).await?;
+    let listed =
+        open::<Vec<ListedSnapshot>>(client, image, |it| Call::rbd("snap ls").operand(it)).await?;
     Ok(listed.into_iter().flat_map(|(all, _)| all).map(|it| it.of(image)).collect())
 }

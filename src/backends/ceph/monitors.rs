@@ -1,6 +1,6 @@
 //! What the monitors know: their addresses, the keys that they allow, and who is signed in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::call::Call;
 use super::client::{Client, Context};
-use crate::model::Result;
+use crate::model::{Error, Result};
 use crate::support::cache::{Age, Cached};
 use crate::support::rbd::key::KeyType;
 use crate::support::rbd::{Mount, monitor};
@@ -26,7 +26,6 @@ pub struct Monitors {
     quorum: Vec<u32>,
     /// Missing before there were two types of key.
     auth_allowed_ciphers: Option<Vec<Cipher>>,
-    auth_preferred_cipher: Option<Cipher>,
 }
 
 #[derive(Deserialize)]
@@ -43,6 +42,9 @@ struct Addresses {
 
 #[derive(Deserialize)]
 struct Address {
+    /// `v1` for msgr1, or `v2`.
+    #[serde(default, rename = "type")]
+    protocol: String,
     addr: String,
 }
 
@@ -107,6 +109,28 @@ impl Monitors {
         self.serves(&image.monitors, cluster_id.as_deref()) != Serves::No
     }
 
+    /// Refuses monitors that are named only by their ports for msgr2, which `rbd map` speaks unasked only from Ceph 20
+    /// on. The nodes of a cluster that has no other ports must have been set up for it.
+    pub fn check_msgr1(&self, monitors: &[String]) -> Result<()> {
+        let all = self.mons.iter().flat_map(|it| &it.public_addrs.addrvec);
+        let [older, newer] = ["v1", "v2"].map(|protocol| {
+            Vec::from_iter(
+                all.clone().filter(|it| it.protocol == protocol).map(|it| it.addr.clone()),
+            )
+        });
+        let ports = |list| BTreeSet::from_iter(monitor::set(list).into_iter().map(|it| it.1));
+        let named = ports(monitors);
+        if older.is_empty()
+            || !named.is_disjoint(&ports(&older))
+            || named.is_disjoint(&ports(&newer))
+        {
+            return Ok(());
+        }
+        let problem =
+            format!("the kernel speaks msgr1, and the monitors {} only msgr2", monitors.join(" "));
+        Err(Error::refused(problem).hint(format!("Name {} too", older.join(" "))))
+    }
+
     /// The types of key that can sign in. `None` for a Ceph that knows only `aes`.
     pub fn allowed_keys(&self) -> Option<Vec<&str>> {
         Some(self.auth_allowed_ciphers.as_ref()?.iter().map(|it| it.name.as_str()).collect())
@@ -114,11 +138,6 @@ impl Monitors {
 
     pub fn allows(&self, kind: KeyType) -> bool {
         self.allowed_keys().map_or(kind == KeyType::Aes, |all| all.contains(&&*kind.to_string()))
-    }
-
-    /// Whether Ceph gives a new user that type of key.
-    pub fn prefers(&self, kind: KeyType) -> bool {
-        self.auth_preferred_cipher.as_ref().is_some_and(|it| it.name == kind.to_string())
     }
 
     /// A setting as the leading monitor has it, if the credentials may ask. `ceph config get` would miss what its
@@ -156,6 +175,26 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn monitors_need_a_port_for_msgr1_where_the_cluster_has_one() {
+        let all = [("v2", "10.0.0.1:3300"), ("v1", "10.0.0.1:6789")]
+            .map(|(protocol, addr)| json!({ "type": protocol, "addr": addr }));
+        for (named, addresses, is_sound) in [
+            ("10.0.0.1:3300", &all[..], false),
+            ("v2:ceph-a,ceph-b:3300", &all, false),
+            ("ceph-a", &all, true),
+            ("ceph-a:3300,ceph-a:6789", &all, true),
+            ("[v2:10.0.0.1:3300,v1:10.0.0.1:6789]", &all, true),
+            ("proxy:7000", &all, true),
+            ("10.0.0.1:3300", &all[..1], true),
+        ] {
+            let mons =
+                json!([{ "rank": 0, "name": "a", "public_addrs": { "addrvec": addresses } }]);
+            let dump = Monitors::deserialize(json!({ "fsid": "", "quorum": [0], "mons": mons }));
+            assert_eq!(dump.unwrap().check_msgr1(&[named.into()]).is_ok(), is_sound, "{named}");
+        }
+    }
 
     #[test]
     fn knows_its_own_volumes_by_address_by_name_or_by_fsid() {

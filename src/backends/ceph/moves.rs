@@ -95,7 +95,7 @@ impl Move {
             return Ok(Stage::Decided);
         };
         // Clones pass to the copy only after both are marked as prepared.
-        let clones = Call::rbd("children").flag("all").within(&from.place).option("image-id", id);
+        let clones = Call::by_id("children", &from.place, id).flag("all");
         let is_sound =
             copy.state.is_sound() && client.fetch::<Vec<IgnoredAny>>(clones).await?.is_empty();
         Ok(if is_sound { Stage::Underway } else { Stage::Broken })

@@ -177,7 +177,7 @@ async fn scan(
             return Ok(None);
         }
         let record =
-            live::read_whole(client, &name).await?.and_then(|it| it.metadata).map(|it| it.record);
+            live::read_whole(context, &name).await?.and_then(|it| it.metadata).map(|it| it.record);
         Ok(record.and_then(|it| Some(Hold::new(&name, &it.id, &it.owner?))))
     };
     let unknown = images.iter().filter(|image| !known.contains(&image.name)).cloned().collect();

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::automatic::Automatic;
 use super::call::Call;
 use super::client::{Client, Context};
-use super::live::{self, Snapshot};
+use super::live::{self, Image, Snapshot};
 use super::moves::Move;
 use super::names::{self, ImageName, SnapshotName};
 use super::pool::{self, Entry};
@@ -19,8 +19,8 @@ use super::view::{self, Outline};
 use super::{DEFAULT_TIMEOUT, config, lock, owners, volumes};
 use crate::model::{
     Capabilities, Changes, Descriptor, Ensure, Error, Exclusive, Export, Found, Inquiry, Listing,
-    Lock, Loss, LossKind, NO_LOSS, Plan, Purpose, Relations, ResourceType, Result, Transition,
-    Verdict, enumerate,
+    Lock, Loss, NO_LOSS, Plan, Purpose, Relations, ResourceType, Result, Transition, Verdict,
+    enumerate,
 };
 use crate::support::cache::Age;
 use crate::support::quantity::Size;
@@ -213,7 +213,9 @@ async fn update(context: &Context<'_>, wanted: &Wanted, live: &Snapshot) -> Plan
     }
     let (command, losses) = if live.is_protected {
         check_no_clones(context, &live.name, "unprotect").await?;
-        ("snap unprotect", overruled(context, &live.name.image).await?)
+        let image =
+            view::in_pool(context, &live.name.image.place, live::read(context, &live.name.image));
+        ("snap unprotect", overruled(context, image.await?.as_ref()).await?)
     } else {
         image_of(context, &live.name.image, true).await?;
         ("snap protect", Vec::new())
@@ -227,37 +229,40 @@ async fn update(context: &Context<'_>, wanted: &Wanted, live: &Snapshot) -> Plan
 }
 
 async fn remove(context: &Context<'_>, Snapshot { name, is_protected, .. }: &Snapshot) -> Planned {
-    let mut losses = overruled(context, &name.image).await?;
+    // The rollback that has barred an image may be unable to finish until its pool has room.
+    let image = live::read_even_barred(context.client, &name.image);
+    let image = view::in_pool(context, &name.image.place, image).await?;
+    let mut losses = overruled(context, image.as_ref()).await?;
+    if let Some(image) = &image
+        && let Some(rollback) = Unfinished::at_rest(context, image).await?
+        && [&rollback.source.name, &rollback.undo.name].contains(&&name.name)
+    {
+        losses.push(rollback.loss(&name.image));
+    }
     check_no_clones(context, name, "remove").await?;
     check_not_migrating(context, &name.image).await?;
     losses.push(Loss::own_data("it is a snapshot, which holds data"));
-    losses.extend(Unfinished::needing(context, name).await?);
     losses.extend(
         is_protected
             .then(|| Loss::held("it is protected").hint("Apply it with protected => false first")),
     );
-    // The in-tree driver can mount a snapshot. That is rare, so a cluster that doesn't answer stops no named removal.
+    // The in-tree driver can mount a snapshot.
     let inquiry = Inquiry { subject: Some(&name.image.key()), is_for_destruction: true };
     let usages =
         volumes::find(context, inquiry, |mount| volumes::names_snapshot(mount, name)).await?;
     losses.extend(volumes::naming(&usages));
-    let doubts =
-        usages.unasked.iter().map(|why| volumes::doubt("a volume may mount a snapshot", why));
-    losses.extend(doubts.map(|doubt| Loss { kind: LossKind::Denied, ..doubt }));
+    losses.extend(volumes::unseen_for_good(context, &usages));
+    let name = &image.map_or_else(|| name.clone(), |it| it.opened_as().snapshot(&name.name));
     let unprotection = is_protected.then(|| Call::rbd("snap unprotect").operand(name));
     Ok(Plan::new(unprotection.into_iter().chain([removal(name)]).collect(), losses).into())
 }
 
 /// What the other owners of an image lose with one of its snapshots.
-async fn overruled(context: &Context<'_>, image: &ImageName) -> Result<Vec<Loss>> {
+async fn overruled(context: &Context<'_>, image: Option<&Image>) -> Result<Vec<Loss>> {
     // Under noop, the image may be yet to be restored.
-    let Some(live) =
-        view::in_pool(context, &image.place, live::read(context.client, image)).await?
-    else {
-        return Ok(Vec::new());
-    };
-    live.layout(context.client).await?.check_primary(image)?;
-    Ok(owners::of(context, &live).await?.overruled(context.owner()))
+    let Some(live) = image else { return Ok(Vec::new()) };
+    live.layout(context.client).await?.check_primary(&live.name)?;
+    Ok(owners::of(context, live).await?.overruled(context.owner()))
 }
 
 /// The snapshot's image. Fails if that is missing, or lacks the layering that protection needs.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use futures::future::join_all;
 use serde::Deserialize;
 
+use super::automatic::Automatic;
 use super::call::Call;
 use super::client::Client;
 use super::names::{ImageName, Place};
@@ -107,10 +108,30 @@ fn summed(mut lines: Vec<Line>) -> BTreeMap<String, Space> {
     for Line { name, id, snapshot, size, used_size, .. } in lines {
         let space = all.entry(name).or_default();
         space.used = used_size.map(|bytes| bytes.saturating_add(space.used.unwrap_or(0)));
-        match snapshot {
+        match &snapshot {
+            // What is half written is no state to go back to.
+            Some(name) if Automatic::of(name) == Some(Automatic::Partial) => {}
             Some(_) => space.newest_snapshot = snapshot,
             None => (space.id, space.size) = (id, size),
         }
     }
     all
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_snapshot_of_half_written_data_takes_space_but_is_not_the_newest() {
+        let [undo, partial] =
+            ["undo", "partial"].map(|it| format!("tautline-{it}-20270102T030405Z"));
+        let lines = [(3, &*partial), (2, &*undo), (1, "monday")].map(|(id, snapshot)| {
+            json!({ "name": "db", "snapshot": snapshot, "snapshot_id": id, "size": 9, "used_size": 1 })
+        });
+        let space = &summed(serde_json::from_value(json!(lines)).unwrap())["db"];
+        assert_eq!((space.newest_snapshot.as_ref(), space.used), (Some(&undo), Some(3)));
+    }
 }

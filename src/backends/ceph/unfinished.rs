@@ -6,10 +6,13 @@ use serde_json::json;
 
 use super::client::Context;
 use super::index::{self, Index};
-use super::names::{ImageName, Place, SnapshotName};
-use super::{pool, view};
+use super::live::Image;
+use super::names::{self, ImageName, Place};
+use super::{pool, view, watchers};
 use crate::model::{Error, ErrorKind, Loss, Result};
 use crate::support::cache::Age;
+
+pub const STILL_WRITING: &str = "an earlier rollback is still writing";
 
 /// How its key starts. The image's ID follows.
 const WORD: &str = "rollback ";
@@ -29,6 +32,9 @@ pub struct Unfinished {
     pub written_size: u64,
     /// How large the image has to be in the end.
     pub size: u64,
+    /// Whether no attempt has got as far as barring the image. Until then the data is whole, and clients may add to it.
+    #[serde(default)]
+    pub is_untouched: bool,
     /// Whether all the data is back, so that it must not be written again.
     pub is_written: bool,
     /// The claim whose restore it is part of, as `namespace/name`.
@@ -81,17 +87,38 @@ impl Unfinished {
         Self::of(context, image, age).await?.map_or(Ok(()), |it| Err(it.error(image)))
     }
 
-    /// What is lost with a snapshot that a rollback has yet to reach, or to be undone with.
-    pub async fn needing(context: &Context<'_>, snapshot: &SnapshotName) -> Result<Option<Loss>> {
-        let record = Self::of(context, &snapshot.image, Age::Recent).await?;
-        let record = record.filter(|it| [&it.source.name, &it.undo.name].contains(&&snapshot.name));
-        let hint = |it: Self| format!("First {}", it.way_out(&snapshot.image));
-        Ok(record.map(|it| Loss::in_use("an unfinished rollback needs it").hint(hint(it))))
+    /// The unfinished rollback of an image that is to lose something. It fails while that is writing.
+    pub async fn at_rest(context: &Context<'_>, image: &Image) -> Result<Option<Self>> {
+        let record = Self::of(context, &image.name, Age::Since(image.read_at)).await?;
+        match &record {
+            Some(it) if it.is_writing(context, image).await? => {
+                Err(Error::refused(STILL_WRITING).hint("Run again once it has ended"))
+            }
+            _ => Ok(record),
+        }
+    }
+
+    /// Whether the latest attempt's watcher is still there.
+    pub async fn is_writing(&self, context: &Context<'_>, image: &Image) -> Result<bool> {
+        let Some(address) = self.watcher.as_ref().filter(|_| !self.is_written) else {
+            return Ok(false);
+        };
+        let header = names::header(&image.id);
+        Ok(watchers::of_object(context.client, &image.name.place, &header).await?.contains(address))
+    }
+
+    /// What is lost with its image, or with a snapshot that it has yet to reach or to be undone with.
+    pub fn loss(&self, image: &ImageName) -> Loss {
+        Loss::in_use("an unfinished rollback needs it")
+            .hint(format!("First {}", self.way_out(image)))
     }
 
     pub fn error(&self, image: &ImageName) -> Error {
-        let state =
-            if self.is_written { "too small, or closed to clients" } else { "half written" };
+        let state = match (self.is_written, self.is_untouched) {
+            (true, _) => "too small, or closed to clients",
+            (_, true) => "closed to clients",
+            _ => "half written",
+        };
         let snapshot = image.snapshot(&self.source.name);
         Error::refused(format!(
             "the rollback to {snapshot} hasn't finished, so the image may be {state}"

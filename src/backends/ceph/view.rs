@@ -100,7 +100,7 @@ pub async fn image(context: &Context<'_>, name: &ImageName) -> Result<Option<Out
     if let Some(effect) = context.ledger.simulated(&name.key()) {
         return Ok(effect.projection().cloned());
     }
-    let live = in_pool(context, &name.place, live::read(context.client, name)).await?;
+    let live = in_pool(context, &name.place, live::read(context, name)).await?;
     let Some(live) = live else { return Ok(None) };
     Move::refuse_broken(context, name).await?;
     let Image { name, id, size, parent, layout, .. } = live;
@@ -168,11 +168,14 @@ pub async fn clones(
     image: &ImageName,
     snapshot: Option<&str>,
 ) -> Result<Vec<Child>> {
-    let target = snapshot.map_or(image.to_string(), |name| image.snapshot(name).to_string());
+    let children = |image: &ImageName| {
+        let target = snapshot.map_or(image.to_string(), |name| image.snapshot(name).to_string());
+        Call::rbd("children").flag("all").operand(target)
+    };
     let simulated = context.ledger.simulated(&image.key());
     let mut all: Vec<Child> = match simulated.as_ref().and_then(Effect::projection) {
         Some(Outline { snapshots: Some(_), .. }) => Vec::new(),
-        _ => context.client.fetch(Call::rbd("children").flag("all").operand(target)).await?,
+        _ => live::ask(context.client, image, children).await?,
     };
     all.retain(|child| {
         let effect = context.ledger.simulated(&child.name.key());
@@ -216,7 +219,7 @@ struct Watcher {
 
 impl Status {
     pub async fn read(context: &Context<'_>, image: &ImageName) -> Result<Self> {
-        context.client.fetch(Call::rbd("status").operand(image)).await
+        live::ask(context.client, image, |it| Call::rbd("status").operand(it)).await
     }
 
     /// Who has the image open. A lock proves nothing, since it outlives a killed client.
@@ -224,16 +227,19 @@ impl Status {
         self.watchers.iter().map(|it| Loss::in_use("it is open at the watcher").of(&it.address))
     }
 
-    /// Who has the image open, or may open it.
-    pub async fn users(&self, context: &Context<'_>, image: &ImageName) -> Result<Vec<Loss>> {
+    /// Who has the image open, or may open it. `is_final` if the write can't be undone.
+    pub async fn users(
+        &self,
+        context: &Context<'_>,
+        image: &ImageName,
+        is_final: bool,
+    ) -> Result<Vec<Loss>> {
         let inquiry = Inquiry { subject: Some(&image.key()), is_for_destruction: true };
         let usages = volumes::find(context, inquiry, |mount| volumes::names(mount, image)).await?;
         // A volume's pod may be the watcher, which then shows again once that volume has gone.
         let volumes = || usages.items.iter().flat_map(|usage| usage.keys.clone());
         let watched = self.watched().map(|loss| loss.cleared_by(volumes()));
-        Ok(watched
-            .chain(volumes::naming(&usages))
-            .chain(volumes::unseen(context, &usages))
-            .collect())
+        let unseen = if is_final { volumes::unseen_for_good } else { volumes::unseen };
+        Ok(watched.chain(volumes::naming(&usages)).chain(unseen(context, &usages)).collect())
     }
 }

@@ -73,6 +73,15 @@ pub fn unseen(context: &Context<'_>, usages: &Usages) -> Vec<Loss> {
         .collect()
 }
 
+/// As [`unseen`], for what can't be brought back. Then it isn't enough to warn of where the credentials may not look.
+pub fn unseen_for_good(context: &Context<'_>, usages: &Usages) -> Vec<Loss> {
+    let overlooked = usages.warnings.iter().map(|why| {
+        Loss::unseen(format!("it would be gone for good, and {why}"))
+            .hint("Grant those credentials the right to look everywhere")
+    });
+    unseen(context, usages).into_iter().chain(overlooked).collect()
+}
+
 pub fn doubt(risk: &str, why: &str) -> Loss {
     Loss::unseen(format!("{risk}, and {why}")).hint(
         "Repair that target, or say with uses_ceph in its settings that it doesn't use this Ceph",

@@ -133,8 +133,6 @@ pub enum MountKey {
     Deferred,
     /// The run declares it with `key_from`, and so gives it whichever its user has.
     OfUser,
-    /// It is in a Secret that the credentials may not read.
-    Hidden,
     Unknown,
 }
 

@@ -23,6 +23,9 @@ pub struct Profile {
     /// Whether its mounter can map an image that has journaling, which the kernel can't.
     #[serde(skip)]
     pub maps_journaling: bool,
+    /// Whether the in-tree driver is about to get monitors that it hasn't had. It can't choose their protocol.
+    #[serde(skip)]
+    pub needs_msgr1: bool,
     /// The unfinished pods, as `namespace/name`, or the Nomad jobs that use it. They are looked up only if the
     /// inquiry is about everything, and pods also for a move.
     pub workloads: Vec<String>,

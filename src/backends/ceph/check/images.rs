@@ -66,7 +66,7 @@ pub async fn read(context: &Context<'_>, wanted: &BTreeMap<&ImageName, Questions
         let journals = journals.get(&name.place).and_then(Option::as_ref);
         let facts = match entries.filter(|_| journals.is_some() || !questions.journaling) {
             Some(entries) => Ok(listed(entries, journals)),
-            None => read_one(client, name, questions).await,
+            None => read_one(context, name, questions).await,
         };
         (name.clone(), facts)
     });
@@ -86,8 +86,13 @@ fn listed(entries: &[Entry], journals: Option<&BTreeSet<String>>) -> Option<Fact
     })
 }
 
-async fn read_one(client: &Client, name: &ImageName, asked: Questions) -> Result<Option<Facts>> {
-    let Some(image) = live::read(client, name).await? else { return Ok(None) };
+async fn read_one(
+    context: &Context<'_>,
+    name: &ImageName,
+    asked: Questions,
+) -> Result<Option<Facts>> {
+    let client = context.client;
+    let Some(image) = live::read(context, name).await? else { return Ok(None) };
     let snapshots = if asked.snapshots { live::snapshots(client, name).await? } else { Vec::new() };
     Ok(Some(Facts {
         has_journaling: image.has_journaling(),

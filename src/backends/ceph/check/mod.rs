@@ -101,22 +101,16 @@ impl Cluster<'_> {
                     findings.extend(volumes::against_image(volume, image, facts));
                     opened.push((volume, image, facts));
                 }
+                // An image that a rollback has barred gets a finding of its own.
+                Some(Err(error)) if error.kind == ErrorKind::Refused => {}
                 Some(Err(error)) if error.kind == ErrorKind::Rejected => {
-                    // An image that a rollback has barred gets a finding of its own.
-                    let rollback = Unfinished::refuse(self.context, image, Age::Any).await;
-                    if !rollback.is_err_and(|it| it.kind == ErrorKind::Refused) {
-                        findings.push(volumes::damaged(volume, error));
-                    }
+                    findings.push(volumes::damaged(volume, error));
                 }
                 Some(Err(error)) => unseen.push((volume, error.clone())),
                 _ => findings.push(volumes::missing(volume, server)),
             }
         }
-        let is_elsewhere = |it: &Volume<'_>| matches!(it.location, Location::Found { cluster, is_sure: true, .. } if cluster != self.first);
-        let mounts = all.iter().filter(|it| !is_elsewhere(it)).map(|it| it.mount);
-        let mounts = Vec::from_iter(mounts.filter(|it| self.monitors.may_serve(it)));
-        for (volume, outcome) in logins::obstacles(self.context, &self.pools, opened, &mounts).await
-        {
+        for (volume, outcome) in logins::obstacles(self.context, &self.pools, opened).await {
             match outcome {
                 Ok(obstacle) => {
                     findings.extend(obstacle.map(|it| volumes::barred(volume, &it, server)))

@@ -65,7 +65,9 @@ pub fn unseen(failures: Vec<(&Volume<'_>, Error)>) -> Vec<Finding> {
     let findings = by_pool.into_iter().filter_map(|(pool, failures)| {
         let names = failures.iter().map(|(it, _)| &*it.mount.profile.name);
         let clause = enumerate("can't check the volume", names)?;
+        let hints = failures.iter().filter_map(|(_, it)| it.hint.as_deref()).unique().join(". ");
         let (_, error) = failures.into_iter().next()?;
+        let error = Error { hint: Some(hints).filter(|it| !it.is_empty()), ..error };
         let subject = pool.map_or_else(|| "pools".into(), |it| format!("pool {it}"));
         Some(Finding::unseen(subject, error.during(clause)))
     });

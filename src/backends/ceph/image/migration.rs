@@ -201,6 +201,6 @@ async fn delete_original(context: &Context<'_>, order: &Move) -> Result<()> {
     if migration_mark::clear_feature(client, &from.place, id).await? {
         trash::purge_snapshots(client, from, id).await?;
     }
-    let removal = Call::rbd("trash rm").within(&from.place).option("image-id", id);
+    let removal = Call::by_id("trash rm", &from.place, id);
     client.write(removal.long("deleting the original", None)).await
 }

@@ -30,14 +30,12 @@ use super::live::{self, Image};
 use super::moves::Stage;
 use super::names::ImageName;
 use super::pool::{self, Entry};
-use super::unfinished::Unfinished;
 use super::{DEFAULT_TIMEOUT, config, lock, owners, view};
 use crate::model::{
-    Capabilities, Change, Descriptor, Ensure, Error, ErrorKind, Exclusive, Export, Found, Listing,
-    Lock, NO_LOSS, Owned, Ownership, Plan, Purpose, Relations, Release, ResourceType, Result,
-    Transition, Verdict,
+    Capabilities, Change, Descriptor, Ensure, Error, Exclusive, Export, Found, Listing, Lock,
+    NO_LOSS, Owned, Ownership, Plan, Purpose, Relations, Release, ResourceType, Result, Transition,
+    Verdict,
 };
-use crate::support::cache::Age;
 use crate::support::rbd;
 
 /// A listing reads the features and metadata of up to this many images in a place. That takes two calls for each.
@@ -187,7 +185,7 @@ impl ResourceType for RbdImage {
             entry.snapshot.is_none().then(|| Live::Image(Image::listed(name, entry).into()))
         };
         let read = |name| async move {
-            Ok(live::read_whole(context.client, &name).await?.map(|it| Live::Image(it.into())))
+            Ok(live::read_whole(context, &name).await?.map(|it| Live::Image(it.into())))
         };
         let listing = pool::read_all(context.client, MOST_LISTED_WHOLE, listed, read).await?;
         if listing.items.iter().any(|live| matches!(live, Live::Image(it) if it.layout.is_none())) {
@@ -341,12 +339,11 @@ impl Exclusive<Self> for RbdImage {
 
 async fn read(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Live>> {
     let (client, name) = (context.client, &wanted.name);
-    let found = live::read(client, name).await;
-    if found.as_ref().is_err_and(|it| it.kind == ErrorKind::Rejected) {
-        // The record of a rollback knows the way out.
-        Unfinished::refuse(context, name, Age::Recent).await?;
-    }
-    Ok(match found? {
+    let found = match wanted.ensure {
+        Ensure::Present => live::read(context, name).await?,
+        Ensure::Absent => live::read_even_barred(client, name).await?,
+    };
+    Ok(match found {
         Some(image) if needs_whole(context, wanted) => {
             Some(Live::Image(image.with_metadata(client).await?.into()))
         }

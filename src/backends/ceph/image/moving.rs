@@ -16,14 +16,16 @@ use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::unfinished::Unfinished;
 use crate::backends::ceph::view::{self, Outline};
 use crate::backends::ceph::{owners, rbd_pool, space, trashed, watchers};
-use crate::model::{Change, Error, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict, unless};
+use crate::model::{Change, Error, Loss, NO_LOSS, Plan, Result, Verdict};
 use crate::support::cache::Age;
 use crate::support::rbd;
 
 /// The image that has yet to be moved to a missing name. Its pool may have gone since an earlier move.
 pub async fn source(context: &Context<'_>, wanted: &Wanted) -> Result<Option<Image>> {
-    let Some(from) = &wanted.moved_from else { return Ok(None) };
-    Ok(unless(ErrorKind::Refused, live::read_whole(context.client, from).await)?.flatten())
+    match moved::taken_source(context, wanted).await? {
+        Some(from) => live::read_whole(context, from).await,
+        None => Ok(None),
+    }
 }
 
 /// Plans the move of `old` to the declared name.

@@ -28,13 +28,13 @@ pub fn migrating() -> Error {
 }
 
 pub async fn snapshots(client: &Client, image: &ImageName, id: &str) -> Result<Vec<Snapshot>> {
-    let call = Call::rbd("snap ls").within(&image.place).option("image-id", id);
+    let call = Call::by_id("snap ls", &image.place, id);
     let listed: Vec<ListedSnapshot> = client.fetch(call).await?;
     Ok(listed.into_iter().map(|snapshot| snapshot.of(image)).collect())
 }
 
 pub async fn purge_snapshots(client: &Client, image: &ImageName, id: &str) -> Result<()> {
-    let by_id = |command| Call::rbd(command).within(&image.place).option("image-id", id);
+    let by_id = |command| Call::by_id(command, &image.place, id);
     for snapshot in snapshots(client, image, id).await?.iter().filter(|it| it.is_protected) {
         client.write(by_id("snap unprotect").option("snap", &snapshot.name.name)).await?;
     }
@@ -59,6 +59,7 @@ pub struct Trashing {
     days: u32,
     /// Whether its record names this catalog's owner.
     is_own: bool,
+    is_barred: bool,
     /// Whether a watcher stops it. Otherwise the judge has ruled on those.
     spares_open: bool,
 }
@@ -67,7 +68,7 @@ impl Trashing {
     /// Plans it, with what it loses. Ceph itself would allow it while a pod uses the image.
     pub async fn plan(context: &Context<'_>, live: &Image, days: u32) -> Result<Plan<Self>> {
         let (mut plan, status) = Self::plan_alone(context, live, days).await?;
-        plan.losses.splice(..0, status.users(context, &live.name).await?);
+        plan.losses.splice(..0, status.users(context, &live.name, days == 0).await?);
         Ok(plan)
     }
 
@@ -103,7 +104,8 @@ impl Trashing {
                 (view::snapshots(context, image).await?, view::clones(context, image, None).await?)
             }
         };
-        let mut losses = Vec::new();
+        let rollback = Unfinished::at_rest(context, live).await?;
+        let mut losses = Vec::from_iter(rollback.map(|it| it.loss(image)));
         // Automatic snapshots show no one's interest in the image. They go to the trash with it, and come back with it.
         for Snapshot { name, .. } in
             snapshots.iter().filter(|it| Automatic::of(&it.name.name).is_none())
@@ -138,13 +140,15 @@ impl Trashing {
             group: layout.group,
             days,
             is_own,
+            is_barred: live.is_barred,
             spares_open: false,
         };
         Ok((Plan { steps, cascade, ..Plan::new(trashing, losses) }, status))
     }
 
     pub async fn apply(self, context: &Context<'_>) -> Result<()> {
-        let (client, Self { image, id, group, days, is_own, spares_open }) = (context.client, self);
+        let (client, Self { image, id, group, days, is_own, is_barred, spares_open }) =
+            (context.client, self);
         if spares_open {
             check_closed(client, &image, &id).await?;
         }
@@ -160,6 +164,10 @@ impl Trashing {
         // Ceph takes no precondition, so a pod may have opened it at the last moment.
         if spares_open && let Err(refusal) = check_closed(client, &image, &id).await {
             return restore(context, &image, &id).await.and(Err(refusal));
+        }
+        // Its alias would outlast a purge. The way back from the trash makes it anew.
+        if is_barred {
+            link::drop_alias(client, &image, &id).await?;
         }
         // The record still names its maker in the trash, so the index needn't grow with each removal.
         match is_own {
@@ -193,8 +201,7 @@ pub async fn plan_restore(
         context.warnings.add(format!("earlier images named {name} stay in the trash: {others}"));
     }
 
-    let by_id = |command| Call::rbd(command).within(&name.place).option("image-id", id);
-    let image = client.fetch::<Info>(by_id("info")).await?.of(name);
+    let image = client.fetch::<Info>(Call::by_id("info", &name.place, id)).await?.of(name);
     // Of its metadata, only the record can be read in the trash.
     let record = Record::read_by_id(client, &name.place, id).await?;
     let image = Image { metadata: Some(Metadata { record, ..Metadata::default() }), ..image };
@@ -211,6 +218,11 @@ pub async fn plan_restore(
     if difference.changes_image() {
         losses.extend(owners::maker_overruled(context, &image).await?);
     }
+    if context.noop
+        && let Some(rollback) = half_written(context, name, id).await?
+    {
+        return Err(still_barred("a real run would bring it back from the trash", &rollback, name));
+    }
     let snapshots = snapshots(client, name, id).await?;
     let outline = Outline { snapshots: Some(snapshots), ..wanted.outline(client, &image).await? };
     let steps = vec![format!("restore the image with ID {id} from the trash")];
@@ -219,9 +231,25 @@ pub async fn plan_restore(
 
 /// Fails afterwards for an image that is half written, which comes back barred so that its rollback can go on.
 pub async fn restore(context: &Context<'_>, image: &ImageName, id: &str) -> Result<()> {
-    let (client, rollback) = (context.client, Unfinished::read(context, &image.place, id).await?);
-    if let Some(rollback) = rollback.filter(|it| !it.is_written) {
-        return link::restore_barred(client, image, id).await.and(Err(rollback.error(image)));
+    let client = context.client;
+    if let Some(rollback) = half_written(context, image, id).await? {
+        link::restore_barred(client, image, id).await?;
+        return Err(still_barred("it is back from the trash", &rollback, image));
     }
-    client.write(Call::rbd("trash restore").within(&image.place).option("image-id", id)).await
+    client.write(Call::by_id("trash restore", &image.place, id)).await
+}
+
+async fn half_written(
+    context: &Context<'_>,
+    image: &ImageName,
+    id: &str,
+) -> Result<Option<Unfinished>> {
+    Ok(Unfinished::read(context, &image.place, id).await?.filter(|it| !it.is_written))
+}
+
+fn still_barred(what: &str, rollback: &Unfinished, image: &ImageName) -> Error {
+    Error::refused(format!(
+        "{what}, but closed to clients, as a rollback may have left it half written"
+    ))
+    .hint(format!("Then {}", rollback.way_out(image)))
 }

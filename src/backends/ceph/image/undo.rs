@@ -68,7 +68,7 @@ async fn gained(client: &Client, Move { from, to, id, .. }: &Move) -> Result<Vec
     };
     let Some(mark) = mark.filter(|it| it.state.is_sound()) else { return Ok(Vec::new()) };
     let (original, copy, snapshots) = try_join!(
-        client.fetch::<Info>(Call::rbd("info").within(&from.place).option("image-id", id)),
+        client.fetch::<Info>(Call::by_id("info", &from.place, id)),
         Image::fetch(client, to),
         live::snapshots(client, to),
     )?;

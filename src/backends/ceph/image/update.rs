@@ -175,7 +175,7 @@ impl Difference {
             ..user
         };
         if self.added.contains(&Feature::Journaling) {
-            let users = Status::read(context, name).await?.users(context, name).await?;
+            let users = Status::read(context, name).await?.users(context, name, false).await?;
             losses.extend(
                 users.into_iter().map(|it| because("the kernel can't map it with journaling", it)),
             );

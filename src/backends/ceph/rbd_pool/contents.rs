@@ -118,10 +118,11 @@ async fn images_with_data_in(client: &Client, data_pool: &str) -> Result<Vec<Str
     for place in places.iter().filter(|place| place.pool != data_pool) {
         let names = pool::names(client, place).await?.unwrap_or_default();
         let images = Vec::from_iter(names.iter().map(|name| place.image(name)));
-        let listed = try_join_all(images.iter().map(|name| live::read(client, name))).await?;
+        let listed =
+            try_join_all(images.iter().map(|name| live::read_even_barred(client, name))).await?;
         let trashed = trash(client, place).await?;
         let trashed = try_join_all(trashed.iter().map(|Trashed { id, name }| async move {
-            let info = client.find(Call::rbd("info").within(place).option("image-id", id)).await?;
+            let info = client.find(Call::by_id("info", place, id)).await?;
             Ok::<_, Error>(
                 info.map(|it: Info| it.of(&place.image(&format!("{name} (in the trash)")))),
             )

@@ -52,7 +52,7 @@ impl Course {
             ));
         };
         // What is half written is no state to return to.
-        let first = history.half_written().map(|it| &it.undo);
+        let first = history.half_written().filter(|it| !it.is_untouched).map(|it| &it.undo);
         let kind = if first.is_some() { Automatic::Partial } else { Automatic::Undo };
         // The names have to differ and to sort by age, within one second and after a clock was set back.
         let times = history.snapshots.iter().filter_map(|it| kind.time(&it.name.name));
@@ -65,6 +65,7 @@ impl Course {
             watcher: None,
             written_size: source.size,
             size: size.max(source.size).max(history.unfinished.as_ref().map_or(0, |it| it.size)),
+            is_untouched: first.is_none(),
             is_written: false,
             claim: None,
         };
@@ -158,6 +159,20 @@ mod tests {
                 "{wanted} {earlier:?}"
             );
         }
+    }
+
+    #[test]
+    fn what_clients_wrote_after_an_attempt_that_never_barred_them_gets_an_undo_snapshot() {
+        let mut history = History::of(&[(5, "monday"), (8, OLD), (9, "s")], Some((5, 8, false)));
+        history.unfinished.iter_mut().for_each(|it| it.is_untouched = true);
+        for wanted in ["monday", "s"] {
+            let wanted = ImageName::parse("", "p/db").unwrap().snapshot(wanted);
+            let Course { undo, to_take, record, is_source_partial, .. } =
+                Course::of(&wanted, &history, 6, Timestamp::from_second(20).unwrap()).unwrap();
+            assert_eq!([undo.as_deref(), to_take.as_deref()], [Some(NOW); 2]);
+            assert!(record.is_untouched && !is_source_partial);
+        }
+        assert!(!course("monday", Some((5, 8, false)), 20).unwrap().record.is_untouched);
     }
 
     #[test]

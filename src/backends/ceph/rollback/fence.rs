@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::Context;
 use crate::backends::ceph::live::Image;
+use crate::backends::ceph::unfinished::{STILL_WRITING, Unfinished};
 use crate::backends::ceph::{names, watchers};
 use crate::model::{Error, ErrorKind, Result, enumerate};
 use crate::support::wait::{self, Progress};
@@ -16,8 +17,6 @@ use crate::transport::program::Resident;
 
 /// Some calls of `rbd` that only read, such as another run's, watch the image for a moment.
 pub const MOMENT: Duration = Duration::from_millis(1500);
-
-pub const STILL_WRITING: &str = "an earlier rollback is still writing";
 
 pub struct Fence {
     watch: Resident,
@@ -44,23 +43,16 @@ impl Fence {
     }
 }
 
-/// Whether the fence with that address still stands.
-pub async fn stands(context: &Context<'_>, image: &Image, address: &str) -> Result<bool> {
-    let header = names::header(&image.id);
-    let all = watchers::of_object(context.client, &image.name.place, &header).await?;
-    Ok(all.iter().any(|it| it == address))
-}
-
-/// Waits until it is down, which may take as long as a rollback does.
+/// Waits until an earlier attempt's fence is down, which may take as long as a rollback does.
 pub async fn await_down(
     context: &Context<'_>,
     image: &Image,
-    address: &str,
+    earlier: &Unfinished,
     limit: Option<Duration>,
 ) -> Result<()> {
     let start = Instant::now();
     let waiting = async {
-        while stands(context, image, address).await? {
+        while earlier.is_writing(context, image).await? {
             if limit.is_some_and(|it| start.elapsed() >= it) {
                 return Err(Error::new(ErrorKind::Timeout, STILL_WRITING)
                     .hint("Without a timeout, this waits for it"));

@@ -73,6 +73,7 @@ impl History {
             watcher: None,
             written_size: source,
             size: undo,
+            is_untouched: false,
             is_written,
             claim: None,
         });

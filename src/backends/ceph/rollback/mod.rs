@@ -13,7 +13,7 @@ use jiff::Timestamp;
 
 use self::course::Course;
 pub use self::course::Outline;
-use self::fence::{Fence, MOMENT, STILL_WRITING};
+use self::fence::{Fence, MOMENT};
 pub use self::guards::Consent;
 pub use self::history::History;
 pub use self::locate::locate;
@@ -23,22 +23,19 @@ use super::live::{self, Image};
 use super::metadata::Record;
 use super::moves::Move;
 pub use super::names::{ImageName, SnapshotName};
-use super::unfinished::Unfinished;
+use super::unfinished::{STILL_WRITING, Unfinished};
 use super::{link, lock};
 use crate::model::{Error, ErrorKind, Result, Usages};
 
 /// An image, as a rollback finds it. What is to be acted on has to be read [`exclusively`].
 pub struct Survey {
     image: Image,
-    /// Its alias, if an earlier attempt has barred it.
-    opened_as: ImageName,
     pub history: History,
 }
 
 /// A rollback that nothing but an open image stands in the way of.
 pub struct Rollback {
     image: Image,
-    opened_as: ImageName,
     course: Course,
     volumes: Usages,
     /// What it was planned from.
@@ -56,11 +53,11 @@ pub struct Begun<'a> {
 impl Survey {
     pub async fn read(context: &Context<'_>, name: &ImageName) -> Result<Self> {
         Move::refuse_broken(context, name).await?;
-        let (image, opened_as, unfinished) = read(context, name).await?;
+        let (image, unfinished) = read(context, name).await?;
         let snapshots = live::snapshots(context.client, name).await?;
         let settled = Record::read_by_id(context.client, &name.place, &image.id).await?.rollback;
         let history = History { image_id: image.id.clone(), snapshots, unfinished, settled };
-        Ok(Self { image, opened_as, history })
+        Ok(Self { image, history })
     }
 
     /// Reads it once no earlier attempt is writing.
@@ -71,13 +68,12 @@ impl Survey {
     ) -> Result<Self> {
         loop {
             let survey = Self::read(context, name).await?;
-            let address = survey.history.half_written().and_then(|it| it.watcher.as_deref());
-            match address {
-                Some(address) if fence::stands(context, &survey.image, address).await? => {
+            match &survey.history.unfinished {
+                Some(earlier) if earlier.is_writing(context, &survey.image).await? => {
                     if context.noop {
                         return Err(Error::refused(STILL_WRITING).hint("A real run waits for it"));
                     }
-                    let waiting = fence::await_down(context, &survey.image, address, limit);
+                    let waiting = fence::await_down(context, &survey.image, earlier, limit);
                     lock::paused(context, name, waiting).await?;
                 }
                 _ => return Ok(survey),
@@ -120,9 +116,9 @@ impl Survey {
     }
 
     async fn with(self, context: &Context<'_>, course: Course) -> Result<Rollback> {
-        let Self { image, opened_as, history } = self;
+        let Self { image, history } = self;
         let volumes = guards::volumes_of(context, &image.name).await?;
-        Ok(Rollback { image, opened_as, course, volumes, history })
+        Ok(Rollback { image, course, volumes, history })
     }
 }
 
@@ -175,7 +171,7 @@ impl Rollback {
 
     async fn prepare(&mut self, context: &Context<'_>, fence: &Fence, fresh: &str) -> Result<()> {
         let (client, image) = (context.client, &self.image);
-        let on_fresh = |command| Call::rbd(command).operand(self.opened_as.snapshot(fresh));
+        let on_fresh = |command| Call::rbd(command).operand(image.opened_as().snapshot(fresh));
         // Even half-written data gets its snapshot, as a client that had it open may have written to it.
         client.write(on_fresh("snap create")).await?;
         if let Err(error) = fence.check(context, image).await {
@@ -219,7 +215,7 @@ impl Rollback {
             }
             if self.image.size < size {
                 client.write(Call::rbd("resize").bytes("size", Some(size)).operand(name)).await?;
-                if live::read(client, name).await?.is_none_or(|it| it.size < size) {
+                if live::read(context, name).await?.is_none_or(|it| it.size < size) {
                     return Err(Error::new(ErrorKind::Unverified, "the image hasn't grown"));
                 }
             }
@@ -251,7 +247,12 @@ impl Begun<'_> {
         let barring = async {
             first.await?;
             link::bar(context.client, name, id).await?;
-            fence.check(context, &rollback.image).await
+            fence.check(context, &rollback.image).await?;
+            let record = &mut rollback.course.record;
+            match std::mem::take(&mut record.is_untouched) {
+                true => record.write(context, &name.place, id).await,
+                false => Ok(()),
+            }
         };
         if let Err(error) = barring.await {
             fence.lower(context).await;
@@ -266,7 +267,7 @@ impl Begun<'_> {
         let written = lock::paused(context, name, overwriting).await;
         written.map_err(|it| rollback.stuck(it, "The image may be half written"))?;
         // A run that waited for the fence has had the lock first.
-        let (image, _, record) =
+        let (image, record) =
             read(context, name).await.map_err(|it| rollback.stuck(it, "The data is back"))?;
         if record.is_none_or(|it| it.attempt != rollback.record().attempt) {
             let source = name.snapshot(&rollback.record().source.name);
@@ -298,15 +299,11 @@ pub async fn exclusively<T>(
     outcome
 }
 
-async fn read(
-    context: &Context<'_>,
-    name: &ImageName,
-) -> Result<(Image, ImageName, Option<Unfinished>)> {
+async fn read(context: &Context<'_>, name: &ImageName) -> Result<(Image, Option<Unfinished>)> {
     let missing = || Error::refused(format!("the image {name} doesn't exist"));
-    let (image, opened_as) =
-        live::read_even_barred(context.client, name).await?.ok_or_else(missing)?;
+    let image = live::read_even_barred(context.client, name).await?.ok_or_else(missing)?;
     let record = Unfinished::read(context, &name.place, &image.id).await?;
-    Ok((image, opened_as, record))
+    Ok((image, record))
 }
 
 async fn conclude(context: &Context<'_>, Image { name, id, .. }: &Image) -> Result<()> {

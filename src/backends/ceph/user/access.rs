@@ -74,7 +74,7 @@ pub async fn by_removal(context: &Context<'_>, wanted: &Wanted, old: &Caps) -> R
             false => Loss { clause: "it may be the hidden user of the volume".into(), ..loss },
         }
     });
-    Ok(named.chain(sessions).chain(volumes::unseen(context, &usages)).collect())
+    Ok(named.chain(sessions).chain(volumes::unseen_for_good(context, &usages)).collect())
 }
 
 /// The volumes that name a missing user, and couldn't mount as the one that is to be made. That destroys nothing, so

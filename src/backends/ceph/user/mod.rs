@@ -41,11 +41,11 @@ pub struct Spec {
     /// What the user may do, by daemon. A daemon that is left out keeps its caps, and `''` takes
     /// them away. Spacing, quotes and the order of grants make no difference.
     caps: Option<caps::Declared>,
-    /// The user's key, as `ceph-authtool --gen-print-key` makes one. Without it, Ceph makes one at
+    /// The user's key, as `ceph-authtool --gen-print-key` makes one. Without it, one is made at
     /// creation. A new one replaces the old at once, so it takes `force` while a client is signed in.
     key: Option<Secret>,
-    /// The key's cipher. Ceph 20.2.4 and later make `aes256k`, which needs Linux 7.0 on the nodes; `aes` works with
-    /// any, if the cluster allows it. Without `key`, a user that has the other type gets a new key.
+    /// The key's cipher; `aes` at creation, which any kernel can use. Ceph 20.2.4 and later also know `aes256k`, which
+    /// needs Linux 7.0 on the nodes. Without `key`, a user that has the other type gets a new key.
     key_type: Option<KeyType>,
 }
 
@@ -226,20 +226,23 @@ fn check_caps(context: &Context<'_>, daemon: &str, text: &str) -> Result<()> {
     Ok(())
 }
 
-/// The key to give a user that has `old`, if it isn't to keep that or get one from Ceph.
+/// The key to give a user that has `old`, if it isn't to keep that.
 async fn new_key(
     context: &Context<'_>,
     wanted: &Wanted,
     old: Option<&Secret>,
 ) -> Result<Option<Secret>> {
     let Wanted { entity, key, key_type, .. } = wanted;
-    let Some(kind) = key.as_ref().and_then(|key| KeyType::of(key.expose())).or(*key_type) else {
-        return Ok(None);
-    };
+    let declared = key.as_ref().and_then(|key| KeyType::of(key.expose())).or(*key_type);
+    // Ceph's own choice may be one that the nodes' kernels can't use.
+    let Some(kind) = declared.or(old.is_none().then_some(KeyType::Aes)) else { return Ok(None) };
     // Ceph would take such a key, and then not let it sign in.
     let monitors = Monitors::of(context).await?;
     if !monitors.allows(kind) {
         let hint = match monitors.allowed_keys().map(|all| all.join(",")) {
+            Some(all) if declared.is_none() => format!(
+                "Allow it with `ceph mon set auth_allowed_ciphers {all},{kind}`, or declare key_type => 'aes256k' if all nodes have Linux 7.0"
+            ),
             Some(all) => format!(
                 "Give it a key of an allowed type ({all}), or allow this one with `ceph mon set auth_allowed_ciphers {all},{kind}`"
             ),
@@ -257,27 +260,10 @@ async fn new_key(
         (None, _) => kind.generate()?,
     };
     context.warnings.conceal(vec![new.expose().into()]);
-    Ok(Some(new))
-}
-
-/// Warns of a key that older kernels can't use, unless its type is declared. `None` leaves the choice to Ceph.
-async fn warn_of_kernels(
-    context: &Context<'_>,
-    wanted: &Wanted,
-    key: Option<&Secret>,
-) -> Result<()> {
-    if wanted.key_type.is_some() {
-        return Ok(());
-    }
-    let is_newer = match key {
-        Some(key) => KeyType::of(key.expose()) == Some(KeyType::Aes256k),
-        None => Monitors::of(context).await?.prefers(KeyType::Aes256k),
-    };
-    if is_newer {
-        let entity = &wanted.entity;
+    if kind == KeyType::Aes256k && key_type.is_none() {
         context.warnings.add(format!("{entity} gets an aes256k key, with which only Linux 7.0 and later can map an image. Declare key_type to choose"));
     }
-    Ok(())
+    Ok(Some(new))
 }
 
 async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Calls>> {
@@ -287,15 +273,12 @@ async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Calls>> {
         context.warnings.add(format!("{} can't sign in without caps for mon", wanted.entity));
     }
     let key = new_key(context, wanted, None).await?;
-    warn_of_kernels(context, wanted, key.as_ref()).await?;
     let mut call = with_caps("auth add", &wanted.entity, &caps);
     if let Some(key) = &key {
         call = call.keyring(keyring(&wanted.entity, key, &Caps::new()));
     }
     let plan = Plan::new(vec![call], access::by_creation(context, wanted, &caps).await?);
-    // Under noop, any new key stands in for the one that Ceph would make.
-    let key = key.map_or_else(|| KeyType::Aes.generate(), Ok)?;
-    Ok(Plan { projection: User::projection(&wanted.entity, key, caps), ..plan })
+    Ok(Plan { projection: key.and_then(|key| User::projection(&wanted.entity, key, caps)), ..plan })
 }
 
 async fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<Verdict<Calls>> {
@@ -336,7 +319,6 @@ async fn update(context: &Context<'_>, wanted: &Wanted, live: &User) -> Result<V
     if let Some(key) = &key {
         losses.extend(access::to_cluster(context, wanted, &live.caps, "change the key of")?);
         losses.extend(access::by_key(context, wanted, &live.caps, key).await?);
-        warn_of_kernels(context, wanted, Some(key)).await?;
         calls.push(Call::ceph("auth import").keyring(keyring(&wanted.entity, key, &caps)));
         changes.push(Change::new("key", REDACTED, REDACTED));
         let [from, to] = [&live.key, key].map(|it| KeyType::of(it.expose()));

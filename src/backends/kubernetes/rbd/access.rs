@@ -14,11 +14,18 @@ use crate::backends::kubernetes::cluster::view;
 use crate::model::{ErrorKind, Intent, Key, Loss, Result, unless_denied};
 use crate::support::cache::Age;
 use crate::support::rbd::key::KeyType;
-use crate::support::rbd::{Mount, MountKey, access};
+use crate::support::rbd::{Mount, MountKey, access, monitor};
 
 /// For a PersistentVolume, as it would be with this declaration. Returns the doubts.
 pub async fn prove(context: &Context<'_>, spec: &Spec, volume: &Volume) -> Result<Vec<Loss>> {
     access::prove(context, mount(context, spec, volume).await?).await
+}
+
+/// As [`prove`], for one that is to be created.
+pub async fn prove_new(context: &Context<'_>, spec: &Spec, volume: &Volume) -> Result<Vec<Loss>> {
+    let mut mount = mount(context, spec, volume).await?;
+    mount.profile.needs_msgr1 = volume.backing.csi.is_none();
+    access::prove(context, mount).await
 }
 
 /// As [`prove`], for the volume that replaces `old`. What was wrong with someone else's Secret before doesn't keep a
@@ -28,7 +35,7 @@ pub async fn prove_successor(
     spec: &Spec,
     [old, new]: [&Volume; 2],
 ) -> Result<Vec<Loss>> {
-    let mount = mount(context, spec, new).await?;
+    let mut mount = mount(context, spec, new).await?;
     match access::check_form(&mount) {
         Err(error)
             if spec.key.is_none()
@@ -41,7 +48,13 @@ pub async fn prove_successor(
     }
     let is_in_tree = old.backing.csi.is_none() && new.backing.csi.is_none();
     let former = is_in_tree.then(|| usage::mount_of(old, MountKey::Unknown, &[]));
+    mount.profile.needs_msgr1 =
+        new.backing.csi.is_none() && has_new_monitors(&mount, former.as_ref());
     access::try_at_ceph(context, mount, former).await
+}
+
+fn has_new_monitors(mount: &Mount, former: Option<&Mount>) -> bool {
+    former.is_none_or(|it| monitor::set(&it.image.monitors) != monitor::set(&mount.image.monitors))
 }
 
 async fn mount(context: &Context<'_>, spec: &Spec, volume: &Volume) -> Result<Mount> {
@@ -65,9 +78,10 @@ pub async fn prove_inline(
     old: Option<&Inline>,
     new: &Inline,
 ) -> Result<Vec<Loss>> {
-    let mount = usage::inline_mount_of(new, key_in(context, new.secret()).await?, &[]);
+    let mut mount = usage::inline_mount_of(new, key_in(context, new.secret()).await?, &[]);
     access::check_form(&mount)?;
     let former = old.map(|it| usage::inline_mount_of(it, MountKey::Unknown, &[]));
+    mount.profile.needs_msgr1 = has_new_monitors(&mount, former.as_ref());
     access::try_at_ceph(context, mount, former).await
 }
 
@@ -94,7 +108,7 @@ pub async fn prove_object(
             csi.check_stageable(&volume.backing.source)
                 .map_err(|it| it.during("it couldn't mount"))?;
         }
-        return prove(context, &Spec::default(), &volume).await;
+        return prove_new(context, &Spec::default(), &volume).await;
     }
     let (had, mut doubts) =
         (before.map(Inline::all_in).transpose()?.unwrap_or_default(), Vec::new());

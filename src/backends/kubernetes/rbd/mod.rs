@@ -4,6 +4,7 @@ pub mod access;
 pub mod adoption;
 mod backing;
 pub mod check;
+mod cloned;
 mod credentials;
 mod csi;
 mod csi_config;

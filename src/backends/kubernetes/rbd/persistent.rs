@@ -7,7 +7,6 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::backing::Backing;
-use super::credentials;
 use super::key::{self, KeyWrite};
 use super::source::DEFAULT_USER;
 use super::spec::{Outputs, Spec};
@@ -17,6 +16,7 @@ use super::volume_index::{Reservations, Use, VolumeIndex};
 use super::{
     access, advise, csi_config, leftovers, race, read, read_only, replace, reservation, update,
 };
+use super::{cloned, credentials};
 use crate::backends::kubernetes::Client;
 use crate::backends::kubernetes::api::{
     CLAIMS, Context, Mutation, NAMESPACES, Object, SECRETS, VOLUMES, head_start, names, tree,
@@ -275,7 +275,7 @@ async fn create(context: &Context<'_>, name: &str, spec: &Spec) -> Result<Plan<W
     let (volume, reservations) = prepare(context, spec, body, backing).await?;
     let key = KeyWrite::plan(context, spec, &volume).await?.map(Box::new);
     let steps = key.iter().flat_map(|key| ["create the volume".into(), key.step()]).collect();
-    let mut losses = access::prove(context, spec, &volume).await?;
+    let mut losses = access::prove_new(context, spec, &volume).await?;
     if let Some(key) = &key {
         losses.extend(key.losses(context, &volume).await?);
     }
@@ -296,6 +296,10 @@ pub async fn prepare(
     let mut reservations = others.choose_handle(&mut backing).await?;
     json_patch::merge(&mut body, &backing.patch());
     json_patch::merge(&mut body, &race::label(&backing));
+    let bare = Volume::unsaved(&body)?;
+    if let Some(options) = cloned::added_to(context, &bare, &bare.settings.mount_options) {
+        tree::set(&mut body, &["spec", "mountOptions"], options.into());
+    }
     let enforcement = read_only::enforce(&Volume::unsaved(&body)?, spec)?;
     json_patch::merge(&mut body, &enforcement);
     let volume = Volume { backing, ..Volume::unsaved(&body)? };

@@ -89,7 +89,6 @@ pub async fn find(context: &Context<'_>, inquiry: Inquiry<'_>) -> Result<Listing
 fn all(Survey { persistent, inline, gaps, .. }: &Survey) -> Listing<Usage> {
     let key = |secret: &Option<(Reference, Content)>| match secret {
         Some((_, Content::Key(key))) => MountKey::of(Some(key.expose())),
-        Some((_, Content::Hidden)) => MountKey::Hidden,
         _ => MountKey::Unknown,
     };
     let persistent =

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::backing::Backing;
+use super::cloned;
 use super::csi::CsiField;
 use super::source::Source;
 use super::spec::{AccessMode, Driver, ReclaimPolicy, Reference, Spec, VolumeMode};
@@ -243,10 +244,11 @@ impl Volume {
         let differs = changes.compare("reclaim_policy", Some(&self.policy()), policy);
         patch(differs, "persistentVolumeReclaimPolicy", json!(policy));
         let own = self.beyond_read_only(&live.mount_options);
-        let declared = spec.mount_options.as_ref().map(|options| self.beyond_read_only(options));
+        let wanted = cloned::options_for(context, self, spec);
+        let declared = wanted.as_ref().map(|options| self.beyond_read_only(options));
         changes.compare("mount_options", Some(&own), declared.as_ref());
         // If the volume stays read-only, `read_only::enforce` adds the implied options back later.
-        let options = spec.mount_options.as_ref().unwrap_or(&own);
+        let options = wanted.as_ref().unwrap_or(&own);
         patch(*options != live.mount_options, "mountOptions", json!(options));
 
         let (held, reserved) = (self.claim(), spec.reservation());
