@@ -31,7 +31,7 @@ RSpec.describe 'Ceph together with Nomad' do
   end
 
   it 'has a registration follow its image, though a job names it' do
-    tautline_apply(registration.merge(images(size: '1Mi'), client(key: key)))
+    expect(tautline_apply(registration.merge(images(size: '1Mi'), client(key: key)))).to exit_with(2)
     ceph.write(image, data)
     nomad.name_volume(name, name, type: 'csi')
     moving = images("#{pool}/new", moved_from: image)
@@ -39,7 +39,7 @@ RSpec.describe 'Ceph together with Nomad' do
     expect_change(moving.merge(registration(external_id: 'new')), '"replaced"')
     expect(ceph.export("#{pool}/new")).to eq(data)
     nomad.delete("job/#{name}")
-    tautline_apply(registration(external_id: 'new', **absent))
+    expect(tautline_apply(registration(external_id: 'new', **absent))).to exit_with(2)
   end
 
   it "makes a registration's image and user first, keeps them for it, and removes them last" do
