@@ -1,7 +1,5 @@
 # frozen_string_literal: true
 
-require 'net/http'
-
 # The suite's kube-apiserver. Tests look at it as a user whose requests are not in the audit log.
 class Cluster
   CONTENT_TYPES = { 'PATCH' => 'application/merge-patch+json' }.freeze
@@ -73,14 +71,10 @@ class Cluster
   def request(method, path, body = nil)
     headers = { 'Authorization' => "Bearer #{token('observer')}",
                 'Content-Type' => CONTENT_TYPES.fetch(method, 'application/json') }
-    reply = connection.send_request(method, path, body && JSON.generate(body), headers)
+    reply = Upstream.request(URI(url).port, file('ca.crt'), method, path, body && JSON.generate(body), headers)
     return if reply.code == '404'
 
     reply.is_a?(Net::HTTPSuccess) ? JSON.parse(reply.body) : raise("#{method} #{path}: #{reply.body}")
-  end
-
-  def connection
-    Thread.current[@folder] ||= Net::HTTP.start('127.0.0.1', URI(url).port, nil, use_ssl: true, ca_file: file('ca.crt'))
   end
 end
 

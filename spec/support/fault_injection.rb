@@ -7,19 +7,21 @@ module FaultSweep
     # The server never sees the write. The lasting ones meet each retry too.
     PASSING = %i[reset_before internal too_many].freeze
     LASTING = %i[unavailable forbidden invalid].freeze
-    # The write lands and its reply is lost.
-    LOST = %i[reset_after truncate bad_gateway_after stall_after].freeze
+    # The write lands and its reply is lost. A stall takes a whole deadline, so Rust's tests cover it with paused time.
+    BROKEN = %i[reset_after truncate bad_gateway_after].freeze
+    STALL = :stall_after
+    LOST = [*BROKEN, STALL].freeze
     # The write lands. Then come what happens to its reply, and to each later request.
     OUTAGES = { outage: [nil, :unavailable], lost_in_outage: %i[reset_after reset_before] }.freeze
 
-    ON_WRITES = [*PASSING, *LASTING, *LOST, *OUTAGES.keys, :kill].freeze
+    ON_WRITES = [*PASSING, *LASTING, *BROKEN, *OUTAGES.keys, :kill].freeze
     ON_READS = %i[html html_not_found empty_object unauthorized].freeze
 
     # The faults for one of a change's writes. The transport turns each lost reply into the same error, and waits out
     # a 429 by itself. So the writes share those among them, though each has a reply lost.
     def self.faults_at(write, writes)
-      lost = LOST.select.with_index { |_, index| index % writes == write % LOST.size }
-      ON_WRITES - LOST + lost - (write.zero? ? [] : [:too_many])
+      broken = BROKEN.select.with_index { |_, index| index % writes == write % BROKEN.size }
+      ON_WRITES - BROKEN + broken - (write.zero? ? [] : [:too_many])
     end
 
     attr_reader :fault, :after_writes, :requests, :spoiled

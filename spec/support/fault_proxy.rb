@@ -1,6 +1,5 @@
 # frozen_string_literal: true
 
-require 'net/http'
 require 'socket'
 
 # A plain HTTP proxy on loopback that passes requests to a real server, and spoils the ones it is told to.
@@ -81,11 +80,9 @@ class FaultProxy
 
   def serve(socket)
     socket.setsockopt(:TCP, :NODELAY, true)
-    Net::HTTP.start(@upstream.host, @upstream.port, nil, use_ssl: !@ca_file.nil?, ca_file: @ca_file) do |upstream|
-      while (request = read(socket))
-        fault = @lock.synchronize { @plan.call(request, (@requests << request).size) }
-        break if handle(socket, upstream, request, fault) == :hang_up
-      end
+    while (request = read(socket))
+      fault = @lock.synchronize { @plan.call(request, (@requests << request).size) }
+      break if handle(socket, request, fault) == :hang_up
     end
   rescue SystemCallError, IOError
     nil # The client went away, as a killed one does.
@@ -100,11 +97,11 @@ class FaultProxy
     Request.new(*first.split.first(2), headers, socket.read(headers['content-length'].to_i))
   end
 
-  def handle(socket, upstream, request, fault)
+  def handle(socket, request, fault)
     return reset(socket) if fault == :reset_before
     return socket.write(format_answer(*ANSWERS.fetch(fault, fault))) if fault.is_a?(Array) || ANSWERS.key?(fault)
 
-    answer = forward(upstream, request)
+    answer = forward(request)
     deliver(socket, answer, fault.is_a?(Afterwards) ? fault.choice.call : fault)
   end
 
@@ -119,9 +116,10 @@ class FaultProxy
     socket.write(answer)
   end
 
-  def forward(upstream, request)
+  def forward(request)
     headers = request.headers.reject { |key, _| %w[host content-length].include?(key) }
-    reply = upstream.send_request(request.verb, request.path, request.body.empty? ? nil : request.body, headers)
+    body = request.body unless request.body.empty?
+    reply = Upstream.request(@upstream.port, @ca_file, request.verb, request.path, body, headers)
     request.status = reply.code.to_i
     kept = reply.each_header.to_h.reject { |key, _| %w[content-length transfer-encoding connection].include?(key) }
     format_answer(reply.code, kept, reply.body || '')

@@ -38,7 +38,7 @@ module FaultSweep
     BUSY_AT_ONCE = 6
     UNDER_PUPPET = %i[reset_after forbidden kill].freeze
 
-    # `puppet` are those of the subjects that also meet some faults under Puppet.
+    # `puppet` are those of the subjects that also meet a stall, and some faults under Puppet.
     def initialize(subjects, puppet)
       @subjects = subjects
       @puppet = puppet
@@ -69,7 +69,7 @@ module FaultSweep
       return [] if batches.empty?
 
       batches.first.concat(read_trials(clean))
-      batches.last.concat(puppet_trials(subject, batches.size - 1)) if @puppet.include?(subject)
+      batches.last.concat(slow_trials(subject, batches.size - 1)) if @puppet.include?(subject)
       batches
     end
 
@@ -81,8 +81,10 @@ module FaultSweep
       end
     end
 
-    def puppet_trials(subject, writes)
-      UNDER_PUPPET.map { |fault| Trial.new(subject, Injection.new(fault, after_writes: writes), puppet: true) }
+    def slow_trials(subject, writes)
+      [Injection::STALL, *UNDER_PUPPET].map do |fault|
+        Trial.new(subject, Injection.new(fault, after_writes: writes), puppet: fault != Injection::STALL)
+      end
     end
 
     def run_batch(trials)

@@ -59,7 +59,7 @@ module FaultSweep
         Process.kill('KILL', -process.pop) if injection.fault == :kill
       end
       shell.through_proxy(subject.server, plan) do |variables|
-        variables['TAUTLINE_REQUEST_TIMEOUT'] = STALLED_DEADLINE.to_s if injection.fault == :stall_after
+        variables['TAUTLINE_REQUEST_TIMEOUT'] = STALLED_DEADLINE.to_s if injection.fault == Injection::STALL
         shell.capture(command(shell), variables, HUNG) { |id| process << id }
       end
     ensure

@@ -1,7 +1,5 @@
 # frozen_string_literal: true
 
-require 'net/http'
-
 # The suite's Nomad: a server, and clients n1 and n2. Tests look at it with a management token.
 class NomadLab
   Refusal = Class.new(StandardError)
@@ -137,11 +135,9 @@ class NomadLab
   private
 
   def request(method, path, query, body = nil)
-    reply = Net::HTTP.start('127.0.0.1', URI(url('server')).port, nil) do |http|
-      target = "/v1/#{path}?#{URI.encode_www_form(query)}"
-      headers = { 'X-Nomad-Token' => token, 'Content-Type' => 'application/json' }
-      http.send_request(method, target, body && JSON.generate(body), headers)
-    end
+    target = "/v1/#{path}?#{URI.encode_www_form(query)}"
+    headers = { 'X-Nomad-Token' => token, 'Content-Type' => 'application/json' }
+    reply = Upstream.request(URI(url('server')).port, nil, method, target, body && JSON.generate(body), headers)
     return if reply.code == '404'
     raise Refusal, "#{method} #{path}: #{reply.body}" unless reply.is_a?(Net::HTTPSuccess)
 
