@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::SingleCertAndKey;
@@ -38,11 +39,13 @@ impl Tls {
             None => Vec::new(),
         };
         #[expect(deprecated, reason = "ring lacks post-quantum ciphers, but builds without CMake")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut provider = rustls::crypto::ring::default_provider();
+        // The first is the one that is used. P-384, the default, costs each connection several milliseconds.
+        provider.kx_groups = vec![X25519, SECP256R1, SECP384R1];
         let algorithms = provider.signature_verification_algorithms;
         let verifier = Verifier { trusted, algorithms, skips: self.skip_verify };
 
-        let builder = ClientConfig::builder_with_provider(provider)
+        let builder = ClientConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()
             .map_err(|error| Error::settings(format!("TLS can't be set up: {error}")))?
             .dangerous()
