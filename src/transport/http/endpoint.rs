@@ -152,3 +152,108 @@ impl Endpoint {
         format!("{request} at {}{}", self.address, proxy.unwrap_or_default())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    use std::time::Duration;
+
+    use http::Method;
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[derive(Clone, Copy, Debug)]
+    enum Act {
+        Stall,
+        Lose,
+        Refuse,
+        Answer(u16),
+        /// A 429 that asks for so many seconds.
+        Limit(u64),
+    }
+
+    /// Plays its acts in turn, and then repeats the last.
+    struct Server(Vec<Act>, Arc<AtomicUsize>);
+
+    #[async_trait]
+    impl Transport for Server {
+        async fn send(&self, _: &Request) -> Sent {
+            let act = self.0[self.1.fetch_add(1, Ordering::Relaxed).min(self.0.len() - 1)];
+            let reply = match act {
+                Act::Stall => std::future::pending().await,
+                Act::Lose => return Err(Failure::Lost("reset".into())),
+                Act::Refuse => return Err(Failure::NotSent("refused".into())),
+                Act::Answer(status) => http::Response::builder().status(status),
+                Act::Limit(pause) => {
+                    http::Response::builder().status(429).header("retry-after", pause)
+                }
+            };
+            Ok(reply.body(Bytes::new()).unwrap())
+        }
+    }
+
+    fn endpoint(acts: &[Act]) -> (Endpoint, impl Fn() -> usize + use<>) {
+        let calls = Arc::new(AtomicUsize::new(0));
+        let limits = Limits { request_timeout: Duration::from_secs(30), concurrency: 2 };
+        let endpoint = Endpoint::new("lab", Server(acts.into(), Arc::clone(&calls)), limits);
+        (endpoint, move || calls.load(Ordering::Relaxed))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_may_have_landed_is_counted_and_not_repeated() {
+        use ErrorKind::{Uncertain, Unreachable};
+        for (act, method, kind, attempts, unanswered, seconds) in [
+            (Act::Stall, Method::PUT, Uncertain, 1, 1, 30),
+            (Act::Lose, Method::PUT, Uncertain, 1, 1, 0),
+            (Act::Answer(502), Method::PUT, Uncertain, 1, 1, 0),
+            (Act::Refuse, Method::PUT, Unreachable, 4, 0, 0),
+            (Act::Limit(60), Method::PUT, Unreachable, 4, 0, 180),
+            (Act::Stall, Method::GET, Unreachable, 1, 0, 30),
+            (Act::Lose, Method::GET, Unreachable, 4, 0, 0),
+        ] {
+            let ((endpoint, calls), start) = (endpoint(&[act]), Instant::now());
+            let (sent, tally) = Tally::of(endpoint.send(&Request::new(method.clone(), "/"))).await;
+            let error = sent.map_or_else(|error| error, |reply| reply.error(""));
+            // Blind retries pause for about a second in all.
+            let waited = start.elapsed().as_secs() / 10 * 10;
+            assert_eq!(
+                (error.kind, calls(), tally.unanswered, waited),
+                (kind, attempts, unanswered, seconds),
+                "{method} {act:?}"
+            );
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_that_keeps_stalling_is_left_alone_for_one_deadline() {
+        let (endpoint, calls) = endpoint(&[Act::Stall, Act::Stall, Act::Stall, Act::Answer(200)]);
+        let (request, start) = (Request::get("/"), Instant::now());
+        for _ in 0..10 {
+            assert!(endpoint.send(&request).await.is_err());
+        }
+        assert_eq!((calls(), start.elapsed().as_secs()), (3, 90));
+        sleep(Duration::from_secs(29)).await;
+        assert!(endpoint.send(&request).await.is_err());
+        sleep(Duration::from_secs(1)).await;
+        assert!(endpoint.send(&request).await.is_ok());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_for_long_work_gets_its_own_deadline() {
+        let ((endpoint, _), start) = (endpoint(&[Act::Stall]), Instant::now());
+        let sent = endpoint.send(&Request::get("/").with_timeout(Duration::from_secs(600))).await;
+        assert!(sent.err().unwrap().message.contains("no reply within 600 s"));
+        assert_eq!(start.elapsed().as_secs(), 600);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pause_that_one_request_is_asked_for_holds_back_the_others() {
+        let (endpoint, _) = endpoint(&[Act::Limit(20), Act::Answer(200)]);
+        let (request, start) = (Request::get("/"), Instant::now());
+        let timed = || async { endpoint.send(&request).await.map(|_| start.elapsed().as_secs()) };
+        let (first, second) = tokio::join!(timed(), timed());
+        assert_eq!((first.unwrap(), second.unwrap()), (20, 20));
+    }
+}
