@@ -91,9 +91,9 @@ pub fn declarable(addresses: &[String]) -> Vec<String> {
     let spell = |(host, port): (String, u16)| {
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
     };
-    let respell = |entry: &String| match parse(entry) {
-        Some(all) if is_slip(entry) => all.into_iter().map(spell).collect(),
-        _ => vec![entry.clone()],
+    let respell = |entry: &String| match is_slip(entry).then(|| parse(entry)).flatten() {
+        Some(all) => all.into_iter().map(spell).collect(),
+        None => vec![entry.clone()],
     };
     addresses.iter().flat_map(respell).collect()
 }

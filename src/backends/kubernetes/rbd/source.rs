@@ -105,7 +105,7 @@ impl Source {
 
     pub fn compare(&self, spec: &Spec, changes: &mut Changes) {
         let live = self.attributes();
-        if let Some(monitors) = &spec.monitors
+        if let Some(monitors) = spec.monitors.as_ref().filter(|it| **it != self.monitors)
             && monitor::set(monitors) != monitor::set(&self.monitors)
         {
             changes.0.push(Change::new("monitors", &self.monitors, monitors));
