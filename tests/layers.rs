@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use regex::Regex;
 
@@ -47,9 +48,10 @@ fn sources(path: PathBuf) -> Vec<PathBuf> {
 
 /// The paths from the crate's root that a module's code names, such as `engine::run::Run`.
 fn imports(module: &[&str], code: &str) -> Vec<Vec<String>> {
-    let path = Regex::new(r"\b((?:crate|super)(?:::\w+)*)(?:::\{([^}]*)\})?").unwrap();
+    static PATH: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\b((?:crate|super)(?:::\w+)*)(?:::\{([^}]*)\})?").unwrap());
     let mut found = Vec::new();
-    for named in path.captures_iter(code) {
+    for named in PATH.captures_iter(code) {
         for leaf in named.get(2).map_or("", |it| it.as_str()).split(',') {
             let mut steps = module.to_vec();
             for step in named[1].split("::").chain([leaf.trim()]) {
