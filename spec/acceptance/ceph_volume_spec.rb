@@ -86,7 +86,7 @@ RSpec.describe 'Ceph together with Kubernetes' do
     expect([info('kube/shop@empty')['size'], ceph.user('kube')['key']]).to eq([10 << 30, stored])
   ensure
     ceph.delete_pool('kube')
-    %w[db shop].each { |volume| cluster.delete("/api/v1/namespaces/default/secrets/#{volume}-ceph") }
+    %w[kube-system/secrets/db-ceph default/secrets/shop-ceph].each { |it| cluster.delete("/api/v1/namespaces/#{it}") }
   end
 
   it 'keeps an empty pool while a volume names it, and removes the two in order' do
