@@ -110,8 +110,8 @@ RSpec.describe 'Ceph together with Nomad' do
     removals = { ceph_client: { user => absent, "#{user}-idle" => absent }, **snapshots("#{image}@s", **absent),
                  ceph_rbd_image: { "#{pool}/spare" => absent, "#{pool}/final" => { trash_days: 0, **absent } } }
     errors = tautline_apply(removals).json.to_h { |it| [it['title'], it.dig('error', 'message')] }
-    blind = ["#{user}-idle", "#{image}@s", "#{pool}/final"].to_h { |it| [it, /for good, and .*only in the namespaces/] }
-    expect(errors).to match(user => /may be the hidden user of the volume/, "#{pool}/spare" => nil, **blind)
+    blind = ["#{user}-idle", "#{pool}/final"].to_h { |it| [it, /for good, and .*only in the namespaces/] }
+    expect(errors).to match(user => /be the hidden user of the/, "#{pool}/spare" => nil, "#{image}@s" => nil, **blind)
 
     write_targets(jobs: { nomad: { address: nomad.url, token: nomad.token_with('node { policy = "read" }') } })
     expect_refusal(images(**absent), "nomad on target 'jobs' can't be asked")

@@ -246,12 +246,12 @@ async fn remove(context: &Context<'_>, Snapshot { name, is_protected, .. }: &Sna
         is_protected
             .then(|| Loss::held("it is protected").hint("Apply it with protected => false first")),
     );
-    // The in-tree driver can mount a snapshot.
+    // Only the in-tree driver can mount a snapshot, so what Nomad's token or ceph-csi's settings hide doesn't count.
     let inquiry = Inquiry { subject: Some(&name.image.key()), is_for_destruction: true };
     let usages =
         volumes::find(context, inquiry, |mount| volumes::names_snapshot(mount, name)).await?;
     losses.extend(volumes::naming(&usages));
-    losses.extend(volumes::unseen_for_good(context, &usages));
+    losses.extend(volumes::unseen(context, &usages));
     let name = &image.map_or_else(|| name.clone(), |it| it.opened_as().snapshot(&name.name));
     let unprotection = is_protected.then(|| Call::rbd("snap unprotect").operand(name));
     Ok(Plan::new(unprotection.into_iter().chain([removal(name)]).collect(), losses).into())
