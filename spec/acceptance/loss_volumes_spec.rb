@@ -126,6 +126,13 @@ RSpec.describe "the data on a volume's image", :aggregate_failures do
       end
     end
 
+    it "from such an update unnoticed, where taking it back would undo someone else's write" do
+      expect(tautline_apply(writer("#{name}-a", mount_options: ['ro']))).to exit_with(2)
+      label = -> { :reset_after.tap { cluster.patch(volume_path("#{name}-a"), metadata: { labels: { by: 'hand' } }) } }
+      expect(overtake(writer("#{name}-a", mount_options: []), writer("#{name}-b"), FaultProxy::Afterwards.new(label)))
+        .to exit_with(6, 'made at the same time', 'Remove one of the two')
+    end
+
     it 'nor, under ceph-csi, a reader beside its writer, from a run that another overtakes' do
       install_ceph_csi
       reader = writer("#{name}-a", driver: 'csi', read_only: true)

@@ -40,16 +40,25 @@ RSpec.describe 'a bundle among the controllers of workloads', :aggregate_failure
     await_pods(1)
   end
 
-  # Its orphaned ReplicaSet then makes a pod that the killed run never saw.
-  def kill_after_deleting_deployment(members)
-    command = ['apply', write_file('web.yaml', yaml(members.take(2))), '--bundle', bundle, '-n', namespace, '--replace']
+  # Kills a replacement once it has deleted one of a kind. The controller gets to answer each write before that.
+  def kill_after_deleting(kind, members)
+    command = ['apply', write_file('web.yaml', yaml(members)), '--bundle', bundle, '-n', namespace, '--replace']
     killed = run_killable(*command) do |request, kill|
-      kill if request.verb == 'DELETE' && request.path.include?('/deployments/') && !request.body.include?('dryRun')
+      next unless request.verb == 'DELETE' && request.path.include?("/#{kind}/") && !request.body.include?('dryRun')
+
+      Lab.await('the controller') { settled?(live(:deployments, 'web')) }
+      FaultProxy::Afterwards.new(-> { kill if request.accepted? })
     end
     expect(killed).to be(true)
-    pod = await_pods(2).map { |it| it['metadata']['name'] }.grep(/\Aweb/).first
-    cluster.delete(path(:pods, pod))
-    await_pods(2)
+  end
+
+  def settled?(deployment)
+    deployment.nil? || deployment.dig('status', 'observedGeneration') == deployment['metadata']['generation']
+  end
+
+  def await_images(*images)
+    pods = -> { cluster.get(path(:pods, nil))['items'].map { |pod| pod.dig('spec', 'containers', 0, 'image') } }
+    Lab.await("only the pods of #{images}", seconds: 30) { pods.call.sort == images }
   end
 
   it 'is installed, upgraded and removed without force, and leaves nothing' do
@@ -83,12 +92,23 @@ RSpec.describe 'a bundle among the controllers of workloads', :aggregate_failure
                                      spec: { selector: { matchLabels: pod[:metadata][:labels] }, template: pod }),
        document('Job', 'migrate', api: 'batch/v1', spec: { template: { spec: once } })]
     end
-    [1, 2, 3].each do |version|
-      kill_after_deleting_deployment(members.call(version)) if version == 3
+    [1, 2].each do |version|
       expect(roll_out(members.call(version), '--replace')).to exit_with(2)
-      images = -> { cluster.get(path(:pods, nil))['items'].map { |pod| pod.dig('spec', 'containers', 0, 'image') } }
-      Lab.await('only the new pods', seconds: 20) { images.call == ["app:#{version}"] * 2 }
+      await_images("app:#{version}", "app:#{version}")
     end
+
+    # The orphaned ReplicaSet makes a pod that the first killed run never saw.
+    kill_after_deleting(:deployments, members.call(3).take(2))
+    cluster.delete(path(:pods, await_pods(2).map { |it| it['metadata']['name'] }.grep(/\Aweb/).first))
+    await_pods(2)
+    expect(roll_out(members.call(3).take(2), '--noop')).to exit_with(2, /take along ReplicaSet.*Pod/)
+    kill_after_deleting(:replicasets, members.call(3).take(2))
+    expect(roll_out(members.call(3), '--replace')).to exit_with(2)
+    await_images('app:3', 'app:3')
+
+    kill_after_deleting(:deployments, members.call(4).take(2))
+    expect(tautline_apply({ kubernetes_deployment: { "#{namespace}/web" => { ensure: 'absent' } } })).to exit_with(2)
+    await_images('app:3')
     expect(delete_bundle).to exit_with(2)
   end
 

@@ -145,7 +145,8 @@ pub trait ResourceType: Sized + Send + Sync + 'static {
 /// A check that a write doesn't clash with one that another run made at the same moment.
 #[async_trait]
 pub trait SecondLook<T: ResourceType>: Send + Sync {
-    /// `now` may or may not show the write. After a clash, this takes the write back and gives a conflict.
+    /// `now` may or may not show the write. After a clash, this takes the write back and gives a conflict,
+    /// or else refuses.
     async fn take(&self, context: &Context<'_, T::Client>, now: &T::Live) -> Result<()>;
 }
 

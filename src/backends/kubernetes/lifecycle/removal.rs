@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::live::Live;
 use super::losses;
+use super::replacement::abandoned;
 use crate::backends::kubernetes::api::fields::Namespace;
 use crate::backends::kubernetes::api::{BuiltIn, Context, Object, Propagation, VOLUMES};
 use crate::model::{Change, Error, LossKind, Plan, Result, Verdict, lock};
@@ -28,6 +29,9 @@ pub struct Removal {
 impl Removal {
     pub async fn plan(context: &Context<'_>, live: Live) -> Result<Plan<Self>> {
         let mut plan = losses::of_removal(context, &live.object).await?;
+        if let Some(journal) = live.committed() {
+            plan.cascade.extend(abandoned::left(context, &live.object, journal).await?);
+        }
         let has_begun = live.object.is_terminating() || !live.object.is_saved();
         plan.changes.extend(has_begun.then(deletion_under_way));
         let may_be_used =
@@ -52,6 +56,9 @@ impl Removal {
             await_gone(context, object, reply, self.unprotects).await?;
         }
         let Some(journal) = journal else { return Ok(()) };
+        if journal.is_committed(object) {
+            abandoned::discard(context, object.namespace(), &journal.record, Some(journal)).await?;
+        }
         journal.remove(context).await
     }
 }

@@ -13,7 +13,8 @@ use crate::backends::kubernetes::cluster::storage::{self, Binding};
 use crate::backends::kubernetes::lifecycle::live::Live;
 use crate::backends::kubernetes::lifecycle::losses::{self, DATA};
 use crate::backends::kubernetes::lifecycle::replacement::{
-    Journal, Planned, Record, Replacement, Saving, Strategy, journal, policy_patch, trial,
+    Journal, Planned, Record, Replacement, Saving, Strategy, abandoned, journal, policy_patch,
+    trial,
 };
 use crate::backends::kubernetes::ownership::apply;
 use crate::backends::kubernetes::ownership::fields::{Fields, NONE};
@@ -204,8 +205,9 @@ pub async fn resume(
         && managers::ownership(&as_it_was)?.overruled(context.owner()).is_empty()
         && !matches!(trial::creation(context, &before, &resumed).await, Ok(Err(_)));
     let new = if takes_changes { &resumed } else { saved };
-    let plan =
+    let mut plan =
         finish(new, plan::presented(wanted, saved, compare::differences(saved, new, &NONE)))?;
+    plan.cascade = abandoned::left(context, object, journal).await?;
     guards::check(context, Some(&before), &Object::new(object.collection(), new)?, plan).await
 }
 

@@ -116,8 +116,15 @@ impl Unconfirmed {
 #[async_trait]
 impl<T: ResourceType<Client = Client, Live: AsRef<Object>>> SecondLook<T> for Unconfirmed {
     async fn take(&self, context: &Context<'_>, now: &T::Live) -> Result<()> {
-        if self.covers(now.as_ref(), context.declarant)? {
-            confirm(context, self.0.as_ref(), now.as_ref().clone()).await?;
+        let (old, mut now) = (self.0.as_ref(), now.as_ref().clone());
+        if self.covers(&now, context.declarant)? {
+            return confirm(context, old, now).await.map(drop);
+        }
+        if old.is_some_and(|it| it.uid() == now.uid())
+            && let Some(clash) = rivalry(context, old, &now.clone(), &mut now).await?
+        {
+            let hint = "Remove one of the two. The write stays, as someone else has written since";
+            return Err(clash.with_kind(ErrorKind::Refused).hint(hint));
         }
         Ok(())
     }

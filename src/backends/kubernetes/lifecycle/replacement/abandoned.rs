@@ -4,13 +4,13 @@
 use std::collections::HashSet;
 use std::time::Instant;
 
-use super::journal::Record;
+use super::journal::{Journal, Record};
 use crate::backends::kubernetes::api::{
     CLAIMS, Collection, Context, Filter, Object, PODS, Propagation,
 };
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::losses;
-use crate::model::{Error, ErrorKind, Result, unless_denied};
+use crate::model::{Error, ErrorKind, Key, Result, unless_denied};
 use crate::support::cache::Age;
 
 static REPLICA_SETS: Collection = Collection::new(["apps/v1", "ReplicaSet", "replicasets"], true);
@@ -22,8 +22,13 @@ pub async fn discard(
     context: &Context<'_>,
     namespace: Option<&str>,
     record: &Record,
+    journal: Option<&Journal>,
 ) -> Result<()> {
     let mut found = find(context, namespace, record).await?;
+    if let Some(journal) = journal {
+        // Once its ReplicaSet is gone, nothing else leads to a newer pod.
+        journal.add_abandoned(context, &found).await?;
+    }
     // Only its pod tells that a claim is scratch space, so that goes after it.
     found.sort_by_key(|it| it.is(&PODS));
     for object in found {
@@ -37,6 +42,12 @@ pub async fn discard(
     Ok(())
 }
 
+/// Those that are still there, for a plan to name.
+pub async fn left(context: &Context<'_>, object: &Object, journal: &Journal) -> Result<Vec<Key>> {
+    let found = find(context, object.namespace(), &journal.record).await?;
+    Ok(found.iter().map(Object::identity).collect())
+}
+
 /// An orphaned ReplicaSet goes on making pods, so there may be more than the record has.
 async fn find(
     context: &Context<'_>,
@@ -48,6 +59,8 @@ async fn find(
     if uids.is_empty() {
         return Ok(found);
     }
+    // They name their workload until the garbage collector has orphaned them.
+    uids.insert(record.old_uid.clone());
     for kind in [&REPLICA_SETS, &REVISIONS, &PODS, &CLAIMS] {
         // The plan has warned of what can't be seen.
         let listed = view::list(context, kind.select(namespace, Filter::Metadata), age).await;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::finish::Committed;
 use super::journal::{Journal, Record};
 use super::{Strategy, fence, interim, policy_patch, trial};
-use crate::backends::kubernetes::api::{Context, Object, Propagation, VOLUMES};
+use crate::backends::kubernetes::api::{CLAIMS, Context, Object, Propagation, VOLUMES, tree};
 use crate::backends::kubernetes::cluster::storage::{self, Binding, RETAIN};
 use crate::backends::kubernetes::lifecycle::live::Live;
 use crate::model::{Error, ErrorKind, Loss, NO_LOSS, Plan, Result, unless};
@@ -161,14 +161,33 @@ async fn amend(context: &Context<'_>, old: &mut Object, patch: Option<Value>) ->
 async fn delete(context: &Context<'_>, old: &mut Object) -> Result<()> {
     amend(context, old, retention(old)?).await?;
     // A cascade would also take a claim that has gained this owner since the plan.
-    let Err(error) = old.delete(context, Propagation::Orphan).await else { return Ok(()) };
-    let (old, stands) = (&*old, |now: Object| now.uid() == old.uid() && !now.is_terminating());
+    let send = async |it: Object| it.delete(context, Propagation::Orphan).await;
+    let (old, attempts) = (&*old, 10);
+    let sent =
+        context.client.despite_conflicts(attempts, old.clone(), |now| is_as_judged(old, now), send);
+    let Err(error) = sent.await else { return Ok(()) };
+    let stands = |now: Object| now.uid() == old.uid() && !now.is_terminating();
     // Without a journal, the engine couldn't tell this deletion from anyone else's.
     let look = async || {
         let now = context.client.reread(old).await?;
         Ok(Progress::unless(now.is_some_and(stands).then_some("it is still there")))
     };
     wait::recover(error, context.timeout, look).await
+}
+
+/// Whether only its status has changed. The fence itself has a Deployment's controller write that.
+fn is_as_judged(old: &Object, now: &Object) -> bool {
+    let content = |it: &Object| {
+        let mut whole = it.value().ok()?;
+        for path in
+            [&["status"][..], &["metadata", "resourceVersion"], &["metadata", "managedFields"]]
+        {
+            tree::take(&mut whole, path);
+        }
+        Some(whole)
+    };
+    // Their status tells whether they hold data.
+    !old.is(&VOLUMES) && !old.is(&CLAIMS) && content(old).is_some_and(|it| Some(it) == content(now))
 }
 
 fn is_refusal(error: &Error) -> bool {

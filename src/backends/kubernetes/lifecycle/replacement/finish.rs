@@ -44,7 +44,8 @@ impl Committed {
     async fn recreate(&self, context: &Context<'_>, strategy: &impl Strategy) -> Result<Object> {
         let made = self.await_old(context).await?;
         if made.is_none() {
-            abandoned::discard(context, self.new.namespace(), &self.record).await?;
+            abandoned::discard(context, self.new.namespace(), &self.record, self.journal.as_ref())
+                .await?;
         }
         strategy.prepare(context, &self.new).await?;
         // An object that has no more than its declaration says is made in its final form.

@@ -112,9 +112,13 @@ impl Record {
             "kind": "Secret",
             "metadata": { "name": secret_name(&old.key()), "namespace": namespace },
             "type": RECORD,
-            "data": { "record": BASE64_STANDARD.encode(json!(self).to_string()) },
+            "data": self.as_data(),
         });
         Object::new(&SECRETS, &body)
+    }
+
+    fn as_data(&self) -> Value {
+        json!({ "record": BASE64_STANDARD.encode(json!(self).to_string()) })
     }
 }
 
@@ -248,6 +252,18 @@ impl Journal {
         self.carrier.check_deletion(context, Propagation::Background).await?;
         if let Some(namespace) = self.carrier.namespace() {
             secrets(context, Some(namespace), Age::Any).await?;
+        }
+        Ok(())
+    }
+
+    /// Records these as [abandoned](super::abandoned) too, if the credentials may.
+    pub async fn add_abandoned(&self, context: &Context<'_>, objects: &[Object]) -> Result<()> {
+        let known = self.record.abandoned.iter().map(String::as_str);
+        let abandoned: Vec<String> =
+            known.chain(objects.iter().map(Object::uid)).unique().map(Into::into).collect();
+        if abandoned != self.record.abandoned {
+            let data = Record { abandoned, ..Record::clone(&self.record) }.as_data();
+            unless_denied(self.carrier.amend(json!({ "data": data })).quiet().send(context).await)?;
         }
         Ok(())
     }

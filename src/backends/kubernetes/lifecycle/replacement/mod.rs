@@ -9,7 +9,7 @@
 //! deletion by whoever recorded it fail. A committed one can only be finished, which any run does from the
 //! [journal]. A volume keeps its claim.
 
-mod abandoned;
+pub mod abandoned;
 mod begin;
 mod finish;
 pub mod journal;
