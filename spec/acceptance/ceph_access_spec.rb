@@ -46,10 +46,14 @@ RSpec.describe "a volume's way into Ceph" do
     # The first can read users. The second can only sign in as them.
     expect(cluster.writes { expect(errors({ type => volumes.reduce(:merge) })).to match(expected) }).to be_empty
     write_targets(default: { ceph: { monitors: ["v1:#{ceph.monitor}"], user: user, key: key } })
-    expect(writes { expect(errors({ type => volumes.reduce(:merge) }, '--noop')).to match(expected) }).to be_empty
-    # A check tries no key of a user that it can't read, as that may be a pending one.
+    expect(writes { expect(errors({ type => volumes.reduce(:merge) })).to match(expected) }).to be_empty
+    # Neither a check nor noop tries a key of a user that it can't read, as that may be a pending one.
     site = write_file('site.yaml', JSON.generate(type => volume(user: "#{user}-r", key: reader)))
-    expect(command_lines { tautline('check', site) }.grep(/#{user}-r/)).to all(include("'auth' 'get'")).and be_any
+    made = command_lines do
+      tautline('check', site)
+      expect(tautline('apply', site, '--noop')).to exit_with(0, 'noop tries no key')
+    end
+    expect(made.grep(/#{user}-r/)).to all(include("'auth' 'get'")).and be_any
 
     # An XFS clone has its parent's UUID.
     origin = images(clone_of: "#{pool}/base@a")
@@ -58,7 +62,8 @@ RSpec.describe "a volume's way into Ceph" do
     expect([tautline_apply(clone.call(mount_options: ['noatime'])).status, options]).to eq([0, %w[noatime nouuid]])
     cluster.patch(volume_path, spec: { mountOptions: ['discard'] })
     expect([tautline_apply(clone.call).status, options]).to eq([2, %w[discard nouuid]])
-    expect(calls { expect(tautline_apply({ type => volume(key: key) })).to exit_with(0) }).to be_empty
+    expect(calls { expect(tautline_apply({ type => volume(key: key, mount_options: ['discard']) })).to exit_with(0) })
+      .to be_empty
     expect(tautline_apply({ type => volume(capacity: '2Gi') })).to exit_with(2, "its image #{image} has only 1Mi")
     expect(tautline_apply({ type => volume(key: reader) })).to exit_with(4, 'sign in')
     expect(tautline_apply({ kubernetes_secret: { name => { string_data: { key: reader } } } }))
@@ -104,6 +109,14 @@ RSpec.describe "a volume's way into Ceph" do
     end
     intercept("echo 'rbd: broken' >&2; exit 5")
     expect(tautline_apply({ type => volume("#{name}-4", image: 'a') })).to exit_with(4, "can't be asked", 'force')
+  end
+
+  it "may lead to a policy's snapshot, which therefore stays while workloads can't be listed" do
+    ceph.rbd('create', '--size=1', image)
+    ceph.rbd('snap', 'create', "#{image}@tautline-auto-20200101T000000Z")
+    proxy_cluster { |request| :forbidden if request.path.start_with?('/apis/apps/v1/deployments') }
+    policy = { ceph_rbd_snapshot_policy: { image => { every: '1d', keep: 1 } } }
+    expect([tautline_apply(policy), ceph.query('snap', 'ls', image).size]).to match([exit_with(2, 'stay for now'), 2])
   end
 
   it 'stays open for StorageClasses and CephFS volumes, whose Secret gets no key that its user is refused' do

@@ -104,14 +104,15 @@ RSpec.describe 'Ceph together with Nomad' do
     expect([tautline_apply(both, '--noop'), tautline_apply(both)]).to all(exit_with(6, 'named by the declaration'))
     expect_refusal(images(**absent), "'#{name}' in Nomad on target 'jobs'", 'only in the namespaces')
     expect(tautline('check').json).to include(include('code' => 'unseen', 'message' => /only in the namespaces/))
-    ceph.ceph('auth', 'add', "client.#{user}-idle")
+    ceph.ceph('auth', 'add', "client.#{user}-idle", 'mon', 'profile rbd')
     %w[spare final].each { |title| ceph.rbd('create', '--size=1', "#{pool}/#{title}") }
     ceph.rbd('snap', 'create', "#{image}@s")
     removals = { ceph_client: { user => absent, "#{user}-idle" => absent }, **snapshots("#{image}@s", **absent),
                  ceph_rbd_image: { "#{pool}/spare" => absent, "#{pool}/final" => { trash_days: 0, **absent } } }
     errors = tautline_apply(removals).json.to_h { |it| [it['title'], it.dig('error', 'message')] }
-    blind = ["#{user}-idle", "#{pool}/final"].to_h { |it| [it, /for good, and .*only in the namespaces/] }
+    blind = ["#{user}-idle", "#{pool}/final"].to_h { |it| [it, /undone, and .*only in the namespaces/] }
     expect(errors).to match(user => /be the hidden user of the/, "#{pool}/spare" => nil, "#{image}@s" => nil, **blind)
+    expect(tautline_apply({ ceph_client: { "#{user}-idle" => { key: key } } })).to exit_with(4, "can't be undone")
 
     write_targets(jobs: { nomad: { address: nomad.url, token: nomad.token_with('node { policy = "read" }') } })
     expect_refusal(images(**absent), "nomad on target 'jobs' can't be asked")

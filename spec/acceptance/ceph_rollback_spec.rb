@@ -148,7 +148,8 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
      images("#{pool}/new", moved_from: image, size: '2Mi', restore: false)].each do |resources|
       expect(writes { expect(tautline_apply(resources)).to exit_with(4, 'repeat the rollback to') }).to be_empty
     end
-    expect(tautline_apply(snapshots("#{image}@bulky", ensure: 'absent'))).to exit_with(2)
+    removals = %w[bulky monday].to_h { |it| ["#{image}@#{it}", { ensure: 'absent', force: true }] }
+    expect(tautline_apply({ ceph_rbd_snapshot: removals })).to exit_with(6, /@monday\]: .* hasn't finished/)
     undo = undo_snapshots(by: ceph.alias_of(image)).first
     expect(tautline('get', 'ceph_rbd_snapshot').output).to include(undo)
     expect(rollback(to: undo)).to exit_with(0)
@@ -177,6 +178,9 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     expect([tautline_apply(images(restore: true), '--noop'), tautline_apply(images(restore: true))])
       .to all(exit_with(4, 'back from the trash, but closed to clients', 'Then repeat the rollback'))
     expect { ceph.rbd('info', image) }.to raise_error(/No such file/)
+    expect(tautline_apply(images(ensure: 'absent', force: true))).to exit_with(2)
+    kill_after('setomapval .*rbd_directory name_db', images(restore: true))
+    expect(trash.size).to eq(1)
     kill_rollback_after('setomapval .*is_written..true.*')
     partial = undo_snapshots('partial', by: barred).last
     expect_data(mixed, partial.sub(image, barred))
@@ -188,6 +192,6 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     expect(rollback.json).to include('undo' => first, 'steps' => include(/whose data is back already/))
     expect_data("since#{restored[5..]}")
     expect_data(whole, first)
-    expect(interrupted).to be_empty
+    expect([interrupted, trash]).to all(be_empty)
   end
 end

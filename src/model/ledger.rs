@@ -16,11 +16,6 @@ pub trait Ledger: Sync {
         Instant::now()
     }
 
-    /// Whether the run may only read, as that of `tautline check` does, and so tries nothing out.
-    fn skips_dry_runs(&self) -> bool {
-        false
-    }
-
     /// What the run means to do with a thing, whether or not that has happened.
     fn intent(&self, _key: &Key) -> Option<Intent> {
         None

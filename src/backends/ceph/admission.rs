@@ -24,6 +24,7 @@ struct Visitor<'a> {
     key: Option<&'a Secret>,
     /// `None` if the target may not read users.
     found: Option<Found>,
+    is_untried: bool,
 }
 
 impl<'a> Visitor<'a> {
@@ -35,8 +36,8 @@ impl<'a> Visitor<'a> {
         };
         let key = if let MountKey::Known(key) = key { Some(key) } else { None };
         // It may be a pending key, whose first use makes Ceph drop the former one.
-        let key = key.filter(|_| found.is_some() || !context.ledger.skips_dry_runs());
-        Ok(Self { name, key, found })
+        let is_untried = context.noop && found.is_none() && name.and(key).is_some();
+        Ok(Self { name, key: key.filter(|_| !is_untried), found, is_untried })
     }
 
     /// Why it can't sign in. Ceph itself never says.
@@ -121,7 +122,8 @@ async fn admit(context: &Context<'_>, mount: &Mount) -> Result<Admission> {
                 if mount.profile.maps_journaling
                     || !live.iter().any(live::Image::has_journaling) =>
             {
-                return Ok(Admission::Granted(live.map(|it| it.size)));
+                let size = live.map(|it| it.size);
+                return Ok(Admission::Granted { size, is_untried: visitor.is_untried });
             }
             Ok(_) => (rbd::unmappable(&image), None),
             Err(obstacle) => (explain(&obstacle, &visitor, &image), Some(obstacle)),
@@ -159,7 +161,7 @@ async fn admit_imageless(context: &Context<'_>, mount: &Mount) -> Result<Admissi
     };
     let certainty = match user {
         Some(user) if visitor.key.is_none_or(|key| user.has_key(key)) => {
-            return Ok(Admission::Granted(None));
+            return Ok(Admission::Granted { size: None, is_untried: false });
         }
         _ if serves == Serves::Surely => Certainty::Sure,
         // Rook gives the users of every cluster the same names.

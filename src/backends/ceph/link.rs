@@ -53,12 +53,15 @@ async fn take_from_trash(client: &Client, image: &ImageName, id: &str) -> Result
         Call::rados("setomapval", place, "rbd_directory").operand(key).fed(encoded(value))
     };
     client
-        .write_all(vec![
-            list(format!("id_{id}"), name),
-            list(format!("name_{name}"), id),
-            Call::rados("rmomapkey", place, "rbd_trash").operand(format!("id_{id}")),
-        ])
-        .await
+        .write_all(vec![list(format!("id_{id}"), name), list(format!("name_{name}"), id)])
+        .await?;
+    drop_trash_entry(client, place, id).await
+}
+
+/// For an image that is listed. While the trash has it too, a purge would destroy it. The entry may be missing.
+pub async fn drop_trash_entry(client: &Client, place: &Place, id: &str) -> Result<()> {
+    let removal = Call::rados("rmomapkey", place, "rbd_trash").operand(format!("id_{id}"));
+    unless(ErrorKind::Conflict, client.write(removal).await).map(drop)
 }
 
 fn point(image: &ImageName, id: &str) -> Call {

@@ -237,6 +237,10 @@ async fn remove(context: &Context<'_>, Snapshot { name, is_protected, .. }: &Sna
         && let Some(rollback) = Unfinished::at_rest(context, image).await?
         && [&rollback.source.name, &rollback.undo.name].contains(&&name.name)
     {
+        if image.is_barred && rollback.source.name == name.name {
+            // Without it, nothing might be left to open the image with.
+            return Err(rollback.error(&name.image));
+        }
         losses.push(rollback.loss(&name.image));
     }
     check_no_clones(context, name, "remove").await?;

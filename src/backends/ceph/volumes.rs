@@ -76,7 +76,7 @@ pub fn unseen(context: &Context<'_>, usages: &Usages) -> Vec<Loss> {
 /// As [`unseen`], for what can't be brought back. Then it isn't enough to warn of where the credentials may not look.
 pub fn unseen_for_good(context: &Context<'_>, usages: &Usages) -> Vec<Loss> {
     let overlooked = usages.warnings.iter().map(|why| {
-        Loss::unseen(format!("it would be gone for good, and {why}"))
+        Loss::unseen(format!("that can't be undone, and {why}"))
             .hint("Grant those credentials the right to look everywhere")
     });
     unseen(context, usages).into_iter().chain(overlooked).collect()

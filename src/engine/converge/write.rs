@@ -281,7 +281,11 @@ fn gave_up(error: Error) -> Error {
 
 fn unverifiable(error: Error) -> Error {
     let error = error.during("the server accepted the write, but it can't be read back");
-    error.with_kind(ErrorKind::Unverified).hint("The next run looks again")
+    match error.kind {
+        // Its own hint tells the way out.
+        ErrorKind::Refused => error.with_kind(ErrorKind::Unverified),
+        _ => error.with_kind(ErrorKind::Unverified).hint("The next run looks again"),
+    }
 }
 
 /// An error that came after something may have been written must not say that nothing was.
@@ -289,7 +293,8 @@ fn after_writing(error: Error, is_unknown: bool) -> Error {
     match error.kind {
         ErrorKind::Uncertain => gave_up(error),
         _ if is_unknown => {
-            let message = format!("{}; what was written until then can't be read", error.message);
+            let message =
+                format!("{}; which changes were made until then is unknown", error.message);
             Error { message, ..error.with_kind(ErrorKind::Uncertain) }
         }
         ErrorKind::Unreachable => error.with_kind(ErrorKind::Unverified),

@@ -50,10 +50,6 @@ impl Ledger for Place<'_> {
         self.wave
     }
 
-    fn skips_dry_runs(&self) -> bool {
-        self.run.skips_dry_runs
-    }
-
     fn intent(&self, key: &Key) -> Option<Intent> {
         let declared =
             self.run.catalog.naming(key).filter(|(_, other)| other.has_same_target(self.entry));

@@ -14,8 +14,12 @@ use crate::support::quantity::Size;
 pub enum Admission {
     /// The volume is another cluster's.
     Elsewhere,
-    /// With the image's size in bytes, if it exists already.
-    Granted(Option<u64>),
+    Granted {
+        /// The image's, in bytes, if it exists already.
+        size: Option<u64>,
+        /// Whether noop has left out the try with the volume's key.
+        is_untried: bool,
+    },
     Refused(Error, Certainty),
     /// It can't be asked, but its settings were only found lying about, and may not be meant for Tautline.
     Unasked(Error),
@@ -58,7 +62,7 @@ pub async fn try_at_ceph<Client>(
     let question = Arc::new(mount);
     let answers = ask(context, &question).await?;
     let size = answers.iter().filter_map(|(_, answer)| match answer {
-        Ok(Admission::Granted(size)) => *size,
+        Ok(Admission::Granted { size, .. }) => *size,
         _ => None,
     });
     if let Some((size, capacity)) = size.max().zip(question.capacity).filter(|(size, it)| size < it)
@@ -82,7 +86,7 @@ pub async fn try_at_ceph<Client>(
 type Answers = Vec<(String, Result<Admission>)>;
 
 fn is_granted(answers: &Answers) -> bool {
-    answers.iter().any(|(_, it)| matches!(it, Ok(Admission::Granted(_))))
+    answers.iter().any(|(_, it)| matches!(it, Ok(Admission::Granted { .. })))
 }
 
 /// Only configured targets are asked, never the monitors that the volume names.
@@ -106,7 +110,9 @@ async fn strayed<Client>(
     answers: &Answers,
 ) -> Result<Option<Loss>> {
     let is_known = |answers: &Answers| {
-        answers.iter().any(|it| matches!(it.1, Ok(Admission::Granted(_) | Admission::Refused(..))))
+        answers
+            .iter()
+            .any(|it| matches!(it.1, Ok(Admission::Granted { .. } | Admission::Refused(..))))
     };
     if is_granted(answers) || !is_known(&ask(context, &former.into()).await?) {
         return Ok(None);
@@ -128,7 +134,9 @@ fn weigh(answers: Answers) -> Result<(Vec<Loss>, Vec<String>)> {
             Ok(Admission::Refused(error, certainty)) if certainty >= enough => {
                 return Err(error.during("it couldn't mount"));
             }
-            Ok(Admission::Elsewhere | Admission::Granted(_)) => {}
+            Ok(Admission::Granted { is_untried: true, .. }) => warnings
+                .push(format!("noop tries no key of a user that {ceph} doesn't let Tautline read")),
+            Ok(Admission::Elsewhere | Admission::Granted { .. }) => {}
             _ if is_granted => {}
             Ok(Admission::Refused(error, _)) => {
                 warnings.push(format!("a volume can't mount if its cluster is {ceph}: {error}"));
@@ -175,7 +183,7 @@ mod tests {
     fn only_the_volumes_own_cluster_refuses_it() {
         let answer = |word| match word {
             "elsewhere" => Ok(Admission::Elsewhere),
-            "granted" => Ok(Admission::Granted(None)),
+            "granted" => Ok(Admission::Granted { size: None, is_untried: false }),
             "sure" => Ok(Admission::Refused(Error::refused(""), Certainty::Sure)),
             "likely" => Ok(Admission::Refused(Error::refused(""), Certainty::Likely)),
             "possible" => Ok(Admission::Refused(Error::refused(""), Certainty::Possible)),

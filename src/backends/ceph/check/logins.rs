@@ -70,9 +70,11 @@ async fn read(context: &Context<'_>, name: &str) -> Result<Option<User>> {
     let own = &context.client.config.entity;
     user::view::live(context, name, false).await.map_err(|error| match error.kind {
         ErrorKind::Denied => {
-            Error::new(error.kind, format!("{own} may not read the user {entity}")).hint(format!(
-                "Add to its caps for mon: allow command 'auth get' with entity='{entity}'"
-            ))
+            let hint = match name {
+                "admin" => "Give the volumes of client.admin a narrower user, as reading it would show its key".into(),
+                _ => format!("Add to the caps of {own} for mon: allow command 'auth get' with entity='{entity}'"),
+            };
+            Error::new(error.kind, format!("{own} may not read the user {entity}")).hint(hint)
         }
         _ => error,
     })

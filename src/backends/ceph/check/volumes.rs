@@ -12,6 +12,8 @@ use crate::support::quantity::Size;
 use crate::support::rbd::key::KeyType;
 use crate::support::rbd::{DEREGISTER_ONLY, Mount, MountKey, RETAIN_FIRST, VolumeKind};
 
+/// How many causes one finding names.
+const CAUSES: usize = 5;
 const NEW_KEY: &str = "Apply the volume with its user's present key, or with key_from";
 
 /// The user and the key to sign in with, if they are known and the key is one.
@@ -66,8 +68,9 @@ pub fn unseen(failures: Vec<(&Volume<'_>, Error)>) -> Vec<Finding> {
         let names = failures.iter().map(|(it, _)| &*it.mount.profile.name);
         let clause = enumerate("can't check the volume", names)?;
         let hints = failures.iter().filter_map(|(_, it)| it.hint.as_deref()).unique().join(". ");
+        let message = failures.iter().map(|(_, it)| &it.message).unique().take(CAUSES).join("; ");
         let (_, error) = failures.into_iter().next()?;
-        let error = Error { hint: Some(hints).filter(|it| !it.is_empty()), ..error };
+        let error = Error { message, hint: Some(hints).filter(|it| !it.is_empty()), ..error };
         let subject = pool.map_or_else(|| "pools".into(), |it| format!("pool {it}"));
         Some(Finding::unseen(subject, error.during(clause)))
     });

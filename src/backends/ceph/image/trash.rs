@@ -244,7 +244,9 @@ async fn half_written(
     image: &ImageName,
     id: &str,
 ) -> Result<Option<Unfinished>> {
-    Ok(Unfinished::read(context, &image.place, id).await?.filter(|it| !it.is_written))
+    Ok(Unfinished::read(context, &image.place, id)
+        .await?
+        .filter(|it| !it.is_written && !it.is_untouched))
 }
 
 fn still_barred(what: &str, rollback: &Unfinished, image: &ImageName) -> Error {

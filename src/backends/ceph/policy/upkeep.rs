@@ -147,7 +147,7 @@ async fn unneeded(
     }
     let inquiry = Inquiry { subject: Some(&image.key()), is_for_destruction: true };
     let usages = volumes::find(context, inquiry, |mount| volumes::names(mount, image)).await?;
-    if let Some(why) = usages.unasked.first() {
+    if let Some(why) = usages.unasked.first().or(usages.gaps.first()) {
         return postponed(&format!("a volume may mount one, and {why}"));
     }
     let mounts = || usages.items.iter().filter_map(volumes::mount);

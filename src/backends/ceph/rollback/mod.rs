@@ -208,6 +208,10 @@ impl Rollback {
         let (client, Image { name, id, .. }) = (context.client, &self.image);
         let (size, rollback) = (self.record().size, Some(self.record().attempt));
         let settling = async {
+            // It may have been to the trash since an earlier attempt, and its way back been cut short.
+            if self.history.unfinished.is_some() {
+                link::drop_trash_entry(client, &name.place, id).await?;
+            }
             link::unbar(client, name, id).await?;
             let record = Record::read_by_id(client, &name.place, id).await?;
             if record.rollback != rollback {

@@ -121,7 +121,7 @@ pub async fn by_key(
     new: &Secret,
 ) -> Result<Vec<Loss>> {
     let usages = volumes_of(context, wanted, old).await?;
-    let mut losses = volumes::unseen(context, &usages);
+    let mut losses = volumes::unseen_for_good(context, &usages);
     let hint =
         "Stop the pods that have its images mapped, which keep the old key and would hang later";
     losses.extend(sessions(context, wanted).await?.into_iter().map(|it| it.hint(hint)));

@@ -11,9 +11,12 @@ const NO_UUID: &str = "nouuid";
 
 /// A volume's mount options with `nouuid`. `None` if nothing has to be added.
 pub fn added_to(context: &Context<'_>, volume: &Volume, options: &[String]) -> Option<Vec<String>> {
-    let is_missing = !options.iter().flat_map(|it| it.split(',')).any(|it| it.trim() == NO_UUID);
-    (is_missing && is_xfs_clone(context, volume))
+    (!has_it(options) && needs_it(context, volume))
         .then(|| options.iter().cloned().chain([NO_UUID.into()]).collect())
+}
+
+fn has_it(options: &[String]) -> bool {
+    options.iter().flat_map(|it| it.split(',')).any(|it| it.trim() == NO_UUID)
 }
 
 /// The mount options that a declaration means for a volume that stands. `None` leaves them as they are.
@@ -33,11 +36,14 @@ fn is_xfs(volume: &Volume) -> bool {
         && volume.backing.source.fs_type.as_deref() == Some(XFS)
 }
 
-fn is_xfs_clone(context: &Context<'_>, volume: &Volume) -> bool {
+/// One that has it keeps it, as its image is a clone still when no manifest says so any more.
+fn needs_it(context: &Context<'_>, volume: &Volume) -> bool {
     let is_clone = || {
         let image = volume.backing.image();
         let declared = context.ledger.declared(&rbd::image_key(&image.pool?, "", &image.name))?;
         Some(declared.get("clone_of")?.is_string())
     };
-    volume.backing.csi.is_none() && is_xfs(volume) && is_clone() == Some(true)
+    volume.backing.csi.is_none()
+        && is_xfs(volume)
+        && (has_it(&volume.settings.mount_options) || is_clone() == Some(true))
 }
