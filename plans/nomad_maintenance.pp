@@ -39,7 +39,7 @@ plan tautline::nomad_maintenance (
     fail_plan("Give one target as via, not ${get_targets($via).length}", 'tautline/invalid')
   }
   $type = 'nomad_node_state'
-  # By this a later run knows a node that this plan has left out of service.
+  # By this the plan knows a node that only it holds out of service. The executable lets it replace no other reason.
   $reason = 'tautline::nomad_maintenance'
   $boot_id = 'cat /proc/sys/kernel/random/boot_id'
   $patience = { 'limit' => $ready_timeout / 2 + 1, 'interval' => 2 }
@@ -56,7 +56,7 @@ plan tautline::nomad_maintenance (
     if $node['ensure'] == 'absent' {
       fail_plan("Nomad has no node for ${host.name}", 'tautline/invalid')
     }
-    ({ 'host' => $host, 'door' => $door, 'id' => $node['id'], 'eligible' => $node['eligible'], 'status' => $node['status'] })
+    ({ 'host' => $host, 'door' => $door, 'id' => $node['id'] })
   }
   $ids = $stops.map |Hash $stop| { $stop['id'] }
   if $ids.unique != $ids {
@@ -101,14 +101,14 @@ plan tautline::nomad_maintenance (
         unless $wait.ok {
           fail_plan("its node isn't ready: ${wait.error.message}", 'tautline/timeout')
         }
-        # Only a node that is up shows its metadata, which it may not have been at the start.
-        $returns = $stop['eligible'] or run_task('tautline::get', $door,
-          'type' => $type, 'names' => [$id], 'target' => $tautline_target,
-        ).first['resources'][0]['withdrawn_for'] == $reason
-        $undrain = { 'drain' => false, 'eligible' => $returns }
-        run_task('tautline::apply', $door, "undrain ${host.name}",
-          'resources' => { $type => { $id => $undrain } }, 'target' => $tautline_target,
-        )
+        $now = run_task('tautline::get', $door, 'type' => $type, 'names' => [$id], 'target' => $tautline_target).first['resources'][0]
+        if $now['reason'] == $reason {
+          run_task('tautline::apply', $door, "undrain ${host.name}",
+            'resources' => { $type => { $id => { 'drain' => false, 'eligible' => true } } }, 'target' => $tautline_target,
+          )
+        } elsif !$now['eligible'] {
+          log::warn("${host.name} stays out of service: ${now['reason'].lest || { 'it was withdrawn outside this plan' }}")
+        }
         $value
       }
       ({ 'name' => $host.name, 'drain' => $report, 'result' => $result })

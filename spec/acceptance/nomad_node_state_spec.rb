@@ -4,6 +4,7 @@ RSpec.describe 'nomad_node_state' do
   include_context 'with Nomad'
 
   let(:job) { unique('job') }
+  let(:maintenance) { state('n2', drain: true, reason: 'tautline::nomad_maintenance') }
 
   # Only n2 is ever drained: n1 runs the CSI plugin.
   before { environment['NOMAD_ADDR'] = nomad.url('n2') }
@@ -36,15 +37,25 @@ RSpec.describe 'nomad_node_state' do
   end
 
   it 'shows its reason for as long as the node is out of service for it, so that a failed maintenance can end' do
-    reason = -> { tautline('get', 'nomad_node_state', 'local', '--output', 'json').json.first['withdrawn_for'] }
+    reason = -> { tautline('get', 'nomad_node_state', 'local', '--output', 'json').json.first['reason'] }
     routes = ->(&run) { writes(&run).grep_v(%r{/var/}).map { |write| File.basename(write)[/\w+/] } }
     withdrawal = state(drain: true, reason: 'new kernel')
     expect(routes.call { tautline_apply(withdrawal) }).to eq(%w[metadata eligibility drain])
     expect(reason.call).to eq('new kernel')
+    expect(puppet_apply(manifest(state(eligible: false, reason: 'bad disk')))).to exit_with(2, 'new kernel', 'bad disk')
+    [maintenance, state(eligible: false)].each { |resources| expect_no_change(resources) }
+    expect(reason.call).to eq('bad disk')
     %w[eligible ineligible].each { |eligibility| mark('n2', eligibility) }
     expect(tautline_apply(withdrawal)).to exit_with(2)
     expect(reason.call).to be_nil
     expect(routes.call { tautline_apply(state(eligible: true, force: true)) }).to eq(%w[eligibility metadata])
+
+    # The plan's reason needs no note, and yields even to a withdrawal that gives none.
+    proxy_nomad { |request| [403, {}, 'Permission denied'] if request.write? && request.path.include?('/metadata') }
+    expect(tautline_apply(maintenance)).to exit_with(2)
+    environment['NOMAD_ADDR'] = nomad.url('n2')
+    expect(reason.call).to eq('tautline::nomad_maintenance')
+    expect([tautline_apply(state(eligible: false)), reason.call]).to match([exit_with(2), nil])
   end
 
   it 'drains, lets what depends on it run on the empty node, and is then quiet' do

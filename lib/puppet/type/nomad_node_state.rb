@@ -55,8 +55,7 @@ Puppet::ResourceApi.register_type(
     },
     reason: {
       type: 'Optional[String[1]]',
-      desc: 'Why the node is taken out of service. It is noted only when this resource does that, and `withdrawn_for` shows it.',
-      behaviour: :parameter,
+      desc: 'Why Tautline holds the node out of service. It counts beside `eligible => false` or `drain => true`, and not on a node that someone else took out. Either of those also ends the hold of a failed `tautline::nomad_maintenance`.',
     },
     meta: {
       type: 'Optional[Hash[String, Variant[String, Undef]]]',
@@ -100,11 +99,6 @@ Puppet::ResourceApi.register_type(
     status: {
       type: 'Optional[String]',
       desc: '`initializing`, `ready`, `down` or `disconnected`.',
-      behaviour: :read_only,
-    },
-    withdrawn_for: {
-      type: 'Optional[String]',
-      desc: 'The `reason` with which Tautline took it out of service, until it returns or someone else takes it out.',
       behaviour: :read_only,
     },
   },

@@ -4,7 +4,6 @@
 use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
 
 use crate::backends::nomad::wire::{Map, or_empty};
 
@@ -15,6 +14,8 @@ pub const NOTE: &str = "unique.tautline.withdrawn_after";
 const MARK: &str = "tautline";
 const WITHDREW: &str = "made the node ineligible";
 const FOUND_WITHDRAWN: &str = "found the node ineligible";
+/// A drain carries the reason too, since a node that is down takes no note.
+const REASON: &str = "tautline_reason";
 
 /// The message of the drain that an agent with `drain_on_shutdown` starts.
 const SHUTDOWN: &str = "shutting down";
@@ -68,8 +69,10 @@ pub struct Own {
 }
 
 /// The metadata of a drain, which also says whether the node is ineligible by Tautline's doing.
-pub fn drain_mark(owns_ineligibility: bool) -> Value {
-    json!({ MARK: if owns_ineligibility { WITHDREW } else { FOUND_WITHDRAWN } })
+pub fn drain_mark(owns_ineligibility: bool, reason: Option<&str>) -> Map {
+    let mark = if owns_ineligibility { WITHDREW } else { FOUND_WITHDRAWN };
+    let entries = [(MARK, mark)].into_iter().chain(reason.map(|it| (REASON, it)));
+    entries.map(|(key, value)| (key.into(), value.into())).collect()
 }
 
 impl History {
@@ -85,14 +88,22 @@ impl History {
     }
 
     /// The value of the [`NOTE`] for this moment: the node's index, when its last drain began, and any reason.
-    pub fn note(&self, reason: Option<&str>) -> String {
+    /// One that only changes the reason keeps the index of the `former`.
+    pub fn note(&self, former: Option<&str>, reason: Option<&str>) -> String {
+        let index = former.and_then(|it| it.split(' ').next()?.parse().ok());
         let reason = reason.map(|it| format!(" {it}")).unwrap_or_default();
-        format!("{} {}{reason}", self.modify_index, self.drain_began())
+        format!("{} {}{reason}", index.unwrap_or(self.modify_index), self.drain_began())
     }
 
-    /// The reason in an ineligible node's [`NOTE`], unless that is of an earlier withdrawal.
-    pub fn reason<'a>(&self, note: &'a str) -> Option<&'a str> {
-        note.splitn(3, ' ').nth(2).filter(|_| self.own(Some(note)).ineligibility)
+    /// Why Tautline holds an ineligible node out of service, by the later of its [`NOTE`] and its drain.
+    pub fn reason<'a>(&'a self, note: Option<&'a str>) -> Option<&'a str> {
+        let mut fields = note.unwrap_or_default().splitn(3, ' ').skip(1);
+        let is_drain_later = fields.next() != Some(self.drain_began());
+        let reason = match is_drain_later && self.drain_meta(MARK).is_some() {
+            true => self.drain_meta(REASON),
+            false => fields.next(),
+        };
+        reason.filter(|_| self.own(note).ineligibility)
     }
 
     /// For a node that is ineligible, and has that [`NOTE`].
@@ -101,8 +112,7 @@ impl History {
         let note = note.and_then(|(index, began)| Some((index.parse::<u64>().ok()?, began)));
         let moves = || self.events.iter().filter(|it| it.is_drain() || it.is_eligibility());
         let since_note = || moves().filter(|it| note.is_some_and(|(at, _)| it.create_index > at));
-        let meta =
-            |key| self.last_drain.as_ref().and_then(|it| it.meta.get(key)).map(String::as_str);
+        let meta = |key| self.drain_meta(key);
         // A reboot in the course of Tautline's maintenance doesn't make the node someone else's.
         let is_reboot = meta("message") == Some(SHUTDOWN)
             && note.is_some()
@@ -118,6 +128,10 @@ impl History {
         Own { drain: meta(MARK).is_some() || is_reboot, ineligibility }
     }
 
+    fn drain_meta(&self, key: &str) -> Option<&str> {
+        self.last_drain.as_ref()?.meta.get(key).map(String::as_str)
+    }
+
     fn drain_began(&self) -> &str {
         self.last_drain.as_ref().map_or("never", |drain| &drain.started_at)
     }
@@ -125,6 +139,8 @@ impl History {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
 
     /// `events` has a letter for each, from index 1: a drain, eligible, ineligible, or another.
@@ -145,7 +161,7 @@ mod tests {
 
     #[test]
     fn only_what_tautline_did_last_is_its_own() {
-        let (ours, theirs) = (|| drain_mark(true), || Value::Null);
+        let (ours, theirs) = (|| json!(drain_mark(true, None)), || Value::Null);
         let reboot = || json!({ "message": SHUTDOWN });
         for (events, meta, note, expected) in [
             ("i", theirs(), None, false),
@@ -156,7 +172,7 @@ mod tests {
             ("i", theirs(), Some("junk"), false),
             ("id", ours(), None, true),
             ("id", theirs(), Some("0 dawn"), false),
-            ("id", drain_mark(false), None, false),
+            ("id", json!(drain_mark(false, None)), None, false),
             ("idei", ours(), Some("0 dawn"), false),
             ("idd", reboot(), Some("0 dawn"), true),
             ("idedd", reboot(), Some("0 dawn"), false),
@@ -168,15 +184,25 @@ mod tests {
         ] {
             let history = history(events, meta.clone());
             assert_eq!(history.own(note).ineligibility, expected, "{events} {meta} {note:?}");
-            if let Some(note) = note.filter(|it| it.contains(' ')) {
-                let (with_reason, reason) =
-                    (format!("{note} new kernel"), expected.then_some("new kernel"));
-                assert_eq!(
-                    [history.reason(note), history.reason(&with_reason)],
-                    [None, reason],
-                    "{events} {note}"
-                );
-            }
+        }
+    }
+
+    #[test]
+    fn the_reason_is_the_latest_that_tautline_gave() {
+        let ours = |reason| json!(drain_mark(true, reason));
+        for (events, meta, note, expected) in [
+            ("i", Value::Null, Some("0 noon bad disk"), Some("bad disk")),
+            ("i", Value::Null, Some("0 noon"), None),
+            ("iei", Value::Null, Some("0 noon bad disk"), None),
+            ("id", ours(Some("kernel")), None, Some("kernel")),
+            ("id", ours(Some("kernel")), Some("0 dawn stale"), Some("kernel")),
+            ("id", ours(None), Some("0 dawn stale"), None),
+            ("id", ours(Some("kernel")), Some("0 noon bad disk"), Some("bad disk")),
+            ("id", ours(Some("kernel")), Some("0 noon"), None),
+            ("idei", ours(Some("kernel")), None, None),
+            ("idd", json!({ "message": SHUTDOWN }), Some("0 dawn kernel"), Some("kernel")),
+        ] {
+            assert_eq!(history(events, meta).reason(note), expected, "{events} {note:?}");
         }
     }
 }

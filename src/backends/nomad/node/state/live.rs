@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::history::{History, NOTE, Own};
+use super::history::{History, NOTE};
 use super::spec::{Meta, Wanted};
 use crate::backends::nomad::Client;
 use crate::backends::nomad::client::Context;
@@ -98,19 +98,18 @@ impl Live {
         Ok(Some(live))
     }
 
-    /// Which of the reasons why the node takes no work are Tautline's doing.
-    pub async fn own(&self, client: &Client) -> Own {
+    /// Its [`NOTE`], from the node itself if that answers.
+    pub async fn note(&self, client: &Client) -> Option<String> {
         let fresh = match self.node.is_reachable() {
             true => metadata(client, &self.node.id).await.ok(),
             false => None,
         };
-        let meta = fresh.as_ref().map_or(&self.node.meta, |fresh| &fresh.meta);
-        self.history.own(meta.get(NOTE).map(String::as_str))
+        fresh.as_ref().map_or(&self.node.meta, |fresh| &fresh.meta).get(NOTE).cloned()
     }
 
-    pub fn withdrawn_for(&self) -> Option<&str> {
+    pub fn reason(&self) -> Option<&str> {
         let meta = self.meta.as_ref().map_or(&self.node.meta, |fresh| &fresh.meta);
-        self.history.reason(meta.get(NOTE).filter(|_| !self.node.is_eligible())?)
+        self.history.reason(meta.get(NOTE).map(String::as_str)).filter(|_| !self.node.is_eligible())
     }
 
     pub fn is_draining(&self) -> bool {

@@ -52,9 +52,6 @@ struct Outputs {
     node_pool: String,
     /// `initializing`, `ready`, `down` or `disconnected`.
     status: String,
-    /// The `reason` with which Tautline took it out of service, until it returns or someone else takes it out.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    withdrawn_for: Option<String>,
 }
 
 #[async_trait]
@@ -70,7 +67,7 @@ impl ResourceType for NodeState {
     fn descriptor(&self) -> Descriptor {
         Descriptor::new::<Spec>(TITLE, TIMEOUT)
             .outputs::<Outputs>()
-            .parameters(&["node_id", "drain_deadline", "ignore_system_jobs", "reason"])
+            .parameters(&["node_id", "drain_deadline", "ignore_system_jobs"])
             .free_text(&["meta"])
             .columns(&["node_pool", "status", "eligible", "drain"])
             .example(EXAMPLE)
@@ -119,15 +116,14 @@ impl ResourceType for NodeState {
         let meta: Meta =
             dynamic.filter(|(key, value)| value.is_some() && key != history::NOTE).collect();
         let drain = live.is_draining() || live.is_drained();
-        let spec =
-            json!({ "eligible": live.node.is_eligible(), "drain": drain, "meta": if_set(&meta) });
+        let spec = json!({
+            "eligible": live.node.is_eligible(),
+            "drain": drain,
+            "reason": live.reason(),
+            "meta": if_set(&meta),
+        });
         let Node { id, name, node_pool, status, .. } = live.node.clone();
-        let withdrawn_for = live.withdrawn_for().map(Into::into);
-        Export::with_outputs(
-            &live.title,
-            spec,
-            Outputs { id, node_name: name, node_pool, status, withdrawn_for },
-        )
+        Export::with_outputs(&live.title, spec, Outputs { id, node_name: name, node_pool, status })
     }
 
     async fn plan(

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::history::Own;
+use super::history::{NOTE, Own};
 use super::live::Live;
 use super::spec::{Meta, Wanted};
 use super::withdrawal::peers;
@@ -21,8 +21,10 @@ struct Standing {
     is_eligible: bool,
     is_draining: bool,
     is_drained: bool,
-    /// Left empty if the declaration has nothing to change.
+    /// This and the rest are left empty if the declaration has no use for them.
     own: Own,
+    note: Option<String>,
+    reason: Option<String>,
 }
 
 impl Standing {
@@ -37,9 +39,15 @@ impl Standing {
             is_draining: live.is_draining(),
             is_drained: live.is_drained(),
             own: Own::default(),
+            note: None,
+            reason: None,
         };
-        if !now.is_eligible && matches!(scheduling(wanted, live, &now), Ok(Some(_))) {
-            now.own = live.own(context.client).await;
+        if !now.is_eligible
+            && (wanted.withdraws() || matches!(scheduling(wanted, live, &now), Ok(Some(_))))
+        {
+            now.note = live.note(context.client).await;
+            now.own = live.history.own(now.note.as_deref());
+            now.reason = live.history.reason(now.note.as_deref()).map(Into::into);
         }
         now
     }
@@ -88,7 +96,20 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
         Some(Scheduling::Cancel { .. }) => changes.0.push(Change::new("drain", true, false)),
         _ => {}
     }
-    let meta = differing_meta(wanted, live, &mut changes)?;
+    let mut meta = differing_meta(wanted, live, &mut changes)?;
+    let reason = match now.is_eligible {
+        true => wanted.reason.as_deref(),
+        false => wanted.reason_over(now.reason.as_deref()),
+    };
+    if wanted.withdraws() && now.own.ineligibility && reason != now.reason.as_deref() {
+        changes.0.push(Change::new("reason", &now.reason, reason));
+        if node.is_reachable() {
+            meta.insert(NOTE.into(), Some(live.history.note(now.note.as_deref(), reason)));
+        } else if !matches!(scheduling, Some(Scheduling::Drain(_))) {
+            return Err(unreachable(node));
+        }
+    }
+    let reason = reason.map(String::from);
 
     if (wanted.drain, wanted.eligible) == (Some(false), None) && !now.is_eligible {
         let hint = "declare eligible, as true or false";
@@ -97,7 +118,7 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     if wanted.drain == Some(true) {
         warn_of_unseen_work(context, node, &now).await?;
     }
-    let reason = wanted.reason.clone();
+    let now = Standing { reason: reason.clone(), ..now };
     let write = Write { node: node.clone(), scheduling, needs_another: false, reason, meta };
     let mut plan = Plan::new(write, scheduling.and_then(|it| now.overruled(it)));
     if let Some(after) = scheduling.map(|scheduling| now.clone().after(scheduling)) {
@@ -153,16 +174,18 @@ fn scheduling(wanted: &Wanted, live: &Live, now: &Standing) -> Result<Option<Sch
 fn differing_meta(wanted: &Wanted, live: &Live, changes: &mut Changes) -> Result<Meta> {
     let mut differing = Meta::new();
     for (key, value) in &wanted.meta {
-        let metadata = live.meta.as_ref().ok_or_else(|| {
-            Error::refused(format!("node {} is {}", live.node.name, live.node.status))
-                .hint("Start it: a node keeps its own meta")
-        })?;
+        let metadata = live.meta.as_ref().ok_or_else(|| unreachable(&live.node))?;
         if metadata.meta.get(key) != value.as_ref() {
             changes.0.push(Change::new(format!("meta.{key}"), metadata.meta.get(key), value));
             differing.insert(key.clone(), value.clone());
         }
     }
     Ok(differing)
+}
+
+fn unreachable(node: &Node) -> Error {
+    Error::refused(format!("node {} is {}", node.name, node.status))
+        .hint("Start it: a node keeps its own meta and reason")
 }
 
 /// Warns of each reason why the node may still run tasks when the resource is done.

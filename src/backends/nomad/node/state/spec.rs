@@ -13,6 +13,9 @@ use crate::model::{Error, Result};
 /// Stands for the node of the agent that Tautline talks to.
 pub const LOCAL: &str = "local";
 
+/// The reason that the maintenance plan gives. It returns such a node to service, so this one yields to any other.
+const MAINTENANCE: &str = "tautline::nomad_maintenance";
+
 /// As for `nomad node drain`.
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(3600);
 const LONGEST_DEADLINE: Duration = Duration::from_secs(365 * 86_400);
@@ -41,7 +44,8 @@ pub struct Spec {
     /// Whether a new drain leaves system jobs running. By default it does on a node with a CSI plugin, which
     /// other allocations need in order to unmount. Only with `false` is a node drained again to stop them.
     ignore_system_jobs: Option<bool>,
-    /// Why the node is taken out of service. It is noted only when this resource does that, and `withdrawn_for` shows it.
+    /// Why Tautline holds the node out of service. It counts beside `eligible => false` or `drain => true`, and not
+    /// on a node that someone else took out. Either of those also ends the hold of a failed `tautline::nomad_maintenance`.
     #[schemars(length(min = 1))]
     reason: Option<String>,
     /// Keys of the node's metadata. Others stay as they are, and `undef` removes one.
@@ -76,6 +80,20 @@ pub struct Wanted {
     pub ignore_system_jobs: Option<bool>,
     pub reason: Option<String>,
     pub meta: Meta,
+}
+
+impl Wanted {
+    pub fn withdraws(&self) -> bool {
+        self.eligible == Some(false) || self.drain == Some(true)
+    }
+
+    /// The reason for a node that Tautline already holds out of service for `current`.
+    pub fn reason_over<'a>(&'a self, current: Option<&'a str>) -> Option<&'a str> {
+        match self.reason.as_deref() {
+            Some(MAINTENANCE) => current,
+            declared => declared.or(current.filter(|it| *it != MAINTENANCE)),
+        }
+    }
 }
 
 impl Spec {

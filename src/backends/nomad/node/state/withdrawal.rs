@@ -42,7 +42,8 @@ impl Withdrawal {
 
         // Unlike a drain, this moves nothing, and so can be taken back.
         let is_noted =
-            set_note(context, &now.node, Some(now.history.note(self.reason.as_deref()))).await;
+            set_note(context, &now.node, Some(now.history.note(None, self.reason.as_deref())))
+                .await;
         self.mark(context, false).await?;
         let rest = async {
             self.check_pool(context).await?;
@@ -71,12 +72,12 @@ impl Withdrawal {
 
     async fn start_drain(&self, context: &Context<'_>) -> Result<()> {
         let Some(drain) = self.drain else { return Ok(()) };
-        Scheduling::Drain(drain).send(context.client, &self.node.id).await
+        Scheduling::Drain(drain).send(context.client, &self.node.id, self.reason.as_deref()).await
     }
 
     async fn mark(&self, context: &Context<'_>, is_eligible: bool) -> Result<()> {
         let (client, id) = (context.client, &self.node.id);
-        let Err(error) = Scheduling::Mark { is_eligible }.send(client, id).await else {
+        let Err(error) = Scheduling::Mark { is_eligible }.send(client, id, None).await else {
             return Ok(());
         };
         let look = || async {

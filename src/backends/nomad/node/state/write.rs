@@ -66,7 +66,7 @@ impl Write {
             Some(
                 call @ (Scheduling::Cancel { is_eligible } | Scheduling::Mark { is_eligible }),
             ) => {
-                call.send(context.client, &node.id).await?;
+                call.send(context.client, &node.id, None).await?;
                 // The note goes last, or a run that fails in between would leave the node out of service for good.
                 if is_eligible {
                     set_note(context, &node, None).await;
@@ -84,18 +84,19 @@ pub async fn write_meta(client: &Client, node_id: &str, meta: &Meta) -> Result<(
 }
 
 impl Scheduling {
-    pub async fn send(self, client: &Client, node_id: &str) -> Result<()> {
-        client.call(self.request(node_id), RIGHT).await.map(drop)
+    /// Only a drain can carry a `reason`.
+    pub async fn send(self, client: &Client, node_id: &str, reason: Option<&str>) -> Result<()> {
+        client.call(self.request(node_id, reason), RIGHT).await.map(drop)
     }
 
-    fn request(self, node_id: &str) -> Request {
+    fn request(self, node_id: &str, reason: Option<&str>) -> Request {
         let body = match self {
             Self::Drain(drain) => json!({
                 "DrainSpec": {
                     "Deadline": nanoseconds(drain.deadline),
                     "IgnoreSystemJobs": drain.ignores_system_jobs,
                 },
-                "Meta": drain_mark(drain.owns_ineligibility),
+                "Meta": drain_mark(drain.owns_ineligibility, reason),
             }),
             Self::Cancel { is_eligible } => {
                 json!({ "DrainSpec": null, "MarkEligible": is_eligible })
@@ -143,7 +144,7 @@ pub async fn may_see_all_jobs(client: &Client) -> Result<bool> {
 /// the node, so a write to an ID that no node has is a harmless probe.
 pub async fn missing_rights(context: &Context<'_>, wanted: &Wanted) -> Result<Vec<String>> {
     let (client, mut missing) = (context.client, Vec::new());
-    let probe = Scheduling::Mark { is_eligible: true }.request(NO_ID).read_only();
+    let probe = Scheduling::Mark { is_eligible: true }.request(NO_ID, None).read_only();
     if is_denial(&client.send(probe).await?) {
         missing.push("node write, to change a node's state".into());
     }
