@@ -40,10 +40,12 @@ RSpec.describe "CSI volumes under a plugin with ceph-csi's habits" do
     taken = snapshots('create', name: name)
     expect(taken).to include('changed' => true, 'snapshot' => include('external_volume_id' => live['ExternalID']))
     expect(snapshots('create', name: name)).to match(taken.merge('changed' => false, 'warnings' => [/no snapshot/]))
+    expect(snapshots('create', name: name, _noop: true)).to include('changed' => false)
     expect(snapshots('list')['snapshots']).to eq([taken['snapshot']])
     id = taken.dig('snapshot', 'id')
     expect(tautline_apply(declare({ snapshot_id: id }, "#{name}-3"))).to exit_with(2)
     expect(File.read(disk("#{name}-3"), 6)).to eq('Monday')
+    expect(snapshots('create', name: name, volume: "#{name}-3", _noop: true)).to error('refused', "another volume's")
 
     expect(snapshots('create', name: name, volume: "#{name}-2")).to error('refused', 'ceph_rbd_snapshot')
     expect(snapshots('delete', snapshot_id: id, volume: "#{name}-3", secrets: secrets)).to error('refused', 'other')

@@ -25,12 +25,19 @@ RSpec.describe 'the task tautline::nomad_snapshot' do
 
   it 'takes a snapshot once, which snapshot_id restores, and deletes it' do
     environment['NOMAD_TOKEN'] = nomad.token_with(documented_policy)
-    expect(writes { expect(snapshot(_noop: true)).to include('changed' => true, 'noop' => true) }).to be_empty
+    preview = { 'changed' => true, 'noop' => true, 'warnings' => [/only a real run can tell/] }
+    expect(writes { expect(snapshot(_noop: true)).to include(preview) }).to be_empty
     taken = snapshot
     expect(taken).to include('changed' => true, 'snapshot' => include('external_volume_id' => name, 'ready' => true))
     File.write(nomad.disk(name), 'Friday', 0)
     expect(snapshot).to match(taken.merge('changed' => false, 'warnings' => [/no snapshot was taken/]))
     id = taken.dig('snapshot', 'id')
+    # Recent enough for a retry, but older than the volume.
+    FileUtils.touch(nomad.disk("snapshots/#{id}/#{name}"), mtime: Time.at((live['CreateTime'] / 1e9) - 2))
+    expect(snapshot).to error('refused', 'no snapshot was taken')
+    # A volume that someone else made has no age.
+    nomad.delete("volume/csi/#{name}")
+    register
     FileUtils.touch(nomad.disk("snapshots/#{id}/#{name}"), mtime: Time.now - 3600)
     expect(snapshot).to error('refused', "no snapshot was taken: the name '#{name}-nightly' is that of #{id}")
 

@@ -180,7 +180,7 @@ impl<'a> Snapshots<'a> {
             listed => listed?,
         };
         if self.context.noop {
-            return Ok(Done { changed: true, snapshot: None });
+            return self.preview(volume, name).await;
         }
         let body = json!({ "Snapshots": [{
             "SourceVolumeID": volume.id,
@@ -191,20 +191,13 @@ impl<'a> Snapshots<'a> {
         let asked_at = Timestamp::now();
         let mut snapshot = self.take(volume, &body).await?;
         let id = snapshot.id.clone();
-        if !self.is_selected(&snapshot) {
-            let problem = format!("the name '{name}' is that of another volume's snapshot, {id}");
-            return Err(Error::refused(problem).hint("Choose another"));
-        }
-        let is_new = before.map(|all| all.iter().all(|other| other.id != id));
-        let age = snapshot.age(asked_at);
-        if is_new != Some(true) && age > self.context.timeout.as_secs().saturating_add(RETRY_WINDOW)
-        {
-            return Err(Error::refused(snapshot.found_again(name)).hint("Choose another name"));
-        }
-        let changed = match is_new {
-            Some(is_new) => is_new,
-            None => self.note(&snapshot, name).await && age <= CLOCK_SKEW,
+        let is_new = match before {
+            Some(all) => Some(all.iter().all(|other| other.id != id)),
+            None => self.notes.find(&id).await.ok().flatten().map(|_| false),
         };
+        self.check_answer(volume, name, &snapshot, is_new, asked_at)?;
+        let changed = self.note(&snapshot, name).await
+            && is_new.unwrap_or(snapshot.age(asked_at) <= CLOCK_SKEW);
         if !changed {
             self.context.warnings.add(snapshot.found_again(name));
         }
@@ -220,6 +213,41 @@ impl<'a> Snapshots<'a> {
             self.note(&snapshot, name).await;
         }
         Ok(Done { changed, snapshot: Some(snapshot) })
+    }
+
+    /// No plugin tells a snapshot's name, so only a note can show that one is used.
+    async fn preview(&self, volume: &Volume, name: &str) -> Result<Done> {
+        let warnings = self.context.warnings;
+        let Some(snapshot) = unless_denied(self.notes.named(name).await)?.flatten() else {
+            warnings.add(format!("only a real run can tell whether the name '{name}' is free"));
+            return Ok(Done { changed: true, snapshot: None });
+        };
+        self.check_answer(volume, name, &snapshot, Some(false), Timestamp::now())?;
+        warnings.add(snapshot.found_again(name));
+        Ok(Done { changed: false, snapshot: Some(snapshot) })
+    }
+
+    /// Refuses the snapshot that a name leads to, unless it is new or that of a retry.
+    fn check_answer(
+        &self,
+        volume: &Volume,
+        name: &str,
+        snapshot: &Snapshot,
+        is_new: Option<bool>,
+        asked_at: Timestamp,
+    ) -> Result<()> {
+        let window = self.context.timeout.as_secs().saturating_add(RETRY_WINDOW);
+        // A volume that was made anew may have its forerunner's storage ID.
+        let lead = time(volume.create_time / 1_000_000_000).map_or(0, |made| snapshot.age(made));
+        let skew = if is_new.is_none() { CLOCK_SKEW } else { 0 };
+        let problem = if !self.is_selected(snapshot) {
+            format!("the name '{name}' is that of another volume's snapshot, {}", snapshot.id)
+        } else if is_new != Some(true) && (snapshot.age(asked_at) > window || lead > skew) {
+            snapshot.found_again(name)
+        } else {
+            return Ok(());
+        };
+        Err(Error::refused(problem).hint("Choose another name"))
     }
 
     /// Notes a snapshot if the plugin won't list it, and says whether it may be new. It has been taken, so

@@ -37,10 +37,12 @@ impl<'a> Notes<'a> {
     }
 
     pub async fn all(&self) -> Result<Vec<Snapshot>> {
-        let paths = variables::paths(self.client, &self.namespace, &self.folder).await?;
-        let reads = paths.iter().map(|path| variables::get(self.client, &self.namespace, path));
-        let found = concurrently(reads.collect()).await.into_iter().filter_map(Result::transpose);
-        found.map(|variable| decode(&variable?)).collect()
+        self.variables().await?.iter().map(decode).collect()
+    }
+
+    pub async fn named(&self, name: &str) -> Result<Option<Snapshot>> {
+        let has_name = |it: &&Variable| it.items.get("name").is_some_and(|it| it == name);
+        self.variables().await?.iter().find(has_name).map(decode).transpose()
     }
 
     pub async fn find(&self, id: &str) -> Result<Option<Snapshot>> {
@@ -63,6 +65,12 @@ impl<'a> Notes<'a> {
     pub async fn remove(&self, id: &str) -> Result<()> {
         let Some(Variable { path, modify_index, .. }) = self.get(id).await? else { return Ok(()) };
         variables::delete(self.client, &self.namespace, &path, modify_index).await
+    }
+
+    async fn variables(&self) -> Result<Vec<Variable>> {
+        let paths = variables::paths(self.client, &self.namespace, &self.folder).await?;
+        let reads = paths.iter().map(|path| variables::get(self.client, &self.namespace, path));
+        concurrently(reads.collect()).await.into_iter().filter_map(Result::transpose).collect()
     }
 
     async fn get(&self, id: &str) -> Result<Option<Variable>> {
