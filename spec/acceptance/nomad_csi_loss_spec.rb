@@ -64,8 +64,18 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
 
     plant
     nomad.delete("volume/csi/#{name}")
+    expect(tautline_apply(declare({}, "#{name}-4"))).to exit_with(2).without('earlier volume')
+    expect(tautline_apply(heir.call(clone_id: "#{name}-4"))).to exit_with(4, 'not that of its source')
+    expect([nomad.csi_volume("#{name}-2"), record("#{name}-2")]).to eq([nil, nil])
+    expect(tautline_apply(heir.call)).to exit_with(2, 'data of an earlier volume')
+    expect_refusal(heir.call(ensure: 'absent'), 'data of an earlier volume')
+    expect(data("#{name}-2")).to eq('data')
+
+    # An adopted volume has only its record to tell of it.
+    nomad.delete("volume/csi/#{name}-2")
+    nomad.get('vars', prefix: "tautline/disks/#{name}~").each { |note| nomad.delete("var/#{note['Path']}") }
     expect(tautline_apply(declare(snapshot_id: 'none'))).to exit_with(4)
-    expect(tautline_apply(declare)).to exit_with(2)
+    expect(tautline_apply(declare)).to exit_with(2, 'data of an earlier volume')
     expect_refusal(removal, 'data of an earlier volume')
   end
 

@@ -141,7 +141,7 @@ class NomadLab
     return if reply.code == '404'
     raise Refusal, "#{method} #{path}: #{reply.body}" unless reply.is_a?(Net::HTTPSuccess)
 
-    JSON.parse(reply.body) unless reply.body.empty?
+    JSON.parse(reply.body) unless reply.body.to_s.empty?
   end
 end
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::journal::Journal;
 use super::live::Live;
 use super::volume::{self, Stub, Volume};
-use super::{ceph, orphans, usage};
+use super::{ceph, disks, usage};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::workflow::{Kind, Workflow};
 use crate::backends::nomad::{jobs, namespace};
@@ -66,7 +66,7 @@ pub async fn destruction(context: &Context<'_>, live: &Live) -> Result<Vec<Loss>
     losses.extend(named_by_jobs(context, Workflow::Create, volume).await?);
     losses.extend(record.destruction());
     if let Some(facts) = record.facts().filter(|it| it.origin == Some(Workflow::Create))
-        && (facts.may_be_inherited || orphans::is_inherited(context, volume).await?)
+        && (facts.may_be_inherited || disks::is_inherited(context, volume).await?)
     {
         let doubt = Loss::unseen("its storage may hold the data of an earlier volume");
         losses.push(doubt.hint("Check that its data is no longer needed"));

@@ -9,7 +9,7 @@ use super::journal::{self, Journal};
 use super::live::Live;
 use super::volume::{self, Volume};
 use super::wanted::Wanted;
-use super::{api, ceph, guards, mountable, orphans, plugin, secrets, write_only};
+use super::{api, disks, guards, mountable, plugin, secrets, write_only};
 use crate::backends::nomad::Client;
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::lock::{Lock, SHARED_NAMESPACE};
@@ -146,6 +146,12 @@ struct Work<'a> {
 impl Work<'_> {
     async fn run(mut self, action: Action) -> Result<()> {
         self.confirm(&action).await?;
+        // A replacement may have been killed just as it destroyed the old disk.
+        if action.old().is_none()
+            && let Some(Journal { workflow: Workflow::Create, old, .. }) = self.record.journal()?
+        {
+            disks::forget(self.context, &old).await;
+        }
         match action {
             Action::Create(new) => self.create(&new).await,
             Action::Update { old, new, facts } => self.update(&old, new.as_ref(), facts).await,
@@ -238,7 +244,7 @@ impl Work<'_> {
             if self.get(&old.id).await?.is_none_or(|now| now.modify_index != old.modify_index) {
                 return Err(Error::new(ErrorKind::Conflict, "it was changed meanwhile"));
             }
-            self.take_away(old, Some(new)).await
+            self.take_away(old).await
         };
         if let Err(error) = removal.await {
             if matches!(error.kind, ErrorKind::Rejected | ErrorKind::Denied | ErrorKind::Conflict) {
@@ -265,24 +271,21 @@ impl Work<'_> {
             self.drop_trial(&journal).await?;
         }
         if let Some(old) = old {
-            self.take_away(old, None).await?;
+            self.take_away(old).await?;
         }
         self.record.remove(self.context).await;
         Ok(())
     }
 
     /// Destroys the declared volume, or deregisters it.
-    async fn take_away(&self, old: &Volume, successor: Option<&Volume>) -> Result<()> {
+    async fn take_away(&self, old: &Volume) -> Result<()> {
         let Self { context, wanted, .. } = *self;
-        let is_destroyed = wanted.workflow == Workflow::Create;
-        let is_handed_on = successor.is_some_and(|new| new.external_id == old.external_id);
-        // No creation is ever answered with a static image.
-        if !is_destroyed && !is_handed_on && !ceph::is_static(&old.context) {
-            orphans::note(context, old).await?;
+        if wanted.workflow == Workflow::Register {
+            disks::note(context, old).await?;
         }
         api::remove(context, wanted, wanted.workflow, old).await?;
-        if is_destroyed {
-            orphans::forget(context, old).await;
+        if wanted.workflow == Workflow::Create {
+            disks::forget(context, old).await;
         }
         Ok(())
     }
@@ -318,10 +321,16 @@ impl Work<'_> {
         facts: Facts,
         journal: Option<&Journal>,
     ) -> Result<()> {
-        match journal {
-            Some(journal) => self.drop_trial(journal).await?,
-            None if facts.origin == Some(Workflow::Create) => self.yield_disk(volume).await?,
-            None => {}
+        let is_new = journal.is_none_or(|it| it.old.create_index != volume.create_index);
+        if is_new && facts.origin == Some(Workflow::Create) {
+            if journal.is_none() {
+                self.yield_disk(volume).await?;
+            }
+            self.check_inheritance(volume, &facts).await?;
+        }
+        disks::note(self.context, volume).await?;
+        if let Some(journal) = journal {
+            self.drop_trial(journal).await?;
         }
         self.record.save(self.context, &volume.instance().id, facts).await
     }
@@ -337,6 +346,25 @@ impl Work<'_> {
         self.record.remove(self.context).await;
         Err(Error::refused(format!("display_name: the plugin answered '{}' with the disk of volume {first}, so the two would share one disk", made.name))
             .hint("Declare another display_name"))
+    }
+
+    /// A plugin that answers with an old disk copies no source onto it. Such a volume is deregistered.
+    async fn check_inheritance(&mut self, made: &Volume, facts: &Facts) -> Result<()> {
+        let Volume { id, name, external_id, .. } = made;
+        let is_noted = disks::is_inherited(self.context, made).await?;
+        let doubt = format!("its storage, {external_id}, may hold the data of an earlier volume");
+        if is_noted && !(made.snapshot_id.is_empty() && made.clone_id.is_empty()) {
+            api::remove(self.context, self.wanted, Workflow::Register, made).await?;
+            if self.record.journal::<Journal>()?.is_none() {
+                self.record.remove(self.context).await;
+            }
+            return Err(Error::refused(format!("{doubt}, and not that of its source"))
+                .hint(format!("Declare a display_name other than '{name}'. That storage stays")));
+        }
+        if is_noted || facts.may_be_inherited {
+            self.context.warnings.add(format!("CSI volume '{id}' is new, but {doubt}"));
+        }
+        Ok(())
     }
 
     /// Removes a trial, and its storage unless another volume has that too.

@@ -1,8 +1,9 @@
-//! Notes of storage that has outlived its volume. A plugin answers a creation with the disk that already has that
-//! name, and doesn't say so. A note that is older than a volume shows that its disk is too.
+//! Notes of the disks that volumes have had, which outlive a deregistration. A plugin answers a creation with the disk
+//! that already has that name, and doesn't say so. A note that is older than a volume shows that its disk is too.
 
 use itertools::Itertools;
 
+use super::ceph;
 use super::volume::Volume;
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::lock::SHARED_NAMESPACE;
@@ -18,7 +19,7 @@ fn places(volume: &Volume) -> Vec<&str> {
 }
 
 fn path(volume: &Volume) -> String {
-    variables::path("orphans", &volume.external_id)
+    variables::path("disks", &volume.external_id)
 }
 
 async fn notes(context: &Context<'_>, volume: &Volume) -> Result<Vec<Variable>> {
@@ -30,8 +31,12 @@ async fn notes(context: &Context<'_>, volume: &Volume) -> Result<Vec<Variable>> 
     Ok(notes)
 }
 
-/// Call it before a deregistration. An earlier note stays as it is. It changes no volume, so it doesn't count as a write.
+/// An earlier note stays as it is. It changes no volume, so it doesn't count as a write.
 pub async fn note(context: &Context<'_>, volume: &Volume) -> Result<()> {
+    // No creation is ever answered with a static image.
+    if ceph::is_static(&volume.context) {
+        return Ok(());
+    }
     for namespace in places(volume) {
         let items = Map::from([("storage".into(), volume.external_id.clone())]);
         let put =
