@@ -178,9 +178,11 @@ RSpec.describe 'tautline rollback', :aggregate_failures do
     expect([tautline_apply(images(restore: true), '--noop'), tautline_apply(images(restore: true))])
       .to all(exit_with(4, 'back from the trash, but closed to clients', 'Then repeat the rollback'))
     expect { ceph.rbd('info', image) }.to raise_error(/No such file/)
-    expect(tautline_apply(images(ensure: 'absent', force: true))).to exit_with(2)
-    kill_after('setomapval .*rbd_directory name_db', images(restore: true))
-    expect(trash.size).to eq(1)
+    { 0 => /\Aexpired/, 30 => /\Aprotected/ }.each do |days, status|
+      expect(tautline_apply(images(ensure: 'absent', force: true, trash_days: days))).to exit_with(2)
+      kill_after('setomapval .*rbd_directory name_db', images(restore: true))
+      expect(trash).to match([include('status' => status)])
+    end
     kill_rollback_after('setomapval .*is_written..true.*')
     partial = undo_snapshots('partial', by: barred).last
     expect_data(mixed, partial.sub(image, barred))

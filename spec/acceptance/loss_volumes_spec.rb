@@ -133,6 +133,13 @@ RSpec.describe "the data on a volume's image", :aggregate_failures do
         .to exit_with(6, 'made at the same time', 'Remove one of the two')
     end
 
+    it 'from such a creation unnoticed, where someone has marked the new volume to be kept' do
+      mark = { metadata: { annotations: { 'helm.sh/resource-policy': 'keep' } } }
+      keep = -> { :reset_after.tap { cluster.patch(volume_path("#{name}-a"), mark) } }
+      expect(overtake(writer("#{name}-a"), writer("#{name}-b"), FaultProxy::Afterwards.new(keep)))
+        .to exit_with(6, 'Remove one of the two')
+    end
+
     it 'nor, under ceph-csi, a reader beside its writer, from a run that another overtakes' do
       install_ceph_csi
       reader = writer("#{name}-a", driver: 'csi', read_only: true)

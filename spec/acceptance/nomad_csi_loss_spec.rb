@@ -183,6 +183,14 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
       expect([trials, record]).to match([[], satisfy { |text| !text.include?('intent') }])
     end
 
+    it 'does not take the old disk for destroyed, if its volume is deregistered after a kill' do
+      plant(declare(old))
+      kill_at(1, declare(change))
+      nomad.delete("volume/csi/#{name}")
+      expect(tautline_apply(declare(change.slice(:parameters)))).to exit_with(2, 'data of an earlier volume')
+      expect_refusal(removal, 'data of an earlier volume')
+    end
+
     it 'loses nothing if the new volume cannot be made' do
       plant(declare(old))
       mistyped = { type => { name => { snapshot_id: 'typo', replace: true, force: true } } }

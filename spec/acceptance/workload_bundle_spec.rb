@@ -109,6 +109,19 @@ RSpec.describe 'a bundle among the controllers of workloads', :aggregate_failure
     kill_after_deleting(:deployments, members.call(4).take(2))
     expect(tautline_apply({ kubernetes_deployment: { "#{namespace}/web" => { ensure: 'absent' } } })).to exit_with(2)
     await_images('app:3')
+
+    # What another Deployment adopts meanwhile is no longer abandoned.
+    expect(roll_out(members.call(5).take(2))).to exit_with(2)
+    await_images('app:5')
+    kill_after_deleting(:deployments, members.call(6).take(2))
+    adopted = await_pods(1).first['metadata']
+    cluster.create(path(:deployments, nil), members.call(5)[1].merge(metadata: { name: 'heir' }))
+    set = adopted['ownerReferences'].first['name']
+    Lab.await('the adoption') { live(:replicasets, set).dig('metadata', 'ownerReferences', 0, 'name') == 'heir' }
+    expect(roll_out(members.call(6).take(2))).to exit_with(2)
+    expect(live(:pods, adopted['name'])).not_to be_nil
+    cluster.delete(path(:deployments, 'heir'))
+    await_images('app:6')
     expect(delete_bundle).to exit_with(2)
   end
 

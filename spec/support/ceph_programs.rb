@@ -99,9 +99,15 @@ RSpec.shared_context 'with Ceph' do
     expect(writes { preview = tautline_apply(resources, '--noop') }).to be_empty
     run = tautline_apply(resources)
     expect([preview, run]).to all(exit_with(2, *fragments))
-    expect(preview.json.map { |report| report.except('noop') }).to eq(run.json.map { |report| report.except('noop') })
+    expect(plan_of(preview)).to eq(plan_of(run))
     expect_no_change(resources)
     run
+  end
+
+  # A run gives each warning once, with whichever resource comes to it first.
+  def plan_of(run)
+    warnings = run.json.flat_map { |report| report.fetch('warnings', []) }
+    [run.json.map { |report| report.except('noop', 'warnings') }, warnings.sort]
   end
 
   def expect_no_change(resources)

@@ -160,6 +160,10 @@ impl Trashing {
         if let Some(group) = group {
             client.write(Call::rbd("group image rm").operand(group).operand(&image)).await?;
         }
+        // Ceph would keep the expiry of an entry that a killed restore has left.
+        if is_barred {
+            link::drop_trash_entry(client, &image.place, &id).await?;
+        }
         client.write(Call::rbd("trash mv").options("expires-at", expiry).operand(&image)).await?;
         // Ceph takes no precondition, so a pod may have opened it at the last moment.
         if spares_open && let Err(refusal) = check_closed(client, &image, &id).await {

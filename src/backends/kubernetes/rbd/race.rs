@@ -120,7 +120,8 @@ impl<T: ResourceType<Client = Client, Live: AsRef<Object>>> SecondLook<T> for Un
         if self.covers(&now, context.declarant)? {
             return confirm(context, old, now).await.map(drop);
         }
-        if old.is_some_and(|it| it.uid() == now.uid())
+        let old = old.filter(|it| it.uid() == now.uid());
+        if now.is_saved()
             && let Some(clash) = rivalry(context, old, &now.clone(), &mut now).await?
         {
             let hint = "Remove one of the two. The write stays, as someone else has written since";

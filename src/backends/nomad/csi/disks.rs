@@ -18,7 +18,7 @@ fn places(volume: &Volume) -> Vec<&str> {
     [SHARED_NAMESPACE, &volume.namespace].into_iter().dedup().collect()
 }
 
-fn path(volume: &Volume) -> String {
+pub fn path(volume: &Volume) -> String {
     variables::path("disks", &volume.external_id)
 }
 

@@ -146,12 +146,6 @@ struct Work<'a> {
 impl Work<'_> {
     async fn run(mut self, action: Action) -> Result<()> {
         self.confirm(&action).await?;
-        // A replacement may have been killed just as it destroyed the old disk.
-        if action.old().is_none()
-            && let Some(Journal { workflow: Workflow::Create, old, .. }) = self.record.journal()?
-        {
-            disks::forget(self.context, &old).await;
-        }
         match action {
             Action::Create(new) => self.create(&new).await,
             Action::Update { old, new, facts } => self.update(&old, new.as_ref(), facts).await,
@@ -244,6 +238,10 @@ impl Work<'_> {
             if self.get(&old.id).await?.is_none_or(|now| now.modify_index != old.modify_index) {
                 return Err(Error::new(ErrorKind::Conflict, "it was changed meanwhile"));
             }
+            // The new disk may get the old one's ID. After a kill, a note that was left would make it look inherited.
+            if how == Workflow::Create && !disks::is_inherited(context, old).await? {
+                disks::forget(context, old).await;
+            }
             self.take_away(old).await
         };
         if let Err(error) = removal.await {
@@ -252,15 +250,20 @@ impl Work<'_> {
             }
             return Err(error);
         }
-        let made = self.make(new, Some(journal));
-        let made = made.await.map_err(|error| error.during("the old volume is gone, but"))?;
-        self.settle(&made, facts, Some(journal)).await
+        let making = async {
+            let made = self.make(new, Some(journal)).await?;
+            self.settle(&made, facts, Some(journal)).await
+        };
+        making.await.map_err(|error| error.during("the old volume is gone, but"))
     }
 
     /// If this fails, the journal stays, and the next run sees to it.
     async fn call_off(&mut self, journal: &Journal) {
         let stands = matches!(self.get(&journal.old.id).await, Ok(Some(_)));
-        if stands && self.drop_trial(journal).await.is_ok() {
+        if stands
+            && disks::note(self.context, &journal.old).await.is_ok()
+            && self.drop_trial(journal).await.is_ok()
+        {
             let (instance, facts) = (journal.old.instance().id, self.record.recorded());
             let _ = self.record.save(self.context, &instance, facts).await;
         }
@@ -359,7 +362,10 @@ impl Work<'_> {
                 self.record.remove(self.context).await;
             }
             return Err(Error::refused(format!("{doubt}, and not that of its source"))
-                .hint(format!("Declare a display_name other than '{name}'. That storage stays")));
+                .hint(format!(
+                "That storage stays. Declare a display_name other than '{name}', or if the earlier one was deleted, purge the variable {}",
+                disks::path(made)
+            )));
         }
         if is_noted || facts.may_be_inherited {
             self.context.warnings.add(format!("CSI volume '{id}' is new, but {doubt}"));

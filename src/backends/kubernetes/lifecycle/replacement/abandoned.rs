@@ -65,7 +65,7 @@ async fn find(
         // The plan has warned of what can't be seen.
         let listed = view::list(context, kind.select(namespace, Filter::Metadata), age).await;
         for object in unless_denied(listed)?.map(|it| it.all()).unwrap_or_default() {
-            // What another controller has adopted is no longer abandoned.
+            // What another controller has adopted is no longer abandoned, nor are its pods.
             let is_abandoned =
                 uids.contains(object.controller().map_or(object.uid(), |it| &it.uid));
             if is_abandoned
@@ -73,6 +73,8 @@ async fn find(
             {
                 uids.insert(object.uid().into());
                 found.push(object);
+            } else {
+                uids.remove(object.uid());
             }
         }
     }

@@ -215,7 +215,7 @@ fn of_phase(subject: &str, volume: &Volume) -> Option<Finding> {
 }
 
 pub fn interrupted(subject: String) -> Finding {
-    let hint = "Apply its declaration again, which finishes the job";
+    let hint = "Apply its declaration again, which finishes the job. If someone has made it anew meanwhile, compare that with the record, and delete the record";
     Finding::new(Code::Interrupted, subject, "it has an unfinished replacement", hint)
 }
 

@@ -109,6 +109,10 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
             return Err(unreachable(node));
         }
     }
+    if wanted.withdraws() && !now.is_eligible && !now.own.ineligibility && reason.is_some() {
+        let name = &node.name;
+        context.warnings.add(format!("node {name} gets no reason, as someone else took it out"));
+    }
     let reason = reason.map(String::from);
 
     if (wanted.drain, wanted.eligible) == (Some(false), None) && !now.is_eligible {
