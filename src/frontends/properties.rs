@@ -1,4 +1,4 @@
-//! What the parsers promise for any text, beyond not to panic. `fuzz/` searches for a text that breaks a
+//! What the parsers promise for any text, beyond not to panic. `.fuzz/` searches for a text that breaks a
 //! promise, and the tests here try seeded ones.
 
 use std::sync::LazyLock;
