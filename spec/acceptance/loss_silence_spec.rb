@@ -104,8 +104,8 @@ RSpec.describe 'what a run leaves unsaid', :aggregate_failures do
   end
 
   describe 'under noop' do
-    def expect_no_plan(site)
-      expect(cluster.writes { expect(puppet_apply(site, '--noop')).to exit_with(0, "can't plan") }).to be_empty
+    def expect_pruning(site, preview)
+      expect(cluster.writes { expect(puppet_apply(site, '--noop')).to exit_with(0, preview) }).to be_empty
       expect(puppet_apply(site)).to exit_with(2)
       expect(names(:configmaps)).to eq(['anchor'])
     end
@@ -113,13 +113,14 @@ RSpec.describe 'what a run leaves unsaid', :aggregate_failures do
     it "is said to be unknown, while a File has yet to write a bundle's source" do
       expect(roll_out([config('anchor'), config('old')])).to exit_with(2)
       source = write_file('app.yaml', yaml(config('anchor'), config('old')))
-      expect_no_plan(manifest(file: { source => { content: yaml(config('anchor')) } }) + declare_bundle(source: source))
+      site = manifest(file: { source => { content: yaml(config('anchor')) } }) + declare_bundle(source: source)
+      expect_pruning(site, "can't plan")
     end
 
-    it 'is said to be unknown, while a File has yet to write the settings' do
+    it 'is said all the same, while a File has yet to write the settings' do
       expect(roll_out([config('anchor'), config('old')], '--owner', owner)).to exit_with(2)
       settings = manifest(file: { "#{home}/tautline.yaml" => { content: "owner: #{owner}\n" } })
-      expect_no_plan("#{settings} -> #{declare_bundle(content: yaml(config('anchor')))}")
+      expect_pruning("#{settings} -> #{declare_bundle(content: yaml(config('anchor')))}", '/old]: would be removed')
     end
   end
 
