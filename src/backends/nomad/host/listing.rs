@@ -2,7 +2,7 @@
 //! and its volumes share those lists.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -20,9 +20,14 @@ use crate::transport::http::Request;
 /// How long a volume that needs a fresh list waits for others that need one too.
 const GATHERING: Duration = Duration::from_millis(25);
 
+/// A whole list gets another pause between polls for this many volumes.
+const LISTED_PER_PAUSE: u32 = 200;
+
 #[derive(Default)]
 struct Shared {
     is_used: AtomicBool,
+    /// How many volumes the longest whole list had.
+    longest: AtomicU32,
     by_namespace: CachedBy<String, Arc<[Stub]>>,
     /// By namespace.
     batches: Mutex<HashMap<String, Arc<ByNames>>>,
@@ -39,6 +44,12 @@ pub fn is_shared(context: &Context<'_>) -> bool {
     context.memo.get::<Shared>().is_used.load(Ordering::Relaxed)
 }
 
+/// The pause between polls of the whole list. It grows with that, or creating many volumes would take quadratic time.
+pub fn pause(context: &Context<'_>, least: Duration) -> Duration {
+    let listed = context.memo.get::<Shared>().longest.load(Ordering::Relaxed);
+    least.saturating_mul((listed / LISTED_PER_PAUSE).max(1)).min(context.timeout / 4).max(least)
+}
+
 /// The volumes of one name, on any node.
 pub async fn namesakes(
     context: &Context<'_>,
@@ -51,7 +62,10 @@ pub async fn namesakes(
         Age::Now => gathered(context, namespace, name).await?,
         _ => {
             let list = async { stubs(context.client, namespace, None, "").await.map(Arc::from) };
-            context.memo.get::<Shared>().by_namespace.of(namespace).get(age, list).await?
+            let shared = context.memo.get::<Shared>();
+            let all = shared.by_namespace.of(namespace).get(age, list).await?;
+            shared.longest.fetch_max(all.len().try_into().unwrap_or(u32::MAX), Ordering::Relaxed);
+            all
         }
     };
     Ok(stubs.iter().filter(|stub| stub.name == name).cloned().collect())

@@ -146,17 +146,17 @@ pub async fn await_ready(context: &Context<'_>, volume: &Volume) -> Result<()> {
     if state != "pending" || context.timeout.is_zero() {
         return Ok(());
     }
-    let start = Instant::now();
+    let (start, pause) = (Instant::now(), listing::pause(context, POLL));
     let state = || async {
         if !listing::is_shared(context) {
             return Ok(lookup::get(context.client, namespace, id).await?.map(|now| now.state));
         }
-        let age = Age::Since(Instant::now().checked_sub(POLL).unwrap_or(start).max(start));
+        let age = Age::Since(Instant::now().checked_sub(pause).unwrap_or(start).max(start));
         let stubs = listing::namesakes(context, namespace, name, age).await?;
         Ok::<_, Error>(stubs.into_iter().find(|stub| stub.id == *id).map(|stub| stub.state))
     };
     if listing::is_shared(context) {
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(pause).await;
     }
     wait::until("the volume to be ready", context.timeout, || async {
         match state().await? {
