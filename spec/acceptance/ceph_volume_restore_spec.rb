@@ -129,7 +129,7 @@ RSpec.describe 'restoring a claim', :aggregate_failures do
     expect_data(restored)
 
     ceph.write(image, 'since')
-    %w[underway...null rmomapkey].each { |step| kill_restore_after(step) }
+    %w[underway...null rmomapkey.*tautline.index].each { |step| kill_restore_after(step) }
     done = restore
     expect(done).to include('changed' => false, 'warnings' => [/again=true/])
     expect_data("since#{restored[5..]}")
