@@ -109,6 +109,13 @@ RSpec.describe 'kubernetes_rbd_volume_source' do
     expect(result.output.scan(/Warning:.*non-functional in v1.31/).size).to eq(1)
   end
 
+  it 'reports that warning with the first volume that is declared, though another is made before it' do
+    first, second = Array.new(2) { unique }
+    run = tautline_apply({ type => { first => source(first).merge(require: "#{type}[#{second}]"),
+                                     second => source(second) } })
+    expect(run.json.map { |report| report['warnings'] }).to match([[/non-functional in v1.31/], nil])
+  end
+
   context 'with a bound claim' do
     before do
       tautline_apply(declare)

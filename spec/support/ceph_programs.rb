@@ -104,10 +104,8 @@ RSpec.shared_context 'with Ceph' do
     run
   end
 
-  # A run gives each warning once, with whichever resource comes to it first.
   def plan_of(run)
-    warnings = run.json.flat_map { |report| report.fetch('warnings', []) }
-    [run.json.map { |report| report.except('noop', 'warnings') }, warnings.sort]
+    run.json.map { |report| report.except('noop') }
   end
 
   def expect_no_change(resources)

@@ -42,7 +42,8 @@ impl Run<'_> {
         let has_waited = self.session.waits.has_waited();
         let goes_on = |last| !has_waited && kind(id).is_some() && kind(last) == kind(id);
         let wave = self.latest.filter(|it| goes_on(it.0)).map_or_else(Instant::now, |it| it.2);
-        let report = self.converge(id, mode, refresh, wave).await;
+        let mut report = self.converge(id, mode, refresh, wave).await;
+        self.drop_repeated_warnings(&mut report);
         self.latest = Some((id, mode, wave));
         if let Some(expansion) = self.expansions.get_mut(&id).filter(|_| mode == Mode::Apply) {
             expansion.is_surveyed = false;
@@ -137,8 +138,13 @@ impl Run<'_> {
             title: entry.title.clone(),
             noop: mode == Mode::Noop || entry.meta.noop,
             is_held_back: entry.meta.noop && mode != Mode::Noop,
-            warnings: self.session.unseen(report.warnings),
             ..report
         }
+    }
+
+    /// A warning that many resources share goes with the first in the catalog, however they were scheduled.
+    pub(super) fn drop_repeated_warnings(&self, report: &mut Report) {
+        report.warnings = self.session.unseen(std::mem::take(&mut report.warnings));
+        report.members.iter_mut().for_each(|member| self.drop_repeated_warnings(member));
     }
 }

@@ -39,8 +39,9 @@ impl Run<'_> {
             on_report(id, report);
             true
         };
-        let reports =
+        let mut reports =
             self.schedule(None, &self.level(None), mode, false, Instant::now(), goes_on).await;
+        reports.values_mut().for_each(|report| self.drop_repeated_warnings(report));
         reports.into_values().flat_map(Report::flattened).collect()
     }
 
