@@ -223,6 +223,19 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
       expect(trials).to be_empty
     end
 
+    it "ends with its source's data, though its new name is that of an old disk" do
+      orphan, source = %w[orphan source].map { |word| "#{name}-#{word}" }
+      [name, orphan, source].each { |id| expect(tautline_apply(declare({}, id))).to exit_with(2) }
+      { orphan => 'gone', source => 'copy' }.each { |id, text| File.write(nomad.disk(id), text, 0) }
+      nomad.delete("volume/csi/#{orphan}")
+      renamed = declare(display_name: orphan, clone_id: source, replace: true, force: true)
+      expect(tautline_apply(renamed)).to exit_with(2, "got its trial's storage")
+      expect_no_change(renamed)
+      expect(data).to eq('copy')
+      expect(tautline_apply(removal)).to exit_with(2)
+      expect([trials, File.read(nomad.disk(orphan), 4)]).to eq([[], 'gone'])
+    end
+
     { 'the trial' => 1, 'the removal' => 2, 'the creation' => 3, "the trial's removal" => 4 }.each do |step, count|
       it "is finished after a kill at #{step}, with all that the manifest omits" do
         plant(declare(old))

@@ -109,6 +109,11 @@ impl Volume {
         !self.mount_options.hidden_flags.is_empty()
     }
 
+    /// Whether it is to start with the data of a snapshot, or of another volume.
+    pub fn has_source(&self) -> bool {
+        !(self.snapshot_id.is_empty() && self.clone_id.is_empty())
+    }
+
     pub fn instance(&self) -> Instance {
         let &Self { create_index, create_time, .. } = self;
         Instance {

@@ -294,19 +294,25 @@ impl Work<'_> {
     }
 
     /// Makes the new volume. The plugin may refuse what it did for the trial: a snapshot can go with the
-    /// old volume, or there may be no room for two. The new volume then takes the trial's storage.
+    /// old volume, or there may be no room for two. Or it may answer with an old disk, in place of a copy of the source.
+    /// The new volume then takes the trial's storage.
     async fn make(&self, new: &Volume, journal: Option<&Journal>) -> Result<Volume> {
         let Self { context, wanted, .. } = *self;
         // Should the run die, this time is what ties the volume to the record's intent.
         let create_time = self.record.written_at();
         let stamped = Volume { create_time, ..new.clone() };
-        let error = match api::make(context, wanted, wanted.workflow, &stamped).await {
+        let made = api::make(context, wanted, wanted.workflow, &stamped).await;
+        let is_of_new = |it: &&Journal| it.trial == journal::trial(&it.old, new).id;
+        let journal = journal.filter(|_| wanted.workflow == Workflow::Create).filter(is_of_new);
+        let Some(Journal { trial, .. }) = journal else { return made };
+        let error = match made {
+            Ok(made) if made.has_source() && disks::is_inherited(context, &made).await? => {
+                api::remove(context, wanted, Workflow::Register, &made).await?;
+                lacks_source(&made)
+            }
             Err(error) if error.kind == ErrorKind::Rejected => error,
             made => return made,
         };
-        let is_of_new = |it: &&Journal| it.trial == journal::trial(&it.old, new).id;
-        let journal = journal.filter(|_| wanted.workflow == Workflow::Create).filter(is_of_new);
-        let Some(Journal { trial, .. }) = journal else { return Err(error) };
         let Some(trial) = self.get(trial).await? else { return Err(error) };
         let heir = Volume { id: new.id.clone(), name: new.name.clone(), create_time, ..trial };
         let made = api::make(context, wanted, Workflow::Register, &heir).await?;
@@ -353,21 +359,16 @@ impl Work<'_> {
 
     /// A plugin that answers with an old disk copies no source onto it. Such a volume is deregistered.
     async fn check_inheritance(&mut self, made: &Volume, facts: &Facts) -> Result<()> {
-        let Volume { id, name, external_id, .. } = made;
         let is_noted = disks::is_inherited(self.context, made).await?;
-        let doubt = format!("its storage, {external_id}, may hold the data of an earlier volume");
-        if is_noted && !(made.snapshot_id.is_empty() && made.clone_id.is_empty()) {
+        if is_noted && made.has_source() {
             api::remove(self.context, self.wanted, Workflow::Register, made).await?;
             if self.record.journal::<Journal>()?.is_none() {
                 self.record.remove(self.context).await;
             }
-            return Err(Error::refused(format!("{doubt}, and not that of its source"))
-                .hint(format!(
-                "That storage stays. Declare a display_name other than '{name}', or if the earlier one was deleted, purge the variable {}",
-                disks::path(made)
-            )));
+            return Err(lacks_source(made));
         }
         if is_noted || facts.may_be_inherited {
+            let (id, doubt) = (&made.id, inheritance(made));
             self.context.warnings.add(format!("CSI volume '{id}' is new, but {doubt}"));
         }
         Ok(())
@@ -390,4 +391,15 @@ impl Work<'_> {
     async fn get(&self, id: &str) -> Result<Option<Volume>> {
         volume::get(self.context.client, self.wanted.namespace(self.context.client), id).await
     }
+}
+
+fn inheritance(made: &Volume) -> String {
+    format!("its storage, {}, may hold the data of an earlier volume", made.external_id)
+}
+
+fn lacks_source(made: &Volume) -> Error {
+    let (name, note) = (&made.name, disks::path(made));
+    Error::refused(format!("{}, and not that of its source", inheritance(made))).hint(format!(
+        "That storage stays. Declare a display_name other than '{name}', or if the earlier one was deleted, purge the variable {note}"
+    ))
 }
