@@ -2,14 +2,14 @@
 //! and its volumes share those lists.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use itertools::Itertools;
 
 use super::lookup::{self, READ};
-use super::volume::Stub;
+use super::volume::{Stub, Volume};
 use crate::backends::nomad::client::{self, Context};
 use crate::backends::nomad::wire::NO_ID;
 use crate::backends::nomad::{Client, filter, namespace};
@@ -20,34 +20,31 @@ use crate::transport::http::Request;
 /// How long a volume that needs a fresh list waits for others that need one too.
 const GATHERING: Duration = Duration::from_millis(25);
 
-/// A whole list gets another pause between polls for this many volumes.
-const LISTED_PER_PAUSE: u32 = 200;
+/// The same for a volume that is waited for, which takes seconds.
+const POLL: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
 struct Shared {
     is_used: AtomicBool,
-    /// How many volumes the longest whole list had.
-    longest: AtomicU32,
-    by_namespace: CachedBy<String, Arc<[Stub]>>,
+    by_namespace: CachedBy<String, ByName>,
     /// By namespace.
-    batches: Mutex<HashMap<String, Arc<ByNames>>>,
+    batches: Mutex<HashMap<String, Arc<Batches>>>,
 }
 
-type ByNames = Batched<String, Arc<[Stub]>>;
+type ByName = Arc<HashMap<String, Vec<Stub>>>;
+type Batches = Batched<String, ByName>;
+
+fn by_name(stubs: Vec<Stub>) -> ByName {
+    stubs.into_iter().into_group_map_by(|stub| stub.name.clone()).into()
+}
 
 /// Notes that the run has many volumes.
 pub fn share(context: &Context<'_>) {
     context.memo.get::<Shared>().is_used.store(true, Ordering::Relaxed);
 }
 
-pub fn is_shared(context: &Context<'_>) -> bool {
+fn is_shared(context: &Context<'_>) -> bool {
     context.memo.get::<Shared>().is_used.load(Ordering::Relaxed)
-}
-
-/// The pause between polls of the whole list. It grows with that, or creating many volumes would take quadratic time.
-pub fn pause(context: &Context<'_>, least: Duration) -> Duration {
-    let listed = context.memo.get::<Shared>().longest.load(Ordering::Relaxed);
-    least.saturating_mul((listed / LISTED_PER_PAUSE).max(1)).min(context.timeout / 4).max(least)
 }
 
 /// The volumes of one name, on any node.
@@ -57,31 +54,43 @@ pub async fn namesakes(
     name: &str,
     age: Age,
 ) -> Result<Vec<Stub>> {
-    let stubs = match age {
-        _ if !is_shared(context) => stubs(context.client, namespace, None, name).await?.into(),
-        Age::Now => gathered(context, namespace, name).await?,
+    let listed = match age {
+        _ if !is_shared(context) => by_name(stubs(context.client, namespace, None, name).await?),
+        Age::Now => gathered(context, namespace, name, GATHERING).await?,
         _ => {
-            let list = async { stubs(context.client, namespace, None, "").await.map(Arc::from) };
-            let shared = context.memo.get::<Shared>();
-            let all = shared.by_namespace.of(namespace).get(age, list).await?;
-            shared.longest.fetch_max(all.len().try_into().unwrap_or(u32::MAX), Ordering::Relaxed);
-            all
+            let list = async { stubs(context.client, namespace, None, "").await.map(by_name) };
+            context.memo.get::<Shared>().by_namespace.of(namespace).get(age, list).await?
         }
     };
-    Ok(stubs.iter().filter(|stub| stub.name == name).cloned().collect())
+    Ok(listed.get(name).cloned().unwrap_or_default())
 }
 
-/// A new list that has the volumes of this name, and of the other names that are asked for just now. A whole list for
+/// The state of a volume that is waited for, unless it is gone.
+pub async fn state(context: &Context<'_>, volume: &Volume) -> Result<Option<String>> {
+    let Volume { id, name, namespace, .. } = volume;
+    if !is_shared(context) {
+        return Ok(lookup::get(context.client, namespace, id).await?.map(|now| now.state));
+    }
+    let listed = gathered(context, namespace, name, POLL).await?;
+    Ok(listed.get(name).into_iter().flatten().find(|it| it.id == *id).map(|it| it.state.clone()))
+}
+
+/// A new list that has the volumes of this name, and of the other names that are asked for meanwhile. A whole list for
 /// each batch would take quadratic time.
-async fn gathered(context: &Context<'_>, namespace: &str, name: &str) -> Result<Arc<[Stub]>> {
+async fn gathered(
+    context: &Context<'_>,
+    namespace: &str,
+    name: &str,
+    gathering: Duration,
+) -> Result<ByName> {
     let shared = context.memo.get::<Shared>();
     let batched = Arc::clone(lock(&shared.batches).entry(namespace.into()).or_default());
     let list = |names: Vec<String>| async move {
         let pattern = format!("^({})$", names.iter().map(|it| regex::escape(it)).join("|"));
         let request = filter::matching(all_in(namespace), "Name", &pattern);
-        read(context.client, namespace, request).await.map(Arc::from)
+        read(context.client, namespace, request).await.map(by_name)
     };
-    batched.get(name.into(), GATHERING, list).await
+    batched.get(name.into(), gathering, list).await
 }
 
 /// The volumes whose name or ID starts with `prefix`, on one node or on all.

@@ -1,7 +1,5 @@
 //! Writes host volumes and their records, and waits for them.
 
-use std::time::{Duration, Instant};
-
 use http::Method;
 use serde::Deserialize;
 
@@ -13,14 +11,11 @@ use crate::backends::nomad::client::Context;
 use crate::backends::nomad::record::{Facts, Record};
 use crate::backends::nomad::workflow::{self, Workflow, recover_removal};
 use crate::model::{Error, ErrorKind, Result};
-use crate::support::cache::Age;
 use crate::support::wait::{self, Progress};
 use crate::transport::http::Request;
 
 /// Before Nomad 1.11.2, a policy can't name the narrower `host-volume-delete`.
 pub const REMOVAL_RIGHT: &str = "host-volume-write";
-/// How old a list may be that the volumes of a large run share while they wait.
-const POLL: Duration = Duration::from_millis(400);
 
 /// A planned write.
 pub enum Write {
@@ -139,27 +134,15 @@ pub async fn delete(context: &Context<'_>, volume: &Volume, without_node: bool) 
 
 /// Waits until the node reports a new volume, which takes some seconds. A timeout of 0 skips the wait.
 pub async fn await_ready(context: &Context<'_>, volume: &Volume) -> Result<()> {
-    let Volume { id, name, namespace, node_id, state, .. } = volume;
+    let Volume { name, node_id, state, .. } = volume;
     if state == "unavailable" {
         context.warnings.add(format!("host volume '{name}' is unavailable: check node {node_id}"));
     }
     if state != "pending" || context.timeout.is_zero() {
         return Ok(());
     }
-    let (start, pause) = (Instant::now(), listing::pause(context, POLL));
-    let state = || async {
-        if !listing::is_shared(context) {
-            return Ok(lookup::get(context.client, namespace, id).await?.map(|now| now.state));
-        }
-        let age = Age::Since(Instant::now().checked_sub(pause).unwrap_or(start).max(start));
-        let stubs = listing::namesakes(context, namespace, name, age).await?;
-        Ok::<_, Error>(stubs.into_iter().find(|stub| stub.id == *id).map(|stub| stub.state))
-    };
-    if listing::is_shared(context) {
-        tokio::time::sleep(pause).await;
-    }
     wait::until("the volume to be ready", context.timeout, || async {
-        match state().await? {
+        match listing::state(context, volume).await? {
             Some(state) if state == "ready" => Ok(Progress::Done(())),
             Some(state) => Ok(Progress::Waiting(format!("it is {state}"))),
             None => Err(Error::new(ErrorKind::Unverified, "it was removed before it was ready")
