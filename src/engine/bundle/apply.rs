@@ -282,23 +282,23 @@ impl<'a> BundleApply<'a> {
     }
 
     /// The fingerprint with which each run-once member last succeeded. A failed one keeps its old
-    /// fingerprint, so that it runs again, unless `with_failed`. It loses one that was recorded before it had ended.
+    /// fingerprint, so that it runs again, unless `with_failed`.
     fn has_run(&self, survey: &Survey, with_failed: bool) -> BTreeMap<String, String> {
         let members = self.place.run.recorded(self.place.entry, &self.expansion.members);
         let runs = members.filter_map(|(id, relations)| {
             let key = relations.identity.to_string();
-            let has_ended = |error: &Error| error.kind == ErrorKind::Unverified;
-            let report = self.members.get(&id).filter(|it| !it.is_held_back);
-            let has_succeeded = report.is_some_and(|it| {
-                it.error.as_ref().is_none_or(|error| with_failed && has_ended(error))
-            });
-            let has_failed =
-                report.is_some_and(|it| it.is_unready && it.error.as_ref().is_some_and(has_ended));
             let (latest, recorded) =
                 (relations.runs_once.as_ref(), survey.membership.has_run.get(&key));
-            let recorded = recorded.filter(|_| !has_failed || recorded != latest);
-            let fingerprint = latest.filter(|_| has_succeeded).or(recorded)?.clone();
-            Some((key, fingerprint))
+            let report = self.members.get(&id).filter(|it| !it.is_held_back);
+            let end = report.map(|it| (it.error.as_ref().map(|error| error.kind), it.is_unready));
+            let fingerprint = match end {
+                Some((None, _)) => latest.or(recorded),
+                Some((Some(ErrorKind::Unverified), _)) if with_failed => latest.or(recorded),
+                // It was recorded while it ran, and has failed since.
+                Some((Some(ErrorKind::Unverified), true)) if recorded == latest => None,
+                _ => recorded,
+            };
+            Some((key, fingerprint?.clone()))
         });
         // Without a prune, what the bundle no longer lists is still a member.
         let mut dropped = survey.membership.has_run.clone();

@@ -296,12 +296,12 @@ pub async fn prepare(
     let mut reservations = others.choose_handle(&mut backing).await?;
     json_patch::merge(&mut body, &backing.patch());
     json_patch::merge(&mut body, &race::label(&backing));
-    let bare = Volume::unsaved(&body)?;
+    let mut bare = Volume::unsaved(&body)?;
     if let Some(options) = cloned::added_to(context, &bare, &bare.settings.mount_options) {
-        tree::set(&mut body, &["spec", "mountOptions"], options.into());
+        tree::set(&mut body, &["spec", "mountOptions"], options.clone().into());
+        bare.settings.mount_options = options;
     }
-    let enforcement = read_only::enforce(&Volume::unsaved(&body)?, spec)?;
-    json_patch::merge(&mut body, &enforcement);
+    json_patch::merge(&mut body, &read_only::enforce(&bare, spec)?);
     let volume = Volume { backing, ..Volume::unsaved(&body)? };
     volume.check_mountable()?;
     volume.check_source()?;

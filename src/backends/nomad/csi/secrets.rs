@@ -24,10 +24,14 @@ pub fn is_confidential(name: &str, value: &str) -> bool {
         || !(is_word || USERS.iter().any(|end| name.ends_with(end)))
 }
 
+/// The names and values in a mount flag such as `user=db,password=x`.
+fn settings(flag: &str) -> impl Iterator<Item = (&str, &str)> {
+    flag.split(',').filter_map(|option| option.split_once('='))
+}
+
 /// Whether a mount flag has a setting such as `password=`.
 pub fn sets_credential(flag: &str) -> bool {
-    let mut settings = flag.split(',').filter_map(|option| option.split_once('='));
-    settings.any(|(name, _)| is_confidential(name, ""))
+    settings(flag).any(|(name, _)| is_confidential(name, ""))
 }
 
 /// The confidential texts in the attribute `secrets`.
@@ -42,12 +46,11 @@ pub fn in_mount_options(options: &Value) -> Vec<String> {
     let flags = options["mount_flags"].as_array().into_iter().flatten().filter_map(Value::as_str);
     let mut texts = Vec::new();
     for flag in flags {
-        let settings = flag.split(',').filter_map(|option| option.split_once('='));
         // A bare number, as in `vers=4`, is too common to remove by itself.
         let is_secret = |&(name, value): &(&str, &str)| {
             is_confidential(name, value.trim_matches(|c: char| c.is_ascii_digit() || c == '.'))
         };
-        texts.extend(settings.filter(is_secret).map(|(_, value)| value.to_owned()));
+        texts.extend(settings(flag).filter(is_secret).map(|(_, value)| value.to_owned()));
         texts.extend(is_confidential("", flag).then(|| flag.to_owned()));
     }
     texts

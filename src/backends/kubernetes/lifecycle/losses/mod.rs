@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use self::own::{beyond_content, content};
 use crate::backends::kubernetes::api::{
-    BuiltIn, CLAIMS, Context, NAMESPACES, Object, Propagation, SELECTOR, tree,
+    BuiltIn, CLAIMS, Collection, Context, NAMESPACES, Object, PODS, Propagation, SELECTOR, tree,
 };
 use crate::backends::kubernetes::cluster::dependents::{self, Dependents, Gap};
 use crate::backends::kubernetes::cluster::{storage, users};
@@ -17,8 +17,12 @@ use crate::model::{Error, ErrorKind, Loss, LossKind, Plan, Result, enumerate};
 pub use self::along::is_scratch_space;
 pub use self::own::{DATA, data_among, finalizers};
 
-/// The kinds that a workload's controller makes from its template.
-const ROLLOUT: [&str; 3] = ["Pod", "ReplicaSet.apps", "ControllerRevision.apps"];
+/// The kinds that a workload's controller makes from its template, owners first.
+pub static ROLLOUT: [&Collection; 3] = [
+    &Collection::new(["apps/v1", "ReplicaSet", "replicasets"], true),
+    &Collection::new(["apps/v1", "ControllerRevision", "controllerrevisions"], true),
+    &PODS,
+];
 
 /// The deletion of an object, which has to be sent with the plan's propagation.
 pub async fn of_removal(context: &Context<'_>, object: &Object) -> Result<Plan<Propagation>> {
@@ -49,7 +53,7 @@ pub async fn of_replacement(
     let (mut abandoned, mut orphans, mut parents) = (Vec::new(), Vec::new(), vec![object.uid()]);
     for child in dependents.going.iter().map(|it| &it.object) {
         let is_controlled = child.controller().is_some_and(|it| parents.contains(&&*it.uid));
-        let is_rollout = ROLLOUT.contains(&&*child.kind().to_string());
+        let is_rollout = ROLLOUT.contains(&child.collection());
         if abandons && is_controlled && (is_rollout || is_scratch_space(context, child).await?) {
             parents.push(child.uid());
             abandoned.push(child.clone());

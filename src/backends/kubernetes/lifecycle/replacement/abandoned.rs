@@ -5,17 +5,11 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::journal::{Journal, Record};
-use crate::backends::kubernetes::api::{
-    CLAIMS, Collection, Context, Filter, Object, PODS, Propagation,
-};
+use crate::backends::kubernetes::api::{CLAIMS, Context, Filter, Object, PODS, Propagation};
 use crate::backends::kubernetes::cluster::view;
 use crate::backends::kubernetes::lifecycle::losses;
 use crate::model::{Error, ErrorKind, Key, Result, unless_denied};
 use crate::support::cache::Age;
-
-static REPLICA_SETS: Collection = Collection::new(["apps/v1", "ReplicaSet", "replicasets"], true);
-static REVISIONS: Collection =
-    Collection::new(["apps/v1", "ControllerRevision", "controllerrevisions"], true);
 
 /// Deletes them, with what makes them and their scratch space.
 pub async fn discard(
@@ -61,7 +55,7 @@ async fn find(
     }
     // They name their workload until the garbage collector has orphaned them.
     uids.insert(record.old_uid.clone());
-    for kind in [&REPLICA_SETS, &REVISIONS, &PODS, &CLAIMS] {
+    for kind in losses::ROLLOUT.into_iter().chain([&CLAIMS]) {
         // The plan has warned of what can't be seen.
         let listed = view::list(context, kind.select(namespace, Filter::Metadata), age).await;
         for object in unless_denied(listed)?.map(|it| it.all()).unwrap_or_default() {
