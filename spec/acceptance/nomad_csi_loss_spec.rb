@@ -71,12 +71,24 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
     expect_refusal(heir.call(ensure: 'absent'), 'data of an earlier volume')
     expect(data("#{name}-2")).to eq('data')
 
-    # An adopted volume has only its record to tell of it.
+    # Without the note of its disk, a volume's record still tells of it.
     nomad.delete("volume/csi/#{name}-2")
     nomad.get('vars', prefix: "tautline/disks/#{name}~").each { |note| nomad.delete("var/#{note['Path']}") }
     expect(tautline_apply(declare(snapshot_id: 'none'))).to exit_with(4)
     expect(tautline_apply(declare)).to exit_with(2, 'data of an earlier volume')
     expect_refusal(removal, 'data of an earlier volume')
+  end
+
+  it "takes an adopted volume's old disk for no copy of a source" do
+    source = "#{name}-source"
+    expect(tautline_apply(declare({}, source))).to exit_with(2)
+    adoptions = { name => { secrets: { key: 'k' } }, "#{name}-2" => { secrets: {}, capacity_min: '2MiB' } }
+    adoptions.each do |id, attributes|
+      nomad.put("volume/csi/#{id}/create", Volumes: [volume_body(ID: id, Name: id, RequestedCapacityMin: 1 << 20)])
+      expect(tautline_apply(declare(attributes, id))).to exit_with(id == name ? 0 : 2)
+      nomad.delete("volume/csi/#{id}")
+      expect(tautline_apply(declare({ clone_id: source }, id))).to exit_with(4, 'not that of its source')
+    end
   end
 
   # 0.0.0.0 leads to the proxy, which needs no token, but no client takes it for loopback.
@@ -223,17 +235,20 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
       expect(trials).to be_empty
     end
 
-    it "ends with its source's data, though its new name is that of an old disk" do
-      orphan, source = %w[orphan source].map { |word| "#{name}-#{word}" }
-      [name, orphan, source].each { |id| expect(tautline_apply(declare({}, id))).to exit_with(2) }
-      { orphan => 'gone', source => 'copy' }.each { |id, text| File.write(nomad.disk(id), text, 0) }
-      nomad.delete("volume/csi/#{orphan}")
-      renamed = declare(display_name: orphan, clone_id: source, replace: true, force: true)
-      expect(tautline_apply(renamed)).to exit_with(2, "got its trial's storage")
-      expect_no_change(renamed)
-      expect(data).to eq('copy')
-      expect(tautline_apply(removal)).to exit_with(2)
-      expect([trials, File.read(nomad.disk(orphan), 4)]).to eq([[], 'gone'])
+    { 'in one run' => nil, 'after a kill at the creation' => 3 }.each do |how, count|
+      it "ends with its source's data #{how}, though its new name is that of an old disk" do
+        orphan, source = %w[orphan source].map { |word| "#{name}-#{word}" }
+        [name, orphan, source].each { |id| expect(tautline_apply(declare({}, id))).to exit_with(2) }
+        { orphan => 'gone', source => 'copy' }.each { |id, text| File.write(nomad.disk(id), text, 0) }
+        nomad.delete("volume/csi/#{orphan}")
+        renamed = declare(display_name: orphan, clone_id: source, replace: true, force: true)
+        kill_at(count, renamed) if count
+        expect(tautline_apply(renamed)).to exit_with(2, "got its trial's storage", "old disk #{orphan}, which stays")
+        expect_no_change(renamed)
+        expect(data).to eq('copy')
+        expect(tautline_apply(removal)).to exit_with(2)
+        expect([trials, File.read(nomad.disk(orphan), 4)]).to eq([[], 'gone'])
+      end
     end
 
     { 'the trial' => 1, 'the removal' => 2, 'the creation' => 3, "the trial's removal" => 4 }.each do |step, count|

@@ -163,8 +163,11 @@ impl ResourceType for CsiVolume {
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
         let wanted = &*wanted.with_key(context).await?;
         let Some(facts) = write_only::assumed(context, wanted, live).await else { return Ok(()) };
-        let saved = live.record.clone().save(context, &live.volume.instance().id, facts).await;
-        if let Err(error) = saved
+        let adoption = async {
+            disks::note(context, &live.volume).await?;
+            live.record.clone().save(context, &live.volume.instance().id, facts).await
+        };
+        if let Err(error) = adoption.await
             && !matches!(error.kind, ErrorKind::Denied | ErrorKind::Conflict)
         {
             context

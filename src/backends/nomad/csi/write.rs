@@ -194,7 +194,14 @@ impl Work<'_> {
         let (context, instance) = (self.context, old.instance().id);
         let journal = self.record.journal()?;
         if journal.is_some() || self.record.declared(context).1.iter().any(|note| note.resumes) {
-            self.settle(old, self.record.recorded(), journal.as_ref()).await?;
+            let settled = self.settle(old, self.record.recorded(), journal.as_ref()).await;
+            // It is gone again, for its old disk. A conflict has the engine plan a creation, which takes the trial's.
+            settled.map_err(|error| match error.kind {
+                ErrorKind::Refused if journal.is_some() => error.with_kind(ErrorKind::Conflict),
+                _ => error,
+            })?;
+        } else if self.record.facts().is_none() {
+            disks::note(context, old).await?;
         }
         if let Some(new) = new {
             facts = write_only::sent(context, self.wanted, facts).await;
@@ -305,21 +312,20 @@ impl Work<'_> {
         let is_of_new = |it: &&Journal| it.trial == journal::trial(&it.old, new).id;
         let journal = journal.filter(|_| wanted.workflow == Workflow::Create).filter(is_of_new);
         let Some(Journal { trial, .. }) = journal else { return made };
-        let error = match made {
+        let (why, error) = match made {
             Ok(made) if made.has_source() && disks::is_inherited(context, &made).await? => {
                 api::remove(context, wanted, Workflow::Register, &made).await?;
-                lacks_source(&made)
+                let disk = &made.external_id;
+                (format!("its name leads to the old disk {disk}, which stays"), lacks_source(&made))
             }
-            Err(error) if error.kind == ErrorKind::Rejected => error,
+            Err(error) if error.kind == ErrorKind::Rejected => (error.message.clone(), error),
             made => return made,
         };
         let Some(trial) = self.get(trial).await? else { return Err(error) };
         let heir = Volume { id: new.id.clone(), name: new.name.clone(), create_time, ..trial };
         let made = api::make(context, wanted, Workflow::Register, &heir).await?;
         let (id, name) = (&new.id, &made.external_id);
-        context
-            .warnings
-            .add(format!("CSI volume '{id}' got its trial's storage, {name}: {}", error.message));
+        context.warnings.add(format!("CSI volume '{id}' got its trial's storage, {name}: {why}"));
         Ok(made)
     }
 
