@@ -90,7 +90,14 @@ RSpec.describe 'what Nomad volumes are kept from' do
       nomad.name_volume(name, name)
       environment['NOMAD_ADDR'] = nomad.url('n1.rebuilt')
       expect_refusal(created, "its data stays in volume #{live['ID']}", "named by the job '#{name}'")
+      old = live['NodeID']
+      nomad.lose_node('n1', old)
+      expect_refusal(created, "its data stays in volume #{live['ID']}")
+      expect_refusal({ nomad_dynamic_host_volume: { name => {} } }, "no longer knows its node #{old}")
       expect(tautline_apply(created, '--force')).to exit_with(2)
+      lost = { nomad_dynamic_host_volume: { name => { node_id: old, ensure: 'absent', force: true } } }
+      expect(tautline_apply(lost)).to exit_with(2)
+      expect(live['NodeID']).not_to eq(old)
     end
 
     it 'is listed by its ID, also when a query leaves the other out' do

@@ -158,6 +158,7 @@ RSpec.describe 'nomad_dynamic_host_volume_registration' do
     put_volume('register', HostPath: directory)
     down = JSON.generate(nomad.get("node/#{nomad.node_id}").merge('Status' => 'down'))
     proxy = proxy_nomad { |request| [200, {}, down] if request.path.start_with?('/v1/node/') }
+    expect(tautline_apply(declare)).to exit_with(0, "can't be mounted while node n1 is down")
     expect_refusal(declare(capacity: '1G'), 'node n1 is down')
     expect_refusal(declare(ensure: 'absent'), 'is down', 'force => true')
     expect(tautline_apply(declare(ensure: 'absent', force: true))).to exit_with(2)
@@ -181,7 +182,7 @@ RSpec.describe 'nomad_dynamic_host_volume_registration' do
     expect(requests { expect(tautline_apply(volumes)).to exit_with(2) }.count(&:change?)).to eq(20)
     paths = requests { expect(tautline_apply(volumes)).to exit_with(0) }.map(&:path)
     expect(paths.grep_v(%r{\A/v1/(volume/host|var)/}))
-      .to match(['/v1/agent/self', start_with('/v1/volumes?'), start_with('/v1/vars?')])
-    expect(paths.size).to eq(43)
+      .to match(['/v1/agent/self', start_with('/v1/volumes?'), start_with('/v1/vars?'), start_with('/v1/node/')])
+    expect(paths.size).to eq(44)
   end
 end

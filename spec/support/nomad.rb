@@ -46,6 +46,12 @@ class NomadLab
     get('nodes').find { |node| node['Name'] == name }.fetch('ID')
   end
 
+  # Ends an agent, and has Nomad forget its node, as it would after a day.
+  def lose_node(agent, id)
+    Process.kill('KILL', Integer(File.read("#{@folder}/pids")[/^\d+(?= #{agent}$)/]))
+    put("node/#{id}/purge", {})
+  end
+
   def create_namespace(name)
     put("namespace/#{name}", Name: name)
     name

@@ -15,7 +15,8 @@ use crate::backends::nomad::client::Context;
 use crate::backends::nomad::node::allocations;
 use crate::backends::nomad::node::lookup::{self as nodes, Node};
 use crate::backends::nomad::wire::Map;
-use crate::model::{Error, Loss, Result};
+use crate::model::{Error, Loss, Result, unless_denied};
+use crate::support::cache::Age;
 
 pub const MKDIR: &str = "mkdir";
 
@@ -72,6 +73,25 @@ pub async fn is_gone(context: &Context<'_>, volume: &Volume) -> bool {
     path.is_absolute()
         && matches!(path.try_exists(), Ok(false))
         && is_here(context, &volume.node_id).await
+}
+
+/// Refuses a volume whose node Nomad has forgotten, which it still lists as ready. A node that is down may be rebooting.
+pub async fn check_node(context: &Context<'_>, volume: &Volume) -> Result<()> {
+    let Volume { name, node_id, .. } = volume;
+    let Some(node) = unless_denied(nodes::aged(context, node_id, Age::Any).await)? else {
+        return Ok(());
+    };
+    let node = node.ok_or_else(|| {
+        Error::refused(format!("Nomad no longer knows its node {node_id}, so it can't be mounted"))
+            .hint("Start that node. If it is lost, remove the volume with that node_id and force => true")
+    })?;
+    if !node.is_reachable() {
+        let Node { name: node, status, .. } = &*node;
+        context
+            .warnings
+            .add(format!("host volume '{name}' can't be mounted while node {node} is {status}"));
+    }
+    Ok(())
 }
 
 pub async fn reachable_node(context: &Context<'_>, id: &str) -> Result<Arc<Node>> {

@@ -7,12 +7,13 @@ use itertools::Itertools;
 
 use super::constraint::Constraint;
 use super::guards::reachable_node;
-use super::listing;
 use super::volume::{Stub, Volume};
 use super::wanted::{name_key, volume_key};
+use super::{listing, lookup, records};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::errors::error_of;
 use crate::backends::nomad::node::lookup::{self as nodes, Node};
+use crate::backends::nomad::record::Read;
 use crate::backends::nomad::{Client, filter, namespace};
 use crate::model::{Effect, Error, Lease, Result};
 use crate::support::cache::{Age, CachedBy, confirmed};
@@ -26,9 +27,10 @@ struct Known {
     by_plugin: CachedBy<String, Arc<[Node]>>,
 }
 
-/// What speaks against a new volume's node, and doesn't rule it out.
+/// A new volume's node, with what speaks against it and doesn't rule it out. It is empty if Nomad is to choose.
 #[derive(Default)]
-pub struct Doubts {
+pub struct Site {
+    pub node_name: Option<String>,
     /// The constraint that it fails to meet, as a clause. Only some versions of Nomad refuse that.
     pub unmet: Option<String>,
     /// The ID of the volume of this name that the machine had before it was rebuilt.
@@ -36,7 +38,7 @@ pub struct Doubts {
 }
 
 /// Checks that a new volume has somewhere to go.
-pub async fn check(context: &Context<'_>, new: &Volume) -> Result<Doubts> {
+pub async fn check(context: &Context<'_>, new: &Volume) -> Result<Site> {
     let client = context.client;
     let known = context.memo.get::<Known>();
     let exists = namespace::require(client, &new.namespace);
@@ -47,7 +49,7 @@ pub async fn check(context: &Context<'_>, new: &Volume) -> Result<Doubts> {
     if new.node_id.is_empty() {
         return confirmed(Age::Recent, |age| candidates(context, new, age))
             .await
-            .map(|_| Doubts::default());
+            .map(|_| Site::default());
     }
     let node = reachable_node(context, &new.node_id).await?;
     let refusal = |problem: String| Error::refused(format!("node {} {problem}", node.name));
@@ -82,7 +84,7 @@ pub async fn check(context: &Context<'_>, new: &Volume) -> Result<Doubts> {
     let unmet = new.constraints.iter().find(|each| each.is_met_by(&node) == Some(false));
     let unmet =
         unmet.map(|unmet| format!("node {} doesn't meet the constraint {unmet}", node.name));
-    Ok(Doubts { unmet, predecessor })
+    Ok(Site { node_name: Some(node.name.clone()), unmet, predecessor })
 }
 
 /// Warns if a volume of this name may be left on the node's former self: a rebuilt machine keeps its
@@ -96,9 +98,13 @@ async fn predecessor(
         return Ok(None);
     }
     let (all, mut found) = (nodes::all(context).await?, None);
-    for Stub { id, name, node_id, .. } in others {
-        let place = match all.iter().find(|other| other.id == *node_id) {
-            Some(other) if other.name != node.name => continue,
+    for stub @ Stub { id, name, node_id, .. } in others {
+        let node_name = match all.iter().find(|other| other.id == *node_id) {
+            Some(other) => Some(other.name.clone()),
+            None => recorded_node_name(context, stub).await?,
+        };
+        let place = match node_name {
+            Some(other) if other != node.name => continue,
             Some(_) => {
                 found = Some(id.clone());
                 "which has the same name"
@@ -112,6 +118,12 @@ async fn predecessor(
         ));
     }
     Ok(found)
+}
+
+async fn recorded_node_name(context: &Context<'_>, stub: &Stub) -> Result<Option<String>> {
+    let volume = lookup::get(context.client, &stub.namespace, &stub.id).await?;
+    let Some(volume) = volume else { return Ok(None) };
+    Ok(records::of(context, &volume, Read::Fresh).await?.recorded().node_name)
 }
 
 /// Reserves a volume's name on its node. If Nomad chooses the node, it picks one on which the name is free.

@@ -11,7 +11,7 @@ use super::{guards, lookup, paths, placement};
 use crate::backends::nomad::client::Context;
 use crate::backends::nomad::jobs;
 use crate::backends::nomad::node::lookup as nodes;
-use crate::backends::nomad::record::Read;
+use crate::backends::nomad::record::{Facts, Read};
 use crate::backends::nomad::workflow::{Kind, Workflow, contradiction};
 use crate::model::{Change, Error, Loss, NO_LOSS, Plan, Result, Verdict};
 
@@ -36,14 +36,14 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
         Some(journal) => resumed(context, wanted, journal, blank.node_id).await?,
         None => wanted.over(blank)?,
     };
-    let placement::Doubts { unmet, predecessor } = placement::check(context, &new).await?;
+    let placement::Site { node_name, unmet, predecessor } = placement::check(context, &new).await?;
     if let Some(unmet) = unmet {
         let name = &new.name;
         context.warnings.add(format!("host volume '{name}': {unmet}. Newer Nomads refuse that"));
     }
     guards::check_host_path(context, &new).await?;
     let leases = Vec::from_iter(placement::name_lease(&new));
-    let facts = record.of_new(context, wanted.workflow);
+    let facts = Facts { node_name, ..record.of_new(context, wanted.workflow) };
     let is_sole = wanted.workflow == Workflow::Create && wanted.spec.node_id.is_none();
     let emptiness = match predecessor {
         Some(id) => {
@@ -102,6 +102,7 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
     if changes.iter().any(|change| IMMUTABLE.contains(&change.attribute())) {
         return Ok(Verdict::NeedsReplacement(changes));
     }
+    guards::check_node(context, volume).await?;
     let is_moved = changes.iter().any(|change| change.path == "host_path");
     let is_gone = guards::is_gone(context, volume).await;
     if is_gone && !is_moved {
@@ -154,7 +155,8 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Res
     let node_id = if wanted.is_placed() { String::new() } else { old.node_id.clone() };
     let new =
         wanted.over(Volume { id: String::new(), node_id, capacity_bytes: 0, ..old.clone() })?;
-    let unmet = match placement::check(context, &new).await?.unmet {
+    let placement::Site { node_name, unmet, .. } = placement::check(context, &new).await?;
+    let unmet = match unmet {
         None if wanted.is_placed() => placement::lack_of_node(context, &new).await?,
         unmet => unmet,
     };
@@ -168,7 +170,7 @@ pub async fn replace(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Res
     plan.steps.push("create an empty one".into());
     let record =
         records::at(context, &new, &new.node_id, Some(&old.instance()), Read::Fresh).await?;
-    let facts = live.record.of_new(context, Workflow::Create);
+    let facts = Facts { node_name, ..live.record.of_new(context, Workflow::Create) };
     let new = Creation { volume: new, is_sole: wanted.is_placed(), record, facts };
     Ok(plan.map(|old| Write::Replace(Replacement { old, new }.into())))
 }

@@ -133,8 +133,12 @@ struct Known {
 /// As [`get`], shared by the volumes that are planned together. The reply holds all of the node's volumes,
 /// so a read for each would take quadratic time.
 pub async fn recent(context: &Context<'_>, id: &str) -> Result<Option<Arc<Node>>> {
+    aged(context, id, Age::Recent).await
+}
+
+pub async fn aged(context: &Context<'_>, id: &str, age: Age) -> Result<Option<Arc<Node>>> {
     let read = async { Ok(get(context.client, id).await?.map(Arc::new)) };
-    context.memo.get::<Known>().by_id.of(id).get(Age::Recent, read).await
+    context.memo.get::<Known>().by_id.of(id).get(age, read).await
 }
 
 /// Every node, as first listed in this run.

@@ -27,6 +27,9 @@ pub struct Facts {
     /// The Ceph user that a CSI volume's secrets name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ceph_user: Option<String>,
+    /// The name of a host volume's node, which Nomad forgets once that has been down for a day.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_name: Option<String>,
     /// Where it has ever had Sensitive values.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub sensitive: BTreeSet<String>,

@@ -110,8 +110,8 @@ pub async fn update(context: &Context<'_>, wanted: &Wanted, live: &Live) -> Resu
         }
     }
     if wanted.withdraws() && !now.is_eligible && !now.own.ineligibility && reason.is_some() {
-        let name = &node.name;
-        context.warnings.add(format!("node {name} gets no reason, as someone else took it out"));
+        let doubt = "nothing shows that Tautline took it out";
+        context.warnings.add(format!("node {} gets no reason, as {doubt}", node.name));
     }
     let reason = reason.map(String::from);
 
