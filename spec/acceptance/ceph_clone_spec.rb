@@ -35,6 +35,10 @@ RSpec.describe 'a clone' do
       end
       expect(made).to be_empty
 
+      ceph.ceph('osd', 'pool', 'set-quota', pool, 'max_bytes', (20 << 20).to_s)
+      pair = { ceph_rbd_image: %w[a b].to_h { |it| ["#{pool}/#{it}", { clone_of: snapshot, flatten: true }] } }
+      expect(tautline_apply(pair, '--noop')).to exit_with(6, "beside the run's other copies")
+
       ceph.ceph('osd', 'pool', 'set-quota', pool, 'max_bytes', '0')
       ceph.watching(clone) { expect_change(flat.merge(snapshots(snapshot, ensure: 'absent'))) }
       ceph.rbd('rm', image)

@@ -66,7 +66,7 @@ pub async fn losses(context: &Context<'_>, clone: &Image) -> Result<Vec<Loss>> {
         Ok(all.saturating_sub(space::of_head(client, name, clone.size).await?))
     };
     let pool = layout.data_pool.as_ref().unwrap_or(&name.place.pool);
-    losses.extend(overflow(context, pool, clone.size, lacking).await?);
+    losses.extend(overflow(context, pool, (&clone.id, clone.size), lacking).await?);
     Ok(losses)
 }
 
@@ -78,7 +78,7 @@ pub async fn losses_of_new(
 ) -> Result<Option<Loss>> {
     let pool = data_pool.as_ref().unwrap_or(&name.place.pool);
     let lacking = data_in(context.client, parent.name.to_string(), parent.size);
-    overflow(context, pool, parent.size, lacking).await
+    overflow(context, pool, (&name.to_string(), parent.size), lacking).await
 }
 
 /// The bytes in the objects of an image or snapshot, with those of its ancestors. What noop has only planned has none.

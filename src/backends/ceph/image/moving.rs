@@ -132,7 +132,7 @@ async fn losses_of_copy(
     let most = snapshots.iter().map(|it| it.size).fold(old.size, u64::saturating_add);
     let pool = start.data_pool.as_ref().unwrap_or(&start.order.to.place.pool);
     let copied = space::of_whole(client, &old.name, most);
-    losses.extend(rbd_pool::overflow(context, pool, most, copied).await?);
+    losses.extend(rbd_pool::overflow(context, pool, (&old.name.to_string(), most), copied).await?);
     Ok(losses)
 }
 

@@ -1,6 +1,7 @@
 //! `ceph_rbd_pool`.
 
 mod contents;
+mod copies;
 mod creation;
 mod crush;
 mod objects;
@@ -10,7 +11,7 @@ mod settings;
 mod spec;
 mod update;
 
-pub use self::quota::overflow;
+pub use self::copies::overflow;
 use async_trait::async_trait;
 use serde_json::Value;
 

@@ -5,11 +5,10 @@ use serde::Deserialize;
 
 use super::objects::{self, Object, Role};
 use crate::backends::ceph::call::Call;
-use crate::backends::ceph::client::{Client, Context};
+use crate::backends::ceph::client::Client;
 use crate::backends::ceph::osd_map::{self, Pool};
 use crate::backends::ceph::pool;
-use crate::model::{ErrorKind, Loss, Result, unless_denied};
-use crate::support::cache::{Age, CachedBy};
+use crate::model::{Loss, Result, unless_denied};
 use crate::support::quantity::Size;
 
 /// An image's objects have this size by default.
@@ -92,53 +91,25 @@ impl Fill {
     }
 }
 
-/// What a pool's volumes lose if it has no room for a copy, since a quota or full OSDs stop every write. `copied` takes a
-/// while to tell its bytes, which are at most `size`.
-pub async fn overflow(
-    context: &Context<'_>,
-    pool: &str,
-    size: u64,
-    copied: impl Future<Output = Result<u64>>,
-) -> Result<Option<Loss>> {
-    // A copy is planned again under its lock, a moment later.
-    let known = context.memo.get::<CachedBy<String, Room>>().of(pool);
-    let (room, is_estimate) = match known.get(Age::Recent, Room::read(context.client, pool)).await {
-        Ok(Room { bytes: Some(room), is_estimate }) if room <= size => (room, is_estimate),
-        Ok(_) => return Ok(None),
-        Err(error) if error.kind == ErrorKind::Denied => {
-            let doubt = format!("the pool '{pool}' may have no room for the copy");
-            return Ok(Some(Loss::unseen(format!("{doubt}: {}", error.message))));
-        }
-        Err(error) => return Err(error),
-    };
-    let (bytes, about) = (copied.await?, if is_estimate { "about " } else { "" });
-    let clause = format!(
-        "copying {}Mi would stop every write to the pool '{pool}', which has room for {about}{}Mi",
-        bytes.div_ceil(1 << 20),
-        room >> 20
-    );
-    Ok((bytes > 0 && bytes >= room).then(|| Loss::in_use(clause).hint("Make room first")))
-}
-
 /// How much more a pool takes.
-#[derive(Clone, Default)]
-struct Room {
-    /// `None` if no limit is known.
-    bytes: Option<u64>,
-    is_estimate: bool,
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub bytes: u64,
+    pub is_estimate: bool,
 }
 
 impl Room {
-    async fn read(client: &Client, name: &str) -> Result<Self> {
+    /// `None` if no limit is known.
+    pub async fn read(client: &Client, name: &str) -> Result<Option<Self>> {
         let (pool, reported) = join!(osd_map::pool(client, name), reported(client, name));
-        let Some(pool) = pool? else { return Ok(Self::default()) };
+        let Some(pool) = pool? else { return Ok(None) };
         let [bytes, objects] = quotas(&pool).map(|(_, most)| (most > 0).then_some(most));
         let fill = match reported {
             Some(fill) => fill,
             None if bytes.or(objects).is_some() => counted(client, &pool).await?,
             None => Fill::default(),
         };
-        Ok(Self { bytes: fill.room(bytes, objects), is_estimate: fill.is_estimate })
+        Ok(fill.room(bytes, objects).map(|bytes| Self { bytes, is_estimate: fill.is_estimate }))
     }
 }
 
