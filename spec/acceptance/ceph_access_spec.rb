@@ -90,6 +90,18 @@ RSpec.describe "a volume's way into Ceph" do
     expect(tautline_apply(both.call(ceph.monitor)).json.map { |it| it['outcome'] }).to eq(%w[replaced updated])
   end
 
+  it 'admits no second writer, though the two have no monitor of their Ceph in common' do
+    key = ceph.create_user(user, pool: pool)
+    ceph.rbd('create', '--size=1', image)
+    newer = File.read(ceph.file('monitor.v2')).strip
+    install_ceph_csi({ 'main' => [newer] })
+    first = volume(key: key, driver: 'csi', monitors: [newer])
+    second = volume("#{name}-2", key: key, secret_ref: "#{name}-2", driver: 'in-tree')
+    expect(errors({ type => first.merge(second) }, '--noop').values).to contain_exactly(nil, /already writes/)
+    expect(tautline_apply({ type => first })).to exit_with(2)
+    expect(tautline_apply({ type => second }, '--force')).to exit_with(4, "'#{name}' already writes")
+  end
+
   it 'is tried for inline volumes and whole objects, and only at a configured cluster' do
     rbd = { monitors: [ceph.monitor], pool: pool, image: 'db' }
     pod = { containers: [{ name: 'app', image: 'app' }], volumes: [{ name: 'data', rbd: rbd }] }

@@ -48,6 +48,7 @@ use self::lock::Turns;
 use crate::engine::{AnyType, Backend, Dependent, Provider, register};
 use crate::model::{Context, Diagnosis, Finding, Projection, Result};
 use crate::settings::Target;
+use crate::support::rbd::access::OtherMonitors;
 use crate::support::rbd::{self, CEPH, KeyOf};
 use crate::transport::Gate;
 
@@ -91,6 +92,9 @@ impl Backend for Client {
         }
         if let Some(relocation) = question.downcast_ref() {
             return Ok(Arc::new(admission::has_moved(context, relocation).await?));
+        }
+        if let Some(OtherMonitors(named)) = question.downcast_ref() {
+            return Ok(Arc::new(monitors::Monitors::of(context).await?.apart_from(named)));
         }
         let mount = question.downcast_ref().ok_or_else(rbd::misunderstood)?;
         Ok(Arc::new(admission::answer(context, mount).await?))

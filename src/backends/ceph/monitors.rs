@@ -100,6 +100,13 @@ impl Monitors {
         }
     }
 
+    /// If some of these are its monitors, the addresses that would pass for another cluster's beside them.
+    pub fn apart_from(&self, named: &[String]) -> Vec<String> {
+        let (is_own, mut all) = (self.serves(named, None) == Serves::Surely, self.addresses());
+        all.retain(|it| is_own && monitor::are_apart(named, std::slice::from_ref(it)));
+        all
+    }
+
     /// Whether a volume has this cluster's fsid for its ID, and only addresses that are none of its monitors'.
     pub fn is_misaddressed(&self, monitors: &[String], cluster_id: Option<&str>) -> bool {
         cluster_id == Some(&self.fsid) && self.serves(monitors, None) == Serves::No

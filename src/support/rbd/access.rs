@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::key::KeyType;
-use super::{CEPH, Mount, MountKey, check_user, image_alias, misunderstood, user_key};
-use crate::model::{Attributes, Context, Error, Loss, Result};
+use super::{CEPH, Image, Mount, MountKey, check_user, image_alias, misunderstood, user_key};
+use crate::model::{Attributes, Context, Error, Loss, Projection, Result};
 use crate::support::quantity::Size;
 
 /// What one Ceph cluster answers when it is asked about a [`Mount`].
@@ -60,7 +60,7 @@ pub async fn try_at_ceph<Client>(
     former: Option<Mount>,
 ) -> Result<Vec<Loss>> {
     let question = Arc::new(mount);
-    let answers = ask(context, &question).await?;
+    let answers = ask(context, &question.image, question.clone()).await?;
     let size = answers.iter().filter_map(|(_, answer)| match answer {
         Ok(Admission::Granted { size, .. }) => *size,
         _ => None,
@@ -83,15 +83,35 @@ pub async fn try_at_ceph<Client>(
     Ok(losses)
 }
 
-type Answers = Vec<(String, Result<Admission>)>;
+/// By target.
+type Answers<Answer = Admission> = Vec<(String, Result<Answer>)>;
 
 fn is_granted(answers: &Answers) -> bool {
     answers.iter().any(|(_, it)| matches!(it, Ok(Admission::Granted { .. })))
 }
 
+/// Asks a Ceph for those of its monitors that would pass for another cluster's beside these.
+pub struct OtherMonitors(pub Vec<String>);
+
+/// The image with the other monitors of its cluster, if that is a target's. Two volumes may each name only some.
+pub async fn with_all_monitors<Client>(
+    context: &Context<'_, Client>,
+    image: &Image,
+) -> Result<Image> {
+    let answers =
+        ask::<_, Vec<String>>(context, image, Arc::new(OtherMonitors(image.monitors.clone())))
+            .await?;
+    // That a target doesn't answer shows when the volume is tried there.
+    let others = answers.into_iter().flat_map(|(_, answer)| answer.unwrap_or_default());
+    Ok(Image { monitors: image.monitors.iter().cloned().chain(others).collect(), ..image.clone() })
+}
+
 /// Only configured targets are asked, never the monitors that the volume names.
-async fn ask<Client>(context: &Context<'_, Client>, question: &Arc<Mount>) -> Result<Answers> {
-    let Mount { image, .. } = &**question;
+async fn ask<Client, Answer: Clone + 'static>(
+    context: &Context<'_, Client>,
+    image: &Image,
+    question: Projection,
+) -> Result<Answers<Answer>> {
     let subject = image_alias(image.pool.as_deref().unwrap_or_default(), &image.name);
     let mut answers = Vec::new();
     for supplier in context.ledger.suppliers(&subject)? {
@@ -114,7 +134,9 @@ async fn strayed<Client>(
             .iter()
             .any(|it| matches!(it.1, Ok(Admission::Granted { .. } | Admission::Refused(..))))
     };
-    if is_granted(answers) || !is_known(&ask(context, &former.into()).await?) {
+    if is_granted(answers)
+        || !is_known(&ask(context, &former.image.clone(), Arc::new(former)).await?)
+    {
         return Ok(None);
     }
     let monitors = new.image.monitors.join(" ");

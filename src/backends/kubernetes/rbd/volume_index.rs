@@ -19,6 +19,7 @@ use crate::model::{
     Error, ErrorKind, Intent, Key, Lease, Loss, Plan, Result, lock, short_hash, unless_denied,
 };
 use crate::support::cache::{Age, RECENT};
+use crate::support::rbd::access::with_all_monitors;
 use crate::support::rbd::{CLONE_HINT, Image, Role};
 
 /// The RBD volumes, by `image NAME`, by handle and by Secret. A placeholder stands for the volume that it saves.
@@ -207,6 +208,7 @@ impl<'a> VolumeIndex<'a> {
 
     /// Gives the volume that use of its image, or refuses if another's is in the way.
     pub async fn claim_image(self, own: &Use, reservations: &mut Reservations) -> Result<()> {
+        let own = &Use { image: with_all_monitors(self.context, &own.image).await?, ..own.clone() };
         let (image, mut rivals) = (&own.image, self.rivals(own).await?);
         match self.inline_rivals(own).await {
             Err(Error { kind: ErrorKind::Denied, message, .. }) => {
