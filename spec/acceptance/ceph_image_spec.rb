@@ -134,6 +134,7 @@ RSpec.describe 'ceph_rbd_image' do
       expect_refusal(images("#{pool}/copy", clone_of: "#{image}@other"), "can't change clone_of")
       ceph.rbd('flatten', "#{pool}/copy")
       expect_no_change(images("#{pool}/copy", clone_of: "#{image}@s", replace: true))
+      expect(tautline_apply(images("#{pool}/copy", clone_of: "#{image}@s"))).to exit_with(0, 'passes for a flattened')
     end
 
     it 'needs its snapshot, and room for all of it' do

@@ -62,12 +62,10 @@ impl Difference {
         let record = &live.metadata(context.client).await?.record;
         let recorded = record.clone_of.as_ref().and_then(|it| SnapshotName::parse("", it).ok());
         if live.parent.is_none() && !record.created && record.clone_of.is_none() {
-            if context.replace {
-                context.warnings.add(format!(
-                    "{} isn't replaced, as it may be a flattened clone of {parent}",
-                    live.name
-                ));
-            }
+            context.warnings.add(format!(
+                "{} has no parent, and passes for a flattened clone of {parent}. If it is one, leave out clone_of",
+                live.name
+            ));
             return Ok(());
         }
         for actual in recorded.iter().chain(&live.parent) {
