@@ -142,7 +142,7 @@ impl Run<'_> {
         }
     }
 
-    /// A warning that many resources share goes with the first in the catalog, however they were scheduled.
+    /// A warning that many resources share stays with the first report that comes here.
     pub(super) fn drop_repeated_warnings(&self, report: &mut Report) {
         report.warnings = self.session.unseen(std::mem::take(&mut report.warnings));
         report.members.iter_mut().for_each(|member| self.drop_repeated_warnings(member));

@@ -41,6 +41,7 @@ impl Run<'_> {
         };
         let mut reports =
             self.schedule(None, &self.level(None), mode, false, Instant::now(), goes_on).await;
+        // In the catalog's order, so that the reports don't depend on which resource finished first.
         reports.values_mut().for_each(|report| self.drop_repeated_warnings(report));
         reports.into_values().flat_map(Report::flattened).collect()
     }
