@@ -1,6 +1,9 @@
 //! Notes of the disks that volumes have had, which outlive a deregistration. A plugin answers a creation with the disk
 //! that already has that name, and doesn't say so. A note that is older than a volume shows that its disk is too.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use itertools::Itertools;
 
 use super::ceph;
@@ -10,7 +13,10 @@ use crate::backends::nomad::lock::SHARED_NAMESPACE;
 use crate::backends::nomad::variables::{self, Variable};
 use crate::backends::nomad::wire::Map;
 use crate::model::{Result, unless_denied};
+use crate::support::cache::{Age, CachedBy};
 use crate::transport::Tally;
+
+const FOLDER: &str = "disks";
 
 /// Where a note may be, best first. Storage has no namespace, and a note keeps any but the default one from being
 /// deleted. But a token may have rights only in its own.
@@ -19,7 +25,7 @@ fn places(volume: &Volume) -> Vec<&str> {
 }
 
 pub fn path(volume: &Volume) -> String {
-    variables::path("disks", &volume.external_id)
+    variables::path(FOLDER, &volume.external_id)
 }
 
 async fn notes(context: &Context<'_>, volume: &Volume) -> Result<Vec<Variable>> {
@@ -46,6 +52,26 @@ pub async fn note(context: &Context<'_>, volume: &Volume) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The paths of each namespace's notes, as first listed in this run.
+#[derive(Default)]
+struct Listed(CachedBy<String, Option<Arc<HashSet<String>>>>);
+
+/// As [`note`], for a volume that every run comes by. All of those share a list, and write only once.
+pub async fn note_adopted(context: &Context<'_>, volume: &Volume) -> Result<()> {
+    let (listed, mut is_visible) = (context.memo.get::<Listed>(), false);
+    for namespace in places(volume).into_iter().filter(|_| !ceph::is_static(&volume.context)) {
+        let list = async {
+            unless_denied(variables::paths(context.client, namespace, FOLDER).await.map(Arc::new))
+        };
+        let Some(paths) = listed.0.of(namespace).get(Age::Any, list).await? else { continue };
+        if paths.contains(&path(volume)) {
+            return Ok(());
+        }
+        is_visible = true;
+    }
+    if is_visible { note(context, volume).await } else { Ok(()) }
 }
 
 /// Whether a volume's storage was noted before the volume was made.

@@ -158,13 +158,17 @@ impl ResourceType for CsiVolume {
         write.apply(context, &*wanted.with_key(context).await?).await.map(|()| Found::Unknown)
     }
 
-    /// Adopts the write-only values of a volume that someone else made. That changes no volume, so it isn't
+    /// Adopts the disk and the write-only values of a volume that someone else made. That changes no volume, so it isn't
     /// reported, and a token may well lack the right.
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
         let wanted = &*wanted.with_key(context).await?;
-        let Some(facts) = write_only::assumed(context, wanted, live).await else { return Ok(()) };
         let adoption = async {
-            disks::note(context, &live.volume).await?;
+            if live.record.facts().is_none_or(|it| it.origin.is_none()) {
+                disks::note_adopted(context, &live.volume).await?;
+            }
+            let Some(facts) = write_only::assumed(context, wanted, live).await else {
+                return Ok(());
+            };
             live.record.clone().save(context, &live.volume.instance().id, facts).await
         };
         if let Err(error) = adoption.await

@@ -200,8 +200,6 @@ impl Work<'_> {
                 ErrorKind::Refused if journal.is_some() => error.with_kind(ErrorKind::Conflict),
                 _ => error,
             })?;
-        } else if self.record.facts().is_none() {
-            disks::note(context, old).await?;
         }
         if let Some(new) = new {
             facts = write_only::sent(context, self.wanted, facts).await;
