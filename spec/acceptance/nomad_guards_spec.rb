@@ -93,6 +93,8 @@ RSpec.describe 'what Nomad volumes are kept from' do
       old = live['NodeID']
       nomad.lose_node('n1', old)
       expect_refusal(created, "its data stays in volume #{live['ID']}")
+      nomad.get('vars', prefix: "tautline/volumes/host/#{name}").each { |record| nomad.delete("var/#{record['Path']}") }
+      expect_refusal(created, "its data may be in volume #{live['ID']}")
       expect_refusal({ nomad_dynamic_host_volume: { name => {} } }, "no longer knows its node #{old}")
       expect(tautline_apply(created, '--force')).to exit_with(2)
       lost = { nomad_dynamic_host_volume: { name => { node_id: old, ensure: 'absent', force: true } } }

@@ -33,7 +33,7 @@ pub struct Site {
     pub node_name: Option<String>,
     /// The constraint that it fails to meet, as a clause. Only some versions of Nomad refuse that.
     pub unmet: Option<String>,
-    /// The ID of the volume of this name that the machine had before it was rebuilt.
+    /// Where its data is, as a clause, if the machine may have had a volume of this name before it was rebuilt.
     pub predecessor: Option<String>,
 }
 
@@ -88,7 +88,7 @@ pub async fn check(context: &Context<'_>, new: &Volume) -> Result<Site> {
 }
 
 /// Warns if a volume of this name may be left on the node's former self: a rebuilt machine keeps its
-/// name but gets a new ID, and its volumes stay with the old ID. Returns the ID of one that surely is.
+/// name but gets a new ID, and its volumes stay with the old ID. Returns a clause that says so.
 async fn predecessor(
     context: &Context<'_>,
     node: &Node,
@@ -103,14 +103,18 @@ async fn predecessor(
             Some(other) => Some(other.name.clone()),
             None => recorded_node_name(context, stub).await?,
         };
-        let place = match node_name {
+        let (place, clause) = match node_name {
             Some(other) if other != node.name => continue,
-            Some(_) => {
-                found = Some(id.clone());
-                "which has the same name"
-            }
-            None => "which Nomad no longer knows",
+            Some(_) => (
+                "which has the same name",
+                format!("its data stays in volume {id}, from before its node was rebuilt"),
+            ),
+            None => (
+                "which Nomad no longer knows",
+                format!("its data may be in volume {id}, whose node is gone"),
+            ),
         };
+        found = Some(clause);
         context.warnings.add(format!(
             "host volume '{name}' is made anew on node {}. Volume {id} of that name stays on \
              node {node_id}, {place}. If the node was rebuilt, bring back the data yourself",

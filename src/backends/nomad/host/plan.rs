@@ -45,12 +45,7 @@ pub async fn create(context: &Context<'_>, wanted: &Wanted) -> Result<Plan<Write
     let leases = Vec::from_iter(placement::name_lease(&new));
     let facts = Facts { node_name, ..record.of_new(context, wanted.workflow) };
     let is_sole = wanted.workflow == Workflow::Create && wanted.spec.node_id.is_none();
-    let emptiness = match predecessor {
-        Some(id) => {
-            Some(format!("its data stays in volume {id}, from before its node was rebuilt"))
-        }
-        None => record.has_vanished().then(|| jobs::VANISHED.into()),
-    };
+    let emptiness = predecessor.or_else(|| record.has_vanished().then(|| jobs::VANISHED.into()));
     let losses = match emptiness.filter(|_| wanted.workflow == Workflow::Create) {
         Some(how) => jobs::misled(context, Kind::Host, &new.namespace, &new.name, &how).await?,
         None => Vec::new(),
