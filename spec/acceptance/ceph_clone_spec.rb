@@ -35,15 +35,22 @@ RSpec.describe 'a clone' do
       end
       expect(made).to be_empty
 
-      ceph.ceph('osd', 'pool', 'set-quota', pool, 'max_bytes', (20 << 20).to_s)
-      pair = { ceph_rbd_image: %w[a b].to_h { |it| ["#{pool}/#{it}", { clone_of: snapshot, flatten: true }] } }
-      expect(tautline_apply(pair, '--noop')).to exit_with(6, "beside the run's other copies")
-
       ceph.ceph('osd', 'pool', 'set-quota', pool, 'max_bytes', '0')
       ceph.watching(clone) { expect_change(flat.merge(snapshots(snapshot, ensure: 'absent'))) }
       ceph.rbd('rm', image)
       expect_no_change(flat)
       expect(checksum(clone)).to eq(before)
+    end
+
+    it "shares the room under a declared quota with the run's other copies, but not with one that is refused" do
+      ceph.rbd('clone', '--rbd-default-clone-format=2', '--image-feature=layering', snapshot, clone)
+      ceph.rbd('snap', 'create', "#{clone}@own")
+      copies = [clone, "#{pool}/a", "#{pool}/b"].to_h { |it| [it, { clone_of: snapshot, flatten: true }] }
+      site = { ceph_rbd_pool: { pool => { max_bytes: '16Mi' } }, ceph_rbd_image: copies }
+      [['--noop'], []].each do |flags|
+        expect(tautline_apply(site, '--concurrency=1', *flags).json.map { |it| it.dig('error', 'message') })
+          .to match([nil, /lacks deep-flatten/, nil, /copying 5Mi would stop/])
+      end
     end
 
     it 'is refused while its own snapshots would keep the parent, and goes on after a timeout' do

@@ -31,6 +31,11 @@ pub trait Ledger: Sync {
         Vec::new()
     }
 
+    /// Whether the resource that declares a thing present has had its turn since that moment, and made no step.
+    fn has_given_up(&self, _key: &Key, _since: Instant) -> bool {
+        false
+    }
+
     /// Whether another resource of the run holds an overlapping lease.
     fn is_leased(&self, _lease: &Lease) -> bool {
         false

@@ -82,7 +82,7 @@ impl Run<'_> {
             && !lock(&self.refreshed).contains(&id);
         let place = Place { refresh, wave, ..self.place(id, entry, mode) };
         let mut report = self.try_converge(place).await.unwrap_or_else(Report::from);
-        lock(&self.finished).insert(id);
+        lock(&self.finished).insert(id, Instant::now());
         let is_fresh = entry.as_bundle().is_none() && (report.made_anew() || report.covers_refresh);
         if place.mode != Mode::Preview && !entry.meta.noop && is_fresh {
             lock(&self.refreshed).insert(id);

@@ -10,7 +10,7 @@ use crate::engine::dependents::{self, Asker};
 use crate::engine::{Declaration, Mode, Run};
 use crate::model::{
     Attributes, Effect, Inquiry, Intent, Key, Lease, Ledger, Projection, Purpose, Relations,
-    Result, StandingUser, Step, Supplier, Usages, Warnings,
+    Result, StandingUser, Step, Supplier, Usages, Warnings, lock,
 };
 
 impl<'a> Place<'a> {
@@ -62,6 +62,12 @@ impl Ledger for Place<'_> {
 
     fn steps(&self, backend: &str, kind: &str, since: Option<Instant>) -> Vec<(Key, Step)> {
         self.log(|log| log.steps(self.actor(), &(backend.into(), kind.into()), since))
+    }
+
+    fn has_given_up(&self, key: &Key, since: Instant) -> bool {
+        let finished =
+            self.keeper(key).and_then(|(id, _)| lock(&self.run.finished).get(&id).copied());
+        finished >= Some(since) && self.step(key).is_none()
     }
 
     fn is_leased(&self, lease: &Lease) -> bool {

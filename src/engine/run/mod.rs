@@ -91,7 +91,8 @@ pub struct Run<'s> {
     /// Each cell is set once its batch has been read ahead.
     pub(super) batches: Mutex<HashMap<BatchKey, Arc<OnceCell<()>>>>,
     invalidations: usize,
-    finished: Mutex<HashSet<Id>>,
+    /// When each declaration's latest turn ended.
+    finished: Mutex<HashMap<Id, Instant>>,
     /// What this run made or refreshed, so that a refresh has nothing left to do.
     refreshed: Mutex<HashSet<Id>>,
     /// What needs a thing that this run has replaced, and may have gone with it.

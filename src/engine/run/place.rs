@@ -137,7 +137,8 @@ impl Scope for Place<'_> {
 
     fn peers(&self) -> Vec<&dyn Any> {
         let (catalog, finished) = (&self.run.catalog, lock(&self.run.finished));
-        let unfinished = || (0..catalog.next_id()).filter(|id| !finished.contains(id)).collect();
+        let unfinished =
+            || (0..catalog.next_id()).filter(|id| !finished.contains_key(id)).collect();
         let ids = self.set.map_or_else(unfinished, <[Id]>::to_vec);
         let known = ids.into_iter().filter_map(|id| catalog.get(id)).filter(|it| !it.partial);
         let peers = known

@@ -13,7 +13,7 @@ use crate::backends::ceph::features::Feature;
 use crate::backends::ceph::live::{self, Image, Snapshot};
 use crate::backends::ceph::moves::Move;
 use crate::backends::ceph::names::{ImageName, SnapshotName};
-use crate::backends::ceph::rbd_pool::overflow;
+use crate::backends::ceph::rbd_pool::{Transfer, overflow};
 use crate::backends::ceph::view::{self, Outline};
 use crate::backends::ceph::{lock, owners, space};
 use crate::model::{Change, ErrorKind, Loss, NO_LOSS, Plan, Result, Verdict};
@@ -65,8 +65,9 @@ pub async fn losses(context: &Context<'_>, clone: &Image) -> Result<Vec<Loss>> {
         let all = data_in(client, name.to_string(), clone.size).await?;
         Ok(all.saturating_sub(space::of_head(client, name, clone.size).await?))
     };
-    let pool = layout.data_pool.as_ref().unwrap_or(&name.place.pool);
-    losses.extend(overflow(context, pool, (&clone.id, clone.size), lacking).await?);
+    let pool = layout.data_pool.as_ref().unwrap_or(&name.place.pool).clone();
+    let copy = Transfer { pool, declared: name.key(), id: Some(clone.id.clone()) };
+    losses.extend(overflow(context, copy, lacking).await?);
     Ok(losses)
 }
 
@@ -76,9 +77,9 @@ pub async fn losses_of_new(
     Wanted { name, data_pool, .. }: &Wanted,
     parent: &Snapshot,
 ) -> Result<Option<Loss>> {
-    let pool = data_pool.as_ref().unwrap_or(&name.place.pool);
+    let pool = data_pool.as_ref().unwrap_or(&name.place.pool).clone();
     let lacking = data_in(context.client, parent.name.to_string(), parent.size);
-    overflow(context, pool, (&name.to_string(), parent.size), lacking).await
+    overflow(context, Transfer { pool, declared: name.key(), id: None }, lacking).await
 }
 
 /// The bytes in the objects of an image or snapshot, with those of its ancestors. What noop has only planned has none.

@@ -130,9 +130,11 @@ async fn losses_of_copy(
         view::check_data_pool(context, pool).await?;
     }
     let most = snapshots.iter().map(|it| it.size).fold(old.size, u64::saturating_add);
-    let pool = start.data_pool.as_ref().unwrap_or(&start.order.to.place.pool);
-    let copied = space::of_whole(client, &old.name, most);
-    losses.extend(rbd_pool::overflow(context, pool, (&old.name.to_string(), most), copied).await?);
+    let pool = start.data_pool.as_ref().unwrap_or(&start.order.to.place.pool).clone();
+    let copy =
+        rbd_pool::Transfer { pool, declared: start.order.to.key(), id: Some(old.id.clone()) };
+    losses
+        .extend(rbd_pool::overflow(context, copy, space::of_whole(client, &old.name, most)).await?);
     Ok(losses)
 }
 

@@ -2,18 +2,28 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::time::Instant;
 
 use super::quota::Room;
 use crate::backends::ceph::client::Context;
-use crate::model::{ErrorKind, Loss, Result, lock};
+use crate::model::{ErrorKind, Key, Loss, Result, lock};
 use crate::support::cache::{Age, CachedBy};
 
-/// Measuring takes a while, so a copy that would fit this many times counts with its whole size.
-const AMPLE: u64 = 16;
+/// Data that a resource copies into a pool. A refresh makes two copies.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Transfer {
+    pub pool: String,
+    /// The image as the resource declares it.
+    pub declared: Key,
+    /// The ID of the image that is moved or flattened, unless that is yet to be made.
+    pub id: Option<String>,
+}
 
 #[derive(Default)]
 struct Known {
     rooms: CachedBy<String, Option<Room>>,
+    /// A copy is planned again under its lock, and measuring can take a while.
+    bytes: CachedBy<Transfer, u64>,
     budgets: Mutex<HashMap<String, Budget>>,
 }
 
@@ -21,27 +31,26 @@ struct Known {
 struct Budget {
     /// The room before the first of them.
     initial: u64,
-    bytes_by_copy: HashMap<String, u64>,
+    /// The bytes of each, and when it was planned.
+    planned: HashMap<Transfer, (u64, Instant)>,
 }
 
 impl Budget {
-    fn left_for(&self, copy: &str) -> u64 {
-        let others = self.bytes_by_copy.iter().filter(|(other, _)| *other != copy);
-        others.fold(self.initial, |left, (_, bytes)| left.saturating_sub(*bytes))
+    fn left_for(&mut self, context: &Context<'_>, own: &Transfer) -> u64 {
+        self.planned
+            .retain(|it, (_, at)| it != own && !context.ledger.has_given_up(&it.declared, *at));
+        self.planned.values().fold(self.initial, |left, (bytes, _)| left.saturating_sub(*bytes))
     }
 }
 
-/// What a pool's volumes lose if it has no room for a copy, beside the run's others. `copy` tells it from those, and
-/// `copied` measures its bytes, which are at most `size`.
+/// What a pool's volumes lose if it has no room for a copy, beside the run's others. `measure` gives its bytes.
 pub async fn overflow(
     context: &Context<'_>,
-    pool: &str,
-    (copy, size): (&str, u64),
-    copied: impl Future<Output = Result<u64>>,
+    copy: Transfer,
+    measure: impl Future<Output = Result<u64>>,
 ) -> Result<Option<Loss>> {
-    let known = context.memo.get::<Known>();
-    // A copy is planned again under its lock, a moment later.
-    let room = match known.rooms.of(pool).get(Age::Recent, Room::read(context.client, pool)).await {
+    let (known, pool) = (context.memo.get::<Known>(), &copy.pool);
+    let room = match known.rooms.of(pool).get(Age::Recent, Room::read(context, pool)).await {
         Ok(Some(room)) => room,
         Ok(None) => return Ok(None),
         Err(error) if error.kind == ErrorKind::Denied => {
@@ -50,22 +59,13 @@ pub async fn overflow(
         }
         Err(error) => return Err(error),
     };
-    let reserve = |bytes: u64, needed: u64| {
-        let mut budgets = lock(&known.budgets);
-        let unused = || Budget { initial: room.bytes, bytes_by_copy: HashMap::new() };
-        let budget = budgets.entry(pool.into()).or_insert_with(unused);
-        let left = budget.left_for(copy).min(room.bytes);
-        if bytes > 0 && needed >= left {
-            return Err(left);
-        }
-        budget.bytes_by_copy.insert(copy.into(), bytes);
-        Ok(())
-    };
-    if reserve(size, size.saturating_mul(AMPLE)).is_ok() {
-        return Ok(None);
-    }
-    let bytes = copied.await?;
-    Ok(reserve(bytes, bytes).err().map(|left| {
+    let bytes = known.bytes.of(copy.clone()).get(Age::Recent, measure).await?;
+
+    let mut budgets = lock(&known.budgets);
+    let unused = || Budget { initial: room.bytes, planned: HashMap::new() };
+    let budget = budgets.entry(pool.clone()).or_insert_with(unused);
+    let left = budget.left_for(context, &copy).min(room.bytes);
+    let loss = (bytes > 0 && bytes >= left).then(|| {
         let about = if room.is_estimate { "about " } else { "" };
         let beside = if left < room.bytes { " beside the run's other copies" } else { "" };
         let clause = format!(
@@ -74,5 +74,9 @@ pub async fn overflow(
             left >> 20
         );
         Loss::in_use(clause).hint("Make room first")
-    }))
+    });
+    if loss.clone().is_none_or(|it| context.may_lose(it)) {
+        budget.planned.insert(copy, (bytes, Instant::now()));
+    }
+    Ok(loss)
 }

@@ -11,7 +11,7 @@ mod settings;
 mod spec;
 mod update;
 
-pub use self::copies::overflow;
+pub use self::copies::{Transfer, overflow};
 use async_trait::async_trait;
 use serde_json::Value;
 

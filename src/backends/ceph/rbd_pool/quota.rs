@@ -2,14 +2,17 @@
 
 use futures::join;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::objects::{self, Object, Role};
+use super::spec::Spec;
 use crate::backends::ceph::call::Call;
-use crate::backends::ceph::client::Client;
+use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::osd_map::{self, Pool};
 use crate::backends::ceph::pool;
 use crate::model::{Loss, Result, unless_denied};
 use crate::support::quantity::Size;
+use crate::support::rbd;
 
 /// An image's objects have this size by default.
 const IMAGE_OBJECT: u64 = 4 << 20;
@@ -99,15 +102,24 @@ pub struct Room {
 }
 
 impl Room {
-    /// `None` if no limit is known.
-    pub async fn read(client: &Client, name: &str) -> Result<Option<Self>> {
+    /// `None` if no limit is known. The quotas that noop has planned count.
+    pub async fn read(context: &Context<'_>, name: &str) -> Result<Option<Self>> {
+        let (client, key) = (context.client, rbd::pool_key(name));
         let (pool, reported) = join!(osd_map::pool(client, name), reported(client, name));
-        let Some(pool) = pool? else { return Ok(None) };
-        let [bytes, objects] = quotas(&pool).map(|(_, most)| (most > 0).then_some(most));
-        let fill = match reported {
-            Some(fill) => fill,
-            None if bytes.or(objects).is_some() => counted(client, &pool).await?,
-            None => Fill::default(),
+        let planned = context.ledger.simulated(&key).and(context.ledger.to_be_applied(&key));
+        let planned =
+            planned.and_then(|it| Spec::deserialize(Value::from(it)).ok()).unwrap_or_default();
+        let pool = pool?;
+        let bytes = planned
+            .max_bytes
+            .and_then(|it| it.bytes())
+            .or(pool.as_ref().map(|it| it.quota_max_bytes));
+        let objects = planned.max_objects.or(pool.as_ref().map(|it| it.quota_max_objects));
+        let [bytes, objects] = [bytes, objects].map(|most| most.filter(|it| *it > 0));
+        let fill = match (reported, &pool) {
+            (Some(fill), _) => fill,
+            (None, Some(pool)) if bytes.or(objects).is_some() => counted(client, pool).await?,
+            _ => Fill::default(),
         };
         Ok(fill.room(bytes, objects).map(|bytes| Self { bytes, is_estimate: fill.is_estimate }))
     }
