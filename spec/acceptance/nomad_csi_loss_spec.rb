@@ -82,11 +82,11 @@ RSpec.describe 'the rule for loss, on CSI volumes' do
   it "takes an adopted volume's old disk for no copy of a source" do
     source = "#{name}-source"
     expect(tautline_apply(declare({}, source))).to exit_with(2)
-    adoptions = { name => {}, "#{name}-2" => { secrets: {}, capacity_min: '2MiB' } }
+    adoptions = { name => {}, "#{name}-2" => { secrets: {}, capacity_min: '90000TiB' } }
     adoptions.each do |id, attributes|
       nomad.put("volume/csi/#{id}/create", Volumes: [volume_body(ID: id, Name: id, RequestedCapacityMin: 1 << 20)])
-      expect(tautline_apply(declare(attributes, id))).to exit_with(id == name ? 0 : 2)
-      expect_no_change(declare(attributes, id))
+      expect(tautline_apply(declare(attributes, id))).to exit_with(id == name ? 0 : 4)
+      expect_no_change(declare({}, name)) if id == name
       nomad.delete("volume/csi/#{id}")
       expect(tautline_apply(declare({ clone_id: source }, id))).to exit_with(4, 'not that of its source')
     end

@@ -58,7 +58,7 @@ pub async fn note(context: &Context<'_>, volume: &Volume) -> Result<()> {
 #[derive(Default)]
 struct Listed(CachedBy<String, Option<Arc<HashSet<String>>>>);
 
-/// As [`note`], for a volume that every run comes by. All of those share a list, and write only once.
+/// As [`note`], for a volume that every run comes by. All of those share a list, which spares the write.
 pub async fn note_adopted(context: &Context<'_>, volume: &Volume) -> Result<()> {
     let (listed, mut is_visible) = (context.memo.get::<Listed>(), false);
     for namespace in places(volume).into_iter().filter(|_| !ceph::is_static(&volume.context)) {
