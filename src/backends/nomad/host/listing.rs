@@ -21,7 +21,7 @@ use crate::transport::http::Request;
 const GATHERING: Duration = Duration::from_millis(25);
 
 /// The same for a volume that is waited for, which takes seconds.
-const POLL: Duration = Duration::from_millis(400);
+const POLL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Shared {

@@ -111,13 +111,15 @@ async fn predecessor(
             ),
             None => (
                 "which Nomad no longer knows",
-                format!("its data may be in volume {id}, whose node is gone"),
+                format!(
+                    "its data may be in volume {id}, whose node is gone and which nobody has removed"
+                ),
             ),
         };
         found = Some(clause);
         context.warnings.add(format!(
             "host volume '{name}' is made anew on node {}. Volume {id} of that name stays on \
-             node {node_id}, {place}. If the node was rebuilt, bring back the data yourself",
+             node {node_id}, {place}. If the node was rebuilt, bring back the data yourself, and remove that volume",
             node.name
         ));
     }
