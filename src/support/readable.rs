@@ -1,7 +1,5 @@
 //! Short diffs: splits changes into the fields and lines that differ, and truncates long values.
 
-use std::hash::Hash;
-
 use serde_json::Value;
 use similar::DiffTag;
 use similar::algorithms::{Capture, Compact, Replace, patience};
@@ -89,6 +87,8 @@ fn split_items(path: &str, old: &[Value], new: &[Value]) -> Vec<Change> {
     let name = |item: &Value| item["name"].as_str().filter(|_| is_named).map(String::from);
     let identify = |item| name(item).unwrap_or_else(|| item.to_string());
     let [old_ids, new_ids] = [old, new].map(|items| Vec::from_iter(items.iter().map(identify)));
+    let [old_ids, new_ids] =
+        [&old_ids, &new_ids].map(|ids| Vec::from_iter(ids.iter().map(String::as_str)));
     let mut found = Vec::new();
     for [before, after] in align(&old_ids, &new_ids, !is_named) {
         let from = before.and_then(|it| old.get(it)).unwrap_or_default();
@@ -130,7 +130,7 @@ fn excerpt(path: &str, old: &str, new: &str) -> Change {
 
 /// The positions of each item before and after. With `pairs_replaced`, an item that takes another's
 /// place counts as that one, changed.
-fn align<T: Ord + Hash>(old: &[T], new: &[T], pairs_replaced: bool) -> Vec<[Option<usize>; 2]> {
+fn align(old: &[&str], new: &[&str], pairs_replaced: bool) -> Vec<[Option<usize>; 2]> {
     // `capture_diff` would put all of the crate's algorithms into the executable.
     let mut found = Compact::new(Replace::new(Capture::new()), old, new);
     let Ok(()) = patience::diff(&mut found, old, 0..old.len(), new, 0..new.len());
