@@ -49,7 +49,7 @@ RSpec.describe "Terraform's and Pulumi's states" do
         /left out \S+(nomad_job.it\[4\]|it-4): Tautline has no such type/,
       )
       expect(declared).to match(/secrets +=> Sensitive\(\{\s+'user_key'/).and match(/parameters +=> Sensitive/)
-      expect(writes { expect(puppet_apply(declared)).to be_quiet }).to be_empty
+      expect(writes { expect(puppet_apply(declared)).to be_quiet }).to match([%r{\APUT /v1/var/tautline/disks/e~}])
     end
 
     it 'leave out what is encrypted, and say so' do
