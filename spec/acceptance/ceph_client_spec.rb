@@ -63,6 +63,34 @@ RSpec.describe 'the Ceph client' do
     expect(tautline('get', 'ceph_rbd_image')).to exit_with(0, pool, 'Operation not permitted')
   end
 
+  describe "beside a ceph.conf's settings for the log" do
+    let(:resources) { creation.merge(ceph_client: { unique => { caps: { mon: 'allow r' } } }) }
+
+    def configure(*lines)
+      environment['CEPH_CONF'] = write_file('ceph.conf', [File.read(ceph.file('ceph.conf')), *lines, ''].join("\n"))
+    end
+
+    it 'gets no entry but errors among its answers' do
+      configure('log file = /dev/stdout', 'log to stderr = true', 'debug ms = 1')
+      intercept(%([[ $call == *watch* ]] || exec 2> >(tee -a #{home.shellescape}/stderr >&2)))
+      expect(tautline_apply(resources)).to exit_with(2)
+      expect(File.read("#{home}/stderr")).to include('No such file').and not_include('osd_op')
+    end
+
+    it 'learns the cause of a failure, though those are turned off' do
+      keyring = write_file('keyring', "[client.admin]\nkey = malformed\n")
+      configure('log to stderr = false', 'err to stderr = false', "keyring = #{keyring}")
+      expect(tautline_apply(resources).json.map { |report| report.dig('error', 'message') })
+        .to match([/keyring that can't be read/] * 2)
+    end
+
+    it 'learns it though they have a prefix' do
+      configure('[client]', 'log stderr prefix = "debug "')
+      target(conf: 'ceph.conf', user: 'app', key: ceph.create_user('app', pool: 'rbd'))
+      expect(tautline('get', 'ceph_rbd_image')).to exit_with(0, 'failed to list namespaces')
+    end
+  end
+
   it 'gives up on dead monitors by itself, and soon stops asking them' do
     target(monitors: ["v1:#{Lab.dead_address}"], key: ceph.admin_key)
     declared = { ceph_rbd_image: (1..20).to_h { |number| ["#{pool}/db#{number}", { ensure: 'absent' }] } }

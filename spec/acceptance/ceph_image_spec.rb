@@ -205,10 +205,4 @@ RSpec.describe 'ceph_rbd_image' do
       .to eq(['rbd ls', 'rbd ls', 'rados listomapkeys tautline.index'])
     expect(tautline('get', 'ceph_rbd_image', *declared.keys).json).to all(include('features', 'object_size'))
   end
-
-  it 'reads its answers though ceph.conf sends the log to stdout' do
-    settings = "#{File.read(ceph.file('ceph.conf'))}\n[client]\nlog file = /dev/stdout\ndebug ms = 1\n"
-    environment['CEPH_CONF'] = write_file('ceph.conf', settings)
-    expect_change(images(size: '1Mi', owner: 'a').merge(ceph_client: { unique => { caps: { mon: 'allow r' } } }))
-  end
 end

@@ -22,6 +22,14 @@ use crate::transport::debug;
 use crate::transport::program::{Failure, Resident};
 use crate::transport::{Gate, Tally};
 
+/// The log's errors tell why a call has failed. A ceph.conf could silence them, bury them, or send them to stdout.
+const LOG: [&str; 4] = [
+    "--log-file=/dev/null",
+    "--log-to-stderr=false",
+    "--err-to-stderr=true",
+    "--log-stderr-prefix=",
+];
+
 pub struct Client {
     pub config: Config,
     pub gate: Gate,
@@ -159,8 +167,7 @@ impl Client {
         }
         // The output's times and error texts are parsed, so they must not depend on the locale.
         command.env("TZ", "UTC").env("LC_ALL", "C").args(&self.config.options);
-        // A ceph.conf may send the log to stdout.
-        command.arg("--log-file=/dev/null");
+        command.args(LOG);
         // Connecting fetches the monitors' settings anyway. The earlier fetch that this skips fails without saying why.
         command.args((program == "rados").then_some("--no-mon-config"));
         // Left alone, the programs wait for minutes or for ever. Giving up on the monitors well

@@ -2,6 +2,8 @@
 
 use std::process::Output;
 
+use jiff::Timestamp;
+
 use crate::model::{Error, ErrorKind};
 use crate::support::rbd::key::KeyType;
 
@@ -45,24 +47,23 @@ fn printed_errno(stdout: &[u8], stderr: &str) -> Option<i32> {
     if stdout.starts_with(b"No such key") { Some(ENOENT) } else { stderr.lines().find_map(number) }
 }
 
-/// Another thread writes the log, so an entry can land within a line of the program's own. This parts them.
+/// Whether a text starts as an entry of the log does: with its time, thread and level.
+fn is_log_entry(text: &str) -> bool {
+    let mut words = text.split_whitespace();
+    text.starts_with(|c: char| c.is_ascii_digit())
+        && words.next().is_some_and(|time| time.parse::<Timestamp>().is_ok())
+        && words.next().is_some_and(|thread| u64::from_str_radix(thread, 16).is_ok())
+        && words.next().is_some_and(|level| level.parse::<i8>().is_ok())
+}
+
+/// Another thread writes the log, so an entry can land within a line of the program's own. This puts the entries first.
 fn untangled(stderr: &str) -> String {
-    let is_timestamp = |text: &[u8]| {
-        let shape = text.iter().map(|byte| if byte.is_ascii_digit() { &b'0' } else { byte });
-        shape.eq(b"0000-00-00T00:00:00.")
-    };
-    let (mut text, mut open) = (String::new(), String::new());
-    for line in stderr.split_inclusive('\n') {
-        let start = line.as_bytes().windows(20).position(is_timestamp);
-        match start.and_then(|it| line.split_at_checked(it)).filter(|(_, it)| it.contains(" -1 ")) {
-            Some((own, entry)) => {
-                open.push_str(own);
-                text.push_str(entry);
-            }
-            None => text.extend([&std::mem::take(&mut open), line]),
-        }
-    }
-    text + &open
+    let parted = stderr.split_inclusive('\n').map(|line| {
+        let mut splits = (0..line.len()).filter_map(|at| line.split_at_checked(at));
+        splits.find(|(_, rest)| is_log_entry(rest)).unwrap_or((line, ""))
+    });
+    let (own, log): (String, String) = parted.unzip();
+    log + &own
 }
 
 /// The latest of `rbd`'s messages of the form `Image flatten: 12% complete...`.
@@ -239,6 +240,20 @@ mod tests {
             ("couldn't connect to cluster: (2) No such file or directory\n", false),
         ] {
             assert_eq!(exit(1, stderr).is_missing(), is_missing, "{stderr}");
+        }
+    }
+
+    #[test]
+    fn a_log_entry_of_any_level_hides_no_errno_wherever_it_lands() {
+        let object = "p/2026-01-02T03:04:05.6 a";
+        let own = format!("error getting omap key set {object}: (2) No such file or directory\n");
+        for level in ["-1", " 0", " 1", "20"] {
+            let log = format!("2026-01-02T03:04:05.929+0000 7f0602a816c0 {level} a: (1) key\n");
+            for (before, after) in (0..=own.len()).map(|at| own.split_at(at)) {
+                let exit = exit(1, &[before, &log, after].concat());
+                assert!(exit.is_missing(), "{}", exit.stderr);
+                assert_eq!(exit.cause(), own.trim_end());
+            }
         }
     }
 
