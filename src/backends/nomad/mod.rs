@@ -10,6 +10,7 @@ mod errors;
 mod filter;
 mod host;
 mod jobs;
+mod listed;
 mod lock;
 mod namespace;
 mod node;

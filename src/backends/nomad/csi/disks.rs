@@ -1,27 +1,32 @@
 //! Notes of the disks that volumes have had, which outlive a deregistration. A plugin answers a creation with the disk
 //! that already has that name, and doesn't say so. A note that is older than a volume shows that its disk is too.
 
-use std::collections::HashSet;
-use std::sync::Arc;
-
 use itertools::Itertools;
 
 use super::ceph;
 use super::volume::Volume;
 use crate::backends::nomad::client::Context;
+use crate::backends::nomad::listed::Address;
 use crate::backends::nomad::lock::SHARED_NAMESPACE;
+use crate::backends::nomad::record::Record;
 use crate::backends::nomad::variables::{self, Variable};
 use crate::backends::nomad::wire::Map;
 use crate::model::{Result, unless_denied};
-use crate::support::cache::{Age, CachedBy};
+use crate::support::cache::Age;
 use crate::transport::Tally;
 
 const FOLDER: &str = "disks";
 
 /// Where a note may be, best first. Storage has no namespace, and a note keeps any but the default one from being
 /// deleted. But a token may have rights only in its own.
-fn places(volume: &Volume) -> Vec<&str> {
-    [SHARED_NAMESPACE, &volume.namespace].into_iter().dedup().collect()
+fn places(volume: &Volume) -> Vec<Address<'_>> {
+    let address = |namespace| Address { namespace, folder: FOLDER, name: &volume.external_id };
+    [SHARED_NAMESPACE, &volume.namespace].into_iter().dedup().map(address).collect()
+}
+
+/// No creation is ever answered with a static image.
+fn needs_note(volume: &Volume) -> bool {
+    !ceph::is_static(&volume.context)
 }
 
 pub fn path(volume: &Volume) -> String {
@@ -30,8 +35,8 @@ pub fn path(volume: &Volume) -> String {
 
 async fn notes(context: &Context<'_>, volume: &Volume) -> Result<Vec<Variable>> {
     let mut notes = Vec::new();
-    for namespace in places(volume) {
-        let read = variables::get(context.client, namespace, &path(volume)).await;
+    for place in places(volume) {
+        let read = variables::get(context.client, place.namespace, &place.path()).await;
         notes.extend(unless_denied(read)?.flatten());
     }
     Ok(notes)
@@ -39,37 +44,29 @@ async fn notes(context: &Context<'_>, volume: &Volume) -> Result<Vec<Variable>> 
 
 /// An earlier note stays as it is. It changes no volume, so it doesn't count as a write.
 pub async fn note(context: &Context<'_>, volume: &Volume) -> Result<()> {
-    // No creation is ever answered with a static image.
-    if ceph::is_static(&volume.context) {
+    if !needs_note(volume) {
         return Ok(());
     }
-    for namespace in places(volume) {
+    for place in places(volume) {
         let items = Map::from([("storage".into(), volume.external_id.clone())]);
-        let put =
-            Tally::of(variables::put(context.client, namespace, &path(volume), 0, items)).await;
-        if unless_denied(put.0)?.is_some() {
+        if unless_denied(Tally::of(place.put(context, 0, items)).await.0)?.is_some() {
             break;
         }
     }
     Ok(())
 }
 
-/// The paths of each namespace's notes, as first listed in this run.
-#[derive(Default)]
-struct Listed(CachedBy<String, Option<Arc<HashSet<String>>>>);
-
-/// As [`note`], for a volume that every run comes by. All of those share a list, which spares the write.
-pub async fn note_adopted(context: &Context<'_>, volume: &Volume) -> Result<()> {
-    let (listed, mut is_visible) = (context.memo.get::<Listed>(), false);
-    for namespace in places(volume).into_iter().filter(|_| !ceph::is_static(&volume.context)) {
-        let list = async {
-            unless_denied(variables::paths(context.client, namespace, FOLDER).await.map(Arc::new))
-        };
-        let Some(paths) = listed.0.of(namespace).get(Age::Any, list).await? else { continue };
-        if paths.contains(&path(volume)) {
-            return Ok(());
+/// Notes the disk of a volume that someone else made. Every run comes by such volumes, so a list spares the write.
+pub async fn adopt(context: &Context<'_>, volume: &Volume, record: &Record) -> Result<()> {
+    if !needs_note(volume) || record.facts().is_some_and(|it| it.origin.is_some()) {
+        return Ok(());
+    }
+    let mut is_visible = false;
+    for place in places(volume) {
+        match unless_denied(place.may_exist(context, Age::Any).await)? {
+            Some(true) => return Ok(()),
+            listed => is_visible |= listed.is_some(),
         }
-        is_visible = true;
     }
     if is_visible { note(context, volume).await } else { Ok(()) }
 }

@@ -163,9 +163,7 @@ impl ResourceType for CsiVolume {
     async fn await_ready(&self, context: &Context<'_>, wanted: &Wanted, live: &Live) -> Result<()> {
         let wanted = &*wanted.with_key(context).await?;
         let adoption = async {
-            if live.record.facts().is_none_or(|it| it.origin.is_none()) {
-                disks::note_adopted(context, &live.volume).await?;
-            }
+            disks::adopt(context, &live.volume, &live.record).await?;
             let Some(facts) = write_only::assumed(context, wanted, live).await else {
                 return Ok(());
             };

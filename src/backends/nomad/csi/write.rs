@@ -203,9 +203,7 @@ impl Work<'_> {
         }
         if let Some(new) = new {
             // The update may fail, and the volume then be deregistered by hand.
-            if self.record.facts().is_none() {
-                disks::note(context, old).await?;
-            }
+            disks::adopt(context, old, &self.record).await?;
             facts = write_only::sent(context, self.wanted, facts).await;
             let meanwhile = write_only::in_doubt(context, &self.record.recorded(), &facts).await;
             self.record.save(context, &instance, meanwhile).await?;

@@ -20,8 +20,7 @@ mod fingerprint;
 mod stored;
 mod unfinished;
 
-use std::collections::{BTreeSet, HashSet};
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -29,14 +28,15 @@ use serde_json::Value;
 
 use self::stored::{Current, Intent, Stored, Version};
 use super::client::Context;
+use super::listed::Address;
 use super::variables::{self, Variable};
 use super::wire::{Map, random_id};
 use super::workflow::{DESTRUCTION, Kind, Workflow};
 use crate::model::{
     self, Change, DeclarationFacts, Error, ErrorKind, Holder, Key, Loss, Ownership, Purpose,
-    Result, lock, unless_denied,
+    Result, unless_denied,
 };
-use crate::support::cache::{Age, CachedBy};
+use crate::support::cache::Age;
 use crate::transport::Tally;
 
 pub use self::fingerprint::Fingerprint;
@@ -56,24 +56,16 @@ pub struct Subject {
 }
 
 impl Subject {
-    fn folder(&self) -> &'static str {
-        match self.kind {
+    fn address(&self) -> Address<'_> {
+        let folder = match self.kind {
             Kind::Host => "volumes/host",
             Kind::Csi => "volumes/csi",
-        }
+        };
+        Address { namespace: &self.namespace, folder, name: &self.name }
     }
 
     fn path(&self) -> String {
-        variables::path(self.folder(), &self.name)
-    }
-
-    async fn may_have_record(&self, context: &Context<'_>) -> Result<bool> {
-        let (listed, path) = (context.memo.get::<Listed>(), self.path());
-        let (namespace, folder) = (&self.namespace, self.folder());
-        let list =
-            async { variables::paths(context.client, namespace, folder).await.map(Arc::new) };
-        let paths = listed.paths.of((namespace.clone(), folder)).get(Age::Recent, list).await?;
-        Ok(paths.contains(&path) || lock(&listed.touched).contains(&path))
+        self.address().path()
     }
 }
 
@@ -86,14 +78,6 @@ pub struct Record {
     stored: Stored,
     /// The volume that it was read for, if the record speaks for it.
     known: Option<Current>,
-}
-
-#[derive(Default)]
-struct Listed {
-    /// By namespace and folder.
-    paths: CachedBy<(String, &'static str), Arc<HashSet<String>>>,
-    /// Those that this run has tried to write, and a list may therefore lack.
-    touched: Mutex<HashSet<String>>,
 }
 
 /// How a record is read.
@@ -115,7 +99,7 @@ impl Record {
         how: Read,
     ) -> Result<Self> {
         if how == Read::Listed {
-            match unless_denied(subject.may_have_record(context).await)? {
+            match unless_denied(subject.address().may_exist(context, Age::Recent).await)? {
                 Some(true) => {}
                 listed => return Ok(Self::blank(subject, listed.is_none())),
             }
@@ -425,12 +409,10 @@ impl Record {
         if self.is_hidden {
             return Ok(());
         }
-        let (Subject { namespace, name, .. }, path) = (&self.subject, self.subject.path());
-        lock(&context.memo.get::<Listed>().touched).insert(path.clone());
         let text = serde_json::to_string(&stored).map_err(|it| unreadable(&self.subject, &it))?;
-        let items = Map::from([("volume".into(), name.clone()), ("record".into(), text)]);
-        let written =
-            variables::put(context.client, namespace, &path, self.version.index, items).await?;
+        let items =
+            Map::from([("volume".into(), self.subject.name.clone()), ("record".into(), text)]);
+        let written = self.subject.address().put(context, self.version.index, items).await?;
         self.version = Version { index: written.modify_index, time: written.modify_time };
         self.stored = stored;
         Ok(())
