@@ -18,13 +18,23 @@ use super::{osd_map, volumes};
 use crate::model::{Effect, Error, ErrorKind, Inquiry, Loss, Projection, Result};
 use crate::support::rbd::{self, CEPH};
 
-/// What the creation of a pool leaves: one that holds nothing.
-pub struct NewPool;
+/// What the creation or an update of a pool leaves.
+#[derive(Clone, Copy)]
+pub struct PoolOutline {
+    /// A new one holds nothing.
+    pub is_new: bool,
+    /// The quotas, with 0 for none.
+    pub max_bytes: u64,
+    pub max_objects: u64,
+}
 
-/// Whether noop has only planned the pool's creation.
+/// The pool, if noop has only planned its creation or an update.
+pub fn planned_pool(context: &Context<'_>, pool: &str) -> Option<PoolOutline> {
+    context.ledger.simulated(&rbd::pool_key(pool))?.projection().copied()
+}
+
 pub fn is_new_pool(context: &Context<'_>, pool: &str) -> bool {
-    let effect = context.ledger.simulated(&rbd::pool_key(pool));
-    effect.is_some_and(|it| it.projection::<NewPool>().is_some())
+    planned_pool(context, pool).is_some_and(|it| it.is_new)
 }
 
 /// Fails unless the pool exists, and could hold an image's data.

@@ -11,8 +11,9 @@ use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::monitors::Monitors;
 use crate::backends::ceph::osd_map::{self, AutoscaleMode, DRAFT_MARK};
-use crate::backends::ceph::view::NewPool;
+use crate::backends::ceph::view::PoolOutline;
 use crate::model::{Error, ErrorKind, NO_LOSS, Plan, Projection, Result, Verdict};
+use crate::support::quantity::Size;
 
 pub struct Creation(Wanted);
 
@@ -30,7 +31,12 @@ impl Creation {
         {
             settings::check_min_size(min_size, size)?;
         }
-        let projection = Some(Arc::new(NewPool) as Projection);
+        let outline = PoolOutline {
+            is_new: true,
+            max_bytes: spec.max_bytes.as_ref().and_then(Size::bytes).unwrap_or(0),
+            max_objects: spec.max_objects.unwrap_or(0),
+        };
+        let projection = Some(Arc::new(outline) as Projection);
         Ok(Plan { projection, ..Plan::new(Self(wanted), NO_LOSS) })
     }
 

@@ -2,17 +2,14 @@
 
 use futures::join;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::objects::{self, Object, Role};
-use super::spec::Spec;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::osd_map::{self, Pool};
-use crate::backends::ceph::pool;
+use crate::backends::ceph::{pool, view};
 use crate::model::{Loss, Result, unless_denied};
 use crate::support::quantity::Size;
-use crate::support::rbd;
 
 /// An image's objects have this size by default.
 const IMAGE_OBJECT: u64 = 4 << 20;
@@ -104,18 +101,13 @@ pub struct Room {
 impl Room {
     /// `None` if no limit is known. The quotas that noop has planned count.
     pub async fn read(context: &Context<'_>, name: &str) -> Result<Option<Self>> {
-        let (client, key) = (context.client, rbd::pool_key(name));
+        let client = context.client;
         let (pool, reported) = join!(osd_map::pool(client, name), reported(client, name));
-        let planned = context.ledger.simulated(&key).and(context.ledger.to_be_applied(&key));
-        let planned =
-            planned.and_then(|it| Spec::deserialize(Value::from(it)).ok()).unwrap_or_default();
         let pool = pool?;
-        let bytes = planned
-            .max_bytes
-            .and_then(|it| it.bytes())
-            .or(pool.as_ref().map(|it| it.quota_max_bytes));
-        let objects = planned.max_objects.or(pool.as_ref().map(|it| it.quota_max_objects));
-        let [bytes, objects] = [bytes, objects].map(|most| most.filter(|it| *it > 0));
+        let planned = view::planned_pool(context, name).map(|it| [it.max_bytes, it.max_objects]);
+        let live = pool.as_ref().map(|it| [it.quota_max_bytes, it.quota_max_objects]);
+        let [bytes, objects] =
+            planned.or(live).unwrap_or_default().map(|most| (most > 0).then_some(most));
         let fill = match (reported, &pool) {
             (Some(fill), _) => fill,
             (None, Some(pool)) if bytes.or(objects).is_some() => counted(client, pool).await?,
