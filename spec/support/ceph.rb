@@ -155,7 +155,7 @@ class Ceph
 
   # Stops `mon` or `osd` from answering during the block.
   def freezing(daemon)
-    pid = Integer(File.read(file('pids'))[/^(\d+) #{daemon}$/, 1])
+    pid = Lab.pid(@folder, daemon)
     Process.kill('STOP', pid)
     yield
   ensure

@@ -106,8 +106,7 @@ class Kubelet
 
   # An ended process that nobody has collected yet has no command line.
   def running?
-    pid = File.read(File.join(@folder, 'pids'))[/^(\d+) guest$/, 1]
-    !File.read("/proc/#{pid}/cmdline").empty?
+    !File.read("/proc/#{Lab.pid(@folder, 'guest')}/cmdline").empty?
   rescue Errno::ENOENT, Errno::ESRCH
     false
   end

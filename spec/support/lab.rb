@@ -17,6 +17,11 @@ module Lab
       folder
     end
 
+    # The process of a server that a script has started in that folder.
+    def pid(folder, server)
+      Integer(File.read(File.join(folder, 'pids'))[/^(\d+) #{server}$/, 1])
+    end
+
     def stop_all
       @folders.each do |folder|
         system(File.join(ROOT, 'scripts/lab/down'), folder)

@@ -48,7 +48,7 @@ class NomadLab
 
   # Ends an agent, and has Nomad forget its node, as it would after a day.
   def lose_node(agent, id)
-    Process.kill('KILL', Integer(File.read("#{@folder}/pids")[/^\d+(?= #{agent}$)/]))
+    Process.kill('KILL', Lab.pid(@folder, agent))
     put("node/#{id}/purge", {})
   end
 
