@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::ceph;
 use super::volume::Volume;
 use crate::backends::nomad::client::Context;
-use crate::backends::nomad::listed::Address;
+use crate::backends::nomad::listed::{Address, Presence};
 use crate::backends::nomad::lock::SHARED_NAMESPACE;
 use crate::backends::nomad::record::Record;
 use crate::backends::nomad::variables::{self, Variable};
@@ -63,9 +63,9 @@ pub async fn adopt(context: &Context<'_>, volume: &Volume, record: &Record) -> R
     }
     let mut is_visible = false;
     for place in places(volume) {
-        match unless_denied(place.may_exist(context, Age::Any).await)? {
-            Some(true) => return Ok(()),
-            listed => is_visible |= listed.is_some(),
+        match place.presence(context, Age::Any).await? {
+            Presence::Present => return Ok(()),
+            presence => is_visible |= presence != Presence::Hidden,
         }
     }
     if is_visible { note(context, volume).await } else { Ok(()) }

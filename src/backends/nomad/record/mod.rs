@@ -28,7 +28,7 @@ use serde_json::Value;
 
 use self::stored::{Current, Intent, Stored, Version};
 use super::client::Context;
-use super::listed::Address;
+use super::listed::{Address, Presence};
 use super::variables::{self, Variable};
 use super::wire::{Map, random_id};
 use super::workflow::{DESTRUCTION, Kind, Workflow};
@@ -99,9 +99,9 @@ impl Record {
         how: Read,
     ) -> Result<Self> {
         if how == Read::Listed {
-            match unless_denied(subject.address().may_exist(context, Age::Recent).await)? {
-                Some(true) => {}
-                listed => return Ok(Self::blank(subject, listed.is_none())),
+            match subject.address().presence(context, Age::Recent).await? {
+                Presence::Present | Presence::Doubtful => {}
+                presence => return Ok(Self::blank(subject, presence == Presence::Hidden)),
             }
         }
         let read = variables::get(context.client, &subject.namespace, &subject.path()).await;
