@@ -23,9 +23,8 @@ use crate::support::rbd::{self, CEPH};
 pub struct PoolOutline {
     /// A new one holds nothing.
     pub is_new: bool,
-    /// The quotas, with 0 for none.
-    pub max_bytes: u64,
-    pub max_objects: u64,
+    /// Of bytes and of objects, with 0 for none.
+    pub quotas: [u64; 2],
 }
 
 /// The pool, if noop has only planned its creation or an update.

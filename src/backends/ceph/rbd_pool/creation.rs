@@ -2,18 +2,15 @@
 //! any later run can make too.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::crush::Crush;
 use super::spec::Wanted;
-use super::{settings, update};
+use super::{quota, settings, update};
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::monitors::Monitors;
 use crate::backends::ceph::osd_map::{self, AutoscaleMode, DRAFT_MARK};
-use crate::backends::ceph::view::PoolOutline;
-use crate::model::{Error, ErrorKind, NO_LOSS, Plan, Projection, Result, Verdict};
-use crate::support::quantity::Size;
+use crate::model::{Error, ErrorKind, NO_LOSS, Plan, Result, Verdict};
 
 pub struct Creation(Wanted);
 
@@ -31,12 +28,7 @@ impl Creation {
         {
             settings::check_min_size(min_size, size)?;
         }
-        let outline = PoolOutline {
-            is_new: true,
-            max_bytes: spec.max_bytes.as_ref().and_then(Size::bytes).unwrap_or(0),
-            max_objects: spec.max_objects.unwrap_or(0),
-        };
-        let projection = Some(Arc::new(outline) as Projection);
+        let projection = Some(quota::projection(spec, None));
         Ok(Plan { projection, ..Plan::new(Self(wanted), NO_LOSS) })
     }
 

@@ -138,7 +138,9 @@ impl ResourceType for RbdPool {
             Transition::Update(Live { pool, .. }) if pool.name != *name => {
                 let calls = vec![removal::rename(&pool.name, name)];
                 let change = Change::resumption("removal", "unfinished", "called off");
-                Plan::new(Write::Update(calls), NO_LOSS).changing(vec![change])
+                let projection = Some(quota::projection(&wanted.spec, Some(pool)));
+                Plan { projection, ..Plan::new(Write::Update(calls), NO_LOSS) }
+                    .changing(vec![change])
             }
             Transition::Update(Live { pool, .. }) => {
                 update::plan(context, wanted, pool).await?.map(Write::Update)

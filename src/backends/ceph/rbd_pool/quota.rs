@@ -1,14 +1,18 @@
 //! A pool's quotas. Once one is reached, every write to the pool hangs.
 
+use std::sync::Arc;
+
 use futures::join;
 use serde::Deserialize;
 
 use super::objects::{self, Object, Role};
+use super::spec::Spec;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::osd_map::{self, Pool};
-use crate::backends::ceph::{pool, view};
-use crate::model::{Loss, Result, unless_denied};
+use crate::backends::ceph::pool;
+use crate::backends::ceph::view::{self, PoolOutline};
+use crate::model::{Loss, Projection, Result, unless_denied};
 use crate::support::quantity::Size;
 
 /// An image's objects have this size by default.
@@ -30,6 +34,20 @@ struct Fill {
 
 fn quotas(pool: &Pool) -> [(&'static str, u64); 2] {
     [("max_bytes", pool.quota_max_bytes), ("max_objects", pool.quota_max_objects)]
+}
+
+/// The quotas of bytes and objects that a pool has once the declared ones are set. `old` is `None` for a new one.
+pub fn declared(spec: &Spec, old: Option<&Pool>) -> [u64; 2] {
+    let [bytes, objects] = old.map_or([0; 2], |pool| quotas(pool).map(|it| it.1));
+    [
+        spec.max_bytes.as_ref().and_then(Size::bytes).unwrap_or(bytes),
+        spec.max_objects.unwrap_or(objects),
+    ]
+}
+
+/// Shows those to the resources that noop plans later.
+pub fn projection(spec: &Spec, old: Option<&Pool>) -> Projection {
+    Arc::new(PoolOutline { is_new: old.is_none(), quotas: declared(spec, old) })
 }
 
 pub fn call(pool: &str, field: &str, value: u64) -> Call {
@@ -104,7 +122,7 @@ impl Room {
         let client = context.client;
         let (pool, reported) = join!(osd_map::pool(client, name), reported(client, name));
         let pool = pool?;
-        let planned = view::planned_pool(context, name).map(|it| [it.max_bytes, it.max_objects]);
+        let planned = view::planned_pool(context, name).map(|it| it.quotas);
         let live = pool.as_ref().map(|it| [it.quota_max_bytes, it.quota_max_objects]);
         let [bytes, objects] =
             planned.or(live).unwrap_or_default().map(|most| (most > 0).then_some(most));

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use super::crush::Crush;
+use super::quota;
 use super::spec::Spec;
 use crate::backends::ceph::call::Call;
 use crate::backends::ceph::osd_map::{AutoscaleMode, Pool};
@@ -31,9 +32,7 @@ impl<'a> Difference<'a> {
         if let Some(name) = &spec.crush_rule {
             new.crush_rule = crush.id_of(name, old.is_erasure_coded())?;
         }
-        new.quota_max_bytes =
-            spec.max_bytes.as_ref().and_then(Size::bytes).unwrap_or(old.quota_max_bytes);
-        new.quota_max_objects = spec.max_objects.unwrap_or(old.quota_max_objects);
+        [new.quota_max_bytes, new.quota_max_objects] = quota::declared(spec, Some(old));
         let difference = Self { old, new, crush };
         difference.check().map(|()| difference)
     }

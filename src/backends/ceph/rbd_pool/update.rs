@@ -1,7 +1,5 @@
 //! Plans what a pool can change in place, and the end of its creation.
 
-use std::sync::Arc;
-
 use super::crush::Crush;
 use super::objects::{self, Object};
 use super::settings::{self, Difference};
@@ -11,7 +9,6 @@ use crate::backends::ceph::call::Call;
 use crate::backends::ceph::client::{Client, Context};
 use crate::backends::ceph::names::Place;
 use crate::backends::ceph::osd_map::{AutoscaleMode, DRAFT_MARK, Pool, RBD};
-use crate::backends::ceph::view::PoolOutline;
 use crate::model::{Change, Error, Loss, Plan, Result, Verdict, enumerate};
 
 const OVERWRITES: &str = "allow_ec_overwrites";
@@ -98,9 +95,8 @@ pub async fn plan(
         calls.push(settings::set(old, DRAFT_MARK.0, 0));
     }
     calls.extend(quota::calls(old, new));
-    let (max_bytes, max_objects) = (new.quota_max_bytes, new.quota_max_objects);
-    let projection = Arc::new(PoolOutline { is_new: false, max_bytes, max_objects });
-    Ok(Plan { projection: Some(projection), ..Plan::new(calls, losses) }.changing(changes))
+    let projection = Some(quota::projection(spec, Some(old)));
+    Ok(Plan { projection, ..Plan::new(calls, losses) }.changing(changes))
 }
 
 /// Whether nothing has used a pool that no application has tagged. One that holds others' objects is refused.
