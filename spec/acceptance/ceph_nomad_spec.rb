@@ -69,7 +69,9 @@ RSpec.describe 'Ceph together with Nomad' do
     expect(findings.select { |it| it['subject'].end_with?(name) }).to match([include('code' => 'image-missing')])
     expect(findings).to include(include('code' => 'orphan-image', 'subject' => "image #{pool}/moved"))
     ceph.rbd('rename', "#{pool}/moved", image)
-    expect_change(images(**absent).merge(client(**absent), nomad_csi_volume_registration: { name => absent }))
+    removals = images(**absent).merge(client(**absent), nomad_csi_volume_registration: { name => absent })
+    expect(puppet_apply(manifest(removals), '--noop')).to exit_with(0).without('Error: /')
+    expect_change(removals)
   end
 
   it 'registers a new image with the key that Ceph has, follows a rotation, and removes both' do

@@ -109,7 +109,7 @@ pub trait AnyResource: Any + Send + Sync {
     /// [any to show](crate::model::ResourceType::HAS_LIVE_RELATIONS).
     async fn live_relations(&self, scope: &dyn Scope) -> Option<(Relations, Option<Impact>)>;
 
-    /// What its removal would lose. `None` if it is gone, or a purge or prune won't delete it.
+    /// What its removal or update would lose. `None` if it is gone or in sync, or a purge or prune won't delete it.
     async fn impact(&self, scope: &dyn Scope) -> Result<Option<Impact>>;
 
     /// What it would do, if anything. It is judged, but reserves and records nothing.
@@ -124,7 +124,7 @@ pub trait AnyResource: Any + Send + Sync {
     fn forget(&self);
 }
 
-/// The facts about a removal, from its plan.
+/// The facts about a write, from its plan.
 pub struct Impact {
     pub case: Case,
     pub cascade: Vec<Key>,

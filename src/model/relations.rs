@@ -30,6 +30,8 @@ pub struct Relations {
     pub tier: Tier,
     /// Whether its removal is judged in no set: it can't need what goes before it, so its refusal holds nothing back.
     pub goes_alone: bool,
+    /// Whether an update can lock out resources of other back ends. Those that are to stop needing it go first.
+    pub may_lock_out: bool,
     /// For a thing that runs and then vanishes, such as a Job: a fingerprint of its content. A bundle
     /// doesn't create it again until the fingerprint changes.
     pub runs_once: Option<String>,

@@ -87,13 +87,18 @@ impl Run<'_> {
         order
     }
 
-    /// What a removal would take along or harm goes or changes before it.
+    /// What a removal would take along, and what it or a lockout would harm, goes or changes before it.
     pub fn clearances(&self) -> Vec<Pair> {
         let cascades =
             self.live.cascades.iter().flat_map(|(id, keys)| keys.iter().map(|key| (key, *id)));
         let mut pairs = Vec::new();
         for (key, id) in cascades.chain(self.live.users.iter().map(|(key, id)| (key, *id))) {
-            let declared = self.catalog.naming(key).filter(|(_, it)| self.has_same_target(id, it));
+            // One Ceph cluster often serves several targets.
+            let is_foreign = self.catalog.get(id).and_then(Entry::backend) != Some(key.backend);
+            let declared = self
+                .catalog
+                .naming(key)
+                .filter(|(_, it)| is_foreign || self.has_same_target(id, it));
             pairs.extend(declared.map(|(other, _)| (other, id)));
         }
         pairs

@@ -113,7 +113,7 @@ impl ResourceType for CephClient {
     }
 
     fn relations(&self, wanted: &Wanted) -> Relations {
-        config::relations(rbd::user_key(&wanted.name))
+        Relations { may_lock_out: true, ..config::relations(rbd::user_key(&wanted.name)) }
     }
 
     fn secrets(&self, _: &Wanted, live: Option<&User>) -> Vec<String> {
