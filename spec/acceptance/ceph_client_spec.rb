@@ -64,8 +64,6 @@ RSpec.describe 'the Ceph client' do
   end
 
   describe "beside a ceph.conf's settings for the log" do
-    let(:resources) { creation.merge(ceph_client: { unique => { caps: { mon: 'allow r' } } }) }
-
     def configure(*lines)
       environment['CEPH_CONF'] = write_file('ceph.conf', [File.read(ceph.file('ceph.conf')), *lines, ''].join("\n"))
     end
@@ -73,15 +71,14 @@ RSpec.describe 'the Ceph client' do
     it 'gets no entry but errors among its answers' do
       configure('log file = /dev/stdout', 'log to stderr = true', 'debug ms = 1')
       intercept(%([[ $call == *watch* ]] || exec 2> >(tee -a #{home.shellescape}/stderr >&2)))
-      expect(tautline_apply(resources)).to exit_with(2)
+      expect(tautline_apply(creation.merge(ceph_client: { unique => { caps: { mon: 'allow r' } } }))).to exit_with(2)
       expect(File.read("#{home}/stderr")).to include('No such file').and not_include('osd_op')
     end
 
     it 'learns the cause of a failure, though those are turned off' do
       keyring = write_file('keyring', "[client.admin]\nkey = malformed\n")
       configure('log to stderr = false', 'err to stderr = false', "keyring = #{keyring}")
-      expect(tautline_apply(resources).json.map { |report| report.dig('error', 'message') })
-        .to match([/keyring that can't be read/] * 2)
+      expect(tautline_apply(creation)).to exit_with(4, "keyring that can't be read")
     end
 
     it 'learns it though they have a prefix' do

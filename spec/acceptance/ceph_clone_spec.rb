@@ -53,6 +53,15 @@ RSpec.describe 'a clone' do
       end
     end
 
+    it 'finds no more room in a pool whose removal the run calls off' do
+      ceph.create_pool(aside = "tautline-removing.0.#{pool}-small")
+      site = { ceph_rbd_pool: { "#{pool}-small" => { max_bytes: '1Mi' } } }
+             .merge(images(clone, clone_of: snapshot, flatten: true, data_pool: "#{pool}-small"))
+      expect([tautline_apply(site, '--noop'), tautline_apply(site)]).to all(exit_with(6, 'copying 5Mi would stop'))
+    ensure
+      [aside, "#{pool}-small"].each { |it| ceph.delete_pool(it) }
+    end
+
     it 'is refused while its own snapshots would keep the parent, and goes on after a timeout' do
       ceph.rbd('clone', '--rbd-default-clone-format=2', '--image-feature=layering', snapshot, clone)
       ceph.rbd('snap', 'create', "#{clone}@own")

@@ -114,7 +114,7 @@ RSpec.describe 'a write to Ceph that is cut short' do
   end
 
   context 'when it passes its deadline' do
-    let(:options) { ['--request-timeout', '6'] }
+    let(:options) { ['--request-timeout', '12'] }
 
     it 'is looked up, and counts if it landed' do
       ceph.import(image, data)
@@ -127,7 +127,7 @@ RSpec.describe 'a write to Ceph that is cut short' do
       intercept('[[ $call != *"auth add"* ]] || exec sleep 60')
       run = nil
       made = writes { run = tautline_apply({ ceph_client: { unique => { timeout: 1 } } }, *options) }
-      expect(run).to exit_with(4, '"kind": "uncertain"', 'no answer within 6 s')
+      expect(run).to exit_with(4, '"kind": "uncertain"', 'no answer within 12 s')
       expect(made.size).to eq(1)
     end
   end

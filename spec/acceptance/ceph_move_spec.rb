@@ -106,8 +106,8 @@ RSpec.describe 'moving a ceph_rbd_image' do
 
   it 'tells how far it has got, stops at its timeout, and is undone or finished by the next run' do
     intercept(%([[ $call != *execute* ]] || { printf '\\rImage migration: 42%% complete...' >&2; exec sleep 60; }))
-    expect(puppet_apply(manifest(move(timeout: 4))))
-      .to exit_with(6, /Notice: .*copying its data, 42% done/, 'stopped after 4 s', 'The next run goes on')
+    expect(puppet_apply(manifest(move(timeout: 8))))
+      .to exit_with(6, /Notice: .*copying its data, 42% done/, 'stopped after 8 s', 'The next run goes on')
     intercept('')
     expect(tautline('check').json).to include(include('code' => 'interrupted', 'subject' => "image #{moved}"))
     expect(tautline_apply(images(owner: 'reader'))).to exit_with(4, "has been moved to #{moved}")

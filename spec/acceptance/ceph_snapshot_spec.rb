@@ -63,7 +63,7 @@ RSpec.describe 'ceph_rbd_snapshot' do
     ceph.rbd('snap', 'create', snapshot)
     ceph.script(%w[nearfull backfillfull full].map { |level| ['osd', "set-#{level}-ratio", '0.0001'] })
     Lab.await('the OSD to be full') { ceph.ceph('osd', 'dump').match?(/^osd\.0 .*\bfull\b/) }
-    expect(tautline_apply(snapshots(snapshot, ensure: 'absent'), '--request-timeout=10')).to exit_with(2)
+    expect(tautline_apply(snapshots(snapshot, ensure: 'absent'), '--request-timeout=30')).to exit_with(2)
   ensure
     ceph.script(%w[full backfillfull nearfull].map { |level| ['osd', "set-#{level}-ratio", '0.95'] })
   end

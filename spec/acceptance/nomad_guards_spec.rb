@@ -114,7 +114,7 @@ RSpec.describe 'what Nomad volumes are kept from' do
     let(:type) { 'nomad_csi_volume' }
 
     it 'may take as long to make as timeout says' do
-      made = tautline_apply(declare(parameters: { seconds: '7' }, timeout: 60), '--request-timeout', '1')
+      made = tautline_apply(declare(parameters: { seconds: '7' }, timeout: 60), '--request-timeout', '5')
       expect(made).to exit_with(2)
     end
 

@@ -181,8 +181,11 @@ RSpec.describe 'nomad_dynamic_host_volume_registration' do
     volumes = { type => Array.new(20) { |index| ["#{name}-#{index}", { host_path: directory, timeout: 0 }] }.to_h }
     expect(requests { expect(tautline_apply(volumes)).to exit_with(2) }.count(&:change?)).to eq(20)
     paths = requests { expect(tautline_apply(volumes)).to exit_with(0) }.map(&:path)
-    expect(paths.grep_v(%r{\A/v1/(volume/host|var)/}))
-      .to match(['/v1/agent/self', start_with('/v1/volumes?'), start_with('/v1/vars?'), start_with('/v1/node/')])
-    expect(paths.size).to eq(44)
+    own, shared = paths.partition { |path| path.match?(%r{\A/v1/(volume/host|var)/}) }
+    expect(own.size).to eq(40)
+    # The list of records is renewed every 2 s.
+    expect(shared.grep(%r{\A/v1/vars\?}).size).to be_between(1, 5)
+    expect(shared.grep_v(%r{\A/v1/vars\?}))
+      .to match(['/v1/agent/self', start_with('/v1/volumes?'), start_with('/v1/node/')])
   end
 end

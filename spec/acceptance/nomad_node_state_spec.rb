@@ -100,13 +100,13 @@ RSpec.describe 'nomad_node_state' do
 
   it 'fails when someone cancels the drain that it waits for' do
     run_batch
-    canceller = Thread.new do
-      Lab.await('the drain') { node['DrainStrategy'] }
-      sleep 1
-      nomad.put("node/#{nomad.node_id('n2')}/drain", DrainSpec: nil)
+    proxy = proxy_nomad do |request|
+      since = proxy.requests.map(&:path).drop_while { |path| !path.include?('/drain') }
+      # By then the run has read its write back, and is waiting.
+      is_due = request.path.include?('/allocations') && since.grep(%r{/allocations}).size == 2
+      proc { nomad.put("node/#{nomad.node_id('n2')}/drain", DrainSpec: nil) } if is_due
     end
-    expect(tautline_apply(state(drain: true, timeout: 60))).to exit_with(6, 'cancelled')
-    canceller.join
+    expect(tautline_apply(state('n2', drain: true, timeout: 60))).to exit_with(6, 'cancelled')
   end
 
   it 'does not take a node for empty while it is disconnected' do
