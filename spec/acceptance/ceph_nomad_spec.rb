@@ -74,6 +74,17 @@ RSpec.describe 'Ceph together with Nomad' do
     expect_change(removals)
   end
 
+  it "keeps a registration's former user and image until it has left them" do
+    ceph.rbd('create', '--size=1M', "#{pool}/new")
+    expect(tautline_apply(registration.merge(images(size: '1Mi'), client(key: key)))).to exit_with(2)
+    moved = registration(external_id: 'new', secrets: { userID: 'admin', userKey: ceph.admin_key }, replace: true)
+    nomad.name_volume(name, name, type: 'csi')
+    [client(**absent), client(key: Ceph.new_key)].each { |it| expect_refusal(it.merge(moved), '"skipped"') }
+    nomad.delete("job/#{name}")
+    expect_change(images(**absent).merge(client(**absent), moved))
+    expect(tautline_apply({ nomad_csi_volume_registration: { name => absent } })).to exit_with(2)
+  end
+
   it 'registers a new image with the key that Ceph has, follows a rotation, and removes both' do
     site = ->(**more) { guide_with(rados_namespace: 'jobs', **more) }
     expect(puppet_apply(site.call, '--noop')).to exit_with(0, /(ensure: [^\n]*noop.*){3}/m)

@@ -24,6 +24,13 @@ RSpec.describe 'a volume that leaves what it needed of Ceph' do
     expect([live.dig('spec', 'rbd', 'image'), ceph.query('ls', pool), ceph.user(pool)]).to eq(['new', ['new'], nil])
   end
 
+  it 'keeps its image, even from force, if its replacement fails' do
+    bind
+    site = images(**absent, force: true).merge(type => { name => { image: 'new', replace: true } })
+    expect_refusal(site, '"skipped"')
+    expect(ceph.export(image)).to eq(data)
+  end
+
   it "is removed before its user's key and caps change, which are refused if it has to stay" do
     client = { ceph_client: { pool => { key: key = Ceph.new_key, caps: { osd: 'profile rbd pool=other' } } } }
     expect(puppet_apply(manifest(client.merge(type => { name => absent.merge(noop: true) })))).to fail_with('lock out')

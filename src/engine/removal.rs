@@ -54,7 +54,8 @@ impl Run<'_> {
             return Vec::new();
         }
         let set_of = |id: &Id| self.sets.get(id).and_then(|set| set.members.first());
-        let pairs = self.needs().into_iter().map(|(pair, _)| pair).chain(self.clearances());
+        let needs = self.needs().into_iter().map(|(pair, _)| pair);
+        let pairs = needs.chain(self.clearances()).chain(self.departures());
         let (mut followers, mut outsiders) = (HashSet::new(), BTreeMap::<_, BTreeSet<Id>>::new());
         for (first, second) in pairs {
             match set_of(&second) {

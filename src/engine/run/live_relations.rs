@@ -65,21 +65,13 @@ impl Run<'_> {
     /// Finds what other back ends would lose by the new entries' writes. A volume that is to name another image or
     /// user no longer declares the old one, and Nomad never shows a volume's user. So only a plan tells.
     async fn learn_dependents(&mut self, first: Id, wave: Instant) {
-        let backends = |pick: fn(&Entry) -> bool| {
-            let picked = self.catalog.entries().filter(|(_, it)| pick(it));
-            let names =
-                picked.filter_map(|(_, it)| it.resource_type.as_ref()).map(|it| it.backend());
-            HashSet::<&str>::from_iter(names.flat_map(|it| it.depends_on()).copied())
-        };
-        let needed = backends(|_| true);
-        let deserted =
-            backends(|it| it.ensure == Ensure::Absent || it.common().is_some_and(|it| it.replace));
+        let types = self.catalog.entries().filter_map(|(_, it)| it.resource_type.as_ref());
+        let needed =
+            HashSet::<&str>::from_iter(types.flat_map(|it| it.backend().depends_on()).copied());
         let may_harm = |entry: &Entry| {
-            let may_lock_out = entry.relations.iter().any(|it| it.may_lock_out);
-            entry.backend().is_some_and(|own| match entry.ensure {
-                Ensure::Absent => needed.contains(own),
-                Ensure::Present => may_lock_out && deserted.contains(own),
-            })
+            entry.backend().is_some_and(|own| needed.contains(own))
+                && (entry.ensure == Ensure::Absent
+                    || entry.relations.iter().any(|it| it.may_lock_out))
         };
         let due =
             self.catalog.entries().filter(|(id, it)| *id >= first && !it.partial && may_harm(it));
@@ -92,6 +84,6 @@ impl Run<'_> {
         });
         let learned: Vec<_> =
             stream::iter(plans).buffered(self.session.settings.limits.concurrency).collect().await;
-        self.live.users.extend(learned.into_iter().flatten().flatten());
+        self.live.dependents.extend(learned.into_iter().flatten().flatten());
     }
 }

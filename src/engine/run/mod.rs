@@ -57,8 +57,10 @@ pub struct LiveRelations {
     pub vacated: Vec<(Id, Key)>,
     /// What each removal would take along, and what has a say in that.
     pub cascades: BTreeMap<Id, Vec<Key>>,
-    /// What would lose by a removal or a lockout, unless it goes or changes first.
+    /// What would lose by a removal, unless it goes or changes first.
     pub users: Vec<(Key, Id)>,
+    /// The same on other back ends, and by a lockout too.
+    pub dependents: Vec<(Key, Id)>,
 }
 
 /// Top-level removals that are judged together, before the first of them.

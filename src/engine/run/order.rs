@@ -81,25 +81,31 @@ impl Run<'_> {
                 order.required.insert((first, second));
             }
         }
-        let preferred = [self.handovers(), self.set_leaders(), self.precedences()].concat();
+        let preferred =
+            [self.handovers(), self.departures(), self.set_leaders(), self.precedences()].concat();
         order.preferred.extend(preferred.into_iter().filter_map(|it| self.lift(bundle, it)));
         order.preferred.retain(|pair| !order.required.contains(pair));
         order
     }
 
-    /// What a removal would take along, and what it or a lockout would harm, goes or changes before it.
+    /// What a removal would take along or harm goes or changes before it.
     pub fn clearances(&self) -> Vec<Pair> {
         let cascades =
             self.live.cascades.iter().flat_map(|(id, keys)| keys.iter().map(|key| (key, *id)));
         let mut pairs = Vec::new();
         for (key, id) in cascades.chain(self.live.users.iter().map(|(key, id)| (key, *id))) {
-            // One Ceph cluster often serves several targets.
-            let is_foreign = self.catalog.get(id).and_then(Entry::backend) != Some(key.backend);
-            let declared = self
-                .catalog
-                .naming(key)
-                .filter(|(_, it)| is_foreign || self.has_same_target(id, it));
+            let declared = self.catalog.naming(key).filter(|(_, it)| self.has_same_target(id, it));
             pairs.extend(declared.map(|(other, _)| (other, id)));
+        }
+        pairs
+    }
+
+    /// What is to stop needing a thing of another back end, before that goes or locks it out.
+    pub fn departures(&self) -> Vec<Pair> {
+        let mut pairs = Vec::new();
+        for (key, id) in &self.live.dependents {
+            let declared = self.catalog.get(*id).map(|it| self.catalog.counterparts(it, key));
+            pairs.extend(declared.into_iter().flatten().map(|(other, _)| (other, *id)));
         }
         pairs
     }
@@ -212,13 +218,21 @@ impl Run<'_> {
         }
         let preferred =
             automatic.preferred.into_iter().chain(contentions).filter(is_inside).chain(barriers);
+        // If a volume fails to leave, even `force` mustn't take away what it still needs, or could go back to.
+        let departures = self.departures().into_iter().filter_map(|pair| self.lift(bundle, pair));
+        let departures = BTreeSet::from_iter(departures);
         let mut space = DfsSpace::new(&graph);
         for (first, second) in preferred {
             graph.add_node(first.max(second));
             if !graph.contains_edge(first, second)
                 && !has_path_connecting(&graph, second, first, Some(&mut space))
             {
-                graph.add_edge(first, second, Edge::Precedes);
+                let is_required = departures.contains(&(first, second));
+                graph.add_edge(
+                    first,
+                    second,
+                    if is_required { Edge::Required } else { Edge::Precedes },
+                );
             }
         }
         for mut cycle in tarjan_scc(&graph) {

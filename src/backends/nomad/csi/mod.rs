@@ -23,6 +23,7 @@ mod write;
 mod write_only;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -37,7 +38,8 @@ use super::workflow::VolumeType;
 use super::{Client, namespace, size};
 use crate::model::{
     Ambiguous, Capabilities, Descriptor, Ensure, ErrorKind, Export, Found, Key, Listing, Misuse,
-    Owned, Ownership, Plan, Relations, Release, ResourceType, Result, Transition, Verdict,
+    Owned, Ownership, Plan, Projection, Relations, Release, ResourceType, Result, Transition,
+    Verdict,
 };
 
 use crate::support::rbd;
@@ -122,14 +124,17 @@ impl ResourceType for CsiVolume {
         transition: Transition<'_, Live>,
     ) -> Result<Verdict<Write>> {
         let wanted = &*wanted.with_key(context).await?;
-        let verdict = match transition {
+        let mut verdict = match transition {
             Transition::Create => plan::create(context, wanted).await?.into(),
             Transition::Update(live) => plan::update(context, wanted, live).await?,
             Transition::Replace(live) => plan::replace(context, wanted, live).await?.into(),
             Transition::Delete(live) => plan::delete(context, wanted, live).await?.into(),
         };
-        if matches!(&verdict, Verdict::Write(plan) if plan.write.sends_credentials(wanted)) {
-            context.client.confidential.clone()?;
+        if let Verdict::Write(plan) = &mut verdict {
+            if plan.write.sends_credentials(wanted) {
+                context.client.confidential.clone()?;
+            }
+            plan.projection = plan.write.action.sent().map(|it| Arc::new(it.clone()) as Projection);
         }
         let secrets = wanted.spec.secrets.as_ref().filter(|_| wanted.ensure == Ensure::Present);
         let key = secrets.and_then(ceph::key);

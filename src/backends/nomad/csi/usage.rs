@@ -121,9 +121,12 @@ fn usage(
 ) -> Option<Usage> {
     let Live { title, volume, record, .. } = live;
     let (ledger, keys) = (context.ledger, keys(context, volume));
-    if keys.iter().any(|key| matches!(ledger.simulated(key), Some(Effect::Removed))) {
+    let simulated = keys.iter().find_map(|key| ledger.simulated(key));
+    if matches!(simulated, Some(Effect::Removed)) {
         return None;
     }
+    let planned = simulated.as_ref().and_then(Effect::projection::<Volume>);
+    let volume = planned.unwrap_or(volume);
     let attributes = keys.iter().find_map(|key| ledger.to_be_applied(key));
     let declared = Value::from(attributes.clone().unwrap_or_default());
     let secret = |names: [&str; 2]| names.iter().find_map(|it| declared["secrets"][it].as_str());
@@ -135,7 +138,14 @@ fn usage(
         None => MountKey::of(secret(["userKey", "adminKey"])),
     };
     let user = key_from.map(|it| it.user).or(secret(["userID", "adminID"]).map(String::from));
-    let mut mount = mount_of(volume, user.or(recorded), key)?;
+    // Its write may yet fail, so until then it needs its former user too.
+    let is_former = planned.is_none() && user.is_some() && user != recorded;
+    let mut mount = match recorded {
+        Some(former) if is_former && rbd::user_in(inquiry) == Some(&former) => {
+            mount_of(volume, Some(former), MountKey::Unknown)?
+        }
+        recorded => mount_of(volume, user.or(recorded), key)?,
+    };
     if rbd::is_about_move(inquiry) {
         mount.profile.prospect = following::prospect(volume, attributes, mount.user.clone());
     }

@@ -55,7 +55,7 @@ impl Action {
     }
 
     /// The volume that it sends.
-    fn sent(&self) -> Option<&Volume> {
+    pub fn sent(&self) -> Option<&Volume> {
         match self {
             Self::Update { new, .. } => new.as_ref(),
             _ => self.made(),
