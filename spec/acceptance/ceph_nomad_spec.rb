@@ -80,6 +80,8 @@ RSpec.describe 'Ceph together with Nomad' do
     moved = registration(external_id: 'new', secrets: { userID: 'admin', userKey: ceph.admin_key }, replace: true)
     nomad.name_volume(name, name, type: 'csi')
     [client(**absent), client(key: Ceph.new_key)].each { |it| expect_refusal(it.merge(moved), '"skipped"') }
+    nomad.get('vars', prefix: "tautline/volumes/csi/#{name}~").each { |record| nomad.delete("var/#{record['Path']}") }
+    expect_refusal(client(**absent).merge(moved), '"skipped"')
     nomad.delete("job/#{name}")
     expect_change(images(**absent).merge(client(**absent), moved))
     expect(tautline_apply({ nomad_csi_volume_registration: { name => absent } })).to exit_with(2)

@@ -13,14 +13,16 @@ RSpec.describe 'a volume that leaves what it needed of Ceph' do
     create_volume({ rbd: { monitors: [ceph.monitor], pool: pool, image: 'db', user: pool } })
   end
 
-  it 'is replaced before its former image and user go, also in another target' do
-    write_targets(apps: { kubernetes: { kubeconfig: cluster.file('kubeconfig') } })
+  it 'is replaced before its former image and user go, also in another target and beside a namesake that fails' do
+    far = { kubernetes: { server: "https://#{Lab.dead_address}", token: 't' }, uses_ceph: [] }
+    write_targets(apps: { kubernetes: { kubeconfig: cluster.file('kubeconfig') } }, far: far)
     environment.delete('KUBECONFIG')
     ceph.rbd('create', '--size=1G', "#{pool}/new")
-    volume = { image: 'new', user: 'admin', replace: true, force: true, target: 'apps' }
-    site = manifest(images(**absent).merge(ceph_client: { pool => absent }, type => { name => volume }))
-    expect(puppet_apply(site, '--noop')).to exit_with(0).without('Error: /')
-    expect(puppet_apply(site)).to exit_with(2)
+    volumes = { name => { image: 'new', user: 'admin', replace: true, force: true, target: 'apps' } }
+    removals = images(**absent).merge(ceph_client: { pool => absent })
+    expect(puppet_apply(manifest(removals.merge(type => volumes)), '--noop')).to exit_with(0).without('Error: /')
+    volumes['namesake'] = absent.merge(name: name, target: 'far')
+    expect(puppet_apply(manifest(removals.merge(type => volumes)))).to exit_with(6).without('Skipping')
     expect([live.dig('spec', 'rbd', 'image'), ceph.query('ls', pool), ceph.user(pool)]).to eq(['new', ['new'], nil])
   end
 

@@ -43,13 +43,16 @@ pub struct Loss {
     pub subject: Option<String>,
     /// Once any of these has gone, the loss no longer arises.
     pub cleared_by: Vec<Key>,
+    /// Their target, if they are in another.
+    pub elsewhere: Option<String>,
     /// A next step other than `force`.
     pub hint: Option<String>,
 }
 
 impl Loss {
     pub fn new(kind: LossKind, clause: impl Into<String>) -> Self {
-        Self { kind, clause: clause.into(), subject: None, cleared_by: Vec::new(), hint: None }
+        let (subject, cleared_by, elsewhere, hint) = Default::default();
+        Self { kind, clause: clause.into(), subject, cleared_by, elsewhere, hint }
     }
 
     pub fn own_data(clause: impl Into<String>) -> Self {

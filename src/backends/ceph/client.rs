@@ -195,7 +195,8 @@ fn error_of(failure: Failure, call: &Call) -> Error {
         |kind, cause: &str| Error::new(kind, cause).hint("Check `ceph status`").during(call);
     match failure {
         Failure::NotStarted(error) => not_started(call.program, &error),
-        Failure::Skipped => failed(Unreachable, "not run, as earlier calls got no answer"),
+        Failure::Skipped => failed(Unreachable, "not run, as earlier calls got no answer")
+            .hint("Check `ceph status`, or run `tautline doctor`"),
         Failure::Lost(cause) if call.writes => failed(Uncertain, &cause),
         Failure::Lost(cause) => failed(Unreachable, &cause),
     }

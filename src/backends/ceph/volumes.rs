@@ -48,12 +48,15 @@ pub async fn find(
     Ok(usages)
 }
 
+/// What a volume loses, for as long as it stays as it is.
+pub fn loss_of(volume: &Usage, clause: &str) -> Loss {
+    let loss = Loss::in_use(clause).of(volume).cleared_by(volume.keys.clone());
+    Loss { elsewhere: volume.elsewhere.clone(), ..loss }
+}
+
 /// What is lost with a thing that these volumes name.
 pub fn naming(usages: &Usages) -> Vec<Loss> {
-    let named = |usage: &Usage| {
-        Loss::in_use("it is named by the volume").of(usage).cleared_by(usage.keys.clone())
-    };
-    usages.items.iter().map(named).collect()
+    usages.items.iter().map(|usage| loss_of(usage, "it is named by the volume")).collect()
 }
 
 /// What may be lost to the volumes that can't be seen. Warns if there was nobody to ask.

@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use futures::{StreamExt, stream};
 
-use super::LiveRelations;
 use super::place::Place;
+use super::{Dependent, LiveRelations};
 use crate::engine::catalog::{Entry, Id};
 use crate::engine::types::Impact;
 use crate::engine::{Mode, Run};
-use crate::model::Ensure;
+use crate::model::{Ensure, Loss};
 
 impl Run<'_> {
     /// Reads the relations of newly added removals from the server, since a removal is often declared
@@ -78,9 +78,14 @@ impl Run<'_> {
         let plans = due.map(async |(id, entry)| {
             let place = Place { wave, ..self.place(id, entry, Mode::Preview) };
             let Impact { case, .. } = entry.resource()?.impact(&place).await.ok()??;
-            let clearing = case.losses.into_iter().flat_map(|loss| loss.cleared_by);
-            let foreign = clearing.filter(|key| Some(key.backend) != entry.backend());
-            Some(Vec::from_iter(foreign.map(|key| (key, id))))
+            let clearing =
+                case.losses.into_iter().flat_map(|Loss { cleared_by, elsewhere, .. }| {
+                    cleared_by
+                        .into_iter()
+                        .map(move |key| Dependent { key, elsewhere: elsewhere.clone() })
+                });
+            let foreign = clearing.filter(|it| Some(it.key.backend) != entry.backend());
+            Some(Vec::from_iter(foreign.map(|it| (it, id))))
         });
         let learned: Vec<_> =
             stream::iter(plans).buffered(self.session.settings.limits.concurrency).collect().await;

@@ -60,7 +60,13 @@ pub struct LiveRelations {
     /// What would lose by a removal, unless it goes or changes first.
     pub users: Vec<(Key, Id)>,
     /// The same on other back ends, and by a lockout too.
-    pub dependents: Vec<(Key, Id)>,
+    pub dependents: Vec<(Dependent, Id)>,
+}
+
+pub struct Dependent {
+    pub key: Key,
+    /// Its target, if that is another than the one of the thing that it needs.
+    pub elsewhere: Option<String>,
 }
 
 /// Top-level removals that are judged together, before the first of them.

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use petgraph::algo::{DfsSpace, has_path_connecting, tarjan_scc};
 use petgraph::graphmap::DiGraphMap;
 
+use super::Dependent;
 use crate::engine::Run;
 use crate::engine::catalog::{Entry, Id};
 use crate::engine::links::Link;
@@ -103,9 +104,13 @@ impl Run<'_> {
     /// What is to stop needing a thing of another back end, before that goes or locks it out.
     pub fn departures(&self) -> Vec<Pair> {
         let mut pairs = Vec::new();
-        for (key, id) in &self.live.dependents {
-            let declared = self.catalog.get(*id).map(|it| self.catalog.counterparts(it, key));
-            pairs.extend(declared.into_iter().flatten().map(|(other, _)| (other, *id)));
+        for (Dependent { key, elsewhere }, id) in &self.live.dependents {
+            let target = elsewhere.as_deref().or_else(|| self.catalog.get(*id)?.target());
+            let (there, others): (Vec<_>, Vec<_>) =
+                self.catalog.naming(key).partition(|(_, it)| it.target() == target);
+            // It may be declared through another target of the same server.
+            let declared = if there.is_empty() { others } else { there };
+            pairs.extend(declared.into_iter().map(|(other, _)| (other, *id)));
         }
         pairs
     }
@@ -218,7 +223,7 @@ impl Run<'_> {
         }
         let preferred =
             automatic.preferred.into_iter().chain(contentions).filter(is_inside).chain(barriers);
-        // If a volume fails to leave, even `force` mustn't take away what it still needs, or could go back to.
+        // What a volume has failed to leave stays, as under Puppet.
         let departures = self.departures().into_iter().filter_map(|pair| self.lift(bundle, pair));
         let departures = BTreeSet::from_iter(departures);
         let mut space = DfsSpace::new(&graph);

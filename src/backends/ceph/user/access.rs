@@ -6,7 +6,7 @@ use crate::backends::ceph::client::Context;
 use crate::backends::ceph::monitors::Monitors;
 use crate::backends::ceph::names::Place;
 use crate::backends::ceph::{live, pool, volumes};
-use crate::model::{Error, ErrorKind, Inquiry, Loss, Result, Secret, Usage, Usages, unless};
+use crate::model::{Error, ErrorKind, Inquiry, Loss, Result, Secret, Usages, unless};
 use crate::support::rbd::{self, Image, Mount, MountKey};
 
 /// A clone's parent may be a clone too. The kernel maps no deeper chain than this.
@@ -49,10 +49,6 @@ async fn volumes_of(
         None => caps::may_reach(osd, image.pool.as_deref()),
     };
     volumes::find(context, inquiry, may_be_its).await
-}
-
-fn lockout(clause: &str, volume: &Usage) -> Loss {
-    Loss::in_use(clause).of(volume).cleared_by(volume.keys.clone())
 }
 
 /// The clients that are signed in as a user, such as a node that has an image open.
@@ -137,7 +133,8 @@ pub async fn by_key(
                 "the volume {usage} is taken to get the new key of {}, as its own is Deferred",
                 wanted.entity
             )),
-            _ => losses.push(lockout("its new key would lock out the volume", usage).hint(
+            _ => losses
+                .push(volumes::loss_of(usage, "its new key would lock out the volume").hint(
                 "Declare key_from or the same key for each such volume, or that key in its Secret",
             )),
         }
@@ -163,7 +160,8 @@ pub async fn by_caps(
     for usage in &usages.items {
         let Some(mount) = volumes::mount(usage) else { continue };
         if !is_admitted || !(keeps("osd") || reaches(context, &text(new, "osd"), mount).await?) {
-            losses.push(lockout("its new caps may lock out the volume", usage).hint(CAPS_HINT));
+            let loss = volumes::loss_of(usage, "its new caps may lock out the volume");
+            losses.push(loss.hint(CAPS_HINT));
         }
     }
     Ok(losses)

@@ -2,15 +2,11 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
-
-use super::spec::Spec;
 use super::volume::Volume;
 use super::wanted::Wanted;
 use super::{ceph, usage};
 use crate::backends::nomad::client::Context;
-use crate::backends::nomad::workflow::Workflow;
-use crate::model::{Attributes, Ensure, Error, Result};
+use crate::model::{Error, Result};
 use crate::support::rbd::following::{self, Prospect};
 use crate::support::rbd::{Mount, MountKey};
 
@@ -44,10 +40,9 @@ fn check(old: &Volume, new: &Volume) -> Result<()> {
 }
 
 /// What Ceph needs to know of a volume before it moves the image.
-pub fn prospect(volume: &Volume, declared: Option<Attributes>, user: Option<String>) -> Prospect {
-    let spec = declared.and_then(|it| Spec::deserialize(&it).ok());
-    let Some(spec) = spec else { return Prospect::Undeclared };
-    let new = Wanted::new(Workflow::Register, &volume.id, Ensure::Present, spec)
+pub fn prospect(volume: &Volume, wanted: Option<Result<Wanted>>, user: Option<String>) -> Prospect {
+    let Some(wanted) = wanted else { return Prospect::Undeclared };
+    let new = wanted
         .and_then(|wanted| wanted.successor(volume))
         .and_then(|new| check(volume, &new).map(|()| mount(&new, user)));
     match new {

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::live::{self, Live};
 use super::volume::{self, Stub, Volume};
-use super::{ceph, following, wanted};
+use super::wanted::{self, Wanted};
+use super::{ceph, following};
 use crate::backends::nomad::client::{Context, concurrently};
 use crate::backends::nomad::workflow::Kind;
 use crate::backends::nomad::{jobs, namespace};
@@ -138,16 +139,19 @@ fn usage(
         None => MountKey::of(secret(["userKey", "adminKey"])),
     };
     let user = key_from.map(|it| it.user).or(secret(["userID", "adminID"]).map(String::from));
-    // Its write may yet fail, so until then it needs its former user too.
-    let is_former = planned.is_none() && user.is_some() && user != recorded;
-    let mut mount = match recorded {
-        Some(former) if is_former && rbd::user_in(inquiry) == Some(&former) => {
-            mount_of(volume, Some(former), MountKey::Unknown)?
-        }
-        recorded => mount_of(volume, user.or(recorded), key)?,
+    let wanted = attributes.as_ref().and_then(|it| Wanted::declared(volume, it));
+    // Its write may yet fail, so until then it needs its former user too. Without a record, that may be anyone.
+    let may_be_former = |name: &str| match &recorded {
+        Some(recorded) => recorded == name,
+        None => wanted.iter().flatten().any(|it| !it.changes(volume).is_empty()),
+    };
+    let other = rbd::user_in(inquiry).filter(|name| user.as_deref() != Some(name));
+    let mut mount = match planned.is_none() && other.is_some_and(may_be_former) {
+        true => mount_of(volume, recorded, MountKey::Unknown)?,
+        false => mount_of(volume, user.or(recorded), key)?,
     };
     if rbd::is_about_move(inquiry) {
-        mount.profile.prospect = following::prospect(volume, attributes, mount.user.clone());
+        mount.profile.prospect = following::prospect(volume, wanted, mount.user.clone());
     }
     let (name, namespace) = (title.clone(), Some(volume.namespace.clone()));
     mount.profile =

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use serde::Deserialize;
+
 use super::ceph;
 use super::spec::Spec;
 use super::volume::{self, MountOptions, Volume};
@@ -9,7 +11,9 @@ use crate::backends::nomad::client::Context;
 use crate::backends::nomad::size::DeclaredRange;
 use crate::backends::nomad::workflow::Workflow;
 use crate::backends::nomad::{Client, namespace};
-use crate::model::{Change, Changes, Ensure, Error, REDACTED, Relations, Result, Secret};
+use crate::model::{
+    Attributes, Change, Changes, Ensure, Error, REDACTED, Relations, Result, Secret,
+};
 use crate::support::rbd::{self, KeyFrom};
 
 /// A checked declaration.
@@ -55,6 +59,12 @@ impl Wanted {
         };
         wanted.check()?;
         Ok(wanted)
+    }
+
+    /// What the run declares for a live volume, for another resource to compare. `None` if that can't be read.
+    pub fn declared(volume: &Volume, attributes: &Attributes) -> Option<Result<Self>> {
+        let spec = Spec::deserialize(attributes).ok()?;
+        Some(Self::new(Workflow::Register, &volume.id, Ensure::Present, spec))
     }
 
     fn check(&self) -> Result<()> {
