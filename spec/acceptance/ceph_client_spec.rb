@@ -71,7 +71,7 @@ RSpec.describe 'the Ceph client' do
     it 'gets no entry but errors among its answers' do
       configure('log file = /dev/stdout', 'log to stderr = true', 'debug ms = 1')
       intercept(%([[ $call == *watch* ]] || exec 2> >(tee -a #{home.shellescape}/stderr >&2)))
-      expect(tautline_apply(creation.merge(ceph_client: { unique => { caps: { mon: 'allow r' } } }))).to exit_with(2)
+      expect_change(images(size: '1Mi', owner: 'a').merge(ceph_client: { unique => { caps: { mon: 'allow r' } } }))
       expect(File.read("#{home}/stderr")).to include('No such file').and not_include('osd_op')
     end
 
