@@ -35,9 +35,7 @@ pub async fn losses(
                 return Err(error.clone().during(format!("the volume {usage} couldn't follow")));
             }
             _ => losses.push(
-                Loss::in_use("the move would leave behind the volume")
-                    .of(usage)
-                    .cleared_by(usage.keys.clone())
+                volumes::loss_of(usage, "the move would leave behind the volume")
                     .hint("Give each such volume the new pool and image in the same run, and for another RADOS namespace its cluster_id"),
             ),
         }
@@ -57,11 +55,10 @@ pub async fn losses(
                         .of(usage)
                         .hint("Bring that volume's image back, or choose another name")
                 }
-                false => Loss::in_use(format!(
-                    "{to} is blank at first, and is already named by the volume"
-                ))
-                .of(usage)
-                .cleared_by(usage.keys.clone())
+                false => volumes::loss_of(
+                    usage,
+                    &format!("{to} is blank at first, and is already named by the volume"),
+                )
                 .hint("Remove that volume until the image has moved"),
             }
         }));
