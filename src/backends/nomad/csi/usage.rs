@@ -139,11 +139,11 @@ fn usage(
         None => MountKey::of(secret(["userKey", "adminKey"])),
     };
     let user = key_from.map(|it| it.user).or(secret(["userID", "adminID"]).map(String::from));
-    let wanted = attributes.as_ref().and_then(|it| Wanted::declared(volume, it));
+    let wanted = || attributes.as_ref().and_then(|it| Wanted::declared(volume, it));
     // Its write may yet fail, so until then it needs its former user too. Without a record, that may be anyone.
     let may_be_former = |name: &str| match &recorded {
         Some(recorded) => recorded == name,
-        None => wanted.iter().flatten().any(|it| !it.changes(volume).is_empty()),
+        None => matches!(wanted(), Some(Ok(it)) if !it.changes(volume).is_empty()),
     };
     let other = rbd::user_in(inquiry).filter(|name| user.as_deref() != Some(name));
     let mut mount = match planned.is_none() && other.is_some_and(may_be_former) {
@@ -151,7 +151,7 @@ fn usage(
         false => mount_of(volume, user.or(recorded), key)?,
     };
     if rbd::is_about_move(inquiry) {
-        mount.profile.prospect = following::prospect(volume, wanted, mount.user.clone());
+        mount.profile.prospect = following::prospect(volume, wanted(), mount.user.clone());
     }
     let (name, namespace) = (title.clone(), Some(volume.namespace.clone()));
     mount.profile =
