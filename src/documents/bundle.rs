@@ -71,7 +71,7 @@ pub struct BundleType {
     checker: OnceLock<Result<Checker>>,
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl AnyType for BundleType {
     fn name(&self) -> &str {
         TYPE

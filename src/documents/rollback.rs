@@ -48,7 +48,7 @@ pub struct Outsider<'a> {
     pub target: &'a str,
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Ledger for Outsider<'_> {
     async fn usages(&self, inquiry: Inquiry<'_>) -> Usages {
         dependents::ask(self.session, Client::NAME, self.target, &(), inquiry).await

@@ -14,7 +14,7 @@ use crate::model::{
 use crate::settings::{Remote, Target};
 
 /// A client for one kind of server.
-#[async_trait]
+#[async_trait(?Send)]
 pub trait Backend: Sized + Send + Sync + 'static {
     /// The key of this back end's section in a target.
     const NAME: &'static str;
@@ -78,7 +78,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
 }
 
 /// A back end, whatever its client.
-#[async_trait]
+#[async_trait(?Send)]
 pub trait AnyBackend: Send + Sync {
     /// [`Backend::NAME`].
     fn name(&self) -> &'static str;
@@ -132,7 +132,7 @@ pub trait AnyBackend: Send + Sync {
     async fn diagnose(&self, session: &Session, target: &str) -> Diagnosis;
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl<Client: Backend> AnyBackend for PhantomData<Client> {
     fn name(&self) -> &'static str {
         Client::NAME

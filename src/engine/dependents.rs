@@ -7,14 +7,14 @@ use super::{AnyBackend, Session};
 use crate::model::{Inquiry, Ledger, Listing, Result, Usage, Usages, Warnings};
 
 /// The run on whose behalf the question is asked. `()` stands for none.
-pub trait Asker: Sync {
+pub trait Asker {
     /// The targets in which the run declares something on that back end.
     fn targets(&self, _backend: &str) -> Vec<String> {
         Vec::new()
     }
 
     /// What the run declares and has done in a target.
-    fn ledger<'a>(&'a self, _target: &'a str) -> Box<dyn Ledger + Send + 'a> {
+    fn ledger<'a>(&'a self, _target: &'a str) -> Box<dyn Ledger + 'a> {
         Box::new(())
     }
 

@@ -45,7 +45,7 @@ pub struct Turn<'a> {
 }
 
 /// One resource's view of its run.
-#[async_trait]
+#[async_trait(?Send)]
 pub trait Scope: Ledger {
     fn turn(&self) -> Turn<'_>;
 

@@ -26,7 +26,7 @@ pub struct Lookup<'a> {
 }
 
 /// A resource type, whatever its Rust types.
-#[async_trait]
+#[async_trait(?Send)]
 pub trait AnyType: Send + Sync {
     fn name(&self) -> &str;
 
@@ -90,7 +90,7 @@ impl Checked {
 }
 
 /// The valid declaration of one resource, whatever its type.
-#[async_trait]
+#[async_trait(?Send)]
 pub trait AnyResource: Any + Send + Sync {
     fn common(&self) -> &Common;
 

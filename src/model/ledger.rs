@@ -9,8 +9,8 @@ use super::{Attributes, Error, Inquiry, Key, Lease, Projection, Result, Supplier
 
 /// The run in this resource's target: what it declares, and what it has done so far. Outside any run,
 /// nothing is declared and nothing has happened, which is what the defaults say.
-#[async_trait]
-pub trait Ledger: Sync {
+#[async_trait(?Send)]
+pub trait Ledger {
     /// When the wave of removals that this resource belongs to began. No guard may rest on an older list.
     fn wave(&self) -> Instant {
         Instant::now()

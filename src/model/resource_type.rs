@@ -14,12 +14,12 @@ use super::{
 ///
 /// A type says how to read, compare and write. The engine does the rest: it validates input, judges
 /// what a plan would lose, hides secrets, reserves leases, retries, and reads back each write.
-#[async_trait]
+#[async_trait(?Send)]
 pub trait ResourceType: Sized + Send + Sync + 'static {
     /// The client of the server that holds these resources.
     type Client: Sync;
     /// The type's own attributes, as declared. An omitted one is `None`, and unmanaged.
-    type Spec: DeserializeOwned + Send;
+    type Spec: DeserializeOwned;
     /// A checked declaration, with its identity worked out.
     type Wanted: Send + Sync;
     /// A resource as the server holds it.
@@ -143,7 +143,7 @@ pub trait ResourceType: Sized + Send + Sync + 'static {
 }
 
 /// A check that a write doesn't clash with one that another run made at the same moment.
-#[async_trait]
+#[async_trait(?Send)]
 pub trait SecondLook<T: ResourceType>: Send + Sync {
     /// `now` may or may not show the write. After a clash, this takes the write back and gives a conflict,
     /// or else refuses.
@@ -172,8 +172,8 @@ pub enum Release {
 }
 
 /// The server records whose each resource is, so that it can be purged.
-#[async_trait]
-pub trait Owned<T: ResourceType>: Sync {
+#[async_trait(?Send)]
+pub trait Owned<T: ResourceType> {
     async fn ownership(
         &self,
         context: &Context<'_, T::Client>,
@@ -215,8 +215,8 @@ pub trait Owned<T: ResourceType>: Sync {
 }
 
 /// Two titles can mean one thing, in a way that only the server can tell.
-#[async_trait]
-pub trait Ambiguous<T: ResourceType>: Sync {
+#[async_trait(?Send)]
+pub trait Ambiguous<T: ResourceType> {
     /// The canonical key of the thing that a declaration means, however its title is spelled. `None` if
     /// the server decides that only when it creates the thing.
     async fn server_key(
@@ -237,8 +237,8 @@ pub trait Ambiguous<T: ResourceType>: Sync {
 }
 
 /// The server has no conditional writes, but a lock that keeps other runs away from a resource.
-#[async_trait]
-pub trait Exclusive<T: ResourceType>: Sync {
+#[async_trait(?Send)]
+pub trait Exclusive<T: ResourceType> {
     /// Waits for the lock, if the declaration needs one. The engine holds it while it reads, plans, judges, writes
     /// and verifies.
     async fn lock(
@@ -249,14 +249,14 @@ pub trait Exclusive<T: ResourceType>: Sync {
 }
 
 /// A lock that is held. It must also free itself if it is dropped, or if the run is killed.
-#[async_trait]
+#[async_trait(?Send)]
 pub trait Lock: Send + Sync {
     async fn release(self: Box<Self>);
 }
 
 /// The type knows which rights a declaration needs.
-#[async_trait]
-pub trait Rights<T: ResourceType>: Sync {
+#[async_trait(?Send)]
+pub trait Rights<T: ResourceType> {
     /// For `doctor`: those that the credentials lack. With `None`, the back end's general check applies.
     async fn missing_rights(
         &self,

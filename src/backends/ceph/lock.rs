@@ -45,7 +45,7 @@ async fn empty(slot: &Slot) {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Lock for Handle {
     async fn release(self: Box<Self>) {
         empty(&self.0).await;

@@ -68,7 +68,7 @@ pub fn types() -> Vec<Arc<dyn AnyType>> {
 }
 
 /// What the engine asks of this back end as a whole.
-#[async_trait]
+#[async_trait(?Send)]
 impl Backend for Client {
     const NAME: &'static str = CEPH;
     const ADDRESS_KEY: &'static str = "monitors";

@@ -60,7 +60,7 @@ pub struct Wanted {
 
 pub struct RbdSnapshot;
 
-#[async_trait]
+#[async_trait(?Send)]
 impl ResourceType for RbdSnapshot {
     type Client = Client;
     type Spec = Spec;
@@ -179,7 +179,7 @@ impl ResourceType for RbdSnapshot {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Exclusive<Self> for RbdSnapshot {
     async fn lock(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Box<dyn Lock>>> {
         match wanted.ensure {

@@ -33,7 +33,7 @@ pub fn types() -> Vec<Arc<dyn AnyType>> {
     [vec![rbd::resource_type()], objects::types()].concat()
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Backend for Client {
     const NAME: &'static str = KUBERNETES;
     const ADDRESS_KEY: &'static str = "server";

@@ -18,7 +18,7 @@ use crate::settings::{Limits, Target};
 use crate::support::rbd::CEPH;
 use crate::transport::http::{Endpoint, Request, WebTransport};
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Backend for Client {
     const NAME: &'static str = "nomad";
     const ADDRESS_KEY: &'static str = "address";

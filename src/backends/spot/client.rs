@@ -25,7 +25,7 @@ pub struct Client {
     credentials: Credentials,
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Backend for Client {
     const NAME: &'static str = "spot";
     const ADDRESS_KEY: &'static str = "url";

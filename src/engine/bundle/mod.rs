@@ -26,7 +26,7 @@ pub struct Bundle {
 }
 
 /// The record on a server by which a later run finds a bundle's members.
-#[async_trait]
+#[async_trait(?Send)]
 pub trait Inventory: Send + Sync {
     async fn show(&self, session: &Session) -> Result<Option<Export>>;
 

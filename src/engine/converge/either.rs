@@ -15,7 +15,7 @@ pub struct Either {
     pub is_second: fn(&str) -> bool,
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl AnyType for Either {
     fn name(&self) -> &str {
         self.first.name()

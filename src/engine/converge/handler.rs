@@ -28,7 +28,7 @@ pub struct Handler<T> {
     checker: OnceLock<Result<Checker>>,
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl<T: ResourceType<Client: Backend>> AnyType for Handler<T> {
     fn name(&self) -> &str {
         &self.name

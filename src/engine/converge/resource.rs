@@ -12,7 +12,7 @@ use crate::model::{
     Role, Sighting, Warnings, lock,
 };
 
-#[async_trait]
+#[async_trait(?Send)]
 impl<T: ResourceType<Client: Backend>> AnyResource for Managed<T> {
     fn common(&self) -> &Common {
         &self.common

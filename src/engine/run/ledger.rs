@@ -31,7 +31,7 @@ impl Asker for Place<'_> {
         self.run.catalog.targets_of(backend)
     }
 
-    fn ledger<'a>(&'a self, target: &'a str) -> Box<dyn Ledger + Send + 'a> {
+    fn ledger<'a>(&'a self, target: &'a str) -> Box<dyn Ledger + 'a> {
         let own = Some(self.entry).filter(|it| it.target() == Some(target));
         match own.or_else(|| self.run.catalog.any_in(target)) {
             Some(entry) => Box::new(Place { entry, ..*self }),
@@ -44,7 +44,7 @@ impl Asker for Place<'_> {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Ledger for Place<'_> {
     fn wave(&self) -> Instant {
         self.wave

@@ -30,7 +30,7 @@ use super::{Declaration, Mode, Report, Session};
 use crate::model::{Digester, Error, Fate, Key};
 
 /// Shows a run as it goes on.
-pub trait Watcher: Sync {
+pub trait Watcher {
     /// A plan's warning, before its write is made. It is in the report too.
     fn warn(&self, reference: &str, warning: &str);
 

@@ -81,7 +81,7 @@ impl Place<'_> {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Scope for Place<'_> {
     fn turn(&self) -> Turn<'_> {
         let Self { run, entry, mode, purpose, refresh, membership, .. } = *self;

@@ -29,7 +29,7 @@ struct Spec {
 #[derive(Default)]
 pub struct BundleType(OnceLock<Descriptor>, OnceLock<Result<Checker>>);
 
-#[async_trait]
+#[async_trait(?Send)]
 impl AnyType for BundleType {
     fn name(&self) -> &str {
         "bundle"
@@ -76,7 +76,7 @@ fn with_records<T>(action: impl FnOnce(&mut BTreeSet<String>) -> T) -> T {
     WIRE.with_borrow(|wire| action(&mut lock(&wire.as_ref().unwrap().0).bundles))
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Inventory for BundleName {
     async fn show(&self, _: &Session) -> Result<Option<Export>> {
         Ok(with_records(|all| all.contains(&self.id)).then(Export::default))

@@ -31,7 +31,7 @@ thread_local! {
 
 pub struct Client(Endpoint);
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Backend for Client {
     const NAME: &'static str = "memory";
     const ADDRESS_KEY: &'static str = "address";
@@ -120,7 +120,7 @@ fn data(disk: &Disk) -> Option<Loss> {
 
 pub struct DiskType<const CONDITIONAL: bool>;
 
-#[async_trait]
+#[async_trait(?Send)]
 impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
     type Client = Client;
     type Spec = Spec;
@@ -251,7 +251,7 @@ impl<const CONDITIONAL: bool> ResourceType for DiskType<CONDITIONAL> {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl<const CONDITIONAL: bool> Owned<Self> for DiskType<CONDITIONAL> {
     async fn ownership(&self, _: &Context<'_>, disk: &Disk) -> Result<Ownership> {
         Ok(disk.ownership())

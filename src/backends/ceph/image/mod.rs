@@ -77,7 +77,7 @@ pub enum Write {
 
 pub struct RbdImage;
 
-#[async_trait]
+#[async_trait(?Send)]
 impl ResourceType for RbdImage {
     type Client = Client;
     type Spec = Spec;
@@ -300,7 +300,7 @@ impl ResourceType for RbdImage {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Owned<Self> for RbdImage {
     async fn ownership(&self, context: &Context<'_>, live: &Live) -> Result<Ownership> {
         match live {
@@ -329,7 +329,7 @@ impl Owned<Self> for RbdImage {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Exclusive<Self> for RbdImage {
     async fn lock(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Box<dyn Lock>>> {
         let source = moved::taken_source(context, wanted).await?;

@@ -81,7 +81,7 @@ pub struct Write {
 
 pub struct SnapshotPolicy;
 
-#[async_trait]
+#[async_trait(?Send)]
 impl ResourceType for SnapshotPolicy {
     type Client = Client;
     type Spec = Spec;
@@ -213,7 +213,7 @@ impl ResourceType for SnapshotPolicy {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Owned<Self> for SnapshotPolicy {
     async fn ownership(&self, _: &Context<'_>, policy: &Policy) -> Result<Ownership> {
         Ok(record::ownership(&policy.records))
@@ -230,7 +230,7 @@ impl Owned<Self> for SnapshotPolicy {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Exclusive<Self> for SnapshotPolicy {
     async fn lock(&self, context: &Context<'_>, wanted: &Wanted) -> Result<Option<Box<dyn Lock>>> {
         lock::take(context, &wanted.image).await.map(Some)

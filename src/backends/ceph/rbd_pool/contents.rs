@@ -97,7 +97,7 @@ async fn printing<'a>(
     client: &Client,
     command: &'static str,
     pool: &Pool,
-    objects: impl Iterator<Item = &'a Object> + Send,
+    objects: impl Iterator<Item = &'a Object>,
 ) -> Result<Vec<&'a Object>> {
     let ask = |object: &'a Object| async move {
         let printed = client.bytes(object.call(command, &pool.name)).await?;

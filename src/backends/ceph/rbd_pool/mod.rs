@@ -57,7 +57,7 @@ pub enum Write {
 
 pub struct RbdPool;
 
-#[async_trait]
+#[async_trait(?Send)]
 impl ResourceType for RbdPool {
     type Client = Client;
     type Spec = Spec;
@@ -181,7 +181,7 @@ impl ResourceType for RbdPool {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Rights<Self> for RbdPool {
     async fn missing_rights(
         &self,

@@ -77,7 +77,7 @@ type Calls = Vec<Call>;
 
 pub struct CephClient;
 
-#[async_trait]
+#[async_trait(?Send)]
 impl ResourceType for CephClient {
     type Client = Client;
     type Spec = Spec;

@@ -64,7 +64,7 @@ struct ObjectType {
     alias: Option<&'static Kind>,
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl ResourceType for ObjectType {
     type Client = Client;
     type Spec = Attributes;
@@ -215,7 +215,7 @@ impl ResourceType for ObjectType {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Owned<Self> for ObjectType {
     async fn ownership(&self, _: &Context<'_>, live: &Live) -> Result<Ownership> {
         managers::ownership(&live.object)
@@ -242,7 +242,7 @@ impl Owned<Self> for ObjectType {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Rights<Self> for ObjectType {
     async fn missing_rights(
         &self,

@@ -218,7 +218,7 @@ pub struct Whole<'a> {
     pub is_resumed: bool,
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Strategy for Whole<'_> {
     async fn confirm(&self, context: &Context<'_>, old: &Object, journal: &Journal) -> Result<()> {
         race::confirm_journal(context, old, journal).await

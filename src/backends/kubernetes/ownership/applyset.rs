@@ -87,7 +87,7 @@ impl ApplySet {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Inventory for ApplySet {
     async fn show(&self, session: &Session) -> Result<Option<Export>> {
         let connection = session.connect(&self.target).await?;

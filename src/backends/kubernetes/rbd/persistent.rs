@@ -50,7 +50,7 @@ pub enum Write {
     Remove(Box<Removal>),
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl ResourceType for PersistentSource {
     type Client = Client;
     type Spec = Spec;
@@ -233,7 +233,7 @@ impl ResourceType for PersistentSource {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Owned<Self> for PersistentSource {
     async fn ownership(&self, _: &Context<'_>, volume: &Volume) -> Result<Ownership> {
         managers::ownership(&volume.object)

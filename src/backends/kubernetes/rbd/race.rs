@@ -113,7 +113,7 @@ impl Unconfirmed {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl<T: ResourceType<Client = Client, Live: AsRef<Object>>> SecondLook<T> for Unconfirmed {
     async fn take(&self, context: &Context<'_>, now: &T::Live) -> Result<()> {
         let (old, mut now) = (self.0.as_ref(), now.as_ref().clone());

@@ -137,7 +137,7 @@ fn add_implied_changes(old: &Volume, new: &Volume, changes: &mut Changes) {
 /// The strategy for a volume whose declaration may have a `key`.
 pub struct WithKey<'a>(pub &'a Spec);
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Strategy for WithKey<'_> {
     async fn confirm(&self, context: &Context<'_>, old: &Object, journal: &Journal) -> Result<()> {
         race::confirm_journal(context, old, journal).await

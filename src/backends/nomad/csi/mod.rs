@@ -53,7 +53,7 @@ pub const REGISTRATION: CsiVolume = CsiVolume(spec::REGISTRATION);
 /// Implements both CSI volume types.
 pub struct CsiVolume(VolumeType);
 
-#[async_trait]
+#[async_trait(?Send)]
 impl ResourceType for CsiVolume {
     type Client = Client;
     type Spec = Spec;
@@ -185,7 +185,7 @@ impl ResourceType for CsiVolume {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Owned<Self> for CsiVolume {
     async fn ownership(&self, context: &Context<'_>, live: &Live) -> Result<Ownership> {
         live.record.ownership(context, self.0.workflow, &usage::keys(context, &live.volume))
@@ -215,7 +215,7 @@ impl Owned<Self> for CsiVolume {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Ambiguous<Self> for CsiVolume {
     async fn server_key(
         &self,

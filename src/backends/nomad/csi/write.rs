@@ -100,8 +100,8 @@ impl Write {
                     .map(|it| Lock::new(it, format!("RBD image {}", image.name))),
             );
         }
-        let work = Work { context, wanted, record: self.record }.run(self.action).boxed();
-        locks.iter().rfold(work, |work, lock| lock.hold(context, |_| work).boxed()).await
+        let work = Work { context, wanted, record: self.record }.run(self.action).boxed_local();
+        locks.iter().rfold(work, |work, lock| lock.hold(context, |_| work).boxed_local()).await
     }
 
     /// Whether it may hand Nomad a secret, or a mount flag such as a password.

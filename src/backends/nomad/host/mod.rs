@@ -43,7 +43,7 @@ pub const REGISTRATION: HostVolume = HostVolume(spec::REGISTRATION);
 /// Implements both host volume types.
 pub struct HostVolume(VolumeType);
 
-#[async_trait]
+#[async_trait(?Send)]
 impl ResourceType for HostVolume {
     type Client = Client;
     type Spec = Spec;
@@ -127,7 +127,7 @@ impl ResourceType for HostVolume {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Owned<Self> for HostVolume {
     async fn ownership(&self, context: &Context<'_>, live: &Live) -> Result<Ownership> {
         let mut spellings = Vec::from_iter(live.identity.clone());
@@ -162,7 +162,7 @@ impl Owned<Self> for HostVolume {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Rights<Self> for HostVolume {
     async fn missing_rights(
         &self,
@@ -177,7 +177,7 @@ impl Rights<Self> for HostVolume {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Ambiguous<Self> for HostVolume {
     async fn server_key(
         &self,

@@ -98,7 +98,7 @@ fn digits(id: &str) -> String {
     id.replace('-', "").to_ascii_lowercase()
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl ResourceType for NomadNode {
     type Client = Client;
     type Spec = Query;

@@ -85,7 +85,7 @@ impl Write {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl ResourceType for StatefulNodeAzure {
     type Client = Client;
     type Spec = Spec;
@@ -246,14 +246,14 @@ impl ResourceType for StatefulNodeAzure {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Owned<Self> for StatefulNodeAzure {
     async fn ownership(&self, _: &Context<'_>, live: &Live) -> Result<Ownership> {
         Ok(live.marks.ownership())
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Ambiguous<Self> for StatefulNodeAzure {
     async fn server_key(
         &self,

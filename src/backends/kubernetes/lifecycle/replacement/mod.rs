@@ -29,8 +29,8 @@ pub use self::begin::{Planned, Saving};
 pub use self::journal::{Journal, Record};
 
 /// What a type adds to the steps that all replacements share.
-#[async_trait]
-pub trait Strategy: Sync {
+#[async_trait(?Send)]
+pub trait Strategy {
     /// Runs once the record is saved. A conflict calls the replacement off.
     async fn confirm(&self, context: &Context<'_>, old: &Object, journal: &Journal) -> Result<()>;
 

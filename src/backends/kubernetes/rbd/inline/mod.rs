@@ -38,7 +38,7 @@ pub struct Write {
     request: Mutation,
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl ResourceType for InlineSource {
     type Client = Client;
     type Spec = Spec;
@@ -140,7 +140,7 @@ impl ResourceType for InlineSource {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Owned<Self> for InlineSource {
     async fn ownership(&self, _: &Context<'_>, live: &Inline) -> Result<Ownership> {
         Ok(live.ownership())

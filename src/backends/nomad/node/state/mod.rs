@@ -54,7 +54,7 @@ struct Outputs {
     status: String,
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl ResourceType for NodeState {
     type Client = Client;
     type Spec = Spec;
@@ -155,7 +155,7 @@ impl ResourceType for NodeState {
     }
 }
 
-#[async_trait]
+#[async_trait(?Send)]
 impl Rights<Self> for NodeState {
     async fn missing_rights(
         &self,
