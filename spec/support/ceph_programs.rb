@@ -17,7 +17,9 @@ RSpec.shared_context 'with Ceph' do
         echo "#{program} ${*@Q}" >>#{home.shellescape}/calls
         call="#{program} $*"
         . #{home.shellescape}/interception
-        exec #{Ceph::PROGRAMS.shellescape}/#{program} "$@"
+        # The wrapper is a shell script too, so this shell runs it.
+        BASH_ARGV0=#{Ceph::PROGRAMS.shellescape}/#{program}
+        . "$0"
       SH
     end
     environment.merge!('CEPH_CONF' => ceph.file('ceph.conf'), 'PATH' => "#{home}/bin:#{environment['PATH']}")

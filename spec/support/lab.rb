@@ -3,6 +3,8 @@
 # Throwaway servers on loopback. Each kind starts when a test first needs it, and serves the whole suite.
 module Lab
   ROOT = File.expand_path('../..', __dir__)
+  # Go's servers take less processor time with more memory, and with no second thread that looks for work.
+  THRIFTY = { 'GOGC' => '300', 'GOMAXPROCS' => '1' }.freeze
 
   @folders = []
 
@@ -11,8 +13,7 @@ module Lab
     def start(script, environment = {})
       folder = File.realpath(Dir.mktmpdir('tl'))
       @folders << folder
-      # Go's servers take less processor time if they may use more memory.
-      system({ 'GOGC' => '300', **environment }, File.join(ROOT, 'scripts/lab', script), folder,
+      system(THRIFTY.merge(environment), File.join(ROOT, 'scripts/lab', script), folder,
              out: File::NULL, exception: true)
       folder
     end
