@@ -1,3 +1,3 @@
-#![no_main]
+#![cfg_attr(not(test), no_main)]
 
 libfuzzer_sys::fuzz_target!(|text: &str| tautline::properties::size(text));

@@ -10,6 +10,8 @@ ceph_suite=${LAB_CEPH_SUITE:-trixie}
 ceph=$root/.lab/ceph-$ceph_suite
 # shellcheck disable=SC2034 # For the scripts that source this.
 old_kubernetes=$root/.lab/kubernetes-1.30
+# Debug builds all name the same packages, or their dependencies would get other features and be compiled again.
+workspace=(--workspace --no-default-features)
 # What the user has on PATH comes first.
 export PATH="$PATH:$tools/bin:$ceph/wrappers:$unpacked/wrappers:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin"
 
@@ -21,7 +23,7 @@ have() { command -v "$1" >/dev/null; }
 build() {
   local targets=()
   # With a test among the targets, crates get the features that `cargo test` needs, which then compiles none of them again.
-  [ "$1" = release ] || targets=(--bins --test layers)
+  [ "$1" = release ] || targets=("${workspace[@]}" --bin tautline --test layers)
   cargo build --locked --profile "${1/debug/dev}" "${targets[@]}"
   TAUTLINE_BIN=$(realpath "${CARGO_TARGET_DIR:-target}/$1/tautline")
   export TAUTLINE_BIN
