@@ -41,14 +41,21 @@ RSpec.shared_examples 'a managed resource' do |puppet8: false|
     expect_no_write { expect_events(puppet_apply(as_agent(declared), '--noop'), 0, '.*\(noop\)', corrective) }
   end
 
-  # One `puppet resource` shows that it prints what the executable does; the rest come from there.
-  def export
+  def print_manifest
     exports = resources.map { |type, named| tautline('get', type.to_s, *named.keys, '--output', 'puppet') }
     expect(exports).to all(exit_with(0, /ensure +=> present/))
+    exports.map(&:stdout).join
+  end
+
+  # One `puppet resource` shows that it prints what the executable does; the rest come from there.
+  def export
+    earlier = print_manifest
     shown = puppet('resource', resources.keys.first.to_s, titles.first)
     expect(shown).to exit_with(0, /ensure +=> present/)
-    expect(exports.first.stdout).to start_with(shown.stdout)
-    exports.map(&:stdout).join
+    return earlier if earlier.start_with?(shown.stdout)
+
+    # The server may have moved on meanwhile, as when a new volume gets ready.
+    print_manifest.tap { |later| expect(later).to start_with(shown.stdout) }
   end
 
   def expect_yaml_to_apply_unchanged
