@@ -11,7 +11,7 @@ ceph=$root/.lab/ceph-$ceph_suite
 # shellcheck disable=SC2034 # For the scripts that source this.
 old_kubernetes=$root/.lab/kubernetes-1.30
 # Debug builds all name the same packages, or their dependencies would get other features and be compiled again.
-# The only default feature is libFuzzer's C++.
+# Going without default features only skips compiling libFuzzer's C++.
 workspace=(--workspace --no-default-features)
 # What the user has on PATH comes first.
 export PATH="$PATH:$tools/bin:$ceph/wrappers:$unpacked/wrappers:${CARGO_HOME:-$HOME/.cargo}/bin:/usr/sbin"
